@@ -1,0 +1,1 @@
+"""The five actors and the messages between them."""

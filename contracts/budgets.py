@@ -1,0 +1,123 @@
+"""Limits, costs and retry schedules, as users declare them."""
+
+import math
+from decimal import Decimal, InvalidOperation
+from enum import StrEnum
+from typing import Any
+
+from attrs import Attribute, field, frozen
+
+from affidavit.contracts.refusals import Refusal
+
+DIMENSIONS = (
+    "seconds",
+    "steps",
+    "calls",
+    "tokens",
+    "usd",
+    "artifacts",
+    "artifact_bytes",
+    "evidence",
+    "events",
+)
+
+
+def _invalid(name: str, value: object, wanted: str) -> Refusal:
+    return Refusal("budget.invalid", f"{name}={value!r} is not valid. Give {wanted}.")
+
+
+def _dollars(value: Decimal | str | int | None) -> Decimal | None:
+    if value is None:
+        return None
+    wanted = 'an exact amount of zero or more, as a string such as "0.50" or a Decimal'
+    if type(value) not in (Decimal, str, int):
+        raise _invalid("usd", value, wanted)
+    try:
+        amount = Decimal(value)
+    except InvalidOperation:
+        raise _invalid("usd", value, wanted) from None
+    if not amount.is_finite() or amount < 0 or (amount and abs(amount.adjusted()) > 100):
+        raise _invalid("usd", value, wanted)
+    return amount
+
+
+def _count(_: object, attribute: "Attribute[Any]", value: object) -> None:
+    if value is not None and (type(value) is not int or not 0 <= value < 2**53):
+        raise _invalid(attribute.name, value, "a whole number of zero or more")
+
+
+def checked_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise _invalid(name, value, "a finite number of zero or more")
+    return float(value)
+
+
+def _seconds(value: float | None) -> float | None:
+    return None if value is None else checked_seconds("seconds", value)
+
+
+def _delay(value: float) -> float:
+    return checked_seconds("backoff", value)
+
+
+class Exhaustion(StrEnum):
+    FAIL = "fail"
+    WAIT = "wait"
+
+
+def _exhaustion(value: str) -> Exhaustion:
+    if value not in tuple(Exhaustion):
+        raise _invalid("on_exhaustion", value, "'fail' or 'wait'")
+    return Exhaustion(value)
+
+
+@frozen(kw_only=True)
+class Budget:
+    """Upper limits for a run, a step or a child flow. A dimension left out has none.
+
+    With `on_exhaustion="wait"` the run waits for a person to raise the limit instead of failing.
+    """
+
+    seconds: float | None = field(default=None, converter=_seconds)
+    steps: int | None = field(default=None, validator=_count)
+    calls: int | None = field(default=None, validator=_count)
+    tokens: int | None = field(default=None, validator=_count)
+    usd: Decimal | None = field(default=None, converter=_dollars)
+    artifacts: int | None = field(default=None, validator=_count)
+    artifact_bytes: int | None = field(default=None, validator=_count)
+    evidence: int | None = field(default=None, validator=_count)
+    events: int | None = field(default=None, validator=_count)
+    on_exhaustion: Exhaustion = field(default=Exhaustion.FAIL, converter=_exhaustion)
+
+
+@frozen(kw_only=True)
+class Cost:
+    """What one call reserves or costs. `None` means unknown, which is never taken for free."""
+
+    tokens: int | None = field(default=None, validator=_count)
+    usd: Decimal | None = field(default=None, converter=_dollars)
+
+
+NO_COST = Cost()
+
+
+@frozen
+class Retry:
+    """Up to `attempts` tries in all, with a pause that doubles from `backoff_seconds`."""
+
+    attempts: int = field(default=3)
+    backoff_seconds: float = field(default=0.1, converter=_delay, kw_only=True)
+    max_backoff_seconds: float = field(default=30.0, converter=_delay, kw_only=True)
+
+    @attempts.validator
+    def _at_least_one(self, _: object, value: object) -> None:
+        if type(value) is not int or value < 1:
+            raise _invalid("attempts", value, "a whole number of one or more")
+
+    def pause_after(self, tries: int) -> float:
+        return min(self.backoff_seconds * 2.0 ** min(tries - 1, 64), self.max_backoff_seconds)
+
+
+def as_retry(retry: Retry | int | None) -> Retry | None:
+    """A bare number is a count of attempts."""
+    return retry if retry is None or isinstance(retry, Retry) else Retry(retry)

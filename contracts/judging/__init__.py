@@ -1,0 +1,1 @@
+"""Rules that judge a record: built-in checks, arbitration and replay comparison."""

@@ -1,0 +1,59 @@
+"""What may be a name, and how names join into paths.
+
+A path says where in a run something happened. The root flow's is empty, a step's is its id under
+its flow's, and each map item, child flow and call adds a segment under the path that made it.
+"""
+
+import re
+from collections.abc import Iterator
+
+from affidavit.contracts.payloads import REF_PATTERN
+from affidavit.contracts.refusals import Refusal
+
+MAX_NAME_LENGTH = 256
+ROOT = ""
+_REF = re.compile(REF_PATTERN)
+
+
+def checked_name(what: str, name: object, *, forbidden: str = "") -> str:
+    """`name`, if it can stand in an event: short, printable, and not a payload reference."""
+    if (
+        not isinstance(name, str)
+        or not name.strip()
+        or len(name) > MAX_NAME_LENGTH
+        or not name.isprintable()
+        or _REF.fullmatch(name)
+        or any(character in name for character in forbidden)
+    ):
+        without = f", without {' or '.join(map(repr, forbidden))}" if forbidden else ""
+        raise Refusal(
+            "name.invalid",
+            f"{name!r:.80} can't be {what}. Use 1 to {MAX_NAME_LENGTH} printable characters"
+            f"{without}, and not a 'sha256:' reference.",
+        )
+    return str(name)
+
+
+def join(path: str, segment: str) -> str:
+    return f"{path}/{segment}" if path else segment
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def last_segment(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def lineage(path: str) -> Iterator[str]:
+    """`path`, then each path that encloses it, ending with the root."""
+    while path:
+        yield path
+        path = parent(path)
+    yield ROOT
+
+
+def within(path: str, outer: str) -> bool:
+    """Whether `path` is `outer` or lies under it."""
+    return not outer or path == outer or path.startswith(outer + "/")

@@ -1,0 +1,1 @@
+"""What a flow declares, and the gates that turn it into a plan that may run."""

@@ -1,0 +1,117 @@
+"""A flow's declaration as plain data. Python and manifest files both produce one."""
+
+from collections.abc import Iterable
+
+from attrs import field, frozen
+
+from affidavit.contracts.budgets import Budget, Cost, Retry
+from affidavit.contracts.vocabulary import Effect, State, StepKind
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(sorted(set(names)))
+
+
+def _effects(effects: Iterable[str]) -> tuple[Effect, ...]:
+    return tuple(map(Effect, _names(effects)))
+
+
+@frozen
+class Dataset:
+    """Data that a flow depends on, pinned by the SHA-256 of the file or folder at `location`."""
+
+    id: str
+    version: str = field(kw_only=True)
+    hash: str = field(kw_only=True)
+    location: str = field(kw_only=True, converter=str)
+    tenant: str | None = field(kw_only=True, default=None)
+    state: State = field(kw_only=True, default=State.VALIDATED, converter=State)
+
+
+@frozen(kw_only=True)
+class Policy:
+    """What a run must satisfy to start and to be accepted."""
+
+    effects: tuple[Effect, ...] = field(
+        default=(Effect.MODEL, Effect.READ, Effect.WRITE), converter=_effects
+    )
+    """The effects that the flow's tools may have."""
+    required_checks: tuple[str, ...] = field(default=(), converter=_names)
+    """Checks that must exist and pass, blocking or not."""
+    checked_steps: tuple[str, ...] = field(default=(), converter=_names)
+    """Steps that a check of the flow's own must name."""
+
+
+@frozen(kw_only=True)
+class ToolSpec:
+    name: str
+    effect: Effect
+    idempotent: bool = False
+    approval: bool = False
+    """Whether any call can need approval. A rule that decides it is among `rules`."""
+    reserve: Cost | None = None
+    raises: tuple[str, ...] = ()
+    unrecorded: tuple[str, ...] = ()
+    timeout_seconds: float | None = None
+    retry: Retry | None = None
+    rules: tuple[str, ...] = ()
+    """Which of `approval`, `reserve`, `cost`, `reconcile` and `identity` are functions."""
+    source: str = ""
+    """A digest of the tool's own source and that of its rules."""
+
+
+@frozen
+class Port:
+    """A named value that a function takes, with its type as text."""
+
+    name: str
+    type: str = "Any"
+    required: bool = True
+
+
+@frozen(kw_only=True)
+class StepSpec:
+    id: str
+    kind: StepKind = StepKind.STEP
+    takes: tuple[Port, ...] = ()
+    returns: str = "Any"
+    needs: tuple[str, ...] = ()
+    """Steps that must finish first, besides those that `takes` names."""
+    tools: tuple[ToolSpec, ...] = ()
+    budget: Budget | None = None
+    retry: Retry | None = None
+    source: str = ""
+
+
+@frozen(kw_only=True)
+class CheckSpec:
+    name: str
+    takes: tuple[Port, ...] = ()
+    blocking: bool = True
+    deterministic: bool = True
+    source: str = ""
+
+
+@frozen(kw_only=True)
+class GuardSpec:
+    name: str
+    tools: tuple[str, ...]
+    source: str = ""
+
+
+@frozen(kw_only=True)
+class Manifest:
+    name: str
+    version: str | None = None
+    state: State = State.VALIDATED
+    tenant: str | None = None
+    python: str | None = None
+    """A version specifier, such as `>=3.11`."""
+    packages: tuple[str, ...] = ()
+    """Requirements, such as `httpx>=0.27`."""
+    datasets: tuple[Dataset, ...] = ()
+    steps: tuple[StepSpec, ...] = ()
+    checks: tuple[CheckSpec, ...] = ()
+    guards: tuple[GuardSpec, ...] = ()
+    budget: Budget | None = None
+    policy: Policy = field(factory=Policy)

@@ -1,0 +1,372 @@
+"""Everything that can happen in a run. Events hold references, never users' values.
+
+`step` is always a step's whole path, and `flow` the path of the root flow or of a child. A field
+at its default is left out of the stored body, so a default is part of the format.
+"""
+
+from typing import ClassVar, TypeAlias, get_args
+
+from attrs import frozen
+
+from affidavit.contracts.budgets import NO_COST, Budget, Cost
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Cut,
+    Effect,
+    Mode,
+    Owner,
+    RequestKind,
+    Result,
+    Status,
+    StepKind,
+    Verdict,
+)
+
+
+@frozen
+class Input:
+    name: str
+    value: Ref
+
+
+@frozen
+class Admission:
+    """A flow as it was admitted."""
+
+    name: str
+    fingerprint: str
+    plan: Ref
+    inputs: tuple[Input, ...]
+    inputs_digest: str
+    budget: Budget | None = None
+
+
+@frozen
+class Stop:
+    """Why a flow did not go on, and the status that it earns."""
+
+    status: Status
+    code: str
+    summary: str
+    """The runtime's own words, which quote no value."""
+    step: str | None = None
+    detail: Ref | None = None
+    """An object with `message`, and for an exception `type` and `traceback`."""
+    owner: Owner = Owner.RUNTIME
+
+
+@frozen
+class Call:
+    """A call's identity and arguments."""
+
+    id: str
+    """A digest of `path`, `tool`, `digest` and `occurrence`."""
+    step: str
+    path: str
+    tool: str
+    effect: Effect
+    digest: str
+    arguments: Ref
+    occurrence: int = 0
+
+
+@frozen
+class CallState:
+    """What the record says of a call. Forks and replays copy it whole."""
+
+    call: Call
+    status: CallStatus
+    attempt: int
+    """The attempt of its step in which it was last sent or requested."""
+    opened: int
+    """The sequence number of its first event."""
+    started_us: int
+    closed: int = 0
+    """The sequence number of its latest outcome."""
+    ended_us: int = 0
+    tries: int = 0
+    """How often it was sent in `attempt`."""
+    result: Ref | None = None
+    error: Ref | None = None
+    final: bool = True
+    """False for a failure that the tool's own retries have yet to follow."""
+    cut: Cut | None = None
+    approved: bool = False
+    by: str | None = None
+    """The person, guard or `reconcile` that gave its outcome."""
+    cost: Cost = NO_COST
+    """Reserved while it is sent; afterwards what its latest dispatch was charged."""
+    estimated: bool = False
+    source: str | None = None
+    """The id of the call in another run whose outcome it took. It was not sent in this one."""
+
+
+@frozen
+class RunStarted:
+    kind: ClassVar = "run.started"
+    flow: Admission
+    mode: Mode
+    seed: str
+    origin: Ref | None = None
+    parent: str | None = None
+    """The run that this one forks or replays."""
+    first_run: str | None = None
+    """For a fork, the run that began its line, and whose idempotency keys it keeps."""
+    repeats: tuple[tuple[str, str], ...] = ()
+    """Writes that a fork was told to repeat, each with that fork's id, which renews its key."""
+
+
+@frozen
+class RunResumed:
+    kind: ClassVar = "run.resumed"
+
+
+@frozen
+class RunPaused:
+    kind: ClassVar = "run.paused"
+    status: Status
+    stop: Stop | None = None
+    """The divergence that paused it, if one did."""
+
+
+@frozen
+class RunFinalized:
+    kind: ClassVar = "run.finalized"
+    problems: tuple[str, ...] = ()
+
+
+@frozen
+class RunSealed:
+    kind: ClassVar = "run.sealed"
+    status: Status
+    policy: str
+    """The fingerprint of the policy that decided."""
+    stop: Stop | None = None
+    verdict: Verdict | None = None
+    report: Ref | None = None
+    """Only a replay has a verdict and a report."""
+
+
+@frozen
+class Warned:
+    kind: ClassVar = "run.warned"
+    code: str
+    summary: str
+
+
+@frozen
+class FlowStopped:
+    """Nothing more starts in this flow. It ends once what is in flight has."""
+
+    kind: ClassVar = "flow.stopped"
+    flow: str
+    stop: Stop
+    by: str | None = None
+
+
+@frozen
+class ChildStarted:
+    kind: ClassVar = "child.started"
+    flow: str
+    step: str
+    admission: Admission
+
+
+@frozen
+class ChildEnded:
+    kind: ClassVar = "child.ended"
+    flow: str
+    status: Status
+    stop: Stop | None = None
+
+
+@frozen
+class StepStarted:
+    kind: ClassVar = "step.started"
+    step: str
+    attempt: int = 1
+    sources: tuple[str, ...] = ()
+    """The ids, within its flow, of the steps and inputs that it depends on."""
+    step_kind: StepKind = StepKind.STEP
+    budget: Budget | None = None
+
+
+@frozen
+class StepFinished:
+    kind: ClassVar = "step.finished"
+    step: str
+    output: Ref
+    skipped: tuple[str, ...] = ()
+    """Recorded calls that the finishing pass through the step did not make again."""
+
+
+@frozen
+class StepFailed:
+    kind: ClassVar = "step.failed"
+    step: str
+    error: Ref
+    final: bool = True
+
+
+@frozen
+class StepSuspended:
+    kind: ClassVar = "step.suspended"
+    step: str
+
+
+@frozen
+class CallIntent:
+    kind: ClassVar = "call.intent"
+    call: Call
+    reserve: Cost = NO_COST
+
+
+@frozen
+class CallReceipt:
+    kind: ClassVar = "call.receipt"
+    id: str
+    result: Ref
+    cost: Cost = NO_COST
+    estimated: bool = False
+    by: str | None = None
+
+
+@frozen
+class CallFailed:
+    kind: ClassVar = "call.failed"
+    id: str
+    error: Ref
+    cost: Cost = NO_COST
+    estimated: bool = False
+    final: bool = True
+    chunks: Ref | None = None
+    """What a stream gave before it failed."""
+
+
+@frozen
+class CallUnknown:
+    """No outcome came back. The call is charged at its reserve."""
+
+    kind: ClassVar = "call.unknown"
+    id: str
+    cut: Cut
+    error: Ref | None = None
+    chunks: Ref | None = None
+
+
+@frozen
+class CallVoid:
+    kind: ClassVar = "call.void"
+    id: str
+    by: str
+
+
+@frozen
+class CallDenied:
+    kind: ClassVar = "call.denied"
+    call: Call
+    guard: str
+    reason: Ref | None = None
+
+
+@frozen
+class CallInherited:
+    """A receipt that a fork takes over from its parent, to answer the same call with."""
+
+    kind: ClassVar = "call.inherited"
+    state: CallState
+    adopt: bool = False
+    """It also answers a write that differs."""
+    set_aside: bool = False
+    """New writes don't wait for it to be matched."""
+
+
+@frozen
+class CallReused:
+    kind: ClassVar = "call.reused"
+    state: CallState
+
+
+@frozen
+class Drawn:
+    """A use of entropy. Random draws follow from the run's seed, so only their count is kept."""
+
+    kind: ClassVar = "entropy.drawn"
+    step: str
+    path: str
+    source: str
+    index: int
+    """Its number among the draws of this path and source. For `random`, that of the latest."""
+    value: int | None = None
+    """For the clock, microseconds since the epoch."""
+
+
+@frozen
+class RequestOpened:
+    kind: ClassVar = "request.opened"
+    id: str
+    request_kind: RequestKind
+    step: str | None
+    call: Call | None = None
+    account: str | None = None
+    dimension: str | None = None
+    """For a budget, the path of its owner and what ran out."""
+
+
+@frozen
+class RequestAnswered:
+    kind: ClassVar = "request.answered"
+    id: str
+    by: str
+    granted: bool
+    """Approved, answered, raised, or for an unknown outcome, that it happened."""
+    value: Ref | None = None
+    """The answer, the result, or the reason for a denial."""
+    budget: Budget | None = None
+
+
+@frozen
+class Found:
+    kind: ClassVar = "check.found"
+    flow: str
+    rule: str
+    targets: tuple[str, ...]
+    result: Result
+    blocking: bool = True
+    deterministic: bool = True
+    engine: str = "check"
+    """`check` and `guard` are the flow's own rules; `builtin` are the runtime's."""
+    reason: Ref | None = None
+    """An object like a stop's `detail`."""
+
+
+Event: TypeAlias = (
+    RunStarted
+    | RunResumed
+    | RunPaused
+    | RunFinalized
+    | RunSealed
+    | Warned
+    | FlowStopped
+    | ChildStarted
+    | ChildEnded
+    | StepStarted
+    | StepFinished
+    | StepFailed
+    | StepSuspended
+    | CallIntent
+    | CallReceipt
+    | CallFailed
+    | CallUnknown
+    | CallVoid
+    | CallDenied
+    | CallInherited
+    | CallReused
+    | Drawn
+    | RequestOpened
+    | RequestAnswered
+    | Found
+)
+
+EVENT_CLASSES: dict[str, type[Event]] = {cls.kind: cls for cls in get_args(Event)}

@@ -1,0 +1,88 @@
+"""Refusals: what a gate says when it says no. Their codes are stable."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from attrs import frozen
+
+from affidavit.contracts.vocabulary import Category, Gate, Owner
+
+_CLASSES = {
+    (Gate.RESOLUTION, Category.STRUCTURAL): """
+        flow.invalid flow.empty flow.not_found manifest.invalid name.invalid id.duplicate
+        step.cycle step.unknown tool.unknown tool.duplicate tool.invalid check.unknown
+        input.missing input.unknown input.invalid budget.invalid option.invalid
+    """,
+    (Gate.RESOLUTION, Category.SEMANTIC): """
+        flow.deprecated dataset.deprecated type.mismatch plan.changed
+    """,
+    (Gate.RESOLUTION, Category.ENVIRONMENTAL): """
+        dataset.changed dataset.missing environment.python environment.package
+    """,
+    (Gate.RESOLUTION, Category.AUTHORITY): "tenant.required tenant.mismatch dataset.tenant",
+    (Gate.AUTHORITY, Category.STRUCTURAL): """
+        mode.unknown executor.missing budget.unreserved budget.insufficient
+        run.unknown run.ambiguous request.unknown request.ambiguous answer.invalid
+        call.unknown call.on_loop
+    """,
+    (Gate.AUTHORITY, Category.SEMANTIC): """
+        run.conflict run.sealed run.busy run.unresolved request.answered policy.coverage
+    """,
+    (Gate.AUTHORITY, Category.ENVIRONMENTAL): "runtime.closed runtime.broken",
+    (Gate.AUTHORITY, Category.AUTHORITY): """
+        grant.tenant grant.mode grant.effect policy.effect token.revoked
+        call.outside_step call.undeclared call.nested_write child.tool
+    """,
+    (Gate.PERSISTENCE, Category.STRUCTURAL): """
+        value.unsupported value.unrebuildable value.malformed
+        store.invalid store.newer store.schema store.identity
+    """,
+    (Gate.PERSISTENCE, Category.SEMANTIC): """
+        store.behind store.damaged record.tampered payload.missing payload.corrupt
+    """,
+    (Gate.PERSISTENCE, Category.ENVIRONMENTAL): "store.locked store.full store.io",
+}
+
+CODES: Mapping[str, tuple[Gate, Category]] = {
+    code: key for key, codes in _CLASSES.items() for code in codes.split()
+}
+
+_OWNERS = {"dataset.changed": Owner.INGEST, "dataset.missing": Owner.INGEST}
+
+
+@frozen
+class Problem:
+    """One thing that a gate found wrong."""
+
+    code: str
+    message: str
+
+
+class Refusal(Exception):
+    """A gate refused. `code` is that of the first problem, and `problems` lists them all."""
+
+    def __init__(self, code: str, message: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.gate, self.category = CODES[code]
+        self.owner = _OWNERS.get(code, Owner.RUNTIME)
+        self.problems = tuple(problems) or (Problem(code, message),)
+
+    @classmethod
+    def of(cls, problems: Sequence[Problem]) -> Self:
+        first = problems[0]
+        if len(problems) == 1:
+            return cls(first.code, first.message)
+        lines = [f"{len(problems)} problems:", *(f"- {p.message} [{p.code}]" for p in problems)]
+        return cls(first.code, "\n".join(lines), problems)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, self.message, self.problems)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message when `word` is a near miss, else nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,222 @@
+"""What the runtime hands back to a host."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from attrs import field, frozen
+
+from affidavit.contracts.budgets import Budget, Cost
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Effect,
+    Mode,
+    Owner,
+    RequestKind,
+    Result,
+    Status,
+    StepKind,
+    StepStatus,
+    Verdict,
+)
+
+
+@frozen
+class Finding:
+    """What a check found. A check returns `Finding(passed, reason)`; the runtime adds the rest."""
+
+    passed: bool
+    reason: str | None = None
+    rule: str = field(default="", kw_only=True)
+    targets: tuple[str, ...] = field(default=(), kw_only=True)
+    result: Result = field(kw_only=True)
+    blocking: bool = field(default=True, kw_only=True)
+    deterministic: bool = field(default=True, kw_only=True)
+    engine: str = field(default="check", kw_only=True)
+
+    @result.default
+    def _result(self) -> Result:
+        return Result.PASSED if self.passed else Result.FAILED
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
+
+
+@frozen(kw_only=True)
+class Failure:
+    code: str
+    owner: Owner
+    message: str
+    step: str | None = None
+    traceback: str | None = None
+    """Of the user's own code, when an exception caused the failure."""
+
+
+@frozen(kw_only=True)
+class Spent:
+    seconds: float = 0.0
+    steps: int = 0
+    calls: int = 0
+    tokens: int = 0
+    usd: Decimal = Decimal(0)
+    artifacts: int = 0
+    artifact_bytes: int = 0
+    evidence: int = 0
+    events: int = 0
+    estimated: bool = False
+    """Some call's cost was unknown and counts at its reserve."""
+
+
+@frozen(kw_only=True)
+class Request:
+    """Something that a run needs from a person.
+
+    A question's `arguments` are `question` and `choices`. A budget's are `dimension`, `limit`
+    and `spent`, and its `step` is the budget's owner, or `None` for the run's own.
+    """
+
+    id: str
+    kind: RequestKind
+    step: str | None
+    tool: str | None
+    arguments: Mapping[str, Any]
+
+
+@frozen(kw_only=True)
+class Coverage:
+    """Which finished steps a check of the flow's own has judged."""
+
+    checked: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
+
+
+@frozen(kw_only=True)
+class Run:
+    id: str
+    flow: str
+    tenant: str
+    mode: Mode
+    status: Status
+    reason: str
+    """Why it has this status, in a sentence."""
+    outputs: Mapping[str, Any]
+    findings: tuple[Finding, ...]
+    coverage: Coverage
+    warnings: tuple[str, ...]
+    failure: Failure | None
+    spent: Spent
+    budget: Budget | None
+    waiting_on: tuple[Request, ...]
+    fingerprint: str
+    parent: str | None
+    """The run that it forks, replays or is a child of."""
+    started_at: datetime
+    ended_at: datetime | None
+
+
+@frozen(kw_only=True)
+class CallTrace:
+    id: str
+    path: str
+    tool: str
+    effect: Effect
+    status: CallStatus
+    arguments: Mapping[str, Any]
+    result: Any
+    error: str | None
+    cost: Cost
+    estimated: bool
+    tries: int
+    by: str | None
+    reused: bool
+    """Its outcome came from the run that this one forks or replays."""
+    started_at: datetime
+    seconds: float
+
+
+@frozen(kw_only=True)
+class StepTrace:
+    id: str
+    """Its path: for a step of a child flow, that starts with the step that ran the child."""
+    kind: StepKind
+    status: StepStatus
+    sources: tuple[str, ...]
+    attempts: int
+    started_at: datetime
+    spent: Spent
+    error: str | None
+    calls: tuple[CallTrace, ...]
+
+
+@frozen(kw_only=True)
+class Answer:
+    """A person's answer to a request."""
+
+    request: str
+    kind: RequestKind
+    by: str
+    granted: bool
+    at: datetime
+
+
+@frozen(kw_only=True)
+class Trace:
+    """A run with everything that happened in it."""
+
+    run: Run
+    inputs: Mapping[str, Any]
+    steps: tuple[StepTrace, ...]
+    answers: tuple[Answer, ...]
+    origin: str | None
+    """Where its flow was declared, as the CLI's FLOW argument would name it."""
+
+
+@frozen(kw_only=True)
+class RunEvent:
+    """One durable event, as `Runtime.follow` gives it."""
+
+    seq: int
+    at: datetime
+    kind: str
+    step: str | None
+    tool: str | None
+    body: Mapping[str, Any]
+
+
+@frozen(kw_only=True)
+class Difference:
+    """One way in which a replay differs from its record."""
+
+    kind: str
+    """`call`, `write`, `output`, `step`, `finding`, `status` or `evidence`."""
+    message: str
+    step: str | None = None
+    tool: str | None = None
+    path: str | None = None
+    """Where inside the value, such as `$.messages[2].content`."""
+    recorded: Any = None
+    replayed: Any = None
+
+
+@frozen(kw_only=True)
+class ReplayReport:
+    id: str | None
+    """Of the replay's own record, or `None` when the original was unfit to replay."""
+    run_id: str
+    verdict: Verdict
+    differences: tuple[Difference, ...]
+    drift: tuple[str, ...]
+    """How the plan and environment changed. Drift is not a difference in behaviour."""
+
+
+@frozen(kw_only=True)
+class AuditReport:
+    ok: bool
+    anchored: bool
+    problems: tuple[str, ...]
+    head: str
+    """`STORE_ID:COMMIT_NUMBER:HASH`. Kept elsewhere, it is an anchor for later audits."""
+    runs: int
+    events: int
+    payloads: int

@@ -1,0 +1,1 @@
+"""How users' values become bytes and digests, and come back."""

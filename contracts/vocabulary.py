@@ -1,0 +1,132 @@
+"""The enumerations that code, CLI, SQL and docs share."""
+
+from enum import StrEnum
+
+
+class Effect(StrEnum):
+    """What a call does to the world."""
+
+    READ = "read"
+    MODEL = "model"
+    WRITE = "write"
+    WAIT = "wait"
+    """The runtime's own `ctx.sleep` and `ctx.ask`. No tool can declare it."""
+
+
+class Mode(StrEnum):
+    PLAN = "plan"
+    LIVE = "live"
+    REPLAY = "replay"
+    """The mode of the record that a replay leaves. It can't be asked of `run`."""
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    INTERRUPTED = "interrupted"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    NON_CERTIFIABLE = "non_certifiable"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def sealed(self) -> bool:
+        return self not in (Status.RUNNING, Status.WAITING, Status.INTERRUPTED)
+
+
+class StepKind(StrEnum):
+    STEP = "step"
+    RETRIEVAL = "retrieval"
+    REASONING = "reasoning"
+    AGENT = "agent"
+
+
+class StepStatus(StrEnum):
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    """Unwound without an outcome: it waits, was stopped, or was cut by a crash."""
+    RETRYING = "retrying"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+class CallStatus(StrEnum):
+    REQUESTED = "requested"
+    """Not sent: it was put to a person."""
+    SENT = "sent"
+    RETURNED = "returned"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    VOID = "void"
+    """Its outcome was unknown, and has been found not to have happened."""
+    DENIED = "denied"
+
+
+class Cut(StrEnum):
+    """Why a call has no known outcome."""
+
+    CRASH = "crash"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    STOPPED = "stopped"
+    """The runtime unwound its step."""
+    ABANDONED = "abandoned"
+    """The step's own code stopped waiting for it."""
+
+
+class RequestKind(StrEnum):
+    APPROVAL = "approval"
+    QUESTION = "question"
+    UNKNOWN_OUTCOME = "unknown_outcome"
+    BUDGET = "budget"
+
+
+class Result(StrEnum):
+    """What a check found."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+
+
+class Verdict(StrEnum):
+    ACCEPTABLE = "acceptable"
+    ACCEPTABLE_WITH_WARNINGS = "acceptable_with_warnings"
+    UNACCEPTABLE = "unacceptable"
+    NON_CERTIFIABLE = "non_certifiable"
+
+
+class State(StrEnum):
+    """Where a flow or a dataset is in its life."""
+
+    DRAFT = "draft"
+    VALIDATED = "validated"
+    FROZEN = "frozen"
+    DEPRECATED = "deprecated"
+
+
+class Gate(StrEnum):
+    RESOLUTION = "resolution"
+    AUTHORITY = "authority"
+    FINALIZATION = "finalization"
+    ARBITRATION = "arbitration"
+    PERSISTENCE = "persistence"
+    REPLAY = "replay"
+
+
+class Category(StrEnum):
+    STRUCTURAL = "structural"
+    SEMANTIC = "semantic"
+    ENVIRONMENTAL = "environmental"
+    AUTHORITY = "authority"
+
+
+class Owner(StrEnum):
+    """The layer whose record was the first false one."""
+
+    INGEST = "ingest"
+    INDEX = "index"
+    REASON = "reason"
+    AGENT = "agent"
+    RUNTIME = "runtime"

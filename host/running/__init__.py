@@ -1,0 +1,1 @@
+"""The runtime that a host opens, and what it reads back."""

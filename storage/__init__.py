@@ -1,0 +1,1 @@
+"""DuckDB, the journal and payload custody. Blocking code that holds no policy."""
