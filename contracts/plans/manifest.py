@@ -80,6 +80,7 @@ class StepSpec:
     tools: tuple[ToolSpec, ...] = ()
     budget: Budget | None = None
     retry: Retry | None = None
+    timeout_seconds: float | None = None
     source: str = ""
 
 

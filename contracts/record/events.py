@@ -39,6 +39,8 @@ class Admission:
     plan: Ref
     inputs: tuple[Input, ...]
     inputs_digest: str
+    policy: str
+    """The policy's fingerprint."""
     budget: Budget | None = None
 
 
@@ -83,7 +85,7 @@ class CallState:
     """The sequence number of its first event."""
     started_us: int
     closed: int = 0
-    """The sequence number of its latest outcome."""
+    """The sequence number of the first outcome that its step saw, which orders its answer."""
     ended_us: int = 0
     tries: int = 0
     """How often it was sent in `attempt`."""
@@ -213,6 +215,8 @@ class StepFailed:
 class StepSuspended:
     kind: ClassVar = "step.suspended"
     step: str
+    stray: Call | None = None
+    """In a replay, the first call for which the record had no answer."""
 
 
 @frozen
