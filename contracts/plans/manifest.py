@@ -1,19 +1,56 @@
 """A flow's declaration as plain data. Python and manifest files both produce one."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from attrs import field, frozen
 
 from affidavit.contracts.budgets import Budget, Cost, Retry
+from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect, State, StepKind
+
+TOOL_EFFECTS = (Effect.READ, Effect.MODEL, Effect.WRITE)
+
+Choice = TypeVar("Choice", bound=str)
+
+
+def chosen(
+    what: str, value: object, choices: Iterable[Choice], code: str = "option.invalid"
+) -> Choice:
+    """The member of `choices` that equals `value`."""
+    by_text = {str(choice): choice for choice in choices}
+    if isinstance(value, str) and value in by_text:
+        return by_text[value]
+    raise Refusal(
+        code,
+        f"{value!r:.80} can't be {what}. Use one of {', '.join(map(repr, by_text))}."
+        + suggestion(str(value).lower(), by_text),
+    )
+
+
+def strings(what: str, given: object) -> tuple[str, ...]:
+    """A lone string or an iterable of strings, sorted and without repeats."""
+    items = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    for item in items:
+        if not isinstance(item, str):
+            raise Refusal("option.invalid", f"{what} must be strings, and {item!r:.80} isn't one.")
+    return tuple(sorted(set(map(str, items))))
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(sorted(set(names)))
+    return strings("The names in a policy", names)
 
 
 def _effects(effects: Iterable[str]) -> tuple[Effect, ...]:
-    return tuple(map(Effect, _names(effects)))
+    return tuple(chosen("an effect", name, TOOL_EFFECTS) for name in strings("Effects", effects))
+
+
+def _state(state: str) -> State:
+    return chosen("a state", state, State)
+
+
+def _hash(text: str) -> str:
+    return str(text).strip().lower().removeprefix("sha256:")
 
 
 @frozen
@@ -22,10 +59,10 @@ class Dataset:
 
     id: str
     version: str = field(kw_only=True)
-    hash: str = field(kw_only=True)
+    hash: str = field(kw_only=True, converter=_hash)
     location: str = field(kw_only=True, converter=str)
     tenant: str | None = field(kw_only=True, default=None)
-    state: State = field(kw_only=True, default=State.VALIDATED, converter=State)
+    state: State = field(kw_only=True, default=State.VALIDATED, converter=_state)
 
 
 @frozen(kw_only=True)
@@ -50,6 +87,8 @@ class ToolSpec:
     approval: bool = False
     """Whether any call can need approval. A rule that decides it is among `rules`."""
     reserve: Cost | None = None
+    cost: Cost | None = None
+    """The cost of every call, where it is a constant."""
     raises: tuple[str, ...] = ()
     unrecorded: tuple[str, ...] = ()
     timeout_seconds: float | None = None

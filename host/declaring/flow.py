@@ -1,0 +1,365 @@
+"""`af.Flow`: steps, checks and guards, declared one by one and resolved together."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypeVar, overload
+
+from affidavit.contracts.budgets import Budget, Retry, as_retry
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.plans.admission import input_problems, tenant_problems
+from affidavit.contracts.plans.manifest import (
+    CheckSpec,
+    Dataset,
+    GuardSpec,
+    Manifest,
+    Policy,
+    chosen,
+    strings,
+)
+from affidavit.contracts.plans.program import GrantedTool, Program
+from affidavit.contracts.refusals import Problem, Refusal
+from affidavit.contracts.vocabulary import State, StepKind
+from affidavit.declaring.datasets import dataset_problems
+from affidavit.declaring.functions import Declared, has_colour, name_of
+from affidavit.declaring.resolving import Resolution, Step, resolve
+from affidavit.declaring.tools import granted, settle
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Flow:
+    """A graph of steps. A step's parameters name the steps or the inputs that it takes.
+
+    `version` stands in for the functions' source in the plan's identity. `python` is a version
+    specifier and `packages` are requirements. A flow with no `tenant` runs under any.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str | None = None,
+        budget: Budget | None = None,
+        policy: Policy | None = None,
+        datasets: Iterable[Dataset] = (),
+        tenant: str | None = None,
+        state: State | str = "validated",
+        python: str | None = None,
+        packages: Iterable[str] = (),
+    ) -> None:
+        self._header = Manifest(
+            name=checked_name("a flow's name", name, forbidden="/"),
+            version=None if version is None else checked_name("a flow's version", version),
+            state=chosen("a flow's state", state, State),
+            tenant=None if tenant is None else checked_name("a tenant", tenant),
+            python=_option("python", python, str | None, "a specifier such as '>=3.11'"),
+            packages=strings("packages", packages),
+            datasets=tuple(map(_dataset, _several(datasets))),
+            budget=_option("budget", budget, Budget | None, "an af.Budget"),
+            policy=_option("policy", policy, Policy | None, "an af.Policy") or Policy(),
+        )
+        self._steps: list[Step] = []
+        self._checks: list[tuple[CheckSpec, Declared]] = []
+        self._guards: list[tuple[GuardSpec, Declared]] = []
+        self._functions: dict[int, Declared] = {}
+        self._tools: dict[int, object] = {}
+        self._modules = _declaring_modules(sys._getframe(1))
+        self._origin: str | None = None
+        self._folder = Path()
+        self._resolution: Resolution | None = None
+
+    def __repr__(self) -> str:
+        return f"<Flow {self.name!r}, {len(self._steps)} steps>"
+
+    @property
+    def name(self) -> str:
+        return self._header.name
+
+    @property
+    def version(self) -> str | None:
+        return self._header.version
+
+    @property
+    def tenant(self) -> str | None:
+        return self._header.tenant
+
+    @property
+    def state(self) -> State:
+        return self._header.state
+
+    @property
+    def budget(self) -> Budget | None:
+        return self._header.budget
+
+    @property
+    def policy(self) -> Policy:
+        return self._header.policy
+
+    @property
+    def datasets(self) -> tuple[Dataset, ...]:
+        return self._header.datasets
+
+    @overload
+    def step(
+        self,
+        function: F,
+        /,
+        *,
+        id: str | None = None,
+        needs: Iterable[str] = (),
+        tools: Iterable[Callable[..., Any]] = (),
+        kind: StepKind | str = "step",
+        budget: Budget | None = None,
+        retry: Retry | int | None = None,
+    ) -> F: ...
+    @overload
+    def step(
+        self,
+        /,
+        *,
+        id: str | None = None,
+        needs: Iterable[str] = (),
+        tools: Iterable[Callable[..., Any]] = (),
+        kind: StepKind | str = "step",
+        budget: Budget | None = None,
+        retry: Retry | int | None = None,
+    ) -> Callable[[F], F]: ...
+    def step(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        id: str | None = None,
+        needs: Iterable[str] = (),
+        tools: Iterable[Callable[..., Any]] = (),
+        kind: StepKind | str = "step",
+        budget: Budget | None = None,
+        retry: Retry | int | None = None,
+    ) -> Any:
+        """Add a step, and return its function unchanged.
+
+        `needs` lists steps that must finish first although no parameter names them. A function
+        with `**kwargs` gets their outputs there.
+        """
+        needed = strings("The ids in needs", needs)
+        grants = self._grants(tools)
+
+        def declare(call: F) -> F:
+            declared = self._declared("step", call)
+            step = Step(
+                id=_name("step", "id", id, call),
+                declared=declared,
+                kind=chosen("a step's kind", kind, StepKind),
+                needs=needed,
+                tools=grants,
+                budget=_option("budget", budget, Budget | None, "an af.Budget"),
+                retry=as_retry(retry),
+            )
+            self._steps.append(step)
+            self._resolution = None
+            return call
+
+        return declare if function is None else declare(function)
+
+    @overload
+    def check(
+        self,
+        function: F,
+        /,
+        *,
+        name: str | None = None,
+        blocking: bool = True,
+        deterministic: bool = True,
+    ) -> F: ...
+    @overload
+    def check(
+        self, /, *, name: str | None = None, blocking: bool = True, deterministic: bool = True
+    ) -> Callable[[F], F]: ...
+    def check(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        blocking: bool = True,
+        deterministic: bool = True,
+    ) -> Any:
+        """Add a check on the steps and inputs that its parameters name.
+
+        A parameter annotated `af.Calls` gets that step's calls in place of its output.
+        """
+
+        def declare(call: F) -> F:
+            declared = self._declared("check", call)
+            spec = CheckSpec(
+                name=_name("check", "name", name, call),
+                blocking=_option("blocking", blocking, bool, "True or False"),
+                deterministic=_option("deterministic", deterministic, bool, "True or False"),
+                source=declared.source,
+            )
+            self._checks.append((spec, declared))
+            self._resolution = None
+            return call
+
+        return declare if function is None else declare(function)
+
+    @overload
+    def guard(
+        self, function: F, /, *, tools: Iterable[Callable[..., Any] | str], name: str | None = None
+    ) -> F: ...
+    @overload
+    def guard(
+        self, /, *, tools: Iterable[Callable[..., Any] | str], name: str | None = None
+    ) -> Callable[[F], F]: ...
+    def guard(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        tools: Iterable[Callable[..., Any] | str] = (),
+        name: str | None = None,
+    ) -> Any:
+        """Add a rule `(call, calls)` that must pass before each call to one of `tools` is sent."""
+        names = {t if isinstance(t, str) else _tool(t).tool.spec.name for t in _several(tools)}
+        if not names:
+            raise Refusal("flow.invalid", "A guard needs tools to guard. Give it tools=[...].")
+
+        def declare(call: F) -> F:
+            declared = self._declared("guard", call)
+            own = _name("guard", "name", name, call)
+            if not declared.accepts(2):
+                raise Refusal(
+                    "flow.invalid",
+                    f"Guard {own!r} must take two arguments: the call, and the earlier calls.",
+                )
+            spec = GuardSpec(name=own, tools=tuple(sorted(names)), source=declared.source)
+            self._guards.append((spec, declared))
+            self._resolution = None
+            return call
+
+        return declare if function is None else declare(function)
+
+    def program(self) -> Program:
+        """The plan with its functions, or one refusal that lists every problem.
+
+        Only a fault of structure prevents it, so that the runs of a deprecated flow can still be
+        read and replayed. Ask `problems` before starting a run.
+        """
+        resolution = self._resolution or self._resolve()
+        if resolution.program is None:
+            raise Refusal.of(resolution.problems)
+        return resolution.program
+
+    def problems(self, tenant: str, inputs: Mapping[str, object]) -> list[Problem]:
+        """All that the resolution gate has against this run, short of reading the datasets."""
+        resolution = self._resolution or self._resolve()
+        return [
+            *resolution.problems,
+            *tenant_problems(resolution.manifest, tenant),
+            *input_problems(resolution.wiring, inputs),
+        ]
+
+    def dataset_problems(self) -> list[Problem]:
+        """Hash each dataset and compare it with its declaration. This blocks on the disk."""
+        return dataset_problems(self.datasets, self._folder)
+
+    def loaded_from(self, origin: str, folder: Path | None = None) -> None:
+        """Note where the flow can be loaded again, and the folder that its datasets lie under."""
+        self._origin = origin
+        self._folder = folder or self._folder
+        self._resolution = None
+
+    def _resolve(self) -> Resolution:
+        for given in self._tools.values():
+            settle(given)
+        origin = self._origin or _found_origin(self, self._modules)
+        self._resolution = resolve(self._header, self._steps, self._checks, self._guards, origin)
+        return self._resolution
+
+    def _declared(self, what: str, call: Callable[..., Any]) -> Declared:
+        if id(call) not in self._functions:
+            _check_function(what, call)
+            self._functions[id(call)] = Declared(call)
+        return self._functions[id(call)]
+
+    def _grants(self, tools: object) -> tuple[GrantedTool, ...]:
+        grants = {}
+        for given in _several(tools):
+            grant = _tool(given)
+            self._tools[id(grant.tool)] = given
+            grants[grant.tool, *map(id, grant.receiver)] = grant
+        return tuple(sorted(grants.values(), key=lambda grant: grant.tool.spec.name))
+
+
+def _several(given: Any) -> Iterable[Any]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _option(key: str, value: Any, kind: Any, wanted: str) -> Any:
+    if not isinstance(value, kind):
+        raise Refusal("option.invalid", f"{key}={value!r:.80} is not valid. Give {wanted}.")
+    return value
+
+
+def _dataset(given: Any) -> Dataset:
+    dataset: Dataset = _option("datasets", given, Dataset, "a list of af.Dataset")
+    checked_name("a dataset's id", dataset.id)
+    checked_name("a dataset's version", dataset.version)
+    if dataset.tenant is not None:
+        checked_name("a tenant", dataset.tenant)
+    return dataset
+
+
+def _tool(given: Any) -> GrantedTool:
+    if (grant := granted(given)) is None:
+        raise Refusal(
+            "tool.invalid",
+            f"{getattr(given, '__name__', given)!r:.80} is not a tool. List the function itself, "
+            "decorated with @af.tool(effect=...).",
+        )
+    return grant
+
+
+def _name(what: str, key: str, given: str | None, call: Callable[..., Any]) -> str:
+    if given is None and (given := name_of(call)) is None:
+        raise Refusal("name.invalid", f"A lambda has no name. Give this {what} one with {key}=.")
+    return checked_name(f"a {what}'s {key}", given, forbidden="/")
+
+
+def _check_function(what: str, call: object) -> None:
+    if not callable(call):
+        raise Refusal(
+            "flow.invalid",
+            f"A {what} is a function, and {call!r:.80} isn't one. Give options by keyword.",
+        )
+    if has_colour(call, inspect.isgeneratorfunction) or has_colour(
+        call, inspect.isasyncgenfunction
+    ):
+        raise Refusal(
+            "flow.invalid",
+            f"The {what} {name_of(call)!r} is a generator. Make it return its result.",
+        )
+
+
+def _declaring_modules(caller: FrameType) -> list[tuple[str, dict[str, Any]]]:
+    """The file and globals of the code that makes a flow, and of the module that is running it."""
+    frame = caller
+    while frame.f_code.co_name != "<module>" and frame.f_back is not None:
+        frame = frame.f_back
+    return [
+        (os.path.abspath(file), scope)
+        for scope in (caller.f_globals, frame.f_globals)
+        if isinstance(file := scope.get("__file__"), str) and not file.startswith("<")
+    ]
+
+
+def _found_origin(flow: Flow, modules: list[tuple[str, dict[str, Any]]]) -> str | None:
+    for file, scope in modules:
+        for name, value in list(scope.items()):
+            if value is flow:
+                return f"{file}:{name}"
+    return modules[0][0] if modules else None

@@ -1,0 +1,162 @@
+"""Reading a user's callable: its name, colour, parameters and annotations."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FrameType, FunctionType, NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from affidavit.actors.executors.context import Context
+from affidavit.contracts.calls import Calls
+from affidavit.contracts.plans.program import Function, Parameter, Role
+from affidavit.declaring.sources import innermost, source_digest
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+class Declared:
+    """A callable, with what can only be read while it is being declared.
+
+    That is its source, since the file may change, and the local names that its annotations use.
+    Annotations are resolved on request, so they may name classes that are defined later.
+    """
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self.call = call
+        self.source = source_digest(call)
+        self._inner = innermost(call)
+        self._locals = _local_names(self._inner)
+
+    def signature(self) -> inspect.Signature:
+        """With every annotation resolved that can be. Others stay as they were written."""
+        signature = _signature(self.call)
+        return signature.replace(
+            parameters=[
+                parameter.replace(annotation=self._resolved(parameter.annotation, keep=True))
+                for parameter in signature.parameters.values()
+            ],
+            return_annotation=self._resolved(signature.return_annotation, keep=True),
+        )
+
+    def function(self) -> Function:
+        signature = _signature(self.call)
+        parameters = signature.parameters.values()
+        return Function(
+            self.call,
+            tuple(self._parameter(p) for p in parameters if p.kind not in _VARIADIC),
+            any(p.kind is p.VAR_KEYWORD for p in parameters),
+            self._annotation(signature.return_annotation),
+            has_colour(self.call, inspect.iscoroutinefunction),
+        )
+
+    def positional_only(self) -> list[str]:
+        parameters = _signature(self.call).parameters.values()
+        return [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+
+    def accepts(self, positional: int) -> bool:
+        try:
+            _signature(self.call).bind(*range(positional))
+        except TypeError:
+            return False
+        return True
+
+    def _parameter(self, parameter: inspect.Parameter) -> Parameter:
+        annotation = self._annotation(parameter.annotation)
+        required = parameter.default is parameter.empty
+        return Parameter(parameter.name, annotation, _role(annotation), required)
+
+    def _annotation(self, written: Any) -> Any:
+        return Any if written is inspect.Parameter.empty else self._resolved(written, keep=False)
+
+    def _resolved(self, written: Any, *, keep: bool) -> Any:
+        if type(written) is type:
+            return written
+        holder = SimpleNamespace(__annotations__={"value": written})
+        module = getattr(self._inner, "__globals__", {})
+        for names in self._scopes():
+            try:
+                return get_type_hints(holder, module, names, include_extras=True)["value"]
+            except Exception:  # An annotation is an arbitrary expression.
+                continue
+        return written if keep else Any
+
+    def _scopes(self) -> Iterator[dict[str, Any]]:
+        yield self._locals
+        # A local class may have been defined since, in a function that is still running.
+        yield _local_names(self._inner) | self._locals
+
+
+def name_of(call: Callable[..., Any]) -> str | None:
+    """`None` for a lambda, whose name says nothing."""
+    while isinstance(call, partial) and not hasattr(call, "__name__"):
+        call = call.func
+    name = getattr(call, "__name__", type(call).__name__)
+    return None if name == "<lambda>" else name
+
+
+def has_colour(call: Callable[..., Any], test: Callable[[Any], bool]) -> bool:
+    """`test` is one of inspect's, which don't look at an object's `__call__`."""
+    while isinstance(call, partial):
+        call = call.func
+    return test(call) or test(type(call).__call__)
+
+
+def _signature(call: Callable[..., Any]) -> inspect.Signature:
+    try:
+        signature = inspect.signature(call)
+    except ValueError:  # Some built-in functions don't say.
+        return inspect.signature(lambda *args, **kwargs: None)
+    if inspect.isclass(call):
+        return signature.replace(return_annotation=call)
+    if isinstance(call, partial):
+        # What a partial has bound is settled, and no step's output or input may replace it.
+        unbound = [p for p in signature.parameters.values() if p.name not in call.keywords]
+        return signature.replace(parameters=unbound)
+    return signature
+
+
+def _role(annotation: Any) -> Role:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _role(arguments[0])
+    if origin in (Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
+        return _role(arguments[arguments[0] is NoneType])
+    if annotation is Context:
+        return Role.CONTEXT
+    return Role.CALLS if annotation is Calls else Role.VALUE
+
+
+def _local_names(function: object) -> dict[str, Any]:
+    """What the annotations' words mean in the functions and classes around the definition."""
+    if not isinstance(function, FunctionType):
+        return {}
+    names = {p.__name__: p for p in getattr(function, "__type_params__", ())}
+    qualname = function.__code__.co_qualname
+    written = [a for a in function.__annotations__.values() if type(a) is not type]
+    if "." not in qualname or not written:
+        return names
+    words = set(_WORD.findall(repr(written)))
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals is function.__globals__ and qualname.startswith(
+            frame.f_code.co_qualname + "."
+        ):
+            scope = frame.f_locals
+            names = {word: scope[word] for word in words if word in scope} | names
+        frame = frame.f_back
+    return closure_of(function, words) | names
+
+
+def closure_of(function: FunctionType, wanted: set[str] | None = None) -> dict[str, Any]:
+    """The variables that it closes over and that have a value by now."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if wanted is None or name in wanted:
+            try:
+                values[name] = cell.cell_contents
+            except ValueError:
+                continue
+    return values
