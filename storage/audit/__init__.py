@@ -1,0 +1,1 @@
+"""Checks a whole store against its hashes."""

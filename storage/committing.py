@@ -1,0 +1,94 @@
+"""The way of a commit: into the journal, then into DuckDB, then under the head."""
+
+from collections.abc import Sequence
+
+from affidavit.contracts.record.chain import Entry, commit_hash
+from affidavit.storage.disk import Connection
+from affidavit.storage.fitness import Survey
+from affidavit.storage.folder import Folder
+from affidavit.storage.head import Head
+from affidavit.storage.journal.frames import Commit, encode_body
+from affidavit.storage.journal.writer import Journal
+from affidavit.storage.payloads.blobs import Blob
+from affidavit.storage.tables.folding import fold
+
+MOST_UNFOLDED_ROWS = 10_000
+MOST_UNFOLDED_BYTES = 8 << 20
+
+
+class Committer:
+    """After any of its methods has raised, only `release` may be called."""
+
+    def __init__(
+        self, folder: Folder, connection: Connection, found: Survey, journal_bytes: int
+    ) -> None:
+        self.tip = found.tip
+        self.unfolded_rows = 0
+        self._folder = folder
+        self._disk = folder.disk
+        self._connection = connection
+        self._store_id = found.store_id
+        self._journal_bytes = journal_bytes
+        self._journal: Journal | None = None
+        self._unfolded = list(found.unfolded)
+        self._unfolded_bytes = 0
+
+    def append(self, entries: Sequence[Entry], lines: bytes, blobs: Sequence[Blob]) -> None:
+        journal = self._journal or self._start_journal()
+        if self._unfolded:
+            number, previous = self._unfolded[-1].number + 1, self._unfolded[-1].hash
+        else:
+            number, previous = self.tip.commit + 1, self.tip.hash
+        own_hash = commit_hash(previous, number, [entry.hash for entry in entries])
+        commit = Commit(number, previous, own_hash, tuple(entries), blobs)
+        body = encode_body(commit, lines)
+        if not journal.has_room(body):
+            self._checkpoint(journal=True)
+            journal.rewind()
+        journal.append(number, body)
+        self._unfolded.append(commit)
+        self.unfolded_rows += 1 + len(entries) + len(blobs)
+        self._unfolded_bytes += len(body)
+        if self.unfolded_rows > MOST_UNFOLDED_ROWS or self._unfolded_bytes > MOST_UNFOLDED_BYTES:
+            self.fold()
+
+    def sync(self) -> None:
+        if self._journal:
+            self._journal.sync()
+
+    def fold(self) -> None:
+        if self._unfolded:
+            self.sync()
+            self.tip = fold(self._disk, self._connection, self.tip, self._unfolded)
+            self._unfolded.clear()
+            self.unfolded_rows = self._unfolded_bytes = 0
+
+    def finish(self) -> None:
+        if self._journal:
+            self.retire_journal()
+
+    def retire_journal(self) -> None:
+        """Frames that were dropped go with it, so none of them can follow a later commit."""
+        self._checkpoint(journal=False)
+        self._disk.remove(self._folder.journal)
+
+    def save_head(self, *, journal: bool) -> None:
+        head = Head(self._store_id, self.tip.commit, self.tip.hash, self.tip.payloads, journal)
+        self._disk.replace(self._folder.head, head.encode())
+
+    def release(self) -> None:
+        if self._journal:
+            self._journal.close()
+
+    def _checkpoint(self, *, journal: bool) -> None:
+        # DuckDB can lose rows from a damaged write-ahead log with no error: don't rely on it.
+        self.fold()
+        self._disk.checkpoint(self._connection)
+        self.save_head(journal=journal)
+
+    def _start_journal(self) -> Journal:
+        file = self._disk.create(self._folder.journal)
+        self._journal = Journal(self._disk, file, self.tip.commit, self._journal_bytes)
+        self._journal.prepare(self._folder.journal, self._store_id)
+        self.save_head(journal=True)
+        return self._journal

@@ -1,0 +1,92 @@
+"""Turns what the operating system and DuckDB raise into refusals that say what to do."""
+
+import errno
+import os
+from pathlib import Path
+
+import duckdb
+
+from affidavit.contracts.refusals import Refusal
+
+FAULTS = (OSError, duckdb.Error)
+RESTORE = "Restore the whole folder from a backup, or use a new store."
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+def write_refusal(folder: Path, error: BaseException) -> Refusal:
+    kept = "Nothing that was acknowledged is lost."
+    if _is_full(error):
+        return Refusal(
+            "store.full",
+            f"The disk that holds the store {folder} is full. {kept} "
+            "Free some space, open the store again and resume its runs.",
+        )
+    return Refusal(
+        "store.io",
+        f"The store {folder} could not be written: {_cause(error)}. {kept} "
+        "Fix the cause, open the store again and resume its runs.",
+    )
+
+
+def read_refusal(folder: Path, error: BaseException) -> Refusal:
+    if _is_full(error):
+        return write_refusal(folder, error)
+    if _is_corrupt(error):
+        return damaged(folder, f"DuckDB can't read it ({_cause(error)})")
+    return Refusal(
+        "store.io",
+        f"The store {folder} could not be read: {_cause(error)}. Fix the cause and try again.",
+    )
+
+
+def connect_refusal(folder: Path, error: BaseException) -> Refusal:
+    # DuckDB has one exception class for all of these, so only its words tell them apart.
+    if isinstance(error, duckdb.ConnectionException) or _says(error, "could not set lock"):
+        return Refusal(
+            "store.locked",
+            f"A DuckDB client has the database of the store {folder} open. Close it and try again.",
+        )
+    if _says(error, "not a valid duckdb database"):
+        return not_a_store(folder, "its store.duckdb is not a DuckDB database")
+    if _says(error, "newer version", "database file with version number"):
+        return newer(folder, "this DuckDB can't read its file format")
+    return read_refusal(folder, error)
+
+
+def damaged(folder: Path, what: str) -> Refusal:
+    return Refusal("store.damaged", f"The store {folder} is damaged: {what}. {RESTORE}")
+
+
+def not_a_store(folder: Path, why: str) -> Refusal:
+    return Refusal(
+        "store.invalid",
+        f"{folder} is not an Affidavit store: {why}. Name a store's folder, or a new one.",
+    )
+
+
+def newer(folder: Path, why: str) -> Refusal:
+    return Refusal(
+        "store.newer",
+        f"The store {folder} was written by a newer version: {why}. Upgrade Affidavit.",
+    )
+
+
+def _is_full(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _NO_ROOM
+    return _says(error, *(os.strerror(code).lower() for code in _NO_ROOM))
+
+
+def _is_corrupt(error: BaseException) -> bool:
+    return isinstance(error, duckdb.SerializationException | duckdb.InternalException) or _says(
+        error, "corrupt", "could not read enough bytes", "replaying wal"
+    )
+
+
+def _says(error: BaseException, *phrases: str) -> bool:
+    return any(phrase in str(error).lower() for phrase in phrases)
+
+
+def _cause(error: BaseException) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__

@@ -1,0 +1,91 @@
+"""A store's folder: taking it, and creating the database in it."""
+
+import time
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from pathlib import Path
+from uuid import uuid4
+
+from attrs import frozen
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage import failures
+from affidavit.storage.disk import Connection, Disk
+from affidavit.storage.migrations.runner import migrate
+
+_LOCK_POLL_SECONDS = 0.02
+
+
+@frozen
+class Folder:
+    path: Path
+    disk: Disk
+
+    @property
+    def database(self) -> Path:
+        return self.path / "store.duckdb"
+
+    @property
+    def head(self) -> Path:
+        return self.path / "head"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal"
+
+    @property
+    def payloads(self) -> Path:
+        return self.path / "payloads"
+
+    def hold_file(self, tenant: str, run_id: str) -> Path:
+        return self.path / ("hold-" + sha256(f"{tenant}\n{run_id}".encode()).hexdigest())
+
+    def has_store(self) -> bool:
+        return any(map(self.disk.exists, (self.database, self.head)))
+
+    def lock(self, wait_seconds: float) -> Callable[[], None]:
+        try:
+            self.disk.make_folder(self.path)
+        except (FileExistsError, NotADirectoryError):
+            raise failures.not_a_store(self.path, "it is a file, or lies under one") from None
+        if not self.disk.writable(self.path):
+            raise Refusal(
+                "store.io",
+                f"The store {self.path} is read-only. Make it writable, or open a copy of it.",
+            )
+        deadline = time.monotonic() + wait_seconds
+        while (unlock := self.disk.lock(self.path)) is None:
+            if time.monotonic() >= deadline:
+                raise Refusal(
+                    "store.locked",
+                    f"The store {self.path} is open in another process or runtime. "
+                    "Wait for that one to close it, or use another store.",
+                )
+            time.sleep(_LOCK_POLL_SECONDS)
+        return unlock
+
+    def connect(self, migrations: Sequence[str]) -> Connection:
+        if not self.has_store():
+            self._create(migrations)
+        if not self.disk.exists(self.database):
+            raise failures.damaged(self.path, "it has a head, but store.duckdb is missing")
+        try:
+            return self.disk.connect(self.database)
+        except failures.FAULTS as error:
+            raise failures.connect_refusal(self.path, error) from error
+
+    def _create(self, migrations: Sequence[str]) -> None:
+        """Under another name, so that a kill leaves a whole database or none."""
+        draft = self.path / "store.duckdb.new"
+        for leftover in (draft, self.path / "store.duckdb.new.wal"):
+            self.disk.remove(leftover)
+        connection = self.disk.connect(draft)
+        try:
+            migrate(self.disk, connection, migrations, 0)
+            connection.execute("BEGIN")
+            connection.execute("INSERT INTO store VALUES (?)", [uuid4().hex])
+            self.disk.commit(connection)
+            self.disk.checkpoint(connection)
+        finally:
+            self.disk.disconnect(connection)
+        self.disk.rename(draft, self.database)

@@ -1,0 +1,1 @@
+"""The file that makes a commit durable before DuckDB has it."""

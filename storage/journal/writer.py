@@ -1,0 +1,72 @@
+"""Appends frames to the journal file."""
+
+from pathlib import Path
+
+from affidavit.storage.disk import Disk
+from affidavit.storage.journal.frames import HEADER_BYTES, encode_frame
+
+PAGE_BYTES = 4096
+"""The label has the first page to itself, and the file is always a whole number of pages."""
+
+_FIRST_BYTES = 256 << 10
+_MOST_GROWTH_BYTES = 4 << 20
+
+
+def label(store_id: str) -> bytes:
+    return f"affidavit journal 1 {store_id}\n".encode()
+
+
+class Journal:
+    """Space is allocated ahead in steps, so that a short session doesn't pay for all of it."""
+
+    def __init__(self, disk: Disk, file: int, last_commit: int, limit_bytes: int) -> None:
+        self._disk = disk
+        self._file = file
+        self._limit_bytes = limit_bytes
+        self._allocated = 0
+        self._offset = PAGE_BYTES
+        self._written = self._synced = last_commit
+
+    def prepare(self, path: Path, store_id: str) -> None:
+        """Makes the new file, its label and its name durable."""
+        self._disk.pwrite(self._file, label(store_id).ljust(PAGE_BYTES, b"\0"), 0)
+        self._allocated = PAGE_BYTES
+        self._allocate(2 * PAGE_BYTES)
+        self._disk.sync_folder(path.parent)
+
+    def has_room(self, body: bytes) -> bool:
+        """An empty journal takes a frame of any size."""
+        return self._offset == PAGE_BYTES or self._end_after(body) <= self._limit_bytes
+
+    def append(self, number: int, body: bytes) -> None:
+        if (end := self._end_after(body)) > self._allocated:
+            self._allocate(end)
+        frame = encode_frame(number, self._synced, body)
+        self._disk.pwrite(self._file, frame, self._offset)
+        self._offset += len(frame)
+        self._written = number
+
+    def sync(self) -> None:
+        if self._synced < self._written:
+            self._disk.fdatasync(self._file)
+            self._synced = self._written
+            # Without this mark, damage to the last frame would pass for a torn write.
+            self._disk.pwrite(self._file, encode_frame(0, self._synced, b""), self._offset)
+
+    def rewind(self) -> None:
+        """Only once the database's checkpoint and the head cover every frame."""
+        self._offset = PAGE_BYTES
+
+    def close(self) -> None:
+        self._disk.close(self._file)
+
+    def _end_after(self, body: bytes) -> int:
+        return self._offset + len(body) + 2 * HEADER_BYTES  # its own header, and a mark
+
+    def _allocate(self, needed: int) -> None:
+        step = min(max(self._allocated, _FIRST_BYTES), _MOST_GROWTH_BYTES)
+        wanted = max(needed, min(self._allocated + step, self._limit_bytes))
+        size = -(-wanted // PAGE_BYTES) * PAGE_BYTES
+        self._disk.preallocate(self._file, self._allocated, size)
+        self._disk.fdatasync(self._file)
+        self._allocated = size

@@ -1,0 +1,41 @@
+CREATE TABLE store (
+    id VARCHAR NOT NULL
+);
+
+-- `contract` lists the columns of our tables and views as they were after each migration.
+CREATE TABLE migrations (
+    version INTEGER NOT NULL,
+    contract VARCHAR NOT NULL,
+    contract_hash VARCHAR NOT NULL
+);
+
+CREATE TABLE events (
+    position BIGINT NOT NULL,
+    commit_number BIGINT NOT NULL,
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    seq BIGINT NOT NULL,
+    at_us BIGINT NOT NULL,
+    kind VARCHAR NOT NULL,
+    body VARCHAR NOT NULL,
+    hash VARCHAR NOT NULL
+);
+
+CREATE TABLE commits (
+    number BIGINT NOT NULL,
+    last_position BIGINT NOT NULL,
+    members VARCHAR NOT NULL,
+    hash VARCHAR NOT NULL
+);
+
+-- With neither `data` nor `parts`, the bytes are in the payload store.
+CREATE TABLE payloads (
+    position BIGINT NOT NULL,
+    key UINTEGER NOT NULL,
+    checksum UINTEGER NOT NULL,
+    tenant VARCHAR NOT NULL,
+    ref VARCHAR NOT NULL,
+    size BIGINT NOT NULL,
+    data BLOB,
+    parts BLOB
+);

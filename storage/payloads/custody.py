@@ -1,0 +1,95 @@
+"""Takes payloads in as blobs, and puts them together again, checked."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from affidavit.contracts.payloads import Payload, Ref, ref_of
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage.disk import Connection
+from affidavit.storage.payloads.blobs import Blob, Form
+from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.payloads.sharing import LARGEST_SHARED_BYTES, Sharing
+from affidavit.storage.tables import payload_rows
+
+LARGEST_INLINE_BYTES = 64 << 10
+
+
+class Custody:
+    def __init__(self, connection: Connection, external: PayloadStore, inline_bytes: int) -> None:
+        self._connection = connection
+        self._external = external
+        self._inline_bytes = inline_bytes
+        self._sharing = Sharing()
+
+    def take(self, payloads: Sequence[tuple[str, Payload]]) -> list[Blob]:
+        """The blobs that the commit must carry. External ones are durable on return."""
+        blobs = []
+        leaving: dict[str, dict[Ref, bytes]] = {}
+        for tenant, payload in payloads:
+            for blob in self._sharing.new_blobs(tenant, payload):
+                if blob.size > self._inline_bytes and blob.form is Form.INLINE:
+                    leaving.setdefault(tenant, {})[blob.ref] = blob.content
+                    blob = blob._replace(form=Form.EXTERNAL, content=b"")
+                blobs.append(blob)
+        for tenant, contents in leaving.items():
+            self._external.put(tenant, contents)
+        return blobs
+
+    def read(self, tenant: str, refs: Collection[Ref], *, missing_ok: bool) -> dict[Ref, bytes]:
+        blobs = self.gather(tenant, refs)
+        found = {}
+        for ref in dict.fromkeys(refs):
+            data = assemble(ref, blobs)
+            if data is not None and ref_of(data) == ref:
+                found[ref] = data
+            elif not missing_ok:
+                raise _refusal(ref, blobs)
+        return found
+
+    def gather(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, Blob]:
+        """These blobs and all their parts, unchecked, with one look-up for each level."""
+        blobs: dict[Ref, Blob] = {}
+        wanted = set(refs)
+        while wanted:
+            level = self.fetched(tenant, payload_rows.find(self._connection, tenant, wanted))
+            blobs.update(level)
+            wanted = {part for blob in level.values() for part in blob.parts if part not in blobs}
+        return blobs
+
+    def fetched(self, tenant: str, blobs: Collection[Blob]) -> dict[Ref, Blob]:
+        """With external ones made inline, or left out if the payload store lacks them."""
+        away = [blob.ref for blob in blobs if blob.form is Form.EXTERNAL]
+        contents = self._external.get(tenant, away) if away else {}
+        found = {}
+        for blob in blobs:
+            if blob.form is not Form.EXTERNAL:
+                found[blob.ref] = blob
+            elif blob.ref in contents:
+                found[blob.ref] = blob._replace(form=Form.INLINE, content=contents[blob.ref])
+        return found
+
+
+def assemble(ref: Ref, blobs: Mapping[Ref, Blob]) -> bytes | None:
+    """`None` if a part is missing or the recipes don't add up."""
+    pieces, stack = [], [ref]
+    while stack:
+        blob = blobs.get(stack.pop())
+        if blob is None or (blob.form is Form.RECIPE and not _adds_up(blob, blobs)):
+            return None
+        if blob.form is Form.RECIPE:
+            stack += reversed(blob.parts)
+        else:
+            pieces.append(blob.content)
+    return b"".join(pieces)
+
+
+def _adds_up(recipe: Blob, blobs: Mapping[Ref, Blob]) -> bool:
+    """Parts that are each smaller than the whole can't lead round in a circle."""
+    sizes = [blobs[part].size if part in blobs else 0 for part in recipe.parts]
+    return len(sizes) > 1 and min(sizes) > 0 and sum(sizes) == recipe.size <= LARGEST_SHARED_BYTES
+
+
+def _refusal(ref: Ref, blobs: Mapping[Ref, Blob]) -> Refusal:
+    advice = "Audit the store, and restore it from a backup if it was damaged."
+    if ref not in blobs:
+        return Refusal("payload.missing", f"The store has no payload {ref}. {advice}")
+    return Refusal("payload.corrupt", f"Payload {ref} no longer matches its hash. {advice}")

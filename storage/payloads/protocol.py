@@ -1,0 +1,25 @@
+"""Where payload bytes are kept when they are not in DuckDB."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Protocol
+
+from affidavit.contracts.payloads import Ref
+
+
+class PayloadStore(Protocol):
+    """Blobs by tenant and reference. Calls block, come one at a time, and fail with `OSError`.
+
+    A blob is a payload or a piece of one. The store checks the hash of all that it reads.
+    """
+
+    def put(self, tenant: str, blobs: Mapping[Ref, bytes]) -> None:
+        """Returns once they are durable. Putting a blob again is no error."""
+
+    def get(self, tenant: str, refs: Collection[Ref]) -> Mapping[Ref, bytes]:
+        """Leaves out those that this tenant doesn't have."""
+
+    def delete(self, tenant: str, refs: Collection[Ref]) -> None:
+        """A blob that isn't there is no error."""
+
+    def list(self, tenant: str) -> Iterable[Ref]:
+        """Every blob that this tenant has."""

@@ -1,0 +1,1 @@
+"""Rows into DuckDB and out of it."""

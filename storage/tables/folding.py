@@ -1,0 +1,66 @@
+"""Moves commits into DuckDB in bulk."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from affidavit.contracts.record.chain import Entry
+from affidavit.storage.disk import Connection, Disk
+from affidavit.storage.journal.frames import Commit
+from affidavit.storage.tables.payload_rows import PayloadRow, unstored
+
+
+@frozen
+class Tip:
+    """How far the database has come."""
+
+    commit: int
+    hash: str
+    events: int
+    payloads: int
+
+
+def fold(disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit]) -> Tip:
+    """Adds the commits that follow `tip`, all or none."""
+    event_rows: list[tuple[Any, ...]] = []
+    commit_rows = []
+    position = tip.events
+    for number, _, own_hash, entries, _ in commits:
+        event_rows += [(at, number, *entry) for at, entry in enumerate(entries, position + 1)]
+        position += len(entries)
+        commit_rows.append((number, position, members(entries), own_hash))
+    blobs = unstored(connection, (blob for commit in commits for blob in commit.blobs))
+    payload_rows = [PayloadRow.of(at, blob) for at, blob in enumerate(blobs, tip.payloads + 1)]
+    connection.execute("BEGIN")
+    _append(connection, "events", event_rows)
+    _append(connection, "commits", commit_rows)
+    _append(connection, "payloads", payload_rows)
+    disk.commit(connection)
+    return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))
+
+
+def members(entries: Iterable[Entry]) -> str:
+    """A commit's events as JSON rows of tenant, run, first and last `seq`.
+
+    They let an audit name an event of which nothing else is left.
+    """
+    spans: list[list[Any]] = []
+    following = None
+    for tenant, run_id, seq, _, _, _, _ in entries:
+        if (tenant, run_id, seq) == following:
+            spans[-1][3] = seq
+        else:
+            spans.append([tenant, run_id, seq, seq])
+        following = tenant, run_id, seq + 1
+    return _compact(spans)
+
+
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _append(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    if rows:
+        with connection.appender(table) as appender:
+            appender.append_rows(rows)
