@@ -1,0 +1,306 @@
+"""The one strict converter between plain JSON or TOML data and typed values."""
+
+from collections import abc
+from collections.abc import Callable, Iterable, Iterator
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum, IntEnum, StrEnum
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, Literal, TypeAlias, get_args, get_origin
+from uuid import UUID
+
+import cattrs
+from cattrs.errors import AttributeValidationNote, ClassValidationError
+from cattrs.gen import make_dict_structure_fn
+
+from affidavit.contracts.refusals import Problem, Refusal, suggestion
+from affidavit.contracts.values import hints
+from affidavit.contracts.values.hints import NoneType, describe
+from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.locations import Fault, segment
+
+_Hook: TypeAlias = Callable[[Any, Any], Any]
+
+_FROM_TEXT: dict[type, Callable[[str], object]] = {
+    Decimal: Decimal,
+    UUID: UUID,
+    Path: Path,
+    PurePath: PurePath,
+    PurePosixPath: PurePosixPath,
+    datetime: datetime.fromisoformat,
+    date: date.fromisoformat,
+    time: time.fromisoformat,
+}
+_COLLECTIONS: dict[Any, type] = {
+    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
+    frozenset: frozenset,
+    tuple: tuple,
+}
+_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+_MISSING = "this is required, but missing."
+
+
+def structure(data: Json, annotation: Any) -> Any:
+    """`data` as a value of `annotation`, with no coercion. A refusal lists every fault."""
+    try:
+        return _converter.structure(data, annotation)
+    except Exception as error:  # Validators are users' code, and raise what they like.
+        faults = _faults(error, "$")
+        raise Refusal.of([Problem("value.malformed", fault) for fault in faults]) from None
+
+
+def unstructure(instance: object) -> Json:
+    """One of our own contract values as JSON, without the fields that are at their defaults."""
+    return _converter.unstructure(instance)
+
+
+class _Faults(Exception):
+    """What is wrong inside one container, each with the step that leads to it."""
+
+    def __init__(self, parts: list[tuple[str, Exception]]) -> None:
+        self.parts = parts
+
+
+def _faults(error: Exception, path: str) -> Iterator[str]:
+    match error:
+        case _Faults():
+            for step, inner in error.parts:
+                yield from _faults(inner, path + step)
+        case Refusal():
+            yield from (f"{path}: {problem.message}" for problem in error.problems)
+        case Fault():
+            yield f"{path}: {error.reason}"
+        case RecursionError():
+            yield "$: the data is nested too deeply."
+        case _:
+            yield f"{path}: {type(error).__name__}: {error}"
+
+
+def _expected(wanted: str, data: object, advice: str = "") -> Fault:
+    got = "None" if data is None else type(data).__name__
+    if type(data) in (str, bool, float) or (type(data) is int and data.bit_length() <= 64):
+        got += f" {data!r:.60}"
+    return Fault(f"expected {wanted}, got {got}.{advice}")
+
+
+def _each(parts: Iterable[tuple[object, Any, Any]]) -> list[Any]:
+    """Structures each (key, data, annotation), going on after a fault so as to report them all."""
+    values, faults = [], []
+    for key, data, annotation in parts:
+        try:
+            values.append(_converter.structure(data, annotation))
+        except Exception as error:
+            faults.append((segment(key), error))
+    if faults:
+        raise _Faults(faults)
+    return values
+
+
+def _scalar(data: Any, cls: Any) -> Any:
+    if type(data) is cls:
+        return data
+    if issubclass(cls, Enum):
+        return _choice(data, cls)
+    try:
+        if type(data) is int and cls in (float, Decimal):
+            return cls(data)
+        if type(data) is str and cls in _FROM_TEXT:
+            return _FROM_TEXT[cls](data)
+    except (ValueError, ArithmeticError):
+        raise _expected(f"a valid {describe(cls)}", data) from None
+    if cls not in (int, date) and isinstance(data, cls):  # A bool is an int, a datetime a date.
+        return data
+    inexact = cls is Decimal and type(data) is float
+    raise _expected(describe(cls), data, " Put it in quotes, to keep it exact." if inexact else "")
+
+
+def _choice(data: Any, annotation: Any) -> Any:
+    """The member of an enum or a `Literal` that `data` spells."""
+    choices = get_args(annotation) or annotation.__members__.values()
+    values = []
+    for choice in choices:
+        value = choice._value_ if isinstance(choice, Enum) else choice
+        if data is choice or (type(data) is type(value) and data == value):
+            return choice
+        values.append(value)
+    words = [value for value in values if isinstance(value, str)]
+    advice = suggestion(data, words) if isinstance(data, str) else ""
+    raise _expected(f"one of {', '.join(map(repr, values))}", data, advice)
+
+
+def _union(annotation: Any) -> _Hook:
+    members = [hints.bare(member) for member in get_args(annotation)]
+    others = [member for member in members if member is not NoneType]
+    as_given = {NoneType, str, int, float, bool}.intersection(
+        member for member in members if isinstance(member, type)
+    )
+
+    def hook(data: Any, _: Any) -> Any:
+        if type(data) in as_given:
+            return data
+        errors = []
+        for member in others:
+            try:
+                return _converter.structure(data, member)
+            except Exception as error:
+                errors.append(error)
+        # A member that got past the outermost shape is the one that was meant.
+        close = [error for error in errors if not isinstance(error, Fault)]
+        if len(errors) == 1 or close:
+            raise min(close or errors, key=lambda error: len(list(_faults(error, ""))))
+        raise _expected(describe(annotation), data)
+
+    return hook
+
+
+def _collection(annotation: Any) -> _Hook:
+    build = _COLLECTIONS[get_origin(annotation) or annotation]
+    fixed, each = hints.tuple_items(annotation), hints.item_hint(annotation)
+
+    def hook(data: Any, _: Any) -> Any:
+        if type(data) not in (list, tuple, build):
+            raise _expected("a list", data)
+        if fixed is not None and len(data) != len(fixed):
+            raise Fault(f"expected {len(fixed)} items, got {len(data)}.")
+        return build(_each((i, item, fixed[i] if fixed else each) for i, item in enumerate(data)))
+
+    return hook
+
+
+def _mapping(annotation: Any) -> _Hook:
+    key_hint, value_hint = get_args(annotation) or (Any, Any)
+
+    def hook(data: Any, _: Any) -> Any:
+        if not isinstance(data, dict):
+            raise _expected("an object", data)
+        flat = _each(
+            part
+            for key, value in data.items()
+            for part in ((key, key, key_hint), (key, value, value_hint))
+        )
+        result = dict(zip(flat[::2], flat[1::2], strict=True))
+        if len(result) != len(data):
+            raise Fault(f"two keys spell the same {describe(key_hint)}. Remove one.")
+        return result
+
+    return hook
+
+
+def _unknown_keys(data: dict[Any, Any], known: Iterable[str]) -> list[tuple[str, Exception]]:
+    names = list(known)
+    listing = f" The keys are: {', '.join(names)}." if names else " No keys are expected here."
+    return [
+        (segment(key), Fault(f"unknown key {key!r:.60}.{suggestion(str(key), names) or listing}"))
+        for key in data
+        if key not in names
+    ]
+
+
+def _keyed(data: Any, annotation: Any, required: abc.Set[str]) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise _expected(f"an object for {describe(annotation)}", data)
+    fields = hints.field_hints(annotation)
+    faults = _unknown_keys(data, fields)
+    faults += [(segment(n), Fault(_MISSING)) for n in fields if n in required and n not in data]
+    try:
+        values = _each((key, data[key], fields[key]) for key in data if key in fields)
+    except _Faults as inner:
+        faults += inner.parts
+    if faults:
+        raise _Faults(faults)
+    return dict(zip(data, values, strict=True))
+
+
+def _typed_dict(data: Any, annotation: Any) -> Any:
+    return _keyed(data, annotation, hints.required_keys(get_origin(annotation) or annotation))
+
+
+def _named_tuple(data: Any, annotation: Any) -> Any:
+    cls = get_origin(annotation) or annotation
+    if isinstance(data, list | tuple):
+        if len(data) > len(cls._fields):
+            raise Fault(f"expected {len(cls._fields)} items, got {len(data)}.")
+        data = dict(zip(cls._fields, data, strict=False))
+    return cls(**_keyed(data, annotation, set(cls._fields) - set(cls._field_defaults)))
+
+
+def _model(data: Any, cls: Any) -> Any:
+    try:
+        return cls.model_validate(data)
+    except ValueError as error:
+        if not hasattr(error, "errors"):
+            raise
+        found = [("".join(map(segment, e["loc"])), e["msg"]) for e in error.errors()]
+        raise _Faults([(step, Fault(f"{text}.")) for step, text in found]) from None
+
+
+def _instance(annotation: Any) -> _Hook:
+    cls = get_origin(annotation) or annotation
+    build = make_dict_structure_fn(annotation, _converter)
+    names = hints.init_names(cls)
+    known = frozenset(names)
+
+    def hook(data: Any, _: Any) -> Any:
+        if not isinstance(data, dict):
+            if isinstance(data, cls):
+                return data
+            raise _expected(f"an object for {describe(annotation)}", data)
+        faults = [] if known.issuperset(data) else _unknown_keys(data, names)
+        try:
+            value = build(data, annotation)
+        except ClassValidationError as group:
+            faults += [_field_fault(error, data) for error in group.exceptions]
+        if faults:
+            raise _Faults(faults)
+        return value
+
+    return hook
+
+
+def _field_fault(error: Exception, data: dict[str, Any]) -> tuple[str, Exception]:
+    for note in getattr(error, "__notes__", ()):
+        if isinstance(note, AttributeValidationNote):
+            return segment(note.name), error if note.name in data else Fault(_MISSING)
+    return "", error
+
+
+def _hook_for(annotation: Any) -> _Hook:
+    inner = hints.bare(annotation)
+    if inner is not annotation:
+        return lambda data, _: _converter.structure(data, inner)
+    cls = get_origin(annotation) or annotation
+    if hints.is_union(annotation):
+        return _union(annotation)
+    if cls is Literal:
+        return _choice
+    if cls is Any or not isinstance(cls, type):
+        return lambda data, _: data
+    if cls in _COLLECTIONS:
+        return _collection(annotation)
+    if cls in _MAPPINGS:
+        return _mapping(annotation)
+    if hints.is_typed_dict(cls):
+        return _typed_dict
+    if hints.is_named_tuple(cls):
+        return _named_tuple
+    if hints.is_model(cls):
+        return _model
+    if hints.has_fields(cls) and not issubclass(cls, Enum):
+        return _instance(annotation)
+    return lambda data, _: _scalar(data, cls)
+
+
+def _strict_converter() -> cattrs.Converter:
+    converter = cattrs.Converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
+    converter.register_structure_hook_factory(lambda _: True, _hook_for)
+    # cattrs looks hooks up by class before it asks a factory, and its own for these coerce.
+    for cls in (str, bytes, int, float, Enum, *_FROM_TEXT):
+        converter.register_structure_hook(cls, _scalar)
+    converter.register_unstructure_hook(Decimal, lambda amount: format(amount, "f"))
+    for cls in (Enum, StrEnum, IntEnum):
+        converter.register_unstructure_hook(cls, lambda member: member._value_)
+    return converter
+
+
+_converter = _strict_converter()

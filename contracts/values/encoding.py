@@ -1,0 +1,211 @@
+"""From a value to a JSON tree from which it can be rebuilt exactly."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from enum import Enum
+from math import isfinite
+from typing import Any
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values import instances, scalars
+from affidavit.contracts.values.hints import describe
+from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
+from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
+from affidavit.contracts.values.reach import classes_named
+from affidavit.contracts.values.scalars import is_unicode
+
+MAX_DEPTH = 200
+"""Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
+
+MAX_ITEMS = 10_000_000
+"""Items in all of a value's containers. A shared part counts each time that it is reached."""
+
+_SCALAR_DEPTH = 3  # The most that the tagged form of a scalar takes.
+_DEEPEST_CONTAINER = MAX_DEPTH - _SCALAR_DEPTH
+_BUILTINS = (dict, list, tuple, set, frozenset, *scalars.BY_TYPE)
+
+
+def encode(value: object, annotation: Any = Any, *, path: str = "$") -> Json:
+    """A fresh tree for `value`. `annotation` must reach the class of each typed part."""
+    try:
+        return _Encoder(annotation, MAX_ITEMS).value(value, 0)
+    except Fault as fault:
+        where, reason = fault.path(path), fault.reason
+    except RecursionError:
+        where, reason = path, "it is nested too deeply for the stack that is left. Flatten it"
+    raise Refusal("value.unsupported", f"{where} can't be stored: {reason}.")
+
+
+class _Encoder:
+    """`depth` is always the number of JSON levels around the part in hand."""
+
+    __slots__ = ("annotation", "room")
+
+    def __init__(self, annotation: Any, room: int) -> None:
+        self.annotation = annotation
+        self.room = room
+
+    def value(self, value: Any, depth: int) -> Json:
+        kind = type(value)
+        if kind is dict:
+            return self.mapping(value, depth)
+        if kind is str:
+            if value.isascii() or is_unicode(value):
+                return value
+        elif kind is int:
+            if -MAX_SAFE_INTEGER <= value <= MAX_SAFE_INTEGER:
+                return value
+        elif kind is list:
+            return self.items(value, depth + 1)
+        elif (
+            value is None
+            or kind is bool
+            or (kind is float and isfinite(value) and not value.is_integer())
+        ):
+            return value
+        return self.tagged(value, kind, depth)
+
+    def tagged(self, value: Any, kind: type, depth: int) -> Json:
+        if form := scalars.BY_TYPE.get(kind):
+            return {form.tag: form.write(value)}
+        if kind is tuple:
+            return {"$tuple": self.items(value, depth + 2)}
+        if kind is set or kind is frozenset:
+            return {f"${kind.__name__}": self.members(value, depth + 2)}
+        if kind is OrderedDict and not vars(value):
+            return {"$ordereddict": self.entries(value, depth + 2)}
+        if issubclass(kind, Enum):
+            return self.member(value, depth)
+        if layout := instances.layout_of(kind):
+            return self.instance(value, layout, depth)
+        raise _unsupported(kind)
+
+    def enter(self, container: Any, depth: int) -> None:
+        self.room -= len(container)
+        if depth > _DEEPEST_CONTAINER:
+            raise Fault(
+                f"this {type(container).__name__} is inside itself, or takes the value past "
+                f"{MAX_DEPTH} levels. Break the cycle, or flatten it"
+            )
+        if self.room < 0:
+            raise Fault(
+                f"this {type(container).__name__} takes the value past {MAX_ITEMS:,} items, "
+                "counting a shared part each time. Split it, or store it as bytes"
+            )
+
+    def items(self, items: Iterable[Any], depth: int) -> list[Json]:
+        self.enter(items, depth)
+        tree: list[Json] = []
+        try:
+            for item in items:
+                tree.append(self.value(item, depth))
+        except Fault as fault:
+            fault.under(segment(len(tree)))
+            raise
+        return tree
+
+    def members(self, members: Iterable[Any], depth: int) -> list[Json]:
+        self.enter(members, depth)
+        try:
+            return sorted([self.value(member, depth) for member in members], key=canonical)
+        except Fault as fault:
+            fault.under(MEMBER)
+            raise
+
+    def mapping(self, mapping: dict[Any, Any], depth: int) -> Json:
+        for key in mapping:
+            if type(key) is not str or not (key.isascii() or is_unicode(key)):
+                return {"$map": self.entries(mapping, depth + 2)}
+        if len(mapping) == 1 and key.startswith("$"):
+            return {"$map": self.entries(mapping, depth + 2)}
+        return self.named(mapping, depth + 1)
+
+    def named(self, mapping: dict[str, Any], depth: int) -> dict[str, Json]:
+        self.enter(mapping, depth)
+        tree = {}
+        try:
+            for key, item in mapping.items():
+                ascii_text = type(item) is str and item.isascii()
+                tree[key] = item if ascii_text else self.value(item, depth)
+        except Fault as fault:
+            fault.under(segment(key))
+            raise
+        return tree
+
+    def entries(self, mapping: dict[Any, Any], depth: int) -> dict[str, Json]:
+        self.enter(mapping, depth)
+        tree = {}
+        for key, item in mapping.items():
+            text = self.key(key, depth)
+            if text in tree:
+                kind = type(key).__name__
+                raise Fault(f"two of its {kind} keys would be stored alike. Use distinct keys")
+            try:
+                tree[text] = self.value(item, depth)
+            except Fault as fault:
+                fault.under(segment(key))
+                raise
+        return tree
+
+    def key(self, key: object, depth: int) -> str:
+        encoder = _KeyEncoder(self.annotation, self.room)
+        try:
+            tree = encoder.value(key, depth)
+        except Fault as fault:
+            fault.under(KEY)
+            raise
+        self.room = encoder.room
+        return canonical(tree).decode()
+
+    def member(self, member: Enum, depth: int) -> Json:
+        name = self.reached(type(member), type(member).__name__)
+        self.enter((member,), depth + 2)
+        value = self.value(member._value_, depth + 2)
+        return {"$enum": {"class": name, "name": member._name_, "value": value}}
+
+    def instance(self, instance: object, layout: instances.Layout, depth: int) -> Json:
+        body: dict[str, Json] = {"class": self.reached(layout.cls, layout.name)}
+        for section, content in instances.take_apart(instance, layout).items():
+            if not all(type(name) is str and is_unicode(name) for name in content):
+                raise Fault(f"this {layout.name} has an attribute whose name is not text")
+            is_names = section in instances.NAME_SECTIONS
+            body[section] = content if is_names else self.named(content, depth + 3)
+        return {layout.tag: body}
+
+    def reached(self, cls: type, name: str) -> str:
+        found = classes_named(name, self.annotation, cls)
+        if not found:
+            raise Fault(
+                f"it is of type {name}, which the annotation {describe(self.annotation)} doesn't "
+                f"reach, so it could not be rebuilt. Annotate it with {name}, or use plain data"
+            )
+        if found != [cls]:
+            raise Fault(
+                f"it is of type {name}, and the annotation {describe(self.annotation)} reaches "
+                "another class of that name. Rename one, or annotate it with this one alone"
+            )
+        return name
+
+
+class _KeyEncoder(_Encoder):
+    """A key is stored as canonical text, which would lose the order of a dict inside it."""
+
+    __slots__ = ()
+
+    def mapping(self, mapping: dict[Any, Any], depth: int) -> Json:
+        raise Fault("it is a dict inside a key. Use a key that holds no dict")
+
+    entries = mapping
+
+
+def _unsupported(kind: type) -> Fault:
+    for base in kind.__mro__:
+        if base in _BUILTINS:
+            return Fault(
+                f"it is of type {kind.__name__}, which would come back as a plain "
+                f"{base.__name__}. Convert it to one"
+            )
+    return Fault(
+        f"it is of type {kind.__name__}, which has no stored form. Use plain data, or an "
+        "annotated dataclass, attrs class or pydantic model"
+    )

@@ -1,0 +1,92 @@
+"""The classes that an annotation reaches. Stored names are looked up here, never imported."""
+
+from collections.abc import Iterator
+from enum import Enum
+from functools import lru_cache
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from affidavit.contracts.values import hints
+
+# Everything descends from the classes in these, so naming one says nothing of its subclasses.
+_TOO_GENERAL = frozenset({"builtins", "abc", "collections", "collections.abc", "typing"})
+
+
+def classes_named(name: str, annotation: Any, expected: type | None = None) -> list[type]:
+    """The classes of that name. A miss looks again, since a subclass may have loaded since."""
+    try:
+        index = _index_of(annotation)
+    except TypeError:  # `Annotated` metadata need not be hashable.
+        index = _index_of.__wrapped__(annotation)
+    found = index.get(name, [])
+    if len(found) != 1 or (expected is not None and found[0] is not expected):
+        index.update(_index(annotation))
+        found = index.get(name, [])
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _index_of(annotation: Any) -> dict[str, list[type]]:
+    return {}
+
+
+def _index(annotation: Any) -> dict[str, list[type]]:
+    # A class that is spelled out wins its name, whatever subclasses happen to be loaded.
+    return _by_name(_walk(annotation, subclasses=True)) | _by_name(_walk(annotation))
+
+
+def _by_name(classes: Iterator[type]) -> dict[str, list[type]]:
+    index: dict[str, list[type]] = {}
+    for cls in classes:
+        if issubclass(cls, Enum) or hints.has_fields(cls):
+            index.setdefault(hints.describe(cls), []).append(cls)
+    return index
+
+
+def _walk(annotation: Any, *, subclasses: bool = False) -> Iterator[type]:
+    pending = [annotation]
+    seen: dict[int, Any] = {}  # Holding each one keeps its id from being reused.
+    while pending:
+        hint = pending.pop()
+        if id(hint) in seen:
+            continue
+        seen[id(hint)] = hint
+        origin = get_origin(hint)
+        if origin is Literal:
+            pending += [type(value) for value in get_args(hint)]
+        elif origin is not None and hints.is_alias(origin):
+            pending += [origin, *get_args(hint)]
+        elif (inner := hints.bare(hint)) is not hint:
+            pending.append(inner)
+        elif origin is not None:
+            pending += [origin, *get_args(hint)]
+        elif isinstance(hint, TypeVar):
+            pending += [hint.__bound__, *hint.__constraints__]
+        elif isinstance(hint, type) and hint.__module__ not in _TOO_GENERAL:
+            yield hint
+            pending += _mentioned_by(hint)
+            pending += _subclasses(hint) if subclasses else ()
+
+
+def _mentioned_by(cls: type) -> list[Any]:
+    if issubclass(cls, Enum):
+        return [type(member.value) for member in cls.__members__.values()]
+    if not (hints.has_fields(cls) or hints.is_typed_dict(cls)):
+        return []
+    generic = getattr(cls, "__pydantic_generic_metadata__", {})
+    bases = getattr(cls, "__orig_bases__", ())
+    return [
+        *hints.declared_hints(cls).values(),
+        *(argument for base in bases for argument in get_args(base)),
+        generic.get("origin"),
+    ]
+
+
+def _subclasses(cls: type) -> list[type]:
+    """Adding slots replaces a class, and the discarded one lingers until it is collected."""
+    found: list[type] = type.__subclasses__(cls)
+    slotted = {(sub.__module__, sub.__name__) for sub in found if "__slots__" in vars(sub)}
+    return [
+        sub
+        for sub in found
+        if "__slots__" in vars(sub) or (sub.__module__, sub.__name__) not in slotted
+    ]

@@ -1,0 +1,209 @@
+"""Whether values and annotations fit annotations. What can't be judged passes."""
+
+from collections import abc, deque
+from enum import Enum
+from typing import Any, Literal, get_args, get_origin
+
+from affidavit.contracts.values import hints
+from affidavit.contracts.values.hints import NoneType, bare, describe
+from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
+
+__all__ = ["assignable", "describe", "mismatch"]
+
+_SIMPLE = frozenset({str, int, float, bool, bytes, dict, list, NoneType})
+_OF_ITEMS = frozenset(
+    {list, tuple, set, frozenset, deque, abc.Sequence, abc.MutableSequence, abc.Set}
+    | {abc.MutableSet, abc.Collection, abc.Iterable, abc.Container, abc.Reversible}
+)
+
+
+def mismatch(value: object, annotation: Any) -> str | None:
+    """The first place where `value` doesn't conform. It names types, never the value."""
+    if annotation is Any or (type(value) is annotation and annotation in _SIMPLE):
+        return None
+    try:
+        _check(value, annotation, set())
+    except Fault as fault:
+        return f"{fault.path()}: {fault.reason}"
+    except RecursionError:
+        pass  # Too deep to judge, and too deep to store: `encode` says so.
+    return None
+
+
+def _class_of(annotation: Any) -> type | None:
+    """The class that instances must have, if the annotation names one that can be tested."""
+    cls = get_origin(annotation) or annotation
+    if cls is Any or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
+        return None
+    if hints.is_model(cls):
+        return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+    return dict if hints.is_typed_dict(cls) else cls
+
+
+def _is_kind_of(given: type, wanted: type) -> bool:
+    if given is bool and wanted in (int, float, complex):
+        return False
+    if wanted is float or wanted is complex:
+        return issubclass(given, (int, float, wanted))
+    return issubclass(given, wanted)
+
+
+def _wrong(value: object, annotation: Any) -> Fault:
+    return Fault(f"expected {describe(annotation)}, got {describe(type(value))}")
+
+
+def _check(value: Any, annotation: Any, enclosing: set[int]) -> None:
+    if annotation is Any or (type(value) is annotation and annotation in _SIMPLE):
+        return
+    annotation = bare(annotation)
+    if hints.is_union(annotation):
+        _check_union(value, annotation, enclosing)
+    elif get_origin(annotation) is Literal:
+        if not any(type(value) is type(one) and value == one for one in get_args(annotation)):
+            raise _wrong(value, annotation)
+    elif (cls := _class_of(annotation)) is not None:
+        if not _is_kind_of(type(value), cls):
+            raise _wrong(value, annotation)
+        if id(value) not in enclosing:
+            enclosing.add(id(value))
+            try:
+                _check_parts(value, annotation, enclosing)
+            finally:
+                enclosing.remove(id(value))
+
+
+def _check_union(value: Any, annotation: Any, enclosing: set[int]) -> None:
+    inside = []
+    for member in get_args(annotation):
+        cls = None if hints.is_union(inner := bare(member)) else _class_of(inner)
+        if cls is not None and not _is_kind_of(type(value), cls):
+            continue
+        try:
+            return _check(value, inner, enclosing)
+        except Fault as fault:
+            if cls is not None:
+                inside.append(fault)
+    raise inside[0] if len(inside) == 1 else _wrong(value, annotation)
+
+
+def _check_parts(value: Any, annotation: Any, enclosing: set[int]) -> None:
+    for key, part, hint in _parts(value, annotation):
+        try:
+            _check(part, hint, enclosing)
+        except Fault as fault:
+            fault.under(key if key is KEY or key is MEMBER else segment(key))
+            raise
+
+
+def _parts(value: Any, annotation: Any) -> abc.Iterator[tuple[Any, Any, Any]]:
+    """Each part of `value` that the annotation speaks of: its key, itself and its annotation."""
+    cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if hints.is_typed_dict(cls):
+        for name, hint in hints.field_hints(annotation).items():
+            if name in value:
+                yield name, value[name], hint
+            elif name in hints.required_keys(cls):
+                raise Fault(f"expected {describe(hint)}, but it is missing").under(segment(name))
+    elif hints.has_fields(type(value)) and cls not in _OF_ITEMS and cls is not object:
+        # A pydantic model has judged its own fields, by rules that its annotations don't show.
+        if not hints.is_model(type(value)):
+            fields = hints.field_hints(annotation if type(value) is cls else type(value))
+            yield from ((n, getattr(value, n), h) for n, h in fields.items() if hasattr(value, n))
+    elif (fixed := hints.tuple_items(annotation)) is not None:
+        if len(value) != len(fixed):
+            raise Fault(f"expected {describe(annotation)}, got a tuple of length {len(value)}")
+        yield from zip(range(len(fixed)), value, fixed, strict=True)
+    elif _is_mapping(cls) and len(arguments) == 2:
+        for key, item in value.items():
+            yield KEY, key, arguments[0]
+            yield key, item, arguments[1]
+    elif cls in _OF_ITEMS and arguments and isinstance(value, abc.Collection):
+        each, ordered = hints.item_hint(annotation), isinstance(value, abc.Sequence)
+        yield from ((i if ordered else MEMBER, item, each) for i, item in enumerate(value))
+
+
+def _is_mapping(cls: type) -> bool:
+    return issubclass(cls, abc.Mapping) and cls.__module__.startswith(("builtins", "collections"))
+
+
+def assignable(given: Any, wanted: Any) -> bool:
+    """False only if a value of the annotation `given` could clearly fail `wanted`."""
+    return _assignable(given, wanted, ())
+
+
+def _assignable(given: Any, wanted: Any, assumed: tuple[Any, ...]) -> bool:
+    given, wanted = bare(given), bare(wanted)
+    if given == wanted or (given, wanted) in assumed:
+        return True
+    assumed = (*assumed, (given, wanted))  # Recursive types come back to the same question.
+    if hints.is_union(given):
+        return all(_assignable(member, wanted, assumed) for member in get_args(given))
+    if (values := _values_of(given)) is not None:
+        return all(mismatch(value, wanted) is None for value in values)
+    if hints.is_union(wanted):
+        return any(_assignable(given, member, assumed) for member in get_args(wanted))
+    source, target = _class_of(given), _class_of(wanted)
+    if source is None or source is object:
+        return True
+    if target is None:
+        return get_origin(wanted) is not Literal
+    if not _is_kind_of(source, target):
+        return False
+    pairs = _paired_parts(given, wanted, source, target)
+    return pairs is not None and all(_assignable(one, other, assumed) for one, other in pairs)
+
+
+def _values_of(annotation: Any) -> tuple[Any, ...] | None:
+    """All the values of an annotation that has only a few."""
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    if annotation is bool:
+        return True, False
+    if annotation is NoneType:
+        return (None,)
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return tuple(annotation.__members__.values()) or None
+    return None
+
+
+def _paired_parts(
+    given: Any, wanted: Any, source: type, target: type
+) -> list[tuple[Any, Any]] | None:
+    """The inner annotations that must fit in turn, or `None` if the shapes already clash."""
+    have, want = _arguments(given), _arguments(wanted)
+    keyed = hints.is_typed_dict(get_origin(given) or given)
+    if hints.is_typed_dict(cls := get_origin(wanted) or wanted):
+        if not keyed:
+            return []
+        ours, theirs = hints.field_hints(given), hints.field_hints(wanted)
+        if not hints.required_keys(cls) <= ours.keys():
+            return None
+        return [(ours[name], hint) for name, hint in theirs.items() if name in ours]
+    if keyed and len(want) == 2:
+        return [(str, want[0]), *((hint, want[1]) for hint in hints.field_hints(given).values())]
+    fixed = hints.tuple_items(given)
+    if hints.is_named_tuple(source):
+        fixed = tuple(hints.field_hints(given).values())
+    if (places := hints.tuple_items(wanted)) is not None:
+        if fixed is None:
+            return [(hints.item_hint(given), place) for place in places]
+        return list(zip(fixed, places, strict=True)) if len(fixed) == len(places) else None
+    if target in _OF_ITEMS:
+        items = fixed if fixed is not None else _iterated(given, source, keyed)
+        return [(item, hints.item_hint(wanted)) for item in items]
+    if len(have) == len(want) and (source is target or _is_mapping(source)):
+        return list(zip(have, want, strict=True))
+    return []
+
+
+def _arguments(annotation: Any) -> tuple[Any, ...]:
+    generic = getattr(annotation, "__pydantic_generic_metadata__", {})
+    return get_args(annotation) or generic.get("args", ())
+
+
+def _iterated(given: Any, source: type, keyed: bool) -> tuple[Any, ...]:
+    if keyed or source is str:
+        return (str,)
+    if _is_mapping(source):
+        return get_args(given)[:1]
+    return (hints.item_hint(given),) if source in _OF_ITEMS else ()
