@@ -23,6 +23,7 @@ class Committer:
         self, folder: Folder, connection: Connection, found: Survey, journal_bytes: int
     ) -> None:
         self.tip = found.tip
+        self.head = found.head
         self.unfolded_rows = 0
         self._folder = folder
         self._disk = folder.disk
@@ -75,6 +76,7 @@ class Committer:
     def save_head(self, *, journal: bool) -> None:
         head = Head(self._store_id, self.tip.commit, self.tip.hash, self.tip.payloads, journal)
         self._disk.replace(self._folder.head, head.encode())
+        self.head = head
 
     def release(self) -> None:
         if self._journal:

@@ -32,7 +32,7 @@ def write_refusal(folder: Path, error: BaseException) -> Refusal:
 def read_refusal(folder: Path, error: BaseException) -> Refusal:
     if _is_full(error):
         return write_refusal(folder, error)
-    if _is_corrupt(error):
+    if is_corrupt(error):
         return damaged(folder, f"DuckDB can't read it ({_cause(error)})")
     return Refusal(
         "store.io",
@@ -78,7 +78,7 @@ def _is_full(error: BaseException) -> bool:
     return _says(error, *(os.strerror(code).lower() for code in _NO_ROOM))
 
 
-def _is_corrupt(error: BaseException) -> bool:
+def is_corrupt(error: BaseException) -> bool:
     return isinstance(error, duckdb.SerializationException | duckdb.InternalException) or _says(
         error, "corrupt", "could not read enough bytes", "replaying wal"
     )

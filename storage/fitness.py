@@ -34,8 +34,7 @@ class Survey:
 
 
 def survey(folder: Folder, connection: Connection) -> Survey:
-    disk = folder.disk
-    head = Head.decode(disk.read(folder.head)) if disk.exists(folder.head) else None
+    head = folder.saved_head()
     store_id = _identity(folder, connection, head)
     tip = _tip(connection, store_id, head)
     unfit = _against_head(folder, connection, tip, head) or _miscount(connection, tip)

@@ -11,6 +11,7 @@ from attrs import frozen
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.disk import Connection, Disk
+from affidavit.storage.head import Head
 from affidavit.storage.migrations.runner import migrate
 
 _LOCK_POLL_SECONDS = 0.02
@@ -42,6 +43,10 @@ class Folder:
 
     def has_store(self) -> bool:
         return any(map(self.disk.exists, (self.database, self.head)))
+
+    def saved_head(self) -> Head | None:
+        """`None` if it is missing or unreadable."""
+        return Head.decode(self.disk.read(self.head)) if self.disk.exists(self.head) else None
 
     def lock(self, wait_seconds: float) -> Callable[[], None]:
         try:

@@ -5,10 +5,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn, Self
 
+from attrs import evolve
+
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
+from affidavit.storage.audit.report import audit
 from affidavit.storage.committing import Committer
 from affidavit.storage.disk import Connection, Disk
 from affidavit.storage.fitness import Survey, survey
@@ -161,6 +165,13 @@ class Store:
         """Each checked against its hash. `missing_ok` leaves out the missing and the corrupt."""
         with self._reading():
             return self._custody.read(tenant, refs, missing_ok=missing_ok)
+
+    def audit(self, tenant: str | None, anchor: str | None = None) -> AuditReport:
+        """Checks the whole store. With a tenant, it counts and names only that tenant's rows."""
+        with self._reading():
+            state = evolve(self._found, tip=self._committer.tip, head=self._committer.head)
+            saved = self._folder.saved_head()
+            return audit(self._connection, self._custody, state, saved, tenant, anchor)
 
     def hold(self, tenant: str, run_id: str) -> Callable[[], None]:
         """Marks a run as still executing, past `close`, until the result is called.

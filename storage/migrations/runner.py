@@ -14,7 +14,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.disk import Connection, Disk
 
-_CREATED = re.compile(r"^CREATE (?:OR REPLACE )?(?:TABLE|VIEW) (\w+)", re.MULTILINE)
+_CREATED = re.compile(r"^CREATE (?:OR REPLACE )?(TABLE|VIEW) (\w+)", re.MULTILINE)
 
 
 @cache
@@ -67,14 +67,18 @@ def _latest(connection: Connection) -> tuple[int, str, str] | None:
 
 def _contract(connection: Connection, migrations: Sequence[str]) -> dict[str, str]:
     """The columns of each table and view that these migrations made."""
-    names = {name for sql in migrations for name in _CREATED.findall(sql)}
+    kinds = {name: kind for sql in migrations for kind, name in _CREATED.findall(sql)}
     contract = {}
-    for name in sorted(names):
+    for name in sorted(kinds):
         try:
             columns = connection.execute(f"DESCRIBE {name}").fetchall()
         except (duckdb.CatalogException, duckdb.BinderException):
             continue
-        contract[name] = ", ".join(f"{column} {kind}" for column, kind, *_ in columns)
+        required = " NOT NULL" if kinds[name] == "TABLE" else ""
+        contract[name] = ", ".join(
+            f"{column} {kind}{required if nullable == 'NO' else ''}"
+            for column, kind, nullable, *_ in columns
+        )
     return contract
 
 

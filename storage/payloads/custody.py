@@ -88,8 +88,18 @@ def _adds_up(recipe: Blob, blobs: Mapping[Ref, Blob]) -> bool:
     return len(sizes) > 1 and min(sizes) > 0 and sum(sizes) == recipe.size <= LARGEST_SHARED_BYTES
 
 
+def _lacks_part(ref: Ref, blobs: Mapping[Ref, Blob]) -> bool:
+    seen, level = {ref}, {ref}
+    while level and level <= blobs.keys():
+        level = {part for whole in level for part in blobs[whole].parts} - seen
+        seen |= level
+    return bool(level)
+
+
 def _refusal(ref: Ref, blobs: Mapping[Ref, Blob]) -> Refusal:
     advice = "Audit the store, and restore it from a backup if it was damaged."
     if ref not in blobs:
         return Refusal("payload.missing", f"The store has no payload {ref}. {advice}")
+    if _lacks_part(ref, blobs):
+        return Refusal("payload.missing", f"A part of payload {ref} is missing. {advice}")
     return Refusal("payload.corrupt", f"Payload {ref} no longer matches its hash. {advice}")

@@ -46,15 +46,18 @@ def members(entries: Iterable[Entry]) -> str:
 
     They let an audit name an event of which nothing else is left.
     """
-    spans: list[list[Any]] = []
+    return _compact(spans(entry[:3] for entry in entries))
+
+
+def spans(keys: Iterable[tuple[str, str, int]]) -> list[tuple[str, str, int, int]]:
+    """Joins neighbours that are consecutive events of one run."""
+    found: list[tuple[str, str, int, int]] = []
     following = None
-    for tenant, run_id, seq, _, _, _, _ in entries:
-        if (tenant, run_id, seq) == following:
-            spans[-1][3] = seq
-        else:
-            spans.append([tenant, run_id, seq, seq])
+    for tenant, run_id, seq in keys:
+        first = found.pop()[2] if (tenant, run_id, seq) == following else seq
+        found.append((tenant, run_id, first, seq))
         following = tenant, run_id, seq + 1
-    return _compact(spans)
+    return found
 
 
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode

@@ -59,9 +59,14 @@ def unstored(connection: Connection, blobs: Iterable[Blob]) -> list[Blob]:
     new: dict[tuple[str, Ref], Blob] = {}
     for blob in blobs:
         new.setdefault((blob.tenant, blob.ref), blob)
-    for stored in _rows(connection, "tenant, ref", {key_of(*name) for name in new}):
-        new.pop(stored, None)
-    return list(new.values())
+    present = stored(connection, new)
+    return [blob for name, blob in new.items() if name not in present]
+
+
+def stored(connection: Connection, names: Collection[tuple[str, Ref]]) -> set[tuple[str, Ref]]:
+    """Those pairs of tenant and reference that have a row."""
+    rows = _rows(connection, "tenant, ref", {key_of(*name) for name in names})
+    return {(tenant, ref) for tenant, ref in rows if (tenant, ref) in names}
 
 
 def _rows(connection: Connection, columns: str, keys: Collection[int]) -> list[tuple[Any, ...]]:

@@ -1,0 +1,155 @@
+"""Checks every blob against its hash, and that events refer only to payloads in custody."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
+from typing import TYPE_CHECKING, TypeAlias
+
+from affidavit.contracts.payloads import Ref, ref_of, refs_in
+from affidavit.contracts.record.chain import Entry
+from affidavit.storage.audit.problems import Problems
+from affidavit.storage.audit.scanning import windows
+from affidavit.storage.disk import Connection
+from affidavit.storage.payloads.blobs import Blob, Form, ref_from
+from affidavit.storage.payloads.custody import Custody, assemble
+from affidavit.storage.tables.payload_rows import COLUMNS, PayloadRow, stored
+
+if TYPE_CHECKING:
+    from hashlib import _Hash
+
+Name: TypeAlias = tuple[str, Ref]
+
+_WINDOW_ROWS = 1024
+_BATCH_BYTES = 64 << 20
+_BATCH_REFS = 20_000
+_REMEMBERED = 1 << 15
+
+
+class PayloadAudit:
+    def __init__(self, connection: Connection, custody: Custody, problems: Problems) -> None:
+        self._connection = connection
+        self._custody = custody
+        self._problems = problems
+        self._hashers: OrderedDict[Name, _Hash] = OrderedDict()
+        """The state after each recent recipe, so that a prefix is not hashed again."""
+        self._spoiled: dict[Name, Name] = {}
+        """For a payload that can't be read, the blob to blame."""
+        self._traced: set[Name] = set()
+        self._wanted: dict[Name, tuple[str, int]] = {}
+        self._sound_rows = 0
+        self._accounted_rows = 0
+
+    def check_rows(self) -> None:
+        last = 0
+        for window in windows(self._connection, "payloads", COLUMNS, "position", _WINDOW_ROWS):
+            blobs: dict[str, list[Blob]] = defaultdict(list)
+            for row in map(PayloadRow._make, window):
+                if row != PayloadRow.of(row.position, blob := row.blob):
+                    self._accounted_rows += 1
+                    self._blame((row.tenant, row.ref), "was changed, moved or inserted")
+                elif row.position == last:
+                    self._blame((row.tenant, row.ref), "has a second row")
+                else:
+                    self._sound_rows += 1
+                    last = row.position
+                    blobs[row.tenant].append(blob)
+            for tenant, own in blobs.items():
+                for batch in _batches(own):
+                    self._check_plain(tenant, [b for b in batch if b.form is not Form.RECIPE])
+                    self._check_recipes(tenant, [b for b in batch if b.form is Form.RECIPE])
+
+    def want(self, entry: Entry) -> None:
+        for ref in refs_in(entry.body):
+            self._wanted.setdefault((entry.tenant, ref), (entry.run_id, entry.seq))
+        if len(self._wanted) >= _BATCH_REFS:
+            self._check_wanted()
+
+    def finish(self, last_position: int) -> None:
+        self._check_wanted()
+        if (lost := last_position - self._sound_rows - self._accounted_rows) > 0:
+            self._problems.add(None, f"{lost} payloads that no event refers to were deleted")
+
+    def _check_plain(self, tenant: str, blobs: Sequence[Blob]) -> None:
+        found = self._custody.fetched(tenant, blobs)
+        for blob in blobs:
+            if blob.ref not in found:
+                self._blame((tenant, blob.ref), "is missing from the payload store")
+            elif ref_of(found[blob.ref].content) != blob.ref:
+                self._blame((tenant, blob.ref), "no longer matches its hash")
+
+    def _check_recipes(self, tenant: str, recipes: Sequence[Blob]) -> None:
+        wanted, earlier = set(), set()
+        for recipe in recipes:
+            parts = recipe.parts
+            resumes = parts and (parts[0] in earlier or (tenant, parts[0]) in self._hashers)
+            wanted.update(parts[1:] if resumes else parts)
+            earlier.add(recipe.ref)
+        blobs = self._custody.gather(tenant, wanted)
+        for recipe in recipes:
+            if not self._matches(recipe, blobs):
+                self._diagnose(recipe)
+        while len(self._hashers) > _REMEMBERED:
+            self._hashers.popitem(last=False)
+
+    def _matches(self, recipe: Blob, blobs: Mapping[Ref, Blob]) -> bool:
+        parts, hasher = recipe.parts, sha256()
+        if len(parts) < 2:
+            return False
+        if (base := (recipe.tenant, parts[0])) in self._hashers:
+            self._hashers.move_to_end(base)
+            parts, hasher = parts[1:], self._hashers[base].copy()
+        for part in parts:
+            if (data := assemble(part, blobs)) is None:
+                return False
+            hasher.update(data)
+        if ref_from(hasher.digest()) != recipe.ref:
+            return False
+        self._hashers[recipe.tenant, recipe.ref] = hasher
+        return True
+
+    def _diagnose(self, recipe: Blob) -> None:
+        """Blames a bad part, if there is one, and not each payload that contains it."""
+        name = recipe.tenant, recipe.ref
+        parts = [(recipe.tenant, part) for part in recipe.parts]
+        if culprit := next((self._spoiled[part] for part in parts if part in self._spoiled), None):
+            return self._spoil(name, culprit)
+        present = stored(self._connection, parts)
+        absent = [part for part in parts if part not in present]
+        if len(absent) in (0, len(parts)):
+            return self._blame(name, "no longer matches its hash")
+        for part in absent:
+            self._accounted_rows += part not in self._problems
+            self._blame(part, f"is missing, and {recipe.ref} is made from it")
+        return self._spoil(name, absent[0])
+
+    def _check_wanted(self) -> None:
+        present = stored(self._connection, self._wanted)
+        for name, (run_id, seq) in self._wanted.items():
+            if name not in present and name not in self._problems:
+                self._accounted_rows += 1
+                self._blame(name, "is missing")
+            if (culprit := self._spoiled.get(name)) and culprit not in self._traced:
+                self._traced.add(culprit)
+                whole = "" if culprit == name else f" as part of {name[1]}"
+                self._problems.extend(culprit, f"; event {seq} of run {run_id} needs it{whole}")
+        self._wanted.clear()
+
+    def _blame(self, name: Name, what: str) -> None:
+        self._spoil(name, name)
+        self._problems.add(name[0], f"payload {name[1]} {what}", name)
+
+    def _spoil(self, name: Name, culprit: Name) -> None:
+        if len(self._spoiled) < 8 * _REMEMBERED:
+            self._spoiled[name] = culprit
+
+
+def _batches(blobs: Sequence[Blob]) -> Iterator[list[Blob]]:
+    batch: list[Blob] = []
+    size = 0
+    for blob in blobs:
+        if batch and size + blob.size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(blob)
+        size += blob.size
+    yield batch
