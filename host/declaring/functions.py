@@ -16,6 +16,10 @@ from affidavit.declaring.sources import innermost, source_digest
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _WORD = re.compile(r"[^\W\d]\w*")
 
+_ROLES = {"Context": Context, "Calls": Calls}
+_OURS = _ROLES | dict.fromkeys(("af", "affidavit"), SimpleNamespace(**_ROLES))
+"""Known even if imported under TYPE_CHECKING: they decide what a parameter is given."""
+
 
 class Declared:
     """A callable, with what can only be read while it is being declared.
@@ -76,17 +80,18 @@ class Declared:
             return written
         holder = SimpleNamespace(__annotations__={"value": written})
         module = getattr(self._inner, "__globals__", {})
-        for names in self._scopes():
+        for names in self._scopes(module):
             try:
                 return get_type_hints(holder, module, names, include_extras=True)["value"]
             except Exception:  # An annotation is an arbitrary expression.
                 continue
         return written if keep else Any
 
-    def _scopes(self) -> Iterator[dict[str, Any]]:
+    def _scopes(self, module: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield self._locals
         # A local class may have been defined since, in a function that is still running.
-        yield _local_names(self._inner) | self._locals
+        ours = {name: value for name, value in _OURS.items() if name not in module}
+        yield ours | _local_names(self._inner) | self._locals
 
 
 def name_of(call: Callable[..., Any]) -> str | None:

@@ -121,7 +121,7 @@ def _invalid(message: str) -> Refusal:
 
 
 def _option(key: str, value: Any, kind: Any, wanted: str, *, or_function: bool = False) -> Any:
-    if isinstance(value, kind) or (or_function and callable(value)):
+    if isinstance(value, kind) or (or_function and callable(value) and value is not Cost):
         return value
     wanted += " or a function" * or_function
     raise _invalid(f"A tool can't have {key}={value!r:.80}. Give {wanted}.")
@@ -267,6 +267,8 @@ def _rule(name: str, key: str, rule: Declared, signature: inspect.Signature) -> 
         raise _invalid(f"{place} can't be async or take af.Context. Decide from the arguments.")
     if unnamed := rule.positional_only():
         raise _invalid(f"{place} gets arguments by name, so {unnamed[0]!r} can't be before a '/'.")
+    if not function.parameters and not function.takes_rest and rule.accepts(1):
+        raise _invalid(f"{place} gets arguments by name, so *args would be empty. Use **kwargs.")
     offered = signature.parameters
     for parameter in function.parameters:
         if (

@@ -1,0 +1,57 @@
+"""Finding the flow that a target names."""
+
+import os
+from pathlib import Path
+from types import ModuleType
+
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.declaring.flow import Flow
+from affidavit.declaring.importing import forget_edited, import_file, import_named, missing_file
+from affidavit.declaring.manifests import load_manifest
+
+
+def load_flow(target: str | Path) -> Flow:
+    """Load `file.py`, `file.py:name`, `module:name`, or a TOML or JSON manifest.
+
+    This runs the modules that are named, and puts their folders on `sys.path`.
+    """
+    forget_edited()
+    text = os.fspath(target)
+    if text.lower().endswith((".toml", ".json")):
+        return load_manifest(_absolute(text))
+    place, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    if place.endswith(".py"):
+        module = import_file(_absolute(place))
+    elif place:
+        module = import_named(place, Path.cwd())
+    else:
+        near = "" if _absolute(text).exists() else f"{missing_file(_absolute(text))} "
+        raise Refusal(
+            "flow.not_found",
+            f"{text!r} doesn't name a flow. {near}"
+            "Give file.py, file.py:name, module:name, or a .toml or .json manifest.",
+        )
+    name, flow = _flow_in(module, place, name)
+    flow.loaded_from(f"{getattr(module, '__file__', None) or place}:{name}")
+    return flow
+
+
+def _absolute(text: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _flow_in(module: ModuleType, place: str, name: str) -> tuple[str, Flow]:
+    flows = {key: value for key, value in vars(module).items() if isinstance(value, Flow)}
+    if not name and ("flow" in flows or len(set(map(id, flows.values()))) == 1):
+        name = "flow" if "flow" in flows else next(iter(flows))
+    if name in flows:
+        return name, flows[name]
+    if not flows:
+        message = f"{place} has no flow. Assign an af.Flow to a variable at its top level."
+    elif name:
+        message = f"{place} has no flow in a variable {name!r}. It has: {', '.join(flows)}."
+        message += suggestion(name, flows)
+    else:
+        choices = ", ".join(f"{place}:{key}" for key in flows)
+        message = f"{place} has several flows. Name one: {choices}."
+    raise Refusal("flow.not_found", message)
