@@ -1,0 +1,174 @@
+"""People's answers: `approve`, `deny`, `answer`, `resolve` and `raise-budget`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import click
+
+import affidavit as af
+from affidavit.cli.inputs import parse_json
+from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.options import by_option, run_argument
+from affidavit.cli.views.requests import answered_view
+from affidavit.contracts.budgets import DIMENSIONS, Budget
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import RequestKind
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+request_option = click.option(
+    "--request",
+    metavar="ID",
+    help="The request, as `show` prints it. Needed unless it is the only one that the run has had.",
+)
+
+
+@command("approve")
+@run_argument
+@request_option
+@by_option
+async def approve(invocation: Invocation, run: str, request: str | None, by: str) -> Outcome:
+    """Let a waiting call be sent, once, when the run is resumed."""
+    return await _recorded(
+        invocation,
+        run,
+        f"Approved by {by}.",
+        lambda runtime, run_id: runtime.approve(run_id, by=by, request=request),
+    )
+
+
+@command("deny")
+@run_argument
+@click.option("--reason", metavar="TEXT", help="Why, for the record and for the step.")
+@request_option
+@by_option
+async def deny(
+    invocation: Invocation, run: str, reason: str | None, request: str | None, by: str
+) -> Outcome:
+    """Refuse a waiting call."""
+    return await _recorded(
+        invocation,
+        run,
+        f"Denied by {by}.",
+        lambda runtime, run_id: runtime.deny(run_id, by=by, request=request, reason=reason),
+    )
+
+
+@command("answer")
+@run_argument
+@click.argument("value")
+@request_option
+@by_option
+async def answer(
+    invocation: Invocation, run: str, value: str, request: str | None, by: str
+) -> Outcome:
+    """Answer a step's question.
+
+    VALUE is JSON, such as 42, true or '"42"'. Anything else, and any of the question's choices,
+    is taken as text.
+    """
+
+    async def give(runtime: "af.Runtime", run_id: str) -> Run:
+        asked = (await runtime.get(run_id)).waiting_on
+        offered = any(
+            value in (question.arguments.get("choices") or ())
+            for question in asked
+            if question.kind is RequestKind.QUESTION and request in (None, question.id)
+        )
+        given = value if offered else _json_or_text(value)
+        return await runtime.answer(run_id, given, by=by, request=request)
+
+    return await _recorded(invocation, run, f"Answered by {by}.", give)
+
+
+@command("resolve")
+@run_argument
+@click.option("--happened", is_flag=True, help="The write took effect.")
+@click.option("--not-happened", is_flag=True, help="It didn't and won't: resume sends it again.")
+@click.option("--result", metavar="VALUE", help="What the tool would have returned: JSON or text.")
+@request_option
+@by_option
+async def resolve(
+    invocation: Invocation,
+    run: str,
+    happened: bool,
+    not_happened: bool,
+    result: str | None,
+    request: str | None,
+    by: str,
+) -> Outcome:
+    """Say what became of a write whose outcome is unknown."""
+    if happened == not_happened:
+        raise click.UsageError("Give exactly one of --happened and --not-happened.")
+    if not_happened and result is not None:
+        raise click.UsageError("A write that did not happen has no --result.")
+    value = None if result is None else _json_or_text(result)
+    return await _recorded(
+        invocation,
+        run,
+        f"Resolved by {by}: the write {'happened' if happened else 'did not happen'}.",
+        lambda runtime, run_id: runtime.resolve(
+            run_id, happened=happened, result=value, by=by, request=request
+        ),
+    )
+
+
+def _flag(dimension: str) -> str:
+    return "--" + dimension.replace("_", "-")
+
+
+def _limit_options(function: _F) -> _F:
+    for dimension in reversed(DIMENSIONS):
+        kind = {"seconds": float, "usd": str}.get(dimension, int)
+        words = f"The new limit of {dimension.replace('_', ' ')}."
+        function = click.option(_flag(dimension), type=kind, metavar="N", help=words)(function)
+    return function
+
+
+@command("raise-budget")
+@run_argument
+@_limit_options
+@request_option
+@by_option
+async def raise_budget(
+    invocation: Invocation, run: str, request: str | None, by: str, **limits: Any
+) -> Outcome:
+    """Raise the budget that a run has used up.
+
+    Each limit is the new total, and not an amount to add.
+    """
+    if all(limit is None for limit in limits.values()):
+        raise click.UsageError("Give a new limit, such as --usd 2.50 or --calls 100.")
+    budget = Budget(**limits)
+    return await _recorded(
+        invocation,
+        run,
+        f"Budget raised by {by}.",
+        lambda runtime, run_id: runtime.raise_budget(run_id, budget, by=by, request=request),
+    )
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        # An answer can't be taken back, so a slip in an object is not recorded as text.
+        if text.lstrip().startswith(("{", "[")):
+            raise Refusal(
+                "answer.invalid",
+                f"{text!r:.80} is not valid JSON: {error}. If it is text, put it in JSON quotes.",
+            ) from None
+        return text
+
+
+async def _recorded(
+    invocation: Invocation, run: str, done: str, give: Callable[["af.Runtime", str], Awaitable[Run]]
+) -> Outcome:
+    async with invocation.run_named(run) as (runtime, run_id):
+        await give(runtime, run_id)
+        trace = await runtime.trace(run_id)
+    return Outcome(trace.run, answered_view(done, trace, invocation.command_line))
+
+
+COMMANDS = (approve, deny, answer, resolve, raise_budget)

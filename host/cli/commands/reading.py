@@ -1,0 +1,74 @@
+"""`list` and `show`."""
+
+import attrs
+import click
+
+import affidavit as af
+from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.options import all_option, run_argument
+from affidavit.cli.views.listing import listing_view
+from affidavit.cli.views.runs import run_view
+from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import Mode, Status
+
+TABLE_ROWS = 50
+
+
+@command("list")
+@click.option(
+    "--status",
+    "statuses",
+    type=click.Choice([status.value for status in Status]),
+    metavar="STATUS",
+    multiple=True,
+    help=f"Only runs with this status; repeat it for several. One of {', '.join(Status)}.",
+)
+@click.option("--flow", metavar="NAME", help="Only runs of the flow with this name.")
+@click.option(
+    "--mode",
+    type=click.Choice([mode.value for mode in Mode if mode is not Mode.PLAN]),
+    help="Only runs in this mode.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 2**31),
+    metavar="N",
+    help=f"At most this many. Default: {TABLE_ROWS}, or all with --json.",
+)
+async def list_runs(
+    invocation: Invocation,
+    statuses: tuple[str, ...],
+    flow: str | None,
+    mode: str | None,
+    limit: int | None,
+) -> Outcome:
+    """List runs, newest first."""
+    if limit is None and not invocation.terminal.wants_json:
+        limit = TABLE_ROWS
+    found: list[Run] = []
+    if af.store_exists(invocation.store):
+        async with invocation.runtime() as runtime:
+            found = await runtime.runs(
+                status=statuses or None, flow=flow, mode=mode, limit=limit and limit + 1
+            )
+    runs = found[:limit]
+    filtered = bool(statuses or flow or mode)
+    return Outcome(runs, listing_view(runs, more=len(found) > len(runs), filtered=filtered))
+
+
+@command("show")
+@run_argument
+@all_option
+async def show(invocation: Invocation, run: str, everything: bool) -> Outcome:
+    """Show what happened in a run, and what it waits for.
+
+    RUN is an id, a unique prefix of one, or `last`.
+    """
+    async with invocation.run_named(run) as (runtime, run_id):
+        trace = await runtime.trace(run_id)
+    details = attrs.asdict(trace, recurse=False)
+    data = attrs.asdict(details.pop("run"), recurse=False) | details
+    return Outcome(data, run_view(trace, invocation.command_line, everything=everything))
+
+
+COMMANDS = (list_runs, show)

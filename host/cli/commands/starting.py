@@ -1,0 +1,101 @@
+"""`init`, `plan` and `run`."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import click
+
+import affidavit as af
+from affidavit.cli.inputs import read_inputs
+from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.options import all_option, input_option, inputs_option
+from affidavit.cli.views.plans import plan_view
+from affidavit.cli.views.words import paragraph
+from affidavit.cli.watching import see_through
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import Mode
+
+STARTER = Path("flow.py")
+
+
+@command("init")
+async def init(invocation: Invocation) -> Outcome:
+    """Write a flow.py that runs as it is."""
+    source = files("affidavit.cli").joinpath("starter.txt").read_text(encoding="utf-8")
+    try:
+        with STARTER.open("x", encoding="utf-8") as file:
+            file.write(source)
+    except FileExistsError:
+        message = f"{STARTER} already exists, and is left as it is. Move it, or use another folder."
+        raise Refusal("option.invalid", message) from None
+    except OSError as error:
+        raise Refusal("option.invalid", f"Can't write {STARTER} here: {error.strerror}.") from None
+    advice = f"Wrote {STARTER}. Try:\n  affidavit run {STARTER}\n  affidavit replay last"
+    return Outcome({"path": str(STARTER.absolute())}, [paragraph(advice)])
+
+
+@command("plan")
+@click.argument("target", metavar="FLOW")
+@input_option
+@inputs_option
+@all_option
+async def plan(
+    invocation: Invocation, target: str, pairs: tuple[str, ...], file: str | None, everything: bool
+) -> Outcome:
+    """Check a flow and print its plan, without running it.
+
+    FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest. Inputs are checked
+    only if you give some.
+    """
+    flow = af.load_flow(target)
+    inputs = read_inputs(flow.program(), pairs, file) if pairs or file is not None else None
+    return await _planned(invocation, flow, inputs, everything=everything)
+
+
+@command("run")
+@click.argument("target", metavar="FLOW")
+@input_option
+@inputs_option
+@click.option(
+    "--mode",
+    type=click.Choice([mode.value for mode in Mode if mode is not Mode.REPLAY]),
+    default=Mode.LIVE.value,
+    help="Default: live.",
+)
+@click.option("--run-id", metavar="ID", help="With a known id, resume or return that run.")
+@all_option
+async def run(
+    invocation: Invocation,
+    target: str,
+    pairs: tuple[str, ...],
+    file: str | None,
+    mode: str,
+    run_id: str | None,
+    everything: bool,
+) -> Outcome:
+    """Run a flow.
+
+    FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest.
+    """
+    flow = af.load_flow(target)
+    inputs = read_inputs(flow.program(), pairs, file)
+    if mode == Mode.PLAN:
+        return await _planned(invocation, flow, inputs, everything=everything)
+    if not af.store_exists(invocation.store):
+        await af.plan(flow, inputs, tenant=invocation.tenant)  # A refusal leaves no store behind.
+    return await see_through(
+        invocation,
+        lambda runtime: runtime.start(flow, inputs, run_id=run_id, mode=mode),
+        everything=everything,
+    )
+
+
+async def _planned(
+    invocation: Invocation, flow: "af.Flow", inputs: dict[str, Any] | None, *, everything: bool
+) -> Outcome:
+    admitted = await af.plan(flow, inputs, tenant=invocation.tenant)
+    return Outcome(admitted, plan_view(admitted, everything=everything))
+
+
+COMMANDS = (init, plan, run)

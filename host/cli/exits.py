@@ -1,0 +1,33 @@
+"""Exit statuses, which scripts rely on."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+from affidavit.contracts.vocabulary import Status, Verdict
+
+
+class Exit(IntEnum):
+    SUCCESS = 0
+    BAD = 1
+    REFUSED = 2
+    NON_CERTIFIABLE = 3
+    OPEN = 4
+
+
+FOR_STATUS: Mapping[Status, Exit] = {
+    Status.ACCEPTED: Exit.SUCCESS,
+    Status.REJECTED: Exit.BAD,
+    Status.FAILED: Exit.BAD,
+    Status.CANCELLED: Exit.BAD,
+    Status.NON_CERTIFIABLE: Exit.NON_CERTIFIABLE,
+    Status.RUNNING: Exit.OPEN,
+    Status.WAITING: Exit.OPEN,
+    Status.INTERRUPTED: Exit.OPEN,
+}
+
+FOR_VERDICT: Mapping[Verdict, Exit] = {
+    Verdict.ACCEPTABLE: Exit.SUCCESS,
+    Verdict.ACCEPTABLE_WITH_WARNINGS: Exit.SUCCESS,
+    Verdict.UNACCEPTABLE: Exit.BAD,
+    Verdict.NON_CERTIFIABLE: Exit.NON_CERTIFIABLE,
+}

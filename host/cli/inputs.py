@@ -1,0 +1,119 @@
+"""A flow's inputs from `--input` and `--inputs`, read by the types of its parameters."""
+
+import json
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.refusals import Problem, Refusal
+from affidavit.contracts.values.converter import structure
+
+_WHOLE = re.compile(r"[+-]?[0-9]{1,4000}")
+_FRACTION = re.compile(r"[+-]?([0-9]+\.[0-9]*|\.[0-9]+)")
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
+
+
+def read_inputs(program: Program, pairs: Sequence[str], file: str | None) -> dict[str, Any]:
+    """The file's inputs, overridden by the pairs. Unknown names are left for the gate to refuse."""
+    typed = _split(pairs)
+    saved = {} if file is None else _read_file(file)
+    ports = {port.name: port for port in program.plan.inputs}
+    inputs = saved | typed
+    problems = []
+    for name in [name for name in inputs if name in ports]:
+        read = _from_text if name in typed else structure
+        try:
+            inputs[name] = read(inputs[name], program.types[name])
+        except Refusal as refusal:
+            given = f"--input {name}={typed[name]!r:.80}" if name in typed else f"{name} in {file}"
+            message = f"{given} can't be read as {ports[name].type}. {refusal.message}"
+            problems.append(Problem("input.invalid", message))
+    if problems:
+        raise Refusal.of(problems)
+    return inputs
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Raises `ValueError` for a repeated key and for NaN, which `json` alone lets through."""
+    try:
+        return json.loads(
+            text, object_pairs_hook=_unique, parse_constant=_not_finite, parse_float=_finite
+        )
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} appears more than once")
+    return found
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    return number if abs(number) < float("inf") else _not_finite(text)
+
+
+def _not_finite(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a finite number")
+
+
+def _split(pairs: Sequence[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise Refusal("input.invalid", f"--input {pair!r} is not of the form KEY=VALUE.")
+        if name in values:
+            raise Refusal("input.invalid", f"--input {name} is given twice. Give it once.")
+        values[name] = value
+    return values
+
+
+def _from_text(text: str, annotation: Any) -> Any:
+    """The text itself if the type takes it, as dates and decimals do; else what it spells."""
+    with suppress(Refusal):
+        return structure(text, annotation)
+    return structure(_spelled(text), annotation)
+
+
+def _spelled(text: str) -> Any:
+    word = text.strip().lower()
+    if word in _WORDS:
+        return _WORDS[word]
+    if _WHOLE.fullmatch(word):
+        return int(word)
+    if _FRACTION.fullmatch(word):
+        return float(word)
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        if word.startswith(("{", "[")):
+            raise Refusal("input.invalid", f"It is not valid JSON: {error}.") from None
+        return text
+
+
+def _read_file(file: str) -> dict[str, Any]:
+    path = Path(file)
+    form = "TOML" if path.suffix.lower() == ".toml" else "JSON"
+    try:
+        raw = path.read_bytes()
+        data = tomllib.loads(raw.decode("utf-8-sig")) if form == "TOML" else parse_json(raw)
+    except OSError as error:
+        raise Refusal("input.invalid", f"Can't read --inputs {file}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        message = f"{file} is not UTF-8 text (at byte {error.start}). Save it as UTF-8."
+        raise Refusal("input.invalid", message) from None
+    except (ValueError, RecursionError) as error:
+        raise Refusal("input.invalid", f"{file} is not valid {form}: {error}.") from None
+    if not isinstance(data, Mapping):
+        message = f'{file} must hold one object of inputs by name, such as {{"order_id": "A-1"}}.'
+        raise Refusal("input.invalid", message)
+    return dict(data)

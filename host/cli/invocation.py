@@ -1,0 +1,111 @@
+"""What all commands share: their three options, the store, and how a result is delivered."""
+
+import functools
+import os
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import trio
+from attrs import frozen
+from rich.console import RenderableType
+
+import affidavit as af
+from affidavit.cli.exits import Exit
+from affidavit.cli.terminal import Terminal
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.codec import readable
+
+DEFAULT_STORE = ".affidavit"
+DEFAULT_TENANT = "default"
+STORE_VARIABLE = "AFFIDAVIT_STORE"
+
+
+@frozen
+class Outcome:
+    """A command's result for programs (`data`) and for people (`view`). Only one is used."""
+
+    data: object
+    view: Iterable[RenderableType]
+    status: Exit = Exit.SUCCESS
+
+
+@frozen
+class Invocation:
+    store: Path
+    tenant: str
+    terminal: Terminal
+
+    @asynccontextmanager
+    async def runtime(self, *, create: bool = False) -> AsyncIterator["af.Runtime"]:
+        async with af.open_runtime(self.store, tenant=self.tenant, create=create) as runtime:
+            yield runtime
+
+    @asynccontextmanager
+    async def run_named(self, text: str) -> AsyncIterator[tuple["af.Runtime", str]]:
+        """The runtime, and the id of the run that `text` names."""
+        if not af.store_exists(self.store):
+            raise Refusal(
+                "run.unknown",
+                f"There is no run {text!r}, because there is no store at {self.store}. "
+                "Name the store with --store, or start a run with `affidavit run FLOW`.",
+            )
+        async with self.runtime() as runtime:
+            yield runtime, await runtime.find(text)
+
+    def command_line(self, name: str, run_id: str, *options: str) -> str:
+        """A command on a run of this store and tenant, ready to paste into a shell."""
+        words = list(options)
+        if self.store != Path(DEFAULT_STORE) or os.environ.get(STORE_VARIABLE):
+            words += ["--store", str(self.store)]
+        if self.tenant != DEFAULT_TENANT:
+            words += ["--tenant", self.tenant]
+        words = [*words, "--", run_id] if run_id.startswith("-") else [run_id, *words]
+        return shlex.join(["affidavit", name, *words])
+
+
+def command(name: str) -> Callable[[Callable[..., Awaitable[Outcome]]], click.Command]:
+    """Make a command of a coroutine that takes an `Invocation` and its own parameters."""
+
+    def declare(body: Callable[..., Awaitable[Outcome]]) -> click.Command:
+        @functools.wraps(body)
+        def callback(store: str, tenant: str, as_json: bool, **parameters: Any) -> Exit:
+            terminal: Terminal = click.get_current_context().obj
+            if as_json:
+                terminal.reserve_for_json()
+            invocation = Invocation(_store_path(store), tenant, terminal)
+            outcome = trio.run(functools.partial(body, invocation, **parameters))
+            if as_json:
+                terminal.show_json(readable(outcome.data))
+            else:
+                terminal.show(outcome.view)
+            return outcome.status
+
+        declared = click.command(name)(callback)
+        declared.params.extend(_shared_options())
+        return declared
+
+    return declare
+
+
+def _store_path(text: str) -> Path:
+    if not text:  # Usually an unset shell variable, and `Path` would read it as ".".
+        raise Refusal("option.invalid", "--store is empty. Give the store's folder.")
+    return Path(os.path.expanduser(text))
+
+
+def _shared_options() -> list[click.Option]:
+    return [
+        click.Option(
+            ["--store"],
+            metavar="DIR",
+            envvar=STORE_VARIABLE,
+            default=DEFAULT_STORE,
+            help=f"The store's folder. Default: ${STORE_VARIABLE}, else {DEFAULT_STORE}.",
+        ),
+        click.Option(["--tenant"], metavar="NAME", default=DEFAULT_TENANT, help="Whose runs."),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."),
+    ]

@@ -1,0 +1,91 @@
+"""The entry point: it gathers the commands, and turns whatever ends one into an exit status."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NoReturn
+
+import click
+
+from affidavit.cli.commands import answering, continuing, reading, starting, verifying
+from affidavit.cli.exits import Exit
+from affidavit.cli.terminal import Terminal
+from affidavit.cli.views.refusals import refusal_data, refusal_view
+from affidavit.contracts.refusals import Refusal
+
+GROUPS = (starting, reading, continuing, answering, verifying)
+
+
+class _InGivenOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    "affidavit",
+    cls=_InGivenOrder,
+    commands=[command for group in GROUPS for command in group.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 success; 1 rejected, failed, cancelled, unacceptable or tampered; "
+    "2 refused or misused; 3 non-certifiable; 4 waiting or interrupted.",
+)
+@click.version_option(package_name="affidavit", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Run agent flows under budgets and checks, with a record that you can audit and replay."""
+
+
+def main() -> NoReturn:
+    # The streams are never given back, so that not even an `atexit` print can follow the JSON.
+    streams = ExitStack()
+    status = invoke(sys.argv[1:], streams)
+    _flush_quietly()
+    sys.exit(status)
+
+
+def invoke(arguments: Sequence[str], streams: ExitStack) -> int:
+    """Carry out one command line. Closing `streams` undoes what it did to standard output."""
+    terminal = Terminal(streams)
+    try:
+        with cli.make_context("affidavit", list(arguments), obj=terminal) as context:
+            return int(cli.invoke(context))
+    except click.exceptions.Exit as finished:
+        return finished.exit_code
+    except click.exceptions.NoArgsIsHelpError as bare:
+        terminal.note(bare.format_message())
+        return Exit.REFUSED
+    except click.UsageError as misuse:
+        # Parsing stopped, perhaps before it reached the flag.
+        if "--json" in arguments:
+            terminal.reserve_for_json()
+        return _refuse(terminal, _as_refusal(misuse))
+    except Refusal as refusal:
+        return _refuse(terminal, refusal)
+    except KeyboardInterrupt:
+        terminal.note("Interrupted.")
+        return Exit.OPEN
+    except BrokenPipeError:
+        return Exit.SUCCESS  # Only click's own help gets here: `Terminal` handles the rest.
+
+
+def _as_refusal(misuse: click.UsageError) -> Refusal:
+    command = misuse.ctx.command_path if misuse.ctx else "affidavit"
+    message = misuse.format_message()
+    stop = "" if message.endswith((".", "?", ")")) else "."
+    return Refusal("option.invalid", f"{message}{stop} See `{command} --help`.")
+
+
+def _refuse(terminal: Terminal, refusal: Refusal) -> Exit:
+    if terminal.wants_json:
+        terminal.show_json(refusal_data(refusal))
+    terminal.complain(refusal_view(refusal))
+    return Exit.REFUSED
+
+
+def _flush_quietly() -> None:
+    """Python reports a closed pipe when it flushes at exit, unless nothing is left to write."""
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        try:
+            stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

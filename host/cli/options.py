@@ -1,0 +1,39 @@
+"""Arguments and options that several commands take."""
+
+import getpass
+import os
+
+import click
+
+run_argument = click.argument("run", metavar="RUN")
+flow_option = click.option(
+    "--flow",
+    "target",
+    metavar="FLOW",
+    help="The flow to load. Default: the recorded one, if it is under the working directory.",
+)
+input_option = click.option(
+    "--input",
+    "pairs",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="One input, read by its parameter's type. Lists and objects are JSON.",
+)
+inputs_option = click.option(
+    "--inputs", "file", metavar="FILE", help="A JSON or TOML file of inputs. --input overrides it."
+)
+all_option = click.option(
+    "--all", "everything", is_flag=True, help="Leave nothing out, and shorten nothing."
+)
+
+
+def _os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return f"uid {os.getuid()}"
+
+
+by_option = click.option(
+    "--by", metavar="NAME", default=_os_user, help="Who decides. Default: your user name."
+)

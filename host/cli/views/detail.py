@@ -1,0 +1,69 @@
+"""How much of a long run to show."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from attrs import define
+from rich.text import Text
+from rich.tree import Tree
+
+from affidavit.cli.views.words import PREVIEW_LENGTH, counted, shortened
+
+_T = TypeVar("_T")
+
+ROWS = 12
+"""A list up to this long is shown whole."""
+ENDS = 3
+
+
+@define
+class Detail:
+    """Shortens values and lists unless `everything` is asked for, and remembers if it did."""
+
+    everything: bool
+    left_out: bool = False
+
+    @property
+    def most_names(self) -> int | None:
+        return None if self.everything else 4
+
+    def cut(self, text: str, length: int = PREVIEW_LENGTH) -> str:
+        return text if self.everything else shortened(text, length)
+
+    def row(self, text: Text) -> Text:
+        """Kept to one line of the terminal."""
+        text.no_wrap = not self.everything
+        text.overflow = "fold" if self.everything else "ellipsis"
+        return text
+
+    def add_some(
+        self,
+        branch: Tree,
+        items: Sequence[_T],
+        noun: str,
+        label: Callable[[_T], Text],
+        *,
+        urgent: Callable[[_T], bool] = lambda _: False,
+        notable: Callable[[_T], bool] = lambda _: False,
+    ) -> list[tuple[_T, Tree]]:
+        """Add both ends of a long list, its urgent items and then its notable ones."""
+        added = []
+        previous = -1
+        for index in self._chosen(items, urgent, notable):
+            if index > previous + 1:
+                self.left_out = True
+                branch.add(Text(f"… {counted(index - previous - 1, f'more {noun}')}", "dim"))
+            added.append((items[index], branch.add(label(items[index]))))
+            previous = index
+        return added
+
+    def _chosen(
+        self, items: Sequence[_T], urgent: Callable[[_T], bool], notable: Callable[[_T], bool]
+    ) -> Sequence[int]:
+        every = range(len(items))
+        if self.everything or len(items) <= ROWS:
+            return every
+        wanted = [index for test in (urgent, notable) for index in every if test(items[index])]
+        chosen = {*every[:ENDS], *list(dict.fromkeys(wanted))[:ROWS], *every[-ENDS:]}
+        # A line that stands for one item saves nothing.
+        return sorted(chosen | {index + 1 for index in chosen if index + 2 in chosen})

@@ -1,0 +1,69 @@
+"""What an open run needs from a person, and the commands that give it."""
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from rich.text import Text
+
+from affidavit.cli.origins import is_local
+from affidavit.cli.views.words import CommandLine, exact, line, spaced
+from affidavit.contracts.results import Request, Trace
+from affidavit.contracts.vocabulary import Mode, RequestKind, Status
+
+
+def answered_view(done: str, trace: Trace, command_line: CommandLine) -> Iterator[Text]:
+    yield line(done, "bold")
+    if trace.run.status.sealed:
+        yield line(f"The run is {trace.run.status}. {trace.run.reason}")
+    yield from next_view(trace, command_line)
+
+
+def next_view(trace: Trace, command_line: CommandLine) -> Iterator[Text]:
+    run = trace.run
+    if run.status not in (Status.WAITING, Status.INTERRUPTED) or run.mode is Mode.REPLAY:
+        return
+    for request in run.waiting_on:
+        yield Text()
+        yield from _request(request, run.id, command_line)
+    flow = () if is_local(trace.origin) else ("--flow", trace.origin or "FLOW")
+    yield Text()
+    if run.failure and run.failure.code == "resume.diverged":
+        yield Text("Make the flow repeat its recorded calls and resume, or go on as a new run:")
+        yield _command(command_line("fork", run.id, *flow))
+    else:
+        yield Text("Then go on with:" if run.waiting_on else "Go on with:")
+    yield _command(command_line("resume", run.id, *flow))
+
+
+def _request(request: Request, run_id: str, command_line: CommandLine) -> Iterator[Text]:
+    title, answers = _wording(request)
+    where = line(f"in step {request.step}", "dim") if request.step else None
+    yield spaced(line(title, "bold yellow"), where)
+    # Whole and on one line each: a person must see exactly what they are deciding.
+    for name, value in request.arguments.items():
+        if value is not None or request.kind is not RequestKind.QUESTION:
+            yield line(f"    {name} = {exact(value)}")
+    for name, *options in answers:
+        yield _command(command_line(name, run_id, "--request", request.id, *options))
+
+
+def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
+    match request.kind:
+        case RequestKind.APPROVAL:
+            return f"Waiting for approval to call {request.tool}", [("approve",), ("deny",)]
+        case RequestKind.QUESTION:
+            return "Waiting for an answer", [("answer", "VALUE")]
+        case RequestKind.UNKNOWN_OUTCOME:
+            return f"Waiting to hear whether this call of {request.tool} took effect", [
+                ("resolve", "--happened", "--result", "VALUE"),
+                ("resolve", "--not-happened"),
+            ]
+        case RequestKind.BUDGET:
+            flag = "--" + str(request.arguments["dimension"]).replace("_", "-")
+            return "Waiting for a larger budget", [("raise-budget", flag, "NEW_LIMIT")]
+        case _:
+            assert_never(request.kind)
+
+
+def _command(text: str) -> Text:
+    return line(f"  {text}", "cyan")

@@ -1,0 +1,151 @@
+"""A run: first its status and why, then a tree of what happened, then what to do next."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+from rich.tree import Tree
+
+from affidavit.cli.views.detail import Detail
+from affidavit.cli.views.requests import next_view
+from affidavit.cli.views.steps import add_steps
+from affidavit.cli.views.words import (
+    CommandLine,
+    amount,
+    counted,
+    exact,
+    line,
+    listed,
+    mark,
+    moment,
+    paragraph,
+    spaced,
+    status_word,
+)
+from affidavit.contracts.budgets import DIMENSIONS
+from affidavit.contracts.results import Answer, Finding, Run, Trace
+from affidavit.contracts.vocabulary import Mode, RequestKind
+
+_ALWAYS_SPENT = ("seconds", "steps", "calls")
+_ANSWERS = {
+    RequestKind.APPROVAL: ("denied a call", "approved a call"),
+    RequestKind.QUESTION: ("declined a question", "answered a question"),
+    RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
+    RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
+}
+
+
+def summary_view(trace: Trace, command_line: CommandLine) -> Iterator[RenderableType]:
+    yield from _headline(trace.run)
+    yield from next_view(trace, command_line)
+
+
+def run_view(
+    trace: Trace, command_line: CommandLine, *, everything: bool
+) -> Iterator[RenderableType]:
+    run = trace.run
+    detail = Detail(everything)
+    yield from _headline(run)
+    yield Text()
+    yield _tree(trace, detail)
+    if detail.left_out:
+        yield line(f"For all of it: {command_line('show', run.id, '--all')}", "dim")
+    if run.failure and run.failure.traceback:
+        yield Text()
+        yield paragraph(run.failure.traceback)
+    yield from next_view(trace, command_line)
+
+
+def _headline(run: Run) -> Iterator[Text]:
+    yield spaced(status_word(run.status, "bold"), line(run.flow, "bold"), line(run.id, "dim"))
+    yield paragraph(run.reason, indent="  ")
+    if run.failure and run.failure.message not in run.reason:
+        yield paragraph(run.failure.message, indent="  ")
+    if run.failure:
+        yield line(f"  {run.failure.code}, owner: {run.failure.owner}", "dim")
+
+
+def _tree(trace: Trace, detail: Detail) -> Tree:
+    run = trace.run
+    tree = Tree(_context(run), guide_style="dim")
+    if trace.inputs:
+        branch = tree.add(Text("inputs", "bold"))
+        detail.add_some(
+            branch,
+            list(trace.inputs.items()),
+            "input",
+            lambda pair: detail.row(line(f"{pair[0]} = {detail.cut(exact(pair[1]))}")),
+        )
+    if trace.steps:
+        add_steps(tree.add(Text("steps", "bold")), trace, detail)
+    if run.findings:
+        _add_findings(tree.add(Text("findings", "bold")), run, detail)
+    if trace.answers:
+        detail.add_some(tree.add(Text("answers", "bold")), trace.answers, "answer", _answer)
+    if run.warnings:
+        branch = tree.add(Text("warnings", "bold yellow"))
+        detail.add_some(branch, run.warnings, "warning", lambda text: paragraph(text, "yellow"))
+    tree.add(spaced(Text("spent", "bold"), Text(_spending(run))))
+    return tree
+
+
+def _context(run: Run) -> Text:
+    parts = [f"{run.mode} run, started {moment(run.started_at)}"]
+    if run.parent:
+        parts.append(f"{'replays' if run.mode is Mode.REPLAY else 'comes from'} {run.parent}")
+    if run.tenant != "default":
+        parts.append(f"tenant {run.tenant}")
+    parts.append(f"plan {run.fingerprint.removeprefix('sha256:')[:12]}")
+    return line(" · ".join(parts), "dim")
+
+
+def _add_findings(branch: Tree, run: Run, detail: Detail) -> None:
+    routine = [each for each in run.findings if each.engine == "builtin" and each.passed]
+    shown = [each for each in run.findings if each.engine != "builtin" or not each.passed]
+    detail.add_some(
+        branch,
+        run.findings if detail.everything else shown,
+        "finding",
+        lambda finding: _finding(finding, detail),
+        urgent=lambda finding: not finding.passed,
+    )
+    if routine and not detail.everything:
+        passed = Text(counted(len(routine), "built-in check"), "dim")
+        branch.add(spaced(mark("passed"), passed, between=" "))
+    if run.coverage.unchecked:
+        names = listed(run.coverage.unchecked, most=detail.most_names)
+        branch.add(line(f"no check of the flow's own covers {names}", "dim"))
+
+
+def _finding(finding: Finding, detail: Detail) -> Text:
+    notes = [
+        f"on {listed(finding.targets, most=detail.most_names)}" if finding.targets else "",
+        "" if finding.engine == "check" else finding.engine,
+        "" if finding.blocking else "not blocking",
+        "" if finding.deterministic else "not deterministic",
+    ]
+    return spaced(
+        spaced(mark(finding.result), line(finding.rule), between=" "),
+        line(" · ".join(filter(None, notes)), "dim"),
+        line(detail.cut(finding.reason or "", 400), "" if finding.passed else "red"),
+    )
+
+
+def _answer(answer: Answer) -> Text:
+    return spaced(
+        line(f"{answer.by} {_ANSWERS[answer.kind][answer.granted]}"),
+        line(f"{moment(answer.at)} · request {answer.request}", "dim"),
+    )
+
+
+def _spending(run: Run) -> str:
+    parts = []
+    for dimension in DIMENSIONS:
+        spent = getattr(run.spent, dimension)
+        limit = getattr(run.budget, dimension, None)
+        if limit is not None:
+            parts.append(f"{amount(dimension, spent, unit=False)} of {amount(dimension, limit)}")
+        elif dimension in _ALWAYS_SPENT or (spent and dimension != "events"):
+            parts.append(amount(dimension, spent))
+    estimate = " (an estimate: unknown costs count at their reserve)" if run.spent.estimated else ""
+    return " · ".join(parts) + estimate

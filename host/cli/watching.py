@@ -1,0 +1,115 @@
+"""Seeing a run through to its end: live progress, Ctrl-C, and the report afterwards."""
+
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+
+import trio
+from rich.console import RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+
+import affidavit as af
+from affidavit.cli.exits import FOR_STATUS, Exit
+from affidavit.cli.invocation import Invocation, Outcome
+from affidavit.cli.views.progress import Progress
+from affidavit.cli.views.requests import next_view
+from affidavit.cli.views.runs import run_view
+from affidavit.contracts.results import Run, Trace
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_STOPPING = b"\nStopping. Press Ctrl-C again to quit at once, which is also safe.\n"
+_QUITTING = b"\nQuit. Find the run with `affidavit list`, and go on with `affidavit resume RUN`.\n"
+_SHOW_CURSOR = b"\x1b[?25h"
+
+
+@contextmanager
+def _stop_on_signal() -> Iterator[trio.CancelScope]:
+    """A scope, for the caller to enter, that the first Ctrl-C or SIGTERM cancels.
+
+    A `KeyboardInterrupt` could land in a step and be taken for the step's own error. The second
+    signal ends the process, as a crash would, even when a step is blocking the event loop.
+    """
+    scope = trio.CancelScope()
+    token = trio.lowlevel.current_trio_token()
+
+    def quit_now(*_: object) -> None:
+        try:
+            os.write(2, _QUITTING + (_SHOW_CURSOR if os.isatty(2) else b""))
+        finally:
+            os._exit(Exit.OPEN)
+
+    def stop(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, quit_now)
+        token.run_sync_soon(scope.cancel)
+        with suppress(OSError):
+            os.write(2, _STOPPING)
+
+    previous = [signal.signal(number, stop) for number in _STOP_SIGNALS]
+    try:
+        yield scope
+    finally:
+        for number, handler in zip(_STOP_SIGNALS, previous, strict=True):
+            signal.signal(number, handler)
+
+
+@contextmanager
+def interruptible(invocation: Invocation, doing: str, *, advice: str) -> Iterator[None]:
+    """For work that names its run only at the end, so that there are no events to follow."""
+    with (
+        _stop_on_signal() as scope,
+        scope,
+        _live(invocation, Spinner("dots", doing, style="yellow")),
+    ):
+        yield
+    if scope.cancelled_caught:
+        invocation.terminal.note(advice)
+        raise KeyboardInterrupt
+
+
+def _live(invocation: Invocation, view: RenderableType) -> AbstractContextManager[object]:
+    console = invocation.terminal.errors
+    if not console.file.isatty():
+        return nullcontext()
+    # rich sends redirected prints to standard error, which is only right for a terminal's.
+    return Live(view, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
+
+
+async def _watch(invocation: Invocation, runtime: "af.Runtime", run_id: str) -> None:
+    """Return when the run is sealed or paused, with live progress if someone is looking."""
+    if invocation.terminal.errors.file.isatty():
+        progress = Progress(run_id)
+        with _live(invocation, progress):
+            async for event in runtime.follow(run_id):
+                progress.note(event)
+    await runtime.wait(run_id)
+
+
+async def see_through(
+    invocation: Invocation,
+    begin: Callable[["af.Runtime"], Awaitable[Run]],
+    *,
+    everything: bool,
+) -> Outcome:
+    """Start a run with `begin`, and report it once it has ended, paused or been interrupted."""
+    with _stop_on_signal() as scope:
+        async with invocation.runtime(create=True) as runtime:
+            run = await begin(runtime)
+            with scope:
+                await _watch(invocation, runtime, run.id)
+                trace = await runtime.trace(run.id)
+    if scope.cancelled_caught:
+        # Only closing the runtime interrupts the run, so its last state takes another look.
+        async with invocation.runtime() as runtime:
+            trace = await runtime.trace(run.id)
+    return reported(invocation, trace, everything=everything)
+
+
+def reported(invocation: Invocation, trace: Trace, *, everything: bool) -> Outcome:
+    if invocation.terminal.wants_json and not trace.run.status.sealed:
+        invocation.terminal.complain(next_view(trace, invocation.command_line))
+    view = run_view(trace, invocation.command_line, everything=everything)
+    return Outcome(trace.run, view, FOR_STATUS[trace.run.status])
