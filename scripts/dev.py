@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Work in a clone with nothing but Python. Each command sets up .venv first, if it needs to.
+
+python3 scripts/dev.py example        run examples/refund.py
+python3 scripts/dev.py test [ARGS]    run the tests; ARGS go to pytest
+python3 scripts/dev.py lint [ARGS]    run ruff, mypy and import-linter; ARGS go to ruff check
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+BIN = VENV / "bin"
+STAMP = VENV / "affidavit-installed.txt"
+SOURCE_FOLDERS = ("actors", "contracts", "host", "storage")
+OLDEST_PYTHON = (3, 11)
+MOST_WORKERS = 4
+
+
+def call(*command):
+    path = os.pathsep.join([str(BIN), os.environ.get("PATH", os.defpath)])
+    return subprocess.call(
+        [str(word) for word in command], cwd=ROOT, env={**os.environ, "PATH": path}
+    )
+
+
+def layout():
+    """Changes when an install goes stale: a strict editable install links each file by name."""
+    files = sorted(
+        str(path)
+        for folder in SOURCE_FOLDERS
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    )
+    listing = "\n".join(files).encode()
+    return hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + listing).hexdigest()
+
+
+def set_up(*extras):
+    installed_layout, *installed_extras = STAMP.read_text().split() if STAMP.exists() else [None]
+    links_exist = any((ROOT / "build").glob("__editable__.affidavit-*"))
+    if installed_layout == layout() and set(extras) <= set(installed_extras) and links_exist:
+        return
+    extras = sorted({*extras, *installed_extras})
+    print("Installing into .venv ...", file=sys.stderr, flush=True)
+    if not (BIN / "pip").exists() and call(sys.executable, "-m", "venv", VENV):
+        sys.exit("Can't make .venv. On Debian and Ubuntu, install the package python3-venv.")
+    install = [BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    editable = ["-e", f".[{','.join(extras)}]", "--config-settings", "editable_mode=strict"]
+    if call(*install, *editable):
+        sys.exit("pip failed: see its message above. To start afresh, delete .venv.")
+    STAMP.write_text(" ".join([layout(), *extras]))
+
+
+def example(arguments):
+    set_up("test")
+    status = call(BIN / "python", "examples/refund.py", *arguments)
+    if status == 0 and shutil.which("affidavit") != str(BIN / "affidavit"):
+        print("To put `affidavit` on your PATH first:\n  . .venv/bin/activate")
+    return status
+
+
+def test(arguments):
+    set_up("test")
+    workers = min(MOST_WORKERS, os.cpu_count() or 1)
+    return call(BIN / "python", "-m", "pytest", "-n", workers, *arguments)
+
+
+def lint(arguments):
+    set_up("test", "lint")
+    statuses = [
+        call(BIN / "ruff", "check", ".", *arguments),
+        call(BIN / "ruff", "format", "--check", "."),
+        call(BIN / "mypy", "--strict"),
+        call(BIN / "lint-imports"),
+    ]
+    return 1 if any(statuses) else 0
+
+
+def main(arguments):
+    commands = {"example": example, "test": test, "lint": lint}
+    if not arguments or arguments[0] not in commands:
+        print(__doc__, file=sys.stderr)
+        return 0 if arguments in (["-h"], ["--help"]) else 2
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit(f"Affidavit needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
+    try:
+        return commands[arguments[0]](arguments[1:])
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
