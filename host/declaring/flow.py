@@ -1,11 +1,9 @@
 """`af.Flow`: steps, checks and guards, declared one by one and resolved together."""
 
 import inspect
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from types import FrameType
 from typing import Any, TypeVar, overload
 
 from affidavit.contracts.budgets import Budget, Retry, as_retry
@@ -25,6 +23,7 @@ from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.vocabulary import State, StepKind
 from affidavit.declaring.datasets import dataset_problems
 from affidavit.declaring.functions import Declared, has_colour, name_of
+from affidavit.declaring.origins import declaring_modules, found_origin
 from affidavit.declaring.resolving import Resolution, Step, resolve
 from affidavit.declaring.tools import granted, settle
 
@@ -67,7 +66,7 @@ class Flow:
         self._guards: list[tuple[GuardSpec, Declared]] = []
         self._functions: dict[int, Declared] = {}
         self._tools: dict[int, object] = {}
-        self._modules = _declaring_modules(sys._getframe(1))
+        self._modules = declaring_modules(sys._getframe(1))
         self._origin: str | None = None
         self._folder = Path()
         self._resolution: Resolution | None = None
@@ -276,7 +275,7 @@ class Flow:
     def _resolve(self) -> Resolution:
         for given in self._tools.values():
             settle(given)
-        origin = self._origin or _found_origin(self, self._modules)
+        origin = self._origin or found_origin(self, self._modules)
         self._resolution = resolve(self._header, self._steps, self._checks, self._guards, origin)
         return self._resolution
 
@@ -343,23 +342,3 @@ def _check_function(what: str, call: object) -> None:
             "flow.invalid",
             f"The {what} {name_of(call)!r} is a generator. Make it return its result.",
         )
-
-
-def _declaring_modules(caller: FrameType) -> list[tuple[str, dict[str, Any]]]:
-    """The file and globals of the code that makes a flow, and of the module that is running it."""
-    frame = caller
-    while frame.f_code.co_name != "<module>" and frame.f_back is not None:
-        frame = frame.f_back
-    return [
-        (os.path.abspath(file), scope)
-        for scope in (caller.f_globals, frame.f_globals)
-        if isinstance(file := scope.get("__file__"), str) and not file.startswith("<")
-    ]
-
-
-def _found_origin(flow: Flow, modules: list[tuple[str, dict[str, Any]]]) -> str | None:
-    for file, scope in modules:
-        for name, value in list(scope.items()):
-            if value is flow:
-                return f"{file}:{name}"
-    return modules[0][0] if modules else None

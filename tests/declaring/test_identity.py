@@ -1,6 +1,7 @@
 import ast
 import importlib
 import os
+import subprocess
 import sys
 
 import pytest
@@ -180,3 +181,10 @@ async def f(a, /, b: int = 1, *c, d=None, **e) -> "T":
         case [None, *_] | {"k": K(z=1)}: return [i async for i in a if -1e3j]
 """
     assert digest_of(text) == "b23fc6d607ff436932ab927fa5a7cba7bbcef4d80284378656ff160056fcc96b"
+
+
+def test_a_script_and_the_loader_give_one_plan_and_origin(write):
+    show = "\nif __name__ == '__main__': p = flow.program(); print(p.plan.fingerprint, p.origin)"
+    path = write("flow.py", FLOW + show)
+    script = subprocess.run([sys.executable, "flow.py"], capture_output=True, text=True, check=True)
+    assert script.stdout == f"{load_flow(path).program().plan.fingerprint} {path}:flow\n"
