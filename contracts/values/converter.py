@@ -44,7 +44,7 @@ _MISSING = "this is required, but missing."
 def structure(data: Json, annotation: Any) -> Any:
     """`data` as a value of `annotation`, with no coercion. A refusal lists every fault."""
     try:
-        return _converter.structure(data, annotation)
+        return _structured(data, annotation)
     except Exception as error:  # Validators are users' code, and raise what they like.
         faults = _faults(error, "$")
         raise Refusal.of([Problem("value.malformed", fault) for fault in faults]) from None
@@ -53,6 +53,14 @@ def structure(data: Json, annotation: Any) -> Any:
 def unstructure(instance: object) -> Json:
     """One of our own contract values as JSON, without the fields that are at their defaults."""
     return _converter.unstructure(instance)
+
+
+def _structured(data: Any, annotation: Any) -> Any:
+    try:
+        hook = _converter.get_structure_hook(annotation)
+    except TypeError:  # cattrs caches hooks by annotation, and `Annotated` need not be hashable.
+        hook = _hook_for(annotation)
+    return hook(data, annotation)
 
 
 class _Faults(Exception):
@@ -89,7 +97,7 @@ def _each(parts: Iterable[tuple[object, Any, Any]]) -> list[Any]:
     values, faults = [], []
     for key, data, annotation in parts:
         try:
-            values.append(_converter.structure(data, annotation))
+            values.append(_structured(data, annotation))
         except Exception as error:
             faults.append((segment(key), error))
     if faults:
@@ -142,7 +150,7 @@ def _union(annotation: Any) -> _Hook:
         errors = []
         for member in others:
             try:
-                return _converter.structure(data, member)
+                return _structured(data, member)
             except Exception as error:
                 errors.append(error)
         # A member that got past the outermost shape is the one that was meant.
@@ -268,7 +276,7 @@ def _field_fault(error: Exception, data: dict[str, Any]) -> tuple[str, Exception
 def _hook_for(annotation: Any) -> _Hook:
     inner = hints.bare(annotation)
     if inner is not annotation:
-        return lambda data, _: _converter.structure(data, inner)
+        return lambda data, _: _structured(data, inner)
     cls = get_origin(annotation) or annotation
     if hints.is_union(annotation):
         return _union(annotation)

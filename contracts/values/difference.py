@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from affidavit.contracts.values.decoding import decode_plain, tag_of
-from affidavit.contracts.values.instances import VALUE_SECTIONS
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import joined, segment
+from affidavit.contracts.values.stored.decoding import decode_plain, tag_of
+from affidavit.contracts.values.stored.instances import VALUE_SECTIONS
 
 ABSENT = "<absent>"
 """Stands for the side that has nothing at the path."""

@@ -11,9 +11,9 @@ from typing import Any
 from uuid import UUID
 
 from affidavit.contracts.values import hints
-from affidavit.contracts.values.encoding import MAX_DEPTH
 from affidavit.contracts.values.jsontext import Json
-from affidavit.contracts.values.scalars import is_unicode
+from affidavit.contracts.values.stored.encoding import MAX_DEPTH
+from affidavit.contracts.values.stored.scalars import is_unicode
 
 # Python refuses to print more than 4,300 digits, and so would `json.dumps`.
 _MAX_PRINTED_BITS = 14_000

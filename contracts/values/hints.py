@@ -77,8 +77,8 @@ def is_named_tuple(cls: Any) -> bool:
 
 
 def is_model(cls: Any) -> bool:
-    pydantic = sys.modules.get("pydantic.main")
-    return pydantic is not None and isinstance(cls, type) and issubclass(cls, pydantic.BaseModel)
+    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", ())
+    return isinstance(cls, type) and issubclass(cls, base)
 
 
 def has_fields(cls: Any) -> bool:
@@ -89,7 +89,7 @@ def has_fields(cls: Any) -> bool:
 
 def field_names(cls: Any) -> tuple[str, ...]:
     if is_model(cls):
-        return tuple(getattr(cls, "__pydantic_fields__", ()))
+        return tuple(cls.model_fields)
     if is_named_tuple(cls):
         return tuple(cls._fields)
     if is_typed_dict(cls):
@@ -117,17 +117,19 @@ def declared_hints(cls: Any) -> dict[str, Any]:
         for name, hint in getattr(base, "__annotations__", {}).items():
             hints[name] = _resolved(hint, base.__module__, scope)
     if is_model(cls):
-        fields = getattr(cls, "__pydantic_fields__", {})
-        hints |= {name: field.annotation for name, field in fields.items()}
+        for name, field in cls.model_fields.items():
+            hints[name] = _resolved(field.annotation, cls.__module__, {cls.__name__: cls})
     elif attrs.has(cls):
         hints = {field.name: field.type or Any for field in attrs.fields(cls)} | hints
     return hints
 
 
 def _resolved(hint: Any, module: str, scope: dict[str, Any]) -> Any:
-    holder = types.SimpleNamespace(__annotations__={"hint": hint})
     names = getattr(sys.modules.get(module), "__dict__", {})
     try:
+        if isinstance(hint, str):
+            hint = ForwardRef(hint, is_argument=False, is_class=True)
+        holder = types.SimpleNamespace(__annotations__={"hint": hint})
         return typing.get_type_hints(holder, names, scope, include_extras=True)["hint"]
     except Exception:  # A quoted annotation is an arbitrary expression.
         return Any if isinstance(hint, str | ForwardRef) else hint

@@ -73,8 +73,10 @@ def _check(value: Any, annotation: Any, enclosing: set[int]) -> None:
 
 
 def _check_union(value: Any, annotation: Any, enclosing: set[int]) -> None:
-    inside = []
-    for member in get_args(annotation):
+    members, inside = get_args(annotation), []
+    if type(value) in _SIMPLE and type(value) in members:
+        return None
+    for member in members:
         cls = None if hints.is_union(inner := bare(member)) else _class_of(inner)
         if cls is not None and not _is_kind_of(type(value), cls):
             continue

@@ -87,7 +87,7 @@ def _fixed_offset(zone: Any) -> dict[str, Json]:
         )
     if zone.utcoffset(None).microseconds:
         raise Fault("its offset from UTC has a fraction of a second. Use whole seconds")
-    named = zone.__getinitargs__()[1:] if type(zone) is timezone else ()
+    named = () if type(zone) is parsed else zone.__getinitargs__()[1:]
     return {"name": _write_text(named[0])} if named else {}
 
 

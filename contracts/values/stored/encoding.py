@@ -7,12 +7,12 @@ from math import isfinite
 from typing import Any
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values import instances, scalars
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
-from affidavit.contracts.values.reach import classes_named
-from affidavit.contracts.values.scalars import is_unicode
+from affidavit.contracts.values.stored import instances, scalars
+from affidavit.contracts.values.stored.reach import classes_named
+from affidavit.contracts.values.stored.scalars import is_unicode
 
 MAX_DEPTH = 200
 """Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
@@ -65,7 +65,7 @@ class _Encoder:
             return value
         return self.tagged(value, kind, depth)
 
-    def tagged(self, value: Any, kind: type, depth: int) -> Json:
+    def tagged(self, value: Any, kind: Any, depth: int) -> Json:
         if form := scalars.BY_TYPE.get(kind):
             return {form.tag: form.write(value)}
         if kind is tuple:
@@ -74,7 +74,7 @@ class _Encoder:
             return {f"${kind.__name__}": self.members(value, depth + 2)}
         if kind is OrderedDict and not vars(value):
             return {"$ordereddict": self.entries(value, depth + 2)}
-        if issubclass(kind, Enum):
+        if isinstance(value, Enum):
             return self.member(value, depth)
         if layout := instances.layout_of(kind):
             return self.instance(value, layout, depth)

@@ -21,6 +21,7 @@ NAME_SECTIONS = ("given", "unset")
 _HASH_CACHE = "_attrs_cached_hash"
 _MODEL_PARTS = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 _NO_DEFAULT = object()
+_FACTORY: Any = attrs.Factory  # Its stubs declare this class as a function.
 
 
 @frozen
@@ -178,7 +179,7 @@ def _finish_model(instance: Any, layout: Layout, sections: Mapping[str, Any]) ->
             elif type(attribute.default).__name__ != "PydanticUndefinedType":
                 private[name] = copy.deepcopy(attribute.default)
     given = set(sections.get("given", sections["fields"]))
-    parts = (given, extra, private if private or cls.__pydantic_post_init__ else None)
+    parts = (given, extra, private if private or cls.__private_attributes__ else None)
     for name, part in zip(_MODEL_PARTS, parts, strict=True):
         # A RootModel hides two of these slots behind a class attribute of None.
         if name in layout.slots or part is not None:
@@ -190,6 +191,8 @@ def _default(layout: Layout, name: str, instance: Any) -> Any:
     cls = layout.cls
     if layout.is_tuple:
         value = cls._field_defaults.get(name, _NO_DEFAULT)
+    elif layout.is_model:
+        value = _pydantic_default(cls.model_fields[name], instance)
     elif name in getattr(cls, "__pydantic_fields__", ()):
         value = _pydantic_default(cls.__pydantic_fields__[name], instance)
     elif attrs.has(cls):
@@ -218,7 +221,7 @@ def _attrs_default(field: Any, instance: Any) -> Any:
     value, convert = field.default, field.converter
     if value is attrs.NOTHING:
         return _NO_DEFAULT
-    if type(value) is type(attrs.Factory(list)):
+    if isinstance(value, _FACTORY):
         value = value.factory(instance) if value.takes_self else value.factory()
     # Unlike a stored value, a default has not been through its converter yet.
     if type(convert) is attrs.Converter:

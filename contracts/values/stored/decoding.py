@@ -7,12 +7,12 @@ from math import isfinite
 from typing import Any
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values import instances, scalars
 from affidavit.contracts.values.hints import describe
-from affidavit.contracts.values.instances import NAME_SECTIONS, VALUE_SECTIONS
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, Unfit, segment
-from affidavit.contracts.values.reach import classes_named
+from affidavit.contracts.values.stored import instances, scalars
+from affidavit.contracts.values.stored.instances import NAME_SECTIONS, VALUE_SECTIONS
+from affidavit.contracts.values.stored.reach import classes_named
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
@@ -139,14 +139,9 @@ class _Decoder:
     def distinct(self, tree: Json, others: Container[Any]) -> Any:
         """A key or a set member, which must not displace one of the `others`."""
         value = self.value(tree)
-        try:
-            hash(value)
-            if value not in others:
-                return value
-            reason = "it equals another"
-        except Exception:  # `__hash__` and `__eq__` may be users' code.
-            reason = "it can't be hashed"
-        raise Unfit(reason) if _holds_class(tree) else Fault(reason)
+        if (clash := _clash(value, others)) is None:
+            return value
+        raise Unfit(clash) if _holds_class(tree) else Fault(clash)
 
     def sections(self, body: dict[str, Json]) -> dict[str, Any]:
         sections: dict[str, Any] = {}
@@ -177,12 +172,12 @@ class _Decoder:
 
     def instance(self, tag: str, class_name: str, sections: dict[str, Any]) -> Any:
         cls = self.lookup(class_name)
-        layout = None if issubclass(cls, Enum) else instances.layout_of(cls)
-        if layout is None or layout.tag != tag:
+        layout = instances.layout_of(cls)
+        if layout is None or issubclass(cls, Enum) or layout.tag != tag:
             raise Unfit(f"{class_name} is no longer the kind of class that it was")
         return instances.put_together(layout, sections)
 
-    def lookup(self, name: str) -> type:
+    def lookup(self, name: str) -> Any:
         found = classes_named(name, self.annotation)
         if len(found) == 1:
             return found[0]
@@ -193,25 +188,37 @@ class _Decoder:
 
 
 class _PlainDecoder(_Decoder):
-    __slots__ = ()
+    dropped_a_class = False
 
     def member(self, class_name: str, name: str | None, value: Any) -> Any:
+        self.dropped_a_class = True
         return value
 
     def instance(self, tag: str, class_name: str, sections: dict[str, Any]) -> Any:
+        self.dropped_a_class = True
         if tag == "$namedtuple":
             return tuple(sections["fields"].values())
         return sections["fields"] | sections.get("extra", {})
 
     def distinct(self, tree: Json, others: Container[Any]) -> Any:
         """What can't be a key without its class stands as its canonical text instead."""
+        value = self.value(tree)
+        if (clash := _clash(value, others)) is None:
+            return value
+        if not self.dropped_a_class:
+            raise Fault(clash)
         try:
-            return super().distinct(tree, others)
-        except Unfit:
-            try:
-                return canonical(tree).decode()
-            except Refusal:
-                raise Fault("it is not JSON") from None
+            return canonical(tree).decode()
+        except Refusal:
+            raise Fault("it is not JSON") from None
+
+
+def _clash(value: Any, others: Container[Any]) -> str | None:
+    try:
+        hash(value)  # `in` alone would accept a set.
+        return "it equals another" if value in others else None
+    except Exception:  # `__hash__` and `__eq__` may be users' code.
+        return "it can't be hashed"
 
 
 def _parsed(text: str) -> Json:
