@@ -1,6 +1,7 @@
 """Compares database, head and journal at open, changing none of them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from attrs import frozen
 
@@ -22,6 +23,13 @@ class Unfit:
     what: str
     in_rows: bool = False
     """An audit can say which rows."""
+
+    def refusal(self, folder: Path) -> Refusal:
+        return Refusal(
+            self.code,
+            f"The store {folder} runs nothing, because {self.what}, and a write could be "
+            f"repeated. It can still be read and audited. {failures.RESTORE}",
+        )
 
 
 @frozen

@@ -50,11 +50,7 @@ class Store:
         self._custody = custody
         self._resources = resources
         self._stopped: Refusal | None = None
-        self.unfit: Refusal | None = found.unfit and Refusal(
-            found.unfit.code,
-            f"The store {folder.path} runs nothing, because {found.unfit.what}, and a write could "
-            f"be repeated. It can still be read and audited. {failures.RESTORE}",
-        )
+        self.unfit = found.unfit.refusal(folder.path) if found.unfit else None
         """Set if the record may have lost something. `write` raises it."""
 
     @classmethod
