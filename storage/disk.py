@@ -16,8 +16,8 @@ DUCKDB_SETTINGS: dict[str, str] = {
     "autoload_known_extensions": "false",
     "python_enable_replacements": "false",
     "storage_compatibility_version": "v1.4.0",
-    # Every column takes at least a block, and the default is 256 KiB.
-    "default_block_size": "16384",
+    # The default of 256 KiB leaves much of a small store as padding.
+    "default_block_size": "65536",
     # The store checkpoints when it reuses its journal, which bounds the write-ahead log.
     "checkpoint_threshold": "1TB",
     # DuckDB is a guest in the host's process. Past this limit it spills to disk.

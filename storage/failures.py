@@ -47,7 +47,7 @@ def connect_refusal(folder: Path, error: BaseException) -> Refusal:
             "store.locked",
             f"A DuckDB client has the database of the store {folder} open. Close it and try again.",
         )
-    if _says(error, "not a valid duckdb database"):
+    if _says(error, "not a valid duckdb database", "sqlite_scanner"):
         return not_a_store(folder, "its store.duckdb is not a DuckDB database")
     if _says(error, "newer version", "database file with version number"):
         return newer(folder, "this DuckDB can't read its file format")

@@ -16,7 +16,7 @@ from affidavit.storage.disk import Connection
 from affidavit.storage.tables.event_rows import COLUMNS
 from affidavit.storage.tables.folding import members, spans
 
-_WINDOW_COMMITS = 8192
+_WINDOW_COMMITS = 2048
 _MOST_LISTED = 1_000_000
 _FIRST = itemgetter(0)
 
@@ -76,14 +76,14 @@ class CommitAudit:
         first = self._position + 1 if self._hashes else commit.last_position - len(listed) + 1
         self._position = first + len(listed) - 1
         if commit.last_position != self._position:
-            self._changed(commit, listed)
+            self._commit(commit.number, "was changed", listed)
         matched = self._matched(commit.number, dict(enumerate(listed, first)), rows)
         computed = [self._follow(entry) for entry in matched]
         whole = len(matched) == len(listed) == len(rows)
         own = [commit.hash]
         if whole and not sound and not self._explained(commit, matched, computed):
             self._runs.doubt(listed)
-            self._add(f"commit {commit.number} no longer matches its hash", listed)
+            self._commit(commit.number, "no longer matches its hash", listed)
             own += [commit_hash(previous, commit.number, hashes) for previous in self._hashes[-1:]]
         self._hashes = own
 
@@ -102,10 +102,12 @@ class CommitAudit:
         if commit.members == members(entries):
             return present
         listed = _expanded(commit.members)
-        if listed is None or (self._hashes and sound and self._runs.would_follow(entries)):
-            self._changed(commit, present)
-            return present
-        return listed
+        if listed is not None:
+            fits = commit.last_position == self._position + len(listed)
+            if not self._hashes or (fits and not (sound and self._runs.would_follow(entries))):
+                return listed
+        self._commit(commit.number, "was changed", present)
+        return present
 
     def _matched(
         self, number: int, listed: dict[int, EventKey], rows: Sequence[EventRow]
@@ -140,7 +142,7 @@ class CommitAudit:
         return computed
 
     def _orphans(self, number: int, rows: Sequence[EventRow]) -> None:
-        self._add(f"commit {number} is missing", [row.entry[:3] for row in rows])
+        self._commit(number, "is missing", [row.entry[:3] for row in rows])
         for row in rows:
             self._follow(row.entry)
         self._hashes = []
@@ -165,17 +167,14 @@ class CommitAudit:
                 self._problems.add(tenant, f"{_events(run_id, first, last)} {verb} missing")
         self._missing.clear()
 
-    def _changed(self, commit: CommitRow, keys: Iterable[EventKey]) -> None:
-        self._add(f"commit {commit.number} was changed", keys)
-
     def _event(self, key: EventKey, what: str) -> None:
         self._problems.add(key[0], f"event {key[2]} of run {key[1]} {what}", key)
 
-    def _add(self, text: str, keys: Iterable[EventKey]) -> None:
+    def _commit(self, number: int, what: str, keys: Iterable[EventKey]) -> None:
         """A commit's problem, with those of its events that the reader may know of."""
         named = [_events(*span[1:]) for span in spans(keys) if self._problems.sees(span[0])]
         held = f"; it holds {', '.join(named[:10])}{' and more' * (len(named) > 10)}"
-        self._problems.add(None, text + held if named else text, text)
+        self._problems.add(None, f"commit {number} {what}{held if named else ''}", number)
 
 
 def _events(run_id: str, first: int, last: int) -> str:

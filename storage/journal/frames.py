@@ -29,7 +29,7 @@ class Commit(NamedTuple):
 
 class Frame(NamedTuple):
     number: int
-    """The commit's number, or 0 for a mark, which has no body and only reports a sync."""
+    """The commit's number, or 0 for the mark, which has no body and only reports a sync."""
     synced: int
     """The latest commit that was durable when this frame was written."""
     body: bytes

@@ -6,7 +6,9 @@ from affidavit.storage.disk import Disk
 from affidavit.storage.journal.frames import HEADER_BYTES, encode_frame
 
 PAGE_BYTES = 4096
-"""The label has the first page to itself, and the file is always a whole number of pages."""
+"""The first page holds the label and the mark. The file is a whole number of pages."""
+
+_MARK_OFFSET = 512
 
 _FIRST_BYTES = 256 << 10
 _MOST_GROWTH_BYTES = 4 << 20
@@ -50,8 +52,8 @@ class Journal:
         if self._synced < self._written:
             self._disk.fdatasync(self._file)
             self._synced = self._written
-            # Without this mark, damage to the last frame would pass for a torn write.
-            self._disk.pwrite(self._file, encode_frame(0, self._synced, b""), self._offset)
+            # Without this mark, damage to the last frames would pass for a torn write.
+            self._disk.pwrite(self._file, encode_frame(0, self._synced, b""), _MARK_OFFSET)
 
     def rewind(self) -> None:
         """Only once the database's checkpoint and the head cover every frame."""
@@ -61,7 +63,7 @@ class Journal:
         self._disk.close(self._file)
 
     def _end_after(self, body: bytes) -> int:
-        return self._offset + len(body) + 2 * HEADER_BYTES  # its own header, and a mark
+        return self._offset + len(body) + HEADER_BYTES
 
     def _allocate(self, needed: int) -> None:
         step = min(max(self._allocated, _FIRST_BYTES), _MOST_GROWTH_BYTES)

@@ -9,6 +9,7 @@ CREATE TABLE migrations (
     contract_hash VARCHAR NOT NULL
 );
 
+-- Left to choose, DuckDB takes five times as long over a checkpoint, for a larger file.
 CREATE TABLE events (
     position BIGINT NOT NULL,
     commit_number BIGINT NOT NULL,
@@ -17,15 +18,15 @@ CREATE TABLE events (
     seq BIGINT NOT NULL,
     at_us BIGINT NOT NULL,
     kind VARCHAR NOT NULL,
-    body VARCHAR NOT NULL,
-    hash VARCHAR NOT NULL
+    body VARCHAR NOT NULL USING COMPRESSION zstd,
+    hash VARCHAR NOT NULL USING COMPRESSION zstd
 );
 
 CREATE TABLE commits (
     number BIGINT NOT NULL,
     last_position BIGINT NOT NULL,
-    members VARCHAR NOT NULL,
-    hash VARCHAR NOT NULL
+    members VARCHAR NOT NULL USING COMPRESSION zstd,
+    hash VARCHAR NOT NULL USING COMPRESSION zstd
 );
 
 -- With neither `data` nor `parts`, the bytes are in the payload store.
@@ -34,8 +35,8 @@ CREATE TABLE payloads (
     key UINTEGER NOT NULL,
     checksum UINTEGER NOT NULL,
     tenant VARCHAR NOT NULL,
-    ref VARCHAR NOT NULL,
+    ref VARCHAR NOT NULL USING COMPRESSION zstd,
     size BIGINT NOT NULL,
-    data BLOB,
-    parts BLOB
+    data BLOB USING COMPRESSION zstd,
+    parts BLOB USING COMPRESSION uncompressed
 );

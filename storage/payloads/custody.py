@@ -10,7 +10,8 @@ from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.sharing import LARGEST_SHARED_BYTES, Sharing
 from affidavit.storage.tables import payload_rows
 
-LARGEST_INLINE_BYTES = 64 << 10
+LARGEST_INLINE_BYTES = 16 << 10
+"""DuckDB reads 2,048 rows at a time, and several such batches must fit in its memory limit."""
 
 
 class Custody:

@@ -1,0 +1,25 @@
+import shutil
+
+import pytest
+
+from affidavit.storage.store import Store
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("empty") / "store"
+    Store.open(path).close()
+    return path
+
+
+@pytest.fixture
+def path(empty_store, tmp_path):
+    """A closed store with nothing in it."""
+    return shutil.copytree(empty_store, tmp_path / "store")
+
+
+@pytest.fixture
+def store(path):
+    store = Store.open(path)
+    yield store
+    store.close()

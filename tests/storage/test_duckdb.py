@@ -1,0 +1,61 @@
+"""What the store relies on DuckDB to do."""
+
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from affidavit.storage import failures
+from affidavit.storage.disk import Disk
+
+
+@pytest.fixture
+def connection(tmp_path):
+    with closing(Disk().connect(tmp_path / "a.duckdb")) as connection:
+        connection.execute("CREATE TABLE t (text VARCHAR, data BLOB)")
+        yield connection
+
+
+def test_appended_rows_are_exact_and_belong_to_the_transaction(connection):
+    rows = [("a\0é", b"\0\xff\\x41"), ("", b""), ("x", None)]
+    connection.execute("BEGIN")
+    with connection.appender("t") as appender:
+        appender.append_rows(rows)
+    assert connection.execute("FROM t").fetchall() == rows
+    connection.execute("ROLLBACK")
+    assert connection.execute("FROM t").fetchall() == []
+
+
+def test_closing_does_not_checkpoint(connection, tmp_path):
+    connection.close()
+    assert (tmp_path / "a.duckdb.wal").exists()
+
+
+def test_after_a_checkpoint_the_database_file_stands_alone(connection, tmp_path):
+    connection.execute("INSERT INTO t VALUES ('kept', NULL)")
+    Disk().checkpoint(connection)
+    connection.close()
+    (tmp_path / "a.duckdb.wal").unlink(missing_ok=True)
+    with duckdb.connect(tmp_path / "a.duckdb") as plain:
+        assert plain.execute("SELECT text FROM t").fetchall() == [("kept",)]
+
+
+def test_json_is_built_in_and_no_extension_is_fetched(connection):
+    assert connection.execute("""SELECT '{"a":"b"}' ->> 'a'""").fetchall() == [("b",)]
+    query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+    assert connection.execute(query).fetchall() == [("false",), ("false",)]
+
+
+def test_a_python_variable_never_stands_in_for_a_missing_table(connection):
+    events = connection.sql("SELECT 1")  # noqa: F841
+    with pytest.raises(duckdb.CatalogException):
+        connection.execute("FROM events")
+
+
+def test_a_full_disk_can_be_told_from_the_error(connection, tmp_path):
+    if not Path("/dev/full").exists():
+        pytest.skip("this system has no /dev/full")
+    with pytest.raises(duckdb.Error) as caught:
+        connection.execute("COPY (FROM range(9)) TO '/dev/full' (FORMAT csv, USE_TMP_FILE false)")
+    assert failures.write_refusal(tmp_path, caught.value).code == "store.full"

@@ -1,0 +1,81 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.storage.tables import event_rows
+from storage.records import Run, refused
+
+LIVES = {
+    "done": [("run.paused", "waiting"), ("run.resumed", None), ("run.sealed", "accepted")],
+    "waits": [("run.paused", "waiting"), ("request.answered", None)],
+    "again": [("run.paused", "waiting"), ("run.resumed", None)],
+    "fresh": [],
+    "do%e": [("run.paused", "interrupted")],
+}
+
+
+@pytest.fixture
+def listed(store, monkeypatch):
+    monkeypatch.setattr(event_rows, "_FIRST_WINDOW_EVENTS", 2)
+    runs = [Run(name) for name in LIVES]
+    entries = [run.started("other" if run.id == "waits" else "refund") for run in runs]
+    for run in runs:
+        entries += [run.event(kind, **({"status": s} if s else {})) for kind, s in LIVES[run.id]]
+    entries += [Run("copy").started(mode="replay"), Run("done", "rival").started()]
+    store.write(entries, [], sync=False)
+    return store
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, "do%e fresh again waits done"),
+        ({"limit": 2}, "do%e fresh"),
+        ({"limit": 0}, ""),
+        ({"before": "fresh", "limit": 2}, "again waits"),
+        ({"before": "done"}, ""),
+        ({"flow": "other"}, "waits"),
+        ({"prefix": "do"}, "do%e done"),
+        ({"prefix": "do%"}, "do%e"),
+        ({"modes": [Mode.REPLAY]}, "copy"),
+        ({"modes": {"live", "replay"}, "limit": 2}, "copy do%e"),
+        ({"statuses": [Status.ACCEPTED, Status.WAITING], "limit": 9}, "waits done"),
+        ({"statuses": ["interrupted"]}, "do%e fresh again"),
+        ({"statuses": ["interrupted"], "running": {"again"}}, "do%e fresh"),
+        ({"statuses": ["running"], "running": {"again", "done"}}, "again"),
+    ],
+)
+def test_runs_are_listed_newest_first_by_what_is_asked(listed, options, expected):
+    assert listed.run_ids("acme", **options) == expected.split()
+
+
+def test_paging_from_another_tenants_run_is_refused(listed):
+    with refused("run.unknown"):
+        listed.run_ids("rival", before="fresh")
+
+
+def test_entries_are_one_tenants_in_order_whatever_the_names_hold(store):
+    name = "x'); DROP TABLE events; -- $1 ? é\\"
+    own, other, rival = Run(name, name), Run("other", name), Run(name, "rival")
+    for number in range(3):
+        for run in (own, other, rival):
+            run.step(store, number)
+    assert store.entries(name, name) == own.entries
+    assert store.entries(name, name, after_seq=2) == own.entries[2:]
+    assert store.entries("nobody", name) == []
+    assert store.entries_of(name, ["other", name, "unknown"]) == {
+        "other": other.entries,
+        name: own.entries,
+        "unknown": [],
+    }
+    assert store.entries_of(name, []) == {}
+    assert store.audit(name).ok
+
+
+def test_calls_may_come_from_different_threads(store):
+    run = Run("r")
+    for number in range(3):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(run.step, store, number).result()
+        assert store.entries("acme", "r") == run.entries
