@@ -128,6 +128,10 @@ class Store:
         with self._reading():
             return event_rows.entries(self._connection, tenant, run_id, after_seq)
 
+    def tenant_of(self, run_id: str) -> str | None:
+        with self._reading():
+            return event_rows.tenant_of(self._connection, run_id)
+
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
         """In the order asked for. An unknown run has an empty list."""
         with self._reading():

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+import affidavit as af
+
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -15,3 +17,14 @@ def public_data():
 @pytest.fixture(params=["trio", "asyncio"])
 def anyio_backend(request):
     return request.param
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+async def runtime(anyio_backend, store):
+    async with af.open_runtime(store, divergence_seconds=0.3, grace_seconds=0.2) as opened:
+        yield opened

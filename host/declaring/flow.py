@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from affidavit.contracts.budgets import Budget, Retry, as_retry
+from affidavit.contracts.budgets import Budget, Retry, as_retry, checked_seconds
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.admission import input_problems, tenant_problems
 from affidavit.contracts.plans.manifest import (
@@ -114,6 +114,7 @@ class Flow:
         kind: StepKind | str = "step",
         budget: Budget | None = None,
         retry: Retry | int | None = None,
+        timeout: float | None = None,
     ) -> F: ...
     @overload
     def step(
@@ -126,6 +127,7 @@ class Flow:
         kind: StepKind | str = "step",
         budget: Budget | None = None,
         retry: Retry | int | None = None,
+        timeout: float | None = None,
     ) -> Callable[[F], F]: ...
     def step(
         self,
@@ -138,11 +140,12 @@ class Flow:
         kind: StepKind | str = "step",
         budget: Budget | None = None,
         retry: Retry | int | None = None,
+        timeout: float | None = None,
     ) -> Any:
         """Add a step, and return its function unchanged.
 
         `needs` lists steps that must finish first although no parameter names them. A function
-        with `**kwargs` gets their outputs there.
+        with `**kwargs` gets their outputs there. `timeout` is in seconds, for one attempt.
         """
         needed = strings("The ids in needs", needs)
         grants = self._grants(tools)
@@ -157,6 +160,7 @@ class Flow:
                 tools=grants,
                 budget=_option("budget", budget, Budget | None, "an af.Budget"),
                 retry=as_retry(retry),
+                timeout_seconds=None if timeout is None else checked_seconds("timeout", timeout),
             )
             self._steps.append(step)
             self._resolution = None
@@ -253,13 +257,13 @@ class Flow:
             raise Refusal.of(resolution.problems)
         return resolution.program
 
-    def problems(self, tenant: str, inputs: Mapping[str, object]) -> list[Problem]:
+    def problems(self, tenant: str, inputs: Mapping[str, object] | None) -> list[Problem]:
         """All that the resolution gate has against this run, short of reading the datasets."""
         resolution = self._resolution or self._resolve()
         return [
             *resolution.problems,
             *tenant_problems(resolution.manifest, tenant),
-            *input_problems(resolution.wiring, inputs),
+            *(() if inputs is None else input_problems(resolution.wiring, inputs)),
         ]
 
     def dataset_problems(self) -> list[Problem]:

@@ -54,6 +54,7 @@ _STEP = {
     "kind": str,
     "budget": Budget,
     "retry": (Retry, int),
+    "timeout": float,
 }
 _CHECK = {"name": str, "function": str, "blocking": bool, "deterministic": bool}
 _GUARD = {"name": str, "function": str, "tools": list[str]}

@@ -33,6 +33,7 @@ class Step:
     tools: tuple[GrantedTool, ...]
     budget: Budget | None
     retry: Retry | None
+    timeout_seconds: float | None
 
 
 @frozen(kw_only=True)
@@ -142,6 +143,7 @@ def _step_spec(step: Step, reading: _Reading) -> StepSpec:
         tools=tuple([granted.tool.spec for granted in step.tools]),
         budget=step.budget,
         retry=step.retry,
+        timeout_seconds=step.timeout_seconds,
         source=step.declared.source,
     )
 

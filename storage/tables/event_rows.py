@@ -22,6 +22,11 @@ def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) ->
     return list(map(Entry._make, rows))
 
 
+def tenant_of(connection: Connection, run_id: str) -> str | None:
+    query = "SELECT tenant FROM events WHERE run_id = ? LIMIT 1"
+    return next((tenant for (tenant,) in connection.execute(query, [run_id]).fetchall()), None)
+
+
 def entries_of(
     connection: Connection, tenant: str, run_ids: Collection[str]
 ) -> dict[str, list[Entry]]:

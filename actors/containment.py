@@ -1,0 +1,181 @@
+"""Running users' code so that whatever it does, it ends one piece of work and never an actor."""
+
+import asyncio
+import contextvars
+import inspect
+import math
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeAlias
+
+import anyio
+from attrs import frozen
+
+CLEAN_UP_SECONDS = 1.0
+"""How long asyncio code may take to clean up after its one cancellation."""
+_POLL_SECONDS = 0.02
+
+
+@frozen
+class Value:
+    value: Any
+
+
+@frozen
+class Error:
+    error: BaseException
+
+
+@frozen
+class Cancelled:
+    late: "Future[Value | Error] | None" = None
+    """Set if the code could not be stopped, or finished anyway. It gives the outcome."""
+    started: bool = True
+
+
+Outcome: TypeAlias = Value | Error | Cancelled
+
+
+async def wait_for_late(late: "Future[Value | Error]") -> Value | Error:
+    while not late.done():
+        await anyio.sleep(_POLL_SECONDS)
+    return late.result()
+
+
+class Leash:
+    """A deadline and a switch that cancel whatever is being done under them, now or later."""
+
+    __slots__ = ("_scope", "deadline", "outcome", "pulled")
+
+    def __init__(self, deadline: float = math.inf) -> None:
+        self.deadline = deadline
+        self.pulled = False
+        self.outcome: Future[Value | Error] | None = None
+        """Of the latest work that was given a thread or a native task, which may outlive it."""
+        self._scope: anyio.CancelScope | None = None
+
+    def pull(self) -> None:
+        self.pulled = True
+        if self._scope is not None:
+            self._scope.cancel()
+
+    @property
+    def expired(self) -> bool:
+        return self.deadline != math.inf and anyio.current_time() >= self.deadline
+
+    def scope(self) -> anyio.CancelScope:
+        """A cancel scope for the next piece of work. One is in use at a time."""
+        self._scope = anyio.CancelScope(deadline=self.deadline)
+        if self.pulled:
+            self._scope.cancel()
+        return self._scope
+
+
+class Containment:
+    """Each actor that runs users' code has one, with threads of its own."""
+
+    def __init__(self, max_threads: int) -> None:
+        self._threads = anyio.CapacityLimiter(max_threads)
+        self._spare_threads = anyio.CapacityLimiter(float("inf"))
+        self._on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+        self._stragglers: set[asyncio.Task[Any]] = set()
+
+    async def run(
+        self, work: Callable[[], Any], leash: Leash, *, is_async: bool, nested: bool = False
+    ) -> Outcome:
+        """Run `work` until it ends or the leash stops it.
+
+        `nested` work takes no thread from the limit: its caller may hold the last one.
+        """
+        if leash.pulled or leash.expired:
+            return Cancelled(started=False)
+        if not is_async:
+            return await self._in_thread(work, leash, nested)
+        if self._on_asyncio:
+            return await self._in_task(work, leash)
+        with leash.scope() as scope:
+            try:
+                return Value(await work())
+            except BaseException as error:
+                if _is_ours(error):
+                    raise
+                return Cancelled(_done(Error(error))) if scope.cancel_called else Error(error)
+        return Cancelled()
+
+    async def _in_thread(self, work: Callable[[], Any], leash: Leash, nested: bool) -> Outcome:
+        future: Future[Value | Error] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(Value(work()))
+                except BaseException as error:
+                    future.set_result(Error(error))
+
+        leash.outcome = future
+        limiter = self._spare_threads if nested else self._threads
+        with leash.scope() as scope:
+            await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=limiter)
+        if scope.cancelled_caught:
+            return Cancelled(started=False) if future.cancel() else Cancelled(future)
+        outcome = future.result()
+        if isinstance(outcome, Value) and inspect.iscoroutine(outcome.value):
+            # A plain function that wraps an async one, such as a lambda.
+            rest = await self.run(lambda: outcome.value, leash, is_async=True)
+            if isinstance(rest, Cancelled) and not rest.started:
+                outcome.value.close()
+                return Cancelled()
+            return rest
+        return outcome
+
+    async def _in_task(self, work: Callable[[], Awaitable[Any]], leash: Leash) -> Outcome:
+        """asyncio libraries expect one cancellation and then await their clean-up.
+
+        An anyio scope would cancel that too, so the work gets a native task outside it.
+        """
+        finished = anyio.Event()
+        future: Future[Value | Error] = Future()
+
+        async def run() -> None:
+            try:
+                future.set_result(Value(await work()))
+            except BaseException as error:
+                future.set_result(Error(error))
+            finished.set()
+
+        task = asyncio.get_running_loop().create_task(run(), context=contextvars.copy_context())
+        future.set_running_or_notify_cancel()
+        leash.outcome = future
+        try:
+            with leash.scope():
+                await finished.wait()
+                return future.result()
+        finally:
+            if not future.done():
+                task.cancel()
+                self._stragglers.add(task)
+                task.add_done_callback(self._stragglers.discard)
+        with anyio.move_on_after(CLEAN_UP_SECONDS):
+            await asyncio.wait([task])
+        if task.cancelled():
+            future.set_result(Error(asyncio.CancelledError()))
+            return Cancelled(started=False)
+        if not task.done():
+            task.cancel()
+        elif isinstance(late := future.result(), Error) and _is_ours(late.error):
+            return Cancelled()
+        return Cancelled(future)
+
+
+def _done(outcome: Value | Error) -> "Future[Value | Error]":
+    future: Future[Value | Error] = Future()
+    future.set_result(outcome)
+    return future
+
+
+def _is_ours(error: BaseException) -> bool:
+    """Whether `error` is a cancellation or a Ctrl-C, which must reach whoever is responsible."""
+    ours = (anyio.get_cancelled_exc_class(), KeyboardInterrupt)
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(ours)[1] is None
+    return isinstance(error, ours)

@@ -1,0 +1,71 @@
+"""An actor's way to the payloads that the store keeps."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Inbox, Reply
+from affidavit.contracts.payloads import Payload, Ref
+
+_ENTRY_OVERHEAD_BYTES = 300
+_UNACKNOWLEDGED_BYTES = 128 * 1024
+
+
+class RecentPayloads:
+    """The payloads used last, up to a size. Each actor that wants one has its own."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._payloads: OrderedDict[tuple[str, Ref], bytes] = OrderedDict()
+
+    def get(self, tenant: str, ref: Ref) -> bytes | None:
+        data = self._payloads.get((tenant, ref))
+        if data is not None:
+            self._payloads.move_to_end((tenant, ref))
+        return data
+
+    def add(self, tenant: str, ref: Ref, data: bytes) -> None:
+        if len(data) > self._max_bytes // 4 or (tenant, ref) in self._payloads:
+            return
+        self._payloads[tenant, ref] = data
+        self._bytes += len(data) + _ENTRY_OVERHEAD_BYTES
+        while self._bytes > self._max_bytes:
+            self._bytes -= len(self._payloads.popitem(last=False)[1]) + _ENTRY_OVERHEAD_BYTES
+
+
+class Custody:
+    def __init__(self, store: Inbox[m.ToStore], cache_bytes: int = 8 * 2**20) -> None:
+        self._store = store
+        self._recent = RecentPayloads(cache_bytes)
+
+    async def keep(self, tenant: str, *payloads: Payload) -> None:
+        """Hand payloads over, ahead of the event that will refer to them.
+
+        Large ones are waited for, which bounds the bytes that are not yet on disk.
+        """
+        size = 0
+        for payload in payloads:
+            self._recent.add(tenant, payload.ref, payload.data)
+            size += len(payload.data)
+        reply = Reply[None]() if size > _UNACKNOWLEDGED_BYTES else None
+        await self._store.send(m.Keep(tenant, payloads, reply))
+        if reply is not None:
+            await reply.wait()
+
+    async def fetch(self, tenant: str, refs: Iterable[Ref | None]) -> Mapping[Ref, bytes]:
+        """Refuses if any is missing or corrupt."""
+        found, wanted = {}, []
+        for ref in filter(None, refs):
+            data = self._recent.get(tenant, ref)
+            if data is None:
+                wanted.append(ref)
+            else:
+                found[ref] = data
+        if wanted:
+            reply = Reply[Mapping[Ref, bytes]]()
+            await self._store.send(m.Fetch(tenant, frozenset(wanted), reply))
+            for ref, data in (await reply.wait()).items():
+                found[ref] = data
+                self._recent.add(tenant, ref, data)
+        return found

@@ -1,0 +1,1 @@
+"""The executors: run steps and tools, and answer calls from the record."""

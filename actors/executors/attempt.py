@@ -1,0 +1,240 @@
+"""One pass through one step: what it has in flight, and how it is brought to a stop."""
+
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NoReturn
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.lowlevel import EventLoopToken
+from attrs import define, field, frozen
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Inbox
+from affidavit.actors.containment import Containment, Leash
+from affidavit.actors.custody import Custody
+from affidavit.actors.executors.entropy import Entropy
+from affidavit.actors.executors.tape import POLL_SECONDS, Tape, Track
+from affidavit.actors.settings import Settings
+from affidavit.contracts.record.events import Call
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import Cut, Effect
+
+
+class Unwound(BaseException):
+    """Ends a thread or stray task that was waiting in a call when its step was unwound."""
+
+
+@frozen
+class Workshop:
+    """What all the passes of one executors actor use."""
+
+    planner: Inbox[m.ToPlanner]
+    custody: Custody
+    containment: Containment
+    settings: Settings
+    tasks: TaskGroup
+    loop: EventLoopToken
+    loop_thread: int
+    writing: dict[Leash, m.Token] = field(factory=dict)
+    """The writes whose code is executing."""
+
+    def on_loop(self) -> bool:
+        return threading.get_ident() == self.loop_thread
+
+
+@define(eq=False)
+class Flight:
+    """A call, or with no effect a child flow, that is under way in a task of its own."""
+
+    effect: Effect | None
+    outer: "Flight | None"
+    leash: Leash = field(factory=Leash)
+    cut: Cut | None = None
+    dispatched: bool = False
+    parked_inside: bool = False
+    """A call that it made will never return, so it can't finish."""
+    held_inside: int = 0
+
+    def stop(self, why: Cut) -> None:
+        self.cut = self.cut or why
+        self.leash.pull()
+
+    def lineage(self) -> Iterator["Flight"]:
+        flight: Flight | None = self
+        while flight is not None:
+            yield flight
+            flight = flight.outer
+
+    @property
+    def serves_a_write(self) -> bool:
+        return any(flight.effect is Effect.WRITE for flight in self.lineage())
+
+
+@frozen
+class Place:
+    """Where in a run some code is: which pass, on which path, inside which call."""
+
+    attempt: "Attempt"
+    track: Track
+    call: Call | None = None
+    flight: Flight | None = None
+
+    def flights(self) -> Iterator[Flight]:
+        return self.flight.lineage() if self.flight else iter(())
+
+
+current_place: ContextVar[Place | None] = ContextVar("affidavit_place", default=None)
+
+
+class Attempt:
+    def __init__(self, order: m.RunStep, shop: Workshop) -> None:
+        self.order = order
+        self.shop = shop
+        self.token = token = order.token
+        self.tools = order.program.tools[order.spec.id]
+        self.tape = Tape(order, shop.settings.divergence_seconds)
+        self.entropy = Entropy(token.run.seed, token.step, order.draws, shop.settings.now_us)
+        self.leash = Leash(token.deadline)
+        self.flights: dict[Flight, None] = {}
+        self.ending: m.Ending | None = None
+        """Once set, whatever the step's code returns or raises is ignored."""
+        self.stray: Call | None = None
+        self.unsure: set[str] = set()
+        """The writes that this pass has left with an unknown outcome."""
+        self.stopped_in_time = False
+        """`ending` was decided before the deadline, and not by the calls that the deadline cut."""
+        self.returned = False
+        """The step's own code has ended."""
+        self.gone = False
+        self._halting = False
+        self._lingering = False
+        self._change: anyio.Event | None = None
+
+    def refusal(self, place: Place) -> Refusal | None:
+        """Why code at `place` can no longer do anything, if it can't."""
+        if place.flight is None:
+            over = self.returned or self.leash.pulled or self.leash.expired
+        else:
+            leash = place.flight.leash
+            over = place.flight not in self.flights or leash.pulled or leash.expired
+        if not (over or self.gone):
+            return None
+        return Refusal(
+            "token.revoked",
+            f"Step {self.token.step!r} has ended or been stopped, so this code has no authority "
+            "to make calls. Finish a step's threads and tasks before it returns.",
+        )
+
+    def may_begin(self, place: Place, *, recorded: bool) -> bool:
+        """A step that is stopping starts nothing, but lets its tools in flight finish."""
+        return self.ending is None or place.flight is not None or (self._lingering and recorded)
+
+    def take_off(self, effect: Effect | None, place: Place) -> Flight:
+        flight = Flight(effect, place.flight)
+        flight.leash.deadline = (place.flight.leash if place.flight else self.leash).deadline
+        self.flights[flight] = None
+        return flight
+
+    def land(self, flight: Flight) -> None:
+        del self.flights[flight]
+        self.tape.advance()
+        self._unwind_if_clear()
+        self._changed()
+
+    def is_advancing(self) -> bool:
+        return any(not (f.held_inside or f.parked_inside) for f in self.flights)
+
+    async def tell_planner(self, message: m.ToPlanner) -> None:
+        """Draws go first, so that nothing that depends on one is recorded without it."""
+        if draws := self.entropy.take_unnoted():
+            await self.shop.planner.send(m.Note(self.token, draws))
+        await self.shop.planner.send(message)
+
+    def doom(self, ending: m.Ending, *, answerable: bool = False) -> None:
+        """Decide that this pass ends so. Calls in flight finish, and then it is unwound."""
+        first = self.ending is None
+        self.stopped_in_time |= not self.leash.expired
+        if first or (isinstance(ending, m.Diverged) and isinstance(self.ending, m.Suspended)):
+            self.ending = ending
+        if answerable and first and self.tape.awaited:
+            self._lingering = True
+            self.shop.tasks.start_soon(self._linger)
+        elif not (answerable and self._lingering):
+            self._halting, self._lingering = True, False
+            self._unwind_if_clear()
+
+    def unwind(self, grace_seconds: float | None) -> None:
+        """With a grace, only writes are waited for, and only so long."""
+        self.doom(m.Suspended(self.stray))
+        if grace_seconds is not None:
+            self._stop_flights(Cut.STOPPED, spare_writes=True)
+            if self.flights:
+                self.shop.tasks.start_soon(self._cut_after, grace_seconds)
+
+    async def park(self, place: Place) -> NoReturn:
+        """Never return to the caller, so that no handler can take a stop for an error."""
+        for flight in place.flights():
+            flight.parked_inside = True
+        self._unwind_if_clear()
+        while not self.gone:
+            await self._next_change()
+        raise Unwound
+
+    async def finish_flights(self, *, interrupted: bool) -> None:
+        """After the step's code has ended, see every call to a recorded outcome."""
+        self.returned = True
+        if self.flights and not interrupted:
+            self._stop_flights(Cut.ABANDONED, spare_writes=True)
+            with anyio.CancelScope(deadline=self.leash.deadline):
+                while self.is_advancing() and not self.leash.pulled:
+                    await self._next_change()
+        if self.flights:
+            self._stop_flights(Cut.STOPPED, spare_writes=False)
+            await self.shop.planner.send(m.Revoke(self.token, 0.0))
+            while self.flights:
+                await self._next_change()
+
+    def close(self) -> None:
+        self.gone = True
+        self._changed()
+
+    def _unwind_if_clear(self) -> None:
+        if self._halting and all(f.effect is Effect.WAIT or f.parked_inside for f in self.flights):
+            self.leash.pull()
+            self._changed()
+
+    def _stop_flights(self, why: Cut, *, spare_writes: bool) -> None:
+        for flight in self.flights:
+            if not (spare_writes and flight.serves_a_write):
+                flight.stop(why)
+
+    async def _cut_after(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while not self.gone:
+                await self._next_change()
+        self._stop_flights(Cut.STOPPED, spare_writes=False)
+        self.leash.pull()
+        self._changed()
+
+    async def _linger(self) -> None:
+        """Give calls that already have their approval the time to be reached."""
+        since = anyio.current_time()
+        while (
+            self._lingering
+            and self.tape.awaited
+            and not self.gone
+            and (self.is_advancing() or self.tape.idle_seconds(since) < 2 * POLL_SECONDS)
+        ):
+            await anyio.sleep(POLL_SECONDS / 5)
+        self.doom(m.Suspended())
+
+    async def _next_change(self) -> None:
+        self._change = self._change or anyio.Event()
+        await self._change.wait()
+
+    def _changed(self) -> None:
+        if self._change is not None:
+            self._change.set()
+            self._change = None

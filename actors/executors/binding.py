@@ -1,0 +1,132 @@
+"""From a call as the step wrote it to its recorded arguments, and back to the tool's."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+from attrs import frozen
+
+from affidavit.contracts.budgets import NO_COST, Cost
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.plans.program import Function, Role, Tool
+from affidavit.contracts.reading.arguments import annotations_of, read_arguments
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import Json, digest, dumps
+
+T = TypeVar("T")
+
+_REST = inspect.Parameter.VAR_KEYWORD
+
+
+@frozen
+class Bound:
+    tool: Tool
+    arguments: Payload
+    digest: str
+    unrecorded: Mapping[str, Any]
+    """Given to the tool as they are."""
+
+    def values(self) -> dict[str, Any]:
+        """A fresh copy by parameter name, with `**kwargs` spread out."""
+        return {**read_arguments(self.arguments.data, self.tool), **self.unrecorded}
+
+    def invocation(self, context: object) -> Callable[[], Any]:
+        function = self.tool.function
+        values = {**self.values(), **_contexts(function, context)}
+        whole, rest = _whole_signature(self.tool)
+        named = {
+            name: values.pop(name) for name in whole.parameters if name in values and name != rest
+        }
+        if rest is not None:
+            named[rest] = values
+        bound = inspect.BoundArguments(whole, named)
+        return partial(function.call, *bound.args, **bound.kwargs)
+
+    def asking(self, rule: Function, context: object = None) -> Callable[[], Any]:
+        return _asking(rule, self.values(), context)
+
+    def needs_approval(self) -> bool:
+        if self.tool.approval is None:
+            return self.tool.spec.approval
+        return _ruled(self.tool, "approval", self.asking(self.tool.approval)(), bool)
+
+    def reserve(self) -> Cost:
+        if self.tool.reserve is None:
+            return self.tool.spec.reserve or NO_COST
+        return _ruled(self.tool, "reserve", self.asking(self.tool.reserve)(), Cost)
+
+
+def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Bound:
+    """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
+    try:
+        given = tool.signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise TypeError(f"{tool.spec.name}(): {error}") from None
+    annotations = annotations_of(tool)
+    trees: dict[str, Json] = {}
+    unrecorded: dict[str, Any] = {}
+    for name, parameter in tool.signature.parameters.items():
+        annotation = annotations.get(name, Any)
+        if name not in given:
+            _apply_default(tool, parameter, annotation, trees, unrecorded)
+        elif name in tool.spec.unrecorded:
+            unrecorded.update(given[name] if parameter.kind is _REST else {name: given[name]})
+        elif parameter.kind is _REST:
+            trees.update({key: encode(value, path=key) for key, value in given[name].items()})
+        else:
+            trees[name] = encode(given[name], annotation, path=name)
+    arguments = Payload.of(dumps(trees))
+    identity: Json = trees
+    if tool.identity is not None:
+        values = {**read_arguments(arguments.data, tool), **unrecorded}
+        picked = _asking(tool.identity, values, None)()
+        identity = encode(picked, tuple[(*annotations.values(),)], path="identity")  # type: ignore[misc]
+    return Bound(tool, arguments, digest(identity), unrecorded)
+
+
+def _apply_default(
+    tool: Tool,
+    parameter: inspect.Parameter,
+    annotation: Any,
+    trees: dict[str, Json],
+    unrecorded: dict[str, Any],
+) -> None:
+    """Spelling a default out is the same call. A sentinel or a shared list is the tool's own."""
+    name, default = parameter.name, parameter.default
+    if default is parameter.empty:
+        return
+    if name not in tool.spec.unrecorded and isinstance(default, Hashable):
+        try:
+            trees[name] = encode(default, annotation)
+        except Refusal:
+            unrecorded[name] = default
+    else:
+        unrecorded[name] = default
+
+
+@lru_cache(maxsize=1024)
+def _whole_signature(tool: Tool) -> tuple[inspect.Signature, str | None]:
+    whole = inspect.signature(tool.function.call)
+    return whole, next((p.name for p in whole.parameters.values() if p.kind is _REST), None)
+
+
+def _contexts(function: Function, context: object) -> dict[str, object]:
+    return {p.name: context for p in function.parameters if p.role is Role.CONTEXT}
+
+
+def _asking(rule: Function, values: dict[str, Any], context: object) -> Callable[[], Any]:
+    if not rule.takes_rest:
+        values = {p.name: values[p.name] for p in rule.parameters if p.name in values}
+    return partial(rule.call, **{**values, **_contexts(rule, context)})
+
+
+def _ruled(tool: Tool, rule: str, answer: object, wanted: type[T]) -> T:
+    if not isinstance(answer, wanted):
+        raise Refusal(
+            "tool.invalid",
+            f"The {rule} function of tool {tool.spec.name!r} returned {type(answer).__name__}, so "
+            f"the call was not sent. It must return a {wanted.__name__}.",
+        )
+    return answer

@@ -1,0 +1,180 @@
+"""`af.Context`: all that a step or a tool can ask of the runtime."""
+
+import inspect
+import random
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+from functools import wraps
+from typing import Any, TypeVar, overload
+
+from affidavit.actors.executors import fanout, waits
+from affidavit.actors.executors.attempt import Place, current_place
+from affidavit.actors.executors.calling import ToolCall, undeclared
+from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
+from affidavit.actors.resolving import Resolvable
+from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.reading.runs import moment
+from affidavit.contracts.record.calls import idempotency_key
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import Mode
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+DEFAULT_MAP_LIMIT = 64
+_DRAWS = "entropy:"
+
+
+class Context:
+    """Given to a parameter annotated with it, and by `af.current()`.
+
+    Used inside a map item or a tool, a step's context acts on that item's or tool's own path.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self._home = place
+
+    @property
+    def _place(self) -> Place:
+        here = current_place.get()
+        return here if here is not None and here.attempt is self._home.attempt else self._home
+
+    @property
+    def run_id(self) -> str:
+        """In a replay, that of the run being replayed."""
+        token = self._home.attempt.token
+        return (token.run.mode is Mode.REPLAY and token.run.parent) or token.run_id
+
+    @property
+    def tenant(self) -> str:
+        return self._home.attempt.token.tenant
+
+    @property
+    def step(self) -> str:
+        return self._home.attempt.order.spec.id
+
+    @property
+    def idempotency_key(self) -> str:
+        """Inside a tool: the same for every resend of this call, and for no other call."""
+        place, token = self._place, self._home.attempt.token
+        if place.call is None:
+            raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
+        return idempotency_key(token.tenant, token.run_id, token.run, place.call.id)
+
+    def now(self) -> datetime:
+        """The time in UTC. A pass that comes this way again gets the same answer."""
+        track = self._place.track
+        return moment(self._home.attempt.entropy.clock_us(track.path, track.count(_DRAWS, CLOCK)))
+
+    def uuid(self, key: object = None) -> uuid.UUID:
+        """The path's next UUID, or with a `key`, the one for that key whenever it is asked for."""
+        track = self._place.track
+        index = track.count(_DRAWS, UUID if key is None else "keyed")
+        return self._home.attempt.entropy.uuid(track.path, index, None if key is None else str(key))
+
+    @property
+    def random(self) -> random.Random:
+        """Seeded from the run and the path. It is not for secrets: the seed is in the record."""
+
+        def draw(size: int) -> bytes:
+            track = self._place.track
+            index = track.count(_DRAWS, RANDOM)
+            return self._home.attempt.entropy.bytes(size, track.path, RANDOM, index)
+
+        return RecordedRandom(draw)
+
+    async def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call one of the step's tools, of either colour. A stream gives the list of its chunks."""
+        place = self._place
+        if isinstance(tool, str):
+            if tool not in place.attempt.tools:
+                raise undeclared(place, tool)
+            granted = place.attempt.tools[tool]
+            found, receiver = granted.tool, granted.receiver
+        else:
+            found = getattr(tool, "__affidavit_tool__", None)  # type: ignore[assignment]
+            if not isinstance(found, Tool):
+                raise Refusal(
+                    "call.undeclared", f"{tool!r:.80} is not a tool. Declare it with af.tool."
+                )
+            receiver = (tool.__self__,) if inspect.ismethod(tool) else ()
+        return await ToolCall(place, Context).result(found, (*receiver, *args), kwargs)
+
+    @overload
+    async def map(
+        self, fn: Callable[[A], Awaitable[R]], items: Iterable[A], *, limit: int | None = None
+    ) -> list[R]: ...
+    @overload
+    async def map(
+        self, fn: Callable[[A], R], items: Iterable[A], *, limit: int | None = None
+    ) -> list[R]: ...
+    async def map(
+        self, fn: Callable[[A], Any], items: Iterable[A], *, limit: int | None = None
+    ) -> list[Any]:
+        """`fn(item)` for each item, at most `limit` at once (by default 64), in the items' order.
+
+        When one fails no more start, the rest finish, and the earliest failure is raised.
+        """
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise Refusal("option.invalid", f"limit={limit!r} is not valid. Give one or more.")
+        return await fanout.map_items(
+            self._place, _with_context(fn), list(items), limit or DEFAULT_MAP_LIMIT
+        )
+
+    async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Run:
+        """Run a child flow within this step's tools and budgets, and return it however it ends.
+
+        Cancelling this await doesn't stop the child.
+        """
+        return await fanout.run_child(self._place, flow, {} if inputs is None else inputs)
+
+    async def ask(self, question: object, *, choices: Iterable[Any] | None = None) -> Any:
+        """A person's answer. Until there is one the run waits, and holds no task."""
+        return await waits.ask(self._place, question, None if choices is None else list(choices))
+
+    async def sleep(self, seconds: float | timedelta) -> None:
+        """After a restart, sleep only what is left. A replay doesn't sleep."""
+        amount = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        await waits.sleep(self._place, checked_seconds("seconds", amount))
+
+
+def current() -> Context:
+    """The context of the step or tool that is running here."""
+    return Context(place_or_refusal("af.current()"))
+
+
+def place_or_refusal(what: str) -> Place:
+    place = current_place.get()
+    if place is None:
+        raise Refusal(
+            "call.outside_step",
+            f"{what} was called outside a step. Call it from a step that declares it; a thread of "
+            "your own needs contextvars.copy_context().run.",
+        )
+    return place
+
+
+def _with_context(fn: Callable[..., Any]) -> Callable[[Any], Any]:
+    """`fn` as a function of the item alone, if it also asks for a context."""
+    parameters = list(inspect.signature(fn).parameters.values()) if inspect.isfunction(fn) else []
+    asks = [
+        p.name
+        for p in parameters
+        if p.annotation is Context or str(p.annotation).rpartition(".")[2] == "Context"
+    ]
+    if not asks:
+        return fn
+    item_name = next((p.name for p in parameters if p.name not in asks), "item")
+
+    @wraps(fn)
+    def plain(item: Any) -> Any:
+        return fn(**{item_name: item}, **dict.fromkeys(asks, current()))
+
+    @wraps(fn)
+    async def awaited(item: Any) -> Any:
+        return await plain(item)
+
+    return awaited if inspect.iscoroutinefunction(fn) else plain

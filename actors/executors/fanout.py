@@ -1,0 +1,122 @@
+"""`ctx.map` and `ctx.run`: work inside a step that has a path of its own."""
+
+import contextvars
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import anyio
+from attrs import evolve
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Reply
+from affidavit.actors.containment import Error, Leash, Value
+from affidavit.actors.executors.attempt import Place, current_place
+from affidavit.actors.executors.calling import check_authority, check_may_write, fly, proceed
+from affidavit.actors.executors.divergence import diverge, hold, unpaid
+from affidavit.actors.executors.tape import POLL_SECONDS, Track
+from affidavit.actors.resolving import Resolvable, resolve
+from affidavit.contracts.reading.runs import refs_of_run, run_of
+from affidavit.contracts.record.admission import admit, encoded_inputs
+from affidavit.contracts.record.calls import CHILD_SEGMENT, MAP_SEGMENT
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.vocabulary import Effect
+
+
+def _segment(track: Track, prefix: str, name: str, identity: str) -> str:
+    """Named for what it is given, not for its position, so that order doesn't matter."""
+    identity = digest([name, identity])[:16]
+    return f"{prefix}{identity}#{track.count(prefix, identity)}"
+
+
+def _item_identity(item: object) -> str:
+    try:
+        return digest(encode(item, type(item)))
+    except Refusal:
+        # Such items are told apart only by their count, which is their position.
+        return ""
+
+
+async def map_items(
+    place: Place, function: Callable[[Any], Any], items: Sequence[Any], limit: int
+) -> list[Any]:
+    await check_authority(place)
+    attempt, track, tape = place.attempt, place.track, place.track.tape
+    name = getattr(function, "__name__", "")
+    paths = [track.branch(_segment(track, MAP_SEGMENT, name, _item_identity(i))) for i in items]
+    last_recorded = max((i for i, path in enumerate(paths) if path in tape.paths), default=-1)
+    is_async = inspect.iscoroutinefunction(function)
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+    slots = anyio.Semaphore(limit)
+
+    async def run_item(index: int) -> None:
+        here = evolve(place, track=Track(tape, paths[index], track))
+        current_place.set(here)
+        work = partial(function, items[index])
+        match await attempt.shop.containment.run(work, Leash(), is_async=is_async, nested=True):
+            case Value(value):
+                results[index] = value
+                if (missed := unpaid(here.track)) is not None:
+                    await diverge(here, None, missed)
+            case Error(error):
+                errors[index] = error
+        slots.release()
+
+    async with anyio.create_task_group() as tasks:
+        for index in range(len(items)):
+            if index == last_recorded + 1 > 0:
+                # A recorded failure must be met again before items that it kept from starting.
+                since = anyio.current_time()
+                while slots.value < limit and tape.idle_seconds(since) < POLL_SECONDS:
+                    await anyio.sleep(POLL_SECONDS / 10)
+            await slots.acquire()
+            if errors and index > last_recorded:
+                break
+            tasks.start_soon(run_item, index)
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]) -> Run:
+    """The child runs to its end even if the caller stops waiting, and the step waits for it."""
+    await check_authority(place)
+    attempt, track, token = place.attempt, place.track, place.attempt.token
+    program = await resolve(flow, token.tenant, inputs)
+    admission, payloads = admit(program, encoded_inputs(program, inputs))
+    effects = {tool.effect for step in program.plan.manifest.steps for tool in step.tools}
+    if Effect.WRITE in effects:
+        check_may_write(place, f"child flow {admission.name!r}")
+    path = track.branch(_segment(track, CHILD_SEGMENT, admission.name, admission.inputs_digest))
+    recorded = path in track.tape.paths
+    if effects - {Effect.READ} and not recorded:
+        await hold(place, None)
+    await proceed(place, recorded=recorded)
+    context = contextvars.copy_context()
+    context.run(current_place.set, None)
+
+    async def request() -> Record | m.Parked | m.Unrecorded:
+        reply = Reply[Record | m.Parked | m.Unrecorded]()
+        await attempt.shop.custody.keep(token.tenant, *payloads)
+        await attempt.tell_planner(m.RunChild(token, path, program, admission, context, reply))
+        outcome = await reply.wait()
+        if isinstance(outcome, m.Parked):
+            attempt.doom(m.Suspended(), answerable=outcome.answerable)
+        return outcome
+
+    outcome = await fly(place, attempt.take_off(None, place), request)
+    if isinstance(outcome, m.Unrecorded):
+        changed = (
+            f"The plan of child flow {admission.name!r} has changed. Restore it, or fork the run"
+        )
+        await diverge(place, None, None, because=changed)
+    if isinstance(outcome, m.Parked):
+        await attempt.park(place)
+    stored = await attempt.shop.custody.fetch(token.tenant, refs_of_run(outcome, path))
+    return run_of(outcome, stored, flow=path, types=program.types)

@@ -1,0 +1,300 @@
+"""What the record holds for one step, and how far the present pass has matched it."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+
+import anyio
+from attrs import define
+
+from affidavit.actors import messages as m
+from affidavit.contracts.names import join, last_segment, lineage, parent, within
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import CALL_SEGMENT, call_id
+from affidavit.contracts.vocabulary import CallStatus, Effect, Mode
+
+POLL_SECONDS = 0.05
+"""Also how long an answer waits for an earlier one that the step may simply not ask for again."""
+
+
+def is_binding(state: e.CallState) -> bool:
+    """Whether a pass that doesn't make this call again has left its record."""
+    if state.status is CallStatus.RETURNED:
+        return state.call.effect in (Effect.WRITE, Effect.MODEL)
+    return state.status is CallStatus.UNKNOWN and state.call.effect is Effect.WRITE
+
+
+@define(eq=False)
+class Cue:
+    """One recorded call."""
+
+    state: e.CallState
+    loan: e.CallInherited | None = None
+    """Set if it is another run's."""
+    binding: bool = False
+    answers: bool = False
+    """The step is given its outcome, and the call is not sent."""
+    claimed: bool = False
+    done: bool = False
+    turn: anyio.Event | None = None
+
+
+class Tape:
+    def __init__(self, order: m.RunStep, patience_seconds: float) -> None:
+        self._order = order
+        self.patience_seconds = patience_seconds
+        self.replaying = order.token.run.mode is Mode.REPLAY
+        self.cues: dict[str, dict[str, Cue]] = {}
+        """By path, then by call id."""
+        self.branches: dict[str, dict[str, Cue]] = {}
+        """By path, the segments under it that hold a binding call, each with one such call."""
+        self.paths: set[str] = set()
+        self.awaited: set[str] = set()
+        """Calls that a person has cleared to be sent."""
+        self._twins: Counter[tuple[str, str]] = Counter()
+        self._strays: list[Cue] = []
+        self._adoptable: list[Cue] = []
+        self._advanced_at = 0.0
+        self._released: anyio.Event | None = None
+        for loan in order.borrowed:
+            self._borrow(loan)
+        for state in order.recorded:
+            self._add(Cue(state, binding=is_binding(state)))
+            if state.status is CallStatus.VOID or (state.approved and not state.tries):
+                self.awaited.add(state.call.id)
+
+    def _borrow(self, loan: e.CallInherited) -> None:
+        call, step = loan.state.call, self._order.token.step
+        is_write = call.effect is Effect.WRITE and not self.replaying
+        cue = Cue(loan.state, loan, binding=is_write and not (loan.adopt or loan.set_aside))
+        if within(call.step, step):
+            self._add(cue)
+        elif cue.binding:
+            self._strays.append(cue)
+        if loan.adopt:
+            self._adoptable.append(cue)
+
+    def _add(self, cue: Cue) -> None:
+        call, step = cue.state.call, self._order.token.step
+        self.cues.setdefault(call.path, {})[call.id] = cue
+        for path in lineage(call.path):
+            self.paths.add(path)
+            if path == step:
+                break
+            if cue.binding:
+                self.branches.setdefault(parent(path), {}).setdefault(last_segment(path), cue)
+        self._count_twin(cue, 1)
+
+    def _count_twin(self, cue: Cue, change: int) -> None:
+        call = cue.state.call
+        reachable = call.step == self._order.token.step and f"/{CALL_SEGMENT}" not in call.path
+        if cue.binding and call.effect is Effect.WRITE and reachable:
+            self._twins[call.tool, call.digest] += change
+
+    def note(self, state: e.CallState) -> None:
+        """Keep a call made inside a tool, for when that tool is sent again in this pass."""
+        if f"/{CALL_SEGMENT}" in state.call.path.removeprefix(state.call.step):
+            self._add(Cue(state, binding=is_binding(state), claimed=True))
+
+    def advance(self) -> None:
+        self._advanced_at = anyio.current_time()
+
+    def idle_seconds(self, since: float) -> float:
+        return anyio.current_time() - max(self._advanced_at, since)
+
+    def mark(self, cue: Cue, *, claimed: bool) -> None:
+        if cue.claimed != claimed:
+            cue.claimed = claimed
+            self._count_twin(cue, -1 if claimed else 1)
+        self.advance()
+
+    def release(self) -> None:
+        """Let held calls look again."""
+        if self._released is not None:
+            self._released.set()
+            self._released = None
+
+    async def wait_for_release(self) -> None:
+        self._released = self._released or anyio.Event()
+        with anyio.move_on_after(POLL_SECONDS):
+            await self._released.wait()
+
+    def has_twin(self, call: e.Call) -> bool:
+        """Whether the same write is on record on another path, and has yet to be matched."""
+        return self._twins[call.tool, call.digest] > 0
+
+    def rival(self, call: e.Call) -> Cue | None:
+        """In a fork, another step's write that `call` looks like a repeat of."""
+        return next((cue for cue in self._strays if self._could_be(cue, call)), None)
+
+    def adopt(self, call: e.Call) -> Cue | None:
+        """The write that a fork was told to take in place of one that differs, nearest first."""
+        root = call.step.partition("/")[0]
+
+        def distance(cue: Cue) -> tuple[bool, ...]:
+            old = cue.state.call
+            return old.tool != call.tool, old.digest != call.digest, old.path != call.path
+
+        fitting = [
+            cue
+            for cue in self._adoptable
+            if not cue.claimed
+            and (
+                self._could_be(cue, call)
+                or cue.state.call.path == call.path
+                or (cue.state.call.tool == call.tool and within(cue.state.call.step, root))
+            )
+        ]
+        if cue := min(fitting, key=distance, default=None):
+            self.mark(cue, claimed=True)
+            cue.answers = cue.done = True
+        return cue
+
+    def _could_be(self, cue: Cue, call: e.Call) -> bool:
+        old = cue.state.call
+        return old.tool == call.tool and (
+            old.digest == call.digest or old.id in self._order.orphans
+        )
+
+    def unclaimed(self) -> Iterator[Cue]:
+        """The step's own recorded calls that this pass has not made."""
+        for cues in self.cues.values():
+            for cue in cues.values():
+                if not cue.claimed and cue.state.call.step == self._order.token.step:
+                    yield cue
+
+    def answers(self, cue: Cue, *, afresh: bool) -> bool:
+        state = cue.state
+        if state.status in (CallStatus.RETURNED, CallStatus.DENIED):
+            return True
+        if state.status is not CallStatus.FAILED or not state.final:
+            return False
+        if cue.loan is not None or not (afresh or state.attempt < self._order.token.attempt):
+            return True
+        # A write sent after this one failed may have been sent in its place. Making the failed
+        # one anew could then do the same thing twice.
+        return state.call.effect is Effect.WRITE and self._wrote_after(state)
+
+    def _wrote_after(self, failed: e.CallState) -> bool:
+        return any(
+            cue.binding
+            and cue.state.call.effect is Effect.WRITE
+            and cue.state.opened > failed.closed
+            for path, cues in self.cues.items()
+            if within(path, failed.call.path)
+            for cue in cues.values()
+        )
+
+    def streams(self, call: e.Call) -> bool:
+        granted = self._order.program.tools[self._order.spec.id].get(call.tool)
+        return granted is not None and granted.tool.streams
+
+
+class Track:
+    """One pass along one path: its counters, its turn to answer, and what it still owes."""
+
+    def __init__(
+        self, tape: Tape, path: str, outer: "Track | None", *, afresh: bool = False
+    ) -> None:
+        self.tape = tape
+        self.path = path
+        self.outer = outer
+        self.counts: dict[tuple[str, str], int] = {}
+        self._afresh: bool = afresh or (outer is not None and outer._afresh)
+        self._given_back: dict[tuple[str, str], list[int]] = {}
+        self._cues: dict[str, Cue] = {}
+        self._line: deque[Cue] = deque()
+        self._owed: dict[str, Cue] = {}
+        if path in tape.paths:
+            self._load()
+
+    def _load(self) -> None:
+        tape = self.tape
+        self._cues = dict(tape.cues.get(self.path, {}))
+        self._owed = dict(tape.branches.get(self.path, {}))
+        for call, cue in self._cues.items():
+            cue.done, cue.answers = False, tape.answers(cue, afresh=self._afresh)
+            if cue.binding:
+                self._owed[CALL_SEGMENT + call] = cue
+
+        def position(cue: Cue) -> tuple[bool, int]:
+            # A stream's chunks were seen from its start, long before its receipt.
+            state = cue.state
+            return cue.loan is not None, state.opened if tape.streams(state.call) else state.closed
+
+        self._line = deque(sorted((c for c in self._cues.values() if c.answers), key=position))
+
+    def count(self, name: str, digest: str = "") -> int:
+        """How often this path has done the same thing before."""
+        key = name, digest
+        if given_back := self._given_back.get(key):
+            return given_back.pop(0)
+        occurrence = self.counts.get(key, 0)
+        self.counts[key] = occurrence + 1
+        return occurrence
+
+    def identify(self, step: str, tool: str, effect: Effect, digest: str, arguments: str) -> e.Call:
+        occurrence = self.count(tool, digest)
+        identity = call_id(self.path, tool, digest, occurrence)
+        return e.Call(identity, step, self.path, tool, effect, digest, arguments, occurrence)
+
+    def claim(self, call: e.Call) -> Cue | None:
+        cue = self._cues.get(call.id)
+        if cue is not None:
+            self.tape.mark(cue, claimed=True)
+            self._pay(CALL_SEGMENT + call.id)
+        return cue
+
+    def give_back(self, call: e.Call, cue: Cue) -> None:
+        """The caller left before it had this answer, so the same call made again gets it."""
+        self._given_back.setdefault((call.tool, call.digest), []).append(call.occurrence)
+        self._cues[call.id] = cue
+        self._owed[CALL_SEGMENT + call.id] = cue
+        self.tape.mark(cue, claimed=False)
+
+    def branch(self, segment: str) -> str:
+        """The path of a map item or child flow that this path now takes responsibility for."""
+        self._pay(segment)
+        return join(self.path, segment)
+
+    def _pay(self, key: str) -> None:
+        if self._owed.pop(key, None) is not None:
+            self.tape.advance()
+            if not self._owed:
+                self.tape.release()
+
+    def owes(self) -> bool:
+        return bool(self._owed) or (self.outer is not None and self.outer.owes())
+
+    def debts(self, *, outer: bool) -> Iterator[Cue]:
+        yield from self._owed.values()
+        if outer and self.outer is not None:
+            yield from self.outer.debts(outer=True)
+
+    async def wait_for_turn(self, cue: Cue) -> None:
+        """Answers come in their recorded order, so that concurrent code interleaves as it did.
+
+        The order yields to time: an earlier call that nothing asks for is passed over.
+        """
+        since = anyio.current_time()
+        while not cue.done and self._line[0] is not cue:
+            cue.turn = anyio.Event()
+            with anyio.move_on_after(POLL_SECONDS):
+                await cue.turn.wait()
+                continue
+            idle = self.tape.idle_seconds(since)
+            while not cue.done and not (head := self._line[0]).claimed:
+                overlapped = head.state.closed > cue.state.opened
+                if idle < (self.tape.patience_seconds if overlapped else POLL_SECONDS * 0.9):
+                    break
+                self._leave_line(head)
+
+    def end_turn(self, cue: Cue) -> None:
+        self.tape.advance()
+        self._leave_line(cue)
+
+    def _leave_line(self, cue: Cue) -> None:
+        cue.done = True
+        while self._line and self._line[0].done:
+            self._line.popleft()
+        if self._line and (turn := self._line[0].turn) is not None:
+            turn.set()

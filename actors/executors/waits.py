@@ -1,0 +1,74 @@
+"""`ctx.sleep` and `ctx.ask`: calls that the runtime answers itself, recorded like any other."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import anyio
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Reply
+from affidavit.actors.executors.attempt import Flight, Place
+from affidavit.actors.executors.calling import (
+    answer_from_record,
+    check_authority,
+    deliver,
+    fly,
+    look_up,
+    proceed,
+    settled_state,
+)
+from affidavit.contracts.budgets import NO_COST
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.record import events as e
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import digest, dumps
+from affidavit.contracts.vocabulary import Cut, Effect, RequestKind
+
+_NOTHING = Payload.of(dumps(None))
+
+
+async def sleep(place: Place, seconds: float) -> None:
+    await _wait(place, "ctx.sleep", {"seconds": seconds}, seconds)
+
+
+async def ask(place: Place, question: object, choices: list[Any] | None) -> Any:
+    return await _wait(place, "ctx.ask", {"question": question, "choices": choices}, None)
+
+
+async def _wait(place: Place, name: str, values: Mapping[str, Any], seconds: float | None) -> Any:
+    await check_authority(place)
+    trees = {key: encode(value, path=key) for key, value in values.items()}
+    arguments = Payload.of(dumps(trees))
+    call, cue = await look_up(place, name, Effect.WAIT, digest(trees), arguments)
+    if cue is not None and cue.answers:
+        return await deliver(place, await answer_from_record(place, call, arguments, cue), None)
+    if cue is not None and cue.loan is not None and cue.state.cut is Cut.ABANDONED:
+        await anyio.sleep(seconds or 0)
+    await proceed(place, recorded=cue is not None)
+    flight = place.attempt.take_off(Effect.WAIT, place)
+    ruling = await fly(place, flight, lambda: _send(place, flight, call, arguments, seconds))
+    return await deliver(place, await settled_state(place, call, ruling), None)
+
+
+async def _send(
+    place: Place, flight: Flight, call: e.Call, arguments: Payload, seconds: float | None
+) -> m.Ruling:
+    attempt, token = place.attempt, place.attempt.token
+    await attempt.shop.custody.keep(token.tenant, arguments, _NOTHING)
+    needs = RequestKind.QUESTION if seconds is None else None
+    reply = Reply[m.Ruling]()
+    await attempt.tell_planner(m.Propose(token, call, NO_COST, needs, reply))
+    ruling = await reply.wait()
+    if seconds is None or not isinstance(ruling, m.Granted):
+        return ruling
+    # Counted from the first intent, so a sleep that a restart cut sleeps only what is left.
+    slept_seconds = (ruling.now_us - ruling.state.started_us) / 10**6
+    with flight.leash.scope() as scope:
+        await anyio.sleep(max(0.0, seconds - slept_seconds))
+    outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, _NOTHING.ref)
+    if scope.cancelled_caught:
+        outcome = e.CallUnknown(call.id, flight.cut or Cut.STOPPED)
+    settled = Reply[m.Settled]()
+    await attempt.tell_planner(m.Settle(token.run_id, outcome, False, settled))
+    state = await settled.wait()
+    return m.Parked() if scope.cancelled_caught else state

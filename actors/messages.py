@@ -1,0 +1,542 @@
+"""Every message between the actors, grouped by who receives it.
+
+All are deeply frozen, but for the `Reply` that some carry and the caller's context variables.
+Only the store's messages carry payload bytes.
+"""
+
+from collections.abc import Mapping
+from contextvars import Context
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from attrs import field, frozen
+
+from affidavit.actors.channels import Inbox, Reply
+from affidavit.contracts.budgets import Cost
+from affidavit.contracts.judging.arbitration import Decision
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.plans.manifest import CheckSpec, StepSpec
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.requests import Response
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.results import AuditReport
+from affidavit.contracts.vocabulary import RequestKind, Verdict
+
+# What messages carry
+
+
+@frozen(eq=False)
+class Token:
+    """Authority for one pass through one step. The planner revokes it when that pass ends."""
+
+    tenant: str
+    run_id: str
+    run: e.RunStarted
+    """Names the mode."""
+    step: str
+    attempt: int
+    tools: frozenset[str]
+    deadline: float
+    """When the nearest `seconds` budget runs out, on the event loop's clock."""
+
+
+@frozen
+class Granted:
+    """The call's intent is on record, as durably as its effect requires. It may be sent once."""
+
+    state: e.CallState
+    now_us: int
+
+
+@frozen
+class Parked:
+    """The call or child can't go on now, and its step must be unwound."""
+
+    answerable: bool = False
+    """It waits for a person, so calls that already have their answers may still be reached."""
+
+
+@frozen
+class Unrecorded:
+    """There is no recorded outcome to give, and the call may not be sent."""
+
+
+@frozen
+class Settled:
+    state: e.CallState
+    overrun: bool = False
+
+
+Ruling: TypeAlias = Granted | Settled | Parked | Unrecorded
+
+
+@frozen
+class Returned:
+    output: Ref
+    mismatch: Ref | None
+    skipped: tuple[str, ...]
+
+
+@frozen
+class Raised:
+    stop: e.Stop
+    retryable: bool
+
+
+@frozen
+class Suspended:
+    stray: e.Call | None = None
+    again: bool = False
+    """Enter it again at once, unless it has left a write of unknown outcome."""
+
+
+@frozen
+class Diverged:
+    detail: Ref
+
+
+@frozen
+class OutOfTime:
+    pass
+
+
+Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
+
+
+@frozen
+class Stored:
+    """A run as the store has it. No entries means no such run."""
+
+    entries: tuple[Entry, ...]
+    live: bool
+    """A runtime is running it."""
+    held: bool = False
+    """A write of it is still executing in a runtime that has closed."""
+
+
+# To the planner, from the host. Each reply is the run's record, once that is durable.
+
+
+@frozen(kw_only=True)
+class Start:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    program: Program
+    context: Context
+    wait: bool
+    """Reply when the run has paused or is sealed, and not as soon as it is running."""
+    started: e.RunStarted
+    preamble: tuple[e.Event, ...]
+    """Recorded in the same commit as `started`."""
+    fresh_id: bool
+    """The id was just made up, so the store need not be asked about it."""
+    source: Record | None = None
+    drift: tuple[str, ...] = ()
+    """For a replay, the record to follow and how the plan has changed since."""
+
+
+@frozen(kw_only=True)
+class Resume:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    program: Program
+    context: Context
+    wait: bool
+
+
+@frozen(kw_only=True)
+class Wait:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+
+
+@frozen(kw_only=True)
+class Respond:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    response: Response
+
+
+@frozen(kw_only=True)
+class Cancel:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    by: str | None
+    fork: str | None = None
+    """The fork that is to take the run's place."""
+
+
+@frozen
+class Shutdown:
+    reply: Reply[None]
+
+
+HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel
+
+
+# To the planner, from the other actors and its own tasks
+
+
+@frozen
+class Propose:
+    token: Token
+    call: e.Call
+    reserve: Cost
+    needs: RequestKind | None
+    """What a person must give before the call can have an outcome."""
+    reply: Reply[Ruling]
+
+
+@frozen
+class Reuse:
+    """Answer `call` with the outcome of the call `source` in the run being forked or replayed."""
+
+    token: Token
+    call: e.Call
+    source: str
+    reply: Reply[Ruling]
+
+
+@frozen
+class Settle:
+    """An outcome. It needs no token, so that a late receipt is kept."""
+
+    run_id: str
+    outcome: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
+    executing: bool
+    """The tool's code is still running, and `Exited` or another outcome will follow."""
+    reply: Reply[Settled]
+
+
+@frozen
+class Exited:
+    run_id: str
+    call: str
+
+
+@frozen
+class Note:
+    """Events that a step adds to its own trace."""
+
+    token: Token
+    events: tuple[e.Drawn, ...]
+
+
+@frozen
+class RunChild:
+    token: Token
+    path: str
+    program: Program
+    admission: e.Admission
+    context: Context
+    reply: Reply[Record | Parked | Unrecorded]
+
+
+@frozen
+class Revoke:
+    """The step is being unwound: grant it nothing more, and halt its children."""
+
+    token: Token
+    grace_seconds: float | None
+
+
+@frozen
+class Ended:
+    token: Token
+    ending: Ending
+
+
+@frozen
+class Checked:
+    run_id: str
+    ticket: int
+    finding: e.Found | None
+    """`None` if time ran out first."""
+
+
+@frozen
+class Guarded:
+    run_id: str
+    ticket: int
+    objection: e.Found | None
+    out_of_time: bool = False
+
+
+@frozen
+class Decided:
+    run_id: str
+    flow: str
+    problems: tuple[str, ...]
+    decision: Decision
+    verdict: Verdict | None = None
+    report: Ref | None = None
+
+
+@frozen
+class Loaded:
+    run_id: str
+    stored: Stored
+    events: tuple[tuple[e.Event, int], ...]
+    plan: Plan | None
+    error: Exception | None = None
+
+
+ToPlanner: TypeAlias = (
+    HostRequest
+    | Shutdown
+    | Propose
+    | Reuse
+    | Settle
+    | Exited
+    | Note
+    | RunChild
+    | Revoke
+    | Ended
+    | Checked
+    | Guarded
+    | Decided
+    | Loaded
+)
+
+
+# To the executors
+
+
+@frozen(kw_only=True)
+class RunStep:
+    token: Token
+    program: Program
+    spec: StepSpec
+    values: tuple[tuple[str, Ref], ...]
+    context: Context
+    delay_seconds: float
+    recorded: tuple[e.CallState, ...]
+    """This run's calls in the step and its children."""
+    borrowed: tuple[e.CallInherited, ...]
+    """Outcomes on offer from the run being forked or replayed."""
+    orphans: frozenset[str]
+    """Borrowed writes of other steps that those steps will not claim."""
+    draws: tuple[e.Drawn, ...]
+    cut: bool
+    """In a replay, a stop kept the recorded step from ending."""
+
+
+@frozen
+class Unwind:
+    """Stop a step. Its calls in flight finish first, or with a grace, only writes and only then."""
+
+    token: Token
+    grace_seconds: float | None
+
+
+ToExecutors: TypeAlias = RunStep | Unwind
+
+
+# To the verifier
+
+
+@frozen(kw_only=True)
+class RunCheck:
+    tenant: str
+    run_id: str
+    ticket: int
+    flow: str
+    program: Program
+    spec: CheckSpec
+    values: tuple[tuple[str, Ref], ...]
+    calls: tuple[tuple[str, tuple[e.CallState, ...]], ...]
+    context: Context
+    deadline: float
+
+
+@frozen
+class GuardScope:
+    """The guards that one flow sets on a call, with the earlier calls of the step in that flow."""
+
+    flow: str
+    step: str
+    program: Program
+    guards: tuple[str, ...]
+    earlier: tuple[e.CallState, ...]
+
+
+@frozen(kw_only=True)
+class RunGuards:
+    tenant: str
+    run_id: str
+    ticket: int
+    call: e.Call
+    scopes: tuple[GuardScope, ...]
+    context: Context
+    deadline: float
+
+
+@frozen
+class Drop:
+    """The answer to this check or guard is no longer wanted."""
+
+    run_id: str
+    ticket: int
+
+
+@frozen(kw_only=True)
+class Arbitrate:
+    """Goes by way of the recorder, which finalizes a root flow's trace and adds `problems`."""
+
+    record: Record
+    flow: str
+    plan: Plan | None
+    source: Record | None
+    drift: tuple[str, ...]
+    problems: tuple[str, ...] = ()
+
+
+ToVerifier: TypeAlias = RunCheck | RunGuards | Drop | Arbitrate
+
+
+# To the store
+
+
+class Durability(IntEnum):
+    WRITTEN = 1
+    """In the journal: it survives the death of the process."""
+    SYNCED = 2
+    """It survives the death of the machine."""
+
+
+@frozen
+class Ack:
+    """Send `value` on `reply` once all that came before is this durable."""
+
+    durability: Durability
+    reply: Reply[Any]
+    value: object
+
+
+@frozen
+class Commit:
+    """Entries that reach the disk together or not at all."""
+
+    entries: tuple[Entry, ...]
+    acks: tuple[Ack, ...]
+
+
+@frozen
+class Keep:
+    tenant: str
+    payloads: tuple[Payload, ...]
+    reply: Reply[None] | None = None
+
+
+@frozen
+class Fetch:
+    tenant: str
+    refs: frozenset[Ref]
+    reply: Reply[Mapping[Ref, bytes]]
+    from_disk: bool = False
+    """Pass by the cache, and leave out what is missing or corrupt instead of refusing."""
+
+
+@frozen
+class Load:
+    """A run, whoever's it is, for the planner to take over."""
+
+    run_id: str
+    reply: Reply[Stored]
+
+
+@frozen
+class Read:
+    tenant: str
+    run_ids: tuple[str, ...]
+    reply: Reply[tuple[Stored, ...]]
+
+
+@frozen(kw_only=True)
+class ListRuns:
+    tenant: str
+    reply: Reply[tuple[str, ...]]
+    statuses: tuple[str, ...] = ()
+    flow: str | None = None
+    modes: tuple[str, ...] = ()
+    prefix: str = ""
+    before: str | None = None
+    limit: int | None = None
+
+
+@frozen
+class Watch:
+    """Entries after `after_seq`. While the run is live, the reply waits until there are some."""
+
+    tenant: str
+    run_id: str
+    after_seq: int
+    reply: Reply[Stored]
+
+
+@frozen
+class Audit:
+    tenant: str | None
+    anchor: str | None
+    reply: Reply[AuditReport]
+
+
+@frozen
+class Tick:
+    """From the store's own timer."""
+
+
+ToStore: TypeAlias = Commit | Keep | Fetch | Load | Read | ListRuns | Watch | Audit | Tick
+
+
+# To the recorder
+
+
+@frozen
+class Happened:
+    tenant: str
+    run_id: str
+    event: e.Event
+    at_us: int
+
+
+@frozen
+class Continue:
+    """Take up a stored run's chain where it ends."""
+
+    head: Entry
+    events: tuple[tuple[e.Event, int], ...]
+
+
+@frozen
+class Forget:
+    run_id: str
+
+
+Recordable: TypeAlias = Happened | Ack | Continue | Forget | Load | Arbitrate
+
+
+@frozen
+class Batch:
+    """All that the planner decided in one turn. Its events form one commit."""
+
+    items: tuple[Recordable, ...]
+
+
+@frozen
+class Inboxes:
+    """The actors' addresses, which are all that they know of each other."""
+
+    planner: Inbox[ToPlanner] = field(factory=Inbox)
+    executors: Inbox[ToExecutors] = field(factory=Inbox)
+    recorder: Inbox[Batch] = field(factory=Inbox)
+    verifier: Inbox[ToVerifier] = field(factory=Inbox)
+    store: Inbox[ToStore] = field(factory=Inbox)

@@ -1,0 +1,238 @@
+"""The planner's loop: admits runs, takes stored ones in hand, and routes their messages."""
+
+import itertools
+from collections import deque
+
+import anyio
+from anyio.abc import TaskGroup
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Reply
+from affidavit.actors.custody import Custody
+from affidavit.actors.planner.log import RunLog
+from affidavit.actors.planner.outbox import Outbox
+from affidavit.actors.planner.pool import Pool
+from affidavit.actors.planner.run import LiveRun
+from affidavit.actors.settings import Settings
+from affidavit.contracts.plans.authority import authority_problems
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.events import RunStarted
+from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Mode
+
+
+class Planner:
+    _tasks: TaskGroup
+
+    def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
+        self._inboxes = inboxes
+        self._settings = settings
+        self._outbox = Outbox(inboxes)
+        self._custody = Custody(inboxes.store, cache_bytes=2**20)
+        self._pool = Pool(settings.max_steps)
+        self._tickets = itertools.count()
+        self._runs: dict[str, LiveRun] = {}
+        self._loading: dict[str, list[m.HostRequest]] = {}
+        self._unadmitted: deque[m.Start | m.Resume] = deque()
+        self._closing = False
+        self._closed: Reply[None] | None = None
+        self._touched: dict[str, LiveRun] = {}
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as self._tasks:
+            async for batch in self._inboxes.planner:
+                for message in batch:
+                    self._handle(message)
+                self._follow_up()
+                await self._outbox.flush()
+
+    def _handle(self, message: m.ToPlanner) -> None:
+        match message:
+            case m.Propose() | m.Reuse() | m.Ended() | m.Note() | m.RunChild() | m.Revoke():
+                self._from_step(message)
+            case m.Settle():
+                self._touch(message.run_id).settle(message)
+            case m.Exited():
+                self._touch(message.run_id).exited(message.call)
+            case m.Decided():
+                self._touch(message.run_id).decided(message)
+            case m.Checked() | m.Guarded():
+                session = (
+                    self._touch(message.run_id).session if message.run_id in self._runs else None
+                )
+                if session is not None and isinstance(message, m.Checked):
+                    session.checked(message)
+                elif session is not None and isinstance(message, m.Guarded):
+                    session.gate.guarded(message)
+            case m.Loaded():
+                self._take_over(message)
+            case m.Shutdown():
+                self._shut_down(message.reply)
+            case _:
+                self._from_host(message)
+
+    def _from_step(
+        self, message: m.Propose | m.Reuse | m.Ended | m.Note | m.RunChild | m.Revoke
+    ) -> None:
+        run_id = message.token.run_id
+        session = self._touch(run_id).session if run_id in self._runs else None
+        match message:
+            case m.Propose() | m.Reuse() | m.RunChild() if session is None:
+                message.reply.send(m.Parked())
+            case _ if session is None:
+                pass
+            case m.Propose() | m.Reuse():
+                session.propose(message)
+            case m.Ended():
+                session.ended(message)
+            case m.Note():
+                session.note(message)
+            case m.RunChild():
+                session.run_child(message)
+            case m.Revoke():
+                session.revoke(message)
+
+    def _touch(self, run_id: str) -> LiveRun:
+        run = self._touched[run_id] = self._runs[run_id]
+        return run
+
+    def _follow_up(self) -> None:
+        """Fill free slots, let go of idle runs, and admit others in their place."""
+        while True:
+            self._pool.fill()
+            for run_id, run in self._touched.items():
+                if run.idle:
+                    del self._runs[run_id]
+                    self._outbox.recorder.append(m.Forget(run_id))
+            self._touched.clear()
+            if not (self._unadmitted and self._has_room()):
+                break
+            while self._unadmitted and self._has_room():
+                self._route(self._unadmitted.popleft())
+        if self._closed and not self._loading and not any(r.active for r in self._runs.values()):
+            self._outbox.recorder.append(m.Ack(m.Durability.SYNCED, self._closed, None))
+            self._closed = None
+
+    def _has_room(self) -> bool:
+        return len(self._runs) + len(self._loading) < self._settings.max_runs
+
+    def _from_host(self, request: m.HostRequest) -> None:
+        if isinstance(request, m.Start | m.Resume):
+            mode = request.started.mode if isinstance(request, m.Start) else Mode.LIVE
+            if problems := authority_problems(
+                request.program, tenant=request.tenant, mode=mode, grant=self._settings.grant
+            ):
+                return request.reply.fail(Refusal.of(problems))
+            known = request.run_id in self._runs or request.run_id in self._loading
+            if not known and (self._unadmitted or not self._has_room()):
+                return self._unadmitted.append(request)
+        self._route(request)
+
+    def _route(self, request: m.HostRequest) -> None:
+        run_id = request.run_id
+        if run_id in self._loading:
+            self._loading[run_id].append(request)
+        elif run_id in self._runs or (isinstance(request, m.Start) and request.fresh_id):
+            self._serve(request)
+        else:
+            self._loading[run_id] = [request]
+            stored = Reply[m.Stored]()
+            self._outbox.recorder.append(m.Load(run_id, stored))
+            self._tasks.start_soon(self._load, run_id, stored)
+
+    def _serve(self, request: m.HostRequest) -> None:
+        """Act on a request whose run is in hand, or known not to exist."""
+        run = self._touch(request.run_id) if request.run_id in self._runs else None
+        try:
+            if self._closing:
+                raise closed_runtime()
+            match request:
+                case m.Start() if run is None:
+                    self._begin(request)
+                case _ if run is None or run.fold.tenant != request.tenant:
+                    raise _not_this_tenants(request)
+                case m.Start():
+                    run.join(request)
+                case m.Resume():
+                    run.resume(request)
+                case m.Wait():
+                    run.wait(request.reply)
+                case m.Respond():
+                    run.respond(request)
+                case m.Cancel():
+                    run.cancel(request, self._settings.grace_seconds)
+        except Refusal as refusal:
+            request.reply.fail(refusal)
+
+    def _begin(self, request: m.Start) -> None:
+        now_us = self._settings.now_us()
+        fold = Fold(request.tenant, request.run_id, request.started, now_us)
+        self._outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, request.started, now_us))
+        self._hold(fold, request.program.plan, now_us).begin(request)
+
+    def _hold(self, fold: Fold, plan: Plan | None, now_us: int) -> LiveRun:
+        log = RunLog(fold, self._outbox, now_us)
+        self._runs[fold.run_id] = LiveRun(log, self._pool, self._tickets, plan, self._touch)
+        return self._touch(fold.run_id)
+
+    async def _load(self, run_id: str, reply: Reply[m.Stored]) -> None:
+        stored = m.Stored((), live=False)
+        try:
+            stored = await reply.wait()
+            events, plan = read_events(stored.entries), None
+            if events and isinstance(first := events[0][0], RunStarted):
+                payloads = await self._custody.fetch(stored.entries[0].tenant, [first.flow.plan])
+                plan = structure(loads(payloads[first.flow.plan]), Plan)
+            loaded = m.Loaded(run_id, stored, events, plan)
+        except Refusal as refusal:
+            loaded = m.Loaded(run_id, stored, (), None, refusal)
+        await self._inboxes.planner.send(loaded)
+
+    def _take_over(self, loaded: m.Loaded) -> None:
+        requests, entries = self._loading.pop(loaded.run_id), loaded.stored.entries
+        error = loaded.error
+        if loaded.stored.held:
+            error = Refusal(
+                "run.busy",
+                f"A write of run {loaded.run_id} is still executing in a runtime that has closed. "
+                "Try again once it has ended.",
+            )
+        if entries and error is None:
+            try:
+                fold = fold_run(entries[0].tenant, loaded.run_id, loaded.events)
+                self._outbox.recorder.append(m.Continue(entries[-1], loaded.events))
+                self._hold(fold, loaded.plan, self._settings.now_us())
+            except Refusal as refusal:
+                error = refusal
+        for request in requests:
+            if error is None:
+                self._serve(request)
+            elif entries and entries[0].tenant != request.tenant:
+                request.reply.fail(_not_this_tenants(request))
+            else:
+                request.reply.fail(error)
+
+    def _shut_down(self, reply: Reply[None]) -> None:
+        self._closing, self._closed = True, reply
+        while self._unadmitted:
+            self._unadmitted.popleft().reply.fail(closed_runtime())
+        for run_id in list(self._runs):
+            self._touch(run_id).interrupt(self._settings.grace_seconds)
+
+
+def closed_runtime() -> Refusal:
+    return Refusal("runtime.closed", "The runtime has closed. Open another to go on.")
+
+
+def unknown_run(run_id: str, tenant: str) -> Refusal:
+    return Refusal("run.unknown", f"Tenant {tenant!r} has no run {run_id!r}. List runs to see ids.")
+
+
+def _not_this_tenants(request: m.HostRequest) -> Refusal:
+    if isinstance(request, m.Start):
+        return Refusal("run.conflict", f"The id {request.run_id!r} is taken. Choose another.")
+    return unknown_run(request.run_id, request.tenant)

@@ -1,0 +1,64 @@
+"""What the planner keeps about the flows and steps that are in flight."""
+
+from collections.abc import Iterator
+from contextvars import Context
+from enum import IntEnum
+
+from attrs import define, field
+
+from affidavit.actors import messages as m
+from affidavit.actors.planner.log import Deadline
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.plans.schedule import CheckWork, Schedule, StepWork, Work
+
+
+class Authority(IntEnum):
+    """What a pass's token still allows."""
+
+    NOTHING = 0
+    FINISHING = 1
+    """Only the calls that its tools in flight make."""
+    FULL = 2
+
+
+@define(eq=False)
+class Frame:
+    """The root flow or a child, while it runs."""
+
+    path: str
+    program: Program
+    context: Context
+    schedule: Schedule
+    caller: "Pass | None" = None
+    request: m.RunChild | None = None
+    queued: dict[StepWork, None] = field(factory=dict)
+    passes: dict[m.Token, "Pass"] = field(factory=dict)
+    checks: dict[int, tuple[CheckWork, Deadline]] = field(factory=dict)
+    suspended: dict[Work, None] = field(factory=dict)
+    halted: bool = False
+    closed: bool = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.queued or self.passes or self.checks)
+
+
+@define(eq=False)
+class Pass:
+    """One pass through a step: an attempt, or the re-entry of one."""
+
+    token: m.Token
+    frame: Frame
+    work: StepWork
+    deadline: Deadline
+    authority: Authority = Authority.FULL
+    holds_slot: bool = True
+    children: dict[Frame, None] = field(factory=dict)
+    nudged: bool = False
+    """Something that it may be waiting for has come since it began."""
+
+    def enclosing(self) -> Iterator["Pass"]:
+        current: Pass | None = self
+        while current is not None:
+            yield current
+            current = current.frame.caller

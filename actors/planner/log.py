@@ -1,0 +1,92 @@
+"""One run's fold, and the way from its new events to the recorder."""
+
+import math
+from typing import Any
+
+import anyio
+from attrs import frozen
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Reply
+from affidavit.actors.planner.outbox import Outbox
+from affidavit.contracts.budgets import Budget, Exhaustion
+from affidavit.contracts.names import ROOT, last_segment, parent
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.record.ledger import Shortfall
+from affidavit.contracts.record.requests import request_id
+from affidavit.contracts.vocabulary import RequestKind, Status
+
+
+@frozen
+class Deadline:
+    """On the event loop's clock, with the budget that set it."""
+
+    at: float = math.inf
+    account: str = ROOT
+    budget: Budget | None = None
+
+
+_NO_DEADLINE = Deadline()
+
+
+class RunLog:
+    def __init__(self, fold: Fold, outbox: Outbox, wall_us: int) -> None:
+        self.fold = fold
+        self.outbox = outbox
+        # Times advance with the loop's clock, so a jump of the system's can't move a budget.
+        self._offset_us = max(wall_us, fold.at_us) - round(anyio.current_time() * 10**6)
+
+    def now_us(self) -> int:
+        return self._offset_us + round(anyio.current_time() * 10**6)
+
+    def emit(self, event: e.Event) -> None:
+        fold, at_us = self.fold, self.now_us()
+        fold.apply(event, at_us)
+        self.outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, event, at_us))
+
+    def acknowledge(self, reply: Reply[Any], value: object, durability: m.Durability) -> None:
+        self.outbox.recorder.append(m.Ack(durability, reply, value))
+
+    def deadline(self, path: str) -> Deadline:
+        fold = self.fold
+        nearest = fold.accounts[path].time_left(fold.active_us)
+        if nearest is None:
+            return _NO_DEADLINE
+        left_us, account = nearest
+        return Deadline(
+            (fold.at_us + left_us - self._offset_us) / 10**6, account.path, account.budget
+        )
+
+    def ask(
+        self,
+        kind: RequestKind,
+        step: str | None,
+        call: e.Call | None = None,
+        shortfall: Shortfall | None = None,
+    ) -> None:
+        """Put a request to a person, unless the same one is open."""
+        fold = self.fold
+        account, dimension = (shortfall.account, shortfall.dimension) if shortfall else (None, None)
+        if not fold.is_asked(kind, call.id if call else f"{account}\n{dimension}"):
+            request = request_id(fold.run_id, len(fold.requests))
+            self.emit(e.RequestOpened(request, kind, step, call, account, dimension))
+
+    def ask_about_unknown_writes(self, under: str = ROOT) -> None:
+        for state in self.fold.unknown_writes_under(under):
+            self.ask(RequestKind.UNKNOWN_OUTCOME, state.call.step, state.call)
+
+    def waits_for(self, shortfall: Shortfall) -> bool:
+        budget = self.fold.accounts[shortfall.account].budget
+        return budget is not None and budget.on_exhaustion is Exhaustion.WAIT
+
+    def budget_stop(self, shortfall: Shortfall) -> tuple[str, e.Stop]:
+        """The flow that an exhausted budget stops, and why."""
+        path, dimension = shortfall.account, shortfall.dimension
+        limit = getattr(self.fold.accounts[path].budget, dimension)
+        if path in self.fold.flows:
+            flow, step, owner = path, None, f"flow {self.fold.flows[path].admission.name!r}"
+        else:
+            flow, step, owner = parent(path), path, f"step {last_segment(path)!r}"
+        summary = f"The {dimension} budget of {owner} ran out at its limit of {limit}"
+        return flow, e.Stop(Status.FAILED, f"budget.{dimension}", summary, step)

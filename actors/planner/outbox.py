@@ -1,0 +1,24 @@
+"""What the planner has decided in one turn and has yet to send."""
+
+from affidavit.actors import messages as m
+
+
+class Outbox:
+    """The planner's rules never await, so nothing can come between a check and its event."""
+
+    def __init__(self, inboxes: m.Inboxes) -> None:
+        self._inboxes = inboxes
+        self.recorder: list[m.Recordable] = []
+        self.executors: list[m.ToExecutors] = []
+        self.verifier: list[m.ToVerifier] = []
+
+    async def flush(self) -> None:
+        if self.recorder:
+            await self._inboxes.recorder.send(m.Batch(tuple(self.recorder)))
+            self.recorder.clear()
+        for order in self.executors:
+            await self._inboxes.executors.send(order)
+        self.executors.clear()
+        for request in self.verifier:
+            await self._inboxes.verifier.send(request)
+        self.verifier.clear()

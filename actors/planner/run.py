@@ -1,0 +1,295 @@
+"""A run that the planner has in hand: its life from start or resume to pause or seal."""
+
+import itertools
+from collections.abc import Callable
+from contextvars import Context
+
+from attrs import evolve
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Reply
+from affidavit.actors.planner.gate import has_consequences
+from affidavit.actors.planner.log import RunLog
+from affidavit.actors.planner.pool import Pool
+from affidavit.actors.planner.session import Session, arbitrate
+from affidavit.contracts.names import ROOT
+from affidavit.contracts.plans.changes import environment_changes, plan_changes
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.ledger import Shortfall, amounts_of
+from affidavit.contracts.record.requests import addressed, answer_to
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status
+
+
+class LiveRun:
+    def __init__(
+        self,
+        log: RunLog,
+        pool: Pool,
+        tickets: "itertools.count[int]",
+        plan: Plan | None,
+        on_pause: Callable[[str], object],
+    ) -> None:
+        self.log = log
+        self.fold = log.fold
+        self.session: Session | None = None
+        self._pool = pool
+        self._tickets = tickets
+        self._plan = plan
+        self._on_pause = on_pause
+        self._executing: dict[str, e.Call] = {}
+        """Writes that were given up on, and whose code is still running."""
+        self._waiters: list[Reply[Record]] = []
+        self._deciding = False
+        self._closing = False
+
+    @property
+    def active(self) -> bool:
+        return self.session is not None or self._deciding
+
+    @property
+    def idle(self) -> bool:
+        return not (self.active or self._executing)
+
+    def begin(self, message: m.Start) -> None:
+        for event in message.preamble:
+            self.log.emit(event)
+        self._run(message, message.source, message.drift)
+
+    def join(self, message: m.Start) -> None:
+        """`run` with the id of a run that exists."""
+        was, now = self.fold.started, message.started
+        same = {
+            "mode": was.mode is now.mode,
+            "plan": was.flow.fingerprint == now.flow.fingerprint,
+            "inputs": was.flow.inputs_digest == now.flow.inputs_digest,
+            "parent": was.parent == now.parent,
+        }
+        if not same["plan"] and same["inputs"]:
+            raise self._plan_changed(message.program)
+        if other := [name for name, equal in same.items() if not equal]:
+            raise Refusal(
+                "run.conflict",
+                f"Run {message.run_id!r} exists, and differs in its {' and '.join(other)}. "
+                "Give this run another id.",
+            )
+        self.resume(message)
+
+    def resume(self, message: m.Start | m.Resume) -> None:
+        fold = self.fold
+        if fold.status.sealed:
+            return self.report(message.reply)
+        if fold.started.mode is Mode.REPLAY:
+            raise Refusal("run.conflict", f"Run {fold.run_id} is a replay. Start another instead.")
+        if fold.started.flow.fingerprint != message.program.plan.fingerprint:
+            raise self._plan_changed(message.program)
+        if self.active:
+            return self._reply(message.reply, wait=message.wait)
+        self._recover()
+        self.log.emit(e.RunResumed())
+        if self._plan is not None:
+            plan, known = message.program.plan, {warning.summary for warning in fold.warnings}
+            for change in plan_changes(self._plan, plan) + environment_changes(self._plan, plan):
+                if (summary := f"Resumed with drift: {change}") not in known:
+                    self.log.emit(e.Warned("resume.drift", summary))
+        self._run(message, None, ())
+
+    def wait(self, reply: Reply[Record]) -> None:
+        if self.active:
+            self._waiters.append(reply)
+        else:
+            self.report(reply)
+
+    def report(self, reply: Reply[Record]) -> None:
+        record = self.fold.freeze()
+        if record.status is Status.RUNNING and not self.active:
+            record = evolve(record, status=Status.INTERRUPTED)
+        self.log.acknowledge(reply, record, m.Durability.SYNCED)
+
+    def respond(self, message: m.Respond) -> None:
+        response, fold = message.response, self.fold
+        if not (self.active or fold.status.sealed):
+            self._recover()
+            if RequestKind.UNKNOWN_OUTCOME in response.kinds:
+                self.log.ask_about_unknown_writes()
+        record = fold.freeze()
+        request = addressed(record, response)
+        if self._deciding or fold.status.sealed:
+            raise Refusal("run.sealed", f"Run {fold.run_id} has ended, and takes no answers.")
+        if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
+            self._refuse_while_executing(request)
+        self.log.emit(answer_to(record, request, response))
+        if request.request_kind is RequestKind.BUDGET and not response.granted:
+            shortfall = Shortfall(request.account or ROOT, request.dimension or "")
+            self._stop(*self.log.budget_stop(shortfall), response.by, None)
+        if self.session is not None:
+            self.session.nudge(None if request.call is None else request.step)
+        self._seal_if_stopped()
+        self._reply(message.reply, wait=self._deciding)
+
+    def cancel(self, message: m.Cancel, grace_seconds: float) -> None:
+        fold = self.fold
+        if fold.status.sealed or self._deciding:
+            return self.wait(message.reply)
+        if not self.active:
+            self._recover()
+            self.log.ask_about_unknown_writes()
+            if fold.unknown_writes and fold.status is not Status.WAITING:
+                self.log.emit(e.RunPaused(Status.WAITING))
+        if message.fork is None:
+            stop = e.Stop(Status.CANCELLED, "run.cancelled", "The run was cancelled")
+        elif self.active:
+            raise Refusal(
+                "run.busy", f"Run {fold.run_id} is running. Cancel it or wait, then fork."
+            )
+        elif fold.unknown_writes:
+            raise Refusal(
+                "run.unresolved",
+                f"Run {fold.run_id} has a write of unknown outcome. Resolve it, then fork.",
+            )
+        else:
+            stop = e.Stop(Status.CANCELLED, "run.forked", f"The run goes on as {message.fork}")
+        self._stop(ROOT, stop, message.by, grace_seconds)
+        self._seal_if_stopped()
+        self.wait(message.reply)
+
+    def interrupt(self, grace_seconds: float) -> None:
+        self._closing = True
+        if self.session is not None:
+            self.session.halt(ROOT, grace_seconds)
+
+    def settle(self, message: m.Settle) -> None:
+        outcome, fold = message.outcome, self.fold
+        before = fold.calls[outcome.id]
+        self.log.emit(outcome)
+        state = fold.calls[outcome.id]
+        call = state.call
+        if (amounts := amounts_of(state.cost)) and state.cost != before.cost:
+            reserved = amounts_of(before.cost)
+            if reserved and any(amounts.get(name, 0) > limit for name, limit in reserved.items()):
+                self._warn(
+                    "cost.above_reserve", f"A call to {call.tool} cost more than its reserve."
+                )
+        overrun = fold.accounts[call.step].shortfall({})
+        settled = m.Settled(state, overrun is not None)
+        if has_consequences(call.effect, state.cost):
+            self.log.acknowledge(message.reply, settled, m.Durability.WRITTEN)
+        else:
+            message.reply.send(settled)
+        if overrun is not None and self.session is not None:
+            self.session.exhaust(overrun)
+        if self.session is not None:
+            self.session.gate.settled(call.id)
+        if message.executing:
+            self._executing[call.id] = call
+        else:
+            self.exited(call.id)
+
+    def exited(self, call_id: str) -> None:
+        if call := self._executing.pop(call_id, None):
+            if self.session is not None:
+                self.session.nudge(call.step)
+            self._seal_if_stopped()
+
+    def decided(self, message: m.Decided) -> None:
+        if message.flow != ROOT:
+            assert self.session is not None
+            return self.session.child_decided(message)
+        decision, policy = message.decision, self.fold.started.flow.policy
+        self._deciding = False
+        self.log.emit(e.RunFinalized(message.problems))
+        self.log.emit(
+            e.RunSealed(decision.status, policy, decision.stop, message.verdict, message.report)
+        )
+        self._release_waiters()
+
+    def _run(
+        self, message: m.Start | m.Resume, source: Record | None, drift: tuple[str, ...]
+    ) -> None:
+        program: Program = message.program
+        context: Context = message.context
+
+        def on_quiet(decidable: bool) -> None:
+            assert self.session is not None
+            divergence, self.session = self.session.divergence, None
+            if decidable and not (source and self._closing):
+                self._deciding = True
+                arbitrate(self.log, ROOT, program, source, drift)
+            else:
+                self._pause(divergence)
+
+        self.session = Session(
+            self.log, self._pool, self._tickets, self._executing, source, on_quiet
+        )
+        self._reply(message.reply, wait=message.wait)
+        self.session.open(ROOT, program, context)
+
+    def _reply(self, reply: Reply[Record], *, wait: bool) -> None:
+        if wait:
+            self.wait(reply)
+        else:
+            self.report(reply)
+
+    def _pause(self, divergence: e.Stop | None) -> None:
+        fold = self.fold
+        if fold.started.mode is not Mode.REPLAY:
+            self.log.ask_about_unknown_writes()
+        stopped = fold.flows[ROOT].stop is not None
+        waits = fold.pending() and (stopped or not (divergence or self._closing))
+        self.log.emit(e.RunPaused(Status.WAITING if waits else Status.INTERRUPTED, divergence))
+        self._release_waiters()
+        self._on_pause(fold.run_id)
+
+    def _recover(self) -> None:
+        """Close the books on a process that died with the run in hand."""
+        if self.fold.status is Status.RUNNING:
+            self.log.emit(e.RunPaused(Status.INTERRUPTED))
+        for state in list(self.fold.calls.values()):
+            if state.status is CallStatus.SENT and state.source is None:
+                self.log.emit(e.CallUnknown(state.call.id, Cut.CRASH))
+
+    def _stop(self, flow: str, stop: e.Stop, by: str | None, grace_seconds: float | None) -> None:
+        if self.fold.flows[flow].stop is None:
+            self.log.emit(e.FlowStopped(flow, stop, by))
+        if self.session is not None:
+            self.session.halt(flow, grace_seconds)
+
+    def _seal_if_stopped(self) -> None:
+        """A stopped run needs no code to end, only the outcomes of its writes."""
+        fold = self.fold
+        ready = self.idle and not (fold.unknown_writes or fold.status.sealed)
+        if ready and fold.flows[ROOT].stop is not None:
+            self._deciding = True
+            arbitrate(self.log, ROOT, None, None, ())
+
+    def _release_waiters(self) -> None:
+        record = self.fold.freeze()
+        for reply in self._waiters:
+            self.log.acknowledge(reply, record, m.Durability.SYNCED)
+        self._waiters.clear()
+
+    def _warn(self, code: str, summary: str) -> None:
+        if (warning := e.Warned(code, summary)) not in self.fold.warnings:
+            self.log.emit(warning)
+
+    def _refuse_while_executing(self, request: e.RequestOpened) -> None:
+        assert request.call is not None
+        call = request.call
+        if call.id in self._executing or (self.session and self.session.is_running(call.step)):
+            raise Refusal(
+                "run.busy",
+                f"The call to {call.tool} is still executing or being reconciled, so its outcome "
+                "may yet change. Try again once it has ended.",
+            )
+
+    def _plan_changed(self, program: Program) -> Refusal:
+        changes = plan_changes(self._plan, program.plan) if self._plan else []
+        lines = "".join(f"\n- {change}" for change in changes)
+        return Refusal(
+            "plan.changed",
+            f"The plan has changed since run {self.fold.run_id} began.{lines}\n"
+            "Go back to the flow that it began with, or fork the run to go on with this one.",
+        )

@@ -1,0 +1,37 @@
+"""Taking a flow through the resolution gate, for a run or for a child."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import anyio
+
+from affidavit.contracts.plans.manifest import Dataset
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.refusals import Problem, Refusal
+
+
+class Resolvable(Protocol):
+    """`af.Flow`, as the actors know it."""
+
+    @property
+    def datasets(self) -> Sequence[Dataset]: ...
+    def program(self) -> Program: ...
+    def problems(self, tenant: str, inputs: Mapping[str, object] | None) -> list[Problem]: ...
+    def dataset_problems(self) -> list[Problem]: ...
+
+
+async def resolve(flow: Resolvable, tenant: str, inputs: Mapping[str, object] | None) -> Program:
+    """Refuses with every problem at once. With `inputs=None`, inputs aren't looked at."""
+    if not hasattr(flow, "dataset_problems"):
+        raise Refusal(
+            "flow.invalid", f"{flow!r:.80} is not an af.Flow. Load a file with af.load_flow."
+        )
+    if inputs is not None and not isinstance(inputs, Mapping):
+        kind = type(inputs).__name__
+        raise Refusal("input.invalid", f"Inputs are a dict from name to value, not a {kind}.")
+    problems = flow.problems(tenant, inputs)
+    if flow.datasets:
+        problems = [*problems, *await anyio.to_thread.run_sync(flow.dataset_problems)]
+    if problems:
+        raise Refusal.of(problems)
+    return flow.program()

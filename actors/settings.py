@@ -1,0 +1,23 @@
+"""The limits and patience of one runtime."""
+
+import time
+from collections.abc import Callable
+
+from attrs import frozen
+
+from affidavit.contracts.plans.authority import Grant
+
+
+def system_time_us() -> int:
+    return time.time_ns() // 1000
+
+
+@frozen(kw_only=True)
+class Settings:
+    grant: Grant
+    max_runs: int
+    max_steps: int
+    max_threads: int
+    divergence_seconds: float
+    grace_seconds: float
+    now_us: Callable[[], int] = system_time_us

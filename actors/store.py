@@ -1,0 +1,220 @@
+"""The store actor: the only code that touches the store. It commits in groups."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Reply
+from affidavit.actors.custody import RecentPayloads
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage.store import Store
+
+T = TypeVar("T")
+
+TICK_SECONDS = 0.04
+"""What no one waits for is synced at the next tick."""
+_IDLE_TICKS = 25
+_MAX_UNWRITTEN_ENTRIES = 4096
+_MAX_UNWRITTEN_BYTES = 4 * 2**20
+_CACHE_BYTES = 32 * 2**20
+_LIVE_AFTER = {
+    e.RunStarted.kind: True,
+    e.RunResumed.kind: True,
+    e.RunPaused.kind: False,
+    e.RunSealed.kind: False,
+}
+_FATAL = ("store.full", "store.io")
+
+
+class StoreActor:
+    def __init__(self, inboxes: m.Inboxes, store: Store, *, blocking: bool) -> None:
+        self._inbox = inboxes.store
+        self._store = store
+        # A limiter of its own, so that users' threads can't starve the store.
+        self._thread = anyio.CapacityLimiter(1) if blocking else None
+        self._recent = RecentPayloads(_CACHE_BYTES)
+        self._entries: list[Entry] = []
+        self._payloads: list[tuple[str, Payload]] = []
+        self._payload_bytes = 0
+        self._acks: list[m.Ack] = []
+        self._unsynced = False
+        self._ticking = False
+        self._quiet_ticks = 0
+        self._live: dict[str, str] = {}
+        """The tenant of each run that is running now."""
+        self._watchers: dict[str, list[m.Watch]] = {}
+        self._stirred: set[str] = set()
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            async for batch in self._inbox:
+                for message in batch:
+                    await self._handle(message)
+                if (
+                    self._acks
+                    or len(self._entries) > _MAX_UNWRITTEN_ENTRIES
+                    or self._payload_bytes > _MAX_UNWRITTEN_BYTES
+                ):
+                    await self._write()
+                self._keep_ticking(tasks)
+
+    async def _handle(self, message: m.ToStore) -> None:
+        store = self._store
+        match message:
+            case m.Keep():
+                self._keep(message)
+            case m.Commit():
+                self._take(message)
+            case m.Fetch():
+                await self._fetch(message)
+            case m.Tick():
+                await self._tick()
+            case m.Load():
+                await self._query(message.reply, partial(self._load, message.run_id))
+            case m.Read():
+                await self._query(message.reply, partial(self._read, message))
+            case m.ListRuns():
+                await self._query(message.reply, partial(self._list, message))
+            case m.Watch():
+                await self._watch(message)
+            case m.Audit():
+                await self._query(
+                    message.reply, partial(store.audit, message.tenant, message.anchor)
+                )
+
+    async def _call(self, work: Callable[[], T]) -> T:
+        """Runs to its end even if the actor is cancelled, so that no commit is torn."""
+        if self._thread is None:
+            return work()
+        return await anyio.to_thread.run_sync(work, limiter=self._thread)
+
+    def _keep(self, message: m.Keep) -> None:
+        for payload in message.payloads:
+            if self._recent.get(message.tenant, payload.ref) is None:
+                self._recent.add(message.tenant, payload.ref, payload.data)
+                self._payloads.append((message.tenant, payload))
+                self._payload_bytes += len(payload.data)
+        if message.reply is not None:
+            self._acks.append(m.Ack(m.Durability.WRITTEN, message.reply, None))
+
+    def _take(self, commit: m.Commit) -> None:
+        self._entries += commit.entries
+        self._acks += commit.acks
+        self._quiet_ticks = 0
+        for entry in commit.entries:
+            if entry.run_id in self._watchers:
+                self._stirred.add(entry.run_id)
+            match _LIVE_AFTER.get(entry.kind):
+                case True:
+                    self._live[entry.run_id] = entry.tenant
+                case False:
+                    self._live.pop(entry.run_id, None)
+
+    async def _write(self, *, sync: bool = False) -> None:
+        entries, payloads, acks = self._entries, self._payloads, self._acks
+        self._entries, self._payloads, self._acks, self._payload_bytes = [], [], [], 0
+        sync = sync or any(ack.durability is m.Durability.SYNCED for ack in acks)
+        if entries or payloads:
+            await self._call(partial(self._store.write, entries, payloads, sync=sync))
+            self._unsynced = not sync
+        elif sync and self._unsynced:
+            await self._call(self._store.sync)
+            self._unsynced = False
+        for ack in acks:
+            ack.reply.send(ack.value)
+
+    def _keep_ticking(self, tasks: TaskGroup) -> None:
+        busy = self._entries or self._payloads or self._unsynced or self._stirred
+        if not self._ticking and (busy or self._store.unfolded):
+            self._ticking = True
+            tasks.start_soon(self._send_tick)
+
+    async def _send_tick(self) -> None:
+        await anyio.sleep(TICK_SECONDS)
+        await self._inbox.send(m.Tick())
+
+    async def _tick(self) -> None:
+        self._ticking = False
+        self._quiet_ticks += 1
+        await self._write(sync=True)
+        stirred, self._stirred = self._stirred, set()
+        for run_id in stirred:
+            for watch in self._watchers.pop(run_id, ()):
+                await self._watch(watch)
+        if self._quiet_ticks >= _IDLE_TICKS:
+            await self._call(self._store.fold)
+
+    async def _answer(self, reply: Reply[Any], work: Callable[[], T]) -> T | None:
+        """What `work` reads, or `None` once `reply` has been given its refusal."""
+        await self._write(sync=True)
+        try:
+            return await self._call(work)
+        except Refusal as refusal:
+            if refusal.code in _FATAL:
+                raise
+            reply.fail(refusal)
+            return None
+
+    async def _query(self, reply: Reply[T], work: Callable[[], T]) -> None:
+        if (value := await self._answer(reply, work)) is not None:
+            reply.send(value)
+
+    async def _fetch(self, message: m.Fetch) -> None:
+        tenant = message.tenant
+        found: dict[Ref, bytes] = {}
+        if not message.from_disk:
+            cached = ((ref, self._recent.get(tenant, ref)) for ref in message.refs)
+            found = {ref: data for ref, data in cached if data is not None}
+        if wanted := message.refs - found.keys():
+            work = partial(self._store.payloads, tenant, wanted, missing_ok=message.from_disk)
+            read: Mapping[Ref, bytes] | None = await self._answer(message.reply, work)
+            if read is None:
+                return
+            found.update(read)
+            for ref, data in read.items():
+                self._recent.add(tenant, ref, data)
+        message.reply.send(MappingProxyType(found))
+
+    async def _watch(self, watch: m.Watch) -> None:
+        work = partial(self._store.entries, watch.tenant, watch.run_id, after_seq=watch.after_seq)
+        entries = await self._answer(watch.reply, work)
+        live = self._live.get(watch.run_id) == watch.tenant
+        if entries == [] and live:
+            self._watchers.setdefault(watch.run_id, []).append(watch)
+        elif entries is not None:
+            watch.reply.send(m.Stored(tuple(entries), live))
+
+    def _load(self, run_id: str) -> m.Stored:
+        tenant = self._store.tenant_of(run_id)
+        if tenant is None:
+            return m.Stored((), live=False)
+        entries = tuple(self._store.entries(tenant, run_id))
+        return m.Stored(entries, run_id in self._live, self._store.is_held(tenant, run_id))
+
+    def _read(self, message: m.Read) -> tuple[m.Stored, ...]:
+        found = self._store.entries_of(message.tenant, message.run_ids)
+        return tuple(
+            m.Stored(tuple(found.get(run_id, ())), self._live.get(run_id) == message.tenant)
+            for run_id in message.run_ids
+        )
+
+    def _list(self, query: m.ListRuns) -> tuple[str, ...]:
+        run_ids = self._store.run_ids(
+            query.tenant,
+            statuses=query.statuses,
+            running=list(self._live) if query.statuses else (),
+            flow=query.flow,
+            modes=query.modes,
+            prefix=query.prefix,
+            before=query.before,
+            limit=query.limit,
+        )
+        return tuple(run_ids)

@@ -1,0 +1,162 @@
+"""Starting the five actors around an open store, and stopping them."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Inbox, Reply
+from affidavit.actors.errors import sole
+from affidavit.actors.executors.actor import Executors
+from affidavit.actors.planner.actor import Planner, closed_runtime
+from affidavit.actors.recorder import Recorder
+from affidavit.actors.settings import Settings
+from affidavit.actors.store import StoreActor
+from affidavit.actors.verifier import Verifier
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage.disk import Disk
+from affidavit.storage.store import Store
+
+T = TypeVar("T")
+M = TypeVar("M")
+
+
+class System:
+    """The host's side of the actors. Once they have stopped, every request gets the reason."""
+
+    def __init__(self, settings: Settings, unfit: Refusal | None) -> None:
+        self.settings = settings
+        self.inboxes = m.Inboxes()
+        self.unfit = unfit
+        self.stopped: Refusal | None = None
+        self._awaited: dict[Reply[Any], None] = {}
+
+    async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
+        """If cancelled once the message is sent, what it asked for still happens."""
+        reply = Reply[T]()
+        self._awaited[reply] = None
+        try:
+            await self.tell(inbox, message_for(reply))
+            return await reply.wait()
+        finally:
+            del self._awaited[reply]
+
+    async def tell(self, inbox: Inbox[M], message: M) -> None:
+        try:
+            if self.stopped is None:
+                return await inbox.send(message)
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+            pass
+        raise _copy(self.stopped or closed_runtime())
+
+    def stop(self, why: Refusal) -> None:
+        self.stopped = self.stopped or why
+        for reply in self._awaited:
+            reply.fail(_copy(self.stopped))
+
+
+def _copy(refusal: Refusal) -> Refusal:
+    copy = Refusal(refusal.code, refusal.message, refusal.problems)
+    copy.__cause__ = refusal.__cause__
+    return copy
+
+
+@asynccontextmanager
+async def open_system(path: Path, settings: Settings, disk: Disk) -> AsyncIterator[System]:
+    """Closing interrupts the runs in flight and syncs them, even if the host is being cancelled."""
+    own_thread = anyio.CapacityLimiter(1)
+
+    async def blocking(work: Callable[[], T]) -> T:
+        with anyio.CancelScope(shield=True):
+            result = (
+                await anyio.to_thread.run_sync(work, limiter=own_thread)
+                if disk.blocking
+                else work()
+            )
+        return result
+
+    store = await blocking(partial(Store.open, path, disk=disk))
+    system = System(settings, store.unfit)
+    inboxes = system.inboxes
+    executors = Executors(inboxes, settings)
+    actors = (
+        Planner(inboxes, settings).serve,
+        executors.serve,
+        Recorder(inboxes).serve,
+        Verifier(inboxes, settings).serve,
+        StoreActor(inboxes, store, blocking=disk.blocking).serve,
+    )
+    running = anyio.CancelScope(shield=True)
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_supervise, system, actors, running)
+            try:
+                yield system
+            finally:
+                await _shut_down(system, running)
+    except BaseExceptionGroup as group:
+        # The host's own exception, which the task group wrapped.
+        error = group.exceptions[0] if len(group.exceptions) == 1 else group
+    else:
+        error = None
+    finally:
+        for token, outcome in executors.writes_still_executing():
+            release = store.hold(token.tenant, token.run_id)
+            outcome.add_done_callback(lambda _, release=release: release())  # type: ignore[misc]
+        await blocking(store.close)
+    if error is not None:
+        raise error
+
+
+async def _supervise(
+    system: System, actors: tuple[Callable[[], Awaitable[None]], ...], running: anyio.CancelScope
+) -> None:
+    async def watched(serve: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await serve()
+        except Exception as error:
+            system.stop(_breakdown(sole(error)))
+            running.cancel()
+
+    try:
+        with running:
+            async with anyio.create_task_group() as tasks:
+                for serve in actors:
+                    tasks.start_soon(watched, serve)
+    finally:
+        system.stop(closed_runtime())
+        inboxes = system.inboxes
+        for inbox in (
+            inboxes.planner,
+            inboxes.executors,
+            inboxes.recorder,
+            inboxes.verifier,
+            inboxes.store,
+        ):
+            inbox.close()
+
+
+async def _shut_down(system: System, running: anyio.CancelScope) -> None:
+    try:
+        with anyio.CancelScope(shield=True):
+            await system.ask(system.inboxes.planner, m.Shutdown)
+    except Refusal:
+        pass  # The actors had already stopped, and those who were waiting have been told.
+    finally:
+        running.cancel()
+
+
+def _breakdown(error: BaseException) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    refusal = Refusal(
+        "runtime.broken",
+        f"The runtime stopped on an internal error ({type(error).__name__}: {error}). Its open "
+        "runs are interrupted: open it again and resume them.",
+    )
+    refusal.__cause__ = error
+    return refusal

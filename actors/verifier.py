@@ -1,0 +1,183 @@
+"""The verifier: runs checks and guards, and arbitrates once a flow has nothing in flight."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import anyio
+from attrs import asdict, evolve
+
+from affidavit.actors import messages as m
+from affidavit.actors.containment import Cancelled, Containment, Error, Leash, Outcome, Value
+from affidavit.actors.custody import Custody
+from affidavit.actors.errors import record_error
+from affidavit.actors.settings import Settings
+from affidavit.contracts.calls import Call, Calls
+from affidavit.contracts.judging.arbitration import Decision, arbitrate
+from affidavit.contracts.judging.comparison import compare, refs_to_compare, verdict_of
+from affidavit.contracts.names import ROOT
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.plans.program import Function, GrantedTool
+from affidavit.contracts.reading.arguments import read_arguments, read_result
+from affidavit.contracts.reading.details import detail_of, read_detail
+from affidavit.contracts.record.events import CallState, Found
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Finding
+from affidavit.contracts.values.codec import decode, encode
+from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.vocabulary import CallStatus, Result, Status
+
+
+class Verifier:
+    def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
+        self._inboxes = inboxes
+        self._custody = Custody(inboxes.store)
+        self._containment = Containment(settings.max_threads)
+        self._leashes: dict[tuple[str, int], Leash] = {}
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            async for batch in self._inboxes.verifier:
+                for message in batch:
+                    match message:
+                        case m.RunCheck() | m.RunGuards():
+                            self._leashes[message.run_id, message.ticket] = Leash(message.deadline)
+                            message.context.run(tasks.start_soon, self._verify, message)
+                        case m.Drop():
+                            if leash := self._leashes.get((message.run_id, message.ticket)):
+                                leash.pull()
+                        case m.Arbitrate():
+                            tasks.start_soon(self._arbitrate, message)
+
+    async def _verify(self, message: m.RunCheck | m.RunGuards) -> None:
+        key = message.run_id, message.ticket
+        if isinstance(message, m.RunCheck):
+            answer: m.ToPlanner = await self._check(message, self._leashes[key])
+        else:
+            answer = await self._guard(message, self._leashes[key])
+        del self._leashes[key]
+        await self._inboxes.planner.send(answer)
+
+    async def _check(self, message: m.RunCheck, leash: Leash) -> m.Checked:
+        program, spec = message.program, message.spec
+
+        async def prepare() -> Callable[[], Any]:
+            payloads = await self._custody.fetch(message.tenant, dict(message.values).values())
+            arguments = {
+                name: decode(loads(payloads[ref]), program.types[name])
+                for name, ref in message.values
+            }
+            for name, states in message.calls:
+                arguments[name] = await self._calls(message.tenant, states, program.tools[name])
+            return partial(program.checks[spec.name].call, **arguments)
+
+        targets = tuple(port.name for port in spec.takes)
+        blank = Found(
+            message.flow, spec.name, targets, Result.ERROR, spec.blocking, spec.deterministic
+        )
+        outcome = await self._consult(program.checks[spec.name], prepare, leash)
+        finding = await self._finding(message.tenant, blank, outcome)
+        return m.Checked(message.run_id, message.ticket, finding)
+
+    async def _guard(self, message: m.RunGuards, leash: Leash) -> m.Guarded:
+        async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
+            proposed = CallState(message.call, CallStatus.REQUESTED, 0, 0, 0)
+            tools = scope.program.tools[scope.step]
+            *earlier, call = await self._calls(message.tenant, (*scope.earlier, proposed), tools)
+            return partial(guard.call, call, Calls(earlier))
+
+        for scope in message.scopes:
+            for name in scope.guards:
+                guard = scope.program.guards[name]
+                outcome = await self._consult(guard, partial(prepare, scope, guard), leash)
+                blank = Found(scope.flow, name, (scope.step,), Result.ERROR, False, engine="guard")
+                finding = await self._finding(message.tenant, blank, outcome)
+                if finding is None or finding.result is not Result.PASSED:
+                    return m.Guarded(message.run_id, message.ticket, finding, finding is None)
+        return m.Guarded(message.run_id, message.ticket, None)
+
+    async def _consult(
+        self, rule: Function, prepare: Callable[[], Awaitable[Callable[[], Any]]], leash: Leash
+    ) -> Outcome:
+        try:
+            work = await prepare()
+        except Refusal as missing_evidence:
+            return Error(missing_evidence)
+        return await self._containment.run(work, leash, is_async=rule.is_async)
+
+    async def _finding(self, tenant: str, blank: Found, outcome: Outcome) -> Found | None:
+        reason: Payload | None = None
+        match outcome:
+            case Cancelled():
+                return None
+            case Error(error):
+                result, reason = Result.ERROR, record_error(error)
+            case Value(bool(passed)):
+                result = Result.PASSED if passed else Result.FAILED
+            case Value(Finding(passed=bool(passed), reason=said)):
+                result = Result.PASSED if passed else Result.FAILED
+                reason = detail_of(str(said)) if said else None
+            case Value(other):
+                odd = other.passed if isinstance(other, Finding) else other
+                result = Result.ERROR
+                reason = detail_of(f"it returned {type(odd).__name__}, not a bool or an af.Finding")
+        if reason is not None:
+            await self._custody.keep(tenant, reason)
+        return evolve(blank, result=result, reason=reason.ref if reason else None)
+
+    async def _calls(
+        self, tenant: str, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
+    ) -> Calls:
+        refs = (ref for s in states for ref in (s.call.arguments, s.result, s.error))
+        payloads = await self._custody.fetch(tenant, refs)
+        return Calls(_seen(state, tools.get(state.call.tool), payloads) for state in states)
+
+    async def _arbitrate(self, message: m.Arbitrate) -> None:
+        record, source = message.record, message.source
+        decision = arbitrate(record, message.flow, message.plan, message.problems)
+        decided = m.Decided(record.run_id, message.flow, message.problems, decision)
+        if source is not None and message.flow == ROOT:
+            payloads = await self._custody.fetch(record.tenant, refs_to_compare(source, record))
+            differences = compare(source, record, decision.stop, payloads)
+            findings = [asdict(difference, recurse=False) for difference in differences]
+            report = Payload.of(
+                dumps(encode({"differences": _plain(findings), "drift": message.drift}))
+            )
+            await self._custody.keep(record.tenant, report)
+            decided = evolve(
+                decided,
+                decision=Decision(Status.NON_CERTIFIABLE),
+                verdict=verdict_of(source, differences, bool(message.drift)),
+                report=report.ref,
+            )
+        await self._inboxes.planner.send(decided)
+
+
+def _plain(differences: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With the runtime's own enumerations as strings, and no part too deep to store."""
+
+    def part(value: object) -> object:
+        if isinstance(value, str):
+            return str(value)
+        try:
+            encode([[[value]]])
+        except Refusal:
+            return "<too deep to show>"
+        return value
+
+    return [{name: part(value) for name, value in fields.items()} for fields in differences]
+
+
+def _seen(state: CallState, granted: GrantedTool | None, payloads: Mapping[Ref, bytes]) -> Call:
+    tool = granted.tool if granted else None
+    result = None
+    if state.result is not None:
+        result = read_result(payloads[state.result], tool, by_person=state.by is not None)
+    return Call(
+        tool=state.call.tool,
+        effect=state.call.effect,
+        arguments=read_arguments(payloads[state.call.arguments], tool),
+        result=result,
+        status=state.status,
+        error=read_detail(payloads, state.error),
+    )

@@ -1,0 +1,83 @@
+"""Saying how a call or a value differs from the recorded one."""
+
+import reprlib
+from collections.abc import Iterable, Mapping
+
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.events import Call, CallState
+from affidavit.contracts.results import Difference
+from affidavit.contracts.values.difference import first_difference
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Effect
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+
+
+def counterpart(made: Call, unmatched: Iterable[CallState]) -> Call | None:
+    """The recorded call that stands where `made` was made: the next on its path, if any."""
+    ranked = min(
+        unmatched,
+        key=lambda state: (state.call.path != made.path, state.opened),
+        default=None,
+    )
+    return ranked.call if ranked else None
+
+
+def value_difference(
+    kind: str, subject: str, step: str, recorded: bytes, replayed: bytes, tool: str | None = None
+) -> Difference | None:
+    found = first_difference(loads(recorded), loads(replayed))
+    if found is None:
+        return None
+    path, before, after = found
+    return Difference(
+        kind=kind,
+        message=f"{subject} differs at {path}: the record has {_brief.repr(before)}, "
+        f"and now it is {_brief.repr(after)}",
+        step=step,
+        tool=tool,
+        path=path,
+        recorded=before,
+        replayed=after,
+    )
+
+
+def call_difference(
+    made: Call | None, recorded: Call | None, payloads: Mapping[Ref, bytes]
+) -> Difference:
+    """A call that was made but not recorded, or the reverse, or one in place of the other."""
+    call = made or recorded
+    assert call is not None
+    writes = any(side is not None and side.effect is Effect.WRITE for side in (made, recorded))
+    kind = "write" if writes else "call"
+    where = f"In step {call.step!r},"
+    if recorded is None:
+        message = f"{where} the call to {call.tool} is not in the record"
+    elif made is None:
+        message = f"{where} the recorded call to {call.tool} ({recorded.id[:8]}) was not made"
+    elif made.tool == recorded.tool and (
+        difference := value_difference(
+            kind,
+            f"{where} the call to {made.tool} ({recorded.id[:8]})",
+            made.step,
+            payloads[recorded.arguments],
+            payloads[made.arguments],
+            made.tool,
+        )
+    ):
+        return difference
+    else:
+        elsewhere = "" if recorded.path == made.path else f" at {recorded.path!r}"
+        message = (
+            f"{where} {made.tool} is called where the record has a call to "
+            f"{recorded.tool} ({recorded.id[:8]}){elsewhere}"
+        )
+    return Difference(
+        kind=kind,
+        message=message,
+        step=call.step,
+        tool=call.tool,
+        recorded=recorded and recorded.tool,
+        replayed=made and made.tool,
+    )

@@ -1,0 +1,108 @@
+"""What must be done before each step or check of a plan may start."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from attrs import frozen
+
+from affidavit.contracts.plans.manifest import CheckSpec, StepSpec
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.vocabulary import Effect
+
+
+@frozen(eq=False)
+class StepWork:
+    spec: StepSpec
+    sources: tuple[str, ...]
+    """The steps and inputs that it depends on."""
+
+
+@frozen(eq=False)
+class CheckWork:
+    spec: CheckSpec
+
+
+Work: TypeAlias = StepWork | CheckWork
+
+
+@frozen
+class Graph:
+    """The same for every run of a plan."""
+
+    prerequisites: Mapping[Work, int]
+    followers: Mapping[Work, list[Work]]
+
+
+def graph_of(plan: Plan, *, gated: bool = True) -> Graph:
+    """Without `gated`, steps don't wait for checks: a replay follows the record instead."""
+    specs = {spec.id: spec for spec in plan.manifest.steps}
+    steps = {}
+    for node in plan.order:
+        spec = specs[node.id]
+        sources = dict.fromkeys((*(port.name for port in spec.takes), *node.parents))
+        steps[node.id] = StepWork(spec, tuple(sources))
+    checks = [CheckWork(spec) for spec in plan.manifest.checks]
+    needs: dict[Work, list[Work]] = {
+        check: [steps[port.name] for port in check.spec.takes if port.name in steps]
+        for check in checks
+    }
+    needs.update({steps[n.id]: [steps[name] for name in n.parents] for n in plan.order})
+    if gated:
+        _add_gates(plan, steps, [check for check in checks if check.spec.blocking], needs)
+    followers: dict[Work, list[Work]] = {work: [] for work in needs}
+    for work, before in needs.items():
+        for earlier in before:
+            followers[earlier].append(work)
+    return Graph({work: len(before) for work, before in needs.items()}, followers)
+
+
+def _add_gates(
+    plan: Plan,
+    steps: Mapping[str, StepWork],
+    checks: list[CheckWork],
+    needs: dict[Work, list[Work]],
+) -> None:
+    """A step waits for the blocking checks that need only its ancestors.
+
+    A step that can write also waits for those that need other steps, so long as none of those
+    can write. Sets of steps are bit masks here.
+    """
+    if not checks:
+        return
+    bit = {node.id: 1 << index for index, node in enumerate(plan.order)}
+    ancestors: dict[str, int] = {}
+    writers = 0
+    for node in plan.order:
+        ancestors[node.id] = 0
+        for name in node.parents:
+            ancestors[node.id] |= ancestors[name] | bit[name]
+        if any(tool.effect is Effect.WRITE for tool in steps[node.id].spec.tools):
+            writers |= bit[node.id]
+    for check in checks:
+        needed = 0
+        for port in check.spec.takes:
+            needed |= ancestors.get(port.name, 0) | bit.get(port.name, 0)
+        for name, step in steps.items():
+            beyond = needed & ~ancestors[name]
+            if not (beyond & writers if bit[name] & writers else beyond):
+                needs[step].append(check)
+
+
+class Schedule:
+    """One run's progress through a graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._followers = graph.followers
+        self._remaining = dict(graph.prerequisites)
+
+    def first(self) -> list[Work]:
+        return [work for work, count in self._remaining.items() if not count]
+
+    def after(self, done: Work) -> list[Work]:
+        """What becomes ready now that a step has finished or a check has passed."""
+        ready = []
+        for work in self._followers[done]:
+            self._remaining[work] -= 1
+            if not self._remaining[work]:
+                ready.append(work)
+        return ready

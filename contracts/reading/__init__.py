@@ -1,0 +1,1 @@
+"""From a record and its payloads to the objects that hosts read."""

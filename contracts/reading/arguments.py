@@ -1,0 +1,43 @@
+"""A call's arguments as one stored object: each member is encoded under its own annotation."""
+
+from contextlib import suppress
+from types import GenericAlias
+from typing import Any
+
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.codec import decode, decode_plain
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.typecheck import mismatch
+
+
+def annotations_of(tool: Tool) -> dict[str, Any]:
+    return {parameter.name: parameter.annotation for parameter in tool.function.parameters}
+
+
+def read_arguments(data: bytes, tool: Tool | None = None) -> dict[str, Any]:
+    """A fresh copy. Without the tool, typed values come back as plain ones."""
+    members = loads(data).items()
+    if tool is None:
+        return {name: decode_plain(tree) for name, tree in members}
+    annotations = annotations_of(tool)
+    return {name: decode(tree, annotations.get(name, Any)) for name, tree in members}
+
+
+def read_result(data: bytes, tool: Tool | None, *, by_person: bool = False) -> Any:
+    """A fresh copy of what a call returned: for a stream, the list of its chunks.
+
+    A person who resolves a write from the command line can give only plain JSON, so that is
+    fitted to the tool's return type.
+    """
+    if tool is None:
+        return decode_plain(loads(data))
+    annotation = (
+        GenericAlias(list, tool.function.returns) if tool.streams else tool.function.returns
+    )
+    value = decode(loads(data), annotation)
+    if by_person and mismatch(value, annotation):
+        with suppress(Refusal):
+            return structure(value, annotation)
+    return value

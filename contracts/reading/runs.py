@@ -1,0 +1,223 @@
+"""A record as a `Run`."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any
+
+from affidavit.contracts.judging.builtin import BUILTIN
+from affidavit.contracts.names import ROOT, join, last_segment, lineage, parent
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.reading.arguments import read_arguments
+from affidavit.contracts.reading.details import read_detail
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.events import Found, RequestOpened, Stop
+from affidavit.contracts.record.ledger import spent_of
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run, Spent
+from affidavit.contracts.values.codec import decode, decode_plain
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import CallStatus, Mode, RequestKind, Result, Status
+
+CHILD_MARK = "~"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(at_us: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=at_us)
+
+
+def child_id(run_id: str, flow: str) -> str:
+    """A child flow lives in its parent's record, and its id says so."""
+    return f"{run_id}{CHILD_MARK}{sha256(flow.encode()).hexdigest()[:12]}"
+
+
+def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
+    stop = _stop(record, flow)
+    refs = {step.output for path, step in record.steps.items() if parent(path) == flow}
+    refs |= {found.reason for found in record.findings.get(flow, ())}
+    refs |= {request.call.arguments for request in record.pending if request.call}
+    refs.add(stop.detail if stop else None)
+    return {ref for ref in refs if ref}
+
+
+def run_of(
+    record: Record,
+    payloads: Mapping[Ref, bytes],
+    *,
+    flow: str = ROOT,
+    types: Mapping[str, Any] | None = None,
+    live: bool = False,
+) -> Run:
+    """With `types`, outputs are rebuilt as typed values. `live` says that a runtime has the run."""
+    state = record.flows[flow]
+    status = state.status or record.status
+    if status is Status.RUNNING and not live:
+        status = Status.INTERRUPTED
+    outputs = {}
+    for path, step in record.steps.items():
+        if step.output and parent(path) == flow:
+            name, tree = last_segment(path), loads(payloads[step.output])
+            outputs[name] = (
+                decode(tree, types[name]) if types and name in types else decode_plain(tree)
+            )
+    findings = tuple(_finding(found, payloads) for found in record.findings.get(flow, ()))
+    checked = {name for found in findings if found.engine != BUILTIN for name in found.targets}
+    stop = _stop(record, flow)
+    failure = _failure(stop, payloads) if stop else None
+    waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
+    # A child's Run goes to its parent's code, which must see the same id in a replay.
+    replayed = record.started.parent if record.started.mode is Mode.REPLAY else None
+    owner = replayed or record.run_id
+    return Run(
+        id=child_id(owner, flow) if flow else record.run_id,
+        flow=state.admission.name,
+        tenant=record.tenant,
+        mode=Mode.LIVE if flow and replayed else record.started.mode,
+        status=status,
+        reason=_reason(record, status, failure, findings, waiting_on),
+        outputs=outputs,
+        findings=findings,
+        coverage=Coverage(
+            checked=tuple(name for name in outputs if name in checked),
+            unchecked=tuple(name for name in outputs if name not in checked),
+        ),
+        warnings=tuple(_warnings(record, flow, findings)),
+        failure=failure,
+        spent=spent_of(record.spent[flow]),
+        budget=record.budgets[flow],
+        waiting_on=waiting_on,
+        fingerprint=state.admission.fingerprint,
+        parent=owner if flow else record.started.parent,
+        started_at=moment(state.started_us),
+        ended_at=None if state.ended_us is None else moment(state.ended_us),
+    )
+
+
+def untrusted_run(first: Entry, why: Refusal) -> Run:
+    """A run in a listing whose record can't be read. It claims nothing that the record did."""
+    return Run(
+        id=first.run_id,
+        flow="",
+        tenant=first.tenant,
+        mode=Mode.LIVE,
+        status=Status.NON_CERTIFIABLE,
+        reason=why.message,
+        outputs={},
+        findings=(),
+        coverage=Coverage(),
+        warnings=(),
+        failure=Failure(code=why.code, owner=why.owner, message=why.message),
+        spent=Spent(),
+        budget=None,
+        waiting_on=(),
+        fingerprint="",
+        parent=None,
+        started_at=moment(min(max(first.at_us, 0), 2**57)),
+        ended_at=None,
+    )
+
+
+def _stop(record: Record, flow: str) -> Stop | None:
+    if record.flows[flow].status is not None:
+        return record.flows[flow].stop
+    stops = (record.flows[path].stop for path in lineage(flow) if path in record.flows)
+    return next(filter(None, stops), record.divergence)
+
+
+def _failure(stop: Stop, payloads: Mapping[Ref, bytes]) -> Failure:
+    detail = read_detail(payloads, stop.detail)
+    return Failure(
+        code=stop.code,
+        owner=stop.owner,
+        message=f"{stop.summary}: {detail}" if detail else stop.summary,
+        step=stop.step,
+        traceback=read_detail(payloads, stop.detail, "traceback"),
+    )
+
+
+def _finding(found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
+    return Finding(
+        found.result is Result.PASSED,
+        read_detail(payloads, found.reason),
+        rule=found.rule,
+        targets=found.targets,
+        result=found.result,
+        blocking=found.blocking,
+        deterministic=found.deterministic,
+        engine=found.engine,
+    )
+
+
+def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> Request:
+    call, kind = request.call, request.request_kind
+    if call is not None:
+        arguments = read_arguments(payloads[call.arguments])
+    else:
+        account, dimension = request.account or ROOT, request.dimension or ""
+        arguments = {
+            "dimension": dimension,
+            "limit": getattr(record.budgets[account], dimension),
+            "spent": getattr(spent_of(record.spent[account]), dimension),
+        }
+    tool = call.tool if call and kind is not RequestKind.QUESTION else None
+    return Request(id=request.id, kind=kind, step=request.step, tool=tool, arguments=arguments)
+
+
+def _warnings(record: Record, flow: str, findings: tuple[Finding, ...]) -> Iterator[str]:
+    if flow == ROOT:
+        yield from (warning.summary for warning in record.warnings)
+    for found in findings:
+        if found.result is Result.FAILED and not found.blocking:
+            said = f": {found.reason}" if found.reason else "."
+            yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
+    for path, child in record.flows.items():
+        if path.startswith(join(flow, "")) and path != flow and child.stop:
+            yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
+    estimated = set()
+    for state in record.calls.values():
+        call = state.call
+        if state.estimated:
+            estimated.add(call.tool)
+        if state.status is CallStatus.DENIED:
+            yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
+    if estimated:
+        tools = ", ".join(sorted(estimated))
+        yield f"The spend is an estimate: calls to {tools} of unknown cost count at their reserve."
+    for inherited in record.inherited.values():
+        call = inherited.state.call
+        if call.effect == "write" and record.status.sealed:
+            yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."
+
+
+_NEEDS = {
+    RequestKind.APPROVAL: "approval of a call to {tool}",
+    RequestKind.QUESTION: "an answer to a question",
+    RequestKind.UNKNOWN_OUTCOME: "someone to say whether a call to {tool} happened",
+    RequestKind.BUDGET: "a higher budget",
+}
+
+
+def _reason(
+    record: Record,
+    status: Status,
+    failure: Failure | None,
+    findings: tuple[Finding, ...],
+    waiting_on: tuple[Request, ...],
+) -> str:
+    if status is Status.WAITING and waiting_on:
+        needs = dict.fromkeys(_NEEDS[r.kind].format(tool=r.tool) for r in waiting_on)
+        return f"It waits for {', and for '.join(needs)}."
+    if failure is not None:
+        return failure.message.removesuffix(".") + "."
+    if record.sealed and record.sealed.verdict and status is not Status.ACCEPTED:
+        return f"It is a replay, whose verdict was {record.sealed.verdict}."
+    if status is Status.ACCEPTED:
+        passed = sum(found.passed for found in findings)
+        return f"Every step finished, and {passed} of {len(findings)} checks passed."
+    return {
+        Status.RUNNING: "It is running.",
+        Status.WAITING: "It has its answers, and goes on when it is resumed.",
+        Status.INTERRUPTED: "Its runtime closed or died. It goes on when it is resumed.",
+    }.get(status, "Only a live run can be accepted.")

@@ -1,0 +1,107 @@
+"""A record as a `Trace`, and a stored entry as a `RunEvent`."""
+
+from collections.abc import Mapping
+
+from affidavit.contracts.names import ROOT
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.reading.arguments import read_arguments, read_result
+from affidavit.contracts.reading.details import read_detail
+from affidavit.contracts.reading.runs import moment, refs_of_run, run_of
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.events import CallState
+from affidavit.contracts.record.ledger import spent_of
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.results import Answer, CallTrace, RunEvent, StepTrace, Trace
+from affidavit.contracts.values.codec import decode_plain
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import CallStatus, StepStatus
+
+
+def refs_of_trace(record: Record, flow: str = ROOT) -> set[Ref]:
+    refs: set[Ref | None] = {given.value for given in record.flows[flow].admission.inputs}
+    refs.add(record.started.origin)
+    refs |= {step.error for step in record.steps.values()}
+    for state in record.calls.values():
+        refs |= {state.call.arguments, state.result, state.error}
+    return {ref for ref in refs if ref} | refs_of_run(record, flow)
+
+
+def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: bool) -> Trace:
+    calls: dict[str, list[CallTrace]] = {}
+    for state in sorted(record.calls.values(), key=lambda state: state.opened):
+        calls.setdefault(state.call.step, []).append(_call(state, payloads, live))
+    steps = tuple(
+        StepTrace(
+            id=path,
+            kind=step.started.step_kind,
+            status=step.status
+            if live or step.status is not StepStatus.RUNNING
+            else StepStatus.SUSPENDED,
+            sources=step.started.sources,
+            attempts=step.started.attempt,
+            started_at=moment(step.started_us),
+            spent=spent_of(record.spent[path]),
+            error=read_detail(payloads, step.error),
+            calls=tuple(calls.get(path, ())),
+        )
+        for path, step in record.steps.items()
+    )
+    answers = tuple(
+        Answer(
+            request=state.request.id,
+            kind=state.request.request_kind,
+            by=state.answer.by,
+            granted=state.answer.granted,
+            at=moment(state.answered_us),
+        )
+        for state in record.requests
+        if state.answer
+    )
+    inputs = record.flows[flow].admission.inputs
+    origin = record.started.origin
+    return Trace(
+        run=run_of(record, payloads, flow=flow, live=live),
+        inputs={given.name: decode_plain(loads(payloads[given.value])) for given in inputs},
+        steps=steps,
+        answers=answers,
+        origin=decode_plain(loads(payloads[origin])) if origin else None,
+    )
+
+
+def _call(state: CallState, payloads: Mapping[Ref, bytes], live: bool) -> CallTrace:
+    call = state.call
+    cut_by_crash = state.status is CallStatus.SENT and not live
+    return CallTrace(
+        id=call.id,
+        path=call.path,
+        tool=call.tool,
+        effect=call.effect,
+        status=CallStatus.UNKNOWN if cut_by_crash else state.status,
+        arguments=read_arguments(payloads[call.arguments]),
+        result=read_result(payloads[state.result], None) if state.result else None,
+        error=read_detail(payloads, state.error),
+        cost=state.cost,
+        estimated=state.estimated,
+        tries=state.tries,
+        by=state.by,
+        reused=state.source is not None,
+        started_at=moment(state.started_us),
+        seconds=max(0, state.ended_us - state.started_us) / 10**6,
+    )
+
+
+class EventReader:
+    """Reads one run's entries in order, naming the step and tool that each outcome belongs to."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, tuple[str, str]] = {}
+
+    def read(self, entry: Entry) -> RunEvent:
+        body = loads(entry.body)
+        call = body.get("call") or body.get("state", {}).get("call")
+        if call:
+            self._calls[call["id"]] = (call["step"], call["tool"])
+        subject = call["id"] if call else body.get("id")
+        step, tool = self._calls.get(subject, (body.get("step"), None))
+        at = moment(entry.at_us)
+        return RunEvent(seq=entry.seq, at=at, kind=entry.kind, step=step, tool=tool, body=body)

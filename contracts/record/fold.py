@@ -1,0 +1,340 @@
+"""The one fold over a run's events. Live runs, resume, replay and readers all use it."""
+
+from collections.abc import Iterable, Iterator
+from types import MappingProxyType
+
+from attrs import evolve
+
+from affidavit.contracts.budgets import NO_COST
+from affidavit.contracts.names import ROOT, last_segment, parent, within
+from affidavit.contracts.record import calls, transitions
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.events import CallState
+from affidavit.contracts.record.ledger import Account, amounts_of
+from affidavit.contracts.record.state import (
+    FlowState,
+    Record,
+    RequestState,
+    StepState,
+    is_unknown_write,
+    pending_requests,
+)
+from affidavit.contracts.record.transitions import IllegalEvent
+from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
+
+# A start is charged for the event that will end it too, so that an end can always be recorded.
+NEW_STEP = {"steps": 1}
+ATTEMPT = {"events": 2}
+DISPATCH = {"calls": 1, "events": 2}
+WAIT = {"events": 2}
+_DRAW = {"events": 1}
+_ESTIMATE = {"estimates": 1}
+
+
+class Fold:
+    def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
+        self.tenant = tenant
+        self.run_id = run_id
+        self.started = started
+        self.status = Status.RUNNING
+        self.seq = 1
+        self.at_us = at_us
+        self.active_us = 0
+        self.finalized: e.RunFinalized | None = None
+        self.sealed: e.RunSealed | None = None
+        self.divergence: e.Stop | None = None
+        self.warnings: list[e.Warned] = []
+        self.flows = {ROOT: FlowState(started.flow, at_us)}
+        self.steps: dict[str, StepState] = {}
+        self.calls: dict[str, CallState] = {}
+        self.unknown_writes: dict[str, CallState] = {}
+        self.inherited: dict[str, e.CallInherited] = {}
+        self.draws: dict[str, list[e.Drawn]] = {}
+        self.findings: dict[str, list[e.Found]] = {}
+        self.requests: dict[str, RequestState] = {}
+        self.accounts = {ROOT: Account(ROOT, None, started.flow.budget, active_since=0)}
+        self._calls_of: dict[str, list[str]] = {}
+        self._asked: dict[tuple[RequestKind, str], str] = {}
+
+    def apply(self, event: e.Event, at_us: int) -> None:
+        transitions.check_run(self.status, event)
+        # A pause may be written long after a crash, and that downtime is free.
+        if self.status is Status.RUNNING and type(event) is not e.RunPaused:
+            self.active_us += max(0, at_us - self.at_us)
+        self.at_us = at_us
+        self.seq += 1
+        match event:
+            case e.StepStarted():
+                self._start_step(event)
+            case e.StepFinished() | e.StepFailed() | e.StepSuspended():
+                self._end_step(event)
+            case e.CallIntent():
+                self._send(event)
+            case e.CallReceipt() | e.CallFailed() | e.CallUnknown() | e.CallVoid():
+                before = self.calls.get(event.id)
+                transitions.check_call(before.status if before else None, event)
+                assert before is not None
+                self._settle(before, calls.after_outcome(before, event, self.seq, at_us))
+            case e.CallDenied():
+                before = self.calls.get(event.call.id)
+                transitions.check_call(before.status if before else None, event)
+                before = before or self._unsent(event.call)
+                self._put(calls.denied(before, event.guard, event.reason, self.seq, at_us))
+            case e.CallReused():
+                self._reuse(event)
+            case e.CallInherited():
+                self.inherited[event.state.call.id] = event
+            case e.Drawn():
+                self.draws.setdefault(event.step, []).append(event)
+                if account := self.accounts.get(event.step):
+                    account.charge(_DRAW)
+            case e.Found():
+                self.findings.setdefault(event.flow, []).append(event)
+            case e.RequestOpened():
+                self._open_request(event)
+            case e.RequestAnswered():
+                self._answer(event)
+            case e.ChildStarted():
+                self._start_child(event)
+            case e.ChildEnded():
+                self._end_flow(event.flow, event.status, event.stop)
+            case e.FlowStopped():
+                flow = self.flows[event.flow]
+                self.flows[event.flow] = evolve(flow, stop=flow.stop or event.stop)
+            case e.Warned():
+                self.warnings.append(event)
+            case e.RunPaused():
+                self._pause(event)
+            case e.RunResumed():
+                self.status, self.divergence = Status.RUNNING, None
+                self.accounts[ROOT].active_since = self.active_us
+            case e.RunFinalized():
+                self.finalized = event
+            case e.RunSealed():
+                self._seal(event)
+
+    def calls_under(self, path: str) -> Iterator[CallState]:
+        """The calls of a step or flow, with those of all the child flows beneath it."""
+        for account in self.accounts[path].subtree():
+            for call_id in self._calls_of.get(account.path, ()):
+                yield self.calls[call_id]
+
+    def steps_of(self, flow: str) -> dict[str, StepState]:
+        """A flow's own steps, by id."""
+        return {last_segment(a.path): self.steps[a.path] for a in self.accounts[flow].children}
+
+    def pending(self) -> tuple[e.RequestOpened, ...]:
+        return pending_requests(self.requests.values(), self.flows, self.steps)
+
+    def is_asked(self, kind: RequestKind, subject: str) -> bool:
+        """Whether such a request is unanswered. Its subject is a call's id, or a budget."""
+        return (kind, subject) in self._asked
+
+    def unknown_writes_under(self, path: str) -> list[CallState]:
+        return [state for state in self.unknown_writes.values() if within(state.call.step, path)]
+
+    def freeze(self, flow: str = ROOT) -> Record:
+        accounts = list(self.accounts[flow].subtree())
+        paths = [account.path for account in accounts]
+        return Record(
+            tenant=self.tenant,
+            run_id=self.run_id,
+            started=self.started,
+            status=self.status,
+            sealed=self.sealed,
+            divergence=self.divergence,
+            warnings=tuple(self.warnings),
+            flows=MappingProxyType({p: self.flows[p] for p in paths if p in self.flows}),
+            steps=MappingProxyType({p: self.steps[p] for p in paths if p in self.steps}),
+            calls=MappingProxyType({state.call.id: state for state in self.calls_under(flow)}),
+            inherited=MappingProxyType({} if flow else dict(self.inherited)),
+            draws=MappingProxyType(
+                {
+                    p: tuple(self.draws[p])
+                    for p in (paths if flow else self.draws)
+                    if p in self.draws
+                }
+            ),
+            findings=MappingProxyType(
+                {p: tuple(self.findings[p]) for p in paths if p in self.findings}
+            ),
+            requests=tuple(self.requests.values()),
+            pending=tuple(r for r in self.pending() if within(r.step or ROOT, flow)),
+            spent=MappingProxyType({a.path: a.statement(self.active_us) for a in accounts}),
+            budgets=MappingProxyType({a.path: a.budget for a in accounts}),
+        )
+
+    def _open_account(self, path: str, under: str, event: e.StepStarted | e.Admission) -> None:
+        self.accounts[path] = Account(path, self.accounts[under], event.budget)
+        self.accounts[under].children.append(self.accounts[path])
+
+    def _start_step(self, event: e.StepStarted) -> None:
+        path, before = event.step, self.steps.get(event.step)
+        transitions.check_step(before.status if before else None, event)
+        if before is None:
+            self._open_account(path, parent(path), event)
+            self.accounts[parent(path)].charge(NEW_STEP)
+            self.steps[path] = StepState(event, StepStatus.RUNNING, self.at_us, self.seq)
+        else:
+            self.steps[path] = evolve(before, started=event, status=StepStatus.RUNNING)
+        account = self.accounts[path]
+        if before is None or before.status is StepStatus.RETRYING:
+            account.charge(ATTEMPT)
+        account.active_since = self.active_us
+
+    def _end_step(self, event: e.StepFinished | e.StepFailed | e.StepSuspended) -> None:
+        before = self.steps.get(event.step)
+        transitions.check_step(before.status if before else None, event)
+        assert before is not None
+        match event:
+            case e.StepFinished():
+                after = StepState(
+                    before.started,
+                    StepStatus.FINISHED,
+                    before.started_us,
+                    before.opened,
+                    self.seq,
+                    event.output,
+                    skipped=event.skipped,
+                )
+            case e.StepFailed():
+                status = StepStatus.FAILED if event.final else StepStatus.RETRYING
+                after = evolve(before, status=status, error=event.error, closed=self.seq)
+            case e.StepSuspended():
+                after = evolve(before, status=StepStatus.SUSPENDED, stray=event.stray)
+        self.steps[event.step] = after
+        self.accounts[event.step].stop_clocks(self.active_us)
+
+    def _put(self, state: CallState) -> None:
+        call = state.call
+        if call.id not in self.calls:
+            self._calls_of.setdefault(call.step, []).append(call.id)
+        self.calls[call.id] = state
+        if is_unknown_write(state):
+            self.unknown_writes[call.id] = state
+        elif self.unknown_writes.pop(call.id, None) and (
+            asked := self._asked.pop((RequestKind.UNKNOWN_OUTCOME, call.id), None)
+        ):
+            self.requests[asked] = evolve(self.requests[asked], overtaken=True)
+
+    def _unsent(self, call: e.Call) -> CallState:
+        attempt = self.steps[call.step].started.attempt
+        return CallState(call, CallStatus.REQUESTED, attempt, self.seq, self.at_us)
+
+    def _send(self, event: e.CallIntent) -> None:
+        call, before = event.call, self.calls.get(event.call.id)
+        transitions.check_call(before.status if before else None, event)
+        attempt = self.steps[call.step].started.attempt
+        self._put(calls.after_intent(before, event, attempt, self.seq, self.at_us))
+        account = self.accounts[call.step]
+        account.charge(WAIT if call.effect is Effect.WAIT else DISPATCH)
+        account.reserve(amounts_of(event.reserve))
+
+    def _settle(self, before: CallState, after: CallState) -> None:
+        """Put an outcome's cost in place of the reserve, or of the estimate that it corrects."""
+        self._put(after)
+        account = self.accounts[after.call.step]
+        if before.status is CallStatus.SENT:
+            account.reserve(amounts_of(before.cost), -1)
+        else:
+            _charge(account, before, -1)
+        _charge(account, after, 1)
+
+    def _reuse(self, event: e.CallReused) -> None:
+        before = self.calls.get(event.state.call.id)
+        transitions.check_call(before.status if before else None, event)
+        self.inherited.pop(event.state.source or "", None)
+        attempt = self.steps[event.state.call.step].started.attempt
+        self._put(
+            evolve(
+                event.state,
+                attempt=attempt,
+                opened=self.seq,
+                closed=self.seq,
+                cost=NO_COST,
+                estimated=False,
+            )
+        )
+
+    def _open_request(self, event: e.RequestOpened) -> None:
+        self.requests[event.id] = RequestState(event, self.seq)
+        self._asked[_topic(event)] = event.id
+        if event.call is not None and event.call.id not in self.calls:
+            self._put(self._unsent(event.call))
+
+    def _answer(self, event: e.RequestAnswered) -> None:
+        state = self.requests[event.id]
+        if state.answer is not None or state.overtaken:
+            raise IllegalEvent(f"request {event.id} was already answered")
+        self.requests[event.id] = evolve(state, answer=event, answered_us=self.at_us)
+        request = state.request
+        del self._asked[_topic(request)]
+        if request.call is not None:
+            before = self.calls[request.call.id]
+            after = calls.after_answer(before, request.request_kind, event, self.seq, self.at_us)
+            if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
+                self._settle(before, after)
+            else:
+                self._put(after)
+        elif event.budget is not None:
+            self.accounts[request.account or ROOT].budget = event.budget
+
+    def _start_child(self, event: e.ChildStarted) -> None:
+        path, before = event.flow, self.flows.get(event.flow)
+        attempt = self.steps[event.step].started.attempt
+        if before is None:
+            self._open_account(path, event.step, event.admission)
+        if before is None or before.status is not None:
+            self.flows[path] = FlowState(event.admission, self.at_us, event.step, attempt)
+            for account in self.accounts[path].children:
+                step = self.steps[account.path]
+                if step.status is StepStatus.FAILED:
+                    self.steps[account.path] = evolve(step, status=StepStatus.RETRYING)
+        self.accounts[path].active_since = self.active_us
+
+    def _end_flow(self, path: str, status: Status, stop: e.Stop | None) -> None:
+        self.flows[path] = evolve(self.flows[path], status=status, stop=stop, ended_us=self.at_us)
+        self.accounts[path].stop_clocks(self.active_us)
+
+    def _pause(self, event: e.RunPaused) -> None:
+        if event.status not in (Status.WAITING, Status.INTERRUPTED):
+            raise IllegalEvent(f"a run can't pause as {event.status}")
+        self.status, self.divergence = event.status, event.stop
+        self.accounts[ROOT].stop_clocks(self.active_us)
+        for path, step in self.steps.items():
+            if step.status is StepStatus.RUNNING:
+                self.steps[path] = evolve(step, status=StepStatus.SUSPENDED)
+
+    def _seal(self, event: e.RunSealed) -> None:
+        if self.finalized is None or not event.status.sealed:
+            raise IllegalEvent("a run is sealed only after finalization, with a final status")
+        if self.unknown_writes:
+            raise IllegalEvent("no run is sealed over a write of unknown outcome")
+        if event.status is Status.ACCEPTED and (self.flows[ROOT].stop or self.finalized.problems):
+            raise IllegalEvent("a run that was stopped or is incomplete can't be accepted")
+        self.status, self.sealed, self.divergence = event.status, event, None
+        self._end_flow(ROOT, event.status, event.stop)
+
+
+def _topic(request: e.RequestOpened) -> tuple[RequestKind, str]:
+    subject = request.call.id if request.call else f"{request.account}\n{request.dimension}"
+    return request.request_kind, subject
+
+
+def _charge(account: Account, state: CallState, sign: int) -> None:
+    if state.cost is not NO_COST:
+        account.charge(amounts_of(state.cost), sign)
+    if state.estimated:
+        account.charge(_ESTIMATE, sign)
+
+
+def fold_events(tenant: str, run_id: str, events: Iterable[tuple[e.Event, int]]) -> Fold:
+    """Fold a whole run from its events and their times."""
+    remaining = iter(events)
+    first, at_us = next(remaining)
+    if not isinstance(first, e.RunStarted):
+        raise IllegalEvent(f"a run can't begin with {first.kind}")
+    fold = Fold(tenant, run_id, first, at_us)
+    for event, at_us in remaining:
+        fold.apply(event, at_us)
+    return fold

@@ -1,0 +1,70 @@
+"""What a fork takes over from its parent."""
+
+from collections.abc import Iterable, Sequence
+
+from attrs import frozen
+
+from affidavit.contracts.record.events import CallInherited, CallState, Drawn
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.vocabulary import CallStatus, Effect
+
+_SHORTEST_PREFIX = 6
+
+
+@frozen
+class Inheritance:
+    events: tuple[CallInherited | Drawn, ...]
+    repeats: tuple[tuple[str, str], ...]
+
+
+def fork_id(first_run: str, number: int) -> str:
+    """Forks form one line, so that each knows of every write that those before it made."""
+    return f"{first_run}.fork{number}"
+
+
+def inheritance(
+    parent: Record,
+    fork: str,
+    *,
+    adopt: Sequence[str],
+    repeat: Sequence[str],
+    set_aside: Sequence[str],
+) -> Inheritance:
+    """Receipts and clock readings pass on. Approvals, denials and failures don't."""
+    unclaimed = [event.state for event in parent.inherited.values()]
+    own = sorted(parent.calls.values(), key=lambda state: state.closed)
+    receipts = {s.call.id: s for s in (*unclaimed, *own) if s.status is CallStatus.RETURNED}
+    writes = [state for state in receipts.values() if state.call.effect is Effect.WRITE]
+    adopted, repeated, aside = (_chosen(names, writes) for names in (adopt, repeat, set_aside))
+    if both := (adopted & repeated) | (adopted & aside) | (repeated & aside):
+        raise Refusal(
+            "option.invalid",
+            f"Write {min(both)[:8]} is named by more than one of adopt, repeat and set_aside.",
+        )
+    calls = [
+        CallInherited(state, adopt=call in adopted, set_aside=call in aside)
+        for call, state in receipts.items()
+        if call not in repeated
+    ]
+    clock = [draw for draws in parent.draws.values() for draw in draws if draw.value is not None]
+    repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
+    return Inheritance((*calls, *clock), tuple(repeats.items()))
+
+
+def _chosen(names: Iterable[str], writes: Sequence[CallState]) -> set[str]:
+    """Each name is a tool, for all of its writes, or the start of one write's id."""
+    chosen: set[str] = set()
+    for name in [names] if isinstance(names, str) else names:
+        by_tool = {state.call.id for state in writes if state.call.tool == name}
+        by_id = {state.call.id for state in writes if state.call.id.startswith(name)}
+        if not by_tool and (len(by_id) != 1 or len(name) < _SHORTEST_PREFIX):
+            known = [f"{state.call.tool} ({state.call.id[:8]})" for state in writes[:10]]
+            raise Refusal(
+                "call.unknown",
+                f"{name!r} names no single recorded write."
+                f"{suggestion(name, {state.call.tool for state in writes})}"
+                f" The run's writes: {', '.join(known) or 'none'}.",
+            )
+        chosen |= by_tool or by_id
+    return chosen

@@ -1,0 +1,148 @@
+"""What each budget's owner has spent and reserved.
+
+Amounts are whole numbers, so that no host's decimal context can round them: microseconds for
+`seconds`, and for `usd` units of 1e-18 dollars, with finer costs rounded up.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from types import MappingProxyType
+from typing import TypeAlias
+
+from attrs import define, field, frozen
+
+from affidavit.contracts.budgets import DIMENSIONS, Budget, Cost
+from affidavit.contracts.results import Spent
+
+Amounts: TypeAlias = Mapping[str, int]
+
+_USD_PLACES = 18
+
+
+@lru_cache(maxsize=256)
+def amounts_of(cost: Cost) -> Amounts:
+    amounts = {}
+    if cost.tokens:
+        amounts["tokens"] = cost.tokens
+    if cost.usd:
+        amounts["usd"] = math.ceil(Fraction(cost.usd) * 10**_USD_PLACES)
+    return MappingProxyType(amounts)
+
+
+@lru_cache(maxsize=256)
+def limits_of(budget: Budget | None) -> Amounts:
+    scales = {"seconds": 10**6, "usd": 10**_USD_PLACES}
+    return MappingProxyType(
+        {
+            dimension: math.floor(Fraction(limit) * scales.get(dimension, 1))
+            for dimension in DIMENSIONS
+            if (limit := getattr(budget, dimension, None)) is not None
+        }
+    )
+
+
+def dollars(units: int) -> Decimal:
+    whole, fraction = divmod(units, 10**_USD_PLACES)
+    return Decimal(f"{whole}.{f'{fraction:0{_USD_PLACES}}'.rstrip('0'):0<2}")
+
+
+@frozen
+class Shortfall:
+    account: str
+    dimension: str
+    for_now: bool = False
+    """It would fit if open reservations settled for less."""
+
+
+@define(eq=False)
+class Account:
+    """The run, a step or a child flow. What it spends, every account that encloses it spends."""
+
+    path: str
+    parent: "Account | None"
+    budget: Budget | None
+    children: list["Account"] = field(factory=list)
+    spent: dict[str, int] = field(factory=dict)
+    reserved: dict[str, int] = field(factory=dict)
+    active_since: int | None = None
+    """The run's active time when this account's clock was last started."""
+
+    def enclosing(self) -> Iterator["Account"]:
+        account: Account | None = self
+        while account is not None:
+            yield account
+            account = account.parent
+
+    def subtree(self) -> Iterator["Account"]:
+        yield self
+        for child in self.children:
+            yield from child.subtree()
+
+    def charge(self, amounts: Amounts, sign: int = 1) -> None:
+        for account in self.enclosing():
+            _add(account.spent, amounts, sign)
+
+    def reserve(self, amounts: Amounts, sign: int = 1) -> None:
+        if amounts:
+            for account in self.enclosing():
+                _add(account.reserved, amounts, sign)
+
+    def shortfall(self, need: Amounts) -> Shortfall | None:
+        """The budget that `need` doesn't fit. With no need, the one that is already overrun."""
+        found = None
+        for account in self.enclosing():
+            if account.budget is None:
+                continue
+            for dimension, limit in limits_of(account.budget).items():
+                if dimension == "seconds":
+                    continue
+                total = account.spent.get(dimension, 0) + need.get(dimension, 0)
+                if total > limit:
+                    found = Shortfall(account.path, dimension)
+                elif (
+                    dimension in need
+                    and total + account.reserved.get(dimension, 0) > limit
+                    and found is None
+                ):
+                    found = Shortfall(account.path, dimension, for_now=True)
+        return found
+
+    def stop_clocks(self, active_us: int) -> None:
+        for account in self.subtree():
+            account.spent["seconds"] = account.elapsed_us(active_us)
+            account.active_since = None
+
+    def elapsed_us(self, active_us: int) -> int:
+        running = 0 if self.active_since is None else active_us - self.active_since
+        return self.spent.get("seconds", 0) + running
+
+    def time_left(self, active_us: int) -> tuple[int, "Account"] | None:
+        """Microseconds until the nearest enclosing `seconds` limit, and whose that is."""
+        nearest = None
+        for account in self.enclosing():
+            if account.budget is not None and account.budget.seconds is not None:
+                left = limits_of(account.budget)["seconds"] - account.elapsed_us(active_us)
+                if nearest is None or left <= nearest[0]:
+                    nearest = (left, account)
+        return nearest
+
+    def statement(self, active_us: int) -> Amounts:
+        return MappingProxyType({**self.spent, "seconds": self.elapsed_us(active_us)})
+
+
+def _add(totals: dict[str, int], amounts: Amounts, sign: int) -> None:
+    for dimension, amount in amounts.items():
+        totals[dimension] = totals.get(dimension, 0) + sign * amount
+
+
+def spent_of(amounts: Amounts) -> Spent:
+    counts = {name: amounts.get(name, 0) for name in DIMENSIONS}
+    return Spent(
+        seconds=counts.pop("seconds") / 10**6,
+        usd=dollars(counts.pop("usd")),
+        estimated=amounts.get("estimates", 0) > 0,
+        **counts,
+    )

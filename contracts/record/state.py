@@ -1,0 +1,120 @@
+"""A run's state at one moment: what its events fold into."""
+
+from collections.abc import Iterable, Mapping
+
+from attrs import frozen
+
+from affidavit.contracts.budgets import Budget
+from affidavit.contracts.names import lineage
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.events import (
+    Admission,
+    Call,
+    CallInherited,
+    CallState,
+    Drawn,
+    Found,
+    RequestAnswered,
+    RequestOpened,
+    RunSealed,
+    RunStarted,
+    StepStarted,
+    Stop,
+    Warned,
+)
+from affidavit.contracts.record.ledger import Amounts
+from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
+
+
+@frozen
+class FlowState:
+    """The root flow or a child."""
+
+    admission: Admission
+    started_us: int
+    step: str | None = None
+    """For a child, the step that runs it."""
+    attempt: int = 1
+    """The attempt of that step in which it last started."""
+    stop: Stop | None = None
+    status: Status | None = None
+    """Set once it has ended."""
+    ended_us: int | None = None
+
+
+@frozen
+class StepState:
+    started: StepStarted
+    status: StepStatus
+    started_us: int
+    opened: int
+    """The sequence number of its first start."""
+    closed: int = 0
+    output: Ref | None = None
+    error: Ref | None = None
+    skipped: tuple[str, ...] = ()
+    stray: Call | None = None
+
+
+@frozen
+class RequestState:
+    request: RequestOpened
+    opened: int
+    answer: RequestAnswered | None = None
+    answered_us: int = 0
+    overtaken: bool = False
+    """The unknown outcome that it asked about became known without an answer."""
+
+
+@frozen(kw_only=True)
+class Record:
+    """A run, or one child flow of it with all that lies beneath. Its mappings are read-only."""
+
+    tenant: str
+    run_id: str
+    started: RunStarted
+    status: Status
+    sealed: RunSealed | None
+    divergence: Stop | None
+    warnings: tuple[Warned, ...]
+    flows: Mapping[str, FlowState]
+    steps: Mapping[str, StepState]
+    calls: Mapping[str, CallState]
+    inherited: Mapping[str, CallInherited]
+    """Receipts from a fork's parent that no call has claimed yet."""
+    draws: Mapping[str, tuple[Drawn, ...]]
+    findings: Mapping[str, tuple[Found, ...]]
+    requests: tuple[RequestState, ...]
+    pending: tuple[RequestOpened, ...]
+    spent: Mapping[str, Amounts]
+    budgets: Mapping[str, Budget | None]
+    """As they stand now, after any raise."""
+
+
+def is_unknown_write(state: CallState) -> bool:
+    return state.status is CallStatus.UNKNOWN and state.call.effect is Effect.WRITE
+
+
+def pending_requests(
+    requests: Iterable[RequestState],
+    flows: Mapping[str, FlowState],
+    steps: Mapping[str, StepState],
+) -> tuple[RequestOpened, ...]:
+    """The requests whose answers still matter. Only an unknown outcome outlives its flow."""
+
+    def is_over(path: str) -> bool:
+        if flow := flows.get(path):
+            return flow.stop is not None or flow.status is not None
+        step = steps.get(path)
+        return step is not None and step.status in (StepStatus.FINISHED, StepStatus.FAILED)
+
+    return tuple(
+        state.request
+        for state in requests
+        if state.answer is None
+        and not state.overtaken
+        and (
+            state.request.request_kind is RequestKind.UNKNOWN_OUTCOME
+            or not any(map(is_over, lineage(state.request.step or "")))
+        )
+    )

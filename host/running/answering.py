@@ -1,0 +1,135 @@
+"""People's answers, as a runtime takes them."""
+
+from typing import Any
+
+from affidavit.actors import messages as m
+from affidavit.contracts.budgets import Budget
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.reading.arguments import read_arguments
+from affidavit.contracts.reading.details import detail_of
+from affidavit.contracts.record.requests import Response, addressed
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import digest, dumps
+from affidavit.contracts.vocabulary import RequestKind
+from affidavit.running.base import RuntimeBase
+
+
+class Answering(RuntimeBase):
+    """Each answer is durable when it returns, and binds to one request.
+
+    `request` may be left out only while the run has had no other. A paused run goes on when it
+    is resumed; a running one takes the answer at once.
+    """
+
+    async def approve(
+        self, run_id: str, *, by: str, request: str | None = None, tenant: str | None = None
+    ) -> Run:
+        """Let one call be sent, once, with exactly the arguments that the request shows."""
+        return await self._respond(run_id, tenant, (RequestKind.APPROVAL,), request, by, True)
+
+    async def deny(
+        self,
+        run_id: str,
+        *,
+        by: str,
+        request: str | None = None,
+        reason: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Refuse a call or a question, which raises `af.Denied` in the step, or a higher budget."""
+        kinds = (RequestKind.APPROVAL, RequestKind.QUESTION, RequestKind.BUDGET)
+        detail = detail_of(str(reason)) if reason else None
+        return await self._respond(run_id, tenant, kinds, request, by, False, detail)
+
+    async def answer(
+        self,
+        run_id: str,
+        value: Any,
+        *,
+        by: str,
+        request: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Answer a `ctx.ask`."""
+        reader, tree = self._reader(tenant), encode(value, path="answer")
+        kinds = (RequestKind.QUESTION,)
+        response = Response(kinds=kinds, request=request, by=by, granted=True)
+        question = addressed((await reader.find(run_id)).record, response)
+        assert question.call is not None
+        ref = question.call.arguments
+        choices = read_arguments((await reader.payloads([ref]))[ref])["choices"]
+        if choices is not None and digest(tree) not in {digest(encode(c)) for c in choices}:
+            raise Refusal(
+                "answer.invalid", f"{value!r:.80} is not one of the choices: {choices!r}."
+            )
+        answer = Payload.of(dumps(tree))
+        return await self._respond(run_id, tenant, kinds, question.id, by, True, answer)
+
+    async def resolve(
+        self,
+        run_id: str,
+        *,
+        happened: bool,
+        result: Any = None,
+        by: str,
+        request: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Say whether a write took effect. If so the step gets `result`; if not it is resent."""
+        if type(happened) is not bool or (result is not None and not happened):
+            raise Refusal(
+                "answer.invalid",
+                "Give happened=True, with the write's result if any, or happened=False alone.",
+            )
+        given = Payload.of(dumps(encode(result, type(result), path="result"))) if happened else None
+        kinds = (RequestKind.UNKNOWN_OUTCOME,)
+        return await self._respond(run_id, tenant, kinds, request, by, happened, given)
+
+    async def raise_budget(
+        self,
+        run_id: str,
+        budget: Budget,
+        *,
+        by: str,
+        request: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Give the budget that ran out new totals. Limits that `budget` leaves out stay."""
+        if not isinstance(budget, Budget):
+            raise Refusal("answer.invalid", f"Give an af.Budget, not {budget!r:.80}.")
+        kinds = (RequestKind.BUDGET,)
+        return await self._respond(run_id, tenant, kinds, request, by, True, budget=budget)
+
+    async def _respond(
+        self,
+        run_id: str,
+        tenant: str | None,
+        kinds: tuple[RequestKind, ...],
+        request: str | None,
+        by: str,
+        granted: bool,
+        value: Payload | None = None,
+        budget: Budget | None = None,
+    ) -> Run:
+        system, reader = self._system, self._reader(tenant, to_write=True)
+        response = Response(
+            kinds=kinds,
+            request=request,
+            by=checked_name("the name of who answers", by),
+            granted=granted,
+            value=value.ref if value else None,
+            budget=budget,
+        )
+        if value is not None:
+            await system.tell(system.inboxes.store, m.Keep(reader.tenant, (value,)))
+        record: Record = await system.ask(
+            system.inboxes.planner,
+            lambda r: m.Respond(
+                tenant=reader.tenant, run_id=reader.checked(run_id), reply=r, response=response
+            ),
+        )
+        return await reader.in_hand(record)

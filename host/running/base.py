@@ -1,0 +1,23 @@
+"""What every part of a runtime's interface starts from: the actors, and whose runs are meant."""
+
+from affidavit.actors.system import System
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.refusals import Refusal
+from affidavit.running.reader import Reader
+
+
+class RuntimeBase:
+    def __init__(self, system: System, tenant: str | None) -> None:
+        self._system = system
+        self._tenant = tenant
+
+    def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
+        name = self._tenant if tenant is None else checked_name("a tenant", tenant)
+        if name is None:
+            raise Refusal("tenant.required", "This runtime has no tenant of its own. Give tenant=.")
+        granted = self._system.settings.grant.tenants
+        if granted is not None and name not in granted:
+            raise Refusal("grant.tenant", f"This runtime's grant doesn't cover tenant {name!r}.")
+        if to_write and (unfit := self._system.unfit) is not None:
+            raise Refusal(unfit.code, unfit.message)
+        return Reader(self._system, name)

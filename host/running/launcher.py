@@ -1,0 +1,215 @@
+"""Putting runs, forks and replays to the planner."""
+
+import contextvars
+import secrets
+from collections.abc import Mapping, Sequence
+
+from attrs import evolve
+
+from affidavit.actors import messages as m
+from affidavit.actors.executors.attempt import current_place
+from affidavit.actors.resolving import Resolvable, resolve
+from affidavit.actors.system import System
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.payloads import Payload, refs_in
+from affidavit.contracts.plans.authority import authority_problems
+from affidavit.contracts.plans.changes import environment_changes, plan_changes
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.runs import CHILD_MARK
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.admission import admit, encoded_inputs
+from affidavit.contracts.record.forks import fork_id, inheritance
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Difference, ReplayReport
+from affidavit.contracts.values.codec import decode, decode_plain, encode
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import Json, dumps, loads
+from affidavit.contracts.vocabulary import Mode, Verdict
+from affidavit.running.reader import Found, Reader, record_of
+
+
+def callers_context() -> contextvars.Context:
+    """Steps see the context variables of whoever started the run, but are not inside its step."""
+    context = contextvars.copy_context()
+    context.run(current_place.set, None)
+    return context
+
+
+class Launcher:
+    def __init__(self, system: System, reader: Reader) -> None:
+        self._system = system
+        self._reader = reader
+        self._tenant = reader.tenant
+
+    async def run(
+        self, program: Program, inputs: Mapping[str, object], run_id: str | None, *, wait: bool
+    ) -> Record:
+        if run_id is not None:
+            checked_name("a run id", run_id, forbidden=CHILD_MARK)
+        started, payloads = self._started(program, encoded_inputs(program, inputs), Mode.LIVE)
+        return await self._start(program, started, payloads, run_id, wait=wait)
+
+    async def fork(
+        self,
+        run_id: str,
+        flow: Resolvable,
+        inputs: Mapping[str, object],
+        choices: Mapping[str, Sequence[str]],
+    ) -> Record:
+        """`inputs` replace those of the run."""
+        parent, fork = await self._latest_of_line(run_id)
+        values = {**await self._recorded_inputs(parent, flow.program()), **inputs}
+        program = await resolve(flow, self._tenant, values)
+        trees = encoded_inputs(program, values)
+        grant = self._system.settings.grant
+        if problems := authority_problems(
+            program, tenant=self._tenant, mode=Mode.LIVE, grant=grant
+        ):
+            raise Refusal.of(problems)
+        # Whatever can be refused is refused before the parent is sealed.
+        inheritance(parent, fork, **choices)
+        parent = await self._system.ask(
+            self._system.inboxes.planner,
+            lambda r: m.Cancel(
+                tenant=self._tenant, run_id=parent.run_id, reply=r, by=None, fork=fork
+            ),
+        )
+        if not parent.status.sealed:
+            raise Refusal(
+                "run.busy", f"Run {parent.run_id} has a write still executing. Try again."
+            )
+        inherited = inheritance(parent, fork, **choices)
+        started, payloads = self._started(program, trees, Mode.LIVE)
+        started = evolve(
+            started,
+            seed=parent.started.seed,
+            parent=parent.run_id,
+            first_run=parent.started.first_run or parent.run_id,
+            repeats=inherited.repeats,
+        )
+        return await self._start(program, started, payloads, fork, preamble=inherited.events)
+
+    async def replay(self, run_id: str, flow: Resolvable) -> ReplayReport:
+        program = flow.program()
+        stored = await self._reader.one(run_id)
+        refs = {ref for entry in stored.entries for ref in refs_in(entry.body)}
+        try:
+            source = record_of(stored).record
+            # Read from disk, which checks each hash and leaves them at hand for the steps.
+            payloads = await self._reader.payloads(refs, from_disk=True)
+            flaws = [
+                f"Payload {ref} is missing or corrupt" for ref in sorted(refs - payloads.keys())
+            ]
+            flaws += _unfit_to_replay(source, self._system.unfit)
+        except Refusal as refusal:
+            if refusal.code != "record.tampered":
+                raise
+            flaws = [refusal.message]
+        if flaws:
+            evidence = tuple(Difference(kind="evidence", message=flaw) for flaw in flaws[:20])
+            return ReplayReport(
+                id=None,
+                run_id=run_id,
+                verdict=Verdict.NON_CERTIFIABLE,
+                differences=evidence,
+                drift=(),
+            )
+        plan = structure(loads(payloads[source.started.flow.plan]), Plan)
+        drift = (*plan_changes(plan, program.plan), *environment_changes(plan, program.plan))
+        del payloads
+        values = await self._recorded_inputs(source, program)
+        trees = encoded_inputs(await resolve(flow, self._tenant, values), values)
+        started, kept = self._started(program, trees, Mode.REPLAY)
+        started = evolve(started, seed=source.started.seed, parent=run_id)
+        replay = await self._start(program, started, kept, None, source=source, drift=drift)
+        return await self._report(replay, run_id)
+
+    async def _report(self, replay: Record, run_id: str) -> ReplayReport:
+        sealed = replay.sealed
+        if sealed is None or sealed.verdict is None or sealed.report is None:
+            raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
+        report = decode_plain(loads((await self._reader.payloads([sealed.report]))[sealed.report]))
+        assert isinstance(report, dict)
+        return ReplayReport(
+            id=replay.run_id,
+            run_id=run_id,
+            verdict=sealed.verdict,
+            differences=tuple(Difference(**fields) for fields in report["differences"]),
+            drift=tuple(report["drift"]),
+        )
+
+    def _started(
+        self, program: Program, inputs: Mapping[str, Json], mode: Mode
+    ) -> tuple[e.RunStarted, tuple[Payload, ...]]:
+        admission, payloads = admit(program, inputs)
+        origins = (Payload.of(dumps(encode(program.origin))),) if program.origin else ()
+        origin = origins[0].ref if origins else None
+        return e.RunStarted(admission, mode, secrets.token_hex(16), origin), (*payloads, *origins)
+
+    async def _start(
+        self,
+        program: Program,
+        started: e.RunStarted,
+        payloads: tuple[Payload, ...],
+        run_id: str | None,
+        *,
+        wait: bool = True,
+        preamble: tuple[e.Event, ...] = (),
+        source: Record | None = None,
+        drift: tuple[str, ...] = (),
+    ) -> Record:
+        system = self._system
+        warnings = tuple(e.Warned("plan.warning", text) for text in program.plan.warnings)
+        await system.tell(system.inboxes.store, m.Keep(self._tenant, payloads))
+        return await system.ask(
+            system.inboxes.planner,
+            lambda reply: m.Start(
+                tenant=self._tenant,
+                run_id=run_id or self._new_id(),
+                reply=reply,
+                program=program,
+                context=callers_context(),
+                wait=wait,
+                started=started,
+                preamble=(*warnings, *preamble),
+                fresh_id=run_id is None,
+                source=source,
+                drift=drift,
+            ),
+        )
+
+    def _new_id(self) -> str:
+        """Time first, since the database finds ids that grow together far faster."""
+        return f"{self._system.settings.now_us() // 1000:011x}{secrets.token_hex(8)}"
+
+    async def _latest_of_line(self, run_id: str) -> tuple[Record, str]:
+        """The newest fork in a run's line, which knows of all its writes, and the next id."""
+        latest: Found = record_of(await self._reader.one(run_id))
+        if latest.record.started.mode is not Mode.LIVE:
+            raise Refusal("run.conflict", f"Run {run_id} was not live, so it can't be forked.")
+        first = latest.record.started.first_run or run_id
+        number = 1
+        while (stored := (await self._reader.stored([fork_id(first, number)]))[0]).entries:
+            other = record_of(stored)
+            if other.record.started.first_run == first:
+                latest = other
+            number += 1
+        return latest.record, fork_id(first, number)
+
+    async def _recorded_inputs(self, record: Record, program: Program) -> dict[str, object]:
+        """Those that the flow still takes."""
+        taken = {port.name for port in program.plan.inputs}
+        refs = {i.name: i.value for i in record.started.flow.inputs if i.name in taken}
+        payloads = await self._reader.payloads(refs.values())
+        return {name: decode(loads(payloads[r]), program.types[name]) for name, r in refs.items()}
+
+
+def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
+    flaws = [store_fault.message] if store_fault else []
+    if source.started.mode is not Mode.LIVE:
+        flaws.append(f"The run's mode was {source.started.mode}, and only a live run is evidence")
+    if not source.status.sealed:
+        flaws.append("The run is not sealed, so its record is not complete")
+    return flaws

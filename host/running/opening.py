@@ -1,0 +1,104 @@
+"""Opening a runtime, and the shortcuts for scripts that need none of their own."""
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import anyio
+
+from affidavit.actors.resolving import resolve
+from affidavit.actors.settings import Settings
+from affidavit.actors.system import open_system
+from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.plans.authority import Grant, authority_problems
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import Mode
+from affidavit.declaring.flow import Flow
+from affidavit.running.runtime import Runtime
+from affidavit.storage.disk import Disk
+from affidavit.storage.store import Store
+
+StorePath: TypeAlias = str | os.PathLike[str]
+
+
+def _folder(store: StorePath | None) -> Path:
+    chosen = store or os.environ.get("AFFIDAVIT_STORE") or ".affidavit"
+    return Path(chosen).expanduser().absolute()
+
+
+def store_exists(store: StorePath | None = None) -> bool:
+    return Store.exists(_folder(store))
+
+
+@asynccontextmanager
+async def open_runtime(
+    store: StorePath | None = None,
+    *,
+    tenant: str | None = "default",
+    grant: Grant | None = None,
+    create: bool = True,
+    max_runs: int = 10_000,
+    max_steps: int = 10_000,
+    max_threads: int = 64,
+    divergence_seconds: float = 5.0,
+    grace_seconds: float = 1.0,
+) -> AsyncIterator[Runtime]:
+    """Open the store in a folder (else `AFFIDAVIT_STORE`, else `.affidavit`), on trio or asyncio.
+
+    With `tenant=None` every call must name its tenant. `grant` limits tenants, modes and effects
+    whatever a flow asks for. Past `max_runs`, `max_steps` or `max_threads` in flight, more wait.
+    A resumed path that makes no progress for `divergence_seconds` has diverged. A cancel, or
+    leaving this block, gives writes in flight `grace_seconds` to finish.
+    """
+    limits = {"max_runs": max_runs, "max_steps": max_steps, "max_threads": max_threads}
+    for name, limit in limits.items():
+        if type(limit) is not int or limit < 1:
+            raise Refusal("option.invalid", f"{name}={limit!r} is not valid. Give one or more.")
+    settings = Settings(
+        grant=grant or Grant(),
+        max_runs=max_runs,
+        max_steps=max_steps,
+        max_threads=max_threads,
+        divergence_seconds=checked_seconds("divergence_seconds", divergence_seconds),
+        grace_seconds=checked_seconds("grace_seconds", grace_seconds),
+    )
+    own = None if tenant is None else checked_name("a tenant", tenant)
+    folder = _folder(store)
+    if not create and not Store.exists(folder):
+        raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
+    async with open_system(folder, settings, Disk()) as system:
+        yield Runtime(system, own)
+
+
+async def plan(
+    flow: Flow, inputs: Mapping[str, Any] | None = None, *, tenant: str = "default"
+) -> Plan:
+    """As `Runtime.plan`, with no store. With `inputs=None`, inputs aren't looked at."""
+    program = await resolve(flow, checked_name("a tenant", tenant), inputs)
+    if problems := authority_problems(program, tenant=tenant, mode=Mode.PLAN, grant=Grant()):
+        raise Refusal.of(problems)
+    return program.plan
+
+
+def run(
+    flow: Flow,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    store: StorePath | None = None,
+    run_id: str | None = None,
+    mode: Mode | str = Mode.LIVE,
+    tenant: str = "default",
+    backend: str = "trio",
+) -> Run:
+    """Open a runtime, run one flow and close it. Its steps may need `backend="asyncio"`."""
+
+    async def main() -> Run:
+        async with open_runtime(store, tenant=tenant) as runtime:
+            return await runtime.run(flow, inputs, run_id=run_id, mode=mode)
+
+    return anyio.run(main, backend=backend)

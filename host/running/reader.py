@@ -1,0 +1,146 @@
+"""Reading runs back from the store."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from attrs import frozen
+
+from affidavit.actors import messages as m
+from affidavit.actors.planner.actor import unknown_run
+from affidavit.actors.system import System
+from affidavit.contracts.names import ROOT
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.runs import (
+    CHILD_MARK,
+    child_id,
+    refs_of_run,
+    run_of,
+    untrusted_run,
+)
+from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+
+_PAGE = 500
+
+
+@frozen
+class Found:
+    record: Record
+    live: bool
+    flow: str = ROOT
+
+
+def record_of(stored: m.Stored, flow_id: str | None = None) -> Found:
+    """Refuses a record whose chain is broken. `flow_id` is the id of a child flow in it."""
+    first = stored.entries[0]
+    fold = fold_run(first.tenant, first.run_id, read_events(stored.entries))
+    if flow_id is None:
+        return Found(fold.freeze(), stored.live)
+    for path in fold.flows:
+        if path and child_id(first.run_id, path) == flow_id:
+            return Found(fold.freeze(path), stored.live, path)
+    raise unknown_run(flow_id, first.tenant)
+
+
+class Reader:
+    """One tenant's view of the store. All that it gives is durable."""
+
+    def __init__(self, system: System, tenant: str) -> None:
+        self._system = system
+        self._store = system.inboxes.store
+        self.tenant = tenant
+
+    def checked(self, run_id: str) -> str:
+        if not (isinstance(run_id, str) and run_id.isprintable()):
+            raise unknown_run(run_id, self.tenant)
+        return run_id
+
+    async def stored(self, run_ids: Sequence[str]) -> tuple[m.Stored, ...]:
+        return await self._system.ask(self._store, lambda r: m.Read(self.tenant, tuple(run_ids), r))
+
+    async def one(self, run_id: str) -> m.Stored:
+        if not (stored := (await self.stored([self.checked(run_id)]))[0]).entries:
+            raise unknown_run(run_id, self.tenant)
+        return stored
+
+    async def find(self, run_id: str) -> Found:
+        """A run, or a child flow within one."""
+        owner, mark, _ = str(run_id).partition(CHILD_MARK)
+        return record_of(await self.one(owner), run_id if mark else None)
+
+    async def watch(self, run_id: str, after_seq: int) -> m.Stored:
+        return await self._system.ask(
+            self._store, lambda r: m.Watch(self.tenant, run_id, after_seq, r)
+        )
+
+    async def payloads(
+        self, refs: Iterable[Ref], *, from_disk: bool = False
+    ) -> Mapping[Ref, bytes]:
+        wanted = frozenset(refs)
+        if not wanted:
+            return {}
+        return await self._system.ask(
+            self._store, lambda r: m.Fetch(self.tenant, wanted, r, from_disk)
+        )
+
+    async def run(self, found: Found, program: Program | None = None) -> Run:
+        record, flow = found.record, found.flow
+        payloads = await self.payloads(refs_of_run(record, flow))
+        types = program.types if program else None
+        return run_of(record, payloads, flow=flow, types=types, live=found.live)
+
+    async def in_hand(self, record: Record, program: Program | None = None) -> Run:
+        """A record that the planner has just given, so that if it says running, it is."""
+        return await self.run(Found(record, live=True), program)
+
+    async def runs(self, run_ids: Sequence[str]) -> list[Run]:
+        """A run that was tampered with is listed as such, and doesn't hide the others."""
+        runs = []
+        for start in range(0, len(run_ids), _PAGE):
+            page = [(s, _intact(s)) for s in await self.stored(run_ids[start : start + _PAGE])]
+            refs = {ref for _, f in page if isinstance(f, Found) for ref in refs_of_run(f.record)}
+            payloads = await self.payloads(refs, from_disk=True)
+            for stored, found in page:
+                if isinstance(found, Refusal):
+                    runs.append(untrusted_run(stored.entries[0], found))
+                elif lost := refs_of_run(found.record) - payloads.keys():
+                    message = f"Payload {min(lost)} is missing or corrupt. Audit the store."
+                    runs.append(
+                        untrusted_run(stored.entries[0], Refusal("payload.missing", message))
+                    )
+                else:
+                    runs.append(run_of(found.record, payloads, live=found.live))
+        return runs
+
+    async def ids(
+        self,
+        *,
+        statuses: tuple[str, ...] = (),
+        flow: str | None = None,
+        modes: tuple[str, ...] = (),
+        prefix: str = "",
+        before: str | None = None,
+        limit: int | None = None,
+    ) -> tuple[str, ...]:
+        return await self._system.ask(
+            self._store,
+            lambda reply: m.ListRuns(
+                tenant=self.tenant,
+                reply=reply,
+                statuses=statuses,
+                flow=flow,
+                modes=modes,
+                prefix=prefix,
+                before=before,
+                limit=limit,
+            ),
+        )
+
+
+def _intact(stored: m.Stored) -> Found | Refusal:
+    try:
+        return record_of(stored)
+    except Refusal as refusal:
+        return refusal

@@ -1,0 +1,275 @@
+"""`af.Runtime`: what a host does with flows and runs."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any
+
+import anyio
+
+from affidavit.actors import messages as m
+from affidavit.actors.resolving import resolve
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.plans.authority import authority_problems
+from affidavit.contracts.plans.manifest import chosen
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.reading.runs import CHILD_MARK
+from affidavit.contracts.reading.traces import EventReader, refs_of_trace, trace_of
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import AuditReport, ReplayReport, Run, RunEvent, Trace
+from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.declaring.flow import Flow
+from affidavit.running.answering import Answering
+from affidavit.running.launcher import Launcher, callers_context
+
+
+class Runtime(Answering):
+    """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
+
+    A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
+    `cancel` does, and closing the runtime leaves it `interrupted`.
+    """
+
+    async def plan(
+        self, flow: Flow, inputs: Mapping[str, Any] | None = None, *, tenant: str | None = None
+    ) -> Plan:
+        """Take a flow through the gates that a run would pass, and allocate no run."""
+        name = self._reader(tenant).tenant
+        program = await resolve(flow, name, inputs)
+        grant = self._system.settings.grant
+        if problems := authority_problems(program, tenant=name, mode=Mode.PLAN, grant=grant):
+            raise Refusal.of(problems)
+        return program.plan
+
+    async def run(
+        self,
+        flow: Flow,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        run_id: str | None = None,
+        mode: Mode | str = Mode.LIVE,
+        tenant: str | None = None,
+    ) -> Run:
+        """Run a flow until it is sealed or has to wait.
+
+        With the id of a run of the same plan and inputs, this joins, resumes or returns that run.
+        """
+        return await self._launch(flow, inputs, run_id, mode, tenant, wait=True)
+
+    async def start(
+        self,
+        flow: Flow,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        run_id: str | None = None,
+        mode: Mode | str = Mode.LIVE,
+        tenant: str | None = None,
+    ) -> Run:
+        """As `run`, but return as soon as the run is on record."""
+        return await self._launch(flow, inputs, run_id, mode, tenant, wait=False)
+
+    async def wait(
+        self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None
+    ) -> Run:
+        """The run, once it is no longer running."""
+        reader = self._reader(tenant)
+        record: Record = await self._system.ask(
+            self._system.inboxes.planner,
+            lambda r: m.Wait(tenant=reader.tenant, run_id=reader.checked(run_id), reply=r),
+        )
+        return await reader.in_hand(record, flow.program() if flow else None)
+
+    async def resume(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> Run:
+        """Go on with an open run from its record. A sealed run is returned as it is."""
+        return await self._resume(run_id, flow, tenant, wait=True)
+
+    async def start_resume(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> Run:
+        """As `resume`, but return as soon as the run is running."""
+        return await self._resume(run_id, flow, tenant, wait=False)
+
+    async def resume_all(
+        self, flows: Flow | Iterable[Flow], *, wait: bool = True, tenant: str | None = None
+    ) -> dict[str, Run | Refusal]:
+        """Resume every open run of these flows that isn't only waiting for a person.
+
+        A run that is refused, say for a changed plan, gives its refusal and stops no other.
+        """
+        by_name: dict[str, list[Flow]] = {}
+        for flow in [flows] if isinstance(flows, Flow) else flows:
+            by_name.setdefault(flow.name, []).append(flow)
+        outcomes: dict[str, Run | Refusal] = {}
+
+        async def resume_one(run: Run) -> None:
+            try:
+                versions = by_name[run.flow]
+                same = (f for f in versions if f.program().plan.fingerprint == run.fingerprint)
+                outcomes[run.id] = await self._resume(
+                    run.id, next(same, versions[0]), tenant, wait=wait
+                )
+            except Refusal as refusal:
+                outcomes[run.id] = refusal
+
+        open_runs = await self.runs(status=(Status.INTERRUPTED, Status.WAITING), tenant=tenant)
+        async with anyio.create_task_group() as tasks:
+            for run in reversed(open_runs):
+                if run.flow in by_name and (run.status is Status.INTERRUPTED or not run.waiting_on):
+                    tasks.start_soon(resume_one, run)
+        return outcomes
+
+    async def replay(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> ReplayReport:
+        """Run a flow's steps and checks against a sealed run's record. No tool is executed."""
+        return await Launcher(self._system, self._reader(tenant)).replay(run_id, flow)
+
+    async def fork(
+        self,
+        run_id: str,
+        flow: Flow,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        adopt: Sequence[str] = (),
+        repeat: Sequence[str] = (),
+        set_aside: Sequence[str] = (),
+        tenant: str | None = None,
+    ) -> Run:
+        """Go on from a changed, diverged or failed run, as a new run that inherits its receipts.
+
+        `adopt`, `repeat` and `set_aside` name recorded writes, by tool or by the start of an id.
+        An adopted write answers the one that now differs from it, a repeated one is sent again,
+        and one set aside no longer holds back new writes.
+        """
+        reader = self._reader(tenant, to_write=True)
+        choices = {"adopt": adopt, "repeat": repeat, "set_aside": set_aside}
+        record = await Launcher(self._system, reader).fork(run_id, flow, inputs or {}, choices)
+        return await reader.in_hand(record, flow.program())
+
+    async def cancel(self, run_id: str, *, by: str | None = None, tenant: str | None = None) -> Run:
+        """Stop a run, and return its one outcome, which is its own if it had already ended.
+
+        A write in flight gets the runtime's grace to finish. If its outcome is then unknown the
+        run is `waiting`, and is sealed once that is resolved.
+        """
+        reader = self._reader(tenant, to_write=True)
+        who = None if by is None else checked_name("the name of who cancels", by)
+        record: Record = await self._system.ask(
+            self._system.inboxes.planner,
+            lambda r: m.Cancel(
+                tenant=reader.tenant, run_id=reader.checked(run_id), reply=r, by=who
+            ),
+        )
+        return await reader.in_hand(record)
+
+    async def get(self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None) -> Run:
+        """With the flow, typed outputs come back as their classes, and without it as plain data."""
+        reader = self._reader(tenant)
+        return await reader.run(await reader.find(run_id), flow.program() if flow else None)
+
+    async def trace(self, run_id: str, *, tenant: str | None = None) -> Trace:
+        """A run with its inputs, steps, calls and answers."""
+        reader = self._reader(tenant)
+        found = await reader.find(run_id)
+        payloads = await reader.payloads(refs_of_trace(found.record, found.flow))
+        return trace_of(found.record, payloads, flow=found.flow, live=found.live)
+
+    async def runs(
+        self,
+        *,
+        status: Status | str | Iterable[Status | str] | None = None,
+        flow: str | None = None,
+        mode: Mode | str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+        tenant: str | None = None,
+    ) -> list[Run]:
+        """Newest first. `before` is the last id of the previous page. Replays need their mode."""
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise Refusal("option.invalid", f"limit={limit!r} is not valid. Give zero or more.")
+        statuses = [status] if isinstance(status, str) else status or ()
+        reader = self._reader(tenant)
+        run_ids = await reader.ids(
+            statuses=tuple(chosen("a status", name, Status).value for name in statuses),
+            flow=flow and checked_name("a flow's name", flow),
+            modes=() if mode is None else (chosen("a mode", mode, Mode).value,),
+            before=before and reader.checked(before),
+            limit=limit,
+        )
+        return await reader.runs(run_ids)
+
+    async def find(self, text: str, *, tenant: str | None = None) -> str:
+        """The id that `text` stands for: itself, the only one that it begins, or `last`."""
+        reader = self._reader(tenant)
+        if CHILD_MARK in reader.checked(text) or (await reader.stored([text]))[0].entries:
+            return text
+        if text == "last":
+            matches = await reader.ids(limit=1)
+        else:
+            matches = await reader.ids(prefix=text, modes=tuple(Mode), limit=6) if text else ()
+        if not matches:
+            missing = "no runs yet" if text == "last" else f"no run whose id begins with {text!r}"
+            raise Refusal("run.unknown", f"Tenant {reader.tenant!r} has {missing}.")
+        if len(matches) > 1:
+            listed = ", ".join(matches[:5]) + (" and more" if len(matches) > 5 else "")
+            raise Refusal(
+                "run.ambiguous", f"{text!r} begins several ids: {listed}. Give more of it."
+            )
+        return matches[0]
+
+    async def follow(
+        self, run_id: str, *, after: int = 0, tenant: str | None = None
+    ) -> AsyncIterator[RunEvent]:
+        """A run's events after number `after`, as they become durable, until it stops running.
+
+        A slow reader holds up nothing, since the events come from the store.
+        """
+        reader, events = self._reader(tenant), EventReader()
+        stored, seq = await reader.one(run_id), 0
+        while True:
+            for entry in stored.entries:
+                event, seq = events.read(entry), entry.seq
+                if seq > after:
+                    yield event
+            if not stored.live:
+                return
+            stored = await reader.watch(run_id, seq)
+
+    async def audit(self, anchor: str | None = None, *, tenant: str | None = None) -> AuditReport:
+        """Check every chain and payload. `anchor` is the `head` of an earlier report."""
+        whole = tenant is None and self._tenant is None and not self._system.settings.grant.tenants
+        name = None if whole else self._reader(tenant).tenant
+        return await self._system.ask(
+            self._system.inboxes.store, lambda r: m.Audit(name, anchor, r)
+        )
+
+    async def _launch(
+        self,
+        flow: Flow,
+        inputs: Mapping[str, Any] | None,
+        run_id: str | None,
+        mode: Mode | str,
+        tenant: str | None,
+        *,
+        wait: bool,
+    ) -> Run:
+        reader = self._reader(tenant, to_write=True)
+        if mode != Mode.LIVE:
+            instead = f"Use runtime.{mode}()." if mode in tuple(Mode) else "Use 'live'."
+            raise Refusal("mode.unknown", f"A run can't be started in mode {mode!r}. {instead}")
+        inputs = {} if inputs is None else inputs
+        program = await resolve(flow, reader.tenant, inputs)
+        record = await Launcher(self._system, reader).run(program, inputs, run_id, wait=wait)
+        return await reader.in_hand(record, program)
+
+    async def _resume(self, run_id: str, flow: Flow, tenant: str | None, *, wait: bool) -> Run:
+        reader = self._reader(tenant, to_write=True)
+        program = await resolve(flow, reader.tenant, None)
+        record: Record = await self._system.ask(
+            self._system.inboxes.planner,
+            lambda reply: m.Resume(
+                tenant=reader.tenant,
+                run_id=reader.checked(run_id),
+                reply=reply,
+                program=program,
+                context=callers_context(),
+                wait=wait,
+            ),
+        )
+        same = record.started.flow.fingerprint == program.plan.fingerprint
+        return await reader.in_hand(record, program if same else None)
