@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
-from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Inbox, Reply
 from affidavit.contracts.payloads import Payload, Ref
 
@@ -35,7 +35,7 @@ class RecentPayloads:
 
 
 class Custody:
-    def __init__(self, store: Inbox[m.ToStore], cache_bytes: int = 8 * 2**20) -> None:
+    def __init__(self, store: Inbox[sm.ToStore], cache_bytes: int = 8 * 2**20) -> None:
         self._store = store
         self._recent = RecentPayloads(cache_bytes)
 
@@ -49,7 +49,7 @@ class Custody:
             self._recent.add(tenant, payload.ref, payload.data)
             size += len(payload.data)
         reply = Reply[None]() if size > _UNACKNOWLEDGED_BYTES else None
-        await self._store.send(m.Keep(tenant, payloads, reply))
+        await self._store.send(sm.Keep(tenant, payloads, reply))
         if reply is not None:
             await reply.wait()
 
@@ -64,7 +64,7 @@ class Custody:
                 found[ref] = data
         if wanted:
             reply = Reply[Mapping[Ref, bytes]]()
-            await self._store.send(m.Fetch(tenant, frozenset(wanted), reply))
+            await self._store.send(sm.Fetch(tenant, frozenset(wanted), reply))
             for ref, data in (await reply.wait()).items():
                 found[ref] = data
                 self._recent.add(tenant, ref, data)

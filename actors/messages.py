@@ -1,20 +1,18 @@
-"""Every message between the actors, grouped by who receives it.
+"""The messages between the actors, grouped by who receives them. The store's have a module.
 
 All are deeply frozen, but for the `Reply` that some carry and the caller's context variables.
-Only the store's messages carry payload bytes.
 """
 
-from collections.abc import Mapping
 from contextvars import Context
-from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from attrs import field, frozen
 
 from affidavit.actors.channels import Inbox, Reply
+from affidavit.actors.store_messages import Ack, Load, Stored, ToStore
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.judging.arbitration import Decision
-from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.manifest import CheckSpec, StepSpec
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
@@ -22,7 +20,6 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Response
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.results import AuditReport
 from affidavit.contracts.vocabulary import RequestKind, Verdict
 
 # What messages carry
@@ -104,17 +101,6 @@ class OutOfTime:
 
 
 Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
-
-
-@frozen
-class Stored:
-    """A run as the store has it. No entries means no such run."""
-
-    entries: tuple[Entry, ...]
-    live: bool
-    """A runtime is running it."""
-    held: bool = False
-    """A write of it is still executing in a runtime that has closed."""
 
 
 # To the planner, from the host. Each reply is the run's record, once that is durable.
@@ -400,101 +386,6 @@ class Arbitrate:
 
 
 ToVerifier: TypeAlias = RunCheck | RunGuards | Drop | Arbitrate
-
-
-# To the store
-
-
-class Durability(IntEnum):
-    WRITTEN = 1
-    """In the journal: it survives the death of the process."""
-    SYNCED = 2
-    """It survives the death of the machine."""
-
-
-@frozen
-class Ack:
-    """Send `value` on `reply` once all that came before is this durable."""
-
-    durability: Durability
-    reply: Reply[Any]
-    value: object
-
-
-@frozen
-class Commit:
-    """Entries that reach the disk together or not at all."""
-
-    entries: tuple[Entry, ...]
-    acks: tuple[Ack, ...]
-
-
-@frozen
-class Keep:
-    tenant: str
-    payloads: tuple[Payload, ...]
-    reply: Reply[None] | None = None
-
-
-@frozen
-class Fetch:
-    tenant: str
-    refs: frozenset[Ref]
-    reply: Reply[Mapping[Ref, bytes]]
-    from_disk: bool = False
-    """Pass by the cache, and leave out what is missing or corrupt instead of refusing."""
-
-
-@frozen
-class Load:
-    """A run, whoever's it is, for the planner to take over."""
-
-    run_id: str
-    reply: Reply[Stored]
-
-
-@frozen
-class Read:
-    tenant: str
-    run_ids: tuple[str, ...]
-    reply: Reply[tuple[Stored, ...]]
-
-
-@frozen(kw_only=True)
-class ListRuns:
-    tenant: str
-    reply: Reply[tuple[str, ...]]
-    statuses: tuple[str, ...] = ()
-    flow: str | None = None
-    modes: tuple[str, ...] = ()
-    prefix: str = ""
-    before: str | None = None
-    limit: int | None = None
-
-
-@frozen
-class Watch:
-    """Entries after `after_seq`. While the run is live, the reply waits until there are some."""
-
-    tenant: str
-    run_id: str
-    after_seq: int
-    reply: Reply[Stored]
-
-
-@frozen
-class Audit:
-    tenant: str | None
-    anchor: str | None
-    reply: Reply[AuditReport]
-
-
-@frozen
-class Tick:
-    """From the store's own timer."""
-
-
-ToStore: TypeAlias = Commit | Keep | Fetch | Load | Read | ListRuns | Watch | Audit | Tick
 
 
 # To the recorder

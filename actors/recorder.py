@@ -3,6 +3,7 @@
 from attrs import define, evolve, field
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.record.causality import Causality
 from affidavit.contracts.record.chain import Entry
@@ -31,7 +32,7 @@ class Recorder:
             match item:
                 case m.Happened():
                     entries.append(self._append(item))
-                case m.Ack():
+                case sm.Ack():
                     acks.append(item)
                 case m.Continue():
                     chain = self._chains[item.head.run_id] = _Chain(item.head)
@@ -39,12 +40,12 @@ class Recorder:
                         chain.causality.note(event)
                 case m.Forget():
                     self._chains.pop(item.run_id, None)
-                case m.Load():
+                case sm.Load():
                     loads.append(item)
                 case m.Arbitrate():
                     finalized.append(self._finalize(item))
         if entries or acks:
-            await self._inboxes.store.send(m.Commit(tuple(entries), tuple(acks)))
+            await self._inboxes.store.send(sm.Commit(tuple(entries), tuple(acks)))
         # Passing these on from here means that they see every event that came before them.
         for load in loads:
             await self._inboxes.store.send(load)

@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Reply
 from affidavit.actors.custody import RecentPayloads
 from affidavit.contracts.payloads import Payload, Ref
@@ -44,13 +45,13 @@ class StoreActor:
         self._entries: list[Entry] = []
         self._payloads: list[tuple[str, Payload]] = []
         self._payload_bytes = 0
-        self._acks: list[m.Ack] = []
+        self._acks: list[sm.Ack] = []
         self._unsynced = False
         self._ticking = False
         self._quiet_ticks = 0
         self._live: dict[str, str] = {}
         """The tenant of each run that is running now."""
-        self._watchers: dict[str, list[m.Watch]] = {}
+        self._watchers: dict[str, list[sm.Watch]] = {}
         self._stirred: set[str] = set()
 
     async def serve(self) -> None:
@@ -66,26 +67,26 @@ class StoreActor:
                     await self._write()
                 self._keep_ticking(tasks)
 
-    async def _handle(self, message: m.ToStore) -> None:
+    async def _handle(self, message: sm.ToStore) -> None:
         store = self._store
         match message:
-            case m.Keep():
+            case sm.Keep():
                 self._keep(message)
-            case m.Commit():
+            case sm.Commit():
                 self._take(message)
-            case m.Fetch():
+            case sm.Fetch():
                 await self._fetch(message)
-            case m.Tick():
+            case sm.Tick():
                 await self._tick()
-            case m.Load():
+            case sm.Load():
                 await self._query(message.reply, partial(self._load, message.run_id))
-            case m.Read():
+            case sm.Read():
                 await self._query(message.reply, partial(self._read, message))
-            case m.ListRuns():
+            case sm.ListRuns():
                 await self._query(message.reply, partial(self._list, message))
-            case m.Watch():
+            case sm.Watch():
                 await self._watch(message)
-            case m.Audit():
+            case sm.Audit():
                 await self._query(
                     message.reply, partial(store.audit, message.tenant, message.anchor)
                 )
@@ -96,16 +97,16 @@ class StoreActor:
             return work()
         return await anyio.to_thread.run_sync(work, limiter=self._thread)
 
-    def _keep(self, message: m.Keep) -> None:
+    def _keep(self, message: sm.Keep) -> None:
         for payload in message.payloads:
             if self._recent.get(message.tenant, payload.ref) is None:
                 self._recent.add(message.tenant, payload.ref, payload.data)
                 self._payloads.append((message.tenant, payload))
                 self._payload_bytes += len(payload.data)
         if message.reply is not None:
-            self._acks.append(m.Ack(m.Durability.WRITTEN, message.reply, None))
+            self._acks.append(sm.Ack(sm.Durability.WRITTEN, message.reply, None))
 
-    def _take(self, commit: m.Commit) -> None:
+    def _take(self, commit: sm.Commit) -> None:
         self._entries += commit.entries
         self._acks += commit.acks
         self._quiet_ticks = 0
@@ -121,7 +122,7 @@ class StoreActor:
     async def _write(self, *, sync: bool = False) -> None:
         entries, payloads, acks = self._entries, self._payloads, self._acks
         self._entries, self._payloads, self._acks, self._payload_bytes = [], [], [], 0
-        sync = sync or any(ack.durability is m.Durability.SYNCED for ack in acks)
+        sync = sync or any(ack.durability is sm.Durability.SYNCED for ack in acks)
         if entries or payloads:
             await self._call(partial(self._store.write, entries, payloads, sync=sync))
             self._unsynced = not sync
@@ -139,7 +140,7 @@ class StoreActor:
 
     async def _send_tick(self) -> None:
         await anyio.sleep(TICK_SECONDS)
-        await self._inbox.send(m.Tick())
+        await self._inbox.send(sm.Tick())
 
     async def _tick(self) -> None:
         self._ticking = False
@@ -167,7 +168,7 @@ class StoreActor:
         if (value := await self._answer(reply, work)) is not None:
             reply.send(value)
 
-    async def _fetch(self, message: m.Fetch) -> None:
+    async def _fetch(self, message: sm.Fetch) -> None:
         tenant = message.tenant
         found: dict[Ref, bytes] = {}
         if not message.from_disk:
@@ -183,30 +184,30 @@ class StoreActor:
                 self._recent.add(tenant, ref, data)
         message.reply.send(MappingProxyType(found))
 
-    async def _watch(self, watch: m.Watch) -> None:
+    async def _watch(self, watch: sm.Watch) -> None:
         work = partial(self._store.entries, watch.tenant, watch.run_id, after_seq=watch.after_seq)
         entries = await self._answer(watch.reply, work)
         live = self._live.get(watch.run_id) == watch.tenant
         if entries == [] and live:
             self._watchers.setdefault(watch.run_id, []).append(watch)
         elif entries is not None:
-            watch.reply.send(m.Stored(tuple(entries), live))
+            watch.reply.send(sm.Stored(tuple(entries), live))
 
-    def _load(self, run_id: str) -> m.Stored:
+    def _load(self, run_id: str) -> sm.Stored:
         tenant = self._store.tenant_of(run_id)
         if tenant is None:
-            return m.Stored((), live=False)
+            return sm.Stored((), live=False)
         entries = tuple(self._store.entries(tenant, run_id))
-        return m.Stored(entries, run_id in self._live, self._store.is_held(tenant, run_id))
+        return sm.Stored(entries, run_id in self._live, self._store.is_held(tenant, run_id))
 
-    def _read(self, message: m.Read) -> tuple[m.Stored, ...]:
+    def _read(self, message: sm.Read) -> tuple[sm.Stored, ...]:
         found = self._store.entries_of(message.tenant, message.run_ids)
         return tuple(
-            m.Stored(tuple(found.get(run_id, ())), self._live.get(run_id) == message.tenant)
+            sm.Stored(tuple(found.get(run_id, ())), self._live.get(run_id) == message.tenant)
             for run_id in message.run_ids
         )
 
-    def _list(self, query: m.ListRuns) -> tuple[str, ...]:
+    def _list(self, query: sm.ListRuns) -> tuple[str, ...]:
         run_ids = self._store.run_ids(
             query.tenant,
             statuses=query.statuses,

@@ -7,6 +7,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Reply
 from affidavit.actors.custody import Custody
 from affidavit.actors.planner.log import RunLog
@@ -114,7 +115,7 @@ class Planner:
             while self._unadmitted and self._has_room():
                 self._route(self._unadmitted.popleft())
         if self._closed and not self._loading and not any(r.active for r in self._runs.values()):
-            self._outbox.recorder.append(m.Ack(m.Durability.SYNCED, self._closed, None))
+            self._outbox.recorder.append(sm.Ack(sm.Durability.SYNCED, self._closed, None))
             self._closed = None
 
     def _has_room(self) -> bool:
@@ -140,8 +141,8 @@ class Planner:
             self._serve(request)
         else:
             self._loading[run_id] = [request]
-            stored = Reply[m.Stored]()
-            self._outbox.recorder.append(m.Load(run_id, stored))
+            stored = Reply[sm.Stored]()
+            self._outbox.recorder.append(sm.Load(run_id, stored))
             self._tasks.start_soon(self._load, run_id, stored)
 
     def _serve(self, request: m.HostRequest) -> None:
@@ -179,8 +180,8 @@ class Planner:
         self._runs[fold.run_id] = LiveRun(log, self._pool, self._tickets, plan, self._touch)
         return self._touch(fold.run_id)
 
-    async def _load(self, run_id: str, reply: Reply[m.Stored]) -> None:
-        stored = m.Stored((), live=False)
+    async def _load(self, run_id: str, reply: Reply[sm.Stored]) -> None:
+        stored = sm.Stored((), live=False)
         try:
             stored = await reply.wait()
             events, plan = read_events(stored.entries), None

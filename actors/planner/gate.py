@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from attrs import frozen
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.planner.frames import Authority, Pass
 from affidavit.actors.planner.loans import Loans
 from affidavit.actors.planner.log import RunLog
@@ -227,7 +228,7 @@ class CallGate:
             self._reserved.add(call.id)
         granted = m.Granted(self._fold.calls[call.id], self._fold.at_us)
         if has_consequences(call.effect, message.reserve):
-            self._log.acknowledge(message.reply, granted, m.Durability.SYNCED)
+            self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)
         else:
             message.reply.send(granted)
 

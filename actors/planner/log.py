@@ -7,6 +7,7 @@ import anyio
 from attrs import frozen
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Reply
 from affidavit.actors.planner.outbox import Outbox
 from affidavit.contracts.budgets import Budget, Exhaustion
@@ -45,8 +46,8 @@ class RunLog:
         fold.apply(event, at_us)
         self.outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, event, at_us))
 
-    def acknowledge(self, reply: Reply[Any], value: object, durability: m.Durability) -> None:
-        self.outbox.recorder.append(m.Ack(durability, reply, value))
+    def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
+        self.outbox.recorder.append(sm.Ack(durability, reply, value))
 
     def deadline(self, path: str) -> Deadline:
         fold = self.fold

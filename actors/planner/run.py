@@ -7,6 +7,7 @@ from contextvars import Context
 from attrs import evolve
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Reply
 from affidavit.actors.planner.gate import has_consequences
 from affidavit.actors.planner.log import RunLog
@@ -107,7 +108,7 @@ class LiveRun:
         record = self.fold.freeze()
         if record.status is Status.RUNNING and not self.active:
             record = evolve(record, status=Status.INTERRUPTED)
-        self.log.acknowledge(reply, record, m.Durability.SYNCED)
+        self.log.acknowledge(reply, record, sm.Durability.SYNCED)
 
     def respond(self, message: m.Respond) -> None:
         response, fold = message.response, self.fold
@@ -176,7 +177,7 @@ class LiveRun:
         overrun = fold.accounts[call.step].shortfall({})
         settled = m.Settled(state, overrun is not None)
         if has_consequences(call.effect, state.cost):
-            self.log.acknowledge(message.reply, settled, m.Durability.WRITTEN)
+            self.log.acknowledge(message.reply, settled, sm.Durability.WRITTEN)
         else:
             message.reply.send(settled)
         if overrun is not None and self.session is not None:
@@ -268,7 +269,7 @@ class LiveRun:
     def _release_waiters(self) -> None:
         record = self.fold.freeze()
         for reply in self._waiters:
-            self.log.acknowledge(reply, record, m.Durability.SYNCED)
+            self.log.acknowledge(reply, record, sm.Durability.SYNCED)
         self._waiters.clear()
 
     def _warn(self, code: str, summary: str) -> None:

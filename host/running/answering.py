@@ -3,6 +3,7 @@
 from typing import Any
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.payloads import Payload
@@ -125,7 +126,7 @@ class Answering(RuntimeBase):
             budget=budget,
         )
         if value is not None:
-            await system.tell(system.inboxes.store, m.Keep(reader.tenant, (value,)))
+            await system.tell(system.inboxes.store, sm.Keep(reader.tenant, (value,)))
         record: Record = await system.ask(
             system.inboxes.planner,
             lambda r: m.Respond(

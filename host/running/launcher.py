@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.executors.attempt import current_place
 from affidavit.actors.resolving import Resolvable, resolve
 from affidavit.actors.system import System
@@ -162,7 +163,7 @@ class Launcher:
     ) -> Record:
         system = self._system
         warnings = tuple(e.Warned("plan.warning", text) for text in program.plan.warnings)
-        await system.tell(system.inboxes.store, m.Keep(self._tenant, payloads))
+        await system.tell(system.inboxes.store, sm.Keep(self._tenant, payloads))
         return await system.ask(
             system.inboxes.planner,
             lambda reply: m.Start(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
 
-from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.planner.actor import unknown_run
 from affidavit.actors.system import System
 from affidavit.contracts.names import ROOT
@@ -32,7 +32,7 @@ class Found:
     flow: str = ROOT
 
 
-def record_of(stored: m.Stored, flow_id: str | None = None) -> Found:
+def record_of(stored: sm.Stored, flow_id: str | None = None) -> Found:
     """Refuses a record whose chain is broken. `flow_id` is the id of a child flow in it."""
     first = stored.entries[0]
     fold = fold_run(first.tenant, first.run_id, read_events(stored.entries))
@@ -57,10 +57,12 @@ class Reader:
             raise unknown_run(run_id, self.tenant)
         return run_id
 
-    async def stored(self, run_ids: Sequence[str]) -> tuple[m.Stored, ...]:
-        return await self._system.ask(self._store, lambda r: m.Read(self.tenant, tuple(run_ids), r))
+    async def stored(self, run_ids: Sequence[str]) -> tuple[sm.Stored, ...]:
+        return await self._system.ask(
+            self._store, lambda r: sm.Read(self.tenant, tuple(run_ids), r)
+        )
 
-    async def one(self, run_id: str) -> m.Stored:
+    async def one(self, run_id: str) -> sm.Stored:
         if not (stored := (await self.stored([self.checked(run_id)]))[0]).entries:
             raise unknown_run(run_id, self.tenant)
         return stored
@@ -70,9 +72,9 @@ class Reader:
         owner, mark, _ = str(run_id).partition(CHILD_MARK)
         return record_of(await self.one(owner), run_id if mark else None)
 
-    async def watch(self, run_id: str, after_seq: int) -> m.Stored:
+    async def watch(self, run_id: str, after_seq: int) -> sm.Stored:
         return await self._system.ask(
-            self._store, lambda r: m.Watch(self.tenant, run_id, after_seq, r)
+            self._store, lambda r: sm.Watch(self.tenant, run_id, after_seq, r)
         )
 
     async def payloads(
@@ -82,7 +84,7 @@ class Reader:
         if not wanted:
             return {}
         return await self._system.ask(
-            self._store, lambda r: m.Fetch(self.tenant, wanted, r, from_disk)
+            self._store, lambda r: sm.Fetch(self.tenant, wanted, r, from_disk)
         )
 
     async def run(self, found: Found, program: Program | None = None) -> Run:
@@ -126,7 +128,7 @@ class Reader:
     ) -> tuple[str, ...]:
         return await self._system.ask(
             self._store,
-            lambda reply: m.ListRuns(
+            lambda reply: sm.ListRuns(
                 tenant=self.tenant,
                 reply=reply,
                 statuses=statuses,
@@ -139,7 +141,7 @@ class Reader:
         )
 
 
-def _intact(stored: m.Stored) -> Found | Refusal:
+def _intact(stored: sm.Stored) -> Found | Refusal:
     try:
         return record_of(stored)
     except Refusal as refusal:

@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 
 from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
 from affidavit.actors.resolving import resolve
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.authority import authority_problems
@@ -235,7 +236,7 @@ class Runtime(Answering):
         whole = tenant is None and self._tenant is None and not self._system.settings.grant.tenants
         name = None if whole else self._reader(tenant).tenant
         return await self._system.ask(
-            self._system.inboxes.store, lambda r: m.Audit(name, anchor, r)
+            self._system.inboxes.store, lambda r: sm.Audit(name, anchor, r)
         )
 
     async def _launch(
