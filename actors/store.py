@@ -84,6 +84,8 @@ class StoreActor:
                 await self._query(message.reply, partial(self._read, message))
             case sm.ListRuns():
                 await self._query(message.reply, partial(self._list, message))
+            case sm.Citers():
+                await self._query(message.reply, partial(self._citers, message))
             case sm.Watch():
                 await self._watch(message)
             case sm.Audit():
@@ -206,6 +208,9 @@ class StoreActor:
             sm.Stored(tuple(found.get(run_id, ())), self._live.get(run_id) == message.tenant)
             for run_id in message.run_ids
         )
+
+    def _citers(self, message: sm.Citers) -> tuple[str, ...]:
+        return tuple(self._store.citing_runs(message.tenant, message.artifact_id))
 
     def _list(self, query: sm.ListRuns) -> tuple[str, ...]:
         run_ids = self._store.run_ids(

@@ -91,6 +91,15 @@ class ListRuns:
 
 
 @frozen
+class Citers:
+    """The runs that cite an artifact."""
+
+    tenant: str
+    artifact_id: str
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
 class Watch:
     """Entries after `after_seq`. While the run is live, the reply waits until there are some."""
 
@@ -112,4 +121,4 @@ class Tick:
     """From the store's own timer."""
 
 
-ToStore: TypeAlias = Commit | Keep | Fetch | Load | Read | ListRuns | Watch | Audit | Tick
+ToStore: TypeAlias = Commit | Keep | Fetch | Load | Read | ListRuns | Citers | Watch | Audit | Tick

@@ -137,6 +137,11 @@ class Store:
         with self._reading():
             return event_rows.entries_of(self._connection, tenant, run_ids)
 
+    def citing_runs(self, tenant: str, artifact_id: str) -> list[str]:
+        """The runs that cite an artifact, oldest citation first and without replays."""
+        with self._reading():
+            return event_rows.citing_runs(self._connection, tenant, artifact_id)
+
     def run_ids(
         self,
         tenant: str,

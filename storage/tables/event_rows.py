@@ -41,6 +41,24 @@ def entries_of(
     return found
 
 
+def citing_runs(connection: Connection, tenant: str, artifact_id: str) -> list[str]:
+    query = """
+        SELECT run_id FROM events
+        WHERE kind = 'artifact.cited' AND tenant = ? AND try(body ->> 'source') = ?
+        GROUP BY run_id ORDER BY min(position)
+    """
+    found = [run_id for (run_id,) in connection.execute(query, [tenant, artifact_id]).fetchall()]
+    if not found:
+        return []
+    query = """
+        SELECT run_id FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND kind = 'run.started' AND tenant = ?
+            AND try(body ->> 'mode') = 'replay'
+    """
+    replays = {run_id for (run_id,) in connection.execute(query, [found, tenant]).fetchall()}
+    return [run_id for run_id in found if run_id not in replays]
+
+
 @frozen
 class RunFilter:
     tenant: str

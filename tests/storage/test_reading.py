@@ -79,3 +79,14 @@ def test_calls_may_come_from_different_threads(store):
         with ThreadPoolExecutor(1) as thread:
             thread.submit(run.step, store, number).result()
         assert store.entries("acme", "r") == run.entries
+
+
+def test_citing_runs_are_the_tenants_own_and_no_replays(store):
+    runs = [Run("b"), Run("a"), Run("replay"), Run("theirs", "globex"), Run("other")]
+    for run in runs:
+        run.started(mode="replay" if run.id == "replay" else "live")
+        for _ in range(2):
+            run.event("artifact.cited", source="r~x" if run.id == "other" else "r~é'\"")
+        store.write(run.entries, [], sync=False)
+    assert store.citing_runs("acme", "r~é'\"") == ["b", "a"]
+    assert store.citing_runs("acme", "r~") == []

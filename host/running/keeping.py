@@ -1,0 +1,7 @@
+"""Keeping a store: erasure, backup and SQL."""
+
+from affidavit.running.base import RuntimeBase
+
+
+class Keeping(RuntimeBase):
+    pass
