@@ -1,0 +1,1 @@
+"""Artifacts and evidence: schemas, the contracts of step kinds, lineage and compiled context."""

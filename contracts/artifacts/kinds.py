@@ -1,0 +1,240 @@
+"""The contract of each kind of step. Objections name places in the output, never its text."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, assert_never
+
+import attrs
+from attrs import frozen
+
+from affidavit.contracts.artifacts.grounds import (
+    AgentResult,
+    Citation,
+    Claim,
+    Passage,
+    exact_bytes,
+    text_hash,
+)
+from affidavit.contracts.values.typecheck import mismatch
+from affidavit.contracts.vocabulary import Owner, Result, StepKind
+
+__all__ = [
+    "CONTRACT_TYPES",
+    "RULES",
+    "AgentResult",
+    "Citation",
+    "Claim",
+    "Objection",
+    "Passage",
+    "as_passage",
+    "judge",
+    "passages_in",
+    "source_objections",
+]
+
+EVIDENCE, CLAIM_SUPPORT, AGENT_TRACE = "evidence", "claim_support", "agent_trace"
+
+RULES: Mapping[StepKind, tuple[str, ...]] = {
+    StepKind.STEP: (),
+    StepKind.RETRIEVAL: (EVIDENCE,),
+    StepKind.REASONING: (CLAIM_SUPPORT,),
+    StepKind.AGENT: (AGENT_TRACE,),
+}
+
+CONTRACT_TYPES: Mapping[StepKind, Any] = {
+    StepKind.STEP: Any,
+    StepKind.RETRIEVAL: Sequence[Passage] | Passage,
+    StepKind.REASONING: Sequence[Claim] | Claim,
+    StepKind.AGENT: AgentResult,
+}
+
+_Record = TypeVar("_Record")
+_Faults = Iterator[tuple[Result, str]]
+
+
+@frozen
+class Objection:
+    rule: str
+    result: Result
+    """`ERROR` for evidence that is missing or malformed, `FAILED` for evidence that is false."""
+    owner: Owner
+    reason: str
+
+
+class _Malformed(Exception):
+    """Carries the rest of a sentence whose subject is the record."""
+
+
+def judge(
+    kind: StepKind,
+    output: object,
+    *,
+    passages: Sequence[Passage],
+    datasets: Collection[str],
+    calls: int,
+) -> list[Objection]:
+    """Everything that is wrong with a step's output. A record may be a dict of its fields."""
+    match kind:
+        case StepKind.STEP:
+            return []
+        case StepKind.RETRIEVAL:
+            rule, owner, faults = EVIDENCE, Owner.INDEX, _retrieval(output, datasets)
+        case StepKind.REASONING:
+            rule, owner, faults = CLAIM_SUPPORT, Owner.REASON, _reasoning(output, passages)
+        case StepKind.AGENT:
+            rule, owner, faults = AGENT_TRACE, Owner.AGENT, _agent(output, calls)
+        case _:
+            assert_never(kind)
+    return [Objection(rule, result, owner, reason) for result, reason in faults]
+
+
+def passages_in(output: object) -> list[Passage]:
+    """The well-formed passages that a retrieval step returned."""
+    return [passage for item in _items(output) if (passage := as_passage(item))]
+
+
+def as_passage(item: object) -> Passage | None:
+    try:
+        return _passage(item)
+    except _Malformed:
+        return None
+
+
+def source_objections(
+    passages: Sequence[Passage], read: Callable[[Passage], bytes | None]
+) -> list[Objection]:
+    """`read` gives all the bytes at a location: `b""` if it is absent, `None` if it can't tell."""
+    return [
+        Objection(
+            EVIDENCE,
+            Result.FAILED,
+            Owner.INGEST,
+            f"The text of passage {number} is not at its location in the dataset. Index the "
+            "dataset again, and keep its bytes as they are, line endings included.",
+        )
+        for number, passage in enumerate(passages, 1)
+        if (source := read(passage)) is not None and not _is_in(passage, source)
+    ]
+
+
+def _is_in(passage: Passage, source: bytes) -> bool:
+    data = exact_bytes(passage.text)
+    if passage.start is None:
+        return data in source
+    end = passage.start + len(data) if passage.end is None else passage.end
+    return end <= len(source) and source[passage.start : end] == data
+
+
+def _retrieval(output: object, datasets: Collection[str]) -> _Faults:
+    if not (items := _items(output)):
+        yield Result.ERROR, "The step returned no evidence. Return a list of af.Passage."
+    for number, item in enumerate(items, 1):
+        try:
+            passage = _passage(item)
+        except _Malformed as fault:
+            yield Result.ERROR, f"Passage {number} {fault}."
+            continue
+        if passage.hash != text_hash(passage.text):
+            yield Result.FAILED, f"The text of passage {number} doesn't have the hash it states."
+        if passage.dataset not in datasets:
+            declared = ", ".join(map(repr, sorted(datasets))) or "none"
+            yield (
+                Result.FAILED,
+                f"Passage {number} is from a dataset that the flow doesn't declare. "
+                f"It declares {declared}.",
+            )
+
+
+def _passage(item: object) -> Passage:
+    passage = _record(item, Passage)
+    for name in ("dataset", "location", "text", "hash"):
+        if not getattr(passage, name):
+            raise _Malformed(f"has an empty {name}")
+    parts = passage.location.replace("\\", "/").split("/")
+    if not parts[0] or ".." in parts or "\0" in passage.location:
+        raise _Malformed("has a location outside its dataset. Give a path within it")
+    if isinstance(passage.score, float) and not math.isfinite(passage.score):
+        raise _Malformed("has a score that is not a finite number")
+    start, end = passage.start, passage.end
+    if (start or 0) < 0 or (end is not None and (start is None or end <= start)):
+        raise _Malformed("has offsets that mark no bytes. Give 0 <= start < end, or neither")
+    return passage
+
+
+def _reasoning(output: object, passages: Sequence[Passage]) -> _Faults:
+    texts = {one.hash: one.text for one in passages if one.hash == text_hash(one.text)}
+    if not (items := _items(output)):
+        yield Result.ERROR, "The step returned no claims. Return a list of af.Claim."
+    for number, item in enumerate(items, 1):
+        try:
+            claim = _claim(item)
+        except _Malformed as fault:
+            yield Result.ERROR, f"Claim {number} {fault}."
+            continue
+        for place, cited in enumerate(claim.citations, 1):
+            if unsupported := _unsupported(cited, texts):
+                result, reason = unsupported
+                yield result, f"Citation {place} of claim {number} {reason}."
+
+
+def _claim(item: object) -> Claim:
+    claim = _record(item, Claim, unchecked="citations")
+    if not claim.statement.strip():
+        raise _Malformed("states nothing")
+    if not _items(claim.citations):
+        raise _Malformed("cites no evidence. Give it a citation of a retrieved passage")
+    return attrs.evolve(claim, citations=_items(claim.citations))
+
+
+def _unsupported(item: object, texts: Mapping[str, str]) -> tuple[Result, str] | None:
+    try:
+        citation = _record(item, Citation)
+    except _Malformed as fault:
+        return Result.ERROR, str(fault)
+    if citation.passage not in texts:
+        return Result.FAILED, "names a passage that no retrieval step before this one returned"
+    if not citation.quote.strip():
+        return Result.FAILED, "quotes nothing"
+    if citation.quote not in texts[citation.passage]:
+        return Result.FAILED, "has a quote that is not in the cited passage"
+    return None
+
+
+def _agent(output: object, calls: int) -> _Faults:
+    try:
+        result = _record(output, AgentResult)
+    except _Malformed as fault:
+        yield Result.ERROR, f"The step's output {fault}."
+        return
+    if not isinstance(result.trace, list | tuple) or not result.trace:
+        yield (
+            Result.ERROR,
+            f"The agent gave no trace of its turns (calls recorded: {calls}). "
+            "Give a list with an entry for each turn.",
+        )
+    if not result.stop_reason.strip():
+        yield Result.ERROR, "The agent gave no reason for stopping. Set stop_reason."
+    if not result.completed:
+        yield Result.FAILED, "The agent declared that it didn't complete. See its stop_reason."
+
+
+def _items(output: object) -> Sequence[Any]:
+    if output is None:
+        return ()
+    return output if isinstance(output, list | tuple) else (output,)
+
+
+def _record(item: object, cls: type[_Record], *, unchecked: str = "") -> _Record:
+    """`item` as a `cls` whose fields have their declared types."""
+    fields = attrs.fields(cls)  # type: ignore[arg-type]
+    if isinstance(item, Mapping):
+        for field in fields:
+            if field.default is attrs.NOTHING and field.name not in item:
+                raise _Malformed(f"has no {field.name}")
+        item = cls(**{field.name: item[field.name] for field in fields if field.name in item})
+    if not isinstance(item, cls):
+        raise _Malformed(f"is of type {type(item).__name__}. Return an af.{cls.__name__}")
+    for field in fields:
+        if field.name != unchecked and (wrong := mismatch(getattr(item, field.name), field.type)):
+            raise _Malformed(f"has a malformed {field.name}: {wrong.partition(': ')[2]}")
+    return item
