@@ -12,6 +12,7 @@ from uuid import UUID
 
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored.encoding import MAX_DEPTH
 from affidavit.contracts.values.stored.scalars import is_unicode
 
@@ -26,6 +27,10 @@ def readable(value: object) -> Json:
 
 
 def _readable(value: Any, enclosing: set[int]) -> Json:
+    if isinstance(value, Secret):
+        return {"$secret": value.name}
+    if isinstance(value, Withheld):
+        return {"$withheld": value.reason}
     if isinstance(value, Enum):
         return _readable(value.value, enclosing)
     if isinstance(value, str | bytes | bytearray) or not (

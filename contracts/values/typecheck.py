@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.hints import NoneType, bare, describe
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
+from affidavit.contracts.values.placeholders import Secret
 
 __all__ = ["assignable", "describe", "mismatch"]
 
@@ -43,6 +44,8 @@ def _class_of(annotation: Any) -> type | None:
 def _is_kind_of(given: type, wanted: type) -> bool:
     if given is bool and wanted in (int, float, complex):
         return False
+    if given is Secret and wanted is str:
+        return True
     if wanted is float or wanted is complex:
         return issubclass(given, (int, float, wanted))
     return issubclass(given, wanted)

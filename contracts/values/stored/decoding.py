@@ -1,7 +1,7 @@
 """From a stored tree back to a value, with or without the classes that it was made of."""
 
 from collections import OrderedDict
-from collections.abc import Container
+from collections.abc import Callable, Container
 from enum import Enum, Flag
 from math import isfinite
 from typing import Any
@@ -10,6 +10,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, Unfit, segment
+from affidavit.contracts.values.placeholders import REASONS, Secret, Withheld
 from affidavit.contracts.values.stored import instances, scalars
 from affidavit.contracts.values.stored.instances import NAME_SECTIONS, VALUE_SECTIONS
 from affidavit.contracts.values.stored.reach import classes_named
@@ -17,9 +18,12 @@ from affidavit.contracts.values.stored.reach import classes_named
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 
-def decode(tree: Json, annotation: Any = Any) -> Any:
-    """A fresh copy of the value that `tree` stores. Its classes come from `annotation`."""
-    return _run(_Decoder(annotation), tree)
+def decode(tree: Json, annotation: Any = Any, *, reveal: Callable[[str], str] | None = None) -> Any:
+    """A fresh copy of the value that `tree` stores. Its classes come from `annotation`.
+
+    With `reveal`, each `Secret` becomes `reveal(name)`, and what that raises passes through.
+    """
+    return _run(_Decoder(annotation, reveal), tree)
 
 
 def decode_plain(tree: Json) -> Any:
@@ -51,10 +55,11 @@ def _run(decoder: "_Decoder", tree: Json) -> Any:
 
 
 class _Decoder:
-    __slots__ = ("annotation",)
+    __slots__ = ("annotation", "reveal")
 
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, reveal: Callable[[str], str] | None = None) -> None:
         self.annotation = annotation
+        self.reveal = reveal
 
     def value(self, tree: Json) -> Any:
         kind = type(tree)
@@ -82,6 +87,10 @@ class _Decoder:
                 return self.entries(body)
             case "$ordereddict", dict():
                 return OrderedDict(self.entries(body))
+            case "$secret", str() if body and body.isprintable():
+                return Secret(body) if self.reveal is None else self.reveal(body)
+            case "$withheld", _ if body in REASONS:
+                return Withheld(body)
             case "$enum", {"class": str(cls), "name": str() | None as name, "value": value, **rest}:
                 if not rest:
                     return self.member(cls, name, self.value(value))

@@ -10,6 +10,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
+from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored import instances, scalars
 from affidavit.contracts.values.stored.reach import classes_named
 from affidavit.contracts.values.stored.scalars import is_unicode
@@ -74,6 +75,13 @@ class _Encoder:
             return {f"${kind.__name__}": self.members(value, depth + 2)}
         if kind is OrderedDict and not vars(value):
             return {"$ordereddict": self.entries(value, depth + 2)}
+        if isinstance(value, Secret):
+            return {"$secret": value.name}
+        if isinstance(value, Withheld):
+            raise Fault(
+                f"it only stands in for a value that is withheld ({value.reason}). "
+                "Leave it out, or supply the value itself"
+            )
         if isinstance(value, Enum):
             return self.member(value, depth)
         if layout := instances.layout_of(kind):

@@ -1,0 +1,1 @@
+"""Finding secrets in payloads and streams, and masking them."""

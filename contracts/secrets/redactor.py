@@ -1,0 +1,147 @@
+"""Masking the secrets in a payload or a text."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from types import MappingProxyType
+from typing import Self
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.masks import MASK, Span, masked, stored_bytes
+from affidavit.contracts.secrets.registered import Registered
+from affidavit.contracts.secrets.rules import DEFAULT_RULES, Rule, may_hold_key
+from affidavit.contracts.secrets.texts import Path, Rewriter
+from affidavit.contracts.values.jsontext import Json, dumps, loads
+
+_NO_SECRETS: Mapping[str, str] = MappingProxyType({})
+
+
+class Redactor:
+    """The default rules, a user's `rules`, and the values of `secrets`. It never changes."""
+
+    __slots__ = ("_clues", "_known", "_labels", "_registered", "_rules")
+
+    def __init__(
+        self, rules: Sequence[Rule] = (), secrets: Mapping[str, str] = _NO_SECRETS
+    ) -> None:
+        self._rules = _checked(rules)
+        registered = [Registered.of(name, value) for name, value in secrets.items()]
+        self._learn(dict(zip(secrets.items(), registered, strict=True)))
+
+    def _learn(self, known: dict[tuple[str, str], Registered]) -> None:
+        self._known = known
+        self._registered = tuple(known[pair] for pair in sorted(known))
+        self._clues = tuple({secret.clue for secret in self._registered})
+        self._labels = {secret.label for secret in self._registered}
+        self._labels |= {rule.name for rule in (*self._rules, *DEFAULT_RULES)}
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """Those beyond the defaults."""
+        return self._rules
+
+    @property
+    def registered(self) -> tuple[Registered, ...]:
+        return self._registered
+
+    def with_secret(self, name: str, value: str) -> Self:
+        """One that masks `value` too. An earlier value of that name stays masked."""
+        if isinstance(value, str) and (name, value) in self._known:
+            return self
+        secret = Registered.of(name, value)
+        wider = copy(self)
+        wider._learn(self._known | {(name, value): secret})
+        return wider
+
+    def redact(self, data: bytes) -> tuple[bytes, tuple[str, ...]]:
+        """A payload's JSON with its secrets masked, and the names on the new masks.
+
+        Clean `data` is returned itself. It is spelled as `dumps` spells it.
+        """
+        if not (self._rules or self._suspects(data)):
+            hidden = stored_bytes(data)
+            if not (hidden and any(map(self._suspects, hidden))):
+                return data, ()
+        tree, fired = self.redact_tree(loads(data))
+        return (dumps(tree), fired) if fired else (data, ())
+
+    def redact_tree(self, tree: Json) -> tuple[Json, tuple[str, ...]]:
+        masker = _Masker(self, set())
+        rewritten = masker.tree(tree)
+        return (rewritten, tuple(sorted(masker.fired))) if masker.fired else (tree, ())
+
+    def redact_text(self, text: str) -> tuple[str, tuple[str, ...]]:
+        masker = _Masker(self, set())
+        return masker.text(text, ()), tuple(sorted(masker.fired))
+
+    def spans(self, text: str) -> list[Span]:
+        """What to mask in `text`, in order and without overlaps. Our own masks are left out."""
+        finders: Sequence[Registered | Rule] = self._rules
+        if self._suspects(text.encode(errors="surrogatepass")):
+            finders = (*self._registered, *self._rules, *DEFAULT_RULES)
+        found = [span for finder in finders for span in finder.spans(text)]
+        if not found:
+            return found
+        masks = [mask for mask in MASK.finditer(text) if mask[1] in self._labels]
+        return list(_merged(part for span in found for part in _outside(span, masks)))
+
+    def _suspects(self, data: bytes) -> bool:
+        for clue in self._clues:
+            if data.find(clue) >= 0:  # `in` first tries its operand as an int, which is slow.
+                return True
+        return may_hold_key(data)
+
+
+class _Masker(Rewriter):
+    def __init__(self, redactor: Redactor, fired: set[str], number: int = 1) -> None:
+        self.redactor = redactor
+        self.fired = fired
+        self.number = number
+
+    def text(self, text: str, path: Path) -> str:
+        # A mask ends a word, which can bring a neighbour to match. Each round leaves less text.
+        while spans := self.redactor.spans(text):
+            self.fired.update(span.name for span in spans)
+            text = masked(text, spans, self.number)
+        return text
+
+    def key(self, tree: Json, number: int) -> Json:
+        return (self if number == 1 else _Masker(self.redactor, self.fired, number)).tree(tree)
+
+
+def _outside(span: Span, masks: list[re.Match[str]]) -> Iterator[Span]:
+    start, end, name = span
+    at = bisect_right(masks, start, key=re.Match.end)
+    while at < len(masks) and masks[at].start() < end:
+        if start < masks[at].start():
+            yield Span(start, masks[at].start(), name)
+        start = masks[at].end()
+        at += 1
+    if start < end:
+        yield Span(start, end, name)
+
+
+def _merged(spans: Iterable[Span]) -> Iterator[Span]:
+    """Overlapping spans become one, named for the earliest, then the longest, then the first."""
+    last = None
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if last and span.start < last.end:
+            last = last._replace(end=max(last.end, span.end))
+            continue
+        if last:
+            yield last
+        last = span
+    if last:
+        yield last
+
+
+def _checked(rules: object) -> tuple[Rule, ...]:
+    given = tuple(rules) if isinstance(rules, Iterable) else None
+    if given is None or not all(isinstance(rule, Rule) for rule in given):
+        raise Refusal(
+            "option.invalid",
+            "The redaction rules are not a list of rules. "
+            "Give [af.RedactionRule(name, pattern), ...].",
+        )
+    return tuple(rule for rule in given if rule not in DEFAULT_RULES)

@@ -1,0 +1,122 @@
+"""Rewriting the text in a stored tree, so that the tree can still be decoded."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import TypeAlias
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.jsontext import Json, canonical, loads
+from affidavit.contracts.values.locations import Fault
+from affidavit.contracts.values.stored import scalars
+from affidavit.contracts.values.stored.decoding import tag_of
+
+Path: TypeAlias = tuple[Hashable, ...]
+
+_PATHS = ("$path", "$posixpath", "$windowspath")
+
+
+class Rewriter:
+    """Visits each text in a fixed order. What a subclass leaves alone comes back equal."""
+
+    bytes_as = "utf-8"
+
+    def text(self, text: str, path: Path) -> str:
+        raise NotImplementedError
+
+    def key(self, tree: Json, number: int) -> Json:
+        """A key or a set's member. A `number` above 1 asks for another result than before."""
+        return tree
+
+    def tree(self, tree: Json, path: Path = ()) -> Json:
+        kind = type(tree)
+        if kind is str:
+            return self.text(tree, path)
+        if kind is list:
+            return [self.tree(item, (*path, _place(item, at))) for at, item in enumerate(tree)]
+        if kind is not dict:
+            return tree
+        if tag := tag_of(tree):
+            try:
+                return self._tagged(tag, tree[tag], path)
+            except (Fault, Refusal):
+                pass  # Plain data that only looks like a tag.
+        return self._entries(tree, self._distinct(tree), path)
+
+    def _tagged(self, tag: str, body: Json, path: Path) -> Json:
+        if tag in scalars.BY_TAG:
+            return self._scalar(scalars.BY_TAG[tag], body, path)
+        match tag, body:
+            case ("$tuple", list()) | ("$secret", str()):
+                return {tag: self.tree(body, path)}
+            case "$withheld", "erased" | "flow" | "secret":
+                return {tag: body}
+            case "$set" | "$frozenset", list():
+                members = self._distinct(body)
+                return {tag: body if members == body else sorted(members, key=canonical)}
+            case "$map" | "$ordereddict", dict():
+                keys = [canonical(key).decode() for key in self._distinct(map(loads, body))]
+                return {tag: self._entries(body, keys, path)}
+            case "$enum", {"class": str(), "value": value}:
+                rewritten = self.tree(value, path)  # No member has the new value.
+                return {tag: body} if rewritten == value else rewritten
+            case "$object" | "$namedtuple", {"class": str(), "fields": dict()}:
+                return {tag: {name: self._section(body, name, path) for name in body}}
+        raise Fault("it is not a stored form")
+
+    def _scalar(self, form: scalars.Form, body: Json, path: Path) -> Json:
+        value = scalars.read(form, body)
+        if isinstance(value, bytes | bytearray):
+            text = self.text(value.decode(self.bytes_as, "surrogateescape"), (*path, bytes))
+            return {form.tag: form.write(text.encode(self.bytes_as, "surrogateescape"))}
+        if form.tag not in ("$str", "$uuid", *_PATHS):
+            return {form.tag: body}
+        text = self.text(str(value), path)
+        if text == str(value):
+            return {form.tag: body}
+        if form.tag in _PATHS or not scalars.is_unicode(text):
+            return {form.tag: form.write(form.kind(text))}
+        return text
+
+    def _section(self, body: dict[str, Json], name: str, path: Path) -> Json:
+        """Names that the class declares stay, or it couldn't be rebuilt. Extras are data."""
+        match name, body[name]:
+            case "fields" | "state" | "private", dict(content):
+                return self._entries(content, content, path)
+            case "extra", dict(content):
+                return self._entries(content, self._distinct(content), path)
+            case "given", list(names):
+                extra = body.get("extra", ())
+                renamed = dict(zip(extra, self._distinct(extra), strict=True))
+                return sorted(renamed.get(name, name) for name in names)
+            case "class" | "unset", content:
+                return content
+        return self.tree(body[name], path)
+
+    def _entries(self, tree: dict[str, Json], keys: Iterable[str], path: Path) -> Json:
+        pairs = zip(keys, tree.items(), strict=True)
+        return {new: self.tree(item, (*path, old)) for new, (old, item) in pairs}
+
+    def _distinct(self, keys: Iterable[Json]) -> list[Json]:
+        """The keys rewritten, with no two alike. Their order doesn't decide which is numbered."""
+        old = list(keys)
+        new = [self.key(key, 1) for key in old]
+        if new == old:
+            return old
+        taken = {canonical(key) for key, same in zip(old, new, strict=True) if key == same}
+        numbers: Counter[bytes] = Counter()
+        for at in sorted(range(len(old)), key=lambda at: canonical(old[at])):
+            if new[at] != old[at]:
+                plain = canonical(new[at])
+                while (spelled := canonical(new[at])) in taken:
+                    numbers[plain] += 1
+                    new[at] = self.key(old[at], numbers[plain] + 1)
+                taken.add(spelled)
+        return new
+
+
+def _place(item: Json, position: int) -> int:
+    """Providers interleave choices and tool calls, and say in `index` which one goes on."""
+    if tag_of(item) == "$object" and type(item["$object"]) is dict:
+        item = item["$object"].get("fields")
+    index = item.get("index") if type(item) is dict else None
+    return index if type(index) is int else position
