@@ -18,24 +18,42 @@ _FRACTION = re.compile(r"[+-]?([0-9]+\.[0-9]*|\.[0-9]+)")
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 
 
-def read_inputs(program: Program, pairs: Sequence[str], file: str | None) -> dict[str, Any]:
-    """The file's inputs, overridden by the pairs. Unknown names are left for the gate to refuse."""
+def read_inputs(
+    program: Program,
+    pairs: Sequence[str],
+    file: str | None,
+    recorded: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The pairs, over the file, over any recorded inputs that the flow still takes.
+
+    Unknown names are left for the resolution gate to refuse.
+    """
+    ports = {port.name: port for port in program.plan.inputs}
     typed = _split(pairs)
     saved = {} if file is None else _read_file(file)
-    ports = {port.name: port for port in program.plan.inputs}
-    inputs = saved | typed
+    kept = {name: value for name, value in (recorded or {}).items() if name in ports}
+    inputs = kept | saved | typed
     problems = []
     for name in [name for name in inputs if name in ports]:
         read = _from_text if name in typed else structure
         try:
             inputs[name] = read(inputs[name], program.types[name])
         except Refusal as refusal:
-            given = f"--input {name}={typed[name]!r:.80}" if name in typed else f"{name} in {file}"
-            message = f"{given} can't be read as {ports[name].type}. {refusal.message}"
-            problems.append(Problem("input.invalid", message))
+            given = f"{name} in {file if name in saved else 'the record'}"
+            if name in typed:
+                given = f"--input {name}={typed[name]!r:.80}"
+            for problem in refusal.problems:
+                cause = _cause(name, problem.message)
+                problems.append(Problem("input.invalid", f"Can't read {given}: {cause}"))
     if problems:
         raise Refusal.of(problems)
     return inputs
+
+
+def _cause(name: str, message: str) -> str:
+    """The converter's paths start at `$`, which here is the input."""
+    cause = message.removeprefix("$: ")
+    return name + cause[1:] if cause.startswith("$") else cause
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -96,7 +114,7 @@ def _spelled(text: str) -> Any:
         return parse_json(text)
     except ValueError as error:
         if word.startswith(("{", "[")):
-            raise Refusal("input.invalid", f"It is not valid JSON: {error}.") from None
+            raise Refusal("input.invalid", f"it is not valid JSON: {error}.") from None
         return text
 
 

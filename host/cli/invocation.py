@@ -40,12 +40,12 @@ class Invocation:
     terminal: Terminal
 
     @asynccontextmanager
-    async def runtime(self, *, create: bool = False) -> AsyncIterator["af.Runtime"]:
+    async def runtime(self, *, create: bool = False) -> AsyncIterator[af.Runtime]:
         async with af.open_runtime(self.store, tenant=self.tenant, create=create) as runtime:
             yield runtime
 
     @asynccontextmanager
-    async def run_named(self, text: str) -> AsyncIterator[tuple["af.Runtime", str]]:
+    async def run_named(self, text: str) -> AsyncIterator[tuple[af.Runtime, str]]:
         """The runtime, and the id of the run that `text` names."""
         if not af.store_exists(self.store):
             raise Refusal(

@@ -24,7 +24,7 @@ def is_local(origin: str | None) -> bool:
     return Path(os.path.realpath(file)).is_relative_to(Path.cwd().resolve())
 
 
-async def flow_of(runtime: "af.Runtime", run_id: str, target: str | None) -> "af.Flow":
+async def flow_of(runtime: af.Runtime, run_id: str, target: str | None) -> af.Flow:
     """The flow that `--flow` names, or else the recorded one."""
     if target is not None:
         return af.load_flow(target)

@@ -78,7 +78,7 @@ def _live(invocation: Invocation, view: RenderableType) -> AbstractContextManage
     return Live(view, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
 
 
-async def _watch(invocation: Invocation, runtime: "af.Runtime", run_id: str) -> None:
+async def _watch(invocation: Invocation, runtime: af.Runtime, run_id: str) -> None:
     """Return when the run is sealed or paused, with live progress if someone is looking."""
     if invocation.terminal.errors.file.isatty():
         progress = Progress(run_id)
@@ -90,7 +90,7 @@ async def _watch(invocation: Invocation, runtime: "af.Runtime", run_id: str) -> 
 
 async def see_through(
     invocation: Invocation,
-    begin: Callable[["af.Runtime"], Awaitable[Run]],
+    begin: Callable[[af.Runtime], Awaitable[Run]],
     *,
     everything: bool,
 ) -> Outcome:

@@ -69,7 +69,7 @@ async def answer(
     is taken as text.
     """
 
-    async def give(runtime: "af.Runtime", run_id: str) -> Run:
+    async def give(runtime: af.Runtime, run_id: str) -> Run:
         asked = (await runtime.get(run_id)).waiting_on
         offered = any(
             value in (question.arguments.get("choices") or ())
@@ -163,7 +163,7 @@ def _json_or_text(text: str) -> Any:
 
 
 async def _recorded(
-    invocation: Invocation, run: str, done: str, give: Callable[["af.Runtime", str], Awaitable[Run]]
+    invocation: Invocation, run: str, done: str, give: Callable[[af.Runtime, str], Awaitable[Run]]
 ) -> Outcome:
     async with invocation.run_named(run) as (runtime, run_id):
         await give(runtime, run_id)

@@ -71,8 +71,10 @@ async def fork(
     """
     async with invocation.run_named(run) as (runtime, run_id):
         flow = await flow_of(runtime, run_id, target)
-    inputs = read_inputs(flow.program(), pairs, file) if pairs or file is not None else None
-    async with invocation.runtime() as runtime:
+        inputs = None
+        if pairs or file is not None:
+            recorded = (await runtime.trace(run_id)).inputs
+            inputs = read_inputs(flow.program(), pairs, file, recorded)
         with interruptible(invocation, "forking", advice=_FORK_INTERRUPTED):
             forked = await runtime.fork(
                 run_id, flow, inputs=inputs, adopt=adopt, repeat=repeat, set_aside=set_aside

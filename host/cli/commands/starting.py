@@ -92,7 +92,7 @@ async def run(
 
 
 async def _planned(
-    invocation: Invocation, flow: "af.Flow", inputs: dict[str, Any] | None, *, everything: bool
+    invocation: Invocation, flow: af.Flow, inputs: dict[str, Any] | None, *, everything: bool
 ) -> Outcome:
     admitted = await af.plan(flow, inputs, tenant=invocation.tenant)
     return Outcome(admitted, plan_view(admitted, everything=everything))

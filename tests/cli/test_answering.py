@@ -1,0 +1,141 @@
+import getpass
+import json
+
+import pytest
+
+UNSURE = """
+    from pathlib import Path
+
+    @af.tool(effect="write")
+    async def wire(cents: int) -> dict:
+        first = not Path("sent.txt").exists()
+        with Path("sent.txt").open("a") as file:
+            file.write("wire\\n")
+        if first:
+            raise ConnectionError("the line dropped")
+        return {"id": "second try"}
+
+    flow = af.Flow("unsure")
+
+    @flow.step(tools=[wire])
+    async def transfer() -> dict:
+        return await wire(5)
+"""
+
+
+def replacing(arguments, placeholder, value):
+    assert placeholder in arguments
+    return [value if word == placeholder else word for word in arguments]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--store", "my store's", "--tenant", "a $b"], ["--run-id", "-odd id; $(x)"]],
+    ids=["plain", "store and tenant", "odd id"],
+)
+def test_the_printed_commands_approve_and_resume_the_run(cli, shop, sent, options):
+    waiting = cli("run", shop, "--input", "cents=500", *options)
+    assert waiting.status == 4
+    assert "--request" in waiting.command("approve")
+    approved = cli(*waiting.command("approve"))
+    assert (approved.status, sent()) == (0, [])
+    assert cli(*approved.command("resume")).status == 0
+    assert sent() == ["shop 500"]
+
+
+def test_a_request_is_shown_with_its_exact_arguments(cli, shop):
+    to = "x" * 3000 + "\nend\u202e"
+    cli("run", shop, "--input", "cents=500", "--input", f"to={to}")
+    [row] = [row for row in cli("show", "last").out.split("\n") if row.startswith("    to = ")]
+    assert json.loads(row.removeprefix("    to = ")) == to
+
+
+@pytest.mark.parametrize("by", [None, "ops"])
+def test_an_answer_records_who_gave_it(cli, shop, by):
+    cli("run", shop, "--input", "cents=500")
+    run = cli("approve", "last", "--json", *(["--by", by] if by else [])).json
+    assert (run["status"], run["waiting_on"]) == ("waiting", [])
+    assert cli("show", "last", "--json").json["answers"][0]["by"] == (by or getpass.getuser())
+
+
+def test_a_denied_call_is_never_sent_and_cannot_then_be_approved(cli, shop, sent):
+    waiting = cli("run", shop, "--input", "cents=500")
+    assert cli(*waiting.command("deny"), "--reason", "too much").status == 0
+    assert cli(*waiting.command("approve")).status == 2
+    resumed = cli("resume", "last")
+    assert (resumed.status, sent()) == (1, [])
+    assert "too much" in resumed.out
+
+
+@pytest.mark.parametrize(
+    ("choices", "typed", "seen"),
+    [(None, "blue", "blue"), (None, "42", 42), (None, '"42"', "42"), (["1", "2"], "2", "2")],
+)
+def test_an_answer_is_json_or_text(cli, write_flow, choices, typed, seen):
+    flow = write_flow(f"""
+        flow = af.Flow("asks")
+        @flow.step
+        async def reply(ctx: af.Context):
+            return await ctx.ask("Which one?", choices={choices})
+    """)
+    waiting = cli("run", flow)
+    assert "Which one?" in waiting.out
+    assert cli("answer", "last", '{"slip": ', "--json").json["code"] == "answer.invalid"
+    assert cli(*replacing(waiting.command("answer"), "VALUE", typed)).status == 0
+    assert cli("resume", "last", "--json").json["outputs"] == {"reply": seen}
+
+
+@pytest.mark.parametrize(
+    ("options", "output", "sends"),
+    [
+        (["--happened", "--result", '{"id": "by hand"}'], {"id": "by hand"}, 1),
+        (["--not-happened"], {"id": "second try"}, 2),
+    ],
+)
+def test_resolve_decides_whether_a_write_is_sent_again(
+    cli, write_flow, sent, options, output, sends
+):
+    waiting = cli("run", write_flow(UNSURE))
+    assert waiting.status == 4
+    assert "--not-happened" in waiting.out
+    assert cli("resolve", "last", *options).status == 0
+    assert cli("resume", "last", "--json").json["outputs"] == {"transfer": output}
+    assert len(sent()) == sends
+
+
+@pytest.mark.parametrize(
+    "options", [[], ["--happened", "--not-happened"], ["--not-happened", "--result", "1"]]
+)
+def test_resolve_never_guesses(cli, write_flow, options):
+    cli("run", write_flow(UNSURE))
+    assert cli("resolve", "last", *options).status == 2
+    assert len(cli("show", "last", "--json").json["waiting_on"]) == 1
+
+
+def test_cancel_exits_4_while_a_write_is_unknown(cli, write_flow):
+    cli("run", write_flow(UNSURE))
+    printed = cli("cancel", "last")
+    assert printed.status == 4
+    assert "affidavit resolve" in printed.out
+
+
+def test_a_raised_budget_lets_the_run_go_on(cli, write_flow):
+    flow = write_flow("""
+        @af.tool(effect="model", reserve=af.Cost(usd="0.10"))
+        async def think(n: int) -> int:
+            return n
+
+        flow = af.Flow("thrifty", budget=af.Budget(usd="0.25", on_exhaustion="wait"))
+
+        @flow.step(tools=[think])
+        async def thoughts() -> list[int]:
+            return [await think(n) for n in range(3)]
+    """)
+    waiting = cli("run", flow)
+    assert waiting.status == 4
+    assert cli("raise-budget", "last").status == 2
+    assert cli("raise-budget", "last", "--usd", "lots").status == 2
+    assert cli(*replacing(waiting.command("raise-budget"), "NEW_LIMIT", "0.30")).status == 0
+    resumed = cli("resume", "last")
+    assert resumed.status == 0
+    assert "$0.30 of $0.30" in resumed.out
