@@ -15,7 +15,7 @@ _MARK = "__affidavit_schema__"
 
 
 def schema(name: str, *, version: int = 1) -> Callable[[_Class], _Class]:
-    """Name and version an attrs class, a dataclass or a pydantic model. Subclasses need their own."""
+    """Name and version an attrs class, a dataclass or a pydantic model, but not its subclasses."""
     if isinstance(name, type):
         raise Refusal("option.invalid", 'A schema needs a name. Write @af.schema("its_name").')
     name = checked_name("a schema's name", name)
@@ -31,7 +31,7 @@ def schema(name: str, *, version: int = 1) -> Callable[[_Class], _Class]:
             raise Refusal(
                 "option.invalid",
                 f"{hints.describe(cls)} can't be the schema {name!r}: it is not an attrs class, a "
-                "dataclass or a pydantic model. Put @af.schema above the decorator that makes it one.",
+                "dataclass or a pydantic model. Put @af.schema above its other decorators.",
             )
         setattr(cls, _MARK, (name, version))
         return cls
@@ -69,7 +69,7 @@ def _problem(value: Any) -> str | None:
 
 
 def _serializes(model: Any, name: str) -> bool:
-    """Assignment and `model_construct` skip validation, and validating again would run user code."""
+    """Assignment and `model_construct` skip validation, and validators may not run twice."""
     try:
         model.model_dump(include={name}, warnings="error")
     except (TypeError, ValueError):

@@ -104,7 +104,7 @@ def _cut(messages: Sequence[Any], places: Sequence[int], room: int, scale: Scale
 
 
 def _with_texts(value: Any, length: int, path: str, gaps: list[Gap]) -> Any:
-    """Only prose is cut. Ids, a call's arguments, images and signed thinking are useless in part."""
+    """Only prose is cut. Ids, arguments, images and signed thinking are useless in part."""
     value = opened(value)
     if isinstance(value, str) and len(value) > length + len(CUT_MARK):
         text = opening(value, length)
