@@ -27,7 +27,7 @@ _CLASSES = {
         call.unknown call.on_loop
     """,
     (Gate.AUTHORITY, Category.SEMANTIC): """
-        run.conflict run.sealed run.busy run.unresolved request.answered policy.coverage
+        run.conflict run.open run.sealed run.busy run.unresolved request.answered policy.coverage
     """,
     (Gate.AUTHORITY, Category.ENVIRONMENTAL): "runtime.closed runtime.broken",
     (Gate.AUTHORITY, Category.AUTHORITY): """
@@ -36,12 +36,14 @@ _CLASSES = {
     """,
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
         value.unsupported value.unrebuildable value.malformed
-        store.invalid store.newer store.schema store.identity
+        store.invalid store.newer store.schema store.identity sql.invalid
     """,
     (Gate.PERSISTENCE, Category.SEMANTIC): """
         store.behind store.damaged record.tampered payload.missing payload.corrupt
     """,
-    (Gate.PERSISTENCE, Category.ENVIRONMENTAL): "store.locked store.full store.io",
+    (Gate.PERSISTENCE, Category.ENVIRONMENTAL): """
+        store.locked store.full store.io erasure.io backup.io backup.exists sql.io sql.limit
+    """,
 }
 
 CODES: Mapping[str, tuple[Gate, Category]] = {
