@@ -1,0 +1,128 @@
+import subprocess
+from functools import partial
+
+import anyio
+import pytest
+
+import affidavit as af
+
+
+class Bank:
+    """The outside world: what it was sent, and what it did."""
+
+    def __init__(self):
+        self.sent, self.keys, self.paid = [], [], []
+
+    def tool(self, *script, name="pay", **options):
+        """A write. Each send takes the next word of `script`, and after the last it succeeds.
+
+        `decline` and `drop` fail before paying, and only the first says so. `lose` fails after
+        paying. `stall` never pays or returns, and `hang` pays and never returns.
+        """
+        script = list(script)
+
+        @af.tool(effect="write", name=name, **options)
+        async def pay(cents: int) -> str:
+            act = script.pop(0) if script else "succeed"
+            key = af.current().idempotency_key
+            self.sent.append(cents)
+            self.keys.append(key)
+            if act == "decline":
+                raise af.ToolError("declined")
+            if act in ("succeed", "lose", "hang"):
+                self.paid.append(cents)
+            if act in ("drop", "lose"):
+                raise ConnectionError("reset")
+            if act in ("stall", "hang"):
+                await anyio.sleep_forever()
+            return f"paid {cents}"
+
+        return pay
+
+    async def look_up(self, cents):
+        return af.Happened(f"found {cents}") if cents in self.paid else af.NotHappened()
+
+    async def receives(self, count):
+        with anyio.fail_after(20):
+            while len(self.sent) < count:
+                await anyio.sleep(0.005)
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+@pytest.fixture
+def flow_of():
+    """A flow whose one step is `body`, with the id `work`."""
+
+    def build(body, *tools, name="job", id="work", version=None, **options):
+        flow = af.Flow(name, version=version)
+        flow.step(body, id=id, tools=tools, **options)
+        return flow
+
+    return build
+
+
+@pytest.fixture
+def paying(flow_of):
+    """A flow that pays each amount in turn."""
+
+    def build(pay, *amounts, **options):
+        async def work(ctx: af.Context):
+            return [await ctx.call(pay, cents) for cents in amounts]
+
+        return flow_of(work, pay, **options)
+
+    return build
+
+
+@pytest.fixture
+def reopen(store):
+    return partial(af.open_runtime, store, divergence_seconds=0.3, grace_seconds=0.2)
+
+
+@pytest.fixture
+def crash_image(store, tmp_path):
+    """Copy the open store's files as a killed process would leave them."""
+
+    def take():
+        # In another process, since opening the database's file here would drop its lock.
+        subprocess.run(["cp", "-r", store, tmp_path / "image"], check=True)
+        return tmp_path / "image"
+
+    return take
+
+
+@pytest.fixture
+def replays():
+    async def check(runtime, run, flow):
+        report = await runtime.replay(run.id, flow)
+        assert (report.verdict, report.differences) == ("acceptable", ())
+
+    return check
+
+
+@pytest.fixture
+def refused():
+    def expect(code):
+        return pytest.raises(af.Refusal, check=lambda refusal: refusal.code == code)
+
+    return expect
+
+
+@pytest.fixture
+def carry_on():
+    """Grant all that a run waits for, and resume it."""
+
+    async def go(runtime, run, flow):
+        assert run.waiting_on, run.reason
+        for request in run.waiting_on:
+            if request.kind == "question":
+                await runtime.answer(run.id, "yes", by="ops", request=request.id)
+            else:
+                await runtime.approve(run.id, by="ops", request=request.id)
+        return await runtime.resume(run.id, flow)
+
+    return go

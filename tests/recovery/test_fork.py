@@ -1,0 +1,196 @@
+import anyio
+import pytest
+
+import affidavit as af
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def pay(bank):
+    return bank.tool()
+
+
+@pytest.fixture
+async def failed(runtime, pay, flow_of):
+    """A run that paid 5 and then failed."""
+
+    async def work():
+        await pay(5)
+        raise ValueError
+
+    return await runtime.run(flow_of(work, pay))
+
+
+async def test_a_fork_inherits_receipts(runtime, bank, pay, paying, failed, replays):
+    flow = paying(pay, 5, 6)
+    fork = await runtime.fork(failed.id, flow)
+    assert (fork.parent, fork.outputs["work"]) == (failed.id, ["paid 5", "paid 6"])
+    assert ((await runtime.get(failed.id)).status, bank.sent) == ("failed", [5, 6])
+    await replays(runtime, fork, flow)
+
+
+async def test_a_fork_inherits_keys_and_draws(runtime, bank, flow_of):
+    pay = bank.tool("succeed", "decline")
+
+    async def work(ctx: af.Context):
+        await pay(ctx.now().microsecond + ctx.uuid().int % 1000 + ctx.random.randrange(1000))
+        await pay(5)
+
+    flow = flow_of(work, pay)
+    fork = await runtime.fork((await runtime.run(flow)).id, flow)
+    assert (fork.status, bank.sent[1:], bank.keys[1]) == ("accepted", [5, 5], bank.keys[2])
+
+
+async def test_a_fork_seals_its_parent_and_takes_no_unused_approval(runtime, bank, paying):
+    flow = paying(bank.tool(approval=True), 5)
+    run = await runtime.run(flow)
+    await runtime.approve(run.id, by="ops")
+    fork = await runtime.fork(run.id, flow)
+    assert [request.kind for request in fork.waiting_on] == ["approval"]
+    assert ((await runtime.resume(run.id, flow)).status, bank.sent) == ("cancelled", [])
+
+
+async def test_a_changed_write_is_held_until_it_is_adopted(
+    runtime, bank, pay, paying, failed, replays
+):
+    flow = paying(pay, 6, 7)
+    fork = await runtime.fork(failed.id, flow)
+    assert (fork.failure.code, bank.sent) == ("resume.diverged", [5])
+    fork = await runtime.fork(fork.id, flow, adopt=["pay"])
+    assert (fork.outputs["work"], bank.sent) == (["paid 5", "paid 7"], [5, 7])
+    await replays(runtime, fork, flow)
+
+
+async def test_an_adoption_holds_across_a_resume_and_another_fork(
+    runtime, bank, paying, failed, carry_on
+):
+    flow = paying(bank.tool(approval=lambda cents: cents == 7), 6, 7)
+    fork = await carry_on(runtime, await runtime.fork(failed.id, flow, adopt=["pay"]), flow)
+    again = await runtime.fork(fork.id, flow)
+    assert fork.outputs == again.outputs == {"work": ["paid 5", "paid 7"]}
+    assert bank.sent == [5, 7]
+
+
+async def test_a_repeat_has_a_new_key_needs_approval_and_happens_once(
+    runtime, bank, paying, failed, carry_on, replays
+):
+    flow = paying(bank.tool(approval=True), 5)
+    fork = await carry_on(runtime, await runtime.fork(failed.id, flow, repeat=["pay"]), flow)
+    await replays(runtime, fork, flow)
+    assert (await runtime.fork(failed.id, flow)).status == "accepted"
+    assert (bank.sent, len(set(bank.keys))) == ([5, 5], 2)
+
+
+async def test_a_write_set_aside_holds_nothing_back_and_is_reported(
+    runtime, bank, pay, paying, failed, replays
+):
+    [step] = (await runtime.trace(failed.id)).steps
+    flow = paying(pay, 6)
+    fork = await runtime.fork(failed.id, flow, set_aside=[step.calls[0].id[:8]])
+    assert (fork.status, bank.sent) == ("accepted", [5, 6])
+    assert any("not reused" in warning for warning in fork.warnings)
+    await replays(runtime, fork, flow)
+
+
+@pytest.mark.parametrize("cents", [5, 6])
+async def test_renaming_a_step_does_not_repeat_its_write(runtime, bank, pay, paying, failed, cents):
+    flow = paying(pay, cents, id="renamed")
+    assert (await runtime.fork(failed.id, flow)).failure.code == "resume.diverged"
+    fork = await runtime.fork(failed.id, flow, adopt=["pay"])
+    assert (fork.outputs, bank.sent) == ({"renamed": ["paid 5"]}, [5])
+
+
+@pytest.mark.parametrize("into", ["map", "tool", "child"])
+async def test_moving_a_write_to_another_path_does_not_repeat_it(
+    runtime, bank, pay, paying, flow_of, failed, into
+):
+    @af.tool(effect="write")
+    async def book():
+        return await pay(5)
+
+    async def work(ctx: af.Context):
+        match into:
+            case "map":
+                await ctx.map(pay, [5])
+            case "tool":
+                await book()
+            case "child":
+                await ctx.run(paying(pay, 5, name="child"))
+
+    fork = await runtime.fork(failed.id, flow_of(work, pay, book))
+    assert (fork.failure.code, bank.sent) == ("resume.diverged", [5])
+
+
+async def test_renaming_a_step_and_unwrapping_its_write_does_not_repeat_it(
+    runtime, bank, pay, paying, flow_of
+):
+    @af.tool(effect="write")
+    async def book():
+        return await pay(5)
+
+    async def work():
+        await book()
+        raise ValueError
+
+    run = await runtime.run(flow_of(work, book, pay))
+    await runtime.fork(run.id, paying(pay, 5, id="renamed"))
+    assert bank.sent == [5]
+
+
+async def test_a_fork_keeps_a_fallback_in_place_of_the_write_that_failed(runtime, bank, flow_of):
+    pay, faults = bank.tool("decline"), [ValueError()]
+
+    async def work():
+        try:
+            await pay(5)
+        except af.ToolError:
+            await pay(5)
+        if faults:
+            raise faults.pop()
+
+    flow = flow_of(work, pay)
+    fork = await runtime.fork((await runtime.run(flow)).id, flow)
+    assert (fork.status, bank.paid) == ("accepted", [5])
+
+
+async def test_forking_twice_repeats_nothing(runtime, bank, pay, paying, failed):
+    flow = paying(pay, 5, 6)
+    first, second = [await runtime.fork(failed.id, flow) for _ in range(2)]
+    assert (second.parent, second.status, bank.sent) == (first.id, "accepted", [5, 6])
+
+
+async def test_simultaneous_forks_repeat_nothing(runtime, bank, pay, paying, failed):
+    async def fork():
+        try:
+            await runtime.fork(failed.id, paying(pay, 5, 6))
+        except af.Refusal as refusal:
+            assert refusal.code == "run.busy"
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(3):
+            tasks.start_soon(fork)
+    assert bank.sent == [5, 6]
+
+
+async def test_a_refused_fork_leaves_its_parent_open(runtime, bank, paying, refused):
+    flow = paying(bank.tool("succeed", "lose"), 5, 6)
+    run = await runtime.run(flow)
+    with refused("run.unresolved"):
+        await runtime.fork(run.id, flow)
+    await runtime.resolve(run.id, happened=True, result="seen", by="ops")
+    with refused("call.unknown"):
+        await runtime.fork(run.id, flow, adopt=["pey"])
+    with refused("option.invalid"):
+        await runtime.fork(run.id, flow, adopt=["pay"], repeat=["pay"])
+    assert (await runtime.get(run.id)).status == "waiting"
+    fork = await runtime.fork(run.id, flow)
+    assert (fork.outputs["work"], bank.sent) == (["paid 5", "seen"], [5, 6])
+
+
+async def test_a_running_run_is_not_forked(runtime, bank, paying, refused):
+    flow = paying(bank.tool("hang"), 5)
+    run = await runtime.start(flow)
+    await bank.receives(1)
+    with refused("run.busy"):
+        await runtime.fork(run.id, flow)
