@@ -1,0 +1,131 @@
+"""What the actors send each other, and the tables that they share."""
+
+import contextvars
+import inspect
+from decimal import Decimal
+from enum import Enum
+from types import MappingProxyType
+
+import attrs
+import pytest
+
+import affidavit as af
+from affidavit.actors.channels import Inbox, Reply
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record import transitions as t
+
+pytestmark = pytest.mark.anyio
+
+ATOMS = (type(None), str, bytes, int, float, Decimal, Enum)
+# The way back, the caller's variables, and the user's own functions.
+CARRIED = (Reply, contextvars.Context, Program)
+
+
+def mutable_parts(value, path):
+    if isinstance(value, ATOMS + CARRIED):
+        return
+    if isinstance(value, tuple | frozenset):
+        parts = [("[]", item) for item in value]
+    elif isinstance(value, MappingProxyType):
+        parts = [("[]", item) for item in value.items()]
+    elif attrs.has(type(value)) and is_frozen(value):
+        parts = [("." + f.name, getattr(value, f.name)) for f in attrs.fields(type(value))]
+    else:
+        yield f"{path} is a {type(value).__name__}"
+        return
+    for name, part in parts:
+        yield from mutable_parts(part, path + name)
+
+
+def is_frozen(value):
+    return inspect.getattr_static(type(value), "__setattr__") is vars(af.Run)["__setattr__"]
+
+
+def test_the_walk_finds_a_list_deep_in_a_frozen_value():
+    assert list(mutable_parts((af.Coverage(checked=([],)),), "")) == ["[].checked[] is a list"]
+
+
+async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monkeypatch):
+    traffic = []
+    for carrier in (Inbox, Reply):
+
+        def spy(self, message, send=carrier.send):
+            traffic.append((message, repr(message)))
+            return send(self, message)
+
+        monkeypatch.setattr(carrier, "send", spy)
+
+    @af.tool(effect="write", approval=True, reserve=af.Cost(usd="0.01"))
+    async def pay(lines: list) -> dict:
+        return {"lines": lines}
+
+    child = af.Flow("child")
+    child.step(lambda: [1], id="one")
+    flow = af.Flow("busy", budget=af.Budget(usd="1", seconds=60))
+
+    @flow.step(tools=[pay])
+    async def agent(ctx: af.Context, lines: list):
+        await ctx.run(child)
+        return [ctx.now(), await ctx.ask("why?"), await pay(lines)]
+
+    @flow.guard(tools=[pay])
+    def allowed(call, calls):
+        return True
+
+    @flow.check
+    def fine(agent: af.Calls):
+        return af.Finding(True, "fine")
+
+    run = await runtime.run(flow, {"lines": [{"a": 1}]})
+    await runtime.answer(run.id, ["because"], by="ops")
+    [request] = (await runtime.resume(run.id, flow)).waiting_on
+    await runtime.approve(run.id, by="ops", request=request.id)
+    assert (await runtime.resume(run.id, flow)).status == "accepted"
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+    await runtime.fork(run.id, flow)
+    await runtime.runs()
+    await runtime.audit()
+    kinds = {type(message).__name__ for message, _ in traffic}
+    assert kinds >= {"Start", "RunStep", "Propose", "RunCheck", "RunGuards", "Batch", "Commit"}
+    assert {p for sent, _ in traffic for p in mutable_parts(sent, type(sent).__name__)} == set()
+    assert [type(sent) for sent, text in traffic if repr(sent) != text] == []
+
+
+def allowed_from(check, statuses, kind):
+    """The tables look only at an event's class."""
+    legal = set()
+    for status in statuses:
+        try:
+            check(status, object.__new__(kind))
+        except t.IllegalEvent:
+            continue
+        legal.add(status)
+    return legal
+
+
+@pytest.mark.parametrize("kind", e.EVENT_CLASSES.values())
+def test_nothing_happens_to_a_sealed_run(kind):
+    assert allowed_from(t.check_run, af.Status, kind) <= {"running", "waiting", "interrupted"}
+
+
+def test_work_starts_only_in_a_running_run_but_a_late_receipt_is_kept():
+    for kind in (e.StepStarted, e.CallIntent, e.ChildStarted):
+        assert allowed_from(t.check_run, af.Status, kind) == {"running"}
+    assert allowed_from(t.check_run, af.Status, e.RunResumed) == {"waiting", "interrupted"}
+    assert "waiting" in allowed_from(t.check_run, af.Status, e.CallReceipt)
+
+
+def test_a_step_that_has_ended_never_starts_or_ends_again():
+    statuses = (None, *af.StepStatus)
+    assert allowed_from(t.check_step, statuses, e.StepStarted) == {None, "suspended", "retrying"}
+    for kind in (e.StepFinished, e.StepFailed, e.StepSuspended):
+        assert allowed_from(t.check_step, statuses, kind) == {"running"}
+
+
+def test_a_receipt_needs_an_intent_and_is_final():
+    statuses = (None, *af.CallStatus)
+    assert allowed_from(t.check_call, statuses, e.CallReceipt) == {"sent", "unknown"}
+    assert "sent" not in allowed_from(t.check_call, statuses, e.CallIntent)
+    for kind in t.CALL_FROM:
+        assert not allowed_from(t.check_call, statuses, kind) & {"returned", "denied"}
