@@ -356,11 +356,12 @@ async def test_a_timeout_while_a_large_receipt_is_read_does_not_repeat_the_write
             with anyio.move_on_after(patience_seconds[0]):
                 await export()
                 break
-            patience_seconds[0] *= 1.03
+            patience_seconds[0] *= 1.2
+            await anyio.sleep(0.02)
         await ctx.ask("Done?")
 
     flow = flow_of(work, export)
     run = await runtime.run(flow)
-    patience_seconds[0] = 0.0005
+    patience_seconds[0] = 0.00002
     run = await carry_on(runtime, run, flow)
     assert (run.status, bank.paid) == ("accepted", [5])

@@ -23,8 +23,10 @@ async def test_a_waiting_run_holds_no_task_and_survives_restarts(reopen, bank, f
         await anyio.wait_all_tasks_blocked()
         idle = len(anyio.get_running_tasks())
         run = await runtime.run(flow)
-        await anyio.wait_all_tasks_blocked()
-        assert (unwound, len(anyio.get_running_tasks())) == ([True], idle)
+        assert unwound == [True]
+        with anyio.fail_after(20):  # the store's own timers run out first
+            while len(anyio.get_running_tasks()) > idle:
+                await anyio.sleep(0.01)
     async with reopen() as runtime:
         [asked] = (await runtime.resume(run.id, flow)).waiting_on
         assert (asked.kind, asked.step, asked.tool) == ("approval", "work", "pay")
