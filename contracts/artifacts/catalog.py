@@ -23,6 +23,10 @@ def _typed(record: object, attribute: "Attribute[Any]", value: object) -> None:
     _require(not wrong, record, attribute.name, f"doesn't fit its annotation at {wrong}")
 
 
+def _several(record: object, attribute: "Attribute[Any]", value: object) -> None:
+    _require(isinstance(value, tuple), record, attribute.name, "must be a list, even of one item")
+
+
 def _filled(record: object, attribute: "Attribute[Any]", value: Any) -> None:
     _require(value.strip() if isinstance(value, str) else value, record, attribute.name, "is empty")
 
@@ -63,7 +67,7 @@ def _one(*rules: Any, **default: Any) -> Any:
 
 
 def _many(*rules: Any, **default: Any) -> Any:
-    return field(converter=_frozen, validator=[_typed, *rules], **default)
+    return field(converter=_frozen, validator=[_typed, _several, *rules], **default)
 
 
 @frozen

@@ -93,11 +93,14 @@ def _pieces(value: Any) -> Iterator[str]:
         yield "]"
     elif isinstance(value, str) and len(value) > _CHUNK:
         yield '"'
-        for start in range(0, len(value), _CHUNK):
-            yield _scalar(value[start : start + _CHUNK])[1:-1]
+        yield from (_scalar(chunk)[1:-1] for chunk in _chunks(value))
         yield '"'
     else:
         yield _scalar(value)
+
+
+def _chunks(text: Any) -> Iterator[str]:
+    return (text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK))
 
 
 def _scalar(value: object) -> str:
@@ -118,10 +121,11 @@ class Scale:
     def of_text(self, text: str) -> int:
         return max(self.measure(text) - self.tare, 0)
 
-    def weigh(self, value: object, room: int) -> int:
+    def weigh(self, value: object, room: int, *, quoted: bool = True) -> int:
         """The size of `value`, or `room + 1` as soon as it is known not to fit."""
+        is_bare = isinstance(value, str) and not quoted
         pieces, length, checkpoint = [], 0, max(room, 0)
-        for piece in _pieces(value):
+        for piece in map(readable, _chunks(value)) if is_bare else _pieces(value):
             pieces.append(piece)
             length += len(piece)
             if length > checkpoint:

@@ -33,7 +33,7 @@ class Selector:
 
     def share(self, values: Sequence[Any], room: int) -> list[Part | None]:
         """Equal shares, smallest value first, so that what one doesn't use goes to the rest."""
-        sizes = [self.scale.weigh(value, room) for value in values]
+        sizes = [self._weigh(value, room) for value in values]
         order = sorted(range(len(values)), key=sizes.__getitem__)
         parts: list[Part | None] = [None] * len(values)
         for served, index in enumerate(order):
@@ -53,6 +53,10 @@ class Selector:
                         parts[index], room = more, room + _size(had) - _size(more)
         return parts
 
+    def _weigh(self, value: Any, room: int) -> int:
+        # A source that is a string is shown as it is, and one inside a value as JSON.
+        return self.scale.weigh(value, room, quoted=self.depth > 0)
+
     def _shorten(self, value: Any, room: int) -> Part | None:
         if room <= 0 or as_passage(value):
             return None
@@ -70,11 +74,11 @@ class Selector:
         return inner._items(value, room)
 
     def _text(self, text: str, room: int) -> Part | None:
-        length = longest(len(text), lambda length: self.scale.weigh(text[:length], room) <= room)
+        length = longest(len(text), lambda length: self._weigh(text[:length], room) <= room)
         if not (kept := opening(text, length)):
             return None
         gap = Gap(len(text) - len(kept), len(text), "characters")
-        return Part(kept, self.scale.weigh(kept, room), (gap,))
+        return Part(kept, self._weigh(kept, room), (gap,))
 
     def _best(self, passages: Sequence[Any], scores: list[float], room: int) -> Part | None:
         kept, left = [], room - self.scale.of_text("[")

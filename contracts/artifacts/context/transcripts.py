@@ -84,6 +84,7 @@ def _request(messages: Sequence[Any], first: int, start: int) -> list[int]:
 
 def _cut(messages: Sequence[Any], places: Sequence[int], room: int, scale: Scale) -> Part | None:
     """These messages, with the longest of their texts cut to one length that lets them fit."""
+    whole = False  # Once nothing is cut, the search has no longer length to try.
 
     def cut_to(length: int, gaps: list[Gap]) -> list[Any]:
         return [_with_texts(messages[place], length, f"[{place}]", gaps) for place in places]
@@ -96,7 +97,6 @@ def _cut(messages: Sequence[Any], places: Sequence[int], room: int, scale: Scale
         whole = not gaps
         return True
 
-    whole = False
     if not places or not (length := longest(2**62, fits)):
         return None
     gaps: list[Gap] = []
