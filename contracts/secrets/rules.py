@@ -77,7 +77,8 @@ _URL_USER = r""":\\*+/\\*+/[^\s/:"<>\\\[?#]{0,128}+:"""
 _URL_PASSWORD = r"""[^\s/"<>\\]"""
 _PORT_OR_TEMPLATE = r"\d{1,5}[?#,;')|]|\$?\{|\$[A-Z_]+@|\*+@|%s@"
 
-_AWS_FIELD = r"""(?:secret_access_key|SECRET_ACCESS_KEY|ecretAccessKey)(?:[\\"' :=]){1,24}+"""
+_AWS_NAMES = ("secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey", "secretAccessKey")
+_ASSIGNED = r"""[\\"' :=]{1,24}+"""
 
 DEFAULT_RULES = (
     Rule("anthropic", f"{_SK}ant-{_TOKEN}{{20,}}"),
@@ -88,7 +89,7 @@ DEFAULT_RULES = (
     ),
     Rule("github", f"gh[pousr]_{_ALNUM}{{30,}}|github_pat_{_ALNUM}{{20}}[A-Za-z0-9_]*"),
     Rule("aws", _word("A[KS]IA", 4) + f"[A-Z0-9]{{16}}(?!{_ALNUM})"),
-    Rule("aws", _AWS_FIELD + "(?P<secret>[A-Za-z0-9/+]{40,})"),
+    Rule("aws", f"(?:{'|'.join(_AWS_NAMES)}){_ASSIGNED}(?P<secret>[A-Za-z0-9/+]{{40,}})"),
     Rule("slack", rf"x(?:ox[abeprs]|app)-\d{_TOKEN}{{9,}}"),
     Rule("slack", r"hooks\.slack\.com\\*+/services\\*+/(?P<secret>T(?:[A-Z0-9]++\\*+/){2}\w{20,})"),
     Rule("stripe", _word("[sr]k_", 3) + f"(?:live|test)_{_ALNUM}{{16,}}|whsec_{_ALNUM}{{24,}}"),
@@ -102,9 +103,9 @@ _CLUES = tuple(
     (clue[0], re.compile(clue).search)
     for clue in (
         rb"-(?:(?<=sk-)|(?<=xox.-)|(?<=xapp-)|----BEGIN )",
-        rb"_(?<=[kpousrtcT]_)(?:(?<=gh._)|(?<=k_)[lt]|pat_|(?<=whsec_)|access_key|ACCESS_KEY)",
+        rb"_(?<=[kpousrbtcT]_)(?:(?<=gh._)|(?<=k_)[lt]|pat_|(?<=whsec_)|access_key|ACCESS_KEY)",
         rb"A(?:[KS]IA|ccessKey)",
-        rb"/(?:services\\*+/T|\\*+/[^/:]{0,512}+:[^/@]*+@)",
+        rb"/(?:services\\*+/T|\\*+/[^/:]*+:[^/@]*+@)",
     )
 )
 
@@ -117,24 +118,37 @@ def may_hold_key(data: bytes) -> bool:
     return False
 
 
-KEY_PREFIXES = (
-    *("sk-", "sk_", "rk_", "whsec_", "github_pat_", "AKIA", "ASIA", "xapp-", "-----BEGIN "),
+_TOKEN_PREFIXES = (
+    *("sk_", "rk_", "whsec_", "github_pat_", "AKIA", "ASIA", "xapp-"),
     *(f"gh{kind}_" for kind in "pousr"),
     *(f"xox{kind}-" for kind in "abeprs"),
 )
-"""What the masked part of a default rule's match starts with, where that is fixed."""
 
-_UNFINISHED = re.compile(
-    rf"(?:{_SK}|sk_|rk_|whsec_|gh[pousr]_|github_pat_|AKIA|ASIA|xapp-|xox.-){_TOKEN}{{0,64}}+\Z"
-    rf"|-----BEGIN (?:[A-Z0-9 ]{{0,40}}+-{{0,4}}"
-    rf"|{_PEM_LABEL}{_PEM_BODY}{{0,16384}}+(?:-----[A-Z0-9 ]{{0,44}}+-{{0,4}})?)\Z"
-    rf"|{_URL_USER}{_URL_PASSWORD}*+\Z"
-    rf"|{_AWS_FIELD}[A-Za-z0-9/+]{{0,40}}+\Z"
-    r"|hooks\.slack\.com[\w\\/]{0,128}+\Z"
+# Each is searched for alone: `re` is many times slower on an alternation than on a literal.
+_UNFINISHED = tuple(
+    (rare, re.compile(rf"{pattern}\Z").search)
+    for rare, pattern in (
+        ("sk-", f"{_SK}{_TOKEN}{{0,64}}+"),
+        *((prefix, f"{prefix}{_TOKEN}{{0,64}}+") for prefix in _TOKEN_PREFIXES),
+        ("-----", "-----BEGIN [A-Z0-9 ]{0,40}+-{0,4}"),
+        ("-----", f"-----BEGIN {_PEM_LABEL}{_PEM_BODY}{{0,16384}}+(?:-{{5}}[A-Z0-9 ]*+-{{0,4}})?"),
+        ("/", f"{_URL_USER}{_URL_PASSWORD}*+"),
+        *((name, f"{name}{_ASSIGNED}[A-Za-z0-9/+]{{0,40}}+") for name in _AWS_NAMES),
+        ("hooks.", r"hooks\.slack\.com[\w\\/]{0,128}+"),
+    )
 )
+
+_CUT_PREFIXES = frozenset(
+    prefix[:length]
+    for prefix in ("sk-", "-----BEGIN ", *_TOKEN_PREFIXES)
+    for length in range(1, len(prefix))
+)
+_LONGEST_CUT = max(map(len, _CUT_PREFIXES))
 
 
 def unfinished_key(text: str) -> int:
     """Where a match of a default rule starts that more text could complete, else `len(text)`."""
-    match = _UNFINISHED.search(text)
-    return match.start() if match else len(text)
+    end = len(text)
+    starts = [at for at in range(max(0, end - _LONGEST_CUT), end) if text[at:] in _CUT_PREFIXES]
+    starts += [m.start() for rare, search in _UNFINISHED if rare in text and (m := search(text))]
+    return min(starts, default=end)

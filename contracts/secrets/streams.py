@@ -7,7 +7,7 @@ from attrs import define, field, frozen
 
 from affidavit.contracts.secrets.masks import Span, masked
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.rules import KEY_PREFIXES, unfinished_key
+from affidavit.contracts.secrets.rules import unfinished_key
 from affidavit.contracts.secrets.texts import Path, Rewriter
 from affidavit.contracts.values.jsontext import Json, dumps
 
@@ -155,7 +155,7 @@ class StreamRedactor:
         text, offset = joined.text, joined.offset
         spans = self.redactor.spans(text)
         joined.unsettled = [Span(start + offset, end + offset, name) for start, end, name in spans]
-        starts = [unfinished_key(text), _cut_at(text, KEY_PREFIXES)]
+        starts = [unfinished_key(text)]
         starts += [_cut_at(text, secret.spellings) for secret in self.redactor.registered]
         if spans and spans[-1].end == len(text):
             starts.append(spans[-1].start)
@@ -194,6 +194,8 @@ def _cut_at(text: str, words: Iterable[str]) -> int:
     """Where the longest end of `text` starts that one of `words` goes on from, else its length."""
     earliest = len(text)
     for word in words:
+        if text[-1:] not in word:
+            continue
         at = max(0, len(text) - len(word) + 1)
         while (at := text.find(word[0], at, earliest)) >= 0:
             if word.startswith(text[at:]):

@@ -14,6 +14,9 @@ Path: TypeAlias = tuple[Hashable, ...]
 
 _PATHS = ("$path", "$posixpath", "$windowspath")
 
+# Providers interleave the items of these lists in a stream, and say in `index` which one goes on.
+_INTERLEAVED = frozenset({"choices", "tool_calls", "candidates"})
+
 
 class Rewriter:
     """Visits each text in a fixed order. What a subclass leaves alone comes back equal."""
@@ -32,7 +35,9 @@ class Rewriter:
         if kind is str:
             return self.text(tree, path)
         if kind is list:
-            return [self.tree(item, (*path, _place(item, at))) for at, item in enumerate(tree)]
+            if path and path[-1] in _INTERLEAVED:
+                return [self.tree(item, (*path, _index(item, at))) for at, item in enumerate(tree)]
+            return [self.tree(item, (*path, at)) for at, item in enumerate(tree)]
         if kind is not dict:
             return tree
         if tag := tag_of(tree):
@@ -114,8 +119,7 @@ class Rewriter:
         return new
 
 
-def _place(item: Json, position: int) -> int:
-    """Providers interleave choices and tool calls, and say in `index` which one goes on."""
+def _index(item: Json, position: int) -> int:
     if tag_of(item) == "$object" and type(item["$object"]) is dict:
         item = item["$object"].get("fields")
     index = item.get("index") if type(item) is dict else None
