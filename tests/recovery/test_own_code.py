@@ -344,24 +344,30 @@ async def test_a_step_retry_does_not_redo_a_write_that_a_second_round_replaced(
 async def test_a_timeout_while_a_large_receipt_is_read_does_not_repeat_the_write(
     runtime, bank, flow_of, carry_on
 ):
-    patience_seconds = [60.0]
+    receipts = []
 
     @af.tool(effect="write")
     async def export():
         bank.paid.append(5)
         return "x" * 3_000_000
 
+    async def fetch():
+        receipts.append(await export())
+
     async def work(ctx: af.Context):
-        while True:
-            with anyio.move_on_after(patience_seconds[0]):
-                await export()
+        # The second pass cancels the call at each turn of the event loop, until it is too late.
+        for turns in range(100 if receipts else 0):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(fetch)
+                for _ in range(turns):
+                    await anyio.lowlevel.checkpoint()
+                tasks.cancel_scope.cancel()
+            if len(receipts) == 2:
                 break
-            patience_seconds[0] *= 1.2
-            await anyio.sleep(0.02)
+        else:
+            await fetch()
         await ctx.ask("Done?")
 
     flow = flow_of(work, export)
-    run = await runtime.run(flow)
-    patience_seconds[0] = 0.00002
-    run = await carry_on(runtime, run, flow)
+    run = await carry_on(runtime, await runtime.run(flow), flow)
     assert (run.status, bank.paid) == ("accepted", [5])
