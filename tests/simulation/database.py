@@ -1,0 +1,99 @@
+"""One in-memory DuckDB that every seed reuses, and a model of which of its rows are durable."""
+
+from contextlib import nullcontext
+from functools import cache
+from types import SimpleNamespace
+
+import duckdb
+
+from affidavit.storage.disk import DUCKDB_SETTINGS, Disk
+from affidavit.storage.migrations import runner
+from simulation.lookups import looked_up
+
+STORE_ID = "5" * 32
+_NUMBERED_BY = {"events": "position", "commits": "number", "payloads": "position"}
+# No seed changes the schema, and checking it would cost more than all the rest of an open.
+_CONSTANT = ("DESCRIBE ", "SELECT version::", "SELECT id FROM store")
+
+
+@cache
+def shared_database():
+    return Database()
+
+
+class Database:
+    """Stands in for a connection. Rows are only appended, so a state is each table's length.
+
+    DuckDB is given the committed rows only when a query needs it.
+    """
+
+    def __init__(self):
+        self.checks_lookups = False
+        self._real = duckdb.connect(":memory:", config={**DUCKDB_SETTINGS, "threads": "1"})
+        runner.migrate(Disk(), self._real, runner.shipped(), 0)
+        self._real.execute("INSERT INTO store VALUES (?)", [STORE_ID])
+        self._constants = {}
+        self._rows = {table: [] for table in _NUMBERED_BY}
+        self._loaded = self._lengths()
+        self._states = [self._lengths()]
+        """The last checkpoint, then each commit since."""
+
+    def execute(self, query, parameters=()):
+        if query == "BEGIN":
+            return None
+        if query.startswith(_CONSTANT):
+            if query not in self._constants:
+                self._constants[query] = self._real.execute(query).fetchall()
+            return SimpleNamespace(fetchall=self._constants[query].copy)
+        found = looked_up(self._rows, query, parameters)
+        if found is None:
+            return self._loaded_database().execute(query, parameters)
+        if self.checks_lookups:
+            real = self._loaded_database().execute(query, parameters).fetchall()
+            assert found == real, f"DuckDB answers otherwise: {query}"
+        return SimpleNamespace(fetchall=found.copy)
+
+    def cursor(self):
+        return self._loaded_database().cursor()
+
+    def appender(self, table):
+        return nullcontext(SimpleNamespace(append_rows=self._rows[table].extend))
+
+    def commit(self):
+        self._states.append(self._lengths())
+
+    def checkpoint(self):
+        del self._states[:-1]
+
+    def roll_back(self):
+        for table, length in self._states[-1].items():
+            del self._rows[table][length:]
+            if length < self._loaded[table]:
+                self._real.execute(f"DELETE FROM {table} WHERE {_NUMBERED_BY[table]} > {length}")
+                self._loaded[table] = length
+
+    def lose_power(self, random):
+        """The store trusts no write-ahead log, so any commits since the checkpoint may go."""
+        self._states = [random.choice(self._states)]
+        self.roll_back()
+
+    def empty(self):
+        was_used = any(self._loaded.values())
+        self._states = [dict.fromkeys(_NUMBERED_BY, 0)]
+        self.roll_back()
+        if was_used:
+            self._real.execute("CHECKPOINT")  # Or scans would slow down over the deleted rows.
+
+    def rows(self, table, *, durable):
+        return self._rows[table][: self._states[0 if durable else -1][table]]
+
+    def _loaded_database(self):
+        for table, length in self._states[-1].items():
+            if rows := self._rows[table][self._loaded[table] : length]:
+                with self._real.appender(table) as appender:
+                    appender.append_rows(rows)
+                self._loaded[table] = length
+        return self._real
+
+    def _lengths(self):
+        return {table: len(rows) for table, rows in self._rows.items()}

@@ -1,0 +1,46 @@
+"""Answers the store's most frequent queries from lists, since in DuckDB they'd be half of a seed.
+
+A query that isn't known here word for word goes to DuckDB.
+"""
+
+import re
+
+from affidavit.contracts.record.chain import Entry
+
+_ENTRIES = "SELECT tenant, run_id, seq, at_us, kind, body, hash FROM events WHERE "
+_PAYLOADS = re.compile(
+    r"SELECT ([\w, ]+) FROM payloads WHERE (key|position) "
+    r"(?:= (\d+)|IN \(SELECT unnest\(string_split\('([\d,]+)', ','\)\)::\w+\))"
+)
+
+
+def looked_up(tables, query, parameters):
+    """The rows that DuckDB would give, or `None`."""
+    query = " ".join(query.split())
+    events, commits, payloads = tables["events"], tables["commits"], tables["payloads"]
+    if asked := _PAYLOADS.fullmatch(query):
+        columns, wanted = asked[1].split(", "), set(map(int, (asked[3] or asked[4]).split(",")))
+        rows = (row for row in payloads if getattr(row, asked[2]) in wanted)
+        return [tuple(getattr(row, column) for column in columns) for row in rows]
+    match query.removeprefix(_ENTRIES):
+        case "SELECT count(*) FROM events":
+            return [(len(events),)]
+        case "SELECT max(position) FROM payloads":
+            return [(max((row.position for row in payloads), default=None),)]
+        case "SELECT number, hash, last_position FROM commits ORDER BY number DESC LIMIT 1":
+            return [(number, own, last) for number, last, _, own in commits[-1:]]
+        case "SELECT hash FROM commits WHERE number = ?":
+            return [(own,) for number, _, _, own in commits if number == parameters[0]]
+        case "SELECT tenant FROM events WHERE run_id = ? LIMIT 1":
+            return [(e.tenant,) for e in _in_order(events) if e.run_id == parameters[0]][:1]
+        case "run_id = ? AND tenant = ? AND seq > ? ORDER BY seq, position":
+            run_id, tenant, seq = parameters
+            return [e for e in _in_order(events) if e[:2] == (tenant, run_id) and e.seq > seq]
+        case "run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? ORDER BY seq, position":
+            run_ids, tenant = parameters
+            return [e for e in _in_order(events) if e.run_id in run_ids and e.tenant == tenant]
+    return None
+
+
+def _in_order(events):
+    return sorted((Entry._make(row[2:]) for row in events), key=lambda entry: entry.seq)
