@@ -1,6 +1,7 @@
 """Tools' errors, timeouts and retries, where the outcome is known."""
 
 import gc
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -143,3 +144,56 @@ async def test_a_step_timeout_that_cuts_a_write_does_not_resend_it(runtime, bank
     run = await runtime.resume(run.id, flow)
     assert (run.outputs, bank.sent) == ({"work": ["seen"]}, [5])
     await replays(runtime, run, flow)
+
+
+async def test_a_step_retry_does_not_redo_a_write_that_a_fallback_replaced(
+    runtime, bank, flow_of, replays
+):
+    pay, faults = bank.tool("decline"), [ValueError()]
+
+    async def work():
+        try:
+            await pay(5)
+        except af.ToolError:
+            await pay(5)
+        if faults:
+            raise faults.pop()
+
+    flow = flow_of(work, pay, retry=af.Retry(2, backoff_seconds=0))
+    run = await runtime.run(flow)
+    assert (run.status, bank.paid) == ("accepted", [5])
+    await replays(runtime, run, flow)
+
+
+async def test_a_step_retry_does_not_redo_a_mapped_write_that_a_fallback_replaced(
+    runtime, bank, flow_of
+):
+    pay, faults = bank.tool("decline"), [ValueError()]
+
+    async def work(ctx: af.Context):
+        try:
+            await ctx.map(pay, [5])
+        except af.ToolError:
+            await pay(5)
+        if faults:
+            raise faults.pop()
+
+    run = await runtime.run(flow_of(work, pay, retry=af.Retry(2, backoff_seconds=0)))
+    assert (run.status, bank.paid) == ("accepted", [5])
+
+
+async def test_a_step_retry_does_not_redo_a_write_that_a_second_round_replaced(
+    runtime, bank, flow_of
+):
+    pay, faults = bank.tool("decline"), [ValueError()]
+
+    async def work(ctx: af.Context):
+        for _ in range(2):
+            with suppress(af.ToolError):
+                await ctx.map(pay, [5])
+                break
+        if faults:
+            raise faults.pop()
+
+    run = await runtime.run(flow_of(work, pay, retry=af.Retry(2, backoff_seconds=0)))
+    assert (run.status, bank.paid) == ("accepted", [5])
