@@ -76,21 +76,23 @@ class Containment:
 
     def __init__(self, max_threads: int) -> None:
         self._threads = anyio.CapacityLimiter(max_threads)
-        self._spare_threads = anyio.CapacityLimiter(float("inf"))
+        self._tool_threads = anyio.CapacityLimiter(max_threads)
+        self._spare_threads = anyio.CapacityLimiter(math.inf)
         self._on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
         self._stragglers: set[asyncio.Task[Any]] = set()
 
     async def run(
-        self, work: Callable[[], Any], leash: Leash, *, is_async: bool, nested: bool = False
+        self, work: Callable[[], Any], leash: Leash, *, is_async: bool, depth: int = 0
     ) -> Outcome:
         """Run `work` until it ends or the leash stops it.
 
-        `nested` work takes no thread from the limit: its caller may hold the last one.
+        Work at each `depth` has its own threads, since its caller may hold the last of another's.
+        The depth of a step is 0 and of its tools 1. Deeper work is bounded by those above it.
         """
         if leash.pulled or leash.expired:
             return Cancelled(started=False)
         if not is_async:
-            return await self._in_thread(work, leash, nested)
+            return await self._in_thread(work, leash, depth)
         if self._on_asyncio:
             return await self._in_task(work, leash)
         with leash.scope() as scope:
@@ -102,7 +104,7 @@ class Containment:
                 return Cancelled(_done(Error(error))) if scope.cancel_called else Error(error)
         return Cancelled()
 
-    async def _in_thread(self, work: Callable[[], Any], leash: Leash, nested: bool) -> Outcome:
+    async def _in_thread(self, work: Callable[[], Any], leash: Leash, depth: int) -> Outcome:
         future: Future[Value | Error] = Future()
 
         def run() -> None:
@@ -113,7 +115,7 @@ class Containment:
                     future.set_result(Error(error))
 
         leash.outcome = future
-        limiter = self._spare_threads if nested else self._threads
+        limiter = (self._threads, self._tool_threads, self._spare_threads)[min(depth, 2)]
         with leash.scope() as scope:
             await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=limiter)
         if scope.cancelled_caught:

@@ -6,8 +6,12 @@ from collections.abc import Iterable, Mapping
 from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Inbox, Reply
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.values.placeholders import withheld_bytes
 
 _ENTRY_OVERHEAD_BYTES = 300
+_ERASED = withheld_bytes("erased")
 _UNACKNOWLEDGED_BYTES = 128 * 1024
 
 
@@ -26,7 +30,7 @@ class RecentPayloads:
         return data
 
     def add(self, tenant: str, ref: Ref, data: bytes) -> None:
-        if len(data) > self._max_bytes // 4 or (tenant, ref) in self._payloads:
+        if data == _ERASED or len(data) > self._max_bytes // 4 or (tenant, ref) in self._payloads:
             return
         self._payloads[tenant, ref] = data
         self._bytes += len(data) + _ENTRY_OVERHEAD_BYTES
@@ -69,3 +73,10 @@ class Custody:
                 found[ref] = data
                 self._recent.add(tenant, ref, data)
         return found
+
+    async def record(self, tenant: str, run_id: str) -> Record | None:
+        """Another run of the tenant's, as it is stored."""
+        reply = Reply[tuple[sm.Stored, ...]]()
+        await self._store.send(sm.Read(tenant, (run_id,), reply))
+        entries = (await reply.wait())[0].entries
+        return fold_run(tenant, run_id, read_events(entries)).freeze() if entries else None

@@ -7,15 +7,14 @@ from types import TracebackType
 from typing import Any
 
 from affidavit.contracts.calls import ToolError
-from affidavit.contracts.payloads import Payload
 from affidavit.contracts.reading.details import storable
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import Json, dumps, loads
 
 _PLUMBING = ("affidavit.", "anyio.", "trio.", "asyncio.", "concurrent.futures.", "outcome.")
+_LONGEST_CHAIN = 50
 _TOOL_TRACEBACK = "__affidavit_traceback__"
-_STAND_IN = "__affidavit_stand_in__"
 
 
 def sole(error: BaseException) -> BaseException:
@@ -25,13 +24,22 @@ def sole(error: BaseException) -> BaseException:
     return error
 
 
-def is_stand_in(error: BaseException) -> bool:
-    """A `ToolError` that replaces another class makes no claim that nothing happened."""
-    return _STAND_IN in vars(error)
+def is_copy(error: BaseException) -> bool:
+    """Whether it came from another call. Passing through a tool, it says nothing of that tool."""
+    return _TOOL_TRACEBACK in vars(error)
 
 
-def record_error(error: BaseException) -> Payload:
-    cls, text = type(error), _text(error)
+def record_error(error: BaseException) -> bytes:
+    try:
+        return dumps(_fields(error))
+    except Exception:
+        # An exception's attributes can run any code, and its chain can be of any length.
+        name = type(error).__name__
+        return dumps({"message": f"{name}: {safe_text(error)}", "module": "", "type": ""})
+
+
+def _fields(error: BaseException) -> dict[str, Any]:
+    cls, text = type(error), safe_text(error)
     state = {name: value for name, value in vars(error).items() if not name.startswith("__aff")}
     arguments = error.args
     if isinstance(error, OSError) and error.filename is not None:
@@ -47,7 +55,7 @@ def record_error(error: BaseException) -> Payload:
     }
     if isinstance(error, Refusal):
         fields.update(message=text, code=error.code)
-    return Payload.of(dumps(fields))
+    return fields
 
 
 def rebuild_error(data: bytes, known: tuple[type[BaseException], ...] = ()) -> Exception:
@@ -57,8 +65,7 @@ def rebuild_error(data: bytes, known: tuple[type[BaseException], ...] = ()) -> E
     error = _instance(cls, fields) if cls else None
     if error is None:
         error = ToolError(fields["message"])
-        vars(error)[_STAND_IN] = True
-    vars(error)[_TOOL_TRACEBACK] = fields["traceback"]
+    vars(error)[_TOOL_TRACEBACK] = fields.get("traceback")
     return error
 
 
@@ -105,11 +112,11 @@ def _family(cls: type[BaseException]) -> Iterator[type[BaseException]]:
 def _encoded(value: object) -> Json | None:
     try:
         return encode(value)
-    except Refusal:
+    except Exception:
         return None
 
 
-def _text(error: BaseException) -> str:
+def safe_text(error: object) -> str:
     try:
         return storable(str(error))
     except Exception:
@@ -134,9 +141,12 @@ def _strip(formatted: traceback.TracebackException, error: BaseException, seen: 
     frames = [frame for frame, users in zip(formatted.stack, keep, strict=False) if users]
     formatted.stack = traceback.StackSummary.from_list(frames)
     linked = [(formatted.__cause__, error.__cause__), (formatted.__context__, error.__context__)]
-    linked += zip(formatted.exceptions or (), getattr(error, "exceptions", ()), strict=False)
+    if isinstance(error, BaseExceptionGroup):
+        linked += zip(formatted.exceptions or (), error.exceptions, strict=False)
     for inner_formatted, inner in linked:
-        if inner_formatted is not None and inner is not None:
+        if len(seen) >= _LONGEST_CHAIN:
+            formatted.__cause__ = formatted.__context__ = None
+        elif inner_formatted is not None and inner is not None:
             _strip(inner_formatted, inner, seen)
 
 

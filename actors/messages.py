@@ -10,6 +10,7 @@ from attrs import field, frozen
 
 from affidavit.actors.channels import Inbox, Reply
 from affidavit.actors.store_messages import Ack, Load, Stored, ToStore
+from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.judging.arbitration import Decision
 from affidavit.contracts.payloads import Ref
@@ -19,8 +20,8 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Response
-from affidavit.contracts.record.state import Record
-from affidavit.contracts.vocabulary import RequestKind, Verdict
+from affidavit.contracts.record.state import Product, Record
+from affidavit.contracts.vocabulary import RequestKind, StepKind, Verdict, Visibility
 
 # What messages carry
 
@@ -36,6 +37,7 @@ class Token:
     step: str
     attempt: int
     tools: frozenset[str]
+    visibility: Visibility
     deadline: float
     """When the nearest `seconds` budget runs out, on the event loop's clock."""
 
@@ -72,15 +74,15 @@ Ruling: TypeAlias = Granted | Settled | Parked | Unrecorded
 
 @frozen
 class Returned:
-    output: Ref
+    finished: e.StepFinished
     mismatch: Ref | None
-    skipped: tuple[str, ...]
 
 
 @frozen
 class Raised:
     stop: e.Stop
     retryable: bool
+    timed_out: bool = False
 
 
 @frozen
@@ -100,6 +102,7 @@ class OutOfTime:
     pass
 
 
+Notice: TypeAlias = e.Drawn | e.Warned | e.Cited
 Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
 
 
@@ -148,6 +151,7 @@ class Respond:
     run_id: str
     reply: Reply[Record]
     response: Response
+    warnings: tuple[e.Warned, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -213,7 +217,25 @@ class Note:
     """Events that a step adds to its own trace."""
 
     token: Token
-    events: tuple[e.Drawn, ...]
+    events: tuple[Notice, ...]
+
+
+@frozen
+class Produce:
+    token: Token
+    event: e.ArtifactMade | e.EvidenceGiven
+    blocking: bool
+    """Evidence that didn't pass stops the flow."""
+    reply: Reply[Product | Parked]
+
+
+@frozen
+class Look:
+    """For the artifact at a path of this run."""
+
+    token: Token
+    path: str
+    reply: Reply[ArtifactRecord | Parked | None]
 
 
 @frozen
@@ -235,6 +257,14 @@ class Revoke:
 
 
 @frozen
+class Stuck:
+    """The tools that enclose `path` wait on a call that won't return, so they won't settle."""
+
+    token: Token
+    path: str
+
+
+@frozen
 class Ended:
     token: Token
     ending: Ending
@@ -244,8 +274,9 @@ class Ended:
 class Checked:
     run_id: str
     ticket: int
-    finding: e.Found | None
-    """`None` if time ran out first."""
+    findings: tuple[e.Found, ...]
+    """None if time ran out first."""
+    warnings: tuple[e.Warned, ...] = ()
 
 
 @frozen
@@ -254,6 +285,7 @@ class Guarded:
     ticket: int
     objection: e.Found | None
     out_of_time: bool = False
+    warnings: tuple[e.Warned, ...] = ()
 
 
 @frozen
@@ -275,21 +307,9 @@ class Loaded:
     error: Exception | None = None
 
 
+FromStep: TypeAlias = Propose | Reuse | Note | Produce | Look | RunChild | Revoke | Stuck | Ended
 ToPlanner: TypeAlias = (
-    HostRequest
-    | Shutdown
-    | Propose
-    | Reuse
-    | Settle
-    | Exited
-    | Note
-    | RunChild
-    | Revoke
-    | Ended
-    | Checked
-    | Guarded
-    | Decided
-    | Loaded
+    HostRequest | Shutdown | FromStep | Settle | Exited | Checked | Guarded | Decided | Loaded
 )
 
 
@@ -337,6 +357,8 @@ class RunCheck:
     flow: str
     program: Program
     spec: CheckSpec
+    contract: StepKind | None
+    visibility: Visibility
     values: tuple[tuple[str, Ref], ...]
     calls: tuple[tuple[str, tuple[e.CallState, ...]], ...]
     context: Context
@@ -360,6 +382,7 @@ class RunGuards:
     run_id: str
     ticket: int
     call: e.Call
+    visibility: Visibility
     scopes: tuple[GuardScope, ...]
     context: Context
     deadline: float

@@ -1,13 +1,16 @@
 """Taking a flow through the resolution gate, for a run or for a child."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 import anyio
 
+from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.plans.manifest import Dataset
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
+
+F = TypeVar("F")
 
 
 class Resolvable(Protocol):
@@ -16,20 +19,29 @@ class Resolvable(Protocol):
     @property
     def datasets(self) -> Sequence[Dataset]: ...
     def program(self) -> Program: ...
-    def problems(self, tenant: str, inputs: Mapping[str, object] | None) -> list[Problem]: ...
+    def problems(
+        self, tenant: str, inputs: Mapping[str, object] | None, *, untyped: Collection[str] = ()
+    ) -> list[Problem]: ...
     def dataset_problems(self) -> list[Problem]: ...
 
 
-async def resolve(flow: Resolvable, tenant: str, inputs: Mapping[str, object] | None) -> Program:
-    """Refuses with every problem at once. With `inputs=None`, inputs aren't looked at."""
+def checked_flow(flow: F) -> F:
     if not hasattr(flow, "dataset_problems"):
         raise Refusal(
             "flow.invalid", f"{flow!r:.80} is not an af.Flow. Load a file with af.load_flow."
         )
+    return flow
+
+
+async def resolve(flow: Resolvable, tenant: str, inputs: Mapping[str, object] | None) -> Program:
+    """Refuses with every problem at once. With `inputs=None`, inputs aren't looked at."""
+    checked_flow(flow)
     if inputs is not None and not isinstance(inputs, Mapping):
         kind = type(inputs).__name__
         raise Refusal("input.invalid", f"Inputs are a dict from name to value, not a {kind}.")
-    problems = flow.problems(tenant, inputs)
+    # An artifact's payload is held to its type once that has been read.
+    cited = {name for name, given in (inputs or {}).items() if isinstance(given, ArtifactRecord)}
+    problems = flow.problems(tenant, inputs, untyped=cited)
     if flow.datasets:
         problems = [*problems, *await anyio.to_thread.run_sync(flow.dataset_problems)]
     if problems:

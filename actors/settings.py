@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 
-from attrs import frozen
+from attrs import field, frozen
 
+from affidavit.actors.vault import Vault
 from affidavit.contracts.plans.authority import Grant
 
 
@@ -20,4 +21,5 @@ class Settings:
     max_threads: int
     divergence_seconds: float
     grace_seconds: float
+    vault: Vault = field(factory=Vault)
     now_us: Callable[[], int] = system_time_us

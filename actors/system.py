@@ -1,6 +1,7 @@
 """Starting the five actors around an open store, and stopping them."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -16,9 +17,10 @@ from affidavit.actors.planner.actor import Planner, closed_runtime
 from affidavit.actors.recorder import Recorder
 from affidavit.actors.settings import Settings
 from affidavit.actors.store import StoreActor
-from affidavit.actors.verifier import Verifier
+from affidavit.actors.verifier.actor import Verifier
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Disk
+from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.store import Store
 
 T = TypeVar("T")
@@ -65,21 +67,29 @@ def _copy(refusal: Refusal) -> Refusal:
     return copy
 
 
+async def _blocking(disk: Disk, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
+    """`work` always runs to its end. An asyncio cancellation can only stop the wait for it."""
+    if not disk.blocking:
+        return work()
+    with ThreadPoolExecutor(1) as thread:
+        done = thread.submit(work)
+        try:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(done.exception, limiter=anyio.CapacityLimiter(1))
+        except BaseException:
+            if done.exception() is None:
+                if_abandoned(done.result())
+            raise
+    return done.result()
+
+
 @asynccontextmanager
-async def open_system(path: Path, settings: Settings, disk: Disk) -> AsyncIterator[System]:
+async def open_system(
+    path: Path, settings: Settings, disk: Disk, payload_store: PayloadStore | None = None
+) -> AsyncIterator[System]:
     """Closing interrupts the runs in flight and syncs them, even if the host is being cancelled."""
-    own_thread = anyio.CapacityLimiter(1)
-
-    async def blocking(work: Callable[[], T]) -> T:
-        with anyio.CancelScope(shield=True):
-            result = (
-                await anyio.to_thread.run_sync(work, limiter=own_thread)
-                if disk.blocking
-                else work()
-            )
-        return result
-
-    store = await blocking(partial(Store.open, path, disk=disk))
+    opening = partial(Store.open, path, disk=disk, payload_store=payload_store)
+    store = await _blocking(disk, opening, Store.close)
     system = System(settings, store.unfit)
     inboxes = system.inboxes
     executors = Executors(inboxes, settings)
@@ -91,23 +101,24 @@ async def open_system(path: Path, settings: Settings, disk: Disk) -> AsyncIterat
         StoreActor(inboxes, store, blocking=disk.blocking).serve,
     )
     running = anyio.CancelScope(shield=True)
+    error: BaseException | None = None
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_supervise, system, actors, running)
             try:
                 yield system
+            except Exception as hosts_own:
+                error = hosts_own
             finally:
                 await _shut_down(system, running)
     except BaseExceptionGroup as group:
-        # The host's own exception, which the task group wrapped.
+        # Such as the host's SystemExit, which the task group wrapped.
         error = group.exceptions[0] if len(group.exceptions) == 1 else group
-    else:
-        error = None
     finally:
         for token, outcome in executors.writes_still_executing():
             release = store.hold(token.tenant, token.run_id)
             outcome.add_done_callback(lambda _, release=release: release())  # type: ignore[misc]
-        await blocking(store.close)
+        await _blocking(disk, store.close, lambda _: None)
     if error is not None:
         raise error
 

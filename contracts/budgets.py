@@ -97,6 +97,11 @@ class Cost:
     tokens: int | None = field(default=None, validator=_count)
     usd: Decimal | None = field(default=None, converter=_dollars)
 
+    def exceeds(self, other: "Cost") -> bool:
+        """In any dimension that both state."""
+        pairs = ((self.tokens, other.tokens), (self.usd, other.usd))
+        return any(own is not None and limit is not None and own > limit for own, limit in pairs)
+
 
 NO_COST = Cost()
 

@@ -12,6 +12,8 @@ from affidavit.contracts.refusals import Refusal
 
 MAX_NAME_LENGTH = 256
 ROOT = ""
+CHILD_MARK = "~"
+"""No run id holds it. It joins one to a child flow's digest or an artifact's path."""
 _REF = re.compile(REF_PATTERN)
 
 

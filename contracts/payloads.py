@@ -28,6 +28,8 @@ def refs_in(body: str) -> list[Ref]:
 class Payload:
     ref: Ref
     data: bytes = field(repr=False)
+    redactions: tuple[str, ...] = field(default=(), eq=False)
+    """The rules that masked something in it."""
 
     @classmethod
     def of(cls, data: bytes) -> Self:

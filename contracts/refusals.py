@@ -24,7 +24,7 @@ _CLASSES = {
     (Gate.AUTHORITY, Category.STRUCTURAL): """
         mode.unknown executor.missing budget.unreserved budget.insufficient
         run.unknown run.ambiguous request.unknown request.ambiguous answer.invalid
-        call.unknown call.on_loop
+        call.unknown call.on_loop agent.unbounded artifact.unknown artifact.schema secret.unknown
     """,
     (Gate.AUTHORITY, Category.SEMANTIC): """
         run.conflict run.open run.sealed run.busy run.unresolved request.answered policy.coverage
@@ -32,7 +32,8 @@ _CLASSES = {
     (Gate.AUTHORITY, Category.ENVIRONMENTAL): "runtime.closed runtime.broken",
     (Gate.AUTHORITY, Category.AUTHORITY): """
         grant.tenant grant.mode grant.effect policy.effect token.revoked
-        call.outside_step call.undeclared call.nested_write child.tool
+        call.outside_step call.undeclared call.nested_write call.masked child.tool
+        artifact.withheld
     """,
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
         value.unsupported value.unrebuildable value.malformed

@@ -34,6 +34,7 @@ class Finding:
     blocking: bool = field(default=True, kw_only=True)
     deterministic: bool = field(default=True, kw_only=True)
     engine: str = field(default="check", kw_only=True)
+    owner: Owner = field(default=Owner.RUNTIME, kw_only=True)
 
     @result.default
     def _result(self) -> Result:
@@ -189,7 +190,7 @@ class Difference:
     """One way in which a replay differs from its record."""
 
     kind: str
-    """`call`, `write`, `output`, `step`, `finding`, `status` or `evidence`."""
+    """`call`, `write`, `output`, `artifact`, `step`, `finding`, `status` or `evidence`."""
     message: str
     step: str | None = None
     tool: str | None = None

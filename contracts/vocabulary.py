@@ -106,6 +106,34 @@ class State(StrEnum):
     DEPRECATED = "deprecated"
 
 
+class Visibility(StrEnum):
+    """Who may read a value, from the widest to the narrowest."""
+
+    OPERATOR = "operator"
+    FLOW = "flow"
+    """The steps and checks of its own run, and no reader."""
+    SECRET = "secret"
+    """Only the steps and checks that name it, and it never enters a compiled context."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Visibility":
+        return cls.SECRET
+
+    @classmethod
+    def narrowest(cls, *given: str) -> "Visibility":
+        found = set(map(cls, given))
+        return next((level for level in (cls.SECRET, cls.FLOW) if level in found), cls.OPERATOR)
+
+
+class Scope(StrEnum):
+    """Where in its run an artifact stands."""
+
+    INPUT = "input"
+    OUTPUT = "output"
+    WORKING = "working"
+    CONTEXT = "context"
+
+
 class Gate(StrEnum):
     RESOLUTION = "resolution"
     AUTHORITY = "authority"

@@ -131,6 +131,10 @@ def latest_says_yes(calls: list[af.Call] | af.Calls) -> bool:
     return bool(latest and re.search(r"\byes\b", latest["content"], re.IGNORECASE))
 
 
+def ended(messages: list[Message], reason: str) -> af.AgentResult:
+    return af.AgentResult(len(messages), [message["role"] for message in messages], reason)
+
+
 def build_flow(world: World, *, guard: bool) -> af.Flow:
     flow = af.Flow("airline", budget=af.Budget(calls=500))
 
@@ -143,14 +147,14 @@ def build_flow(world: World, *, guard: bool) -> af.Flow:
         return world.says("user", Place(conversation, position))
 
     @flow.step(kind="agent", tools=[model, customer, *airline_tools(world)])
-    async def agent(conversation: str, policy: str, ctx: af.Context) -> int:
+    async def agent(conversation: str, policy: str, ctx: af.Context) -> af.AgentResult:
         messages: list[Message] = [{"role": "system", "content": policy}]
         while heard := await customer(conversation, len(messages)):
             messages.append(heard)
             while True:
                 said = await model(conversation, messages)
                 if said is None:
-                    return len(messages)
+                    return ended(messages, "the model had no more to say")
                 messages.append(said)
                 if not said.get("tool_calls"):
                     break
@@ -161,7 +165,7 @@ def build_flow(world: World, *, guard: bool) -> af.Flow:
                     messages.append(
                         {"role": "tool", "tool_call_id": wanted["id"], "content": reply}
                     )
-        return len(messages)
+        return ended(messages, "the customer left")
 
     # A check judges the step afterwards. A guard stops the call before it is sent.
     def changes_follow_a_yes(agent: af.Calls) -> af.Finding:

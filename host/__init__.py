@@ -1,6 +1,12 @@
 """A runtime for agent flows: budgets, crash recovery, a tamper-evident trace and replay."""
 
+from affidavit import schemas
 from affidavit.actors.executors.context import Context, current
+from affidavit.contracts.artifacts.compiler import ContextPackage, Excerpt, Omission
+from affidavit.contracts.artifacts.grounds import AgentResult, Citation, Claim, Passage
+from affidavit.contracts.artifacts.lineage import Consumer, Lineage, Origin, Stale
+from affidavit.contracts.artifacts.records import Artifact, ArtifactRecord, Evidence
+from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.calls import Call, Calls, Denied, Happened, NotHappened, ToolError
 from affidavit.contracts.plans.authority import Grant
@@ -23,6 +29,8 @@ from affidavit.contracts.results import (
     StepTrace,
     Trace,
 )
+from affidavit.contracts.secrets.rules import Rule as RedactionRule
+from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Category,
@@ -32,11 +40,13 @@ from affidavit.contracts.vocabulary import (
     Owner,
     RequestKind,
     Result,
+    Scope,
     State,
     Status,
     StepKind,
     StepStatus,
     Verdict,
+    Visibility,
 )
 from affidavit.declaring.datasets import dataset_hash
 from affidavit.declaring.flow import Flow
@@ -44,35 +54,57 @@ from affidavit.declaring.loading import load_flow
 from affidavit.declaring.tools import tool
 from affidavit.running.opening import open_runtime, plan, run, store_exists
 from affidavit.running.runtime import Runtime
+from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
+from affidavit.storage.payloads.files import FolderPayloadStore
+from affidavit.storage.payloads.protocol import PayloadStore
 
 __all__ = [
+    "AgentResult",
     "Answer",
+    "Artifact",
+    "ArtifactRecord",
     "AuditReport",
+    "BackupReport",
     "Budget",
     "Call",
     "CallStatus",
     "CallTrace",
     "Calls",
     "Category",
+    "Citation",
+    "Claim",
+    "Consumer",
     "Context",
+    "ContextPackage",
     "Cost",
     "Coverage",
     "Dataset",
     "Denied",
     "Difference",
     "Effect",
+    "ErasureReport",
+    "Evidence",
+    "Excerpt",
     "Failure",
     "Finding",
     "Flow",
+    "FolderPayloadStore",
     "Gate",
     "Grant",
     "Happened",
+    "Lineage",
     "Mode",
     "NotHappened",
+    "Omission",
+    "Origin",
     "Owner",
+    "Passage",
+    "PayloadStore",
     "Plan",
     "Policy",
     "Problem",
+    "QueryResult",
+    "RedactionRule",
     "Refusal",
     "ReplayReport",
     "Request",
@@ -82,7 +114,10 @@ __all__ = [
     "Run",
     "RunEvent",
     "Runtime",
+    "Scope",
+    "Secret",
     "Spent",
+    "Stale",
     "State",
     "Status",
     "StepKind",
@@ -91,12 +126,16 @@ __all__ = [
     "ToolError",
     "Trace",
     "Verdict",
+    "Visibility",
+    "Withheld",
     "current",
     "dataset_hash",
     "load_flow",
     "open_runtime",
     "plan",
     "run",
+    "schema",
+    "schemas",
     "store_exists",
     "tool",
 ]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+from attrs import evolve
 
 from affidavit.actors import messages as m
 from affidavit.actors.containment import Cancelled, Containment, Error, Leash, Outcome, Value
@@ -16,16 +17,17 @@ from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import divergence, stop_where_the_record_ends, unpaid
 from affidavit.actors.executors.tape import Track
 from affidavit.actors.settings import Settings
+from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
 from affidavit.contracts.calls import Denied
-from affidavit.contracts.payloads import Payload
+from affidavit.contracts.judging.builtin import OWNERS
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.reading.details import detail_of
-from affidavit.contracts.record.events import Stop
+from affidavit.contracts.record.events import StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.typecheck import mismatch
-from affidavit.contracts.vocabulary import Owner, Status
+from affidavit.contracts.vocabulary import Owner, Status, StepKind
 
 
 class Executors:
@@ -116,17 +118,18 @@ async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: boo
         return m.Suspended(attempt.stray)
     if attempt.unsure or (attempt.ending is not None and (attempt.stopped_in_time or not late)):
         return attempt.ending or m.Suspended()
+    # A step that gave up on a held call has left its record, whatever it raised then.
+    gave_up = attempt.tape.held_since is not None
+    if (gave_up or isinstance(outcome, Value)) and (missed := unpaid(track)) is not None:
+        return await divergence(attempt, None, missed)
     match outcome:
         case _ if late:
             seconds = order.spec.timeout_seconds
-            return await _raised(
-                attempt, TimeoutError(f"the step took more than {seconds} seconds")
-            )
+            timeout = TimeoutError(f"the step took more than {seconds} seconds")
+            return evolve(await _raised(attempt, timeout), timed_out=True)
         case Error(error):
             return await _raised(attempt, sole(error))
         case Value(value):
-            if (missed := unpaid(track)) is not None:
-                return await divergence(attempt, None, missed)
             return await _returned(attempt, value)
     return m.Suspended()
 
@@ -134,29 +137,44 @@ async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: boo
 async def _returned(attempt: Attempt, value: object) -> m.Ending:
     order = attempt.order
     try:
-        output = Payload.of(dumps(encode(value, order.program.types[order.spec.id], path="output")))
-    except Refusal as unstorable:
+        data = dumps(encode(value, order.program.types[order.spec.id], path="output"))
+        returns = order.program.steps[order.spec.id].returns
+        # What a retrieval, reasoning or agent step lacks is for its contract to say.
+        own_contract = order.spec.kind is not StepKind.STEP
+        misfit = None if own_contract and value is None else mismatch(value, returns)
+        misfit = misfit or (None if own_contract else schema_problem(value))
+        schema = schema_of(value)
+    except Exception as unstorable:
         return await _raised(attempt, unstorable)
-    misfit = mismatch(value, order.program.steps[order.spec.id].returns)
-    reasons = (detail_of(f"the output doesn't fit its annotation: {misfit}"),) if misfit else ()
-    await attempt.shop.custody.keep(order.token.tenant, output, *reasons)
+    output = await attempt.keep(data, "the output")
+    reason = None
+    if misfit:
+        said = detail_of(f"the output doesn't fit its annotation: {misfit}")
+        reason = (await attempt.keep(said, "a finding")).ref
     skipped = tuple(cue.state.call.id for cue in attempt.tape.unclaimed() if cue.loan is None)
-    return m.Returned(output.ref, reasons[0].ref if reasons else None, skipped)
+    finished = StepFinished(
+        order.token.step, output.ref, skipped, len(output.data), *schema, tuple(attempt.cites)
+    )
+    return m.Returned(finished, reason)
 
 
 async def _raised(attempt: Attempt, error: BaseException) -> m.Raised:
-    detail, step = record_error(error), attempt.token.step
-    await attempt.shop.custody.keep(attempt.token.tenant, detail)
-    name = f"Step {attempt.order.spec.id!r}"
+    spec, token = attempt.order.spec, attempt.token
+    detail = await attempt.keep(record_error(error), "an error")
+    status, code, owner, what = Status.FAILED, "step.failed", OWNERS[spec.kind], "failed"
     if _is_denial(error):
-        stop = Stop(Status.REJECTED, "call.denied", f"{name} was denied a call", step, detail.ref)
-        return m.Raised(stop, retryable=False)
-    refused = isinstance(error, Refusal)
-    code, owner = (
-        (error.code, error.owner) if isinstance(error, Refusal) else ("step.failed", Owner.RUNTIME)
+        status, code, owner, what = (
+            Status.REJECTED,
+            "call.denied",
+            Owner.RUNTIME,
+            "was denied a call",
+        )
+    elif isinstance(error, Refusal):
+        code, owner = error.code, error.owner
+    stop = Stop(
+        status, code, f"Step {spec.id!r} {what}", token.step, detail.ref, owner, token.visibility
     )
-    stop = Stop(Status.FAILED, code, f"{name} failed", step, detail.ref, owner)
-    return m.Raised(stop, retryable=not refused)
+    return m.Raised(stop, retryable=code == "step.failed")
 
 
 def _is_denial(error: BaseException) -> bool:

@@ -17,6 +17,8 @@ from affidavit.actors.custody import Custody
 from affidavit.actors.executors.entropy import Entropy
 from affidavit.actors.executors.tape import POLL_SECONDS, Tape, Track
 from affidavit.actors.settings import Settings
+from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Cut, Effect
@@ -56,6 +58,9 @@ class Flight:
     parked_inside: bool = False
     """A call that it made will never return, so it can't finish."""
     held_inside: int = 0
+    recorded: bool = False
+    """It is of a call or child that the record holds, so recorded calls may wait on it."""
+    ran_writing_child: bool = False
 
     def stop(self, why: Cut) -> None:
         self.cut = self.cut or why
@@ -101,6 +106,10 @@ class Attempt:
         self.ending: m.Ending | None = None
         """Once set, whatever the step's code returns or raises is ignored."""
         self.stray: Call | None = None
+        self.unnoted: list[m.Notice] = []
+        self.cites: dict[str, None] = {}
+        self.forsaken: dict[str, Flight] = {}
+        """By id, unsent writes whose callers have left, until they land."""
         self.unsure: set[str] = set()
         """The writes that this pass has left with an unknown outcome."""
         self.stopped_in_time = False
@@ -131,8 +140,24 @@ class Attempt:
         """A step that is stopping starts nothing, but lets its tools in flight finish."""
         return self.ending is None or place.flight is not None or (self._lingering and recorded)
 
-    def take_off(self, effect: Effect | None, place: Place) -> Flight:
-        flight = Flight(effect, place.flight)
+    async def keep(self, content: bytes | Payload, what: str) -> Payload:
+        """Redact, hash and store. What the step gets back is read from the payload returned."""
+        payload = self.pack(content, what)
+        await self.shop.custody.keep(self.token.tenant, payload)
+        return payload
+
+    def pack(self, content: bytes | Payload, what: str) -> Payload:
+        payload = self.shop.settings.vault.pack(content)
+        if payload.redactions:
+            self.unnoted += redaction_warnings(f"{what} in step {self.token.step!r}", [payload])
+        return payload
+
+    async def wait_for_landing(self, flight: Flight) -> None:
+        while flight in self.flights:
+            await self._next_change()
+
+    def take_off(self, effect: Effect | None, place: Place, *, recorded: bool) -> Flight:
+        flight = Flight(effect, place.flight, recorded=recorded)
         flight.leash.deadline = (place.flight.leash if place.flight else self.leash).deadline
         self.flights[flight] = None
         return flight
@@ -143,13 +168,17 @@ class Attempt:
         self._unwind_if_clear()
         self._changed()
 
-    def is_advancing(self) -> bool:
-        return any(not (f.held_inside or f.parked_inside) for f in self.flights)
+    def is_advancing(self, *, through_record: bool = False) -> bool:
+        return any(
+            not (f.held_inside or f.parked_inside) and (f.recorded or not through_record)
+            for f in self.flights
+        )
 
     async def tell_planner(self, message: m.ToPlanner) -> None:
         """Draws go first, so that nothing that depends on one is recorded without it."""
-        if draws := self.entropy.take_unnoted():
-            await self.shop.planner.send(m.Note(self.token, draws))
+        if notices := (*self.entropy.take_unnoted(), *self.unnoted):
+            self.unnoted.clear()
+            await self.shop.planner.send(m.Note(self.token, notices))
         await self.shop.planner.send(message)
 
     def doom(self, ending: m.Ending, *, answerable: bool = False) -> None:
@@ -178,6 +207,8 @@ class Attempt:
         for flight in place.flights():
             flight.parked_inside = True
         self._unwind_if_clear()
+        if place.flight is not None and not self.gone:
+            await self.shop.planner.send(m.Stuck(self.token, place.track.path))
         while not self.gone:
             await self._next_change()
         raise Unwound

@@ -7,16 +7,20 @@ from typing import Any, TypeVar
 
 from attrs import frozen
 
+from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Function, Role, Tool
 from affidavit.contracts.reading.arguments import annotations_of, read_arguments
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.masks import holds_mask
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import Json, digest, dumps
+from affidavit.contracts.values.placeholders import Secret
 
 T = TypeVar("T")
 
+_APART = "**"
 _REST = inspect.Parameter.VAR_KEYWORD
 
 
@@ -27,25 +31,36 @@ class Bound:
     digest: str
     unrecorded: Mapping[str, Any]
     """Given to the tool as they are."""
+    vault: Vault
 
-    def values(self) -> dict[str, Any]:
+    def values(self, *, revealed: bool = False) -> dict[str, Any]:
         """A fresh copy by parameter name, with `**kwargs` spread out."""
-        return {**read_arguments(self.arguments.data, self.tool), **self.unrecorded}
+        reveal = self.vault.reveal if revealed else None
+        unrecorded = {
+            name: reveal(value.name) if reveal and type(value) is Secret else value
+            for name, value in self.unrecorded.items()
+        }
+        return {**read_arguments(self.arguments.data, self.tool, reveal), **unrecorded}
+
+    def check_secrets(self) -> None:
+        """Refuse a secret that can't be resolved now, while nothing has been sent."""
+        if b'"$secret"' in self.arguments.data or Secret in map(type, self.unrecorded.values()):
+            self.values(revealed=True)
 
     def invocation(self, context: object) -> Callable[[], Any]:
         function = self.tool.function
-        values = {**self.values(), **_contexts(function, context)}
+        values = {**self.values(revealed=True), **_contexts(function, context)}
         whole, rest = _whole_signature(self.tool)
         named = {
             name: values.pop(name) for name in whole.parameters if name in values and name != rest
         }
         if rest is not None:
-            named[rest] = values
+            named[rest] = {key.removeprefix(_APART): value for key, value in values.items()}
         bound = inspect.BoundArguments(whole, named)
         return partial(function.call, *bound.args, **bound.kwargs)
 
     def asking(self, rule: Function, context: object = None) -> Callable[[], Any]:
-        return _asking(rule, self.values(), context)
+        return _asking(rule, self.values(revealed=rule is self.tool.reconcile), context)
 
     def needs_approval(self) -> bool:
         if self.tool.approval is None:
@@ -54,11 +69,11 @@ class Bound:
 
     def reserve(self) -> Cost:
         if self.tool.reserve is None:
-            return self.tool.spec.reserve or NO_COST
+            return self.tool.spec.reserve or self.tool.spec.cost or NO_COST
         return _ruled(self.tool, "reserve", self.asking(self.tool.reserve)(), Cost)
 
 
-def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Bound:
+def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], vault: Vault) -> Bound:
     """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
     try:
         given = tool.signature.bind(*args, **kwargs).arguments
@@ -72,18 +87,46 @@ def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Bound:
         if name not in given:
             _apply_default(tool, parameter, annotation, trees, unrecorded)
         elif name in tool.spec.unrecorded:
-            unrecorded.update(given[name] if parameter.kind is _REST else {name: given[name]})
+            unrecorded.update(
+                _spread(tool, given[name]) if parameter.kind is _REST else {name: given[name]}
+            )
         elif parameter.kind is _REST:
-            trees.update({key: encode(value, path=key) for key, value in given[name].items()})
+            trees.update(
+                {key: encode(value, path=key) for key, value in _spread(tool, given[name]).items()}
+            )
         else:
             trees[name] = encode(given[name], annotation, path=name)
-    arguments = Payload.of(dumps(trees))
+    arguments = unmasked(tool.spec.name, vault.pack(dumps(trees)))
     identity: Json = trees
     if tool.identity is not None:
         values = {**read_arguments(arguments.data, tool), **unrecorded}
         picked = _asking(tool.identity, values, None)()
         identity = encode(picked, tuple[(*annotations.values(),)], path="identity")  # type: ignore[misc]
-    return Bound(tool, arguments, digest(identity), unrecorded)
+    return Bound(tool, arguments, digest(identity), unrecorded, vault)
+
+
+def unmasked(tool: str, arguments: Payload) -> Payload:
+    """A mask sent in place of a secret would fail a login, or overwrite the real thing."""
+    if arguments.redactions:
+        held = f"a secret ({arguments.redactions[0]})"
+    elif holds_mask(arguments.data):
+        held = "the mask of a redacted secret"
+    else:
+        return arguments
+    raise Refusal(
+        "call.masked",
+        f"The arguments of {tool} hold {held}, so the call was not sent. Pass a secret as "
+        "af.Secret(name), which only the tool sees the value of.",
+    )
+
+
+def _spread(tool: Tool, rest: Mapping[str, Any]) -> dict[str, Any]:
+    """`**kwargs` as members beside the named arguments, marking any that could pass for one."""
+    names = _whole_signature(tool)[0].parameters
+    return {
+        _APART + key if key in names or key.startswith((_APART, "$")) else key: value
+        for key, value in rest.items()
+    }
 
 
 def _apply_default(

@@ -22,7 +22,7 @@ from affidavit.contracts.reading.details import read_detail
 from affidavit.contracts.record import events as e
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import decode
-from affidavit.contracts.vocabulary import CallStatus, Cut, Effect
+from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Visibility
 
 T = TypeVar("T")
 
@@ -60,27 +60,47 @@ class ToolCall:
         self._context_at = context_at
 
     async def result(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        place, flight = self._place, None
         call, bound, cue = await self._begin(tool, args, kwargs)
-        if cue is not None and cue.answers:
-            state = await answer_from_record(self._place, call, bound.arguments, cue)
-        else:
-            await _wait_out_abandoned(self._place, cue)
-            dispatch = await self._dispatch(call, bound, cue, None)
-            state = await settled_state(
-                self._place, call, await fly(self._place, dispatch.flight, dispatch.send)
-            )
-        return await deliver(self._place, state, tool)
+        try:
+            cue = await self._clear(call, bound, cue)
+            if cue is not None and cue.answers:
+                state = await answer_from_record(place, call, bound.arguments, cue)
+            else:
+                await _wait_out_abandoned(place, cue)
+                dispatch = await self._dispatch(call, bound, cue, None)
+                flight = dispatch.flight
+                state = await settled_state(place, call, await fly(place, flight, dispatch.send))
+            return await deliver(place, state, tool)
+        except Exception:
+            raise
+        except BaseException:
+            if call.effect is Effect.WRITE and not place.attempt.refusal(place):
+                self._left_write(call, cue, flight)
+            raise
+
+    def _left_write(self, call: e.Call, cue: Cue | None, flight: Flight | None) -> None:
+        """The step's own code, say by a timeout, stopped waiting for a write and may try again."""
+        attempt = self._place.attempt
+        if flight is not None and flight.dispatched:
+            # It can't go on in the belief that the write didn't happen.
+            attempt.doom(m.Suspended(again=True))
+            return
+        self._place.track.give_back(call, cue)
+        if flight is not None:
+            attempt.forsaken[call.id] = flight
 
     async def chunks(
         self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> AsyncGenerator[Any, None]:
         """A write's chunks come after its receipt, since a step never sees an unknown outcome."""
         if tool.spec.effect is Effect.WRITE:
-            for chunk in await self.result(tool, args, kwargs):
+            for chunk in await self.result(tool, args, kwargs) or ():
                 yield chunk
             return
         place = self._place
         call, bound, cue = await self._begin(tool, args, kwargs)
+        cue = await self._clear(call, bound, cue)
         if cue is not None and (cue.answers or _was_abandoned(place, cue)):
             state = await answer_from_record(place, call, bound.arguments, cue)
             if state.result is not None:
@@ -116,21 +136,30 @@ class ToolCall:
         place, spec = self._place, tool.spec
         await check_authority(place)
         granted = place.attempt.tools.get(spec.name)
-        if granted is None or granted.tool is not tool:
+        if (
+            granted is None
+            or granted.tool is not tool
+            or (granted.receiver and not (args and args[0] is granted.receiver[0]))
+        ):
             raise undeclared(place, spec.name)
         if spec.effect is Effect.WRITE:
             check_may_write(place, f"tool {spec.name!r}")
-        bound = bind(tool, args, kwargs)
+        bound = bind(tool, args, kwargs, place.attempt.shop.settings.vault)
         call, cue = await look_up(place, spec.name, spec.effect, bound.digest, bound.arguments)
-        is_new = cue is None or cue.state.status in _NOT_SENT
-        if is_new and spec.effect is not Effect.READ and not place.track.tape.replaying:
-            adopted = (
-                place.track.tape.adopt(call) if spec.effect is Effect.WRITE and not cue else None
-            )
-            cue = adopted or cue
-            if adopted is None:
-                await hold(place, call, bound.arguments)
         return call, bound, cue
+
+    async def _clear(self, call: e.Call, bound: Bound, cue: Cue | None) -> Cue | None:
+        """Hold a new write or model call until it is safe. In a fork, another may answer it."""
+        place, tape = self._place, self._place.track.tape
+        if forsaken := place.attempt.forsaken.get(call.id):
+            await place.attempt.wait_for_landing(forsaken)
+        is_new = cue is None or cue.state.status in _NOT_SENT
+        if not is_new or call.effect is Effect.READ or tape.replaying:
+            return cue
+        if call.effect is Effect.WRITE and cue is None and (adopted := tape.adopt(call)):
+            return adopted
+        await hold(place, call, bound.arguments)
+        return cue
 
     async def _dispatch(
         self, call: e.Call, bound: Bound, cue: Cue | None, live: Chunks | None
@@ -187,10 +216,6 @@ async def answer_from_record(
             await attempt.shop.custody.fetch(attempt.token.tenant, refs)
     except Refusal as lost:
         await _lost_evidence(place, lost)
-    except BaseException:
-        if call.effect is Effect.WRITE and cue.state.status is CallStatus.RETURNED:
-            track.give_back(call, cue)
-        raise
     finally:
         track.end_turn(cue)
     return await settled_state(place, call, ruling)
@@ -201,7 +226,11 @@ def _was_abandoned(place: Place, cue: Cue | None) -> bool:
         cue is not None
         and cue.state.cut is Cut.ABANDONED
         and cue.state.call.effect is not Effect.WRITE
-        and (cue.loan is not None or cue.state.attempt == place.attempt.token.attempt)
+        and (
+            cue.loan is not None
+            or cue.state.attempt == place.attempt.token.attempt
+            or place.track.tape.was_acted_on(cue)
+        )
     )
 
 
@@ -249,14 +278,7 @@ async def fly(place: Place, flight: Flight, work: Callable[[], Awaitable[T]]) ->
 
 
 def _abandon(place: Place, flight: Flight) -> None:
-    attempt = place.attempt
-    if attempt.refusal(place):
-        flight.stop(Cut.STOPPED)
-        return
-    flight.stop(Cut.ABANDONED)
-    if flight.effect is Effect.WRITE and flight.dispatched:
-        # The step can't go on in the belief that the write didn't happen.
-        attempt.doom(m.Suspended(again=True))
+    flight.stop(Cut.STOPPED if place.attempt.refusal(place) else Cut.ABANDONED)
 
 
 async def settled_state(place: Place, call: e.Call, ruling: m.Ruling) -> e.CallState:
@@ -281,7 +303,7 @@ async def deliver(place: Place, state: e.CallState, tool: Tool | None) -> Any:
     except Refusal as lost:
         await _lost_evidence(place, lost)
     if state.status is CallStatus.DENIED:
-        reason = read_detail(payloads, state.error)
+        reason = read_detail(payloads, state.error, Visibility.OPERATOR)
         name = state.call.tool
         message = f"{state.by!r} denied the call to {name}" + (f": {reason}" if reason else "")
         raise Denied(message, tool=name, by=state.by or "")

@@ -12,14 +12,17 @@ from affidavit.actors.executors import fanout, waits
 from affidavit.actors.executors.attempt import Place, current_place
 from affidavit.actors.executors.calling import ToolCall, undeclared
 from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
+from affidavit.actors.executors.products import Citable, Products
 from affidavit.actors.resolving import Resolvable
+from affidavit.contracts.artifacts.compiler import ContextPackage
+from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.reading.runs import moment
 from affidavit.contracts.record.calls import idempotency_key
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
-from affidavit.contracts.vocabulary import Mode
+from affidavit.contracts.vocabulary import Mode, Visibility
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -140,6 +143,77 @@ class Context:
         amount = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         await waits.sleep(self._place, checked_seconds("seconds", amount))
 
+    async def artifact(
+        self,
+        value: object,
+        *,
+        name: str | None = None,
+        sources: Iterable[Citable] = (),
+        revises: Citable | None = None,
+        visibility: Visibility | str = Visibility.OPERATOR,
+        role: str | None = None,
+        narrative: str | None = None,
+    ) -> Artifact:
+        """Record a value, checked against its schema. The step's own inputs are cited for it."""
+        return await Products(self._place).artifact(
+            value,
+            name=name,
+            sources=sources,
+            revises=revises,
+            visibility=visibility,
+            role=role,
+            narrative=narrative,
+        )
+
+    async def evidence(
+        self,
+        kind: str,
+        *,
+        passed: bool,
+        artifacts: Iterable[Citable] = (),
+        detail: str | None = None,
+        deterministic: bool = True,
+        blocking: bool = True,
+    ) -> Evidence:
+        """Record what was found about artifacts. A blocking failure rejects the run at once."""
+        return await Products(self._place).evidence(
+            kind,
+            passed=passed,
+            artifacts=artifacts,
+            detail=detail,
+            deterministic=deterministic,
+            blocking=blocking,
+        )
+
+    async def load(self, artifact: Citable, type: Any = None) -> Artifact:
+        """Read and cite an artifact of this run or another: as plain data, or rebuilt as `type`."""
+        return await Products(self._place).load(artifact, type)
+
+    async def compile(
+        self,
+        *,
+        max_bytes: int | None = None,
+        max_tokens: int | None = None,
+        counter: Callable[[str], int] | None = None,
+        inputs: Iterable[str] | None = None,
+        extra: Mapping[str, object] | None = None,
+    ) -> ContextPackage:
+        """Excerpts of the step's inputs (or those named) and of `extra`, within a size.
+
+        The package is an artifact, and says what it left out.
+        """
+        limit = max_bytes if max_tokens is None else max_tokens
+        if (
+            limit is None
+            or (max_bytes is None) == (counter is None)
+            or (None not in (max_bytes, max_tokens))
+        ):
+            raise Refusal(
+                "option.invalid",
+                "Give max_bytes=, or else max_tokens= with a counter= from text to tokens.",
+            )
+        return await Products(self._place).compile(limit, counter, inputs, extra or {})
+
 
 def current() -> Context:
     """The context of the step or tool that is running here."""
@@ -159,7 +233,10 @@ def place_or_refusal(what: str) -> Place:
 
 def _with_context(fn: Callable[..., Any]) -> Callable[[Any], Any]:
     """`fn` as a function of the item alone, if it also asks for a context."""
-    parameters = list(inspect.signature(fn).parameters.values()) if inspect.isfunction(fn) else []
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except ValueError:
+        return fn
     asks = [
         p.name
         for p in parameters

@@ -15,18 +15,19 @@ import anyio
 from affidavit.actors import messages as m
 from affidavit.actors.channels import Reply
 from affidavit.actors.containment import Cancelled, Error, Leash, Outcome, Value, wait_for_late
-from affidavit.actors.errors import is_stand_in, record_error, sole
+from affidavit.actors.errors import is_copy, record_error, sole
 from affidavit.actors.executors.attempt import Flight, Place, current_place
 from affidavit.actors.executors.binding import Bound
 from affidavit.actors.executors.tape import Track
+from affidavit.actors.vault import redaction_warning
 from affidavit.contracts.budgets import NO_COST, Cost, Retry
 from affidavit.contracts.calls import Happened, NotHappened, ToolError
 from affidavit.contracts.names import join
-from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import CALL_SEGMENT
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.streams import StreamRedactor
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
@@ -65,6 +66,7 @@ class Dispatch:
         self._call, self._bound, self._tool = call, bound, bound.tool
         self._context_at = context_at
         self._state = self._previous = recorded
+        bound.check_secrets()
         self._reserve = bound.reserve()
         asked = recorded is not None and recorded.status is CallStatus.REQUESTED
         self._needs = RequestKind.APPROVAL if asked or bound.needs_approval() else None
@@ -72,16 +74,21 @@ class Dispatch:
         self._trees: list[Json] = []
         self._sends = 0
         self._late: Reply[m.Settled | None] | None = None
-        self.flight: Flight = place.attempt.take_off(call.effect, place)
+        self.flight: Flight = place.attempt.take_off(
+            call.effect, place, recorded=recorded is not None
+        )
+        self.flight.dispatched = recorded is not None and is_unknown_write(recorded)
 
     async def send(self) -> m.Ruling:
         """Make the call until it has an outcome for the step, or can't get one."""
-        await self._keep(self._bound.arguments)
+        await self._shop.custody.keep(self._attempt.token.tenant, self._bound.arguments)
         while True:
             if self._state is not None and is_unknown_write(self._state):
                 if (ruling := await self._recover()) is not None:
                     return ruling
             elif self._sends and not await self._back_off():
+                if self.flight.cut is Cut.ABANDONED and self._call.effect is not Effect.WRITE:
+                    await self._settle(e.CallUnknown(self._call.id, Cut.ABANDONED))
                 return m.Parked()
             ruling = await self._propose()
             if not isinstance(ruling, m.Granted):
@@ -153,7 +160,8 @@ class Dispatch:
             work = work_for(self._context_at(place))
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
-        return await self._shop.containment.run(work, leash, is_async=is_async, nested=True)
+        depth = 2 if self._place.flight else 1
+        return await self._shop.containment.run(work, leash, is_async=is_async, depth=depth)
 
     def _work(self, context: object) -> Callable[[], Any]:
         invoke = self._bound.invocation(context)
@@ -163,11 +171,19 @@ class Dispatch:
 
         async def drain() -> None:
             stream: AsyncGenerator[Any, None] = invoke()
-            async with aclosing(stream):
-                async for chunk in stream:
-                    trees.append(encode(chunk, self._tool.function.returns, path="chunk"))
-                    if self._live is not None:
-                        self._live.wake()
+            redactor = StreamRedactor(self._shop.settings.vault.redactor)
+            try:
+                async with aclosing(stream):
+                    async for chunk in stream:
+                        tree = encode(chunk, self._tool.function.returns, path="chunk")
+                        trees.extend(redactor.feed(tree))
+                        if self._live is not None:
+                            self._live.wake()
+                        await anyio.lowlevel.checkpoint()
+            finally:
+                trees.extend(redactor.close())
+                where = f"a stream of {self._call.tool} in step {self._call.step!r}"
+                self._attempt.unnoted += (redaction_warning(where, rule) for rule in redactor.fired)
 
         return drain
 
@@ -177,7 +193,7 @@ class Dispatch:
             case Value(value):
                 try:
                     return await self._receipt(value, streamed=self._tool.streams)
-                except Refusal as unstorable:
+                except Exception as unstorable:
                     return await self._failure(unstorable, Cut.ERROR, harmless=False, last=True)
             case Error(error):
                 harmless = self._is_harmless(error)
@@ -202,14 +218,17 @@ class Dispatch:
 
     def _is_harmless(self, error: BaseException) -> bool:
         error = sole(error)
-        return isinstance(error, (ToolError, *self._tool.raises)) and not is_stand_in(error)
+        if is_copy(error) or not isinstance(error, (ToolError, *self._tool.raises)):
+            return False
+        # A tool can't say that nothing happened when the record shows a write inside it.
+        inside = join(self._call.path, CALL_SEGMENT + self._call.id)
+        return not (self.flight.ran_writing_child or self._attempt.tape.wrote_under(inside))
 
     async def _receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:
         returns = self._tool.function.returns
         annotation = GenericAlias(list, returns) if self._tool.streams else returns
         tree = self._trees if streamed else encode(value, annotation, path="result")
-        result = Payload.of(dumps(tree))
-        await self._keep(result)
+        result = await self._attempt.keep(dumps(tree), f"a result of {self._call.tool}")
         cost, estimated = self._cost(lambda: decode(tree, annotation) if streamed else value)
         return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
 
@@ -233,8 +252,8 @@ class Dispatch:
     async def _failure(
         self, error: BaseException, cut: Cut, *, harmless: bool, last: bool
     ) -> _Settlement:
-        call, detail = self._call, record_error(error)
-        await self._keep(detail)
+        call = self._call
+        detail = await self._attempt.keep(record_error(error), f"an error of {call.tool}")
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown()):
             return e.CallUnknown(call.id, cut, detail.ref)
         retry, seen = self._tool.spec.retry, self._live is not None and self._live.trees
@@ -248,12 +267,7 @@ class Dispatch:
     async def _partial(self) -> str | None:
         if self._live is None or not self._live.trees:
             return None
-        chunks = Payload.of(dumps(self._live.trees))
-        await self._keep(chunks)
-        return chunks.ref
-
-    async def _keep(self, payload: Payload) -> None:
-        await self._shop.custody.keep(self._attempt.token.tenant, payload)
+        return (await self._attempt.keep(dumps(self._live.trees), "a stream")).ref
 
     async def _settle(self, outcome: _Settlement, *, executing: bool = False) -> m.Settled:
         reply = Reply[m.Settled]()
@@ -304,12 +318,22 @@ class Dispatch:
         if finding is None:
             return m.Parked(answerable=True)
         assert self._state is not None
-        if isinstance(finding, e.CallVoid) and spent and self._state.error:
-            finding = e.CallFailed(self._call.id, self._state.error)
+        if isinstance(finding, e.CallVoid) and (error := await self._last_error(spent=spent)):
+            finding = e.CallFailed(self._call.id, error)
         settled = await self._settle(finding)
         if isinstance(finding, e.CallVoid):
             return None if not self._sends or await self._back_off() else m.Parked()
         return m.Parked() if settled.overrun else settled
+
+    async def _last_error(self, *, spent: bool) -> str | None:
+        """What the step is told of a write that didn't happen, once it has had all its tries."""
+        assert self._state is not None
+        if self._state.cut is not Cut.ABANDONED:
+            return self._state.error if spent else None
+        if self._state.tries < (self._tool.spec.retry or _RESENDS).attempts:
+            return None
+        error = TimeoutError(f"the step gave up on {self._call.tool} each time that it was sent")
+        return (await self._attempt.keep(record_error(error), "an error")).ref
 
     async def _reconcile(self) -> _Settlement | None:
         rule = self._tool.reconcile
@@ -331,6 +355,6 @@ class Dispatch:
             case Value(Happened(result)):
                 try:
                     return await self._receipt(result, streamed=False, by=_RECONCILE)
-                except Refusal:
+                except Exception:
                     return None
         return None

@@ -34,14 +34,14 @@ async def hold(place: Place, call: Call | None, arguments: Payload | None = None
 
     if rival is None and not is_held():
         return
-    since = anyio.current_time()
     for flight in place.flights():
         flight.held_inside += 1
     try:
         while rival is None and is_held() and not attempt.gone:
-            if attempt.is_advancing():
-                tape.advance()
-            elif tape.idle_seconds(since) >= tape.patience_seconds:
+            # The clock is the tape's, so that neither retrying nor polling can keep resetting it.
+            if tape.held_since is None or attempt.is_advancing(through_record=True):
+                tape.held_since = anyio.current_time()
+            if anyio.current_time() - tape.held_since >= tape.patience_seconds:
                 break
             await tape.wait_for_release()
     finally:
@@ -89,9 +89,7 @@ async def divergence(
             because = f"{call_difference(made, recorded, payloads).message}. {_WAY_ON}"
         except Refusal as lost:
             because = lost.message
-    detail = detail_of(because)
-    await custody.keep(tenant, detail)
-    return m.Diverged(detail.ref)
+    return m.Diverged((await attempt.keep(detail_of(because), "a difference")).ref)
 
 
 async def stop_where_the_record_ends(attempt: Attempt) -> None:

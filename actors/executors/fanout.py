@@ -15,10 +15,13 @@ from affidavit.actors.containment import Error, Leash, Value
 from affidavit.actors.executors.attempt import Place, current_place
 from affidavit.actors.executors.calling import check_authority, check_may_write, fly, proceed
 from affidavit.actors.executors.divergence import diverge, hold, unpaid
+from affidavit.actors.executors.products import Products
 from affidavit.actors.executors.tape import POLL_SECONDS, Track
 from affidavit.actors.resolving import Resolvable, resolve
+from affidavit.contracts.artifacts.records import artifact_id, namesake
+from affidavit.contracts.names import parent
 from affidavit.contracts.reading.runs import refs_of_run, run_of
-from affidavit.contracts.record.admission import admit, encoded_inputs
+from affidavit.contracts.record.admission import admit
 from affidavit.contracts.record.calls import CHILD_SEGMENT, MAP_SEGMENT
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
@@ -59,7 +62,7 @@ async def map_items(
         here = evolve(place, track=Track(tape, paths[index], track))
         current_place.set(here)
         work = partial(function, items[index])
-        match await attempt.shop.containment.run(work, Leash(), is_async=is_async, nested=True):
+        match await attempt.shop.containment.run(work, Leash(), is_async=is_async, depth=2):
             case Value(value):
                 results[index] = value
                 if (missed := unpaid(here.track)) is not None:
@@ -89,10 +92,14 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
     await check_authority(place)
     attempt, track, token = place.attempt, place.track, place.attempt.token
     program = await resolve(flow, token.tenant, inputs)
-    admission, payloads = admit(program, encoded_inputs(program, inputs))
+    inputs = await Products(place).as_stored(inputs, program)
+    pack = partial(attempt.pack, what="a child flow's input")
+    admission, payloads = admit(program, inputs, pack, token.visibility)
     effects = {tool.effect for step in program.plan.manifest.steps for tool in step.tools}
     if Effect.WRITE in effects:
         check_may_write(place, f"child flow {admission.name!r}")
+        for flight in place.flights():
+            flight.ran_writing_child = True
     path = track.branch(_segment(track, CHILD_SEGMENT, admission.name, admission.inputs_digest))
     recorded = path in track.tape.paths
     if effects - {Effect.READ} and not recorded:
@@ -110,7 +117,7 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
             attempt.doom(m.Suspended(), answerable=outcome.answerable)
         return outcome
 
-    outcome = await fly(place, attempt.take_off(None, place), request)
+    outcome = await fly(place, attempt.take_off(None, place, recorded=recorded), request)
     if isinstance(outcome, m.Unrecorded):
         changed = (
             f"The plan of child flow {admission.name!r} has changed. Restore it, or fork the run"
@@ -119,4 +126,8 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
     if isinstance(outcome, m.Parked):
         await attempt.park(place)
     stored = await attempt.shop.custody.fetch(token.tenant, refs_of_run(outcome, path))
-    return run_of(outcome, stored, flow=path, types=program.types)
+    outputs = (
+        step for step, state in outcome.steps.items() if state.output and parent(step) == path
+    )
+    attempt.cites.update({artifact_id(namesake(token.run_id, token.run), s): None for s in outputs})
+    return run_of(outcome, stored, flow=path, types=program.types, to_parent=True)

@@ -9,7 +9,7 @@ from attrs import define
 from affidavit.actors import messages as m
 from affidavit.contracts.names import join, last_segment, lineage, parent, within
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import CALL_SEGMENT, call_id
+from affidavit.contracts.record.calls import CALL_SEGMENT, call_id, may_have_written, was_replaced
 from affidavit.contracts.vocabulary import CallStatus, Effect, Mode
 
 POLL_SECONDS = 0.05
@@ -54,6 +54,8 @@ class Tape:
         self._strays: list[Cue] = []
         self._adoptable: list[Cue] = []
         self._advanced_at = 0.0
+        self.held_since: float | None = None
+        """When a new call was first held, if nothing on record has been matched since."""
         self._released: anyio.Event | None = None
         for loan in order.borrowed:
             self._borrow(loan)
@@ -64,7 +66,7 @@ class Tape:
 
     def _borrow(self, loan: e.CallInherited) -> None:
         call, step = loan.state.call, self._order.token.step
-        is_write = call.effect is Effect.WRITE and not self.replaying
+        is_write = may_have_written(loan.state) and not self.replaying
         cue = Cue(loan.state, loan, binding=is_write and not (loan.adopt or loan.set_aside))
         if within(call.step, step):
             self._add(cue)
@@ -105,6 +107,8 @@ class Tape:
         if cue.claimed != claimed:
             cue.claimed = claimed
             self._count_twin(cue, -1 if claimed else 1)
+            if claimed and cue.answers:
+                self.held_since = None
         self.advance()
 
     def release(self) -> None:
@@ -170,17 +174,22 @@ class Tape:
             return False
         if cue.loan is not None or not (afresh or state.attempt < self._order.token.attempt):
             return True
-        # A write sent after this one failed may have been sent in its place. Making the failed
-        # one anew could then do the same thing twice.
-        return state.call.effect is Effect.WRITE and self._wrote_after(state)
+        others = [other.state for cues in self.cues.values() for other in cues.values()]
+        return state.call.effect is Effect.WRITE and was_replaced(state, others)
 
-    def _wrote_after(self, failed: e.CallState) -> bool:
-        return any(
-            cue.binding
-            and cue.state.call.effect is Effect.WRITE
-            and cue.state.opened > failed.closed
-            for path, cues in self.cues.items()
-            if within(path, failed.call.path)
+    def was_acted_on(self, stream: Cue) -> bool:
+        """Whether a binding call may have been made from what an unfinished stream gave."""
+        return stream.state.result is not None and any(
+            cue.binding and cue.state.opened > stream.state.opened
+            for cues in self.cues.values()
+            for cue in cues.values()
+        )
+
+    def wrote_under(self, path: str) -> bool:
+        return path in self.paths and any(
+            may_have_written(cue.state)
+            for inner, cues in self.cues.items()
+            if within(inner, path)
             for cue in cues.values()
         )
 
@@ -244,12 +253,14 @@ class Track:
             self._pay(CALL_SEGMENT + call.id)
         return cue
 
-    def give_back(self, call: e.Call, cue: Cue) -> None:
-        """The caller left before it had this answer, so the same call made again gets it."""
+    def give_back(self, call: e.Call, cue: Cue | None) -> None:
+        """The caller left without this call's outcome, so the same call made again is this one."""
         self._given_back.setdefault((call.tool, call.digest), []).append(call.occurrence)
-        self._cues[call.id] = cue
-        self._owed[CALL_SEGMENT + call.id] = cue
-        self.tape.mark(cue, claimed=False)
+        if cue is not None:
+            self._cues[call.id] = cue
+            self.tape.mark(cue, claimed=False)
+            if may_have_written(cue.state):
+                self._owed[CALL_SEGMENT + call.id] = cue
 
     def branch(self, segment: str) -> str:
         """The path of a map item or child flow that this path now takes responsibility for."""
@@ -259,6 +270,7 @@ class Track:
     def _pay(self, key: str) -> None:
         if self._owed.pop(key, None) is not None:
             self.tape.advance()
+            self.tape.held_since = None
             if not self._owed:
                 self.tape.release()
 

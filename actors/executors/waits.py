@@ -21,7 +21,7 @@ from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import digest, dumps
+from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.vocabulary import Cut, Effect, RequestKind
 
 _NOTHING = Payload.of(dumps(None))
@@ -38,14 +38,14 @@ async def ask(place: Place, question: object, choices: list[Any] | None) -> Any:
 async def _wait(place: Place, name: str, values: Mapping[str, Any], seconds: float | None) -> Any:
     await check_authority(place)
     trees = {key: encode(value, path=key) for key, value in values.items()}
-    arguments = Payload.of(dumps(trees))
-    call, cue = await look_up(place, name, Effect.WAIT, digest(trees), arguments)
+    arguments = place.attempt.pack(dumps(trees), "a question")
+    call, cue = await look_up(place, name, Effect.WAIT, digest(loads(arguments.data)), arguments)
     if cue is not None and cue.answers:
         return await deliver(place, await answer_from_record(place, call, arguments, cue), None)
     if cue is not None and cue.loan is not None and cue.state.cut is Cut.ABANDONED:
         await anyio.sleep(seconds or 0)
     await proceed(place, recorded=cue is not None)
-    flight = place.attempt.take_off(Effect.WAIT, place)
+    flight = place.attempt.take_off(Effect.WAIT, place, recorded=cue is not None)
     ruling = await fly(place, flight, lambda: _send(place, flight, call, arguments, seconds))
     return await deliver(place, await settled_state(place, call, ruling), None)
 

@@ -13,6 +13,7 @@ from affidavit.actors.custody import Custody
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.outbox import Outbox
 from affidavit.actors.planner.pool import Pool
+from affidavit.actors.planner.producing import look, note, produce
 from affidavit.actors.planner.run import LiveRun
 from affidavit.actors.settings import Settings
 from affidavit.contracts.plans.authority import authority_problems
@@ -53,7 +54,7 @@ class Planner:
 
     def _handle(self, message: m.ToPlanner) -> None:
         match message:
-            case m.Propose() | m.Reuse() | m.Ended() | m.Note() | m.RunChild() | m.Revoke():
+            case _ if isinstance(message, m.FromStep):
                 self._from_step(message)
             case m.Settle():
                 self._touch(message.run_id).settle(message)
@@ -66,7 +67,7 @@ class Planner:
                     self._touch(message.run_id).session if message.run_id in self._runs else None
                 )
                 if session is not None and isinstance(message, m.Checked):
-                    session.checked(message)
+                    session.checks.checked(message)
                 elif session is not None and isinstance(message, m.Guarded):
                     session.gate.guarded(message)
             case m.Loaded():
@@ -76,24 +77,28 @@ class Planner:
             case _:
                 self._from_host(message)
 
-    def _from_step(
-        self, message: m.Propose | m.Reuse | m.Ended | m.Note | m.RunChild | m.Revoke
-    ) -> None:
+    def _from_step(self, message: m.FromStep) -> None:
         run_id = message.token.run_id
         session = self._touch(run_id).session if run_id in self._runs else None
         match message:
-            case m.Propose() | m.Reuse() | m.RunChild() if session is None:
+            case m.Propose() | m.Reuse() | m.RunChild() | m.Produce() | m.Look() if session is None:
                 message.reply.send(m.Parked())
             case _ if session is None:
                 pass
             case m.Propose() | m.Reuse():
-                session.propose(message)
+                session.gate.propose(session.passes.get(message.token), message)
             case m.Ended():
-                session.ended(message)
+                session.steps.ended(message)
             case m.Note():
-                session.note(message)
+                note(session, message)
+            case m.Produce():
+                produce(session, message)
+            case m.Look():
+                look(session, message)
             case m.RunChild():
-                session.run_child(message)
+                session.children.start(message)
+            case m.Stuck():
+                session.gate.stuck(message.path)
             case m.Revoke():
                 session.revoke(message)
 

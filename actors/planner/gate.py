@@ -12,15 +12,14 @@ from affidavit.actors.planner.loans import Loans
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.names import last_segment
+from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import CALL_SEGMENT
+from affidavit.contracts.record.calls import CALL_SEGMENT, enclosing_calls, sent_calls
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import Shortfall, amounts_of, limits_of
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import CallStatus, Effect, Mode, Result
-
-_UNSENT = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
 
 
 @frozen(eq=False)
@@ -51,6 +50,7 @@ class CallGate:
         self._guarding: int | None = None
         self._to_fund: deque[_Proposal] = deque()
         self._reserved: set[str] = set()
+        self._stuck: set[str] = set()
 
     def propose(self, by: Pass | None, message: m.Propose | m.Reuse) -> None:
         if by is None:
@@ -64,6 +64,7 @@ class CallGate:
         self._guarding = None
         proposal = self._to_guard.popleft()
         call, reply, objection = proposal.message.call, proposal.message.reply, message.objection
+        self._log.note(message.warnings)
         if message.out_of_time:
             reply.send(m.Parked())
             self._up.out_of_time(proposal.by)
@@ -84,7 +85,12 @@ class CallGate:
     def settled(self, call: str) -> None:
         if call in self._reserved:
             self._reserved.remove(call)
+            self._stuck.discard(call)
             self._reconsider()
+
+    def stuck(self, path: str) -> None:
+        self._stuck |= self._reserved.intersection(enclosing_calls(path))
+        self._reconsider()
 
     def withdraw(self) -> None:
         """Turn away the waiting calls whose tokens no longer allow them."""
@@ -111,17 +117,15 @@ class CallGate:
             reply.send(m.Parked())
         elif state and state.status in (CallStatus.RETURNED, CallStatus.DENIED):
             reply.send(m.Settled(state))
-        elif state and is_unknown_write(state) and not self._is_idempotent(proposal):
+        elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:
             reply.send(m.Parked())
         else:
             return True
         return False
 
-    def _is_idempotent(self, proposal: _Proposal) -> bool:
+    def _tool(self, proposal: _Proposal) -> Tool:
         by = proposal.by
-        return by.frame.program.tools[by.work.spec.id][
-            proposal.message.call.tool
-        ].tool.spec.idempotent
+        return by.frame.program.tools[by.work.spec.id][proposal.message.call.tool].tool
 
     def _consider(self, proposal: _Proposal) -> None:
         if not self._is_open(proposal):
@@ -130,7 +134,12 @@ class CallGate:
         made = proposal.message.call.id in self._fold.unknown_writes or (
             isinstance(proposal.message, m.Reuse) and not self._replaying
         )
-        if made or not any(self._guards(by, proposal) for by in proposal.by.enclosing()):
+        past_the_record = self._loans.is_past_the_record(proposal.message.call)
+        if (
+            made
+            or past_the_record
+            or not any(self._guards(by, proposal) for by in proposal.by.enclosing())
+        ):
             self._admit(proposal)
         else:
             self._to_guard.append(proposal)
@@ -151,7 +160,7 @@ class CallGate:
                 last_segment(by.token.step),
                 by.frame.program,
                 guards,
-                tuple(s for s in sent_calls(self._log, by.token.step) if s.call.id != call.id),
+                self._earlier(by.token.step, call),
             )
             for by in proposal.by.enclosing()
             if (guards := self._guards(by, proposal))
@@ -163,11 +172,18 @@ class CallGate:
                 run_id=self._fold.run_id,
                 ticket=self._guarding,
                 call=call,
+                visibility=proposal.by.token.visibility,
                 scopes=scopes,
                 context=proposal.by.frame.context.copy(),
                 deadline=proposal.by.token.deadline,
             )
         )
+
+    def _earlier(self, step: str, call: e.Call) -> tuple[e.CallState, ...]:
+        """A replay answers calls in another order than they were sent, so it asks the record."""
+        recorded = self._loans.calls_before(step, call.id)
+        states = self._fold.calls_under(step) if recorded is None else recorded
+        return tuple(state for state in sent_calls(states) if state.call.id != call.id)
 
     def _admit(self, proposal: _Proposal) -> None:
         message = proposal.message
@@ -188,7 +204,8 @@ class CallGate:
     def _fund(self, proposal: _Proposal, message: m.Propose) -> None:
         call, reserve = message.call, message.reserve
         account = self._fold.accounts[call.step]
-        if call.effect is Effect.MODEL and (unpriced := self._unpriced(message)):
+        paid = call.effect is not Effect.WAIT and self._tool(proposal).spec.is_paid
+        if paid and (unpriced := self._unpriced(message)):
             message.reply.fail(unpriced)
             return
         need = {**(WAIT if call.effect is Effect.WAIT else DISPATCH), **amounts_of(reserve)}
@@ -197,6 +214,8 @@ class CallGate:
             self._grant(message)
         elif shortfall.for_now and self._can_settle(call):
             self._to_fund.append(proposal)
+        elif shortfall.for_now and self._stuck:
+            message.reply.send(m.Parked(answerable=True))
         else:
             message.reply.send(m.Parked())
             self._up.exhaust(shortfall)
@@ -215,11 +234,12 @@ class CallGate:
         return None
 
     def _can_settle(self, call: e.Call) -> bool:
-        """Whether some open reservation is of a call that isn't itself waiting on the budget."""
-        if f"/{CALL_SEGMENT}" not in call.path:
-            return bool(self._reserved)
-        paths = "\n".join((call.path, *(waiting.message.call.path for waiting in self._to_fund)))
-        return any(CALL_SEGMENT + holder not in paths for holder in self._reserved)
+        """Whether some open reservation is of a call that isn't itself waiting."""
+        holders = self._reserved - self._stuck
+        if f"/{CALL_SEGMENT}" in call.path:
+            for path in (call.path, *(waiting.message.call.path for waiting in self._to_fund)):
+                holders.difference_update(enclosing_calls(path))
+        return bool(holders)
 
     def _grant(self, message: m.Propose) -> None:
         call = message.call
@@ -236,13 +256,3 @@ class CallGate:
 def has_consequences(effect: Effect, cost: Cost) -> bool:
     """Whether a call changes the world or is paid for, so that a crash must not forget it."""
     return effect in (Effect.WRITE, Effect.MODEL) or cost != NO_COST
-
-
-def sent_calls(log: RunLog, step: str) -> list[e.CallState]:
-    """What `af.Calls` holds: the tool calls of a step and its children, as first sent."""
-    states = (
-        state
-        for state in log.fold.calls_under(step)
-        if state.status not in _UNSENT and state.call.effect is not Effect.WAIT
-    )
-    return sorted(states, key=lambda state: state.opened)

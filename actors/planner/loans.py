@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from affidavit.actors.planner.frames import Frame
+from affidavit.contracts.judging.comparison import was_cut
 from affidavit.contracts.names import join, lineage
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import CALL_SEGMENT
+from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus
+from affidavit.contracts.vocabulary import CallStatus, StepStatus
 
 
 class Loans:
@@ -25,10 +26,9 @@ class Loans:
             call = offer.state.call
             for path in lineage(call.step):
                 self._by_step.setdefault(path, []).append(call_id)
-            outer = [part for part in call.path.split("/") if part.startswith(CALL_SEGMENT)]
-            for part in outer:
-                self._nested.setdefault(part.removeprefix(CALL_SEGMENT), []).append(call_id)
-            if source is None and call.effect is Effect.WRITE and not outer:
+            for outer in enclosing_calls(call.path):
+                self._nested.setdefault(outer, []).append(call_id)
+            if source is None and may_have_written(offer.state):
                 self._writes.append(call_id)
 
     def offered(
@@ -46,6 +46,26 @@ class Loans:
                 if self._is_orphan(offer.state.call, frames):
                     orphans.add(call_id)
         return tuple(offers.values()), frozenset(orphans)
+
+    def is_past_the_record(self, call: e.Call) -> bool:
+        """In a replay, whether the recorded step was stopped before it got to this call."""
+        source = self._source
+        return bool(source and call.id not in source.calls and was_cut(source.steps.get(call.step)))
+
+    def calls_before(self, step: str, call: str) -> list[e.CallState] | None:
+        """In a replay, a step's calls as they stood when a recorded call was guarded."""
+        recorded = self._source.calls.get(call) if self._source else None
+        if recorded is None:
+            return None
+        then = recorded.opened if call in self._offers else recorded.closed
+        states = (self._offers[call_id].state for call_id in self._by_step.get(step, ()))
+        return [
+            evolve(state, status=CallStatus.SENT, result=None, error=None)
+            if state.tries and not 0 < state.closed < then
+            else state
+            for state in states
+            if state.opened < then
+        ]
 
     def draws(self, step: str) -> tuple[e.Drawn, ...]:
         return tuple((self._source or self._fold).draws.get(step, ()))
@@ -86,4 +106,5 @@ def _replayable(source: Record) -> dict[str, e.CallInherited]:
         call_id: e.CallInherited(state)
         for call_id, state in source.calls.items()
         if not (state.status is CallStatus.DENIED and state.by in guards and call_id not in asked)
+        or enclosing_calls(state.call.path)
     }

@@ -1,6 +1,7 @@
 """One run's fold, and the way from its new events to the recorder."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import anyio
@@ -45,6 +46,17 @@ class RunLog:
         fold, at_us = self.fold, self.now_us()
         fold.apply(event, at_us)
         self.outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, event, at_us))
+
+    def note(self, notices: Iterable[m.Notice]) -> None:
+        """A pass that comes the same way again adds no second warning or citation."""
+        fold = self.fold
+        for notice in notices:
+            if not (
+                notice.source in fold.cited
+                if isinstance(notice, e.Cited)
+                else notice in fold.warnings
+            ):
+                self.emit(notice)
 
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
         self.outbox.recorder.append(sm.Ack(durability, reply, value))

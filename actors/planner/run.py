@@ -9,16 +9,17 @@ from attrs import evolve
 from affidavit.actors import messages as m
 from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Reply
+from affidavit.actors.planner.closing import arbitrate
 from affidavit.actors.planner.gate import has_consequences
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
-from affidavit.actors.planner.session import Session, arbitrate
+from affidavit.actors.planner.session import Session
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.ledger import Shortfall, amounts_of
+from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import addressed, answer_to
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
@@ -92,10 +93,9 @@ class LiveRun:
         self._recover()
         self.log.emit(e.RunResumed())
         if self._plan is not None:
-            plan, known = message.program.plan, {warning.summary for warning in fold.warnings}
-            for change in plan_changes(self._plan, plan) + environment_changes(self._plan, plan):
-                if (summary := f"Resumed with drift: {change}") not in known:
-                    self.log.emit(e.Warned("resume.drift", summary))
+            plan = message.program.plan
+            drift = plan_changes(self._plan, plan) + environment_changes(self._plan, plan)
+            self.log.note(e.Warned("resume.drift", f"Resumed with drift: {line}") for line in drift)
         self._run(message, None, ())
 
     def wait(self, reply: Reply[Record]) -> None:
@@ -123,6 +123,7 @@ class LiveRun:
         if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
             self._refuse_while_executing(request)
         self.log.emit(answer_to(record, request, response))
+        self.log.note(message.warnings)
         if request.request_kind is RequestKind.BUDGET and not response.granted:
             shortfall = Shortfall(request.account or ROOT, request.dimension or "")
             self._stop(*self.log.budget_stop(shortfall), response.by, None)
@@ -168,12 +169,9 @@ class LiveRun:
         self.log.emit(outcome)
         state = fold.calls[outcome.id]
         call = state.call
-        if (amounts := amounts_of(state.cost)) and state.cost != before.cost:
-            reserved = amounts_of(before.cost)
-            if reserved and any(amounts.get(name, 0) > limit for name, limit in reserved.items()):
-                self._warn(
-                    "cost.above_reserve", f"A call to {call.tool} cost more than its reserve."
-                )
+        if state.cost is not before.cost and state.cost.exceeds(before.cost):
+            summary = f"A call to {call.tool} cost more than its reserve."
+            self.log.note([e.Warned("cost.above_reserve", summary)])
         overrun = fold.accounts[call.step].shortfall({})
         settled = m.Settled(state, overrun is not None)
         if has_consequences(call.effect, state.cost):
@@ -198,7 +196,7 @@ class LiveRun:
     def decided(self, message: m.Decided) -> None:
         if message.flow != ROOT:
             assert self.session is not None
-            return self.session.child_decided(message)
+            return self.session.children.decided(message)
         decision, policy = message.decision, self.fold.started.flow.policy
         self._deciding = False
         self.log.emit(e.RunFinalized(message.problems))
@@ -271,10 +269,6 @@ class LiveRun:
         for reply in self._waiters:
             self.log.acknowledge(reply, record, sm.Durability.SYNCED)
         self._waiters.clear()
-
-    def _warn(self, code: str, summary: str) -> None:
-        if (warning := e.Warned(code, summary)) not in self.fold.warnings:
-            self.log.emit(warning)
 
     def _refuse_while_executing(self, request: e.RequestOpened) -> None:
         assert request.call is not None

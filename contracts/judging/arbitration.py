@@ -2,11 +2,12 @@
 
 from attrs import frozen
 
+from affidavit.contracts.judging.builtin import held_to_contract
 from affidavit.contracts.names import join
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record.events import Found, Stop
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.vocabulary import Mode, Result, Status, StepStatus
+from affidavit.contracts.vocabulary import Mode, Owner, Result, Status, StepKind, StepStatus
 
 
 @frozen
@@ -18,11 +19,13 @@ class Decision:
 def stop_for(finding: Found) -> Stop:
     """What a finding that didn't pass does to a run, where it counts."""
     step = join(finding.flow, finding.targets[0]) if len(finding.targets) == 1 else None
-    name = f"{'Guard' if finding.engine == 'guard' else 'Check'} {finding.rule!r}"
+    what = finding.engine if finding.engine in ("guard", "evidence") else "check"
+    name = f"{what.capitalize()} {finding.rule!r}"
+    blame = step, finding.reason, finding.owner, finding.visibility
     if finding.result is Result.ERROR:
         summary = f"{name} gave no verdict"
-        return Stop(Status.NON_CERTIFIABLE, "check.error", summary, step, finding.reason)
-    return Stop(Status.REJECTED, "check.failed", f"{name} failed", step, finding.reason)
+        return Stop(Status.NON_CERTIFIABLE, "check.error", summary, *blame)
+    return Stop(Status.REJECTED, "check.failed", f"{name} failed", *blame)
 
 
 def arbitrate(
@@ -50,16 +53,19 @@ def _objection(
         counts = finding.blocking or (finding.engine == "check" and finding.rule in required)
         if finding.result is Result.FAILED and counts:
             return stop_for(finding)
-    # A child's check that crashed leaves the whole run's evidence incomplete.
+    # A parent's success erases neither a child's missing verdict nor a lower layer's failure.
     for found in record.findings.values():
         for finding in found:
-            if finding.result is Result.ERROR:
+            lower = finding.blocking and finding.owner is not Owner.RUNTIME
+            if finding.result is Result.ERROR or (lower and finding.result is Result.FAILED):
                 return stop_for(finding)
     missing = [*problems]
     for spec in plan.manifest.steps:
         step = record.steps.get(join(flow, spec.id))
         if step is None or step.status is not StepStatus.FINISHED:
             missing.append(f"step {spec.id!r} has no output")
+        elif spec.kind is not StepKind.STEP and spec.id not in held_to_contract(findings):
+            missing.append(f"{spec.kind} step {spec.id!r} was not held to its contract")
     judged = {finding.rule for finding in findings if finding.engine == "check"}
     missing += [
         f"check {spec.name!r} has no finding"

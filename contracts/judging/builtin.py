@@ -2,13 +2,31 @@
 
 from collections.abc import Iterable, Mapping
 
+from affidavit.contracts.artifacts.kinds import RULES
 from affidavit.contracts.record.events import Found
 from affidavit.contracts.record.state import StepState
-from affidavit.contracts.vocabulary import Result
+from affidavit.contracts.vocabulary import Owner, Result, StepKind
 
 BUILTIN = "builtin"
 SCHEMA = "schema"
 PROVENANCE = "provenance"
+
+
+_CONTRACT_RULES = {rule for rules in RULES.values() for rule in rules}
+
+OWNERS = {
+    StepKind.STEP: Owner.RUNTIME,
+    StepKind.RETRIEVAL: Owner.INDEX,
+    StepKind.REASONING: Owner.REASON,
+    StepKind.AGENT: Owner.AGENT,
+}
+"""Who answers for a failure in a step of each kind."""
+
+
+def held_to_contract(findings: Iterable[Found]) -> set[str]:
+    """The steps whose kind's contract has been checked."""
+    contracts = (f for f in findings if f.engine == BUILTIN and f.rule in _CONTRACT_RULES)
+    return {finding.targets[0] for finding in contracts}
 
 
 def builtin_findings(

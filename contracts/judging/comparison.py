@@ -2,21 +2,31 @@
 
 from collections.abc import Iterator, Mapping
 
+from affidavit.contracts.artifacts.records import artifact_id
 from affidavit.contracts.judging.differences import call_difference, counterpart, value_difference
 from affidavit.contracts.names import ROOT, lineage, parent
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.record.events import CallState, Found, Stop
+from affidavit.contracts.record.calls import enclosing_calls, may_have_written
+from affidavit.contracts.record.events import ArtifactMade, CallState, Found, Stop
 from affidavit.contracts.record.state import Record, StepState
 from affidavit.contracts.results import Difference
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import CallStatus, Effect, Result, Status, StepStatus, Verdict
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Effect,
+    Result,
+    Status,
+    StepStatus,
+    Verdict,
+    Visibility,
+)
 
 _ENDED = (StepStatus.FINISHED, StepStatus.FAILED)
 
 
 def was_cut(step: StepState | None) -> bool:
     """Whether a stop kept a recorded step from ending, so that its record just runs out."""
-    return step is not None and step.status not in _ENDED
+    return step is not None and (step.timed_out or step.status not in _ENDED)
 
 
 def refs_to_compare(source: Record, replay: Record) -> set[Ref]:
@@ -40,7 +50,15 @@ def compare(
     unmatched = _unmatched(source, replay)
     ordered = sorted(source.steps, key=lambda path: source.steps[path].closed or float("inf"))
     for path in dict.fromkeys((*ordered, *replay.steps)):
-        found += _step(path, source, replay, unmatched.get(path, []), payloads)
+        if enclosing_calls(path):
+            continue  # No tool is executed, so neither is a child flow that one ran.
+        differences = _step(path, source, replay, unmatched.get(path, []), payloads)
+        sides = (
+            side.steps[path].started.visibility for side in (source, replay) if path in side.steps
+        )
+        visibility = Visibility.narrowest(*sides)
+        found += (_as_visible(difference, visibility) for difference in differences)
+    found += _products(source, replay)
     found += _write_order(source, replay)
     found += _findings(source, replay)
     status = objection.status if objection else Status.ACCEPTED
@@ -61,12 +79,40 @@ def verdict_of(source: Record, differences: tuple[Difference, ...], drifted: boo
     return Verdict.ACCEPTABLE_WITH_WARNINGS if drifted else Verdict.ACCEPTABLE
 
 
+def _as_visible(difference: Difference, visibility: Visibility) -> Difference:
+    if visibility is Visibility.OPERATOR:
+        return difference
+    message = f"Step {difference.step!r} differs in a {difference.kind}, whose values are withheld"
+    return Difference(kind=difference.kind, message=message, step=difference.step)
+
+
+def _products(source: Record, replay: Record) -> Iterator[Difference]:
+    """Artifacts and evidence are named for their content, so a change gives another path."""
+    for record, other, what in (source, replay, "was not made"), (replay, source, "is new"):
+        for path, product in record.products.items():
+            step = product.event.step
+            before, after = source.steps.get(step), replay.steps.get(step)
+            if path in other.products or not (before and before.output and after and after.output):
+                continue
+            finished = record.steps[step].finished
+            owner = source.run_id
+            if finished and artifact_id(owner, path) in finished.cites:
+                kind = "artifact" if isinstance(product.event, ArtifactMade) else "evidence"
+                message = f"In step {step!r}, the {kind} {artifact_id(owner, path)} {what}"
+                yield Difference(kind="artifact", message=message, step=step)
+
+
 def _unmatched(source: Record, replay: Record) -> dict[str, list[CallState]]:
     """By step, the recorded calls that the replay owed and didn't make."""
-    skipped = {call_id for step in source.steps.values() for call_id in step.skipped}
+    skipped = {
+        call_id
+        for step in source.steps.values()
+        if step.finished
+        for call_id in step.finished.skipped
+    }
     unmatched: dict[str, list[CallState]] = {}
     for call_id, state in source.calls.items():
-        if call_id in replay.calls or call_id in skipped:
+        if call_id in replay.calls or call_id in skipped or enclosing_calls(state.call.path):
             continue
         step = source.steps[state.call.step]
         seen = state.status in (CallStatus.RETURNED, CallStatus.FAILED, CallStatus.DENIED)
@@ -136,7 +182,7 @@ def _write_order(source: Record, replay: Record) -> Iterator[Difference]:
     latest: dict[str, CallState] = {}
     for state in sorted(replay.calls.values(), key=lambda state: state.closed):
         recorded = source.calls.get(state.call.id)
-        if recorded is None or state.call.effect is not Effect.WRITE:
+        if recorded is None or not may_have_written(state) or enclosing_calls(state.call.path):
             continue
         before = latest.get(state.call.path)
         if before is not None and 0 < recorded.closed < before.opened:
@@ -154,10 +200,12 @@ def _findings(source: Record, replay: Record) -> Iterator[Difference]:
     stopped = {path for path, flow in source.flows.items() if flow.stop is not None}
     before, after = _results(source), _results(replay)
     for key in dict.fromkeys((*before, *after)):
-        flow, _, rule = key
+        flow, engine, rule = key
         was, now = before.get(key), after.get(key)
-        if was is now or {was, now} == {None, Result.PASSED}:
+        if enclosing_calls(flow) or was is now or {was, now} == {None, Result.PASSED}:
             continue
+        if engine == "guard" and now is None:
+            continue  # The call that it now lets through is reported, or is inside a tool.
         if was is None and not stopped.isdisjoint(lineage(flow)):
             continue
         message = f"Check {rule!r} {_said(was)} in the record, and {_said(now)} in the replay"

@@ -1,6 +1,6 @@
 """The resolution gate's rules on circumstances: state, tenant, environment and inputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from affidavit.contracts.plans.manifest import Dataset, Manifest
 from affidavit.contracts.plans.plan import Environment
@@ -116,7 +116,9 @@ def _package_problems(text: str, installed: Mapping[str, str]) -> Iterator[Probl
         )
 
 
-def input_problems(wiring: Wiring, inputs: Mapping[str, object]) -> Iterator[Problem]:
+def input_problems(
+    wiring: Wiring, inputs: Mapping[str, object], untyped: Collection[str] = ()
+) -> Iterator[Problem]:
     suggest = Suggestions()
     for name, wanted in wiring.inputs.items():
         if name not in inputs and wanted.port.required:
@@ -130,7 +132,7 @@ def input_problems(wiring: Wiring, inputs: Mapping[str, object]) -> Iterator[Pro
         if name not in wiring.inputs:
             yield _unknown_input(name, wiring, suggest)
             continue
-        for annotation in wiring.inputs[name].annotations:
+        for annotation in () if name in untyped else wiring.inputs[name].annotations:
             if (fault := mismatch(value, annotation)) is not None:
                 yield Problem(
                     "input.invalid", f"Input {name!r} must be {describe(annotation)}: {fault}"

@@ -56,6 +56,7 @@ def authority_problems(
         *_coverage_problems(manifest),
         *_executor_problems(program),
         *_reserve_problems(manifest, enclosing),
+        *_unbounded_agents(manifest, enclosing),
     ]
 
 
@@ -130,22 +131,36 @@ def _executor_problems(program: Program) -> Iterator[Problem]:
             )
 
 
+def _unbounded_agents(manifest: Manifest, enclosing: Sequence[Budget]) -> Iterator[Problem]:
+    for step in manifest.steps:
+        if step.kind is StepKind.AGENT and all(
+            getattr(budget, dimension, None) is None
+            for budget in (*enclosing, manifest.budget, step.budget)
+            for dimension in ("seconds", "calls", "tokens", "usd", "events")
+        ):
+            yield Problem(
+                "agent.unbounded",
+                f"Agent step {step.id!r} is a loop with no bound. Give it or its flow a budget of "
+                "seconds, calls, tokens, usd or events.",
+            )
+
+
 def _reserve_problems(manifest: Manifest, enclosing: Sequence[Budget]) -> Iterator[Problem]:
     reported: set[tuple[str, str]] = set()
     for step in manifest.steps:
         for tool in step.tools:
-            if tool.effect is not Effect.MODEL or "reserve" in tool.rules:
+            if not tool.is_paid or "reserve" in tool.rules:
                 continue
             budgets = (*enclosing, manifest.budget, step.budget)
             for dimension, example in (("tokens", "tokens=4000"), ("usd", 'usd="0.05"')):
                 limited = any(getattr(budget, dimension, None) is not None for budget in budgets)
-                stated = getattr(tool.reserve, dimension, None) is not None
+                stated = getattr(tool.reserve or tool.cost, dimension, None) is not None
                 if limited and not stated and (tool.name, dimension) not in reported:
                     reported.add((tool.name, dimension))
                     free = 'usd="0"' if dimension == "usd" else "tokens=0"
                     yield Problem(
                         "budget.unreserved",
-                        f"Step {step.id!r} runs under a {dimension} budget, but its model tool "
+                        f"Step {step.id!r} runs under a {dimension} budget, but its paid tool "
                         f"{tool.name!r} reserves no {dimension}. State the most that one call can "
                         f"cost, as in reserve=af.Cost({example}), or write {free} if it is free.",
                     )

@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.vocabulary import Effect, State, StepKind
+from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
 
 TOOL_EFFECTS = (Effect.READ, Effect.MODEL, Effect.WRITE)
 
@@ -98,6 +98,11 @@ class ToolSpec:
     source: str = ""
     """A digest of the tool's own source and that of its rules."""
 
+    @property
+    def is_paid(self) -> bool:
+        """Whether it needs a reserve under a budget of tokens or money."""
+        return self.effect is Effect.MODEL or "cost" in self.rules
+
 
 @frozen
 class Port:
@@ -120,6 +125,9 @@ class StepSpec:
     budget: Budget | None = None
     retry: Retry | None = None
     timeout_seconds: float | None = None
+    role: str | None = None
+    """Its artifacts' producer role, if that isn't its kind."""
+    visibility: Visibility = Visibility.OPERATOR
     source: str = ""
 
 
@@ -150,6 +158,9 @@ class Manifest:
     packages: tuple[str, ...] = ()
     """Requirements, such as `httpx>=0.27`."""
     datasets: tuple[Dataset, ...] = ()
+    flow_inputs: tuple[str, ...] = ()
+    secret_inputs: tuple[str, ...] = ()
+    """The inputs whose visibility is `flow`, and those whose visibility is `secret`."""
     steps: tuple[StepSpec, ...] = ()
     checks: tuple[CheckSpec, ...] = ()
     guards: tuple[GuardSpec, ...] = ()

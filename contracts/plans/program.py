@@ -82,5 +82,7 @@ class Program:
     guards: Mapping[str, Function]
     types: Mapping[str, Any]
     """For each step and input, the annotation that its value is stored and rebuilt under."""
+    dataset_paths: Mapping[str, str]
+    """Where each local dataset lies, by its id."""
     origin: str | None
     """Where the CLI can load the flow again: `/absolute/file.py:name` or a manifest's path."""

@@ -6,12 +6,14 @@ from typing import Any, Union
 
 from attrs import frozen
 
+from affidavit.contracts.artifacts.kinds import CONTRACT_TYPES
 from affidavit.contracts.plans.graph import ordered
 from affidavit.contracts.plans.manifest import Manifest, Port
 from affidavit.contracts.plans.plan import Node
 from affidavit.contracts.plans.program import Function, Parameter, Role
 from affidavit.contracts.refusals import Problem, suggestion
 from affidavit.contracts.values.typecheck import assignable, describe
+from affidavit.contracts.vocabulary import StepKind
 
 _MAX_SUGGESTIONS = 25
 _MAX_CYCLE_SHOWN = 20
@@ -69,6 +71,9 @@ def wire(manifest: Manifest, steps: Sequence[Function], checks: Sequence[Functio
     types = {name: _union(wanted.annotations) for name, wanted in inputs.items()}
     for name, returned in returns.items():
         types[name] = _union(_annotations(takers.get(name, ()))) if returned is Any else returned
+    for spec in manifest.steps:
+        if spec.kind in CONTRACT_TYPES and spec.kind is not StepKind.STEP:
+            types[spec.id] = Union[types[spec.id], CONTRACT_TYPES[spec.kind]]  # noqa: UP007
     return Wiring(
         order=tuple(Node(step, parents[step]) for step in order),
         inputs=inputs,
@@ -81,6 +86,7 @@ def wire(manifest: Manifest, steps: Sequence[Function], checks: Sequence[Functio
             *_unknown_tools(manifest, suggest),
             *_unknown_checks(manifest, suggest),
             *_mismatches(returns, takers),
+            *_unknown_hidden_inputs(manifest, inputs, suggest),
         ),
     )
 
@@ -210,6 +216,18 @@ def _unknown_checks(manifest: Manifest, suggest: Suggestions) -> Iterator[Proble
                 "check.unknown",
                 f"The policy requires the check {name!r}, but the flow has none of that name."
                 + suggest(name, declared),
+            )
+
+
+def _unknown_hidden_inputs(
+    manifest: Manifest, inputs: Mapping[str, FlowInput], suggest: Suggestions
+) -> Iterator[Problem]:
+    for name in (*manifest.flow_inputs, *manifest.secret_inputs):
+        if name not in inputs:
+            yield Problem(
+                "input.unknown",
+                f"The flow's visibility names {name!r}, which is not an input. A step's is set "
+                f"with flow.step(visibility=).{suggest(name, inputs)}",
             )
 
 

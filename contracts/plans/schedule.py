@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from affidavit.contracts.plans.manifest import CheckSpec, StepSpec
+from affidavit.contracts.plans.manifest import CheckSpec, Port, StepSpec
 from affidavit.contracts.plans.plan import Plan
-from affidavit.contracts.vocabulary import Effect
+from affidavit.contracts.vocabulary import Effect, StepKind
 
 
 @frozen(eq=False)
@@ -20,6 +20,10 @@ class StepWork:
 @frozen(eq=False)
 class CheckWork:
     spec: CheckSpec
+    contract: StepKind | None = None
+    """Set for the built-in check that holds a step of this kind to its contract."""
+    retrievals: tuple[str, ...] = ()
+    """The retrieval steps whose passages that step may cite."""
 
 
 Work: TypeAlias = StepWork | CheckWork
@@ -41,7 +45,7 @@ def graph_of(plan: Plan, *, gated: bool = True) -> Graph:
         spec = specs[node.id]
         sources = dict.fromkeys((*(port.name for port in spec.takes), *node.parents))
         steps[node.id] = StepWork(spec, tuple(sources))
-    checks = [CheckWork(spec) for spec in plan.manifest.checks]
+    checks = [*map(CheckWork, plan.manifest.checks), *_contracts(plan, specs)]
     needs: dict[Work, list[Work]] = {
         check: [steps[port.name] for port in check.spec.takes if port.name in steps]
         for check in checks
@@ -54,6 +58,25 @@ def graph_of(plan: Plan, *, gated: bool = True) -> Graph:
         for earlier in before:
             followers[earlier].append(work)
     return Graph({work: len(before) for work, before in needs.items()}, followers)
+
+
+def _contracts(plan: Plan, specs: Mapping[str, StepSpec]) -> list[CheckWork]:
+    if all(spec.kind is StepKind.STEP for spec in specs.values()):
+        return []
+    retrievals: dict[str, dict[str, None]] = {}
+    for node in plan.order:
+        found = retrievals[node.id] = {}
+        for name in node.parents:
+            found.update(retrievals[name])
+            if specs[name].kind is StepKind.RETRIEVAL:
+                found[name] = None
+    return [
+        CheckWork(
+            CheckSpec(name=spec.kind, takes=(Port(name),)), spec.kind, tuple(retrievals[name])
+        )
+        for name, spec in specs.items()
+        if spec.kind is not StepKind.STEP
+    ]
 
 
 def _add_gates(

@@ -1,10 +1,12 @@
 """A call's arguments as one stored object: each member is encoded under its own annotation."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from types import GenericAlias
 from typing import Any
 
 from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.reading.details import withheld_for
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.converter import structure
@@ -16,13 +18,18 @@ def annotations_of(tool: Tool) -> dict[str, Any]:
     return {parameter.name: parameter.annotation for parameter in tool.function.parameters}
 
 
-def read_arguments(data: bytes, tool: Tool | None = None) -> dict[str, Any]:
+def read_arguments(
+    data: bytes, tool: Tool | None = None, reveal: Callable[[str], str] | None = None
+) -> dict[str, Any]:
     """A fresh copy. Without the tool, typed values come back as plain ones."""
-    members = loads(data).items()
+    fields = loads(data)
+    members = fields.items()
     if tool is None:
+        if withheld_for(fields):
+            return {"arguments": decode_plain(fields)}
         return {name: decode_plain(tree) for name, tree in members}
     annotations = annotations_of(tool)
-    return {name: decode(tree, annotations.get(name, Any)) for name, tree in members}
+    return {name: decode(tree, annotations.get(name, Any), reveal=reveal) for name, tree in members}
 
 
 def read_result(data: bytes, tool: Tool | None, *, by_person: bool = False) -> Any:

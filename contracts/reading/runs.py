@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
-from affidavit.contracts.judging.builtin import BUILTIN
-from affidavit.contracts.names import ROOT, join, last_segment, lineage, parent
+from affidavit.contracts.names import CHILD_MARK, ROOT, join, last_segment, lineage, parent
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.reading.arguments import read_arguments
-from affidavit.contracts.reading.details import read_detail
+from affidavit.contracts.reading.details import read_detail, shown
+from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import Found, RequestOpened, Stop
 from affidavit.contracts.record.ledger import spent_of
@@ -18,9 +18,8 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run, Spent
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import CallStatus, Mode, RequestKind, Result, Status
+from affidavit.contracts.vocabulary import CallStatus, Mode, RequestKind, Result, Status, Visibility
 
-CHILD_MARK = "~"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -49,8 +48,12 @@ def run_of(
     flow: str = ROOT,
     types: Mapping[str, Any] | None = None,
     live: bool = False,
+    to_parent: bool = False,
 ) -> Run:
-    """With `types`, outputs are rebuilt as typed values. `live` says that a runtime has the run."""
+    """With `types`, outputs are rebuilt as typed values. `live` says that a runtime has the run.
+
+    A child's outputs are withheld from operators, but not `to_parent`, the step that ran it.
+    """
     state = record.flows[flow]
     status = state.status or record.status
     if status is Status.RUNNING and not live:
@@ -58,12 +61,13 @@ def run_of(
     outputs = {}
     for path, step in record.steps.items():
         if step.output and parent(path) == flow:
-            name, tree = last_segment(path), loads(payloads[step.output])
+            visibility = Visibility.OPERATOR if to_parent else step.started.visibility
+            name, tree = last_segment(path), loads(shown(payloads, step.output, visibility))
             outputs[name] = (
                 decode(tree, types[name]) if types and name in types else decode_plain(tree)
             )
     findings = tuple(_finding(found, payloads) for found in record.findings.get(flow, ()))
-    checked = {name for found in findings if found.engine != BUILTIN for name in found.targets}
+    checked = {name for found in findings if found.engine == "check" for name in found.targets}
     stop = _stop(record, flow)
     failure = _failure(stop, payloads) if stop else None
     waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
@@ -127,33 +131,37 @@ def _stop(record: Record, flow: str) -> Stop | None:
 
 
 def _failure(stop: Stop, payloads: Mapping[Ref, bytes]) -> Failure:
-    detail = read_detail(payloads, stop.detail)
+    detail = read_detail(payloads, stop.detail, stop.visibility)
     return Failure(
         code=stop.code,
         owner=stop.owner,
         message=f"{stop.summary}: {detail}" if detail else stop.summary,
         step=stop.step,
-        traceback=read_detail(payloads, stop.detail, "traceback"),
+        traceback=read_detail(payloads, stop.detail, stop.visibility, "traceback"),
     )
 
 
 def _finding(found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
     return Finding(
         found.result is Result.PASSED,
-        read_detail(payloads, found.reason),
+        read_detail(payloads, found.reason, found.visibility),
         rule=found.rule,
         targets=found.targets,
         result=found.result,
         blocking=found.blocking,
         deterministic=found.deterministic,
         engine=found.engine,
+        owner=found.owner,
     )
 
 
 def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> Request:
     call, kind = request.call, request.request_kind
     if call is not None:
-        arguments = read_arguments(payloads[call.arguments])
+        # A question is put to the operator, whatever else its step keeps from them.
+        visibility = record.steps[call.step].started.visibility
+        visibility = Visibility.OPERATOR if kind is RequestKind.QUESTION else visibility
+        arguments = read_arguments(shown(payloads, call.arguments, visibility))
     else:
         account, dimension = request.account or ROOT, request.dimension or ""
         arguments = {
@@ -175,6 +183,10 @@ def _warnings(record: Record, flow: str, findings: tuple[Finding, ...]) -> Itera
     for path, child in record.flows.items():
         if path.startswith(join(flow, "")) and path != flow and child.stop:
             yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
+    for path, step in record.steps.items():
+        if step.output and step.error and parent(path) == flow:
+            failed = step.started.attempt - 1
+            yield f"Step {last_segment(path)!r} finished after {failed} failed attempt(s)."
     estimated = set()
     for state in record.calls.values():
         call = state.call
@@ -187,7 +199,7 @@ def _warnings(record: Record, flow: str, findings: tuple[Finding, ...]) -> Itera
         yield f"The spend is an estimate: calls to {tools} of unknown cost count at their reserve."
     for inherited in record.inherited.values():
         call = inherited.state.call
-        if call.effect == "write" and record.status.sealed:
+        if may_have_written(inherited.state) and record.status.sealed:
             yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.reading.arguments import read_arguments, read_result
-from affidavit.contracts.reading.details import read_detail
+from affidavit.contracts.reading.details import read_detail, shown
 from affidavit.contracts.reading.runs import moment, refs_of_run, run_of
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.events import CallState
+from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.ledger import spent_of
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.results import Answer, CallTrace, RunEvent, StepTrace, Trace
@@ -19,8 +19,9 @@ from affidavit.contracts.vocabulary import CallStatus, StepStatus
 
 def refs_of_trace(record: Record, flow: str = ROOT) -> set[Ref]:
     refs: set[Ref | None] = {given.value for given in record.flows[flow].admission.inputs}
-    refs.add(record.started.origin)
-    refs |= {step.error for step in record.steps.values()}
+    refs |= {record.started.origin, *(state.admission.plan for state in record.flows.values())}
+    refs |= {p.event.value for p in record.products.values() if isinstance(p.event, ArtifactMade)}
+    refs |= {ref for step in record.steps.values() for ref in (step.error, step.output)}
     for state in record.calls.values():
         refs |= {state.call.arguments, state.result, state.error}
     return {ref for ref in refs if ref} | refs_of_run(record, flow)
@@ -29,7 +30,9 @@ def refs_of_trace(record: Record, flow: str = ROOT) -> set[Ref]:
 def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: bool) -> Trace:
     calls: dict[str, list[CallTrace]] = {}
     for state in sorted(record.calls.values(), key=lambda state: state.opened):
-        calls.setdefault(state.call.step, []).append(_call(state, payloads, live))
+        calls.setdefault(state.call.step, []).append(
+            _call(state, payloads, record.steps[state.call.step].started.visibility, live)
+        )
     steps = tuple(
         StepTrace(
             id=path,
@@ -41,7 +44,7 @@ def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: 
             attempts=step.started.attempt,
             started_at=moment(step.started_us),
             spent=spent_of(record.spent[path]),
-            error=read_detail(payloads, step.error),
+            error=read_detail(payloads, step.error, step.started.visibility),
             calls=tuple(calls.get(path, ())),
         )
         for path, step in record.steps.items()
@@ -58,17 +61,23 @@ def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: 
         if state.answer
     )
     inputs = record.flows[flow].admission.inputs
-    origin = record.started.origin
+    ref = record.started.origin
+    origin = decode_plain(loads(payloads[ref])) if ref else None
     return Trace(
         run=run_of(record, payloads, flow=flow, live=live),
-        inputs={given.name: decode_plain(loads(payloads[given.value])) for given in inputs},
+        inputs={
+            given.name: decode_plain(loads(shown(payloads, given.value, given.visibility)))
+            for given in inputs
+        },
         steps=steps,
         answers=answers,
-        origin=decode_plain(loads(payloads[origin])) if origin else None,
+        origin=origin if isinstance(origin, str) else None,
     )
 
 
-def _call(state: CallState, payloads: Mapping[Ref, bytes], live: bool) -> CallTrace:
+def _call(
+    state: CallState, payloads: Mapping[Ref, bytes], visibility: str, live: bool
+) -> CallTrace:
     call = state.call
     cut_by_crash = state.status is CallStatus.SENT and not live
     return CallTrace(
@@ -77,9 +86,11 @@ def _call(state: CallState, payloads: Mapping[Ref, bytes], live: bool) -> CallTr
         tool=call.tool,
         effect=call.effect,
         status=CallStatus.UNKNOWN if cut_by_crash else state.status,
-        arguments=read_arguments(payloads[call.arguments]),
-        result=read_result(payloads[state.result], None) if state.result else None,
-        error=read_detail(payloads, state.error),
+        arguments=read_arguments(shown(payloads, call.arguments, visibility)),
+        result=read_result(shown(payloads, state.result, visibility), None)
+        if state.result
+        else None,
+        error=read_detail(payloads, state.error, visibility),
         cost=state.cost,
         estimated=state.estimated,
         tries=state.tries,

@@ -1,30 +1,74 @@
 """A flow's inputs as payloads, and the record of its admission."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from affidavit.contracts.artifacts.records import Artifact
+from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.identity import policy_fingerprint
+from affidavit.contracts.plans.manifest import Manifest
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.events import Admission, Input
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import Json, digest, dumps
+from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.values.typecheck import mismatch
+from affidavit.contracts.vocabulary import Visibility
 
 
-def encoded_inputs(program: Program, inputs: Mapping[str, object]) -> dict[str, Json]:
-    return {name: encode(value, program.types[name], path=name) for name, value in inputs.items()}
+def _plain_inputs(inputs: Mapping[str, object]) -> dict[str, object]:
+    """With each artifact replaced by its payload."""
+    return {
+        n: given.payload if isinstance(given, Artifact) else given for n, given in inputs.items()
+    }
 
 
-def admit(program: Program, inputs: Mapping[str, Json]) -> tuple[Admission, tuple[Payload, ...]]:
-    """The admission of `program` with encoded `inputs`, and the payloads that it refers to."""
-    payloads = {name: Payload.of(dumps(tree)) for name, tree in inputs.items()}
-    manifest = program.plan.manifest
+def admit(
+    program: Program,
+    inputs: Mapping[str, object],
+    pack: Callable[[bytes | Payload], Payload],
+    at_most: str = Visibility.OPERATOR,
+) -> tuple[Admission, tuple[Payload, ...]]:
+    """The admission of `program`, and the payloads that it refers to, as `pack` redacted them.
+
+    An input that is an artifact is cited, and stays as hidden as that was.
+    """
+    manifest, payloads, trees, recorded = program.plan.manifest, [], {}, []
+    for name, value in _plain_inputs(inputs).items():
+        cited = isinstance(inputs[name], Artifact)
+        if problem := schema_problem(value) or (cited and mismatch(value, program.types[name])):
+            raise Refusal("input.invalid", f"Input {name!r} doesn't fit its type: {problem}.")
+        tree = encode(value, program.types[name], path=name)
+        payload = pack(dumps(tree))
+        payloads.append(payload)
+        trees[name] = loads(payload.data) if payload.redactions else tree
+        source = given if isinstance(given := inputs[name], Artifact) else None
+        levels = (at_most, _declared(manifest, name), source.visibility if source else at_most)
+        size, visibility = len(payload.data), Visibility.narrowest(*levels)
+        recorded.append(
+            Input(
+                name,
+                payload.ref,
+                size,
+                *schema_of(value),
+                visibility,
+                source.id if source else None,
+            )
+        )
+    plan = pack(program.stored_plan)
     admission = Admission(
         name=manifest.name,
         fingerprint=program.plan.fingerprint,
-        plan=program.stored_plan.ref,
-        inputs=tuple(Input(name, payload.ref) for name, payload in payloads.items()),
-        inputs_digest=digest(dict(inputs)),
+        plan=plan.ref,
+        inputs=tuple(recorded),
+        inputs_digest=digest(trees),
         policy=policy_fingerprint(manifest.policy),
         budget=manifest.budget,
     )
-    return admission, (program.stored_plan, *payloads.values())
+    return admission, (plan, *payloads)
+
+
+def _declared(manifest: Manifest, name: str) -> Visibility:
+    if name in manifest.secret_inputs:
+        return Visibility.SECRET
+    return Visibility.FLOW if name in manifest.flow_inputs else Visibility.OPERATOR

@@ -1,10 +1,12 @@
 """A call's identity, and how its events change its state."""
 
+from collections.abc import Collection, Iterable
 from hashlib import sha256
 
 from attrs import evolve
 
 from affidavit.contracts.budgets import NO_COST
+from affidavit.contracts.names import within
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallState, RunStarted
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
@@ -20,6 +22,12 @@ def _hash(*parts: object) -> str:
 
 def call_id(path: str, tool: str, digest: str, occurrence: int) -> str:
     return _hash(path, tool, digest, occurrence)[:32]
+
+
+def enclosing_calls(path: str) -> list[str]:
+    """The ids of the calls whose tools made what lies at `path`."""
+    parts = path.split("/")[1:]
+    return [part.removeprefix(CALL_SEGMENT) for part in parts if part.startswith(CALL_SEGMENT)]
 
 
 def idempotency_key(tenant: str, run_id: str, started: RunStarted, call: str) -> str:
@@ -117,3 +125,35 @@ def denied(before: CallState, by: str, reason: str | None, seq: int, at_us: int)
         closed=before.closed or seq,
         ended_us=at_us,
     )
+
+
+def sent_calls(states: Iterable[CallState]) -> list[CallState]:
+    """What `af.Calls` holds: the tool calls that were sent, in the order first sent."""
+    unsent = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
+    sent = (s for s in states if s.status not in unsent and s.call.effect is not Effect.WAIT)
+    return sorted(sent, key=lambda state: state.opened)
+
+
+def may_have_written(state: CallState) -> bool:
+    sent = (CallStatus.RETURNED, CallStatus.UNKNOWN)
+    return state.call.effect is Effect.WRITE and state.status in sent
+
+
+def was_replaced(failed: CallState, others: Collection[CallState]) -> bool:
+    """Whether a write that followed a failed one may have been made in its place.
+
+    Making the failed one anew could then do the same thing twice. Only a different write on a
+    parallel path is known to be no replacement: one by the same tool, or on a path already begun.
+    """
+    call = failed.call
+    begun = {state.call.path for state in others if state.opened < failed.closed}
+    for later in others:
+        if may_have_written(later) and later.opened > failed.closed:
+            other = later.call
+            parallel = not (within(other.path, call.path) or within(call.path, other.path))
+            different = (
+                other.digest != call.digest if other.tool == call.tool else other.path in begun
+            )
+            if not (parallel and different):
+                return True
+    return False

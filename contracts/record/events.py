@@ -18,9 +18,11 @@ from affidavit.contracts.vocabulary import (
     Owner,
     RequestKind,
     Result,
+    Scope,
     Status,
     StepKind,
     Verdict,
+    Visibility,
 )
 
 
@@ -28,6 +30,12 @@ from affidavit.contracts.vocabulary import (
 class Input:
     name: str
     value: Ref
+    size: int = 0
+    schema: str = ""
+    schema_version: int = 1
+    visibility: str = Visibility.OPERATOR
+    source: str | None = None
+    """The id of the artifact that it was read from."""
 
 
 @frozen
@@ -56,6 +64,8 @@ class Stop:
     detail: Ref | None = None
     """An object with `message`, and for an exception `type` and `traceback`."""
     owner: Owner = Owner.RUNTIME
+    visibility: str = Visibility.OPERATOR
+    """Of `detail`."""
 
 
 @frozen
@@ -192,6 +202,9 @@ class StepStarted:
     """The ids, within its flow, of the steps and inputs that it depends on."""
     step_kind: StepKind = StepKind.STEP
     budget: Budget | None = None
+    role: str | None = None
+    visibility: str = Visibility.OPERATOR
+    """Of its output, errors and calls. A child's steps are no more visible than their parent."""
 
 
 @frozen
@@ -201,6 +214,11 @@ class StepFinished:
     output: Ref
     skipped: tuple[str, ...] = ()
     """Recorded calls that the finishing pass through the step did not make again."""
+    size: int = 0
+    schema: str = ""
+    schema_version: int = 1
+    cites: tuple[str, ...] = ()
+    """The ids of the artifacts that it read or made, besides its declared sources."""
 
 
 @frozen
@@ -209,6 +227,7 @@ class StepFailed:
     step: str
     error: Ref
     final: bool = True
+    timed_out: bool = False
 
 
 @frozen
@@ -340,9 +359,52 @@ class Found:
     blocking: bool = True
     deterministic: bool = True
     engine: str = "check"
-    """`check` and `guard` are the flow's own rules; `builtin` are the runtime's."""
+    """`check` and `guard` are the flow's own, `builtin` the runtime's, and `evidence` a step's."""
     reason: Ref | None = None
     """An object like a stop's `detail`."""
+    owner: Owner = Owner.RUNTIME
+    visibility: str = Visibility.OPERATOR
+
+
+@frozen
+class ArtifactMade:
+    """An artifact besides a step's output. Its id is the run's, `~`, and `path`."""
+
+    kind: ClassVar = "artifact.made"
+    path: str
+    step: str
+    value: Ref
+    size: int
+    schema: str
+    schema_version: int = 1
+    scope: Scope = Scope.WORKING
+    name: str | None = None
+    sources: tuple[str, ...] = ()
+    """Artifact ids, besides those of its step's declared sources."""
+    revises: str | None = None
+    role: str | None = None
+    visibility: str = Visibility.OPERATOR
+    narrative: Ref | None = None
+
+
+@frozen
+class EvidenceGiven:
+    kind: ClassVar = "evidence.given"
+    path: str
+    step: str
+    evidence_kind: str
+    passed: bool
+    deterministic: bool = True
+    artifacts: tuple[str, ...] = ()
+    detail: Ref | None = None
+
+
+@frozen
+class Cited:
+    """This run uses another run's artifact. It lets that artifact's consumers be found."""
+
+    kind: ClassVar = "artifact.cited"
+    source: str
 
 
 Event: TypeAlias = (
@@ -371,6 +433,9 @@ Event: TypeAlias = (
     | RequestOpened
     | RequestAnswered
     | Found
+    | ArtifactMade
+    | EvidenceGiven
+    | Cited
 )
 
 EVENT_CLASSES: dict[str, type[Event]] = {cls.kind: cls for cls in get_args(Event)}

@@ -13,6 +13,7 @@ from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.ledger import Account, amounts_of
 from affidavit.contracts.record.state import (
     FlowState,
+    Product,
     Record,
     RequestState,
     StepState,
@@ -31,6 +32,16 @@ _DRAW = {"events": 1}
 _ESTIMATE = {"estimates": 1}
 
 
+def need_of(event: e.StepFinished | e.ArtifactMade | e.EvidenceGiven) -> dict[str, int]:
+    """What a step's output, an artifact or a piece of evidence counts for in a budget."""
+    match event:
+        case e.StepFinished():
+            return {"artifacts": 1, "artifact_bytes": event.size}
+        case e.ArtifactMade():
+            return {"artifacts": 1, "artifact_bytes": event.size, "events": 1}
+    return {"evidence": 1, "events": 1}
+
+
 class Fold:
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
         self.tenant = tenant
@@ -43,7 +54,7 @@ class Fold:
         self.finalized: e.RunFinalized | None = None
         self.sealed: e.RunSealed | None = None
         self.divergence: e.Stop | None = None
-        self.warnings: list[e.Warned] = []
+        self.warnings: dict[object, e.Warned] = {}
         self.flows = {ROOT: FlowState(started.flow, at_us)}
         self.steps: dict[str, StepState] = {}
         self.calls: dict[str, CallState] = {}
@@ -51,6 +62,8 @@ class Fold:
         self.inherited: dict[str, e.CallInherited] = {}
         self.draws: dict[str, list[e.Drawn]] = {}
         self.findings: dict[str, list[e.Found]] = {}
+        self.products: dict[str, Product] = {}
+        self.cited: set[str] = set()
         self.requests: dict[str, RequestState] = {}
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget, active_since=0)}
         self._calls_of: dict[str, list[str]] = {}
@@ -90,6 +103,11 @@ class Fold:
                     account.charge(_DRAW)
             case e.Found():
                 self.findings.setdefault(event.flow, []).append(event)
+            case e.ArtifactMade() | e.EvidenceGiven():
+                self.products[event.path] = Product(event, self.seq, at_us)
+                self.accounts[event.step].charge(need_of(event))
+            case e.Cited():
+                self.cited.add(event.source)
             case e.RequestOpened():
                 self._open_request(event)
             case e.RequestAnswered():
@@ -102,7 +120,7 @@ class Fold:
                 flow = self.flows[event.flow]
                 self.flows[event.flow] = evolve(flow, stop=flow.stop or event.stop)
             case e.Warned():
-                self.warnings.append(event)
+                self.warnings[event] = event
             case e.RunPaused():
                 self._pause(event)
             case e.RunResumed():
@@ -143,7 +161,7 @@ class Fold:
             status=self.status,
             sealed=self.sealed,
             divergence=self.divergence,
-            warnings=tuple(self.warnings),
+            warnings=tuple(self.warnings.values()),
             flows=MappingProxyType({p: self.flows[p] for p in paths if p in self.flows}),
             steps=MappingProxyType({p: self.steps[p] for p in paths if p in self.steps}),
             calls=MappingProxyType({state.call.id: state for state in self.calls_under(flow)}),
@@ -157,6 +175,9 @@ class Fold:
             ),
             findings=MappingProxyType(
                 {p: tuple(self.findings[p]) for p in paths if p in self.findings}
+            ),
+            products=MappingProxyType(
+                {p: made for p, made in self.products.items() if within(p, flow)}
             ),
             requests=tuple(self.requests.values()),
             pending=tuple(r for r in self.pending() if within(r.step or ROOT, flow)),
@@ -181,6 +202,8 @@ class Fold:
         if before is None or before.status is StepStatus.RETRYING:
             account.charge(ATTEMPT)
         account.active_since = self.active_us
+        if account.parent is not None and account.parent.active_since is None:
+            account.parent.active_since = self.active_us
 
     def _end_step(self, event: e.StepFinished | e.StepFailed | e.StepSuspended) -> None:
         before = self.steps.get(event.step)
@@ -194,16 +217,30 @@ class Fold:
                     before.started_us,
                     before.opened,
                     self.seq,
-                    event.output,
-                    skipped=event.skipped,
+                    self.at_us,
+                    event,
+                    before.error,
                 )
+                self.accounts[event.step].charge(need_of(event))
             case e.StepFailed():
                 status = StepStatus.FAILED if event.final else StepStatus.RETRYING
-                after = evolve(before, status=status, error=event.error, closed=self.seq)
+                after = evolve(
+                    before,
+                    status=status,
+                    error=event.error,
+                    closed=self.seq,
+                    timed_out=event.timed_out,
+                )
             case e.StepSuspended():
                 after = evolve(before, status=StepStatus.SUSPENDED, stray=event.stray)
         self.steps[event.step] = after
-        self.accounts[event.step].stop_clocks(self.active_us)
+        account = self.accounts[event.step]
+        account.stop_clocks(self.active_us)
+        flow = account.parent
+        # A child flow that waits is not active, even while the step that ran it goes on.
+        waits = after.status is StepStatus.SUSPENDED and flow is not None and flow.path != ROOT
+        if flow and waits and all(step.active_since is None for step in flow.children):
+            flow.stop_clocks(self.active_us)
 
     def _put(self, state: CallState) -> None:
         call = state.call
@@ -285,7 +322,9 @@ class Fold:
         if before is None:
             self._open_account(path, event.step, event.admission)
         if before is None or before.status is not None:
-            self.flows[path] = FlowState(event.admission, self.at_us, event.step, attempt)
+            self.flows[path] = FlowState(
+                event.admission, self.at_us, event.step, attempt, opened=self.seq
+            )
             for account in self.accounts[path].children:
                 step = self.steps[account.path]
                 if step.status is StepStatus.FAILED:

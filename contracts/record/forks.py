@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
+from affidavit.contracts.record.calls import may_have_written, was_replaced
 from affidavit.contracts.record.events import CallInherited, CallState, Drawn
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion
@@ -31,11 +32,21 @@ def inheritance(
     repeat: Sequence[str],
     set_aside: Sequence[str],
 ) -> Inheritance:
-    """Receipts and clock readings pass on. Approvals, denials and failures don't."""
+    """Receipts and clock readings pass on, and a failure only if another write replaced it."""
     unclaimed = [event.state for event in parent.inherited.values()]
     own = sorted(parent.calls.values(), key=lambda state: state.closed)
-    receipts = {s.call.id: s for s in (*unclaimed, *own) if s.status is CallStatus.RETURNED}
-    writes = [state for state in receipts.values() if state.call.effect is Effect.WRITE]
+    by_step: dict[str, list[CallState]] = {}
+    for state in own:
+        by_step.setdefault(state.call.step, []).append(state)
+
+    def passes_on(state: CallState) -> bool:
+        refused = state.status in (CallStatus.FAILED, CallStatus.DENIED) and state.final
+        if refused and state.call.effect is Effect.WRITE:
+            return was_replaced(state, by_step[state.call.step])
+        return state.status is CallStatus.RETURNED
+
+    receipts = {state.call.id: state for state in (*unclaimed, *filter(passes_on, own))}
+    writes = list(filter(may_have_written, receipts.values()))
     adopted, repeated, aside = (_chosen(names, writes) for names in (adopt, repeat, set_aside))
     if both := (adopted & repeated) | (adopted & aside) | (repeated & aside):
         raise Refusal(

@@ -9,15 +9,18 @@ from affidavit.contracts.names import lineage
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import (
     Admission,
+    ArtifactMade,
     Call,
     CallInherited,
     CallState,
     Drawn,
+    EvidenceGiven,
     Found,
     RequestAnswered,
     RequestOpened,
     RunSealed,
     RunStarted,
+    StepFinished,
     StepStarted,
     Stop,
     Warned,
@@ -40,6 +43,7 @@ class FlowState:
     status: Status | None = None
     """Set once it has ended."""
     ended_us: int | None = None
+    opened: int = 1
 
 
 @frozen
@@ -50,10 +54,25 @@ class StepState:
     opened: int
     """The sequence number of its first start."""
     closed: int = 0
-    output: Ref | None = None
+    ended_us: int = 0
+    finished: StepFinished | None = None
     error: Ref | None = None
-    skipped: tuple[str, ...] = ()
+    """Of its latest failed attempt, which a later success doesn't erase."""
     stray: Call | None = None
+    timed_out: bool = False
+
+    @property
+    def output(self) -> Ref | None:
+        return self.finished.output if self.finished else None
+
+
+@frozen
+class Product:
+    """An artifact or a piece of evidence, with its place in the trace."""
+
+    event: ArtifactMade | EvidenceGiven
+    seq: int
+    at_us: int
 
 
 @frozen
@@ -84,6 +103,7 @@ class Record:
     """Receipts from a fork's parent that no call has claimed yet."""
     draws: Mapping[str, tuple[Drawn, ...]]
     findings: Mapping[str, tuple[Found, ...]]
+    products: Mapping[str, Product]
     requests: tuple[RequestState, ...]
     pending: tuple[RequestOpened, ...]
     spent: Mapping[str, Amounts]

@@ -23,6 +23,8 @@ ONLY_WHILE_RUNNING: frozenset[type[e.Event]] = frozenset(
         e.CallDenied,
         e.CallReused,
         e.CallInherited,
+        e.ArtifactMade,
+        e.EvidenceGiven,
     }
 )
 
@@ -38,7 +40,7 @@ CALL_FROM: Mapping[type[e.Event], frozenset[C | None]] = {
     e.CallIntent: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
     e.CallReceipt: frozenset({C.SENT, C.UNKNOWN}),
     e.CallFailed: frozenset({C.SENT, C.UNKNOWN}),
-    e.CallUnknown: frozenset({C.SENT}),
+    e.CallUnknown: frozenset({C.SENT, C.FAILED}),
     e.CallVoid: frozenset({C.SENT, C.UNKNOWN}),
     e.CallDenied: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
     e.CallReused: frozenset({None}),

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
@@ -20,7 +20,7 @@ from affidavit.contracts.plans.manifest import (
 )
 from affidavit.contracts.plans.program import GrantedTool, Program
 from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.vocabulary import State, StepKind
+from affidavit.contracts.vocabulary import State, StepKind, Visibility
 from affidavit.declaring.datasets import dataset_problems
 from affidavit.declaring.functions import Declared, has_colour, name_of
 from affidavit.declaring.origins import declaring_modules, found_origin
@@ -35,6 +35,7 @@ class Flow:
 
     `version` stands in for the functions' source in the plan's identity. `python` is a version
     specifier and `packages` are requirements. A flow with no `tenant` runs under any.
+    `visibility` narrows who may read an input, by its name.
     """
 
     def __init__(
@@ -49,7 +50,10 @@ class Flow:
         state: State | str = "validated",
         python: str | None = None,
         packages: Iterable[str] = (),
+        visibility: Mapping[str, Visibility | str] | None = None,
     ) -> None:
+        levels = _option("visibility", visibility, Mapping | None, "a dict by input name") or {}
+        hidden = {name: Visibility(level) for name, level in levels.items()}
         self._header = Manifest(
             name=checked_name("a flow's name", name, forbidden="/"),
             version=None if version is None else checked_name("a flow's version", version),
@@ -57,6 +61,8 @@ class Flow:
             tenant=None if tenant is None else checked_name("a tenant", tenant),
             python=_option("python", python, str | None, "a specifier such as '>=3.11'"),
             packages=strings("packages", packages),
+            flow_inputs=tuple(n for n in hidden if hidden[n] is Visibility.FLOW),
+            secret_inputs=tuple(n for n in hidden if hidden[n] is Visibility.SECRET),
             datasets=tuple(map(_dataset, _several(datasets))),
             budget=_option("budget", budget, Budget | None, "an af.Budget"),
             policy=_option("policy", policy, Policy | None, "an af.Policy") or Policy(),
@@ -115,6 +121,8 @@ class Flow:
         budget: Budget | None = None,
         retry: Retry | int | None = None,
         timeout: float | None = None,
+        role: str | None = None,
+        visibility: Visibility | str = "operator",
     ) -> F: ...
     @overload
     def step(
@@ -128,6 +136,8 @@ class Flow:
         budget: Budget | None = None,
         retry: Retry | int | None = None,
         timeout: float | None = None,
+        role: str | None = None,
+        visibility: Visibility | str = "operator",
     ) -> Callable[[F], F]: ...
     def step(
         self,
@@ -141,6 +151,8 @@ class Flow:
         budget: Budget | None = None,
         retry: Retry | int | None = None,
         timeout: float | None = None,
+        role: str | None = None,
+        visibility: Visibility | str = "operator",
     ) -> Any:
         """Add a step, and return its function unchanged.
 
@@ -160,6 +172,8 @@ class Flow:
                 tools=grants,
                 budget=_option("budget", budget, Budget | None, "an af.Budget"),
                 retry=as_retry(retry),
+                role=None if role is None else checked_name("a role", role),
+                visibility=Visibility(visibility),
                 timeout_seconds=None if timeout is None else checked_seconds("timeout", timeout),
             )
             self._steps.append(step)
@@ -257,13 +271,15 @@ class Flow:
             raise Refusal.of(resolution.problems)
         return resolution.program
 
-    def problems(self, tenant: str, inputs: Mapping[str, object] | None) -> list[Problem]:
+    def problems(
+        self, tenant: str, inputs: Mapping[str, object] | None, *, untyped: Collection[str] = ()
+    ) -> list[Problem]:
         """All that the resolution gate has against this run, short of reading the datasets."""
         resolution = self._resolution or self._resolve()
         return [
             *resolution.problems,
             *tenant_problems(resolution.manifest, tenant),
-            *(() if inputs is None else input_problems(resolution.wiring, inputs)),
+            *(() if inputs is None else input_problems(resolution.wiring, inputs, untyped)),
         ]
 
     def dataset_problems(self) -> list[Problem]:
@@ -280,7 +296,9 @@ class Flow:
         for given in self._tools.values():
             settle(given)
         origin = self._origin or found_origin(self, self._modules)
-        self._resolution = resolve(self._header, self._steps, self._checks, self._guards, origin)
+        self._resolution = resolve(
+            self._header, self._steps, self._checks, self._guards, origin, self._folder
+        )
         return self._resolution
 
     def _declared(self, what: str, call: Callable[..., Any]) -> Declared:

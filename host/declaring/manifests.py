@@ -27,6 +27,7 @@ _FLOW = {
     "packages": list[str],
     "budget": Budget,
     "policy": Policy,
+    "visibility": dict[str, str],
     **dict.fromkeys(_LISTS),
 }
 _DATASET = dict.fromkeys(("id", "version", "hash", "location", "tenant", "state"), str)
@@ -55,6 +56,8 @@ _STEP = {
     "budget": Budget,
     "retry": (Retry, int),
     "timeout": float,
+    "role": str,
+    "visibility": str,
 }
 _CHECK = {"name": str, "function": str, "blocking": bool, "deterministic": bool}
 _GUARD = {"name": str, "function": str, "tools": list[str]}

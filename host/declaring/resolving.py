@@ -4,6 +4,7 @@ import platform
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from types import MappingProxyType
 
 from attrs import evolve, frozen
@@ -20,7 +21,7 @@ from affidavit.contracts.refusals import Problem
 from affidavit.contracts.values import jsontext
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.typecheck import describe
-from affidavit.contracts.vocabulary import StepKind
+from affidavit.contracts.vocabulary import StepKind, Visibility
 from affidavit.declaring.functions import Declared
 
 
@@ -34,6 +35,8 @@ class Step:
     budget: Budget | None
     retry: Retry | None
     timeout_seconds: float | None
+    role: str | None
+    visibility: Visibility
 
 
 @frozen(kw_only=True)
@@ -62,6 +65,7 @@ def resolve(
     checks: Sequence[tuple[CheckSpec, Declared]],
     guards: Sequence[tuple[GuardSpec, Declared]],
     origin: str | None,
+    folder: Path,
 ) -> Resolution:
     read_step = cache(lambda declared: _read(declared, calls_allowed=False))
     step_readings = [read_step(step.declared) for step in steps]
@@ -101,6 +105,13 @@ def resolve(
         checks=MappingProxyType(dict(zip(check_names, check_functions, strict=True))),
         guards=MappingProxyType({spec.name: declared.function() for spec, declared in guards}),
         types=MappingProxyType(wiring.types),
+        dataset_paths=MappingProxyType(
+            {
+                dataset.id: str((folder / Path(dataset.location).expanduser()).absolute())
+                for dataset in manifest.datasets
+                if not admission.is_remote(dataset)
+            }
+        ),
         origin=origin,
     )
     return Resolution(manifest=manifest, wiring=wiring, problems=problems, program=program)
@@ -144,6 +155,8 @@ def _step_spec(step: Step, reading: _Reading) -> StepSpec:
         budget=step.budget,
         retry=step.retry,
         timeout_seconds=step.timeout_seconds,
+        role=step.role,
+        visibility=step.visibility,
         source=step.declared.source,
     )
 

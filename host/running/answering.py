@@ -4,9 +4,8 @@ from typing import Any
 
 from affidavit.actors import messages as m
 from affidavit.actors import store_messages as sm
+from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.budgets import Budget
-from affidavit.contracts.names import checked_name
-from affidavit.contracts.payloads import Payload
 from affidavit.contracts.reading.arguments import read_arguments
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.requests import Response, addressed
@@ -67,7 +66,7 @@ class Answering(RuntimeBase):
             raise Refusal(
                 "answer.invalid", f"{value!r:.80} is not one of the choices: {choices!r}."
             )
-        answer = Payload.of(dumps(tree))
+        answer = dumps(tree)
         return await self._respond(run_id, tenant, kinds, question.id, by, True, answer)
 
     async def resolve(
@@ -86,7 +85,7 @@ class Answering(RuntimeBase):
                 "answer.invalid",
                 "Give happened=True, with the write's result if any, or happened=False alone.",
             )
-        given = Payload.of(dumps(encode(result, type(result), path="result"))) if happened else None
+        given = dumps(encode(result, type(result), path="result")) if happened else None
         kinds = (RequestKind.UNKNOWN_OUTCOME,)
         return await self._respond(run_id, tenant, kinds, request, by, happened, given)
 
@@ -113,14 +112,17 @@ class Answering(RuntimeBase):
         request: str | None,
         by: str,
         granted: bool,
-        value: Payload | None = None,
+        content: bytes | None = None,
         budget: Budget | None = None,
     ) -> Run:
         system, reader = self._system, self._reader(tenant, to_write=True)
+        vault = system.settings.vault
+        value = None if content is None else vault.pack(content)
+        warnings = tuple(redaction_warnings("a person's answer", [value] if value else []))
         response = Response(
             kinds=kinds,
             request=request,
-            by=checked_name("the name of who answers", by),
+            by=vault.name("the name of who answers", by),
             granted=granted,
             value=value.ref if value else None,
             budget=budget,
@@ -130,7 +132,11 @@ class Answering(RuntimeBase):
         record: Record = await system.ask(
             system.inboxes.planner,
             lambda r: m.Respond(
-                tenant=reader.tenant, run_id=reader.checked(run_id), reply=r, response=response
+                tenant=reader.tenant,
+                run_id=reader.checked(run_id),
+                reply=r,
+                response=response,
+                warnings=warnings,
             ),
         )
         return await reader.in_hand(record)

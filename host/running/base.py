@@ -1,7 +1,6 @@
 """What every part of a runtime's interface starts from: the actors, and whose runs are meant."""
 
 from affidavit.actors.system import System
-from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.running.reader import Reader
 
@@ -12,7 +11,9 @@ class RuntimeBase:
         self._tenant = tenant
 
     def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
-        name = self._tenant if tenant is None else checked_name("a tenant", tenant)
+        name = (
+            self._tenant if tenant is None else self._system.settings.vault.name("a tenant", tenant)
+        )
         if name is None:
             raise Refusal("tenant.required", "This runtime has no tenant of its own. Give tenant=.")
         granted = self._system.settings.grant.tenants

@@ -2,32 +2,36 @@
 
 import contextvars
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from attrs import evolve
 
 from affidavit.actors import messages as m
 from affidavit.actors import store_messages as sm
 from affidavit.actors.executors.attempt import current_place
-from affidavit.actors.resolving import Resolvable, resolve
+from affidavit.actors.resolving import Resolvable, checked_flow, resolve
 from affidavit.actors.system import System
-from affidavit.contracts.names import checked_name
+from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.artifacts.records import ArtifactRecord
+from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload, refs_in
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
-from affidavit.contracts.reading.runs import CHILD_MARK
+from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.admission import admit, encoded_inputs
+from affidavit.contracts.record.admission import admit
 from affidavit.contracts.record.forks import fork_id, inheritance
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Difference, ReplayReport
 from affidavit.contracts.values.codec import decode, decode_plain, encode
 from affidavit.contracts.values.converter import structure
-from affidavit.contracts.values.jsontext import Json, dumps, loads
-from affidavit.contracts.vocabulary import Mode, Verdict
+from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.placeholders import Withheld
+from affidavit.contracts.vocabulary import Mode, Verdict, Visibility
+from affidavit.running.provenance import Archive
 from affidavit.running.reader import Found, Reader, record_of
 
 
@@ -43,14 +47,34 @@ class Launcher:
         self._system = system
         self._reader = reader
         self._tenant = reader.tenant
+        self._vault = system.settings.vault
 
     async def run(
         self, program: Program, inputs: Mapping[str, object], run_id: str | None, *, wait: bool
     ) -> Record:
         if run_id is not None:
-            checked_name("a run id", run_id, forbidden=CHILD_MARK)
-        started, payloads = self._started(program, encoded_inputs(program, inputs), Mode.LIVE)
-        return await self._start(program, started, payloads, run_id, wait=wait)
+            self._vault.name("a run id", run_id, forbidden=CHILD_MARK)
+        values, notices = await self._read_artifacts(program, inputs)
+        started, payloads = self._started(program, values, Mode.LIVE)
+        return await self._start(program, started, payloads, run_id, wait=wait, preamble=notices)
+
+    async def _read_artifacts(
+        self, program: Program, inputs: Mapping[str, object]
+    ) -> tuple[dict[str, object], tuple[e.Event, ...]]:
+        """Inputs with each artifact read from the store, and a warning for any that is stale."""
+        values, archive = dict(inputs), Archive(self._reader)
+        notices: list[e.Event] = []
+        for name, given in inputs.items():
+            if not isinstance(given, ArtifactRecord):
+                continue
+            artifact = values[name] = await archive.artifact(given.id, program.types[name])
+            if isinstance(artifact.payload, Withheld):
+                why = artifact.payload.reason
+                raise Refusal("artifact.withheld", f"Artifact {given.id} is withheld ({why}).")
+            if newer := (await archive.revisions([given.id])).get(given.id):
+                summary = f"Input {name!r} is stale: {given.id} was revised by {newer[-1]}."
+                notices.append(e.Warned("input.stale", summary))
+        return values, tuple(notices)
 
     async def fork(
         self,
@@ -61,9 +85,16 @@ class Launcher:
     ) -> Record:
         """`inputs` replace those of the run."""
         parent, fork = await self._latest_of_line(run_id)
-        values = {**await self._recorded_inputs(parent, flow.program()), **inputs}
+        lost, erased = await self._reader.custody(refs_of_trace(parent))
+        if lost or erased:
+            message = (
+                f"Run {parent.run_id} has payloads that are lost or erased, so can't be forked."
+            )
+            raise Refusal("payload.missing", message)
+        values = {**await self._recorded_inputs(parent, checked_flow(flow).program()), **inputs}
         program = await resolve(flow, self._tenant, values)
-        trees = encoded_inputs(program, values)
+        values, notices = await self._read_artifacts(program, values)
+        started, payloads = self._started(program, values, Mode.LIVE, parent, inputs)
         grant = self._system.settings.grant
         if problems := authority_problems(
             program, tenant=self._tenant, mode=Mode.LIVE, grant=grant
@@ -82,7 +113,6 @@ class Launcher:
                 "run.busy", f"Run {parent.run_id} has a write still executing. Try again."
             )
         inherited = inheritance(parent, fork, **choices)
-        started, payloads = self._started(program, trees, Mode.LIVE)
         started = evolve(
             started,
             seed=parent.started.seed,
@@ -90,19 +120,19 @@ class Launcher:
             first_run=parent.started.first_run or parent.run_id,
             repeats=inherited.repeats,
         )
-        return await self._start(program, started, payloads, fork, preamble=inherited.events)
+        return await self._start(
+            program, started, payloads, fork, preamble=(*notices, *inherited.events)
+        )
 
     async def replay(self, run_id: str, flow: Resolvable) -> ReplayReport:
-        program = flow.program()
+        program = checked_flow(flow).program()
         stored = await self._reader.one(run_id)
-        refs = {ref for entry in stored.entries for ref in refs_in(entry.body)}
+        refs = [ref for entry in stored.entries for ref in refs_in(entry.body)]
         try:
             source = record_of(stored).record
-            # Read from disk, which checks each hash and leaves them at hand for the steps.
-            payloads = await self._reader.payloads(refs, from_disk=True)
-            flaws = [
-                f"Payload {ref} is missing or corrupt" for ref in sorted(refs - payloads.keys())
-            ]
+            lost, erased = await self._reader.custody(refs)
+            flaws = [f"Payload {ref} is missing or corrupt" for ref in lost]
+            flaws += [f"Payload {ref} was erased" for ref in erased]
             flaws += _unfit_to_replay(source, self._system.unfit)
         except Refusal as refusal:
             if refusal.code != "record.tampered":
@@ -117,12 +147,12 @@ class Launcher:
                 differences=evidence,
                 drift=(),
             )
-        plan = structure(loads(payloads[source.started.flow.plan]), Plan)
+        ref = source.started.flow.plan
+        plan = structure(loads((await self._reader.payloads([ref]))[ref]), Plan)
         drift = (*plan_changes(plan, program.plan), *environment_changes(plan, program.plan))
-        del payloads
         values = await self._recorded_inputs(source, program)
-        trees = encoded_inputs(await resolve(flow, self._tenant, values), values)
-        started, kept = self._started(program, trees, Mode.REPLAY)
+        await resolve(flow, self._tenant, values)
+        started, kept = self._started(program, values, Mode.REPLAY, source)
         started = evolve(started, seed=source.started.seed, parent=run_id)
         replay = await self._start(program, started, kept, None, source=source, drift=drift)
         return await self._report(replay, run_id)
@@ -142,10 +172,21 @@ class Launcher:
         )
 
     def _started(
-        self, program: Program, inputs: Mapping[str, Json], mode: Mode
+        self,
+        program: Program,
+        inputs: Mapping[str, object],
+        mode: Mode,
+        earlier: Record | None = None,
+        replaced: Collection[str] = (),
     ) -> tuple[e.RunStarted, tuple[Payload, ...]]:
-        admission, payloads = admit(program, inputs)
-        origins = (Payload.of(dumps(encode(program.origin))),) if program.origin else ()
+        """Inputs taken over from an `earlier` run keep their sources, and stay as hidden."""
+        admission, payloads = admit(program, inputs, self._vault.pack)
+        if earlier is not None:
+            old = {i.name: i for i in earlier.started.flow.inputs if i.name not in replaced}
+            admission = evolve(
+                admission, inputs=tuple(_kept(i, old.get(i.name)) for i in admission.inputs)
+            )
+        origins = (self._vault.pack(dumps(encode(program.origin))),) if program.origin else ()
         origin = origins[0].ref if origins else None
         return e.RunStarted(admission, mode, secrets.token_hex(16), origin), (*payloads, *origins)
 
@@ -163,6 +204,8 @@ class Launcher:
     ) -> Record:
         system = self._system
         warnings = tuple(e.Warned("plan.warning", text) for text in program.plan.warnings)
+        redactions = redaction_warnings("the run's inputs", payloads)
+        citations = (e.Cited(given.source) for given in started.flow.inputs if given.source)
         await system.tell(system.inboxes.store, sm.Keep(self._tenant, payloads))
         return await system.ask(
             system.inboxes.planner,
@@ -174,7 +217,7 @@ class Launcher:
                 context=callers_context(),
                 wait=wait,
                 started=started,
-                preamble=(*warnings, *preamble),
+                preamble=(*warnings, *redactions, *citations, *preamble),
                 fresh_id=run_id is None,
                 source=source,
                 drift=drift,
@@ -205,6 +248,13 @@ class Launcher:
         refs = {i.name: i.value for i in record.started.flow.inputs if i.name in taken}
         payloads = await self._reader.payloads(refs.values())
         return {name: decode(loads(payloads[r]), program.types[name]) for name, r in refs.items()}
+
+
+def _kept(given: e.Input, old: e.Input | None) -> e.Input:
+    if old is None:
+        return given
+    visibility = Visibility.narrowest(given.visibility, old.visibility)
+    return evolve(given, source=old.source, visibility=visibility)
 
 
 def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:

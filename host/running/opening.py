@@ -1,7 +1,7 @@
 """Opening a runtime, and the shortcuts for scripts that need none of their own."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,16 +11,19 @@ import anyio
 from affidavit.actors.resolving import resolve
 from affidavit.actors.settings import Settings
 from affidavit.actors.system import open_system
+from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.secrets.rules import Rule
 from affidavit.contracts.vocabulary import Mode
 from affidavit.declaring.flow import Flow
 from affidavit.running.runtime import Runtime
 from affidavit.storage.disk import Disk
+from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.store import Store
 
 StorePath: TypeAlias = str | os.PathLike[str]
@@ -41,6 +44,9 @@ async def open_runtime(
     *,
     tenant: str | None = "default",
     grant: Grant | None = None,
+    secrets: Secrets | None = None,
+    redaction: Sequence[Rule] = (),
+    payload_store: PayloadStore | None = None,
     create: bool = True,
     max_runs: int = 10_000,
     max_steps: int = 10_000,
@@ -54,13 +60,19 @@ async def open_runtime(
     whatever a flow asks for. Past `max_runs`, `max_steps` or `max_threads` in flight, more wait.
     A resumed path that makes no progress for `divergence_seconds` has diverged. A cancel, or
     leaving this block, gives writes in flight `grace_seconds` to finish.
+
+    `secrets` gives the values of `af.Secret`s, and is by default the environment. They are
+    redacted from all that is stored, as is what the default rules and `redaction` match.
     """
     limits = {"max_runs": max_runs, "max_steps": max_steps, "max_threads": max_threads}
     for name, limit in limits.items():
         if type(limit) is not int or limit < 1:
             raise Refusal("option.invalid", f"{name}={limit!r} is not valid. Give one or more.")
+    if not isinstance(grant, Grant | None):
+        raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
     settings = Settings(
         grant=grant or Grant(),
+        vault=Vault(secrets, redaction),
         max_runs=max_runs,
         max_steps=max_steps,
         max_threads=max_threads,
@@ -71,7 +83,7 @@ async def open_runtime(
     folder = _folder(store)
     if not create and not Store.exists(folder):
         raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
-    async with open_system(folder, settings, Disk()) as system:
+    async with open_system(folder, settings, Disk(), payload_store) as system:
         yield Runtime(system, own)
 
 
@@ -101,4 +113,12 @@ def run(
         async with open_runtime(store, tenant=tenant) as runtime:
             return await runtime.run(flow, inputs, run_id=run_id, mode=mode)
 
-    return anyio.run(main, backend=backend)
+    try:
+        anyio.get_cancelled_exc_class()
+    except anyio.NoEventLoopError:
+        return anyio.run(main, backend=backend)
+    raise Refusal(
+        "call.on_loop",
+        "af.run would block the event loop that is running here. Use `async with "
+        "af.open_runtime(...) as runtime` and `await runtime.run(...)`.",
+    )

@@ -1,28 +1,32 @@
 """Reading runs back from the store."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from attrs import frozen
 
 from affidavit.actors import store_messages as sm
 from affidavit.actors.planner.actor import unknown_run
 from affidavit.actors.system import System
-from affidavit.contracts.names import ROOT
+from affidavit.contracts.names import CHILD_MARK, ROOT
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.runs import (
-    CHILD_MARK,
     child_id,
     refs_of_run,
     run_of,
     untrusted_run,
 )
+from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import Status
+from affidavit.storage.payloads.custody import ERASED
 
 _PAGE = 500
+_PAYLOAD_PAGE = 200
 
 
 @frozen
@@ -42,6 +46,10 @@ def record_of(stored: sm.Stored, flow_id: str | None = None) -> Found:
         if path and child_id(first.run_id, path) == flow_id:
             return Found(fold.freeze(path), stored.live, path)
     raise unknown_run(flow_id, first.tenant)
+
+
+def lost_payload(ref: Ref) -> Refusal:
+    return Refusal("payload.corrupt", f"Payload {ref} is missing or corrupt. Audit the store.")
 
 
 class Reader:
@@ -80,12 +88,44 @@ class Reader:
     async def payloads(
         self, refs: Iterable[Ref], *, from_disk: bool = False
     ) -> Mapping[Ref, bytes]:
+        """`from_disk` passes by the cache, and leaves out what is lost instead of refusing."""
         wanted = frozenset(refs)
         if not wanted:
             return {}
         return await self._system.ask(
-            self._store, lambda r: sm.Fetch(self.tenant, wanted, r, from_disk)
+            self._store,
+            lambda r: sm.Fetch(self.tenant, wanted, r, from_disk, recorded=True, mark_erased=True),
         )
+
+    async def checked_payloads(self, refs: Collection[Ref]) -> Mapping[Ref, bytes]:
+        """As they are on disk now."""
+        payloads = await self.payloads(refs, from_disk=True)
+        if lost := set(refs) - payloads.keys():
+            raise lost_payload(min(lost))
+        return payloads
+
+    async def custody(self, refs: Iterable[Ref]) -> tuple[list[Ref], list[Ref]]:
+        """Those that are missing or corrupt, and those that were erased. It holds few at a time."""
+        wanted, lost, erased = list(dict.fromkeys(refs)), [], []
+        for start in range(0, len(wanted), _PAYLOAD_PAGE):
+            page = wanted[start : start + _PAYLOAD_PAGE]
+            found = await self.payloads(page, from_disk=True)
+            lost += [ref for ref in page if ref not in found]
+            erased += [ref for ref in page if found.get(ref) == ERASED]
+        return lost, erased
+
+    async def confirm(self, record: Record) -> None:
+        """Refuse to call a stored run accepted unless all its payloads are in custody."""
+        if record.status is Status.ACCEPTED and (
+            lost := (await self.custody(refs_of_trace(record)))[0]
+        ):
+            raise lost_payload(lost[0])
+
+    async def citing_runs(self, artifact_ids: Iterable[str]) -> list[str]:
+        runs: list[str] = []
+        for artifact in artifact_ids:
+            runs += await self._system.ask(self._store, partial(sm.Citers, self.tenant, artifact))
+        return runs
 
     async def run(self, found: Found, program: Program | None = None) -> Run:
         record, flow = found.record, found.flow
@@ -108,10 +148,7 @@ class Reader:
                 if isinstance(found, Refusal):
                     runs.append(untrusted_run(stored.entries[0], found))
                 elif lost := refs_of_run(found.record) - payloads.keys():
-                    message = f"Payload {min(lost)} is missing or corrupt. Audit the store."
-                    runs.append(
-                        untrusted_run(stored.entries[0], Refusal("payload.missing", message))
-                    )
+                    runs.append(untrusted_run(stored.entries[0], lost_payload(min(lost))))
                 else:
                     runs.append(run_of(found.record, payloads, live=found.live))
         return runs

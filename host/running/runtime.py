@@ -7,12 +7,11 @@ import anyio
 
 from affidavit.actors import messages as m
 from affidavit.actors import store_messages as sm
-from affidavit.actors.resolving import resolve
-from affidavit.contracts.names import checked_name
+from affidavit.actors.resolving import checked_flow, resolve
+from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.plan import Plan
-from affidavit.contracts.reading.runs import CHILD_MARK
 from affidavit.contracts.reading.traces import EventReader, refs_of_trace, trace_of
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
@@ -20,10 +19,12 @@ from affidavit.contracts.results import AuditReport, ReplayReport, Run, RunEvent
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.answering import Answering
+from affidavit.running.keeping import Keeping
 from affidavit.running.launcher import Launcher, callers_context
+from affidavit.running.provenance import Provenance
 
 
-class Runtime(Answering):
+class Runtime(Answering, Provenance, Keeping):
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
@@ -77,7 +78,7 @@ class Runtime(Answering):
             self._system.inboxes.planner,
             lambda r: m.Wait(tenant=reader.tenant, run_id=reader.checked(run_id), reply=r),
         )
-        return await reader.in_hand(record, flow.program() if flow else None)
+        return await reader.in_hand(record, checked_flow(flow).program() if flow else None)
 
     async def resume(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> Run:
         """Go on with an open run from its record. A sealed run is returned as it is."""
@@ -149,7 +150,9 @@ class Runtime(Answering):
         run is `waiting`, and is sealed once that is resolved.
         """
         reader = self._reader(tenant, to_write=True)
-        who = None if by is None else checked_name("the name of who cancels", by)
+        who = (
+            None if by is None else self._system.settings.vault.name("the name of who cancels", by)
+        )
         record: Record = await self._system.ask(
             self._system.inboxes.planner,
             lambda r: m.Cancel(
@@ -161,7 +164,10 @@ class Runtime(Answering):
     async def get(self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None) -> Run:
         """With the flow, typed outputs come back as their classes, and without it as plain data."""
         reader = self._reader(tenant)
-        return await reader.run(await reader.find(run_id), flow.program() if flow else None)
+        found = await reader.find(run_id)
+        if not found.flow:
+            await reader.confirm(found.record)
+        return await reader.run(found, checked_flow(flow).program() if flow else None)
 
     async def trace(self, run_id: str, *, tenant: str | None = None) -> Trace:
         """A run with its inputs, steps, calls and answers."""
@@ -233,7 +239,9 @@ class Runtime(Answering):
 
     async def audit(self, anchor: str | None = None, *, tenant: str | None = None) -> AuditReport:
         """Check every chain and payload. `anchor` is the `head` of an earlier report."""
-        whole = tenant is None and self._tenant is None and not self._system.settings.grant.tenants
+        whole = (
+            tenant is None and self._tenant is None and self._system.settings.grant.tenants is None
+        )
         name = None if whole else self._reader(tenant).tenant
         return await self._system.ask(
             self._system.inboxes.store, lambda r: sm.Audit(name, anchor, r)
@@ -255,7 +263,10 @@ class Runtime(Answering):
             raise Refusal("mode.unknown", f"A run can't be started in mode {mode!r}. {instead}")
         inputs = {} if inputs is None else inputs
         program = await resolve(flow, reader.tenant, inputs)
+        asked_us = self._system.settings.now_us()
         record = await Launcher(self._system, reader).run(program, inputs, run_id, wait=wait)
+        if record.flows[ROOT].started_us < asked_us:
+            await reader.confirm(record)
         return await reader.in_hand(record, program)
 
     async def _resume(self, run_id: str, flow: Flow, tenant: str | None, *, wait: bool) -> Run:
@@ -272,5 +283,6 @@ class Runtime(Answering):
                 wait=wait,
             ),
         )
+        await reader.confirm(record)
         same = record.started.flow.fingerprint == program.plan.fingerprint
         return await reader.in_hand(record, program if same else None)

@@ -8,24 +8,25 @@ import anyio
 from attrs import asdict, evolve
 
 from affidavit.actors import messages as m
-from affidavit.actors.containment import Cancelled, Containment, Error, Leash, Outcome, Value
+from affidavit.actors.containment import Containment, Error, Leash, Outcome
 from affidavit.actors.custody import Custody
-from affidavit.actors.errors import record_error
 from affidavit.actors.settings import Settings
+from affidavit.actors.vault import redaction_warnings
+from affidavit.actors.verdicts import Verdicts, read_verdict
+from affidavit.actors.verifier.kinds import contract_verdicts
 from affidavit.contracts.calls import Call, Calls
 from affidavit.contracts.judging.arbitration import Decision, arbitrate
 from affidavit.contracts.judging.comparison import compare, refs_to_compare, verdict_of
 from affidavit.contracts.names import ROOT
-from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Function, GrantedTool
 from affidavit.contracts.reading.arguments import read_arguments, read_result
-from affidavit.contracts.reading.details import detail_of, read_detail
-from affidavit.contracts.record.events import CallState, Found
+from affidavit.contracts.reading.details import read_detail
+from affidavit.contracts.record.events import CallState, Found, Warned
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import Finding
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
-from affidavit.contracts.vocabulary import CallStatus, Result, Status
+from affidavit.contracts.vocabulary import CallStatus, Result, Status, Visibility
 
 
 class Verifier:
@@ -33,6 +34,7 @@ class Verifier:
         self._inboxes = inboxes
         self._custody = Custody(inboxes.store)
         self._containment = Containment(settings.max_threads)
+        self._vault = settings.vault
         self._leashes: dict[tuple[str, int], Leash] = {}
 
     async def serve(self) -> None:
@@ -61,23 +63,34 @@ class Verifier:
     async def _check(self, message: m.RunCheck, leash: Leash) -> m.Checked:
         program, spec = message.program, message.spec
 
-        async def prepare() -> Callable[[], Any]:
+        async def values() -> dict[str, Any]:
             payloads = await self._custody.fetch(message.tenant, dict(message.values).values())
-            arguments = {
-                name: decode(loads(payloads[ref]), program.types[name])
-                for name, ref in message.values
-            }
+            return {n: decode(loads(payloads[ref]), program.types[n]) for n, ref in message.values}
+
+        async def prepare() -> Callable[[], Any]:
+            arguments = await values()
             for name, states in message.calls:
                 arguments[name] = await self._calls(message.tenant, states, program.tools[name])
             return partial(program.checks[spec.name].call, **arguments)
 
         targets = tuple(port.name for port in spec.takes)
         blank = Found(
-            message.flow, spec.name, targets, Result.ERROR, spec.blocking, spec.deterministic
+            message.flow,
+            spec.name,
+            targets,
+            Result.ERROR,
+            spec.blocking,
+            spec.deterministic,
+            visibility=message.visibility,
         )
-        outcome = await self._consult(program.checks[spec.name], prepare, leash)
-        finding = await self._finding(message.tenant, blank, outcome)
-        return m.Checked(message.run_id, message.ticket, finding)
+        if message.contract is None:
+            outcome = await self._consult(program.checks[spec.name], prepare, leash)
+            verdicts = read_verdict(blank, outcome)
+        else:
+            verdicts = await contract_verdicts(message, blank, values)
+        return m.Checked(
+            message.run_id, message.ticket, *await self._kept(message.tenant, verdicts)
+        )
 
     async def _guard(self, message: m.RunGuards, leash: Leash) -> m.Guarded:
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
@@ -90,10 +103,21 @@ class Verifier:
             for name in scope.guards:
                 guard = scope.program.guards[name]
                 outcome = await self._consult(guard, partial(prepare, scope, guard), leash)
-                blank = Found(scope.flow, name, (scope.step,), Result.ERROR, False, engine="guard")
-                finding = await self._finding(message.tenant, blank, outcome)
-                if finding is None or finding.result is not Result.PASSED:
-                    return m.Guarded(message.run_id, message.ticket, finding, finding is None)
+                blank = Found(
+                    scope.flow,
+                    name,
+                    (scope.step,),
+                    Result.ERROR,
+                    False,
+                    engine="guard",
+                    visibility=message.visibility,
+                )
+                verdicts = read_verdict(blank, outcome)
+                if not verdicts:
+                    return m.Guarded(message.run_id, message.ticket, None, out_of_time=True)
+                if verdicts[0][0].result is not Result.PASSED:
+                    (finding,), warnings = await self._kept(message.tenant, verdicts)
+                    return m.Guarded(message.run_id, message.ticket, finding, warnings=warnings)
         return m.Guarded(message.run_id, message.ticket, None)
 
     async def _consult(
@@ -105,25 +129,18 @@ class Verifier:
             return Error(missing_evidence)
         return await self._containment.run(work, leash, is_async=rule.is_async)
 
-    async def _finding(self, tenant: str, blank: Found, outcome: Outcome) -> Found | None:
-        reason: Payload | None = None
-        match outcome:
-            case Cancelled():
-                return None
-            case Error(error):
-                result, reason = Result.ERROR, record_error(error)
-            case Value(bool(passed)):
-                result = Result.PASSED if passed else Result.FAILED
-            case Value(Finding(passed=bool(passed), reason=said)):
-                result = Result.PASSED if passed else Result.FAILED
-                reason = detail_of(str(said)) if said else None
-            case Value(other):
-                odd = other.passed if isinstance(other, Finding) else other
-                result = Result.ERROR
-                reason = detail_of(f"it returned {type(odd).__name__}, not a bool or an af.Finding")
-        if reason is not None:
-            await self._custody.keep(tenant, reason)
-        return evolve(blank, result=result, reason=reason.ref if reason else None)
+    async def _kept(
+        self, tenant: str, verdicts: Verdicts
+    ) -> tuple[tuple[Found, ...], tuple[Warned, ...]]:
+        findings, warnings = [], list[Warned]()
+        for finding, reason in verdicts:
+            if reason is not None:
+                payload = self._vault.pack(reason)
+                await self._custody.keep(tenant, payload)
+                warnings += redaction_warnings(f"a finding of {finding.rule!r}", [payload])
+                finding = evolve(finding, reason=payload.ref)
+            findings.append(finding)
+        return tuple(findings), tuple(warnings)
 
     async def _calls(
         self, tenant: str, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
@@ -140,7 +157,7 @@ class Verifier:
             payloads = await self._custody.fetch(record.tenant, refs_to_compare(source, record))
             differences = compare(source, record, decision.stop, payloads)
             findings = [asdict(difference, recurse=False) for difference in differences]
-            report = Payload.of(
+            report = self._vault.pack(
                 dumps(encode({"differences": _plain(findings), "drift": message.drift}))
             )
             await self._custody.keep(record.tenant, report)
@@ -179,5 +196,5 @@ def _seen(state: CallState, granted: GrantedTool | None, payloads: Mapping[Ref, 
         arguments=read_arguments(payloads[state.call.arguments], tool),
         result=result,
         status=state.status,
-        error=read_detail(payloads, state.error),
+        error=read_detail(payloads, state.error, Visibility.OPERATOR),
     )

@@ -1,0 +1,250 @@
+"""`ctx.artifact`, `ctx.evidence`, `ctx.load` and `ctx.compile`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from attrs import evolve
+
+from affidavit.actors import messages as m
+from affidavit.actors.channels import Reply
+from affidavit.actors.executors.attempt import Place
+from affidavit.actors.executors.calling import check_authority
+from affidavit.contracts.artifacts.compiler import ContextPackage, Source, compile_context
+from affidavit.contracts.artifacts.records import (
+    Artifact,
+    ArtifactRecord,
+    Evidence,
+    artifact_at,
+    artifact_id,
+    as_evidence,
+    namesake,
+    split_id,
+    with_payload,
+)
+from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
+from affidavit.contracts.names import join, parent
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.details import detail_of, withheld_for
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.state import Product
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.values.codec import decode, decode_plain, encode
+from affidavit.contracts.values.converter import unstructure
+from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.vocabulary import Scope, Visibility
+
+Citable: TypeAlias = ArtifactRecord | ContextPackage | str
+
+
+class Products:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._attempt = place.attempt
+        self._token = token = place.attempt.token
+        self._shop = place.attempt.shop
+        self._run_id = namesake(token.run_id, token.run)
+
+    async def artifact(
+        self,
+        value: object,
+        *,
+        name: str | None,
+        sources: Iterable[Citable],
+        revises: Citable | None,
+        visibility: str,
+        role: str | None,
+        narrative: str | None,
+        scope: Scope = Scope.WORKING,
+    ) -> Artifact:
+        await check_authority(self._place)
+        vault = self._shop.settings.vault
+        if problem := schema_problem(value):
+            raise Refusal("artifact.schema", f"The artifact doesn't fit its schema: {problem}.")
+        annotation = _own_type(value)
+        payload = await self._attempt.keep(dumps(encode(value, annotation)), "an artifact")
+        revised = None if revises is None else await self._cite(revises)
+        cited = [await self._cite(source) for source in _several(sources)]
+        told = await self._attempt.keep(detail_of(narrative), "a narrative") if narrative else None
+        event = e.ArtifactMade(
+            "",
+            self._token.step,
+            payload.ref,
+            len(payload.data),
+            *schema_of(value),
+            scope=scope,
+            name=None if name is None else vault.name("an artifact's name", name),
+            sources=tuple(dict.fromkeys(record.id for record in (*cited, revised) if record)),
+            revises=revised.id if revised else None,
+            role=None if role is None else vault.name("a role", role),
+            visibility=Visibility.narrowest(visibility, self._token.visibility),
+        )
+        event = evolve(event, path=self._path_for(event), narrative=told.ref if told else None)
+        await self._produce(event)
+        record = await self._own(event.path)
+        assert record is not None
+        return with_payload(record, decode(loads(payload.data), annotation))
+
+    async def evidence(
+        self,
+        kind: str,
+        *,
+        passed: bool,
+        artifacts: Iterable[Citable],
+        detail: str | None,
+        deterministic: bool,
+        blocking: bool,
+    ) -> Evidence:
+        await check_authority(self._place)
+        if any(type(flag) is not bool for flag in (passed, deterministic, blocking)):
+            raise Refusal("option.invalid", "passed, deterministic and blocking must be bools.")
+        about = tuple([(await self._cite(artifact)).id for artifact in _several(artifacts)])
+        said = await self._attempt.keep(detail_of(str(detail)), "evidence") if detail else None
+        name = self._shop.settings.vault.name("a kind of evidence", kind)
+        event = e.EvidenceGiven(
+            "", self._token.step, name, passed, deterministic, about, said.ref if said else None
+        )
+        event = evolve(event, path=self._path_for(event))
+        product = await self._produce(event, blocking=blocking)
+        text = loads(said.data)["message"] if said else None
+        return as_evidence(self._token.tenant, self._run_id, product, event, text)
+
+    async def load(self, artifact: Citable, annotation: object) -> Artifact:
+        await check_authority(self._place)
+        record = await self._cite(artifact)
+        tree = await self._content(record)
+        return with_payload(
+            record, decode_plain(tree) if annotation is None else decode(tree, annotation)
+        )
+
+    async def as_stored(self, inputs: Mapping[str, object], child: Program) -> dict[str, object]:
+        """A child's inputs, with each artifact as the record has it and not as it was handed in."""
+        return {
+            name: await self.load(given, child.types[name])
+            if isinstance(given, ArtifactRecord)
+            else given
+            for name, given in inputs.items()
+        }
+
+    async def compile(
+        self,
+        limit: int,
+        measure: Callable[[str], int] | None,
+        inputs: Iterable[str] | None,
+        extra: Mapping[str, object],
+    ) -> ContextPackage:
+        await check_authority(self._place)
+        declared = dict(self._attempt.order.values)
+        sources, levels = [], []
+        for name in declared if inputs is None else _several(inputs):
+            if name not in declared:
+                raise Refusal(
+                    "input.unknown",
+                    f"Step {self._token.step!r} does not take {name!r}, so it can't compile it."
+                    + suggestion(name, declared),
+                )
+            record = await self._own(join(parent(self._token.step), name))
+            assert record is not None
+            if inputs is not None or record.visibility is not Visibility.SECRET:
+                value = decode(await self._content(record), self._attempt.order.program.types[name])
+                sources.append(Source(name, record.id, value))
+                levels.append(record.visibility)
+        for name, given in extra.items():
+            if isinstance(given, ArtifactRecord):
+                loaded = await self.load(given, _own_type(getattr(given, "payload", None)))
+                sources.append(Source(name, loaded.id, loaded.payload))
+                levels.append(loaded.visibility)
+            else:
+                sources.append(Source(name, None, given))
+        package = compile_context(sources, limit=limit, measure=measure)
+        made = await self.artifact(
+            package,
+            name=None,
+            sources=[source.artifact_id for source in sources if source.artifact_id],
+            revises=None,
+            visibility=Visibility.narrowest(*levels),
+            role=None,
+            narrative=None,
+            scope=Scope.CONTEXT,
+        )
+        compiled: ContextPackage = made.payload
+        return evolve(compiled, id=made.id)
+
+    def _path_for(self, event: e.ArtifactMade | e.EvidenceGiven) -> str:
+        """Named for its content, so that the same one made on a later pass is the same record."""
+        track = self._place.track
+        identity = digest(unstructure(event))
+        return join(
+            event.step, digest([track.path, identity, track.count(event.kind, identity)])[:16]
+        )
+
+    async def _produce(
+        self, event: e.ArtifactMade | e.EvidenceGiven, *, blocking: bool = False
+    ) -> Product:
+        reply = Reply[Product | m.Parked]()
+        await self._attempt.tell_planner(m.Produce(self._token, event, blocking, reply))
+        outcome = await reply.wait()
+        if isinstance(outcome, m.Parked):
+            self._attempt.doom(m.Suspended())
+            await self._attempt.park(self._place)
+        self._attempt.cites[artifact_id(self._run_id, event.path)] = None
+        return outcome
+
+    async def _own(self, path: str) -> ArtifactRecord | None:
+        reply = Reply[ArtifactRecord | m.Parked | None]()
+        await self._attempt.tell_planner(m.Look(self._token, path, reply))
+        outcome = await reply.wait()
+        if isinstance(outcome, m.Parked):
+            await self._attempt.park(self._place)
+        return outcome
+
+    async def _cite(self, given: Citable) -> ArtifactRecord:
+        """Provenance names only what exists, and what this run may know of."""
+        wanted = given if isinstance(given, str) else getattr(given, "id", None)
+        if not isinstance(wanted, str) or not wanted.isprintable():
+            raise Refusal("artifact.unknown", f"{given!r:.80} is not an artifact or the id of one.")
+        run_id, path = split_id(wanted)
+        if run_id == self._run_id:
+            record = await self._own(path)
+        else:
+            other = await self._shop.custody.record(self._token.tenant, run_id)
+            record = artifact_at(other, path) if other else None
+        if record is None or record.id != wanted:
+            raise Refusal(
+                "artifact.unknown", f"Tenant {self._token.tenant!r} has no artifact {wanted!r}."
+            )
+        if run_id != self._run_id:
+            self._attempt.unnoted.append(e.Cited(wanted))
+        self._attempt.cites[wanted] = None
+        return record
+
+    async def _content(self, record: ArtifactRecord) -> Any:
+        mine = record.run_id == self._run_id
+        if record.visibility is Visibility.SECRET or (
+            record.visibility is Visibility.FLOW and not mine
+        ):
+            raise Refusal(
+                "artifact.withheld",
+                f"The visibility of artifact {record.id} is {record.visibility}, so this step "
+                "can't read or compile it.",
+            )
+        payloads = await self._shop.custody.fetch(self._token.tenant, [record.content_hash])
+        tree = loads(payloads[record.content_hash])
+        if reason := withheld_for(tree):
+            raise Refusal("artifact.withheld", f"The payload of artifact {record.id} is {reason}.")
+        return tree
+
+
+def _several(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | ArtifactRecord | ContextPackage) else list(given)
+
+
+def _own_type(value: object) -> Any:
+    """An annotation that reaches a value's class, and those of the values directly inside it."""
+    inner = (
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list | tuple)
+        else ()
+    )
+    return tuple[tuple({type(value): None, **dict.fromkeys(map(type, inner))})]  # type: ignore[misc]

@@ -1,0 +1,20 @@
+"""Sending a flow that has nothing in flight on to finalization and arbitration."""
+
+from affidavit.actors import messages as m
+from affidavit.actors.planner.log import RunLog
+from affidavit.contracts.judging.builtin import builtin_findings
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record.state import Record
+
+
+def arbitrate(
+    log: RunLog, flow: str, program: Program | None, source: Record | None, drift: tuple[str, ...]
+) -> None:
+    """Add the built-in findings, and send the flow on to be finalized and decided."""
+    for finding in builtin_findings(log.fold.steps_of(flow), log.fold.findings.get(flow, ()), flow):
+        log.emit(finding)
+    plan = program.plan if program else None
+    record = log.fold.freeze(flow)
+    log.outbox.recorder.append(
+        m.Arbitrate(record=record, flow=flow, plan=plan, source=source, drift=drift)
+    )

@@ -1,0 +1,1 @@
+"""The verifier: owns checks, guards, findings and arbitration."""
