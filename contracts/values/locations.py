@@ -14,7 +14,8 @@ def segment(key: object) -> str:
     """The step to a field, an index or a key. Other keys are values, so only their type shows."""
     if type(key) is str:
         if len(key) > _MAX_KEY_LENGTH:
-            return f"[{key[:_MAX_KEY_LENGTH]!r}...]"
+            # Its start could be most of a secret, which redaction would no longer know.
+            return f"[<key of {len(key)} characters>]"
         return f".{key}" if key.isidentifier() else f"[{key!r}]"
     if type(key) is int and key.bit_length() <= 64:
         return f"[{key}]"

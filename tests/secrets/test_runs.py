@@ -134,15 +134,16 @@ async def test_a_key_given_as_a_name_or_a_reason_is_not_stored(store):
 
     flow = flow_of(work)
     async with af.open_runtime(store) as runtime:
-        with pytest.raises(af.Refusal) as refused:
-            await runtime.run(flow, run_id=f"sk-{BODY}")
-        assert BODY not in refused.value.message
-        denied, cancelled = await runtime.run(flow), await runtime.run(flow)
-        with suppress(af.Refusal):
-            await runtime.cancel(cancelled.id, by=f"sk-{BODY}")
-        with suppress(af.Refusal):
-            await runtime.deny(denied.id, by=f"sk-{BODY}")
-        denied = await runtime.run(flow)
+        denied, key = await runtime.run(flow), f"sk-{BODY}"
+        for act in (
+            lambda: runtime.run(flow, run_id=key),
+            lambda: runtime.run(flow, tenant=key),
+            lambda: runtime.cancel(denied.id, by=key),
+            lambda: runtime.deny(denied.id, by=key),
+        ):
+            with pytest.raises(af.Refusal, match=r"A secret \(openai\)") as refused:
+                await act()
+            assert BODY not in refused.value.message
         await runtime.deny(denied.id, by="ops", reason=f"use {OPENAI}")
         assert (await runtime.resume(denied.id, flow)).status == "rejected"
     assert places_holding(store, BODY) == set()
@@ -288,5 +289,79 @@ async def test_a_key_in_a_childs_inputs_or_a_question_is_not_stored(runtime, sto
         await ctx.ask(f"Is {OPENAI} the same as {child.outputs['work']}?")
 
     run = await runtime.run(flow_of(work))
-    assert run.status == "waiting" or run.failure.code == "call.masked"
+    assert run.status == "waiting"
+    assert places_holding(store, BODY) == set()
+
+
+async def test_a_raw_secret_beside_its_own_reference_is_refused_on_first_use(store):
+    got = []
+    send = recording(got)
+
+    async def work():
+        await send([af.Secret("TOKEN"), BODY])
+
+    async with af.open_runtime(store, secrets={"TOKEN": BODY}.get) as runtime:
+        run = await runtime.run(flow_of(work, send))
+    assert places_holding(store, BODY) == set()
+    assert (run.failure.code, got) == ("call.masked", [])
+
+
+@pytest.mark.parametrize("used_in", ["the same step", "a finished step"])
+async def test_a_secret_used_before_a_restart_is_still_masked_after_it(store, used_in):
+    send = recording([])
+
+    @af.tool(effect="read")
+    async def logs():
+        return f"logged in with {BODY}"
+
+    flow = af.Flow("job")
+
+    @flow.step(tools=[send])
+    async def login():
+        if used_in == "a finished step":
+            await send(af.Secret("TOKEN"))
+
+    @flow.step(tools=[send, logs])
+    async def work(login: None, ctx: af.Context):
+        if used_in == "the same step":
+            await send(af.Secret("TOKEN"))
+        await ctx.ask("Go on?")
+        return await logs()
+
+    async with af.open_runtime(store, secrets={"TOKEN": BODY}.get) as runtime:
+        run = await runtime.run(flow)
+        await runtime.answer(run.id, "yes", by="ops")
+    async with af.open_runtime(store, secrets={"TOKEN": BODY}.get) as runtime:
+        run = await runtime.resume(run.id, flow)
+    assert run.outputs["work"] == "logged in with [redacted:TOKEN]"
+
+
+async def test_a_key_on_the_path_to_an_unstorable_value_is_not_stored(store):
+    secret = BODY * 4
+
+    async def work():
+        return {secret: object()}
+
+    async with af.open_runtime(store, secrets={"TOKEN": secret}) as runtime:
+        run = await runtime.run(flow_of(work))
+    assert run.failure.code == "value.unsupported"
+    assert places_holding(store, BODY) == set()
+
+
+async def test_a_key_in_an_artifact_evidence_a_resolution_or_a_fork_is_not_stored(runtime, store):
+    @af.tool(effect="write")
+    async def pay():
+        raise ConnectionError("reset")
+
+    async def work(given: str, ctx: af.Context, default: str = OPENAI):
+        made = await ctx.artifact({"key": OPENAI}, narrative=f"about {OPENAI}")
+        await ctx.evidence("review", passed=True, artifacts=[made], detail=OPENAI)
+        raise ValueError(await pay())
+
+    flow = flow_of(work, pay)
+    run = await runtime.run(flow, {"given": "plain"})
+    await runtime.resolve(run.id, happened=True, result=OPENAI, by="ops")
+    assert MASK in (await runtime.resume(run.id, flow)).failure.message
+    fork = await runtime.fork(run.id, flow, inputs={"given": OPENAI})
+    assert (await runtime.trace(fork.id)).inputs["given"] == MASK
     assert places_holding(store, BODY) == set()
