@@ -30,9 +30,12 @@ class Database:
     def __init__(self):
         self.checks_lookups = False
         self._real = duckdb.connect(":memory:", config={**DUCKDB_SETTINGS, "threads": "1"})
+        # Once rows have been deleted, it can drop the answer to ORDER BY ... DESC LIMIT 1.
+        self._real.execute("SET disabled_optimizers = 'row_group_pruner'")
         runner.migrate(Disk(), self._real, runner.shipped(), 0)
         self._real.execute("INSERT INTO store VALUES (?)", [STORE_ID])
         self._constants = {}
+        self._deleted_events = 0
         self._rows = {table: [] for table in _NUMBERED_BY}
         self._loaded = self._lengths()
         self._states = [self._lengths()]
@@ -50,7 +53,7 @@ class Database:
             return self._loaded_database().execute(query, parameters)
         if self.checks_lookups:
             real = self._loaded_database().execute(query, parameters).fetchall()
-            assert found == real, f"DuckDB answers otherwise: {query}"
+            assert found == real, f"DuckDB answers {real}, not {found}, to {query}"
         return SimpleNamespace(fetchall=found.copy)
 
     def cursor(self):
@@ -78,10 +81,11 @@ class Database:
         self.roll_back()
 
     def empty(self):
-        was_used = any(self._loaded.values())
+        self._deleted_events += self._loaded["events"]
         self._states = [dict.fromkeys(_NUMBERED_BY, 0)]
         self.roll_back()
-        if was_used:
+        if self._deleted_events > 500:
+            self._deleted_events = 0
             self._real.execute("CHECKPOINT")  # Or scans would slow down over the deleted rows.
 
     def rows(self, table, *, durable):

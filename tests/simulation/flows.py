@@ -201,11 +201,11 @@ async def _result(made):
 
 
 def _tool_for(call):
-    return _tool(call.kind, call.retries, bool(call.inner))
+    return _tool(call.kind, call.retries, bool(call.inner), call.cents > 0)
 
 
 @cache
-def _tool(kind, retries, nests):
+def _tool(kind, retries, nests, paid):
     async def whole(name, gate, cents, value, noise, job):
         arguments = {"name": name, "gate": gate, "cents": cents, "value": value, "noise": noise}
         await current_world.get().receive(job, arguments)
@@ -221,13 +221,13 @@ def _tool(kind, retries, nests):
             yield chunk
 
     return af.tool(
-        name=kind + "_retried" * retries + "_outer" * nests,
+        name="paid_" * paid + kind + "_retried" * retries + "_outer" * nests,
         effect="write" if kind in s.WRITES else kind.removeprefix("streamed_"),
         idempotent=kind == "idempotent",
         reconcile=_reconcile if kind == "reconciled" else None,
         approval=_needs_approval,
-        reserve=_cost,
-        cost=_real_cost,
+        reserve=_cost if paid else None,
+        cost=_real_cost if paid else None,
         unrecorded="job",
         timeout=None if nests else TOOL_TIMEOUT_SECONDS,
         # Each crash can use up a try, and a determinate flow needs two more.
@@ -238,8 +238,10 @@ def _tool(kind, retries, nests):
 async def _serve(job, arguments, early):
     world, hand = current_world.get(), Hand(f"{job.key}.", arguments["value"], arguments["noise"])
     try:
-        hand = await _do_all(job.call.inner, hand)
+        # A tool that refuses says that nothing happened, so it does so before it calls others.
+        hand = await _do_all(() if job.call.trouble == "refuses" else job.call.inner, hand)
     except* _FAILURES:
+        world.failed_inside.add(call_in_progress().id)
         raise af.ToolError(f"{job.key} failed inside, before its own effect") from None
     pair = hand.plus({"value": job.key, "noise": world.process.now_us()}).pair
     padding = {"padding": pair["value"] * (2500 if job.call.large else 0)}
@@ -258,7 +260,7 @@ def _needs_approval(gate):
 
 
 def _cost(cents):
-    return af.Cost(tokens=10 * cents, usd=Decimal(cents) / 100) if cents else af.Cost()
+    return af.Cost(tokens=10 * cents, usd=Decimal(cents) / 100)
 
 
 def _real_cost(result):

@@ -1,9 +1,12 @@
 """A person who tells the truth, and remembers what the runtime has told them."""
 
+from collections import Counter
+
 import affidavit as af
 from simulation.world import RUN_ID
 
 _NAME = "person"
+_PATIENCE = 6
 
 
 class Person:
@@ -13,6 +16,7 @@ class Person:
         self.outputs = {}
         self._world = world
         self._answered = set()
+        self._fruitless_resends = Counter()
 
     def hear(self, run):
         """All that a returned `Run` says must be durable at this instant, and stay true."""
@@ -69,6 +73,11 @@ class Person:
             case "unknown_outcome":
                 opened = world.events("request.opened").values()
                 call = next(body["call"]["id"] for body in opened if body["id"] == request.id)
+                self._fruitless_resends[call] += call in world.failed_inside
+                if self._fruitless_resends[call] > _PATIENCE:
+                    # A tool that writes inside and then always fails can be neither finished
+                    # nor called harmless, so the only truthful way out is to cancel.
+                    await self.cancel(runtime)
                 effect = world.effects.get(call)
                 result = effect.result if effect else None
                 return await runtime.resolve(RUN_ID, happened=bool(effect), result=result, **signed)

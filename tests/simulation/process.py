@@ -12,10 +12,6 @@ _MOST_TASK_STEPS = 100_000
 _MOST_SECONDS = 3600
 
 
-class Hung(Exception):
-    pass
-
-
 class Process(trio.abc.Instrument):
     """Once dead it is unwound, but can no longer reach the disk, the world or the person."""
 
@@ -24,11 +20,13 @@ class Process(trio.abc.Instrument):
         self.fault = fault
         self.struck = False
         self.disk_error = None
+        self.hang = None
         self.stalled_seconds = 0.0
         self._random = random
         self._started_us = started_us
         self._longest_stall_seconds = longest_stall_seconds
         self._counts = Counter()
+        self._tasks = []
         self._clock = trio.testing.MockClock(autojump_threshold=0)
         self._host = trio.CancelScope()
 
@@ -36,7 +34,7 @@ class Process(trio.abc.Instrument):
         return self._started_us + round(self._clock.current_time() * 10**6)
 
     def run(self, host):
-        """Raises `Hung` if `host` stops advancing, or never stops."""
+        """Returns even if `host` is stuck or never stops, and then sets `hang`."""
 
         async def main():
             async with trio.open_nursery() as tasks:
@@ -47,10 +45,13 @@ class Process(trio.abc.Instrument):
 
         trio_scheduler._r.seed(self._random.random())
         with patch.object(trio_scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True):
-            try:
-                trio.run(main, clock=self._clock, instruments=[self])
-            except trio.TrioInternalError as error:
-                raise error.__cause__ if isinstance(error.__cause__, Hung) else error from None
+            trio.run(main, clock=self._clock, instruments=[self])
+
+    def task_spawned(self, task):
+        self._tasks.append(task)
+
+    def task_exited(self, task):
+        self._tasks.remove(task)
 
     def before_task_step(self, task):
         self.reach("scheduler")
@@ -102,11 +103,12 @@ class Process(trio.abc.Instrument):
         self._clock.jump(seconds)
 
     def _abandon(self, why):
-        """Stuck tasks may be shielded, so the run loop itself is broken, as it reads the clock."""
-
-        def hung():
-            del self._clock.current_time
-            raise Hung(why)
-
+        """Stuck tasks may be shielded from a cancellation, so every shield is taken away."""
+        self.hang = self.hang or why
         self.alive = False
-        self._clock.current_time = hung
+        self._host.cancel()
+        for task in self._tasks:
+            status = task._cancel_status
+            while status is not None:
+                status._scope.shield = False
+                status = status.parent

@@ -1,6 +1,7 @@
 """Runs the simulator over a range of seeds, or tells the whole story of one."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -28,6 +29,7 @@ def tell(seed):
 
 
 def sweep(seeds):
+    gc.freeze()  # Or each full collection would walk all that was imported.
     began, failed = time.monotonic(), 0
     tallies = {"faults": Counter(), "endings": Counter(), "rules broken": Counter()}
     for seed in seeds:

@@ -17,7 +17,7 @@ class Call:
     name: str
     kind: str
     trouble: str | None = None
-    """`refuses` always; else once: `stumbles` harmlessly, or `breaks` or `stalls` around its effect."""
+    """It always `refuses`, or once `stumbles` harmlessly, or `breaks` or `stalls`."""
     gate: str | None = None
     """`approve` and `deny` are what the person will do. With `guard`, a guard refuses it."""
     cents: int = 0
@@ -154,6 +154,9 @@ class _Author:
         self._names = 0
         self._room = random.choice((2, 4, 6, 9))
         self._may_stumble = False
+        # Each seed leans its own way, since some faults show only where their causes are dense.
+        self._thrifty = self._chance(0.25)
+        self._trouble_share = random.choice((0.1, 0.35, 0.6))
 
     def flow(self, depth):
         steps = []
@@ -161,7 +164,7 @@ class _Author:
             earlier = [step.id for step in steps]
             needs = earlier[-1:] if self._serial else [s for s in earlier if self._chance(0.5)]
             steps.append(self._step(f"s{number}", tuple(needs), depth))
-        return Flow(self._name(), tuple(steps), self._budget(0.35))
+        return Flow(self._name(), tuple(steps), self._budget(0.9 if self._thrifty else 0.2))
 
     def _step(self, name, needs, depth):
         attempts = self._random.choice((1, 1, 2, 3))
@@ -214,13 +217,14 @@ class _Author:
         nests = depth < 2 and self._room > 0 and "streamed" not in kind and self._chance(0.12)
         trouble, retries = self._trouble(kind, nests)
         gate = random.choice((None,) * 16 + ("approve", "approve", "deny", "guard"))
+        paid = "model" in kind or self._chance(0.9 if self._thrifty else 0.2)
         doomed = trouble == "refuses" or gate in ("deny", "guard")
         return Call(
             name=self._name(),
             kind=kind,
             trouble=trouble,
             gate=gate,
-            cents=random.randint(1, 4) if "model" in kind or self._chance(0.25) else 0,
+            cents=random.randint(1, 4) if paid else 0,
             seconds=random.choice((0, 0, 0.01, 0.06, 0.3, 1.5)),
             retries=retries,
             caught=(not self._fatal or self._chance(0.6)) if doomed else self._rarely(0.2),
@@ -234,7 +238,7 @@ class _Author:
         """What goes wrong with a call, and whether its tool has retries."""
         troubles = ["refuses", "stumbles", "stumbles", "breaks before", "breaks after"]
         troubles += [] if nests else ["stalls before", "stalls after"]
-        trouble = self._random.choice(troubles) if self._chance(0.35) else None
+        trouble = self._random.choice(troubles) if self._chance(self._trouble_share) else None
         recovered = kind in WRITES and trouble != "stumbles"
         if trouble in (None, "refuses") or recovered or self._wild:
             return trouble, self._chance(0.3)
@@ -256,7 +260,9 @@ class _Author:
             "events": random.randint(4, 20),
             "seconds": random.choice((0.05, 0.4, 2.0)),
         }
-        names = random.sample(["usd", "usd", "tokens", *limits], random.randint(1, 2))
+        names = random.sample(
+            [*limits, *["usd", "tokens"] * 3 * self._thrifty], random.randint(1, 2)
+        )
         ending = "fail" if self._rarely(0.6) else "wait"
         return af.Budget(**{name: limits[name] for name in names}, on_exhaustion=ending)
 

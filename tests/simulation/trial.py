@@ -21,7 +21,7 @@ from simulation.database import shared_database
 from simulation.disk import FOLDER, FaultyDisk
 from simulation.flows import INPUTS, flow_of
 from simulation.person import Person
-from simulation.process import Hung, Process
+from simulation.process import Process
 from simulation.world import RUN_ID, World, current_world
 
 GRACE_SECONDS = 0.5
@@ -62,10 +62,9 @@ class Trial:
     def _live(self, process):
         self.world.begin(process)
         self.world.tell("process starts")
-        try:
-            process.run(self._host)
-        except Hung as hung:
-            self.world.violate("hang", str(hung))
+        process.run(self._host)
+        if process.hang:
+            self.world.violate("hang", process.hang)
         self.stalled_seconds += process.stalled_seconds
 
     def _after(self, fault):

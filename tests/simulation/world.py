@@ -1,4 +1,4 @@
-"""The world outside the runtime. It outlives every crash, and notes each rule that it sees broken."""
+"""The world outside the runtime. It outlives every crash, and notes each broken rule."""
 
 import json
 from collections import Counter
@@ -46,6 +46,7 @@ class World:
         self.story = []
         self.effects = {}
         """By the id of the call that had them."""
+        self.failed_inside = set()
         self.approved = []
         self.budgets = {}
         self.raised = {}

@@ -1,0 +1,79 @@
+"""The simulator must be able to fail: each fault here is patched in for one test only."""
+
+import pytest
+
+from affidavit.actors import messages as m
+from affidavit.actors.executors.dispatch import Dispatch
+from affidavit.actors.planner.gate import CallGate
+from affidavit.actors.planner.log import RunLog
+from affidavit.contracts.record.ledger import Account
+from affidavit.contracts.record.state import Record
+from affidavit.storage.committing import Committer
+from simulation.judging import simulate
+
+MOST_SEEDS = 400
+
+
+def _acknowledge_unsynced(patch, kind):
+    real = RunLog.acknowledge
+
+    def acknowledge(log, reply, value, durability):
+        real(log, reply, value, durability.WRITTEN if isinstance(value, kind) else durability)
+
+    patch.setattr(RunLog, "acknowledge", acknowledge)
+
+
+def send_before_the_intent_is_synced(patch):
+    _acknowledge_unsynced(patch, m.Granted)
+
+
+def answer_the_host_before_the_sync(patch):
+    _acknowledge_unsynced(patch, Record)
+
+
+def resend_any_unknown_write(patch):
+    real = Dispatch._recover
+
+    async def recover(dispatch):
+        return await real(dispatch) if dispatch._sends else None
+
+    patch.setattr(Dispatch, "_recover", recover)
+    patch.setattr(CallGate, "_is_idempotent", lambda *_: True)
+
+
+def leave_open_reservations_uncounted(patch):
+    patch.setattr(Account, "reserve", lambda *_: None)
+
+
+def never_wake_a_call_that_waits_for_money(patch):
+    patch.setattr(CallGate, "settled", lambda *_: None)
+
+
+def reuse_the_journal_without_a_checkpoint(patch):
+    real = Committer._checkpoint
+
+    def checkpoint(committer, *, journal):
+        return committer.fold() if journal else real(committer, journal=False)
+
+    patch.setattr(Committer, "_checkpoint", checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("plant", "rule", "first"),
+    [
+        (send_before_the_intent_is_synced, "no durable intent", 0),
+        (answer_the_host_before_the_sync, "acknowledged and lost", 0),
+        (resend_any_unknown_write, "write repeated", 0),
+        (leave_open_reservations_uncounted, "budget passed", 80),
+        (never_wake_a_call_that_waits_for_money, "hang", 80),
+        (reuse_the_journal_without_a_checkpoint, "no durable intent", 0),
+    ],
+)
+def test_a_planted_fault_is_caught_and_its_seed_is_named(plant, rule, first):
+    with pytest.MonkeyPatch.context() as patch:
+        plant(patch)
+        outcomes = map(simulate, range(first, first + MOST_SEEDS))
+        caught = next((outcome for outcome in outcomes if rule in outcome.rules_broken), None)
+    assert caught is not None
+    assert caught.report().endswith(f"--seed {caught.scenario.seed}")
+    assert rule not in simulate(caught.scenario.seed).rules_broken
