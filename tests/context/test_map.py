@@ -62,10 +62,13 @@ async def test_exactly_limit_items_run_at_once(runtime):
 
 async def test_when_an_item_fails_no_more_start_and_the_rest_finish(runtime):
     write, sent = noting("write", "write")
-    failed = anyio.Event()
+    third_began, failed = anyio.Event(), anyio.Event()
 
     async def item(n):
+        if n == 2:
+            third_began.set()
         if n == 1:
+            await third_began.wait()
             failed.set()
             raise ValueError("bad item")
         await failed.wait()
