@@ -116,8 +116,8 @@ def _package(text: str, sources: Sequence[Source], parts: Sequence[Part | None])
 
 
 def _heading(source: Source) -> str:
-    reference = f" ({source.artifact_id})" if source.artifact_id else ""
-    return f"## {source.name}{reference}\n"
+    # An artifact's id holds its run's. In a prompt, that would make a fork's calls all new.
+    return f"## {source.name}\n"
 
 
 def _section(source: Source, part: Part | None) -> str:

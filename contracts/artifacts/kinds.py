@@ -15,6 +15,7 @@ from affidavit.contracts.artifacts.grounds import (
     exact_bytes,
     text_hash,
 )
+from affidavit.contracts.secrets.masks import holds_mask
 from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Owner, Result, StepKind
 
@@ -135,7 +136,7 @@ def _retrieval(output: object, datasets: Collection[str]) -> _Faults:
             yield Result.ERROR, f"Passage {number} {fault}."
             continue
         if passage.hash != text_hash(passage.text):
-            yield Result.FAILED, f"The text of passage {number} doesn't have the hash it states."
+            yield _altered(number, passage)
         if passage.dataset not in datasets:
             declared = ", ".join(map(repr, sorted(datasets))) or "none"
             yield (
@@ -143,6 +144,15 @@ def _retrieval(output: object, datasets: Collection[str]) -> _Faults:
                 f"Passage {number} is from a dataset that the flow doesn't declare. "
                 f"It declares {declared}.",
             )
+
+
+def _altered(number: int, passage: Passage) -> tuple[Result, str]:
+    if holds_mask(exact_bytes(passage.text)):
+        return Result.ERROR, (
+            f"A secret in passage {number} was redacted, so its hash can't be checked. "
+            "Take the secret out of the dataset, or leave that passage out."
+        )
+    return Result.FAILED, f"The text of passage {number} doesn't have the hash it states."
 
 
 def _passage(item: object) -> Passage:

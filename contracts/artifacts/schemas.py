@@ -8,6 +8,7 @@ from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER
+from affidavit.contracts.values.locations import segment
 from affidavit.contracts.values.typecheck import mismatch
 
 _Class = TypeVar("_Class", bound=type)
@@ -47,12 +48,12 @@ def schema_of(value: object) -> tuple[str, int]:
     return _declared(cls) or ("None" if value is None else cls.__name__, 1)
 
 
-def schema_problem(value: object) -> str | None:
-    """Where a typed value, or one in a list, breaks its own annotations. It quotes no value."""
-    if type(value) is list or type(value) is tuple:
-        for index, item in enumerate(value):
+def schema_problem(value: Any) -> str | None:
+    """Where a typed value, or one in a list or dict, breaks its annotations. It quotes no value."""
+    if type(value) in (dict, list, tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if _is_typed(type(item)) and (problem := _problem(item)):
-                return f"$[{index}]{problem.removeprefix('$')}"
+                return f"${segment(key)}{problem.removeprefix('$')}"
         return None
     return _problem(value) if _is_typed(type(value)) else None
 

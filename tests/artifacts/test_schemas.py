@@ -73,6 +73,7 @@ def test_a_field_spoiled_after_construction_is_found_and_not_quoted(cls):
     invoice.cents.append("hunter2")
     assert schema_problem(invoice).startswith("$.cents")
     assert schema_problem([cls(cents=[]), invoice]).startswith("$[1].cents")
+    assert schema_problem({"due": invoice}).startswith("$.due.cents")
     assert "hunter2" not in schema_problem(invoice)
 
 

@@ -19,6 +19,7 @@ from affidavit.contracts.artifacts.context.rendering import (
 )
 from affidavit.contracts.artifacts.kinds import as_passage, passages_in
 from affidavit.contracts.values.locations import segment
+from affidavit.contracts.values.placeholders import Withheld
 
 _FIELD_SHARES, _ITEM_SHARES = 32, 4
 """Among how many long fields, or long items, a room is divided. More would leave only stubs."""
@@ -38,6 +39,8 @@ class Selector:
         parts: list[Part | None] = [None] * len(values)
         for served, index in enumerate(order):
             share = room // (len(values) - served)
+            if isinstance(values[index], Withheld):
+                continue
             if sizes[index] <= share:
                 parts[index] = Part(plain(values[index]), sizes[index])
             else:
@@ -128,7 +131,7 @@ class Selector:
 
 def nothing_of(value: Any) -> Part:
     """An empty value of the same shape, with all of `value` as its gap."""
-    value = None if as_passage(value) else opened(value)
+    value = None if isinstance(value, Withheld) or as_passage(value) else opened(value)
     if isinstance(value, str):
         return Part("", 0, _gaps(0, len(value), "characters"))
     if isinstance(value, Mapping):
