@@ -38,7 +38,7 @@ def resend_any_unknown_write(patch):
         return await real(dispatch) if dispatch._sends else None
 
     patch.setattr(Dispatch, "_recover", recover)
-    patch.setattr(CallGate, "_is_idempotent", lambda *_: True)
+    patch.setattr("affidavit.actors.planner.gate.is_unknown_write", lambda _: False)
 
 
 def leave_open_reservations_uncounted(patch):
