@@ -16,6 +16,8 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
+from affidavit.storage.payloads.custody import ERASED
+from affidavit.storage.payloads.unclaimed import Unclaimed
 from affidavit.storage.store import Store
 
 T = TypeVar("T")
@@ -42,6 +44,7 @@ class StoreActor:
         # A limiter of its own, so that users' threads can't starve the store.
         self._thread = anyio.CapacityLimiter(1) if blocking else None
         self._recent = RecentPayloads(_CACHE_BYTES)
+        self._unclaimed = Unclaimed()
         self._entries: list[Entry] = []
         self._payloads: list[tuple[str, Payload]] = []
         self._payload_bytes = 0
@@ -92,6 +95,14 @@ class StoreActor:
                 await self._query(
                     message.reply, partial(store.audit, message.tenant, message.anchor)
                 )
+            case sm.Erase():
+                await self._erase(message)
+            case sm.BackUp():
+                await self._query(message.reply, partial(store.backup, message.target))
+            case sm.Extract():
+                await self._query(
+                    message.reply, partial(store.extract, message.tenant, message.scratch)
+                )
 
     async def _call(self, work: Callable[[], T]) -> T:
         """Runs to its end even if the actor is cancelled, so that no commit is torn."""
@@ -101,18 +112,24 @@ class StoreActor:
 
     def _keep(self, message: sm.Keep) -> None:
         for payload in message.payloads:
-            if self._recent.get(message.tenant, payload.ref) is None:
-                self._recent.add(message.tenant, payload.ref, payload.data)
-                self._payloads.append((message.tenant, payload))
-                self._payload_bytes += len(payload.data)
+            self._unclaimed.expect(message.tenant, payload.ref)
+            self._add(message.tenant, payload)
         if message.reply is not None:
             self._acks.append(sm.Ack(sm.Durability.WRITTEN, message.reply, None))
+
+    def _add(self, tenant: str, payload: Payload) -> None:
+        if self._recent.get(tenant, payload.ref) is None:
+            self._recent.add(tenant, payload.ref, payload.data)
+            self._payloads.append((tenant, payload))
+            self._payload_bytes += len(payload.data)
 
     def _take(self, commit: sm.Commit) -> None:
         self._entries += commit.entries
         self._acks += commit.acks
         self._quiet_ticks = 0
         for entry in commit.entries:
+            for payload in self._unclaimed.claim(entry):
+                self._add(entry.tenant, payload)
             if entry.run_id in self._watchers:
                 self._stirred.add(entry.run_id)
             match _LIVE_AFTER.get(entry.kind):
@@ -174,17 +191,45 @@ class StoreActor:
         tenant = message.tenant
         found: dict[Ref, bytes] = {}
         if not message.from_disk:
-            cached = ((ref, self._recent.get(tenant, ref)) for ref in message.refs)
+            cached = ((ref, self._at_hand(message, ref)) for ref in message.refs)
             found = {ref: data for ref, data in cached if data is not None}
         if wanted := message.refs - found.keys():
-            work = partial(self._store.payloads, tenant, wanted, missing_ok=message.from_disk)
+            work = partial(
+                self._store.payloads,
+                tenant,
+                wanted,
+                missing_ok=message.from_disk,
+                mark_erased=message.mark_erased,
+            )
             read: Mapping[Ref, bytes] | None = await self._answer(message.reply, work)
             if read is None:
                 return
             found.update(read)
             for ref, data in read.items():
-                self._recent.add(tenant, ref, data)
+                # What is in the cache counts as stored, and the same bytes may come again.
+                if data != ERASED:
+                    self._recent.add(tenant, ref, data)
         message.reply.send(MappingProxyType(found))
+
+    def _at_hand(self, message: sm.Fetch, ref: Ref) -> bytes | None:
+        data = self._recent.get(message.tenant, ref)
+        if data is None and not message.recorded:
+            return self._unclaimed.rescued(message.tenant, ref)
+        return data
+
+    async def _erase(self, message: sm.Erase) -> None:
+        tenant = message.erasure.tenant
+        work = partial(
+            self._store.erase,
+            message.erasure,
+            running=list(self._live),
+            rescue=self._unclaimed.refs(tenant),
+        )
+        if (outcome := await self._answer(message.reply, work)) is not None:
+            report, rescued = outcome
+            self._recent = RecentPayloads(_CACHE_BYTES)
+            self._unclaimed.rescue(tenant, rescued)
+            message.reply.send(report)
 
     async def _watch(self, watch: sm.Watch) -> None:
         work = partial(self._store.entries, watch.tenant, watch.run_id, after_seq=watch.after_seq)

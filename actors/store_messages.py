@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from attrs import frozen
@@ -10,6 +11,8 @@ from affidavit.actors.channels import Reply
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.results import AuditReport
+from affidavit.storage.keeping.erasing import Erasure
+from affidavit.storage.keeping.results import BackupReport, ErasureReport
 
 
 @frozen
@@ -61,6 +64,10 @@ class Fetch:
     reply: Reply[Mapping[Ref, bytes]]
     from_disk: bool = False
     """Pass by the cache, and leave out what is missing or corrupt instead of refusing."""
+    mark_erased: bool = False
+    """With `from_disk`, give the placeholder of what was erased, as other fetches always do."""
+    recorded: bool = False
+    """These come from stored events, so bytes that only await another run's event won't do."""
 
 
 @frozen
@@ -117,8 +124,43 @@ class Audit:
 
 
 @frozen
+class Erase:
+    erasure: Erasure
+    reply: Reply[ErasureReport]
+
+
+@frozen
+class BackUp:
+    target: Path
+    reply: Reply[BackupReport]
+
+
+@frozen
+class Extract:
+    """Copy a tenant's events into an empty folder, where a query can run without the store."""
+
+    tenant: str
+    scratch: Path
+    reply: Reply[Path]
+
+
+@frozen
 class Tick:
     """From the store's own timer."""
 
 
-ToStore: TypeAlias = Commit | Keep | Fetch | Load | Read | ListRuns | Citers | Watch | Audit | Tick
+ToStore: TypeAlias = (
+    Commit
+    | Keep
+    | Fetch
+    | Load
+    | Read
+    | ListRuns
+    | Citers
+    | Watch
+    | Audit
+    | Erase
+    | BackUp
+    | Extract
+    | Tick
+)

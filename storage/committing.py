@@ -73,6 +73,13 @@ class Committer:
         self._checkpoint(journal=False)
         self._disk.remove(self._folder.journal)
 
+    def renew_journal(self) -> None:
+        """Leaves every commit in the database file, and a head that allows for later ones."""
+        self.retire_journal()
+        self.release()
+        self._journal = None
+        self._start_journal()
+
     def save_head(self, *, journal: bool) -> None:
         head = Head(self._store_id, self.tip.commit, self.tip.hash, self.tip.payloads, journal)
         self._disk.replace(self._folder.head, head.encode())

@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -52,6 +54,21 @@ def connect_refusal(folder: Path, error: BaseException) -> Refusal:
     if _says(error, "newer version", "database file with version number"):
         return newer(folder, "this DuckDB can't read its file format")
     return read_refusal(folder, error)
+
+
+def side_refusal(code: str, what: str, error: BaseException) -> Refusal:
+    """For work beside the store, whose failure leaves it running."""
+    return Refusal(
+        code, f"{what}: {_cause(error)}. The store is as it was. Fix that and try again."
+    )
+
+
+@contextmanager
+def refusing(folder: Path, explain: Callable[[Path, BaseException], Refusal]) -> Iterator[None]:
+    try:
+        yield
+    except FAULTS as error:
+        raise explain(folder, error) from error
 
 
 def damaged(folder: Path, what: str) -> Refusal:

@@ -38,6 +38,19 @@ class Folder:
     def payloads(self) -> Path:
         return self.path / "payloads"
 
+    @property
+    def draft(self) -> Path:
+        """A database that is being built to become `database`."""
+        return self.path / "store.duckdb.new"
+
+    @property
+    def erasing(self) -> Path:
+        return self.path / "erasing"
+
+    def remove_draft(self) -> None:
+        for leftover in (self.draft, self.path / "store.duckdb.new.wal"):
+            self.disk.remove(leftover)
+
     def hold_file(self, tenant: str, run_id: str) -> Path:
         return self.path / ("hold-" + sha256(f"{tenant}\n{run_id}".encode()).hexdigest())
 
@@ -81,10 +94,8 @@ class Folder:
 
     def _create(self, migrations: Sequence[str]) -> None:
         """Under another name, so that a kill leaves a whole database or none."""
-        draft = self.path / "store.duckdb.new"
-        for leftover in (draft, self.path / "store.duckdb.new.wal"):
-            self.disk.remove(leftover)
-        connection = self.disk.connect(draft)
+        self.remove_draft()
+        connection = self.disk.connect(self.draft)
         try:
             migrate(self.disk, connection, migrations, 0)
             connection.execute("BEGIN")
@@ -93,4 +104,4 @@ class Folder:
             self.disk.checkpoint(connection)
         finally:
             self.disk.disconnect(connection)
-        self.disk.rename(draft, self.database)
+        self.disk.rename(self.draft, self.database)

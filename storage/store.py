@@ -1,7 +1,7 @@
 """The store: one folder that holds the record of every run."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn, Self
 
@@ -13,13 +13,16 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
 from affidavit.storage.audit.report import audit
-from affidavit.storage.committing import Committer
-from affidavit.storage.disk import Connection, Disk
-from affidavit.storage.fitness import Survey, survey
+from affidavit.storage.disk import Disk
 from affidavit.storage.folder import Folder
+from affidavit.storage.head import Head
 from affidavit.storage.journal.frames import entry_lines
+from affidavit.storage.keeping import choosing, erasing, querying
+from affidavit.storage.keeping.backup import back_up
+from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.migrations import runner
-from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES, Custody
+from affidavit.storage.opening import Database, Setup, open_database
+from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES
 from affidavit.storage.payloads.files import PayloadFiles
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.tables import event_rows
@@ -34,24 +37,21 @@ class Store:
     later call is refused, and the next open recovers.
     """
 
-    def __init__(
-        self,
-        folder: Folder,
-        connection: Connection,
-        found: Survey,
-        committer: Committer,
-        custody: Custody,
-        resources: ExitStack,
-    ) -> None:
-        self._folder = folder
-        self._connection = connection
-        self._found = found
-        self._committer = committer
-        self._custody = custody
-        self._resources = resources
+    def __init__(self, setup: Setup, database: Database, unlock: Callable[[], None]) -> None:
+        self._setup = setup
+        self._folder = folder = setup.folder
+        self._unlock: Callable[[], None] | None = unlock
         self._stopped: Refusal | None = None
-        self.unfit = found.unfit.refusal(folder.path) if found.unfit else None
+        self._use(database)
+        self.unfit = self._found.unfit.refusal(folder.path) if self._found.unfit else None
         """Set if the record may have lost something. `write` raises it."""
+
+    def _use(self, database: Database) -> None:
+        self._connection = database.connection
+        self._found = database.found
+        self._committer = database.committer
+        self._custody = database.custody
+        self._resources = database.resources
 
     @classmethod
     def open(
@@ -67,34 +67,22 @@ class Store:
         """Creates the store if there is none, and recovers it if it was not closed."""
         disk = disk or Disk()
         folder = Folder(path.absolute(), disk)
-        migrations = migrations or runner.shipped()
-        with _refusing(folder, failures.write_refusal), ExitStack() as resources:
-            resources.callback(folder.lock(lock_wait_seconds))
-            connection = folder.connect(migrations)
-            resources.callback(disk.disconnect, connection)
-            with _refusing(folder, failures.read_refusal):
-                version = runner.checked_version(folder.path, connection, migrations)
-                found = survey(folder, connection)
-            committer = Committer(folder, connection, found, journal_bytes)
-            resources.callback(committer.release)
-            if not found.unfit:
-                runner.migrate(disk, connection, migrations, version)
-                if found.head is None:
-                    committer.save_head(journal=False)
-                elif disk.exists(folder.journal):
-                    committer.retire_journal()
-            if payload_store is None:
-                files = PayloadFiles(folder.payloads, disk)
-                custody = Custody(connection, files, LARGEST_INLINE_BYTES)
-            else:
-                custody = Custody(connection, payload_store, 0)
-            return cls(folder, connection, found, committer, custody, resources.pop_all())
+        external: PayloadStore = PayloadFiles(folder.payloads, disk)
+        inline_bytes = LARGEST_INLINE_BYTES
+        if payload_store is not None:
+            external, inline_bytes = payload_store, 0
+        setup = Setup(folder, migrations or runner.shipped(), journal_bytes, external, inline_bytes)
+        with failures.refusing(folder.path, failures.write_refusal), ExitStack() as undo:
+            unlock = undo.callback(folder.lock(lock_wait_seconds))
+            store = cls(setup, open_database(setup), unlock)
+            undo.pop_all()
+            return store
 
     @staticmethod
     def exists(path: Path) -> bool:
         """Whether opening would find something there, be it only something to refuse."""
         folder = Folder(path, Disk())
-        with _refusing(folder, failures.read_refusal):
+        with failures.refusing(folder.path, failures.read_refusal):
             return path.is_file() or folder.has_store()
 
     @property
@@ -106,8 +94,7 @@ class Store:
         self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]], *, sync: bool
     ) -> None:
         """One commit. On return it outlives the process, and with `sync` the machine."""
-        if refusal := self._stopped or self.unfit:
-            _raise_anew(refusal)
+        self._check_fit()
         lines = entry_lines(entries)
         try:
             blobs = self._custody.take(payloads)
@@ -165,11 +152,74 @@ class Store:
             return event_rows.run_ids(self._connection, wanted, end, before, limit)
 
     def payloads(
-        self, tenant: str, refs: Collection[Ref], *, missing_ok: bool = False
+        self,
+        tenant: str,
+        refs: Collection[Ref],
+        *,
+        missing_ok: bool = False,
+        mark_erased: bool = False,
     ) -> dict[Ref, bytes]:
-        """Each checked against its hash. `missing_ok` leaves out the missing and the corrupt."""
+        """Each checked against its hash, or `ERASED` if it has a tombstone.
+
+        `missing_ok` leaves out the missing and the corrupt, and without `mark_erased` the erased.
+        """
+        mark_erased = mark_erased or not missing_ok
         with self._reading():
-            return self._custody.read(tenant, refs, missing_ok=missing_ok)
+            return self._custody.read(tenant, refs, missing_ok=missing_ok, mark_erased=mark_erased)
+
+    def erase(
+        self,
+        erasure: erasing.Erasure,
+        *,
+        running: Collection[str] = (),
+        rescue: Collection[Ref] = (),
+    ) -> tuple[ErasureReport, dict[Ref, bytes]]:
+        """Also returns the bytes of those in `rescue` that it removed.
+
+        Until the new database is whole, a failure changes nothing and leaves the store running.
+        """
+        self._check_fit()
+        self.fold()
+        folder, connection, external = self._folder, self._connection, self._setup.external
+        tenant = erasure.tenant
+        with (
+            _beside("erasure.io", "Nothing was erased"),
+            choosing.chosen(connection, tenant, erasure.choice, running) as report,
+        ):
+            erasing.check_reach(connection, external, tenant)
+            if not (report.runs or erasing.doomed_rows(connection)):
+                erasing.sweep(connection, external, tenant)
+                return report, {}
+            doomed = erasing.doomed_among(connection, rescue)
+            rescued = self._custody.read(tenant, doomed, missing_ok=True, mark_erased=False)
+            erasing.begin(folder, external, tenant)
+            erasing.draft(folder, connection, self._committer.tip, erasure, report)
+        self._change(self._take_draft)
+        return report, rescued
+
+    def _take_draft(self) -> None:
+        """Opening again does the rest, just as it would after a crash."""
+        self._committer.renew_journal()
+        self._resources.close()
+        erasing.swap(self._folder)
+        self._use(open_database(self._setup))
+
+    def backup(self, target: Path) -> BackupReport:
+        """A store that is unfit is refused, since the copy's new head would hide that."""
+        self._check_fit()
+        self.fold()
+        tip, store_id = self._committer.tip, self._found.store_id
+        head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
+        with _beside("backup.io", f"No backup was made in {target}"):
+            back_up(self._folder, self._connection, self._setup.external, head, target)
+        return BackupReport(target, f"{store_id}:{tip.commit}:{tip.hash}")
+
+    def extract(self, tenant: str, scratch: Path) -> Path:
+        """Copies the tenant's events into the folder `scratch`, for `querying.run_query`."""
+        self.fold()
+        with _beside("sql.io", "The events could not be copied for the query"):
+            querying.extract(self._connection, tenant, scratch)
+        return scratch
 
     def audit(self, tenant: str | None, anchor: str | None = None) -> AuditReport:
         """Checks the whole store. With a tenant, it counts and names only that tenant's rows."""
@@ -183,11 +233,11 @@ class Store:
 
         It works on a store that has stopped, whose writes may be executing too.
         """
-        with _refusing(self._folder, failures.write_refusal):
+        with failures.refusing(self._folder.path, failures.write_refusal):
             return self._folder.disk.hold(self._folder.hold_file(tenant, run_id))
 
     def is_held(self, tenant: str, run_id: str) -> bool:
-        with _refusing(self._folder, failures.read_refusal):
+        with failures.refusing(self._folder.path, failures.read_refusal):
             return self._folder.disk.is_held(self._folder.hold_file(tenant, run_id))
 
     def close(self) -> None:
@@ -201,11 +251,19 @@ class Store:
             )
             with suppress(*failures.FAULTS):
                 self._resources.close()
+            unlock, self._unlock = self._unlock, None
+            if unlock:
+                with suppress(OSError):
+                    unlock()
+
+    def _check_fit(self) -> None:
+        if refusal := self._stopped or self.unfit:
+            _raise_anew(refusal)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         self.fold()
-        with _refusing(self._folder, failures.read_refusal):
+        with failures.refusing(self._folder.path, failures.read_refusal):
             yield
 
     def _change(self, action: Callable[[], None]) -> None:
@@ -223,12 +281,8 @@ class Store:
         raise error
 
 
-@contextmanager
-def _refusing(folder: Folder, explain: Callable[[Path, BaseException], Refusal]) -> Iterator[None]:
-    try:
-        yield
-    except failures.FAULTS as error:
-        raise explain(folder.path, error) from error
+def _beside(code: str, what: str) -> AbstractContextManager[None]:
+    return failures.refusing(Path(), lambda _, error: failures.side_refusal(code, what, error))
 
 
 def _raise_anew(refusal: Refusal) -> NoReturn:

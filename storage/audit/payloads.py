@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from affidavit.contracts.payloads import Ref, ref_of, refs_in
 from affidavit.contracts.record.chain import Entry
+from affidavit.storage.audit.erasures import ErasureAudit
 from affidavit.storage.audit.problems import Problems
 from affidavit.storage.audit.scanning import windows
 from affidavit.storage.disk import Connection
 from affidavit.storage.payloads.blobs import Blob, Form, ref_from
 from affidavit.storage.payloads.custody import Custody, assemble
+from affidavit.storage.tables import tombstones
 from affidavit.storage.tables.payload_rows import COLUMNS, PayloadRow, stored
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ _WINDOW_ROWS = 1024
 _BATCH_BYTES = 64 << 20
 _BATCH_REFS = 20_000
 _REMEMBERED = 1 << 15
+_COPYING_KINDS = ("call.inherited", "call.reused", "artifact.cited")
+"""These take their references from another run, which may have been erased a moment before."""
 
 
 class PayloadAudit:
@@ -36,6 +40,9 @@ class PayloadAudit:
         """For a payload that can't be read, the blob to blame."""
         self._traced: set[Name] = set()
         self._wanted: dict[Name, tuple[str, int]] = {}
+        self._stored_anew: set[Name] = set()
+        """Those of `_wanted` whose bytes came with their event."""
+        self._erasures = ErasureAudit(connection, problems)
         self._sound_rows = 0
         self._accounted_rows = 0
 
@@ -59,14 +66,21 @@ class PayloadAudit:
                     self._check_recipes(tenant, [b for b in batch if b.form is Form.RECIPE])
 
     def want(self, entry: Entry) -> None:
+        if entry.run_id == tombstones.CHAIN:
+            self._check_wanted()
+            return self._erasures.follow(entry)
         for ref in refs_in(entry.body):
             self._wanted.setdefault((entry.tenant, ref), (entry.run_id, entry.seq))
+            if entry.kind not in _COPYING_KINDS:
+                self._stored_anew.add((entry.tenant, ref))
         if len(self._wanted) >= _BATCH_REFS:
             self._check_wanted()
 
     def finish(self, last_position: int) -> None:
         self._check_wanted()
-        if (lost := last_position - self._sound_rows - self._accounted_rows) > 0:
+        self._erasures.finish()
+        known = self._sound_rows + self._accounted_rows + self._erasures.removed_rows
+        if (lost := last_position - known) > 0:
             self._problems.add(None, f"{lost} payloads that no event refers to were deleted")
 
     def _check_plain(self, tenant: str, blobs: Sequence[Blob]) -> None:
@@ -124,6 +138,7 @@ class PayloadAudit:
 
     def _check_wanted(self) -> None:
         present = stored(self._connection, self._wanted)
+        present |= self._erased(self._wanted.keys() - present)
         for name, (run_id, seq) in self._wanted.items():
             if name not in present and name not in self._problems:
                 self._accounted_rows += 1
@@ -133,6 +148,17 @@ class PayloadAudit:
                 whole = "" if culprit == name else f" as part of {name[1]}"
                 self._problems.extend(culprit, f"; event {seq} of run {run_id} needs it{whole}")
         self._wanted.clear()
+        self._stored_anew.clear()
+
+    def _erased(self, absent: set[Name]) -> set[Name]:
+        refs: dict[str, list[Ref]] = defaultdict(list)
+        for tenant, ref in absent:
+            refs[tenant].append(ref)
+        erased: set[Name] = set()
+        for tenant, own in refs.items():
+            copied = {ref for ref in own if (tenant, ref) not in self._stored_anew}
+            erased.update((tenant, ref) for ref in self._erasures.excused(tenant, own, copied))
+        return erased
 
     def _blame(self, name: Name, what: str) -> None:
         self._spoil(name, name)

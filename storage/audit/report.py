@@ -14,6 +14,7 @@ from affidavit.storage.disk import Connection
 from affidavit.storage.fitness import Survey, commit_hashes
 from affidavit.storage.head import Head
 from affidavit.storage.payloads.custody import Custody
+from affidavit.storage.tables.tombstones import CHAIN
 
 _ANCHOR = re.compile(r"([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64}|\1)")
 
@@ -81,8 +82,8 @@ def _against_anchor(connection: Connection, store_id: str, anchor: str) -> list[
 
 
 def _counts(connection: Connection, tenant: str | None) -> tuple[int, int, int]:
-    query = """
-        SELECT count(*) FILTER (seq = 1), count(*),
+    query = f"""
+        SELECT count(*) FILTER (seq = 1 AND run_id <> '{CHAIN}'), count(*),
             (SELECT count(*) FROM payloads WHERE $1::VARCHAR IS NULL OR tenant = $1)
         FROM events WHERE $1::VARCHAR IS NULL OR tenant = $1
     """

@@ -40,3 +40,10 @@ CREATE TABLE payloads (
     data BLOB USING COMPRESSION zstd,
     parts BLOB USING COMPRESSION uncompressed
 );
+
+-- `erasure` is the `seq` of the tenant's `store.erased` event, which holds a hash of its rows here.
+CREATE TABLE tombstones (
+    tenant VARCHAR NOT NULL,
+    erasure BIGINT NOT NULL,
+    ref VARCHAR NOT NULL USING COMPRESSION zstd
+);

@@ -203,3 +203,12 @@ SELECT
 FROM events e
 WHERE kind = 'check.found'
     AND NOT EXISTS (FROM replays r WHERE r.tenant = e.tenant AND r.replay_id = e.run_id);
+
+CREATE VIEW erasures AS
+SELECT
+    tenant, seq AS erasure,
+    body ->> 'by' AS erased_by,
+    make_timestamp(at_us) AS erased_at,
+    body ->> '$.runs[*]' AS runs,
+    (body ->> 'payloads')::BIGINT AS payloads
+FROM events WHERE kind = 'store.erased';

@@ -4,11 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 from affidavit.contracts.payloads import Payload, Ref, ref_of
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.storage.disk import Connection
 from affidavit.storage.payloads.blobs import Blob, Form
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.sharing import LARGEST_SHARED_BYTES, Sharing
-from affidavit.storage.tables import payload_rows
+from affidavit.storage.tables import payload_rows, tombstones
+
+ERASED = withheld_bytes("erased")
 
 LARGEST_INLINE_BYTES = 16 << 10
 """DuckDB reads 2,048 rows at a time, and several such batches must fit in its memory limit."""
@@ -35,16 +38,26 @@ class Custody:
             self._external.put(tenant, contents)
         return blobs
 
-    def read(self, tenant: str, refs: Collection[Ref], *, missing_ok: bool) -> dict[Ref, bytes]:
+    def read(
+        self, tenant: str, refs: Collection[Ref], *, missing_ok: bool, mark_erased: bool
+    ) -> dict[Ref, bytes]:
         blobs = self.gather(tenant, refs)
+        erased = self._erased(tenant, set(refs) - blobs.keys()) if mark_erased else set()
         found = {}
         for ref in dict.fromkeys(refs):
             data = assemble(ref, blobs)
             if data is not None and ref_of(data) == ref:
                 found[ref] = data
+            elif ref in erased:
+                found[ref] = ERASED
             elif not missing_ok:
                 raise _refusal(ref, blobs)
         return found
+
+    def _erased(self, tenant: str, refs: Collection[Ref]) -> set[Ref]:
+        """One that has a row was stored again since, and is lost rather than erased."""
+        names = {(tenant, ref) for ref in tombstones.latest(self._connection, tenant, refs)}
+        return {ref for _, ref in names - payload_rows.stored(self._connection, names)}
 
     def gather(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, Blob]:
         """These blobs and all their parts, unchecked, with one look-up for each level."""

@@ -1,5 +1,6 @@
 """The default `PayloadStore`: one file for each blob."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -35,6 +36,9 @@ class PayloadFiles:
         if self._disk.exists(self._folder(tenant)):
             for ref in refs:
                 self._disk.remove(self._path(tenant, ref))
+            for name in self._disk.names(self._folder(tenant)):
+                if name.endswith(".new"):  # what a killed `put` left
+                    self._disk.remove(self._folder(tenant) / name)
             self._disk.sync_folder(self._folder(tenant))
 
     def list(self, tenant: str) -> Iterator[Ref]:
@@ -47,3 +51,10 @@ class PayloadFiles:
 
     def _path(self, tenant: str, ref: Ref) -> Path:
         return self._folder(tenant) / digest_of(ref).hex()
+
+
+class FolderPayloadStore(PayloadFiles):
+    """A `PayloadStore` that keeps each blob as a file under a folder of your choice."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        super().__init__(Path(folder).expanduser().absolute(), Disk())

@@ -10,6 +10,7 @@ class PayloadStore(Protocol):
     """Blobs by tenant and reference. Calls block, come one at a time, and fail with `OSError`.
 
     A blob is a payload or a piece of one. The store checks the hash of all that it reads.
+    One payload store serves one store: an erasure deletes the tenant's blobs that it doesn't know.
     """
 
     def put(self, tenant: str, blobs: Mapping[Ref, bytes]) -> None:

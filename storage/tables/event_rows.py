@@ -8,12 +8,15 @@ from attrs import frozen
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Connection
+from affidavit.storage.tables.tombstones import CHAIN
 
 COLUMNS = ", ".join(Entry._fields)
 _FIRST_WINDOW_EVENTS = 20_000
 
 
 def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) -> list[Entry]:
+    if run_id == CHAIN:
+        return []
     query = f"""
         SELECT {COLUMNS} FROM events WHERE run_id = ? AND tenant = ? AND seq > ?
         ORDER BY seq, position
@@ -23,6 +26,8 @@ def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) ->
 
 
 def tenant_of(connection: Connection, run_id: str) -> str | None:
+    if run_id == CHAIN:
+        return None
     query = "SELECT tenant FROM events WHERE run_id = ? LIMIT 1"
     return next((tenant for (tenant,) in connection.execute(query, [run_id]).fetchall()), None)
 
@@ -35,7 +40,7 @@ def entries_of(
         SELECT {COLUMNS} FROM events WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ?
         ORDER BY seq, position
     """
-    for row in connection.execute(query, [list(found), tenant]).fetchall():
+    for row in connection.execute(query, [list(found.keys() - {CHAIN}), tenant]).fetchall():
         entry = Entry._make(row)
         found[entry.run_id].append(entry)
     return found

@@ -69,6 +69,12 @@ def stored(connection: Connection, names: Collection[tuple[str, Ref]]) -> set[tu
     return {(tenant, ref) for tenant, ref in rows if (tenant, ref) in names}
 
 
+def external(connection: Connection, tenant: str) -> set[Ref]:
+    """The tenant's blobs that belong in the payload store."""
+    query = "SELECT ref FROM payloads WHERE tenant = ? AND data IS NULL AND parts IS NULL"
+    return {ref for (ref,) in connection.execute(query, [tenant]).fetchall()}
+
+
 def _rows(connection: Connection, columns: str, keys: Collection[int]) -> list[tuple[Any, ...]]:
     if not keys:
         return []

@@ -1,0 +1,55 @@
+"""Checks that the tombstones are exactly those that the erasures on record left."""
+
+import json
+from collections.abc import Collection
+
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.chain import Entry
+from affidavit.storage.audit.problems import Problems
+from affidavit.storage.audit.scanning import streamed
+from affidavit.storage.disk import Connection
+from affidavit.storage.keeping.copying import literal
+from affidavit.storage.tables import tombstones
+
+
+class ErasureAudit:
+    """Is shown each erasure as the events go by in order."""
+
+    def __init__(self, connection: Connection, problems: Problems) -> None:
+        self._connection = connection
+        self._problems = problems
+        self._passed: dict[str, int] = {}
+        self.removed_rows = 0
+
+    def follow(self, entry: Entry) -> None:
+        self._passed[entry.tenant] = entry.seq
+        query = f"""
+            SELECT ref FROM tombstones
+            WHERE tenant = {literal(entry.tenant)} AND erasure = {entry.seq} ORDER BY ref
+        """
+        seal = tombstones.seal_of(ref for (ref,) in streamed(self._connection, query))
+        try:
+            fields = json.loads(entry.body)
+            self.removed_rows += fields["rows"]
+            sound = fields["tombstones"] == seal
+        except (ValueError, TypeError, KeyError):
+            sound = False
+        if not sound:
+            self._problems.add(entry.tenant, f"the tombstones of erasure {entry.seq} were changed")
+
+    def excused(self, tenant: str, absent: Collection[Ref], copied: Collection[Ref]) -> set[Ref]:
+        """Those that an erasure still to come removed, and of `copied` those that any did.
+
+        An event after an erasure had its bytes stored again, so the old tombstone won't do.
+        """
+        passed = self._passed.get(tenant, 0)
+        found = tombstones.latest(self._connection, tenant, absent)
+        return {ref for ref, erasure in found.items() if erasure > passed or ref in copied}
+
+    def finish(self) -> None:
+        query = "SELECT DISTINCT tenant, erasure FROM tombstones ORDER BY ALL"
+        for tenant, erasure in self._connection.execute(query).fetchall():
+            if not 1 <= erasure <= self._passed.get(tenant, 0):
+                self._problems.add(
+                    tenant, f"tombstones name erasure {erasure}, which is not on record"
+                )

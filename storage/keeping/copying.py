@@ -1,0 +1,40 @@
+"""Writes a new database from the open one, whose file must never be copied."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from affidavit.storage.disk import Connection
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def _identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@contextmanager
+def attached(connection: Connection, path: Path) -> Iterator[None]:
+    """A new database as the catalog `draft`. It is whole and durable if the block succeeds."""
+    connection.execute(f"ATTACH {literal(path)} AS draft")
+    try:
+        yield
+        connection.execute("CHECKPOINT draft")
+    finally:
+        connection.execute("DETACH draft")
+
+
+def copy_database(connection: Connection, payloads_where: str = "true") -> None:
+    """Into `draft`, with the user's own tables, and those rows of `payloads` that qualify."""
+    connection.execute("COPY FROM DATABASE store TO draft (SCHEMA)")
+    # In the order of their making, so that a foreign key finds its rows.
+    tables = """
+        SELECT schema_name, table_name FROM duckdb_tables()
+        WHERE database_name = 'draft' ORDER BY table_oid
+    """
+    for names in connection.execute(tables).fetchall():
+        table = ".".join(map(_identifier, names))
+        where = payloads_where if names == ("main", "payloads") else "true"
+        connection.execute(f"INSERT INTO draft.{table} FROM store.{table} WHERE {where}")

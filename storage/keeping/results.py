@@ -1,0 +1,33 @@
+"""What an erasure, a backup and a query hand back."""
+
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+
+@frozen
+class ErasureReport:
+    runs: tuple[str, ...]
+    """The runs and replays that this erased, oldest first. None was erased before."""
+    payloads: int
+    """How many payloads gave way to tombstones."""
+    bytes: int
+    """The size of all that was removed, with repeated content counted once."""
+    shared: int
+    """Payloads of the chosen runs that stay, because a run that is kept needs their bytes."""
+    left_open: int
+    """Runs that were passed over because they are open, or are being replayed."""
+
+
+@frozen
+class BackupReport:
+    path: Path
+    head: str
+    """An anchor for audits of the copy, and of the store."""
+
+
+@frozen
+class QueryResult:
+    columns: tuple[str, ...]
+    rows: tuple[tuple[Any, ...], ...]
