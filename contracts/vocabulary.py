@@ -15,9 +15,22 @@ class Effect(StrEnum):
 
 class Mode(StrEnum):
     PLAN = "plan"
+    DRY_RUN = "dry-run"
     LIVE = "live"
+    OBSERVE = "observe"
+    UNSAFE = "unsafe"
     REPLAY = "replay"
-    """The mode of the record that a replay leaves. It can't be asked of `run`."""
+    JUDGMENT = "judgment"
+    """These two are the modes of the linked records that `replay` and `rejudge` leave."""
+
+
+class Guarantee(StrEnum):
+    """What an unsafe run can drop. Its record, and never repeating a write, are not among them."""
+
+    APPROVALS = "approvals"
+    BUDGETS = "budgets"
+    CHECKS = "checks"
+    GUARDS = "guards"
 
 
 class Status(StrEnum):

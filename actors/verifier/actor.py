@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import anyio
-from attrs import asdict, evolve
+from attrs import evolve
 
 from affidavit.actors import messages as m
 from affidavit.actors.containment import Containment, Error, Leash, Outcome
@@ -14,9 +14,9 @@ from affidavit.actors.settings import Settings
 from affidavit.actors.vault import redaction_warnings
 from affidavit.actors.verdicts import Verdicts, read_verdict
 from affidavit.actors.verifier.kinds import contract_verdicts
+from affidavit.actors.verifier.replays import judge_replay
 from affidavit.contracts.calls import Call, Calls
-from affidavit.contracts.judging.arbitration import Decision, arbitrate
-from affidavit.contracts.judging.comparison import compare, refs_to_compare, verdict_of
+from affidavit.contracts.judging.arbitration import arbitrate
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Function, GrantedTool
@@ -24,9 +24,9 @@ from affidavit.contracts.reading.arguments import read_arguments, read_result
 from affidavit.contracts.reading.details import read_detail
 from affidavit.contracts.record.events import CallState, Found, Warned
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import decode, encode
-from affidavit.contracts.values.jsontext import dumps, loads
-from affidavit.contracts.vocabulary import CallStatus, Result, Status, Visibility
+from affidavit.contracts.values.codec import decode
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import CallStatus, Result, Visibility
 
 
 class Verifier:
@@ -154,35 +154,8 @@ class Verifier:
         decision = arbitrate(record, message.flow, message.plan, message.problems)
         decided = m.Decided(record.run_id, message.flow, message.problems, decision)
         if source is not None and message.flow == ROOT:
-            payloads = await self._custody.fetch(record.tenant, refs_to_compare(source, record))
-            differences = compare(source, record, decision.stop, payloads)
-            findings = [asdict(difference, recurse=False) for difference in differences]
-            report = self._vault.pack(
-                dumps(encode({"differences": _plain(findings), "drift": message.drift}))
-            )
-            await self._custody.keep(record.tenant, report)
-            decided = evolve(
-                decided,
-                decision=Decision(Status.NON_CERTIFIABLE),
-                verdict=verdict_of(source, differences, bool(message.drift)),
-                report=report.ref,
-            )
+            decided = await judge_replay(message, source, decided, self._custody, self._vault)
         await self._inboxes.planner.send(decided)
-
-
-def _plain(differences: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """With the runtime's own enumerations as strings, and no part too deep to store."""
-
-    def part(value: object) -> object:
-        if isinstance(value, str):
-            return str(value)
-        try:
-            encode([[[value]]])
-        except Refusal:
-            return "<too deep to show>"
-        return value
-
-    return [{name: part(value) for name, value in fields.items()} for fields in differences]
 
 
 def _seen(state: CallState, granted: GrantedTool | None, payloads: Mapping[Ref, bytes]) -> Call:

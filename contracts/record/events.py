@@ -14,6 +14,7 @@ from affidavit.contracts.vocabulary import (
     CallStatus,
     Cut,
     Effect,
+    Guarantee,
     Mode,
     Owner,
     RequestKind,
@@ -127,6 +128,10 @@ class RunStarted:
     """For a fork, the run that began its line, and whose idempotency keys it keeps."""
     repeats: tuple[tuple[str, str], ...] = ()
     """Writes that a fork was told to repeat, each with that fork's id, which renews its key."""
+    fresh: tuple[str, ...] = ()
+    """In a replay, the read and model tools that are executed and not answered from the record."""
+    drops: tuple[Guarantee, ...] = ()
+    """What an unsafe run does without."""
 
 
 @frozen
@@ -165,6 +170,7 @@ class Warned:
     kind: ClassVar = "run.warned"
     code: str
     summary: str
+    detail: Ref | None = None
 
 
 @frozen

@@ -1,4 +1,4 @@
-"""Putting runs, forks and replays to the planner."""
+"""Putting runs and forks to the planner."""
 
 import contextvars
 import secrets
@@ -14,10 +14,8 @@ from affidavit.actors.system import System
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.names import CHILD_MARK
-from affidavit.contracts.payloads import Payload, refs_in
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.authority import authority_problems
-from affidavit.contracts.plans.changes import environment_changes, plan_changes
-from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record import events as e
@@ -25,12 +23,10 @@ from affidavit.contracts.record.admission import admit
 from affidavit.contracts.record.forks import fork_id, inheritance
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import Difference, ReplayReport
-from affidavit.contracts.values.codec import decode, decode_plain, encode
-from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import Withheld
-from affidavit.contracts.vocabulary import Mode, Verdict, Visibility
+from affidavit.contracts.vocabulary import Mode, Visibility
 from affidavit.running.provenance import Archive
 from affidavit.running.reader import Found, Reader, record_of
 
@@ -55,8 +51,8 @@ class Launcher:
         if run_id is not None:
             self._vault.name("a run id", run_id, forbidden=CHILD_MARK)
         values, notices = await self._read_artifacts(program, inputs)
-        started, payloads = self._started(program, values, Mode.LIVE)
-        return await self._start(program, started, payloads, run_id, wait=wait, preamble=notices)
+        started, payloads = self.started(program, values, Mode.LIVE)
+        return await self.start(program, started, payloads, run_id, wait=wait, preamble=notices)
 
     async def _read_artifacts(
         self, program: Program, inputs: Mapping[str, object]
@@ -91,10 +87,10 @@ class Launcher:
                 f"Run {parent.run_id} has payloads that are lost or erased, so can't be forked."
             )
             raise Refusal("payload.missing", message)
-        values = {**await self._recorded_inputs(parent, checked_flow(flow).program()), **inputs}
+        values = {**await self.recorded_inputs(parent, checked_flow(flow).program()), **inputs}
         program = await resolve(flow, self._tenant, values)
         values, notices = await self._read_artifacts(program, values)
-        started, payloads = self._started(program, values, Mode.LIVE, parent, inputs)
+        started, payloads = self.started(program, values, Mode.LIVE, parent, inputs)
         grant = self._system.settings.grant
         if problems := authority_problems(
             program, tenant=self._tenant, mode=Mode.LIVE, grant=grant
@@ -120,58 +116,11 @@ class Launcher:
             first_run=parent.started.first_run or parent.run_id,
             repeats=inherited.repeats,
         )
-        return await self._start(
+        return await self.start(
             program, started, payloads, fork, preamble=(*notices, *inherited.events)
         )
 
-    async def replay(self, run_id: str, flow: Resolvable) -> ReplayReport:
-        program = checked_flow(flow).program()
-        stored = await self._reader.one(run_id)
-        refs = [ref for entry in stored.entries for ref in refs_in(entry.body)]
-        try:
-            source = record_of(stored).record
-            lost, erased = await self._reader.custody(refs)
-            flaws = [f"Payload {ref} is missing or corrupt" for ref in lost]
-            flaws += [f"Payload {ref} was erased" for ref in erased]
-            flaws += _unfit_to_replay(source, self._system.unfit)
-        except Refusal as refusal:
-            if refusal.code != "record.tampered":
-                raise
-            flaws = [refusal.message]
-        if flaws:
-            evidence = tuple(Difference(kind="evidence", message=flaw) for flaw in flaws[:20])
-            return ReplayReport(
-                id=None,
-                run_id=run_id,
-                verdict=Verdict.NON_CERTIFIABLE,
-                differences=evidence,
-                drift=(),
-            )
-        ref = source.started.flow.plan
-        plan = structure(loads((await self._reader.payloads([ref]))[ref]), Plan)
-        drift = (*plan_changes(plan, program.plan), *environment_changes(plan, program.plan))
-        values = await self._recorded_inputs(source, program)
-        await resolve(flow, self._tenant, values)
-        started, kept = self._started(program, values, Mode.REPLAY, source)
-        started = evolve(started, seed=source.started.seed, parent=run_id)
-        replay = await self._start(program, started, kept, None, source=source, drift=drift)
-        return await self._report(replay, run_id)
-
-    async def _report(self, replay: Record, run_id: str) -> ReplayReport:
-        sealed = replay.sealed
-        if sealed is None or sealed.verdict is None or sealed.report is None:
-            raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
-        report = decode_plain(loads((await self._reader.payloads([sealed.report]))[sealed.report]))
-        assert isinstance(report, dict)
-        return ReplayReport(
-            id=replay.run_id,
-            run_id=run_id,
-            verdict=sealed.verdict,
-            differences=tuple(Difference(**fields) for fields in report["differences"]),
-            drift=tuple(report["drift"]),
-        )
-
-    def _started(
+    def started(
         self,
         program: Program,
         inputs: Mapping[str, object],
@@ -190,7 +139,7 @@ class Launcher:
         origin = origins[0].ref if origins else None
         return e.RunStarted(admission, mode, secrets.token_hex(16), origin), (*payloads, *origins)
 
-    async def _start(
+    async def start(
         self,
         program: Program,
         started: e.RunStarted,
@@ -242,7 +191,7 @@ class Launcher:
             number += 1
         return latest.record, fork_id(first, number)
 
-    async def _recorded_inputs(self, record: Record, program: Program) -> dict[str, object]:
+    async def recorded_inputs(self, record: Record, program: Program) -> dict[str, object]:
         """Those that the flow still takes."""
         taken = {port.name for port in program.plan.inputs}
         refs = {i.name: i.value for i in record.started.flow.inputs if i.name in taken}
@@ -255,12 +204,3 @@ def _kept(given: e.Input, old: e.Input | None) -> e.Input:
         return given
     visibility = Visibility.narrowest(given.visibility, old.visibility)
     return evolve(given, source=old.source, visibility=visibility)
-
-
-def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
-    flaws = [store_fault.message] if store_fault else []
-    if source.started.mode is not Mode.LIVE:
-        flaws.append(f"The run's mode was {source.started.mode}, and only a live run is evidence")
-    if not source.status.sealed:
-        flaws.append("The run is not sealed, so its record is not complete")
-    return flaws

@@ -15,16 +15,17 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.reading.traces import EventReader, refs_of_trace, trace_of
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import AuditReport, ReplayReport, Run, RunEvent, Trace
+from affidavit.contracts.results import AuditReport, Run, RunEvent, Trace
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.answering import Answering
 from affidavit.running.keeping import Keeping
 from affidavit.running.launcher import Launcher, callers_context
 from affidavit.running.provenance import Provenance
+from affidavit.running.replaying import Replaying
 
 
-class Runtime(Answering, Provenance, Keeping):
+class Runtime(Answering, Replaying, Provenance, Keeping):
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
@@ -116,10 +117,6 @@ class Runtime(Answering, Provenance, Keeping):
                 if run.flow in by_name and (run.status is Status.INTERRUPTED or not run.waiting_on):
                     tasks.start_soon(resume_one, run)
         return outcomes
-
-    async def replay(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> ReplayReport:
-        """Run a flow's steps and checks against a sealed run's record. No tool is executed."""
-        return await Launcher(self._system, self._reader(tenant)).replay(run_id, flow)
 
     async def fork(
         self,
