@@ -18,7 +18,6 @@ from affidavit.contracts.vocabulary import (
     Status,
     StepKind,
     StepStatus,
-    Verdict,
 )
 
 
@@ -183,32 +182,6 @@ class RunEvent:
     step: str | None
     tool: str | None
     body: Mapping[str, Any]
-
-
-@frozen(kw_only=True)
-class Difference:
-    """One way in which a replay differs from its record."""
-
-    kind: str
-    """`call`, `write`, `output`, `artifact`, `step`, `finding`, `status` or `evidence`."""
-    message: str
-    step: str | None = None
-    tool: str | None = None
-    path: str | None = None
-    """Where inside the value, such as `$.messages[2].content`."""
-    recorded: Any = None
-    replayed: Any = None
-
-
-@frozen(kw_only=True)
-class ReplayReport:
-    id: str | None
-    """Of the replay's own record, or `None` when the original was unfit to replay."""
-    run_id: str
-    verdict: Verdict
-    differences: tuple[Difference, ...]
-    drift: tuple[str, ...]
-    """How the plan and environment changed. Drift is not a difference in behaviour."""
 
 
 @frozen(kw_only=True)

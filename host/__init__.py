@@ -9,6 +9,7 @@ from affidavit.contracts.artifacts.records import Artifact, ArtifactRecord, Evid
 from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.calls import Call, Calls, Denied, Happened, NotHappened, ToolError
+from affidavit.contracts.judging.reports import Difference, ReplayReport
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.manifest import Dataset, Policy
 from affidavit.contracts.plans.plan import Plan
@@ -18,10 +19,8 @@ from affidavit.contracts.results import (
     AuditReport,
     CallTrace,
     Coverage,
-    Difference,
     Failure,
     Finding,
-    ReplayReport,
     Request,
     Run,
     RunEvent,

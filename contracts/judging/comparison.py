@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from affidavit.contracts.artifacts.records import artifact_id
 from affidavit.contracts.judging.differences import call_difference, counterpart, value_difference
+from affidavit.contracts.judging.reports import Difference
 from affidavit.contracts.names import ROOT, lineage, parent
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.events import ArtifactMade, CallState, Found, Stop
 from affidavit.contracts.record.state import Record, StepState
-from affidavit.contracts.results import Difference
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import (
     CallStatus,

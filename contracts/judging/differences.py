@@ -3,9 +3,9 @@
 import reprlib
 from collections.abc import Iterable, Mapping
 
+from affidavit.contracts.judging.reports import Difference
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call, CallState
-from affidavit.contracts.results import Difference
 from affidavit.contracts.values.difference import first_difference
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect

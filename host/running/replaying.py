@@ -4,12 +4,12 @@ from attrs import evolve
 
 from affidavit.actors.resolving import Resolvable, checked_flow, resolve
 from affidavit.actors.system import System
+from affidavit.contracts.judging.reports import Difference, ReplayReport
 from affidavit.contracts.payloads import refs_in
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import Difference, ReplayReport
 from affidavit.contracts.values.codec import decode_plain
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads

@@ -6,7 +6,8 @@ from rich.text import Text
 
 from affidavit.cli.views.detail import ROWS, Detail
 from affidavit.cli.views.words import counted, exact, line, paragraph, spaced, status_word
-from affidavit.contracts.results import AuditReport, Difference, ReplayReport
+from affidavit.contracts.judging.reports import Difference, ReplayReport
+from affidavit.contracts.results import AuditReport
 from affidavit.contracts.vocabulary import Verdict
 
 _MEANINGS = {
