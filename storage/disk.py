@@ -23,6 +23,8 @@ DUCKDB_SETTINGS: dict[str, str] = {
     # DuckDB is a guest in the host's process. Past this limit it spills to disk.
     "memory_limit": "256MB",
     "threads": "2",
+    # It gives wrong rows for ORDER BY with LIMIT on a table from which rows were deleted.
+    "disabled_optimizers": "row_group_pruner",
 }
 
 _ZEROS = bytes(1 << 20)

@@ -111,6 +111,8 @@ def swap(folder: Folder) -> None:
 
 def finish(folder: Folder, connection: Connection, external: PayloadStore) -> None:
     """Right whether or not the rename happened, once every commit has been folded."""
+    if folder.disk.exists(unborn := folder.erasing.with_suffix(".new")):
+        folder.disk.remove(unborn)
     if not folder.disk.exists(folder.erasing):
         return
     folder.remove_draft()

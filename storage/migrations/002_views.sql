@@ -166,27 +166,57 @@ WHERE (started ->> 'mode') <> 'replay';
 CREATE VIEW artifacts AS
 WITH inputs AS (
     SELECT
-        tenant, run_id, seq, at_us,
+        tenant, run_id, seq, at_us, body ->> 'step' AS step,
         if(kind = 'child.started', (body ->> 'flow') || '/', '') AS prefix,
         unnest(json_extract(
             body, if(kind = 'child.started', '$.admission.inputs', '$.flow.inputs')
         )::JSON[]) AS input
     FROM events WHERE kind IN ('run.started', 'child.started')
+), starts AS (
+    SELECT tenant, run_id, body ->> 'step' AS step, arg_max(body, seq) AS started
+    FROM events WHERE kind = 'step.started' GROUP BY ALL
 ), made AS (
     SELECT
-        tenant, run_id, seq, at_us, 'input' AS kind, prefix || (input ->> 'name') AS name,
-        input ->> 'value' AS ref
+        tenant, run_id, seq, at_us, 'input' AS scope, prefix || (input ->> 'name') AS path,
+        input ->> 'name' AS name, input ->> 'value' AS ref, step, input::VARCHAR AS body
     FROM inputs
     UNION ALL
-    SELECT tenant, run_id, seq, at_us, 'output', body ->> 'step', body ->> 'output'
+    SELECT
+        tenant, run_id, seq, at_us, 'output', body ->> 'step',
+        split_part(body ->> 'step', '/', -1), body ->> 'output', body ->> 'step', body
     FROM events WHERE kind = 'step.finished'
+    UNION ALL
+    SELECT
+        tenant, run_id, seq, at_us, coalesce(body ->> 'scope', 'working'), body ->> 'path',
+        body ->> 'name', body ->> 'value', body ->> 'step', body
+    FROM events WHERE kind = 'artifact.made'
 )
 SELECT
-    tenant, run_id, name, min(seq) AS seq, kind, ref,
-    make_timestamp(arg_min(at_us, seq)) AS created_at
-FROM made e
+    tenant, run_id, run_id || '~' || path AS artifact_id, seq, name, scope, step,
+    coalesce(body ->> 'schema', '') AS schema,
+    coalesce((body ->> 'schema_version')::BIGINT, 1) AS schema_version,
+    coalesce(if(scope = 'output', started, body) ->> 'visibility', 'operator') AS visibility,
+    body ->> 'revises' AS revises,
+    ref,
+    coalesce((body ->> 'size')::BIGINT, 0) AS size_bytes,
+    make_timestamp(at_us) AS created_at
+FROM made e LEFT JOIN starts USING (tenant, run_id, step)
 WHERE NOT EXISTS (FROM replays r WHERE r.tenant = e.tenant AND r.replay_id = e.run_id)
-GROUP BY tenant, run_id, name, kind, ref;
+QUALIFY row_number() OVER (PARTITION BY tenant, run_id, path ORDER BY seq) = 1;
+
+CREATE VIEW evidence AS
+SELECT
+    tenant, run_id, run_id || '~' || (body ->> 'path') AS evidence_id, seq,
+    body ->> 'step' AS step,
+    body ->> 'evidence_kind' AS kind,
+    (body ->> 'passed')::BOOLEAN AS passed,
+    coalesce((body ->> 'deterministic')::BOOLEAN, true) AS deterministic,
+    body ->> '$.artifacts[*]' AS artifact_ids,
+    body ->> 'detail' AS detail,
+    make_timestamp(at_us) AS created_at
+FROM events e
+WHERE e.kind = 'evidence.given'
+    AND NOT EXISTS (FROM replays r WHERE r.tenant = e.tenant AND r.replay_id = e.run_id);
 
 CREATE VIEW findings AS
 SELECT

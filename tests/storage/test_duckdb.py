@@ -59,3 +59,11 @@ def test_a_full_disk_can_be_told_from_the_error(connection, tmp_path):
     with pytest.raises(duckdb.Error) as caught:
         connection.execute("COPY (FROM range(9)) TO '/dev/full' (FORMAT csv, USE_TMP_FILE false)")
     assert failures.write_refusal(tmp_path, caught.value).code == "store.full"
+
+
+def test_the_last_row_is_found_after_others_were_deleted(tmp_path):
+    with Disk().connect(tmp_path / "a.duckdb") as connection:
+        connection.execute("CREATE TABLE t (n BIGINT NOT NULL, h VARCHAR)")
+        connection.execute("INSERT INTO t SELECT range, 'x' FROM range(1, 30); CHECKPOINT")
+        connection.execute("DELETE FROM t WHERE n > 5; INSERT INTO t VALUES (6, 'x')")
+        assert connection.execute("FROM t ORDER BY n DESC LIMIT 1").fetchall() == [(6, "x")]

@@ -132,11 +132,14 @@ def test_calls_has_a_row_for_each_call_with_its_latest_outcome_and_all_its_cost(
 
 
 def test_artifacts_has_inputs_and_outputs(path):
-    query = "SELECT name, kind, ref FROM artifacts WHERE run_id IN ('busy', 'replay') ORDER BY seq"
+    query = """
+        SELECT artifact_id, scope, ref FROM artifacts
+        WHERE run_id IN ('busy', 'replay') ORDER BY seq
+    """
     assert sql(path, query) == [
-        ("order", "input", "in"),
-        ("look", "output", "out"),
-        ("pay/flow:0/order", "input", "in"),
+        ("busy~order", "input", "in"),
+        ("busy~look", "output", "out"),
+        ("busy~pay/flow:0/order", "input", "in"),
     ]
 
 

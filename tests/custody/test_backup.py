@@ -1,0 +1,56 @@
+import pytest
+from storage.records import files, refused
+
+import affidavit as af
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize("own_payloads", [False, True])
+async def test_a_backup_of_a_live_store_audits_and_resumes_by_itself(
+    tmp_path, store, echo, pay, sent, words, own_payloads
+):
+    blobs = af.FolderPayloadStore(tmp_path / "blobs") if own_payloads else None
+    inputs, copy = {"words": words()}, tmp_path / "it's" / "copy"
+    async with af.open_runtime(store, payload_store=blobs) as runtime:
+        await runtime.run(echo, {"words": words()})
+        await runtime.erase(everything=True, by="ops")
+        waiting = await runtime.run(pay, inputs, tenant="other")
+        report = await runtime.backup(copy)
+        await runtime.run(echo, inputs)
+        assert (await runtime.audit(report.head)).ok
+    assert [file.name for file in copy.parent.iterdir()] == ["copy"]
+    async with af.open_runtime(copy, tenant="other", create=False) as runtime:
+        assert (await runtime.audit(report.head)).problems == ()
+        assert len(await runtime.runs(tenant="default")) == 1
+        await runtime.approve(waiting.id, by="ops")
+        assert (await runtime.resume(waiting.id, pay)).status == "accepted"
+    assert sent == [inputs["words"]]
+
+
+async def test_a_refused_backup_leaves_nothing_and_stops_nothing(
+    tmp_path, store, runtime, echo, words
+):
+    await runtime.run(echo, {"words": words()})
+    (out := tmp_path / "out").mkdir()
+    (out / "file").write_text("mine")
+    for path, code in {
+        out: "backup.exists",
+        out / "file": "backup.exists",
+        out / "file" / "copy": "backup.io",
+        store / "copy": "option.invalid",
+        "": "option.invalid",
+    }.items():
+        with refused(code):
+            await runtime.backup(path)
+    next(store.glob("payloads/*/*")).write_text("damaged")
+    with refused("payload.corrupt"):
+        await runtime.backup(out / "copy")
+    assert files(out) == {"file": b"mine"}
+    assert (await runtime.run(echo, {"words": []})).status == "accepted"
+
+
+async def test_a_runtime_for_some_tenants_makes_no_backup(tmp_path, store):
+    async with af.open_runtime(store, grant=af.Grant(tenants=["default"])) as runtime:
+        with refused("grant.tenant"):
+            await runtime.backup(tmp_path / "copy")

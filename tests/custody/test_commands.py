@@ -1,0 +1,55 @@
+import json
+from contextlib import ExitStack
+
+import pytest
+
+import affidavit as af
+from affidavit.cli.main import invoke
+
+
+@pytest.fixture
+def cli(capfd, store):
+    def run(*arguments):
+        with ExitStack() as streams:
+            status = invoke([*map(str, arguments), "--store", str(store)], streams)
+        return status, "".join(capfd.readouterr())
+
+    return run
+
+
+def test_erase_takes_one_clear_choice(cli, store, echo):
+    af.run(echo, {"words": ["private"]}, store=store)
+    for unclear in ([], ["last", "--all"], ["--older-than", "6m"], ["--before", "1/2/25"], [""]):
+        assert cli("erase", *unclear)[0] == 2
+    for too_old in (["--older-than", "30d"], ["--before", "2020-01-01"]):
+        assert cli("erase", *too_old) == (0, "There was nothing to erase.\n")
+    assert "private" in cli("show", "last")[1]
+    assert len(json.loads(cli("erase", "last", "--by", "ops", "--json")[1])["runs"]) == 1
+    status, shown = cli("show", "last")
+    assert (status, "private" in shown, "erased" in shown) == (0, False, True)
+    assert cli("audit")[0] == 0
+
+
+def test_backup_and_sql_print_their_results(cli, store, echo, tmp_path):
+    af.run(echo, {"words": []}, store=store)
+    assert [cli("backup", "--out", tmp_path / "copy")[0] for _ in range(2)] == [0, 2]
+    query = "SELECT flow, chr(27) AS odd, NULL AS nothing FROM runs"
+    assert cli("sql", query) == (0, "flow  odd     nothing\necho  \\u001b  NULL\n1 row\n")
+    assert json.loads(cli("sql", query, "--json")[1])["rows"] == [["echo", "\x1b", None]]
+    assert cli("sql", "FROM runs", "--json")[0] == 0
+
+
+def test_no_command_tells_another_tenants_run_from_none(cli, store, pay):
+    af.run(pay, {"words": ["private"]}, store=store, tenant="globex", run_id="theirs")
+    for name in ("show", "resume", "replay", "fork", "cancel", "approve", "deny", "erase"):
+        status, said = cli(name, "theirs")
+        assert (status, said.replace("theirs", "nobody")) == (2, cli(name, "nobody")[1])
+    for arguments in (
+        ["list"],
+        ["show", "last"],
+        ["audit"],
+        ["erase", "--all"],
+        ["sql", "FROM runs"],
+    ):
+        said = cli(*arguments)[1]
+        assert not any(word in said for word in ("theirs", "globex", "private"))
