@@ -102,7 +102,8 @@ class Citers:
     """The runs that cite an artifact."""
 
     tenant: str
-    artifact_id: str
+    artifact_id: str | tuple[str, ...]
+    """Several cost one scan of the events, as one does."""
     reply: Reply[tuple[str, ...]]
 
 

@@ -124,10 +124,11 @@ class Store:
         with self._reading():
             return event_rows.entries_of(self._connection, tenant, run_ids)
 
-    def citing_runs(self, tenant: str, artifact_id: str) -> list[str]:
-        """The runs that cite an artifact, oldest citation first and without replays."""
+    def citing_runs(self, tenant: str, artifact_ids: str | Collection[str]) -> list[str]:
+        """The runs that cite any of these, oldest citation first and without replays."""
+        wanted = [artifact_ids] if isinstance(artifact_ids, str) else artifact_ids
         with self._reading():
-            return event_rows.citing_runs(self._connection, tenant, artifact_id)
+            return event_rows.citing_runs(self._connection, tenant, wanted)
 
     def run_ids(
         self,

@@ -46,13 +46,15 @@ def entries_of(
     return found
 
 
-def citing_runs(connection: Connection, tenant: str, artifact_id: str) -> list[str]:
+def citing_runs(connection: Connection, tenant: str, artifact_ids: Collection[str]) -> list[str]:
     query = """
         SELECT run_id FROM events
-        WHERE kind = 'artifact.cited' AND tenant = ? AND try(body ->> 'source') = ?
+        WHERE kind = 'artifact.cited' AND tenant = ?
+            AND try(body ->> 'source') IN (SELECT unnest(?::VARCHAR[]))
         GROUP BY run_id ORDER BY min(position)
     """
-    found = [run_id for (run_id,) in connection.execute(query, [tenant, artifact_id]).fetchall()]
+    rows = connection.execute(query, [tenant, list(artifact_ids)]).fetchall()
+    found = [run_id for (run_id,) in rows]
     if not found:
         return []
     query = """

@@ -90,3 +90,4 @@ def test_citing_runs_are_the_tenants_own_and_no_replays(store):
         store.write(run.entries, [], sync=False)
     assert store.citing_runs("acme", "r~é'\"") == ["b", "a"]
     assert store.citing_runs("acme", "r~") == []
+    assert store.citing_runs("acme", ("r~x", "r~é'\"")) == ["b", "a", "other"]
