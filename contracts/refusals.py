@@ -36,6 +36,7 @@ _CLASSES = {
         artifact.withheld
     """,
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
+        packet.unreadable packet.limit packet.unsafe packet.tampered packet.readonly key.invalid
         value.unsupported value.unrebuildable value.malformed
         store.invalid store.newer store.schema store.identity sql.invalid
     """,
@@ -43,6 +44,7 @@ _CLASSES = {
         store.behind store.damaged record.tampered payload.missing payload.corrupt
     """,
     (Gate.PERSISTENCE, Category.ENVIRONMENTAL): """
+        file.exists file.io extra.missing
         store.locked store.full store.io erasure.io backup.io backup.exists sql.io sql.limit
     """,
 }
