@@ -13,6 +13,7 @@ _CLASSES = {
         flow.invalid flow.empty flow.not_found manifest.invalid name.invalid id.duplicate
         step.cycle step.unknown tool.unknown tool.duplicate tool.invalid check.unknown
         input.missing input.unknown input.invalid budget.invalid option.invalid
+        observation.invalid observation.limit
     """,
     (Gate.RESOLUTION, Category.SEMANTIC): """
         flow.deprecated dataset.deprecated type.mismatch plan.changed
