@@ -1,0 +1,1 @@
+"""The audit packet: one file from which a run can be checked without its store."""

@@ -1,0 +1,158 @@
+"""The eight record groups. Export writes them, and verification derives them again."""
+
+from collections.abc import Iterable, Mapping
+
+from affidavit.contracts.artifacts.records import artifacts_of, evidence_of
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.events import Found, RunFinalized
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.values.converter import unstructure
+from affidavit.contracts.values.jsontext import Json, dumps, loads
+from affidavit.contracts.vocabulary import CallStatus, Mode
+from affidavit.packets.dossier import Dossier
+from affidavit.packets.layout import Holding
+
+
+def groups_of(dossier: Dossier, head: str, holdings: Mapping[Ref, Holding]) -> dict[str, Json]:
+    run = dossier.run
+    # The plan as it was stored, so that a later version's defaults don't change a group.
+    plan = _stored(dossier, run.started.flow.plan) or {}
+    groups = {
+        "identities": _identities(run, plan.get("manifest")),
+        "plan": _plan(run, plan),
+        "authority": _authority(run, plan.get("manifest", {})),
+        "products": _products(run),
+        "execution": _execution(dossier),
+        "verification": _verification(dossier),
+        "custody": _custody(dossier, head, holdings),
+        "closure": _closure(dossier, plan.get("manifest", {})),
+    }
+    plain: dict[str, Json] = loads(dumps(groups))
+    return plain
+
+
+def _stored(dossier: Dossier, ref: Ref | None) -> Json:
+    return loads(dossier.payloads[ref]) if ref in dossier.payloads else None
+
+
+def _one(value: object) -> Json:
+    return None if value is None else unstructure(value)
+
+
+def _each(values: Iterable[object]) -> list[Json]:
+    return list(map(unstructure, values))
+
+
+def _identities(run: Record, manifest: Json) -> Json:
+    admission = run.started.flow
+    return {
+        "tenant": run.tenant,
+        "run_id": run.run_id,
+        "parent": run.started.parent,
+        "flow": admission.name,
+        "fingerprint": admission.fingerprint,
+        "policy": admission.policy,
+        "inputs_digest": admission.inputs_digest,
+        "datasets": manifest and manifest.get("datasets", []),
+    }
+
+
+def _plan(run: Record, plan: Json) -> Json:
+    return {"ref": run.started.flow.plan, "plan": plan or None}
+
+
+def _authority(run: Record, manifest: Json) -> Json:
+    return {
+        "started": unstructure(run.started),
+        "budgets": {path: unstructure(budget) for path, budget in run.budgets.items() if budget},
+        "policy": manifest.get("policy"),
+        "entropy": manifest.get("entropy"),
+        "tools": {step["id"]: step.get("tools", []) for step in manifest.get("steps", ())},
+        "draws": _each(draw for draws in run.draws.values() for draw in draws),
+        "requests": [
+            {"request": unstructure(state.request), "answer": _one(state.answer)}
+            for state in run.requests
+        ],
+    }
+
+
+def _products(run: Record) -> Json:
+    return {
+        "artifacts": [
+            {
+                "id": artifact.id,
+                "scope": artifact.scope,
+                "schema": artifact.schema,
+                "schema_version": artifact.schema_version,
+                "producer_role": artifact.producer_role,
+                "ref": artifact.content_hash,
+                "visibility": artifact.visibility,
+                "sources": artifact.source_artifact_ids,
+            }
+            for artifact in artifacts_of(run)
+        ],
+        "evidence": _each(event for _, event in evidence_of(run)),
+        "step_errors": {path: step.error for path, step in run.steps.items() if step.error},
+        "stops": {path: unstructure(flow.stop) for path, flow in run.flows.items() if flow.stop},
+    }
+
+
+def _execution(dossier: Dossier) -> Json:
+    run, last = dossier.run, dossier.chains[0].entries[-1]
+    unanswered = (CallStatus.SENT, CallStatus.UNKNOWN)
+    calls = sorted(run.calls.values(), key=lambda state: state.opened)
+    finished = sorted((s for s in run.steps.values() if s.finished), key=lambda step: step.closed)
+    return {
+        "events": last.seq,
+        "last_hash": last.hash,
+        "calls": _each(calls),
+        "unknown_outcomes": [state.call.id for state in calls if state.status in unanswered],
+        "checkpoints": [
+            {"seq": step.closed, "step": step.started.step, "output": step.output}
+            for step in finished
+        ],
+    }
+
+
+def _findings(events: Iterable[tuple[object, int]]) -> list[Json]:
+    return _each(event for event, _ in events if isinstance(event, Found))
+
+
+def _verification(dossier: Dossier) -> Json:
+    return {
+        "findings": _findings(dossier.chains[0].events),
+        "decision": _one(dossier.run.sealed),
+        "judgments": [_linked(dossier, record) for record in dossier.linked(Mode.JUDGMENT)],
+    }
+
+
+def _custody(dossier: Dossier, head: str, holdings: Mapping[Ref, Holding]) -> Json:
+    return {
+        "store": head.partition(":")[0],
+        "head": head,
+        "included": {ref: len(data) for ref, data in sorted(dossier.payloads.items())},
+        "withheld": sorted(ref for ref, held in holdings.items() if held == "withheld"),
+        "erased": sorted(ref for ref, held in holdings.items() if held == "erased"),
+    }
+
+
+def _closure(dossier: Dossier, manifest: Json) -> Json:
+    run = dossier.run
+    ends = [event for event, _ in dossier.chains[0].events if isinstance(event, RunFinalized)]
+    return {
+        "status": run.status,
+        "sealed": run.sealed is not None,
+        "finalization": unstructure(ends[-1]) if ends else None,
+        "warnings": _each(run.warnings),
+        "envelope": manifest.get("envelope"),
+        "replays": [_linked(dossier, record) for record in dossier.linked(Mode.REPLAY)],
+    }
+
+
+def _linked(dossier: Dossier, record: Record) -> Json:
+    return {
+        "run_id": record.run_id,
+        "fingerprint": record.started.flow.fingerprint,
+        "decision": _one(record.sealed),
+        "report": _stored(dossier, record.sealed.report if record.sealed else None),
+    }
