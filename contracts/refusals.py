@@ -36,6 +36,7 @@ _CLASSES = {
         call.outside_step call.undeclared call.nested_write call.masked child.tool
         artifact.withheld
     """,
+    (Gate.REPLAY, Category.AUTHORITY): "replay.write",
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
         packet.unreadable packet.limit packet.unsafe packet.tampered packet.readonly key.invalid
         value.unsupported value.unrebuildable value.malformed
