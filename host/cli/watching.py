@@ -3,8 +3,9 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import trio
 from rich.console import RenderableType
@@ -20,13 +21,13 @@ from affidavit.cli.views.runs import run_view
 from affidavit.contracts.results import Run, Trace
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_STOPPING = b"\nStopping. Press Ctrl-C again to quit at once, which is also safe.\n"
+_STOPPING = "Stopping. Press Ctrl-C again to quit at once, which is also safe."
 _QUITTING = b"\nQuit. Find the run with `affidavit list`, and go on with `affidavit resume RUN`.\n"
 _SHOW_CURSOR = b"\x1b[?25h"
 
 
 @contextmanager
-def _stop_on_signal() -> Iterator[trio.CancelScope]:
+def _stop_on_signal(invocation: Invocation) -> Iterator[trio.CancelScope]:
     """A scope, for the caller to enter, that the first Ctrl-C or SIGTERM cancels.
 
     A `KeyboardInterrupt` could land in a step and be taken for the step's own error. The second
@@ -34,6 +35,8 @@ def _stop_on_signal() -> Iterator[trio.CancelScope]:
     """
     scope = trio.CancelScope()
     token = trio.lowlevel.current_trio_token()
+    # The handler can't print: it may have interrupted code that holds the console's lock.
+    notice = threading.Thread(target=invocation.terminal.note, args=[_STOPPING])
 
     def quit_now(*_: object) -> None:
         try:
@@ -45,8 +48,7 @@ def _stop_on_signal() -> Iterator[trio.CancelScope]:
         for number in _STOP_SIGNALS:
             signal.signal(number, quit_now)
         token.run_sync_soon(scope.cancel)
-        with suppress(OSError):
-            os.write(2, _STOPPING)
+        notice.start()
 
     previous = [signal.signal(number, stop) for number in _STOP_SIGNALS]
     try:
@@ -54,13 +56,15 @@ def _stop_on_signal() -> Iterator[trio.CancelScope]:
     finally:
         for number, handler in zip(_STOP_SIGNALS, previous, strict=True):
             signal.signal(number, handler)
+        if notice.is_alive():
+            notice.join()
 
 
 @contextmanager
 def interruptible(invocation: Invocation, doing: str, *, advice: str) -> Iterator[None]:
     """For work that names its run only at the end, so that there are no events to follow."""
     with (
-        _stop_on_signal() as scope,
+        _stop_on_signal(invocation) as scope,
         scope,
         _live(invocation, Spinner("dots", doing, style="yellow")),
     ):
@@ -95,7 +99,7 @@ async def see_through(
     everything: bool,
 ) -> Outcome:
     """Start a run with `begin`, and report it once it has ended, paused or been interrupted."""
-    with _stop_on_signal() as scope:
+    with _stop_on_signal(invocation) as scope:
         async with invocation.runtime(create=True) as runtime:
             run = await begin(runtime)
             with scope:

@@ -24,7 +24,7 @@ from affidavit.cli.views.words import (
 )
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.results import Answer, Finding, Run, Trace
-from affidavit.contracts.vocabulary import Mode, RequestKind
+from affidavit.contracts.vocabulary import Mode, RequestKind, Status
 
 _ALWAYS_SPENT = ("seconds", "steps", "calls")
 _ANSWERS = {
@@ -50,7 +50,8 @@ def run_view(
     yield _tree(trace, detail)
     if detail.left_out:
         yield line(f"For all of it: {command_line('show', run.id, '--all')}", "dim")
-    if run.failure and run.failure.traceback:
+    # A denial unwinds its step with an exception, but nothing is wrong with the code.
+    if run.failure and run.failure.traceback and (everything or run.status is not Status.REJECTED):
         yield Text()
         yield paragraph(run.failure.traceback)
     yield from next_view(trace, command_line)
@@ -147,5 +148,5 @@ def _spending(run: Run) -> str:
             parts.append(f"{amount(dimension, spent, unit=False)} of {amount(dimension, limit)}")
         elif dimension in _ALWAYS_SPENT or (spent and dimension != "events"):
             parts.append(amount(dimension, spent))
-    estimate = " (an estimate: unknown costs count at their reserve)" if run.spent.estimated else ""
+    estimate = " (estimated)" if run.spent.estimated else ""
     return " · ".join(parts) + estimate
