@@ -3,8 +3,10 @@
 All are deeply frozen, but for the `Reply` that some carry and the caller's context variables.
 """
 
+from collections.abc import Mapping
 from contextvars import Context
-from typing import TypeAlias
+from types import MappingProxyType
+from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
@@ -14,14 +16,15 @@ from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.judging.arbitration import Decision
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.plans.manifest import CheckSpec, StepSpec
+from affidavit.contracts.plans.manifest import StepSpec
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
+from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Response
 from affidavit.contracts.record.state import Product, Record
-from affidavit.contracts.vocabulary import RequestKind, StepKind, Verdict, Visibility
+from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
 
 # What messages carry
 
@@ -76,6 +79,8 @@ Ruling: TypeAlias = Granted | Settled | Parked | Unrecorded
 class Returned:
     finished: e.StepFinished
     mismatch: Ref | None
+    finding: e.Found | None = None
+    """What a judge found."""
 
 
 @frozen
@@ -102,7 +107,8 @@ class OutOfTime:
     pass
 
 
-Notice: TypeAlias = e.Drawn | e.Warned | e.Cited
+Notice: TypeAlias = e.Drawn | e.Warned | e.Cited | e.SecretUsed
+CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
 Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
 
 
@@ -126,6 +132,9 @@ class Start:
     source: Record | None = None
     drift: tuple[str, ...] = ()
     """For a replay, the record to follow and how the plan has changed since."""
+    observed: tuple[tuple[e.Event, int], ...] = ()
+    """Work that was done elsewhere, with its own times."""
+    simulators: Mapping[str, Any] = MappingProxyType({})
 
 
 @frozen(kw_only=True)
@@ -165,11 +174,22 @@ class Cancel:
 
 
 @frozen
+class Append:
+    """A whole linked record that runs no code, such as a judgment."""
+
+    tenant: str
+    run_id: str
+    started: e.RunStarted
+    events: tuple[e.Event, ...]
+    reply: Reply[Record]
+
+
+@frozen
 class Shutdown:
     reply: Reply[None]
 
 
-HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel
+HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel | Append
 
 
 # To the planner, from the other actors and its own tasks
@@ -296,6 +316,8 @@ class Decided:
     decision: Decision
     verdict: Verdict | None = None
     report: Ref | None = None
+    findings: tuple[e.Found, ...] = ()
+    """Built-in ones that took a look at the store."""
 
 
 @frozen
@@ -328,6 +350,11 @@ class RunStep:
     """This run's calls in the step and its children."""
     borrowed: tuple[e.CallInherited, ...]
     """Outcomes on offer from the run being forked or replayed."""
+    secrets: tuple[str, ...]
+    simulators: Mapping[str, Any]
+    verdict: e.Found | None
+    """For a judge, its finding but for the result."""
+    calls: CallsByStep
     orphans: frozenset[str]
     """Borrowed writes of other steps that those steps will not claim."""
     draws: tuple[e.Drawn, ...]
@@ -356,11 +383,10 @@ class RunCheck:
     ticket: int
     flow: str
     program: Program
-    spec: CheckSpec
-    contract: StepKind | None
+    work: CheckWork
     visibility: Visibility
     values: tuple[tuple[str, Ref], ...]
-    calls: tuple[tuple[str, tuple[e.CallState, ...]], ...]
+    calls: CallsByStep
     context: Context
     deadline: float
 

@@ -245,6 +245,9 @@ class StoreActor:
         if tenant is None:
             return sm.Stored((), live=False)
         entries = tuple(self._store.entries(tenant, run_id))
+        if entries[-1].kind != e.RunSealed.kind and self._store.has_gap:
+            message = "Events in this store were moved or deleted, so no run can go on. Audit it."
+            raise Refusal("record.tampered", message)
         return sm.Stored(entries, run_id in self._live, self._store.is_held(tenant, run_id))
 
     def _read(self, message: sm.Read) -> tuple[sm.Stored, ...]:

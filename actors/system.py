@@ -113,7 +113,15 @@ async def open_system(
                 await _shut_down(system, running)
     except BaseExceptionGroup as group:
         # Such as the host's SystemExit, which the task group wrapped.
-        error = group.exceptions[0] if len(group.exceptions) == 1 else group
+        interrupt = group.subgroup(KeyboardInterrupt)
+        group = interrupt or group
+        error = (
+            sole(group)
+            if interrupt
+            else group.exceptions[0]
+            if len(group.exceptions) == 1
+            else group
+        )
     finally:
         for token, outcome in executors.writes_still_executing():
             release = store.hold(token.tenant, token.run_id)

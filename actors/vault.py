@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from affidavit.contracts.names import checked_name
@@ -46,6 +47,12 @@ class Vault:
             )
         self.redactor = self.redactor.with_secret(name, value)
         return value
+
+    def learn(self, names: Iterable[str]) -> None:
+        """Redact these secrets from now on, as far as they can be resolved."""
+        for name in names:
+            with suppress(Refusal):
+                self.reveal(name)
 
     def name(self, what: str, name: object, *, forbidden: str = "") -> str:
         """A name for an event, which nothing can redact later."""

@@ -12,6 +12,12 @@ from affidavit.contracts.refusals import Refusal
 
 MAX_NAME_LENGTH = 256
 ROOT = ""
+MAP_SEGMENT = "map:"
+CALL_SEGMENT = "call:"
+CHILD_SEGMENT = "flow:"
+JUDGE_SEGMENT = "check:"
+RESERVED = (MAP_SEGMENT, CALL_SEGMENT, CHILD_SEGMENT, JUDGE_SEGMENT)
+"""How the runtime's own segments begin, and no step's id may."""
 CHILD_MARK = "~"
 """No run id holds it. It joins one to a child flow's digest or an artifact's path."""
 _REF = re.compile(REF_PATTERN)

@@ -23,9 +23,11 @@ _CLASSES = {
     """,
     (Gate.RESOLUTION, Category.AUTHORITY): "tenant.required tenant.mismatch dataset.tenant",
     (Gate.AUTHORITY, Category.STRUCTURAL): """
-        mode.unknown executor.missing budget.unreserved budget.insufficient
+        mode.unknown mode.unsafe
+        executor.missing budget.unreserved budget.insufficient
         run.unknown run.ambiguous request.unknown request.ambiguous answer.invalid
-        call.unknown call.on_loop agent.unbounded artifact.unknown artifact.schema secret.unknown
+        call.unknown call.on_loop call.inside_tool
+        agent.unbounded artifact.unknown artifact.schema secret.unknown
     """,
     (Gate.AUTHORITY, Category.SEMANTIC): """
         run.conflict run.open run.sealed run.busy run.unresolved request.answered policy.coverage

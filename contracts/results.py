@@ -7,9 +7,11 @@ from typing import Any
 
 from attrs import field, frozen
 
-from affidavit.contracts.budgets import Budget, Cost
+from affidavit.contracts.budgets import NO_COST, Budget, Cost
+from affidavit.contracts.plans.determinism import Entropy
 from affidavit.contracts.vocabulary import (
     CallStatus,
+    Category,
     Effect,
     Mode,
     Owner,
@@ -27,6 +29,8 @@ class Finding:
 
     passed: bool
     reason: str | None = None
+    escalate: bool = field(default=False, kw_only=True)
+    """With `passed=False`: leave it to a person."""
     rule: str = field(default="", kw_only=True)
     targets: tuple[str, ...] = field(default=(), kw_only=True)
     result: Result = field(kw_only=True)
@@ -34,9 +38,14 @@ class Finding:
     deterministic: bool = field(default=True, kw_only=True)
     engine: str = field(default="check", kw_only=True)
     owner: Owner = field(default=Owner.RUNTIME, kw_only=True)
+    classification: Category = field(default=Category.SEMANTIC, kw_only=True)
+    cost: Cost = field(default=NO_COST, kw_only=True)
+    """What a judge's calls cost."""
 
     @result.default
     def _result(self) -> Result:
+        if self.escalate:
+            return Result.ESCALATED
         return Result.PASSED if self.passed else Result.FAILED
 
     def __bool__(self) -> bool:
@@ -73,7 +82,8 @@ class Request:
     """Something that a run needs from a person.
 
     A question's `arguments` are `question` and `choices`. A budget's are `dimension`, `limit`
-    and `spent`, and its `step` is the budget's owner, or `None` for the run's own.
+    and `spent`, and its `step` is the budget's owner, or `None` for the run's own. An
+    escalation's are the `rule` and the `reason` that it gave.
     """
 
     id: str
@@ -106,6 +116,7 @@ class Run:
     warnings: tuple[str, ...]
     failure: Failure | None
     spent: Spent
+    entropy: Entropy
     budget: Budget | None
     waiting_on: tuple[Request, ...]
     fingerprint: str
@@ -182,6 +193,22 @@ class RunEvent:
     step: str | None
     tool: str | None
     body: Mapping[str, Any]
+
+
+@frozen(kw_only=True)
+class Judgment:
+    """What a stored run's findings earn under another policy."""
+
+    id: str
+    """Of the judgment's own record."""
+    run_id: str
+    policy: str
+    """The policy's fingerprint."""
+    recorded_status: Status
+    status: Status
+    """`waiting` if the policy would put `escalations` to a person."""
+    failure: Failure | None
+    escalations: tuple[str, ...]
 
 
 @frozen(kw_only=True)

@@ -86,6 +86,8 @@ class Cut(StrEnum):
     """The runtime unwound its step."""
     ABANDONED = "abandoned"
     """The step's own code stopped waiting for it."""
+    UNREPORTED = "unreported"
+    """It was observed, and its result was not."""
 
 
 class RequestKind(StrEnum):
@@ -93,6 +95,7 @@ class RequestKind(StrEnum):
     QUESTION = "question"
     UNKNOWN_OUTCOME = "unknown_outcome"
     BUDGET = "budget"
+    ESCALATION = "escalation"
 
 
 class Result(StrEnum):
@@ -101,6 +104,8 @@ class Result(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     ERROR = "error"
+    ESCALATED = "escalated"
+    """The check leaves it to a person."""
 
 
 class Verdict(StrEnum):

@@ -11,6 +11,8 @@ from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.calls import Call, Calls, Denied, Happened, NotHappened, ToolError
 from affidavit.contracts.judging.reports import Difference, ReplayReport
 from affidavit.contracts.plans.authority import Grant
+from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
+from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.manifest import Dataset, Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Problem, Refusal
@@ -21,6 +23,7 @@ from affidavit.contracts.results import (
     Coverage,
     Failure,
     Finding,
+    Judgment,
     Request,
     Run,
     RunEvent,
@@ -35,6 +38,7 @@ from affidavit.contracts.vocabulary import (
     Category,
     Effect,
     Gate,
+    Guarantee,
     Mode,
     Owner,
     RequestKind,
@@ -79,8 +83,12 @@ __all__ = [
     "Coverage",
     "Dataset",
     "Denied",
+    "Determinism",
+    "DeterminismLevel",
     "Difference",
     "Effect",
+    "Entropy",
+    "Envelope",
     "ErasureReport",
     "Evidence",
     "Excerpt",
@@ -90,7 +98,9 @@ __all__ = [
     "FolderPayloadStore",
     "Gate",
     "Grant",
+    "Guarantee",
     "Happened",
+    "Judgment",
     "Lineage",
     "Mode",
     "NotHappened",

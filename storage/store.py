@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn, Self
 
@@ -114,6 +115,12 @@ class Store:
     def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
         with self._reading():
             return event_rows.entries(self._connection, tenant, run_id, after_seq)
+
+    @cached_property
+    def has_gap(self) -> bool:
+        """If so, any open run may have lost its latest events, and can't safely be resumed."""
+        with self._reading():
+            return event_rows.has_gap(self._connection)
 
     def tenant_of(self, run_id: str) -> str | None:
         with self._reading():

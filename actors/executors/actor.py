@@ -16,13 +16,15 @@ from affidavit.actors.executors.attempt import Attempt, Place, Workshop, current
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import divergence, stop_where_the_record_ends, unpaid
 from affidavit.actors.executors.tape import Track
+from affidavit.actors.seen_calls import seen_calls
 from affidavit.actors.settings import Settings
+from affidavit.actors.verdicts import read_verdict
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.judging.builtin import OWNERS
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.reading.details import detail_of
-from affidavit.contracts.record.events import StepFinished, Stop
+from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
@@ -85,7 +87,9 @@ class Executors:
 
 async def _run(attempt: Attempt, place: Place) -> Outcome:
     order, shop, leash = attempt.order, attempt.shop, attempt.leash
-    function = order.program.steps[order.spec.id]
+    program, verdict = order.program, order.verdict
+    function = program.checks[verdict.rule] if verdict else program.steps[order.spec.id]
+    shop.settings.vault.learn(order.secrets)
     if order.delay_seconds:
         with leash.scope():
             await anyio.sleep(order.delay_seconds)
@@ -97,6 +101,9 @@ async def _run(attempt: Attempt, place: Place) -> Outcome:
             name: decode(loads(payloads[ref]), order.program.types[name])
             for name, ref in order.values
         }
+        for name, states in order.calls:
+            tools = program.tools.get(name, {})
+            arguments[name] = await seen_calls(shop.custody, order.token.tenant, states, tools)
     except Refusal as unreadable:
         attempt.doom(await divergence(attempt, None, None, unreadable.message))
         return Cancelled(started=False)
@@ -123,6 +130,8 @@ async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: boo
     if (gave_up or isinstance(outcome, Value)) and (missed := unpaid(track)) is not None:
         return await divergence(attempt, None, missed)
     match outcome:
+        case Value() | Error() if order.verdict is not None:
+            return await _judged(attempt, order.verdict, outcome)
         case _ if late:
             seconds = order.spec.timeout_seconds
             timeout = TimeoutError(f"the step took more than {seconds} seconds")
@@ -132,6 +141,15 @@ async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: boo
         case Value(value):
             return await _returned(attempt, value)
     return m.Suspended()
+
+
+async def _judged(attempt: Attempt, blank: Found, outcome: Outcome) -> m.Ending:
+    ((finding, reason),) = read_verdict(blank, outcome)
+    if reason is not None:
+        finding = evolve(finding, reason=(await attempt.keep(reason, "a finding")).ref)
+    nothing = await attempt.keep(dumps(None), "a finding")
+    finished = StepFinished(attempt.token.step, nothing.ref, attempt.tape.skipped())
+    return m.Returned(finished, None, finding)
 
 
 async def _returned(attempt: Attempt, value: object) -> m.Ending:
@@ -151,7 +169,7 @@ async def _returned(attempt: Attempt, value: object) -> m.Ending:
     if misfit:
         said = detail_of(f"the output doesn't fit its annotation: {misfit}")
         reason = (await attempt.keep(said, "a finding")).ref
-    skipped = tuple(cue.state.call.id for cue in attempt.tape.unclaimed() if cue.loan is None)
+    skipped = attempt.tape.skipped()
     finished = StepFinished(
         order.token.step, output.ref, skipped, len(output.data), *schema, tuple(attempt.cites)
     )

@@ -32,6 +32,7 @@ class Bound:
     unrecorded: Mapping[str, Any]
     """Given to the tool as they are."""
     vault: Vault
+    secrets: tuple[str, ...]
 
     def values(self, *, revealed: bool = False) -> dict[str, Any]:
         """A fresh copy by parameter name, with `**kwargs` spread out."""
@@ -41,11 +42,6 @@ class Bound:
             for name, value in self.unrecorded.items()
         }
         return {**read_arguments(self.arguments.data, self.tool, reveal), **unrecorded}
-
-    def check_secrets(self) -> None:
-        """Refuse a secret that can't be resolved now, while nothing has been sent."""
-        if b'"$secret"' in self.arguments.data or Secret in map(type, self.unrecorded.values()):
-            self.values(revealed=True)
 
     def invocation(self, context: object) -> Callable[[], Any]:
         function = self.tool.function
@@ -96,13 +92,18 @@ def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], vault: Va
             )
         else:
             trees[name] = encode(given[name], annotation, path=name)
-    arguments = unmasked(tool.spec.name, vault.pack(dumps(trees)))
+    data = dumps(trees)
+    secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
+    if b'"$secret"' in data:
+        read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]
+    vault.learn(secrets)
+    arguments = unmasked(tool.spec.name, vault.pack(data))
     identity: Json = trees
     if tool.identity is not None:
         values = {**read_arguments(arguments.data, tool), **unrecorded}
         picked = _asking(tool.identity, values, None)()
         identity = encode(picked, tuple[(*annotations.values(),)], path="identity")  # type: ignore[misc]
-    return Bound(tool, arguments, digest(identity), unrecorded, vault)
+    return Bound(tool, arguments, digest(identity), unrecorded, vault, tuple(secrets))
 
 
 def unmasked(tool: str, arguments: Payload) -> Payload:

@@ -11,7 +11,7 @@ from affidavit.actors.channels import Reply
 from affidavit.actors.errors import rebuild_error
 from affidavit.actors.executors.attempt import Flight, Place
 from affidavit.actors.executors.binding import Bound, bind
-from affidavit.actors.executors.dispatch import Chunks, Dispatch
+from affidavit.actors.executors.dispatch import GIVEN_UP, Chunks, Dispatch
 from affidavit.actors.executors.divergence import diverge, hold
 from affidavit.actors.executors.tape import Cue
 from affidavit.contracts.calls import Denied
@@ -22,7 +22,7 @@ from affidavit.contracts.reading.details import read_detail
 from affidavit.contracts.record import events as e
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import decode
-from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Visibility
+from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, Visibility
 
 T = TypeVar("T")
 
@@ -63,11 +63,11 @@ class ToolCall:
         place, flight = self._place, None
         call, bound, cue = await self._begin(tool, args, kwargs)
         try:
+            await _wait_out_abandoned(place, cue)
             cue = await self._clear(call, bound, cue)
             if cue is not None and cue.answers:
                 state = await answer_from_record(place, call, bound.arguments, cue)
             else:
-                await _wait_out_abandoned(place, cue)
                 dispatch = await self._dispatch(call, bound, cue, None)
                 flight = dispatch.flight
                 state = await settled_state(place, call, await fly(place, flight, dispatch.send))
@@ -94,7 +94,7 @@ class ToolCall:
         self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> AsyncGenerator[Any, None]:
         """A write's chunks come after its receipt, since a step never sees an unknown outcome."""
-        if tool.spec.effect is Effect.WRITE:
+        if tool.spec.effect is Effect.WRITE or self._place.attempt.token.run.mode is Mode.DRY_RUN:
             for chunk in await self.result(tool, args, kwargs) or ():
                 yield chunk
             return
@@ -236,7 +236,9 @@ def _was_abandoned(place: Place, cue: Cue | None) -> bool:
 
 async def _wait_out_abandoned(place: Place, cue: Cue | None) -> None:
     """The step gave up on this call before, say by its own timeout. Let it do so again."""
-    if cue is not None and _was_abandoned(place, cue):
+    given_up = cue is not None and cue.state.by == GIVEN_UP and cue.state.status is CallStatus.VOID
+    if cue is not None and not cue.waited_out and (given_up or _was_abandoned(place, cue)):
+        cue.waited_out = True
         took_seconds = (cue.state.ended_us - cue.state.started_us) / 10**6
         await anyio.sleep(took_seconds + place.track.tape.patience_seconds)
 

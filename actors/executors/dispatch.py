@@ -18,25 +18,27 @@ from affidavit.actors.containment import Cancelled, Error, Leash, Outcome, Value
 from affidavit.actors.errors import is_copy, record_error, sole
 from affidavit.actors.executors.attempt import Flight, Place, current_place
 from affidavit.actors.executors.binding import Bound
+from affidavit.actors.executors.simulation import simulation
 from affidavit.actors.executors.tape import Track
 from affidavit.actors.vault import redaction_warning
 from affidavit.contracts.budgets import NO_COST, Cost, Retry
 from affidavit.contracts.calls import Happened, NotHappened, ToolError
-from affidavit.contracts.names import join
+from affidavit.contracts.names import CALL_SEGMENT, join
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import CALL_SEGMENT
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.streams import StreamRedactor
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import Json, dumps
-from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
+from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, RequestKind
 
 _Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
 RECOVERY_SECONDS = 30.0
 """How long `reconcile` may take, and how long it waits for a write's thread to end."""
 _RESENDS = Retry()
+GIVEN_UP = "step"
+"""Who voided a call whose step stopped waiting before it was sent."""
 _RECONCILE = "reconcile"
 
 
@@ -66,7 +68,11 @@ class Dispatch:
         self._call, self._bound, self._tool = call, bound, bound.tool
         self._context_at = context_at
         self._state = self._previous = recorded
-        bound.check_secrets()
+        self._simulated = place.attempt.token.run.mode is Mode.DRY_RUN
+        for name in () if self._simulated else bound.secrets:
+            # One that can't be resolved is refused here, while nothing has been sent.
+            bound.vault.reveal(name)
+            place.attempt.unnoted.append(e.SecretUsed(name))
         self._reserve = bound.reserve()
         asked = recorded is not None and recorded.status is CallStatus.REQUESTED
         self._needs = RequestKind.APPROVAL if asked or bound.needs_approval() else None
@@ -116,6 +122,8 @@ class Dispatch:
         self._attempt.tape.awaited.discard(self._call.id)
         if isinstance(ruling, m.Granted):
             self._previous, self._state = self._state, ruling.state
+        elif isinstance(ruling, m.Settled):
+            self._attempt.tape.note(ruling.state)
         return ruling
 
     def _stopped(self) -> bool:
@@ -130,7 +138,11 @@ class Dispatch:
             self._shop.writing[flight.leash] = self._attempt.token
         flight.dispatched = flight.dispatched or not self._stopped()
         self._sends += 1
-        outcome = await self._run(self._work, flight.leash, self._tool.function.is_async)
+        if self._simulated:
+            work, is_async = simulation(self._bound, self._attempt.order.simulators)
+            outcome = await self._run(lambda _: work, flight.leash, is_async)
+        else:
+            outcome = await self._run(self._work, flight.leash, self._tool.function.is_async)
         flight.leash.deadline = deadline
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()
@@ -176,6 +188,7 @@ class Dispatch:
                 async with aclosing(stream):
                     async for chunk in stream:
                         tree = encode(chunk, self._tool.function.returns, path="chunk")
+                        redactor.redactor = self._shop.settings.vault.redactor
                         trees.extend(redactor.feed(tree))
                         if self._live is not None:
                             self._live.wake()
@@ -192,7 +205,9 @@ class Dispatch:
         match outcome:
             case Value(value):
                 try:
-                    return await self._receipt(value, streamed=self._tool.streams)
+                    return await self._receipt(
+                        value, streamed=self._tool.streams and not self._simulated
+                    )
                 except Exception as unstorable:
                     return await self._failure(unstorable, Cut.ERROR, harmless=False, last=True)
             case Error(error):
@@ -200,7 +215,9 @@ class Dispatch:
                 return await self._failure(sole(error), Cut.ERROR, harmless=harmless, last=last)
             case Cancelled(started=False) if not self._was_unknown():
                 if self._stopped():
-                    return e.CallVoid(call.id, "runtime")
+                    return e.CallVoid(
+                        call.id, GIVEN_UP if self.flight.cut is Cut.ABANDONED else "runtime"
+                    )
                 return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=True, last=last)
             case _ if self._stopped():
                 return e.CallUnknown(
@@ -218,6 +235,8 @@ class Dispatch:
 
     def _is_harmless(self, error: BaseException) -> bool:
         error = sole(error)
+        if self._simulated:
+            return True
         if is_copy(error) or not isinstance(error, (ToolError, *self._tool.raises)):
             return False
         # A tool can't say that nothing happened when the record shows a write inside it.
@@ -239,7 +258,7 @@ class Dispatch:
             return reserve, self._call.effect is Effect.MODEL and reserve != NO_COST
         try:
             cost = rule(result())
-        except Exception:
+        except (Exception, SystemExit):
             cost = None
         if not isinstance(cost, Cost):
             return reserve, True
@@ -337,7 +356,7 @@ class Dispatch:
 
     async def _reconcile(self) -> _Settlement | None:
         rule = self._tool.reconcile
-        if rule is None:
+        if rule is None or self._simulated:
             return None
         # Also after a stop: otherwise the run could not be sealed without a person.
         stopped = self._stopped()

@@ -19,15 +19,15 @@ from affidavit.actors.executors.products import Products
 from affidavit.actors.executors.tape import POLL_SECONDS, Track
 from affidavit.actors.resolving import Resolvable, resolve
 from affidavit.contracts.artifacts.records import artifact_id, namesake
-from affidavit.contracts.names import parent
+from affidavit.contracts.names import CHILD_SEGMENT, MAP_SEGMENT, parent
 from affidavit.contracts.reading.runs import refs_of_run, run_of
 from affidavit.contracts.record.admission import admit
-from affidavit.contracts.record.calls import CHILD_SEGMENT, MAP_SEGMENT
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.values.owntype import own_type
 from affidavit.contracts.vocabulary import Effect
 
 
@@ -39,7 +39,7 @@ def _segment(track: Track, prefix: str, name: str, identity: str) -> str:
 
 def _item_identity(item: object) -> str:
     try:
-        return digest(encode(item, type(item)))
+        return digest(encode(item, own_type(item)))
     except Refusal:
         # Such items are told apart only by their count, which is their position.
         return ""
@@ -95,7 +95,7 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
     inputs = await Products(place).as_stored(inputs, program)
     pack = partial(attempt.pack, what="a child flow's input")
     admission, payloads = admit(program, inputs, pack, token.visibility)
-    effects = {tool.effect for step in program.plan.manifest.steps for tool in step.tools}
+    effects = {tool.effect for step in program.plan.manifest.tool_users for tool in step.tools}
     if Effect.WRITE in effects:
         check_may_write(place, f"child flow {admission.name!r}")
         for flight in place.flights():

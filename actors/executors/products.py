@@ -31,6 +31,8 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import decode, decode_plain, encode
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.values.owntype import own_type
+from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Scope, Visibility
 
 Citable: TypeAlias = ArtifactRecord | ContextPackage | str
@@ -56,11 +58,11 @@ class Products:
         narrative: str | None,
         scope: Scope = Scope.WORKING,
     ) -> Artifact:
-        await check_authority(self._place)
+        await self._check_place()
         vault = self._shop.settings.vault
         if problem := schema_problem(value):
             raise Refusal("artifact.schema", f"The artifact doesn't fit its schema: {problem}.")
-        annotation = _own_type(value)
+        annotation = own_type(value)
         payload = await self._attempt.keep(dumps(encode(value, annotation)), "an artifact")
         revised = None if revises is None else await self._cite(revises)
         cited = [await self._cite(source) for source in _several(sources)]
@@ -94,7 +96,7 @@ class Products:
         deterministic: bool,
         blocking: bool,
     ) -> Evidence:
-        await check_authority(self._place)
+        await self._check_place()
         if any(type(flag) is not bool for flag in (passed, deterministic, blocking)):
             raise Refusal("option.invalid", "passed, deterministic and blocking must be bools.")
         about = tuple([(await self._cite(artifact)).id for artifact in _several(artifacts)])
@@ -109,7 +111,7 @@ class Products:
         return as_evidence(self._token.tenant, self._run_id, product, event, text)
 
     async def load(self, artifact: Citable, annotation: object) -> Artifact:
-        await check_authority(self._place)
+        await self._check_place()
         record = await self._cite(artifact)
         tree = await self._content(record)
         return with_payload(
@@ -132,7 +134,7 @@ class Products:
         inputs: Iterable[str] | None,
         extra: Mapping[str, object],
     ) -> ContextPackage:
-        await check_authority(self._place)
+        await self._check_place()
         declared = dict(self._attempt.order.values)
         sources, levels = [], []
         for name in declared if inputs is None else _several(inputs):
@@ -148,9 +150,11 @@ class Products:
                 value = decode(await self._content(record), self._attempt.order.program.types[name])
                 sources.append(Source(name, record.id, value))
                 levels.append(record.visibility)
+            else:
+                sources.append(Source(name, record.id, Withheld("secret")))
         for name, given in extra.items():
             if isinstance(given, ArtifactRecord):
-                loaded = await self.load(given, _own_type(getattr(given, "payload", None)))
+                loaded = await self.load(given, own_type(getattr(given, "payload", None)))
                 sources.append(Source(name, loaded.id, loaded.payload))
                 levels.append(loaded.visibility)
             else:
@@ -168,6 +172,15 @@ class Products:
         )
         compiled: ContextPackage = made.payload
         return evolve(compiled, id=made.id)
+
+    async def _check_place(self) -> None:
+        await check_authority(self._place)
+        if self._place.call is not None:
+            raise Refusal(
+                "call.inside_tool",
+                f"Tool {self._place.call.tool!r} can't make or read artifacts or evidence, since "
+                "it isn't run again in a resume or replay. Return the value to the step.",
+            )
 
     def _path_for(self, event: e.ArtifactMade | e.EvidenceGiven) -> str:
         """Named for its content, so that the same one made on a later pass is the same record."""
@@ -236,15 +249,3 @@ class Products:
 
 def _several(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | ArtifactRecord | ContextPackage) else list(given)
-
-
-def _own_type(value: object) -> Any:
-    """An annotation that reaches a value's class, and those of the values directly inside it."""
-    inner = (
-        value.values()
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else ()
-    )
-    return tuple[tuple({type(value): None, **dict.fromkeys(map(type, inner))})]  # type: ignore[misc]

@@ -7,9 +7,9 @@ import anyio
 from attrs import define
 
 from affidavit.actors import messages as m
-from affidavit.contracts.names import join, last_segment, lineage, parent, within
+from affidavit.contracts.names import CALL_SEGMENT, join, last_segment, lineage, parent, within
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import CALL_SEGMENT, call_id, may_have_written, was_replaced
+from affidavit.contracts.record.calls import call_id, may_have_written, was_replaced
 from affidavit.contracts.vocabulary import CallStatus, Effect, Mode
 
 POLL_SECONDS = 0.05
@@ -35,6 +35,7 @@ class Cue:
     """The step is given its outcome, and the call is not sent."""
     claimed: bool = False
     done: bool = False
+    waited_out: bool = False
     turn: anyio.Event | None = None
 
 
@@ -165,6 +166,9 @@ class Tape:
             for cue in cues.values():
                 if not cue.claimed and cue.state.call.step == self._order.token.step:
                     yield cue
+
+    def skipped(self) -> tuple[str, ...]:
+        return tuple(cue.state.call.id for cue in self.unclaimed() if cue.loan is None)
 
     def answers(self, cue: Cue, *, afresh: bool) -> bool:
         state = cue.state

@@ -17,22 +17,24 @@ from affidavit.actors.executors.calling import (
     proceed,
     settled_state,
 )
+from affidavit.actors.executors.simulation import simulated_answer
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import ASK, SLEEP
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest, dumps, loads
-from affidavit.contracts.vocabulary import Cut, Effect, RequestKind
+from affidavit.contracts.vocabulary import Cut, Effect, Mode, RequestKind
 
 _NOTHING = Payload.of(dumps(None))
 
 
 async def sleep(place: Place, seconds: float) -> None:
-    await _wait(place, "ctx.sleep", {"seconds": seconds}, seconds)
+    await _wait(place, SLEEP, {"seconds": seconds}, seconds)
 
 
 async def ask(place: Place, question: object, choices: list[Any] | None) -> Any:
-    return await _wait(place, "ctx.ask", {"question": question, "choices": choices}, None)
+    return await _wait(place, ASK, {"question": question, "choices": choices}, None)
 
 
 async def _wait(place: Place, name: str, values: Mapping[str, Any], seconds: float | None) -> Any:
@@ -44,17 +46,28 @@ async def _wait(place: Place, name: str, values: Mapping[str, Any], seconds: flo
         return await deliver(place, await answer_from_record(place, call, arguments, cue), None)
     if cue is not None and cue.loan is not None and cue.state.cut is Cut.ABANDONED:
         await anyio.sleep(seconds or 0)
+    result = _NOTHING
+    if place.attempt.token.run.mode is Mode.DRY_RUN:
+        answer = simulated_answer(values, place.attempt.order.simulators) if name == ASK else None
+        result, seconds = place.attempt.pack(dumps(encode(answer)), "an answer"), 0.0
     await proceed(place, recorded=cue is not None)
     flight = place.attempt.take_off(Effect.WAIT, place, recorded=cue is not None)
-    ruling = await fly(place, flight, lambda: _send(place, flight, call, arguments, seconds))
+    ruling = await fly(
+        place, flight, lambda: _send(place, flight, call, arguments, seconds, result)
+    )
     return await deliver(place, await settled_state(place, call, ruling), None)
 
 
 async def _send(
-    place: Place, flight: Flight, call: e.Call, arguments: Payload, seconds: float | None
+    place: Place,
+    flight: Flight,
+    call: e.Call,
+    arguments: Payload,
+    seconds: float | None,
+    result: Payload,
 ) -> m.Ruling:
     attempt, token = place.attempt, place.attempt.token
-    await attempt.shop.custody.keep(token.tenant, arguments, _NOTHING)
+    await attempt.shop.custody.keep(token.tenant, arguments, result)
     needs = RequestKind.QUESTION if seconds is None else None
     reply = Reply[m.Ruling]()
     await attempt.tell_planner(m.Propose(token, call, NO_COST, needs, reply))
@@ -65,7 +78,7 @@ async def _send(
     slept_seconds = (ruling.now_us - ruling.state.started_us) / 10**6
     with flight.leash.scope() as scope:
         await anyio.sleep(max(0.0, seconds - slept_seconds))
-    outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, _NOTHING.ref)
+    outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, result.ref)
     if scope.cancelled_caught:
         outcome = e.CallUnknown(call.id, flight.cut or Cut.STOPPED)
     settled = Reply[m.Settled]()

@@ -128,11 +128,6 @@ class Planner:
 
     def _from_host(self, request: m.HostRequest) -> None:
         if isinstance(request, m.Start | m.Resume):
-            mode = request.started.mode if isinstance(request, m.Start) else Mode.LIVE
-            if problems := authority_problems(
-                request.program, tenant=request.tenant, mode=mode, grant=self._settings.grant
-            ):
-                return request.reply.fail(Refusal.of(problems))
             known = request.run_id in self._runs or request.run_id in self._loading
             if not known and (self._unadmitted or not self._has_room()):
                 return self._unadmitted.append(request)
@@ -142,7 +137,11 @@ class Planner:
         run_id = request.run_id
         if run_id in self._loading:
             self._loading[run_id].append(request)
-        elif run_id in self._runs or (isinstance(request, m.Start) and request.fresh_id):
+        elif (
+            run_id in self._runs
+            or isinstance(request, m.Append)
+            or (isinstance(request, m.Start) and request.fresh_id)
+        ):
             self._serve(request)
         else:
             self._loading[run_id] = [request]
@@ -157,13 +156,18 @@ class Planner:
             if self._closing:
                 raise closed_runtime()
             match request:
+                case m.Append():
+                    self._append(request)
                 case m.Start() if run is None:
+                    self._authorise(request, request.started.mode)
                     self._begin(request)
                 case _ if run is None or run.fold.tenant != request.tenant:
                     raise _not_this_tenants(request)
                 case m.Start():
+                    self._authorise(request, request.started.mode)
                     run.join(request)
                 case m.Resume():
+                    self._authorise(request, run.fold.started.mode)
                     run.resume(request)
                 case m.Wait():
                     run.wait(request.reply)
@@ -174,11 +178,31 @@ class Planner:
         except Refusal as refusal:
             request.reply.fail(refusal)
 
+    def _authorise(self, request: m.Start | m.Resume, mode: Mode) -> None:
+        """The authority gate. Past it, each pass through a step is minted a token."""
+        grant = self._settings.grant
+        if problems := authority_problems(
+            request.program, tenant=request.tenant, mode=mode, grant=grant
+        ):
+            raise Refusal.of(problems)
+
     def _begin(self, request: m.Start) -> None:
+        began_us = request.observed[0][1] if request.observed else None
+        self._open(request, request.program.plan, began_us).begin(request)
+
+    def _append(self, request: m.Append) -> None:
+        run = self._open(request, None, None)
+        for event in request.events:
+            run.log.emit(event)
+        run.report(request.reply)
+
+    def _open(
+        self, request: m.Start | m.Append, plan: Plan | None, began_us: int | None
+    ) -> LiveRun:
         now_us = self._settings.now_us()
-        fold = Fold(request.tenant, request.run_id, request.started, now_us)
-        self._outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, request.started, now_us))
-        self._hold(fold, request.program.plan, now_us).begin(request)
+        fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
+        self._outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, fold.started, fold.at_us))
+        return self._hold(fold, plan, now_us)
 
     def _hold(self, fold: Fold, plan: Plan | None, now_us: int) -> LiveRun:
         log = RunLog(fold, self._outbox, now_us)

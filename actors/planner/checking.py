@@ -1,17 +1,18 @@
 """Putting a flow's checks to the verifier, and acting on their findings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from affidavit.actors import messages as m
 from affidavit.actors.planner.frames import Frame
+from affidavit.contracts.judging.arbitration import Bearing, acts_at_once, bearing, is_cleared
 from affidavit.contracts.judging.builtin import held_to_contract
 from affidavit.contracts.names import join
 from affidavit.contracts.plans.program import Role
-from affidavit.contracts.plans.schedule import CheckWork, Work
+from affidavit.contracts.plans.schedule import CheckWork, Duty, Work
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import sent_calls
-from affidavit.contracts.vocabulary import Result
+from affidavit.contracts.vocabulary import Mode, Result
 
 if TYPE_CHECKING:
     from affidavit.actors.planner.session import Session
@@ -26,12 +27,17 @@ class Checks:
 
     def start(self, frame: Frame, work: CheckWork) -> None:
         names = [port.name for port in work.spec.takes]
-        if work.contract is None:
-            parameters = frame.program.checks[work.spec.name].parameters
-            of_calls = [p.name for p in parameters if p.role is Role.CALLS]
-            of_values = [name for name in names if name not in of_calls]
-        else:
-            of_calls, of_values = names, [*names, *work.retrievals]
+        match work.duty:
+            case Duty.CHECK:
+                parameters = frame.program.checks[work.spec.name].parameters
+                of_calls = [p.name for p in parameters if p.role is Role.CALLS]
+                of_values = [name for name in names if name not in of_calls]
+            case Duty.CONTRACT:
+                of_calls, of_values = names, [*names, *work.retrievals]
+            case Duty.CONTRADICTION:
+                of_calls, of_values = [], names
+            case Duty.GUARD:
+                of_calls, of_values = names, []
         ticket, deadline = next(self._session.tickets), self._session.deadline(frame.path)
         frame.checks[ticket], self._checks[ticket] = (work, deadline), frame
         self._log.outbox.verifier.append(
@@ -41,17 +47,19 @@ class Checks:
                 ticket=ticket,
                 flow=frame.path,
                 program=frame.program,
-                spec=work.spec,
-                contract=work.contract,
+                work=work,
                 visibility=self._session.visibility(frame, names),
                 values=self._session.values(frame, of_values),
-                calls=tuple(
-                    (name, tuple(sent_calls(self._fold.calls_under(join(frame.path, name)))))
-                    for name in of_calls
-                ),
+                calls=self.calls(frame, of_calls),
                 context=frame.context.copy(),
                 deadline=deadline.at,
             )
+        )
+
+    def calls(self, frame: Frame, steps: Iterable[str]) -> m.CallsByStep:
+        return tuple(
+            (name, tuple(sent_calls(self._fold.calls_under(join(frame.path, name)))))
+            for name in steps
         )
 
     def checked(self, message: m.Checked) -> None:
@@ -64,17 +72,31 @@ class Checks:
             self._log.note(message.warnings)
             for finding in message.findings:
                 self._log.emit(finding)
-            # What is false outranks what is missing.
-            for finding in sorted(message.findings, key=lambda f: f.result is not Result.FAILED):
-                if finding.blocking and finding.result is not Result.PASSED:
-                    self._session.objected(finding)
-            ready = frame.schedule.after(work)
+            ready = self.act_on(frame, work, message.findings)
         elif self._session.out_of_time(deadline):
             frame.suspended[work] = None
         else:
             ready = [work]
         del frame.checks[message.ticket], self._checks[message.ticket]
         self._session.advance(frame, ready)
+
+    def act_on(self, frame: Frame, work: Work, findings: Sequence[e.Found]) -> list[Work]:
+        """Stop the flow, or wait for a person, or give what may now start."""
+        policy = frame.program.plan.manifest.policy
+        # What is false outranks what is missing.
+        for finding in sorted(findings, key=lambda found: found.result is not Result.FAILED):
+            effect = bearing(finding, policy) if acts_at_once(finding, policy) else Bearing.NONE
+            if effect is Bearing.STOPS:
+                self._session.objected(finding)
+            elif (
+                effect is Bearing.ESCALATES
+                and self._fold.started.mode is Mode.LIVE
+                and not is_cleared(self._fold.requests.values(), frame.path, finding.rule)
+            ):
+                self._log.escalate(frame.path, finding.rule)
+                frame.suspended[work] = None
+                return []
+        return frame.schedule.after(work)
 
     def drop(self, frame: Frame) -> None:
         for ticket in frame.checks:
@@ -83,7 +105,17 @@ class Checks:
         frame.checks.clear()
 
 
-def is_done(work: CheckWork, findings: Iterable[e.Found]) -> bool:
-    if work.contract is not None:
-        return work.spec.takes[0].name in held_to_contract(findings)
-    return any((found.engine, found.rule) == ("check", work.spec.name) for found in findings)
+def findings_of(work: Work, findings: Iterable[e.Found]) -> list[e.Found]:
+    """Those that a check or a judge has already given."""
+    spec = work.spec if isinstance(work, CheckWork) else work.judge
+    if spec is None:
+        return []
+    targets = tuple(port.name for port in spec.takes)
+    match work.duty if isinstance(work, CheckWork) else Duty.CHECK:
+        case Duty.CHECK:
+            return [
+                found for found in findings if (found.engine, found.rule) == ("check", spec.name)
+            ]
+        case Duty.CONTRACT:
+            return [found for found in findings if targets[0] in held_to_contract([found])]
+    return [found for found in findings if (found.rule, found.targets) == (spec.name, targets)]

@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from attrs import evolve
+
 from affidavit.actors import messages as m
+from affidavit.actors.planner.closing import record_decision
 from affidavit.actors.planner.frames import Authority, Frame, Pass
 from affidavit.contracts.judging.comparison import was_cut
 from affidavit.contracts.names import parent, within
@@ -46,7 +49,10 @@ class Children:
         elif recorded and recorded.status and not self._is_retried(message.path, recorded, caller):
             message.reply.send(fold.freeze(message.path))
         else:
-            self._log.emit(e.ChildStarted(message.path, caller.token.step, message.admission))
+            admission = evolve(
+                message.admission, budget=self._session.budget(message.admission.budget)
+            )
+            self._log.emit(e.ChildStarted(message.path, caller.token.step, admission))
             self._session.release_slot(caller)
             self._session.open(message.path, message.program, message.context, message)
 
@@ -69,6 +75,8 @@ class Children:
         )
 
     def decided(self, message: m.Decided) -> None:
+        if record_decision(self._log, message):
+            return self.leave(self._session.frames[message.flow], m.Parked(answerable=True))
         self._log.emit(e.ChildEnded(message.flow, message.decision.status, message.decision.stop))
         self.leave(self._session.frames[message.flow], self._fold.freeze(message.flow))
 

@@ -18,3 +18,13 @@ def arbitrate(
     log.outbox.recorder.append(
         m.Arbitrate(record=record, flow=flow, plan=plan, source=source, drift=drift)
     )
+
+
+def record_decision(log: RunLog, decided: m.Decided) -> bool:
+    """Record what arbitration found. Says whether it left the flow waiting for a person."""
+    for finding in decided.findings:
+        if finding not in log.fold.findings.get(decided.flow, ()):
+            log.emit(finding)
+    for rule in decided.decision.escalations:
+        log.escalate(decided.flow, rule)
+    return bool(decided.decision.escalations)

@@ -11,15 +11,15 @@ from affidavit.actors.planner.frames import Authority, Pass
 from affidavit.actors.planner.loans import Loans
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.budgets import NO_COST, Cost
-from affidavit.contracts.names import last_segment
+from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import CALL_SEGMENT, enclosing_calls, sent_calls
+from affidavit.contracts.record.calls import enclosing_calls, entropy_source, sent_calls
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import Shortfall, amounts_of, limits_of
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.vocabulary import CallStatus, Effect, Mode, Result
+from affidavit.contracts.vocabulary import CallStatus, Effect, Guarantee, Mode, RequestKind, Result
 
 
 @frozen(eq=False)
@@ -35,6 +35,7 @@ class Escalation:
     exhaust: Callable[[Shortfall], None]
     out_of_time: Callable[[Pass], None]
     guard_crashed: Callable[[e.Found], None]
+    allows_entropy: Callable[[Pass, str | None], bool]
 
 
 class CallGate:
@@ -147,6 +148,8 @@ class CallGate:
 
     def _guards(self, by: Pass, proposal: _Proposal) -> tuple[str, ...]:
         tool = proposal.message.call.tool
+        if Guarantee.GUARDS in self._fold.started.drops:
+            return ()
         return tuple(g.name for g in by.frame.program.plan.manifest.guards if tool in g.tools)
 
     def _guard_next(self) -> None:
@@ -193,13 +196,26 @@ class CallGate:
             for event in reused:
                 self._log.emit(event)
             message.reply.send(m.Settled(self._fold.calls[call.id]) if reused else m.Unrecorded())
-        elif self._replaying:
+        elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
-        elif message.needs is not None and not (state and (state.approved or state.tries)):
+        elif not (state or self._up.allows_entropy(proposal.by, entropy_source(call))):
+            message.reply.send(m.Parked())
+        elif message.needs is not None and self._needs_a_person(message, state):
             self._log.ask(message.needs, call.step, call)
             message.reply.send(m.Parked(answerable=True))
         else:
             self._fund(proposal, message)
+
+    def _needs_a_person(self, message: m.Propose, state: e.CallState | None) -> bool:
+        started = self._fold.started
+        if state and (state.approved or state.tries):
+            return False
+        waived = started.mode is Mode.DRY_RUN or Guarantee.APPROVALS in started.drops
+        if waived and message.needs is RequestKind.APPROVAL:
+            summary = f"A live run would wait for approval of a call to {message.call.tool}."
+            self._log.note([e.Warned("approval.skipped", summary)])
+            return False
+        return True
 
     def _fund(self, proposal: _Proposal, message: m.Propose) -> None:
         call, reserve = message.call, message.reserve

@@ -37,7 +37,9 @@ class Loans:
         """A step's own offers, and in a fork other steps' writes that it could repeat."""
         if not self._offers:
             return (), frozenset()
-        offers = {i: self._offers[i] for i in self._by_step.get(step, ()) if i in self._offers}
+        own = (self._offers[i] for i in self._by_step.get(step, ()) if i in self._offers)
+        fresh = self._fold.started.fresh
+        offers = {o.state.call.id: o for o in own if o.state.call.tool not in fresh}
         orphans = set()
         for call_id in self._writes:
             offer = self._offers.get(call_id)

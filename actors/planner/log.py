@@ -42,20 +42,15 @@ class RunLog:
     def now_us(self) -> int:
         return self._offset_us + round(anyio.current_time() * 10**6)
 
-    def emit(self, event: e.Event) -> None:
-        fold, at_us = self.fold, self.now_us()
+    def emit(self, event: e.Event, at_us: int | None = None) -> None:
+        fold, at_us = self.fold, self.now_us() if at_us is None else at_us
         fold.apply(event, at_us)
         self.outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, event, at_us))
 
     def note(self, notices: Iterable[m.Notice]) -> None:
         """A pass that comes the same way again adds no second warning or citation."""
-        fold = self.fold
         for notice in notices:
-            if not (
-                notice.source in fold.cited
-                if isinstance(notice, e.Cited)
-                else notice in fold.warnings
-            ):
+            if isinstance(notice, e.Drawn) or notice not in self.fold.noted:
                 self.emit(notice)
 
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
@@ -84,6 +79,12 @@ class RunLog:
         if not fold.is_asked(kind, call.id if call else f"{account}\n{dimension}"):
             request = request_id(fold.run_id, len(fold.requests))
             self.emit(e.RequestOpened(request, kind, step, call, account, dimension))
+
+    def escalate(self, flow: str, rule: str) -> None:
+        fold, kind = self.fold, RequestKind.ESCALATION
+        if not fold.is_asked(kind, f"{flow}\n{rule}"):
+            request = request_id(fold.run_id, len(fold.requests))
+            self.emit(e.RequestOpened(request, kind, flow or None, account=flow, rule=rule))
 
     def ask_about_unknown_writes(self, under: str = ROOT) -> None:
         for state in self.fold.unknown_writes_under(under):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from affidavit.actors import messages as m
+from affidavit.actors.planner.entropy import allows_entropy
 from affidavit.actors.planner.frames import Authority
 from affidavit.contracts.artifacts.records import artifact_at
 from affidavit.contracts.judging.builtin import OWNERS
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 
 
 def note(session: "Session", message: m.Note) -> None:
-    if message.token in session.passes:
+    if by := session.passes.get(message.token):
         session.log.note(message.events)
+        allows_entropy(session, by, None)
 
 
 def look(session: "Session", message: m.Look) -> None:

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Callable
 from contextvars import Context
+from types import MappingProxyType
 
 from attrs import evolve
 
 from affidavit.actors import messages as m
 from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Reply
-from affidavit.actors.planner.closing import arbitrate
+from affidavit.actors.planner.closing import arbitrate, record_decision
 from affidavit.actors.planner.gate import has_consequences
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
@@ -45,6 +46,7 @@ class LiveRun:
         self._executing: dict[str, e.Call] = {}
         """Writes that were given up on, and whose code is still running."""
         self._waiters: list[Reply[Record]] = []
+        self._cancels: list[tuple[m.Cancel, float]] = []
         self._deciding = False
         self._closing = False
 
@@ -58,7 +60,13 @@ class LiveRun:
 
     def begin(self, message: m.Start) -> None:
         for event in message.preamble:
-            self.log.emit(event)
+            self.log.emit(event, self.fold.at_us)
+        if message.observed:
+            for event, at_us in message.observed:
+                self.log.emit(event, at_us)
+            # The time since the work was done is no part of it.
+            self.log.emit(e.RunPaused(Status.INTERRUPTED))
+            self.log.emit(e.RunResumed())
         self._run(message, message.source, message.drift)
 
     def join(self, message: m.Start) -> None:
@@ -69,6 +77,7 @@ class LiveRun:
             "plan": was.flow.fingerprint == now.flow.fingerprint,
             "inputs": was.flow.inputs_digest == now.flow.inputs_digest,
             "parent": was.parent == now.parent,
+            "dropped guarantees": was.drops == now.drops,
         }
         if not same["plan"] and same["inputs"]:
             raise self._plan_changed(message.program)
@@ -127,6 +136,10 @@ class LiveRun:
         if request.request_kind is RequestKind.BUDGET and not response.granted:
             shortfall = Shortfall(request.account or ROOT, request.dimension or "")
             self._stop(*self.log.budget_stop(shortfall), response.by, None)
+        if request.request_kind is RequestKind.ESCALATION and not response.granted:
+            summary = f"{response.by!r} decided against {request.rule!r} when it was escalated"
+            stop = e.Stop(Status.REJECTED, "escalation.denied", summary, detail=response.value)
+            self._stop(request.account or ROOT, stop, response.by, None)
         if self.session is not None:
             self.session.nudge(None if request.call is None else request.step)
         self._seal_if_stopped()
@@ -134,8 +147,11 @@ class LiveRun:
 
     def cancel(self, message: m.Cancel, grace_seconds: float) -> None:
         fold = self.fold
-        if fold.status.sealed or self._deciding:
-            return self.wait(message.reply)
+        if self._deciding:
+            # Arbitration may yet leave the run waiting, and then this must still stop it.
+            return self._cancels.append((message, grace_seconds))
+        if fold.status.sealed:
+            return self.report(message.reply)
         if not self.active:
             self._recover()
             self.log.ask_about_unknown_writes()
@@ -199,11 +215,17 @@ class LiveRun:
             return self.session.children.decided(message)
         decision, policy = message.decision, self.fold.started.flow.policy
         self._deciding = False
-        self.log.emit(e.RunFinalized(message.problems))
-        self.log.emit(
-            e.RunSealed(decision.status, policy, decision.stop, message.verdict, message.report)
-        )
-        self._release_waiters()
+        if record_decision(self.log, message):
+            self._pause(None)
+        else:
+            self.log.emit(e.RunFinalized(message.problems))
+            self.log.emit(
+                e.RunSealed(decision.status, policy, decision.stop, message.verdict, message.report)
+            )
+            self._release_waiters()
+        cancels, self._cancels = self._cancels, []
+        for cancel in cancels:
+            self.cancel(*cancel)
 
     def _run(
         self, message: m.Start | m.Resume, source: Record | None, drift: tuple[str, ...]
@@ -220,8 +242,9 @@ class LiveRun:
             else:
                 self._pause(divergence)
 
+        simulators = message.simulators if isinstance(message, m.Start) else MappingProxyType({})
         self.session = Session(
-            self.log, self._pool, self._tickets, self._executing, source, on_quiet
+            self.log, self._pool, self._tickets, self._executing, source, simulators, on_quiet
         )
         self._reply(message.reply, wait=message.wait)
         self.session.open(ROOT, program, context)

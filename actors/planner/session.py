@@ -1,34 +1,45 @@
 """One stretch of running, from a start or resume until nothing is in flight."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import Context
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 from affidavit.actors import messages as m
-from affidavit.actors.planner.checking import Checks, is_done
+from affidavit.actors.planner.checking import Checks, findings_of
 from affidavit.actors.planner.children import Children
 from affidavit.actors.planner.closing import arbitrate
+from affidavit.actors.planner.entropy import allows_entropy
 from affidavit.actors.planner.frames import Authority, Frame, Pass
 from affidavit.actors.planner.gate import CallGate, Escalation
 from affidavit.actors.planner.loans import Loans
 from affidavit.actors.planner.log import Deadline, RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.stepping import Steps
+from affidavit.contracts.budgets import Budget
 from affidavit.contracts.judging.arbitration import stop_for
+from affidavit.contracts.judging.builtin import ENTROPY
 from affidavit.contracts.names import join, within
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
-from affidavit.contracts.plans.schedule import Graph, Schedule, StepWork, Work, graph_of
+from affidavit.contracts.plans.schedule import (
+    Graph,
+    Schedule,
+    StepWork,
+    Work,
+    graph_of,
+    observed_work,
+)
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.vocabulary import RequestKind, Visibility
+from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Visibility
 
 
 @lru_cache(maxsize=64)
-def _graph(program: Program, gated: bool) -> Graph:
-    return graph_of(program.plan, gated=gated)
+def _graph(program: Program, gated: bool, checked: bool) -> Graph:
+    return graph_of(program.plan, gated=gated, checked=checked)
 
 
 class Session:
@@ -41,6 +52,7 @@ class Session:
         tickets: "itertools.count[int]",
         executing: dict[str, e.Call],
         source: Record | None,
+        simulators: Mapping[str, Any],
         on_quiet: Callable[[bool], None],
     ) -> None:
         self.log = log
@@ -49,12 +61,16 @@ class Session:
         self.tickets = tickets
         self.executing = executing
         self.source = source
+        self.simulators = simulators
+        self._observing = log.fold.started.mode is Mode.OBSERVE
         self._on_quiet = on_quiet
         self.loans = Loans(log.fold, source)
         self.frames: dict[str, Frame] = {}
         self.passes: dict[m.Token, Pass] = {}
         self.divergence: e.Stop | None = None
-        escalation = Escalation(self.exhaust, self._guard_out_of_time, self.objected)
+        escalation = Escalation(
+            self.exhaust, self._guard_out_of_time, self.objected, partial(allows_entropy, self)
+        )
         self.gate = CallGate(log, self.loans, tickets, escalation)
         self.steps, self.checks, self.children = Steps(self), Checks(self), Children(self)
 
@@ -62,7 +78,15 @@ class Session:
         self, path: str, program: Program, context: Context, child: m.RunChild | None = None
     ) -> None:
         caller = self.passes[child.token] if child else None
-        schedule = Schedule(_graph(program, self.source is None))
+        if self._observing and not path:
+            steps = self.fold.steps_of(path)
+            values = [name for name, step in steps.items() if step.finished]
+            values += (given.name for given in self.fold.started.flow.inputs)
+            graph = Graph(dict.fromkeys(observed_work(program.plan, steps, values), 0), {})
+        else:
+            checked = Guarantee.CHECKS not in self.fold.started.drops
+            graph = _graph(program, self.source is None, checked)
+        schedule = Schedule(graph)
         frame = self.frames[path] = Frame(path, program, context, schedule, caller, child)
         if caller is not None:
             caller.children[frame] = None
@@ -75,16 +99,19 @@ class Session:
         for work in ready:
             if frame.halted:
                 break
-            if isinstance(work, StepWork):
-                path = join(frame.path, work.spec.id)
-                state = fold.steps.get(path)
-                if state and state.output:
-                    ready += frame.schedule.after(work)
-                elif not self._was_stopped(frame) or (self.source and path in self.source.steps):
-                    self.steps.submit(frame, work)
-            elif is_done(work, fold.findings.get(frame.path, ())):
+            path = join(frame.path, work.spec.id) if isinstance(work, StepWork) else None
+            state = fold.steps.get(path) if path else None
+            if findings := findings_of(work, fold.findings.get(frame.path, ())):
+                # The frame must stay open while a finding acts on it.
+                frame.closed = True
+                ready += self.checks.act_on(frame, work, findings)
+                frame.closed = False
+            elif state and state.output:
                 ready += frame.schedule.after(work)
-            elif not self._was_stopped(frame) or is_done(work, self._recorded_findings(frame)):
+            elif isinstance(work, StepWork):
+                if not self._was_stopped(frame) or (self.source and path in self.source.steps):
+                    self.steps.submit(frame, work)
+            elif not self._was_stopped(frame) or findings_of(work, self._recorded_findings(frame)):
                 self.checks.start(frame, work)
         self.close_if_quiet(frame)
 
@@ -97,8 +124,11 @@ class Session:
         return self.source.findings.get(frame.path, ()) if self.source else ()
 
     def stop(self, flow: str, stop: e.Stop, grace_seconds: float | None = None) -> None:
-        """Record why a flow ends, and halt it. A replay goes as far as its record did instead."""
-        if self.source is not None:
+        """Record why a flow ends, and halt it.
+
+        A replay goes as far as its record did instead, and an observation has every rule put to it.
+        """
+        if self.source is not None or self._observing:
             return
         if self.fold.flows[flow].stop is None:
             self.log.emit(e.FlowStopped(flow, stop))
@@ -160,22 +190,30 @@ class Session:
         else:
             stopped = fold.flows[frame.path].stop is not None
             done = stopped or not (frame.halted or frame.suspended)
-            decidable = done and not fold.unknown_writes_under(frame.path)
+            decidable = (
+                done or (self._observing and not frame.halted)
+            ) and not fold.unknown_writes_under(frame.path)
         if frame.request is None:
             self._on_quiet(decidable)
         elif decidable:
-            arbitrate(self.log, frame.path, frame.program, None, ())
+            arbitrate(self.log, frame.path, frame.program, self.source, ())
         else:
             self.children.leave(frame, m.Parked(answerable=not frame.halted))
 
     def _follow_recorded_end(self, frame: Frame, source: Record) -> bool:
         """A replayed flow takes its stop from the record. Says whether it can be decided."""
         recorded = source.flows.get(frame.path)
+        for finding in self._recorded_findings(frame):
+            if finding.rule == ENTROPY and not finding.targets:
+                self.log.emit(finding)
         if recorded is not None and recorded.stop is not None:
             self.log.emit(e.FlowStopped(frame.path, recorded.stop))
             return True
         ended = recorded is None or recorded.status is not None
         return frame.request is None or (ended and not (frame.suspended or frame.halted))
+
+    def budget(self, declared: Budget | None) -> Budget | None:
+        return None if Guarantee.BUDGETS in self.fold.started.drops else declared
 
     def release_slot(self, running: Pass) -> None:
         if running.holds_slot:

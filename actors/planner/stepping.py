@@ -13,8 +13,8 @@ from affidavit.contracts.names import ROOT, join, within
 from affidavit.contracts.plans.schedule import StepWork, Work
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
-from affidavit.contracts.record.ledger import Shortfall
-from affidavit.contracts.vocabulary import Result, Status, StepStatus, Visibility
+from affidavit.contracts.record.ledger import Amounts, Shortfall
+from affidavit.contracts.vocabulary import Result, Status, StepKind, StepStatus, Visibility
 
 if TYPE_CHECKING:
     from affidavit.actors.planner.session import Session
@@ -38,7 +38,7 @@ class Steps:
         fold, spec = self._fold, work.spec
         path = join(frame.path, spec.id)
         state = fold.steps.get(path)
-        shortfall = self._shortfall(frame, path)
+        shortfall = self._shortfall(frame, path, ATTEMPT if work.judge else _FIRST_ATTEMPT)
         if shortfall or any(within(call.step, path) for call in self._session.executing.values()):
             frame.suspended[work] = None
             if shortfall:
@@ -48,12 +48,20 @@ class Steps:
             return False
         del frame.queued[work]
         attempt = state.started.attempt + (state.status is StepStatus.RETRYING) if state else 1
-        visibility = spec.visibility
+        judge = work.judge
+        visibility = self._session.visibility(frame, work.sources) if judge else spec.visibility
         if frame.caller is not None:
             visibility = Visibility.narrowest(visibility, frame.caller.token.visibility)
         self._log.emit(
             e.StepStarted(
-                path, attempt, work.sources, spec.kind, spec.budget, spec.role, visibility
+                path,
+                attempt,
+                work.sources,
+                spec.kind,
+                self._session.budget(spec.budget),
+                spec.role,
+                visibility,
+                bool(judge),
             )
         )
         deadline = self._session.deadline(path)
@@ -63,8 +71,21 @@ class Steps:
         )
         frame.passes[token] = self._session.passes[token] = Pass(token, frame, work, deadline)
         borrowed, orphans = self._session.loans.offered(path, tools, self._session.frames)
-        takes_rest = frame.program.steps[spec.id].takes_rest
-        names = work.sources if takes_rest else [port.name for port in spec.takes]
+        names, of_calls, verdict = [port.name for port in spec.takes], [], None
+        if judge is not None:
+            of_calls = [port.name for port in spec.takes if port.type == "af.Calls"]
+            verdict = e.Found(
+                frame.path,
+                judge.name,
+                tuple(names),
+                Result.ERROR,
+                judge.blocking,
+                judge.deterministic,
+                visibility=visibility,
+            )
+            names = [name for name in names if name not in of_calls]
+        elif frame.program.steps[spec.id].takes_rest:
+            names = list(work.sources)
         self._log.outbox.executors.append(
             m.RunStep(
                 token=token,
@@ -75,6 +96,10 @@ class Steps:
                 delay_seconds=delay_seconds,
                 recorded=tuple(fold.calls_under(path)) if state else (),
                 borrowed=borrowed,
+                secrets=tuple(fold.secrets),
+                simulators=self._session.simulators,
+                verdict=verdict,
+                calls=self._session.checks.calls(frame, of_calls) if of_calls else (),
                 orphans=orphans,
                 draws=self._session.loans.draws(path),
                 cut=self._session.source is not None
@@ -83,7 +108,7 @@ class Steps:
         )
         return True
 
-    def _shortfall(self, frame: Frame, step: str) -> Shortfall | None:
+    def _shortfall(self, frame: Frame, step: str, first: Amounts) -> Shortfall | None:
         """The budget that has no room for another pass through `step`."""
         if self._session.source is not None:
             return None
@@ -93,7 +118,7 @@ class Steps:
         deadline = self._log.deadline(path)
         if deadline.budget is not None and deadline.at <= anyio.current_time():
             return Shortfall(deadline.account, "seconds")
-        return self._fold.accounts[path].shortfall(need if state else _FIRST_ATTEMPT)
+        return self._fold.accounts[path].shortfall(need if state else first)
 
     def ended(self, message: m.Ended) -> None:
         ended = self._session.passes[message.token]
@@ -133,19 +158,25 @@ class Steps:
 
     def _finish(self, ended: Pass, returned: m.Returned) -> list[Work]:
         step, frame = ended.token.step, ended.frame
-        overrun = self._fold.accounts[step].shortfall(need_of(returned.finished))
+        need = {} if returned.finding else need_of(returned.finished)
+        overrun = self._fold.accounts[step].shortfall(need)
         if overrun is not None and self._session.source is None:
             self._session.exhaust(overrun)
             self._suspend(ended)
             return []
         self._log.emit(returned.finished)
+        if returned.finding is not None:
+            self._log.emit(returned.finding)
+            return self._session.checks.act_on(frame, ended.work, [returned.finding])
         if returned.mismatch is not None:
+            # Evidence of the wrong shape is malformed, which is not the same as false.
+            result = Result.FAILED if ended.work.spec.kind is StepKind.STEP else Result.ERROR
             targets, reason = (ended.work.spec.id,), returned.mismatch
             misfit = e.Found(
                 frame.path,
                 SCHEMA,
                 targets,
-                Result.FAILED,
+                result,
                 engine=BUILTIN,
                 reason=reason,
                 owner=OWNERS[ended.work.spec.kind],

@@ -1,7 +1,8 @@
 """The verifier: runs checks and guards, and arbitrates once a flow has nothing in flight."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import anyio
@@ -10,23 +11,25 @@ from attrs import evolve
 from affidavit.actors import messages as m
 from affidavit.actors.containment import Containment, Error, Leash, Outcome
 from affidavit.actors.custody import Custody
+from affidavit.actors.seen_calls import seen_calls
 from affidavit.actors.settings import Settings
 from affidavit.actors.vault import redaction_warnings
 from affidavit.actors.verdicts import Verdicts, read_verdict
-from affidavit.actors.verifier.kinds import contract_verdicts
+from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
-from affidavit.contracts.calls import Call, Calls
+from affidavit.contracts.calls import Calls
 from affidavit.contracts.judging.arbitration import arbitrate
-from affidavit.contracts.names import ROOT
-from affidavit.contracts.payloads import Ref
-from affidavit.contracts.plans.program import Function, GrantedTool
-from affidavit.contracts.reading.arguments import read_arguments, read_result
-from affidavit.contracts.reading.details import read_detail
+from affidavit.contracts.judging.builtin import BUILTIN, PAYLOAD_HASH
+from affidavit.contracts.names import ROOT, last_segment, parent
+from affidavit.contracts.payloads import ref_of
+from affidavit.contracts.plans.program import Function
+from affidavit.contracts.plans.schedule import Duty
 from affidavit.contracts.record.events import CallState, Found, Warned
+from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import CallStatus, Result, Visibility
+from affidavit.contracts.vocabulary import CallStatus, Result
 
 
 class Verifier:
@@ -61,7 +64,7 @@ class Verifier:
         await self._inboxes.planner.send(answer)
 
     async def _check(self, message: m.RunCheck, leash: Leash) -> m.Checked:
-        program, spec = message.program, message.spec
+        program, spec = message.program, message.work.spec
 
         async def values() -> dict[str, Any]:
             payloads = await self._custody.fetch(message.tenant, dict(message.values).values())
@@ -70,7 +73,9 @@ class Verifier:
         async def prepare() -> Callable[[], Any]:
             arguments = await values()
             for name, states in message.calls:
-                arguments[name] = await self._calls(message.tenant, states, program.tools[name])
+                arguments[name] = await seen_calls(
+                    self._custody, message.tenant, states, program.tools.get(name, {})
+                )
             return partial(program.checks[spec.name].call, **arguments)
 
         targets = tuple(port.name for port in spec.takes)
@@ -83,20 +88,66 @@ class Verifier:
             spec.deterministic,
             visibility=message.visibility,
         )
-        if message.contract is None:
-            outcome = await self._consult(program.checks[spec.name], prepare, leash)
-            verdicts = read_verdict(blank, outcome)
-        else:
-            verdicts = await contract_verdicts(message, blank, values)
+        match message.work.duty:
+            case Duty.CHECK:
+                outcome = await self._consult(program.checks[spec.name], prepare, leash)
+                verdicts = read_verdict(blank, outcome)
+            case Duty.CONTRACT:
+                verdicts = await contract_verdicts(message, blank, values)
+            case Duty.CONTRADICTION:
+                verdicts = await contradiction_verdicts(blank, values)
+            case Duty.GUARD:
+                verdicts = await self._guard_observed(message, evolve(blank, engine="guard"), leash)
         return m.Checked(
             message.run_id, message.ticket, *await self._kept(message.tenant, verdicts)
+        )
+
+    async def _guard_observed(self, message: m.RunCheck, blank: Found, leash: Leash) -> Verdicts:
+        """What a guard would have said of the calls made without it. The first no counts."""
+        program, ((step, states),) = message.program, message.calls
+        guard = program.guards[blank.rule]
+        tools = next(spec.tools for spec in program.plan.manifest.guards if spec.name == blank.rule)
+
+        async def prepare(index: int) -> Callable[[], Any]:
+            *earlier, call = await seen_calls(
+                self._custody, message.tenant, states[: index + 1], program.tools.get(step, {})
+            )
+            proposed = evolve(call, result=None, error=None, status=CallStatus.REQUESTED)
+            return partial(guard.call, proposed, Calls(earlier))
+
+        for index, state in enumerate(states):
+            if state.call.tool in tools:
+                verdicts = read_verdict(
+                    blank, await self._consult(guard, partial(prepare, index), leash)
+                )
+                if not verdicts or verdicts[0][0].result is not Result.PASSED:
+                    return verdicts
+        return [(evolve(blank, result=Result.PASSED), None)]
+
+    async def _check_hashes(self, record: Record, flow: str) -> tuple[Found, ...]:
+        """Whether the store gives back each step's output as the trace names it."""
+        outputs = {
+            last_segment(path): step.output
+            for path, step in record.steps.items()
+            if step.output and parent(path) == flow and not step.started.judge
+        }
+        try:
+            payloads = await self._custody.fetch(record.tenant, outputs.values())
+            intact = all(ref_of(data) == ref for ref, data in payloads.items())
+        except Refusal:
+            intact = False
+        result = Result.PASSED if intact else Result.ERROR
+        return (
+            (Found(flow, PAYLOAD_HASH, tuple(outputs), result, engine=BUILTIN),) if outputs else ()
         )
 
     async def _guard(self, message: m.RunGuards, leash: Leash) -> m.Guarded:
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
             proposed = CallState(message.call, CallStatus.REQUESTED, 0, 0, 0)
             tools = scope.program.tools[scope.step]
-            *earlier, call = await self._calls(message.tenant, (*scope.earlier, proposed), tools)
+            *earlier, call = await seen_calls(
+                self._custody, message.tenant, (*scope.earlier, proposed), tools
+            )
             return partial(guard.call, call, Calls(earlier))
 
         for scope in message.scopes:
@@ -142,32 +193,21 @@ class Verifier:
             findings.append(finding)
         return tuple(findings), tuple(warnings)
 
-    async def _calls(
-        self, tenant: str, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
-    ) -> Calls:
-        refs = (ref for s in states for ref in (s.call.arguments, s.result, s.error))
-        payloads = await self._custody.fetch(tenant, refs)
-        return Calls(_seen(state, tools.get(state.call.tool), payloads) for state in states)
-
     async def _arbitrate(self, message: m.Arbitrate) -> None:
         record, source = message.record, message.source
-        decision = arbitrate(record, message.flow, message.plan, message.problems)
-        decided = m.Decided(record.run_id, message.flow, message.problems, decision)
+        hashes = await self._check_hashes(record, message.flow)
+        findings = {
+            **record.findings,
+            message.flow: (*record.findings.get(message.flow, ()), *hashes),
+        }
+        record = evolve(record, findings=MappingProxyType(findings))
+        message, approvals = evolve(message, record=record), source.requests if source else None
+        decision = arbitrate(
+            record, message.flow, message.plan, message.problems, approvals=approvals
+        )
+        decided = m.Decided(
+            record.run_id, message.flow, message.problems, decision, findings=hashes
+        )
         if source is not None and message.flow == ROOT:
             decided = await judge_replay(message, source, decided, self._custody, self._vault)
         await self._inboxes.planner.send(decided)
-
-
-def _seen(state: CallState, granted: GrantedTool | None, payloads: Mapping[Ref, bytes]) -> Call:
-    tool = granted.tool if granted else None
-    result = None
-    if state.result is not None:
-        result = read_result(payloads[state.result], tool, by_person=state.by is not None)
-    return Call(
-        tool=state.call.tool,
-        effect=state.call.effect,
-        arguments=read_arguments(payloads[state.call.arguments], tool),
-        result=result,
-        status=state.status,
-        error=read_detail(payloads, state.error, Visibility.OPERATOR),
-    )

@@ -14,22 +14,22 @@ from affidavit.contracts.artifacts.kinds import (
     RULES,
     Objection,
     Passage,
+    claims_in,
     judge,
     passages_in,
     source_objections,
 )
-from affidavit.contracts.judging.builtin import BUILTIN, OWNERS
+from affidavit.contracts.judging.builtin import BUILTIN, OWNERS, contradictions
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.events import Found
-from affidavit.contracts.vocabulary import Result, StepKind
+from affidavit.contracts.vocabulary import Owner, Result, StepKind
 
 
 async def contract_verdicts(
     check: m.RunCheck, blank: Found, values: Callable[[], Awaitable[Mapping[str, object]]]
 ) -> Verdicts:
     """One finding for each rule, result and owner, with all that is to be said of it."""
-    assert check.contract is not None
-    rules, owner = RULES[check.contract], OWNERS[check.contract]
+    rules, owner = RULES[check.work.kind], OWNERS[check.work.kind]
     try:
         objections = await _objections(check, await values())
     except Exception as error:
@@ -50,19 +50,35 @@ async def contract_verdicts(
     ]
 
 
+async def contradiction_verdicts(
+    blank: Found, values: Callable[[], Awaitable[Mapping[str, object]]]
+) -> Verdicts:
+    finding = evolve(blank, engine=BUILTIN, owner=Owner.REASON)
+    try:
+        claims = [
+            (f"Claim {number} of step {step!r}", claim)
+            for step, output in (await values()).items()
+            for number, claim in claims_in(output)
+        ]
+        found = list(contradictions(claims))
+    except Exception as error:
+        return [(finding, detail_of(safe_text(error)))]
+    result = Result.FAILED if found else Result.PASSED
+    return [(evolve(finding, result=result), detail_of(" ".join(found[:20])) if found else None)]
+
+
 async def _objections(check: m.RunCheck, values: Mapping[str, object]) -> list[Objection]:
     """`values` holds the step's output and those of the retrievals that it may cite."""
-    assert check.contract is not None
-    step, program = check.spec.takes[0].name, check.program
+    step, program = check.work.spec.takes[0].name, check.program
     output = values[step]
     objections = judge(
-        check.contract,
+        check.work.kind,
         output,
         passages=[p for name, value in values.items() if name != step for p in passages_in(value)],
         datasets=[dataset.id for dataset in program.plan.manifest.datasets],
         calls=sum(len(states) for _, states in check.calls),
     )
-    if check.contract is StepKind.RETRIEVAL and not objections and program.dataset_paths:
+    if check.work.kind is StepKind.RETRIEVAL and not objections and program.dataset_paths:
         return await anyio.to_thread.run_sync(_against_sources, output, program.dataset_paths)
     return objections
 
@@ -74,7 +90,8 @@ def _against_sources(output: object, datasets: Mapping[str, str]) -> list[Object
         root = Path(datasets[dataset])
         inside = not Path(location).is_absolute() and ".." not in Path(location).parts
         try:
-            path = root / location if root.is_dir() else root
+            path = (root if root.is_dir() else root.parent) / location
+            inside = inside and (root.is_dir() or path == root)
             return path.read_bytes() if inside and path.is_file() else b""
         except (OSError, ValueError):
             return b""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, assert_never
 
 import attrs
@@ -28,6 +29,7 @@ __all__ = [
     "Objection",
     "Passage",
     "as_passage",
+    "claims_in",
     "judge",
     "passages_in",
     "source_objections",
@@ -92,6 +94,13 @@ def judge(
 def passages_in(output: object) -> list[Passage]:
     """The well-formed passages that a retrieval step returned."""
     return [passage for item in _items(output) if (passage := as_passage(item))]
+
+
+def claims_in(output: object) -> Iterator[tuple[int, Claim]]:
+    """The well-formed claims that a reasoning step returned, with their numbers."""
+    for number, item in enumerate(_items(output), 1):
+        with suppress(_Malformed):
+            yield number, _claim(item)
 
 
 def as_passage(item: object) -> Passage | None:

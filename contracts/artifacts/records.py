@@ -170,7 +170,7 @@ def _role(step: StepState) -> str:
 
 def _output(run: Holdings, path: str, step: StepState) -> ArtifactRecord | None:
     finished = step.finished
-    if finished is None:
+    if finished is None or step.started.judge:
         return None
     evidence = {p for p in (split_id(i)[1] for i in finished.cites) if _is_evidence(run, p)}
     cites = (cited for cited in finished.cites if split_id(cited)[1] not in evidence)

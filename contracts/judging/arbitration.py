@@ -1,19 +1,70 @@
 """From a flow's findings to its status. Arbitration reads findings and never changes one."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
+
 from attrs import frozen
 
 from affidavit.contracts.judging.builtin import held_to_contract
 from affidavit.contracts.names import join
+from affidavit.contracts.plans.manifest import Arbitration, Manifest, OnFailure, Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record.events import Found, Stop
-from affidavit.contracts.record.state import Record
-from affidavit.contracts.vocabulary import Mode, Owner, Result, Status, StepKind, StepStatus
+from affidavit.contracts.record.state import Record, RequestState
+from affidavit.contracts.vocabulary import Guarantee, Mode, Owner, Result, Status, StepKind
+
+QUORUM = "policy/quorum"
+"""The rule that a missed quorum is escalated under. No check's name holds a slash."""
 
 
 @frozen
 class Decision:
     status: Status
     stop: Stop | None = None
+    escalations: tuple[str, ...] = ()
+    """With the status `waiting`, the rules that a person must decide first."""
+
+
+class Bearing(Enum):
+    """What one finding means under a policy."""
+
+    NONE = auto()
+    ESCALATES = auto()
+    STOPS = auto()
+
+
+def bearing(finding: Found, policy: Policy) -> Bearing:
+    if finding.result is Result.PASSED:
+        return Bearing.NONE
+    if finding.result is Result.ERROR:
+        return Bearing.STOPS
+    if finding.result is Result.ESCALATED:
+        return Bearing.ESCALATES
+    counts = finding.blocking
+    if finding.engine == "check":
+        strict = policy.arbitration is Arbitration.FIRST_FAILURE
+        counts = (counts or strict) and finding.rule not in policy.advisory_checks
+        counts = counts or finding.rule in policy.required_checks
+    if not counts:
+        return Bearing.NONE
+    doubtful = finding.engine == "check" and not finding.deterministic
+    return (
+        Bearing.ESCALATES if doubtful and policy.on_failure is OnFailure.ESCALATE else Bearing.STOPS
+    )
+
+
+def acts_at_once(finding: Found, policy: Policy) -> bool:
+    """Whether a finding bears on the run as soon as it is made, and not only at the end."""
+    return finding.blocking or policy.arbitration is Arbitration.FIRST_FAILURE
+
+
+def is_cleared(requests: Iterable[RequestState], flow: str, rule: str) -> bool:
+    """Whether a person has let an escalated finding pass."""
+    return any(
+        state.answer is not None and state.answer.granted
+        for state in requests
+        if state.request.rule == rule and state.request.account == flow
+    )
 
 
 def stop_for(finding: Found) -> Stop:
@@ -23,56 +74,125 @@ def stop_for(finding: Found) -> Stop:
     name = f"{what.capitalize()} {finding.rule!r}"
     blame = step, finding.reason, finding.owner, finding.visibility
     if finding.result is Result.ERROR:
-        summary = f"{name} gave no verdict"
-        return Stop(Status.NON_CERTIFIABLE, "check.error", summary, *blame)
+        return Stop(Status.NON_CERTIFIABLE, "check.error", f"{name} gave no verdict", *blame)
     return Stop(Status.REJECTED, "check.failed", f"{name} failed", *blame)
 
 
 def arbitrate(
-    record: Record, flow: str, plan: Plan | None, problems: tuple[str, ...] = ()
+    record: Record,
+    flow: str,
+    plan: Plan | None,
+    problems: tuple[str, ...] = (),
+    *,
+    approvals: Iterable[RequestState] | None = None,
 ) -> Decision:
     """Decide a flow that has nothing in flight. `problems` are finalization's.
 
-    Only a flow that was stopped can be decided without its plan.
+    Only a flow that was stopped can be decided without its plan. A replay is given its source's
+    requests as `approvals`.
     """
-    stop = record.flows[flow].stop or _objection(record, flow, plan, problems)
-    if stop is not None:
+    if (stop := record.flows[flow].stop) is not None:
         return Decision(stop.status, stop)
-    if record.started.mode is not Mode.LIVE and not flow:
-        return Decision(Status.NON_CERTIFIABLE)
-    return Decision(Status.ACCEPTED)
-
-
-def _objection(
-    record: Record, flow: str, plan: Plan | None, problems: tuple[str, ...]
-) -> Stop | None:
     assert plan is not None
+    requests = tuple(record.requests if approvals is None else approvals)
+    return decide(record, flow, plan.manifest, plan.manifest.policy, requests, problems)
+
+
+def decide(
+    record: Record,
+    flow: str,
+    manifest: Manifest,
+    policy: Policy,
+    requests: Sequence[RequestState],
+    problems: tuple[str, ...],
+) -> Decision:
+    """What is false outranks what is missing, and a person is asked only if neither is."""
     findings = record.findings.get(flow, ())
-    required = plan.manifest.policy.required_checks
-    for finding in findings:
-        counts = finding.blocking or (finding.engine == "check" and finding.rule in required)
-        if finding.result is Result.FAILED and counts:
-            return stop_for(finding)
-    # A parent's success erases neither a child's missing verdict nor a lower layer's failure.
-    for found in record.findings.values():
-        for finding in found:
-            lower = finding.blocking and finding.owner is not Owner.RUNTIME
-            if finding.result is Result.ERROR or (lower and finding.result is Result.FAILED):
-                return stop_for(finding)
-    missing = [*problems]
-    for spec in plan.manifest.steps:
-        step = record.steps.get(join(flow, spec.id))
-        if step is None or step.status is not StepStatus.FINISHED:
-            missing.append(f"step {spec.id!r} has no output")
-        elif spec.kind is not StepKind.STEP and spec.id not in held_to_contract(findings):
-            missing.append(f"{spec.kind} step {spec.id!r} was not held to its contract")
-    judged = {finding.rule for finding in findings if finding.engine == "check"}
-    missing += [
-        f"check {spec.name!r} has no finding"
-        for spec in plan.manifest.checks
-        if spec.name not in judged
+    cleared = (
+        {f.rule for f in findings if is_cleared(requests, flow, f.rule)} if requests else set()
+    )
+    escalations = [
+        finding.rule
+        for finding in findings
+        if bearing(finding, policy) is Bearing.ESCALATES and finding.rule not in cleared
     ]
+    stops = list(_failures(record, flow, policy))
+    gaps = _gaps(record, flow, manifest, policy, problems)
+    if missed := _missed_quorum(findings, policy, {*cleared, *escalations}):
+        if policy.on_failure is OnFailure.FAIL:
+            stops.append(missed)
+        elif not is_cleared(requests, flow, QUORUM):
+            escalations.append(QUORUM)
+    if stop := next(iter((*stops, *gaps)), None):
+        return Decision(stop.status, stop)
+    mode = record.started.mode
+    if escalations and mode is not Mode.LIVE:
+        summary = f"A person would have to decide on {escalations[0]!r}"
+        return Decision(
+            Status.NON_CERTIFIABLE, Stop(Status.NON_CERTIFIABLE, "check.escalated", summary)
+        )
+    if escalations:
+        return Decision(Status.WAITING, escalations=tuple(escalations))
+    return Decision(Status.ACCEPTED if mode is Mode.LIVE or flow else Status.NON_CERTIFIABLE)
+
+
+def _failures(record: Record, flow: str, policy: Policy) -> Iterator[Stop]:
+    for path, findings in record.findings.items():
+        for finding in findings:
+            # A parent's success doesn't erase a lower layer's failure in a child.
+            lower = finding.blocking and finding.owner is not Owner.RUNTIME
+            counts = bearing(finding, policy) is Bearing.STOPS if path == flow else lower
+            if finding.result is Result.FAILED and counts:
+                yield stop_for(finding)
+
+
+def _missed_quorum(findings: Sequence[Found], policy: Policy, in_favour: set[str]) -> Stop | None:
+    if policy.arbitration is not Arbitration.QUORUM:
+        return None
+    votes = [finding for finding in findings if finding.engine == "check"]
+    needed = len(votes) // 2 + 1 if policy.quorum is None else policy.quorum
+    # A judge's pass can't make up for a failure that is certain.
+    certain = any(vote.deterministic and vote.result is Result.FAILED for vote in votes)
+    passes = sum(
+        (vote.result is Result.PASSED or vote.rule in in_favour)
+        and (vote.deterministic or not certain)
+        for vote in votes
+    )
+    if passes >= needed:
+        return None
+    summary = (
+        f"{passes} of {len(votes)} checks count as passed, and the policy's quorum is {needed}"
+    )
+    return Stop(Status.REJECTED, "policy.quorum", summary)
+
+
+def _gaps(
+    record: Record, flow: str, manifest: Manifest, policy: Policy, problems: tuple[str, ...]
+) -> list[Stop]:
+    everywhere = (finding for findings in record.findings.values() for finding in findings)
+    gaps = [stop_for(finding) for finding in everywhere if finding.result is Result.ERROR]
+    findings = record.findings.get(flow, ())
+    own = [finding for finding in findings if finding.engine == "check"]
+    unchecked = Guarantee.CHECKS in record.started.drops
+    missing = [*problems]
+    held = held_to_contract(findings)
+    for spec in () if record.started.mode is Mode.OBSERVE else manifest.steps:
+        step = record.steps.get(join(flow, spec.id))
+        if step is None or step.finished is None:
+            missing.append(f"step {spec.id!r} has no output")
+        elif spec.kind is not StepKind.STEP and spec.id not in held and not unchecked:
+            missing.append(f"{spec.kind} step {spec.id!r} was not held to its contract")
+    if not unchecked:
+        judged = {finding.rule for finding in own}
+        owed = dict.fromkeys((*(spec.name for spec in manifest.checks), *policy.required_checks))
+        missing += [f"check {name!r} has no finding" for name in owed if name not in judged]
     if missing:
         summary = f"The record is incomplete: {'; '.join(missing[:5])}"
-        return Stop(Status.NON_CERTIFIABLE, "trace.incomplete", summary)
-    return None
+        gaps.append(Stop(Status.NON_CERTIFIABLE, "trace.incomplete", summary))
+    if policy.coverage or policy.checked_steps:
+        checked = {name for finding in own for name in finding.targets}
+        if not unchecked and (
+            lack := policy.lacks_coverage([s.id for s in manifest.steps], checked)
+        ):
+            gaps.append(Stop(Status.NON_CERTIFIABLE, "policy.coverage", lack))
+    return gaps

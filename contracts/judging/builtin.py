@@ -1,7 +1,8 @@
 """The checks that cover every step, whatever the flow declares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from affidavit.contracts.artifacts.grounds import Claim
 from affidavit.contracts.artifacts.kinds import RULES
 from affidavit.contracts.record.events import Found
 from affidavit.contracts.record.state import StepState
@@ -10,6 +11,9 @@ from affidavit.contracts.vocabulary import Owner, Result, StepKind
 BUILTIN = "builtin"
 SCHEMA = "schema"
 PROVENANCE = "provenance"
+PAYLOAD_HASH = "payload_hash"
+ENTROPY = "entropy"
+DISAGREEMENT = "engine_contradiction"
 
 
 _CONTRACT_RULES = {rule for rules in RULES.values() for rule in rules}
@@ -30,7 +34,7 @@ def held_to_contract(findings: Iterable[Found]) -> set[str]:
 
 
 def builtin_findings(
-    steps: Mapping[str, StepState], earlier_findings: Iterable[Found], flow: str
+    steps: Mapping[str, StepState], earlier_findings: Sequence[Found], flow: str
 ) -> list[Found]:
     """Findings on a flow's finished steps.
 
@@ -41,7 +45,8 @@ def builtin_findings(
     misfits = {
         target
         for finding in earlier_findings
-        if (finding.engine, finding.rule, finding.result) == (BUILTIN, SCHEMA, Result.FAILED)
+        if (finding.engine, finding.rule) == (BUILTIN, SCHEMA)
+        and finding.result is not Result.PASSED
         for target in finding.targets
     }
     unsourced = {
@@ -55,8 +60,34 @@ def builtin_findings(
         (PROVENANCE, Result.PASSED, [name for name in finished if name not in unsourced]),
         (PROVENANCE, Result.ERROR, sorted(unsourced)),
     )
-    return [
-        Found(flow, rule, tuple(targets), result, engine=BUILTIN)
-        for rule, result, targets in groups
-        if targets
+    found = [
+        *(
+            Found(flow, rule, tuple(on), result, engine=BUILTIN)
+            for rule, result, on in groups
+            if on
+        ),
+        *_disagreements(earlier_findings, flow),
     ]
+    return [finding for finding in dict.fromkeys(found) if finding not in earlier_findings]
+
+
+def _disagreements(findings: Sequence[Found], flow: str) -> Iterator[Found]:
+    """Where a judge and a deterministic check came to opposite results on the same steps."""
+    own = [finding for finding in findings if finding.engine == "check"]
+    for judged in (finding for finding in own if not finding.deterministic):
+        for certain in own:
+            opposed = {judged.result, certain.result} == {Result.PASSED, Result.FAILED}
+            if opposed and certain.deterministic and set(certain.targets) == set(judged.targets):
+                yield Found(
+                    flow, DISAGREEMENT, judged.targets, Result.FAILED, False, False, BUILTIN
+                )
+
+
+def contradictions(claims: Iterable[tuple[str, Claim]]) -> Iterator[str]:
+    """Claims, each with its place, that give one subject's predicate two values."""
+    said: dict[tuple[str, str], tuple[str, Claim]] = {}
+    for place, claim in claims:
+        if claim.subject is not None and claim.predicate is not None:
+            other, first = said.setdefault((claim.subject, claim.predicate), (place, claim))
+            if first.value != claim.value:
+                yield f"{place} contradicts {other}: they give one fact two values."

@@ -87,7 +87,7 @@ def _effect_problems(manifest: Manifest, grant: Grant) -> Iterator[Problem]:
         if allowed is None or len(allowed) == len(TOOL_EFFECTS):
             continue
         refused: dict[str, tuple[StepSpec, ToolSpec]] = {}
-        for step in manifest.steps:
+        for step in manifest.tool_users:
             for tool in step.tools:
                 if tool.effect not in allowed:
                     refused.setdefault(tool.name, (step, tool))
@@ -107,16 +107,17 @@ def _coverage_problems(manifest: Manifest) -> Iterator[Problem]:
                 "policy.coverage",
                 f"The policy requires the check {name!r}. Declare it.{suggestion(name, checks)}",
             )
-    if manifest.policy.checked_steps:
+    policy = manifest.policy
+    if policy.checked_steps or policy.coverage:
         named = {port.name for check in manifest.checks for port in check.takes}
-        checked = named & {step.id for step in manifest.steps}
-        for name in manifest.policy.checked_steps:
-            if name not in checked:
-                yield Problem(
-                    "policy.coverage",
-                    f"The policy requires a check on step {name!r}, and there is none. "
-                    "Declare a check with a parameter of that name.",
-                )
+        steps = [step.id for step in manifest.steps]
+        if lack := policy.lacks_coverage(steps, named.intersection(steps)):
+            yield Problem(
+                "policy.coverage", f"{lack}. Declare a check with a parameter of that name."
+            )
+    if (policy.quorum or 0) > len(checks):
+        message = f"The policy's quorum is {policy.quorum}, and the flow has {len(checks)} checks."
+        yield Problem("policy.coverage", message)
 
 
 def _executor_problems(program: Program) -> Iterator[Problem]:
@@ -147,7 +148,7 @@ def _unbounded_agents(manifest: Manifest, enclosing: Sequence[Budget]) -> Iterat
 
 def _reserve_problems(manifest: Manifest, enclosing: Sequence[Budget]) -> Iterator[Problem]:
     reported: set[tuple[str, str]] = set()
-    for step in manifest.steps:
+    for step in manifest.tool_users:
         for tool in step.tools:
             if not tool.is_paid or "reserve" in tool.rules:
                 continue

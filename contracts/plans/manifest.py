@@ -1,11 +1,15 @@
 """A flow's declaration as plain data. Python and manifest files both produce one."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from enum import StrEnum
 from typing import TypeVar
 
 from attrs import field, frozen
 
 from affidavit.contracts.budgets import Budget, Cost, Retry
+from affidavit.contracts.names import JUDGE_SEGMENT
+from affidavit.contracts.plans.determinism import Determinism
+from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
 
@@ -65,6 +69,35 @@ class Dataset:
     state: State = field(kw_only=True, default=State.VALIDATED, converter=_state)
 
 
+class Arbitration(StrEnum):
+    UNANIMOUS = "unanimous"
+    """Every blocking or required check must pass. The others only warn."""
+    QUORUM = "quorum"
+    """That, and enough of all the checks must pass."""
+    FIRST_FAILURE = "first_failure"
+    """Any check that fails stops the run."""
+
+
+class OnFailure(StrEnum):
+    FAIL = "fail"
+    ESCALATE = "escalate"
+    """A person decides on a missed quorum, or on the failure of a non-deterministic check."""
+
+
+def _arbitration(name: str) -> Arbitration:
+    return chosen("a rule of arbitration", name, Arbitration)
+
+
+def _on_failure(name: str) -> OnFailure:
+    return chosen("on_failure", name, OnFailure)
+
+
+def _share(value: float) -> float:
+    if type(value) not in (int, float) or not 0 <= value <= 1:
+        raise Refusal("option.invalid", f"coverage={value!r} is not valid. Give 0 to 1.")
+    return float(value)
+
+
 @frozen(kw_only=True)
 class Policy:
     """What a run must satisfy to start and to be accepted."""
@@ -77,6 +110,30 @@ class Policy:
     """Checks that must exist and pass, blocking or not."""
     checked_steps: tuple[str, ...] = field(default=(), converter=_names)
     """Steps that a check of the flow's own must name."""
+    coverage: float = field(default=0.0, converter=_share)
+    """The share of all steps that a check of the flow's own must name."""
+    advisory_checks: tuple[str, ...] = field(default=(), converter=_names)
+    """Checks whose failure is only a warning, even if they were declared as blocking."""
+    arbitration: Arbitration = field(default=Arbitration.UNANIMOUS, converter=_arbitration)
+    quorum: int | None = field(default=None)
+    """How many of the flow's checks must pass. By default, more than half."""
+    on_failure: OnFailure = field(default=OnFailure.FAIL, converter=_on_failure)
+
+    @quorum.validator
+    def _goes_with_its_rule(self, _: object, value: object) -> None:
+        counted = self.arbitration is Arbitration.QUORUM and type(value) is int and value > 0
+        if value is not None and not counted:
+            wanted = "one or more, with arbitration='quorum'"
+            raise Refusal("option.invalid", f"quorum={value!r} is not valid. Give {wanted}.")
+
+    def lacks_coverage(self, steps: Collection[str], checked: Collection[str]) -> str | None:
+        if unchecked := [name for name in self.checked_steps if name not in checked]:
+            return f"The policy requires a check on step {unchecked[0]!r}, and there is none"
+        covered = sum(name in checked for name in steps)
+        if steps and covered / len(steps) < self.coverage:
+            wanted = f"the policy requires {self.coverage:.0%}"
+            return f"Checks name {covered} of {len(steps)} steps, and {wanted}"
+        return None
 
 
 @frozen(kw_only=True)
@@ -137,7 +194,16 @@ class CheckSpec:
     takes: tuple[Port, ...] = ()
     blocking: bool = True
     deterministic: bool = True
+    tools: tuple[ToolSpec, ...] = ()
+    budget: Budget | None = None
     source: str = ""
+
+    @property
+    def as_step(self) -> StepSpec:
+        """A check with tools, a judge, runs as a step does: recorded, and within budgets."""
+        return StepSpec(
+            id=JUDGE_SEGMENT + self.name, takes=self.takes, tools=self.tools, budget=self.budget
+        )
 
 
 @frozen(kw_only=True)
@@ -166,3 +232,10 @@ class Manifest:
     guards: tuple[GuardSpec, ...] = ()
     budget: Budget | None = None
     policy: Policy = field(factory=Policy)
+    determinism: Determinism | None = None
+    envelope: Envelope | None = None
+
+    @property
+    def tool_users(self) -> tuple[StepSpec, ...]:
+        """The steps, and the judges among the checks."""
+        return (*self.steps, *(check.as_step for check in self.checks if check.tools))

@@ -59,6 +59,8 @@ class Tool:
     reconcile: Function | None
     """These four take, by name, those of the call's arguments that they ask for."""
     cost: Callable[[Any], Cost | None] | None
+    simulate: Callable[..., Any] | None = None
+    """Stands in for it in a dry run. It is no part of the plan."""
 
 
 @frozen
@@ -77,7 +79,7 @@ class Program:
     """`plan` as JSON."""
     steps: Mapping[str, Function]
     tools: Mapping[str, Mapping[str, GrantedTool]]
-    """By step id, then by tool name."""
+    """By step id, or that of a judge's step, then by tool name."""
     checks: Mapping[str, Function]
     guards: Mapping[str, Function]
     types: Mapping[str, Any]

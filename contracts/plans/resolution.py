@@ -7,6 +7,7 @@ from typing import Any, Union
 from attrs import frozen
 
 from affidavit.contracts.artifacts.kinds import CONTRACT_TYPES
+from affidavit.contracts.names import RESERVED
 from affidavit.contracts.plans.graph import ordered
 from affidavit.contracts.plans.manifest import Manifest, Port
 from affidavit.contracts.plans.plan import Node
@@ -81,6 +82,7 @@ def wire(manifest: Manifest, steps: Sequence[Function], checks: Sequence[Functio
         problems=(
             *_emptiness(manifest),
             *_duplicates(manifest),
+            *_reserved(manifest),
             *map(_cycle, cycles),
             *_unknown_steps(manifest, _takers(owners, Role.CALLS), suggest),
             *_unknown_tools(manifest, suggest),
@@ -140,6 +142,15 @@ def _emptiness(manifest: Manifest) -> Iterator[Problem]:
         yield Problem("flow.empty", f"Flow {manifest.name!r} has no steps. Declare at least one.")
 
 
+def _reserved(manifest: Manifest) -> Iterator[Problem]:
+    for step in manifest.steps:
+        if step.id.startswith(RESERVED):
+            message = (
+                f"Step id {step.id!r} begins with one of {', '.join(RESERVED)}. Choose another."
+            )
+            yield Problem("name.invalid", message)
+
+
 def _repeated(names: Iterable[str]) -> Iterator[tuple[str, int]]:
     return ((name, count) for name, count in Counter(names).items() if count > 1)
 
@@ -155,7 +166,7 @@ def _duplicates(manifest: Manifest) -> Iterator[Problem]:
             yield Problem(
                 "id.duplicate", f"{count} {what} have the {key} {name!r}. Give each its own {key}."
             )
-    for step in manifest.steps:
+    for step in manifest.tool_users:
         if len(step.tools) > 1:
             for name, count in _repeated(tool.name for tool in step.tools):
                 yield Problem(
@@ -197,7 +208,7 @@ def _unknown_steps(
 
 
 def _unknown_tools(manifest: Manifest, suggest: Suggestions) -> Iterator[Problem]:
-    granted = {tool.name for step in manifest.steps for tool in step.tools}
+    granted = {tool.name for step in manifest.tool_users for tool in step.tools}
     for guard in manifest.guards:
         for name in guard.tools:
             if name not in granted:
@@ -210,11 +221,11 @@ def _unknown_tools(manifest: Manifest, suggest: Suggestions) -> Iterator[Problem
 
 def _unknown_checks(manifest: Manifest, suggest: Suggestions) -> Iterator[Problem]:
     declared = {check.name for check in manifest.checks}
-    for name in manifest.policy.required_checks:
+    for name in (*manifest.policy.required_checks, *manifest.policy.advisory_checks):
         if name not in declared:
             yield Problem(
                 "check.unknown",
-                f"The policy requires the check {name!r}, but the flow has none of that name."
+                f"The policy names the check {name!r}, but the flow has none of that name."
                 + suggest(name, declared),
             )
 

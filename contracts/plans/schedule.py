@@ -1,6 +1,7 @@
 """What must be done before each step or check of a plan may start."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from enum import Enum, auto
 from typing import TypeAlias
 
 from attrs import frozen
@@ -9,19 +10,32 @@ from affidavit.contracts.plans.manifest import CheckSpec, Port, StepSpec
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.vocabulary import Effect, StepKind
 
+CONTRADICTION = "contradiction"
+
 
 @frozen(eq=False)
 class StepWork:
     spec: StepSpec
     sources: tuple[str, ...]
     """The steps and inputs that it depends on."""
+    judge: CheckSpec | None = None
+    """Set if it is a check that has tools, and so runs as a step does."""
+
+
+class Duty(Enum):
+    CHECK = auto()
+    CONTRACT = auto()
+    """Hold a retrieval, reasoning or agent step to its kind's contract."""
+    CONTRADICTION = auto()
+    GUARD = auto()
+    """Put a guard to each of an observed step's calls."""
 
 
 @frozen(eq=False)
 class CheckWork:
     spec: CheckSpec
-    contract: StepKind | None = None
-    """Set for the built-in check that holds a step of this kind to its contract."""
+    duty: Duty = Duty.CHECK
+    kind: StepKind = StepKind.STEP
     retrievals: tuple[str, ...] = ()
     """The retrieval steps whose passages that step may cite."""
 
@@ -37,7 +51,7 @@ class Graph:
     followers: Mapping[Work, list[Work]]
 
 
-def graph_of(plan: Plan, *, gated: bool = True) -> Graph:
+def graph_of(plan: Plan, *, gated: bool = True, checked: bool = True) -> Graph:
     """Without `gated`, steps don't wait for checks: a replay follows the record instead."""
     specs = {spec.id: spec for spec in plan.manifest.steps}
     steps = {}
@@ -45,19 +59,44 @@ def graph_of(plan: Plan, *, gated: bool = True) -> Graph:
         spec = specs[node.id]
         sources = dict.fromkeys((*(port.name for port in spec.takes), *node.parents))
         steps[node.id] = StepWork(spec, tuple(sources))
-    checks = [*map(CheckWork, plan.manifest.checks), *_contracts(plan, specs)]
+    checks: dict[Work, CheckSpec] = {}
+    if checked:
+        checks = {check_work(spec): spec for spec in plan.manifest.checks}
+        checks |= {work: work.spec for work in _contracts(plan, specs)}
     needs: dict[Work, list[Work]] = {
-        check: [steps[port.name] for port in check.spec.takes if port.name in steps]
-        for check in checks
+        check: [steps[port.name] for port in spec.takes if port.name in steps]
+        for check, spec in checks.items()
     }
     needs.update({steps[n.id]: [steps[name] for name in n.parents] for n in plan.order})
     if gated:
-        _add_gates(plan, steps, [check for check in checks if check.spec.blocking], needs)
+        _add_gates(
+            plan, steps, {check: spec for check, spec in checks.items() if spec.blocking}, needs
+        )
     followers: dict[Work, list[Work]] = {work: [] for work in needs}
     for work, before in needs.items():
         for earlier in before:
             followers[earlier].append(work)
     return Graph({work: len(before) for work, before in needs.items()}, followers)
+
+
+def check_work(spec: CheckSpec) -> Work:
+    names = tuple(port.name for port in spec.takes)
+    return StepWork(spec.as_step, names, spec) if spec.tools else CheckWork(spec)
+
+
+def observed_work(plan: Plan, reported: Collection[str], values: Collection[str]) -> list[Work]:
+    """The rules that can be put to the steps, outputs and inputs that were observed."""
+    manifest = plan.manifest
+
+    def is_there(port: Port) -> bool:
+        return port.name in (reported if port.type == "af.Calls" else values) or not port.required
+
+    guards = (
+        CheckWork(CheckSpec(name=guard.name, takes=(Port(step),)), Duty.GUARD)
+        for guard in manifest.guards
+        for step in reported
+    )
+    return [*(check_work(c) for c in manifest.checks if all(map(is_there, c.takes))), *guards]
 
 
 def _contracts(plan: Plan, specs: Mapping[str, StepSpec]) -> list[CheckWork]:
@@ -70,19 +109,25 @@ def _contracts(plan: Plan, specs: Mapping[str, StepSpec]) -> list[CheckWork]:
             found.update(retrievals[name])
             if specs[name].kind is StepKind.RETRIEVAL:
                 found[name] = None
-    return [
+    works = [
         CheckWork(
-            CheckSpec(name=spec.kind, takes=(Port(name),)), spec.kind, tuple(retrievals[name])
+            CheckSpec(name=spec.kind, takes=(Port(name),)),
+            Duty.CONTRACT,
+            spec.kind,
+            tuple(retrievals[name]),
         )
         for name, spec in specs.items()
         if spec.kind is not StepKind.STEP
     ]
+    if reasoning := tuple(Port(n) for n in sorted(specs) if specs[n].kind is StepKind.REASONING):
+        works.append(CheckWork(CheckSpec(name=CONTRADICTION, takes=reasoning), Duty.CONTRADICTION))
+    return works
 
 
 def _add_gates(
     plan: Plan,
     steps: Mapping[str, StepWork],
-    checks: list[CheckWork],
+    checks: Mapping[Work, CheckSpec],
     needs: dict[Work, list[Work]],
 ) -> None:
     """A step waits for the blocking checks that need only its ancestors.
@@ -101,9 +146,9 @@ def _add_gates(
             ancestors[node.id] |= ancestors[name] | bit[name]
         if any(tool.effect is Effect.WRITE for tool in steps[node.id].spec.tools):
             writers |= bit[node.id]
-    for check in checks:
+    for check, spec in checks.items():
         needed = 0
-        for port in check.spec.takes:
+        for port in spec.takes:
             needed |= ancestors.get(port.name, 0) | bit.get(port.name, 0)
         for name, step in steps.items():
             beyond = needed & ~ancestors[name]
@@ -124,7 +169,7 @@ class Schedule:
     def after(self, done: Work) -> list[Work]:
         """What becomes ready now that a step has finished or a check has passed."""
         ready = []
-        for work in self._followers[done]:
+        for work in self._followers.get(done, ()):
             self._remaining[work] -= 1
             if not self._remaining[work]:
                 ready.append(work)

@@ -5,8 +5,19 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
-from affidavit.contracts.names import CHILD_MARK, ROOT, join, last_segment, lineage, parent
+from affidavit.contracts.budgets import Cost
+from affidavit.contracts.judging.builtin import BUILTIN, ENTROPY, PAYLOAD_HASH, PROVENANCE, SCHEMA
+from affidavit.contracts.names import (
+    CHILD_MARK,
+    JUDGE_SEGMENT,
+    ROOT,
+    join,
+    last_segment,
+    lineage,
+    parent,
+)
 from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.determinism import Entropy, entropy_of
 from affidavit.contracts.reading.arguments import read_arguments
 from affidavit.contracts.reading.details import read_detail, shown
 from affidavit.contracts.record.calls import may_have_written
@@ -18,8 +29,17 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run, Spent
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import CallStatus, Mode, RequestKind, Result, Status, Visibility
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Category,
+    Mode,
+    RequestKind,
+    Result,
+    Status,
+    Visibility,
+)
 
+_FREE = Cost(tokens=0, usd="0")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -37,6 +57,13 @@ def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
     refs = {step.output for path, step in record.steps.items() if parent(path) == flow}
     refs |= {found.reason for found in record.findings.get(flow, ())}
     refs |= {request.call.arguments for request in record.pending if request.call}
+    refs |= {warning.detail for warning in record.warnings}
+    refs |= {
+        f.reason
+        for r in record.pending
+        if r.rule
+        for f in record.findings.get(r.account or ROOT, ())
+    }
     refs.add(stop.detail if stop else None)
     return {ref for ref in refs if ref}
 
@@ -60,16 +87,16 @@ def run_of(
         status = Status.INTERRUPTED
     outputs = {}
     for path, step in record.steps.items():
-        if step.output and parent(path) == flow:
+        if step.output and parent(path) == flow and not step.started.judge:
             visibility = Visibility.OPERATOR if to_parent else step.started.visibility
             name, tree = last_segment(path), loads(shown(payloads, step.output, visibility))
             outputs[name] = (
                 decode(tree, types[name]) if types and name in types else decode_plain(tree)
             )
-    findings = tuple(_finding(found, payloads) for found in record.findings.get(flow, ()))
+    findings = tuple(_finding(record, found, payloads) for found in record.findings.get(flow, ()))
     checked = {name for found in findings if found.engine == "check" for name in found.targets}
     stop = _stop(record, flow)
-    failure = _failure(stop, payloads) if stop else None
+    failure = failure_of(stop, payloads) if stop else None
     waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
     # A child's Run goes to its parent's code, which must see the same id in a replay.
     replayed = record.started.parent if record.started.mode is Mode.REPLAY else None
@@ -80,16 +107,20 @@ def run_of(
         tenant=record.tenant,
         mode=Mode.LIVE if flow and replayed else record.started.mode,
         status=status,
-        reason=_reason(record, status, failure, findings, waiting_on),
+        reason=("UNSAFE. " if record.started.mode is Mode.UNSAFE else "")
+        + _reason(record, status, failure, findings, waiting_on),
         outputs=outputs,
         findings=findings,
         coverage=Coverage(
             checked=tuple(name for name in outputs if name in checked),
             unchecked=tuple(name for name in outputs if name not in checked),
         ),
-        warnings=tuple(_warnings(record, flow, findings)),
+        warnings=tuple(_warnings(record, flow, findings, payloads)),
         failure=failure,
         spent=spent_of(record.spent[flow]),
+        entropy=entropy_of(
+            record.spent[flow], degraded=any(w.code.startswith("entropy.") for w in record.warnings)
+        ),
         budget=record.budgets[flow],
         waiting_on=waiting_on,
         fingerprint=state.admission.fingerprint,
@@ -114,6 +145,7 @@ def untrusted_run(first: Entry, why: Refusal) -> Run:
         warnings=(),
         failure=Failure(code=why.code, owner=why.owner, message=why.message),
         spent=Spent(),
+        entropy=Entropy(),
         budget=None,
         waiting_on=(),
         fingerprint="",
@@ -130,7 +162,7 @@ def _stop(record: Record, flow: str) -> Stop | None:
     return next(filter(None, stops), record.divergence)
 
 
-def _failure(stop: Stop, payloads: Mapping[Ref, bytes]) -> Failure:
+def failure_of(stop: Stop, payloads: Mapping[Ref, bytes]) -> Failure:
     detail = read_detail(payloads, stop.detail, stop.visibility)
     return Failure(
         code=stop.code,
@@ -141,7 +173,16 @@ def _failure(stop: Stop, payloads: Mapping[Ref, bytes]) -> Failure:
     )
 
 
-def _finding(found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
+def _classification(found: Found) -> Category:
+    if found.engine == "guard" or found.rule == ENTROPY:
+        return Category.AUTHORITY
+    structural = found.engine == BUILTIN and found.rule in (SCHEMA, PROVENANCE, PAYLOAD_HASH)
+    return Category.STRUCTURAL if structural or found.result is Result.ERROR else Category.SEMANTIC
+
+
+def _finding(record: Record, found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
+    judged = record.spent.get(join(found.flow, JUDGE_SEGMENT + found.rule))
+    spent = spent_of(judged) if judged and found.engine == "check" else None
     return Finding(
         found.result is Result.PASSED,
         read_detail(payloads, found.reason, found.visibility),
@@ -152,6 +193,9 @@ def _finding(found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
         deterministic=found.deterministic,
         engine=found.engine,
         owner=found.owner,
+        escalate=found.result is Result.ESCALATED,
+        classification=_classification(found),
+        cost=Cost(tokens=spent.tokens, usd=spent.usd) if spent else _FREE,
     )
 
 
@@ -162,6 +206,12 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         visibility = record.steps[call.step].started.visibility
         visibility = Visibility.OPERATOR if kind is RequestKind.QUESTION else visibility
         arguments = read_arguments(shown(payloads, call.arguments, visibility))
+    elif request.rule is not None:
+        found = (
+            f for f in record.findings.get(request.account or ROOT, ()) if f.rule == request.rule
+        )
+        reasons = (read_detail(payloads, finding.reason, finding.visibility) for finding in found)
+        arguments = {"rule": request.rule, "reason": next(reasons, None)}
     else:
         account, dimension = request.account or ROOT, request.dimension or ""
         arguments = {
@@ -173,11 +223,25 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
     return Request(id=request.id, kind=kind, step=request.step, tool=tool, arguments=arguments)
 
 
-def _warnings(record: Record, flow: str, findings: tuple[Finding, ...]) -> Iterator[str]:
-    if flow == ROOT:
-        yield from (warning.summary for warning in record.warnings)
+def _warnings(
+    record: Record, flow: str, findings: tuple[Finding, ...], payloads: Mapping[Ref, bytes]
+) -> Iterator[str]:
+    for warning in record.warnings:
+        if flow == ROOT or warning.code.startswith("mode."):
+            said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
+            yield f"{warning.summary} {said}" if said else warning.summary
+    for asked in record.requests:
+        if (
+            asked.request.rule
+            and asked.request.account == flow
+            and asked.answer
+            and asked.answer.granted
+        ):
+            yield f"{asked.answer.by!r} let {asked.request.rule!r} pass when it was escalated."
     for found in findings:
-        if found.result is Result.FAILED and not found.blocking:
+        if found.result is Result.FAILED and (
+            not found.blocking or record.flows[flow].status is Status.ACCEPTED
+        ):
             said = f": {found.reason}" if found.reason else "."
             yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
     for path, child in record.flows.items():
@@ -207,6 +271,7 @@ _NEEDS = {
     RequestKind.APPROVAL: "approval of a call to {tool}",
     RequestKind.QUESTION: "an answer to a question",
     RequestKind.UNKNOWN_OUTCOME: "someone to say whether a call to {tool} happened",
+    RequestKind.ESCALATION: "a person's decision on a finding",
     RequestKind.BUDGET: "a higher budget",
 }
 
@@ -225,6 +290,8 @@ def _reason(
         return failure.message.removesuffix(".") + "."
     if record.sealed and record.sealed.verdict and status is not Status.ACCEPTED:
         return f"It is a replay, whose verdict was {record.sealed.verdict}."
+    if record.judged is not None:
+        return f"It is a judgment, by which run {record.started.parent} is {record.judged.status}."
     if status is Status.ACCEPTED:
         passed = sum(found.passed for found in findings)
         return f"Every step finished, and {passed} of {len(findings)} checks passed."
@@ -232,4 +299,4 @@ def _reason(
         Status.RUNNING: "It is running.",
         Status.WAITING: "It has its answers, and goes on when it is resumed.",
         Status.INTERRUPTED: "Its runtime closed or died. It goes on when it is resumed.",
-    }.get(status, "Only a live run can be accepted.")
+    }.get(status, f"Its mode is {record.started.mode}, and only a live run can be accepted.")

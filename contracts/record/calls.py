@@ -6,14 +6,14 @@ from hashlib import sha256
 from attrs import evolve
 
 from affidavit.contracts.budgets import NO_COST
-from affidavit.contracts.names import within
+from affidavit.contracts.names import CALL_SEGMENT, within
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallState, RunStarted
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
-MAP_SEGMENT = "map:"
-CALL_SEGMENT = "call:"
-CHILD_SEGMENT = "flow:"
+ASK = "ctx.ask"
+SLEEP = "ctx.sleep"
+_SOURCES = {Effect.READ: "data", Effect.MODEL: "model"}
 
 
 def _hash(*parts: object) -> str:
@@ -28,6 +28,12 @@ def enclosing_calls(path: str) -> list[str]:
     """The ids of the calls whose tools made what lies at `path`."""
     parts = path.split("/")[1:]
     return [part.removeprefix(CALL_SEGMENT) for part in parts if part.startswith(CALL_SEGMENT)]
+
+
+def entropy_source(call: e.Call) -> str | None:
+    if call.effect is Effect.WAIT:
+        return "human" if call.tool == ASK else None
+    return _SOURCES.get(call.effect)
 
 
 def idempotency_key(tenant: str, run_id: str, started: RunStarted, call: str) -> str:
@@ -105,7 +111,9 @@ def after_answer(
     before: CallState, kind: RequestKind, answer: e.RequestAnswered, seq: int, at_us: int
 ) -> CallState:
     if kind is RequestKind.UNKNOWN_OUTCOME and not answer.granted:
-        return after_outcome(before, e.CallVoid(before.call.id, answer.by), seq, at_us)
+        call = before.call.id
+        outcome = e.CallFailed(call, answer.value) if answer.value else e.CallVoid(call, answer.by)
+        return evolve(after_outcome(before, outcome, seq, at_us), by=answer.by)
     if not answer.granted:
         return denied(before, answer.by, answer.value, seq, at_us)
     if kind is RequestKind.APPROVAL:

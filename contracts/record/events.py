@@ -211,6 +211,8 @@ class StepStarted:
     role: str | None = None
     visibility: str = Visibility.OPERATOR
     """Of its output, errors and calls. A child's steps are no more visible than their parent."""
+    judge: bool = False
+    """It is a check with tools. It gives a finding, and no output."""
 
 
 @frozen
@@ -341,6 +343,8 @@ class RequestOpened:
     account: str | None = None
     dimension: str | None = None
     """For a budget, the path of its owner and what ran out."""
+    rule: str | None = None
+    """For an escalation, what is to be decided, in the flow that `account` names."""
 
 
 @frozen
@@ -351,7 +355,7 @@ class RequestAnswered:
     granted: bool
     """Approved, answered, raised, or for an unknown outcome, that it happened."""
     value: Ref | None = None
-    """The answer, the result, or the reason for a denial."""
+    """The answer, the result, the reason for a denial, or the error of a write that failed."""
     budget: Budget | None = None
 
 
@@ -406,6 +410,25 @@ class EvidenceGiven:
 
 
 @frozen
+class SecretUsed:
+    """So that a later pass redacts its value although the call is answered from the record."""
+
+    kind: ClassVar = "secret.used"
+    name: str
+
+
+@frozen
+class Judged:
+    """The whole of a judgment's record: what its parent's findings earn under another policy."""
+
+    kind: ClassVar = "run.judged"
+    status: Status
+    policy: Ref
+    stop: Stop | None = None
+    by: str | None = None
+
+
+@frozen
 class Cited:
     """This run uses another run's artifact. It lets that artifact's consumers be found."""
 
@@ -442,6 +465,8 @@ Event: TypeAlias = (
     | ArtifactMade
     | EvidenceGiven
     | Cited
+    | SecretUsed
+    | Judged
 )
 
 EVENT_CLASSES: dict[str, type[Event]] = {cls.kind: cls for cls in get_args(Event)}

@@ -7,6 +7,7 @@ from attrs import evolve
 
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.names import ROOT, last_segment, parent, within
+from affidavit.contracts.plans.determinism import PREFIX
 from affidavit.contracts.record import calls, transitions
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallState
@@ -21,14 +22,13 @@ from affidavit.contracts.record.state import (
     pending_requests,
 )
 from affidavit.contracts.record.transitions import IllegalEvent
-from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
+from affidavit.contracts.vocabulary import CallStatus, Effect, Mode, RequestKind, Status, StepStatus
 
 # A start is charged for the event that will end it too, so that an end can always be recorded.
 NEW_STEP = {"steps": 1}
 ATTEMPT = {"events": 2}
 DISPATCH = {"calls": 1, "events": 2}
 WAIT = {"events": 2}
-_DRAW = {"events": 1}
 _ESTIMATE = {"estimates": 1}
 
 
@@ -54,7 +54,6 @@ class Fold:
         self.finalized: e.RunFinalized | None = None
         self.sealed: e.RunSealed | None = None
         self.divergence: e.Stop | None = None
-        self.warnings: dict[object, e.Warned] = {}
         self.flows = {ROOT: FlowState(started.flow, at_us)}
         self.steps: dict[str, StepState] = {}
         self.calls: dict[str, CallState] = {}
@@ -63,7 +62,10 @@ class Fold:
         self.draws: dict[str, list[e.Drawn]] = {}
         self.findings: dict[str, list[e.Found]] = {}
         self.products: dict[str, Product] = {}
-        self.cited: set[str] = set()
+        self.noted: dict[e.Warned | e.Cited | e.SecretUsed, None] = {}
+        self.secrets: list[str] = []
+        self.judged: e.Judged | None = None
+        self._draw_counts: dict[tuple[str, str], int] = {}
         self.requests: dict[str, RequestState] = {}
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget, active_since=0)}
         self._calls_of: dict[str, list[str]] = {}
@@ -98,16 +100,18 @@ class Fold:
             case e.CallInherited():
                 self.inherited[event.state.call.id] = event
             case e.Drawn():
-                self.draws.setdefault(event.step, []).append(event)
-                if account := self.accounts.get(event.step):
-                    account.charge(_DRAW)
+                self._draw(event)
             case e.Found():
                 self.findings.setdefault(event.flow, []).append(event)
             case e.ArtifactMade() | e.EvidenceGiven():
                 self.products[event.path] = Product(event, self.seq, at_us)
                 self.accounts[event.step].charge(need_of(event))
-            case e.Cited():
-                self.cited.add(event.source)
+            case e.Warned() | e.Cited() | e.SecretUsed():
+                self.noted[event] = None
+                if isinstance(event, e.SecretUsed):
+                    self.secrets.append(event.name)
+            case e.Judged():
+                self.judged = event
             case e.RequestOpened():
                 self._open_request(event)
             case e.RequestAnswered():
@@ -119,8 +123,6 @@ class Fold:
             case e.FlowStopped():
                 flow = self.flows[event.flow]
                 self.flows[event.flow] = evolve(flow, stop=flow.stop or event.stop)
-            case e.Warned():
-                self.warnings[event] = event
             case e.RunPaused():
                 self._pause(event)
             case e.RunResumed():
@@ -139,7 +141,8 @@ class Fold:
 
     def steps_of(self, flow: str) -> dict[str, StepState]:
         """A flow's own steps, by id."""
-        return {last_segment(a.path): self.steps[a.path] for a in self.accounts[flow].children}
+        steps = (self.steps[account.path] for account in self.accounts[flow].children)
+        return {last_segment(s.started.step): s for s in steps if not s.started.judge}
 
     def pending(self) -> tuple[e.RequestOpened, ...]:
         return pending_requests(self.requests.values(), self.flows, self.steps)
@@ -161,7 +164,10 @@ class Fold:
             status=self.status,
             sealed=self.sealed,
             divergence=self.divergence,
-            warnings=tuple(self.warnings.values()),
+            warnings=tuple(event for event in self.noted if isinstance(event, e.Warned)),
+            problems=self.finalized.problems if self.finalized else (),
+            judged=self.judged,
+            secrets=tuple(self.secrets),
             flows=MappingProxyType({p: self.flows[p] for p in paths if p in self.flows}),
             steps=MappingProxyType({p: self.steps[p] for p in paths if p in self.steps}),
             calls=MappingProxyType({state.call.id: state for state in self.calls_under(flow)}),
@@ -194,7 +200,7 @@ class Fold:
         transitions.check_step(before.status if before else None, event)
         if before is None:
             self._open_account(path, parent(path), event)
-            self.accounts[parent(path)].charge(NEW_STEP)
+            self.accounts[parent(path)].charge({} if event.judge else NEW_STEP)
             self.steps[path] = StepState(event, StepStatus.RUNNING, self.at_us, self.seq)
         else:
             self.steps[path] = evolve(before, started=event, status=StepStatus.RUNNING)
@@ -221,7 +227,7 @@ class Fold:
                     event,
                     before.error,
                 )
-                self.accounts[event.step].charge(need_of(event))
+                self.accounts[event.step].charge({} if before.started.judge else need_of(event))
             case e.StepFailed():
                 status = StepStatus.FAILED if event.final else StepStatus.RETRYING
                 after = evolve(
@@ -242,12 +248,24 @@ class Fold:
         if flow and waits and all(step.active_since is None for step in flow.children):
             flow.stop_clocks(self.active_us)
 
+    def _draw(self, event: e.Drawn) -> None:
+        self.draws.setdefault(event.step, []).append(event)
+        source, uses = "clock", 1
+        if event.value is None:
+            key = event.path, event.source
+            source, uses = "random", event.index + 1 - self._draw_counts.get(key, 0)
+            self._draw_counts[key] = event.index + 1
+        if account := self.accounts.get(event.step):
+            account.charge({"events": 1, PREFIX + source: uses})
+
     def _put(self, state: CallState) -> None:
         call = state.call
         if call.id not in self.calls:
             self._calls_of.setdefault(call.step, []).append(call.id)
+            if source := calls.entropy_source(call):
+                self.accounts[call.step].charge({PREFIX + source: 1})
         self.calls[call.id] = state
-        if is_unknown_write(state):
+        if is_unknown_write(state) and self.started.mode is not Mode.OBSERVE:
             self.unknown_writes[call.id] = state
         elif self.unknown_writes.pop(call.id, None) and (
             asked := self._asked.pop((RequestKind.UNKNOWN_OUTCOME, call.id), None)
@@ -349,14 +367,21 @@ class Fold:
             raise IllegalEvent("a run is sealed only after finalization, with a final status")
         if self.unknown_writes:
             raise IllegalEvent("no run is sealed over a write of unknown outcome")
-        if event.status is Status.ACCEPTED and (self.flows[ROOT].stop or self.finalized.problems):
-            raise IllegalEvent("a run that was stopped or is incomplete can't be accepted")
+        live = self.started.mode is Mode.LIVE
+        if event.status is Status.ACCEPTED and (
+            not live or self.flows[ROOT].stop or self.finalized.problems
+        ):
+            raise IllegalEvent("a run that was stopped, incomplete or not live can't be accepted")
         self.status, self.sealed, self.divergence = event.status, event, None
         self._end_flow(ROOT, event.status, event.stop)
 
 
 def _topic(request: e.RequestOpened) -> tuple[RequestKind, str]:
-    subject = request.call.id if request.call else f"{request.account}\n{request.dimension}"
+    subject = (
+        request.call.id
+        if request.call
+        else f"{request.account}\n{request.dimension or request.rule}"
+    )
     return request.request_kind, subject
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from attrs import frozen
 
 from affidavit.contracts.record.calls import may_have_written, was_replaced
-from affidavit.contracts.record.events import CallInherited, CallState, Drawn
+from affidavit.contracts.record.events import CallInherited, CallState, Drawn, SecretUsed
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import CallStatus, Effect
@@ -15,7 +15,7 @@ _SHORTEST_PREFIX = 6
 
 @frozen
 class Inheritance:
-    events: tuple[CallInherited | Drawn, ...]
+    events: tuple[CallInherited | Drawn | SecretUsed, ...]
     repeats: tuple[tuple[str, str], ...]
 
 
@@ -60,7 +60,7 @@ def inheritance(
     ]
     clock = [draw for draws in parent.draws.values() for draw in draws if draw.value is not None]
     repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
-    return Inheritance((*calls, *clock), tuple(repeats.items()))
+    return Inheritance((*calls, *clock, *map(SecretUsed, parent.secrets)), tuple(repeats.items()))
 
 
 def _chosen(names: Iterable[str], writes: Sequence[CallState]) -> set[str]:

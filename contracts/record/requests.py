@@ -15,6 +15,7 @@ _HOW = {
     RequestKind.APPROVAL: "approve or deny",
     RequestKind.QUESTION: "answer or deny",
     RequestKind.UNKNOWN_OUTCOME: "resolve",
+    RequestKind.ESCALATION: "approve or deny",
     RequestKind.BUDGET: "raise_budget or deny",
 }
 

@@ -16,6 +16,7 @@ from affidavit.contracts.record.events import (
     Drawn,
     EvidenceGiven,
     Found,
+    Judged,
     RequestAnswered,
     RequestOpened,
     RunSealed,
@@ -94,6 +95,10 @@ class Record:
     started: RunStarted
     status: Status
     sealed: RunSealed | None
+    problems: tuple[str, ...]
+    """What finalization found wrong with the trace."""
+    judged: Judged | None
+    secrets: tuple[str, ...]
     divergence: Stop | None
     warnings: tuple[Warned, ...]
     flows: Mapping[str, FlowState]

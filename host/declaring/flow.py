@@ -9,6 +9,8 @@ from typing import Any, TypeVar, overload
 from affidavit.contracts.budgets import Budget, Retry, as_retry, checked_seconds
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.admission import input_problems, tenant_problems
+from affidavit.contracts.plans.determinism import Determinism, as_determinism
+from affidavit.contracts.plans.envelope import Envelope, as_envelope
 from affidavit.contracts.plans.manifest import (
     CheckSpec,
     Dataset,
@@ -20,7 +22,7 @@ from affidavit.contracts.plans.manifest import (
 )
 from affidavit.contracts.plans.program import GrantedTool, Program
 from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.vocabulary import State, StepKind, Visibility
+from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
 from affidavit.declaring.datasets import dataset_problems
 from affidavit.declaring.functions import Declared, has_colour, name_of
 from affidavit.declaring.origins import declaring_modules, found_origin
@@ -45,7 +47,9 @@ class Flow:
         version: str | None = None,
         budget: Budget | None = None,
         policy: Policy | None = None,
+        envelope: Envelope | str | None = None,
         datasets: Iterable[Dataset] = (),
+        determinism: Determinism | str | None = None,
         tenant: str | None = None,
         state: State | str = "validated",
         python: str | None = None,
@@ -63,12 +67,14 @@ class Flow:
             packages=strings("packages", packages),
             flow_inputs=tuple(n for n in hidden if hidden[n] is Visibility.FLOW),
             secret_inputs=tuple(n for n in hidden if hidden[n] is Visibility.SECRET),
+            determinism=as_determinism(determinism),
+            envelope=None if envelope is None else as_envelope(envelope),
             datasets=tuple(map(_dataset, _several(datasets))),
             budget=_option("budget", budget, Budget | None, "an af.Budget"),
             policy=_option("policy", policy, Policy | None, "an af.Policy") or Policy(),
         )
         self._steps: list[Step] = []
-        self._checks: list[tuple[CheckSpec, Declared]] = []
+        self._checks: list[tuple[CheckSpec, Declared, tuple[GrantedTool, ...]]] = []
         self._guards: list[tuple[GuardSpec, Declared]] = []
         self._functions: dict[int, Declared] = {}
         self._tools: dict[int, object] = {}
@@ -191,10 +197,19 @@ class Flow:
         name: str | None = None,
         blocking: bool = True,
         deterministic: bool = True,
+        tools: Iterable[Callable[..., Any]] = (),
+        budget: Budget | None = None,
     ) -> F: ...
     @overload
     def check(
-        self, /, *, name: str | None = None, blocking: bool = True, deterministic: bool = True
+        self,
+        /,
+        *,
+        name: str | None = None,
+        blocking: bool = True,
+        deterministic: bool = True,
+        tools: Iterable[Callable[..., Any]] = (),
+        budget: Budget | None = None,
     ) -> Callable[[F], F]: ...
     def check(
         self,
@@ -204,21 +219,32 @@ class Flow:
         name: str | None = None,
         blocking: bool = True,
         deterministic: bool = True,
+        tools: Iterable[Callable[..., Any]] = (),
+        budget: Budget | None = None,
     ) -> Any:
         """Add a check on the steps and inputs that its parameters name.
 
-        A parameter annotated `af.Calls` gets that step's calls in place of its output.
+        A parameter annotated `af.Calls` gets that step's calls in place of its output. With
+        `tools` it is a judge, whose calls are recorded and budgeted. One that can call a model is
+        never deterministic.
         """
+        grants = self._grants(tools)
+        effects = {granted.tool.spec.effect for granted in grants}
+        if Effect.WRITE in effects:
+            raise Refusal("tool.invalid", "A check can't have a write tool. Write in a step.")
 
         def declare(call: F) -> F:
             declared = self._declared("check", call)
             spec = CheckSpec(
                 name=_name("check", "name", name, call),
                 blocking=_option("blocking", blocking, bool, "True or False"),
-                deterministic=_option("deterministic", deterministic, bool, "True or False"),
+                deterministic=_option("deterministic", deterministic, bool, "True or False")
+                and Effect.MODEL not in effects,
+                tools=tuple(granted.tool.spec for granted in grants),
+                budget=_option("budget", budget, Budget | None, "an af.Budget"),
                 source=declared.source,
             )
-            self._checks.append((spec, declared))
+            self._checks.append((spec, declared, grants))
             self._resolution = None
             return call
 

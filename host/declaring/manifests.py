@@ -8,6 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from affidavit.contracts.budgets import Budget, Cost, Retry, as_retry
+from affidavit.contracts.plans.determinism import Determinism
+from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.manifest import Dataset, Policy
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal, suggestion
@@ -27,6 +29,8 @@ _FLOW = {
     "packages": list[str],
     "budget": Budget,
     "policy": Policy,
+    "envelope": (Envelope, str),
+    "determinism": (Determinism, str),
     "visibility": dict[str, str],
     **dict.fromkeys(_LISTS),
 }
@@ -59,7 +63,14 @@ _STEP = {
     "role": str,
     "visibility": str,
 }
-_CHECK = {"name": str, "function": str, "blocking": bool, "deterministic": bool}
+_CHECK = {
+    "name": str,
+    "function": str,
+    "blocking": bool,
+    "deterministic": bool,
+    "tools": list[str],
+    "budget": Budget,
+}
 _GUARD = {"name": str, "function": str, "tools": list[str]}
 
 
@@ -149,7 +160,9 @@ class _Builder:
         self._declare(place, self._flow.step, "id", options)
 
     def add_check(self, place: Place, entry: Mapping[str, Any]) -> None:
-        self._declare(place, self._flow.check, "name", place.table(entry, _CHECK, ("function",)))
+        options = place.table(entry, _CHECK, ("function",))
+        options["tools"] = self._tools_named(place, options.get("tools", ()))
+        self._declare(place, self._flow.check, "name", options)
 
     def add_guard(self, place: Place, entry: Mapping[str, Any]) -> None:
         options = place.table(entry, _GUARD, ("function", "tools"))

@@ -62,30 +62,37 @@ class _Reading:
 def resolve(
     header: Manifest,
     steps: Sequence[Step],
-    checks: Sequence[tuple[CheckSpec, Declared]],
+    checks: Sequence[tuple[CheckSpec, Declared, tuple[GrantedTool, ...]]],
     guards: Sequence[tuple[GuardSpec, Declared]],
     origin: str | None,
     folder: Path,
 ) -> Resolution:
     read_step = cache(lambda declared: _read(declared, calls_allowed=False))
     step_readings = [read_step(step.declared) for step in steps]
-    check_readings = [_read(declared, calls_allowed=True) for _, declared in checks]
+    check_readings = [_read(declared, calls_allowed=True) for _, declared, _ in checks]
     manifest = evolve(
         header,
         steps=tuple(map(_step_spec, steps, step_readings)),
         checks=tuple(
             evolve(spec, takes=reading.takes)
-            for (spec, _), reading in zip(checks, check_readings, strict=True)
+            for (spec, *_), reading in zip(checks, check_readings, strict=True)
         ),
         guards=tuple(spec for spec, _ in guards),
     )
     step_functions = [reading.function for reading in step_readings]
     check_functions = [reading.function for reading in check_readings]
     wiring = wire(manifest, step_functions, check_functions)
-    ids, check_names = [step.id for step in steps], [spec.name for spec, _ in checks]
+    ids, check_names = [step.id for step in steps], [spec.name for spec, *_ in checks]
     structural = (
         *_faults("Step", ids, step_readings),
         *_faults("Check", check_names, check_readings),
+        *(
+            Problem(
+                "flow.invalid", f"Check {spec.name!r} takes af.Context, which needs tools=[...]."
+            )
+            for spec, function in zip(manifest.checks, check_functions, strict=True)
+            if not spec.tools and any(p.role is Role.CONTEXT for p in function.parameters)
+        ),
         *wiring.problems,
     )
     environment = _environment(manifest)
@@ -101,7 +108,10 @@ def resolve(
         plan=plan,
         stored_plan=Payload.of(jsontext.dumps(unstructure(plan))),
         steps=MappingProxyType(dict(zip(ids, step_functions, strict=True))),
-        tools=MappingProxyType({step.id: _by_name(step.tools) for step in steps}),
+        tools=MappingProxyType(
+            {step.id: _by_name(step.tools) for step in steps}
+            | {spec.as_step.id: _by_name(tools) for spec, _, tools in checks if tools}
+        ),
         checks=MappingProxyType(dict(zip(check_names, check_functions, strict=True))),
         guards=MappingProxyType({spec.name: declared.function() for spec, declared in guards}),
         types=MappingProxyType(wiring.types),

@@ -57,13 +57,15 @@ def tool(
     unrecorded: str | Iterable[str] = (),
     timeout: float | None = None,
     retry: Retry | int | None = None,
+    simulate: Callable[..., Any] | None = None,
 ) -> ToolDecorator:
     """Declare a tool. It keeps its colour, docstring and signature, less any `af.Context`.
 
     `effect` is required: "read", "model" (paid or random, changes nothing) or "write".
     Functions given as `approval`, `reserve`, `identity` and `reconcile` take, by name, whichever
     of the call's arguments they ask for. One given as `cost` takes the result. `raises` lists the
-    errors that prove that nothing happened. `timeout` is in seconds.
+    errors that prove that nothing happened. `timeout` is in seconds. `simulate` stands in for the
+    tool in a dry run, and takes arguments as `approval` does.
     """
     if bare or effect == "":
         raise _invalid(
@@ -81,6 +83,7 @@ def tool(
     )
     _check_recovery(options, reconcile)
     errors = _errors(raises)
+    simulator = _option("simulate", simulate, type(None), "None", or_function=True)
     hidden = _several(unrecorded)
     given = {"approval": approval, "reserve": reserve, "cost": cost}
     rules: dict[str, Any] = {key: rule for key, rule in given.items() if callable(rule)}
@@ -92,7 +95,9 @@ def tool(
         _check_function(function)
         spec = evolve(options, name=_name(name, function))
         declared = Declared(function)
-        return _stand_in(declared, _built(declared, spec, rules, errors, hidden))
+        return _stand_in(
+            declared, evolve(_built(declared, spec, rules, errors, hidden), simulate=simulator)
+        )
 
     return declare
 

@@ -4,8 +4,10 @@ from typing import Any
 
 from affidavit.actors import messages as m
 from affidavit.actors import store_messages as sm
+from affidavit.actors.errors import record_error
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.budgets import Budget
+from affidavit.contracts.calls import ToolError
 from affidavit.contracts.reading.arguments import read_arguments
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.requests import Response, addressed
@@ -14,6 +16,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest, dumps
+from affidavit.contracts.values.owntype import own_type
 from affidavit.contracts.vocabulary import RequestKind
 from affidavit.running.base import RuntimeBase
 
@@ -28,8 +31,10 @@ class Answering(RuntimeBase):
     async def approve(
         self, run_id: str, *, by: str, request: str | None = None, tenant: str | None = None
     ) -> Run:
-        """Let one call be sent, once, with exactly the arguments that the request shows."""
-        return await self._respond(run_id, tenant, (RequestKind.APPROVAL,), request, by, True)
+        """Let one call be sent, once, with exactly the arguments shown, or a finding pass."""
+        return await self._respond(
+            run_id, tenant, (RequestKind.APPROVAL, RequestKind.ESCALATION), request, by, True
+        )
 
     async def deny(
         self,
@@ -41,7 +46,12 @@ class Answering(RuntimeBase):
         tenant: str | None = None,
     ) -> Run:
         """Refuse a call or a question, which raises `af.Denied` in the step, or a higher budget."""
-        kinds = (RequestKind.APPROVAL, RequestKind.QUESTION, RequestKind.BUDGET)
+        kinds = (
+            RequestKind.APPROVAL,
+            RequestKind.QUESTION,
+            RequestKind.BUDGET,
+            RequestKind.ESCALATION,
+        )
         detail = detail_of(str(reason)) if reason else None
         return await self._respond(run_id, tenant, kinds, request, by, False, detail)
 
@@ -75,17 +85,22 @@ class Answering(RuntimeBase):
         *,
         happened: bool,
         result: Any = None,
+        error: str | None = None,
         by: str,
         request: str | None = None,
         tenant: str | None = None,
     ) -> Run:
-        """Say whether a write took effect. If so the step gets `result`; if not it is resent."""
-        if type(happened) is not bool or (result is not None and not happened):
+        """Say whether a write took effect. If so the step gets `result`; if not it is resent.
+
+        With `happened=False` and an `error`, it is not resent: the step gets that `af.ToolError`.
+        """
+        if type(happened) is not bool or (result if not happened else error) is not None:
             raise Refusal(
                 "answer.invalid",
-                "Give happened=True, with the write's result if any, or happened=False alone.",
+                "Give happened=True, with the write's result if any, or happened=False with none.",
             )
-        given = dumps(encode(result, type(result), path="result")) if happened else None
+        given = dumps(encode(result, own_type(result), path="result")) if happened else None
+        given = given if error is None else record_error(ToolError(str(error)))
         kinds = (RequestKind.UNKNOWN_OUTCOME,)
         return await self._respond(run_id, tenant, kinds, request, by, happened, given)
 

@@ -3,6 +3,8 @@
 import contextvars
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 from attrs import evolve
 
@@ -17,6 +19,7 @@ from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.admission import admit
@@ -26,7 +29,8 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import Withheld
-from affidavit.contracts.vocabulary import Mode, Visibility
+from affidavit.contracts.vocabulary import Guarantee, Mode, Visibility
+from affidavit.running.modes import Strategy
 from affidavit.running.provenance import Archive
 from affidavit.running.reader import Found, Reader, record_of
 
@@ -46,13 +50,41 @@ class Launcher:
         self._vault = system.settings.vault
 
     async def run(
-        self, program: Program, inputs: Mapping[str, object], run_id: str | None, *, wait: bool
+        self,
+        program: Program,
+        inputs: Mapping[str, object],
+        run_id: str | None,
+        strategy: Strategy,
+        *,
+        wait: bool,
     ) -> Record:
         if run_id is not None:
             self._vault.name("a run id", run_id, forbidden=CHILD_MARK)
         values, notices = await self._read_artifacts(program, inputs)
-        started, payloads = self.started(program, values, Mode.LIVE)
-        return await self.start(program, started, payloads, run_id, wait=wait, preamble=notices)
+        started, payloads = self.started(program, values, strategy.mode)
+        if strategy.mode is Mode.UNSAFE:
+            reason = self._vault.pack(detail_of(strategy.reason or ""))
+            summary = f"UNSAFE: this run drops {', '.join(strategy.drops)}. The reason given:"
+            notices, payloads = (
+                (e.Warned("mode.unsafe", summary, reason.ref), *notices),
+                (*payloads, reason),
+            )
+            budget = None if Guarantee.BUDGETS in strategy.drops else started.flow.budget
+            started = evolve(
+                started, drops=strategy.drops, flow=evolve(started.flow, budget=budget)
+            )
+        elif strategy.mode is Mode.DRY_RUN:
+            summary = "This is a dry run: no tool was executed, and every result is simulated."
+            notices = (e.Warned("mode.dry-run", summary), *notices)
+        return await self.start(
+            program,
+            started,
+            payloads,
+            run_id,
+            wait=wait,
+            preamble=notices,
+            simulators=strategy.simulators,
+        )
 
     async def _read_artifacts(
         self, program: Program, inputs: Mapping[str, object]
@@ -150,17 +182,21 @@ class Launcher:
         preamble: tuple[e.Event, ...] = (),
         source: Record | None = None,
         drift: tuple[str, ...] = (),
+        observed: tuple[tuple[e.Event, int], ...] = (),
+        simulators: Mapping[str, Any] = MappingProxyType({}),
     ) -> Record:
         system = self._system
         warnings = tuple(e.Warned("plan.warning", text) for text in program.plan.warnings)
         redactions = redaction_warnings("the run's inputs", payloads)
         citations = (e.Cited(given.source) for given in started.flow.inputs if given.source)
-        await system.tell(system.inboxes.store, sm.Keep(self._tenant, payloads))
+        if started.mode is Mode.OBSERVE:
+            started = evolve(started, flow=evolve(started.flow, budget=None))
+        await self.keep(*payloads)
         return await system.ask(
             system.inboxes.planner,
             lambda reply: m.Start(
                 tenant=self._tenant,
-                run_id=run_id or self._new_id(),
+                run_id=run_id or self.new_id(),
                 reply=reply,
                 program=program,
                 context=callers_context(),
@@ -170,10 +206,15 @@ class Launcher:
                 fresh_id=run_id is None,
                 source=source,
                 drift=drift,
+                observed=observed,
+                simulators=simulators,
             ),
         )
 
-    def _new_id(self) -> str:
+    async def keep(self, *payloads: Payload) -> None:
+        await self._system.tell(self._system.inboxes.store, sm.Keep(self._tenant, payloads))
+
+    def new_id(self) -> str:
         """Time first, since the database finds ids that grow together far faster."""
         return f"{self._system.settings.now_us() // 1000:011x}{secrets.token_hex(8)}"
 

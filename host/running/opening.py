@@ -106,12 +106,13 @@ def run(
     mode: Mode | str = Mode.LIVE,
     tenant: str = "default",
     backend: str = "trio",
+    **mode_options: Any,
 ) -> Run:
     """Open a runtime, run one flow and close it. Its steps may need `backend="asyncio"`."""
 
     async def main() -> Run:
         async with open_runtime(store, tenant=tenant) as runtime:
-            return await runtime.run(flow, inputs, run_id=run_id, mode=mode)
+            return await runtime.run(flow, inputs, run_id=run_id, mode=mode, **mode_options)
 
     try:
         anyio.get_cancelled_exc_class()

@@ -122,10 +122,8 @@ class Reader:
             raise lost_payload(lost[0])
 
     async def citing_runs(self, artifact_ids: Iterable[str]) -> list[str]:
-        runs: list[str] = []
-        for artifact in artifact_ids:
-            runs += await self._system.ask(self._store, partial(sm.Citers, self.tenant, artifact))
-        return runs
+        ask = partial(sm.Citers, self.tenant, tuple(artifact_ids))
+        return list(await self._system.ask(self._store, ask))
 
     async def run(self, found: Found, program: Program | None = None) -> Run:
         record, flow = found.record, found.flow

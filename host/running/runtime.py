@@ -16,16 +16,18 @@ from affidavit.contracts.reading.traces import EventReader, refs_of_trace, trace
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport, Run, RunEvent, Trace
-from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.answering import Answering
+from affidavit.running.judging import Judging
 from affidavit.running.keeping import Keeping
 from affidavit.running.launcher import Launcher, callers_context
+from affidavit.running.modes import strategy_for
 from affidavit.running.provenance import Provenance
 from affidavit.running.replaying import Replaying
 
 
-class Runtime(Answering, Replaying, Provenance, Keeping):
+class Runtime(Answering, Judging, Replaying, Provenance, Keeping):
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
@@ -50,13 +52,20 @@ class Runtime(Answering, Replaying, Provenance, Keeping):
         *,
         run_id: str | None = None,
         mode: Mode | str = Mode.LIVE,
+        simulators: Mapping[Any, Any] | None = None,
+        reason: str | None = None,
+        drops: Iterable[Guarantee | str] = (),
         tenant: str | None = None,
     ) -> Run:
         """Run a flow until it is sealed or has to wait.
 
         With the id of a run of the same plan and inputs, this joins, resumes or returns that run.
+        A `dry-run` takes results from `simulators`: values or functions, by tool or name. An
+        `unsafe` run needs a `reason`, and the guarantees that it `drops`.
         """
-        return await self._launch(flow, inputs, run_id, mode, tenant, wait=True)
+        return await self._launch(
+            flow, inputs, run_id, (mode, simulators, reason, drops), tenant, wait=True
+        )
 
     async def start(
         self,
@@ -65,10 +74,15 @@ class Runtime(Answering, Replaying, Provenance, Keeping):
         *,
         run_id: str | None = None,
         mode: Mode | str = Mode.LIVE,
+        simulators: Mapping[Any, Any] | None = None,
+        reason: str | None = None,
+        drops: Iterable[Guarantee | str] = (),
         tenant: str | None = None,
     ) -> Run:
         """As `run`, but return as soon as the run is on record."""
-        return await self._launch(flow, inputs, run_id, mode, tenant, wait=False)
+        return await self._launch(
+            flow, inputs, run_id, (mode, simulators, reason, drops), tenant, wait=False
+        )
 
     async def wait(
         self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None
@@ -249,19 +263,18 @@ class Runtime(Answering, Replaying, Provenance, Keeping):
         flow: Flow,
         inputs: Mapping[str, Any] | None,
         run_id: str | None,
-        mode: Mode | str,
+        how: tuple[str, Mapping[Any, Any] | None, str | None, Iterable[str]],
         tenant: str | None,
         *,
         wait: bool,
     ) -> Run:
         reader = self._reader(tenant, to_write=True)
-        if mode != Mode.LIVE:
-            instead = f"Use runtime.{mode}()." if mode in tuple(Mode) else "Use 'live'."
-            raise Refusal("mode.unknown", f"A run can't be started in mode {mode!r}. {instead}")
         inputs = {} if inputs is None else inputs
         program = await resolve(flow, reader.tenant, inputs)
         asked_us = self._system.settings.now_us()
-        record = await Launcher(self._system, reader).run(program, inputs, run_id, wait=wait)
+        record = await Launcher(self._system, reader).run(
+            program, inputs, run_id, strategy_for(program, *how), wait=wait
+        )
         if record.flows[ROOT].started_us < asked_us:
             await reader.confirm(record)
         return await reader.in_hand(record, program)

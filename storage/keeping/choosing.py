@@ -46,7 +46,9 @@ _RUNS = f"""
         SELECT
             run_id, min(position) AS position, min(at_us) AS started_us,
             max(at_us) FILTER (kind = 'run.sealed') AS sealed_us,
-            max(if(try(body ->> 'mode') = 'replay', try(body ->> 'parent'), NULL)) AS source
+            max(if(
+                try(body ->> 'mode') IN ('replay', 'judgment'), try(body ->> 'parent'), NULL
+            )) AS source
         FROM events WHERE tenant = $tenant AND kind IN ('run.started', 'run.sealed')
         GROUP BY run_id
     )

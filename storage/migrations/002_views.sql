@@ -5,6 +5,7 @@ CREATE VIEW replays AS
 SELECT
     started.tenant,
     started.run_id AS replay_id,
+    started.body ->> 'mode' AS mode,
     started.body ->> 'parent' AS run_id,
     started.body ->> '$.flow.name' AS flow,
     sealed.body ->> 'verdict' AS verdict,
@@ -13,7 +14,7 @@ SELECT
     sealed.body ->> 'report' AS report
 FROM events started
 LEFT JOIN (FROM events WHERE kind = 'run.sealed') sealed USING (tenant, run_id)
-WHERE started.kind = 'run.started' AND (started.body ->> 'mode') = 'replay';
+WHERE started.kind = 'run.started' AND (started.body ->> 'mode') IN ('replay', 'judgment');
 
 CREATE VIEW calls AS
 WITH own AS (
@@ -161,7 +162,7 @@ SELECT
     started ->> 'parent' AS parent,
     started ->> '$.flow.fingerprint' AS fingerprint
 FROM latest LEFT JOIN spent USING (tenant, run_id)
-WHERE (started ->> 'mode') <> 'replay';
+WHERE (started ->> 'mode') NOT IN ('replay', 'judgment');
 
 CREATE VIEW artifacts AS
 WITH inputs AS (

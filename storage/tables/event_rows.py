@@ -25,6 +25,12 @@ def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) ->
     return list(map(Entry._make, rows))
 
 
+def has_gap(connection: Connection) -> bool:
+    """Whether some run lacks an event before its last, as when another's tail was moved to it."""
+    query = "SELECT 1 FROM events GROUP BY tenant, run_id HAVING count(*) <> max(seq) LIMIT 1"
+    return bool(connection.execute(query).fetchall())
+
+
 def tenant_of(connection: Connection, run_id: str) -> str | None:
     if run_id == CHAIN:
         return None
@@ -60,7 +66,7 @@ def citing_runs(connection: Connection, tenant: str, artifact_ids: Collection[st
     query = """
         SELECT run_id FROM events
         WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND kind = 'run.started' AND tenant = ?
-            AND try(body ->> 'mode') = 'replay'
+            AND try(body ->> 'mode') IN ('replay', 'judgment')
     """
     replays = {run_id for (run_id,) in connection.execute(query, [found, tenant]).fetchall()}
     return [run_id for run_id in found if run_id not in replays]
@@ -105,7 +111,11 @@ def _started_between(
 ) -> list[str]:
     values: dict[str, Any] = {"tenant": wanted.tenant, "low": low, "high": high, "most": limit}
     mode = "coalesce(try(body ->> 'mode'), '')"
-    conditions = [f"list_contains($modes, {mode})" if wanted.modes else f"{mode} <> 'replay'"]
+    conditions = [
+        f"list_contains($modes, {mode})"
+        if wanted.modes
+        else f"{mode} NOT IN ('replay', 'judgment')"
+    ]
     if wanted.modes:
         values["modes"] = list(map(str, wanted.modes))
     if wanted.prefix:

@@ -61,6 +61,8 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
         case RequestKind.BUDGET:
             flag = "--" + str(request.arguments["dimension"]).replace("_", "-")
             return "Waiting for a larger budget", [("raise-budget", flag, "NEW_LIMIT")]
+        case RequestKind.ESCALATION:
+            return "Waiting for a decision on a finding", [("approve",), ("deny",)]
         case _:
             assert_never(request.kind)
 

@@ -1,0 +1,34 @@
+"""An annotation for a value that came with none."""
+
+import dataclasses
+from types import GenericAlias
+from typing import Any
+
+import attrs
+
+_LEAVES = (str, int, float, bool, bytes, type(None))
+
+
+def own_type(value: object) -> Any:
+    """An annotation that reaches the class of everything inside `value`."""
+    classes: dict[type, None] = {}
+    seen, waiting = set(), [value]
+    while waiting:
+        part = waiting.pop()
+        if type(part) not in _LEAVES and id(part) not in seen:
+            seen.add(id(part))
+            classes[type(part)] = None
+            waiting += _parts(part)
+    return GenericAlias(tuple, tuple(classes)) if classes else Any
+
+
+def _parts(value: Any) -> list[object]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if attrs.has(type(value)):
+        return [getattr(value, field.name, None) for field in attrs.fields(type(value))]
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return list(vars(value).values()) if hasattr(type(value), "model_fields") else []

@@ -1,0 +1,66 @@
+"""The mode that a host asks for, and what goes with it."""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from attrs import frozen
+
+from affidavit.contracts.plans.manifest import chosen, strings
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record.calls import ASK
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.vocabulary import Guarantee, Mode
+from affidavit.declaring.tools import granted
+
+_RUNNABLE = (Mode.LIVE, Mode.DRY_RUN, Mode.UNSAFE)
+
+
+@frozen
+class Strategy:
+    mode: Mode = Mode.LIVE
+    simulators: Mapping[str, Any] = MappingProxyType({})
+    reason: str | None = None
+    drops: tuple[Guarantee, ...] = ()
+
+
+def strategy_for(
+    program: Program,
+    mode: str,
+    simulators: Mapping[Any, Any] | None,
+    reason: str | None,
+    drops: Iterable[str],
+) -> Strategy:
+    if mode not in _RUNNABLE:
+        method = {Mode.JUDGMENT: "rejudge"}.get(mode, mode)  # type: ignore[call-overload]
+        instead = (
+            f"Use runtime.{method}()." if mode in tuple(Mode) else f"Use {', '.join(_RUNNABLE)}."
+        )
+        raise Refusal("mode.unknown", f"A run can't be started in mode {mode!r}. {instead}")
+    dropped = sorted(
+        {chosen("a guarantee to drop", name, Guarantee) for name in strings("drops", drops)}
+    )
+    if mode == Mode.UNSAFE and not (dropped and isinstance(reason, str) and reason.strip()):
+        raise Refusal(
+            "mode.unsafe",
+            f"An unsafe run needs a reason, and the guarantees to drop: {', '.join(Guarantee)}.",
+        )
+    if (mode != Mode.UNSAFE and (dropped or reason)) or (mode != Mode.DRY_RUN and simulators):
+        raise Refusal(
+            "option.invalid",
+            f"The mode is {mode}, so nothing was run. Simulators go with mode 'dry-run', and a "
+            "reason and drops with mode 'unsafe'.",
+        )
+    named = {_tool_name(program, key): value for key, value in (simulators or {}).items()}
+    return Strategy(Mode(mode), MappingProxyType(named), reason, tuple(dropped))
+
+
+def _tool_name(program: Program, given: object) -> str:
+    tool = granted(given)
+    name = tool.tool.spec.name if tool else str(given)
+    known = {ASK, *(name for tools in program.tools.values() for name in tools)}
+    if name not in known:
+        raise Refusal(
+            "tool.unknown", f"The flow has no tool {name!r} to simulate.{suggestion(name, known)}"
+        )
+    return name
