@@ -55,6 +55,8 @@ from affidavit.declaring.datasets import dataset_hash
 from affidavit.declaring.flow import Flow
 from affidavit.declaring.loading import load_flow
 from affidavit.declaring.tools import tool
+from affidavit.observing.files import read_observations
+from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
 from affidavit.running.opening import open_runtime, plan, run, store_exists
 from affidavit.running.runtime import Runtime
 from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
@@ -62,6 +64,7 @@ from affidavit.storage.payloads.files import FolderPayloadStore
 from affidavit.storage.payloads.protocol import PayloadStore
 
 __all__ = [
+    "NOT_REPORTED",
     "AgentResult",
     "Answer",
     "Artifact",
@@ -104,6 +107,9 @@ __all__ = [
     "Lineage",
     "Mode",
     "NotHappened",
+    "Observation",
+    "ObservedCall",
+    "ObservedStep",
     "Omission",
     "Origin",
     "Owner",
@@ -142,6 +148,7 @@ __all__ = [
     "load_flow",
     "open_runtime",
     "plan",
+    "read_observations",
     "run",
     "schema",
     "schemas",

@@ -8,13 +8,21 @@ from typing import NoReturn
 
 import click
 
-from affidavit.cli.commands import answering, continuing, keeping, reading, starting, verifying
+from affidavit.cli.commands import (
+    answering,
+    continuing,
+    keeping,
+    observing,
+    reading,
+    starting,
+    verifying,
+)
 from affidavit.cli.exits import Exit
 from affidavit.cli.terminal import Terminal
 from affidavit.cli.views.refusals import refusal_data, refusal_view
 from affidavit.contracts.refusals import Refusal
 
-GROUPS = (starting, reading, continuing, answering, verifying, keeping)
+GROUPS = (starting, reading, continuing, answering, verifying, observing, keeping)
 
 
 class _InGivenOrder(click.Group):

@@ -34,7 +34,8 @@ def _microseconds(at: datetime | None) -> int | None:
 
 
 def _times(step: ObservedStep) -> list[int]:
-    given = (at for part in (step, *step.calls) for at in (part.started_at, part.ended_at))
+    parts: list[ObservedStep | ObservedCall] = [step, *step.calls]
+    given = (at for part in parts for at in (part.started_at, part.ended_at))
     return [at for at in map(_microseconds, given) if at is not None]
 
 
@@ -129,7 +130,7 @@ class Recording:
             yield e.CallFailed(identity, error.ref, cost, uncounted)
         elif call.result is NOT_REPORTED:
             self._gaps.add("A call has no result, so its outcome is unknown", place)
-            yield e.CallUnknown(identity, Cut.ABANDONED)
+            yield e.CallUnknown(identity, Cut.UNREPORTED)
         else:
             value = self.fitted(call.result, returns := _returns(tool), place)
             result = self._keep("result", dumps(_encoded(value, returns, "result")))

@@ -23,11 +23,12 @@ from affidavit.running.judging import Judging
 from affidavit.running.keeping import Keeping
 from affidavit.running.launcher import Launcher, callers_context
 from affidavit.running.modes import strategy_for
+from affidavit.running.observing import Observing
 from affidavit.running.provenance import Provenance
 from affidavit.running.replaying import Replaying
 
 
-class Runtime(Answering, Judging, Replaying, Provenance, Keeping):
+class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing):
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
