@@ -8,11 +8,21 @@ from affidavit.actors import messages as m
 from affidavit.actors.custody import Custody
 from affidavit.actors.vault import Vault
 from affidavit.contracts.judging.arbitration import Decision
-from affidavit.contracts.judging.comparison import compare, refs_to_compare, verdict_of
+from affidavit.contracts.judging.comparing.pair import refs_to_compare
+from affidavit.contracts.judging.comparison import (
+    compare,
+    uncovered_writes,
+    verdict_of,
+    warnings_of,
+)
+from affidavit.contracts.judging.reports import Difference
+from affidavit.contracts.plans.envelope import EXACT
+from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import dumps
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.vocabulary import Status
 
 
@@ -20,20 +30,41 @@ async def judge_replay(
     message: m.Arbitrate, source: Record, decided: m.Decided, custody: Custody, vault: Vault
 ) -> m.Decided:
     record = message.record
-    payloads = await custody.fetch(record.tenant, refs_to_compare(source, record))
-    differences = compare(source, record, decided.decision.stop, payloads)
-    findings = [asdict(difference, recurse=False) for difference in differences]
-    report = vault.pack(dumps(encode({"differences": _plain(findings), "drift": message.drift})))
+    try:
+        differences = await _differences(message, source, decided.decision, custody)
+    except Refusal as lost:
+        differences = (Difference(kind="evidence", message=lost.message),)
+    warnings = warnings_of(source, record)
+    fields = {
+        "differences": [_plain(difference) for difference in differences],
+        "drift": message.drift,
+        "warnings": warnings,
+    }
+    report = vault.pack(dumps(encode(fields)))
     await custody.keep(record.tenant, report)
     return evolve(
         decided,
         decision=Decision(Status.NON_CERTIFIABLE),
-        verdict=verdict_of(source, differences, bool(message.drift)),
+        verdict=verdict_of(source, differences, warned=bool(message.drift or warnings)),
         report=report.ref,
     )
 
 
-def _plain(differences: list[dict[str, Any]]) -> list[dict[str, Any]]:
+async def _differences(
+    message: m.Arbitrate, source: Record, decision: Decision, custody: Custody
+) -> tuple[Difference, ...]:
+    record, plan = message.record, source.started.flow.plan
+    payloads = await custody.fetch(record.tenant, {plan, *refs_to_compare(source, record)})
+    recorded = structure(loads(payloads[plan]), Plan).manifest
+    return (
+        *compare(
+            source, record, decision.stop, payloads, getattr(recorded, "envelope", None) or EXACT
+        ),
+        *(uncovered_writes(source, recorded, message.plan.manifest) if message.plan else ()),
+    )
+
+
+def _plain(difference: Difference) -> dict[str, Any]:
     """With the runtime's own enumerations as strings, and no part too deep to store."""
 
     def part(value: object) -> object:
@@ -45,4 +76,4 @@ def _plain(differences: list[dict[str, Any]]) -> list[dict[str, Any]]:
             return "<too deep to show>"
         return value
 
-    return [{name: part(value) for name, value in fields.items()} for fields in differences]
+    return {name: part(value) for name, value in asdict(difference, recurse=False).items()}

@@ -3,6 +3,8 @@
 import reprlib
 from collections.abc import Iterable, Mapping
 
+from attrs import evolve
+
 from affidavit.contracts.judging.reports import Difference
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call, CallState
@@ -24,23 +26,23 @@ def counterpart(made: Call, unmatched: Iterable[CallState]) -> Call | None:
     return ranked.call if ranked else None
 
 
-def value_difference(
-    kind: str, subject: str, step: str, recorded: bytes, replayed: bytes, tool: str | None = None
-) -> Difference | None:
+def brief(value: object) -> str:
+    try:
+        return _brief.repr(value)
+    except ValueError:  # Python won't write out an integer of thousands of digits.
+        return "<a value too large to show>"
+
+
+def _argument_difference(about: Difference, recorded: bytes, replayed: bytes) -> Difference | None:
     found = first_difference(loads(recorded), loads(replayed))
     if found is None:
         return None
     path, before, after = found
-    return Difference(
-        kind=kind,
-        message=f"{subject} differs at {path}: the record has {_brief.repr(before)}, "
-        f"and now it is {_brief.repr(after)}",
-        step=step,
-        tool=tool,
-        path=path,
-        recorded=before,
-        replayed=after,
+    message = (
+        f"{about.message} differs at {path}: the record has {brief(before)}, "
+        f"and now it is {brief(after)}"
     )
+    return evolve(about, message=message, path=path, recorded=before, replayed=after)
 
 
 def call_difference(
@@ -57,13 +59,15 @@ def call_difference(
     elif made is None:
         message = f"{where} the recorded call to {call.tool} ({recorded.id[:8]}) was not made"
     elif made.tool == recorded.tool and (
-        difference := value_difference(
-            kind,
-            f"{where} the call to {made.tool} ({recorded.id[:8]})",
-            made.step,
+        difference := _argument_difference(
+            Difference(
+                kind=kind,
+                message=f"{where} the call to {made.tool} ({recorded.id[:8]})",
+                step=made.step,
+                tool=made.tool,
+            ),
             payloads[recorded.arguments],
             payloads[made.arguments],
-            made.tool,
         )
     ):
         return difference

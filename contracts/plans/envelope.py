@@ -65,7 +65,7 @@ def _rate(given: float) -> float:
 
 @frozen(kw_only=True)
 class Envelope:
-    """With no arguments it is exact. No envelope lets a write or a check's finding differ.
+    """With no arguments it is exact. No envelope lets a write differ.
 
     A path starts with a step's id for its output, `tool:NAME` for a read or model tool's calls,
     or `artifact:NAME`. It covers all that lies under it, and `*` and `**` are wildcards.

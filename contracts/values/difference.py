@@ -1,7 +1,9 @@
-"""Where two stored values first differ."""
+"""Where two stored values differ."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
+
+from attrs import frozen
 
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import joined, segment
@@ -13,19 +15,44 @@ ABSENT = "<absent>"
 
 _NOTHING: Any = object()
 
-_Found: TypeAlias = tuple[list[str], Json, Json]
+_Found: TypeAlias = tuple[tuple[object, ...], Json, Json]
 _Parts: TypeAlias = dict[object, tuple[object, Json]]
 """Each part of a container by what identifies it, with its key as the user knows it."""
 
 
-def first_difference(recorded: Json, replayed: Json) -> tuple[str, object, object] | None:
-    """The path and both sides there, or `None` if the trees differ in key order at most."""
+@frozen
+class Change:
+    """One place at which two values differ, with what each has there."""
+
+    trail: tuple[object, ...]
+    """The keys and indexes that lead to it."""
+    before: object
+    after: object
+
+    @property
+    def path(self) -> str:
+        return joined("$", [segment(key) for key in self.trail])
+
+
+def changes(recorded: Json, replayed: Json) -> Iterator[Change]:
+    """Each innermost place that differs, in the recorded order. Key order is no difference."""
     if _alike(recorded, replayed):
-        return None
+        return
     for tree in (recorded, replayed):
         decode_plain(tree)  # Refuses a damaged tree, so that the walk can trust its shape.
-    trail, one, other = _descend(recorded, replayed)
-    return joined("$", trail), _shown(one), _shown(other)
+    pending: list[_Found] = [((), recorded, replayed)]
+    while pending:
+        trail, one, other = pending.pop()
+        if inner := _differing_parts(one, other):
+            pending += (((*trail, key), left, right) for key, left, right in reversed(inner))
+        else:
+            yield Change(trail, _shown(one), _shown(other))
+
+
+def first_difference(recorded: Json, replayed: Json) -> tuple[str, object, object] | None:
+    """The path and both sides there, or `None` if the trees differ in key order at most."""
+    first = next(changes(recorded, replayed), None)
+    return None if first is None else (first.path, first.before, first.after)
 
 
 def _shown(tree: Json) -> object:
@@ -42,18 +69,11 @@ def _alike(one: Json, other: Json) -> bool:
     return bool(one == other)
 
 
-def _descend(one: Json, other: Json) -> _Found:
-    """Follows the first part that differs, for as long as both are the same kind of container."""
-    trail = []
-    while (kind := _kind(one)) is not None and kind == _kind(other):
-        for key, left, right in _paired(_parts(one), _parts(other)):
-            if not _alike(left, right):
-                trail.append(segment(key))
-                one, other = left, right
-                break
-        else:
-            break
-    return trail, one, other
+def _differing_parts(one: Json, other: Json) -> list[tuple[object, Json, Json]]:
+    """Empty unless both are the same kind of container."""
+    if (kind := _kind(one)) is None or kind != _kind(other):
+        return []
+    return [part for part in _paired(_parts(one), _parts(other)) if not _alike(*part[1:])]
 
 
 def _kind(tree: Json) -> object:

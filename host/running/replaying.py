@@ -1,92 +1,65 @@
-"""Replaying a stored run: auditing its record, running the flow against it, and the report."""
+"""Replaying stored runs, one or many, and comparing two."""
 
-from attrs import evolve
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
 
-from affidavit.actors.resolving import Resolvable, checked_flow, resolve
-from affidavit.actors.system import System
-from affidavit.contracts.judging.reports import Difference, ReplayReport
-from affidavit.contracts.payloads import refs_in
-from affidavit.contracts.plans.changes import environment_changes, plan_changes
-from affidavit.contracts.plans.plan import Plan
-from affidavit.contracts.record.state import Record
-from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import decode_plain
-from affidavit.contracts.values.converter import structure
-from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import Mode, Verdict
+from affidavit.contracts.judging.comparing.drift import drift_between
+from affidavit.contracts.judging.comparing.pair import refs_to_compare
+from affidavit.contracts.judging.comparing.runs import diff_runs
+from affidavit.contracts.judging.comparing.tallies import summarise
+from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary, RunDiff
+from affidavit.contracts.vocabulary import Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.base import RuntimeBase
-from affidavit.running.launcher import Launcher
-from affidavit.running.reader import Reader, record_of
+from affidavit.running.reader import record_of
+from affidavit.running.replays.batch import Progress, replay_each, selected_runs
+from affidavit.running.replays.replayer import Fresh, Replayer, recorded_plan
 
 
 class Replaying(RuntimeBase):
-    async def replay(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> ReplayReport:
-        """Run a flow's steps and checks against a sealed run's record. No tool is executed."""
-        return await Replayer(self._system, self._reader(tenant)).replay(run_id, flow)
+    async def replay(
+        self, run_id: str, flow: Flow, *, fresh: Fresh = (), tenant: str | None = None
+    ) -> ReplayReport:
+        """Run a flow's steps and checks against a sealed run's record. It never performs a write.
 
+        `fresh` names the tools to execute, or the effects `"read"` and `"model"`. If the caller is
+        cancelled, the sample in progress still ends, and no other starts.
+        """
+        return await Replayer(self._system, self._reader(tenant), fresh).replay(run_id, flow)
 
-class Replayer:
-    def __init__(self, system: System, reader: Reader) -> None:
-        self._system = system
-        self._reader = reader
-        self._tenant = reader.tenant
-        self._launcher = Launcher(system, reader)
+    async def replay_all(
+        self,
+        flow: Flow | Callable[[str], Awaitable[Flow]],
+        *,
+        name: str | None = None,
+        status: Status | str | Iterable[Status | str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        fresh: Fresh = (),
+        concurrency: int = 8,
+        progress: Progress | None = None,
+        tenant: str | None = None,
+    ) -> ReplaySummary:
+        """Replay the sealed live runs of the flow called `name`, which by default is `flow`'s own.
 
-    async def replay(self, run_id: str, flow: Resolvable) -> ReplayReport:
-        program = checked_flow(flow).program()
-        stored = await self._reader.one(run_id)
-        refs = [ref for entry in stored.entries for ref in refs_in(entry.body)]
-        try:
-            source = record_of(stored).record
-            lost, erased = await self._reader.custody(refs)
-            flaws = [f"Payload {ref} is missing or corrupt" for ref in lost]
-            flaws += [f"Payload {ref} was erased" for ref in erased]
-            flaws += _unfit_to_replay(source, self._system.unfit)
-        except Refusal as refusal:
-            if refusal.code != "record.tampered":
-                raise
-            flaws = [refusal.message]
-        if flaws:
-            evidence = tuple(Difference(kind="evidence", message=flaw) for flaw in flaws[:20])
-            return ReplayReport(
-                id=None,
-                run_id=run_id,
-                verdict=Verdict.NON_CERTIFIABLE,
-                differences=evidence,
-                drift=(),
-            )
-        ref = source.started.flow.plan
-        plan = structure(loads((await self._reader.payloads([ref]))[ref]), Plan)
-        drift = (*plan_changes(plan, program.plan), *environment_changes(plan, program.plan))
-        values = await self._launcher.recorded_inputs(source, program)
-        await resolve(flow, self._tenant, values)
-        started, kept = self._launcher.started(program, values, Mode.REPLAY, source)
-        started = evolve(started, seed=source.started.seed, parent=run_id)
-        replay = await self._launcher.start(
-            program, started, kept, None, source=source, drift=drift
-        )
-        return await self._report(replay, run_id)
+        `flow` may be a function from a run's id to its flow, and then runs of any name are taken.
+        `progress` gets each report, how many runs are done and how many there are. If the caller
+        is cancelled, the replays in progress still end, and no other starts.
+        """
+        reader = self._reader(tenant)
+        replayer = Replayer(self._system, reader, fresh)
+        if not callable(flow):
+            await replayer.admit(flow)
+            name = flow.name if name is None else name
+        run_ids = await selected_runs(reader, name, status, since, until, limit)
+        return summarise(await replay_each(replayer, flow, run_ids, concurrency, progress))
 
-    async def _report(self, replay: Record, run_id: str) -> ReplayReport:
-        sealed = replay.sealed
-        if sealed is None or sealed.verdict is None or sealed.report is None:
-            raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
-        report = decode_plain(loads((await self._reader.payloads([sealed.report]))[sealed.report]))
-        assert isinstance(report, dict)
-        return ReplayReport(
-            id=replay.run_id,
-            run_id=run_id,
-            verdict=sealed.verdict,
-            differences=tuple(Difference(**fields) for fields in report["differences"]),
-            drift=tuple(report["drift"]),
-        )
-
-
-def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
-    flaws = [store_fault.message] if store_fault else []
-    if source.started.mode is not Mode.LIVE:
-        flaws.append(f"The run's mode was {source.started.mode}, and only a live run is evidence")
-    if not source.status.sealed:
-        flaws.append("The run is not sealed, so its record is not complete")
-    return flaws
+    async def diff(self, a: str, b: str, *, tenant: str | None = None) -> RunDiff:
+        """Where run `b` first parts from run `a`, and what follows from that. It runs no code."""
+        reader = self._reader(tenant)
+        first, second = [record_of(await reader.one(run_id)).record for run_id in (a, b)]
+        plans = [await recorded_plan(reader, record) for record in (first, second)]
+        drift = drift_between(plans[0], plans[1]) if plans[0] and plans[1] else ()
+        payloads = await reader.checked_payloads(refs_to_compare(first, second))
+        return diff_runs(first, second, payloads, drift)

@@ -1,0 +1,196 @@
+"""Two records side by side: which of their parts correspond, and how two values compare."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from attrs import evolve, frozen
+
+from affidavit.contracts.judging.comparing.tolerance import may_differ, tolerates
+from affidavit.contracts.judging.differences import brief
+from affidavit.contracts.judging.reports import Difference
+from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.envelope import EXACT, Envelope
+from affidavit.contracts.reading.details import withheld_for
+from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.events import ArtifactMade, CallState
+from affidavit.contracts.record.state import Product, Record, StepState
+from affidavit.contracts.values.difference import Change, changes
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import StepStatus, Visibility
+
+T = TypeVar("T")
+
+Place = tuple[object, ...]
+"""Where something is, in the terms of an envelope's paths."""
+
+MOST_TOLERATED = 10
+"""How many tolerated changes of one value are listed."""
+
+_ENDED = (StepStatus.FINISHED, StepStatus.FAILED)
+
+
+def was_cut(step: StepState | None) -> bool:
+    """Whether a stop kept a recorded step from ending, so that its record just runs out."""
+    return step is not None and (step.timed_out or step.status not in _ENDED)
+
+
+def matched(
+    old: Iterable[T], new: Iterable[T], *keys: Callable[[T], Hashable]
+) -> list[tuple[T | None, T | None]]:
+    """Pairs items by the first key, and what is left by the next. Those with none stand alone."""
+    olds, news = list(old), dict(enumerate(new))
+    partners: dict[int, T] = {}
+    for key in keys:
+        waiting: dict[Hashable, list[int]] = {}
+        for index, item in reversed(news.items()):
+            waiting.setdefault(key(item), []).append(index)
+        for index, item in enumerate(olds):
+            if index not in partners and (candidates := waiting.get(key(item))):
+                partners[index] = news.pop(candidates.pop())
+    return [
+        *((item, partners.get(index)) for index, item in enumerate(olds)),
+        *((None, item) for item in news.values()),
+    ]
+
+
+def refs_to_compare(old: Record, new: Record) -> set[Ref]:
+    """The payloads that a comparison may need: those that the two records don't share."""
+
+    def refs(record: Record) -> Iterator[tuple[Hashable, Ref | None]]:
+        for path, flow in record.flows.items():
+            yield from ((("input", path, i.name), i.value) for i in flow.admission.inputs)
+        for path, step in record.steps.items():
+            yield (step.status, path), step.output or step.error
+            yield ("stray", record.run_id), step.stray.arguments if step.stray else None
+        for call_id, state in record.calls.items():
+            yield ("arguments", call_id), state.call.arguments
+            yield ("result", call_id), state.result
+            yield (state.status, call_id), state.error
+        for path, product in record.products.items():
+            if isinstance(product.event, ArtifactMade):
+                yield ("artifact", path), product.event.value
+
+    return {ref for _, ref in set(refs(old)) ^ set(refs(new)) if ref}
+
+
+@frozen(slots=False)
+class Side:
+    record: Record
+    words: str
+    """How a message names it."""
+
+    @cached_property
+    def calls(self) -> Mapping[str, list[CallState]]:
+        """By step, in the order in which they were made."""
+        by_step: dict[str, list[CallState]] = {}
+        for state in sorted(self.record.calls.values(), key=lambda state: state.opened):
+            by_step.setdefault(state.call.step, []).append(state)
+        return by_step
+
+    @cached_property
+    def products(self) -> Mapping[str, list[Product]]:
+        by_step: dict[str, list[Product]] = {}
+        for product in self.record.products.values():
+            by_step.setdefault(product.event.step, []).append(product)
+        return by_step
+
+    def name_of(self, step: str) -> str:
+        """A step's path without the digests that tell one run of a child flow from another."""
+        steps = [path for path in lineage(step) if path in self.record.steps]
+        return "/".join(map(last_segment, reversed(steps)))
+
+
+@frozen(slots=False)
+class Pair:
+    old: Side
+    new: Side
+    payloads: Mapping[Ref, bytes]
+    envelope: Envelope = EXACT
+    is_replay: bool = False
+    """`new` ran against `old`'s record, so it could go no further, and no tool made calls."""
+
+    def steps(self) -> list[tuple[StepState | None, StepState | None]]:
+        """Each after those that it depends on."""
+
+        def named(side: Side) -> list[tuple[str, StepState]]:
+            steps = side.record.steps
+            paths = sorted(steps, key=lambda path: steps[path].closed or float("inf"))
+            return [(side.name_of(path), steps[path]) for path in paths if self.sees(path)]
+
+        pairs = matched(
+            named(self.old), named(self.new), lambda s: s[1].started.step, lambda s: s[0]
+        )
+        return [(old[1] if old else None, new[1] if new else None) for old, new in pairs]
+
+    def sees(self, path: str) -> bool:
+        return not (self.is_replay and enclosing_calls(path))
+
+    def both(self, subject: str, was: object, now: object) -> str:
+        return f"{subject} {was} in {self.old.words}, and {now} in {self.new.words}"
+
+    def whole(self, difference: Difference, place: Place | None) -> Difference:
+        """A difference in all of what lies at `place`. With no place, nothing tolerates it."""
+        return evolve(difference, tolerated=place is not None and may_differ(self.envelope, place))
+
+    def values(
+        self, about: Difference, place: Place | None, old: Ref, new: Ref
+    ) -> Iterator[Difference]:
+        """The tolerated changes up to the first that isn't. `about.message` names the value."""
+        if old == new:
+            return
+        trees = loads(self.payloads[old]), loads(self.payloads[new])
+        if any(map(withheld_for, trees)):
+            yield evolve(about, message=f"{about.message} has another hash, and was erased")
+            return
+        listed = 0
+        for change in changes(*trees):
+            if self._only_ids_differ(change):
+                continue
+            if place is None or not tolerates(
+                self.envelope, (*place, *change.trail), change.before, change.after
+            ):
+                yield self._changed(about, change)
+                return
+            if (listed := listed + 1) <= MOST_TOLERATED:
+                yield evolve(self._changed(about, change), tolerated=True)
+
+    def without_ids(self, text: str) -> str:
+        """With each artifact id of either run reduced to the step that made it."""
+        return self._artifact_ids.sub(rf"{CHILD_MARK}\1", text)
+
+    @cached_property
+    def _artifact_ids(self) -> re.Pattern[str]:
+        runs = "|".join(re.escape(side.record.run_id) for side in (self.old, self.new))
+        return re.compile(rf"(?<![\w-])(?:{runs}){CHILD_MARK}(?:(\S+?)/[0-9a-f]{{16}}\b)?")
+
+    def _only_ids_differ(self, change: Change) -> bool:
+        before, after = change.before, change.after
+        if self.is_replay or not (type(before) is str and type(after) is str):
+            return False
+        return before != after and self.without_ids(before) == self.without_ids(after)
+
+    def _changed(self, about: Difference, change: Change) -> Difference:
+        message = (
+            f"{about.message} differs at {change.path}: {self.old.words} has "
+            f"{brief(change.before)}, and {self.new.words} has {brief(change.after)}"
+        )
+        return evolve(
+            about, message=message, path=change.path, recorded=change.before, replayed=change.after
+        )
+
+    def error_text(self, error: Ref | None) -> str:
+        """Empty for an error that both records share, or that was erased."""
+        detail = loads(self.payloads[error]) if error and error in self.payloads else {}
+        return f" with {detail['message']}" if "message" in detail else ""
+
+
+def as_visible(difference: Difference, levels: Sequence[str]) -> Difference:
+    """Without its values, or the path to them, unless every level lets an operator read them."""
+    if Visibility.narrowest(*levels) is Visibility.OPERATOR:
+        return difference
+    owner = f"Step {difference.step!r}" if difference.step else f"Input {difference.name!r}"
+    message = f"{owner} has a difference of kind {difference.kind!r}, whose values are withheld"
+    return evolve(difference, message=message, path=None, recorded=None, replayed=None)

@@ -1,0 +1,1 @@
+"""What carries out `replay` and `replay_all`."""

@@ -1,0 +1,165 @@
+"""One run's replay: auditing its record, running the flow against it, and the report."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import anyio
+from attrs import evolve
+
+from affidavit.actors.resolving import Resolvable, checked_flow
+from affidavit.actors.system import System
+from affidavit.contracts.judging.comparing.drift import DRIFT_CODES, drift_between
+from affidavit.contracts.judging.comparing.fresh import fresh_tools
+from affidavit.contracts.judging.comparing.tallies import is_lost, over_samples
+from affidavit.contracts.judging.reports import Difference, ReplayReport
+from affidavit.contracts.payloads import refs_in
+from affidavit.contracts.plans.envelope import EXACT
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.details import withheld_for
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Problem, Refusal
+from affidavit.contracts.values.codec import decode_plain
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Effect, Mode, Verdict
+from affidavit.declaring.tools import granted
+from affidavit.running.launcher import Launcher
+from affidavit.running.reader import Reader, record_of
+
+Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
+
+_MOST_FLAWS = 20
+
+
+async def recorded_plan(reader: Reader, record: Record) -> Plan | None:
+    """`None` if it was erased."""
+    ref = record.started.flow.plan
+    tree = loads((await reader.payloads([ref]))[ref])
+    return None if withheld_for(tree) else structure(tree, Plan)
+
+
+def uncertifiable(run_id: str, flaws: Sequence[str]) -> ReplayReport:
+    evidence = tuple(Difference(kind="evidence", message=flaw) for flaw in flaws[:_MOST_FLAWS])
+    return ReplayReport(
+        id=None, run_id=run_id, verdict=Verdict.NON_CERTIFIABLE, differences=evidence
+    )
+
+
+class Replayer:
+    def __init__(self, system: System, reader: Reader, fresh: Fresh = ()) -> None:
+        self._system = system
+        self._reader = reader
+        self._launcher = Launcher(system, reader)
+        self._fresh = _names(fresh)
+        self._drifted: dict[Resolvable, list[Problem]] = {}
+        self._admitting = anyio.Lock()
+
+    async def admit(self, flow: Resolvable) -> list[Problem]:
+        """Refuses a flow that can't be replayed, and gives those of its problems that are drift."""
+        program = checked_flow(flow).program()
+        fresh_tools(self._fresh, program, ())
+        async with self._admitting:  # Datasets are hashed once, however many runs are replayed.
+            if flow not in self._drifted:
+                problems = flow.problems(self._reader.tenant, None)
+                if flow.datasets:
+                    problems += await anyio.to_thread.run_sync(flow.dataset_problems)
+                _refuse_all_but_drift(problems)
+                self._drifted[flow] = problems
+        return self._drifted[flow]
+
+    async def replay(self, run_id: str, flow: Resolvable) -> ReplayReport:
+        problems = await self.admit(flow)
+        source, flaws = await self._audited(run_id)
+        if source is None or flaws:
+            return uncertifiable(run_id, flaws)
+        plan, program = await recorded_plan(self._reader, source), flow.program()
+        assert plan is not None
+        tools = (tool for step in plan.manifest.steps for tool in step.tools)
+        fresh = fresh_tools(
+            self._fresh, program, (t.name for t in tools if t.effect is Effect.WRITE)
+        )
+        inputs = await self._launcher.recorded_inputs(source, program)
+        _refuse_all_but_drift(flow.problems(self._reader.tenant, inputs))
+        drift = drift_between(plan, program.plan, problems)
+        envelope = getattr(plan.manifest, "envelope", None) or EXACT
+        planned = envelope.samples if fresh else 1
+        samples: list[ReplayReport] = []
+        while len(samples) < planned and not is_lost(samples, envelope, planned):
+            samples.append(await self._sample(source, program, inputs, fresh, drift))
+        return over_samples(samples, envelope, planned)
+
+    async def _audited(self, run_id: str) -> tuple[Record | None, list[str]]:
+        """A run's record, and all that keeps it from being evidence."""
+        stored = await self._reader.one(run_id)
+        try:
+            source = record_of(stored).record
+            refs = [ref for entry in stored.entries for ref in refs_in(entry.body)]
+            lost, erased = await self._reader.custody(refs)
+        except Refusal as refusal:
+            if refusal.code != "record.tampered":
+                raise
+            return None, [refusal.message]
+        return source, [
+            *_unfit_to_replay(source, self._system.unfit),
+            *(f"Payload {ref} is missing or corrupt" for ref in lost),
+            *(f"Payload {ref} was erased" for ref in erased),
+        ]
+
+    async def _sample(
+        self,
+        source: Record,
+        program: Program,
+        inputs: dict[str, object],
+        fresh: tuple[str, ...],
+        drift: tuple[str, ...],
+    ) -> ReplayReport:
+        started, kept = self._launcher.started(program, inputs, Mode.REPLAY, source)
+        started = evolve(started, seed=source.started.seed, parent=source.run_id, fresh=fresh)
+        replay = await self._launcher.start(
+            program, started, kept, None, source=source, drift=drift
+        )
+        sealed = replay.sealed
+        if sealed is None or sealed.verdict is None or sealed.report is None:
+            raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
+        report = decode_plain(loads((await self._reader.payloads([sealed.report]))[sealed.report]))
+        assert isinstance(report, dict)
+        return ReplayReport(
+            id=replay.run_id,
+            run_id=source.run_id,
+            verdict=sealed.verdict,
+            differences=tuple(Difference(**fields) for fields in report["differences"]),
+            drift=tuple(report["drift"]),
+            warnings=tuple(report["warnings"]),
+            fresh=fresh,
+        )
+
+
+def _names(fresh: Fresh) -> tuple[str, ...]:
+    def name(given: object) -> str:
+        if isinstance(given, str):
+            return given
+        if found := granted(given):
+            return found.tool.spec.name
+        raise Refusal(
+            "option.invalid",
+            f"{given!r:.80} can't be fresh. Give tools, their names, 'read' or 'model'.",
+        )
+
+    if isinstance(fresh, str) or not isinstance(fresh, Iterable):
+        return (name(fresh),)
+    return tuple(map(name, fresh))
+
+
+def _refuse_all_but_drift(problems: Iterable[Problem]) -> None:
+    if refused := [problem for problem in problems if problem.code not in DRIFT_CODES]:
+        raise Refusal.of(refused)
+
+
+def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
+    flaws = [store_fault.message] if store_fault else []
+    if source.started.mode is not Mode.LIVE:
+        flaws.append(f"The run's mode was {source.started.mode}, and only a live run is evidence")
+    if not source.status.sealed:
+        flaws.append("The run is not sealed, so its record is not complete")
+    return flaws
