@@ -122,7 +122,7 @@ class Flow:
         *,
         id: str | None = None,
         needs: Iterable[str] = (),
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[object] = (),
         kind: StepKind | str = "step",
         budget: Budget | None = None,
         retry: Retry | int | None = None,
@@ -137,7 +137,7 @@ class Flow:
         *,
         id: str | None = None,
         needs: Iterable[str] = (),
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[object] = (),
         kind: StepKind | str = "step",
         budget: Budget | None = None,
         retry: Retry | int | None = None,
@@ -152,7 +152,7 @@ class Flow:
         *,
         id: str | None = None,
         needs: Iterable[str] = (),
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[object] = (),
         kind: StepKind | str = "step",
         budget: Budget | None = None,
         retry: Retry | int | None = None,
@@ -197,7 +197,7 @@ class Flow:
         name: str | None = None,
         blocking: bool = True,
         deterministic: bool = True,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[object] = (),
         budget: Budget | None = None,
     ) -> F: ...
     @overload
@@ -208,7 +208,7 @@ class Flow:
         name: str | None = None,
         blocking: bool = True,
         deterministic: bool = True,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[object] = (),
         budget: Budget | None = None,
     ) -> Callable[[F], F]: ...
     def check(
@@ -219,7 +219,7 @@ class Flow:
         name: str | None = None,
         blocking: bool = True,
         deterministic: bool = True,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[object] = (),
         budget: Budget | None = None,
     ) -> Any:
         """Add a check on the steps and inputs that its parameters name.
@@ -335,7 +335,9 @@ class Flow:
 
     def _grants(self, tools: object) -> tuple[GrantedTool, ...]:
         grants = {}
-        for given in _several(tools):
+        # An integration's object, such as a governed client, stands for all of its tools.
+        groups = (getattr(one, "__affidavit_tools__", (one,)) for one in _several(tools))
+        for given in (tool for group in groups for tool in group):
             grant = _tool(given)
             self._tools[id(grant.tool)] = given
             grants[grant.tool, *map(id, grant.receiver)] = grant
