@@ -57,7 +57,8 @@ from affidavit.declaring.loading import load_flow
 from affidavit.declaring.tools import tool
 from affidavit.observing.files import read_observations
 from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
-from affidavit.running.opening import open_runtime, plan, run, store_exists
+from affidavit.running.blocking import run
+from affidavit.running.opening import open_runtime, plan, store_exists
 from affidavit.running.runtime import Runtime
 from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
 from affidavit.storage.payloads.files import FolderPayloadStore

@@ -1,12 +1,10 @@
-"""Opening a runtime, and the shortcuts for scripts that need none of their own."""
+"""Opening a runtime, and planning without one."""
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
-
-import anyio
 
 from affidavit.actors.resolving import resolve
 from affidavit.actors.settings import Settings
@@ -17,7 +15,6 @@ from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import Run
 from affidavit.contracts.secrets.rules import Rule
 from affidavit.contracts.vocabulary import Mode
 from affidavit.declaring.flow import Flow
@@ -95,31 +92,3 @@ async def plan(
     if problems := authority_problems(program, tenant=tenant, mode=Mode.PLAN, grant=Grant()):
         raise Refusal.of(problems)
     return program.plan
-
-
-def run(
-    flow: Flow,
-    inputs: Mapping[str, Any] | None = None,
-    *,
-    store: StorePath | None = None,
-    run_id: str | None = None,
-    mode: Mode | str = Mode.LIVE,
-    tenant: str = "default",
-    backend: str = "trio",
-    **mode_options: Any,
-) -> Run:
-    """Open a runtime, run one flow and close it. Its steps may need `backend="asyncio"`."""
-
-    async def main() -> Run:
-        async with open_runtime(store, tenant=tenant) as runtime:
-            return await runtime.run(flow, inputs, run_id=run_id, mode=mode, **mode_options)
-
-    try:
-        anyio.get_cancelled_exc_class()
-    except anyio.NoEventLoopError:
-        return anyio.run(main, backend=backend)
-    raise Refusal(
-        "call.on_loop",
-        "af.run would block the event loop that is running here. Use `async with "
-        "af.open_runtime(...) as runtime` and `await runtime.run(...)`.",
-    )
