@@ -4,12 +4,14 @@ Usage: killed_airline.py FILE STORE. Prints how many processes were killed. Each
 this one, which has paid for the imports and never opens the store.
 """
 
+import gc
 import os
 import signal
 import sys
 import traceback
 from pathlib import Path
 
+import anyio
 import trio
 
 import affidavit as af
@@ -35,6 +37,11 @@ async def carry_on(store, flow, world):
             await airline.run_one(runtime, flow, world, run_id)
 
 
+async def load_backend():
+    """anyio imports its backend on first use, which would otherwise be in every child."""
+    await anyio.sleep(0)
+
+
 def live_once(store, flow, world):
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -51,6 +58,8 @@ def main(file, store):
     world = FatalWorld(conversations, store / "airline-ledger.sqlite")
     flow = airline.build_flow(world, guard=False)
     flow.program()
+    trio.run(load_backend)
+    gc.freeze()  # Else each child's collector copies every page that it inherits.
     # A runtime that repeated a write would be killed for ever.
     for kills in range(sum(map(len, conversations.values()))):
         status = live_once(store, flow, world)
