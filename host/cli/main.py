@@ -11,9 +11,11 @@ import click
 from affidavit.cli.commands import (
     answering,
     continuing,
+    explaining,
     keeping,
     observing,
     reading,
+    replaying,
     starting,
     verifying,
 )
@@ -22,7 +24,17 @@ from affidavit.cli.terminal import Terminal
 from affidavit.cli.views.refusals import refusal_data, refusal_view
 from affidavit.contracts.refusals import Refusal
 
-GROUPS = (starting, reading, continuing, answering, verifying, observing, keeping)
+GROUPS = (
+    starting,
+    reading,
+    continuing,
+    answering,
+    explaining,
+    replaying,
+    verifying,
+    observing,
+    keeping,
+)
 
 
 class _InGivenOrder(click.Group):

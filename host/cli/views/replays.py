@@ -1,0 +1,106 @@
+"""The reports of `replay` and `diff`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from affidavit.cli.views.detail import ROWS, Detail
+from affidavit.cli.views.words import counted, exact, line, listed, paragraph, spaced, status_word
+from affidavit.contracts.judging.comparing.tallies import place_of
+from affidavit.contracts.judging.reports import Difference, ReplayReport, ReplaySummary, RunDiff
+from affidavit.contracts.vocabulary import Verdict
+
+_MEANINGS = {
+    Verdict.ACCEPTABLE: "The flow made the recorded calls and reached the recorded result.",
+    Verdict.ACCEPTABLE_WITH_WARNINGS: "The flow's behaviour is acceptable, but see below.",
+    Verdict.UNACCEPTABLE: "The flow does not do what the record shows.",
+    Verdict.NON_CERTIFIABLE: "The record is not enough to judge the flow by.",
+}
+_REPLAY_SIDES = ("recorded", "replayed")
+_DIFF_SIDES = ("A", "B")
+
+
+def replay_view(report: ReplayReport, *, everything: bool) -> Iterator[Text]:
+    yield spaced(status_word(report.verdict, "bold"), line(f"replay of {report.run_id}", "dim"))
+    called = f"Made anew: {', '.join(report.fresh)}." if report.fresh else "No tool was called."
+    yield line(f"  {_MEANINGS[report.verdict]} {called}")
+    if report.envelope.kind != "exact":
+        yield Text(f"  Its envelope is {report.envelope.kind.replace('_', ' ')}.", "dim")
+    if len(report.samples) > 1:
+        failed = sum(sample.verdict is Verdict.UNACCEPTABLE for sample in report.samples)
+        yield Text(f"  {failed} of {len(report.samples)} samples left the envelope.", "dim")
+    worst_first = sorted(report.differences, key=lambda difference: difference.tolerated)
+    yield from _differences(worst_first, _REPLAY_SIDES, everything)
+    yield from _section("Warnings:", report.warnings)
+    yield from _section("Changed since the run:", report.drift)
+
+
+def progress_line(report: ReplayReport, done: int, total: int) -> Text:
+    count = Text(f"[{done:>{len(str(total))}}/{total}]", "dim")
+    return spaced(count, line(report.run_id), status_word(report.verdict))
+
+
+def summary_view(summary: ReplaySummary) -> Iterator[Text]:
+    headline = status_word(summary.verdict, "bold")
+    if not summary.reports:
+        yield spaced(headline, Text("No sealed live run matches, so nothing was replayed."))
+        return
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in summary.counts.items() if count)
+    yield spaced(headline, Text(f"{counted(len(summary.reports), 'run')}: {counts}"))
+    for group in summary.groups:
+        size = Text(counted(len(group.run_ids), "run"), "bold")
+        yield Text()
+        yield spaced(status_word(group.verdict), size, line(group.place))
+        yield paragraph(group.example.message, indent="  ")
+        yield line(f"  {listed(group.run_ids, most=3)}", "dim")
+    drift = Counter(change for report in summary.reports for change in report.drift)
+    changes = [f"{change} ({counted(runs, 'run')})" for change, runs in drift.most_common(ROWS)]
+    if len(drift) > ROWS:
+        changes.append(f"… {counted(len(drift) - ROWS, 'more change')}, which --json lists.")
+    yield from _section("Changed since the runs:", changes)
+
+
+def diff_view(diff: RunDiff, *, everything: bool) -> Iterator[Text]:
+    yield line(f"A  {diff.a}", "dim")
+    yield line(f"B  {diff.b}", "dim")
+    if diff.first is None:
+        yield Text("\nThe two runs behaved alike.", "bold green")
+    for heading, differences in (
+        ("First divergence:", [diff.first] if diff.first else []),
+        ("What follows from it:", diff.following),
+        ("Independent of it:", diff.independent),
+    ):
+        if differences:
+            yield Text(f"\n{heading}", "bold")
+            yield from _differences(differences, _DIFF_SIDES, everything)
+    yield from _section("Changed from A to B:", diff.drift)
+
+
+def _section(heading: str, rows: Sequence[str]) -> Iterator[Text]:
+    if rows:
+        yield Text(f"\n{heading}", "bold yellow")
+        yield from (paragraph(row, indent="  ") for row in rows)
+
+
+def _differences(
+    differences: Sequence[Difference], sides: tuple[str, str], everything: bool
+) -> Iterator[Text]:
+    detail = Detail(everything)
+    shown = differences[: None if everything else ROWS]
+    for difference in shown:
+        yield Text()
+        yield from _difference(difference, sides, detail)
+    if rest := len(differences) - len(shown):
+        yield Text(f"\n… {counted(rest, 'more difference')}. For all of them, add --all.", "dim")
+
+
+def _difference(difference: Difference, sides: tuple[str, str], detail: Detail) -> Iterator[Text]:
+    if difference.tolerated:
+        yield spaced(line(place_of(difference), "yellow"), Text("tolerated", "dim"))
+    else:
+        yield line(place_of(difference), "bold red")
+    yield paragraph(difference.message, indent="  ")
+    if difference.path is not None:
+        for side, value in zip(sides, (difference.recorded, difference.replayed), strict=True):
+            yield line(f"  {side}: {detail.cut(exact(value), 300)}")
