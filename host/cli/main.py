@@ -14,6 +14,7 @@ from affidavit.cli.commands import (
     explaining,
     keeping,
     observing,
+    packets,
     reading,
     replaying,
     starting,
@@ -32,6 +33,7 @@ GROUPS = (
     explaining,
     replaying,
     verifying,
+    packets,
     observing,
     keeping,
 )

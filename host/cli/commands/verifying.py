@@ -1,19 +1,40 @@
 """`audit`."""
 
+import os
+
 import click
 
 from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.views.reports import audit_view
+from affidavit.packets.anchors import anchor_from, read_anchor, write_anchor
+from affidavit.packets.files import checked_path
 
 
 @command("audit")
-@click.option("--anchor", metavar="HEAD", help="The head that an earlier audit printed.")
-async def audit(invocation: Invocation, anchor: str | None) -> Outcome:
+@click.option(
+    "--anchor", metavar="FILE_OR_HEAD", help="An earlier audit's head, or a file that holds it."
+)
+@click.option(
+    "--write-anchor",
+    "keep_in",
+    metavar="FILE",
+    help="If all is intact, keep the head in this file. An anchor already there is checked first.",
+)
+async def audit(invocation: Invocation, anchor: str | None, keep_in: str | None) -> Outcome:
     """Check the store's record for damage and edits."""
+    file = None if keep_in is None else checked_path(keep_in, "the anchor")
+    heads = [] if anchor is None else [anchor_from(anchor)]
+    # Replacing an anchor unchecked would bless a rewrite.
+    heads += [read_anchor(file)] if file and os.path.lexists(file) else []
     async with invocation.runtime() as runtime:
-        report = await runtime.audit(anchor)
-    return Outcome(report, audit_view(report), Exit.SUCCESS if report.ok else Exit.BAD)
+        for head in dict.fromkeys(heads) or [None]:
+            if not (report := await runtime.audit(head)).ok:
+                return Outcome(report, audit_view(report), Exit.BAD)
+    if file:
+        write_anchor(file, report.head)
+        invocation.terminal.note(f"Wrote the anchor to {file}.")
+    return Outcome(report, audit_view(report))
 
 
 COMMANDS = (audit,)
