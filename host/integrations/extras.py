@@ -1,0 +1,19 @@
+"""Naming the extra that an integration needs, when its library is missing."""
+
+from importlib.util import find_spec
+
+from affidavit.contracts.refusals import Refusal
+
+
+class MissingExtra(Refusal, ImportError):
+    """Also an `ImportError`, since it is raised by an import and hosts guard those."""
+
+
+def needs(module: str, extra: str) -> None:
+    """Raise `extra.missing` unless the top-level `module` is installed. Call before importing it."""
+    if find_spec(module) is None:
+        raise MissingExtra(
+            "extra.missing",
+            f"This needs the extra `{extra}`, because {module!r} isn't installed. Install it with "
+            f"`pip install 'affidavit[{extra}]'`.",
+        )
