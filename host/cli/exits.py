@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import IntEnum
 
-from affidavit.contracts.vocabulary import Status, Verdict
+from affidavit.contracts.vocabulary import Mode, Status, Verdict
 
 
 class Exit(IntEnum):
@@ -31,3 +31,10 @@ FOR_VERDICT: Mapping[Verdict, Exit] = {
     Verdict.UNACCEPTABLE: Exit.BAD,
     Verdict.NON_CERTIFIABLE: Exit.NON_CERTIFIABLE,
 }
+
+
+def exit_for(status: Status, mode: Mode) -> Exit:
+    """No one expects a dry run or an observation to be certified, as they might an unsafe run."""
+    if status is Status.NON_CERTIFIABLE and mode in (Mode.DRY_RUN, Mode.OBSERVE):
+        return Exit.SUCCESS
+    return FOR_STATUS[status]

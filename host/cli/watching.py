@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 import affidavit as af
-from affidavit.cli.exits import FOR_STATUS, Exit
+from affidavit.cli.exits import Exit, exit_for
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.views.progress import Progress
 from affidavit.cli.views.requests import next_view
@@ -82,14 +82,14 @@ def _live(invocation: Invocation, view: RenderableType) -> AbstractContextManage
     return Live(view, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
 
 
-async def _watch(invocation: Invocation, runtime: af.Runtime, run_id: str) -> None:
+async def _watch(invocation: Invocation, runtime: af.Runtime, run: Run) -> None:
     """Return when the run is sealed or paused, with live progress if someone is looking."""
     if invocation.terminal.errors.file.isatty():
-        progress = Progress(run_id)
+        progress = Progress(run)
         with _live(invocation, progress):
-            async for event in runtime.follow(run_id):
+            async for event in runtime.follow(run.id):
                 progress.note(event)
-    await runtime.wait(run_id)
+    await runtime.wait(run.id)
 
 
 async def see_through(
@@ -103,7 +103,7 @@ async def see_through(
         async with invocation.runtime(create=True) as runtime:
             run = await begin(runtime)
             with scope:
-                await _watch(invocation, runtime, run.id)
+                await _watch(invocation, runtime, run)
                 trace = await runtime.trace(run.id)
     if scope.cancelled_caught:
         # Only closing the runtime interrupts the run, so its last state takes another look.
@@ -116,4 +116,4 @@ def reported(invocation: Invocation, trace: Trace, *, everything: bool) -> Outco
     if invocation.terminal.wants_json and not trace.run.status.sealed:
         invocation.terminal.complain(next_view(trace, invocation.command_line))
     view = run_view(trace, invocation.command_line, everything=everything)
-    return Outcome(trace.run, view, FOR_STATUS[trace.run.status])
+    return Outcome(trace.run, view, exit_for(trace.run.status, trace.run.mode))

@@ -87,6 +87,11 @@ async def answer(
 @click.option("--happened", is_flag=True, help="The write took effect.")
 @click.option("--not-happened", is_flag=True, help="It didn't and won't: resume sends it again.")
 @click.option("--result", metavar="VALUE", help="What the tool would have returned: JSON or text.")
+@click.option(
+    "--error",
+    metavar="TEXT",
+    help="With --not-happened: give the step this error, and don't resend.",
+)
 @request_option
 @by_option
 async def resolve(
@@ -95,6 +100,7 @@ async def resolve(
     happened: bool,
     not_happened: bool,
     result: str | None,
+    error: str | None,
     request: str | None,
     by: str,
 ) -> Outcome:
@@ -103,13 +109,17 @@ async def resolve(
         raise click.UsageError("Give exactly one of --happened and --not-happened.")
     if not_happened and result is not None:
         raise click.UsageError("A write that did not happen has no --result.")
+    if happened and error is not None:
+        raise click.UsageError("--error goes with --not-happened.")
+    if error is not None and not error.strip():
+        raise click.UsageError("--error is empty. Say what the step should be told.")
     value = None if result is None else _json_or_text(result)
     return await _recorded(
         invocation,
         run,
         f"Resolved by {by}: the write {'happened' if happened else 'did not happen'}.",
         lambda runtime, run_id: runtime.resolve(
-            run_id, happened=happened, result=value, by=by, request=request
+            run_id, happened=happened, result=value, error=error, by=by, request=request
         ),
     )
 

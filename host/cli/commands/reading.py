@@ -66,9 +66,11 @@ async def show(invocation: Invocation, run: str, everything: bool) -> Outcome:
     """
     async with invocation.run_named(run) as (runtime, run_id):
         trace = await runtime.trace(run_id)
+        artifacts = await runtime.artifacts(run_id)
     details = attrs.asdict(trace, recurse=False)
-    data = attrs.asdict(details.pop("run"), recurse=False) | details
-    return Outcome(data, run_view(trace, invocation.command_line, everything=everything))
+    data = attrs.asdict(details.pop("run"), recurse=False) | details | {"artifacts": artifacts}
+    view = run_view(trace, invocation.command_line, everything=everything, artifacts=artifacts)
+    return Outcome(data, view)
 
 
 COMMANDS = (list_runs, show)

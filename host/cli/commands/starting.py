@@ -14,9 +14,10 @@ from affidavit.cli.views.plans import plan_view
 from affidavit.cli.views.words import paragraph
 from affidavit.cli.watching import see_through
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.vocabulary import Mode
+from affidavit.contracts.vocabulary import Guarantee, Mode
 
 STARTER = Path("flow.py")
+_MODES = (Mode.LIVE, Mode.PLAN, Mode.DRY_RUN, Mode.UNSAFE)
 
 
 @command("init")
@@ -59,9 +60,17 @@ async def plan(
 @inputs_option
 @click.option(
     "--mode",
-    type=click.Choice([mode.value for mode in Mode if mode is not Mode.REPLAY]),
+    type=click.Choice([mode.value for mode in _MODES]),
     default=Mode.LIVE.value,
-    help="Default: live.",
+    help="Default: live. A dry run executes no tool. An unsafe run needs --reason and --drop.",
+)
+@click.option("--reason", metavar="TEXT", help="Why the run is unsafe, for the record.")
+@click.option(
+    "--drop",
+    "drops",
+    type=click.Choice([guarantee.value for guarantee in Guarantee]),
+    multiple=True,
+    help="A guarantee that the unsafe run goes without. Repeat it for several.",
 )
 @click.option("--run-id", metavar="ID", help="With a known id, resume or return that run.")
 @all_option
@@ -71,6 +80,8 @@ async def run(
     pairs: tuple[str, ...],
     file: str | None,
     mode: str,
+    reason: str | None,
+    drops: tuple[str, ...],
     run_id: str | None,
     everything: bool,
 ) -> Outcome:
@@ -78,6 +89,7 @@ async def run(
 
     FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest.
     """
+    _check_unsafe_options(mode, reason, drops)
     flow = af.load_flow(target)
     inputs = read_inputs(flow.program(), pairs, file)
     if mode == Mode.PLAN:
@@ -86,9 +98,22 @@ async def run(
         await af.plan(flow, inputs, tenant=invocation.tenant)  # A refusal leaves no store behind.
     return await see_through(
         invocation,
-        lambda runtime: runtime.start(flow, inputs, run_id=run_id, mode=mode),
+        lambda runtime: runtime.start(
+            flow, inputs, run_id=run_id, mode=mode, reason=reason, drops=drops
+        ),
         everything=everything,
     )
+
+
+def _check_unsafe_options(mode: str, reason: str | None, drops: tuple[str, ...]) -> None:
+    if mode != Mode.UNSAFE and (drops or reason is not None):
+        raise click.UsageError("--reason and --drop go with --mode unsafe.")
+    if mode == Mode.UNSAFE and not (drops and reason and reason.strip()):
+        raise Refusal(
+            "mode.unsafe",
+            "An unsafe run needs --reason TEXT, and --drop for each guarantee that it goes "
+            f"without: {', '.join(Guarantee)}.",
+        )
 
 
 async def _planned(

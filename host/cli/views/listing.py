@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from affidavit.cli.views.modes import UNSAFE_STYLE, unsafe_view
 from affidavit.cli.views.words import dollars, duration, line, moment, spaced, status_word
 from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import Mode
 
 _HEADINGS = ("RUN", "STATUS", "FLOW", "MODE", "STARTED", "TIME", "CALLS", "USD")
 _FIGURES = ("TIME", "CALLS", "USD")
@@ -23,6 +25,8 @@ def listing_view(runs: Sequence[Run], *, more: bool, filtered: bool) -> Iterator
             cell.align("right" if heading in _FIGURES else "left", width)
     for row in rows:
         yield spaced(*row)
+    for run in runs:
+        yield from unsafe_view(run, named=True)
     if more:
         yield Text(f"These are the newest {len(runs):,}. For more, use --limit N.", "dim")
 
@@ -33,7 +37,7 @@ def _cells(run: Run) -> list[Text]:
         line(run.id),
         status_word(run.status),
         line(run.flow),
-        Text(run.mode),
+        Text(run.mode, UNSAFE_STYLE if run.mode is Mode.UNSAFE else ""),
         Text(moment(run.started_at)),
         Text(duration(spent.seconds)),
         Text(f"{spent.calls:,}"),

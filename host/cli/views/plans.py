@@ -103,4 +103,6 @@ def _check(check: CheckSpec, detail: Detail) -> Text:
         f"on {listed((port.name for port in check.takes), most=detail.most_names)}",
         "" if check.blocking else "not blocking",
         "" if check.deterministic else "not deterministic",
+        f"calls {', '.join(tool.name for tool in check.tools)}" if check.tools else "",
+        f"within {limits(check.budget)}" if check.budget else "",
     )

@@ -8,9 +8,10 @@ from rich.console import Group, RenderableType
 from rich.spinner import Spinner
 from rich.text import Text
 
+from affidavit.cli.views.modes import unsafe_view
 from affidavit.cli.views.words import counted, line, spaced
 from affidavit.contracts.record import events
-from affidavit.contracts.results import RunEvent
+from affidavit.contracts.results import Run, RunEvent
 
 STEPS_SHOWN = 6
 
@@ -18,8 +19,8 @@ STEPS_SHOWN = 6
 class Progress:
     """Fed events on the event loop, and drawn from rich's own thread."""
 
-    def __init__(self, run_id: str) -> None:
-        self._run_id = run_id
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._began = time.monotonic()
         self._spinner = Spinner("dots", style="yellow")
         self._lock = threading.Lock()
@@ -47,11 +48,11 @@ class Progress:
         seconds = time.monotonic() - self._began
         tally = f"{counted(steps, 'step')} done · {counted(calls, 'call')} · {seconds:.0f} s"
         self._spinner.update(
-            text=spaced(Text("running", "bold"), Text(tally), line(self._run_id, "dim"))
+            text=spaced(Text("running", "bold"), Text(tally), line(self._run.id, "dim"))
         )
         rows = [
             spaced(line(f"  {step}"), line(tool, "cyan")) for step, tool in running[:STEPS_SHOWN]
         ]
         if len(running) > STEPS_SHOWN:
             rows.append(Text(f"  … {counted(len(running) - STEPS_SHOWN, 'more step')}", "dim"))
-        return Group(self._spinner, *rows)
+        return Group(self._spinner, *unsafe_view(self._run), *rows)

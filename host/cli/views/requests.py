@@ -6,13 +6,17 @@ from typing import assert_never
 from rich.text import Text
 
 from affidavit.cli.origins import is_local
+from affidavit.cli.views.modes import unsafe_view
 from affidavit.cli.views.words import CommandLine, exact, line, spaced
 from affidavit.contracts.results import Request, Trace
 from affidavit.contracts.vocabulary import Mode, RequestKind, Status
 
+_WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION)
+
 
 def answered_view(done: str, trace: Trace, command_line: CommandLine) -> Iterator[Text]:
     yield line(done, "bold")
+    yield from unsafe_view(trace.run)
     if trace.run.status.sealed:
         yield line(f"The run is {trace.run.status}. {trace.run.reason}")
     yield from next_view(trace, command_line)
@@ -41,7 +45,7 @@ def _request(request: Request, run_id: str, command_line: CommandLine) -> Iterat
     yield spaced(line(title, "bold yellow"), where)
     # Whole and on one line each: a person must see exactly what they are deciding.
     for name, value in request.arguments.items():
-        if value is not None or request.kind is not RequestKind.QUESTION:
+        if value is not None or request.kind not in _WITH_OPTIONAL_PARTS:
             yield line(f"    {name} = {exact(value)}")
     for name, *options in answers:
         yield _command(command_line(name, run_id, "--request", request.id, *options))
@@ -62,7 +66,8 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
             flag = "--" + str(request.arguments["dimension"]).replace("_", "-")
             return "Waiting for a larger budget", [("raise-budget", flag, "NEW_LIMIT")]
         case RequestKind.ESCALATION:
-            return "Waiting for a decision on a finding", [("approve",), ("deny",)]
+            title = "Waiting for a decision: approve lets this finding pass, deny rejects the run"
+            return title, [("approve",), ("deny",)]
         case _:
             assert_never(request.kind)
 

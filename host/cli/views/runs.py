@@ -1,37 +1,45 @@
 """A run: first its status and why, then a tree of what happened, then what to do next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
 from rich.tree import Tree
 
 from affidavit.cli.views.detail import Detail
+from affidavit.cli.views.lineage import artifact_row
+from affidavit.cli.views.modes import unsafe_view, unsafe_warning
 from affidavit.cli.views.requests import next_view
 from affidavit.cli.views.steps import add_steps
 from affidavit.cli.views.words import (
     CommandLine,
     amount,
     counted,
+    dollars,
     exact,
     line,
     listed,
     mark,
     moment,
     paragraph,
+    short_hash,
     spaced,
     status_word,
 )
+from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import DIMENSIONS
+from affidavit.contracts.plans.determinism import SOURCES, Entropy
 from affidavit.contracts.results import Answer, Finding, Run, Trace
-from affidavit.contracts.vocabulary import Mode, RequestKind, Status
+from affidavit.contracts.vocabulary import Mode, RequestKind, Result, Status
 
 _ALWAYS_SPENT = ("seconds", "steps", "calls")
+_LINKS = {Mode.REPLAY: "replays", Mode.JUDGMENT: "judges"}
 _ANSWERS = {
     RequestKind.APPROVAL: ("denied a call", "approved a call"),
     RequestKind.QUESTION: ("declined a question", "answered a question"),
     RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
     RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
+    RequestKind.ESCALATION: ("decided against an escalated finding", "let a finding pass"),
 }
 
 
@@ -41,13 +49,17 @@ def summary_view(trace: Trace, command_line: CommandLine) -> Iterator[Renderable
 
 
 def run_view(
-    trace: Trace, command_line: CommandLine, *, everything: bool
+    trace: Trace,
+    command_line: CommandLine,
+    *,
+    everything: bool,
+    artifacts: Sequence[ArtifactRecord] = (),
 ) -> Iterator[RenderableType]:
     run = trace.run
     detail = Detail(everything)
     yield from _headline(run)
     yield Text()
-    yield _tree(trace, detail)
+    yield _tree(trace, artifacts, detail)
     if detail.left_out:
         yield line(f"For all of it: {command_line('show', run.id, '--all')}", "dim")
     # A denial unwinds its step with an exception, but nothing is wrong with the code.
@@ -59,6 +71,7 @@ def run_view(
 
 def _headline(run: Run) -> Iterator[Text]:
     yield spaced(status_word(run.status, "bold"), line(run.flow, "bold"), line(run.id, "dim"))
+    yield from unsafe_view(run)
     yield paragraph(run.reason, indent="  ")
     if run.failure and run.failure.message not in run.reason:
         yield paragraph(run.failure.message, indent="  ")
@@ -66,7 +79,7 @@ def _headline(run: Run) -> Iterator[Text]:
         yield line(f"  {run.failure.code}, owner: {run.failure.owner}", "dim")
 
 
-def _tree(trace: Trace, detail: Detail) -> Tree:
+def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Detail) -> Tree:
     run = trace.run
     tree = Tree(_context(run), guide_style="dim")
     if trace.inputs:
@@ -83,9 +96,12 @@ def _tree(trace: Trace, detail: Detail) -> Tree:
         _add_findings(tree.add(Text("findings", "bold")), run, detail)
     if trace.answers:
         detail.add_some(tree.add(Text("answers", "bold")), trace.answers, "answer", _answer)
-    if run.warnings:
+    if artifacts:
+        detail.add_some(tree.add(Text("artifacts", "bold")), artifacts, "artifact", artifact_row)
+    if warnings := [text for text in run.warnings if text != unsafe_warning(run)]:
         branch = tree.add(Text("warnings", "bold yellow"))
-        detail.add_some(branch, run.warnings, "warning", lambda text: paragraph(text, "yellow"))
+        detail.add_some(branch, warnings, "warning", lambda text: paragraph(text, "yellow"))
+    tree.add(spaced(Text("entropy", "bold"), Text(_entropy(run.entropy))))
     tree.add(spaced(Text("spent", "bold"), Text(_spending(run))))
     return tree
 
@@ -93,10 +109,10 @@ def _tree(trace: Trace, detail: Detail) -> Tree:
 def _context(run: Run) -> Text:
     parts = [f"{run.mode} run, started {moment(run.started_at)}"]
     if run.parent:
-        parts.append(f"{'replays' if run.mode is Mode.REPLAY else 'comes from'} {run.parent}")
+        parts.append(f"{_LINKS.get(run.mode, 'comes from')} {run.parent}")
     if run.tenant != "default":
         parts.append(f"tenant {run.tenant}")
-    parts.append(f"plan {run.fingerprint.removeprefix('sha256:')[:12]}")
+    parts.append(f"plan {short_hash(run.fingerprint)}")
     return line(" · ".join(parts), "dim")
 
 
@@ -124,6 +140,11 @@ def _finding(finding: Finding, detail: Detail) -> Text:
         "" if finding.engine == "check" else finding.engine,
         "" if finding.blocking else "not blocking",
         "" if finding.deterministic else "not deterministic",
+        "escalated" if finding.result is Result.ESCALATED else "",
+        "" if finding.passed and not detail.everything else f"owner: {finding.owner}",
+        finding.classification if detail.everything else "",
+        counted(finding.cost.tokens, "token") if finding.cost.tokens else "",
+        dollars(finding.cost.usd) if finding.cost.usd else "",
     ]
     return spaced(
         spaced(mark(finding.result), line(finding.rule), between=" "),
@@ -137,6 +158,11 @@ def _answer(answer: Answer) -> Text:
         line(f"{answer.by} {_ANSWERS[answer.kind][answer.granted]}"),
         line(f"{moment(answer.at)} · request {answer.request}", "dim"),
     )
+
+
+def _entropy(entropy: Entropy) -> str:
+    uses = {source: getattr(entropy, source) for source in SOURCES}
+    return " · ".join((entropy.level, *(f"{name} {n:,}" for name, n in uses.items() if n)))
 
 
 def _spending(run: Run) -> str:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.values.codec import readable
+from affidavit.contracts.values.placeholders import Withheld
 
 PREVIEW_LENGTH = 100
 
@@ -65,11 +66,17 @@ def status_word(state: str, style: str = "") -> Text:
 
 
 def exact(value: Any) -> str:
+    if isinstance(value, Withheld):
+        return "(erased)" if value.reason == "erased" else f"(withheld: {value.reason})"
     return json.dumps(readable(value), ensure_ascii=False)
 
 
 def shortened(text: str, length: int = PREVIEW_LENGTH) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def short_hash(digest: str) -> str:
+    return digest.removeprefix("sha256:")[:12]
 
 
 def keywords(arguments: Mapping[str, Any]) -> str:

@@ -1,0 +1,84 @@
+"""`why` and `rejudge`."""
+
+from pathlib import Path
+
+import click
+
+import affidavit as af
+from affidavit.cli.exits import exit_for
+from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.options import all_option, by_option, run_argument
+from affidavit.cli.views.judgments import judgment_view
+from affidavit.cli.views.lineage import lineage_view
+from affidavit.cli.views.modes import unsafe_view
+from affidavit.contracts.artifacts.records import artifact_id, split_id
+from affidavit.contracts.refusals import Refusal
+from affidavit.declaring.documents import Place, read_document
+
+
+@command("why")
+@click.argument("artifact", metavar="ARTIFACT")
+@all_option
+async def why(invocation: Invocation, artifact: str, everything: bool) -> Outcome:
+    """Show who produced an artifact, from what, and what consumed it.
+
+    ARTIFACT is RUN~STEP, RUN~INPUT, or another id that `show` prints. RUN may be a unique prefix
+    or `last`.
+    """
+    run, path = split_id(artifact)
+    if not (run and path):
+        raise Refusal(
+            "artifact.unknown",
+            f"{artifact!r} is not an artifact's id. Give RUN~STEP or RUN~INPUT, such as "
+            "last~answer. `affidavit show RUN` lists a run's artifacts.",
+        )
+    async with invocation.run_named(run) as (runtime, run_id):
+        lineage = await runtime.why(artifact_id(run_id, path))
+        involved = dict.fromkeys((run_id, *(record.run_id for record in lineage.ancestors)))
+        runs = {each: await runtime.get(each) for each in involved}
+    if invocation.terminal.wants_json:
+        for source in runs.values():
+            invocation.terminal.complain(unsafe_view(source, named=True))
+    return Outcome(lineage, lineage_view(lineage, runs, everything=everything))
+
+
+@command("rejudge")
+@run_argument
+@click.option(
+    "--policy",
+    "file",
+    metavar="FILE",
+    required=True,
+    help="A TOML or JSON file of a policy's keys, or a manifest that has a policy.",
+)
+@by_option
+async def rejudge(invocation: Invocation, run: str, file: str, by: str) -> Outcome:
+    """Judge a sealed run's findings under another policy.
+
+    No code runs. The run stays as it is, and the judgment is a record of its own.
+    """
+    policy = _read_policy(file)
+    async with invocation.run_named(run) as (runtime, run_id):
+        judgment = await runtime.rejudge(run_id, policy, by=by)
+        judged = await runtime.get(run_id)
+    if invocation.terminal.wants_json:
+        invocation.terminal.complain(unsafe_view(judged))
+    view = judgment_view(judgment, judged)
+    return Outcome(judgment, view, exit_for(judgment.status, judged.mode))
+
+
+def _read_policy(file: str) -> af.Policy:
+    path, place = Path(file), Place(file, [])
+    if not path.is_file():
+        message = f"--policy {file!r} is not a file. Give a TOML or JSON file of a policy's keys."
+        raise Refusal("option.invalid", message)
+    data = read_document(path, place)
+    given = {"policy": data.get("policy", data)}
+    table = place.table(given, {"policy": af.Policy}, required=("policy",))
+    if place.problems:
+        raise Refusal.of(place.problems)
+    policy: af.Policy = table["policy"]
+    return policy
+
+
+COMMANDS = (why, rejudge)
