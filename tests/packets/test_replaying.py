@@ -1,0 +1,53 @@
+import tempfile
+
+import pytest
+
+import affidavit as af
+from packets.flows import refund_flow
+from packets.forging import first_ref, rezip, unzip
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.mark.parametrize("anyio_backend", ["trio", "asyncio"])
+async def test_a_packet_replays_as_its_store_would_and_sends_nothing(made, keys, scratch):
+    sent = []
+    same = await af.replay_packet(made.signed, refund_flow(made.notes, sent), key=keys.public)
+    changed = await af.replay_packet(made.accepted, refund_flow(made.notes, sent, fee=1))
+    assert (same.verdict, changed.verdict, sent) == ("acceptable", "unacceptable", [])
+    assert not list(scratch.iterdir())
+
+
+async def test_a_packet_that_fails_is_not_loaded_at_all(made, keys, out, scratch):
+    members = unzip(made.accepted)
+    members[f"payloads/{first_ref(members, 'call.receipt')[7:]}"] = b"[]"
+    for path, key in ((rezip(out, members), None), (made.accepted, keys.public)):
+        with pytest.raises(af.Refusal) as caught:
+            await af.replay_packet(path, refund_flow(made.notes, []), key=key)
+        assert caught.value.code == "packet.tampered"
+    assert not list(scratch.iterdir())
+
+
+async def test_an_open_run_cannot_go_on_from_its_packet(made):
+    sent = []
+    flow = refund_flow(made.notes, sent)
+    async with af.open_packet(made.waiting) as (runtime, run_id):
+        assert (await runtime.get(run_id)).status == "waiting"
+        for attempt in (
+            lambda: runtime.approve(run_id, by="ops"),
+            lambda: runtime.resume(run_id, flow),
+            lambda: runtime.fork(run_id, flow),
+            lambda: runtime.run(flow, {"cents": 5}),
+        ):
+            with pytest.raises(af.Refusal) as caught:
+                await attempt()
+            assert caught.value.code == "packet.readonly"
+        assert (await runtime.replay(run_id, flow)).verdict == "non_certifiable"
+    assert sent == []
