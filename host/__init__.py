@@ -57,6 +57,9 @@ from affidavit.declaring.loading import load_flow
 from affidavit.declaring.tools import tool
 from affidavit.observing.files import read_observations
 from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
+from affidavit.packets.replaying import open_packet, replay_packet
+from affidavit.packets.results import ExportReport, Link, PacketContents, PacketReport, Signature
+from affidavit.packets.verifying import verify_packet
 from affidavit.running.blocking import run
 from affidavit.running.opening import open_runtime, plan, store_exists
 from affidavit.running.runtime import Runtime
@@ -96,6 +99,7 @@ __all__ = [
     "ErasureReport",
     "Evidence",
     "Excerpt",
+    "ExportReport",
     "Failure",
     "Finding",
     "Flow",
@@ -106,6 +110,7 @@ __all__ = [
     "Happened",
     "Judgment",
     "Lineage",
+    "Link",
     "Mode",
     "NotHappened",
     "Observation",
@@ -114,6 +119,8 @@ __all__ = [
     "Omission",
     "Origin",
     "Owner",
+    "PacketContents",
+    "PacketReport",
     "Passage",
     "PayloadStore",
     "Plan",
@@ -132,6 +139,7 @@ __all__ = [
     "Runtime",
     "Scope",
     "Secret",
+    "Signature",
     "Spent",
     "Stale",
     "State",
@@ -147,12 +155,15 @@ __all__ = [
     "current",
     "dataset_hash",
     "load_flow",
+    "open_packet",
     "open_runtime",
     "plan",
     "read_observations",
+    "replay_packet",
     "run",
     "schema",
     "schemas",
     "store_exists",
     "tool",
+    "verify_packet",
 ]

@@ -19,6 +19,7 @@ from affidavit.contracts.results import AuditReport, Run, RunEvent, Trace
 from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.answering import Answering
+from affidavit.running.exporting import Exporting
 from affidavit.running.judging import Judging
 from affidavit.running.keeping import Keeping
 from affidavit.running.launcher import Launcher, callers_context
@@ -28,7 +29,7 @@ from affidavit.running.provenance import Provenance
 from affidavit.running.replaying import Replaying
 
 
-class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing):
+class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exporting):
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
