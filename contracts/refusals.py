@@ -26,7 +26,7 @@ _CLASSES = {
         mode.unknown mode.unsafe
         executor.missing budget.unreserved budget.insufficient
         run.unknown run.ambiguous request.unknown request.ambiguous answer.invalid
-        call.unknown call.on_loop call.inside_tool
+        call.unknown call.on_loop call.inside_tool call.unsupported
         agent.unbounded artifact.unknown artifact.schema secret.unknown
     """,
     (Gate.AUTHORITY, Category.SEMANTIC): """
