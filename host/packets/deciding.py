@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
-from affidavit.contracts.judging.arbitration import arbitrate
+from affidavit.contracts.judging.arbitration import arbitrate, decide
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.plans.identity import plan_fingerprint, policy_fingerprint
+from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record.causality import Causality
 from affidavit.contracts.record.entries import fold_run
 from affidavit.contracts.record.events import RunSealed
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.vocabulary import Result
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Mode, Result, Status
 from affidavit.packets.dossier import Chain, Dossier
 
 
@@ -19,6 +22,8 @@ def decision_problems(dossier: Dossier) -> Iterator[str]:
     plan = dossier.plan(run.started.flow.plan)
     if plan is not None:
         yield from _plan_problems(run, plan)
+        for judgment in dossier.linked(Mode.JUDGMENT):
+            yield from _judgment_problems(dossier, judgment, plan)
     if run.sealed is None:
         return
     if run.sealed.policy != run.started.flow.policy:
@@ -41,6 +46,18 @@ def _plan_problems(run: Record, plan: Plan) -> Iterator[str]:
         yield "the plan does not have the fingerprint that the run was admitted with"
 
 
+def _judgment_problems(dossier: Dossier, judgment: Record, plan: Plan) -> Iterator[str]:
+    """A judgment that refuses may have grounds that no packet holds, such as a lost payload."""
+    run, judged = dossier.run, judgment.judged
+    if judged is None or judged.status is not Status.ACCEPTED:
+        return
+    if judged.policy in dossier.payloads:
+        policy = structure(loads(dossier.payloads[judged.policy]), Policy)
+        follows = decide(run, ROOT, plan.manifest, policy, run.requests, run.problems).status
+        if follows is not Status.ACCEPTED:
+            yield f"judgment {judgment.run_id} accepts the run, and its policy makes it {follows}"
+
+
 def _before_seal(chain: Chain) -> tuple[Record, tuple[str, ...]]:
     """The record that arbitration saw, and what had begun in it and never ended."""
     end = next(n for n, (event, _) in enumerate(chain.events) if isinstance(event, RunSealed))
@@ -48,9 +65,8 @@ def _before_seal(chain: Chain) -> tuple[Record, tuple[str, ...]]:
     causality = Causality()
     for event, _ in chain.events[:end]:
         causality.note(event)
-    recorded = fold.finalized.problems if fold.finalized else ()
-    return fold.freeze(), recorded or causality.problems()
+    return fold.freeze(), chain.record.problems or causality.problems()
 
 
 def _has_failure(record: Record) -> bool:
-    return any(f.result is Result.FAILED for found in record.findings.values() for f in found)
+    return any(f.result is not Result.PASSED for found in record.findings.values() for f in found)

@@ -66,8 +66,9 @@ def _authority(run: Record, manifest: Json) -> Json:
         "started": unstructure(run.started),
         "budgets": {path: unstructure(budget) for path, budget in run.budgets.items() if budget},
         "policy": manifest.get("policy"),
-        "entropy": manifest.get("entropy"),
+        "determinism": manifest.get("determinism"),
         "tools": {step["id"]: step.get("tools", []) for step in manifest.get("steps", ())},
+        "judges": {c["name"]: c["tools"] for c in manifest.get("checks", ()) if c.get("tools")},
         "draws": _each(draw for draws in run.draws.values() for draw in draws),
         "requests": [
             {"request": unstructure(state.request), "answer": _one(state.answer)}
@@ -122,7 +123,7 @@ def _verification(dossier: Dossier) -> Json:
     return {
         "findings": _findings(dossier.chains[0].events),
         "decision": _one(dossier.run.sealed),
-        "judgments": [_linked(dossier, record) for record in dossier.linked(Mode.JUDGMENT)],
+        "judgments": [_judgment(dossier, record) for record in dossier.linked(Mode.JUDGMENT)],
     }
 
 
@@ -145,11 +146,20 @@ def _closure(dossier: Dossier, manifest: Json) -> Json:
         "finalization": unstructure(ends[-1]) if ends else None,
         "warnings": _each(run.warnings),
         "envelope": manifest.get("envelope"),
-        "replays": [_linked(dossier, record) for record in dossier.linked(Mode.REPLAY)],
+        "replays": [_replay(dossier, record) for record in dossier.linked(Mode.REPLAY)],
     }
 
 
-def _linked(dossier: Dossier, record: Record) -> Json:
+def _judgment(dossier: Dossier, record: Record) -> Json:
+    judged = record.judged
+    return {
+        "run_id": record.run_id,
+        "decision": _one(judged),
+        "policy": _stored(dossier, judged.policy if judged else None),
+    }
+
+
+def _replay(dossier: Dossier, record: Record) -> Json:
     return {
         "run_id": record.run_id,
         "fingerprint": record.started.flow.fingerprint,

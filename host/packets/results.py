@@ -17,7 +17,7 @@ class Signature(StrEnum):
     """It has one, and no key was given to check it with."""
     TRUSTED = "trusted"
     UNTRUSTED = "untrusted"
-    """The key that was given did not sign what the packet now holds."""
+    """The key that was given did not sign it, or it fails another check."""
 
 
 @frozen(kw_only=True)

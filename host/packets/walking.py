@@ -16,7 +16,7 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Found
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.values.jsontext import Json, loads
-from affidavit.contracts.vocabulary import Mode, Result, StepKind
+from affidavit.contracts.vocabulary import Result, StepKind
 from affidavit.packets.dossier import Dossier
 from affidavit.packets.layout import Holding
 from affidavit.packets.results import Link
@@ -43,14 +43,17 @@ def _outside(source: str) -> Link:
 
 
 def _verdict(record: Record) -> Link:
-    sealed, mode = record.sealed, record.started.mode
-    outcome = sealed and (sealed.verdict if mode is Mode.REPLAY else sealed.status)
+    outcome, payload, mode = "stopped before it had a verdict", None, record.started.mode
+    if judged := record.judged:
+        outcome, payload = f"{judged.status} under another policy", judged.policy
+    elif record.sealed and record.sealed.verdict:
+        outcome, payload = str(record.sealed.verdict), record.sealed.report
     return Link(
         id=f"{mode}:{record.run_id}",
         kind=str(mode),
-        says=str(outcome or "stopped before it had a verdict"),
+        says=outcome,
         rests_on=(DECISION,),
-        payload=sealed.report if sealed else None,
+        payload=payload,
     )
 
 

@@ -49,6 +49,8 @@ def made(tmp_path_factory, keys):
             await runtime.run(flow, {"cents": 500}, run_id="waiting")
             await runtime.run(flow, {"cents": 50}, run_id="accepted")
             await runtime.replay("rejected", flow)
+            await runtime.rejudge("rejected", af.Policy(advisory_checks=["within_limit"]))
+            await runtime.rejudge("accepted", af.Policy(required_checks=["within_limit"]))
             replay = await runtime.replay("accepted", flow)
             for name in ("accepted", "rejected", "waiting"):
                 await runtime.export(name, paths[name])

@@ -116,17 +116,19 @@ def _groups(index, run, linked, payloads):
     def stored(ref):
         return json.loads(payloads[ref]) if ref in payloads else None
 
-    def summaries(mode):
-        return [
-            {
-                "run_id": record[0]["run_id"],
-                "fingerprint": record[0]["event"]["flow"]["fingerprint"],
-                "decision": (decision := _last(record, "run.sealed")),
-                "report": stored((decision or {}).get("report")),
-            }
-            for record in linked
-            if record[0]["event"]["mode"] == mode
-        ]
+    def replay(record):
+        decision = _last(record, "run.sealed")
+        return {
+            "run_id": record[0]["run_id"],
+            "fingerprint": record[0]["event"]["flow"]["fingerprint"],
+            "decision": decision,
+            "report": stored((decision or {}).get("report")),
+        }
+
+    def judgment(record):
+        decision = _last(record, "run.judged")
+        policy = stored(decision["policy"])
+        return {"run_id": record[0]["run_id"], "decision": decision, "policy": policy}
 
     started, sealed = run[0]["event"], _last(run, "run.sealed")
     flow, plan = started["flow"], stored(started["flow"]["plan"])
@@ -154,7 +156,7 @@ def _groups(index, run, linked, payloads):
         "verification": {
             "findings": [entry["event"] for entry in run if entry["kind"] == "check.found"],
             "decision": sealed,
-            "judgments": summaries("judgment"),
+            "judgments": [judgment(r) for r in linked if r[0]["event"]["mode"] == "judgment"],
         },
         "custody": {
             "store": index["head"].split(":")[0],
@@ -167,6 +169,6 @@ def _groups(index, run, linked, payloads):
             "status": turn.get("status", "running"),
             "sealed": sealed is not None,
             "finalization": _last(run, "run.finalized"),
-            "replays": summaries("replay"),
+            "replays": [replay(r) for r in linked if r[0]["event"]["mode"] == "replay"],
         },
     }

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +12,18 @@ import pytest
 from affidavit.cli.main import invoke
 from affidavit.contracts.record.chain import Entry, commit_hash
 from packets.forging import rechained, rewritten, rezip, unzip
+
+FLOW = """
+import pathlib
+import affidavit as af
+
+pathlib.Path("loaded").touch()
+flow = af.Flow("exported")
+
+@flow.step
+async def only() -> int:
+    return 1
+"""
 
 
 @pytest.fixture
@@ -52,6 +66,22 @@ def test_text_from_a_packet_cannot_steer_the_terminal(cli, made, out):
 
     printed = cli("verify", rezip(out, rewritten(unzip(made.accepted), paint)), "--walk")
     assert "\\u001b[2J\\n" in printed.out and "\x1b" not in printed.out
+
+
+def test_a_packets_flow_is_loaded_unasked_only_from_the_working_directory(cli, out, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    file = Path("exported_flow.py").absolute()
+    file.write_text(FLOW)
+    # In another process, since this one imports a file only once.
+    subprocess.run([sys.executable, "-m", "affidavit", "run", file], check=True)
+    cli("export", "last", "--out", out)
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    refused = cli("replay", out)
+    assert (refused.status, "--flow" in refused.err, Path("loaded").exists()) == (2, True, False)
+    assert (cli("replay", out, "--flow", file).status, Path("loaded").exists()) == (0, True)
+    monkeypatch.chdir(file.parent)
+    assert cli("replay", out).status == 0
 
 
 def rewrite_with_every_hash(store):

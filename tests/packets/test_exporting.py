@@ -35,6 +35,9 @@ def test_a_packet_has_the_eight_groups_of_the_handoff(made):
     assert steps == ["terms", "grounds", "amount", "payment"]
     assert "within_limit" in [finding["rule"] for finding in found["verification"]["findings"]]
     assert found["verification"]["decision"]["status"] == "accepted"
+    [judgment] = found["verification"]["judgments"]
+    assert judgment["decision"]["status"] == "accepted"
+    assert judgment["policy"] == {"required_checks": ["within_limit"]}
     assert found["custody"]["head"] == made.head
     [replay] = found["closure"]["replays"]
     assert (replay["run_id"], replay["decision"]["verdict"]) == (made.replay, "acceptable")
@@ -58,7 +61,8 @@ def test_an_open_run_says_so(made):
 def test_the_walk_leads_from_a_replays_verdict_to_the_dataset(made):
     walk = af.verify_packet(made.accepted).walk
     links = {link.id: link for link in walk}
-    assert (walk[0].kind, walk[0].says, walk[0].rests_on) == ("replay", "acceptable", ("decision",))
+    assert (walk[1].kind, walk[1].says, walk[1].rests_on) == ("replay", "acceptable", ("decision",))
+    assert (walk[0].kind, walk[0].says) == ("judgment", "accepted under another policy")
     [check] = [link for link in walk if "within_limit" in link.says]
     assert check.id in links["decision"].rests_on
     assert check.rests_on == ("accepted~amount",)
@@ -143,6 +147,33 @@ async def test_an_unused_inherited_receipt_is_as_visible_as_it_was(runtime, out,
     await runtime.export(fork.id, out)
     assert (b"HIDDEN-receipt" in everything_in(out)) == (visibility == "operator")
     assert af.verify_packet(out).ok
+
+
+@pytest.mark.parametrize("answer", ["approve", "deny"])
+async def test_a_persons_decision_on_a_hidden_judge_verifies(runtime, out, answer):
+    flow = af.Flow("judged", policy=af.Policy(on_failure="escalate"))
+
+    @af.tool(effect="model")
+    async def grade(text: str) -> str:
+        return "HIDDEN-grade"
+
+    @flow.step(visibility="secret")
+    async def draft() -> str:
+        return "HIDDEN-draft"
+
+    @flow.check(tools=[grade], deterministic=False)
+    async def polite(draft: str) -> af.Finding:
+        return af.Finding(False, await grade(draft))
+
+    run = await runtime.run(flow)
+    await getattr(runtime, answer)(run.id, by="ops")
+    await runtime.resume(run.id, flow)
+    await runtime.export(run.id, out)
+    report = af.verify_packet(out)
+    assert report.problems == ()
+    assert report.contents.status == {"approve": "accepted", "deny": "rejected"}[answer]
+    assert groups(out)["authority"]["requests"][0]["answer"]["by"] == "ops"
+    assert b"HIDDEN" not in everything_in(out)
 
 
 async def test_erased_payloads_are_listed_and_the_limit_of_the_check_is_stated(runtime, out):

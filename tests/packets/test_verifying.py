@@ -55,9 +55,14 @@ def test_a_status_that_the_findings_do_not_give_is_found_in_a_perfect_rewrite(ma
         if body.get("rule") == "within_limit":
             body["result"] = "passed"
 
+    def accept_on_appeal(kind, body):
+        if kind == "run.judged":
+            body["status"] = "accepted"
+
     accepted, rejected = unzip(made.accepted), unzip(made.rejected)
     assert "findings make it rejected" in problems(out, rewritten(accepted, fail_the_check))
     assert "make it non_certifiable" in problems(out, rewritten(accepted, drop_the_check))
+    assert "accepts the run, and its" in problems(out, rewritten(rejected, accept_on_appeal))
     assert "no finding says" in problems(out, rewritten(rejected, pass_the_check))
 
 

@@ -17,7 +17,7 @@ _SIGNATURES = {
     Signature.UNSIGNED: Text("unsigned", "yellow"),
     Signature.UNCHECKED: Text("signature not checked", "yellow"),
     Signature.TRUSTED: Text("signed by the key that you gave", "green"),
-    Signature.UNTRUSTED: Text("not signed by the key that you gave", "red"),
+    Signature.UNTRUSTED: Text("the key that you gave does not vouch for it", "red"),
 }
 
 
