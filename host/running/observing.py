@@ -14,6 +14,7 @@ from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.state import Record
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Mode
@@ -26,6 +27,7 @@ from affidavit.observing.recording import Recording, Timed
 from affidavit.observing.reported import DEFAULT_STEP, Observation, invalid
 from affidavit.running.base import RuntimeBase
 from affidavit.running.launcher import Launcher
+from affidavit.running.reader import Reader, record_of
 
 
 @cache
@@ -45,6 +47,16 @@ class _Prepared:
     started: e.RunStarted
     payloads: tuple[Payload, ...]
     events: tuple[Timed, ...]
+
+
+async def _on_record(reader: Reader, run_id: str, started: e.RunStarted) -> Record | None:
+    """The sealed run of this very work. Starting it again would offer its payloads again."""
+    if not (stored := (await reader.stored([run_id]))[0]).entries:
+        return None
+    record = record_of(stored).record
+    was, now = record.started.flow, started.flow
+    same = (was.fingerprint, was.inputs_digest) == (now.fingerprint, now.inputs_digest)
+    return record if same and record.status.sealed else None
 
 
 class Observing(RuntimeBase):
@@ -97,6 +109,8 @@ class Observing(RuntimeBase):
         program = await resolve(
             _flow_without_rules() if flow is None else flow, reader.tenant, None
         )
+        if flow is None:
+            program = evolve(program, origin=None)  # Not a file for a later command to load.
         prepared = []
         for observation in observations:
             if not isinstance(observation, Observation):
@@ -109,8 +123,9 @@ class Observing(RuntimeBase):
             await anyio.lowlevel.checkpoint()
         runs = []
         for one in prepared:
-            record = await launcher.start(
-                program, one.started, one.payloads, run_id or one.run_id, observed=one.events
+            name = run_id or one.run_id
+            record = await _on_record(reader, name, one.started) or await launcher.start(
+                program, one.started, one.payloads, name, observed=one.events
             )
             runs.append(await reader.in_hand(record, program))
         return runs
