@@ -5,14 +5,20 @@ from typing import TYPE_CHECKING
 
 from affidavit.actors import messages as m
 from affidavit.actors.planner.frames import Frame
-from affidavit.contracts.judging.arbitration import Bearing, acts_at_once, bearing, is_cleared
-from affidavit.contracts.judging.builtin import held_to_contract
+from affidavit.contracts.judging.arbitration import (
+    ASKING_MODES,
+    Bearing,
+    acts_at_once,
+    bearing,
+    is_cleared,
+)
+from affidavit.contracts.judging.builtin import BUILTIN, held_to_contract
 from affidavit.contracts.names import join
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.plans.schedule import CheckWork, Duty, Work
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import sent_calls
-from affidavit.contracts.vocabulary import Mode, Result
+from affidavit.contracts.vocabulary import Result
 
 if TYPE_CHECKING:
     from affidavit.actors.planner.session import Session
@@ -90,7 +96,7 @@ class Checks:
                 self._session.objected(finding)
             elif (
                 effect is Bearing.ESCALATES
-                and self._fold.started.mode is Mode.LIVE
+                and self._fold.started.mode in ASKING_MODES
                 and not is_cleared(self._fold.requests.values(), frame.path, finding.rule)
             ):
                 self._log.escalate(frame.path, finding.rule)
@@ -118,4 +124,9 @@ def findings_of(work: Work, findings: Iterable[e.Found]) -> list[e.Found]:
             ]
         case Duty.CONTRACT:
             return [found for found in findings if targets[0] in held_to_contract([found])]
-    return [found for found in findings if (found.rule, found.targets) == (spec.name, targets)]
+        case Duty.CONTRADICTION:
+            engine = BUILTIN
+        case _:
+            engine = "guard"
+    wanted = engine, spec.name, targets
+    return [found for found in findings if (found.engine, found.rule, found.targets) == wanted]

@@ -5,16 +5,21 @@ from enum import Enum, auto
 
 from attrs import frozen
 
-from affidavit.contracts.judging.builtin import held_to_contract
+from affidavit.contracts.judging.builtin import BUILTIN, held_to_contract
 from affidavit.contracts.names import join
+from affidavit.contracts.plans.determinism import Violation
 from affidavit.contracts.plans.manifest import Arbitration, Manifest, OnFailure, Policy
 from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.schedule import CONTRADICTION
 from affidavit.contracts.record.events import Found, Stop
 from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.vocabulary import Guarantee, Mode, Owner, Result, Status, StepKind
 
 QUORUM = "policy/quorum"
 """The rule that a missed quorum is escalated under. No check's name holds a slash."""
+
+ASKING_MODES = (Mode.LIVE, Mode.UNSAFE)
+"""Where tools really run, an escalation waits for a person."""
 
 
 @frozen
@@ -116,9 +121,9 @@ def decide(
         for finding in findings
         if bearing(finding, policy) is Bearing.ESCALATES and finding.rule not in cleared
     ]
-    stops = list(_failures(record, flow, policy))
+    stops = [*_failures(record, flow, policy), *_overdrawn(record, flow, manifest)]
     gaps = _gaps(record, flow, manifest, policy, problems)
-    if missed := _missed_quorum(findings, policy, {*cleared, *escalations}):
+    if missed := _missed_quorum(findings, manifest, policy, {*cleared, *escalations}):
         if policy.on_failure is OnFailure.FAIL:
             stops.append(missed)
         elif not is_cleared(requests, flow, QUORUM):
@@ -126,7 +131,7 @@ def decide(
     if stop := next(iter((*stops, *gaps)), None):
         return Decision(stop.status, stop)
     mode = record.started.mode
-    if escalations and mode is not Mode.LIVE:
+    if escalations and mode not in ASKING_MODES:
         summary = f"A person would have to decide on {escalations[0]!r}"
         return Decision(
             Status.NON_CERTIFIABLE, Stop(Status.NON_CERTIFIABLE, "check.escalated", summary)
@@ -146,11 +151,26 @@ def _failures(record: Record, flow: str, policy: Policy) -> Iterator[Stop]:
                 yield stop_for(finding)
 
 
-def _missed_quorum(findings: Sequence[Found], policy: Policy, in_favour: set[str]) -> Stop | None:
+def _overdrawn(record: Record, flow: str, manifest: Manifest) -> Iterator[Stop]:
+    """Entropy that halted nothing: it was inherited, or used once the flow had been stopped."""
+    declared = manifest.determinism
+    if (
+        declared
+        and declared.on_violation is Violation.HALT
+        and record.started.mode is not Mode.OBSERVE
+    ):
+        for code, summary in declared.violations(record.spent[flow], None):
+            yield Stop(Status.FAILED, code, summary)
+
+
+def _missed_quorum(
+    findings: Sequence[Found], manifest: Manifest, policy: Policy, in_favour: set[str]
+) -> Stop | None:
     if policy.arbitration is not Arbitration.QUORUM:
         return None
     votes = [finding for finding in findings if finding.engine == "check"]
-    needed = len(votes) // 2 + 1 if policy.quorum is None else policy.quorum
+    voters = len(manifest.checks)
+    needed = voters // 2 + 1 if policy.quorum is None else policy.quorum
     # A judge's pass can't make up for a failure that is certain.
     certain = any(vote.deterministic and vote.result is Result.FAILED for vote in votes)
     passes = sum(
@@ -158,11 +178,11 @@ def _missed_quorum(findings: Sequence[Found], policy: Policy, in_favour: set[str
         and (vote.deterministic or not certain)
         for vote in votes
     )
-    if passes >= needed:
+    # A check without a verdict is a gap, and no vote against.
+    silent = voters - sum(vote.result is not Result.ERROR for vote in votes)
+    if passes + silent >= needed:
         return None
-    summary = (
-        f"{passes} of {len(votes)} checks count as passed, and the policy's quorum is {needed}"
-    )
+    summary = f"{passes} of {voters} checks count as passed, and the policy's quorum is {needed}"
     return Stop(Status.REJECTED, "policy.quorum", summary)
 
 
@@ -186,6 +206,10 @@ def _gaps(
         judged = {finding.rule for finding in own}
         owed = dict.fromkeys((*(spec.name for spec in manifest.checks), *policy.required_checks))
         missing += [f"check {name!r} has no finding" for name in owed if name not in judged]
+        if record.started.mode is not Mode.OBSERVE and _claims_were_not_compared(
+            manifest, findings
+        ):
+            missing.append("its claims were not checked for contradictions")
     if missing:
         summary = f"The record is incomplete: {'; '.join(missing[:5])}"
         gaps.append(Stop(Status.NON_CERTIFIABLE, "trace.incomplete", summary))
@@ -195,4 +219,13 @@ def _gaps(
             lack := policy.lacks_coverage([s.id for s in manifest.steps], checked)
         ):
             gaps.append(Stop(Status.NON_CERTIFIABLE, "policy.coverage", lack))
+    declared = manifest.determinism
+    if declared and declared.on_violation is Violation.NON_CERTIFIABLE:
+        overuse = declared.violations(record.spent[flow], None)
+        gaps[:0] = (Stop(Status.NON_CERTIFIABLE, code, summary) for code, summary in overuse)
     return gaps
+
+
+def _claims_were_not_compared(manifest: Manifest, findings: Sequence[Found]) -> bool:
+    reasons = any(spec.kind is StepKind.REASONING for spec in manifest.steps)
+    return reasons and all((f.engine, f.rule) != (BUILTIN, CONTRADICTION) for f in findings)

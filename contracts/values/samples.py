@@ -70,6 +70,7 @@ def _instance(cls: Any, depth: int) -> Any:
             if f.init and f.default is unset and f.default_factory is unset
         }
     else:
-        required = {name: name for name in getattr(cls, "_fields", ())}
+        optional = getattr(cls, "_field_defaults", ())
+        required = {name: name for name in getattr(cls, "_fields", ()) if name not in optional}
     make: Any = cls
     return make(**{key: sample_of(hints.get(name, Any), depth) for key, name in required.items()})

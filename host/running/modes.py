@@ -45,14 +45,31 @@ def strategy_for(
             "mode.unsafe",
             f"An unsafe run needs a reason, and the guarantees to drop: {', '.join(Guarantee)}.",
         )
-    if (mode != Mode.UNSAFE and (dropped or reason)) or (mode != Mode.DRY_RUN and simulators):
+    if (mode != Mode.UNSAFE and (dropped or reason)) or (
+        mode != Mode.DRY_RUN and simulators is not None
+    ):
         raise Refusal(
             "option.invalid",
             f"The mode is {mode}, so nothing was run. Simulators go with mode 'dry-run', and a "
             "reason and drops with mode 'unsafe'.",
         )
-    named = {_tool_name(program, key): value for key, value in (simulators or {}).items()}
+    named = _by_name(program, {} if simulators is None else simulators)
     return Strategy(Mode(mode), MappingProxyType(named), reason, tuple(dropped))
+
+
+def _by_name(program: Program, simulators: object) -> dict[str, Any]:
+    if not isinstance(simulators, Mapping):
+        wanted = "Give a dict of results or functions, by tool or its name."
+        raise Refusal("option.invalid", f"simulators={simulators!r:.80} is not valid. {wanted}")
+    named = {_tool_name(program, key): value for key, value in simulators.items()}
+    for name, simulator in named.items():
+        if granted(simulator):
+            raise Refusal(
+                "option.invalid",
+                f"The simulator of {name!r} is a tool, and a dry run executes none. "
+                "Give a result, or a plain function.",
+            )
+    return named
 
 
 def _tool_name(program: Program, given: object) -> str:
