@@ -57,9 +57,7 @@ async def _differences(
     payloads = await custody.fetch(record.tenant, {plan, *refs_to_compare(source, record)})
     recorded = structure(loads(payloads[plan]), Plan).manifest
     return (
-        *compare(
-            source, record, decision.stop, payloads, getattr(recorded, "envelope", None) or EXACT
-        ),
+        *compare(source, record, decision.stop, payloads, recorded.envelope or EXACT),
         *(uncovered_writes(source, recorded, message.plan.manifest) if message.plan else ()),
     )
 

@@ -29,10 +29,11 @@ def call_differences(
     )
     missing = [was for was, now in pairs if was and not now]
     stray = after.stray if after else None
+    stalled = after is not None and after.started.step in pair.stalled
     for was, now in pairs:
         if was and now:
             yield from _compared(pair, was, now)
-        elif was and not stray:
+        elif was and not (stray or stalled):
             yield _alone(pair, was.call, pair.old, pair.new)
         elif now and not (pair.is_replay and was_cut(before)):
             yield _alone(pair, now.call, pair.new, pair.old)

@@ -17,7 +17,7 @@ DRIFT_CODES = {
 """What would refuse a new run, and in a replay is drift of the kind given."""
 
 _KINDS = {
-    "policy": ("policy", "envelope"),
+    "policy": ("policy", "envelope", "determinism"),
     "dataset": ("dataset ",),
     "environment": ("python:", "packages:"),
 }

@@ -25,6 +25,8 @@ def finding_differences(pair: Pair, *, relied_on: bool = False) -> Iterator[Diff
         dropped = relied_on and now is None and found.engine == "check" and not found.flow
         if was is now or ({was, now} == {None, Result.PASSED} and not dropped):
             continue
+        if pair.stalled and now is None:
+            continue
         if pair.is_replay and found.engine == "guard" and now is None:
             continue  # The call that it now lets through is reported, or is inside a tool.
         if pair.is_replay and was is None and not stopped.isdisjoint(lineage(found.flow)):

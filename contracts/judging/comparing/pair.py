@@ -125,6 +125,20 @@ class Pair:
         )
         return [(old[1] if old else None, new[1] if new else None) for old, new in pairs]
 
+    @cached_property
+    def stalled(self) -> frozenset[str]:
+        """Replayed steps that got no further because a fresh call could not be made."""
+        old, new = self.old.record, self.new.record
+        if not (self.is_replay and new.started.fresh):
+            return frozenset()
+        strayed = {outer for path, s in new.steps.items() if s.stray for outer in lineage(path)}
+        return frozenset(
+            path
+            for path, step in new.steps.items()
+            if was_cut(step) and not step.error and path not in strayed
+            if not any(was_cut(old.steps.get(outer)) for outer in lineage(path))
+        )
+
     def sees(self, path: str) -> bool:
         return not (self.is_replay and enclosing_calls(path))
 
@@ -189,7 +203,7 @@ class Pair:
 
 def as_visible(difference: Difference, levels: Sequence[str]) -> Difference:
     """Without its values, or the path to them, unless every level lets an operator read them."""
-    if Visibility.narrowest(*levels) is Visibility.OPERATOR:
+    if Visibility.narrowest(*levels) is Visibility.OPERATOR or difference.kind == "evidence":
         return difference
     owner = f"Step {difference.step!r}" if difference.step else f"Input {difference.name!r}"
     message = f"{owner} has a difference of kind {difference.kind!r}, whose values are withheld"

@@ -78,7 +78,16 @@ def _everything(
 ) -> Iterator[Difference]:
     calls = call_differences(pair, before, after)
     if pair.is_replay and before and not after and _is_downstream(pair, before):
-        yield from (difference for difference in calls if difference.kind == "write")
+        if not pair.stalled:
+            yield from (difference for difference in calls if difference.kind == "write")
+        return
+    if after and (path := after.started.step) in pair.stalled:
+        yield from calls
+        message = (
+            f"Step {path!r} could not finish: a fresh call didn't fit the flow's budget, or "
+            "needed a person. Raise the budget, or make fewer tools fresh"
+        )
+        yield Difference(kind="evidence", message=message, step=path)
         return
     if not (before and after):
         yield from _outcome(pair, before, after)
@@ -113,7 +122,7 @@ def _outcome(pair: Pair, before: StepState | None, after: StepState | None) -> I
     path = step.started.step
     if pair.is_replay and was_cut(before):
         return
-    if getattr(step.started, "judge", False):
+    if step.started.judge:
         return  # What counts of a model judge is its finding.
     place = (side.name_of(path),)
     if before and after and before.output and after.output:

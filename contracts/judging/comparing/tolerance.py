@@ -18,7 +18,7 @@ def may_differ(envelope: Envelope, place: Sequence[object]) -> bool:
 def tolerates(envelope: Envelope, place: Sequence[object], before: object, after: object) -> bool:
     """Where tolerances name a place, all of them must hold, whatever else may differ around it."""
     tolerances = dict(envelope.tolerances)
-    bounds = [bound for path, bound in tolerances.items() if covers(parsed(path), place)]
+    bounds = [str(bound) for path, bound in tolerances.items() if covers(parsed(path), place)]
     old, new = _exactly(before), _exactly(after)
     if not bounds or old is None:
         return may_differ(envelope, place) and not _holds_bounded(envelope, place, before)

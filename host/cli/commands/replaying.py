@@ -84,9 +84,7 @@ async def replay(
     if run is None and not everything:
         raise click.UsageError("Name a run or a packet to replay, or give --all")
     if run is not None and given:
-        raise click.UsageError(
-            f"--{min(given)} is for many runs, so leave out {run!r} and give --all"
-        )
+        raise click.UsageError(f"--{min(given)} selects runs for --all, so leave out {run!r}")
     if junit is not None:
         _write_junit(junit, "")  # Fails before the work, and leaves no earlier run's results.
     if run is None:

@@ -82,7 +82,7 @@ class Replayer:
         inputs = await self._launcher.recorded_inputs(source, program)
         _refuse_all_but_drift(flow.problems(self._reader.tenant, inputs))
         drift = drift_between(plan, program.plan, problems)
-        envelope = getattr(plan.manifest, "envelope", None) or EXACT
+        envelope = plan.manifest.envelope or EXACT
         planned = envelope.samples if fresh else 1
         samples: list[ReplayReport] = []
         while len(samples) < planned and not is_lost(samples, envelope, planned):
