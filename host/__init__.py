@@ -60,7 +60,7 @@ from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall
 from affidavit.packets.replaying import open_packet, replay_packet
 from affidavit.packets.results import ExportReport, Link, PacketContents, PacketReport, Signature
 from affidavit.packets.verifying import verify_packet
-from affidavit.running.blocking import run
+from affidavit.running.blocking import SyncRuntime, open_sync_runtime, run
 from affidavit.running.opening import open_runtime, plan, store_exists
 from affidavit.running.runtime import Runtime
 from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
@@ -147,6 +147,7 @@ __all__ = [
     "StepKind",
     "StepStatus",
     "StepTrace",
+    "SyncRuntime",
     "ToolError",
     "Trace",
     "Verdict",
@@ -157,6 +158,7 @@ __all__ = [
     "load_flow",
     "open_packet",
     "open_runtime",
+    "open_sync_runtime",
     "plan",
     "read_observations",
     "replay_packet",

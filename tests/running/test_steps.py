@@ -256,8 +256,7 @@ def test_a_script_runs_a_flow_with_no_event_loop_of_its_own(store, backend):
     assert refused.value.code == "input.missing"
 
 
-async def test_the_script_shortcut_on_an_event_loop_points_to_open_runtime(store):
+async def test_the_script_shortcut_works_on_an_event_loop(store):
     flow = af.Flow("notebook")
     flow.step(lambda: 1, id="one")
-    with pytest.raises(af.Refusal, match="open_runtime"):
-        af.run(flow, store=store)
+    assert af.run(flow, store=store).outputs == {"one": 1}
