@@ -32,7 +32,7 @@ def groups_of(dossier: Dossier, head: str, holdings: Mapping[Ref, Holding]) -> d
 
 
 def _stored(dossier: Dossier, ref: Ref | None) -> Json:
-    return loads(dossier.payloads[ref]) if ref in dossier.payloads else None
+    return loads(dossier.payloads[ref]) if ref and ref in dossier.payloads else None
 
 
 def _one(value: object) -> Json:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, closing
+from itertools import dropwhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,24 +10,24 @@ from typing import Any
 import anyio
 
 from affidavit.actors.system import System
-from affidavit.contracts.judging.reports import Difference, ReplayReport
+from affidavit.contracts.artifacts.records import split_id
+from affidavit.contracts.judging.reports import ReplayReport
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record.events import Cited, StepStarted
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.placeholders import withheld_bytes
-from affidavit.contracts.vocabulary import Verdict
 from affidavit.declaring.flow import Flow
 from affidavit.packets.container import MAX_BYTES
-from affidavit.packets.dossier import Dossier, refs_of
+from affidavit.packets.dossier import Chain, Dossier, refs_of
 from affidavit.packets.files import FilePath
 from affidavit.packets.results import PacketContents
 from affidavit.packets.signing import Key
 from affidavit.packets.verifying import read_packet
 from affidavit.running.opening import open_runtime
 from affidavit.running.reader import Reader
+from affidavit.running.replays.replayer import uncertifiable
 from affidavit.running.runtime import Runtime
 from affidavit.storage.store import Store
-
-_MOST_NAMED = 20
 
 
 @asynccontextmanager
@@ -102,7 +103,11 @@ class _PacketRuntime(Runtime):
         fates = dict.fromkeys(contents.withheld, "withheld from the packet")
         fates |= dict.fromkeys(contents.erased, "erased")
         gaps = [ref for ref in refs_of(dossier.chains[:1]) if ref in fates]
-        self._gaps = [f"Payload {ref} was {fates[ref]}" for ref in gaps[:_MOST_NAMED]]
+        self._gaps = [f"Payload {ref} was {fates[ref]}" for ref in gaps]
+        self._gaps += [
+            f"A step cited artifact {source}, whose run is not in the packet"
+            for source in _read_elsewhere(dossier.chains[0])
+        ]
 
     def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
         if to_write:
@@ -117,10 +122,15 @@ class _PacketRuntime(Runtime):
         if not self._gaps:
             return await super().replay(run_id, flow, **options)
         await self._reader(options.get("tenant")).one(run_id)
-        return ReplayReport(
-            id=None,
-            run_id=run_id,
-            verdict=Verdict.NON_CERTIFIABLE,
-            differences=tuple(Difference(kind="evidence", message=gap) for gap in self._gaps),
-            drift=(),
-        )
+        return uncertifiable(run_id, self._gaps)
+
+
+def _read_elsewhere(chain: Chain) -> list[str]:
+    """The artifacts of other runs that its steps cited. An input's value is in its own record."""
+    events = (event for event, _ in chain.events)
+    in_steps = dropwhile(lambda event: not isinstance(event, StepStarted), events)
+    cited = {event.source for event in in_steps if isinstance(event, Cited)}
+    cited |= {
+        c for step in chain.record.steps.values() if step.finished for c in step.finished.cites
+    }
+    return sorted(source for source in cited if split_id(source)[0] != chain.record.run_id)

@@ -11,7 +11,7 @@ from affidavit.contracts.artifacts.records import (
     declared_sources,
     evidence_of,
 )
-from affidavit.contracts.names import ROOT, join
+from affidavit.contracts.names import JUDGE_SEGMENT, ROOT, join
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Found
 from affidavit.contracts.record.state import Record
@@ -81,7 +81,9 @@ def _place(run: Record, path: str) -> str:
 
 
 def _finding(run: Record, number: int, found: Found) -> Link:
-    paths = (join(found.flow, target) for target in found.targets)
+    paths = [join(found.flow, target) for target in found.targets]
+    if (judge := join(found.flow, JUDGE_SEGMENT + found.rule)) in run.steps:
+        paths.append(judge)
     return Link(
         id=f"finding:{number}",
         kind="finding",
@@ -123,7 +125,7 @@ def _made(dossier: Dossier) -> Iterator[Link]:
             payload=artifact.content_hash,
         )
     for path, step in run.steps.items():
-        if step.finished is None:
+        if step.finished is None or step.started.judge:
             yield Link(
                 id=_place(run, path),
                 kind="step",

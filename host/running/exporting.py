@@ -11,6 +11,7 @@ from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Ref, ref_of
 from affidavit.contracts.record.entries import read_events
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import AuditReport
 from affidavit.packets.container import write_members
 from affidavit.packets.dossier import LINKED_MODES, Chain, Dossier, refs_of
 from affidavit.packets.files import FilePath, checked_path
@@ -40,7 +41,9 @@ class Exporting(RuntimeBase):
         chains = (run, *await _linked_chains(reader, run_id))
         dossier, holdings = await _gather(reader, chains)
         # Coming after the reads, the audit gives a head that covers all that was read.
-        audit = await system.ask(system.inboxes.store, lambda r: sm.Audit(reader.tenant, None, r))
+        audit: AuditReport = await system.ask(
+            system.inboxes.store, lambda r: sm.Audit(reader.tenant, None, r)
+        )
         if not audit.ok:
             raise Refusal(
                 "record.tampered",

@@ -172,6 +172,10 @@ async def test_a_persons_decision_on_a_hidden_judge_verifies(runtime, out, answe
     report = af.verify_packet(out)
     assert report.problems == ()
     assert report.contents.status == {"approve": "accepted", "deny": "rejected"}[answer]
+    links = {link.id: link for link in report.walk}
+    [finding] = [link for link in report.walk if link.kind == "finding" and "polite" in link.says]
+    call = links[links[finding.rests_on[-1]].rests_on[-1]]
+    assert (call.says, call.held) == ("model grade: returned", "withheld")
     assert groups(out)["authority"]["requests"][0]["answer"]["by"] == "ops"
     assert b"HIDDEN" not in everything_in(out)
 

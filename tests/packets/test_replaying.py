@@ -51,3 +51,21 @@ async def test_an_open_run_cannot_go_on_from_its_packet(made):
             assert caught.value.code == "packet.readonly"
         assert (await runtime.replay(run_id, flow)).verdict == "non_certifiable"
     assert sent == []
+
+
+@pytest.mark.parametrize(("cites", "verdict"), [(False, "acceptable"), (True, "non_certifiable")])
+async def test_a_replay_that_needs_another_run_blames_the_evidence(copy, out, cites, verdict):
+    flow = af.Flow("later")
+
+    @flow.step
+    async def doubled(given: int, ctx: af.Context) -> int:
+        await ctx.artifact(given, sources=["accepted~amount"] if cites else [])
+        return 2 * given
+
+    async with af.open_runtime(copy) as runtime:
+        run = await runtime.run(flow, {"given": await runtime.artifact("accepted~amount")})
+        assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+        await runtime.export(run.id, out)
+    assert (await af.replay_packet(out, flow)).verdict == verdict
+    outside = [link.id for link in af.verify_packet(out).walk if link.kind == "outside"]
+    assert outside == ["accepted~amount"]
