@@ -104,6 +104,20 @@ async def test_a_fork_counts_the_entropy_that_it_inherits(runtime, shop):
     assert shop.paid == []
 
 
+@pytest.mark.parametrize(
+    ("choice", "status"),
+    [("halt", "failed"), ("non_certifiable", "non_certifiable"), ("degrade", "accepted")],
+)
+async def test_a_fork_that_sends_nothing_new_is_held_to_its_declaration(
+    runtime, shop, choice, status
+):
+    run = await runtime.run(using(shop, "model", 1, None))
+    strict = af.Determinism("strict", on_violation=choice)
+    fork = await runtime.fork(run.id, using(shop, "model", 1, strict))
+    assert fork.status == status
+    assert "model entropy" in " ".join((fork.reason, *fork.warnings))
+
+
 async def test_calls_made_at_once_cannot_overdraw_an_allowance(runtime, shop):
     flow = af.Flow("many", determinism=af.Determinism("bounded", model=2))
 

@@ -65,7 +65,7 @@ async def test_persistence_refuses_a_lost_payload_and_keeps_the_verdict(store, t
         report = await runtime.artifact(f"{run.id}~report")
     blobs.delete("default", [report.content_hash])
     async with af.open_runtime(store, payload_store=blobs) as runtime:
-        assert await refusal_of(runtime.artifact(report.id)) == ("persistence", "payload.missing")
+        assert await refusal_of(runtime.artifact(report.id)) == ("persistence", "payload.corrupt")
         assert [event async for event in runtime.follow(run.id)] == events
         assert events[-1].body["status"] == "accepted"
         assert (await runtime.artifact(f"{run.id}~payment")).payload == "receipt"

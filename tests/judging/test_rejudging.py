@@ -70,7 +70,7 @@ async def test_no_policy_accepts_a_run_that_was_not_live_or_was_erased(runtime, 
     ]
     for run in runs[:2]:
         assert (await runtime.rejudge(run.id, LENIENT)).status == "non_certifiable"
-    await runtime.erase(run_id=runs[2].id, by="ops")
+    await runtime.erase(everything=True, by="ops")
     assert (await runtime.rejudge(runs[2].id, LENIENT)).status == "non_certifiable"
 
 
