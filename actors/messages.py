@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from affidavit.actors.channels import Inbox, Reply
-from affidavit.actors.store_messages import Ack, Load, Stored, ToStore
+from affidavit.actors.store_messages import Ack, Errand, Load, Stored, ToStore
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.judging.arbitration import Decision
@@ -22,7 +22,7 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Response
+from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
 
@@ -107,7 +107,7 @@ class OutOfTime:
     pass
 
 
-Notice: TypeAlias = e.Drawn | e.Warned | e.Cited | e.SecretUsed
+Notice: TypeAlias = e.Drawn | e.CallChunks | e.Warned | e.Cited | e.SecretUsed
 CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
 Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
 
@@ -159,8 +159,7 @@ class Respond:
     tenant: str
     run_id: str
     reply: Reply[Record]
-    response: Response
-    warnings: tuple[e.Warned, ...] = ()
+    order: Response
 
 
 @frozen(kw_only=True)
@@ -168,9 +167,13 @@ class Cancel:
     tenant: str
     run_id: str
     reply: Reply[Record]
-    by: str | None
-    fork: str | None = None
-    """The fork that is to take the run's place."""
+    order: Cancellation
+
+
+def carried_out(errand: Errand, reply: Reply[Record]) -> Respond | Cancel:
+    if isinstance(errand.order, Response):
+        return Respond(tenant=errand.tenant, run_id=errand.run_id, reply=reply, order=errand.order)
+    return Cancel(tenant=errand.tenant, run_id=errand.run_id, reply=reply, order=errand.order)
 
 
 @frozen
@@ -480,3 +483,7 @@ class Inboxes:
     recorder: Inbox[Batch] = field(factory=Inbox)
     verifier: Inbox[ToVerifier] = field(factory=Inbox)
     store: Inbox[ToStore] = field(factory=Inbox)
+
+    def close(self) -> None:
+        for inbox in (self.planner, self.executors, self.recorder, self.verifier, self.store):
+            inbox.close()

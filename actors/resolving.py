@@ -33,7 +33,12 @@ def checked_flow(flow: F) -> F:
     return flow
 
 
-async def resolve(flow: Resolvable, tenant: str, inputs: Mapping[str, object] | None) -> Program:
+async def resolve(
+    flow: Resolvable,
+    tenant: str,
+    inputs: Mapping[str, object] | None,
+    overlooked: Collection[str] = (),
+) -> Program:
     """Refuses with every problem at once. With `inputs=None`, inputs aren't looked at."""
     checked_flow(flow)
     if inputs is not None and not isinstance(inputs, Mapping):
@@ -44,6 +49,6 @@ async def resolve(flow: Resolvable, tenant: str, inputs: Mapping[str, object] | 
     problems = flow.problems(tenant, inputs, untyped=cited)
     if flow.datasets:
         problems = [*problems, *await anyio.to_thread.run_sync(flow.dataset_problems)]
-    if problems:
+    if problems := [problem for problem in problems if problem.code not in overlooked]:
         raise Refusal.of(problems)
     return flow.program()

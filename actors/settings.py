@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from attrs import field, frozen
 
+from affidavit.actors.instruments import Instruments
 from affidavit.actors.vault import Vault
 from affidavit.contracts.plans.authority import Grant
 
@@ -22,4 +23,5 @@ class Settings:
     divergence_seconds: float
     grace_seconds: float
     vault: Vault = field(factory=Vault)
+    instruments: Instruments = field(factory=Instruments)
     now_us: Callable[[], int] = system_time_us

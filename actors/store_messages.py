@@ -10,9 +10,13 @@ from attrs import frozen
 from affidavit.actors.channels import Reply
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.results import AuditReport
 from affidavit.storage.keeping.erasing import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
+
+HOLDER = 0
+"""The peer number of the runtime that holds the store. Its clients get higher ones."""
 
 
 @frozen
@@ -22,8 +26,6 @@ class Stored:
     entries: tuple[Entry, ...]
     live: bool
     """A runtime is running it."""
-    held: bool = False
-    """A write of it is still executing in a runtime that has closed."""
 
 
 class Durability(IntEnum):
@@ -48,6 +50,9 @@ class Commit:
 
     entries: tuple[Entry, ...]
     acks: tuple[Ack, ...]
+    again: bool = False
+    """It was sent to a holder that is gone, which may have stored it."""
+    peer: int = HOLDER
 
 
 @frozen
@@ -76,6 +81,7 @@ class Load:
 
     run_id: str
     reply: Reply[Stored]
+    peer: int = HOLDER
 
 
 @frozen
@@ -146,6 +152,62 @@ class Extract:
 
 
 @frozen
+class Tenants:
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
+class Attach:
+    """A runtime has come to this holder with these runs, by id and tenant, running."""
+
+    live: tuple[tuple[str, str], ...]
+    peer: int = HOLDER
+
+
+@frozen
+class Detach:
+    peer: int
+
+
+@frozen
+class Errand:
+    """An answer or a cancellation for a run that another runtime is running."""
+
+    tenant: str
+    run_id: str
+    order: Response | Cancellation
+    number: int = 0
+
+
+@frozen
+class Answered:
+    """A paused run has had an answer. With no id, any run may have."""
+
+    tenant: str | None
+    run_id: str | None
+
+
+@frozen
+class Listen:
+    reply: Reply[tuple[Errand | Answered, ...]]
+    peer: int = HOLDER
+
+
+@frozen
+class Relay:
+    errand: Errand
+    reply: Reply[bool]
+    """False if no runtime was running the run."""
+
+
+@frozen
+class Done:
+    number: int
+    refusal: tuple[str, str] | None
+    peer: int = HOLDER
+
+
+@frozen
 class Tick:
     """From the store's own timer."""
 
@@ -163,5 +225,11 @@ ToStore: TypeAlias = (
     | Erase
     | BackUp
     | Extract
+    | Tenants
+    | Attach
+    | Detach
+    | Listen
+    | Relay
+    | Done
     | Tick
 )

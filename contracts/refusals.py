@@ -42,6 +42,7 @@ _CLASSES = {
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
         packet.unreadable packet.limit packet.unsafe packet.tampered packet.readonly key.invalid
         value.unsupported value.unrebuildable value.malformed
+        store.version
         store.invalid store.newer store.schema store.identity sql.invalid
     """,
     (Gate.PERSISTENCE, Category.SEMANTIC): """

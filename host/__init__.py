@@ -9,7 +9,14 @@ from affidavit.contracts.artifacts.records import Artifact, ArtifactRecord, Evid
 from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.calls import Call, Calls, Denied, Happened, NotHappened, ToolError
-from affidavit.contracts.judging.reports import Difference, ReplayReport
+from affidavit.contracts.judging.reports import (
+    Difference,
+    ReplayGroup,
+    ReplayReport,
+    ReplaySummary,
+    RunDiff,
+    Sample,
+)
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
 from affidavit.contracts.plans.envelope import Envelope
@@ -129,14 +136,18 @@ __all__ = [
     "QueryResult",
     "RedactionRule",
     "Refusal",
+    "ReplayGroup",
     "ReplayReport",
+    "ReplaySummary",
     "Request",
     "RequestKind",
     "Result",
     "Retry",
     "Run",
+    "RunDiff",
     "RunEvent",
     "Runtime",
+    "Sample",
     "Scope",
     "Secret",
     "Signature",

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import duckdb
 
 from affidavit.storage import locks
+from affidavit.storage.owners import Owners
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 
@@ -108,11 +109,9 @@ class Disk:
         """What unlocks the folder, or `None` if someone else has it."""
         return locks.lock_folder(folder)
 
-    def hold(self, path: Path) -> Callable[[], None]:
-        return locks.hold(path)
-
-    def is_held(self, path: Path) -> bool:
-        return locks.is_held(path)
+    def owners(self, folder: Path) -> Owners | None:
+        """`None` where no other runtime can share the store."""
+        return Owners(folder) if self.blocking else None
 
     def connect(self, path: Path) -> Connection:
         connection = duckdb.connect(path, config={**DUCKDB_SETTINGS})

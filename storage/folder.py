@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,6 +14,10 @@ from affidavit.storage.head import Head
 from affidavit.storage.migrations.runner import migrate
 
 _LOCK_POLL_SECONDS = 0.02
+
+
+class Taken(Refusal):
+    """Another runtime has the folder's lock."""
 
 
 @frozen
@@ -51,9 +54,6 @@ class Folder:
         for leftover in (self.draft, self.path / "store.duckdb.new.wal"):
             self.disk.remove(leftover)
 
-    def hold_file(self, tenant: str, run_id: str) -> Path:
-        return self.path / ("hold-" + sha256(f"{tenant}\n{run_id}".encode()).hexdigest())
-
     def has_store(self) -> bool:
         return any(map(self.disk.exists, (self.database, self.head)))
 
@@ -74,7 +74,7 @@ class Folder:
         deadline = time.monotonic() + wait_seconds
         while (unlock := self.disk.lock(self.path)) is None:
             if time.monotonic() >= deadline:
-                raise Refusal(
+                raise Taken(
                     "store.locked",
                     f"The store {self.path} is open in another process or runtime. "
                     "Wait for that one to close it, or use another store.",

@@ -1,81 +1,50 @@
-"""Locks that the operating system drops when their process dies.
-
-Each is unlocked explicitly, because closing alone would leave it with any forked child.
-"""
+"""The lock on a store's folder, which the operating system drops when its process dies."""
 
 import fcntl
 import os
-import threading
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
+
+_unshared: set[int] = set()
+
+
+def keep_from_forks(file: int) -> Callable[[], None]:
+    """Until the result is called, a forked child doesn't get this descriptor.
+
+    A child that outlived its parent would otherwise keep a lock or a socket open for nobody.
+    """
+    _unshared.add(file)
+    return lambda: _unshared.discard(file)
+
+
+def _drop_in_child() -> None:
+    # Replaced, not closed: the child's copies of our objects still think the numbers theirs.
+    if _unshared:
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        while _unshared:
+            os.dup2(nothing, _unshared.pop(), inheritable=False)
+        os.close(nothing)
+
+
+os.register_at_fork(after_in_child=_drop_in_child)
 
 
 def lock_folder(folder: Path) -> Callable[[], None] | None:
     file = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    locked = False
-    try:
-        locked = _try_exclusive(file)
-    finally:
-        if not locked:
-            os.close(file)
-    return (lambda: _unlock(file)) if locked else None
-
-
-def hold(path: Path) -> Callable[[], None]:
-    """Holds are shared: the file is held until the last of them is released."""
-    while True:
-        file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.flock(file, fcntl.LOCK_SH)
-        if _still_named(file, path):
-            break
-        _unlock(file)
-    once = threading.Lock()
-
-    def release() -> None:
-        if once.acquire(blocking=False):
-            _unlock(file)
-            with suppress(OSError):  # a file that is left behind holds nothing
-                is_held(path)
-
-    return release
-
-
-def is_held(path: Path) -> bool:
-    """Removes the file if nobody holds it."""
-    while True:
-        try:
-            file = os.open(path, os.O_RDWR)
-        except FileNotFoundError:
-            return False
-        try:
-            if not _try_exclusive(file):
-                return True
-            if _still_named(file, path):
-                path.unlink()
-                return False
-        finally:
-            _unlock(file)
-
-
-def _try_exclusive(file: int) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _still_named(file: int, path: Path) -> bool:
-    """False if the file was removed between opening and locking it."""
-    try:
-        return os.path.samestat(os.fstat(file), path.stat())
-    except FileNotFoundError:
-        return False
-
-
-def _unlock(file: int) -> None:
-    try:
-        fcntl.flock(file, fcntl.LOCK_UN)
-    finally:
+    except OSError as error:
         os.close(file)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    forget = keep_from_forks(file)
+
+    def unlock() -> None:
+        forget()
+        try:
+            fcntl.flock(file, fcntl.LOCK_UN)
+        finally:
+            os.close(file)
+
+    return unlock

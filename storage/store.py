@@ -122,6 +122,10 @@ class Store:
         with self._reading():
             return event_rows.has_gap(self._connection)
 
+    def tenants(self) -> list[str]:
+        with self._reading():
+            return event_rows.tenants(self._connection)
+
     def tenant_of(self, run_id: str) -> str | None:
         with self._reading():
             return event_rows.tenant_of(self._connection, run_id)
@@ -235,18 +239,6 @@ class Store:
             state = evolve(self._found, tip=self._committer.tip, head=self._committer.head)
             saved = self._folder.saved_head()
             return audit(self._connection, self._custody, state, saved, tenant, anchor)
-
-    def hold(self, tenant: str, run_id: str) -> Callable[[], None]:
-        """Marks a run as still executing, past `close`, until the result is called.
-
-        It works on a store that has stopped, whose writes may be executing too.
-        """
-        with failures.refusing(self._folder.path, failures.write_refusal):
-            return self._folder.disk.hold(self._folder.hold_file(tenant, run_id))
-
-    def is_held(self, tenant: str, run_id: str) -> bool:
-        with failures.refusing(self._folder.path, failures.read_refusal):
-            return self._folder.disk.is_held(self._folder.hold_file(tenant, run_id))
 
     def close(self) -> None:
         """Releases everything even if it raises. A store that has stopped is left as it is."""

@@ -111,6 +111,7 @@ async def _run(attempt: Attempt, place: Place) -> Outcome:
         {p.name: Context(place) for p in function.parameters if p.role is Role.CONTEXT}
     )
     current_place.set(place)
+    shop.settings.instruments.tell("entered", order.token.run_id, order.token.step)
     work = partial(function.call, **arguments)
     return await shop.containment.run(work, leash, is_async=function.is_async)
 
@@ -185,7 +186,7 @@ async def _raised(attempt: Attempt, error: BaseException) -> m.Raised:
             Status.REJECTED,
             "call.denied",
             Owner.RUNTIME,
-            "was denied a call",
+            "was stopped",
         )
     elif isinstance(error, Refusal):
         code, owner = error.code, error.owner

@@ -21,7 +21,7 @@ from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.vocabulary import Cut, Effect
+from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
 
 class Unwound(BaseException):
@@ -176,10 +176,19 @@ class Attempt:
 
     async def tell_planner(self, message: m.ToPlanner) -> None:
         """Draws go first, so that nothing that depends on one is recorded without it."""
+        await self.send_notices()
+        await self.shop.planner.send(message)
+
+    def show(self, call: Call, part: str, content: Payload) -> None:
+        if self.token.visibility is Visibility.OPERATOR:
+            self.shop.settings.instruments.tell(
+                "content", self.token.run_id, call.id, part, content.data
+            )
+
+    async def send_notices(self) -> None:
         if notices := (*self.entropy.take_unnoted(), *self.unnoted):
             self.unnoted.clear()
             await self.shop.planner.send(m.Note(self.token, notices))
-        await self.shop.planner.send(message)
 
     def doom(self, ending: m.Ending, *, answerable: bool = False) -> None:
         """Decide that this pass ends so. Calls in flight finish, and then it is unwound."""

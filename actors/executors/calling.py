@@ -11,8 +11,9 @@ from affidavit.actors.channels import Reply
 from affidavit.actors.errors import rebuild_error
 from affidavit.actors.executors.attempt import Flight, Place
 from affidavit.actors.executors.binding import Bound, bind
-from affidavit.actors.executors.dispatch import GIVEN_UP, Chunks, Dispatch
+from affidavit.actors.executors.dispatch import GIVEN_UP, Dispatch
 from affidavit.actors.executors.divergence import diverge, hold
+from affidavit.actors.executors.streaming import Chunks
 from affidavit.actors.executors.tape import Cue
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.payloads import Payload

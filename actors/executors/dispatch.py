@@ -4,9 +4,9 @@ It runs in a task of its own, so that no cancellation of the caller can come bet
 effect and the recording of it.
 """
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import aclosing
+from functools import partial
 from types import GenericAlias
 from typing import Any, TypeAlias
 
@@ -19,17 +19,16 @@ from affidavit.actors.errors import is_copy, record_error, sole
 from affidavit.actors.executors.attempt import Flight, Place, current_place
 from affidavit.actors.executors.binding import Bound
 from affidavit.actors.executors.simulation import simulation
+from affidavit.actors.executors.streaming import Chunks
 from affidavit.actors.executors.tape import Track
-from affidavit.actors.vault import redaction_warning
 from affidavit.contracts.budgets import NO_COST, Cost, Retry
 from affidavit.contracts.calls import Happened, NotHappened, ToolError
 from affidavit.contracts.names import CALL_SEGMENT, join
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.secrets.streams import StreamRedactor
 from affidavit.contracts.values.codec import decode, encode
-from affidavit.contracts.values.jsontext import Json, dumps
+from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, RequestKind
 
 _Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
@@ -40,18 +39,6 @@ _RESENDS = Retry()
 GIVEN_UP = "step"
 """Who voided a call whose step stopped waiting before it was sent."""
 _RECONCILE = "reconcile"
-
-
-class Chunks:
-    """What a streaming tool has given so far, encoded."""
-
-    def __init__(self) -> None:
-        self.trees: list[Json] = []
-        self.more = anyio.Event()
-
-    def wake(self) -> None:
-        self.more.set()
-        self.more = anyio.Event()
 
 
 class Dispatch:
@@ -77,7 +64,7 @@ class Dispatch:
         asked = recorded is not None and recorded.status is CallStatus.REQUESTED
         self._needs = RequestKind.APPROVAL if asked or bound.needs_approval() else None
         self._live = chunks
-        self._trees: list[Json] = []
+        self._chunks: Chunks | None = None
         self._sends = 0
         self._late: Reply[m.Settled | None] | None = None
         self.flight: Flight = place.attempt.take_off(
@@ -138,6 +125,7 @@ class Dispatch:
             self._shop.writing[flight.leash] = self._attempt.token
         flight.dispatched = flight.dispatched or not self._stopped()
         self._sends += 1
+        self._attempt.show(self._call, "arguments", self._bound.arguments)
         if self._simulated:
             work, is_async = simulation(self._bound, self._attempt.order.simulators)
             outcome = await self._run(lambda _: work, flight.leash, is_async)
@@ -168,6 +156,7 @@ class Dispatch:
             self._attempt, Track(outer.tape, path, outer, afresh=True), self._call, self.flight
         )
         current_place.set(place)
+        self._shop.settings.instruments.tell("entered", self._attempt.token.run_id, self._call.id)
         try:
             work = work_for(self._context_at(place))
         except Refusal as refusal:
@@ -179,26 +168,8 @@ class Dispatch:
         invoke = self._bound.invocation(context)
         if not self._tool.streams:
             return invoke
-        trees = self._trees = self._live.trees if self._live else []
-
-        async def drain() -> None:
-            stream: AsyncGenerator[Any, None] = invoke()
-            redactor = StreamRedactor(self._shop.settings.vault.redactor)
-            try:
-                async with aclosing(stream):
-                    async for chunk in stream:
-                        tree = encode(chunk, self._tool.function.returns, path="chunk")
-                        redactor.redactor = self._shop.settings.vault.redactor
-                        trees.extend(redactor.feed(tree))
-                        if self._live is not None:
-                            self._live.wake()
-                        await anyio.lowlevel.checkpoint()
-            finally:
-                trees.extend(redactor.close())
-                where = f"a stream of {self._call.tool} in step {self._call.step!r}"
-                self._attempt.unnoted += (redaction_warning(where, rule) for rule in redactor.fired)
-
-        return drain
+        self._chunks = self._live or Chunks()
+        return partial(self._chunks.drain, invoke, self._attempt, self._call, self._tool)
 
     async def _settlement(self, outcome: Outcome, *, last: bool = False) -> _Settlement:
         call = self._call
@@ -246,8 +217,13 @@ class Dispatch:
     async def _receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:
         returns = self._tool.function.returns
         annotation = GenericAlias(list, returns) if self._tool.streams else returns
-        tree = self._trees if streamed else encode(value, annotation, path="result")
+        tree = (
+            self._chunks.trees
+            if streamed and self._chunks
+            else encode(value, annotation, path="result")
+        )
         result = await self._attempt.keep(dumps(tree), f"a result of {self._call.tool}")
+        self._attempt.show(self._call, "result", result)
         cost, estimated = self._cost(lambda: decode(tree, annotation) if streamed else value)
         return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
 
@@ -278,7 +254,7 @@ class Dispatch:
         retry, seen = self._tool.spec.retry, self._live is not None and self._live.trees
         assert self._state is not None
         final = last or bool(seen) or retry is None or self._state.tries >= retry.attempts
-        cost = NO_COST if harmless and not self._trees else self._reserve
+        cost = NO_COST if harmless and not (self._chunks and self._chunks.trees) else self._reserve
         return e.CallFailed(
             call.id, detail.ref, cost, cost != NO_COST, final, await self._partial()
         )

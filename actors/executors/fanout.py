@@ -19,6 +19,7 @@ from affidavit.actors.executors.products import Products
 from affidavit.actors.executors.tape import POLL_SECONDS, Track
 from affidavit.actors.resolving import Resolvable, resolve
 from affidavit.contracts.artifacts.records import artifact_id, namesake
+from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
 from affidavit.contracts.names import CHILD_SEGMENT, MAP_SEGMENT, parent
 from affidavit.contracts.reading.runs import refs_of_run, run_of
 from affidavit.contracts.record.admission import admit
@@ -91,7 +92,7 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
     """The child runs to its end even if the caller stops waiting, and the step waits for it."""
     await check_authority(place)
     attempt, track, token = place.attempt, place.track, place.attempt.token
-    program = await resolve(flow, token.tenant, inputs)
+    program = await resolve(flow, token.tenant, inputs, DRIFT_CODES if track.tape.replaying else ())
     inputs = await Products(place).as_stored(inputs, program)
     pack = partial(attempt.pack, what="a child flow's input")
     admission, payloads = admit(program, inputs, pack, token.visibility)

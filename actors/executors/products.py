@@ -18,6 +18,7 @@ from affidavit.contracts.artifacts.records import (
     artifact_id,
     as_evidence,
     namesake,
+    not_live,
     split_id,
     with_payload,
 )
@@ -221,6 +222,8 @@ class Products:
         else:
             other = await self._shop.custody.record(self._token.tenant, run_id)
             record = artifact_at(other, path) if other else None
+            if other and record:
+                self._attempt.unnoted += not_live(wanted, other.started.mode)
         if record is None or record.id != wanted:
             raise Refusal(
                 "artifact.unknown", f"Tenant {self._token.tenant!r} has no artifact {wanted!r}."

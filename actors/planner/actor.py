@@ -25,15 +25,21 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode
+from affidavit.storage.owners import Owners
+
+
+class OwnedElsewhere(Refusal):
+    """Another runtime has the run's lock."""
 
 
 class Planner:
     _tasks: TaskGroup
 
-    def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
+    def __init__(self, inboxes: m.Inboxes, settings: Settings, owners: Owners | None) -> None:
         self._inboxes = inboxes
+        self._owners = owners
         self._settings = settings
-        self._outbox = Outbox(inboxes)
+        self._outbox = Outbox(inboxes, settings.instruments)
         self._custody = Custody(inboxes.store, cache_bytes=2**20)
         self._pool = Pool(settings.max_steps)
         self._tickets = itertools.count()
@@ -114,6 +120,7 @@ class Planner:
                 if run.idle:
                     del self._runs[run_id]
                     self._outbox.recorder.append(m.Forget(run_id))
+                    self._disown(run_id)
             self._touched.clear()
             if not (self._unadmitted and self._has_room()):
                 break
@@ -137,17 +144,46 @@ class Planner:
         run_id = request.run_id
         if run_id in self._loading:
             self._loading[run_id].append(request)
-        elif (
-            run_id in self._runs
-            or isinstance(request, m.Append)
-            or (isinstance(request, m.Start) and request.fresh_id)
-        ):
+        elif run_id in self._runs:
             self._serve(request)
+        elif refusal := self._claim(run_id):
+            request.reply.fail(refusal)
+        elif isinstance(request, m.Append) or (isinstance(request, m.Start) and request.fresh_id):
+            self._serve(request)
+            self._disown_unless_held(run_id)
         else:
             self._loading[run_id] = [request]
             stored = Reply[sm.Stored]()
             self._outbox.recorder.append(sm.Load(run_id, stored))
             self._tasks.start_soon(self._load, run_id, stored)
+
+    def _claim(self, run_id: str) -> Refusal | None:
+        try:
+            if self._owners is None or self._owners.claim(run_id):
+                return None
+        except Refusal as refusal:
+            return refusal
+        return OwnedElsewhere(
+            "run.busy",
+            f"Another runtime owns run {run_id} and isn't running it: one of its writes may still "
+            "be executing there. Try again once that has ended.",
+        )
+
+    def _disown(self, run_id: str) -> None:
+        """Only once its events are written, or the next owner would load too few."""
+
+        async def release(owners: Owners, written: Reply[None]) -> None:
+            await written.wait()
+            owners.release(run_id)
+
+        if self._owners is not None:
+            written = Reply[None]()
+            self._outbox.recorder.append(sm.Ack(sm.Durability.WRITTEN, written, None))
+            self._tasks.start_soon(release, self._owners, written)
+
+    def _disown_unless_held(self, run_id: str) -> None:
+        if run_id not in self._runs:
+            self._disown(run_id)
 
     def _serve(self, request: m.HostRequest) -> None:
         """Act on a request whose run is in hand, or known not to exist."""
@@ -165,7 +201,7 @@ class Planner:
                     raise _not_this_tenants(request)
                 case m.Start():
                     self._authorise(request, request.started.mode)
-                    run.join(request)
+                    run.resume(request)
                 case m.Resume():
                     self._authorise(request, run.fold.started.mode)
                     run.resume(request)
@@ -201,7 +237,7 @@ class Planner:
     ) -> LiveRun:
         now_us = self._settings.now_us()
         fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
-        self._outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, fold.started, fold.at_us))
+        self._outbox.happened(fold.tenant, fold.run_id, fold.started, fold.at_us)
         return self._hold(fold, plan, now_us)
 
     def _hold(self, fold: Fold, plan: Plan | None, now_us: int) -> LiveRun:
@@ -225,12 +261,6 @@ class Planner:
     def _take_over(self, loaded: m.Loaded) -> None:
         requests, entries = self._loading.pop(loaded.run_id), loaded.stored.entries
         error = loaded.error
-        if loaded.stored.held:
-            error = Refusal(
-                "run.busy",
-                f"A write of run {loaded.run_id} is still executing in a runtime that has closed. "
-                "Try again once it has ended.",
-            )
         if entries and error is None:
             try:
                 fold = fold_run(entries[0].tenant, loaded.run_id, loaded.events)
@@ -245,6 +275,7 @@ class Planner:
                 request.reply.fail(_not_this_tenants(request))
             else:
                 request.reply.fail(error)
+        self._disown_unless_held(loaded.run_id)
 
     def _shut_down(self, reply: Reply[None]) -> None:
         self._closing, self._closed = True, reply

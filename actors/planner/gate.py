@@ -191,15 +191,15 @@ class CallGate:
     def _admit(self, proposal: _Proposal) -> None:
         message = proposal.message
         call, state = message.call, self._fold.calls.get(message.call.id)
-        if isinstance(message, m.Reuse):
+        if not (state or self._up.allows_entropy(proposal.by, entropy_source(call))):
+            message.reply.send(m.Parked())
+        elif isinstance(message, m.Reuse):
             reused = self._loans.take(call, message.source)
             for event in reused:
                 self._log.emit(event)
             message.reply.send(m.Settled(self._fold.calls[call.id]) if reused else m.Unrecorded())
         elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
-        elif not (state or self._up.allows_entropy(proposal.by, entropy_source(call))):
-            message.reply.send(m.Parked())
         elif message.needs is not None and self._needs_a_person(message, state):
             self._log.ask(message.needs, call.step, call)
             message.reply.send(m.Parked(answerable=True))
@@ -227,7 +227,9 @@ class CallGate:
         need = {**(WAIT if call.effect is Effect.WAIT else DISPATCH), **amounts_of(reserve)}
         shortfall = account.shortfall(need)
         if shortfall is None:
-            self._grant(message)
+            self._grant(
+                message, streams=call.effect is not Effect.WAIT and self._tool(proposal).streams
+            )
         elif shortfall.for_now and self._can_settle(call):
             self._to_fund.append(proposal)
         elif shortfall.for_now and self._stuck:
@@ -257,9 +259,9 @@ class CallGate:
                 holders.difference_update(enclosing_calls(path))
         return bool(holders)
 
-    def _grant(self, message: m.Propose) -> None:
+    def _grant(self, message: m.Propose, *, streams: bool) -> None:
         call = message.call
-        self._log.emit(e.CallIntent(call, message.reserve))
+        self._log.emit(e.CallIntent(call, message.reserve, streams))
         if amounts_of(message.reserve):
             self._reserved.add(call.id)
         granted = m.Granted(self._fold.calls[call.id], self._fold.at_us)

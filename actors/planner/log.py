@@ -45,12 +45,12 @@ class RunLog:
     def emit(self, event: e.Event, at_us: int | None = None) -> None:
         fold, at_us = self.fold, self.now_us() if at_us is None else at_us
         fold.apply(event, at_us)
-        self.outbox.recorder.append(m.Happened(fold.tenant, fold.run_id, event, at_us))
+        self.outbox.happened(fold.tenant, fold.run_id, event, at_us)
 
     def note(self, notices: Iterable[m.Notice]) -> None:
         """A pass that comes the same way again adds no second warning or citation."""
         for notice in notices:
-            if isinstance(notice, e.Drawn) or notice not in self.fold.noted:
+            if isinstance(notice, e.Drawn | e.CallChunks) or notice not in self.fold.noted:
                 self.emit(notice)
 
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:

@@ -1,16 +1,23 @@
 """What the planner has decided in one turn and has yet to send."""
 
 from affidavit.actors import messages as m
+from affidavit.actors.instruments import Instruments
+from affidavit.contracts.record.events import Event
 
 
 class Outbox:
     """The planner's rules never await, so nothing can come between a check and its event."""
 
-    def __init__(self, inboxes: m.Inboxes) -> None:
+    def __init__(self, inboxes: m.Inboxes, instruments: Instruments) -> None:
+        self.instruments = instruments
         self._inboxes = inboxes
         self.recorder: list[m.Recordable] = []
         self.executors: list[m.ToExecutors] = []
         self.verifier: list[m.ToVerifier] = []
+
+    def happened(self, tenant: str, run_id: str, event: Event, at_us: int) -> None:
+        self.recorder.append(m.Happened(tenant, run_id, event, at_us))
+        self.instruments.happened(tenant, run_id, event, at_us)
 
     async def flush(self) -> None:
         if self.recorder:

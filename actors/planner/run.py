@@ -69,34 +69,15 @@ class LiveRun:
             self.log.emit(e.RunResumed())
         self._run(message, message.source, message.drift)
 
-    def join(self, message: m.Start) -> None:
-        """`run` with the id of a run that exists."""
-        was, now = self.fold.started, message.started
-        same = {
-            "mode": was.mode is now.mode,
-            "plan": was.flow.fingerprint == now.flow.fingerprint,
-            "inputs": was.flow.inputs_digest == now.flow.inputs_digest,
-            "parent": was.parent == now.parent,
-            "dropped guarantees": was.drops == now.drops,
-        }
-        if not same["plan"] and same["inputs"]:
-            raise self._plan_changed(message.program)
-        if other := [name for name, equal in same.items() if not equal]:
-            raise Refusal(
-                "run.conflict",
-                f"Run {message.run_id!r} exists, and differs in its {' and '.join(other)}. "
-                "Give this run another id.",
-            )
-        self.resume(message)
-
     def resume(self, message: m.Start | m.Resume) -> None:
+        """Also for `run` with the id of a run that exists."""
         fold = self.fold
+        if isinstance(message, m.Start) or not fold.status.sealed:
+            check_same_run(fold.started, message, self._plan)
         if fold.status.sealed:
             return self.report(message.reply)
         if fold.started.mode is Mode.REPLAY:
             raise Refusal("run.conflict", f"Run {fold.run_id} is a replay. Start another instead.")
-        if fold.started.flow.fingerprint != message.program.plan.fingerprint:
-            raise self._plan_changed(message.program)
         if self.active:
             return self._reply(message.reply, wait=message.wait)
         self._recover()
@@ -120,7 +101,7 @@ class LiveRun:
         self.log.acknowledge(reply, record, sm.Durability.SYNCED)
 
     def respond(self, message: m.Respond) -> None:
-        response, fold = message.response, self.fold
+        response, fold = message.order, self.fold
         if not (self.active or fold.status.sealed):
             self._recover()
             if RequestKind.UNKNOWN_OUTCOME in response.kinds:
@@ -132,7 +113,7 @@ class LiveRun:
         if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
             self._refuse_while_executing(request)
         self.log.emit(answer_to(record, request, response))
-        self.log.note(message.warnings)
+        self.log.note(response.warnings)
         if request.request_kind is RequestKind.BUDGET and not response.granted:
             shortfall = Shortfall(request.account or ROOT, request.dimension or "")
             self._stop(*self.log.budget_stop(shortfall), response.by, None)
@@ -157,7 +138,7 @@ class LiveRun:
             self.log.ask_about_unknown_writes()
             if fold.unknown_writes and fold.status is not Status.WAITING:
                 self.log.emit(e.RunPaused(Status.WAITING))
-        if message.fork is None:
+        if message.order.fork is None:
             stop = e.Stop(Status.CANCELLED, "run.cancelled", "The run was cancelled")
         elif self.active:
             raise Refusal(
@@ -169,8 +150,10 @@ class LiveRun:
                 f"Run {fold.run_id} has a write of unknown outcome. Resolve it, then fork.",
             )
         else:
-            stop = e.Stop(Status.CANCELLED, "run.forked", f"The run goes on as {message.fork}")
-        self._stop(ROOT, stop, message.by, grace_seconds)
+            stop = e.Stop(
+                Status.CANCELLED, "run.forked", f"The run goes on as {message.order.fork}"
+            )
+        self._stop(ROOT, stop, message.order.by, grace_seconds)
         self._seal_if_stopped()
         self.wait(message.reply)
 
@@ -232,6 +215,15 @@ class LiveRun:
     ) -> None:
         program: Program = message.program
         context: Context = message.context
+        fold = self.fold
+        context.run(
+            self.log.outbox.instruments.tell,
+            "began",
+            fold.tenant,
+            fold.run_id,
+            fold.started,
+            fold.at_us,
+        )
 
         def on_quiet(decidable: bool) -> None:
             assert self.session is not None
@@ -303,11 +295,28 @@ class LiveRun:
                 "may yet change. Try again once it has ended.",
             )
 
-    def _plan_changed(self, program: Program) -> Refusal:
-        changes = plan_changes(self._plan, program.plan) if self._plan else []
+
+def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | None) -> None:
+    """Refuse to join or resume a run with anything but what it began with. `plan` is its own."""
+    now = message.started if isinstance(message, m.Start) else was
+    same = {
+        "mode": was.mode is now.mode,
+        "plan": was.flow.fingerprint == message.program.plan.fingerprint,
+        "inputs": was.flow.inputs_digest == now.flow.inputs_digest,
+        "parent": was.parent == now.parent,
+        "dropped guarantees": was.drops == now.drops,
+    }
+    if not same["plan"] and same["inputs"]:
+        changes = plan_changes(plan, message.program.plan) if plan else []
         lines = "".join(f"\n- {change}" for change in changes)
-        return Refusal(
+        raise Refusal(
             "plan.changed",
-            f"The plan has changed since run {self.fold.run_id} began.{lines}\n"
+            f"The plan has changed since run {message.run_id} began.{lines}\n"
             "Go back to the flow that it began with, or fork the run to go on with this one.",
+        )
+    if other := [name for name, equal in same.items() if not equal]:
+        raise Refusal(
+            "run.conflict",
+            f"Run {message.run_id!r} exists, and differs in its {' and '.join(other)}. "
+            "Give this run another id.",
         )

@@ -17,7 +17,7 @@ from affidavit.actors.vault import redaction_warnings
 from affidavit.actors.verdicts import Verdicts, read_verdict
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
-from affidavit.contracts.calls import Calls
+from affidavit.contracts.calls import Call, Calls
 from affidavit.contracts.judging.arbitration import arbitrate
 from affidavit.contracts.judging.builtin import BUILTIN, PAYLOAD_HASH
 from affidavit.contracts.names import ROOT, last_segment, parent
@@ -108,12 +108,15 @@ class Verifier:
         guard = program.guards[blank.rule]
         tools = next(spec.tools for spec in program.plan.manifest.guards if spec.name == blank.rule)
 
+        seen: list[Call] = []
+
         async def prepare(index: int) -> Callable[[], Any]:
-            *earlier, call = await seen_calls(
-                self._custody, message.tenant, states[: index + 1], program.tools.get(step, {})
+            more = states[len(seen) : index + 1]
+            seen.extend(
+                await seen_calls(self._custody, message.tenant, more, program.tools.get(step, {}))
             )
-            proposed = evolve(call, result=None, error=None, status=CallStatus.REQUESTED)
-            return partial(guard.call, proposed, Calls(earlier))
+            proposed = evolve(seen[index], result=None, error=None, status=CallStatus.REQUESTED)
+            return partial(guard.call, proposed, Calls(seen[:index]))
 
         for index, state in enumerate(states):
             if state.call.tool in tools:

@@ -9,7 +9,7 @@ from attrs import asdict, frozen
 from affidavit.contracts.names import CHILD_MARK, join, last_segment, parent
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.reading.runs import moment
-from affidavit.contracts.record.events import ArtifactMade, EvidenceGiven, Input, RunStarted
+from affidavit.contracts.record.events import ArtifactMade, EvidenceGiven, Input, RunStarted, Warned
 from affidavit.contracts.record.state import FlowState, Product, StepState
 from affidavit.contracts.vocabulary import Mode, Scope, Visibility
 
@@ -92,6 +92,12 @@ def split_id(artifact: str) -> tuple[str, str]:
 def namesake(run_id: str, started: RunStarted) -> str:
     """The run whose id a run's artifacts bear. A replay makes its source's again."""
     return started.parent if started.mode is Mode.REPLAY and started.parent else run_id
+
+
+def not_live(artifact: str, mode: Mode) -> list[Warned]:
+    """A warning for a run that builds on what was simulated, observed or made unsafely."""
+    summary = f"Artifact {artifact} comes from a run whose mode was {mode}, not live."
+    return [] if mode is Mode.LIVE else [Warned("artifact.not_live", summary)]
 
 
 def with_payload(record: ArtifactRecord, payload: object, narrative: str | None = None) -> Artifact:

@@ -15,6 +15,7 @@ from affidavit.contracts.names import (
     last_segment,
     lineage,
     parent,
+    within,
 )
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.determinism import Entropy, entropy_of
@@ -85,6 +86,8 @@ def run_of(
     status = state.status or record.status
     if status is Status.RUNNING and not live:
         status = Status.INTERRUPTED
+    if status is Status.ACCEPTED and record.started.mode is not Mode.LIVE and not to_parent:
+        status = Status.NON_CERTIFIABLE
     outputs = {}
     for path, step in record.steps.items():
         if step.output and parent(path) == flow and not step.started.judge:
@@ -233,7 +236,7 @@ def _warnings(
     for asked in record.requests:
         if (
             asked.request.rule
-            and asked.request.account == flow
+            and within(asked.request.account or ROOT, flow)
             and asked.answer
             and asked.answer.granted
         ):
@@ -258,7 +261,7 @@ def _warnings(
             estimated.add(call.tool)
         if state.status is CallStatus.DENIED:
             yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
-    if estimated:
+    if estimated and record.started.mode is not Mode.OBSERVE:
         tools = ", ".join(sorted(estimated))
         yield f"The spend is an estimate: calls to {tools} of unknown cost count at their reserve."
     for inherited in record.inherited.values():

@@ -1,4 +1,4 @@
-"""A record as a `Trace`, and a stored entry as a `RunEvent`."""
+"""A record as a `Trace`."""
 
 from collections.abc import Mapping
 
@@ -7,11 +7,10 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.reading.arguments import read_arguments, read_result
 from affidavit.contracts.reading.details import read_detail, shown
 from affidavit.contracts.reading.runs import moment, refs_of_run, run_of
-from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.ledger import spent_of
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.results import Answer, CallTrace, RunEvent, StepTrace, Trace
+from affidavit.contracts.results import Answer, CallTrace, StepTrace, Trace
 from affidavit.contracts.values.codec import decode_plain
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import CallStatus, StepStatus
@@ -99,20 +98,3 @@ def _call(
         started_at=moment(state.started_us),
         seconds=max(0, state.ended_us - state.started_us) / 10**6,
     )
-
-
-class EventReader:
-    """Reads one run's entries in order, naming the step and tool that each outcome belongs to."""
-
-    def __init__(self) -> None:
-        self._calls: dict[str, tuple[str, str]] = {}
-
-    def read(self, entry: Entry) -> RunEvent:
-        body = loads(entry.body)
-        call = body.get("call") or body.get("state", {}).get("call")
-        if call:
-            self._calls[call["id"]] = (call["step"], call["tool"])
-        subject = call["id"] if call else body.get("id")
-        step, tool = self._calls.get(subject, (body.get("step"), None))
-        at = moment(entry.at_us)
-        return RunEvent(seq=entry.seq, at=at, kind=entry.kind, step=step, tool=tool, body=body)

@@ -251,6 +251,17 @@ class CallIntent:
     kind: ClassVar = "call.intent"
     call: Call
     reserve: Cost = NO_COST
+    streams: bool = False
+
+
+@frozen
+class CallChunks:
+    """Part of a stream under way, for those who follow the run. Its outcome holds the whole."""
+
+    kind: ClassVar = "call.chunks"
+    id: str
+    position: int
+    chunks: Ref
 
 
 @frozen
@@ -451,6 +462,7 @@ Event: TypeAlias = (
     | StepFailed
     | StepSuspended
     | CallIntent
+    | CallChunks
     | CallReceipt
     | CallFailed
     | CallUnknown

@@ -6,7 +6,7 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.record.events import RequestAnswered, RequestOpened
+from affidavit.contracts.record.events import RequestAnswered, RequestOpened, Warned
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import RequestKind
@@ -30,6 +30,14 @@ class Response:
     granted: bool
     value: Ref | None = None
     budget: Budget | None = None
+    warnings: tuple[Warned, ...] = ()
+
+
+@frozen
+class Cancellation:
+    by: str | None
+    fork: str | None = None
+    """The fork that is to take the run's place."""
 
 
 def request_id(run_id: str, number: int) -> str:

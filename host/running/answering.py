@@ -141,17 +141,16 @@ class Answering(RuntimeBase):
             granted=granted,
             value=value.ref if value else None,
             budget=budget,
+            warnings=warnings,
         )
         if value is not None:
             await system.tell(system.inboxes.store, sm.Keep(reader.tenant, (value,)))
-        record: Record = await system.ask(
-            system.inboxes.planner,
+        record: Record = await system.drive(
             lambda r: m.Respond(
                 tenant=reader.tenant,
                 run_id=reader.checked(run_id),
                 reply=r,
-                response=response,
-                warnings=warnings,
+                order=response,
             ),
         )
         return await reader.in_hand(record)

@@ -52,8 +52,7 @@ class Judging(RuntimeBase):
         )
         started = e.RunStarted(flow, Mode.JUDGMENT, source.started.seed, parent=run_id)
         await launcher.keep(stored)
-        record: Record = await system.ask(
-            system.inboxes.planner,
+        record: Record = await system.drive(
             lambda reply: m.Append(reader.tenant, launcher.new_id(), started, events, reply),
         )
         stop = decision.stop

@@ -14,7 +14,7 @@ from affidavit.actors.executors.attempt import current_place
 from affidavit.actors.resolving import Resolvable, checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.actors.vault import redaction_warnings
-from affidavit.contracts.artifacts.records import ArtifactRecord
+from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.authority import authority_problems
@@ -24,6 +24,7 @@ from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.admission import admit
 from affidavit.contracts.record.forks import fork_id, inheritance
+from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, encode
@@ -99,6 +100,7 @@ class Launcher:
             if isinstance(artifact.payload, Withheld):
                 why = artifact.payload.reason
                 raise Refusal("artifact.withheld", f"Artifact {given.id} is withheld ({why}).")
+            notices += not_live(given.id, archive.mode_of(given.id))
             if newer := (await archive.revisions([given.id])).get(given.id):
                 summary = f"Input {name!r} is stale: {given.id} was revised by {newer[-1]}."
                 notices.append(e.Warned("input.stale", summary))
@@ -130,10 +132,9 @@ class Launcher:
             raise Refusal.of(problems)
         # Whatever can be refused is refused before the parent is sealed.
         inheritance(parent, fork, **choices)
-        parent = await self._system.ask(
-            self._system.inboxes.planner,
+        parent = await self._system.drive(
             lambda r: m.Cancel(
-                tenant=self._tenant, run_id=parent.run_id, reply=r, by=None, fork=fork
+                tenant=self._tenant, run_id=parent.run_id, reply=r, order=Cancellation(None, fork)
             ),
         )
         if not parent.status.sealed:
@@ -192,8 +193,7 @@ class Launcher:
         if started.mode is Mode.OBSERVE:
             started = evolve(started, flow=evolve(started.flow, budget=None))
         await self.keep(*payloads)
-        return await system.ask(
-            system.inboxes.planner,
+        return await system.drive(
             lambda reply: m.Start(
                 tenant=self._tenant,
                 run_id=run_id or self.new_id(),

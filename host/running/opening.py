@@ -1,11 +1,12 @@
 """Opening a runtime, and planning without one."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from affidavit.actors.instruments import Instrument, Instruments
 from affidavit.actors.resolving import resolve
 from affidavit.actors.settings import Settings
 from affidavit.actors.system import open_system
@@ -18,6 +19,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.rules import Rule
 from affidavit.contracts.vocabulary import Mode
 from affidavit.declaring.flow import Flow
+from affidavit.running.attending import Attendant
 from affidavit.running.runtime import Runtime
 from affidavit.storage.disk import Disk
 from affidavit.storage.payloads.protocol import PayloadStore
@@ -40,10 +42,12 @@ async def open_runtime(
     store: StorePath | None = None,
     *,
     tenant: str | None = "default",
+    flows: Iterable[Flow] = (),
     grant: Grant | None = None,
     secrets: Secrets | None = None,
     redaction: Sequence[Rule] = (),
     payload_store: PayloadStore | None = None,
+    instruments: Sequence[Instrument] = (),
     create: bool = True,
     max_runs: int = 10_000,
     max_steps: int = 10_000,
@@ -58,6 +62,9 @@ async def open_runtime(
     A resumed path that makes no progress for `divergence_seconds` has diverged. A cancel, or
     leaving this block, gives writes in flight `grace_seconds` to finish.
 
+    Any number of runtimes, in any of one user's processes, can have a store open. One with `flows`
+    resumes their runs by itself once they are answered.
+
     `secrets` gives the values of `af.Secret`s, and is by default the environment. They are
     redacted from all that is stored, as is what the default rules and `redaction` match.
     """
@@ -69,6 +76,7 @@ async def open_runtime(
         raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
     settings = Settings(
         grant=grant or Grant(),
+        instruments=Instruments(instruments),
         vault=Vault(secrets, redaction),
         max_runs=max_runs,
         max_steps=max_steps,
@@ -81,7 +89,10 @@ async def open_runtime(
     if not create and not Store.exists(folder):
         raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
     async with open_system(folder, settings, Disk(), payload_store) as system:
-        yield Runtime(system, own)
+        runtime = Runtime(system, own)
+        if registered := [flows] if isinstance(flows, Flow) else list(flows):
+            system.alongside(Attendant(system, runtime, own, registered).attend)
+        yield runtime
 
 
 async def plan(

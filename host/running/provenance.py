@@ -28,7 +28,7 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import Scope, Status, StepKind, Visibility
+from affidavit.contracts.vocabulary import Mode, Scope, Status, StepKind, Visibility
 from affidavit.running.base import RuntimeBase
 from affidavit.running.reader import Found, Reader, record_of
 
@@ -67,6 +67,10 @@ class Archive:
         tree = loads(shown(payloads, record.content_hash, record.visibility))
         value = decode_plain(tree) if annotation is None else decode(tree, annotation)
         return with_payload(record, value, read_detail(payloads, told, record.visibility))
+
+    def mode_of(self, artifact_id: str) -> Mode:
+        """Of the run of an artifact that has been read."""
+        return self._runs[split_id(artifact_id)[0]].record.started.mode
 
     async def evidence(self, run: Record, about: str | None) -> list[Evidence]:
         given = [(p, e) for p, e in evidence_of(run) if about is None or about in e.artifacts]

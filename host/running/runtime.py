@@ -1,6 +1,7 @@
 """`af.Runtime`: what a host does with flows and runs."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 import anyio
@@ -12,7 +13,8 @@ from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.plan import Plan
-from affidavit.contracts.reading.traces import EventReader, refs_of_trace, trace_of
+from affidavit.contracts.reading.traces import refs_of_trace, trace_of
+from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport, Run, RunEvent, Trace
@@ -20,6 +22,7 @@ from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.answering import Answering
 from affidavit.running.exporting import Exporting
+from affidavit.running.following import follow
 from affidavit.running.judging import Judging
 from affidavit.running.keeping import Keeping
 from affidavit.running.launcher import Launcher, callers_context
@@ -91,8 +94,7 @@ class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exp
     ) -> Run:
         """The run, once it is no longer running."""
         reader = self._reader(tenant)
-        record: Record = await self._system.ask(
-            self._system.inboxes.planner,
+        record: Record = await self._system.drive(
             lambda r: m.Wait(tenant=reader.tenant, run_id=reader.checked(run_id), reply=r),
         )
         return await reader.in_hand(record, checked_flow(flow).program() if flow else None)
@@ -166,10 +168,12 @@ class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exp
         who = (
             None if by is None else self._system.settings.vault.name("the name of who cancels", by)
         )
-        record: Record = await self._system.ask(
-            self._system.inboxes.planner,
+        record: Record = await self._system.drive(
             lambda r: m.Cancel(
-                tenant=reader.tenant, run_id=reader.checked(run_id), reply=r, by=who
+                tenant=reader.tenant,
+                run_id=reader.checked(run_id),
+                reply=r,
+                order=Cancellation(who),
             ),
         )
         return await reader.in_hand(record)
@@ -237,18 +241,13 @@ class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exp
     ) -> AsyncIterator[RunEvent]:
         """A run's events after number `after`, as they become durable, until it stops running.
 
-        A slow reader holds up nothing, since the events come from the store.
+        A slow reader holds up nothing, since the events come from the store. A streaming tool's
+        output comes as `stream.chunk` events, labelled with call `id`, `attempt` and `position`,
+        and `stream.replaced` takes back an attempt's chunks when another follows it.
         """
-        reader, events = self._reader(tenant), EventReader()
-        stored, seq = await reader.one(run_id), 0
-        while True:
-            for entry in stored.entries:
-                event, seq = events.read(entry), entry.seq
-                if seq > after:
-                    yield event
-            if not stored.live:
-                return
-            stored = await reader.watch(run_id, seq)
+        async with aclosing(follow(self._reader(tenant), run_id, after)) as events:
+            async for event in events:
+                yield event
 
     async def audit(self, anchor: str | None = None, *, tenant: str | None = None) -> AuditReport:
         """Check every chain and payload. `anchor` is the `head` of an earlier report."""
@@ -284,8 +283,7 @@ class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exp
     async def _resume(self, run_id: str, flow: Flow, tenant: str | None, *, wait: bool) -> Run:
         reader = self._reader(tenant, to_write=True)
         program = await resolve(flow, reader.tenant, None)
-        record: Record = await self._system.ask(
-            self._system.inboxes.planner,
+        record: Record = await self._system.drive(
             lambda reply: m.Resume(
                 tenant=reader.tenant,
                 run_id=reader.checked(run_id),

@@ -31,6 +31,11 @@ def has_gap(connection: Connection) -> bool:
     return bool(connection.execute(query).fetchall())
 
 
+def tenants(connection: Connection) -> list[str]:
+    query = "SELECT DISTINCT tenant FROM events ORDER BY tenant"
+    return [tenant for (tenant,) in connection.execute(query).fetchall()]
+
+
 def tenant_of(connection: Connection, run_id: str) -> str | None:
     if run_id == CHAIN:
         return None

@@ -175,28 +175,20 @@ async def test_each_production_has_a_record_and_a_resume_adds_none(runtime):
     assert (run.spent.artifacts, run.spent.evidence) == (3, 1)
 
 
-async def test_what_a_tool_records_survives_a_resume_and_a_replay(runtime):
+async def test_a_tool_cannot_record_what_a_resume_or_replay_would_lose(runtime):
     flow = af.Flow("tooling")
 
     @af.tool(effect="read")
-    async def run_tests(ctx: af.Context) -> str:
-        log = await ctx.artifact("1 failed", name="log")
-        await ctx.evidence("tests", passed=False, artifacts=[log], blocking=False)
-        return "ran"
+    async def run_tests(ctx: af.Context) -> None:
+        await ctx.artifact("1 failed", name="log")
 
     @flow.step(tools=[run_tests])
-    async def tested(pause: bool, ctx: af.Context) -> None:
+    async def tested() -> None:
         await run_tests()
-        if pause:
-            await ctx.ask("Go on?")
 
-    await runtime.run(flow, {"pause": False}, run_id="a")
-    await runtime.run(flow, {"pause": True}, run_id="b")
-    await runtime.answer("b", "yes", by="ops")
-    await runtime.resume("b", flow)
-    sources = [[s.name for s in (await runtime.why(f"{r}~tested")).sources] for r in "ab"]
-    differences = [(await runtime.replay(r, flow)).differences for r in "ab"]
-    assert (sources, differences) == ([["pause", "log"]] * 2, [(), ()])
+    run = await runtime.run(flow)
+    assert (run.status, run.failure.code) == ("failed", "call.inside_tool")
+    assert await runtime.artifacts(run.id) == []
 
 
 async def test_typed_values_can_lie_at_any_depth_of_an_artifact(runtime):

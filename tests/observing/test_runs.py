@@ -86,7 +86,6 @@ async def test_gaps_are_warned_of_and_never_filled(runtime):
         "A call has no result, so its outcome is unknown: call 1 of agent.",
         "A model call has no usage, so the totals leave it out: call 2 of agent.",
         "A step has no output: agent.",
-        "The spend is an estimate: calls to llm of unknown cost count at their reserve.",
     }
     [step] = (await runtime.trace(run.id)).steps
     assert (step.calls[0].effect, step.calls[0].status) == ("write", "unknown")

@@ -217,7 +217,9 @@ async def test_a_check_can_read_a_steps_calls(runtime):
 async def test_built_in_checks_cover_every_step_and_coverage_names_the_rest(runtime):
     run = await runtime.run(judged_by(lambda: True))
     built_in = {f.rule: (f.passed, set(f.targets)) for f in run.findings if f.engine == "builtin"}
-    assert built_in == dict.fromkeys(("schema", "provenance"), (True, {"draft", "final"}))
+    assert built_in == dict.fromkeys(
+        ("schema", "provenance", "payload_hash"), (True, {"draft", "final"})
+    )
     assert run.coverage == af.Coverage(checked=("draft",), unchecked=("final",))
 
 

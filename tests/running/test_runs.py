@@ -16,7 +16,7 @@ def paying(done, *, release=None, **options):
 
     flow = af.Flow(options.pop("name", "pay"), **options)
 
-    @flow.step(tools=[pay], kind="agent")
+    @flow.step(tools=[pay], role="cashier")
     async def payment(cents: int) -> int:
         if release:
             await release.wait()
@@ -161,7 +161,7 @@ async def test_a_trace_holds_inputs_steps_and_calls(runtime):
     [step] = trace.steps
     [call] = step.calls
     assert (trace.run, trace.inputs) == (run, {"cents": 5})
-    assert (step.id, step.kind, step.status, step.attempts) == ("payment", "agent", "finished", 1)
+    assert (step.id, step.kind, step.status, step.attempts) == ("payment", "step", "finished", 1)
     assert (call.tool, call.effect, call.status) == ("pay", "write", "returned")
     assert (call.arguments, call.result, call.tries) == ({"cents": 5}, 5, 1)
     assert run.started_at <= step.started_at <= call.started_at <= run.ended_at

@@ -149,12 +149,6 @@ class FaultyDisk(Disk):
     def lock(self, folder):
         return lambda: None
 
-    def hold(self, path):
-        raise AssertionError("only a write in a thread outlives its runtime, and there are none")
-
-    def is_held(self, path):
-        return False
-
     def connect(self, path):
         return self._database
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from affidavit.actors import messages as m
 from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Reply
+from affidavit.actors.channels import Inbox, Reply
 from affidavit.actors.custody import RecentPayloads
+from affidavit.actors.store.presence import Presence
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -28,18 +28,12 @@ _IDLE_TICKS = 25
 _MAX_UNWRITTEN_ENTRIES = 4096
 _MAX_UNWRITTEN_BYTES = 4 * 2**20
 _CACHE_BYTES = 32 * 2**20
-_LIVE_AFTER = {
-    e.RunStarted.kind: True,
-    e.RunResumed.kind: True,
-    e.RunPaused.kind: False,
-    e.RunSealed.kind: False,
-}
 _FATAL = ("store.full", "store.io")
 
 
 class StoreActor:
-    def __init__(self, inboxes: m.Inboxes, store: Store, *, blocking: bool) -> None:
-        self._inbox = inboxes.store
+    def __init__(self, inbox: Inbox[sm.ToStore], store: Store, *, blocking: bool) -> None:
+        self._inbox = inbox
         self._store = store
         # A limiter of its own, so that users' threads can't starve the store.
         self._thread = anyio.CapacityLimiter(1) if blocking else None
@@ -52,14 +46,14 @@ class StoreActor:
         self._unsynced = False
         self._ticking = False
         self._quiet_ticks = 0
-        self._live: dict[str, str] = {}
-        """The tenant of each run that is running now."""
+        self._presence = Presence()
         self._watchers: dict[str, list[sm.Watch]] = {}
         self._stirred: set[str] = set()
 
-    async def serve(self) -> None:
+    async def serve(self, batch: list[sm.ToStore]) -> None:
+        """`batch` is what this runtime had sent to an earlier holder."""
         async with anyio.create_task_group() as tasks:
-            async for batch in self._inbox:
+            while True:
                 for message in batch:
                     await self._handle(message)
                 if (
@@ -69,6 +63,7 @@ class StoreActor:
                 ):
                     await self._write()
                 self._keep_ticking(tasks)
+                batch = await self._inbox.receive_batch()
 
     async def _handle(self, message: sm.ToStore) -> None:
         store = self._store
@@ -76,12 +71,25 @@ class StoreActor:
             case sm.Keep():
                 self._keep(message)
             case sm.Commit():
-                self._take(message)
+                await self._take(message)
+            case sm.Attach():
+                self._presence.attach(message)
+            case sm.Detach():
+                self._stirred.update(self._presence.detach(message.peer))
+            case sm.Listen():
+                self._presence.listen(message)
+            case sm.Relay():
+                self._presence.relay(message)
+            case sm.Done():
+                self._presence.done(message)
+            case sm.Tenants():
+                await self._query(message.reply, lambda: tuple(store.tenants()))
             case sm.Fetch():
                 await self._fetch(message)
             case sm.Tick():
                 await self._tick()
             case sm.Load():
+                self._presence.fence(message.run_id, message.peer)
                 await self._query(message.reply, partial(self._load, message.run_id))
             case sm.Read():
                 await self._query(message.reply, partial(self._read, message))
@@ -123,8 +131,15 @@ class StoreActor:
             self._payloads.append((tenant, payload))
             self._payload_bytes += len(payload.data)
 
-    def _take(self, commit: sm.Commit) -> None:
-        self._entries += commit.entries
+    async def _take(self, commit: sm.Commit) -> None:
+        if self._presence.is_fenced(commit):
+            for ack in commit.acks:
+                ack.reply.fail(
+                    Refusal("run.busy", "Another runtime has taken over a run of this one.")
+                )
+            return
+        if not (commit.again and commit.entries and await self._has(commit.entries[0])):
+            self._entries += commit.entries
         self._acks += commit.acks
         self._quiet_ticks = 0
         for entry in commit.entries:
@@ -132,11 +147,12 @@ class StoreActor:
                 self._add(entry.tenant, payload)
             if entry.run_id in self._watchers:
                 self._stirred.add(entry.run_id)
-            match _LIVE_AFTER.get(entry.kind):
-                case True:
-                    self._live[entry.run_id] = entry.tenant
-                case False:
-                    self._live.pop(entry.run_id, None)
+            self._presence.note(entry, commit.peer)
+
+    async def _has(self, entry: Entry) -> bool:
+        await self._write(sync=True)
+        read = partial(self._store.entries, entry.tenant, entry.run_id, after_seq=entry.seq - 1)
+        return bool(await self._call(read))
 
     async def _write(self, *, sync: bool = False) -> None:
         entries, payloads, acks = self._entries, self._payloads, self._acks
@@ -222,7 +238,7 @@ class StoreActor:
         work = partial(
             self._store.erase,
             message.erasure,
-            running=list(self._live),
+            running=list(self._presence.live),
             rescue=self._unclaimed.refs(tenant),
         )
         if (outcome := await self._answer(message.reply, work)) is not None:
@@ -234,7 +250,7 @@ class StoreActor:
     async def _watch(self, watch: sm.Watch) -> None:
         work = partial(self._store.entries, watch.tenant, watch.run_id, after_seq=watch.after_seq)
         entries = await self._answer(watch.reply, work)
-        live = self._live.get(watch.run_id) == watch.tenant
+        live = self._presence.is_live(watch.tenant, watch.run_id)
         if entries == [] and live:
             self._watchers.setdefault(watch.run_id, []).append(watch)
         elif entries is not None:
@@ -248,12 +264,12 @@ class StoreActor:
         if entries[-1].kind != e.RunSealed.kind and self._store.has_gap:
             message = "Events in this store were moved or deleted, so no run can go on. Audit it."
             raise Refusal("record.tampered", message)
-        return sm.Stored(entries, run_id in self._live, self._store.is_held(tenant, run_id))
+        return sm.Stored(entries, live=False)
 
     def _read(self, message: sm.Read) -> tuple[sm.Stored, ...]:
         found = self._store.entries_of(message.tenant, message.run_ids)
         return tuple(
-            sm.Stored(tuple(found.get(run_id, ())), self._live.get(run_id) == message.tenant)
+            sm.Stored(tuple(found.get(run_id, ())), self._presence.is_live(message.tenant, run_id))
             for run_id in message.run_ids
         )
 
@@ -264,7 +280,7 @@ class StoreActor:
         run_ids = self._store.run_ids(
             query.tenant,
             statuses=query.statuses,
-            running=list(self._live) if query.statuses else (),
+            running=list(self._presence.live) if query.statuses else (),
             flow=query.flow,
             modes=query.modes,
             prefix=query.prefix,

@@ -1,0 +1,71 @@
+"""Reading a streaming tool to its end: encoded, redacted as joined text, and passed on."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+
+import anyio
+
+from affidavit.actors.executors.attempt import Attempt
+from affidavit.actors.vault import redaction_warning
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record.events import Call, CallChunks
+from affidavit.contracts.secrets.streams import StreamRedactor
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import Json, dumps
+from affidavit.contracts.vocabulary import Effect
+
+_PUBLISH_SECONDS = 0.05
+"""How often a stream under way is recorded for followers. A quick one costs only its receipt."""
+
+
+class Chunks:
+    """What a streaming tool has given so far."""
+
+    def __init__(self) -> None:
+        self.trees: list[Json] = []
+        self.more = anyio.Event()
+        self._published = 0
+        self._publishing = False
+        self._flowing = False
+
+    def wake(self) -> None:
+        self.more.set()
+        self.more = anyio.Event()
+
+    async def drain(
+        self,
+        invoke: Callable[[], AsyncGenerator[Any, None]],
+        attempt: Attempt,
+        call: Call,
+        tool: Tool,
+    ) -> None:
+        vault = attempt.shop.settings.vault
+        redactor, self._flowing = StreamRedactor(vault.redactor), True
+        try:
+            async with aclosing(invoke()) as stream:
+                async for chunk in stream:
+                    redactor.redactor = vault.redactor
+                    self.trees += redactor.feed(encode(chunk, tool.function.returns, path="chunk"))
+                    self.wake()
+                    if not self._publishing and call.effect is not Effect.WRITE:
+                        self._publishing = True
+                        attempt.shop.tasks.start_soon(self._publish, attempt, call)
+                    await anyio.lowlevel.checkpoint()
+        finally:
+            self._flowing = False
+            self.trees += redactor.close()
+            where = f"a stream of {call.tool} in step {call.step!r}"
+            attempt.unnoted += (redaction_warning(where, rule) for rule in redactor.fired)
+
+    async def _publish(self, attempt: Attempt, call: Call) -> None:
+        while self._published < len(self.trees):
+            await anyio.sleep(_PUBLISH_SECONDS)
+            if not self._flowing:
+                break
+            first, self._published = self._published, len(self.trees)
+            batch = await attempt.keep(dumps(self.trees[first:]), "a stream")
+            if self._flowing:
+                attempt.unnoted.append(CallChunks(call.id, first, batch.ref))
+                await attempt.send_notices()
+        self._publishing = False

@@ -1,0 +1,1 @@
+"""The store actor, and the ways in which other processes reach it."""

@@ -1,0 +1,130 @@
+"""Holding the store, or being a client of whoever does, and changing from one to the other."""
+
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+
+from affidavit.actors import store_messages as sm
+from affidavit.actors.channels import Inbox
+from affidavit.actors.store.actor import StoreActor
+from affidavit.actors.store.client import StoreClient, shake_hands
+from affidavit.actors.store.server import serve_peers
+from affidavit.actors.store.wire import Hangup, Wire
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage import failures, sockets
+from affidavit.storage.disk import Disk
+from affidavit.storage.folder import Taken
+from affidavit.storage.locks import keep_from_forks
+from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.store import Store
+
+T = TypeVar("T")
+
+ATTACH_SECONDS = 30.0
+"""How long another process may take to open or close the store."""
+_RETRY_SECONDS = 0.02
+
+
+class StoreHost:
+    def __init__(
+        self, path: Path, disk: Disk, payload_store: PayloadStore | None, inbox: Inbox[sm.ToStore]
+    ) -> None:
+        self._path = path
+        self._disk = disk
+        self._payload_store = payload_store
+        self._inbox = inbox
+        self._client = StoreClient(inbox)
+        self._wire: Wire | None = None
+        self._store: Store | None = None
+        self._listener: socket.socket | None = None
+        self._forget_listener: Callable[[], None] = lambda: None
+        self.unfit: Refusal | None = None
+
+    async def attach(self) -> None:
+        """Join the store's holder, or become it."""
+        deadline = anyio.current_time() + ATTACH_SECONDS
+        while not (self._disk.blocking and await self._join()):
+            try:
+                return await self._hold()
+            except Taken:
+                if anyio.current_time() >= deadline:
+                    raise
+            await anyio.sleep(_RETRY_SECONDS)
+
+    async def serve(self) -> None:
+        while self._wire is not None:
+            wire, self._wire = self._wire, None
+            await self._client.serve(wire)
+            await self.attach()
+        assert self._store is not None
+        actor = StoreActor(self._inbox, self._store, blocking=self._disk.blocking)
+        async with anyio.create_task_group() as tasks:
+            if self._listener is not None:
+                tasks.start_soon(serve_peers, self._listener, self._inbox, self.unfit)
+            await actor.serve(list(self._client.backlog()))
+
+    async def close(self) -> None:
+        """Clients that remain then find no holder, and one of them takes over."""
+        wire, store, listener = self._wire, self._store, self._listener
+        self._wire = self._store = self._listener = None
+        if listener is not None:
+            self._forget_listener()
+            listener.close()
+            with suppress(OSError):
+                sockets.remove(self._path)
+        if wire is not None:
+            await wire.aclose()
+        if store is not None:
+            await self._blocking(store.close, lambda _: None)
+
+    async def _join(self) -> bool:
+        connection = sockets.connect(self._path)
+        if connection is None:
+            return False
+        wire = await Wire.over(connection)
+        try:
+            with anyio.fail_after(ATTACH_SECONDS):
+                self.unfit = await shake_hands(wire)
+            self._wire = wire
+        except (Hangup, TimeoutError, TypeError, ValueError):
+            return False
+        finally:
+            if self._wire is None:
+                await wire.aclose()
+        return True
+
+    async def _hold(self) -> None:
+        opening = partial(
+            Store.open,
+            self._path,
+            disk=self._disk,
+            payload_store=self._payload_store,
+            lock_wait_seconds=0,
+        )
+        self._store = await self._blocking(opening, Store.close)
+        self.unfit = self._store.unfit
+        if self._disk.blocking:
+            with failures.refusing(self._path, failures.write_refusal):
+                self._listener = sockets.listen(self._path)
+            self._forget_listener = keep_from_forks(self._listener.fileno())
+
+    async def _blocking(self, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
+        """`work` always runs to its end. An asyncio cancellation can only stop the wait for it."""
+        if not self._disk.blocking:
+            return work()
+        with ThreadPoolExecutor(1) as thread:
+            done = thread.submit(work)
+            try:
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(done.exception, limiter=anyio.CapacityLimiter(1))
+            except BaseException:
+                if done.exception() is None:
+                    if_abandoned(done.result())
+                raise
+        return done.result()

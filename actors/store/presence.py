@@ -1,0 +1,110 @@
+"""Which runtime is running which run, and the notices that pass between runtimes."""
+
+import itertools
+from collections import OrderedDict, deque
+
+from attrs import define, field
+
+from affidavit.actors import store_messages as sm
+from affidavit.actors.channels import Reply
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.refusals import Refusal
+
+LIVE_AFTER = {
+    e.RunStarted.kind: True,
+    e.RunResumed.kind: True,
+    e.RunPaused.kind: False,
+    e.RunSealed.kind: False,
+}
+_MOST_FENCES = 50_000
+_MOST_NOTICES = 10_000
+
+
+@define
+class _Listener:
+    notices: deque[sm.Errand | sm.Answered] = field(factory=deque)
+    waiting: Reply[tuple[sm.Errand | sm.Answered, ...]] | None = None
+    errands: dict[int, Reply[bool]] = field(factory=dict)
+
+    def tell(self, *notices: sm.Errand | sm.Answered) -> None:
+        self.notices += notices
+        if self.notices and self.waiting is not None:
+            self.waiting.send(tuple(self.notices))
+            self.waiting = None
+            self.notices.clear()
+
+
+class Presence:
+    """A peer is one runtime's connection. The holder's own runtime is `HOLDER`."""
+
+    def __init__(self) -> None:
+        self.live: dict[str, tuple[str, int]] = {}
+        """The tenant and peer of each run that is running now."""
+        self._loaded_by: OrderedDict[str, int] = OrderedDict()
+        self._listeners: dict[int, _Listener] = {}
+        self._errand_numbers = itertools.count(1)
+
+    def is_live(self, tenant: str, run_id: str) -> bool:
+        return run_id in self.live and self.live[run_id][0] == tenant
+
+    def note(self, entry: Entry, peer: int) -> None:
+        if LIVE_AFTER.get(entry.kind):
+            self.live[entry.run_id] = entry.tenant, peer
+        elif entry.kind in LIVE_AFTER:
+            self.live.pop(entry.run_id, None)
+        elif entry.kind == e.RequestAnswered.kind and entry.run_id not in self.live:
+            for listener in self._listeners.values():
+                if len(listener.notices) < _MOST_NOTICES:
+                    listener.tell(sm.Answered(entry.tenant, entry.run_id))
+
+    def fence(self, run_id: str, peer: int) -> None:
+        """A run has a new owner, so what a dead one left unread in its socket must not follow."""
+        self._loaded_by[run_id] = peer
+        self._loaded_by.move_to_end(run_id)
+        if len(self._loaded_by) > _MOST_FENCES:
+            self._loaded_by.popitem(last=False)
+
+    def is_fenced(self, commit: sm.Commit) -> bool:
+        owners = self._loaded_by
+        return bool(owners) and any(
+            owners.get(entry.run_id, commit.peer) != commit.peer for entry in commit.entries
+        )
+
+    def attach(self, message: sm.Attach) -> None:
+        self.live.update({run_id: (tenant, message.peer) for run_id, tenant in message.live})
+
+    def detach(self, peer: int) -> list[str]:
+        """Gives the runs that this leaves interrupted."""
+        left = [run_id for run_id, (_, owner) in self.live.items() if owner == peer]
+        for run_id in left:
+            del self.live[run_id]
+        for reply in self._listeners.pop(peer, _Listener()).errands.values():
+            reply.send(False)
+        return left
+
+    def listen(self, message: sm.Listen) -> None:
+        if message.peer not in self._listeners:
+            # Answers may have come while it wasn't listening.
+            self._listeners[message.peer] = _Listener(deque([sm.Answered(None, None)]))
+        listener = self._listeners[message.peer]
+        listener.waiting = message.reply
+        listener.tell()
+
+    def relay(self, message: sm.Relay) -> None:
+        errand = message.errand
+        owner = self.live[errand.run_id][1] if self.is_live(errand.tenant, errand.run_id) else None
+        listener = None if owner is None else self._listeners.get(owner)
+        if listener is None:
+            return message.reply.send(False)
+        number = next(self._errand_numbers)
+        listener.errands[number] = message.reply
+        listener.tell(sm.Errand(errand.tenant, errand.run_id, errand.order, number))
+
+    def done(self, message: sm.Done) -> None:
+        listener = self._listeners.get(message.peer)
+        if reply := listener and listener.errands.pop(message.number, None):
+            if message.refusal is None:
+                reply.send(True)
+            else:
+                reply.fail(Refusal(*message.refusal))

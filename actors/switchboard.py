@@ -1,0 +1,146 @@
+"""The host's side of the actors: asking them, and reaching a run that another runtime owns."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import anyio
+from attrs import evolve
+
+from affidavit.actors import messages as m
+from affidavit.actors import store_messages as sm
+from affidavit.actors.channels import Inbox, Reply
+from affidavit.actors.planner.actor import OwnedElsewhere, closed_runtime, unknown_run
+from affidavit.actors.planner.run import check_same_run
+from affidavit.actors.settings import Settings
+from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import Status
+
+T = TypeVar("T")
+M = TypeVar("M")
+
+HANDOVER_SECONDS = 2.0
+"""How long a run may be owned elsewhere without running, as while an answer is recorded."""
+_RETRY_SECONDS = 0.02
+
+
+class System:
+    """Once the actors have stopped, every request gets the reason."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.inboxes = m.Inboxes()
+        self.unfit: Refusal | None = None
+        self.stopped: Refusal | None = None
+        self.on_answer: Callable[[sm.Answered], None] = lambda _: None
+        self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self._awaited: dict[Reply[Any], None] = {}
+
+    async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
+        """If cancelled once the message is sent, what it asked for still happens."""
+        reply = Reply[T]()
+        self._awaited[reply] = None
+        try:
+            await self.tell(inbox, message_for(reply))
+            return await reply.wait()
+        finally:
+            del self._awaited[reply]
+
+    async def tell(self, inbox: Inbox[M], message: M) -> None:
+        try:
+            if self.stopped is None:
+                return await inbox.send(message)
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+            pass
+        raise _copy(self.stopped or closed_runtime())
+
+    async def drive(self, request_for: Callable[[Reply[Record]], m.HostRequest]) -> Record:
+        """Ask the planner, or else the runtime that owns the run."""
+        give_up_at = None
+        while True:
+            try:
+                return await self.ask(self.inboxes.planner, request_for)
+            except OwnedElsewhere as busy:
+                request = request_for(Reply())
+                stored = await self._stored(request)
+                if stored.live and (record := await self._through_owner(request, stored)):
+                    return record
+                if give_up_at is None or stored.live:
+                    give_up_at = anyio.current_time() + HANDOVER_SECONDS
+                if anyio.current_time() >= give_up_at:
+                    hidden = not stored.entries and not isinstance(request, m.Start)
+                    raise (
+                        unknown_run(request.run_id, request.tenant) if hidden else _copy(busy)
+                    ) from None
+            await anyio.sleep(_RETRY_SECONDS)
+
+    def alongside(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Have a loop of the host's run for as long as the actors do. Call it before any await."""
+        self._chores.append(chore)
+
+    async def listen(self) -> None:
+        """Carry out what other runtimes ask of this one's runs, and pass on word of answers."""
+        async with anyio.create_task_group() as tasks:
+            for chore in self._chores:
+                tasks.start_soon(chore)
+            while True:
+                notices: tuple[sm.Errand | sm.Answered, ...] = await self.ask(
+                    self.inboxes.store, sm.Listen
+                )
+                for notice in notices:
+                    if isinstance(notice, sm.Errand):
+                        tasks.start_soon(self._run_errand, notice)
+                    else:
+                        self.on_answer(notice)
+
+    def stop(self, why: Refusal) -> None:
+        self.stopped = self.stopped or why
+        for reply in self._awaited:
+            reply.fail(_copy(self.stopped))
+
+    async def _stored(self, request: m.HostRequest) -> sm.Stored:
+        read: tuple[sm.Stored, ...] = await self.ask(
+            self.inboxes.store, lambda reply: sm.Read(request.tenant, (request.run_id,), reply)
+        )
+        return read[0]
+
+    async def _through_owner(self, request: m.HostRequest, stored: sm.Stored) -> Record | None:
+        tenant, run_id, store = request.tenant, request.run_id, self.inboxes.store
+        if isinstance(request, m.Respond | m.Cancel):
+            errand = sm.Errand(tenant, run_id, request.order)
+            if not await self.ask(store, lambda reply: sm.Relay(errand, reply)):
+                return None
+            return _record(await self._stored(request))
+        if isinstance(request, m.Start | m.Resume):
+            check_same_run(_record(stored).started, request, None)
+            if not request.wait:
+                return _record(stored)
+        seq = stored.entries[-1].seq
+        while stored.live:
+            stored = await self.ask(store, lambda r, seq=seq: sm.Watch(tenant, run_id, seq, r))  # type: ignore[misc]
+            seq += len(stored.entries)
+        record = _record(await self._stored(request))
+        # If its owner died, or only lost the store for a moment, ask again.
+        return None if record.status in (Status.INTERRUPTED, Status.RUNNING) else record
+
+    async def _run_errand(self, errand: sm.Errand) -> None:
+        refusal = None
+        try:
+            await self.ask(self.inboxes.planner, lambda reply: m.carried_out(errand, reply))
+        except Refusal as refused:
+            refusal = refused.code, refused.message
+        await self.tell(self.inboxes.store, sm.Done(errand.number, refusal))
+
+
+def _record(stored: sm.Stored) -> Record:
+    first = stored.entries[0]
+    record = fold_run(first.tenant, first.run_id, read_events(stored.entries)).freeze()
+    cut = record.status is Status.RUNNING and not stored.live
+    return evolve(record, status=Status.INTERRUPTED) if cut else record
+
+
+def _copy(refusal: Refusal) -> Refusal:
+    copy = Refusal(refusal.code, refusal.message, refusal.problems)
+    copy.__cause__ = refusal.__cause__
+    return copy

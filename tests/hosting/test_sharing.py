@@ -1,0 +1,214 @@
+"""Several runtimes on one store. Two in one process meet over the same socket and locks."""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import textwrap
+
+import anyio
+import pytest
+
+import affidavit as af
+from affidavit.actors.store import client
+
+pytestmark = pytest.mark.anyio
+
+
+def shop(paid, *, approval=False, gate=None):
+    @af.tool(effect="write", approval=approval)
+    async def pay(cents: int) -> str:
+        paid.append(cents)
+        return "receipt"
+
+    flow = af.Flow("shop")
+
+    @flow.step(tools=[pay])
+    async def payment(cents: int) -> str:
+        return await pay(cents)
+
+    @flow.step
+    async def other() -> None:
+        if gate is not None:
+            await gate.wait()
+
+    return flow
+
+
+async def until(runtime, run_id, wanted, **options):
+    with anyio.fail_after(20):
+        while not wanted(run := await runtime.get(run_id, **options)):
+            await anyio.sleep(0.01)
+    return run
+
+
+async def test_a_client_runs_reads_replays_and_audits_through_the_holder(runtime, store):
+    paid = []
+    async with af.open_runtime(store) as second:
+        run = await second.run(shop(paid), {"cents": 5})
+        assert run.status == "accepted"
+        assert await runtime.get(run.id) == run == (await second.runs())[0]
+        assert (await second.replay(run.id, shop(paid))).verdict == "acceptable"
+        assert (await second.why(f"{run.id}~payment")).artifact.payload == "receipt"
+        assert (await second.sql("SELECT count(*) FROM calls")).rows == ((1,),)
+        assert (await second.backup(store.parent / "copy")).path.exists()
+        assert run.id in (await second.erase(run_id=run.id, by="ops")).runs
+        assert (await second.audit()).ok
+    assert paid == [5]
+
+
+@pytest.mark.parametrize("owner_holds", [True, False])
+async def test_a_running_run_is_shown_answered_and_joined_from_elsewhere(
+    runtime, store, owner_holds
+):
+    paid, gate = [], anyio.Event()
+    flow = shop(paid, approval=True, gate=gate)
+    async with af.open_runtime(store) as second:
+        owner, visitor = (runtime, second) if owner_holds else (second, runtime)
+        await owner.start(flow, {"cents": 5}, run_id="one")
+        assert (await until(visitor, "one", lambda run: run.waiting_on)).status == "running"
+        assert [run.id for run in await visitor.runs(status="running")] == ["one"]
+        with pytest.raises(af.Refusal) as conflict:
+            await visitor.run(flow, {"cents": 6}, run_id="one")
+        assert conflict.value.code == "run.conflict"
+        await visitor.approve("one", by="ops")
+        with pytest.raises(af.Refusal) as again:
+            await visitor.approve("one", by="ops")
+        assert again.value.code == "request.answered"
+        assert (await visitor.start_resume("one", flow)).status == "running"
+        gate.set()
+        assert (await visitor.run(flow, {"cents": 5}, run_id="one")).status == "accepted"
+    assert paid == [5]
+
+
+async def test_a_run_is_cancelled_from_elsewhere(runtime, store):
+    async with af.open_runtime(store) as second:
+        run = await runtime.start(shop([], gate=anyio.Event()), {"cents": 5})
+        assert (await second.cancel(run.id, by="ops")).status == "cancelled"
+        with pytest.raises(af.Refusal) as refusal:
+            await second.cancel(run.id, tenant="rival")
+        assert refusal.value.code == "run.unknown"
+
+
+async def test_runtimes_that_race_for_one_run_id_write_once(runtime, store):
+    paid, runs = [], []
+    flow = shop(paid)
+
+    async def race(racer, number):
+        runs.append(await racer.run(flow, {"cents": number}, run_id=f"order-{number}"))
+
+    async with (
+        af.open_runtime(store) as second,
+        af.open_runtime(store) as third,
+        anyio.create_task_group() as tasks,
+    ):
+        for number in range(8):
+            for racer in (runtime, second, third):
+                tasks.start_soon(race, racer, number)
+    assert sorted(paid) == list(range(8))
+    assert [run.status for run in runs] == ["accepted"] * 24
+    assert (await runtime.audit()).ok
+
+
+@pytest.mark.parametrize("tenant", ["acme", None])
+async def test_a_host_resumes_its_flows_once_they_are_answered_even_while_it_was_down(
+    runtime, store, tenant
+):
+    paid = []
+    flow = shop(paid, approval=True)
+    early, late = [await runtime.run(flow, {"cents": n}, tenant="acme") for n in (1, 2)]
+    await runtime.approve(early.id, by="ops", tenant="acme")
+    async with af.open_runtime(store, tenant=tenant, flows=[flow]):
+        await until(runtime, early.id, lambda run: run.status == "accepted", tenant="acme")
+        assert paid == [1]
+        await runtime.approve(late.id, by="ops", tenant="acme")
+        await until(runtime, late.id, lambda run: run.status == "accepted", tenant="acme")
+    assert paid == [1, 2]
+
+
+HOLDER = """
+    import os, sys, time, trio, affidavit as af
+
+    async def main():
+        async with af.open_runtime(sys.argv[1]):
+            child = os.fork()
+            if not child:
+                time.sleep(60)
+                os._exit(0)
+            print(child, flush=True)
+            await trio.sleep_forever()
+
+    trio.run(main)
+"""
+
+
+async def test_a_client_takes_over_from_a_killed_holder_whose_forked_child_lives_on(tmp_path):
+    store = tmp_path / ("deep " * 30) / "store"
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(HOLDER), store]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as holder:
+        child = int(holder.stdout.readline())
+        paid, flow = [], af.Flow("many")
+
+        @af.tool(effect="write")
+        async def pay(number: int) -> None:
+            paid.append(number)
+            if len(paid) == 40:
+                holder.kill()
+
+        @flow.step(tools=[pay])
+        async def payments(ctx: af.Context) -> None:
+            await ctx.map(pay, range(100), limit=10)
+
+        try:
+            async with af.open_runtime(store) as runtime:
+                assert (await runtime.run(flow)).status == "accepted"
+                assert (await runtime.audit()).ok
+        finally:
+            holder.kill()
+            os.kill(child, signal.SIGKILL)
+    assert sorted(paid) == list(range(100))
+    assert not {"store.socket", "owners.lock"} & set(os.listdir(store))
+
+
+async def test_another_protocol_is_refused(runtime, store, monkeypatch):
+    monkeypatch.setattr(client, "PROTOCOL", 2)
+    with pytest.raises(af.Refusal) as refusal:
+        async with af.open_runtime(store):
+            pass
+    assert refusal.value.code == "store.version"
+
+
+@pytest.mark.parametrize(
+    "junk", [b"\xff" * 8, struct.pack(">I", 1) + b"1" + struct.pack(">I", 2) + b"[]"]
+)
+async def test_junk_on_the_socket_ends_only_its_own_connection(runtime, store, junk, monkeypatch):
+    monkeypatch.chdir(store)
+    async with await anyio.connect_unix("store.socket") as stream:
+        await stream.send(junk)
+        with pytest.raises((anyio.EndOfStream, anyio.BrokenResourceError)), anyio.fail_after(20):
+            while True:
+                await stream.receive()
+    assert (await runtime.run(shop([]), {"cents": 5})).status == "accepted"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+async def test_another_user_cannot_reach_the_socket_even_in_an_open_folder(runtime, store):
+    store.chmod(0o777)
+    (store / "control").touch(mode=0o644)
+    folder = os.open(store, os.O_RDONLY)
+    if not (child := os.fork()):
+        status = 1
+        try:
+            os.fchdir(folder)
+            os.setuid(65534)
+            os.stat("control")
+            try:
+                socket.socket(socket.AF_UNIX).connect("store.socket")
+            except PermissionError:
+                status = 0
+        finally:
+            os._exit(status)
+    os.close(folder)
+    assert os.waitpid(child, 0)[1] == 0
