@@ -10,7 +10,7 @@ class MissingExtra(Refusal, ImportError):
 
 
 def needs(module: str, extra: str) -> None:
-    """Raise `extra.missing` unless the top-level `module` is installed. Call before importing it."""
+    """Raise `extra.missing` unless the top-level `module` is installed. Call it first."""
     if find_spec(module) is None:
         raise MissingExtra(
             "extra.missing",
