@@ -1,7 +1,7 @@
 """`govern` for the `openai` client: chat completions, responses and embeddings."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.extras import needs
@@ -9,6 +9,7 @@ from affidavit.integrations.extras import needs
 needs("openai", "openai")
 needs("genai_prices", "openai")
 
+import httpx2  # noqa: E402
 import openai  # noqa: E402
 
 from affidavit.integrations.clients import dialect as d  # noqa: E402
@@ -39,7 +40,22 @@ def govern(client: C, *, prices: Prices | None = None, name: str = "openai") -> 
             "option.invalid",
             f"This govern() takes an OpenAI() or an AsyncOpenAI(), not {client!r:.80}.",
         )
-    return governed(client, _DIALECT, name, prices)
+    return governed(client, _DIALECT, name, prices, websocket_base_url=_NoWebSocket())
+
+
+class _NoWebSocket(httpx2.URL):
+    """An address that refuses to be read: the SDK opens WebSockets without its HTTP client."""
+
+    def __init__(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise d.unsupported("A WebSocket connection can't be recorded")
+
+    def __repr__(self) -> str:
+        return "<no WebSocket address>"
 
 
 def _side_effect(body: d.Body) -> str | None:

@@ -57,14 +57,14 @@ class Dialect:
         """Refuses all but a model call, which is the only thing that is safe to send again."""
         found = next((one for one in self.endpoints if path.endswith(f"/{one.path}")), None)
         if method != "POST" or found is None:
-            raise _unsupported(f"{method} {path} is not a model call")
+            raise unsupported(f"{method} {path} is not a model call")
         body = json.loads(content())
         if (part := self.side_effect(body)) is not None:
-            raise _unsupported(f"With {part}, a request to {found.path} can change things")
+            raise unsupported(f"With {part}, a request to {found.path} can change things")
         return found, body
 
 
-def _unsupported(what: str) -> Refusal:
+def unsupported(what: str) -> Refusal:
     return Refusal(
         "call.unsupported",
         f"{what}, so the governed client didn't send it. Send it with the client that you gave to "

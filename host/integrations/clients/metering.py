@@ -52,12 +52,16 @@ class Meter:
         endpoint = self.dialect.at(billing["endpoint"])
         if endpoint.bounds is None:
             return _FREE
+        usage = endpoint.usage(reply)
+        if not usage["input_tokens"]:
+            # Servers that count nothing fill in zeros.
+            return Cost()
         return cost_of(
             billing["model"],
             provider=billing["provider"],
             prices=self.prices,
             variant={**billing["variant"], **_variant(reply["usage"]), **_variant(reply)},
-            **endpoint.usage(reply),
+            **usage,
         )
 
     def unreserved(self, billing: Body, body: Body) -> Refusal:

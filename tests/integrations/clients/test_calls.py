@@ -198,6 +198,13 @@ async def test_a_dry_run_sends_nothing_and_takes_a_simulated_reply(runtime, prov
     assert (run.outputs, provider.requests) == ({"agent": "Made up"}, [])
 
 
+def test_a_websocket_is_no_way_round_the_record(provider):
+    client = provider.openai(openai.OpenAI).with_options(timeout=1)
+    for manager in (client.responses.connect(), client.realtime.connect(model="gpt-realtime")):
+        with pytest.raises(af.Refusal, match="WebSocket"), manager:
+            pass
+
+
 def test_what_cannot_be_governed_is_refused(provider):
     plain = openai.OpenAI(base_url=provider.url, api_key=KEY)
     for client, prices in [(govern(plain), None), (openai, None), (plain, {"m": (1, 2)})]:

@@ -151,3 +151,20 @@ async def test_no_key_reaches_the_store(store, provider):
         files = b"".join(path.read_bytes() for path in store.rglob("journal*") if path.is_file())
     assert "No, " in traces and KEY not in traces
     assert b"No, " in files and KEY.encode() not in files
+
+
+@one_loop
+async def test_a_blocking_stream_is_retried_if_cut_and_redacted_across_chunks(runtime, provider):
+    client = provider.openai(openai.OpenAI)
+    provider.script = [Reply(cut="broken"), Reply(("Use gh", "p_" + "a" * 15, "b" * 21, " now"))]
+
+    def body():
+        chunks = client.chat.completions.create(**a.GPT, stream=True)
+        return [chunk.choices[0].delta.content or "" for chunk in chunks]
+
+    run = await runtime.run(a.flow_of(client, body))
+    cut, whole = await a.calls_of(runtime, run)
+    assert cut.estimated and cut.cost.tokens > 50
+    assert whole.cost.tokens == INPUT + OUTPUT
+    assert run.outputs["agent"][-2] == " now"
+    assert "aaaa" not in repr(whole.result) and "bbbb" not in repr(whole.result)

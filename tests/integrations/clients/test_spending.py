@@ -80,8 +80,9 @@ async def test_cached_tokens_are_counted_and_priced_as_such(runtime, provider):
     assert (gpt.tokens, gpt.usd * 10**6) == (25, 10 + 16 * Decimal("1.25") + 50)
 
 
-async def test_unreadable_usage_counts_at_the_reserve(runtime, provider):
-    provider.script = [Reply(usage={"completion_tokens": None})]
+@pytest.mark.parametrize("count", [None, 0])
+async def test_unreported_usage_counts_at_the_reserve(runtime, provider, count):
+    provider.script = [Reply(usage={"prompt_tokens": count, "completion_tokens": count})]
     run = await runtime.run(a.calling(provider.openai(), a.chat))
     assert run.status == "accepted" and run.spent.estimated and run.spent.tokens > 50
 
