@@ -1,10 +1,19 @@
 """Running flows from code that doesn't await: threaded hosts, scripts and notebooks."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
+from affidavit.actors.instruments import Instrument
 from affidavit.actors.vault import Secrets
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.refusals import Refusal
@@ -103,6 +112,8 @@ class Options(TypedDict, total=False):
     secrets: Secrets | None
     redaction: Sequence[Rule]
     payload_store: PayloadStore | None
+    flows: Iterable[Flow]
+    instruments: Sequence[Instrument]
     create: bool
     max_runs: int
     max_steps: int
