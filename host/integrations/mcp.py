@@ -1,0 +1,249 @@
+"""An MCP server's tools as governed tools."""
+
+import inspect
+import json
+import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, Unpack
+
+from attrs import evolve
+
+from affidavit.actors.errors import sole
+from affidavit.actors.executors.context import current
+from affidavit.contracts.calls import ToolError
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.vocabulary import Effect
+from affidavit.declaring.tools import granted, tool
+from affidavit.integrations.extras import needs
+
+needs("mcp", "mcp")
+
+from mcp import Client  # noqa: E402
+from mcp.types import CallToolResult, ListToolsResult, TextContent, Tool  # noqa: E402
+
+from affidavit.integrations.mcp_parameters import Parameters  # noqa: E402
+
+Server: TypeAlias = Any
+"""An open `mcp.Client`, or what one is made from: `StdioServerParameters`, a URL or a server."""
+Governed: TypeAlias = Callable[..., Awaitable[Any]]
+
+IDEMPOTENCY_KEY = "affidavit/idempotencyKey"
+"""Where in a request's `_meta` the server finds the call's key."""
+_MOST_PAGES = 1000
+
+
+class ServerError(Exception):
+    """The server marked its result `isError`. A write may have taken effect before it failed."""
+
+
+class Choices(TypedDict, total=False):
+    only: Iterable[str]
+    options: Mapping[str, Mapping[str, Any]]
+    trust_hints: bool
+    prefix: str
+
+
+class Toolset:
+    """Give it to a step as `tools=`, and call `toolset.name(...)` or `toolset["name"](...)`.
+
+    Every tool is a write, unless its `options` (those of `af.tool`, by the server's name for the
+    tool) say otherwise, or `trust_hints` lets the server say. `only` picks among the tools, and
+    `prefix` starts their names. With no `server` they can be replayed and simulated, not executed.
+    """
+
+    def __init__(
+        self,
+        listing: Iterable[Tool],
+        server: Server = None,
+        *,
+        only: Iterable[str] | None = None,
+        options: Mapping[str, Mapping[str, Any]] | None = None,
+        trust_hints: bool = False,
+        prefix: str = "",
+    ) -> None:
+        listed = {one.name: one for one in listing}
+        wanted = list(listed) if only is None else [only] if isinstance(only, str) else list(only)
+        _check_known(wanted, listed)
+        _check_known(options or (), wanted)
+        self._listing = {name: listed[name] for name in sorted(wanted)}
+        self._tools = {
+            name: _governed(
+                one,
+                server,
+                _options(one, (options or {}).get(name, {}), prefix, trust_hints=trust_hints),
+            )
+            for name, one in self._listing.items()
+        }
+        self.__affidavit_tools__ = tuple(self._tools.values())
+
+    def __getitem__(self, name: str) -> Governed:
+        _check_known([name], self._tools)
+        return self._tools[name]
+
+    def __getattr__(self, name: str) -> Governed:
+        tools: dict[str, Governed] = vars(self).get("_tools", {})
+        if name not in tools:
+            raise AttributeError(f"There is no MCP tool {name!r} here.{suggestion(name, tools)}")
+        return tools[name]
+
+    def __iter__(self) -> Iterator[Governed]:
+        return iter(self.__affidavit_tools__)
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+
+async def discover(server: Server, **choices: Unpack[Choices]) -> Toolset:
+    """Ask a server for its tools. Unless it is an open `Client`, each call connects anew."""
+    async with _connection(server) as client:
+        listing = await _listing(client)
+    return Toolset(listing, server, **choices)
+
+
+def save(toolset: Toolset, path: str | os.PathLike[str]) -> None:
+    """Write the tools' descriptions as JSON, so that `load` needs no server."""
+    listing = [_plain(one) for one in toolset._listing.values()]
+    text = json.dumps({"tools": listing}, indent=2, ensure_ascii=False)
+    Path(path).write_text(text + "\n", encoding="utf-8")
+
+
+def load(
+    path: str | os.PathLike[str], server: Server = None, **choices: Unpack[Choices]
+) -> Toolset:
+    """The tools that `save` wrote. The server isn't reached until one of them is executed."""
+    try:
+        listing = ListToolsResult.model_validate_json(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise Refusal(
+            "tool.invalid", f"{path} holds no list of MCP tools ({error}). Write it with `save`."
+        ) from None
+    return Toolset(listing.tools, server, **choices)
+
+
+def _check_known(names: Iterable[str], known: Iterable[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise Refusal(
+                "tool.unknown",
+                f"There is no MCP tool {name!r:.80} among {sorted(known)!r:.400}."
+                + suggestion(str(name), known),
+            )
+
+
+def _options(
+    listed: Tool, given: Mapping[str, Any], prefix: str, *, trust_hints: bool
+) -> dict[str, Any]:
+    known = [p.name for p in inspect.signature(tool).parameters.values() if p.name != "bare"]
+    if not isinstance(given, Mapping) or set(given) - set(known):
+        raise Refusal(
+            "tool.invalid",
+            f"MCP tool {listed.name!r} can't have the options {given!r:.200}. Give a dict of "
+            f"af.tool's: {', '.join(known)}.",
+        )
+    hints = listed.annotations if trust_hints else None
+    effect = given.get("effect", Effect.READ if hints and hints.read_only_hint else Effect.WRITE)
+    return {
+        "effect": effect,
+        "name": prefix + listed.name.replace("/", "_"),
+        "idempotent": bool(effect == Effect.WRITE and hints and hints.idempotent_hint),
+        **given,
+    }
+
+
+def _governed(listed: Tool, server: Server, options: Mapping[str, Any]) -> Governed:
+    parameters = Parameters(listed.input_schema)
+
+    # This function's text is part of each plan's identity, so it does nothing but delegate.
+    async def call(**given: Any) -> Any:
+        return await _execute(listed, server, parameters, given)
+
+    call.__name__ = call.__qualname__ = options["name"]
+    call.__doc__ = "\n\n".join(filter(None, (listed.description, parameters.documentation())))
+    call.__signature__ = parameters.signature()  # type: ignore[attr-defined]
+    governed: Governed = tool(**options)(call)
+    found = granted(governed)
+    assert found is not None
+    # In place, because calls are matched to grants by the identity of the `Tool`.
+    spec = evolve(found.tool.spec, source=digest([found.tool.spec.source, _contract(listed)]))
+    object.__setattr__(found.tool, "spec", spec)
+    return governed
+
+
+def _contract(listed: Tool) -> str:
+    return digest(encode([listed.name, listed.input_schema, listed.output_schema]))
+
+
+def _connection(server: Server) -> AbstractAsyncContextManager[Client]:
+    return nullcontext(server) if isinstance(server, Client) else Client(server)
+
+
+async def _listing(client: Client) -> list[Tool]:
+    tools: list[Tool] = []
+    cursor = None
+    for _ in range(_MOST_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise Refusal("tool.invalid", f"The server's list of tools has over {_MOST_PAGES} pages.")
+
+
+async def _execute(
+    listed: Tool, server: Server, parameters: Parameters, given: Mapping[str, Any]
+) -> Any:
+    """Only what fails before the request is sent is a `ToolError`, which says nothing happened."""
+    arguments = parameters.arguments(given)
+    sent, result = False, None
+    try:
+        if problem := parameters.problem(arguments):
+            raise ValueError(f"its arguments don't fit its schema, at {problem}")
+        if server is None:
+            raise ValueError("its tools were loaded without a server")
+        meta: Any = {IDEMPOTENCY_KEY: current().idempotency_key}
+        async with _connection(server) as client:
+            await _check_unchanged(listed, client)
+            sent = True
+            result = await client.call_tool(listed.name, arguments, meta=meta)
+    except Exception as error:
+        if not sent:
+            why = str(sole(error)) or type(sole(error)).__name__
+            raise ToolError(f"MCP tool {listed.name!r} was not called: {why}") from error
+        if result is None:
+            raise
+        # The answer came, and only closing the connection failed.
+    return _value(listed, result)
+
+
+async def _check_unchanged(listed: Tool, client: Client) -> None:
+    """A plan, or a person's approval, may be older than the server that is answering now."""
+    now = next((one for one in await _listing(client) if one.name == listed.name), None)
+    if now is None or _contract(now) != _contract(listed):
+        change = "no longer has it" if now is None else "has changed its schema"
+        raise ValueError(f"the server {change}. Discover its tools again.")
+
+
+def _value(listed: Tool, result: CallToolResult) -> Any:
+    blocks = [b.text if isinstance(b, TextContent) else _plain(b) for b in result.content]
+    if result.is_error:
+        raise ServerError(
+            "\n".join(map(str, blocks)) or f"{listed.name} failed, and gave no reason"
+        )
+    match result.structured_content:
+        case None:
+            return blocks[0] if len(blocks) == 1 else blocks or None
+        case {"result": value, **rest} if not rest and _wraps_its_result(listed):
+            return value
+    return result.structured_content
+
+
+def _wraps_its_result(listed: Tool) -> bool:
+    """As servers do to return what isn't an object."""
+    return list((listed.output_schema or {}).get("properties", ())) == ["result"]
+
+
+def _plain(model: Any) -> Any:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
