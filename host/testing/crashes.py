@@ -1,0 +1,240 @@
+"""Crashing a flow at every call boundary, and checking that it recovers each time."""
+
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import anyio
+from attrs import frozen
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Request, Run
+from affidavit.contracts.vocabulary import RequestKind, Status
+from affidavit.declaring.flow import Flow
+from affidavit.running.opening import open_runtime
+from affidavit.testing.killing import Killer, Point
+
+_WHO = "crash-check"
+_THREAD_SECONDS = 30.0
+
+
+@frozen
+class Crash:
+    point: Point
+    problems: tuple[str, ...]
+    """Empty if the flow recovered."""
+    resolved: tuple[str, ...] = ()
+    """The tools whose unknown outcome a person had to resolve."""
+
+
+@frozen
+class CrashReport:
+    undisturbed: Run
+    crashes: tuple[Crash, ...]
+
+    def __str__(self) -> str:
+        failed = [crash for crash in self.crashes if crash.problems]
+        lines = [
+            f"Flow {self.undisturbed.flow!r} recovered from "
+            f"{len(self.crashes) - len(failed)} of {len(self.crashes)} crashes."
+        ]
+        for crash in failed:
+            lines += [f"Crashed {crash.point}:", *(f"  {problem}" for problem in crash.problems)]
+        return "\n".join(lines)
+
+
+@frozen(kw_only=True)
+class _Scenario:
+    flow: Callable[[], Flow]
+    inputs: Mapping[str, Any] | None
+    reset: Callable[[], object]
+    world: Callable[[], Any]
+    outcome: Callable[[Run], Any]
+    answer: Callable[[Request], Any] | None
+    resolve: bool
+
+
+async def check_recovery(
+    flow: Flow | Callable[[], Flow],
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    reset: Callable[[], object] = lambda: None,
+    world: Callable[[], Any] = lambda: None,
+    outcome: Callable[[Run], Any] = lambda run: dict(run.outputs),
+    answer: Callable[[Request], Any] | None = None,
+    resolve: bool = False,
+    expect: Status | str = Status.ACCEPTED,
+    **options: Any,
+) -> CrashReport:
+    """Raise `AssertionError` unless, wherever it crashes, the flow ends as an undisturbed run does.
+
+    Its tools really execute, many times, so give them fakes. `reset` empties those before each run,
+    and `world` reads them after it. A function given as `flow` is called anew after each crash, so
+    that what the flow holds in memory is lost. `answer` gives a person's answer to an approval or a
+    question; by default every call is approved. With `resolve`, a write may need a person, who
+    says truthfully what became of it. `options` are those of `open_runtime`.
+    """
+    __tracebackhide__ = True
+    scenario = _Scenario(
+        flow=flow if callable(flow) else lambda: flow,
+        inputs=inputs,
+        reset=reset,
+        world=world,
+        outcome=outcome,
+        answer=answer,
+        resolve=resolve,
+    )
+    killer = Killer()
+    with TemporaryDirectory(prefix="affidavit-crashes-") as folder, killer.watching():
+        async with AsyncExitStack() as process:
+            host = _Host(scenario, killer, process, {"store": folder, **options})
+            report = await host.crash_everywhere(expect)
+    if any(crash.problems for crash in report.crashes):
+        raise AssertionError(str(report))
+    return report
+
+
+class _Host:
+    """The runtime that recovers from one crash goes on to suffer the next, which saves opening."""
+
+    def __init__(
+        self, scenario: _Scenario, killer: Killer, process: AsyncExitStack, options: dict[str, Any]
+    ) -> None:
+        self._scenario, self._killer, self._process = scenario, killer, process
+        self._options = {"divergence_seconds": 2.0, **options}
+        self._trials = 0
+        self._resolved: list[str] = []
+
+    async def crash_everywhere(self, expect: Status | str) -> CrashReport:
+        await self._restart()
+        run = await self._trial(None)
+        if run.status != expect:
+            raise AssertionError(
+                f"With no crash the run is {run.status}, not {expect}. {_reason(run)}"
+            )
+        points, wanted = self._killer.passed, self._ending(run)
+        if not points:
+            raise AssertionError(f"Flow {run.flow!r} made no call, so there is nowhere to crash.")
+        if unsteady := _differences(wanted, self._ending(await self._trial(None))):
+            raise AssertionError(
+                f"Two runs with no crash differ. {' '.join(unsteady)} Give reset= to empty your "
+                "fakes, and leave times and ids out of outcome= and world=."
+            )
+        return CrashReport(run, tuple([await self._crash(point, wanted) for point in points]))
+
+    async def _crash(self, point: Point, wanted: dict[str, Any]) -> Crash:
+        run = await self._trial(point)
+        problems = [
+            f"Write {twice.tool.spec.name} in step {twice.step!r} took effect twice. Check its "
+            "reconcile= and raises=."
+            for twice in self._killer.repeated()
+        ]
+        if point not in self._killer.passed:
+            problems.append("This run never got there, so its calls vary from run to run.")
+        elif run.status != wanted["status"]:
+            problems.append(_why_not(run))
+        else:
+            problems += _differences(wanted, self._ending(run))
+        return Crash(point, tuple(problems), tuple(self._resolved))
+
+    def _ending(self, run: Run) -> dict[str, Any]:
+        return {
+            "status": run.status.value,
+            "outcome": self._scenario.outcome(run),
+            "count of writes": self._killer.writes(),
+            "world": copy.deepcopy(self._scenario.world()),
+        }
+
+    async def _restart(self) -> None:
+        await self._process.aclose()
+        # A thread can't be killed, and holds its run until it ends.
+        with anyio.move_on_after(_THREAD_SECONDS):
+            while not all(execution.ended for execution in self._killer.executions):
+                await anyio.sleep(0.01)
+        self._killer.dead = False
+        self._runtime = await self._process.enter_async_context(open_runtime(**self._options))
+
+    async def _trial(self, target: Point | None) -> Run:
+        self._trials += 1
+        self._resolved = []
+        self._scenario.reset()
+        self._killer.aim(target)
+        run_id = f"crash-check-{self._trials}"
+        try:
+            run = await self._drive(run_id)
+            if not self._killer.dead:
+                return run
+        except Refusal:
+            if not self._killer.dead:
+                raise
+        await self._restart()
+        return await self._drive(run_id)
+
+    async def _drive(self, run_id: str) -> Run:
+        flow = self._scenario.flow()
+        while True:
+            run = await self._runtime.run(flow, self._scenario.inputs, run_id=run_id)
+            if not any([await self._respond(run_id, request) for request in run.waiting_on]):
+                return run
+
+    async def _respond(self, run_id: str, request: Request) -> bool:
+        runtime, answer = self._runtime, self._scenario.answer
+        match request.kind:
+            case RequestKind.APPROVAL if answer is None or answer(request):
+                await runtime.approve(run_id, by=_WHO, request=request.id)
+            case RequestKind.ESCALATION if answer is not None and answer(request):
+                await runtime.approve(run_id, by=_WHO, request=request.id)
+            case RequestKind.APPROVAL | RequestKind.ESCALATION if answer is not None:
+                await runtime.deny(run_id, by=_WHO, request=request.id)
+            case RequestKind.QUESTION if answer is not None:
+                await runtime.answer(run_id, answer(request), by=_WHO, request=request.id)
+            case RequestKind.UNKNOWN_OUTCOME if self._scenario.resolve:
+                return await self._resolve(run_id, request)
+            case _:
+                return False
+        return True
+
+    async def _resolve(self, run_id: str, request: Request) -> bool:
+        executions = self._killer.executions_for(request.id)
+        done = next((one for one in executions if one.happened), None)
+        if done is None and any(one.happened is None for one in executions):
+            return False
+        await self._runtime.resolve(
+            run_id,
+            happened=done is not None,
+            result=done.result if done else None,
+            by=_WHO,
+            request=request.id,
+        )
+        self._resolved.append(str(request.tool))
+        return True
+
+
+def _differences(wanted: dict[str, Any], found: dict[str, Any]) -> list[str]:
+    return [
+        f"The {name} is {found[name]!r:.300}, where an undisturbed run's is {value!r:.300}."
+        for name, value in wanted.items()
+        if found[name] != value
+    ]
+
+
+def _reason(run: Run) -> str:
+    reason = f"{run.failure.code}: {run.failure.message}" if run.failure else run.reason
+    asks = {request.kind for request in run.waiting_on}
+    needs_answer = asks & {RequestKind.QUESTION, RequestKind.ESCALATION}
+    return f"{reason} Give answer= to speak for the person." if needs_answer else reason
+
+
+def _why_not(run: Run) -> str:
+    for request in run.waiting_on:
+        if request.kind is RequestKind.UNKNOWN_OUTCOME:
+            return (
+                f"Write {request.tool} in step {request.step!r} needs a person to say whether it "
+                "happened. Give the tool idempotent=True or reconcile=, or accept this with "
+                "resolve=True, which covers writes that returned or never began."
+            )
+    if run.failure and run.failure.code == "resume.diverged":
+        return f"The flow diverged from its record. {run.failure.message}"
+    return f"The resumed run is {run.status}. {_reason(run)}"

@@ -1,0 +1,128 @@
+"""Users' test files, run by a pytest that has loaded the plugin."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["pytester"]
+
+PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+
+SHOP = """
+import uuid
+
+import pytest
+
+import affidavit as af
+
+ledger = []
+
+
+def refunding(note=lambda: "thanks", **options):
+    @af.tool(effect="write", **options)
+    def refund(cents: int, note: str) -> str:
+        ledger.append(cents)
+        return "R-1"
+
+    flow = af.Flow("refund")
+
+    @flow.step(tools=[refund])
+    def payment(cents: int) -> str:
+        return refund(cents, note())
+
+    return flow
+
+
+def look_up(cents):
+    return af.Happened("R-1") if cents in ledger else af.NotHappened()
+
+
+FAKES = {"reset": ledger.clear, "world": lambda: ledger}
+"""
+
+
+@pytest.fixture
+def run_tests(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    plugin = PROJECT["entry-points"]["pytest11"]["affidavit"]
+
+    def run(tests):
+        pytester.makepyfile(SHOP + tests)
+        return pytester.runpytest("-p", plugin, "-p", "anyio.pytest_plugin", "--tb=short")
+
+    return run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imported_before_pytester_takes_its_snapshot():
+    """It forgets what its runs import, which would leave two copies of these."""
+    import anyio._backends._asyncio
+    import anyio._backends._trio  # noqa: F401
+
+    import affidavit.testing  # noqa: F401
+
+
+def test_each_test_gets_a_runtime_of_its_own_and_can_simulate_tools(run_tests):
+    run_tests("""
+@pytest.mark.anyio
+async def test_async(affidavit_runtime):
+    run = await affidavit_runtime.run(refunding(), {"cents": 1})
+    assert [one.id for one in await affidavit_runtime.runs(status="accepted")] == [run.id]
+
+def test_sync(affidavit_sync_runtime):
+    run = affidavit_sync_runtime.run(refunding(), {"cents": 1})
+    assert [one.id for one in affidavit_sync_runtime.runs(status="accepted")] == [run.id]
+
+def test_simulated(affidavit_simulate):
+    trace = affidavit_simulate(refunding(), {"cents": 7}, {"refund": lambda cents: f"S-{cents}"})
+    assert trace.run.outputs == {"payment": "S-7"}
+    assert trace.steps[0].calls[0].arguments["cents"] == 7 and 7 not in ledger
+""").assert_outcomes(passed=4)
+
+
+def test_a_packet_replays_until_the_flow_changes_its_write(run_tests):
+    result = run_tests("""
+def test_same(affidavit_sync_runtime, affidavit_replays):
+    run = affidavit_sync_runtime.run(refunding(), {"cents": 1})
+    affidavit_sync_runtime.export(run.id, "refund.zip")
+    assert affidavit_replays("refund.zip", refunding()).verdict == "acceptable"
+    assert ledger == [1]
+
+def test_changed(affidavit_replays):
+    affidavit_replays("refund.zip", refunding(lambda: "sorry"))
+""")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*The replay of refund.zip is unacceptable.", "E *refund*"])
+
+
+def test_a_flow_that_recovers_passes_and_one_that_needs_a_person_is_reported(run_tests):
+    result = run_tests("""
+def test_reconciled(affidavit_crashes):
+    report = affidavit_crashes(refunding(reconcile=look_up, approval=True), {"cents": 1}, **FAKES)
+    assert len(report.crashes) == 4
+
+def test_unaided(affidavit_crashes):
+    affidavit_crashes(refunding(), {"cents": 1}, **FAKES)
+""")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "*Flow 'refund' recovered from 2 of 4 crashes.",
+            "*Crashed after the intent of refund #1 in step 'payment':",
+            "*Write refund in step 'payment' needs a person*",
+            "*Crashed after the effect of refund #1 in step 'payment':",
+            "*Write refund in step 'payment' needs a person*",
+        ],
+        consecutive=True,
+    )
+
+
+def test_a_flow_that_diverges_is_caught(run_tests):
+    result = run_tests("""
+def test_random_note(affidavit_crashes):
+    flow = refunding(lambda: uuid.uuid4().hex, reconcile=look_up)
+    affidavit_crashes(flow, {"cents": 1}, divergence_seconds=0.1, **FAKES)
+""")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*Crashed after the receipt of*", "*The flow diverged*note*"])

@@ -1,0 +1,121 @@
+"""What the crash check catches, and that it lets sound flows through."""
+
+import anyio
+import pytest
+
+import affidavit as af
+from affidavit.testing import check_recovery
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "trio"
+
+
+@pytest.fixture
+def ledger():
+    return []
+
+
+def paying(ledger, **options):
+    @af.tool(effect="write", **options)
+    async def pay(cents: int) -> int:
+        ledger.append(cents)
+        return cents
+
+    flow = af.Flow("paying")
+
+    @flow.step(tools=[pay])
+    async def payment() -> int:
+        return await pay(5)
+
+    return flow
+
+
+async def failure(flow, **options):
+    with pytest.raises(AssertionError) as failed:
+        await check_recovery(flow, **options)
+    return str(failed.value)
+
+
+async def test_each_boundary_keeps_what_a_killed_process_would(ledger):
+    lives = []
+
+    def flow():
+        lives.append(len(ledger))
+        return paying(ledger)
+
+    report = await check_recovery(flow, reset=ledger.clear, world=lambda: ledger, resolve=True)
+    written_at_the_crash = lives[3::2]
+    assert [
+        (crash.point.boundary, written, crash.resolved)
+        for crash, written in zip(report.crashes, written_at_the_crash, strict=True)
+    ] == [
+        ("before the intent", 0, ()),
+        ("after the intent", 0, ("pay",)),
+        ("after the effect", 1, ("pay",)),
+        ("after the receipt", 1, ()),
+    ]
+
+
+async def test_a_wrong_reconcile_is_caught_with_no_view_of_the_world(ledger):
+    report = await failure(paying(ledger, reconcile=lambda: af.NotHappened()))
+    assert "recovered from 3 of 4" in report
+    assert "after the effect of pay #1 in step 'payment':\n  Write pay in step" in report
+    assert "took effect twice" in report
+
+
+async def test_a_false_claim_to_be_idempotent_shows_in_the_world(ledger):
+    flow = paying(ledger, idempotent=True)
+    report = await failure(flow, reset=ledger.clear, world=lambda: ledger)
+    assert "The world is [5, 5], where an undisturbed run's is [5]." in report
+
+
+async def test_what_a_flow_keeps_in_memory_is_lost():
+    def forgetful():
+        flow, memory = af.Flow("forgetful"), {}
+        note = af.tool(effect="write", name="note", idempotent=True)(lambda: None)
+        flow.step(lambda: memory.update(name="kettle"), id="remember")
+        flow.step(lambda remember: [note(), memory.get("name")], id="recall", tools=[note])
+        return flow
+
+    assert "The outcome is {'remember': None, 'recall': [None, None]}" in await failure(forgetful)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_parallel_writes_reads_streams_and_questions_recover(ledger):
+    @af.tool(effect="read")
+    async def prices() -> list:
+        return [1, 2]
+
+    @af.tool(effect="write")
+    async def pay(cents: int):
+        await anyio.sleep(0.01 * cents)
+        ledger.append(cents)
+        yield cents
+
+    flow = af.Flow("busy")
+
+    @flow.step(tools=[prices, pay])
+    async def payments(ctx: af.Context) -> list:
+        async def one(cents):
+            return await ctx.call(pay, cents)
+
+        return [await ctx.ask("Which card?"), await ctx.map(one, await prices())]
+
+    report = await check_recovery(
+        flow, reset=ledger.clear, world=lambda: sorted(ledger), resolve=True, answer=lambda _: "red"
+    )
+    assert report.undisturbed.outputs == {"payments": ["red", [[1], [2]]]}
+    assert len(report.crashes) == 12
+
+
+async def test_a_check_that_could_show_nothing_fails(ledger):
+    idle, broken = af.Flow("idle"), af.Flow("broken")
+    idle.step(lambda: 1, id="one")
+    broken.step(lambda: 1 / 0, id="one")
+    assert "nowhere to crash" in await failure(idle)
+    assert "With no crash the run is failed" in await failure(broken)
+    assert "Give reset=" in await failure(paying(ledger), world=lambda: ledger)
