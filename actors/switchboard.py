@@ -23,6 +23,7 @@ M = TypeVar("M")
 HANDOVER_SECONDS = 2.0
 """How long a run may be owned elsewhere without running, as while an answer is recorded."""
 _RETRY_SECONDS = 0.02
+_CLOSED = closed_runtime().code
 
 
 class System:
@@ -64,7 +65,9 @@ class System:
             except OwnedElsewhere as busy:
                 request = request_for(Reply())
                 stored = await self._stored(request)
-                if stored.live and (record := await self._through_owner(request, stored)):
+                # After a takeover, word that a run is live can come before its first event.
+                running = stored.live and stored.entries
+                if running and (record := await self._through_owner(request, stored)):
                     return record
                 if give_up_at is None or stored.live:
                     give_up_at = anyio.current_time() + HANDOVER_SECONDS
@@ -108,10 +111,8 @@ class System:
     async def _through_owner(self, request: m.HostRequest, stored: sm.Stored) -> Record | None:
         tenant, run_id, store = request.tenant, request.run_id, self.inboxes.store
         if isinstance(request, m.Respond | m.Cancel):
-            errand = sm.Errand(tenant, run_id, request.order)
-            if not await self.ask(store, lambda reply: sm.Relay(errand, reply)):
-                return None
-            return _record(await self._stored(request))
+            done = await self._relay(sm.Errand(tenant, run_id, request.order))
+            return _record(await self._stored(request)) if done else None
         if isinstance(request, m.Start | m.Resume):
             check_same_run(_record(stored).started, request, None)
             if not request.wait:
@@ -124,10 +125,20 @@ class System:
         # If its owner died, or only lost the store for a moment, ask again.
         return None if record.status in (Status.INTERRUPTED, Status.RUNNING) else record
 
+    async def _relay(self, errand: sm.Errand) -> bool:
+        try:
+            return await self.ask(self.inboxes.store, lambda reply: sm.Relay(errand, reply))
+        except Refusal as refusal:
+            if refusal.code == _CLOSED and self.stopped is None:
+                return False  # It is the owner that has let go of the run, not this runtime.
+            raise
+
     async def _run_errand(self, errand: sm.Errand) -> None:
         refusal = None
         try:
             await self.ask(self.inboxes.planner, lambda reply: m.carried_out(errand, reply))
+        except OwnedElsewhere as moved:
+            refusal = _CLOSED, moved.message
         except Refusal as refused:
             refusal = refused.code, refused.message
         await self.tell(self.inboxes.store, sm.Done(errand.number, refusal))

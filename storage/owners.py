@@ -10,7 +10,8 @@ import fcntl
 import os
 import threading
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -40,6 +41,12 @@ class _LockFile:
         except (BlockingIOError, PermissionError):
             return False
         return True
+
+    def is_locked(self, offset: int) -> bool:
+        if offset in self.owners or not self.try_lock(offset):
+            return True
+        fcntl.lockf(self.descriptor, fcntl.LOCK_UN, 1, offset)
+        return False
 
     def close(self) -> None:
         with suppress(OSError):
@@ -122,6 +129,28 @@ class Owners:
             if not file.users:
                 _files.pop(file.path, None)
                 file.close()
+
+
+def is_in_use(folder: Path) -> bool:
+    """If not, no runtime owns a run there."""
+    return (folder / FILE_NAME).exists()
+
+
+def owned_among(folder: Path, run_ids: Iterable[str]) -> set[str]:
+    """Those that any runtime owns now."""
+    with _mutex, failures.refusing(folder, failures.write_refusal), _borrowed(folder) as file:
+        return {run_id for run_id in run_ids if file.is_locked(_offset(run_id))}
+
+
+@contextmanager
+def _borrowed(folder: Path) -> Iterator[_LockFile]:
+    path = folder.resolve() / FILE_NAME
+    file = _files.get(path) or _LockFile(path)
+    try:
+        yield file
+    finally:
+        if not file.users:
+            file.close()
 
 
 def _offset(run_id: str) -> int:

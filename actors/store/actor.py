@@ -1,7 +1,9 @@
 """The store actor: the only code that touches the store. It commits in groups."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -11,11 +13,13 @@ from anyio.abc import TaskGroup
 from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Inbox, Reply
 from affidavit.actors.custody import RecentPayloads
-from affidavit.actors.store.presence import Presence
+from affidavit.actors.store.presence import AWAITED, Presence
+from affidavit.actors.store.survivors import surviving_runs
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
+from affidavit.storage.owners import owned_among
 from affidavit.storage.payloads.custody import ERASED
 from affidavit.storage.payloads.unclaimed import Unclaimed
 from affidavit.storage.store import Store
@@ -32,7 +36,10 @@ _FATAL = ("store.full", "store.io")
 
 
 class StoreActor:
-    def __init__(self, inbox: Inbox[sm.ToStore], store: Store, *, blocking: bool) -> None:
+    def __init__(
+        self, inbox: Inbox[sm.ToStore], store: Store, folder: Path, *, blocking: bool
+    ) -> None:
+        self._folder = folder
         self._inbox = inbox
         self._store = store
         # A limiter of its own, so that users' threads can't starve the store.
@@ -49,9 +56,12 @@ class StoreActor:
         self._presence = Presence()
         self._watchers: dict[str, list[sm.Watch]] = {}
         self._stirred: set[str] = set()
+        self._awaiting = False
 
     async def serve(self, batch: list[sm.ToStore]) -> None:
         """`batch` is what this runtime had sent to an earlier holder."""
+        if self._thread is not None:
+            await self._await_survivors()
         async with anyio.create_task_group() as tasks:
             while True:
                 for message in batch:
@@ -64,6 +74,21 @@ class StoreActor:
                     await self._write()
                 self._keep_ticking(tasks)
                 batch = await self._inbox.receive_batch()
+
+    async def _await_survivors(self) -> None:
+        """Their owners will come, and until then no reader may take them for interrupted."""
+        with suppress(Refusal):  # What can't be read is refused to whoever asks for it.
+            survivors = await self._call(partial(surviving_runs, self._store, self._folder))
+            self._presence.attach(sm.Attach(survivors, AWAITED))
+            self._awaiting = bool(survivors)
+
+    def _give_up_on_the_dead(self) -> None:
+        awaited = self._presence.awaited()
+        owned = owned_among(self._folder, awaited)
+        for run_id in set(awaited) - owned:
+            del self._presence.live[run_id]
+            self._stirred.add(run_id)
+        self._awaiting = bool(owned)
 
     async def _handle(self, message: sm.ToStore) -> None:
         store = self._store
@@ -90,6 +115,7 @@ class StoreActor:
                 await self._tick()
             case sm.Load():
                 self._presence.fence(message.run_id, message.peer)
+                self._stirred.update(self._watchers.keys() & {message.run_id})
                 await self._query(message.reply, partial(self._load, message.run_id))
             case sm.Read():
                 await self._query(message.reply, partial(self._read, message))
@@ -169,7 +195,7 @@ class StoreActor:
 
     def _keep_ticking(self, tasks: TaskGroup) -> None:
         busy = self._entries or self._payloads or self._unsynced or self._stirred
-        if not self._ticking and (busy or self._store.unfolded):
+        if not self._ticking and (busy or self._awaiting or self._store.unfolded):
             self._ticking = True
             tasks.start_soon(self._send_tick)
 
@@ -181,6 +207,8 @@ class StoreActor:
         self._ticking = False
         self._quiet_ticks += 1
         await self._write(sync=True)
+        if self._awaiting:
+            self._give_up_on_the_dead()
         stirred, self._stirred = self._stirred, set()
         for run_id in stirred:
             for watch in self._watchers.pop(run_id, ()):

@@ -11,13 +11,12 @@ from attrs import evolve
 from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import INBOX_SIZE, Inbox
 from affidavit.actors.store.presence import LIVE_AFTER
-from affidavit.actors.store.wire import PROTOCOL, Hangup, Wire, fields_of, frame
+from affidavit.actors.store.wire import PROTOCOL, Greeting, Hangup, Wire, fields_of, frame
 from affidavit.contracts.refusals import Refusal
 
 
-async def shake_hands(wire: Wire) -> Refusal | None:
-    """Gives why the holder's store is unfit to run anything, if it is."""
-    protocol, unfit, *_ = await wire.receive()
+async def shake_hands(wire: Wire) -> Greeting:
+    protocol, *rest = await wire.receive()
     if protocol != PROTOCOL:
         raise Refusal(
             "store.version",
@@ -25,7 +24,7 @@ async def shake_hands(wire: Wire) -> Refusal | None:
             f"{PROTOCOL}. Stop it first, or use the same version of Affidavit in both.",
         )
     await wire.send(frame(PROTOCOL))
-    return Refusal(*unfit) if unfit else None
+    return Greeting(*rest)
 
 
 class StoreClient:
@@ -80,12 +79,22 @@ class StoreClient:
                     self._live[entry.run_id] = entry.tenant
                 elif entry.kind in LIVE_AFTER:
                     self._live.pop(entry.run_id, None)
+        silent = isinstance(message, sm.Keep) and message.reply is None
+        try:
+            data = frame(
+                (0 if silent else number, type(message).__name__, fields_of(message), durability)
+            )
+        except Refusal as unsendable:
+            # Events may depend on what no one waits for, so losing that must stop the runtime.
+            if isinstance(message, sm.Keep) or (reply := getattr(message, "reply", None)) is None:
+                raise
+            reply.fail(unsendable)
+            return b""
         if not isinstance(message, sm.Attach | sm.Done):
             self._unacknowledged[number] = message
-        if isinstance(message, sm.Keep) and message.reply is None:
+        if silent:
             self._kept.append(number)
-            number = 0
-        return frame((number, type(message).__name__, fields_of(message), durability))
+        return data
 
     def _deliver(self, number: int, refusal_code: str | None, value: object) -> None:
         message = self._unacknowledged.pop(number)

@@ -15,7 +15,7 @@ from affidavit.actors.channels import Inbox
 from affidavit.actors.store.actor import StoreActor
 from affidavit.actors.store.client import StoreClient, shake_hands
 from affidavit.actors.store.server import serve_peers
-from affidavit.actors.store.wire import Hangup, Wire
+from affidavit.actors.store.wire import Greeting, Hangup, Wire
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures, sockets
 from affidavit.storage.disk import Disk
@@ -49,9 +49,11 @@ class StoreHost:
     async def attach(self) -> None:
         """Join the store's holder, or become it."""
         deadline = anyio.current_time() + ATTACH_SECONDS
-        while not (self._disk.blocking and await self._join()):
+        while True:
             try:
-                return await self._hold()
+                if not (self._disk.blocking and await self._join()):
+                    await self._hold()
+                return
             except Taken:
                 if anyio.current_time() >= deadline:
                     raise
@@ -63,10 +65,12 @@ class StoreHost:
             await self._client.serve(wire)
             await self.attach()
         assert self._store is not None
-        actor = StoreActor(self._inbox, self._store, blocking=self._disk.blocking)
+        actor = StoreActor(self._inbox, self._store, self._path, blocking=self._disk.blocking)
+        unfit = self.unfit and (self.unfit.code, self.unfit.message)
+        greeting = Greeting(unfit, own_payload_store=self._payload_store is not None)
         async with anyio.create_task_group() as tasks:
             if self._listener is not None:
-                tasks.start_soon(serve_peers, self._listener, self._inbox, self.unfit)
+                tasks.start_soon(serve_peers, self._listener, self._inbox, greeting)
             await actor.serve(list(self._client.backlog()))
 
     async def close(self) -> None:
@@ -90,7 +94,14 @@ class StoreHost:
         wire = await Wire.over(connection)
         try:
             with anyio.fail_after(ATTACH_SECONDS):
-                self.unfit = await shake_hands(wire)
+                greeting = await shake_hands(wire)
+            if self._payload_store is not None and not greeting.own_payload_store:
+                raise Taken(
+                    "store.locked",
+                    f"The store {self._path} is held by a process that has no payload_store, and "
+                    "would keep this one's payloads in the folder. Stop it, or give it the same.",
+                )
+            self.unfit = Refusal(*greeting.unfit) if greeting.unfit else None
             self._wire = wire
         except (Hangup, TimeoutError, TypeError, ValueError):
             return False

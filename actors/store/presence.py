@@ -1,6 +1,7 @@
 """Which runtime is running which run, and the notices that pass between runtimes."""
 
 import itertools
+import secrets
 from collections import OrderedDict, deque
 
 from attrs import define, field
@@ -17,6 +18,8 @@ LIVE_AFTER = {
     e.RunPaused.kind: False,
     e.RunSealed.kind: False,
 }
+AWAITED = -1
+"""Stands for the owner of a run while that runtime has yet to find the new holder."""
 _MOST_FENCES = 50_000
 _MOST_NOTICES = 10_000
 
@@ -43,7 +46,9 @@ class Presence:
         """The tenant and peer of each run that is running now."""
         self._loaded_by: OrderedDict[str, int] = OrderedDict()
         self._listeners: dict[int, _Listener] = {}
-        self._errand_numbers = itertools.count(1)
+        self._cut_off: set[int] = set()
+        # An owner may yet report on an errand of the last holder's, which must match none here.
+        self._errand_numbers = itertools.count(secrets.randbits(52))
 
     def is_live(self, tenant: str, run_id: str) -> bool:
         return run_id in self.live and self.live[run_id][0] == tenant
@@ -60,19 +65,26 @@ class Presence:
 
     def fence(self, run_id: str, peer: int) -> None:
         """A run has a new owner, so what a dead one left unread in its socket must not follow."""
+        self.live.pop(run_id, None)
         self._loaded_by[run_id] = peer
         self._loaded_by.move_to_end(run_id)
         if len(self._loaded_by) > _MOST_FENCES:
             self._loaded_by.popitem(last=False)
 
     def is_fenced(self, commit: sm.Commit) -> bool:
-        owners = self._loaded_by
-        return bool(owners) and any(
-            owners.get(entry.run_id, commit.peer) != commit.peer for entry in commit.entries
-        )
+        """Once one is, so are all its peer's later ones, or its other runs would have gaps."""
+        owners, peer = self._loaded_by, commit.peer
+        if owners and any(owners.get(entry.run_id, peer) != peer for entry in commit.entries):
+            self._cut_off.add(peer)
+        return peer in self._cut_off
+
+    def awaited(self) -> list[str]:
+        return [run_id for run_id, (_, owner) in self.live.items() if owner == AWAITED]
 
     def attach(self, message: sm.Attach) -> None:
-        self.live.update({run_id: (tenant, message.peer) for run_id, tenant in message.live})
+        for run_id, tenant in message.live:
+            if self._loaded_by.get(run_id, message.peer) == message.peer:
+                self.live[run_id] = tenant, message.peer
 
     def detach(self, peer: int) -> list[str]:
         """Gives the runs that this leaves interrupted."""

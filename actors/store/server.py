@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from attrs import fields_dict
+from attrs import astuple, fields_dict
 
 from affidavit.actors import store_messages as sm
 from affidavit.actors.channels import Inbox, Reply
-from affidavit.actors.store.wire import MESSAGES, PROTOCOL, Hangup, Wire, frame
+from affidavit.actors.store.wire import MESSAGES, PROTOCOL, Greeting, Hangup, Wire, frame
 from affidavit.contracts.refusals import Refusal
 
 
@@ -36,7 +36,7 @@ class _Forwarded(Reply[Any]):
 
 
 async def serve_peers(
-    listener: socket.socket, inbox: Inbox[sm.ToStore], unfit: Refusal | None
+    listener: socket.socket, inbox: Inbox[sm.ToStore], greeting: Greeting
 ) -> None:
     peers = itertools.count(sm.HOLDER + 1)
     async with anyio.create_task_group() as tasks:
@@ -47,7 +47,7 @@ async def serve_peers(
             except OSError:
                 await anyio.sleep(0.01)  # Out of descriptors, or the peer has gone already.
                 continue
-            tasks.start_soon(_Peer(next(peers), inbox).serve, connection, unfit)
+            tasks.start_soon(_Peer(next(peers), inbox).serve, connection, greeting)
 
 
 class _Peer:
@@ -58,11 +58,11 @@ class _Peer:
         self._replies: list[bytes] = []
         self._more = anyio.Event()
 
-    async def serve(self, connection: socket.socket, unfit: Refusal | None) -> None:
+    async def serve(self, connection: socket.socket, greeting: Greeting) -> None:
         with connection:
             async with await Wire.over(connection) as wire, anyio.create_task_group() as tasks:
                 with suppress(Hangup):
-                    await wire.send(frame((PROTOCOL, unfit and (unfit.code, unfit.message))))
+                    await wire.send(frame((PROTOCOL, *astuple(greeting, recurse=False))))
                     if await wire.receive() == PROTOCOL:
                         tasks.start_soon(self._send_replies, wire)
                         while True:

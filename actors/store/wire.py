@@ -8,7 +8,7 @@ from typing import Any, Self, get_args
 import anyio
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
-from attrs import asdict
+from attrs import asdict, frozen
 
 from affidavit.actors import store_messages as sm
 from affidavit.contracts.payloads import Payload
@@ -37,6 +37,15 @@ _CARRIED = GenericAlias(
 
 class Hangup(Exception):
     """The other side is gone, or sent what can't be read."""
+
+
+@frozen
+class Greeting:
+    """What a holder says first, after its protocol."""
+
+    unfit: tuple[str, str] | None
+    """The code and message of why its store can't run anything."""
+    own_payload_store: bool
 
 
 def fields_of(message: object) -> dict[str, Any]:

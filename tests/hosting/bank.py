@@ -1,0 +1,66 @@
+"""A service for several workers. Beside its store it logs who ran and who paid what."""
+
+import os
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from fastapi import FastAPI, Request
+
+import affidavit as af
+
+FOLDER = Path(os.environ["AFFIDAVIT_STORE"]).parent
+
+
+def log(name, *words):
+    with (FOLDER / name).open("a") as file:
+        file.write(" ".join(map(str, (os.getpid(), *words))) + "\n")
+
+
+def was_paid(order: str, part: int):
+    paid = f" {order} {part}\n" in (FOLDER / "paid").read_text()
+    return af.Happened(part) if paid else af.NotHappened()
+
+
+@af.tool(effect="write", reconcile=was_paid)
+async def pay(order: str, part: int) -> int:
+    log("paid", order, part)
+    await anyio.sleep(0.01)
+    return part
+
+
+flow = af.Flow("bank")
+
+
+@flow.step(tools=[pay])
+async def payments(order: str) -> list[int]:
+    log("entered", order)
+    paid = [await pay(order, part) for part in range(3)]
+    # Some runs of each worker stay open across the kill, whatever the machine's speed.
+    while order.startswith("slow") and not (FOLDER / "go").exists():
+        await anyio.sleep(0.05)
+    return paid + [await pay(order, part) for part in range(3, 6)]
+
+
+@asynccontextmanager
+async def lifespan(app):
+    async with af.open_runtime(flows=[flow]) as runtime:
+        await runtime.resume_all(flow, wait=False)
+        log("ready")
+        for number in range(3):
+            order = f"slow-{os.getpid()}-{number}"
+            await runtime.start(flow, {"order": order}, run_id=order)
+        yield {"runtime": runtime}
+
+
+app = FastAPI(lifespan=lifespan)
+
+
+@app.put("/{order}")
+async def start(order: str, request: Request):
+    return (await request.state.runtime.start(flow, {"order": order}, run_id=order)).status
+
+
+@app.get("/{order}")
+async def wait(order: str, request: Request):
+    return (await request.state.runtime.wait(order)).status

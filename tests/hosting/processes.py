@@ -1,0 +1,51 @@
+"""Hosts as real processes, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import httpx2
+
+
+def eventually(look, seconds=50):
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.03)
+    return found
+
+
+@contextmanager
+def python(*arguments, **options):
+    """On leaving, ends it and any process that it started."""
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, text=True, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def uvicorn(module, store, *, workers=1):
+    """Gives the server and a client. The socket listens already, so early requests wait."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, descriptor = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
+        arguments = (
+            *("-m", "uvicorn", f"{module.stem}:app", "--app-dir", module.parent),
+            *("--fd", descriptor, "--workers", workers, "--log-level", "warning"),
+            *("--timeout-worker-healthcheck", 60),
+        )
+        environment = {**os.environ, "AFFIDAVIT_STORE": str(store)}
+        # A connection for each request, so that they spread over the workers.
+        limits = httpx2.Limits(max_keepalive_connections=0)
+        with (
+            python(*arguments, env=environment, pass_fds=[descriptor]) as server,
+            httpx2.Client(base_url=url, timeout=50, trust_env=False, limits=limits) as client,
+        ):
+            yield server, client
