@@ -1,0 +1,1 @@
+"""Shared by the pydantic-ai and LangGraph integrations: framework code run as recorded calls."""

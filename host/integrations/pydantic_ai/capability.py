@@ -1,0 +1,160 @@
+"""`Governance`: the capability that puts a pydantic-ai agent under its step."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.output import OutputContext
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
+
+from affidavit.actors.executors.attempt import current_place
+from affidavit.contracts.refusals import Refusal
+from affidavit.integrations.frameworks.models import ModelCalls
+from affidavit.integrations.frameworks.roster import Declarations, Roster
+from affidavit.integrations.prices import Prices
+from affidavit.integrations.pydantic_ai.model import governed
+from affidavit.integrations.pydantic_ai.operations import Operations
+from affidavit.integrations.pydantic_ai.toolset import GovernedToolset
+
+_ACTING_NATIVE_TOOL = "mcp_server"
+
+
+class Governance(BaseDurabilityCapability[Any]):
+    """List it in the agent's `capabilities=` and in the step's `tools=`. Agents can share one.
+
+    `tools` maps the name of a tool that isn't an `af.tool` to its effect, to the options that
+    `af.tool` would take, or to "inline". Any other such tool is a write. `name` begins the names
+    of the model calls.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="Affidavit",
+        durable_unit_noun="call",
+        durable_container_noun="step",
+        codec=JSON_CODEC,
+        # The base class would need an id on every toolset, and would miss those added later.
+        wrapped_toolset_kinds=frozenset(),
+    )
+
+    def __init__(
+        self,
+        *,
+        tools: Declarations | None = None,
+        prices: Prices | None = None,
+        name: str = "agent",
+    ) -> None:
+        super().__init__(name=name)
+        # Each agent gets a shallow copy of this object, so these are shared with them all.
+        self._roster = Roster(name, tools)
+        self._calls = ModelCalls(name, prices)
+        self._agents: dict[int, AbstractAgent[Any, Any]] = {}
+
+    @property
+    def __affidavit_tools__(self) -> tuple[Callable[..., Any], ...]:
+        names: set[str] = set()
+        closed = bool(self._agents)
+        for agent in self._agents.values():
+            for toolset in agent.toolsets:
+                leaves: list[AbstractToolset[Any]] = []
+                toolset.apply(leaves.append)
+                # Any other kind of toolset may rename tools, or have some that only a run finds.
+                closed &= isinstance(toolset, FunctionToolset) or not leaves
+                for leaf in leaves:
+                    for name, tool in (
+                        leaf.tools.items() if isinstance(leaf, FunctionToolset) else ()
+                    ):
+                        self._roster.enlist(name, tool.function)
+                        names.add(name)
+        if closed:
+            self._roster.check_names({*names, *self._operation_names})
+        return (*self._calls.tools, *self._roster.tools)
+
+    @property
+    def _operation_names(self) -> set[str]:
+        bound = (self.from_agent(agent) for agent in self._agents.values())
+        keys = (key for one in bound if one for key in one._capability_declarations)
+        return {"workspace.call", *(".".join(key) for key in keys)}
+
+    @property
+    def in_durable_context(self) -> bool:
+        return current_place.get() is not None
+
+    def get_durable_operation_backend(self) -> Operations:
+        return Operations(self.name, self._roster)
+
+    def _bind_to_agent(self, agent: AbstractAgent[Any, Any]) -> None:
+        if not self.in_durable_context:
+            # An agent made inside a step comes too late for any step's tools=, and would leak.
+            self._agents[id(agent)] = agent
+
+    def _companion_capabilities(self) -> list[AbstractCapability[Any]]:
+        return [_AllTools(self), *super()._companion_capabilities()]
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> None:
+        return None
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+    ) -> ModelResponse:
+        request_context.model = governed(request_context.model, self._calls)
+        response: ModelResponse = await handler(request_context)
+        return response
+
+    async def _ensure_durable_model(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Runs after each hook that could have chosen another model."""
+        kinds = {native.kind for native in request_context.model_request_parameters.native_tools}
+        if _ACTING_NATIVE_TOOL in kinds and not self._roster.is_inline(_ACTING_NATIVE_TOOL):
+            raise Refusal(
+                "call.ungoverned",
+                "The provider would call an MCP server's tools itself, out of the runtime's sight, "
+                "so the request was not sent. Connect to the server with a toolset, or if none of "
+                f'its tools writes, give Governance tools={{"{_ACTING_NATIVE_TOOL}": "inline"}}.',
+            )
+        request_context.model = governed(request_context.model, self._calls)
+        return request_context
+
+    @asynccontextmanager
+    async def _durable_model_scope(
+        self, model_id: str | None, run_context: RunContext[Any], *, serving: bool = False
+    ) -> AsyncGenerator[tuple[Model, RunContext[Any]]]:
+        """Another capability's operation, such as a summary, pays for the model that it uses."""
+        async with super()._durable_model_scope(model_id, run_context, serving=serving) as scope:
+            model, ctx = scope
+            ctx.model = model = governed(model, self._calls)
+            yield model, ctx
+
+    async def before_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any
+    ) -> Any:
+        name = output_context.function_name or "the output function"
+        if output_context.has_function and not self._roster.is_inline(name):
+            raise Refusal(
+                "call.ungoverned",
+                f"The output function {name!r} would run again on every resume and replay, so it "
+                "was not run. If that is safe, because it acts only through af.tool functions, "
+                f'give Governance tools={{"{name}": "inline"}}.',
+            )
+        return output
+
+
+@dataclass
+class _AllTools(AbstractCapability[Any]):
+    """Outside every other capability, so that tools which their wrappers add are governed too."""
+
+    governance: Governance
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost", wraps=(AbstractCapability,))
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        governance = self.governance
+        return GovernedToolset(toolset, governance._roster, governance._tool_run_context_scope)

@@ -1,0 +1,228 @@
+"""A pydantic-ai model whose every request is a recorded model call."""
+
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from attrs import evolve
+from pydantic_ai import RunContext
+from pydantic_ai.durable_exec import JSON_CODEC
+from pydantic_ai.messages import ModelMessage, ModelResponse, ModelResponseStreamEvent
+from pydantic_ai.models import (
+    CompletedStreamedResponse,
+    Model,
+    ModelRequestContext,
+    ModelRequestParameters,
+    StreamedResponse,
+)
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings, merge_model_settings
+from pydantic_ai.usage import RequestUsage
+from pydantic_core import to_jsonable_python
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.integrations.frameworks.models import (
+    Chunk,
+    ModelCalls,
+    ModelRequest,
+    dicts_in,
+    without_credentials,
+)
+from affidavit.integrations.prices import provider_at
+from affidavit.integrations.pydantic_ai.messages import steady_messages
+
+_LINKS = ("image-url", "audio-url", "video-url", "document-url", "uploaded-file", "binary")
+
+
+def governed(model: Model, calls: ModelCalls) -> Model:
+    inner = model
+    while isinstance(inner, WrapperModel) and not isinstance(inner, GovernedModel):
+        inner = inner.wrapped
+    if isinstance(inner, GovernedModel):
+        return model
+    if isinstance(model, FallbackModel):
+        # Each member has its own price, and each try its own cost.
+        model = copy.copy(model)
+        model.models = [governed(member, calls) for member in model.models]
+        return model
+    return GovernedModel(model, calls)
+
+
+class GovernedModel(WrapperModel):
+    def __init__(self, wrapped: Model, calls: ModelCalls) -> None:
+        super().__init__(wrapped)
+        self._calls = calls
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        given = messages, model_settings, model_request_parameters
+        return await self._response(self._recorded(*given), lambda: self.wrapped.request(*given))
+
+    async def compact_messages(
+        self, request_context: ModelRequestContext, *, instructions: str | None = None
+    ) -> ModelResponse:
+        request = self._recorded(
+            request_context.messages,
+            request_context.model_settings,
+            request_context.model_request_parameters,
+        )
+        return await self._response(
+            evolve(
+                request, options={**request.options, "compact": instructions}, output_tokens=None
+            ),
+            lambda: self.wrapped.compact_messages(request_context, instructions=instructions),
+        )
+
+    async def count_tokens(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> RequestUsage:
+        given = messages, model_settings, model_request_parameters
+        request = self._recorded(*given)
+
+        async def send() -> list[Chunk]:
+            count = JSON_CODEC.dump(RequestUsage, await self.wrapped.count_tokens(*given))
+            free = {"input_tokens": 0, "output_tokens": 0}
+            usage = {"model": request.model, "provider": request.provider, **free}
+            return [{"count": count, "usage": usage}]
+
+        counting = evolve(request, options={**request.options, "count": True}, output_tokens=0)
+        [answer] = await self._calls.awaited(counting, send)
+        count: RequestUsage = JSON_CODEC.load(RequestUsage, answer["count"])
+        return count
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncGenerator[StreamedResponse]:
+        given = messages, model_settings, model_request_parameters
+        request = self._recorded(*given)
+
+        async def send() -> AsyncGenerator[Chunk, None]:
+            async with self.wrapped.request_stream(*given, run_context) as stream:
+                yield {"response": JSON_CODEC.dump(ModelResponse, replace(stream.get(), parts=[]))}
+                async for event in stream:
+                    yield {"event": JSON_CODEC.dump(ModelResponseStreamEvent, event)}
+            yield _answer(request, stream.get())
+
+        async with aclosing(self._calls.streamed(request, send)) as chunks:
+            opening = JSON_CODEC.load(ModelResponse, (await anext(chunks))["response"])
+            prepared = self.wrapped.prepare_request(model_settings, model_request_parameters)[1]
+            yield _RecordedStream(opening, prepared, chunks)
+
+    async def batch_create(self, requests: Sequence[Any]) -> NoReturn:
+        raise Refusal(
+            "call.ungoverned",
+            f"A batch for {self.model_name!r} can't be reserved or recorded, so it was not sent. "
+            "Remove BatchModelRequests from the agent.",
+        )
+
+    async def _response(
+        self, request: ModelRequest, ask: Callable[[], Awaitable[ModelResponse]]
+    ) -> ModelResponse:
+        async def send() -> list[Chunk]:
+            return [_answer(request, await ask())]
+
+        [answer] = await self._calls.awaited(request, send)
+        response: ModelResponse = JSON_CODEC.load(ModelResponse, answer["response"])
+        return response
+
+    def _recorded(
+        self,
+        messages: list[ModelMessage],
+        settings: ModelSettings | None,
+        parameters: ModelRequestParameters,
+    ) -> ModelRequest:
+        merged = dict(merge_model_settings(self.settings, settings) or {})
+        steady = steady_messages(JSON_CODEC.dump(list[ModelMessage], messages))
+        options = {
+            "settings": without_credentials(merged),
+            "instructions": [part.content for part in parameters.instruction_parts or ()],
+            "tools": [
+                {"name": t.name, "description": t.description, "schema": t.parameters_json_schema}
+                for t in (*parameters.function_tools, *parameters.output_tools)
+            ],
+            # Their settings can hold credentials.
+            "native_tools": [native.kind for native in parameters.native_tools],
+            "output": parameters.output_object,
+            "thinking": parameters.thinking,
+        }
+        linked = any(item.get("kind") in _LINKS for item in dicts_in(steady))
+        limit = merged.get("max_tokens")
+        return ModelRequest(
+            model=self.model_name,
+            provider=(self.base_url and provider_at(self.base_url)) or self.system,
+            messages=steady,
+            options=to_jsonable_python(
+                {key: value for key, value in options.items() if value},
+                fallback=lambda value: type(value).__name__,
+            ),
+            output_tokens=limit if isinstance(limit, int) else None,
+            self_contained=not (linked or parameters.native_tools),
+        )
+
+
+def _answer(request: ModelRequest, response: ModelResponse) -> Chunk:
+    used = response.usage
+    return {
+        "response": JSON_CODEC.dump(ModelResponse, response),
+        "usage": request.usage_of(
+            used.input_tokens,
+            used.output_tokens,
+            cache_read_tokens=used.cache_read_tokens,
+            cache_write_tokens=used.cache_write_tokens,
+            input_audio_tokens=used.input_audio_tokens,
+            output_audio_tokens=used.output_audio_tokens,
+        ),
+    }
+
+
+class _RecordedStream(CompletedStreamedResponse):
+    """Gives a stream's events as the runtime delivers them, live or from the record."""
+
+    def __init__(
+        self,
+        opening: ModelResponse,
+        parameters: ModelRequestParameters,
+        chunks: AsyncGenerator[Chunk, None],
+    ) -> None:
+        super().__init__(opening, model_request_parameters=parameters, replay_events=[])
+        self.state = "complete"
+        self._chunks = chunks
+
+    def __aiter__(self) -> AsyncIterator[ModelResponseStreamEvent]:
+        if self._event_iterator is None:
+            self._event_iterator = self._events()
+        return self._event_iterator
+
+    def get(self) -> ModelResponse:
+        response = super().get()
+        return replace(response, parts=self.response.parts) if self._finished else response
+
+    async def _events(self) -> AsyncIterator[ModelResponseStreamEvent]:
+        async for chunk in self._chunks:
+            if self.cancelled:
+                return
+            if "event" not in chunk:
+                self.response = JSON_CODEC.load(ModelResponse, chunk["response"])
+                self.state = self.response.state
+                continue
+            event = JSON_CODEC.load(ModelResponseStreamEvent, chunk["event"])
+            if event.event_kind == "final_result":
+                self.final_result_event = event
+            self._parts_manager.apply_event(event)
+            yield event
+        self._finished = True
