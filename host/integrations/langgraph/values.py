@@ -1,0 +1,100 @@
+"""LangChain's values as JSON data and back, for a fixed list of classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage, message_to_dict, messages_from_dict
+from langgraph.types import Command, Send
+from pydantic_core import from_json, to_json
+
+from affidavit.integrations.frameworks.models import Ordinals
+
+_KIND = "langchain"
+_GENERATED_ID = "lc_"
+
+
+def plain(value: Any) -> Any:
+    """By way of text, so that no subclass of a built-in type is left for the store to refuse."""
+    return from_json(to_json(value, bytes_mode="base64", fallback=str))
+
+
+def dump_message(message: BaseMessage) -> Any:
+    return plain(message_to_dict(message))
+
+
+def load_message(dumped: Any) -> Any:
+    return messages_from_dict([dumped])[0]
+
+
+def dump(value: Any) -> Any:
+    """A tool's result. Objects of other classes become JSON data, or failing that their text."""
+    match value:
+        case BaseMessage():
+            return {_KIND: ["message", dump_message(value)]}
+        case Document():
+            return {_KIND: ["document", plain(value)]}
+        case Command():
+            fields = {name: getattr(value, name) for name in ("graph", "update", "resume", "goto")}
+            return {_KIND: ["command", dump(fields)]}
+        case Send():
+            return {_KIND: ["send", dump([value.node, value.arg])]}
+        case tuple():
+            return tuple(dump(item) for item in value)
+        case list():
+            return [dump(item) for item in value]
+        case dict() if _KIND in value:
+            return {_KIND: ["dict", dump(list(value.items()))]}
+        case dict():
+            return {key: dump(item) for key, item in value.items()}
+    return plain(value)
+
+
+def load(tree: Any) -> Any:
+    match tree:
+        case {"langchain": ["message", dumped]}:
+            return load_message(dumped)
+        case {"langchain": ["document", fields]}:
+            return Document(**fields)
+        case {"langchain": ["command", fields]}:
+            return Command(**load(fields))
+        case {"langchain": ["send", fields]}:
+            return Send(*load(fields))
+        case {"langchain": ["dict", items]}:
+            return dict(load(items))
+        case tuple() | list():
+            return type(tree)(load(item) for item in tree)
+        case dict():
+            return {key: load(item) for key, item in tree.items()}
+    return tree
+
+
+def steady_messages(messages: Sequence[BaseMessage]) -> list[Any]:
+    """What the model reads of them, without the ids that LangGraph draws anew on each pass."""
+    ids = Ordinals()
+    return [plain(_steady(message, ids)) for message in messages]
+
+
+def _steady(message: BaseMessage, ids: Ordinals) -> dict[str, Any]:
+    content = message.content
+    answered = getattr(message, "tool_call_id", None)
+    fields = {
+        "type": getattr(message, "role", message.type),
+        "name": message.name,
+        "content": content if isinstance(content, str) else [_steady_block(b) for b in content],
+        "tool_calls": [
+            {"name": call["name"], "args": call["args"], "call": ids[call["id"]]}
+            for call in getattr(message, "tool_calls", ())
+        ]
+        or None,
+        "call": None if answered is None else ids[answered],
+        "status": getattr(message, "status", None),
+        "additional_kwargs": message.additional_kwargs or None,
+    }
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _steady_block(block: Any) -> Any:
+    if isinstance(block, dict) and str(block.get("id")).startswith(_GENERATED_ID):
+        return {key: value for key, value in block.items() if key != "id"}
+    return block
