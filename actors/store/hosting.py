@@ -66,7 +66,7 @@ class StoreHost:
             await self.attach()
         assert self._store is not None
         actor = StoreActor(self._inbox, self._store, self._path, blocking=self._disk.blocking)
-        unfit = self.unfit and (self.unfit.code, self.unfit.message)
+        unfit = (self.unfit.code, self.unfit.message) if self.unfit else None
         greeting = Greeting(unfit, own_payload_store=self._payload_store is not None)
         async with anyio.create_task_group() as tasks:
             if self._listener is not None:
