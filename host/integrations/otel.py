@@ -102,9 +102,9 @@ class _Spans:
             case e.ChildStarted():
                 self.start_flow(event.flow, event.admission, at_us)
             case e.ChildEnded():
-                self.end(event.flow, at_us, event.status, event.stop and event.stop.code)
+                self.end(event.flow, at_us, event.status, event.stop.code if event.stop else None)
             case e.RunPaused() | e.RunSealed():
-                self.end(ROOT, at_us, event.status, event.stop and event.stop.code)
+                self.end(ROOT, at_us, event.status, event.stop.code if event.stop else None)
             case e.CallDenied():
                 about = {"gen_ai.tool.name": event.call.tool, "affidavit.guard": event.guard}
                 self._note(event.call.path, event, about, at_us)
