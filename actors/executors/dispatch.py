@@ -242,7 +242,8 @@ class Dispatch:
             tokens=reserve.tokens if cost.tokens is None else cost.tokens,
             usd=reserve.usd if cost.usd is None else cost.usd,
         )
-        return known, known != cost
+        unpriced = self._call.effect is Effect.MODEL and known.usd is None
+        return known, unpriced or known != cost
 
     async def _failure(
         self, error: BaseException, cut: Cut, *, harmless: bool, last: bool

@@ -23,6 +23,12 @@ def is_binding(state: e.CallState) -> bool:
     return state.status is CallStatus.UNKNOWN and state.call.effect is Effect.WRITE
 
 
+def _is_later_try(state: e.CallState, failed: e.Call) -> bool:
+    call = state.call
+    same = (call.path, call.tool, call.digest) == (failed.path, failed.tool, failed.digest)
+    return same and call.occurrence > failed.occurrence and is_binding(state)
+
+
 @define(eq=False)
 class Cue:
     """One recorded call."""
@@ -179,7 +185,10 @@ class Tape:
         if cue.loan is not None or not (afresh or state.attempt < self._order.token.attempt):
             return True
         others = [other.state for cues in self.cues.values() for other in cues.values()]
-        return state.call.effect is Effect.WRITE and was_replaced(state, others)
+        if state.call.effect is Effect.WRITE:
+            return was_replaced(state, others)
+        # The step's own retry loop got past this failure, and its answer is on record.
+        return any(_is_later_try(other, state.call) for other in others)
 
     def was_acted_on(self, stream: Cue) -> bool:
         """Whether a binding call may have been made from what an unfinished stream gave."""

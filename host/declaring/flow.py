@@ -27,7 +27,7 @@ from affidavit.declaring.datasets import dataset_problems
 from affidavit.declaring.functions import Declared, has_colour, name_of
 from affidavit.declaring.origins import declaring_modules, found_origin
 from affidavit.declaring.resolving import Resolution, Step, resolve
-from affidavit.declaring.tools import granted, settle
+from affidavit.declaring.tools import granted, settle, spread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -251,23 +251,19 @@ class Flow:
         return declare if function is None else declare(function)
 
     @overload
-    def guard(
-        self, function: F, /, *, tools: Iterable[Callable[..., Any] | str], name: str | None = None
-    ) -> F: ...
+    def guard(self, function: F, /, *, tools: Iterable[object], name: str | None = None) -> F: ...
     @overload
-    def guard(
-        self, /, *, tools: Iterable[Callable[..., Any] | str], name: str | None = None
-    ) -> Callable[[F], F]: ...
+    def guard(self, /, *, tools: Iterable[object], name: str | None = None) -> Callable[[F], F]: ...
     def guard(
         self,
         function: Callable[..., Any] | None = None,
         /,
         *,
-        tools: Iterable[Callable[..., Any] | str] = (),
+        tools: Iterable[object] = (),
         name: str | None = None,
     ) -> Any:
         """Add a rule `(call, calls)` that must pass before each call to one of `tools` is sent."""
-        names = {t if isinstance(t, str) else _tool(t).tool.spec.name for t in _several(tools)}
+        names = {t if isinstance(t, str) else _tool(t).tool.spec.name for t in spread(tools)}
         if not names:
             raise Refusal("flow.invalid", "A guard needs tools to guard. Give it tools=[...].")
 
@@ -335,9 +331,7 @@ class Flow:
 
     def _grants(self, tools: object) -> tuple[GrantedTool, ...]:
         grants = {}
-        # An integration's object, such as a governed client, stands for all of its tools.
-        groups = (getattr(one, "__affidavit_tools__", (one,)) for one in _several(tools))
-        for given in (tool for group in groups for tool in group):
+        for given in spread(tools):
             grant = _tool(given)
             self._tools[id(grant.tool)] = given
             grants[grant.tool, *map(id, grant.receiver)] = grant

@@ -33,6 +33,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _TOOL = "__affidavit_tool__"
+_TOOLS = "__affidavit_tools__"
 _DECLARED = "__affidavit_declared__"
 
 
@@ -108,6 +109,12 @@ def granted(given: object) -> GrantedTool | None:
     if not isinstance(found, Tool):
         return None
     return GrantedTool(found, (given.__self__,) if inspect.ismethod(given) else ())
+
+
+def spread(given: object) -> list[Any]:
+    """One or several tools, where an object such as a governed client stands for all of its own."""
+    several = (given,) if hasattr(given, _TOOLS) else _several(given)
+    return [tool for one in several for tool in getattr(one, _TOOLS, (one,))]
 
 
 def settle(given: object) -> None:

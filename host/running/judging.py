@@ -35,6 +35,8 @@ class Judging(RuntimeBase):
         if not isinstance(policy, Policy):
             raise Refusal("option.invalid", f"Give an af.Policy, not {policy!r:.80}.")
         system, reader = self._system, self._reader(tenant, to_write=True)
+        if (modes := system.settings.grant.modes) is not None and Mode.JUDGMENT not in modes:
+            raise Refusal("grant.mode", "This runtime's grant doesn't cover mode 'judgment'.")
         source = record_of(await reader.one(run_id)).record
         if not source.status.sealed or source.started.mode in (Mode.REPLAY, Mode.JUDGMENT):
             raise Refusal(

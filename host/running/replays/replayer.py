@@ -23,7 +23,7 @@ from affidavit.contracts.values.codec import decode_plain
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode, Verdict
-from affidavit.declaring.tools import granted
+from affidavit.declaring.tools import granted, spread
 from affidavit.running.launcher import Launcher
 from affidavit.running.reader import Reader, record_of
 
@@ -146,9 +146,7 @@ def _names(fresh: Fresh) -> tuple[str, ...]:
             f"{given!r:.80} can't be fresh. Give tools, their names, 'read' or 'model'.",
         )
 
-    if isinstance(fresh, str) or not isinstance(fresh, Iterable):
-        return (name(fresh),)
-    return tuple(map(name, fresh))
+    return tuple(map(name, spread(fresh)))
 
 
 def _refuse_all_but_drift(problems: Iterable[Problem]) -> None:
