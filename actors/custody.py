@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Inbox, Reply
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record

@@ -2,8 +2,8 @@
 
 from attrs import define, evolve, field
 
-from affidavit.actors import messages as m
-from affidavit.actors import store_messages as sm
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.record.causality import Causality
 from affidavit.contracts.record.chain import Entry

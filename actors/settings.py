@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from affidavit.actors.instruments import Instruments
 from affidavit.actors.vault import Vault
-from affidavit.contracts.plans.authority import Grant
+from affidavit.contracts.plans.gates.authority import Grant
 
 
 def system_time_us() -> int:

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import anyio
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Inbox, Reply
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.planner.actor import OwnedElsewhere, closed_runtime, unknown_run
 from affidavit.actors.planner.run import check_same_run
 from affidavit.actors.settings import Settings

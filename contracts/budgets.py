@@ -96,6 +96,8 @@ class Cost:
 
     tokens: int | None = field(default=None, validator=_count)
     usd: Decimal | None = field(default=None, converter=_dollars)
+    estimated: bool = False
+    """From a `cost` function: the call cost something that this doesn't state exactly."""
 
     def exceeds(self, other: "Cost") -> bool:
         """In any dimension that both state."""

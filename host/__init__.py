@@ -17,9 +17,9 @@ from affidavit.contracts.judging.reports import (
     RunDiff,
     Sample,
 )
-from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
 from affidavit.contracts.plans.envelope import Envelope
+from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.plans.manifest import Dataset, Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Problem, Refusal

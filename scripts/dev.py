@@ -51,14 +51,15 @@ def set_up(*extras):
     if not (BIN / "pip").exists() and call(sys.executable, "-m", "venv", VENV):
         sys.exit("Can't make .venv. On Debian and Ubuntu, install the package python3-venv.")
     install = [BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    editable = ["-e", f".[{','.join(extras)}]", "--config-settings", "editable_mode=strict"]
+    target = f".[{','.join(extras)}]" if extras else "."
+    editable = ["-e", target, "--config-settings", "editable_mode=strict"]
     if call(*install, *editable):
         sys.exit("pip failed: see its message above. To start afresh, delete .venv.")
     STAMP.write_text(" ".join([layout(), *extras]))
 
 
 def example(arguments):
-    set_up("test")
+    set_up()
     status = call(BIN / "python", "examples/refund.py", *arguments)
     if status == 0 and shutil.which("affidavit") != str(BIN / "affidavit"):
         print("To put `affidavit` on your PATH first:\n  . .venv/bin/activate")

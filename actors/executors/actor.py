@@ -8,17 +8,24 @@ from typing import Any
 import anyio
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors.containment import Cancelled, Containment, Error, Leash, Outcome, Value
 from affidavit.actors.custody import Custody
-from affidavit.actors.errors import record_error, sole
 from affidavit.actors.executors.attempt import Attempt, Place, Workshop, current_place
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import divergence, stop_where_the_record_ends, unpaid
 from affidavit.actors.executors.tape import Track
-from affidavit.actors.seen_calls import seen_calls
+from affidavit.actors.mail import messages as m
 from affidavit.actors.settings import Settings
-from affidavit.actors.verdicts import read_verdict
+from affidavit.actors.usercode.containment import (
+    Cancelled,
+    Containment,
+    Error,
+    Leash,
+    Outcome,
+    Value,
+)
+from affidavit.actors.usercode.errors import record_error, sole
+from affidavit.actors.usercode.seen_calls import seen_calls
+from affidavit.actors.usercode.verdicts import read_verdict
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.judging.builtin import OWNERS

@@ -10,13 +10,13 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import EventLoopToken
 from attrs import define, field, frozen
 
-from affidavit.actors import messages as m
-from affidavit.actors.channels import Inbox
-from affidavit.actors.containment import Containment, Leash
 from affidavit.actors.custody import Custody
 from affidavit.actors.executors.entropy import Entropy
 from affidavit.actors.executors.tape import POLL_SECONDS, Tape, Track
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.settings import Settings
+from affidavit.actors.usercode.containment import Containment, Leash
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.events import Call

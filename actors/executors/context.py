@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 from affidavit.actors.executors import fanout, waits
 from affidavit.actors.executors.attempt import Place, current_place
-from affidavit.actors.executors.calling import ToolCall, undeclared
+from affidavit.actors.executors.calls.calling import ToolCall, undeclared
 from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
 from affidavit.actors.executors.products import Citable, Products
 from affidavit.actors.resolving import Resolvable

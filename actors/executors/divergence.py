@@ -4,9 +4,9 @@ from typing import NoReturn
 
 import anyio
 
-from affidavit.actors import messages as m
 from affidavit.actors.executors.attempt import Attempt, Place
 from affidavit.actors.executors.tape import POLL_SECONDS, Track
+from affidavit.actors.mail import messages as m
 from affidavit.contracts.judging.differences import call_difference, counterpart
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.reading.details import detail_of

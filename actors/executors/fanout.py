@@ -9,15 +9,15 @@ from typing import Any
 import anyio
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors.channels import Reply
-from affidavit.actors.containment import Error, Leash, Value
 from affidavit.actors.executors.attempt import Place, current_place
-from affidavit.actors.executors.calling import check_authority, check_may_write, fly, proceed
+from affidavit.actors.executors.calls.calling import check_authority, check_may_write, fly, proceed
 from affidavit.actors.executors.divergence import diverge, hold, unpaid
 from affidavit.actors.executors.products import Products
 from affidavit.actors.executors.tape import POLL_SECONDS, Track
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.resolving import Resolvable, resolve
+from affidavit.actors.usercode.containment import Error, Leash, Value
 from affidavit.contracts.artifacts.records import artifact_id, namesake
 from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
 from affidavit.contracts.names import CHILD_SEGMENT, MAP_SEGMENT, parent

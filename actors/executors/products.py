@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors.channels import Reply
 from affidavit.actors.executors.attempt import Place
-from affidavit.actors.executors.calling import check_authority
+from affidavit.actors.executors.calls.calling import check_authority
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.artifacts.compiler import ContextPackage, Source, compile_context
 from affidavit.contracts.artifacts.records import (
     Artifact,

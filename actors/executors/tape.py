@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import anyio
 from attrs import define
 
-from affidavit.actors import messages as m
+from affidavit.actors.mail import messages as m
 from affidavit.contracts.names import CALL_SEGMENT, join, last_segment, lineage, parent, within
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import call_id, may_have_written, was_replaced

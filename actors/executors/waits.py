@@ -5,10 +5,8 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors import messages as m
-from affidavit.actors.channels import Reply
 from affidavit.actors.executors.attempt import Flight, Place
-from affidavit.actors.executors.calling import (
+from affidavit.actors.executors.calls.calling import (
     answer_from_record,
     check_authority,
     deliver,
@@ -17,7 +15,9 @@ from affidavit.actors.executors.calling import (
     proceed,
     settled_state,
 )
-from affidavit.actors.executors.simulation import simulated_answer
+from affidavit.actors.executors.calls.simulation import simulated_answer
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e

@@ -6,17 +6,17 @@ from collections import deque
 import anyio
 from anyio.abc import TaskGroup
 
-from affidavit.actors import messages as m
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Reply
 from affidavit.actors.custody import Custody
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.outbox import Outbox
 from affidavit.actors.planner.pool import Pool
-from affidavit.actors.planner.producing import look, note, produce
 from affidavit.actors.planner.run import LiveRun
+from affidavit.actors.planner.work.producing import look, note, produce
 from affidavit.actors.settings import Settings
-from affidavit.contracts.plans.authority import authority_problems
+from affidavit.contracts.plans.gates.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.events import RunStarted

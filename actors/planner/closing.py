@@ -1,6 +1,6 @@
 """Sending a flow that has nothing in flight on to finalization and arbitration."""
 
-from affidavit.actors import messages as m
+from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.judging.builtin import builtin_findings
 from affidavit.contracts.plans.program import Program

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from attrs import define, field
 
-from affidavit.actors import messages as m
+from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.log import Deadline
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import CheckWork, Schedule, StepWork, Work

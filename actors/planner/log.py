@@ -7,9 +7,9 @@ from typing import Any
 import anyio
 from attrs import frozen
 
-from affidavit.actors import messages as m
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Reply
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.outbox import Outbox
 from affidavit.contracts.budgets import Budget, Exhaustion
 from affidavit.contracts.names import ROOT, last_segment, parent

@@ -1,7 +1,7 @@
 """What the planner has decided in one turn and has yet to send."""
 
-from affidavit.actors import messages as m
 from affidavit.actors.instruments import Instruments
+from affidavit.actors.mail import messages as m
 from affidavit.contracts.record.events import Event
 
 

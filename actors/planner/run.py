@@ -7,11 +7,11 @@ from types import MappingProxyType
 
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Reply
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
+from affidavit.actors.planner.calls.gate import has_consequences
 from affidavit.actors.planner.closing import arbitrate, record_decision
-from affidavit.actors.planner.gate import has_consequences
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session

@@ -6,17 +6,17 @@ from contextvars import Context
 from functools import lru_cache, partial
 from typing import Any
 
-from affidavit.actors import messages as m
-from affidavit.actors.planner.checking import Checks, findings_of
-from affidavit.actors.planner.children import Children
+from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.calls.entropy import allows_entropy
+from affidavit.actors.planner.calls.gate import CallGate, Escalation
+from affidavit.actors.planner.calls.loans import Loans
 from affidavit.actors.planner.closing import arbitrate
-from affidavit.actors.planner.entropy import allows_entropy
 from affidavit.actors.planner.frames import Authority, Frame, Pass
-from affidavit.actors.planner.gate import CallGate, Escalation
-from affidavit.actors.planner.loans import Loans
 from affidavit.actors.planner.log import Deadline, RunLog
 from affidavit.actors.planner.pool import Pool
-from affidavit.actors.planner.stepping import Steps
+from affidavit.actors.planner.work.checking import Checks, findings_of
+from affidavit.actors.planner.work.children import Children
+from affidavit.actors.planner.work.stepping import Steps
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.judging.arbitration import stop_for
 from affidavit.contracts.judging.builtin import ENTROPY

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Inbox, Reply
 from affidavit.actors.custody import RecentPayloads
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.store.presence import AWAITED, Presence
 from affidavit.actors.store.survivors import surviving_runs
 from affidavit.contracts.payloads import Payload, Ref

@@ -8,8 +8,8 @@ from types import MappingProxyType
 import anyio
 from attrs import evolve
 
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import INBOX_SIZE, Inbox
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import INBOX_SIZE, Inbox
 from affidavit.actors.store.presence import LIVE_AFTER
 from affidavit.actors.store.wire import PROTOCOL, Greeting, Hangup, Wire, fields_of, frame
 from affidavit.contracts.refusals import Refusal

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import anyio
 
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Inbox
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.store.actor import StoreActor
 from affidavit.actors.store.client import StoreClient, shake_hands
 from affidavit.actors.store.server import serve_peers

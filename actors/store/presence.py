@@ -6,8 +6,8 @@ from collections import OrderedDict, deque
 
 from attrs import define, field
 
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Reply
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal

@@ -9,8 +9,8 @@ from typing import Any
 import anyio
 from attrs import astuple, fields_dict
 
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Inbox, Reply
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.store.wire import MESSAGES, PROTOCOL, Greeting, Hangup, Wire, frame
 from affidavit.contracts.refusals import Refusal
 

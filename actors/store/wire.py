@@ -10,7 +10,7 @@ from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 from attrs import asdict, frozen
 
-from affidavit.actors import store_messages as sm
+from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal

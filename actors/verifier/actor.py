@@ -8,13 +8,13 @@ from typing import Any
 import anyio
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors.containment import Containment, Error, Leash, Outcome
 from affidavit.actors.custody import Custody
-from affidavit.actors.seen_calls import seen_calls
+from affidavit.actors.mail import messages as m
 from affidavit.actors.settings import Settings
+from affidavit.actors.usercode.containment import Containment, Error, Leash, Outcome
+from affidavit.actors.usercode.seen_calls import seen_calls
+from affidavit.actors.usercode.verdicts import Verdicts, read_verdict
 from affidavit.actors.vault import redaction_warnings
-from affidavit.actors.verdicts import Verdicts, read_verdict
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
 from affidavit.contracts.calls import Call, Calls

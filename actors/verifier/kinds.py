@@ -7,9 +7,9 @@ from pathlib import Path
 import anyio
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors.errors import safe_text
-from affidavit.actors.verdicts import Verdicts
+from affidavit.actors.mail import messages as m
+from affidavit.actors.usercode.errors import safe_text
+from affidavit.actors.usercode.verdicts import Verdicts
 from affidavit.contracts.artifacts.kinds import (
     RULES,
     Objection,

@@ -4,8 +4,8 @@ from typing import Any
 
 from attrs import asdict, evolve
 
-from affidavit.actors import messages as m
 from affidavit.actors.custody import Custody
+from affidavit.actors.mail import messages as m
 from affidavit.actors.vault import Vault
 from affidavit.contracts.judging.arbitration import Decision
 from affidavit.contracts.judging.comparing.pair import refs_to_compare

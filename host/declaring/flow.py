@@ -8,9 +8,9 @@ from typing import Any, TypeVar, overload
 
 from affidavit.contracts.budgets import Budget, Retry, as_retry, checked_seconds
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.plans.admission import input_problems, tenant_problems
 from affidavit.contracts.plans.determinism import Determinism, as_determinism
 from affidavit.contracts.plans.envelope import Envelope, as_envelope
+from affidavit.contracts.plans.gates.admission import input_problems, tenant_problems
 from affidavit.contracts.plans.manifest import (
     CheckSpec,
     Dataset,

@@ -11,12 +11,12 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.budgets import Budget, Retry
 from affidavit.contracts.payloads import Payload
-from affidavit.contracts.plans import admission
+from affidavit.contracts.plans.gates import admission
+from affidavit.contracts.plans.gates.resolution import Wiring, wire
 from affidavit.contracts.plans.identity import plan_fingerprint
 from affidavit.contracts.plans.manifest import CheckSpec, GuardSpec, Manifest, Port, StepSpec
 from affidavit.contracts.plans.plan import Environment, Plan
 from affidavit.contracts.plans.program import Function, GrantedTool, Program, Role
-from affidavit.contracts.plans.resolution import Wiring, wire
 from affidavit.contracts.refusals import Problem
 from affidavit.contracts.values import jsontext
 from affidavit.contracts.values.converter import unstructure

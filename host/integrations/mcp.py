@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 
 from attrs import evolve
 
-from affidavit.actors.errors import sole
 from affidavit.actors.executors.context import current
+from affidavit.actors.usercode.errors import sole
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import encode

@@ -129,13 +129,13 @@ def cost_of(
     tokens = input_tokens + output_tokens
     price = _price(model, provider, prices, variant)
     if price is None:
-        return Cost(tokens=tokens)
+        return Cost(tokens=tokens, estimated=True)
     usage = listed.Usage(input_tokens=input_tokens, output_tokens=output_tokens, **details)
     try:
         return Cost(tokens=tokens, usd=price.calc_price(usage)["total_price"])
     except ValueError:
         # Counts that contradict each other, such as more cached tokens than input tokens.
-        return Cost(tokens=tokens)
+        return Cost(tokens=tokens, estimated=True)
 
 
 def _listed(model: str, provider: str | None) -> listed.ModelInfo | None:

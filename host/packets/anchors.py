@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.packets.files import cause, checked_path, replacing
+from affidavit.packets.file.files import cause, checked_path, replacing
 
 HEAD = re.compile(r"([0-9a-f]{32}):[0-9]{1,18}:([0-9a-f]{64}|\1)")
 _LARGEST_CHARACTERS = 4096

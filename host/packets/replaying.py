@@ -17,11 +17,11 @@ from affidavit.contracts.record.events import Cited, StepStarted
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.declaring.flow import Flow
-from affidavit.packets.container import MAX_BYTES
 from affidavit.packets.dossier import Chain, Dossier, refs_of
-from affidavit.packets.files import FilePath
+from affidavit.packets.file.container import MAX_BYTES
+from affidavit.packets.file.files import FilePath
+from affidavit.packets.file.signing import Key
 from affidavit.packets.results import PacketContents
-from affidavit.packets.signing import Key
 from affidavit.packets.verifying import read_packet
 from affidavit.running.opening import open_runtime
 from affidavit.running.reader import Reader

@@ -10,8 +10,10 @@ from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json
 from affidavit.packets.anchors import HEAD
-from affidavit.packets.attestation import Envelope, read_envelope, statement_of, subject_of
-from affidavit.packets.container import (
+from affidavit.packets.deciding import decision_problems
+from affidavit.packets.dossier import LINKED_MODES, Dossier, chains_of, refs_of
+from affidavit.packets.file.attestation import Envelope, read_envelope, statement_of, subject_of
+from affidavit.packets.file.container import (
     ATTESTATION,
     ENTRIES,
     GROUPS,
@@ -20,11 +22,8 @@ from affidavit.packets.container import (
     read_members,
     unreadable,
 )
-from affidavit.packets.deciding import decision_problems
-from affidavit.packets.dossier import LINKED_MODES, Dossier, chains_of, refs_of
-from affidavit.packets.files import FilePath, checked_path
-from affidavit.packets.groups import groups_of
-from affidavit.packets.layout import (
+from affidavit.packets.file.files import FilePath, checked_path
+from affidavit.packets.file.layout import (
     FORMAT,
     VERSION,
     Index,
@@ -34,8 +33,9 @@ from affidavit.packets.layout import (
     read_index,
     read_json,
 )
+from affidavit.packets.file.signing import Key, Trusted, load_trusted
+from affidavit.packets.groups import groups_of
 from affidavit.packets.results import PacketReport, Signature
-from affidavit.packets.signing import Key, Trusted, load_trusted
 from affidavit.packets.visibility import visible_refs
 from affidavit.packets.walking import walk_back
 from affidavit.packets.writing import contents_of

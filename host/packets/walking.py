@@ -18,7 +18,7 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.contracts.vocabulary import Result, StepKind
 from affidavit.packets.dossier import Dossier
-from affidavit.packets.layout import Holding
+from affidavit.packets.file.layout import Holding
 from affidavit.packets.results import Link
 
 DECISION = "decision"

@@ -6,11 +6,10 @@ from hashlib import sha256
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.reading.runs import moment
 from affidavit.contracts.vocabulary import Mode
-from affidavit.packets.attestation import statement_of, write_envelope
-from affidavit.packets.container import ATTESTATION, ENTRIES, GROUPS, INDEX
 from affidavit.packets.dossier import Dossier
-from affidavit.packets.groups import groups_of
-from affidavit.packets.layout import (
+from affidavit.packets.file.attestation import statement_of, write_envelope
+from affidavit.packets.file.container import ATTESTATION, ENTRIES, GROUPS, INDEX
+from affidavit.packets.file.layout import (
     FORMAT,
     VERSION,
     Holding,
@@ -20,8 +19,9 @@ from affidavit.packets.layout import (
     write_index,
     write_json,
 )
+from affidavit.packets.file.signing import Signer
+from affidavit.packets.groups import groups_of
 from affidavit.packets.results import PacketContents
-from affidavit.packets.signing import Signer
 
 
 def assemble(

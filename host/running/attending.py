@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import anyio
 
-from affidavit.actors import store_messages as sm
 from affidavit.actors.instruments import log
+from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import checked_flow
 from affidavit.actors.system import System
 from affidavit.contracts.refusals import Refusal

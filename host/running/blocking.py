@@ -15,7 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
 from affidavit.actors.instruments import Instrument
 from affidavit.actors.vault import Secrets
-from affidavit.contracts.plans.authority import Grant
+from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.secrets.rules import Rule

@@ -8,16 +8,16 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors import messages as m
-from affidavit.actors import store_messages as sm
 from affidavit.actors.executors.attempt import current_place
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import Resolvable, checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
-from affidavit.contracts.plans.authority import authority_problems
+from affidavit.contracts.plans.gates.authority import authority_problems
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.reading.traces import refs_of_trace
@@ -31,8 +31,8 @@ from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Guarantee, Mode, Visibility
+from affidavit.running.interface.provenance import Archive
 from affidavit.running.modes import Strategy
-from affidavit.running.provenance import Archive
 from affidavit.running.reader import Found, Reader, record_of
 
 

@@ -13,7 +13,7 @@ from affidavit.actors.system import open_system
 from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.plans.authority import Grant, authority_problems
+from affidavit.contracts.plans.gates.authority import Grant, authority_problems
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.rules import Rule

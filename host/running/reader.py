@@ -5,7 +5,7 @@ from functools import partial
 
 from attrs import frozen
 
-from affidavit.actors import store_messages as sm
+from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.planner.actor import unknown_run
 from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK, ROOT

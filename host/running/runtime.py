@@ -6,11 +6,11 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors import messages as m
-from affidavit.actors import store_messages as sm
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import checked_flow, resolve
 from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
-from affidavit.contracts.plans.authority import authority_problems
+from affidavit.contracts.plans.gates.authority import authority_problems
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.reading.traces import refs_of_trace, trace_of
@@ -20,16 +20,16 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport, Run, RunEvent, Trace
 from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.declaring.flow import Flow
-from affidavit.running.answering import Answering
-from affidavit.running.exporting import Exporting
 from affidavit.running.following import follow
-from affidavit.running.judging import Judging
-from affidavit.running.keeping import Keeping
+from affidavit.running.interface.answering import Answering
+from affidavit.running.interface.exporting import Exporting
+from affidavit.running.interface.judging import Judging
+from affidavit.running.interface.keeping import Keeping
+from affidavit.running.interface.observing import Observing
+from affidavit.running.interface.provenance import Provenance
+from affidavit.running.interface.replaying import Replaying
 from affidavit.running.launcher import Launcher, callers_context
 from affidavit.running.modes import strategy_for
-from affidavit.running.observing import Observing
-from affidavit.running.provenance import Provenance
-from affidavit.running.replaying import Replaying
 
 
 class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exporting):

@@ -16,9 +16,9 @@ from typing import Any
 
 from attrs import define, frozen
 
-from affidavit.actors.errors import is_copy, sole
 from affidavit.actors.executors.attempt import current_place
-from affidavit.actors.executors.binding import Bound
+from affidavit.actors.executors.calls.binding import Bound
+from affidavit.actors.usercode.errors import is_copy, sole
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e

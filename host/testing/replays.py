@@ -5,7 +5,7 @@ from typing import Any
 from affidavit.contracts.judging.reports import ReplayReport
 from affidavit.contracts.vocabulary import Verdict
 from affidavit.declaring.flow import Flow
-from affidavit.packets.files import FilePath
+from affidavit.packets.file.files import FilePath
 from affidavit.packets.replaying import replay_packet
 
 

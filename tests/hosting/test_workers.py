@@ -19,8 +19,8 @@ import pytest
 from hosting.processes import eventually, python, uvicorn
 
 import affidavit as af
-from affidavit.actors import store_messages as sm
-from affidavit.actors.channels import Reply
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.store import hosting, wire
 from affidavit.actors.store.presence import Presence
 from affidavit.contracts.record import events as e

@@ -10,7 +10,7 @@ import attrs
 import pytest
 
 import affidavit as af
-from affidavit.actors.channels import Inbox, Reply
+from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record import transitions as t

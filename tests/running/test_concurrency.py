@@ -140,7 +140,7 @@ async def test_a_hundred_blocked_threads_starve_neither_the_store_nor_the_host(
 
 @pytest.mark.parametrize(("inbox_size", "width"), [(1024, 2500), (1, 200)])
 async def test_full_inboxes_do_not_deadlock(anyio_backend, store, monkeypatch, inbox_size, width):
-    monkeypatch.setattr("affidavit.actors.channels.INBOX_SIZE", inbox_size)
+    monkeypatch.setattr("affidavit.actors.mail.channels.INBOX_SIZE", inbox_size)
     keys = []
 
     @af.tool(effect="write")

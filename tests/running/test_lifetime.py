@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.actors.channels import Inbox
+from affidavit.actors.mail.channels import Inbox
 from affidavit.storage.store import Store
 
 pytestmark = pytest.mark.anyio

@@ -2,9 +2,9 @@
 
 import pytest
 
-from affidavit.actors import messages as m
-from affidavit.actors.executors.dispatch import Dispatch
-from affidavit.actors.planner.gate import CallGate
+from affidavit.actors.executors.calls.dispatch import Dispatch
+from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.calls.gate import CallGate
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.record.ledger import Account
 from affidavit.contracts.record.state import Record
@@ -38,7 +38,7 @@ def resend_any_unknown_write(patch):
         return await real(dispatch) if dispatch._sends else None
 
     patch.setattr(Dispatch, "_recover", recover)
-    patch.setattr("affidavit.actors.planner.gate.is_unknown_write", lambda _: False)
+    patch.setattr("affidavit.actors.planner.calls.gate.is_unknown_write", lambda _: False)
 
 
 def leave_open_reservations_uncounted(patch):

@@ -12,9 +12,9 @@ from unittest.mock import patch
 import trio
 
 import affidavit as af
-from affidavit.actors import errors
 from affidavit.actors.settings import Settings
 from affidavit.actors.system import open_system
+from affidavit.actors.usercode import errors
 from affidavit.running import launcher
 from affidavit.storage.store import Store
 from simulation.database import shared_database

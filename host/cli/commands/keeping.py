@@ -12,7 +12,7 @@ from affidavit.cli.options import by_option
 from affidavit.cli.views.words import counted, exact, line, spaced
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
-from affidavit.running.keeping import MAX_ROWS, TIMEOUT_SECONDS
+from affidavit.running.interface.keeping import MAX_ROWS, TIMEOUT_SECONDS
 from affidavit.storage.keeping.results import ErasureReport, QueryResult
 
 _UNITS = {"s": "seconds", "h": "hours", "d": "days", "w": "weeks"}

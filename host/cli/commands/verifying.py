@@ -8,7 +8,7 @@ from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.views.reports import audit_view
 from affidavit.packets.anchors import anchor_from, read_anchor, write_anchor
-from affidavit.packets.files import checked_path
+from affidavit.packets.file.files import checked_path
 
 
 @command("audit")

@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from functools import partial
 from typing import Any
 
-from affidavit.actors.executors import entry
+from affidavit.actors.executors.calls import entry
 from affidavit.actors.executors.context import place_or_refusal
 from affidavit.contracts.plans.program import Tool
 from affidavit.declaring.tools import granted

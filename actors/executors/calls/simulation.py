@@ -1,0 +1,76 @@
+"""What a dry run does in place of a tool."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import GenericAlias
+from typing import Any
+
+import anyio
+
+from affidavit.actors.executors.calls.binding import Bound
+from affidavit.contracts.calls import ToolError
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record.calls import ASK
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.samples import sample_of
+
+
+def simulation(bound: Bound, simulators: Mapping[str, Any]) -> tuple[Callable[[], Any], bool]:
+    """The work that stands in for a call, and whether it is async. Secrets stay references.
+
+    All that can go wrong does so inside the work, where it fails the call and not an actor.
+    """
+    tool = bound.tool
+    simulator = simulators.get(tool.spec.name, tool.simulate)
+
+    async def work() -> Any:
+        if callable(simulator):
+            result = await _called(simulator, asked_for(simulator, bound.values()))
+        elif simulator is not None or tool.spec.name in simulators:
+            result = simulator
+        else:
+            result = _sample(tool)
+        # Were it found unstorable any later, a simulated write would have an unknown outcome.
+        returns = tool.function.returns
+        encode(result, GenericAlias(list, returns) if tool.streams else returns, path="result")
+        return result
+
+    return work, True
+
+
+async def _called(simulator: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    def call() -> tuple[Any]:
+        """In a tuple, because trio refuses a coroutine as a thread's result."""
+        result = simulator(**values)
+        return (list(result) if inspect.isgenerator(result) else result,)
+
+    if inspect.iscoroutinefunction(simulator):
+        return await simulator(**values)
+    (result,) = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+    if inspect.isasyncgen(result):
+        return [chunk async for chunk in result]
+    return await result if inspect.isawaitable(result) else result
+
+
+def _sample(tool: Tool) -> Any:
+    try:
+        sample = sample_of(tool.function.returns)
+    except Exception as error:
+        advice = f"Give tool {tool.spec.name!r} a simulator: its type has no plain value"
+        raise ToolError(f"{advice} ({error}).") from None
+    return [sample] if tool.streams else sample
+
+
+def asked_for(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # A built-in such as `dict`, which names no parameter.
+        return {}
+    takes_rest = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return {name: value for name, value in values.items() if takes_rest or name in parameters}
+
+
+def simulated_answer(values: Mapping[str, Any], simulators: Mapping[str, Any]) -> Any:
+    """For `ctx.ask`: the simulator of that name, else the first choice, else no text."""
+    simulator = simulators.get(ASK, next(iter(values["choices"] or ()), ""))
+    return simulator(**asked_for(simulator, values)) if callable(simulator) else simulator

@@ -1,0 +1,1 @@
+"""What the actors say to each other, and the channels that carry it."""

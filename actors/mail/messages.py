@@ -1,0 +1,489 @@
+"""The messages between the actors, grouped by who receives them. The store's have a module.
+
+All are deeply frozen, but for the `Reply` that some carry and the caller's context variables.
+"""
+
+from collections.abc import Mapping
+from contextvars import Context
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from attrs import field, frozen
+
+from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.mail.store_messages import Ack, Errand, Load, Stored, ToStore
+from affidavit.contracts.artifacts.records import ArtifactRecord
+from affidavit.contracts.budgets import Cost
+from affidavit.contracts.judging.arbitration import Decision
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.manifest import StepSpec
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.plans.schedule import CheckWork
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.requests import Cancellation, Response
+from affidavit.contracts.record.state import Product, Record
+from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
+
+# What messages carry
+
+
+@frozen(eq=False)
+class Token:
+    """Authority for one pass through one step. The planner revokes it when that pass ends."""
+
+    tenant: str
+    run_id: str
+    run: e.RunStarted
+    """Names the mode."""
+    step: str
+    attempt: int
+    tools: frozenset[str]
+    visibility: Visibility
+    deadline: float
+    """When the nearest `seconds` budget runs out, on the event loop's clock."""
+
+
+@frozen
+class Granted:
+    """The call's intent is on record, as durably as its effect requires. It may be sent once."""
+
+    state: e.CallState
+    now_us: int
+
+
+@frozen
+class Parked:
+    """The call or child can't go on now, and its step must be unwound."""
+
+    answerable: bool = False
+    """It waits for a person, so calls that already have their answers may still be reached."""
+
+
+@frozen
+class Unrecorded:
+    """There is no recorded outcome to give, and the call may not be sent."""
+
+
+@frozen
+class Settled:
+    state: e.CallState
+    overrun: bool = False
+
+
+Ruling: TypeAlias = Granted | Settled | Parked | Unrecorded
+
+
+@frozen
+class Returned:
+    finished: e.StepFinished
+    mismatch: Ref | None
+    finding: e.Found | None = None
+    """What a judge found."""
+
+
+@frozen
+class Raised:
+    stop: e.Stop
+    retryable: bool
+    timed_out: bool = False
+
+
+@frozen
+class Suspended:
+    stray: e.Call | None = None
+    again: bool = False
+    """Enter it again at once, unless it has left a write of unknown outcome."""
+
+
+@frozen
+class Diverged:
+    detail: Ref
+
+
+@frozen
+class OutOfTime:
+    pass
+
+
+Notice: TypeAlias = e.Drawn | e.CallChunks | e.Warned | e.Cited | e.SecretUsed
+CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
+Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
+
+
+# To the planner, from the host. Each reply is the run's record, once that is durable.
+
+
+@frozen(kw_only=True)
+class Start:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    program: Program
+    context: Context
+    wait: bool
+    """Reply when the run has paused or is sealed, and not as soon as it is running."""
+    started: e.RunStarted
+    preamble: tuple[e.Event, ...]
+    """Recorded in the same commit as `started`."""
+    fresh_id: bool
+    """The id was just made up, so the store need not be asked about it."""
+    source: Record | None = None
+    drift: tuple[str, ...] = ()
+    """For a replay, the record to follow and how the plan has changed since."""
+    observed: tuple[tuple[e.Event, int], ...] = ()
+    """Work that was done elsewhere, with its own times."""
+    simulators: Mapping[str, Any] = MappingProxyType({})
+
+
+@frozen(kw_only=True)
+class Resume:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    program: Program
+    context: Context
+    wait: bool
+
+
+@frozen(kw_only=True)
+class Wait:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+
+
+@frozen(kw_only=True)
+class Respond:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    order: Response
+
+
+@frozen(kw_only=True)
+class Cancel:
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    order: Cancellation
+
+
+def carried_out(errand: Errand, reply: Reply[Record]) -> Respond | Cancel:
+    if isinstance(errand.order, Response):
+        return Respond(tenant=errand.tenant, run_id=errand.run_id, reply=reply, order=errand.order)
+    return Cancel(tenant=errand.tenant, run_id=errand.run_id, reply=reply, order=errand.order)
+
+
+@frozen
+class Append:
+    """A whole linked record that runs no code, such as a judgment."""
+
+    tenant: str
+    run_id: str
+    started: e.RunStarted
+    events: tuple[e.Event, ...]
+    reply: Reply[Record]
+
+
+@frozen
+class Shutdown:
+    reply: Reply[None]
+
+
+HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel | Append
+
+
+# To the planner, from the other actors and its own tasks
+
+
+@frozen
+class Propose:
+    token: Token
+    call: e.Call
+    reserve: Cost
+    needs: RequestKind | None
+    """What a person must give before the call can have an outcome."""
+    reply: Reply[Ruling]
+
+
+@frozen
+class Reuse:
+    """Answer `call` with the outcome of the call `source` in the run being forked or replayed."""
+
+    token: Token
+    call: e.Call
+    source: str
+    reply: Reply[Ruling]
+
+
+@frozen
+class Settle:
+    """An outcome. It needs no token, so that a late receipt is kept."""
+
+    run_id: str
+    outcome: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
+    executing: bool
+    """The tool's code is still running, and `Exited` or another outcome will follow."""
+    reply: Reply[Settled]
+
+
+@frozen
+class Exited:
+    run_id: str
+    call: str
+
+
+@frozen
+class Note:
+    """Events that a step adds to its own trace."""
+
+    token: Token
+    events: tuple[Notice, ...]
+
+
+@frozen
+class Produce:
+    token: Token
+    event: e.ArtifactMade | e.EvidenceGiven
+    blocking: bool
+    """Evidence that didn't pass stops the flow."""
+    reply: Reply[Product | Parked]
+
+
+@frozen
+class Look:
+    """For the artifact at a path of this run."""
+
+    token: Token
+    path: str
+    reply: Reply[ArtifactRecord | Parked | None]
+
+
+@frozen
+class RunChild:
+    token: Token
+    path: str
+    program: Program
+    admission: e.Admission
+    context: Context
+    reply: Reply[Record | Parked | Unrecorded]
+
+
+@frozen
+class Revoke:
+    """The step is being unwound: grant it nothing more, and halt its children."""
+
+    token: Token
+    grace_seconds: float | None
+
+
+@frozen
+class Stuck:
+    """The tools that enclose `path` wait on a call that won't return, so they won't settle."""
+
+    token: Token
+    path: str
+
+
+@frozen
+class Ended:
+    token: Token
+    ending: Ending
+
+
+@frozen
+class Checked:
+    run_id: str
+    ticket: int
+    findings: tuple[e.Found, ...]
+    """None if time ran out first."""
+    warnings: tuple[e.Warned, ...] = ()
+
+
+@frozen
+class Guarded:
+    run_id: str
+    ticket: int
+    objection: e.Found | None
+    out_of_time: bool = False
+    warnings: tuple[e.Warned, ...] = ()
+
+
+@frozen
+class Decided:
+    run_id: str
+    flow: str
+    problems: tuple[str, ...]
+    decision: Decision
+    verdict: Verdict | None = None
+    report: Ref | None = None
+    findings: tuple[e.Found, ...] = ()
+    """Built-in ones that took a look at the store."""
+
+
+@frozen
+class Loaded:
+    run_id: str
+    stored: Stored
+    events: tuple[tuple[e.Event, int], ...]
+    plan: Plan | None
+    error: Exception | None = None
+
+
+FromStep: TypeAlias = Propose | Reuse | Note | Produce | Look | RunChild | Revoke | Stuck | Ended
+ToPlanner: TypeAlias = (
+    HostRequest | Shutdown | FromStep | Settle | Exited | Checked | Guarded | Decided | Loaded
+)
+
+
+# To the executors
+
+
+@frozen(kw_only=True)
+class RunStep:
+    token: Token
+    program: Program
+    spec: StepSpec
+    values: tuple[tuple[str, Ref], ...]
+    context: Context
+    delay_seconds: float
+    recorded: tuple[e.CallState, ...]
+    """This run's calls in the step and its children."""
+    borrowed: tuple[e.CallInherited, ...]
+    """Outcomes on offer from the run being forked or replayed."""
+    secrets: tuple[str, ...]
+    simulators: Mapping[str, Any]
+    verdict: e.Found | None
+    """For a judge, its finding but for the result."""
+    calls: CallsByStep
+    orphans: frozenset[str]
+    """Borrowed writes of other steps that those steps will not claim."""
+    draws: tuple[e.Drawn, ...]
+    cut: bool
+    """In a replay, a stop kept the recorded step from ending."""
+
+
+@frozen
+class Unwind:
+    """Stop a step. Its calls in flight finish first, or with a grace, only writes and only then."""
+
+    token: Token
+    grace_seconds: float | None
+
+
+ToExecutors: TypeAlias = RunStep | Unwind
+
+
+# To the verifier
+
+
+@frozen(kw_only=True)
+class RunCheck:
+    tenant: str
+    run_id: str
+    ticket: int
+    flow: str
+    program: Program
+    work: CheckWork
+    visibility: Visibility
+    values: tuple[tuple[str, Ref], ...]
+    calls: CallsByStep
+    context: Context
+    deadline: float
+
+
+@frozen
+class GuardScope:
+    """The guards that one flow sets on a call, with the earlier calls of the step in that flow."""
+
+    flow: str
+    step: str
+    program: Program
+    guards: tuple[str, ...]
+    earlier: tuple[e.CallState, ...]
+
+
+@frozen(kw_only=True)
+class RunGuards:
+    tenant: str
+    run_id: str
+    ticket: int
+    call: e.Call
+    visibility: Visibility
+    scopes: tuple[GuardScope, ...]
+    context: Context
+    deadline: float
+
+
+@frozen
+class Drop:
+    """The answer to this check or guard is no longer wanted."""
+
+    run_id: str
+    ticket: int
+
+
+@frozen(kw_only=True)
+class Arbitrate:
+    """Goes by way of the recorder, which finalizes a root flow's trace and adds `problems`."""
+
+    record: Record
+    flow: str
+    plan: Plan | None
+    source: Record | None
+    drift: tuple[str, ...]
+    problems: tuple[str, ...] = ()
+
+
+ToVerifier: TypeAlias = RunCheck | RunGuards | Drop | Arbitrate
+
+
+# To the recorder
+
+
+@frozen
+class Happened:
+    tenant: str
+    run_id: str
+    event: e.Event
+    at_us: int
+
+
+@frozen
+class Continue:
+    """Take up a stored run's chain where it ends."""
+
+    head: Entry
+    events: tuple[tuple[e.Event, int], ...]
+
+
+@frozen
+class Forget:
+    run_id: str
+
+
+Recordable: TypeAlias = Happened | Ack | Continue | Forget | Load | Arbitrate
+
+
+@frozen
+class Batch:
+    """All that the planner decided in one turn. Its events form one commit."""
+
+    items: tuple[Recordable, ...]
+
+
+@frozen
+class Inboxes:
+    """The actors' addresses, which are all that they know of each other."""
+
+    planner: Inbox[ToPlanner] = field(factory=Inbox)
+    executors: Inbox[ToExecutors] = field(factory=Inbox)
+    recorder: Inbox[Batch] = field(factory=Inbox)
+    verifier: Inbox[ToVerifier] = field(factory=Inbox)
+    store: Inbox[ToStore] = field(factory=Inbox)
+
+    def close(self) -> None:
+        for inbox in (self.planner, self.executors, self.recorder, self.verifier, self.store):
+            inbox.close()

@@ -1,0 +1,235 @@
+"""The store actor's messages. They alone carry payload bytes."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from attrs import frozen
+
+from affidavit.actors.mail.channels import Reply
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.requests import Cancellation, Response
+from affidavit.contracts.results import AuditReport
+from affidavit.storage.keeping.erasing import Erasure
+from affidavit.storage.keeping.results import BackupReport, ErasureReport
+
+HOLDER = 0
+"""The peer number of the runtime that holds the store. Its clients get higher ones."""
+
+
+@frozen
+class Stored:
+    """A run as the store has it. No entries means no such run."""
+
+    entries: tuple[Entry, ...]
+    live: bool
+    """A runtime is running it."""
+
+
+class Durability(IntEnum):
+    WRITTEN = 1
+    """In the journal: it survives the death of the process."""
+    SYNCED = 2
+    """It survives the death of the machine."""
+
+
+@frozen
+class Ack:
+    """Send `value` on `reply` once all that came before is this durable."""
+
+    durability: Durability
+    reply: Reply[Any]
+    value: object
+
+
+@frozen
+class Commit:
+    """Entries that reach the disk together or not at all."""
+
+    entries: tuple[Entry, ...]
+    acks: tuple[Ack, ...]
+    again: bool = False
+    """It was sent to a holder that is gone, which may have stored it."""
+    peer: int = HOLDER
+
+
+@frozen
+class Keep:
+    tenant: str
+    payloads: tuple[Payload, ...]
+    reply: Reply[None] | None = None
+
+
+@frozen
+class Fetch:
+    tenant: str
+    refs: frozenset[Ref]
+    reply: Reply[Mapping[Ref, bytes]]
+    from_disk: bool = False
+    """Pass by the cache, and leave out what is missing or corrupt instead of refusing."""
+    mark_erased: bool = False
+    """With `from_disk`, give the placeholder of what was erased, as other fetches always do."""
+    recorded: bool = False
+    """These come from stored events, so bytes that only await another run's event won't do."""
+
+
+@frozen
+class Load:
+    """A run, whoever's it is, for the planner to take over."""
+
+    run_id: str
+    reply: Reply[Stored]
+    peer: int = HOLDER
+
+
+@frozen
+class Read:
+    tenant: str
+    run_ids: tuple[str, ...]
+    reply: Reply[tuple[Stored, ...]]
+
+
+@frozen(kw_only=True)
+class ListRuns:
+    tenant: str
+    reply: Reply[tuple[str, ...]]
+    statuses: tuple[str, ...] = ()
+    flow: str | None = None
+    modes: tuple[str, ...] = ()
+    prefix: str = ""
+    before: str | None = None
+    limit: int | None = None
+
+
+@frozen
+class Citers:
+    """The runs that cite an artifact."""
+
+    tenant: str
+    artifact_id: str | tuple[str, ...]
+    """Several cost one scan of the events, as one does."""
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
+class Watch:
+    """Entries after `after_seq`. While the run is live, the reply waits until there are some."""
+
+    tenant: str
+    run_id: str
+    after_seq: int
+    reply: Reply[Stored]
+
+
+@frozen
+class Audit:
+    tenant: str | None
+    anchor: str | None
+    reply: Reply[AuditReport]
+
+
+@frozen
+class Erase:
+    erasure: Erasure
+    reply: Reply[ErasureReport]
+
+
+@frozen
+class BackUp:
+    target: Path
+    reply: Reply[BackupReport]
+
+
+@frozen
+class Extract:
+    """Copy a tenant's events into an empty folder, where a query can run without the store."""
+
+    tenant: str
+    scratch: Path
+    reply: Reply[Path]
+
+
+@frozen
+class Tenants:
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
+class Attach:
+    """A runtime has come to this holder with these runs, by id and tenant, running."""
+
+    live: tuple[tuple[str, str], ...]
+    peer: int = HOLDER
+
+
+@frozen
+class Detach:
+    peer: int
+
+
+@frozen
+class Errand:
+    """An answer or a cancellation for a run that another runtime is running."""
+
+    tenant: str
+    run_id: str
+    order: Response | Cancellation
+    number: int = 0
+
+
+@frozen
+class Answered:
+    """A paused run has had an answer. With no id, any run may have."""
+
+    tenant: str | None
+    run_id: str | None
+
+
+@frozen
+class Listen:
+    reply: Reply[tuple[Errand | Answered, ...]]
+    peer: int = HOLDER
+
+
+@frozen
+class Relay:
+    errand: Errand
+    reply: Reply[bool]
+    """False if no runtime was running the run."""
+
+
+@frozen
+class Done:
+    number: int
+    refusal: tuple[str, str] | None
+    peer: int = HOLDER
+
+
+@frozen
+class Tick:
+    """From the store's own timer."""
+
+
+ToStore: TypeAlias = (
+    Commit
+    | Keep
+    | Fetch
+    | Load
+    | Read
+    | ListRuns
+    | Citers
+    | Watch
+    | Audit
+    | Erase
+    | BackUp
+    | Extract
+    | Tenants
+    | Attach
+    | Detach
+    | Listen
+    | Relay
+    | Done
+    | Tick
+)

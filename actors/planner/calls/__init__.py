@@ -1,0 +1,1 @@
+"""Whether a proposed call may be sent, or be answered from another run."""

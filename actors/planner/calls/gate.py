@@ -1,0 +1,276 @@
+"""The way from a proposed call to its intent: token, guards, approval, then the budget."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from attrs import frozen
+
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.planner.calls.loans import Loans
+from affidavit.actors.planner.frames import Authority, Pass
+from affidavit.actors.planner.log import RunLog
+from affidavit.contracts.budgets import NO_COST, Cost
+from affidavit.contracts.names import CALL_SEGMENT, last_segment
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import enclosing_calls, entropy_source, sent_calls
+from affidavit.contracts.record.fold import DISPATCH, WAIT
+from affidavit.contracts.record.ledger import Shortfall, amounts_of, limits_of
+from affidavit.contracts.record.state import is_unknown_write
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import CallStatus, Effect, Guarantee, Mode, RequestKind, Result
+
+
+@frozen(eq=False)
+class _Proposal:
+    by: Pass
+    message: m.Propose | m.Reuse
+
+
+@frozen
+class Escalation:
+    """What the gate asks of its session when a call can't go on."""
+
+    exhaust: Callable[[Shortfall], None]
+    out_of_time: Callable[[Pass], None]
+    guard_crashed: Callable[[e.Found], None]
+    allows_entropy: Callable[[Pass, str | None], bool]
+
+
+class CallGate:
+    def __init__(self, log: RunLog, loans: Loans, tickets: Iterator[int], up: Escalation) -> None:
+        self._log = log
+        self._fold = log.fold
+        self._loans = loans
+        self._tickets = tickets
+        self._up = up
+        self._replaying = log.fold.started.mode is Mode.REPLAY
+        # One call at a time is guarded, so that each guard sees every call sent before it.
+        self._to_guard: deque[_Proposal] = deque()
+        self._guarding: int | None = None
+        self._to_fund: deque[_Proposal] = deque()
+        self._reserved: set[str] = set()
+        self._stuck: set[str] = set()
+
+    def propose(self, by: Pass | None, message: m.Propose | m.Reuse) -> None:
+        if by is None:
+            message.reply.send(m.Parked())
+        else:
+            self._consider(_Proposal(by, message))
+
+    def guarded(self, message: m.Guarded) -> None:
+        if message.ticket != self._guarding:
+            return
+        self._guarding = None
+        proposal = self._to_guard.popleft()
+        call, reply, objection = proposal.message.call, proposal.message.reply, message.objection
+        self._log.note(message.warnings)
+        if message.out_of_time:
+            reply.send(m.Parked())
+            self._up.out_of_time(proposal.by)
+        elif not self._is_open(proposal):
+            pass
+        elif objection is None:
+            self._admit(proposal)
+        elif objection.result is Result.ERROR:
+            self._log.emit(objection)
+            reply.send(m.Parked())
+            self._up.guard_crashed(objection)
+        else:
+            self._log.emit(objection)
+            self._log.emit(e.CallDenied(call, objection.rule, objection.reason))
+            reply.send(m.Settled(self._fold.calls[call.id]))
+        self._guard_next()
+
+    def settled(self, call: str) -> None:
+        if call in self._reserved:
+            self._reserved.remove(call)
+            self._stuck.discard(call)
+            self._reconsider()
+
+    def stuck(self, path: str) -> None:
+        self._stuck |= self._reserved.intersection(enclosing_calls(path))
+        self._reconsider()
+
+    def withdraw(self) -> None:
+        """Turn away the waiting calls whose tokens no longer allow them."""
+        if self._guarding is not None and not self._is_open(self._to_guard[0]):
+            self._log.outbox.verifier.append(m.Drop(self._fold.run_id, self._guarding))
+            self._guarding = None
+        self._to_guard = deque(filter(self._is_open, self._to_guard))
+        self._guard_next()
+        self._reconsider()
+
+    def _reconsider(self) -> None:
+        waiting, self._to_fund = self._to_fund, deque()
+        for proposal in waiting:
+            self._consider(proposal)
+
+    def _is_open(self, proposal: _Proposal) -> bool:
+        """Whether the call is still to be decided. If not, this gives it its reply."""
+        by, call, reply = proposal.by, proposal.message.call, proposal.message.reply
+        nested = f"/{CALL_SEGMENT}" in call.path.removeprefix(call.step)
+        needed = Authority.FINISHING if nested else Authority.FULL
+        allowed = call.effect is Effect.WAIT or call.tool in by.token.tools
+        state = self._fold.calls.get(call.id)
+        if by.authority < needed or not allowed or (state and state.status is CallStatus.SENT):
+            reply.send(m.Parked())
+        elif state and state.status in (CallStatus.RETURNED, CallStatus.DENIED):
+            reply.send(m.Settled(state))
+        elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:
+            reply.send(m.Parked())
+        else:
+            return True
+        return False
+
+    def _tool(self, proposal: _Proposal) -> Tool:
+        by = proposal.by
+        return by.frame.program.tools[by.work.spec.id][proposal.message.call.tool].tool
+
+    def _consider(self, proposal: _Proposal) -> None:
+        if not self._is_open(proposal):
+            return
+        # A write that may have happened, or that a fork inherits, is past refusing.
+        made = proposal.message.call.id in self._fold.unknown_writes or (
+            isinstance(proposal.message, m.Reuse) and not self._replaying
+        )
+        past_the_record = self._loans.is_past_the_record(proposal.message.call)
+        if (
+            made
+            or past_the_record
+            or not any(self._guards(by, proposal) for by in proposal.by.enclosing())
+        ):
+            self._admit(proposal)
+        else:
+            self._to_guard.append(proposal)
+            self._guard_next()
+
+    def _guards(self, by: Pass, proposal: _Proposal) -> tuple[str, ...]:
+        tool = proposal.message.call.tool
+        if Guarantee.GUARDS in self._fold.started.drops:
+            return ()
+        return tuple(g.name for g in by.frame.program.plan.manifest.guards if tool in g.tools)
+
+    def _guard_next(self) -> None:
+        if self._guarding is not None or not self._to_guard:
+            return
+        proposal = self._to_guard[0]
+        call = proposal.message.call
+        scopes = tuple(
+            m.GuardScope(
+                by.frame.path,
+                last_segment(by.token.step),
+                by.frame.program,
+                guards,
+                self._earlier(by.token.step, call),
+            )
+            for by in proposal.by.enclosing()
+            if (guards := self._guards(by, proposal))
+        )
+        self._guarding = next(self._tickets)
+        self._log.outbox.verifier.append(
+            m.RunGuards(
+                tenant=self._fold.tenant,
+                run_id=self._fold.run_id,
+                ticket=self._guarding,
+                call=call,
+                visibility=proposal.by.token.visibility,
+                scopes=scopes,
+                context=proposal.by.frame.context.copy(),
+                deadline=proposal.by.token.deadline,
+            )
+        )
+
+    def _earlier(self, step: str, call: e.Call) -> tuple[e.CallState, ...]:
+        """A replay answers calls in another order than they were sent, so it asks the record."""
+        recorded = self._loans.calls_before(step, call.id)
+        states = self._fold.calls_under(step) if recorded is None else recorded
+        return tuple(state for state in sent_calls(states) if state.call.id != call.id)
+
+    def _admit(self, proposal: _Proposal) -> None:
+        message = proposal.message
+        call, state = message.call, self._fold.calls.get(message.call.id)
+        if not (state or self._up.allows_entropy(proposal.by, entropy_source(call))):
+            message.reply.send(m.Parked())
+        elif isinstance(message, m.Reuse):
+            reused = self._loans.take(call, message.source)
+            for event in reused:
+                self._log.emit(event)
+            message.reply.send(m.Settled(self._fold.calls[call.id]) if reused else m.Unrecorded())
+        elif self._replaying and call.tool not in self._fold.started.fresh:
+            message.reply.send(m.Unrecorded())
+        elif message.needs is not None and self._needs_a_person(message, state):
+            self._log.ask(message.needs, call.step, call)
+            message.reply.send(m.Parked(answerable=True))
+        else:
+            self._fund(proposal, message)
+
+    def _needs_a_person(self, message: m.Propose, state: e.CallState | None) -> bool:
+        started = self._fold.started
+        if state and (state.approved or state.tries):
+            return False
+        waived = started.mode is Mode.DRY_RUN or Guarantee.APPROVALS in started.drops
+        if waived and message.needs is RequestKind.APPROVAL:
+            summary = f"A live run would wait for approval of a call to {message.call.tool}."
+            self._log.note([e.Warned("approval.skipped", summary)])
+            return False
+        return True
+
+    def _fund(self, proposal: _Proposal, message: m.Propose) -> None:
+        call, reserve = message.call, message.reserve
+        account = self._fold.accounts[call.step]
+        paid = call.effect is not Effect.WAIT and self._tool(proposal).spec.is_paid
+        if paid and (unpriced := self._unpriced(message)):
+            message.reply.fail(unpriced)
+            return
+        need = {**(WAIT if call.effect is Effect.WAIT else DISPATCH), **amounts_of(reserve)}
+        shortfall = account.shortfall(need)
+        if shortfall is None:
+            self._grant(
+                message, streams=call.effect is not Effect.WAIT and self._tool(proposal).streams
+            )
+        elif shortfall.for_now and self._can_settle(call):
+            self._to_fund.append(proposal)
+        elif shortfall.for_now and self._stuck:
+            message.reply.send(m.Parked(answerable=True))
+        else:
+            message.reply.send(m.Parked())
+            self._up.exhaust(shortfall)
+
+    def _unpriced(self, message: m.Propose) -> Refusal | None:
+        for account in self._fold.accounts[message.call.step].enclosing():
+            for dimension in ("tokens", "usd"):
+                if dimension in limits_of(account.budget) and (
+                    getattr(message.reserve, dimension) is None
+                ):
+                    return Refusal(
+                        "budget.unreserved",
+                        f"The reserve of tool {message.call.tool!r} gives no {dimension}, and the "
+                        f"call is under a {dimension} budget. Give an upper bound, or 0 if free.",
+                    )
+        return None
+
+    def _can_settle(self, call: e.Call) -> bool:
+        """Whether some open reservation is of a call that isn't itself waiting."""
+        holders = self._reserved - self._stuck
+        if f"/{CALL_SEGMENT}" in call.path:
+            for path in (call.path, *(waiting.message.call.path for waiting in self._to_fund)):
+                holders.difference_update(enclosing_calls(path))
+        return bool(holders)
+
+    def _grant(self, message: m.Propose, *, streams: bool) -> None:
+        call = message.call
+        self._log.emit(e.CallIntent(call, message.reserve, streams))
+        if amounts_of(message.reserve):
+            self._reserved.add(call.id)
+        granted = m.Granted(self._fold.calls[call.id], self._fold.at_us)
+        if has_consequences(call.effect, message.reserve):
+            self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)
+        else:
+            message.reply.send(granted)
+
+
+def has_consequences(effect: Effect, cost: Cost) -> bool:
+    """Whether a call changes the world or is paid for, so that a crash must not forget it."""
+    return effect in (Effect.WRITE, Effect.MODEL) or cost != NO_COST

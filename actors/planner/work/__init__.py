@@ -1,0 +1,1 @@
+"""The steps, checks and child flows of a running flow."""

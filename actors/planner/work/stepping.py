@@ -1,0 +1,205 @@
+"""Starting a pass through a step with a fresh token, and recording how it ended."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+
+from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.frames import Authority, Frame, Pass
+from affidavit.contracts.judging.builtin import BUILTIN, OWNERS, SCHEMA
+from affidavit.contracts.judging.comparison import was_cut
+from affidavit.contracts.names import ROOT, join, within
+from affidavit.contracts.plans.schedule import StepWork, Work
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
+from affidavit.contracts.record.ledger import Amounts, Shortfall
+from affidavit.contracts.vocabulary import Result, Status, StepKind, StepStatus, Visibility
+
+if TYPE_CHECKING:
+    from affidavit.actors.planner.session import Session
+
+_FIRST_ATTEMPT = {**NEW_STEP, **ATTEMPT}
+
+
+class Steps:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._log = session.log
+        self._fold = session.fold
+
+    def submit(self, frame: Frame, work: StepWork, delay_seconds: float = 0.0) -> None:
+        frame.queued[work] = None
+        self._session.pool.submit(partial(self._start_step, frame, work, delay_seconds))
+
+    def _start_step(self, frame: Frame, work: StepWork, delay_seconds: float) -> bool:
+        if work not in frame.queued:
+            return False
+        fold, spec = self._fold, work.spec
+        path = join(frame.path, spec.id)
+        state = fold.steps.get(path)
+        shortfall = self._shortfall(frame, path, ATTEMPT if work.judge else _FIRST_ATTEMPT)
+        if shortfall or any(within(call.step, path) for call in self._session.executing.values()):
+            frame.suspended[work] = None
+            if shortfall:
+                self._session.exhaust(shortfall)
+            frame.queued.pop(work, None)
+            self._session.close_if_quiet(frame)
+            return False
+        del frame.queued[work]
+        attempt = state.started.attempt + (state.status is StepStatus.RETRYING) if state else 1
+        judge = work.judge
+        visibility = self._session.visibility(frame, work.sources) if judge else spec.visibility
+        if frame.caller is not None:
+            visibility = Visibility.narrowest(visibility, frame.caller.token.visibility)
+        self._log.emit(
+            e.StepStarted(
+                path,
+                attempt,
+                work.sources,
+                spec.kind,
+                self._session.budget(spec.budget),
+                spec.role,
+                visibility,
+                bool(judge),
+            )
+        )
+        deadline = self._session.deadline(path)
+        tools = frozenset(frame.program.tools[spec.id])
+        token = m.Token(
+            fold.tenant, fold.run_id, fold.started, path, attempt, tools, visibility, deadline.at
+        )
+        frame.passes[token] = self._session.passes[token] = Pass(token, frame, work, deadline)
+        borrowed, orphans = self._session.loans.offered(path, tools, self._session.frames)
+        names, of_calls, verdict = [port.name for port in spec.takes], [], None
+        if judge is not None:
+            of_calls = [port.name for port in spec.takes if port.type == "af.Calls"]
+            verdict = e.Found(
+                frame.path,
+                judge.name,
+                tuple(names),
+                Result.ERROR,
+                judge.blocking,
+                judge.deterministic,
+                visibility=visibility,
+            )
+            names = [name for name in names if name not in of_calls]
+        elif frame.program.steps[spec.id].takes_rest:
+            names = list(work.sources)
+        self._log.outbox.executors.append(
+            m.RunStep(
+                token=token,
+                program=frame.program,
+                spec=spec,
+                values=self._session.values(frame, names),
+                context=frame.context.copy(),
+                delay_seconds=delay_seconds,
+                recorded=tuple(fold.calls_under(path)) if state else (),
+                borrowed=borrowed,
+                secrets=tuple(fold.secrets),
+                simulators=self._session.simulators,
+                verdict=verdict,
+                calls=self._session.checks.calls(frame, of_calls) if of_calls else (),
+                orphans=orphans,
+                draws=self._session.loans.draws(path),
+                cut=self._session.source is not None
+                and was_cut(self._session.source.steps.get(path)),
+            )
+        )
+        return True
+
+    def _shortfall(self, frame: Frame, step: str, first: Amounts) -> Shortfall | None:
+        """The budget that has no room for another pass through `step`."""
+        if self._session.source is not None:
+            return None
+        state = self._fold.steps.get(step)
+        path = step if state else frame.path
+        need = ATTEMPT if state and state.status is StepStatus.RETRYING else {}
+        deadline = self._log.deadline(path)
+        if deadline.budget is not None and deadline.at <= anyio.current_time():
+            return Shortfall(deadline.account, "seconds")
+        return self._fold.accounts[path].shortfall(need if state else first)
+
+    def ended(self, message: m.Ended) -> None:
+        ended = self._session.passes[message.token]
+        frame, work, step = ended.frame, ended.work, message.token.step
+        ended.authority = Authority.NOTHING
+        self._session.release_slot(ended)
+        ready: list[Work] = []
+        match message.ending:
+            case m.Returned() as returned:
+                ready = self._finish(ended, returned)
+            case m.Raised() as raised:
+                self._fail(ended, raised)
+            case m.Suspended(stray, again):
+                ended.nudged |= again and not self._fold.unknown_writes_under(step)
+                self._suspend(ended, stray)
+            case m.OutOfTime():
+                ended.nudged |= not self._session.out_of_time(ended.deadline)
+                self._suspend(ended)
+            case m.Diverged(detail):
+                summary = "The run no longer follows its record, so nothing new was sent"
+                stop = e.Stop(
+                    Status.INTERRUPTED,
+                    "resume.diverged",
+                    summary,
+                    step,
+                    detail,
+                    visibility=message.token.visibility,
+                )
+                self._session.divergence = self._session.divergence or stop
+                self._suspend(ended)
+                self._session.halt(ROOT, None)
+        del self._session.passes[message.token], frame.passes[message.token]
+        if ended.nudged and work in frame.suspended:
+            del frame.suspended[work]
+            ready = [work]
+        self._session.advance(frame, ready)
+
+    def _finish(self, ended: Pass, returned: m.Returned) -> list[Work]:
+        step, frame = ended.token.step, ended.frame
+        need = {} if returned.finding else need_of(returned.finished)
+        overrun = self._fold.accounts[step].shortfall(need)
+        if overrun is not None and self._session.source is None:
+            self._session.exhaust(overrun)
+            self._suspend(ended)
+            return []
+        self._log.emit(returned.finished)
+        if returned.finding is not None:
+            self._log.emit(returned.finding)
+            return self._session.checks.act_on(frame, ended.work, [returned.finding])
+        if returned.mismatch is not None:
+            # Evidence of the wrong shape is malformed, which is not the same as false.
+            result = Result.FAILED if ended.work.spec.kind is StepKind.STEP else Result.ERROR
+            targets, reason = (ended.work.spec.id,), returned.mismatch
+            misfit = e.Found(
+                frame.path,
+                SCHEMA,
+                targets,
+                result,
+                engine=BUILTIN,
+                reason=reason,
+                owner=OWNERS[ended.work.spec.kind],
+                visibility=ended.token.visibility,
+            )
+            self._log.emit(misfit)
+            self._session.objected(misfit)
+        return frame.schedule.after(ended.work)
+
+    def _fail(self, ended: Pass, raised: m.Raised) -> None:
+        stop, retryable = raised.stop, raised.retryable
+        retry, attempt = ended.work.spec.retry, ended.token.attempt
+        assert stop.detail is not None
+        if retryable and self._session.source is None and retry and attempt < retry.attempts:
+            self._log.emit(e.StepFailed(ended.token.step, stop.detail, final=False))
+            if not ended.frame.halted:
+                self.submit(ended.frame, ended.work, retry.pause_after(attempt))
+        else:
+            self._log.emit(e.StepFailed(ended.token.step, stop.detail, timed_out=raised.timed_out))
+            self._session.stop(ended.frame.path, stop)
+
+    def _suspend(self, ended: Pass, stray: e.Call | None = None) -> None:
+        self._log.emit(e.StepSuspended(ended.token.step, stray))
+        if self._session.source is None:
+            self._log.ask_about_unknown_writes(ended.token.step)
+        ended.frame.suspended[ended.work] = None

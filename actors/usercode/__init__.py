@@ -1,0 +1,1 @@
+"""Running users' code, and reading what it returned or raised."""

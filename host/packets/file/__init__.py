@@ -1,0 +1,1 @@
+"""A packet as bytes: its container, layout and signature."""

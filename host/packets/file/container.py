@@ -1,0 +1,99 @@
+"""A packet as a ZIP file. Members are read into memory, and never extracted."""
+
+import stat
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.packets.file.files import cause, replacing
+
+INDEX = "packet.json"
+ENTRIES = "entries.jsonl"
+GROUPS = "groups.json"
+ATTESTATION = "attestation.json"
+PAYLOADS = "payloads/"
+
+MAX_BYTES = 512 << 20
+MAX_MEMBERS = 1_000_000
+
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_FAULTS = (OSError, EOFError, ValueError, RuntimeError, OverflowError, zipfile.error, zlib.error)
+
+
+def write_members(path: Path, members: Mapping[str, bytes]) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+
+def read_members(path: Path, max_bytes: int) -> dict[str, bytes]:
+    """Everything that the listing can show to be wrong is refused before anything is unpacked."""
+    if type(max_bytes) is not int or max_bytes < 1:
+        raise Refusal("option.invalid", f"max_bytes={max_bytes!r} is not valid. Give one or more.")
+    try:
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise unreadable(path, "it is not a regular file")
+        with zipfile.ZipFile(path) as archive:
+            listing = archive.infolist()
+            _check_size(path, listing, max_bytes)
+            _check_names(path, listing)
+            return {info.filename: _read(archive, info) for info in listing if not info.is_dir()}
+    except _FAULTS as error:
+        raise unreadable(path, cause(error)) from None
+
+
+def unreadable(path: Path, why: str) -> Refusal:
+    return Refusal(
+        "packet.unreadable",
+        f"{path} can't be read as a packet: {why}. Give the whole file that `export` wrote.",
+    )
+
+
+def _check_size(path: Path, listing: list[zipfile.ZipInfo], max_bytes: int) -> None:
+    if len(listing) > MAX_MEMBERS:
+        raise Refusal(
+            "packet.limit",
+            f"{path} has {len(listing):,} members, past the limit of {MAX_MEMBERS:,}. "
+            "Audit that run in its store.",
+        )
+    if (size := sum(info.file_size for info in listing)) > max_bytes:
+        raise Refusal(
+            "packet.limit",
+            f"{path} would unpack to {size:,} bytes, past the limit of {max_bytes:,}. If you "
+            "expect that, raise the limit with max_bytes= or --max-bytes.",
+        )
+
+
+def _check_names(path: Path, listing: list[zipfile.ZipInfo]) -> None:
+    """We extract nothing, but whoever unzips a packet that we passed must get what we checked."""
+    seen = set()
+    for info in listing:
+        if danger := _danger(info) or ("is there twice" if info.filename in seen else None):
+            raise Refusal(
+                "packet.unsafe",
+                f"{path} was not read: its member {info.orig_filename!r:.200} {danger}. "
+                "Don't unzip it, and ask for a new export.",
+            )
+        if info.compress_type not in _METHODS or info.flag_bits & 1:
+            raise unreadable(path, f"{info.filename!r:.200} is encrypted, or not deflated")
+        seen.add(info.filename)
+    if INDEX not in seen:
+        raise unreadable(path, f"it has no {INDEX}")
+
+
+def _danger(info: zipfile.ZipInfo) -> str | None:
+    name = PureWindowsPath(info.orig_filename)  # It knows both separators, and drives.
+    if name.anchor or ".." in name.parts:
+        return "would unpack outside its folder"
+    if stat.S_ISLNK(info.external_attr >> 16):
+        return "is a link, which could lead outside its folder"
+    return "has two names" if info.orig_filename != info.filename else None
+
+
+def _read(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    # With no count, zipfile inflates all that a member has before it cuts it to its stated size.
+    with archive.open(info) as member:
+        return member.read(info.file_size + 1)

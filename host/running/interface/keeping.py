@@ -1,0 +1,110 @@
+"""Keeping a store: erasure, backup and SQL."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import anyio
+import anyio.from_thread
+
+from affidavit.actors.mail import store_messages as sm
+from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.refusals import Refusal
+from affidavit.running.interface.base import RuntimeBase
+from affidavit.storage.keeping.choosing import Choice, EveryRun, OneRun, SealedBefore
+from affidavit.storage.keeping.erasing import Erasure
+from affidavit.storage.keeping.querying import run_query
+from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
+
+MAX_ROWS = 100_000
+TIMEOUT_SECONDS = 30.0
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Keeping(RuntimeBase):
+    async def erase(
+        self,
+        *,
+        run_id: str | None = None,
+        before: datetime | None = None,
+        everything: bool = False,
+        by: str,
+        tenant: str | None = None,
+    ) -> ErasureReport:
+        """Erase the payloads of one sealed run, of those sealed `before` a time, or of all.
+
+        Their replays go with them. Events stay, as does whatever a run that is kept needs. This
+        can't be undone, and cancelling the await doesn't stop it.
+        """
+        reader, system = self._reader(tenant, to_write=True), self._system
+        choice = _choice(None if run_id is None else reader.checked(run_id), before, everything)
+        who = checked_name("the name of who erases", by)
+        erasure = Erasure(reader.tenant, choice, who, system.settings.now_us())
+        return await system.ask(system.inboxes.store, lambda r: sm.Erase(erasure, r))
+
+    async def backup(self, path: str | os.PathLike[str]) -> BackupReport:
+        """Copy the whole store to a new folder, which appears complete or not at all.
+
+        A run resumed from the copy repeats every write that it has made since. Cancelling the
+        await doesn't stop the copy.
+        """
+        system = self._system
+        if system.settings.grant.tenants is not None:
+            raise Refusal(
+                "grant.tenant",
+                "A backup holds every tenant, and this runtime's grant covers only some. "
+                "Make it from a runtime without that limit.",
+            )
+        text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+        if not (isinstance(text, str) and text and text.isprintable()):
+            raise Refusal("option.invalid", f"{path!r:.80} is no path. Name a new folder.")
+        target = Path(os.path.expanduser(text)).absolute()
+        return await system.ask(system.inboxes.store, lambda r: sm.BackUp(target, r))
+
+    async def sql(
+        self,
+        query: str,
+        *,
+        max_rows: int = MAX_ROWS,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+        tenant: str | None = None,
+    ) -> QueryResult:
+        """Run one SELECT on a copy of the tenant's `events` and of the views over them.
+
+        A query that passes either limit is refused, never cut short. Cancelling stops it.
+        """
+        name, system = self._reader(tenant).tenant, self._system
+        if not isinstance(query, str) or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in query):
+            raise Refusal("sql.invalid", f"{query!r:.80} is not a query. Give SQL as text.")
+        if type(max_rows) is not int or not 0 < max_rows < 2**31:
+            raise Refusal("option.invalid", f"max_rows={max_rows!r} is not valid. Give 1 to 2**31.")
+        seconds = checked_seconds("timeout_seconds", timeout_seconds)
+        with TemporaryDirectory(prefix="affidavit-sql-", ignore_cleanup_errors=True) as folder:
+            scratch: Path = await system.ask(
+                system.inboxes.store, lambda r: sm.Extract(name, Path(folder), r)
+            )
+            return await anyio.to_thread.run_sync(
+                run_query, scratch, query, max_rows, seconds, anyio.from_thread.check_cancelled
+            )
+
+
+def _choice(run_id: str | None, before: object, everything: object) -> Choice:
+    match run_id, before, everything:
+        case str(named), None, False:
+            return OneRun(named)
+        case None, datetime() as moment, False if moment.utcoffset() is not None:
+            return SealedBefore((moment - _EPOCH) // timedelta(microseconds=1))
+        case None, None, True:
+            return EveryRun()
+        case None, given, False if given is not None:
+            raise Refusal(
+                "option.invalid",
+                f"before={given!r:.80} is not valid. Give a datetime with a time zone.",
+            )
+        case _:
+            raise Refusal(
+                "option.invalid",
+                "Say what to erase with one of run_id, before and everything=True.",
+            )

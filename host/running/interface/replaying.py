@@ -1,0 +1,65 @@
+"""Replaying stored runs, one or many, and comparing two."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
+
+from affidavit.contracts.judging.comparing.drift import drift_between
+from affidavit.contracts.judging.comparing.pair import refs_to_compare
+from affidavit.contracts.judging.comparing.runs import diff_runs
+from affidavit.contracts.judging.comparing.tallies import summarise
+from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary, RunDiff
+from affidavit.contracts.vocabulary import Status
+from affidavit.declaring.flow import Flow
+from affidavit.running.interface.base import RuntimeBase
+from affidavit.running.reader import record_of
+from affidavit.running.replays.batch import Progress, replay_each, selected_runs
+from affidavit.running.replays.replayer import Fresh, Replayer, recorded_plan
+
+
+class Replaying(RuntimeBase):
+    async def replay(
+        self, run_id: str, flow: Flow, *, fresh: Fresh = (), tenant: str | None = None
+    ) -> ReplayReport:
+        """Run a flow's steps and checks against a sealed run's record. It never performs a write.
+
+        `fresh` names the tools to execute, or the effects `"read"` and `"model"`. If the caller is
+        cancelled, the sample in progress still ends, and no other starts.
+        """
+        return await Replayer(self._system, self._reader(tenant), fresh).replay(run_id, flow)
+
+    async def replay_all(
+        self,
+        flow: Flow | Callable[[str], Awaitable[Flow]],
+        *,
+        name: str | None = None,
+        status: Status | str | Iterable[Status | str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        fresh: Fresh = (),
+        concurrency: int = 8,
+        progress: Progress | None = None,
+        tenant: str | None = None,
+    ) -> ReplaySummary:
+        """Replay the sealed live runs of the flow called `name`, which by default is `flow`'s own.
+
+        `flow` may be a function from a run's id to its flow, and then runs of any name are taken.
+        `progress` gets each report, how many runs are done and how many there are. If the caller
+        is cancelled, the replays in progress still end, and no other starts.
+        """
+        reader = self._reader(tenant)
+        replayer = Replayer(self._system, reader, fresh)
+        if not callable(flow):
+            await replayer.admit(flow)
+            name = flow.name if name is None else name
+        run_ids = await selected_runs(reader, name, status, since, until, limit)
+        return summarise(await replay_each(replayer, flow, run_ids, concurrency, progress))
+
+    async def diff(self, a: str, b: str, *, tenant: str | None = None) -> RunDiff:
+        """Where run `b` first parts from run `a`, and what follows from that. It runs no code."""
+        reader = self._reader(tenant)
+        first, second = [record_of(await reader.one(run_id)).record for run_id in (a, b)]
+        plans = [await recorded_plan(reader, record) for record in (first, second)]
+        drift = drift_between(plans[0], plans[1]) if plans[0] and plans[1] else ()
+        payloads = await reader.checked_payloads(refs_to_compare(first, second))
+        return diff_runs(first, second, payloads, drift)
