@@ -107,6 +107,8 @@ class Attempt:
         """Once set, whatever the step's code returns or raises is ignored."""
         self.stray: Call | None = None
         self.unnoted: list[m.Notice] = []
+        self.unkept: list[Payload] = []
+        """What notices refer to that were made where nothing could be awaited."""
         self.cites: dict[str, None] = {}
         self.forsaken: dict[str, Flight] = {}
         """By id, unsent writes whose callers have left, until they land."""
@@ -186,6 +188,8 @@ class Attempt:
             )
 
     async def send_notices(self) -> None:
+        while self.unkept:
+            await self.shop.custody.keep(self.token.tenant, self.unkept.pop())
         if notices := (*self.entropy.take_unnoted(), *self.unnoted):
             self.unnoted.clear()
             await self.shop.planner.send(m.Note(self.token, notices))

@@ -107,7 +107,7 @@ class OutOfTime:
     pass
 
 
-Notice: TypeAlias = e.Drawn | e.CallChunks | e.Warned | e.Cited | e.SecretUsed
+Notice: TypeAlias = e.Drawn | e.CallLeft | e.CallChunks | e.Warned | e.Cited | e.SecretUsed
 CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
 Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
 

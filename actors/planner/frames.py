@@ -10,6 +10,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.log import Deadline
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import CheckWork, Schedule, StepWork, Work
+from affidavit.contracts.record.calls import enclosing_calls
 
 
 class Authority(IntEnum):
@@ -37,6 +38,11 @@ class Frame:
     suspended: dict[Work, None] = field(factory=dict)
     halted: bool = False
     closed: bool = False
+
+    @property
+    def pooled(self) -> bool:
+        """A tool's child takes no slot: the step with the last may wait for that tool's reserve."""
+        return not enclosing_calls(self.path)
 
     @property
     def busy(self) -> bool:

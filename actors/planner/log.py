@@ -50,7 +50,7 @@ class RunLog:
     def note(self, notices: Iterable[m.Notice]) -> None:
         """A pass that comes the same way again adds no second warning or citation."""
         for notice in notices:
-            if isinstance(notice, e.Drawn | e.CallChunks) or notice not in self.fold.noted:
+            if notice not in self.fold.noted:
                 self.emit(notice)
 
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:

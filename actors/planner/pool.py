@@ -7,6 +7,7 @@ from collections.abc import Callable
 class Pool:
     def __init__(self, size: int) -> None:
         self._free = size
+        self._unbounded: deque[Callable[[], bool]] = deque()
         self._queue: deque[Callable[[], bool]] = deque()
 
     def submit(self, start: Callable[[], bool], *, first: bool = False) -> None:
@@ -16,10 +17,16 @@ class Pool:
         else:
             self._queue.append(start)
 
+    def submit_unbounded(self, start: Callable[[], bool]) -> None:
+        """For work that runs in a slot which is already taken."""
+        self._unbounded.append(start)
+
     def release(self) -> None:
         self._free += 1
 
     def fill(self) -> None:
-        while self._free and self._queue:
-            if self._queue.popleft()():
+        while self._unbounded or (self._free and self._queue):
+            if self._unbounded:
+                self._unbounded.popleft()()
+            elif self._queue.popleft()():
                 self._free -= 1

@@ -58,6 +58,10 @@ def after_intent(
         before.started_us if before.tries else at_us,
         closed=before.closed,
         tries=before.tries + 1 if same_round or before.status is CallStatus.UNKNOWN else 1,
+        failures=before.failures
+        if before.attempt == attempt and not (before.status is CallStatus.FAILED and before.final)
+        else 0,
+        left=before.left and not before.tries,
         approved=before.approved,
         cost=event.reserve,
     )
@@ -96,6 +100,8 @@ def after_outcome(
         closed=closed,
         ended_us=at_us,
         tries=before.tries,
+        failures=before.failures + (not final),
+        left=before.left and (status is CallStatus.VOID or before.call.effect is not Effect.WRITE),
         result=result,
         error=error,
         final=final,

@@ -100,6 +100,10 @@ class CallState:
     ended_us: int = 0
     tries: int = 0
     """How often it was sent in `attempt`."""
+    failures: int = 0
+    """How many of those failed, with the tool's own retries to follow."""
+    left: bool = False
+    """Its step's own code stopped waiting for it, and so saw no outcome."""
     result: Ref | None = None
     error: Ref | None = None
     final: bool = True
@@ -298,6 +302,14 @@ class CallUnknown:
 
 
 @frozen
+class CallLeft:
+    """The step stopped waiting, say by its own timeout. A later pass is left to do the same."""
+
+    kind: ClassVar = "call.left"
+    call: Call
+
+
+@frozen
 class CallVoid:
     kind: ClassVar = "call.void"
     id: str
@@ -466,6 +478,7 @@ Event: TypeAlias = (
     | CallReceipt
     | CallFailed
     | CallUnknown
+    | CallLeft
     | CallVoid
     | CallDenied
     | CallInherited

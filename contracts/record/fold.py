@@ -95,6 +95,9 @@ class Fold:
                 transitions.check_call(before.status if before else None, event)
                 before = before or self._unsent(event.call)
                 self._put(calls.denied(before, event.guard, event.reason, self.seq, at_us))
+            case e.CallLeft():
+                unsent = evolve(self._unsent(event.call), status=CallStatus.VOID)
+                self._put(evolve(self.calls.get(event.call.id, unsent), left=True))
             case e.CallReused():
                 self._reuse(event)
             case e.CallInherited():

@@ -43,7 +43,7 @@ CALL_FROM: Mapping[type[e.Event], frozenset[C | None]] = {
     e.CallUnknown: frozenset({C.SENT, C.FAILED}),
     e.CallVoid: frozenset({C.SENT, C.UNKNOWN}),
     e.CallDenied: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
-    e.CallReused: frozenset({None}),
+    e.CallReused: frozenset({None, C.VOID}),
 }
 
 

@@ -18,7 +18,13 @@ def test_no_fixed_seed_breaks_a_rule(part):
     assert not reports, "\n".join(reports)
 
 
-@pytest.mark.parametrize("seed", [172, 190, 307, 345, 423, 509, 577, 602, 650, 693, 715, 1425])
+ONCE_FAULTY = (
+    *(172, 190, 307, 345, 423, 509, 577, 602, 650, 693, 715),
+    *(1242, 1425, 1696, 2031, 2091, 2374, 2558, 2638, 3437),
+)
+
+
+@pytest.mark.parametrize("seed", ONCE_FAULTY)
 def test_a_seed_that_once_found_a_fault_breaks_no_rule(seed):
     outcome = simulate(seed)
     assert not outcome.rules_broken, outcome.report()

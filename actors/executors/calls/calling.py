@@ -1,6 +1,7 @@
 """Where a call gets its outcome: from the record, or by being sent once it is safe to."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from typing import Any, NoReturn, TypeVar
 
 import anyio
@@ -8,7 +9,7 @@ from attrs import evolve
 
 from affidavit.actors.executors.attempt import Flight, Place
 from affidavit.actors.executors.calls.binding import Bound, bind
-from affidavit.actors.executors.calls.dispatch import GIVEN_UP, Dispatch
+from affidavit.actors.executors.calls.dispatch import Dispatch
 from affidavit.actors.executors.calls.streaming import Chunks
 from affidavit.actors.executors.divergence import diverge, hold
 from affidavit.actors.executors.tape import Cue
@@ -21,6 +22,7 @@ from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.reading.arguments import read_result
 from affidavit.contracts.reading.details import read_detail
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, Visibility
@@ -76,20 +78,24 @@ class ToolCall:
         except Exception:
             raise
         except BaseException:
-            if call.effect is Effect.WRITE and not place.attempt.refusal(place):
-                self._left_write(call, cue, flight)
+            self._left(call, bound, cue, flight)
             raise
 
-    def _left_write(self, call: e.Call, cue: Cue | None, flight: Flight | None) -> None:
-        """The step's own code, say by a timeout, stopped waiting for a write and may try again."""
-        attempt = self._place.attempt
-        if flight is not None and flight.dispatched:
-            # It can't go on in the belief that the write didn't happen.
-            attempt.doom(m.Suspended(again=True))
+    def _left(self, call: e.Call, bound: Bound, cue: Cue | None, flight: Flight | None) -> None:
+        """The step's own code, say by a timeout, stopped waiting for a call and may try again."""
+        place, attempt = self._place, self._place.attempt
+        if attempt.refusal(place):
             return
-        self._place.track.give_back(call, cue)
-        if flight is not None:
-            attempt.forsaken[call.id] = flight
+        if call.effect is Effect.WRITE:
+            if flight is not None and flight.dispatched:
+                # It can't go on in the belief that the write didn't happen.
+                return attempt.doom(m.Suspended(again=True))
+            place.track.give_back(call, cue)
+            if flight is not None:
+                attempt.forsaken[call.id] = flight
+        if not (cue and (cue.loan or may_have_written(cue.state))):
+            attempt.unkept.append(bound.arguments)
+            attempt.unnoted.append(e.CallLeft(call))
 
     async def chunks(
         self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -99,8 +105,26 @@ class ToolCall:
             for chunk in await self.result(tool, args, kwargs) or ():
                 yield chunk
             return
-        place = self._place
         call, bound, cue = await self._begin(tool, args, kwargs)
+        untouched = True
+        try:
+            async with aclosing(self._stream(call, bound, cue)) as stream:
+                async for chunk in stream:
+                    untouched = False
+                    yield chunk
+        except Exception:
+            raise
+        except BaseException:
+            if untouched:
+                self._left(call, bound, cue, None)
+            raise
+
+    async def _stream(
+        self, call: e.Call, bound: Bound, cue: Cue | None
+    ) -> AsyncGenerator[Any, None]:
+        place, tool = self._place, bound.tool
+        if cue is not None and cue.state.left:
+            await _wait_out_abandoned(place, cue)
         cue = await self._clear(call, bound, cue)
         if cue is not None and (cue.answers or _was_abandoned(place, cue)):
             state = await answer_from_record(place, call, bound.arguments, cue)
@@ -237,10 +261,13 @@ def _was_abandoned(place: Place, cue: Cue | None) -> bool:
 
 async def _wait_out_abandoned(place: Place, cue: Cue | None) -> None:
     """The step gave up on this call before, say by its own timeout. Let it do so again."""
-    given_up = cue is not None and cue.state.by == GIVEN_UP and cue.state.status is CallStatus.VOID
-    if cue is not None and not cue.waited_out and (given_up or _was_abandoned(place, cue)):
+    if cue is None or cue.waited_out:
+        return
+    this_attempt = cue.loan is not None or cue.state.attempt == place.attempt.token.attempt
+    if (cue.state.left and this_attempt) or _was_abandoned(place, cue):
         cue.waited_out = True
-        took_seconds = (cue.state.ended_us - cue.state.started_us) / 10**6
+        place.track.end_turn(cue)
+        took_seconds = max(0, cue.state.ended_us - cue.state.started_us) / 10**6
         await anyio.sleep(took_seconds + place.track.tape.patience_seconds)
 
 
@@ -255,7 +282,9 @@ def launch(
     async def run() -> None:
         try:
             outcome = await work()
-            if isinstance(outcome, m.Parked) and flight.cut is not Cut.ABANDONED:
+            # A call that was cut along with the tool that made it leaves the rest to that tool.
+            with_its_tool = flight.outer and (flight.leash.pulled or flight.leash.expired)
+            if isinstance(outcome, m.Parked) and not (with_its_tool or flight.cut is Cut.ABANDONED):
                 attempt.doom(m.Suspended(), answerable=outcome.answerable)
             reply.send(outcome)
         except Refusal as refusal:
@@ -290,7 +319,9 @@ async def settled_state(place: Place, call: e.Call, ruling: m.Ruling) -> e.CallS
             return state
         case m.Unrecorded():
             await diverge(place, call, None)
-    place.attempt.doom(m.Suspended(), answerable=isinstance(ruling, m.Parked) and ruling.answerable)
+    if not (place.flight and place.attempt.refusal(place)):
+        answerable = isinstance(ruling, m.Parked) and ruling.answerable
+        place.attempt.doom(m.Suspended(), answerable=answerable)
     await place.attempt.park(place)
 
 

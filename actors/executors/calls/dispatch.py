@@ -43,8 +43,6 @@ _Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVo
 RECOVERY_SECONDS = 30.0
 """How long `reconcile` may take, and how long it waits for a write's thread to end."""
 _RESENDS = Retry()
-GIVEN_UP = "step"
-"""Who voided a call whose step stopped waiting before it was sent."""
 _RECONCILE = "reconcile"
 
 
@@ -132,6 +130,7 @@ class Dispatch:
             self._shop.writing[flight.leash] = self._attempt.token
         flight.dispatched = flight.dispatched or not self._stopped()
         self._sends += 1
+        flight.parked_inside = False
         self._attempt.show(self._call, "arguments", self._bound.arguments)
         if self._simulated:
             work, is_async = simulation(self._bound, self._attempt.order.simulators)
@@ -193,9 +192,7 @@ class Dispatch:
                 return await self._failure(sole(error), Cut.ERROR, harmless=harmless, last=last)
             case Cancelled(started=False) if not self._was_unknown():
                 if self._stopped():
-                    return e.CallVoid(
-                        call.id, GIVEN_UP if self.flight.cut is Cut.ABANDONED else "runtime"
-                    )
+                    return e.CallVoid(call.id, "runtime")
                 return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=True, last=last)
             case _ if self._stopped():
                 return e.CallUnknown(
@@ -260,7 +257,7 @@ class Dispatch:
             return e.CallUnknown(call.id, cut, detail.ref)
         retry, seen = self._tool.spec.retry, self._live is not None and self._live.trees
         assert self._state is not None
-        final = last or bool(seen) or retry is None or self._state.tries >= retry.attempts
+        final = last or bool(seen) or retry is None or self._state.failures + 1 >= retry.attempts
         cost = NO_COST if harmless and not (self._chunks and self._chunks.trees) else self._reserve
         return e.CallFailed(
             call.id, detail.ref, cost, cost != NO_COST, final, await self._partial()

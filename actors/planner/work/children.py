@@ -12,7 +12,7 @@ from affidavit.contracts.names import parent, within
 from affidavit.contracts.plans.gates.authority import Grant, authority_problems
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import FlowState, Record
 from affidavit.contracts.refusals import Problem, Refusal
@@ -53,7 +53,8 @@ class Children:
                 message.admission, budget=self._session.budget(message.admission.budget)
             )
             self._log.emit(e.ChildStarted(message.path, caller.token.step, admission))
-            self._session.release_slot(caller)
+            if not enclosing_calls(message.path):
+                self._session.release_slot(caller)
             self._session.open(message.path, message.program, message.context, message)
 
     def _is_retried(self, path: str, child: FlowState, caller: Pass) -> bool:
@@ -92,7 +93,7 @@ class Children:
             caller.holds_slot = True
             return True
 
-        if isinstance(outcome, m.Parked) or caller.children:
+        if isinstance(outcome, m.Parked) or caller.children or not frame.pooled:
             request.reply.send(outcome)
         else:
             self._session.pool.submit(hand_back, first=True)

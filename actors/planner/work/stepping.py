@@ -30,7 +30,11 @@ class Steps:
 
     def submit(self, frame: Frame, work: StepWork, delay_seconds: float = 0.0) -> None:
         frame.queued[work] = None
-        self._session.pool.submit(partial(self._start_step, frame, work, delay_seconds))
+        pool, start = self._session.pool, partial(self._start_step, frame, work, delay_seconds)
+        if frame.pooled:
+            pool.submit(start)
+        else:
+            pool.submit_unbounded(start)
 
     def _start_step(self, frame: Frame, work: StepWork, delay_seconds: float) -> bool:
         if work not in frame.queued:
@@ -69,7 +73,9 @@ class Steps:
         token = m.Token(
             fold.tenant, fold.run_id, fold.started, path, attempt, tools, visibility, deadline.at
         )
-        frame.passes[token] = self._session.passes[token] = Pass(token, frame, work, deadline)
+        frame.passes[token] = self._session.passes[token] = Pass(
+            token, frame, work, deadline, holds_slot=frame.pooled
+        )
         borrowed, orphans = self._session.loans.offered(path, tools, self._session.frames)
         names, of_calls, verdict = [port.name for port in spec.takes], [], None
         if judge is not None:

@@ -51,7 +51,7 @@ def _counts(pair: Pair, state: CallState, step: StepState | None) -> bool:
     assert step is not None
     if may_have_written(state):
         return True
-    if step.finished and state.call.id in step.finished.skipped:
+    if state.left or (step.finished and state.call.id in step.finished.skipped):
         return False
     if pair.is_replay and step.status is StepStatus.FAILED and not _writes(state.call):
         return False  # One branch can fail a step before another has taken its answer.
