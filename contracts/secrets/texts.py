@@ -1,5 +1,6 @@
 """Rewriting the text in a stored tree, so that the tree can still be decoded."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import TypeAlias
@@ -18,13 +19,13 @@ _PATHS = ("$path", "$posixpath", "$windowspath")
 _INTERLEAVED = frozenset({"choices", "tool_calls", "candidates"})
 
 
-class Rewriter:
+class Rewriter(ABC):
     """Visits each text in a fixed order. What a subclass leaves alone comes back equal."""
 
     bytes_as = "utf-8"
 
-    def text(self, text: str, path: Path) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def text(self, text: str, path: Path) -> str: ...
 
     def key(self, tree: Json, number: int) -> Json:
         """A key or a set's member. A `number` above 1 asks for another result than before."""

@@ -34,7 +34,7 @@ class Change(NamedTuple):
 @pytest.fixture(scope="module", params=["small", "public"])
 def sample(request):
     if request.param == "small":
-        return Sample(HERE / "conversations.jsonl", 2, 1, 8, 4)
+        return Sample(HERE / "small_airline.jsonl", 2, 1, 8, 4)
     data = request.getfixturevalue("public_data")
     return Sample(data / "airline" / "conversations.jsonl", 120, 28, 914, 186)
 
