@@ -120,7 +120,7 @@ async def _run(attempt: Attempt, place: Place) -> Outcome:
     current_place.set(place)
     shop.settings.instruments.tell("entered", order.token.run_id, order.token.step)
     work = partial(function.call, **arguments)
-    return await shop.containment.run(work, leash, is_async=function.is_async)
+    return await shop.containment.run(work, leash, is_async=function.is_async, depth=attempt.depth)
 
 
 async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: bool) -> m.Ending:

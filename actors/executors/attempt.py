@@ -19,6 +19,7 @@ from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.containment import Containment, Leash
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.payloads import Payload
+from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
@@ -102,6 +103,8 @@ class Attempt:
         self.tape = Tape(order, shop.settings.divergence_seconds)
         self.entropy = Entropy(token.run.seed, token.step, order.draws, shop.settings.now_us)
         self.leash = Leash(token.deadline)
+        self.depth = 2 if enclosing_calls(token.step) else 0
+        """Whose threads it uses. Those of steps and tools may all be waiting for a tool's child."""
         self.flights: dict[Flight, None] = {}
         self.ending: m.Ending | None = None
         """Once set, whatever the step's code returns or raises is ignored."""

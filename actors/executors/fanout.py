@@ -2,7 +2,7 @@
 
 import contextvars
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,8 +21,11 @@ from affidavit.actors.usercode.containment import Error, Leash, Value
 from affidavit.contracts.artifacts.records import artifact_id, namesake
 from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
 from affidavit.contracts.names import CHILD_SEGMENT, MAP_SEGMENT, parent
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.runs import refs_of_run, run_of
 from affidavit.contracts.record.admission import admit
+from affidavit.contracts.record.events import Admission
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
@@ -32,10 +35,14 @@ from affidavit.contracts.values.owntype import own_type
 from affidavit.contracts.vocabulary import Effect
 
 
-def _segment(track: Track, prefix: str, name: str, identity: str) -> str:
+class _Branch:
     """Named for what it is given, not for its position, so that order doesn't matter."""
-    identity = digest([name, identity])[:16]
-    return f"{prefix}{identity}#{track.count(prefix, identity)}"
+
+    def __init__(self, track: Track, prefix: str, name: str, given: str) -> None:
+        identity = digest([name, given])[:16]
+        occurrence = track.count(prefix, identity)
+        self.path = track.branch(f"{prefix}{identity}#{occurrence}")
+        self.give_back = partial(track.uncount, prefix, identity, occurrence)
 
 
 def _item_identity(item: object) -> str:
@@ -52,7 +59,7 @@ async def map_items(
     await check_authority(place)
     attempt, track, tape = place.attempt, place.track, place.track.tape
     name = getattr(function, "__name__", "")
-    paths = [track.branch(_segment(track, MAP_SEGMENT, name, _item_identity(i))) for i in items]
+    paths = [_Branch(track, MAP_SEGMENT, name, _item_identity(item)).path for item in items]
     last_recorded = max((i for i, path in enumerate(paths) if path in tape.paths), default=-1)
     is_async = inspect.iscoroutinefunction(function)
     results: list[Any] = [None] * len(items)
@@ -101,10 +108,24 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
         check_may_write(place, f"child flow {admission.name!r}")
         for flight in place.flights():
             flight.ran_writing_child = True
-    path = track.branch(_segment(track, CHILD_SEGMENT, admission.name, admission.inputs_digest))
-    recorded = path in track.tape.paths
-    if effects - {Effect.READ} and not recorded:
-        await hold(place, None)
+    branch = _Branch(track, CHILD_SEGMENT, admission.name, admission.inputs_digest)
+    try:
+        if effects - {Effect.READ} and branch.path not in track.tape.paths:
+            await hold(place, None)
+        return await _join_child(place, branch.path, program, admission, payloads)
+    except Exception:
+        raise
+    except BaseException:
+        # The caller stopped waiting. If it asks again, it gets this child and not a second.
+        branch.give_back()
+        raise
+
+
+async def _join_child(
+    place: Place, path: str, program: Program, admission: Admission, payloads: Iterable[Payload]
+) -> Run:
+    attempt, token = place.attempt, place.attempt.token
+    recorded = path in place.track.tape.paths
     await proceed(place, recorded=recorded)
     context = contextvars.copy_context()
     context.run(current_place.set, None)

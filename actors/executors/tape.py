@@ -254,6 +254,10 @@ class Track:
         self.counts[key] = occurrence + 1
         return occurrence
 
+    def uncount(self, name: str, digest: str, occurrence: int) -> None:
+        """Make the next count of the same thing give `occurrence` again."""
+        self._given_back.setdefault((name, digest), []).append(occurrence)
+
     def identify(self, step: str, tool: str, effect: Effect, digest: str, arguments: str) -> e.Call:
         occurrence = self.count(tool, digest)
         identity = call_id(self.path, tool, digest, occurrence)
@@ -268,7 +272,7 @@ class Track:
 
     def give_back(self, call: e.Call, cue: Cue | None) -> None:
         """The caller left without this call's outcome, so the same call made again is this one."""
-        self._given_back.setdefault((call.tool, call.digest), []).append(call.occurrence)
+        self.uncount(call.tool, call.digest, call.occurrence)
         if cue is not None:
             self._cues[call.id] = cue
             self.tape.mark(cue, claimed=False)

@@ -109,6 +109,7 @@ class OutOfTime:
 
 Notice: TypeAlias = e.Drawn | e.CallLeft | e.CallChunks | e.Warned | e.Cited | e.SecretUsed
 CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
+NO_CALLS: CallsByStep = ()
 Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
 
 

@@ -31,7 +31,8 @@ class Frame:
     context: Context
     schedule: Schedule
     caller: "Pass | None" = None
-    request: m.RunChild | None = None
+    waiters: list[m.RunChild] = field(factory=list)
+    """Those who asked for this child. One that asks again, after a timeout, joins it."""
     queued: dict[StepWork, None] = field(factory=dict)
     passes: dict[m.Token, "Pass"] = field(factory=dict)
     checks: dict[int, tuple[CheckWork, Deadline]] = field(factory=dict)

@@ -87,8 +87,9 @@ class Session:
             checked = Guarantee.CHECKS not in self.fold.started.drops
             graph = _graph(program, self.source is None, checked)
         schedule = Schedule(graph)
-        frame = self.frames[path] = Frame(path, program, context, schedule, caller, child)
-        if caller is not None:
+        frame = self.frames[path] = Frame(path, program, context, schedule, caller)
+        if caller is not None and child is not None:
+            frame.waiters.append(child)
             caller.children[frame] = None
         frame.halted = self.fold.flows[path].stop is not None
         self.advance(frame, schedule.first())
@@ -193,7 +194,7 @@ class Session:
             decidable = (
                 done or (self._observing and not frame.halted)
             ) and not fold.unknown_writes_under(frame.path)
-        if frame.request is None:
+        if frame.caller is None:
             self._on_quiet(decidable)
         elif decidable:
             arbitrate(self.log, frame.path, frame.program, self.source, ())
@@ -210,7 +211,7 @@ class Session:
             self.log.emit(e.FlowStopped(frame.path, recorded.stop))
             return True
         ended = recorded is None or recorded.status is not None
-        return frame.request is None or (ended and not (frame.suspended or frame.halted))
+        return frame.caller is None or (ended and not (frame.suspended or frame.halted))
 
     def budget(self, declared: Budget | None) -> Budget | None:
         return None if Guarantee.BUDGETS in self.fold.started.drops else declared
@@ -233,13 +234,14 @@ class Session:
                 values.append((name, ref))
         return tuple(values)
 
-    def visibility(self, frame: Frame, names: Collection[str]) -> Visibility:
-        """What is said of several outputs and inputs is as hidden as the most hidden of them."""
+    def visibility(self, frame: Frame, names: Collection[str], calls: m.CallsByStep) -> Visibility:
+        """What is said of outputs, inputs and calls is as hidden as the most hidden of them."""
         steps = (self.fold.steps.get(join(frame.path, name)) for name in names)
         inputs = self.fold.flows[frame.path].admission.inputs
         return Visibility.narrowest(
             *(step.started.visibility for step in steps if step),
             *(given.visibility for given in inputs if given.name in names),
+            self.fold.visibility_of(state for _, states in calls for state in states),
         )
 
     def out_of_time(self, deadline: Deadline) -> bool:

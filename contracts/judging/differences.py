@@ -58,7 +58,8 @@ def call_difference(
         message = f"{where} the call to {call.tool} is not in the record"
     elif made is None:
         message = f"{where} the recorded call to {call.tool} ({recorded.id[:8]}) was not made"
-    elif made.tool == recorded.tool and (
+    # Another step's arguments are never quoted, since that step may be more hidden.
+    elif (made.step, made.tool) == (recorded.step, recorded.tool) and (
         difference := _argument_difference(
             Difference(
                 kind=kind,

@@ -42,6 +42,11 @@ def idempotency_key(tenant: str, run_id: str, started: RunStarted, call: str) ->
     return _hash(tenant, owner, call)
 
 
+def covers(state: CallState, call: e.Call) -> bool:
+    """Whether what was approved or sent under the id of `call` was that very call."""
+    return state.call.arguments == call.arguments
+
+
 def after_intent(
     before: CallState | None, event: e.CallIntent, attempt: int, seq: int, at_us: int
 ) -> CallState:
@@ -62,7 +67,8 @@ def after_intent(
         if before.attempt == attempt and not (before.status is CallStatus.FAILED and before.final)
         else 0,
         left=before.left and not before.tries,
-        approved=before.approved,
+        waited_us=before.waited_us,
+        approved=before.approved and covers(before, event.call),
         cost=event.reserve,
     )
 
@@ -102,6 +108,7 @@ def after_outcome(
         tries=before.tries,
         failures=before.failures + (not final),
         left=before.left and (status is CallStatus.VOID or before.call.effect is not Effect.WRITE),
+        waited_us=before.waited_us,
         result=result,
         error=error,
         final=final,

@@ -104,6 +104,8 @@ class CallState:
     """How many of those failed, with the tool's own retries to follow."""
     left: bool = False
     """Its step's own code stopped waiting for it, and so saw no outcome."""
+    waited_us: int = 0
+    """How long that code had waited."""
     result: Ref | None = None
     error: Ref | None = None
     final: bool = True
@@ -307,6 +309,7 @@ class CallLeft:
 
     kind: ClassVar = "call.left"
     call: Call
+    waited_us: int = 0
 
 
 @frozen

@@ -22,7 +22,15 @@ from affidavit.contracts.record.state import (
     pending_requests,
 )
 from affidavit.contracts.record.transitions import IllegalEvent
-from affidavit.contracts.vocabulary import CallStatus, Effect, Mode, RequestKind, Status, StepStatus
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Effect,
+    Mode,
+    RequestKind,
+    Status,
+    StepStatus,
+    Visibility,
+)
 
 # A start is charged for the event that will end it too, so that an end can always be recorded.
 NEW_STEP = {"steps": 1}
@@ -97,7 +105,8 @@ class Fold:
                 self._put(calls.denied(before, event.guard, event.reason, self.seq, at_us))
             case e.CallLeft():
                 unsent = evolve(self._unsent(event.call), status=CallStatus.VOID)
-                self._put(evolve(self.calls.get(event.call.id, unsent), left=True))
+                before = self.calls.get(event.call.id, unsent)
+                self._put(evolve(before, left=True, waited_us=event.waited_us))
             case e.CallReused():
                 self._reuse(event)
             case e.CallInherited():
@@ -141,6 +150,11 @@ class Fold:
         for account in self.accounts[path].subtree():
             for call_id in self._calls_of.get(account.path, ()):
                 yield self.calls[call_id]
+
+    def visibility_of(self, states: Iterable[CallState]) -> Visibility:
+        """That of the most hidden step among those that made the calls."""
+        steps = {state.call.step for state in states}
+        return Visibility.narrowest(*(self.steps[step].started.visibility for step in steps))
 
     def steps_of(self, flow: str) -> dict[str, StepState]:
         """A flow's own steps, by id."""
@@ -317,8 +331,10 @@ class Fold:
     def _open_request(self, event: e.RequestOpened) -> None:
         self.requests[event.id] = RequestState(event, self.seq)
         self._asked[_topic(event)] = event.id
-        if event.call is not None and event.call.id not in self.calls:
-            self._put(self._unsent(event.call))
+        if event.call is not None:
+            before = self.calls.get(event.call.id)
+            if before is None or not (calls.covers(before, event.call) or is_unknown_write(before)):
+                self._put(self._unsent(event.call))
 
     def _answer(self, event: e.RequestAnswered) -> None:
         state = self.requests[event.id]

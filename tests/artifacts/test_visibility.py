@@ -170,3 +170,55 @@ async def test_a_hidden_steps_requests_and_guards_show_no_arguments(runtime):
 async def test_visibility_for_an_input_that_does_not_exist_is_refused(runtime):
     with pytest.raises(af.Refusal, match="recrod"):
         await runtime.run(echoing_length(visibility={"recrod": "secret"}), {"record": HIDDEN})
+
+
+@pytest.mark.parametrize("rule", ["check", "judge", "guard"])
+async def test_a_finding_on_a_hidden_childs_calls_is_hidden(runtime, rule):
+    @af.tool(effect="read")
+    async def look_up(text: str) -> None: ...
+
+    child, flow = af.Flow("child"), af.Flow("parent")
+
+    @child.step(tools=[look_up], visibility="secret")
+    async def inner() -> None:
+        await look_up(HIDDEN)
+
+    @flow.step(tools=[look_up])
+    async def outer(ctx: af.Context) -> None:
+        await ctx.run(child)
+        await look_up("in the open")
+
+    def quote(calls):
+        return af.Finding(not calls, f"It saw {[call.arguments for call in calls]}")
+
+    if rule == "guard":
+        flow.guard(tools=[look_up], name="quotes")(lambda call, calls: quote(calls))
+    else:
+
+        @flow.check(**{"tools": [look_up], "deterministic": False} if rule == "judge" else {})
+        async def quotes(outer: af.Calls):
+            return quote(outer)
+
+    run = await runtime.run(flow)
+    assert run.status == "rejected"
+    assert HIDDEN not in repr([run, await runtime.trace(run.id)])
+
+
+async def test_a_divergence_does_not_quote_a_hidden_steps_write(runtime):
+    @af.tool(effect="write")
+    async def note(text: str) -> None: ...
+
+    before, after = af.Flow("notes"), af.Flow("notes")
+
+    @before.step(tools=[note], visibility="secret")
+    async def private() -> None:
+        await note(HIDDEN)
+        raise ValueError
+
+    @after.step(tools=[note])
+    async def public() -> None:
+        await note("other words")
+
+    fork = await runtime.fork((await runtime.run(before)).id, after)
+    assert fork.failure.code == "resume.diverged"
+    assert HIDDEN not in repr(fork)

@@ -316,3 +316,23 @@ async def test_cancelling_a_run_stops_its_child(runtime):
         run = await runtime.cancel(run.id)
         assert run.status == "cancelled"
         await assert_replays(runtime, run, flow)
+
+
+async def test_a_tools_child_runs_while_every_thread_waits_for_it(anyio_backend, store):
+    @af.tool(effect="read")
+    def look() -> int:
+        return 7
+
+    child = af.Flow("child")
+    child.step(lambda: look(), id="inner", tools=[look])
+
+    @af.tool(effect="read")
+    async def delegate(ctx: af.Context) -> int:
+        return (await ctx.run(child)).outputs["inner"]
+
+    flow = af.Flow("parent")
+    flow.step(lambda: anyio.run(delegate), id="outer", tools=[delegate, look])
+    async with af.open_runtime(store, max_threads=1) as runtime:
+        with anyio.fail_after(HANG_SECONDS):
+            run = await runtime.run(flow)
+    assert (run.status, run.outputs) == ("accepted", {"outer": 7})

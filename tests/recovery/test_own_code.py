@@ -2,11 +2,13 @@
 
 import asyncio
 from contextlib import suppress
+from unittest.mock import patch
 
 import anyio
 import pytest
 
 import affidavit as af
+from affidavit.actors.planner.calls.gate import CallGate
 
 pytestmark = pytest.mark.anyio
 asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -318,3 +320,105 @@ async def test_a_timeout_while_a_large_receipt_is_read_does_not_repeat_the_write
     flow = flow_of(work, export)
     run = await carry_on(runtime, await runtime.run(flow), flow)
     assert (run.status, bank.paid) == ("accepted", [5])
+
+
+def slow_child(pay):
+    child = af.Flow("child")
+
+    @child.step(tools=[pay])
+    async def inner():
+        paid = await pay(5)
+        await anyio.sleep(0.5)
+        return paid
+
+    return child
+
+
+async def test_a_timeout_and_retry_loop_joins_the_child_that_it_left(
+    runtime, bank, flow_of, replays
+):
+    pay = bank.tool()
+    child = slow_child(pay)
+
+    async def work(ctx: af.Context):
+        while True:
+            with anyio.move_on_after(0.2):
+                return (await ctx.run(child)).outputs["inner"]
+
+    flow = flow_of(work, pay)
+    run = await runtime.run(flow)
+    assert (run.status, run.outputs, bank.sent) == ("accepted", {"work": "paid 5"}, [5])
+    await replays(runtime, run, flow)
+
+
+async def test_a_resent_tool_joins_the_child_of_its_earlier_send(runtime, bank, flow_of):
+    pay = bank.tool()
+    child = slow_child(pay)
+
+    @af.tool(effect="write", idempotent=True, timeout=0.2, retry=af.Retry(50, backoff_seconds=0))
+    async def settle(ctx: af.Context) -> str:
+        return (await ctx.run(child)).outputs["inner"]
+
+    async def work():
+        return await settle()
+
+    run = await runtime.run(flow_of(work, pay, settle))
+    assert (run.status, run.outputs, bank.sent) == ("accepted", {"work": "paid 5"}, [5])
+
+
+async def test_a_try_that_was_never_sent_approves_no_other_arguments(runtime, flow_of):
+    paid = []
+
+    @af.tool(effect="write", identity=lambda order: order, approval=lambda cents: cents > 100)
+    async def pay(order: str, cents: int) -> None:
+        paid.append(cents)
+
+    async def work():
+        # Enough turns of the loop for the intent to be granted, and too few for it to be synced.
+        with anyio.CancelScope() as scope:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(pay, "A", 5)
+                while not intended:
+                    await anyio.lowlevel.checkpoint()
+                scope.cancel()
+        await pay("A", 50_000)
+
+    intended = []
+    grant = CallGate._grant
+
+    def spy(self, message, **options):
+        intended.append(message.call)
+        grant(self, message, **options)
+
+    flow = flow_of(work, pay)
+    with patch.object(CallGate, "_grant", spy):
+        run = await runtime.run(flow)
+        assert (run.status, paid) == ("waiting", [])
+        assert [request.arguments for request in run.waiting_on] == [
+            {"order": "A", "cents": 50_000}
+        ]
+
+
+async def test_a_long_timeout_that_left_an_unsent_write_runs_out_again(
+    reopen, bank, flow_of, carry_on
+):
+    pay, confirm = bank.tool(), bank.tool(name="confirm", approval=True)
+    slow = True
+
+    async def work():
+        with anyio.move_on_after(1):
+            await pay(5)
+        return await confirm(7)
+
+    flow = flow_of(work, pay, confirm)
+
+    @flow.guard(tools=[pay])
+    async def dawdles(call, calls):
+        await anyio.sleep(1.2 if slow else 0)
+        return True
+
+    async with reopen() as runtime:
+        run = await runtime.run(flow)
+        slow = False
+        run = await carry_on(runtime, run, flow)
+    assert (run.status, bank.sent) == ("accepted", [7])

@@ -61,6 +61,7 @@ class ToolCall:
     def __init__(self, place: Place, context_at: Callable[[Place], object]) -> None:
         self._place = place
         self._context_at = context_at
+        self._began = anyio.current_time()
 
     async def result(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         place, flight = self._place, None
@@ -95,7 +96,8 @@ class ToolCall:
                 attempt.forsaken[call.id] = flight
         if not (cue and (cue.loan or may_have_written(cue.state))):
             attempt.unkept.append(bound.arguments)
-            attempt.unnoted.append(e.CallLeft(call))
+            waited_us = round((anyio.current_time() - self._began) * 10**6)
+            attempt.unnoted.append(e.CallLeft(call, waited_us))
 
     async def chunks(
         self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -267,8 +269,8 @@ async def _wait_out_abandoned(place: Place, cue: Cue | None) -> None:
     if (cue.state.left and this_attempt) or _was_abandoned(place, cue):
         cue.waited_out = True
         place.track.end_turn(cue)
-        took_seconds = max(0, cue.state.ended_us - cue.state.started_us) / 10**6
-        await anyio.sleep(took_seconds + place.track.tape.patience_seconds)
+        took_us = max(cue.state.waited_us, cue.state.ended_us - cue.state.started_us)
+        await anyio.sleep(took_us / 10**6 + place.track.tape.patience_seconds)
 
 
 def launch(

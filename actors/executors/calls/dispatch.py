@@ -167,7 +167,7 @@ class Dispatch:
             work = work_for(self._context_at(place))
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
-        depth = 2 if self._place.flight else 1
+        depth = 2 if self._place.flight else self._attempt.depth + 1
         return await self._shop.containment.run(work, leash, is_async=is_async, depth=depth)
 
     def _work(self, context: object) -> Callable[[], Any]:

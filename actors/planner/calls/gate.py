@@ -14,12 +14,20 @@ from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import enclosing_calls, entropy_source, sent_calls
+from affidavit.contracts.record.calls import covers, enclosing_calls, entropy_source, sent_calls
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import Shortfall, amounts_of, limits_of
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.vocabulary import CallStatus, Effect, Guarantee, Mode, RequestKind, Result
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Effect,
+    Guarantee,
+    Mode,
+    RequestKind,
+    Result,
+    Visibility,
+)
 
 
 @frozen(eq=False)
@@ -79,7 +87,9 @@ class CallGate:
             self._up.guard_crashed(objection)
         else:
             self._log.emit(objection)
-            self._log.emit(e.CallDenied(call, objection.rule, objection.reason))
+            # The step and its readers get the reason only if it is no more hidden than the step.
+            shown = objection.visibility == proposal.by.token.visibility
+            self._log.emit(e.CallDenied(call, objection.rule, objection.reason if shown else None))
             reply.send(m.Settled(self._fold.calls[call.id]))
         self._guard_next()
 
@@ -169,13 +179,14 @@ class CallGate:
             if (guards := self._guards(by, proposal))
         )
         self._guarding = next(self._tickets)
+        shown = self._fold.visibility_of(state for scope in scopes for state in scope.earlier)
         self._log.outbox.verifier.append(
             m.RunGuards(
                 tenant=self._fold.tenant,
                 run_id=self._fold.run_id,
                 ticket=self._guarding,
                 call=call,
-                visibility=proposal.by.token.visibility,
+                visibility=Visibility.narrowest(proposal.by.token.visibility, shown),
                 scopes=scopes,
                 context=proposal.by.frame.context.copy(),
                 deadline=proposal.by.token.deadline,
@@ -208,7 +219,8 @@ class CallGate:
 
     def _needs_a_person(self, message: m.Propose, state: e.CallState | None) -> bool:
         started = self._fold.started
-        if state and (state.approved or state.tries):
+        # `identity` can give other arguments the same id, and those were never cleared.
+        if state and (state.approved or state.tries) and covers(state, message.call):
             return False
         waived = started.mode is Mode.DRY_RUN or Guarantee.APPROVALS in started.drops
         if waived and message.needs is RequestKind.APPROVAL:

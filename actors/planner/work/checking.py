@@ -46,6 +46,7 @@ class Checks:
                 of_calls, of_values = names, []
         ticket, deadline = next(self._session.tickets), self._session.deadline(frame.path)
         frame.checks[ticket], self._checks[ticket] = (work, deadline), frame
+        calls = self.calls(frame, of_calls)
         self._log.outbox.verifier.append(
             m.RunCheck(
                 tenant=self._fold.tenant,
@@ -54,9 +55,9 @@ class Checks:
                 flow=frame.path,
                 program=frame.program,
                 work=work,
-                visibility=self._session.visibility(frame, names),
+                visibility=self._session.visibility(frame, names, calls),
                 values=self._session.values(frame, of_values),
-                calls=self.calls(frame, of_calls),
+                calls=calls,
                 context=frame.context.copy(),
                 deadline=deadline.at,
             )

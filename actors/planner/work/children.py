@@ -46,6 +46,8 @@ class Children:
             message.reply.fail(Refusal.of(problems))
         elif recorded and recorded.admission.fingerprint != message.admission.fingerprint:
             message.reply.send(m.Unrecorded())
+        elif running := self._session.frames.get(message.path):
+            running.waiters.append(message)
         elif recorded and recorded.status and not self._is_retried(message.path, recorded, caller):
             message.reply.send(fold.freeze(message.path))
         else:
@@ -82,19 +84,23 @@ class Children:
         self.leave(self._session.frames[message.flow], self._fold.freeze(message.flow))
 
     def leave(self, frame: Frame, outcome: Record | m.Parked) -> None:
-        caller, request = frame.caller, frame.request
-        assert caller is not None and request is not None
+        caller = frame.caller
+        assert caller is not None
         del self._session.frames[frame.path], caller.children[frame]
 
+        def answer() -> None:
+            for waiter in frame.waiters:
+                waiter.reply.send(outcome)
+
         def hand_back() -> bool:
-            request.reply.send(outcome)
+            answer()
             if caller.holds_slot or caller.children or caller.token not in self._session.passes:
                 return False
             caller.holds_slot = True
             return True
 
         if isinstance(outcome, m.Parked) or caller.children or not frame.pooled:
-            request.reply.send(outcome)
+            answer()
         else:
             self._session.pool.submit(hand_back, first=True)
 

@@ -53,7 +53,11 @@ class Steps:
         del frame.queued[work]
         attempt = state.started.attempt + (state.status is StepStatus.RETRYING) if state else 1
         judge = work.judge
-        visibility = self._session.visibility(frame, work.sources) if judge else spec.visibility
+        visibility, of_calls, calls = spec.visibility, [], m.NO_CALLS
+        if judge is not None:
+            of_calls = [port.name for port in spec.takes if port.type == "af.Calls"]
+            calls = self._session.checks.calls(frame, of_calls)
+            visibility = self._session.visibility(frame, work.sources, calls)
         if frame.caller is not None:
             visibility = Visibility.narrowest(visibility, frame.caller.token.visibility)
         self._log.emit(
@@ -77,9 +81,8 @@ class Steps:
             token, frame, work, deadline, holds_slot=frame.pooled
         )
         borrowed, orphans = self._session.loans.offered(path, tools, self._session.frames)
-        names, of_calls, verdict = [port.name for port in spec.takes], [], None
+        names, verdict = [port.name for port in spec.takes], None
         if judge is not None:
-            of_calls = [port.name for port in spec.takes if port.type == "af.Calls"]
             verdict = e.Found(
                 frame.path,
                 judge.name,
@@ -105,7 +108,7 @@ class Steps:
                 secrets=tuple(fold.secrets),
                 simulators=self._session.simulators,
                 verdict=verdict,
-                calls=self._session.checks.calls(frame, of_calls) if of_calls else (),
+                calls=calls,
                 orphans=orphans,
                 draws=self._session.loans.draws(path),
                 cut=self._session.source is not None
