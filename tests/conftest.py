@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,10 @@ import pytest
 import affidavit as af
 
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
