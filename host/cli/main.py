@@ -18,6 +18,7 @@ from affidavit.cli.commands import (
     reading,
     replaying,
     starting,
+    stressing,
     verifying,
 )
 from affidavit.cli.exits import Exit
@@ -36,6 +37,7 @@ GROUPS = (
     packets,
     observing,
     keeping,
+    stressing,
 )
 
 

@@ -27,7 +27,7 @@ _SHOW_CURSOR = b"\x1b[?25h"
 
 
 @contextmanager
-def _stop_on_signal(invocation: Invocation) -> Iterator[trio.CancelScope]:
+def stop_on_signal(invocation: Invocation) -> Iterator[trio.CancelScope]:
     """A scope, for the caller to enter, that the first Ctrl-C or SIGTERM cancels.
 
     A `KeyboardInterrupt` could land in a step and be taken for the step's own error. The second
@@ -64,7 +64,7 @@ def _stop_on_signal(invocation: Invocation) -> Iterator[trio.CancelScope]:
 def interruptible(invocation: Invocation, doing: str, *, advice: str) -> Iterator[None]:
     """For work that names its run only at the end, so that there are no events to follow."""
     with (
-        _stop_on_signal(invocation) as scope,
+        stop_on_signal(invocation) as scope,
         scope,
         _live(invocation, Spinner("dots", doing, style="yellow")),
     ):
@@ -99,7 +99,7 @@ async def see_through(
     everything: bool,
 ) -> Outcome:
     """Start a run with `begin`, and report it once it has ended, paused or been interrupted."""
-    with _stop_on_signal(invocation) as scope:
+    with stop_on_signal(invocation) as scope:
         async with invocation.runtime(create=True) as runtime:
             run = await begin(runtime)
             with scope:

@@ -1,0 +1,1 @@
+"""`affidavit stress`: a synthetic load, and what it measures."""
