@@ -1,13 +1,16 @@
 """An actor's way to the payloads that the store keeps."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.values.codec import read
 from affidavit.contracts.values.placeholders import withheld_bytes
 
 _ENTRY_OVERHEAD_BYTES = 300
@@ -52,7 +55,7 @@ class Custody:
         for payload in payloads:
             self._recent.add(tenant, payload.ref, payload.data)
             size += len(payload.data)
-        reply = Reply[None]() if size > _UNACKNOWLEDGED_BYTES else None
+        reply: Reply[None] | None = Reply() if size > _UNACKNOWLEDGED_BYTES else None
         await self._store.send(sm.Keep(tenant, payloads, reply))
         if reply is not None:
             await reply.wait()
@@ -67,16 +70,26 @@ class Custody:
             else:
                 found[ref] = data
         if wanted:
-            reply = Reply[Mapping[Ref, bytes]]()
+            reply: Reply[Mapping[Ref, bytes]] = Reply()
             await self._store.send(sm.Fetch(tenant, frozenset(wanted), reply))
             for ref, data in (await reply.wait()).items():
                 found[ref] = data
                 self._recent.add(tenant, ref, data)
         return found
 
+    async def values(
+        self, tenant: str, refs: Collection[tuple[str, Ref]], types: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Fresh copies of outputs and inputs, by name."""
+        payloads = await self.fetch(tenant, [ref for _, ref in refs])
+        return await aside(
+            are_large(payloads.values()),
+            lambda: {name: read(payloads[ref], types[name]) for name, ref in refs},
+        )
+
     async def record(self, tenant: str, run_id: str) -> Record | None:
         """Another run of the tenant's, as it is stored."""
-        reply = Reply[tuple[sm.Stored, ...]]()
+        reply: Reply[tuple[sm.Stored, ...]] = Reply()
         await self._store.send(sm.Read(tenant, (run_id,), reply))
         entries = (await reply.wait())[0].entries
         return fold_run(tenant, run_id, read_events(entries)).freeze() if entries else None

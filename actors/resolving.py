@@ -1,14 +1,17 @@
 """Taking a flow through the resolution gate, for a run or for a child."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 
 import anyio
 
+from affidavit.actors.aside import aside
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.plans.manifest import Dataset
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
+from affidavit.contracts.values.bulk import is_large
 
 F = TypeVar("F")
 
@@ -46,7 +49,7 @@ async def resolve(
         raise Refusal("input.invalid", f"Inputs are a dict from name to value, not a {kind}.")
     # An artifact's payload is held to its type once that has been read.
     cited = {name for name, given in (inputs or {}).items() if isinstance(given, ArtifactRecord)}
-    problems = flow.problems(tenant, inputs, untyped=cited)
+    problems = await aside(is_large(inputs), partial(flow.problems, tenant, inputs, untyped=cited))
     if flow.datasets:
         problems = [*problems, *await anyio.to_thread.run_sync(flow.dataset_problems)]
     if problems := [problem for problem in problems if problem.code not in overlooked]:

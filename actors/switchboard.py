@@ -40,7 +40,7 @@ class System:
 
     async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
         """If cancelled once the message is sent, what it asked for still happens."""
-        reply = Reply[T]()
+        reply: Reply[T] = Reply()
         self._awaited[reply] = None
         try:
             await self.tell(inbox, message_for(reply))

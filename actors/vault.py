@@ -1,6 +1,7 @@
 """The boundary of the store: bytes become a payload only here, and only once redacted."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeAlias
@@ -21,6 +22,7 @@ class Vault:
     def __init__(self, secrets: Secrets | None = None, rules: Sequence[Rule] = ()) -> None:
         known = secrets if isinstance(secrets, Mapping) and secrets is not os.environ else {}
         self.redactor = Redactor(rules, known)
+        self._learning = threading.Lock()
         source = os.environ if secrets is None else secrets
         self._look_up = source.get if isinstance(source, Mapping) else source
 
@@ -45,7 +47,8 @@ class Vault:
                 f"There is no secret named {name!r}, so the call was not sent. Give it to "
                 "open_runtime in secrets=, which by default is the environment.",
             )
-        self.redactor = self.redactor.with_secret(name, value)
+        with self._learning:
+            self.redactor = self.redactor.with_secret(name, value)
         return value
 
     def learn(self, names: Iterable[str]) -> None:

@@ -1,6 +1,8 @@
 """A runtime for agent flows: budgets, crash recovery, a tamper-evident trace and replay."""
 
-from affidavit import schemas
+import importlib as _importlib
+import typing as _typing
+
 from affidavit.actors.executors.context import Context, current
 from affidavit.contracts.artifacts.compiler import ContextPackage, Excerpt, Omission
 from affidavit.contracts.artifacts.grounds import AgentResult, Citation, Claim, Passage
@@ -60,19 +62,42 @@ from affidavit.contracts.vocabulary import (
 )
 from affidavit.declaring.datasets import dataset_hash
 from affidavit.declaring.flow import Flow
-from affidavit.declaring.loading import load_flow
 from affidavit.declaring.tools import tool
-from affidavit.observing.files import read_observations
-from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
-from affidavit.packets.replaying import open_packet, replay_packet
-from affidavit.packets.results import ExportReport, Link, PacketContents, PacketReport, Signature
-from affidavit.packets.verifying import verify_packet
-from affidavit.running.blocking import SyncRuntime, open_sync_runtime, run
-from affidavit.running.opening import open_runtime, plan, store_exists
-from affidavit.running.runtime import Runtime
 from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
-from affidavit.storage.payloads.files import FolderPayloadStore
 from affidavit.storage.payloads.protocol import PayloadStore
+
+if _typing.TYPE_CHECKING:
+    from affidavit import schemas
+    from affidavit.declaring.loading import load_flow
+    from affidavit.observing.files import read_observations
+    from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
+    from affidavit.packets.replaying import open_packet, replay_packet
+    from affidavit.packets.results import (
+        ExportReport,
+        Link,
+        PacketContents,
+        PacketReport,
+        Signature,
+    )
+    from affidavit.packets.verifying import verify_packet
+    from affidavit.running.blocking import SyncRuntime, open_sync_runtime, run
+    from affidavit.running.opening import open_runtime, plan, store_exists
+    from affidavit.running.runtime import Runtime
+    from affidavit.storage.payloads.files import FolderPayloadStore
+
+# Declaring a flow needs none of these, nor DuckDB. Each is loaded when it is first used.
+_LATER = {
+    "declaring.loading": ("load_flow",),
+    "observing.files": ("read_observations",),
+    "observing.reported": ("NOT_REPORTED", "Observation", "ObservedCall", "ObservedStep"),
+    "packets.replaying": ("open_packet", "replay_packet"),
+    "packets.results": ("ExportReport", "Link", "PacketContents", "PacketReport", "Signature"),
+    "packets.verifying": ("verify_packet",),
+    "running.blocking": ("SyncRuntime", "open_sync_runtime", "run"),
+    "running.opening": ("open_runtime", "plan", "store_exists"),
+    "running.runtime": ("Runtime",),
+    "storage.payloads.files": ("FolderPayloadStore",),
+}
 
 __all__ = [
     "NOT_REPORTED",
@@ -180,3 +205,17 @@ __all__ = [
     "tool",
     "verify_packet",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "schemas":
+            return _importlib.import_module("affidavit.schemas")
+        for module, names in _LATER.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(f"affidavit.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'affidavit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -11,6 +11,7 @@ from affidavit.storage.journal.frames import Commit, encode_body
 from affidavit.storage.journal.writer import Journal
 from affidavit.storage.payloads.blobs import Blob
 from affidavit.storage.tables.folding import fold
+from affidavit.storage.unfolded import Unfolded
 
 MOST_UNFOLDED_ROWS = 10_000
 MOST_UNFOLDED_BYTES = 8 << 20
@@ -31,13 +32,22 @@ class Committer:
         self._store_id = found.store_id
         self._journal_bytes = journal_bytes
         self._journal: Journal | None = None
-        self._unfolded = list(found.unfolded)
+        self.unfolded = Unfolded(found.unfolded)
         self._unfolded_bytes = 0
+
+    def has_room_for(self, rows: int, size: int) -> bool:
+        """Whether appending that much needs no allocation, fold or checkpoint first or after."""
+        return (
+            self._journal is not None
+            and self._journal.is_allocated(size)
+            and self.unfolded_rows + rows <= MOST_UNFOLDED_ROWS
+            and self._unfolded_bytes + size <= MOST_UNFOLDED_BYTES
+        )
 
     def append(self, entries: Sequence[Entry], lines: bytes, blobs: Sequence[Blob]) -> None:
         journal = self._journal or self._start_journal()
-        if self._unfolded:
-            number, previous = self._unfolded[-1].number + 1, self._unfolded[-1].hash
+        if commits := self.unfolded.commits:
+            number, previous = commits[-1].number + 1, commits[-1].hash
         else:
             number, previous = self.tip.commit + 1, self.tip.hash
         own_hash = commit_hash(previous, number, [entry.hash for entry in entries])
@@ -47,7 +57,7 @@ class Committer:
             self._checkpoint(journal=True)
             journal.rewind()
         journal.append(number, body)
-        self._unfolded.append(commit)
+        self.unfolded.commits.append(commit)
         self.unfolded_rows += 1 + len(entries) + len(blobs)
         self._unfolded_bytes += len(body)
         if self.unfolded_rows > MOST_UNFOLDED_ROWS or self._unfolded_bytes > MOST_UNFOLDED_BYTES:
@@ -58,10 +68,10 @@ class Committer:
             self._journal.sync()
 
     def fold(self) -> None:
-        if self._unfolded:
+        if self.unfolded.commits:
             self.sync()
-            self.tip = fold(self._disk, self._connection, self.tip, self._unfolded)
-            self._unfolded.clear()
+            self.tip = fold(self._disk, self._connection, self.tip, self.unfolded.commits)
+            self.unfolded.clear()
             self.unfolded_rows = self._unfolded_bytes = 0
 
     def finish(self) -> None:

@@ -53,5 +53,5 @@ def open_database(setup: Setup) -> Database:
             elif disk.exists(folder.journal):
                 committer.retire_journal()
             erasing.finish(folder, connection, setup.external)
-        custody = Custody(connection, setup.external, setup.inline_bytes)
+        custody = Custody(connection, committer.unfolded, setup.external, setup.inline_bytes)
         return Database(connection, found, committer, custody, resources.pop_all())

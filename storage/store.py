@@ -1,7 +1,7 @@
 """The store: one folder that holds the record of every run."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn, Self
@@ -20,6 +20,7 @@ from affidavit.storage.head import Head
 from affidavit.storage.journal.frames import entry_lines
 from affidavit.storage.keeping import choosing, erasing, querying
 from affidavit.storage.keeping.backup import back_up
+from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.migrations import runner
 from affidavit.storage.opening import Database, Setup, open_database
@@ -29,6 +30,9 @@ from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.tables import event_rows
 
 JOURNAL_BYTES = 32 << 20
+_QUICK_BYTES = 512 << 10
+_ROW_BYTES = 256
+"""About the most that a row takes beside its content."""
 
 
 class Store:
@@ -53,6 +57,8 @@ class Store:
         self._committer = database.committer
         self._custody = database.custody
         self._resources = database.resources
+        self._listed: dict[tuple[str, str], int] = {}
+        """Where the runs of the last listing began. They are what is most likely read next."""
 
     @classmethod
     def open(
@@ -91,6 +97,17 @@ class Store:
         """How many rows are in the journal only."""
         return self._committer.unfolded_rows
 
+    def is_quick(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> bool:
+        """Whether a `write` with no sync would only copy a little into the system's page cache."""
+        rows, size = 1 + len(entries), sum([len(entry.body) for entry in entries])
+        for _, payload in payloads:
+            if len(payload.data) > self._setup.inline_bytes:
+                return False
+            rows += 1 + len(payload.data) // _ROW_BYTES * 2  # It may be cut into pieces.
+            size += len(payload.data)
+        size += rows * _ROW_BYTES
+        return size <= _QUICK_BYTES and self._committer.has_room_for(rows, size)
+
     def write(
         self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]], *, sync: bool
     ) -> None:
@@ -113,8 +130,13 @@ class Store:
         self._change(self._committer.fold)
 
     def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
-        with self._reading():
-            return event_rows.entries(self._connection, tenant, run_id, after_seq)
+        with self._looking_up():
+            folded = event_rows.entries(self._connection, tenant, run_id, after_seq)
+        return folded + [entry for entry in self._latest(tenant, run_id) if entry.seq > after_seq]
+
+    def _latest(self, tenant: str, run_id: str) -> list[Entry]:
+        entries = self._committer.unfolded.entries(run_id)
+        return [entry for entry in entries if entry.tenant == tenant]
 
     @cached_property
     def has_gap(self) -> bool:
@@ -127,13 +149,18 @@ class Store:
             return event_rows.tenants(self._connection)
 
     def tenant_of(self, run_id: str) -> str | None:
-        with self._reading():
-            return event_rows.tenant_of(self._connection, run_id)
+        with self._looking_up():
+            latest = self._committer.unfolded.entries(run_id)
+            return event_rows.tenant_of(self._connection, run_id) or (
+                latest[0].tenant if latest else None
+            )
 
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
         """In the order asked for. An unknown run has an empty list."""
-        with self._reading():
-            return event_rows.entries_of(self._connection, tenant, run_ids)
+        with self._looking_up():
+            start = min((self._listed.get((tenant, run), 0) for run in run_ids), default=0)
+            folded = event_rows.entries_of(self._connection, tenant, run_ids, start)
+        return {run_id: found + self._latest(tenant, run_id) for run_id, found in folded.items()}
 
     def citing_runs(self, tenant: str, artifact_ids: str | Collection[str]) -> list[str]:
         """The runs that cite any of these, oldest citation first and without replays."""
@@ -161,7 +188,9 @@ class Store:
         wanted = event_rows.RunFilter(tenant, statuses, running, flow, modes, prefix)
         with self._reading():
             end = self._committer.tip.events
-            return event_rows.run_ids(self._connection, wanted, end, before, limit)
+            starts = event_rows.run_ids(self._connection, wanted, end, before, limit)
+        self._listed = {(tenant, run_id): start for run_id, start in starts.items()}
+        return list(starts)
 
     def payloads(
         self,
@@ -176,12 +205,12 @@ class Store:
         `missing_ok` leaves out the missing and the corrupt, and without `mark_erased` the erased.
         """
         mark_erased = mark_erased or not missing_ok
-        with self._reading():
+        with self._looking_up():
             return self._custody.read(tenant, refs, missing_ok=missing_ok, mark_erased=mark_erased)
 
     def erase(
         self,
-        erasure: erasing.Erasure,
+        erasure: Erasure,
         *,
         running: Collection[str] = (),
         rescue: Collection[Ref] = (),
@@ -260,11 +289,15 @@ class Store:
         if refusal := self._stopped or self.unfit:
             _raise_anew(refusal)
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self) -> AbstractContextManager[None]:
+        """For a query that needs every commit in the database."""
         self.fold()
-        with failures.refusing(self._folder.path, failures.read_refusal):
-            yield
+        return self._looking_up()
+
+    def _looking_up(self) -> AbstractContextManager[None]:
+        """All that is read is durable."""
+        self.sync()
+        return failures.refusing(self._folder.path, failures.read_refusal)
 
     def _change(self, action: Callable[[], None]) -> None:
         if self._stopped:

@@ -8,12 +8,14 @@ from typing import Any
 import anyio
 from attrs import evolve
 
+from affidavit.actors.aside import aside
 from affidavit.actors.custody import Custody
 from affidavit.actors.executors.attempt import Attempt, Place, Workshop, current_place
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import divergence, stop_where_the_record_ends, unpaid
 from affidavit.actors.executors.tape import Track
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.loop import open_tasks
 from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.containment import (
     Cancelled,
@@ -33,8 +35,9 @@ from affidavit.contracts.plans.program import Role
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import decode, encode
-from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.codec import write
+from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Owner, Status, StepKind
 
@@ -48,7 +51,7 @@ class Executors:
 
     async def serve(self) -> None:
         try:
-            async with anyio.create_task_group() as tasks:
+            async with open_tasks() as tasks:
                 shop = Workshop(
                     self._inboxes.planner,
                     Custody(self._inboxes.store),
@@ -103,11 +106,7 @@ async def _run(attempt: Attempt, place: Place) -> Outcome:
     if order.spec.timeout_seconds is not None and not attempt.tape.replaying:
         leash.deadline = min(leash.deadline, anyio.current_time() + order.spec.timeout_seconds)
     try:
-        payloads = await shop.custody.fetch(order.token.tenant, dict(order.values).values())
-        arguments = {
-            name: decode(loads(payloads[ref]), order.program.types[name])
-            for name, ref in order.values
-        }
+        arguments = await shop.custody.values(order.token.tenant, order.values, program.types)
         for name, states in order.calls:
             tools = program.tools.get(name, {})
             arguments[name] = await seen_calls(shop.custody, order.token.tenant, states, tools)
@@ -160,16 +159,20 @@ async def _judged(attempt: Attempt, blank: Found, outcome: Outcome) -> m.Ending:
     return m.Returned(finished, None, finding)
 
 
+def _examined(order: m.RunStep, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
+    """An output as it is stored, where it doesn't fit its annotation, and its schema."""
+    data = write(value, order.program.types[order.spec.id], path="output")
+    returns = order.program.steps[order.spec.id].returns
+    # What a retrieval, reasoning or agent step lacks is for its contract to say.
+    own_contract = order.spec.kind is not StepKind.STEP
+    misfit = None if own_contract and value is None else mismatch(value, returns)
+    return data, misfit or (None if own_contract else schema_problem(value)), schema_of(value)
+
+
 async def _returned(attempt: Attempt, value: object) -> m.Ending:
     order = attempt.order
     try:
-        data = dumps(encode(value, order.program.types[order.spec.id], path="output"))
-        returns = order.program.steps[order.spec.id].returns
-        # What a retrieval, reasoning or agent step lacks is for its contract to say.
-        own_contract = order.spec.kind is not StepKind.STEP
-        misfit = None if own_contract and value is None else mismatch(value, returns)
-        misfit = misfit or (None if own_contract else schema_problem(value))
-        schema = schema_of(value)
+        data, misfit, schema = await aside(is_large(value), partial(_examined, order, value))
     except Exception as unstorable:
         return await _raised(attempt, unstorable)
     output = await attempt.keep(data, "the output")

@@ -3,18 +3,20 @@
 import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import NoReturn
 
 import anyio
-from anyio.abc import TaskGroup
 from anyio.lowlevel import EventLoopToken
 from attrs import define, field, frozen
 
+from affidavit.actors.aside import aside
 from affidavit.actors.custody import Custody
 from affidavit.actors.executors.entropy import Entropy
 from affidavit.actors.executors.tape import POLL_SECONDS, Tape, Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
+from affidavit.actors.mail.loop import Tasks
 from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.containment import Containment, Leash
 from affidavit.actors.vault import redaction_warnings
@@ -22,6 +24,7 @@ from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.bulk import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
 
@@ -37,7 +40,7 @@ class Workshop:
     custody: Custody
     containment: Containment
     settings: Settings
-    tasks: TaskGroup
+    tasks: Tasks
     loop: EventLoopToken
     loop_thread: int
     writing: dict[Leash, m.Token] = field(factory=dict)
@@ -145,17 +148,22 @@ class Attempt:
         """A step that is stopping starts nothing, but lets its tools in flight finish."""
         return self.ending is None or place.flight is not None or (self._lingering and recorded)
 
-    async def keep(self, content: bytes | Payload, what: str) -> Payload:
+    async def keep(self, data: bytes, what: str) -> Payload:
         """Redact, hash and store. What the step gets back is read from the payload returned."""
-        payload = self.pack(content, what)
+        payload = await aside(len(data) > LARGE_BYTES, partial(self.shop.settings.vault.pack, data))
+        self.warn_of_redactions(what, payload)
         await self.shop.custody.keep(self.token.tenant, payload)
         return payload
 
-    def pack(self, content: bytes | Payload, what: str) -> Payload:
-        payload = self.shop.settings.vault.pack(content)
-        if payload.redactions:
-            self.unnoted += redaction_warnings(f"{what} in step {self.token.step!r}", [payload])
+    def pack(self, data: bytes, what: str) -> Payload:
+        payload = self.shop.settings.vault.pack(data)
+        self.warn_of_redactions(what, payload)
         return payload
+
+    def warn_of_redactions(self, what: str, *payloads: Payload) -> None:
+        for payload in payloads:
+            if payload.redactions:
+                self.unnoted += redaction_warnings(f"{what} in step {self.token.step!r}", [payload])
 
     async def wait_for_landing(self, flight: Flight) -> None:
         while flight in self.flights:

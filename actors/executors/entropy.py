@@ -51,6 +51,8 @@ class Entropy:
         return uuid.UUID(bytes=self.bytes(16, path, source, index, key), version=4)
 
     def take_unnoted(self) -> tuple[Drawn, ...]:
+        if not (self._unnoted or self._unnoted_counts):
+            return ()
         draws = [self._unnoted.popleft() for _ in range(len(self._unnoted))]
         while self._unnoted_counts:
             (path, source), index = self._unnoted_counts.popitem()

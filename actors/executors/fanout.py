@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 from attrs import evolve
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.executors.attempt import Place, current_place
 from affidavit.actors.executors.calls.calling import check_authority, check_may_write, fly, proceed
 from affidavit.actors.executors.divergence import diverge, hold, unpaid
@@ -29,6 +30,7 @@ from affidavit.contracts.record.events import Admission
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.values.owntype import own_type
@@ -101,8 +103,9 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
     attempt, track, token = place.attempt, place.track, place.attempt.token
     program = await resolve(flow, token.tenant, inputs, DRIFT_CODES if track.tape.replaying else ())
     inputs = await Products(place).as_stored(inputs, program)
-    pack = partial(attempt.pack, what="a child flow's input")
-    admission, payloads = admit(program, inputs, pack, token.visibility)
+    admitted = partial(admit, program, inputs, attempt.shop.settings.vault.pack, token.visibility)
+    admission, payloads = await aside(is_large(inputs), admitted)
+    attempt.warn_of_redactions("a child flow's input", *payloads)
     effects = {tool.effect for step in program.plan.manifest.tool_users for tool in step.tools}
     if Effect.WRITE in effects:
         check_may_write(place, f"child flow {admission.name!r}")
@@ -131,7 +134,7 @@ async def _join_child(
     context.run(current_place.set, None)
 
     async def request() -> Record | m.Parked | m.Unrecorded:
-        reply = Reply[Record | m.Parked | m.Unrecorded]()
+        reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()
         await attempt.shop.custody.keep(token.tenant, *payloads)
         await attempt.tell_planner(m.RunChild(token, path, program, admission, context, reply))
         outcome = await reply.wait()
@@ -152,4 +155,5 @@ async def _join_child(
         step for step, state in outcome.steps.items() if state.output and parent(step) == path
     )
     attempt.cites.update({artifact_id(namesake(token.run_id, token.run), s): None for s in outputs})
-    return run_of(outcome, stored, flow=path, types=program.types, to_parent=True)
+    run = partial(run_of, outcome, stored, flow=path, types=program.types, to_parent=True)
+    return await aside(are_large(stored.values()), run)

@@ -1,10 +1,12 @@
 """`ctx.artifact`, `ctx.evidence`, `ctx.load` and `ctx.compile`."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from attrs import evolve
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.executors.attempt import Place
 from affidavit.actors.executors.calls.calling import check_authority
 from affidavit.actors.mail import messages as m
@@ -29,9 +31,10 @@ from affidavit.contracts.reading.details import detail_of, withheld_for
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Product
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.values.codec import decode, decode_plain, encode
+from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.codec import decode, decode_plain, read, write
 from affidavit.contracts.values.converter import unstructure
-from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.values.jsontext import digest, loads
 from affidavit.contracts.values.owntype import own_type
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Scope, Visibility
@@ -64,7 +67,9 @@ class Products:
         if problem := schema_problem(value):
             raise Refusal("artifact.schema", f"The artifact doesn't fit its schema: {problem}.")
         annotation = own_type(value)
-        payload = await self._attempt.keep(dumps(encode(value, annotation)), "an artifact")
+        large = is_large(value)
+        data = await aside(large, partial(write, value, annotation))
+        payload = await self._attempt.keep(data, "an artifact")
         revised = None if revises is None else await self._cite(revises)
         cited = [await self._cite(source) for source in _several(sources)]
         told = await self._attempt.keep(detail_of(narrative), "a narrative") if narrative else None
@@ -85,7 +90,7 @@ class Products:
         await self._produce(event)
         record = await self._own(event.path)
         assert record is not None
-        return with_payload(record, decode(loads(payload.data), annotation))
+        return with_payload(record, await aside(large, partial(read, payload.data, annotation)))
 
     async def evidence(
         self,
@@ -194,7 +199,7 @@ class Products:
     async def _produce(
         self, event: e.ArtifactMade | e.EvidenceGiven, *, blocking: bool = False
     ) -> Product:
-        reply = Reply[Product | m.Parked]()
+        reply: Reply[Product | m.Parked] = Reply()
         await self._attempt.tell_planner(m.Produce(self._token, event, blocking, reply))
         outcome = await reply.wait()
         if isinstance(outcome, m.Parked):
@@ -204,7 +209,7 @@ class Products:
         return outcome
 
     async def _own(self, path: str) -> ArtifactRecord | None:
-        reply = Reply[ArtifactRecord | m.Parked | None]()
+        reply: Reply[ArtifactRecord | m.Parked | None] = Reply()
         await self._attempt.tell_planner(m.Look(self._token, path, reply))
         outcome = await reply.wait()
         if isinstance(outcome, m.Parked):
@@ -244,7 +249,9 @@ class Products:
                 "can't read or compile it.",
             )
         payloads = await self._shop.custody.fetch(self._token.tenant, [record.content_hash])
-        tree = loads(payloads[record.content_hash])
+        tree = await aside(
+            are_large(payloads.values()), lambda: loads(payloads[record.content_hash])
+        )
         if reason := withheld_for(tree):
             raise Refusal("artifact.withheld", f"The payload of artifact {record.id} is {reason}.")
         return tree

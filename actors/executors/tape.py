@@ -1,11 +1,12 @@
 """What the record holds for one step, and how far the present pass has matched it."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 
 import anyio
 from attrs import define
 
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.names import CALL_SEGMENT, join, last_segment, lineage, parent, within
 from affidavit.contracts.record import events as e
@@ -57,7 +58,7 @@ class Tape:
         self.paths: set[str] = set()
         self.awaited: set[str] = set()
         """Calls that a person has cleared to be sent."""
-        self._twins: Counter[tuple[str, str]] = Counter()
+        self._twins: dict[tuple[str, str], int] = {}
         self._strays: list[Cue] = []
         self._adoptable: list[Cue] = []
         self._advanced_at = 0.0
@@ -97,15 +98,21 @@ class Tape:
         call = cue.state.call
         reachable = call.step == self._order.token.step and f"/{CALL_SEGMENT}" not in call.path
         if cue.binding and call.effect is Effect.WRITE and reachable:
-            self._twins[call.tool, call.digest] += change
+            key = call.tool, call.digest
+            self._twins[key] = self._twins.get(key, 0) + change
 
     def note(self, state: e.CallState) -> None:
         """Keep a call made inside a tool, for when that tool is sent again in this pass."""
         if f"/{CALL_SEGMENT}" in state.call.path.removeprefix(state.call.step):
             self._add(Cue(state, binding=is_binding(state), claimed=True))
 
+    @property
+    def is_blank(self) -> bool:
+        """As on a first pass: there is nothing that a new call could be a changed copy of."""
+        return not (self.cues or self._order.borrowed)
+
     def advance(self) -> None:
-        self._advanced_at = anyio.current_time()
+        self._advanced_at = loop.now()
 
     def idle_seconds(self, since: float) -> float:
         return anyio.current_time() - max(self._advanced_at, since)
@@ -131,7 +138,7 @@ class Tape:
 
     def has_twin(self, call: e.Call) -> bool:
         """Whether the same write is on record on another path, and has yet to be matched."""
-        return self._twins[call.tool, call.digest] > 0
+        return self._twins.get((call.tool, call.digest), 0) > 0
 
     def rival(self, call: e.Call) -> Cue | None:
         """In a fork, another step's write that `call` looks like a repeat of."""

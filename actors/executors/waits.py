@@ -69,7 +69,7 @@ async def _send(
     attempt, token = place.attempt, place.attempt.token
     await attempt.shop.custody.keep(token.tenant, arguments, result)
     needs = RequestKind.QUESTION if seconds is None else None
-    reply = Reply[m.Ruling]()
+    reply: Reply[m.Ruling] = Reply()
     await attempt.tell_planner(m.Propose(token, call, NO_COST, needs, reply))
     ruling = await reply.wait()
     if seconds is None or not isinstance(ruling, m.Granted):
@@ -81,7 +81,7 @@ async def _send(
     outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, result.ref)
     if scope.cancelled_caught:
         outcome = e.CallUnknown(call.id, flight.cut or Cut.STOPPED)
-    settled = Reply[m.Settled]()
+    settled: Reply[m.Settled] = Reply()
     await attempt.tell_planner(m.Settle(token.run_id, outcome, False, settled))
     state = await settled.wait()
     return m.Parked() if scope.cancelled_caught else state

@@ -5,6 +5,8 @@ from typing import Generic, TypeVar
 
 import anyio
 
+from affidavit.actors.mail import loop
+
 T = TypeVar("T")
 
 INBOX_SIZE = 1024
@@ -20,6 +22,9 @@ class Inbox(Generic[T]):
 
     def __init__(self) -> None:
         self._sender, self._receiver = anyio.create_memory_object_stream[T](INBOX_SIZE)
+        # The channel's own `receive` takes two turns of the loop, and this takes one.
+        self._arrival: loop.Event | None = None
+        self._stirred = False
 
     async def send(self, message: T) -> None:
         """Yields to the scheduler only when the inbox is full. If cancelled, nothing was sent."""
@@ -27,15 +32,24 @@ class Inbox(Generic[T]):
             self._sender.send_nowait(message)
         except anyio.WouldBlock:
             await self._sender.send(message)
+        finally:
+            self._stirred = True
+            if self._arrival is not None:
+                self._arrival.set()
+                self._arrival = None
 
     async def receive_batch(self) -> list[T]:
-        """All that has arrived, or else the next message."""
-        batch = [await self._receiver.receive()]
-        try:
-            while len(batch) < INBOX_SIZE:
-                batch.append(self._receiver.receive_nowait())
-        except anyio.WouldBlock:
-            pass
+        """All that has arrived, once something has."""
+        batch: list[T] = []
+        while not batch:
+            if not self._stirred:
+                self._arrival = loop.new_event()
+                await self._arrival.wait()
+            try:
+                for _ in range(INBOX_SIZE):
+                    batch.append(self._receiver.receive_nowait())
+            except anyio.WouldBlock:
+                self._stirred = False
         return batch
 
     def __aiter__(self) -> AsyncIterator[list[T]]:
@@ -52,25 +66,35 @@ class Inbox(Generic[T]):
 class Reply(Generic[T]):
     """A channel for one answer. Sending never blocks, and only the first answer counts."""
 
-    __slots__ = ("_answered", "_error", "_value")
+    __slots__ = ("_answered", "_arrival", "_error", "_value")
     _value: T
 
     def __init__(self) -> None:
-        self._answered = anyio.Event()
+        self._answered = False
+        self._arrival: loop.Event | None = None
         self._error: BaseException | None = None
 
     def send(self, value: T) -> None:
-        if not self._answered.is_set():
+        if not self._answered:
             self._value = value
-            self._answered.set()
+            self._wake()
 
     def fail(self, error: BaseException) -> None:
-        if not self._answered.is_set():
+        if not self._answered:
             self._error = error
-            self._answered.set()
+            self._wake()
 
     async def wait(self) -> T:
-        await self._answered.wait()
+        if self._answered:
+            await anyio.lowlevel.checkpoint()
+        else:
+            self._arrival = self._arrival or loop.new_event()
+            await self._arrival.wait()
         if self._error is not None:
             raise self._error
         return self._value
+
+    def _wake(self) -> None:
+        self._answered = True
+        if self._arrival is not None:
+            self._arrival.set()

@@ -12,7 +12,7 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.results import AuditReport
-from affidavit.storage.keeping.erasing import Erasure
+from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 
 HOLDER = 0

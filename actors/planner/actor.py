@@ -17,13 +17,11 @@ from affidavit.actors.planner.run import LiveRun
 from affidavit.actors.planner.work.producing import look, note, produce
 from affidavit.actors.settings import Settings
 from affidavit.contracts.plans.gates.authority import authority_problems
-from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.events import RunStarted
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.converter import structure
-from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode
 from affidavit.storage.owners import Owners
 
@@ -153,7 +151,7 @@ class Planner:
             self._disown_unless_held(run_id)
         else:
             self._loading[run_id] = [request]
-            stored = Reply[sm.Stored]()
+            stored: Reply[sm.Stored] = Reply()
             self._outbox.recorder.append(sm.Load(run_id, stored))
             self._tasks.start_soon(self._load, run_id, stored)
 
@@ -177,7 +175,7 @@ class Planner:
             owners.release(run_id)
 
         if self._owners is not None:
-            written = Reply[None]()
+            written: Reply[None] = Reply()
             self._outbox.recorder.append(sm.Ack(sm.Durability.WRITTEN, written, None))
             self._tasks.start_soon(release, self._owners, written)
 
@@ -252,7 +250,7 @@ class Planner:
             events, plan = read_events(stored.entries), None
             if events and isinstance(first := events[0][0], RunStarted):
                 payloads = await self._custody.fetch(stored.entries[0].tenant, [first.flow.plan])
-                plan = structure(loads(payloads[first.flow.plan]), Plan)
+                plan = read_plan(payloads[first.flow.plan])
             loaded = m.Loaded(run_id, stored, events, plan)
         except Refusal as refusal:
             loaded = m.Loaded(run_id, stored, (), None, refusal)

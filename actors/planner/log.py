@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import anyio
 from attrs import frozen
 
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
@@ -37,10 +37,10 @@ class RunLog:
         self.fold = fold
         self.outbox = outbox
         # Times advance with the loop's clock, so a jump of the system's can't move a budget.
-        self._offset_us = max(wall_us, fold.at_us) - round(anyio.current_time() * 10**6)
+        self._offset_us = max(wall_us, fold.at_us) - round(loop.now() * 10**6)
 
     def now_us(self) -> int:
-        return self._offset_us + round(anyio.current_time() * 10**6)
+        return self._offset_us + round(loop.now() * 10**6)
 
     def emit(self, event: e.Event, at_us: int | None = None) -> None:
         fold, at_us = self.fold, self.now_us() if at_us is None else at_us

@@ -15,6 +15,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.store.presence import AWAITED, Presence
 from affidavit.actors.store.survivors import surviving_runs
+from affidavit.actors.store.thread import StoreThread
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -37,13 +38,13 @@ _FATAL = ("store.full", "store.io")
 
 class StoreActor:
     def __init__(
-        self, inbox: Inbox[sm.ToStore], store: Store, folder: Path, *, blocking: bool
+        self, inbox: Inbox[sm.ToStore], store: Store, folder: Path, thread: StoreThread
     ) -> None:
         self._folder = folder
         self._inbox = inbox
         self._store = store
-        # A limiter of its own, so that users' threads can't starve the store.
-        self._thread = anyio.CapacityLimiter(1) if blocking else None
+        self._thread = thread
+        self._call = thread.call
         self._recent = RecentPayloads(_CACHE_BYTES)
         self._unclaimed = Unclaimed()
         self._entries: list[Entry] = []
@@ -60,7 +61,7 @@ class StoreActor:
 
     async def serve(self, batch: list[sm.ToStore]) -> None:
         """`batch` is what this runtime had sent to an earlier holder."""
-        if self._thread is not None:
+        if self._thread.blocking:
             await self._await_survivors()
         async with anyio.create_task_group() as tasks:
             while True:
@@ -138,12 +139,6 @@ class StoreActor:
                     message.reply, partial(store.extract, message.tenant, message.scratch)
                 )
 
-    async def _call(self, work: Callable[[], T]) -> T:
-        """Runs to its end even if the actor is cancelled, so that no commit is torn."""
-        if self._thread is None:
-            return work()
-        return await anyio.to_thread.run_sync(work, limiter=self._thread)
-
     def _keep(self, message: sm.Keep) -> None:
         for payload in message.payloads:
             self._unclaimed.expect(message.tenant, payload.ref)
@@ -185,13 +180,20 @@ class StoreActor:
         self._entries, self._payloads, self._acks, self._payload_bytes = [], [], [], 0
         sync = sync or any(ack.durability is sm.Durability.SYNCED for ack in acks)
         if entries or payloads:
-            await self._call(partial(self._store.write, entries, payloads, sync=sync))
-            self._unsynced = not sync
-        elif sync and self._unsynced:
-            await self._call(self._store.sync)
+            self._unsynced = True
+            if self._store.is_quick(entries, payloads):
+                self._store.write(entries, payloads, sync=False)
+            else:
+                await self._call(partial(self._store.write, entries, payloads, sync=False))
+        for ack in acks:
+            if ack.durability is sm.Durability.WRITTEN:
+                ack.reply.send(ack.value)
+        if sync and self._unsynced:
+            await self._thread.call_briefly(self._store.sync)
             self._unsynced = False
         for ack in acks:
-            ack.reply.send(ack.value)
+            if ack.durability is sm.Durability.SYNCED:
+                ack.reply.send(ack.value)
 
     def _keep_ticking(self, tasks: TaskGroup) -> None:
         busy = self._entries or self._payloads or self._unsynced or self._stirred

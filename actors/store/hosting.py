@@ -2,11 +2,9 @@
 
 import socket
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import anyio
 
@@ -15,6 +13,7 @@ from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.store.actor import StoreActor
 from affidavit.actors.store.client import StoreClient, shake_hands
 from affidavit.actors.store.server import serve_peers
+from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store.wire import Greeting, Hangup, Wire
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures, sockets
@@ -23,8 +22,6 @@ from affidavit.storage.folder import Taken
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.store import Store
-
-T = TypeVar("T")
 
 ATTACH_SECONDS = 30.0
 """How long another process may take to open or close the store."""
@@ -40,6 +37,7 @@ class StoreHost:
         self._payload_store = payload_store
         self._inbox = inbox
         self._client = StoreClient(inbox)
+        self._thread = StoreThread(blocking=disk.blocking)
         self._wire: Wire | None = None
         self._store: Store | None = None
         self._listener: socket.socket | None = None
@@ -65,7 +63,7 @@ class StoreHost:
             await self._client.serve(wire)
             await self.attach()
         assert self._store is not None
-        actor = StoreActor(self._inbox, self._store, self._path, blocking=self._disk.blocking)
+        actor = StoreActor(self._inbox, self._store, self._path, self._thread)
         unfit = (self.unfit.code, self.unfit.message) if self.unfit else None
         greeting = Greeting(unfit, own_payload_store=self._payload_store is not None)
         async with anyio.create_task_group() as tasks:
@@ -82,10 +80,13 @@ class StoreHost:
             listener.close()
             with suppress(OSError):
                 sockets.remove(self._path)
-        if wire is not None:
-            await wire.aclose()
-        if store is not None:
-            await self._blocking(store.close, lambda _: None)
+        try:
+            if wire is not None:
+                await wire.aclose()
+            if store is not None:
+                await self._thread.finish(store.close, lambda _: None)
+        finally:
+            self._thread.close()
 
     async def _join(self) -> bool:
         connection = sockets.connect(self._path)
@@ -118,24 +119,9 @@ class StoreHost:
             payload_store=self._payload_store,
             lock_wait_seconds=0,
         )
-        self._store = await self._blocking(opening, Store.close)
+        self._store = await self._thread.finish(opening, Store.close)
         self.unfit = self._store.unfit
         if self._disk.blocking:
             with failures.refusing(self._path, failures.write_refusal):
                 self._listener = sockets.listen(self._path)
             self._forget_listener = keep_from_forks(self._listener.fileno())
-
-    async def _blocking(self, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
-        """`work` always runs to its end. An asyncio cancellation can only stop the wait for it."""
-        if not self._disk.blocking:
-            return work()
-        with ThreadPoolExecutor(1) as thread:
-            done = thread.submit(work)
-            try:
-                with anyio.CancelScope(shield=True):
-                    await anyio.to_thread.run_sync(done.exception, limiter=anyio.CapacityLimiter(1))
-            except BaseException:
-                if done.exception() is None:
-                    if_abandoned(done.result())
-                raise
-        return done.result()

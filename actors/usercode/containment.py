@@ -1,7 +1,6 @@
 """Running users' code so that whatever it does, it ends one piece of work and never an actor."""
 
 import asyncio
-import contextvars
 import inspect
 import math
 from collections.abc import Awaitable, Callable
@@ -10,6 +9,8 @@ from typing import Any, TypeAlias
 
 import anyio
 from attrs import frozen
+
+from affidavit.actors.mail import loop
 
 CLEAN_UP_SECONDS = 1.0
 """How long asyncio code may take to clean up after its one cancellation."""
@@ -45,30 +46,40 @@ async def wait_for_late(late: "Future[Value | Error]") -> Value | Error:
 class Leash:
     """A deadline and a switch that cancel whatever is being done under them, now or later."""
 
-    __slots__ = ("_scope", "deadline", "outcome", "pulled")
+    __slots__ = ("_stop", "deadline", "outcome", "pulled")
 
     def __init__(self, deadline: float = math.inf) -> None:
         self.deadline = deadline
         self.pulled = False
         self.outcome: Future[Value | Error] | None = None
         """Of the latest work that was given a thread or a native task, which may outlive it."""
-        self._scope: anyio.CancelScope | None = None
+        self._stop: Callable[[], None] | None = None
 
     def pull(self) -> None:
         self.pulled = True
-        if self._scope is not None:
-            self._scope.cancel()
+        if self._stop is not None:
+            self._stop()
 
     @property
     def expired(self) -> bool:
-        return self.deadline != math.inf and anyio.current_time() >= self.deadline
+        return self.deadline != math.inf and loop.now() >= self.deadline
 
-    def scope(self) -> anyio.CancelScope:
+    def scope(self) -> loop.CancelScope:
         """A cancel scope for the next piece of work. One is in use at a time."""
-        self._scope = anyio.CancelScope(deadline=self.deadline)
+        scope = loop.cancel_scope(self.deadline)
+        self._stop = scope.cancel
         if self.pulled:
-            self._scope.cancel()
-        return self._scope
+            scope.cancel()
+        return scope
+
+    async def wait_for(self, event: asyncio.Event) -> None:
+        """As waiting within `scope`, but cheaper. A pull may set the event."""
+        if self.pulled or self.deadline != math.inf:
+            with self.scope():
+                await event.wait()
+        else:
+            self._stop = event.set
+            await event.wait()
 
 
 class Containment:
@@ -78,7 +89,7 @@ class Containment:
         self._threads = anyio.CapacityLimiter(max_threads)
         self._tool_threads = anyio.CapacityLimiter(max_threads)
         self._spare_threads = anyio.CapacityLimiter(math.inf)
-        self._on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+        self._on_asyncio = not loop.on_trio()
         self._stragglers: set[asyncio.Task[Any]] = set()
 
     async def run(
@@ -135,7 +146,7 @@ class Containment:
 
         An anyio scope would cancel that too, so the work gets a native task outside it.
         """
-        finished = anyio.Event()
+        finished = asyncio.Event()
         future: Future[Value | Error] = Future()
 
         async def run() -> None:
@@ -145,12 +156,12 @@ class Containment:
                 future.set_result(Error(error))
             finished.set()
 
-        task = asyncio.get_running_loop().create_task(run(), context=contextvars.copy_context())
+        task = asyncio.get_running_loop().create_task(run())
         future.set_running_or_notify_cancel()
         leash.outcome = future
         try:
-            with leash.scope():
-                await finished.wait()
+            await leash.wait_for(finished)
+            if future.done():
                 return future.result()
         finally:
             if not future.done():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.custody import Custody
 from affidavit.contracts.calls import Call, Calls
 from affidavit.contracts.payloads import Ref
@@ -17,7 +18,8 @@ async def seen_calls(
 ) -> Calls:
     refs = (ref for s in states for ref in (s.call.arguments, s.result, s.error))
     payloads = await custody.fetch(tenant, refs)
-    return Calls(_seen(state, tools.get(state.call.tool), payloads) for state in states)
+    seen = (_seen(state, tools.get(state.call.tool), payloads) for state in states)
+    return await aside(are_large(payloads.values()), lambda: Calls(seen))
 
 
 def _seen(state: CallState, granted: GrantedTool | None, payloads: Mapping[Ref, bytes]) -> Call:

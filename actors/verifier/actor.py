@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 from attrs import evolve
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.custody import Custody
 from affidavit.actors.mail import messages as m
 from affidavit.actors.settings import Settings
@@ -27,8 +28,6 @@ from affidavit.contracts.plans.schedule import Duty
 from affidavit.contracts.record.events import CallState, Found, Warned
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import decode
-from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import CallStatus, Result
 
 
@@ -67,8 +66,7 @@ class Verifier:
         program, spec = message.program, message.work.spec
 
         async def values() -> dict[str, Any]:
-            payloads = await self._custody.fetch(message.tenant, dict(message.values).values())
-            return {n: decode(loads(payloads[ref]), program.types[n]) for n, ref in message.values}
+            return await self._custody.values(message.tenant, message.values, program.types)
 
         async def prepare() -> Callable[[], Any]:
             arguments = await values()
@@ -136,7 +134,10 @@ class Verifier:
         }
         try:
             payloads = await self._custody.fetch(record.tenant, outputs.values())
-            intact = all(ref_of(data) == ref for ref, data in payloads.items())
+            intact = await aside(
+                are_large(payloads.values()),
+                lambda: all(ref_of(data) == ref for ref, data in payloads.items()),
+            )
         except Refusal:
             intact = False
         result = Result.PASSED if intact else Result.ERROR

@@ -17,12 +17,11 @@ from affidavit.contracts.judging.comparison import (
 )
 from affidavit.contracts.judging.reports import Difference
 from affidavit.contracts.plans.envelope import EXACT
-from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.plan import read_plan
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.converter import structure
-from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import Status
 
 
@@ -55,7 +54,7 @@ async def _differences(
 ) -> tuple[Difference, ...]:
     record, plan = message.record, source.started.flow.plan
     payloads = await custody.fetch(record.tenant, {plan, *refs_to_compare(source, record)})
-    recorded = structure(loads(payloads[plan]), Plan).manifest
+    recorded = read_plan(payloads[plan]).manifest
     return (
         *compare(source, record, decision.stop, payloads, recorded.envelope or EXACT),
         *(uncovered_writes(source, recorded, message.plan.manifest) if message.plan else ()),

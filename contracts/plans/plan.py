@@ -1,8 +1,12 @@
 """The immutable plan that the resolution gate admits."""
 
+from functools import lru_cache
+
 from attrs import frozen
 
 from affidavit.contracts.plans.manifest import Manifest, Port
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import loads
 
 
 @frozen(kw_only=True)
@@ -35,3 +39,10 @@ class Plan:
     """Every step, each after its parents."""
     environment: Environment
     warnings: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=16)
+def read_plan(data: bytes) -> Plan:
+    """Many runs share a plan, and it is slow to rebuild."""
+    plan: Plan = structure(loads(data), Plan)
+    return plan

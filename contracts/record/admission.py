@@ -11,7 +11,7 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.events import Admission, Input
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.values.jsontext import digest, dumps_any_size, loads
 from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Visibility
 
@@ -39,7 +39,7 @@ def admit(
         if problem := schema_problem(value) or (cited and mismatch(value, program.types[name])):
             raise Refusal("input.invalid", f"Input {name!r} doesn't fit its type: {problem}.")
         tree = encode(value, program.types[name], path=name)
-        payload = pack(dumps(tree))
+        payload = pack(dumps_any_size(tree))
         payloads.append(payload)
         trees[name] = loads(payload.data) if payload.redactions else tree
         source = given if isinstance(given := inputs[name], Artifact) else None

@@ -82,8 +82,10 @@ class Account:
             yield from child.subtree()
 
     def charge(self, amounts: Amounts, sign: int = 1) -> None:
-        for account in self.enclosing():
+        account: Account | None = self
+        while account is not None:
             _add(account.spent, amounts, sign)
+            account = account.parent
 
     def reserve(self, amounts: Amounts, sign: int = 1) -> None:
         if amounts:

@@ -8,11 +8,12 @@ from types import MappingProxyType
 from typing import Self
 
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.clues import holds
 from affidavit.contracts.secrets.masks import MASK, Span, masked, stored_bytes
 from affidavit.contracts.secrets.registered import Registered
 from affidavit.contracts.secrets.rules import DEFAULT_RULES, Rule, may_hold_key
 from affidavit.contracts.secrets.texts import Path, Rewriter
-from affidavit.contracts.values.jsontext import Json, dumps, loads
+from affidavit.contracts.values.jsontext import Json, dumps_any_size, loads
 
 _NO_SECRETS: Mapping[str, str] = MappingProxyType({})
 
@@ -64,7 +65,7 @@ class Redactor:
             if not (hidden and any(map(self._suspects, hidden))):
                 return data, ()
         tree, fired = self.redact_tree(loads(data))
-        return (dumps(tree), fired) if fired else (data, ())
+        return (dumps_any_size(tree), fired) if fired else (data, ())
 
     def redact_tree(self, tree: Json) -> tuple[Json, tuple[str, ...]]:
         masker = _Masker(self, set())
@@ -88,7 +89,7 @@ class Redactor:
 
     def _suspects(self, data: bytes) -> bool:
         for clue in self._clues:
-            if data.find(clue) >= 0:  # `in` first tries its operand as an int, which is slow.
+            if holds(data, clue):
                 return True
         return may_hold_key(data)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from attrs import field, frozen
 
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.clues import Clue
 from affidavit.contracts.secrets.masks import LABEL, Span
 
 
@@ -100,20 +101,21 @@ DEFAULT_RULES = (
 # Each match of a default rule holds one of these clues, however often it was escaped. A clue
 # starts with a rare byte: `in` rules that out at memory speed, and `re` skips ahead to it.
 _CLUES = tuple(
-    (clue[0], re.compile(clue).search)
+    Clue(clue)
     for clue in (
-        rb"-(?:(?<=sk-)|(?<=xox.-)|(?<=xapp-)|----BEGIN )",
-        rb"_(?<=[kpousrbtcT]_)(?:(?<=gh._)|(?<=k_)[lt]|pat_|(?<=whsec_)|access_key|ACCESS_KEY)",
-        rb"A(?:[KS]IA|ccessKey)",
-        rb"/(?:services\\*+/T|\\*+/[^/:]*+:[^/@]*+@)",
+        rb"-(?:(?<=sk-)[\w-]{20}|(?<=xox.-)\d|(?<=xapp-)|----BEGIN )",
+        rb"_(?<=[kpousrbtcT]_)"
+        rb"(?:(?<=gh[pousr]_)\w{20}|(?<=k_)(?:live|test)_|pat_|(?<=whsec_)|access_key|ACCESS_KEY)",
+        rb"A(?:[KS]IA[A-Z0-9]{16}|ccessKey)",
+        rb'/(?:services\\*+/T|(?<=[:\\]/)\\*+/[^\s/:"<>\[?#]*+:[^\s/@"<>]*+@)',
     )
 )
 
 
 def may_hold_key(data: bytes) -> bool:
     """False only if no default rule matches in `data`, which is text or JSON."""
-    for rare, search in _CLUES:  # noqa: SIM110 (a generator would double the time)
-        if rare in data and search(data):
+    for clue in _CLUES:  # noqa: SIM110 (a generator would double the time)
+        if clue.is_in(data):
             return True
     return False
 

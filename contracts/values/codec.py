@@ -1,7 +1,28 @@
 """The value codec: what is stored comes back exactly, or is refused with its path."""
 
+from typing import Any
+
 from affidavit.contracts.values.display import readable
+from affidavit.contracts.values.jsontext import dumps_any_size, loads
 from affidavit.contracts.values.stored.decoding import decode, decode_plain
 from affidavit.contracts.values.stored.encoding import MAX_DEPTH, MAX_ITEMS, encode
 
-__all__ = ["MAX_DEPTH", "MAX_ITEMS", "decode", "decode_plain", "encode", "readable"]
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_ITEMS",
+    "decode",
+    "decode_plain",
+    "encode",
+    "read",
+    "readable",
+    "write",
+]
+
+
+def write(value: object, annotation: Any = Any, *, path: str = "$") -> bytes:
+    """A user's value as the bytes of a payload, before redaction."""
+    return dumps_any_size(encode(value, annotation, path=path))
+
+
+def read(data: bytes, annotation: Any = Any) -> Any:
+    return decode(loads(data), annotation)

@@ -3,11 +3,13 @@
 import contextvars
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 from attrs import evolve
 
+from affidavit.actors.aside import aside
 from affidavit.actors.executors.attempt import current_place
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
@@ -15,7 +17,6 @@ from affidavit.actors.resolving import Resolvable, checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
-from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.gates.authority import authority_problems
 from affidavit.contracts.plans.program import Program
@@ -27,6 +28,7 @@ from affidavit.contracts.record.forks import fork_id, inheritance
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import Withheld
@@ -59,10 +61,10 @@ class Launcher:
         *,
         wait: bool,
     ) -> Record:
-        if run_id is not None:
-            self._vault.name("a run id", run_id, forbidden=CHILD_MARK)
         values, notices = await self._read_artifacts(program, inputs)
-        started, payloads = self.started(program, values, strategy.mode)
+        started, payloads = await aside(
+            is_large(values), partial(self.started, program, values, strategy.mode)
+        )
         if strategy.mode is Mode.UNSAFE:
             reason = self._vault.pack(detail_of(strategy.reason or ""))
             summary = f"UNSAFE: this run drops {', '.join(strategy.drops)}. The reason given:"

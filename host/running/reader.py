@@ -5,6 +5,7 @@ from functools import partial
 
 from attrs import frozen
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.planner.actor import unknown_run
 from affidavit.actors.system import System
@@ -129,7 +130,8 @@ class Reader:
         record, flow = found.record, found.flow
         payloads = await self.payloads(refs_of_run(record, flow))
         types = program.types if program else None
-        return run_of(record, payloads, flow=flow, types=types, live=found.live)
+        run = partial(run_of, record, payloads, flow=flow, types=types, live=found.live)
+        return await aside(are_large(payloads.values()), run)
 
     async def in_hand(self, record: Record, program: Program | None = None) -> Run:
         """A record that the planner has just given, so that if it says running, it is."""

@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import anyio
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import checked_flow, resolve
@@ -191,7 +193,8 @@ class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exp
         reader = self._reader(tenant)
         found = await reader.find(run_id)
         payloads = await reader.payloads(refs_of_trace(found.record, found.flow))
-        return trace_of(found.record, payloads, flow=found.flow, live=found.live)
+        trace = partial(trace_of, found.record, payloads, flow=found.flow, live=found.live)
+        return await aside(are_large(payloads.values()), trace)
 
     async def runs(
         self,
@@ -273,9 +276,12 @@ class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exp
         inputs = {} if inputs is None else inputs
         program = await resolve(flow, reader.tenant, inputs)
         asked_us = self._system.settings.now_us()
-        record = await Launcher(self._system, reader).run(
-            program, inputs, run_id, strategy_for(program, *how), wait=wait
-        )
+        strategy = strategy_for(program, *how)
+        if run_id is not None:
+            self._system.settings.vault.name("a run id", run_id, forbidden=CHILD_MARK)
+        async with self._door.entered(run_id):
+            launcher = Launcher(self._system, reader)
+            record = await launcher.run(program, inputs, run_id, strategy, wait=wait)
         if record.flows[ROOT].started_us < asked_us:
             await reader.confirm(record)
         return await reader.in_hand(record, program)

@@ -214,12 +214,16 @@ _killer: ContextVar[Killer | None] = ContextVar("affidavit_killer", default=None
 @cache
 def _install() -> None:
     """Wraps the two places where a runtime touches the world. Unwatched ones pass through."""
-    write, invocation = Store.write, Bound.invocation
+    write, is_quick, invocation = Store.write, Store.is_quick, Bound.invocation
 
     def watched_write(store: Store, entries: Sequence[Entry], *args: Any, **kwargs: Any) -> None:
         commit = partial(write, store, entries, *args, **kwargs)
         killer = _killer.get()
         return commit() if killer is None else killer.commit(entries, commit)
+
+    def watched_is_quick(store: Store, *args: Any) -> bool:
+        # A crash waits for the writes in flight, so it must not come on the event loop.
+        return _killer.get() is None and is_quick(store, *args)
 
     def watched_invocation(bound: Bound, context: object) -> Callable[[], Any]:
         invoke, killer = invocation(bound, context), _killer.get()
@@ -228,4 +232,5 @@ def _install() -> None:
         return partial(killer.execute, bound.tool, invoke)
 
     Store.write = watched_write  # type: ignore[method-assign, assignment]
+    Store.is_quick = watched_is_quick  # type: ignore[method-assign, assignment]
     Bound.invocation = watched_invocation  # type: ignore[method-assign, assignment]

@@ -40,6 +40,9 @@ class Journal:
         """An empty journal takes a frame of any size."""
         return self._offset == PAGE_BYTES or self._end_after(body) <= self._limit_bytes
 
+    def is_allocated(self, size: int) -> bool:
+        return self._offset + size <= min(self._allocated, self._limit_bytes)
+
     def append(self, number: int, body: bytes) -> None:
         if (end := self._end_after(body)) > self._allocated:
             self._allocate(end)

@@ -6,33 +6,14 @@ and `erasing_refs` those of them that an event refers to, which get tombstones.
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias, assert_never
-
-from attrs import frozen
+from typing import assert_never
 
 from affidavit.contracts.payloads import REF_PATTERN
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Connection
+from affidavit.storage.keeping.orders import Choice, EveryRun, OneRun, SealedBefore
 from affidavit.storage.keeping.results import ErasureReport
 from affidavit.storage.tables import tombstones
-
-
-@frozen
-class OneRun:
-    run_id: str
-
-
-@frozen
-class SealedBefore:
-    at_us: int
-
-
-@frozen
-class EveryRun:
-    pass
-
-
-Choice: TypeAlias = OneRun | SealedBefore | EveryRun
 
 _RUNS = f"""
     CREATE TEMP TABLE erasing_runs AS

@@ -7,28 +7,18 @@ draft is begun until its payload store has been swept, so that the next open fin
 from collections.abc import Collection
 from contextlib import suppress
 
-from attrs import frozen
-
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import commit_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.disk import Connection
 from affidavit.storage.folder import Folder
-from affidavit.storage.keeping.choosing import Choice
 from affidavit.storage.keeping.copying import attached, copy_database
+from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import ErasureReport
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.tables import payload_rows, tombstones
 from affidavit.storage.tables.folding import Tip, members
-
-
-@frozen
-class Erasure:
-    tenant: str
-    choice: Choice
-    by: str
-    at_us: int
 
 
 def doomed_rows(connection: Connection) -> int:

@@ -10,6 +10,7 @@ from affidavit.storage.payloads.blobs import Blob, Form
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.sharing import LARGEST_SHARED_BYTES, Sharing
 from affidavit.storage.tables import payload_rows, tombstones
+from affidavit.storage.unfolded import Unfolded
 
 ERASED = withheld_bytes("erased")
 
@@ -18,7 +19,10 @@ LARGEST_INLINE_BYTES = 16 << 10
 
 
 class Custody:
-    def __init__(self, connection: Connection, external: PayloadStore, inline_bytes: int) -> None:
+    def __init__(
+        self, connection: Connection, unfolded: Unfolded, external: PayloadStore, inline_bytes: int
+    ) -> None:
+        self._unfolded = unfolded
         self._connection = connection
         self._external = external
         self._inline_bytes = inline_bytes
@@ -42,7 +46,8 @@ class Custody:
         self, tenant: str, refs: Collection[Ref], *, missing_ok: bool, mark_erased: bool
     ) -> dict[Ref, bytes]:
         blobs = self.gather(tenant, refs)
-        erased = self._erased(tenant, set(refs) - blobs.keys()) if mark_erased else set()
+        absent = set(refs) - blobs.keys()
+        erased = self._erased(tenant, absent) if mark_erased and absent else set()
         found = {}
         for ref in dict.fromkeys(refs):
             data = assemble(ref, blobs)
@@ -57,14 +62,20 @@ class Custody:
     def _erased(self, tenant: str, refs: Collection[Ref]) -> set[Ref]:
         """One that has a row was stored again since, and is lost rather than erased."""
         names = {(tenant, ref) for ref in tombstones.latest(self._connection, tenant, refs)}
-        return {ref for _, ref in names - payload_rows.stored(self._connection, names)}
+        names -= payload_rows.stored(self._connection, names)
+        return {ref for _, ref in names} - {blob.ref for blob in self._unfolded.blobs(tenant, refs)}
 
     def gather(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, Blob]:
-        """These blobs and all their parts, unchecked, with one look-up for each level."""
+        """These blobs and all their parts, unchecked, with at most one look-up for each level."""
         blobs: dict[Ref, Blob] = {}
+        rows: dict[Ref, Blob] = {}
         wanted = set(refs)
         while wanted:
-            level = self.fetched(tenant, payload_rows.find(self._connection, tenant, wanted))
+            if unread := wanted - rows.keys():
+                rows |= {b.ref: b for b in payload_rows.find(self._connection, tenant, unread)}
+            # A fold keeps a row that is there already, so the row counts, even a damaged one.
+            latest = self._unfolded.blobs(tenant, wanted - rows.keys())
+            level = self.fetched(tenant, [*(rows[ref] for ref in wanted & rows.keys()), *latest])
             blobs.update(level)
             wanted = {part for blob in level.values() for part in blob.parts if part not in blobs}
         return blobs

@@ -44,14 +44,15 @@ def tenant_of(connection: Connection, run_id: str) -> str | None:
 
 
 def entries_of(
-    connection: Connection, tenant: str, run_ids: Collection[str]
+    connection: Connection, tenant: str, run_ids: Collection[str], start: int
 ) -> dict[str, list[Entry]]:
+    """None of the runs began before position `start`."""
     found: dict[str, list[Entry]] = {run_id: [] for run_id in run_ids}
     query = f"""
         SELECT {COLUMNS} FROM events WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ?
-        ORDER BY seq, position
+        AND position >= ? ORDER BY seq, position
     """
-    for row in connection.execute(query, [list(found.keys() - {CHAIN}), tenant]).fetchall():
+    for row in connection.execute(query, [list(found.keys() - {CHAIN}), tenant, start]).fetchall():
         entry = Entry._make(row)
         found[entry.run_id].append(entry)
     return found
@@ -89,15 +90,15 @@ class RunFilter:
 
 def run_ids(
     connection: Connection, wanted: RunFilter, end: int, before: str | None, limit: int | None
-) -> list[str]:
-    """Looks back from position `end` in widening windows, so a page reads only recent events."""
+) -> dict[str, int]:
+    """With where each began. It looks back from `end` in widening windows, to read few events."""
     high = end + 1 if before is None else _start_of(connection, wanted.tenant, before)
     if limit is None:
         return _started_between(connection, wanted, 0, high, None)
-    found: list[str] = []
+    found: dict[str, int] = {}
     width = _FIRST_WINDOW_EVENTS
     while high > 1 and len(found) < limit:
-        found += _started_between(connection, wanted, high - width, high, limit - len(found))
+        found |= _started_between(connection, wanted, high - width, high, limit - len(found))
         high, width = high - width, width * 8
     return found
 
@@ -113,7 +114,7 @@ def _start_of(connection: Connection, tenant: str, run_id: str) -> int:
 
 def _started_between(
     connection: Connection, wanted: RunFilter, low: int, high: int, limit: int | None
-) -> list[str]:
+) -> dict[str, int]:
     values: dict[str, Any] = {"tenant": wanted.tenant, "low": low, "high": high, "most": limit}
     mode = "coalesce(try(body ->> 'mode'), '')"
     conditions = [
@@ -133,12 +134,12 @@ def _started_between(
         conditions.append(f"run_id IN ({_WITH_STATUS})")
         values |= {"statuses": list(map(str, wanted.statuses)), "running": list(wanted.running)}
     query = f"""
-        SELECT run_id FROM events
+        SELECT run_id, position FROM events
         WHERE kind = 'run.started' AND tenant = $tenant AND position >= $low AND position < $high
             AND {" AND ".join(conditions)}
         ORDER BY position DESC LIMIT $most
     """
-    return [run_id for (run_id,) in connection.execute(query, values).fetchall()]
+    return dict(connection.execute(query, values).fetchall())
 
 
 _WITH_STATUS = """

@@ -12,6 +12,7 @@ from zlib import crc32
 from affidavit.contracts.payloads import Ref
 from affidavit.storage.disk import Connection
 from affidavit.storage.payloads.blobs import Blob, Form
+from affidavit.storage.payloads.sharing import SMALLEST_SHARED_BYTES
 
 
 class PayloadRow(NamedTuple):
@@ -42,6 +43,8 @@ class PayloadRow(NamedTuple):
 
 
 COLUMNS = ", ".join(PayloadRow._fields)
+_ROWS_BEFORE = 24
+_MOST_GUESSES = 1000
 
 
 def key_of(tenant: str, ref: Ref) -> int:
@@ -49,9 +52,16 @@ def key_of(tenant: str, ref: Ref) -> int:
 
 
 def find(connection: Connection, tenant: str, refs: Collection[Ref]) -> list[Blob]:
-    rows = _rows(connection, COLUMNS, {key_of(tenant, ref) for ref in refs})
-    blobs = (PayloadRow(*row).blob for row in rows)
-    return [blob for blob in blobs if blob.tenant == tenant and blob.ref in refs]
+    """Those that have a row, and others of the tenant's that are likely to be parts of them.
+
+    New parts are stored just before their recipe, and reading them now saves a look-up.
+    """
+    positions: set[int] = set()
+    for position, size in _located(connection, {key_of(tenant, ref) for ref in refs}):
+        more = len(positions) < _MOST_GUESSES and size >= SMALLEST_SHARED_BYTES
+        positions.update(range(position - _ROWS_BEFORE * more, position + 1))
+    blobs = (PayloadRow(*row).blob for row in _rows(connection, COLUMNS, positions))
+    return [blob for blob in blobs if blob.tenant == tenant]
 
 
 def unstored(connection: Connection, blobs: Iterable[Blob]) -> list[Blob]:
@@ -65,7 +75,8 @@ def unstored(connection: Connection, blobs: Iterable[Blob]) -> list[Blob]:
 
 def stored(connection: Connection, names: Collection[tuple[str, Ref]]) -> set[tuple[str, Ref]]:
     """Those pairs of tenant and reference that have a row."""
-    rows = _rows(connection, "tenant, ref", {key_of(*name) for name in names})
+    located = _located(connection, {key_of(*name) for name in names})
+    rows = _rows(connection, "tenant, ref", [position for position, _ in located])
     return {(tenant, ref) for tenant, ref in rows if (tenant, ref) in names}
 
 
@@ -75,11 +86,16 @@ def external(connection: Connection, tenant: str) -> set[Ref]:
     return {ref for (ref,) in connection.execute(query, [tenant]).fetchall()}
 
 
-def _rows(connection: Connection, columns: str, keys: Collection[int]) -> list[tuple[Any, ...]]:
+def _located(connection: Connection, keys: Collection[int]) -> list[tuple[int, int]]:
     if not keys:
         return []
-    found = connection.execute(f"SELECT position FROM payloads WHERE {_among('key', keys)}")
-    positions = [position for (position,) in found.fetchall()]
+    query = f"SELECT position, size FROM payloads WHERE {_among('key', keys)}"
+    return connection.execute(query).fetchall()
+
+
+def _rows(
+    connection: Connection, columns: str, positions: Collection[int]
+) -> list[tuple[Any, ...]]:
     if not positions:
         return []
     query = f"SELECT {columns} FROM payloads WHERE {_among('position', positions)}"

@@ -7,8 +7,7 @@ import pytest
 from storage.records import Crash, FaultyDisk, Run, abandon, opened, payload, refused, sql
 
 import affidavit as af
-from affidavit.storage.keeping.choosing import OneRun
-from affidavit.storage.keeping.erasing import Erasure
+from affidavit.storage.keeping.orders import Erasure, OneRun
 from affidavit.storage.payloads.custody import ERASED
 from affidavit.storage.store import Store
 

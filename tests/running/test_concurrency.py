@@ -186,3 +186,23 @@ async def test_a_full_runtime_still_answers_about_runs_that_it_already_has(anyio
             assert await runtime.get(done.id) == await runtime.wait(done.id) == done
             assert (await runtime.cancel(busy.id)).status == "cancelled"
             assert (await runtime.run(quick)).status == "accepted"
+
+
+async def test_a_caller_past_the_limit_has_nothing_copied_until_its_turn(anyio_backend, store):
+    flow, release, seen = af.Flow("held"), anyio.Event(), []
+
+    @flow.step
+    async def held(notes: list[str]) -> None:
+        seen.append(notes)
+        await release.wait()
+
+    notes = ["early"]
+    async with af.open_runtime(store, max_runs=1) as runtime, anyio.create_task_group() as tasks:
+        tasks.start_soon(runtime.run, flow, {"notes": ["first"]})
+        while not seen:
+            await anyio.sleep(0.01)
+        tasks.start_soon(runtime.run, flow, {"notes": notes})
+        await anyio.sleep(0.05)
+        notes.append("late")
+        release.set()
+    assert seen == [["first"], ["early", "late"]]

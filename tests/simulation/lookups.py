@@ -10,7 +10,7 @@ from affidavit.contracts.record.chain import Entry
 _ENTRIES = "SELECT tenant, run_id, seq, at_us, kind, body, hash FROM events WHERE "
 _PAYLOADS = re.compile(
     r"SELECT ([\w, ]+) FROM payloads WHERE (key|position) "
-    r"(?:= (\d+)|IN \(SELECT unnest\(string_split\('([\d,]+)', ','\)\)::\w+\))"
+    r"(?:= (\d+)|IN \(SELECT unnest\(string_split\('([-\d,]+)', ','\)\)::\w+\))"
 )
 
 
@@ -36,9 +36,13 @@ def looked_up(tables, query, parameters):
         case "run_id = ? AND tenant = ? AND seq > ? ORDER BY seq, position":
             run_id, tenant, seq = parameters
             return [e for e in _in_order(events) if e[:2] == (tenant, run_id) and e.seq > seq]
-        case "run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? ORDER BY seq, position":
-            run_ids, tenant = parameters
-            return [e for e in _in_order(events) if e.run_id in run_ids and e.tenant == tenant]
+        case (
+            "run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position >= ? "
+            "ORDER BY seq, position"
+        ):
+            run_ids, tenant, start = parameters
+            later = _in_order(row for row in events if row[0] >= start)
+            return [e for e in later if e.run_id in run_ids and e.tenant == tenant]
     return None
 
 

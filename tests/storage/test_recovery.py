@@ -10,6 +10,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from affidavit.contracts.payloads import refs_in
 from affidavit.storage import committing
 from affidavit.storage.journal.frames import HEADER_BYTES, intact_frames
 from affidavit.storage.store import Store
@@ -68,8 +69,28 @@ def test_what_a_reader_sees_is_durable(path):
         run.step(store, 1, sync=False)
         disk.log.clear()
         assert store.entries("acme", "r") == run.entries
+        assert "fdatasync" in disk.log
+        run.step(store, 2, sync=False)
+        disk.log.clear()
+        assert store.tenants() == ["acme"]
         assert disk.log.index("fdatasync") < disk.log.index("commit")
         assert store.unfolded == 0
+
+
+def test_a_look_up_joins_the_database_and_the_journal_without_a_fold(store):
+    run, late = Run("r"), Run("late")
+    run.step(store, 1)
+    store.fold()
+    run.step(store, 2)
+    late.step(store, 3)
+    assert store.entries("acme", "r") == run.entries
+    assert store.entries("acme", "r", after_seq=len(run.entries) - 1) == run.entries[-1:]
+    assert store.entries_of("acme", ["late", "r"]) == {"late": late.entries, "r": run.entries}
+    assert (store.tenant_of("late"), store.entries("other", "late")) == ("acme", [])
+    refs = [ref for entry in run.entries for ref in refs_in(entry.body)]
+    assert store.payloads("acme", refs).keys() == set(refs) != set()
+    assert not store.payloads("other", refs, missing_ok=True)
+    assert store.unfolded > 0
 
 
 def test_the_unfolded_tail_is_bounded(store, monkeypatch):

@@ -7,15 +7,18 @@ from typing import Any, TypeVar
 
 from attrs import frozen
 
+from affidavit.actors.aside import aside
 from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Function, Role, Tool
 from affidavit.contracts.reading.arguments import annotations_of, read_arguments
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.clues import holds
 from affidavit.contracts.secrets.masks import holds_mask
+from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import Json, digest, dumps
+from affidavit.contracts.values.jsontext import Json, digest, dumps_any_size
 from affidavit.contracts.values.placeholders import Secret
 
 T = TypeVar("T")
@@ -69,12 +72,17 @@ class Bound:
         return _ruled(self.tool, "reserve", self.asking(self.tool.reserve)(), Cost)
 
 
-def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], vault: Vault) -> Bound:
+async def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], vault: Vault) -> Bound:
     """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
     try:
         given = tool.signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         raise TypeError(f"{tool.spec.name}(): {error}") from None
+    recorded = [value for name, value in given.items() if name not in tool.spec.unrecorded]
+    return await aside(is_large(recorded), partial(_bound, tool, given, vault))
+
+
+def _bound(tool: Tool, given: Mapping[str, Any], vault: Vault) -> Bound:
     annotations = annotations_of(tool)
     trees: dict[str, Json] = {}
     unrecorded: dict[str, Any] = {}
@@ -92,9 +100,9 @@ def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], vault: Va
             )
         else:
             trees[name] = encode(given[name], annotation, path=name)
-    data = dumps(trees)
+    data = dumps_any_size(trees)
     secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
-    if b'"$secret"' in data:
+    if holds(data, b'"$secret"'):
         read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]
     vault.learn(secrets)
     arguments = unmasked(tool.spec.name, vault.pack(data))

@@ -2,17 +2,20 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import anyio
 from attrs import evolve
 
+from affidavit.actors.aside import are_large, aside
 from affidavit.actors.executors.attempt import Flight, Place
 from affidavit.actors.executors.calls.binding import Bound, bind
 from affidavit.actors.executors.calls.dispatch import Dispatch
 from affidavit.actors.executors.calls.streaming import Chunks
 from affidavit.actors.executors.divergence import diverge, hold
 from affidavit.actors.executors.tape import Cue
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.errors import rebuild_error
@@ -61,7 +64,7 @@ class ToolCall:
     def __init__(self, place: Place, context_at: Callable[[Place], object]) -> None:
         self._place = place
         self._context_at = context_at
-        self._began = anyio.current_time()
+        self._began = loop.now()
 
     async def result(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         place, flight = self._place, None
@@ -96,7 +99,7 @@ class ToolCall:
                 attempt.forsaken[call.id] = flight
         if not (cue and (cue.loan or may_have_written(cue.state))):
             attempt.unkept.append(bound.arguments)
-            waited_us = round((anyio.current_time() - self._began) * 10**6)
+            waited_us = round((loop.now() - self._began) * 10**6)
             attempt.unnoted.append(e.CallLeft(call, waited_us))
 
     async def chunks(
@@ -171,7 +174,7 @@ class ToolCall:
             raise undeclared(place, spec.name)
         if spec.effect is Effect.WRITE:
             check_may_write(place, f"tool {spec.name!r}")
-        bound = bind(tool, args, kwargs, place.attempt.shop.settings.vault)
+        bound = await bind(tool, args, kwargs, place.attempt.shop.settings.vault)
         call, cue = await look_up(place, spec.name, spec.effect, bound.digest, bound.arguments)
         return call, bound, cue
 
@@ -182,6 +185,8 @@ class ToolCall:
             await place.attempt.wait_for_landing(forsaken)
         is_new = cue is None or cue.state.status in _NOT_SENT
         if not is_new or call.effect is Effect.READ or tape.replaying:
+            return cue
+        if tape.is_blank:
             return cue
         if call.effect is Effect.WRITE and cue is None and (adopted := tape.adopt(call)):
             return adopted
@@ -234,7 +239,7 @@ async def answer_from_record(
             ruling: m.Ruling = m.Settled(cue.state)
         else:
             await attempt.shop.custody.keep(attempt.token.tenant, arguments)
-            reply = Reply[m.Ruling]()
+            reply: Reply[m.Ruling] = Reply()
             await attempt.tell_planner(m.Reuse(attempt.token, call, cue.state.call.id, reply))
             ruling = await reply.wait()
         if isinstance(ruling, m.Settled):
@@ -279,7 +284,8 @@ def launch(
     work: Callable[[], Awaitable[T]],
     on_landing: Callable[[], None] | None = None,
 ) -> Reply[T]:
-    attempt, reply = place.attempt, Reply[T]()
+    attempt = place.attempt
+    reply: Reply[T] = Reply()
 
     async def run() -> None:
         try:
@@ -335,7 +341,8 @@ async def deliver(place: Place, state: e.CallState, tool: Tool | None) -> Any:
             attempt.token.tenant, (state.result, state.error)
         )
         if state.status is CallStatus.RETURNED and state.result is not None:
-            return read_result(payloads[state.result], tool, by_person=state.by is not None)
+            result = partial(read_result, payloads[state.result], tool, by_person=bool(state.by))
+            return await aside(are_large(payloads.values()), result)
     except Refusal as lost:
         await _lost_evidence(place, lost)
     if state.status is CallStatus.DENIED:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import anyio
 
+from affidavit.actors.aside import aside
 from affidavit.actors.executors.attempt import Flight, Place, current_place
 from affidavit.actors.executors.calls.binding import Bound
 from affidavit.actors.executors.calls.simulation import simulation
@@ -34,7 +35,8 @@ from affidavit.contracts.names import CALL_SEGMENT, join
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import decode, encode
+from affidavit.contracts.values.bulk import LARGE_BYTES, is_large
+from affidavit.contracts.values.codec import read, write
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, RequestKind
 
@@ -105,7 +107,7 @@ class Dispatch:
     async def _propose(self) -> m.Ruling:
         if self._stopped():
             return m.Parked()
-        reply = Reply[m.Ruling]()
+        reply: Reply[m.Ruling] = Reply()
         token = self._attempt.token
         await self._attempt.tell_planner(
             m.Propose(token, self._call, self._reserve, self._needs, reply)
@@ -164,7 +166,8 @@ class Dispatch:
         current_place.set(place)
         self._shop.settings.instruments.tell("entered", self._attempt.token.run_id, self._call.id)
         try:
-            work = work_for(self._context_at(place))
+            large = len(self._bound.arguments.data) > LARGE_BYTES
+            work = await aside(large, partial(work_for, self._context_at(place)))
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
         depth = 2 if self._place.flight else self._attempt.depth + 1
@@ -221,14 +224,13 @@ class Dispatch:
     async def _receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:
         returns = self._tool.function.returns
         annotation = GenericAlias(list, returns) if self._tool.streams else returns
-        tree = (
-            self._chunks.trees
-            if streamed and self._chunks
-            else encode(value, annotation, path="result")
-        )
-        result = await self._attempt.keep(dumps(tree), f"a result of {self._call.tool}")
+        if streamed and self._chunks:
+            data = dumps(self._chunks.trees)
+        else:
+            data = await aside(is_large(value), partial(write, value, annotation, path="result"))
+        result = await self._attempt.keep(data, f"a result of {self._call.tool}")
         self._attempt.show(self._call, "result", result)
-        cost, estimated = self._cost(lambda: decode(tree, annotation) if streamed else value)
+        cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)
         return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
 
     def _cost(self, result: Callable[[], Any]) -> tuple[Cost, bool]:
@@ -269,7 +271,7 @@ class Dispatch:
         return (await self._attempt.keep(dumps(self._live.trees), "a stream")).ref
 
     async def _settle(self, outcome: _Settlement, *, executing: bool = False) -> m.Settled:
-        reply = Reply[m.Settled]()
+        reply: Reply[m.Settled] = Reply()
         run_id = self._attempt.token.run_id
         await self._attempt.tell_planner(m.Settle(run_id, outcome, executing, reply))
         settled = await reply.wait()

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Context, Decimal
@@ -13,6 +12,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from attrs import frozen
 
+from affidavit.contracts.values.bulk import SLICE, from_base64, slices, to_base64
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.locations import Fault, Unfit
 
@@ -33,7 +33,8 @@ class Form:
 def is_unicode(text: str) -> bool:
     """Whether UTF-8 can carry it, which it can't if it holds a surrogate."""
     try:
-        text.encode()
+        for piece in slices(text) if len(text) > SLICE else (text,):
+            piece.encode()
     except UnicodeEncodeError:
         return False
     return True
@@ -52,10 +53,6 @@ def _read_text(body: Json) -> str:
     if type(body) is str:
         return body
     return "".join(chr(part) if type(part) is int else part for part in body)
-
-
-def _write_bytes(data: bytes) -> str:
-    return b64encode(data).decode("ascii")
 
 
 def _write_clock(moment: datetime | time) -> Json:
@@ -118,8 +115,8 @@ FORMS = (
     # Hexadecimal takes linear time, and Python puts no limit on its length.
     Form("$int", int, hex, lambda body: int(body, 16)),
     Form("$str", str, _write_text, _read_text),
-    Form("$bytes", bytes, _write_bytes, b64decode),
-    Form("$bytearray", bytearray, _write_bytes, lambda body: bytearray(b64decode(body))),
+    Form("$bytes", bytes, to_base64, from_base64),
+    Form("$bytearray", bytearray, to_base64, lambda body: bytearray(from_base64(body))),
     Form("$decimal", Decimal, _DECIMALS.to_sci_string, Decimal),
     Form("$uuid", UUID, str, UUID),
     Form("$date", date, date.isoformat, date.fromisoformat),

@@ -2,6 +2,7 @@
 
 from affidavit.actors.system import System
 from affidavit.contracts.refusals import Refusal
+from affidavit.running.door import Door
 from affidavit.running.reader import Reader
 
 
@@ -9,6 +10,7 @@ class RuntimeBase:
     def __init__(self, system: System, tenant: str | None) -> None:
         self._system = system
         self._tenant = tenant
+        self._door = Door(system.settings.max_runs)
 
     def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
         name = (

@@ -13,8 +13,7 @@ from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.running.interface.base import RuntimeBase
-from affidavit.storage.keeping.choosing import Choice, EveryRun, OneRun, SealedBefore
-from affidavit.storage.keeping.erasing import Erasure
+from affidavit.storage.keeping.orders import Choice, Erasure, EveryRun, OneRun, SealedBefore
 from affidavit.storage.keeping.querying import run_query
 from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
 

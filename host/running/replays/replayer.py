@@ -14,13 +14,12 @@ from affidavit.contracts.judging.comparing.tallies import is_lost, over_samples
 from affidavit.contracts.judging.reports import Difference, ReplayReport
 from affidavit.contracts.payloads import refs_in
 from affidavit.contracts.plans.envelope import EXACT
-from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.details import withheld_for
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.values.codec import decode_plain
-from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode, Verdict
 from affidavit.declaring.tools import granted, spread
@@ -35,8 +34,8 @@ _MOST_FLAWS = 20
 async def recorded_plan(reader: Reader, record: Record) -> Plan | None:
     """`None` if it was erased."""
     ref = record.started.flow.plan
-    tree = loads((await reader.payloads([ref]))[ref])
-    return None if withheld_for(tree) else structure(tree, Plan)
+    data = (await reader.payloads([ref]))[ref]
+    return None if withheld_for(loads(data)) else read_plan(data)
 
 
 def uncertifiable(run_id: str, flaws: Sequence[str]) -> ReplayReport:

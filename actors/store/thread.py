@@ -1,0 +1,78 @@
+"""The store's own thread, so that users' threads can't starve it and its calls can't overlap."""
+
+import contextvars
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+
+from affidavit.actors.mail import loop
+
+T = TypeVar("T")
+
+_BRIEF_SECONDS = 0.001
+
+
+class StoreThread:
+    def __init__(self, *, blocking: bool) -> None:
+        """A disk that never blocks gets no thread."""
+        self.blocking = blocking
+        self._thread = ThreadPoolExecutor(1, "affidavit-store")
+        self._was_brief = True
+
+    async def call(self, work: Callable[[], T]) -> T:
+        """If cancelled, `work` still runs to its end, so that no commit is torn."""
+        if not self.blocking:
+            return work()
+        return (await _ended(self._submit(work))).result()
+
+    async def call_briefly(self, work: Callable[[], None]) -> None:
+        """As `call`, for work that is often over sooner than the loop can sleep and wake.
+
+        If it was so last time, the loop stands still for it, though never for long.
+        """
+        if not self.blocking:
+            return work()
+        began, done = time.perf_counter(), self._submit(work)
+        if self._was_brief:
+            with suppress(TimeoutError):
+                done.exception(_BRIEF_SECONDS)
+        if not done.done():
+            await _ended(done)
+        self._was_brief = time.perf_counter() - began < 2 * _BRIEF_SECONDS
+        done.result()
+
+    async def finish(self, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
+        """Leaves only once `work` has ended. An asyncio cancellation makes that wait block."""
+        if not self.blocking:
+            return work()
+        done = self._submit(work)
+        try:
+            with anyio.CancelScope(shield=True):
+                await _ended(done)
+        except BaseException:
+            if done.exception() is None:
+                if_abandoned(done.result())
+            raise
+        return done.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _submit(self, work: Callable[[], T]) -> "Future[T]":
+        return self._thread.submit(contextvars.copy_context().run, work)
+
+
+async def _ended(done: "Future[T]") -> "Future[T]":
+    event, soon = loop.new_event(), loop.from_thread()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            soon(event.set)
+
+    done.add_done_callback(wake)
+    await event.wait()
+    return done
