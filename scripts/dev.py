@@ -4,6 +4,7 @@
 python3 scripts/dev.py example        run examples/refund.py
 python3 scripts/dev.py test [ARGS]    run the tests; ARGS go to pytest
 python3 scripts/dev.py lint [ARGS]    run ruff, mypy and import-linter; ARGS go to ruff check
+python3 scripts/dev.py bench [ARGS]   compare with LangGraph and DBOS; ARGS go to bench/compare.py
 """
 
 import hashlib
@@ -24,9 +25,9 @@ MOST_WORKERS = 4
 
 def call(*command):
     path = os.pathsep.join([str(BIN), os.environ.get("PATH", os.defpath)])
-    return subprocess.call(
-        [str(word) for word in command], cwd=ROOT, env={**os.environ, "PATH": path}
-    )
+    # Tests start hundreds of processes, and without bytecode each would compile the package anew.
+    environment = {**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.call([str(word) for word in command], cwd=ROOT, env=environment)
 
 
 def layout():
@@ -83,8 +84,13 @@ def lint(arguments):
     return 1 if any(statuses) else 0
 
 
+def bench(arguments):
+    set_up("bench")
+    return call(BIN / "python", "bench/compare.py", *arguments)
+
+
 def main(arguments):
-    commands = {"example": example, "test": test, "lint": lint}
+    commands = {"example": example, "test": test, "lint": lint, "bench": bench}
     if not arguments or arguments[0] not in commands:
         print(__doc__, file=sys.stderr)
         return 0 if arguments in (["-h"], ["--help"]) else 2

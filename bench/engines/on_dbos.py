@@ -1,0 +1,89 @@
+"""DBOS on its SQLite store, with plain (threads) or async (asyncio) workflows.
+
+The database is put in WAL mode, which is faster than the rollback journal that DBOS leaves it
+with, and still syncs each commit.
+"""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import closing
+
+from dbos import DBOS
+from workloads import VALUE
+
+from engines import WARM_UP
+
+
+def plain_driver(tally):
+    @DBOS.step()
+    def step(value, writes):
+        if writes:
+            tally.write(value)
+        return tally.step(value)
+
+    @DBOS.workflow()
+    def chain(value, length, writes):
+        for _ in range(length):
+            value = step(value, writes)
+        return value
+
+    async def drive(workload):
+        arguments, runs = (VALUE, workload.length, workload.writes), range(workload.runs)
+
+        def run_all():
+            if workload.at_once:
+                for handle in [DBOS.start_workflow(chain, *arguments) for _ in runs]:
+                    handle.get_result()
+            else:
+                for _ in runs:
+                    chain(*arguments)
+
+        await asyncio.to_thread(run_all)
+
+    return drive
+
+
+def async_driver(tally):
+    @DBOS.step()
+    async def step(value, writes):
+        if writes:
+            tally.write(value)
+        return tally.step(value)
+
+    @DBOS.workflow()
+    async def chain(value, length, writes):
+        for _ in range(length):
+            value = await step(value, writes)
+        return value
+
+    async def drive(workload):
+        arguments, runs = (VALUE, workload.length, workload.writes), range(workload.runs)
+        if workload.at_once:
+            await asyncio.gather(*(chain(*arguments) for _ in runs))
+        else:
+            for _ in runs:
+                await chain(*arguments)
+
+    return drive
+
+
+def seconds(setting, workload, folder, tally):
+    path = folder / "dbos.sqlite"
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA journal_mode=WAL")
+    DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", "log_level": "ERROR"})
+    drive = plain_driver(tally) if setting == "threads" else async_driver(tally)
+
+    async def timed():
+        await drive(WARM_UP)
+        tally.clear()
+        began = time.perf_counter()
+        await drive(workload)
+        return time.perf_counter() - began
+
+    DBOS.launch()
+    try:
+        return asyncio.run(timed())
+    finally:
+        DBOS.destroy()

@@ -1,0 +1,95 @@
+"""A store of five million events: what a step, opening, reading and auditing then cost."""
+
+import random
+import time
+
+import anyio
+from apart import apart
+from workloads import Workload
+
+import affidavit as af
+from affidavit.cli.stress.load import Load, Shape
+from affidavit.contracts.payloads import Payload, refs_in
+from affidavit.contracts.record.chain import Entry, entry_hash
+from affidavit.storage.store import Store
+from limits import Figure, accepted, megabytes
+from limits.steps import medians
+
+ONE_RUN = Shape(
+    runs=1, concurrency=1, steps=10, payload_bytes=200, tool_seconds=0, failure_rate=0, seed=0
+)
+RUNS_IN_A_COMMIT = 20
+
+
+def _id(number):
+    return f"{number:011x}{'0' * 16}"
+
+
+def _copy(entries, run_id, draw, payloads):
+    """A real run under another id, with results of its own."""
+    link = ""
+    for tenant, _, seq, at_us, kind, body, _ in entries:
+        if kind == "call.receipt":
+            result = Payload.of(b'"%b"' % draw.randbytes(100).hex().encode())
+            payloads.append((tenant, result))
+            body = body.replace(refs_in(body)[0], result.ref)
+        link = entry_hash(link, tenant, run_id, seq, at_us, kind, body)
+        yield Entry(tenant, run_id, seq, at_us, kind, body, link)
+
+
+def _fill(path, events):
+    """Copies go straight to the store, which is ten times as fast as running each."""
+
+    async def record():
+        async with af.open_runtime(path) as runtime:
+            await Load(ONE_RUN).drive(runtime)
+            return await runtime.find("last")
+
+    original, draw = anyio.run(record), random.Random(0)
+    store = Store.open(path)
+    entries = store.entries("default", original)
+    runs = events // len(entries)
+    for first in range(0, runs, RUNS_IN_A_COMMIT):
+        payloads, numbers = [], range(first, first + RUNS_IN_A_COMMIT)
+        copies = [entry for n in numbers for entry in _copy(entries, _id(n), draw, payloads)]
+        store.write(copies, payloads, sync=False)
+    store.close()
+    return runs
+
+
+def _timed(path, command, run_id):
+    """What the CLI does, in a process that has done nothing before."""
+
+    async def main():
+        opening = af.open_runtime(path)
+        began = time.perf_counter()
+        async with opening as runtime:
+            opened = time.perf_counter()
+            if command == "show":
+                accepted((await runtime.trace(await runtime.find(run_id))).run)
+                await runtime.artifacts(run_id)
+            elif command == "list":
+                accepted((await runtime.runs(limit=51))[50])
+            elif not (report := await runtime.audit()).ok:
+                raise AssertionError(report.problems)
+            return opened - began, time.perf_counter() - opened, megabytes("VmHWM")
+
+    return anyio.run(main, backend="trio")
+
+
+def large_store(share, folder, _):
+    events, full, empty = round(5_000_000 * share), folder / "full", folder / "empty"
+    path, size = full / "store", f"{events:,} events"
+    runs = apart(_fill, path, events)
+    shows = [apart(_timed, path, "show", _id(runs * tenth // 10)) for tenth in (1, 5, 9)]
+    lists = [apart(_timed, path, "list", None) for _ in range(3)]
+    yield Figure(f"{size}: open, slowest of 6", max(t[0] for t in shows + lists), "s", 1)
+    yield Figure(f"{size}: show, slowest of 3", max(t[1] for t in shows) * 1000, "ms", 100)
+    yield Figure(f"{size}: list, slowest of 3", max(t[1] for t in lists) * 1000, "ms", 100)
+    _, seconds, peak = apart(_timed, path, "audit", None)
+    yield Figure(f"{size}: audit", seconds, "s")
+    yield Figure(f"{size}: audit's peak memory", peak, "MB")
+    # Enough steps that the journal is folded into the database along the way.
+    workload = Workload(runs=300, length=10, writes=True, at_once=False)
+    before, after = medians((workload, empty), (workload, full))
+    yield Figure(f"{size}: a write step, to one in a new store", after / before, "times", 1.5)

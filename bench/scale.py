@@ -1,0 +1,41 @@
+"""The limits on memory, growth and stalls, each at its stated size and at a tenth of it."""
+
+import argparse
+import json
+import sys
+
+from apart import add_folder_option, scratch
+from limits import history, importing, memory, payloads, real, steps
+
+MEASURES = {
+    "in_flight": memory.in_flight,
+    "in_a_row": memory.in_a_row,
+    "long_flow": steps.long_flow,
+    "large_store": history.large_store,
+    "airline": real.airline,
+    "graph": real.graph,
+    "payload": payloads.large_payload,
+    "import": importing.import_time,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=MEASURES, help="default: all")
+    parser.add_argument("--tenth", action="store_true", help="leave out the full sizes")
+    real.add_data_options(parser)
+    add_folder_option(parser)
+    options = parser.parse_args()
+    rows = []
+    for name in options.only or MEASURES:
+        for share in (0.1,) if options.tenth else (0.1, 1):
+            with scratch(options.folder) as folder:
+                for figure in MEASURES[name](share, folder, options):
+                    print(f"{name:<12}{figure}", flush=True)
+                    rows.append({"measure": name, "share": share, **figure._asdict()})
+    (options.folder / "scale.json").write_text(json.dumps(rows, indent=2))
+    return any(row["limit"] is not None and row["value"] > row["limit"] for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
