@@ -13,7 +13,7 @@ from attrs import define, field, frozen
 from affidavit.actors.aside import aside
 from affidavit.actors.custody import Custody
 from affidavit.actors.executors.entropy import Entropy
-from affidavit.actors.executors.tape import POLL_SECONDS, Tape, Track
+from affidavit.actors.executors.tape import POLL_SECONDS, Idleness, Tape, Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.mail.loop import Tasks
@@ -275,14 +275,15 @@ class Attempt:
 
     async def _linger(self) -> None:
         """Give calls that already have their approval the time to be reached."""
-        since = anyio.current_time()
+        idleness = Idleness(self.tape)
         while (
             self._lingering
             and self.tape.awaited
             and not self.gone
-            and (self.is_advancing() or self.tape.idle_seconds(since) < 2 * POLL_SECONDS)
+            and (self.is_advancing() or idleness.seconds < 2 * POLL_SECONDS)
         ):
             await anyio.sleep(POLL_SECONDS / 5)
+            idleness.after_pause(POLL_SECONDS / 5)
         self.doom(m.Suspended())
 
     async def _next_change(self) -> None:

@@ -5,7 +5,7 @@ from typing import NoReturn
 import anyio
 
 from affidavit.actors.executors.attempt import Attempt, Place
-from affidavit.actors.executors.tape import POLL_SECONDS, Track
+from affidavit.actors.executors.tape import POLL_SECONDS, Idleness, Track
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.judging.differences import call_difference, counterpart
 from affidavit.contracts.payloads import Payload
@@ -94,11 +94,12 @@ async def divergence(
 
 async def stop_where_the_record_ends(attempt: Attempt) -> None:
     """Replay a step that was cut short only as far as it got."""
-    since, tape = anyio.current_time(), attempt.tape
+    tape, idleness = attempt.tape, Idleness(attempt.tape)
     while not attempt.gone:
         exhausted = attempt.stray is not None or next(tape.unclaimed(), None) is None
         limit = 2 * POLL_SECONDS if exhausted else tape.patience_seconds
-        if not attempt.is_advancing() and tape.idle_seconds(since) >= limit:
+        if not attempt.is_advancing() and idleness.seconds >= limit:
             attempt.doom(m.Suspended(attempt.stray))
             return
         await anyio.sleep(POLL_SECONDS)
+        idleness.after_pause(POLL_SECONDS)

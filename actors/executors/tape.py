@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import anyio
 from attrs import define
 
-from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.names import CALL_SEGMENT, join, last_segment, lineage, parent, within
 from affidavit.contracts.record import events as e
@@ -61,7 +60,9 @@ class Tape:
         self._twins: dict[tuple[str, str], int] = {}
         self._strays: list[Cue] = []
         self._adoptable: list[Cue] = []
-        self._advanced_at = 0.0
+        self.advances = 0
+        self.answering = 0
+        """How many answers are on their way from the planner or the store."""
         self.held_since: float | None = None
         """When a new call was first held, if nothing on record has been matched since."""
         self._released: anyio.Event | None = None
@@ -112,10 +113,7 @@ class Tape:
         return not (self.cues or self._order.borrowed)
 
     def advance(self) -> None:
-        self._advanced_at = loop.now()
-
-    def idle_seconds(self, since: float) -> float:
-        return anyio.current_time() - max(self._advanced_at, since)
+        self.advances += 1
 
     def mark(self, cue: Cue, *, claimed: bool) -> None:
         if cue.claimed != claimed:
@@ -218,6 +216,24 @@ class Tape:
         return granted is not None and granted.tool.streams
 
 
+class Idleness:
+    """How long a tape has stood still, in the pauses between looks at it.
+
+    The clock would also count a stall of the event loop, in which nothing could have advanced.
+    """
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._advances = tape.advances
+        self.seconds = 0.0
+
+    def after_pause(self, seconds: float) -> float:
+        moved = self._tape.advances != self._advances or self._tape.answering
+        self._advances = self._tape.advances
+        self.seconds = 0.0 if moved else self.seconds + seconds
+        return self.seconds
+
+
 class Track:
     """One pass along one path: its counters, its turn to answer, and what it still owes."""
 
@@ -311,13 +327,13 @@ class Track:
 
         The order yields to time: an earlier call that nothing asks for is passed over.
         """
-        since = anyio.current_time()
+        idleness = Idleness(self.tape)
         while not cue.done and self._line[0] is not cue:
             cue.turn = anyio.Event()
             with anyio.move_on_after(POLL_SECONDS):
                 await cue.turn.wait()
                 continue
-            idle = self.tape.idle_seconds(since)
+            idle = idleness.after_pause(POLL_SECONDS)
             while not cue.done and not (head := self._line[0]).claimed:
                 overlapped = head.state.closed > cue.state.opened
                 if idle < (self.tape.patience_seconds if overlapped else POLL_SECONDS * 0.9):

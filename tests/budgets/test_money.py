@@ -1,5 +1,6 @@
 """Tokens and money are reserved before a call is sent, and settled after it."""
 
+import time
 from contextlib import suppress
 from decimal import Decimal, localcontext
 
@@ -291,3 +292,27 @@ async def test_a_call_waiting_for_money_held_by_a_tool_that_waits_for_a_person_p
         run = await runtime.run(mapping(agent, 2, af.Budget(usd="0.03")))
     assert run.status == "waiting"
     assert "question" in [request.kind for request in run.waiting_on]
+
+
+async def test_a_stall_of_the_loop_does_not_cut_a_replay_short(runtime):
+    model, _ = noting(reserve=CENT)
+    flow, replaying = af.Flow("stalled", budget=af.Budget(usd="0.05")), False
+
+    @flow.step(tools=[model])
+    async def fan(ctx: af.Context):
+        async def one(item):
+            if item == 0:
+                await anyio.sleep(0 if replaying else 0.2)
+                return await model(item)
+            for number in range(1, 6):
+                await model(number)
+                if replaying and number == 1:
+                    time.sleep(0.35)  # As a long garbage collection would.
+                    await anyio.sleep(0.01)
+
+        await ctx.map(one, range(2))
+
+    run = await runtime.run(flow)
+    assert ending(run) == ("failed", "budget.usd")
+    replaying = True
+    await assert_replays(runtime, run, flow)

@@ -9,7 +9,7 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.aside import are_large, aside
-from affidavit.actors.executors.attempt import Flight, Place
+from affidavit.actors.executors.attempt import Attempt, Flight, Place
 from affidavit.actors.executors.calls.binding import Bound, bind
 from affidavit.actors.executors.calls.dispatch import Dispatch
 from affidavit.actors.executors.calls.streaming import Chunks
@@ -234,6 +234,19 @@ async def answer_from_record(
     try:
         if cue.answers:
             await track.wait_for_turn(cue)
+        ruling = await _recorded_ruling(attempt, call, arguments, cue)
+    except Refusal as lost:
+        await _lost_evidence(place, lost)
+    finally:
+        track.end_turn(cue)
+    return await settled_state(place, call, ruling)
+
+
+async def _recorded_ruling(
+    attempt: Attempt, call: e.Call, arguments: Payload, cue: Cue
+) -> m.Ruling:
+    attempt.tape.answering += 1
+    try:
         if cue.loan is None:
             await anyio.lowlevel.checkpoint()
             ruling: m.Ruling = m.Settled(cue.state)
@@ -246,11 +259,9 @@ async def answer_from_record(
             # Fetched within the turn, so that `deliver` finds them at hand and keeps the order.
             refs = ruling.state.result, ruling.state.error
             await attempt.shop.custody.fetch(attempt.token.tenant, refs)
-    except Refusal as lost:
-        await _lost_evidence(place, lost)
+        return ruling
     finally:
-        track.end_turn(cue)
-    return await settled_state(place, call, ruling)
+        attempt.tape.answering -= 1
 
 
 def _was_abandoned(place: Place, cue: Cue | None) -> bool:
