@@ -1,5 +1,6 @@
 """The store's own thread, so that users' threads can't starve it and its calls can't overlap."""
 
+import asyncio
 import contextvars
 import time
 from collections.abc import Callable
@@ -46,13 +47,13 @@ class StoreThread:
         done.result()
 
     async def finish(self, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
-        """Leaves only once `work` has ended. An asyncio cancellation makes that wait block."""
+        """Leaves only once `work` has ended. An asyncio cancellation is held until then."""
         if not self.blocking:
             return work()
         done = self._submit(work)
         try:
             with anyio.CancelScope(shield=True):
-                await _ended(done)
+                await _ended_whatever_cancels(done)
         except BaseException:
             if done.exception() is None:
                 if_abandoned(done.result())
@@ -64,6 +65,16 @@ class StoreThread:
 
     def _submit(self, work: Callable[[], T]) -> "Future[T]":
         return self._thread.submit(contextvars.copy_context().run, work)
+
+
+async def _ended_whatever_cancels(done: "Future[T]") -> None:
+    try:
+        await _ended(done)
+    except asyncio.CancelledError:
+        while not done.done():
+            with suppress(asyncio.CancelledError):
+                await _ended(done)
+        raise
 
 
 async def _ended(done: "Future[T]") -> "Future[T]":

@@ -81,7 +81,7 @@ class PayloadAudit:
         self._erasures.finish()
         known = self._sound_rows + self._accounted_rows + self._erasures.removed_rows
         if (lost := last_position - known) > 0:
-            self._problems.add(None, f"{lost} payloads that no event refers to were deleted")
+            self._problems.add(None, f"{lost} payload rows that no event needs now were deleted")
 
     def _check_plain(self, tenant: str, blobs: Sequence[Blob]) -> None:
         found = self._custody.fetched(tenant, blobs)

@@ -108,12 +108,13 @@ flow = af.Flow("nap", version="1")
 
 @flow.step
 async def nap() -> None:
-    print(flush=True)
     await anyio.sleep_forever()
 
 async def main():
     async with af.open_runtime(sys.argv[1]) as runtime:
-        await runtime.run(flow, run_id="one")
+        await runtime.start(flow, run_id="one")
+        print(flush=True)
+        await runtime.wait("one")
 
 try:
     anyio.run(main, backend=sys.argv[2])

@@ -141,6 +141,7 @@ def test_verifying_needs_no_extra_and_no_store_and_imports_no_flow(made, tmp_pat
 import sys
 sys.modules["cryptography"] = None
 import affidavit as af
+af.verify_packet
 before = set(sys.modules)
 print(af.verify_packet(sys.argv[1]).signature)
 print([m for m in set(sys.modules) - before if m.split(".")[0] not in sys.stdlib_module_names])

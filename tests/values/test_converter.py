@@ -24,6 +24,7 @@ import attrs
 import pydantic
 import pytest
 
+import affidavit as af
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.plans.manifest import Manifest, Policy
 from affidavit.contracts.plans.plan import Plan
@@ -161,6 +162,9 @@ def test_defaults_are_left_out_and_the_rest_is_plain():
 
 
 VALIDATED = {
+    Decimal: [Decimal(0), Decimal("0.000001"), Decimal("12.50")],
+    af.Envelope: [af.Envelope(), af.Envelope(samples=3)],
+    af.Determinism: [af.Determinism()],
     Budget: [Budget(), Budget(seconds=1, usd="0.50", calls=0, on_exhaustion="wait")],
     Cost: [Cost(), Cost(tokens=0, usd=0), Cost(usd="1E-9")],
     Retry: [Retry(), Retry(1, backoff_seconds=2)],
