@@ -24,6 +24,7 @@ from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.plans.manifest import Dataset, Policy
 from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.reading.activity import Activity, Period
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.results import (
     Answer,
@@ -101,6 +102,7 @@ _LATER = {
 
 __all__ = [
     "NOT_REPORTED",
+    "Activity",
     "AgentResult",
     "Answer",
     "Artifact",
@@ -155,6 +157,7 @@ __all__ = [
     "PacketReport",
     "Passage",
     "PayloadStore",
+    "Period",
     "Plan",
     "Policy",
     "Problem",

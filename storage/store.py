@@ -9,6 +9,8 @@ from typing import NoReturn, Self
 from attrs import evolve
 
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.reading.activity import Counted
+from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
@@ -27,9 +29,10 @@ from affidavit.storage.opening import Database, Setup, open_database
 from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES
 from affidavit.storage.payloads.files import PayloadFiles
 from affidavit.storage.payloads.protocol import PayloadStore
-from affidavit.storage.tables import event_rows
+from affidavit.storage.tables import counting, event_rows, listing
 
 JOURNAL_BYTES = 32 << 20
+_EVERY_RUN = Selection()
 _QUICK_BYTES = 512 << 10
 _ROW_BYTES = 256
 """About the most that a row takes beside its content."""
@@ -171,26 +174,32 @@ class Store:
     def run_ids(
         self,
         tenant: str,
+        selection: Selection = _EVERY_RUN,
         *,
-        statuses: Collection[str] = (),
         running: Collection[str] = (),
-        flow: str | None = None,
-        modes: Collection[str] = (),
-        prefix: str = "",
         before: str | None = None,
         limit: int | None = None,
     ) -> list[str]:
-        """Newest first, and without replays unless `modes` names them.
+        """Newest first.
 
         A run that is neither paused nor sealed is `running` if it is in `running`, and otherwise
         `interrupted`.
         """
-        wanted = event_rows.RunFilter(tenant, statuses, running, flow, modes, prefix)
+        wanted = listing.RunFilter(tenant, selection, running)
         with self._reading():
             end = self._committer.tip.events
-            starts = event_rows.run_ids(self._connection, wanted, end, before, limit)
+            starts = listing.run_ids(self._connection, wanted, end, before, limit)
         self._listed = {(tenant, run_id): start for run_id, start in starts.items()}
         return list(starts)
+
+    def replay_ids(self, tenant: str, run_id: str) -> list[str]:
+        with self._reading():
+            return event_rows.replay_ids(self._connection, tenant, run_id)
+
+    def count(self, tenant: str, selection: Selection, after: int) -> Counted:
+        with self._reading():
+            end = self._committer.tip.events
+            return counting.count(self._connection, tenant, selection, after, end)
 
     def payloads(
         self,

@@ -9,6 +9,8 @@ from attrs import frozen
 
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.reading.activity import Counted
+from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.results import AuditReport
@@ -95,12 +97,24 @@ class Read:
 class ListRuns:
     tenant: str
     reply: Reply[tuple[str, ...]]
-    statuses: tuple[str, ...] = ()
-    flow: str | None = None
-    modes: tuple[str, ...] = ()
-    prefix: str = ""
+    selection: Selection
     before: str | None = None
     limit: int | None = None
+
+
+@frozen
+class ListReplays:
+    tenant: str
+    run_id: str
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
+class CountRuns:
+    tenant: str
+    selection: Selection
+    after_position: int
+    reply: Reply[Counted]
 
 
 @frozen
@@ -219,6 +233,8 @@ ToStore: TypeAlias = (
     | Load
     | Read
     | ListRuns
+    | ListReplays
+    | CountRuns
     | Citers
     | Watch
     | Audit

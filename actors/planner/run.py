@@ -202,8 +202,9 @@ class LiveRun:
             self._pause(None)
         else:
             self.log.emit(e.RunFinalized(message.problems))
+            verdict = message.verdict, message.report
             self.log.emit(
-                e.RunSealed(decision.status, policy, decision.stop, message.verdict, message.report)
+                e.RunSealed(decision.status, policy, decision.stop, *verdict, self.fold.totals())
             )
             self._release_waiters()
         cancels, self._cancels = self._cancels, []

@@ -122,6 +122,11 @@ class StoreActor:
                 await self._query(message.reply, partial(self._read, message))
             case sm.ListRuns():
                 await self._query(message.reply, partial(self._list, message))
+            case sm.ListReplays(tenant, run_id, reply):
+                await self._query(reply, lambda: tuple(store.replay_ids(tenant, run_id)))
+            case sm.CountRuns():
+                count = partial(store.count, message.tenant, message.selection)
+                await self._query(message.reply, partial(count, message.after_position))
             case sm.Citers():
                 await self._query(message.reply, partial(self._citers, message))
             case sm.Watch():
@@ -309,11 +314,8 @@ class StoreActor:
     def _list(self, query: sm.ListRuns) -> tuple[str, ...]:
         run_ids = self._store.run_ids(
             query.tenant,
-            statuses=query.statuses,
-            running=list(self._presence.live) if query.statuses else (),
-            flow=query.flow,
-            modes=query.modes,
-            prefix=query.prefix,
+            query.selection,
+            running=list(self._presence.live) if query.selection.statuses else (),
             before=query.before,
             limit=query.limit,
         )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from affidavit.actors.store.presence import LIVE_AFTER
+from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.storage import owners
 from affidavit.storage.store import Store
@@ -14,7 +15,9 @@ def surviving_runs(store: Store, folder: Path) -> tuple[tuple[str, str], ...]:
         return ()
     found = []
     for tenant in store.tenants():
-        unended = store.run_ids(tenant, statuses=[Status.INTERRUPTED], modes=list(Mode))
+        unended = store.run_ids(
+            tenant, Selection(statuses=(Status.INTERRUPTED,), modes=tuple(Mode))
+        )
         owned = owners.owned_among(folder, unended)
         for run_id, entries in store.entries_of(tenant, owned).items() if owned else ():
             if [LIVE_AFTER[entry.kind] for entry in entries if entry.kind in LIVE_AFTER][-1]:

@@ -12,6 +12,8 @@ from attrs import asdict, frozen
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.payloads import Payload
+from affidavit.contracts.reading.activity import Counted
+from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
@@ -30,7 +32,7 @@ _CARRIED = GenericAlias(
     tuple,
     (
         *(Entry, Payload, sm.Stored, sm.Durability, sm.Errand, sm.Answered),
-        *(AuditReport, Erasure, ErasureReport, BackupReport),
+        *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
     ),
 )
 

@@ -13,6 +13,7 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.schedule import CONTRADICTION
 from affidavit.contracts.record.events import Found, Stop
 from affidavit.contracts.record.state import Record, RequestState
+from affidavit.contracts.results import Finding
 from affidavit.contracts.vocabulary import Guarantee, Mode, Owner, Result, Status, StepKind
 
 QUORUM = "policy/quorum"
@@ -38,7 +39,7 @@ class Bearing(Enum):
     STOPS = auto()
 
 
-def bearing(finding: Found, policy: Policy) -> Bearing:
+def bearing(finding: Found | Finding, policy: Policy) -> Bearing:
     if finding.result is Result.PASSED:
         return Bearing.NONE
     if finding.result is Result.ERROR:

@@ -4,6 +4,7 @@
 at its default is left out of the stored body, so a default is part of the format.
 """
 
+from decimal import Decimal
 from typing import ClassVar, TypeAlias, get_args
 
 from attrs import frozen
@@ -160,6 +161,16 @@ class RunFinalized:
 
 
 @frozen
+class Totals:
+    """Repeats what earlier events say, so that runs can be counted from their last event alone."""
+
+    flow: str
+    mode: Mode
+    tokens: int = 0
+    usd: Decimal = Decimal(0)
+
+
+@frozen
 class RunSealed:
     kind: ClassVar = "run.sealed"
     status: Status
@@ -169,6 +180,7 @@ class RunSealed:
     verdict: Verdict | None = None
     report: Ref | None = None
     """Only a replay has a verdict and a report."""
+    totals: Totals | None = None
 
 
 @frozen
@@ -462,6 +474,14 @@ class Cited:
     source: str
 
 
+@frozen
+class Replays:
+    """This run is a replay. It lets a run's replays be found without reading every start."""
+
+    kind: ClassVar = "run.replays"
+    source: str
+
+
 Event: TypeAlias = (
     RunStarted
     | RunResumed
@@ -495,6 +515,7 @@ Event: TypeAlias = (
     | Cited
     | SecretUsed
     | Judged
+    | Replays
 )
 
 EVENT_CLASSES: dict[str, type[Event]] = {cls.kind: cls for cls in get_args(Event)}

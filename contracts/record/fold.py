@@ -11,7 +11,7 @@ from affidavit.contracts.plans.determinism import PREFIX
 from affidavit.contracts.record import calls, transitions
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallState
-from affidavit.contracts.record.ledger import Account, amounts_of
+from affidavit.contracts.record.ledger import Account, amounts_of, dollars
 from affidavit.contracts.record.state import (
     FlowState,
     Product,
@@ -170,6 +170,11 @@ class Fold:
 
     def unknown_writes_under(self, path: str) -> list[CallState]:
         return [state for state in self.unknown_writes.values() if within(state.call.step, path)]
+
+    def totals(self) -> e.Totals:
+        spent, started = self.accounts[ROOT].spent, self.started
+        usd = dollars(spent.get("usd", 0))
+        return e.Totals(started.flow.name, started.mode, spent.get("tokens", 0), usd)
 
     def freeze(self, flow: str = ROOT) -> Record:
         accounts = list(self.accounts[flow].subtree())
@@ -386,6 +391,8 @@ class Fold:
             raise IllegalEvent("a run is sealed only after finalization, with a final status")
         if self.unknown_writes:
             raise IllegalEvent("no run is sealed over a write of unknown outcome")
+        if event.totals not in (None, self.totals()):
+            raise IllegalEvent("the totals of a sealed run are not those of its events")
         live = self.started.mode is Mode.LIVE
         if event.status is Status.ACCEPTED and (
             not live or self.flows[ROOT].stop or self.finalized.problems

@@ -1,17 +1,16 @@
 """A flow's inputs from `--input` and `--inputs`, read by the types of its parameters."""
 
-import json
 import re
 import tomllib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.typed import parse_json
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,4000}")
 _FRACTION = re.compile(r"[+-]?([0-9]+\.[0-9]*|\.[0-9]+)")
@@ -54,33 +53,6 @@ def _cause(name: str, message: str) -> str:
     """The converter's paths start at `$`, which here is the input."""
     cause = message.removeprefix("$: ")
     return name + cause[1:] if cause.startswith("$") else cause
-
-
-def parse_json(text: str | bytes) -> Any:
-    """Raises `ValueError` for a repeated key and for NaN, which `json` alone lets through."""
-    try:
-        return json.loads(
-            text, object_pairs_hook=_unique, parse_constant=_not_finite, parse_float=_finite
-        )
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} appears more than once")
-    return found
-
-
-def _finite(text: str) -> float:
-    number = float(text)
-    return number if abs(number) < float("inf") else _not_finite(text)
-
-
-def _not_finite(text: str) -> NoReturn:
-    raise ValueError(f"{text} is not a finite number")
 
 
 def _split(pairs: Sequence[str]) -> dict[str, str]:

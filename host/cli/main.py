@@ -20,6 +20,7 @@ from affidavit.cli.commands import (
     starting,
     stressing,
     verifying,
+    viewing,
 )
 from affidavit.cli.exits import Exit
 from affidavit.cli.terminal import Terminal
@@ -29,6 +30,7 @@ from affidavit.contracts.refusals import Refusal
 GROUPS = (
     starting,
     reading,
+    viewing,
     continuing,
     answering,
     explaining,

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.extras import needs
+from affidavit.extras import needs
 
 needs("anthropic", "anthropic")
 needs("genai_prices", "anthropic")

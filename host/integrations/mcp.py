@@ -18,7 +18,7 @@ from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Effect
 from affidavit.declaring.tools import granted, tool
-from affidavit.integrations.extras import needs
+from affidavit.extras import needs
 
 needs("mcp", "mcp")
 

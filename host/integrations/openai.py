@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.extras import needs
+from affidavit.extras import needs
 
 needs("openai", "openai")
 needs("genai_prices", "openai")

@@ -8,7 +8,7 @@ from affidavit.contracts.budgets import Cost
 from affidavit.contracts.names import CALL_SEGMENT, ROOT, join, last_segment, lineage
 from affidavit.contracts.record import events as e
 from affidavit.contracts.vocabulary import Effect, Status, StepKind
-from affidavit.integrations.extras import needs
+from affidavit.extras import needs
 
 needs("opentelemetry", "otel")
 

@@ -14,7 +14,7 @@ from attrs import field, frozen
 
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.extras import needs
+from affidavit.extras import needs
 
 needs("genai_prices", "prices")
 

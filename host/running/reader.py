@@ -12,12 +12,14 @@ from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK, ROOT
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.activity import Activity, Count, Counted, activity_of, period_us
 from affidavit.contracts.reading.runs import (
     child_id,
     refs_of_run,
     run_of,
     untrusted_run,
 )
+from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record
@@ -154,28 +156,27 @@ class Reader:
         return runs
 
     async def ids(
-        self,
-        *,
-        statuses: tuple[str, ...] = (),
-        flow: str | None = None,
-        modes: tuple[str, ...] = (),
-        prefix: str = "",
-        before: str | None = None,
-        limit: int | None = None,
+        self, selection: Selection, *, before: str | None = None, limit: int | None = None
     ) -> tuple[str, ...]:
+        ask = partial(sm.ListRuns, tenant=self.tenant, selection=selection)
         return await self._system.ask(
-            self._store,
-            lambda reply: sm.ListRuns(
-                tenant=self.tenant,
-                reply=reply,
-                statuses=statuses,
-                flow=flow,
-                modes=modes,
-                prefix=prefix,
-                before=before,
-                limit=limit,
-            ),
+            self._store, lambda reply: ask(reply=reply, before=before, limit=limit)
         )
+
+    async def replay_ids(self, run_id: str) -> tuple[str, ...]:
+        return await self._system.ask(self._store, partial(sm.ListReplays, self.tenant, run_id))
+
+    async def activity(self, selection: Selection) -> Activity:
+        counts: list[Count] = []
+        times: list[int] = []
+        position: int | None = 0
+        while position is not None:
+            ask = partial(sm.CountRuns, self.tenant, selection, position)
+            counted: Counted = await self._system.ask(self._store, ask)
+            counts += counted.counts
+            times += counted.times_us
+            position = counted.position
+        return activity_of(counts, period_us(max(times, default=0) - min(times, default=0)))
 
 
 def _intact(stored: sm.Stored) -> Found | Refusal:

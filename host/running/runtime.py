@@ -11,9 +11,8 @@ from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import checked_flow, resolve
-from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
+from affidavit.contracts.names import CHILD_MARK, ROOT
 from affidavit.contracts.plans.gates.authority import authority_problems
-from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.reading.traces import refs_of_trace, trace_of
 from affidavit.contracts.record.requests import Cancellation
@@ -27,6 +26,7 @@ from affidavit.running.interface.answering import Answering
 from affidavit.running.interface.exporting import Exporting
 from affidavit.running.interface.judging import Judging
 from affidavit.running.interface.keeping import Keeping
+from affidavit.running.interface.listing import Listing
 from affidavit.running.interface.observing import Observing
 from affidavit.running.interface.provenance import Provenance
 from affidavit.running.interface.replaying import Replaying
@@ -34,7 +34,7 @@ from affidavit.running.launcher import Launcher, callers_context
 from affidavit.running.modes import strategy_for
 
 
-class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exporting):
+class Runtime(Listing, Answering, Judging, Replaying, Provenance, Keeping, Observing, Exporting):
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
@@ -195,49 +195,6 @@ class Runtime(Answering, Judging, Replaying, Provenance, Keeping, Observing, Exp
         payloads = await reader.payloads(refs_of_trace(found.record, found.flow))
         trace = partial(trace_of, found.record, payloads, flow=found.flow, live=found.live)
         return await aside(are_large(payloads.values()), trace)
-
-    async def runs(
-        self,
-        *,
-        status: Status | str | Iterable[Status | str] | None = None,
-        flow: str | None = None,
-        mode: Mode | str | None = None,
-        limit: int | None = None,
-        before: str | None = None,
-        tenant: str | None = None,
-    ) -> list[Run]:
-        """Newest first. `before` is the last id of the previous page. Replays need their mode."""
-        if limit is not None and (type(limit) is not int or limit < 0):
-            raise Refusal("option.invalid", f"limit={limit!r} is not valid. Give zero or more.")
-        statuses = [status] if isinstance(status, str) else status or ()
-        reader = self._reader(tenant)
-        run_ids = await reader.ids(
-            statuses=tuple(chosen("a status", name, Status).value for name in statuses),
-            flow=flow and checked_name("a flow's name", flow),
-            modes=() if mode is None else (chosen("a mode", mode, Mode).value,),
-            before=before and reader.checked(before),
-            limit=limit,
-        )
-        return await reader.runs(run_ids)
-
-    async def find(self, text: str, *, tenant: str | None = None) -> str:
-        """The id that `text` stands for: itself, the only one that it begins, or `last`."""
-        reader = self._reader(tenant)
-        if CHILD_MARK in reader.checked(text) or (await reader.stored([text]))[0].entries:
-            return text
-        if text == "last":
-            matches = await reader.ids(limit=1)
-        else:
-            matches = await reader.ids(prefix=text, modes=tuple(Mode), limit=6) if text else ()
-        if not matches:
-            missing = "no runs yet" if text == "last" else f"no run whose id begins with {text!r}"
-            raise Refusal("run.unknown", f"Tenant {reader.tenant!r} has {missing}.")
-        if len(matches) > 1:
-            listed = ", ".join(matches[:5]) + (" and more" if len(matches) > 5 else "")
-            raise Refusal(
-                "run.ambiguous", f"{text!r} begins several ids: {listed}. Give more of it."
-            )
-        return matches[0]
 
     async def follow(
         self, run_id: str, *, after: int = 0, tenant: str | None = None

@@ -2,8 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.vocabulary import Mode, Status
-from affidavit.storage.tables import event_rows
+from affidavit.storage.tables import listing
 from storage.records import Run, refused
 
 LIVES = {
@@ -17,7 +18,7 @@ LIVES = {
 
 @pytest.fixture
 def listed(store, monkeypatch):
-    monkeypatch.setattr(event_rows, "_FIRST_WINDOW_EVENTS", 2)
+    monkeypatch.setattr(listing, "_FIRST_WINDOW_EVENTS", 2)
     runs = [Run(name) for name in LIVES]
     entries = [run.started("other" if run.id == "waits" else "refund") for run in runs]
     for run in runs:
@@ -41,13 +42,16 @@ def listed(store, monkeypatch):
         ({"modes": [Mode.REPLAY]}, "copy"),
         ({"modes": {"live", "replay"}, "limit": 2}, "copy do%e"),
         ({"statuses": [Status.ACCEPTED, Status.WAITING], "limit": 9}, "waits done"),
+        ({"statuses": ["waiting"], "limit": 9}, "waits"),
         ({"statuses": ["interrupted"]}, "do%e fresh again"),
         ({"statuses": ["interrupted"], "running": {"again"}}, "do%e fresh"),
         ({"statuses": ["running"], "running": {"again", "done"}}, "again"),
     ],
 )
 def test_runs_are_listed_newest_first_by_what_is_asked(listed, options, expected):
-    assert listed.run_ids("acme", **options) == expected.split()
+    own = {name: options[name] for name in options.keys() & {"limit", "before", "running"}}
+    wanted = Selection(**{name: options[name] for name in options.keys() - own.keys()})
+    assert listed.run_ids("acme", wanted, **own) == expected.split()
 
 
 def test_paging_from_another_tenants_run_is_refused(listed):

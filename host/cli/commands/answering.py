@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 import click
 
 import affidavit as af
-from affidavit.cli.inputs import parse_json
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import by_option, run_argument
 from affidavit.cli.views.requests import answered_view
 from affidavit.contracts.budgets import DIMENSIONS, Budget
-from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.values.typed import json_or_text
 from affidavit.contracts.vocabulary import RequestKind
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -76,7 +75,7 @@ async def answer(
             for question in asked
             if question.kind is RequestKind.QUESTION and request in (None, question.id)
         )
-        given = value if offered else _json_or_text(value)
+        given = value if offered else json_or_text(value)
         return await runtime.answer(run_id, given, by=by, request=request)
 
     return await _recorded(invocation, run, f"Answered by {by}.", give)
@@ -113,7 +112,7 @@ async def resolve(
         raise click.UsageError("--error goes with --not-happened.")
     if error is not None and not error.strip():
         raise click.UsageError("--error is empty. Say what the step should be told.")
-    value = None if result is None else _json_or_text(result)
+    value = None if result is None else json_or_text(result)
     return await _recorded(
         invocation,
         run,
@@ -157,19 +156,6 @@ async def raise_budget(
         f"Budget raised by {by}.",
         lambda runtime, run_id: runtime.raise_budget(run_id, budget, by=by, request=request),
     )
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return parse_json(text)
-    except ValueError as error:
-        # An answer can't be taken back, so a slip in an object is not recorded as text.
-        if text.lstrip().startswith(("{", "[")):
-            raise Refusal(
-                "answer.invalid",
-                f"{text!r:.80} is not valid JSON: {error}. If it is text, put it in JSON quotes.",
-            ) from None
-        return text
 
 
 async def _recorded(

@@ -9,9 +9,10 @@ from rich.text import Text
 
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import by_option
-from affidavit.cli.views.words import counted, exact, line, spaced
+from affidavit.cli.views.words import line, spaced
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
+from affidavit.contracts.values.wording import counted, exact
 from affidavit.running.interface.keeping import MAX_ROWS, TIMEOUT_SECONDS
 from affidavit.storage.keeping.results import ErasureReport, QueryResult
 

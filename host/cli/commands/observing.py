@@ -9,7 +9,8 @@ from rich.text import Text
 import affidavit as af
 from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.views.words import counted, line, paragraph, spaced, status_word
+from affidavit.cli.views.words import line, paragraph, spaced, status_word
+from affidavit.contracts.values.wording import counted
 from affidavit.contracts.vocabulary import Status
 from affidavit.observing.files import read_observations
 from affidavit.observing.reported import Observation

@@ -8,7 +8,8 @@ from rich.text import Text
 from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import run_argument
-from affidavit.cli.views.words import counted, line, moment, spaced, status_word
+from affidavit.cli.views.words import line, moment, spaced, status_word
+from affidavit.contracts.values.wording import counted
 from affidavit.packets.file.container import MAX_BYTES
 from affidavit.packets.results import ExportReport, Link, PacketContents, PacketReport, Signature
 from affidavit.packets.verifying import verify_packet

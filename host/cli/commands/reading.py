@@ -1,5 +1,7 @@
 """`list` and `show`."""
 
+from pathlib import Path
+
 import attrs
 import click
 
@@ -10,6 +12,7 @@ from affidavit.cli.views.listing import listing_view
 from affidavit.cli.views.runs import run_view
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.packets.file.files import checked_path, replacing
 
 TABLE_ROWS = 50
 
@@ -59,7 +62,8 @@ async def list_runs(
 @command("show")
 @run_argument
 @all_option
-async def show(invocation: Invocation, run: str, everything: bool) -> Outcome:
+@click.option("--html", metavar="FILE", help="Also write the run's page, as one file to pass on.")
+async def show(invocation: Invocation, run: str, everything: bool, html: str | None) -> Outcome:
     """Show what happened in a run, and what it waits for.
 
     RUN is an id, a unique prefix of one, or `last`.
@@ -67,10 +71,21 @@ async def show(invocation: Invocation, run: str, everything: bool) -> Outcome:
     async with invocation.run_named(run) as (runtime, run_id):
         trace = await runtime.trace(run_id)
         artifacts = await runtime.artifacts(run_id)
+        if html is not None:
+            await _write_page(runtime, run_id, checked_path(html, "the page"))
+            invocation.terminal.note(f"Wrote the page to {html}.")
     details = attrs.asdict(trace, recurse=False)
     data = attrs.asdict(details.pop("run"), recurse=False) | details | {"artifacts": artifacts}
     view = run_view(trace, invocation.command_line, everything=everything, artifacts=artifacts)
     return Outcome(data, view)
+
+
+async def _write_page(runtime: af.Runtime, run_id: str, path: Path) -> None:
+    from affidavit.viewing.runpage import run_file  # Other commands needn't wait for jinja2.
+
+    page = await run_file(runtime, run_id)
+    with replacing(path) as file:
+        file.write(page.encode())
 
 
 COMMANDS = (list_runs, show)

@@ -10,8 +10,9 @@ import affidavit as af
 from affidavit.cli.inputs import read_inputs
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import all_option, input_option, inputs_option
+from affidavit.cli.views.mermaid import mermaid
 from affidavit.cli.views.plans import plan_view
-from affidavit.cli.views.words import paragraph
+from affidavit.cli.views.words import line, paragraph
 from affidavit.cli.watching import see_through
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Guarantee, Mode
@@ -41,8 +42,16 @@ async def init(invocation: Invocation) -> Outcome:
 @input_option
 @inputs_option
 @all_option
+@click.option(
+    "--mermaid", "as_mermaid", is_flag=True, help="Print its graph as a Mermaid flowchart."
+)
 async def plan(
-    invocation: Invocation, target: str, pairs: tuple[str, ...], file: str | None, everything: bool
+    invocation: Invocation,
+    target: str,
+    pairs: tuple[str, ...],
+    file: str | None,
+    everything: bool,
+    as_mermaid: bool,
 ) -> Outcome:
     """Check a flow and print its plan, without running it.
 
@@ -51,6 +60,9 @@ async def plan(
     """
     flow = af.load_flow(target)
     inputs = read_inputs(flow.program(), pairs, file) if pairs or file is not None else None
+    if as_mermaid:
+        lines = list(mermaid(await af.plan(flow, inputs, tenant=invocation.tenant)))
+        return Outcome({"mermaid": "\n".join(lines)}, map(line, lines))
     return await _planned(invocation, flow, inputs, everything=everything)
 
 

@@ -2,8 +2,9 @@
 
 import math
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import trio
@@ -17,10 +18,12 @@ from affidavit.cli.views.stress import progress_line, progress_view, stress_view
 from affidavit.cli.watching import stop_on_signal
 from affidavit.contracts.refusals import Refusal
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+
 _LOG_SECONDS = 5
 
 
-def _option(name: str, kind: click.ParamType, default: float, text: str) -> Any:
+def _option(name: str, kind: Any, default: float, text: str) -> Callable[[_F], _F]:
     def finite(_: click.Context, __: click.Parameter, value: float) -> float:
         if not math.isfinite(value):
             raise click.BadParameter(f"{value} is not a number.")

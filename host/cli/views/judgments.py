@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from affidavit.cli.views.modes import unsafe_view
-from affidavit.cli.views.words import line, paragraph, short_hash, spaced, status_word
+from affidavit.cli.views.words import line, paragraph, spaced, status_word
 from affidavit.contracts.results import Judgment, Run
+from affidavit.contracts.values.wording import short_hash
 from affidavit.contracts.vocabulary import Status
 
 

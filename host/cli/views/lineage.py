@@ -9,20 +9,11 @@ from rich.tree import Tree
 
 from affidavit.cli.views.detail import Detail
 from affidavit.cli.views.modes import unsafe_view
-from affidavit.cli.views.words import (
-    counted,
-    exact,
-    line,
-    mark,
-    moment,
-    paragraph,
-    short_hash,
-    spaced,
-    status_word,
-)
+from affidavit.cli.views.words import line, mark, moment, paragraph, spaced, status_word
 from affidavit.contracts.artifacts.lineage import Consumer, Lineage, Origin
 from affidavit.contracts.artifacts.records import ArtifactRecord, Evidence
 from affidavit.contracts.results import Run
+from affidavit.contracts.values.wording import counted, exact, short_hash
 from affidavit.contracts.vocabulary import Mode, Status, Visibility
 
 DEEPEST = 8

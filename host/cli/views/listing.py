@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from affidavit.cli.views.modes import UNSAFE_STYLE, unsafe_view
-from affidavit.cli.views.words import dollars, duration, line, moment, spaced, status_word
+from affidavit.cli.views.words import line, moment, spaced, status_word
 from affidavit.contracts.results import Run
+from affidavit.contracts.values.wording import dollars, duration
 from affidavit.contracts.vocabulary import Mode
 
 _HEADINGS = ("RUN", "STATUS", "FLOW", "MODE", "STARTED", "TIME", "CALLS", "USD")

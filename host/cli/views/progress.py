@@ -9,9 +9,10 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from affidavit.cli.views.modes import unsafe_view
-from affidavit.cli.views.words import counted, line, spaced
+from affidavit.cli.views.words import line, spaced
 from affidavit.contracts.record import events
 from affidavit.contracts.results import Run, RunEvent
+from affidavit.contracts.values.wording import counted
 
 STEPS_SHOWN = 6
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from affidavit.cli.views.words import counted, line, paragraph, spaced
+from affidavit.cli.views.words import line, paragraph, spaced
 from affidavit.contracts.results import AuditReport
+from affidavit.contracts.values.wording import counted
 
 
 def audit_view(report: AuditReport) -> Iterator[Text]:

@@ -13,16 +13,10 @@ from affidavit.cli.views.requests import next_view
 from affidavit.cli.views.steps import add_steps
 from affidavit.cli.views.words import (
     CommandLine,
-    amount,
-    counted,
-    dollars,
-    exact,
     line,
-    listed,
     mark,
     moment,
     paragraph,
-    short_hash,
     spaced,
     status_word,
 )
@@ -30,17 +24,19 @@ from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.plans.determinism import SOURCES, Entropy
 from affidavit.contracts.results import Answer, Finding, Run, Trace
-from affidavit.contracts.vocabulary import Mode, RequestKind, Result, Status
+from affidavit.contracts.values.wording import (
+    amount,
+    answered,
+    counted,
+    dollars,
+    exact,
+    listed,
+    short_hash,
+)
+from affidavit.contracts.vocabulary import Mode, Result, Status
 
 _ALWAYS_SPENT = ("seconds", "steps", "calls")
 _LINKS = {Mode.REPLAY: "replays", Mode.JUDGMENT: "judges"}
-_ANSWERS = {
-    RequestKind.APPROVAL: ("denied a call", "approved a call"),
-    RequestKind.QUESTION: ("declined a question", "answered a question"),
-    RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
-    RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
-    RequestKind.ESCALATION: ("decided against an escalated finding", "let a finding pass"),
-}
 
 
 def summary_view(trace: Trace, command_line: CommandLine) -> Iterator[RenderableType]:
@@ -155,7 +151,7 @@ def _finding(finding: Finding, detail: Detail) -> Text:
 
 def _answer(answer: Answer) -> Text:
     return spaced(
-        line(f"{answer.by} {_ANSWERS[answer.kind][answer.granted]}"),
+        line(f"{answer.by} {answered(answer)}"),
         line(f"{moment(answer.at)} · request {answer.request}", "dim"),
     )
 

@@ -9,7 +9,8 @@ from rich.text import Text
 
 from affidavit.cli.stress.load import Load
 from affidavit.cli.stress.measuring import StressReport
-from affidavit.cli.views.words import counted, duration, paragraph
+from affidavit.cli.views.words import paragraph
+from affidavit.contracts.values.wording import counted, duration
 
 
 def progress_line(load: Load) -> str:

@@ -1,6 +1,6 @@
 """LangGraph: pass the model and the graph through a `Governance`, and give it to the step."""
 
-from affidavit.integrations.extras import needs
+from affidavit.extras import needs
 
 needs("langgraph", "langgraph")
 

@@ -1,6 +1,6 @@
 """pydantic-ai: give an agent the capability `Governance`, and give its step the same object."""
 
-from affidavit.integrations.extras import needs
+from affidavit.extras import needs
 
 needs("pydantic_ai", "pydantic-ai")
 

@@ -9,6 +9,7 @@ import anyio
 from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Ref, ref_of
+from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.entries import read_events
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
@@ -75,7 +76,8 @@ async def _own_chain(reader: Reader, run_id: str) -> Chain:
 
 
 async def _linked_chains(reader: Reader, run_id: str) -> list[Chain]:
-    ids, linked = (await reader.ids(modes=LINKED_MODES))[::-1], []
+    modes = tuple(mode.value for mode in LINKED_MODES)
+    ids, linked = (await reader.ids(Selection(modes=modes)))[::-1], []
     for start in range(0, len(ids), _PAGE):
         for stored in await reader.stored(ids[start : start + _PAGE]):
             [(started, _)] = read_events(stored.entries[:1])

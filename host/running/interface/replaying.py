@@ -3,17 +3,22 @@
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 
+from attrs import evolve
+
 from affidavit.contracts.judging.comparing.drift import drift_between
 from affidavit.contracts.judging.comparing.pair import refs_to_compare
 from affidavit.contracts.judging.comparing.runs import diff_runs
 from affidavit.contracts.judging.comparing.tallies import summarise
 from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary, RunDiff
-from affidavit.contracts.vocabulary import Status
+from affidavit.contracts.plans.envelope import EXACT
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.interface.base import RuntimeBase
 from affidavit.running.reader import record_of
 from affidavit.running.replays.batch import Progress, replay_each, selected_runs
-from affidavit.running.replays.replayer import Fresh, Replayer, recorded_plan
+from affidavit.running.replays.replayer import Fresh, Replayer, recorded_plan, recorded_report
+from affidavit.running.selecting import check_count
 
 
 class Replaying(RuntimeBase):
@@ -54,6 +59,36 @@ class Replaying(RuntimeBase):
             name = flow.name if name is None else name
         run_ids = await selected_runs(reader, name, status, since, until, limit)
         return summarise(await replay_each(replayer, flow, run_ids, concurrency, progress))
+
+    async def replays(
+        self, run_id: str, *, limit: int = 20, tenant: str | None = None
+    ) -> list[ReplayReport]:
+        """The stored reports of a run's replays, newest first and one for each sample.
+
+        Given the id of a replay, it is that one's report.
+        """
+        check_count("limit", limit)
+        reader = self._reader(tenant)
+        source = record_of(await reader.one(run_id)).record
+        if source.started.mode is Mode.REPLAY:
+            records, source = (
+                [source],
+                record_of(await reader.one(source.started.parent or "")).record,
+            )
+        elif found := (await reader.replay_ids(run_id))[:limit]:
+            records = [record_of(stored).record for stored in await reader.stored(found)]
+        else:
+            return []
+        plan = await recorded_plan(reader, source)
+        envelope = (plan and plan.manifest.envelope) or EXACT
+        reports = [await recorded_report(reader, record) for record in records]
+        return [evolve(report, envelope=envelope) for report in reports if report]
+
+    async def recorded_plan(self, run_id: str, *, tenant: str | None = None) -> Plan | None:
+        """The plan that a run began with, or `None` once that is erased."""
+        reader = self._reader(tenant)
+        found = await reader.find(run_id)
+        return await recorded_plan(reader, found.record, found.flow)
 
     async def diff(self, a: str, b: str, *, tenant: str | None = None) -> RunDiff:
         """Where run `b` first parts from run `a`, and what follows from that. It runs no code."""

@@ -12,11 +12,13 @@ from affidavit.contracts.judging.comparing.drift import DRIFT_CODES, drift_betwe
 from affidavit.contracts.judging.comparing.fresh import fresh_tools
 from affidavit.contracts.judging.comparing.tallies import is_lost, over_samples
 from affidavit.contracts.judging.reports import Difference, ReplayReport
+from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import refs_in
 from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.details import withheld_for
+from affidavit.contracts.record.events import Replays
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.values.codec import decode_plain
@@ -31,11 +33,31 @@ Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 _MOST_FLAWS = 20
 
 
-async def recorded_plan(reader: Reader, record: Record) -> Plan | None:
+async def recorded_plan(reader: Reader, record: Record, flow: str = ROOT) -> Plan | None:
     """`None` if it was erased."""
-    ref = record.started.flow.plan
+    ref = record.flows[flow].admission.plan
     data = (await reader.payloads([ref]))[ref]
     return None if withheld_for(loads(data)) else read_plan(data)
+
+
+async def recorded_report(reader: Reader, replay: Record) -> ReplayReport | None:
+    """`None` if it has no verdict."""
+    sealed, started = replay.sealed, replay.started
+    if sealed is None or sealed.verdict is None or sealed.report is None or not started.parent:
+        return None
+    tree = loads((await reader.payloads([sealed.report]))[sealed.report])
+    fields: Any = (
+        {"warnings": ["Its differences were erased."]} if withheld_for(tree) else decode_plain(tree)
+    )
+    return ReplayReport(
+        id=replay.run_id,
+        run_id=started.parent,
+        verdict=sealed.verdict,
+        differences=tuple(Difference(**found) for found in fields.get("differences", ())),
+        drift=tuple(fields.get("drift", ())),
+        warnings=tuple(fields["warnings"]),
+        fresh=started.fresh,
+    )
 
 
 def uncertifiable(run_id: str, flaws: Sequence[str]) -> ReplayReport:
@@ -115,23 +137,13 @@ class Replayer:
     ) -> ReplayReport:
         started, kept = self._launcher.started(program, inputs, Mode.REPLAY, source)
         started = evolve(started, seed=source.started.seed, parent=source.run_id, fresh=fresh)
+        link = Replays(source.run_id)
         replay = await self._launcher.start(
-            program, started, kept, None, source=source, drift=drift
+            program, started, kept, None, preamble=(link,), source=source, drift=drift
         )
-        sealed = replay.sealed
-        if sealed is None or sealed.verdict is None or sealed.report is None:
+        if (report := await recorded_report(self._reader, replay)) is None:
             raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
-        report = decode_plain(loads((await self._reader.payloads([sealed.report]))[sealed.report]))
-        assert isinstance(report, dict)
-        return ReplayReport(
-            id=replay.run_id,
-            run_id=source.run_id,
-            verdict=sealed.verdict,
-            differences=tuple(Difference(**fields) for fields in report["differences"]),
-            drift=tuple(report["drift"]),
-            warnings=tuple(report["warnings"]),
-            fresh=fresh,
-        )
+        return report
 
 
 def _names(fresh: Fresh) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Naming the extra that an integration needs, when its library is missing."""
+"""Naming the extra that a feature needs, when its library is missing."""
 
 from importlib.util import find_spec
 
