@@ -2,7 +2,6 @@
 
 import random
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterable
 from hashlib import shake_256
 from typing import Any, NoReturn
@@ -25,7 +24,7 @@ class Entropy:
         self._now_us = now_us
         self._readings: dict[tuple[str, int], int] = {}
         self._drawn: dict[tuple[str, str], int] = {}
-        self._unnoted: deque[Drawn] = deque()
+        self._unnoted: list[Drawn] = []
         self._unnoted_counts: dict[tuple[str, str], int] = {}
         for draw in recorded:
             if draw.value is not None:
@@ -53,7 +52,8 @@ class Entropy:
     def take_unnoted(self) -> tuple[Drawn, ...]:
         if not (self._unnoted or self._unnoted_counts):
             return ()
-        draws = [self._unnoted.popleft() for _ in range(len(self._unnoted))]
+        draws = self._unnoted[:]
+        del self._unnoted[: len(draws)]  # A thread may have added one meanwhile.
         while self._unnoted_counts:
             (path, source), index = self._unnoted_counts.popitem()
             draws.append(Drawn(self._step, path, source, index))

@@ -1,6 +1,5 @@
 """What the record holds for one step, and how far the present pass has matched it."""
 
-from collections import deque
 from collections.abc import Iterator
 
 import anyio
@@ -247,7 +246,8 @@ class Track:
         self._afresh: bool = afresh or (outer is not None and outer._afresh)
         self._given_back: dict[tuple[str, str], list[int]] = {}
         self._cues: dict[str, Cue] = {}
-        self._line: deque[Cue] = deque()
+        self._line: list[Cue] = []
+        """Those that wait to answer, with the next one last."""
         self._owed: dict[str, Cue] = {}
         if path in tape.paths:
             self._load()
@@ -266,7 +266,7 @@ class Track:
             state = cue.state
             return cue.loan is not None, state.opened if tape.streams(state.call) else state.closed
 
-        self._line = deque(sorted((c for c in self._cues.values() if c.answers), key=position))
+        self._line = sorted((c for c in self._cues.values() if c.answers), key=position)[::-1]
 
     def count(self, name: str, digest: str = "") -> int:
         """How often this path has done the same thing before."""
@@ -328,13 +328,13 @@ class Track:
         The order yields to time: an earlier call that nothing asks for is passed over.
         """
         idleness = Idleness(self.tape)
-        while not cue.done and self._line[0] is not cue:
+        while not cue.done and self._line[-1] is not cue:
             cue.turn = anyio.Event()
             with anyio.move_on_after(POLL_SECONDS):
                 await cue.turn.wait()
                 continue
             idle = idleness.after_pause(POLL_SECONDS)
-            while not cue.done and not (head := self._line[0]).claimed:
+            while not cue.done and not (head := self._line[-1]).claimed:
                 overlapped = head.state.closed > cue.state.opened
                 if idle < (self.tape.patience_seconds if overlapped else POLL_SECONDS * 0.9):
                     break
@@ -346,7 +346,7 @@ class Track:
 
     def _leave_line(self, cue: Cue) -> None:
         cue.done = True
-        while self._line and self._line[0].done:
-            self._line.popleft()
-        if self._line and (turn := self._line[0].turn) is not None:
+        while self._line and self._line[-1].done:
+            self._line.pop()
+        if self._line and (turn := self._line[-1].turn) is not None:
             turn.set()

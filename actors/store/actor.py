@@ -189,7 +189,8 @@ class StoreActor:
             if self._store.is_quick(entries, payloads):
                 self._store.write(entries, payloads, sync=False)
             else:
-                await self._call(partial(self._store.write, entries, payloads, sync=False))
+                write = partial(self._store.write, entries, payloads, sync=False)
+                await self._thread.call_at_length(write)
         for ack in acks:
             if ack.durability is sm.Durability.WRITTEN:
                 ack.reply.send(ack.value)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import anyio
@@ -15,6 +16,7 @@ from affidavit.actors.mail import loop
 T = TypeVar("T")
 
 _BRIEF_SECONDS = 0.001
+_BRIEF_IN_A_ROW = 16
 
 
 class StoreThread:
@@ -22,7 +24,7 @@ class StoreThread:
         """A disk that never blocks gets no thread."""
         self.blocking = blocking
         self._thread = ThreadPoolExecutor(1, "affidavit-store")
-        self._was_brief = True
+        self._brief_in_a_row = 0
 
     async def call(self, work: Callable[[], T]) -> T:
         """If cancelled, `work` still runs to its end, so that no commit is torn."""
@@ -31,20 +33,18 @@ class StoreThread:
         return (await _ended(self._submit(work))).result()
 
     async def call_briefly(self, work: Callable[[], None]) -> None:
-        """As `call`, for work that is often over sooner than the loop can sleep and wake.
+        """As `call`, for work that is often over sooner than a thread can wake and answer.
 
-        If it was so last time, the loop stands still for it, though never for long.
+        For as long as it keeps being so, it is done on the loop.
         """
-        if not self.blocking:
-            return work()
-        began, done = time.perf_counter(), self._submit(work)
-        if self._was_brief:
-            with suppress(TimeoutError):
-                done.exception(_BRIEF_SECONDS)
-        if not done.done():
-            await _ended(done)
-        self._was_brief = time.perf_counter() - began < 2 * _BRIEF_SECONDS
-        done.result()
+        timed = partial(_seconds_taken, work)
+        seconds = timed() if self._brief_in_a_row >= _BRIEF_IN_A_ROW else await self.call(timed)
+        self._brief_in_a_row = self._brief_in_a_row + 1 if seconds < _BRIEF_SECONDS else 0
+
+    async def call_at_length(self, work: Callable[[], None]) -> None:
+        """As `call`, for work after which the disk may be busy."""
+        self._brief_in_a_row = 0
+        await self.call(work)
 
     async def finish(self, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
         """Leaves only once `work` has ended. An asyncio cancellation is held until then."""
@@ -65,6 +65,12 @@ class StoreThread:
 
     def _submit(self, work: Callable[[], T]) -> "Future[T]":
         return self._thread.submit(contextvars.copy_context().run, work)
+
+
+def _seconds_taken(work: Callable[[], None]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
 
 
 async def _ended_whatever_cancels(done: "Future[T]") -> None:

@@ -16,14 +16,17 @@ Json: TypeAlias = Any
 """`None`, a bool, int, float or str, a list of these, or a dict of them with string keys."""
 
 MAX_SAFE_INTEGER = 2**53 - 1
+_ORJSON_BUFFER_BYTES = 4096
+"""However short orjson's result is, it holds on to this much, which a copy doesn't."""
 
 
 def dumps(tree: Json) -> bytes:
     """Compact JSON, with keys in their order. Users' values go through `encode` first."""
     try:
-        return orjson.dumps(tree)
+        data = orjson.dumps(tree)
     except orjson.JSONEncodeError as error:
         raise _not_json(error) from None
+    return b"%b" % memoryview(data) if len(data) < _ORJSON_BUFFER_BYTES else data
 
 
 def dumps_any_size(tree: Json) -> bytes:

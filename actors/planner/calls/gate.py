@@ -1,6 +1,5 @@
 """The way from a proposed call to its intent: token, guards, approval, then the budget."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 
 from attrs import frozen
@@ -55,9 +54,9 @@ class CallGate:
         self._up = up
         self._replaying = log.fold.started.mode is Mode.REPLAY
         # One call at a time is guarded, so that each guard sees every call sent before it.
-        self._to_guard: deque[_Proposal] = deque()
+        self._to_guard: list[_Proposal] = []
         self._guarding: int | None = None
-        self._to_fund: deque[_Proposal] = deque()
+        self._to_fund: list[_Proposal] = []
         self._reserved: set[str] = set()
         self._stuck: set[str] = set()
 
@@ -71,7 +70,7 @@ class CallGate:
         if message.ticket != self._guarding:
             return
         self._guarding = None
-        proposal = self._to_guard.popleft()
+        proposal = self._to_guard.pop(0)
         call, reply, objection = proposal.message.call, proposal.message.reply, message.objection
         self._log.note(message.warnings)
         if message.out_of_time:
@@ -108,12 +107,12 @@ class CallGate:
         if self._guarding is not None and not self._is_open(self._to_guard[0]):
             self._log.outbox.verifier.append(m.Drop(self._fold.run_id, self._guarding))
             self._guarding = None
-        self._to_guard = deque(filter(self._is_open, self._to_guard))
+        self._to_guard = list(filter(self._is_open, self._to_guard))
         self._guard_next()
         self._reconsider()
 
     def _reconsider(self) -> None:
-        waiting, self._to_fund = self._to_fund, deque()
+        waiting, self._to_fund = self._to_fund, []
         for proposal in waiting:
             self._consider(proposal)
 
