@@ -15,13 +15,10 @@ from affidavit.storage.store import Store
 from limits import Figure, accepted, megabytes
 from limits.steps import medians
 
-ONE_RUN = Shape(
-    runs=1, concurrency=1, steps=10, payload_bytes=200, tool_seconds=0, failure_rate=0, seed=0
-)
 RUNS_IN_A_COMMIT = 20
 
 
-def _id(number):
+def id_of(number):
     return f"{number:011x}{'0' * 16}"
 
 
@@ -37,21 +34,31 @@ def _copy(entries, run_id, draw, payloads):
         yield Entry(tenant, run_id, seq, at_us, kind, body, link)
 
 
-def _fill(path, events):
+def fill(path, steps, runs=None, events=None):
     """Copies go straight to the store, which is ten times as fast as running each."""
+
+    one_run = Shape(
+        runs=1,
+        concurrency=1,
+        steps=steps,
+        payload_bytes=200,
+        tool_seconds=0,
+        failure_rate=0,
+        seed=0,
+    )
 
     async def record():
         async with af.open_runtime(path) as runtime:
-            await Load(ONE_RUN).drive(runtime)
+            await Load(one_run).drive(runtime)
             return await runtime.find("last")
 
     original, draw = anyio.run(record), random.Random(0)
     store = Store.open(path)
     entries = store.entries("default", original)
-    runs = events // len(entries)
+    runs = runs or events // len(entries)
     for first in range(0, runs, RUNS_IN_A_COMMIT):
         payloads, numbers = [], range(first, first + RUNS_IN_A_COMMIT)
-        copies = [entry for n in numbers for entry in _copy(entries, _id(n), draw, payloads)]
+        copies = [entry for n in numbers for entry in _copy(entries, id_of(n), draw, payloads)]
         store.write(copies, payloads, sync=False)
     store.close()
     return runs
@@ -80,8 +87,8 @@ def _timed(path, command, run_id):
 def large_store(share, folder, _):
     events, full, empty = round(5_000_000 * share), folder / "full", folder / "empty"
     path, size = full / "store", f"{events:,} events"
-    runs = apart(_fill, path, events)
-    shows = [apart(_timed, path, "show", _id(runs * tenth // 10)) for tenth in (1, 5, 9)]
+    runs = apart(fill, path, 10, None, events)
+    shows = [apart(_timed, path, "show", id_of(runs * tenth // 10)) for tenth in (1, 5, 9)]
     lists = [apart(_timed, path, "list", None) for _ in range(3)]
     yield Figure(f"{size}: open, slowest of 6", max(t[0] for t in shows + lists), "s", 1)
     yield Figure(f"{size}: show, slowest of 3", max(t[1] for t in shows) * 1000, "ms", 100)

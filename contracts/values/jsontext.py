@@ -26,7 +26,7 @@ def dumps(tree: Json) -> bytes:
         data = orjson.dumps(tree)
     except orjson.JSONEncodeError as error:
         raise _not_json(error) from None
-    return b"%b" % memoryview(data) if len(data) < _ORJSON_BUFFER_BYTES else data
+    return bytes(memoryview(data)) if len(data) < _ORJSON_BUFFER_BYTES else data
 
 
 def dumps_any_size(tree: Json) -> bytes:

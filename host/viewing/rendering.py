@@ -33,7 +33,7 @@ def static(name: str) -> str:
     return files("affidavit.viewing").joinpath("static", name).read_text(encoding="utf-8")
 
 
-def _link(page: str, **query: object) -> str:
+def _link(page: str, /, **query: object) -> str:
     """Relative, so that no page holds the token."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return f"./{page}?{given}" if given else f"./{page}"

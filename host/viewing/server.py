@@ -5,7 +5,6 @@ from affidavit.extras import needs
 needs("starlette", "ui")
 needs("hypercorn", "ui")
 
-import logging
 import re
 import secrets
 import socket
@@ -60,7 +59,7 @@ class Viewer:
         """Until cancelled. It needs trio."""
         config = Config()
         config.bind = [f"fd://{self._listener.detach()}"]
-        config.errorlog = logging.getLogger("affidavit.ui")
+        config.loglevel = "WARNING"
         config.include_server_header = False
         await hypercorn_serve(cast(Any, self._guarded), config)
 

@@ -164,3 +164,18 @@ def test_the_store_comes_from_the_option_before_the_environment(cli, shop, monke
     cli("run", shop, "--run-id", "second", "--store", "from-option")
     for store, run_id in (("from-environment", "first"), ("from-option", "second")):
         assert [run["id"] for run in cli("list", "--store", store, "--json").json] == [run_id]
+
+
+def test_a_plan_is_printed_as_mermaid(cli, shop):
+    assert cli("plan", shop, "--mermaid").out.splitlines() == [
+        "flowchart TD",
+        '    n0[/"cents"/]',
+        '    n1[/"to"/]',
+        '    n2["price"]',
+        "    n0 --> n2",
+        '    n3[["payment"]]',
+        "    n2 --> n3",
+        "    n1 --> n3",
+        '    c0{{"within_limit"}}',
+        "    n2 -.-> c0",
+    ]

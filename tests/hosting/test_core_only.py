@@ -84,12 +84,14 @@ def test_with_the_core_alone_the_commands_work_and_each_missing_extra_is_named(
 
         lines = ["init", "run flow.py", "list", "show last", "replay last", "audit"]
         lines += ["export last --out run.zip", "verify run.zip", "backup --out copy"]
+        lines += ["show last --html run.html", "stress --runs 2"]
         statuses = dict(zip(lines, map(status, lines)))
         refusals = {{
             extra: refusal(importlib.import_module, "affidavit.integrations." + module)
             for module, extra in {EXTRAS!r}.items()
         }}
         pathlib.Path("key.pem").write_text("")
+        refusals["ui"] = refusal(importlib.import_module, "affidavit.viewing.server")
         refusals["sign"] = refusal(af.verify_packet, "run.zip", key=pathlib.Path("key.pem"))
         print(json.dumps([statuses, refusals]))
     """

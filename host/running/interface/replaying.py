@@ -9,7 +9,7 @@ from affidavit.contracts.judging.comparing.drift import drift_between
 from affidavit.contracts.judging.comparing.pair import refs_to_compare
 from affidavit.contracts.judging.comparing.runs import diff_runs
 from affidavit.contracts.judging.comparing.tallies import summarise
-from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary, RunDiff
+from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary, RunDiff, Sample
 from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.vocabulary import Mode, Status
@@ -82,7 +82,13 @@ class Replaying(RuntimeBase):
         plan = await recorded_plan(reader, source)
         envelope = (plan and plan.manifest.envelope) or EXACT
         reports = [await recorded_report(reader, record) for record in records]
-        return [evolve(report, envelope=envelope) for report in reports if report]
+        return [
+            evolve(
+                report, envelope=envelope, samples=(Sample(id=report.id, verdict=report.verdict),)
+            )
+            for report in reports
+            if report and report.id
+        ]
 
     async def recorded_plan(self, run_id: str, *, tenant: str | None = None) -> Plan | None:
         """The plan that a run began with, or `None` once that is erased."""

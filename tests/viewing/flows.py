@@ -1,0 +1,132 @@
+"""Flows for the viewer to show."""
+
+import affidavit as af
+
+MARKUP = """<img id=planted src=x onerror=alert(1)></pre></textarea>"'><script>alert(2)</script>"""
+
+
+def shop(paid, *, fee=0):
+    @af.tool(effect="read")
+    async def get_order(order_id: str) -> dict:
+        return {"id": order_id, "cents": 4_900}
+
+    @af.tool(effect="write", approval=True, reserve=af.Cost(usd="0.02"))
+    async def refund(order_id: str, cents: int) -> str:
+        paid.append((order_id, cents))
+        return f"refunded {cents} cents"
+
+    flow = af.Flow("refund", budget=af.Budget(usd="0.50", calls=10))
+
+    @flow.step(tools=[get_order])
+    async def order(order_id: str) -> dict:
+        return await get_order(order_id)
+
+    @flow.check
+    def within_limit(order: dict) -> bool:
+        return order["cents"] <= 20_000
+
+    @flow.step(tools=[refund])
+    async def payment(order: dict) -> str:
+        return await refund(order["id"], order["cents"] - fee)
+
+    return flow
+
+
+def asking(choices=None):
+    flow = af.Flow("asking")
+
+    @flow.step
+    async def reply(ctx: af.Context) -> object:
+        return await ctx.ask("Which size?", choices=choices)
+
+    return flow
+
+
+def doubtful(sent):
+    """Its first write has an unknown outcome."""
+
+    @af.tool(effect="write")
+    async def wire(cents: int) -> object:
+        sent.append(cents)
+        if len(sent) == 1:
+            raise ConnectionError("the line went dead")
+        return "wired"
+
+    flow = af.Flow("doubtful")
+
+    @flow.step(tools=[wire])
+    async def transfer() -> object:
+        return await wire(700)
+
+    return flow
+
+
+def escalating():
+    flow = af.Flow("escalating")
+
+    @flow.step
+    async def draft() -> str:
+        return "Dear customer"
+
+    @flow.check
+    def polite(draft: str) -> af.Finding:
+        return af.Finding(False, "It may be too short", escalate=True)
+
+    return flow
+
+
+def thrifty():
+    @af.tool(effect="model", reserve=af.Cost(usd="0.30"))
+    async def think(number: int) -> int:
+        return number
+
+    flow = af.Flow("thrifty", budget=af.Budget(usd="0.50", on_exhaustion="wait"))
+
+    @flow.step(tools=[think])
+    async def total() -> int:
+        return await think(1) + await think(2)
+
+    return flow
+
+
+def chain(length):
+    async def step() -> int:
+        return 1
+
+    flow = af.Flow("chain")
+    for number in range(length):
+        flow.step(step, id=f"task_{number:04}", needs=[f"task_{number // 2:04}"] * bool(number))
+    return flow
+
+
+def hostile():
+    """Puts its input wherever a flow can put text. It asks, waits for approval, and then fails."""
+
+    @af.tool(effect="model")
+    async def chat(messages: list) -> dict:
+        text = messages[0]["content"]
+        call = {"id": text, "function": {"name": text, "arguments": text}}
+        return {"role": text, "content": text, "tool_calls": [call], text: text}
+
+    @af.tool(effect="write", approval=True)
+    async def post(body: dict) -> None:
+        raise af.ToolError(*body)
+
+    flow = af.Flow("hostile")
+
+    @flow.step(tools=[chat])
+    async def said(text: str, ctx: af.Context) -> dict:
+        note = await ctx.artifact({text: text}, name="note", narrative=text)
+        await ctx.evidence("lint", passed=False, blocking=False, artifacts=[note], detail=text)
+        return await chat([{"role": "user", "content": text}])
+
+    @flow.check(blocking=False)
+    def clean(said: dict) -> af.Finding:
+        return af.Finding(False, said["content"])
+
+    @flow.step(tools=[post])
+    async def posted(said: dict, ctx: af.Context) -> None:
+        text = said["content"]
+        await post({await ctx.ask(text, choices=[text]): text})
+
+    return flow

@@ -1,0 +1,196 @@
+"""Who may ask the viewer, what it lets them see, and how it takes answers."""
+
+import html
+import re
+import socket
+import threading
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+import httpx2
+import pytest
+import trio
+from viewing import flows
+
+import affidavit as af
+from affidavit.viewing.server import Viewer
+
+
+@contextmanager
+def serving(store, **options):
+    """As `affidavit ui` does, but in a thread, which starts sooner."""
+    ready, stop, urls = threading.Event(), threading.Event(), []
+
+    async def serve():
+        async with af.open_runtime(store, **options) as runtime, trio.open_nursery() as nursery:
+            viewer = Viewer(runtime, by="ops", port=0)
+            urls.append(viewer.url)
+            nursery.start_soon(viewer.serve)
+            ready.set()
+            await trio.to_thread.run_sync(stop.wait)
+            nursery.cancel_scope.cancel()
+
+    thread = threading.Thread(target=trio.run, args=[serve])
+    thread.start()
+    try:
+        assert ready.wait(50)
+        origin = {"Origin": f"http://{urlsplit(urls[0]).netloc}"}
+        with httpx2.Client(base_url=urls[0], headers=origin, trust_env=False, timeout=50) as client:
+            yield client
+    finally:
+        stop.set()
+        thread.join()
+
+
+@pytest.fixture
+def host(store):
+    with af.open_sync_runtime(store) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def client(host, store):
+    with serving(store) as client:
+        yield client
+
+
+def answer(client, run, action, *, headers=None, **fields):
+    form = {"run": run.id, "request": run.waiting_on[0].id, "action": action, "by": "ops"}
+    return client.post("answer", data=form | fields, headers=headers)
+
+
+def test_strangers_can_neither_read_nor_answer(host, client):
+    run = host.run(flows.shop([]), {"order_id": "A-1"})
+    root = client.headers["Origin"]
+    for path in ("/", "/inbox", f"/run?id={run.id}", "/style.css", f"/{'A' * 32}/", "/%C3%A9/"):
+        assert client.get(root + path).status_code == 403, path
+    for headers in ({"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Host": "evil.test"}):
+        assert client.get("inbox", headers=headers).status_code == 403
+        assert answer(client, run, "approve", headers=headers).status_code == 403
+    rebound = {"Host": "evil.test", "Origin": "http://evil.test"}
+    assert answer(client, run, "approve", headers=rebound).status_code == 403
+    del client.headers["Origin"]
+    assert answer(client, run, "approve").status_code == 403
+    assert client.get(f"answer?run={run.id}&action=approve").status_code == 405
+    assert host.get(run.id).waiting_on == run.waiting_on
+
+    policy = client.get("inbox").headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy and "unsafe" not in policy
+
+
+def test_the_command_listens_on_loopback_with_a_new_token_each_time(host, viewer):
+    first, second = (urlsplit(viewer()) for _ in range(2))
+    assert first.hostname == "127.0.0.1" and first.path != second.path
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.2", first.port))
+
+
+@pytest.mark.parametrize(
+    ("build", "action", "fields", "status", "outputs"),
+    [
+        (flows.asking, "answer", {"text": '{"size": 2}'}, "accepted", [{"size": 2}]),
+        (flows.asking, "answer", {"text": "a\r\nb é"}, "accepted", ["a\nb é"]),
+        (lambda: flows.asking(["1", 1]), "answer", {"choice": "0"}, "accepted", ["1"]),
+        (flows.asking, "deny", {"reason": "no"}, "rejected", []),
+        (lambda: flows.doubtful([]), "happened", {"text": "ref-7"}, "accepted", ["ref-7"]),
+        (lambda: flows.doubtful([]), "resend", {}, "accepted", ["wired"]),
+        (lambda: flows.doubtful([]), "fail", {}, "failed", []),
+        (flows.escalating, "approve", {}, "accepted", ["Dear customer"]),
+        (flows.escalating, "deny", {}, "rejected", ["Dear customer"]),
+        (flows.thrifty, "raise", {"text": " $0.60"}, "accepted", [3]),
+    ],
+)
+def test_each_kind_of_request_is_answered_once(
+    host, client, build, action, fields, status, outputs
+):
+    run = host.run(flow := build())
+    assert f'name="action" value="{action}"' in client.get("inbox").text
+    assert answer(client, run, action, by="finance", **fields).status_code == 303
+    again = answer(client, run, action, **fields)
+    assert again.status_code == 400 and "request.answered" in again.text
+    done = host.resume(run.id, flow)
+    assert (done.status, list(done.outputs.values())) == (status, outputs)
+    assert [given.by for given in host.trace(run.id).answers] == ["finance"]
+
+
+def test_a_bad_answer_or_address_is_refused_with_its_cause(host, client):
+    run, asked = host.run(flows.thrifty()), host.run(flows.asking(["a"]))
+    for response in (
+        answer(client, run, "raise", text="lots"),
+        answer(client, run, "raise", text="0.10"),
+        answer(client, run, "raise", text="1", by=" "),
+        answer(client, run, "approve"),
+        answer(client, asked, "answer", choice="1"),
+        answer(client, asked, "answer", choice="0", reason="x" * 2**20),
+        *map(client.get, ("?since=monday", "?status=lost", "?mode=x", "activity?until=0")),
+    ):
+        assert response.status_code == 400 and "Refused" in response.text, response.request.url
+    for address in ("run?id=nothing", "artifact?id=nothing~x", "diff?a=last&b=nothing"):
+        assert client.get(address).status_code == 404, address
+    assert len(host.runs(status="waiting")) == 2 and not host.trace(run.id).answers
+
+
+def test_pages_of_runs_hold_each_run_once(host, client):
+    flow = flows.chain(1)
+    wanted, seen, address = [host.run(flow).id for _ in range(30)], [], "./?flow=chain"
+    host.run(flows.asking())
+    while address:
+        text = client.get(html.unescape(address)).text
+        seen += re.findall(r'href="./run\?id=(\w+)"', text)
+        address = next(iter(re.findall(r'href="([^"]+)" rel="next"', text)), None)
+    assert seen == wanted[::-1]
+
+
+def test_tenants_visibility_and_redaction_hold_on_every_page(store):
+    key, flow = "sk-ant-api03-" + "Ab1x" * 20, af.Flow("private", visibility={"pin": "secret"})
+
+    @af.tool(effect="read")
+    async def look_up(pin: str) -> str:
+        return f"balance-for-{pin}"
+
+    @flow.step(tools=[look_up], visibility="flow")
+    async def hidden(pin: str) -> str:
+        return await look_up(pin)
+
+    @flow.step
+    async def shown(hidden: str) -> str:
+        return f"plain \x1b[2J\u202e {key}"
+
+    with ExitStack() as stack:
+        host = stack.enter_context(af.open_sync_runtime(store))
+        run, other = (host.run(flow, {"pin": f"pin-{n}"}) for n in (4711, 4712))
+        theirs = host.run(flows.shop([]), {"order_id": "A-1"}, tenant="acme")
+        client = stack.enter_context(serving(store))
+        addresses = ("", "inbox", "activity", f"run?id={run.id}", f"diff?a={run.id}&b={other.id}")
+        lineage = (f"artifact?id={run.id}~{name}" for name in ("pin", "hidden", "shown"))
+        pages = [client.get(address).raise_for_status().text for address in (*addresses, *lineage)]
+        assert client.get(f"run?id={theirs.id}").status_code == 404
+        assert answer(client, theirs, "approve").status_code == 404
+    text = "".join(pages)
+    assert "withheld" in text and "plain \\u001b[2J\\u202e" in text
+    for unseen in ("pin-471", key, theirs.id, "\x1b", "\u202e"):
+        assert unseen not in text
+
+
+def test_every_sort_of_record_has_a_page(host, client):
+    parent, child = af.Flow("parent"), flows.chain(2)
+
+    @parent.step
+    async def nested(ctx: af.Context) -> str:
+        return (await ctx.run(child)).id
+
+    run, erased = host.run(parent), host.run(child)
+    host.erase(run_id=erased.id, by="ops")
+    cancelled = host.cancel(host.run(flows.asking()).id, by="ops")
+    for run_id in (
+        *(run.id, run.outputs["nested"], erased.id, cancelled.id),
+        host.replay(run.id, parent).id,
+        host.rejudge(run.id, af.Policy(coverage=1), by="ops").id,
+        host.fork(cancelled.id, flows.asking()).id,
+        host.run(flows.shop([]), {"order_id": "A"}, mode="dry-run").id,
+        host.run(child, mode="unsafe", reason="a drill", drops=["checks"]).id,
+        host.run(flows.doubtful([])).id,
+    ):
+        assert run_id in client.get("run", params={"id": run_id}).raise_for_status().text
+    for mode in ("", "replay", "judgment"):
+        assert "No run matches" not in client.get(f"?mode={mode}").raise_for_status().text
