@@ -60,7 +60,9 @@ class Custody:
         if reply is not None:
             await reply.wait()
 
-    async def fetch(self, tenant: str, refs: Iterable[Ref | None]) -> Mapping[Ref, bytes]:
+    async def fetch(
+        self, tenant: str, refs: Iterable[Ref | None], *, secured: bool = False
+    ) -> Mapping[Ref, bytes]:
         """Refuses if any is missing or corrupt."""
         found, wanted = {}, []
         for ref in filter(None, refs):
@@ -69,13 +71,16 @@ class Custody:
                 wanted.append(ref)
             else:
                 found[ref] = data
-        if wanted:
+        if wanted or secured:
             reply: Reply[Mapping[Ref, bytes]] = Reply()
-            await self._store.send(sm.Fetch(tenant, frozenset(wanted), reply))
-            for ref, data in (await reply.wait()).items():
+            await self._store.send(sm.Fetch(tenant, frozenset(wanted), reply, secured=secured))
+            for ref, data in (await self._fetched(reply)).items():
                 found[ref] = data
                 self._recent.add(tenant, ref, data)
         return found
+
+    async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
+        return await reply.wait()
 
     async def values(
         self, tenant: str, refs: Collection[tuple[str, Ref]], types: Mapping[str, Any]

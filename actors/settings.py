@@ -6,6 +6,7 @@ from collections.abc import Callable
 from attrs import field, frozen
 
 from affidavit.actors.instruments import Instruments
+from affidavit.actors.links import Executor
 from affidavit.actors.vault import Vault
 from affidavit.contracts.plans.gates.authority import Grant
 
@@ -24,4 +25,5 @@ class Settings:
     grace_seconds: float
     vault: Vault = field(factory=Vault)
     instruments: Instruments = field(factory=Instruments)
+    executor: Executor | None = None
     now_us: Callable[[], int] = system_time_us

@@ -32,7 +32,9 @@ _CLASSES = {
     (Gate.AUTHORITY, Category.SEMANTIC): """
         run.conflict run.open run.sealed run.busy run.unresolved request.answered policy.coverage
     """,
-    (Gate.AUTHORITY, Category.ENVIRONMENTAL): "runtime.closed runtime.broken",
+    (Gate.AUTHORITY, Category.ENVIRONMENTAL): """
+        runtime.closed runtime.broken worker.unavailable worker.mismatch
+    """,
     (Gate.AUTHORITY, Category.AUTHORITY): """
         grant.tenant grant.mode grant.effect policy.effect token.revoked
         call.outside_step call.undeclared call.nested_write call.masked child.tool
@@ -43,15 +45,17 @@ _CLASSES = {
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
         packet.unreadable packet.limit packet.unsafe packet.tampered packet.readonly key.invalid
         value.unsupported value.unrebuildable value.malformed
-        store.version
+        store.version archive.missing archive.newer
         store.invalid store.newer store.schema store.identity sql.invalid
     """,
     (Gate.PERSISTENCE, Category.SEMANTIC): """
         store.behind store.damaged record.tampered payload.missing payload.corrupt
+        archive.conflict archive.damaged run.archived
     """,
     (Gate.PERSISTENCE, Category.ENVIRONMENTAL): """
         file.exists file.io extra.missing
         store.locked store.full store.io erasure.io backup.io backup.exists sql.io sql.limit
+        payload.unavailable archive.io
     """,
 }
 

@@ -9,6 +9,7 @@ from attrs import field, frozen
 
 from affidavit.contracts.budgets import NO_COST, Budget, Cost
 from affidavit.contracts.plans.determinism import Entropy
+from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Category,
@@ -158,6 +159,8 @@ class StepTrace:
     spent: Spent
     error: str | None
     calls: tuple[CallTrace, ...]
+    workers: tuple[Environment, ...]
+    """Where it, its tools or its map items ran, other than on the host."""
 
 
 @frozen(kw_only=True)

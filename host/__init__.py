@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from affidavit.actors.executors.context import Context, current
+from affidavit.actors.links import WorkerLost
 from affidavit.contracts.artifacts.compiler import ContextPackage, Excerpt, Omission
 from affidavit.contracts.artifacts.grounds import AgentResult, Citation, Claim, Passage
 from affidavit.contracts.artifacts.lineage import Consumer, Lineage, Origin, Stale
@@ -23,7 +24,8 @@ from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel,
 from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.plans.manifest import Dataset, Policy
-from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.plan import Environment, Plan
+from affidavit.contracts.plans.remote import Remote
 from affidavit.contracts.reading.activity import Activity, Period
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.results import (
@@ -64,11 +66,18 @@ from affidavit.contracts.vocabulary import (
 from affidavit.declaring.datasets import dataset_hash
 from affidavit.declaring.flow import Flow
 from affidavit.declaring.tools import tool
-from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
+from affidavit.storage.keeping.results import (
+    ArchiveReport,
+    BackupReport,
+    ErasureReport,
+    QueryResult,
+)
 from affidavit.storage.payloads.protocol import PayloadStore
 
 if _typing.TYPE_CHECKING:
     from affidavit import schemas
+    from affidavit.archives import audit_archive, open_archived
+    from affidavit.buckets import S3PayloadStore
     from affidavit.declaring.loading import load_flow
     from affidavit.observing.files import read_observations
     from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
@@ -81,6 +90,7 @@ if _typing.TYPE_CHECKING:
         Signature,
     )
     from affidavit.packets.verifying import verify_packet
+    from affidavit.remote.executor import RayExecutor
     from affidavit.running.blocking import SyncRuntime, open_sync_runtime, run
     from affidavit.running.opening import open_runtime, plan, store_exists
     from affidavit.running.runtime import Runtime
@@ -88,12 +98,15 @@ if _typing.TYPE_CHECKING:
 
 # Declaring a flow needs none of these, nor DuckDB. Each is loaded when it is first used.
 _LATER = {
+    "archives": ("audit_archive", "open_archived"),
+    "buckets": ("S3PayloadStore",),
     "declaring.loading": ("load_flow",),
     "observing.files": ("read_observations",),
     "observing.reported": ("NOT_REPORTED", "Observation", "ObservedCall", "ObservedStep"),
     "packets.replaying": ("open_packet", "replay_packet"),
     "packets.results": ("ExportReport", "Link", "PacketContents", "PacketReport", "Signature"),
     "packets.verifying": ("verify_packet",),
+    "remote.executor": ("RayExecutor",),
     "running.blocking": ("SyncRuntime", "open_sync_runtime", "run"),
     "running.opening": ("open_runtime", "plan", "store_exists"),
     "running.runtime": ("Runtime",),
@@ -105,6 +118,7 @@ __all__ = [
     "Activity",
     "AgentResult",
     "Answer",
+    "ArchiveReport",
     "Artifact",
     "ArtifactRecord",
     "AuditReport",
@@ -130,6 +144,7 @@ __all__ = [
     "Effect",
     "Entropy",
     "Envelope",
+    "Environment",
     "ErasureReport",
     "Evidence",
     "Excerpt",
@@ -162,8 +177,10 @@ __all__ = [
     "Policy",
     "Problem",
     "QueryResult",
+    "RayExecutor",
     "RedactionRule",
     "Refusal",
+    "Remote",
     "ReplayGroup",
     "ReplayReport",
     "ReplaySummary",
@@ -175,6 +192,7 @@ __all__ = [
     "RunDiff",
     "RunEvent",
     "Runtime",
+    "S3PayloadStore",
     "Sample",
     "Scope",
     "Secret",
@@ -192,9 +210,12 @@ __all__ = [
     "Verdict",
     "Visibility",
     "Withheld",
+    "WorkerLost",
+    "audit_archive",
     "current",
     "dataset_hash",
     "load_flow",
+    "open_archived",
     "open_packet",
     "open_runtime",
     "open_sync_runtime",

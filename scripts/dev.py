@@ -3,6 +3,7 @@
 
 python3 scripts/dev.py example        run examples/refund.py
 python3 scripts/dev.py test [ARGS]    run the tests; ARGS go to pytest
+python3 scripts/dev.py fleet [ARGS]   run the Ray and S3 tests; they need `weed` on the PATH
 python3 scripts/dev.py lint [ARGS]    run ruff, mypy and import-linter; ARGS go to ruff check
 python3 scripts/dev.py bench [ARGS]   compare with LangGraph and DBOS; ARGS go to bench/compare.py
 """
@@ -73,6 +74,12 @@ def test(arguments):
     return call(BIN / "python", "-m", "pytest", "-n", workers, *arguments)
 
 
+def fleet(arguments):
+    set_up("test", "ray")
+    tests = [BIN / "python", "-m", "pytest", "-m", "fleet", "tests/fleet", *arguments]
+    return call(BIN / "python", "scripts/loopback.py", *tests)
+
+
 def lint(arguments):
     set_up("test", "lint")
     statuses = [
@@ -90,7 +97,7 @@ def bench(arguments):
 
 
 def main(arguments):
-    commands = {"example": example, "test": test, "lint": lint, "bench": bench}
+    commands = {"example": example, "test": test, "fleet": fleet, "lint": lint, "bench": bench}
     if not arguments or arguments[0] not in commands:
         print(__doc__, file=sys.stderr)
         return 0 if arguments in (["-h"], ["--help"]) else 2

@@ -38,6 +38,8 @@ class Survey:
     tip: Tip
     head: Head | None
     unfit: Unfit | None
+    dropped: int
+    """How many events have gone to an archive."""
     unfolded: Sequence[Commit] = ()
 
 
@@ -45,14 +47,15 @@ def survey(folder: Folder, connection: Connection) -> Survey:
     head = folder.saved_head()
     store_id = _identity(folder, connection, head)
     tip = _tip(connection, store_id, head)
-    unfit = _against_head(folder, connection, tip, head) or _miscount(connection, tip)
+    [(dropped,)] = connection.execute("SELECT count(*) FROM dropped").fetchall()
+    unfit = _against_head(folder, connection, tip, head) or _miscount(connection, tip, dropped)
     if unfit or head is None or not head.journal:
-        return Survey(store_id, tip, head, unfit)
+        return Survey(store_id, tip, head, unfit, dropped)
     match _journalled(folder, store_id, tip):
         case Damage(what):
-            return Survey(store_id, tip, head, Unfit("store.damaged", what))
+            return Survey(store_id, tip, head, Unfit("store.damaged", what), dropped)
         case commits:
-            return Survey(store_id, tip, head, None, commits)
+            return Survey(store_id, tip, head, None, dropped, commits)
 
 
 def commit_hashes(connection: Connection, number: int) -> list[str]:
@@ -99,11 +102,11 @@ def _against_head(
     return None
 
 
-def _miscount(connection: Connection, tip: Tip) -> Unfit | None:
+def _miscount(connection: Connection, tip: Tip, dropped: int) -> Unfit | None:
     [(count,)] = connection.execute("SELECT count(*) FROM events").fetchall()
-    if count == tip.events:
+    if count + dropped == tip.events:
         return None
-    what = f"it has {count} events, but {tip.events} were committed"
+    what = f"it has {count + dropped} events, but {tip.events} were committed"
     return Unfit("store.damaged", what, in_rows=True)
 
 

@@ -42,6 +42,10 @@ class Folder:
         return self.path / "payloads"
 
     @property
+    def spool(self) -> Path:
+        return self.path / "spool"
+
+    @property
     def draft(self) -> Path:
         """A database that is being built to become `database`."""
         return self.path / "store.duckdb.new"

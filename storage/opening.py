@@ -12,8 +12,10 @@ from affidavit.storage.fitness import Survey, survey
 from affidavit.storage.folder import Folder
 from affidavit.storage.keeping import erasing
 from affidavit.storage.migrations import runner
-from affidavit.storage.payloads.custody import Custody
+from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES, Custody
+from affidavit.storage.payloads.files import PayloadFiles
 from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.payloads.spool import Spool
 
 
 @frozen
@@ -21,8 +23,18 @@ class Setup:
     folder: Folder
     migrations: Sequence[str]
     journal_bytes: int
-    external: PayloadStore
-    inline_bytes: int
+    payload_store: PayloadStore | None
+
+    @property
+    def inline_bytes(self) -> int:
+        return LARGEST_INLINE_BYTES if self.payload_store is None else 0
+
+    def external(self, store_id: str) -> PayloadStore:
+        folder, given = self.folder, self.payload_store
+        if given is None:
+            return PayloadFiles(folder.payloads, folder.disk)
+        own = given.for_store(store_id) if hasattr(given, "for_store") else given
+        return Spool(own, PayloadFiles(folder.spool, folder.disk))
 
 
 @frozen
@@ -32,6 +44,7 @@ class Database:
     connection: Connection
     found: Survey
     committer: Committer
+    external: PayloadStore
     custody: Custody
     resources: ExitStack
 
@@ -46,12 +59,13 @@ def open_database(setup: Setup) -> Database:
             found = survey(folder, connection)
         committer = Committer(folder, connection, found, setup.journal_bytes)
         resources.callback(committer.release)
+        external = setup.external(found.store_id)
         if not found.unfit:
             runner.migrate(disk, connection, setup.migrations, version)
             if found.head is None:
                 committer.save_head(journal=False)
             elif disk.exists(folder.journal):
                 committer.retire_journal()
-            erasing.finish(folder, connection, setup.external)
-        custody = Custody(connection, committer.unfolded, setup.external, setup.inline_bytes)
-        return Database(connection, found, committer, custody, resources.pop_all())
+            erasing.finish(folder, connection, external)
+        custody = Custody(connection, committer.unfolded, external, setup.inline_bytes)
+        return Database(connection, found, committer, external, custody, resources.pop_all())

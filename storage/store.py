@@ -15,6 +15,8 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
+from affidavit.storage.archive import extracting
+from affidavit.storage.archive.extracting import Holdings, Span
 from affidavit.storage.audit.report import audit
 from affidavit.storage.disk import Disk
 from affidavit.storage.folder import Folder
@@ -26,10 +28,9 @@ from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.migrations import runner
 from affidavit.storage.opening import Database, Setup, open_database
-from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES
-from affidavit.storage.payloads.files import PayloadFiles
 from affidavit.storage.payloads.protocol import PayloadStore
-from affidavit.storage.tables import counting, event_rows, listing
+from affidavit.storage.payloads.spool import Spool
+from affidavit.storage.tables import counting, dropped, event_rows, listing
 
 JOURNAL_BYTES = 32 << 20
 _EVERY_RUN = Selection()
@@ -58,6 +59,7 @@ class Store:
         self._connection = database.connection
         self._found = database.found
         self._committer = database.committer
+        self._external = database.external
         self._custody = database.custody
         self._resources = database.resources
         self._listed: dict[tuple[str, str], int] = {}
@@ -77,11 +79,7 @@ class Store:
         """Creates the store if there is none, and recovers it if it was not closed."""
         disk = disk or Disk()
         folder = Folder(path.absolute(), disk)
-        external: PayloadStore = PayloadFiles(folder.payloads, disk)
-        inline_bytes = LARGEST_INLINE_BYTES
-        if payload_store is not None:
-            external, inline_bytes = payload_store, 0
-        setup = Setup(folder, migrations or runner.shipped(), journal_bytes, external, inline_bytes)
+        setup = Setup(folder, migrations or runner.shipped(), journal_bytes, payload_store)
         with failures.refusing(folder.path, failures.write_refusal), ExitStack() as undo:
             unlock = undo.callback(folder.lock(lock_wait_seconds))
             store = cls(setup, open_database(setup), unlock)
@@ -217,6 +215,36 @@ class Store:
         with self._looking_up():
             return self._custody.read(tenant, refs, missing_ok=missing_ok, mark_erased=mark_erased)
 
+    @property
+    def spools(self) -> bool:
+        return isinstance(self._external, Spool)
+
+    def secure(self, tenant: str) -> bool:
+        """Refuses unless the payload store now has all that was written for it."""
+        if isinstance(self._external, Spool):
+            with self._looking_up():
+                self._external.drain(tenant)
+        return True
+
+    def dropped_by(self, run_id: str) -> str | None:
+        """The tenant that had such a run, and dropped it for an archive."""
+        with self._looking_up():
+            return dropped.tenant_of(self._connection, run_id) if self._found.dropped else None
+
+    def holdings(self, tenant: str, after: int) -> Holdings:
+        with self._reading():
+            return extracting.holdings(self._connection, self._found.store_id, tenant, after)
+
+    def extract_sealed(
+        self, tenant: str, earlier: Span | None, claimed: Span | None, scratch: Path
+    ) -> Span:
+        self._check_fit()
+        self.fold()
+        with _beside("archive.io", "Runs could not be copied for the archive"):
+            return extracting.extract(
+                self._connection, self._external, tenant, earlier, claimed, scratch
+            )
+
     def erase(
         self,
         erasure: Erasure,
@@ -230,7 +258,7 @@ class Store:
         """
         self._check_fit()
         self.fold()
-        folder, connection, external = self._folder, self._connection, self._setup.external
+        folder, connection, external = self._folder, self._connection, self._external
         tenant = erasure.tenant
         with (
             _beside("erasure.io", "Nothing was erased"),
@@ -261,7 +289,7 @@ class Store:
         tip, store_id = self._committer.tip, self._found.store_id
         head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
         with _beside("backup.io", f"No backup was made in {target}"):
-            back_up(self._folder, self._connection, self._setup.external, head, target)
+            back_up(self._folder, self._connection, self._external, head, target)
         return BackupReport(target, f"{store_id}:{tip.commit}:{tip.hash}")
 
     def extract(self, tenant: str, scratch: Path) -> Path:

@@ -12,7 +12,14 @@ from affidavit.actors.aside import aside
 from affidavit.actors.custody import Custody
 from affidavit.actors.executors.attempt import Attempt, Place, Workshop, current_place
 from affidavit.actors.executors.context import Context
-from affidavit.actors.executors.divergence import divergence, stop_where_the_record_ends, unpaid
+from affidavit.actors.executors.divergence import (
+    PASSING,
+    divergence,
+    obstruction,
+    stop_where_the_record_ends,
+    unpaid,
+)
+from affidavit.actors.executors.remote.workers import Workers
 from affidavit.actors.executors.tape import Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.loop import open_tasks
@@ -25,11 +32,10 @@ from affidavit.actors.usercode.containment import (
     Outcome,
     Value,
 )
-from affidavit.actors.usercode.errors import record_error, sole
+from affidavit.actors.usercode.errors import is_denial, record_error, sole, was_lost
 from affidavit.actors.usercode.seen_calls import seen_calls
 from affidavit.actors.usercode.verdicts import read_verdict
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
-from affidavit.contracts.calls import Denied
 from affidavit.contracts.judging.builtin import OWNERS
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.reading.details import detail_of
@@ -61,6 +67,7 @@ class Executors:
                     anyio.lowlevel.current_token(),
                     threading.get_ident(),
                     self._writing,
+                    Workers(executor) if (executor := self._settings.executor) else None,
                 )
                 async for batch in self._inboxes.executors:
                     for message in batch:
@@ -111,8 +118,10 @@ async def _run(attempt: Attempt, place: Place) -> Outcome:
             tools = program.tools.get(name, {})
             arguments[name] = await seen_calls(shop.custody, order.token.tenant, states, tools)
     except Refusal as unreadable:
-        attempt.doom(await divergence(attempt, None, None, unreadable.message))
+        attempt.doom(await obstruction(attempt, unreadable))
         return Cancelled(started=False)
+    if order.spec.remote and shop.workers and not attempt.tape.replaying:
+        return await shop.workers.run_step(place, arguments)
     arguments.update(
         {p.name: Context(place) for p in function.parameters if p.role is Role.CONTEXT}
     )
@@ -124,7 +133,9 @@ async def _run(attempt: Attempt, place: Place) -> Outcome:
 
 async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: bool) -> m.Ending:
     order = attempt.order
-    if isinstance(attempt.ending, m.Diverged) and not attempt.tape.replaying:
+    if isinstance(attempt.ending, m.Diverged) and (
+        attempt.ending.code in PASSING or not attempt.tape.replaying
+    ):
         return attempt.ending
     if late and anyio.current_time() >= attempt.token.deadline:
         return m.OutOfTime()
@@ -143,6 +154,8 @@ async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: boo
             seconds = order.spec.timeout_seconds
             timeout = TimeoutError(f"the step took more than {seconds} seconds")
             return evolve(await _raised(attempt, timeout), timed_out=True)
+        case Error(error) if isinstance(cause := sole(error), Refusal) and cause.code in PASSING:
+            return await obstruction(attempt, cause)
         case Error(error):
             return await _raised(attempt, sole(error))
         case Value(value):
@@ -191,7 +204,7 @@ async def _raised(attempt: Attempt, error: BaseException) -> m.Raised:
     spec, token = attempt.order.spec, attempt.token
     detail = await attempt.keep(record_error(error), "an error")
     status, code, owner, what = Status.FAILED, "step.failed", OWNERS[spec.kind], "failed"
-    if _is_denial(error):
+    if is_denial(error):
         status, code, owner, what = (
             Status.REJECTED,
             "call.denied",
@@ -203,10 +216,4 @@ async def _raised(attempt: Attempt, error: BaseException) -> m.Raised:
     stop = Stop(
         status, code, f"Step {spec.id!r} {what}", token.step, detail.ref, owner, token.visibility
     )
-    return m.Raised(stop, retryable=code == "step.failed")
-
-
-def _is_denial(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(Denied) is not None
-    return isinstance(error, Denied)
+    return m.Raised(stop, retryable=code == "step.failed", lost=was_lost(error))

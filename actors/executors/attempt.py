@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 from anyio.lowlevel import EventLoopToken
@@ -27,6 +27,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.bulk import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
+if TYPE_CHECKING:
+    from affidavit.actors.executors.remote.workers import Workers
+
 
 class Unwound(BaseException):
     """Ends a thread or stray task that was waiting in a call when its step was unwound."""
@@ -45,6 +48,7 @@ class Workshop:
     loop_thread: int
     writing: dict[Leash, m.Token] = field(factory=dict)
     """The writes whose code is executing."""
+    workers: "Workers | None" = None
 
     def on_loop(self) -> bool:
         return threading.get_ident() == self.loop_thread

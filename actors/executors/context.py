@@ -13,11 +13,12 @@ from affidavit.actors.executors.attempt import Place, current_place
 from affidavit.actors.executors.calls.calling import ToolCall, undeclared
 from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
 from affidavit.actors.executors.products import Citable, Products
+from affidavit.actors.executors.proxy import current_proxy
 from affidavit.actors.resolving import Resolvable
 from affidavit.contracts.artifacts.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
-from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.reading.runs import moment
 from affidavit.contracts.record.calls import idempotency_key
 from affidavit.contracts.refusals import Refusal
@@ -28,7 +29,7 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 DEFAULT_MAP_LIMIT = 64
-_DRAWS = "entropy:"
+DRAWS = "entropy:"
 
 
 class Context:
@@ -70,12 +71,12 @@ class Context:
     def now(self) -> datetime:
         """The time in UTC. A pass that comes this way again gets the same answer."""
         track = self._place.track
-        return moment(self._home.attempt.entropy.clock_us(track.path, track.count(_DRAWS, CLOCK)))
+        return moment(self._home.attempt.entropy.clock_us(track.path, track.count(DRAWS, CLOCK)))
 
     def uuid(self, key: object = None) -> uuid.UUID:
         """The path's next UUID, or with a `key`, the one for that key whenever it is asked for."""
         track = self._place.track
-        index = track.count(_DRAWS, UUID if key is None else "keyed")
+        index = track.count(DRAWS, UUID if key is None else "keyed")
         return self._home.attempt.entropy.uuid(track.path, index, None if key is None else str(key))
 
     @property
@@ -84,7 +85,7 @@ class Context:
 
         def draw(size: int) -> bytes:
             track = self._place.track
-            index = track.count(_DRAWS, RANDOM)
+            index = track.count(DRAWS, RANDOM)
             return self._home.attempt.entropy.bytes(size, track.path, RANDOM, index)
 
         return RecordedRandom(draw)
@@ -92,19 +93,8 @@ class Context:
     async def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Any:
         """Call one of the step's tools, of either colour. A stream gives the list of its chunks."""
         place = self._place
-        if isinstance(tool, str):
-            if tool not in place.attempt.tools:
-                raise undeclared(place, tool)
-            granted = place.attempt.tools[tool]
-            found, receiver = granted.tool, granted.receiver
-        else:
-            found = getattr(tool, "__affidavit_tool__", None)  # type: ignore[assignment]
-            if not isinstance(found, Tool):
-                raise Refusal(
-                    "call.undeclared", f"{tool!r:.80} is not a tool. Declare it with af.tool."
-                )
-            receiver = (tool.__self__,) if inspect.ismethod(tool) else ()
-        return await ToolCall(place, Context).result(found, (*receiver, *args), kwargs)
+        meant = tool_meant(self.step, place.attempt.tools, tool)
+        return await ToolCall(place, Context).result(meant.tool, (*meant.receiver, *args), kwargs)
 
     @overload
     async def map(
@@ -121,11 +111,8 @@ class Context:
 
         When one fails no more start, the rest finish, and the earliest failure is raised.
         """
-        if limit is not None and (type(limit) is not int or limit < 1):
-            raise Refusal("option.invalid", f"limit={limit!r} is not valid. Give one or more.")
-        return await fanout.map_items(
-            self._place, _with_context(fn), list(items), limit or DEFAULT_MAP_LIMIT
-        )
+        most = map_limit(limit)
+        return await fanout.map_items(self._place, with_context(fn), list(items), most)
 
     async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Run:
         """Run a child flow within this step's tools and budgets, and return it however it ends.
@@ -217,11 +204,14 @@ class Context:
 
 def current() -> Context:
     """The context of the step or tool that is running here."""
-    return Context(place_or_refusal("af.current()"))
+    proxy = current_proxy.get()
+    return proxy.context() if proxy else Context(place_or_refusal("af.current()"))
 
 
 def place_or_refusal(what: str) -> Place:
     place = current_place.get()
+    if place is None and current_proxy.get():
+        raise Refusal("call.unsupported", f"{what} can't be used on a worker. Use a local step.")
     if place is None:
         raise Refusal(
             "call.outside_step",
@@ -231,7 +221,25 @@ def place_or_refusal(what: str) -> Place:
     return place
 
 
-def _with_context(fn: Callable[..., Any]) -> Callable[[Any], Any]:
+def tool_meant(step: str, known: Mapping[str, GrantedTool], given: object) -> GrantedTool:
+    if isinstance(given, str):
+        if given not in known:
+            raise undeclared(step, known, given)
+        return known[given]
+    if not isinstance(found := getattr(given, "__affidavit_tool__", None), Tool):
+        raise Refusal("call.undeclared", f"{given!r:.80} is not a tool. Declare it with af.tool.")
+    return GrantedTool(found, (given.__self__,) if inspect.ismethod(given) else ())
+
+
+def map_limit(limit: object) -> int:
+    if limit is None:
+        return DEFAULT_MAP_LIMIT
+    if type(limit) is not int or limit < 1:
+        raise Refusal("option.invalid", f"limit={limit!r} is not valid. Give one or more.")
+    return limit
+
+
+def with_context(fn: Callable[..., Any]) -> Callable[[Any], Any]:
     """`fn` as a function of the item alone, if it also asks for a context."""
     try:
         parameters = list(inspect.signature(fn).parameters.values())

@@ -18,6 +18,7 @@ _WAY_ON = (
     "Make the step repeat its recorded calls (use ctx.now, ctx.uuid and ctx.random, or a tool's "
     "identity=) and resume, or fork the run and say which writes to adopt, repeat or set aside"
 )
+PASSING = ("payload.unavailable", "worker.unavailable", "worker.mismatch")
 
 
 async def hold(place: Place, call: Call | None, arguments: Payload | None = None) -> None:
@@ -39,7 +40,11 @@ async def hold(place: Place, call: Call | None, arguments: Payload | None = None
     try:
         while rival is None and is_held() and not attempt.gone:
             # The clock is the tape's, so that neither retrying nor polling can keep resetting it.
-            if tape.held_since is None or attempt.is_advancing(through_record=True):
+            if (
+                tape.held_since is None
+                or tape.answering
+                or attempt.is_advancing(through_record=True)
+            ):
                 tape.held_since = anyio.current_time()
             if anyio.current_time() - tape.held_since >= tape.patience_seconds:
                 break
@@ -69,6 +74,23 @@ async def diverge(
         attempt.doom(await divergence(attempt, made, recorded, because))
         await attempt.shop.planner.send(m.Revoke(attempt.token, None))
     await attempt.park(place)
+
+
+async def stall(place: Place, obstacle: Refusal) -> NoReturn:
+    """A step must not take for a failure what is no fault of its own, and may pass."""
+    attempt = place.attempt
+    if attempt.tape.replaying and obstacle.code not in PASSING:
+        await diverge(place, None, None)
+    attempt.doom(await obstruction(attempt, obstacle))
+    await attempt.shop.planner.send(m.Revoke(attempt.token, None))
+    await attempt.park(place)
+
+
+async def obstruction(attempt: Attempt, obstacle: Refusal) -> m.Diverged:
+    ending = await divergence(attempt, None, None, obstacle.message)
+    if obstacle.code not in PASSING:
+        return ending
+    return m.Diverged(ending.detail, obstacle.code, "The run can't go on yet")
 
 
 def unpaid(track: Track) -> Call | None:

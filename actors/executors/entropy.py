@@ -40,10 +40,13 @@ class Entropy:
 
     def bytes(self, size: int, path: str, source: str, index: int, key: str | None = None) -> bytes:
         """A function of the run's seed and the place, so it is the same on every Python."""
-        if index > self._drawn.get((path, source), -1):
-            self._drawn[path, source] = self._unnoted_counts[path, source] = index
+        self.note(path, source, index)
         place = f"{self._seed}\n{path}\n{source}\n{index if key is None else ascii(key)}"
         return shake_256(place.encode()).digest(size)
+
+    def note(self, path: str, source: str, index: int) -> None:
+        if index > self._drawn.get((path, source), -1):
+            self._drawn[path, source] = self._unnoted_counts[path, source] = index
 
     def uuid(self, path: str, index: int, key: str | None) -> uuid.UUID:
         source = UUID if key is None else f"{UUID}.keyed"

@@ -2,7 +2,7 @@
 
 import contextvars
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from affidavit.actors.executors.tape import POLL_SECONDS, Idleness, Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.resolving import Resolvable, resolve
-from affidavit.actors.usercode.containment import Error, Leash, Value
+from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
 from affidavit.contracts.artifacts.records import artifact_id, namesake
 from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
 from affidavit.contracts.names import CHILD_SEGMENT, MAP_SEGMENT, parent
@@ -47,7 +47,7 @@ class _Branch:
         self.give_back = partial(track.uncount, prefix, identity, occurrence)
 
 
-def _item_identity(item: object) -> str:
+def item_identity(item: object) -> str:
     try:
         return digest(encode(item, own_type(item)))
     except Refusal:
@@ -58,21 +58,36 @@ def _item_identity(item: object) -> str:
 async def map_items(
     place: Place, function: Callable[[Any], Any], items: Sequence[Any], limit: int
 ) -> list[Any]:
-    await check_authority(place)
-    attempt, track, tape = place.attempt, place.track, place.track.tape
+    containment, is_async = place.attempt.shop.containment, inspect.iscoroutinefunction(function)
+
+    async def run(index: int, here: Place) -> Outcome:
+        current_place.set(here)
+        work = partial(function, items[index])
+        return await containment.run(work, Leash(), is_async=is_async, depth=2)
+
     name = getattr(function, "__name__", "")
-    paths = [_Branch(track, MAP_SEGMENT, name, _item_identity(item)).path for item in items]
+    return await fan_out(place, name, [item_identity(item) for item in items], run, limit)
+
+
+async def fan_out(
+    place: Place,
+    name: str,
+    items: Sequence[str],
+    run: Callable[[int, Place], Awaitable[Outcome]],
+    limit: int,
+) -> list[Any]:
+    """Gives each of the identities in `items` a path, and `run`s it there."""
+    await check_authority(place)
+    track, tape = place.track, place.track.tape
+    paths = [_Branch(track, MAP_SEGMENT, name, item).path for item in items]
     last_recorded = max((i for i, path in enumerate(paths) if path in tape.paths), default=-1)
-    is_async = inspect.iscoroutinefunction(function)
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
     slots = anyio.Semaphore(limit)
 
     async def run_item(index: int) -> None:
         here = evolve(place, track=Track(tape, paths[index], track))
-        current_place.set(here)
-        work = partial(function, items[index])
-        match await attempt.shop.containment.run(work, Leash(), is_async=is_async, depth=2):
+        match await run(index, here):
             case Value(value):
                 results[index] = value
                 if (missed := unpaid(here.track)) is not None:

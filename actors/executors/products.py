@@ -9,6 +9,7 @@ from attrs import evolve
 from affidavit.actors.aside import are_large, aside
 from affidavit.actors.executors.attempt import Place
 from affidavit.actors.executors.calls.calling import check_authority
+from affidavit.actors.executors.divergence import PASSING, stall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.artifacts.compiler import ContextPackage, Source, compile_context
@@ -248,7 +249,12 @@ class Products:
                 f"The visibility of artifact {record.id} is {record.visibility}, so this step "
                 "can't read or compile it.",
             )
-        payloads = await self._shop.custody.fetch(self._token.tenant, [record.content_hash])
+        try:
+            payloads = await self._shop.custody.fetch(self._token.tenant, [record.content_hash])
+        except Refusal as refusal:
+            if refusal.code in PASSING:
+                await stall(self._place, refusal)
+            raise
         tree = await aside(
             are_large(payloads.values()), lambda: loads(payloads[record.content_hash])
         )

@@ -61,7 +61,7 @@ class Tape:
         self._adoptable: list[Cue] = []
         self.advances = 0
         self.answering = 0
-        """How many answers are on their way from the planner or the store."""
+        """How many answers are on their way from the planner or the store, or jobs to a worker."""
         self.held_since: float | None = None
         """When a new call was first held, if nothing on record has been matched since."""
         self._released: anyio.Event | None = None

@@ -88,6 +88,8 @@ class Raised:
     stop: e.Stop
     retryable: bool
     timed_out: bool = False
+    lost: bool = False
+    """Its worker was, which earns a retry whether or not the step asks for any."""
 
 
 @frozen
@@ -99,7 +101,11 @@ class Suspended:
 
 @frozen
 class Diverged:
+    """The step can't go on as things are, and the run is left interrupted."""
+
     detail: Ref
+    code: str = "resume.diverged"
+    summary: str = "The run no longer follows its record, so nothing new was sent"
 
 
 @frozen
@@ -107,7 +113,9 @@ class OutOfTime:
     pass
 
 
-Notice: TypeAlias = e.Drawn | e.CallLeft | e.CallChunks | e.Warned | e.Cited | e.SecretUsed
+Notice: TypeAlias = (
+    e.Drawn | e.CallLeft | e.CallChunks | e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed
+)
 CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
 NO_CALLS: CallsByStep = ()
 Ending: TypeAlias = Returned | Raised | Suspended | Diverged | OutOfTime
@@ -207,6 +215,7 @@ class Propose:
     needs: RequestKind | None
     """What a person must give before the call can have an outcome."""
     reply: Reply[Ruling]
+    lease_us: int = 0
 
 
 @frozen
@@ -325,6 +334,16 @@ class Decided:
 
 
 @frozen
+class Stalled:
+    """In place of the answer to a `ticket`, or of the decision on a `flow`. A resume asks again."""
+
+    run_id: str
+    stop: e.Stop
+    ticket: int | None = None
+    flow: str | None = None
+
+
+@frozen
 class Loaded:
     run_id: str
     stored: Stored
@@ -334,9 +353,8 @@ class Loaded:
 
 
 FromStep: TypeAlias = Propose | Reuse | Note | Produce | Look | RunChild | Revoke | Stuck | Ended
-ToPlanner: TypeAlias = (
-    HostRequest | Shutdown | FromStep | Settle | Exited | Checked | Guarded | Decided | Loaded
-)
+FromVerifier: TypeAlias = Checked | Guarded | Decided | Stalled
+ToPlanner: TypeAlias = HostRequest | Shutdown | FromStep | Settle | Exited | FromVerifier | Loaded
 
 
 # To the executors

@@ -14,6 +14,7 @@ from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.results import AuditReport
+from affidavit.storage.archive.extracting import Holdings, Span
 from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 
@@ -28,6 +29,8 @@ class Stored:
     entries: tuple[Entry, ...]
     live: bool
     """A runtime is running it."""
+    dropped: bool = False
+    """The store had it, and has dropped it for an archive."""
 
 
 class Durability(IntEnum):
@@ -75,6 +78,8 @@ class Fetch:
     """With `from_disk`, give the placeholder of what was erased, as other fetches always do."""
     recorded: bool = False
     """These come from stored events, so bytes that only await another run's event won't do."""
+    secured: bool = False
+    """Refuse unless every payload of the tenant's is in custody, as a run's must be to seal it."""
 
 
 @frozen
@@ -166,6 +171,25 @@ class Extract:
 
 
 @frozen
+class FindSealed:
+    tenant: str
+    after_position: int
+    reply: Reply[Holdings]
+
+
+@frozen
+class ExtractSealed:
+    """Copy the runs that were sealed after `earlier` into an empty folder, for an archive."""
+
+    tenant: str
+    earlier: Span | None
+    claimed: Span | None
+    """Exactly which runs, if that was settled by an earlier try."""
+    scratch: Path
+    reply: Reply[Span]
+
+
+@frozen
 class Tenants:
     reply: Reply[tuple[str, ...]]
 
@@ -241,6 +265,8 @@ ToStore: TypeAlias = (
     | Erase
     | BackUp
     | Extract
+    | FindSealed
+    | ExtractSealed
     | Tenants
     | Attach
     | Detach

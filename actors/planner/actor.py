@@ -66,6 +66,10 @@ class Planner:
                 self._touch(message.run_id).exited(message.call)
             case m.Decided():
                 self._touch(message.run_id).decided(message)
+            case m.Stalled() if message.run_id in self._runs:
+                self._touch(message.run_id).stalled(message)
+            case m.Stalled():
+                pass
             case m.Checked() | m.Guarded():
                 session = (
                     self._touch(message.run_id).session if message.run_id in self._runs else None

@@ -1,6 +1,7 @@
 """A run that the planner has in hand: its life from start or resume to pause or seal."""
 
 import itertools
+import math
 from collections.abc import Callable
 from contextvars import Context
 from types import MappingProxyType
@@ -20,6 +21,7 @@ from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import lease_left_seconds
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import addressed, answer_to
 from affidavit.contracts.record.state import Record
@@ -207,6 +209,17 @@ class LiveRun:
                 e.RunSealed(decision.status, policy, decision.stop, *verdict, self.fold.totals())
             )
             self._release_waiters()
+        self._take_up_cancels()
+
+    def stalled(self, message: m.Stalled) -> None:
+        if message.flow == ROOT:
+            self._deciding = False
+            self._pause(message.stop)
+            self._take_up_cancels()
+        elif self.session is not None:
+            self.session.stalled(message)
+
+    def _take_up_cancels(self) -> None:
         cancels, self._cancels = self._cancels, []
         for cancel in cancels:
             self.cancel(*cancel)
@@ -229,7 +242,7 @@ class LiveRun:
         def on_quiet(decidable: bool) -> None:
             assert self.session is not None
             divergence, self.session = self.session.divergence, None
-            if decidable and not (source and self._closing):
+            if decidable and not (source and (self._closing or divergence)):
                 self._deciding = True
                 arbitrate(self.log, ROOT, program, source, drift)
             else:
@@ -264,7 +277,7 @@ class LiveRun:
             self.log.emit(e.RunPaused(Status.INTERRUPTED))
         for state in list(self.fold.calls.values()):
             if state.status is CallStatus.SENT and state.source is None:
-                self.log.emit(e.CallUnknown(state.call.id, Cut.CRASH))
+                self.log.emit(e.CallUnknown(state.call.id, Cut.CRASH, lease_us=state.lease_us))
 
     def _stop(self, flow: str, stop: e.Stop, by: str | None, grace_seconds: float | None) -> None:
         if self.fold.flows[flow].stop is None:
@@ -289,6 +302,12 @@ class LiveRun:
     def _refuse_while_executing(self, request: e.RequestOpened) -> None:
         assert request.call is not None
         call = request.call
+        if seconds := lease_left_seconds(self.fold.calls[call.id], self.log.now_us()):
+            raise Refusal(
+                "run.busy",
+                f"A worker may still be executing the call to {call.tool}. Its lease ends in "
+                f"{math.ceil(seconds)} s. Look at the outcome after that, and try again.",
+            )
         if call.id in self._executing or (self.session and self.session.is_running(call.step)):
             raise Refusal(
                 "run.busy",

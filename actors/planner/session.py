@@ -20,7 +20,7 @@ from affidavit.actors.planner.work.stepping import Steps
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.judging.arbitration import stop_for
 from affidavit.contracts.judging.builtin import ENTROPY
-from affidavit.contracts.names import join, within
+from affidavit.contracts.names import ROOT, join, within
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import (
@@ -147,6 +147,19 @@ class Session:
             self.log.outbox.executors.append(m.Unwind(running.token, grace_seconds))
             self.revoke(m.Revoke(running.token, grace_seconds))
         self.close_if_quiet(frame)
+
+    def interrupt(self, why: e.Stop) -> None:
+        """Let calls in flight finish, and then leave the run open."""
+        self.divergence = self.divergence or why
+        self.halt(ROOT, None)
+
+    def stalled(self, message: m.Stalled) -> None:
+        self.interrupt(message.stop)
+        if message.flow is not None:
+            self.children.leave(self.frames[message.flow], m.Parked())
+        elif message.ticket is not None:
+            self.checks.put_off(message.ticket)
+            self.gate.put_off(message.ticket)
 
     def revoke(self, message: m.Revoke) -> None:
         if revoked := self.passes.get(message.token):

@@ -24,6 +24,7 @@ from affidavit.storage.owners import owned_among
 from affidavit.storage.payloads.custody import ERASED
 from affidavit.storage.payloads.unclaimed import Unclaimed
 from affidavit.storage.store import Store
+from affidavit.storage.tables.dropped import archived_run
 
 T = TypeVar("T")
 
@@ -139,6 +140,11 @@ class StoreActor:
                 await self._erase(message)
             case sm.BackUp():
                 await self._query(message.reply, partial(store.backup, message.target))
+            case sm.FindSealed(tenant, after, reply):
+                await self._query(reply, partial(store.holdings, tenant, after))
+            case sm.ExtractSealed(tenant, earlier, claimed, scratch, reply):
+                extract = partial(store.extract_sealed, tenant, earlier, claimed, scratch)
+                await self._query(reply, extract)
             case sm.Extract():
                 await self._query(
                     message.reply, partial(store.extract, message.tenant, message.scratch)
@@ -241,6 +247,10 @@ class StoreActor:
 
     async def _fetch(self, message: sm.Fetch) -> None:
         tenant = message.tenant
+        if message.secured and self._store.spools:
+            secure = partial(self._store.secure, tenant)
+            if not await self._answer(message.reply, secure):
+                return
         found: dict[Ref, bytes] = {}
         if not message.from_disk:
             cached = ((ref, self._at_hand(message, ref)) for ref in message.refs)
@@ -294,6 +304,8 @@ class StoreActor:
 
     def _load(self, run_id: str) -> sm.Stored:
         tenant = self._store.tenant_of(run_id)
+        if tenant is None and self._store.dropped_by(run_id):
+            raise archived_run(run_id)
         if tenant is None:
             return sm.Stored((), live=False)
         entries = tuple(self._store.entries(tenant, run_id))
@@ -305,7 +317,11 @@ class StoreActor:
     def _read(self, message: sm.Read) -> tuple[sm.Stored, ...]:
         found = self._store.entries_of(message.tenant, message.run_ids)
         return tuple(
-            sm.Stored(tuple(found.get(run_id, ())), self._presence.is_live(message.tenant, run_id))
+            sm.Stored(
+                tuple(found[run_id]),
+                self._presence.is_live(message.tenant, run_id),
+                not found[run_id] and self._store.dropped_by(run_id) == message.tenant,
+            )
             for run_id in message.run_ids
         )
 

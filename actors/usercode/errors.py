@@ -6,7 +6,8 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
-from affidavit.contracts.calls import ToolError
+from affidavit.actors.links import WorkerLost
+from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.reading.details import storable
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, encode
@@ -15,6 +16,8 @@ from affidavit.contracts.values.jsontext import Json, dumps, loads
 _PLUMBING = ("affidavit.", "anyio.", "trio.", "asyncio.", "concurrent.futures.", "outcome.")
 _LONGEST_CHAIN = 50
 _TOOL_TRACEBACK = "__affidavit_traceback__"
+_RECORD = "__affidavit_record__"
+_HARMLESS = "__affidavit_harmless__"
 
 
 def sole(error: BaseException) -> BaseException:
@@ -29,7 +32,41 @@ def is_copy(error: BaseException) -> bool:
     return _TOOL_TRACEBACK in vars(error)
 
 
+def carried(data: bytes, *, denial: bool, harmless: bool) -> Exception:
+    """An error from a worker. It is recorded just as it was there, and judged as it was there."""
+    error = rebuild_error(data)
+    error = Denied(str(error)) if denial and not isinstance(error, Denied) else error
+    vars(error).update({_RECORD: data, _HARMLESS: harmless})
+    return error
+
+
+def delivered(error: BaseException) -> BaseException:
+    """A carried error that users' code is about to get. From there on it is any other copy."""
+    for mark in (_RECORD, _HARMLESS):
+        vars(error).pop(mark, None)
+    return error
+
+
+def says_nothing_happened(error: BaseException, raises: tuple[type[BaseException], ...]) -> bool:
+    if _HARMLESS in vars(error):
+        return bool(vars(error)[_HARMLESS])
+    return not is_copy(error) and isinstance(error, (ToolError, *raises))
+
+
+def was_lost(error: BaseException) -> bool:
+    """Whether this work's own worker was. A copy is of a tool that has had all its tries."""
+    return isinstance(error, WorkerLost) and not is_copy(error)
+
+
+def is_denial(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Denied) is not None
+    return isinstance(error, Denied)
+
+
 def record_error(error: BaseException) -> bytes:
+    if isinstance(data := vars(error).get(_RECORD), bytes):
+        return data
     try:
         return dumps(_fields(error))
     except Exception:
@@ -93,7 +130,7 @@ def _loaded_class(
         named = [
             cls
             for root in roots
-            for cls in _family(root)
+            for cls in family(root)
             if cls.__qualname__ == name and issubclass(cls, Exception)
         ]
         exact = [cls for cls in named if cls.__module__ == module]
@@ -103,10 +140,11 @@ def _loaded_class(
     return None
 
 
-def _family(cls: type[BaseException]) -> Iterator[type[BaseException]]:
+def family(cls: type) -> Iterator[type]:
     yield cls
-    for subclass in type.__subclasses__(cls):
-        yield from _family(subclass)
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in subclasses:
+        yield from family(subclass)
 
 
 def _encoded(value: object) -> Json | None:

@@ -9,7 +9,6 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.aside import are_large, aside
-from affidavit.actors.custody import Custody
 from affidavit.actors.mail import messages as m
 from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.containment import Containment, Error, Leash, Outcome
@@ -17,6 +16,7 @@ from affidavit.actors.usercode.seen_calls import seen_calls
 from affidavit.actors.usercode.verdicts import Verdicts, read_verdict
 from affidavit.actors.vault import redaction_warnings
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
+from affidavit.actors.verifier.outages import EvidenceCustody, Outage
 from affidavit.actors.verifier.replays import judge_replay
 from affidavit.contracts.calls import Call, Calls
 from affidavit.contracts.judging.arbitration import arbitrate
@@ -34,7 +34,7 @@ from affidavit.contracts.vocabulary import CallStatus, Result
 class Verifier:
     def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
         self._inboxes = inboxes
-        self._custody = Custody(inboxes.store)
+        self._custody = EvidenceCustody(inboxes.store)
         self._containment = Containment(settings.max_threads)
         self._vault = settings.vault
         self._leashes: dict[tuple[str, int], Leash] = {}
@@ -55,10 +55,14 @@ class Verifier:
 
     async def _verify(self, message: m.RunCheck | m.RunGuards) -> None:
         key = message.run_id, message.ticket
-        if isinstance(message, m.RunCheck):
-            answer: m.ToPlanner = await self._check(message, self._leashes[key])
-        else:
-            answer = await self._guard(message, self._leashes[key])
+        try:
+            if isinstance(message, m.RunCheck):
+                answer: m.ToPlanner = await self._check(message, self._leashes[key])
+            else:
+                answer = await self._guard(message, self._leashes[key])
+        except Outage as outage:
+            stop = await self._custody.stop_for(outage, message.tenant, self._vault)
+            answer = m.Stalled(message.run_id, stop, ticket=message.ticket)
         del self._leashes[key]
         await self._inboxes.planner.send(answer)
 
@@ -133,7 +137,9 @@ class Verifier:
             if step.output and parent(path) == flow and not step.started.judge
         }
         try:
-            payloads = await self._custody.fetch(record.tenant, outputs.values())
+            payloads = await self._custody.fetch(
+                record.tenant, outputs.values(), secured=flow == ROOT
+            )
             intact = await aside(
                 are_large(payloads.values()),
                 lambda: all(ref_of(data) == ref for ref, data in payloads.items()),
@@ -198,6 +204,14 @@ class Verifier:
         return tuple(findings), tuple(warnings)
 
     async def _arbitrate(self, message: m.Arbitrate) -> None:
+        try:
+            answer: m.ToPlanner = await self._decide(message)
+        except Outage as outage:
+            stop = await self._custody.stop_for(outage, message.record.tenant, self._vault)
+            answer = m.Stalled(message.record.run_id, stop, flow=message.flow)
+        await self._inboxes.planner.send(answer)
+
+    async def _decide(self, message: m.Arbitrate) -> m.Decided:
         record, source = message.record, message.source
         hashes = await self._check_hashes(record, message.flow)
         findings = {
@@ -214,4 +228,5 @@ class Verifier:
         )
         if source is not None and message.flow == ROOT:
             decided = await judge_replay(message, source, decided, self._custody, self._vault)
-        await self._inboxes.planner.send(decided)
+            await self._custody.fetch(record.tenant, (), secured=True)
+        return decided

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import fields, has
 
 from affidavit.contracts.budgets import Budget, Cost
-from affidavit.contracts.plans.identity import KEYS, by_key
+from affidavit.contracts.plans.identity import KEYS, PLACEMENT, by_key
 from affidavit.contracts.plans.plan import Plan
 
 _PARTS = {
@@ -46,7 +46,7 @@ def _environment(plan: Plan) -> dict[str, str]:
 def _changes(old: Any, new: Any, place: str, prefix: str) -> Iterator[str]:
     for field in fields(type(old)):
         name, before, after = field.name, getattr(old, field.name), getattr(new, field.name)
-        if before == after or name == "location":
+        if before == after or name in PLACEMENT:
             continue
         kind = type(after if before is None else before)
         if name == "source":

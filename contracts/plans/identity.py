@@ -29,14 +29,22 @@ KEYS: dict[type, str] = {
 }
 """The field that tells apart the parts of each kind, whose order is of no account."""
 
+PLACEMENT = {"location", "remote"}
+"""The fields that say only where things are."""
+
 
 def by_key(parts: Iterable[Any]) -> dict[str, Any]:
     return {getattr(part, KEYS[type(part)]): part for part in parts}
 
 
 def plan_fingerprint(manifest: Manifest) -> str:
-    left_out = {"location"} if manifest.version is None else {"location", "source"}
+    left_out = PLACEMENT if manifest.version is None else PLACEMENT | {"source"}
     return digest(_Identity(left_out).of(manifest))
+
+
+def code_fingerprint(manifest: Manifest) -> str:
+    """With every function's source, which a `version` doesn't stand in for here."""
+    return digest(_Identity(PLACEMENT).of(manifest))
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.names import JUDGE_SEGMENT
 from affidavit.contracts.plans.determinism import Determinism
 from affidavit.contracts.plans.envelope import Envelope
+from affidavit.contracts.plans.remote import Remote
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
 
@@ -150,6 +151,7 @@ class ToolSpec:
     unrecorded: tuple[str, ...] = ()
     timeout_seconds: float | None = None
     retry: Retry | None = None
+    remote: Remote | None = None
     rules: tuple[str, ...] = ()
     """Which of `approval`, `reserve`, `cost`, `reconcile` and `identity` are functions."""
     source: str = ""
@@ -185,6 +187,7 @@ class StepSpec:
     role: str | None = None
     """Its artifacts' producer role, if that isn't its kind."""
     visibility: Visibility = Visibility.OPERATOR
+    remote: Remote | None = None
     source: str = ""
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.reading.arguments import read_arguments, read_result
 from affidavit.contracts.reading.details import read_detail, shown
 from affidavit.contracts.reading.runs import moment, refs_of_run, run_of
@@ -32,6 +33,9 @@ def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: 
         calls.setdefault(state.call.step, []).append(
             _call(state, payloads, record.steps[state.call.step].started.visibility, live)
         )
+    workers: dict[str, list[Environment]] = {}
+    for used in record.workers:
+        workers.setdefault(used.step, []).append(used.environment)
     steps = tuple(
         StepTrace(
             id=path,
@@ -45,6 +49,7 @@ def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: 
             spent=spent_of(record.spent[path]),
             error=read_detail(payloads, step.error, step.started.visibility),
             calls=tuple(calls.get(path, ())),
+            workers=tuple(workers.get(path, ())),
         )
         for path, step in record.steps.items()
     )

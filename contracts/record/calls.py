@@ -52,7 +52,14 @@ def after_intent(
 ) -> CallState:
     if before is None:
         return CallState(
-            event.call, CallStatus.SENT, attempt, seq, at_us, tries=1, cost=event.reserve
+            event.call,
+            CallStatus.SENT,
+            attempt,
+            seq,
+            at_us,
+            tries=1,
+            cost=event.reserve,
+            lease_us=event.lease_us,
         )
     same_round = before.attempt == attempt and not (before.error and before.final)
     return CallState(
@@ -70,6 +77,7 @@ def after_intent(
         waited_us=before.waited_us,
         approved=before.approved and covers(before, event.call),
         cost=event.reserve,
+        lease_us=event.lease_us,
     )
 
 
@@ -117,6 +125,7 @@ def after_outcome(
         by=by,
         cost=cost,
         estimated=estimated,
+        lease_us=event.lease_us if isinstance(event, e.CallUnknown) else 0,
     )
 
 
@@ -153,6 +162,11 @@ def sent_calls(states: Iterable[CallState]) -> list[CallState]:
     unsent = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
     sent = (s for s in states if s.status not in unsent and s.call.effect is not Effect.WAIT)
     return sorted(sent, key=lambda state: state.opened)
+
+
+def lease_left_seconds(state: CallState, now_us: int) -> float:
+    """Until it has passed, no one can say that a write of unknown outcome didn't happen."""
+    return min(state.lease_us, max(0, state.ended_us + state.lease_us - now_us)) / 10**6
 
 
 def may_have_written(state: CallState) -> bool:

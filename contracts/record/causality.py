@@ -37,7 +37,7 @@ class Causality:
                 return self._continue("/" + event.id)
             case e.CallReused():
                 return self._after(event.state.call.step)
-            case e.Drawn() | e.ArtifactMade() | e.EvidenceGiven():
+            case e.Drawn() | e.ArtifactMade() | e.EvidenceGiven() | e.WorkerUsed():
                 return self._after(event.step) or self._after(ROOT)
             case e.RequestOpened() | e.RequestAnswered():
                 return self._request(event)

@@ -11,6 +11,7 @@ from attrs import frozen
 
 from affidavit.contracts.budgets import NO_COST, Budget, Cost
 from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Cut,
@@ -120,6 +121,8 @@ class CallState:
     estimated: bool = False
     source: str | None = None
     """The id of the call in another run whose outcome it took. It was not sent in this one."""
+    lease_us: int = 0
+    """How long after its outcome became unknown a worker could still be executing it."""
 
 
 @frozen
@@ -270,6 +273,8 @@ class CallIntent:
     call: Call
     reserve: Cost = NO_COST
     streams: bool = False
+    lease_us: int = 0
+    """For a write that goes to a worker: how long that may go on without word from the host."""
 
 
 @frozen
@@ -313,6 +318,7 @@ class CallUnknown:
     cut: Cut
     error: Ref | None = None
     chunks: Ref | None = None
+    lease_us: int = 0
 
 
 @frozen
@@ -456,6 +462,15 @@ class SecretUsed:
 
 
 @frozen
+class WorkerUsed:
+    """The step, or one of its tools or map items, ran on a worker with this environment."""
+
+    kind: ClassVar = "worker.used"
+    step: str
+    environment: Environment
+
+
+@frozen
 class Judged:
     """The whole of a judgment's record: what its parent's findings earn under another policy."""
 
@@ -514,6 +529,7 @@ Event: TypeAlias = (
     | EvidenceGiven
     | Cited
     | SecretUsed
+    | WorkerUsed
     | Judged
     | Replays
 )

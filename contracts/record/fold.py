@@ -70,7 +70,7 @@ class Fold:
         self.draws: dict[str, list[e.Drawn]] = {}
         self.findings: dict[str, list[e.Found]] = {}
         self.products: dict[str, Product] = {}
-        self.noted: dict[e.Warned | e.Cited | e.SecretUsed, None] = {}
+        self.noted: dict[e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed, None] = {}
         self.secrets: list[str] = []
         self.judged: e.Judged | None = None
         self._draw_counts: dict[tuple[str, str], int] = {}
@@ -118,7 +118,7 @@ class Fold:
             case e.ArtifactMade() | e.EvidenceGiven():
                 self.products[event.path] = Product(event, self.seq, at_us)
                 self.accounts[event.step].charge(need_of(event))
-            case e.Warned() | e.Cited() | e.SecretUsed():
+            case e.Warned() | e.Cited() | e.SecretUsed() | e.WorkerUsed():
                 self.noted[event] = None
                 if isinstance(event, e.SecretUsed):
                     self.secrets.append(event.name)
@@ -187,6 +187,7 @@ class Fold:
             sealed=self.sealed,
             divergence=self.divergence,
             warnings=tuple(event for event in self.noted if isinstance(event, e.Warned)),
+            workers=tuple(event for event in self.noted if isinstance(event, e.WorkerUsed)),
             problems=self.finalized.problems if self.finalized else (),
             judged=self.judged,
             secrets=tuple(self.secrets),

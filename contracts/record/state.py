@@ -25,6 +25,7 @@ from affidavit.contracts.record.events import (
     StepStarted,
     Stop,
     Warned,
+    WorkerUsed,
 )
 from affidavit.contracts.record.ledger import Amounts
 from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
@@ -101,6 +102,7 @@ class Record:
     secrets: tuple[str, ...]
     divergence: Stop | None
     warnings: tuple[Warned, ...]
+    workers: tuple[WorkerUsed, ...]
     flows: Mapping[str, FlowState]
     steps: Mapping[str, StepState]
     calls: Mapping[str, CallState]

@@ -14,6 +14,7 @@ from attrs import frozen
 from rich.console import RenderableType
 
 import affidavit as af
+from affidavit.buckets import payload_store_at
 from affidavit.cli.exits import Exit
 from affidavit.cli.terminal import Terminal
 from affidavit.contracts.refusals import Refusal
@@ -41,7 +42,14 @@ class Invocation:
 
     @asynccontextmanager
     async def runtime(self, *, create: bool = False) -> AsyncIterator[af.Runtime]:
-        async with af.open_runtime(self.store, tenant=self.tenant, create=create) as runtime:
+        payloads, ray = os.environ.get("AFFIDAVIT_PAYLOADS"), os.environ.get("AFFIDAVIT_RAY")
+        async with af.open_runtime(
+            self.store,
+            tenant=self.tenant,
+            create=create,
+            payload_store=payload_store_at(payloads) if payloads else None,
+            executor=af.RayExecutor(ray) if ray else None,
+        ) as runtime:
             yield runtime
 
     @asynccontextmanager

@@ -21,6 +21,7 @@ from affidavit.contracts.plans.manifest import (
     strings,
 )
 from affidavit.contracts.plans.program import GrantedTool, Program
+from affidavit.contracts.plans.remote import Remote, as_remote
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
 from affidavit.declaring.datasets import dataset_problems
@@ -129,6 +130,7 @@ class Flow:
         timeout: float | None = None,
         role: str | None = None,
         visibility: Visibility | str = "operator",
+        remote: Remote | bool = False,
     ) -> F: ...
     @overload
     def step(
@@ -144,6 +146,7 @@ class Flow:
         timeout: float | None = None,
         role: str | None = None,
         visibility: Visibility | str = "operator",
+        remote: Remote | bool = False,
     ) -> Callable[[F], F]: ...
     def step(
         self,
@@ -159,11 +162,13 @@ class Flow:
         timeout: float | None = None,
         role: str | None = None,
         visibility: Visibility | str = "operator",
+        remote: Remote | bool = False,
     ) -> Any:
         """Add a step, and return its function unchanged.
 
         `needs` lists steps that must finish first although no parameter names them. A function
         with `**kwargs` gets their outputs there. `timeout` is in seconds, for one attempt.
+        `remote` runs it on a worker of the runtime's executor.
         """
         needed = strings("The ids in needs", needs)
         grants = self._grants(tools)
@@ -180,6 +185,7 @@ class Flow:
                 retry=as_retry(retry),
                 role=None if role is None else checked_name("a role", role),
                 visibility=Visibility(visibility),
+                remote=as_remote(remote),
                 timeout_seconds=None if timeout is None else checked_seconds("timeout", timeout),
             )
             self._steps.append(step)

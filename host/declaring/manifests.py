@@ -12,6 +12,7 @@ from affidavit.contracts.plans.determinism import Determinism
 from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.manifest import Dataset, Policy
 from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.plans.remote import Remote, as_remote
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.declaring.bypass import direct_uses
 from affidavit.declaring.documents import Place, read_document
@@ -49,6 +50,7 @@ _TOOL = {
     "unrecorded": list[str],
     "timeout": float,
     "retry": (Retry, int),
+    "remote": (Remote, bool),
 }
 _RULES = ("approval", "reserve", "cost", "reconcile", "identity")
 _STEP = {
@@ -62,6 +64,7 @@ _STEP = {
     "timeout": float,
     "role": str,
     "visibility": str,
+    "remote": (Remote, bool),
 }
 _CHECK = {
     "name": str,
@@ -278,9 +281,12 @@ def _compare(place: Place, options: Mapping[str, Any], declared: Tool) -> None:
         "unrecorded": set(spec.unrecorded) - {"self", "cls"},
         "timeout": spec.timeout_seconds,
         "retry": spec.retry,
+        "remote": spec.remote,
     }
     for key, value in options.items():
         stated = as_retry(value) if key == "retry" else value
+        if key == "remote":
+            stated = as_remote(value)
         if isinstance(value, list):
             stated = set(value) - {"self", "cls"}
         if stated != actual[key]:

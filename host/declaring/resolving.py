@@ -17,6 +17,7 @@ from affidavit.contracts.plans.identity import plan_fingerprint
 from affidavit.contracts.plans.manifest import CheckSpec, GuardSpec, Manifest, Port, StepSpec
 from affidavit.contracts.plans.plan import Environment, Plan
 from affidavit.contracts.plans.program import Function, GrantedTool, Program, Role
+from affidavit.contracts.plans.remote import Remote
 from affidavit.contracts.refusals import Problem
 from affidavit.contracts.values import jsontext
 from affidavit.contracts.values.converter import unstructure
@@ -37,6 +38,7 @@ class Step:
     timeout_seconds: float | None
     role: str | None
     visibility: Visibility
+    remote: Remote | None
 
 
 @frozen(kw_only=True)
@@ -167,6 +169,7 @@ def _step_spec(step: Step, reading: _Reading) -> StepSpec:
         timeout_seconds=step.timeout_seconds,
         role=step.role,
         visibility=step.visibility,
+        remote=step.remote,
         source=step.declared.source,
     )
 

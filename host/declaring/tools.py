@@ -25,6 +25,7 @@ from affidavit.contracts.budgets import Cost, Retry, as_retry
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.manifest import TOOL_EFFECTS, ToolSpec, chosen
 from affidavit.contracts.plans.program import Function, GrantedTool, Role, Tool
+from affidavit.contracts.plans.remote import Remote, as_remote
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect
 from affidavit.declaring.functions import Declared, has_colour, name_of
@@ -59,6 +60,7 @@ def tool(
     timeout: float | None = None,
     retry: Retry | int | None = None,
     simulate: Callable[..., Any] | None = None,
+    remote: Remote | bool = False,
 ) -> ToolDecorator:
     """Declare a tool. It keeps its colour, docstring and signature, less any `af.Context`.
 
@@ -66,7 +68,7 @@ def tool(
     Functions given as `approval`, `reserve`, `identity` and `reconcile` take, by name, whichever
     of the call's arguments they ask for. One given as `cost` takes the result. `raises` lists the
     errors that prove that nothing happened. `timeout` is in seconds. `simulate` stands in for the
-    tool in a dry run, and takes arguments as `approval` does.
+    tool in a dry run, and takes arguments as `approval` does. `remote` runs it on a worker.
     """
     if bare or effect == "":
         raise _invalid(
@@ -81,6 +83,7 @@ def tool(
         cost=_constant("cost", cost),
         timeout_seconds=_timeout(timeout),
         retry=_retry(retry),
+        remote=as_remote(remote),
     )
     _check_recovery(options, reconcile)
     errors = _errors(raises)

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
 from affidavit.actors.instruments import Instrument
+from affidavit.actors.links import Executor
 from affidavit.actors.vault import Secrets
 from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.refusals import Refusal
@@ -99,6 +100,7 @@ class SyncRuntime:
     evidence = _blocking(Runtime.evidence)
     why = _blocking(Runtime.why)
     erase = _blocking(Runtime.erase)
+    archive = _blocking(Runtime.archive)
     backup = _blocking(Runtime.backup)
     sql = _blocking(Runtime.sql)
     observe = _blocking(Runtime.observe)
@@ -115,6 +117,7 @@ class Options(TypedDict, total=False):
     secrets: Secrets | None
     redaction: Sequence[Rule]
     payload_store: PayloadStore | None
+    executor: Executor | None
     flows: Iterable[Flow]
     instruments: Sequence[Instrument]
     create: bool

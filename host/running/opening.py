@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from affidavit.actors.instruments import Instrument, Instruments
+from affidavit.actors.links import Executor
 from affidavit.actors.resolving import resolve
 from affidavit.actors.settings import Settings
 from affidavit.actors.system import open_system
@@ -47,6 +48,7 @@ async def open_runtime(
     secrets: Secrets | None = None,
     redaction: Sequence[Rule] = (),
     payload_store: PayloadStore | None = None,
+    executor: Executor | None = None,
     instruments: Sequence[Instrument] = (),
     create: bool = True,
     max_runs: int = 10_000,
@@ -67,6 +69,8 @@ async def open_runtime(
 
     `secrets` gives the values of `af.Secret`s, and is by default the environment. They are
     redacted from all that is stored, as is what the default rules and `redaction` match.
+
+    Steps and tools that are marked `remote` go to the `executor`. Without one they run here.
     """
     limits = {"max_runs": max_runs, "max_steps": max_steps, "max_threads": max_threads}
     for name, limit in limits.items():
@@ -74,10 +78,14 @@ async def open_runtime(
             raise Refusal("option.invalid", f"{name}={limit!r} is not valid. Give one or more.")
     if not isinstance(grant, Grant | None):
         raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
+    if not isinstance(executor, Executor | None):
+        message = f"executor={executor!r:.80} is not valid. Give an af.RayExecutor."
+        raise Refusal("option.invalid", message)
     settings = Settings(
         grant=grant or Grant(),
         instruments=Instruments(instruments),
         vault=Vault(secrets, redaction),
+        executor=executor,
         max_runs=max_runs,
         max_steps=max_steps,
         max_threads=max_threads,

@@ -27,6 +27,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Status
 from affidavit.storage.payloads.custody import ERASED
+from affidavit.storage.tables.dropped import archived_run
 
 _PAGE = 500
 _PAYLOAD_PAGE = 200
@@ -75,7 +76,7 @@ class Reader:
 
     async def one(self, run_id: str) -> sm.Stored:
         if not (stored := (await self.stored([self.checked(run_id)]))[0]).entries:
-            raise unknown_run(run_id, self.tenant)
+            raise archived_run(run_id) if stored.dropped else unknown_run(run_id, self.tenant)
         return stored
 
     async def find(self, run_id: str) -> Found:

@@ -23,6 +23,7 @@ from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.following import follow
 from affidavit.running.interface.answering import Answering
+from affidavit.running.interface.archiving import Archiving
 from affidavit.running.interface.exporting import Exporting
 from affidavit.running.interface.judging import Judging
 from affidavit.running.interface.keeping import Keeping
@@ -34,7 +35,9 @@ from affidavit.running.launcher import Launcher, callers_context
 from affidavit.running.modes import strategy_for
 
 
-class Runtime(Listing, Answering, Judging, Replaying, Provenance, Keeping, Observing, Exporting):
+class Runtime(
+    Listing, Answering, Judging, Replaying, Provenance, Archiving, Keeping, Observing, Exporting
+):
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:

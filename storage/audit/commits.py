@@ -136,6 +136,8 @@ class CommitAudit:
         return [entry for _, entry in sorted(placed.items())]
 
     def _follow(self, entry: Entry) -> str:
+        if not isinstance(entry.kind, str):  # It was dropped, and only its commit can vouch for it.
+            return entry.hash
         computed = self._runs.follow(entry)
         if computed == entry.hash:
             self._payloads.want(entry)
@@ -212,7 +214,13 @@ def _joined(
     commits = deque(
         (number, list(map(CommitRow._make, group))) for number, group in groupby(window, _FIRST)
     )
-    query = f"SELECT commit_number, position, {COLUMNS} FROM events WHERE {condition} ORDER BY 1, 2"
+    query = f"""
+        SELECT commit_number, position, {COLUMNS} FROM events WHERE {condition}
+        UNION ALL
+        SELECT commit_number, position, tenant, run_id, seq, 0, NULL, '', hash FROM dropped
+        WHERE {condition}
+        ORDER BY 1, 2
+    """
     for number, group in groupby(streamed(connection, query), _FIRST):
         while commits and commits[0][0] < number:
             yield *commits.popleft(), []

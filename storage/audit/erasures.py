@@ -11,6 +11,19 @@ from affidavit.storage.disk import Connection
 from affidavit.storage.keeping.copying import literal
 from affidavit.storage.tables import tombstones
 
+_UNACCOUNTED = f"""
+    WITH runs AS (SELECT DISTINCT tenant, run_id FROM dropped)
+    (
+        FROM runs
+        EXCEPT
+        SELECT tenant, unnest(try(body ->> '$.runs[*]')) FROM events
+        WHERE run_id = '{tombstones.CHAIN}' AND try(body ->> 'archive') IS NOT NULL
+    )
+    UNION
+    SELECT tenant, run_id FROM events SEMI JOIN runs USING (tenant, run_id)
+    ORDER BY ALL LIMIT 100
+"""
+
 
 class ErasureAudit:
     """Is shown each erasure as the events go by in order."""
@@ -47,6 +60,8 @@ class ErasureAudit:
         return {ref for ref, erasure in found.items() if erasure > passed or ref in copied}
 
     def finish(self) -> None:
+        for tenant, run_id in self._connection.execute(_UNACCOUNTED).fetchall():
+            self._problems.add(tenant, f"run {run_id} was dropped in part, or not on record")
         query = "SELECT DISTINCT tenant, erasure FROM tombstones ORDER BY ALL"
         for tenant, erasure in self._connection.execute(query).fetchall():
             if not 1 <= erasure <= self._passed.get(tenant, 0):

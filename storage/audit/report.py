@@ -62,7 +62,7 @@ def _check_rows(
     payloads.finish(0 if behind else state.tip.payloads)
 
 
-def _against_anchor(connection: Connection, store_id: str, anchor: str) -> list[str]:
+def parsed_anchor(anchor: object) -> tuple[str, int, str]:
     parsed = _ANCHOR.fullmatch(anchor.strip()) if isinstance(anchor, str) else None
     if parsed is None:
         raise Refusal(
@@ -70,13 +70,17 @@ def _against_anchor(connection: Connection, store_id: str, anchor: str) -> list[
             f"{anchor!r:.160} is not an anchor. Give the whole `head` of an earlier audit, which "
             "has the form STORE_ID:COMMIT_NUMBER:HASH.",
         )
-    number = int(parsed[2])
-    if parsed[1] != store_id:
-        return [f"the anchor is that of store {parsed[1]}, and this is store {store_id}"]
+    return parsed[1], int(parsed[2]), parsed[3]
+
+
+def _against_anchor(connection: Connection, store_id: str, anchor: str) -> list[str]:
+    owner, number, wanted = parsed_anchor(anchor)
+    if owner != store_id:
+        return [f"the anchor is that of store {owner}, and this is store {store_id}"]
     hashes = commit_hashes(connection, number) if number else [store_id]
     if not hashes:
         return [f"the anchor names commit {number}, which this store no longer has"]
-    if parsed[3] not in hashes:
+    if wanted not in hashes:
         return [f"commit {number} is not the one that the anchor names: the record was rewritten"]
     return []
 

@@ -11,7 +11,8 @@ from typing import assert_never
 from affidavit.contracts.payloads import REF_PATTERN
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Connection
-from affidavit.storage.keeping.orders import Choice, EveryRun, OneRun, SealedBefore
+from affidavit.storage.keeping import dropping
+from affidavit.storage.keeping.orders import Archived, Choice, EveryRun, OneRun, SealedBefore
 from affidavit.storage.keeping.results import ErasureReport
 from affidavit.storage.tables import tombstones
 
@@ -86,7 +87,8 @@ def chosen(
             connection.execute(statement, {"tenant": tenant})
         connection.execute(_REFS)
         [(payloads, size, shared)] = connection.execute(_FIGURES, {"tenant": tenant}).fetchall()
-        query = "SELECT run_id FROM erasing_runs WHERE chosen AND NOT erased ORDER BY position"
+        anew = "true" if isinstance(choice, Archived) else "NOT erased"
+        query = f"SELECT run_id FROM erasing_runs WHERE chosen AND {anew} ORDER BY position"
         runs = tuple(run_id for (run_id,) in connection.execute(query).fetchall())
         yield ErasureReport(runs, payloads, size, shared, left_open)
     finally:
@@ -102,6 +104,8 @@ def _mark(connection: Connection, tenant: str, choice: Choice) -> int:
     """)
     values: list[object]
     match choice:
+        case Archived():
+            return dropping.mark(connection, tenant, choice)
         case OneRun(run_id):
             _check_named(connection, tenant, run_id)
             meant, values = "run_id = ?", [run_id]

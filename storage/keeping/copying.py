@@ -26,8 +26,8 @@ def attached(connection: Connection, path: Path) -> Iterator[None]:
         connection.execute("DETACH draft")
 
 
-def copy_database(connection: Connection, payloads_where: str = "true") -> None:
-    """Into `draft`, with the user's own tables, and those rows of `payloads` that qualify."""
+def copy_database(connection: Connection, **conditions: str) -> None:
+    """Into `draft`, with the user's own tables. `conditions` pick the rows of ours, by table."""
     connection.execute("COPY FROM DATABASE store TO draft (SCHEMA)")
     # In the order of their making, so that a foreign key finds its rows.
     tables = """
@@ -36,5 +36,5 @@ def copy_database(connection: Connection, payloads_where: str = "true") -> None:
     """
     for names in connection.execute(tables).fetchall():
         table = ".".join(map(_identifier, names))
-        where = payloads_where if names == ("main", "payloads") else "true"
+        where = conditions.get(names[1], "true") if names[0] == "main" else "true"
         connection.execute(f"INSERT INTO draft.{table} FROM store.{table} WHERE {where}")

@@ -13,12 +13,15 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.disk import Connection
 from affidavit.storage.folder import Folder
-from affidavit.storage.keeping.copying import attached, copy_database
-from affidavit.storage.keeping.orders import Erasure
+from affidavit.storage.keeping.copying import attached, copy_database, literal
+from affidavit.storage.keeping.orders import Archived, Erasure
 from affidavit.storage.keeping.results import ErasureReport
 from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.payloads.spool import kind_of
 from affidavit.storage.tables import payload_rows, tombstones
 from affidavit.storage.tables.folding import Tip, members
+
+_CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
 
 
 def doomed_rows(connection: Connection) -> int:
@@ -44,7 +47,7 @@ def check_reach(connection: Connection, external: PayloadStore, tenant: str) -> 
 
 
 def begin(folder: Folder, external: PayloadStore, tenant: str) -> None:
-    folder.disk.replace(folder.erasing, f"{type(external).__name__}\n{tenant}".encode())
+    folder.disk.replace(folder.erasing, f"{kind_of(external)}\n{tenant}".encode())
 
 
 def draft(
@@ -52,6 +55,7 @@ def draft(
 ) -> None:
     """The database as it will be, with the erasure as its next commit."""
     tenant = erasure.tenant
+    archive = erasure.choice.location if isinstance(erasure.choice, Archived) else None
     refs = connection.execute("SELECT ref FROM erasing_refs ORDER BY ref")
     seal = tombstones.seal_of(
         ref for rows in iter(lambda: refs.fetchmany(2048), []) for (ref,) in rows
@@ -65,13 +69,23 @@ def draft(
         rows=doomed_rows(connection),
         seal=seal,
         payloads=report.payloads,
+        archive=archive,
+    )
+    leaving = (
+        "false" if archive is None else f"tenant = {literal(tenant)} AND run_id IN ({_CHOSEN})"
     )
     number, position = tip.commit + 1, tip.events + 1
     commit = [number, position, members([entry]), commit_hash(tip.hash, number, [entry.hash])]
     folder.remove_draft()
     try:
         with attached(connection, folder.draft):
-            copy_database(connection, "position NOT IN (SELECT position FROM erasing_rows)")
+            staying = "position NOT IN (SELECT position FROM erasing_rows)"
+            copy_database(connection, payloads=staying, events=f"NOT ({leaving})")
+            connection.execute(f"""
+                INSERT INTO draft.dropped
+                SELECT position, commit_number, tenant, run_id, seq, hash FROM events
+                WHERE {leaving} ORDER BY position
+            """)
             connection.execute(
                 "INSERT INTO draft.events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 [position, number, *entry],
@@ -108,7 +122,7 @@ def finish(folder: Folder, connection: Connection, external: PayloadStore) -> No
     folder.remove_draft()
     kind, _, tenant = folder.disk.read(folder.erasing).decode(errors="replace").partition("\n")
     # The command line can open a store without the payload store that its host gives it.
-    if kind == type(external).__name__:
+    if kind == kind_of(external):
         sweep(connection, external, tenant)
         folder.disk.sync_folder(folder.path)
         folder.disk.remove(folder.erasing)

@@ -20,7 +20,17 @@ class EveryRun:
     pass
 
 
-Choice: TypeAlias = OneRun | SealedBefore | EveryRun
+@frozen
+class Archived:
+    """Runs that an archive was just seen to hold whole. Their events go too."""
+
+    location: str
+    last_hashes: tuple[str, ...]
+    """Of each run's last event, which stands for all of the run."""
+    sealed_before_us: int
+
+
+Choice: TypeAlias = OneRun | SealedBefore | EveryRun | Archived
 
 
 @frozen

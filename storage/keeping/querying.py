@@ -91,10 +91,14 @@ def _load(connection: Connection, file: Path) -> None:
         DETACH source;
     """)
     file.unlink()
+    add_views(connection)
+    connection.execute(_LOCKS)
+
+
+def add_views(connection: Connection) -> None:
     for migration in runner.shipped():
         for view in _VIEW.findall(migration):
             connection.execute(view)
-    connection.execute(_LOCKS)
 
 
 def _fetch(connection: Connection, query: str, max_rows: int) -> QueryResult:

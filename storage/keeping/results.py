@@ -28,6 +28,19 @@ class BackupReport:
 
 
 @frozen
+class ArchiveReport:
+    location: str
+    runs: int
+    """How many this added, replays and judgments among them."""
+    batches: int
+    head: str | None
+    """An anchor for audits of the archive, once it has anything from this store."""
+    dropped: int
+    spared: int
+    """Archived runs that were not dropped, because a run that stays links to them."""
+
+
+@frozen
 class QueryResult:
     columns: tuple[str, ...]
     rows: tuple[tuple[Any, ...], ...]

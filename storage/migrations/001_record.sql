@@ -47,3 +47,13 @@ CREATE TABLE tombstones (
     erasure BIGINT NOT NULL,
     ref VARCHAR NOT NULL USING COMPRESSION zstd
 );
+
+-- Events of runs that were dropped for an archive. Their hashes keep every commit checkable.
+CREATE TABLE dropped (
+    position BIGINT NOT NULL,
+    commit_number BIGINT NOT NULL,
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    seq BIGINT NOT NULL,
+    hash VARCHAR NOT NULL USING COMPRESSION zstd
+);

@@ -241,5 +241,6 @@ SELECT
     body ->> 'by' AS erased_by,
     make_timestamp(at_us) AS erased_at,
     body ->> '$.runs[*]' AS runs,
-    (body ->> 'payloads')::BIGINT AS payloads
+    (body ->> 'payloads')::BIGINT AS payloads,
+    body ->> 'archive' AS archive
 FROM events WHERE kind = 'store.erased';

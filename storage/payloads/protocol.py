@@ -11,6 +11,7 @@ class PayloadStore(Protocol):
 
     A blob is a payload or a piece of one. The store checks the hash of all that it reads.
     One payload store serves one store: an erasure deletes the tenant's blobs that it doesn't know.
+    To serve many, add `for_store(store_id)`, which gives the part that is that store's alone.
     """
 
     def put(self, tenant: str, blobs: Mapping[Ref, bytes]) -> None:

@@ -31,11 +31,13 @@ def next_erasure(
     rows: int,
     seal: str,
     payloads: int,
+    archive: str | None,
 ) -> Entry:
     """`rows` counts those that leave `payloads`, so that an audit can account for the gaps."""
     query = "SELECT seq, hash FROM events WHERE run_id = ? AND tenant = ? ORDER BY seq DESC LIMIT 1"
     [(last, previous)] = connection.execute(query, [CHAIN, tenant]).fetchall() or [(0, "")]
     fields = {"by": by, "runs": runs, "payloads": payloads, "rows": rows, "tombstones": seal}
+    fields |= {} if archive is None else {"archive": archive}
     body = json.dumps(fields, separators=(",", ":"))
     columns = tenant, CHAIN, last + 1, at_us, KIND, body
     return Entry(*columns, entry_hash(previous, *columns))

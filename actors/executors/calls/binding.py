@@ -47,16 +47,7 @@ class Bound:
         return {**read_arguments(self.arguments.data, self.tool, reveal), **unrecorded}
 
     def invocation(self, context: object) -> Callable[[], Any]:
-        function = self.tool.function
-        values = {**self.values(revealed=True), **_contexts(function, context)}
-        whole, rest = _whole_signature(self.tool)
-        named = {
-            name: values.pop(name) for name in whole.parameters if name in values and name != rest
-        }
-        if rest is not None:
-            named[rest] = {key.removeprefix(_APART): value for key, value in values.items()}
-        bound = inspect.BoundArguments(whole, named)
-        return partial(function.call, *bound.args, **bound.kwargs)
+        return invocation(self.tool, self.values(revealed=True), context)
 
     def asking(self, rule: Function, context: object = None) -> Callable[[], Any]:
         return _asking(rule, self.values(revealed=rule is self.tool.reconcile), context)
@@ -70,6 +61,16 @@ class Bound:
         if self.tool.reserve is None:
             return self.tool.spec.reserve or self.tool.spec.cost or NO_COST
         return _ruled(self.tool, "reserve", self.asking(self.tool.reserve)(), Cost)
+
+
+def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callable[[], Any]:
+    values = {**given, **_contexts(tool.function, context)}
+    whole, rest = _whole_signature(tool)
+    named = {name: values.pop(name) for name in whole.parameters if name in values and name != rest}
+    if rest is not None:
+        named[rest] = {key.removeprefix(_APART): value for key, value in values.items()}
+    bound = inspect.BoundArguments(whole, named)
+    return partial(tool.function.call, *bound.args, **bound.kwargs)
 
 
 async def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], vault: Vault) -> Bound:

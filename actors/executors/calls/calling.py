@@ -1,9 +1,9 @@
 """Where a call gets its outcome: from the record, or by being sent once it is safe to."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from attrs import evolve
@@ -13,7 +13,7 @@ from affidavit.actors.executors.attempt import Attempt, Flight, Place
 from affidavit.actors.executors.calls.binding import Bound, bind
 from affidavit.actors.executors.calls.dispatch import Dispatch
 from affidavit.actors.executors.calls.streaming import Chunks
-from affidavit.actors.executors.divergence import diverge, hold
+from affidavit.actors.executors.divergence import diverge, hold, stall
 from affidavit.actors.executors.tape import Cue
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
@@ -21,7 +21,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.errors import rebuild_error
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.payloads import Payload
-from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.reading.arguments import read_result
 from affidavit.contracts.reading.details import read_detail
 from affidavit.contracts.record import events as e
@@ -42,8 +42,20 @@ async def check_authority(place: Place) -> None:
         raise refusal
 
 
-def undeclared(place: Place, name: str) -> Refusal:
-    step, known = place.attempt.order.spec.id, place.attempt.tools
+def grant_of(
+    step: str, known: Mapping[str, GrantedTool], tool: Tool, args: tuple[Any, ...]
+) -> GrantedTool:
+    granted = known.get(tool.spec.name)
+    if (
+        granted is None
+        or granted.tool is not tool
+        or (granted.receiver and not (args and args[0] is granted.receiver[0]))
+    ):
+        raise undeclared(step, known, tool.spec.name)
+    return granted
+
+
+def undeclared(step: str, known: Mapping[str, GrantedTool], name: str) -> Refusal:
     other = " It has another tool of that name." if name in known else suggestion(name, known)
     return Refusal(
         "call.undeclared",
@@ -165,13 +177,7 @@ class ToolCall:
     ) -> tuple[e.Call, Bound, Cue | None]:
         place, spec = self._place, tool.spec
         await check_authority(place)
-        granted = place.attempt.tools.get(spec.name)
-        if (
-            granted is None
-            or granted.tool is not tool
-            or (granted.receiver and not (args and args[0] is granted.receiver[0]))
-        ):
-            raise undeclared(place, spec.name)
+        grant_of(place.attempt.order.spec.id, place.attempt.tools, tool, args)
         if spec.effect is Effect.WRITE:
             check_may_write(place, f"tool {spec.name!r}")
         bound = await bind(tool, args, kwargs, place.attempt.shop.settings.vault)
@@ -236,7 +242,7 @@ async def answer_from_record(
             await track.wait_for_turn(cue)
         ruling = await _recorded_ruling(attempt, call, arguments, cue)
     except Refusal as lost:
-        await _lost_evidence(place, lost)
+        await stall(place, lost)
     finally:
         track.end_turn(cue)
     return await settled_state(place, call, ruling)
@@ -355,7 +361,7 @@ async def deliver(place: Place, state: e.CallState, tool: Tool | None) -> Any:
             result = partial(read_result, payloads[state.result], tool, by_person=bool(state.by))
             return await aside(are_large(payloads.values()), result)
     except Refusal as lost:
-        await _lost_evidence(place, lost)
+        await stall(place, lost)
     if state.status is CallStatus.DENIED:
         reason = read_detail(payloads, state.error, Visibility.OPERATOR)
         name = state.call.tool
@@ -363,8 +369,3 @@ async def deliver(place: Place, state: e.CallState, tool: Tool | None) -> Any:
         raise Denied(message, tool=name, by=state.by or "")
     assert state.error is not None
     raise rebuild_error(payloads[state.error], tool.raises if tool else ())
-
-
-async def _lost_evidence(place: Place, lost: Refusal) -> NoReturn:
-    """A recorded outcome that can't be read must not look to the step like a failed call."""
-    await diverge(place, None, None, because=lost.message)

@@ -8,16 +8,18 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from types import GenericAlias
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
+from attrs import evolve
 
 from affidavit.actors.aside import aside
 from affidavit.actors.executors.attempt import Flight, Place, current_place
 from affidavit.actors.executors.calls.binding import Bound
 from affidavit.actors.executors.calls.simulation import simulation
-from affidavit.actors.executors.calls.streaming import Chunks
+from affidavit.actors.executors.calls.streaming import Chunks, as_stream
 from affidavit.actors.executors.tape import Track
+from affidavit.actors.links import after_loss
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.containment import (
@@ -28,17 +30,21 @@ from affidavit.actors.usercode.containment import (
     Value,
     wait_for_late,
 )
-from affidavit.actors.usercode.errors import is_copy, record_error, sole
+from affidavit.actors.usercode.errors import record_error, says_nothing_happened, sole, was_lost
 from affidavit.contracts.budgets import NO_COST, Cost, Retry
 from affidavit.contracts.calls import Happened, NotHappened, ToolError
 from affidavit.contracts.names import CALL_SEGMENT, join
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import lease_left_seconds
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.bulk import LARGE_BYTES, is_large
 from affidavit.contracts.values.codec import read, write
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, RequestKind
+
+if TYPE_CHECKING:
+    from affidavit.actors.executors.remote.workers import Workers
 
 _Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
@@ -70,6 +76,14 @@ class Dispatch:
         self._reserve = bound.reserve()
         asked = recorded is not None and recorded.status is CallStatus.REQUESTED
         self._needs = RequestKind.APPROVAL if asked or bound.needs_approval() else None
+        self._workers = (
+            None if self._simulated or not bound.tool.spec.remote else self._shop.workers
+        )
+        self._lease_us = (
+            self._workers.lease_us if self._workers and call.effect is Effect.WRITE else 0
+        )
+        self._may_linger = False
+        """A worker was given the latest send, and has not said that it is over."""
         self._live = chunks
         self._chunks: Chunks | None = None
         self._sends = 0
@@ -110,7 +124,7 @@ class Dispatch:
         reply: Reply[m.Ruling] = Reply()
         token = self._attempt.token
         await self._attempt.tell_planner(
-            m.Propose(token, self._call, self._reserve, self._needs, reply)
+            m.Propose(token, self._call, self._reserve, self._needs, reply, self._lease_us)
         )
         ruling = await reply.wait()
         self._attempt.tape.awaited.discard(self._call.id)
@@ -137,6 +151,8 @@ class Dispatch:
         if self._simulated:
             work, is_async = simulation(self._bound, self._attempt.order.simulators)
             outcome = await self._run(lambda _: work, flight.leash, is_async)
+        elif self._workers:
+            outcome = await self._run_on(self._workers)
         else:
             outcome = await self._run(self._work, flight.leash, self._tool.function.is_async)
         flight.leash.deadline = deadline
@@ -158,13 +174,7 @@ class Dispatch:
     async def _run(
         self, work_for: Callable[[object], Callable[[], Any]], leash: Leash, is_async: bool
     ) -> Outcome:
-        outer = self._place.track
-        path = join(outer.path, CALL_SEGMENT + self._call.id)
-        place = Place(
-            self._attempt, Track(outer.tape, path, outer, afresh=True), self._call, self.flight
-        )
-        current_place.set(place)
-        self._shop.settings.instruments.tell("entered", self._attempt.token.run_id, self._call.id)
+        place = self._enter()
         try:
             large = len(self._bound.arguments.data) > LARGE_BYTES
             work = await aside(large, partial(work_for, self._context_at(place)))
@@ -172,6 +182,26 @@ class Dispatch:
             return Error(ToolError(refusal.message))
         depth = 2 if self._place.flight else self._attempt.depth + 1
         return await self._shop.containment.run(work, leash, is_async=is_async, depth=depth)
+
+    async def _run_on(self, workers: "Workers") -> Outcome:
+        outcome, self._may_linger = await workers.run_tool(self._enter(), self._bound)
+        if self._tool.streams and isinstance(outcome, Value):
+            self._chunks = self._live or Chunks()
+            stream = partial(as_stream, outcome.value)
+            await self._chunks.drain(stream, self._attempt, self._call, self._tool)
+        elif self._tool.streams:
+            self._chunks = None
+        return outcome
+
+    def _enter(self) -> Place:
+        outer = self._place.track
+        path = join(outer.path, CALL_SEGMENT + self._call.id)
+        place = Place(
+            self._attempt, Track(outer.tape, path, outer, afresh=True), self._call, self.flight
+        )
+        current_place.set(place)
+        self._shop.settings.instruments.tell("entered", self._attempt.token.run_id, self._call.id)
+        return place
 
     def _work(self, context: object) -> Callable[[], Any]:
         invoke = self._bound.invocation(context)
@@ -215,7 +245,7 @@ class Dispatch:
         error = sole(error)
         if self._simulated:
             return True
-        if is_copy(error) or not isinstance(error, (ToolError, *self._tool.raises)):
+        if not says_nothing_happened(error, self._tool.raises):
             return False
         # A tool can't say that nothing happened when the record shows a write inside it.
         inside = join(self._call.path, CALL_SEGMENT + self._call.id)
@@ -258,6 +288,7 @@ class Dispatch:
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown()):
             return e.CallUnknown(call.id, cut, detail.ref)
         retry, seen = self._tool.spec.retry, self._live is not None and self._live.trees
+        retry = after_loss(retry) if was_lost(error) else retry
         assert self._state is not None
         final = last or bool(seen) or retry is None or self._state.failures + 1 >= retry.attempts
         cost = NO_COST if harmless and not (self._chunks and self._chunks.trees) else self._reserve
@@ -271,6 +302,8 @@ class Dispatch:
         return (await self._attempt.keep(dumps(self._live.trees), "a stream")).ref
 
     async def _settle(self, outcome: _Settlement, *, executing: bool = False) -> m.Settled:
+        if self._may_linger and isinstance(outcome, e.CallUnknown):
+            outcome = evolve(outcome, lease_us=self._lease_us)
         reply: Reply[m.Settled] = Reply()
         run_id = self._attempt.token.run_id
         await self._attempt.tell_planner(m.Settle(run_id, outcome, executing, reply))
@@ -312,6 +345,12 @@ class Dispatch:
                 return m.Parked()
             if late is not None:
                 return m.Parked() if late.overrun else late
+        assert self._state is not None
+        if seconds := lease_left_seconds(self._state, self._shop.settings.now_us()):
+            with self.flight.leash.scope() as scope:
+                await anyio.sleep(seconds)
+            if scope.cancelled_caught:
+                return m.Parked()
         spent = self._sends >= (tool.spec.retry or _RESENDS).attempts
         if tool.spec.idempotent and not (spent or self._stopped()):
             return None if not self._sends or await self._back_off() else m.Parked()

@@ -9,6 +9,7 @@ import anyio.from_thread
 from affidavit.actors.executors.attempt import Place, Unwound
 from affidavit.actors.executors.calls.calling import ToolCall
 from affidavit.actors.executors.context import Context, place_or_refusal
+from affidavit.actors.executors.proxy import current_proxy
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
@@ -19,6 +20,8 @@ def _place_for(tool: Tool) -> Place:
 
 
 async def call_async(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if proxy := current_proxy.get():
+        return await proxy.call(tool, args, kwargs)
     place = _place_for(tool)
     if place.attempt.shop.on_loop():
         return await ToolCall(place, Context).result(tool, args, kwargs)
@@ -27,21 +30,26 @@ async def call_async(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 
 def call_sync(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    place, name = _place_for(tool), tool.spec.name
+    if proxy := current_proxy.get():
+        return proxy.call_blocking(tool, args, kwargs)
+    place = _place_for(tool)
     if place.attempt.shop.on_loop():
-        raise Refusal(
-            "call.on_loop",
-            f"Tool {name!r} is a plain function, and calling it here would block the event loop. "
-            f"Use `await ctx.call({name}, ...)`, or make the step a plain `def`.",
-        )
+        raise would_block(tool.spec.name)
     return _from_thread(place, tool, args, kwargs)
+
+
+def would_block(name: str) -> Refusal:
+    return Refusal(
+        "call.on_loop",
+        f"Tool {name!r} is a plain function, and calling it here would block the event loop. "
+        f"Use `await ctx.call({name}, ...)`, or make the step a plain `def`.",
+    )
 
 
 async def call_stream(
     tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> AsyncGenerator[Any, None]:
-    place = _place_for(tool)
-    if not place.attempt.shop.on_loop():
+    if current_proxy.get() or not (place := _place_for(tool)).attempt.shop.on_loop():
         for chunk in await call_async(tool, args, kwargs):
             yield chunk
         return

@@ -69,3 +69,8 @@ class Chunks:
                 attempt.unnoted.append(CallChunks(call.id, first, batch.ref))
                 await attempt.send_notices()
         self._publishing = False
+
+
+async def as_stream(chunks: list[Any]) -> AsyncGenerator[Any, None]:
+    for chunk in chunks:
+        yield chunk

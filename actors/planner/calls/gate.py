@@ -92,6 +92,12 @@ class CallGate:
             reply.send(m.Settled(self._fold.calls[call.id]))
         self._guard_next()
 
+    def put_off(self, ticket: int) -> None:
+        if ticket == self._guarding:
+            self._guarding = None
+            self._to_guard.pop(0).message.reply.send(m.Parked())
+            self._guard_next()
+
     def settled(self, call: str) -> None:
         if call in self._reserved:
             self._reserved.remove(call)
@@ -272,7 +278,7 @@ class CallGate:
 
     def _grant(self, message: m.Propose, *, streams: bool) -> None:
         call = message.call
-        self._log.emit(e.CallIntent(call, message.reserve, streams))
+        self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
         if amounts_of(message.reserve):
             self._reserved.add(call.id)
         granted = m.Granted(self._fold.calls[call.id], self._fold.at_us)

@@ -87,6 +87,11 @@ class Checks:
         del frame.checks[message.ticket], self._checks[message.ticket]
         self._session.advance(frame, ready)
 
+    def put_off(self, ticket: int) -> None:
+        if frame := self._checks.pop(ticket, None):
+            frame.suspended[frame.checks.pop(ticket)[0]] = None
+            self._session.close_if_quiet(frame)
+
     def act_on(self, frame: Frame, work: Work, findings: Sequence[e.Found]) -> list[Work]:
         """Stop the flow, or wait for a person, or give what may now start."""
         policy = frame.program.plan.manifest.policy

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from affidavit.actors.links import after_loss
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.frames import Authority, Frame, Pass
 from affidavit.contracts.judging.builtin import BUILTIN, OWNERS, SCHEMA
 from affidavit.contracts.judging.comparison import was_cut
-from affidavit.contracts.names import ROOT, join, within
+from affidavit.contracts.names import join, within
 from affidavit.contracts.plans.schedule import StepWork, Work
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
@@ -146,19 +147,12 @@ class Steps:
             case m.OutOfTime():
                 ended.nudged |= not self._session.out_of_time(ended.deadline)
                 self._suspend(ended)
-            case m.Diverged(detail):
-                summary = "The run no longer follows its record, so nothing new was sent"
-                stop = e.Stop(
-                    Status.INTERRUPTED,
-                    "resume.diverged",
-                    summary,
-                    step,
-                    detail,
-                    visibility=message.token.visibility,
-                )
-                self._session.divergence = self._session.divergence or stop
+            case m.Diverged(detail, code, summary):
+                visibility = message.token.visibility
                 self._suspend(ended)
-                self._session.halt(ROOT, None)
+                self._session.interrupt(
+                    e.Stop(Status.INTERRUPTED, code, summary, step, detail, visibility=visibility)
+                )
         del self._session.passes[message.token], frame.passes[message.token]
         if ended.nudged and work in frame.suspended:
             del frame.suspended[work]
@@ -198,6 +192,7 @@ class Steps:
     def _fail(self, ended: Pass, raised: m.Raised) -> None:
         stop, retryable = raised.stop, raised.retryable
         retry, attempt = ended.work.spec.retry, ended.token.attempt
+        retry = after_loss(retry) if raised.lost else retry
         assert stop.detail is not None
         if retryable and self._session.source is None and retry and attempt < retry.attempts:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, final=False))

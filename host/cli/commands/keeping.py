@@ -1,4 +1,4 @@
-"""`erase`, `backup` and `sql`."""
+"""`erase`, `archive`, `backup` and `sql`."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
 from affidavit.contracts.values.wording import counted, exact
 from affidavit.running.interface.keeping import MAX_ROWS, TIMEOUT_SECONDS
-from affidavit.storage.keeping.results import ErasureReport, QueryResult
+from affidavit.storage.keeping.results import ArchiveReport, ErasureReport, QueryResult
 
 _UNITS = {"s": "seconds", "h": "hours", "d": "days", "w": "weeks"}
 _AGE = re.compile(rf"([0-9]+) ?([{''.join(_UNITS)}])")
@@ -51,6 +51,23 @@ async def erase(
         async with invocation.runtime() as runtime:
             report = await runtime.erase(before=cutoff, everything=everything, by=by)
     return Outcome(report, _erasure_view(report))
+
+
+@command("archive")
+@click.option("--out", metavar="PLACE", required=True, help="A folder, or s3://BUCKET/PREFIX.")
+@click.option("--drop", is_flag=True, help="Then drop the archived runs from the store.")
+@click.option("--older-than", "age", metavar="AGE", help="Drop only those this old, such as 30d.")
+@by_option
+async def archive(
+    invocation: Invocation, out: str, drop: bool, age: str | None, by: str
+) -> Outcome:
+    """Add the tenant's sealed runs to a Parquet archive, which many stores can share."""
+    if age is not None and not drop:
+        raise Refusal("option.invalid", "--older-than says which runs to drop, so it needs --drop.")
+    before = None if age is None else _ago(age)
+    async with invocation.runtime() as runtime:
+        report = await runtime.archive(out, drop=drop and not before, drop_before=before, by=by)
+    return Outcome(report, _archive_view(report, dropping=drop))
 
 
 @command("backup")
@@ -122,6 +139,18 @@ def _erasure_view(report: ErasureReport) -> Iterator[Text]:
         yield Text(f"  Left {counted(report.left_open, 'open run')} alone.")
 
 
+def _archive_view(report: ArchiveReport, *, dropping: bool) -> Iterator[Text]:
+    added = Text(f"{counted(report.runs, 'new run')} in", "dim")
+    yield spaced(Text("✓ archived", "bold green"), added, line(report.location))
+    if dropping:
+        yield Text(f"  Dropped {counted(report.dropped, 'run')} from the store.")
+    if report.spared:
+        yield Text(f"  Kept {counted(report.spared, 'run')} that others here link to.")
+    if report.head:
+        yield Text("  Keep this head somewhere else, for `audit --archive PLACE --anchor HEAD`:")
+        yield line(f"  {report.head}", "cyan")
+
+
 def _table(result: QueryResult) -> Iterator[Text]:
     rows = [[line(name, "bold") for name in result.columns]]
     rows += [list(map(_cell, row)) for row in result.rows]
@@ -141,4 +170,4 @@ def _cell(value: object) -> Text:
     return line(plain if isinstance(plain, str) else exact(value))
 
 
-COMMANDS = (erase, backup, sql)
+COMMANDS = (erase, archive, backup, sql)

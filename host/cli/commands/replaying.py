@@ -69,6 +69,7 @@ def _moment(_context: click.Context, _option: click.Parameter, text: str | None)
 @click.option(
     "--jobs", type=click.IntRange(1), metavar="N", help="With --all, runs at once. Default: 8."
 )
+@click.option("--archive", metavar="PLACE", help="Take RUN from this archive, and not the store.")
 @click.option("--junit", metavar="FILE", help="Also write the results there as JUnit XML.")
 async def replay(
     invocation: Invocation,
@@ -77,12 +78,15 @@ async def replay(
     fresh: tuple[str, ...],
     everything: bool,
     junit: str | None,
+    archive: str | None,
     **selection: Any,
 ) -> Outcome:
     """Run a flow's code against the record of a run, a packet or all runs. It never writes."""
     given = {option: value for option, value in selection.items() if value}
     if run is None and not everything:
         raise click.UsageError("Name a run or a packet to replay, or give --all")
+    if run is None and archive is not None:
+        raise click.UsageError("--archive needs the id of a run")
     if run is not None and given:
         raise click.UsageError(f"--{min(given)} selects runs for --all, so leave out {run!r}")
     if junit is not None:
@@ -92,7 +96,7 @@ async def replay(
         reports = summary.reports
         outcome = Outcome(summary, summary_view(summary), FOR_VERDICT[summary.verdict])
     else:
-        reports = (report := await _replay_one(invocation, run, target, fresh),)
+        reports = (report := await _replay_one(invocation, run, archive, target, fresh),)
         view = replay_view(report, everything=everything)
         outcome = Outcome(report, view, FOR_VERDICT[report.verdict])
     if junit is not None:
@@ -101,9 +105,17 @@ async def replay(
 
 
 async def _replay_one(
-    invocation: Invocation, run: str, target: str | None, fresh: tuple[str, ...]
+    invocation: Invocation,
+    run: str,
+    archive: str | None,
+    target: str | None,
+    fresh: tuple[str, ...],
 ) -> ReplayReport:
-    async with _run_or_packet(invocation, run) as (runtime, run_id):
+    async with (
+        _run_or_packet(invocation, run)
+        if archive is None
+        else af.open_archived(archive, run, tenant=invocation.tenant)
+    ) as (runtime, run_id):
         flow = await flow_of(runtime, run_id, target)
         with interruptible(invocation, "replaying", advice="The run itself is unchanged."):
             return await runtime.replay(run_id, flow, fresh=fresh)

@@ -4,6 +4,7 @@ import os
 
 import click
 
+import affidavit as af
 from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.views.reports import audit_view
@@ -21,8 +22,16 @@ from affidavit.packets.file.files import checked_path
     metavar="FILE",
     help="If all is intact, keep the head in this file. An anchor already there is checked first.",
 )
-async def audit(invocation: Invocation, anchor: str | None, keep_in: str | None) -> Outcome:
-    """Check the store's record for damage and edits."""
+@click.option("--archive", metavar="PLACE", help="Check this archive, and not the store.")
+async def audit(
+    invocation: Invocation, anchor: str | None, keep_in: str | None, archive: str | None
+) -> Outcome:
+    """Check the store's record, or an archive, for damage and edits."""
+    if archive is not None:
+        if keep_in is not None:
+            raise click.UsageError("--write-anchor is for a store. Keep the head that is printed")
+        report = af.audit_archive(archive, tenant=invocation.tenant, anchor=anchor)
+        return Outcome(report, audit_view(report), Exit.SUCCESS if report.ok else Exit.BAD)
     file = None if keep_in is None else checked_path(keep_in, "the anchor")
     heads = [] if anchor is None else [anchor_from(anchor)]
     # Replacing an anchor unchecked would bless a rewrite.

@@ -21,6 +21,6 @@ def audit_view(report: AuditReport) -> Iterator[Text]:
     if report.anchored:
         yield Text("  The record also matches the anchor. Its head is now:")
     else:
-        yield Text("  Without an anchor, a rewrite of the whole store would go unseen.")
+        yield Text("  Without an anchor, a rewrite of the whole record would go unseen.")
         yield Text("  Keep this head somewhere else, and give it to a later audit as --anchor:")
     yield line(f"  {report.head}", "cyan")

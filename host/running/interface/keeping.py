@@ -89,19 +89,23 @@ class Keeping(RuntimeBase):
             )
 
 
+def microseconds(option: str, moment: object) -> int:
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise Refusal(
+            "option.invalid",
+            f"{option}={moment!r:.80} is not valid. Give a datetime with a time zone.",
+        )
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
 def _choice(run_id: str | None, before: object, everything: object) -> Choice:
     match run_id, before, everything:
         case str(named), None, False:
             return OneRun(named)
-        case None, datetime() as moment, False if moment.utcoffset() is not None:
-            return SealedBefore((moment - _EPOCH) // timedelta(microseconds=1))
         case None, None, True:
             return EveryRun()
         case None, given, False if given is not None:
-            raise Refusal(
-                "option.invalid",
-                f"before={given!r:.80} is not valid. Give a datetime with a time zone.",
-            )
+            return SealedBefore(microseconds("before", given))
         case _:
             raise Refusal(
                 "option.invalid",

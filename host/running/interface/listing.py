@@ -54,7 +54,9 @@ class Listing(RuntimeBase):
     async def find(self, text: str, *, tenant: str | None = None) -> str:
         """The id that `text` stands for: itself, the only one that it begins, or `last`."""
         reader = self._reader(tenant)
-        if CHILD_MARK in reader.checked(text) or (await reader.stored([text]))[0].entries:
+        if CHILD_MARK in reader.checked(text):
+            return text
+        if (stored := (await reader.stored([text]))[0]).entries or stored.dropped:
             return text
         if text == "last":
             matches = await reader.ids(Selection(), limit=1)

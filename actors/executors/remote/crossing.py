@@ -1,0 +1,83 @@
+"""Values and errors between host and worker, in the record's own codec. Nothing is imported."""
+
+import sys
+from functools import lru_cache, reduce
+from types import GenericAlias
+from typing import Any, get_args
+
+from attrs import frozen
+
+from affidavit.actors.usercode.containment import Error, Value
+from affidavit.actors.usercode.errors import (
+    carried,
+    family,
+    is_denial,
+    record_error,
+    says_nothing_happened,
+    sole,
+)
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.codec import decode, encode
+from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.owntype import own_type
+
+_MAIN = "__main__"
+
+
+@frozen
+class Crossing:
+    script: str = _MAIN
+    """This side's name for the module that the host runs as its script."""
+
+    def pack(self, value: object, path: str) -> Json:
+        annotation = own_type(value)
+        names = [self.name(cls.__module__, cls.__qualname__) for cls in get_args(annotation)]
+        return [encode(value, annotation, path=path), names]
+
+    def unpack(self, packed: Json) -> Any:
+        tree, names = packed
+        found = [self.named(name) or _local_class(self._own(name[0]), name[1]) for name in names]
+        classes = tuple(cls for cls in found if isinstance(cls, type))
+        return decode(tree, GenericAlias(tuple, classes) if classes else Any)
+
+    def pack_outcome(
+        self, outcome: Value | Error, raises: tuple[type[BaseException], ...] = ()
+    ) -> Json:
+        if isinstance(outcome, Value):
+            try:
+                return {"value": self.pack(outcome.value, "result")}
+            except Exception as unsendable:
+                return self._failure(unsendable, harmless=False)
+        error = sole(outcome.error)
+        return self._failure(error, harmless=says_nothing_happened(error, raises))
+
+    def unpack_outcome(self, packed: Json) -> Value | Error:
+        if "error" in packed:
+            data = packed["error"].encode()
+            return Error(carried(data, denial=packed["denial"], harmless=packed["harmless"]))
+        try:
+            return Value(self.unpack(packed["value"]))
+        except Refusal as unreadable:
+            return Error(unreadable)
+
+    def name(self, module: str, qualname: str) -> list[str]:
+        return [_MAIN if module == self.script else module, qualname]
+
+    def named(self, name: list[str]) -> Any:
+        """What a module that is loaded has under that name, or `None`."""
+        module = sys.modules.get(self._own(name[0]))
+        return reduce(lambda owner, part: getattr(owner, part, None), name[1].split("."), module)
+
+    def _own(self, module: str) -> str:
+        return self.script if module == _MAIN else module
+
+    def _failure(self, error: BaseException, *, harmless: bool) -> Json:
+        record = record_error(error).decode()
+        return {"error": record, "denial": is_denial(error), "harmless": harmless}
+
+
+@lru_cache(maxsize=256)
+def _local_class(module: str, qualname: str) -> type | None:
+    """One that a function defined, such as the function that builds the flow."""
+    named = (cls for cls in family(object) if cls.__qualname__ == qualname)
+    return next(reversed([cls for cls in named if cls.__module__ == module]), None)

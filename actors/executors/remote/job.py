@@ -1,0 +1,102 @@
+"""One job on a worker, from its order to its end.
+
+A worker acts only on a grant, which answers its claim and holds the arguments. One job gets one
+grant, so a cluster that starts it twice can't run it twice. A write's worker also holds a lease,
+which is renewed until the job is stopped, and ends its own process when that runs out.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from affidavit.actors.executors.remote.crossing import Crossing
+from affidavit.actors.links import Executor, WorkerLost
+from affidavit.actors.mail import loop
+from affidavit.actors.usercode.containment import CLEAN_UP_SECONDS, Error, Value
+from affidavit.contracts.plans.remote import Remote
+from affidavit.contracts.values.jsontext import Json, dumps, dumps_any_size, loads
+
+PROTOCOL = 1
+
+
+class Job:
+    def __init__(self, executor: Executor, order: Json, needs: Remote, *, writes: bool) -> None:
+        self.outcome: Future[Value | Error] = Future()
+        self.outcome.set_running_or_notify_cancel()
+        self.granted = False
+        self.finished = False
+        """The worker itself said that the work is over."""
+        self._patience_seconds = executor.lease_seconds if writes else CLEAN_UP_SECONDS
+        self._stopped = False
+        self._post, self._arrivals = anyio.create_memory_object_stream[Json](math.inf)
+        self._soon = loop.from_thread()
+        terms = {"protocol": PROTOCOL, "lease_seconds": executor.lease_seconds, "writes": writes}
+        self._link = executor.start(dumps({**order, **terms}), needs, self._deliver)
+
+    async def receive(self) -> Json | None:
+        """The worker's next message, or `None` once there is an outcome."""
+        return await self._arrivals.receive()
+
+    def send(self, *message: Json) -> None:
+        self._link.send(dumps_any_size(list(message)))
+
+    def grant(self, nonce: str, given: Json) -> None:
+        self.granted = True
+        self.send("grant", nonce, given)
+
+    def stop(self) -> None:
+        """What doesn't stop when asked is killed, a write only once its lease has run out."""
+        if self._stopped or self.outcome.done():
+            return
+        self._stopped = True
+        if not self.granted:
+            return self.abandon("it was stopped")
+        self.send("stop")
+        timer = threading.Timer(self._patience_seconds, self.abandon, ["it was stopped"])
+        timer.daemon = True
+        timer.start()
+        self.outcome.add_done_callback(lambda _: timer.cancel())
+
+    def abandon(self, why: str) -> None:
+        self._stopped = True
+        self._conclude(Error(WorkerLost(why)))
+        self._link.kill()
+
+    def close(self) -> None:
+        self.stop()
+        self._post.close()
+        self._arrivals.close()
+
+    def _deliver(self, data: bytes | str) -> None:
+        """On the executor's thread, so that a lease and a late receipt don't need the loop."""
+        if isinstance(data, str):
+            return self._conclude(Error(WorkerLost(data)))
+        match message := loads(data):
+            case ["renew", since]:
+                if not self._stopped:
+                    self.send("renewed", since)
+            case ["end", outcome, draws]:
+                self._pass_on(["drew", draws])
+                self.finished = not self.outcome.done()
+                self._conclude(Crossing().unpack_outcome(outcome))
+            case _:
+                self._pass_on(message)
+
+    def _conclude(self, outcome: Value | Error) -> None:
+        with suppress(InvalidStateError):
+            self.outcome.set_result(outcome)
+            self._pass_on(None)
+
+    def _pass_on(self, message: Json | None) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._soon(partial(_unless_closed, self._post.send_nowait, message))
+
+
+def _unless_closed(send: Callable[[Json], None], message: Json) -> None:
+    with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+        send(message)

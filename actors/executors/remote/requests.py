@@ -1,0 +1,145 @@
+"""What a worker's code asks of the runtime, done here as if the code ran here."""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import anyio
+from anyio.abc import TaskGroup
+
+from affidavit.actors.aside import aside
+from affidavit.actors.executors.attempt import Place, Unwound, current_place
+from affidavit.actors.executors.context import Context
+from affidavit.actors.executors.fanout import fan_out
+from affidavit.actors.executors.remote.crossing import Crossing
+from affidavit.actors.executors.remote.job import Job
+from affidavit.actors.mail.channels import Reply
+from affidavit.actors.usercode.containment import Error, Outcome, Value
+from affidavit.actors.usercode.errors import was_lost
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.jsontext import Json
+
+RunItem: TypeAlias = Callable[[Place, Json], Awaitable[Outcome]]
+
+_PASSED_ON = ("call", "ask", "sleep", "artifact", "evidence")
+_CROSSING = Crossing()
+
+
+class _ItemFailed(Exception):
+    """The worker has the error itself."""
+
+
+class Requests:
+    """Places are known to the worker by number. Its job's own is 0."""
+
+    def __init__(self, job: Job, place: Place, run_item: RunItem) -> None:
+        self.asked = False
+        self._job = job
+        self._run_item = run_item
+        self._places = {0: place}
+        self._numbers = itertools.count(1)
+        self._scopes: dict[int, anyio.CancelScope] = {}
+        self._items: dict[int, Reply[Outcome]] = {}
+
+    def handle(self, message: Json, tasks: TaskGroup) -> None:
+        match message:
+            case ["request", number, place, verb, given]:
+                self.asked = True
+                self._scopes[number] = anyio.CancelScope()
+                tasks.start_soon(self._serve, number, self._places.get(place), verb, given)
+            case ["withdraw", number] if number in self._scopes:
+                self._scopes[number].cancel()
+            case ["item", place, failed] if place in self._items:
+                self._items[place].send(Error(_ItemFailed()) if failed else Value(None))
+            case ["drew", draws]:
+                for path, source, index in draws:
+                    self._places[0].attempt.entropy.note(path, source, index)
+
+    def lose(self, outcome: Error) -> None:
+        """Calls in flight go on to their receipts, so that a retry finds them on record."""
+        for item in self._items.values():
+            item.send(outcome)
+
+    def withdraw_all(self) -> None:
+        for scope in self._scopes.values():
+            scope.cancel()
+
+    async def _serve(self, number: int, place: Place | None, verb: str, given: Json) -> None:
+        outcome: Value | Error | None = None
+        with self._scopes[number]:
+            try:
+                outcome = Value(await self._act(number, place, verb, given))
+            except Exception as error:
+                outcome = Error(error)
+            except Unwound:
+                pass
+        del self._scopes[number]
+        if outcome is None:
+            return self._job.send("withdrawn", number)
+        large = isinstance(outcome, Value) and is_large(outcome.value)
+        self._job.send(
+            "reply", number, await aside(large, partial(_CROSSING.pack_outcome, outcome))
+        )
+
+    async def _act(self, number: int, place: Place | None, verb: str, given: Json) -> Any:
+        if place is None:
+            raise Refusal("token.revoked", "This map item has ended, so it can't make calls.")
+        current_place.set(place)
+        if verb == "map":
+            return await self._map(number, place, *given)
+        args, kwargs = await aside(is_large(given), partial(_CROSSING.unpack, given))
+        context = Context(place)
+        match verb:
+            case "now":
+                return context.now()
+            case "run":
+                return await context.run(_loaded(args[0]), args[1])
+            case "compile":
+                counter = kwargs.pop("counter")
+                return await context.compile(**kwargs, counter=counter and _loaded(counter))
+            case "load":
+                return await context.load(args[0], args[1] and _loaded(args[1]))
+        assert verb in _PASSED_ON
+        return await getattr(context, verb)(*args, **kwargs)
+
+    async def _map(
+        self, number: int, place: Place, name: str, identities: list[str], limit: int, jobs: Json
+    ) -> Any:
+        """With `jobs`, each item goes to a worker of its own, and otherwise back to this one."""
+
+        async def run(index: int, here: Place) -> Outcome:
+            if self._job.outcome.done():
+                return Error(_ItemFailed())
+            if jobs is None:
+                return await self._call_back(number, index, here)
+            outcome = await self._run_item(here, jobs[index])
+            if isinstance(outcome, Error) and was_lost(outcome.error):
+                # The item made calls, and only a new pass through the step can match them.
+                self._job.abandon(str(outcome.error))
+            return outcome
+
+        try:
+            return await fan_out(place, name, identities, run, limit)
+        except _ItemFailed:
+            return None
+
+    async def _call_back(self, number: int, index: int, here: Place) -> Outcome:
+        place = next(self._numbers)
+        self._places[place], self._items[place] = here, Reply()
+        try:
+            self._job.send("item", number, index, place, here.track.path)
+            return await self._items[place].wait()
+        finally:
+            del self._places[place], self._items[place]
+
+
+def _loaded(name: list[str]) -> Any:
+    if (found := _CROSSING.named(name)) is None:
+        raise Refusal(
+            "call.unsupported",
+            f"A remote step named {name[1]!r} in module {name[0]!r}, and the host has no such "
+            "thing loaded. Define it at the top level of a module that the flow imports.",
+        )
+    return found

@@ -1,0 +1,33 @@
+"""Evidence that is out of reach for now is not missing, and must decide nothing."""
+
+from collections.abc import Mapping
+
+from affidavit.actors.custody import Custody
+from affidavit.actors.mail.channels import Reply
+from affidavit.actors.vault import Vault
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.reading.details import detail_of
+from affidavit.contracts.record.events import Stop
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import Status
+
+CODE = "payload.unavailable"
+
+
+class Outage(Exception):
+    """No `Refusal`, which a check takes for missing evidence."""
+
+
+class EvidenceCustody(Custody):
+    async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
+        try:
+            return await reply.wait()
+        except Refusal as refusal:
+            if refusal.code == CODE:
+                raise Outage(refusal.message) from None
+            raise
+
+    async def stop_for(self, outage: Outage, tenant: str, vault: Vault) -> Stop:
+        detail = vault.pack(detail_of(str(outage)))
+        await self.keep(tenant, detail)
+        return Stop(Status.INTERRUPTED, CODE, "The run can't be verified yet", detail=detail.ref)

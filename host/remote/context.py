@@ -1,0 +1,194 @@
+"""`af.Context` and tool calls on a worker. The host does all but the seeded draws."""
+
+import inspect
+import random
+import sys
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from attrs import field, frozen
+
+from affidavit.actors.executors.attempt import Place
+from affidavit.actors.executors.calls.calling import grant_of
+from affidavit.actors.executors.calls.entry import would_block
+from affidavit.actors.executors.context import Context, map_limit, tool_meant
+from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
+from affidavit.actors.executors.proxy import current_proxy
+from affidavit.actors.executors.remote.crossing import Crossing
+from affidavit.actors.resolving import Resolvable, checked_flow
+from affidavit.actors.usercode.containment import Containment, Error
+from affidavit.actors.usercode.errors import delivered
+from affidavit.contracts.plans.program import GrantedTool, Tool
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.jsontext import Json
+from affidavit.remote.line import Line
+from affidavit.remote.mapping import map_items
+
+
+@frozen(kw_only=True)
+class Session:
+    """What all the code of one job shares."""
+
+    line: Line
+    crossing: Crossing
+    entropy: Entropy
+    containment: Containment
+    whereabouts: Mapping[str, Any]
+    step: str
+    tools: Mapping[str, GrantedTool]
+    spreads: bool
+    loop_thread: int
+
+    def result(self, packed: Json) -> Any:
+        outcome = self.crossing.unpack_outcome(packed)
+        if isinstance(outcome, Error):
+            raise delivered(outcome.error)
+        return outcome.value
+
+
+@frozen
+class Spot:
+    """One of the host's places."""
+
+    session: Session
+    number: int
+    path: str
+    _counts: Counter[str] = field(factory=Counter, init=False)
+
+    def count(self, source: str) -> int:
+        self._counts[source] += 1
+        return self._counts[source] - 1
+
+    def context(self) -> Context:
+        return WorkerContext(self)
+
+    async def call(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await self.ask("call", *self._named(tool, args), **kwargs)
+
+    def call_blocking(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if threading.get_ident() == self.session.loop_thread:
+            raise would_block(tool.spec.name)
+        return self.ask_blocking("call", *self._named(tool, args), **kwargs)
+
+    async def ask(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
+        given = self.session.crossing.pack((args, kwargs), "arguments")
+        return self.session.result(await self.session.line.ask(self.number, verb, given))
+
+    def ask_blocking(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
+        given = self.session.crossing.pack((args, kwargs), "arguments")
+        return self.session.result(self.session.line.ask_blocking(self.number, verb, given))
+
+    def _named(self, tool: Tool, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A method is called on the host's own object."""
+        granted = grant_of(self.session.step, self.session.tools, tool, args)
+        return tool.spec.name, *args[len(granted.receiver) :]
+
+
+class WorkerContext(Context):
+    def __init__(self, spot: Spot) -> None:
+        self._own = spot
+        self._session = spot.session
+
+    @property
+    def _spot(self) -> Spot:
+        here = current_proxy.get()
+        return here if isinstance(here, Spot) and here.session is self._session else self._own
+
+    @property
+    def _place(self) -> Place:
+        raise Refusal("call.unsupported", "This can't be done on a worker. Use a local step.")
+
+    @property
+    def run_id(self) -> str:
+        return str(self._session.whereabouts["run_id"])
+
+    @property
+    def tenant(self) -> str:
+        return str(self._session.whereabouts["tenant"])
+
+    @property
+    def step(self) -> str:
+        return self._session.step
+
+    @property
+    def idempotency_key(self) -> str:
+        if (key := self._session.whereabouts["idempotency_key"]) is None:
+            raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
+        return str(key)
+
+    def now(self) -> datetime:
+        moment: datetime = self._spot.ask_blocking("now")
+        return moment
+
+    def uuid(self, key: object = None) -> uuid.UUID:
+        spot = self._spot
+        index = spot.count(UUID if key is None else "keyed")
+        return self._session.entropy.uuid(spot.path, index, None if key is None else str(key))
+
+    @property
+    def random(self) -> random.Random:
+        def draw(size: int) -> bytes:
+            spot = self._spot
+            return self._session.entropy.bytes(size, spot.path, RANDOM, spot.count(RANDOM))
+
+        return RecordedRandom(draw)
+
+    async def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Any:
+        meant = tool_meant(self.step, self._session.tools, tool)
+        return await self._spot.call(meant.tool, (*meant.receiver, *args), kwargs)
+
+    async def map(
+        self, fn: Callable[[Any], Any], items: Iterable[Any], *, limit: int | None = None
+    ) -> list[Any]:
+        most = map_limit(limit)
+        return await map_items(self._spot, fn, list(items), most)
+
+    async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Any:
+        return await self._spot.ask("run", self._name_of(checked_flow(flow)), inputs)
+
+    async def ask(self, question: object, *, choices: Iterable[Any] | None = None) -> Any:
+        return await self._spot.ask("ask", question, choices=_listed(choices))
+
+    async def sleep(self, seconds: float | timedelta) -> None:
+        await self._spot.ask("sleep", seconds)
+
+    async def artifact(self, value: object, **options: Any) -> Any:
+        return await self._spot.ask("artifact", value, **_all_listed(options))
+
+    async def evidence(self, kind: str, **options: Any) -> Any:
+        return await self._spot.ask("evidence", kind, **_all_listed(options))
+
+    async def load(self, artifact: Any, type: Any = None) -> Any:
+        return await self._spot.ask("load", artifact, type and self._name_of(type))
+
+    async def compile(self, *, counter: Callable[[str], int] | None = None, **options: Any) -> Any:
+        named = counter and self._name_of(counter)
+        return await self._spot.ask("compile", counter=named, **_all_listed(options))
+
+    def _name_of(self, thing: object) -> list[str]:
+        """A flow, class or function can't cross, so the host uses its own of the same name."""
+        crossing = self._session.crossing
+        own = crossing.name(getattr(thing, "__module__", ""), getattr(thing, "__qualname__", ""))
+        if crossing.named(own) is thing:
+            return own
+        for name, module in reversed(list(sys.modules.items())):
+            for variable, value in list(getattr(module, "__dict__", {}).items()):
+                if value is thing and inspect.ismodule(module):
+                    return crossing.name(name, variable)
+        raise Refusal(
+            "call.unsupported",
+            f"A remote step can name {thing!r:.80} only if a module has it at its top level.",
+        )
+
+
+def _listed(given: Any) -> Any:
+    is_lazy = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    return list(given) if is_lazy else given
+
+
+def _all_listed(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _listed(value) for name, value in options.items()}

@@ -1,0 +1,162 @@
+"""`af.RayExecutor`: starting jobs on a Ray cluster, and carrying their messages."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from attrs import define
+
+from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.plans.remote import Remote
+from affidavit.contracts.refusals import Refusal
+from affidavit.extras import needs
+
+_connecting = threading.Lock()
+
+
+@define(eq=False)
+class _Link:
+    id: str
+    order: bytes
+    needs: Remote
+    deliver: Callable[[bytes | str], None]
+    outbox: "queue.SimpleQueue[tuple[_Link, bytes | str | None]]"
+    task: Any = None
+
+    def send(self, message: bytes) -> None:
+        self.outbox.put((self, message))
+
+    def kill(self) -> None:
+        self.outbox.put((self, None))
+
+
+class RayExecutor:
+    """Runs remote steps and tools on the cluster at `address`, or the one that Ray is joined to.
+
+    It connects when first needed, with `options` for `ray.init`. A write's worker ends itself
+    after `lease_seconds` without word from the host, and nothing repeats that write any sooner.
+    """
+
+    def __init__(
+        self, address: str = "auto", *, lease_seconds: float = 30.0, **options: Any
+    ) -> None:
+        needs("ray", "ray")
+        self.lease_seconds = checked_seconds("lease_seconds", lease_seconds)
+        if self.lease_seconds < 1:
+            raise Refusal(
+                "option.invalid", f"lease_seconds={lease_seconds} is too short. Give 1 or more."
+            )
+        self._options = {"address": address, **options}
+        self._lock = threading.Lock()
+        self._post: _Post | None = None
+
+    def start(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> _Link:
+        with self._lock:
+            if self._post is None or self._post.broken:
+                self._post = _Post(self._options, self._lock)
+            return self._post.open(order, needs, deliver)
+
+
+class _Post:
+    """One mailbox on the cluster, with a thread that sends to it and one that collects."""
+
+    def __init__(self, options: dict[str, Any], lock: threading.Lock) -> None:
+        self.broken = False
+        self._lock = lock
+        self._links: dict[str, _Link] = {}
+        self._outbox: queue.SimpleQueue[tuple[_Link, bytes | str | None]] = queue.SimpleQueue()
+        self._in_thread(partial(self._send, options))
+
+    def open(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> _Link:
+        link = _Link(uuid4().hex, order, needs, deliver, self._outbox)
+        self._links[link.id] = link
+        link.send(b"")
+        return link
+
+    def _in_thread(self, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._break(error)
+
+        threading.Thread(target=guarded, name="affidavit-ray", daemon=True).start()
+
+    def _send(self, options: dict[str, Any]) -> None:
+        ray = _joined(options)
+        from affidavit.remote.on_ray import Mailbox, affidavit_job
+
+        # Beside the host if it can be, since all of the host's jobs are lost with it.
+        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+            ray.get_runtime_context().get_node_id(), soft=True
+        )
+        actor = ray.remote(num_cpus=0, max_concurrency=10**6, scheduling_strategy=here)(Mailbox)
+        mailbox, task = actor.remote(), ray.remote(max_retries=0)(affidavit_job)
+        self._in_thread(partial(self._collect, ray, mailbox))
+        while not self.broken:
+            batch = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
+            new = [link for link, message in batch if message == b""]
+            letters = [(link.id, message) for link, message in batch if message]
+            # One call at a time, since an async actor keeps no order.
+            ray.get(mailbox.from_host.remote([link.id for link in new], letters))
+            for link in new:
+                self._submit(link, partial(task.options, **_resources(link.needs)), mailbox)
+            for link, message in batch:
+                if message is None and link.task is not None and link.id in self._links:
+                    ray.cancel(link.task, force=True)
+
+    def _submit(self, link: _Link, task: Callable[[], Any], mailbox: Any) -> None:
+        def ended(done: Any) -> None:
+            self._outbox.put((link, _cause(done.exception() or "the job ended with no result")))
+
+        try:
+            link.task = task().remote(mailbox, link.id, link.order)
+        except ValueError as refused:
+            self._outbox.put((link, _cause(refused)))
+        else:
+            link.task.future().add_done_callback(ended)
+
+    def _collect(self, ray: Any, mailbox: Any) -> None:
+        while True:
+            for job, message in ray.get(mailbox.for_host.remote()):
+                link = (
+                    self._links.pop(job, None) if isinstance(message, str) else self._links.get(job)
+                )
+                if link is not None:
+                    link.deliver(message)
+
+    def _break(self, error: Exception) -> None:
+        with self._lock:
+            self.broken = True
+            links, self._links = list(self._links.values()), {}
+        for link in links:
+            link.deliver(_cause(error))
+            link.kill()
+
+
+def _joined(options: dict[str, Any]) -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    import ray
+
+    with _connecting:
+        if not ray.is_initialized():
+            ray.init(**options)
+    return ray
+
+
+def _resources(needs: Remote) -> dict[str, Any]:
+    return {
+        "num_cpus": needs.cpus,
+        "num_gpus": needs.gpus,
+        "memory": round(needs.memory_bytes) or None,
+        "resources": needs.resources,
+    }
+
+
+def _cause(error: object) -> str:
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return (lines[-1] if "Traceback" in str(error) or "File " in str(error) else lines[0])[:300]

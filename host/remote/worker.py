@@ -1,0 +1,103 @@
+"""Serving one job on a worker."""
+
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any
+
+import anyio
+
+from affidavit.actors.executors.calls.binding import invocation
+from affidavit.actors.executors.context import with_context
+from affidavit.actors.executors.entropy import Entropy
+from affidavit.actors.executors.proxy import current_proxy
+from affidavit.actors.mail import loop
+from affidavit.actors.settings import system_time_us
+from affidavit.actors.usercode.containment import Cancelled, Containment, Error, Leash, Outcome
+from affidavit.contracts.plans.program import Function, GrantedTool, Role
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.converter import unstructure
+from affidavit.contracts.values.jsontext import Json, loads
+from affidavit.remote.code import Code, code_for, function_for
+from affidavit.remote.context import Session, Spot
+from affidavit.remote.line import Line, Wire
+
+_Work = tuple[Callable[[], Any], bool]
+"""What to call, and whether it is async."""
+
+
+def serve(data: bytes, wire: Wire) -> None:
+    """Returns only once the job's own code has ended."""
+    order = loads(data)
+    line = Line(wire, order["lease_seconds"], writes=order["writes"])
+    try:
+        code = code_for(order)
+        function = function_for(code, order["function"]) if "function" in order else None
+    except Refusal as unfit:
+        return line.send("unfit", unfit.message)
+    try:
+        if (grant := line.claim(unstructure(code.program.plan.environment))) is None:
+            return
+        outcome = anyio.run(_run, order, code, function, line, grant, backend=order["backend"])
+        if isinstance(outcome, Cancelled):
+            outcome = (
+                outcome.late.result() if outcome.late else Error(TimeoutError("it was stopped"))
+            )
+        tool = code.program.tools[order["step"]].get(order.get("tool"))
+        packed = code.crossing.pack_outcome(outcome, tool.tool.raises if tool else ())
+    finally:
+        line.close()
+    line.end(packed)
+
+
+async def _run(order: Json, code: Code, function: Any, line: Line, grant: Json) -> Outcome:
+    program, step, place = code.program, order["step"], grant["place"]
+    entropy = Entropy(place["seed"], step, (), system_time_us)
+    line.take_draws = lambda: [[d.path, d.source, d.index] for d in entropy.take_unnoted()]
+    session = Session(
+        line=line,
+        crossing=code.crossing,
+        entropy=entropy,
+        containment=Containment(1),
+        whereabouts=place,
+        step=step,
+        tools=program.tools[step],
+        spreads=order["spreads"],
+        loop_thread=threading.get_ident(),
+    )
+    spot, leash = Spot(session, 0, place["path"]), Leash()
+    current_proxy.set(spot)
+    line.on_stop = partial(loop.from_thread(), leash.pull)
+    if line.stopped:
+        leash.pull()
+    try:
+        given = code.crossing.unpack(grant["given"])
+    except Refusal as unreadable:
+        return Error(unreadable)
+    if function is not None:
+        mapped = with_context(function)
+        work, is_async = partial(mapped, given), inspect.iscoroutinefunction(mapped)
+        return await session.containment.run(work, leash, is_async=is_async)
+    if "tool" in order:
+        call, is_async = _tool_work(session.tools[order["tool"]], given, spot)
+    else:
+        call, is_async = _step_work(program.steps[step], given, spot)
+    return await session.containment.run(call, leash, is_async=is_async)
+
+
+def _step_work(function: Function, given: dict[str, Any], spot: Spot) -> _Work:
+    contexts = {p.name: spot.context() for p in function.parameters if p.role is Role.CONTEXT}
+    return partial(function.call, **given, **contexts), function.is_async
+
+
+def _tool_work(granted: GrantedTool, given: dict[str, Any], spot: Spot) -> _Work:
+    tool, parameters = granted.tool, granted.tool.signature.parameters
+    own = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    own.update(zip(parameters, granted.receiver, strict=False))
+    work = invocation(tool, {**own, **given}, spot.context())
+    return partial(_gathered, work) if tool.streams else work, tool.function.is_async
+
+
+async def _gathered(stream: Callable[[], AsyncIterator[Any]]) -> list[Any]:
+    return [chunk async for chunk in stream()]

@@ -1,0 +1,1 @@
+"""Sealed runs as Parquet files, from any number of stores in one bucket."""

@@ -1,0 +1,116 @@
+"""One batch's tables, as Parquet files in a scratch folder."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+import duckdb
+
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.chain import Entry
+from affidavit.storage.audit.scanning import streamed
+from affidavit.storage.disk import DUCKDB_SETTINGS, Connection
+from affidavit.storage.keeping.copying import literal
+from affidavit.storage.keeping.querying import add_views
+from affidavit.storage.payloads.blobs import Blob, Form
+from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES
+from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.tables.event_rows import COLUMNS
+
+VIEWS = ("runs", "steps", "calls", "artifacts", "evidence", "findings", "replays")
+RECORD = ("events", "payloads")
+"""The others follow from these."""
+
+_PAYLOADS = """
+    CREATE TABLE payloads (
+        store VARCHAR, tenant VARCHAR, ref VARCHAR, size BIGINT,
+        slice INTEGER, data BLOB, parts BLOB
+    )
+"""
+
+
+def file_of(scratch: Path, table: str) -> Path:
+    return scratch / f"{table}.parquet"
+
+
+def write(
+    connection: Connection, query: str, scratch: Path, table: str, group_rows: int = 16_384
+) -> None:
+    options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {group_rows}"
+    connection.execute(f"COPY ({query}) TO {literal(file_of(scratch, table))} ({options})")
+
+
+def write_payloads(
+    scratch: Path,
+    store_id: str,
+    tenant: str,
+    blobs: Sequence[Blob],
+    erased: Collection[Ref],
+    external: PayloadStore,
+) -> None:
+    """Long blobs go in slices, so that a reader's memory is bounded. What is lost is left out."""
+    away = external.get(tenant, [blob.ref for blob in blobs if blob.form is Form.EXTERNAL])
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for _, ref, size, form, content in blobs:
+            if form is Form.RECIPE:
+                yield ref, size, 0, None, content
+            elif (data := content if form is Form.INLINE else away.get(ref)) is not None:
+                for number, start in enumerate(range(0, len(data) or 1, LARGEST_INLINE_BYTES)):
+                    yield ref, size, number, data[start : start + LARGEST_INLINE_BYTES], None
+        yield from ((ref, None, 0, None, None) for ref in sorted(erased))
+
+    with _engine(scratch) as connection:
+        connection.execute(_PAYLOADS)
+        with connection.appender("payloads") as appender:
+            appender.append_rows([(store_id, tenant, *row) for row in rows()])
+        write(connection, "FROM payloads", scratch, "payloads", group_rows=2048)
+
+
+def write_views(scratch: Path, store_id: str) -> None:
+    with _engine(scratch) as connection:
+        connection.execute(
+            f"CREATE TABLE events AS SELECT {COLUMNS} FROM {_read(scratch, 'events')}"
+        )
+        add_views(connection)
+        for view in VIEWS:
+            write(connection, f"SELECT {literal(store_id)} AS store, * FROM {view}", scratch, view)
+
+
+def read_runs(scratch: Path) -> dict[str, list[Entry]]:
+    with _engine(scratch) as connection:
+        rows = streamed(connection, f"SELECT {COLUMNS} FROM {_read(scratch, 'events')}")
+        runs: dict[str, list[Entry]] = {}
+        for entry in map(Entry._make, rows):
+            runs.setdefault(entry.run_id, []).append(entry)
+        return runs
+
+
+def read_payloads(scratch: Path) -> tuple[dict[Ref, Blob], set[Ref]]:
+    """The blobs, unchecked, and the references that were erased."""
+    blobs, erased = {}, set()
+    query = f"SELECT tenant, ref, size, parts, data FROM {_read(scratch, 'payloads')}"
+    with _engine(scratch) as connection:
+        for key, slices in groupby(streamed(connection, query), itemgetter(0, 1, 2, 3)):
+            tenant, ref, size, parts = key
+            if size is None:
+                erased.add(ref)
+            elif parts is not None:
+                blobs[ref] = Blob(tenant, ref, size, Form.RECIPE, parts)
+            else:
+                blobs[ref] = Blob(tenant, ref, size, Form.INLINE, b"".join(s[4] for s in slices))
+    return blobs, erased
+
+
+def _read(scratch: Path, table: str) -> str:
+    return f"read_parquet({literal(file_of(scratch, table))}, hive_partitioning = false)"
+
+
+@contextmanager
+def _engine(scratch: Path) -> Iterator[Connection]:
+    settings = {**DUCKDB_SETTINGS, "temp_directory": str(scratch / "spill")}
+    with closing(duckdb.connect(":memory:", config={**settings})) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        yield connection

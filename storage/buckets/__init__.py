@@ -1,0 +1,1 @@
+"""Named objects in a folder or on S3."""
