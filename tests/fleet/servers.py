@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
@@ -55,9 +55,16 @@ class S3:
         ports = [f"-{name}.port={self._first + offset}" for offset, name in enumerate(names)]
         options = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={self._folder}"]
         options += ["-master.volumeSizeLimitMB=64", "-volume.max=40", "-master.raftHashicorp"]
+        options += ["-master.telemetry=false", "-s3.port.iceberg=0"]
         with (self._folder / "log").open("a") as log:
             command = ["weed", "server", *options, *ports]
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self._folder)
+            self._process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                cwd=self._folder,
+                env={**os.environ, **self.environment},
+            )
         deadline = time.monotonic() + 120
         while not self._takes_writes():
             alive = self._process.poll() is None and time.monotonic() < deadline
@@ -71,11 +78,17 @@ class S3:
             self._process = None
 
     def _takes_writes(self):
-        with suppress(OSError, HTTPException):
-            for path, body in (("/fleet", b""), ("/fleet/probe", os.urandom(4096))):
-                connection = HTTPConnection("127.0.0.1", self._first + 3, timeout=5)
-                connection.request("PUT", path, body)
-                status = connection.getresponse().status
-                connection.close()
-            return status == 200
+        """It answers some 15 s before it has a volume for anything large."""
+        from obstore.exceptions import BaseError
+        from obstore.store import S3Store
+
+        config = {name.lower(): value for name, value in self.environment.items()}
+        options = {"allow_http": config.pop("aws_allow_http")}
+        with suppress(OSError, HTTPException, BaseError):
+            # A bucket is a folder in the filer's /buckets.
+            with closing(HTTPConnection("127.0.0.1", self._first + 2, timeout=5)) as filer:
+                filer.request("PUT", "/buckets/fleet/made", b"made")
+                filer.getresponse()
+            S3Store("fleet", config=config, client_options=options).put("probe", bytes(2**20))
+            return True
         return False

@@ -20,9 +20,7 @@ KILLED_AT = """
 import itertools, os, sys
 from affidavit.buckets import bucket_at
 from affidavit.cli.main import main
-from affidavit.storage.archive import extracting
 
-extracting.BATCH_EVENTS = 25
 kind, last, count = type(bucket_at(sys.argv[-1])), int(sys.argv.pop(1)), itertools.count(1)
 create = kind.create
 kind.create = lambda *given: os.kill(os.getpid(), 9) if next(count) > last else create(*given)
@@ -157,8 +155,9 @@ async def test_an_erased_run_is_archived_without_its_values(runtime, folder):
 
 @pytest.mark.parametrize("objects", [0, 1, 2, 6, 10, 11, 14])
 async def test_an_archive_killed_halfway_and_run_again_holds_each_run_once(
-    store, place, tmp_path, objects
+    store, place, tmp_path, monkeypatch, objects
 ):
+    monkeypatch.setattr(extracting, "BATCH_EVENTS", 25)
     async with af.open_runtime(store) as runtime:
         run_ids = await say(runtime, *"abcde")
         command = ["archive", "--store", store, "--out", place]
