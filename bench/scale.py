@@ -5,13 +5,14 @@ import json
 import sys
 
 from apart import add_folder_option, scratch
-from limits import history, importing, memory, payloads, real, steps, viewing
+from limits import archiving, history, importing, memory, payloads, real, steps, viewing
 
 MEASURES = {
     "in_flight": memory.in_flight,
     "in_a_row": memory.in_a_row,
     "long_flow": steps.long_flow,
     "large_store": history.large_store,
+    "one_store": archiving.one_store,
     "viewer": viewing.many_runs,
     "airline": real.airline,
     "graph": real.graph,
