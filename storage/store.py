@@ -16,7 +16,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
 from affidavit.storage.archive import extracting
-from affidavit.storage.archive.extracting import Holdings, Span
+from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.audit.report import audit
 from affidavit.storage.disk import Disk
 from affidavit.storage.folder import Folder

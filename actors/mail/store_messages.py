@@ -14,7 +14,7 @@ from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.results import AuditReport
-from affidavit.storage.archive.extracting import Holdings, Span
+from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 

@@ -19,7 +19,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
-from affidavit.storage.archive.extracting import Holdings, Span
+from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.locks import keep_from_forks

@@ -13,6 +13,7 @@ from attrs import define
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.plans.remote import Remote
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.jsontext import loads
 from affidavit.extras import needs
 
 _connecting = threading.Lock()
@@ -88,14 +89,15 @@ class _Post:
 
     def _send(self, options: dict[str, Any]) -> None:
         ray = _joined(options)
-        from affidavit.remote.on_ray import Mailbox, affidavit_job
+        from affidavit.remote.on_ray import TASKS, Mailbox
 
         # Beside the host if it can be, since all of the host's jobs are lost with it.
         here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
             ray.get_runtime_context().get_node_id(), soft=True
         )
         actor = ray.remote(num_cpus=0, max_concurrency=10**6, scheduling_strategy=here)(Mailbox)
-        mailbox, task = actor.remote(), ray.remote(max_retries=0)(affidavit_job)
+        mailbox = actor.remote()
+        tasks = {kind: ray.remote(max_retries=0)(task) for kind, task in TASKS.items()}
         self._in_thread(partial(self._collect, ray, mailbox))
         while not self.broken:
             batch = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
@@ -104,6 +106,7 @@ class _Post:
             # One call at a time, since an async actor keeps no order.
             ray.get(mailbox.from_host.remote([link.id for link in new], letters))
             for link in new:
+                task = tasks[loads(link.order)["kind"]]
                 self._submit(link, partial(task.options, **_resources(link.needs)), mailbox)
             for link, message in batch:
                 if message is None and link.task is not None and link.id in self._links:

@@ -16,7 +16,6 @@ Letter: TypeAlias = tuple[str, bytes | str]
 """A job's id, with a message or the text of its end."""
 
 _LEND_AFTER_SECONDS = 0.05
-_LEND_SECONDS = 0.1
 _STANDARD_ERROR = 2
 
 
@@ -26,15 +25,18 @@ class Mailbox:
     def __init__(self) -> None:
         self._up: asyncio.Queue[Letter] = asyncio.Queue()
         self._down: dict[str, asyncio.Queue[bytes | None]] = {}
+        self._recalls: dict[str, asyncio.Semaphore] = {}
 
     async def from_host(self, opened: list[str], letters: list[Letter]) -> None:
         self._down.update({job: asyncio.Queue() for job in opened})
+        self._recalls.update({job: asyncio.Semaphore(0) for job in opened})
         for job, message in letters:
             if isinstance(message, bytes) and job in self._down:
                 self._down[job].put_nowait(message)
             elif job in self._down:
                 # It goes round by here, so as to follow all that its worker said.
                 self._down.pop(job).put_nowait(None)
+                self._recalls.pop(job).release()
                 self._up.put_nowait((job, message))
 
     async def for_host(self) -> list[Letter]:
@@ -47,13 +49,19 @@ class Mailbox:
         message = await self._down[job].get() if job in self._down else None
         return [] if message is None else [message]
 
-    async def pause(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+    async def until_recalled(self, job: str) -> None:
+        if job in self._recalls:
+            await self._recalls[job].acquire()
+
+    async def recall(self, job: str) -> None:
+        if job in self._recalls:
+            self._recalls[job].release()
 
 
 class _Wire:
     def __init__(self, mailbox: Any, job: str) -> None:
-        self.lending = threading.Event()
+        self._lock = threading.Lock()
+        self._may_lend = self._lent = False
         self._mailbox = mailbox
         self._job = job
 
@@ -69,7 +77,19 @@ class _Wire:
         return messages
 
     def lend_cpus(self, lending: bool) -> None:
-        self.lending.set() if lending else self.lending.clear()
+        with self._lock:
+            self._may_lend = lending
+            if self._lent and not lending:
+                self._lent = False
+                self._mailbox.recall.remote(self._job)
+
+    def lend_if_allowed(self) -> None:
+        """Ray lends a task's CPUs to others while its main thread waits on Ray, and only then."""
+        with self._lock:
+            lent = self._lent = self._may_lend
+        if lent:
+            with suppress(RayError):
+                ray.get(self._mailbox.until_recalled.remote(self._job))
 
     def end_process_in(self, seconds: float | None) -> None:
         # Its watchdog is a thread of C's, which needs no turn at the interpreter.
@@ -79,12 +99,28 @@ class _Wire:
             faulthandler.dump_traceback_later(seconds, exit=True, file=_STANDARD_ERROR)
 
 
-def affidavit_job(mailbox: Any, job: str, order: bytes) -> None:
-    """Ray lends a task's CPUs to others while its main thread waits on Ray, and only then."""
+# Ray holds a task back, by a second or more, while a node has as many of its function as it has
+# CPUs, even if those have lent them. So what a step waits for must be another function.
+def affidavit_step(mailbox: Any, job: str, order: bytes) -> None:
+    _work(mailbox, job, order)
+
+
+def affidavit_item(mailbox: Any, job: str, order: bytes) -> None:
+    _work(mailbox, job, order)
+
+
+def affidavit_tool(mailbox: Any, job: str, order: bytes) -> None:
+    _work(mailbox, job, order)
+
+
+TASKS = {"step": affidavit_step, "item": affidavit_item, "tool": affidavit_tool}
+
+
+def _work(mailbox: Any, job: str, order: bytes) -> None:
     wire = _Wire(mailbox, job)
     with ThreadPoolExecutor(1, "affidavit-job") as thread:
         served = thread.submit(serve, order, wire)
+        served.add_done_callback(lambda _: wire.lend_cpus(False))
         while not wait([served], _LEND_AFTER_SECONDS).done:
-            while wire.lending.is_set() and not served.done():
-                ray.wait([mailbox.pause.remote(_LEND_SECONDS)], timeout=_LEND_SECONDS)
+            wire.lend_if_allowed()
         served.result()

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from attrs import frozen
-
 from affidavit.contracts.payloads import REF_PATTERN, Ref
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.archive import parquet
+from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.disk import Connection
 from affidavit.storage.fitness import commit_hashes
 from affidavit.storage.keeping.copying import literal
@@ -25,26 +24,6 @@ _SEALS = """
     WHERE kind = 'run.sealed' AND tenant = ? AND position > ? AND position <= ?
     ORDER BY position LIMIT ?
 """
-
-
-@frozen
-class Span:
-    """The runs whose seals have positions from past `after` to `last`, all on one UTC `day`."""
-
-    after: int
-    last: int
-    day: str
-    commit: int
-    commit_hash: str
-    """Of the commit that holds `last`. It tells this store from a copy that went another way."""
-
-
-@frozen
-class Holdings:
-    store_id: str
-    next_sealed: int | None
-    sealed_us: int
-    """The position and time of the first seal past the position that was asked about."""
 
 
 def holdings(connection: Connection, store_id: str, tenant: str, after: int) -> Holdings:

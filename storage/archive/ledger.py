@@ -16,7 +16,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.storage import failures
-from affidavit.storage.archive.extracting import Span
+from affidavit.storage.archive.spans import Span
 from affidavit.storage.buckets.protocol import Bucket
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from pathlib import Path
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.archive import parquet
 from affidavit.storage.archive.contents import Contents, checked_contents
-from affidavit.storage.archive.extracting import Span
 from affidavit.storage.archive.ledger import FORMAT, Batch, Ledger
+from affidavit.storage.archive.spans import Span
 
 
 def publish(ledger: Ledger, previous: Batch | None, span: Span, scratch: Path) -> Batch | None:

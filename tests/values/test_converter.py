@@ -165,6 +165,7 @@ VALIDATED = {
     Decimal: [Decimal(0), Decimal("0.000001"), Decimal("12.50")],
     af.Envelope: [af.Envelope(), af.Envelope(samples=3)],
     af.Determinism: [af.Determinism()],
+    af.Remote: [af.Remote(), af.Remote(cpus=0, resources={"disk": 2})],
     Budget: [Budget(), Budget(seconds=1, usd="0.50", calls=0, on_exhaustion="wait")],
     Cost: [Cost(), Cost(tokens=0, usd=0), Cost(usd="1E-9")],
     Retry: [Retry(), Retry(1, backoff_seconds=2)],

@@ -49,7 +49,7 @@ class Workers:
         assert attempt.order.spec.remote is not None
         given = await aside(is_large(arguments), partial(Crossing().pack, arguments, "input"))
         try:
-            return await _Errand(self, place, attempt.order.spec.remote, {}).run(
+            return await _Errand(self, place, attempt.order.spec.remote, {"kind": "step"}).run(
                 given, attempt.leash
             )
         except Refusal as obstacle:
@@ -65,7 +65,7 @@ class Workers:
             given = await aside(is_large(values), partial(Crossing().pack, values, "arguments"))
         except Refusal as unsendable:
             return Error(ToolError(unsendable.message)), False
-        errand = _Errand(self, place, spec.remote, {"tool": spec.name})
+        errand = _Errand(self, place, spec.remote, {"kind": "tool", "tool": spec.name})
         try:
             return await errand.run(given, flight.leash), errand.may_linger
         except Refusal as obstacle:
@@ -79,7 +79,7 @@ class Workers:
         needs = place.attempt.order.spec.remote
         assert needs is not None
         for _ in range(TRIES):
-            errand = _Errand(self, place, needs, {"function": job["function"]})
+            errand = _Errand(self, place, needs, {"kind": "item", "function": job["function"]})
             try:
                 outcome = await errand.run(job["item"], Leash())
             except Refusal as obstacle:

@@ -18,9 +18,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.running.interface.base import RuntimeBase
 from affidavit.running.interface.keeping import microseconds
 from affidavit.storage.archive.contents import checked_contents
-from affidavit.storage.archive.extracting import Holdings, Span
 from affidavit.storage.archive.ledger import Batch, Ledger, reaching
 from affidavit.storage.archive.publishing import publish
+from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.keeping.orders import Archived, Erasure
 from affidavit.storage.keeping.results import ArchiveReport, ErasureReport
 
