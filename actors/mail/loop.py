@@ -2,19 +2,23 @@
 
 anyio's forms of them cost two to three times as much, in wrappers and in work for the garbage
 collector. These mix freely with anyio's, which the rest of the code uses.
+
+trio is imported only once it is running, since it takes a sixth of the package's import time.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import anyio
 import sniffio
-import trio
 
-Event: TypeAlias = trio.Event | asyncio.Event
-CancelScope: TypeAlias = trio.CancelScope | anyio.CancelScope
+if TYPE_CHECKING:
+    import trio
+
+Event: TypeAlias = "trio.Event | asyncio.Event"
+CancelScope: TypeAlias = "trio.CancelScope | anyio.CancelScope"
 
 _CANCEL_AGAIN_SECONDS = 0.01
 
@@ -25,20 +29,34 @@ def on_trio() -> bool:
 
 def now() -> float:
     """As `anyio.current_time`."""
-    return trio.current_time() if on_trio() else asyncio.get_running_loop().time()
+    if on_trio():
+        import trio
+
+        return trio.current_time()
+    return asyncio.get_running_loop().time()
 
 
 def new_event() -> Event:
-    return trio.Event() if on_trio() else asyncio.Event()
+    if on_trio():
+        import trio
+
+        return trio.Event()
+    return asyncio.Event()
 
 
 def cancel_scope(deadline: float) -> CancelScope:
-    return (trio.CancelScope if on_trio() else anyio.CancelScope)(deadline=deadline)
+    if on_trio():
+        import trio
+
+        return trio.CancelScope(deadline=deadline)
+    return anyio.CancelScope(deadline=deadline)
 
 
 def from_thread() -> Callable[[Callable[[], object]], object]:
     """What any thread can call to have this loop run a function soon."""
     if on_trio():
+        import trio
+
         return trio.lowlevel.current_trio_token().run_sync_soon
     return asyncio.get_running_loop().call_soon_threadsafe
 
@@ -49,7 +67,11 @@ class Tasks(Protocol):
 
 def open_tasks() -> AbstractAsyncContextManager[Tasks]:
     """A task group for a block that ends only by cancellation or an error, its own or a task's."""
-    return trio.open_nursery() if on_trio() else _open_asyncio_tasks()
+    if on_trio():
+        import trio
+
+        return trio.open_nursery()
+    return _open_asyncio_tasks()
 
 
 class _AsyncioTasks:

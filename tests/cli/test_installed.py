@@ -76,4 +76,4 @@ def test_an_installed_package_inits_runs_and_replays(tmp_path, source, package):
 
 def test_importing_the_package_loads_no_database_and_no_extra():
     loaded = run(sys.executable, "-c", "import sys, affidavit; print(*sys.modules)").split()
-    assert not {"duckdb", "jinja2", "obstore", "ray", "rich"} & set(loaded)
+    assert not {"duckdb", "jinja2", "obstore", "ray", "rich", "trio"} & set(loaded)
