@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from affidavit.contracts.artifacts.records import split_id
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Connection
 from affidavit.storage.tables.tombstones import CHAIN
@@ -54,13 +55,20 @@ def entries_of(
 
 
 def citing_runs(connection: Connection, tenant: str, artifact_ids: Collection[str]) -> list[str]:
+    # Reading bodies is what costs, and nothing cites an artifact before its run has begun.
+    query = """
+        SELECT coalesce(min(position), 0) FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ?
+    """
+    homes = list({split_id(artifact_id)[0] for artifact_id in artifact_ids})
+    [(start,)] = connection.execute(query, [homes, tenant]).fetchall()
     query = """
         SELECT run_id FROM events
-        WHERE kind = 'artifact.cited' AND tenant = ?
+        WHERE position >= ? AND kind = 'artifact.cited' AND tenant = ?
             AND try(body ->> 'source') IN (SELECT unnest(?::VARCHAR[]))
         GROUP BY run_id ORDER BY min(position)
     """
-    rows = connection.execute(query, [tenant, list(artifact_ids)]).fetchall()
+    rows = connection.execute(query, [start, tenant, list(artifact_ids)]).fetchall()
     found = [run_id for (run_id,) in rows]
     if not found:
         return []

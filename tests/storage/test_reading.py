@@ -95,3 +95,14 @@ def test_citing_runs_are_the_tenants_own_and_no_replays(store):
     assert store.citing_runs("acme", "r~é'\"") == ["b", "a"]
     assert store.citing_runs("acme", "r~") == []
     assert store.citing_runs("acme", ("r~x", "r~é'\"")) == ["b", "a", "other"]
+
+
+def test_citations_are_found_from_the_oldest_of_the_cited_runs_on(store):
+    for name, source in [("old", None), ("a", "old~x"), ("new", None), ("b", "new~x")]:
+        run = Run(name)
+        run.started()
+        if source:
+            run.event("artifact.cited", source=source)
+        store.write(run.entries, [], sync=False)
+    assert store.citing_runs("acme", ("new~x", "old~x")) == ["a", "b"]
+    assert store.citing_runs("acme", "new~x") == ["b"]
