@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import anyio
 import pytest
 
 import affidavit as af
@@ -202,6 +203,48 @@ async def test_a_finding_on_a_hidden_childs_calls_is_hidden(runtime, rule):
     run = await runtime.run(flow)
     assert run.status == "rejected"
     assert HIDDEN not in repr([run, await runtime.trace(run.id)])
+
+
+async def test_a_replayed_guard_hides_the_calls_of_a_child_that_has_yet_to_start(runtime):
+    looked = anyio.Event()
+    seen = []
+
+    @af.tool(effect="read")
+    async def look_up(text: str) -> None:
+        looked.set()
+
+    @af.tool(effect="read")
+    async def pause() -> None:
+        await looked.wait()
+
+    @af.tool(effect="write")
+    async def send() -> None: ...
+
+    child, flow = af.Flow("child"), af.Flow("parent")
+
+    @child.step
+    async def first() -> None: ...
+
+    @child.step(tools=[look_up], visibility="secret")
+    async def inner(first: None) -> None:
+        await look_up(HIDDEN)
+
+    @flow.step(tools=[pause, look_up, send])
+    async def outer(ctx: af.Context) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(ctx.run, child)
+            await pause()
+            await send()
+
+    @flow.guard(tools=[send])
+    def quotes(call, calls):
+        seen.append([call.arguments for call in calls])
+        return af.Finding(False, f"It saw {seen[-1]}")
+
+    run = await runtime.run(flow)
+    replay = await runtime.replay(run.id, flow)
+    assert seen == [[{}, {"text": HIDDEN}]] * 2
+    assert HIDDEN not in repr([replay, await runtime.trace(replay.id)])
 
 
 async def test_a_divergence_does_not_quote_a_hidden_steps_write(runtime):

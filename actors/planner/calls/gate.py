@@ -184,7 +184,7 @@ class CallGate:
             if (guards := self._guards(by, proposal))
         )
         self._guarding = next(self._tickets)
-        shown = self._fold.visibility_of(state for scope in scopes for state in scope.earlier)
+        shown = self._loans.visibility_of(state for scope in scopes for state in scope.earlier)
         self._log.outbox.verifier.append(
             m.RunGuards(
                 tenant=self._fold.tenant,

@@ -1,6 +1,6 @@
 """The outcomes that a fork or a replay can borrow from another run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
@@ -11,7 +11,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.vocabulary import CallStatus, StepStatus
+from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
 
 
 class Loans:
@@ -68,6 +68,14 @@ class Loans:
             for state in states
             if state.opened < then
         ]
+
+    def visibility_of(self, states: Iterable[e.CallState]) -> Visibility:
+        """A replay's guard may see the calls of a step that so far only the record has started."""
+        if self._source is None:
+            return self._fold.visibility_of(states)
+        paths = {state.call.step for state in states}
+        steps = (run.steps.get(path) for run in (self._source, self._fold) for path in paths)
+        return Visibility.narrowest(*(step.started.visibility for step in steps if step))
 
     def draws(self, step: str) -> tuple[e.Drawn, ...]:
         return tuple((self._source or self._fold).draws.get(step, ()))
