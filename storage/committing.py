@@ -90,6 +90,10 @@ class Committer:
         self._journal = None
         self._start_journal()
 
+    def start_head(self) -> None:
+        self._settle_names()
+        self.save_head(journal=False)
+
     def save_head(self, *, journal: bool) -> None:
         head = Head(self._store_id, self.tip.commit, self.tip.hash, self.tip.payloads, journal)
         self._disk.replace(self._folder.head, head.encode())
@@ -105,7 +109,12 @@ class Committer:
         self._disk.checkpoint(self._connection)
         self.save_head(journal=journal)
 
+    def _settle_names(self) -> None:
+        """A killed process may have left unsynced the name of a file that the next one needs."""
+        self._disk.sync_folder(self._folder.path)
+
     def _start_journal(self) -> Journal:
+        self._settle_names()
         file = self._disk.create(self._folder.journal)
         self._journal = Journal(self._disk, file, self.tip.commit, self._journal_bytes)
         self._journal.prepare(self._folder.journal, self._store_id)

@@ -63,7 +63,7 @@ def open_database(setup: Setup) -> Database:
         if not found.unfit:
             runner.migrate(disk, connection, setup.migrations, version)
             if found.head is None:
-                committer.save_head(journal=False)
+                committer.start_head()
             elif disk.exists(folder.journal):
                 committer.retire_journal()
             erasing.finish(folder, connection, external)

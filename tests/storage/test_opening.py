@@ -56,6 +56,13 @@ def test_reading_changes_no_file(path):
     assert files(path) == before
 
 
+def test_names_that_a_killed_process_left_unsynced_are_synced_before_any_is_added(path):
+    disk = FaultyDisk()
+    with opened(path, disk=disk) as store:
+        store.write([Run("next").started()], [], sync=True)
+    assert disk.log[:2] == ["sync_folder", "create"]
+
+
 def test_a_second_opener_is_refused_until_the_first_closes(path):
     with opened(path), refused("store.locked", str(path)):
         Store.open(path, lock_wait_seconds=0.05)
