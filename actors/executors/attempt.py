@@ -173,6 +173,11 @@ class Attempt:
         while flight in self.flights:
             await self._next_change()
 
+    async def wait_for_children(self, of: Flight) -> None:
+        """A child flow goes on after the tool that ran it was cut."""
+        while any(f.effect is None and of in f.lineage() for f in self.flights):
+            await self._next_change()
+
     def take_off(self, effect: Effect | None, place: Place, *, recorded: bool) -> Flight:
         flight = Flight(effect, place.flight, recorded=recorded)
         flight.leash.deadline = (place.flight.leash if place.flight else self.leash).deadline
@@ -221,6 +226,11 @@ class Attempt:
         elif not (answerable and self._lingering):
             self._halting, self._lingering = True, False
             self._unwind_if_clear()
+
+    def suspend(self, *, answerable: bool) -> None:
+        """Some of the step can't go on. A replay lets the rest get as far as its record did."""
+        if not self.order.cut:
+            self.doom(m.Suspended(), answerable=answerable)
 
     def unwind(self, grace_seconds: float | None) -> None:
         """With a grace, only writes are waited for, and only so long."""

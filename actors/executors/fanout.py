@@ -155,7 +155,9 @@ async def _join_child(
         await attempt.tell_planner(m.RunChild(token, path, program, admission, context, reply))
         outcome = await reply.wait()
         if isinstance(outcome, m.Parked):
-            attempt.doom(m.Suspended(), answerable=outcome.answerable)
+            attempt.suspend(answerable=outcome.answerable)
+        elif isinstance(outcome, Record) and place.call is not None:
+            attempt.tape.note_child(path, outcome.calls.values())
         return outcome
 
     outcome = await fly(place, attempt.take_off(None, place, recorded=recorded), request)

@@ -1,6 +1,7 @@
 """What the record holds for one step, and how far the present pass has matched it."""
 
-from collections.abc import Iterator
+from bisect import insort
+from collections.abc import Iterable, Iterator
 
 import anyio
 from attrs import define
@@ -41,6 +42,7 @@ class Cue:
     claimed: bool = False
     done: bool = False
     waited_out: bool = False
+    ends_stream: bool = False
     turn: anyio.Event | None = None
 
 
@@ -71,6 +73,9 @@ class Tape:
             self._add(Cue(state, binding=is_binding(state)))
             if state.status is CallStatus.VOID or (state.approved and not state.tries):
                 self.awaited.add(state.call.id)
+        for child in (*order.children, *order.token.run.children):
+            if within(child, order.token.step):
+                self.paths.update(lineage(child))
 
     def _borrow(self, loan: e.CallInherited) -> None:
         call, step = loan.state.call, self._order.token.step
@@ -104,6 +109,12 @@ class Tape:
     def note(self, state: e.CallState) -> None:
         """Keep a call made inside a tool, for when that tool is sent again in this pass."""
         if f"/{CALL_SEGMENT}" in state.call.path.removeprefix(state.call.step):
+            self._add(Cue(state, binding=is_binding(state), claimed=True))
+
+    def note_child(self, path: str, states: Iterable[e.CallState]) -> None:
+        """The same for a child flow that a tool ran, and the calls that it made."""
+        self.paths.update(lineage(path))
+        for state in states:
             self._add(Cue(state, binding=is_binding(state), claimed=True))
 
     @property
@@ -177,6 +188,17 @@ class Tape:
                 if not cue.claimed and cue.state.call.step == self._order.token.step:
                     yield cue
 
+    def telling(self, stray: e.Call | None) -> e.Call | None:
+        """A replay's stray call, or a recorded one that was left unsent and is proposed beside it.
+
+        With every such call proposed again, the stray can't have taken the place of one.
+        """
+        cues = self.cues.get(stray.path, {}) if stray else {}
+        unsent = [cue for cue in cues.values() if cue.state.status is CallStatus.REQUESTED]
+        if stray and stray.id not in cues and unsent and all(cue.claimed for cue in unsent):
+            return unsent[0].state.call
+        return stray
+
     def skipped(self) -> tuple[str, ...]:
         return tuple(cue.state.call.id for cue in self.unclaimed() if cue.loan is None)
 
@@ -190,14 +212,15 @@ class Tape:
             return True
         others = [other.state for cues in self.cues.values() for other in cues.values()]
         if state.call.effect is Effect.WRITE:
-            return was_replaced(state, others)
+            return was_replaced(state, others, self._order.children)
         # The step's own retry loop got past this failure, and its answer is on record.
         return any(_is_later_try(other, state.call) for other in others)
 
     def was_acted_on(self, stream: Cue) -> bool:
         """Whether a binding call may have been made from what an unfinished stream gave."""
+        sent = stream.state.resent or stream.state.opened
         return stream.state.result is not None and any(
-            cue.binding and cue.state.opened > stream.state.opened
+            cue.binding and cue.state.opened > sent
             for cues in self.cues.values()
             for cue in cues.values()
         )
@@ -261,12 +284,14 @@ class Track:
             if cue.binding:
                 self._owed[CALL_SEGMENT + call] = cue
 
-        def position(cue: Cue) -> tuple[bool, int]:
-            # A stream's chunks were seen from its start, long before its receipt.
-            state = cue.state
-            return cue.loan is not None, state.opened if tape.streams(state.call) else state.closed
+        answering = (cue for cue in reversed(self._cues.values()) if cue.answers)
+        self._line = sorted(answering, key=self._nearness)
 
-        self._line = sorted((c for c in self._cues.values() if c.answers), key=position)[::-1]
+    def _nearness(self, cue: Cue) -> tuple[bool, int]:
+        # A stream's chunks were seen from its start, long before its receipt.
+        state = cue.state
+        begins = self.tape.streams(state.call) and not cue.ends_stream
+        return cue.loan is None, -(state.opened if begins else state.closed)
 
     def count(self, name: str, digest: str = "") -> int:
         """How often this path has done the same thing before."""
@@ -339,6 +364,15 @@ class Track:
                 if idle < (self.tape.patience_seconds if overlapped else POLL_SECONDS * 0.9):
                     break
                 self._leave_line(head)
+
+    async def wait_for_end(self, stream: Cue) -> None:
+        """A stream ends after the answers that came while it was open."""
+        end = Cue(stream.state, stream.loan, claimed=True, ends_stream=True)
+        insort(self._line, end, key=self._nearness)
+        try:
+            await self.wait_for_turn(end)
+        finally:
+            self.end_turn(end)
 
     def end_turn(self, cue: Cue) -> None:
         self.tape.advance()

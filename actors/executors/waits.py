@@ -14,6 +14,7 @@ from affidavit.actors.executors.calls.calling import (
     look_up,
     proceed,
     settled_state,
+    was_outrun,
 )
 from affidavit.actors.executors.calls.simulation import simulated_answer
 from affidavit.actors.mail import messages as m
@@ -46,6 +47,8 @@ async def _wait(place: Place, name: str, values: Mapping[str, Any], seconds: flo
         return await deliver(place, await answer_from_record(place, call, arguments, cue), None)
     if cue is not None and cue.loan is not None and cue.state.cut is Cut.ABANDONED:
         await anyio.sleep(seconds or 0)
+    if cue is not None and was_outrun(place, cue):
+        await anyio.sleep(place.track.tape.patience_seconds)
     result = _NOTHING
     if place.attempt.token.run.mode is Mode.DRY_RUN:
         answer = simulated_answer(values, place.attempt.order.simulators) if name == ASK else None

@@ -1,12 +1,12 @@
 """A call's identity, and how its events change its state."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from hashlib import sha256
 
 from attrs import evolve
 
 from affidavit.contracts.budgets import NO_COST
-from affidavit.contracts.names import CALL_SEGMENT, within
+from affidavit.contracts.names import CALL_SEGMENT, lineage, within
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallState, RunStarted
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
@@ -69,6 +69,7 @@ def after_intent(
         before.opened,
         before.started_us if before.tries else at_us,
         closed=before.closed,
+        resent=seq,
         tries=before.tries + 1 if same_round or before.status is CallStatus.UNKNOWN else 1,
         failures=before.failures
         if before.attempt == attempt and not (before.status is CallStatus.FAILED and before.final)
@@ -112,6 +113,7 @@ def after_outcome(
         before.opened,
         before.started_us,
         closed=closed,
+        resent=before.resent,
         ended_us=at_us,
         tries=before.tries,
         failures=before.failures + (not final),
@@ -174,21 +176,28 @@ def may_have_written(state: CallState) -> bool:
     return state.call.effect is Effect.WRITE and state.status in sent
 
 
-def was_replaced(failed: CallState, others: Collection[CallState]) -> bool:
+def was_replaced(
+    failed: CallState, others: Collection[CallState], children: Mapping[str, int]
+) -> bool:
     """Whether a write that followed a failed one may have been made in its place.
 
-    Making the failed one anew could then do the same thing twice. Only a different write on a
-    parallel path is known to be no replacement: one by the same tool, or on a path already begun.
+    Making the failed one anew could then do the same thing twice. A different write is known to be
+    no replacement only in a child flow that had already begun, or on a parallel path: there, one
+    by the same tool or on a branch already begun. `children` gives each child's first event.
     """
     call = failed.call
-    begun = {state.call.path for state in others if state.opened < failed.closed}
-    for later in others:
-        if may_have_written(later) and later.opened > failed.closed:
-            other = later.call
-            parallel = not (within(other.path, call.path) or within(call.path, other.path))
-            different = (
-                other.digest != call.digest if other.tool == call.tool else other.path in begun
-            )
-            if not (parallel and different):
-                return True
-    return False
+    shared = set(lineage(call.path))
+    begun = {path for s in others if s.opened < failed.closed for path in lineage(s.call.path)}
+    running = {path for path, opened in children.items() if opened < failed.closed}
+
+    def is_unrelated(other: e.Call) -> bool:
+        if (other.tool, other.digest) == (call.tool, call.digest):
+            return False
+        own = set(lineage(other.path)) - shared
+        parallel = bool(own) and not within(other.path, call.path)
+        return bool(own & running) or (parallel and (other.tool == call.tool or bool(own & begun)))
+
+    return any(
+        may_have_written(later) and later.opened > failed.closed and not is_unrelated(later.call)
+        for later in others
+    )

@@ -99,6 +99,8 @@ class CallState:
     started_us: int
     closed: int = 0
     """The sequence number of the first outcome that its step saw, which orders its answer."""
+    resent: int = 0
+    """The sequence number of its latest intent, unless that was its first event."""
     ended_us: int = 0
     tries: int = 0
     """How often it was sent in `attempt`."""
@@ -138,6 +140,8 @@ class RunStarted:
     """For a fork, the run that began its line, and whose idempotency keys it keeps."""
     repeats: tuple[tuple[str, str], ...] = ()
     """Writes that a fork was told to repeat, each with that fork's id, which renews its key."""
+    children: tuple[str, ...] = ()
+    """For a fork, the child flows that its line has started, whether or not they made a call."""
     fresh: tuple[str, ...] = ()
     """In a replay, the read and model tools that are executed and not answered from the record."""
     drops: tuple[Guarantee, ...] = ()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
+from affidavit.contracts.names import ROOT
 from affidavit.contracts.record.calls import may_have_written, was_replaced
 from affidavit.contracts.record.events import CallInherited, CallState, Drawn, SecretUsed
 from affidavit.contracts.record.state import Record
@@ -17,6 +18,7 @@ _SHORTEST_PREFIX = 6
 class Inheritance:
     events: tuple[CallInherited | Drawn | SecretUsed, ...]
     repeats: tuple[tuple[str, str], ...]
+    children: tuple[str, ...]
 
 
 def fork_id(first_run: str, number: int) -> str:
@@ -42,7 +44,7 @@ def inheritance(
     def passes_on(state: CallState) -> bool:
         refused = state.status in (CallStatus.FAILED, CallStatus.DENIED) and state.final
         if refused and state.call.effect is Effect.WRITE:
-            return was_replaced(state, by_step[state.call.step])
+            return was_replaced(state, by_step[state.call.step], {})
         return state.status is CallStatus.RETURNED
 
     receipts = {state.call.id: state for state in (*unclaimed, *filter(passes_on, own))}
@@ -60,7 +62,9 @@ def inheritance(
     ]
     clock = [draw for draws in parent.draws.values() for draw in draws if draw.value is not None]
     repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
-    return Inheritance((*calls, *clock, *map(SecretUsed, parent.secrets)), tuple(repeats.items()))
+    children = sorted({*parent.started.children, *parent.flows} - {ROOT})
+    events = (*calls, *clock, *map(SecretUsed, parent.secrets))
+    return Inheritance(events, tuple(repeats.items()), tuple(children))
 
 
 def _chosen(names: Iterable[str], writes: Sequence[CallState]) -> set[str]:

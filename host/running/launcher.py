@@ -150,6 +150,7 @@ class Launcher:
             parent=parent.run_id,
             first_run=parent.started.first_run or parent.run_id,
             repeats=inherited.repeats,
+            children=inherited.children,
         )
         return await self.start(
             program, started, payloads, fork, preamble=(*notices, *inherited.events)

@@ -130,7 +130,7 @@ async def _do(action, hand):
     ctx = af.current()
     match action:
         case s.Call():
-            return [await _call(action, hand, turn) for turn in range(action.times)]
+            return await _calls_in_a_row(action, hand)
         case s.Together():
             return await _together(action.branches, hand)
         case s.Map():
@@ -174,19 +174,32 @@ async def _together(branches, hand):
     return pairs
 
 
-async def _call(call, hand, turn):
+async def _calls_in_a_row(call, hand):
+    """To ask again for a write that the step gave up on is to ask for that same write."""
+    pairs, turn = [], 0
+    for _ in range(call.times):
+        job = Job(f"{hand.scope}{call.name}#{turn}", call)
+        with trio.move_on_after(call.patience or math.inf) as patience:
+            pairs.append(await _call(job, hand))
+        if patience.cancelled_caught:
+            pairs.append({})
+        current_world.get().step_waited(job, gave_up=patience.cancelled_caught)
+        turn += not (patience.cancelled_caught and call.kind in s.WRITES)
+    return pairs
+
+
+async def _call(job, hand):
     """A call that may be given up on gives nothing, or a retry would rightly diverge."""
-    world, job = current_world.get(), Job(f"{hand.scope}{call.name}#{turn}", call)
+    world, call = current_world.get(), job.call
     arguments = {"name": hand.scope + call.name, "gate": call.gate, "cents": call.cents}
-    with trio.move_on_after(call.patience or math.inf):
-        try:
-            result = await _result(_tool_for(call)(**arguments, **hand.pair, job=job))
-        except _FAILURES as error:
-            world.step_saw_error(job, error)
-            if not call.caught:
-                raise
-        else:
-            world.step_saw_result(job, result)
+    try:
+        result = await _result(_tool_for(call)(**arguments, **hand.pair, job=job))
+    except _FAILURES as error:
+        world.step_saw_error(job, error)
+        if not call.caught:
+            raise
+    else:
+        world.step_saw_result(job, result)
     return {} if call.caught or call.patience else result[-1]
 
 
@@ -237,11 +250,13 @@ def _tool(kind, retries, nests, paid):
 
 async def _serve(job, arguments, early):
     world, hand = current_world.get(), Hand(f"{job.key}.", arguments["value"], arguments["noise"])
+    if job.call.patience and job.call.inner:
+        world.may_never_finish.add(call_in_progress().id)
     try:
         # A tool that refuses says that nothing happened, so it does so before it calls others.
         hand = await _do_all(() if job.call.trouble == "refuses" else job.call.inner, hand)
     except* _FAILURES:
-        world.failed_inside.add(call_in_progress().id)
+        world.may_never_finish.add(call_in_progress().id)
         raise af.ToolError(f"{job.key} failed inside, before its own effect") from None
     pair = hand.plus({"value": job.key, "noise": world.process.now_us()}).pair
     padding = {"padding": pair["value"] * (2500 if job.call.large else 0)}

@@ -73,10 +73,10 @@ class Person:
             case "unknown_outcome":
                 opened = world.events("request.opened").values()
                 call = next(body["call"]["id"] for body in opened if body["id"] == request.id)
-                self._fruitless_resends[call] += call in world.failed_inside
+                self._fruitless_resends[call] += call in world.may_never_finish
                 if self._fruitless_resends[call] > _PATIENCE:
-                    # A tool that writes inside and then always fails can be neither finished
-                    # nor called harmless, so the only truthful way out is to cancel.
+                    # A tool that writes inside and then always fails, or never gets the time
+                    # that it needs, can't be finished. The only truthful way out is to cancel.
                     await self.cancel(runtime)
                 effect = world.effects.get(call)
                 result = effect.result if effect else None

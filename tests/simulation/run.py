@@ -30,7 +30,7 @@ def tell(seed):
 
 def sweep(seeds):
     gc.freeze()  # Or each full collection would walk all that was imported.
-    began, failed = time.monotonic(), 0
+    began, failed, outran = time.monotonic(), 0, 0
     tallies = {"faults": Counter(), "endings": Counter(), "rules broken": Counter()}
     for seed in seeds:
         outcome = simulate(seed)
@@ -40,10 +40,12 @@ def sweep(seeds):
             tallies["rules broken"][outcome.rules_broken[0]] += 1
             print(outcome.report(), flush=True)
         else:
+            outran += outcome.trial.world.outran_in_replay
             tallies["endings"][outcome.trial.person.sealed.status] += 1
     print(f"{len(seeds)} seeds in {time.monotonic() - began:.0f} s, {failed} with a violation")
     for title, tally in tallies.items():
         print(f"{title}:", ", ".join(f"{n} {name}" for name, n in tally.most_common()) or "none")
+    print(f"replays in which a step's own timeout fired anew: {outran}")
     return bool(failed)
 
 

@@ -130,10 +130,12 @@ class Trial:
 
     async def _review(self, runtime):
         self.world.tell("replaying")
+        self.world.replaying = True
         replay = await runtime.replay(RUN_ID, self._flow)
         differences = "; ".join(difference.message for difference in replay.differences)
         certifiable = self.person.sealed.status != "non_certifiable"
         right = replay.verdict == ("acceptable" if certifiable else "non_certifiable")
+        right |= self.world.outran_in_replay and replay.verdict == "unacceptable"
         self.world.require(right, "replay differs", f"{replay.verdict}. {differences}")
         audit = await runtime.audit()
         self.world.require(audit.ok, "audit failed", "; ".join(audit.problems))

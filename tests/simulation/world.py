@@ -46,7 +46,12 @@ class World:
         self.story = []
         self.effects = {}
         """By the id of the call that had them."""
-        self.failed_inside = set()
+        self.may_never_finish = set()
+        """Calls that failed inside, or whose work inside may outlast their step's patience."""
+        self.replaying = False
+        self.outran_in_replay = False
+        """A step's own timeout fired in the replay, on a call that the run had waited for."""
+        self._waited_for = set()
         self.approved = []
         self.budgets = {}
         self.raised = {}
@@ -120,7 +125,14 @@ class World:
         await self._trouble(call, "breaks after", "stalls after")
         return result
 
+    def step_waited(self, job, *, gave_up):
+        if gave_up and self.replaying:
+            self.outran_in_replay |= job.key in self._waited_for
+        elif gave_up:
+            self._waited_for.discard(job.key)
+
     def step_saw_result(self, job, result):
+        self._waited_for.add(job.key)
         if job.call.kind not in WRITES or not self.process.alive:
             return
         ids = [i for i, e in self.effects.items() if (e.key, e.result) == (job.key, result)]
@@ -132,6 +144,7 @@ class World:
         self.receipts |= written
 
     def step_saw_error(self, job, error):
+        self._waited_for.add(job.key)
         detail = f"{job.key} happened, but its step saw {error!r}"
         self.require(not self.has_happened(job.key), "false outcome", detail)
 

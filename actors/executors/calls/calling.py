@@ -140,7 +140,7 @@ class ToolCall:
         self, call: e.Call, bound: Bound, cue: Cue | None
     ) -> AsyncGenerator[Any, None]:
         place, tool = self._place, bound.tool
-        if cue is not None and cue.state.left:
+        if cue is not None and (cue.state.left or was_outrun(place, cue)):
             await _wait_out_abandoned(place, cue)
         cue = await self._clear(call, bound, cue)
         if cue is not None and (cue.answers or _was_abandoned(place, cue)):
@@ -154,6 +154,7 @@ class ToolCall:
             if not cue.answers:
                 await _wait_out_abandoned(place, cue)
                 await diverge(place, call, None)
+            await place.track.wait_for_end(cue)
         else:
             live = Chunks()
             dispatch = await self._dispatch(call, bound, cue, live)
@@ -283,12 +284,18 @@ def _was_abandoned(place: Place, cue: Cue | None) -> bool:
     )
 
 
+def was_outrun(place: Place, cue: Cue) -> bool:
+    """In a replay, whether the recorded step came to its end without this call's answer."""
+    unsent = cue.state.status in _NOT_SENT
+    return unsent and place.track.tape.replaying and not place.attempt.order.cut
+
+
 async def _wait_out_abandoned(place: Place, cue: Cue | None) -> None:
     """The step gave up on this call before, say by its own timeout. Let it do so again."""
     if cue is None or cue.waited_out:
         return
     this_attempt = cue.loan is not None or cue.state.attempt == place.attempt.token.attempt
-    if (cue.state.left and this_attempt) or _was_abandoned(place, cue):
+    if (cue.state.left and this_attempt) or _was_abandoned(place, cue) or was_outrun(place, cue):
         cue.waited_out = True
         place.track.end_turn(cue)
         took_us = max(cue.state.waited_us, cue.state.ended_us - cue.state.started_us)
@@ -310,7 +317,7 @@ def launch(
             # A call that was cut along with the tool that made it leaves the rest to that tool.
             with_its_tool = flight.outer and (flight.leash.pulled or flight.leash.expired)
             if isinstance(outcome, m.Parked) and not (with_its_tool or flight.cut is Cut.ABANDONED):
-                attempt.doom(m.Suspended(), answerable=outcome.answerable)
+                attempt.suspend(answerable=outcome.answerable)
             reply.send(outcome)
         except Refusal as refusal:
             reply.fail(refusal)
@@ -346,7 +353,7 @@ async def settled_state(place: Place, call: e.Call, ruling: m.Ruling) -> e.CallS
             await diverge(place, call, None)
     if not (place.flight and place.attempt.refusal(place)):
         answerable = isinstance(ruling, m.Parked) and ruling.answerable
-        place.attempt.doom(m.Suspended(), answerable=answerable)
+        place.attempt.suspend(answerable=answerable)
     await place.attempt.park(place)
 
 

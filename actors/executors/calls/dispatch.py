@@ -337,6 +337,8 @@ class Dispatch:
         tool = self._tool
         if not (tool.spec.idempotent or tool.reconcile):
             return m.Parked(answerable=True)
+        with self.flight.leash.scope():
+            await self._attempt.wait_for_children(self.flight)
         if self._late is not None:
             with self.flight.leash.scope(), anyio.move_on_after(RECOVERY_SECONDS):
                 late = await self._late.wait()

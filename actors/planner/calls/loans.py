@@ -105,7 +105,7 @@ class Loans:
 
 
 def _replayable(source: Record) -> dict[str, e.CallInherited]:
-    """All but what a guard refused: a replay asks the guards again."""
+    """All but the refusals of guards that a step saw: a replay asks the guards again."""
     guards = {f.rule for found in source.findings.values() for f in found if f.engine == "guard"}
     asked = {
         state.request.call.id
@@ -116,5 +116,6 @@ def _replayable(source: Record) -> dict[str, e.CallInherited]:
         call_id: e.CallInherited(state)
         for call_id, state in source.calls.items()
         if not (state.status is CallStatus.DENIED and state.by in guards and call_id not in asked)
+        or state.left
         or enclosing_calls(state.call.path)
     }
