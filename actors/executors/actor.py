@@ -20,7 +20,7 @@ from affidavit.actors.executors.divergence import (
     unpaid,
 )
 from affidavit.actors.executors.remote.workers import Workers
-from affidavit.actors.executors.tape import Track
+from affidavit.actors.executors.track import Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.loop import open_tasks
 from affidavit.actors.settings import Settings

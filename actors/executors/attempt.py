@@ -13,7 +13,8 @@ from attrs import define, field, frozen
 from affidavit.actors.aside import aside
 from affidavit.actors.custody import Custody
 from affidavit.actors.executors.entropy import Entropy
-from affidavit.actors.executors.tape import POLL_SECONDS, Idleness, Tape, Track
+from affidavit.actors.executors.tape import POLL_SECONDS, Idleness, Tape
+from affidavit.actors.executors.track import Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.mail.loop import Tasks

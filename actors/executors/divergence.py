@@ -5,7 +5,8 @@ from typing import NoReturn
 import anyio
 
 from affidavit.actors.executors.attempt import Attempt, Place
-from affidavit.actors.executors.tape import POLL_SECONDS, Idleness, Track
+from affidavit.actors.executors.tape import POLL_SECONDS, Idleness
+from affidavit.actors.executors.track import Track
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.judging.differences import call_difference, counterpart
 from affidavit.contracts.payloads import Payload

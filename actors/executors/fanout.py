@@ -14,7 +14,8 @@ from affidavit.actors.executors.attempt import Place, current_place
 from affidavit.actors.executors.calls.calling import check_authority, check_may_write, fly, proceed
 from affidavit.actors.executors.divergence import diverge, hold, unpaid
 from affidavit.actors.executors.products import Products
-from affidavit.actors.executors.tape import POLL_SECONDS, Idleness, Track
+from affidavit.actors.executors.tape import POLL_SECONDS, Idleness
+from affidavit.actors.executors.track import Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.resolving import Resolvable, resolve

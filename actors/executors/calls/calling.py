@@ -246,6 +246,8 @@ async def answer_from_record(
         await stall(place, lost)
     finally:
         track.end_turn(cue)
+    if track.tape.replaying and cue.state.status is CallStatus.FAILED:
+        await track.let_earlier_answers_by(cue)
     return await settled_state(place, call, ruling)
 
 

@@ -18,7 +18,7 @@ from affidavit.actors.executors.attempt import Flight, Place, current_place
 from affidavit.actors.executors.calls.binding import Bound
 from affidavit.actors.executors.calls.simulation import simulation
 from affidavit.actors.executors.calls.streaming import Chunks, as_stream
-from affidavit.actors.executors.tape import Track
+from affidavit.actors.executors.track import Track
 from affidavit.actors.links import after_loss
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply

@@ -20,7 +20,7 @@ from langgraph.pregel._write import ChannelWrite
 
 from affidavit.actors.executors.attempt import Attempt, Place, current_place
 from affidavit.actors.executors.context import place_or_refusal
-from affidavit.actors.executors.tape import Track
+from affidavit.actors.executors.track import Track
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Effect
 from affidavit.integrations.langgraph.oversight import looking_out
