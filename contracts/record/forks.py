@@ -63,8 +63,8 @@ def inheritance(
     clock = [draw for draws in parent.draws.values() for draw in draws if draw.value is not None]
     repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})
-    events = (*calls, *clock, *map(SecretUsed, parent.secrets))
-    return Inheritance(events, tuple(repeats.items()), tuple(children))
+    secrets = map(SecretUsed, parent.secrets)
+    return Inheritance((*calls, *clock, *secrets), tuple(repeats.items()), tuple(children))
 
 
 def _chosen(names: Iterable[str], writes: Sequence[CallState]) -> set[str]:
