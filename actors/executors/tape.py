@@ -72,7 +72,7 @@ class Tape:
             self._add(Cue(state, binding=is_binding(state)))
             if state.status is CallStatus.VOID or (state.approved and not state.tries):
                 self.awaited.add(state.call.id)
-        for child in (*order.children, *order.token.run.children):
+        for child in (*dict(order.children), *order.token.run.children):
             if within(child, order.token.step):
                 self.paths.update(lineage(child))
 
@@ -211,7 +211,7 @@ class Tape:
             return True
         others = [other.state for cues in self.cues.values() for other in cues.values()]
         if state.call.effect is Effect.WRITE:
-            return was_replaced(state, others, self._order.children)
+            return was_replaced(state, others, dict(self._order.children))
         # The step's own retry loop got past this failure, and its answer is on record.
         return any(_is_later_try(other, state.call) for other in others)
 

@@ -370,7 +370,7 @@ class RunStep:
     delay_seconds: float
     recorded: tuple[e.CallState, ...]
     """This run's calls in the step and its children."""
-    children: Mapping[str, int]
+    children: tuple[tuple[str, int], ...]
     """Those children, each with the sequence number of its start."""
     borrowed: tuple[e.CallInherited, ...]
     """Outcomes on offer from the run being forked or replayed."""

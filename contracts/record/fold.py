@@ -151,10 +151,10 @@ class Fold:
             for call_id in self._calls_of.get(account.path, ()):
                 yield self.calls[call_id]
 
-    def children_under(self, step: str) -> dict[str, int]:
+    def children_under(self, step: str) -> tuple[tuple[str, int], ...]:
         """The child flows beneath a step, each with the sequence number of its start."""
         paths = (account.path for account in self.accounts[step].subtree())
-        return {path: self.flows[path].opened for path in paths if path in self.flows}
+        return tuple((path, self.flows[path].opened) for path in paths if path in self.flows)
 
     def visibility_of(self, states: Iterable[CallState]) -> Visibility:
         """That of the most hidden step among those that made the calls."""

@@ -105,7 +105,7 @@ class Steps:
                 context=frame.context.copy(),
                 delay_seconds=delay_seconds,
                 recorded=tuple(fold.calls_under(path)) if state else (),
-                children=fold.children_under(path) if state else {},
+                children=fold.children_under(path) if state else (),
                 borrowed=borrowed,
                 secrets=tuple(fold.secrets),
                 simulators=self._session.simulators,
