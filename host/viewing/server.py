@@ -67,6 +67,9 @@ class Viewer:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
+                if message["status"] >= 400:
+                    # The body may be unread, and hypercorn then closes without saying so.
+                    MutableHeaders(scope=message)["Connection"] = "close"
             await send(message)
 
         app: ASGIApp = self._app

@@ -78,6 +78,12 @@ def test_strangers_can_neither_read_nor_answer(host, client):
     assert "default-src 'none'" in policy and "unsafe" not in policy
 
 
+def test_a_refusal_that_leaves_a_body_unread_says_that_the_connection_closes(client):
+    for path, origin, status in ("answer", {"Origin": "null"}, 403), ("inbox", {}, 405):
+        refusal = client.post(path, data={"by": "ops"}, headers=origin)
+        assert (refusal.status_code, refusal.headers.get("Connection")) == (status, "close")
+
+
 def test_the_command_listens_on_loopback_with_a_new_token_each_time(host, viewer):
     first, second = (urlsplit(viewer()) for _ in range(2))
     assert first.hostname == "127.0.0.1" and first.path != second.path
