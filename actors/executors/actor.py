@@ -140,7 +140,8 @@ async def _ending(attempt: Attempt, track: Track, outcome: Outcome, *, late: boo
     if late and anyio.current_time() >= attempt.token.deadline:
         return m.OutOfTime()
     if order.cut or (attempt.tape.replaying and attempt.ending is not None):
-        return m.Suspended(attempt.tape.telling(attempt.stray) if order.cut else attempt.stray)
+        stray = attempt.stray
+        return m.Suspended(attempt.tape.stray_to_report(stray) if order.cut else stray)
     if attempt.unsure or (attempt.ending is not None and (attempt.stopped_in_time or not late)):
         return attempt.ending or m.Suspended()
     # A step that gave up on a held call has left its record, whatever it raised then.

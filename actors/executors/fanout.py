@@ -14,7 +14,6 @@ from affidavit.actors.executors.attempt import Place, current_place
 from affidavit.actors.executors.calls.calling import check_authority, check_may_write, fly, proceed
 from affidavit.actors.executors.divergence import diverge, hold, unpaid
 from affidavit.actors.executors.products import Products
-from affidavit.actors.executors.tape import POLL_SECONDS, Idleness
 from affidavit.actors.executors.track import Track
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
@@ -101,10 +100,7 @@ async def fan_out(
         for index in range(len(items)):
             if index == last_recorded + 1 > 0:
                 # A recorded failure must be met again before items that it kept from starting.
-                idleness = Idleness(tape)
-                while slots.value < limit and idleness.seconds < POLL_SECONDS:
-                    await anyio.sleep(POLL_SECONDS / 10)
-                    idleness.after_pause(POLL_SECONDS / 10)
+                await tape.wait_while(lambda: slots.value < limit)
             await slots.acquire()
             if errors and index > last_recorded:
                 break

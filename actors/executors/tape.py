@@ -1,6 +1,6 @@
 """What the record holds for one step, and how far the present pass has matched it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import anyio
 from attrs import define
@@ -72,9 +72,8 @@ class Tape:
             self._add(Cue(state, binding=is_binding(state)))
             if state.status is CallStatus.VOID or (state.approved and not state.tries):
                 self.awaited.add(state.call.id)
-        for child in (*dict(order.children), *order.token.run.children):
-            if within(child, order.token.step):
-                self.paths.update(lineage(child))
+        for child in (*dict(order.children), *order.borrowed_children):
+            self.paths.update(lineage(child))
 
     def _borrow(self, loan: e.CallInherited) -> None:
         call, step = loan.state.call, self._order.token.step
@@ -143,6 +142,13 @@ class Tape:
         with anyio.move_on_after(POLL_SECONDS):
             await self._released.wait()
 
+    async def wait_while(self, holds: Callable[[], bool]) -> None:
+        """But no longer than the tape keeps advancing."""
+        idleness = Idleness(self)
+        while holds() and idleness.seconds < POLL_SECONDS:
+            await anyio.sleep(POLL_SECONDS / 10)
+            idleness.after_pause(POLL_SECONDS / 10)
+
     def has_twin(self, call: e.Call) -> bool:
         """Whether the same write is on record on another path, and has yet to be matched."""
         return self._twins.get((call.tool, call.digest), 0) > 0
@@ -187,7 +193,7 @@ class Tape:
                 if not cue.claimed and cue.state.call.step == self._order.token.step:
                     yield cue
 
-    def telling(self, stray: e.Call | None) -> e.Call | None:
+    def stray_to_report(self, stray: e.Call | None) -> e.Call | None:
         """A replay's stray call, or a recorded one that was left unsent and is proposed beside it.
 
         With every such call proposed again, the stray can't have taken the place of one.

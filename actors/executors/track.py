@@ -132,14 +132,8 @@ class Track:
 
     async def let_earlier_answers_by(self, cue: Cue) -> None:
         """A call keeps the turn of its first failure, but a retry sent it anew after others."""
-        idleness = Idleness(self.tape)
-        while (
-            self._line
-            and self._line[-1].state.closed < cue.state.resent
-            and idleness.seconds < POLL_SECONDS
-        ):
-            await anyio.sleep(POLL_SECONDS / 10)
-            idleness.after_pause(POLL_SECONDS / 10)
+        line = self._line
+        await self.tape.wait_while(lambda: bool(line) and line[-1].state.closed < cue.state.resent)
 
     def end_turn(self, cue: Cue) -> None:
         self.tape.advance()

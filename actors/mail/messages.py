@@ -374,6 +374,8 @@ class RunStep:
     """Those children, each with the sequence number of its start."""
     borrowed: tuple[e.CallInherited, ...]
     """Outcomes on offer from the run being forked or replayed."""
+    borrowed_children: tuple[str, ...]
+    """In a fork, the child flows beneath the step that earlier runs of its line started."""
     secrets: tuple[str, ...]
     simulators: Mapping[str, Any]
     verdict: e.Found | None

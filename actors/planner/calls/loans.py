@@ -30,6 +30,13 @@ class Loans:
                 self._nested.setdefault(outer, []).append(call_id)
             if source is None and may_have_written(offer.state):
                 self._writes.append(call_id)
+        self._children: dict[str, list[str]] = {}
+        for child in fold.started.children:
+            for path in lineage(child):
+                self._children.setdefault(path, []).append(child)
+
+    def children_under(self, step: str) -> tuple[str, ...]:
+        return tuple(self._children.get(step, ()))
 
     def offered(
         self, step: str, tools: frozenset[str], frames: Mapping[str, Frame]

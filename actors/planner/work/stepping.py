@@ -107,6 +107,7 @@ class Steps:
                 recorded=tuple(fold.calls_under(path)) if state else (),
                 children=fold.children_under(path) if state else (),
                 borrowed=borrowed,
+                borrowed_children=self._session.loans.children_under(path),
                 secrets=tuple(fold.secrets),
                 simulators=self._session.simulators,
                 verdict=verdict,
