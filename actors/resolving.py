@@ -8,6 +8,7 @@ import anyio
 
 from affidavit.actors.aside import aside
 from affidavit.contracts.artifacts.records import ArtifactRecord
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.manifest import Dataset
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
@@ -41,6 +42,8 @@ async def resolve(
     tenant: str,
     inputs: Mapping[str, object] | None,
     overlooked: Collection[str] = (),
+    *,
+    limits: Limits | None = None,
 ) -> Program:
     """Refuses with every problem at once. With `inputs=None`, inputs aren't looked at."""
     checked_flow(flow)
@@ -54,4 +57,7 @@ async def resolve(
         problems = [*problems, *await anyio.to_thread.run_sync(flow.dataset_problems)]
     if problems := [problem for problem in problems if problem.code not in overlooked]:
         raise Refusal.of(problems)
-    return flow.program()
+    program = flow.program()
+    manifest = program.plan.manifest
+    (limits or Limits()).check_plan(manifest.name, len(manifest.steps))
+    return program

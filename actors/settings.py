@@ -8,6 +8,7 @@ from attrs import field, frozen
 from affidavit.actors.instruments import Instruments
 from affidavit.actors.links import Executor
 from affidavit.actors.vault import Vault
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.gates.authority import Grant
 
 
@@ -23,6 +24,7 @@ class Settings:
     max_threads: int
     divergence_seconds: float
     grace_seconds: float
+    limits: Limits = field(factory=Limits)
     vault: Vault = field(factory=Vault)
     instruments: Instruments = field(factory=Instruments)
     executor: Executor | None = None

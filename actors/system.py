@@ -29,9 +29,9 @@ async def open_system(
 ) -> AsyncIterator[System]:
     """Closing interrupts the runs in flight and syncs them, even if the host is being cancelled."""
     system = System(settings)
-    actors = _Actors(
-        system, StoreHost(path, disk, payload_store, system.inboxes.store), disk.owners(path)
-    )
+    max_message_bytes = settings.limits.max_message_bytes
+    store = StoreHost(path, disk, payload_store, system.inboxes.store, max_message_bytes)
+    actors = _Actors(system, store, disk.owners(path))
     error: BaseException | None = None
     try:
         await actors.store.attach()

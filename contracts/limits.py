@@ -6,8 +6,8 @@ from attrs import Attribute, field, frozen
 
 from affidavit.contracts.refusals import Refusal
 
-# The stored form can't go deeper: its readers recurse, and so do those of other tools.
 DEEPEST_NESTING = 200
+"""Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
 
 
 def _within(least: int, most: int) -> Any:
@@ -26,12 +26,51 @@ def _within(least: int, most: int) -> Any:
 class Limits:
     """What a runtime takes in. What a store already holds is read whatever these are."""
 
-    max_payload_bytes: int = field(default=256 << 20, validator=_within(1 << 10, 2 << 30))
+    max_payload_bytes: int = field(default=256 << 20, validator=_within(1 << 10, (1 << 31) - 1))
     max_nesting: int = field(default=DEEPEST_NESTING, validator=_within(16, DEEPEST_NESTING))
     max_plan_steps: int = field(default=100_000, validator=_within(1, 1 << 31))
-    max_run_events: int = field(default=2_000_000, validator=_within(16, 1 << 31))
+    max_run_events: int = field(default=1_000_000, validator=_within(16, 1 << 31))
     max_import_bytes: int = field(default=128 << 20, validator=_within(1, 1 << 40))
-    max_message_bytes: int = field(default=1 << 30, validator=_within(1 << 16, (1 << 32) - 1))
+    max_message_bytes: int = field(default=1 << 30, validator=_within(1 << 20, (1 << 32) - 1))
+
+    def __attrs_post_init__(self) -> None:
+        if self.max_message_bytes < 2 * self.max_payload_bytes:
+            raise Refusal(
+                "option.invalid",
+                f"max_message_bytes ({self.max_message_bytes:,}) must be at least twice "
+                f"max_payload_bytes ({self.max_payload_bytes:,}), since a payload travels between "
+                "processes in one message. Change either.",
+            )
+
+    def check_payload(self, what: str, size_bytes: int) -> None:
+        if size_bytes > self.max_payload_bytes:
+            raise Refusal("value.limit", f"{what} can't be stored: {self.past_payload()}.")
+
+    def past_payload(self) -> str:
+        return (
+            f"it takes the payload past the limit of {self.max_payload_bytes:,} bytes. Keep bulk "
+            f"data elsewhere, and pass its name. {how_to_raise('max_payload_bytes')[:-1]}"
+        )
+
+    def check_plan(self, flow: str, steps: int) -> None:
+        if steps > self.max_plan_steps:
+            raise Refusal(
+                "plan.limit",
+                f"Flow {flow!r} has {steps:,} steps, past the limit of {self.max_plan_steps:,}. "
+                f"Use ctx.map for work that repeats. {how_to_raise('max_plan_steps')}",
+            )
+
+    def past_events(self) -> str:
+        return (
+            f"The run is past the limit of {self.max_run_events:,} events. Cancel it if it is in "
+            f"a loop. {how_to_raise('max_run_events')}"
+        )
+
+
+def checked_limits(limits: object) -> Limits:
+    if not isinstance(limits, Limits | None):
+        raise Refusal("option.invalid", f"limits={limits!r:.80} is not valid. Give an af.Limits.")
+    return limits or Limits()
 
 
 def how_to_raise(name: str) -> str:

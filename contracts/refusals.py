@@ -13,7 +13,7 @@ _CLASSES = {
         flow.invalid flow.empty flow.not_found manifest.invalid name.invalid id.duplicate
         step.cycle step.unknown tool.unknown tool.duplicate tool.invalid check.unknown
         input.missing input.unknown input.invalid budget.invalid option.invalid
-        observation.invalid observation.limit
+        observation.invalid observation.limit plan.limit
     """,
     (Gate.RESOLUTION, Category.SEMANTIC): """
         flow.deprecated dataset.deprecated type.mismatch plan.changed
@@ -27,7 +27,7 @@ _CLASSES = {
         executor.missing budget.unreserved budget.insufficient
         run.unknown run.ambiguous request.unknown request.ambiguous answer.invalid
         call.unknown call.on_loop call.inside_tool call.unsupported
-        agent.unbounded artifact.unknown artifact.schema secret.unknown
+        run.limit agent.unbounded artifact.unknown artifact.schema secret.unknown
     """,
     (Gate.AUTHORITY, Category.SEMANTIC): """
         run.conflict run.open run.sealed run.busy run.unresolved request.answered policy.coverage
@@ -44,7 +44,7 @@ _CLASSES = {
     (Gate.REPLAY, Category.AUTHORITY): "replay.write",
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
         packet.unreadable packet.limit packet.unsafe packet.tampered packet.readonly key.invalid
-        value.unsupported value.unrebuildable value.malformed
+        value.unsupported value.unrebuildable value.malformed value.limit message.limit
         store.version archive.missing archive.newer
         store.invalid store.newer store.schema store.identity sql.invalid
     """,

@@ -20,6 +20,7 @@ from affidavit.contracts.judging.reports import (
     RunDiff,
     Sample,
 )
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
 from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.gates.authority import Grant
@@ -158,6 +159,7 @@ __all__ = [
     "Guarantee",
     "Happened",
     "Judgment",
+    "Limits",
     "Lineage",
     "Link",
     "Mode",

@@ -173,9 +173,10 @@ async def _judged(attempt: Attempt, blank: Found, outcome: Outcome) -> m.Ending:
     return m.Returned(finished, None, finding)
 
 
-def _examined(order: m.RunStep, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
+def _examined(attempt: Attempt, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
     """An output as it is stored, where it doesn't fit its annotation, and its schema."""
-    data = write(value, order.program.types[order.spec.id], path="output")
+    order = attempt.order
+    data = write(value, order.program.types[order.spec.id], path="output", limits=attempt.limits)
     returns = order.program.steps[order.spec.id].returns
     # What a retrieval, reasoning or agent step lacks is for its contract to say.
     own_contract = order.spec.kind is not StepKind.STEP
@@ -186,7 +187,7 @@ def _examined(order: m.RunStep, value: object) -> tuple[bytes, str | None, tuple
 async def _returned(attempt: Attempt, value: object) -> m.Ending:
     order = attempt.order
     try:
-        data, misfit, schema = await aside(is_large(value), partial(_examined, order, value))
+        data, misfit, schema = await aside(is_large(value), partial(_examined, attempt, value))
     except Exception as unstorable:
         return await _raised(attempt, unstorable)
     output = await attempt.keep(data, "the output")

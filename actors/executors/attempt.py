@@ -107,6 +107,7 @@ class Attempt:
         self.order = order
         self.shop = shop
         self.token = token = order.token
+        self.limits = shop.settings.limits
         self.tools = order.program.tools[order.spec.id]
         self.tape = Tape(order, shop.settings.divergence_seconds)
         self.entropy = Entropy(token.run.seed, token.step, order.draws, shop.settings.now_us)

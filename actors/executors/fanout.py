@@ -114,9 +114,11 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
     """The child runs to its end even if the caller stops waiting, and the step waits for it."""
     await check_authority(place)
     attempt, track, token = place.attempt, place.track, place.attempt.token
-    program = await resolve(flow, token.tenant, inputs, DRIFT_CODES if track.tape.replaying else ())
+    overlooked = DRIFT_CODES if track.tape.replaying else ()
+    program = await resolve(flow, token.tenant, inputs, overlooked, limits=attempt.limits)
     inputs = await Products(place).as_stored(inputs, program)
-    admitted = partial(admit, program, inputs, attempt.shop.settings.vault.pack, token.visibility)
+    pack = attempt.shop.settings.vault.pack
+    admitted = partial(admit, program, inputs, pack, attempt.limits, token.visibility)
     admission, payloads = await aside(is_large(inputs), admitted)
     attempt.warn_of_redactions("a child flow's input", *payloads)
     effects = {tool.effect for step in program.plan.manifest.tool_users for tool in step.tools}

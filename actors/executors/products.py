@@ -69,7 +69,7 @@ class Products:
             raise Refusal("artifact.schema", f"The artifact doesn't fit its schema: {problem}.")
         annotation = own_type(value)
         large = is_large(value)
-        data = await aside(large, partial(write, value, annotation))
+        data = await aside(large, partial(write, value, annotation, limits=self._attempt.limits))
         payload = await self._attempt.keep(data, "an artifact")
         revised = None if revises is None else await self._cite(revises)
         cited = [await self._cite(source) for source in _several(sources)]

@@ -40,8 +40,10 @@ async def ask(place: Place, question: object, choices: list[Any] | None) -> Any:
 
 async def _wait(place: Place, name: str, values: Mapping[str, Any], seconds: float | None) -> Any:
     await check_authority(place)
-    trees = {key: encode(value, path=key) for key, value in values.items()}
-    arguments = place.attempt.pack(dumps(trees), "a question")
+    limits = place.attempt.limits
+    data = dumps({key: encode(value, path=key, limits=limits) for key, value in values.items()})
+    limits.check_payload("The question", len(data))
+    arguments = place.attempt.pack(data, "a question")
     call, cue = await look_up(place, name, Effect.WAIT, digest(loads(arguments.data)), arguments)
     if cue is not None and cue.answers:
         return await deliver(place, await answer_from_record(place, call, arguments, cue), None)

@@ -117,6 +117,9 @@ class Planner:
     def _follow_up(self) -> None:
         """Fill free slots, let go of idle runs, and admit others in their place."""
         while True:
+            for run in list(self._touched.values()):
+                if run.fold.seq > self._settings.limits.max_run_events:
+                    run.outgrow(self._settings.limits, self._settings.grace_seconds)
             self._pool.fill()
             for run_id, run in self._touched.items():
                 if run.idle:

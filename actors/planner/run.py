@@ -16,6 +16,7 @@ from affidavit.actors.planner.closing import arbitrate, record_decision
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
@@ -163,6 +164,12 @@ class LiveRun:
         self._closing = True
         if self.session is not None:
             self.session.halt(ROOT, grace_seconds)
+
+    def outgrow(self, limits: Limits, grace_seconds: float) -> None:
+        """Leave it open, so that nothing is lost to a limit that was only set too low."""
+        if self.session is not None and self.session.divergence is None:
+            why = e.Stop(Status.INTERRUPTED, "run.limit", limits.past_events()[:-1])
+            self.session.interrupt(why, grace_seconds)
 
     def settle(self, message: m.Settle) -> None:
         outcome, fold = message.outcome, self.fold

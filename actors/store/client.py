@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from types import MappingProxyType
+from typing import Any
 
 import anyio
 from attrs import evolve
@@ -11,20 +12,33 @@ from attrs import evolve
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import INBOX_SIZE, Inbox
 from affidavit.actors.store.presence import LIVE_AFTER
-from affidavit.actors.store.wire import PROTOCOL, Greeting, Hangup, Wire, fields_of, frame
+from affidavit.actors.store.wire import (
+    NO_REQUEST,
+    PROTOCOL,
+    Greeting,
+    Hangup,
+    Wire,
+    answer_type,
+    fields_of,
+    fitting,
+    refusal_of,
+    unreadable,
+)
 from affidavit.contracts.refusals import Refusal
 
 
-async def shake_hands(wire: Wire) -> Greeting:
-    protocol, *rest = await wire.receive()
+async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:
+    protocol, greeting = await wire.receive(tuple[int, Any])
     if protocol != PROTOCOL:
         raise Refusal(
             "store.version",
             f"The store is held by a process that speaks protocol {protocol}, and this one speaks "
             f"{PROTOCOL}. Stop it first, or use the same version of Affidavit in both.",
         )
-    await wire.send(frame(PROTOCOL))
-    return Greeting(*rest)
+    holder = Greeting(*fitting(greeting, tuple[tuple[str, str] | None, bool, int]))
+    await wire.send(wire.frame((PROTOCOL, max_message_bytes)))
+    wire.max_bytes = min(max_message_bytes, holder.max_message_bytes)
+    return holder
 
 
 class StoreClient:
@@ -48,12 +62,11 @@ class StoreClient:
 
     async def serve(self, wire: Wire) -> None:
         """Returns when the holder is gone."""
-        first = [self._frame(message) for message in list(self.backlog())]
         async with wire, anyio.create_task_group() as tasks:
-            tasks.start_soon(self._send, wire, first)
+            tasks.start_soon(self._send, wire, self._frames(wire, list(self.backlog())))
             with suppress(Hangup):
                 while True:
-                    self._deliver(*await wire.receive())
+                    self._deliver(*await wire.receive(tuple[int, str | None, Any]))
             tasks.cancel_scope.cancel()
 
     async def _send(self, wire: Wire, frames: list[bytes]) -> None:
@@ -63,14 +76,17 @@ class StoreClient:
                 while self._commits_in_flight() > INBOX_SIZE:
                     self._room = anyio.Event()
                     await self._room.wait()
-                frames = [self._frame(message) for message in await self._inbox.receive_batch()]
+                frames = self._frames(wire, await self._inbox.receive_batch())
 
     def _commits_in_flight(self) -> int:
         if len(self._unacknowledged) <= INBOX_SIZE:
             return 0
         return sum(isinstance(message, sm.Commit) for message in self._unacknowledged.values())
 
-    def _frame(self, message: sm.ToStore) -> bytes:
+    def _frames(self, wire: Wire, messages: list[sm.ToStore]) -> list[bytes]:
+        return [self._frame(wire, part) for message in messages for part in _parts(message)]
+
+    def _frame(self, wire: Wire, message: sm.ToStore) -> bytes:
         number, durability = next(self._numbers), sm.Durability.WRITTEN
         if isinstance(message, sm.Commit):
             durability = max((ack.durability for ack in message.acks), default=durability)
@@ -81,9 +97,8 @@ class StoreClient:
                     self._live.pop(entry.run_id, None)
         silent = isinstance(message, sm.Keep) and message.reply is None
         try:
-            data = frame(
-                (0 if silent else number, type(message).__name__, fields_of(message), durability)
-            )
+            request = NO_REQUEST if silent else number
+            data = wire.frame((request, type(message).__name__, fields_of(message), durability))
         except Refusal as unsendable:
             # Events may depend on what no one waits for, so losing that must stop the runtime.
             if isinstance(message, sm.Keep) or (reply := getattr(message, "reply", None)) is None:
@@ -97,18 +112,33 @@ class StoreClient:
         return data
 
     def _deliver(self, number: int, refusal_code: str | None, value: object) -> None:
+        refusal = None if refusal_code is None else refusal_of(refusal_code, str(value))
+        if number == NO_REQUEST and refusal is not None:
+            raise refusal
+        if number not in self._unacknowledged or number in self._kept:
+            raise unreadable("it answers no request")
         message = self._unacknowledged.pop(number)
         self._room.set()
         if isinstance(message, sm.Commit):
-            if refusal_code is not None:
-                raise Refusal(refusal_code, str(value))
+            if refusal is not None:
+                raise refusal
             # A commit is written after all that was sent before it.
             for earlier in itertools.takewhile(number.__gt__, self._kept):
                 del self._unacknowledged[earlier]
             self._kept = [later for later in self._kept if later > number]
             for ack in message.acks:
                 ack.reply.send(ack.value)
-        elif (reply := getattr(message, "reply", None)) is not None and refusal_code is not None:
-            reply.fail(Refusal(refusal_code, str(value)))
+        elif (reply := getattr(message, "reply", None)) is not None and refusal is not None:
+            reply.fail(refusal)
         elif reply is not None:
+            fitting(value, answer_type(message))
             reply.send(MappingProxyType(value) if isinstance(value, dict) else value)
+
+
+def _parts(message: sm.ToStore) -> Iterator[sm.ToStore]:
+    """Payloads go one by one, since the limits promise only that each fits in a message."""
+    if isinstance(message, sm.Keep) and len(message.payloads) > 1:
+        *earlier, last = message.payloads
+        yield from (sm.Keep(message.tenant, (payload,)) for payload in earlier)
+        message = evolve(message, payloads=(last,))
+    yield message

@@ -14,7 +14,7 @@ from affidavit.actors.store.actor import StoreActor
 from affidavit.actors.store.client import StoreClient, shake_hands
 from affidavit.actors.store.server import serve_peers
 from affidavit.actors.store.thread import StoreThread
-from affidavit.actors.store.wire import Greeting, Hangup, Wire
+from affidavit.actors.store.wire import Greeting, Hangup, Wire, refusal_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures, sockets
 from affidavit.storage.disk import Disk
@@ -30,12 +30,18 @@ _RETRY_SECONDS = 0.02
 
 class StoreHost:
     def __init__(
-        self, path: Path, disk: Disk, payload_store: PayloadStore | None, inbox: Inbox[sm.ToStore]
+        self,
+        path: Path,
+        disk: Disk,
+        payload_store: PayloadStore | None,
+        inbox: Inbox[sm.ToStore],
+        max_message_bytes: int,
     ) -> None:
         self._path = path
         self._disk = disk
         self._payload_store = payload_store
         self._inbox = inbox
+        self._max_message_bytes = max_message_bytes
         self._client = StoreClient(inbox)
         self._thread = StoreThread(blocking=disk.blocking)
         self._wire: Wire | None = None
@@ -65,7 +71,7 @@ class StoreHost:
         assert self._store is not None
         actor = StoreActor(self._inbox, self._store, self._path, self._thread)
         unfit = (self.unfit.code, self.unfit.message) if self.unfit else None
-        greeting = Greeting(unfit, own_payload_store=self._payload_store is not None)
+        greeting = Greeting(unfit, self._payload_store is not None, self._max_message_bytes)
         async with anyio.create_task_group() as tasks:
             if self._listener is not None:
                 tasks.start_soon(serve_peers, self._listener, self._inbox, greeting)
@@ -95,16 +101,16 @@ class StoreHost:
         wire = await Wire.over(connection)
         try:
             with anyio.fail_after(ATTACH_SECONDS):
-                greeting = await shake_hands(wire)
+                greeting = await shake_hands(wire, self._max_message_bytes)
             if self._payload_store is not None and not greeting.own_payload_store:
                 raise Taken(
                     "store.locked",
                     f"The store {self._path} is held by a process that has no payload_store, and "
                     "would keep this one's payloads in the folder. Stop it, or give it the same.",
                 )
-            self.unfit = Refusal(*greeting.unfit) if greeting.unfit else None
+            self.unfit = refusal_of(*greeting.unfit) if greeting.unfit else None
             self._wire = wire
-        except (Hangup, TimeoutError, TypeError, ValueError):
+        except (Hangup, TimeoutError):
             return False
         finally:
             if self._wire is None:

@@ -8,9 +8,9 @@ from attrs import define, field
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.store.wire import refusal_of
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.refusals import Refusal
 
 LIVE_AFTER = {
     e.RunStarted.kind: True,
@@ -119,4 +119,4 @@ class Presence:
             if message.refusal is None:
                 reply.send(True)
             else:
-                reply.fail(Refusal(*message.refusal))
+                reply.fail(refusal_of(*message.refusal))

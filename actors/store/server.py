@@ -11,28 +11,43 @@ from attrs import astuple, fields_dict
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.store.wire import MESSAGES, PROTOCOL, Greeting, Hangup, Wire, frame
+from affidavit.actors.store.wire import (
+    MESSAGES,
+    NO_REQUEST,
+    PROTOCOL,
+    Greeting,
+    Hangup,
+    Wire,
+    fitting,
+    unreadable,
+)
 from affidavit.contracts.refusals import Refusal
+
+_REQUEST = tuple[int, str, dict[str, Any], sm.Durability]
+_LAST_WORD_SECONDS = 1.0
 
 
 class _Forwarded(Reply[Any]):
     """A reply whose waiter is in another process."""
 
-    def __init__(self, number: int, put: Callable[[bytes], None]) -> None:
+    def __init__(self, number: int, put: Callable[[object], None]) -> None:
         self._number = number
         self._put = put
 
     def send(self, value: Any) -> None:
         try:
-            self._put(
-                frame((self._number, None, dict(value) if isinstance(value, Mapping) else value))
-            )
+            self._put((self._number, None, dict(value) if isinstance(value, Mapping) else value))
         except Refusal as too_large:
             self.fail(too_large)
 
     def fail(self, error: BaseException) -> None:
         assert isinstance(error, Refusal)
-        self._put(frame((self._number, error.code, error.message)))
+        self._put(_refused(self._number, error))
+
+
+def _refused(number: int, refusal: Refusal) -> tuple[int, str, str]:
+    """Short enough for any limit, though a message may quote what the peer sent."""
+    return number, refusal.code, refusal.message[:4000]
 
 
 async def serve_peers(
@@ -47,50 +62,75 @@ async def serve_peers(
             except OSError:
                 await anyio.sleep(0.01)  # Out of descriptors, or the peer has gone already.
                 continue
-            tasks.start_soon(_Peer(next(peers), inbox).serve, connection, greeting)
+            tasks.start_soon(_serve_peer, connection, next(peers), inbox, greeting)
+
+
+async def _serve_peer(
+    connection: socket.socket, number: int, inbox: Inbox[sm.ToStore], greeting: Greeting
+) -> None:
+    with connection:
+        async with await Wire.over(connection) as wire:
+            await _Peer(wire, number, inbox).serve(greeting)
+    await inbox.send(sm.Detach(number))
 
 
 class _Peer:
-    def __init__(self, number: int, inbox: Inbox[sm.ToStore]) -> None:
+    def __init__(self, wire: Wire, number: int, inbox: Inbox[sm.ToStore]) -> None:
+        self._wire = wire
         self._number = number
         self._inbox = inbox
         # Bounded by what the peer has asked, so the store never waits for a slow one.
         self._replies: list[bytes] = []
         self._more = anyio.Event()
+        self._refused = False
 
-    async def serve(self, connection: socket.socket, greeting: Greeting) -> None:
-        with connection:
-            async with await Wire.over(connection) as wire, anyio.create_task_group() as tasks:
-                with suppress(Hangup):
-                    await wire.send(frame((PROTOCOL, *astuple(greeting, recurse=False))))
-                    if await wire.receive() == PROTOCOL:
-                        tasks.start_soon(self._send_replies, wire)
-                        while True:
-                            await self._inbox.send(self._message(await wire.receive()))
+    async def serve(self, greeting: Greeting) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._send_replies)
+            try:
+                await self._shake_hands(greeting)
+                while True:
+                    await self._inbox.send(self._message(*await self._wire.receive(_REQUEST)))
+            except Hangup:
                 tasks.cancel_scope.cancel()
-        await self._inbox.send(sm.Detach(self._number))
+            except Refusal as refusal:
+                # A peer that only saw the socket close would come back with the same message.
+                self._put(_refused(NO_REQUEST, refusal))
+                self._refused = True
+                tasks.cancel_scope.deadline = anyio.current_time() + _LAST_WORD_SECONDS
 
-    def _message(self, received: Any) -> sm.ToStore:
+    async def _shake_hands(self, greeting: Greeting) -> None:
+        self._put((PROTOCOL, astuple(greeting, recurse=False)))
+        protocol, max_message_bytes = await self._wire.receive(tuple[int, int])
+        if protocol != PROTOCOL or max_message_bytes < self._wire.max_bytes:
+            raise unreadable("its handshake is of another protocol")
+        self._wire.max_bytes = min(max_message_bytes, greeting.max_message_bytes)
+
+    def _message(
+        self, number: int, name: str, fields: dict[str, Any], durability: sm.Durability
+    ) -> sm.ToStore:
+        if (kind := MESSAGES.get(name)) is None or not 0 <= number < 2**53:
+            raise unreadable(f"its name ({name!r:.80}) or its number is no request's")
+        reply, declared = _Forwarded(number, self._put), fields_dict(kind)
+        own: dict[str, object] = {
+            "peer": self._number,
+            "reply": None if number == NO_REQUEST else reply,
+            "acks": (sm.Ack(durability, reply, None),),
+        }
         try:
-            number, name, fields, durability = received
-            kind, reply = MESSAGES[name], _Forwarded(number, self._put)
-            own: dict[str, object] = {"peer": self._number, "reply": reply if number else None}
-            if kind is sm.Commit:
-                own["acks"] = (sm.Ack(sm.Durability(durability), reply, None),)
-            message: sm.ToStore = kind(
-                **fields, **{k: v for k, v in own.items() if k in fields_dict(kind)}
-            )
-        except (KeyError, TypeError, ValueError):
-            raise Hangup from None
-        return message
+            message = kind(**fields, **{key: own[key] for key in own.keys() & declared.keys()})
+        except TypeError:
+            raise unreadable(f"its fields are not those of {name}") from None
+        checked: sm.ToStore = fitting(message, kind)
+        return checked
 
-    def _put(self, reply: bytes) -> None:
-        self._replies.append(reply)
+    def _put(self, reply: object) -> None:
+        self._replies.append(self._wire.frame(reply))
         self._more.set()
 
-    async def _send_replies(self, wire: Wire) -> None:
+    async def _send_replies(self) -> None:
         with suppress(Hangup):
-            while True:
+            while self._replies or not self._refused:
                 await self._more.wait()
                 replies, self._replies, self._more = self._replies, [], anyio.Event()
-                await wire.send(*replies)
+                await self._wire.send(*replies)

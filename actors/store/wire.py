@@ -8,28 +8,33 @@ from typing import Any, Self, get_args
 import anyio
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
-from attrs import asdict, frozen
+from attrs import asdict, fields, frozen
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.contracts.limits import how_to_raise
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.reading.activity import Counted
 from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.typecheck import mismatch
 from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.locks import keep_from_forks
 
 PROTOCOL = 1
-MAX_MESSAGE_BYTES = 2**30
 MESSAGES = {cls.__name__: cls for cls in get_args(sm.ToStore) if cls not in (sm.Tick, sm.Detach)}
 
+NO_REQUEST = 0
+"""The number of a message that no one waits for, and of the holder's last word to a peer."""
+
 _LENGTH = struct.Struct(">I")
-_CARRIED = GenericAlias(
+_HANDSHAKE_BYTES = 1 << 16
+CARRIED = GenericAlias(
     tuple,
     (
         *(Entry, Payload, sm.Stored, sm.Durability, sm.Errand, sm.Answered),
@@ -40,7 +45,7 @@ _CARRIED = GenericAlias(
 
 
 class Hangup(Exception):
-    """The other side is gone, or sent what can't be read."""
+    """The other side is gone."""
 
 
 @frozen
@@ -50,27 +55,45 @@ class Greeting:
     unfit: tuple[str, str] | None
     """The code and message of why its store can't run anything."""
     own_payload_store: bool
+    max_message_bytes: int
 
 
 def fields_of(message: object) -> dict[str, Any]:
     """All but what means something only in the sender's process."""
-    fields = asdict(message, recurse=False)  # type: ignore[arg-type]
-    return {name: value for name, value in fields.items() if name not in ("reply", "acks", "peer")}
+    values = asdict(message, recurse=False)  # type: ignore[arg-type]
+    return {name: value for name, value in values.items() if name not in ("reply", "acks", "peer")}
 
 
-def frame(value: object) -> bytes:
-    data = dumps(encode(value, _CARRIED))
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise Refusal(
-            "store.io",
-            f"A message of {len(data):,} bytes can't go to the process that holds the store. "
-            f"The limit is {MAX_MESSAGE_BYTES:,}.",
-        )
-    return _LENGTH.pack(len(data)) + data
+def answer_type(message: sm.ToStore) -> Any:
+    return None if isinstance(message, sm.Keep) else get_args(fields(type(message)).reply.type)[0]
+
+
+def unreadable(why: object) -> Refusal:
+    return Refusal(
+        "store.version",
+        f"A message between two processes that share the store can't be read: {why}. Use the same "
+        "version of Affidavit in both.",
+    )
+
+
+def refusal_of(code: str, message: str) -> Refusal:
+    """Another version, though it speaks this protocol, may know more codes."""
+    return Refusal(code, message) if code in CODES else unreadable(f"{message} [{code}]")
+
+
+def fitting(value: Any, annotation: Any) -> Any:
+    """The codec rebuilds classes without looking at their fields, and the actors rely on those."""
+    if problem := mismatch(value, annotation):
+        raise unreadable(problem)
+    return value
 
 
 class Wire:
+    """What can't be sent or read is refused, and then nothing more should be read."""
+
     def __init__(self, stream: UNIXSocketStream, descriptor: int) -> None:
+        self.max_bytes = _HANDSHAKE_BYTES
+        """After the handshake, the lower of the two sides' limits."""
         self._stream = stream
         self._buffered = BufferedByteReceiveStream(stream)
         self._forget = keep_from_forks(descriptor)
@@ -80,20 +103,41 @@ class Wire:
         descriptor = connection.fileno()
         return cls(await UNIXSocketStream.from_socket(connection), descriptor)
 
+    def frame(self, value: object) -> bytes:
+        try:
+            data = dumps(encode(value, CARRIED))
+        except Refusal as refusal:
+            raise Refusal("message.limit", refusal.message) from None
+        self._check_size(len(data))
+        return _LENGTH.pack(len(data)) + data
+
     async def send(self, *frames: bytes) -> None:
         try:
             await self._stream.send(b"".join(frames))
         except (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
             raise Hangup from None
 
-    async def receive(self) -> Any:
+    async def receive(self, annotation: Any) -> Any:
         try:
             (length,) = _LENGTH.unpack(await self._buffered.receive_exactly(_LENGTH.size))
-            if length > MAX_MESSAGE_BYTES:
-                raise Hangup
-            return decode(loads(await self._buffered.receive_exactly(length)), _CARRIED)
-        except (anyio.IncompleteRead, anyio.BrokenResourceError, OSError, Refusal):
+            self._check_size(length)
+            data = await self._buffered.receive_exactly(length)
+        except (anyio.IncompleteRead, anyio.BrokenResourceError, OSError):
             raise Hangup from None
+        try:
+            value = decode(loads(data), CARRIED)
+        except Refusal as malformed:
+            raise unreadable(malformed.message.rstrip(".")) from None
+        return fitting(value, annotation)
+
+    def _check_size(self, size_bytes: int) -> None:
+        if size_bytes > self.max_bytes:
+            raise Refusal(
+                "message.limit",
+                f"A message of {size_bytes:,} bytes can't pass between two processes that share "
+                f"the store, since the lower of their limits is {self.max_bytes:,}. "
+                + how_to_raise("max_message_bytes"),
+            )
 
     async def aclose(self) -> None:
         self._forget()

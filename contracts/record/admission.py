@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from affidavit.contracts.artifacts.records import Artifact
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.identity import policy_fingerprint
 from affidavit.contracts.plans.manifest import Manifest
@@ -27,6 +28,7 @@ def admit(
     program: Program,
     inputs: Mapping[str, object],
     pack: Callable[[bytes | Payload], Payload],
+    limits: Limits,
     at_most: str = Visibility.OPERATOR,
 ) -> tuple[Admission, tuple[Payload, ...]]:
     """The admission of `program`, and the payloads that it refers to, as `pack` redacted them.
@@ -38,8 +40,10 @@ def admit(
         cited = isinstance(inputs[name], Artifact)
         if problem := schema_problem(value) or (cited and mismatch(value, program.types[name])):
             raise Refusal("input.invalid", f"Input {name!r} doesn't fit its type: {problem}.")
-        tree = encode(value, program.types[name], path=name)
-        payload = pack(dumps_any_size(tree))
+        tree = encode(value, program.types[name], path=name, limits=limits)
+        data = dumps_any_size(tree)
+        limits.check_payload(name, len(data))
+        payload = pack(data)
         payloads.append(payload)
         trees[name] = loads(payload.data) if payload.redactions else tree
         source = given if isinstance(given := inputs[name], Artifact) else None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.jsontext import dumps_any_size, loads
 from affidavit.contracts.values.stored.decoding import decode, decode_plain
@@ -19,9 +20,14 @@ __all__ = [
 ]
 
 
-def write(value: object, annotation: Any = Any, *, path: str = "$") -> bytes:
+def write(
+    value: object, annotation: Any = Any, *, path: str = "$", limits: Limits | None = None
+) -> bytes:
     """A user's value as the bytes of a payload, before redaction."""
-    return dumps_any_size(encode(value, annotation, path=path))
+    data = dumps_any_size(encode(value, annotation, path=path, limits=limits))
+    if limits:
+        limits.check_payload(path, len(data))
+    return data
 
 
 def read(data: bytes, annotation: Any = Any) -> Any:

@@ -16,11 +16,12 @@ from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 from affidavit.actors.instruments import Instrument
 from affidavit.actors.links import Executor
 from affidavit.actors.vault import Secrets
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.secrets.rules import Rule
-from affidavit.contracts.vocabulary import Mode
+from affidavit.contracts.vocabulary import Guarantee, Mode
 from affidavit.declaring.flow import Flow
 from affidavit.running.opening import StorePath, open_runtime
 from affidavit.running.portal import Portal, open_portal, run_to_end
@@ -121,6 +122,7 @@ class Options(TypedDict, total=False):
     flows: Iterable[Flow]
     instruments: Sequence[Instrument]
     create: bool
+    limits: Limits | None
     max_runs: int
     max_steps: int
     max_threads: int
@@ -147,9 +149,12 @@ def run(
     store: StorePath | None = None,
     run_id: str | None = None,
     mode: Mode | str = Mode.LIVE,
+    simulators: Mapping[Any, Any] | None = None,
+    reason: str | None = None,
+    drops: Iterable[Guarantee | str] = (),
     tenant: str = "default",
+    limits: Limits | None = None,
     backend: str | None = None,
-    **mode_options: Any,
 ) -> Run:
     """Open a runtime, run one flow and close it.
 
@@ -158,7 +163,15 @@ def run(
     """
 
     async def main() -> Run:
-        async with open_runtime(store, tenant=tenant) as runtime:
-            return await runtime.run(flow, inputs, run_id=run_id, mode=mode, **mode_options)
+        async with open_runtime(store, tenant=tenant, limits=limits) as runtime:
+            return await runtime.run(
+                flow,
+                inputs,
+                run_id=run_id,
+                mode=mode,
+                simulators=simulators,
+                reason=reason,
+                drops=drops,
+            )
 
     return run_to_end(main, backend)

@@ -51,6 +51,7 @@ class Launcher:
         self._reader = reader
         self._tenant = reader.tenant
         self._vault = system.settings.vault
+        self._limits = system.settings.limits
 
     async def run(
         self,
@@ -124,7 +125,7 @@ class Launcher:
             )
             raise Refusal("payload.missing", message)
         values = {**await self.recorded_inputs(parent, checked_flow(flow).program()), **inputs}
-        program = await resolve(flow, self._tenant, values)
+        program = await resolve(flow, self._tenant, values, limits=self._limits)
         values, notices = await self._read_artifacts(program, values)
         started, payloads = self.started(program, values, Mode.LIVE, parent, inputs)
         grant = self._system.settings.grant
@@ -165,7 +166,7 @@ class Launcher:
         replaced: Collection[str] = (),
     ) -> tuple[e.RunStarted, tuple[Payload, ...]]:
         """Inputs taken over from an `earlier` run keep their sources, and stay as hidden."""
-        admission, payloads = admit(program, inputs, self._vault.pack)
+        admission, payloads = admit(program, inputs, self._vault.pack, self._limits)
         if earlier is not None:
             old = {i.name: i for i in earlier.started.flow.inputs if i.name not in replaced}
             admission = evolve(

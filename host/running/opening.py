@@ -13,6 +13,7 @@ from affidavit.actors.settings import Settings
 from affidavit.actors.system import open_system
 from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.limits import Limits, checked_limits
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.gates.authority import Grant, authority_problems
 from affidavit.contracts.plans.plan import Plan
@@ -51,6 +52,7 @@ async def open_runtime(
     executor: Executor | None = None,
     instruments: Sequence[Instrument] = (),
     create: bool = True,
+    limits: Limits | None = None,
     max_runs: int = 10_000,
     max_steps: int = 10_000,
     max_threads: int = 64,
@@ -61,6 +63,7 @@ async def open_runtime(
 
     With `tenant=None` every call must name its tenant. `grant` limits tenants, modes and effects
     whatever a flow asks for. Past `max_runs`, `max_steps` or `max_threads` in flight, more wait.
+    Past `limits`, a value, plan, run, file or message is refused.
     A resumed path that makes no progress for `divergence_seconds` has diverged. A cancel, or
     leaving this block, gives writes in flight `grace_seconds` to finish.
 
@@ -72,8 +75,8 @@ async def open_runtime(
 
     Steps and tools that are marked `remote` go to the `executor`. Without one they run here.
     """
-    limits = {"max_runs": max_runs, "max_steps": max_steps, "max_threads": max_threads}
-    for name, limit in limits.items():
+    in_flight = {"max_runs": max_runs, "max_steps": max_steps, "max_threads": max_threads}
+    for name, limit in in_flight.items():
         if type(limit) is not int or limit < 1:
             raise Refusal("option.invalid", f"{name}={limit!r} is not valid. Give one or more.")
     if not isinstance(grant, Grant | None):
@@ -86,6 +89,7 @@ async def open_runtime(
         instruments=Instruments(instruments),
         vault=Vault(secrets, redaction),
         executor=executor,
+        limits=checked_limits(limits),
         max_runs=max_runs,
         max_steps=max_steps,
         max_threads=max_threads,
@@ -104,10 +108,15 @@ async def open_runtime(
 
 
 async def plan(
-    flow: Flow, inputs: Mapping[str, Any] | None = None, *, tenant: str = "default"
+    flow: Flow,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    tenant: str = "default",
+    limits: Limits | None = None,
 ) -> Plan:
     """As `Runtime.plan`, with no store. With `inputs=None`, inputs aren't looked at."""
-    program = await resolve(flow, checked_name("a tenant", tenant), inputs)
+    checked_name("a tenant", tenant)
+    program = await resolve(flow, tenant, inputs, limits=checked_limits(limits))
     if problems := authority_problems(program, tenant=tenant, mode=Mode.PLAN, grant=Grant()):
         raise Refusal.of(problems)
     return program.plan

@@ -49,7 +49,7 @@ class Runtime(
     ) -> Plan:
         """Take a flow through the gates that a run would pass, and allocate no run."""
         name = self._reader(tenant).tenant
-        program = await resolve(flow, name, inputs)
+        program = await resolve(flow, name, inputs, limits=self._limits)
         grant = self._system.settings.grant
         if problems := authority_problems(program, tenant=name, mode=Mode.PLAN, grant=grant):
             raise Refusal.of(problems)
@@ -234,7 +234,7 @@ class Runtime(
     ) -> Run:
         reader = self._reader(tenant, to_write=True)
         inputs = {} if inputs is None else inputs
-        program = await resolve(flow, reader.tenant, inputs)
+        program = await resolve(flow, reader.tenant, inputs, limits=self._limits)
         asked_us = self._system.settings.now_us()
         strategy = strategy_for(program, *how)
         if run_id is not None:
@@ -248,7 +248,7 @@ class Runtime(
 
     async def _resume(self, run_id: str, flow: Flow, tenant: str | None, *, wait: bool) -> Run:
         reader = self._reader(tenant, to_write=True)
-        program = await resolve(flow, reader.tenant, None)
+        program = await resolve(flow, reader.tenant, None, limits=self._limits)
         record: Record = await self._system.drive(
             lambda reply: m.Resume(
                 tenant=reader.tenant,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from affidavit.actors.aside import aside
+from affidavit.actors.settings import Settings
 from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.payloads import Payload
@@ -73,18 +74,20 @@ def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callabl
     return partial(tool.function.call, *bound.args, **bound.kwargs)
 
 
-async def bind(tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], vault: Vault) -> Bound:
+async def bind(
+    tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], settings: Settings
+) -> Bound:
     """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
     try:
         given = tool.signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         raise TypeError(f"{tool.spec.name}(): {error}") from None
     recorded = [value for name, value in given.items() if name not in tool.spec.unrecorded]
-    return await aside(is_large(recorded), partial(_bound, tool, given, vault))
+    return await aside(is_large(recorded), partial(_bound, tool, given, settings))
 
 
-def _bound(tool: Tool, given: Mapping[str, Any], vault: Vault) -> Bound:
-    annotations = annotations_of(tool)
+def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings) -> Bound:
+    annotations, vault, limits = annotations_of(tool), settings.vault, settings.limits
     trees: dict[str, Json] = {}
     unrecorded: dict[str, Any] = {}
     for name, parameter in tool.signature.parameters.items():
@@ -96,12 +99,12 @@ def _bound(tool: Tool, given: Mapping[str, Any], vault: Vault) -> Bound:
                 _spread(tool, given[name]) if parameter.kind is _REST else {name: given[name]}
             )
         elif parameter.kind is _REST:
-            trees.update(
-                {key: encode(value, path=key) for key, value in _spread(tool, given[name]).items()}
-            )
+            for key, value in _spread(tool, given[name]).items():
+                trees[key] = encode(value, path=key, limits=limits)
         else:
-            trees[name] = encode(given[name], annotation, path=name)
+            trees[name] = encode(given[name], annotation, path=name, limits=limits)
     data = dumps_any_size(trees)
+    limits.check_payload(f"The arguments of {tool.spec.name}", len(data))
     secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
     if holds(data, b'"$secret"'):
         read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]

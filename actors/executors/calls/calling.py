@@ -181,7 +181,7 @@ class ToolCall:
         grant_of(place.attempt.order.spec.id, place.attempt.tools, tool, args)
         if spec.effect is Effect.WRITE:
             check_may_write(place, f"tool {spec.name!r}")
-        bound = await bind(tool, args, kwargs, place.attempt.shop.settings.vault)
+        bound = await bind(tool, args, kwargs, place.attempt.shop.settings)
         call, cue = await look_up(place, spec.name, spec.effect, bound.digest, bound.arguments)
         return call, bound, cue
 

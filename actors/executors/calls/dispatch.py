@@ -149,7 +149,9 @@ class Dispatch:
         flight.parked_inside = False
         self._attempt.show(self._call, "arguments", self._bound.arguments)
         if self._simulated:
-            work, is_async = simulation(self._bound, self._attempt.order.simulators)
+            work, is_async = simulation(
+                self._bound, self._attempt.order.simulators, self._attempt.limits
+            )
             outcome = await self._run(lambda _: work, flight.leash, is_async)
         elif self._workers:
             outcome = await self._run_on(self._workers)
@@ -257,7 +259,8 @@ class Dispatch:
         if streamed and self._chunks:
             data = dumps(self._chunks.trees)
         else:
-            data = await aside(is_large(value), partial(write, value, annotation, path="result"))
+            writing = partial(write, value, annotation, path="result", limits=self._attempt.limits)
+            data = await aside(is_large(value), writing)
         result = await self._attempt.keep(data, f"a result of {self._call.tool}")
         self._attempt.show(self._call, "result", result)
         cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)

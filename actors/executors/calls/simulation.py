@@ -9,13 +9,16 @@ import anyio
 
 from affidavit.actors.executors.calls.binding import Bound
 from affidavit.contracts.calls import ToolError
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.calls import ASK
-from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.codec import write
 from affidavit.contracts.values.samples import sample_of
 
 
-def simulation(bound: Bound, simulators: Mapping[str, Any]) -> tuple[Callable[[], Any], bool]:
+def simulation(
+    bound: Bound, simulators: Mapping[str, Any], limits: Limits
+) -> tuple[Callable[[], Any], bool]:
     """The work that stands in for a call, and whether it is async. Secrets stay references.
 
     All that can go wrong does so inside the work, where it fails the call and not an actor.
@@ -32,7 +35,8 @@ def simulation(bound: Bound, simulators: Mapping[str, Any]) -> tuple[Callable[[]
             result = _sample(tool)
         # Were it found unstorable any later, a simulated write would have an unknown outcome.
         returns = tool.function.returns
-        encode(result, GenericAlias(list, returns) if tool.streams else returns, path="result")
+        annotation = GenericAlias(list, returns) if tool.streams else returns
+        write(result, annotation, path="result", limits=limits)
         return result
 
     return work, True

@@ -40,13 +40,16 @@ class Chunks:
         call: Call,
         tool: Tool,
     ) -> None:
-        vault = attempt.shop.settings.vault
+        vault, limits, size_bytes = attempt.shop.settings.vault, attempt.limits, 1
         redactor, self._flowing = StreamRedactor(vault.redactor), True
         try:
             async with aclosing(invoke()) as stream:
                 async for chunk in stream:
                     redactor.redactor = vault.redactor
-                    self.trees += redactor.feed(encode(chunk, tool.function.returns, path="chunk"))
+                    tree = encode(chunk, tool.function.returns, path="chunk", limits=limits)
+                    size_bytes += len(dumps(tree)) + 1
+                    limits.check_payload(f"The stream of {call.tool}", size_bytes)
+                    self.trees += redactor.feed(tree)
                     self.wake()
                     if not self._publishing and call.effect is not Effect.WRITE:
                         self._publishing = True

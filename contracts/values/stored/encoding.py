@@ -3,9 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 from enum import Enum
-from math import isfinite
+from math import inf, isfinite
 from typing import Any
 
+from affidavit.contracts.limits import DEEPEST_NESTING, Limits, how_to_raise
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
@@ -15,42 +16,56 @@ from affidavit.contracts.values.stored import instances, scalars
 from affidavit.contracts.values.stored.reach import classes_named
 from affidavit.contracts.values.stored.scalars import is_unicode
 
-MAX_DEPTH = 200
-"""Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
+MAX_DEPTH = DEEPEST_NESTING
 
 MAX_ITEMS = 10_000_000
 """Items in all of a value's containers. A shared part counts each time that it is reached."""
 
 _SCALAR_DEPTH = 3  # The most that the tagged form of a scalar takes.
-_DEEPEST_CONTAINER = MAX_DEPTH - _SCALAR_DEPTH
 _BUILTINS = (dict, list, tuple, set, frozenset, *scalars.BY_TYPE)
 
 
-def encode(value: object, annotation: Any = Any, *, path: str = "$") -> Json:
-    """A fresh tree for `value`. `annotation` must reach the class of each typed part."""
+def encode(
+    value: object, annotation: Any = Any, *, path: str = "$", limits: Limits | None = None
+) -> Json:
+    """A fresh tree for `value`. `annotation` must reach the class of each typed part.
+
+    With `limits`, a value that is plainly too large is refused before it is copied. The exact
+    size is known only once the tree is written.
+    """
     try:
-        return _Encoder(annotation, MAX_ITEMS).value(value, 0)
+        return _Encoder(annotation, limits, MAX_ITEMS).value(value, 0)
     except Fault as fault:
+        code = "value.limit" if isinstance(fault, _PastLimit) else "value.unsupported"
         where, reason = fault.path(path), fault.reason
     except RecursionError:
+        code = "value.limit"
         where, reason = path, "it is nested too deeply for the stack that is left. Flatten it"
-    raise Refusal("value.unsupported", f"{where} can't be stored: {reason}.")
+    raise Refusal(code, f"{where} can't be stored: {reason}.")
+
+
+class _PastLimit(Fault):
+    pass
 
 
 class _Encoder:
     """`depth` is always the number of JSON levels around the part in hand."""
 
-    __slots__ = ("annotation", "room")
+    __slots__ = ("annotation", "bytes_left", "levels", "limits", "room")
 
-    def __init__(self, annotation: Any, room: int) -> None:
+    def __init__(self, annotation: Any, limits: Limits | None, room: int) -> None:
         self.annotation = annotation
+        self.limits = limits
         self.room = room
+        self.levels = limits.max_nesting if limits else MAX_DEPTH
+        self.bytes_left = limits.max_payload_bytes if limits else inf
 
     def value(self, value: Any, depth: int) -> Json:
         kind = type(value)
         if kind is dict:
             return self.mapping(value, depth)
         if kind is str:
+            self.spend(len(value))
             if value.isascii() or is_unicode(value):
                 return value
         elif kind is int:
@@ -68,7 +83,12 @@ class _Encoder:
 
     def tagged(self, value: Any, kind: Any, depth: int) -> Json:
         if form := scalars.BY_TYPE.get(kind):
-            return {form.tag: form.write(value)}
+            if kind is bytes or kind is bytearray:
+                self.spend(len(value) * 4 // 3)
+                return {form.tag: form.write(value)}
+            body = form.write(value)
+            self.spend(len(body) if type(body) is str else 0)
+            return {form.tag: body}
         if kind is tuple:
             return {"$tuple": self.items(value, depth + 2)}
         if kind is set or kind is frozenset:
@@ -88,15 +108,21 @@ class _Encoder:
             return self.instance(value, layout, depth)
         raise _unsupported(kind)
 
+    def spend(self, size_bytes: int) -> None:
+        self.bytes_left -= size_bytes
+        if self.bytes_left < 0 and self.limits:
+            raise _PastLimit(self.limits.past_payload())
+
     def enter(self, container: Any, depth: int) -> None:
         self.room -= len(container)
-        if depth > _DEEPEST_CONTAINER:
-            raise Fault(
+        if depth > self.levels - _SCALAR_DEPTH:
+            lowered = f". {how_to_raise('max_nesting')[:-1]}" if self.levels < MAX_DEPTH else ""
+            raise _PastLimit(
                 f"this {type(container).__name__} is inside itself, or takes the value past "
-                f"{MAX_DEPTH} levels. Break the cycle, or flatten it"
+                f"{self.levels} levels. Break the cycle, or flatten it{lowered}"
             )
         if self.room < 0:
-            raise Fault(
+            raise _PastLimit(
                 f"this {type(container).__name__} takes the value past {MAX_ITEMS:,} items, "
                 "counting a shared part each time. Split it, or store it as bytes"
             )
@@ -133,8 +159,12 @@ class _Encoder:
         tree = {}
         try:
             for key, item in mapping.items():
-                ascii_text = type(item) is str and item.isascii()
-                tree[key] = item if ascii_text else self.value(item, depth)
+                if type(item) is str and item.isascii():
+                    self.spend(len(key) + len(item))
+                    tree[key] = item
+                else:
+                    self.spend(len(key))
+                    tree[key] = self.value(item, depth)
         except Fault as fault:
             fault.under(segment(key))
             raise
@@ -156,14 +186,16 @@ class _Encoder:
         return tree
 
     def key(self, key: object, depth: int) -> str:
-        encoder = _KeyEncoder(self.annotation, self.room)
+        encoder = _KeyEncoder(self.annotation, self.limits, self.room)
         try:
             tree = encoder.value(key, depth)
         except Fault as fault:
             fault.under(KEY)
             raise
         self.room = encoder.room
-        return canonical(tree).decode()
+        text = canonical(tree).decode()
+        self.spend(len(text))
+        return text
 
     def member(self, member: Enum, depth: int) -> Json:
         name = self.reached(type(member), type(member).__name__)

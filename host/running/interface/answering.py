@@ -65,7 +65,7 @@ class Answering(RuntimeBase):
         tenant: str | None = None,
     ) -> Run:
         """Answer a `ctx.ask`."""
-        reader, tree = self._reader(tenant), encode(value, path="answer")
+        reader, tree = self._reader(tenant), encode(value, path="answer", limits=self._limits)
         kinds = (RequestKind.QUESTION,)
         response = Response(kinds=kinds, request=request, by=by, granted=True)
         question = addressed((await reader.find(run_id)).record, response)
@@ -99,7 +99,11 @@ class Answering(RuntimeBase):
                 "answer.invalid",
                 "Give happened=True, with the write's result if any, or happened=False with none.",
             )
-        given = dumps(encode(result, own_type(result), path="result")) if happened else None
+        given = (
+            dumps(encode(result, own_type(result), path="result", limits=self._limits))
+            if happened
+            else None
+        )
         given = given if error is None else record_error(ToolError(str(error)))
         kinds = (RequestKind.UNKNOWN_OUTCOME,)
         return await self._respond(run_id, tenant, kinds, request, by, happened, given)
@@ -132,6 +136,7 @@ class Answering(RuntimeBase):
     ) -> Run:
         system, reader = self._system, self._reader(tenant, to_write=True)
         vault = system.settings.vault
+        self._limits.check_payload("The answer", len(content or b""))
         value = None if content is None else vault.pack(content)
         warnings = tuple(redaction_warnings("a person's answer", [value] if value else []))
         response = Response(

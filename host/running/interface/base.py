@@ -10,6 +10,7 @@ class RuntimeBase:
     def __init__(self, system: System, tenant: str | None) -> None:
         self._system = system
         self._tenant = tenant
+        self._limits = system.settings.limits
         self._door = Door(system.settings.max_runs)
 
     def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:

@@ -29,8 +29,8 @@ class Listing(RuntimeBase):
 
         `since` and `until` bound when a run started, and `until` itself is left out.
         """
-        if limit is not None and (type(limit) is not int or limit < 0):
-            raise Refusal("option.invalid", f"limit={limit!r} is not valid. Give zero or more.")
+        if limit is not None and (type(limit) is not int or not 0 <= limit < 2**63):
+            raise Refusal("option.invalid", f"limit={limit!r:.80} is not valid. Give 0 or more.")
         reader, wanted = self._reader(tenant), selection(status, flow, mode, since, until)
         run_ids = await reader.ids(wanted, before=before and reader.checked(before), limit=limit)
         return await reader.runs(run_ids)

@@ -79,6 +79,8 @@ class Replayer:
     async def admit(self, flow: Resolvable) -> list[Problem]:
         """Refuses a flow that can't be replayed, and gives those of its problems that are drift."""
         program = checked_flow(flow).program()
+        manifest = program.plan.manifest
+        self._system.settings.limits.check_plan(manifest.name, len(manifest.steps))
         fresh_tools(self._fresh, program, ())
         async with self._admitting:  # Datasets are hashed once, however many runs are replayed.
             if flow not in self._drifted:
@@ -142,6 +144,8 @@ class Replayer:
             program, started, kept, None, preamble=(link,), source=source, drift=drift
         )
         if (report := await recorded_report(self._reader, replay)) is None:
+            if replay.divergence is not None and replay.divergence.code == "run.limit":
+                raise Refusal("run.limit", self._system.settings.limits.past_events())
             raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
         return report
 
