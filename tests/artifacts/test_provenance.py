@@ -82,6 +82,15 @@ async def test_every_input_and_output_is_an_artifact_with_its_sources(runtime):
     assert (await runtime.why(draft.id)).evidence == (lint,)
 
 
+async def test_an_artifact_cannot_be_edited_through_what_a_reader_is_given(runtime):
+    await runtime.run(planning(), {"goal": "ship"}, run_id="r")
+    read = await runtime.artifact("r~plan", Plan)
+    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+        read.payload = Plan(["sink"])
+    read.payload.steps.append("sink")
+    assert (await runtime.artifact("r~plan", Plan)).payload == Plan(["ship"])
+
+
 async def test_the_sql_view_lists_every_artifact(runtime):
     await runtime.run(planning(), {"goal": "ship"}, run_id="r")
     result = await runtime.sql("SELECT count(*) FROM artifacts")

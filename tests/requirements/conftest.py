@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def anyio_backend():
+    """Nothing here depends on the event loop."""
+    return "trio"
