@@ -58,7 +58,6 @@ class Evidence:
     run_id: str
     step: str
     tenant: str
-    scope: Scope
     position: int
     created_at: datetime
 
@@ -153,7 +152,6 @@ def as_evidence(
         run_id=run_id,
         step=event.step,
         tenant=tenant,
-        scope=Scope.WORKING,
         position=product.seq,
         created_at=moment(product.at_us),
     )

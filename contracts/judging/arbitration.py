@@ -125,11 +125,11 @@ def decide(
     stops = [*_failures(record, flow, policy), *_overdrawn(record, flow, manifest)]
     gaps = _gaps(record, flow, manifest, policy, problems)
     if missed := _missed_quorum(findings, manifest, policy, {*cleared, *escalations}):
-        if policy.on_failure is OnFailure.FAIL:
+        if policy.on_failure is OnFailure.REJECT:
             stops.append(missed)
         elif not is_cleared(requests, flow, QUORUM):
             escalations.append(QUORUM)
-    if stop := next(iter((*stops, *gaps)), None):
+    if stop := stops[0] if stops else next(gaps, None):
         return Decision(stop.status, stop)
     mode = record.started.mode
     if escalations and mode not in ASKING_MODES:
@@ -189,44 +189,43 @@ def _missed_quorum(
 
 def _gaps(
     record: Record, flow: str, manifest: Manifest, policy: Policy, problems: tuple[str, ...]
-) -> list[Stop]:
-    everywhere = (finding for findings in record.findings.values() for finding in findings)
-    gaps = [stop_for(finding) for finding in everywhere if finding.result is Result.ERROR]
-    findings = record.findings.get(flow, ())
-    own = [finding for finding in findings if finding.engine == "check"]
-    unchecked = Guarantee.CHECKS in record.started.drops
-    missing = [*problems]
-    held = held_to_contract(findings)
-    for spec in () if record.started.mode is Mode.OBSERVE else manifest.steps:
-        step = record.steps.get(join(flow, spec.id))
-        if step is None or step.finished is None:
-            missing.append(f"step {spec.id!r} has no output")
-        elif spec.kind is not StepKind.STEP and spec.id not in held and not unchecked:
-            missing.append(f"{spec.kind} step {spec.id!r} was not held to its contract")
-    if not unchecked:
-        judged = {finding.rule for finding in own}
-        owed = dict.fromkeys((*(spec.name for spec in manifest.checks), *policy.required_checks))
-        missing += [f"check {name!r} has no finding" for name in owed if name not in judged]
-        if record.started.mode is not Mode.OBSERVE and _claims_were_not_compared(
-            manifest, findings
-        ):
-            missing.append("its claims were not checked for contradictions")
-    if missing:
-        summary = f"The record is incomplete: {'; '.join(missing[:5])}"
-        gaps.append(Stop(Status.NON_CERTIFIABLE, "trace.incomplete", summary))
-    if policy.coverage or policy.checked_steps:
-        checked = {name for finding in own for name in finding.targets}
-        if not unchecked and (
-            lack := policy.lacks_coverage([s.id for s in manifest.steps], checked)
-        ):
-            gaps.append(Stop(Status.NON_CERTIFIABLE, "policy.coverage", lack))
+) -> Iterator[Stop]:
+    """What keeps the flow from being certified, though nothing in it was found false."""
     declared = manifest.determinism
     if declared and declared.on_violation is Violation.NON_CERTIFIABLE:
-        overuse = declared.violations(record.spent[flow], None)
-        gaps[:0] = (Stop(Status.NON_CERTIFIABLE, code, summary) for code, summary in overuse)
-    return gaps
+        for code, summary in declared.violations(record.spent[flow], None):
+            yield Stop(Status.NON_CERTIFIABLE, code, summary)
+    for findings in record.findings.values():
+        yield from (stop_for(finding) for finding in findings if finding.result is Result.ERROR)
+    if missing := [*problems, *_missing(record, flow, manifest, policy)]:
+        summary = f"The record is incomplete: {'; '.join(missing[:5])}"
+        yield Stop(Status.NON_CERTIFIABLE, "trace.incomplete", summary)
+    if (policy.coverage or policy.checked_steps) and Guarantee.CHECKS not in record.started.drops:
+        own = (finding for finding in record.findings.get(flow, ()) if finding.engine == "check")
+        checked = {name for finding in own for name in finding.targets}
+        if lack := policy.lacks_coverage([spec.id for spec in manifest.steps], checked):
+            yield Stop(Status.NON_CERTIFIABLE, "policy.coverage", lack)
 
 
-def _claims_were_not_compared(manifest: Manifest, findings: Sequence[Found]) -> bool:
-    reasons = any(spec.kind is StepKind.REASONING for spec in manifest.steps)
-    return reasons and all((f.engine, f.rule) != (BUILTIN, CONTRADICTION) for f in findings)
+def _missing(record: Record, flow: str, manifest: Manifest, policy: Policy) -> Iterator[str]:
+    """The outputs and findings that the plan calls for, and the record lacks."""
+    findings = record.findings.get(flow, ())
+    checked = Guarantee.CHECKS not in record.started.drops
+    # What an observation leaves out is warned of, and is no fault of the record.
+    steps = () if record.started.mode is Mode.OBSERVE else manifest.steps
+    held = held_to_contract(findings)
+    for spec in steps:
+        step = record.steps.get(join(flow, spec.id))
+        if step is None or step.finished is None:
+            yield f"step {spec.id!r} has no output"
+        elif checked and spec.kind is not StepKind.STEP and spec.id not in held:
+            yield f"{spec.kind} step {spec.id!r} was not held to its contract"
+    if not checked:
+        return
+    judged = {(finding.engine, finding.rule) for finding in findings}
+    for name in dict.fromkeys((*(spec.name for spec in manifest.checks), *policy.required_checks)):
+        if ("check", name) not in judged:
+            yield f"check {name!r} has no finding"
+    reasons = any(spec.kind is StepKind.REASONING for spec in steps)
+    if reasons and (BUILTIN, CONTRADICTION) not in judged:
+        yield "its claims were not checked for contradictions"

@@ -93,7 +93,7 @@ class Determinism:
                 yield "entropy.exhausted", f"The flow's {allowed} uses of {source} entropy ran out"
             else:
                 yield (
-                    "entropy.unauthorised",
+                    "entropy.undeclared",
                     f"A {self.level} flow used {source} entropy without declaring it",
                 )
 

@@ -80,7 +80,7 @@ class Arbitration(StrEnum):
 
 
 class OnFailure(StrEnum):
-    FAIL = "fail"
+    REJECT = "reject"
     ESCALATE = "escalate"
     """A person decides on a missed quorum, or on the failure of a non-deterministic check."""
 
@@ -118,7 +118,7 @@ class Policy:
     arbitration: Arbitration = field(default=Arbitration.UNANIMOUS, converter=_arbitration)
     quorum: int | None = field(default=None)
     """How many of the flow's checks must pass. By default, more than half."""
-    on_failure: OnFailure = field(default=OnFailure.FAIL, converter=_on_failure)
+    on_failure: OnFailure = field(default=OnFailure.REJECT, converter=_on_failure)
 
     @quorum.validator
     def _goes_with_its_rule(self, _: object, value: object) -> None:

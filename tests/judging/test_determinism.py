@@ -53,7 +53,7 @@ async def answered(runtime, flow):
 )
 async def test_each_source_is_counted_and_held_to_its_allowance(runtime, shop, source, level):
     two = af.Determinism("bounded", **{source: 2})
-    for declared, code in (("strict", "entropy.unauthorised"), (two, "entropy.exhausted")):
+    for declared, code in (("strict", "entropy.undeclared"), (two, "entropy.exhausted")):
         flow = using(shop, source, 3, declared)
         run = await answered(runtime, flow)
         assert (run.status, run.failure.code, shop.paid) == ("failed", code, [])
@@ -100,7 +100,7 @@ async def test_a_child_is_held_to_its_parents_declaration(runtime, shop):
 async def test_a_fork_counts_the_entropy_that_it_inherits(runtime, shop):
     run = await runtime.run(using(shop, "model", 1, None, budget=af.Budget(calls=1)))
     fork = await runtime.fork(run.id, using(shop, "model", 1, "strict"))
-    assert (fork.status, fork.failure.code) == ("failed", "entropy.unauthorised")
+    assert (fork.status, fork.failure.code) == ("failed", "entropy.undeclared")
     assert shop.paid == []
 
 
