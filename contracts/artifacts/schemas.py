@@ -13,6 +13,7 @@ from affidavit.contracts.values.typecheck import mismatch
 
 _Class = TypeVar("_Class", bound=type)
 _MARK = "__affidavit_schema__"
+_FLAT = frozenset({str, int, float, bool, type(None)})
 
 
 def schema(name: str, *, version: int = 1) -> Callable[[_Class], _Class]:
@@ -48,14 +49,27 @@ def schema_of(value: object) -> tuple[str, int]:
     return _declared(cls) or ("None" if value is None else cls.__name__, 1)
 
 
-def schema_problem(value: Any) -> str | None:
-    """Where a typed value, or one in a list or dict, breaks its annotations. It quotes no value."""
-    if type(value) in (dict, list, tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if _is_typed(type(item)) and (problem := _problem(item)):
-                return f"${segment(key)}{problem.removeprefix('$')}"
+def schema_problem(value: object) -> str | None:
+    """Where a typed value, however deep in lists and dicts, breaks its annotations.
+
+    It quotes no value.
+    """
+    try:
+        return _first_problem(value, set())
+    except RecursionError:
+        return None  # Too deep to judge, and too deep to store: `encode` says so.
+
+
+def _first_problem(value: Any, seen: set[int]) -> str | None:
+    if type(value) not in (dict, list, tuple):
+        return _problem(value) if _is_typed(type(value)) else None
+    if id(value) in seen:
         return None
-    return _problem(value) if _is_typed(type(value)) else None
+    seen.add(id(value))
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if type(item) not in _FLAT and (problem := _first_problem(item, seen)):
+            return f"${segment(key)}{problem.removeprefix('$')}"
+    return None
 
 
 def _problem(value: Any) -> str | None:

@@ -74,7 +74,17 @@ def test_a_field_spoiled_after_construction_is_found_and_not_quoted(cls):
     assert schema_problem(invoice).startswith("$.cents")
     assert schema_problem([cls(cents=[]), invoice]).startswith("$[1].cents")
     assert schema_problem({"due": invoice}).startswith("$.due.cents")
+    assert schema_problem({"due": [(1, invoice)]}).startswith("$.due[0][1].cents")
     assert "hunter2" not in schema_problem(invoice)
+
+
+def test_looking_for_typed_values_ends_in_a_cycle_and_in_shared_parts():
+    cycle, shared = [], [Plain("1")]
+    cycle += [cycle, cycle]
+    for _ in range(60):
+        shared = [cycle, shared, shared]
+    assert schema_problem(cycle) is None
+    assert schema_problem(shared).endswith("[1][0].n: expected int, got str")
 
 
 def test_a_model_built_without_a_required_field_is_found():
