@@ -1,10 +1,9 @@
 """An annotation for a value that came with none."""
 
-import dataclasses
 from types import GenericAlias
 from typing import Any
 
-import attrs
+from affidavit.contracts.values.stored import instances
 
 _LEAVES = (str, int, float, bool, bytes, type(None))
 
@@ -27,8 +26,7 @@ def _parts(value: Any) -> list[object]:
         return [*value, *value.values()]
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
-    if attrs.has(type(value)):
-        return [getattr(value, field.name, None) for field in attrs.fields(type(value))]
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return list(vars(value).values()) if hasattr(type(value), "model_fields") else []
+    if (layout := instances.layout_of(type(value))) is None:
+        return []
+    sections = instances.take_apart(value, layout)
+    return [part for name in instances.VALUE_SECTIONS for part in sections.get(name, {}).values()]

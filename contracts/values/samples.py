@@ -1,18 +1,17 @@
 """A plain value of a type, for a dry run whose tool has no simulator."""
 
 import dataclasses
-import enum
-import types
-import typing
 from collections import abc
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
-from typing import Any, get_args, get_origin, get_type_hints
+from datetime import UTC, date, datetime
+from enum import Enum
+from typing import Any, Literal, TypeVar, get_args, get_origin
 from uuid import UUID
 
 import attrs
 
-_EMPTY = (str, bytes, int, float, bool, dict, list, set, frozenset, tuple, Decimal, time, timedelta)
+from affidavit.contracts.values import hints
+from affidavit.contracts.values.hints import NoneType
+
 _FIXED = {datetime: datetime(2000, 1, 1, tzinfo=UTC), date: date(2000, 1, 1), UUID: UUID(int=0)}
 _CONTAINERS = (list, dict, set)
 _DEEPEST = 12
@@ -20,57 +19,49 @@ _DEEPEST = 12
 
 def sample_of(annotation: Any, depth: int = 0) -> Any:
     """Zero, empty or first, with every required field. Raises `TypeError` if it has none."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if annotation in (Any, None, type(None), object) or isinstance(annotation, typing.TypeVar):
+    annotation = hints.bare(annotation)
+    if annotation in (Any, NoneType, object) or isinstance(annotation, TypeVar):
         return None
     if depth > _DEEPEST:
-        raise TypeError(f"{annotation!r} contains itself")
-    if origin is typing.Literal:
-        return arguments[0]
-    if origin in (typing.Annotated, typing.Required):
-        return sample_of(arguments[0], depth)
-    if origin in (typing.Union, types.UnionType):
-        others = [member for member in arguments if member is not type(None)]
-        return None if len(others) < len(arguments) and depth else sample_of(others[0], depth + 1)
-    if origin is tuple and arguments and arguments[-1] is not ...:
-        return tuple(sample_of(member, depth + 1) for member in arguments)
-    if inner := getattr(annotation, "__supertype__", None) or getattr(
-        annotation, "__value__", None
-    ):
-        return sample_of(inner, depth + 1)
-    return _instance(origin or annotation, depth + 1)
+        raise TypeError(f"{hints.describe(annotation)} contains itself")
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)[0]
+    if hints.is_union(annotation):
+        members = get_args(annotation)
+        others = [member for member in members if member is not NoneType]
+        return None if depth and NoneType in members else sample_of(others[0], depth + 1)
+    if items := hints.tuple_items(annotation):
+        return tuple(sample_of(item, depth + 1) for item in items)
+    cls = get_origin(annotation) or annotation
+    if hints.is_typed_dict(cls) or (hints.has_fields(cls) and not issubclass(cls, Enum)):
+        types = hints.field_hints(annotation)
+        given = {key: sample_of(types[name], depth + 1) for key, name in _required(cls).items()}
+        return cls.model_construct(**given) if hints.is_model(cls) else cls(**given)
+    return _without_fields(cls)
 
 
-def _instance(cls: Any, depth: int) -> Any:
-    if cls in _EMPTY:
-        return cls()
+def _without_fields(cls: Any) -> Any:
     if cls in _FIXED:
         return _FIXED[cls]
-    if isinstance(cls, enum.EnumMeta):
+    if issubclass(cls, Enum):
         return next(iter(cls))
     if cls.__module__ == abc.__name__:
         return next(empty() for empty in _CONTAINERS if issubclass(empty, cls))
-    hints = {} if hasattr(cls, "model_fields") else get_type_hints(cls)
-    if hasattr(cls, "__required_keys__"):
-        return {
-            name: sample_of(hints[name], depth) for name in hints if name in cls.__required_keys__
-        }
-    if hasattr(cls, "model_fields"):
-        fields = {name: f.annotation for name, f in cls.model_fields.items() if f.is_required()}
-        return cls.model_construct(**{name: sample_of(f, depth) for name, f in fields.items()})
+    return cls()
+
+
+def _required(cls: Any) -> dict[str, str]:
+    """The fields that have no default, by the keyword that the constructor takes for each."""
     if attrs.has(cls):
-        required = {
-            f.alias: f.name for f in attrs.fields(cls) if f.init and f.default is attrs.NOTHING
-        }
-    elif dataclasses.is_dataclass(cls):
-        unset = dataclasses.MISSING
-        required = {
-            f.name: f.name
-            for f in dataclasses.fields(cls)
-            if f.init and f.default is unset and f.default_factory is unset
-        }
+        return {f.alias: f.name for f in attrs.fields(cls) if f.init and f.default is attrs.NOTHING}
+    if hints.is_typed_dict(cls):
+        names = [name for name in hints.field_names(cls) if name in hints.required_keys(cls)]
+    elif hints.is_model(cls):
+        names = [name for name, field in cls.model_fields.items() if field.is_required()]
+    elif hints.is_named_tuple(cls):
+        names = [name for name in cls._fields if name not in cls._field_defaults]
     else:
-        optional = getattr(cls, "_field_defaults", ())
-        required = {name: name for name in getattr(cls, "_fields", ()) if name not in optional}
-    make: Any = cls
-    return make(**{key: sample_of(hints.get(name, Any), depth) for key, name in required.items()})
+        unset = dataclasses.MISSING
+        fields = dataclasses.fields(cls)
+        names = [f.name for f in fields if f.init and f.default is f.default_factory is unset]
+    return {name: name for name in names}

@@ -1,15 +1,28 @@
 import enum
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
-from typing import Literal, NamedTuple, TypedDict
+from typing import (
+    Annotated,
+    Generic,
+    Literal,
+    NamedTuple,
+    NotRequired,
+    Required,
+    TypedDict,
+    TypeVar,
+)
 
 import attrs
+import pydantic
 import pytest
 
 import affidavit as af
 
 pytestmark = pytest.mark.anyio
+
+T = TypeVar("T")
 
 
 @pytest.mark.parametrize("anyio_backend", ["trio", "asyncio"])
@@ -91,6 +104,22 @@ class Order:
     parent: "Order | None"
 
 
+class Card(TypedDict):
+    name: "Required[str]"
+    note: "NotRequired[str]"
+
+
+@dataclass
+class Reply(Generic[T]):
+    item: T
+    card: Card
+
+
+class Timing(pydantic.BaseModel):
+    took: timedelta
+    tries: int = 1
+
+
 def calling(tool):
     flow = af.Flow("calling")
 
@@ -119,6 +148,8 @@ async def test_a_tool_without_a_simulator_gives_a_plain_value_of_its_type(runtim
         (Colour, Colour.RED),
         (Row, {"name": ""}),
         (Pair, Pair(0)),
+        (Reply[int], Reply(0, {"name": ""})),
+        (Annotated[Timing, "measured"], Timing(took=timedelta(0))),
         (Order, Order(Line(Decimal(0)), "open", None)),
     ):
         run = await runtime.run(calling(returning(annotation)), mode="dry-run")
