@@ -1,6 +1,6 @@
 """A record as a `Run`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
@@ -15,13 +15,12 @@ from affidavit.contracts.names import (
     last_segment,
     lineage,
     parent,
-    within,
 )
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.determinism import Entropy, entropy_of
 from affidavit.contracts.reading.arguments import read_arguments
 from affidavit.contracts.reading.details import read_detail, shown
-from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.reading.warnings import run_warnings
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import Found, RequestOpened, Stop
 from affidavit.contracts.record.ledger import spent_of
@@ -31,7 +30,6 @@ from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import (
-    CallStatus,
     Category,
     Mode,
     RequestKind,
@@ -88,14 +86,7 @@ def run_of(
         status = Status.INTERRUPTED
     if status is Status.ACCEPTED and record.started.mode is not Mode.LIVE and not to_parent:
         status = Status.NON_CERTIFIABLE
-    outputs = {}
-    for path, step in record.steps.items():
-        if step.output and parent(path) == flow and not step.started.judge:
-            visibility = Visibility.OPERATOR if to_parent else step.started.visibility
-            name, tree = last_segment(path), loads(shown(payloads, step.output, visibility))
-            outputs[name] = (
-                decode(tree, types[name]) if types and name in types else decode_plain(tree)
-            )
+    outputs = _outputs(record, payloads, flow, types or {}, to_parent=to_parent)
     findings = tuple(_finding(record, found, payloads) for found in record.findings.get(flow, ()))
     checked = {name for found in findings if found.engine == "check" for name in found.targets}
     stop = _stop(record, flow)
@@ -118,7 +109,7 @@ def run_of(
             checked=tuple(name for name in outputs if name in checked),
             unchecked=tuple(name for name in outputs if name not in checked),
         ),
-        warnings=tuple(_warnings(record, flow, findings, payloads)),
+        warnings=tuple(run_warnings(record, flow, findings, payloads)),
         failure=failure,
         spent=spent_of(record.spent[flow]),
         entropy=entropy_of(
@@ -131,6 +122,23 @@ def run_of(
         started_at=moment(state.started_us),
         ended_at=None if state.ended_us is None else moment(state.ended_us),
     )
+
+
+def _outputs(
+    record: Record,
+    payloads: Mapping[Ref, bytes],
+    flow: str,
+    types: Mapping[str, Any],
+    *,
+    to_parent: bool,
+) -> dict[str, Any]:
+    outputs = {}
+    for path, step in record.steps.items():
+        if step.output and parent(path) == flow and not step.started.judge:
+            visibility = Visibility.OPERATOR if to_parent else step.started.visibility
+            name, tree = last_segment(path), loads(shown(payloads, step.output, visibility))
+            outputs[name] = decode(tree, types[name]) if name in types else decode_plain(tree)
+    return outputs
 
 
 def untrusted_run(first: Entry, why: Refusal) -> Run:
@@ -224,50 +232,6 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         }
     tool = call.tool if call and kind is not RequestKind.QUESTION else None
     return Request(id=request.id, kind=kind, step=request.step, tool=tool, arguments=arguments)
-
-
-def _warnings(
-    record: Record, flow: str, findings: tuple[Finding, ...], payloads: Mapping[Ref, bytes]
-) -> Iterator[str]:
-    for warning in record.warnings:
-        if flow == ROOT or warning.code.startswith("mode."):
-            said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
-            yield f"{warning.summary} {said}" if said else warning.summary
-    for asked in record.requests:
-        if (
-            asked.request.rule
-            and within(asked.request.account or ROOT, flow)
-            and asked.answer
-            and asked.answer.granted
-        ):
-            yield f"{asked.answer.by!r} let {asked.request.rule!r} pass when it was escalated."
-    for found in findings:
-        if found.result is Result.FAILED and (
-            not found.blocking or record.flows[flow].status is Status.ACCEPTED
-        ):
-            said = f": {found.reason}" if found.reason else "."
-            yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
-    for path, child in record.flows.items():
-        if path.startswith(join(flow, "")) and path != flow and child.stop:
-            yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
-    for path, step in record.steps.items():
-        if step.output and step.error and parent(path) == flow:
-            failed = step.started.attempt - 1
-            yield f"Step {last_segment(path)!r} finished after {failed} failed attempt(s)."
-    estimated = set()
-    for state in record.calls.values():
-        call = state.call
-        if state.estimated:
-            estimated.add(call.tool)
-        if state.status is CallStatus.DENIED:
-            yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
-    if estimated and record.started.mode is not Mode.OBSERVE:
-        tools = ", ".join(sorted(estimated))
-        yield f"The spend is an estimate: calls to {tools} of unknown cost count at their reserve."
-    for inherited in record.inherited.values():
-        call = inherited.state.call
-        if may_have_written(inherited.state) and record.status.sealed:
-            yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."
 
 
 _NEEDS = {

@@ -1,6 +1,6 @@
 """A record as a `Trace`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import Ref
@@ -28,55 +28,54 @@ def refs_of_trace(record: Record, flow: str = ROOT) -> set[Ref]:
 
 
 def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: bool) -> Trace:
-    calls: dict[str, list[CallTrace]] = {}
-    for state in sorted(record.calls.values(), key=lambda state: state.opened):
-        calls.setdefault(state.call.step, []).append(
-            _call(state, payloads, record.steps[state.call.step].started.visibility, live)
-        )
-    workers: dict[str, list[Environment]] = {}
-    for used in record.workers:
-        workers.setdefault(used.step, []).append(used.environment)
-    steps = tuple(
-        StepTrace(
-            id=path,
-            kind=step.started.step_kind,
-            status=step.status
-            if live or step.status is not StepStatus.RUNNING
-            else StepStatus.SUSPENDED,
-            sources=step.started.sources,
-            attempts=step.started.attempt,
-            started_at=moment(step.started_us),
-            spent=spent_of(record.spent[path]),
-            error=read_detail(payloads, step.error, step.started.visibility),
-            calls=tuple(calls.get(path, ())),
-            workers=tuple(workers.get(path, ())),
-        )
-        for path, step in record.steps.items()
-    )
-    answers = tuple(
-        Answer(
-            request=state.request.id,
-            kind=state.request.request_kind,
-            by=state.answer.by,
-            granted=state.answer.granted,
-            at=moment(state.answered_us),
-        )
-        for state in record.requests
-        if state.answer
-    )
-    inputs = record.flows[flow].admission.inputs
     ref = record.started.origin
     origin = decode_plain(loads(payloads[ref])) if ref else None
     return Trace(
         run=run_of(record, payloads, flow=flow, live=live),
         inputs={
             given.name: decode_plain(loads(shown(payloads, given.value, given.visibility)))
-            for given in inputs
+            for given in record.flows[flow].admission.inputs
         },
-        steps=steps,
-        answers=answers,
+        steps=tuple(_steps(record, payloads, live)),
+        answers=tuple(_answers(record)),
         origin=origin if isinstance(origin, str) else None,
     )
+
+
+def _steps(record: Record, payloads: Mapping[Ref, bytes], live: bool) -> Iterator[StepTrace]:
+    calls: dict[str, list[CallState]] = {}
+    for state in sorted(record.calls.values(), key=lambda state: state.opened):
+        calls.setdefault(state.call.step, []).append(state)
+    workers: dict[str, list[Environment]] = {}
+    for used in record.workers:
+        workers.setdefault(used.step, []).append(used.environment)
+    for path, step in record.steps.items():
+        visibility = step.started.visibility
+        cut_by_crash = step.status is StepStatus.RUNNING and not live
+        yield StepTrace(
+            id=path,
+            kind=step.started.step_kind,
+            status=StepStatus.SUSPENDED if cut_by_crash else step.status,
+            sources=step.started.sources,
+            attempts=step.started.attempt,
+            started_at=moment(step.started_us),
+            spent=spent_of(record.spent[path]),
+            error=read_detail(payloads, step.error, visibility),
+            calls=tuple(_call(state, payloads, visibility, live) for state in calls.get(path, ())),
+            workers=tuple(workers.get(path, ())),
+        )
+
+
+def _answers(record: Record) -> Iterator[Answer]:
+    for state in record.requests:
+        if state.answer:
+            yield Answer(
+                request=state.request.id,
+                kind=state.request.request_kind,
+                by=state.answer.by,
+                granted=state.answer.granted,
+                at=moment(state.answered_us),
+            )
 
 
 def _call(

@@ -1,0 +1,62 @@
+"""What a reader of a run should know, although it didn't decide the run's status."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from affidavit.contracts.names import ROOT, last_segment, parent, within
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.reading.details import read_detail
+from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.results import Finding
+from affidavit.contracts.vocabulary import CallStatus, Mode, Result, Status, Visibility
+
+
+def run_warnings(
+    record: Record, flow: str, findings: Sequence[Finding], payloads: Mapping[Ref, bytes]
+) -> Iterator[str]:
+    for warning in record.warnings:
+        if flow == ROOT or warning.code.startswith("mode."):
+            said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
+            yield f"{warning.summary} {said}" if said else warning.summary
+    yield from _of_findings(record, flow, findings)
+    yield from _of_steps(record, flow)
+    yield from _of_calls(record)
+
+
+def _of_findings(record: Record, flow: str, findings: Sequence[Finding]) -> Iterator[str]:
+    for asked in record.requests:
+        request, answer = asked.request, asked.answer
+        if request.rule and answer and answer.granted and within(request.account or ROOT, flow):
+            yield f"{answer.by!r} let {request.rule!r} pass when it was escalated."
+    accepted = record.flows[flow].status is Status.ACCEPTED
+    for found in findings:
+        if found.result is Result.FAILED and (accepted or not found.blocking):
+            said = f": {found.reason}" if found.reason else "."
+            yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
+
+
+def _of_steps(record: Record, flow: str) -> Iterator[str]:
+    for path, child in record.flows.items():
+        if child.stop and path != flow and within(path, flow):
+            yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
+    for path, step in record.steps.items():
+        if step.output and step.error and parent(path) == flow:
+            failed = step.started.attempt - 1
+            yield f"Step {last_segment(path)!r} finished after {failed} failed attempt(s)."
+
+
+def _of_calls(record: Record) -> Iterator[str]:
+    estimated = set()
+    for state in record.calls.values():
+        call = state.call
+        if state.estimated:
+            estimated.add(call.tool)
+        if state.status is CallStatus.DENIED:
+            yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
+    if estimated and record.started.mode is not Mode.OBSERVE:
+        tools = ", ".join(sorted(estimated))
+        yield f"The spend is an estimate: calls to {tools} of unknown cost count at their reserve."
+    for inherited in record.inherited.values():
+        call = inherited.state.call
+        if may_have_written(inherited.state) and record.status.sealed:
+            yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."
