@@ -134,7 +134,7 @@ class _Decoder:
         mapping: dict[Any, Any] = {}
         for text, item in body.items():
             try:
-                key = self.distinct(_parsed(text), mapping)
+                key = self.key(_parsed(text), mapping)
             except Fault as fault:
                 fault.under(KEY)
                 raise
@@ -144,6 +144,9 @@ class _Decoder:
                 fault.under(segment(key))
                 raise
         return mapping
+
+    def key(self, tree: Json, others: Container[Any]) -> Any:
+        return self.distinct(tree, others)
 
     def distinct(self, tree: Json, others: Container[Any]) -> Any:
         """A key or a set member, which must not displace one of the `others`."""
@@ -198,6 +201,7 @@ class _Decoder:
 
 class _PlainDecoder(_Decoder):
     dropped_a_class = False
+    named_tuples = 0
 
     def member(self, class_name: str, name: str | None, value: Any) -> Any:
         self.dropped_a_class = True
@@ -206,8 +210,15 @@ class _PlainDecoder(_Decoder):
     def instance(self, tag: str, class_name: str, sections: dict[str, Any]) -> Any:
         self.dropped_a_class = True
         if tag == "$namedtuple":
+            self.named_tuples += 1
             return tuple(sections["fields"].values())
         return sections["fields"] | sections.get("extra", {})
+
+    def key(self, tree: Json, others: Container[Any]) -> Any:
+        """A key's fields are stored sorted, so only its class knows a named tuple's order."""
+        before = self.named_tuples
+        value = self.distinct(tree, others)
+        return value if self.named_tuples == before else _as_text(tree, others)
 
     def distinct(self, tree: Json, others: Container[Any]) -> Any:
         """What can't be a key without its class stands as its canonical text instead."""
@@ -216,10 +227,17 @@ class _PlainDecoder(_Decoder):
             return value
         if not self.dropped_a_class:
             raise Fault(clash)
-        try:
-            return canonical(tree).decode()
-        except Refusal:
-            raise Fault("it is not JSON") from None
+        return _as_text(tree, others)
+
+
+def _as_text(tree: Json, others: Container[Any]) -> str:
+    try:
+        text = canonical(tree).decode()
+    except Refusal:
+        raise Fault("it is not JSON") from None
+    while text in others:
+        text += "'"
+    return text
 
 
 def _clash(value: Any, others: Container[Any]) -> str | None:
