@@ -38,3 +38,7 @@ def exit_for(status: Status, mode: Mode) -> Exit:
     if status is Status.NON_CERTIFIABLE and mode in (Mode.DRY_RUN, Mode.OBSERVE):
         return Exit.SUCCESS
     return FOR_STATUS[status]
+
+
+def exit_if(*, ok: bool) -> Exit:
+    return Exit.SUCCESS if ok else Exit.BAD

@@ -1,40 +1,54 @@
 """A flow's inputs from `--input` and `--inputs`, read by the types of its parameters."""
 
+import math
 import re
-import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.typed import parse_json
+from affidavit.declaring.accents import composed
+from affidavit.declaring.documents import LONGEST_NUMBER, read_table
 
-_WHOLE = re.compile(r"[+-]?[0-9]{1,4000}")
-_FRACTION = re.compile(r"[+-]?([0-9]+\.[0-9]*|\.[0-9]+)")
-_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
+_WHOLE = re.compile(rf"[+-]?[0-9]{{1,{LONGEST_NUMBER}}}")
+_FRACTION = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)(e[+-]?[0-9]++)?")
+_WORDS: Mapping[str, tuple[object, ...]] = {
+    **dict.fromkeys(("true", "yes"), (True,)),
+    **dict.fromkeys(("false", "no"), (False,)),
+    **dict.fromkeys(("null", "none"), (None,)),
+    "1": (1, True),
+    "0": (0, False),
+}
 
 
 def read_inputs(
     program: Program,
     pairs: Sequence[str],
     file: str | None,
+    limits: Limits,
     recorded: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """The pairs, over the file, over any recorded inputs that the flow still takes.
 
     Unknown names are left for the resolution gate to refuse.
     """
-    ports = {port.name: port for port in program.plan.inputs}
-    typed = _split(pairs)
-    saved = {} if file is None else _read_file(file)
+    ports = {port.name for port in program.plan.inputs}
+    typed = _by_name(map(_split, pairs), "--input")
+    saved = {}
+    if file is not None:
+        table = read_table(file, limits, "input.invalid", example='{"order_id": "A-1"}')
+        saved = _by_name(table.items(), f"{file}: The input")
     kept = {name: value for name, value in (recorded or {}).items() if name in ports}
     inputs = kept | saved | typed
     problems = []
     for name in [name for name in inputs if name in ports]:
-        read = _from_text if name in typed else structure
+        read = _from_text if name in typed else _from_data
         try:
             inputs[name] = read(inputs[name], program.types[name])
         except Refusal as refusal:
@@ -55,55 +69,51 @@ def _cause(name: str, message: str) -> str:
     return name + cause[1:] if cause.startswith("$") else cause
 
 
-def _split(pairs: Sequence[str]) -> dict[str, str]:
-    values: dict[str, str] = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not (name and equals):
-            raise Refusal("input.invalid", f"--input {pair!r} is not of the form KEY=VALUE.")
-        if name in values:
-            raise Refusal("input.invalid", f"--input {name} is given twice. Give it once.")
+def _split(pair: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not (name and equals):
+        raise Refusal("input.invalid", f"--input {pair!r:.80} is not of the form KEY=VALUE.")
+    return name, value
+
+
+def _by_name(pairs: Iterable[tuple[str, Any]], source: str) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for written, value in pairs:
+        if (name := composed(written)) in values:
+            raise Refusal("input.invalid", f"{source} {name} is given twice. Give it once.")
         values[name] = value
     return values
 
 
+def _from_data(data: Any, annotation: Any) -> Any:
+    """Text stays as it was written, unless only its accents keep it from a choice or a key."""
+    with suppress(Refusal):
+        return structure(data, annotation)
+    return structure(composed(data), annotation)
+
+
 def _from_text(text: str, annotation: Any) -> Any:
     """The text itself if the type takes it, as dates and decimals do; else what it spells."""
-    with suppress(Refusal):
-        return structure(text, annotation)
-    return structure(_spelled(text), annotation)
-
-
-def _spelled(text: str) -> Any:
     word = text.strip().lower()
-    if word in _WORDS:
-        return _WORDS[word]
+    with suppress(Refusal):
+        value = _from_data(text, annotation)
+        # An empty value is usually an unset shell variable, and `Path` would read it as ".".
+        if text or not isinstance(value, PurePath):
+            return value
+    for meaning in _WORDS.get(word, ()):
+        with suppress(Refusal):
+            return structure(meaning, annotation)
+    if not word:
+        raise Refusal("input.invalid", f"it is empty, and must be {describe(annotation)}.")
+    try:
+        return _from_data(_spelled(text, word), annotation)
+    except (ValueError, RecursionError) as error:
+        raise Refusal("input.invalid", f"it is not valid JSON: {error}.") from None
+
+
+def _spelled(text: str, word: str) -> Any:
     if _WHOLE.fullmatch(word):
         return int(word)
-    if _FRACTION.fullmatch(word):
+    if _FRACTION.fullmatch(word) and math.isfinite(float(word)):
         return float(word)
-    try:
-        return parse_json(text)
-    except ValueError as error:
-        if word.startswith(("{", "[")):
-            raise Refusal("input.invalid", f"it is not valid JSON: {error}.") from None
-        return text
-
-
-def _read_file(file: str) -> dict[str, Any]:
-    path = Path(file)
-    form = "TOML" if path.suffix.lower() == ".toml" else "JSON"
-    try:
-        raw = path.read_bytes()
-        data = tomllib.loads(raw.decode("utf-8-sig")) if form == "TOML" else parse_json(raw)
-    except OSError as error:
-        raise Refusal("input.invalid", f"Can't read --inputs {file}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        message = f"{file} is not UTF-8 text (at byte {error.start}). Save it as UTF-8."
-        raise Refusal("input.invalid", message) from None
-    except (ValueError, RecursionError) as error:
-        raise Refusal("input.invalid", f"{file} is not valid {form}: {error}.") from None
-    if not isinstance(data, Mapping):
-        message = f'{file} must hold one object of inputs by name, such as {{"order_id": "A-1"}}.'
-        raise Refusal("input.invalid", message)
-    return dict(data)
+    return parse_json(text) if word.startswith(("{", "[", '"')) else text

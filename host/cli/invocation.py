@@ -2,21 +2,23 @@
 
 import functools
 import os
+import re
 import shlex
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 import trio
-from attrs import frozen
+from attrs import fields_dict, frozen
 from rich.console import RenderableType
 
 import affidavit as af
 from affidavit.buckets import payload_store_at
 from affidavit.cli.exits import Exit
 from affidavit.cli.terminal import Terminal
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
 
@@ -38,7 +40,19 @@ class Outcome:
 class Invocation:
     store: Path
     tenant: str
+    limits: Limits
     terminal: Terminal
+
+    def load(self, target: str) -> af.Flow:
+        return af.load_flow(target, limits=self.limits)
+
+    async def plan(self, flow: af.Flow, inputs: Mapping[str, Any] | None = None) -> af.Plan:
+        return await af.plan(flow, inputs, tenant=self.tenant, limits=self.limits)
+
+    async def admit(self, flow: af.Flow, inputs: Mapping[str, Any] | None = None) -> None:
+        """Before a store is made for a flow, so that a refusal leaves none behind."""
+        if not af.store_exists(self.store):
+            await self.plan(flow, inputs)
 
     @asynccontextmanager
     async def runtime(self, *, create: bool = False) -> AsyncIterator[af.Runtime]:
@@ -47,6 +61,7 @@ class Invocation:
             self.store,
             tenant=self.tenant,
             create=create,
+            limits=self.limits,
             payload_store=payload_store_at(payloads) if payloads else None,
             executor=af.RayExecutor(ray) if ray else None,
         ) as runtime:
@@ -84,7 +99,7 @@ def command(name: str) -> Callable[[Callable[..., Awaitable[Outcome]]], click.Co
             terminal: Terminal = click.get_current_context().obj
             if as_json:
                 terminal.reserve_for_json()
-            invocation = Invocation(_store_path(store), tenant, terminal)
+            invocation = Invocation(_store_path(store), tenant, _limits(), terminal)
             outcome = trio.run(functools.partial(body, invocation, **parameters))
             if as_json:
                 terminal.show_json(readable(outcome.data))
@@ -103,6 +118,20 @@ def _store_path(text: str) -> Path:
     if not text:  # Usually an unset shell variable, and `Path` would read it as ".".
         raise Refusal("option.invalid", "--store is empty. Give the store's folder.")
     return Path(os.path.expanduser(text))
+
+
+def _limits() -> Limits:
+    """Each field from its variable, such as AFFIDAVIT_MAX_NESTING. An empty one is not set."""
+    variables = {name: f"AFFIDAVIT_{name.upper()}" for name in fields_dict(Limits)}
+    given: dict[str, Any] = {}
+    for name, variable in variables.items():
+        if text := os.environ.get(variable, "").strip():
+            given[name] = int(text) if re.fullmatch(r"[0-9](_?[0-9]){0,30}", text) else text
+    try:
+        return Limits(**given)
+    except Refusal as refusal:
+        message = re.sub("|".join(variables), lambda name: variables[name[0]], refusal.message)
+        raise Refusal(refusal.code, message) from None
 
 
 def _shared_options() -> list[click.Option]:

@@ -10,6 +10,7 @@ import click
 
 from affidavit.cli.commands import (
     answering,
+    auditing,
     continuing,
     explaining,
     keeping,
@@ -19,7 +20,6 @@ from affidavit.cli.commands import (
     replaying,
     starting,
     stressing,
-    verifying,
     viewing,
 )
 from affidavit.cli.exits import Exit
@@ -35,7 +35,7 @@ GROUPS = (
     answering,
     explaining,
     replaying,
-    verifying,
+    auditing,
     packets,
     observing,
     keeping,

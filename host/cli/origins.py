@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 import affidavit as af
+from affidavit.cli.invocation import Invocation
 from affidavit.contracts.refusals import Refusal
 
 _ORIGIN = re.compile(r"(?P<manifest>/[^\0]*\.(?ai:toml|json))|(?P<module>/[^\0]*\.py)(:\w+)?")
@@ -24,10 +25,12 @@ def is_local(origin: str | None) -> bool:
     return Path(os.path.realpath(file)).is_relative_to(Path.cwd().resolve())
 
 
-async def flow_of(runtime: af.Runtime, run_id: str, target: str | None) -> af.Flow:
+async def flow_of(
+    invocation: Invocation, runtime: af.Runtime, run_id: str, target: str | None
+) -> af.Flow:
     """The flow that `--flow` names, or else the recorded one."""
     if target is not None:
-        return af.load_flow(target)
+        return invocation.load(target)
     origin = (await runtime.trace(run_id)).origin
     if origin is None:
         raise Refusal(
@@ -40,4 +43,4 @@ async def flow_of(runtime: af.Runtime, run_id: str, target: str | None) -> af.Fl
             f"Run {run_id} was declared in {origin}, which is outside the working "
             "directory and so isn't loaded unasked. If you trust that file, name it with --flow.",
         )
-    return af.load_flow(origin)
+    return invocation.load(origin)

@@ -15,9 +15,9 @@ from rich.spinner import Spinner
 import affidavit as af
 from affidavit.cli.exits import Exit, exit_for
 from affidavit.cli.invocation import Invocation, Outcome
-from affidavit.cli.views.progress import Progress
-from affidavit.cli.views.requests import next_view
-from affidavit.cli.views.runs import run_view
+from affidavit.cli.views.runs.progress import Progress
+from affidavit.cli.views.runs.requests import next_view
+from affidavit.cli.views.runs.whole import run_view
 from affidavit.contracts.results import Run, Trace
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -24,11 +24,12 @@ from affidavit.contracts.plans.program import GrantedTool, Program
 from affidavit.contracts.plans.remote import Remote, as_remote
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
+from affidavit.declaring.accents import composed
 from affidavit.declaring.datasets import dataset_problems
 from affidavit.declaring.functions import Declared, has_colour, name_of
 from affidavit.declaring.origins import declaring_modules, found_origin
 from affidavit.declaring.resolving import Resolution, Step, resolve
-from affidavit.declaring.tools import granted, settle, spread
+from affidavit.declaring.tools import granted, one_or_several, settle, spread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,7 +59,7 @@ class Flow:
         visibility: Mapping[str, Visibility | str] | None = None,
     ) -> None:
         levels = _option("visibility", visibility, Mapping | None, "a dict by input name") or {}
-        hidden = {name: Visibility(level) for name, level in levels.items()}
+        hidden = {name: Visibility(level) for name, level in composed(dict(levels)).items()}
         self._header = Manifest(
             name=checked_name("a flow's name", name, forbidden="/"),
             version=None if version is None else checked_name("a flow's version", version),
@@ -70,7 +71,7 @@ class Flow:
             secret_inputs=tuple(n for n in hidden if hidden[n] is Visibility.SECRET),
             determinism=as_determinism(determinism),
             envelope=None if envelope is None else as_envelope(envelope),
-            datasets=tuple(map(_dataset, _several(datasets))),
+            datasets=tuple(map(_dataset, one_or_several(datasets))),
             budget=_option("budget", budget, Budget | None, "an af.Budget"),
             policy=_option("policy", policy, Policy | None, "an af.Policy") or Policy(),
         )
@@ -170,13 +171,14 @@ class Flow:
         with `**kwargs` gets their outputs there. `timeout` is in seconds, for one attempt.
         `remote` runs it on a worker of the runtime's executor.
         """
-        needed = strings("The ids in needs", needs)
+        needed = tuple(sorted(set(map(composed, strings("The ids in needs", needs)))))
         grants = self._grants(tools)
 
         def declare(call: F) -> F:
             declared = self._declared("step", call)
             step = Step(
-                id=_name("step", "id", id, call),
+                # Or a parameter that looks the same as this id would be taken for an input.
+                id=composed(_name("step", "id", id, call)),
                 declared=declared,
                 kind=chosen("a step's kind", kind, StepKind),
                 needs=needed,
@@ -342,10 +344,6 @@ class Flow:
             self._tools[id(grant.tool)] = given
             grants[grant.tool, *map(id, grant.receiver)] = grant
         return tuple(sorted(grants.values(), key=lambda grant: grant.tool.spec.name))
-
-
-def _several(given: Any) -> Iterable[Any]:
-    return given if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _option(key: str, value: Any, kind: Any, wanted: str) -> Any:

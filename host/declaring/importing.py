@@ -2,10 +2,12 @@
 
 import importlib
 import linecache
+import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from glob import glob
 from hashlib import sha256
 from importlib import machinery, util
 from pathlib import Path
@@ -55,9 +57,14 @@ def forget_edited() -> None:
             del sys.modules[name]
 
 
+def absolute(name: str, folder: Path = Path()) -> Path:
+    """Each ".." is dropped before any link is followed."""
+    return Path(os.path.abspath(folder / os.path.expanduser(name)))
+
+
 def import_file(path: Path) -> ModuleType:
     """`path` is absolute. Its siblings can be imported, and so can its package if it has one."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise missing_file(path)
     parts, root = [] if path.stem == "__init__" else [path.stem], path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -91,9 +98,10 @@ def import_named(name: str, folder: Path) -> ModuleType:
 
 
 def missing_file(path: Path) -> Refusal:
-    beside = (file.name for file in path.parent.glob("*") if file.name != path.name)
+    beside = glob("*", root_dir=path.parent) if os.path.isdir(path.parent) else []
     return Refusal(
-        "flow.not_found", f"There is no file {str(path)!r}.{suggestion(path.name, beside)}"
+        "flow.not_found",
+        f"There is no file {str(path)!r}.{suggestion(path.name, set(beside) - {path.name})}",
     )
 
 

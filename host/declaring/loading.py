@@ -4,40 +4,45 @@ import os
 from pathlib import Path
 from types import ModuleType
 
+from affidavit.contracts.limits import Limits, checked_limits
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.declaring.accents import composed
 from affidavit.declaring.flow import Flow
-from affidavit.declaring.importing import forget_edited, import_file, import_named, missing_file
-from affidavit.declaring.manifests import load_manifest
+from affidavit.declaring.importing import (
+    absolute,
+    forget_edited,
+    import_file,
+    import_named,
+    missing_file,
+)
+from affidavit.declaring.manifests.building import load_manifest
 
 
-def load_flow(target: str | Path) -> Flow:
+def load_flow(target: str | os.PathLike[str], *, limits: Limits | None = None) -> Flow:
     """Load `file.py`, `file.py:name`, `module:name`, or a TOML or JSON manifest.
 
-    This runs the modules that are named, and puts their folders on `sys.path`.
+    This runs the modules that are named, and puts their folders on `sys.path`. Of `limits`,
+    only `max_import_bytes` is used, for a manifest.
     """
     forget_edited()
     text = os.fspath(target)
     if text.lower().endswith((".toml", ".json")):
-        return load_manifest(_absolute(text))
+        return load_manifest(absolute(text), checked_limits(limits))
     place, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
     if place.endswith(".py"):
-        module = import_file(_absolute(place))
+        module = import_file(absolute(place))
     elif place:
         module = import_named(place, Path.cwd())
     else:
-        near = "" if _absolute(text).exists() else f"{missing_file(_absolute(text))} "
+        near = "" if os.path.exists(absolute(text)) else f"{missing_file(absolute(text))} "
         raise Refusal(
             "flow.not_found",
             f"{text!r} doesn't name a flow. {near}"
             "Give file.py, file.py:name, module:name, or a .toml or .json manifest.",
         )
-    name, flow = _flow_in(module, place, name)
+    name, flow = _flow_in(module, place, composed(name))
     flow.loaded_from(f"{getattr(module, '__file__', None) or place}:{name}")
     return flow
-
-
-def _absolute(text: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def _flow_in(module: ModuleType, place: str, name: str) -> tuple[str, Flow]:

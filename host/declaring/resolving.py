@@ -1,5 +1,6 @@
 """Turning what a flow has declared into its plan and program."""
 
+import os
 import platform
 import sys
 from collections.abc import Mapping, Sequence
@@ -119,7 +120,7 @@ def resolve(
         types=MappingProxyType(wiring.types),
         dataset_paths=MappingProxyType(
             {
-                dataset.id: str((folder / Path(dataset.location).expanduser()).absolute())
+                dataset.id: str((folder / os.path.expanduser(dataset.location)).absolute())
                 for dataset in manifest.datasets
                 if not admission.is_remote(dataset)
             }

@@ -88,7 +88,7 @@ def tool(
     _check_recovery(options, reconcile)
     errors = _errors(raises)
     simulator = _option("simulate", simulate, type(None), "None", or_function=True)
-    hidden = _several(unrecorded)
+    hidden = one_or_several(unrecorded)
     given = {"approval": approval, "reserve": reserve, "cost": cost}
     rules: dict[str, Any] = {key: rule for key, rule in given.items() if callable(rule)}
     for key, rule in (("identity", identity), ("reconcile", reconcile)):
@@ -116,7 +116,7 @@ def granted(given: object) -> GrantedTool | None:
 
 def spread(given: object) -> list[Any]:
     """One or several tools, where an object such as a governed client stands for all of its own."""
-    several = (given,) if hasattr(given, _TOOLS) else _several(given)
+    several = (given,) if hasattr(given, _TOOLS) else one_or_several(given)
     return [tool for one in several for tool in getattr(one, _TOOLS, (one,))]
 
 
@@ -168,12 +168,12 @@ def _retry(retry: Retry | int | None) -> Retry | None:
         ) from None
 
 
-def _several(given: Any) -> tuple[Any, ...]:
+def one_or_several(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def _errors(raises: object) -> tuple[type[BaseException], ...]:
-    errors = _several(raises)
+    errors = one_or_several(raises)
     for error in errors:
         if error in (Exception, BaseException, ExceptionGroup, BaseExceptionGroup):
             raise _invalid(

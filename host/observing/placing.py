@@ -11,10 +11,10 @@ from affidavit.observing.reported import Observation, ObservedStep
 
 def placed_steps(observation: Observation, program: Program, gaps: Gaps) -> Sequence[ObservedStep]:
     """All onto the only step of a one-step flow, and otherwise by id."""
-    declared = [step.id for step in program.plan.manifest.steps]
+    declared = dict.fromkeys(step.id for step in program.plan.manifest.steps)
     if len(declared) == 1:
-        return [_merged(declared[0], observation.steps, gaps)]
-    reported = [step.id for step in observation.steps]
+        return [_merged(next(iter(declared)), observation.steps, gaps)]
+    reported = dict.fromkeys(step.id for step in observation.steps)
     for name in reported:
         if name not in declared:
             gaps.add("The flow has no such step, so no check sees its calls", name)

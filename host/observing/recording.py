@@ -10,6 +10,7 @@ from typing import Any
 from affidavit.actors.vault import Vault
 from affidavit.contracts.artifacts.schemas import schema_of
 from affidavit.contracts.budgets import NO_COST
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Program, Tool
 from affidavit.contracts.reading.arguments import annotations_of
@@ -22,11 +23,14 @@ from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Cut, Effect
+from affidavit.declaring.accents import composed
 from affidavit.observing.formats.shapes import located
 from affidavit.observing.gaps import Gaps
 from affidavit.observing.reported import EPOCH, NOT_REPORTED, ObservedCall, ObservedStep
 
 Timed = tuple[e.Event, int]
+
+_ANY_STEP = ""
 
 
 def _microseconds(at: datetime | None) -> int | None:
@@ -42,15 +46,22 @@ def _times(step: ObservedStep) -> list[int]:
 class Recording:
     """Everything here has passed the vault, and nothing has reached the store."""
 
-    def __init__(self, program: Program, vault: Vault, gaps: Gaps) -> None:
+    def __init__(self, program: Program, vault: Vault, limits: Limits, gaps: Gaps) -> None:
         self.payloads: dict[Ref, Payload] = {}
         self.content: list[object] = []
         """What was reported, without the order of keys or the time of import."""
         self._program = program
         self._vault = vault
+        self._limits = limits
         self._gaps = gaps
         self._occurrences = Counter[tuple[str, str, str]]()
         self._specs = {step.id: step for step in program.plan.manifest.steps}
+        self._tools = {
+            (owner, composed(name)): granted.tool
+            for step, tools in reversed(list(program.tools.items()))
+            for name, granted in tools.items()
+            for owner in (step, _ANY_STEP)
+        }
 
     def events(self, steps: Sequence[ObservedStep], now_us: int) -> list[Timed]:
         """In order of time. An event with no time of its own bears that of the one before it."""
@@ -100,12 +111,14 @@ class Recording:
             return e.StepSuspended(step.id)
         annotation = self._program.types[step.id] if step.id in self._specs else Any
         value = self.fitted(step.output, annotation, f"the output of {step.id}")
-        output = self._keep("output", dumps(_encoded(value, annotation, "output")))
+        output = self._keep("output", dumps(self._encoded(value, annotation, "output")))
         return e.StepFinished(step.id, output.ref, (), len(output.data), *schema_of(value))
 
     def _call(self, step: str, call: ObservedCall, number: int) -> Iterator[e.Event]:
-        name, place = self._vault.name("a tool's name", call.tool), f"call {number} of {step}"
-        tool = self._declared(step, name)
+        name, place = composed(call.tool), f"call {number} of {step}"
+        tool = self._tools.get((step, name)) or self._tools.get((_ANY_STEP, name))
+        self._vault.name("a tool's name", call.tool)
+        name = tool.spec.name if tool else name
         effect = tool.spec.effect if tool else call.effect
         if effect is None:
             self._gaps.add("A tool's effect is unknown, so it counts as a write", name)
@@ -133,14 +146,8 @@ class Recording:
             yield e.CallUnknown(identity, Cut.UNREPORTED)
         else:
             value = self.fitted(call.result, returns := _returns(tool), place)
-            result = self._keep("result", dumps(_encoded(value, returns, "result")))
+            result = self._keep("result", dumps(self._encoded(value, returns, "result")))
             yield e.CallReceipt(identity, result.ref, cost, uncounted)
-
-    def _declared(self, step: str, name: str) -> Tool | None:
-        """The step's own tool of that name, or else any step's."""
-        tools = self._program.tools
-        granted = (found.get(name) for found in (tools.get(step, {}), *tools.values()))
-        return next((found.tool for found in granted if found), None)
 
     def _arguments(self, arguments: Mapping[str, Any], tool: Tool | None, place: str) -> bytes:
         annotations = annotations_of(tool) if tool else {}
@@ -151,10 +158,15 @@ class Recording:
                 value = self.fitted(given, annotation, place)
                 # As in a live call, a name that could pass for a tag is marked.
                 key = f"**{name}" if name.startswith("$") else name
-                trees[key] = _encoded(value, annotation, f"arguments[{name!r:.40}]")
+                trees[key] = self._encoded(value, annotation, f"arguments[{name!r:.40}]")
         return dumps(trees)
 
+    def _encoded(self, value: object, annotation: Any, path: str) -> Any:
+        declared = type(value) if annotation is Any else annotation
+        return encode(value, declared, path=path, limits=self._limits)
+
     def _keep(self, role: str, data: bytes) -> Payload:
+        self._limits.check_payload(role, len(data))
         payload = self._vault.pack(data)
         self.payloads[payload.ref] = payload
         self.content.append([role, digest(loads(payload.data))])
@@ -165,7 +177,3 @@ def _returns(tool: Tool | None) -> Any:
     if tool is None:
         return Any
     return GenericAlias(list, tool.function.returns) if tool.streams else tool.function.returns
-
-
-def _encoded(value: object, annotation: Any, path: str) -> Any:
-    return encode(value, type(value) if annotation is Any else annotation, path=path)

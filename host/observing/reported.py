@@ -13,10 +13,7 @@ from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.manifest import TOOL_EFFECTS, chosen
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Effect
-
-MAX_CALLS = 10_000
-"""In one observation, which is recorded in one commit."""
-
+from affidavit.declaring.accents import composed
 
 DEFAULT_STEP = "agent"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -44,7 +41,7 @@ def _tool(name: str) -> str:
 
 
 def _step_id(name: str) -> str:
-    return checked_name("a step's id", name, forbidden="/")
+    return checked_name("a step's id", composed(name), forbidden="/")
 
 
 def _effect(effect: str | None) -> Effect | None:
@@ -172,8 +169,3 @@ class Observation:
             if step.id in seen:
                 raise invalid(f"Step {step.id!r} is reported twice. Put its calls in one step.")
             seen.add(step.id)
-        if (calls := sum(len(step.calls) for step in self.steps)) > MAX_CALLS:
-            raise Refusal(
-                "observation.limit",
-                f"An observation can have {MAX_CALLS:,} calls, and this has {calls:,}. Split it.",
-            )

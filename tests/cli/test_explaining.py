@@ -96,7 +96,7 @@ def test_rejudge_reads_a_policy_as_people_save_it(cli, shop):
         Path("bad.toml").write_text(text)
         refused = cli("rejudge", "last", "--policy", "bad.toml")
         assert refused.status == 2 and cause in refused.err
-    assert "not a file" in cli("rejudge", "last", "--policy", "absent.toml").err
+    assert "No such file" in cli("rejudge", "last", "--policy", "absent.toml").err
 
 
 def test_show_gives_escalations_entropy_owners_and_what_is_withheld(cli, write_flow):

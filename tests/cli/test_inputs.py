@@ -12,6 +12,7 @@ def echo(write_flow):
             from dataclasses import dataclass
             from datetime import date
             from decimal import Decimal
+            from pathlib import Path
             from typing import Literal
 
             @dataclass
@@ -42,8 +43,21 @@ def echo(write_flow):
         ("float", "2", "2.0"),
         ("float", ".5", "0.5"),
         ("float", "1e3", "1000.0"),
+        ("float", "-.5E-1", "-0.05"),
         ("bool", "False", "False"),
+        ("bool", "1", "True"),
+        ("bool | None", "0", "False"),
+        ("bool | int", "1", "1"),
         ("int | None", "null", "None"),
+        ("int | None", "-007", "-7"),
+        ("str | None", "007", "'007'"),
+        ("str | None", "none", "'none'"),
+        ("int | str", "007", "'007'"),
+        ("float | int", "7", "7"),
+        ("Literal[1, 2]", "2", "2"),
+        ("Literal['auto'] | int", "5", "5"),
+        ("Literal['no', False]", "no", "'no'"),
+        ("str", "e\u0301", "'e\u0301'"),
         ("Decimal", "0.10", "Decimal('0.10')"),
         ("date", "2024-05-15", "datetime.date(2024, 5, 15)"),
         ("Literal['1', 'b']", "1", "'1'"),
@@ -65,6 +79,13 @@ def test_an_input_is_read_by_its_parameters_type(cli, echo, annotation, typed, s
         ("int", ""),
         ("float", "NaN"),
         ("float", "1e999"),
+        pytest.param("float", "9" * 400 + ".5", id="float-past its range"),
+        ("float", "1,5"),
+        ("int | None", ""),
+        ("Path", ""),
+        ("bool", "2"),
+        ("Literal[1, 2]", "true"),
+        pytest.param("list", "[" * 100_000, id="list-too deep"),
         ("bool", "maybe"),
         ("list[int]", "[1, "),
         ("dict", '{"a": 1, "a": 2}'),
@@ -103,13 +124,16 @@ def test_an_inputs_file_is_read_as_people_save_it(cli, shop, sent, name, content
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("in.json", b'{"cents": 1, "cents": 2}', "'cents' appears more than once"),
+        ("in.json", b'{"cents": 1, "cents": 2}', "'cents' appears twice"),
         ("in.toml", b"cents = 1\ncents = 2\n", "line 2"),
         ("in.json", b'{"cents": 1,\n}', "line "),
         ("in.json", b"[1]", "one object"),
+        ("in.json", b'{"to": [1, NaN]}', "in.json, to[1]: NaN is not a JSON number"),
+        ("in.toml", b"cents = 1e999", "in.toml, cents: The number 1e999 is out of range"),
+        ("in.json", '{"\u00e9": 1, "e\u0301": 2}'.encode(), "\u00e9 is given twice"),
         ("in.json", b"", "not valid JSON"),
         ("in.json", b'{"cents": "7"}', "cents in in.json"),
-        ("in.toml", 'to = "café"'.encode("cp1252"), "Save it as UTF-8"),
+        ("in.toml", 'to = "café"'.encode("cp1252"), "in.toml, line 1: This is not UTF-8"),
         ("in.json", None, "No such file"),
     ],
 )

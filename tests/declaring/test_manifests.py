@@ -162,7 +162,7 @@ def test_one_fault_gives_one_problem_with_its_file_place_and_cause(load, before,
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (JSON.replace('"id": "pay"', '"id": "a", "id": "b"'), "steps[1]: the key 'id' is given tw"),
+        (JSON.replace('"id": "pay"', '"id": "a", "id": "b"'), "steps[1]: The key 'id' appears twi"),
         (JSON.replace('"frozen",', '"frozen"'), "line 4"),
         ("[]", "one object"),
     ],

@@ -4,7 +4,6 @@ import json
 import pytest
 
 import affidavit as af
-from affidavit.observing.files import MAX_FILE_BYTES
 from observing.samples import anthropic_refund, asks, chat, openai_refund, otlp, replies, saved
 
 GOOD = json.dumps(openai_refund("yes")).encode() + b"\n"
@@ -79,6 +78,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path):
         (gzip.compress(GOOD), "uncompressed"),
         (b"[" * 200_000, "nested too deeply"),
         (GOOD + b'{"messages": [], "messages": []}', "line 2: .*'messages' appears twice"),
+        (b'{"traj": [{"role": "user", "n": 1e999}]}', r"traj\[0\]\.n: .* out of range"),
         (GOOD + b'{"rows": []}', r"line 2: This is neither .*\['rows'\]"),
         (b'{"messages": [{"role": "robot"}]}', "message 1: The role 'robot' is unknown"),
         (b'{"messages": [{"role": "user", "content": 5}]}', "message 1: 'content' is a number"),
@@ -91,12 +91,3 @@ def test_a_broken_file_is_refused_with_file_place_and_cause(tmp_path, content, s
     (tmp_path / "work.json").write_bytes(content)
     with pytest.raises(af.Refusal, match=rf"work\.json.*{said}"):
         af.read_observations(tmp_path / "work.json")
-
-
-def test_the_limits_are_stated(tmp_path):
-    with (tmp_path / "large").open("wb") as file:
-        file.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(af.Refusal, match="limit of 128 MiB"):
-        af.read_observations(tmp_path / "large")
-    with pytest.raises(af.Refusal, match="can have 10,000 calls"):
-        af.read_observations(saved(tmp_path, [{"role": "user", "content": ""}] * 10_001))

@@ -152,8 +152,8 @@ async def test_the_id_comes_from_content_tenant_and_plan(runtime):
 
 async def test_a_value_that_cannot_be_stored_leaves_nothing_recorded(runtime, tmp_path):
     deep = openai_refund("yes")
-    for _ in range(210):
-        deep[1]["extra"] = [deep[1].get("extra")]
+    for _ in range(150):  # The file is read, but a key like a tag takes more levels to store.
+        deep[1]["extra"] = {"$ref": deep[1].get("extra")}
     with pytest.raises(af.Refusal, match=r"work\.jsonl, line 2: .*call 2: .*200 levels"):
         await runtime.observe_file(saved(tmp_path, openai_refund("yes"), deep))
     assert await runtime.runs() == []

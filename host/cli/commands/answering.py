@@ -8,7 +8,7 @@ import click
 import affidavit as af
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import by_option, run_argument
-from affidavit.cli.views.requests import answered_view
+from affidavit.cli.views.runs.requests import answered_view
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.typed import json_or_text

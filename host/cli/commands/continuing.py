@@ -14,7 +14,7 @@ from affidavit.cli.options import (
     run_argument,
 )
 from affidavit.cli.origins import flow_of
-from affidavit.cli.views.runs import summary_view
+from affidavit.cli.views.runs.whole import summary_view
 from affidavit.cli.watching import interruptible, reported, see_through
 from affidavit.contracts.vocabulary import Status
 
@@ -28,7 +28,7 @@ _FORK_INTERRUPTED = "If the new run had begun, `affidavit list` shows it, and yo
 async def resume(invocation: Invocation, run: str, target: str | None, everything: bool) -> Outcome:
     """Go on with a waiting or interrupted run."""
     async with invocation.run_named(run) as (runtime, run_id):
-        flow = await flow_of(runtime, run_id, target)
+        flow = await flow_of(invocation, runtime, run_id, target)
     return await see_through(
         invocation, lambda runtime: runtime.start_resume(run_id, flow), everything=everything
     )
@@ -70,11 +70,11 @@ async def fork(
     call's id, a prefix of one, or a tool's name.
     """
     async with invocation.run_named(run) as (runtime, run_id):
-        flow = await flow_of(runtime, run_id, target)
+        flow = await flow_of(invocation, runtime, run_id, target)
         inputs = None
         if pairs or file is not None:
             recorded = (await runtime.trace(run_id)).inputs
-            inputs = read_inputs(flow.program(), pairs, file, recorded)
+            inputs = read_inputs(flow.program(), pairs, file, invocation.limits, recorded)
         with interruptible(invocation, "forking", advice=_FORK_INTERRUPTED):
             forked = await runtime.fork(
                 run_id, flow, inputs=inputs, adopt=adopt, repeat=repeat, set_aside=set_aside

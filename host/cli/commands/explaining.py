@@ -1,26 +1,23 @@
 """`why` and `rejudge`."""
 
-from pathlib import Path
-
 import click
 
-import affidavit as af
 from affidavit.cli.exits import exit_for
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import all_option, by_option, run_argument
-from affidavit.cli.views.judgments import judgment_view
-from affidavit.cli.views.lineage import lineage_view
-from affidavit.cli.views.modes import unsafe_view
+from affidavit.cli.views.runs.judgments import judgment_view
+from affidavit.cli.views.runs.lineage import lineage_view
+from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.contracts.artifacts.records import artifact_id, split_id
 from affidavit.contracts.refusals import Refusal
-from affidavit.declaring.documents import Place, read_document
+from affidavit.declaring.manifests.policies import read_policy
 
 
 @command("why")
 @click.argument("artifact", metavar="ARTIFACT")
 @all_option
 async def why(invocation: Invocation, artifact: str, everything: bool) -> Outcome:
-    """Show who produced an artifact, from what, and what consumed it.
+    """Show where an artifact came from, and what consumed it.
 
     ARTIFACT is RUN~STEP, RUN~INPUT, or another id that `show` prints. RUN may be a unique prefix
     or `last`.
@@ -57,7 +54,7 @@ async def rejudge(invocation: Invocation, run: str, file: str, by: str) -> Outco
 
     No code runs. The run stays as it is, and the judgment is a record of its own.
     """
-    policy = _read_policy(file)
+    policy = read_policy(file, invocation.limits)
     async with invocation.run_named(run) as (runtime, run_id):
         judgment = await runtime.rejudge(run_id, policy, by=by)
         judged = await runtime.get(run_id)
@@ -65,20 +62,6 @@ async def rejudge(invocation: Invocation, run: str, file: str, by: str) -> Outco
         invocation.terminal.complain(unsafe_view(judged))
     view = judgment_view(judgment, judged)
     return Outcome(judgment, view, exit_for(judgment.status, judged.mode))
-
-
-def _read_policy(file: str) -> af.Policy:
-    path, place = Path(file), Place(file, [])
-    if not path.is_file():
-        message = f"--policy {file!r} is not a file. Give a TOML or JSON file of a policy's keys."
-        raise Refusal("option.invalid", message)
-    data = read_document(path, place)
-    given = {"policy": data.get("policy", data)}
-    table = place.table(given, {"policy": af.Policy}, required=("policy",))
-    if place.problems:
-        raise Refusal.of(place.problems)
-    policy: af.Policy = table["policy"]
-    return policy
 
 
 COMMANDS = (why, rejudge)

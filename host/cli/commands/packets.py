@@ -1,25 +1,13 @@
 """`export` and `verify`."""
 
-from collections.abc import Iterator
-
 import click
-from rich.text import Text
 
-from affidavit.cli.exits import Exit
+from affidavit.cli.exits import exit_if
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import run_argument
-from affidavit.cli.views.words import line, moment, spaced, status_word
-from affidavit.contracts.values.wording import counted
+from affidavit.cli.views.packets import export_view, verify_view
 from affidavit.packets.file.container import MAX_BYTES
-from affidavit.packets.results import ExportReport, Link, PacketContents, PacketReport, Signature
 from affidavit.packets.verifying import verify_packet
-
-_SIGNATURES = {
-    Signature.UNSIGNED: Text("unsigned", "yellow"),
-    Signature.UNCHECKED: Text("signature not checked", "yellow"),
-    Signature.TRUSTED: Text("signed by the key that you gave", "green"),
-    Signature.UNTRUSTED: Text("the key that you gave does not vouch for it", "red"),
-}
 
 
 @command("export")
@@ -27,10 +15,13 @@ _SIGNATURES = {
 @click.option("--out", metavar="FILE", required=True, help="A file that doesn't exist yet.")
 @click.option("--key", metavar="PEM", help="Sign it with this private key.")
 async def export(invocation: Invocation, run: str, out: str, key: str | None) -> Outcome:
-    """Write a run's audit packet: one file that can be checked without the store."""
+    """Write a run's audit packet.
+
+    That is one file, which can be checked without the store.
+    """
     async with invocation.run_named(run) as (runtime, run_id):
         report = await runtime.export(run_id, out, key=key)
-    return Outcome(report, _export_view(report))
+    return Outcome(report, export_view(report))
 
 
 @command("verify")
@@ -49,59 +40,7 @@ async def verify(
 ) -> Outcome:
     """Check an audit packet. It needs no store, and runs none of the flow's code."""
     report = verify_packet(file, key=key, max_bytes=max_bytes)
-    return Outcome(report, _verify_view(report, walk), Exit.SUCCESS if report.ok else Exit.BAD)
-
-
-def _export_view(report: ExportReport) -> Iterator[Text]:
-    contents = report.contents
-    yield spaced(Text("✓ exported", "bold green"), line(str(report.path)))
-    yield from _contents(contents)
-    if not contents.sealed:
-        yield Text("  The run is still open, so the packet has no decision.", "yellow")
-    if contents.signer:
-        yield Text(f"  Signed with key {contents.signer}.")
-    else:
-        yield Text("  Not signed, so a rewrite of the whole packet would go unseen. See --key.")
-    if report.unpacked_bytes > MAX_BYTES:
-        yield Text(f"  It is large: verify it with --max-bytes {report.unpacked_bytes}.", "yellow")
-
-
-def _verify_view(report: PacketReport, walk: bool) -> Iterator[Text]:
-    contents, signature = report.contents, _SIGNATURES[report.signature]
-    if contents is None:
-        yield spaced(Text(f"✗ {counted(len(report.problems), 'problem')}", "bold red"), signature)
-        yield from (line(f"  {problem}") for problem in report.problems)
-        return
-    yield spaced(Text("✓ intact", "bold green"), signature)
-    yield from _contents(contents)
-    yield Text(f"  Exported {moment(contents.exported_at)}, at head {contents.head}", "dim")
-    yield from (Text(f"  {note}", "yellow") for note in report.notes)
-    if walk:
-        yield Text("\nFrom the verdict back to its sources:", "bold")
-        for link in report.walk:
-            yield from _link(link)
-
-
-def _contents(contents: PacketContents) -> Iterator[Text]:
-    run = f"{contents.flow} · run {contents.run_id} · {contents.mode} · tenant {contents.tenant}"
-    yield Text("  ") + spaced(status_word(contents.status), line(run))
-    counts = {
-        "event": contents.events,
-        "replay": len(contents.replays),
-        "judgment": len(contents.judgments),
-        "payload": contents.payloads,
-        "withheld payload": len(contents.withheld),
-        "erased payload": len(contents.erased),
-    }
-    yield Text("  " + " · ".join(counted(n, noun) for noun, n in counts.items() if n), "dim")
-    yield from (line(f"  ! {warning}", "yellow") for warning in contents.warnings)
-
-
-def _link(link: Link) -> Iterator[Text]:
-    payload = Text(f"{link.payload[:19]} {link.held}", "dim") if link.payload else None
-    yield Text("  ") + spaced(line(link.id, "cyan"), line(link.says), payload)
-    if link.rests_on:
-        yield line(f"    ← {', '.join(link.rests_on)}", "dim")
+    return Outcome(report, verify_view(report, walk=walk), exit_if(ok=report.ok))
 
 
 COMMANDS = (export, verify)

@@ -8,8 +8,8 @@ import click
 import affidavit as af
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import all_option, run_argument
-from affidavit.cli.views.listing import listing_view
-from affidavit.cli.views.runs import run_view
+from affidavit.cli.views.runs.listing import listing_view
+from affidavit.cli.views.runs.whole import run_view
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.packets.file.files import checked_path, replacing

@@ -1,10 +1,8 @@
 """`replay` and `diff`."""
 
 import os
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from affidavit.cli.exits import FOR_VERDICT
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import all_option, flow_option
 from affidavit.cli.origins import flow_of
+from affidavit.cli.times import age_or_moment
 from affidavit.cli.views.junit import junit_xml
 from affidavit.cli.views.replays import diff_view, progress_line, replay_view, summary_view
 from affidavit.cli.watching import interruptible
@@ -23,22 +22,6 @@ from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary
 from affidavit.contracts.refusals import Refusal
 from affidavit.packets.replaying import open_packet
 from affidavit.running.replays.batch import SEALED
-
-_AGO = re.compile(r"([0-9]{1,6}) ?([mhdw])")
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        if ago := _AGO.fullmatch(text.strip()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError):
-        raise click.BadParameter(
-            f"{text!r} is not a time. Give an age such as 90m, 12h, 7d or 2w, or an ISO date."
-        ) from None
 
 
 @command("replay")
@@ -63,8 +46,8 @@ def _moment(_context: click.Context, _option: click.Parameter, text: str | None)
     multiple=True,
     help="With --all, only runs with this status; repeat it for several.",
 )
-@click.option("--since", metavar="TIME", callback=_moment, help="With --all: 7d, 12h or a date.")
-@click.option("--until", metavar="TIME", callback=_moment, help="With --all, as --since.")
+@click.option("--since", metavar="TIME", type=age_or_moment, help="With --all: 7d, 12h or a date.")
+@click.option("--until", metavar="TIME", type=age_or_moment, help="With --all, as --since.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="With --all, the newest N.")
 @click.option(
     "--jobs", type=click.IntRange(1), metavar="N", help="With --all, runs at once. Default: 8."
@@ -81,7 +64,10 @@ async def replay(
     archive: str | None,
     **selection: Any,
 ) -> Outcome:
-    """Run a flow's code against the record of a run, a packet or all runs. It never writes."""
+    """Run a flow's code against the record. It never writes.
+
+    Name a run, or the file of a packet, or give --all.
+    """
     given = {option: value for option, value in selection.items() if value}
     if run is None and not everything:
         raise click.UsageError("Name a run or a packet to replay, or give --all")
@@ -114,9 +100,9 @@ async def _replay_one(
     async with (
         _run_or_packet(invocation, run)
         if archive is None
-        else af.open_archived(archive, run, tenant=invocation.tenant)
+        else af.open_archived(archive, run, tenant=invocation.tenant, limits=invocation.limits)
     ) as (runtime, run_id):
-        flow = await flow_of(runtime, run_id, target)
+        flow = await flow_of(invocation, runtime, run_id, target)
         with interruptible(invocation, "replaying", advice="The run itself is unchanged."):
             return await runtime.replay(run_id, flow, fresh=fresh)
 
@@ -128,7 +114,9 @@ async def _run_or_packet(
     """A run of the store wins over a file of the same name, which `./NAME` still reaches."""
     file = os.path.expanduser(text)
     is_packet = os.path.isfile(file) and not await _names_a_run(invocation, text)
-    async with open_packet(file) if is_packet else invocation.run_named(text) as found:
+    async with (
+        open_packet(file, limits=invocation.limits) if is_packet else invocation.run_named(text)
+    ) as found:
         yield found
 
 
@@ -149,12 +137,14 @@ async def _replay_all(
     if "jobs" in options:
         options["concurrency"] = options.pop("jobs")
     async with invocation.runtime() as runtime:
-        flow = _recorded_flows(runtime) if target is None else af.load_flow(target)
+        flow = _recorded_flows(invocation, runtime) if target is None else invocation.load(target)
         with interruptible(invocation, "replaying", advice="The runs themselves are unchanged."):
             return await runtime.replay_all(flow, fresh=fresh, progress=progress, **options)
 
 
-def _recorded_flows(runtime: af.Runtime) -> Callable[[str], Awaitable[af.Flow]]:
+def _recorded_flows(
+    invocation: Invocation, runtime: af.Runtime
+) -> Callable[[str], Awaitable[af.Flow]]:
     loaded: dict[str | None, af.Flow] = {}
     loading = trio.Lock()
 
@@ -162,7 +152,7 @@ def _recorded_flows(runtime: af.Runtime) -> Callable[[str], Awaitable[af.Flow]]:
         origin = (await runtime.trace(run_id)).origin
         async with loading:
             if origin not in loaded:
-                loaded[origin] = await flow_of(runtime, run_id, None)
+                loaded[origin] = await flow_of(invocation, runtime, run_id, None)
         return loaded[origin]
 
     return recorded_flow
@@ -187,7 +177,7 @@ def _write_junit(file: str, text: str) -> None:
 @click.argument("b", metavar="B")
 @all_option
 async def diff(invocation: Invocation, a: str, b: str, everything: bool) -> Outcome:
-    """Show where run B first parts from run A, and what follows from that."""
+    """Show where run B parts from run A, and what follows."""
     async with invocation.run_named(a) as (runtime, first):
         found = await runtime.diff(first, await runtime.find(b))
     return Outcome(found, diff_view(found, everything=everything))

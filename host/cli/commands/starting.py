@@ -58,10 +58,14 @@ async def plan(
     FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest. Inputs are checked
     only if you give some.
     """
-    flow = af.load_flow(target)
-    inputs = read_inputs(flow.program(), pairs, file) if pairs or file is not None else None
+    flow = invocation.load(target)
+    inputs = (
+        read_inputs(flow.program(), pairs, file, invocation.limits)
+        if pairs or file is not None
+        else None
+    )
     if as_mermaid:
-        lines = list(mermaid(await af.plan(flow, inputs, tenant=invocation.tenant)))
+        lines = list(mermaid(await invocation.plan(flow, inputs)))
         return Outcome({"mermaid": "\n".join(lines)}, map(line, lines))
     return await _planned(invocation, flow, inputs, everything=everything)
 
@@ -102,12 +106,11 @@ async def run(
     FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest.
     """
     _check_unsafe_options(mode, reason, drops)
-    flow = af.load_flow(target)
-    inputs = read_inputs(flow.program(), pairs, file)
+    flow = invocation.load(target)
+    inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
     if mode == Mode.PLAN:
         return await _planned(invocation, flow, inputs, everything=everything)
-    if not af.store_exists(invocation.store):
-        await af.plan(flow, inputs, tenant=invocation.tenant)  # A refusal leaves no store behind.
+    await invocation.admit(flow, inputs)
     return await see_through(
         invocation,
         lambda runtime: runtime.start(
@@ -131,7 +134,7 @@ def _check_unsafe_options(mode: str, reason: str | None, drops: tuple[str, ...])
 async def _planned(
     invocation: Invocation, flow: af.Flow, inputs: dict[str, Any] | None, *, everything: bool
 ) -> Outcome:
-    admitted = await af.plan(flow, inputs, tenant=invocation.tenant)
+    admitted = await invocation.plan(flow, inputs)
     return Outcome(admitted, plan_view(admitted, everything=everything))
 
 

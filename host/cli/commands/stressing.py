@@ -10,7 +10,7 @@ import click
 import trio
 from rich.live import Live
 
-from affidavit.cli.exits import Exit
+from affidavit.cli.exits import exit_if
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.stress.load import Load, Shape
 from affidavit.cli.stress.measuring import measure
@@ -43,16 +43,17 @@ def _option(name: str, kind: Any, default: float, text: str) -> Callable[[_F], _
 @_option("--failure-rate", click.FloatRange(0, 1), 0, "The share of steps that meet a failure.")
 @_option("--seed", click.IntRange(0, 2**64), 0, "Of the failures and payloads.")
 async def stress(invocation: Invocation, **shape: Any) -> Outcome:
-    """Measure this machine under a synthetic load, and audit the result.
+    """Measure this machine under a synthetic load.
 
-    It uses a scratch store on the disk of --store, and removes it. Your own is not touched.
+    It makes a scratch store on the disk of --store, audits it, and removes it. Your own is not
+    touched.
     """
     with stop_on_signal(invocation) as scope, scope, _scratch(invocation.store) as folder:
         load = Load(Shape(**shape))
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_show_progress, invocation, load)
-                report = await measure(load, Path(folder), invocation.tenant)
+                report = await measure(load, Path(folder), invocation.tenant, invocation.limits)
                 nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
             # A full disk, say, is refused to every run in flight.
@@ -62,7 +63,7 @@ async def stress(invocation: Invocation, **shape: Any) -> Outcome:
             raise first from None
     if scope.cancelled_caught:
         raise KeyboardInterrupt
-    return Outcome(report, stress_view(report), Exit.SUCCESS if report.ok else Exit.BAD)
+    return Outcome(report, stress_view(report), exit_if(ok=report.ok))
 
 
 def _scratch(store: Path) -> "tempfile.TemporaryDirectory[str]":

@@ -6,7 +6,8 @@ The names are those of OpenTelemetry's GenAI conventions, OpenLLMetry, OpenInfer
 from enum import Enum, auto
 from typing import Any
 
-from affidavit.observing.formats.shapes import as_text, unquoted
+from affidavit.declaring.documents import unquoted
+from affidavit.observing.formats.shapes import as_text
 from affidavit.observing.formats.spans import Fields, Span
 from affidavit.observing.reported import NOT_REPORTED
 

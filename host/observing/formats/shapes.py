@@ -58,25 +58,5 @@ def whole(value: object) -> int | None:
     return int(number) if number == int(number) else None
 
 
-def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """With a repeated key, a rule could see another value than the tool did."""
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r:.80} appears twice in one object")
-        found[key] = value
-    return found
-
-
-def unquoted(value: object) -> Any:
-    """The object or list that a text spells in JSON. Anything else stays as it is."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        try:
-            return json.loads(value, object_pairs_hook=unique_keys)
-        except (ValueError, RecursionError):
-            pass
-    return value
-
-
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

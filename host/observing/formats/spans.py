@@ -13,7 +13,6 @@ from affidavit.observing.reported import EPOCH, invalid
 Fields = dict[str, Any]
 
 _LATEST_US = 2**64 // 1000
-_DEEPEST_VALUE = 64
 
 
 @frozen(kw_only=True)
@@ -81,18 +80,16 @@ def _otlp_span(fields: Fields) -> Span:
     )
 
 
-def _attributes(pairs: object, depth: int = 0) -> Fields:
-    return {_key(pair): _value(pair.get("value"), depth) for pair in objects("attributes", pairs)}
+def _attributes(pairs: object) -> Fields:
+    return {_key(pair): _value(pair.get("value")) for pair in objects("attributes", pairs)}
 
 
-def _value(value: object, depth: int) -> Any:
-    if depth > _DEEPEST_VALUE:
-        raise invalid(f"An attribute is nested more than {_DEEPEST_VALUE} deep. Remove it.")
+def _value(value: object) -> Any:
     match value:
         case {"arrayValue": dict(array)}:
-            return [_value(item, depth + 1) for item in objects("values", array.get("values"))]
+            return [_value(item) for item in objects("values", array.get("values"))]
         case {"kvlistValue": dict(pairs)}:
-            return _attributes(pairs.get("values"), depth + 1)
+            return _attributes(pairs.get("values"))
         case {"intValue": str(text)} if (number := whole(text.removeprefix("-"))) is not None:
             return -number if text.startswith("-") else number
         case dict() if len(value) <= 1:

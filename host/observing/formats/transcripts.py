@@ -8,6 +8,7 @@ from attrs import evolve
 
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.vocabulary import Effect
+from affidavit.declaring.documents import unquoted
 from affidavit.observing.formats.shapes import (
     a_text,
     an_object,
@@ -15,7 +16,6 @@ from affidavit.observing.formats.shapes import (
     located,
     misshapen,
     objects,
-    unquoted,
 )
 from affidavit.observing.formats.usage import IN_MESSAGES, tokens_in
 from affidavit.observing.gaps import Gaps

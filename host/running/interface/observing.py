@@ -1,8 +1,8 @@
 """Recording work that ran elsewhere, and holding it to a flow's checks and guards."""
 
 import os
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import anyio
@@ -10,13 +10,17 @@ from attrs import evolve, frozen
 
 from affidavit.actors.resolving import resolve
 from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.limits import Limits, how_to_raise
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
+from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.values.wording import counted
 from affidavit.contracts.vocabulary import Mode
 from affidavit.declaring.flow import Flow
 from affidavit.observing.files import read_observations
@@ -24,10 +28,13 @@ from affidavit.observing.formats.shapes import located
 from affidavit.observing.gaps import Gaps
 from affidavit.observing.placing import placed_steps
 from affidavit.observing.recording import Recording, Timed
-from affidavit.observing.reported import DEFAULT_STEP, Observation, invalid
+from affidavit.observing.reported import DEFAULT_STEP, Observation, ObservedStep, invalid
 from affidavit.running.interface.base import RuntimeBase
 from affidavit.running.launcher import Launcher
 from affidavit.running.reader import Reader, record_of
+
+_OWN_EVENTS = 32
+"""Room for a run's start and seal, its built-in findings, and a warning for each kind of gap."""
 
 
 @cache
@@ -57,6 +64,19 @@ async def _on_record(reader: Reader, run_id: str, started: e.RunStarted) -> Reco
     was, now = record.started.flow, started.flow
     same = (was.fingerprint, was.inputs_digest) == (now.fingerprint, now.inputs_digest)
     return record if same and record.status.sealed else None
+
+
+def _check_size(steps: Sequence[ObservedStep], gaps: int, plan: Plan, limits: Limits) -> None:
+    """A run that outgrows its limit is left open, and an import should be whole or absent."""
+    calls, manifest = sum(len(step.calls) for step in steps), plan.manifest
+    findings = len(manifest.checks) + len(manifest.guards) * len(steps)
+    events = 2 * (len(steps) + calls) + gaps + len(plan.warnings) + findings + _OWN_EVENTS
+    if events > limits.max_run_events:
+        raise Refusal(
+            "observation.limit",
+            f"The observation has {counted(calls, 'call')} and needs about {events:,} events, past "
+            f"the limit of {limits.max_run_events:,} in a run. {how_to_raise('max_run_events')}",
+        )
 
 
 class Observing(RuntimeBase):
@@ -94,7 +114,9 @@ class Observing(RuntimeBase):
         self, file: str | os.PathLike[str], flow: Flow | None = None, *, tenant: str | None = None
     ) -> list[Run]:
         """`observe_all` for the traces or conversations in a file."""
-        observations = await anyio.to_thread.run_sync(read_observations, file)
+        observations = await anyio.to_thread.run_sync(
+            partial(read_observations, file, limits=self._system.settings.limits)
+        )
         return await self._observe(observations, flow, None, tenant)
 
     async def _observe(
@@ -107,7 +129,10 @@ class Observing(RuntimeBase):
         reader = self._reader(tenant, to_write=True)
         launcher = Launcher(self._system, reader)
         program = await resolve(
-            _flow_without_rules() if flow is None else flow, reader.tenant, None
+            _flow_without_rules() if flow is None else flow,
+            reader.tenant,
+            None,
+            limits=self._system.settings.limits,
         )
         if flow is None:
             program = evolve(program, origin=None)  # Not a file for a later command to load.
@@ -139,8 +164,9 @@ class Observing(RuntimeBase):
         has_flow: bool,
     ) -> _Prepared:
         settings, gaps = self._system.settings, Gaps()
-        recording = Recording(program, settings.vault, gaps)
+        recording = Recording(program, settings.vault, settings.limits, gaps)
         steps = placed_steps(observation, program, gaps) if has_flow else observation.steps
+        _check_size(steps, len(observation.gaps), program.plan, settings.limits)
         events = recording.events(steps, settings.now_us())
         inputs, types = {}, dict(program.types)
         for name, value in observation.inputs.items():

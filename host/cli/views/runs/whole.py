@@ -7,10 +7,10 @@ from rich.text import Text
 from rich.tree import Tree
 
 from affidavit.cli.views.detail import Detail
-from affidavit.cli.views.lineage import artifact_row
-from affidavit.cli.views.modes import unsafe_view, unsafe_warning
-from affidavit.cli.views.requests import next_view
-from affidavit.cli.views.steps import add_steps
+from affidavit.cli.views.runs.lineage import artifact_row
+from affidavit.cli.views.runs.modes import unsafe_view, unsafe_warning
+from affidavit.cli.views.runs.requests import next_view
+from affidavit.cli.views.runs.steps import add_steps
 from affidavit.cli.views.words import (
     CommandLine,
     line,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from affidavit.cli.views.modes import UNSAFE_STYLE, unsafe_view
+from affidavit.cli.views.runs.modes import UNSAFE_STYLE, unsafe_view
 from affidavit.cli.views.words import line, moment, spaced, status_word
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.wording import dollars, duration

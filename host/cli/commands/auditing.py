@@ -5,9 +5,9 @@ import os
 import click
 
 import affidavit as af
-from affidavit.cli.exits import Exit
+from affidavit.cli.exits import Exit, exit_if
 from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.views.reports import audit_view
+from affidavit.cli.views.audits import audit_view
 from affidavit.packets.anchors import anchor_from, read_anchor, write_anchor
 from affidavit.packets.file.files import checked_path
 
@@ -26,12 +26,12 @@ from affidavit.packets.file.files import checked_path
 async def audit(
     invocation: Invocation, anchor: str | None, keep_in: str | None, archive: str | None
 ) -> Outcome:
-    """Check the store's record, or an archive, for damage and edits."""
+    """Check the store or an archive for damage and edits."""
     if archive is not None:
         if keep_in is not None:
             raise click.UsageError("--write-anchor is for a store. Keep the head that is printed")
         report = af.audit_archive(archive, tenant=invocation.tenant, anchor=anchor)
-        return Outcome(report, audit_view(report), Exit.SUCCESS if report.ok else Exit.BAD)
+        return Outcome(report, audit_view(report), exit_if(ok=report.ok))
     file = None if keep_in is None else checked_path(keep_in, "the anchor")
     heads = [] if anchor is None else [anchor_from(anchor)]
     # Replacing an anchor unchecked would bless a rewrite.

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.spinner import Spinner
 from rich.text import Text
 
-from affidavit.cli.views.modes import unsafe_view
+from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import line, spaced
 from affidavit.contracts.record import events
 from affidavit.contracts.results import Run, RunEvent

@@ -8,7 +8,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from affidavit.cli.views.detail import Detail
-from affidavit.cli.views.modes import unsafe_view
+from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import line, mark, moment, paragraph, spaced, status_word
 from affidavit.contracts.artifacts.lineage import Consumer, Lineage, Origin
 from affidavit.contracts.artifacts.records import ArtifactRecord, Evidence

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from affidavit.cli.views.modes import unsafe_view
+from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import line, paragraph, spaced, status_word
 from affidavit.contracts.results import Judgment, Run
 from affidavit.contracts.values.wording import short_hash

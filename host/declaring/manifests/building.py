@@ -3,21 +3,25 @@
 import builtins
 import os
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from affidavit.contracts.budgets import Budget, Cost, Retry, as_retry
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.determinism import Determinism
 from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.manifest import Dataset, Policy
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.plans.remote import Remote, as_remote
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.declaring.bypass import direct_uses
-from affidavit.declaring.documents import Place, read_document
+from affidavit.declaring.accents import as_on_disk, composed
+from affidavit.declaring.documents import read_table
 from affidavit.declaring.flow import Flow
-from affidavit.declaring.importing import import_file, import_named
+from affidavit.declaring.importing import absolute, import_file, import_named, missing_file
+from affidavit.declaring.manifests.bypass import direct_uses
+from affidavit.declaring.manifests.places import Place
 from affidavit.declaring.tools import granted, tool
 
 _LISTS = ("datasets", "tools", "steps", "checks", "guards")
@@ -75,13 +79,19 @@ _CHECK = {
     "budget": Budget,
 }
 _GUARD = {"name": str, "function": str, "tools": list[str]}
+_PATHS = ("location", "function", "raises", *_RULES)
 
 
-def load_manifest(path: Path) -> Flow:
+def load_manifest(path: Path, limits: Limits) -> Flow:
     """`path` is absolute. If the manifest has faults, those of the flow are listed with them."""
-    top = Place(path.name, [])
-    data = read_document(path, top)
-    flow = _flow(top, data)
+    if not os.path.exists(path):
+        raise missing_file(path)
+    example = '{"name": ..., "steps": [...]}'
+    written = read_table(
+        path, limits, "manifest.invalid", example=example, called=path.name, fraction=Decimal
+    )
+    top, data = Place(path.name, []), composed(written, but=_PATHS)
+    flow = _flow(top, data, path.parent)
     builder = _Builder(flow, path.parent)
     for key, add in (
         ("tools", builder.add_tool),
@@ -100,13 +110,14 @@ def load_manifest(path: Path) -> Flow:
     return flow
 
 
-def _flow(top: Place, data: Mapping[str, Any]) -> Flow:
+def _flow(top: Place, data: Mapping[str, Any], folder: Path) -> Flow:
     options = top.table({k: v for k, v in data.items() if k not in _LISTS}, _FLOW, ("name",))
     datasets = []
     for place, entry in top.entries(data, "datasets"):
         required = ("id", "version", "hash", "location")
         values = place.table(entry, _DATASET, required)
         if all(key in values for key in required):
+            values["location"] = as_on_disk(folder, values["location"])
             with place.gathering():
                 datasets.append(Dataset(**values))
     # Options are tried in turn, so that one bad value hides neither the others nor the steps'.
@@ -238,7 +249,7 @@ class _Builder:
         found: Any = self._module(place, where)
         if found is None:
             return None
-        for name in path.split("."):
+        for name in composed(path).split("."):
             if not hasattr(found, name):
                 place.fault(f"{where} has no {path!r}.{suggestion(name, dir(found))}")
                 return None
@@ -254,7 +265,7 @@ class _Builder:
             self._modules[where] = None
             with place.gathering():
                 self._modules[where] = (
-                    import_file(Path(os.path.abspath(self._folder / where)))
+                    import_file(absolute(as_on_disk(self._folder, where), self._folder))
                     if where.endswith(".py")
                     else import_named(where, self._folder)
                 )
@@ -262,7 +273,7 @@ class _Builder:
 
 
 def _last_name(reference: str | None) -> Any:
-    return (reference or "").rpartition(":")[2].rpartition(".")[2] or None
+    return composed(reference or "").rpartition(":")[2].rpartition(".")[2] or None
 
 
 def _compare(place: Place, options: Mapping[str, Any], declared: Tool) -> None:

@@ -6,7 +6,7 @@ from typing import assert_never
 from rich.text import Text
 
 from affidavit.cli.origins import is_local
-from affidavit.cli.views.modes import unsafe_view
+from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import CommandLine, line, spaced
 from affidavit.contracts.results import Request, Trace
 from affidavit.contracts.values.wording import exact

@@ -1,0 +1,1 @@
+"""Runs, and what hangs on one: steps, requests, artifacts and judgments."""

@@ -1,0 +1,1 @@
+"""Flows and policies that are declared in TOML or JSON."""

@@ -1,0 +1,87 @@
+"""Checking a manifest's tables, with each fault noted at its place."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+from attrs import define
+
+from affidavit.contracts.refusals import Problem, Refusal, suggestion
+from affidavit.contracts.values.converter import structure
+
+
+@define
+class Place:
+    """Somewhere in a manifest. Faults are gathered, so that one refusal can list them all."""
+
+    label: str
+    problems: list[Problem]
+
+    def inner(self, label: str) -> "Place":
+        return Place(f"{self.label}, {label}", self.problems)
+
+    def fault(self, message: str, code: str = "manifest.invalid") -> None:
+        self.problems.append(Problem(code, f"{self.label}: {message}"))
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            for problem in refusal.problems:
+                if problem.code == "value.malformed":
+                    # The converter's paths start at the value that this place names.
+                    message = self.label + problem.message.removeprefix("$")
+                    self.problems.append(Problem("manifest.invalid", message))
+                else:
+                    self.fault(problem.message, problem.code)
+
+    def table(
+        self, data: Mapping[str, Any], keys: Mapping[str, Any], required: tuple[str, ...] = ()
+    ) -> dict[str, Any]:
+        """The values of `data` that are of the types in `keys`. A null counts as left out.
+
+        Where a key has a pair of types, the first is for a table and the second for the rest.
+        """
+        values = {}
+        for key, value in data.items():
+            if key not in keys:
+                advice = suggestion(key, keys) or f" The keys here are: {', '.join(keys)}."
+                self.fault(f"{key!r:.80} is not a known key.{advice}")
+            elif value is not None:
+                wanted = keys[key]
+                if isinstance(wanted, tuple):
+                    wanted = wanted[not isinstance(value, dict)]
+                with self.inner(key).gathering():
+                    values[key] = structure(_numbers(key, value), wanted)
+        for key in required:
+            if data.get(key) is None:
+                self.fault(f"{key!r} is missing. Add it.")
+        return values
+
+    def entries(
+        self, data: Mapping[str, Any], key: str
+    ) -> Iterator[tuple["Place", dict[str, Any]]]:
+        """The tables of one of the manifest's lists."""
+        listed = data.get(key)
+        if listed is not None and not isinstance(listed, list):
+            self.fault(f"{key} must be a list of tables. In TOML, start each with [[{key}]].")
+            return
+        for index, entry in enumerate(listed or ()):
+            if not isinstance(entry, dict):
+                self.inner(f"{key}[{index}]").fault(f"expected a table, not {entry!r:.80}.")
+                continue
+            name = entry.get("id") or entry.get("name")
+            yield self.inner(f"{key}[{index}]" + (f" ({name!r:.80})" if name else "")), entry
+
+
+def _numbers(key: str, value: Any) -> Any:
+    """Money keeps the digits that were written. Any other fraction is a float."""
+    if isinstance(value, dict):
+        return {inner: _numbers(inner, item) for inner, item in value.items()}
+    if isinstance(value, list):
+        return [_numbers("", item) for item in value]
+    if key == "usd" and type(value) in (Decimal, int):
+        return str(value)
+    return float(value) if isinstance(value, Decimal) else value
