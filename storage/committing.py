@@ -34,6 +34,7 @@ class Committer:
         self._journal: Journal | None = None
         self.unfolded = Unfolded(found.unfolded)
         self._unfolded_bytes = 0
+        self._blocks_checked = False
 
     def has_room_for(self, rows: int, size: int) -> bool:
         """Whether appending that much needs no allocation, fold or checkpoint first or after."""
@@ -73,6 +74,13 @@ class Committer:
             self.tip = fold(self._disk, self._connection, self.tip, self.unfolded.commits)
             self.unfolded.clear()
             self.unfolded_rows = self._unfolded_bytes = 0
+
+    def check_blocks(self) -> None:
+        """Before the first change, so that damage isn't found by a checkpoint that is half done."""
+        if self.tip.commit and not self._blocks_checked:
+            for table in ("events", "commits", "payloads"):
+                self._disk.read_last_rows(self._connection, table)
+        self._blocks_checked = True
 
     def finish(self) -> None:
         if self._journal:

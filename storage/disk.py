@@ -29,6 +29,7 @@ DUCKDB_SETTINGS: dict[str, str] = {
 }
 
 _ZEROS = bytes(1 << 20)
+_ROW_GROUP_ROWS = 122_880
 
 
 class Disk:
@@ -118,6 +119,12 @@ class Disk:
         # Closing must leave a store that was refused, or has stopped, as it is.
         connection.execute("PRAGMA disable_checkpoint_on_shutdown; SET enable_progress_bar = false")
         return connection
+
+    def read_last_rows(self, connection: Connection, table: str) -> None:
+        """DuckDB checks a block only when it reads it, and a checkpoint reads these rows."""
+        [(rows,)] = connection.execute(f"SELECT count(*) FROM {table}").fetchall()
+        query = f"SELECT max(hash(COLUMNS(*))) FROM {table} WHERE rowid >= {rows - _ROW_GROUP_ROWS}"
+        connection.execute(query).fetchall()
 
     def commit(self, connection: Connection) -> None:
         """Ends the transaction of a fold or a migration."""

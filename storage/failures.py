@@ -14,6 +14,14 @@ FAULTS = (OSError, duckdb.Error)
 RESTORE = "Restore the whole folder from a backup, or use a new store."
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_CORRUPT = ("corrupt", "could not read enough bytes", "replaying wal")
+
+
+class NewerFormat(Exception):
+    """From a parser, which doesn't know whose file it reads. `refusing` makes it a refusal."""
+
+    def __init__(self, file: str, found: int, ours: int) -> None:
+        super().__init__(f"its {file} has format {found!s:.20}, and ours is {ours}")
 
 
 def write_refusal(folder: Path, error: BaseException) -> Refusal:
@@ -24,6 +32,8 @@ def write_refusal(folder: Path, error: BaseException) -> Refusal:
             f"The disk that holds the store {folder} is full. {kept} "
             "Free some space, open the store again and resume its runs.",
         )
+    if _says(error, *_CORRUPT):
+        return _unreadable(folder, error)
     return Refusal(
         "store.io",
         f"The store {folder} could not be written: {_cause(error)}. {kept} "
@@ -35,14 +45,14 @@ def read_refusal(folder: Path, error: BaseException) -> Refusal:
     if _is_full(error):
         return write_refusal(folder, error)
     if is_corrupt(error):
-        return damaged(folder, f"DuckDB can't read it ({_cause(error)})")
+        return _unreadable(folder, error)
     return Refusal(
         "store.io",
         f"The store {folder} could not be read: {_cause(error)}. Fix the cause and try again.",
     )
 
 
-def connect_refusal(folder: Path, error: BaseException) -> Refusal:
+def connect_refusal(folder: Path, error: BaseException, *, has_head: bool) -> Refusal:
     # DuckDB has one exception class for all of these, so only its words tell them apart.
     if isinstance(error, duckdb.ConnectionException) or _says(error, "could not set lock"):
         return Refusal(
@@ -50,7 +60,8 @@ def connect_refusal(folder: Path, error: BaseException) -> Refusal:
             f"A DuckDB client has the database of the store {folder} open. Close it and try again.",
         )
     if _says(error, "not a valid duckdb database", "sqlite_scanner"):
-        return not_a_store(folder, "its store.duckdb is not a DuckDB database")
+        explain = damaged if has_head else not_a_store
+        return explain(folder, "its store.duckdb is not a DuckDB database")
     if _says(error, "newer version", "database file with version number"):
         return newer(folder, "this DuckDB can't read its file format")
     return read_refusal(folder, error)
@@ -67,6 +78,8 @@ def side_refusal(code: str, what: str, error: BaseException) -> Refusal:
 def refusing(folder: Path, explain: Callable[[Path, BaseException], Refusal]) -> Iterator[None]:
     try:
         yield
+    except NewerFormat as error:
+        raise newer(folder, str(error)) from None
     except FAULTS as error:
         raise explain(folder, error) from error
 
@@ -89,6 +102,10 @@ def newer(folder: Path, why: str) -> Refusal:
     )
 
 
+def _unreadable(folder: Path, error: BaseException) -> Refusal:
+    return damaged(folder, f"DuckDB can't read it ({_cause(error)})")
+
+
 def _is_full(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno in _NO_ROOM
@@ -97,7 +114,7 @@ def _is_full(error: BaseException) -> bool:
 
 def is_corrupt(error: BaseException) -> bool:
     return isinstance(error, duckdb.SerializationException | duckdb.InternalException) or _says(
-        error, "corrupt", "could not read enough bytes", "replaying wal"
+        error, *_CORRUPT
     )
 
 

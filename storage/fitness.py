@@ -11,7 +11,8 @@ from affidavit.storage.disk import Connection
 from affidavit.storage.folder import Folder
 from affidavit.storage.head import Head
 from affidavit.storage.journal.frames import Commit
-from affidavit.storage.journal.recovery import Damage, recover
+from affidavit.storage.journal.recovery import Damage, holds_later, recover
+from affidavit.storage.tables.commit_rows import commit_hashes
 from affidavit.storage.tables.folding import Tip
 
 
@@ -43,24 +44,18 @@ class Survey:
     unfolded: Sequence[Commit] = ()
 
 
-def survey(folder: Folder, connection: Connection) -> Survey:
-    head = folder.saved_head()
+def survey(folder: Folder, connection: Connection, head: Head | None) -> Survey:
     store_id = _identity(folder, connection, head)
     tip = _tip(connection, store_id, head)
     [(dropped,)] = connection.execute("SELECT count(*) FROM dropped").fetchall()
     unfit = _against_head(folder, connection, tip, head) or _miscount(connection, tip, dropped)
-    if unfit or head is None or not head.journal:
+    if unfit or head is None:
         return Survey(store_id, tip, head, unfit, dropped)
-    match _journalled(folder, store_id, tip):
+    match _journalled(folder, head, tip):
         case Damage(what):
             return Survey(store_id, tip, head, Unfit("store.damaged", what), dropped)
         case commits:
             return Survey(store_id, tip, head, None, dropped, commits)
-
-
-def commit_hashes(connection: Connection, number: int) -> list[str]:
-    rows = connection.execute("SELECT hash FROM commits WHERE number = ?", [number]).fetchall()
-    return [found for (found,) in rows]
 
 
 def _identity(folder: Folder, connection: Connection, head: Head | None) -> str:
@@ -110,7 +105,12 @@ def _miscount(connection: Connection, tip: Tip, dropped: int) -> Unfit | None:
     return Unfit("store.damaged", what, in_rows=True)
 
 
-def _journalled(folder: Folder, store_id: str, tip: Tip) -> list[Commit] | Damage:
-    if not folder.disk.exists(folder.journal):
+def _journalled(folder: Folder, head: Head, tip: Tip) -> list[Commit] | Damage:
+    data = folder.disk.read(folder.journal) if folder.disk.exists(folder.journal) else None
+    if not head.journal:
+        if data and holds_later(data, tip.commit, tip.hash):
+            return Damage("its head says that it was closed, but its journal has later commits")
+        return []
+    if data is None:
         return Damage("it was not closed, and the journal with its latest commits is missing")
-    return recover(folder.disk.read(folder.journal), store_id, tip.commit, tip.hash)
+    return recover(data, head.store, tip.commit, tip.hash)

@@ -30,6 +30,15 @@ class Folder:
         return self.path / "store.duckdb"
 
     @property
+    def write_ahead_log(self) -> Path:
+        return self.path / "store.duckdb.wal"
+
+    @property
+    def spill(self) -> Path:
+        """Where DuckDB puts what doesn't fit in its memory."""
+        return self.path / "store.duckdb.tmp"
+
+    @property
     def head(self) -> Path:
         return self.path / "head"
 
@@ -59,10 +68,12 @@ class Folder:
             self.disk.remove(leftover)
 
     def has_store(self) -> bool:
-        return any(map(self.disk.exists, (self.database, self.head)))
+        """Or what is left of one, which a new database must not take for its own."""
+        parts = self.database, self.head, self.journal, self.write_ahead_log
+        return any(map(self.disk.exists, parts))
 
     def saved_head(self) -> Head | None:
-        """`None` if it is missing or unreadable."""
+        """`None` if it is missing or unreadable. Raises `NewerFormat`."""
         return Head.decode(self.disk.read(self.head)) if self.disk.exists(self.head) else None
 
     def lock(self, wait_seconds: float) -> Callable[[], None]:
@@ -70,11 +81,13 @@ class Folder:
             self.disk.make_folder(self.path)
         except (FileExistsError, NotADirectoryError):
             raise failures.not_a_store(self.path, "it is a file, or lies under one") from None
-        if not self.disk.writable(self.path):
-            raise Refusal(
-                "store.io",
-                f"The store {self.path} is read-only. Make it writable, or open a copy of it.",
-            )
+        for part in (self.path, self.database, self.write_ahead_log):
+            if self.disk.exists(part) and not self.disk.writable(part):
+                raise Refusal(
+                    "store.io",
+                    f"{part} is read-only, and even reading a store needs it to be writable. "
+                    "Make it so, or open a copy of the store.",
+                )
         deadline = time.monotonic() + wait_seconds
         while (unlock := self.disk.lock(self.path)) is None:
             if time.monotonic() >= deadline:
@@ -90,11 +103,13 @@ class Folder:
         if not self.has_store():
             self._create(migrations)
         if not self.disk.exists(self.database):
-            raise failures.damaged(self.path, "it has a head, but store.duckdb is missing")
+            what = "it has a head, a journal or a write-ahead log, but store.duckdb is missing"
+            raise failures.damaged(self.path, what)
         try:
             return self.disk.connect(self.database)
         except failures.FAULTS as error:
-            raise failures.connect_refusal(self.path, error) from error
+            has_head = self.saved_head() is not None
+            raise failures.connect_refusal(self.path, error, has_head=has_head) from error
 
     def _create(self, migrations: Sequence[str]) -> None:
         """Under another name, so that a kill leaves a whole database or none."""

@@ -3,19 +3,28 @@
 import json
 from typing import Self
 
-from attrs import asdict, field, frozen
-from attrs.validators import instance_of
+from attrs import asdict, field, frozen, validators
+
+from affidavit.storage.failures import NewerFormat
+
+FORMAT = 1
+
+
+def _is_count(_head: object, _field: object, value: object) -> None:
+    if type(value) is not int or not 0 <= value < 2**62:
+        raise ValueError(f"{value!r} is not a count")
 
 
 @frozen
 class Head:
-    store: str = field(validator=instance_of(str))
-    commit: int = field(validator=instance_of(int))
-    hash: str = field(validator=instance_of(str))
+    format: int = field(default=FORMAT, validator=validators.in_([FORMAT]), kw_only=True)
+    store: str = field(validator=validators.instance_of(str))
+    commit: int = field(validator=_is_count)
+    hash: str = field(validator=validators.instance_of(str))
     """That commit's hash, or the store's id before the first."""
-    payloads: int = field(validator=instance_of(int))
+    payloads: int = field(validator=_is_count)
     """The position of the last row of `payloads`."""
-    journal: bool = field(validator=instance_of(bool))
+    journal: bool = field(validator=validators.instance_of(bool))
     """Whether a journal may hold later commits."""
 
     def encode(self) -> bytes:
@@ -23,7 +32,11 @@ class Head:
 
     @classmethod
     def decode(cls, data: bytes) -> Self | None:
+        """`None` if it is unreadable. Raises `NewerFormat`."""
         try:
-            return cls(**json.loads(data))
+            match fields := json.loads(data):
+                case {"format": int(found)} if found > FORMAT:
+                    raise NewerFormat("head", found, FORMAT)
+            return cls(**fields)
         except (ValueError, TypeError, RecursionError):
             return None

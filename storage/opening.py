@@ -52,15 +52,20 @@ class Database:
 def open_database(setup: Setup) -> Database:
     folder, disk = setup.folder, setup.folder.disk
     with ExitStack() as resources:
+        # The head comes first: a later version may keep its database in some other way.
+        with failures.refusing(folder.path, failures.read_refusal):
+            head = folder.saved_head()
         connection = folder.connect(setup.migrations)
         resources.callback(disk.disconnect, connection)
         with failures.refusing(folder.path, failures.read_refusal):
             version = runner.checked_version(folder.path, connection, setup.migrations)
-            found = survey(folder, connection)
+            found = survey(folder, connection, head)
         committer = Committer(folder, connection, found, setup.journal_bytes)
         resources.callback(committer.release)
         external = setup.external(found.store_id)
         if not found.unfit:
+            if version < len(setup.migrations) or disk.exists(folder.journal):
+                committer.check_blocks()
             runner.migrate(disk, connection, setup.migrations, version)
             if found.head is None:
                 committer.start_head()

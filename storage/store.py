@@ -17,6 +17,7 @@ from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
 from affidavit.storage.archive import extracting
 from affidavit.storage.archive.spans import Holdings, Span
+from affidavit.storage.audit.anchors import Anchor
 from affidavit.storage.audit.report import audit
 from affidavit.storage.disk import Disk
 from affidavit.storage.folder import Folder
@@ -116,6 +117,7 @@ class Store:
         self._check_fit()
         lines = entry_lines(entries)
         try:
+            self._committer.check_blocks()
             blobs = self._custody.take(payloads)
             if entries or blobs:
                 self._committer.append(entries, lines, blobs)
@@ -290,7 +292,7 @@ class Store:
         head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
         with _beside("backup.io", f"No backup was made in {target}"):
             back_up(self._folder, self._connection, self._external, head, target)
-        return BackupReport(target, f"{store_id}:{tip.commit}:{tip.hash}")
+        return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
 
     def extract(self, tenant: str, scratch: Path) -> Path:
         """Copies the tenant's events into the folder `scratch`, for `querying.run_query`."""

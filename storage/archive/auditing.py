@@ -7,10 +7,9 @@ from affidavit.contracts.results import AuditReport
 from affidavit.storage.archive import parquet
 from affidavit.storage.archive.contents import checked_contents
 from affidavit.storage.archive.ledger import Damaged, Ledger, reaching, tenant_folder
-from affidavit.storage.audit.report import parsed_anchor
+from affidavit.storage.audit.anchors import Anchor
+from affidavit.storage.audit.problems import MOST_PROBLEMS
 from affidavit.storage.buckets.protocol import Bucket
-
-_MOST_PROBLEMS = 50
 
 
 def ledgers_in(bucket: Bucket, tenant: str) -> list[Ledger]:
@@ -25,7 +24,7 @@ def ledgers_in(bucket: Bucket, tenant: str) -> list[Ledger]:
 def audit_archive(bucket: Bucket, tenant: str, anchor: str | None) -> AuditReport:
     """`anchor` is any number of heads, with spaces between them."""
     heads = [] if anchor is None else str(anchor).split() or [""]
-    audit = _Audit({":".join(map(str, parsed_anchor(head))) for head in heads})
+    audit = _Audit({str(Anchor.parse(head)) for head in heads})
     with reaching(bucket):
         # Listed first, so that a batch which is added meanwhile is no stray.
         files = {name for name in bucket.names(tenant_folder(tenant)) if name.endswith(".parquet")}
@@ -35,7 +34,7 @@ def audit_archive(bucket: Bucket, tenant: str, anchor: str | None) -> AuditRepor
     return AuditReport(
         ok=not problems,
         anchored=anchor is not None,
-        problems=tuple(problems[:_MOST_PROBLEMS]),
+        problems=tuple(problems[:MOST_PROBLEMS]),
         head=" ".join(audit.heads.values()),
         runs=audit.runs,
         events=audit.events,

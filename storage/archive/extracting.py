@@ -8,12 +8,12 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage.archive import parquet
 from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.disk import Connection
-from affidavit.storage.fitness import commit_hashes
-from affidavit.storage.keeping.copying import literal
 from affidavit.storage.payloads.blobs import Blob
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.tables import payload_rows, tombstones
+from affidavit.storage.tables.commit_rows import commit_hashes
 from affidavit.storage.tables.event_rows import COLUMNS
+from affidavit.storage.tables.quoting import literal
 
 BATCH_EVENTS = 100_000
 BATCH_PAYLOAD_BYTES = 64 << 20

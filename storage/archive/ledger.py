@@ -17,6 +17,7 @@ from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.storage import failures
 from affidavit.storage.archive.spans import Span
+from affidavit.storage.audit.anchors import Anchor
 from affidavit.storage.buckets.protocol import Bucket
 
 FORMAT = 1
@@ -25,7 +26,7 @@ _LISTING = re.compile(r"[^/]+/batches/([0-9a-f]{32})/([0-9]{10})\.(json|claim)")
 
 @frozen(kw_only=True)
 class Batch:
-    format: int
+    format: int = field(validator=validators.in_([FORMAT]))
     store: str
     tenant: str
     number: int
@@ -54,7 +55,7 @@ class Batch:
 
     @property
     def head(self) -> str:
-        return f"{self.store}:{self.number}:{self.hash}"
+        return str(Anchor(self.store, self.number, self.hash))
 
 
 def tenant_folder(tenant: str) -> str:

@@ -1,23 +1,20 @@
 """One batch's tables, as Parquet files in a scratch folder."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-import duckdb
-
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.storage.audit.scanning import streamed
-from affidavit.storage.disk import DUCKDB_SETTINGS, Connection
-from affidavit.storage.keeping.copying import literal
-from affidavit.storage.keeping.querying import add_views
+from affidavit.storage.disk import Connection
 from affidavit.storage.payloads.blobs import Blob, Form
 from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.tables.event_rows import COLUMNS
+from affidavit.storage.tables.quoting import literal
+from affidavit.storage.tables.scanning import streamed
+from affidavit.storage.tables.scratch import add_views, scratch_database
 
 VIEWS = ("runs", "steps", "calls", "artifacts", "evidence", "findings", "replays")
 RECORD = ("events", "payloads")
@@ -62,7 +59,7 @@ def write_payloads(
                     yield ref, size, number, data[start : start + LARGEST_INLINE_BYTES], None
         yield from ((ref, None, 0, None, None) for ref in sorted(erased))
 
-    with _engine(scratch) as connection:
+    with scratch_database(scratch) as connection:
         connection.execute(_PAYLOADS)
         with connection.appender("payloads") as appender:
             appender.append_rows([(store_id, tenant, *row) for row in rows()])
@@ -70,7 +67,7 @@ def write_payloads(
 
 
 def write_views(scratch: Path, store_id: str) -> None:
-    with _engine(scratch) as connection:
+    with scratch_database(scratch) as connection:
         connection.execute(
             f"CREATE TABLE events AS SELECT {COLUMNS} FROM {_read(scratch, 'events')}"
         )
@@ -80,7 +77,7 @@ def write_views(scratch: Path, store_id: str) -> None:
 
 
 def read_runs(scratch: Path) -> dict[str, list[Entry]]:
-    with _engine(scratch) as connection:
+    with scratch_database(scratch) as connection:
         rows = streamed(connection, f"SELECT {COLUMNS} FROM {_read(scratch, 'events')}")
         runs: dict[str, list[Entry]] = {}
         for entry in map(Entry._make, rows):
@@ -92,7 +89,7 @@ def read_payloads(scratch: Path) -> tuple[dict[Ref, Blob], set[Ref]]:
     """The blobs, unchecked, and the references that were erased."""
     blobs, erased = {}, set()
     query = f"SELECT tenant, ref, size, parts, data FROM {_read(scratch, 'payloads')}"
-    with _engine(scratch) as connection:
+    with scratch_database(scratch) as connection:
         for key, slices in groupby(streamed(connection, query), itemgetter(0, 1, 2, 3)):
             tenant, ref, size, parts = key
             if size is None:
@@ -106,11 +103,3 @@ def read_payloads(scratch: Path) -> tuple[dict[Ref, Blob], set[Ref]]:
 
 def _read(scratch: Path, table: str) -> str:
     return f"read_parquet({literal(file_of(scratch, table))}, hive_partitioning = false)"
-
-
-@contextmanager
-def _engine(scratch: Path) -> Iterator[Connection]:
-    settings = {**DUCKDB_SETTINGS, "temp_directory": str(scratch / "spill")}
-    with closing(duckdb.connect(":memory:", config={**settings})) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        yield connection

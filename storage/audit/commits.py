@@ -11,10 +11,10 @@ from affidavit.contracts.record.chain import Entry, commit_hash
 from affidavit.storage.audit.payloads import PayloadAudit
 from affidavit.storage.audit.problems import Problems
 from affidavit.storage.audit.runs import EventKey, RunAudit
-from affidavit.storage.audit.scanning import streamed, windows
 from affidavit.storage.disk import Connection
+from affidavit.storage.tables.commit_rows import members, spans
 from affidavit.storage.tables.event_rows import COLUMNS
-from affidavit.storage.tables.folding import members, spans
+from affidavit.storage.tables.scanning import streamed, windows
 
 _WINDOW_COMMITS = 2048
 _MOST_LISTED = 1_000_000

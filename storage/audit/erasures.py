@@ -6,10 +6,10 @@ from collections.abc import Collection
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.audit.problems import Problems
-from affidavit.storage.audit.scanning import streamed
 from affidavit.storage.disk import Connection
-from affidavit.storage.keeping.copying import literal
 from affidavit.storage.tables import tombstones
+from affidavit.storage.tables.quoting import literal
+from affidavit.storage.tables.scanning import streamed
 
 _UNACCOUNTED = f"""
     WITH runs AS (SELECT DISTINCT tenant, run_id FROM dropped)

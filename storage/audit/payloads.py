@@ -9,12 +9,12 @@ from affidavit.contracts.payloads import Ref, ref_of, refs_in
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.audit.erasures import ErasureAudit
 from affidavit.storage.audit.problems import Problems
-from affidavit.storage.audit.scanning import windows
 from affidavit.storage.disk import Connection
 from affidavit.storage.payloads.blobs import Blob, Form, ref_from
 from affidavit.storage.payloads.custody import Custody, assemble
 from affidavit.storage.tables import tombstones
 from affidavit.storage.tables.payload_rows import COLUMNS, PayloadRow, stored
+from affidavit.storage.tables.scanning import windows
 
 if TYPE_CHECKING:
     from hashlib import _Hash

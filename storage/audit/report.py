@@ -1,22 +1,19 @@
 """One audit of a whole store."""
 
-import re
-
 import duckdb
 
-from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
+from affidavit.storage.audit.anchors import Anchor
 from affidavit.storage.audit.commits import CommitAudit
 from affidavit.storage.audit.payloads import PayloadAudit
 from affidavit.storage.audit.problems import Problems, TooMany
 from affidavit.storage.disk import Connection
-from affidavit.storage.fitness import Survey, commit_hashes
+from affidavit.storage.fitness import Survey
 from affidavit.storage.head import Head
 from affidavit.storage.payloads.custody import Custody
+from affidavit.storage.tables.commit_rows import commit_hashes
 from affidavit.storage.tables.tombstones import CHAIN
-
-_ANCHOR = re.compile(r"([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64}|\1)")
 
 
 def audit(
@@ -62,19 +59,8 @@ def _check_rows(
     payloads.finish(0 if behind else state.tip.payloads)
 
 
-def parsed_anchor(anchor: object) -> tuple[str, int, str]:
-    parsed = _ANCHOR.fullmatch(anchor.strip()) if isinstance(anchor, str) else None
-    if parsed is None:
-        raise Refusal(
-            "option.invalid",
-            f"{anchor!r:.160} is not an anchor. Give the whole `head` of an earlier audit, which "
-            "has the form STORE_ID:COMMIT_NUMBER:HASH.",
-        )
-    return parsed[1], int(parsed[2]), parsed[3]
-
-
 def _against_anchor(connection: Connection, store_id: str, anchor: str) -> list[str]:
-    owner, number, wanted = parsed_anchor(anchor)
+    owner, number, wanted = Anchor.parse(anchor)
     if owner != store_id:
         return [f"the anchor is that of store {owner}, and this is store {store_id}"]
     hashes = commit_hashes(connection, number) if number else [store_id]
@@ -103,7 +89,7 @@ def _report(
         ok=not problems,
         anchored=anchor is not None,
         problems=tuple(problems),
-        head=f"{state.store_id}:{state.tip.commit}:{state.tip.hash}",
+        head=str(Anchor(state.store_id, state.tip.commit, state.tip.hash)),
         runs=runs,
         events=events,
         payloads=payloads,

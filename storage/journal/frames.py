@@ -1,13 +1,19 @@
-"""A commit as the bytes of one frame, and back."""
+"""The bytes of a journal: its first page, and each commit as one frame."""
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from zlib import crc32
 
-from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.chain import Entry, commit_hash
+from affidavit.storage.failures import NewerFormat
 from affidavit.storage.payloads.blobs import Blob, Form, digest_of, ref_from
 
+FORMAT = 1
+PAGE_BYTES = 4096
+"""The first page holds the label and the mark. The file is a whole number of pages."""
+MARK_OFFSET = 512
 MAGIC = b"\xffAF1"
 """No UTF-8 text holds its first byte."""
 
@@ -17,6 +23,13 @@ _BLOB = struct.Struct("<BI32sQI")  # form, length of the tenant, digest, size, l
 _LENGTH = struct.Struct("<Q")
 HEADER_BYTES = _START.size + _FIELDS.size
 _ENTRY_LINES = len(Entry._fields)
+_LABELLED_FORMAT = re.compile(rb"affidavit journal ([0-9]{1,9})\b")
+_MOST_PASSES = 16
+"""Torn frames hardly overlap, so a crash leaves far less than this to checksum in vain."""
+
+
+class Malformed(Exception):
+    """Bytes that no writer wrote, and that no crash can explain."""
 
 
 class Commit(NamedTuple):
@@ -34,6 +47,24 @@ class Frame(NamedTuple):
     """The latest commit that was durable when this frame was written."""
     body: bytes
     end: int
+
+
+def label(store_id: str) -> bytes:
+    return f"affidavit journal {FORMAT} {store_id}\n".encode()
+
+
+def check_format(data: bytes) -> None:
+    if (labelled := _LABELLED_FORMAT.match(data)) and int(labelled[1]) > FORMAT:
+        raise NewerFormat("journal", int(labelled[1]), FORMAT)
+
+
+def first_page(store_id: str, synced: int) -> bytes:
+    start = label(store_id).ljust(MARK_OFFSET, b"\0") + encode_mark(synced)
+    return start.ljust(PAGE_BYTES, b"\0")
+
+
+def encode_mark(synced: int) -> bytes:
+    return encode_frame(0, synced, b"")
 
 
 def entry_lines(entries: Sequence[Entry]) -> bytes:
@@ -54,12 +85,33 @@ def encode_body(commit: Commit, lines: bytes) -> bytes:
 
 
 def decode_commit(frame: Frame) -> Commit:
+    """Raises `Malformed` unless the body is exactly that of a commit which the tables can hold."""
+    try:
+        commit = _parsed(frame)
+    except (ValueError, struct.error):
+        commit = None
+    if commit is None or not _is_sound(commit, frame.body):
+        raise Malformed(f"the journal frame of commit {frame.number} is not one that we wrote")
+    return commit
+
+
+def _parsed(frame: Frame) -> Commit:
     body = frame.body
     end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
     previous, own, *lines = body[_LENGTH.size : end].decode().split("\n")
     rows = zip(*[iter(lines)] * _ENTRY_LINES, strict=True)
     entries = [Entry(t, r, int(s), int(a), k, b, h) for t, r, s, a, k, b, h in rows]
     return Commit(frame.number, previous, own, entries, list(_blobs(body, end)))
+
+
+def _is_sound(commit: Commit, body: bytes) -> bool:
+    number, previous, own_hash, entries, blobs = commit
+    integers = [n for entry in entries for n in (entry.seq, entry.at_us)] + [b.size for b in blobs]
+    return (
+        all(abs(integer) < 2**63 for integer in integers)
+        and own_hash == commit_hash(previous, number, [entry.hash for entry in entries])
+        and body == encode_body(commit, entry_lines(entries))
+    )
 
 
 def _blobs(body: bytes, offset: int) -> Iterator[Blob]:
@@ -80,6 +132,7 @@ def encode_frame(number: int, synced: int, body: bytes) -> bytes:
 def intact_frames(data: bytes) -> Iterator[Frame]:
     """Every frame whose checksum holds, in file order, whatever lies between them."""
     offset = data.find(MAGIC)
+    spare_bytes = _MOST_PASSES * len(data)
     while 0 <= offset <= len(data) - HEADER_BYTES:
         _, checksum = _START.unpack_from(data, offset)
         number, synced, length = _FIELDS.unpack_from(data, offset + _START.size)
@@ -87,5 +140,8 @@ def intact_frames(data: bytes) -> Iterator[Frame]:
         if end <= len(data) and crc32(memoryview(data)[offset + _START.size : end]) == checksum:
             yield Frame(number, synced, data[offset + HEADER_BYTES : end], end)
             offset = data.find(MAGIC, end)
-        else:
-            offset = data.find(MAGIC, offset + 1)
+            continue
+        spare_bytes -= length if end <= len(data) else 0
+        if spare_bytes < 0:
+            raise Malformed("its journal is full of false frames")
+        offset = data.find(MAGIC, offset + 1)

@@ -3,19 +3,17 @@
 from pathlib import Path
 
 from affidavit.storage.disk import Disk
-from affidavit.storage.journal.frames import HEADER_BYTES, encode_frame
-
-PAGE_BYTES = 4096
-"""The first page holds the label and the mark. The file is a whole number of pages."""
-
-_MARK_OFFSET = 512
+from affidavit.storage.journal.frames import (
+    HEADER_BYTES,
+    MARK_OFFSET,
+    PAGE_BYTES,
+    encode_frame,
+    encode_mark,
+    first_page,
+)
 
 _FIRST_BYTES = 256 << 10
 _MOST_GROWTH_BYTES = 4 << 20
-
-
-def label(store_id: str) -> bytes:
-    return f"affidavit journal 1 {store_id}\n".encode()
 
 
 class Journal:
@@ -30,8 +28,8 @@ class Journal:
         self._written = self._synced = last_commit
 
     def prepare(self, path: Path, store_id: str) -> None:
-        """Makes the new file, its label and its name durable."""
-        self._disk.pwrite(self._file, label(store_id).ljust(PAGE_BYTES, b"\0"), 0)
+        """Makes the new file, its first page and its name durable."""
+        self._disk.pwrite(self._file, first_page(store_id, self._synced), 0)
         self._allocated = PAGE_BYTES
         self._allocate(2 * PAGE_BYTES)
         self._disk.sync_folder(path.parent)
@@ -56,7 +54,7 @@ class Journal:
             self._disk.fdatasync(self._file)
             self._synced = self._written
             # Without this mark, damage to the last frames would pass for a torn write.
-            self._disk.pwrite(self._file, encode_frame(0, self._synced, b""), _MARK_OFFSET)
+            self._disk.pwrite(self._file, encode_mark(self._synced), MARK_OFFSET)
 
     def rewind(self) -> None:
         """Only once the database's checkpoint and the head cover every frame."""

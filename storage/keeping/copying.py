@@ -5,14 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from affidavit.storage.disk import Connection
-
-
-def literal(text: object) -> str:
-    return "'" + str(text).replace("'", "''") + "'"
-
-
-def _identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+from affidavit.storage.tables.quoting import identifier, literal
 
 
 @contextmanager
@@ -35,6 +28,6 @@ def copy_database(connection: Connection, **conditions: str) -> None:
         WHERE database_name = 'draft' ORDER BY table_oid
     """
     for names in connection.execute(tables).fetchall():
-        table = ".".join(map(_identifier, names))
+        table = ".".join(map(identifier, names))
         where = conditions.get(names[1], "true") if names[0] == "main" else "true"
         connection.execute(f"INSERT INTO draft.{table} FROM store.{table} WHERE {where}")

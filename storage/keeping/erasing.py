@@ -13,13 +13,15 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.disk import Connection
 from affidavit.storage.folder import Folder
-from affidavit.storage.keeping.copying import attached, copy_database, literal
+from affidavit.storage.keeping.copying import attached, copy_database
 from affidavit.storage.keeping.orders import Archived, Erasure
 from affidavit.storage.keeping.results import ErasureReport
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import kind_of
 from affidavit.storage.tables import payload_rows, tombstones
-from affidavit.storage.tables.folding import Tip, members
+from affidavit.storage.tables.commit_rows import members
+from affidavit.storage.tables.folding import Tip
+from affidavit.storage.tables.quoting import literal
 
 _CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
 
@@ -104,10 +106,10 @@ def draft(
 def swap(folder: Folder) -> None:
     """The database must be checkpointed and closed, and the journal empty."""
     disk = folder.disk
-    disk.remove(folder.path / "store.duckdb.wal")
-    if disk.exists(spilled := folder.path / "store.duckdb.tmp"):
-        for name in disk.names(spilled):
-            disk.remove(spilled / name)
+    disk.remove(folder.write_ahead_log)
+    if disk.exists(folder.spill):
+        for name in disk.names(folder.spill):
+            disk.remove(folder.spill / name)
     # The old write-ahead log must not come back beside the new database.
     disk.sync_folder(folder.path)
     disk.rename(folder.draft, folder.database)

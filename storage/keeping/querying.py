@@ -1,26 +1,23 @@
 """A user's SQL, run in a DuckDB instance of its own that has only ever held one tenant's events."""
 
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
 from pathlib import Path
 
 import duckdb
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.disk import DUCKDB_SETTINGS, Connection
-from affidavit.storage.keeping.copying import attached, literal
+from affidavit.storage.disk import Connection
+from affidavit.storage.keeping.copying import attached
 from affidavit.storage.keeping.results import QueryResult
-from affidavit.storage.migrations import runner
 from affidavit.storage.tables.event_rows import COLUMNS
+from affidavit.storage.tables.quoting import literal
+from affidavit.storage.tables.scratch import add_views, scratch_database
 
 _EXTRACT = "extract.duckdb"
 _POLL_SECONDS = 0.02
-_VIEW = re.compile(r"^CREATE (?:OR REPLACE )?VIEW .*?;$", re.MULTILINE | re.DOTALL)
 _LOCKS = """
-    SET enable_progress_bar = false;
     SET TimeZone = 'UTC';
     SET max_temp_directory_size = '4GB';
     SET enable_external_access = false;
@@ -44,10 +41,9 @@ def run_query(
     scratch: Path, query: str, max_rows: int, timeout_seconds: float, poll: Callable[[], None]
 ) -> QueryResult:
     """On what `extract` left in `scratch`. Whatever `poll` raises stops the query."""
-    settings = {**DUCKDB_SETTINGS, "temp_directory": str(scratch / "spill")}
     try:
         with (
-            closing(duckdb.connect(":memory:", config={**settings})) as connection,
+            scratch_database(scratch) as connection,
             ThreadPoolExecutor(1, "affidavit-sql") as thread,
         ):
             _check_statement(connection, query)
@@ -93,12 +89,6 @@ def _load(connection: Connection, file: Path) -> None:
     file.unlink()
     add_views(connection)
     connection.execute(_LOCKS)
-
-
-def add_views(connection: Connection) -> None:
-    for migration in runner.shipped():
-        for view in _VIEW.findall(migration):
-            connection.execute(view)
 
 
 def _fetch(connection: Connection, query: str, max_rows: int) -> QueryResult:

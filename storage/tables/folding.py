@@ -1,14 +1,13 @@
 """Moves commits into DuckDB in bulk."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import frozen
 
-from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Connection, Disk
 from affidavit.storage.journal.frames import Commit
+from affidavit.storage.tables.commit_rows import members
 from affidavit.storage.tables.payload_rows import PayloadRow, unstored
 
 
@@ -39,28 +38,6 @@ def fold(disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit]
     _append(connection, "payloads", payload_rows)
     disk.commit(connection)
     return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))
-
-
-def members(entries: Iterable[Entry]) -> str:
-    """A commit's events as JSON rows of tenant, run, first and last `seq`.
-
-    They let an audit name an event of which nothing else is left.
-    """
-    return _compact(spans(entry[:3] for entry in entries))
-
-
-def spans(keys: Iterable[tuple[str, str, int]]) -> list[tuple[str, str, int, int]]:
-    """Joins neighbours that are consecutive events of one run."""
-    found: list[tuple[str, str, int, int]] = []
-    following = None
-    for tenant, run_id, seq in keys:
-        first = found.pop()[2] if (tenant, run_id, seq) == following else seq
-        found.append((tenant, run_id, first, seq))
-        following = tenant, run_id, seq + 1
-    return found
-
-
-_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def _append(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -230,6 +230,25 @@ async def test_the_audit_finds_edits_to_what_was_dropped(store, folder, edit):
         assert not (await runtime.audit()).ok
 
 
+@pytest.mark.parametrize("newer", ["0000000001.json", "0000000002.claim"])
+async def test_an_archive_of_a_newer_format_is_refused_and_left_as_it_is(runtime, folder, newer):
+    def contents():
+        return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    await say(runtime, "first")
+    await runtime.archive(folder)
+    await say(runtime, "second")
+    [batches] = folder.glob("*/batches/*")
+    (batches / newer).write_text('{"format": 2, "shards": []}')
+    before = contents()
+    with refused("archive.newer"):
+        af.audit_archive(folder)
+    with refused("archive.newer"):
+        await runtime.archive(folder, drop=True, by="ops")
+    assert contents() == before
+    assert len(await runtime.runs()) == 2
+
+
 async def test_a_tampered_run_is_not_archived(store, folder):
     async with af.open_runtime(store) as runtime:
         await say(runtime, "a")

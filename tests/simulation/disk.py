@@ -152,6 +152,9 @@ class FaultyDisk(Disk):
     def connect(self, path):
         return self._database
 
+    def read_last_rows(self, connection, table):
+        pass  # The database is in memory, and has no blocks.
+
     def commit(self, connection):
         self._all_or_nothing("sync", connection.commit)
 

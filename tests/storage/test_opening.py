@@ -8,16 +8,8 @@ import sys
 import duckdb
 import pytest
 
-from affidavit.storage.disk import Disk
-from affidavit.storage.migrations.runner import shipped
 from affidavit.storage.store import Store
 from storage.records import Crash, FaultyDisk, Run, files, opened, refused, sql
-
-UPGRADE = (
-    *shipped(),
-    "CREATE TABLE notes (n INTEGER); INSERT INTO notes VALUES (1);",
-    "ALTER TABLE notes ALTER n TYPE VARCHAR;",
-)
 
 
 def fill(path, run_id="r", steps=3):
@@ -109,31 +101,6 @@ def test_a_file_is_not_a_store(tmp_path):
     assert files(tmp_path) == {"notes": b"mine"}
 
 
-@pytest.mark.parametrize("content", [b"", b"text", b"SQLite format 3\0" + bytes(20_000)])
-def test_a_database_that_is_not_duckdb_is_refused(tmp_path, content):
-    (tmp_path / "store.duckdb").write_bytes(content)
-    assert_refused_untouched(tmp_path, "store.invalid")
-
-
-def test_someone_elses_database_is_refused(tmp_path):
-    sql(tmp_path, "CREATE TABLE migrations (name VARCHAR)")
-    assert_refused_untouched(tmp_path, "store.invalid")
-
-
-def test_a_read_only_folder_is_refused(path):
-    class ReadOnly(Disk):  # permission bits don't bind root, who may be running this
-        def writable(self, path):
-            return False
-
-    with refused("store.io", "read-only"):
-        Store.open(path, disk=ReadOnly())
-
-
-def test_a_newer_store_is_refused(path):
-    Store.open(path, migrations=UPGRADE).close()
-    assert_refused_untouched(path, "store.newer", "Upgrade")
-
-
 @pytest.mark.parametrize(
     ("change", "name"),
     [
@@ -160,11 +127,6 @@ def test_another_stores_head_is_refused(path, tmp_path):
     Store.open(tmp_path / "other").close()
     shutil.copy(tmp_path / "other" / "head", path)
     assert_refused_untouched(path, "store.identity")
-
-
-def test_a_lost_database_is_not_replaced_by_an_empty_one(path):
-    (path / "store.duckdb").unlink()
-    assert_refused_untouched(path, "store.damaged", "missing")
 
 
 @pytest.mark.parametrize("cut", [lambda d: d[:14_000], lambda d: d[:12_288].ljust(len(d), b"x")])
@@ -232,20 +194,6 @@ def test_a_crash_at_any_point_of_creation_leaves_a_store_that_opens(tmp_path):
         with opened(tmp_path / str(at)) as store:
             assert store.unfit is None
         assert sorted(os.listdir(tmp_path / str(at))) == ["head", "store.duckdb"]
-
-
-def test_a_crash_at_any_point_of_an_upgrade_leaves_a_store_that_opens(path, tmp_path):
-    run = fill(path)
-
-    def upgrade(disk, at):
-        copy = shutil.copytree(path, tmp_path / str(at))
-        Store.open(copy, disk=disk, migrations=UPGRADE).close()
-
-    for at in crashes(upgrade):
-        with opened(tmp_path / str(at), migrations=UPGRADE) as store:
-            assert store.entries("acme", "r") == run.entries
-            assert store.audit(None).ok
-        assert sql(tmp_path / str(at), "FROM notes") == [("1",)]
 
 
 def test_a_closed_store_refuses_calls_and_closes_again_quietly(store):

@@ -107,7 +107,7 @@ def test_a_large_payload_is_durable_before_the_frame_that_names_it(path):
 def test_a_transcript_that_grows_by_a_message_costs_a_message(path):
     with opened(path) as store:
         last = converse(store, Run("r"), messages(300))
-        frames = list(intact_frames((path / "journal").read_bytes()))
+        frames = [f for f in intact_frames((path / "journal").read_bytes()) if f.number]
         assert len(frames) == 598
         blobs = [blob for frame in frames for blob in decode_commit(frame).blobs]
         # Each message is a result once, and a piece of the arguments once.
