@@ -38,6 +38,7 @@ async def open_archived(
     """A runtime that can read and replay an archived run, and that run's id.
 
     Give `STORE_ID~RUN` if several stores had that id. `options` are those of `open_runtime`.
+    However the block ends, the temporary store is removed.
     """
     arguments = bucket_at(location), checked_name("a tenant", tenant), str(run_id)
     dossier, erased = await anyio.to_thread.run_sync(_fetch, *arguments)

@@ -1,17 +1,16 @@
 """Anchors: a store's head, kept in a file somewhere else."""
 
-import re
 from pathlib import Path
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.packets.file.files import cause, checked_path, replacing
+from affidavit.storage.audit.anchors import ANCHOR
 
-HEAD = re.compile(r"([0-9a-f]{32}):[0-9]{1,18}:([0-9a-f]{64}|\1)")
 _LARGEST_CHARACTERS = 4096
 
 
 def anchor_from(file_or_head: str) -> str:
-    if HEAD.fullmatch(file_or_head.strip()):
+    if ANCHOR.fullmatch(file_or_head.strip()):
         return file_or_head.strip()
     return read_anchor(checked_path(file_or_head, "the anchor"))
 
@@ -22,7 +21,7 @@ def read_anchor(path: Path) -> str:
             head = file.read(_LARGEST_CHARACTERS).strip()
     except (OSError, UnicodeError) as error:
         raise _no_anchor(path, f"it can't be read ({cause(error)})") from None
-    if not HEAD.fullmatch(head):
+    if not ANCHOR.fullmatch(head):
         raise _no_anchor(path, "it holds something else")
     return head
 

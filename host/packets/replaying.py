@@ -46,6 +46,9 @@ async def replay_packet(
     max_bytes: int = MAX_BYTES,
     **options: Any,
 ) -> ReplayReport:
-    """Verify a packet and replay its run. `options` are those of `Runtime.replay`."""
+    """Verify a packet and replay its run. `options` are those of `Runtime.replay`.
+
+    Cancelled or not, it leaves nothing behind: the replay's own record goes with its store.
+    """
     async with open_packet(path, key=key, max_bytes=max_bytes) as (runtime, run_id):
         return await runtime.replay(run_id, flow, **options)

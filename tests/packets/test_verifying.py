@@ -166,8 +166,16 @@ def test_an_unreadable_file_is_refused_with_its_cause(made, tmp_path, out):
         out.write_bytes(content)
         assert "packet.unreadable" in refusal(out) and "not a zip file" in refusal(out)
     assert "has no packet.json" in refusal(rezip(out, {"a.txt": b""}))
+
+
+def test_a_later_version_is_refused_whatever_else_it_does_differently(made, out):
     later = with_json(unzip(made.accepted), "packet.json", lambda index: index.update(version=2))
-    assert "reads only version 1" in refusal(rezip(out, resealed(later)))
+    index = {"packet.json": later["packet.json"]}
+    for members in (resealed(later), index, index | {"attestation.json": b"\xa1cbor"}):
+        before = rezip(out, members).read_bytes()
+        assert "reads only version 1. Upgrade Affidavit" in refusal(out)
+        assert out.read_bytes() == before
+    assert "is not the one that attestation.json names" in problems(out, later)
 
 
 @pytest.mark.parametrize("name", ["../x", "/x", "payloads/../../x", "..\\x", "C:x"])

@@ -35,6 +35,16 @@ def subject_of(index: bytes) -> Json:
     return [{"name": INDEX, "digest": {"sha256": sha256(index).hexdigest()}}]
 
 
+def disowns(envelope: bytes, index: bytes) -> bool:
+    """Whether it is an attestation of this version, about some other index."""
+    try:
+        statement = read_envelope(envelope).statement()
+    except Tampered:
+        return False
+    ours = isinstance(statement, dict) and statement.get("predicateType") == PREDICATE_TYPE
+    return ours and statement.get("subject") != subject_of(index)
+
+
 def statement_of(index: bytes, run: Record, head: str) -> Json:
     return {
         "_type": STATEMENT_TYPE,

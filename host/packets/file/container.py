@@ -4,6 +4,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path, PureWindowsPath
 
 from affidavit.contracts.refusals import Refusal
@@ -17,7 +18,12 @@ PAYLOADS = "payloads/"
 
 MAX_BYTES = 512 << 20
 MAX_MEMBERS = 1_000_000
+"""It grows in step with a `max_bytes` that is above `MAX_BYTES`."""
 
+_LISTED = b"PK\x01\x02"
+"""What each member's place in a ZIP's listing starts with."""
+_MOST_HEADER_BYTES = 512
+"""Twice what the ZIP spends on one of our members, beside its content."""
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _FAULTS = (OSError, EOFError, ValueError, RuntimeError, OverflowError, zipfile.error, zlib.error)
 
@@ -36,6 +42,7 @@ def read_members(path: Path, max_bytes: int) -> dict[str, bytes]:
         # Opening a pipe would wait for ever.
         if not stat.S_ISREG(path.stat().st_mode):
             raise unreadable(path, "it is not a regular file")
+        _check_file(path, max_bytes)
         with zipfile.ZipFile(path) as archive:
             listing = archive.infolist()
             _check_size(path, listing, max_bytes)
@@ -52,19 +59,34 @@ def unreadable(path: Path, why: str) -> Refusal:
     )
 
 
+def _past_limit(path: Path, what: str, limit: int) -> Refusal:
+    return Refusal(
+        "packet.limit",
+        f"{path} {what}, past the limit of {limit:,}. If you expect that, raise the limit with "
+        "max_bytes= or --max-bytes.",
+    )
+
+
+def _check_file(path: Path, max_bytes: int) -> None:
+    """zipfile holds the whole listing at ten times its size, whatever count the file states."""
+    most = max(MAX_MEMBERS, MAX_MEMBERS * max_bytes // MAX_BYTES)
+    if (size := path.stat().st_size) > max_bytes + most * _MOST_HEADER_BYTES:
+        raise _past_limit(path, f"has {size:,} bytes", max_bytes)
+    members, tail = 0, b""
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 1 << 20), b""):
+            members += (tail + block).count(_LISTED)
+            tail = block[1 - len(_LISTED) :]
+    if members > most:
+        raise _past_limit(path, f"has {members:,} members", most)
+
+
 def _check_size(path: Path, listing: list[zipfile.ZipInfo], max_bytes: int) -> None:
-    if len(listing) > MAX_MEMBERS:
-        raise Refusal(
-            "packet.limit",
-            f"{path} has {len(listing):,} members, past the limit of {MAX_MEMBERS:,}. "
-            "Audit that run in its store.",
-        )
     if (size := sum(info.file_size for info in listing)) > max_bytes:
-        raise Refusal(
-            "packet.limit",
-            f"{path} would unpack to {size:,} bytes, past the limit of {max_bytes:,}. If you "
-            "expect that, raise the limit with max_bytes= or --max-bytes.",
-        )
+        raise _past_limit(path, f"would unpack to {size:,} bytes", max_bytes)
+    # Members that share their bytes could take any time to unpack to nothing.
+    if sum(info.compress_size for info in listing) > path.stat().st_size:
+        raise unreadable(path, "its members overlap, or run past its end")
 
 
 def _check_names(path: Path, listing: list[zipfile.ZipInfo]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from io import BytesIO
 from typing import Any, Literal, TypeAlias
 
 from attrs import asdict, frozen
@@ -68,6 +69,14 @@ def write_index(index: Index) -> bytes:
     return write_json(asdict(index))
 
 
+def later_version(tree: Json) -> int | None:
+    """These two keys of the index are all that every later version must keep."""
+    match tree:
+        case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
+            return version
+    return None
+
+
 def read_index(tree: Json) -> Index:
     try:
         index: Index = structure(tree, Index)
@@ -84,7 +93,7 @@ def write_entries(entries: Iterable[Entry]) -> bytes:
 
 def read_entries(data: bytes) -> list[Entry]:
     entries = []
-    for number, row in enumerate(data.removesuffix(b"\n").split(b"\n"), 1):
+    for number, row in enumerate(BytesIO(data), 1):
         where = f"line {number} of {ENTRIES}"
         fields = read_json(where, row)
         if not (isinstance(fields, dict) and fields.keys() == set(Entry._fields)):
@@ -92,6 +101,8 @@ def read_entries(data: bytes) -> list[Entry]:
         if not _is_storable(entry := Entry(**fields)):
             raise Tampered(f"{where} has a field that no entry can have")
         entries.append(entry)
+    if not entries:
+        raise Tampered(f"{ENTRIES} is empty")
     return entries
 
 

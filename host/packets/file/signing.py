@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from affidavit.contracts.refusals import Refusal
+from affidavit.extras import needs
 from affidavit.packets.file.files import FilePath, cause, checked_path
 
 Key: TypeAlias = FilePath | bytes
@@ -31,7 +32,7 @@ class Trusted:
 
 
 def load_signer(key: Key) -> Signer:
-    _require_extra()
+    needs("cryptography", "sign")
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
     wanted = "an unencrypted private key"
@@ -41,7 +42,7 @@ def load_signer(key: Key) -> Signer:
 
 
 def load_trusted(key: Key) -> Trusted:
-    _require_extra()
+    needs("cryptography", "sign")
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
@@ -56,16 +57,6 @@ def load_trusted(key: Key) -> Trusted:
         return True
 
     return Trusted(_id(public), made)
-
-
-def _require_extra() -> None:
-    try:
-        import cryptography  # noqa: F401
-    except ImportError:
-        raise Refusal(
-            "extra.missing",
-            "A key needs the extra `sign`. Install it with `pip install 'affidavit[sign]'`.",
-        ) from None
 
 
 def _load(key: Key, parse: Callable[[bytes], Any], wanted: str, advice: str) -> Any:
