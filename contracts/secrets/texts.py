@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from datetime import timezone
 from typing import TypeAlias
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import Fault
 from affidavit.contracts.values.stored import scalars
-from affidavit.contracts.values.stored.decoding import tag_of
+from affidavit.contracts.values.stored.decoding import is_names, tag_of
 
 Path: TypeAlias = tuple[Hashable, ...]
 
@@ -74,6 +75,9 @@ class Rewriter(ABC):
         if isinstance(value, bytes | bytearray):
             text = self.text(value.decode(self.bytes_as, "surrogateescape"), (*path, bytes))
             return {form.tag: form.write(text.encode(self.bytes_as, "surrogateescape"))}
+        if type(body) is dict and "name" in body:  # A time whose offset has a name.
+            zone = timezone(value.utcoffset(), self.text(value.tzname(), path))
+            return {form.tag: form.write(value.replace(tzinfo=zone))}
         if form.tag not in ("$str", "$uuid", *_PATHS):
             return {form.tag: body}
         text = self.text(str(value), path)
@@ -90,8 +94,7 @@ class Rewriter(ABC):
                 return self._entries(content, content, path)
             case "extra", dict(content):
                 return self._entries(content, self._distinct(content), path)
-            case "given", list(names):
-                extra = body.get("extra", ())
+            case "given", names if is_names(names) and type(extra := body.get("extra", {})) is dict:
                 renamed = dict(zip(extra, self._distinct(extra), strict=True))
                 return sorted(renamed.get(name, name) for name in names)
             case "class" | "unset", content:

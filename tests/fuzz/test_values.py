@@ -4,7 +4,7 @@ import json
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta, timezone
+from datetime import time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, Flag, IntEnum, auto
 from hashlib import sha256
@@ -127,6 +127,8 @@ values = st.recursive(
     max_leaves=6,
 )
 
+typed = st.sampled_from([Suit.SPADES, Span(1), {Card(1)}, {Span(1): 2}, Box(1), Model(given=1)])
+
 WORDS = """$float $int $str $bytes $bytearray $decimal $uuid $date $time $datetime $timedelta $path
     $windowspath $tuple $set $frozenset $map $ordereddict $secret $withheld $enum $object
     $namedtuple class name value fields state unset extra private given at zone fold erased
@@ -194,6 +196,9 @@ def stored(value):
 @given(values)
 @example({Span("from", "to"): 0})
 @example({"1": 0, Suit.SPADES: 1, '{"$tuple":[1,2]}': 2, (1, 2): 3})
+@example(PureWindowsPath("//://"))
+@example(PureWindowsPath("./c:a"))
+@example(time(tzinfo=timezone(timedelta(0), KEY)))
 @example(Model(given=0, more=Card(0)))
 def test_a_value_comes_back_exactly_under_the_digest_of_its_canonical_form(value):
     if (tree := stored([value])) is None:
@@ -213,7 +218,7 @@ def test_a_value_comes_back_exactly_under_the_digest_of_its_canonical_form(value
 @given(values, st.data())
 def test_digests_and_differences_tell_values_apart_by_all_but_key_order(one, data):
     turned = [type(one)(reversed(one.items()))] if isinstance(one, dict) else []
-    other = data.draw(st.sampled_from([one, *turned]) | values)
+    other = data.draw(values) if data.draw(st.booleans()) else [one, *turned][-1]
     if (first := stored([one])) and (second := stored([other])):
         same = portrait(one, sorted) == portrait(other, sorted)
         assert (digest(first) == digest(second)) is same
@@ -235,15 +240,17 @@ def places(tree):
 @st.composite
 def damaged(draw):
     """A sound tree, and a copy with parts replaced, renamed, removed or added."""
-    sound = stored([draw(values)]) or [0]
+    sound = stored([draw(values), draw(typed)]) or [0]
     tree = loads(dumps(sound))
     for _ in range(draw(st.integers(1, 3))):
         found = list(places(tree)) or [(tree, None)]
         holder, key = found[draw(st.integers(0, len(found) - 1))]
-        other = loads(dumps(draw(trees | st.sampled_from([h[k] for h, k in places(sound)]))))
+        parts = [dumps(holder[key]) for holder, key in places(sound)]
+        other = draw(trees) if draw(st.booleans()) else loads(draw(st.sampled_from(parts)))
         match draw(st.sampled_from(["replace", "rename", "remove", "add"])), holder:
             case "rename", dict():
-                holder[draw(words | st.just(canonical(other).decode()))] = holder.pop(key)
+                name = draw(words) if draw(st.booleans()) else canonical(other).decode()
+                holder[name] = holder.pop(key)
             case "add", dict():
                 holder[draw(words)] = other
             case "replace", _ if key is not None:
@@ -265,12 +272,13 @@ def assert_read_or_refused(tree, sound):
             reader()
         except af.Refusal as refusal:
             assert refusal.code in ("value.malformed", "value.unrebuildable")
-    assert KEY.encode() not in Redactor().redact(dumps(tree))[0]
+    masked, _ = Redactor().redact(dumps(tree))
     try:
         value = decode(tree, TYPED)
     except af.Refusal as refusal:
         assert refusal.code in ("value.malformed", "value.unrebuildable")
         return
+    read(masked, TYPED)
     readable(value)
     mismatch(value, list[TYPED])
     with suppress(af.Refusal):  # What was withheld can't be stored again.
@@ -284,6 +292,8 @@ def test_a_damaged_tree_is_read_or_refused(pair):
 
 
 @given(trees)
+@example([KEY, {"$object": {"class": "Model", "fields": {}, "extra": 1, "given": []}}])
+@example([KEY, {"$object": {"class": "Model", "fields": {}, "given": [{}]}}])
 def test_any_tree_is_read_or_refused(tree):
     assert_read_or_refused(tree, {"$tuple": []})
 

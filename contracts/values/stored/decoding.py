@@ -160,7 +160,7 @@ class _Decoder:
         for section, content in body.items():
             if section in VALUE_SECTIONS and type(content) is dict:
                 sections[section] = self.named(content)
-            elif section in NAME_SECTIONS and _is_names(content):
+            elif section in NAME_SECTIONS and is_names(content):
                 sections[section] = content
             elif section != "class":
                 raise Fault(f"an object's {section!r:.40} is unknown, or has the wrong content")
@@ -255,7 +255,7 @@ def _parsed(text: str) -> Json:
         raise Fault("it is not JSON text") from None
 
 
-def _is_names(content: Json) -> bool:
+def is_names(content: Json) -> bool:
     return type(content) is list and all(type(name) is str for name in content)
 
 

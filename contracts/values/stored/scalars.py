@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Context, Decimal
-from pathlib import PosixPath, PurePosixPath, PureWindowsPath
+from pathlib import PosixPath, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -106,8 +106,16 @@ def _read_clock(kind: type[datetime] | type[time], body: Json) -> datetime | tim
     return rebuilt
 
 
+def _write_path(path: PurePath) -> Json:
+    """Joining can make a Windows path whose text reads as another, as `./c:a` does on 3.11."""
+    parsed = type(path)(str(path))
+    if (parsed.parts, str(parsed)) != (path.parts, str(path)):
+        raise Fault("it would come back as another path. Store its parts, or its text")
+    return _write_text(path)
+
+
 def _path(tag: str, kind: type) -> Form:
-    return Form(tag, kind, _write_text, lambda body: kind(_read_text(body)))
+    return Form(tag, kind, _write_path, lambda body: kind(_read_text(body)))
 
 
 FORMS = (
