@@ -19,7 +19,7 @@ os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 
 
 def scripted(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
-    """Stands in for a real model, such as "openai:gpt-5"."""
+    """Stands in for a provider's model."""
     print("  the model is asked")
     turns = [
         ToolCallPart("get_order", {"order_id": "A-1001"}),

@@ -21,6 +21,8 @@ needs("genai_prices", "prices")
 from genai_prices import types as listed  # noqa: E402
 from genai_prices.data_snapshot import get_snapshot  # noqa: E402
 
+__all__ = ["Price"]
+
 _MILLION = 1_000_000
 
 

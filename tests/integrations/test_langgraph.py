@@ -1,23 +1,18 @@
 import asyncio
-import json
-import os
 import threading
 from decimal import Decimal
-from typing import Annotated, Any
-
-os.environ["LANGSMITH_TRACING"] = "false"
+from typing import Annotated
 
 import pytest
-from langchain_core.language_models import BaseChatModel
+from integrations.runs import accepted, assert_replays, calls_of
+from integrations.scripted_graphs import agent_graph, script
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
-from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException, tool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
+from langgraph.prebuilt import InjectedState
 from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel
 
@@ -28,7 +23,6 @@ pytestmark = pytest.mark.anyio
 both_ways = pytest.mark.parametrize("way", ["async", "sync"])
 
 PRICES = {"scripted": Price(input="1", output="10")}
-USAGE = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
 RETRY_ALL = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
 HELP = {"messages": [("user", "help")]}
 
@@ -36,63 +30,6 @@ HELP = {"messages": [("user", "help")]}
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
-
-
-class Script(BaseChatModel):
-    """Makes one turn's calls in each response, and then says what it was told."""
-
-    turns: list = []  # noqa: RUF012
-    asked: Any = None
-    between_words: Any = None
-    model: str = "scripted"
-    max_tokens: int = 100
-    _llm_type = "script"
-
-    def bind_tools(self, tools, **kwargs):
-        return self.bind(tools=[convert_to_openai_tool(one) for one in tools], **kwargs)
-
-    def reply(self, messages):
-        self.asked.append(len(messages))
-        turn = sum(message.type == "ai" for message in messages)
-        if turn >= len(self.turns):
-            return "told " + " ".join(m.content for m in messages if m.type == "tool"), []
-        calls = self.turns[turn]
-        return "", [{"name": n, "args": a, "id": os.urandom(4).hex()} for n, a in calls]
-
-    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
-        text, calls = self.reply(messages)
-        message = AIMessage(text, tool_calls=calls, usage_metadata=USAGE)
-        return ChatResult(generations=[ChatGeneration(message=message)])
-
-    def _stream(self, messages, stop=None, run_manager=None, **kwargs):
-        text, calls = self.reply(messages)
-        for word in text.split():
-            yield ChatGenerationChunk(message=AIMessageChunk(word + " "))
-            if self.between_words:
-                assert self.between_words.wait(20)
-        pieces = [{**c, "args": json.dumps(c["args"]), "index": i} for i, c in enumerate(calls)]
-        last = AIMessageChunk("", tool_call_chunks=pieces, usage_metadata=USAGE)
-        yield ChatGenerationChunk(message=last)
-
-
-def script(*turns, **options):
-    return Script(turns=list(turns), asked=[], **options)
-
-
-def agent_graph(model, tools, way="async", *, handle_errors=False, retry=None):
-    bound = model.bind_tools(tools)
-
-    def think(state):
-        return {"messages": [bound.invoke(state["messages"])]}
-
-    async def athink(state):
-        return {"messages": [await bound.ainvoke(state["messages"])]}
-
-    builder = StateGraph(MessagesState)
-    builder.add_node("think", think if way == "sync" else athink, retry_policy=retry)
-    builder.add_node("tools", ToolNode(tools, handle_tool_errors=handle_errors), retry_policy=retry)
-    builder.add_edge(START, "think").add_edge("tools", "think")
-    return builder.add_conditional_edges("think", tools_condition).compile()
 
 
 def one_node(node, checkpointer=None, **options):
@@ -117,21 +54,6 @@ def governed_flow(model, tools, way="async", declared=None, budget=None, **optio
     governance = Governance(tools=declared, prices=PRICES)
     graph = governance.graph(agent_graph(governance.model(model), tools, way, **options))
     return flow_of(graph, [governance], way, budget)
-
-
-async def calls_of(runtime, run):
-    return [call for step in (await runtime.trace(run.id)).steps for call in step.calls]
-
-
-async def accepted(runtime, flow):
-    run = await runtime.run(flow)
-    assert run.status == "accepted", run.failure or run.reason
-    return run
-
-
-async def assert_replays(runtime, run, flow):
-    report = await runtime.replay(run.id, flow)
-    assert (report.verdict, list(report.differences)) == ("acceptable", [])
 
 
 def paying(paid, way="async", **options):

@@ -1,4 +1,3 @@
-import os
 import runpy
 import signal
 import subprocess
@@ -8,8 +7,6 @@ from pathlib import Path
 import pytest
 
 import affidavit as af
-
-os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", LANGSMITH_TRACING="false")
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("library", ["pydantic_ai", "langgraph"])]
 

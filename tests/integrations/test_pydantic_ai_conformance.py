@@ -1,10 +1,7 @@
 """pydantic-ai's own suite for durable engines, with a real close and resume as the recovery."""
 
 import asyncio
-import os
 from itertools import count
-
-os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
 
 import pytest
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun

@@ -15,11 +15,11 @@ import httpx2
 
 from affidavit.actors.executors.calls.entry import call_sync
 from affidavit.contracts.refusals import Refusal
-from affidavit.declaring.tools import granted
 from affidavit.integrations.clients import responses
 from affidavit.integrations.clients.dialect import Body, Dialect, Endpoint
 from affidavit.integrations.clients.exchange import Exchange, Failed
 from affidavit.integrations.clients.metering import Meter, tools_for
+from affidavit.integrations.own_tools import tool_of
 from affidavit.integrations.prices import Prices, checked
 
 C = TypeVar("C")
@@ -140,10 +140,9 @@ class _SyncHttp(_Governed, httpx2.Client):
         self, request: httpx2.Request, endpoint: Endpoint, body: Body, exchange: Exchange
     ) -> httpx2.Response:
         # The same tools as an async client's: only a streaming tool is redacted across its chunks.
-        grant = granted(self.streamed if body.get("stream") else self.whole)
-        assert grant is not None
-        result = call_sync(grant.tool, (endpoint.path, body, exchange), {})
-        if not grant.tool.streams:
+        tool = tool_of(self.streamed if body.get("stream") else self.whole)
+        result = call_sync(tool, (endpoint.path, body, exchange), {})
+        if not tool.streams:
             return responses.whole_response(result, request)
         events = (event for event in result[1:] if endpoint.as_asked(body, event))
         return responses.buffered_response(result[0], events, request)

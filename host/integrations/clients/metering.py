@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, NoReturn, cast
 
 import httpx2
@@ -13,6 +14,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.declaring.tools import tool
 from affidavit.integrations.clients.dialect import Body, Dialect, Endpoint, Event
 from affidavit.integrations.clients.exchange import Exchange, parsed
+from affidavit.integrations.own_tools import identified_by
 from affidavit.integrations.prices import Prices, cost_of, provider_at, reserve_for
 
 _FREE = Cost(tokens=0, usd=0)
@@ -119,8 +121,8 @@ def tools_for(name: str, meter: Meter) -> tuple[Callable[..., Any], Callable[...
                 async for event in events:
                     yield exchange.event(event)
 
-    shared: dict[str, Any] = {"reserve": reserve, "unrecorded": "exchange", "simulate": simulate}
+    model = partial(tool, effect="model", reserve=reserve, unrecorded="exchange", simulate=simulate)
     return (
-        tool(effect="model", name=name, cost=reply_cost, **shared)(whole),
-        tool(effect="model", name=f"{name}_stream", cost=stream_cost, **shared)(stream),
+        identified_by(model(name=name, cost=reply_cost)(whole), "a client"),
+        identified_by(model(name=f"{name}_stream", cost=stream_cost)(stream), "a client"),
     )

@@ -11,6 +11,7 @@ from affidavit.contracts.budgets import Cost
 from affidavit.declaring.tools import tool
 from affidavit.integrations import prices as pricing
 from affidavit.integrations.frameworks import relay
+from affidavit.integrations.own_tools import identified_by
 
 Chunk: TypeAlias = dict[str, Any]
 """Part of an answer, as JSON data. One may have `usage`, as `usage_of` makes it."""
@@ -66,24 +67,28 @@ class Ordinals(dict[str, int]):
 def dicts_in(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
-    for child in (
-        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
-    ):
-        yield from dicts_in(child)
+        yield from dicts_in(list(tree.values()))
+    elif isinstance(tree, list):
+        for child in tree:
+            yield from dicts_in(child)
 
 
 class ModelCalls:
     def __init__(self, prefix: str, prices: pricing.Prices | None) -> None:
         self._prices = pricing.checked(prices)
-        declare: dict[str, Any] = {
-            "effect": "model",
-            "reserve": lambda reserve: reserve,
-            "cost": self._cost,
-            "unrecorded": ("send", "reserve"),
-        }
-        self._request: relay.Relay = tool(name=f"{prefix}.request", **declare)(_request)
-        self._stream: Callable[..., Any] = tool(name=f"{prefix}.stream", **declare)(_stream)
+        self._request = self._declared(f"{prefix}.request", _request)
+        self._stream = self._declared(f"{prefix}.stream", _stream)
         self.tools = (self._request, self._stream)
+
+    def _declared(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        declare = tool(
+            effect="model",
+            name=name,
+            reserve=lambda reserve: reserve,
+            cost=self._cost,
+            unrecorded=("send", "reserve"),
+        )
+        return identified_by(declare(function), "a framework's model")
 
     def blocking(self, request: ModelRequest, send: Callable[[], list[Chunk]]) -> list[Chunk]:
         chunks: list[Chunk] = self._request(send, **self._arguments(request))

@@ -8,8 +8,7 @@ from typing import Any
 
 from affidavit.actors.executors.calls import entry
 from affidavit.actors.executors.context import place_or_refusal
-from affidavit.contracts.plans.program import Tool
-from affidavit.declaring.tools import granted
+from affidavit.integrations.own_tools import tool_of
 
 SEND = "_affidavit_send"
 """The unrecorded parameter that takes the closure."""
@@ -25,7 +24,7 @@ def on_runtime_loop() -> bool:
 
 async def call_in_thread(relay: Relay, send: Callable[[], Any], arguments: dict[str, Any]) -> Any:
     """`send` gets one of the runtime's threads, so the runtime knows for how long it runs."""
-    return await entry.call_async(_tool(relay), (send,), arguments)
+    return await entry.call_async(tool_of(relay), (send,), arguments)
 
 
 async def call_awaited(
@@ -37,12 +36,6 @@ async def call_awaited(
     return await call_in_thread(
         relay, partial(_run_on, asyncio.get_running_loop(), send), arguments
     )
-
-
-def _tool(relay: Relay) -> Tool:
-    found = granted(relay)
-    assert found is not None
-    return found.tool
 
 
 def _run_on(loop: asyncio.AbstractEventLoop, send: Callable[[], Coroutine[Any, Any, Any]]) -> Any:

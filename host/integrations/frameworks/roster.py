@@ -13,6 +13,7 @@ from affidavit.contracts.vocabulary import Effect
 from affidavit.declaring.functions import Declared
 from affidavit.declaring.tools import granted, tool
 from affidavit.integrations.frameworks.relay import SEND, Relay
+from affidavit.integrations.own_tools import tool_of
 
 INLINE = "inline"
 """In place of an effect: the function is the step's own code, and runs on every pass."""
@@ -50,10 +51,8 @@ class Entry:
 
     def check_declined(self, error: Exception) -> None:
         """Raise `NoAnswer` if a write's "try again" stands for a timeout or a lost connection."""
-        found = granted(self.relay)
-        assert found is not None
         for cause in _causes(error) if self.writes else ():
-            if isinstance(cause, (ToolError, *found.tool.raises)):
+            if isinstance(cause, (ToolError, *tool_of(self.relay).raises)):
                 return
             if _NO_ANSWER.intersection(cls.__name__ for cls in type(cause).__mro__):
                 raise NoAnswer(f"{error} ({type(cause).__name__})") from error
@@ -142,6 +141,7 @@ def _options(name: str, given: str | Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _relay(name: str, options: Mapping[str, Any]) -> Relay:
+    # This function's text is part of each plan's identity, so it does nothing but delegate.
     def relay(send: Callable[[], Any], /, **arguments: Any) -> Any:
         return send()
 

@@ -130,20 +130,13 @@ def _recorded(
     described = model._get_ls_params(stop=stop, **kwargs)
     given = {"stop": stop, "temperature": described.get("ls_temperature"), **kwargs}
     limit = next(filter(None, map(given.get, _OUTPUT_LIMITS)), described.get("ls_max_tokens"))
+    settings = without_credentials({**given, "max_tokens": limit})
     options = to_jsonable_python(
-        {
-            k: v
-            for k, v in without_credentials({**given, "max_tokens": limit}).items()
-            if v is not None
-        },
-        fallback=_described,
+        {key: value for key, value in settings.items() if value is not None}, fallback=_described
     )
     native = [tool for tool in options.get("tools", ()) if _is_native(tool)]
-    if (
-        options.get("mcp_servers")
-        or getattr(model, "mcp_servers", None)
-        or any(tool.get("type") == "mcp" for tool in native)
-    ):
+    servers = options.get("mcp_servers") or getattr(model, "mcp_servers", None)
+    if servers or any(tool.get("type") == "mcp" for tool in native):
         raise Refusal(
             "call.ungoverned",
             "The provider would call an MCP server's tools itself, out of the runtime's sight, so "

@@ -1,6 +1,6 @@
 """`Governance`: the capability that puts a pydantic-ai agent under its step."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -58,22 +58,12 @@ class Governance(BaseDurabilityCapability[Any]):
 
     @property
     def __affidavit_tools__(self) -> tuple[Callable[..., Any], ...]:
-        names: set[str] = set()
-        closed = bool(self._agents)
-        for agent in self._agents.values():
-            for toolset in agent.toolsets:
-                leaves: list[AbstractToolset[Any]] = []
-                toolset.apply(leaves.append)
-                # Any other kind of toolset may rename tools, or have some that only a run finds.
-                closed &= isinstance(toolset, FunctionToolset) or not leaves
-                for leaf in leaves:
-                    for name, tool in (
-                        leaf.tools.items() if isinstance(leaf, FunctionToolset) else ()
-                    ):
-                        self._roster.enlist(name, tool.function)
-                        names.add(name)
-        if closed:
-            self._roster.check_names({*names, *self._operation_names})
+        toolsets = [toolset for agent in self._agents.values() for toolset in agent.toolsets]
+        functions = [named for toolset in toolsets for named in _functions(toolset)]
+        for name, function in functions:
+            self._roster.enlist(name, function)
+        if self._agents and all(map(_shows_all_its_tools, toolsets)):
+            self._roster.check_names({*dict(functions), *self._operation_names})
         return (*self._calls.tools, *self._roster.tools)
 
     @property
@@ -144,6 +134,23 @@ class Governance(BaseDurabilityCapability[Any]):
                 f'give Governance tools={{"{name}": "inline"}}.',
             )
         return output
+
+
+def _leaves(toolset: AbstractToolset[Any]) -> list[AbstractToolset[Any]]:
+    leaves: list[AbstractToolset[Any]] = []
+    toolset.apply(leaves.append)
+    return leaves
+
+
+def _functions(toolset: AbstractToolset[Any]) -> Iterator[tuple[str, object]]:
+    for leaf in _leaves(toolset):
+        if isinstance(leaf, FunctionToolset):
+            yield from ((name, tool.function) for name, tool in leaf.tools.items())
+
+
+def _shows_all_its_tools(toolset: AbstractToolset[Any]) -> bool:
+    """Any other kind of toolset may rename tools, or have some that only a run finds."""
+    return isinstance(toolset, FunctionToolset) or not _leaves(toolset)
 
 
 @dataclass

@@ -1,14 +1,8 @@
-import threading
-
 import pytest
-from integrations.clients.provider import Provider
+from integrations.clients.provider import serving
 
 
 @pytest.fixture
 def provider():
-    with Provider() as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
+    with serving() as server:
         yield server
-        server.shutdown()
-        thread.join()

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -152,3 +153,15 @@ class Provider(ThreadingHTTPServer):
     def anthropic(self, cls=anthropic.AsyncAnthropic, *, prices=None, api_key=KEY, **options):
         client = cls(base_url=self.url, api_key=api_key, **options)
         return governed_anthropic.govern(client, prices=prices)
+
+
+@contextmanager
+def serving():
+    with Provider() as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+            thread.join()

@@ -1,43 +1,29 @@
-"""An MCP server's tools as governed tools."""
+"""`Toolset`: a server's tools, declared as `af.tool` would declare them."""
 
 import inspect
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack
 
-from attrs import evolve
+from mcp.types import ListToolsResult, Tool
 
-from affidavit.actors.executors.context import current
-from affidavit.actors.usercode.errors import sole
-from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Effect
-from affidavit.declaring.tools import granted, tool
-from affidavit.extras import needs
+from affidavit.declaring.tools import tool
+from affidavit.integrations.mcp.calling import (
+    Server,
+    connection,
+    contract_of,
+    execute,
+    list_tools,
+    plain,
+)
+from affidavit.integrations.mcp.parameters import Parameters
+from affidavit.integrations.own_tools import identified_by, tool_of
 
-needs("mcp", "mcp")
-
-from mcp import Client  # noqa: E402
-from mcp.types import CallToolResult, ListToolsResult, TextContent, Tool  # noqa: E402
-
-from affidavit.integrations.mcp_parameters import Parameters  # noqa: E402
-
-Server: TypeAlias = Any
-"""An open `mcp.Client`, or what one is made from: `StdioServerParameters`, a URL or a server."""
 Governed: TypeAlias = Callable[..., Awaitable[Any]]
-
-IDEMPOTENCY_KEY = "affidavit/idempotencyKey"
-"""Where in a request's `_meta` the server finds the call's key."""
-_MOST_PAGES = 1000
-
-
-class ServerError(Exception):
-    """The server marked its result `isError`. A write may have taken effect before it failed."""
 
 
 class Choices(TypedDict, total=False):
@@ -99,14 +85,14 @@ class Toolset:
 
 async def discover(server: Server, **choices: Unpack[Choices]) -> Toolset:
     """Ask a server for its tools. Unless it is an open `Client`, each call connects anew."""
-    async with _connection(server) as client:
-        listing = await _listing(client)
+    async with connection(server) as client:
+        listing = await list_tools(client)
     return Toolset(listing, server, **choices)
 
 
 def save(toolset: Toolset, path: str | os.PathLike[str]) -> None:
     """Write the tools' descriptions as JSON, so that `load` needs no server."""
-    listing = [_plain(one) for one in toolset._listing.values()]
+    listing = [plain(one) for one in toolset._listing.values()]
     text = json.dumps({"tools": listing}, indent=2, ensure_ascii=False)
     Path(path).write_text(text + "\n", encoding="utf-8")
 
@@ -159,91 +145,10 @@ def _governed(listed: Tool, server: Server, options: Mapping[str, Any]) -> Gover
 
     # This function's text is part of each plan's identity, so it does nothing but delegate.
     async def call(**given: Any) -> Any:
-        return await _execute(listed, server, parameters, given)
+        return await execute(listed, server, parameters, given)
 
     call.__name__ = call.__qualname__ = options["name"]
     call.__doc__ = "\n\n".join(filter(None, (listed.description, parameters.documentation())))
     call.__signature__ = parameters.signature()  # type: ignore[attr-defined]
     governed: Governed = tool(**options)(call)
-    found = granted(governed)
-    assert found is not None
-    # In place, because calls are matched to grants by the identity of the `Tool`.
-    spec = evolve(found.tool.spec, source=digest([found.tool.spec.source, _contract(listed)]))
-    object.__setattr__(found.tool, "spec", spec)
-    return governed
-
-
-def _contract(listed: Tool) -> str:
-    return digest(encode([listed.name, listed.input_schema, listed.output_schema]))
-
-
-def _connection(server: Server) -> AbstractAsyncContextManager[Client]:
-    return nullcontext(server) if isinstance(server, Client) else Client(server)
-
-
-async def _listing(client: Client) -> list[Tool]:
-    tools: list[Tool] = []
-    cursor = None
-    for _ in range(_MOST_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            return tools
-    raise Refusal("tool.invalid", f"The server's list of tools has over {_MOST_PAGES} pages.")
-
-
-async def _execute(
-    listed: Tool, server: Server, parameters: Parameters, given: Mapping[str, Any]
-) -> Any:
-    """Only what fails before the request is sent is a `ToolError`, which says nothing happened."""
-    arguments = parameters.arguments(given)
-    sent, result = False, None
-    try:
-        if problem := parameters.problem(arguments):
-            raise ValueError(f"its arguments don't fit its schema, at {problem}")
-        if server is None:
-            raise ValueError("its tools were loaded without a server")
-        meta: Any = {IDEMPOTENCY_KEY: current().idempotency_key}
-        async with _connection(server) as client:
-            await _check_unchanged(listed, client)
-            sent = True
-            result = await client.call_tool(listed.name, arguments, meta=meta)
-    except Exception as error:
-        if not sent:
-            why = str(sole(error)) or type(sole(error)).__name__
-            raise ToolError(f"MCP tool {listed.name!r} was not called: {why}") from error
-        if result is None:
-            raise
-        # The answer came, and only closing the connection failed.
-    return _value(listed, result)
-
-
-async def _check_unchanged(listed: Tool, client: Client) -> None:
-    """A plan, or a person's approval, may be older than the server that is answering now."""
-    now = next((one for one in await _listing(client) if one.name == listed.name), None)
-    if now is None or _contract(now) != _contract(listed):
-        change = "no longer has it" if now is None else "has changed its schema"
-        raise ValueError(f"the server {change}. Discover its tools again.")
-
-
-def _value(listed: Tool, result: CallToolResult) -> Any:
-    blocks = [b.text if isinstance(b, TextContent) else _plain(b) for b in result.content]
-    if result.is_error:
-        raise ServerError(
-            "\n".join(map(str, blocks)) or f"{listed.name} failed, and gave no reason"
-        )
-    match result.structured_content:
-        case None:
-            return blocks[0] if len(blocks) == 1 else blocks or None
-        case {"result": value, **rest} if not rest and _wraps_its_result(listed):
-            return value
-    return result.structured_content
-
-
-def _wraps_its_result(listed: Tool) -> bool:
-    """As servers do to return what isn't an object."""
-    return list((listed.output_schema or {}).get("properties", ())) == ["result"]
-
-
-def _plain(model: Any) -> Any:
-    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return identified_by(governed, tool_of(governed).spec.source, contract_of(listed))

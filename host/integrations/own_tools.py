@@ -1,0 +1,30 @@
+"""The tools that an integration declares on its user's behalf."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from attrs import evolve
+
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.values.jsontext import digest
+from affidavit.declaring.tools import granted
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def tool_of(function: Callable[..., Any]) -> Tool:
+    """Of a function that `af.tool` is known to have returned."""
+    found = granted(function)
+    assert found is not None
+    return found.tool
+
+
+def identified_by(function: F, *parts: str) -> F:
+    """Put `parts` in place of the tool's source, in the identity of every plan that grants it.
+
+    Were our own code part of that, a release that edited it would refuse to resume users' runs.
+    """
+    tool = tool_of(function)
+    # In place, because calls are matched to grants by the identity of the `Tool`.
+    object.__setattr__(tool, "spec", evolve(tool.spec, source=digest(list(parts))))
+    return function
