@@ -9,12 +9,13 @@ from typing import Any
 import anyio
 from attrs import frozen
 
+import affidavit as af
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Request, Run
 from affidavit.contracts.vocabulary import RequestKind, Status
 from affidavit.declaring.flow import Flow
-from affidavit.running.opening import open_runtime
-from affidavit.testing.killing import Killer, Point
+from affidavit.testing.killing import CrashPoint, Killer
+from affidavit.testing.taps import watched_by
 
 _WHO = "crash-check"
 _THREAD_SECONDS = 30.0
@@ -22,7 +23,7 @@ _THREAD_SECONDS = 30.0
 
 @frozen
 class Crash:
-    point: Point
+    point: CrashPoint
     problems: tuple[str, ...]
     """Empty if the flow recovered."""
     resolved: tuple[str, ...] = ()
@@ -87,7 +88,7 @@ async def check_recovery(
         resolve=resolve,
     )
     killer = Killer()
-    with TemporaryDirectory(prefix="affidavit-crashes-") as folder, killer.watching():
+    with TemporaryDirectory(prefix="affidavit-crashes-") as folder, watched_by(killer):
         async with AsyncExitStack() as process:
             host = _Host(scenario, killer, process, {"store": folder, **options})
             report = await host.crash_everywhere(expect)
@@ -124,12 +125,12 @@ class _Host:
             )
         return CrashReport(run, tuple([await self._crash(point, wanted) for point in points]))
 
-    async def _crash(self, point: Point, wanted: dict[str, Any]) -> Crash:
+    async def _crash(self, point: CrashPoint, wanted: dict[str, Any]) -> Crash:
         run = await self._trial(point)
         problems = [
             f"Write {twice.tool.spec.name} in step {twice.step!r} took effect twice. Check its "
             "reconcile= and raises=."
-            for twice in self._killer.repeated()
+            for twice in self._killer.writes.repeated()
         ]
         if point not in self._killer.passed:
             problems.append("This run never got there, so its calls vary from run to run.")
@@ -143,7 +144,7 @@ class _Host:
         return {
             "status": run.status.value,
             "outcome": self._scenario.outcome(run),
-            "count of writes": self._killer.writes(),
+            "count of writes": self._killer.writes.counts(),
             "world": copy.deepcopy(self._scenario.world()),
         }
 
@@ -151,12 +152,12 @@ class _Host:
         await self._process.aclose()
         # A thread can't be killed, and holds its run until it ends.
         with anyio.move_on_after(_THREAD_SECONDS):
-            while not all(execution.ended for execution in self._killer.executions):
+            while not all(execution.ended for execution in self._killer.writes.executions):
                 await anyio.sleep(0.01)
         self._killer.dead = False
-        self._runtime = await self._process.enter_async_context(open_runtime(**self._options))
+        self._runtime = await self._process.enter_async_context(af.open_runtime(**self._options))
 
-    async def _trial(self, target: Point | None) -> Run:
+    async def _trial(self, target: CrashPoint | None) -> Run:
         self._trials += 1
         self._resolved = []
         self._scenario.reset()

@@ -1,4 +1,9 @@
-"""The pytest plugin. It adds fixtures, all named `affidavit_...`, and nothing else."""
+"""The pytest plugin. It adds fixtures, all named `affidavit_...`, and nothing else.
+
+Every run of pytest imports it, so it loads the runtime only when a fixture is used.
+"""
+
+from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
@@ -8,8 +13,17 @@ import pytest
 from attrs import evolve
 
 import affidavit as af
-from affidavit.running.portal import run_to_end
 from affidavit.testing import CrashReport, check_recovery, check_replay
+
+__all__ = [
+    "affidavit_backend",
+    "affidavit_crashes",
+    "affidavit_replays",
+    "affidavit_runtime",
+    "affidavit_simulate",
+    "affidavit_store",
+    "affidavit_sync_runtime",
+]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -71,6 +85,8 @@ def affidavit_crashes(affidavit_backend: str) -> Callable[..., CrashReport]:
 
 
 def _blocking(check: Callable[P, Awaitable[R]], backend: str) -> Callable[P, R]:
+    from affidavit.running.portal import run_to_end
+
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         __tracebackhide__ = True
         try:

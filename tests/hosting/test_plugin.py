@@ -1,5 +1,7 @@
 """Users' test files, run by a pytest that has loaded the plugin."""
 
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -60,7 +62,16 @@ def imported_before_pytester_takes_its_snapshot():
     import anyio._backends._asyncio
     import anyio._backends._trio  # noqa: F401
 
+    import affidavit.packets.replaying
+    import affidavit.running.blocking
     import affidavit.testing  # noqa: F401
+
+
+def test_loading_the_plugin_loads_neither_the_runtime_nor_duckdb():
+    script = "import sys, affidavit.testing.plugin; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "affidavit.testing.crashes" in loaded
+    assert not loaded & {"affidavit.running", "affidavit.storage.store", "duckdb"}
 
 
 def test_each_test_gets_a_runtime_of_its_own_and_can_simulate_tools(run_tests):
