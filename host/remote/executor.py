@@ -4,8 +4,9 @@ import os
 import queue
 import threading
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 from uuid import uuid4
 
 from attrs import define
@@ -19,20 +20,29 @@ from affidavit.extras import needs
 _connecting = threading.Lock()
 
 
+class _Signal(Enum):
+    START = auto()
+    KILL = auto()
+
+
+_Outbox: TypeAlias = "queue.SimpleQueue[tuple[_Link, _Signal | bytes | str]]"
+"""For each job a signal, a message to its worker, or the text of its end."""
+
+
 @define(eq=False)
 class _Link:
     id: str
     order: bytes
     needs: Remote
     deliver: Callable[[bytes | str], None]
-    outbox: "queue.SimpleQueue[tuple[_Link, bytes | str | None]]"
+    outbox: _Outbox
     task: Any = None
 
     def send(self, message: bytes) -> None:
         self.outbox.put((self, message))
 
     def kill(self) -> None:
-        self.outbox.put((self, None))
+        self.outbox.put((self, _Signal.KILL))
 
 
 class RayExecutor:
@@ -69,13 +79,13 @@ class _Post:
         self.broken = False
         self._lock = lock
         self._links: dict[str, _Link] = {}
-        self._outbox: queue.SimpleQueue[tuple[_Link, bytes | str | None]] = queue.SimpleQueue()
+        self._outbox: _Outbox = queue.SimpleQueue()
         self._in_thread(partial(self._send, options))
 
     def open(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> _Link:
         link = _Link(uuid4().hex, order, needs, deliver, self._outbox)
         self._links[link.id] = link
-        link.send(b"")
+        self._outbox.put((link, _Signal.START))
         return link
 
     def _in_thread(self, work: Callable[[], None]) -> None:
@@ -101,15 +111,15 @@ class _Post:
         self._in_thread(partial(self._collect, ray, mailbox))
         while not self.broken:
             batch = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
-            new = [link for link, message in batch if message == b""]
-            letters = [(link.id, message) for link, message in batch if message]
+            new = [link for link, message in batch if message is _Signal.START]
+            letters = [(link.id, sent) for link, sent in batch if not isinstance(sent, _Signal)]
             # One call at a time, since an async actor keeps no order.
             ray.get(mailbox.from_host.remote([link.id for link in new], letters))
             for link in new:
                 task = tasks[loads(link.order)["kind"]]
                 self._submit(link, partial(task.options, **_resources(link.needs)), mailbox)
             for link, message in batch:
-                if message is None and link.task is not None and link.id in self._links:
+                if message is _Signal.KILL and link.task is not None and link.id in self._links:
                     ray.cancel(link.task, force=True)
 
     def _submit(self, link: _Link, task: Callable[[], Any], mailbox: Any) -> None:

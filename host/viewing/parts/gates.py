@@ -14,22 +14,22 @@ _UNAUTHORISED = ("budget.", "call.denied", "entropy.")
 
 
 @frozen
-class Passage:
+class Standing:
     gate: af.Gate
     state: str
     note: str
 
 
-def gates(run: af.Run, replays: Sequence[af.ReplayReport]) -> list[Passage]:
+def gates(run: af.Run, replays: Sequence[af.ReplayReport]) -> list[Standing]:
     code = run.failure.code if run.failure else ""
     return [
-        Passage(af.Gate.RESOLUTION, PASSED, f"Plan {run.fingerprint[:12]} was admitted"),
-        Passage(af.Gate.AUTHORITY, *_authority(run, code)),
-        Passage(af.Gate.FINALIZATION, *_finalization(run, code)),
-        Passage(af.Gate.ARBITRATION, *_arbitration(run, code)),
+        Standing(af.Gate.RESOLUTION, PASSED, f"Plan {run.fingerprint[:12]} was admitted"),
+        Standing(af.Gate.AUTHORITY, *_authority(run, code)),
+        Standing(af.Gate.FINALIZATION, *_finalization(run, code)),
+        Standing(af.Gate.ARBITRATION, *_arbitration(run, code)),
         # A record or payload that fails its hash is refused, and gets no page.
-        Passage(af.Gate.PERSISTENCE, PASSED, "The record matches its hashes"),
-        Passage(af.Gate.REPLAY, *_replay(code, replays)),
+        Standing(af.Gate.PERSISTENCE, PASSED, "The record matches its hashes"),
+        Standing(af.Gate.REPLAY, *_replay(code, replays)),
     ]
 
 
