@@ -9,10 +9,13 @@ import anyio
 from affidavit.actors.aside import aside
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.limits import Limits
+from affidavit.contracts.plans.gates.authority import Grant, authority_problems
 from affidavit.contracts.plans.manifest import Dataset
+from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.vocabulary import Mode
 
 F = TypeVar("F")
 
@@ -61,3 +64,17 @@ async def resolve(
     manifest = program.plan.manifest
     (limits or Limits()).check_plan(manifest.name, len(manifest.steps))
     return program
+
+
+async def planned(
+    flow: Resolvable,
+    tenant: str,
+    inputs: Mapping[str, object] | None,
+    grant: Grant,
+    limits: Limits,
+) -> Plan:
+    """The resolution and authority gates, with no run."""
+    program = await resolve(flow, tenant, inputs, limits=limits)
+    if problems := authority_problems(program, tenant=tenant, mode=Mode.PLAN, grant=grant):
+        raise Refusal.of(problems)
+    return program.plan

@@ -9,12 +9,12 @@ from attrs import evolve
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.planner.actor import OwnedElsewhere, closed_runtime, unknown_run
-from affidavit.actors.planner.run import check_same_run
+from affidavit.actors.planner.actor import OwnedElsewhere
+from affidavit.actors.planner.joining import check_same_run
 from affidavit.actors.settings import Settings
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Status
 
 T = TypeVar("T")

@@ -4,6 +4,7 @@ from typing import Any
 
 from attrs import Attribute, field, frozen
 
+from affidavit.contracts.options import checked_count
 from affidavit.contracts.refusals import Refusal
 
 DEEPEST_NESTING = 200
@@ -12,12 +13,7 @@ DEEPEST_NESTING = 200
 
 def _within(least: int, most: int) -> Any:
     def check(_: object, limit: "Attribute[int]", value: object) -> None:
-        if type(value) is not int or not least <= value <= most:
-            raise Refusal(
-                "option.invalid",
-                f"{limit.name}={value!r:.80} is not valid. "
-                f"Give a whole number from {least:,} to {most:,}.",
-            )
+        checked_count(limit.name, value, least, most)
 
     return check
 

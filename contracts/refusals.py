@@ -101,3 +101,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message when `word` is a near miss, else nothing."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def closed_runtime() -> Refusal:
+    return Refusal("runtime.closed", "The runtime has closed. Open another to go on.")
+
+
+def unknown_run(run_id: str, tenant: str) -> Refusal:
+    return Refusal("run.unknown", f"Tenant {tenant!r} has no run {run_id!r}. List runs to see ids.")

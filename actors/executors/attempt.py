@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -100,6 +100,13 @@ class Place:
 
 
 current_place: ContextVar[Place | None] = ContextVar("affidavit_place", default=None)
+
+
+def callers_context() -> Context:
+    """Steps see the context variables of whoever started the run, but are not inside its step."""
+    context = copy_context()
+    context.run(current_place.set, None)
+    return context
 
 
 class Attempt:

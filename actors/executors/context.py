@@ -10,7 +10,8 @@ from typing import Any, TypeVar, overload
 
 from affidavit.actors.executors import fanout, waits
 from affidavit.actors.executors.attempt import Place, current_place
-from affidavit.actors.executors.calls.calling import ToolCall, undeclared
+from affidavit.actors.executors.calls.authority import undeclared
+from affidavit.actors.executors.calls.calling import ToolCall
 from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
 from affidavit.actors.executors.products import Citable, Products
 from affidavit.actors.executors.proxy import current_proxy
@@ -18,6 +19,7 @@ from affidavit.actors.resolving import Resolvable
 from affidavit.contracts.artifacts.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.options import checked_count
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.reading.runs import moment
 from affidavit.contracts.record.calls import idempotency_key
@@ -232,11 +234,7 @@ def tool_meant(step: str, known: Mapping[str, GrantedTool], given: object) -> Gr
 
 
 def map_limit(limit: object) -> int:
-    if limit is None:
-        return DEFAULT_MAP_LIMIT
-    if type(limit) is not int or limit < 1:
-        raise Refusal("option.invalid", f"limit={limit!r} is not valid. Give one or more.")
-    return limit
+    return DEFAULT_MAP_LIMIT if limit is None else checked_count("limit", limit)
 
 
 def with_context(fn: Callable[..., Any]) -> Callable[[Any], Any]:

@@ -1,6 +1,5 @@
 """`ctx.map` and `ctx.run`: work inside a step that has a path of its own."""
 
-import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -10,8 +9,9 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.aside import are_large, aside
-from affidavit.actors.executors.attempt import Place, current_place
-from affidavit.actors.executors.calls.calling import check_authority, check_may_write, fly, proceed
+from affidavit.actors.executors.attempt import Place, callers_context, current_place
+from affidavit.actors.executors.calls.authority import check_authority, check_may_write, proceed
+from affidavit.actors.executors.calls.flights import fly
 from affidavit.actors.executors.divergence import diverge, hold, unpaid
 from affidavit.actors.executors.products import Products
 from affidavit.actors.executors.track import Track
@@ -145,8 +145,7 @@ async def _join_child(
     attempt, token = place.attempt, place.attempt.token
     recorded = path in place.track.tape.paths
     await proceed(place, recorded=recorded)
-    context = contextvars.copy_context()
-    context.run(current_place.set, None)
+    context = callers_context()
 
     async def request() -> Record | m.Parked | m.Unrecorded:
         reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()

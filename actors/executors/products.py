@@ -8,7 +8,7 @@ from attrs import evolve
 
 from affidavit.actors.aside import are_large, aside
 from affidavit.actors.executors.attempt import Place
-from affidavit.actors.executors.calls.calling import check_authority
+from affidavit.actors.executors.calls.authority import check_authority
 from affidavit.actors.executors.divergence import PASSING, stall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply

@@ -6,13 +6,12 @@ from typing import Any
 import anyio
 
 from affidavit.actors.executors.attempt import Flight, Place
-from affidavit.actors.executors.calls.calling import (
+from affidavit.actors.executors.calls.authority import check_authority, proceed
+from affidavit.actors.executors.calls.flights import fly
+from affidavit.actors.executors.calls.recorded import (
     answer_from_record,
-    check_authority,
     deliver,
-    fly,
     look_up,
-    proceed,
     settled_state,
     was_outrun,
 )

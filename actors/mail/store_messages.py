@@ -124,10 +124,10 @@ class CountRuns:
 
 @frozen
 class Citers:
-    """The runs that cite an artifact."""
+    """The runs that cite any of these artifacts."""
 
     tenant: str
-    artifact_id: str | tuple[str, ...]
+    artifact_ids: tuple[str, ...]
     """Several cost one scan of the events, as one does."""
     reply: Reply[tuple[str, ...]]
 
@@ -250,28 +250,21 @@ class Tick:
     """From the store's own timer."""
 
 
-ToStore: TypeAlias = (
-    Commit
-    | Keep
-    | Fetch
-    | Load
+Query: TypeAlias = (
+    Load
     | Read
     | ListRuns
     | ListReplays
     | CountRuns
     | Citers
-    | Watch
+    | Tenants
     | Audit
-    | Erase
     | BackUp
     | Extract
     | FindSealed
     | ExtractSealed
-    | Tenants
-    | Attach
-    | Detach
-    | Listen
-    | Relay
-    | Done
-    | Tick
+)
+"""Each is answered from one look at the store, and changes nothing in it."""
+ToStore: TypeAlias = (
+    Commit | Keep | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Relay | Done | Tick
 )

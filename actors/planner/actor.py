@@ -21,7 +21,7 @@ from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.events import RunStarted
 from affidavit.contracts.record.fold import Fold
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
 from affidavit.storage.owners import Owners
 
@@ -288,14 +288,6 @@ class Planner:
             self._unadmitted.popleft().reply.fail(closed_runtime())
         for run_id in list(self._runs):
             self._touch(run_id).interrupt(self._settings.grace_seconds)
-
-
-def closed_runtime() -> Refusal:
-    return Refusal("runtime.closed", "The runtime has closed. Open another to go on.")
-
-
-def unknown_run(run_id: str, tenant: str) -> Refusal:
-    return Refusal("run.unknown", f"Tenant {tenant!r} has no run {run_id!r}. List runs to see ids.")
 
 
 def _not_this_tenants(request: m.HostRequest) -> Refusal:

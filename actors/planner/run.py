@@ -13,6 +13,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.calls.gate import has_consequences
 from affidavit.actors.planner.closing import arbitrate, record_decision
+from affidavit.actors.planner.joining import check_same_run
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session
@@ -321,29 +322,3 @@ class LiveRun:
                 f"The call to {call.tool} is still executing or being reconciled, so its outcome "
                 "may yet change. Try again once it has ended.",
             )
-
-
-def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | None) -> None:
-    """Refuse to join or resume a run with anything but what it began with. `plan` is its own."""
-    now = message.started if isinstance(message, m.Start) else was
-    same = {
-        "mode": was.mode is now.mode,
-        "plan": was.flow.fingerprint == message.program.plan.fingerprint,
-        "inputs": was.flow.inputs_digest == now.flow.inputs_digest,
-        "parent": was.parent == now.parent,
-        "dropped guarantees": was.drops == now.drops,
-    }
-    if not same["plan"] and same["inputs"]:
-        changes = plan_changes(plan, message.program.plan) if plan else []
-        lines = "".join(f"\n- {change}" for change in changes)
-        raise Refusal(
-            "plan.changed",
-            f"The plan has changed since run {message.run_id} began.{lines}\n"
-            "Go back to the flow that it began with, or fork the run to go on with this one.",
-        )
-    if other := [name for name, equal in same.items() if not equal]:
-        raise Refusal(
-            "run.conflict",
-            f"Run {message.run_id!r} exists, and differs in its {' and '.join(other)}. "
-            "Give this run another id.",
-        )

@@ -13,18 +13,17 @@ from anyio.abc import TaskGroup
 from affidavit.actors.custody import RecentPayloads
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.store import queries
 from affidavit.actors.store.presence import AWAITED, Presence
 from affidavit.actors.store.survivors import surviving_runs
 from affidavit.actors.store.thread import StoreThread
 from affidavit.contracts.payloads import Payload, Ref
-from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.owners import owned_among
 from affidavit.storage.payloads.custody import ERASED
 from affidavit.storage.payloads.unclaimed import Unclaimed
 from affidavit.storage.store import Store
-from affidavit.storage.tables.dropped import archived_run
 
 T = TypeVar("T")
 
@@ -93,7 +92,6 @@ class StoreActor:
         self._awaiting = bool(owned)
 
     async def _handle(self, message: sm.ToStore) -> None:
-        store = self._store
         match message:
             case sm.Keep():
                 self._keep(message)
@@ -109,46 +107,20 @@ class StoreActor:
                 self._presence.relay(message)
             case sm.Done():
                 self._presence.done(message)
-            case sm.Tenants():
-                await self._query(message.reply, lambda: tuple(store.tenants()))
             case sm.Fetch():
                 await self._fetch(message)
             case sm.Tick():
                 await self._tick()
+            case sm.Watch():
+                await self._watch(message)
+            case sm.Erase():
+                await self._erase(message)
             case sm.Load():
                 self._presence.fence(message.run_id, message.peer)
                 self._stirred.update(self._watchers.keys() & {message.run_id})
-                await self._query(message.reply, partial(self._load, message.run_id))
-            case sm.Read():
-                await self._query(message.reply, partial(self._read, message))
-            case sm.ListRuns():
-                await self._query(message.reply, partial(self._list, message))
-            case sm.ListReplays(tenant, run_id, reply):
-                await self._query(reply, lambda: tuple(store.replay_ids(tenant, run_id)))
-            case sm.CountRuns():
-                count = partial(store.count, message.tenant, message.selection)
-                await self._query(message.reply, partial(count, message.after_position))
-            case sm.Citers():
-                await self._query(message.reply, partial(self._citers, message))
-            case sm.Watch():
-                await self._watch(message)
-            case sm.Audit():
-                await self._query(
-                    message.reply, partial(store.audit, message.tenant, message.anchor)
-                )
-            case sm.Erase():
-                await self._erase(message)
-            case sm.BackUp():
-                await self._query(message.reply, partial(store.backup, message.target))
-            case sm.FindSealed(tenant, after, reply):
-                await self._query(reply, partial(store.holdings, tenant, after))
-            case sm.ExtractSealed(tenant, earlier, claimed, scratch, reply):
-                extract = partial(store.extract_sealed, tenant, earlier, claimed, scratch)
-                await self._query(reply, extract)
-            case sm.Extract():
-                await self._query(
-                    message.reply, partial(store.extract, message.tenant, message.scratch)
-                )
+                await self._query(message)
+            case _:
+                await self._query(message)
 
     def _keep(self, message: sm.Keep) -> None:
         for payload in message.payloads:
@@ -241,7 +213,9 @@ class StoreActor:
             reply.fail(refusal)
             return None
 
-    async def _query(self, reply: Reply[T], work: Callable[[], T]) -> None:
+    async def _query(self, query: sm.Query) -> None:
+        reply: Reply[Any] = query.reply
+        work = partial(queries.answer, query, self._store, self._presence)
         if (value := await self._answer(reply, work)) is not None:
             reply.send(value)
 
@@ -301,39 +275,3 @@ class StoreActor:
             self._watchers.setdefault(watch.run_id, []).append(watch)
         elif entries is not None:
             watch.reply.send(sm.Stored(tuple(entries), live))
-
-    def _load(self, run_id: str) -> sm.Stored:
-        tenant = self._store.tenant_of(run_id)
-        if tenant is None and self._store.dropped_by(run_id):
-            raise archived_run(run_id)
-        if tenant is None:
-            return sm.Stored((), live=False)
-        entries = tuple(self._store.entries(tenant, run_id))
-        if entries[-1].kind != e.RunSealed.kind and self._store.has_gap:
-            message = "Events in this store were moved or deleted, so no run can go on. Audit it."
-            raise Refusal("record.tampered", message)
-        return sm.Stored(entries, live=False)
-
-    def _read(self, message: sm.Read) -> tuple[sm.Stored, ...]:
-        found = self._store.entries_of(message.tenant, message.run_ids)
-        return tuple(
-            sm.Stored(
-                tuple(found[run_id]),
-                self._presence.is_live(message.tenant, run_id),
-                not found[run_id] and self._store.dropped_by(run_id) == message.tenant,
-            )
-            for run_id in message.run_ids
-        )
-
-    def _citers(self, message: sm.Citers) -> tuple[str, ...]:
-        return tuple(self._store.citing_runs(message.tenant, message.artifact_id))
-
-    def _list(self, query: sm.ListRuns) -> tuple[str, ...]:
-        run_ids = self._store.run_ids(
-            query.tenant,
-            query.selection,
-            running=list(self._presence.live) if query.selection.statuses else (),
-            before=query.before,
-            limit=query.limit,
-        )
-        return tuple(run_ids)

@@ -1,6 +1,5 @@
 """Putting runs and forks to the planner."""
 
-import contextvars
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any
 from attrs import evolve
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.attempt import current_place
+from affidavit.actors.executors.attempt import callers_context
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import Resolvable, checked_flow, resolve
@@ -33,16 +32,9 @@ from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Guarantee, Mode, Visibility
-from affidavit.running.interface.provenance import Archive
+from affidavit.running.lineages import Lineages
 from affidavit.running.modes import Strategy
 from affidavit.running.reader import Found, Reader, record_of
-
-
-def callers_context() -> contextvars.Context:
-    """Steps see the context variables of whoever started the run, but are not inside its step."""
-    context = contextvars.copy_context()
-    context.run(current_place.set, None)
-    return context
 
 
 class Launcher:
@@ -94,17 +86,17 @@ class Launcher:
         self, program: Program, inputs: Mapping[str, object]
     ) -> tuple[dict[str, object], tuple[e.Event, ...]]:
         """Inputs with each artifact read from the store, and a warning for any that is stale."""
-        values, archive = dict(inputs), Archive(self._reader)
+        values, lineages = dict(inputs), Lineages(self._reader)
         notices: list[e.Event] = []
         for name, given in inputs.items():
             if not isinstance(given, ArtifactRecord):
                 continue
-            artifact = values[name] = await archive.artifact(given.id, program.types[name])
+            artifact = values[name] = await lineages.artifact(given.id, program.types[name])
             if isinstance(artifact.payload, Withheld):
                 why = artifact.payload.reason
                 raise Refusal("artifact.withheld", f"Artifact {given.id} is withheld ({why}).")
-            notices += not_live(given.id, archive.mode_of(given.id))
-            if newer := (await archive.revisions([given.id])).get(given.id):
+            notices += not_live(given.id, lineages.mode_of(given.id))
+            if newer := (await lineages.revisions([given.id])).get(given.id):
                 summary = f"Input {name!r} is stale: {given.id} was revised by {newer[-1]}."
                 notices.append(e.Warned("input.stale", summary))
         return values, tuple(notices)

@@ -8,18 +8,18 @@ from typing import Any, TypeAlias
 
 from affidavit.actors.instruments import Instrument, Instruments
 from affidavit.actors.links import Executor
-from affidavit.actors.resolving import resolve
+from affidavit.actors.resolving import planned
 from affidavit.actors.settings import Settings
 from affidavit.actors.system import open_system
 from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import Limits, checked_limits
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.plans.gates.authority import Grant, authority_problems
+from affidavit.contracts.options import checked_count
+from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.rules import Rule
-from affidavit.contracts.vocabulary import Mode
 from affidavit.declaring.flow import Flow
 from affidavit.running.attending import Attendant
 from affidavit.running.runtime import Runtime
@@ -75,10 +75,6 @@ async def open_runtime(
 
     Steps and tools that are marked `remote` go to the `executor`. Without one they run here.
     """
-    in_flight = {"max_runs": max_runs, "max_steps": max_steps, "max_threads": max_threads}
-    for name, limit in in_flight.items():
-        if type(limit) is not int or limit < 1:
-            raise Refusal("option.invalid", f"{name}={limit!r} is not valid. Give one or more.")
     if not isinstance(grant, Grant | None):
         raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
     if not isinstance(executor, Executor | None):
@@ -90,9 +86,9 @@ async def open_runtime(
         vault=Vault(secrets, redaction),
         executor=executor,
         limits=checked_limits(limits),
-        max_runs=max_runs,
-        max_steps=max_steps,
-        max_threads=max_threads,
+        max_runs=checked_count("max_runs", max_runs),
+        max_steps=checked_count("max_steps", max_steps),
+        max_threads=checked_count("max_threads", max_threads),
         divergence_seconds=checked_seconds("divergence_seconds", divergence_seconds),
         grace_seconds=checked_seconds("grace_seconds", grace_seconds),
     )
@@ -115,8 +111,5 @@ async def plan(
     limits: Limits | None = None,
 ) -> Plan:
     """As `Runtime.plan`, with no store. With `inputs=None`, inputs aren't looked at."""
-    checked_name("a tenant", tenant)
-    program = await resolve(flow, tenant, inputs, limits=checked_limits(limits))
-    if problems := authority_problems(program, tenant=tenant, mode=Mode.PLAN, grant=Grant()):
-        raise Refusal.of(problems)
-    return program.plan
+    name = checked_name("a tenant", tenant)
+    return await planned(flow, name, inputs, Grant(), checked_limits(limits))

@@ -10,8 +10,7 @@ from typing import TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from affidavit.actors.planner.actor import closed_runtime
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import Refusal, closed_runtime
 
 T = TypeVar("T")
 

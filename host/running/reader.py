@@ -7,7 +7,6 @@ from attrs import frozen
 
 from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.planner.actor import unknown_run
 from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK, ROOT
 from affidavit.contracts.payloads import Ref
@@ -23,7 +22,7 @@ from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import Refusal, unknown_run
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Status
 from affidavit.storage.payloads.custody import ERASED

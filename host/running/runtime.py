@@ -8,11 +8,11 @@ from typing import Any
 import anyio
 
 from affidavit.actors.aside import are_large, aside
+from affidavit.actors.executors.attempt import callers_context
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.resolving import checked_flow, resolve
+from affidavit.actors.resolving import checked_flow, planned, resolve
 from affidavit.contracts.names import CHILD_MARK, ROOT
-from affidavit.contracts.plans.gates.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.reading.traces import refs_of_trace, trace_of
 from affidavit.contracts.record.requests import Cancellation
@@ -31,7 +31,7 @@ from affidavit.running.interface.listing import Listing
 from affidavit.running.interface.observing import Observing
 from affidavit.running.interface.provenance import Provenance
 from affidavit.running.interface.replaying import Replaying
-from affidavit.running.launcher import Launcher, callers_context
+from affidavit.running.launcher import Launcher
 from affidavit.running.modes import strategy_for
 
 
@@ -48,12 +48,8 @@ class Runtime(
         self, flow: Flow, inputs: Mapping[str, Any] | None = None, *, tenant: str | None = None
     ) -> Plan:
         """Take a flow through the gates that a run would pass, and allocate no run."""
-        name = self._reader(tenant).tenant
-        program = await resolve(flow, name, inputs, limits=self._limits)
-        grant = self._system.settings.grant
-        if problems := authority_problems(program, tenant=name, mode=Mode.PLAN, grant=grant):
-            raise Refusal.of(problems)
-        return program.plan
+        name, grant = self._reader(tenant).tenant, self._system.settings.grant
+        return await planned(flow, name, inputs, grant, self._limits)
 
     async def run(
         self,

@@ -13,10 +13,9 @@ import anyio
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.system import System
 from affidavit.buckets import Location, bucket_at
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.options import microseconds
 from affidavit.contracts.refusals import Refusal
 from affidavit.running.interface.base import RuntimeBase
-from affidavit.running.interface.keeping import microseconds
 from affidavit.storage.archive.contents import checked_contents
 from affidavit.storage.archive.ledger import Batch, Ledger, reaching
 from affidavit.storage.archive.publishing import publish
@@ -48,7 +47,7 @@ class Archiving(RuntimeBase):
             raise Refusal("option.invalid", "Give drop=True or drop_before=, or neither.")
         if drop or drop_before is not None:
             before_us = 2**62 if drop else microseconds("drop_before", drop_before)
-            order = before_us, checked_name("the name of who drops runs (by=)", by)
+            order = before_us, system.settings.vault.name("the name of who drops runs (by=)", by)
         store_id = (await _holdings(system, name, 0)).store_id
         archiver = _Archiver(system, Ledger(bucket_at(location), name, store_id))
         last = await archiver.catch_up()

@@ -1,7 +1,7 @@
 """Keeping a store: erasure, backup and SQL."""
 
 import os
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,7 +10,7 @@ import anyio.from_thread
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.budgets import checked_seconds
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.options import checked_count, microseconds
 from affidavit.contracts.refusals import Refusal
 from affidavit.running.interface.base import RuntimeBase
 from affidavit.storage.keeping.orders import Choice, Erasure, EveryRun, OneRun, SealedBefore
@@ -19,7 +19,6 @@ from affidavit.storage.keeping.results import BackupReport, ErasureReport, Query
 
 MAX_ROWS = 100_000
 TIMEOUT_SECONDS = 30.0
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Keeping(RuntimeBase):
@@ -39,7 +38,7 @@ class Keeping(RuntimeBase):
         """
         reader, system = self._reader(tenant, to_write=True), self._system
         choice = _choice(None if run_id is None else reader.checked(run_id), before, everything)
-        who = checked_name("the name of who erases", by)
+        who = system.settings.vault.name("the name of who erases", by)
         erasure = Erasure(reader.tenant, choice, who, system.settings.now_us())
         return await system.ask(system.inboxes.store, lambda r: sm.Erase(erasure, r))
 
@@ -77,8 +76,7 @@ class Keeping(RuntimeBase):
         name, system = self._reader(tenant).tenant, self._system
         if not isinstance(query, str) or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in query):
             raise Refusal("sql.invalid", f"{query!r:.80} is not a query. Give SQL as text.")
-        if type(max_rows) is not int or not 0 < max_rows < 2**31:
-            raise Refusal("option.invalid", f"max_rows={max_rows!r} is not valid. Give 1 to 2**31.")
+        checked_count("max_rows", max_rows, most=2**31 - 1)
         seconds = checked_seconds("timeout_seconds", timeout_seconds)
         with TemporaryDirectory(prefix="affidavit-sql-", ignore_cleanup_errors=True) as folder:
             scratch: Path = await system.ask(
@@ -87,15 +85,6 @@ class Keeping(RuntimeBase):
             return await anyio.to_thread.run_sync(
                 run_query, scratch, query, max_rows, seconds, anyio.from_thread.check_cancelled
             )
-
-
-def microseconds(option: str, moment: object) -> int:
-    if not isinstance(moment, datetime) or moment.utcoffset() is None:
-        raise Refusal(
-            "option.invalid",
-            f"{option}={moment!r:.80} is not valid. Give a datetime with a time zone.",
-        )
-    return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
 def _choice(run_id: str | None, before: object, everything: object) -> Choice:

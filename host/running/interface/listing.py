@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from affidavit.contracts.names import CHILD_MARK
+from affidavit.contracts.options import checked_count
 from affidavit.contracts.reading.activity import Activity
 from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.refusals import Refusal
@@ -29,8 +30,8 @@ class Listing(RuntimeBase):
 
         `since` and `until` bound when a run started, and `until` itself is left out.
         """
-        if limit is not None and (type(limit) is not int or not 0 <= limit < 2**63):
-            raise Refusal("option.invalid", f"limit={limit!r:.80} is not valid. Give 0 or more.")
+        if limit is not None:
+            checked_count("limit", limit, least=0)
         reader, wanted = self._reader(tenant), selection(status, flow, mode, since, until)
         run_ids = await reader.ids(wanted, before=before and reader.checked(before), limit=limit)
         return await reader.runs(run_ids)

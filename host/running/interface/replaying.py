@@ -10,6 +10,7 @@ from affidavit.contracts.judging.comparing.pair import refs_to_compare
 from affidavit.contracts.judging.comparing.runs import diff_runs
 from affidavit.contracts.judging.comparing.tallies import summarise
 from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary, RunDiff, Sample
+from affidavit.contracts.options import checked_count
 from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.vocabulary import Mode, Status
@@ -18,7 +19,6 @@ from affidavit.running.interface.base import RuntimeBase
 from affidavit.running.reader import record_of
 from affidavit.running.replays.batch import Progress, replay_each, selected_runs
 from affidavit.running.replays.replayer import Fresh, Replayer, recorded_plan, recorded_report
-from affidavit.running.selecting import check_count
 
 
 class Replaying(RuntimeBase):
@@ -67,7 +67,7 @@ class Replaying(RuntimeBase):
 
         Given the id of a replay, it is that one's report.
         """
-        check_count("limit", limit)
+        checked_count("limit", limit)
         reader = self._reader(tenant)
         source = record_of(await reader.one(run_id)).record
         if source.started.mode is Mode.REPLAY:

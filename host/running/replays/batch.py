@@ -7,13 +7,14 @@ from typing import TypeAlias
 import anyio
 
 from affidavit.contracts.judging.reports import ReplayReport
+from affidavit.contracts.options import checked_count
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.declaring.flow import Flow
 from affidavit.running.reader import Reader
 from affidavit.running.replays.replayer import Replayer, uncertifiable
-from affidavit.running.selecting import check_count, selection
+from affidavit.running.selecting import selection
 
 Progress: TypeAlias = Callable[[ReplayReport, int, int], object]
 
@@ -33,7 +34,7 @@ async def selected_runs(
 ) -> list[str]:
     """Newest first."""
     if limit is not None:
-        check_count("limit", limit)
+        checked_count("limit", limit)
     statuses = [status] if isinstance(status, str) else status or SEALED
     sealed = [chosen("a status to replay", each, SEALED) for each in statuses]
     return list(await reader.ids(selection(sealed, name, Mode.LIVE, since, until), limit=limit))
@@ -46,7 +47,7 @@ async def replay_each(
     concurrency: int,
     progress: Progress | None,
 ) -> list[ReplayReport]:
-    check_count("concurrency", concurrency)
+    checked_count("concurrency", concurrency)
     waiting = iter(run_ids)
     reports: dict[str, ReplayReport] = {}
 
