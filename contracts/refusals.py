@@ -24,7 +24,7 @@ _CLASSES = {
     (Gate.RESOLUTION, Category.AUTHORITY): "tenant.required tenant.mismatch dataset.tenant",
     (Gate.AUTHORITY, Category.STRUCTURAL): """
         mode.unknown mode.unsafe
-        executor.missing budget.unreserved budget.insufficient
+        executor.missing budget.unreserved
         run.unknown run.ambiguous request.unknown request.ambiguous answer.invalid
         call.unknown call.on_loop call.inside_tool call.unsupported
         run.limit agent.unbounded artifact.unknown artifact.schema secret.unknown

@@ -154,6 +154,8 @@ class Resume:
     program: Program
     context: Context
     wait: bool
+    unasked: bool = False
+    """No caller would see a refusal, so one for a changed plan is noted on the run."""
 
 
 @frozen(kw_only=True)

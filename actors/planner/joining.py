@@ -31,3 +31,11 @@ def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | 
             f"Run {message.run_id!r} exists, and differs in its {' and '.join(other)}. "
             "Give this run another id.",
         )
+
+
+def changed_plan_warnings(was: e.RunStarted, plan: Plan) -> list[e.Warned]:
+    summary = (
+        f"A host could not resume this run, because its plan ({plan.fingerprint[:12]}) is another. "
+        "Resume it with the flow that it began with, or fork it."
+    )
+    return [] if was.flow.fingerprint == plan.fingerprint else [e.Warned("plan.changed", summary)]

@@ -13,7 +13,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.calls.gate import has_consequences
 from affidavit.actors.planner.closing import arbitrate, record_decision
-from affidavit.actors.planner.joining import check_same_run
+from affidavit.actors.planner.joining import changed_plan_warnings, check_same_run
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session
@@ -76,6 +76,8 @@ class LiveRun:
     def resume(self, message: m.Start | m.Resume) -> None:
         """Also for `run` with the id of a run that exists."""
         fold = self.fold
+        if isinstance(message, m.Resume) and message.unasked and not fold.status.sealed:
+            self.log.note(changed_plan_warnings(fold.started, message.program.plan))
         if isinstance(message, m.Start) or not fold.status.sealed:
             check_same_run(fold.started, message, self._plan)
         if fold.status.sealed:

@@ -6,12 +6,14 @@ import anyio
 
 from affidavit.actors.instruments import log
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.resolving import checked_flow
+from affidavit.actors.resolving import checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.declaring.flow import Flow
+from affidavit.running.launcher import Launcher
+from affidavit.running.reader import Reader
 from affidavit.running.runtime import Runtime
 
 
@@ -32,7 +34,7 @@ class Attendant:
         self._more.set()
 
     async def attend(self) -> None:
-        while True:
+        while self._system.unfit is None:
             notices, self._notices, self._more = self._notices, {}, anyio.Event()
             for notice in notices:
                 try:
@@ -63,11 +65,12 @@ class Attendant:
     async def _resume(self, run: Run) -> None:
         if run.status not in (Status.WAITING, Status.INTERRUPTED) or run.mode is Mode.DRY_RUN:
             return
-        flow = self._flows.get(run.fingerprint)
-        if flow is None and any(known.name == run.flow for known in self._flows.values()):
-            log.warning("Run %s is answered, but its plan has changed. Fork it to go on.", run.id)
+        namesakes = (known for known in self._flows.values() if known.name == run.flow)
+        if (flow := self._flows.get(run.fingerprint) or next(namesakes, None)) is None:
+            return
+        launcher = Launcher(self._system, Reader(self._system, run.tenant))
         try:
-            if flow is not None:
-                await self._runtime.start_resume(run.id, flow, tenant=run.tenant)
+            program = await resolve(flow, run.tenant, None, limits=self._system.settings.limits)
+            await launcher.resume(program, run.id, wait=False, unasked=True)
         except Refusal as refusal:
             log.warning("Run %s is answered, but was not resumed: %s", run.id, refusal)

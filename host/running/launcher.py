@@ -82,6 +82,21 @@ class Launcher:
             simulators=strategy.simulators,
         )
 
+    async def resume(
+        self, program: Program, run_id: str, *, wait: bool, unasked: bool = False
+    ) -> Record:
+        return await self._system.drive(
+            lambda reply: m.Resume(
+                tenant=self._tenant,
+                run_id=self._reader.checked(run_id),
+                reply=reply,
+                program=program,
+                context=callers_context(),
+                wait=wait,
+                unasked=unasked,
+            ),
+        )
+
     async def _read_artifacts(
         self, program: Program, inputs: Mapping[str, object]
     ) -> tuple[dict[str, object], tuple[e.Event, ...]]:

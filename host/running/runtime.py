@@ -8,7 +8,6 @@ from typing import Any
 import anyio
 
 from affidavit.actors.aside import are_large, aside
-from affidavit.actors.executors.attempt import callers_context
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import checked_flow, planned, resolve
@@ -245,16 +244,7 @@ class Runtime(
     async def _resume(self, run_id: str, flow: Flow, tenant: str | None, *, wait: bool) -> Run:
         reader = self._reader(tenant, to_write=True)
         program = await resolve(flow, reader.tenant, None, limits=self._limits)
-        record: Record = await self._system.drive(
-            lambda reply: m.Resume(
-                tenant=reader.tenant,
-                run_id=reader.checked(run_id),
-                reply=reply,
-                program=program,
-                context=callers_context(),
-                wait=wait,
-            ),
-        )
+        record = await Launcher(self._system, reader).resume(program, run_id, wait=wait)
         await reader.confirm(record)
         same = record.started.flow.fingerprint == program.plan.fingerprint
         return await reader.in_hand(record, program if same else None)

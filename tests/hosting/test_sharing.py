@@ -128,6 +128,21 @@ async def test_a_host_resumes_its_flows_once_they_are_answered_even_while_it_was
     assert paid == [1, 2]
 
 
+async def test_an_approval_that_new_code_cannot_act_on_shows_on_the_run(runtime, store, caplog):
+    paid = []
+    old, new = shop(paid, approval=True), shop(paid, approval=True)
+    new.step(lambda: None, id="added")
+    run = await runtime.run(old, {"cents": 1})
+    await runtime.approve(run.id, by="ops")
+    for logged in (1, 2):
+        async with af.open_runtime(store, flows=[new]):
+            await until(runtime, run.id, lambda _, n=logged: caplog.text.count("'added'") == n)
+    run = await runtime.get(run.id)
+    assert (run.status, paid) == ("waiting", [])
+    assert ["fork it" in warning for warning in run.warnings] == [True]
+    assert (await runtime.fork(run.id, new)).status == "waiting"
+
+
 HOLDER = """
     import os, sys, time, trio, affidavit as af
 
