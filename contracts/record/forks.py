@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
-from affidavit.contracts.names import ROOT
+from affidavit.contracts.names import ROOT, lineage
 from affidavit.contracts.record.calls import may_have_written, was_replaced
 from affidavit.contracts.record.events import CallInherited, CallState, Drawn, SecretUsed
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.vocabulary import CallStatus, Effect
+from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus
 
 _SHORTEST_PREFIX = 6
 
@@ -37,17 +37,9 @@ def inheritance(
     """Receipts and clock readings pass on, and a failure only if another write replaced it."""
     unclaimed = [event.state for event in parent.inherited.values()]
     own = sorted(parent.calls.values(), key=lambda state: state.closed)
-    by_step: dict[str, list[CallState]] = {}
-    for state in own:
-        by_step.setdefault(state.call.step, []).append(state)
-
-    def passes_on(state: CallState) -> bool:
-        refused = state.status in (CallStatus.FAILED, CallStatus.DENIED) and state.final
-        if refused and state.call.effect is Effect.WRITE:
-            return was_replaced(state, by_step[state.call.step], {})
-        return state.status is CallStatus.RETURNED
-
-    receipts = {state.call.id: state for state in (*unclaimed, *filter(passes_on, own))}
+    replaced = _replaced_failures(parent)
+    passed_on = (s for s in own if s.status is CallStatus.RETURNED or s.call.id in replaced)
+    receipts = {state.call.id: state for state in (*unclaimed, *passed_on)}
     writes = list(filter(may_have_written, receipts.values()))
     adopted, repeated, aside = (_chosen(names, writes) for names in (adopt, repeat, set_aside))
     if both := (adopted & repeated) | (adopted & aside) | (repeated & aside):
@@ -65,6 +57,32 @@ def inheritance(
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})
     secrets = map(SecretUsed, parent.secrets)
     return Inheritance((*calls, *clock, *secrets), tuple(repeats.items()), tuple(children))
+
+
+def _replaced_failures(parent: Record) -> set[str]:
+    """The writes that failed or were denied, and in whose place another may have been made.
+
+    Every step runs again in a fork, so that is any write after a step that got past the failure.
+    """
+    by_top_step: dict[str, list[CallState]] = {}
+    for state in parent.calls.values():
+        by_top_step.setdefault(state.call.step.partition("/")[0], []).append(state)
+    children = {path: flow.opened for path, flow in parent.flows.items() if path != ROOT}
+    last_write = max((s.opened for s in parent.calls.values() if may_have_written(s)), default=0)
+
+    def was_got_past(state: CallState) -> bool:
+        steps = (parent.steps[path] for path in lineage(state.call.step) if path in parent.steps)
+        return any(s.status is StepStatus.FINISHED and s.closed < last_write for s in steps)
+
+    return {
+        state.call.id
+        for states in by_top_step.values()
+        for state in states
+        if state.call.effect is Effect.WRITE
+        and state.status in (CallStatus.FAILED, CallStatus.DENIED)
+        and state.final
+        and (state.source or was_got_past(state) or was_replaced(state, states, children))
+    }
 
 
 def _chosen(names: Iterable[str], writes: Sequence[CallState]) -> set[str]:

@@ -194,3 +194,57 @@ async def test_a_running_run_is_not_forked(runtime, bank, paying, refused):
     await bank.receives(1)
     with refused("run.busy"):
         await runtime.fork(run.id, flow)
+
+
+@pytest.mark.parametrize("shape", ["child first", "child second", "next step", "child's next step"])
+async def test_a_fork_keeps_a_fallback_made_in_another_step_or_flow(runtime, shape):
+    sent, faults = [], [ValueError()]
+
+    @af.tool(effect="write")
+    async def pay(by: str) -> bool:
+        sent.append(by)
+        if sent == ["card"]:
+            raise af.ToolError("declined")
+        return True
+
+    async def by_card() -> bool:
+        try:
+            return await pay("card")
+        except af.ToolError:
+            return False
+
+    async def otherwise(paid: bool) -> bool:
+        return paid or await pay("transfer")
+
+    def flow_of(**steps):
+        flow = af.Flow("-".join(steps))
+        for name, step in steps.items():
+            flow.step(step, id=name, tools=[pay])
+        return flow
+
+    async def child_first(ctx: af.Context) -> bool:
+        return await otherwise((await ctx.run(flow_of(paid=by_card))).outputs["paid"])
+
+    async def child_second(ctx: af.Context) -> str:
+        return (await ctx.run(flow_of(second=otherwise), {"paid": await by_card()})).status.value
+
+    async def both_in_child(ctx: af.Context) -> str:
+        return (await ctx.run(flow_of(paid=by_card, second=otherwise))).status.value
+
+    async def last(second) -> None:
+        if faults:
+            raise faults.pop()
+
+    steps = {
+        "child first": {"second": child_first},
+        "child second": {"second": child_second},
+        "next step": {"paid": by_card, "second": otherwise},
+        "child's next step": {"second": both_in_child},
+    }[shape]
+    flow = flow_of(**steps, last=last)
+    run = await runtime.run(flow)
+    assert (run.status, sent) == ("failed", ["card", "transfer"])
+    # A fork that ends before the fallback must pass the failure on to the next.
+    await runtime.fork(run.id, flow_of(paid=by_card) if shape == "next step" else flow)
+    fork = await runtime.fork(run.id, flow)
+    assert (fork.status, sent) == ("accepted", ["card", "transfer"])
