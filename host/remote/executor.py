@@ -1,5 +1,6 @@
 """`af.RayExecutor`: starting jobs on a Ray cluster, and carrying their messages."""
 
+import atexit
 import os
 import queue
 import threading
@@ -17,6 +18,8 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import loads
 from affidavit.extras import needs
 
+_EXIT_SECONDS = 5.0
+
 _connecting = threading.Lock()
 
 
@@ -25,8 +28,8 @@ class _Signal(Enum):
     KILL = auto()
 
 
-_Outbox: TypeAlias = "queue.SimpleQueue[tuple[_Link, _Signal | bytes | str]]"
-"""For each job a signal, a message to its worker, or the text of its end."""
+_Mail: TypeAlias = tuple["_Link", _Signal | bytes | str]
+"""For a job: a signal, a message to its worker, or the text of its end."""
 
 
 @define(eq=False)
@@ -35,7 +38,7 @@ class _Link:
     order: bytes
     needs: Remote
     deliver: Callable[[bytes | str], None]
-    outbox: _Outbox
+    outbox: queue.SimpleQueue[_Mail]
     task: Any = None
 
     def send(self, message: bytes) -> None:
@@ -79,7 +82,8 @@ class _Post:
         self.broken = False
         self._lock = lock
         self._links: dict[str, _Link] = {}
-        self._outbox: _Outbox = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[_Mail] = queue.SimpleQueue()
+        self._sending = threading.Lock()
         self._in_thread(partial(self._send, options))
 
     def open(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> _Link:
@@ -88,14 +92,16 @@ class _Post:
         self._outbox.put((link, _Signal.START))
         return link
 
-    def _in_thread(self, work: Callable[[], None]) -> None:
+    def _in_thread(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
             try:
                 work()
             except Exception as error:
                 self._break(error)
 
-        threading.Thread(target=guarded, name="affidavit-ray", daemon=True).start()
+        thread = threading.Thread(target=guarded, name="affidavit-ray", daemon=True)
+        thread.start()
+        return thread
 
     def _send(self, options: dict[str, Any]) -> None:
         ray = _joined(options)
@@ -108,19 +114,26 @@ class _Post:
         actor = ray.remote(num_cpus=0, max_concurrency=10**6, scheduling_strategy=here)(Mailbox)
         mailbox = actor.remote()
         tasks = {kind: ray.remote(max_retries=0)(task) for kind, task in TASKS.items()}
-        self._in_thread(partial(self._collect, ray, mailbox))
+        collector = self._in_thread(partial(self._collect, ray, mailbox))
+        atexit.register(self._halt, mailbox, collector)
         while not self.broken:
             batch = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
-            new = [link for link, message in batch if message is _Signal.START]
-            letters = [(link.id, sent) for link, sent in batch if not isinstance(sent, _Signal)]
-            # One call at a time, since an async actor keeps no order.
-            ray.get(mailbox.from_host.remote([link.id for link in new], letters))
-            for link in new:
-                task = tasks[loads(link.order)["kind"]]
-                self._submit(link, partial(task.options, **_resources(link.needs)), mailbox)
-            for link, message in batch:
-                if message is _Signal.KILL and link.task is not None and link.id in self._links:
-                    ray.cancel(link.task, force=True)
+            with self._sending:
+                self._send_batch(ray, mailbox, tasks, batch)
+
+    def _send_batch(
+        self, ray: Any, mailbox: Any, tasks: dict[str, Any], batch: list[_Mail]
+    ) -> None:
+        new = [link for link, message in batch if message is _Signal.START]
+        letters = [(link.id, sent) for link, sent in batch if not isinstance(sent, _Signal)]
+        # One call at a time, since an async actor keeps no order.
+        ray.get(mailbox.from_host.remote([link.id for link in new], letters))
+        for link in new:
+            task = tasks[loads(link.order)["kind"]]
+            self._submit(link, partial(task.options, **_resources(link.needs)), mailbox)
+        for link, message in batch:
+            if message is _Signal.KILL and link.task is not None and link.id in self._links:
+                ray.cancel(link.task, force=True)
 
     def _submit(self, link: _Link, task: Callable[[], Any], mailbox: Any) -> None:
         def ended(done: Any) -> None:
@@ -134,13 +147,21 @@ class _Post:
             link.task.future().add_done_callback(ended)
 
     def _collect(self, ray: Any, mailbox: Any) -> None:
-        while True:
+        while not self.broken:
             for job, message in ray.get(mailbox.for_host.remote()):
                 link = (
                     self._links.pop(job, None) if isinstance(message, str) else self._links.get(job)
                 )
                 if link is not None:
                     link.deliver(message)
+
+    def _halt(self, mailbox: Any, collector: threading.Thread) -> None:
+        """Before Ray's exit handler, after which a use of Ray can end the process in error."""
+        self.broken = True
+        self._sending.acquire(timeout=_EXIT_SECONDS)  # For good.
+        if collector.is_alive():
+            mailbox.from_worker.remote("", b"")  # For no job: it only wakes the collector.
+            collector.join(_EXIT_SECONDS)
 
     def _break(self, error: Exception) -> None:
         with self._lock:

@@ -149,3 +149,34 @@ def test_a_script_runs_on_workers_unless_its_file_has_changed(tmp_path, ray_addr
     assert json.loads(printed("-m", "affidavit", "show", "last", "--json"))["steps"][0]["workers"]
     (tmp_path / "edited.py").write_text(SCRIPT)
     assert printed("edited.py", ray_address, "--edit").strip() == "worker.mismatch"
+
+
+def test_a_message_that_comes_as_the_host_exits_does_not_reach_ray(store, world, ray_address):
+    script = f"""
+import atexit, time
+
+@atexit.register
+def after_ray_has_shut_down():
+    links[0].send(b'["stop"]')
+    time.sleep(1)
+    print(touched)
+
+import affidavit as af, ray
+from fleet import flows
+
+links, touched = [], []
+
+class Executor(af.RayExecutor):
+    def start(self, *order):
+        links.append(super().start(*order))
+        return links[-1]
+
+executor = Executor({ray_address!r})
+with af.open_sync_runtime({str(store)!r}, executor=executor) as runtime:
+    print(runtime.run(flows.charging, {{"world": {world!r}}}).status)
+# Ray joins a cluster anew when it is used while shut down.
+ray.init = lambda *_, **__: touched.append("init")
+"""
+    did(world, "go")
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-2:]) == (0, ["accepted", "[]"]), done.stderr
