@@ -1,0 +1,12 @@
+from docs.running import around
+from docs.shop import accepted, refund_flow
+
+import affidavit as af
+
+
+@around("FROM 'archive/")
+async def _(page, block):
+    async with af.open_runtime() as runtime:
+        await accepted(runtime, refund_flow()[0])
+        await runtime.archive("archive")
+    await block()

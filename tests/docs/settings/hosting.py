@@ -1,0 +1,4 @@
+from docs.shop import INPUTS, refund_flow
+
+flow, *_ = refund_flow()
+inputs = INPUTS

@@ -1,0 +1,16 @@
+from pathlib import Path
+
+Path("shop.py").write_text("""
+import affidavit as af
+
+@af.tool(effect="read")
+async def get_order(order_id: str) -> dict: ...
+
+async def refund(order_id: str, cents: int) -> str: ...
+
+async def order(order_id: str) -> dict: ...
+
+async def payment(order: dict, ctx: af.Context) -> str: ...
+
+def within_limit(order: dict) -> bool: ...
+""")

@@ -1,0 +1,12 @@
+from pathlib import Path
+
+from docs.pages import ROOT
+from docs.running import around
+
+
+@around("mcp.discover(")
+async def _(page, block):
+    example = ROOT / "examples/hosts/mcp_agent.py"
+    Path("shop.py").write_text(f"import runpy; runpy.run_path({str(example)!r})['server'].run()")
+    await block()
+    assert [request.tool for request in page.run.waiting_on] == ["refund"]

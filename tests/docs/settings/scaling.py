@@ -1,0 +1,18 @@
+from docs.running import around
+
+import affidavit as af
+
+
+@around("af.RayExecutor(")
+async def _(page, block):
+    await block()
+    assert page.run.outputs == {"scores": [2, 1]}, page.run.reason
+    async with af.open_runtime() as runtime:
+        [step] = (await runtime.trace(page.run.id)).steps
+    assert step.workers
+
+
+@around("af.S3PayloadStore(")
+async def _(page, block):
+    await block()
+    assert page.run.status == "accepted"
