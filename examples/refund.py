@@ -1,4 +1,4 @@
-"""Refund an order in a small SQLite shop, unless a check stops it.
+"""Refund an order in a small SQLite shop, unless a check stops it. Over $100, a person approves.
 
     python examples/refund.py                                  # a short tour
     affidavit run examples/refund.py --input order_id=A-1001   # accepted, once
@@ -20,6 +20,7 @@ import affidavit as af
 STORE = Path(".affidavit")
 SHOP = STORE / "refund-shop.sqlite"
 LIMIT_CENTS = 20_000
+APPROVAL_CENTS = 10_000
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, item TEXT, cents INTEGER);
@@ -59,8 +60,12 @@ def get_order(order_id: str) -> Order:
     return Order(order_id, *row, refunded=refunded is not None)
 
 
+def is_large(cents: int) -> bool:
+    return cents > APPROVAL_CENTS
+
+
 # After a crash, an idempotent write is sent again with the same key, and the shop pays a key once.
-@af.tool(effect="write", idempotent=True)
+@af.tool(effect="write", idempotent=True, approval=is_large)
 def refund(order_id: str, cents: int, ctx: af.Context) -> str:
     key = ctx.idempotency_key
     with shop() as db:

@@ -2,10 +2,13 @@
 """Work in a clone with nothing but Python. Each command sets up .venv first, if it needs to.
 
 python3 scripts/dev.py example        run examples/refund.py
-python3 scripts/dev.py test [ARGS]    run the tests; ARGS go to pytest
+python3 scripts/dev.py test [ARGS]    run the tests; ARGS go to pytest, and `-m slow` runs the rest
+python3 scripts/dev.py oldest [ARGS]  the same, with each dependency at its lower bound
 python3 scripts/dev.py fleet [ARGS]   run the Ray and S3 tests; they need `weed` on the PATH
 python3 scripts/dev.py lint [ARGS]    run ruff, mypy and import-linter; ARGS go to ruff check
 python3 scripts/dev.py bench [ARGS]   compare with LangGraph and DBOS; ARGS go to bench/compare.py
+
+DEV_VENV names another folder than .venv, as for a second version of Python.
 """
 
 import hashlib
@@ -16,12 +19,14 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VENV = ROOT / ".venv"
+VENV = ROOT / os.environ.get("DEV_VENV", ".venv/oldest" if sys.argv[1:2] == ["oldest"] else ".venv")
 BIN = VENV / "bin"
 STAMP = VENV / "affidavit-installed.txt"
 SOURCE_FOLDERS = ("actors", "contracts", "host", "storage")
 OLDEST_PYTHON = (3, 11)
 MOST_WORKERS = 4
+NOT_PINNED = ("bench", "lint", "model-test", "ray", "test")
+"""Extras for development, and Ray, which only `fleet` installs."""
 
 
 def call(*command):
@@ -43,19 +48,19 @@ def layout():
     return hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + listing).hexdigest()
 
 
-def set_up(*extras):
+def set_up(*extras, pins=()):
     installed_layout, *installed_extras = STAMP.read_text().split() if STAMP.exists() else [None]
     links_exist = any((ROOT / "build").glob("__editable__.affidavit-*"))
     if installed_layout == layout() and set(extras) <= set(installed_extras) and links_exist:
         return
     extras = sorted({*extras, *installed_extras})
-    print("Installing into .venv ...", file=sys.stderr, flush=True)
+    print(f"Installing into {VENV} ...", file=sys.stderr, flush=True)
     if not (BIN / "pip").exists() and call(sys.executable, "-m", "venv", VENV):
         sys.exit("Can't make .venv. On Debian and Ubuntu, install the package python3-venv.")
     install = [BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     target = f".[{','.join(extras)}]" if extras else "."
     editable = ["-e", target, "--config-settings", "editable_mode=strict"]
-    if call(*install, *editable):
+    if call(*install, *editable, *pins):
         sys.exit("pip failed: see its message above. To start afresh, delete .venv.")
     STAMP.write_text(" ".join([layout(), *extras]))
 
@@ -71,7 +76,18 @@ def example(arguments):
 def test(arguments):
     set_up("test")
     workers = min(MOST_WORKERS, os.cpu_count() or 1)
-    return call(BIN / "python", "-m", "pytest", "-n", workers, *arguments)
+    return call(BIN / "python", "-m", "pytest", "-n", workers, "--dist=worksteal", *arguments)
+
+
+def oldest(arguments):
+    import tomllib
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    for_users = [needs for name, needs in extras.items() if name not in NOT_PINNED]
+    bounded = [need for needs in (project["dependencies"], *for_users) for need in needs]
+    set_up("test", pins=[need.replace(">=", "==") for need in bounded if ">=" in need])
+    return test(arguments)
 
 
 def fleet(arguments):
@@ -97,7 +113,14 @@ def bench(arguments):
 
 
 def main(arguments):
-    commands = {"example": example, "test": test, "fleet": fleet, "lint": lint, "bench": bench}
+    commands = {
+        "example": example,
+        "test": test,
+        "oldest": oldest,
+        "fleet": fleet,
+        "lint": lint,
+        "bench": bench,
+    }
     if not arguments or arguments[0] not in commands:
         print(__doc__, file=sys.stderr)
         return 0 if arguments in (["-h"], ["--help"]) else 2
