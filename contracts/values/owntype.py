@@ -26,7 +26,8 @@ def _parts(value: Any) -> list[object]:
         return [*value, *value.values()]
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
-    if (layout := instances.layout_of(type(value))) is None:
+    cls: Any = type(value)
+    if (layout := instances.layout_of(cls)) is None:
         return []
     sections = instances.take_apart(value, layout)
     return [part for name in instances.VALUE_SECTIONS for part in sections.get(name, {}).values()]
