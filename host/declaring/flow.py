@@ -356,6 +356,8 @@ def _dataset(given: Any) -> Dataset:
     dataset: Dataset = _option("datasets", given, Dataset, "a list of af.Dataset")
     checked_name("a dataset's id", dataset.id)
     checked_name("a dataset's version", dataset.version)
+    if "\0" in dataset.location:
+        raise Refusal("option.invalid", f"{dataset.location!r:.80} is no path. Remove its NUL.")
     if dataset.tenant is not None:
         checked_name("a tenant", dataset.tenant)
     return dataset

@@ -57,7 +57,7 @@ def test_a_dry_run_sends_nothing_and_exits_0_unless_rejected(cli, shop, sent):
 
 
 def test_the_unsafe_warning_is_in_every_view(cli, shop, sent):
-    Path("policy.toml").write_text("")
+    Path("policy.toml").write_text("coverage = 0")
     views = [
         cli("run", shop, "--input", "cents=500", *UNSAFE),
         cli("approve", "last"),

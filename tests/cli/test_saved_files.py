@@ -113,6 +113,7 @@ def test_a_guard_sees_its_tool_in_a_transcript_or_trace_however_it_is_spelled(cl
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("", "it is empty"),
         ("coverage = 1\n[policy]\nquorum = 1", "'coverage' is beside the policy"),
         ('name = "shop"\nsteps = []', "'policy' is missing"),
     ],

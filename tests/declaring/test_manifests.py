@@ -165,8 +165,20 @@ def test_one_fault_gives_one_problem_with_its_file_place_and_cause(load, before,
         (JSON.replace('"id": "pay"', '"id": "a", "id": "b"'), "steps[1]: The key 'id' appears twi"),
         (JSON.replace('"frozen",', '"frozen"'), "line 4"),
         ("[]", "one object"),
+        (JSON.replace('"attempts": 2', f'"attempts": {2**64}'), "('pay_back'), retry: The value"),
+        (JSON.replace("prices.csv", "\\ud800"), "('prices'), location: The value"),
+        (JSON.replace("prices.csv", "~\\u0000"), "datasets: '~\\x00' is no path"),
+        (JSON.replace("shop.py:order", "~\\u0000.py:order"), "steps[0]: '~\\x00.py:order' names"),
     ],
-    ids=["repeated key", "syntax", "list"],
+    ids=[
+        "repeated key",
+        "syntax",
+        "list",
+        "huge",
+        "surrogate",
+        "NUL in a location",
+        "NUL in a file",
+    ],
 )
 def test_faults_of_json_are_named(load, text, said):
     assert said in refused(load, "f.json", text).message

@@ -243,7 +243,7 @@ class _Builder:
         if reference is None:
             return None
         where, _, path = reference.rpartition(":")
-        if not where or not path:
+        if not where or not path or "\0" in where:
             place.fault(f"{reference!r} names no function. Write 'file.py:name' or 'module:name'.")
             return None
         found: Any = self._module(place, where)

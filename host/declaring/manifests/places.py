@@ -9,6 +9,7 @@ from attrs import define
 
 from affidavit.contracts.refusals import Problem, Refusal, suggestion
 from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import dumps
 
 
 @define
@@ -54,7 +55,9 @@ class Place:
                 if isinstance(wanted, tuple):
                     wanted = wanted[not isinstance(value, dict)]
                 with self.inner(key).gathering():
-                    values[key] = structure(_numbers(key, value), wanted)
+                    typed = structure(plain := _numbers(key, value), wanted)
+                    dumps(plain)  # Or the plan would be refused later, with no place.
+                    values[key] = typed
         for key in required:
             if data.get(key) is None:
                 self.fault(f"{key!r} is missing. Add it.")

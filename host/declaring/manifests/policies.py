@@ -14,6 +14,8 @@ def read_policy(file: str, limits: Limits) -> Policy:
     """No module that a manifest names is imported."""
     data = composed(read_table(file, limits, "manifest.invalid", example='{"coverage": 0.8}'))
     place = Place(file, [])
+    if not data:  # More likely a failed save than a wish for the most lenient policy.
+        place.fault("it is empty. Give a policy's keys, such as coverage or required_checks.")
     for key in data:
         if "policy" in data and key in fields_dict(Policy):
             place.fault(f"{key!r} is beside the policy, where it would be ignored. Move it inside.")

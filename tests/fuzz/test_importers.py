@@ -1,0 +1,165 @@
+import json
+
+import pytest
+from fuzz.documents import noise, reshaped, retyped
+from hypothesis import given
+from hypothesis import strategies as st
+from observing.samples import (
+    agent,
+    anthropic_refund,
+    asks,
+    chat,
+    openai_refund,
+    otlp,
+    replies,
+    saved,
+    span,
+    tool,
+)
+
+import affidavit as af
+
+
+def jaeger(*spans):
+    """The same spans as Jaeger exports them."""
+
+    def converted(fields):
+        start, end = (int(fields[f"{edge}TimeUnixNano"]) // 1000 for edge in ("start", "end"))
+        tags = {}
+        for pair in fields["attributes"]:
+            [(kind, value)] = pair["value"].items()
+            tags[pair["key"]] = int(value) if kind == "intValue" else value
+        if fields["status"]:
+            tags |= {"error": True, "otel.status_description": fields["status"]["message"]}
+        return {
+            "traceID": fields["traceId"],
+            "spanID": fields["spanId"],
+            "operationName": fields["name"],
+            "references": [{"refType": "CHILD_OF", "spanID": fields["parentSpanId"]}],
+            "startTime": start,
+            "duration": end - start,
+            "tags": [{"key": key, "value": value} for key, value in tags.items()],
+        }
+
+    return {"data": [{"traceID": "", "spans": list(map(converted, spans))}]}
+
+
+def tempo(*spans):
+    return {"batches": [{"instrumentationLibrarySpans": [{"spans": list(spans)}]}]}
+
+
+SPANS = (
+    agent(1, tokens=(9, 9), output__value="done"),
+    chat(2, 1, (3, 4), gen_ai__prompt__0__role="user", gen_ai__output__messages='[{"a": 1}]'),
+    tool(3, 1),
+    tool(4, 3, error="down", gen_ai__tool__call__id="c"),
+)
+NESTED = {"kvlistValue": {"values": [{"key": "cents", "value": {"arrayValue": {"values": []}}}]}}
+TRACES = (otlp(*SPANS), tempo(SPANS[0], tool(2, 1, arguments=NESTED)), jaeger(*SPANS))
+TALKS = (
+    {"traj": openai_refund("yes"), "reward": 1.0},
+    [{"role": "assistant", "function_call": {"name": "refund"}, "usage": {"total_tokens": 3}}],
+    anthropic_refund("yes"),
+)
+WORDS = (
+    *("events", "logs", "fields", "exception.message", "trace", "result", "custom", "is_error"),
+    *("gen_ai.usage.total_tokens", "embeddings", "input_tokens", "output_tokens", "function"),
+    *("trace_id", "metadata", "model", "support", '{"cents": 1e999}', '{"$a": "\\ud800"}'),
+)
+
+
+@af.tool(effect="write")
+async def refund(cents: int) -> str: ...
+
+
+RULES = af.Flow("rules")
+RULES.step(lambda: None, id="support", tools=[refund])
+RULES.guard(lambda call, calls: call.arguments.get("cents") == 5, name="five", tools=[refund])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("imports")
+
+
+@pytest.fixture(scope="module")
+def runtime(folder):
+    with af.open_sync_runtime(folder / "store") as opened:
+        yield opened
+
+
+def read(folder, data):
+    """The observations, or none after a refusal that names the file."""
+    (folder / "work.json").write_bytes(data)
+    try:
+        return af.read_observations(folder / "work.json")
+    except af.Refusal as refusal:
+        assert "work.json" in refusal.message
+        return []
+
+
+@given(noise)
+def test_noise_is_no_work(folder, data):
+    assert read(folder, data) == []
+
+
+@given(st.one_of([retyped(json.dumps(document)) for document in (*TALKS, *TRACES)]))
+def test_a_slip_in_the_text_is_refused_or_read_as_the_json_that_it_makes(folder, data):
+    if observations := read(folder, data):
+        rewritten = json.dumps(json.loads(data), indent=1).encode()
+        assert [o.steps for o in read(folder, rewritten)] == [o.steps for o in observations]
+
+
+@pytest.mark.parametrize("documents", [TALKS, TRACES], ids=["transcripts", "traces"])
+def test_any_shape_is_refused_or_recorded_whole_and_never_accepted(folder, runtime, documents):
+    @given(reshaped(*documents, words=WORDS), st.sampled_from([None, RULES]))
+    def check(document, flow):
+        observations = read(folder, json.dumps(document).encode())
+        try:
+            runs = runtime.observe_all(observations, flow)
+        except af.Refusal as refusal:
+            assert "work.json" in refusal.message
+            return
+        for observation, run in zip(observations, runs, strict=True):
+            assert run.status in ("non_certifiable", "rejected")
+            assert run.spent.calls == sum(len(step.calls) for step in observation.steps)
+
+    check()
+
+
+@st.composite
+def trees(draw):
+    """Spans of any kinds, in any nesting. Each tool call differs, so that none is a repeat."""
+    spans = []
+    for number in range(1, draw(st.integers(1, 7)) + 1):
+        parent, at = draw(st.integers(0, number - 1)), draw(st.integers(1, 4))
+        tokens = draw(st.none() | st.tuples(st.integers(0, 99), st.integers(0, 99)))
+        more = {"at": at, "error": draw(st.sampled_from([None, None, "down"]))}
+        kinds = [
+            agent(number, parent, tokens, called=draw(st.sampled_from("ab")), **more),
+            chat(number, parent, tokens, **more),
+            tool(number, parent, arguments=f'{{"cents": {number}}}', **more),
+            span(number, parent, **more),
+        ]
+        spans.append(kinds[draw(st.integers(0, 3))])
+    return spans
+
+
+@given(trees(), st.data())
+def test_a_trace_loses_no_tool_call_and_reads_alike_in_any_layout_and_order(folder, spans, data):
+    [observation] = af.read_observations(saved(folder, otlp(*spans)))
+    calls = [call for step in observation.steps for call in step.calls]
+    made = [int(one["spanId"], 16) for one in spans if "execute_tool" in json.dumps(one)]
+    assert sorted(call.arguments["cents"] for call in calls if call.tool == "refund") == made
+    shuffled = data.draw(st.permutations([*spans, spans[0]]))
+    for documents in ([jaeger(*shuffled)], [tempo(*shuffled)], map(otlp, shuffled)):
+        assert af.read_observations(saved(folder, *documents)) == [observation]
+
+
+@given(st.lists(st.tuples(st.text(), st.dictionaries(st.text(), st.floats(0, 1))), min_size=1))
+def test_a_transcript_keeps_every_argument_and_result_as_written(folder, calls):
+    wanted = [(f"c{n}", "pay", json.dumps(arguments)) for n, (_, arguments) in enumerate(calls)]
+    answers = [replies(f"c{n}", result) for n, (result, _) in enumerate(calls)]
+    text = json.dumps([asks(*wanted), *reversed(answers)], ensure_ascii=False)
+    [observation] = read(folder, text.encode())
+    assert [(call.result, call.arguments) for call in observation.steps[0].calls[1:]] == calls
