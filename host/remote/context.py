@@ -13,7 +13,7 @@ from typing import Any
 from attrs import field, frozen
 
 from affidavit.actors.executors.attempt import Place
-from affidavit.actors.executors.calls.calling import grant_of
+from affidavit.actors.executors.calls.authority import grant_of
 from affidavit.actors.executors.calls.entry import would_block
 from affidavit.actors.executors.context import Context, map_limit, tool_meant
 from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
