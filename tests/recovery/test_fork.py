@@ -248,3 +248,21 @@ async def test_a_fork_keeps_a_fallback_made_in_another_step_or_flow(runtime, sha
     await runtime.fork(run.id, flow_of(paid=by_card) if shape == "next step" else flow)
     fork = await runtime.fork(run.id, flow)
     assert (fork.status, sent) == ("accepted", ["card", "transfer"])
+
+
+async def test_a_fork_that_inherits_a_guards_refusal_replays(runtime, bank, pay, flow_of, replays):
+    faults = [ValueError()]
+
+    async def work():
+        try:
+            await pay(500)
+        except af.Denied:
+            await pay(5)
+        if faults:
+            raise faults.pop()
+
+    flow = flow_of(work, pay)
+    flow.guard(lambda call, calls: call.arguments["cents"] < 100, tools=[pay], name="small")
+    fork = await runtime.fork((await runtime.run(flow)).id, flow)
+    assert (fork.status, bank.sent) == ("accepted", [5])
+    await replays(runtime, fork, flow)

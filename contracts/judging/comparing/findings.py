@@ -6,13 +6,15 @@ from affidavit.contracts.judging.comparing.pair import Pair, Side, matched
 from affidavit.contracts.judging.reports import Difference
 from affidavit.contracts.names import lineage
 from affidavit.contracts.record.events import Found
-from affidavit.contracts.vocabulary import Result
+from affidavit.contracts.vocabulary import CallStatus, Result
 
 
 def finding_differences(pair: Pair, *, relied_on: bool = False) -> Iterator[Difference]:
     """`relied_on`: something was tolerated on the strength of the checks, so none may be gone."""
     flows = pair.old.record.flows
     stopped = {path for path, flow in flows.items() if flow.stop is not None}
+    calls = pair.old.record.calls.values()
+    inherited = {s.by for s in calls if s.status is CallStatus.DENIED and s.source is not None}
     for old, new in matched(
         _worst(pair, pair.old),
         _worst(pair, pair.new),
@@ -29,6 +31,8 @@ def finding_differences(pair: Pair, *, relied_on: bool = False) -> Iterator[Diff
             continue
         if pair.is_replay and found.engine == "guard" and now is None:
             continue  # The call that it now lets through is reported, or is inside a tool.
+        if pair.is_replay and found.engine == "guard" and was is None and found.rule in inherited:
+            continue  # A fork took the refusal from its parent, and asked no guard.
         if pair.is_replay and was is None and not stopped.isdisjoint(lineage(found.flow)):
             continue  # A stop kept it from running, so there is nothing to match.
         yield Difference(
