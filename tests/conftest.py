@@ -1,9 +1,11 @@
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
 import affidavit as af
+from affidavit.storage.store import Store
 
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -29,7 +31,17 @@ def store(tmp_path):
     return tmp_path / "store"
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Making a store costs more than most tests do, and copying one costs little."""
+    folder = tmp_path_factory.mktemp("empty") / "store"
+    Store.open(folder).close()
+    return folder
+
+
 @pytest.fixture
-async def runtime(anyio_backend, store):
+async def runtime(anyio_backend, store, empty_store):
+    if not store.exists():
+        shutil.copytree(empty_store, store)
     async with af.open_runtime(store, divergence_seconds=0.3, grace_seconds=0.2) as opened:
         yield opened
