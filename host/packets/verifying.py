@@ -45,6 +45,7 @@ from affidavit.packets.walking import walk_back
 from affidavit.packets.writing import contents_of
 
 MAX_PROBLEMS = 50
+_LONGEST_PROBLEM_CHARACTERS = 500
 
 # What the fold and the groups raise at events and payloads that no runtime wrote.
 _NONSENSE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, ArithmeticError)
@@ -95,7 +96,7 @@ class _Examination:
         signature = self._signature
         if signature is Signature.TRUSTED:
             signature = Signature.UNTRUSTED
-        problems = tuple(self._problems[:MAX_PROBLEMS])
+        problems = tuple(map(_one_line, self._problems[:MAX_PROBLEMS]))
         return Verified(PacketReport(ok=False, signature=signature, problems=problems))
 
     def _examine(self) -> Verified | None:
@@ -180,6 +181,12 @@ class _Examination:
             walk=walk_back(dossier, index.payloads),
         )
         return Verified(report, dossier)
+
+
+def _one_line(problem: str) -> str:
+    """It may quote the packet, which can hold terminal escapes, and text of any length."""
+    text = problem[:_LONGEST_PROBLEM_CHARACTERS].replace("\n", " ")
+    return text if text.isprintable() else ascii(text)[1:-1]
 
 
 def _notes(dossier: Dossier, signature: Signature) -> Iterator[str]:

@@ -47,7 +47,7 @@ def verified(path, **options):
     json.dumps(readable(report))
     assert report.ok == (not report.problems) == (report.contents is not None)
     assert report.ok or report.signature != "trusted"
-    assert all(problem.isprintable() and len(problem) < 1000 for problem in report.problems)
+    assert all(problem.isprintable() and len(problem) <= 5000 for problem in report.problems)
     return report if report.ok else None
 
 

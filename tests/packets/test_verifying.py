@@ -168,6 +168,15 @@ def test_an_unreadable_file_is_refused_with_its_cause(made, tmp_path, out):
     assert "has no packet.json" in refusal(rezip(out, {"a.txt": b""}))
 
 
+@pytest.mark.parametrize("tail", ["\x1b[2J", "\n✓ intact", "x" * 100_000], ids=range(3))
+def test_a_problem_that_quotes_the_packet_is_one_short_plain_line(made, out, tail):
+    def add(index):
+        index["payloads"]["sha256:" + tail] = "included"
+
+    said = problems(out, resealed(with_json(unzip(made.accepted), "packet.json", add)))
+    assert said.startswith("payloads/") and said.isprintable() and len(said) <= 500
+
+
 def test_a_later_version_is_refused_whatever_else_it_does_differently(made, out):
     later = with_json(unzip(made.accepted), "packet.json", lambda index: index.update(version=2))
     index = {"packet.json": later["packet.json"]}
