@@ -28,33 +28,23 @@ _WORDS: Mapping[str, tuple[object, ...]] = {
 
 
 def read_inputs(
-    program: Program,
-    pairs: Sequence[str],
-    file: str | None,
-    limits: Limits,
-    recorded: Mapping[str, Any] | None = None,
+    program: Program, pairs: Sequence[str], file: str | None, limits: Limits
 ) -> dict[str, Any]:
-    """The pairs, over the file, over any recorded inputs that the flow still takes.
-
-    Unknown names are left for the resolution gate to refuse.
-    """
+    """The pairs, over the file. Unknown names are left for the resolution gate to refuse."""
     ports = {port.name for port in program.plan.inputs}
     typed = _by_name(map(_split, pairs), "--input")
     saved = {}
     if file is not None:
         table = read_table(file, limits, "input.invalid", example='{"order_id": "A-1"}')
         saved = _by_name(table.items(), f"{file}: The input")
-    kept = {name: value for name, value in (recorded or {}).items() if name in ports}
-    inputs = kept | saved | typed
+    inputs = saved | typed
     problems = []
     for name in [name for name in inputs if name in ports]:
         read = _from_text if name in typed else _from_data
         try:
             inputs[name] = read(inputs[name], program.types[name])
         except Refusal as refusal:
-            given = f"{name} in {file if name in saved else 'the record'}"
-            if name in typed:
-                given = f"--input {name}={typed[name]!r:.80}"
+            given = f"--input {name}={typed[name]!r:.80}" if name in typed else f"{name} in {file}"
             for problem in refusal.problems:
                 cause = _cause(name, problem.message)
                 problems.append(Problem("input.invalid", f"Can't read {given}: {cause}"))

@@ -97,8 +97,16 @@ def invoke(arguments: Sequence[str], streams: ExitStack) -> int:
 def _as_refusal(misuse: click.UsageError) -> Refusal:
     command = misuse.ctx.command_path if misuse.ctx else "affidavit"
     message = misuse.format_message()
-    stop = "" if message.endswith((".", "?", ")")) else "."
-    return Refusal("option.invalid", f"{message}{stop} See `{command} --help`.")
+    stop = "" if message.endswith((".", "?", "?)")) else "."
+    return Refusal("option.invalid", f"{message}{stop} {_advice(misuse)}See `{command} --help`.")
+
+
+def _advice(misuse: click.UsageError) -> str:
+    if not isinstance(misuse, click.NoSuchOption):
+        return ""
+    if misuse.option_name[1:].isdigit():
+        return "Give a negative number last, after `--`. "
+    return "" if misuse.ctx and misuse.ctx.parent else "Options go after the command's name. "
 
 
 def _refuse(terminal: Terminal, refusal: Refusal) -> Exit:

@@ -124,3 +124,16 @@ def test_an_origin_is_local_only_if_the_file_that_it_would_load_is(project, orig
     (project / "a" / "b").mkdir(parents=True)
     (project / "deep").symlink_to(project / "a" / "b")
     assert is_local(origin.format(project=project)) is local
+
+
+def test_a_fork_keeps_an_input_that_the_operator_may_not_see(cli, write_flow):
+    source = """
+        flow = af.Flow("cards", visibility={"card": "secret"})
+
+        @flow.step
+        async def seen(card: str, times: int) -> int:
+            return len(card) * times
+    """
+    cli("run", write_flow(source), "--input", "card=4242", "--input", "times=1")
+    assert cli("fork", "last", "--input", "times=2", "--json").json["outputs"] == {"seen": 8}
+    assert "4242" not in cli("show", "last", "--json").json["inputs"].values()

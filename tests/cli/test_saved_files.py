@@ -122,3 +122,11 @@ def test_a_policy_file_that_would_judge_by_less_than_it_seems_to_is_refused(cli,
     Path("p.toml").write_text(text)
     printed = cli("rejudge", "last", "--policy", "p.toml")
     assert printed.status == 2 and f"p.toml: {said}" in printed.err
+
+
+def test_an_archives_anchor_can_be_a_file_too(cli, shop):
+    cli("run", shop)
+    head = cli("archive", "--out", "the archive", "--json").json["head"]
+    Path("anchor.txt").write_bytes(on_windows(head).encode())
+    report = cli("audit", "--archive", "the archive", "--anchor", "anchor.txt", "--json").json
+    assert (report["ok"], report["anchored"]) == (True, True)

@@ -179,3 +179,16 @@ def test_a_plan_is_printed_as_mermaid(cli, shop):
         '    c0{{"within_limit"}}',
         "    n2 -.-> c0",
     ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["--store", "x", "list"], "after the command's name"),
+        (["answer", "last", "-5"], "after `--`"),
+        (["replay", "--all", "--since", "3m"], "15min"),
+    ],
+)
+def test_a_likely_slip_gets_advice(cli, arguments, advice):
+    printed = cli(*arguments)
+    assert printed.status == 2 and advice in printed.err

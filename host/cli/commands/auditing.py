@@ -30,6 +30,8 @@ async def audit(
     if archive is not None:
         if keep_in is not None:
             raise click.UsageError("--write-anchor is for a store. Keep the head that is printed")
+        if anchor is not None and os.path.isfile(anchor):
+            anchor = read_anchor(checked_path(anchor, "the anchor"))
         report = af.audit_archive(archive, tenant=invocation.tenant, anchor=anchor)
         return Outcome(report, audit_view(report), exit_if(ok=report.ok))
     file = None if keep_in is None else checked_path(keep_in, "the anchor")

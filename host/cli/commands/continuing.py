@@ -71,10 +71,7 @@ async def fork(
     """
     async with invocation.run_named(run) as (runtime, run_id):
         flow = await flow_of(invocation, runtime, run_id, target)
-        inputs = None
-        if pairs or file is not None:
-            recorded = (await runtime.trace(run_id)).inputs
-            inputs = read_inputs(flow.program(), pairs, file, invocation.limits, recorded)
+        inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
         with interruptible(invocation, "forking", advice=_FORK_INTERRUPTED):
             forked = await runtime.fork(
                 run_id, flow, inputs=inputs, adopt=adopt, repeat=repeat, set_aside=set_aside
@@ -91,8 +88,10 @@ async def cancel(invocation: Invocation, run: str, by: str) -> Outcome:
     async with invocation.run_named(run) as (runtime, run_id):
         await runtime.cancel(run_id, by=by)
         trace = await runtime.trace(run_id)
+    if (status := _cancel_status(trace.run.status)) is Exit.BAD:
+        invocation.terminal.note("The run had already ended, so it was not cancelled.")
     view = summary_view(trace, invocation.command_line)
-    return Outcome(trace.run, view, _cancel_status(trace.run.status))
+    return Outcome(trace.run, view, status)
 
 
 def _cancel_status(status: Status) -> Exit:
