@@ -1,7 +1,7 @@
 """One pass through one step: what it has in flight, and how it is brought to a stop."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
@@ -94,6 +94,8 @@ class Place:
     track: Track
     call: Call | None = None
     flight: Flight | None = None
+    before_write: Callable[[str], None] = lambda _: None
+    """Told what is about to write from here, and may refuse it. Map items inherit it."""
 
     def flights(self) -> Iterator[Flight]:
         return self.flight.lineage() if self.flight else iter(())

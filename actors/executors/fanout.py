@@ -124,6 +124,7 @@ async def run_child(place: Place, flow: Resolvable, inputs: Mapping[str, object]
     effects = {tool.effect for step in program.plan.manifest.tool_users for tool in step.tools}
     if Effect.WRITE in effects:
         check_may_write(place, f"child flow {admission.name!r}")
+        place.before_write(f"child flow {admission.name!r}")
         for flight in place.flights():
             flight.ran_writing_child = True
     branch = _Branch(track, CHILD_SEGMENT, admission.name, admission.inputs_digest)

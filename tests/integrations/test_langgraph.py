@@ -165,14 +165,22 @@ async def test_a_retry_policy_does_not_repeat_a_write_beside_a_failed_read(runti
 
 
 @pytest.mark.parametrize(
-    "shape", ["node", "subgraph", "timeout", "task", "map", "with_retry", "edge"]
+    "shape", ["node", "subgraph", "timeout", "task", "map", "child", "with_retry", "edge"]
 )
 async def test_no_kind_of_retry_repeats_a_write(runtime, shape):
     paid = []
     pay = paying(paid)
+    child = af.Flow("child")
+
+    @child.step(tools=[pay])
+    async def payment(cents: int) -> str:
+        return await pay(cents)
 
     async def work(state):
-        await (af.current().map(pay, [5]) if shape == "map" else pay(5))
+        if shape == "child":
+            await af.current().run(child, {"cents": 5})
+        else:
+            await (af.current().map(pay, [5]) if shape == "map" else pay(5))
         if shape == "timeout":
             await asyncio.Event().wait()
         raise ConnectionError

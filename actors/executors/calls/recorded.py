@@ -27,6 +27,8 @@ NOT_SENT = (CallStatus.REQUESTED, CallStatus.VOID)
 async def look_up(
     place: Place, tool: str, effect: Effect, digest: str, arguments: Payload
 ) -> tuple[e.Call, Cue | None]:
+    if effect is Effect.WRITE:
+        place.before_write(tool)
     call = place.track.identify(place.attempt.token.step, tool, effect, digest, arguments.ref)
     cue = place.track.claim(call)
     if not place.attempt.may_begin(place, recorded=cue is not None):

@@ -5,7 +5,7 @@ To the runtime, the writes that it then makes would be new ones.
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 from uuid import UUID
@@ -18,11 +18,9 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.errors import GraphBubbleUp
 from langgraph.pregel._write import ChannelWrite
 
-from affidavit.actors.executors.attempt import Attempt, Place, current_place
+from affidavit.actors.executors.attempt import Attempt, current_place
 from affidavit.actors.executors.context import place_or_refusal
-from affidavit.actors.executors.track import Track
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.vocabulary import Effect
 from affidavit.integrations.langgraph.oversight import looking_out
 
 
@@ -92,7 +90,12 @@ def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -
     writes = _tasks.setdefault(place.attempt, {}).setdefault(task, _Writes())
     if from_the_top and writes.tools:
         raise writes.error or _repeat(f"Node {node!r}", writes.tools[0])
-    token = current_place.set(evolve(place, track=cast(Track, _WatchedTrack(place, writes.note))))
+
+    def before_write(what: str) -> None:
+        writes.note(what)
+        place.before_write(what)  # The nodes around this one have written too.
+
+    token = current_place.set(evolve(place, before_write=before_write))
     try:
         with looking_out(writes.note_chain):
             yield
@@ -103,29 +106,6 @@ def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -
         raise
     finally:
         current_place.reset(token)
-
-
-class _WatchedTrack:
-    """The step's own track, which also tells of each write that is begun through it."""
-
-    def __init__(self, place: Place, on_write: Callable[[str], None]) -> None:
-        self._track = place.track
-        self._tools = place.attempt.tools
-        self._on_write = on_write
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._track, name)
-
-    def identify(self, step: str, tool: str, effect: Effect, *rest: Any) -> Any:
-        if effect is Effect.WRITE:
-            self._on_write(tool)
-        return self._track.identify(step, tool, effect, *rest)
-
-    def branch(self, segment: str) -> str:
-        # A map item or a child flow has a track of its own, so its calls can't be seen from here.
-        if any(granted.tool.spec.effect is Effect.WRITE for granted in self._tools.values()):
-            self._on_write("ctx.map or ctx.run, which may write")
-        return self._track.branch(segment)
 
 
 def _task_and_try(config: RunnableConfig | None) -> tuple[str, int]:
