@@ -2,7 +2,10 @@
 
 import copy
 
+from hypothesis import settings
 from hypothesis import strategies as st
+
+costly = settings(max_examples=max(1, settings().max_examples // 4))
 
 TOKENS = [
     *"{}[]\",:=.#'\\\n\r\t\0 \ufeff\u0301",

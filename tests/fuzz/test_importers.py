@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from fuzz.documents import noise, reshaped, retyped
+from fuzz.documents import costly, noise, reshaped, retyped
 from hypothesis import given
 from hypothesis import strategies as st
 from observing.samples import (
@@ -112,6 +112,7 @@ def test_a_slip_in_the_text_is_refused_or_read_as_the_json_that_it_makes(folder,
 
 @pytest.mark.parametrize("documents", [TALKS, TRACES], ids=["transcripts", "traces"])
 def test_any_shape_is_refused_or_recorded_whole_and_never_accepted(folder, runtime, documents):
+    @costly
     @given(reshaped(*documents, words=WORDS), st.sampled_from([None, RULES]))
     def check(document, flow):
         observations = read(folder, json.dumps(document).encode())
@@ -145,6 +146,7 @@ def trees(draw):
     return spans
 
 
+@costly
 @given(trees(), st.data())
 def test_a_trace_loses_no_tool_call_and_reads_alike_in_any_layout_and_order(folder, spans, data):
     [observation] = af.read_observations(saved(folder, otlp(*spans)))

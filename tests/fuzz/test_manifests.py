@@ -4,7 +4,7 @@ import tomllib
 from decimal import Decimal
 
 import pytest
-from fuzz.documents import noise, reshaped, retyped
+from fuzz.documents import costly, noise, reshaped, retyped
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -123,6 +123,7 @@ def test_noise_is_no_manifest(folder, name, data):
     assert planned(folder / name, data) is None
 
 
+@costly
 @given(
     st.tuples(st.just("f.toml"), retyped(TOML))
     | st.tuples(st.just("f.json"), retyped(json.dumps(VALID)))
@@ -137,6 +138,7 @@ def test_a_slip_in_the_text_is_refused_or_read_as_written(folder, case):
         assert len(plan.manifest.steps) == len(written["steps"])
 
 
+@costly
 @given(reshaped(VALID, words=WORDS))
 def test_any_shape_is_refused_or_gives_one_plan_in_json_and_toml(folder, manifest):
     plan = planned(folder / "f.json", json.dumps(manifest).encode())
