@@ -10,7 +10,7 @@ from affidavit.storage.failures import NewerFormat
 FORMAT = 1
 
 
-def _is_count(_head: object, _field: object, value: object) -> None:
+def _is_count(_head: object, _field: object, value: int) -> None:
     if type(value) is not int or not 0 <= value < 2**62:
         raise ValueError(f"{value!r} is not a count")
 

@@ -29,13 +29,21 @@ def recover(data: bytes, store_id: str, number: int, last_hash: str) -> list[Com
     check_format(data)
     if not data.startswith(label(store_id)):
         return Damage("its journal was overwritten, or is another store's")
-    # With the mark gone, a journal that has lost every frame would pass for one that had none.
-    if len(data) < PAGE_BYTES or not data.startswith(MAGIC, MARK_OFFSET):
-        return Damage("the first page of its journal was cut short or overwritten")
     try:
+        if not _has_mark(data):
+            return Damage("the first page of its journal was cut short or overwritten")
         return _following(data, number, last_hash)
     except Malformed as fault:
         return Damage(str(fault))
+
+
+def _has_mark(data: bytes) -> bool:
+    """Without it, a journal that has lost every frame would pass for one that had none.
+
+    A failed write can tear it, but only once some frame has been synced.
+    """
+    begun = len(data) >= PAGE_BYTES and data.startswith(MAGIC, MARK_OFFSET)
+    return begun and any(intact_frames(data))
 
 
 def holds_later(data: bytes, number: int, last_hash: str) -> bool:

@@ -92,13 +92,14 @@ TWO = [
 @given(st.lists(contents, max_size=3), st.integers(0, 3), splices, st.booleans())
 @example(TWO, 2, [(100, "cut", b"")], True)
 @example(TWO, 2, [(100, "zero", b"")], True)
+@example(TWO, 2, [(MARK_OFFSET + len(MAGIC), "zero", b"")], True)
 def test_damage_never_changes_a_commit_or_hides_a_synced_one(made, synced, edits, in_first_page):
     commits, synced = chained(made), min(synced, len(made))
     data = journal_of(map(body_of, commits), synced)
     assert recovered(data) == commits
     start = 0 if in_first_page else PAGE_BYTES
-    if in_first_page:  # One fault that spares the mark's start and takes its end is two faults.
-        edits = [(edits[0][0] % (MARK_OFFSET + len(MAGIC)), *edits[0][1:])]
+    if in_first_page:  # One fault only: a torn mark and a torn last frame look like a crash.
+        edits = [(edits[0][0] % (MARK_OFFSET + HEADER_BYTES), *edits[0][1:])]
     found = recovered(data[:start] + spliced(data[start:], edits))
     assert found is None or (found == commits[: len(found)] and len(found) >= synced)
 
