@@ -24,6 +24,10 @@ class Resolvable(Protocol):
     """`af.Flow`, as the actors know it."""
 
     @property
+    def name(self) -> str: ...
+    @property
+    def step_count(self) -> int: ...
+    @property
     def datasets(self) -> Sequence[Dataset]: ...
     def program(self) -> Program: ...
     def problems(
@@ -46,10 +50,10 @@ async def resolve(
     inputs: Mapping[str, object] | None,
     overlooked: Collection[str] = (),
     *,
-    limits: Limits | None = None,
+    limits: Limits,
 ) -> Program:
     """Refuses with every problem at once. With `inputs=None`, inputs aren't looked at."""
-    checked_flow(flow)
+    limits.check_plan(checked_flow(flow).name, flow.step_count)
     if inputs is not None and not isinstance(inputs, Mapping):
         kind = type(inputs).__name__
         raise Refusal("input.invalid", f"Inputs are a dict from name to value, not a {kind}.")
@@ -60,10 +64,7 @@ async def resolve(
         problems = [*problems, *await anyio.to_thread.run_sync(flow.dataset_problems)]
     if problems := [problem for problem in problems if problem.code not in overlooked]:
         raise Refusal.of(problems)
-    program = flow.program()
-    manifest = program.plan.manifest
-    (limits or Limits()).check_plan(manifest.name, len(manifest.steps))
-    return program
+    return flow.program()
 
 
 async def planned(

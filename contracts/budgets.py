@@ -36,7 +36,7 @@ def _dollars(value: Decimal | str | int | None) -> Decimal | None:
         amount = Decimal(value)
     except InvalidOperation:
         raise _invalid("usd", value, wanted) from None
-    if not amount.is_finite() or amount < 0 or (amount and abs(amount.adjusted()) > 100):
+    if not amount.is_finite() or amount < 0 or abs(amount.adjusted()) > 100:
         raise _invalid("usd", value, wanted)
     return amount
 

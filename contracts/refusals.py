@@ -13,7 +13,7 @@ _CLASSES = {
         flow.invalid flow.empty flow.not_found manifest.invalid name.invalid id.duplicate
         step.cycle step.unknown tool.unknown tool.duplicate tool.invalid check.unknown
         input.missing input.unknown input.invalid budget.invalid option.invalid
-        observation.invalid observation.limit plan.limit
+        observation.invalid observation.limit plan.limit file.limit
     """,
     (Gate.RESOLUTION, Category.SEMANTIC): """
         flow.deprecated dataset.deprecated type.mismatch plan.changed

@@ -36,7 +36,7 @@ _TOML_TOKEN = re.compile(
 )
 
 
-def read_file(file: str | os.PathLike[str], limits: Limits, code: str, limit_code: str) -> bytes:
+def read_file(file: str | os.PathLike[str], limits: Limits, code: str) -> bytes:
     """A regular file that is too large is refused unread. A pipe is read up to the limit."""
     name, most = os.fspath(file), limits.max_import_bytes
     chunks = []
@@ -52,7 +52,7 @@ def read_file(file: str | os.PathLike[str], limits: Limits, code: str, limit_cod
     if max(size, read) > most:
         chunks.clear()  # The refusal's traceback would keep them.
         advice = how_to_raise("max_import_bytes")
-        raise Refusal(limit_code, f"{name} is larger than the limit of {most:,} bytes. {advice}")
+        raise Refusal("file.limit", f"{name} is larger than the limit of {most:,} bytes. {advice}")
     return b"".join(chunks)
 
 
@@ -66,7 +66,7 @@ def read_table(
     fraction: Callable[[str], object] = float,
 ) -> dict[str, Any]:
     """The one object in a file: TOML if its name ends in .toml, and otherwise JSON."""
-    name, data = called or os.fspath(file), read_file(file, limits, code, code)
+    name, data = called or os.fspath(file), read_file(file, limits, code)
     with _parsing(name, code):
         if name.lower().endswith(".toml"):
             table = _toml(data.decode("utf-8-sig"), fraction)

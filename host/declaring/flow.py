@@ -113,6 +113,10 @@ class Flow:
         return self._header.policy
 
     @property
+    def step_count(self) -> int:
+        return len(self._steps)
+
+    @property
     def datasets(self) -> tuple[Dataset, ...]:
         return self._header.datasets
 

@@ -41,7 +41,7 @@ def read_observations(
 
 def _records(name: str, limits: Limits) -> Iterator[tuple[str, Any]]:
     code = "observation.invalid"
-    documents = list(json_lines(name, read_file(name, limits, code, "observation.limit"), code))
+    documents = list(json_lines(name, read_file(name, limits, code), code))
     if documents and _is_message(documents[0][1]):
         yield name, [document for _, document in documents]
         return

@@ -65,7 +65,7 @@ def test_the_size_of_a_file_is_limited_to_the_byte(cli, shop, monkeypatch):
             monkeypatch.setenv("AFFIDAVIT_MAX_IMPORT_BYTES", limit)
             printed = cli(*line)
             assert (printed.status, "AFFIDAVIT_MAX_IMPORT_BYTES" in printed.err) == (2, is_past)
-    assert cli("observe", "f.json", "--json").json["code"] == "observation.limit"
+    assert cli("observe", "f.json", "--json").json["code"] == "file.limit"
 
 
 @pytest.mark.parametrize("name", fields_dict(af.Limits))

@@ -141,6 +141,7 @@ def test_bare_money_is_exact_in_a_file_saved_on_windows(load, name, text):
         ('"retrieval"', '"search"', "'search' can't be a step's kind"),
         ("usd = 0.25", "uds = 0.25", "budget.uds: unknown key 'uds'. Did you mean 'usd'"),
         ("usd = 0.25", "usd = -1", "zero or more"),
+        ("usd = 0.25", "usd = 0e-99999", "zero or more"),
         ("blocking = false", 'blocking = "no"', "checks[0], blocking: expected bool, got str 'no'"),
         ("[[guards]]", "[guards]", "[[guards]]"),
         ('"shop.py:order"', '"shop.py:ordr"', "Did you mean 'order'"),

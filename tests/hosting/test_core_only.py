@@ -99,5 +99,5 @@ def test_with_the_core_alone_the_commands_work_and_each_missing_extra_is_named(
     assert statuses == dict.fromkeys(statuses, 0)
     for extra, (code, message, is_import_error) in refusals.items():
         assert extra in PROJECT["optional-dependencies"]
-        assert (code, is_import_error) == ("extra.missing", extra != "sign")
+        assert (code, is_import_error) == ("extra.missing", True)
         assert f"pip install 'affidavit[{extra}]'" in message

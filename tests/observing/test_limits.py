@@ -22,7 +22,7 @@ def nested(levels):
 @pytest.mark.parametrize(
     ("limit", "value", "talk", "code"),
     [
-        ("max_import_bytes", 1000, turns(50), "observation.limit"),
+        ("max_import_bytes", 1000, turns(50), "file.limit"),
         ("max_run_events", 100, turns(50), "observation.limit"),
         ("max_payload_bytes", 1024, turns(1, "x" * 1024), "value.limit"),
         ("max_nesting", 16, [{"role": "user", "more": nested(16)}], "value.limit"),

@@ -147,7 +147,8 @@ def _strayed(
         yield _in_place_of(pair, recorded, stray)
     for state in missing:
         if _writes(state.call) and state.call is not recorded:
-            yield _alone(pair, state.call, pair.old, pair.new)
+            message = f"{_about(state.call).message} was not reached in the replay"
+            yield evolve(_alone(pair, state.call, pair.old, pair.new), message=message)
 
 
 def _unsent_in_its_place(pair: Pair, stray: Call) -> list[CallState]:

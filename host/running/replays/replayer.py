@@ -78,10 +78,8 @@ class Replayer:
 
     async def admit(self, flow: Resolvable) -> list[Problem]:
         """Refuses a flow that can't be replayed, and gives those of its problems that are drift."""
-        program = checked_flow(flow).program()
-        manifest = program.plan.manifest
-        self._system.settings.limits.check_plan(manifest.name, len(manifest.steps))
-        fresh_tools(self._fresh, program, ())
+        self._system.settings.limits.check_plan(checked_flow(flow).name, flow.step_count)
+        fresh_tools(self._fresh, flow.program(), ())
         async with self._admitting:  # Datasets are hashed once, however many runs are replayed.
             if flow not in self._drifted:
                 problems = flow.problems(self._reader.tenant, None)
