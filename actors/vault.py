@@ -11,7 +11,7 @@ from affidavit.contracts.payloads import Payload, ref_of
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.rules import Rule
+from affidavit.contracts.secrets.rules import RedactionRule
 
 Secrets: TypeAlias = Mapping[str, str] | Callable[[str], str | None]
 
@@ -19,7 +19,7 @@ Secrets: TypeAlias = Mapping[str, str] | Callable[[str], str | None]
 class Vault:
     """Like the clock, a service of the host's that every actor uses. What it knows only grows."""
 
-    def __init__(self, secrets: Secrets | None = None, rules: Sequence[Rule] = ()) -> None:
+    def __init__(self, secrets: Secrets | None = None, rules: Sequence[RedactionRule] = ()) -> None:
         known = secrets if isinstance(secrets, Mapping) and secrets is not os.environ else {}
         self.redactor = Redactor(rules, known)
         self._learning = threading.Lock()

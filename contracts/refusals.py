@@ -43,9 +43,10 @@ _CLASSES = {
     """,
     (Gate.REPLAY, Category.AUTHORITY): "replay.write",
     (Gate.PERSISTENCE, Category.STRUCTURAL): """
-        packet.unreadable packet.limit packet.unsafe packet.tampered packet.readonly key.invalid
+        packet.unreadable packet.newer packet.limit packet.unsafe packet.tampered
+        packet.readonly key.invalid
         value.unsupported value.unrebuildable value.malformed value.limit message.limit
-        store.version archive.missing archive.newer
+        store.protocol archive.missing archive.newer
         store.invalid store.newer store.schema store.identity sql.invalid
     """,
     (Gate.PERSISTENCE, Category.SEMANTIC): """
@@ -54,7 +55,7 @@ _CLASSES = {
     """,
     (Gate.PERSISTENCE, Category.ENVIRONMENTAL): """
         file.exists file.io extra.missing
-        store.locked store.full store.io erasure.io backup.io backup.exists sql.io sql.limit
+        store.locked store.full store.io erasure.io backup.io sql.io sql.limit
         payload.unavailable archive.io
     """,
 }

@@ -44,7 +44,7 @@ from affidavit.contracts.results import (
     StepTrace,
     Trace,
 )
-from affidavit.contracts.secrets.rules import Rule as RedactionRule
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.vocabulary import (
     CallStatus,

@@ -52,6 +52,14 @@ def read_refusal(folder: Path, error: BaseException) -> Refusal:
     )
 
 
+def query_refusal(folder: Path, error: BaseException) -> Refusal:
+    """A value that DuckDB won't take is the fault of whoever asked, and must not stop the store."""
+    unusable = duckdb.InvalidInputException | duckdb.DataError | duckdb.BinderException
+    if isinstance(error, unusable) and not is_corrupt(error):
+        return Refusal("option.invalid", f"The store can't look that up: {_cause(error)}.")
+    return read_refusal(folder, error)
+
+
 def connect_refusal(folder: Path, error: BaseException, *, has_head: bool) -> Refusal:
     # DuckDB has one exception class for all of these, so only its words tell them apart.
     if isinstance(error, duckdb.ConnectionException) or _says(error, "could not set lock"):

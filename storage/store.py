@@ -336,7 +336,7 @@ class Store:
     def _looking_up(self) -> AbstractContextManager[None]:
         """All that is read is durable."""
         self.sync()
-        return failures.refusing(self._folder.path, failures.read_refusal)
+        return failures.refusing(self._folder.path, failures.query_refusal)
 
     def _change(self, action: Callable[[], None]) -> None:
         if self._stopped:

@@ -27,10 +27,10 @@ from affidavit.contracts.judging.builtin import OWNERS
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import write
 from affidavit.contracts.values.jsontext import dumps
-from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Owner, Status, StepKind
 
 

@@ -30,10 +30,10 @@ from affidavit.contracts.record.events import Admission
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.values.annotations.owntype import own_type
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest
-from affidavit.contracts.values.owntype import own_type
 from affidavit.contracts.vocabulary import Effect
 
 

@@ -31,7 +31,7 @@ async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:
     protocol, greeting = await wire.receive(tuple[int, Any])
     if protocol != PROTOCOL:
         raise Refusal(
-            "store.version",
+            "store.protocol",
             f"The store is held by a process that speaks protocol {protocol}, and this one speaks "
             f"{PROTOCOL}. Stop it first, or use the same version of Affidavit in both.",
         )

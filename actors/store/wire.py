@@ -18,9 +18,9 @@ from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
+from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
-from affidavit.contracts.values.typecheck import mismatch
 from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
@@ -70,7 +70,7 @@ def answer_type(message: sm.ToStore) -> Any:
 
 def unreadable(why: object) -> Refusal:
     return Refusal(
-        "store.version",
+        "store.protocol",
         f"A message between two processes that share the store can't be read: {why}. Use the same "
         "version of Affidavit in both.",
     )

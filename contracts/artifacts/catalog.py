@@ -10,7 +10,7 @@ from attrs import Attribute, field, frozen
 
 from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.typecheck import mismatch
+from affidavit.contracts.values.annotations.typecheck import mismatch
 
 
 def _require(holds: object, record: object, name: str, rule: str) -> None:

@@ -17,7 +17,7 @@ from affidavit.contracts.artifacts.grounds import (
     text_hash,
 )
 from affidavit.contracts.secrets.masks import holds_mask
-from affidavit.contracts.values.typecheck import mismatch
+from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.vocabulary import Owner, Result, StepKind
 
 __all__ = [

@@ -5,7 +5,7 @@ from functools import lru_cache
 from attrs import frozen
 
 from affidavit.contracts.plans.manifest import Manifest, Port
-from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.jsontext import loads
 
 

@@ -6,12 +6,12 @@ from types import GenericAlias
 from typing import Any
 
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.reading.details import withheld_for
+from affidavit.contracts.reading.details import read_object, withheld_for
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import decode, decode_plain
-from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.values.typecheck import mismatch
 
 
 def annotations_of(tool: Tool) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def read_arguments(
     data: bytes, tool: Tool | None = None, reveal: Callable[[str], str] | None = None
 ) -> dict[str, Any]:
     """A fresh copy. Without the tool, typed values come back as plain ones."""
-    fields = loads(data)
+    fields = read_object(data)
     members = fields.items()
     if tool is None:
         if withheld_for(fields):

@@ -1,8 +1,10 @@
 """The text that explains a failure, a finding or a denial, and who may see a payload."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from affidavit.contracts.payloads import Ref
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.contracts.vocabulary import Visibility
@@ -29,12 +31,19 @@ def withheld_for(fields: object) -> str | None:
     return fields.get("$withheld") if isinstance(fields, dict) and len(fields) == 1 else None
 
 
+def read_object(data: bytes) -> dict[str, Any]:
+    """Only a record that was rewritten whole, hashes and all, has anything else in such a place."""
+    if not isinstance(fields := loads(data), dict):
+        raise Refusal("record.tampered", "The record can't be trusted: a payload is misshapen.")
+    return fields
+
+
 def read_detail(
     payloads: Mapping[Ref, bytes], ref: Ref | None, visibility: str, key: str = "message"
 ) -> str | None:
     if ref is None:
         return None
-    fields = loads(shown(payloads, ref, visibility))
+    fields = read_object(shown(payloads, ref, visibility))
     if reason := withheld_for(fields):
         return f"(withheld: {reason})" if key == "message" else None
     text: str | None = fields.get(key)

@@ -11,9 +11,9 @@ from affidavit.contracts.plans.manifest import Manifest
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.events import Admission, Input
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest, dumps_any_size, loads
-from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Visibility
 
 

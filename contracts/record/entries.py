@@ -7,7 +7,7 @@ from affidavit.contracts.record.events import EVENT_CLASSES, Event
 from affidavit.contracts.record.fold import Fold, fold_events
 from affidavit.contracts.record.transitions import IllegalEvent
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.converter import structure, unstructure
+from affidavit.contracts.values.annotations.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 
 

@@ -11,7 +11,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.clues import holds
 from affidavit.contracts.secrets.masks import MASK, Span, masked, stored_bytes
 from affidavit.contracts.secrets.registered import Registered
-from affidavit.contracts.secrets.rules import DEFAULT_RULES, Rule, may_hold_key
+from affidavit.contracts.secrets.rules import DEFAULT_RULES, RedactionRule, may_hold_key
 from affidavit.contracts.secrets.texts import Path, Rewriter
 from affidavit.contracts.values.jsontext import Json, dumps_any_size, loads
 
@@ -24,7 +24,7 @@ class Redactor:
     __slots__ = ("_clues", "_known", "_labels", "_registered", "_rules")
 
     def __init__(
-        self, rules: Sequence[Rule] = (), secrets: Mapping[str, str] = _NO_SECRETS
+        self, rules: Sequence[RedactionRule] = (), secrets: Mapping[str, str] = _NO_SECRETS
     ) -> None:
         self._rules = _checked(rules)
         registered = [Registered.of(name, value) for name, value in secrets.items()]
@@ -38,7 +38,7 @@ class Redactor:
         self._labels |= {rule.name for rule in (*self._rules, *DEFAULT_RULES)}
 
     @property
-    def rules(self) -> tuple[Rule, ...]:
+    def rules(self) -> tuple[RedactionRule, ...]:
         """Those beyond the defaults."""
         return self._rules
 
@@ -78,7 +78,7 @@ class Redactor:
 
     def spans(self, text: str) -> list[Span]:
         """What to mask in `text`, in order and without overlaps. Our own masks are left out."""
-        finders: Sequence[Registered | Rule] = self._rules
+        finders: Sequence[Registered | RedactionRule] = self._rules
         if self._suspects(text.encode(errors="surrogatepass")):
             finders = (*self._registered, *self._rules, *DEFAULT_RULES)
         found = [span for finder in finders for span in finder.spans(text)]
@@ -137,9 +137,9 @@ def _merged(spans: Iterable[Span]) -> Iterator[Span]:
         yield last
 
 
-def _checked(rules: object) -> tuple[Rule, ...]:
+def _checked(rules: object) -> tuple[RedactionRule, ...]:
     given = tuple(rules) if isinstance(rules, Iterable) else None
-    if given is None or not all(isinstance(rule, Rule) for rule in given):
+    if given is None or not all(isinstance(rule, RedactionRule) for rule in given):
         raise Refusal(
             "option.invalid",
             "The redaction rules are not a list of rules. "

@@ -11,7 +11,7 @@ from affidavit.contracts.secrets.masks import LABEL, Span
 
 
 @frozen
-class Rule:
+class RedactionRule:
     """Masks each match of `pattern`, or only its group named `secret` if it has one."""
 
     name: str
@@ -82,20 +82,26 @@ _AWS_NAMES = ("secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey", "secr
 _ASSIGNED = r"""[\\"' :=]{1,24}+"""
 
 DEFAULT_RULES = (
-    Rule("anthropic", f"{_SK}ant-{_TOKEN}{{20,}}"),
-    Rule(
+    RedactionRule("anthropic", f"{_SK}ant-{_TOKEN}{{20,}}"),
+    RedactionRule(
         "openai",
         f"{_SK}(?:(?:proj|svcacct|admin)-{_TOKEN}{{20}}|(?:{_ALNUM}{{1,10}}-){{0,2}}{_ALNUM}{{20}})"
         f"{_TOKEN}*",
     ),
-    Rule("github", f"gh[pousr]_{_ALNUM}{{30,}}|github_pat_{_ALNUM}{{20}}[A-Za-z0-9_]*"),
-    Rule("aws", _word("A[KS]IA", 4) + f"[A-Z0-9]{{16}}(?!{_ALNUM})"),
-    Rule("aws", f"(?:{'|'.join(_AWS_NAMES)}){_ASSIGNED}(?P<secret>[A-Za-z0-9/+]{{40,}})"),
-    Rule("slack", rf"x(?:ox[abeprs]|app)-\d{_TOKEN}{{9,}}"),
-    Rule("slack", r"hooks\.slack\.com\\*+/services\\*+/(?P<secret>T(?:[A-Z0-9]++\\*+/){2}\w{20,})"),
-    Rule("stripe", _word("[sr]k_", 3) + f"(?:live|test)_{_ALNUM}{{16,}}|whsec_{_ALNUM}{{24,}}"),
-    Rule("private-key", _PRIVATE_KEY),
-    Rule("url-password", f"{_URL_USER}(?!{_PORT_OR_TEMPLATE})(?P<secret>{_URL_PASSWORD}+)@"),
+    RedactionRule("github", f"gh[pousr]_{_ALNUM}{{30,}}|github_pat_{_ALNUM}{{20}}[A-Za-z0-9_]*"),
+    RedactionRule("aws", _word("A[KS]IA", 4) + f"[A-Z0-9]{{16}}(?!{_ALNUM})"),
+    RedactionRule("aws", f"(?:{'|'.join(_AWS_NAMES)}){_ASSIGNED}(?P<secret>[A-Za-z0-9/+]{{40,}})"),
+    RedactionRule("slack", rf"x(?:ox[abeprs]|app)-\d{_TOKEN}{{9,}}"),
+    RedactionRule(
+        "slack", r"hooks\.slack\.com\\*+/services\\*+/(?P<secret>T(?:[A-Z0-9]++\\*+/){2}\w{20,})"
+    ),
+    RedactionRule(
+        "stripe", _word("[sr]k_", 3) + f"(?:live|test)_{_ALNUM}{{16,}}|whsec_{_ALNUM}{{24,}}"
+    ),
+    RedactionRule("private-key", _PRIVATE_KEY),
+    RedactionRule(
+        "url-password", f"{_URL_USER}(?!{_PORT_OR_TEMPLATE})(?P<secret>{_URL_PASSWORD}+)@"
+    ),
 )
 
 # Each match of a default rule holds one of these clues, however often it was escaped. A clue

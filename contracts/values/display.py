@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from affidavit.contracts.values import hints
+from affidavit.contracts.values.annotations import hints
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored.encoding import MAX_DEPTH

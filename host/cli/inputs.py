@@ -10,9 +10,9 @@ from typing import Any
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.values.converter import structure
-from affidavit.contracts.values.hints import describe
-from affidavit.contracts.values.typed import parse_json
+from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.annotations.hints import describe
+from affidavit.contracts.values.handwritten import parse_json
 from affidavit.declaring.accents import composed
 from affidavit.declaring.documents import LONGEST_NUMBER, read_table
 

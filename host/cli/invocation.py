@@ -66,6 +66,8 @@ class Invocation:
             executor=af.RayExecutor(ray) if ray else None,
         ) as runtime:
             yield runtime
+            if damage := runtime.damage:
+                self.terminal.note(f"Warning [{damage.code}]: {damage.message}")
 
     @asynccontextmanager
     async def run_named(self, text: str) -> AsyncIterator[tuple[af.Runtime, str]]:

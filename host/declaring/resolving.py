@@ -21,8 +21,8 @@ from affidavit.contracts.plans.program import Function, GrantedTool, Program, Ro
 from affidavit.contracts.plans.remote import Remote
 from affidavit.contracts.refusals import Problem
 from affidavit.contracts.values import jsontext
-from affidavit.contracts.values.converter import unstructure
-from affidavit.contracts.values.typecheck import describe
+from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.values.annotations.typecheck import describe
 from affidavit.contracts.vocabulary import StepKind, Visibility
 from affidavit.declaring.functions import Declared
 

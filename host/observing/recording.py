@@ -18,10 +18,10 @@ from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import call_id
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import digest, dumps, loads
-from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Cut, Effect
 from affidavit.declaring.accents import composed
 from affidavit.observing.formats.shapes import located

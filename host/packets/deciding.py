@@ -11,7 +11,7 @@ from affidavit.contracts.record.causality import Causality
 from affidavit.contracts.record.entries import fold_run
 from affidavit.contracts.record.events import RunSealed
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode, Result, Status
 from affidavit.packets.dossier import Chain, Dossier

@@ -12,7 +12,7 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode
 

@@ -123,7 +123,7 @@ class _Examination:
             version = later_version(read_json(INDEX, index))
         if version and not disowns(self._members.get(ATTESTATION, b""), index):
             raise Refusal(
-                "packet.unreadable",
+                "packet.newer",
                 f"{self._path} is a packet of version {version!s:.20}, and this Affidavit reads "
                 f"only version {VERSION}. Upgrade Affidavit.",
             )

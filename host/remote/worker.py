@@ -17,7 +17,7 @@ from affidavit.actors.settings import system_time_us
 from affidavit.actors.usercode.containment import Cancelled, Containment, Error, Leash, Outcome
 from affidavit.contracts.plans.program import Function, GrantedTool, Role
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.converter import unstructure
+from affidavit.contracts.values.annotations.converter import unstructure
 from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.remote.code import Code, code_for, function_for
 from affidavit.remote.context import Session, Spot

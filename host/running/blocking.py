@@ -20,7 +20,7 @@ from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
-from affidavit.contracts.secrets.rules import Rule
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.vocabulary import Guarantee, Mode
 from affidavit.declaring.flow import Flow
 from affidavit.running.opening import StorePath, open_runtime
@@ -69,6 +69,10 @@ class SyncRuntime:
         self._portal = portal
         self._runtime = runtime
 
+    @property
+    def damage(self) -> Refusal | None:
+        return self._runtime.damage
+
     plan = _blocking(Runtime.plan)
     run = _blocking(Runtime.run)
     start = _blocking(Runtime.start)
@@ -116,7 +120,7 @@ class Options(TypedDict, total=False):
     tenant: str | None
     grant: Grant | None
     secrets: Secrets | None
-    redaction: Sequence[Rule]
+    redaction: Sequence[RedactionRule]
     payload_store: PayloadStore | None
     executor: Executor | None
     flows: Iterable[Flow]

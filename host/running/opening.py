@@ -19,7 +19,7 @@ from affidavit.contracts.options import checked_count
 from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.secrets.rules import Rule
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.declaring.flow import Flow
 from affidavit.running.attending import Attendant
 from affidavit.running.runtime import Runtime
@@ -47,7 +47,7 @@ async def open_runtime(
     flows: Iterable[Flow] = (),
     grant: Grant | None = None,
     secrets: Secrets | None = None,
-    redaction: Sequence[Rule] = (),
+    redaction: Sequence[RedactionRule] = (),
     payload_store: PayloadStore | None = None,
     executor: Executor | None = None,
     instruments: Sequence[Instrument] = (),

@@ -43,6 +43,11 @@ class Runtime(
     `cancel` does, and closing the runtime leaves it `interrupted`.
     """
 
+    @property
+    def damage(self) -> Refusal | None:
+        """Why the store can only be read, if opening it showed that it may have lost commits."""
+        return self._system.unfit
+
     async def plan(
         self, flow: Flow, inputs: Mapping[str, Any] | None = None, *, tenant: str | None = None
     ) -> Plan:

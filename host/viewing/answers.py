@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import affidavit as af
-from affidavit.contracts.values.typed import json_or_text
+from affidavit.contracts.values.handwritten import json_or_text
 
 
 async def give_answer(runtime: af.Runtime, form: Mapping[str, str]) -> None:

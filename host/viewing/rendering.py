@@ -12,7 +12,7 @@ import anyio
 import jinja2
 from markupsafe import Markup
 
-from affidavit.contracts.values import wording
+from affidavit.contracts.reading import wording
 from affidavit.viewing.parts.conversations import split
 
 _LOOKS = {

@@ -37,7 +37,7 @@ def back_up(
 def _check_place(source: Folder, target: Path) -> None:
     if os.path.lexists(target):
         raise Refusal(
-            "backup.exists", f"{target} exists, and a backup never overwrites. Name a new folder."
+            "file.exists", f"{target} exists, and a backup never overwrites. Name a new folder."
         )
     if Path(os.path.realpath(target)).is_relative_to(source.path.resolve()):
         raise Refusal(

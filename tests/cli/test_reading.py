@@ -134,3 +134,16 @@ def test_text_from_users_and_agents_stays_text(cli, write_flow, ending):
         assert (each.out + each.err).replace("\n", "").isprintable()
         assert "[bold red]x[/] :smile:" in each.out + each.err
     assert "[blink]name" in cli("list").out
+
+
+def test_a_store_that_has_lost_commits_is_listed_with_a_warning_and_runs_nothing(cli, shop):
+    database = Path(".affidavit/store.duckdb")
+    cli("run", shop)
+    older = database.read_bytes()
+    cli("run", shop)
+    database.write_bytes(older)
+    listed = cli("list", "--json")
+    assert (listed.status, len(listed.json)) == (0, 1)
+    assert "Warning [store.behind]" in listed.err
+    assert cli("run", shop).status == 2
+    assert database.read_bytes() == older

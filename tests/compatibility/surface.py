@@ -36,7 +36,7 @@ MODULES = [
     ),
 ]
 INTERNAL = """
-    Cost.exceeds Determinism.violations Policy.lacks_coverage Retry.pause_after Rule.spans
+    Cost.exceeds Determinism.violations Policy.lacks_coverage Retry.pause_after RedactionRule.spans
     Remote.only_cpus RayExecutor.start Refusal.of
     Flow.dataset_problems Flow.loaded_from Flow.problems Flow.program
     Limits.check_payload Limits.check_plan Limits.past_events Limits.past_payload

@@ -35,8 +35,8 @@ async def test_a_refused_backup_leaves_nothing_and_stops_nothing(
     (out := tmp_path / "out").mkdir()
     (out / "file").write_text("mine")
     for path, code in {
-        out: "backup.exists",
-        out / "file": "backup.exists",
+        out: "file.exists",
+        out / "file": "file.exists",
         out / "file" / "copy": "backup.io",
         store / "copy": "option.invalid",
         "": "option.invalid",

@@ -41,7 +41,12 @@ def verified(path, **options):
     try:
         report = af.verify_packet(path, **options)
     except af.Refusal as refusal:
-        assert refusal.code in ("packet.unreadable", "packet.limit", "packet.unsafe"), refusal
+        assert refusal.code in (
+            "packet.unreadable",
+            "packet.newer",
+            "packet.limit",
+            "packet.unsafe",
+        )
         assert refusal.message.isprintable()
         return None
     json.dumps(readable(report))

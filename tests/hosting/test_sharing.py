@@ -192,7 +192,7 @@ async def test_another_protocol_is_refused(runtime, store, monkeypatch):
     with pytest.raises(af.Refusal) as refusal:
         async with af.open_runtime(store):
             pass
-    assert refusal.value.code == "store.version"
+    assert refusal.value.code == "store.protocol"
 
 
 @pytest.mark.parametrize(

@@ -183,6 +183,7 @@ def test_a_later_version_is_refused_whatever_else_it_does_differently(made, out)
     for members in (resealed(later), index, index | {"attestation.json": b"\xa1cbor"}):
         before = rezip(out, members).read_bytes()
         assert "reads only version 1. Upgrade Affidavit" in refusal(out)
+        assert "packet.newer" in refusal(out)
         assert out.read_bytes() == before
     assert "is not the one that attestation.json names" in problems(out, later)
 

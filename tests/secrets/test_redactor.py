@@ -12,7 +12,7 @@ import pytest
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.masks import holds_mask
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.rules import DEFAULT_RULES, Rule, may_hold_key
+from affidavit.contracts.secrets.rules import DEFAULT_RULES, RedactionRule, may_hold_key
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret
@@ -155,7 +155,9 @@ def test_keys_and_members_that_mask_alike_stay_apart_whatever_their_order():
 
 
 def test_a_rule_masks_its_secret_group_and_leaves_masks_and_structure_alone():
-    redactor = Redactor([Rule("pin", r"pin=(?P<secret>\S+)"), Rule("word", "red|class|pass")])
+    redactor = Redactor(
+        [RedactionRule("pin", r"pin=(?P<secret>\S+)"), RedactionRule("word", "red|class|pass")]
+    )
     assert redactor.redact_text(f"pin=12 red {OPENAI}") == (
         f"pin=[redacted:pin] [redacted:word] {MASK}",
         ("openai", "pin", "word"),
@@ -187,12 +189,12 @@ def test_learning_a_secret_changes_no_earlier_redactor_and_forgets_nothing():
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: Rule("a", "(x"), "not a regular expression"),
-        (lambda: Rule("a", "x*"), "matches empty text"),
-        (lambda: Rule("a", b"x"), "of type bytes"),
-        (lambda: Rule("a]", "x"), "can't name"),
+        (lambda: RedactionRule("a", "(x"), "not a regular expression"),
+        (lambda: RedactionRule("a", "x*"), "matches empty text"),
+        (lambda: RedactionRule("a", b"x"), "of type bytes"),
+        (lambda: RedactionRule("a]", "x"), "can't name"),
         (lambda: Redactor(["x+"]), "not a list of rules"),
-        (lambda: Redactor(Rule("a", "x")), "not a list of rules"),
+        (lambda: Redactor(RedactionRule("a", "x")), "not a list of rules"),
         (lambda: Redactor(secrets={"A": None}), "'A' is of type NoneType"),
         (lambda: DEFAULT.with_secret("A", " "), "'A' is empty"),
         (lambda: DEFAULT.with_secret("A", "hunter2"), "fewer than 8"),
@@ -208,7 +210,7 @@ def test_a_bad_rule_or_secret_is_refused_with_its_cause(build, cause):
 def test_the_prefilter_misses_no_match_and_redaction_is_idempotent():
     draw = random.Random(1)
     parts = ["".join(shape[1:]) for shape in SHAPES] + [*'\\\n"/:@-_ é', MASK, "pin=", PASSWORD]
-    redactor = Redactor([Rule("pin", r"pin=(?P<secret>\S+)")], {"DB": PASSWORD})
+    redactor = Redactor([RedactionRule("pin", r"pin=(?P<secret>\S+)")], {"DB": PASSWORD})
     matched = 0
     for _ in range(2000):
         text = "".join(part[: draw.choice([9, 30, 999])] for part in draw.choices(parts, k=3))

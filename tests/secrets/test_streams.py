@@ -3,14 +3,14 @@ import random
 import pytest
 
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.rules import Rule
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.secrets.streams import WINDOW, WINDOW_PATIENCE, StreamRedactor
 from affidavit.contracts.values.codec import decode, encode
 
 from .planted import OPENAI, PASSWORD, SHAPES
 
 KNOWING = Redactor(secrets={"DB": PASSWORD})
-RULED = Redactor([Rule("card", r"\b\d{4}(?: \d{4}){3}\b")], {"DB": PASSWORD})
+RULED = Redactor([RedactionRule("card", r"\b\d{4}(?: \d{4}){3}\b")], {"DB": PASSWORD})
 MASK = "[redacted:openai]"
 
 

@@ -26,7 +26,7 @@ import pydantic
 import pytest
 from typing_extensions import TypeAliasType
 
-from affidavit.contracts.values.typecheck import assignable, describe, mismatch
+from affidavit.contracts.values.annotations.typecheck import assignable, describe, mismatch
 
 T = TypeVar("T")
 UserId = NewType("UserId", int)

@@ -17,9 +17,9 @@ from affidavit.actors.usercode.errors import (
     sole,
 )
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.owntype import own_type
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import Json
-from affidavit.contracts.values.owntype import own_type
 
 _MAIN = "__main__"
 

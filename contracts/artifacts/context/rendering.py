@@ -10,7 +10,7 @@ from attrs import frozen
 
 from affidavit.contracts.artifacts.grounds import Passage
 from affidavit.contracts.artifacts.kinds import as_passage
-from affidavit.contracts.values import hints
+from affidavit.contracts.values.annotations import hints
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.values.stored import scalars

@@ -6,7 +6,7 @@ from affidavit.contracts.plans.gates.resolution import Suggestions, Wiring
 from affidavit.contracts.plans.manifest import Dataset, Manifest
 from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.refusals import Problem
-from affidavit.contracts.values.typecheck import describe, mismatch
+from affidavit.contracts.values.annotations.typecheck import describe, mismatch
 from affidavit.contracts.vocabulary import State
 
 

@@ -13,7 +13,7 @@ from affidavit.contracts.plans.manifest import Manifest, Port
 from affidavit.contracts.plans.plan import Node
 from affidavit.contracts.plans.program import Function, Parameter, Role
 from affidavit.contracts.refusals import Problem, suggestion
-from affidavit.contracts.values.typecheck import assignable, describe
+from affidavit.contracts.values.annotations.typecheck import assignable, describe
 from affidavit.contracts.vocabulary import StepKind
 
 _MAX_SUGGESTIONS = 25

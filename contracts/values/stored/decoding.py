@@ -7,7 +7,7 @@ from math import isfinite
 from typing import Any
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.hints import describe
+from affidavit.contracts.values.annotations.hints import describe
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, Unfit, segment
 from affidavit.contracts.values.placeholders import REASONS, Secret, Withheld

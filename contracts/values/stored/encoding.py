@@ -8,7 +8,7 @@ from typing import Any
 
 from affidavit.contracts.limits import DEEPEST_NESTING, Limits, how_to_raise
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.hints import describe
+from affidavit.contracts.values.annotations.hints import describe
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret, Withheld

@@ -5,7 +5,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from affidavit.contracts.values import hints
+from affidavit.contracts.values.annotations import hints
 
 # Everything descends from the classes in these, so naming one says nothing of its subclasses.
 _TOO_GENERAL = frozenset({"builtins", "abc", "collections", "collections.abc", "typing"})

@@ -11,7 +11,7 @@ from affidavit.cli.options import by_option, run_argument
 from affidavit.cli.views.runs.requests import answered_view
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.results import Run
-from affidavit.contracts.values.typed import json_or_text
+from affidavit.contracts.values.handwritten import json_or_text
 from affidavit.contracts.vocabulary import RequestKind
 
 _F = TypeVar("_F", bound=Callable[..., Any])

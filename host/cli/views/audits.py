@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from affidavit.cli.views.words import line, paragraph, spaced
+from affidavit.contracts.reading.wording import counted
 from affidavit.contracts.results import AuditReport
-from affidavit.contracts.values.wording import counted
 
 
 def audit_view(report: AuditReport) -> Iterator[Text]:

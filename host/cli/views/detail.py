@@ -7,7 +7,7 @@ from attrs import define
 from rich.text import Text
 from rich.tree import Tree
 
-from affidavit.contracts.values.wording import PREVIEW_LENGTH, counted, shortened
+from affidavit.contracts.reading.wording import PREVIEW_LENGTH, counted, shortened
 
 _T = TypeVar("_T")
 

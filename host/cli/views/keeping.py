@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from affidavit.cli.views.words import line, spaced
+from affidavit.contracts.reading.wording import counted, exact
 from affidavit.contracts.values.codec import readable
-from affidavit.contracts.values.wording import counted, exact
 from affidavit.storage.keeping.results import (
     ArchiveReport,
     BackupReport,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from affidavit.cli.views.words import line, moment, spaced, status_word
-from affidavit.contracts.values.wording import counted
+from affidavit.contracts.reading.wording import counted
 from affidavit.packets.file.container import MAX_BYTES
 from affidavit.packets.results import ExportReport, Link, PacketContents, PacketReport, Signature
 

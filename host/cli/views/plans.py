@@ -10,7 +10,7 @@ from affidavit.cli.views.detail import Detail
 from affidavit.cli.views.words import line, paragraph, spaced
 from affidavit.contracts.plans.manifest import CheckSpec, Port, StepSpec, ToolSpec
 from affidavit.contracts.plans.plan import Node, Plan
-from affidavit.contracts.values.wording import counted, limits, listed
+from affidavit.contracts.reading.wording import counted, limits, listed
 from affidavit.contracts.vocabulary import Effect, StepKind
 
 

@@ -9,7 +9,7 @@ from affidavit.cli.views.detail import ROWS, Detail
 from affidavit.cli.views.words import line, paragraph, spaced, status_word
 from affidavit.contracts.judging.comparing.tallies import place_of
 from affidavit.contracts.judging.reports import Difference, ReplayReport, ReplaySummary, RunDiff
-from affidavit.contracts.values.wording import counted, exact, listed
+from affidavit.contracts.reading.wording import counted, exact, listed
 from affidavit.contracts.vocabulary import Verdict
 
 _MEANINGS = {

@@ -10,7 +10,7 @@ from rich.text import Text
 from affidavit.cli.stress.load import Load
 from affidavit.cli.stress.measuring import StressReport
 from affidavit.cli.views.words import paragraph
-from affidavit.contracts.values.wording import counted, duration
+from affidavit.contracts.reading.wording import counted, duration
 
 
 def progress_line(load: Load) -> str:

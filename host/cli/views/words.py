@@ -5,7 +5,7 @@ from typing import Protocol
 
 from rich.text import Text
 
-from affidavit.contracts.values.wording import harmless
+from affidavit.contracts.reading.wording import harmless
 
 GOOD, BAD, OPEN, DOUBT = ("✓", "green"), ("✗", "red"), ("•", "yellow"), ("?", "magenta")
 _LOOKS = {

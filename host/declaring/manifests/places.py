@@ -8,7 +8,7 @@ from typing import Any
 from attrs import define
 
 from affidavit.contracts.refusals import Problem, Refusal, suggestion
-from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.jsontext import dumps
 
 

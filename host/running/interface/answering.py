@@ -14,9 +14,9 @@ from affidavit.contracts.record.requests import Response, addressed
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.values.annotations.owntype import own_type
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest, dumps
-from affidavit.contracts.values.owntype import own_type
 from affidavit.contracts.vocabulary import RequestKind
 from affidavit.running.interface.base import RuntimeBase
 

@@ -14,7 +14,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Judgment
-from affidavit.contracts.values.converter import structure, unstructure
+from affidavit.contracts.values.annotations.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.vocabulary import Effect, Mode, Status
 from affidavit.running.interface.base import RuntimeBase

@@ -15,12 +15,12 @@ from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.wording import counted
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.jsontext import digest
-from affidavit.contracts.values.wording import counted
 from affidavit.contracts.vocabulary import Mode
 from affidavit.declaring.flow import Flow
 from affidavit.observing.files import read_observations

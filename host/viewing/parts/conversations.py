@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import frozen
 
-from affidavit.contracts.values.wording import exact
+from affidavit.contracts.reading.wording import exact
 
 _SPEAKERS = {"human": "user", "ai": "assistant", "request": "user", "response": "assistant"}
 _KNOWN = ("user", "assistant", "system", "tool")

@@ -6,8 +6,8 @@ from rich.text import Text
 
 from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import line, paragraph, spaced, status_word
+from affidavit.contracts.reading.wording import short_hash
 from affidavit.contracts.results import Judgment, Run
-from affidavit.contracts.values.wording import short_hash
 from affidavit.contracts.vocabulary import Status
 
 

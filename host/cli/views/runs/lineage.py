@@ -12,8 +12,8 @@ from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import line, mark, moment, paragraph, spaced, status_word
 from affidavit.contracts.artifacts.lineage import Consumer, Lineage, Origin
 from affidavit.contracts.artifacts.records import ArtifactRecord, Evidence
+from affidavit.contracts.reading.wording import counted, exact, short_hash
 from affidavit.contracts.results import Run
-from affidavit.contracts.values.wording import counted, exact, short_hash
 from affidavit.contracts.vocabulary import Mode, Status, Visibility
 
 DEEPEST = 8

@@ -6,8 +6,8 @@ from rich.text import Text
 
 from affidavit.cli.views.runs.modes import UNSAFE_STYLE, unsafe_view
 from affidavit.cli.views.words import line, moment, spaced, status_word
+from affidavit.contracts.reading.wording import dollars, duration
 from affidavit.contracts.results import Run
-from affidavit.contracts.values.wording import dollars, duration
 from affidavit.contracts.vocabulary import Mode
 
 _HEADINGS = ("RUN", "STATUS", "FLOW", "MODE", "STARTED", "TIME", "CALLS", "USD")

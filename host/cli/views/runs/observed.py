@@ -7,7 +7,7 @@ from rich.text import Text
 
 import affidavit as af
 from affidavit.cli.views.words import CommandLine, line, paragraph, spaced, status_word
-from affidavit.contracts.values.wording import counted
+from affidavit.contracts.reading.wording import counted
 from affidavit.contracts.vocabulary import Status
 from affidavit.observing.reported import Observation
 

@@ -10,9 +10,9 @@ from rich.text import Text
 
 from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import line, spaced
+from affidavit.contracts.reading.wording import counted
 from affidavit.contracts.record import events
 from affidavit.contracts.results import Run, RunEvent
-from affidavit.contracts.values.wording import counted
 
 STEPS_SHOWN = 6
 

@@ -8,8 +8,8 @@ from rich.text import Text
 from affidavit.cli.origins import is_local
 from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import CommandLine, line, spaced
+from affidavit.contracts.reading.wording import exact
 from affidavit.contracts.results import Request, Trace
-from affidavit.contracts.values.wording import exact
 from affidavit.contracts.vocabulary import Mode, RequestKind, Status
 
 _WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION)

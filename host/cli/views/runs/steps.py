@@ -9,8 +9,8 @@ from rich.tree import Tree
 
 from affidavit.cli.views.detail import ROWS, Detail
 from affidavit.cli.views.words import line, mark, spaced
+from affidavit.contracts.reading.wording import counted, dollars, duration, exact, keywords, listed
 from affidavit.contracts.results import CallTrace, StepTrace, Trace
-from affidavit.contracts.values.wording import counted, dollars, duration, exact, keywords, listed
 from affidavit.contracts.vocabulary import CallStatus, Effect, StepKind, StepStatus
 
 CALL_ID_LENGTH = 8

@@ -23,8 +23,7 @@ from affidavit.cli.views.words import (
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.plans.determinism import SOURCES, Entropy
-from affidavit.contracts.results import Answer, Finding, Run, Trace
-from affidavit.contracts.values.wording import (
+from affidavit.contracts.reading.wording import (
     amount,
     answered,
     counted,
@@ -33,6 +32,7 @@ from affidavit.contracts.values.wording import (
     listed,
     short_hash,
 )
+from affidavit.contracts.results import Answer, Finding, Run, Trace
 from affidavit.contracts.vocabulary import Mode, Result, Status
 
 _ALWAYS_SPENT = ("seconds", "steps", "calls")

@@ -4,8 +4,8 @@ from collections import abc, deque
 from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 
-from affidavit.contracts.values import hints
-from affidavit.contracts.values.hints import NoneType, bare, describe
+from affidavit.contracts.values.annotations import hints
+from affidavit.contracts.values.annotations.hints import NoneType, bare, describe
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret
 

@@ -1,0 +1,1 @@
+"""What annotations say: reading them, holding values to them, and building values from them."""

@@ -1,0 +1,187 @@
+"""Whatever arrives on the store's socket, the holder goes on and a client refuses clearly."""
+
+import json
+import socket
+import struct
+import threading
+from contextlib import suppress
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import affidavit as af
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.store import wire
+from affidavit.contracts.reading.selection import Selection
+from affidavit.contracts.record.requests import Cancellation
+from affidavit.contracts.refusals import CODES
+from affidavit.contracts.values.codec import encode
+from affidavit.storage import sockets
+
+flow = af.Flow("one")
+flow.step(lambda: "done", id="only")
+
+HELLO = (wire.PROTOCOL, 1 << 20)
+GREETING = (wire.PROTOCOL, (None, False, 1 << 20))
+CHOICE = Selection(statuses=("accepted",), flow="one", modes=("live",), since_us=1, until_us=2**52)
+# Those that write are left out: a well-formed one would rightly change the store.
+REQUESTS = [
+    sm.Fetch("default", frozenset({"sha256:" + "0" * 64}), None),
+    sm.Load("other", None),
+    sm.Read("default", ("r1",), None),
+    sm.ListRuns(tenant="default", reply=None, selection=CHOICE, before="r1", limit=5),
+    sm.ListReplays("default", "r1", None),
+    sm.CountRuns("default", CHOICE, 0, None),
+    sm.Citers("default", ("r1~only",), None),
+    sm.Watch("default", "r1", 1, None),
+    sm.Audit("default", "a:1:b", None),
+    sm.FindSealed("default", 0, None),
+    sm.Attach((("other", "default"),)),
+    sm.Relay(sm.Errand("default", "r1", Cancellation("ops")), None),
+    sm.Done(1, ("run.busy", "busy")),
+    sm.Commit((), ()),
+    sm.Keep("default", ()),
+]
+
+oddities = st.sampled_from(
+    [
+        *(-1, 0, 2**31, 2**53 - 1, "", "'", "\0", "%", "\n", "x" * 5000, {"$str": [56448]}),
+        *({"$int": hex(2**63)}, {"$int": hex(-(2**200))}, {"$float": "nan"}, {"$tuple": []}),
+    ]
+)
+leaves = oddities | st.none() | st.booleans() | st.integers(-9, 9) | st.text(max_size=8)
+trees = st.recursive(leaves, lambda inner: st.lists(inner, max_size=3), max_leaves=4)
+
+
+def places(tree, path=()):
+    yield path
+    if isinstance(tree, dict | list):
+        for key in tree if isinstance(tree, dict) else range(len(tree)):
+            yield from places(tree[key], (*path, key))
+
+
+def replaced(tree, path, part):
+    if not path:
+        return part
+    copy = tree.copy()
+    copy[path[0]] = replaced(tree[path[0]], path[1:], part)
+    return copy
+
+
+def framed(tree):
+    data = json.dumps(tree).encode()
+    return struct.pack(">I", len(data)) + data
+
+
+def stored(value):
+    return encode(value, wire.CARRIED)
+
+
+def request(message, number=1):
+    return stored((number, type(message).__name__, wire.fields_of(message), sm.Durability.SYNCED))
+
+
+@st.composite
+def spoiled(draw, valid):
+    """A frame of one of these trees, with a part replaced or its bytes cut."""
+    tree = draw(st.sampled_from(valid))
+    data = framed(replaced(tree, draw(st.sampled_from(list(places(tree))[::-1])), draw(trees)))
+    if draw(st.integers(0, 9)) < 9:
+        return data
+    at = draw(st.integers(0, len(data)))
+    return data[:at] + draw(st.binary(max_size=8)) + data[at + draw(st.integers(0, 8)) :]
+
+
+def heard(connection):
+    """Each frame, until the other side closes."""
+    with connection.makefile("rb") as stream, suppress(ConnectionResetError):
+        while header := stream.read(4):
+            yield json.loads(stream.read(struct.unpack(">I", header)[0]))
+
+
+@pytest.fixture(scope="module")
+def holder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("held")
+    with af.open_sync_runtime(folder) as runtime:
+        runtime.run(flow, run_id="r1")
+        yield runtime, folder
+
+
+def talk(folder, *frames):
+    """The holder's answers, up to its last word or its answer to a closing question."""
+    with sockets.connect(folder) as connection:
+        connection.settimeout(60)
+        connection.sendall(b"".join(frames) + framed(request(sm.Tenants(None), number=77)))
+        # A length that promises more than was sent is answered only once the sender is done.
+        whole = all(len(f) >= 4 and len(f) - 4 == struct.unpack(">I", f[:4])[0] for f in frames)
+        if not whole:
+            connection.shutdown(socket.SHUT_WR)
+        answers = []
+        for answer in heard(connection):
+            answers.append(answer["$tuple"])
+            if answers[-1][0] == 77:
+                break
+        return answers[1:]
+
+
+def listing(**fields):
+    return framed(request(sm.ListRuns(tenant="default", reply=None, selection=CHOICE, **fields)))
+
+
+@given(
+    hello=st.just(framed(stored(HELLO))),
+    data=spoiled([request(message) for message in REQUESTS]),
+)
+@example(hello=framed(stored(HELLO)), data=listing(limit=-1))
+@example(hello=framed(stored(HELLO)), data=listing(limit=2**200))
+@example(hello=framed(stored(HELLO)), data=listing(before="\udc80"))
+@example(hello=framed(stored((wire.PROTOCOL, 0))), data=listing())
+@example(hello=b"GET / HTTP/1.1\r\n\r\n", data=b"")
+def test_a_holder_answers_or_refuses_any_request_and_goes_on(holder, hello, data):
+    runtime, folder = holder
+    for _, code, _ in talk(folder, hello, data):
+        assert code is None or code in CODES
+    assert runtime.get("r1").outputs == {"only": "done"}
+
+
+def test_the_unspoiled_requests_are_all_taken(holder):
+    answers = talk(holder[1], framed(stored(HELLO)), *(framed(request(m)) for m in REQUESTS))
+    assert answers[-1] == [77, None, {"$tuple": ["default"]}]
+
+
+def test_a_peer_is_told_why_before_the_holder_hangs_up(holder):
+    ((number, code, _),) = talk(holder[1], framed(stored(HELLO)), listing(limit="5"))
+    assert (number, code) == (wire.NO_REQUEST, "store.protocol")
+    ((_, code, text),) = talk(holder[1], framed(stored(HELLO)), struct.pack(">I", 2**20 + 1) + b"x")
+    assert code == "message.limit"
+    assert "1,048,577 bytes" in text
+
+
+@given(
+    frames=st.tuples(spoiled([stored(GREETING)]), st.just(b""))
+    | st.tuples(
+        st.just(framed(stored(GREETING))),
+        spoiled([stored((n, None, ("r1",))) for n in (2, 3)] + [stored((3, "store.io", "no"))]),
+    )
+)
+def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_factory, frames):
+    folder = tmp_path_factory.mktemp("faked")
+    listener = sockets.listen(folder)
+    listener.setblocking(True)
+
+    def hold_once():
+        with listener:
+            connection, _ = listener.accept()
+        sockets.remove(folder)
+        with connection, suppress(OSError):
+            connection.sendall(frames[0])
+            if frames[1]:
+                next((f for f in heard(connection) if "ListRuns" in str(f)), None)
+                connection.sendall(frames[1])
+
+    thread = threading.Thread(target=hold_once)
+    thread.start()
+    with suppress(af.Refusal), af.open_sync_runtime(folder) as client:
+        assert list(client.runs()) == []
+    thread.join()
