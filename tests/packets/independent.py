@@ -1,4 +1,4 @@
-"""A verifier that knows only docs/packets.md and the standard library."""
+"""A verifier that knows only docs/reference/packets.md and the standard library."""
 
 import base64
 import hashlib
