@@ -77,12 +77,12 @@ from affidavit.storage.payloads.protocol import PayloadStore
 
 if _typing.TYPE_CHECKING:
     from affidavit import schemas
-    from affidavit.archives import audit_archive, open_archived
     from affidavit.buckets import S3PayloadStore
+    from affidavit.copies.archives import audit_archive, open_archived
+    from affidavit.copies.packets import open_packet, replay_packet
     from affidavit.declaring.loading import load_flow
     from affidavit.observing.files import read_observations
     from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
-    from affidavit.packets.replaying import open_packet, replay_packet
     from affidavit.packets.results import (
         ExportReport,
         Link,
@@ -99,12 +99,12 @@ if _typing.TYPE_CHECKING:
 
 # Declaring a flow needs none of these, nor DuckDB. Each is loaded when it is first used.
 _LATER = {
-    "archives": ("audit_archive", "open_archived"),
+    "copies.archives": ("audit_archive", "open_archived"),
     "buckets": ("S3PayloadStore",),
     "declaring.loading": ("load_flow",),
     "observing.files": ("read_observations",),
     "observing.reported": ("NOT_REPORTED", "Observation", "ObservedCall", "ObservedStep"),
-    "packets.replaying": ("open_packet", "replay_packet"),
+    "copies.packets": ("open_packet", "replay_packet"),
     "packets.results": ("ExportReport", "Link", "PacketContents", "PacketReport", "Signature"),
     "packets.verifying": ("verify_packet",),
     "remote.executor": ("RayExecutor",),

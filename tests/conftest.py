@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 from pathlib import Path
@@ -12,6 +13,11 @@ PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Collecting imports every framework, which each full collection would then have to walk."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

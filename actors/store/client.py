@@ -25,6 +25,7 @@ from affidavit.actors.store.wire import (
     unreadable,
 )
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.typecheck import mismatch
 
 
 async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:
@@ -97,6 +98,8 @@ class StoreClient:
                     self._live.pop(entry.run_id, None)
         silent = isinstance(message, sm.Keep) and message.reply is None
         try:
+            if isinstance(message, sm.Query) and (problem := mismatch(message, type(message))):
+                raise Refusal("option.invalid", f"The store can't look that up: {problem}.")
             request = NO_REQUEST if silent else number
             data = wire.frame((request, type(message).__name__, fields_of(message), durability))
         except Refusal as unsendable:

@@ -32,6 +32,10 @@ class Response:
     budget: Budget | None = None
     warnings: tuple[Warned, ...] = ()
 
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.request, str | None):
+            raise Refusal("request.unknown", f"{self.request!r:.80} is no id. Give a request's id.")
+
 
 @frozen
 class Cancellation:

@@ -76,6 +76,7 @@ async def test_wrong_options_fail_the_step_with_their_cause(runtime):
         assert (await runtime.run(compiling([], **options), INPUTS)).failure.code == code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_a_long_lived_agent_goes_on_with_a_bounded_context(runtime):
     turns = 5000 if os.environ.get("CI") == "true" else 200

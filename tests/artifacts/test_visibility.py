@@ -76,6 +76,7 @@ async def test_only_operator_values_reach_a_reader(runtime, level, fails):
         assert (await runtime.artifact(f"{run.id}~record")).payload == af.Withheld(reason)
 
 
+@pytest.mark.slow
 def test_no_command_prints_a_hidden_value(store):
     run = af.run(confidential("secret"), {"record": HIDDEN}, store=store)
     for command in (["show", run.id], ["show", run.id, "--json"], ["why", f"{run.id}~notes"]):

@@ -53,6 +53,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_an_installed_package_inits_runs_and_replays(tmp_path, source, package):
     home = tmp_path / "environment"

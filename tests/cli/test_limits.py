@@ -29,6 +29,7 @@ def readers_of(file):
     return [*lines, ["observe", file]] if file.endswith(".json") else lines
 
 
+@pytest.mark.slow
 def test_a_monstrous_file_is_refused_in_little_memory_and_time(shop):
     levels, digits = 100_000, "7" * 3_000_000
     files = {
@@ -76,6 +77,7 @@ def test_a_bad_limit_is_refused_by_its_variable(cli, monkeypatch, name, text):
     assert printed.status == 2 and f"AFFIDAVIT_{name.upper()}=" in printed.err
 
 
+@pytest.mark.slow
 def test_limits_reach_plans_runs_replays_and_observations(cli, shop, project, monkeypatch):
     monkeypatch.setenv("AFFIDAVIT_MAX_PLAN_STEPS", "")
     assert cli("run", shop).status == cli("export", "last", "--out", "p.zip").status == 0

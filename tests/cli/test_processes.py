@@ -70,6 +70,7 @@ def test_nothing_that_a_flow_prints_reaches_the_json(start, write_flow):
         assert noise in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_the_run_interrupted_and_says_how_to_resume(start, cli, write_flow, number):
     flow = write_flow(GATED.format(pause="await anyio.sleep(0.01)"))
@@ -110,6 +111,7 @@ def test_an_ascii_terminal_gets_escapes_and_no_crash(start, shop):
     assert "caf\\xe9" in out
 
 
+@pytest.mark.slow
 def test_progress_is_live_on_a_terminal_and_stays_off_stdout(start, write_flow):
     flow = write_flow(GATED.format(pause="await anyio.sleep(0.01)"))
     screen, device = pty.openpty()

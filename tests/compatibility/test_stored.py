@@ -31,7 +31,9 @@ STATUSES = {
 }
 
 
-@pytest.fixture(scope="module", params=["format1", "other_python"])
+@pytest.fixture(
+    scope="module", params=["format1", pytest.param("other_python", marks=pytest.mark.slow)]
+)
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored") / "work"
     if request.param != "other_python":

@@ -11,6 +11,7 @@ import pytest
 KILLS = 200 if os.environ.get("CI") == "true" else 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["trio", "asyncio"])
 def test_a_killed_process_repeats_no_write_and_loses_none(tmp_path, backend):
     # A process of its own, since one that has had threads and databases is not safe to fork.

@@ -144,6 +144,7 @@ def erase(store, run_id):
     return store.erase(Erasure("acme", OneRun(run_id), "ops", 1))[0]
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_point_erases_all_or_nothing(tmp_path, words, traces):
     private, outcomes = words(), []
     with opened(tmp_path / "seed") as store:

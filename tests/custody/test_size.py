@@ -16,6 +16,7 @@ def size_of(store):
     return sum(f.stat().st_size for f in store.rglob("*") if f.is_file() and f.suffix != ".sqlite")
 
 
+@pytest.mark.slow
 async def test_the_airline_conversations_take_under_10_mb_unredacted(public_data, store):
     file = public_data / "airline" / "conversations.jsonl"
     subprocess.run([sys.executable, AIRLINE, file, "--store", store], check=True)
@@ -27,6 +28,7 @@ async def test_the_airline_conversations_take_under_10_mb_unredacted(public_data
         assert [warning for run in runs for warning in run.warnings] == []
 
 
+@pytest.mark.slow
 async def test_a_thousand_turns_take_at_most_five_times_their_transcript(store):
     transcript, flow, noise = [], af.Flow("chat"), random.Random(1)
 

@@ -35,7 +35,7 @@ from docs.pages import blocks_of
 SETTINGS = Path(__file__).parent / "settings"
 _VARYING = {
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d": "TIME",
-    r"\b[\d.]+ (µs|ms|s)\b": "DURATION",
+    r"<?\b[\d.]+ (µs|ms|s)\b": "DURATION",
     r"\b[0-9a-f]{8,}\b": "ID",
 }
 

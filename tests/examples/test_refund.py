@@ -5,6 +5,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 REFUND = Path(__file__).resolve().parents[2] / "examples" / "refund.py"
 
 
@@ -25,6 +27,7 @@ def test_each_tour_pays_one_refund_stops_one_and_replays(tmp_path):
     assert refunds(tmp_path) == [("A-1003", 3500), ("A-1005", 3500)]
 
 
+@pytest.mark.slow
 def test_from_the_command_line_an_order_is_refunded_once_and_only_within_the_limit(tmp_path):
     def status(order_id):
         arguments = ["run", REFUND, "--input", f"order_id={order_id}", "--json", "--store", "store"]

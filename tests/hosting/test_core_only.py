@@ -61,6 +61,7 @@ def test_importing_affidavit_loads_no_extra(beyond_core, tmp_path):
     assert loaded & set(beyond_core) <= {"sniffio"}
 
 
+@pytest.mark.slow
 def test_with_the_core_alone_the_commands_work_and_each_missing_extra_is_named(
     beyond_core, tmp_path
 ):

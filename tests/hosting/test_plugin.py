@@ -62,7 +62,7 @@ def imported_before_pytester_takes_its_snapshot():
     import anyio._backends._asyncio
     import anyio._backends._trio  # noqa: F401
 
-    import affidavit.packets.replaying
+    import affidavit.copies.packets
     import affidavit.running.blocking
     import affidavit.testing  # noqa: F401
 
@@ -107,6 +107,7 @@ def test_changed(affidavit_replays):
     result.stdout.fnmatch_lines(["*The replay of refund.zip is unacceptable.", "E *refund*"])
 
 
+@pytest.mark.slow
 def test_a_flow_that_recovers_passes_and_one_that_needs_a_person_is_reported(run_tests):
     result = run_tests("""
 def test_reconciled(affidavit_crashes):

@@ -2,6 +2,7 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
 from hosting.processes import eventually, uvicorn
 
 SERVICE = Path(__file__).parents[2] / "examples" / "hosts" / "fastapi_service.py"
@@ -12,6 +13,7 @@ def events(client, **headers):
     return [dict(line.split(": ", 1) for line in block.splitlines()) for block in blocks]
 
 
+@pytest.mark.slow
 def test_the_example_service_streams_waits_for_approval_and_goes_on_by_itself(store):
     with uvicorn(SERVICE, store) as (server, client):
         assert client.put("/refunds/A-1", json={"cents": 49}).json()["status"] == "running"

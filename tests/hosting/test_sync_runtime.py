@@ -60,7 +60,8 @@ def press_ctrl_c():
 def test_every_public_method_of_the_runtime_is_mirrored():
     def public(cls):
         names = (name for name in dir(cls) if not name.startswith("_"))
-        return {name: inspect.signature(getattr(cls, name)) for name in names}
+        members = {name: getattr(cls, name) for name in names}
+        return {name: inspect.signature(getattr(m, "fget", m)) for name, m in members.items()}
 
     assert public(af.SyncRuntime) == public(af.Runtime)
 

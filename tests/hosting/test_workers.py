@@ -21,7 +21,7 @@ from hosting.processes import eventually, python, uvicorn
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.store import hosting, wire
+from affidavit.actors.store import hosting
 from affidavit.actors.store.presence import Presence
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.entries import next_entry
@@ -37,6 +37,7 @@ def holder_of(store):
     return str(struct.unpack("3i", peer)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the holder by SO_PEERCRED")
 def test_four_workers_lose_and_repeat_nothing_when_the_holder_is_killed(store, tmp_path):
     def logged(name):
@@ -220,23 +221,25 @@ async def test_a_cancel_that_reaches_a_closing_owner_is_carried_out_by_its_sende
 
 
 @pytest.mark.anyio
-async def test_what_cannot_cross_the_socket_is_refused_and_stops_no_one(
-    runtime, store, monkeypatch
-):
+async def test_what_cannot_cross_the_socket_is_refused_and_stops_no_one(runtime, store):
     flow = af.Flow("large")
     flow.step(lambda size: "x" * size, id="make")
-    large = await runtime.run(flow, {"size": 50_000})
-    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 40_000)
-    async with af.open_runtime(store) as client:
-        with pytest.raises(af.Refusal, match="The limit is 40,000"):
+    large = await runtime.run(flow, {"size": 2**20})
+    limits = af.Limits(max_payload_bytes=2**19, max_message_bytes=2**20)
+    async with af.open_runtime(store, limits=limits) as client:
+        with pytest.raises(af.Refusal, match="their limits is 1,048,576"):
             await client.get(large.id)
-        for anchor in (object(), "x" * 50_000, "\ud800", 5):
+        for anchor in (object(), "x" * 2**20, "\ud800", 5):
             with pytest.raises(af.Refusal):
                 await client.audit(anchor)
         assert (await client.run(flow, {"size": 5})).status == "accepted"
-        with pytest.raises(af.Refusal, match="The limit is 40,000"):
-            await client.run(flow, {"size": 60_000}, run_id="too-large")
-    assert (await runtime.resume("too-large", flow)).status == "accepted"
+    async with af.open_runtime(store.with_name("tight"), limits=limits) as holder:
+        async with af.open_runtime(store.with_name("tight")) as client:
+            with pytest.raises(af.Refusal, match="their limits is 1,048,576"):
+                await client.run(flow, {"size": 2**20}, run_id="too-large")
+        assert (await holder.audit()).ok
+    async with af.open_runtime(store.with_name("tight")) as roomy:
+        assert (await roomy.resume("too-large", flow)).status == "accepted"
     assert (await runtime.audit()).ok
 
 

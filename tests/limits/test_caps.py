@@ -51,6 +51,7 @@ with af.open_sync_runtime(store) as runtime:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("work", "code"),
     [

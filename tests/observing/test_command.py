@@ -12,7 +12,7 @@ import affidavit as af
 from affidavit.cli.main import invoke
 from observing.samples import openai_refund, saved
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "observing.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs" / "guides" / "observing.md"
 
 
 @pytest.fixture

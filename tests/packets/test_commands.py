@@ -68,6 +68,7 @@ def test_text_from_a_packet_cannot_steer_the_terminal(cli, made, out):
     assert "\\u001b[2J\\n" in printed.out and "\x1b" not in printed.out
 
 
+@pytest.mark.slow
 def test_a_packets_flow_is_loaded_unasked_only_from_the_working_directory(cli, out, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     file = Path("exported_flow.py").absolute()

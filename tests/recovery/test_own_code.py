@@ -399,6 +399,7 @@ async def test_a_try_that_was_never_sent_approves_no_other_arguments(runtime, fl
         ]
 
 
+@pytest.mark.slow
 async def test_a_long_timeout_that_left_an_unsent_write_runs_out_again(
     reopen, bank, flow_of, carry_on
 ):

@@ -231,3 +231,10 @@ async def test_a_running_run_takes_an_answer_at_once(runtime, bank, paying):
             await anyio.sleep(0.01)
     await runtime.approve(run.id, by="ops")
     assert ((await runtime.wait(run.id)).status, bank.sent) == ("accepted", [5])
+
+
+async def test_a_request_given_in_place_of_its_id_is_refused(runtime, bank, paying, refused):
+    run = await runtime.run(paying(bank.tool(approval=True), 5))
+    with refused("request.unknown"):
+        await runtime.approve(run.id, by="ops", request=run.waiting_on[0])
+    assert (await runtime.get(run.id)).waiting_on == run.waiting_on

@@ -154,6 +154,7 @@ async def test_recovery_waits_for_a_thread_that_is_still_executing(
     assert ((await runtime.wait(run.id)).outputs, bank.sent) == ({"work": ["late"]}, [5])
 
 
+@pytest.mark.slow
 async def test_a_thread_that_outlives_its_runtime_keeps_the_run_from_the_next(
     reopen, bank, paying, blocking, release, refused
 ):

@@ -19,6 +19,7 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_replay_all_reports_progress_groups_and_junit(cli, shop, paid, sent):
     assert cli("replay", "--all", "--since", "7d", "--json").json["counts"]["acceptable"] == 3
     edit(shop, "pay(to, price)", "pay(to if price > 50 else '\\x1b<&\\ufffe', price)")

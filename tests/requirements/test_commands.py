@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from cli.conftest import cli, project, sent, shop, write_flow
 
 __all__ = ["cli", "project", "sent", "shop", "write_flow"]
@@ -18,6 +19,7 @@ ON_A_WAITING_RUN = [
 ]
 
 
+@pytest.mark.slow
 def test_a_flow_is_a_file_a_name_in_one_a_module_or_a_manifest(cli, shop):
     Path("parts.py").write_text("def price() -> int:\n    return 5\n")
     Path("shop.toml").write_text('name = "shop"\nsteps = [{ function = "parts.py:price" }]')
@@ -29,6 +31,7 @@ def test_a_flow_is_a_file_a_name_in_one_a_module_or_a_manifest(cli, shop):
         assert cli("replay", "last").status == 0, target
 
 
+@pytest.mark.slow
 def test_each_command_takes_a_prefix_of_a_run_id_and_prints_only_json(cli, shop):
     for number, ((command, *options), status) in enumerate(ON_A_WAITING_RUN):
         run_id = f"{number}-order-1"

@@ -138,6 +138,7 @@ async def test_a_hundred_blocked_threads_starve_neither_the_store_nor_the_host(
         assert (await runtime.wait(slow.id)).status == "accepted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inbox_size", "width"), [(1024, 2500), (1, 200)])
 async def test_full_inboxes_do_not_deadlock(anyio_backend, store, monkeypatch, inbox_size, width):
     monkeypatch.setattr("affidavit.actors.mail.channels.INBOX_SIZE", inbox_size)

@@ -119,6 +119,7 @@ async def test_a_run_that_ended_badly_replays_as_it_was_and_a_mended_one_differs
         assert (await runtime.replay(run.id, Shop(SCRIPT).flow)).verdict == "unacceptable"
 
 
+@pytest.mark.slow
 async def test_a_budgets_stop_comes_from_the_record(runtime):
     for script, budget, code in [
         (SCRIPT, af.Budget(calls=2), "budget.calls"),

@@ -11,6 +11,7 @@ PARTS = 8
 SEEDS_IN_A_PART = 75 if os.environ.get("CI") == "true" else 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(PARTS))
 def test_no_fixed_seed_breaks_a_rule(part):
     outcomes = map(simulate, range(part, PARTS * SEEDS_IN_A_PART, PARTS))
@@ -30,6 +31,7 @@ def test_a_seed_that_once_found_a_fault_breaks_no_rule(seed):
     assert not outcome.rules_broken, outcome.report()
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_exactly_whatever_ran_before_it():
     def histories(seeds):
         trials = {seed: simulate(seed).trial for seed in seeds}

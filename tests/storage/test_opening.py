@@ -189,6 +189,7 @@ def crashes(act):
             return
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_point_of_creation_leaves_a_store_that_opens(tmp_path):
     for at in crashes(lambda disk, at: Store.open(tmp_path / str(at), disk=disk).close()):
         with opened(tmp_path / str(at)) as store:

@@ -126,6 +126,7 @@ def test_long_chains_take_few_look_ups_to_read_and_linear_work_to_audit(store, m
     assert sum(len(blob.content) for batch in batches for blob in batch) < 4 * len(last.data)
 
 
+@pytest.mark.slow
 def test_the_airline_conversations_fit_in_ten_megabytes(path, public_data):
     lines = (public_data / "airline" / "conversations.jsonl").read_text("utf-8").splitlines()
     with opened(path) as store:

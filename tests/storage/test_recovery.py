@@ -185,6 +185,7 @@ def test_a_frame_may_be_larger_than_the_journal(path):
     assert_holds(path, run.entries)
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_change_keeps_all_that_was_acknowledged(path, tmp_path):
     killed(path, [True])
     for at in itertools.count(1):
@@ -262,6 +263,7 @@ for n in itertools.count(len(run.entries) + 1):
 """
 
 
+@pytest.mark.slow
 def test_a_writer_that_is_really_killed_keeps_every_write_that_returned(path):
     chance = random.Random(7)
     tests = Path(__file__).parents[1]

@@ -78,6 +78,7 @@ def assert_whole(path, old):
     ]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_an_upgrade_loses_nothing(old, tmp_path):
     command = [sys.executable, "-c", UPGRADER, old[0], tmp_path, *UPGRADE]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)

@@ -91,6 +91,7 @@ class Document:
     body: str
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize(
     "value",

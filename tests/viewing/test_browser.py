@@ -10,6 +10,8 @@ from viewing import flows
 
 import affidavit as af
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[2]
 
 

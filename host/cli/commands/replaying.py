@@ -20,7 +20,7 @@ from affidavit.cli.views.replays import diff_view, progress_line, replay_view, s
 from affidavit.cli.watching import interruptible
 from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary
 from affidavit.contracts.refusals import Refusal
-from affidavit.packets.replaying import open_packet
+from affidavit.copies.packets import open_packet
 from affidavit.running.replays.batch import SEALED
 
 

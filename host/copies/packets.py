@@ -8,8 +8,8 @@ import anyio
 
 from affidavit.contracts.judging.reports import ReplayReport
 from affidavit.contracts.refusals import Refusal
+from affidavit.copies.opening import open_copy
 from affidavit.declaring.flow import Flow
-from affidavit.packets.copies import open_copy
 from affidavit.packets.file.container import MAX_BYTES
 from affidavit.packets.file.files import FilePath
 from affidavit.packets.file.signing import Key

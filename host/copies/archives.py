@@ -11,7 +11,7 @@ from affidavit.contracts.artifacts.records import split_id
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.results import AuditReport
-from affidavit.packets.copies import open_copy, read_elsewhere
+from affidavit.copies.opening import open_copy, read_elsewhere
 from affidavit.packets.dossier import Chain, Dossier, refs_of
 from affidavit.running.runtime import Runtime
 from affidavit.storage.archive import auditing
