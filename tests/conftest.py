@@ -1,6 +1,8 @@
 import gc
 import shutil
 import signal
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,11 +10,25 @@ import pytest
 import affidavit as af
 from affidavit.storage.store import Store
 
+BACKENDS = ("trio", "asyncio")
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The everyday run takes each test on one event loop, half on each, and leaves the other."""
+    by_test = defaultdict(dict)
+    for item in items:
+        if loop := getattr(getattr(item, "callspec", None), "params", {}).get("anyio_backend"):
+            by_test[item.path, item.originalname].setdefault(loop, []).append(item)
+    for (_, name), by_loop in by_test.items():
+        if len(by_loop) == len(BACKENDS):
+            for item in by_loop[BACKENDS[zlib.crc32(name.encode()) % len(BACKENDS)]]:
+                item.add_marker("slow")
 
 
 def pytest_collection_finish():
@@ -27,7 +43,7 @@ def public_data():
     return PUBLIC_DATA
 
 
-@pytest.fixture(params=["trio", "asyncio"])
+@pytest.fixture(params=BACKENDS)
 def anyio_backend(request):
     return request.param
 
