@@ -105,9 +105,8 @@ class Lineages:
 
     async def _load(self, *run_ids: str) -> None:
         wanted = [run_id for run_id in dict.fromkeys(run_ids) if run_id not in self._runs]
-        for stored in await self._reader.stored(wanted) if wanted else ():
-            if stored.entries:
-                self._runs[stored.entries[0].run_id] = record_of(stored)
+        for stored in await self._reader.still_stored(wanted) if wanted else ():
+            self._runs[stored.entries[0].run_id] = record_of(stored)
 
     async def _record(self, artifact_id: str) -> ArtifactRecord:
         readable = isinstance(artifact_id, str) and artifact_id.isprintable()

@@ -73,6 +73,10 @@ class Reader:
             self._store, lambda r: sm.Read(self.tenant, tuple(run_ids), r)
         )
 
+    async def still_stored(self, run_ids: Sequence[str]) -> list[sm.Stored]:
+        """Of runs that were listed or cited. An archive may have dropped some since."""
+        return [stored for stored in await self.stored(run_ids) if stored.entries]
+
     async def one(self, run_id: str) -> sm.Stored:
         if not (stored := (await self.stored([self.checked(run_id)]))[0]).entries:
             raise archived_run(run_id) if stored.dropped else unknown_run(run_id, self.tenant)
@@ -143,7 +147,8 @@ class Reader:
         """A run that was tampered with is listed as such, and doesn't hide the others."""
         runs = []
         for start in range(0, len(run_ids), _PAGE):
-            page = [(s, _intact(s)) for s in await self.stored(run_ids[start : start + _PAGE])]
+            listed = await self.still_stored(run_ids[start : start + _PAGE])
+            page = [(stored, _intact(stored)) for stored in listed]
             refs = {ref for _, f in page if isinstance(f, Found) for ref in refs_of_run(f.record)}
             payloads = await self.payloads(refs, from_disk=True)
             for stored, found in page:

@@ -165,6 +165,7 @@ def test_a_peer_is_told_why_before_the_holder_hangs_up(holder):
         spoiled([stored((n, None, ("r1",))) for n in (2, 3)] + [stored((3, "store.io", "no"))]),
     )
 )
+@example(frames=(framed(stored(GREETING)), framed(stored((3, None, ("dropped since",))))))
 def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_factory, frames):
     folder = tmp_path_factory.mktemp("faked")
     listener = sockets.listen(folder)

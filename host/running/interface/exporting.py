@@ -79,7 +79,7 @@ async def _linked_chains(reader: Reader, run_id: str) -> list[Chain]:
     modes = tuple(mode.value for mode in LINKED_MODES)
     ids, linked = (await reader.ids(Selection(modes=modes)))[::-1], []
     for start in range(0, len(ids), _PAGE):
-        for stored in await reader.stored(ids[start : start + _PAGE]):
+        for stored in await reader.still_stored(ids[start : start + _PAGE]):
             [(started, _)] = read_events(stored.entries[:1])
             if getattr(started, "parent", None) == run_id:
                 linked.append(Chain.of(stored.entries))

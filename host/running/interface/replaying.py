@@ -76,7 +76,7 @@ class Replaying(RuntimeBase):
                 record_of(await reader.one(source.started.parent or "")).record,
             )
         elif found := (await reader.replay_ids(run_id))[:limit]:
-            records = [record_of(stored).record for stored in await reader.stored(found)]
+            records = [record_of(stored).record for stored in await reader.still_stored(found)]
         else:
             return []
         plan = await recorded_plan(reader, source)
