@@ -60,11 +60,20 @@ async def ending_of(attempt: Attempt, track: Track, outcome: Outcome, *, late: b
             return evolve(await _raised(attempt, timeout), timed_out=True)
         case Error(error) if isinstance(cause := sole(error), Refusal) and cause.code in PASSING:
             return await obstruction(attempt, cause)
+        case Error(error) if isinstance(cause := sole(error), Refusal) and _got_further(
+            cause, track
+        ):
+            return await obstruction(attempt, cause)
         case Error(error):
             return await _raised(attempt, sole(error))
         case Value(value):
             return await _returned(attempt, value)
     return m.Suspended()
+
+
+def _got_further(refusal: Refusal, track: Track) -> bool:
+    """Whether only a limit lower than the run had keeps the step from its recorded calls."""
+    return refusal.code in ("value.limit", "plan.limit") and unpaid(track) is not None
 
 
 async def _judged(attempt: Attempt, blank: Found, outcome: Outcome) -> m.Ending:

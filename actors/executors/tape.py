@@ -207,7 +207,8 @@ class Tape:
     def skipped(self) -> tuple[str, ...]:
         return tuple(cue.state.call.id for cue in self.unclaimed() if cue.loan is None)
 
-    def answers(self, cue: Cue, *, afresh: bool) -> bool:
+    def answers(self, cue: Cue, ahead: Iterable[str], *, afresh: bool) -> bool:
+        """`ahead` are the branches with binding calls that this pass has yet to come to."""
         state = cue.state
         if state.status in (CallStatus.RETURNED, CallStatus.DENIED):
             return True
@@ -217,7 +218,7 @@ class Tape:
             return True
         others = [other.state for cues in self.cues.values() for other in cues.values()]
         if state.call.effect is Effect.WRITE:
-            return was_replaced(state, others, dict(self._order.children))
+            return was_replaced(state, others, dict(self._order.children), set(ahead))
         # The step's own retry loop got past this failure, and its answer is on record.
         return any(_is_later_try(other, state.call) for other in others)
 

@@ -36,12 +36,17 @@ class Track:
         self._cues = dict(tape.cues.get(self.path, {}))
         self._owed = dict(tape.branches.get(self.path, {}))
         for call, cue in self._cues.items():
-            cue.done, cue.answers = False, tape.answers(cue, afresh=self._afresh)
+            cue.done, cue.answers = False, tape.answers(cue, self._ahead(), afresh=self._afresh)
             if cue.binding:
                 self._owed[CALL_SEGMENT + call] = cue
 
         answering = (cue for cue in reversed(self._cues.values()) if cue.answers)
         self._line = sorted(answering, key=self._nearness)
+
+    def _ahead(self) -> Iterator[str]:
+        if self.outer is not None:
+            yield from (join(self.outer.path, segment) for segment in self.outer._owed)
+            yield from self.outer._ahead()
 
     def _nearness(self, cue: Cue) -> tuple[bool, int]:
         # A stream's chunks were seen from its start, long before its receipt.

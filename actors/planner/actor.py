@@ -119,7 +119,7 @@ class Planner:
         while True:
             for run in list(self._touched.values()):
                 if run.fold.seq > self._settings.limits.max_run_events:
-                    run.outgrow(self._settings.limits, self._settings.grace_seconds)
+                    run.outgrow(self._settings.limits)
             self._pool.fill()
             for run_id, run in self._touched.items():
                 if run.idle:

@@ -30,6 +30,9 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status
 
+_EVENTS_TO_FINISH = 1000
+"""How far past the limit tools in flight may go with calls of their own, before they are cut."""
+
 
 class LiveRun:
     def __init__(
@@ -168,11 +171,14 @@ class LiveRun:
         if self.session is not None:
             self.session.halt(ROOT, grace_seconds)
 
-    def outgrow(self, limits: Limits, grace_seconds: float) -> None:
+    def outgrow(self, limits: Limits) -> None:
         """Leave it open, so that nothing is lost to a limit that was only set too low."""
         if self.session is not None and self.session.divergence is None:
-            why = e.Stop(Status.INTERRUPTED, "run.limit", limits.past_events()[:-1])
-            self.session.interrupt(why, grace_seconds)
+            self.session.interrupt(
+                e.Stop(Status.INTERRUPTED, "run.limit", limits.past_events()[:-1])
+            )
+        elif self.session is not None and self.fold.seq > limits.max_run_events + _EVENTS_TO_FINISH:
+            self.session.halt(ROOT, 0.0)
 
     def settle(self, message: m.Settle) -> None:
         outcome, fold = message.outcome, self.fold

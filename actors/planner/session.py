@@ -148,10 +148,10 @@ class Session:
             self.revoke(m.Revoke(running.token, grace_seconds))
         self.close_if_quiet(frame)
 
-    def interrupt(self, why: e.Stop, grace_seconds: float | None = None) -> None:
+    def interrupt(self, why: e.Stop) -> None:
         """Let calls in flight finish, and then leave the run open."""
         self.divergence = self.divergence or why
-        self.halt(ROOT, grace_seconds)
+        self.halt(ROOT, None)
 
     def stalled(self, message: m.Stalled) -> None:
         self.interrupt(message.stop)

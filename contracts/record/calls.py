@@ -177,13 +177,17 @@ def may_have_written(state: CallState) -> bool:
 
 
 def was_replaced(
-    failed: CallState, others: Collection[CallState], children: Mapping[str, int]
+    failed: CallState,
+    others: Collection[CallState],
+    children: Mapping[str, int],
+    ahead: Collection[str] = (),
 ) -> bool:
     """Whether a write that followed a failed one may have been made in its place.
 
     Making the failed one anew could then do the same thing twice. A different write is known to be
-    no replacement only in a child flow that had already begun, or on a parallel path: there, one
-    by the same tool or on a branch already begun. `children` gives each child's first event.
+    no replacement only in a child flow or on a parallel path that had already begun, or if it is by
+    the same tool in another item of the same map. `children` gives each child's first event, and
+    `ahead` the branches that are known to be of later maps.
     """
     call = failed.call
     shared = set(lineage(call.path))
@@ -195,7 +199,8 @@ def was_replaced(
             return False
         own = set(lineage(other.path)) - shared
         parallel = bool(own) and not within(other.path, call.path)
-        return bool(own & running) or (parallel and (other.tool == call.tool or bool(own & begun)))
+        fellow = (other.tool, other.step) == (call.tool, call.step) and own.isdisjoint(ahead)
+        return bool(own & running) or (parallel and (fellow or bool(own & begun)))
 
     return any(
         may_have_written(later) and later.opened > failed.closed and not is_unrelated(later.call)

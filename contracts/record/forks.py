@@ -41,7 +41,11 @@ def inheritance(
     passed_on = (s for s in own if s.status is CallStatus.RETURNED or s.call.id in replaced)
     receipts = {state.call.id: state for state in (*unclaimed, *passed_on)}
     writes = list(filter(may_have_written, receipts.values()))
-    adopted, repeated, aside = (_chosen(names, writes) for names in (adopt, repeat, set_aside))
+    failed = [
+        s for s in receipts.values() if s.call.effect is Effect.WRITE and not may_have_written(s)
+    ]
+    adopted, aside = _chosen(adopt, writes), _chosen(set_aside, writes)
+    repeated = _chosen(repeat, writes, failed)
     if both := (adopted & repeated) | (adopted & aside) | (repeated & aside):
         raise Refusal(
             "option.invalid",
@@ -85,11 +89,18 @@ def _replaced_failures(parent: Record) -> set[str]:
     }
 
 
-def _chosen(names: Iterable[str], writes: Sequence[CallState]) -> set[str]:
-    """Each name is a tool, for all of its writes, or the start of one write's id."""
+def _chosen(
+    names: Iterable[str], made: Sequence[CallState], failed: Sequence[CallState] = ()
+) -> set[str]:
+    """Each name is a tool, for all the writes that it made, or the start of one write's id.
+
+    A tool's name stands for its failed writes only if it made none.
+    """
     chosen: set[str] = set()
+    writes = [*made, *failed]
     for name in [names] if isinstance(names, str) else names:
-        by_tool = {state.call.id for state in writes if state.call.tool == name}
+        by_tool = {state.call.id for state in made if state.call.tool == name}
+        by_tool = by_tool or {state.call.id for state in failed if state.call.tool == name}
         by_id = {state.call.id for state in writes if state.call.id.startswith(name)}
         if not by_tool and (len(by_id) != 1 or len(name) < _SHORTEST_PREFIX):
             known = [f"{state.call.tool} ({state.call.id[:8]})" for state in writes[:10]]

@@ -1,5 +1,6 @@
 """Each limit is exact, names itself when it refuses, and can be raised."""
 
+import anyio
 import pytest
 
 import affidavit as af
@@ -223,3 +224,41 @@ async def test_a_client_whose_payload_the_holder_wont_take_stops_with_the_reason
 def test_a_limit_that_cannot_hold_is_refused_by_name(options):
     with pytest.raises(af.Refusal, match=next(iter(options))):
         af.Limits(**options)
+
+
+async def test_a_write_in_flight_at_the_limit_of_events_is_left_to_finish(anyio_backend, store):
+    @af.tool(effect="write")
+    async def transfer() -> str:
+        for _ in range(40):
+            await echo("x")
+        await anyio.sleep(0.05)
+        return "done"
+
+    async def step() -> str:
+        return await transfer()
+
+    async with af.open_runtime(store, limits=SMALL, grace_seconds=0) as runtime:
+        run = await runtime.run(flow_of(step, transfer, echo))
+        assert (run.status, run.failure.code) == ("interrupted", "run.limit")
+        assert (await runtime.trace(run.id)).steps[0].calls[0].result == "done"
+
+
+async def test_resuming_under_a_lower_limit_loses_no_recorded_write(anyio_backend, store):
+    sent = []
+
+    @af.tool(effect="write")
+    async def post(text: str) -> None:
+        sent.append(len(text))
+
+    async def step(ctx: af.Context) -> str:
+        await post(BIG)
+        return await ctx.ask("Go on?")
+
+    flow = flow_of(step, post)
+    async with af.open_runtime(store) as roomy, af.open_runtime(store, limits=SMALL) as tight:
+        run = await roomy.run(flow)
+        await roomy.answer(run.id, "yes", by="ops")
+        run = await tight.resume(run.id, flow)
+        assert run.status == "interrupted"
+        assert "max_payload_bytes" in run.failure.message
+        assert ((await roomy.resume(run.id, flow)).status, sent) == ("accepted", [2_000])

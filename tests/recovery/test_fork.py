@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import anyio
 import pytest
 
@@ -266,3 +268,81 @@ async def test_a_fork_that_inherits_a_guards_refusal_replays(runtime, bank, pay,
     fork = await runtime.fork((await runtime.run(flow)).id, flow)
     assert (fork.status, bank.sent) == ("accepted", [5])
     await replays(runtime, fork, flow)
+
+
+@pytest.mark.parametrize("again", ["retry", "fork"])
+@pytest.mark.parametrize("way", ["children", "maps", "maps of children"])
+async def test_a_fallback_by_the_same_tool_on_a_later_branch_is_kept(
+    runtime, bank, flow_of, way, again
+):
+    pay, faults = bank.tool("decline"), [ValueError()]
+    child = af.Flow("child")
+
+    @child.step(tools=[pay])
+    async def tried(cents: int) -> bool:
+        try:
+            return bool(await pay(cents))
+        except af.ToolError:
+            return False
+
+    async def work(ctx: af.Context):
+        paid = []
+
+        async def unless_paid(cents):
+            if "children" in way and not any(paid):
+                paid.append((await ctx.run(child, {"cents": cents})).outputs["tried"])
+            elif not any(paid):
+                paid.append(await tried(cents))
+
+        for cents in (5, 6):
+            await (ctx.map(unless_paid, [cents]) if "maps" in way else unless_paid(cents))
+        if faults:
+            raise faults.pop()
+
+    flow = flow_of(work, pay, retry=af.Retry(2 if again == "retry" else 1, backoff_seconds=0))
+    run = await runtime.run(flow)
+    run = await runtime.fork(run.id, flow) if again == "fork" else run
+    # A fork can't tell one map from the next until it has come to it, so it holds the first.
+    status = "interrupted" if (way, again) == ("maps", "fork") else "accepted"
+    assert (run.status, bank.sent) == (status, [5, 6])
+
+
+@pytest.mark.parametrize("again", ["retry", "fork"])
+@pytest.mark.parametrize("limit", [1, 3])
+async def test_a_failed_write_is_made_anew_beside_the_other_items_of_its_map(
+    runtime, bank, flow_of, limit, again
+):
+    pay = bank.tool("succeed", "decline")
+
+    async def one(cents):
+        with suppress(af.ToolError):
+            return await pay(cents)
+
+    async def work(ctx: af.Context):
+        assert all(await ctx.map(one, range(8), limit=limit))
+
+    flow = flow_of(work, pay, retry=af.Retry(2 if again == "retry" else 1, backoff_seconds=0))
+    run = await runtime.run(flow)
+    run = await runtime.fork(run.id, flow) if again == "fork" else run
+    assert (run.status, sorted(bank.paid)) == ("accepted", list(range(8)))
+
+
+async def test_a_fork_can_be_told_to_make_a_failed_write_anew(runtime, bank):
+    charge, notify = bank.tool("decline", name="charge"), bank.tool(name="notify")
+    flow = af.Flow("job")
+
+    @flow.step(tools=[charge])
+    async def charged() -> bool:
+        try:
+            return bool(await charge(5))
+        except af.ToolError:
+            return False
+
+    @flow.step(tools=[notify], needs=["charged"])
+    async def told() -> str:
+        return await notify(0)
+
+    run = await runtime.fork((await runtime.run(flow)).id, flow)
+    assert (run.outputs["charged"], bank.sent) == (False, [5, 0])
+    run = await runtime.fork(run.id, flow, repeat=["charge"])
+    assert (run.outputs["charged"], bank.sent) == (True, [5, 0, 5])
