@@ -11,6 +11,11 @@ import affidavit as af
 from affidavit.storage.store import Store
 
 BACKENDS = ("trio", "asyncio")
+SLOW_PLACES = (
+    *("fleet/", "fuzz/", "integrations/", "viewing/", "docs/test_code", "examples/test_airline"),
+    *("hosting/test_plugin", "hosting/test_workers", "hosting/test_cli", "packets/test_edits"),
+)
+"""Most of their tests start processes or servers, or sweep many cases."""
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.
@@ -23,6 +28,8 @@ def pytest_collection_modifyitems(items):
     """The everyday run takes each test on one event loop, half on each, and leaves the other."""
     by_test = defaultdict(dict)
     for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW_PLACES):
+            item.add_marker("slow")
         if loop := getattr(getattr(item, "callspec", None), "params", {}).get("anyio_backend"):
             by_test[item.path, item.originalname].setdefault(loop, []).append(item)
     for (_, name), by_loop in by_test.items():

@@ -31,7 +31,7 @@ class Change(NamedTuple):
     position: int
 
 
-@pytest.fixture(scope="module", params=["small", pytest.param("public", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["small", "public"])
 def sample(request):
     if request.param == "small":
         return Sample(HERE / "small_airline.jsonl", 2, 1, 8, 4)

@@ -69,7 +69,6 @@ async def say(runtime, *texts, **options):
     return [(await runtime.run(flow, {"text": text}, **options)).id for text in texts]
 
 
-@pytest.mark.slow
 async def test_hosts_add_their_sealed_runs_once_and_duckdb_reads_the_fleet(tmp_path, folder):
     async with af.open_runtime(tmp_path / "a") as one, af.open_runtime(tmp_path / "b") as other:
         first, waiting = await say(one, "hello", "wait")
@@ -97,7 +96,6 @@ async def test_hosts_add_their_sealed_runs_once_and_duckdb_reads_the_fleet(tmp_p
         assert (await copy.get(run_id)).outputs["said"][0] == "hello"
 
 
-@pytest.mark.slow
 async def test_a_dropped_run_replays_from_the_archive_and_the_store_still_audits(store, place):
     texts = [os.urandom(size).hex() for size in (8, 2_000, 40_000)]
     async with af.open_runtime(store) as runtime:
@@ -155,7 +153,6 @@ async def test_an_erased_run_is_archived_without_its_values(runtime, folder):
         assert (await copy.replay(run_id, flow)).verdict == "non_certifiable"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("objects", [0, 1, 2, 6, 10, 11, 14])
 async def test_an_archive_killed_halfway_and_run_again_holds_each_run_once(
     store, place, tmp_path, monkeypatch, objects
@@ -177,7 +174,6 @@ async def test_an_archive_killed_halfway_and_run_again_holds_each_run_once(
     assert (af.audit_archive(place).problems, af.audit_archive(place).runs) == ((), 6)
 
 
-@pytest.mark.slow
 async def test_two_archivers_of_one_store_at_once_hold_each_run_once(runtime, folder, monkeypatch):
     monkeypatch.setattr(extracting, "BATCH_PAYLOAD_BYTES", 1)
     run_ids = await say(runtime, *"abcd")
@@ -188,7 +184,6 @@ async def test_two_archivers_of_one_store_at_once_hold_each_run_once(runtime, fo
     assert af.audit_archive(folder).ok
 
 
-@pytest.mark.slow
 async def test_any_change_to_an_archive_fails_its_audit_and_stops_a_drop(runtime, folder):
     for text in "ab":
         await say(runtime, text)
@@ -275,7 +270,6 @@ async def test_a_restored_backup_that_went_another_way_can_not_add(runtime, fold
             await restored.archive(folder)
 
 
-@pytest.mark.slow
 def test_the_commands(tmp_path, place):
     def cli(*words, status=0):
         command = [sys.executable, "-m", "affidavit", *words]

@@ -118,7 +118,6 @@ async def test_a_cancel_reaches_the_code(runtime, world):
     await until(lambda: pids(world, "stopped"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_a_deadline_reaches_the_code(runtime, world):
     run = await runtime.run(flows.hurried, {"world": world})

@@ -79,7 +79,6 @@ async def test_a_job_that_is_started_twice_runs_at_most_once(store, world):
     assert len(pids(world, "wire")) <= 1
 
 
-@pytest.mark.slow
 async def test_no_one_can_resolve_a_lost_write_until_its_lease_is_over(store, world):
     executor = ThreadExecutor()
     executor.lease_seconds = 3
@@ -94,7 +93,6 @@ async def test_no_one_can_resolve_a_lost_write_until_its_lease_is_over(store, wo
         assert (await runtime.resume(run.id, flows.paying)).outputs == {"paid": "wired"}
 
 
-@pytest.mark.slow
 async def test_reconcile_waits_for_a_worker_that_was_only_cut_off(store, world):
     executor = ThreadExecutor()
     executor.lease_seconds = 3

@@ -35,7 +35,6 @@ def shop(paid):
     return flow
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_the_command_line_lists_shows_approves_and_cancels_beside_a_host(
     store, anyio_backend

@@ -107,7 +107,6 @@ def test_changed(affidavit_replays):
     result.stdout.fnmatch_lines(["*The replay of refund.zip is unacceptable.", "E *refund*"])
 
 
-@pytest.mark.slow
 def test_a_flow_that_recovers_passes_and_one_that_needs_a_person_is_reported(run_tests):
     result = run_tests("""
 def test_reconciled(affidavit_crashes):

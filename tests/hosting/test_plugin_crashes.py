@@ -84,7 +84,6 @@ async def test_what_a_flow_keeps_in_memory_is_lost():
     assert "The outcome is {'remember': None, 'recall': [None, None]}" in await failure(forgetful)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_parallel_writes_reads_streams_and_questions_recover(ledger):
     @af.tool(effect="read")

@@ -37,7 +37,6 @@ def holder_of(store):
     return str(struct.unpack("3i", peer)[0])
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the holder by SO_PEERCRED")
 def test_four_workers_lose_and_repeat_nothing_when_the_holder_is_killed(store, tmp_path):
     def logged(name):

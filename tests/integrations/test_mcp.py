@@ -87,7 +87,6 @@ def echoing(schema):
     return Server("echo", on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_write_over_stdio_waits_for_approval_across_a_restart_and_replays_offline(
     store, ledger, over_stdio, tmp_path
@@ -249,7 +248,6 @@ def test_without_the_library_the_error_names_the_extra(monkeypatch):
         runpy.run_path(mcp.__file__)
 
 
-@pytest.mark.slow
 def test_the_example_resumes_in_a_second_process(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "hosts" / "mcp_agent.py"
     first, second = [

@@ -42,7 +42,6 @@ async def test_the_example_pays_once_and_replays(library, store, capsys):
     assert said.endswith("  acceptable\n")
 
 
-@pytest.mark.slow
 async def test_a_killed_agent_resumes_with_only_the_request_that_was_cut(library, store, capsys):
     example = str(HOSTS / f"{library}_agent.py")
     command = [sys.executable, "-c", KILLED_AFTER_THE_REFUND, example, str(store)]

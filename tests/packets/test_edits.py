@@ -184,7 +184,6 @@ def audit_passes(folder):
         return False
 
 
-@pytest.mark.slow
 def test_every_edit_that_changes_a_store_is_found(made, copy):
     assert audit_passes(copy)
     for seed in range(STORE_EDITS):

@@ -10,8 +10,6 @@ from viewing import flows
 
 import affidavit as af
 
-pytestmark = pytest.mark.slow
-
 ROOT = Path(__file__).resolve().parents[2]
 
 

@@ -84,7 +84,6 @@ def test_a_refusal_that_leaves_a_body_unread_says_that_the_connection_closes(cli
         assert (refusal.status_code, refusal.headers.get("Connection")) == (status, "close")
 
 
-@pytest.mark.slow
 def test_the_command_listens_on_loopback_with_a_new_token_each_time(host, viewer):
     first, second = (urlsplit(viewer()) for _ in range(2))
     assert first.hostname == "127.0.0.1" and first.path != second.path

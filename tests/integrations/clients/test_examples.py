@@ -8,7 +8,6 @@ import pytest
 HOSTS = Path(__file__).resolve().parents[3] / "examples" / "hosts"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "ending"),
     [("openai", "$0.0000324\nreplay: acceptable\n"), ("anthropic", "$0.00024\n")],
