@@ -67,3 +67,28 @@ with af.open_sync_runtime(store) as runtime:
 def test_the_refusal_needs_little_and_leaves_the_runtime_working(store, work, code):
     done = capped("-c", SCRIPT, store, work)
     assert done.stdout.split() == [code, "True"], done.stderr
+
+
+RUNAWAY = """
+import sys
+import affidavit as af
+
+@af.tool(effect="read")
+async def poll() -> None: ...
+
+flow = af.Flow("runaway")
+
+@flow.step(tools=[poll])
+async def forever() -> None:
+    while True:
+        await poll()
+
+run = af.run(flow, store=sys.argv[1], limits=af.Limits(max_run_events=int(sys.argv[2])))
+print(run.status, run.failure.code, run.spent.calls)
+"""
+
+
+@pytest.mark.slow
+def test_a_loop_with_no_end_stops_at_the_limit_of_events(store):
+    done = capped("-c", RUNAWAY, store, 10_000)
+    assert done.stdout.split() == ["interrupted", "run.limit", "5000"], done.stderr
