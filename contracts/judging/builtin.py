@@ -30,7 +30,7 @@ OWNERS = {
 def held_to_contract(findings: Iterable[Found]) -> set[str]:
     """The steps whose kind's contract has been checked."""
     contracts = (f for f in findings if f.engine == BUILTIN and f.rule in _CONTRACT_RULES)
-    return {finding.targets[0] for finding in contracts}
+    return {step for finding in contracts for step in finding.targets[:1]}
 
 
 def builtin_findings(

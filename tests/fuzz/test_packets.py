@@ -8,9 +8,11 @@ from functools import cache
 from io import BytesIO
 
 import pytest
+import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packets.conftest import keys, made  # noqa: F401
+from packets.flows import refund_flow
 from packets.forging import entries_in, rechained, resealed, rezip, unzip
 
 import affidavit as af
@@ -151,10 +153,9 @@ def forged(members, entries, payloads):
         return resealed(named | {f"payloads/{ref[7:]}": data for ref, data in payloads.items()})
 
 
-@fewer
-@given(names, st.data())
-def test_no_rewrite_of_events_or_payloads_accepts_a_run_with_a_failed_check(made, out, run, data):  # noqa: F811
-    members = members_of(getattr(made, run))
+def scrambled(packet, data):
+    """The packet's entries with a few edits to them or their payloads, and a forgery of those."""
+    members = members_of(packet)
     entries = entries_in(members)
     payloads = {ref_of(body): body for name, body in members.items() if "/" in name}
     for _ in range(data.draw(st.integers(1, 3))):
@@ -178,8 +179,44 @@ def test_no_rewrite_of_events_or_payloads_accepts_a_run_with_a_failed_check(made
                 entries.insert(other, entries[at])
             case "drop":
                 del entries[at]
-    report = verified(rezip(out, forged(members, entries, payloads)))
+    return entries, forged(members, entries, payloads)
+
+
+@fewer
+@given(names, st.data())
+def test_no_rewrite_of_events_or_payloads_accepts_a_run_with_a_failed_check(made, out, run, data):  # noqa: F811
+    entries, members = scrambled(getattr(made, run), data)
+    report = verified(rezip(out, members))
     if report and report.contents.status == "accepted":
         assert report.contents.sealed
         own = [json.loads(e.body) for e in entries if (e.run_id, e.kind) == (run, "check.found")]
         assert all(found["result"] == "passed" for found in own if found.get("blocking", True))
+
+
+async def read_and_replay(path, flow):
+    """The codes of what was refused."""
+    refused = set()
+
+    async def tried(work):
+        try:
+            return await work
+        except af.Refusal as refusal:
+            refused.add(refusal.code)
+
+    async with af.open_packet(path) as (runtime, run):
+        for read in (runtime.get, runtime.trace, runtime.evidence, runtime.replays):
+            await tried(read(run))
+        for artifact in await tried(runtime.artifacts(run)) or ():
+            await tried(runtime.why(artifact.id))
+        await tried(runtime.diff(run, run))
+        await tried(runtime.replay(run, flow))
+    return refused
+
+
+@fewer
+@given(names, st.data())
+def test_a_rewrite_that_verifies_is_read_and_replayed_or_refused(made, out, run, data):  # noqa: F811
+    sent = []
+    if verified(rezip(out, scrambled(getattr(made, run), data)[1])):
+        assert "runtime.broken" not in trio.run(read_and_replay, out, refund_flow(made.notes, sent))
+        assert sent == []

@@ -4,7 +4,7 @@ import pytest
 
 import affidavit as af
 from packets.flows import refund_flow
-from packets.forging import first_ref, rezip, unzip
+from packets.forging import first_ref, rewritten, rezip, unzip
 
 pytestmark = pytest.mark.anyio
 
@@ -33,6 +33,31 @@ async def test_a_packet_that_fails_is_not_loaded_at_all(made, keys, out, scratch
             await af.replay_packet(path, refund_flow(made.notes, []), key=key)
         assert caught.value.code == "packet.tampered"
     assert not list(scratch.iterdir())
+
+
+async def test_a_contracts_finding_that_names_no_step_covers_none(made, out):
+    def blanked(kind, body):
+        if kind == "check.found" and body["rule"] == "evidence":
+            body["targets"] = []
+
+    assert not af.verify_packet(rezip(out, rewritten(unzip(made.accepted), blanked))).ok
+    rezip(out, rewritten(unzip(made.rejected), blanked))
+    assert (await af.replay_packet(out, refund_flow(made.notes, []))).verdict == "acceptable"
+
+
+async def test_a_replays_report_that_is_some_other_payload_is_refused(made, out):
+    members = unzip(made.accepted)
+    receipt = first_ref(members, "call.receipt")
+
+    def swapped(kind, body):
+        if "report" in body:
+            body["report"] = receipt
+
+    async with af.open_packet(rezip(out, rewritten(members, swapped))) as (runtime, run_id):
+        with pytest.raises(af.Refusal) as caught:
+            await runtime.replays(run_id)
+    assert caught.value.code == "value.malformed"
+    assert made.replay in caught.value.message
 
 
 async def test_an_open_run_cannot_go_on_from_its_packet(made):

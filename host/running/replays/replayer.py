@@ -49,15 +49,21 @@ async def recorded_report(reader: Reader, replay: Record) -> ReplayReport | None
     fields: Any = (
         {"warnings": ["Its differences were erased."]} if withheld_for(tree) else decode_plain(tree)
     )
-    return ReplayReport(
-        id=replay.run_id,
-        run_id=started.parent,
-        verdict=sealed.verdict,
-        differences=tuple(Difference(**found) for found in fields.get("differences", ())),
-        drift=tuple(fields.get("drift", ())),
-        warnings=tuple(fields["warnings"]),
-        fresh=started.fresh,
-    )
+    try:
+        return ReplayReport(
+            id=replay.run_id,
+            run_id=started.parent,
+            verdict=sealed.verdict,
+            differences=tuple(Difference(**found) for found in fields.get("differences", ())),
+            drift=tuple(fields.get("drift", ())),
+            warnings=tuple(fields["warnings"]),
+            fresh=started.fresh,
+        )
+    except (AttributeError, KeyError, TypeError):
+        raise Refusal(
+            "value.malformed",
+            f"What replay {replay.run_id} stored as its report is not one. Replay the run again.",
+        ) from None
 
 
 def uncertifiable(run_id: str, flaws: Sequence[str]) -> ReplayReport:
