@@ -10,8 +10,13 @@ from contextlib import contextmanager, suppress
 
 import httpx2
 
+PATIENCE_SECONDS = 50
+HEALTHCHECK_SECONDS = 60
+"""Long, or uvicorn would kill a worker that is slow to start. It also waits this long before it
+replaces a worker that died between a ping and the answer."""
 
-def eventually(look, seconds=50):
+
+def eventually(look, seconds=PATIENCE_SECONDS):
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
@@ -39,7 +44,7 @@ def uvicorn(module, store, *, workers=1):
         arguments = (
             *("-m", "uvicorn", f"{module.stem}:app", "--app-dir", module.parent),
             *("--fd", descriptor, "--workers", workers, "--log-level", "warning"),
-            *("--timeout-worker-healthcheck", 60),
+            *("--timeout-worker-healthcheck", HEALTHCHECK_SECONDS),
         )
         environment = {**os.environ, "AFFIDAVIT_STORE": str(store)}
         # A connection for each request, so that they spread over the workers.

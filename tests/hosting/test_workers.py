@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 import httpx2
 import pytest
-from hosting.processes import eventually, python, uvicorn
+from hosting.processes import HEALTHCHECK_SECONDS, PATIENCE_SECONDS, eventually, python, uvicorn
 
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
@@ -70,7 +70,10 @@ def test_four_workers_lose_and_repeat_nothing_when_the_holder_is_killed(store, t
         for loader in loaders:
             loader.result()
         # The worker that replaces the dead one resumes its runs, and starts three of its own.
-        eventually(lambda: len({o for _, o in logged("entered") if o.startswith("slow")}) == 15)
+        eventually(
+            lambda: len({o for _, o in logged("entered") if o.startswith("slow")}) == 15,
+            HEALTHCHECK_SECONDS + PATIENCE_SECONDS,
+        )
         orders = acknowledged | {order for _, order in logged("entered")}
         assert {client.get(f"/{order}").json() for order in orders} == {"accepted"}
         server.send_signal(signal.SIGINT)
