@@ -154,3 +154,49 @@ async def test_guards_and_checks_see_each_call_once_across_a_resume(
         2: ["paid 1"],
         "check": [("pay", {"cents": 1}, "paid 1"), ("pay", {"cents": 2}, "paid 2")],
     }
+
+
+@pytest.mark.parametrize("first", ["refusal", "answer"])
+async def test_a_replay_gives_a_refusal_its_recorded_turn(runtime, bank, flow_of, replays, first):
+    pay, note = bank.tool(), bank.tool(name="note")
+    seen, live = [], True
+
+    async def after_the_other(which):
+        while live and which != first and not seen:
+            await anyio.sleep(0.005)
+
+    @af.tool(effect="read")
+    async def price(part: int) -> None:
+        if part == 5:
+            await after_the_other("answer")
+
+    async def asks():
+        for part in range(6):
+            await price(part)
+        seen.append(1)
+
+    async def pays():
+        with pytest.raises(af.Denied):
+            await pay(5)
+        seen.append(2)
+
+    async def work():
+        seen.clear()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(asks)
+            tasks.start_soon(pays)
+        return await note(seen[0])
+
+    flow = flow_of(work, pay, note, price)
+
+    @flow.guard(tools=[pay])
+    async def never(call, calls):
+        await after_the_other("refusal")
+        if not live and first == "refusal":
+            await anyio.sleep(0.2)
+        return False
+
+    run = await runtime.run(flow)
+    assert (run.status, bank.sent) == ("accepted", [1 if first == "answer" else 2])
+    live = False
+    await replays(runtime, run, flow)

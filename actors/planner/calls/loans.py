@@ -18,7 +18,9 @@ class Loans:
     def __init__(self, fold: Fold, source: Record | None) -> None:
         self._fold = fold
         self._source = source
-        self._offers = fold.inherited if source is None else _replayable(source)
+        self._offers = fold.inherited if source is None else _all_calls(source)
+        self._asked_again = frozenset() if source is None else _refused_by_guards(source)
+        """Offered only so that each keeps its turn among the answers, and never lent."""
         self._by_step: dict[str, list[str]] = {}
         self._nested: dict[str, list[str]] = {}
         self._writes: list[str] = []
@@ -66,8 +68,9 @@ class Loans:
         recorded = self._source.calls.get(call) if self._source else None
         if recorded is None:
             return None
-        then = recorded.opened if call in self._offers else recorded.closed
-        states = (self._offers[call_id].state for call_id in self._by_step.get(step, ()))
+        then = recorded.closed if call in self._asked_again else recorded.opened
+        ids = (i for i in self._by_step.get(step, ()) if i not in self._asked_again)
+        states = (self._offers[call_id].state for call_id in ids)
         return [
             evolve(state, status=CallStatus.SENT, result=None, error=None)
             if state.tries and not 0 < state.closed < then
@@ -89,7 +92,7 @@ class Loans:
 
     def take(self, call: e.Call, source: str) -> list[e.CallReused]:
         """Events that give `call` the outcome of `source`, and copy the calls made inside that."""
-        if source not in self._offers:
+        if source not in self._offers or source in self._asked_again:
             return []
         inner = [
             self._offers[call_id].state
@@ -111,18 +114,22 @@ class Loans:
         return finished or call.tool not in frame.program.tools.get(name, ())
 
 
-def _replayable(source: Record) -> dict[str, e.CallInherited]:
-    """All but the refusals of guards that a step saw: a replay asks the guards again."""
+def _all_calls(source: Record) -> dict[str, e.CallInherited]:
+    return {call_id: e.CallInherited(state) for call_id, state in source.calls.items()}
+
+
+def _refused_by_guards(source: Record) -> frozenset[str]:
+    """The refusals of guards that a step saw. A replay asks the guards again."""
     guards = {f.rule for found in source.findings.values() for f in found if f.engine == "guard"}
     asked = {
         state.request.call.id
         for state in source.requests
         if state.request.call and state.answer and not state.answer.granted
     }
-    return {
-        call_id: e.CallInherited(state)
+    return frozenset(
+        call_id
         for call_id, state in source.calls.items()
-        if not (state.status is CallStatus.DENIED and state.by in guards and call_id not in asked)
-        or state.left
-        or enclosing_calls(state.call.path)
-    }
+        if state.status is CallStatus.DENIED
+        and state.by in guards
+        and not (call_id in asked or state.left or enclosing_calls(state.call.path))
+    )
