@@ -159,6 +159,12 @@ def denied(before: CallState, by: str, reason: str | None, seq: int, at_us: int)
     )
 
 
+def for_next_attempt(before: CallState) -> CallState:
+    """A new attempt is given the answers that the last one stopped waiting for."""
+    answered = before.status in (CallStatus.RETURNED, CallStatus.DENIED)
+    return evolve(before, left=False) if before.left and answered else before
+
+
 def sent_calls(states: Iterable[CallState]) -> list[CallState]:
     """What `af.Calls` holds: the tool calls that were sent, in the order first sent."""
     unsent = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)

@@ -232,6 +232,9 @@ class Fold:
             self.steps[path] = StepState(event, StepStatus.RUNNING, self.at_us, self.seq)
         else:
             self.steps[path] = evolve(before, started=event, status=StepStatus.RUNNING)
+            if event.attempt > before.started.attempt:
+                for call_id in self._calls_of.get(path, ()):
+                    self.calls[call_id] = calls.for_next_attempt(self.calls[call_id])
         account = self.accounts[path]
         if before is None or before.status is StepStatus.RETRYING:
             account.charge(ATTEMPT)
