@@ -41,7 +41,8 @@ class Cue:
     claimed: bool = False
     done: bool = False
     waited_out: bool = False
-    ends_stream: bool = False
+    is_end: bool = False
+    """The second turn of a stream, or of a call that failed again."""
     turn: anyio.Event | None = None
 
 

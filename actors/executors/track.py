@@ -4,6 +4,7 @@ from bisect import insort
 from collections.abc import Iterator
 
 import anyio
+from attrs import evolve
 
 from affidavit.actors.executors.tape import POLL_SECONDS, Cue, Idleness, Tape
 from affidavit.contracts.names import CALL_SEGMENT, join
@@ -51,7 +52,7 @@ class Track:
     def _nearness(self, cue: Cue) -> tuple[bool, int]:
         # A stream's chunks were seen from its start, long before its receipt.
         state = cue.state
-        begins = self.tape.streams(state.call) and not cue.ends_stream
+        begins = self.tape.streams(state.call) and not cue.is_end
         return cue.loan is None, -(state.opened if begins else state.closed)
 
     def count(self, name: str, digest: str = "") -> int:
@@ -128,7 +129,7 @@ class Track:
 
     async def wait_for_end(self, stream: Cue) -> None:
         """A stream ends after the answers that came while it was open."""
-        end = Cue(stream.state, stream.loan, claimed=True, ends_stream=True)
+        end = Cue(stream.state, stream.loan, claimed=True, is_end=True)
         insort(self._line, end, key=self._nearness)
         try:
             await self.wait_for_turn(end)
@@ -136,9 +137,14 @@ class Track:
             self.end_turn(end)
 
     async def let_earlier_answers_by(self, cue: Cue) -> None:
-        """A call keeps the turn of its first failure, but a retry sent it anew after others."""
-        line = self._line
-        await self.tape.wait_while(lambda: bool(line) and line[-1].state.closed < cue.state.resent)
+        """A call keeps the turn of its first failure, but a retry met it again among others."""
+        again = evolve(cue.state, closed=cue.state.failed_again)
+        end = Cue(again, cue.loan, claimed=True, is_end=True)
+        insort(self._line, end, key=self._nearness)
+        try:
+            await self.tape.wait_while(lambda: self._line[-1] is not end)
+        finally:
+            self.end_turn(end)
 
     def end_turn(self, cue: Cue) -> None:
         self.tape.advance()

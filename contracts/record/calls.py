@@ -114,6 +114,7 @@ def after_outcome(
         before.started_us,
         closed=closed,
         resent=before.resent,
+        failed_again=seq if before.closed and status is CallStatus.FAILED else 0,
         ended_us=at_us,
         tries=before.tries,
         failures=before.failures + (not final),

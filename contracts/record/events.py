@@ -101,6 +101,8 @@ class CallState:
     """The sequence number of the first outcome that its step saw, which orders its answer."""
     resent: int = 0
     """The sequence number of its latest intent, unless that was its first event."""
+    failed_again: int = 0
+    """The sequence number of its latest failure, if its step had seen an outcome before that."""
     ended_us: int = 0
     tries: int = 0
     """How often it was sent in `attempt`."""

@@ -337,6 +337,8 @@ class Fold:
                 attempt=attempt,
                 opened=self.seq,
                 closed=self.seq,
+                resent=0,
+                failed_again=0,
                 cost=NO_COST,
                 estimated=False,
             )

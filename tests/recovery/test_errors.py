@@ -197,3 +197,38 @@ async def test_a_step_retry_does_not_redo_a_write_that_a_second_round_replaced(
 
     run = await runtime.run(flow_of(work, pay, retry=af.Retry(2, backoff_seconds=0)))
     assert (run.status, bank.paid) == ("accepted", [5])
+
+
+@pytest.mark.parametrize("sent", ["ab", "ba"])
+@pytest.mark.parametrize("at_first", ["ab", "ba"])
+@pytest.mark.parametrize("at_last", ["ab", "ba"])
+async def test_every_pass_meets_a_retrys_errors_in_the_order_of_its_last_attempt(
+    runtime, bank, flow_of, carry_on, replays, sent, at_first, at_last
+):
+    note = bank.tool(name="note", approval=True)
+    orders, seen = [at_first, at_last], []
+
+    @af.tool(effect="read")
+    async def look(name: str):
+        while orders[0][len(seen)] != name:
+            await anyio.sleep(0.005)
+        raise af.ToolError(name)
+
+    async def tries(name):
+        with pytest.raises(af.ToolError):
+            await look(name)
+        seen.append(name)
+
+    async def work():
+        seen.clear()
+        async with anyio.create_task_group() as tasks:
+            for name in sent:
+                tasks.start_soon(tries, name)
+        if len(orders) > 1:
+            raise LookupError(orders.pop(0))
+        return await note("ab".index(seen[0]) + 1)
+
+    flow = flow_of(work, look, note, retry=QUICKLY)
+    run = await carry_on(runtime, await runtime.run(flow), flow)
+    assert (run.status, bank.sent) == ("accepted", ["ab".index(at_last[0]) + 1])
+    await replays(runtime, run, flow)

@@ -48,7 +48,7 @@ async def answer_from_record(
         await stall(place, lost)
     finally:
         track.end_turn(cue)
-    if track.tape.replaying and cue.state.status is CallStatus.FAILED:
+    if cue.state.failed_again:
         await track.let_earlier_answers_by(cue)
     return await settled_state(place, call, ruling)
 
