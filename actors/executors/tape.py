@@ -75,6 +75,10 @@ class Tape:
                 self.awaited.add(state.call.id)
         for child in (*dict(order.children), *order.borrowed_children):
             self.paths.update(lineage(child))
+        self._reached = 0
+        """The sequence number of the latest answer that a failed step's replay has come to."""
+        made = (c for cues in self.cues.values() for c in cues.values() if self._is_made_write(c))
+        self._to_begin = sorted(made, key=lambda cue: -cue.state.opened) if order.failed else []
 
     def _borrow(self, loan: e.CallInherited) -> None:
         call, step = loan.state.call, self._order.token.step
@@ -98,10 +102,17 @@ class Tape:
                 self.branches.setdefault(parent(path), {}).setdefault(last_segment(path), cue)
         self._count_twin(cue, 1)
 
+    def _is_steps_write(self, call: e.Call) -> bool:
+        """Whether the step's own code makes it, and not a tool or a child flow."""
+        reachable = call.step == self._order.token.step and f"/{CALL_SEGMENT}" not in call.path
+        return reachable and call.effect is Effect.WRITE
+
+    def _is_made_write(self, cue: Cue) -> bool:
+        return cue.state.status is CallStatus.RETURNED and self._is_steps_write(cue.state.call)
+
     def _count_twin(self, cue: Cue, change: int) -> None:
         call = cue.state.call
-        reachable = call.step == self._order.token.step and f"/{CALL_SEGMENT}" not in call.path
-        if cue.binding and call.effect is Effect.WRITE and reachable:
+        if cue.binding and self._is_steps_write(call):
             key = call.tool, call.digest
             self._twins[key] = self._twins.get(key, 0) + change
 
@@ -149,6 +160,20 @@ class Tape:
         while holds() and idleness.seconds < POLL_SECONDS:
             await anyio.sleep(POLL_SECONDS / 10)
             idleness.after_pause(POLL_SECONDS / 10)
+
+    async def let_writes_begin(self, seq: int) -> None:
+        """The answer at `seq` may be what fails the step, so the writes begun by then go first."""
+        if not self._order.failed:
+            return
+        due = []
+        while self._to_begin and self._to_begin[-1].state.opened < seq:
+            due.append(self._to_begin.pop())
+        await self.wait_while(lambda: not all(cue.claimed for cue in due))
+        self._reached = max(self._reached, seq)
+
+    def was_overtaken(self, cue: Cue) -> bool:
+        """Whether this write was under way at an answer that a failed step's replay has had."""
+        return cue.state.opened < self._reached and self._is_made_write(cue)
 
     def has_twin(self, call: e.Call) -> bool:
         """Whether the same write is on record on another path, and has yet to be matched."""

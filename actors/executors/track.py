@@ -50,10 +50,13 @@ class Track:
             yield from self.outer._ahead()
 
     def _nearness(self, cue: Cue) -> tuple[bool, int]:
+        return cue.loan is None, -self._position(cue)
+
+    def _position(self, cue: Cue) -> int:
         # A stream's chunks were seen from its start, long before its receipt.
         state = cue.state
         begins = self.tape.streams(state.call) and not cue.is_end
-        return cue.loan is None, -(state.opened if begins else state.closed)
+        return state.opened if begins else state.closed
 
     def count(self, name: str, digest: str = "") -> int:
         """How often this path has done the same thing before."""
@@ -126,6 +129,12 @@ class Track:
                 if idle < (self.tape.patience_seconds if overlapped else POLL_SECONDS * 0.9):
                     break
                 self._leave_line(head)
+        await self._let_writes_begin(cue)
+
+    async def _let_writes_begin(self, cue: Cue) -> None:
+        # An item's failure cancels no other item, so items need not wait for one another.
+        if self.outer is None:
+            await self.tape.let_writes_begin(self._position(cue))
 
     async def wait_for_end(self, stream: Cue) -> None:
         """A stream ends after the answers that came while it was open."""
@@ -143,6 +152,7 @@ class Track:
         insort(self._line, end, key=self._nearness)
         try:
             await self.tape.wait_while(lambda: self._line[-1] is not end)
+            await self._let_writes_begin(end)
         finally:
             self.end_turn(end)
 

@@ -388,6 +388,8 @@ class RunStep:
     draws: tuple[e.Drawn, ...]
     cut: bool
     """In a replay, a stop kept the recorded step from ending."""
+    failed: bool
+    """In a replay, the recorded step failed."""
 
 
 @frozen

@@ -7,6 +7,7 @@ import anyio
 
 from affidavit.actors.aside import are_large, aside
 from affidavit.actors.executors.attempt import Attempt, Place
+from affidavit.actors.executors.calls.flights import launch
 from affidavit.actors.executors.divergence import diverge, stall
 from affidavit.actors.executors.tape import Cue
 from affidavit.actors.mail import messages as m
@@ -46,6 +47,12 @@ async def answer_from_record(
         ruling = await _recorded_ruling(attempt, call, arguments, cue)
     except Refusal as lost:
         await stall(place, lost)
+    except anyio.get_cancelled_exc_class():
+        if track.tape.was_overtaken(cue):
+            # The run sent this write before another branch cancelled its caller, so it counts.
+            flight = attempt.take_off(Effect.WRITE, place, recorded=True)
+            launch(place, flight, partial(_recorded_ruling, attempt, call, arguments, cue))
+        raise
     finally:
         track.end_turn(cue)
     if cue.state.failed_again:

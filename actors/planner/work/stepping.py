@@ -96,6 +96,7 @@ class Steps:
             names = [name for name in names if name not in of_calls]
         elif frame.program.steps[spec.id].takes_rest:
             names = list(work.sources)
+        replayed = self._session.source.steps.get(path) if self._session.source else None
         self._log.outbox.executors.append(
             m.RunStep(
                 token=token,
@@ -114,8 +115,8 @@ class Steps:
                 calls=calls,
                 orphans=orphans,
                 draws=self._session.loans.draws(path),
-                cut=self._session.source is not None
-                and was_cut(self._session.source.steps.get(path)),
+                cut=was_cut(replayed),
+                failed=replayed is not None and replayed.status is StepStatus.FAILED,
             )
         )
         return True
