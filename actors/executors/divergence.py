@@ -68,13 +68,17 @@ async def diverge(
 ) -> NoReturn:
     attempt = place.attempt
     if attempt.tape.replaying:
-        attempt.stray = attempt.stray or made
-        if not attempt.order.cut:
-            attempt.doom(m.Suspended(attempt.stray))
+        leave_replay(attempt, made)
     else:
         attempt.doom(await divergence(attempt, made, recorded, because))
         await attempt.shop.planner.send(m.Revoke(attempt.token, None))
     await attempt.park(place)
+
+
+def leave_replay(attempt: Attempt, stray: Call | None) -> None:
+    attempt.stray = attempt.stray or stray
+    if not attempt.order.cut:
+        attempt.doom(m.Suspended(attempt.stray))
 
 
 async def stall(place: Place, obstacle: Refusal) -> NoReturn:

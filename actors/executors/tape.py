@@ -51,6 +51,7 @@ class Tape:
         self._order = order
         self.patience_seconds = patience_seconds
         self.replaying = order.token.run.mode is Mode.REPLAY
+        self.replays_failure = order.failed
         self.cues: dict[str, dict[str, Cue]] = {}
         """By path, then by call id."""
         self.branches: dict[str, dict[str, Cue]] = {}
@@ -141,6 +142,8 @@ class Tape:
             self._count_twin(cue, -1 if claimed else 1)
             if claimed and cue.answers:
                 self.held_since = None
+            if self._to_begin and cue is self._to_begin[-1]:
+                self.release()
         self.advance()
 
     def release(self) -> None:
@@ -163,13 +166,14 @@ class Tape:
 
     async def let_writes_begin(self, seq: int) -> None:
         """The answer at `seq` may be what fails the step, so the writes begun by then go first."""
-        if not self._order.failed:
-            return
-        due = []
-        while self._to_begin and self._to_begin[-1].state.opened < seq:
-            due.append(self._to_begin.pop())
-        await self.wait_while(lambda: not all(cue.claimed for cue in due))
         self._reached = max(self._reached, seq)
+        idleness = Idleness(self)
+        while self._to_begin and self._to_begin[-1].state.opened < seq:
+            if self._to_begin[-1].claimed or idleness.seconds >= POLL_SECONDS:
+                self._to_begin.pop()
+            else:
+                await self.wait_for_release()
+                idleness.after_pause(POLL_SECONDS)
 
     def was_overtaken(self, cue: Cue) -> bool:
         """Whether this write was under way at an answer that a failed step's replay has had."""

@@ -129,12 +129,25 @@ class Track:
                 if idle < (self.tape.patience_seconds if overlapped else POLL_SECONDS * 0.9):
                     break
                 self._leave_line(head)
-        await self._let_writes_begin(cue)
+        await self._keep_pace(cue)
 
-    async def _let_writes_begin(self, cue: Cue) -> None:
-        # An item's failure cancels no other item, so items need not wait for one another.
-        if self.outer is None:
-            await self.tape.let_writes_begin(self._position(cue))
+    async def _keep_pace(self, cue: Cue) -> None:
+        """In a failed step's replay, items get as far by the failure as they did in the run.
+
+        An item's failure cancels no other item, so items need not wait for one another.
+        """
+        if not self.tape.replays_failure:
+            return
+        position, root = self._position(cue), self
+        while root.outer is not None:
+            root = root.outer
+        if root is self:
+            await self.tape.let_writes_begin(position)
+        else:
+            await self.tape.wait_while(lambda: root._is_answering_before(position))
+
+    def _is_answering_before(self, seq: int) -> bool:
+        return any(head.claimed and self._position(head) < seq for head in self._line[-1:])
 
     async def wait_for_end(self, stream: Cue) -> None:
         """A stream ends after the answers that came while it was open."""
@@ -152,7 +165,7 @@ class Track:
         insort(self._line, end, key=self._nearness)
         try:
             await self.tape.wait_while(lambda: self._line[-1] is not end)
-            await self._let_writes_begin(end)
+            await self._keep_pace(end)
         finally:
             self.end_turn(end)
 

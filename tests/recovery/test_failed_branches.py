@@ -53,6 +53,32 @@ async def test_it_meets_the_writes_of_a_map_beside_the_failure(
     await replays(runtime, run, flow)
 
 
+async def test_it_takes_an_item_no_further_than_the_failure_let_it_get(
+    runtime, bank, failing_beside, replays
+):
+    pay = bank.tool("succeed", "succeed", "hang", reconcile=bank.look_up)
+
+    async def pay_twice(cents):
+        await pay(cents)
+        await pay(cents + 1)
+
+    flow = failing_beside(pay, lambda: len(bank.paid) == 3, mapping(pay_twice, [0, 2, 4], 1))
+    run = await runtime.run(flow)
+    assert (run.status, sorted(bank.paid)) == ("failed", [0, 1, 2])
+    await replays(runtime, run, flow)
+
+
+async def test_a_new_write_beside_the_failure_is_a_difference(runtime, bank, failing_beside):
+    pay = bank.tool()
+    run = await runtime.run(failing_beside(pay, lambda: True))
+    assert run.status == "failed"
+    for _ in range(5):
+        report = await runtime.replay(run.id, failing_beside(pay, lambda: True, lambda _: pay(1)))
+        assert report.verdict == "unacceptable"
+        assert "write" in {difference.kind for difference in report.differences}
+    assert not bank.sent
+
+
 async def test_it_counts_the_writes_that_the_failure_cut_short_and_only_those_it_makes(
     runtime, bank, failing_beside, replays
 ):

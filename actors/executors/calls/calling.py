@@ -27,7 +27,7 @@ from affidavit.actors.executors.calls.recorded import (
     was_outrun,
 )
 from affidavit.actors.executors.calls.streaming import Chunks
-from affidavit.actors.executors.divergence import diverge, hold
+from affidavit.actors.executors.divergence import diverge, hold, leave_replay
 from affidavit.actors.executors.tape import Cue
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
@@ -71,6 +71,10 @@ class ToolCall:
         if attempt.refusal(place):
             return
         if call.effect is Effect.WRITE:
+            if cue is None and attempt.tape.replaying:
+                # Recorded answers come at once. A live run would have had the time to send it.
+                attempt.unkept.append(bound.arguments)
+                return leave_replay(attempt, call)
             if flight is not None and flight.dispatched:
                 # It can't go on in the belief that the write didn't happen.
                 return attempt.doom(m.Suspended(again=True))
