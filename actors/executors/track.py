@@ -2,6 +2,7 @@
 
 from bisect import insort
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 from attrs import evolve
@@ -147,25 +148,26 @@ class Track:
             await self.tape.wait_while(lambda: root._is_answering_before(position))
 
     def _is_answering_before(self, seq: int) -> bool:
-        return any(head.claimed and self._position(head) < seq for head in self._line[-1:])
+        line = self._line
+        return bool(line) and line[-1].claimed and self._position(line[-1]) < seq
 
     async def wait_for_end(self, stream: Cue) -> None:
         """A stream ends after the answers that came while it was open."""
-        end = Cue(stream.state, stream.loan, claimed=True, is_end=True)
-        insort(self._line, end, key=self._nearness)
-        try:
+        with self._second_turn(stream, stream.state.closed) as end:
             await self.wait_for_turn(end)
-        finally:
-            self.end_turn(end)
 
     async def let_earlier_answers_by(self, cue: Cue) -> None:
         """A call keeps the turn of its first failure, but a retry met it again among others."""
-        again = evolve(cue.state, closed=cue.state.failed_again)
-        end = Cue(again, cue.loan, claimed=True, is_end=True)
-        insort(self._line, end, key=self._nearness)
-        try:
+        with self._second_turn(cue, cue.state.failed_again) as end:
             await self.tape.wait_while(lambda: self._line[-1] is not end)
             await self._keep_pace(end)
+
+    @contextmanager
+    def _second_turn(self, cue: Cue, seq: int) -> Iterator[Cue]:
+        end = Cue(evolve(cue.state, closed=seq), cue.loan, claimed=True, is_end=True)
+        insort(self._line, end, key=self._nearness)
+        try:
+            yield end
         finally:
             self.end_turn(end)
 
