@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from attrs import field, frozen
 
@@ -10,10 +11,16 @@ from affidavit.actors.links import Executor
 from affidavit.actors.vault import Vault
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.gates.authority import Grant
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record.events import Call
 
 
 def system_time_us() -> int:
     return time.time_ns() // 1000
+
+
+def _invoke(tool: Tool, call: Call, invoke: Callable[[], Any]) -> Any:
+    return invoke()
 
 
 @frozen(kw_only=True)
@@ -24,8 +31,11 @@ class Settings:
     max_threads: int
     divergence_seconds: float
     grace_seconds: float
+    settle_seconds: float = 10.0
     limits: Limits = field(factory=Limits)
     vault: Vault = field(factory=Vault)
     instruments: Instruments = field(factory=Instruments)
     executor: Executor | None = None
     now_us: Callable[[], int] = system_time_us
+    run_tool: Callable[[Tool, Call, Callable[[], Any]], Any] = _invoke
+    """Every execution of a tool's code on this host goes through it, so that a test can watch."""

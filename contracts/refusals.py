@@ -33,7 +33,7 @@ _CLASSES = {
         run.conflict run.open run.sealed run.busy run.unresolved request.answered policy.coverage
     """,
     (Gate.AUTHORITY, Category.ENVIRONMENTAL): """
-        runtime.closed runtime.broken worker.unavailable worker.mismatch
+        runtime.closed runtime.broken backend.mismatch worker.unavailable worker.mismatch
     """,
     (Gate.AUTHORITY, Category.AUTHORITY): """
         grant.tenant grant.mode grant.effect policy.effect token.revoked

@@ -96,6 +96,8 @@ class RequestKind(StrEnum):
     UNKNOWN_OUTCOME = "unknown_outcome"
     BUDGET = "budget"
     ESCALATION = "escalation"
+    REPEAT = "repeat"
+    """A write was asked for while the same one was under way, and that one has happened."""
 
 
 class Result(StrEnum):

@@ -28,6 +28,8 @@ from affidavit.contracts.vocabulary import (
     Visibility,
 )
 
+FORMAT = 2
+
 
 @frozen
 class Input:
@@ -148,6 +150,10 @@ class RunStarted:
     """In a replay, the read and model tools that are executed and not answered from the record."""
     drops: tuple[Guarantee, ...] = ()
     """What an unsafe run does without."""
+    format: int = 1
+    """That of the release which began the run."""
+    backend: str | None = None
+    """The event loop that it began on, `trio` or `asyncio`. Format 1 doesn't say."""
 
 
 @frozen

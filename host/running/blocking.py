@@ -132,6 +132,7 @@ class Options(TypedDict, total=False):
     max_threads: int
     divergence_seconds: float
     grace_seconds: float
+    settle_seconds: float
 
 
 @contextmanager

@@ -181,7 +181,8 @@ class Launcher:
             )
         origins = (self._vault.pack(dumps(encode(program.origin))),) if program.origin else ()
         origin = origins[0].ref if origins else None
-        return e.RunStarted(admission, mode, secrets.token_hex(16), origin), (*payloads, *origins)
+        started = e.RunStarted(admission, mode, secrets.token_hex(16), origin, format=e.FORMAT)
+        return started, (*payloads, *origins)
 
     async def start(
         self,

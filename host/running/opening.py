@@ -58,6 +58,7 @@ async def open_runtime(
     max_threads: int = 64,
     divergence_seconds: float = 5.0,
     grace_seconds: float = 1.0,
+    settle_seconds: float = 10.0,
 ) -> AsyncIterator[Runtime]:
     """Open the store in a folder (else `AFFIDAVIT_STORE`, else `.affidavit`), on trio or asyncio.
 
@@ -65,7 +66,8 @@ async def open_runtime(
     whatever a flow asks for. Past `max_runs`, `max_steps` or `max_threads` in flight, more wait.
     Past `limits`, a value, plan, run, file or message is refused.
     A resumed path that makes no progress for `divergence_seconds` has diverged. A cancel, or
-    leaving this block, gives writes in flight `grace_seconds` to finish.
+    leaving this block, gives writes in flight `grace_seconds` to finish. A write that was cut may
+    still land, so `af.NotHappened` counts only `settle_seconds` later.
 
     Any number of runtimes, in any of one user's processes, can have a store open. One with `flows`
     resumes their runs by itself once they are answered.
@@ -91,6 +93,7 @@ async def open_runtime(
         max_threads=checked_count("max_threads", max_threads),
         divergence_seconds=checked_seconds("divergence_seconds", divergence_seconds),
         grace_seconds=checked_seconds("grace_seconds", grace_seconds),
+        settle_seconds=checked_seconds("settle_seconds", settle_seconds),
     )
     own = None if tenant is None else checked_name("a tenant", tenant)
     folder = _folder(store)

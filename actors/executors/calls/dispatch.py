@@ -206,7 +206,8 @@ class Dispatch:
         return place
 
     def _work(self, context: object) -> Callable[[], Any]:
-        invoke = self._bound.invocation(context)
+        run_tool = self._shop.settings.run_tool
+        invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context))
         if not self._tool.streams:
             return invoke
         self._chunks = self._live or Chunks()
