@@ -1,7 +1,7 @@
 """What steps, tools, checks and guards say to the runtime about calls, and hear from it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from attrs import frozen
 
@@ -36,8 +36,23 @@ class NotHappened:
     """From `reconcile`: the write took no effect and never will, so it may be sent again."""
 
 
+class _Deferred:
+    """Lets a call leave fields unset until they are read. This slot is no field of its own."""
+
+    __slots__ = ("_read",)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name not in ("arguments", "result", "error"):
+                raise AttributeError(f"'Call' object has no attribute {name!r}", name=name)
+            value = self._read(name)
+            object.__setattr__(self, name, value)
+            return value
+
+
 @frozen(kw_only=True)
-class Call:
+class Call(_Deferred):
     """A call as a check or guard sees it. `result` is `None` unless it returned."""
 
     tool: str
@@ -48,7 +63,69 @@ class Call:
     error: str | None = None
 
 
-class Calls(tuple[Call, ...]):
-    """The calls that a step has sent, in the order in which it first sent them."""
+class Calls(Sequence[Call]):
+    """The calls that a step has sent, in the order in which it first sent them.
 
-    __slots__ = ()
+    It is read as a tuple is, and equals the tuple of the same calls.
+    """
+
+    __slots__ = ("_call_at", "_length")
+
+    def __init__(self, calls: Iterable[Call] = (), /) -> None:
+        given = tuple(calls)
+        self._length = len(given)
+        self._call_at: Callable[[int], Call] = given.__getitem__
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> Call: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Call, ...]: ...
+    def __getitem__(self, index: int | slice) -> Call | tuple[Call, ...]:
+        if isinstance(index, slice):
+            return tuple(map(self._call_at, range(self._length)[index]))
+        if not -self._length <= index < self._length:
+            raise IndexError(f"there is no call at index {index}, among {self._length}")
+        return self._call_at(range(self._length)[index])
+
+    def __iter__(self) -> Iterator[Call]:
+        return map(self._call_at, range(self._length))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Calls | tuple):
+            return NotImplemented
+        return len(self) == len(other) and tuple(self) == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __add__(self, other: "Calls | tuple[Call, ...]") -> tuple[Call, ...]:
+        return (*self, *other)
+
+    def __radd__(self, other: tuple[Call, ...]) -> tuple[Call, ...]:
+        return (*other, *self)
+
+    def __reduce__(self) -> tuple[type["Calls"], tuple[tuple[Call, ...]]]:
+        return Calls, (tuple(self),)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+def lazy_call(tool: str, effect: Effect, status: CallStatus, read: Callable[[str], Any]) -> Call:
+    """A call whose `arguments`, `result` and `error` each come from `read` when first used."""
+    call = object.__new__(Call)
+    for name, value in (("tool", tool), ("effect", effect), ("status", status), ("_read", read)):
+        object.__setattr__(call, name, value)
+    return call
+
+
+def lazy_calls(length: int, make: Callable[[int], Call]) -> Calls:
+    """Calls that are each made from their index when first used."""
+    made: dict[int, Call] = {}
+    calls = Calls()
+    calls._length = length
+    calls._call_at = lambda index: made.get(index) or made.setdefault(index, make(index))
+    return calls

@@ -422,6 +422,18 @@ class RunCheck:
 
 
 @frozen
+class EarlierCalls:
+    """How a step's sent calls differ from those in the last message about the same pass."""
+
+    token: Token
+    changed: tuple[e.CallState, ...]
+    removed: tuple[str, ...]
+    as_of: int | None = None
+    """If set, these are the calls of the run being replayed, which are kept apart from the
+    replay's own. The guard sees them as they stood at this sequence number."""
+
+
+@frozen
 class GuardScope:
     """The guards that one flow sets on a call, with the earlier calls of the step in that flow."""
 
@@ -429,7 +441,7 @@ class GuardScope:
     step: str
     program: Program
     guards: tuple[str, ...]
-    earlier: tuple[e.CallState, ...]
+    earlier: EarlierCalls
 
 
 @frozen(kw_only=True)

@@ -4,31 +4,32 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from types import MappingProxyType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import anyio
+from anyio.abc import TaskGroup
 from attrs import evolve
 
 from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import messages as m
 from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.containment import Containment, Error, Leash, Outcome
-from affidavit.actors.usercode.seen_calls import seen_calls
+from affidavit.actors.usercode.seen_calls import CallHistory, proposed_call, seen_calls
 from affidavit.actors.usercode.verdicts import Verdicts, read_verdict
 from affidavit.actors.vault import redaction_warnings
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.outages import EvidenceCustody, Outage
 from affidavit.actors.verifier.replays import judge_replay
-from affidavit.contracts.calls import Call, Calls
 from affidavit.contracts.judging.arbitration import arbitrate
 from affidavit.contracts.judging.builtin import BUILTIN, PAYLOAD_HASH
 from affidavit.contracts.names import ROOT, last_segment, parent
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.plans.program import Function
 from affidavit.contracts.plans.schedule import Duty
-from affidavit.contracts.record.events import CallState, Found, Warned
+from affidavit.contracts.record.events import Found, Warned
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.vocabulary import CallStatus, Result
+from affidavit.contracts.vocabulary import Result
 
 
 class Verifier:
@@ -38,20 +39,33 @@ class Verifier:
         self._containment = Containment(settings.max_threads)
         self._vault = settings.vault
         self._leashes: dict[tuple[str, int], Leash] = {}
+        self._histories: WeakKeyDictionary[m.Token, dict[bool, CallHistory]] = WeakKeyDictionary()
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as tasks:
             async for batch in self._inboxes.verifier:
                 for message in batch:
-                    match message:
-                        case m.RunCheck() | m.RunGuards():
-                            self._leashes[message.run_id, message.ticket] = Leash(message.deadline)
-                            message.context.run(tasks.start_soon, self._verify, message)
-                        case m.Drop():
-                            if leash := self._leashes.get((message.run_id, message.ticket)):
-                                leash.pull()
-                        case m.Arbitrate():
-                            tasks.start_soon(self._arbitrate, message)
+                    self._receive(message, tasks)
+
+    def _receive(self, message: m.ToVerifier, tasks: TaskGroup) -> None:
+        match message:
+            case m.RunCheck() | m.RunGuards():
+                for scope in message.scopes if isinstance(message, m.RunGuards) else ():
+                    self._history(scope).update(scope.earlier.changed, scope.earlier.removed)
+                self._leashes[message.run_id, message.ticket] = Leash(message.deadline)
+                message.context.run(tasks.start_soon, self._verify, message)
+            case m.Drop():
+                if leash := self._leashes.get((message.run_id, message.ticket)):
+                    leash.pull()
+            case m.Arbitrate():
+                tasks.start_soon(self._arbitrate, message)
+
+    def _history(self, scope: m.GuardScope) -> CallHistory:
+        histories = self._histories.setdefault(scope.earlier.token, {})
+        recorded = scope.earlier.as_of is not None
+        if recorded not in histories:
+            histories[recorded] = CallHistory(scope.program.tools[scope.step])
+        return histories[recorded]
 
     async def _verify(self, message: m.RunCheck | m.RunGuards) -> None:
         key = message.run_id, message.ticket
@@ -110,15 +124,17 @@ class Verifier:
         guard = program.guards[blank.rule]
         tools = next(spec.tools for spec in program.plan.manifest.guards if spec.name == blank.rule)
 
-        seen: list[Call] = []
+        granted = program.tools.get(step, {})
+        history = CallHistory(granted)
+        told = 0
 
         async def prepare(index: int) -> Callable[[], Any]:
-            more = states[len(seen) : index + 1]
-            seen.extend(
-                await seen_calls(self._custody, message.tenant, more, program.tools.get(step, {}))
-            )
-            proposed = evolve(seen[index], result=None, error=None, status=CallStatus.REQUESTED)
-            return partial(guard.call, proposed, Calls(seen[:index]))
+            nonlocal told
+            state, more, told = states[index], states[told:index], index
+            history.update(more)
+            await history.fetch(self._custody, message.tenant)
+            call = await proposed_call(self._custody, message.tenant, state.call, granted)
+            return partial(guard.call, call, history.calls())
 
         for index, state in enumerate(states):
             if state.call.tool in tools:
@@ -153,12 +169,10 @@ class Verifier:
 
     async def _guard(self, message: m.RunGuards, leash: Leash) -> m.Guarded:
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
-            proposed = CallState(message.call, CallStatus.REQUESTED, 0, 0, 0)
-            tools = scope.program.tools[scope.step]
-            *earlier, call = await seen_calls(
-                self._custody, message.tenant, (*scope.earlier, proposed), tools
-            )
-            return partial(guard.call, call, Calls(earlier))
+            history, tools = self._history(scope), scope.program.tools[scope.step]
+            await history.fetch(self._custody, message.tenant)
+            call = await proposed_call(self._custody, message.tenant, message.call, tools)
+            return partial(guard.call, call, history.calls(as_of=scope.earlier.as_of))
 
         for scope in message.scopes:
             for name in scope.guards:

@@ -77,6 +77,7 @@ class Fold:
         self.requests: dict[str, RequestState] = {}
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget, active_since=0)}
         self._calls_of: dict[str, list[str]] = {}
+        self._changed_under: dict[str, set[str]] = {}
         self._asked: dict[tuple[RequestKind, str], str] = {}
 
     def apply(self, event: e.Event, at_us: int) -> None:
@@ -150,6 +151,12 @@ class Fold:
         for account in self.accounts[path].subtree():
             for call_id in self._calls_of.get(account.path, ()):
                 yield self.calls[call_id]
+
+    def take_changed_calls(self, step: str) -> set[str]:
+        """The ids of the calls under a step that have changed since this was last asked of it."""
+        changed = self._changed_under.get(step, set())
+        self._changed_under[step] = set()
+        return changed
 
     def children_under(self, step: str) -> tuple[tuple[str, int], ...]:
         """The child flows beneath a step, each with the sequence number of its start."""
@@ -296,6 +303,10 @@ class Fold:
             if source := calls.entropy_source(call):
                 self.accounts[call.step].charge({PREFIX + source: 1})
         self.calls[call.id] = state
+        if self._changed_under:
+            for account in self.accounts[call.step].enclosing():
+                if account.path in self._changed_under:
+                    self._changed_under[account.path].add(call.id)
         if is_unknown_write(state) and self.started.mode is not Mode.OBSERVE:
             self.unknown_writes[call.id] = state
         elif self.unknown_writes.pop(call.id, None) and (

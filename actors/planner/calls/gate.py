@@ -1,11 +1,14 @@
 """The way from a proposed call to its intent: token, guards, approval, then the budget."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from attrs import frozen
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.planner.calls.budget_queue import BudgetQueue
+from affidavit.actors.planner.calls.earlier import Earlier
 from affidavit.actors.planner.calls.loans import Loans
 from affidavit.actors.planner.frames import Authority, Pass
 from affidavit.actors.planner.log import RunLog
@@ -13,7 +16,7 @@ from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import covers, enclosing_calls, entropy_source, sent_calls
+from affidavit.contracts.record.calls import covers, entropy_source
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import Shortfall, amounts_of, limits_of
 from affidavit.contracts.record.state import is_unknown_write
@@ -54,11 +57,13 @@ class CallGate:
         self._up = up
         self._replaying = log.fold.started.mode is Mode.REPLAY
         # One call at a time is guarded, so that each guard sees every call sent before it.
-        self._to_guard: list[_Proposal] = []
+        self._to_guard: deque[_Proposal] = deque()
         self._guarding: int | None = None
-        self._to_fund: list[_Proposal] = []
-        self._reserved: set[str] = set()
-        self._stuck: set[str] = set()
+        self._earlier = Earlier(log.fold, loans)
+        self._to_fund = BudgetQueue[_Proposal]()
+        self._woken: _Proposal | None = None
+        """A call that waited for a budget, and is with its guards again."""
+        self._waking = False
 
     def propose(self, by: Pass | None, message: m.Propose | m.Reuse) -> None:
         if by is None:
@@ -69,8 +74,7 @@ class CallGate:
     def guarded(self, message: m.Guarded) -> None:
         if message.ticket != self._guarding:
             return
-        self._guarding = None
-        proposal = self._to_guard.pop(0)
+        proposal = self._take_guarded()
         call, reply, objection = proposal.message.call, proposal.message.reply, message.objection
         self._log.note(message.warnings)
         if message.out_of_time:
@@ -90,37 +94,51 @@ class CallGate:
             shown = objection.visibility == proposal.by.token.visibility
             self._log.emit(e.CallDenied(call, objection.rule, objection.reason if shown else None))
             reply.send(m.Settled(self._fold.calls[call.id]))
-        self._guard_next()
+        self._go_on()
 
     def put_off(self, ticket: int) -> None:
         if ticket == self._guarding:
-            self._guarding = None
-            self._to_guard.pop(0).message.reply.send(m.Parked())
-            self._guard_next()
+            self._take_guarded().message.reply.send(m.Parked())
+            self._go_on()
 
     def settled(self, call: str) -> None:
-        if call in self._reserved:
-            self._reserved.remove(call)
-            self._stuck.discard(call)
-            self._reconsider()
+        if self._to_fund.release(call):
+            self._go_on()
 
     def stuck(self, path: str) -> None:
-        self._stuck |= self._reserved.intersection(enclosing_calls(path))
-        self._reconsider()
+        self._to_fund.mark_stuck(path)
+        self._go_on()
 
     def withdraw(self) -> None:
         """Turn away the waiting calls whose tokens no longer allow them."""
         if self._guarding is not None and not self._is_open(self._to_guard[0]):
             self._log.outbox.verifier.append(m.Drop(self._fold.run_id, self._guarding))
             self._guarding = None
-        self._to_guard = list(filter(self._is_open, self._to_guard))
-        self._guard_next()
-        self._reconsider()
+        self._to_guard = deque(filter(self._is_open, self._to_guard))
+        if self._woken not in self._to_guard:
+            self._woken = None
+        self._to_fund.keep_only(self._is_open)
+        self._go_on()
 
-    def _reconsider(self) -> None:
-        waiting, self._to_fund = self._to_fund, []
-        for proposal in waiting:
+    def _take_guarded(self) -> _Proposal:
+        self._guarding = None
+        proposal = self._to_guard.popleft()
+        if proposal is self._woken:
+            self._woken = None
+        return proposal
+
+    def _go_on(self) -> None:
+        """Calls are woken one at a time, since the room for one may be all that there is."""
+        self._guard_next()
+        # A woken call may exhaust its budget, and the stop that follows comes back here.
+        if self._waking:
+            return
+        self._waking = True
+        while self._woken is None and (proposal := self._to_fund.take_next()):
             self._consider(proposal)
+            if self._to_guard and self._to_guard[-1] is proposal:
+                self._woken = proposal
+        self._waking = False
 
     def _is_open(self, proposal: _Proposal) -> bool:
         """Whether the call is still to be decided. If not, this gives it its reply."""
@@ -172,37 +190,26 @@ class CallGate:
             return
         proposal = self._to_guard[0]
         call = proposal.message.call
-        scopes = tuple(
-            m.GuardScope(
-                by.frame.path,
-                last_segment(by.token.step),
-                by.frame.program,
-                guards,
-                self._earlier(by.token.step, call),
-            )
-            for by in proposal.by.enclosing()
-            if (guards := self._guards(by, proposal))
-        )
+        scopes, visibility = [], proposal.by.token.visibility
+        for by in proposal.by.enclosing():
+            if guards := self._guards(by, proposal):
+                earlier, shown = self._earlier.before(call, by.token)
+                step = last_segment(by.token.step)
+                scopes.append(m.GuardScope(by.frame.path, step, by.frame.program, guards, earlier))
+                visibility = Visibility.narrowest(visibility, shown)
         self._guarding = next(self._tickets)
-        shown = self._loans.visibility_of(state for scope in scopes for state in scope.earlier)
         self._log.outbox.verifier.append(
             m.RunGuards(
                 tenant=self._fold.tenant,
                 run_id=self._fold.run_id,
                 ticket=self._guarding,
                 call=call,
-                visibility=Visibility.narrowest(proposal.by.token.visibility, shown),
-                scopes=scopes,
+                visibility=visibility,
+                scopes=tuple(scopes),
                 context=proposal.by.frame.context.copy(),
                 deadline=proposal.by.token.deadline,
             )
         )
-
-    def _earlier(self, step: str, call: e.Call) -> tuple[e.CallState, ...]:
-        """A replay answers calls in another order than they were sent, so it asks the record."""
-        recorded = self._loans.calls_before(step, call.id)
-        states = self._fold.calls_under(step) if recorded is None else recorded
-        return tuple(state for state in sent_calls(states) if state.call.id != call.id)
 
     def _admit(self, proposal: _Proposal) -> None:
         message = proposal.message
@@ -247,9 +254,9 @@ class CallGate:
             self._grant(
                 message, streams=call.effect is not Effect.WAIT and self._tool(proposal).streams
             )
-        elif shortfall.for_now and self._can_settle(call):
-            self._to_fund.append(proposal)
-        elif shortfall.for_now and self._stuck:
+        elif shortfall.for_now and self._to_fund.can_settle(call):
+            self._to_fund.add(proposal, call, account, need, shortfall)
+        elif shortfall.for_now and self._to_fund.has_stuck_reservations:
             message.reply.send(m.Parked(answerable=True))
         else:
             message.reply.send(m.Parked())
@@ -268,19 +275,11 @@ class CallGate:
                     )
         return None
 
-    def _can_settle(self, call: e.Call) -> bool:
-        """Whether some open reservation is of a call that isn't itself waiting."""
-        holders = self._reserved - self._stuck
-        if f"/{CALL_SEGMENT}" in call.path:
-            for path in (call.path, *(waiting.message.call.path for waiting in self._to_fund)):
-                holders.difference_update(enclosing_calls(path))
-        return bool(holders)
-
     def _grant(self, message: m.Propose, *, streams: bool) -> None:
         call = message.call
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
         if amounts_of(message.reserve):
-            self._reserved.add(call.id)
+            self._to_fund.reserve(call.id)
         granted = m.Granted(self._fold.calls[call.id], self._fold.at_us)
         if has_consequences(call.effect, message.reserve):
             self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)

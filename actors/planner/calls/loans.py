@@ -1,6 +1,6 @@
 """The outcomes that a fork or a replay can borrow from another run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from attrs import evolve
 
@@ -63,29 +63,22 @@ class Loans:
         source = self._source
         return bool(source and call.id not in source.calls and was_cut(source.steps.get(call.step)))
 
-    def calls_before(self, step: str, call: str) -> list[e.CallState] | None:
-        """In a replay, a step's calls as they stood when a recorded call was guarded."""
+    def guarded_at(self, call: str) -> int | None:
+        """In a replay, the sequence number at which a recorded call was guarded."""
         recorded = self._source.calls.get(call) if self._source else None
         if recorded is None:
             return None
-        then = recorded.closed if call in self._asked_again else recorded.opened
-        ids = (i for i in self._by_step.get(step, ()) if i not in self._asked_again)
-        states = (self._offers[call_id].state for call_id in ids)
-        return [
-            evolve(state, status=CallStatus.SENT, result=None, error=None)
-            if state.tries and not 0 < state.closed < then
-            else state
-            for state in states
-            if state.opened < then
-        ]
+        return recorded.closed if call in self._asked_again else recorded.opened
 
-    def visibility_of(self, states: Iterable[e.CallState]) -> Visibility:
+    def recorded_under(self, step: str) -> list[e.CallState]:
+        """In a replay, a step's recorded calls but for those that its guards refused."""
+        ids = (i for i in self._by_step.get(step, ()) if i not in self._asked_again)
+        return [self._offers[call_id].state for call_id in ids]
+
+    def visibility_of(self, step: str) -> Visibility:
         """A replay's guard may see the calls of a step that so far only the record has started."""
-        if self._source is None:
-            return self._fold.visibility_of(states)
-        paths = {state.call.step for state in states}
-        steps = (run.steps.get(path) for run in (self._source, self._fold) for path in paths)
-        return Visibility.narrowest(*(step.started.visibility for step in steps if step))
+        states = (run.steps.get(step) for run in (self._source, self._fold) if run)
+        return Visibility.narrowest(*(state.started.visibility for state in states if state))
 
     def draws(self, step: str) -> tuple[e.Drawn, ...]:
         return tuple((self._source or self._fold).draws.get(step, ()))
