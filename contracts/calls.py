@@ -11,7 +11,7 @@ from affidavit.contracts.vocabulary import CallStatus, Effect
 class ToolError(Exception):
     """Raised by a tool to say that nothing happened.
 
-    It also stands in for a recorded error whose own class isn't loaded.
+    It also stands in for a recorded error of which no class is loaded.
     """
 
 

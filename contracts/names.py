@@ -16,6 +16,7 @@ MAP_SEGMENT = "map:"
 CALL_SEGMENT = "call:"
 CHILD_SEGMENT = "flow:"
 JUDGE_SEGMENT = "check:"
+RECONCILE_SEGMENT = CALL_SEGMENT + "reconcile"
 RESERVED = (MAP_SEGMENT, CALL_SEGMENT, CHILD_SEGMENT, JUDGE_SEGMENT)
 """How the runtime's own segments begin, and no step's id may."""
 CHILD_MARK = "~"

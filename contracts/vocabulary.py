@@ -90,6 +90,20 @@ class Cut(StrEnum):
     """It was observed, and its result was not."""
 
 
+class TurnKind(StrEnum):
+    """What a step or tool did about one of its calls."""
+
+    ASK = "ask"
+    ANSWER = "answer"
+    """It got the outcome."""
+    LEAVE = "leave"
+    """It stopped waiting, say by its own timeout. To ask again is to ask for the same call."""
+    DROP = "drop"
+    """It left a stream that had given it chunks."""
+    SKIP = "skip"
+    """It went on without a call that an earlier pass made."""
+
+
 class RequestKind(StrEnum):
     APPROVAL = "approval"
     QUESTION = "question"

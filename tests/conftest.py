@@ -72,5 +72,7 @@ def empty_store(tmp_path_factory):
 async def runtime(anyio_backend, store, empty_store):
     if not store.exists():
         shutil.copytree(empty_store, store)
-    async with af.open_runtime(store, divergence_seconds=0.3, grace_seconds=0.2) as opened:
+    async with af.open_runtime(
+        store, divergence_seconds=0.3, grace_seconds=0.2, settle_seconds=0.05
+    ) as opened:
         yield opened

@@ -8,17 +8,16 @@ from typing import Any
 import anyio
 
 from affidavit.actors.custody import Custody
-from affidavit.actors.executors.attempt import Attempt, Place, Workshop, current_place
 from affidavit.actors.executors.context import Context
-from affidavit.actors.executors.divergence import (
-    obstruction,
-    stop_where_the_record_ends,
-)
+from affidavit.actors.executors.divergence import obstruction
+from affidavit.actors.executors.driver import Driver
 from affidavit.actors.executors.endings import ending_of
 from affidavit.actors.executors.remote.workers import Workers
-from affidavit.actors.executors.track import Track
+from affidavit.actors.executors.services import Services
+from affidavit.actors.executors.site import Site, Visit, current_site
+from affidavit.actors.executors.step_pass import StepPass
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
-from affidavit.actors.mail.loop import open_tasks
 from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.containment import (
     Cancelled,
@@ -27,6 +26,7 @@ from affidavit.actors.usercode.containment import (
     Outcome,
 )
 from affidavit.actors.usercode.seen_calls import seen_calls
+from affidavit.contracts.matching.history import NO_HISTORY
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.refusals import Refusal
 
@@ -35,33 +35,33 @@ class Executors:
     def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
         self._inboxes = inboxes
         self._settings = settings
-        self._attempts: dict[m.Token, Attempt] = {}
+        self._passes: dict[m.Token, StepPass] = {}
         self._writing: dict[Leash, m.Token] = {}
+        self._workers = Workers(settings.executor) if settings.executor else None
 
     async def serve(self) -> None:
         try:
-            async with open_tasks() as tasks:
-                shop = Workshop(
+            async with loop.open_tasks() as tasks:
+                services = Services(
                     self._inboxes.planner,
                     Custody(self._inboxes.store),
                     Containment(self._settings.max_threads),
                     self._settings,
                     tasks,
-                    anyio.lowlevel.current_token(),
+                    loop.from_thread(),
                     threading.get_ident(),
                     self._writing,
-                    Workers(executor) if (executor := self._settings.executor) else None,
                 )
                 async for batch in self._inboxes.executors:
                     for message in batch:
                         if isinstance(message, m.RunStep):
-                            attempt = self._attempts[message.token] = Attempt(message, shop)
-                            message.context.run(tasks.start_soon, self._pass, attempt)
-                        elif message.token in self._attempts:
-                            self._attempts[message.token].unwind(message.grace_seconds)
+                            step_pass = self._passes[message.token] = StepPass(message, services)
+                            message.context.run(tasks.start_soon, self._pass, step_pass)
+                        elif message.token in self._passes:
+                            self._passes[message.token].unwind(message.grace_seconds)
         finally:
-            for attempt in self._attempts.values():
-                attempt.close()
+            for step_pass in self._passes.values():
+                step_pass.close()
 
     def writes_still_executing(self) -> list[tuple[m.Token, "Future[Any]"]]:
         """Once the actor has stopped: the writes whose code nothing could stop."""
@@ -71,44 +71,48 @@ class Executors:
             if leash.outcome is not None and not leash.outcome.cancel() and not leash.outcome.done()
         ]
 
-    async def _pass(self, attempt: Attempt) -> None:
-        track = Track(attempt.tape, attempt.token.step, None)
-        if attempt.order.cut:
-            attempt.shop.tasks.start_soon(stop_where_the_record_ends, attempt)
-        outcome = await _run(attempt, Place(attempt, track))
+    async def _pass(self, step_pass: StepPass) -> None:
+        order, leash, step = step_pass.order, step_pass.leash, step_pass.token.step
+        if order.delay_seconds:
+            with leash.scope():
+                await anyio.sleep(order.delay_seconds)
+        driver = Driver(step_pass, step, leash, order.policy, order.history)
+        if order.history is not NO_HISTORY or order.policy.was_cut:
+            driver.act()
+        outcome = await self._run(Site(step_pass, driver, Visit(step), Context, self._workers))
         # A thread or a blocked loop can't be stopped on time, so the clock is read on return too.
-        late = attempt.leash.expired
-        await attempt.finish_flights(interrupted=isinstance(outcome, Cancelled))
-        ending = await ending_of(attempt, track, outcome, late=late or attempt.leash.expired)
-        attempt.close()
-        del self._attempts[attempt.token]
-        await attempt.tell_planner(m.Ended(attempt.token, ending))
+        late = leash.expired
+        driver.end()
+        await step_pass.finish_pending(interrupted=isinstance(outcome, Cancelled))
+        ending = await ending_of(step_pass, driver, outcome, late=late or leash.expired)
+        if not isinstance(ending, m.Diverged):
+            driver.note_turns(ended=isinstance(ending, m.Returned | m.Raised))
+        step_pass.close()
+        del self._passes[step_pass.token]
+        await step_pass.tell_planner(m.Ended(step_pass.token, ending))
 
-
-async def _run(attempt: Attempt, place: Place) -> Outcome:
-    order, shop, leash = attempt.order, attempt.shop, attempt.leash
-    program, verdict = order.program, order.verdict
-    function = program.checks[verdict.rule] if verdict else program.steps[order.spec.id]
-    shop.settings.vault.learn(order.secrets)
-    if order.delay_seconds:
-        with leash.scope():
-            await anyio.sleep(order.delay_seconds)
-    if order.spec.timeout_seconds is not None and not attempt.tape.replaying:
-        leash.deadline = min(leash.deadline, anyio.current_time() + order.spec.timeout_seconds)
-    try:
-        arguments = await shop.custody.values(order.token.tenant, order.values, program.types)
-        for name, states in order.calls:
-            tools = program.tools.get(name, {})
-            arguments[name] = await seen_calls(shop.custody, order.token.tenant, states, tools)
-    except Refusal as unreadable:
-        attempt.doom(await obstruction(attempt, unreadable))
-        return Cancelled(started=False)
-    if order.spec.remote and shop.workers and not attempt.tape.replaying:
-        return await shop.workers.run_step(place, arguments)
-    arguments.update(
-        {p.name: Context(place) for p in function.parameters if p.role is Role.CONTEXT}
-    )
-    current_place.set(place)
-    shop.settings.instruments.tell("entered", order.token.run_id, order.token.step)
-    work = partial(function.call, **arguments)
-    return await shop.containment.run(work, leash, is_async=function.is_async, depth=attempt.depth)
+    async def _run(self, site: Site) -> Outcome:
+        step_pass = site.step_pass
+        order, services, leash = step_pass.order, step_pass.services, step_pass.leash
+        program, function, tenant = order.program, order.function, order.token.tenant
+        services.settings.vault.learn(order.secrets)
+        if order.spec.timeout_seconds is not None and not step_pass.replaying:
+            leash.deadline = min(leash.deadline, anyio.current_time() + order.spec.timeout_seconds)
+        try:
+            arguments = await services.custody.values(tenant, order.values, program.types)
+            for name, states in order.calls:
+                tools = program.tools.get(name, {})
+                arguments[name] = await seen_calls(services.custody, tenant, states, tools)
+        except Refusal as unreadable:
+            step_pass.end_with(await obstruction(step_pass, unreadable))
+            return Cancelled(started=False)
+        if order.spec.remote and self._workers and not step_pass.replaying:
+            return await self._workers.run_step(site, arguments)
+        arguments.update(
+            {p.name: Context(site) for p in function.parameters if p.role is Role.CONTEXT}
+        )
+        current_site.set(site)
+        services.settings.instruments.tell("entered", order.token.run_id, order.token.step)
+        is_async = function.is_async
+        work = site.visit.owning(partial(function.call, **arguments), is_async=is_async)
+        return await services.containment.run(work, leash, is_async=is_async, depth=step_pass.depth)

@@ -4,17 +4,18 @@ import inspect
 import random
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from datetime import datetime, timedelta
-from functools import wraps
-from typing import Any, TypeVar, overload
+from functools import partial, wraps
+from typing import Any, Protocol, TypeVar, overload
 
-from affidavit.actors.executors import fanout, waits
-from affidavit.actors.executors.attempt import Place, current_place
-from affidavit.actors.executors.calls.authority import undeclared
-from affidavit.actors.executors.calls.calling import ToolCall
+from affidavit.actors.executors import children, maps, waits
+from affidavit.actors.executors.bridge import on_runtime_loop
+from affidavit.actors.executors.calls.authority import noting_refusals, undeclared
+from affidavit.actors.executors.calls.tools import call_tool
 from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
 from affidavit.actors.executors.products import Citable, Products
-from affidavit.actors.executors.proxy import current_proxy
+from affidavit.actors.executors.site import Site, current_site
 from affidavit.actors.resolving import Resolvable
 from affidavit.contracts.artifacts.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
@@ -40,63 +41,76 @@ class Context:
     Used inside a map item or a tool, a step's context acts on that item's or tool's own path.
     """
 
-    def __init__(self, place: Place) -> None:
-        self._home = place
+    def __init__(self, site: Site) -> None:
+        self._home = site
 
     @property
-    def _place(self) -> Place:
-        here = current_place.get()
-        return here if here is not None and here.attempt is self._home.attempt else self._home
+    def _site(self) -> Site:
+        here = current_site.get()
+        return here if here is not None and here.step_pass is self._home.step_pass else self._home
+
+    async def _do(self, act: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R:
+        """`act(site, ...)` on the runtime's loop, since a `def` step may run a loop of its own."""
+        site = self._site
+        return await on_runtime_loop(site, partial(act, site, *args, **kwargs))
+
+    async def _produce(self, act: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R:
+        return await self._do(lambda site: act(Products(site), *args, **kwargs))
 
     @property
     def run_id(self) -> str:
         """In a replay, that of the run being replayed."""
-        token = self._home.attempt.token
+        token = self._home.step_pass.token
         return (token.run.mode is Mode.REPLAY and token.run.parent) or token.run_id
 
     @property
     def tenant(self) -> str:
-        return self._home.attempt.token.tenant
+        return self._home.step_pass.token.tenant
 
     @property
     def step(self) -> str:
-        return self._home.attempt.order.spec.id
+        return self._home.step_pass.order.spec.id
 
     @property
     def idempotency_key(self) -> str:
         """Inside a tool: the same for every resend of this call, and for no other call."""
-        place, token = self._place, self._home.attempt.token
-        if place.call is None:
+        site, token = self._site, self._home.step_pass.token
+        if site.call is None:
             raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
-        return idempotency_key(token.tenant, token.run_id, token.run, place.call.id)
+        return idempotency_key(token.tenant, token.run_id, token.run, site.call.id)
 
     def now(self) -> datetime:
         """The time in UTC. A pass that comes this way again gets the same answer."""
-        track = self._place.track
-        return moment(self._home.attempt.entropy.clock_us(track.path, track.count(DRAWS, CLOCK)))
+        visit = self._site.visit
+        return moment(
+            self._home.step_pass.entropy.clock_us(visit.path, visit.counts.take(DRAWS, CLOCK))
+        )
 
     def uuid(self, key: object = None) -> uuid.UUID:
         """The path's next UUID, or with a `key`, the one for that key whenever it is asked for."""
-        track = self._place.track
-        index = track.count(DRAWS, UUID if key is None else "keyed")
-        return self._home.attempt.entropy.uuid(track.path, index, None if key is None else str(key))
+        visit = self._site.visit
+        index = visit.counts.take(DRAWS, UUID if key is None else "keyed")
+        return self._home.step_pass.entropy.uuid(
+            visit.path, index, None if key is None else str(key)
+        )
 
     @property
     def random(self) -> random.Random:
         """Seeded from the run and the path. It is not for secrets: the seed is in the record."""
 
         def draw(size: int) -> bytes:
-            track = self._place.track
-            index = track.count(DRAWS, RANDOM)
-            return self._home.attempt.entropy.bytes(size, track.path, RANDOM, index)
+            visit = self._site.visit
+            index = visit.counts.take(DRAWS, RANDOM)
+            return self._home.step_pass.entropy.bytes(size, visit.path, RANDOM, index)
 
         return RecordedRandom(draw)
 
     async def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Any:
         """Call one of the step's tools, of either colour. A stream gives the list of its chunks."""
-        place = self._place
-        meant = tool_meant(self.step, place.attempt.tools, tool)
-        return await ToolCall(place, Context).result(meant.tool, (*meant.receiver, *args), kwargs)
+        site = self._site
+        with noting_refusals(site, "a tool"):
+            meant = tool_meant(self.step, site.step_pass.tools, tool)
+        return await self._do(call_tool, meant.tool, (*meant.receiver, *args), kwargs)
 
     @overload
     async def map(
@@ -114,23 +128,23 @@ class Context:
         When one fails no more start, the rest finish, and the earliest failure is raised.
         """
         most = map_limit(limit)
-        return await fanout.map_items(self._place, with_context(fn), list(items), most)
+        return await self._do(maps.map_items, with_context(fn), list(items), most)
 
     async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Run:
         """Run a child flow within this step's tools and budgets, and return it however it ends.
 
         Cancelling this await doesn't stop the child.
         """
-        return await fanout.run_child(self._place, flow, {} if inputs is None else inputs)
+        return await self._do(children.run_child, flow, {} if inputs is None else inputs)
 
     async def ask(self, question: object, *, choices: Iterable[Any] | None = None) -> Any:
         """A person's answer. Until there is one the run waits, and holds no task."""
-        return await waits.ask(self._place, question, None if choices is None else list(choices))
+        return await self._do(waits.ask, question, None if choices is None else list(choices))
 
     async def sleep(self, seconds: float | timedelta) -> None:
         """After a restart, sleep only what is left. A replay doesn't sleep."""
         amount = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
-        await waits.sleep(self._place, checked_seconds("seconds", amount))
+        await self._do(waits.sleep, checked_seconds("seconds", amount))
 
     async def artifact(
         self,
@@ -144,7 +158,8 @@ class Context:
         narrative: str | None = None,
     ) -> Artifact:
         """Record a value, checked against its schema. The step's own inputs are cited for it."""
-        return await Products(self._place).artifact(
+        return await self._produce(
+            Products.artifact,
             value,
             name=name,
             sources=sources,
@@ -165,7 +180,8 @@ class Context:
         blocking: bool = True,
     ) -> Evidence:
         """Record what was found about artifacts. A blocking failure rejects the run at once."""
-        return await Products(self._place).evidence(
+        return await self._produce(
+            Products.evidence,
             kind,
             passed=passed,
             artifacts=artifacts,
@@ -176,7 +192,7 @@ class Context:
 
     async def load(self, artifact: Citable, type: Any = None) -> Artifact:
         """Read and cite an artifact of this run or another: as plain data, or rebuilt as `type`."""
-        return await Products(self._place).load(artifact, type)
+        return await self._produce(Products.load, artifact, type)
 
     async def compile(
         self,
@@ -201,26 +217,39 @@ class Context:
                 "option.invalid",
                 "Give max_bytes=, or else max_tokens= with a counter= from text to tokens.",
             )
-        return await Products(self._place).compile(limit, counter, inputs, extra or {})
+        return await self._produce(Products.compile, limit, counter, inputs, extra or {})
+
+
+class Proxy(Protocol):
+    """On a worker, it stands where the host has a `Site`, and leads back to the host."""
+
+    def context(self) -> Context: ...
+
+    async def call(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def call_blocking(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+
+current_proxy: ContextVar[Proxy | None] = ContextVar("affidavit_proxy", default=None)
 
 
 def current() -> Context:
     """The context of the step or tool that is running here."""
     proxy = current_proxy.get()
-    return proxy.context() if proxy else Context(place_or_refusal("af.current()"))
+    return proxy.context() if proxy else Context(site_or_refusal("af.current()"))
 
 
-def place_or_refusal(what: str) -> Place:
-    place = current_place.get()
-    if place is None and current_proxy.get():
+def site_or_refusal(what: str) -> Site:
+    site = current_site.get()
+    if site is None and current_proxy.get():
         raise Refusal("call.unsupported", f"{what} can't be used on a worker. Use a local step.")
-    if place is None:
+    if site is None:
         raise Refusal(
             "call.outside_step",
             f"{what} was called outside a step. Call it from a step that declares it; a thread of "
             "your own needs contextvars.copy_context().run.",
         )
-    return place
+    return site
 
 
 def tool_meant(step: str, known: Mapping[str, GrantedTool], given: object) -> GrantedTool:

@@ -6,14 +6,13 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.attempt import Attempt
 from affidavit.actors.executors.divergence import (
     PASSING,
     divergence,
     obstruction,
-    unpaid,
 )
-from affidavit.actors.executors.track import Track
+from affidavit.actors.executors.driver import Driver
+from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.containment import (
     Error,
@@ -21,6 +20,7 @@ from affidavit.actors.usercode.containment import (
     Value,
 )
 from affidavit.actors.usercode.errors import is_denial, record_error, sole, was_lost
+from affidavit.actors.usercode.loops import wrong_loop
 from affidavit.actors.usercode.verdicts import read_verdict
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
 from affidavit.contracts.judging.builtin import OWNERS
@@ -34,61 +34,69 @@ from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import Owner, Status, StepKind
 
 
-async def ending_of(attempt: Attempt, track: Track, outcome: Outcome, *, late: bool) -> m.Ending:
-    order = attempt.order
-    if isinstance(attempt.ending, m.Diverged) and (
-        attempt.ending.code in PASSING or not attempt.tape.replaying
-    ):
-        return attempt.ending
-    if late and anyio.current_time() >= attempt.token.deadline:
+async def ending_of(
+    step_pass: StepPass, driver: Driver, outcome: Outcome, *, late: bool
+) -> m.Ending:
+    decided = step_pass.ending
+    if isinstance(decided, m.Diverged) and (decided.code in PASSING or not step_pass.replaying):
+        return decided
+    if late and anyio.current_time() >= step_pass.token.deadline:
         return m.OutOfTime()
-    if order.cut or (attempt.tape.replaying and attempt.ending is not None):
-        stray = attempt.stray
-        return m.Suspended(attempt.tape.stray_to_report(stray) if order.cut else stray)
-    if attempt.unsure or (attempt.ending is not None and (attempt.stopped_in_time or not late)):
-        return attempt.ending or m.Suspended()
+    if obstacle := _obstacle(step_pass, driver, outcome):
+        return await obstruction(step_pass, obstacle)
+    if step_pass.replaying and (decided or driver.policy.was_cut):
+        return decided if isinstance(decided, m.Suspended) else m.Suspended()
+    if (
+        step_pass.unsure
+        or step_pass.parked
+        or (decided and (step_pass.stopped_in_time or not late))
+    ):
+        return decided or m.Suspended()
+    matcher = driver.matcher if driver.is_used else None
     # A step that gave up on a held call has left its record, whatever it raised then.
-    gave_up = attempt.tape.held_since is not None
-    if (gave_up or isinstance(outcome, Value)) and (missed := unpaid(track)) is not None:
-        return await divergence(attempt, None, missed)
+    is_bound = matcher and (matcher.gave_up_on_held or isinstance(outcome, Value))
+    if matcher and is_bound and (missed := matcher.unasked()):
+        return await divergence(step_pass, None, missed)
+    skipped, order = matcher.skipped() if matcher else (), step_pass.order
     match outcome:
         case Value() | Error() if order.verdict is not None:
-            return await _judged(attempt, order.verdict, outcome)
+            return await _judged(step_pass, order.verdict, outcome, skipped)
         case _ if late:
-            seconds = order.spec.timeout_seconds
-            timeout = TimeoutError(f"the step took more than {seconds} seconds")
-            return evolve(await _raised(attempt, timeout), timed_out=True)
-        case Error(error) if isinstance(cause := sole(error), Refusal) and cause.code in PASSING:
-            return await obstruction(attempt, cause)
-        case Error(error) if isinstance(cause := sole(error), Refusal) and _got_further(
-            cause, track
-        ):
-            return await obstruction(attempt, cause)
+            timeout = TimeoutError(f"the step took more than {order.spec.timeout_seconds} seconds")
+            return evolve(await _raised(step_pass, timeout), timed_out=True)
         case Error(error):
-            return await _raised(attempt, sole(error))
+            return await _raised(step_pass, sole(error))
         case Value(value):
-            return await _returned(attempt, value)
+            return await _returned(step_pass, value, skipped)
     return m.Suspended()
 
 
-def _got_further(refusal: Refusal, track: Track) -> bool:
-    """Whether only a limit lower than the run had keeps the step from its recorded calls."""
-    return refusal.code in ("value.limit", "plan.limit") and unpaid(track) is not None
+def _obstacle(step_pass: StepPass, driver: Driver, outcome: Outcome) -> Refusal | None:
+    """The refusal behind an error that is no fault of the step's, and may pass."""
+    if not isinstance(outcome, Error) or step_pass.ending is not None:
+        return None
+    if isinstance(cause := sole(outcome.error), Refusal):
+        # Only a limit lower than the run had can keep a step from its recorded calls so.
+        lowered = cause.code in ("value.limit", "plan.limit") and driver.is_used
+        return cause if cause.code in PASSING or (lowered and driver.matcher.unasked()) else None
+    return wrong_loop(outcome.error) if step_pass.order.function.is_async else None
 
 
-async def _judged(attempt: Attempt, blank: Found, outcome: Outcome) -> m.Ending:
+async def _judged(
+    step_pass: StepPass, blank: Found, outcome: Outcome, skipped: tuple[str, ...]
+) -> m.Ending:
     ((finding, reason),) = read_verdict(blank, outcome)
     if reason is not None:
-        finding = evolve(finding, reason=(await attempt.keep(reason, "a finding")).ref)
-    nothing = await attempt.keep(dumps(None), "a finding")
-    finished = StepFinished(attempt.token.step, nothing.ref, attempt.tape.skipped())
+        finding = evolve(finding, reason=(await step_pass.keep(reason, "a finding")).ref)
+    nothing = await step_pass.keep(dumps(None), "a finding")
+    finished = StepFinished(step_pass.token.step, nothing.ref, skipped)
     return m.Returned(finished, None, finding)
 
 
-def _examined(attempt: Attempt, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
+def _examined(step_pass: StepPass, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
     """An output as it is stored, where it doesn't fit its annotation, and its schema."""
-    order = attempt.order
-    data = write(value, order.program.types[order.spec.id], path="output", limits=attempt.limits)
+    order = step_pass.order
+    data = write(value, order.program.types[order.spec.id], path="output", limits=step_pass.limits)
     returns = order.program.steps[order.spec.id].returns
     # What a retrieval, reasoning or agent step lacks is for its contract to say.
     own_contract = order.spec.kind is not StepKind.STEP
@@ -96,27 +104,26 @@ def _examined(attempt: Attempt, value: object) -> tuple[bytes, str | None, tuple
     return data, misfit or (None if own_contract else schema_problem(value)), schema_of(value)
 
 
-async def _returned(attempt: Attempt, value: object) -> m.Ending:
-    order = attempt.order
+async def _returned(step_pass: StepPass, value: object, skipped: tuple[str, ...]) -> m.Ending:
+    order = step_pass.order
     try:
-        data, misfit, schema = await aside(is_large(value), partial(_examined, attempt, value))
+        data, misfit, schema = await aside(is_large(value), partial(_examined, step_pass, value))
     except Exception as unstorable:
-        return await _raised(attempt, unstorable)
-    output = await attempt.keep(data, "the output")
+        return await _raised(step_pass, unstorable)
+    output = await step_pass.keep(data, "the output")
     reason = None
     if misfit:
         said = detail_of(f"the output doesn't fit its annotation: {misfit}")
-        reason = (await attempt.keep(said, "a finding")).ref
-    skipped = attempt.tape.skipped()
+        reason = (await step_pass.keep(said, "a finding")).ref
     finished = StepFinished(
-        order.token.step, output.ref, skipped, len(output.data), *schema, tuple(attempt.cites)
+        order.token.step, output.ref, skipped, len(output.data), *schema, tuple(step_pass.cites)
     )
     return m.Returned(finished, reason)
 
 
-async def _raised(attempt: Attempt, error: BaseException) -> m.Raised:
-    spec, token = attempt.order.spec, attempt.token
-    detail = await attempt.keep(record_error(error), "an error")
+async def _raised(step_pass: StepPass, error: BaseException) -> m.Raised:
+    spec, token = step_pass.order.spec, step_pass.token
+    detail = await step_pass.keep(record_error(error), "an error")
     status, code, owner, what = Status.FAILED, "step.failed", OWNERS[spec.kind], "failed"
     if is_denial(error):
         status, code, owner, what = (

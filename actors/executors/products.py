@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 from attrs import evolve
 
 from affidavit.actors.aside import are_large, aside
-from affidavit.actors.executors.attempt import Place
 from affidavit.actors.executors.calls.authority import check_authority
-from affidavit.actors.executors.divergence import PASSING, stall
+from affidavit.actors.executors.divergence import PASSING, park_at
+from affidavit.actors.executors.site import Site
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.artifacts.compiler import ContextPackage, Source, compile_context
@@ -44,11 +44,11 @@ Citable: TypeAlias = ArtifactRecord | ContextPackage | str
 
 
 class Products:
-    def __init__(self, place: Place) -> None:
-        self._place = place
-        self._attempt = place.attempt
-        self._token = token = place.attempt.token
-        self._shop = place.attempt.shop
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._step_pass = site.step_pass
+        self._token = token = site.step_pass.token
+        self._services = site.step_pass.services
         self._run_id = namesake(token.run_id, token.run)
 
     async def artifact(
@@ -63,17 +63,19 @@ class Products:
         narrative: str | None,
         scope: Scope = Scope.WORKING,
     ) -> Artifact:
-        await self._check_place()
-        vault = self._shop.settings.vault
+        await self._check_site()
+        vault = self._services.settings.vault
         if problem := schema_problem(value):
             raise Refusal("artifact.schema", f"The artifact doesn't fit its schema: {problem}.")
         annotation = own_type(value)
         large = is_large(value)
-        data = await aside(large, partial(write, value, annotation, limits=self._attempt.limits))
-        payload = await self._attempt.keep(data, "an artifact")
+        data = await aside(large, partial(write, value, annotation, limits=self._step_pass.limits))
+        payload = await self._step_pass.keep(data, "an artifact")
         revised = None if revises is None else await self._cite(revises)
         cited = [await self._cite(source) for source in _several(sources)]
-        told = await self._attempt.keep(detail_of(narrative), "a narrative") if narrative else None
+        told = (
+            await self._step_pass.keep(detail_of(narrative), "a narrative") if narrative else None
+        )
         event = e.ArtifactMade(
             "",
             self._token.step,
@@ -103,12 +105,12 @@ class Products:
         deterministic: bool,
         blocking: bool,
     ) -> Evidence:
-        await self._check_place()
+        await self._check_site()
         if any(type(flag) is not bool for flag in (passed, deterministic, blocking)):
             raise Refusal("option.invalid", "passed, deterministic and blocking must be bools.")
         about = tuple([(await self._cite(artifact)).id for artifact in _several(artifacts)])
-        said = await self._attempt.keep(detail_of(str(detail)), "evidence") if detail else None
-        name = self._shop.settings.vault.name("a kind of evidence", kind)
+        said = await self._step_pass.keep(detail_of(str(detail)), "evidence") if detail else None
+        name = self._services.settings.vault.name("a kind of evidence", kind)
         event = e.EvidenceGiven(
             "", self._token.step, name, passed, deterministic, about, said.ref if said else None
         )
@@ -118,7 +120,7 @@ class Products:
         return as_evidence(self._token.tenant, self._run_id, product, event, text)
 
     async def load(self, artifact: Citable, annotation: object) -> Artifact:
-        await self._check_place()
+        await self._check_site()
         record = await self._cite(artifact)
         tree = await self._content(record)
         return with_payload(
@@ -141,8 +143,8 @@ class Products:
         inputs: Iterable[str] | None,
         extra: Mapping[str, object],
     ) -> ContextPackage:
-        await self._check_place()
-        declared = dict(self._attempt.order.values)
+        await self._check_site()
+        declared = dict(self._step_pass.order.values)
         sources, levels = [], []
         for name in declared if inputs is None else _several(inputs):
             if name not in declared:
@@ -154,7 +156,9 @@ class Products:
             record = await self._own(join(parent(self._token.step), name))
             assert record is not None
             if inputs is not None or record.visibility is not Visibility.SECRET:
-                value = decode(await self._content(record), self._attempt.order.program.types[name])
+                value = decode(
+                    await self._content(record), self._step_pass.order.program.types[name]
+                )
                 sources.append(Source(name, record.id, value))
                 levels.append(record.visibility)
             else:
@@ -180,41 +184,41 @@ class Products:
         compiled: ContextPackage = made.payload
         return evolve(compiled, id=made.id)
 
-    async def _check_place(self) -> None:
-        await check_authority(self._place)
-        if self._place.call is not None:
+    async def _check_site(self) -> None:
+        await check_authority(self._site)
+        if self._site.call is not None:
             raise Refusal(
                 "call.inside_tool",
-                f"Tool {self._place.call.tool!r} can't make or read artifacts or evidence, since "
+                f"Tool {self._site.call.tool!r} can't make or read artifacts or evidence, since "
                 "it isn't run again in a resume or replay. Return the value to the step.",
             )
 
     def _path_for(self, event: e.ArtifactMade | e.EvidenceGiven) -> str:
         """Named for its content, so that the same one made on a later pass is the same record."""
-        track = self._place.track
+        visit = self._site.visit
         identity = digest(unstructure(event))
         return join(
-            event.step, digest([track.path, identity, track.count(event.kind, identity)])[:16]
+            event.step, digest([visit.path, identity, visit.counts.take(event.kind, identity)])[:16]
         )
 
     async def _produce(
         self, event: e.ArtifactMade | e.EvidenceGiven, *, blocking: bool = False
     ) -> Product:
         reply: Reply[Product | m.Parked] = Reply()
-        await self._attempt.tell_planner(m.Produce(self._token, event, blocking, reply))
+        await self._site.tell_planner(m.Produce(self._token, event, blocking, reply))
         outcome = await reply.wait()
         if isinstance(outcome, m.Parked):
-            self._attempt.doom(m.Suspended())
-            await self._attempt.park(self._place)
-        self._attempt.cites[artifact_id(self._run_id, event.path)] = None
+            self._step_pass.end_with(m.Suspended())
+            await self._site.park()
+        self._step_pass.cites[artifact_id(self._run_id, event.path)] = None
         return outcome
 
     async def _own(self, path: str) -> ArtifactRecord | None:
         reply: Reply[ArtifactRecord | m.Parked | None] = Reply()
-        await self._attempt.tell_planner(m.Look(self._token, path, reply))
+        await self._step_pass.tell_planner(m.Look(self._token, path, reply))
         outcome = await reply.wait()
         if isinstance(outcome, m.Parked):
-            await self._attempt.park(self._place)
+            await self._site.park()
         return outcome
 
     async def _cite(self, given: Citable) -> ArtifactRecord:
@@ -226,17 +230,17 @@ class Products:
         if run_id == self._run_id:
             record = await self._own(path)
         else:
-            other = await self._shop.custody.record(self._token.tenant, run_id)
+            other = await self._services.custody.record(self._token.tenant, run_id)
             record = artifact_at(other, path) if other else None
             if other and record:
-                self._attempt.unnoted += not_live(wanted, other.started.mode)
+                self._step_pass.unnoted += not_live(wanted, other.started.mode)
         if record is None or record.id != wanted:
             raise Refusal(
                 "artifact.unknown", f"Tenant {self._token.tenant!r} has no artifact {wanted!r}."
             )
         if run_id != self._run_id:
-            self._attempt.unnoted.append(e.Cited(wanted))
-        self._attempt.cites[wanted] = None
+            self._step_pass.unnoted.append(e.Cited(wanted))
+        self._step_pass.cites[wanted] = None
         return record
 
     async def _content(self, record: ArtifactRecord) -> Any:
@@ -250,10 +254,10 @@ class Products:
                 "can't read or compile it.",
             )
         try:
-            payloads = await self._shop.custody.fetch(self._token.tenant, [record.content_hash])
+            payloads = await self._services.custody.fetch(self._token.tenant, [record.content_hash])
         except Refusal as refusal:
             if refusal.code in PASSING:
-                await stall(self._place, refusal)
+                await park_at(self._site, refusal)
             raise
         tree = await aside(
             are_large(payloads.values()), lambda: loads(payloads[record.content_hash])

@@ -7,6 +7,7 @@ trio is imported only once it is running, since it takes a sixth of the package'
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -44,7 +45,15 @@ def new_event() -> Event:
     return asyncio.Event()
 
 
-def cancel_scope(deadline: float) -> CancelScope:
+def current_task() -> object:
+    if on_trio():
+        import trio
+
+        return trio.lowlevel.current_task()
+    return asyncio.current_task()
+
+
+def cancel_scope(deadline: float = math.inf) -> CancelScope:
     if on_trio():
         import trio
 

@@ -15,10 +15,12 @@ from affidavit.actors.mail.store_messages import Ack, Errand, Load, Stored, ToSt
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.judging.arbitration import Decision
+from affidavit.contracts.matching.history import NO_HISTORY, History
+from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.manifest import StepSpec
 from affidavit.contracts.plans.plan import Plan
-from affidavit.contracts.plans.program import Program
+from affidavit.contracts.plans.program import Function, Program
 from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -51,14 +53,13 @@ class Granted:
 
     state: e.CallState
     now_us: int
+    inside: History = NO_HISTORY
+    """What its tool did when it was sent before."""
 
 
 @frozen
 class Parked:
     """The call or child can't go on now, and its step must be unwound."""
-
-    answerable: bool = False
-    """It waits for a person, so calls that already have their answers may still be reached."""
 
 
 @frozen
@@ -97,6 +98,9 @@ class Suspended:
     stray: e.Call | None = None
     again: bool = False
     """Enter it again at once, unless it has left a write of unknown outcome."""
+    paced: bool = False
+    """Replay it again, at the pace of the run."""
+    doubt: str | None = None
 
 
 @frozen
@@ -114,7 +118,7 @@ class OutOfTime:
 
 
 Notice: TypeAlias = (
-    e.Drawn | e.CallLeft | e.CallChunks | e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed
+    e.Drawn | e.CallsOrdered | e.CallChunks | e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed
 )
 CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
 NO_CALLS: CallsByStep = ()
@@ -218,6 +222,18 @@ class Propose:
     """What a person must give before the call can have an outcome."""
     reply: Reply[Ruling]
     lease_us: int = 0
+    repeats: str | None = None
+    """For a repeat, the write that has happened."""
+
+
+@frozen
+class Refuse:
+    """The call failed with this error before it could be proposed."""
+
+    token: Token
+    call: e.Call
+    error: Ref
+    reply: Reply[Ruling]
 
 
 @frozen
@@ -239,6 +255,14 @@ class Settle:
     executing: bool
     """The tool's code is still running, and `Exited` or another outcome will follow."""
     reply: Reply[Settled]
+
+
+@frozen
+class Settling:
+    """A write that was cut will be reconciled again. `Exited` or its outcome will follow."""
+
+    run_id: str
+    call: e.Call
 
 
 @frozen
@@ -354,9 +378,12 @@ class Loaded:
     error: Exception | None = None
 
 
-FromStep: TypeAlias = Propose | Reuse | Note | Produce | Look | RunChild | Revoke | Stuck | Ended
+Proposal: TypeAlias = Propose | Reuse | Refuse
+FromStep: TypeAlias = Proposal | Note | Produce | Look | RunChild | Revoke | Stuck | Ended
 FromVerifier: TypeAlias = Checked | Guarded | Decided | Stalled
-ToPlanner: TypeAlias = HostRequest | Shutdown | FromStep | Settle | Exited | FromVerifier | Loaded
+ToPlanner: TypeAlias = (
+    HostRequest | Shutdown | FromStep | Settle | Settling | Exited | FromVerifier | Loaded
+)
 
 
 # To the executors
@@ -370,26 +397,23 @@ class RunStep:
     values: tuple[tuple[str, Ref], ...]
     context: Context
     delay_seconds: float
-    recorded: tuple[e.CallState, ...]
-    """This run's calls in the step and its children."""
-    children: tuple[tuple[str, int], ...]
-    """Those children, each with the sequence number of its start."""
-    borrowed: tuple[e.CallInherited, ...]
-    """Outcomes on offer from the run being forked or replayed."""
-    borrowed_children: tuple[str, ...]
-    """In a fork, the child flows beneath the step that earlier runs of its line started."""
+    policy: Policy
+    history: History
+    foreign: tuple[e.CallInherited, ...]
+    """In a fork, the writes of other steps that this one could repeat."""
+    orphans: frozenset[str]
+    """Those of them that their own steps will not ask for."""
     secrets: tuple[str, ...]
     simulators: Mapping[str, Any]
     verdict: e.Found | None
     """For a judge, its finding but for the result."""
     calls: CallsByStep
-    orphans: frozenset[str]
-    """Borrowed writes of other steps that those steps will not claim."""
     draws: tuple[e.Drawn, ...]
-    cut: bool
-    """In a replay, a stop kept the recorded step from ending."""
-    failed: bool
-    """In a replay, the recorded step failed."""
+
+    @property
+    def function(self) -> Function:
+        program = self.program
+        return program.checks[self.verdict.rule] if self.verdict else program.steps[self.spec.id]
 
 
 @frozen

@@ -62,6 +62,8 @@ class Planner:
                 self._from_step(message)
             case m.Settle():
                 self._touch(message.run_id).settle(message)
+            case m.Settling():
+                self._touch(message.run_id).settling(message.call)
             case m.Exited():
                 self._touch(message.run_id).exited(message.call)
             case m.Decided():
@@ -89,11 +91,13 @@ class Planner:
         run_id = message.token.run_id
         session = self._touch(run_id).session if run_id in self._runs else None
         match message:
-            case m.Propose() | m.Reuse() | m.RunChild() | m.Produce() | m.Look() if session is None:
+            case m.Propose() | m.Reuse() | m.Refuse() | m.RunChild() | m.Produce() | m.Look() if (
+                session is None
+            ):
                 message.reply.send(m.Parked())
             case _ if session is None:
                 pass
-            case m.Propose() | m.Reuse():
+            case m.Propose() | m.Reuse() | m.Refuse():
                 session.gate.propose(session.passes.get(message.token), message)
             case m.Ended():
                 session.steps.ended(message)
@@ -247,7 +251,9 @@ class Planner:
 
     def _hold(self, fold: Fold, plan: Plan | None, now_us: int) -> LiveRun:
         log = RunLog(fold, self._outbox, now_us)
-        self._runs[fold.run_id] = LiveRun(log, self._pool, self._tickets, plan, self._touch)
+        self._runs[fold.run_id] = LiveRun(
+            log, self._pool, self._tickets, plan, self._touch, self._settings.divergence_seconds
+        )
         return self._touch(fold.run_id)
 
     async def _load(self, run_id: str, reply: Reply[sm.Stored]) -> None:

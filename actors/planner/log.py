@@ -36,6 +36,8 @@ class RunLog:
     def __init__(self, fold: Fold, outbox: Outbox, wall_us: int) -> None:
         self.fold = fold
         self.outbox = outbox
+        self.settling: set[str] = set()
+        """Unknown writes that `reconcile` is yet to be asked about again, and so no person."""
         # Times advance with the loop's clock, so a jump of the system's can't move a budget.
         self._offset_us = max(wall_us, fold.at_us) - round(loop.now() * 10**6)
 
@@ -72,13 +74,18 @@ class RunLog:
         step: str | None,
         call: e.Call | None = None,
         shortfall: Shortfall | None = None,
+        *,
+        repeats: str | None = None,
     ) -> None:
         """Put a request to a person, unless the same one is open."""
         fold = self.fold
         account, dimension = (shortfall.account, shortfall.dimension) if shortfall else (None, None)
         if not fold.is_asked(kind, call.id if call else f"{account}\n{dimension}"):
             request = request_id(fold.run_id, len(fold.requests))
-            self.emit(e.RequestOpened(request, kind, step, call, account, dimension))
+            why = shortfall.explained() if shortfall else None
+            self.emit(
+                e.RequestOpened(request, kind, step, call, account, dimension, None, repeats, why)
+            )
 
     def escalate(self, flow: str, rule: str) -> None:
         fold, kind = self.fold, RequestKind.ESCALATION
@@ -88,13 +95,14 @@ class RunLog:
 
     def ask_about_unknown_writes(self, under: str = ROOT) -> None:
         for state in self.fold.unknown_writes_under(under):
-            self.ask(RequestKind.UNKNOWN_OUTCOME, state.call.step, state.call)
+            if state.call.id not in self.settling:
+                self.ask(RequestKind.UNKNOWN_OUTCOME, state.call.step, state.call)
 
     def waits_for(self, shortfall: Shortfall) -> bool:
         budget = self.fold.accounts[shortfall.account].budget
         return budget is not None and budget.on_exhaustion is Exhaustion.WAIT
 
-    def budget_stop(self, shortfall: Shortfall) -> tuple[str, e.Stop]:
+    def budget_stop(self, shortfall: Shortfall, why: str | None = None) -> tuple[str, e.Stop]:
         """The flow that an exhausted budget stops, and why."""
         path, dimension = shortfall.account, shortfall.dimension
         limit = getattr(self.fold.accounts[path].budget, dimension)
@@ -103,4 +111,5 @@ class RunLog:
         else:
             flow, step, owner = parent(path), path, f"step {last_segment(path)!r}"
         summary = f"The {dimension} budget of {owner} ran out at its limit of {limit}"
+        summary += f": {why}" if (why := why or shortfall.explained()) else ""
         return flow, e.Stop(Status.FAILED, f"budget.{dimension}", summary, step)

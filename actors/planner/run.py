@@ -42,6 +42,7 @@ class LiveRun:
         tickets: "itertools.count[int]",
         plan: Plan | None,
         on_pause: Callable[[str], object],
+        divergence_seconds: float,
     ) -> None:
         self.log = log
         self.fold = log.fold
@@ -50,6 +51,7 @@ class LiveRun:
         self._tickets = tickets
         self._plan = plan
         self._on_pause = on_pause
+        self._divergence_seconds = divergence_seconds
         self._executing: dict[str, e.Call] = {}
         """Writes that were given up on, and whose code is still running."""
         self._waiters: list[Reply[Record]] = []
@@ -125,7 +127,7 @@ class LiveRun:
         self.log.note(response.warnings)
         if request.request_kind is RequestKind.BUDGET and not response.granted:
             shortfall = Shortfall(request.account or ROOT, request.dimension or "")
-            self._stop(*self.log.budget_stop(shortfall), response.by, None)
+            self._stop(*self.log.budget_stop(shortfall, request.why), response.by, None)
         if request.request_kind is RequestKind.ESCALATION and not response.granted:
             summary = f"{response.by!r} decided against {request.rule!r} when it was escalated"
             stop = e.Stop(Status.REJECTED, "escalation.denied", summary, detail=response.value)
@@ -168,6 +170,7 @@ class LiveRun:
 
     def interrupt(self, grace_seconds: float) -> None:
         self._closing = True
+        self.log.settling.clear()
         if self.session is not None:
             self.session.halt(ROOT, grace_seconds)
 
@@ -204,10 +207,20 @@ class LiveRun:
         else:
             self.exited(call.id)
 
+    def settling(self, call: e.Call) -> None:
+        self._executing[call.id] = call
+        if not self._closing:
+            self.log.settling.add(call.id)
+
     def exited(self, call_id: str) -> None:
         if call := self._executing.pop(call_id, None):
+            self.log.settling.discard(call_id)
+            if self.fold.idle:
+                self.log.emit(e.RunIdle())  # Deadlines are counted from the last event.
             if self.session is not None:
                 self.session.nudge(call.step)
+            if self.session is not None:
+                self.session.close_if_quiet(self.session.frames[ROOT])
             self._seal_if_stopped()
 
     def decided(self, message: m.Decided) -> None:
@@ -266,7 +279,14 @@ class LiveRun:
 
         simulators = message.simulators if isinstance(message, m.Start) else MappingProxyType({})
         self.session = Session(
-            self.log, self._pool, self._tickets, self._executing, source, simulators, on_quiet
+            self.log,
+            self._pool,
+            self._tickets,
+            self._executing,
+            source,
+            simulators,
+            on_quiet,
+            self._divergence_seconds,
         )
         self._reply(message.reply, wait=message.wait)
         self.session.open(ROOT, program, context)

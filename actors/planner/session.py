@@ -54,6 +54,7 @@ class Session:
         source: Record | None,
         simulators: Mapping[str, Any],
         on_quiet: Callable[[bool], None],
+        divergence_seconds: float,
     ) -> None:
         self.log = log
         self.fold = log.fold
@@ -62,6 +63,7 @@ class Session:
         self.executing = executing
         self.source = source
         self.simulators = simulators
+        self.divergence_seconds = divergence_seconds
         self._observing = log.fold.started.mode is Mode.OBSERVE
         self._on_quiet = on_quiet
         self.loans = Loans(log.fold, source)
@@ -197,6 +199,8 @@ class Session:
     def close_if_quiet(self, frame: Frame) -> None:
         if frame.busy or frame.closed:
             return
+        if frame.caller is None and self.log.settling:
+            return None if self.fold.idle else self.log.emit(e.RunIdle())
         frame.closed = True
         fold = self.fold
         if self.source is not None:
@@ -212,7 +216,7 @@ class Session:
         elif decidable:
             arbitrate(self.log, frame.path, frame.program, self.source, ())
         else:
-            self.children.leave(frame, m.Parked(answerable=not frame.halted))
+            self.children.leave(frame, m.Parked())
 
     def _follow_recorded_end(self, frame: Frame, source: Record) -> bool:
         """A replayed flow takes its stop from the record. Says whether it can be decided."""

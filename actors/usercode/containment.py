@@ -46,19 +46,23 @@ async def wait_for_late(late: "Future[Value | Error]") -> Value | Error:
 class Leash:
     """A deadline and a switch that cancel whatever is being done under them, now or later."""
 
-    __slots__ = ("_stop", "deadline", "outcome", "pulled")
+    __slots__ = ("_stop", "deadline", "on_pull", "outcome", "pulled")
 
     def __init__(self, deadline: float = math.inf) -> None:
         self.deadline = deadline
         self.pulled = False
         self.outcome: Future[Value | Error] | None = None
         """Of the latest work that was given a thread or a native task, which may outlive it."""
+        self.on_pull: Callable[[], None] | None = None
+        """Wakes what has shielded itself from the scope."""
         self._stop: Callable[[], None] | None = None
 
     def pull(self) -> None:
         self.pulled = True
         if self._stop is not None:
             self._stop()
+        if self.on_pull is not None:
+            self.on_pull()
 
     @property
     def expired(self) -> bool:

@@ -14,6 +14,7 @@ from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import messages as m
 from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.containment import Containment, Error, Leash, Outcome
+from affidavit.actors.usercode.loops import wrong_loop
 from affidavit.actors.usercode.seen_calls import CallHistory, proposed_call, seen_calls
 from affidavit.actors.usercode.verdicts import Verdicts, read_verdict
 from affidavit.actors.vault import redaction_warnings
@@ -202,7 +203,10 @@ class Verifier:
             work = await prepare()
         except Refusal as missing_evidence:
             return Error(missing_evidence)
-        return await self._containment.run(work, leash, is_async=rule.is_async)
+        outcome = await self._containment.run(work, leash, is_async=rule.is_async)
+        if rule.is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
+            raise Outage(mismatch)
+        return outcome
 
     async def _kept(
         self, tenant: str, verdicts: Verdicts

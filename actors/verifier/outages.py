@@ -17,6 +17,10 @@ CODE = "payload.unavailable"
 class Outage(Exception):
     """No `Refusal`, which a check takes for missing evidence."""
 
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.message)
+        self.code = refusal.code
+
 
 class EvidenceCustody(Custody):
     async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
@@ -24,10 +28,12 @@ class EvidenceCustody(Custody):
             return await reply.wait()
         except Refusal as refusal:
             if refusal.code == CODE:
-                raise Outage(refusal.message) from None
+                raise Outage(refusal) from None
             raise
 
     async def stop_for(self, outage: Outage, tenant: str, vault: Vault) -> Stop:
         detail = vault.pack(detail_of(str(outage)))
         await self.keep(tenant, detail)
-        return Stop(Status.INTERRUPTED, CODE, "The run can't be verified yet", detail=detail.ref)
+        return Stop(
+            Status.INTERRUPTED, outage.code, "The run can't be verified yet", detail=detail.ref
+        )

@@ -15,7 +15,10 @@ from affidavit.contracts.record.events import Stop
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.vocabulary import Effect, Status, Verdict
 
-__all__ = ["compare", "uncovered_writes", "verdict_of", "warnings_of", "was_cut"]
+UNSURE = "replay.unsure"
+"""The code of a replay's warning that it can't rule out a write."""
+
+__all__ = ["UNSURE", "compare", "uncovered_writes", "verdict_of", "warnings_of", "was_cut"]
 
 
 def compare(
@@ -37,7 +40,8 @@ def compare(
         found.append(
             Difference(kind="status", message=message, recorded=source.status, replayed=status)
         )
-    return tuple(found)
+    unsure = (warned.summary for warned in replay.warnings if warned.code == UNSURE)
+    return (*found, *(Difference(kind="evidence", message=summary) for summary in unsure))
 
 
 def uncovered_writes(source: Record, recorded: Manifest, now: Manifest) -> Iterator[Difference]:

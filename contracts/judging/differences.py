@@ -45,6 +45,13 @@ def _argument_difference(about: Difference, recorded: bytes, replayed: bytes) ->
     return evolve(about, message=message, path=path, recorded=before, replayed=after)
 
 
+def _values(recorded: Call, made: Call, payloads: Mapping[Ref, bytes]) -> tuple[bytes, bytes]:
+    """The arguments of each, or where those are the same, what their partials have bound."""
+    if recorded.arguments == made.arguments and recorded.bound and made.bound:
+        return payloads[recorded.bound], payloads[made.bound]
+    return payloads[recorded.arguments], payloads[made.arguments]
+
+
 def call_difference(
     made: Call | None, recorded: Call | None, payloads: Mapping[Ref, bytes]
 ) -> Difference:
@@ -67,11 +74,15 @@ def call_difference(
                 step=made.step,
                 tool=made.tool,
             ),
-            payloads[recorded.arguments],
-            payloads[made.arguments],
+            *_values(recorded, made, payloads),
         )
     ):
         return difference
+    elif (made.path, made.tool) == (recorded.path, recorded.tool) and made.receiver:
+        message = (
+            f"{where} {made.tool} is called on another object than the recorded call "
+            f"({recorded.id[:8]}). If it is the same, give the tool an identity= that takes self"
+        )
     else:
         elsewhere = "" if recorded.path == made.path else f" at {recorded.path!r}"
         message = (

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import Any
 
 from attrs import frozen
@@ -60,7 +61,10 @@ class Tool:
     """These four take, by name, those of the call's arguments that they ask for."""
     cost: Callable[[Any], Cost | None] | None
     simulate: Callable[..., Any] | None = None
-    """Stands in for it in a dry run. It is no part of the plan."""
+    """Stands in for it in a dry run. It is no part of the plan, and nor are the next two."""
+    repeatable: bool = False
+    preset: Mapping[str, Any] = MappingProxyType({})
+    """What it has bound by name, if it is a `partial`, less what is unrecorded."""
 
 
 @frozen

@@ -1,12 +1,14 @@
 """A call's arguments as one stored object: each member is encoded under its own annotation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import GenericAlias
 from typing import Any
 
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.reading.details import read_object, withheld_for
+from affidavit.contracts.reading.details import read_object, shown, withheld_for
+from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.annotations.typecheck import mismatch
@@ -30,6 +32,13 @@ def read_arguments(
         return {name: decode_plain(tree) for name, tree in members}
     annotations = annotations_of(tool)
     return {name: decode(tree, annotations.get(name, Any), reveal=reveal) for name, tree in members}
+
+
+def shown_arguments(call: Call, payloads: Mapping[Ref, bytes], visibility: str) -> dict[str, Any]:
+    """As a person sees them: with what a `partial` has bound."""
+    arguments = read_arguments(shown(payloads, call.arguments, visibility))
+    bound = read_arguments(shown(payloads, call.bound, visibility)) if call.bound else {}
+    return {**bound, **arguments}
 
 
 def read_result(data: bytes, tool: Tool | None, *, by_person: bool = False) -> Any:

@@ -18,8 +18,9 @@ from affidavit.contracts.names import (
 )
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.determinism import Entropy, entropy_of
-from affidavit.contracts.reading.arguments import read_arguments
+from affidavit.contracts.reading.arguments import shown_arguments
 from affidavit.contracts.reading.details import read_detail, shown
+from affidavit.contracts.reading.needs import need_of
 from affidavit.contracts.reading.warnings import run_warnings
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import Found, RequestOpened, Stop
@@ -55,7 +56,9 @@ def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
     stop = _stop(record, flow)
     refs = {step.output for path, step in record.steps.items() if parent(path) == flow}
     refs |= {found.reason for found in record.findings.get(flow, ())}
-    refs |= {request.call.arguments for request in record.pending if request.call}
+    for call in (request.call for request in record.pending if request.call):
+        asked = record.calls.get(call.id)
+        refs |= {call.arguments, call.bound, asked.error if asked else None}
     refs |= {warning.detail for warning in record.warnings}
     refs |= {
         f.reason
@@ -102,7 +105,7 @@ def run_of(
         mode=Mode.LIVE if flow and replayed else record.started.mode,
         status=status,
         reason=("UNSAFE. " if record.started.mode is Mode.UNSAFE else "")
-        + _reason(record, status, failure, findings, waiting_on),
+        + _reason(record, payloads, status, failure, findings),
         outputs=outputs,
         findings=findings,
         coverage=Coverage(
@@ -216,7 +219,7 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         # A question is put to the operator, whatever else its step keeps from them.
         visibility = record.steps[call.step].started.visibility
         visibility = Visibility.OPERATOR if kind is RequestKind.QUESTION else visibility
-        arguments = read_arguments(shown(payloads, call.arguments, visibility))
+        arguments = shown_arguments(call, payloads, visibility)
     elif request.rule is not None:
         found = (
             f for f in record.findings.get(request.account or ROOT, ()) if f.rule == request.rule
@@ -234,24 +237,15 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
     return Request(id=request.id, kind=kind, step=request.step, tool=tool, arguments=arguments)
 
 
-_NEEDS = {
-    RequestKind.APPROVAL: "approval of a call to {tool}",
-    RequestKind.QUESTION: "an answer to a question",
-    RequestKind.UNKNOWN_OUTCOME: "someone to say whether a call to {tool} happened",
-    RequestKind.ESCALATION: "a person's decision on a finding",
-    RequestKind.BUDGET: "a higher budget",
-}
-
-
 def _reason(
     record: Record,
+    payloads: Mapping[Ref, bytes],
     status: Status,
     failure: Failure | None,
     findings: tuple[Finding, ...],
-    waiting_on: tuple[Request, ...],
 ) -> str:
-    if status is Status.WAITING and waiting_on:
-        needs = dict.fromkeys(_NEEDS[r.kind].format(tool=r.tool) for r in waiting_on)
+    if status is Status.WAITING and record.pending:
+        needs = dict.fromkeys(need_of(request, record, payloads) for request in record.pending)
         return f"It waits for {', and for '.join(needs)}."
     if failure is not None:
         return failure.message.removesuffix(".") + "."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.plan import Environment
-from affidavit.contracts.reading.arguments import read_arguments, read_result
+from affidavit.contracts.reading.arguments import read_result, shown_arguments
 from affidavit.contracts.reading.details import read_detail, shown
 from affidavit.contracts.reading.runs import moment, refs_of_run, run_of
 from affidavit.contracts.record.events import ArtifactMade, CallState
@@ -23,7 +23,7 @@ def refs_of_trace(record: Record, flow: str = ROOT) -> set[Ref]:
     refs |= {p.event.value for p in record.products.values() if isinstance(p.event, ArtifactMade)}
     refs |= {ref for step in record.steps.values() for ref in (step.error, step.output)}
     for state in record.calls.values():
-        refs |= {state.call.arguments, state.result, state.error}
+        refs |= {state.call.arguments, state.call.bound, state.result, state.error}
     return {ref for ref in refs if ref} | refs_of_run(record, flow)
 
 
@@ -89,7 +89,7 @@ def _call(
         tool=call.tool,
         effect=call.effect,
         status=CallStatus.UNKNOWN if cut_by_crash else state.status,
-        arguments=read_arguments(shown(payloads, call.arguments, visibility)),
+        arguments=shown_arguments(call, payloads, visibility),
         result=read_result(shown(payloads, state.result, visibility), None)
         if state.result
         else None,

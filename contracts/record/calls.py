@@ -1,12 +1,12 @@
 """A call's identity, and how its events change its state."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from hashlib import sha256
 
 from attrs import evolve
 
 from affidavit.contracts.budgets import NO_COST
-from affidavit.contracts.names import CALL_SEGMENT, lineage, within
+from affidavit.contracts.names import CALL_SEGMENT
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallState, RunStarted
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
@@ -44,7 +44,12 @@ def idempotency_key(tenant: str, run_id: str, started: RunStarted, call: str) ->
 
 def covers(state: CallState, call: e.Call) -> bool:
     """Whether what was approved or sent under the id of `call` was that very call."""
-    return state.call.arguments == call.arguments
+    return state.call.arguments == call.arguments and same_bound(state.call, call)
+
+
+def same_bound(recorded: e.Call, call: e.Call) -> bool:
+    """Format 1 didn't record what a `partial` had bound, so its calls match any values."""
+    return recorded.bound in (None, call.bound)
 
 
 def after_intent(
@@ -60,7 +65,9 @@ def after_intent(
             tries=1,
             cost=event.reserve,
             lease_us=event.lease_us,
+            sent_us=at_us,
         )
+    is_own_retry = before.status is CallStatus.FAILED and not before.final
     same_round = before.attempt == attempt and not (before.error and before.final)
     return CallState(
         event.call,
@@ -79,6 +86,9 @@ def after_intent(
         approved=before.approved and covers(before, event.call),
         cost=event.reserve,
         lease_us=event.lease_us,
+        asked=before.asked,
+        sent_us=before.sent_us if is_own_retry else at_us,
+        repeats=before.repeats,
     )
 
 
@@ -129,6 +139,9 @@ def after_outcome(
         cost=cost,
         estimated=estimated,
         lease_us=event.lease_us if isinstance(event, e.CallUnknown) else 0,
+        asked=before.asked,
+        sent_us=before.sent_us,
+        repeats=before.repeats,
     )
 
 
@@ -141,11 +154,30 @@ def after_answer(
         return evolve(after_outcome(before, outcome, seq, at_us), by=answer.by)
     if not answer.granted:
         return denied(before, answer.by, answer.value, seq, at_us)
-    if kind is RequestKind.APPROVAL:
+    if kind in (RequestKind.APPROVAL, RequestKind.REPEAT):
         return evolve(before, approved=True)
     assert answer.value is not None
     receipt = e.CallReceipt(before.call.id, answer.value, before.cost, before.estimated, answer.by)
     return after_outcome(before, receipt, seq, at_us)
+
+
+def joined(second: CallState, first: CallState, by: str, seq: int, at_us: int) -> CallState:
+    """A repeat that a person denied has the result of the write that it would have repeated."""
+    return evolve(
+        second,
+        status=CallStatus.RETURNED,
+        result=first.result,
+        error=None,
+        by=by,
+        source=first.call.id,
+        closed=seq,
+        ended_us=at_us,
+    )
+
+
+def refused(before: CallState, error: str, attempt: int, seq: int, at_us: int) -> CallState:
+    failed = after_outcome(before, e.CallFailed(before.call.id, error), seq, at_us)
+    return evolve(failed, attempt=attempt, sent_us=0)
 
 
 def denied(before: CallState, by: str, reason: str | None, seq: int, at_us: int) -> CallState:
@@ -169,7 +201,8 @@ def for_next_attempt(before: CallState) -> CallState:
 def sent_calls(states: Iterable[CallState]) -> list[CallState]:
     """What `af.Calls` holds: the tool calls that were sent, in the order first sent."""
     unsent = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
-    sent = (s for s in states if s.status not in unsent and s.call.effect is not Effect.WAIT)
+    tried = (s for s in states if s.tries and s.status not in unsent)
+    sent = (s for s in tried if s.call.effect is not Effect.WAIT)
     return sorted(sent, key=lambda state: state.opened)
 
 
@@ -178,38 +211,13 @@ def lease_left_seconds(state: CallState, now_us: int) -> float:
     return min(state.lease_us, max(0, state.ended_us + state.lease_us - now_us)) / 10**6
 
 
+def settle_left_seconds(state: CallState, settle_seconds: float, now_us: int) -> float:
+    """Until it has passed, the request or thread of a write that was cut may still land."""
+    if state.cut is Cut.ERROR:
+        return 0.0
+    return min(settle_seconds, max(0.0, settle_seconds - (now_us - state.ended_us) / 10**6))
+
+
 def may_have_written(state: CallState) -> bool:
     sent = (CallStatus.RETURNED, CallStatus.UNKNOWN)
     return state.call.effect is Effect.WRITE and state.status in sent
-
-
-def was_replaced(
-    failed: CallState,
-    others: Collection[CallState],
-    children: Mapping[str, int],
-    ahead: Collection[str] = (),
-) -> bool:
-    """Whether a write that followed a failed one may have been made in its place.
-
-    Making the failed one anew could then do the same thing twice. A different write is known to be
-    no replacement only in a child flow or on a parallel path that had already begun, or if it is by
-    the same tool in another item of the same map. `children` gives each child's first event, and
-    `ahead` the branches that are known to be of later maps.
-    """
-    call = failed.call
-    shared = set(lineage(call.path))
-    begun = {path for s in others if s.opened < failed.closed for path in lineage(s.call.path)}
-    running = {path for path, opened in children.items() if opened < failed.closed}
-
-    def is_unrelated(other: e.Call) -> bool:
-        if (other.tool, other.digest) == (call.tool, call.digest):
-            return False
-        own = set(lineage(other.path)) - shared
-        parallel = bool(own) and not within(other.path, call.path)
-        fellow = (other.tool, other.step) == (call.tool, call.step) and own.isdisjoint(ahead)
-        return bool(own & running) or (parallel and (fellow or bool(own & begun)))
-
-    return any(
-        may_have_written(later) and later.opened > failed.closed and not is_unrelated(later.call)
-        for later in others
-    )

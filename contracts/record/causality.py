@@ -28,7 +28,7 @@ class Causality:
                 if isinstance(event, e.StepFinished):
                     self._finished[event.step] = self._seq
                 return self._continue(event.step)
-            case e.CallIntent() | e.CallDenied() | e.CallLeft():
+            case e.CallIntent() | e.CallDenied() | e.CallRefused() | e.CallLeft():
                 if isinstance(event, e.CallIntent):
                     self._open_calls.add(event.call.id)
                 return self._after(event.call.step) + self._continue("/" + event.call.id)

@@ -24,6 +24,7 @@ from affidavit.contracts.vocabulary import (
     Scope,
     Status,
     StepKind,
+    TurnKind,
     Verdict,
     Visibility,
 )
@@ -86,6 +87,23 @@ class Call:
     digest: str
     arguments: Ref
     occurrence: int = 0
+    bound: Ref | None = None
+    """The values that a `partial` has bound, by name."""
+    receiver: str = ""
+    """For a method, the label of the object that it is called on."""
+
+
+@frozen
+class Turn:
+    kind: TurnKind
+    key: str
+    """The id of a call, or the path of a child flow or map."""
+    lane: int = 0
+    """For an asking, the number of the task or thread. The step's or tool's own is 1."""
+    waited_us: int = 0
+    """How long a timeout of the code's own may take to lead to this turn."""
+    count: int = 0
+    """How many items a map had started, or how many chunks a stream had given."""
 
 
 @frozen
@@ -111,7 +129,7 @@ class CallState:
     failures: int = 0
     """How many of those failed, with the tool's own retries to follow."""
     left: bool = False
-    """Its step's own code stopped waiting for it, and so saw no outcome."""
+    """In format 1, its step's own code stopped waiting for it, and so saw no outcome."""
     waited_us: int = 0
     """How long that code had waited."""
     result: Ref | None = None
@@ -129,6 +147,12 @@ class CallState:
     """The id of the call in another run whose outcome it took. It was not sent in this one."""
     lease_us: int = 0
     """How long after its outcome became unknown a worker could still be executing it."""
+    asked: int = 0
+    """The sequence number by which it had been asked for, if that is before `opened`."""
+    sent_us: int = 0
+    """When the pass that sent it last began to."""
+    repeats: str | None = None
+    """The id of the identical write that was under way when it was asked for."""
 
 
 @frozen
@@ -159,6 +183,13 @@ class RunStarted:
 @frozen
 class RunResumed:
     kind: ClassVar = "run.resumed"
+
+
+@frozen
+class RunIdle:
+    """The run only waits for a cut write to settle. The time until its next event is free."""
+
+    kind: ClassVar = "run.idle"
 
 
 @frozen
@@ -277,6 +308,8 @@ class StepSuspended:
     step: str
     stray: Call | None = None
     """In a replay, the first call for which the record had no answer."""
+    doubt: str | None = None
+    """In a replay, why the record can't show what the step would do."""
 
 
 @frozen
@@ -335,11 +368,33 @@ class CallUnknown:
 
 @frozen
 class CallLeft:
-    """The step stopped waiting, say by its own timeout. A later pass is left to do the same."""
+    """How format 1 says that the step stopped waiting, as by its own timeout."""
 
     kind: ClassVar = "call.left"
     call: Call
     waited_us: int = 0
+
+
+@frozen
+class CallsOrdered:
+    """The turns that the code at `path` took, where its calls' own events don't tell them."""
+
+    kind: ClassVar = "calls.ordered"
+    path: str
+    attempt: int = 0
+    """Zero for a tool's turns, and for those that a fork inherits."""
+    start: int = 0
+    """How many of the turns on record these follow. Any others become an earlier pass's."""
+    turns: tuple[Turn, ...] = ()
+
+
+@frozen
+class CallRefused:
+    """It failed before it was sent, as when its `reserve` function raised."""
+
+    kind: ClassVar = "call.refused"
+    call: Call
+    error: Ref
 
 
 @frozen
@@ -401,6 +456,10 @@ class RequestOpened:
     """For a budget, the path of its owner and what ran out."""
     rule: str | None = None
     """For an escalation, what is to be decided, in the flow that `account` names."""
+    repeats: str | None = None
+    """For a repeat, the id of the write that has happened."""
+    why: str | None = None
+    """For a budget, what didn't fit, in the runtime's own words."""
 
 
 @frozen
@@ -512,6 +571,7 @@ class Replays:
 Event: TypeAlias = (
     RunStarted
     | RunResumed
+    | RunIdle
     | RunPaused
     | RunFinalized
     | RunSealed
@@ -529,6 +589,8 @@ Event: TypeAlias = (
     | CallFailed
     | CallUnknown
     | CallLeft
+    | CallsOrdered
+    | CallRefused
     | CallVoid
     | CallDenied
     | CallInherited

@@ -6,12 +6,20 @@ from types import MappingProxyType
 from attrs import evolve
 
 from affidavit.contracts.budgets import NO_COST
-from affidavit.contracts.names import ROOT, last_segment, parent, within
+from affidavit.contracts.names import (
+    CALL_SEGMENT,
+    RECONCILE_SEGMENT,
+    ROOT,
+    last_segment,
+    parent,
+    within,
+)
 from affidavit.contracts.plans.determinism import PREFIX
 from affidavit.contracts.record import calls, transitions
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.ledger import Account, amounts_of, dollars
+from affidavit.contracts.record.order import NO_ORDER, GrowingOrder, Order
 from affidavit.contracts.record.state import (
     FlowState,
     Product,
@@ -29,6 +37,7 @@ from affidavit.contracts.vocabulary import (
     RequestKind,
     Status,
     StepStatus,
+    TurnKind,
     Visibility,
 )
 
@@ -76,6 +85,12 @@ class Fold:
         self._draw_counts: dict[tuple[str, str], int] = {}
         self.requests: dict[str, RequestState] = {}
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget, active_since=0)}
+        self.idle = False
+        """Its last event says that it only waits for a write to settle."""
+        self._orders: dict[str, GrowingOrder] = {}
+        self._first_asked: dict[str, int] = {}
+        self._inside: dict[str, list[str]] = {}
+        """By a call's id, the ids of the calls and the paths of the child flows under it."""
         self._calls_of: dict[str, list[str]] = {}
         self._changed_under: dict[str, set[str]] = {}
         self._asked: dict[tuple[RequestKind, str], str] = {}
@@ -83,9 +98,9 @@ class Fold:
     def apply(self, event: e.Event, at_us: int) -> None:
         transitions.check_run(self.status, event)
         # A pause may be written long after a crash, and that downtime is free.
-        if self.status is Status.RUNNING and type(event) is not e.RunPaused:
+        if self.status is Status.RUNNING and type(event) is not e.RunPaused and not self.idle:
             self.active_us += max(0, at_us - self.at_us)
-        self.at_us = at_us
+        self.at_us, self.idle = at_us, type(event) is e.RunIdle
         self.seq += 1
         match event:
             case e.StepStarted():
@@ -104,6 +119,16 @@ class Fold:
                 transitions.check_call(before.status if before else None, event)
                 before = before or self._unsent(event.call)
                 self._put(calls.denied(before, event.guard, event.reason, self.seq, at_us))
+            case e.CallRefused():
+                before = self.calls.get(event.call.id)
+                transitions.check_call(before.status if before else None, event)
+                before, step = before or self._unsent(event.call), self.steps[event.call.step]
+                self._put(calls.refused(before, event.error, step.started.attempt, self.seq, at_us))
+            case e.CallsOrdered():
+                self._orders.setdefault(event.path, GrowingOrder()).apply(event)
+                for turn in event.turns:
+                    if turn.kind is TurnKind.ASK and turn.key not in self.calls:
+                        self._first_asked.setdefault(turn.key, self.seq)
             case e.CallLeft():
                 unsent = evolve(self._unsent(event.call), status=CallStatus.VOID)
                 before = self.calls.get(event.call.id, unsent)
@@ -158,6 +183,15 @@ class Fold:
         self._changed_under[step] = set()
         return changed
 
+    def inside(self, call: str) -> tuple[list[CallState], list[tuple[str, int]]]:
+        """The calls and child flows under a call's tool."""
+        keys = self._inside.get(call, ())
+        children = [(path, self.flows[path].opened) for path in keys if path in self.flows]
+        return [self.calls[key] for key in keys if key in self.calls], children
+
+    def order(self, path: str) -> Order:
+        return self._orders[path].freeze() if path in self._orders else NO_ORDER
+
     def children_under(self, step: str) -> tuple[tuple[str, int], ...]:
         """The child flows beneath a step, each with the sequence number of its start."""
         paths = (account.path for account in self.accounts[step].subtree())
@@ -207,6 +241,7 @@ class Fold:
             steps=MappingProxyType({p: self.steps[p] for p in paths if p in self.steps}),
             calls=MappingProxyType({state.call.id: state for state in self.calls_under(flow)}),
             inherited=MappingProxyType({} if flow else dict(self.inherited)),
+            orders=MappingProxyType({} if flow else {p: self.order(p) for p in self._orders}),
             draws=MappingProxyType(
                 {
                     p: tuple(self.draws[p])
@@ -276,7 +311,9 @@ class Fold:
                     timed_out=event.timed_out,
                 )
             case e.StepSuspended():
-                after = evolve(before, status=StepStatus.SUSPENDED, stray=event.stray)
+                after = evolve(
+                    before, status=StepStatus.SUSPENDED, stray=event.stray, doubt=event.doubt
+                )
         self.steps[event.step] = after
         account = self.accounts[event.step]
         account.stop_clocks(self.active_us)
@@ -300,6 +337,9 @@ class Fold:
         call = state.call
         if call.id not in self.calls:
             self._calls_of.setdefault(call.step, []).append(call.id)
+            self._note_inside(call.path, call.id)
+            if asked_at := self._first_asked.pop(call.id, 0):
+                state = evolve(state, asked=asked_at)
             if source := calls.entropy_source(call):
                 self.accounts[call.step].charge({PREFIX + source: 1})
         self.calls[call.id] = state
@@ -313,6 +353,11 @@ class Fold:
             asked := self._asked.pop((RequestKind.UNKNOWN_OUTCOME, call.id), None)
         ):
             self.requests[asked] = evolve(self.requests[asked], overtaken=True)
+
+    def _note_inside(self, path: str, key: str) -> None:
+        if CALL_SEGMENT in path and RECONCILE_SEGMENT not in path:
+            for outer in calls.enclosing_calls(path):
+                self._inside.setdefault(outer, []).append(key)
 
     def _unsent(self, call: e.Call) -> CallState:
         attempt = self.steps[call.step].started.attempt
@@ -350,6 +395,7 @@ class Fold:
                 closed=self.seq,
                 resent=0,
                 failed_again=0,
+                asked=0,
                 cost=NO_COST,
                 estimated=False,
             )
@@ -362,6 +408,8 @@ class Fold:
             before = self.calls.get(event.call.id)
             if before is None or not (calls.covers(before, event.call) or is_unknown_write(before)):
                 self._put(self._unsent(event.call))
+            if event.repeats is not None:
+                self._put(evolve(self.calls[event.call.id], repeats=event.repeats))
 
     def _answer(self, event: e.RequestAnswered) -> None:
         state = self.requests[event.id]
@@ -373,7 +421,10 @@ class Fold:
         if request.call is not None:
             before = self.calls[request.call.id]
             after = calls.after_answer(before, request.request_kind, event, self.seq, self.at_us)
-            if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
+            if request.repeats is not None and not event.granted:
+                first = self.calls[request.repeats]
+                self._put(calls.joined(before, first, event.by, self.seq, self.at_us))
+            elif request.request_kind is RequestKind.UNKNOWN_OUTCOME:
                 self._settle(before, after)
             else:
                 self._put(after)
@@ -385,6 +436,7 @@ class Fold:
         attempt = self.steps[event.step].started.attempt
         if before is None:
             self._open_account(path, event.step, event.admission)
+            self._note_inside(path, path)
         if before is None or before.status is not None:
             self.flows[path] = FlowState(
                 event.admission, self.at_us, event.step, attempt, opened=self.seq

@@ -1,22 +1,33 @@
 """What a fork takes over from its parent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
 
+from affidavit.contracts.matching.history import is_own
+from affidavit.contracts.matching.line import implied_turns
+from affidavit.contracts.matching.replacements import Replacements
 from affidavit.contracts.names import ROOT, lineage
-from affidavit.contracts.record.calls import may_have_written, was_replaced
-from affidavit.contracts.record.events import CallInherited, CallState, Drawn, SecretUsed
+from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.events import (
+    CallInherited,
+    CallsOrdered,
+    CallState,
+    Drawn,
+    SecretUsed,
+    Turn,
+)
+from affidavit.contracts.record.order import NO_ORDER
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus
+from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
 
 _SHORTEST_PREFIX = 6
 
 
 @frozen
 class Inheritance:
-    events: tuple[CallInherited | Drawn | SecretUsed, ...]
+    events: tuple[CallInherited | CallsOrdered | Drawn | SecretUsed, ...]
     repeats: tuple[tuple[str, str], ...]
     children: tuple[str, ...]
 
@@ -60,7 +71,24 @@ def inheritance(
     repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})
     secrets = map(SecretUsed, parent.secrets)
-    return Inheritance((*calls, *clock, *secrets), tuple(repeats.items()), tuple(children))
+    orders = _orders(parent, [loan.state for loan in calls])
+    return Inheritance((*calls, *orders, *clock, *secrets), tuple(repeats.items()), tuple(children))
+
+
+def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrdered]:
+    """For each step, the order in which it met the calls that the fork inherits."""
+    by_step: dict[str, dict[str, CallState]] = {}
+    for state in passed_on:
+        if is_own(state.call.path, state.call.step):
+            by_step.setdefault(state.call.step, {})[state.call.id] = state
+    for step, states in by_step.items():
+        order = parent.orders.get(step, NO_ORDER)
+        implied = implied_turns(states.values(), parent.started.format)
+        turns: dict[tuple[TurnKind, str], Turn] = {}
+        for turn in (*order.turns, *order.earlier, *implied):
+            if turn.key in states and turn.kind in (TurnKind.ASK, TurnKind.ANSWER):
+                turns.setdefault((turn.kind, turn.key), turn)
+        yield CallsOrdered(step, turns=tuple(turns.values()))
 
 
 def _replaced_failures(parent: Record) -> set[str]:
@@ -78,14 +106,15 @@ def _replaced_failures(parent: Record) -> set[str]:
         steps = (parent.steps[path] for path in lineage(state.call.step) if path in parent.steps)
         return any(s.status is StepStatus.FINISHED and s.closed < last_write for s in steps)
 
+    searches = {step: Replacements(states, children) for step, states in by_top_step.items()}
     return {
         state.call.id
-        for states in by_top_step.values()
+        for step, states in by_top_step.items()
         for state in states
         if state.call.effect is Effect.WRITE
         and state.status in (CallStatus.FAILED, CallStatus.DENIED)
         and state.final
-        and (state.source or was_got_past(state) or was_replaced(state, states, children))
+        and (state.source or was_got_past(state) or searches[step].replaced(state))
     }
 
 

@@ -55,6 +55,26 @@ class Shortfall:
     dimension: str
     for_now: bool = False
     """It would fit if open reservations settled for less."""
+    needed: int = field(default=0, eq=False)
+    left: int = field(default=0, eq=False)
+    tool: str | None = field(default=None, eq=False)
+    """That of the call that didn't fit, if a call didn't."""
+
+    def explained(self) -> str | None:
+        """What didn't fit, what was left, and how to need less."""
+        if not self.needed:
+            return None
+        needed, left = (
+            f"${dollars(amount)}" if self.dimension == "usd" else f"{amount:,}"
+            for amount in (self.needed, max(0, self.left))
+        )
+        if self.tool is None or self.dimension not in ("tokens", "usd"):
+            what = f"a call to {self.tool}" if self.tool else "the step"
+            return f"{what} needed {needed}, and {left} was left. Raise the budget, or use fewer"
+        return (
+            f"a call to {self.tool} needed a reserve of {needed}, and {left} was left. Raise the "
+            "budget, or lower the tool's reserve, as with a model's limit on output tokens"
+        )
 
 
 @define(eq=False)
@@ -101,15 +121,12 @@ class Account:
             for dimension, limit in limits_of(account.budget).items():
                 if dimension == "seconds":
                     continue
-                total = account.spent.get(dimension, 0) + need.get(dimension, 0)
-                if total > limit:
-                    found = Shortfall(account.path, dimension)
-                elif (
-                    dimension in need
-                    and total + account.reserved.get(dimension, 0) > limit
-                    and found is None
-                ):
-                    found = Shortfall(account.path, dimension, for_now=True)
+                needed, left = need.get(dimension, 0), limit - account.spent.get(dimension, 0)
+                unreserved = left - account.reserved.get(dimension, 0)
+                if needed > left:
+                    found = Shortfall(account.path, dimension, False, needed, left)
+                elif dimension in need and needed > unreserved and found is None:
+                    found = Shortfall(account.path, dimension, True, needed, unreserved)
         return found
 
     def stop_clocks(self, active_us: int) -> None:

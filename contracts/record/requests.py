@@ -16,6 +16,7 @@ _HOW = {
     RequestKind.QUESTION: "answer or deny",
     RequestKind.UNKNOWN_OUTCOME: "resolve",
     RequestKind.ESCALATION: "approve or deny",
+    RequestKind.REPEAT: "approve or deny",
     RequestKind.BUDGET: "raise_budget or deny",
 }
 

@@ -28,6 +28,7 @@ from affidavit.contracts.record.events import (
     WorkerUsed,
 )
 from affidavit.contracts.record.ledger import Amounts
+from affidavit.contracts.record.order import Order
 from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
 
 
@@ -62,6 +63,7 @@ class StepState:
     """Of its latest failed attempt, which a later success doesn't erase."""
     stray: Call | None = None
     timed_out: bool = False
+    doubt: str | None = None
 
     @property
     def output(self) -> Ref | None:
@@ -108,6 +110,8 @@ class Record:
     calls: Mapping[str, CallState]
     inherited: Mapping[str, CallInherited]
     """Receipts from a fork's parent that no call has claimed yet."""
+    orders: Mapping[str, Order]
+    """By the path of a step or tool call."""
     draws: Mapping[str, tuple[Drawn, ...]]
     findings: Mapping[str, tuple[Found, ...]]
     products: Mapping[str, Product]

@@ -21,6 +21,7 @@ ONLY_WHILE_RUNNING: frozenset[type[e.Event]] = frozenset(
         e.ChildEnded,
         e.CallIntent,
         e.CallDenied,
+        e.CallRefused,
         e.CallReused,
         e.CallInherited,
         e.ArtifactMade,
@@ -43,6 +44,7 @@ CALL_FROM: Mapping[type[e.Event], frozenset[C | None]] = {
     e.CallUnknown: frozenset({C.SENT, C.FAILED}),
     e.CallVoid: frozenset({C.SENT, C.UNKNOWN}),
     e.CallDenied: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
+    e.CallRefused: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
     e.CallReused: frozenset({None, C.VOID}),
 }
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from hashlib import sha256
+from types import MappingProxyType
 from typing import (
     Any,
     Concatenate,
@@ -50,6 +51,7 @@ def tool(
     effect: Effect | str = "",
     name: str | None = None,
     idempotent: bool = False,
+    repeatable: bool = False,
     approval: bool | Callable[..., bool] = False,
     reserve: Cost | Callable[..., Cost] | None = None,
     cost: Cost | Callable[[Any], Cost | None] | None = None,
@@ -69,6 +71,7 @@ def tool(
     of the call's arguments they ask for. One given as `cost` takes the result. `raises` lists the
     errors that prove that nothing happened. `timeout` is in seconds. `simulate` stands in for the
     tool in a dry run, and takes arguments as `approval` does. `remote` runs it on a worker.
+    `repeatable` lets identical writes be under way at once without asking a person.
     """
     if bare or effect == "":
         raise _invalid(
@@ -86,6 +89,7 @@ def tool(
         remote=as_remote(remote),
     )
     _check_recovery(options, reconcile)
+    _option("repeatable", repeatable, bool, "True or False")
     errors = _errors(raises)
     simulator = _option("simulate", simulate, type(None), "None", or_function=True)
     hidden = one_or_several(unrecorded)
@@ -99,9 +103,8 @@ def tool(
         _check_function(function)
         spec = evolve(options, name=_name(name, function))
         declared = Declared(function)
-        return _stand_in(
-            declared, evolve(_built(declared, spec, rules, errors, hidden), simulate=simulator)
-        )
+        built = _built(declared, spec, rules, errors, hidden)
+        return _stand_in(declared, evolve(built, simulate=simulator, repeatable=repeatable))
 
     return declare
 
@@ -240,11 +243,13 @@ def _built(
     asking = {
         key: _rule(spec.name, key, rule, signature) for key, rule in read.items() if key != "cost"
     }
+    preset = _preset(declared.call)
     return Tool(
+        preset=MappingProxyType({n: value for n, value in preset.items() if n not in hidden}),
         spec=evolve(
             spec,
             raises=tuple(sorted({error.__name__ for error in errors})),
-            unrecorded=_unrecorded(spec.name, hidden, signature),
+            unrecorded=_unrecorded(spec.name, hidden, signature, preset),
             rules=tuple(read),
             source=sha256(" ".join(sources).encode()).hexdigest(),
         ),
@@ -260,10 +265,24 @@ def _built(
     )
 
 
+def _preset(call: Callable[..., Any]) -> dict[str, Any]:
+    """What a `partial` has bound, by the names of its function's parameters."""
+    if not isinstance(call, functools.partial):
+        return {}
+    try:
+        given = inspect.signature(call.func).bind_partial(*call.args).arguments
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        given = {"args": call.args}
+    named = {**_preset(call.func), **given, **call.keywords}
+    return {name: value for name, value in named.items() if name not in ("self", "cls")}
+
+
 def _unrecorded(
-    name: str, hidden: tuple[Any, ...], signature: inspect.Signature
+    name: str, hidden: tuple[Any, ...], signature: inspect.Signature, preset: Iterable[str]
 ) -> tuple[str, ...]:
+    """What a partial has bound is no part of the plan, and nor is leaving it out."""
     parameters = list(signature.parameters)
+    hidden = tuple(parameter for parameter in hidden if parameter not in [*preset])
     for parameter in hidden:
         if parameter not in parameters:
             raise _invalid(

@@ -12,13 +12,12 @@ from typing import Any
 
 from attrs import field, frozen
 
-from affidavit.actors.executors.attempt import Place
 from affidavit.actors.executors.calls.authority import grant_of
 from affidavit.actors.executors.calls.entry import would_block
-from affidavit.actors.executors.context import Context, map_limit, tool_meant
+from affidavit.actors.executors.context import Context, current_proxy, map_limit, tool_meant
 from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
-from affidavit.actors.executors.proxy import current_proxy
 from affidavit.actors.executors.remote.crossing import Crossing
+from affidavit.actors.executors.site import Site
 from affidavit.actors.resolving import Resolvable, checked_flow
 from affidavit.actors.usercode.containment import Containment, Error
 from affidavit.actors.usercode.errors import delivered
@@ -99,7 +98,7 @@ class WorkerContext(Context):
         return here if isinstance(here, Spot) and here.session is self._session else self._own
 
     @property
-    def _place(self) -> Place:
+    def _site(self) -> Site:
         raise Refusal("call.unsupported", "This can't be done on a worker. Use a local step.")
 
     @property

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from attrs import evolve
 
-from affidavit.actors.executors.context import with_context
-from affidavit.actors.executors.fanout import item_identity
-from affidavit.actors.executors.proxy import current_proxy
+from affidavit.actors.executors.context import current_proxy, with_context
+from affidavit.actors.executors.maps import item_identity
 from affidavit.actors.usercode.containment import Error, Leash, Value
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json

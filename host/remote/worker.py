@@ -9,9 +9,8 @@ from typing import Any
 import anyio
 
 from affidavit.actors.executors.calls.binding import invocation
-from affidavit.actors.executors.context import with_context
+from affidavit.actors.executors.context import current_proxy, with_context
 from affidavit.actors.executors.entropy import Entropy
-from affidavit.actors.executors.proxy import current_proxy
 from affidavit.actors.mail import loop
 from affidavit.actors.settings import system_time_us
 from affidavit.actors.usercode.containment import Cancelled, Containment, Error, Leash, Outcome

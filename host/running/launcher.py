@@ -9,7 +9,7 @@ from typing import Any
 from attrs import evolve
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.attempt import callers_context
+from affidavit.actors.executors.site import callers_context
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import Resolvable, checked_flow, resolve

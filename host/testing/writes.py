@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import define
 
-from affidavit.actors.executors.attempt import current_place
+from affidavit.actors.executors.site import current_site
 from affidavit.actors.usercode.errors import says_nothing_happened, sole
 from affidavit.contracts.plans.program import Tool
 
@@ -59,7 +59,7 @@ class Writes:
             self._released.clear()
 
     def execute(self, tool: Tool, invoke: Callable[[], Any]) -> Any:
-        place = current_place.get()
+        place = current_site.get()
         assert place is not None and place.call is not None
         execution = Execution(place.call.id, place.call.step, tool)
         self.executions.append(execution)

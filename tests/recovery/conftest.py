@@ -80,7 +80,9 @@ def paying(flow_of):
 
 @pytest.fixture
 def reopen(store):
-    return partial(af.open_runtime, store, divergence_seconds=0.3, grace_seconds=0.2)
+    return partial(
+        af.open_runtime, store, divergence_seconds=0.3, grace_seconds=0.2, settle_seconds=0.05
+    )
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import trio
 from attrs import evolve, frozen
 
 import affidavit as af
-from affidavit.actors.executors.attempt import current_place
+from affidavit.actors.executors.site import current_site
 from affidavit.contracts.names import parent
 from simulation import scenarios as s
 from simulation.world import TOOL_TIMEOUT_SECONDS, Job, call_in_progress, current_world, real_cents
@@ -76,7 +76,7 @@ def flow_of(spec):
 
 def _step(flow, step, is_barred):
     async def run(scope: str, given: dict, **needs) -> dict:
-        world, path = current_world.get(), current_place.get().attempt.token.step
+        world, path = current_world.get(), current_site.get().step_pass.token.step
         world.require(not is_barred, "check ignored", f"{path} started after a failed check")
         world.budgets.setdefault(path, step.budget)
         world.budgets.setdefault(parent(path), flow.budget)

@@ -9,7 +9,7 @@ import trio
 from attrs import frozen
 
 import affidavit as af
-from affidavit.actors.executors.attempt import current_place
+from affidavit.actors.executors.site import current_site
 from affidavit.contracts.names import lineage
 from simulation.scenarios import WRITES, Call
 
@@ -35,7 +35,7 @@ class Effect:
 
 
 def call_in_progress():
-    return current_place.get().call
+    return current_site.get().call
 
 
 class World:

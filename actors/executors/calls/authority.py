@@ -1,18 +1,21 @@
-"""Whether code at some place in a step may still make a call, and which."""
+"""Whether code somewhere in a step may still make a call, and which."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.attempt import Place
+from affidavit.actors.executors.site import Site, current_site
 from affidavit.contracts.plans.program import GrantedTool, Tool
+from affidavit.contracts.reading.details import detail_of
+from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.vocabulary import Effect
+from affidavit.contracts.vocabulary import Effect, Visibility
 
 
-async def check_authority(place: Place) -> None:
-    if refusal := place.attempt.refusal(place):
+async def check_authority(site: Site) -> None:
+    if refusal := site.refusal():
         # Code that retries in a loop must not keep the event loop from others.
         await anyio.lowlevel.checkpoint()
         raise refusal
@@ -39,17 +42,37 @@ def undeclared(step: str, known: Mapping[str, GrantedTool], name: str) -> Refusa
     )
 
 
-def check_may_write(place: Place, what: str) -> None:
-    if place.call is not None and place.call.effect is not Effect.WRITE:
+def check_may_write(site: Site, what: str) -> None:
+    if site.call is not None and site.call.effect is not Effect.WRITE:
         raise Refusal(
             "call.nested_write",
-            f"Tool {place.call.tool!r} is declared as {place.call.effect}, so it can't use {what}, "
+            f"Tool {site.call.tool!r} is declared as {site.call.effect}, so it can't use {what}, "
             'which writes. Declare it with effect="write".',
         )
 
 
-async def proceed(place: Place, *, recorded: bool) -> None:
-    """The last look before a flight takes off: the step may have been stopped in the meantime."""
-    if not place.attempt.may_begin(place, recorded=recorded):
-        await place.attempt.park(place)
-    await check_authority(place)
+def note_refusal(site: Site, what: str, refusal: Refusal) -> None:
+    """A refused call is a warning on the run, even if the code or its framework catches it."""
+    step_pass, detail = site.step_pass, None
+    if step_pass.token.visibility is Visibility.OPERATOR:
+        detail = step_pass.pack(detail_of(refusal.message), "a refusal")
+        step_pass.unkept.append(detail)
+    summary = f"Step {step_pass.token.step!r} was refused a call to {what} ({refusal.code})."
+    step_pass.unnoted.append(Warned("call.refused", summary, detail.ref if detail else None))
+
+
+@contextmanager
+def noting_refusals(site: Site, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        note_refusal(site, what, refusal)
+        raise
+
+
+def refused(what: str, code: str, message: str) -> Refusal:
+    """The refusal for an integration to raise, noted on the run if this code is in a step."""
+    refusal = Refusal(code, message)
+    if site := current_site.get():
+        note_refusal(site, what, refusal)
+    return refusal

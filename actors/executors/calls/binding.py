@@ -2,21 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from attrs import frozen
 
 from affidavit.actors.aside import aside
+from affidavit.actors.executors.calls.receivers import receiver_of
 from affidavit.actors.settings import Settings
 from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
+from affidavit.contracts.matching.tickets import Receiver
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Function, Role, Tool
 from affidavit.contracts.reading.arguments import annotations_of, read_arguments
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.clues import holds
 from affidavit.contracts.secrets.masks import holds_mask
+from affidavit.contracts.values.annotations.owntype import own_type
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import Json, digest, dumps_any_size
@@ -37,6 +41,13 @@ class Bound:
     """Given to the tool as they are."""
     vault: Vault
     secrets: tuple[str, ...]
+    preset: Payload | None = None
+    """What the tool has bound, if it is a `partial`."""
+    receiver: Receiver | None = None
+
+    @property
+    def payloads(self) -> tuple[Payload, ...]:
+        return (self.arguments, self.preset) if self.preset else (self.arguments,)
 
     def values(self, *, revealed: bool = False) -> dict[str, Any]:
         """A fresh copy by parameter name, with `**kwargs` spread out."""
@@ -115,7 +126,34 @@ def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings) -> Bound:
         values = {**read_arguments(arguments.data, tool), **unrecorded}
         picked = _asking(tool.identity, values, None)()
         identity = encode(picked, tuple[(*annotations.values(),)], path="identity")  # type: ignore[misc]
-    return Bound(tool, arguments, digest(identity), unrecorded, vault, tuple(secrets))
+    preset = _preset(tool, settings) if tool.preset else None
+    receiver = _receiver(tool, unrecorded)
+    return Bound(
+        tool, arguments, digest(identity), unrecorded, vault, (*secrets,), preset, receiver
+    )
+
+
+def _preset(tool: Tool, settings: Settings) -> Payload:
+    """A partial's bound values, but for secrets and those that can't be stored."""
+    trees: dict[str, Json] = {}
+    for name, value in tool.preset.items():
+        with suppress(Refusal):
+            tree = encode(value, own_type(value), limits=settings.limits)
+            data = dumps_any_size({name: tree})
+            if not (holds(data, b'"$secret"') or settings.vault.pack(data).redactions):
+                trees[name] = tree
+    return settings.vault.pack(dumps_any_size(trees))
+
+
+def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:
+    """The object of a method, unless its `identity` function takes that into account."""
+    name = next(iter(tool.signature.parameters), None)
+    if name not in ("self", "cls") or name not in unrecorded:
+        return None
+    rule = tool.identity
+    if rule is not None and any(parameter.name == name for parameter in rule.parameters):
+        return None
+    return receiver_of(unrecorded[name])
 
 
 def unmasked(tool: str, arguments: Payload) -> Payload:

@@ -1,41 +1,36 @@
 """What a tool's stand-in does when it is called: find its step, and get onto the runtime's loop."""
 
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
 from typing import Any
 
-import anyio
-import anyio.from_thread
-
-from affidavit.actors.executors.attempt import Place, Unwound
-from affidavit.actors.executors.calls.calling import ToolCall
-from affidavit.actors.executors.context import Context, place_or_refusal
-from affidavit.actors.executors.proxy import current_proxy
-from affidavit.actors.usercode.containment import Error, Value
+from affidavit.actors.executors.bridge import from_thread, on_runtime_loop
+from affidavit.actors.executors.calls.tools import call_tool, stream_tool
+from affidavit.actors.executors.context import current_proxy, site_or_refusal
+from affidavit.actors.executors.site import Site
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
 
 
-def _place_for(tool: Tool) -> Place:
-    return place_or_refusal(f"Tool {tool.spec.name!r}")
+def _site_for(tool: Tool) -> Site:
+    return site_or_refusal(f"Tool {tool.spec.name!r}")
 
 
 async def call_async(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if proxy := current_proxy.get():
         return await proxy.call(tool, args, kwargs)
-    place = _place_for(tool)
-    if place.attempt.shop.on_loop():
-        return await ToolCall(place, Context).result(tool, args, kwargs)
-    # A `def` step that runs an event loop of its own, as frameworks' blocking methods do.
-    return await anyio.to_thread.run_sync(_from_thread, place, tool, args, kwargs)
+    site = _site_for(tool)
+    return await on_runtime_loop(site, partial(call_tool, site, tool, args, kwargs))
 
 
 def call_sync(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if proxy := current_proxy.get():
         return proxy.call_blocking(tool, args, kwargs)
-    place = _place_for(tool)
-    if place.attempt.shop.on_loop():
+    site = _site_for(tool)
+    if site.step_pass.services.on_loop():
         raise would_block(tool.spec.name)
-    return _from_thread(place, tool, args, kwargs)
+    return from_thread(site, partial(call_tool, site, tool, args, kwargs))
 
 
 def would_block(name: str) -> Refusal:
@@ -49,34 +44,10 @@ def would_block(name: str) -> Refusal:
 async def call_stream(
     tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> AsyncGenerator[Any, None]:
-    if current_proxy.get() or not (place := _place_for(tool)).attempt.shop.on_loop():
+    if current_proxy.get() or not (site := _site_for(tool)).step_pass.services.on_loop():
         for chunk in await call_async(tool, args, kwargs):
             yield chunk
         return
-    chunks = ToolCall(place, Context).chunks(tool, args, kwargs)
-    try:
+    async with aclosing(stream_tool(site, tool, args, kwargs)) as chunks:
         async for chunk in chunks:
             yield chunk
-    finally:
-        await chunks.aclose()
-
-
-def _from_thread(place: Place, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    attempt = place.attempt
-    if attempt.gone:
-        raise attempt.refusal(place) or Unwound
-
-    async def call() -> Value | Error:
-        try:
-            return Value(await ToolCall(place, Context).result(tool, args, kwargs))
-        except (Exception, Unwound) as error:
-            return Error(error)
-
-    try:
-        outcome = anyio.from_thread.run(call, token=attempt.shop.loop)
-    except BaseException:
-        # The step was cancelled, or the loop is gone.
-        raise Unwound from None
-    if isinstance(outcome, Error):
-        raise outcome.error
-    return outcome.value

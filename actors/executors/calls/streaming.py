@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.attempt import Attempt
+from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.vault import redaction_warning
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import Call, CallChunks
@@ -22,25 +22,21 @@ _PUBLISH_SECONDS = 0.05
 class Chunks:
     """What a streaming tool has given so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, wake: Callable[[], None] = lambda: None) -> None:
         self.trees: list[Json] = []
-        self.more = anyio.Event()
+        self.wake = wake
         self._published = 0
         self._publishing = False
         self._flowing = False
 
-    def wake(self) -> None:
-        self.more.set()
-        self.more = anyio.Event()
-
     async def drain(
         self,
         invoke: Callable[[], AsyncGenerator[Any, None]],
-        attempt: Attempt,
+        step_pass: StepPass,
         call: Call,
         tool: Tool,
     ) -> None:
-        vault, limits, size_bytes = attempt.shop.settings.vault, attempt.limits, 1
+        vault, limits, size_bytes = step_pass.services.settings.vault, step_pass.limits, 1
         redactor, self._flowing = StreamRedactor(vault.redactor), True
         try:
             async with aclosing(invoke()) as stream:
@@ -53,24 +49,24 @@ class Chunks:
                     self.wake()
                     if not self._publishing and call.effect is not Effect.WRITE:
                         self._publishing = True
-                        attempt.shop.tasks.start_soon(self._publish, attempt, call)
+                        step_pass.services.tasks.start_soon(self._publish, step_pass, call)
                     await anyio.lowlevel.checkpoint()
         finally:
             self._flowing = False
             self.trees += redactor.close()
             where = f"a stream of {call.tool} in step {call.step!r}"
-            attempt.unnoted += (redaction_warning(where, rule) for rule in redactor.fired)
+            step_pass.unnoted += (redaction_warning(where, rule) for rule in redactor.fired)
 
-    async def _publish(self, attempt: Attempt, call: Call) -> None:
+    async def _publish(self, step_pass: StepPass, call: Call) -> None:
         while self._published < len(self.trees):
             await anyio.sleep(_PUBLISH_SECONDS)
             if not self._flowing:
                 break
             first, self._published = self._published, len(self.trees)
-            batch = await attempt.keep(dumps(self.trees[first:]), "a stream")
+            batch = await step_pass.keep(dumps(self.trees[first:]), "a stream")
             if self._flowing:
-                attempt.unnoted.append(CallChunks(call.id, first, batch.ref))
-                await attempt.send_notices()
+                step_pass.unnoted.append(CallChunks(call.id, first, batch.ref))
+                await step_pass.send_notices()
         self._publishing = False
 
 

@@ -9,19 +9,20 @@ import anyio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.attempt import Place, Unwound, current_place
 from affidavit.actors.executors.context import Context
-from affidavit.actors.executors.fanout import fan_out
+from affidavit.actors.executors.maps import fan_out
 from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.executors.remote.job import Job
+from affidavit.actors.executors.site import Site, current_site
+from affidavit.actors.executors.step_pass import Unwound
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.usercode.containment import Error, Outcome, Value
+from affidavit.actors.usercode.containment import Cancelled, Error, Leash, Outcome, Value
 from affidavit.actors.usercode.errors import was_lost
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.jsontext import Json
 
-RunItem: TypeAlias = Callable[[Place, Json], Awaitable[Outcome]]
+RunItem: TypeAlias = Callable[[Site, Json, Leash], Awaitable[Outcome]]
 
 _PASSED_ON = ("call", "ask", "sleep", "artifact", "evidence")
 _CROSSING = Crossing()
@@ -32,30 +33,30 @@ class _ItemFailed(Exception):
 
 
 class Requests:
-    """Places are known to the worker by number. Its job's own is 0."""
+    """Sites are known to the worker by number. Its job's own is 0."""
 
-    def __init__(self, job: Job, place: Place, run_item: RunItem) -> None:
+    def __init__(self, job: Job, site: Site, run_item: RunItem) -> None:
         self.asked = False
         self._job = job
         self._run_item = run_item
-        self._places = {0: place}
+        self._sites = {0: site}
         self._numbers = itertools.count(1)
         self._scopes: dict[int, anyio.CancelScope] = {}
         self._items: dict[int, Reply[Outcome]] = {}
 
     def handle(self, message: Json, tasks: TaskGroup) -> None:
         match message:
-            case ["request", number, place, verb, given]:
+            case ["request", number, site, verb, given]:
                 self.asked = True
                 self._scopes[number] = anyio.CancelScope()
-                tasks.start_soon(self._serve, number, self._places.get(place), verb, given)
+                tasks.start_soon(self._serve, number, self._sites.get(site), verb, given)
             case ["withdraw", number] if number in self._scopes:
                 self._scopes[number].cancel()
-            case ["item", place, failed] if place in self._items:
-                self._items[place].send(Error(_ItemFailed()) if failed else Value(None))
+            case ["item", site, failed] if site in self._items:
+                self._items[site].send(Error(_ItemFailed()) if failed else Value(None))
             case ["drew", draws]:
                 for path, source, index in draws:
-                    self._places[0].attempt.entropy.note(path, source, index)
+                    self._sites[0].step_pass.entropy.note(path, source, index)
 
     def lose(self, outcome: Error) -> None:
         """Calls in flight go on to their receipts, so that a retry finds them on record."""
@@ -66,11 +67,11 @@ class Requests:
         for scope in self._scopes.values():
             scope.cancel()
 
-    async def _serve(self, number: int, place: Place | None, verb: str, given: Json) -> None:
+    async def _serve(self, number: int, site: Site | None, verb: str, given: Json) -> None:
         outcome: Value | Error | None = None
         with self._scopes[number]:
             try:
-                outcome = Value(await self._act(number, place, verb, given))
+                outcome = Value(await self._act(number, site, verb, given))
             except Exception as error:
                 outcome = Error(error)
             except Unwound:
@@ -83,14 +84,14 @@ class Requests:
             "reply", number, await aside(large, partial(_CROSSING.pack_outcome, outcome))
         )
 
-    async def _act(self, number: int, place: Place | None, verb: str, given: Json) -> Any:
-        if place is None:
+    async def _act(self, number: int, site: Site | None, verb: str, given: Json) -> Any:
+        if site is None:
             raise Refusal("token.revoked", "This map item has ended, so it can't make calls.")
-        current_place.set(place)
+        current_site.set(site)
         if verb == "map":
-            return await self._map(number, place, *given)
+            return await self._map(number, site, *given)
         args, kwargs = await aside(is_large(given), partial(_CROSSING.unpack, given))
-        context = Context(place)
+        context = Context(site)
         match verb:
             case "now":
                 return context.now()
@@ -105,34 +106,36 @@ class Requests:
         return await getattr(context, verb)(*args, **kwargs)
 
     async def _map(
-        self, number: int, place: Place, name: str, identities: list[str], limit: int, jobs: Json
+        self, number: int, site: Site, name: str, identities: list[str], limit: int, jobs: Json
     ) -> Any:
         """With `jobs`, each item goes to a worker of its own, and otherwise back to this one."""
 
-        async def run(index: int, here: Place) -> Outcome:
+        async def run(index: int, here: Site, leash: Leash) -> Outcome:
             if self._job.outcome.done():
                 return Error(_ItemFailed())
             if jobs is None:
-                return await self._call_back(number, index, here)
-            outcome = await self._run_item(here, jobs[index])
+                with leash.scope():
+                    return await self._call_back(number, index, here)
+                return Cancelled()
+            outcome = await self._run_item(here, jobs[index], leash)
             if isinstance(outcome, Error) and was_lost(outcome.error):
                 # The item made calls, and only a new pass through the step can match them.
                 self._job.abandon(str(outcome.error))
             return outcome
 
         try:
-            return await fan_out(place, name, identities, run, limit)
+            return await fan_out(site, name, identities, run, limit)
         except _ItemFailed:
             return None
 
-    async def _call_back(self, number: int, index: int, here: Place) -> Outcome:
-        place = next(self._numbers)
-        self._places[place], self._items[place] = here, Reply()
+    async def _call_back(self, number: int, index: int, here: Site) -> Outcome:
+        site = next(self._numbers)
+        self._sites[site], self._items[site] = here, Reply()
         try:
-            self._job.send("item", number, index, place, here.track.path)
-            return await self._items[place].wait()
+            self._job.send("item", number, index, site, here.path)
+            return await self._items[site].wait()
         finally:
-            del self._places[place], self._items[place]
+            del self._sites[site], self._items[site]
 
 
 def _loaded(name: list[str]) -> Any:

@@ -9,16 +9,15 @@ import sniffio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.attempt import Place
 from affidavit.actors.executors.calls.binding import Bound
 from affidavit.actors.executors.context import Context
-from affidavit.actors.executors.divergence import obstruction, stall
+from affidavit.actors.executors.divergence import obstruct, obstruction
 from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.executors.remote.job import Job
 from affidavit.actors.executors.remote.orders import code_of
 from affidavit.actors.executors.remote.requests import Requests
+from affidavit.actors.executors.site import Site
 from affidavit.actors.links import TRIES, Executor
-from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.containment import (
     CLEAN_UP_SECONDS,
     Cancelled,
@@ -44,66 +43,66 @@ class Workers:
         self._executor = executor
         self.lease_us = round(executor.lease_seconds * 10**6)
 
-    async def run_step(self, place: Place, arguments: Mapping[str, Any]) -> Outcome:
-        attempt = place.attempt
-        assert attempt.order.spec.remote is not None
+    async def run_step(self, site: Site, arguments: Mapping[str, Any]) -> Outcome:
+        step_pass = site.step_pass
+        assert step_pass.order.spec.remote is not None
         given = await aside(is_large(arguments), partial(Crossing().pack, arguments, "input"))
         try:
-            return await _Errand(self, place, attempt.order.spec.remote, {"kind": "step"}).run(
-                given, attempt.leash
+            return await _Errand(self, site, step_pass.order.spec.remote, {"kind": "step"}).run(
+                given, step_pass.leash
             )
         except Refusal as obstacle:
-            attempt.doom(await obstruction(attempt, obstacle))
+            step_pass.end_with(await obstruction(step_pass, obstacle))
             return Cancelled(started=False)
 
-    async def run_tool(self, place: Place, bound: Bound) -> tuple[Outcome, bool]:
+    async def run_tool(self, site: Site, bound: Bound) -> tuple[Outcome, bool]:
         """Also says whether the worker could still be executing it."""
-        attempt, flight, spec = place.attempt, place.flight, bound.tool.spec
-        assert flight is not None and spec.remote is not None
+        step_pass, pending, spec = site.step_pass, site.inside, bound.tool.spec
+        assert pending is not None and spec.remote is not None
         try:
-            values = _own_arguments(place, bound)
+            values = _own_arguments(site, bound)
             given = await aside(is_large(values), partial(Crossing().pack, values, "arguments"))
         except Refusal as unsendable:
             return Error(ToolError(unsendable.message)), False
-        errand = _Errand(self, place, spec.remote, {"kind": "tool", "tool": spec.name})
+        errand = _Errand(self, site, spec.remote, {"kind": "tool", "tool": spec.name})
         try:
-            return await errand.run(given, flight.leash), errand.may_linger
+            return await errand.run(given, pending.leash), errand.may_linger
         except Refusal as obstacle:
-            attempt.doom(await obstruction(attempt, obstacle))
-            await attempt.shop.planner.send(m.Revoke(attempt.token, None))
-            flight.stop(Cut.STOPPED)
+            await obstruct(step_pass, obstacle)
+            pending.stop(Cut.STOPPED)
             return Cancelled(started=False), False
 
-    async def run_item(self, place: Place, job: Json) -> Outcome:
+    async def run_item(self, site: Site, job: Json, leash: Leash) -> Outcome:
         """An item that was lost before it asked the host for anything is simply run again."""
-        needs = place.attempt.order.spec.remote
+        needs = site.step_pass.order.spec.remote
         assert needs is not None
         for _ in range(TRIES):
-            errand = _Errand(self, place, needs, {"kind": "item", "function": job["function"]})
+            errand = _Errand(self, site, needs, {"kind": "item", "function": job["function"]})
             try:
-                outcome = await errand.run(job["item"], Leash())
+                outcome = await errand.run(job["item"], leash)
             except Refusal as obstacle:
-                await stall(place, obstacle)
+                await obstruct(site.step_pass, obstacle)
+                return Cancelled(started=False)
             if errand.asked or not (isinstance(outcome, Error) and was_lost(outcome.error)):
                 break
         return outcome
 
-    def start(self, place: Place, needs: Remote, work: Json) -> Job:
+    def start(self, site: Site, needs: Remote, work: Json) -> Job:
         order = {
-            **code_of(place.attempt.order.program),
+            **code_of(site.step_pass.order.program),
             **work,
-            "step": place.attempt.order.spec.id,
+            "step": site.step_pass.order.spec.id,
             "spreads": "tool" not in work and needs.only_cpus,
             "backend": sniffio.current_async_library(),
         }
-        writes = "tool" in work and place.call is not None and place.call.effect is Effect.WRITE
+        writes = "tool" in work and site.call is not None and site.call.effect is Effect.WRITE
         return Job(self._executor, order, needs, writes=writes)
 
 
-def _own_arguments(place: Place, bound: Bound) -> dict[str, Any]:
+def _own_arguments(site: Site, bound: Bound) -> dict[str, Any]:
     """Without the `self` and the defaults that the worker has its own of."""
     parameters = bound.tool.signature.parameters
-    receiver = place.attempt.tools[bound.tool.spec.name].receiver
+    receiver = site.step_pass.tools[bound.tool.spec.name].receiver
     theirs = {*list(parameters)[: len(receiver)]} | {
         name
         for name, value in bound.unrecorded.items()
@@ -115,10 +114,10 @@ def _own_arguments(place: Place, bound: Bound) -> dict[str, Any]:
 class _Errand:
     """One piece of work. It may take several jobs to find a worker, and only one is granted."""
 
-    def __init__(self, workers: Workers, place: Place, needs: Remote, work: Json) -> None:
-        self._start = partial(workers.start, place, needs, work)
+    def __init__(self, workers: Workers, site: Site, needs: Remote, work: Json) -> None:
+        self._start = partial(workers.start, site, needs, work)
         self._run_item = workers.run_item
-        self._place = place
+        self._site = site
         self._unfit: Refusal | None = None
         self.asked = self.may_linger = False
 
@@ -145,7 +144,7 @@ class _Errand:
         )
 
     async def _follow(self, job: Job, given: Json, leash: Leash) -> Outcome:
-        requests = Requests(job, self._place, self._run_item)
+        requests = Requests(job, self._site, self._run_item)
         with leash.scope() as scope:
             async with anyio.create_task_group() as tasks:
                 if nonce := await self._claim(job):
@@ -164,17 +163,12 @@ class _Errand:
 
     async def _claim(self, job: Job) -> str | None:
         """The worker's environment is on its way to the record before it can act."""
-        attempt = self._place.attempt
-        attempt.tape.answering += 1
-        try:
-            message = await job.receive()
-        finally:
-            attempt.tape.answering -= 1
-        match message:
+        step_pass = self._site.step_pass
+        match await job.receive():
             case ["claim", str(nonce), environment]:
-                used = WorkerUsed(attempt.token.step, structure(environment, Environment))
-                attempt.unnoted.append(used)
-                await attempt.send_notices()
+                used = WorkerUsed(step_pass.token.step, structure(environment, Environment))
+                step_pass.unnoted.append(used)
+                await step_pass.send_notices()
                 return nonce
             case ["unfit", why]:
                 self._unfit = Refusal("worker.mismatch", why)
@@ -194,11 +188,11 @@ class _Errand:
             requests.withdraw_all()
 
     def _whereabouts(self) -> Json:
-        place, context = self._place, Context(self._place)
+        site, context = self._site, Context(self._site)
         return {
             "run_id": context.run_id,
             "tenant": context.tenant,
-            "seed": place.attempt.token.run.seed,
-            "path": place.track.path,
-            "idempotency_key": context.idempotency_key if place.call else None,
+            "seed": site.step_pass.token.run.seed,
+            "path": site.path,
+            "idempotency_key": context.idempotency_key if site.call else None,
         }

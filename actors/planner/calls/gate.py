@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
@@ -35,7 +35,7 @@ from affidavit.contracts.vocabulary import (
 @frozen(eq=False)
 class _Proposal:
     by: Pass
-    message: m.Propose | m.Reuse
+    message: m.Proposal
 
 
 @frozen
@@ -65,7 +65,7 @@ class CallGate:
         """A call that waited for a budget, and is with its guards again."""
         self._waking = False
 
-    def propose(self, by: Pass | None, message: m.Propose | m.Reuse) -> None:
+    def propose(self, by: Pass | None, message: m.Proposal) -> None:
         if by is None:
             message.reply.send(m.Parked())
         else:
@@ -147,9 +147,10 @@ class CallGate:
         needed = Authority.FINISHING if nested else Authority.FULL
         allowed = call.effect is Effect.WAIT or call.tool in by.token.tools
         state = self._fold.calls.get(call.id)
+        is_lent = state and state.source and isinstance(proposal.message, m.Reuse)
         if by.authority < needed or not allowed or (state and state.status is CallStatus.SENT):
             reply.send(m.Parked())
-        elif state and state.status in (CallStatus.RETURNED, CallStatus.DENIED):
+        elif state and (state.status in (CallStatus.RETURNED, CallStatus.DENIED) or is_lent):
             reply.send(m.Settled(state))
         elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:
             reply.send(m.Parked())
@@ -164,16 +165,14 @@ class CallGate:
     def _consider(self, proposal: _Proposal) -> None:
         if not self._is_open(proposal):
             return
+        if isinstance(message := proposal.message, m.Refuse):
+            self._log.emit(e.CallRefused(message.call, message.error))
+            return message.reply.send(m.Settled(self._fold.calls[message.call.id]))
         # A write that may have happened, or that a fork inherits, is past refusing.
         made = proposal.message.call.id in self._fold.unknown_writes or (
             isinstance(proposal.message, m.Reuse) and not self._replaying
         )
-        past_the_record = self._loans.is_past_the_record(proposal.message.call)
-        if (
-            made
-            or past_the_record
-            or not any(self._guards(by, proposal) for by in proposal.by.enclosing())
-        ):
+        if made or not any(self._guards(by, proposal) for by in proposal.by.enclosing()):
             self._admit(proposal)
         else:
             self._to_guard.append(proposal)
@@ -213,6 +212,7 @@ class CallGate:
 
     def _admit(self, proposal: _Proposal) -> None:
         message = proposal.message
+        assert not isinstance(message, m.Refuse)
         call, state = message.call, self._fold.calls.get(message.call.id)
         if not (state or self._up.allows_entropy(proposal.by, entropy_source(call))):
             message.reply.send(m.Parked())
@@ -224,8 +224,8 @@ class CallGate:
         elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
         elif message.needs is not None and self._needs_a_person(message, state):
-            self._log.ask(message.needs, call.step, call)
-            message.reply.send(m.Parked(answerable=True))
+            self._log.ask(message.needs, call.step, call, repeats=message.repeats)
+            message.reply.send(m.Parked())
         else:
             self._fund(proposal, message)
 
@@ -234,8 +234,8 @@ class CallGate:
         # `identity` can give other arguments the same id, and those were never cleared.
         if state and (state.approved or state.tries) and covers(state, message.call):
             return False
-        waived = started.mode is Mode.DRY_RUN or Guarantee.APPROVALS in started.drops
-        if waived and message.needs is RequestKind.APPROVAL:
+        dropped = Guarantee.APPROVALS in started.drops and message.needs is RequestKind.APPROVAL
+        if dropped or (started.mode is Mode.DRY_RUN and message.needs is not RequestKind.QUESTION):
             summary = f"A live run would wait for approval of a call to {message.call.tool}."
             self._log.note([e.Warned("approval.skipped", summary)])
             return False
@@ -257,10 +257,10 @@ class CallGate:
         elif shortfall.for_now and self._to_fund.can_settle(call):
             self._to_fund.add(proposal, call, account, need, shortfall)
         elif shortfall.for_now and self._to_fund.has_stuck_reservations:
-            message.reply.send(m.Parked(answerable=True))
+            message.reply.send(m.Parked())
         else:
             message.reply.send(m.Parked())
-            self._up.exhaust(shortfall)
+            self._up.exhaust(evolve(shortfall, tool=call.tool))
 
     def _unpriced(self, message: m.Propose) -> Refusal | None:
         for account in self._fold.accounts[message.call.step].enclosing():
@@ -280,7 +280,7 @@ class CallGate:
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
         if amounts_of(message.reserve):
             self._to_fund.reserve(call.id)
-        granted = m.Granted(self._fold.calls[call.id], self._fold.at_us)
+        granted = m.Granted(self._fold.calls[call.id], self._fold.at_us, self._loans.inside(call))
         if has_consequences(call.effect, message.reserve):
             self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)
         else:

@@ -1,15 +1,16 @@
 """The outcomes that a fork or a replay can borrow from another run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
 from affidavit.actors.planner.frames import Frame
-from affidavit.contracts.judging.comparison import was_cut
-from affidavit.contracts.names import join, lineage
+from affidavit.contracts.matching.history import NO_HISTORY, History
+from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, within
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.record.order import NO_ORDER
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
 
@@ -33,35 +34,56 @@ class Loans:
             if source is None and may_have_written(offer.state):
                 self._writes.append(call_id)
         self._children: dict[str, list[str]] = {}
-        for child in fold.started.children:
+        for child in filter(None, fold.started.children if source is None else source.flows):
             for path in lineage(child):
                 self._children.setdefault(path, []).append(child)
 
-    def children_under(self, step: str) -> tuple[str, ...]:
-        return tuple(self._children.get(step, ()))
+    def history(self, step: str) -> History:
+        """All that a pass through `step` is held to or answered from."""
+        fold, source = self._fold, self._source
+        inherited = self._offered(self._by_step.get(step, ()))
+        children = tuple((child, 0) for child in self._children.get(step, ()))
+        if source is not None:
+            order = source.orders.get(step, NO_ORDER)
+            return History(
+                inherited=inherited, children=children, order=order, format=source.started.format
+            )
+        states = (s for s in fold.calls_under(step) if RECONCILE_SEGMENT not in s.call.path)
+        history = History(
+            calls=tuple(states),
+            inherited=inherited,
+            children=(*children, *fold.children_under(step)),
+            order=fold.order(step),
+            format=fold.started.format,
+        )
+        return NO_HISTORY if history == NO_HISTORY else history
 
-    def offered(
+    def inside(self, call: e.Call) -> History:
+        """The same for the code of a tool that is about to be sent."""
+        path = join(call.path, CALL_SEGMENT + call.id)
+        states, children = self._fold.inside(call.id)
+        children += ((child, 0) for child in self._children.get(path, ()))
+        inherited = self._offered(self._nested.get(call.id, ()))
+        if not (states or children or inherited):
+            return NO_HISTORY
+        order = self._fold.order(path)
+        return History(calls=(*states,), inherited=inherited, children=(*children,), order=order)
+
+    def foreign(
         self, step: str, tools: frozenset[str], frames: Mapping[str, Frame]
     ) -> tuple[tuple[e.CallInherited, ...], frozenset[str]]:
-        """A step's own offers, and in a fork other steps' writes that it could repeat."""
-        if not self._offers:
-            return (), frozenset()
-        own = (self._offers[i] for i in self._by_step.get(step, ()) if i in self._offers)
-        fresh = self._fold.started.fresh
-        offers = {o.state.call.id: o for o in own if o.state.call.tool not in fresh}
-        orphans = set()
-        for call_id in self._writes:
-            offer = self._offers.get(call_id)
-            if offer and call_id not in offers and offer.state.call.tool in tools:
-                offers[call_id] = offer
-                if self._is_orphan(offer.state.call, frames):
-                    orphans.add(call_id)
-        return tuple(offers.values()), frozenset(orphans)
+        """In a fork, other steps' writes that this one could repeat, and which are orphans."""
+        offers = tuple(
+            offer
+            for offer in self._offered(self._writes)
+            if offer.state.call.tool in tools and not within(offer.state.call.step, step)
+        )
+        calls = (offer.state.call for offer in offers)
+        return offers, frozenset(call.id for call in calls if self._is_orphan(call, frames))
 
-    def is_past_the_record(self, call: e.Call) -> bool:
-        """In a replay, whether the recorded step was stopped before it got to this call."""
-        source = self._source
-        return bool(source and call.id not in source.calls and was_cut(source.steps.get(call.step)))
+    def _offered(self, ids: Iterable[str]) -> tuple[e.CallInherited, ...]:
+        offers = (self._offers[call_id] for call_id in ids if call_id in self._offers)
+        return tuple(o for o in offers if RECONCILE_SEGMENT not in o.state.call.path)
 
     def guarded_at(self, call: str) -> int | None:
         """In a replay, the sequence number at which a recorded call was guarded."""

@@ -79,7 +79,7 @@ class Children:
 
     def decided(self, message: m.Decided) -> None:
         if record_decision(self._log, message):
-            return self.leave(self._session.frames[message.flow], m.Parked(answerable=True))
+            return self.leave(self._session.frames[message.flow], m.Parked())
         self._log.emit(e.ChildEnded(message.flow, message.decision.status, message.decision.stop))
         self.leave(self._session.frames[message.flow], self._fold.freeze(message.flow))
 

@@ -10,6 +10,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.frames import Authority, Frame, Pass
 from affidavit.contracts.judging.builtin import BUILTIN, OWNERS, SCHEMA
 from affidavit.contracts.judging.comparison import was_cut
+from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.names import join, within
 from affidavit.contracts.plans.schedule import StepWork, Work
 from affidavit.contracts.record import events as e
@@ -28,6 +29,7 @@ class Steps:
         self._session = session
         self._log = session.log
         self._fold = session.fold
+        self._paced: set[str] = set()
 
     def submit(self, frame: Frame, work: StepWork, delay_seconds: float = 0.0) -> None:
         frame.queued[work] = None
@@ -81,7 +83,7 @@ class Steps:
         frame.passes[token] = self._session.passes[token] = Pass(
             token, frame, work, deadline, holds_slot=frame.pooled
         )
-        borrowed, orphans = self._session.loans.offered(path, tools, self._session.frames)
+        foreign, orphans = self._session.loans.foreign(path, tools, self._session.frames)
         names, verdict = [port.name for port in spec.takes], None
         if judge is not None:
             verdict = e.Found(
@@ -96,7 +98,6 @@ class Steps:
             names = [name for name in names if name not in of_calls]
         elif frame.program.steps[spec.id].takes_rest:
             names = list(work.sources)
-        replayed = self._session.source.steps.get(path) if self._session.source else None
         self._log.outbox.executors.append(
             m.RunStep(
                 token=token,
@@ -105,21 +106,32 @@ class Steps:
                 values=self._session.values(frame, names),
                 context=frame.context.copy(),
                 delay_seconds=delay_seconds,
-                recorded=tuple(fold.calls_under(path)) if state else (),
-                children=fold.children_under(path) if state else (),
-                borrowed=borrowed,
-                borrowed_children=self._session.loans.children_under(path),
+                policy=self._policy(path, attempt),
+                history=self._session.loans.history(path),
+                foreign=foreign,
                 secrets=tuple(fold.secrets),
                 simulators=self._session.simulators,
                 verdict=verdict,
                 calls=calls,
                 orphans=orphans,
                 draws=self._session.loans.draws(path),
-                cut=was_cut(replayed),
-                failed=replayed is not None and replayed.status is StepStatus.FAILED,
             )
         )
         return True
+
+    def _policy(self, step: str, attempt: int) -> Policy:
+        source = self._session.source
+        if source is None:
+            return Policy(attempt=attempt)
+        recorded = source.steps.get(step)
+        return Policy(
+            attempt=recorded.started.attempt if recorded else 1,
+            sends=False,
+            fresh=frozenset(self._fold.started.fresh),
+            was_cut=was_cut(recorded),
+            paced=step in self._paced,
+            may_pace_us=round(self._session.divergence_seconds * 10**6),
+        )
 
     def _shortfall(self, frame: Frame, step: str, first: Amounts) -> Shortfall | None:
         """The budget that has no room for another pass through `step`."""
@@ -144,9 +156,10 @@ class Steps:
                 ready = self._finish(ended, returned)
             case m.Raised() as raised:
                 self._fail(ended, raised)
-            case m.Suspended(stray, again):
-                ended.nudged |= again and not self._fold.unknown_writes_under(step)
-                self._suspend(ended, stray)
+            case m.Suspended(stray, again, paced, doubt):
+                ended.nudged |= paced or (again and not self._fold.unknown_writes_under(step))
+                self._paced.update([step] * paced)
+                self._suspend(ended, stray, doubt)
             case m.OutOfTime():
                 ended.nudged |= not self._session.out_of_time(ended.deadline)
                 self._suspend(ended)
@@ -205,8 +218,8 @@ class Steps:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, timed_out=raised.timed_out))
             self._session.stop(ended.frame.path, stop)
 
-    def _suspend(self, ended: Pass, stray: e.Call | None = None) -> None:
-        self._log.emit(e.StepSuspended(ended.token.step, stray))
+    def _suspend(self, ended: Pass, stray: e.Call | None = None, doubt: str | None = None) -> None:
+        self._log.emit(e.StepSuspended(ended.token.step, stray, doubt))
         if self._session.source is None:
             self._log.ask_about_unknown_writes(ended.token.step)
         ended.frame.suspended[ended.work] = None

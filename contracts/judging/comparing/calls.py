@@ -7,10 +7,11 @@ from attrs import evolve
 from affidavit.contracts.judging.comparing.pair import Pair, Place, Side, matched, was_cut
 from affidavit.contracts.judging.differences import counterpart
 from affidavit.contracts.judging.reports import Difference
-from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.matching.history import is_own
+from affidavit.contracts.record.calls import may_have_written, same_bound
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.record.state import StepState
-from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus
+from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
 
 _ANSWERED = (CallStatus.RETURNED, CallStatus.FAILED, CallStatus.DENIED)
 
@@ -21,8 +22,16 @@ def call_differences(
     old, new = _calls(pair, pair.old, before), _calls(pair, pair.new, after)
     shared = {state.call.id for state in old} & {state.call.id for state in new}
     pairs = matched(
-        (state for state in old if state.call.id in shared or _counts(pair, state, before)),
-        (state for state in new if state.call.id in shared or _counts(pair, state, after)),
+        (
+            state
+            for state in old
+            if state.call.id in shared or _counts(pair, pair.old, state, before)
+        ),
+        (
+            state
+            for state in new
+            if state.call.id in shared or _counts(pair, pair.new, state, after)
+        ),
         lambda state: state.call.id,
         lambda state: (state.call.tool, state.call.digest),
         lambda state: state.call.tool,
@@ -46,11 +55,16 @@ def _calls(pair: Pair, side: Side, step: StepState | None) -> list[CallState]:
     return [state for state in states if pair.sees(state.call.path)]
 
 
-def _counts(pair: Pair, state: CallState, step: StepState | None) -> bool:
+def _counts(pair: Pair, side: Side, state: CallState, step: StepState | None) -> bool:
     """Whether a call is part of what its step did, and not left over from an earlier pass."""
     assert step is not None
+    turns = side.turns.get(step.started.step) if is_own(state.call.path, state.call.step) else None
     if may_have_written(state):
-        return True
+        # A last attempt that was cut short can't be held to what only an earlier one reached.
+        reached = turns is None or (TurnKind.ASK, state.call.id) in turns
+        return reached or step.finished is not None or not pair.is_replay
+    if turns is not None and (TurnKind.ANSWER, state.call.id) not in turns:
+        return False
     if state.left or (step.finished and state.call.id in step.finished.skipped):
         return False
     if pair.is_replay and step.status is StepStatus.FAILED and not _writes(state.call):
@@ -100,6 +114,10 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
     if was.call.digest != now.call.digest or _writes(*calls):
         place = _place(*calls, part=("arguments",))
         yield from pair.values(about, place, was.call.arguments, now.call.arguments)
+    if was.call.bound and now.call.bound:
+        yield from pair.values(
+            about, _place(*calls, part=("arguments",)), was.call.bound, now.call.bound
+        )
     if pair.is_replay and not (was.status in _ANSWERED or may_have_written(now)):
         return
     if was.status is CallStatus.RETURNED is now.status and was.result and now.result:
@@ -134,6 +152,9 @@ def _strayed(
 ) -> Iterator[Difference]:
     """A replayed step made a call that the record can't answer, and went no further."""
     twin = pair.old.record.calls.get(stray.id)
+    if twin and twin.call.bound and stray.bound and not same_bound(twin.call, stray):
+        yield from pair.values(_about(stray), None, twin.call.bound, stray.bound)
+        return
     if not missing and was_cut(before):
         missing = [] if twin else _unsent_in_its_place(pair, stray)
         if not missing:

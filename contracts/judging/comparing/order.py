@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from affidavit.contracts.judging.comparing.pair import Pair, Side
 from affidavit.contracts.judging.reports import Difference
+from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.names import join, lineage, parent
 from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.vocabulary import TurnKind
 
 
 def reordered_writes(pair: Pair) -> Iterator[Difference]:
@@ -22,7 +24,7 @@ def _within_a_path(pair: Pair) -> Iterator[Difference]:
         if was is None or not may_have_written(now) or not pair.sees(call.path):
             continue
         other_was, other_now = latest.get(call.path, (was, now))
-        if 0 < was.closed < other_was.opened and other_now.closed <= now.opened:
+        if _precedes(pair.old, was, other_was) and other_now.closed <= now.opened:
             other = other_was.call
             message = (
                 f"In step {call.step!r}, {call.tool} ({call.id[:8]}) follows {other.tool} "
@@ -30,6 +32,15 @@ def _within_a_path(pair: Pair) -> Iterator[Difference]:
             )
             yield Difference(kind="write", message=message, step=call.step, tool=call.tool)
         latest[call.path] = was, now
+
+
+def _precedes(side: Side, first: CallState, second: CallState) -> bool:
+    """Whether its step had the answer of one before it asked for the other."""
+    turns = side.turns.get(first.call.step)
+    if turns is None or not is_own(first.call.path, first.call.step):
+        return 0 < first.closed < second.opened
+    answered = turns.get((TurnKind.ANSWER, first.call.id))
+    return answered is not None and answered < turns.get((TurnKind.ASK, second.call.id), 0)
 
 
 def _between_steps(pair: Pair) -> Iterator[Difference]:

@@ -19,7 +19,7 @@ from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.state import Product, Record, StepState
 from affidavit.contracts.values.difference import Change, changes
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import StepStatus, Visibility
+from affidavit.contracts.vocabulary import StepStatus, TurnKind, Visibility
 
 T = TypeVar("T")
 
@@ -64,9 +64,13 @@ def refs_to_compare(old: Record, new: Record) -> set[Ref]:
             yield from ((("input", path, i.name), i.value) for i in flow.admission.inputs)
         for path, step in record.steps.items():
             yield (step.status, path), step.output or step.error
-            yield ("stray", record.run_id), step.stray.arguments if step.stray else None
+            if step.stray is not None:
+                twin = old.calls.get(step.stray.id)
+                sides = (step.stray, twin.call) if twin else (step.stray,)
+                yield from (("stray", ref) for s in sides for ref in (s.arguments, s.bound))
         for call_id, state in record.calls.items():
             yield ("arguments", call_id), state.call.arguments
+            yield ("bound", call_id), state.call.bound
             yield ("result", call_id), state.result
             yield (state.status, call_id), state.error
         for path, product in record.products.items():
@@ -96,6 +100,18 @@ class Side:
         for product in self.record.products.values():
             by_step.setdefault(product.event.step, []).append(product)
         return by_step
+
+    @cached_property
+    def turns(self) -> Mapping[str, Mapping[tuple[TurnKind, str], int]]:
+        """For each step that spells out its order, the place of each turn in its last attempt."""
+        steps = self.record.steps
+        return {
+            path: {(turn.kind, turn.key): n for n, turn in enumerate(order.turns)}
+            if order.attempt == steps[path].started.attempt
+            else {}
+            for path, order in self.record.orders.items()
+            if path in steps and order.attempt
+        }
 
     def name_of(self, step: str) -> str:
         """A step's path without the digests that tell one run of a child flow from another."""
@@ -127,10 +143,11 @@ class Pair:
 
     @cached_property
     def stalled(self) -> frozenset[str]:
-        """Replayed steps that got no further because a fresh call could not be made."""
+        """Replayed steps that got no further because of a doubt, or for want of a fresh call."""
         old, new = self.old.record, self.new.record
+        doubtful = {outer for path, s in new.steps.items() if s.doubt for outer in lineage(path)}
         if not (self.is_replay and new.started.fresh):
-            return frozenset()
+            return frozenset(doubtful & new.steps.keys())
         strayed = {outer for path, s in new.steps.items() if s.stray for outer in lineage(path)}
         return frozenset(
             path

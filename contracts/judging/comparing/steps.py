@@ -15,7 +15,7 @@ from affidavit.contracts.judging.comparing.pair import (
     was_cut,
 )
 from affidavit.contracts.judging.reports import Difference
-from affidavit.contracts.names import ROOT, join, lineage, parent
+from affidavit.contracts.names import ROOT, join, lineage, parent, within
 from affidavit.contracts.record.events import ArtifactMade, EvidenceGiven
 from affidavit.contracts.record.state import StepState
 from affidavit.contracts.vocabulary import StepStatus
@@ -87,7 +87,8 @@ def _everything(
             f"Step {path!r} could not finish: a fresh call didn't fit the flow's budget, or "
             "needed a person. Raise the budget, or make fewer tools fresh"
         )
-        yield Difference(kind="evidence", message=message, step=path)
+        doubts = (s.doubt for p, s in pair.new.record.steps.items() if s.doubt and within(p, path))
+        yield Difference(kind="evidence", message=next(doubts, message), step=path)
         return
     if not (before and after):
         yield from _outcome(pair, before, after)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from affidavit.actors.executors.calls import entry
-from affidavit.actors.executors.context import place_or_refusal
+from affidavit.actors.executors.context import site_or_refusal
 from affidavit.integrations.own_tools import tool_of
 
 SEND = "_affidavit_send"
@@ -19,7 +19,7 @@ Relay = Callable[..., Any]
 
 
 def on_runtime_loop() -> bool:
-    return place_or_refusal("A governed model or tool").attempt.shop.on_loop()
+    return site_or_refusal("A governed model or tool").step_pass.services.on_loop()
 
 
 async def call_in_thread(relay: Relay, send: Callable[[], Any], arguments: dict[str, Any]) -> Any:

@@ -16,7 +16,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from affidavit.contracts.refusals import Refusal
+from affidavit.actors.executors.calls.authority import refused
 from affidavit.integrations.frameworks.models import (
     Chunk,
     ModelCalls,
@@ -137,7 +137,8 @@ def _recorded(
     native = [tool for tool in options.get("tools", ()) if _is_native(tool)]
     servers = options.get("mcp_servers") or getattr(model, "mcp_servers", None)
     if servers or any(tool.get("type") == "mcp" for tool in native):
-        raise Refusal(
+        raise refused(
+            "a model",
             "call.ungoverned",
             "The provider would call an MCP server's tools itself, out of the runtime's sight, so "
             "the request was not sent. Connect to the server, and put its tools in a ToolNode.",

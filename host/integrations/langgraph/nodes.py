@@ -18,8 +18,9 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.errors import GraphBubbleUp
 from langgraph.pregel._write import ChannelWrite
 
-from affidavit.actors.executors.attempt import Attempt, current_place
-from affidavit.actors.executors.context import place_or_refusal
+from affidavit.actors.executors.context import site_or_refusal
+from affidavit.actors.executors.site import current_site
+from affidavit.actors.executors.step_pass import StepPass
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.langgraph.oversight import looking_out
 
@@ -47,7 +48,7 @@ class _Writes:
             raise _repeat("A runnable under with_retry", since[0])
 
 
-_tasks: WeakKeyDictionary[Attempt, dict[str, _Writes]] = WeakKeyDictionary()
+_tasks: WeakKeyDictionary[StepPass, dict[str, _Writes]] = WeakKeyDictionary()
 
 
 class GovernedNode(Runnable[Any, Any]):
@@ -85,17 +86,17 @@ def governed_writer(node: str, writer: Runnable[Any, Any]) -> Runnable[Any, Any]
 
 @contextmanager
 def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -> Iterator[None]:
-    place = place_or_refusal(f"Node {node!r} of a governed graph")
+    site = site_or_refusal(f"Node {node!r} of a governed graph")
     task, _ = _task_and_try(config)
-    writes = _tasks.setdefault(place.attempt, {}).setdefault(task, _Writes())
+    writes = _tasks.setdefault(site.step_pass, {}).setdefault(task, _Writes())
     if from_the_top and writes.tools:
         raise writes.error or _repeat(f"Node {node!r}", writes.tools[0])
 
     def before_write(what: str) -> None:
         writes.note(what)
-        place.before_write(what)  # The nodes around this one have written too.
+        site.before_write(what)  # The nodes around this one have written too.
 
-    token = current_place.set(evolve(place, before_write=before_write))
+    token = current_site.set(evolve(site, before_write=before_write))
     try:
         with looking_out(writes.note_chain):
             yield
@@ -105,7 +106,7 @@ def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -
             writes.error = error
         raise
     finally:
-        current_place.reset(token)
+        current_site.reset(token)
 
 
 def _task_and_try(config: RunnableConfig | None) -> tuple[str, int]:

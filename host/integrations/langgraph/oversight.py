@@ -10,8 +10,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
-from affidavit.actors.executors.attempt import current_place
-from affidavit.contracts.refusals import Refusal
+from affidavit.actors.executors.calls.authority import refused
+from affidavit.actors.executors.site import current_site
 
 MARK = "affidavit_governed"
 """In the metadata of a governed tool or model. Their own metadata is not inherited."""
@@ -59,7 +59,8 @@ def check_graph_is_governed(what: str) -> None:
     config = var_child_runnable_config.get() or {}
     in_graph = "langgraph_node" in config.get("metadata", {})
     if in_graph and _lookout.get() is None and not _in_a_call():
-        raise Refusal(
+        raise refused(
+            "a model or tool",
             "call.ungoverned",
             f"{what} was called by a graph that isn't governed, whose tools and retries could "
             "repeat a write. Run the copy that Governance.graph(...) returns.",
@@ -67,14 +68,15 @@ def check_graph_is_governed(what: str) -> None:
 
 
 def _in_a_call() -> bool:
-    place = current_place.get()
+    place = current_site.get()
     return place is not None and place.call is not None
 
 
 def _check(what: str, remedy: str, kwargs: dict[str, Any]) -> None:
     # What a recorded call does inside itself is covered by its own effect and cost.
     if not (kwargs.get("metadata") or {}).get(MARK) and not _in_a_call():
-        raise Refusal(
+        raise refused(
+            "a model or tool",
             "call.ungoverned",
             f"{what} isn't governed, so it was not run. Call the copy that Governance.{remedy} "
             "returns.",

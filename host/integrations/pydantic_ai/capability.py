@@ -14,8 +14,8 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
-from affidavit.actors.executors.attempt import current_place
-from affidavit.contracts.refusals import Refusal
+from affidavit.actors.executors.calls.authority import refused
+from affidavit.actors.executors.site import current_site
 from affidavit.integrations.frameworks.models import ModelCalls
 from affidavit.integrations.frameworks.roster import Declarations, Roster
 from affidavit.integrations.prices import Prices
@@ -74,7 +74,7 @@ class Governance(BaseDurabilityCapability[Any]):
 
     @property
     def in_durable_context(self) -> bool:
-        return current_place.get() is not None
+        return current_site.get() is not None
 
     def get_durable_operation_backend(self) -> Operations:
         return Operations(self.name, self._roster)
@@ -103,7 +103,8 @@ class Governance(BaseDurabilityCapability[Any]):
         """Runs after each hook that could have chosen another model."""
         kinds = {native.kind for native in request_context.model_request_parameters.native_tools}
         if _ACTING_NATIVE_TOOL in kinds and not self._roster.is_inline(_ACTING_NATIVE_TOOL):
-            raise Refusal(
+            raise refused(
+                "a model",
                 "call.ungoverned",
                 "The provider would call an MCP server's tools itself, out of the runtime's sight, "
                 "so the request was not sent. Connect to the server with a toolset, or if none of "
@@ -127,7 +128,8 @@ class Governance(BaseDurabilityCapability[Any]):
     ) -> Any:
         name = output_context.function_name or "the output function"
         if output_context.has_function and not self._roster.is_inline(name):
-            raise Refusal(
+            raise refused(
+                "an output function",
                 "call.ungoverned",
                 f"The output function {name!r} would run again on every resume and replay, so it "
                 "was not run. If that is safe, because it acts only through af.tool functions, "

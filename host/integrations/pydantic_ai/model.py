@@ -23,7 +23,7 @@ from pydantic_ai.settings import ModelSettings, merge_model_settings
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_jsonable_python
 
-from affidavit.contracts.refusals import Refusal
+from affidavit.actors.executors.calls.authority import refused
 from affidavit.integrations.frameworks.models import (
     Chunk,
     ModelCalls,
@@ -124,7 +124,8 @@ class GovernedModel(WrapperModel):
             yield _RecordedStream(opening, prepared, chunks)
 
     async def batch_create(self, requests: Sequence[Any]) -> NoReturn:
-        raise Refusal(
+        raise refused(
+            "a model",
             "call.ungoverned",
             f"A batch for {self.model_name!r} can't be reserved or recorded, so it was not sent. "
             "Remove BatchModelRequests from the agent.",

@@ -18,6 +18,7 @@ from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.details import withheld_for
+from affidavit.contracts.reading.runs import failure_of
 from affidavit.contracts.record.events import Replays
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Problem, Refusal
@@ -150,6 +151,9 @@ class Replayer:
         if (report := await recorded_report(self._reader, replay)) is None:
             if replay.divergence is not None and replay.divergence.code == "run.limit":
                 raise Refusal("run.limit", self._system.settings.limits.past_events())
+            if (stop := replay.divergence) is not None and stop.code == "backend.mismatch":
+                stored = await self._reader.payloads(filter(None, [stop.detail]))
+                raise Refusal(stop.code, failure_of(stop, stored).message)
             raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
         return report
 

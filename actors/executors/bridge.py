@@ -1,0 +1,100 @@
+"""Making a call on the runtime's loop for a `def` step, from its thread or a loop of its own."""
+
+import threading
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+import anyio
+
+from affidavit.actors.executors.cancelling import cancel_again
+from affidavit.actors.executors.site import Site, acting_for
+from affidavit.actors.executors.step_pass import Unwound
+from affidavit.actors.mail import loop
+from affidavit.actors.usercode.containment import Error, Value
+
+T = TypeVar("T")
+
+
+async def on_runtime_loop(site: Site, work: Callable[[], Awaitable[T]]) -> T:
+    """A cancellation is passed on, and takes effect here only if it does there."""
+    if site.step_pass.services.on_loop():
+        return await work()
+    done, soon = loop.new_event(), loop.from_thread()
+    errand = _Errand(site, work, loop.current_task(), lambda: soon(done.set))
+    cancellation = None
+    while not done.is_set():
+        try:
+            with anyio.CancelScope(shield=cancellation is not None):
+                await done.wait()
+        except anyio.get_cancelled_exc_class() as raised:
+            cancellation = raised
+            errand.cancel()
+    if cancellation is not None:
+        if errand.outcome is None:
+            raise cancellation
+        cancel_again(cancellation)
+    result: T = errand.result()
+    return result
+
+
+def from_thread(site: Site, work: Callable[[], Awaitable[Any]]) -> Any:
+    done = threading.Event()
+    errand = _Errand(site, work, threading.get_ident(), done.set)
+    done.wait()
+    return errand.result()
+
+
+class _Errand:
+    def __init__(
+        self,
+        site: Site,
+        work: Callable[[], Awaitable[Any]],
+        caller: Hashable,
+        on_done: Callable[[], object],
+    ) -> None:
+        self.outcome: Value | Error | None = None
+        self._step_pass = step_pass = site.step_pass
+        self._work, self._caller, self._on_done = work, caller, on_done
+        self._scope: loop.CancelScope | None = None
+        self._context = copy_context()
+        step_pass.on_close[self._finish] = None
+        if step_pass.gone:
+            raise site.refusal() or Unwound
+        self._soon(self._start)
+
+    def cancel(self) -> None:
+        self._soon(lambda: self._scope.cancel() if self._scope else None)
+
+    def result(self) -> Any:
+        if isinstance(self.outcome, Value):
+            return self.outcome.value
+        raise self.outcome.error if self.outcome else Unwound
+
+    def _soon(self, act: Callable[[], object]) -> None:
+        try:
+            self._step_pass.services.soon(act)
+        except RuntimeError:  # The runtime's loop has closed.
+            self._finish()
+
+    def _start(self) -> None:
+        if not self._step_pass.gone:
+            self._context.run(self._step_pass.services.tasks.start_soon, self._run)
+            self._scope = loop.cancel_scope()
+
+    async def _run(self) -> None:
+        assert self._scope is not None
+        try:
+            with self._scope, suppress(Unwound):
+                acting_for.set((loop.current_task(), self._caller))
+                self.outcome = Value(await self._work())
+        except Exception as error:
+            self.outcome = Error(error)
+        finally:
+            self._finish()
+
+    def _finish(self) -> None:
+        self._step_pass.on_close.pop(self._finish, None)
+        with suppress(RuntimeError):  # The caller's loop has closed.
+            self._on_done()

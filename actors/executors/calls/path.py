@@ -1,0 +1,273 @@
+"""The one way from asking for a tool, a wait, a child flow or a map to getting its outcome.
+
+The caller only waits here. What the matcher lets go is sent or recalled in a task of its own, so
+that no cancellation of the caller can come between a tool's effect and the recording of it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from contextvars import copy_context
+from typing import Any, assert_never
+
+import anyio
+
+from affidavit.actors.executors.answers import read_outcome
+from affidavit.actors.executors.busy import has_other_work
+from affidavit.actors.executors.cancelling import cancel_again
+from affidavit.actors.executors.divergence import diverge, obstruct
+from affidavit.actors.executors.site import Site, acting_for
+from affidavit.actors.executors.step_pass import PendingCall, Unwound
+from affidavit.actors.mail import loop
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
+from affidavit.actors.usercode.containment import Error, Value
+from affidavit.contracts.judging.comparison import UNSURE
+from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record.events import CallState, Warned
+from affidavit.contracts.record.state import is_unknown_write
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import CallStatus, Cut, Effect
+
+_SHORTEST_PAUSE_SECONDS = 0.002
+
+
+class OpenCall(ABC):
+    tool: Tool | None = None
+    payloads: tuple[Payload, ...] = ()
+    """What the ticket refers to."""
+
+    def __init__(self, site: Site, ticket: Ticket) -> None:
+        self.site, self.ticket = site, ticket
+        self.step_pass, self.driver = site.step_pass, site.driver
+        self.pending: PendingCall | None = None
+        self.outcome: Value | Error | None = None
+        self.count = 0
+        """How many items a map has started, or how much the caller has had of a stream."""
+        self.in_thread = acting_for.get() is not None
+        self.context = copy_context()
+        self._asked_at = loop.now()
+        self._woken: loop.Event | None = None
+        self._cancellation: BaseException | None = None
+
+    @abstractmethod
+    async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
+        """Make the call. A refusal that it raises stops the pass for now."""
+
+    # In the caller's task
+
+    async def result(self) -> Any:
+        await self.ask()
+        try:
+            await self.wait_until(lambda: self.ticket.phase is Phase.DELIVERING)
+        except BaseException:
+            self.leave()
+            raise
+        return self.take()
+
+    async def ask(self) -> None:
+        site, ticket, driver = self.site, self.ticket, self.driver
+        if refusal := site.refusal():
+            await anyio.lowlevel.checkpoint()
+            raise refusal
+        if not site.may_begin:
+            await site.park()
+        ticket.caller, ticket.at_us = site.caller(), driver.elapsed_us()
+        driver.callers[ticket] = self
+        driver.matcher.ask(ticket)
+        driver.act()
+
+    async def wait_until(self, is_done: Callable[[], object]) -> None:
+        """The matcher may put off a cancellation, so that it falls where it fell in the run."""
+        ticket, driver = self.ticket, self.driver
+        while not is_done():
+            if self.step_pass.gone:
+                raise Unwound
+            put_off = self._cancellation
+            if put_off is not None and (self.site.is_over or not ticket.cancelled):
+                self._cancellation = None
+                raise put_off
+            self._woken = loop.new_event()
+            try:
+                if put_off is None:
+                    await self._woken.wait()
+                else:
+                    with anyio.CancelScope(shield=True, deadline=driver.leash.deadline):
+                        await self._woken.wait()
+            except anyio.get_cancelled_exc_class() as cancellation:
+                if self.site.is_over or driver.matcher.cancel(ticket):
+                    raise
+                self._cancellation = cancellation
+                driver.act()
+
+    def take(self) -> Any:
+        del self.driver.callers[self.ticket]
+        self.driver.matcher.delivered(self.ticket, self.count)
+        self.driver.act()
+        if self._cancellation is not None:
+            cancel_again(self._cancellation)
+        if isinstance(self.outcome, Error):
+            raise self.outcome.error
+        return self.outcome and self.outcome.value
+
+    def leave(self) -> None:
+        """The caller has stopped waiting, say by a timeout of its own, and may ask again."""
+        step_pass, ticket, over = self.step_pass, self.ticket, self.site.is_over
+        if not over and self.pending is None and self._is_unknown_write():
+            self._start(self._send)  # It is stopped below, and so only reconciled.
+        if (pending := self.pending) is not None:
+            outlives_step = step_pass.returned and pending.serves_a_write
+            if not (pending.finished or outlives_step or ticket.stands):
+                pending.stop(Cut.STOPPED if over else Cut.ABANDONED)
+            if ticket.effect is Effect.WRITE and pending.dispatched and not over:
+                # The step can't go on in the belief that the write didn't happen.
+                step_pass.end_with(m.Suspended(again=True))
+        del self.driver.callers[ticket]
+        self.driver.matcher.leave(ticket, self.driver.elapsed_us(), self.count)
+        self.driver.act()
+
+    # From the driver
+
+    def wake(self) -> None:
+        if self._woken is not None:
+            self._woken.set()
+
+    def move(self, move: Move) -> None:
+        match move:
+            case Move.SEND:
+                self._start(self._send)
+            case Move.RECALL:
+                self._start(self._recall)
+            case Move.DELIVER | Move.EXPOSE:
+                self.wake()
+            case Move.PACE:
+                self.step_pass.end_with(m.Suspended(paced=True))
+            case Move.DIVERGE | Move.AMBIGUOUS:
+                self._start(self._diverge)
+            case _:
+                assert_never(move)
+
+    def on_outcome(self, state: CallState | None) -> None:
+        self.driver.matcher.ready(self.ticket)
+
+    # In a task of its own
+
+    def _start(self, work: Callable[[PendingCall], Coroutine[Any, Any, CallState | None]]) -> None:
+        site, step_pass, ticket = self.site, self.step_pass, self.ticket
+        if step_pass.gone or (work == self._send and (site.is_over or not site.may_begin)):
+            return
+        earlier = step_pass.latest.get(ticket.key)
+        pending = self.pending = step_pass.begin(ticket.key, ticket.effect, site.inside)
+        pending.dispatched = self._is_unknown_write()
+
+        async def run() -> None:
+            if earlier is not None and ticket.effect is not None:
+                await earlier.wait()
+            state = None
+            try:
+                state = await work(pending)
+            except Refusal as obstacle:
+                await obstruct(step_pass, obstacle)
+            step_pass.finish(ticket.key, pending)
+            self.driver.matcher.fetched(ticket, state)
+            if self.outcome is not None:
+                self.on_outcome(state)
+            elif ticket.phase is not Phase.CLOSED and not site.is_over:
+                await step_pass.mark_stuck(site.inside, site.path)
+            self.driver.act()
+
+        self.context.run(step_pass.services.tasks.start_soon, run)
+
+    def _is_unknown_write(self) -> bool:
+        recorded = self.ticket.recorded
+        return recorded is not None and recorded.loan is None and is_unknown_write(recorded.state)
+
+    async def _send(self, pending: PendingCall) -> CallState | None:
+        return await self._take_ruling(await self.send(pending), pending)
+
+    async def _recall(self, pending: PendingCall) -> CallState | None:
+        ticket, recorded = self.ticket, self.ticket.recorded
+        assert recorded is not None and ticket.call is not None
+        ruling: m.Ruling = m.Settled(recorded.state)
+        if recorded.loan is not None:
+            await self._keep_payloads()
+            reply: Reply[m.Ruling] = Reply()
+            source = recorded.state.call.id
+            await self.site.tell_planner(m.Reuse(self.step_pass.token, ticket.call, source, reply))
+            ruling = await reply.wait()
+        if ticket.pace_us:
+            await self._pace(pending, recorded.state)
+        return await self._take_ruling(ruling, pending)
+
+    async def _take_ruling(
+        self, ruling: m.Ruling | Value | Error, pending: PendingCall
+    ) -> CallState | None:
+        match ruling:
+            case m.Settled(state):
+                if self.ticket.phase is not Phase.CLOSED:
+                    await self.read(state)
+                return state
+            case Value() | Error():
+                self.outcome = ruling
+            case m.Unrecorded():
+                await self._diverge(pending)
+            case _:
+                self._park(pending)
+        return None
+
+    async def read(self, state: CallState) -> None:
+        if self.ticket.recorded is None:
+            refs = state.result, state.error
+            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.tenant, refs)
+        else:
+            stored = await self.driver.payloads.fetch(state)
+        self.outcome = await read_outcome(state, stored, self.tool)
+
+    def _park(self, pending: PendingCall) -> None:
+        """A call that was cut along with its caller, or the tool that made it, stops nothing."""
+        step_pass, slot = self.step_pass, self.ticket.slot
+        if self.ticket.effect is not None and (
+            pending.cut is Cut.ABANDONED or (pending.outer and pending.is_stopped)
+        ):
+            return
+        step_pass.parked = True
+        if pending.outer is not None or (slot is not None and slot.end and not slot.is_left):
+            step_pass.end_with(m.Suspended())
+
+    async def _diverge(self, pending: PendingCall) -> None:
+        ticket, because = self.ticket, None
+        if not ticket.key:
+            because = (
+                f"The record can't say which object {ticket.tool} is called on here. Give the tool "
+                "an identity= that tells its objects apart, such as `lambda self, ...: self.id`"
+            )
+        await self._keep_payloads()
+        await diverge(self.step_pass, ticket.call, ticket.against, because=because)
+
+    async def _keep_payloads(self) -> None:
+        await self.step_pass.services.custody.keep(self.step_pass.token.tenant, *self.payloads)
+
+    async def _pace(self, pending: PendingCall, state: CallState) -> None:
+        """In a replay, give the work beside this call the time that it had in the run."""
+        driver, step_pass = self.driver, self.step_pass
+        due = self._asked_at + self.ticket.pace_us / 10**6 - loop.now()
+        if due < _SHORTEST_PAUSE_SECONDS or not (driver.policy.paced or self._has_other_work()):
+            return
+        seconds = min(due, step_pass.services.settings.divergence_seconds - driver.paced_seconds)
+        driver.paced_seconds += seconds
+        with pending.leash.scope():
+            await anyio.sleep(seconds)
+        if seconds < due and state.status is CallStatus.FAILED and self._has_other_work():
+            summary = (
+                f"Step {state.call.step!r} had other work running when {state.call.tool} failed, "
+                "after longer than divergence_seconds, so a write by that work can't be ruled out"
+            )
+            step_pass.unnoted.append(Warned(UNSURE, summary))
+
+    def _has_other_work(self) -> bool:
+        callers = (
+            caller for caller in self.driver.callers.values() if isinstance(caller, OpenCall)
+        )
+        in_threads = sum(caller.in_thread for caller in callers)
+        return has_other_work(self.site, in_threads=in_threads)

@@ -1,0 +1,142 @@
+"""A call to a tool, whole or as a stream."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from attrs import evolve
+
+from affidavit.actors.executors.calls.authority import (
+    check_authority,
+    check_may_write,
+    grant_of,
+    noting_refusals,
+)
+from affidavit.actors.executors.calls.binding import Bound, bind
+from affidavit.actors.executors.calls.dispatch import Dispatch
+from affidavit.actors.executors.calls.path import OpenCall
+from affidavit.actors.executors.calls.streaming import Chunks
+from affidavit.actors.executors.site import Site
+from affidavit.actors.executors.step_pass import PendingCall
+from affidavit.actors.mail import messages as m
+from affidavit.contracts.matching.tickets import Phase, Ticket
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record.events import CallState
+from affidavit.contracts.values.codec import decode
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Effect, Mode
+
+
+async def call_tool(site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For a stream, the list of its chunks."""
+    return await _ToolCall(site, await _bound(site, tool, args, kwargs)).result()
+
+
+async def stream_tool(
+    site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> AsyncGenerator[Any, None]:
+    """A write's chunks come after its receipt, since a step never sees an unknown outcome."""
+    if tool.spec.effect is Effect.WRITE or site.step_pass.token.run.mode is Mode.DRY_RUN:
+        for chunk in await call_tool(site, tool, args, kwargs) or ():
+            yield chunk
+        return
+    stream = _Stream(site, await _bound(site, tool, args, kwargs))
+    await stream.ask()
+    try:
+        while await stream.has_more():
+            yield stream.next_chunk()
+    except BaseException:
+        stream.leave()
+        raise
+    stream.take()
+
+
+async def _bound(site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
+    step_pass, spec = site.step_pass, tool.spec
+    await check_authority(site)
+    with noting_refusals(site, spec.name):
+        grant_of(step_pass.order.spec.id, step_pass.tools, tool, args)
+        if spec.effect is Effect.WRITE:
+            check_may_write(site, f"tool {spec.name!r}")
+        bound = await bind(tool, args, kwargs, step_pass.services.settings)
+        if spec.effect is Effect.WRITE:
+            site.before_write(spec.name)
+    return bound
+
+
+class _ToolCall(OpenCall):
+    live: Chunks | None = None
+
+    def __init__(self, site: Site, bound: Bound) -> None:
+        spec = bound.tool.spec
+        ticket = Ticket(
+            path=site.path,
+            counts=site.visit.counts,
+            tool=spec.name,
+            digest=bound.digest + ("" if spec.effect is Effect.WRITE else site.salt),
+            effect=spec.effect,
+            arguments=bound.arguments.ref,
+            bound=bound.preset.ref if bound.preset else None,
+            receiver=bound.receiver,
+            streams=self.live is not None,
+            repeatable=bound.tool.repeatable,
+        )
+        super().__init__(site, ticket)
+        self.bound, self.tool, self.payloads = bound, bound.tool, bound.payloads
+
+    async def send(self, pending: PendingCall) -> m.Ruling:
+        ticket, call, bound = self.ticket, self.ticket.call, self.bound
+        assert call is not None
+        recorded = ticket.recorded.state if ticket.recorded and not ticket.recorded.loan else None
+        pinned = recorded is not None and (
+            call.effect is Effect.WRITE or recorded.approved or not recorded.tries
+        )
+        if recorded and pinned and recorded.call.arguments != call.arguments:
+            # `identity` lets arguments vary. What was approved, or sent before, is what is sent.
+            call, ref = recorded.call, recorded.call.arguments
+            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.tenant, [ref])
+            bound = evolve(bound, arguments=Payload(ref, stored[ref]))
+        first = ticket.twin.key if ticket.twin and ticket.twin.happened else None
+        repeats = recorded.repeats if recorded else first
+        return await Dispatch(self.site, pending, call, bound, recorded, repeats, self.live).send()
+
+
+class _Stream(_ToolCall):
+    """Its reader can be busy between chunks, so it is ready only once the reader wants more."""
+
+    def __init__(self, site: Site, bound: Bound) -> None:
+        self.live = self._chunks = Chunks(self.wake)
+        super().__init__(site, bound)
+
+    async def has_more(self) -> bool:
+        chunks, ticket = self._chunks.trees, self.ticket
+        await self.wait_until(lambda: self._has_chunk() or self.outcome)
+        if self._has_chunk():
+            return True
+        left = ticket.slot is not None and ticket.slot.is_left
+        await self.wait_until(lambda: not (left and ticket.slot) or self._has_chunk())
+        if self.count < len(chunks):
+            return True
+        self.driver.matcher.ready(ticket)
+        self.driver.act()
+        await self.wait_until(lambda: ticket.phase is Phase.DELIVERING)
+        return False
+
+    def _has_chunk(self) -> bool:
+        """A reader that left in the run gets no more than it had by then."""
+        slot, given = self.ticket.slot, len(self._chunks.trees)
+        had = slot.end.count if slot and slot.end and slot.is_left else 0
+        return self.count < min(given, had or given)
+
+    def next_chunk(self) -> Any:
+        self.count += 1
+        return decode(self._chunks.trees[self.count - 1], self.bound.tool.function.returns)
+
+    async def read(self, state: CallState) -> None:
+        if state.result is not None and not self._chunks.trees:
+            stored = await self.driver.payloads.fetch(state)
+            self._chunks.trees += loads(stored[state.result])
+        await super().read(state)
+
+    def on_outcome(self, state: CallState | None) -> None:
+        self.wake()

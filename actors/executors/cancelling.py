@@ -1,0 +1,23 @@
+"""Putting off a cancellation that has already been raised in a task."""
+
+import asyncio
+
+from affidavit.actors.mail import loop
+
+
+def cancel_again(cancellation: BaseException) -> None:
+    """Have it raised at the task's next `await`, unless the timeout behind it is left by then.
+
+    Trio's scopes and anyio's do that by themselves. `asyncio` cancels only once.
+    """
+    task = None if loop.on_trio() else asyncio.current_task()
+    if task is None:
+        return
+    requests = task.cancelling()
+
+    def cancel() -> None:
+        if not task.done() and task.cancelling() >= requests > 0:
+            task.uncancel()
+            task.cancel(*cancellation.args[:1])
+
+    task.get_loop().call_soon(cancel)

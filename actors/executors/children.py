@@ -1,0 +1,99 @@
+"""`ctx.run`: a child flow, which has a path of its own under the code that runs it."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from affidavit.actors.aside import are_large, aside
+from affidavit.actors.executors.calls.authority import (
+    check_authority,
+    check_may_write,
+    noting_refusals,
+)
+from affidavit.actors.executors.calls.path import OpenCall
+from affidavit.actors.executors.divergence import diverge
+from affidavit.actors.executors.products import Products
+from affidavit.actors.executors.site import Site, callers_context
+from affidavit.actors.executors.step_pass import PendingCall
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
+from affidavit.actors.resolving import Resolvable, resolve
+from affidavit.actors.usercode.containment import Error, Value
+from affidavit.contracts.artifacts.records import artifact_id, namesake
+from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
+from affidavit.contracts.matching.tickets import Ticket
+from affidavit.contracts.names import CHILD_SEGMENT, parent
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.reading.runs import refs_of_run, run_of
+from affidavit.contracts.record.admission import admit
+from affidavit.contracts.record.events import Admission
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.vocabulary import Effect
+
+
+async def run_child(site: Site, flow: Resolvable, inputs: Mapping[str, object]) -> Run:
+    """The child runs to its end even if the caller stops waiting, and the step waits for it."""
+    await check_authority(site)
+    step_pass, token = site.step_pass, site.step_pass.token
+    overlooked = DRIFT_CODES if step_pass.replaying else ()
+    program = await resolve(flow, token.tenant, inputs, overlooked, limits=step_pass.limits)
+    inputs = await Products(site).as_stored(inputs, program)
+    pack = step_pass.services.settings.vault.pack
+    admitted = partial(admit, program, inputs, pack, step_pass.limits, token.visibility)
+    admission, payloads = await aside(is_large(inputs), admitted)
+    step_pass.warn_of_redactions("a child flow's input", *payloads)
+    run: Run = await _Child(site, program, admission, payloads).result()
+    return run
+
+
+class _Child(OpenCall):
+    """Named for what it is given, not for its position, so that order doesn't matter."""
+
+    def __init__(
+        self, site: Site, program: Program, admission: Admission, payloads: tuple[Payload, ...]
+    ) -> None:
+        self._program, self._admission, self.payloads = program, admission, payloads
+        effects = {tool.effect for step in program.plan.manifest.tool_users for tool in step.tools}
+        self._writes, self._what = Effect.WRITE in effects, f"child flow {admission.name!r}"
+        if self._writes:
+            with noting_refusals(site, self._what):
+                check_may_write(site, self._what)
+                site.before_write(self._what)
+        ticket = Ticket(
+            path=site.path,
+            counts=site.visit.counts,
+            tool=CHILD_SEGMENT,
+            digest=digest([admission.name, admission.inputs_digest])[:16],
+            effect=None,
+            acts=bool(effects - {Effect.READ}),
+        )
+        super().__init__(site, ticket)
+
+    async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
+        step_pass, token, path = self.step_pass, self.step_pass.token, self.ticket.key
+        for outer in pending.lineage() if self._writes else ():
+            outer.writes_inside.add(path)
+        reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()
+        await step_pass.services.custody.keep(token.tenant, *self.payloads)
+        request = m.RunChild(token, path, self._program, self._admission, callers_context(), reply)
+        await self.site.tell_planner(request)
+        try:
+            with noting_refusals(self.site, self._what):
+                record = await reply.wait()
+        except Refusal as refusal:
+            return Error(refusal)
+        if isinstance(record, m.Unrecorded):
+            changed = f"The plan of {self._what} has changed. Restore it, or fork the run"
+            await diverge(step_pass, None, None, because=changed)
+        if not isinstance(record, Record):
+            return m.Parked()
+        stored = await step_pass.services.custody.fetch(token.tenant, refs_of_run(record, path))
+        outputs = (s for s, state in record.steps.items() if state.output and parent(s) == path)
+        owner = namesake(token.run_id, token.run)
+        step_pass.cites.update({artifact_id(owner, step): None for step in outputs})
+        run = partial(run_of, record, stored, flow=path, types=self._program.types, to_parent=True)
+        return Value(await aside(are_large(stored.values()), run))

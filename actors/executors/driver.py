@@ -1,0 +1,168 @@
+"""Feeds one body's matcher, carries out its moves, and keeps its one timer."""
+
+from functools import cached_property
+from typing import Protocol
+
+import anyio
+
+from affidavit.actors.executors.answers import RecordedPayloads
+from affidavit.actors.executors.step_pass import StepPass
+from affidavit.actors.mail import loop
+from affidavit.actors.mail import messages as m
+from affidavit.actors.usercode.containment import Leash
+from affidavit.contracts.matching.history import History
+from affidavit.contracts.matching.matcher import Matcher
+from affidavit.contracts.matching.policy import Policy
+from affidavit.contracts.matching.tickets import Move, Ticket
+from affidavit.contracts.record.events import CallsOrdered
+
+
+class Caller(Protocol):
+    def move(self, move: Move) -> None: ...
+
+    def wake(self) -> None: ...
+
+
+class Driver:
+    """Whoever tells `matcher` something then calls `act`."""
+
+    def __init__(
+        self,
+        step_pass: StepPass,
+        path: str,
+        leash: Leash,
+        policy: Policy,
+        history: History,
+        outer: "Driver | None" = None,
+    ) -> None:
+        self.path = path
+        self.leash = leash
+        self.policy = policy
+        self.callers: dict[Ticket, Caller] = {}
+        self.paced_seconds = 0.0
+        """How long a replay has held its answers back."""
+        self._step_pass = step_pass
+        self._history = history
+        self._outer = outer
+        self._began = loop.now()
+        self._progress = 0
+        self._waiting_since: float | None = None
+        self._timer: loop.CancelScope | None = None
+        self._resting = self._closed = False
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        """Made at the first call, so that a body which makes none pays for none."""
+        step_pass, outer = self._step_pass, self._outer.matcher if self._outer else None
+        self.leash.on_pull = self._wake_callers
+        step_pass.on_close[self.close] = None
+        if outer is None:
+            step_pass.on_ending = self._stop_noting
+        return Matcher(
+            step_pass.token.step, self.path, self.policy, self._history, step_pass.moved, outer
+        )
+
+    @cached_property
+    def payloads(self) -> RecordedPayloads:
+        step_pass = self._step_pass
+        return RecordedPayloads(step_pass.services.custody, step_pass.token.tenant, self._history)
+
+    @property
+    def is_used(self) -> bool:
+        return "matcher" in vars(self)
+
+    def elapsed_us(self) -> int:
+        return round((loop.now() - self._began) * 10**6)
+
+    def act(self) -> None:
+        matcher, step_pass = self.matcher, self._step_pass
+        while matcher.moves:
+            move, ticket = matcher.moves.popleft()
+            if caller := self.callers.get(ticket):
+                caller.move(move)
+        if self._closed:
+            return
+        if matcher.resting and not self._resting:
+            self._resting = True
+            step_pass.services.tasks.start_soon(self._rest)
+        if self._outer is None:
+            was_cut = self.policy.was_cut
+            if matcher.is_spent if was_cut else step_pass.parked and matcher.caught_up:
+                step_pass.end_with(m.Suspended())
+        self._set_timer()
+
+    def note_turns(self, *, ended: bool = False) -> None:
+        """Call it before anything is recorded that may depend on them."""
+        if self.is_used and (taken := self.matcher.take_turns(ended=ended)):
+            self._step_pass.unnoted.append(CallsOrdered(self.path, self.policy.attempt, *taken))
+
+    def end(self) -> None:
+        """The body's code has ended."""
+        if self.is_used:
+            self.matcher.end()
+            self.act()
+        self._stop_timer()
+
+    def finish(self) -> None:
+        """A tool's code has ended. Its turns are kept for when it is sent again."""
+        if self.is_used:
+            self.end()
+            self.note_turns()
+
+    def close(self) -> None:
+        self._step_pass.on_close.pop(self.close, None)
+        self._stop_timer()
+        self._wake_callers()
+
+    def _stop_noting(self, ending: m.Ending) -> None:
+        self.matcher.stop(thrown_away=isinstance(ending, m.Suspended) and ending.again)
+
+    def _wake_callers(self) -> None:
+        for caller in list(self.callers.values()):
+            caller.wake()
+
+    async def _rest(self) -> None:
+        """Let an answer pass through the tasks that wait on its caller, as `gather` does."""
+        for _ in range(4 if loop.on_trio() else 10):
+            await anyio.lowlevel.checkpoint()
+        self._resting = False
+        self.matcher.rested(self.elapsed_us())
+        self.act()
+
+    def _due(self) -> float | None:
+        """The clock runs from the first wait since any progress, so no retry loop can reset it."""
+        matcher = self.matcher
+        if matcher.progress != self._progress:
+            self._progress, self._waiting_since = matcher.progress, None
+        if self._closed or not matcher.is_waiting:
+            return None
+        if self._waiting_since is None:
+            self._waiting_since = loop.now()
+        patience = self._step_pass.services.settings.divergence_seconds
+        return self._waiting_since + patience + matcher.extra_patience_us / 10**6
+
+    def _set_timer(self) -> None:
+        if (due := self._due()) is None:
+            return
+        if self._timer is None:
+            self._timer = loop.cancel_scope(due)
+            self._step_pass.services.tasks.start_soon(self._time_out, self._timer)
+        elif due < self._timer.deadline:
+            self._timer.deadline = due
+
+    async def _time_out(self, timer: loop.CancelScope) -> None:
+        with timer:
+            await anyio.sleep_forever()
+        self._timer = None
+        if (due := self._due()) is not None and due <= max(loop.now(), timer.deadline):
+            matcher, self._waiting_since = self.matcher, None
+            matcher.stall()
+            if self.policy.was_cut and matcher.progress == self._progress and not matcher.moves:
+                self._step_pass.end_with(m.Suspended())
+                self._stop_timer()
+        self.act()
+
+    def _stop_timer(self) -> None:
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()

@@ -1,0 +1,151 @@
+"""`ctx.map`: each item runs on a path of its own, named for the item and not for its position."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn, TypeAlias
+
+import anyio
+from attrs import evolve
+
+from affidavit.actors.executors.calls.path import OpenCall
+from affidavit.actors.executors.divergence import diverge
+from affidavit.actors.executors.site import Site, Visit, current_site
+from affidavit.actors.executors.step_pass import PendingCall, Unwound
+from affidavit.actors.mail import loop
+from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
+from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.names import MAP_SEGMENT, join
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.owntype import own_type
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import digest
+
+RunItem: TypeAlias = Callable[[int, Site, Leash], Awaitable[Outcome]]
+
+
+def item_identity(item: object) -> str:
+    try:
+        return digest(encode(item, own_type(item)))
+    except Refusal:
+        # Such items are told apart only by their count, which is their position.
+        return ""
+
+
+async def map_items(
+    site: Site, function: Callable[[Any], Any], items: Sequence[Any], limit: int
+) -> list[Any]:
+    containment = site.step_pass.services.containment
+    is_async = inspect.iscoroutinefunction(function)
+
+    async def run(index: int, here: Site, leash: Leash) -> Outcome:
+        current_site.set(here)
+        work = here.visit.owning(partial(function, items[index]), is_async=is_async)
+        return await containment.run(work, leash, is_async=is_async, depth=2)
+
+    name = getattr(function, "__name__", "")
+    return await fan_out(site, name, [item_identity(item) for item in items], run, limit)
+
+
+async def fan_out(
+    site: Site, name: str, items: Sequence[str], run: RunItem, limit: int
+) -> list[Any]:
+    """Gives each of the identities in `items` a path, and `run`s it there."""
+    results: list[Any] = await _Map(site, name, items, run, limit).result()
+    return results
+
+
+class _Map(OpenCall):
+    def __init__(
+        self, site: Site, name: str, items: Sequence[str], run: RunItem, limit: int
+    ) -> None:
+        counts, identities = site.visit.counts, [digest([name, item])[:16] for item in items]
+        self._numbered = [(each, counts.take(MAP_SEGMENT, each)) for each in identities]
+        self._run, self._limit = run, limit
+        self._running: dict[Leash, None] = {}
+        self._results: list[Any] = [None] * len(items)
+        self._errors: dict[int, BaseException] = {}
+        self._item_ended: loop.Event | None = None
+        self._ended = loop.new_event()
+        self._left = False
+        ticket = Ticket(
+            path=site.path,
+            counts=counts,
+            tool=MAP_SEGMENT,
+            digest=digest(identities)[:16],
+            effect=None,
+            items=tuple(join(site.path, f"{MAP_SEGMENT}{each}#{n}") for each, n in self._numbered),
+        )
+        super().__init__(site, ticket)
+
+    async def result(self) -> Any:
+        try:
+            return await super().result()
+        except BaseException:
+            if self._left:
+                with anyio.CancelScope(shield=True):
+                    await self._ended.wait()
+            raise
+
+    def leave(self) -> None:
+        """Asked for again, it has the same paths, so no item sends a write twice."""
+        super().leave()
+        self._left = True
+        for identity, number in self._numbered:
+            self.ticket.counts.give_back(MAP_SEGMENT, identity, number)
+        for leash in list(self._running):
+            leash.pull()
+
+    def move(self, move: Move) -> None:
+        if move is Move.SEND:
+            # It is no pending call: a pass that stops waits for its items' calls, not its items.
+            self.context.run(self.step_pass.services.tasks.start_soon, self._run_items)
+        else:
+            super().move(move)
+
+    async def send(self, pending: PendingCall) -> NoReturn:
+        raise AssertionError("a map is never sent")
+
+    async def _run_items(self) -> None:
+        matcher, paths, slot = self.driver.matcher, self.ticket.items, self.ticket.slot
+        recorded = max((i + 1 for i, path in enumerate(paths) if matcher.has_path(path)), default=0)
+        started_before = slot.end.count if slot and slot.end else None
+        try:
+            async with anyio.create_task_group() as tasks:
+                for index in range(len(paths)):
+                    # What kept the run from starting more must get its chance to do so again.
+                    await self._until_fewer(1 if index == started_before else self._limit)
+                    if self._left or (self._errors and index >= max(recorded, started_before or 0)):
+                        break
+                    leash = Leash()
+                    self._running[leash], self.count = None, index + 1
+                    tasks.start_soon(self._run_item, index, leash)
+        finally:
+            self._ended.set()
+        if self.ticket.phase is not Phase.CLOSED and self.step_pass.ending is None:
+            errors = self._errors
+            self.outcome = Error(errors[min(errors)]) if errors else Value(self._results)
+            matcher.ready(self.ticket)
+            self.driver.act()
+
+    async def _until_fewer(self, than: int) -> None:
+        while len(self._running) >= than:
+            self._item_ended = loop.new_event()
+            await self._item_ended.wait()
+
+    async def _run_item(self, index: int, leash: Leash) -> None:
+        path, matcher = self.ticket.items[index], self.driver.matcher
+        matcher.visit(path)
+        here = evolve(self.site, visit=Visit(path, self.site.visit, leash))
+        match await self._run(index, here, leash):
+            case Value(value):
+                self._results[index] = value
+                if (missed := matcher.unasked(path)) is not None and not self._left:
+                    await diverge(self.step_pass, None, missed)
+            case Error(Unwound()):
+                self._left = True
+            case Error(error):
+                self._errors[index] = error
+        del self._running[leash]
+        if self._item_ended is not None:
+            self._item_ended.set()

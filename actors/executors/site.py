@@ -1,0 +1,121 @@
+"""Where in a run some code is: which pass, on which path, inside which call."""
+
+import threading
+from collections.abc import Callable, Hashable
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, NoReturn, Protocol
+
+from attrs import define, field, frozen
+
+from affidavit.actors.executors.calls.binding import Bound
+from affidavit.actors.executors.driver import Driver
+from affidavit.actors.executors.step_pass import PendingCall, StepPass
+from affidavit.actors.mail import loop
+from affidavit.actors.mail import messages as m
+from affidavit.actors.usercode.containment import Leash, Outcome
+from affidavit.contracts.matching.counts import Counts
+from affidavit.contracts.matching.tickets import MAIN
+from affidavit.contracts.record.events import Call
+from affidavit.contracts.refusals import Refusal
+
+
+class RemoteTools(Protocol):
+    lease_us: int
+
+    async def run_tool(self, site: "Site", bound: Bound) -> tuple[Outcome, bool]:
+        """Also says whether the worker could still be executing it."""
+
+
+@define(eq=False)
+class Visit:
+    """One execution of the code at a path: a step's, a tool's or a map item's."""
+
+    path: str
+    outer: "Visit | None" = None
+    """For a map item, the visit that runs its map."""
+    leash: Leash | None = None
+    """For a map item, what stops it."""
+    counts: Counts = field(factory=Counts)
+    owner: Hashable = None
+    """Its own task or thread."""
+
+    @property
+    def is_stopped(self) -> bool:
+        pulled = self.leash is not None and self.leash.pulled
+        return pulled or (self.outer is not None and self.outer.is_stopped)
+
+    def owning(self, work: Callable[[], Any], *, is_async: bool) -> Callable[[], Any]:
+        """`work`, which first notes the task or thread that it runs in."""
+
+        def begin() -> Any:
+            self.owner = loop.current_task() if is_async else threading.get_ident()
+            return work()
+
+        return begin
+
+
+@frozen
+class Site:
+    step_pass: StepPass
+    driver: Driver
+    visit: Visit
+    context_at: Callable[["Site"], object]
+    """Makes the `af.Context` of a tool that is called from here."""
+    workers: RemoteTools | None = None
+    call: Call | None = None
+    inside: PendingCall | None = None
+    salt: str = ""
+    """Sets this visit's reads apart from an earlier one's, so that the record answers none."""
+    before_write: Callable[[str], None] = lambda _: None
+    """Told what is about to write from here, and may refuse it. Map items inherit it."""
+
+    @property
+    def path(self) -> str:
+        return self.visit.path
+
+    @property
+    def is_over(self) -> bool:
+        return self.step_pass.is_over(self.inside)
+
+    def caller(self) -> Hashable:
+        """The task or thread that is asking, as the matcher knows it."""
+        me: Hashable = loop.current_task()
+        if (acting := acting_for.get()) is not None and acting[0] is me:
+            me = acting[1]
+        if me != self.visit.owner:
+            return me
+        return self.path if self.visit.outer else MAIN
+
+    def refusal(self) -> Refusal | None:
+        """Why code here can no longer do anything, if it can't."""
+        if not (self.is_over or self.visit.is_stopped):
+            return None
+        return Refusal(
+            "token.revoked",
+            f"Step {self.step_pass.token.step!r} has ended or been stopped, so this code has no "
+            "authority to make calls. Finish a step's threads and tasks before it returns.",
+        )
+
+    @property
+    def may_begin(self) -> bool:
+        """A step that is stopping starts nothing, but lets its tools under way finish."""
+        return self.step_pass.ending is None or self.inside is not None
+
+    async def tell_planner(self, message: m.ToPlanner) -> None:
+        self.driver.note_turns()
+        await self.step_pass.tell_planner(message)
+
+    async def park(self) -> NoReturn:
+        await self.step_pass.park(self.inside, self.path)
+
+
+current_site: ContextVar[Site | None] = ContextVar("affidavit_site", default=None)
+acting_for: ContextVar[tuple[object, Hashable] | None] = ContextVar("affidavit_for", default=None)
+"""A task of the runtime's loop, and the thread or other loop's task whose call it makes."""
+
+
+def callers_context() -> Context:
+    """Steps see the context variables of whoever started the run, but are not inside its step."""
+    context = copy_context()
+    context.run(current_site.set, None)
+    return context

@@ -1,0 +1,261 @@
+"""One pass through one step: what it has under way, and how it is brought to a stop."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NoReturn
+
+import anyio
+from attrs import define, field
+
+from affidavit.actors.aside import aside
+from affidavit.actors.executors.entropy import Entropy
+from affidavit.actors.executors.services import Services
+from affidavit.actors.mail import loop
+from affidavit.actors.mail import messages as m
+from affidavit.actors.usercode.containment import Leash
+from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.events import Call
+from affidavit.contracts.values.bulk import LARGE_BYTES
+from affidavit.contracts.vocabulary import Cut, Effect, Visibility
+
+
+class Unwound(asyncio.CancelledError):
+    """Ends a thread or stray task that was waiting in a call when its pass ended."""
+
+
+@define(eq=False)
+class PendingCall:
+    """A call, or with no effect a child flow, that is under way in a task of its own."""
+
+    effect: Effect | None
+    outer: "PendingCall | None"
+    leash: Leash = field(factory=Leash)
+    cut: Cut | None = None
+    dispatched: bool = False
+    parked_inside: bool = False
+    """A call that it made will never return, so it can't finish."""
+    writes_inside: set[str] = field(factory=set)
+    """The writes, and the child flows that can write, that its tool may have carried out."""
+    finished: bool = False
+    _end: "loop.Event | None" = None
+
+    def stop(self, why: Cut) -> None:
+        self.cut = self.cut or why
+        self.leash.pull()
+
+    def lineage(self) -> Iterator["PendingCall"]:
+        pending: PendingCall | None = self
+        while pending is not None:
+            yield pending
+            pending = pending.outer
+
+    @property
+    def serves_a_write(self) -> bool:
+        return any(pending.effect is Effect.WRITE for pending in self.lineage())
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.leash.pulled or self.leash.expired
+
+    def finish(self) -> None:
+        self.finished = True
+        if self._end is not None:
+            self._end.set()
+
+    async def wait(self) -> None:
+        if not self.finished:
+            self._end = self._end or loop.new_event()
+            await self._end.wait()
+
+
+class StepPass:
+    def __init__(self, order: m.RunStep, services: Services) -> None:
+        self.order = order
+        self.services = services
+        self.token = token = order.token
+        self.limits = services.settings.limits
+        self.tools = order.program.tools[order.spec.id]
+        self.replaying = not order.policy.sends
+        self.entropy = Entropy(token.run.seed, token.step, order.draws, services.settings.now_us)
+        self.leash = Leash(token.deadline)
+        self.depth = 2 if enclosing_calls(token.step) else 0
+        """Whose threads it uses. Those of steps and tools may all be waiting for a tool's child."""
+        self.moved = NO_MOVED_WRITES
+        if order.policy.sends and (order.history.inherited or order.foreign):
+            loans = (*order.history.inherited, *order.foreign)
+            self.moved = MovedWrites(token.step, loans, order.orphans)
+        self.pending: dict[PendingCall, None] = {}
+        self.latest: dict[str, PendingCall] = {}
+        """By key, what is under way. A call that is asked for again waits for it to finish."""
+        self.ending: m.Ending | None = None
+        """Once set, whatever the step's code returns or raises is ignored."""
+        self.on_ending: Callable[[m.Ending], None] = lambda _: None
+        self.on_close: dict[Callable[[], None], None] = {}
+        self.parked = False
+        """One of its calls can't go on. The pass ends once it has caught up with its record."""
+        self.unnoted: list[m.Notice] = []
+        self.unkept: list[Payload] = []
+        """What notices refer to that were made where nothing could be awaited."""
+        self.cites: dict[str, None] = {}
+        self.unsure: set[str] = set()
+        """The writes that this pass has left with an unknown outcome."""
+        self.stopped_in_time = False
+        """`ending` was decided before the deadline, and not by the calls that the deadline cut."""
+        self.returned = False
+        """The step's own code has ended."""
+        self.gone = False
+        self._change: anyio.Event | None = None
+
+    def is_over(self, inside: PendingCall | None) -> bool:
+        """Whether the step's own code, or that of the tool it is `inside`, has lost its say."""
+        if inside is None:
+            return self.gone or self.returned or self.leash.pulled or self.leash.expired
+        return self.gone or inside.finished or inside.is_stopped
+
+    # The record
+
+    async def keep(self, data: bytes, what: str) -> Payload:
+        """Redact, hash and store. What the step gets back is read from the payload returned."""
+        pack = partial(self.services.settings.vault.pack, data)
+        payload = await aside(len(data) > LARGE_BYTES, pack)
+        self.warn_of_redactions(what, payload)
+        await self.services.custody.keep(self.token.tenant, payload)
+        return payload
+
+    def pack(self, data: bytes, what: str) -> Payload:
+        payload = self.services.settings.vault.pack(data)
+        self.warn_of_redactions(what, payload)
+        return payload
+
+    def warn_of_redactions(self, what: str, *payloads: Payload) -> None:
+        for payload in payloads:
+            if payload.redactions:
+                self.unnoted += redaction_warnings(f"{what} in step {self.token.step!r}", [payload])
+
+    async def tell_planner(self, message: m.ToPlanner) -> None:
+        """Draws go first, so that nothing that depends on one is recorded without it."""
+        await self.send_notices()
+        await self.services.planner.send(message)
+
+    async def send_notices(self) -> None:
+        while self.unkept:
+            await self.services.custody.keep(self.token.tenant, self.unkept.pop())
+        if notices := (*self.entropy.take_unnoted(), *self.unnoted):
+            self.unnoted.clear()
+            await self.services.planner.send(m.Note(self.token, notices))
+
+    def show(self, call: Call, part: str, content: Payload) -> None:
+        if self.token.visibility is Visibility.OPERATOR:
+            self.services.settings.instruments.tell(
+                "content", self.token.run_id, call.id, part, content.data
+            )
+
+    # Calls under way
+
+    def begin(self, key: str, effect: Effect | None, outer: PendingCall | None) -> PendingCall:
+        pending = self.latest[key] = PendingCall(effect, outer)
+        pending.leash.deadline = (outer.leash if outer else self.leash).deadline
+        self.pending[pending] = None
+        return pending
+
+    def finish(self, key: str, pending: PendingCall) -> None:
+        del self.pending[pending]
+        if self.latest.get(key) is pending:
+            del self.latest[key]
+        pending.finish()
+        self._unwind_if_clear()
+        self._changed()
+
+    async def wait_for_children(self, of: PendingCall) -> None:
+        """A child flow goes on after the tool that ran it was cut."""
+        for child in [p for p in self.pending if p.effect is None and of in p.lineage()]:
+            await child.wait()
+
+    async def finish_pending(self, *, interrupted: bool) -> None:
+        """After the step's code has ended, see every call to a recorded outcome."""
+        self.returned = True
+        if self.pending and not interrupted:
+            self._stop_pending(Cut.ABANDONED, spare_writes=True)
+            with anyio.CancelScope(deadline=self.leash.deadline):
+                while not (all(p.parked_inside for p in self.pending) or self.leash.pulled):
+                    await self._next_change()
+        if self.pending:
+            self._stop_pending(Cut.STOPPED, spare_writes=False)
+            await self.services.planner.send(m.Revoke(self.token, 0.0))
+            while self.pending:
+                await self._next_change()
+
+    # Stopping
+
+    def end_with(self, ending: m.Ending) -> None:
+        """Decide that this pass ends so. Calls under way finish, and then it is unwound."""
+        self.stopped_in_time |= not self.leash.expired
+        outranks = isinstance(ending, m.Diverged) and isinstance(self.ending, m.Suspended)
+        if self.ending is None or outranks:
+            self.ending = ending
+            self.on_ending(ending)
+        self._unwind_if_clear()
+
+    def unwind(self, grace_seconds: float | None) -> None:
+        """With a grace, only writes are waited for, and only so long."""
+        self.end_with(m.Suspended())
+        if grace_seconds is not None:
+            self._stop_pending(Cut.STOPPED, spare_writes=True)
+            if self.pending:
+                self.services.tasks.start_soon(self._cut_after, grace_seconds)
+
+    async def mark_stuck(self, inside: PendingCall | None, path: str) -> None:
+        """The call at `path` will never return, so the tools around it can't finish."""
+        if inside is not None:
+            for pending in inside.lineage():
+                pending.parked_inside = True
+            self._unwind_if_clear()
+            self._changed()
+            if not self.gone:
+                await self.services.planner.send(m.Stuck(self.token, path))
+
+    async def park(self, inside: PendingCall | None, path: str) -> NoReturn:
+        """Never return to the caller, so that no handler can take a stop for an error."""
+        await self.mark_stuck(inside, path)
+        closed = loop.new_event()
+        self.on_close[closed.set] = None
+        if not self.gone:
+            await closed.wait()
+        raise Unwound
+
+    def close(self) -> None:
+        self.gone = True
+        self._changed()
+        while self.on_close:
+            self.on_close.popitem()[0]()
+
+    def _unwind_if_clear(self) -> None:
+        if self.ending and all(p.effect is Effect.WAIT or p.parked_inside for p in self.pending):
+            self.leash.pull()
+            self._changed()
+
+    def _stop_pending(self, why: Cut, *, spare_writes: bool) -> None:
+        for pending in list(self.pending):
+            if not (spare_writes and pending.serves_a_write):
+                pending.stop(why)
+
+    async def _cut_after(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while not self.gone:
+                await self._next_change()
+        self._stop_pending(Cut.STOPPED, spare_writes=False)
+        self.leash.pull()
+        self._changed()
+
+    async def _next_change(self) -> None:
+        self._change = self._change or anyio.Event()
+        await self._change.wait()
+
+    def _changed(self) -> None:
+        if self._change is not None:
+            self._change.set()
+            self._change = None

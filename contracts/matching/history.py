@@ -1,0 +1,61 @@
+"""What the record holds for one body."""
+
+from collections.abc import Iterable
+
+from attrs import define, frozen
+
+from affidavit.contracts.names import CALL_SEGMENT, CHILD_SEGMENT
+from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.events import FORMAT, CallInherited, CallState
+from affidavit.contracts.record.order import NO_ORDER, Order
+from affidavit.contracts.vocabulary import CallStatus, Effect
+
+
+@frozen(kw_only=True)
+class History:
+    calls: tuple[CallState, ...] = ()
+    """This run's, with those of the tools and child flows beneath the body."""
+    inherited: tuple[CallInherited, ...] = ()
+    """The same from the run that is forked or replayed."""
+    children: tuple[tuple[str, int], ...] = ()
+    """The child flows beneath it, each with the sequence number of its start."""
+    order: Order = NO_ORDER
+    format: int = FORMAT
+
+
+NO_HISTORY = History()
+
+
+@define(eq=False)
+class RecordedCall:
+    state: CallState
+    loan: CallInherited | None = None
+    """Set if it is another run's."""
+    binding: bool = False
+    """A pass that doesn't ask for it has left the record."""
+    asked: bool = False
+
+
+def has_outcome(state: CallState) -> bool:
+    answered = state.status in (CallStatus.RETURNED, CallStatus.DENIED)
+    return answered or (state.status is CallStatus.FAILED and state.final)
+
+
+def is_binding(state: CallState) -> bool:
+    paid_for = state.status is CallStatus.RETURNED and state.call.effect is Effect.MODEL
+    return paid_for or may_have_written(state)
+
+
+def recorded_calls(history: History, *, bound_by_loans: bool) -> Iterable[RecordedCall]:
+    """A fork may change its prompts freely, so of its parent's calls only writes bind it."""
+    for loan in history.inherited:
+        binding = may_have_written(loan.state) and not (loan.adopt or loan.set_aside)
+        yield RecordedCall(loan.state, loan, binding and bound_by_loans)
+    for state in history.calls:
+        yield RecordedCall(state, None, is_binding(state))
+
+
+def is_own(path: str, body: str) -> bool:
+    """Whether `path`, which lies under `body`, is that body's and not a tool's or a child's."""
+    below = path[len(body) :]
+    return f"/{CALL_SEGMENT}" not in below and f"/{CHILD_SEGMENT}" not in below

@@ -1,0 +1,149 @@
+"""The turns that a pass is to take, in the order in which an earlier pass took them.
+
+The *firm* turns come first. They are this attempt's, so the same code takes them all again. The
+rest are from earlier attempts or a fork's parent, and only put recorded answers in order.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+
+from attrs import define
+
+from affidavit.contracts.matching.history import History, RecordedCall, has_outcome
+from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
+from affidavit.contracts.record.events import CallState, Turn
+from affidavit.contracts.vocabulary import Cut, Effect, TurnKind
+
+MAIN_LANE = 1
+UNKNOWN_LANE = 0
+"""Format 1 doesn't say which task made a call, nor just when its caller gave up."""
+
+
+@define(eq=False)
+class Slot:
+    """One recorded asking for a call, and how the caller's wait ended."""
+
+    ask: Turn
+    end: Turn | None = None
+    taken: bool = False
+    """This pass has asked for it, or passed over it."""
+    over: bool = False
+    """Its turns no longer hold up the line."""
+
+    @property
+    def is_left(self) -> bool:
+        return self.end is not None and self.end.kind is not TurnKind.ANSWER
+
+
+class Line:
+    def __init__(self, history: History, policy: Policy, own: Mapping[str, RecordedCall]) -> None:
+        self.turns: deque[tuple[Turn, Slot]] = deque()
+        self.lanes: dict[int, deque[Slot]] = {}
+        self._slots: dict[str, deque[Slot]] = {}
+        self._open: dict[str, deque[Slot]] = {}
+        order = history.order
+        self.stored = order.turns if ANOTHER_ATTEMPT != order.attempt == policy.attempt else ()
+        """The firm turns, if the record spells them out."""
+        self.implied = not order.is_known and _is_this_attempt(history, policy, own)
+        """Whether the calls' own events give the firm turns."""
+        states = [recorded.state for recorded in own.values()]
+        firm = (
+            implied_turns(states, history.format, policy.attempt) if self.implied else self.stored
+        )
+        fresh = {key for key, recorded in own.items() if recorded.state.call.tool in policy.fresh}
+        self._extend(turn for turn in firm if turn.key not in fresh)
+        self.firm_turns = len(self.turns)
+        if policy.sends and not self.implied:
+            older = (*order.turns[len(self.stored) :], *order.earlier)
+            self._extend(self._loose(older, own, history.format))
+
+    def take(self, key: str) -> Slot | None:
+        if slot := _first_untaken(self._slots.get(key)):
+            slot.taken = True
+        return slot
+
+    def next_in(self, lane: int) -> Slot | None:
+        """What the task that had this lane asked for next."""
+        return _first_untaken(self.lanes.get(lane))
+
+    def put_back(self, slot: Slot) -> None:
+        slot.taken = False
+        for slots in (self._slots[slot.ask.key], self.lanes[slot.ask.lane]):
+            if slot not in slots:
+                slots.appendleft(slot)
+
+    def _extend(self, turns: Iterable[Turn]) -> None:
+        for turn in turns:
+            if turn.kind is TurnKind.ASK:
+                slot = Slot(turn)
+                self._slots.setdefault(turn.key, deque()).append(slot)
+                self._open.setdefault(turn.key, deque()).append(slot)
+                self.lanes.setdefault(turn.lane, deque()).append(slot)
+            elif turn.kind is TurnKind.SKIP:
+                slot = Slot(turn, taken=True, over=True)
+            elif waiting := self._open.get(turn.key):
+                slot = waiting.popleft()
+                slot.end = turn
+            else:
+                continue
+            self.turns.append((turn, slot))
+
+    def _loose(
+        self, older: tuple[Turn, ...], own: Mapping[str, RecordedCall], format: int
+    ) -> Iterator[Turn]:
+        """An asking and an answer for each outcome that the firm turns don't account for."""
+        ordered = {turn.key for turn in older if turn.kind is TurnKind.ANSWER}
+        rest = implied_turns((r.state for key, r in own.items() if key not in ordered), format)
+        # What this attempt asked for and never got to see depends on no older turn.
+        unseen = [turn for turn in rest if self._open.get(turn.key)]
+        done = {(turn.kind, turn.key) for turn, _ in self.turns}
+        last_bound = max((r.state.opened for r in own.values() if r.binding), default=0)
+        for turn in (*unseen, *older, *rest):
+            if (turn.kind, turn.key) in done or (TurnKind.SKIP, turn.key) in done:
+                continue
+            done.add((turn.kind, turn.key))
+            if (recorded := own.get(turn.key)) is None:
+                continue
+            if has_outcome(recorded.state):
+                if turn.kind in (TurnKind.ASK, TurnKind.ANSWER):
+                    yield turn
+            elif turn.kind in (TurnKind.ASK, TurnKind.DROP) and _fed(recorded.state, last_bound):
+                yield turn
+
+
+def implied_turns(states: Iterable[CallState], format: int, attempt: int = 0) -> list[Turn]:
+    """The order of calls for which the record spells out none: that of their events."""
+    placed, lane = [], MAIN_LANE if format > 1 else UNKNOWN_LANE
+    for state in states:
+        key, closed = state.call.id, max(state.opened, state.closed)
+        placed.append((state.opened, 0, Turn(TurnKind.ASK, key, lane)))
+        is_write = state.call.effect is Effect.WRITE
+        gave_up = state.left or (state.cut is Cut.ABANDONED and not is_write)
+        if format == 1 and gave_up and (state.attempt == attempt or not has_outcome(state)):
+            waited_us = max(state.waited_us, state.ended_us - state.started_us)
+            kind = TurnKind.LEAVE if is_write else TurnKind.DROP
+            placed.append((closed, 1, Turn(kind, key, waited_us=waited_us)))
+        elif has_outcome(state):
+            placed.append((max(closed, state.failed_again), 1, Turn(TurnKind.ANSWER, key)))
+    return [turn for *_, turn in sorted(placed, key=lambda each: each[:2])]
+
+
+def _first_untaken(slots: deque[Slot] | None) -> Slot | None:
+    while slots and slots[0].taken:
+        slots.popleft()
+    return slots[0] if slots else None
+
+
+def _is_this_attempt(history: History, policy: Policy, own: Mapping[str, RecordedCall]) -> bool:
+    """A later attempt spells out its order, but in format 1 none did."""
+    if not policy.sends:
+        return policy.attempt != ANOTHER_ATTEMPT
+    current = [r.state.attempt == policy.attempt for r in own.values()]
+    borrows = any(recorded.loan for recorded in own.values())
+    return not borrows and (all(current) or (history.format == 1 and any(current)))
+
+
+def _fed(stream: CallState, last_bound: int) -> bool:
+    """Whether a binding call may have been made from what an unfinished stream gave."""
+    left = stream.cut is Cut.ABANDONED and stream.result is not None
+    return left and last_bound > (stream.resent or stream.opened)

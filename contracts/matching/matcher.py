@@ -1,0 +1,512 @@
+"""The state machine that decides each call of one body.
+
+A call is *held* until nothing stands in its way, *fetching* while it is sent or recalled, *ready*
+until the turns before it are taken, and *closed* once it is delivered or its caller has left.
+Every input may add to `moves`, which the driver carries out. Only `stall` stands for time.
+"""
+
+from collections import deque
+from collections.abc import Hashable
+from enum import Enum, auto
+
+from affidavit.contracts.judging.differences import counterpart
+from affidavit.contracts.matching.debts import Debts
+from affidavit.contracts.matching.history import (
+    History,
+    RecordedCall,
+    is_binding,
+    is_own,
+    recorded_calls,
+)
+from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
+from affidavit.contracts.matching.line import UNKNOWN_LANE, Line
+from affidavit.contracts.matching.log import TurnLog
+from affidavit.contracts.matching.naming import name
+from affidavit.contracts.matching.outcomes import Outcomes
+from affidavit.contracts.matching.pacing import Pacing
+from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
+from affidavit.contracts.matching.receivers import Doubt, Receivers
+from affidavit.contracts.matching.sequencer import Sequencer
+from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.matching.twins import Twins
+from affidavit.contracts.names import MAP_SEGMENT, lineage, parent
+from affidavit.contracts.record.calls import may_have_written, same_bound
+from affidavit.contracts.record.events import Call, CallState, Turn
+from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
+
+
+class _Wait(Enum):
+    """What a call can wait for, besides a debt, its twin or its object."""
+
+    TURN = auto()
+    CATCHING_UP = auto()
+    STALL = auto()
+
+
+class Matcher:
+    def __init__(
+        self,
+        step: str,
+        body: str,
+        policy: Policy,
+        history: History,
+        moved: MovedWrites = NO_MOVED_WRITES,
+        outer: "Matcher | None" = None,
+    ) -> None:
+        """`body` is the path of the step or of the tool call, and `outer` matched that call."""
+        self.moves: deque[tuple[Move, Ticket]] = deque()
+        self.gave_up_on_held = False
+        """The body left a call that its debts held back, and hasn't paid one since."""
+        self._step, self._body, self._policy = step, body, policy
+        self._moved, self._outer = moved, outer
+        self._is_format_1 = history.format == 1 and not history.order.is_known
+        self._own: dict[str, RecordedCall] = {}
+        self._paths = {path for child, _ in history.children for path in lineage(child)}
+        self._debts = Debts(body)
+        for recorded in recorded_calls(history, bound_by_loans=policy.sends):
+            self._remember(recorded)
+        self._debts.visit(body)
+        self._outcomes = Outcomes(history, policy)
+        self._receivers = Receivers(recorded.state.call for recorded in self._own.values())
+        line = Line(history, policy, self._own)
+        log = TurnLog(
+            line.stored,
+            implied=line.implied and history.format > 1,
+            outdated=bool(self._own) and not line.stored,
+        )
+        self._order = Sequencer(body, line, log, self._own)
+        self._unstarted = {
+            child for child, _ in history.children if line.implied and is_own(parent(child), body)
+        }
+        """Child flows of format 1, which have no turns."""
+        self._pacing = Pacing(policy, line, self._own)
+        self._twins = Twins()
+        self._held: dict[Hashable, dict[Ticket, None]] = {}
+        self._ready: deque[Ticket] = deque()
+        self._fetching: set[Ticket] = set()
+        """The record's own calls that are under way. Other turns may depend on them."""
+        self._was_behind = not self.caught_up
+        self._ended = False
+
+    # What the driver can ask
+
+    @property
+    def progress(self) -> int:
+        """Grows whenever the pass gets further through its record."""
+        return self._order.progress
+
+    @property
+    def resting(self) -> bool:
+        """The last caller is still running on, and nothing else is delivered until `rested`."""
+        return self._order.resting
+
+    @property
+    def caught_up(self) -> bool:
+        return not self._order.firm_turns
+
+    @property
+    def is_fetching(self) -> bool:
+        return bool(self._fetching)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Only the body's own code can get the pass any further, so a `stall` may come due."""
+        order = self._order
+        holds = any(not isinstance(reason, Ticket) for reason in self._held)
+        waits = order.in_line or holds or self._ready or self._policy.was_cut
+        return bool(waits) and order.is_free and not self._fetching
+
+    @property
+    def extra_patience_us(self) -> int:
+        """How long the body took to come to its next turn in the run, as for its own timeout."""
+        return head.waited_us if (head := self._order.head) else 0
+
+    @property
+    def is_spent(self) -> bool:
+        """The record has nothing more to give."""
+        return not (self._order.head or self._fetching or self._unstarted or self.resting)
+
+    def has_path(self, path: str) -> bool:
+        return path in self._paths
+
+    def unasked(self, item: str | None = None) -> Call | None:
+        """The first binding call of this run that the body, or one of its items, has left out."""
+        others = () if item else (r for r in self._own.values() if r.binding and not r.asked)
+        owed = (*self._debts.owed(item or self._body), *others)
+        states = [recorded.state for recorded in owed if recorded.loan is None]
+        return min(states, key=lambda state: state.opened).call if states else None
+
+    def skipped(self) -> tuple[str, ...]:
+        return tuple(key for key, r in self._own.items() if not r.asked and r.loan is None)
+
+    def take_turns(self, *, ended: bool = False) -> tuple[int, tuple[Turn, ...]] | None:
+        """What the record lacks of this pass's order. `ended` says that its attempt is over."""
+        if self._policy.sends and (ended or self.caught_up):
+            return self._order.log.take(ended=ended)
+        return None
+
+    # What the driver reports
+
+    def ask(self, ticket: Ticket) -> None:
+        self._order.open(ticket)
+        self._name(ticket, waited=False)
+        if ticket.receiver is not None:
+            self._release(Doubt.FOR_NOW)
+        self._advance()
+
+    def visit(self, path: str) -> None:
+        """A map item begins. If it ran before, in any pass, it owes what it did then."""
+        self._debts.visit(path)
+
+    def fetched(self, ticket: Ticket, state: CallState | None = None) -> None:
+        """What was sent or recalled has come to an end, with the call in this state."""
+        self._order.progress += ticket in self._fetching
+        self._fetching.discard(ticket)
+        if state is not None:
+            ticket.happened = state.status is CallStatus.RETURNED
+            if ticket.path != self._body and not ticket.stands:
+                # A map that is cancelled and asked for again is held to this.
+                self._remember(RecordedCall(state, None, is_binding(state), asked=True))
+
+    def ready(self, ticket: Ticket) -> None:
+        """The outcome is at hand, and its caller is waiting for it."""
+        if ticket.phase is Phase.FETCHING:
+            ticket.phase = Phase.READY
+            self._review(ticket)
+            self._advance()
+
+    def delivered(self, ticket: Ticket, count: int = 0) -> None:
+        """The caller has it. For a map, `count` is how many items it started."""
+        self._order.answered(ticket, count)
+        self._closed(ticket)
+
+    def rested(self, at_us: int) -> None:
+        self._order.rested(at_us)
+        self._advance()
+
+    def cancel(self, ticket: Ticket) -> bool:
+        """The caller is being cancelled. If this says no, that waits for `DELIVER` or `EXPOSE`."""
+        ticket.cancelled = self._protects(ticket)
+        if ticket.cancelled and self.caught_up and ticket.slot and not ticket.slot.is_left:
+            # An earlier attempt's order isn't worth a wait for code that may be cancelled too.
+            self._order.step_out(ticket)
+            self._review(ticket)
+            self._advance()
+        return not ticket.cancelled
+
+    def leave(self, ticket: Ticket, at_us: int, count: int = 0) -> None:
+        """The caller went without the outcome, after `count` chunks or items."""
+        recorded = ticket.recorded
+        if ticket.phase is Phase.HELD and ticket.key and not (ticket.slot and ticket.slot.is_left):
+            self.gave_up_on_held |= self._debt_against(ticket) is not None
+        if not self._order.left(ticket, at_us, count) and ticket.key:
+            ticket.counts.give_back(ticket.tool, *ticket.counted)
+        if recorded is not None and recorded.binding and may_have_written(recorded.state):
+            self._debts.owe_again(recorded)
+        self._closed(ticket)
+
+    def stall(self) -> None:
+        """The body has gone for `divergence_seconds` without doing what its record says."""
+        order, before = self._order, (self.progress, len(self.moves))
+        if Doubt.FOR_NOW in self._held:
+            for ticket in self._held.pop(Doubt.FOR_NOW):
+                self._name(ticket, waited=True)
+            order.progress += 1
+        elif stuck := order.pass_over():
+            order.log.implied = False
+            order.step_out(stuck)  # This time its caller doesn't give up.
+            order.join(stuck)
+            order.progress += 1
+            if stuck.streams and stuck.phase is not Phase.HELD and not stuck.stands:
+                self._refuse(stuck, Move.DIVERGE)  # The rest of the stream was never recorded.
+            else:
+                self._review(stuck)
+                self.moves.append((Move.EXPOSE, stuck))
+        elif before[0] == self.progress and self._policy.sends:
+            order.relax()
+        self._release(_Wait.STALL)
+        self._advance()
+        if before == (self.progress, len(self.moves)):
+            self._give_up_holding()
+
+    def end(self) -> None:
+        """The body's code has ended. A replay still counts the recorded calls that it asked for."""
+        self._ended = True
+        self._order.log.implied &= self.caught_up
+        self._order.log.close()
+        for ticket in () if self._policy.sends else list(self._order.in_line.values()):
+            if ticket.phase is Phase.HELD and ticket.stands:
+                self._fetch(ticket)
+
+    def stop(self, *, thrown_away: bool = False) -> None:
+        """The pass is being unwound, so what it does from here is no part of its order."""
+        self._order.log.close(forget_leaving=thrown_away)
+
+    # Placing a call
+
+    def _remember(self, recorded: RecordedCall) -> None:
+        call = recorded.state.call
+        if call.path not in self._paths:
+            self._paths.update(lineage(call.path))
+        if is_own(call.path, self._body):
+            self._own[call.id] = recorded
+        if recorded.binding:
+            self._debts.bind(recorded)
+
+    def _name(self, ticket: Ticket, *, waited: bool) -> None:
+        match name(ticket, self._step, self._receivers, waited=waited):
+            case Doubt.FOR_NOW:
+                self._hold(ticket, Doubt.FOR_NOW)
+            case Doubt.FOR_GOOD:
+                self._refuse(ticket, Move.AMBIGUOUS)
+            case None:
+                self._place(ticket)
+
+    def _place(self, ticket: Ticket) -> None:
+        call, order = ticket.call, self._order
+        recorded = None if ticket.tool in self._policy.fresh else self._own.get(ticket.key)
+        if call and recorded and not same_bound(recorded.state.call, call):
+            if recorded.loan is None or not self._policy.sends:
+                return self._refuse(ticket, Move.DIVERGE, recorded.state.call)
+            recorded = None
+            order.skip_call(ticket.key)
+        if recorded is not None:
+            later_maps = (key for key, _ in self._debts.owed_around(ticket.path))
+            ticket.recorded, ticket.stands = recorded, self._outcomes.stands(recorded, later_maps)
+            self._moved.claim(ticket.key)
+            self._pacing.asked(ticket)
+        if ticket.effect is Effect.WRITE:
+            self._twins.add(ticket)
+        order.join(ticket)
+        if ticket.slot is None and order.head is not None and self._policy.sends:
+            self._note_departure(ticket)
+        self._review(ticket)
+        if recorded is not None or call is None:
+            self._pay(ticket)
+
+    def _note_departure(self, ticket: Ticket) -> None:
+        """Where a call with no turn shows that the pass goes another way, don't wait to see it."""
+        order = self._order
+        if items := {item for item in ticket.items if item in self._paths}:
+            calls = (recorded.state.call for recorded in self._own.values())
+            if not self._is_format_1:
+                order.do_without({"", *(c.tool for c in calls if items & {*lineage(c.path)})})
+            order.relax()
+        elif self._is_on_record(ticket):
+            order.relax()
+        else:
+            slot = order.replaced_by(ticket, in_any_task=self.caught_up)
+            if slot is not None and not self._own[slot.ask.key].binding:
+                order.skip(slot)
+                order.relax()
+
+    def _is_on_record(self, ticket: Ticket) -> bool:
+        """Whether it can be fetched at once: fetching it does nothing that hasn't been done."""
+        is_branch = ticket.effect is None
+        is_known = ticket.tool == MAP_SEGMENT or ticket.slot or ticket.key in self._paths
+        return ticket.stands or bool(is_branch and is_known)
+
+    def _pay(self, ticket: Ticket) -> None:
+        self._unstarted.discard(ticket.key)
+        freed = [*self._debts.pay(ticket.path, ticket.key, ticket.recorded)]
+        for item in ticket.items:
+            freed += self._debts.pay(ticket.path, item)
+        if ticket.recorded is not None and ticket.recorded.binding:
+            self.gave_up_on_held = False
+            self._order.progress += ticket.slot is None
+        for reason in freed:
+            self._release(reason)
+
+    # Deciding a call
+
+    def _review(self, ticket: Ticket) -> None:
+        """Take a call as far as it can go now. Whatever may have freed it calls this."""
+        order, slot, sends = self._order, ticket.slot, self._policy.sends
+        self._unhold(ticket)
+        if not (ticket.admitted or order.firm_turns):
+            order.admit(ticket)
+        if slot is not None and ticket.admitted and not slot.is_left:
+            is_answered = slot.end is not None and self._is_on_record(ticket)
+            if sends and not is_answered:
+                order.step_out(ticket)  # It is sent, and answered when it returns.
+        if ticket.phase is Phase.HELD:
+            if (reason := self._obstacle(ticket)) is not None:
+                self._hold(ticket, reason)
+            elif ticket.phase is Phase.HELD:
+                self._fetch(ticket)
+        elif ticket.phase is Phase.READY and ticket.slot is None:
+            self._ready.append(ticket)
+        elif ticket.phase is Phase.READY and order.has_turn(ticket) and not (slot and slot.is_left):
+            self._deliver(ticket)
+        if ticket.cancelled and ticket.phase is not Phase.DELIVERING and not self._protects(ticket):
+            ticket.cancelled = False
+            self.moves.append((Move.EXPOSE, ticket))
+
+    def _obstacle(self, ticket: Ticket) -> Hashable | None:
+        slot, recorded = ticket.slot, ticket.recorded
+        if ticket.effect is None and self._is_on_record(ticket):
+            return None
+        if slot is not None:
+            # A stream's chunks were seen long before its end.
+            unseen = slot.end is not None and slot.end.kind is TurnKind.LEAVE
+            has_chunks = ticket.streams and recorded and recorded.state.result and not unseen
+            # The run ended without this answer, which a replay counts and doesn't deliver.
+            is_due = not slot.is_left and (slot.end is None or self._order.has_turn(ticket))
+            goes = ticket.admitted and (has_chunks or (ticket.stands and is_due))
+            return None if goes else _Wait.TURN
+        if ticket.stands or ticket.tool in self._policy.fresh:
+            return None
+        if not self._policy.sends:
+            return self._stray(ticket)
+        if self._order.firm_turns:
+            return _Wait.CATCHING_UP
+        if recorded is not None and recorded.state.tries and not _is_void(recorded.state):
+            return None
+        if ticket.twin is not None and ticket.twin.phase is not Phase.CLOSED:
+            return ticket.twin
+        if ticket.call is not None and ticket.effect is Effect.WRITE:
+            if recorded is None and self._adopt(ticket, ticket.call):
+                return None
+            if rival := self._moved.rival(ticket.call):
+                self._refuse(ticket, Move.DIVERGE, rival)
+                return None
+        return self._debt_against(ticket)
+
+    def _adopt(self, ticket: Ticket, call: Call) -> bool:
+        if loan := self._moved.adopt(call):
+            ticket.recorded, ticket.stands = RecordedCall(loan.state, loan), True
+            self._order.skip_call(loan.state.call.id)
+        return ticket.stands
+
+    def _debt_against(self, ticket: Ticket) -> Hashable | None:
+        writes = ticket.effect is Effect.WRITE or ticket.acts
+        if self._is_on_record(ticket) or not (writes or ticket.effect is Effect.MODEL):
+            return None
+        reason = self._debts.holding(ticket.path, ticket.tool, ticket.digest, writes=writes)
+        outer = self._outer
+        while writes and reason is None and outer is not None:
+            reason = _Wait.STALL if outer._debts.has_write(ticket.tool, ticket.digest) else None
+            outer = outer._outer
+        return reason
+
+    def _stray(self, ticket: Ticket) -> Hashable | None:
+        """In a replay, a call that the run never sent.
+
+        Answers come at once, so unchanged code can get further than it did before a timeout or
+        another branch stopped it. A read waits to see whether that happens again. A write can't be
+        let off so lightly, and is looked for in a second pass that takes as long as the run did.
+        """
+        policy = self._policy
+        replaced = self._order.replaced_by(ticket, in_any_task=not policy.was_cut)
+        if policy.attempt != ANOTHER_ATTEMPT and replaced is None:
+            if policy.was_cut or ticket.recorded or ticket.effect not in (Effect.WRITE, None):
+                return _Wait.STALL
+            if self._pacing.is_worth_a_pass:
+                self._refuse(ticket, Move.PACE)
+                return None
+        if ticket.call is not None:  # A new child flow is run, and its steps show how it differs.
+            self._refuse(ticket, Move.DIVERGE)
+        return None
+
+    def _protects(self, ticket: Ticket) -> bool:
+        """Whether the call got further in the run than it has now, or is a write that happened."""
+        slot = ticket.slot
+        if ticket.phase is Phase.REFUSED or not ticket.key:
+            return ticket.phase is Phase.HELD
+        if slot is not None and slot.is_left:
+            is_exact = ticket.in_place and slot.ask.lane != UNKNOWN_LANE
+            return is_exact and not self._order.has_turn(ticket)
+        if slot is not None and slot.end is None:
+            return False
+        if ticket.effect is Effect.WRITE and (ticket.stands or ticket.phase in _AT_HAND):
+            return True
+        return ticket.stands if slot is None else ticket.in_place and self._is_on_record(ticket)
+
+    def _give_up_holding(self) -> None:
+        held = (t for why, ts in self._held.items() if not isinstance(why, Ticket) for t in ts)
+        if (ticket := next(held, None)) is None:
+            return
+        self._unhold(ticket)
+        if self._policy.sends:
+            self._refuse(ticket, Move.DIVERGE, self._first_debt(ticket))
+        elif ticket.call is None and not self._policy.was_cut:
+            self._fetch(ticket)
+        else:
+            self._refuse(ticket, Move.DIVERGE)
+
+    def _first_debt(self, ticket: Ticket) -> Call | None:
+        debts = [recorded.state for _, recorded in self._debts.owed_around(ticket.path)]
+        matcher: Matcher | None = self
+        while not debts and matcher is not None:
+            debts = [r.state for r in matcher._own.values() if r.binding and not r.asked]
+            matcher = matcher._outer
+        if ticket.call is None:
+            return debts[0].call if debts else None
+        return counterpart(ticket.call, debts)
+
+    # Moving a call on
+
+    def _advance(self) -> None:
+        order = self._order
+        for ticket in order.advance():
+            self._review(ticket)
+        if self.caught_up and self._was_behind:
+            self._was_behind = False
+            for ticket in [t for t in order.in_line.values() if not t.admitted]:
+                self._review(ticket)
+            self._release(_Wait.CATCHING_UP)
+            self._advance()
+        while self._ready and order.is_free and (self.caught_up or not self._policy.sends):
+            if (ticket := self._ready.popleft()).phase is Phase.READY:
+                self._deliver(ticket)
+
+    def _fetch(self, ticket: Ticket) -> None:
+        self._unhold(ticket)
+        ticket.phase, ticket.pace_us = Phase.FETCHING, self._pacing.time_for(ticket)
+        is_awaited = ticket.recorded or ticket.slot or ticket.key in self._paths
+        if (is_awaited or not self._policy.sends) and ticket.tool != MAP_SEGMENT:
+            self._fetching.add(ticket)
+        recalls = ticket.stands or (ticket.slot is not None and ticket.call is not None)
+        self.moves.append((Move.RECALL if recalls else Move.SEND, ticket))
+
+    def _deliver(self, ticket: Ticket) -> None:
+        if not self._ended:
+            ticket.phase, self._order.delivering = Phase.DELIVERING, ticket
+            self.moves.append((Move.DELIVER, ticket))
+
+    def _refuse(self, ticket: Ticket, move: Move, against: Call | None = None) -> None:
+        ticket.phase, ticket.against = Phase.REFUSED, against
+        self.moves.append((move, ticket))
+
+    def _hold(self, ticket: Ticket, reason: Hashable) -> None:
+        ticket.held_by = reason
+        self._held.setdefault(reason, {})[ticket] = None
+
+    def _unhold(self, ticket: Ticket) -> None:
+        if (held := self._held.get(ticket.held_by)) is not None:
+            held.pop(ticket, None)
+            if not held:
+                del self._held[ticket.held_by]
+        ticket.held_by = None
+
+    def _release(self, reason: Hashable) -> None:
+        for ticket in self._held.pop(reason, ()):
+            if reason is Doubt.FOR_NOW:
+                self._name(ticket, waited=False)
+            else:
+                self._review(ticket)
+
+    def _closed(self, ticket: Ticket) -> None:
+        self._unhold(ticket)
+        self._pacing.closed(ticket)
+        if ticket.effect is Effect.WRITE:
+            self._twins.remove(ticket)
+            self._release(ticket)
+        self._advance()
+
+
+_AT_HAND = (Phase.READY, Phase.DELIVERING)
+
+
+def _is_void(state: CallState) -> bool:
+    return state.status in (CallStatus.REQUESTED, CallStatus.VOID)

@@ -1,0 +1,96 @@
+"""Telling apart the objects that a method is called on.
+
+A call's id holds no object, so equal calls on several objects differ only in their occurrence.
+Each is recorded with its object's label, and a later pass gives an object the occurrences that
+bear its label. A label that the record lacks may be another object's, or the same one's in a
+changed state.
+"""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from attrs import define, field
+
+from affidavit.contracts.matching.tickets import MAIN, Receiver, Ticket
+from affidavit.contracts.record.events import Call
+
+_UNLABELLED = ""
+"""What format 1 recorded."""
+
+
+class Doubt(Enum):
+    FOR_NOW = auto()
+    """The recorded object may yet turn up."""
+    FOR_GOOD = auto()
+
+
+@define
+class _Group:
+    """The calls of one method with the same arguments on one path."""
+
+    occurrences: dict[str, list[int]] = field(factory=dict)
+    recorded: tuple[str, ...] = ()
+    used: set[int] = field(factory=set)
+    next_free: int = 0
+    objects: dict[str, dict[int, tuple[int, Receiver]]] = field(factory=dict)
+    """By label, the objects seen in this pass, each with its number."""
+
+
+class Receivers:
+    def __init__(self, calls: Iterable[Call]) -> None:
+        self._groups: dict[tuple[str, str, str], _Group] = {}
+        self._recorded: set[str] = set()
+        self._seen: set[str] = set()
+        self._taken_for: dict[str, str] = {}
+        for call in sorted(calls, key=lambda call: call.occurrence):
+            group = self._groups.setdefault((call.path, call.tool, call.digest), _Group())
+            group.occurrences.setdefault(call.receiver, []).append(call.occurrence)
+            group.used.add(call.occurrence)
+            self._recorded.add(base_label(call.receiver))
+        for group in self._groups.values():
+            group.recorded = tuple({base_label(label): None for label in group.occurrences})
+
+    def label(self, ticket: Ticket, receiver: Receiver, *, waited: bool) -> str | Doubt:
+        """The label under which the record knows, or is to know, this object."""
+        group = self._groups.setdefault((ticket.path, ticket.tool, ticket.digest), _Group())
+        label, in_sequence = receiver.label, ticket.caller is MAIN
+        self._seen.add(label)
+        alike = group.objects.setdefault(label, {})
+        number = 0
+        if label.endswith("?"):
+            number, _ = alike.setdefault(receiver.identity, (len(alike), receiver))
+        if label in self._taken_for.values():
+            return Doubt.FOR_GOOD
+        if _UNLABELLED in group.recorded:
+            alone = len(group.objects) == 1 and not number
+            return _UNLABELLED if alone or in_sequence else Doubt.FOR_GOOD
+        if label not in self._recorded and label not in self._taken_for:
+            missing = set(group.recorded) - self._seen
+            if missing and (missing := missing - set(receiver.others())):
+                if not (in_sequence or waited):
+                    return Doubt.FOR_NOW
+                if len(group.recorded) > 1 or missing <= set(self._taken_for.values()):
+                    return Doubt.FOR_GOOD
+                self._taken_for[label] = missing.pop()
+        label = self._taken_for.get(label, label)
+        several = number or f"{label}1" in group.occurrences
+        if several and label in group.recorded and not in_sequence:
+            return Doubt.FOR_GOOD
+        return f"{label}{number or ''}"
+
+    def occurrence(self, ticket: Ticket, label: str, number: int) -> int:
+        """That of the `number`th such call on the object with this label."""
+        group = self._groups[ticket.path, ticket.tool, ticket.digest]
+        own = group.occurrences.setdefault(label, [])
+        while len(own) <= number:
+            while group.next_free in group.used:
+                group.next_free += 1
+            group.used.add(group.next_free)
+            own.append(group.next_free)
+        return own[number]
+
+
+def base_label(label: str) -> str:
+    """Without the number that sets apart objects whose attributes look the same."""
+    digest, mark, _ = label.partition("?")
+    return digest + mark

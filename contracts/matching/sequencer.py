@@ -1,0 +1,204 @@
+"""Keeps a pass to the order of its line, and notes the order that it takes from there on."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+
+from affidavit.contracts.matching.history import RecordedCall
+from affidavit.contracts.matching.line import MAIN_LANE, UNKNOWN_LANE, Line, Slot
+from affidavit.contracts.matching.log import TurnLog
+from affidavit.contracts.matching.tickets import MAIN, Phase, Ticket
+from affidavit.contracts.record.events import Turn
+from affidavit.contracts.vocabulary import Effect, TurnKind
+
+
+class Sequencer:
+    """Answers go out one at a time. After each, the body gets to rest before the next."""
+
+    def __init__(
+        self, body: str, line: Line, log: TurnLog, own: Mapping[str, RecordedCall]
+    ) -> None:
+        self.log = log
+        self.firm_turns = line.firm_turns
+        self.progress = 0
+        self.resting = False
+        self.delivering: Ticket | None = None
+        self.in_line: dict[Slot, Ticket] = {}
+        self._body, self._line, self._own = body, line, own
+        self._open: Counter[str] = Counter()
+        self._lanes: dict[Hashable, int] = {MAIN: MAIN_LANE}
+        self._last_lane = max((MAIN_LANE, *line.lanes))
+        self._not_awaited: set[str] = set()
+        """Tools whose recorded calls this pass has been seen to do without."""
+        self._last_turn_us = 0
+
+    @property
+    def head(self) -> Turn | None:
+        return self._line.turns[0][0] if self._line.turns else None
+
+    @property
+    def is_free(self) -> bool:
+        return not self.resting and self.delivering is None
+
+    def has_turn(self, ticket: Ticket) -> bool:
+        slot = ticket.slot
+        return slot is not None and slot.end is not None and slot.end is self.head and self.is_free
+
+    def open(self, ticket: Ticket) -> None:
+        if ticket.caller is not MAIN or self._open or ticket.effect is None:
+            self.log.implied = False
+        self._open[ticket.path] += 1
+
+    def join(self, ticket: Ticket) -> None:
+        """Give a call its place in the line, if it has one."""
+        if slot := self._line.take(ticket.key):
+            ticket.slot, self.in_line[slot] = slot, ticket
+            self._lanes.setdefault(ticket.caller, slot.ask.lane)
+            ticket.in_place = slot.ask.lane == UNKNOWN_LANE or self._catch_up(ticket, slot)
+            self.progress += ticket.in_place
+
+    def admit(self, ticket: Ticket) -> None:
+        """Note an asking that the firm turns don't hold."""
+        ticket.admitted = True
+        if ticket.caller not in self._lanes:
+            self._last_lane = self._lanes[ticket.caller] = self._last_lane + 1
+        # The body's own timeout may be all that leads from an open call to this one.
+        waited_us = ticket.at_us - (0 if ticket.twin else self._last_turn_us)
+        alone = len(self._open) == 1 == self._open[ticket.path]
+        lane = self._lanes[ticket.caller]
+        self.log.add(Turn(TurnKind.ASK, ticket.key, lane, 0 if alone else max(0, waited_us)))
+
+    def step_out(self, ticket: Ticket) -> None:
+        """Its recorded turns no longer say when it is answered."""
+        if (slot := ticket.slot) is not None:
+            slot.over, ticket.slot = True, None
+            del self.in_line[slot]
+
+    def replaced_by(self, ticket: Ticket, *, in_any_task: bool) -> Slot | None:
+        """The recorded call that a new one plainly stands in the place of.
+
+        One that repeats an earlier call may be one more turn of a loop, and proves nothing.
+        """
+        if (lane := self._lanes.get(ticket.caller)) is not None:
+            slot = self._line.next_in(lane)
+        else:
+            slots = (slot for _, slot in self._line.turns if not slot.over)
+            slot = next(slots, None) if in_any_task and ticket.effect is Effect.MODEL else None
+        is_open = slot is not None and not (slot.taken or ticket.counted[1])
+        return slot if slot and is_open and self._tool_of(slot) == ticket.tool else None
+
+    def answered(self, ticket: Ticket, count: int) -> None:
+        end = ticket.slot.end if ticket.slot else None
+        self.progress += end is not None
+        self.log.add(
+            end if end and self.firm_turns else Turn(TurnKind.ANSWER, ticket.key, 0, 0, count)
+        )
+        self.step_out(ticket)
+        self._close(ticket)
+
+    def left(self, ticket: Ticket, at_us: int, count: int) -> bool:
+        """Says whether the call has given its caller something, and so is used up."""
+        slot, used_up = ticket.slot, ticket.effect is not None and count > 0
+        self.log.implied = False
+        if slot is not None and slot.end is not None and slot.is_left and ticket.in_place:
+            # Its turns stay in the line, and are taken for it.
+            used_up = slot.end.kind is TurnKind.DROP
+            del self.in_line[slot]
+            self.progress += 1
+        elif ticket.admitted:
+            kind = TurnKind.DROP if used_up else TurnKind.LEAVE
+            self.log.add(Turn(kind, ticket.key, waited_us=at_us, count=count))
+            self.step_out(ticket)
+        elif slot is not None:
+            del self.in_line[slot]
+            self._line.put_back(slot)
+        self._close(ticket)
+        return used_up
+
+    def rested(self, at_us: int) -> None:
+        self.resting, self._last_turn_us = False, at_us
+
+    def advance(self) -> Iterator[Ticket]:
+        """Take each turn that needs nothing more, and give the calls whose turns come."""
+        turns = self._line.turns
+        while turns and self.is_free:
+            turn, slot = turns[0]
+            ticket = self.in_line.get(slot)
+            if not slot.taken:
+                if not (self.in_line and self._tool_of(slot) in self._not_awaited):
+                    return
+                self.skip(slot)
+            elif ticket is not None and turn is slot.end:
+                yield ticket
+                if self.in_line.get(slot) is ticket:
+                    return
+                continue
+            elif self.firm_turns and (turn.kind is TurnKind.SKIP or not slot.over):
+                self.log.add(turn)
+                if ticket is not None:
+                    ticket.admitted = True
+            turns.popleft()
+            self.firm_turns -= bool(self.firm_turns)
+            if ticket is not None:
+                yield ticket
+
+    def skip(self, slot: Slot) -> None:
+        slot.taken = slot.over = True
+        self.log.implied = False
+        self.log.add(Turn(TurnKind.SKIP, slot.ask.key))
+
+    def skip_call(self, key: str) -> None:
+        if slot := self._line.take(key):
+            self.skip(slot)
+
+    def do_without(self, tools: set[str]) -> None:
+        self._not_awaited |= tools
+
+    def relax(self) -> None:
+        """From here on the line only orders its own answers, and new calls don't wait for it."""
+        self.log.implied &= not self.firm_turns
+        self.firm_turns = 0
+
+    def pass_over(self) -> Ticket | None:
+        """Go on to the first turn that a caller waits for. Gives that call if the turn is next."""
+        passed = False
+        for _, slot in self._line.turns if self.in_line else ():
+            if slot in self.in_line:
+                return None if passed else self.in_line[slot]
+            if not slot.taken and any(other.end for other in self.in_line):
+                self._not_awaited.add(self._tool_of(slot))
+                self.skip(slot)
+                passed = True
+                self.progress += 1
+        return next(iter(self.in_line.values()), None)
+
+    def _catch_up(self, ticket: Ticket, slot: Slot) -> bool:
+        """Pass over the reads that this call's own task made before it, and now hasn't."""
+        earlier = []
+        for other in self._line.lanes[slot.ask.lane]:
+            if other is slot:
+                break
+            if not other.taken:
+                recorded = self._own.get(other.ask.key)
+                if ticket.counted[1] or recorded is None or recorded.binding:
+                    return False
+                earlier.append(other)
+        for other in earlier:
+            self.skip(other)
+        self._line.next_in(slot.ask.lane)
+        return True
+
+    def _tool_of(self, slot: Slot) -> str:
+        """Empty for a map, a child flow, or a call that was never sent."""
+        recorded = self._own.get(slot.ask.key)
+        return recorded.state.call.tool if recorded else ""
+
+    def _close(self, ticket: Ticket) -> None:
+        ticket.phase = Phase.CLOSED
+        if self.delivering is ticket:
+            self.delivering = None
+        self._open[ticket.path] -= 1
+        if not (beside := self._open[ticket.path]):
+            del self._open[ticket.path]
+        # Nothing races with a body's own task while it has no other call, nor with a map's item.
+        is_item = ticket.caller == ticket.path and not beside and self._open[self._body] <= 1
+        self.resting |= not (is_item or (ticket.caller is MAIN and not self._open))
