@@ -12,6 +12,7 @@ from affidavit.actors.executors.context import Context
 from affidavit.contracts.calls import Calls
 from affidavit.contracts.plans.program import Function, Parameter, Role
 from affidavit.declaring.sources import innermost, source_digest
+from affidavit.declaring.wrappers import returned_calls
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -103,10 +104,24 @@ def name_of(call: Callable[..., Any]) -> str | None:
 
 
 def has_colour(call: Callable[..., Any], test: Callable[[Any], bool]) -> bool:
-    """`test` is one of inspect's, which don't look at an object's `__call__`."""
+    """`test` is one of inspect's, which look neither at an object's `__call__` nor under wrappers.
+
+    A plain wrapper has the colour of the function under it if it only hands on such results.
+    """
+    return _has_colour(call, test, ())
+
+
+def _has_colour(call: Any, test: Callable[[Any], bool], around: tuple[int, ...]) -> bool:
     while isinstance(call, partial):
         call = call.func
-    return test(call) or test(type(call).__call__)
+    if test(call) or test(type(call).__call__):
+        return True
+    if not inspect.isroutine(call) and hasattr(type(call).__call__, "__wrapped__"):
+        call = type(call).__call__
+    if id(call) in around or not hasattr(call, "__wrapped__") or not test(innermost(call)):
+        return False
+    called = returned_calls(call)
+    return bool(called) and all(_has_colour(each, test, (*around, id(call))) for each in called)
 
 
 def _signature(call: Callable[..., Any]) -> inspect.Signature:

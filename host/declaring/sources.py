@@ -1,4 +1,4 @@
-"""The digest of a function's own source, taken from the text that it was compiled from."""
+"""A function's own source and its digest, taken from the text that it was compiled from."""
 
 import ast
 import inspect
@@ -36,14 +36,14 @@ class _File:
                 line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
                 self._definitions.setdefault((line, node.name), []).append(node)
 
-    def digest(self, code: CodeType) -> str | None:
+    def definition(self, code: CodeType) -> Definition | None:
         """`None` unless this text compiles to `code`: the file may be newer than the import."""
         if code not in self._compiled:
             return None
         found = self._definitions.get((code.co_firstlineno, code.co_name), [])
         if len(found) > 1:
             found = _holding(code, found)
-        return syntax_digest(found[0]) if found else None
+        return found[0] if found else None
 
 
 # Both only remember what follows from a code object and a file's text.
@@ -83,19 +83,20 @@ def source_digest(call: Callable[..., Any]) -> str:
     code = function.__code__
     # By id, since two code objects are equal even when their defaults and annotations differ.
     if id(code) not in _digests:
-        _digests[id(code)] = _from_text(function)
+        definition = definition_of(function)
+        _digests[id(code)] = syntax_digest(definition) if definition else None
         weakref.finalize(code, _digests.pop, id(code), None)
     return _digests[id(code)] or _from_code(function)
 
 
-def _from_text(function: FunctionType) -> str | None:
+def definition_of(function: FunctionType) -> Definition | None:
     name = function.__code__.co_filename
     linecache.checkcache(name)
     lines = linecache.getlines(name, function.__globals__)
     versions = _files.get(name, [])
     if lines and not (versions and (versions[0].lines is lines or versions[0].lines == lines)):
         versions = _files[name] = [_File(name, lines), *versions[: _VERSIONS_KEPT - 1]]
-    return next(filter(None, (version.digest(function.__code__) for version in versions)), None)
+    return next(filter(None, (each.definition(function.__code__) for each in versions)), None)
 
 
 def _holding(code: CodeType, lambdas: list[Definition]) -> list[Definition]:
