@@ -23,8 +23,8 @@ from affidavit.contracts.values.stored.instances import layout_of
 
 _DEEPEST = 16
 """Levels of errors and containers. With a value's own levels, they fit in what JSON may have."""
-_MOST_PARTS = 100_000
-"""Errors that refer to each other can be reached in very many ways."""
+_MOST_PARTS = 10_000
+"""Errors that refer to each other can be reached in very many ways. Members don't count."""
 
 
 def safe_text(error: object) -> str:
@@ -94,8 +94,10 @@ class ErrorWriter:
         return fields
 
     def _member(self, error: BaseException, around: tuple[int, ...]) -> Json:
-        part = self._part(error, around)
-        return part["error"] if part else {"message": message_of(error), "lineage": None}
+        if len(around) < _DEEPEST:
+            with suppress(Exception):
+                return self._fields(error, around)
+        return {"message": message_of(error), "lineage": None}
 
     def _line(self, line: dict[str, Any], around: tuple[int, ...]) -> Json:
         parts = {key: self._part(value, around) for key, value in line.items() if key != "ctx"}
