@@ -12,7 +12,7 @@ from affidavit.actors.executors.cancelling import cancel_again
 from affidavit.actors.executors.site import Site, acting_for
 from affidavit.actors.executors.step_pass import Unwound
 from affidavit.actors.mail import loop
-from affidavit.actors.usercode.containment import Error, Value
+from affidavit.actors.usercode.containment import Error, Leash, Value
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class _Errand:
         self.outcome: Value | Error | None = None
         self._step_pass = step_pass = site.step_pass
         self._work, self._caller, self._on_done = work, caller, on_done
-        self._scope: loop.CancelScope | None = None
+        self._leash = Leash()
         self._context = copy_context()
         step_pass.on_close[self._finish] = None
         if step_pass.gone:
@@ -65,7 +65,7 @@ class _Errand:
         self._soon(self._start)
 
     def cancel(self) -> None:
-        self._soon(lambda: self._scope.cancel() if self._scope else None)
+        self._soon(self._leash.pull)
 
     def result(self) -> Any:
         if isinstance(self.outcome, Value):
@@ -81,12 +81,10 @@ class _Errand:
     def _start(self) -> None:
         if not self._step_pass.gone:
             self._context.run(self._step_pass.services.tasks.start_soon, self._run)
-            self._scope = loop.cancel_scope()
 
     async def _run(self) -> None:
-        assert self._scope is not None
         try:
-            with self._scope, suppress(Unwound):
+            with self._leash.scope(), suppress(Unwound):
                 acting_for.set((loop.current_task(), self._caller))
                 self.outcome = Value(await self._work())
         except Exception as error:
