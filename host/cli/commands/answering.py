@@ -28,7 +28,10 @@ request_option = click.option(
 @request_option
 @by_option
 async def approve(invocation: Invocation, run: str, request: str | None, by: str) -> Outcome:
-    """Let a waiting call be sent, once, when the run is resumed."""
+    """Let a waiting call be sent, once, when the run is resumed.
+
+    If it repeats a write that has happened, that write is then made a second time.
+    """
     return await _recorded(
         invocation,
         run,
@@ -45,7 +48,10 @@ async def approve(invocation: Invocation, run: str, request: str | None, by: str
 async def deny(
     invocation: Invocation, run: str, reason: str | None, request: str | None, by: str
 ) -> Outcome:
-    """Refuse a waiting call."""
+    """Refuse a waiting call.
+
+    If it repeats a write that has happened, it gets that one's result, and the step goes on.
+    """
     return await _recorded(
         invocation,
         run,

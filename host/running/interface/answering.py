@@ -31,10 +31,12 @@ class Answering(RuntimeBase):
     async def approve(
         self, run_id: str, *, by: str, request: str | None = None, tenant: str | None = None
     ) -> Run:
-        """Let one call be sent, once, with exactly the arguments shown, or a finding pass."""
-        return await self._respond(
-            run_id, tenant, (RequestKind.APPROVAL, RequestKind.ESCALATION), request, by, True
-        )
+        """Let one call be sent, once, with exactly the arguments shown, or a finding pass.
+
+        For a `repeat`, that call is the second of two identical writes.
+        """
+        kinds = (RequestKind.APPROVAL, RequestKind.REPEAT, RequestKind.ESCALATION)
+        return await self._respond(run_id, tenant, kinds, request, by, True)
 
     async def deny(
         self,
@@ -45,9 +47,13 @@ class Answering(RuntimeBase):
         reason: str | None = None,
         tenant: str | None = None,
     ) -> Run:
-        """Refuse a call or a question, which raises `af.Denied` in the step, or a higher budget."""
+        """Refuse a call or a question, which raises `af.Denied` in the step, or a higher budget.
+
+        A denied `repeat` raises nothing: the second write gets the first one's result.
+        """
         kinds = (
             RequestKind.APPROVAL,
+            RequestKind.REPEAT,
             RequestKind.QUESTION,
             RequestKind.BUDGET,
             RequestKind.ESCALATION,
