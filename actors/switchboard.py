@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import anyio
 from attrs import evolve
 
+from affidavit.actors.host_loop import HostLoop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
@@ -27,10 +28,11 @@ _CLOSED = closed_runtime().code
 
 
 class System:
-    """Once the actors have stopped, every request gets the reason."""
+    """Once the actors have stopped, every request gets the reason. Make it on their loop."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.loop = HostLoop()
         self.inboxes = m.Inboxes()
         self.unfit: Refusal | None = None
         self.stopped: Refusal | None = None
@@ -38,23 +40,26 @@ class System:
         self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._awaited: dict[Reply[Any], None] = {}
 
+    def check_caller(self) -> None:
+        """Refuse a caller who could get no answer, before they touch what is the loop's."""
+        if self.stopped is not None:
+            raise _copy(self.stopped)
+        self.loop.check_awaiting()
+
     async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
         """If cancelled once the message is sent, what it asked for still happens."""
+        self.check_caller()
         reply: Reply[T] = Reply()
         self._awaited[reply] = None
         try:
-            await self.tell(inbox, message_for(reply))
+            await self._send(inbox, message_for(reply))
             return await reply.wait()
         finally:
             del self._awaited[reply]
 
     async def tell(self, inbox: Inbox[M], message: M) -> None:
-        try:
-            if self.stopped is None:
-                return await inbox.send(message)
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
-            pass
-        raise _copy(self.stopped or closed_runtime())
+        self.check_caller()
+        await self._send(inbox, message)
 
     async def drive(self, request_for: Callable[[Reply[Record]], m.HostRequest]) -> Record:
         """Ask the planner, or else the runtime that owns the run."""
@@ -101,6 +106,13 @@ class System:
         self.stopped = self.stopped or why
         for reply in self._awaited:
             reply.fail(_copy(self.stopped))
+
+    async def _send(self, inbox: Inbox[M], message: M) -> None:
+        try:
+            return await inbox.send(message)
+        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+            pass
+        raise _copy(self.stopped or closed_runtime())
 
     async def _stored(self, request: m.HostRequest) -> sm.Stored:
         read: tuple[sm.Stored, ...] = await self.ask(

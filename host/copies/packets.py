@@ -38,6 +38,14 @@ async def open_packet(
         yield runtime, contents.run_id
 
 
+def recorded_backend(
+    path: FilePath, key: Key | None = None, max_bytes: int = MAX_BYTES
+) -> str | None:
+    """The event loop that the packet's run began on, if it verifies and says. It blocks."""
+    dossier = read_packet(path, key, max_bytes).dossier
+    return None if dossier is None else dossier.chains[0].record.started.backend
+
+
 async def replay_packet(
     path: FilePath,
     flow: Flow,

@@ -28,6 +28,7 @@ from affidavit.declaring.accents import composed
 from affidavit.declaring.datasets import dataset_problems
 from affidavit.declaring.functions import Declared, has_colour, name_of
 from affidavit.declaring.origins import declaring_modules, found_origin
+from affidavit.declaring.own_code import OwnCode
 from affidavit.declaring.resolving import Resolution, Step, resolve
 from affidavit.declaring.tools import granted, one_or_several, settle, spread
 
@@ -81,6 +82,7 @@ class Flow:
         self._functions: dict[int, Declared] = {}
         self._tools: dict[int, object] = {}
         self._modules = declaring_modules(sys._getframe(1))
+        self.own_code = OwnCode(str(sys._getframe(1).f_globals.get("__name__")))
         self._origin: str | None = None
         self._folder = Path()
         self._resolution: Resolution | None = None
@@ -176,7 +178,8 @@ class Flow:
         `remote` runs it on a worker of the runtime's executor.
         """
         needed = tuple(sorted(set(map(composed, strings("The ids in needs", needs)))))
-        grants = self._grants(tools)
+        listed = _listed(tools)
+        grants = self._grants(listed)
 
         def declare(call: F) -> F:
             declared = self._declared("step", call)
@@ -195,6 +198,7 @@ class Flow:
                 timeout_seconds=None if timeout is None else checked_seconds("timeout", timeout),
             )
             self._steps.append(step)
+            self.own_code.note_listed(call, listed)
             self._resolution = None
             return call
 
@@ -240,7 +244,8 @@ class Flow:
         `tools` it is a judge, whose calls are recorded and budgeted. One that can call a model is
         never deterministic.
         """
-        grants = self._grants(tools)
+        listed = _listed(tools)
+        grants = self._grants(listed)
         effects = {granted.tool.spec.effect for granted in grants}
         if Effect.WRITE in effects:
             raise Refusal("tool.invalid", "A check can't have a write tool. Write in a step.")
@@ -257,6 +262,7 @@ class Flow:
                 source=declared.source,
             )
             self._checks.append((spec, declared, grants))
+            self.own_code.note_listed(call, listed)
             self._resolution = None
             return call
 
@@ -339,12 +345,15 @@ class Flow:
         if id(call) not in self._functions:
             _check_function(what, call)
             self._functions[id(call)] = Declared(call)
+            (self.own_code.steps if what == "step" else self.own_code.others).append(call)
         return self._functions[id(call)]
 
     def _grants(self, tools: object) -> tuple[GrantedTool, ...]:
         grants = {}
         for given in spread(tools):
             grant = _tool(given)
+            if id(grant.tool) not in self._tools:
+                self.own_code.others.append(grant.tool.function.call)
             self._tools[id(grant.tool)] = given
             grants[grant.tool, *map(id, grant.receiver)] = grant
         return tuple(sorted(grants.values(), key=lambda grant: grant.tool.spec.name))
@@ -365,6 +374,11 @@ def _dataset(given: Any) -> Dataset:
     if dataset.tenant is not None:
         checked_name("a tenant", dataset.tenant)
     return dataset
+
+
+def _listed(tools: object) -> tuple[object, ...]:
+    """Read once, since it may be a generator. An integration may be given without a list."""
+    return (tools,) if hasattr(tools, "__affidavit_tools__") else one_or_several(tools)
 
 
 def _tool(given: Any) -> GrantedTool:

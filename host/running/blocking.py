@@ -22,9 +22,10 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.vocabulary import Guarantee, Mode
+from affidavit.declaring.backends import default_backend
 from affidavit.declaring.flow import Flow
 from affidavit.running.opening import StorePath, open_runtime
-from affidavit.running.portal import Portal, open_portal, run_to_end
+from affidavit.running.portal import Portal, open_portal, run_to_end, running_backend
 from affidavit.running.runtime import Runtime
 from affidavit.storage.payloads.protocol import PayloadStore
 
@@ -137,12 +138,17 @@ class Options(TypedDict, total=False):
 
 @contextmanager
 def open_sync_runtime(
-    store: StorePath | None = None, *, backend: str = "trio", **options: Unpack[Options]
+    store: StorePath | None = None, *, backend: str | None = None, **options: Unpack[Options]
 ) -> Iterator[SyncRuntime]:
-    """As `open_runtime`, with the event loop in a thread. Steps may need `backend="asyncio"`.
+    """As `open_runtime`, with the event loop in a thread.
 
+    That is trio, unless `backend="asyncio"` or the code of `flows` points to asyncio.
     Leaving the block, by Ctrl-C too, leaves runs in flight `interrupted` and ends the thread.
     """
+    if backend is None:
+        flows = options.get("flows", ())
+        options["flows"] = [flows] if isinstance(flows, Flow) else list(flows)
+        backend = default_backend(*options["flows"])
     with open_portal(backend) as portal, portal.entered(open_runtime(store, **options)) as runtime:
         yield SyncRuntime(portal, runtime)
 
@@ -163,8 +169,9 @@ def run(
 ) -> Run:
     """Open a runtime, run one flow and close it.
 
-    A script runs it on trio, unless `backend="asyncio"`. Where an event loop is running, as in a
-    notebook, that loop is blocked and the flow runs on asyncio in another thread.
+    A script runs it on trio, unless `backend="asyncio"` or the flow's code points to asyncio.
+    Where an event loop is running, as in a notebook, that loop is blocked and the flow runs on
+    asyncio in another thread.
     """
 
     async def main() -> Run:
@@ -179,4 +186,6 @@ def run(
                 drops=drops,
             )
 
+    if backend is None:
+        backend = default_backend(flow) if running_backend() is None else "asyncio"
     return run_to_end(main, backend)

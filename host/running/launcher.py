@@ -181,7 +181,8 @@ class Launcher:
             )
         origins = (self._vault.pack(dumps(encode(program.origin))),) if program.origin else ()
         origin = origins[0].ref if origins else None
-        started = e.RunStarted(admission, mode, secrets.token_hex(16), origin, format=e.FORMAT)
+        seed, backend = secrets.token_hex(16), self._system.loop.backend
+        started = e.RunStarted(admission, mode, seed, origin, format=e.FORMAT, backend=backend)
         return started, (*payloads, *origins)
 
     async def start(

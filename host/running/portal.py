@@ -1,20 +1,19 @@
 """An event loop in a thread of its own, and calls to it from any other."""
 
-import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import AbstractAsyncContextManager, contextmanager
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import TypeVar
 
 import anyio
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
+from affidavit.actors.host_loop import HostLoop
 from affidavit.contracts.refusals import Refusal, closed_runtime
+from affidavit.declaring.backends import BACKENDS
 
 T = TypeVar("T")
-
-BACKENDS = ("trio", "asyncio")
 
 
 def running_backend() -> str | None:
@@ -35,11 +34,9 @@ def checked_backend(backend: str) -> str:
 
 
 class Portal:
-    def __init__(self, portal: BlockingPortal, backend: str) -> None:
+    def __init__(self, portal: BlockingPortal, loop: HostLoop) -> None:
         self._portal = portal
-        self._backend = backend
-        self._process = os.getpid()
-        self._thread = portal.call(threading.get_ident)
+        self._loop = loop
         # A call handed to a loop that is stopping would never be answered. The lock is
         # re-entrant because the garbage collector can close an iterator while it is held.
         self._door = threading.RLock()
@@ -47,7 +44,8 @@ class Portal:
 
     def call(self, work: Callable[[], Awaitable[T]]) -> T:
         """`work` sees the caller's context variables, and Ctrl-C cancels it."""
-        self._check_caller()
+        self._loop.check_blocking()
+        _check_not_nested(self._loop.backend)
         with self._door:
             if not self._open:
                 raise closed_runtime()
@@ -67,25 +65,17 @@ class Portal:
         try:
             yield value
         finally:
-            with self._door:
-                self._open = False
-            # The caller's exception stays here: a KeyboardInterrupt would stop an asyncio loop.
-            wrapped.__exit__(None, None, None)
+            if self._loop.is_in_this_process():
+                with self._door:
+                    self._open = False
+                # The caller's exception stays here: a KeyboardInterrupt would stop an asyncio loop.
+                wrapped.__exit__(None, None, None)
 
-    def _check_caller(self) -> None:
-        if os.getpid() != self._process:
-            raise Refusal(
-                "runtime.closed",
-                "This runtime was opened before the process forked, and its thread was left "
-                "behind. Open one in each worker, after the fork.",
-            )
-        if self._open and threading.get_ident() == self._thread:
-            raise Refusal(
-                "call.on_loop",
-                "A blocking call from an async step or tool would stop the runtime that it waits "
-                "for. Use `ctx.run` for a child flow, or make the step a plain `def`.",
-            )
-        _check_not_nested(self._backend)
+    def stop(self) -> None:
+        """After a fork there is no thread to answer, and what it had open is still the parent's."""
+        if self._loop.is_in_this_process():
+            with suppress(RuntimeError):  # It has stopped by itself.
+                self._portal.call(self._portal.stop, True)
 
 
 def _check_not_nested(backend: str) -> None:
@@ -101,13 +91,34 @@ def _check_not_nested(backend: str) -> None:
 def open_portal(backend: str) -> Iterator[Portal]:
     """However the block ends, the thread has ended too."""
     _check_not_nested(checked_backend(backend))
-    with start_blocking_portal(backend, name="affidavit") as portal:
-        yield Portal(portal, backend)
+    opened: Future[Portal] = Future()
+
+    async def serve() -> None:
+        async with BlockingPortal() as portal:
+            opened.set_result(Portal(portal, HostLoop()))
+            await portal.sleep_until_stopped()
+
+    def run() -> None:
+        try:
+            anyio.run(serve, backend=backend)
+        except BaseException as error:
+            if not opened.done():
+                opened.set_exception(error)
+
+    # Not anyio's `start_blocking_portal`, which a forked child would wait for ever to leave.
+    thread = threading.Thread(target=run, name="affidavit", daemon=True)
+    thread.start()
+    try:
+        yield opened.result()
+    finally:
+        if opened.exception() is None:
+            opened.result().stop()
+        thread.join()
 
 
-def run_to_end(work: Callable[[], Awaitable[T]], backend: str | None = None) -> T:
-    """By default on trio, but on asyncio where a loop is running already, as in a notebook."""
+def run_to_end(work: Callable[[], Awaitable[T]], backend: str) -> T:
+    """In this thread, unless a loop is running here already, as in a notebook."""
     if running_backend() is None:
-        return anyio.run(work, backend=checked_backend("trio" if backend is None else backend))
-    with open_portal("asyncio" if backend is None else backend) as portal:
+        return anyio.run(work, backend=checked_backend(backend))
+    with open_portal(backend) as portal:
         return portal.call(work)

@@ -1,6 +1,6 @@
 """`af.Runtime`: what a host does with flows and runs."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -40,7 +40,8 @@ class Runtime(
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
-    `cancel` does, and closing the runtime leaves it `interrupted`.
+    `cancel` does, and closing the runtime leaves it `interrupted`. Await it only on the event loop
+    that opened it: from any other, or after a fork, it refuses.
     """
 
     @property
@@ -201,7 +202,7 @@ class Runtime(
 
     async def follow(
         self, run_id: str, *, after: int = 0, tenant: str | None = None
-    ) -> AsyncIterator[RunEvent]:
+    ) -> AsyncGenerator[RunEvent, None]:
         """A run's events after number `after`, as they become durable, until it stops running.
 
         A slow reader holds up nothing, since the events come from the store. A streaming tool's
@@ -239,6 +240,7 @@ class Runtime(
         strategy = strategy_for(program, *how)
         if run_id is not None:
             self._system.settings.vault.name("a run id", run_id, forbidden=CHILD_MARK)
+        self._system.check_caller()
         async with self._door.entered(run_id):
             launcher = Launcher(self._system, reader)
             record = await launcher.run(program, inputs, run_id, strategy, wait=wait)

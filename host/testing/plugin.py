@@ -6,8 +6,10 @@ Every run of pytest imports it, so it loads the runtime only when a fixture is u
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import pytest
 from attrs import evolve
@@ -25,14 +27,24 @@ __all__ = [
     "affidavit_sync_runtime",
 ]
 
-P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class _Default(str):
+    """A backend that no one chose, so a fixture that is given a flow may take another."""
+
+
+_ON_DEFAULT = pytest.StashKey[object]()
+"""The test's `affidavit_sync_runtime`, if neither that nor its backend is overridden."""
 
 
 @pytest.fixture
 def affidavit_backend() -> str:
-    """The event loop under the blocking fixtures. Override it to return "asyncio"."""
-    return "trio"
+    """The event loop under the blocking fixtures: "trio", or what a fixture's flow points to.
+
+    Override it to return "asyncio" or "trio", and all of them use that.
+    """
+    return _Default("trio")
 
 
 @pytest.fixture
@@ -50,24 +62,36 @@ async def affidavit_runtime(anyio_backend: Any, affidavit_store: Path) -> AsyncI
 
 @pytest.fixture
 def affidavit_sync_runtime(
-    affidavit_backend: str, affidavit_store: Path
+    affidavit_backend: str, affidavit_store: Path, request: pytest.FixtureRequest
 ) -> Iterator[af.SyncRuntime]:
     """An af.SyncRuntime on a temporary store."""
     with af.open_sync_runtime(affidavit_store, backend=affidavit_backend) as runtime:
+        if isinstance(affidavit_backend, _Default):
+            request.node.stash[_ON_DEFAULT] = runtime
         yield runtime
 
 
 @pytest.fixture
-def affidavit_simulate(affidavit_sync_runtime: af.SyncRuntime) -> Callable[..., af.Trace]:
+def affidavit_simulate(
+    affidavit_sync_runtime: af.SyncRuntime, affidavit_store: Path, request: pytest.FixtureRequest
+) -> Callable[..., af.Trace]:
     """`(flow, inputs, simulators)`: the trace of a dry run, in which no tool executes."""
+    from affidavit.declaring.backends import default_backend
+
+    def runtime_for(flow: af.Flow) -> AbstractContextManager[af.SyncRuntime]:
+        on_default = request.node.stash.get(_ON_DEFAULT, None) is affidavit_sync_runtime
+        if on_default and default_backend(flow) == "asyncio":
+            return af.open_sync_runtime(affidavit_store, backend="asyncio")
+        return nullcontext(affidavit_sync_runtime)
 
     def simulate(
         flow: af.Flow,
         inputs: Mapping[str, Any] | None = None,
         simulators: Mapping[Any, Any] | None = None,
     ) -> af.Trace:
-        run = affidavit_sync_runtime.run(flow, inputs, mode="dry-run", simulators=simulators)
-        return evolve(affidavit_sync_runtime.trace(run.id), run=run)
+        with runtime_for(flow) as runtime:
+            run = runtime.run(flow, inputs, mode="dry-run", simulators=simulators)
+            return evolve(runtime.trace(run.id), run=run)
 
     return simulate
 
@@ -75,24 +99,41 @@ def affidavit_simulate(affidavit_sync_runtime: af.SyncRuntime) -> Callable[..., 
 @pytest.fixture
 def affidavit_replays(affidavit_backend: str) -> Callable[..., af.ReplayReport]:
     """`(packet, flow)`: fails unless the flow still replays the packet's run."""
-    return _blocking(check_replay, affidavit_backend)
+    from affidavit.copies.packets import recorded_backend
+    from affidavit.declaring.backends import default_backend
+
+    def replays(packet: str | Path, flow: af.Flow, **options: Any) -> af.ReplayReport:
+        __tracebackhide__ = True
+        backend = affidavit_backend
+        if isinstance(backend, _Default):
+            reading = {name: options[name] for name in ("key", "max_bytes") if name in options}
+            backend = recorded_backend(packet, **reading) or default_backend(flow)
+        return _checked(partial(check_replay, packet, flow, **options), backend)
+
+    return replays
 
 
 @pytest.fixture
 def affidavit_crashes(affidavit_backend: str) -> Callable[..., CrashReport]:
     """`(flow, inputs, reset=, world=)`: fails unless the flow recovers from every crash."""
-    return _blocking(check_recovery, affidavit_backend)
+    from affidavit.declaring.backends import default_backend, default_backend_of_factory
+
+    def crashes(flow: af.Flow | Callable[[], af.Flow], *args: Any, **options: Any) -> CrashReport:
+        __tracebackhide__ = True
+        backend = affidavit_backend
+        if isinstance(backend, _Default):
+            backend = default_backend_of_factory(flow) if callable(flow) else default_backend(flow)
+        return _checked(partial(check_recovery, flow, *args, **options), backend)
+
+    return crashes
 
 
-def _blocking(check: Callable[P, Awaitable[R]], backend: str) -> Callable[P, R]:
+def _checked(check: Callable[[], Awaitable[R]], backend: str) -> R:
     from affidavit.running.portal import run_to_end
 
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        __tracebackhide__ = True
-        try:
-            return run_to_end(lambda: check(*args, **kwargs), backend)
-        except AssertionError as failure:
-            # The report says it all, and the event loop's frames would bury it.
-            raise failure.with_traceback(None) from None
-
-    return call
+    __tracebackhide__ = True
+    try:
+        return run_to_end(check, backend)
+    except AssertionError as failure:
+        # The report says it all, and the event loop's frames would bury it.
+        raise failure.with_traceback(None) from None

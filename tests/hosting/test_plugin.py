@@ -137,3 +137,75 @@ def test_random_note(affidavit_crashes):
 """)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*Crashed after the receipt of*", "*The flow diverged*note*"])
+
+
+GATHERING = """
+import asyncio
+
+@af.tool(effect="read")
+async def echo(number: int) -> int:
+    return number
+
+def gathering():
+    flow = af.Flow("gathering")
+
+    @flow.step(tools=[echo])
+    async def both() -> list:
+        return await asyncio.gather(echo(1), asyncio.sleep(0, 2))
+
+    return flow
+"""
+WHICH = """
+import sniffio
+
+loops = []
+which = af.Flow("which")
+
+@af.tool(effect="read")
+async def ping() -> None: ...
+
+@which.step(tools=[ping])
+async def note() -> None:
+    loops.append(sniffio.current_async_library())
+    await ping()
+"""
+
+
+def test_a_fixture_that_is_given_a_flow_takes_the_loop_that_it_points_to(run_tests):
+    tests = """
+def test_simulated(affidavit_simulate, affidavit_sync_runtime):
+    run = affidavit_simulate(gathering(), {}, {"echo": 1}).run
+    assert affidavit_sync_runtime.get(run.id).outputs == {"both": [1, 2]}
+
+def test_crashes(affidavit_crashes):
+    affidavit_crashes(gathering())
+    affidavit_crashes(gathering)
+"""
+    run_tests(GATHERING + tests).assert_outcomes(passed=2)
+
+
+def test_a_packet_replays_on_the_loop_that_it_records(run_tests):
+    tests = """
+def test_replayed(affidavit_store, affidavit_replays):
+    with af.open_sync_runtime(affidavit_store, backend="asyncio") as runtime:
+        runtime.export(runtime.run(which).id, "which.zip")
+    affidavit_replays("which.zip", which)
+    assert loops == ["asyncio"] * 2
+"""
+    run_tests(WHICH + tests).assert_outcomes(passed=1)
+
+
+def test_an_overridden_backend_holds_whatever_the_flow_points_to(run_tests):
+    tests = """
+import asyncio
+
+@pytest.fixture
+def affidavit_backend():
+    return "trio"
+
+def test_chosen(affidavit_simulate, affidavit_crashes):
+    affidavit_simulate(which, {}, {"ping": None})
+    affidavit_crashes(which)
+    assert set(loops) == {"trio"}
+"""
+    run_tests(WHICH + tests).assert_outcomes(passed=1)

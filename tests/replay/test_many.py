@@ -88,3 +88,12 @@ async def test_a_run_that_the_flow_cannot_take_does_not_stop_the_others(runtime)
     summary = await runtime.replay_all(till(original))
     assert [report.verdict for report in summary.reports] == ["non_certifiable", "acceptable"]
     assert "input.missing" in summary.groups[0].example.message
+
+
+async def test_run_ids_narrows_the_runs_that_are_replayed(runtime):
+    flow = af.Flow("narrowed")
+    flow.step(lambda: 1, id="one")
+    for run_id in "abc":
+        await runtime.run(flow, run_id=run_id)
+    summary = await runtime.replay_all(flow, run_ids=["a", "c", "unknown"])
+    assert [report.run_id for report in summary.reports] == ["c", "a"]

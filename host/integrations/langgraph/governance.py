@@ -32,6 +32,8 @@ class Governance:
     of the model calls.
     """
 
+    __affidavit_needs_asyncio__ = True
+
     def __init__(
         self,
         *,

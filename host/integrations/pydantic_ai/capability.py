@@ -34,6 +34,8 @@ class Governance(BaseDurabilityCapability[Any]):
     of the model calls.
     """
 
+    __affidavit_needs_asyncio__ = True
+
     engine_spec = DurabilityEngineSpec(
         engine_name="Affidavit",
         durable_unit_noun="call",

@@ -37,6 +37,7 @@ class Replaying(RuntimeBase):
         flow: Flow | Callable[[str], Awaitable[Flow]],
         *,
         name: str | None = None,
+        run_ids: Iterable[str] | None = None,
         status: Status | str | Iterable[Status | str] | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
@@ -49,6 +50,7 @@ class Replaying(RuntimeBase):
         """Replay the sealed live runs of the flow called `name`, which by default is `flow`'s own.
 
         `flow` may be a function from a run's id to its flow, and then runs of any name are taken.
+        With `run_ids`, only those of the selected runs are replayed.
         `progress` gets each report, how many runs are done and how many there are. If the caller
         is cancelled, the replays in progress still end, and no other starts.
         """
@@ -57,8 +59,11 @@ class Replaying(RuntimeBase):
         if not callable(flow):
             await replayer.admit(flow)
             name = flow.name if name is None else name
-        run_ids = await selected_runs(reader, name, status, since, until, limit)
-        return summarise(await replay_each(replayer, flow, run_ids, concurrency, progress))
+        selected = await selected_runs(reader, name, status, since, until, limit)
+        if run_ids is not None:
+            wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)
+            selected = [run_id for run_id in selected if run_id in wanted]
+        return summarise(await replay_each(replayer, flow, selected, concurrency, progress))
 
     async def replays(
         self, run_id: str, *, limit: int = 20, tenant: str | None = None
