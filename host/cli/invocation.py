@@ -1,16 +1,17 @@
-"""What all commands share: their three options, the store, and how a result is delivered."""
+"""What all commands share: their options, the store, the event loop, and giving the result."""
 
 import functools
+import inspect
 import os
 import re
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
+import anyio
 import click
-import trio
 from attrs import fields_dict, frozen
 from rich.console import RenderableType
 
@@ -21,6 +22,9 @@ from affidavit.cli.terminal import Terminal
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
+from affidavit.declaring.backends import default_backend
+
+T = TypeVar("T")
 
 DEFAULT_STORE = ".affidavit"
 DEFAULT_TENANT = "default"
@@ -42,9 +46,22 @@ class Invocation:
     tenant: str
     limits: Limits
     terminal: Terminal
+    backend: str | None = None
+    settle_seconds: float | None = None
+    """These two are `None` unless the command has their options, and they were given."""
 
     def load(self, target: str) -> af.Flow:
+        """Call it outside any event loop, or what the module makes could be tied to that one."""
         return af.load_flow(target, limits=self.limits)
+
+    def backend_for(self, flow: af.Flow, recorded: str | None = None) -> str:
+        """`--backend` comes first, so that a run which began on the wrong loop can go on."""
+        return self.backend or recorded or default_backend(flow)
+
+    def runtime_options(self) -> dict[str, Any]:
+        """Those of `open_runtime` that hold for a scratch store too."""
+        settle = {} if self.settle_seconds is None else {"settle_seconds": self.settle_seconds}
+        return {"tenant": self.tenant, "limits": self.limits, **settle}
 
     async def plan(self, flow: af.Flow, inputs: Mapping[str, Any] | None = None) -> af.Plan:
         return await af.plan(flow, inputs, tenant=self.tenant, limits=self.limits)
@@ -55,22 +72,26 @@ class Invocation:
             await self.plan(flow, inputs)
 
     @asynccontextmanager
-    async def runtime(self, *, create: bool = False) -> AsyncIterator[af.Runtime]:
+    async def runtime(
+        self, *, create: bool = False, warn: bool = True
+    ) -> AsyncIterator[af.Runtime]:
+        """`warn=False` is for a first look, since the store will be opened again."""
         payloads, ray = os.environ.get("AFFIDAVIT_PAYLOADS"), os.environ.get("AFFIDAVIT_RAY")
         async with af.open_runtime(
             self.store,
-            tenant=self.tenant,
             create=create,
-            limits=self.limits,
             payload_store=payload_store_at(payloads) if payloads else None,
             executor=af.RayExecutor(ray) if ray else None,
+            **self.runtime_options(),
         ) as runtime:
             yield runtime
-            if damage := runtime.damage:
+            if warn and (damage := runtime.damage):
                 self.terminal.note(f"Warning [{damage.code}]: {damage.message}")
 
     @asynccontextmanager
-    async def run_named(self, text: str) -> AsyncIterator[tuple[af.Runtime, str]]:
+    async def run_named(
+        self, text: str, *, warn: bool = True
+    ) -> AsyncIterator[tuple[af.Runtime, str]]:
         """The runtime, and the id of the run that `text` names."""
         if not af.store_exists(self.store):
             raise Refusal(
@@ -78,7 +99,7 @@ class Invocation:
                 f"There is no run {text!r}, because there is no store at {self.store}. "
                 "Name the store with --store, or start a run with `affidavit run FLOW`.",
             )
-        async with self.runtime() as runtime:
+        async with self.runtime(warn=warn) as runtime:
             yield runtime, await runtime.find(text)
 
     def command_line(self, name: str, run_id: str, *options: str) -> str:
@@ -92,17 +113,31 @@ class Invocation:
         return shlex.join(["affidavit", name, *words])
 
 
-def command(name: str) -> Callable[[Callable[..., Awaitable[Outcome]]], click.Command]:
-    """Make a command of a coroutine that takes an `Invocation` and its own parameters."""
+Body: TypeAlias = Callable[..., Awaitable[Outcome] | Outcome]
 
-    def declare(body: Callable[..., Awaitable[Outcome]]) -> click.Command:
+
+def on_loop(work: Callable[[], Awaitable[T]], backend: str = "trio") -> T:
+    """Run it on a new event loop in this thread, which is the one that gets signals."""
+    return anyio.run(work, backend=backend)
+
+
+def command(name: str) -> Callable[[Body], click.Command]:
+    """Make a command of a function that takes an `Invocation` and its own parameters.
+
+    A coroutine runs on trio. One that executes a flow's code is a plain function, which loads the
+    flow and then chooses a loop for it.
+    """
+
+    def declare(body: Body) -> click.Command:
         @functools.wraps(body)
         def callback(store: str, tenant: str, as_json: bool, **parameters: Any) -> Exit:
             terminal: Terminal = click.get_current_context().obj
             if as_json:
                 terminal.reserve_for_json()
-            invocation = Invocation(_store_path(store), tenant, _limits(), terminal)
-            outcome = trio.run(functools.partial(body, invocation, **parameters))
+            executing = {key: parameters.pop(key, None) for key in ("backend", "settle_seconds")}
+            invocation = Invocation(_store_path(store), tenant, _limits(), terminal, **executing)
+            work: Callable[[], Any] = functools.partial(body, invocation, **parameters)
+            outcome: Outcome = on_loop(work) if inspect.iscoroutinefunction(body) else work()
             if as_json:
                 terminal.show_json(readable(outcome.data))
             else:

@@ -1,7 +1,9 @@
 """The entry point: it gathers the commands, and turns whatever ends one into an exit status."""
 
+import atexit
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NoReturn
@@ -26,6 +28,8 @@ from affidavit.cli.exits import Exit
 from affidavit.cli.terminal import Terminal
 from affidavit.cli.views.refusals import refusal_data, refusal_view
 from affidavit.contracts.refusals import Refusal
+
+_IDLE_THREAD_SECONDS = 1.0
 
 GROUPS = (
     starting,
@@ -66,6 +70,10 @@ def main() -> NoReturn:
     streams = ExitStack()
     status = invoke(sys.argv[1:], streams)
     _flush_quietly()
+    if _has_abandoned_thread():
+        atexit._run_exitfuncs()
+        _flush_quietly()
+        os._exit(status)
     sys.exit(status)
 
 
@@ -114,6 +122,19 @@ def _refuse(terminal: Terminal, refusal: Refusal) -> Exit:
         terminal.show_json(refusal_data(refusal))
     terminal.complain(refusal_view(refusal))
     return Exit.REFUSED
+
+
+def _has_abandoned_thread() -> bool:
+    """Whether a plain `def` that was cut still runs, in a thread that Python would wait for.
+
+    trio's threads are daemons, but those of anyio on asyncio are not. Idle ones are ending by now.
+    """
+    for thread in threading.enumerate():
+        if thread.name == "AnyIO worker thread" and not thread.daemon:
+            thread.join(_IDLE_THREAD_SECONDS)
+            if thread.is_alive():
+                return True
+    return False
 
 
 def _flush_quietly() -> None:

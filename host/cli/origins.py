@@ -1,4 +1,4 @@
-"""Which flow to load for a recorded run.
+"""Which flow to load for a recorded run, and which event loop to give it.
 
 Loading a flow executes its file, and a store may have come from anywhere. So a path that the
 record names is followed only into the working directory.
@@ -6,13 +6,27 @@ record names is followed only into the working directory.
 
 import os
 import re
+from contextlib import aclosing
 from pathlib import Path
+
+from attrs import frozen
 
 import affidavit as af
 from affidavit.cli.invocation import Invocation
+from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.refusals import Refusal
+from affidavit.declaring.backends import BACKENDS
 
 _ORIGIN = re.compile(r"(?P<manifest>/[^\0]*\.(?ai:toml|json))|(?P<module>/[^\0]*\.py)(:\w+)?")
+
+
+@frozen
+class Recorded:
+    """What a run's record says about executing it again."""
+
+    run_id: str
+    origin: str | None
+    backend: str | None
 
 
 def is_local(origin: str | None) -> bool:
@@ -25,13 +39,27 @@ def is_local(origin: str | None) -> bool:
     return Path(os.path.realpath(file)).is_relative_to(Path.cwd().resolve())
 
 
-async def flow_of(
-    invocation: Invocation, runtime: af.Runtime, run_id: str, target: str | None
-) -> af.Flow:
+async def read_recorded(runtime: af.Runtime, run_id: str, target: str | None) -> Recorded:
+    """With a `--flow`, the origin isn't read, so a record that is damaged isn't refused here."""
+    origin = (await runtime.trace(run_id)).origin if target is None else None
+    return Recorded(run_id, origin, await recorded_backend(runtime, run_id))
+
+
+async def recorded_backend(runtime: af.Runtime, run_id: str) -> str | None:
+    """`None` if the run doesn't say, or can't be read: whatever executes it will tell why."""
+    try:
+        async with aclosing(runtime.follow(run_id.partition(CHILD_MARK)[0])) as events:
+            backend = (await anext(events)).body.get("backend")
+    except (Refusal, AttributeError, KeyError, TypeError, ValueError):  # It may have been edited.
+        return None
+    return backend if backend in BACKENDS else None
+
+
+def flow_of(invocation: Invocation, recorded: Recorded, target: str | None) -> af.Flow:
     """The flow that `--flow` names, or else the recorded one."""
     if target is not None:
         return invocation.load(target)
-    origin = (await runtime.trace(run_id)).origin
+    run_id, origin = recorded.run_id, recorded.origin
     if origin is None:
         raise Refusal(
             "flow.not_found",

@@ -7,18 +7,20 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-import trio
+import anyio
 from rich.console import RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
 import affidavit as af
+from affidavit.actors.mail.loop import from_thread
 from affidavit.cli.exits import Exit, exit_for
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.views.runs.progress import Progress
 from affidavit.cli.views.runs.requests import next_view
 from affidavit.cli.views.runs.whole import run_view
 from affidavit.contracts.results import Run, Trace
+from affidavit.running.portal import running_backend
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _STOPPING = "Stopping. Press Ctrl-C again to quit at once, which is also safe."
@@ -27,14 +29,14 @@ _SHOW_CURSOR = b"\x1b[?25h"
 
 
 @contextmanager
-def stop_on_signal(invocation: Invocation) -> Iterator[trio.CancelScope]:
+def stop_on_signal(invocation: Invocation) -> Iterator[anyio.CancelScope]:
     """A scope, for the caller to enter, that the first Ctrl-C or SIGTERM cancels.
 
     A `KeyboardInterrupt` could land in a step and be taken for the step's own error. The second
     signal ends the process, as a crash would, even when a step is blocking the event loop.
     """
-    scope = trio.CancelScope()
-    token = trio.lowlevel.current_trio_token()
+    scope = anyio.CancelScope()
+    call_soon = from_thread()
     # The handler can't print: it may have interrupted code that holds the console's lock.
     notice = threading.Thread(target=invocation.terminal.note, args=[_STOPPING])
 
@@ -47,7 +49,7 @@ def stop_on_signal(invocation: Invocation) -> Iterator[trio.CancelScope]:
     def stop(*_: object) -> None:
         for number in _STOP_SIGNALS:
             signal.signal(number, quit_now)
-        token.run_sync_soon(scope.cancel)
+        call_soon(scope.cancel)
         notice.start()
 
     previous = [signal.signal(number, stop) for number in _STOP_SIGNALS]
@@ -113,7 +115,9 @@ async def see_through(
 
 
 def reported(invocation: Invocation, trace: Trace, *, everything: bool) -> Outcome:
+    """Call it on the event loop that the run has just executed on."""
+    tried = running_backend()
     if invocation.terminal.wants_json and not trace.run.status.sealed:
-        invocation.terminal.complain(next_view(trace, invocation.command_line))
-    view = run_view(trace, invocation.command_line, everything=everything)
+        invocation.terminal.complain(next_view(trace, invocation.command_line, tried))
+    view = run_view(trace, invocation.command_line, everything=everything, tried=tried)
     return Outcome(trace.run, view, exit_for(trace.run.status, trace.run.mode))

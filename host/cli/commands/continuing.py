@@ -1,19 +1,24 @@
 """`resume`, `fork` and `cancel`."""
 
+from functools import partial
+
 import click
 
+import affidavit as af
 from affidavit.cli.exits import Exit
 from affidavit.cli.inputs import read_inputs
-from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
 from affidavit.cli.options import (
     all_option,
+    backend_option,
     by_option,
     flow_option,
     input_option,
     inputs_option,
     run_argument,
+    settle_option,
 )
-from affidavit.cli.origins import flow_of
+from affidavit.cli.origins import Recorded, flow_of, read_recorded
 from affidavit.cli.views.runs.whole import summary_view
 from affidavit.cli.watching import interruptible, reported, see_through
 from affidavit.contracts.vocabulary import Status
@@ -24,14 +29,19 @@ _FORK_INTERRUPTED = "If the new run had begun, `affidavit list` shows it, and yo
 @command("resume")
 @run_argument
 @flow_option
+@backend_option
+@settle_option
 @all_option
-async def resume(invocation: Invocation, run: str, target: str | None, everything: bool) -> Outcome:
+def resume(invocation: Invocation, run: str, target: str | None, everything: bool) -> Outcome:
     """Go on with a waiting or interrupted run."""
-    async with invocation.run_named(run) as (runtime, run_id):
-        flow = await flow_of(invocation, runtime, run_id, target)
-    return await see_through(
-        invocation, lambda runtime: runtime.start_resume(run_id, flow), everything=everything
-    )
+    recorded = on_loop(partial(_recorded, invocation, run, target))
+    flow = flow_of(invocation, recorded, target)
+
+    async def begin(runtime: af.Runtime) -> af.Run:
+        return await runtime.start_resume(recorded.run_id, flow)
+
+    work = partial(see_through, invocation, begin, everything=everything)
+    return on_loop(work, invocation.backend_for(flow, recorded.backend))
 
 
 @command("fork")
@@ -52,8 +62,10 @@ async def resume(invocation: Invocation, run: str, target: str | None, everythin
     multiple=True,
     help="Don't hold new writes for this recorded one.",
 )
+@backend_option
+@settle_option
 @all_option
-async def fork(
+def fork(
     invocation: Invocation,
     run: str,
     target: str | None,
@@ -69,15 +81,30 @@ async def fork(
     The new run keeps the old one's receipts and any input that you don't give again. WRITE is a
     call's id, a prefix of one, or a tool's name.
     """
-    async with invocation.run_named(run) as (runtime, run_id):
-        flow = await flow_of(invocation, runtime, run_id, target)
-        inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
-        with interruptible(invocation, "forking", advice=_FORK_INTERRUPTED):
-            forked = await runtime.fork(
-                run_id, flow, inputs=inputs, adopt=adopt, repeat=repeat, set_aside=set_aside
-            )
-        trace = await runtime.trace(forked.id)
-    return reported(invocation, trace, everything=everything)
+    recorded = on_loop(partial(_recorded, invocation, run, target))
+    flow = flow_of(invocation, recorded, target)
+    inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
+
+    async def work() -> Outcome:
+        async with invocation.runtime() as runtime:
+            with interruptible(invocation, "forking", advice=_FORK_INTERRUPTED):
+                forked = await runtime.fork(
+                    recorded.run_id,
+                    flow,
+                    inputs=inputs,
+                    adopt=adopt,
+                    repeat=repeat,
+                    set_aside=set_aside,
+                )
+            trace = await runtime.trace(forked.id)
+        return reported(invocation, trace, everything=everything)
+
+    return on_loop(work, invocation.backend_for(flow, recorded.backend))
+
+
+async def _recorded(invocation: Invocation, run: str, target: str | None) -> Recorded:
+    async with invocation.run_named(run, warn=False) as (runtime, run_id):
+        return await read_recorded(runtime, run_id, target)
 
 
 @command("cancel")

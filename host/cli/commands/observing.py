@@ -2,8 +2,10 @@
 
 import click
 
+import affidavit as af
 from affidavit.cli.exits import Exit, exit_for
-from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
+from affidavit.cli.options import backend_option
 from affidavit.cli.views.runs.observed import observed_view
 from affidavit.observing.files import read_observations
 
@@ -13,7 +15,8 @@ from affidavit.observing.files import read_observations
 @click.option(
     "--flow", "target", metavar="FLOW", help="Apply its checks and guards. Its steps never run."
 )
-async def observe(invocation: Invocation, file: str, target: str | None) -> Outcome:
+@backend_option
+def observe(invocation: Invocation, file: str, target: str | None) -> Outcome:
     """Record and check work that ran elsewhere.
 
     FILE holds OpenTelemetry traces (OTLP JSON or JSON Lines, Tempo, Jaeger) or chat transcripts
@@ -21,10 +24,14 @@ async def observe(invocation: Invocation, file: str, target: str | None) -> Outc
     """
     observations = read_observations(file, limits=invocation.limits)
     flow = None if target is None else invocation.load(target)
-    if flow is not None:
-        await invocation.admit(flow)
-    async with invocation.runtime(create=True) as runtime:
-        runs = await runtime.observe_all(observations, flow)
+
+    async def work() -> list[af.Run]:
+        if flow is not None:
+            await invocation.admit(flow)
+        async with invocation.runtime(create=True) as runtime:
+            return await runtime.observe_all(observations, flow)
+
+    runs = on_loop(work, invocation.backend_for(flow) if flow else invocation.backend or "trio")
     # One that is rejected counts for more than one that is left open.
     statuses = {exit_for(run.status, run.mode) for run in runs} - {Exit.SUCCESS}
     view = observed_view(observations, runs, invocation.command_line)

@@ -1,27 +1,34 @@
 """`replay` and `diff`."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
-import trio
 
 import affidavit as af
+from affidavit.cli.batches import replay_all
 from affidavit.cli.exits import FOR_VERDICT
-from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.options import all_option, flow_option
-from affidavit.cli.origins import flow_of
+from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
+from affidavit.cli.options import all_option, backend_option, flow_option
+from affidavit.cli.origins import Recorded, flow_of, read_recorded
 from affidavit.cli.times import age_or_moment
 from affidavit.cli.views.junit import junit_xml
-from affidavit.cli.views.replays import diff_view, progress_line, replay_view, summary_view
+from affidavit.cli.views.replays import diff_view, replay_view, summary_view
 from affidavit.cli.watching import interruptible
-from affidavit.contracts.judging.reports import ReplayReport, ReplaySummary
+from affidavit.contracts.judging.reports import ReplayReport
 from affidavit.contracts.refusals import Refusal
 from affidavit.copies.packets import open_packet
+from affidavit.declaring.backends import BACKENDS
 from affidavit.running.replays.batch import SEALED
+
+_MISMATCH = "backend.mismatch"
+
+_Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[tuple[af.Runtime, str]]]
+"""Opens the place where a run is, and gives the run's id."""
 
 
 @command("replay")
@@ -54,7 +61,8 @@ from affidavit.running.replays.batch import SEALED
 )
 @click.option("--archive", metavar="PLACE", help="Take RUN from this archive, and not the store.")
 @click.option("--junit", metavar="FILE", help="Also write the results there as JUnit XML.")
-async def replay(
+@backend_option
+def replay(
     invocation: Invocation,
     run: str | None,
     target: str | None,
@@ -78,11 +86,16 @@ async def replay(
     if junit is not None:
         _write_junit(junit, "")  # Fails before the work, and leaves no earlier run's results.
     if run is None:
-        summary = await _replay_all(invocation, target, fresh, given)
+        summary = replay_all(invocation, target, fresh, **given)
         reports = summary.reports
+        if any(f"[{_MISMATCH}]" in found.message for one in reports for found in one.differences):
+            invocation.terminal.note(
+                "Some runs met the wrong event loop, so their code was not judged. Replay those "
+                "with --backend."
+            )
         outcome = Outcome(summary, summary_view(summary), FOR_VERDICT[summary.verdict])
     else:
-        reports = (report := await _replay_one(invocation, run, archive, target, fresh),)
+        reports = (report := _replay_one(invocation, run, archive, target, fresh),)
         view = replay_view(report, everything=everything)
         outcome = Outcome(report, view, FOR_VERDICT[report.verdict])
     if junit is not None:
@@ -90,72 +103,54 @@ async def replay(
     return outcome
 
 
-async def _replay_one(
+def _replay_one(
     invocation: Invocation,
     run: str,
     archive: str | None,
     target: str | None,
     fresh: tuple[str, ...],
 ) -> ReplayReport:
-    async with (
-        _run_or_packet(invocation, run)
-        if archive is None
-        else af.open_archived(archive, run, tenant=invocation.tenant, limits=invocation.limits)
-    ) as (runtime, run_id):
-        flow = await flow_of(invocation, runtime, run_id, target)
-        with interruptible(invocation, "replaying", advice="The run itself is unchanged."):
-            return await runtime.replay(run_id, flow, fresh=fresh)
+    copy = _opener_of_copy(invocation, run, archive)
+
+    async def look() -> Recorded:
+        async with copy() if copy else invocation.run_named(run, warn=False) as (runtime, run_id):
+            return await read_recorded(runtime, run_id, target)
+
+    recorded = on_loop(look)
+    flow = flow_of(invocation, recorded, target)
+    backend = invocation.backend_for(flow, recorded.backend)
+
+    async def work() -> ReplayReport:
+        async with copy() if copy else invocation.run_named(recorded.run_id) as (runtime, run_id):
+            with interruptible(invocation, "replaying", advice="The run itself is unchanged."):
+                return await runtime.replay(run_id, flow, fresh=fresh)
+
+    try:
+        return on_loop(work, backend)
+    except Refusal as refusal:
+        if refusal.code != _MISMATCH:
+            raise
+        (other,) = set(BACKENDS) - {backend}
+        advice = f"The replay ran on {backend}, and has no verdict. Give --backend {other}."
+        raise Refusal(_MISMATCH, f"{refusal.message} {advice}") from None
 
 
-@asynccontextmanager
-async def _run_or_packet(
-    invocation: Invocation, text: str
-) -> AsyncIterator[tuple[af.Runtime, str]]:
+def _opener_of_copy(invocation: Invocation, text: str, archive: str | None) -> _Opener | None:
     """A run of the store wins over a file of the same name, which `./NAME` still reaches."""
-    file = os.path.expanduser(text)
-    is_packet = os.path.isfile(file) and not await _names_a_run(invocation, text)
-    async with (
-        open_packet(file, limits=invocation.limits) if is_packet else invocation.run_named(text)
-    ) as found:
-        yield found
+    limits, file = invocation.limits, os.path.expanduser(text)
+    if archive is not None:
+        return partial(af.open_archived, archive, text, tenant=invocation.tenant, limits=limits)
+    if os.path.isfile(file) and not on_loop(partial(_names_a_run, invocation, text)):
+        return partial(open_packet, file, limits=limits)
+    return None
 
 
 async def _names_a_run(invocation: Invocation, text: str) -> bool:
     try:
-        async with invocation.run_named(text) as (_, run_id):
+        async with invocation.run_named(text, warn=False) as (_, run_id):
             return text in (run_id, "last")
     except Refusal:
         return False
-
-
-async def _replay_all(
-    invocation: Invocation, target: str | None, fresh: tuple[str, ...], options: dict[str, Any]
-) -> ReplaySummary:
-    def progress(report: ReplayReport, done: int, total: int) -> None:
-        invocation.terminal.complain([progress_line(report, done, total)])
-
-    if "jobs" in options:
-        options["concurrency"] = options.pop("jobs")
-    async with invocation.runtime() as runtime:
-        flow = _recorded_flows(invocation, runtime) if target is None else invocation.load(target)
-        with interruptible(invocation, "replaying", advice="The runs themselves are unchanged."):
-            return await runtime.replay_all(flow, fresh=fresh, progress=progress, **options)
-
-
-def _recorded_flows(
-    invocation: Invocation, runtime: af.Runtime
-) -> Callable[[str], Awaitable[af.Flow]]:
-    loaded: dict[str | None, af.Flow] = {}
-    loading = trio.Lock()
-
-    async def recorded_flow(run_id: str) -> af.Flow:
-        origin = (await runtime.trace(run_id)).origin
-        async with loading:
-            if origin not in loaded:
-                loaded[origin] = await flow_of(invocation, runtime, run_id, None)
-        return loaded[origin]
-
-    return recorded_flow
 
 
 def _write_junit(file: str, text: str) -> None:

@@ -1,5 +1,6 @@
 """`init`, `plan` and `run`."""
 
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,15 @@ import click
 
 import affidavit as af
 from affidavit.cli.inputs import read_inputs
-from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.options import all_option, input_option, inputs_option
+from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
+from affidavit.cli.options import (
+    all_option,
+    backend_option,
+    input_option,
+    inputs_option,
+    settle_option,
+)
+from affidavit.cli.origins import recorded_backend
 from affidavit.cli.views.mermaid import mermaid
 from affidavit.cli.views.plans import plan_view
 from affidavit.cli.views.words import line, paragraph
@@ -45,7 +53,7 @@ async def init(invocation: Invocation) -> Outcome:
 @click.option(
     "--mermaid", "as_mermaid", is_flag=True, help="Print its graph as a Mermaid flowchart."
 )
-async def plan(
+def plan(
     invocation: Invocation,
     target: str,
     pairs: tuple[str, ...],
@@ -65,9 +73,9 @@ async def plan(
         else None
     )
     if as_mermaid:
-        lines = list(mermaid(await invocation.plan(flow, inputs)))
+        lines = list(mermaid(on_loop(partial(invocation.plan, flow, inputs))))
         return Outcome({"mermaid": "\n".join(lines)}, map(line, lines))
-    return await _planned(invocation, flow, inputs, everything=everything)
+    return _planned(invocation, flow, inputs, everything=everything)
 
 
 @command("run")
@@ -89,8 +97,10 @@ async def plan(
     help="A guarantee that the unsafe run goes without. Repeat it for several.",
 )
 @click.option("--run-id", metavar="ID", help="With a known id, resume or return that run.")
+@backend_option
+@settle_option
 @all_option
-async def run(
+def run(
     invocation: Invocation,
     target: str,
     pairs: tuple[str, ...],
@@ -109,15 +119,29 @@ async def run(
     flow = invocation.load(target)
     inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
     if mode == Mode.PLAN:
-        return await _planned(invocation, flow, inputs, everything=everything)
-    await invocation.admit(flow, inputs)
-    return await see_through(
-        invocation,
-        lambda runtime: runtime.start(
+        return _planned(invocation, flow, inputs, everything=everything)
+
+    async def begin(runtime: af.Runtime) -> af.Run:
+        return await runtime.start(
             flow, inputs, run_id=run_id, mode=mode, reason=reason, drops=drops
-        ),
-        everything=everything,
-    )
+        )
+
+    async def work() -> Outcome:
+        await invocation.admit(flow, inputs)
+        return await see_through(invocation, begin, everything=everything)
+
+    return on_loop(work, invocation.backend_for(flow, _backend_of_known_run(invocation, run_id)))
+
+
+def _backend_of_known_run(invocation: Invocation, run_id: str | None) -> str | None:
+    if run_id is None or invocation.backend or not af.store_exists(invocation.store):
+        return None
+
+    async def look() -> str | None:
+        async with invocation.runtime(warn=False) as runtime:
+            return await recorded_backend(runtime, run_id)
+
+    return on_loop(look)
 
 
 def _check_unsafe_options(mode: str, reason: str | None, drops: tuple[str, ...]) -> None:
@@ -131,10 +155,10 @@ def _check_unsafe_options(mode: str, reason: str | None, drops: tuple[str, ...])
         )
 
 
-async def _planned(
+def _planned(
     invocation: Invocation, flow: af.Flow, inputs: dict[str, Any] | None, *, everything: bool
 ) -> Outcome:
-    admitted = await invocation.plan(flow, inputs)
+    admitted = on_loop(partial(invocation.plan, flow, inputs))
     return Outcome(admitted, plan_view(admitted, everything=everything))
 
 

@@ -1,17 +1,18 @@
 """`stress`."""
 
-import math
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import anyio
 import click
-import trio
 from rich.live import Live
 
 from affidavit.cli.exits import exit_if
-from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
+from affidavit.cli.options import backend_option, finite, settle_option
 from affidavit.cli.stress.load import Load, Shape
 from affidavit.cli.stress.measuring import measure
 from affidavit.cli.views.stress import progress_line, progress_view, stress_view
@@ -24,11 +25,6 @@ _LOG_SECONDS = 5
 
 
 def _option(name: str, kind: Any, default: float, text: str) -> Callable[[_F], _F]:
-    def finite(_: click.Context, __: click.Parameter, value: float) -> float:
-        if not math.isfinite(value):
-            raise click.BadParameter(f"{value} is not a number.")
-        return value
-
     return click.option(
         name, type=kind, default=default, show_default=True, callback=finite, metavar="N", help=text
     )
@@ -42,19 +38,25 @@ def _option(name: str, kind: Any, default: float, text: str) -> Callable[[_F], _
 @_option("--tool-seconds", click.FloatRange(0, 3600), 0, "How long a write takes.")
 @_option("--failure-rate", click.FloatRange(0, 1), 0, "The share of steps that meet a failure.")
 @_option("--seed", click.IntRange(0, 2**64), 0, "Of the failures and payloads.")
-async def stress(invocation: Invocation, **shape: Any) -> Outcome:
+@backend_option
+@settle_option
+def stress(invocation: Invocation, **shape: Any) -> Outcome:
     """Measure this machine under a synthetic load.
 
     It makes a scratch store on the disk of --store, audits it, and removes it. Your own is not
     touched.
     """
+    return on_loop(partial(_stress, invocation, Shape(**shape)), invocation.backend or "trio")
+
+
+async def _stress(invocation: Invocation, shape: Shape) -> Outcome:
     with stop_on_signal(invocation) as scope, scope, _scratch(invocation.store) as folder:
-        load = Load(Shape(**shape))
+        load = Load(shape)
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(_show_progress, invocation, load)
-                report = await measure(load, Path(folder), invocation.tenant, invocation.limits)
-                nursery.cancel_scope.cancel()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_show_progress, invocation, load)
+                report = await measure(load, Path(folder), invocation.runtime_options())
+                tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
             # A full disk, say, is refused to every run in flight.
             first: Exception = group
@@ -84,10 +86,10 @@ async def _show_progress(invocation: Invocation, load: Load) -> None:
         with Live(console=console, transient=True, auto_refresh=False) as live:
             while True:
                 live.update(progress_view(load), refresh=True)
-                await trio.sleep(0.25)
+                await anyio.sleep(0.25)
     while True:
         invocation.terminal.note(progress_line(load))
-        await trio.sleep(_LOG_SECONDS)
+        await anyio.sleep(_LOG_SECONDS)
 
 
 COMMANDS = (stress,)

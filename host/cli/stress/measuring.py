@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from attrs import frozen
 
@@ -36,13 +37,14 @@ def peak_memory_bytes() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-async def measure(load: Load, store: Path, tenant: str, limits: af.Limits) -> StressReport:
-    async with af.open_runtime(store, tenant=tenant, limits=limits) as runtime:
+async def measure(load: Load, store: Path, options: Mapping[str, Any]) -> StressReport:
+    """`options` are those of `open_runtime`."""
+    async with af.open_runtime(store, **options) as runtime:
         began = time.perf_counter()
         await load.drive(runtime)
         seconds, peak = time.perf_counter() - began, peak_memory_bytes()
     size = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
-    async with af.open_runtime(store, tenant=tenant, limits=limits) as runtime:
+    async with af.open_runtime(store, **options) as runtime:
         audit = await runtime.audit()
     accepted = load.statuses[af.Status.ACCEPTED] == load.shape.runs
     return StressReport(

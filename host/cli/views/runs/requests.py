@@ -11,6 +11,7 @@ from affidavit.cli.views.words import CommandLine, line, spaced
 from affidavit.contracts.reading.wording import exact
 from affidavit.contracts.results import Request, Trace
 from affidavit.contracts.vocabulary import Mode, RequestKind, Status
+from affidavit.declaring.backends import BACKENDS
 
 _WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION)
 
@@ -23,7 +24,8 @@ def answered_view(done: str, trace: Trace, command_line: CommandLine) -> Iterato
     yield from next_view(trace, command_line)
 
 
-def next_view(trace: Trace, command_line: CommandLine) -> Iterator[Text]:
+def next_view(trace: Trace, command_line: CommandLine, tried: str | None = None) -> Iterator[Text]:
+    """`tried` is the event loop that this command executed the run on, if it did."""
     run = trace.run
     if run.status not in (Status.WAITING, Status.INTERRUPTED) or run.mode is Mode.REPLAY:
         return
@@ -32,6 +34,12 @@ def next_view(trace: Trace, command_line: CommandLine) -> Iterator[Text]:
         yield from _request(request, run.id, command_line)
     flow = () if is_local(trace.origin) else ("--flow", trace.origin or "FLOW")
     yield Text()
+    if run.failure and run.failure.code == "backend.mismatch":
+        yield Text("Go on with the event loop that its code needs:")
+        for backend in BACKENDS:
+            if backend != tried:
+                yield _command(command_line("resume", run.id, *flow, "--backend", backend))
+        return
     if run.failure and run.failure.code == "resume.diverged":
         yield Text("Make the flow repeat its recorded calls and resume, or go on as a new run:")
         yield _command(command_line("fork", run.id, *flow))
@@ -56,6 +64,12 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
     match request.kind:
         case RequestKind.APPROVAL:
             return f"Waiting for approval to call {request.tool}", [("approve",), ("deny",)]
+        case RequestKind.REPEAT:
+            title = (
+                f"Waiting to hear whether to repeat a call of {request.tool} that has happened: "
+                "approve sends it again, deny gives it the first one's result"
+            )
+            return title, [("approve",), ("deny",)]
         case RequestKind.QUESTION:
             return "Waiting for an answer", [("answer", "VALUE")]
         case RequestKind.UNKNOWN_OUTCOME:

@@ -50,6 +50,7 @@ def run_view(
     *,
     everything: bool,
     artifacts: Sequence[ArtifactRecord] = (),
+    tried: str | None = None,
 ) -> Iterator[RenderableType]:
     run = trace.run
     detail = Detail(everything)
@@ -62,7 +63,7 @@ def run_view(
     if run.failure and run.failure.traceback and (everything or run.status is not Status.REJECTED):
         yield Text()
         yield paragraph(run.failure.traceback)
-    yield from next_view(trace, command_line)
+    yield from next_view(trace, command_line, tried)
 
 
 def _headline(run: Run) -> Iterator[Text]:
