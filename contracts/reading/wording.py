@@ -105,6 +105,7 @@ _ANSWERS = {
     RequestKind.APPROVAL: ("denied a call", "approved a call"),
     RequestKind.QUESTION: ("declined a question", "answered a question"),
     RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
+    RequestKind.REPEAT: ("gave a repeated write the first one's result", "let a write be repeated"),
     RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
     RequestKind.ESCALATION: ("decided against an escalated finding", "let a finding pass"),
 }
