@@ -26,7 +26,8 @@ from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.locks import keep_from_forks
 
-PROTOCOL = 1
+PROTOCOL = 2
+"""It rises with the store's format too, since each side reads the events that the other writes."""
 MESSAGES = {cls.__name__: cls for cls in get_args(sm.ToStore) if cls not in (sm.Tick, sm.Detach)}
 
 NO_REQUEST = 0

@@ -20,13 +20,14 @@ from affidavit.storage.archive.spans import Span
 from affidavit.storage.audit.anchors import Anchor
 from affidavit.storage.buckets.protocol import Bucket
 
-FORMAT = 1
+FORMAT = 2
+"""That of new batches. One archive may hold batches of every format up to it."""
 _LISTING = re.compile(r"[^/]+/batches/([0-9a-f]{32})/([0-9]{10})\.(json|claim)")
 
 
 @frozen(kw_only=True)
 class Batch:
-    format: int = field(validator=validators.in_([FORMAT]))
+    format: int = field(validator=validators.in_(range(1, FORMAT + 1)))
     store: str
     tenant: str
     number: int

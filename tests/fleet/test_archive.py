@@ -239,7 +239,7 @@ async def test_an_archive_of_a_newer_format_is_refused_and_left_as_it_is(runtime
     await runtime.archive(folder)
     await say(runtime, "second")
     [batches] = folder.glob("*/batches/*")
-    (batches / newer).write_text('{"format": 2, "shards": []}')
+    (batches / newer).write_text('{"format": 3, "shards": []}')
     before = contents()
     with refused("archive.newer"):
         af.audit_archive(folder)

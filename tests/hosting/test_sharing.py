@@ -187,8 +187,9 @@ async def test_a_client_takes_over_from_a_killed_holder_whose_forked_child_lives
     assert not {"store.socket", "owners.lock"} & set(os.listdir(store))
 
 
-async def test_another_protocol_is_refused(runtime, store, monkeypatch):
-    monkeypatch.setattr(client, "PROTOCOL", 2)
+@pytest.mark.parametrize("protocol", [1, client.PROTOCOL + 1])
+async def test_another_protocol_is_refused(runtime, store, monkeypatch, protocol):
+    monkeypatch.setattr(client, "PROTOCOL", protocol)
     with pytest.raises(af.Refusal) as refusal:
         async with af.open_runtime(store):
             pass

@@ -43,7 +43,7 @@ def _members(path):
 
 def _verify(members, is_valid_signature):
     envelope, index = json.loads(members["attestation.json"]), json.loads(members["packet.json"])
-    need((index["format"], index["version"]) == ("affidavit-packet", 1), "version")
+    need(index["format"] == "affidavit-packet" and index["version"] in (1, 2), "version")
     need(envelope["payloadType"] == PAYLOAD_TYPE, "payload type")
     body = base64.b64decode(envelope["payload"])
     if is_valid_signature:

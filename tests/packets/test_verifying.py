@@ -178,11 +178,11 @@ def test_a_problem_that_quotes_the_packet_is_one_short_plain_line(made, out, tai
 
 
 def test_a_later_version_is_refused_whatever_else_it_does_differently(made, out):
-    later = with_json(unzip(made.accepted), "packet.json", lambda index: index.update(version=2))
+    later = with_json(unzip(made.accepted), "packet.json", lambda index: index.update(version=3))
     index = {"packet.json": later["packet.json"]}
     for members in (resealed(later), index, index | {"attestation.json": b"\xa1cbor"}):
         before = rezip(out, members).read_bytes()
-        assert "reads only version 1. Upgrade Affidavit" in refusal(out)
+        assert "reads only up to version 2. Upgrade Affidavit" in refusal(out)
         assert "packet.newer" in refusal(out)
         assert out.read_bytes() == before
     assert "is not the one that attestation.json names" in problems(out, later)

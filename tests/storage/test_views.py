@@ -1,3 +1,4 @@
+import json
 from datetime import datetime
 from decimal import Decimal
 
@@ -5,7 +6,9 @@ import pytest
 
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.contracts.record.entries import next_entry
+from affidavit.contracts.values.annotations.converter import unstructure
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Cut,
@@ -155,3 +158,53 @@ def test_findings_restores_the_defaults_that_events_leave_out(path):
 def test_replays_are_listed_apart(path):
     query = "SELECT replay_id, run_id, verdict FROM replays"
     assert sql(path, query) == [("replay", "busy", "acceptable")]
+
+
+def stored(event):
+    return event.kind, unstructure(event)
+
+
+def repeat(name, *answer):
+    yield stored(e.RequestOpened(f"ask {name}", RequestKind.REPEAT, "pay", call(name)))
+    if answer:
+        yield stored(e.RequestAnswered(f"ask {name}", "ops", *answer))
+
+
+def test_a_refused_call_and_a_denied_repeat_have_outcomes_that_cost_nothing(tmp_path):
+    def refused(name):
+        bound = {**unstructure(call(name)), "bound": "values", "receiver": "account"}
+        return "call.refused", {"call": bound, "error": "why"}
+
+    def failed(name):
+        return map(stored, [e.CallIntent(call(name), DIME), e.CallFailed(name, "error", CENT)])
+
+    events = [
+        stored(e.RunStarted(FLOW, Mode.LIVE, "1", format=2, backend="asyncio")),
+        refused("refused"),
+        ("calls.ordered", {"path": "pay", "attempt": 1, "start": 0, "turns": ["refused"]}),
+        *repeat("held"),
+        *repeat("denied", False, "first"),
+        *repeat("approved", True),
+        stored(e.CallIntent(call("approved"), DIME)),
+        stored(e.CallReceipt("approved", "second", CENT)),
+        *failed("later refused"),
+        refused("later refused"),
+        *failed("later denied"),
+        *repeat("later denied", False, "first"),
+    ]
+    with opened(tmp_path) as store:
+        link = ""
+        for seq, (kind, body) in enumerate(events, 1):
+            fields = "acme", "r", seq, seq, kind, json.dumps(body)
+            link = entry_hash(link, *fields)
+            store.write([Entry(*fields, link)], [], sync=False)
+    columns = "call_id, status, dispatches, usd, estimated, result, error, decided_by"
+    assert sql(tmp_path, f"SELECT {columns} FROM calls ORDER BY seq") == [
+        ("refused", "failed", 0, None, False, None, "why", None),
+        ("held", "requested", 0, None, False, None, None, None),
+        ("denied", "returned", 0, None, False, "first", None, "ops"),
+        ("approved", "returned", 1, Decimal("0.01"), False, "second", None, None),
+        ("later refused", "failed", 1, Decimal("0.01"), False, None, "why", None),
+        ("later denied", "returned", 1, Decimal("0.01"), False, "first", None, "ops"),
+    ]
+    assert sql(tmp_path, "SELECT calls, usd FROM runs") == [(3, Decimal("0.03"))]

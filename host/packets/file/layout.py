@@ -15,7 +15,8 @@ from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.packets.file.container import ENTRIES, INDEX, PAYLOADS
 
 FORMAT = "affidavit-packet"
-VERSION = 1
+VERSION = 2
+"""That of new packets. Version 1 has the same layout, and fewer kinds of event."""
 
 Holding: TypeAlias = Literal["included", "withheld", "erased"]
 
@@ -67,6 +68,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def write_index(index: Index) -> bytes:
     return write_json(asdict(index))
+
+
+def is_readable(tree: Json) -> bool:
+    """Whether an index says that it is of this version or an earlier one."""
+    match tree:
+        case {"format": name, "version": version} if name == FORMAT and type(version) is int:
+            return 1 <= version <= VERSION
+    return False
 
 
 def later_version(tree: Json) -> int | None:

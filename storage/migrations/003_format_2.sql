@@ -1,0 +1,92 @@
+-- Format 2 has kinds of event and fields that format 1 doesn't, and changes no stored row.
+
+CREATE OR REPLACE VIEW calls AS
+WITH own AS (
+    SELECT
+        tenant, run_id, seq, at_us, kind, body,
+        coalesce(body -> 'call', body -> '$.state.call') AS call
+    FROM events e
+    WHERE kind IN (
+        'call.intent', 'call.receipt', 'call.failed', 'call.unknown', 'call.void', 'call.denied',
+        'call.refused', 'call.reused', 'request.opened', 'request.answered'
+    ) AND NOT EXISTS (FROM replays r WHERE r.tenant = e.tenant AND r.replay_id = e.run_id)
+), requests AS (
+    SELECT
+        tenant, run_id, body ->> 'id' AS request_id, call ->> 'id' AS call_id,
+        body ->> 'request_kind' AS request_kind
+    FROM own WHERE kind = 'request.opened'
+), changes AS (
+    SELECT
+        own.*,
+        coalesce(call ->> 'id', requests.call_id, if(kind LIKE 'call.%', body ->> 'id', NULL)) AS id,
+        CASE kind
+            WHEN 'call.intent' THEN 'sent'
+            WHEN 'call.receipt' THEN 'returned'
+            WHEN 'call.refused' THEN 'failed'
+            WHEN 'call.reused' THEN body ->> '$.state.status'
+            WHEN 'request.opened' THEN NULL
+            WHEN 'request.answered' THEN CASE
+                WHEN request_kind = 'unknown_outcome'
+                    THEN if((body ->> 'granted') = 'true', 'returned', 'void')
+                -- A repeat that is denied takes the first write's result, as the answer's value.
+                WHEN (body ->> 'granted') = 'false'
+                    THEN if(request_kind = 'repeat', 'returned', 'denied')
+            END
+            ELSE split_part(kind, '.', 2)
+        END AS status,
+        kind = 'call.refused' OR request_kind IS NOT DISTINCT FROM 'repeat' AS unsent,
+        count(*) FILTER (kind = 'call.intent')
+            OVER (PARTITION BY own.tenant, own.run_id, id ORDER BY seq) AS dispatch
+    FROM own
+    LEFT JOIN requests
+        ON requests.tenant = own.tenant AND requests.run_id = own.run_id
+        AND request_id = if(kind = 'request.answered', body ->> 'id', NULL)
+), dispatches AS (
+    -- A dispatch is charged by its last outcome: one that stayed unknown, at its reserve.
+    SELECT tenant, run_id, id, CASE
+        WHEN arg_max(status, seq) IN ('sent', 'void') THEN NULL
+        WHEN arg_max(kind, seq) IN ('call.receipt', 'call.failed')
+            THEN arg_max(body, seq) -> 'cost'
+        ELSE arg_min(body, seq) -> 'reserve'
+    END AS cost,
+    arg_max(kind, seq) NOT IN ('call.receipt', 'call.failed')
+        OR (arg_max(body, seq) ->> 'estimated') = 'true' AS estimated
+    FROM changes WHERE dispatch > 0 AND status <> 'denied' AND NOT unsent
+    GROUP BY tenant, run_id, id, dispatch
+), charges AS (
+    SELECT
+        tenant, run_id, id, count(*) AS dispatches,
+        sum((cost ->> 'tokens')::BIGINT) AS tokens,
+        sum(try_cast(cost ->> 'usd' AS DECIMAL(38, 18))) AS usd,
+        bool_or(cost IS NOT NULL AND estimated) AS estimated
+    FROM dispatches GROUP BY ALL
+), latest AS (
+    SELECT
+        tenant, run_id, id, min(seq) AS seq, arg_min(call, seq) AS call,
+        coalesce(arg_max(status, seq), 'requested') AS status,
+        coalesce(min(at_us) FILTER (kind = 'call.intent'), min(at_us)) AS started_us,
+        arg_max(at_us, seq) FILTER (status IS NOT NULL) AS changed_us,
+        arg_max(coalesce(body -> 'state', body::JSON), seq) FILTER (status IS NOT NULL) AS outcome
+    FROM changes WHERE id IS NOT NULL GROUP BY tenant, run_id, id
+)
+SELECT
+    tenant, run_id, id AS call_id, seq,
+    call ->> 'step' AS step,
+    call ->> 'path' AS path,
+    call ->> 'tool' AS tool,
+    call ->> 'effect' AS effect,
+    status,
+    coalesce(dispatches, 0)::BIGINT AS dispatches,
+    make_timestamp(started_us) AS started_at,
+    make_timestamp(if(status = 'sent', NULL, changed_us)) AS ended_at,
+    tokens::BIGINT AS tokens,
+    usd::DECIMAL(38, 18) AS usd,
+    coalesce(estimated, false) AS estimated,
+    call ->> 'arguments' AS arguments,
+    if(status = 'returned', coalesce(outcome ->> 'result', outcome ->> 'value'), NULL) AS result,
+    if(
+        status = 'returned', NULL,
+        coalesce(outcome ->> 'error', outcome ->> 'reason', outcome ->> 'value')
+    ) AS error,
+    coalesce(outcome ->> 'by', outcome ->> 'guard') AS decided_by
+FROM latest LEFT JOIN charges USING (tenant, run_id, id);
