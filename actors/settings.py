@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
@@ -14,12 +14,14 @@ from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import Call
 
+RunTool: TypeAlias = Callable[[Tool, Call, Callable[[], Any]], Any]
+
 
 def system_time_us() -> int:
     return time.time_ns() // 1000
 
 
-def _invoke(tool: Tool, call: Call, invoke: Callable[[], Any]) -> Any:
+def run_directly(tool: Tool, call: Call, invoke: Callable[[], Any]) -> Any:
     return invoke()
 
 
@@ -37,5 +39,5 @@ class Settings:
     instruments: Instruments = field(factory=Instruments)
     executor: Executor | None = None
     now_us: Callable[[], int] = system_time_us
-    run_tool: Callable[[Tool, Call, Callable[[], Any]], Any] = _invoke
+    run_tool: RunTool = run_directly
     """Every execution of a tool's code on this host goes through it, so that a test can watch."""

@@ -37,6 +37,8 @@ class Disk:
 
     blocking = True
     """Whether calls can wait on hardware, and so belong in a thread."""
+    quick_appends = True
+    """Whether a small write to allocated space never waits, and so may be made on the loop."""
 
     def exists(self, path: Path) -> bool:
         return path.exists()

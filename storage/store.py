@@ -101,6 +101,8 @@ class Store:
 
     def is_quick(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> bool:
         """Whether a `write` with no sync would only copy a little into the system's page cache."""
+        if not self._folder.disk.quick_appends:
+            return False
         rows, size = 1 + len(entries), sum([len(entry.body) for entry in entries])
         for _, payload in payloads:
             if len(payload.data) > self._setup.inline_bytes:

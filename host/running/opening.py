@@ -1,7 +1,7 @@
 """Opening a runtime, and planning without one."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from affidavit.actors.instruments import Instrument, Instruments
 from affidavit.actors.links import Executor
 from affidavit.actors.resolving import planned
-from affidavit.actors.settings import Settings
+from affidavit.actors.settings import RunTool, Settings, run_directly, system_time_us
 from affidavit.actors.system import open_system
 from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
@@ -59,6 +59,10 @@ async def open_runtime(
     divergence_seconds: float = 5.0,
     grace_seconds: float = 1.0,
     settle_seconds: float = 10.0,
+    # For tests and `affidavit.testing`. These are no part of the public interface.
+    _now_us: Callable[[], int] = system_time_us,
+    _disk: Disk | None = None,
+    _run_tool: RunTool = run_directly,
 ) -> AsyncIterator[Runtime]:
     """Open the store in a folder (else `AFFIDAVIT_STORE`, else `.affidavit`), on trio or asyncio.
 
@@ -87,6 +91,8 @@ async def open_runtime(
         instruments=Instruments(instruments),
         vault=Vault(secrets, redaction),
         executor=executor,
+        now_us=_now_us,
+        run_tool=_run_tool,
         limits=checked_limits(limits),
         max_runs=checked_count("max_runs", max_runs),
         max_steps=checked_count("max_steps", max_steps),
@@ -99,7 +105,7 @@ async def open_runtime(
     folder = _folder(store)
     if not create and not Store.exists(folder):
         raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
-    async with open_system(folder, settings, Disk(), payload_store) as system:
+    async with open_system(folder, settings, _disk or Disk(), payload_store) as system:
         runtime = Runtime(system, own)
         if registered := [flows] if isinstance(flows, Flow) else list(flows):
             system.alongside(Attendant(system, runtime, own, registered).attend)

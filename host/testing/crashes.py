@@ -15,10 +15,10 @@ from affidavit.contracts.results import Request, Run
 from affidavit.contracts.vocabulary import RequestKind, Status
 from affidavit.declaring.flow import Flow
 from affidavit.testing.killing import CrashPoint, Killer
-from affidavit.testing.taps import watched_by
 
 _WHO = "crash-check"
 _THREAD_SECONDS = 30.0
+_DENIABLE = (RequestKind.APPROVAL, RequestKind.REPEAT, RequestKind.ESCALATION)
 
 
 @frozen
@@ -73,9 +73,9 @@ async def check_recovery(
 
     Its tools really execute, many times, so give them fakes. `reset` empties those before each run,
     and `world` reads them after it. A function given as `flow` is called anew after each crash, so
-    that what the flow holds in memory is lost. `answer` gives a person's answer to an approval or a
-    question; by default every call is approved. With `resolve`, a write may need a person, who
-    says truthfully what became of it. `options` are those of `open_runtime`.
+    that what the flow holds in memory is lost. `answer` gives a person's answer to an approval, a
+    repeat or a question; by default every call is approved. With `resolve`, a write may need a
+    person, who says truthfully what became of it. `options` are those of `open_runtime`.
     """
     __tracebackhide__ = True
     scenario = _Scenario(
@@ -87,10 +87,9 @@ async def check_recovery(
         answer=answer,
         resolve=resolve,
     )
-    killer = Killer()
-    with TemporaryDirectory(prefix="affidavit-crashes-") as folder, watched_by(killer):
+    with TemporaryDirectory(prefix="affidavit-crashes-") as folder:
         async with AsyncExitStack() as process:
-            host = _Host(scenario, killer, process, {"store": folder, **options})
+            host = _Host(scenario, process, {"store": folder, **options})
             report = await host.crash_everywhere(expect)
     if any(crash.problems for crash in report.crashes):
         raise AssertionError(str(report))
@@ -101,10 +100,20 @@ class _Host:
     """The runtime that recovers from one crash goes on to suffer the next, which saves opening."""
 
     def __init__(
-        self, scenario: _Scenario, killer: Killer, process: AsyncExitStack, options: dict[str, Any]
+        self, scenario: _Scenario, process: AsyncExitStack, options: dict[str, Any]
     ) -> None:
-        self._scenario, self._killer, self._process = scenario, killer, process
-        self._options = {"divergence_seconds": 2.0, **options}
+        # Not at the top: pytest imports this package at every start, and a disk brings DuckDB.
+        from affidavit.testing.crashing_disk import CrashingDisk
+
+        self._scenario, self._killer, self._process = scenario, Killer(), process
+        self._options: dict[str, Any] = {
+            "divergence_seconds": 2.0,
+            # A fake's write can't land late: the next runtime opens only once it has ended.
+            "settle_seconds": 0.0,
+            **options,
+            "_disk": CrashingDisk(self._killer),
+            "_run_tool": self._killer.run_tool,
+        }
         self._trials = 0
         self._resolved: list[str] = []
 
@@ -183,11 +192,11 @@ class _Host:
     async def _respond(self, run_id: str, request: Request) -> bool:
         runtime, answer = self._runtime, self._scenario.answer
         match request.kind:
-            case RequestKind.APPROVAL if answer is None or answer(request):
+            case RequestKind.APPROVAL | RequestKind.REPEAT if answer is None or answer(request):
                 await runtime.approve(run_id, by=_WHO, request=request.id)
             case RequestKind.ESCALATION if answer is not None and answer(request):
                 await runtime.approve(run_id, by=_WHO, request=request.id)
-            case RequestKind.APPROVAL | RequestKind.ESCALATION if answer is not None:
+            case kind if kind in _DENIABLE and answer is not None:
                 await runtime.deny(run_id, by=_WHO, request=request.id)
             case RequestKind.QUESTION if answer is not None:
                 await runtime.answer(run_id, answer(request), by=_WHO, request=request.id)

@@ -4,6 +4,7 @@ A killed process keeps exactly the commits that its store had written. So a cras
 before or just after one commit, and the store takes none from then on.
 """
 
+import errno
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
@@ -11,9 +12,9 @@ from typing import Any, NoReturn
 
 from attrs import frozen
 
+from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect
 from affidavit.testing.writes import Execution, Writes
@@ -63,6 +64,9 @@ class Killer:
         call_id = self._requests[request_id]
         return [one for one in self.writes.executions if one.call_id == call_id]
 
+    def run_tool(self, tool: Tool, call: e.Call, invoke: Callable[[], Any]) -> Any:
+        return self.writes.execute(tool, call, invoke) if call.effect is Effect.WRITE else invoke()
+
     def commit(self, entries: Sequence[Entry], write: Callable[[], None]) -> None:
         if self.dead:
             raise _crashed()
@@ -100,5 +104,5 @@ class Killer:
             yield CrashPoint(call["step"], call["tool"], self._counts[key], boundary)
 
 
-def _crashed() -> Refusal:
-    return Refusal("store.io", "The test has crashed this runtime.")
+def _crashed() -> OSError:
+    return OSError(errno.EIO, "The test has crashed this runtime")

@@ -9,9 +9,9 @@ from typing import Any
 
 from attrs import define
 
-from affidavit.actors.executors.attempt import current_place
 from affidavit.actors.usercode.errors import says_nothing_happened, sole
 from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record.events import Call
 
 
 @define
@@ -58,10 +58,8 @@ class Writes:
             self._changed.wait_for(lambda: not self._released, seconds)
             self._released.clear()
 
-    def execute(self, tool: Tool, invoke: Callable[[], Any]) -> Any:
-        place = current_place.get()
-        assert place is not None and place.call is not None
-        execution = Execution(place.call.id, place.call.step, tool)
+    def execute(self, tool: Tool, call: Call, invoke: Callable[[], Any]) -> Any:
+        execution = Execution(call.id, call.step, tool)
         self.executions.append(execution)
         if tool.streams:
             return self._streamed(execution, invoke)

@@ -1,6 +1,5 @@
 """A priced tool that notes what it was sent, and a runtime on trio's virtual clock."""
 
-from contextlib import asynccontextmanager
 from functools import partial, wraps
 
 import anyio
@@ -8,8 +7,6 @@ import trio
 import trio.testing
 
 import affidavit as af
-from affidavit.actors.settings import Settings
-from affidavit.actors.system import open_system
 from affidavit.storage.disk import Disk
 
 CENT = af.Cost(usd="0.01")
@@ -44,19 +41,12 @@ class _ThreadlessDisk(Disk):
     blocking = False
 
 
-@asynccontextmanager
-async def virtual_runtime(store):
-    settings = Settings(
-        grant=af.Grant(),
-        max_runs=100,
-        max_steps=100,
-        max_threads=4,
-        divergence_seconds=5.0,
-        grace_seconds=1.0,
-        now_us=lambda: 1_800_000_000 * 10**6 + round(trio.current_time() * 10**6),
+def virtual_runtime(store):
+    return af.open_runtime(
+        store,
+        _now_us=lambda: 1_800_000_000 * 10**6 + round(trio.current_time() * 10**6),
+        _disk=_ThreadlessDisk(),
     )
-    async with open_system(store, settings, _ThreadlessDisk()) as system:
-        yield af.Runtime(system, "default")
 
 
 def in_virtual_time(test):

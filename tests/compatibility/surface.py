@@ -94,6 +94,8 @@ def signature(function):
     """Without annotations, which may be written better, and which Pythons print differently."""
     parts, marked = [], False
     for parameter in inspect.signature(function).parameters.values():
+        if parameter.name.startswith("_") and parameter.kind is parameter.KEYWORD_ONLY:
+            continue
         if parameter.kind is parameter.KEYWORD_ONLY and not marked:
             parts.append("*")
         marked |= parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_POSITIONAL)

@@ -1,5 +1,8 @@
 """What the crash check catches, and that it lets sound flows through."""
 
+import sys
+from inspect import isclass, isfunction
+
 import anyio
 import pytest
 
@@ -119,3 +122,25 @@ async def test_a_check_that_could_show_nothing_fails(ledger):
     assert "nowhere to crash" in await failure(idle)
     assert "With no crash the run is failed" in await failure(broken)
     assert "Give reset=" in await failure(paying(ledger), world=lambda: ledger)
+
+
+async def test_the_check_patches_no_class_of_the_runtime(ledger):
+    def is_of_testing(thing):
+        return str(thing.__module__).startswith("affidavit.testing")
+
+    await check_recovery(paying(ledger, idempotent=True))
+    modules = [module for name, module in sys.modules.items() if name.startswith("affidavit.")]
+    classes = {one for module in modules for one in vars(module).values() if isclass(one)}
+    members = [one for cls in classes if not is_of_testing(cls) for one in vars(cls).values()]
+    assert [one for one in members if isfunction(one) and is_of_testing(one)] == []
+
+
+@pytest.mark.parametrize(("answer", "amounts"), [(None, [5]), (lambda _: False, [])])
+async def test_the_person_approves_unless_answer_says_no(ledger, answer, amounts):
+    expect = "accepted" if amounts else "rejected"
+    pay = af.tool(effect="write", name="pay", approval=True)(lambda: ledger.append(5))
+    look = af.tool(effect="read", name="look")(lambda: 1)
+    flow = af.Flow("asking")
+    flow.step(lambda: [look(), pay()], id="payment", tools=[look, pay])
+    await check_recovery(flow, reset=ledger.clear, answer=answer, expect=expect, resolve=True)
+    assert ledger == amounts
