@@ -29,10 +29,10 @@ from affidavit.packets.file.container import (
 )
 from affidavit.packets.file.files import FilePath, checked_path
 from affidavit.packets.file.layout import (
-    FORMAT,
     VERSION,
     Index,
     Tampered,
+    is_readable,
     later_version,
     member_of,
     read_entries,
@@ -125,7 +125,7 @@ class _Examination:
             raise Refusal(
                 "packet.newer",
                 f"{self._path} is a packet of version {version!s:.20}, and this Affidavit reads "
-                f"only version {VERSION}. Upgrade Affidavit.",
+                f"only up to version {VERSION}. Upgrade Affidavit.",
             )
 
     def _member(self, name: str) -> bytes:
@@ -150,9 +150,9 @@ class _Examination:
         tree = read_json(INDEX, data)
         if not isinstance(statement, dict) or statement.get("subject") != subject_of(data):
             self._problems.append(f"{INDEX} is not the one that {ATTESTATION} names")
-        known = isinstance(tree, dict) and [tree.get("format"), tree.get("version")]
-        if known != [FORMAT, VERSION] and not self._problems:
-            why = f"its format is {known!r:.80}, and this Affidavit reads only version {VERSION}"
+        if not is_readable(tree) and not self._problems:
+            known = isinstance(tree, dict) and [tree.get("format"), tree.get("version")]
+            why = f"its format is {known!r:.80}, and this Affidavit reads versions 1 to {VERSION}"
             raise unreadable(self._path, why)
         return read_index(tree)
 
