@@ -3,10 +3,10 @@
 from attrs import frozen
 
 from affidavit.contracts.record.entries import fold_run, read_events
+from simulation.additions import Additions, additions_to
 from simulation.flows import flow_of
 from simulation.scenarios import Scenario, scenario_of
 from simulation.trial import GRACE_SECONDS, Trial
-from simulation.world import RUN_ID
 
 COMMAND = "python tests/simulation/run.py"
 
@@ -14,6 +14,8 @@ COMMAND = "python tests/simulation/run.py"
 @frozen
 class Outcome:
     scenario: Scenario
+    additions: Additions
+    options: str
     trial: Trial
     """The disturbed one, unless the undisturbed one already broke a rule."""
 
@@ -24,45 +26,71 @@ class Outcome:
     def report(self):
         seed, violations = self.scenario.seed, self.trial.world.violations
         lines = [f"seed {seed}: {rule}: {detail}" for rule, detail in violations[:3]]
-        return "\n".join([*lines, f"  Rerun it with: {COMMAND} --seed {seed}"])
+        return "\n".join([*lines, f"  Rerun it with: {COMMAND} {self.options}--seed {seed}"])
 
 
-def simulate(seed):
+def simulate(seed, *, backend="trio", plain=False):
     flow_of.cache_clear()
     scenario, calm = scenario_of(seed), None
+    additions = Additions() if plain else additions_to(scenario)
+    options = f"--backend {backend} " * (backend != "trio") + "--plain " * plain
     if scenario.temper != "wild":
-        calm = _judged(Trial(scenario, disturbed=False).run())
+        calm = _judged(Trial(scenario, Additions(), backend, disturbed=False).run())
         if calm.world.violations:
-            return Outcome(scenario, calm)
-    trial = _judged(Trial(scenario, disturbed=True).run())
+            return Outcome(scenario, additions, options, calm)
+    trial = _judged(Trial(scenario, additions, backend, disturbed=True).run())
     if calm and not trial.world.violations:
         _compare(calm, trial)
-    return Outcome(scenario, trial)
+    return Outcome(scenario, additions, options, trial)
 
 
 def _judged(trial):
     if not trial.world.violations:
-        _check_record(trial)
+        for carrier in trial.carriers:
+            carrier.world.land_late_writes(all_of_them=True)
+        _check_record(trial, trial.world)
         _check_spending(trial)
         _check_status(trial)
+        for carrier in trial.unruly:
+            if not carrier.wants_identity:
+                _check_record(trial, carrier.world)
+                _check_unruly(carrier)
     return trial
 
 
-def _check_record(trial):
-    world = trial.world
+def _check_record(trial, world):
     lost = sorted((e.seq, e.kind) for e in (world.promised | world.receipts) - set(trial.entries))
     world.require(not lost, "acknowledged and lost", f"events {lost}")
-    calls = fold_run("default", RUN_ID, read_events(trial.entries)).calls
-    writes = {i for i, s in calls.items() if (s.call.effect, s.status) == ("write", "returned")}
-    odd = sorted(writes ^ world.effects.keys())
+    writes = set()
+    for run_id in world.line:
+        if entries := [entry for entry in trial.entries if entry.run_id == run_id]:
+            calls = fold_run("default", run_id, read_events(entries)).calls.values()
+            writes |= {
+                s.call.id for s in calls if (s.call.effect, s.status) == ("write", "returned")
+            }
+    odd = sorted((writes ^ world.effects.keys()) - world.given_anothers_result)
     world.require(not odd, "false outcome", f"the record and the world differ on calls {odd}")
+
+
+def _check_unruly(carrier):
+    run, world, ends = carrier.person.sealed, carrier.world, carrier.script.ends
+    world.require(run.status == ends, "ends differently", f"not {ends}: {run.reason}")
+    if not carrier.has_forked:
+        _check_all_is_shown(run, world)
+    most = carrier.driving_seconds - world.settling_seconds + 0.001
+    detail = f"the run shows {run.spent.seconds} seconds, but was active for at most {most:.3f}"
+    world.require(run.spent.seconds <= most, "settling counted", detail)
+
+
+def _check_all_is_shown(run, world):
+    for name, real in world.spent.get("", {}).items():
+        shown = getattr(run.spent, name)
+        world.require(shown >= real, "spending hidden", f"{name}: {shown} shown, {real} spent")
 
 
 def _check_spending(trial):
     run, world = trial.person.sealed, trial.world
-    for name, real in world.spent.get("", {}).items():
-        shown = getattr(run.spent, name)
-        world.require(shown >= real, "spending hidden", f"{name}: {shown} shown, {real} spent")
+    _check_all_is_shown(run, world)
     # After a deadline, `reconcile` still gets its grace. A draw is counted once it has been made.
     slack = {"seconds": GRACE_SECONDS + trial.stalled_seconds + 0.05}
     for name in ("calls", "steps", "tokens", "usd", "seconds"):

@@ -3,14 +3,15 @@
 from collections import Counter
 
 import affidavit as af
-from simulation.world import RUN_ID
 
 _NAME = "person"
 _PATIENCE = 6
+_ARGUMENTS = ("name", "gate", "cents", "value", "noise")
 
 
 class Person:
-    def __init__(self, world):
+    def __init__(self, world, run_id):
+        self.run_id = run_id
         self.sealed = None
         self.cancelled = False
         self.outputs = {}
@@ -24,7 +25,7 @@ class Person:
         if not world.process.alive:
             return run
         world.tell(f"run is {run.status}" + (f" ({run.failure.code})" if run.failure else ""))
-        entries = [e for e in world.disk.entries(durable=True) if e.run_id == RUN_ID]
+        entries = [e for e in world.disk.entries(durable=True) if e.run_id == self.run_id]
         world.promised.update(entries)
         claims = [
             ("run.started", ""),
@@ -47,7 +48,7 @@ class Person:
 
     async def cancel(self, runtime):
         self._world.tell("cancelling")
-        run = await runtime.cancel(RUN_ID, by=_NAME)
+        run = await runtime.cancel(self.run_id, by=_NAME)
         if self._world.process.alive:
             self.cancelled, self._world.closed = True, "a cancel"
         self.hear(run)
@@ -55,7 +56,7 @@ class Person:
     async def attend(self, runtime, request):
         if not self._world.process.alive:
             return
-        self._world.tell(f"answering {request.kind} {request.arguments.get('name', request.step)}")
+        self._world.tell(f"answering {request.kind} {subject_of(request)}")
         run = await self._answer(runtime, request, {"by": _NAME, "request": request.id})
         if self._world.process.alive:
             self._answered.add(request.id)
@@ -65,24 +66,40 @@ class Person:
         world, arguments = self._world, request.arguments
         match request.kind:
             case "approval" if arguments["gate"] == "approve":
-                world.approved.append(dict(arguments))
-                return await runtime.approve(RUN_ID, **signed)
+                world.approved.append({name: arguments[name] for name in _ARGUMENTS})
+                return await runtime.approve(self.run_id, **signed)
             case "question" if not arguments["question"]["deny"]:
                 pair = {"value": arguments["question"]["name"], "noise": world.process.now_us()}
-                return await runtime.answer(RUN_ID, pair, **signed)
+                return await runtime.answer(self.run_id, pair, **signed)
             case "unknown_outcome":
-                opened = world.events("request.opened").values()
-                call = next(body["call"]["id"] for body in opened if body["id"] == request.id)
+                call = self._call_of(request)
                 self._fruitless_resends[call] += call in world.may_never_finish
                 if self._fruitless_resends[call] > _PATIENCE:
                     # A tool that writes inside and then always fails, or never gets the time
                     # that it needs, can't be finished. The only truthful way out is to cancel.
                     await self.cancel(runtime)
-                effect = world.effects.get(call)
+                effect = await world.outcome_of(call)
                 result = effect.result if effect else None
-                return await runtime.resolve(RUN_ID, happened=bool(effect), result=result, **signed)
+                return await runtime.resolve(
+                    self.run_id, happened=bool(effect), result=result, **signed
+                )
+            case "repeat":
+                name = arguments["name"]
+                world.require(name in world.twins, "needless request", f"{name} has no twin")
+                if world.twins.get(name):
+                    return await runtime.approve(self.run_id, **signed)
+                world.given_anothers_result.add(self._call_of(request))
             case "budget":
                 total = {arguments["dimension"]: arguments["limit"] * 2}
                 world.raised.setdefault(request.step or "", {}).update(total)
-                return await runtime.raise_budget(RUN_ID, af.Budget(**total), **signed)
-        return await runtime.deny(RUN_ID, **signed)
+                return await runtime.raise_budget(self.run_id, af.Budget(**total), **signed)
+        return await runtime.deny(self.run_id, **signed)
+
+    def _call_of(self, request):
+        opened = self._world.events("request.opened").items()
+        asked = (body for entry, body in opened if entry.run_id == self.run_id)
+        return next(body["call"]["id"] for body in asked if body["id"] == request.id)
+
+
+def subject_of(request):
+    return request.arguments.get("question", request.arguments).get("name", request.step)

@@ -2,20 +2,19 @@
 
 import errno
 from collections import Counter
-from unittest.mock import patch
 
-import trio
-import trio.testing
-from trio._core import _run as trio_scheduler
+import anyio
+
+from simulation.loops import LOOPS
 
 _MOST_TASK_STEPS = 100_000
 _MOST_SECONDS = 3600
 
 
-class Process(trio.abc.Instrument):
+class Process:
     """Once dead it is unwound, but can no longer reach the disk, the world or the person."""
 
-    def __init__(self, fault, random, started_us, longest_stall_seconds):
+    def __init__(self, fault, random, started_us, longest_stall_seconds, backend="trio"):
         self.alive = True
         self.fault = fault
         self.struck = False
@@ -26,43 +25,37 @@ class Process(trio.abc.Instrument):
         self._started_us = started_us
         self._longest_stall_seconds = longest_stall_seconds
         self._counts = Counter()
-        self._tasks = []
-        self._clock = trio.testing.MockClock(autojump_threshold=0)
-        self._host = trio.CancelScope()
+        self._loop = LOOPS[backend](self)
+        self._host = None
+        self._ended = False
 
     def now_us(self):
-        return self._started_us + round(self._clock.current_time() * 10**6)
+        return self._started_us + round(self._loop.seconds() * 10**6)
 
     def run(self, host):
         """Returns even if `host` is stuck or never stops, and then sets `hang`."""
 
         async def main():
-            async with trio.open_nursery() as tasks:
-                tasks.start_soon(trio.sleep, _MOST_SECONDS)  # So that a deadlock moves the clock.
-                with self._host:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(anyio.sleep, _MOST_SECONDS)  # So that a deadlock moves the clock.
+                with anyio.CancelScope() as self._host:
+                    if self._ended:
+                        self._host.cancel()
                     await host()
                 tasks.cancel_scope.cancel()
 
-        trio_scheduler._r.seed(self._random.random())
-        with patch.object(trio_scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True):
-            trio.run(main, clock=self._clock, instruments=[self])
+        self._loop.run(main, self._random.random())
 
-    def task_spawned(self, task):
-        self._tasks.append(task)
-
-    def task_exited(self, task):
-        self._tasks.remove(task)
-
-    def before_task_step(self, task):
-        self.reach("scheduler")
-
-    def before_io_wait(self, timeout):
+    def before_wait(self):
         # With no time between messages, no deadline would ever fall among them.
         if self._random.random() < 0.02:
             self._stall()
+        self.check_for_hang()
+
+    def check_for_hang(self):
         if self._counts["scheduler"] > _MOST_TASK_STEPS:
             self._abandon(f"still busy after {_MOST_TASK_STEPS} task steps")
-        elif self._clock.current_time() >= _MOST_SECONDS:
+        elif self._loop.seconds() >= _MOST_SECONDS:
             self._abandon(f"no end after {_MOST_SECONDS} virtual seconds")
 
     def reach(self, place):
@@ -75,9 +68,9 @@ class Process(trio.abc.Instrument):
         match fault.kind:
             case "kill" | "power cut":
                 self.alive = False
-                self._host.cancel()
+                self._end_host()
             case "close":
-                self._host.cancel()
+                self._end_host()
             case "full disk":
                 self.disk_error = errno.ENOSPC
             case "failed sync":
@@ -100,15 +93,15 @@ class Process(trio.abc.Instrument):
     def _stall(self):
         seconds = self._longest_stall_seconds * self._random.random() ** 4
         self.stalled_seconds += seconds
-        self._clock.jump(seconds)
+        self._loop.jump(seconds)
+
+    def _end_host(self):
+        self._ended = True
+        if self._host is not None:
+            self._host.cancel()
 
     def _abandon(self, why):
-        """Stuck tasks may be shielded from a cancellation, so every shield is taken away."""
         self.hang = self.hang or why
         self.alive = False
-        self._host.cancel()
-        for task in self._tasks:
-            status = task._cancel_status
-            while status is not None:
-                status._scope.shield = False
-                status = status.parent
+        self._end_host()
+        self._loop.abandon()

@@ -5,47 +5,68 @@ import gc
 import sys
 import time
 from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
-if __name__ == "__main__":
+if __name__ in ("__main__", "__mp_main__"):
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from rich.pretty import pprint
 
 from simulation.judging import simulate
+from simulation.styles import STYLES
+
+_SEEDS_IN_A_BATCH = 10
 
 
-def tell(seed):
-    outcome = simulate(seed)
+def tell(seed, **options):
+    outcome = simulate(seed, **options)
     trial = outcome.trial
     pprint(outcome.scenario, indent_guides=False)
+    pprint(outcome.additions, indent_guides=False)
     print(f"\nThe {'disturbed' if trial.disturbed else 'undisturbed'} run:")
     print(*trial.world.story, sep="\n")
-    print("\nIts record:")
-    for entry in trial.entries:
-        print(f"{entry.at_us / 10**6 % 10**5:10.4f}  {entry.seq:3} {entry.kind} {entry.body}")
+    for run_id in dict.fromkeys(entry.run_id for entry in trial.entries):
+        print(f"\nThe record of {run_id}:")
+        for entry in (entry for entry in trial.entries if entry.run_id == run_id):
+            print(f"{entry.at_us / 10**6 % 10**5:10.4f}  {entry.seq:3} {entry.kind} {entry.body}")
     print(outcome.report() if outcome.rules_broken else f"seed {seed}: no violation")
     return bool(outcome.rules_broken)
 
 
-def sweep(seeds):
-    gc.freeze()  # Or each full collection would walk all that was imported.
-    began, failed, outran = time.monotonic(), 0, 0
-    tallies = {"faults": Counter(), "endings": Counter(), "rules broken": Counter()}
-    for seed in seeds:
-        outcome = simulate(seed)
-        tallies["faults"].update(outcome.trial.struck)
-        if outcome.rules_broken:
-            failed += 1
-            tallies["rules broken"][outcome.rules_broken[0]] += 1
-            print(outcome.report(), flush=True)
+def summarise(seed, **options):
+    """The seed's report if it broke a rule, and what it adds to each tally."""
+    outcome = simulate(seed, **options)
+    trial, broken = outcome.trial, outcome.rules_broken
+    return broken and outcome.report(), {
+        "faults": trial.struck,
+        "endings": [] if broken else [str(trial.person.sealed.status)],
+        "unruly runs": [deed for carrier in trial.unruly for deed in sorted(carrier.did)],
+        "rules broken": broken[:1],
+    }
+
+
+def sweep(seeds, jobs, **options):
+    began, failed, tallies = time.monotonic(), 0, {}
+    with ExitStack() as stack:
+        # Freezing saves each full collection from walking all that was imported.
+        if jobs == 1:
+            gc.freeze()
+            each = map
         else:
-            outran += outcome.trial.world.outran_in_replay
-            tallies["endings"][outcome.trial.person.sealed.status] += 1
+            pool = stack.enter_context(get_context("spawn").Pool(jobs, initializer=gc.freeze))
+            each = partial(pool.imap, chunksize=_SEEDS_IN_A_BATCH)
+        for report, counts in each(partial(summarise, **options), seeds):
+            for title, names in counts.items():
+                tallies.setdefault(title, Counter()).update(names)
+            if report:
+                failed += 1
+                print(report, flush=True)
     print(f"{len(seeds)} seeds in {time.monotonic() - began:.0f} s, {failed} with a violation")
     for title, tally in tallies.items():
         print(f"{title}:", ", ".join(f"{n} {name}" for name, n in tally.most_common()) or "none")
-    print(f"replays in which a step's own timeout fired anew: {outran}")
     return bool(failed)
 
 
@@ -55,12 +76,18 @@ def main():
     which.add_argument("--seed", type=int, help="run this seed, and print all that happened")
     which.add_argument("--seeds", type=int, metavar="N", help="run N seeds")
     parser.add_argument("--first", type=int, default=0, metavar="K", help="the first of them")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="use N processes")
+    parser.add_argument("--backend", choices=STYLES, default="trio", help="what the code runs on")
+    parser.add_argument("--plain", action="store_true", help="only code that behaves")
     options = parser.parse_args()
+    how = {"backend": options.backend, "plain": options.plain}
     if options.seed is not None:
-        return tell(options.seed)
+        return tell(options.seed, **how)
     if options.seeds < 1:
         parser.error(f"--seeds {options.seeds} would check nothing. Give one or more.")
-    return sweep(range(options.first, options.first + options.seeds))
+    if options.jobs < 1:
+        parser.error(f"--jobs {options.jobs} would run nothing. Give one or more.")
+    return sweep(range(options.first, options.first + options.seeds), options.jobs, **how)
 
 
 if __name__ == "__main__":

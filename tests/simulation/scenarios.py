@@ -30,6 +30,16 @@ class Call:
     times: int = 1
     """How often it is made in a row, with the same arguments."""
     inner: tuple = ()
+    quiet: bool = False
+    """Nothing that follows depends on it, so only the runtime can notice that it is missing."""
+    steady: bool = False
+    """It takes as long however often it is sent."""
+    holder: str | None = None
+    """The object whose method it is, or `partial`."""
+    alias: str | None = None
+    """The name in its arguments, if not its own."""
+    instead_of: str | None = None
+    """The write that it replaces, so that only one of the two may happen."""
 
 
 @frozen
@@ -56,6 +66,7 @@ class Child:
 class Ask:
     name: str
     denied: bool
+    quiet: bool = False
 
 
 @frozen
@@ -85,6 +96,8 @@ class Flow:
     name: str
     steps: tuple
     budget: af.Budget | None
+    spare: tuple = ()
+    """Calls whose tools each step declares, though it doesn't make them."""
 
 
 @frozen
@@ -123,7 +136,7 @@ def scenario_of(seed):
         temper=temper,
         flow=flow,
         faults=tuple(
-            _fault(random, 1 + author.calls / (1 + number))
+            fault_among(random, 1 + author.calls / (1 + number))
             for number in range(random.choice((0, 1, 1, 1, 2, 2, MOST_FAULTS)))
         ),
         max_steps=random.choice((1, 2, 100)),
@@ -134,7 +147,7 @@ def scenario_of(seed):
     )
 
 
-def _fault(random, calls):
+def fault_among(random, calls):
     kind, place = random.choice(
         [(kind, place) for kind in ("kill", "power cut") for place in ("disk", "scheduler", "tool")]
         + [("close", "scheduler"), ("full disk", "disk"), ("failed sync", "sync")]

@@ -1,15 +1,13 @@
-"""One run of a scenario, carried by a host through each of its faults to a seal."""
+"""The runs of a scenario, carried by a host through each of its faults to their ends."""
 
-import errno
 import itertools
-import traceback
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import trio
+import anyio
 
 import affidavit as af
 from affidavit.actors.settings import Settings
@@ -17,50 +15,64 @@ from affidavit.actors.system import open_system
 from affidavit.actors.usercode import errors
 from affidavit.running import launcher
 from affidavit.storage.store import Store
+from simulation.carriers import Carrier, UnrulyCarrier
 from simulation.database import shared_database
 from simulation.disk import FOLDER, FaultyDisk
-from simulation.flows import INPUTS, flow_of
-from simulation.person import Person
+from simulation.flows import current_host
 from simulation.process import Process
-from simulation.world import RUN_ID, World, current_world
+from simulation.refusals import TOO_SOON_OR_LATE, expecting
+from simulation.styles import STYLES
+from simulation.world import RUN_ID, Setting, World
 
 GRACE_SECONDS = 0.5
 _EPOCH_US = 1_700_000_000 * 10**6
-_MOST_RESUMES = 100
-_DISK_REFUSALS = {errno.ENOSPC: "store.full", errno.EIO: "store.io"}
-_TOO_SOON_OR_LATE = ("run.unknown", "run.busy", "run.sealed", "request.answered")
 
 
 class Trial:
-    def __init__(self, scenario, *, disturbed):
+    def __init__(self, scenario, additions, backend, *, disturbed):
         self.scenario = scenario
         self.disturbed = disturbed
         self.struck = []
         self.stalled_seconds = 0.0
-        self._random = Random(f"trial {scenario.seed} {disturbed}")
-        self._flow = flow_of(scenario.flow)
+        self._additions, self._backend = additions, backend
+        self._random = random = Random(f"trial {scenario.seed} {disturbed}")
         shared_database().checks_lookups = scenario.seed % 25 == 0
-        self.world = World(FaultyDisk(shared_database(), self._random))
-        self.person = Person(self.world)
+        setting = Setting(scenario.seed, FaultyDisk(shared_database(), random), backend, additions)
+        blocks = STYLES[backend].blocks
+        self.world = World(setting, RUN_ID, dawdles=additions.dawdles)
+        self._own = Carrier(self.world, scenario.flow, blocks, random)
+        self.person = self._own.person
+        self.unruly = [
+            UnrulyCarrier(World(setting, f"unruly{number}"), script, blocks, random)
+            for number, script in enumerate(additions.scripts)
+        ]
+        self.carriers = [self._own, *self.unruly]
 
     def run(self):
-        now_us, world = _EPOCH_US, self.world
-        with _repeatable(self.scenario):
-            for fault in (*(self.scenario.faults if self.disturbed else ()), None):
-                process = Process(fault, self._random, now_us, self.scenario.longest_stall_seconds)
+        scenario, now_us, world = self.scenario, _EPOCH_US, self.world
+        faults = (*scenario.faults, *self._additions.faults) if self.disturbed else ()
+        with _repeatable(scenario):
+            for fault in (*faults, None):
+                stall_seconds = scenario.longest_stall_seconds
+                process = Process(fault, self._random, now_us, stall_seconds, self._backend)
                 self._live(process)
                 if world.violations:
                     break
                 if process.struck:
                     self._after(fault)
-                elif self.person.sealed:
+                elif self._is_done():
                     break
                 now_us = process.now_us() + self._random.choice((10**3, 10**6, 10**8))
-        self.entries = [e for e in world.disk.entries(durable=True) if e.run_id == RUN_ID]
+        lines = [run_id for carrier in self.carriers for run_id in carrier.world.line]
+        self.entries = [e for e in world.disk.entries(durable=True) if e.run_id in lines]
         return self
 
+    def _is_done(self):
+        return all(carrier.is_done for carrier in self.carriers)
+
     def _live(self, process):
-        self.world.begin(process)
+        for carrier in self.carriers:
+            carrier.world.begin(process)
         self.world.tell("process starts")
         process.run(self._host)
         if process.hang:
@@ -72,92 +84,59 @@ class Trial:
         self.world.tell(f"ended by {fault}")
         if fault.power_cut:
             self.world.disk.lose_power()
-            self.world.receipts.clear()
+            for carrier in self.carriers:
+                carrier.world.receipts.clear()
 
     async def _host(self):
-        world = self.world
-        current_world.set(world)
+        world, style = self.world, STYLES[self._backend]()
+        current_host.set((style, {c.world.line[0]: c.world for c in self.carriers}))
         settings = Settings(
             grant=af.Grant(),
             max_runs=10,
             max_steps=self.scenario.max_steps,
-            max_threads=1,
+            max_threads=16 if style.blocks else 1,
             divergence_seconds=5.0,
             grace_seconds=GRACE_SECONDS,
+            settle_seconds=self._additions.settle_seconds,
             now_us=world.process.now_us,
         )
-        with self._expecting():
+        with expecting(world):
             async with open_system(FOLDER, settings, world.disk) as system:
                 runtime = af.Runtime(system, "default")
-                async with trio.open_nursery() as tasks:
-                    if self.scenario.cancel_after is not None:
-                        tasks.start_soon(self._cancel, runtime)
-                    if self.scenario.meddles and self.disturbed:
-                        tasks.start_soon(self._meddle, runtime)
-                    await self._carry(runtime)
-                    tasks.cancel_scope.cancel()
-                if self.disturbed and self.person.sealed:
+                async with anyio.create_task_group() as tasks:
+                    for carrier in self.unruly:
+                        tasks.start_soon(carrier.carry, runtime)
+                    await self._carry_own(runtime)
+                if self.disturbed and self._is_done():
                     await self._review(runtime)
 
-    async def _carry(self, runtime):
-        person, world = self.person, self.world
-        run = person.hear(await runtime.run(self._flow, INPUTS, run_id=RUN_ID))
-        for _ in range(_MOST_RESUMES):
-            if run.status.sealed:
-                return
-            if run.status != "waiting":
-                return world.require(False, "diverged", f"{run.status}: {run.reason}")
-            requests = self._random.sample(run.waiting_on, len(run.waiting_on))
-            for request in requests[: self._random.choice((1, None, None))]:
-                # One answer can end the run, or make another needless.
-                with self._expecting(*_TOO_SOON_OR_LATE):
-                    await person.attend(runtime, request)
-            run = person.hear(await runtime.resume(RUN_ID, self._flow))
-        world.require(False, "hang", f"after {_MOST_RESUMES} resumes: {run.reason}")
+    async def _carry_own(self, runtime):
+        async with anyio.create_task_group() as tasks:
+            if self.scenario.cancel_after is not None:
+                tasks.start_soon(self._cancel, runtime)
+            if self.scenario.meddles and self.disturbed:
+                tasks.start_soon(self._meddle, runtime)
+            await self._own.carry(runtime)
+            tasks.cancel_scope.cancel()
 
     async def _cancel(self, runtime):
-        await trio.sleep(self.scenario.cancel_after)
-        with self._expecting("run.unknown"):
+        await anyio.sleep(self.scenario.cancel_after)
+        with expecting(self.world, "run.unknown"):
             await self.person.cancel(runtime)
 
     async def _meddle(self, runtime):
         for _ in range(3):
-            await trio.sleep(self._random.choice((0, 0.01, 0.1, 1)))
-            with self._expecting(*_TOO_SOON_OR_LATE):
-                run = self.person.hear(await runtime.start_resume(RUN_ID, self._flow))
+            await anyio.sleep(self._random.choice((0, 0.01, 0.1, 1)))
+            with expecting(self.world, *TOO_SOON_OR_LATE):
+                run = self.person.hear(await runtime.start_resume(RUN_ID, self._own.flow))
                 for request in run.waiting_on:
                     await self.person.attend(runtime, request)
 
     async def _review(self, runtime):
-        self.world.tell("replaying")
-        self.world.replaying = True
-        replay = await runtime.replay(RUN_ID, self._flow)
-        differences = "; ".join(difference.message for difference in replay.differences)
-        certifiable = self.person.sealed.status != "non_certifiable"
-        right = replay.verdict == ("acceptable" if certifiable else "non_certifiable")
-        right |= self.world.outran_in_replay and replay.verdict == "unacceptable"
-        self.world.require(right, "replay differs", f"{replay.verdict}. {differences}")
+        for carrier in self.carriers:
+            await carrier.review(runtime)
         audit = await runtime.audit()
         self.world.require(audit.ok, "audit failed", "; ".join(audit.problems))
-
-    @contextmanager
-    def _expecting(self, *codes):
-        """Any error but these refusals, or the one that names the disk's fault, is a violation."""
-        try:
-            yield
-        except* Exception as group:
-            for error in _leaves(group):
-                code = getattr(error, "code", None)
-                expected = (*codes, _DISK_REFUSALS.get(self.world.process.disk_error, ""))
-                if code not in expected:
-                    detail = "".join(traceback.format_exception(error.__cause__ or error, limit=-4))
-                    self.world.require(False, "unexpected error", f"{code}\n{detail}")
-
-
-def _leaves(error):
-    if not isinstance(error, BaseExceptionGroup):
-        return [error]
-    return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
 
 
 @contextmanager

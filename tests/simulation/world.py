@@ -1,57 +1,85 @@
 """The world outside the runtime. It outlives every crash, and notes each broken rule."""
 
 import json
+import math
 from collections import Counter
-from contextvars import ContextVar
 from decimal import Decimal
+from random import Random
 
-import trio
-from attrs import frozen
+import anyio
+from attrs import Factory, define, frozen
 
 import affidavit as af
-from affidavit.actors.executors.attempt import current_place
 from affidavit.contracts.names import lineage
-from simulation.scenarios import WRITES, Call
+from simulation.scenarios import WRITES
+from simulation.sites import call_in_progress
 
 RUN_ID = "simulated"
 TOOL_TIMEOUT_SECONDS = 4
-
-current_world = ContextVar("world")
-
-
-@frozen
-class Job:
-    """One thing that the flow means to do once, named without the runtime's help."""
-
-    key: str
-    call: Call
+_LEFTOVER_SECONDS = 4
+"""The longest that work which an earlier episode left behind can keep a run active."""
 
 
 @frozen
 class Effect:
     key: str
+    name: str
     arguments: dict
     result: object
 
 
-def call_in_progress():
-    return current_place.get().call
+@frozen
+class Send:
+    """A tool's request on its way."""
+
+    job: object
+    call: object
+    arguments: dict
+    result: object
+    idempotency_key: str
+
+
+@define
+class Setting:
+    """What the runs of one store have in common."""
+
+    seed: int
+    disk: object
+    backend: str
+    additions: object
+    violations: list = Factory(list)
+    story: list = Factory(list)
+    idempotent_results: dict = Factory(dict)
 
 
 class World:
-    def __init__(self, disk):
-        self.disk = disk
+    """As one run and its fork meet it."""
+
+    def __init__(self, setting, run_id, *, dawdles=False):
+        self.seed, self.disk = setting.seed, setting.disk
+        self.violations, self.story = setting.violations, setting.story
+        self.line = (run_id, f"{run_id}.fork1")
+        self.run_id = run_id
+        """The one of the line that is being carried on."""
         self.process = None
-        self.violations = []
-        self.story = []
         self.effects = {}
         """By the id of the call that had them."""
         self.may_never_finish = set()
         """Calls that failed inside, or whose work inside may outlast their step's patience."""
         self.replaying = False
-        self.outran_in_replay = False
-        """A step's own timeout fired in the replay, on a call that the run had waited for."""
-        self._waited_for = set()
+        self.dawdles = dawdles
+        self.change = None
+        """How the code differs for now from what it was."""
+        self.caches = {}
+        self.reached = set()
+        """The pauses that the code has got past."""
+        self.twins = {}
+        """By name, the writes that are asked for while under way, and whether two are wanted."""
+        self.given_anothers_result = set()
+        self.lone_calls = set()
+        """Those that a step makes with no branch or timeout around them."""
+        self.settling_seconds = 0.0
+        """Time in which the run surely did nothing but wait to ask `reconcile` again."""
         self.approved = []
         self.budgets = {}
         self.raised = {}
@@ -64,16 +92,37 @@ class World:
         """Entries that a step has acted on, which must outlive a kill."""
         self._sends = Counter()
         self._troubled = set()
-        self._idempotent_results = {}
+        self._setting = setting
         self._free_calls = Counter()
+        self._passes = Counter()
+        self._objects = {}
+        self._under_way = []
+        self._late = []
+        """Sends that were cut, each with the time at which it will land."""
+        self._replacements = set()
+        self._quiet_since = (None, 0)
 
     def begin(self, process):
         self.process = self.disk.process = process
         # A free read needs no durable intent, so a crash may forget that it was counted.
         self._free_calls.clear()
+        self._under_way, self._objects, self._quiet_since = [], {}, (None, 0)
+        self.change = None
+
+    def begin_pass(self, path):
+        self._passes[path] += 1
+        if self.line[0] != RUN_ID:
+            self.tell(f"pass {self._passes[path]} of {path}")
+        return self._passes[path]
+
+    def objects_kept(self):
+        """In half the seeds a process keeps its objects. In the rest each pass makes its own."""
+        return self._objects if self.seed % 2 else {}
 
     def tell(self, what):
-        self.story.append(f"{self.process.now_us() / 10**6 % 10**5:10.4f}  {what}")
+        self._quiet_since = (None, 0)
+        who = "" if self.run_id == RUN_ID else f"[{self.run_id}] "
+        self.story.append(f"{self.process.now_us() / 10**6 % 10**5:10.4f}  {who}{what}")
 
     def require(self, holds, rule, detail):
         if self.process.alive and not holds:
@@ -85,10 +134,41 @@ class World:
 
     def events(self, kind, *, durable=True):
         entries = self.disk.entries(durable=durable)
-        return {e: json.loads(e.body) for e in entries if (e.run_id, e.kind) == (RUN_ID, kind)}
+        return {e: json.loads(e.body) for e in entries if e.kind == kind and e.run_id in self.line}
 
     def has_happened(self, key):
         return any(effect.key == key for effect in self.effects.values())
+
+    def has_written(self, name):
+        return any(effect.name == name for effect in self.effects.values())
+
+    def land_late_writes(self, *, all_of_them=False):
+        now_us = self.process.now_us()
+        due = [send for at_us, send in self._late if all_of_them or at_us <= now_us]
+        self._late = [(at_us, send) for at_us, send in self._late if send not in due]
+        for send in due:
+            self.tell(f"{send.job.key} lands late")
+            self._arrive(send)
+
+    def reconcile(self, job, call_id):
+        """The truth so far."""
+        (asked_of, asked_us), now_us = self._quiet_since, self.process.now_us()
+        if asked_of == call_id and job.call.name in self.lone_calls:
+            self.settling_seconds += max(0, (now_us - asked_us) / 10**6 - _LEFTOVER_SECONDS)
+        self.land_late_writes()
+        self.tell(f"reconcile {job.key}: {'happened' if call_id in self.effects else 'not so far'}")
+        self._quiet_since = (call_id, now_us)
+        return self.effects.get(call_id)
+
+    async def outcome_of(self, call_id):
+        """What a person finds who waits for as long as the write could still land."""
+        while self._setting.backend == "threads" and call_id in dict(self._under_way):
+            await anyio.sleep(0.5)
+        self.land_late_writes()
+        if self._setting.additions.lands_late and call_id not in self.effects:
+            await anyio.sleep(self._setting.additions.settle_seconds)
+            self.land_late_writes()
+        return self.effects.get(call_id)
 
     async def receive(self, job, arguments):
         """A tool's code has begun."""
@@ -99,40 +179,47 @@ class World:
         self.require(not self.closed, "sent after the end", f"{job.key} after {self.closed}")
         cleared = call.gate is None or arguments in self.approved
         self.require(cleared, "sent without leave", f"{job.key} is behind the gate {call.gate!r}")
+        if self.change and call.kind != "read" and not call.steady:
+            self.require(False, "sent in its place", f"{job.key} was sent under {self.change}")
+        if call.name in self.twins:
+            twins = [i for i, other in self._under_way if other == call.name and i != sent.id]
+            self.require(not twins, "twin sent", f"{job.key} was sent while its twin was under way")
         if call.kind in WRITES or call.cents:
             intents = sum(i["call"]["id"] == sent.id for i in self.events("call.intent").values())
             detail = f"{job.key}: send {self._sends[sent.id]}, with {intents} intents synced"
             self.require(intents >= self._sends[sent.id], "no durable intent", detail)
-            self._charge(calls=1)
+            self._charge(sent, calls=1)
         else:
             self._free_calls.update(lineage(sent.step))
-            self._charge()
+            self._charge(sent)
 
     async def perform(self, job, arguments, result, idempotency_key):
         """Take the tool's time, have its trouble and its effect, and give its result."""
-        call = job.call
+        call, send = job.call, Send(job, call_in_progress(), arguments, result, idempotency_key)
         # Later sends are quick, or a deadline could cut the same call for ever.
-        seconds = call.seconds / 2 if self._sends[call_in_progress().id] <= 2 else 0
-        await trio.sleep(seconds)
-        await self._trouble(call, "refuses", "stumbles", "breaks before", "stalls before")
-        if call.kind == "idempotent" and idempotency_key in self._idempotent_results:
-            result = self._idempotent_results[idempotency_key]
-        else:
-            self._take_effect(job, arguments, result)
-            self._idempotent_results[idempotency_key] = result
-        await self._moment()
-        await trio.sleep(seconds)
-        await self._trouble(call, "breaks after", "stalls after")
-        return result
-
-    def step_waited(self, job, *, gave_up):
-        if gave_up and self.replaying:
-            self.outran_in_replay |= job.key in self._waited_for
-        elif gave_up:
-            self._waited_for.discard(job.key)
+        seconds = call.seconds / 2 if call.steady or self._sends[send.call.id] <= 2 else 0
+        under_way = self._under_way
+        under_way.append((send.call.id, call.name))
+        try:
+            try:
+                await anyio.sleep(seconds)
+                await self._trouble(call, "refuses", "stumbles", "breaks before", "stalls before")
+            except anyio.get_cancelled_exc_class():
+                self._cut(send)
+                raise
+            self.land_late_writes()
+            result = self._arrive(send)
+            await self._moment()
+            await anyio.sleep(seconds)
+            await self._trouble(call, "breaks after", "stalls after")
+            return result
+        finally:
+            under_way.remove((send.call.id, call.name))
 
     def step_saw_result(self, job, result):
-        self._waited_for.add(job.key)
+        whose = result[-1].get("whose", job.call.name)
+        detail = f"{job.key} was given the result of {whose}"
+        self.require(whose == job.call.name, "another's result", detail)
         if job.call.kind not in WRITES or not self.process.alive:
             return
         ids = [i for i, e in self.effects.items() if (e.key, e.result) == (job.key, result)]
@@ -144,20 +231,37 @@ class World:
         self.receipts |= written
 
     def step_saw_error(self, job, error):
-        self._waited_for.add(job.key)
+        self.land_late_writes()
         detail = f"{job.key} happened, but its step saw {error!r}"
         self.require(not self.has_happened(job.key), "false outcome", detail)
 
-    def _take_effect(self, job, arguments, result):
+    def _cut(self, send):
+        additions, call = self._setting.additions, send.job.call
+        if additions.lands_late and call.kind in WRITES and call.trouble != "refuses":
+            random = Random(f"landing {self.seed} {send.job.key} {self._sends[send.call.id]}")
+            if share := random.choice((0, 0.01, 0.3, 0.9, 0.9)):
+                seconds = share * additions.settle_seconds
+                self.tell(f"{send.job.key} is cut, and will land in {seconds:.2f} s")
+                self._late.append((self.process.now_us() + seconds * 10**6, send))
+
+    def _arrive(self, send):
+        job, known = send.job, self._setting.idempotent_results
+        if job.call.kind == "idempotent" and send.idempotency_key in known:
+            return known[send.idempotency_key]
+        known[send.idempotency_key] = send.result
         if job.call.kind in WRITES:
             self.tell(f"effect {job.key}")
             self.require(not self.has_happened(job.key), "write repeated", job.key)
-            self.effects[call_in_progress().id] = Effect(job.key, arguments, result)
+            both = job.call.name in self._replacements or self.has_written(job.call.instead_of)
+            self.require(not both, "write repeated", f"{job.key}, and the other of its fallback")
+            self._replacements.add(job.call.instead_of)
+            self.effects[send.call.id] = Effect(job.key, job.call.name, send.arguments, send.result)
         cents = real_cents(job.call.cents)
-        self._charge(usd=Decimal(cents) / 100, tokens=10 * cents)
+        self._charge(send.call, usd=Decimal(cents) / 100, tokens=10 * cents)
+        return send.result
 
-    def _charge(self, **amounts):
-        for account in lineage(call_in_progress().step):
+    def _charge(self, call, **amounts):
+        for account in lineage(call.step):
             spent = self.spent.setdefault(account, Counter())
             spent.update(amounts)
             totals = {**spent, "calls": spent["calls"] + self._free_calls[account]}
@@ -175,8 +279,11 @@ class World:
         if call.trouble != "refuses":
             self._troubled.add(call.name)
         if call.trouble.startswith("stalls"):
-            await trio.sleep_forever()
-        raise (ConnectionError if call.trouble.startswith("breaks") else af.ToolError)(call.name)
+            # Nothing can stop a thread, so its connection gives up after the tool has timed out.
+            in_thread = self._setting.backend == "threads"
+            await anyio.sleep(TOOL_TIMEOUT_SECONDS + 1 if in_thread else math.inf)
+        harmless = call.trouble in ("refuses", "stumbles")
+        raise (af.ToolError if harmless else ConnectionError)(call.name)
 
     async def _moment(self):
         self.process.reach("tool")
@@ -184,7 +291,7 @@ class World:
 
     async def _if_alive(self):
         if not self.process.alive:
-            await trio.sleep_forever()
+            await anyio.sleep_forever()
 
 
 def real_cents(reserved):
