@@ -288,7 +288,8 @@ async def _race(race, hand):
     answers = []
 
     async def enter(call):
-        await hand.dawdle(call.name)
+        if race.dawdles:
+            await hand.dawdle(call.name)
         answers.append(await _call(call, hand))
 
     calls = hand.whim(race.calls[0].name).sample(race.calls, len(race.calls))

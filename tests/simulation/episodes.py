@@ -54,6 +54,7 @@ class Race:
     """The first answer wins, and the other calls are left."""
 
     calls: tuple
+    dawdles: bool
 
 
 @frozen
@@ -189,7 +190,7 @@ class EpisodeAuthor:
             seconds = (0.6, 2.0)
         kinds = (self._random.choice(("read", "model")) for _ in seconds)
         calls = (self._call(k, seconds=s, steady=True) for k, s in zip(kinds, seconds, strict=True))
-        return Race(tuple(calls)), self._write()
+        return Race(tuple(calls), dawdles=not self._starts_over), self._write()
 
     def _twin(self):
         wanted = self._chance(0.3)

@@ -54,7 +54,7 @@ def _judged(trial):
         for carrier in trial.unruly:
             if not carrier.wants_identity:
                 _check_record(trial, carrier.world)
-                _check_unruly(carrier)
+                _check_unruly(trial, carrier)
     return trial
 
 
@@ -72,12 +72,14 @@ def _check_record(trial, world):
     world.require(not odd, "false outcome", f"the record and the world differ on calls {odd}")
 
 
-def _check_unruly(carrier):
+def _check_unruly(trial, carrier):
     run, world, ends = carrier.person.sealed, carrier.world, carrier.script.ends
     world.require(run.status == ends, "ends differently", f"not {ends}: {run.reason}")
     if not carrier.has_forked:
         _check_all_is_shown(run, world)
-    most = carrier.driving_seconds - world.settling_seconds + 0.001
+    # A run goes on for its grace after its host has stopped waiting.
+    slack = GRACE_SECONDS * len(trial.struck) + trial.stalled_seconds + 0.05
+    most = carrier.driving_seconds - world.settling_seconds + slack
     detail = f"the run shows {run.spent.seconds} seconds, but was active for at most {most:.3f}"
     world.require(run.spent.seconds <= most, "settling counted", detail)
 

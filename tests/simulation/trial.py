@@ -103,12 +103,15 @@ class Trial:
         with expecting(world):
             async with open_system(FOLDER, settings, world.disk) as system:
                 runtime = af.Runtime(system, "default")
-                async with anyio.create_task_group() as tasks:
-                    for carrier in self.unruly:
-                        tasks.start_soon(carrier.carry, runtime)
-                    await self._carry_own(runtime)
+                await (self._carry_all if self.unruly else self._carry_own)(runtime)
                 if self.disturbed and self._is_done():
                     await self._review(runtime)
+
+    async def _carry_all(self, runtime):
+        async with anyio.create_task_group() as tasks:
+            for carrier in self.unruly:
+                tasks.start_soon(carrier.carry, runtime)
+            await self._carry_own(runtime)
 
     async def _carry_own(self, runtime):
         async with anyio.create_task_group() as tasks:
