@@ -82,7 +82,9 @@ def _lapse(random, author, *, surely):
         after = random.choice((call.name, call.name, "go")) if call.gate else "go"
         return Change("rebind", call.name), after
     if author.binding and (surely or random.random() < 0.5):
-        return Change(random.choice(("drop", "alter")), random.choice(author.binding)), "go"
+        # A step that fails need not have made its recorded writes.
+        kinds = ("alter",) if author.fails_unheld else ("drop", "alter")
+        return Change(random.choice(kinds), random.choice(author.binding)), "go"
     return None, "go"
 
 

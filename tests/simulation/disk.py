@@ -2,6 +2,7 @@
 
 import errno
 import os
+from functools import lru_cache
 from pathlib import Path
 
 from affidavit.contracts.record.chain import Entry
@@ -12,6 +13,7 @@ from simulation.database import STORE_ID
 
 FOLDER = Path("/simulated/store")
 _SECTOR_BYTES = 512
+_recover = lru_cache(maxsize=4)(recover)
 
 
 class File:
@@ -87,7 +89,7 @@ class FaultyDisk(Disk):
         number, *_, last_hash = [(0, STORE_ID), *self._database.rows("commits", durable=durable)][
             -1
         ]
-        commits = recover(content("journal"), STORE_ID, number, last_hash)
+        commits = _recover(content("journal"), STORE_ID, number, last_hash)
         if isinstance(commits, Damage):
             return found
         return found + [entry for commit in commits for entry in commit.entries]

@@ -95,6 +95,8 @@ class EpisodeAuthor:
         """Writes that are followed by one that doesn't depend on them."""
         self.partials = []
         self.has_lookalikes = False
+        self.fails_unheld = False
+        """The first step may fail after its question, with no new write to be held first."""
         self._random = random
         self._names = 0
         self._trouble_share = random.choice((0, 0.2, 0.5))
@@ -121,6 +123,7 @@ class EpisodeAuthor:
         elif stumbles or self._attempts > 1:
             ending += (self._call(self._random.choice(("read", "plain")), trouble="stumbles"),)
         self.binding = binding
+        self.fails_unheld = bool(ending) and getattr(ending[0], "kind", "read") == "read"
         bodies = (body, ending) if ending and self._chance(0.25) else (body + ending,)
         return self._flow("unruly", bodies, self._attempts)
 

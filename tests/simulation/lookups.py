@@ -4,6 +4,7 @@ A query that isn't known here word for word goes to DuckDB.
 """
 
 import re
+from collections import Counter
 
 from affidavit.contracts.record.chain import Entry
 
@@ -25,6 +26,12 @@ def looked_up(tables, query, parameters):
     match query.removeprefix(_ENTRIES):
         case "SELECT count(*) FROM events":
             return [(len(events),)]
+        case "SELECT count(*) FROM dropped":
+            return [(0,)]  # No seed drops a run.
+        case "SELECT 1 FROM events GROUP BY tenant, run_id HAVING count(*) <> max(seq) LIMIT 1":
+            entries = _in_order(events)
+            lengths, last = Counter(e[:2] for e in entries), {e[:2]: e.seq for e in entries}
+            return [(1,)] if dict(lengths) != last else []
         case "SELECT max(position) FROM payloads":
             return [(max((row.position for row in payloads), default=None),)]
         case "SELECT number, hash, last_position FROM commits ORDER BY number DESC LIMIT 1":

@@ -51,12 +51,13 @@ def summarise(seed, **options):
 def sweep(seeds, jobs, **options):
     began, failed, tallies = time.monotonic(), 0, {}
     with ExitStack() as stack:
-        # Freezing saves each full collection from walking all that was imported.
         if jobs == 1:
-            gc.freeze()
+            _spare_the_collector()
             each = map
         else:
-            pool = stack.enter_context(get_context("spawn").Pool(jobs, initializer=gc.freeze))
+            pool = stack.enter_context(
+                get_context("spawn").Pool(jobs, initializer=_spare_the_collector)
+            )
             each = partial(pool.imap, chunksize=_SEEDS_IN_A_BATCH)
         for report, counts in each(partial(summarise, **options), seeds):
             for title, names in counts.items():
@@ -68,6 +69,11 @@ def sweep(seeds, jobs, **options):
     for title, tally in tallies.items():
         print(f"{title}:", ", ".join(f"{n} {name}" for name, n in tally.most_common()) or "none")
     return bool(failed)
+
+
+def _spare_the_collector():
+    gc.freeze()  # Or each full collection would walk all that was imported.
+    gc.set_threshold(20_000)
 
 
 def main():

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,16 +20,26 @@ def test_no_fixed_seed_breaks_a_rule(part):
     assert not reports, "\n".join(reports)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "parts"), [("asyncio", 4), ("threads", 1)])
+def test_no_fixed_seed_breaks_a_rule_on_another_backend(backend, parts):
+    outcomes = (simulate(seed, backend=backend) for seed in range(parts * SEEDS_IN_A_PART))
+    reports = [outcome.report() for outcome in outcomes if outcome.rules_broken]
+    assert not reports, "\n".join(reports)
+
+
 ONCE_FAULTY = (
     *(172, 190, 307, 345, 423, 509, 577, 602, 650, 693, 715, 918),
     *(1242, 1425, 1696, 2031, 2091, 2374, 2558, 2638, 3437, 4515, 5350, 6681, 7885, 9402),
     *(21680, 25844, 27300, 27326, 30313, 33221),
+    *(28380, 29317, 31350, 31417, 33939, 34540, 34625),
 )
 
 
+@pytest.mark.parametrize("plain", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("seed", ONCE_FAULTY)
-def test_a_seed_that_once_found_a_fault_breaks_no_rule(seed):
-    outcome = simulate(seed)
+def test_a_seed_that_once_found_a_fault_breaks_no_rule(seed, plain):
+    outcome = simulate(seed, plain=plain)
     assert not outcome.rules_broken, outcome.report()
 
 
@@ -41,14 +52,28 @@ def test_a_seed_repeats_exactly_whatever_ran_before_it():
     assert histories(range(8)) == histories(reversed(range(8)))
 
 
-def test_the_printed_command_repeats_a_seed_in_another_process():
-    trial = next(t for t in (simulate(seed).trial for seed in range(100)) if len(t.struck) > 1)
-    told = subprocess.run(
-        [sys.executable, *COMMAND.split()[1:], "--seed", str(trial.scenario.seed)],
+def _command(*options):
+    return subprocess.run(
+        [sys.executable, *COMMAND.split()[1:], *options],
         cwd=Path(__file__).parents[2],
         env={**os.environ, "PYTHONHASHSEED": "1"},
         capture_output=True,
         text=True,
     )
+
+
+@pytest.mark.slow
+def test_a_sweep_finds_the_same_in_several_processes_as_in_one():
+    def findings(jobs):
+        swept = _command("--seeds", "12", "--jobs", jobs)
+        assert "endings:" in swept.stdout, swept.stderr
+        return re.sub(r" in \d+ s", "", swept.stdout)
+
+    assert findings("2") == findings("1")
+
+
+def test_the_printed_command_repeats_a_seed_in_another_process():
+    trial = next(t for t in (simulate(seed).trial for seed in range(100)) if len(t.struck) > 1)
+    told = _command("--seed", str(trial.scenario.seed))
     assert "\n".join(trial.world.story) in told.stdout, told.stderr
     assert all(entry.body in told.stdout for entry in trial.entries)

@@ -226,8 +226,8 @@ class World:
         self.require(ids, "false outcome", f"{job.key} returned what the world never gave")
         receipts = self.events("call.receipt", durable=False)
         written = {entry for entry, body in receipts.items() if body["id"] in ids}
-        resolved = [r for r in self.events("request.opened").values() if _is_about(r, ids)]
-        self.require(written or resolved, "acknowledged and lost", f"{job.key} has no receipt")
+        kept = written or any(_is_about(r, ids) for r in self.events("request.opened").values())
+        self.require(kept, "acknowledged and lost", f"{job.key} has no receipt")
         self.receipts |= written
 
     def step_saw_error(self, job, error):
