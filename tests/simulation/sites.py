@@ -1,9 +1,6 @@
 """All that the simulated code asks of the engine's insides: where it is running."""
 
-try:
-    from affidavit.actors.executors.site import current_site
-except ImportError:
-    from affidavit.actors.executors.attempt import current_place as current_site
+from affidavit.actors.executors.site import current_site
 
 
 def call_in_progress():
@@ -11,5 +8,4 @@ def call_in_progress():
 
 
 def step_in_progress():
-    site = current_site.get()
-    return (getattr(site, "step_pass", None) or site.attempt).token.step
+    return current_site.get().step_pass.token.step
