@@ -155,7 +155,7 @@ def _repeatable(scenario):
             (launcher, "secrets", SimpleNamespace(token_hex=token_hex)),
             (Store, "open", small_journal),
             # A traceback holds the checkout's path, whose length would move the journal's frames.
-            (errors, "_users_traceback", lambda error: ""),
+            (errors, "users_traceback", lambda error: ""),
         ):
             patches.enter_context(patch.object(owner, name, stand_in))
         yield
