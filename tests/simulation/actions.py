@@ -251,6 +251,7 @@ async def _gather(gather, hand):
         await style.map(af.current(), follow, numbers, gather.limit)
     else:
         await style.together([partial(follow, n) for n in numbers], hand.form(gather.name))
+    await hand.note(hand.at.world.tell, f"answers came in the order {arrivals}")
     # Threads that are woken in order needn't run in order.
     return [*pairs, {"noise": arrivals if gather.tells and not style.blocks else None}]
 

@@ -14,12 +14,14 @@ from trio._core import _run as trio_scheduler
 
 _IDLE_REAL_SECONDS = 0.001
 _TICK_SECONDS = 0.02
+_MOST_ROUNDS_TO_UNWIND = 1000
 
 
 class TrioLoop(trio.abc.Instrument):
     def __init__(self, process):
         self._process = process
         self._tasks = []
+        self._rounds_abandoned = 0
         self._clock = trio.testing.MockClock(autojump_threshold=0)
 
     def seconds(self):
@@ -31,15 +33,27 @@ class TrioLoop(trio.abc.Instrument):
     def run(self, main, seed):
         trio_scheduler._r.seed(seed)
         with patch.object(trio_scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True):
-            trio.run(main, clock=self._clock, instruments=[self])
+            try:
+                trio.run(main, clock=self._clock, instruments=[self])
+            except trio.TrioInternalError:
+                if self._rounds_abandoned <= _MOST_ROUNDS_TO_UNWIND:
+                    raise
 
     def abandon(self):
         """Stuck tasks may be shielded from a cancellation, so every shield is taken away."""
+        self._rounds_abandoned += 1
+        if self._rounds_abandoned > _MOST_ROUNDS_TO_UNWIND:
+            self._clock.current_time = self._break_down
         for task in self._tasks:
             status = task._cancel_status
             while status is not None:
                 status._scope.shield = False
                 status = status.parent
+
+    def _break_down(self):
+        """The only way out of a loop whose task swallows every cancellation."""
+        del self._clock.current_time
+        raise RuntimeError("a task would not unwind")
 
     def task_spawned(self, task):
         self._tasks.append(task)
