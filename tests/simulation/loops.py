@@ -4,8 +4,10 @@ A loop tells its process of each task step and each wait, and can be abandoned w
 """
 
 import asyncio
+import gc
 import selectors
 import time
+from contextlib import suppress
 from unittest.mock import patch
 
 import trio
@@ -38,12 +40,21 @@ class TrioLoop(trio.abc.Instrument):
             except trio.TrioInternalError:
                 if self._rounds_abandoned <= _MOST_ROUNDS_TO_UNWIND:
                     raise
+                self._discard_tasks()
+
+    def _discard_tasks(self):
+        """Left to the collector, they would unwind in the middle of a later seed's loop."""
+        while self._tasks:
+            with suppress(BaseException):
+                self._tasks.pop().coro.close()
+        gc.collect()
 
     def abandon(self):
         """Stuck tasks may be shielded from a cancellation, so every shield is taken away."""
         self._rounds_abandoned += 1
         if self._rounds_abandoned > _MOST_ROUNDS_TO_UNWIND:
             self._clock.current_time = self._break_down
+            return
         for task in self._tasks:
             status = task._cancel_status
             while status is not None:
