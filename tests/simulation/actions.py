@@ -219,7 +219,7 @@ async def _make(job, hand):
     at, call = hand.at, job.call
     tool = callable_for(call, at.style.blocks, at.account, at.objects)
     name = hand.scope + (call.alias or call.name)
-    if call.holder == "lookalike":
+    if call.holder in e.LOOKALIKES:
         at.world.twins[name] = True  # The runtime may ask whether the second is meant.
     result = await at.style.result(
         tool(name=name, gate=call.gate, cents=call.cents, **hand.pair, job=job)

@@ -10,6 +10,8 @@ from simulation.scenarios import WRITES, Ask, Call, Child, Draw, Flow, Map, Step
 
 SPARE_WRITE = Call("spare", "plain", quiet=True)
 """Every step declares it, so that an edit can add it."""
+LOOKALIKES = ("opaque", "equal")
+"""Two objects that differ only in an attribute that can't be read, or in none."""
 _UNKNOWN = ("breaks before", "breaks after", "stalls before")
 
 
@@ -229,7 +231,8 @@ class EpisodeAuthor:
     def _methods(self):
         self._only_once(self._methods)
         self.has_lookalikes = self._chance(0.25)
-        holders = ("lookalike",) * 2 if self.has_lookalikes else ("north", "south")
+        alike = self._random.choice(LOOKALIKES)
+        holders = (alike, alike) if self.has_lookalikes else ("north", "south")
         alias, kind = self._name(), self._random.choice(("plain", "plain", "read"))
         calls = [self._call(kind, holder=holder, alias=alias, quiet=True) for holder in holders]
         return (Gather(self._name(), tuple((call,) for call in calls), None, tells=False),)

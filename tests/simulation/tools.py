@@ -5,6 +5,7 @@ A call's `job` is an unrecorded argument, and does all that the tool does.
 
 from decimal import Decimal
 from functools import cache, partial
+from threading import Lock
 
 import anyio
 
@@ -91,6 +92,7 @@ def _class_of(kind, counts, blocks):
         def __init__(self, name):
             self.name = name
             self.uses = 0
+            self.connection = Lock() if name == "opaque" else None
 
     return Account
 
