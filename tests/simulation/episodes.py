@@ -172,6 +172,11 @@ class EpisodeAuthor:
             return self._bind(self._call(random.choice(("read", "model")), seconds=seconds))
 
         def calls():
+            if self._chance(0.5):
+                # The timeout falls after a write has returned, so the pass isn't thrown away.
+                return self._bind(self._call("plain", seconds=0.01)), self._call(
+                    "read", seconds=1.5
+                )
             return tuple(call() for _ in range(random.randint(1, 2)))
 
         match random.choice(("calls", "calls", "map", "child")) if retries else "calls":
