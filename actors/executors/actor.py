@@ -40,18 +40,18 @@ class Executors:
         self._workers = Workers(settings.executor) if settings.executor else None
 
     async def serve(self) -> None:
-        try:
-            async with loop.open_tasks() as tasks:
-                services = Services(
-                    self._inboxes.planner,
-                    Custody(self._inboxes.store),
-                    Containment(self._settings.max_threads),
-                    self._settings,
-                    tasks,
-                    loop.from_thread(),
-                    threading.get_ident(),
-                    self._writing,
-                )
+        async with loop.open_tasks() as tasks:
+            services = Services(
+                self._inboxes.planner,
+                Custody(self._inboxes.store),
+                Containment(self._settings.max_threads),
+                self._settings,
+                tasks,
+                loop.from_thread(),
+                threading.get_ident(),
+                self._writing,
+            )
+            try:
                 async for batch in self._inboxes.executors:
                     for message in batch:
                         if isinstance(message, m.RunStep):
@@ -59,9 +59,10 @@ class Executors:
                             message.context.run(tasks.start_soon, self._pass, step_pass)
                         elif message.token in self._passes:
                             self._passes[message.token].unwind(message.grace_seconds)
-        finally:
-            for step_pass in self._passes.values():
-                step_pass.close()
+            finally:
+                # Before the tasks are waited for, since some shield themselves until then.
+                for step_pass in list(self._passes.values()):
+                    step_pass.close()
 
     def writes_still_executing(self) -> list[tuple[m.Token, "Future[Any]"]]:
         """Once the actor has stopped: the writes whose code nothing could stop."""

@@ -102,6 +102,7 @@ class Driver:
             self.matcher.end()
             self.act()
         self._stop_timer()
+        self._wake_callers()
 
     def finish(self) -> None:
         """A tool's code has ended. Its turns are kept for when it is sent again."""

@@ -46,11 +46,8 @@ async def ending_of(
         return await obstruction(step_pass, obstacle)
     if step_pass.replaying and (decided or driver.policy.was_cut):
         return decided if isinstance(decided, m.Suspended) else m.Suspended()
-    if (
-        step_pass.unsure
-        or step_pass.parked
-        or (decided and (step_pass.stopped_in_time or not late))
-    ):
+    is_stopped = (decided or step_pass.parked) and (step_pass.stopped_in_time or not late)
+    if is_stopped or step_pass.unsure:
         return decided or m.Suspended()
     matcher = driver.matcher if driver.is_used else None
     # A step that gave up on a held call has left its record, whatever it raised then.

@@ -16,6 +16,7 @@ from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
 from affidavit.contracts.matching.tickets import Move, Phase, Ticket
 from affidavit.contracts.names import MAP_SEGMENT, join
+from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.owntype import own_type
 from affidavit.contracts.values.codec import encode
@@ -68,11 +69,13 @@ class _Map(OpenCall):
         self._item_ended: loop.Event | None = None
         self._ended = loop.new_event()
         self._left = False
+        self._order: Sequence[int] = ()
+        self._started_before: int | None = None
         ticket = Ticket(
             path=site.path,
             counts=counts,
             tool=MAP_SEGMENT,
-            digest=digest(identities)[:16],
+            digest=digest(sorted(identities))[:16],
             effect=None,
             items=tuple(join(site.path, f"{MAP_SEGMENT}{each}#{n}") for each, n in self._numbered),
         )
@@ -82,6 +85,9 @@ class _Map(OpenCall):
         try:
             return await super().result()
         except BaseException:
+            if self._errors and not (self._left or self.step_pass.replaying):
+                items = tuple(self.ticket.items[index] for index in sorted(self._errors))
+                self.step_pass.unnoted.append(MapFailed(items))
             if self._left:
                 with anyio.CancelScope(shield=True):
                     await self._ended.wait()
@@ -98,6 +104,9 @@ class _Map(OpenCall):
 
     def move(self, move: Move) -> None:
         if move is Move.SEND:
+            slot = self.ticket.slot
+            self._order = self.driver.matcher.start_order(self.ticket)
+            self._started_before = slot.end.count if slot and slot.end else None
             # It is no pending call: a pass that stops waits for its items' calls, not its items.
             self.context.run(self.step_pass.services.tasks.start_soon, self._run_items)
         else:
@@ -107,18 +116,19 @@ class _Map(OpenCall):
         raise AssertionError("a map is never sent")
 
     async def _run_items(self) -> None:
-        matcher, paths, slot = self.driver.matcher, self.ticket.items, self.ticket.slot
-        recorded = max((i + 1 for i, path in enumerate(paths) if matcher.has_path(path)), default=0)
-        started_before = slot.end.count if slot and slot.end else None
+        matcher, paths, before = self.driver.matcher, self.ticket.items, self._started_before
+        on_record = (n for n, index in enumerate(self._order, 1) if matcher.has_path(paths[index]))
+        must_start = max((before or 0, *on_record))
         try:
             async with anyio.create_task_group() as tasks:
-                for index in range(len(paths)):
+                for index in self._order:
                     # What kept the run from starting more must get its chance to do so again.
-                    await self._until_fewer(1 if index == started_before else self._limit)
-                    if self._left or (self._errors and index >= max(recorded, started_before or 0)):
+                    await self._until_fewer(1 if self.count == before else self._limit)
+                    if self._left or (self._errors and self.count >= must_start):
                         break
                     leash = Leash()
-                    self._running[leash], self.count = None, index + 1
+                    self._running[leash] = None
+                    self.count += 1
                     tasks.start_soon(self._run_item, index, leash)
         finally:
             self._ended.set()

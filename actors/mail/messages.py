@@ -118,7 +118,14 @@ class OutOfTime:
 
 
 Notice: TypeAlias = (
-    e.Drawn | e.CallsOrdered | e.CallChunks | e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed
+    e.Drawn
+    | e.CallsOrdered
+    | e.MapFailed
+    | e.CallChunks
+    | e.Warned
+    | e.Cited
+    | e.SecretUsed
+    | e.WorkerUsed
 )
 CallsByStep: TypeAlias = tuple[tuple[str, tuple[e.CallState, ...]], ...]
 NO_CALLS: CallsByStep = ()

@@ -19,6 +19,7 @@ class History:
     """The same from the run that is forked or replayed."""
     children: tuple[tuple[str, int], ...] = ()
     """The child flows beneath it, each with the sequence number of its start."""
+    failed_items: tuple[tuple[str, int], ...] = ()
     order: Order = NO_ORDER
     format: int = FORMAT
 

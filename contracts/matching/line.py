@@ -102,12 +102,11 @@ class Line:
             if (turn.kind, turn.key) in done or (TurnKind.SKIP, turn.key) in done:
                 continue
             done.add((turn.kind, turn.key))
-            if (recorded := own.get(turn.key)) is None:
-                continue
-            if has_outcome(recorded.state):
+            state = own[turn.key].state if turn.key in own else None
+            if is_branch(turn.key) or (state and has_outcome(state)):
                 if turn.kind in (TurnKind.ASK, TurnKind.ANSWER):
                     yield turn
-            elif turn.kind in (TurnKind.ASK, TurnKind.DROP) and _fed(recorded.state, last_bound):
+            elif state and turn.kind in (TurnKind.ASK, TurnKind.DROP) and _fed(state, last_bound):
                 yield turn
 
 
@@ -126,6 +125,11 @@ def implied_turns(states: Iterable[CallState], format: int, attempt: int = 0) ->
         elif has_outcome(state):
             placed.append((max(closed, state.failed_again), 1, Turn(TurnKind.ANSWER, key)))
     return [turn for *_, turn in sorted(placed, key=lambda each: each[:2])]
+
+
+def is_branch(key: str) -> bool:
+    """Whether a turn's key is the path of a map or a child flow, and not the id of a call."""
+    return "/" in key
 
 
 def _first_untaken(slots: deque[Slot] | None) -> Slot | None:

@@ -6,7 +6,7 @@ Every input may add to `moves`, which the driver carries out. Only `stall` stand
 """
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 
 from affidavit.contracts.judging.differences import counterpart
@@ -26,7 +26,7 @@ from affidavit.contracts.matching.outcomes import Outcomes
 from affidavit.contracts.matching.pacing import Pacing
 from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
 from affidavit.contracts.matching.receivers import Doubt, Receivers
-from affidavit.contracts.matching.sequencer import Sequencer
+from affidavit.contracts.matching.sequencer import Sequencer, checksum
 from affidavit.contracts.matching.tickets import Move, Phase, Ticket
 from affidavit.contracts.matching.twins import Twins
 from affidavit.contracts.names import MAP_SEGMENT, lineage, parent
@@ -129,6 +129,12 @@ class Matcher:
     def has_path(self, path: str) -> bool:
         return path in self._paths
 
+    def start_order(self, ticket: Ticket) -> Sequence[int]:
+        """The positions of a map's items. If they have been reordered, they start as they did."""
+        if ticket.slot is None or ticket.slot.ask.count == checksum(ticket.items):
+            return range(len(ticket.items))
+        return self._order.start_order(ticket.items)
+
     def unasked(self, item: str | None = None) -> Call | None:
         """The first binding call of this run that the body, or one of its items, has left out."""
         others = () if item else (r for r in self._own.values() if r.binding and not r.asked)
@@ -212,6 +218,10 @@ class Matcher:
             for ticket in self._held.pop(Doubt.FOR_NOW):
                 self._name(ticket, waited=True)
             order.progress += 1
+        elif _Wait.CATCHING_UP in self._held:
+            # What the line waits for may come only after a new call.
+            order.pass_over(most=1)
+            order.relax()
         elif stuck := order.pass_over():
             order.log.implied = False
             order.step_out(stuck)  # This time its caller doesn't give up.

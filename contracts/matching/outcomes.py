@@ -19,7 +19,7 @@ class Outcomes:
         state, call = recorded.state, recorded.state.call
         if state.status is not CallStatus.FAILED or not state.final:
             return has_outcome(state)
-        if recorded.loan is not None or state.attempt == self._attempt:
+        if recorded.loan or state.source or state.attempt == self._attempt:
             return True
         if call.effect is Effect.WRITE:
             return self._replacements.replaced(state, later_maps)
@@ -27,7 +27,8 @@ class Outcomes:
 
     @cached_property
     def _replacements(self) -> Replacements:
-        return Replacements(self._history.calls, dict(self._history.children))
+        history = self._history
+        return Replacements(history.calls, dict(history.children), dict(history.failed_items))
 
     @cached_property
     def _last_tries(self) -> dict[tuple[str, str, str], int]:

@@ -56,9 +56,7 @@ class Receivers:
         label, in_sequence = receiver.label, ticket.caller is MAIN
         self._seen.add(label)
         alike = group.objects.setdefault(label, {})
-        number = 0
-        if label.endswith("?"):
-            number, _ = alike.setdefault(receiver.identity, (len(alike), receiver))
+        number, _ = alike.setdefault(receiver.identity, (len(alike), receiver))
         if label in self._taken_for.values():
             return Doubt.FOR_GOOD
         if _UNLABELLED in group.recorded:
@@ -73,10 +71,10 @@ class Receivers:
                     return Doubt.FOR_GOOD
                 self._taken_for[label] = missing.pop()
         label = self._taken_for.get(label, label)
-        several = number or f"{label}1" in group.occurrences
+        several = number or f"{label}#1" in group.occurrences
         if several and label in group.recorded and not in_sequence:
             return Doubt.FOR_GOOD
-        return f"{label}{number or ''}"
+        return f"{label}#{number}" if number else label
 
     def occurrence(self, ticket: Ticket, label: str, number: int) -> int:
         """That of the `number`th such call on the object with this label."""
@@ -92,5 +90,4 @@ class Receivers:
 
 def base_label(label: str) -> str:
     """Without the number that sets apart objects whose attributes look the same."""
-    digest, mark, _ = label.partition("?")
-    return digest + mark
+    return label.partition("#")[0]

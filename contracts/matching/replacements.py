@@ -2,7 +2,8 @@
 
 Making the failed one anew could then do the same thing twice. A different write is known to be no
 replacement only on a branch (a map item, child flow or tool) that had begun by the failure, or if
-it is by the same tool in another item of the same map.
+it is by the same tool in another item of the same map, or if the failure ended its item and the
+map had yet to raise it.
 """
 
 from collections.abc import Iterable, Mapping
@@ -13,8 +14,14 @@ from affidavit.contracts.record.events import Call, CallState
 
 
 class Replacements:
-    def __init__(self, states: Iterable[CallState], children: Mapping[str, int]) -> None:
-        """`children` gives the sequence number of each child flow's start."""
+    def __init__(
+        self,
+        states: Iterable[CallState],
+        children: Mapping[str, int],
+        failed_items: Mapping[str, int],
+    ) -> None:
+        """The two mappings give the sequence number of each child's start and each map's error."""
+        self._failed_items = failed_items
         self._children = children
         self._began: dict[str, int] = {}
         self._last_same: dict[tuple[str, str], int] = {}
@@ -39,6 +46,7 @@ class Replacements:
             latest = self._latest_branch(path, call, beneath=path == call.path)
             if max(latest, self._last_on.get(path, 0)) > since:
                 return True
+            since = max(since, self._failed_items.get(path, 0))
         return any(
             self._began[branch] > since
             for branch in later_maps

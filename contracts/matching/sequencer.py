@@ -1,14 +1,24 @@
 """Keeps a pass to the order of its line, and notes the order that it takes from there on."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from zlib import crc32
 
 from affidavit.contracts.matching.history import RecordedCall
 from affidavit.contracts.matching.line import MAIN_LANE, UNKNOWN_LANE, Line, Slot
 from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.tickets import MAIN, Phase, Ticket
+from affidavit.contracts.names import lineage
 from affidavit.contracts.record.events import Turn
 from affidavit.contracts.vocabulary import Effect, TurnKind
+
+_MOST_WAITS = 3
+"""After this many stalls over one tool, its calls are no longer waited for."""
+
+
+def checksum(items: Sequence[str]) -> int:
+    """Tells one order of a map's items from another."""
+    return crc32("".join(items).encode())
 
 
 class Sequencer:
@@ -27,8 +37,8 @@ class Sequencer:
         self._open: Counter[str] = Counter()
         self._lanes: dict[Hashable, int] = {MAIN: MAIN_LANE}
         self._last_lane = max((MAIN_LANE, *line.lanes))
-        self._not_awaited: set[str] = set()
-        """Tools whose recorded calls this pass has been seen to do without."""
+        self._missed: Counter[str] = Counter()
+        """By tool, how often this pass has waited in vain for one of its recorded calls."""
         self._last_turn_us = 0
 
     @property
@@ -64,8 +74,8 @@ class Sequencer:
         # The body's own timeout may be all that leads from an open call to this one.
         waited_us = ticket.at_us - (0 if ticket.twin else self._last_turn_us)
         alone = len(self._open) == 1 == self._open[ticket.path]
-        lane = self._lanes[ticket.caller]
-        self.log.add(Turn(TurnKind.ASK, ticket.key, lane, 0 if alone else max(0, waited_us)))
+        lane, waited_us = self._lanes[ticket.caller], 0 if alone else max(0, waited_us)
+        self.log.add(Turn(TurnKind.ASK, ticket.key, lane, waited_us, checksum(ticket.items)))
 
     def step_out(self, ticket: Ticket) -> None:
         """Its recorded turns no longer say when it is answered."""
@@ -124,7 +134,7 @@ class Sequencer:
             turn, slot = turns[0]
             ticket = self.in_line.get(slot)
             if not slot.taken:
-                if not (self.in_line and self._tool_of(slot) in self._not_awaited):
+                if not (self.in_line and self._missed[self._tool_of(slot)] >= _MOST_WAITS):
                     return
                 self.skip(slot)
             elif ticket is not None and turn is slot.end:
@@ -151,25 +161,38 @@ class Sequencer:
             self.skip(slot)
 
     def do_without(self, tools: set[str]) -> None:
-        self._not_awaited |= tools
+        self._missed.update(dict.fromkeys(tools, _MOST_WAITS))
 
     def relax(self) -> None:
         """From here on the line only orders its own answers, and new calls don't wait for it."""
         self.log.implied &= not self.firm_turns
         self.firm_turns = 0
 
-    def pass_over(self) -> Ticket | None:
-        """Go on to the first turn that a caller waits for. Gives that call if the turn is next."""
-        passed = False
-        for _, slot in self._line.turns if self.in_line else ():
-            if slot in self.in_line:
-                return None if passed else self.in_line[slot]
-            if not slot.taken and any(other.end for other in self.in_line):
-                self._not_awaited.add(self._tool_of(slot))
-                self.skip(slot)
-                passed = True
-                self.progress += 1
-        return next(iter(self.in_line.values()), None)
+    def pass_over(self, *, most: int | None = None) -> Ticket | None:
+        """Skip askings up to the first turn that a caller waits for, or else give that call."""
+        missed: list[Slot] = []
+        for turn, slot in self._line.turns if self.in_line else ():
+            if slot in self.in_line or len(missed) == most:
+                break
+            if turn is slot.ask and not slot.taken:
+                missed.append(slot)
+        else:
+            return next(iter(self.in_line.values()), None)
+        self._missed.update({self._tool_of(slot) for slot in missed})
+        for other in missed:
+            self.skip(other)
+        self.progress += len(missed)
+        return None if missed else self.in_line[slot]
+
+    def start_order(self, items: Sequence[str]) -> list[int]:
+        """The positions of a map's items, in the order in which the line first has a call of each."""
+        positions, order = {path: n for n, path in enumerate(items)}, dict[int, None]()
+        for turn, _ in self._line.turns:
+            recorded = self._own.get(turn.key)
+            for path in lineage(recorded.state.call.path if recorded else turn.key):
+                if path in positions:
+                    order[positions[path]] = None
+        return [*order, *(n for n in range(len(items)) if n not in order)]
 
     def _catch_up(self, ticket: Ticket, slot: Slot) -> bool:
         """Pass over the reads that this call's own task made before it, and now hasn't."""
@@ -179,7 +202,7 @@ class Sequencer:
                 break
             if not other.taken:
                 recorded = self._own.get(other.ask.key)
-                if ticket.counted[1] or recorded is None or recorded.binding:
+                if ticket.counted[1] or (recorded is not None and recorded.binding):
                     return False
                 earlier.append(other)
         for other in earlier:

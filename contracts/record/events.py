@@ -103,7 +103,8 @@ class Turn:
     waited_us: int = 0
     """How long a timeout of the code's own may take to lead to this turn."""
     count: int = 0
-    """How many items a map had started, or how many chunks a stream had given."""
+    """How many items a map had started, or how many chunks a stream had given. For the asking
+    of a map, a checksum of the order of its items."""
 
 
 @frozen
@@ -389,6 +390,14 @@ class CallsOrdered:
 
 
 @frozen
+class MapFailed:
+    """The code that ran a map has just heard of these items' errors, and of none before."""
+
+    kind: ClassVar = "map.failed"
+    items: tuple[str, ...]
+
+
+@frozen
 class CallRefused:
     """It failed before it was sent, as when its `reserve` function raised."""
 
@@ -590,6 +599,7 @@ Event: TypeAlias = (
     | CallUnknown
     | CallLeft
     | CallsOrdered
+    | MapFailed
     | CallRefused
     | CallVoid
     | CallDenied

@@ -87,6 +87,7 @@ class Fold:
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget, active_since=0)}
         self.idle = False
         """Its last event says that it only waits for a write to settle."""
+        self.failed_items: dict[str, int] = {}
         self._orders: dict[str, GrowingOrder] = {}
         self._first_asked: dict[str, int] = {}
         self._inside: dict[str, list[str]] = {}
@@ -129,6 +130,9 @@ class Fold:
                 for turn in event.turns:
                     if turn.kind is TurnKind.ASK and turn.key not in self.calls:
                         self._first_asked.setdefault(turn.key, self.seq)
+            case e.MapFailed():
+                for item in event.items:
+                    self.failed_items.setdefault(item, self.seq)
             case e.CallLeft():
                 unsent = evolve(self._unsent(event.call), status=CallStatus.VOID)
                 before = self.calls.get(event.call.id, unsent)
@@ -242,6 +246,7 @@ class Fold:
             calls=MappingProxyType({state.call.id: state for state in self.calls_under(flow)}),
             inherited=MappingProxyType({} if flow else dict(self.inherited)),
             orders=MappingProxyType({} if flow else {p: self.order(p) for p in self._orders}),
+            failed_items=MappingProxyType({} if flow else dict(self.failed_items)),
             draws=MappingProxyType(
                 {
                     p: tuple(self.draws[p])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrs import frozen
 
 from affidavit.contracts.matching.history import is_own
-from affidavit.contracts.matching.line import implied_turns
+from affidavit.contracts.matching.line import implied_turns, is_branch
 from affidavit.contracts.matching.replacements import Replacements
 from affidavit.contracts.names import ROOT, lineage
 from affidavit.contracts.record.calls import may_have_written
@@ -86,7 +86,10 @@ def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrd
         implied = implied_turns(states.values(), parent.started.format)
         turns: dict[tuple[TurnKind, str], Turn] = {}
         for turn in (*order.turns, *order.earlier, *implied):
-            if turn.key in states and turn.kind in (TurnKind.ASK, TurnKind.ANSWER):
+            if (turn.key in states or is_branch(turn.key)) and turn.kind in (
+                TurnKind.ASK,
+                TurnKind.ANSWER,
+            ):
                 turns.setdefault((turn.kind, turn.key), turn)
         yield CallsOrdered(step, turns=tuple(turns.values()))
 
@@ -106,7 +109,10 @@ def _replaced_failures(parent: Record) -> set[str]:
         steps = (parent.steps[path] for path in lineage(state.call.step) if path in parent.steps)
         return any(s.status is StepStatus.FINISHED and s.closed < last_write for s in steps)
 
-    searches = {step: Replacements(states, children) for step, states in by_top_step.items()}
+    searches = {
+        step: Replacements(states, children, parent.failed_items)
+        for step, states in by_top_step.items()
+    }
     return {
         state.call.id
         for step, states in by_top_step.items()

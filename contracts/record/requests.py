@@ -83,7 +83,10 @@ def answer_to(record: Record, request: RequestOpened, response: Response) -> Req
         current = record.budgets[request.account or ""]
         assert current is not None and request.dimension is not None
         budget = _raised(current, response.budget, request.dimension)
-    return RequestAnswered(request.id, response.by, response.granted, response.value, budget)
+    value = response.value
+    if request.repeats is not None and not response.granted:
+        value = record.calls[request.repeats].result
+    return RequestAnswered(request.id, response.by, response.granted, value, budget)
 
 
 def _raised(current: Budget, given: Budget, exhausted: str) -> Budget:

@@ -112,6 +112,8 @@ class Record:
     """Receipts from a fork's parent that no call has claimed yet."""
     orders: Mapping[str, Order]
     """By the path of a step or tool call."""
+    failed_items: Mapping[str, int]
+    """For each map item that raised, the sequence number at which its map did."""
     draws: Mapping[str, tuple[Drawn, ...]]
     findings: Mapping[str, tuple[Found, ...]]
     products: Mapping[str, Product]

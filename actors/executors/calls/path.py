@@ -123,6 +123,8 @@ class OpenCall(ABC):
             if ticket.effect is Effect.WRITE and pending.dispatched and not over:
                 # The step can't go on in the belief that the write didn't happen.
                 step_pass.end_with(m.Suspended(again=True))
+        if over:
+            self.driver.matcher.stop()
         del self.driver.callers[ticket]
         self.driver.matcher.leave(ticket, self.driver.elapsed_us(), self.count)
         self.driver.act()
@@ -232,6 +234,7 @@ class OpenCall(ABC):
         ):
             return
         step_pass.parked = True
+        step_pass.stopped_in_time |= not step_pass.leash.expired
         if pending.outer is not None or (slot is not None and slot.end and not slot.is_left):
             step_pass.end_with(m.Suspended())
 

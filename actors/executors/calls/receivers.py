@@ -8,6 +8,7 @@ from datetime import date
 from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
+from itertools import islice
 from pathlib import PurePath
 from uuid import UUID
 
@@ -46,42 +47,26 @@ def _labels_of_others(given: object) -> set[str]:
 
 
 def _label(given: object) -> str:
-    unread: list[object] = []
-    text = given.__qualname__ if isinstance(given, type) else _text(given, _DEPTH, unread)
-    return sha256(text.encode(errors="replace")).hexdigest()[:8] + "?" * bool(unread)
+    text = given.__qualname__ if isinstance(given, type) else _text(given, _DEPTH)
+    return sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
-def _text(value: object, depth: int, unread: list[object]) -> str:
+def _text(value: object, depth: int) -> str:
     if isinstance(value, _SCALARS):
         return hex(value) if type(value) is int else repr(value)
-    parts = _parts(value) if depth else None
-    if parts is None:
-        unread.append(value)
-        return type(value).__qualname__
-    texts: list[str] = []
-    for name, part in parts:
-        if len(texts) == _MOST_PARTS:
-            unread.append(value)
-            break
-        if _CREDENTIAL.search(name):
-            unread.append(part)
-        else:
-            texts.append(f"{name}={_text(part, depth - 1, unread)}")
+    parts = islice(_parts(value) if depth else (), _MOST_PARTS)
+    texts = (f"{n}={_text(part, depth - 1)}" for n, part in parts if not _CREDENTIAL.search(n))
     return f"{type(value).__qualname__}({sorted(texts)})"
 
 
-def _parts(value: object) -> Iterable[tuple[str, object]] | None:
+def _parts(value: object) -> Iterable[tuple[str, object]]:
     if isinstance(value, dict):
-        return ((key, part) for key, part in list(value.items()) if type(key) is str)
+        return [(key, part) for key, part in islice(value.items(), _MOST_PARTS) if type(key) is str]
     if isinstance(value, list | tuple):
         return ((str(index), part) for index, part in enumerate(value))
-    if callable(value) and not hasattr(type(value), "__weakref__"):
-        return None
     try:
         state = object.__getstate__(value)
     except TypeError:
-        return None
+        return ()
     halves = state if isinstance(state, tuple) else (state,)
-    if state is None and not hasattr(value, "__dict__"):
-        return None
     return [item for half in halves if isinstance(half, Mapping) for item in half.items()]

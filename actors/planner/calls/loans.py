@@ -53,6 +53,7 @@ class Loans:
             calls=tuple(states),
             inherited=inherited,
             children=(*children, *fold.children_under(step)),
+            failed_items=tuple(each for each in fold.failed_items.items() if within(each[0], step)),
             order=fold.order(step),
             format=fold.started.format,
         )
