@@ -18,7 +18,7 @@ from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.names import ROOT
+from affidavit.contracts.names import ROOT, within
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
@@ -214,10 +214,16 @@ class LiveRun:
 
     def exited(self, call_id: str) -> None:
         if call := self._executing.pop(call_id, None):
+            # A tool that was cut as it waited for a person would only be cut again.
+            top = call.step.partition("/")[0]
+            waits = call_id in self.log.settling and any(
+                within(top, request.step or ROOT) or within(request.step or ROOT, top)
+                for request in self.fold.pending()
+            )
             self.log.settling.discard(call_id)
             if self.fold.idle:
                 self.log.emit(e.RunIdle())  # Deadlines are counted from the last event.
-            if self.session is not None:
+            if self.session is not None and not waits:
                 self.session.nudge(call.step)
             if self.session is not None:
                 self.session.close_if_quiet(self.session.frames[ROOT])

@@ -1,6 +1,7 @@
 """Knowing the errors of async code that was written for the other event loop."""
 
 from affidavit.actors.mail import loop
+from affidavit.actors.usercode.errors import safe_text
 from affidavit.contracts.refusals import Refusal
 
 _SIGNS = {
@@ -18,14 +19,15 @@ def wrong_loop(error: BaseException) -> Refusal | None:
         if isinstance(each, Refusal) and each.code == "backend.mismatch":
             return each
         if isinstance(each, RuntimeError | TypeError) and any(
-            sign in str(each.args[:1]) for sign in _SIGNS[needed]
+            sign in safe_text(each) for sign in _SIGNS[needed]
         ):
             return Refusal(
                 "backend.mismatch",
                 f"The flow's code needs {needed}, and it is running on {running}. Give "
                 f'--backend {needed} or backend="{needed}", or open the runtime under {needed}.',
             )
-        linked = (each.__cause__ or each.__context__, *getattr(each, "exceptions", ()))
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        linked = (each.__cause__ or each.__context__, *members)
         if len(errors) < _LONGEST_CHAIN:
             errors += (inner for inner in linked if isinstance(inner, BaseException))
     return None

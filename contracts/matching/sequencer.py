@@ -185,7 +185,7 @@ class Sequencer:
         return None if missed else self.in_line[slot]
 
     def start_order(self, items: Sequence[str]) -> list[int]:
-        """The positions of a map's items, in the order in which the line first has a call of each."""
+        """The positions of a map's items, ordered by each one's first turn in the line."""
         positions, order = {path: n for n, path in enumerate(items)}, dict[int, None]()
         for turn, _ in self._line.turns:
             recorded = self._own.get(turn.key)

@@ -60,7 +60,9 @@ class Dispatch:
         await step_pass.services.custody.keep(step_pass.token.tenant, *self._bound.payloads)
         try:
             needs = self._consult_rules()
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             ruling = await self._refuse(error)
         else:
             ruling = await self._send_until_settled(needs)
@@ -81,7 +83,7 @@ class Dispatch:
         asked = sender.state is not None and sender.state.status is CallStatus.REQUESTED
         return RequestKind.APPROVAL if asked or bound.needs_approval() else None
 
-    async def _refuse(self, error: Exception) -> m.Ruling:
+    async def _refuse(self, error: BaseException) -> m.Ruling:
         """It is recorded as the call's failure, since a replay never gets as far as these rules."""
         step_pass, state = self._step_pass, self._sender.state
         if state is not None and is_unknown_write(state):
