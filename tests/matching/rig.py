@@ -1,0 +1,277 @@
+"""Runs the matcher through a table, with no event loop and no store.
+
+A call is written `tool:argument`, then `#1` for a later occurrence and `@x` inside the map item x.
+`map:xy` is a map over the items x and y, and `flow:c` a child flow. A `'` at the end tells a second
+asking from the first.
+
+Each line of a row is an input, and after `->` all the moves that it causes, in alphabetical order.
+A move that names no call is for the input's own. A line with no arrow causes none. The inputs are
+the matcher's methods, its questions (`unasked`, `skipped`, `turns`, `spent`, `waiting`,
+`patience`), and these:
+
+    return X, fail X    fetched and ready
+    take X              delivered and rested
+    finish X            return and take, where it must be delivered at once
+"""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+import pytest
+from attrs import evolve
+
+from affidavit.contracts.matching.counts import Counts
+from affidavit.contracts.matching.history import History
+from affidavit.contracts.matching.inheritance import MovedWrites
+from affidavit.contracts.matching.matcher import Matcher
+from affidavit.contracts.matching.policy import Policy
+from affidavit.contracts.matching.tickets import MAIN, Move, Receiver, Ticket
+from affidavit.contracts.record.calls import call_id
+from affidavit.contracts.record.events import Call, CallInherited, CallState, Turn
+from affidavit.contracts.record.order import NO_ORDER, Order
+from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
+
+STEP = "s"
+EFFECTS = {
+    "look": Effect.READ,
+    "count": Effect.READ,
+    "think": Effect.MODEL,
+    "words": Effect.MODEL,
+    "pay": Effect.WRITE,
+    "mail": Effect.WRITE,
+    "sleep": Effect.WAIT,
+}
+STREAM = "words"
+NOTHING = History()
+LIVE, RETRY, REPLAY = Policy(), Policy(attempt=2), Policy(sends=False)
+
+
+class Row(NamedTuple):
+    rule: str
+    history: History
+    policy: Policy
+    lines: list[str]
+
+
+def table(*rows):
+    cases = [Row(rule, history, policy, lines) for rule, history, policy, *lines in rows]
+    return pytest.mark.parametrize("row", cases, ids=[row.rule for row in cases])
+
+
+def played(row):
+    """The row's lines, with the moves that the matcher really made."""
+    rig, lines = Rig(row.history, row.policy), []
+    for line in row.lines:
+        given = line.partition(" -> ")[0]
+        moves = rig.feed(given)
+        lines.append(f"{given} -> {', '.join(moves)}" if moves else given)
+        if lines[-1] != line:
+            break
+    return lines
+
+
+# Histories
+
+
+def item_path(item, step=STEP):
+    return f"{step}/map:{item}#0" if item else step
+
+
+def parse(name):
+    tool, digest, number, item = re.fullmatch(r"(\w+):(\w+)(?:#(\d+))?(?:@(\w+))?'*", name).groups()
+    return tool, digest, int(number or 0), item
+
+
+def key_of(name):
+    tool, digest, number, item = parse(name)
+    if tool in EFFECTS:
+        return call_id(item_path(item), tool, digest, number)
+    return f"{item_path(item)}/{tool}:{digest}#{number}"
+
+
+def name_of(call):
+    item = re.search(r"map:(\w+)", call.path)
+    number = f"#{call.occurrence}" if call.occurrence else ""
+    return f"{call.tool}:{call.digest}{number}{f'@{item[1]}' if item else ''}"
+
+
+def recorded(status, name, *, step=STEP, attempt=1, on="", bound=None, took_us=0, **fields):
+    tool, digest, number, item = parse(name)
+    path = item_path(item, step)
+    key = call_id(path, tool, digest, number)
+    call = Call(key, step, path, tool, EFFECTS[tool], digest, digest, number, bound, on)
+    fields = {"tries": 1, "sent_us": 1, "ended_us": 1 + took_us, **fields}
+    return CallState(call, status, attempt, 0, 1, **fields)
+
+
+def returned(name, **fields):
+    return recorded(CallStatus.RETURNED, name, result="result", **fields)
+
+
+def failed(name, **fields):
+    return recorded(CallStatus.FAILED, name, error="error", **fields)
+
+
+def unknown(name, **fields):
+    return recorded(CallStatus.UNKNOWN, name, **fields)
+
+
+def history(*states, order="", attempt=1, **fields):
+    """The nth call opens at 10n and, unless it says otherwise, closes before the next opens.
+
+    `order` lists turns: `ask X LANE`, `answer X`, `leave X WAITED_US`, `drop X` and `skip X`.
+    """
+    calls = tuple(
+        evolve(state, opened=10 * n, closed=state.closed or 10 * n + 1)
+        for n, state in enumerate(states, 1)
+    )
+    turns = tuple(_turn(*text.split()) for text in order.split(", ") if text)
+    return History(calls=calls, order=Order(attempt, turns) if turns else NO_ORDER, **fields)
+
+
+def inherited(*states, adopt=False, set_aside=False, **options):
+    """The same for the calls of a run that is forked or replayed."""
+    own = history(*states, **options)
+    loans = tuple(CallInherited(state, adopt, set_aside) for state in own.calls)
+    return evolve(own, calls=(), inherited=loans)
+
+
+def _turn(kind, name, number=None):
+    if kind == "ask":
+        return Turn(TurnKind.ASK, key_of(name), int(number or 1))
+    return Turn(TurnKind(kind), key_of(name), waited_us=int(number or 0))
+
+
+# Inputs
+
+
+class Rig:
+    def __init__(self, history, policy):
+        moved = MovedWrites(STEP, history.inherited if policy.sends else (), frozenset())
+        own = tuple(loan for loan in history.inherited if loan.state.call.step == STEP)
+        self.matcher = Matcher(STEP, STEP, policy, evolve(history, inherited=own), moved)
+        self._tickets, self._counts, self._objects = {}, defaultdict(Counts), {}
+        states = (*history.calls, *(loan.state for loan in history.inherited))
+        self._names = {state.call.id: name_of(state.call) for state in states}
+
+    def feed(self, line):
+        verb, *words = line.split()
+        said = getattr(self, f"_{verb}")(*words) or []
+        subject = words[0].rstrip("'") if words else None
+        moves = [self._describe(move, ticket, subject) for move, ticket in self.matcher.moves]
+        self.matcher.moves.clear()
+        return said + sorted(moves)
+
+    def _describe(self, move, ticket, subject):
+        asked = next(name for name, each in self._tickets.items() if each is ticket)
+        name = name_of(ticket.call) if ticket.call else asked.rstrip("'")
+        words = [move.name.lower(), *([] if name == subject else [name])]
+        if move is Move.RECALL and ticket.recorded.state.call.id != ticket.key:
+            words += ["from", name_of(ticket.recorded.state.call)]
+        if move is Move.RECALL and ticket.pace_us:
+            words += ["in", str(ticket.pace_us)]
+        if move is Move.SEND and ticket.twin and ticket.twin.happened:
+            words += ["repeating", name_of(ticket.twin.call)]
+        if ticket.against:
+            words += ["against", name_of(ticket.against)]
+        return " ".join(words)
+
+    def _ask(self, name, *words):
+        """Options: `by=TASK`, `on=OBJECT`, `beside=OBJECT`, `bound=VALUES` and `repeatable`."""
+        options = dict(word.partition("=")[::2] for word in words)
+        tool, digest, _, item = parse(name)
+        path = item_path(item)
+        ticket = self._tickets[name] = Ticket(
+            path=path,
+            counts=self._counts[path],
+            tool=tool if tool in EFFECTS else f"{tool}:",
+            digest=digest,
+            effect=EFFECTS.get(tool),
+            caller=options.get("by", path if item else MAIN),
+            arguments=digest,
+            bound=options.get("bound"),
+            receiver=self._receiver(options),
+            streams=tool == STREAM,
+            repeatable="repeatable" in options,
+            acts=tool == "flow",
+            items=tuple(map(item_path, digest)) if tool == "map" else (),
+        )
+        self._names[key_of(name)] = name.rstrip("'")
+        self.matcher.ask(ticket)
+
+    def _receiver(self, options):
+        """`ann` and `ann'` are two objects with the same attributes."""
+        if "on" not in options:
+            return None
+        identity = self._objects.setdefault(options["on"], len(self._objects))
+        return Receiver(options["on"].rstrip("'"), identity, lambda: {options.get("beside")})
+
+    def _visit(self, item):
+        self._counts[item_path(item)] = Counts()
+        self.matcher.visit(item_path(item))
+
+    def _fetched(self, name, status="returned"):
+        ticket = self._tickets[name]
+        state = ticket.call and CallState(ticket.call, CallStatus(status), 1, 1000, 1, tries=1)
+        self.matcher.fetched(ticket, ticket.recorded.state if ticket.stands else state)
+
+    def _ready(self, name):
+        self.matcher.ready(self._tickets[name])
+
+    def _delivered(self, name):
+        self.matcher.delivered(self._tickets[name])
+
+    def _rested(self):
+        self.matcher.rested(0)
+
+    def _cancel(self, name):
+        return ["cancelled" if self.matcher.cancel(self._tickets[name]) else "put off"]
+
+    def _leave(self, name, count=0):
+        self.matcher.leave(self._tickets[name], 0, int(count))
+
+    def _stall(self):
+        self.matcher.stall()
+
+    def _end(self):
+        self.matcher.end()
+
+    def _return(self, name, status="returned"):
+        self._fetched(name, status)
+        self._ready(name)
+
+    def _fail(self, name):
+        self._return(name, "failed")
+
+    def _take(self, name):
+        self._delivered(name)
+        if self.matcher.resting:
+            self._rested()
+
+    def _finish(self, name):
+        self._return(name)
+        if list(self.matcher.moves) != [(Move.DELIVER, self._tickets[name])]:
+            return ["not delivered at once"]
+        self.matcher.moves.clear()
+        return self._take(name)
+
+    def _unasked(self, item=None):
+        call = self.matcher.unasked(item and item_path(item))
+        return [name_of(call) if call else "none"]
+
+    def _skipped(self):
+        return [self._names[key] for key in self.matcher.skipped()] or ["none"]
+
+    def _turns(self):
+        _, turns = self.matcher.take_turns() or (0, ())
+        return [f"{turn.kind} {self._names[turn.key]}" for turn in turns] or ["none"]
+
+    def _spent(self):
+        return ["yes" if self.matcher.is_spent else "no"]
+
+    def _waiting(self):
+        return ["yes" if self.matcher.is_waiting else "no"]
+
+    def _patience(self):
+        return [str(self.matcher.extra_patience_us)]
