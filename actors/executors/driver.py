@@ -85,10 +85,8 @@ class Driver:
         if matcher.resting and not self._resting:
             self._resting = True
             step_pass.services.tasks.start_soon(self._rest)
-        if self._outer is None:
-            was_cut = self.policy.was_cut
-            if matcher.is_spent if was_cut else step_pass.parked and matcher.caught_up:
-                step_pass.end_with(m.Suspended())
+        if matcher.is_spent and step_pass.ending is None:
+            step_pass.end_with(m.Suspended())
         self._set_timer()
 
     def note_turns(self, *, ended: bool = False) -> None:
@@ -135,7 +133,7 @@ class Driver:
         matcher = self.matcher
         if matcher.progress != self._progress:
             self._progress, self._waiting_since = matcher.progress, None
-        if self._closed or not matcher.is_waiting:
+        if self._closed or self._step_pass.leash.pulled or not matcher.is_waiting:
             return None
         if self._waiting_since is None:
             self._waiting_since = loop.now()
@@ -156,11 +154,8 @@ class Driver:
             await anyio.sleep_forever()
         self._timer = None
         if (due := self._due()) is not None and due <= max(loop.now(), timer.deadline):
-            matcher, self._waiting_since = self.matcher, None
-            matcher.stall()
-            if self.policy.was_cut and matcher.progress == self._progress and not matcher.moves:
-                self._step_pass.end_with(m.Suspended())
-                self._stop_timer()
+            self._waiting_since = None
+            self.matcher.stall()
         self.act()
 
     def _stop_timer(self) -> None:

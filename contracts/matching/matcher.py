@@ -67,7 +67,8 @@ class Matcher:
             self._remember(recorded)
         self._debts.visit(body)
         self._outcomes = Outcomes(history, policy)
-        self._receivers = Receivers(recorded.state.call for recorded in self._own.values())
+        calls = (recorded.state.call for recorded in self._own.values())
+        self._receivers = Receivers(calls, (*history.order.turns, *history.order.earlier))
         line = Line(history, policy, self._own)
         log = TurnLog(
             line.stored,
@@ -83,10 +84,11 @@ class Matcher:
         self._twins = Twins()
         self._held: dict[Hashable, dict[Ticket, None]] = {}
         self._ready: deque[Ticket] = deque()
+        self._ready_when_caught_up: deque[Ticket] = deque()
         self._fetching: set[Ticket] = set()
         """The record's own calls that are under way. Other turns may depend on them."""
         self._was_behind = not self.caught_up
-        self._ended = False
+        self._parked = self._stuck = self._ended = False
 
     # What the driver can ask
 
@@ -105,15 +107,17 @@ class Matcher:
         return not self._order.firm_turns
 
     @property
-    def is_fetching(self) -> bool:
-        return bool(self._fetching)
-
-    @property
     def is_waiting(self) -> bool:
         """Only the body's own code can get the pass any further, so a `stall` may come due."""
         order = self._order
         holds = any(not isinstance(reason, Ticket) for reason in self._held)
-        waits = order.in_line or holds or self._ready or self._policy.was_cut
+        waits = (
+            order.in_line
+            or holds
+            or self._ready_when_caught_up
+            or self._parked
+            or self._policy.was_cut
+        )
         return bool(waits) and order.is_free and not self._fetching
 
     @property
@@ -123,8 +127,10 @@ class Matcher:
 
     @property
     def is_spent(self) -> bool:
-        """The record has nothing more to give."""
-        return not (self._order.head or self._fetching or self._unstarted or self.resting)
+        """The pass can get no further, and is to be unwound."""
+        if self._policy.was_cut and not self._stuck:
+            return not (self._order.head or self._fetching or self._unstarted or self.resting)
+        return self._stuck or (self._parked and self.caught_up)
 
     def has_path(self, path: str) -> bool:
         return path in self._paths
@@ -211,6 +217,13 @@ class Matcher:
             self._debts.owe_again(recorded)
         self._closed(ticket)
 
+    def park(self, ticket: Ticket) -> None:
+        """The call can't go on. Calls that a person has cleared may be further along the line."""
+        slot, policy = ticket.slot, self._policy
+        blocks_line = slot is not None and slot.end is not None and not slot.is_left
+        self._parked = True
+        self._stuck |= blocks_line or not (policy.sends or policy.was_cut)
+
     def stall(self) -> None:
         """The body has gone for `divergence_seconds` without doing what its record says."""
         order, before = self._order, (self.progress, len(self.moves))
@@ -237,6 +250,7 @@ class Matcher:
         self._release(_Wait.STALL)
         self._advance()
         if before == (self.progress, len(self.moves)):
+            self._stuck |= self._policy.was_cut and not self._held
             self._give_up_holding()
 
     def end(self) -> None:
@@ -302,9 +316,7 @@ class Matcher:
             if not self._is_format_1:
                 order.do_without({"", *(c.tool for c in calls if items & {*lineage(c.path)})})
             order.relax()
-        elif self._is_on_record(ticket):
-            order.relax()
-        else:
+        elif not self._is_on_record(ticket):
             slot = order.replaced_by(ticket, in_any_task=self.caught_up)
             if slot is not None and not self._own[slot.ask.key].binding:
                 order.skip(slot)
@@ -345,7 +357,9 @@ class Matcher:
             elif ticket.phase is Phase.HELD:
                 self._fetch(ticket)
         elif ticket.phase is Phase.READY and ticket.slot is None:
-            self._ready.append(ticket)
+            # The firm turns may depend on a recorded outcome, and never on a new one.
+            is_new = sends and not (self._is_on_record(ticket) and not ticket.admitted)
+            (self._ready_when_caught_up if is_new else self._ready).append(ticket)
         elif ticket.phase is Phase.READY and order.has_turn(ticket) and not (slot and slot.is_left):
             self._deliver(ticket)
         if ticket.cancelled and ticket.phase is not Phase.DELIVERING and not self._protects(ticket):
@@ -466,9 +480,10 @@ class Matcher:
                 self._review(ticket)
             self._release(_Wait.CATCHING_UP)
             self._advance()
-        while self._ready and order.is_free and (self.caught_up or not self._policy.sends):
-            if (ticket := self._ready.popleft()).phase is Phase.READY:
-                self._deliver(ticket)
+        for ready in (self._ready, self._ready_when_caught_up)[: 1 + self.caught_up]:
+            while ready and order.is_free:
+                if (ticket := ready.popleft()).phase is Phase.READY:
+                    self._deliver(ticket)
 
     def _fetch(self, ticket: Ticket) -> None:
         self._unhold(ticket)

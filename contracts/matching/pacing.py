@@ -20,9 +20,8 @@ class Pacing:
         keys = [turn.key for turn, _ in answers if turn.kind is TurnKind.ANSWER]
         self._last = keys[-1] if keys and not policy.was_cut else None
         timed = [own[key].state for key in keys if key in own and _took_us(own[key].state)]
-        span_us = max((s.ended_us for s in timed), default=0) - min(
-            (s.sent_us for s in timed), default=0
-        )
+        began_us = min((state.ended_us - _took_us(state) for state in timed), default=0)
+        span_us = max((state.ended_us for state in timed), default=0) - began_us
         self._total_us = min(span_us, sum(map(_took_us, timed)))
 
     @property
@@ -46,5 +45,5 @@ class Pacing:
 
 def _took_us(state: CallState) -> int:
     """Nothing, for an outcome that the run itself got from a record or from a person."""
-    was_awaited = state.sent_us and state.source is None and state.by is None
-    return max(0, state.ended_us - state.sent_us) if was_awaited else 0
+    was_awaited = state.source is None and state.by is None
+    return max(0, state.ended_us - (state.sent_us or state.started_us)) if was_awaited else 0

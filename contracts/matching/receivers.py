@@ -12,7 +12,9 @@ from enum import Enum, auto
 from attrs import define, field
 
 from affidavit.contracts.matching.tickets import MAIN, Receiver, Ticket
-from affidavit.contracts.record.events import Call
+from affidavit.contracts.record.calls import call_id
+from affidavit.contracts.record.events import Call, Turn
+from affidavit.contracts.vocabulary import TurnKind
 
 _UNLABELLED = ""
 """What format 1 recorded."""
@@ -37,7 +39,8 @@ class _Group:
 
 
 class Receivers:
-    def __init__(self, calls: Iterable[Call]) -> None:
+    def __init__(self, calls: Iterable[Call], turns: Iterable[Turn]) -> None:
+        self._on_lookalikes = {t.key for t in turns if t.kind is TurnKind.ASK and t.count}
         self._groups: dict[tuple[str, str, str], _Group] = {}
         self._recorded: set[str] = set()
         self._seen: set[str] = set()
@@ -71,7 +74,8 @@ class Receivers:
                     return Doubt.FOR_GOOD
                 self._taken_for[label] = missing.pop()
         label = self._taken_for.get(label, label)
-        several = number or f"{label}#1" in group.occurrences
+        second = call_id(ticket.path, ticket.tool, ticket.digest, 1)
+        several = number or f"{label}#1" in group.occurrences or second in self._on_lookalikes
         if several and label in group.recorded and not in_sequence:
             return Doubt.FOR_GOOD
         return f"{label}#{number}" if number else label
@@ -91,3 +95,7 @@ class Receivers:
 def base_label(label: str) -> str:
     """Without the number that sets apart objects whose attributes look the same."""
     return label.partition("#")[0]
+
+
+def number_of(label: str) -> int:
+    return int(label.partition("#")[2] or 0)

@@ -7,6 +7,7 @@ from zlib import crc32
 from affidavit.contracts.matching.history import RecordedCall
 from affidavit.contracts.matching.line import MAIN_LANE, UNKNOWN_LANE, Line, Slot
 from affidavit.contracts.matching.log import TurnLog
+from affidavit.contracts.matching.receivers import number_of
 from affidavit.contracts.matching.tickets import MAIN, Phase, Ticket
 from affidavit.contracts.names import lineage
 from affidavit.contracts.record.events import Turn
@@ -75,7 +76,8 @@ class Sequencer:
         waited_us = ticket.at_us - (0 if ticket.twin else self._last_turn_us)
         alone = len(self._open) == 1 == self._open[ticket.path]
         lane, waited_us = self._lanes[ticket.caller], 0 if alone else max(0, waited_us)
-        self.log.add(Turn(TurnKind.ASK, ticket.key, lane, waited_us, checksum(ticket.items)))
+        count = number_of(ticket.call.receiver) if ticket.call else checksum(ticket.items)
+        self.log.add(Turn(TurnKind.ASK, ticket.key, lane, waited_us, count))
 
     def step_out(self, ticket: Ticket) -> None:
         """Its recorded turns no longer say when it is answered."""
@@ -99,9 +101,10 @@ class Sequencer:
     def answered(self, ticket: Ticket, count: int) -> None:
         end = ticket.slot.end if ticket.slot else None
         self.progress += end is not None
-        self.log.add(
-            end if end and self.firm_turns else Turn(TurnKind.ANSWER, ticket.key, 0, 0, count)
-        )
+        if end is not None and self.firm_turns:
+            self.log.add(end)
+        elif ticket.admitted:
+            self.log.add(Turn(TurnKind.ANSWER, ticket.key, count=count))
         self.step_out(ticket)
         self._close(ticket)
 

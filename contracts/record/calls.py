@@ -53,7 +53,7 @@ def same_bound(recorded: e.Call, call: e.Call) -> bool:
 
 
 def after_intent(
-    before: CallState | None, event: e.CallIntent, attempt: int, seq: int, at_us: int
+    before: CallState | None, event: e.CallIntent, attempt: int, seq: int, at_us: int, format: int
 ) -> CallState:
     if before is None:
         return CallState(
@@ -65,7 +65,6 @@ def after_intent(
             tries=1,
             cost=event.reserve,
             lease_us=event.lease_us,
-            sent_us=at_us,
         )
     is_own_retry = before.status is CallStatus.FAILED and not before.final
     same_round = before.attempt == attempt and not (before.error and before.final)
@@ -87,7 +86,7 @@ def after_intent(
         cost=event.reserve,
         lease_us=event.lease_us,
         asked=before.asked,
-        sent_us=before.sent_us if is_own_retry else at_us,
+        sent_us=before.sent_us if is_own_retry or format == 1 else at_us,
         repeats=before.repeats,
     )
 
@@ -177,7 +176,7 @@ def joined(second: CallState, first: CallState, by: str, seq: int, at_us: int) -
 
 def refused(before: CallState, error: str, attempt: int, seq: int, at_us: int) -> CallState:
     failed = after_outcome(before, e.CallFailed(before.call.id, error), seq, at_us)
-    return evolve(failed, attempt=attempt, sent_us=0)
+    return evolve(failed, attempt=attempt, sent_us=at_us)
 
 
 def denied(before: CallState, by: str, reason: str | None, seq: int, at_us: int) -> CallState:

@@ -104,7 +104,7 @@ class Turn:
     """How long a timeout of the code's own may take to lead to this turn."""
     count: int = 0
     """How many items a map had started, or how many chunks a stream had given. For the asking
-    of a map, a checksum of the order of its items."""
+    of a map, a checksum of the order of its items, and of a method, its object's number."""
 
 
 @frozen
@@ -151,7 +151,7 @@ class CallState:
     asked: int = 0
     """The sequence number by which it had been asked for, if that is before `opened`."""
     sent_us: int = 0
-    """When the pass that sent it last began to."""
+    """When it was last sent anew, if that is not `started_us`. Format 1 doesn't keep it."""
     repeats: str | None = None
     """The id of the identical write that was under way when it was asked for."""
 

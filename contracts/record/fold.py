@@ -372,7 +372,9 @@ class Fold:
         call, before = event.call, self.calls.get(event.call.id)
         transitions.check_call(before.status if before else None, event)
         attempt = self.steps[call.step].started.attempt
-        self._put(calls.after_intent(before, event, attempt, self.seq, self.at_us))
+        self._put(
+            calls.after_intent(before, event, attempt, self.seq, self.at_us, self.started.format)
+        )
         account = self.accounts[call.step]
         account.charge(WAIT if call.effect is Effect.WAIT else DISPATCH)
         account.reserve(amounts_of(event.reserve))

@@ -89,6 +89,7 @@ def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrd
             if (turn.key in states or is_branch(turn.key)) and turn.kind in (
                 TurnKind.ASK,
                 TurnKind.ANSWER,
+                TurnKind.SKIP,
             ):
                 turns.setdefault((turn.kind, turn.key), turn)
         yield CallsOrdered(step, turns=tuple(turns.values()))

@@ -242,7 +242,9 @@ async def _gather(gather, hand):
     async def follow(number):
         own = hand
         for place, action in enumerate(changed(gather.branches[number], hand.at.world.change)):
-            await hand.dawdle(f"{gather.name} {number} {place}")
+            # With only one of them on record, nothing could tell lookalikes from a single object.
+            if getattr(action, "holder", None) not in e.LOOKALIKES:
+                await hand.dawdle(f"{gather.name} {number} {place}")
             own = await _after(action, own)
             if isinstance(action, s.Call):
                 arrivals.append(action.name)

@@ -228,15 +228,16 @@ class OpenCall(ABC):
 
     def _park(self, pending: PendingCall) -> None:
         """A call that was cut along with its caller, or the tool that made it, stops nothing."""
-        step_pass, slot = self.step_pass, self.ticket.slot
+        step_pass = self.step_pass
         if self.ticket.effect is not None and (
             pending.cut is Cut.ABANDONED or (pending.outer and pending.is_stopped)
         ):
             return
         step_pass.parked = True
-        step_pass.stopped_in_time |= not step_pass.leash.expired
-        if pending.outer is not None or (slot is not None and slot.end and not slot.is_left):
+        if self.site.inside is not None:
             step_pass.end_with(m.Suspended())
+        step_pass.stopped_in_time |= not step_pass.leash.expired
+        self.driver.matcher.park(self.ticket)
 
     async def _diverge(self, pending: PendingCall) -> None:
         ticket, because = self.ticket, None
