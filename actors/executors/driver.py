@@ -16,6 +16,8 @@ from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.record.events import CallsOrdered
 
+_LATE_SECONDS = 0.02
+
 
 class Caller(Protocol):
     def move(self, move: Move) -> None: ...
@@ -48,7 +50,7 @@ class Driver:
         self._progress = 0
         self._waiting_since: float | None = None
         self._timer: loop.CancelScope | None = None
-        self._resting = self._closed = False
+        self._resting = self._excused = self._closed = False
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -154,8 +156,11 @@ class Driver:
             await anyio.sleep_forever()
         self._timer = None
         if (due := self._due()) is not None and due <= max(loop.now(), timer.deadline):
+            # While the loop was blocked, the body had no chance to go on. It gets one more.
             self._waiting_since = None
-            self.matcher.stall()
+            self._excused = not self._excused and loop.now() - due > _LATE_SECONDS
+            if not self._excused:
+                self.matcher.stall()
         self.act()
 
     def _stop_timer(self) -> None:

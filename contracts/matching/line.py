@@ -24,6 +24,7 @@ class Slot:
     """One recorded asking for a call, and how the caller's wait ended."""
 
     ask: Turn
+    firm: bool
     end: Turn | None = None
     taken: bool = False
     """This pass has asked for it, or passed over it."""
@@ -51,11 +52,11 @@ class Line:
             implied_turns(states, history.format, policy.attempt) if self.implied else self.stored
         )
         fresh = {key for key, recorded in own.items() if recorded.state.call.tool in policy.fresh}
-        self._extend(turn for turn in firm if turn.key not in fresh)
+        self._extend((turn for turn in firm if turn.key not in fresh), firm=True)
         self.firm_turns = len(self.turns)
         if policy.sends and not self.implied:
             older = (*order.turns[len(self.stored) :], *order.earlier)
-            self._extend(self._loose(older, own, history.format))
+            self._extend(self._loose(older, own, history.format), firm=False)
 
     def take(self, key: str) -> Slot | None:
         if slot := _first_untaken(self._slots.get(key)):
@@ -72,15 +73,15 @@ class Line:
             if slot not in slots:
                 slots.appendleft(slot)
 
-    def _extend(self, turns: Iterable[Turn]) -> None:
+    def _extend(self, turns: Iterable[Turn], *, firm: bool) -> None:
         for turn in turns:
             if turn.kind is TurnKind.ASK:
-                slot = Slot(turn)
+                slot = Slot(turn, firm)
                 self._slots.setdefault(turn.key, deque()).append(slot)
                 self._open.setdefault(turn.key, deque()).append(slot)
                 self.lanes.setdefault(turn.lane, deque()).append(slot)
             elif turn.kind is TurnKind.SKIP:
-                slot = Slot(turn, taken=True, over=True)
+                slot = Slot(turn, firm, taken=True, over=True)
             elif waiting := self._open.get(turn.key):
                 slot = waiting.popleft()
                 slot.end = turn

@@ -19,7 +19,7 @@ from affidavit.contracts.matching.history import (
     recorded_calls,
 )
 from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
-from affidavit.contracts.matching.line import UNKNOWN_LANE, Line
+from affidavit.contracts.matching.line import UNKNOWN_LANE, Line, Slot
 from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.naming import name
 from affidavit.contracts.matching.outcomes import Outcomes
@@ -231,6 +231,10 @@ class Matcher:
             for ticket in self._held.pop(Doubt.FOR_NOW):
                 self._name(ticket, waited=True)
             order.progress += 1
+        elif early := [t for s, t in order.in_line.items() if self._is_early_read(t, s)]:
+            for ticket in early:
+                order.step_out(ticket)
+                self._review(ticket)
         elif _Wait.CATCHING_UP in self._held:
             # What the line waits for may come only after a new call.
             order.pass_over(most=1)
@@ -445,6 +449,10 @@ class Matcher:
         if ticket.effect is Effect.WRITE and (ticket.stands or ticket.phase in _AT_HAND):
             return True
         return ticket.stands if slot is None else ticket.in_place and self._is_on_record(ticket)
+
+    def _is_early_read(self, ticket: Ticket, slot: Slot) -> bool:
+        """One that only an earlier pass made. The line may be waiting on its caller."""
+        return ticket.effect is Effect.READ and ticket.stands and not (slot.firm or ticket.admitted)
 
     def _give_up_holding(self) -> None:
         held = (t for why, ts in self._held.items() if not isinstance(why, Ticket) for t in ts)

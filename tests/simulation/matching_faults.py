@@ -1,0 +1,132 @@
+"""Faults to plant in the matcher, one for each of its rules."""
+
+from affidavit.actors.executors.calls import dispatch
+from affidavit.contracts.matching import history, matcher, naming, pacing
+from affidavit.contracts.matching.counts import Counts
+from affidavit.contracts.matching.debts import Debts
+from affidavit.contracts.matching.line import Line
+from affidavit.contracts.matching.log import TurnLog
+from affidavit.contracts.matching.matcher import Matcher
+from affidavit.contracts.matching.outcomes import Outcomes
+from affidavit.contracts.matching.receivers import Receivers
+from affidavit.contracts.matching.replacements import Replacements
+from affidavit.contracts.matching.sequencer import Sequencer
+from affidavit.contracts.matching.twins import Twins
+from affidavit.contracts.record import forks
+
+
+def _wrap(patch, owner, name, wrapper):
+    real = getattr(owner, name)
+    patch.setattr(owner, name, lambda *args, **kwargs: wrapper(real, *args, **kwargs))
+
+
+def _always(patch, owner, name, value):
+    patch.setattr(owner, name, lambda *_, **__: value)
+
+
+def a_returned_write_does_not_bind(patch):
+    _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "write")
+
+
+def a_model_call_does_not_bind(patch):
+    _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "model")
+
+
+def debts_hold_nothing_back(patch):
+    _always(patch, Debts, "holding", None)
+
+
+def a_step_may_end_with_debts(patch):
+    _always(patch, Matcher, "unasked", None)
+
+
+def a_left_call_is_not_given_back(patch):
+    _always(patch, Counts, "give_back", None)
+
+
+def a_cancelled_map_gets_new_paths(patch):
+    def give_back(real, counts, name, *rest):
+        return None if name == "map:" else real(counts, name, *rest)
+
+    _wrap(patch, Counts, "give_back", give_back)
+
+
+def a_cancelled_child_is_run_again(patch):
+    def give_back(real, counts, name, *rest):
+        return None if name == "flow:" else real(counts, name, *rest)
+
+    _wrap(patch, Counts, "give_back", give_back)
+
+
+def equal_calls_share_an_id(patch):
+    _wrap(patch, naming, "call_id", lambda real, *parts: real(*parts[:3], 0))
+
+
+def answers_come_in_any_order(patch):
+    _always(patch, Line, "_extend", None)
+
+
+def the_order_is_not_recorded(patch):
+    _always(patch, TurnLog, "take", None)
+
+
+def a_retry_forgets_the_order(patch):
+    _always(patch, Line, "_loose", ())
+
+
+def a_skipped_read_is_never_passed_over(patch):
+    _always(patch, Sequencer, "skip", None)
+    _always(patch, Sequencer, "do_without", None)
+
+
+def a_reordered_map_starts_as_given(patch):
+    patch.setattr(Matcher, "start_order", lambda _, ticket: range(len(ticket.items)))
+    _wrap(patch, Sequencer, "join", lambda real, order, t: None if t.items else real(order, t))
+
+
+def an_own_timeout_fires_on_a_held_answer(patch):
+    _always(patch, Matcher, "_protects", False)
+
+
+def an_own_timeout_is_not_recorded(patch):
+    _wrap(patch, TurnLog, "add", lambda real, log, t: None if t.kind == "leave" else real(log, t))
+
+
+def a_replaced_write_is_made_anew(patch):
+    _always(patch, Replacements, "replaced", False)
+
+
+def a_retry_makes_nothing_anew(patch):
+    patch.setattr(Outcomes, "stands", lambda _, r, __: history.has_outcome(r.state))
+
+
+def a_twin_is_sent_at_once(patch):
+    _always(patch, Twins, "add", None)
+
+
+def not_happened_counts_at_once(patch):
+    _always(patch, dispatch, "settle_left_seconds", 0.0)
+
+
+def bound_values_are_not_compared(patch):
+    _always(patch, matcher, "same_bound", True)
+
+
+def all_objects_are_one(patch):
+    def label(real, receivers, *args, **kwargs):
+        real(receivers, *args, **kwargs)
+        return ""
+
+    _wrap(patch, Receivers, "label", label)
+
+
+def a_fork_forgets_replaced_failures(patch):
+    _always(patch, forks, "_replaced_failures", set())
+
+
+def a_failure_gives_other_work_no_time(patch):
+    _always(patch, pacing.Pacing, "time_for", 0)
+
+
+def a_replay_lets_a_new_write_wait(patch):
+    _always(patch, Matcher, "_stray", matcher._Wait.TURN)
