@@ -1,7 +1,19 @@
 """Keeping a later pass to the order of its record, whatever the speed of the machine."""
 
 from affidavit.contracts.vocabulary import Cut
-from matching.rig import LIVE, NOTHING, RETRY, failed, history, played, returned, table, unknown
+from matching.rig import (
+    LIVE,
+    NOTHING,
+    REPLAY,
+    RETRY,
+    failed,
+    history,
+    inherited,
+    played,
+    returned,
+    table,
+    unknown,
+)
 
 RACE = history(
     returned("look:a"),
@@ -239,6 +251,65 @@ def test_a_recorded_read_that_is_not_asked_for_is_passed_over(row):
     ),
 )
 def test_a_timeout_of_the_step_fires_where_it_fired_in_the_run(row):
+    assert played(row) == row.lines
+
+
+@table(
+    (
+        "in a first pass",
+        NOTHING,
+        LIVE,
+        "ask look:a by=1 -> send",
+        "ask look:b by=2 -> send",
+        "return look:b -> deliver",
+        "delivered look:b",
+        "cancel look:a -> put off",
+        "rested -> expose look:a",
+    ),
+    (
+        "in a first pass, after another timeout",
+        NOTHING,
+        LIVE,
+        "ask look:a by=1 -> send",
+        "ask look:b by=2 -> send",
+        "cancel look:b -> cancelled",
+        "leave look:b",
+        "cancel look:a -> put off",
+        "rested -> expose look:a",
+    ),
+    (
+        "in a replay",
+        inherited(
+            unknown("look:a", cut=Cut.ABANDONED),
+            returned("look:b"),
+            order="ask look:a 2, ask look:b 3, answer look:b, leave look:a",
+        ),
+        REPLAY,
+        "ask look:a by=1",
+        "ask look:b by=2 -> recall",
+        "return look:b -> deliver",
+        "delivered look:b",
+        "cancel look:a -> put off",
+        "rested -> expose look:a",
+    ),
+    (
+        "in a replay, after another timeout",
+        inherited(
+            unknown("look:a", cut=Cut.ABANDONED),
+            unknown("look:b", cut=Cut.ABANDONED),
+            order="ask look:a 2, ask look:b 3, leave look:b, leave look:a",
+        ),
+        REPLAY,
+        "ask look:a by=1",
+        "ask look:b by=2",
+        "cancel look:b -> cancelled",
+        "leave look:b",
+        "cancel look:a -> put off",
+        "rested -> expose look:a",
+    ),
+)
+def test_a_timeout_waits_until_the_body_has_rested_from_its_last_turn(row):
+    """Otherwise it overtakes, on one pass only, what `wait_for` is still handing to its caller."""
     assert played(row) == row.lines
 
 
