@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Protocol
 
 from attrs import define, field, frozen
 
-from affidavit.actors.executors.calls.binding import Bound
+from affidavit.actors.executors.binding import Bound
 from affidavit.actors.executors.driver import Driver
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.mail import loop

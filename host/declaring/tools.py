@@ -20,7 +20,7 @@ from typing import (
 
 from attrs import evolve
 
-from affidavit.actors.executors.calls import entry
+from affidavit.actors.executors import entry
 from affidavit.actors.executors.context import Context
 from affidavit.contracts.budgets import Cost, Retry, as_retry
 from affidavit.contracts.names import checked_name

@@ -13,9 +13,9 @@ from typing import Any
 from attrs import field, frozen
 
 from affidavit.actors.executors.calls.authority import grant_of
-from affidavit.actors.executors.calls.entry import would_block
 from affidavit.actors.executors.context import Context, current_proxy, map_limit, tool_meant
 from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
+from affidavit.actors.executors.entry import would_block
 from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.executors.site import Site
 from affidavit.actors.resolving import Resolvable, checked_flow

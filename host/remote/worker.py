@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.calls.binding import invocation
+from affidavit.actors.executors.binding import invocation
 from affidavit.actors.executors.context import current_proxy, with_context
 from affidavit.actors.executors.entropy import Entropy
 from affidavit.actors.mail import loop

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pydantic
 import pytest
 
-from affidavit.actors.executors.calls import entry
+from affidavit.actors.executors import entry
 from affidavit.actors.executors.context import Context
 from affidavit.contracts.budgets import Cost, Retry
 from affidavit.contracts.plans.program import Role

@@ -2,8 +2,8 @@
 
 import anyio
 
+from affidavit.actors.executors.binding import Bound
 from affidavit.actors.executors.calls.authority import note_refusal
-from affidavit.actors.executors.calls.binding import Bound
 from affidavit.actors.executors.calls.sending import Sender, Settlement
 from affidavit.actors.executors.calls.streaming import Chunks
 from affidavit.actors.executors.site import Site

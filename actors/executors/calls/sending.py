@@ -10,7 +10,7 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.calls.binding import Bound
+from affidavit.actors.executors.binding import Bound
 from affidavit.actors.executors.calls.simulation import simulation
 from affidavit.actors.executors.calls.streaming import Chunks, as_stream
 from affidavit.actors.executors.divergence import obstruct

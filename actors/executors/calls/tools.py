@@ -5,13 +5,13 @@ from typing import Any
 
 from attrs import evolve
 
+from affidavit.actors.executors.binding import Bound, bind
 from affidavit.actors.executors.calls.authority import (
     check_authority,
     check_may_write,
     grant_of,
     noting_refusals,
 )
-from affidavit.actors.executors.calls.binding import Bound, bind
 from affidavit.actors.executors.calls.dispatch import Dispatch
 from affidavit.actors.executors.calls.path import OpenCall
 from affidavit.actors.executors.calls.streaming import Chunks

@@ -9,7 +9,7 @@ import sniffio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.calls.binding import Bound
+from affidavit.actors.executors.binding import Bound
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import obstruct, obstruction
 from affidavit.actors.executors.remote.crossing import Crossing

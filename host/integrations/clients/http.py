@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import anyio
 import httpx2
 
-from affidavit.actors.executors.calls.entry import call_sync
+from affidavit.actors.executors.entry import call_sync
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.clients import responses
 from affidavit.integrations.clients.dialect import Body, Dialect, Endpoint

@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from functools import partial
 from typing import Any
 
-from affidavit.actors.executors.calls import entry
+from affidavit.actors.executors import entry
 from affidavit.actors.executors.context import site_or_refusal
 from affidavit.integrations.own_tools import tool_of
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from affidavit.actors.aside import aside
-from affidavit.actors.executors.calls.receivers import receiver_of
+from affidavit.actors.executors.receivers import receiver_of
 from affidavit.actors.settings import Settings
 from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
