@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextvars import Context
 from types import FrameType
 from typing import Any
@@ -22,13 +22,13 @@ _JOINING = {
 }
 
 
-def has_other_work(site: Site, *, in_threads: int) -> bool:
-    """`in_threads` callers are threads, for each of which one task is only waiting."""
+def has_other_work(site: Site, callers: Container[object], *, in_threads: int) -> bool:
+    """`callers` are the tasks that wait for a call. For each of `in_threads`, one more does."""
     me, busy = loop.current_task(), 0
     for task, context, frames in _trio_tasks() if loop.on_trio() else _asyncio_tasks():
         theirs = context.get(current_site) if context is not None else None
         if task is not me and theirs is not None and theirs.driver is site.driver:
-            busy += not any(map(_only_waits, frames))
+            busy += not (task in callers or any(map(_only_waits, frames)))
     return busy > in_threads
 
 

@@ -1,12 +1,14 @@
 """The planner's loop: admits runs, takes stored ones in hand, and routes their messages."""
 
 import itertools
+import math
 from collections import deque
 
 import anyio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.custody import Custody
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
@@ -50,11 +52,19 @@ class Planner:
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as self._tasks:
-            async for batch in self._inboxes.planner:
-                for message in batch:
+            while True:
+                for message in await self._receive():
                     self._handle(message)
+                self._pool.ring_alarms(loop.now())
                 self._follow_up()
                 await self._outbox.flush()
+
+    async def _receive(self) -> list[m.ToPlanner]:
+        if self._pool.next_alarm == math.inf:
+            return await self._inboxes.planner.receive_batch()
+        with loop.cancel_scope(self._pool.next_alarm):
+            return await self._inboxes.planner.receive_batch()
+        return []
 
     def _handle(self, message: m.ToPlanner) -> None:
         match message:

@@ -1,5 +1,8 @@
 """The bound on steps in flight, across all runs."""
 
+import heapq
+import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -9,6 +12,12 @@ class Pool:
         self._free = size
         self._unbounded: deque[Callable[[], bool]] = deque()
         self._queue: deque[Callable[[], bool]] = deque()
+        self._alarms: list[tuple[float, int, Callable[[], None]]] = []
+        self._numbers = itertools.count()
+
+    @property
+    def next_alarm(self) -> float:
+        return self._alarms[0][0] if self._alarms else math.inf
 
     def submit(self, start: Callable[[], bool], *, first: bool = False) -> None:
         """`start` is called when a slot is free, and says whether it took it."""
@@ -21,6 +30,15 @@ class Pool:
         """For work that runs in a slot which is already taken."""
         self._unbounded.append(start)
 
+    def set_alarm(self, at: float, ring: Callable[[], None]) -> None:
+        """For work whose time can run out in the queue. It may not ring once the queue is empty."""
+        if at < math.inf:
+            heapq.heappush(self._alarms, (at, next(self._numbers), ring))
+
+    def ring_alarms(self, now: float) -> None:
+        while self.next_alarm <= now:
+            heapq.heappop(self._alarms)[2]()
+
     def release(self) -> None:
         self._free += 1
 
@@ -30,3 +48,5 @@ class Pool:
                 self._unbounded.popleft()()
             elif self._queue.popleft()():
                 self._free -= 1
+        if not self._queue:
+            self._alarms.clear()

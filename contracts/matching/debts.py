@@ -14,6 +14,8 @@ class Debts:
     """A path owes its own calls, and one for each item, child or tool with such a call inside."""
 
     def __init__(self, body: str) -> None:
+        self.own_run = 0
+        """How many debts, on all paths, aren't inherited."""
         self._body = body
         self._binding: dict[str, dict[str, RecordedCall]] = {}
         self._owed: dict[str, dict[str, RecordedCall]] = {}
@@ -38,12 +40,13 @@ class Debts:
     def visit(self, path: str) -> None:
         if owed := self._binding.get(path):
             self._owed[path] = dict(owed)
-            self._own_run[path] = sum(recorded.loan is None for recorded in owed.values())
+            own = sum(recorded.loan is None for recorded in owed.values())
+            self._count(path, own - self._own_run[path])
 
     def pay(self, path: str, key: str, asked: RecordedCall | None = None) -> Iterator[Hashable]:
         """Gives what may no longer hold a call back, in the terms of `holding`."""
         if (paid := self._owed.get(path, {}).pop(key, None)) is not None:
-            self._own_run[path] -= paid.loan is None
+            self._count(path, -(paid.loan is None))
             if not self._owed[path] or (paid.loan is None and not self._own_run[path]):
                 yield path
         if asked is not None and not asked.asked:
@@ -55,7 +58,7 @@ class Debts:
     def owe_again(self, recorded: RecordedCall) -> None:
         call = recorded.state.call
         self._owed.setdefault(call.path, {})[call.id] = recorded
-        self._own_run[call.path] += recorded.loan is None
+        self._count(call.path, recorded.loan is None)
         self._writes[call.tool, call.digest] += 1
         recorded.asked = False
 
@@ -78,6 +81,10 @@ class Debts:
         """The debts of `path` and of those that enclose it, each with its key."""
         for outer in lineage(path):
             yield from self._owed.get(outer, {}).items()
+
+    def _count(self, path: str, more: int) -> None:
+        self._own_run[path] += more
+        self.own_run += more
 
     def _is_own_write(self, call: Call) -> bool:
         return call.effect is Effect.WRITE and is_own(call.path, self._body)

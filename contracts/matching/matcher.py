@@ -83,6 +83,7 @@ class Matcher:
         self._pacing = Pacing(policy, line, self._own)
         self._twins = Twins()
         self._held: dict[Hashable, dict[Ticket, None]] = {}
+        self._cancelled: deque[Ticket] = deque()
         self._ready: deque[Ticket] = deque()
         self._ready_when_caught_up: deque[Ticket] = deque()
         self._fetching: set[Ticket] = set()
@@ -153,7 +154,9 @@ class Matcher:
 
     def take_turns(self, *, ended: bool = False) -> tuple[int, tuple[Turn, ...]] | None:
         """What the record lacks of this pass's order. `ended` says that its attempt is over."""
-        if self._policy.sends and (ended or self.caught_up):
+        # A pass that has passed over a debt may be about to diverge, and mustn't spoil the order.
+        is_astray = self._order.has_skipped and self._debts.own_run
+        if self._policy.sends and (ended or (self.caught_up and not is_astray)):
             return self._order.log.take(ended=ended)
         return None
 
@@ -198,8 +201,15 @@ class Matcher:
 
     def cancel(self, ticket: Ticket) -> bool:
         """The caller is being cancelled. If this says no, that waits for `DELIVER` or `EXPOSE`."""
-        ticket.cancelled = self._protects(ticket)
-        if ticket.cancelled and self.caught_up and ticket.slot and not ticket.slot.is_left:
+        if not self._protects(ticket):
+            is_going_out = ticket.effect is Effect.WRITE and ticket.phase is Phase.FETCHING
+            if self._order.is_free or self._ended or is_going_out:
+                return True
+            ticket.cancelled = ticket.unwanted = True
+            self._cancelled.append(ticket)
+            return False
+        ticket.cancelled = True
+        if self.caught_up and ticket.slot and not ticket.slot.is_left:
             # An earlier attempt's order isn't worth a wait for code that may be cancelled too.
             self._order.step_out(ticket)
             self._review(ticket)
@@ -237,7 +247,6 @@ class Matcher:
                 self._review(ticket)
         elif _Wait.CATCHING_UP in self._held:
             # What the line waits for may come only after a new call.
-            order.pass_over(most=1)
             order.relax()
         elif stuck := order.pass_over():
             order.log.implied = False
@@ -358,7 +367,7 @@ class Matcher:
         if ticket.phase is Phase.HELD:
             if (reason := self._obstacle(ticket)) is not None:
                 self._hold(ticket, reason)
-            elif ticket.phase is Phase.HELD:
+            elif ticket.phase is Phase.HELD and not ticket.unwanted:
                 self._fetch(ticket)
         elif ticket.phase is Phase.READY and ticket.slot is None:
             # The firm turns may depend on a recorded outcome, and never on a new one.
@@ -366,9 +375,17 @@ class Matcher:
             (self._ready_when_caught_up if is_new else self._ready).append(ticket)
         elif ticket.phase is Phase.READY and order.has_turn(ticket) and not (slot and slot.is_left):
             self._deliver(ticket)
-        if ticket.cancelled and ticket.phase is not Phase.DELIVERING and not self._protects(ticket):
-            ticket.cancelled = False
+        self._expose(ticket)
+
+    def _expose(self, ticket: Ticket) -> None:
+        """A cancellation is a turn too, so that it overtakes no answer on its way to its caller."""
+        if not ticket.cancelled or ticket.phase in _HANDED_OVER or self._protects(ticket):
+            return
+        if self._order.is_free:
+            ticket.cancelled, self._order.resting = False, True
             self.moves.append((Move.EXPOSE, ticket))
+        else:
+            self._cancelled.append(ticket)
 
     def _obstacle(self, ticket: Ticket) -> Hashable | None:
         slot, recorded = ticket.slot, ticket.recorded
@@ -439,6 +456,8 @@ class Matcher:
     def _protects(self, ticket: Ticket) -> bool:
         """Whether the call got further in the run than it has now, or is a write that happened."""
         slot = ticket.slot
+        if ticket.unwanted:
+            return False
         if ticket.phase is Phase.REFUSED or not ticket.key:
             return ticket.phase is Phase.HELD
         if slot is not None and slot.is_left:
@@ -480,6 +499,8 @@ class Matcher:
 
     def _advance(self) -> None:
         order = self._order
+        while self._cancelled and order.is_free:
+            self._expose(self._cancelled.popleft())
         for ticket in order.advance():
             self._review(ticket)
         if self.caught_up and self._was_behind:
@@ -539,6 +560,7 @@ class Matcher:
 
 
 _AT_HAND = (Phase.READY, Phase.DELIVERING)
+_HANDED_OVER = (Phase.DELIVERING, Phase.CLOSED)
 
 
 def _is_void(state: CallState) -> bool:

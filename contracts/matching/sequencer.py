@@ -31,7 +31,7 @@ class Sequencer:
         self.log = log
         self.firm_turns = line.firm_turns
         self.progress = 0
-        self.resting = False
+        self.resting = self.has_skipped = False
         self.delivering: Ticket | None = None
         self.in_line: dict[Slot, Ticket] = {}
         self._body, self._line, self._own = body, line, own
@@ -155,7 +155,7 @@ class Sequencer:
                 yield ticket
 
     def skip(self, slot: Slot) -> None:
-        slot.taken = slot.over = True
+        slot.taken = slot.over = self.has_skipped = True
         self.log.implied = False
         self.log.add(Turn(TurnKind.SKIP, slot.ask.key))
 
@@ -171,11 +171,11 @@ class Sequencer:
         self.log.implied &= not self.firm_turns
         self.firm_turns = 0
 
-    def pass_over(self, *, most: int | None = None) -> Ticket | None:
+    def pass_over(self) -> Ticket | None:
         """Skip askings up to the first turn that a caller waits for, or else give that call."""
         missed: list[Slot] = []
         for turn, slot in self._line.turns if self.in_line else ():
-            if slot in self.in_line or len(missed) == most:
+            if slot in self.in_line:
                 break
             if turn is slot.ask and not slot.taken:
                 missed.append(slot)

@@ -93,6 +93,8 @@ class Ticket:
     """What its task asked for before it in the run has been asked for again."""
     cancelled: bool = False
     """Its caller's cancellation is put off."""
+    unwanted: bool = False
+    """That is only until the body has rested, and it gets nothing more."""
     held_by: Hashable = None
     twin: "Ticket | None" = None
     """The same write, which had yet to return when this one was asked for."""

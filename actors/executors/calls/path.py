@@ -46,6 +46,8 @@ class OpenCall(ABC):
         self.count = 0
         """How many items a map has started, or how much the caller has had of a stream."""
         self.in_thread = acting_for.get() is not None
+        self.waiter: object = None
+        """The caller's task, while it waits here."""
         self.context = copy_context()
         self._asked_at = loop.now()
         self._woken: loop.Event | None = None
@@ -81,14 +83,14 @@ class OpenCall(ABC):
     async def wait_until(self, is_done: Callable[[], object]) -> None:
         """The matcher may put off a cancellation, so that it falls where it fell in the run."""
         ticket, driver = self.ticket, self.driver
-        while not is_done():
+        while ticket.unwanted or not is_done():
             if self.step_pass.gone:
                 raise Unwound
             put_off = self._cancellation
             if put_off is not None and (self.site.is_over or not ticket.cancelled):
                 self._cancellation = None
                 raise put_off
-            self._woken = loop.new_event()
+            self._woken, self.waiter = loop.new_event(), loop.current_task()
             try:
                 if put_off is None:
                     await self._woken.wait()
@@ -100,6 +102,8 @@ class OpenCall(ABC):
                     raise
                 self._cancellation = cancellation
                 driver.act()
+            finally:
+                self.waiter = None
 
     def take(self) -> Any:
         del self.driver.callers[self.ticket]
@@ -270,8 +274,6 @@ class OpenCall(ABC):
             step_pass.unnoted.append(Warned(UNSURE, summary))
 
     def _has_other_work(self) -> bool:
-        callers = (
-            caller for caller in self.driver.callers.values() if isinstance(caller, OpenCall)
-        )
-        in_threads = sum(caller.in_thread for caller in callers)
-        return has_other_work(self.site, in_threads=in_threads)
+        calls = [call for call in self.driver.callers.values() if isinstance(call, OpenCall)]
+        in_threads = sum(call.in_thread for call in calls)
+        return has_other_work(self.site, {call.waiter for call in calls}, in_threads=in_threads)

@@ -36,8 +36,22 @@ class Steps:
         pool, start = self._session.pool, partial(self._start_step, frame, work, delay_seconds)
         if frame.pooled:
             pool.submit(start)
+            self._watch_clock(frame, work)
         else:
             pool.submit_unbounded(start)
+
+    def _watch_clock(self, frame: Frame, work: StepWork) -> None:
+        """A step that waits for a slot must not keep its flow going past the deadline."""
+
+        def ring() -> None:
+            if work not in frame.queued:
+                return
+            if self._session.deadline(frame.path).at <= anyio.current_time():
+                self._start_step(frame, work, 0.0)
+            else:
+                self._watch_clock(frame, work)
+
+        self._session.pool.set_alarm(self._session.deadline(frame.path).at, ring)
 
     def _start_step(self, frame: Frame, work: StepWork, delay_seconds: float) -> bool:
         if work not in frame.queued:
