@@ -1,0 +1,89 @@
+"""One-step flows, and a bank whose payments end when the test lets them."""
+
+from functools import partial, wraps
+
+import anyio
+import pytest
+import trio
+import trio.testing
+
+import affidavit as af
+from affidavit.storage.disk import Disk
+
+on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
+
+def flow_of(body, *tools, budget=None, version=None, **options):
+    flow = af.Flow("job", budget=budget, version=version)
+    flow.step(body, id="work", tools=tools, **options)
+    return flow
+
+
+async def calls_of(runtime, run):
+    return [call for step in (await runtime.trace(run.id)).steps for call in step.calls]
+
+
+async def answered(runtime, run, flow):
+    """Say yes to the run's one open request, and resume it."""
+    assert len(run.waiting_on) == 1, run.reason
+    [request] = run.waiting_on
+    if request.kind == "question":
+        await runtime.answer(run.id, "yes", by="ops", request=request.id)
+    else:
+        await runtime.approve(run.id, by="ops", request=request.id)
+    return await runtime.resume(run.id, flow)
+
+
+def assert_accepted(run, output):
+    assert (run.status, run.outputs.get("work")) == ("accepted", output), run.reason
+
+
+async def assert_replays(runtime, run, flow):
+    report = await runtime.replay(run.id, flow)
+    assert (report.verdict, report.differences) == ("acceptable", ())
+
+
+def assert_diverged(run):
+    assert (run.status, run.failure and run.failure.code) == ("interrupted", "resume.diverged")
+
+
+class Bank:
+    """Its payments land at once, but don't return until `release` is set."""
+
+    def __init__(self):
+        self.paid = []
+        self.reached, self.release = anyio.Event(), anyio.Event()
+
+    def tool(self, **options):
+        @af.tool(effect="write", **options)
+        async def pay(cents: int) -> str:
+            self.paid.append(cents)
+            receipt = f"receipt {len(self.paid)}"
+            self.reached.set()
+            await self.release.wait()
+            return receipt
+
+        return pay
+
+
+class _ThreadlessDisk(Disk):
+    blocking = False
+
+
+def virtual_runtime(store, **options):
+    return af.open_runtime(
+        store,
+        _now_us=lambda: 1_800_000_000 * 10**6 + round(trio.current_time() * 10**6),
+        _disk=_ThreadlessDisk(),
+        **options,
+    )
+
+
+def in_virtual_time(test):
+    """Run on trio's virtual clock, where every sleep is exact and costs nothing."""
+
+    @wraps(test)
+    def run(**fixtures):
+        trio.run(partial(test, **fixtures), clock=trio.testing.MockClock(autojump_threshold=0))
+
+    return run
