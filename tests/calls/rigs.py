@@ -35,16 +35,17 @@ async def answered(runtime, run, flow):
 
 
 def assert_accepted(run, output):
-    assert (run.status, run.outputs.get("work")) == ("accepted", output), run.reason
+    assert run.status == "accepted", run.reason
+    assert run.outputs["work"] == output, run.outputs
 
 
 async def assert_replays(runtime, run, flow):
     report = await runtime.replay(run.id, flow)
-    assert (report.verdict, report.differences) == ("acceptable", ())
+    assert (report.verdict, report.differences) == ("acceptable", ()), report
 
 
 def assert_diverged(run):
-    assert (run.status, run.failure and run.failure.code) == ("interrupted", "resume.diverged")
+    assert (run.status, run.failure and run.failure.code) == ("interrupted", "resume.diverged"), run
 
 
 class Bank:

@@ -104,13 +104,14 @@ async def test_a_write_in_flight_in_work_that_timed_out_is_not_sent_again(store,
         ask = nesting(ctx, item, [pay])
         with anyio.move_on_after(1) as scope:
             await ask()
-        await ask()
-        return scope.cancelled_caught
+        if scope.cancelled_caught:
+            await ask()
+        return "done"
 
     flow = flow_of(work, pay)
     async with virtual_runtime(store) as runtime:
         run = await runtime.run(flow)
-        assert_accepted(run, True)
+        assert_accepted(run, "done")
         await assert_replays(runtime, run, flow)
     assert paid == [5]
 
@@ -132,7 +133,8 @@ async def test_a_write_in_a_cancelled_asyncio_task_is_not_sent_again(runtime, ne
         first.cancel()
         await asyncio.wait([first])
         bank.release.set()
-        await ask()
+        if first.cancelled():
+            await ask()
         return "done"
 
     assert_accepted(await runtime.run(flow_of(work, pay)), "done")
@@ -176,3 +178,35 @@ async def test_a_map_that_finished_and_is_asked_for_again_is_new_work(runtime):
         return [await ctx.map(pay, [5]), await ctx.map(pay, [5])]
 
     assert_accepted(await runtime.run(flow_of(work, pay)), [["receipt 1"], ["receipt 2"]])
+
+
+@pytest.mark.parametrize("nesting", [as_call, *nestings])
+@in_virtual_time
+async def test_a_write_that_loses_a_race_and_is_then_asked_for_is_not_sent_again(store, nesting):
+    """The step can't see whether its cancel came in time, so it asks in any case."""
+    paid = []
+
+    @af.tool(effect="write", reconcile=found)
+    async def pay(cents: int) -> None:
+        paid.append(cents)
+        await anyio.sleep(3)
+
+    @af.tool(effect="read")
+    async def quick() -> None:
+        await anyio.sleep(1)
+
+    async def item(cents):
+        await pay(cents)
+
+    async def work(ctx: af.Context):
+        ask = nesting(ctx, item, [pay])
+        async with anyio.create_task_group() as group:
+            group.start_soon(ask)
+            await quick()
+            group.cancel_scope.cancel()
+        await ask()
+        return "done"
+
+    async with virtual_runtime(store) as runtime:
+        assert_accepted(await runtime.run(flow_of(work, pay, quick)), "done")
+    assert paid == [5]

@@ -39,7 +39,7 @@ async def test_each_awaited_method_works_and_is_recorded(runtime, run_loop):
                 await ctx.call(pay, 2),
                 await ctx.map(pay, [3]),
                 (await ctx.run(flow_of(in_child, pay))).outputs["work"],
-                (await ctx.load(artifact)).value,
+                (await ctx.load(artifact)).payload,
                 await ctx.ask("go on?"),
             ]
 

@@ -159,7 +159,9 @@ async def test_a_resume_that_cannot_tell_objects_apart_stops_and_asks_for_identi
 @in_virtual_time
 async def test_an_identity_that_takes_self_tells_objects_apart(store):
     paid, delays = [], {"east": 0, "west": 1}
-    flow = paying_each(opaque_class(paid, identity=lambda self, cents: (self.whose(), cents)), delays)
+    flow = paying_each(
+        opaque_class(paid, identity=lambda self, cents: (self.whose(), cents)), delays
+    )
     async with virtual_runtime(store) as runtime:
         run = await runtime.run(flow)
         delays.update(east=1, west=0)

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import affidavit as af
-from calls.rigs import answered, assert_accepted, assert_replays, flow_of
+from calls.rigs import answered, assert_accepted, assert_replays, flow_of, on_asyncio
 
 pytestmark = pytest.mark.anyio
 
@@ -65,6 +65,33 @@ async def test_a_refusal_that_a_def_step_catches_is_a_warning(runtime):
     assert_accepted(run, "carried on")
     [warning] = run.warnings
     assert "refund" in warning and "call.undeclared" in warning
+
+
+@pytest.mark.slow
+@on_asyncio
+async def test_an_ungoverned_function_is_a_warning_even_if_the_step_catches_it(runtime):
+    from integrations.scripted_agents import PRICES, Script
+    from pydantic_ai import Agent
+
+    from affidavit.integrations.pydantic_ai import Governance
+
+    closed, governance = [], Governance(prices=PRICES)
+
+    def close_ticket(reason: str) -> None:
+        closed.append(reason)
+
+    script = Script([("final_result", {"reason": "solved"})])
+    agent = Agent(script.model, capabilities=[governance], output_type=close_ticket)
+
+    async def work():
+        try:
+            await agent.run("help")
+        except af.Refusal as refusal:
+            return refusal.code
+
+    run = await runtime.run(flow_of(work, governance))
+    assert_accepted(run, "call.ungoverned")
+    assert any("call.ungoverned" in warning for warning in run.warnings) and not closed
 
 
 def unpriceable():

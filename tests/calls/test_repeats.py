@@ -167,7 +167,7 @@ async def test_repeatable_is_no_part_of_the_plan():
 
 
 @in_virtual_time
-async def test_a_dry_run_shows_the_repeat_and_sends_nothing(store):
+async def test_a_dry_run_warns_of_the_repeat_and_asks_nobody(store):
     paid = []
 
     async def simulate():
@@ -177,8 +177,7 @@ async def test_a_dry_run_shows_the_repeat_and_sends_nothing(store):
     flow = side_by_side(paying(paid, simulate=simulate))
     async with virtual_runtime(store) as runtime:
         run = await runtime.run(flow, mode="dry-run")
-        assert [request.kind for request in run.waiting_on] == ["repeat"]
-        run = await answered(runtime, run, flow)
+    assert any("pay" in warning for warning in run.warnings), run.warnings
     assert (run.status, run.outputs["work"], paid) == ("non_certifiable", ["simulated"] * 2, [])
 
 
@@ -314,7 +313,9 @@ def test_the_commands_that_the_cli_offers_settle_a_repeat(cli, write_flow, tmp_p
     write_flow(TWICE)
     _, printed = cli("run", "flow.py")
     assert "deny gives it the first one's result" in " ".join(printed.split())
-    offered = [shlex.split(row)[1:] for row in printed.splitlines() if row.startswith("  affidavit")]
+    offered = [
+        shlex.split(row)[1:] for row in printed.splitlines() if row.startswith("  affidavit")
+    ]
     commands = {arguments[0]: arguments for arguments in offered}
     assert cli(*commands[answer])[0] == 0
     assert cli(*commands["resume"])[0] == 0

@@ -114,7 +114,7 @@ async def test_a_write_that_never_lands_is_sent_again_once_it_has_settled(store,
 async def test_happened_counts_at_once(store, cut):
     provider, run = await cut(store, lands_after=0)
     assert_accepted(run, "found")
-    assert len(provider.asked_at) == 1 and trio.current_time() < 10
+    assert len(provider.sent_at) == 1 and trio.current_time() < 10
 
 
 @in_virtual_time

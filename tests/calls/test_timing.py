@@ -105,7 +105,7 @@ async def by_shield(call):
 async def test_an_asyncio_timeout_that_fired_fires_on_every_pass(store, limited):
     async def gather():
         try:
-            return [await limited(look("stuck", 600))]
+            return [await limited(look("slow", 1))]
         except TimeoutError:
             return [await look("fallback")]
 

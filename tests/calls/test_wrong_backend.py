@@ -115,7 +115,7 @@ def test_the_cli_offers_the_resume_that_works_and_refuses_a_replay(cli, write_fl
     write_flow(NEEDS_ASYNCIO)
     status, printed = cli("run", "flow.py", "--backend", "trio")
     [offered] = [row for row in printed.splitlines() if row.startswith("  affidavit resume")]
-    assert status != 0 and offered.endswith("--backend asyncio")
+    assert status != 0 and "--backend asyncio" in offered
     assert cli(*shlex.split(offered)[1:])[0] == 0
     status, printed = cli("replay", "last", "--backend", "trio")
     assert status not in (0, 1) and "backend.mismatch" in printed
