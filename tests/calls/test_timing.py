@@ -86,17 +86,17 @@ async def test_a_timeout_that_fired_between_calls_fires_there_again(store):
         await assert_every_pass_reports(runtime, reporting(gather), ["first"])
 
 
-async def by_wait_for(call):
-    return await asyncio.wait_for(call, 0.2)
+async def by_wait_for(call, seconds=0.2):
+    return await asyncio.wait_for(call, seconds)
 
 
-async def by_timeout(call):
-    async with asyncio.timeout(0.2):
+async def by_timeout(call, seconds=0.2):
+    async with asyncio.timeout(seconds):
         return await call
 
 
-async def by_shield(call):
-    return await asyncio.wait_for(asyncio.shield(call), 0.2)
+async def by_shield(call, seconds=0.2):
+    return await asyncio.wait_for(asyncio.shield(call), seconds)
 
 
 @pytest.mark.anyio
@@ -159,3 +159,30 @@ async def test_a_read_later_than_divergence_seconds_stops_the_run_but_does_not_s
         assert_diverged(await answered(runtime, run, flow))
         pauses.update(a=0)
         assert_accepted(await runtime.resume(run.id, flow), ["a", "b"])
+
+
+@pytest.mark.anyio
+@on_asyncio
+@pytest.mark.parametrize("limited", [by_wait_for, by_timeout])
+async def test_an_asyncio_timeout_that_did_not_fire_does_not_on_a_held_answer(store, limited):
+    late = []
+
+    async def gather():
+        seen, first_done = [], asyncio.Event()
+
+        async def first():
+            await asyncio.sleep(sum(late))
+            seen.append(await look("a"))
+            first_done.set()
+
+        async def second():
+            if not late:
+                await first_done.wait()
+            seen.append(await limited(look("b"), 1))
+
+        await asyncio.gather(first(), second())
+        return seen
+
+    async with af.open_runtime(store) as runtime:
+        flow = reporting(gather)
+        await assert_every_pass_reports(runtime, flow, ["a", "b"], lambda: late.append(1.2))

@@ -116,7 +116,15 @@ def test_the_cli_offers_the_resume_that_works_and_refuses_a_replay(cli, write_fl
     status, printed = cli("run", "flow.py", "--backend", "trio")
     [offered] = [row for row in printed.splitlines() if row.startswith("  affidavit resume")]
     assert status != 0 and "--backend asyncio" in offered
-    assert cli(*shlex.split(offered)[1:])[0] == 0
+    status, printed = cli(*shlex.split(offered)[1:])
+    assert status == 0, printed
     status, printed = cli("replay", "last", "--backend", "trio")
     assert status not in (0, 1) and "backend.mismatch" in printed
-    assert cli("replay", "last")[0] == 0
+
+
+def test_a_run_that_moved_to_the_right_loop_replays_with_no_flag(cli, write_flow):
+    write_flow(NEEDS_ASYNCIO)
+    cli("run", "flow.py", "--backend", "trio")
+    assert cli("resume", "last", "--backend", "asyncio")[0] == 0
+    status, printed = cli("replay", "last")
+    assert status == 0, printed
