@@ -120,6 +120,7 @@ class OutOfTime:
 Notice: TypeAlias = (
     e.Drawn
     | e.CallsOrdered
+    | e.CallGivenUp
     | e.MapFailed
     | e.CallChunks
     | e.Warned

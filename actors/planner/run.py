@@ -8,6 +8,7 @@ from types import MappingProxyType
 
 from attrs import evolve
 
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
@@ -92,7 +93,8 @@ class LiveRun:
         if self.active:
             return self._reply(message.reply, wait=message.wait)
         self._recover()
-        self.log.emit(e.RunResumed())
+        backend = "trio" if loop.on_trio() else "asyncio"
+        self.log.emit(e.RunResumed(None if backend == fold.started.backend else backend))
         if self._plan is not None:
             plan = message.program.plan
             drift = plan_changes(self._plan, plan) + environment_changes(self._plan, plan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from affidavit.contracts.matching.line import is_branch
 from affidavit.contracts.record.events import Turn
 from affidavit.contracts.vocabulary import TurnKind
 
@@ -27,9 +28,13 @@ class TurnLog:
         self._turns.append(turn)
 
     def close(self, *, forget_leaving: bool = False) -> None:
-        """A pass that is thrown away must not make the next one give up where it did."""
+        """A pass that is thrown away must not make the next one give up a call where it did.
+
+        It does give up a map there, which it may then ask for again as the same work.
+        """
         while forget_leaving and len(self._turns) > self._kept:
-            if self._turns[-1].kind not in (TurnKind.LEAVE, TurnKind.DROP):
+            last = self._turns[-1]
+            if last.kind not in (TurnKind.LEAVE, TurnKind.DROP) or is_branch(last.key):
                 break
             self._turns.pop()
         self.closed = True

@@ -1,19 +1,23 @@
-"""Identical writes on one path that are open at the same time."""
+"""Identical writes on one path, of which the second may be a retry of the first."""
 
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.matching.tickets import Ticket
 
 
 class Twins:
-    """The second may be the retry of a first that its caller only stopped looking at."""
+    """The first is still open, as when its caller only stopped looking at it. Or its caller
+    cancelled it in an earlier pass, and may ask again without having seen that it has an answer."""
 
     def __init__(self) -> None:
         self._open: dict[tuple[object, ...], list[Ticket]] = {}
+        self._given_up: dict[tuple[object, ...], Ticket] = {}
 
     def add(self, ticket: Ticket) -> None:
         if not ticket.repeatable:
             same = self._open.setdefault(_sameness(ticket), [])
-            ticket.twin = next((other for other in same if other.key != ticket.key), None)
+            given_up = self._given_up.pop(_sameness(ticket), None)
+            others = (other for other in (*same[:2], given_up) if other is not None)
+            ticket.twin = next((other for other in others if other.key != ticket.key), None)
             same.append(ticket)
 
     def remove(self, ticket: Ticket) -> None:
@@ -22,6 +26,8 @@ class Twins:
         if ticket not in same:
             return
         same.remove(ticket)
+        if ticket.happened and ticket.recorded and ticket.recorded.state.given_up:
+            self._given_up[_sameness(ticket)] = ticket
         if not same:
             del self._open[_sameness(ticket)]
         elif not ticket.happened:

@@ -15,8 +15,8 @@ _NEEDS = {
     RequestKind.ESCALATION: "a person's decision on a finding",
     RequestKind.BUDGET: "a higher budget",
     RequestKind.REPEAT: (
-        "someone to say whether to send a second call to {tool}, which was asked for while the "
-        "same one was under way"
+        "someone to say whether to send a second call to {tool}, which may be a retry of one "
+        "that has happened"
     ),
 }
 _CAUSES = {

@@ -88,6 +88,7 @@ def after_intent(
         asked=before.asked,
         sent_us=before.sent_us if is_own_retry or format == 1 else at_us,
         repeats=before.repeats,
+        given_up=before.given_up,
     )
 
 
@@ -141,6 +142,7 @@ def after_outcome(
         asked=before.asked,
         sent_us=before.sent_us,
         repeats=before.repeats,
+        given_up=before.given_up,
     )
 
 

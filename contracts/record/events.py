@@ -153,7 +153,9 @@ class CallState:
     sent_us: int = 0
     """When it was last sent anew, if that is not `started_us`. Format 1 doesn't keep it."""
     repeats: str | None = None
-    """The id of the identical write that was under way when it was asked for."""
+    """The id of the identical write that it may be a retry of."""
+    given_up: bool = False
+    """Its caller cancelled this write after it was sent."""
 
 
 @frozen
@@ -184,6 +186,8 @@ class RunStarted:
 @frozen
 class RunResumed:
     kind: ClassVar = "run.resumed"
+    backend: str | None = None
+    """The event loop, if it isn't the one that the run began on."""
 
 
 @frozen
@@ -374,6 +378,14 @@ class CallLeft:
     kind: ClassVar = "call.left"
     call: Call
     waited_us: int = 0
+
+
+@frozen
+class CallGivenUp:
+    """A write's caller cancelled it after it was sent. A later pass is given its outcome anyway."""
+
+    kind: ClassVar = "call.given_up"
+    id: str
 
 
 @frozen
@@ -599,6 +611,7 @@ Event: TypeAlias = (
     | CallUnknown
     | CallLeft
     | CallsOrdered
+    | CallGivenUp
     | MapFailed
     | CallRefused
     | CallVoid

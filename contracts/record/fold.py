@@ -133,6 +133,8 @@ class Fold:
             case e.MapFailed():
                 for item in event.items:
                     self.failed_items.setdefault(item, self.seq)
+            case e.CallGivenUp() if event.id in self.calls:
+                self._put(evolve(self.calls[event.id], given_up=True))
             case e.CallLeft():
                 unsent = evolve(self._unsent(event.call), status=CallStatus.VOID)
                 before = self.calls.get(event.call.id, unsent)

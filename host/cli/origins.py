@@ -14,6 +14,7 @@ from attrs import frozen
 import affidavit as af
 from affidavit.cli.invocation import Invocation
 from affidavit.contracts.names import CHILD_MARK
+from affidavit.contracts.record.events import RunResumed, RunStarted
 from affidavit.contracts.refusals import Refusal
 from affidavit.declaring.backends import BACKENDS
 
@@ -46,10 +47,22 @@ async def read_recorded(runtime: af.Runtime, run_id: str, target: str | None) ->
 
 
 async def recorded_backend(runtime: af.Runtime, run_id: str) -> str | None:
-    """`None` if the run doesn't say, or can't be read: whatever executes it will tell why."""
+    """The loop that the run was last on, or the other one if its code couldn't run there.
+
+    `None` if the run doesn't say, or can't be read: whatever executes it will tell why.
+    """
+    run_id, first, backend = run_id.partition(CHILD_MARK)[0], None, None
     try:
-        async with aclosing(runtime.follow(run_id.partition(CHILD_MARK)[0])) as events:
-            backend = (await anext(events)).body.get("backend")
+        is_live = (await runtime.get(run_id)).status == "running"
+        async with aclosing(runtime.follow(run_id)) as events:
+            async for event in events:
+                if event.kind in (RunStarted.kind, RunResumed.kind):
+                    backend = event.body.get("backend") or first
+                    first = first or (backend if event.kind == RunStarted.kind else None)
+                elif (event.body.get("stop") or {}).get("code") == "backend.mismatch" and backend:
+                    (backend,) = set(BACKENDS) - {backend}
+                if is_live:
+                    break
     except (Refusal, AttributeError, KeyError, TypeError, ValueError):  # It may have been edited.
         return None
     return backend if backend in BACKENDS else None

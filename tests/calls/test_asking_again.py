@@ -180,33 +180,45 @@ async def test_a_map_that_finished_and_is_asked_for_again_is_new_work(runtime):
     assert_accepted(await runtime.run(flow_of(work, pay)), [["receipt 1"], ["receipt 2"]])
 
 
+@pytest.mark.parametrize("recorded", [True, False], ids=["after a read", "after a plain sleep"])
 @pytest.mark.parametrize("nesting", [as_call, *nestings])
 @in_virtual_time
-async def test_a_write_that_loses_a_race_and_is_then_asked_for_is_not_sent_again(store, nesting):
-    """The step can't see whether its cancel came in time, so it asks in any case."""
+async def test_a_write_that_is_cancelled_and_asked_for_in_any_case_is_not_sent_again(
+    store, nesting, recorded
+):
     paid = []
 
     @af.tool(effect="write", reconcile=found)
     async def pay(cents: int) -> None:
         paid.append(cents)
-        await anyio.sleep(3)
+        await anyio.sleep(3 if cents == 5 else 0)
 
     @af.tool(effect="read")
     async def quick() -> None:
         await anyio.sleep(1)
 
     async def item(cents):
+        if nesting is not as_call:
+            await pay(1)
         await pay(cents)
 
     async def work(ctx: af.Context):
         ask = nesting(ctx, item, [pay])
         async with anyio.create_task_group() as group:
             group.start_soon(ask)
-            await quick()
+            await (quick() if recorded else anyio.sleep(1))
             group.cancel_scope.cancel()
         await ask()
         return "done"
 
+    flow = flow_of(work, pay, quick)
     async with virtual_runtime(store) as runtime:
-        assert_accepted(await runtime.run(flow_of(work, pay, quick)), "done")
-    assert paid == [5]
+        run = await runtime.run(flow)
+        if nesting is as_call:
+            # It was given the first one's result, so it may as well have meant a second.
+            assert [request.kind for request in run.waiting_on] == ["repeat"]
+            await runtime.deny(run.id, by="ops")
+            run = await runtime.resume(run.id, flow)
+        assert_accepted(run, "done")
+        await assert_replays(runtime, run, flow)
+    assert paid == ([5] if nesting is as_call else [1, 5])

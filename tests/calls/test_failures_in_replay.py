@@ -92,3 +92,21 @@ async def test_a_new_write_beside_a_failure_in_gather_is_a_difference(store, cau
         await assert_replays(runtime, run, shop(refunds=False, **timing))
         report = await runtime.replay(run.id, shop(refunds=True, **timing))
     assert (report.verdict, report.first_divergence.tool) == ("unacceptable", "refund")
+
+
+@in_virtual_time
+async def test_a_step_that_waits_inside_a_generator_has_no_other_work(store):
+    @af.tool(effect="read")
+    async def stock() -> None:
+        await anyio.sleep(60)
+        raise af.ToolError("down")
+
+    async def levels():
+        yield await stock()
+
+    async def work():
+        return [level async for level in levels()]
+
+    flow = flow_of(work, stock)
+    async with virtual_runtime(store) as runtime:
+        await assert_replays(runtime, await runtime.run(flow), flow)

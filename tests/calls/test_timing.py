@@ -186,3 +186,19 @@ async def test_an_asyncio_timeout_that_did_not_fire_does_not_on_a_held_answer(st
     async with af.open_runtime(store) as runtime:
         flow = reporting(gather)
         await assert_every_pass_reports(runtime, flow, ["a", "b"], lambda: late.append(1.2))
+
+
+@in_virtual_time
+async def test_a_run_that_waits_for_a_slot_stops_at_its_deadline(store):
+    async def slow():
+        await anyio.sleep(60)
+
+    async def quick():
+        return "done"
+
+    async with virtual_runtime(store, max_steps=1) as runtime, anyio.create_task_group() as group:
+        group.start_soon(runtime.run, flow_of(slow))
+        await anyio.sleep(1)
+        run = await runtime.run(flow_of(quick, budget=af.Budget(seconds=2)))
+    assert run.failure.code == "budget.seconds"
+    assert run.spent.seconds == pytest.approx(2, abs=0.1)

@@ -25,7 +25,7 @@ from affidavit.contracts.judging.comparison import UNSURE
 from affidavit.contracts.matching.tickets import Move, Phase, Ticket
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.record.events import CallState, Warned
+from affidavit.contracts.record.events import CallGivenUp, CallState, Warned
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect
@@ -127,6 +127,8 @@ class OpenCall(ABC):
             if ticket.effect is Effect.WRITE and pending.dispatched and not over:
                 # The step can't go on in the belief that the write didn't happen.
                 step_pass.end_with(m.Suspended(again=True))
+                if not self.site.visit.is_stopped:
+                    step_pass.unnoted.append(CallGivenUp(ticket.key))
         if over:
             self.driver.matcher.stop()
         del self.driver.callers[ticket]
