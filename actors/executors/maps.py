@@ -150,7 +150,8 @@ class _Map(OpenCall):
         match await self._run(index, here, leash):
             case Value(value):
                 self._results[index] = value
-                if (missed := matcher.unasked(path)) is not None and not self._left:
+                is_unwinding = self._left or self.step_pass.ending is not None
+                if (missed := matcher.unasked(path)) is not None and not is_unwinding:
                     await diverge(self.step_pass, None, missed)
             case Error(Unwound()):
                 self._left = True

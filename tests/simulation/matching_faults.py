@@ -130,3 +130,19 @@ def a_failure_gives_other_work_no_time(patch):
 
 def a_replay_lets_a_new_write_wait(patch):
     _always(patch, Matcher, "_stray", matcher._Wait.TURN)
+
+
+def a_parked_call_stops_nothing(patch):
+    _always(patch, Matcher, "park", None)
+
+
+def a_paid_debt_frees_no_call(patch):
+    _wrap(patch, Debts, "pay", lambda real, *args: [*real(*args)][:0])
+
+
+def a_call_waits_for_its_twin_for_ever(patch):
+    _always(patch, Twins, "remove", None)
+
+
+def a_stall_changes_nothing(patch):
+    _always(patch, Matcher, "stall", None)
