@@ -211,6 +211,9 @@ class Products:
             self._step_pass.end_with(m.Suspended())
             await self._site.park()
         self._step_pass.cites[artifact_id(self._run_id, event.path)] = None
+        if (driver := self._site.driver).policy.products:
+            driver.matcher.made(event.path)
+            driver.act()
         return outcome
 
     async def _own(self, path: str) -> ArtifactRecord | None:

@@ -80,6 +80,7 @@ class Matcher:
             child for child, _ in history.children if line.implied and is_own(parent(child), body)
         }
         """Child flows of format 1, which have no turns."""
+        self._unmade = set(policy.products)
         self._pacing = Pacing(policy, line, self._own)
         self._twins = Twins()
         self._held: dict[Hashable, dict[Ticket, None]] = {}
@@ -130,8 +131,12 @@ class Matcher:
     def is_spent(self) -> bool:
         """The pass can get no further, and is to be unwound."""
         if self._policy.was_cut and not self._stuck:
-            return not (self._order.head or self._fetching or self._unstarted or self.resting)
+            return self._has_run_out and not self._unmade
         return self._stuck or (self._parked and self.caught_up)
+
+    @property
+    def _has_run_out(self) -> bool:
+        return not (self._order.head or self._fetching or self._unstarted or self.resting)
 
     def has_path(self, path: str) -> bool:
         return path in self._paths
@@ -172,6 +177,9 @@ class Matcher:
     def visit(self, path: str) -> None:
         """A map item begins. If it ran before, in any pass, it owes what it did then."""
         self._debts.visit(path)
+
+    def made(self, product: str) -> None:
+        self._unmade.discard(product)
 
     def fetched(self, ticket: Ticket, state: CallState | None = None) -> None:
         """What was sent or recalled has come to an end, with the call in this state."""
@@ -237,6 +245,9 @@ class Matcher:
     def stall(self) -> None:
         """The body has gone for `divergence_seconds` without doing what its record says."""
         order, before = self._order, (self.progress, len(self.moves))
+        if self._policy.was_cut and self._has_run_out:
+            self._stuck = True  # What is still unmade was made by a tool, or is a difference.
+            return
         if Doubt.FOR_NOW in self._held:
             for ticket in self._held.pop(Doubt.FOR_NOW):
                 self._name(ticket, waited=True)

@@ -14,6 +14,8 @@ class Policy:
     fresh: frozenset[str] = frozenset()
     was_cut: bool = False
     """The replayed step was stopped, so the pass ends where its record does."""
+    products: frozenset[str] = frozenset()
+    """The paths of the artifacts and evidence that are part of that record."""
     paced: bool = False
     """Every answer takes as long as it did in the run."""
     may_pace_us: int = 0

@@ -110,3 +110,24 @@ async def test_a_step_that_waits_inside_a_generator_has_no_other_work(store):
     flow = flow_of(work, stock)
     async with virtual_runtime(store) as runtime:
         await assert_replays(runtime, await runtime.run(flow), flow)
+
+
+@pytest.mark.parametrize("beside_a_call", [False, True])
+@in_virtual_time
+async def test_a_step_that_its_own_evidence_stopped_gives_it_again(store, beside_a_call):
+    @af.tool(effect="read")
+    async def stock() -> None:
+        await anyio.sleep(60)
+
+    async def work(ctx: af.Context):
+        async with anyio.create_task_group() as group:
+            if beside_a_call:
+                group.start_soon(stock)
+            await anyio.sleep(1)
+            await ctx.evidence("tests", passed=False, blocking=True)
+
+    flow = flow_of(work, stock)
+    async with virtual_runtime(store) as runtime:
+        run = await runtime.run(flow)
+        assert run.status == "rejected"
+        await assert_replays(runtime, run, flow)

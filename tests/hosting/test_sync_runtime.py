@@ -69,6 +69,7 @@ def test_every_public_method_of_the_runtime_is_mirrored():
 def test_every_option_of_open_runtime_is_mirrored():
     parameters = inspect.signature(af.open_runtime).parameters.values()
     wanted = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}
+    wanted = {name: hint for name, hint in wanted.items() if not name.startswith("_")}
     assert Options.__annotations__ == wanted
 
 
