@@ -17,6 +17,7 @@ from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.record.events import CallsOrdered
 
 _LATE_SECONDS = 0.02
+_UNSEEN = object()
 
 
 class Caller(Protocol):
@@ -48,6 +49,8 @@ class Driver:
         self._outer = outer
         self._began = loop.now()
         self._progress = 0
+        self._owner: object = None
+        self._owners_wait = _UNSEEN
         self._waiting_since: float | None = None
         self._timer: loop.CancelScope | None = None
         self._resting = self._excused = self._closed = False
@@ -75,6 +78,16 @@ class Driver:
 
     def elapsed_us(self) -> int:
         return round((loop.now() - self._began) * 10**6)
+
+    def watch(self, owner: object) -> None:
+        """Note where the body's own task comes to wait. With `None`, stop watching it."""
+        self._owner, self._owners_wait = owner, _UNSEEN
+        if owner is not None and self.callers and not self._closed:
+            self._step_pass.services.tasks.start_soon(self._look_at_owner)
+
+    def has_moved_on(self) -> bool:
+        """Whether that task has got further since the last turn by itself, as by a timeout."""
+        return self._owners_wait not in (_UNSEEN, loop.wait_of(self._owner))
 
     def act(self) -> None:
         matcher, step_pass = self.matcher, self._step_pass
@@ -122,10 +135,14 @@ class Driver:
         for caller in list(self.callers.values()):
             caller.wake()
 
-    async def _rest(self) -> None:
-        """Let an answer pass through the tasks that wait on its caller, as `gather` does."""
+    async def _look_at_owner(self) -> None:
+        """An answer passes through the tasks that wait on its caller first, as in `gather`."""
         for _ in range(4 if loop.on_trio() else 10):
             await anyio.lowlevel.checkpoint()
+        self._owners_wait = loop.wait_of(self._owner)
+
+    async def _rest(self) -> None:
+        await self._look_at_owner()
         self._resting = False
         self.matcher.rested(self.elapsed_us())
         self.act()

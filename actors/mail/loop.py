@@ -53,6 +53,11 @@ def current_task() -> object:
     return asyncio.current_task()
 
 
+def wait_of(task: object) -> object:
+    """Something that stays the same for as long as `task` stays at one `await`."""
+    return getattr(task, "_abort_func" if on_trio() else "_fut_waiter", None)
+
+
 def cancel_scope(deadline: float = math.inf) -> CancelScope:
     if on_trio():
         import trio

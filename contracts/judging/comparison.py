@@ -20,6 +20,8 @@ UNSURE = "replay.unsure"
 
 __all__ = ["UNSURE", "compare", "uncovered_writes", "verdict_of", "warnings_of", "was_cut"]
 
+_DOUBTS = ("entropy.degraded", "call.object_changed")
+
 
 def compare(
     source: Record,
@@ -60,7 +62,7 @@ def uncovered_writes(source: Record, recorded: Manifest, now: Manifest) -> Itera
 
 def warnings_of(*records: Record) -> tuple[str, ...]:
     warnings = (warned for record in records for warned in record.warnings)
-    return tuple(dict.fromkeys(w.summary for w in warnings if w.code == "entropy.degraded"))
+    return tuple(dict.fromkeys(w.summary for w in warnings if w.code in _DOUBTS))
 
 
 def verdict_of(source: Record, differences: Sequence[Difference], *, warned: bool) -> Verdict:

@@ -198,9 +198,12 @@ class Matcher:
             self._review(ticket)
             self._advance()
 
-    def delivered(self, ticket: Ticket, count: int = 0) -> None:
-        """The caller has it. For a map, `count` is how many items it started."""
-        self._order.answered(ticket, count)
+    def delivered(self, ticket: Ticket, count: int = 0, waited_us: int = 0) -> None:
+        """The caller has it. For a map, `count` is how many items it started.
+
+        `waited_us` is how long it took, if the body's own task went on by itself meanwhile.
+        """
+        self._order.answered(ticket, count, waited_us)
         self._closed(ticket)
 
     def rested(self, at_us: int) -> None:

@@ -14,7 +14,7 @@ from attrs import define, field
 from affidavit.contracts.matching.tickets import MAIN, Receiver, Ticket
 from affidavit.contracts.record.calls import call_id
 from affidavit.contracts.record.events import Call, Turn
-from affidavit.contracts.vocabulary import TurnKind
+from affidavit.contracts.vocabulary import Effect, TurnKind
 
 _UNLABELLED = ""
 """What format 1 recorded."""
@@ -76,7 +76,8 @@ class Receivers:
         label = self._taken_for.get(label, label)
         second = call_id(ticket.path, ticket.tool, ticket.digest, 1)
         several = number or f"{label}#1" in group.occurrences or second in self._on_lookalikes
-        if several and label in group.recorded and not in_sequence:
+        is_risky = ticket.effect is Effect.WRITE or not in_sequence
+        if several and label in group.recorded and is_risky:
             return Doubt.FOR_GOOD
         return f"{label}#{number}" if number else label
 

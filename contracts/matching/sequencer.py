@@ -98,13 +98,13 @@ class Sequencer:
         is_open = slot is not None and not (slot.taken or ticket.counted[1])
         return slot if slot and is_open and self._tool_of(slot) == ticket.tool else None
 
-    def answered(self, ticket: Ticket, count: int) -> None:
+    def answered(self, ticket: Ticket, count: int, waited_us: int) -> None:
         end = ticket.slot.end if ticket.slot else None
         self.progress += end is not None
         if end is not None and self.firm_turns:
             self.log.add(end)
         elif ticket.admitted:
-            self.log.add(Turn(TurnKind.ANSWER, ticket.key, count=count))
+            self.log.add(Turn(TurnKind.ANSWER, ticket.key, waited_us=waited_us, count=count))
         self.step_out(ticket)
         self._close(ticket)
 

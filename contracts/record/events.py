@@ -101,7 +101,8 @@ class Turn:
     lane: int = 0
     """For an asking, the number of the task or thread. The step's or tool's own is 1."""
     waited_us: int = 0
-    """How long a timeout of the code's own may take to lead to this turn."""
+    """How long a timeout of the code's own may take to lead to this turn. For an answer, how
+    long its call took, if the step's own task went on by itself meanwhile."""
     count: int = 0
     """How many items a map had started, or how many chunks a stream had given. For the asking
     of a map, a checksum of the order of its items, and of a method, its object's number."""

@@ -122,7 +122,8 @@ async def test_one_object_works_unchanged_although_its_state_changes(store, live
             held["account"].balance = 90
         run = await answered(runtime, run, flow)
         assert_accepted(run, ["from east"] * 3)
-        await assert_replays(runtime, run, flow)
+        report = await runtime.replay(run.id, flow)
+    assert (report.differences, len(report.warnings)) == ((), lives == "in each process")
     assert len(paid) == 3
 
 
@@ -169,3 +170,40 @@ async def test_an_identity_that_takes_self_tells_objects_apart(store):
         assert_accepted(run, EACH_ITS_OWN)
         await assert_replays(runtime, run, flow)
     assert paid == ["east", "west"]
+
+
+@in_virtual_time
+async def test_lookalikes_that_change_places_between_passes_are_not_paid_twice(store):
+    paid, names = [], ["ann", "bob"]
+    account = opaque_class(paid)
+
+    async def work(ctx: af.Context):
+        for name in names:
+            await account(name).pay(5)
+            await ctx.ask("go on?")
+
+    flow = flow_of(work, account.pay)
+    async with virtual_runtime(store) as runtime:
+        run = await runtime.run(flow)
+        names.reverse()
+        run = await answered(runtime, run, flow)
+    assert_diverged(run)
+    assert "identity=" in run.reason
+    assert paid == ["ann"]
+
+
+@in_virtual_time
+async def test_a_write_on_an_object_that_is_taken_for_another_warns(store):
+    names = ["ann"]
+    account = account_class([])
+
+    async def work():
+        await account(names[0]).pay(5)
+
+    flow = flow_of(work, account.pay)
+    async with virtual_runtime(store) as runtime:
+        run = await runtime.run(flow)
+        assert not (await runtime.replay(run.id, flow)).warnings
+        names[0] = "bob"
+        [warning] = (await runtime.replay(run.id, flow)).warnings
+    assert "identity=" in warning

@@ -202,3 +202,56 @@ async def test_a_run_that_waits_for_a_slot_stops_at_its_deadline(store):
         run = await runtime.run(flow_of(quick, budget=af.Budget(seconds=2)))
     assert run.failure.code == "budget.seconds"
     assert run.spent.seconds == pytest.approx(2, abs=0.1)
+
+
+async def by_wait(quote):
+    tasks = [asyncio.create_task(quote(seconds)) for seconds in (0, 0.6)]
+    _, late = await asyncio.wait(tasks, timeout=0.3)
+    await asyncio.gather(*late)
+    return bool(late)
+
+
+async def by_shield(quote):
+    task = asyncio.create_task(quote(0.6))
+    try:
+        await asyncio.wait_for(asyncio.shield(task), 0.1)
+    except TimeoutError:
+        await task
+        return True
+    return False
+
+
+async def by_event(quote):
+    done = anyio.Event()
+
+    async def ask():
+        await quote(0.6)
+        done.set()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(ask)
+        with anyio.move_on_after(0.1) as scope:
+            await done.wait()
+    return scope.cancelled_caught
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("anyio_backend", "is_late"),
+    [("asyncio", by_wait), ("asyncio", by_shield), ("asyncio", by_event), ("trio", by_event)],
+)
+async def test_a_timeout_that_cancels_no_call_fires_again(runtime, is_late):
+    seen = []
+
+    @af.tool(effect="read")
+    async def quote(seconds: float) -> None:
+        await anyio.sleep(seconds)
+
+    async def work(ctx: af.Context):
+        seen.append(await is_late(quote))
+        return await ctx.ask("go on?")
+
+    flow = flow_of(work, quote)
+    run = await answered(runtime, await runtime.run(flow), flow)
+    await assert_replays(runtime, run, flow)
+    assert seen == [True] * 3

@@ -222,12 +222,18 @@ def test_the_bound_values_of_a_partial_must_be_those_on_record(row):
         "ask pay:a' on=ann -> ambiguous",
     ),
     (
-        "objects that look alike are told apart in sequence",
+        "reads on objects that look alike are told apart in sequence",
+        history(returned("look:a", on="ann"), returned("look:a#1", on="ann#1")),
+        LIVE,
+        "ask look:a on=ann -> recall",
+        "finish look:a",
+        "ask look:a' on=ann' -> recall look:a#1",
+    ),
+    (
+        "writes on them are not",
         history(returned("pay:a", on="ann"), returned("pay:a#1", on="ann#1")),
         LIVE,
-        "ask pay:a on=ann -> recall",
-        "finish pay:a",
-        "ask pay:a' on=ann' -> recall pay:a#1",
+        "ask pay:a on=ann -> ambiguous",
     ),
     (
         "objects that look alike can't be told apart in tasks",

@@ -35,7 +35,7 @@ def resend_any_unknown_write(patch):
     real = Dispatch._recover
 
     async def recover(dispatch):
-        return await real(dispatch) if dispatch._sends else None
+        return await real(dispatch) if dispatch._sender.sends else None
 
     patch.setattr(Dispatch, "_recover", recover)
     patch.setattr("affidavit.actors.planner.calls.gate.is_unknown_write", lambda _: False)

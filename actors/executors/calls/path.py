@@ -22,7 +22,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.judging.comparison import UNSURE
-from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.matching.tickets import MAIN, Move, Phase, Ticket
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import CallGivenUp, CallState, Warned
@@ -52,6 +52,7 @@ class OpenCall(ABC):
         self._asked_at = loop.now()
         self._woken: loop.Event | None = None
         self._cancellation: BaseException | None = None
+        self._was_outrun = False
 
     @abstractmethod
     async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
@@ -77,6 +78,10 @@ class OpenCall(ABC):
             await site.park()
         ticket.caller, ticket.at_us = site.caller(), driver.elapsed_us()
         driver.callers[ticket] = self
+        if ticket.caller is MAIN or ticket.streams:
+            driver.watch(None)  # This call's turns, or its chunks, are what moves it on.
+        elif site.visit.outer is None and len(driver.callers) == 1:
+            driver.watch(site.visit.owner)
         driver.matcher.ask(ticket)
         driver.act()
 
@@ -106,8 +111,9 @@ class OpenCall(ABC):
                 self.waiter = None
 
     def take(self) -> Any:
-        del self.driver.callers[self.ticket]
-        self.driver.matcher.delivered(self.ticket, self.count)
+        waited_us = self.driver.elapsed_us() - self.ticket.at_us if self._was_outrun else 0
+        self._close()
+        self.driver.matcher.delivered(self.ticket, self.count, waited_us)
         self.driver.act()
         if self._cancellation is not None:
             cancel_again(self._cancellation)
@@ -131,9 +137,14 @@ class OpenCall(ABC):
                     step_pass.unnoted.append(CallGivenUp(ticket.key))
         if over:
             self.driver.matcher.stop()
-        del self.driver.callers[ticket]
+        self._close()
         self.driver.matcher.leave(ticket, self.driver.elapsed_us(), self.count)
         self.driver.act()
+
+    def _close(self) -> None:
+        del self.driver.callers[self.ticket]
+        if self.ticket.caller is MAIN:
+            self.driver.watch(self.site.visit.owner)
 
     # From the driver
 
@@ -147,7 +158,10 @@ class OpenCall(ABC):
                 self._start(self._send)
             case Move.RECALL:
                 self._start(self._recall)
-            case Move.DELIVER | Move.EXPOSE:
+            case Move.DELIVER:
+                self._was_outrun = self.driver.has_moved_on()
+                self.wake()
+            case Move.EXPOSE:
                 self.wake()
             case Move.PACE:
                 self.step_pass.end_with(m.Suspended(paced=True))
@@ -175,6 +189,7 @@ class OpenCall(ABC):
             state = None
             try:
                 state = await work(pending)
+                await self._let_timeouts_fire(pending)
             except Refusal as obstacle:
                 await obstruct(step_pass, obstacle)
             step_pass.finish(ticket.key, pending)
@@ -186,6 +201,13 @@ class OpenCall(ABC):
             self.driver.act()
 
         self.context.run(step_pass.services.tasks.start_soon, run)
+
+    async def _let_timeouts_fire(self, pending: PendingCall) -> None:
+        """One that cancels nothing has no turn, so the answer that it outran is as late again."""
+        slot = self.ticket.slot
+        if slot is not None and slot.end is not None and slot.end.waited_us and not slot.is_left:
+            with pending.leash.scope():
+                await anyio.sleep_until(self._asked_at + slot.end.waited_us / 10**6)
 
     def _is_unknown_write(self) -> bool:
         recorded = self.ticket.recorded

@@ -18,10 +18,11 @@ from affidavit.actors.executors.calls.streaming import Chunks
 from affidavit.actors.executors.site import Site
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
-from affidavit.contracts.matching.tickets import Phase, Ticket
+from affidavit.contracts.matching.receivers import base_label
+from affidavit.contracts.matching.tickets import Move, Phase, Ticket
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.record.events import CallState
+from affidavit.contracts.record.events import CallState, Warned
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode
@@ -83,6 +84,17 @@ class _ToolCall(OpenCall):
         )
         super().__init__(site, ticket)
         self.bound, self.tool, self.payloads = bound, bound.tool, bound.payloads
+
+    def move(self, move: Move) -> None:
+        call, receiver = self.ticket.call, self.ticket.receiver
+        is_write = self.ticket.effect is Effect.WRITE and move in (Move.SEND, Move.RECALL)
+        if is_write and call and receiver and base_label(call.receiver) not in ("", receiver.label):
+            summary = (
+                f"The object that {call.tool} is called on has other attributes than the record's, "
+                "and was taken for it. If it can be another, give an identity= that takes self."
+            )
+            self.step_pass.unnoted.append(Warned("call.object_changed", summary))
+        super().move(move)
 
     async def send(self, pending: PendingCall) -> m.Ruling:
         ticket, call, bound = self.ticket, self.ticket.call, self.bound
