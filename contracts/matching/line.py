@@ -55,7 +55,11 @@ class Line:
         self._extend((turn for turn in firm if turn.key not in fresh), firm=True)
         self.firm_turns = len(self.turns)
         if policy.sends and not self.implied:
-            older = (*order.turns[len(self.stored) :], *order.earlier)
+            # A call that was passed over may have been asked for after all.
+            asked = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
+            latest = order.turns[len(self.stored) :]
+            kept = (t for t in latest if t.kind is not TurnKind.SKIP or t.key not in asked)
+            older = (*kept, *order.earlier)
             self._extend(self._loose(older, own, history.format), firm=False)
 
     def take(self, key: str) -> Slot | None:
