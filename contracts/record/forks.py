@@ -85,7 +85,9 @@ def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrd
         order = parent.orders.get(step, NO_ORDER)
         implied = implied_turns(states.values(), parent.started.format)
         turns: dict[tuple[TurnKind, str], Turn] = {}
-        for turn in (*order.turns, *order.earlier, *implied):
+        skipped = {turn.key for turn in order.turns if turn.kind is TurnKind.SKIP}
+        older = (turn for turn in (*order.earlier, *implied) if turn.key not in skipped)
+        for turn in (*order.turns, *older):
             if (turn.key in states or is_branch(turn.key)) and turn.kind in (
                 TurnKind.ASK,
                 TurnKind.ANSWER,

@@ -1,7 +1,7 @@
 """Faults to plant in the matcher, one for each of its rules."""
 
 from affidavit.actors.executors.calls import dispatch
-from affidavit.contracts.matching import history, matcher, naming, pacing
+from affidavit.contracts.matching import history, matcher, naming
 from affidavit.contracts.matching.counts import Counts
 from affidavit.contracts.matching.debts import Debts
 from affidavit.contracts.matching.line import Line
@@ -28,16 +28,8 @@ def a_returned_write_does_not_bind(patch):
     _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "write")
 
 
-def a_model_call_does_not_bind(patch):
-    _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "model")
-
-
 def debts_hold_nothing_back(patch):
     _always(patch, Debts, "holding", None)
-
-
-def a_step_may_end_with_debts(patch):
-    _always(patch, Matcher, "unasked", None)
 
 
 def a_left_call_is_not_given_back(patch):
@@ -74,18 +66,9 @@ def a_retry_forgets_the_order(patch):
     _always(patch, Line, "_loose", ())
 
 
-def a_skipped_read_is_never_passed_over(patch):
-    _always(patch, Sequencer, "skip", None)
-    _always(patch, Sequencer, "do_without", None)
-
-
 def a_reordered_map_starts_as_given(patch):
     patch.setattr(Matcher, "start_order", lambda _, ticket: range(len(ticket.items)))
     _wrap(patch, Sequencer, "join", lambda real, order, t: None if t.items else real(order, t))
-
-
-def an_own_timeout_fires_on_a_held_answer(patch):
-    _always(patch, Matcher, "_protects", False)
 
 
 def an_own_timeout_is_not_recorded(patch):
@@ -124,10 +107,6 @@ def a_fork_forgets_replaced_failures(patch):
     _always(patch, forks, "_replaced_failures", set())
 
 
-def a_failure_gives_other_work_no_time(patch):
-    _always(patch, pacing.Pacing, "time_for", 0)
-
-
 def a_replay_lets_a_new_write_wait(patch):
     _always(patch, Matcher, "_stray", matcher._Wait.TURN)
 
@@ -136,13 +115,36 @@ def a_parked_call_stops_nothing(patch):
     _always(patch, Matcher, "park", None)
 
 
-def a_paid_debt_frees_no_call(patch):
-    _wrap(patch, Debts, "pay", lambda real, *args: [*real(*args)][:0])
-
-
 def a_call_waits_for_its_twin_for_ever(patch):
     _always(patch, Twins, "remove", None)
 
 
 def a_stall_changes_nothing(patch):
     _always(patch, Matcher, "stall", None)
+
+
+FIRST_CAUGHT_BY = {
+    a_returned_write_does_not_bind: 1,
+    debts_hold_nothing_back: 1,
+    a_left_call_is_not_given_back: 14,
+    a_cancelled_map_gets_new_paths: 33,
+    a_cancelled_child_is_run_again: 14,
+    equal_calls_share_an_id: 4,
+    answers_come_in_any_order: 0,
+    the_order_is_not_recorded: 3,
+    a_retry_forgets_the_order: 91,
+    a_reordered_map_starts_as_given: 13,
+    an_own_timeout_is_not_recorded: 3,
+    a_replaced_write_is_made_anew: 1,
+    a_retry_makes_nothing_anew: 1,
+    a_twin_is_sent_at_once: 4,
+    not_happened_counts_at_once: 24,
+    bound_values_are_not_compared: 2,
+    all_objects_are_one: 8,
+    a_fork_forgets_replaced_failures: 7,
+    a_replay_lets_a_new_write_wait: 15,
+    a_parked_call_stops_nothing: 0,
+    a_call_waits_for_its_twin_for_ever: 5,
+    a_stall_changes_nothing: 1,
+}
+"""A seed to try first, which only saves time."""

@@ -10,8 +10,9 @@ from affidavit.contracts.record.ledger import Account
 from affidavit.contracts.record.state import Record
 from affidavit.storage.committing import Committer
 from simulation.judging import simulate
+from simulation.matching_faults import FIRST_CAUGHT_BY
 
-MOST_SEEDS = 400
+MOST_SEEDS = 1000
 
 
 def _acknowledge_unsynced(patch, kind):
@@ -72,8 +73,19 @@ def reuse_the_journal_without_a_checkpoint(patch):
 def test_a_planted_fault_is_caught_and_its_seed_is_named(plant, rule, first):
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
-        outcomes = map(simulate, range(first, first + MOST_SEEDS))
+        outcomes = map(simulate, range(first, MOST_SEEDS))
         caught = next((outcome for outcome in outcomes if rule in outcome.rules_broken), None)
     assert caught is not None
     assert caught.report().endswith(f"--seed {caught.scenario.seed}")
     assert rule not in simulate(caught.scenario.seed).rules_broken
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plant", FIRST_CAUGHT_BY)
+def test_a_fault_in_a_rule_of_the_matcher_is_caught(plant):
+    with pytest.MonkeyPatch.context() as patch:
+        plant(patch)
+        outcomes = map(simulate, (FIRST_CAUGHT_BY[plant], *range(MOST_SEEDS)))
+        caught = next((outcome for outcome in outcomes if outcome.rules_broken), None)
+    assert caught is not None
+    assert not simulate(caught.scenario.seed).rules_broken
