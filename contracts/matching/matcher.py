@@ -9,16 +9,15 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 
-from affidavit.contracts.judging.differences import counterpart
-from affidavit.contracts.matching.debts import Debts
 from affidavit.contracts.matching.history import (
     History,
     RecordedCall,
     is_binding,
     is_own,
-    recorded_calls,
 )
+from affidavit.contracts.matching.holds import Holds
 from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
+from affidavit.contracts.matching.known import Known
 from affidavit.contracts.matching.line import UNKNOWN_LANE, Line, Slot
 from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.naming import name
@@ -58,14 +57,10 @@ class Matcher:
         self.gave_up_on_held = False
         """The body left a call that its debts held back, and hasn't paid one since."""
         self._step, self._body, self._policy = step, body, policy
-        self._moved, self._outer = moved, outer
+        self._moved = moved
         self._is_format_1 = history.format == 1 and not history.order.is_known
-        self._own: dict[str, RecordedCall] = {}
-        self._paths = {path for child, _ in history.children for path in lineage(child)}
-        self._debts = Debts(body)
-        for recorded in recorded_calls(history, bound_by_loans=policy.sends):
-            self._remember(recorded)
-        self._debts.visit(body)
+        self._known: Known = Known(body, history, policy, outer._known if outer else None)
+        self._own, self._debts = self._known.calls, self._known.debts
         self._outcomes = Outcomes(history, policy)
         calls = (recorded.state.call for recorded in self._own.values())
         self._receivers = Receivers(calls, (*history.order.turns, *history.order.earlier))
@@ -83,7 +78,7 @@ class Matcher:
         self._unmade = set(policy.products)
         self._pacing = Pacing(policy, line, self._own)
         self._twins = Twins()
-        self._held: dict[Hashable, dict[Ticket, None]] = {}
+        self._held = Holds()
         self._cancelled: deque[Ticket] = deque()
         self._ready: deque[Ticket] = deque()
         self._ready_when_caught_up: deque[Ticket] = deque()
@@ -112,7 +107,7 @@ class Matcher:
     def is_waiting(self) -> bool:
         """Only the body's own code can get the pass any further, so a `stall` may come due."""
         order = self._order
-        holds = any(not isinstance(reason, Ticket) for reason in self._held)
+        holds = next(self._held.waiting_on_code(), None)
         waits = (
             order.in_line
             or holds
@@ -139,7 +134,7 @@ class Matcher:
         return not (self._order.head or self._fetching or self._unstarted or self.resting)
 
     def has_path(self, path: str) -> bool:
-        return path in self._paths
+        return path in self._known.paths
 
     def start_order(self, ticket: Ticket) -> Sequence[int]:
         """The positions of a map's items. If they have been reordered, they start as they did."""
@@ -149,13 +144,10 @@ class Matcher:
 
     def unasked(self, item: str | None = None) -> Call | None:
         """The first binding call of this run that the body, or one of its items, has left out."""
-        others = () if item else (r for r in self._own.values() if r.binding and not r.asked)
-        owed = (*self._debts.owed(item or self._body), *others)
-        states = [recorded.state for recorded in owed if recorded.loan is None]
-        return min(states, key=lambda state: state.opened).call if states else None
+        return self._known.unasked(item)
 
     def skipped(self) -> tuple[str, ...]:
-        return tuple(key for key, r in self._own.items() if not r.asked and r.loan is None)
+        return self._known.skipped()
 
     def take_turns(self, *, ended: bool = False) -> tuple[int, tuple[Turn, ...]] | None:
         """What the record lacks of this pass's order. `ended` says that its attempt is over."""
@@ -189,7 +181,7 @@ class Matcher:
             ticket.happened = state.status is CallStatus.RETURNED
             if ticket.path != self._body and not ticket.stands:
                 # A map that is cancelled and asked for again is held to this.
-                self._remember(RecordedCall(state, None, is_binding(state), asked=True))
+                self._known.remember(RecordedCall(state, None, is_binding(state), asked=True))
 
     def ready(self, ticket: Ticket) -> None:
         """The outcome is at hand, and its caller is waiting for it."""
@@ -252,7 +244,7 @@ class Matcher:
             self._stuck = True  # What is still unmade was made by a tool, or is a difference.
             return
         if Doubt.FOR_NOW in self._held:
-            for ticket in self._held.pop(Doubt.FOR_NOW):
+            for ticket in self._held.release(Doubt.FOR_NOW):
                 self._name(ticket, waited=True)
             order.progress += 1
         elif early := [t for s, t in order.in_line.items() if self._is_early_read(t, s)]:
@@ -295,19 +287,10 @@ class Matcher:
 
     # Placing a call
 
-    def _remember(self, recorded: RecordedCall) -> None:
-        call = recorded.state.call
-        if call.path not in self._paths:
-            self._paths.update(lineage(call.path))
-        if is_own(call.path, self._body):
-            self._own[call.id] = recorded
-        if recorded.binding:
-            self._debts.bind(recorded)
-
     def _name(self, ticket: Ticket, *, waited: bool) -> None:
         match name(ticket, self._step, self._receivers, waited=waited):
             case Doubt.FOR_NOW:
-                self._hold(ticket, Doubt.FOR_NOW)
+                self._held.add(ticket, Doubt.FOR_NOW)
             case Doubt.FOR_GOOD:
                 self._refuse(ticket, Move.AMBIGUOUS)
             case None:
@@ -338,22 +321,16 @@ class Matcher:
     def _note_departure(self, ticket: Ticket) -> None:
         """Where a call with no turn shows that the pass goes another way, don't wait to see it."""
         order = self._order
-        if items := {item for item in ticket.items if item in self._paths}:
+        if items := {item for item in ticket.items if item in self._known.paths}:
             calls = (recorded.state.call for recorded in self._own.values())
             if not self._is_format_1:
                 order.do_without({"", *(c.tool for c in calls if items & {*lineage(c.path)})})
             order.relax()
-        elif not self._is_on_record(ticket):
+        elif not self._known.covers(ticket):
             slot = order.replaced_by(ticket, in_any_task=self.caught_up)
             if slot is not None and not self._own[slot.ask.key].binding:
                 order.skip(slot)
                 order.relax()
-
-    def _is_on_record(self, ticket: Ticket) -> bool:
-        """Whether it can be fetched at once: fetching it does nothing that hasn't been done."""
-        is_branch = ticket.effect is None
-        is_known = ticket.tool == MAP_SEGMENT or ticket.slot or ticket.key in self._paths
-        return ticket.stands or bool(is_branch and is_known)
 
     def _pay(self, ticket: Ticket) -> None:
         self._unstarted.discard(ticket.key)
@@ -371,21 +348,21 @@ class Matcher:
     def _review(self, ticket: Ticket) -> None:
         """Take a call as far as it can go now. Whatever may have freed it calls this."""
         order, slot, sends = self._order, ticket.slot, self._policy.sends
-        self._unhold(ticket)
+        self._held.remove(ticket)
         if not (ticket.admitted or order.firm_turns):
             order.admit(ticket)
         if slot is not None and ticket.admitted and not slot.is_left:
-            is_answered = slot.end is not None and self._is_on_record(ticket)
+            is_answered = slot.end is not None and self._known.covers(ticket)
             if sends and not is_answered:
                 order.step_out(ticket)  # It is sent, and answered when it returns.
         if ticket.phase is Phase.HELD:
             if (reason := self._obstacle(ticket)) is not None:
-                self._hold(ticket, reason)
+                self._held.add(ticket, reason)
             elif ticket.phase is Phase.HELD and not ticket.unwanted:
                 self._fetch(ticket)
         elif ticket.phase is Phase.READY and ticket.slot is None:
             # The firm turns may depend on a recorded outcome, and never on a new one.
-            is_new = sends and not (self._is_on_record(ticket) and not ticket.admitted)
+            is_new = sends and not (self._known.covers(ticket) and not ticket.admitted)
             (self._ready_when_caught_up if is_new else self._ready).append(ticket)
         elif ticket.phase is Phase.READY and order.has_turn(ticket) and not (slot and slot.is_left):
             self._deliver(ticket)
@@ -403,7 +380,7 @@ class Matcher:
 
     def _obstacle(self, ticket: Ticket) -> Hashable | None:
         slot, recorded = ticket.slot, ticket.recorded
-        if ticket.effect is None and self._is_on_record(ticket):
+        if ticket.effect is None and self._known.covers(ticket):
             return None
         if slot is not None:
             # A stream's chunks were seen long before its end.
@@ -439,13 +416,11 @@ class Matcher:
 
     def _debt_against(self, ticket: Ticket) -> Hashable | None:
         writes = ticket.effect is Effect.WRITE or ticket.acts
-        if self._is_on_record(ticket) or not (writes or ticket.effect is Effect.MODEL):
+        if self._known.covers(ticket) or not (writes or ticket.effect is Effect.MODEL):
             return None
         reason = self._debts.holding(ticket.path, ticket.tool, ticket.digest, writes=writes)
-        outer = self._outer
-        while writes and reason is None and outer is not None:
-            reason = _Wait.STALL if outer._debts.has_write(ticket.tool, ticket.digest) else None
-            outer = outer._outer
+        if reason is None and writes and self._known.is_owed_outside(ticket):
+            return _Wait.STALL
         return reason
 
     def _stray(self, ticket: Ticket) -> Hashable | None:
@@ -481,33 +456,22 @@ class Matcher:
             return False
         if ticket.effect is Effect.WRITE and (ticket.stands or ticket.phase in _AT_HAND):
             return True
-        return ticket.stands if slot is None else ticket.in_place and self._is_on_record(ticket)
+        return ticket.stands if slot is None else ticket.in_place and self._known.covers(ticket)
 
     def _is_early_read(self, ticket: Ticket, slot: Slot) -> bool:
         """One that only an earlier pass made. The line may be waiting on its caller."""
         return ticket.effect is Effect.READ and ticket.stands and not (slot.firm or ticket.admitted)
 
     def _give_up_holding(self) -> None:
-        held = (t for why, ts in self._held.items() if not isinstance(why, Ticket) for t in ts)
-        if (ticket := next(held, None)) is None:
+        if (ticket := next(self._held.waiting_on_code(), None)) is None:
             return
-        self._unhold(ticket)
+        self._held.remove(ticket)
         if self._policy.sends:
-            self._refuse(ticket, Move.DIVERGE, self._first_debt(ticket))
+            self._refuse(ticket, Move.DIVERGE, self._known.first_debt(ticket))
         elif ticket.call is None and not self._policy.was_cut:
             self._fetch(ticket)
         else:
             self._refuse(ticket, Move.DIVERGE)
-
-    def _first_debt(self, ticket: Ticket) -> Call | None:
-        debts = [recorded.state for _, recorded in self._debts.owed_around(ticket.path)]
-        matcher: Matcher | None = self
-        while not debts and matcher is not None:
-            debts = [r.state for r in matcher._own.values() if r.binding and not r.asked]
-            matcher = matcher._outer
-        if ticket.call is None:
-            return debts[0].call if debts else None
-        return counterpart(ticket.call, debts)
 
     # Moving a call on
 
@@ -529,9 +493,9 @@ class Matcher:
                     self._deliver(ticket)
 
     def _fetch(self, ticket: Ticket) -> None:
-        self._unhold(ticket)
+        self._held.remove(ticket)
         ticket.phase, ticket.pace_us = Phase.FETCHING, self._pacing.time_for(ticket)
-        is_awaited = ticket.recorded or ticket.slot or ticket.key in self._paths
+        is_awaited = ticket.recorded or ticket.slot or ticket.key in self._known.paths
         if (is_awaited or not self._policy.sends) and ticket.tool != MAP_SEGMENT:
             self._fetching.add(ticket)
         recalls = ticket.stands or (ticket.slot is not None and ticket.call is not None)
@@ -546,26 +510,15 @@ class Matcher:
         ticket.phase, ticket.against = Phase.REFUSED, against
         self.moves.append((move, ticket))
 
-    def _hold(self, ticket: Ticket, reason: Hashable) -> None:
-        ticket.held_by = reason
-        self._held.setdefault(reason, {})[ticket] = None
-
-    def _unhold(self, ticket: Ticket) -> None:
-        if (held := self._held.get(ticket.held_by)) is not None:
-            held.pop(ticket, None)
-            if not held:
-                del self._held[ticket.held_by]
-        ticket.held_by = None
-
     def _release(self, reason: Hashable) -> None:
-        for ticket in self._held.pop(reason, ()):
+        for ticket in self._held.release(reason):
             if reason is Doubt.FOR_NOW:
                 self._name(ticket, waited=False)
             else:
                 self._review(ticket)
 
     def _closed(self, ticket: Ticket) -> None:
-        self._unhold(ticket)
+        self._held.remove(ticket)
         self._pacing.closed(ticket)
         if ticket.effect is Effect.WRITE:
             self._twins.remove(ticket)
