@@ -151,8 +151,8 @@ class Matcher:
 
     def take_turns(self, *, ended: bool = False) -> tuple[int, tuple[Turn, ...]] | None:
         """What the record lacks of this pass's order. `ended` says that its attempt is over."""
-        # A pass that has passed over a debt may be about to diverge, and mustn't spoil the order.
-        is_astray = self._order.has_skipped and self._debts.own_run
+        # A pass that has left its line with debts may yet diverge, and mustn't spoil the order.
+        is_astray = self._order.has_strayed and self._debts.own_run
         if self._policy.sends and (ended or (self.caught_up and not is_astray)):
             return self._order.log.take(ended=ended)
         return None

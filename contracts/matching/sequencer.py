@@ -31,7 +31,7 @@ class Sequencer:
         self.log = log
         self.firm_turns = line.firm_turns
         self.progress = 0
-        self.resting = self.has_skipped = False
+        self.resting = self.has_strayed = False
         self.delivering: Ticket | None = None
         self.in_line: dict[Slot, Ticket] = {}
         self._body, self._line, self._own = body, line, own
@@ -155,7 +155,7 @@ class Sequencer:
                 yield ticket
 
     def skip(self, slot: Slot) -> None:
-        slot.taken = slot.over = self.has_skipped = True
+        slot.taken = slot.over = self.has_strayed = True
         self.log.implied = False
         self.log.add(Turn(TurnKind.SKIP, slot.ask.key))
 
@@ -169,6 +169,7 @@ class Sequencer:
     def relax(self) -> None:
         """From here on the line only orders its own answers, and new calls don't wait for it."""
         self.log.implied &= not self.firm_turns
+        self.has_strayed = True
         self.firm_turns = 0
 
     def pass_over(self) -> Ticket | None:

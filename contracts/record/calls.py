@@ -67,7 +67,8 @@ def after_intent(
             lease_us=event.lease_us,
         )
     is_own_retry = before.status is CallStatus.FAILED and not before.final
-    same_round = before.attempt == attempt and not (before.error and before.final)
+    is_unknown = before.status is CallStatus.UNKNOWN
+    same_round = is_unknown or (before.attempt == attempt and not (before.error and before.final))
     return CallState(
         event.call,
         CallStatus.SENT,
@@ -76,7 +77,8 @@ def after_intent(
         before.started_us if before.tries else at_us,
         closed=before.closed,
         resent=seq,
-        tries=before.tries + 1 if same_round or before.status is CallStatus.UNKNOWN else 1,
+        tries=before.tries + 1 if same_round else 1,
+        stops=before.stops if same_round else 0,
         failures=before.failures
         if before.attempt == attempt and not (before.status is CallStatus.FAILED and before.final)
         else 0,
@@ -88,7 +90,7 @@ def after_intent(
         asked=before.asked,
         sent_us=before.sent_us if is_own_retry or format == 1 else at_us,
         repeats=before.repeats,
-        given_up=before.given_up,
+        given_up=before.given_up and is_unknown,
     )
 
 
@@ -127,6 +129,7 @@ def after_outcome(
         failed_again=seq if before.closed and status is CallStatus.FAILED else 0,
         ended_us=at_us,
         tries=before.tries,
+        stops=before.stops + (cut in (Cut.STOPPED, Cut.CRASH)),
         failures=before.failures + (not final),
         left=before.left and (status is CallStatus.VOID or before.call.effect is not Effect.WRITE),
         waited_us=before.waited_us,

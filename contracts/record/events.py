@@ -128,8 +128,10 @@ class CallState:
     ended_us: int = 0
     tries: int = 0
     """How often it was sent in `attempt`."""
+    stops: int = 0
+    """How many of those the runtime or a crash cut, which use up none of its retries."""
     failures: int = 0
-    """How many of those failed, with the tool's own retries to follow."""
+    """How many of its tries failed, with the tool's own retries to follow."""
     left: bool = False
     """In format 1, its step's own code stopped waiting for it, and so saw no outcome."""
     waited_us: int = 0

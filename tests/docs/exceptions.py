@@ -11,7 +11,7 @@ NEVER_RUN = {
     ("performance.md", "affidavit stress --runs 1000 --concurrency 100 --steps 10"): (
         "It is a benchmark. tests/cli/test_stress.py runs a small one."
     ),
-    ("simulator.md", "python tests/simulation/run.py --seeds 10000 --first 0"): (
+    ("simulator.md", "python tests/simulation/run.py --seeds 10000 --jobs 2"): (
         "They are development commands, and the first takes many minutes."
     ),
     ("viewer.md", "pip install 'affidavit[ui]'"): "It installs, and then serves until stopped.",

@@ -83,6 +83,9 @@ class Person:
                 return await runtime.resolve(
                     self.run_id, happened=bool(effect), result=result, **signed
                 )
+            case "repeat" if arguments["name"] not in world.twins and self._was_given_up(request):
+                # The step has had the first one's result, and does want another.
+                return await runtime.approve(self.run_id, **signed)
             case "repeat":
                 name = arguments["name"]
                 world.require(name in world.twins, "needless request", f"{name} has no twin")
@@ -96,9 +99,16 @@ class Person:
         return await runtime.deny(self.run_id, **signed)
 
     def _call_of(self, request):
+        return self._opening(request)["call"]["id"]
+
+    def _was_given_up(self, request):
+        given_up = self._world.events("call.given_up").values()
+        return any(body["id"] == self._opening(request)["repeats"] for body in given_up)
+
+    def _opening(self, request):
         opened = self._world.events("request.opened").items()
         asked = (body for entry, body in opened if entry.run_id == self.run_id)
-        return next(body["call"]["id"] for body in asked if body["id"] == request.id)
+        return next(body for body in asked if body["id"] == request.id)
 
 
 def subject_of(request):

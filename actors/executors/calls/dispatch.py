@@ -202,7 +202,7 @@ class Dispatch:
         """A write that didn't happen fails once it has had all its tries."""
         state = self._sender.state
         assert state is not None
-        if isinstance(finding, e.CallVoid) and state.tries >= self._retry.attempts:
+        if isinstance(finding, e.CallVoid) and state.tries - state.stops >= self._retry.attempts:
             error = state.error
             if state.cut is Cut.ABANDONED:
                 gave_up = f"the step gave up on {self._call.tool} each time that it was sent"
