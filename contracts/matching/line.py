@@ -25,6 +25,8 @@ class Slot:
 
     ask: Turn
     firm: bool
+    stale: bool = False
+    """The latest pass whose order is known didn't ask for it."""
     end: Turn | None = None
     taken: bool = False
     """This pass has asked for it, or passed over it."""
@@ -43,6 +45,7 @@ class Line:
         self._slots: dict[str, deque[Slot]] = {}
         self._open: dict[str, deque[Slot]] = {}
         order = history.order
+        self._latest = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
         self.stored = order.turns if ANOTHER_ATTEMPT != order.attempt == policy.attempt else ()
         """The firm turns, if the record spells them out."""
         self.implied = not order.is_known and _is_this_attempt(history, policy, own)
@@ -56,9 +59,8 @@ class Line:
         self.firm_turns = len(self.turns)
         if policy.sends and not self.implied:
             # A call that was passed over may have been asked for after all.
-            asked = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
             latest = order.turns[len(self.stored) :]
-            kept = (t for t in latest if t.kind is not TurnKind.SKIP or t.key not in asked)
+            kept = (t for t in latest if t.kind is not TurnKind.SKIP or t.key not in self._latest)
             older = (*kept, *order.earlier)
             self._extend(self._loose(older, own, history.format), firm=False)
 
@@ -80,7 +82,8 @@ class Line:
     def _extend(self, turns: Iterable[Turn], *, firm: bool) -> None:
         for turn in turns:
             if turn.kind is TurnKind.ASK:
-                slot = Slot(turn, firm)
+                stale = not firm and bool(self._latest) and turn.key not in self._latest
+                slot = Slot(turn, firm, stale)
                 self._slots.setdefault(turn.key, deque()).append(slot)
                 self._open.setdefault(turn.key, deque()).append(slot)
                 self.lanes.setdefault(turn.lane, deque()).append(slot)

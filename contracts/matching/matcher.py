@@ -25,7 +25,7 @@ from affidavit.contracts.matching.outcomes import Outcomes
 from affidavit.contracts.matching.pacing import Pacing
 from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
 from affidavit.contracts.matching.receivers import Doubt, Receivers
-from affidavit.contracts.matching.sequencer import Sequencer, checksum
+from affidavit.contracts.matching.sequencer import Sequencer
 from affidavit.contracts.matching.tickets import Move, Phase, Ticket
 from affidavit.contracts.matching.twins import Twins
 from affidavit.contracts.names import MAP_SEGMENT, lineage, parent
@@ -138,7 +138,7 @@ class Matcher:
 
     def start_order(self, ticket: Ticket) -> Sequence[int]:
         """The positions of a map's items. If they have been reordered, they start as they did."""
-        if ticket.slot is None or ticket.slot.ask.count == checksum(ticket.items):
+        if not ticket.reordered:
             return range(len(ticket.items))
         return self._order.start_order(ticket.items)
 
@@ -460,7 +460,8 @@ class Matcher:
 
     def _is_early_read(self, ticket: Ticket, slot: Slot) -> bool:
         """One that only an earlier pass made. The line may be waiting on its caller."""
-        return ticket.effect is Effect.READ and ticket.stands and not (slot.firm or ticket.admitted)
+        is_early = slot.stale or not (slot.firm or ticket.admitted)
+        return ticket.effect is Effect.READ and ticket.stands and is_early
 
     def _give_up_holding(self) -> None:
         if (ticket := next(self._held.waiting_on_code(), None)) is None:

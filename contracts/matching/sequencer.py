@@ -64,6 +64,7 @@ class Sequencer:
         if slot := self._line.take(ticket.key):
             ticket.slot, self.in_line[slot] = slot, ticket
             self._lanes.setdefault(ticket.caller, slot.ask.lane)
+            ticket.reordered = bool(ticket.items) and slot.ask.count != checksum(ticket.items)
             ticket.in_place = slot.ask.lane == UNKNOWN_LANE or self._catch_up(ticket, slot)
             self.progress += ticket.in_place
 

@@ -91,6 +91,8 @@ class Ticket:
     """Its asking has a place in the order of this pass."""
     in_place: bool = False
     """What its task asked for before it in the run has been asked for again."""
+    reordered: bool = False
+    """It is a map whose items were in another order in the run."""
     cancelled: bool = False
     """Its caller's cancellation is put off."""
     unwanted: bool = False

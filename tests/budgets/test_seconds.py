@@ -4,15 +4,14 @@ import threading
 
 import anyio
 import pytest
+from calls.rigs import in_virtual_time, virtual_runtime
 
 import affidavit as af
 from budgets.rigs import (
     HANG_SECONDS,
     assert_replays,
     ending,
-    in_virtual_time,
     noting,
-    virtual_runtime,
 )
 
 TEN = af.Budget(seconds=10)

@@ -68,6 +68,7 @@ class Bank:
 
 
 class _ThreadlessDisk(Disk):
+    # The virtual clock jumps whenever every task is idle, and can't see a busy thread.
     blocking = False
 
 

@@ -4,7 +4,8 @@ from datetime import UTC, timedelta
 
 import anyio
 import pytest
-from budgets.rigs import assert_replays, ending, in_virtual_time, noting, virtual_runtime
+from budgets.rigs import assert_replays, ending, noting
+from calls.rigs import in_virtual_time, virtual_runtime
 
 import affidavit as af
 

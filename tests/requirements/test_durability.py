@@ -5,7 +5,7 @@ import threading
 
 import anyio
 import pytest
-from budgets.rigs import in_virtual_time, virtual_runtime
+from calls.rigs import in_virtual_time, virtual_runtime
 
 import affidavit as af
 from affidavit.storage.store import Store
