@@ -5,9 +5,9 @@ rest are from earlier attempts or a fork's parent, and only put recorded answers
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from attrs import define
+from attrs import define, evolve
 
 from affidavit.contracts.matching.history import History, RecordedCall, has_outcome
 from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
@@ -16,7 +16,8 @@ from affidavit.contracts.vocabulary import Cut, Effect, TurnKind
 
 MAIN_LANE = 1
 UNKNOWN_LANE = 0
-"""Format 1 doesn't say which task made a call, nor just when its caller gave up."""
+"""Format 1 doesn't say which task made a call, nor just when its caller gave up. Nor can a task of
+the latest pass be known for one of an earlier pass."""
 
 
 @define(eq=False)
@@ -45,7 +46,7 @@ class Line:
         self._slots: dict[str, deque[Slot]] = {}
         self._open: dict[str, deque[Slot]] = {}
         order = history.order
-        self._latest = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
+        self._has_lanes = any(turn.lane for turn in order.turns)
         self.stored = order.turns if ANOTHER_ATTEMPT != order.attempt == policy.attempt else ()
         """The firm turns, if the record spells them out."""
         self.implied = not order.is_known and _is_this_attempt(history, policy, own)
@@ -59,10 +60,12 @@ class Line:
         self.firm_turns = len(self.turns)
         if policy.sends and not self.implied:
             # A call that was passed over may have been asked for after all.
+            asked = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
             latest = order.turns[len(self.stored) :]
-            kept = (t for t in latest if t.kind is not TurnKind.SKIP or t.key not in self._latest)
+            kept = (t for t in latest if t.kind is not TurnKind.SKIP or t.key not in asked)
             older = (*kept, *order.earlier)
-            self._extend(self._loose(older, own, history.format), firm=False)
+            loose = self._loose(older, own, history.format)
+            self._extend(without_stale_lanes(loose, asked), firm=False)
 
     def take(self, key: str) -> Slot | None:
         if slot := _first_untaken(self._slots.get(key)):
@@ -82,8 +85,7 @@ class Line:
     def _extend(self, turns: Iterable[Turn], *, firm: bool) -> None:
         for turn in turns:
             if turn.kind is TurnKind.ASK:
-                stale = not firm and bool(self._latest) and turn.key not in self._latest
-                slot = Slot(turn, firm, stale)
+                slot = Slot(turn, firm, stale=self._has_lanes and turn.lane == UNKNOWN_LANE)
                 self._slots.setdefault(turn.key, deque()).append(slot)
                 self._open.setdefault(turn.key, deque()).append(slot)
                 self.lanes.setdefault(turn.lane, deque()).append(slot)
@@ -133,6 +135,12 @@ def implied_turns(states: Iterable[CallState], format: int, attempt: int = 0) ->
         elif has_outcome(state):
             placed.append((max(closed, state.failed_again), 1, Turn(TurnKind.ANSWER, key)))
     return [turn for *_, turn in sorted(placed, key=lambda each: each[:2])]
+
+
+def without_stale_lanes(turns: Iterable[Turn], latest: Collection[str]) -> Iterator[Turn]:
+    """`latest` has the keys that the latest pass asked for, if its order is known."""
+    for turn in turns:
+        yield evolve(turn, lane=UNKNOWN_LANE) if latest and turn.key not in latest else turn
 
 
 def is_branch(key: str) -> bool:

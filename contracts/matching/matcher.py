@@ -71,10 +71,9 @@ class Matcher:
             outdated=bool(self._own) and not line.stored,
         )
         self._order = Sequencer(body, line, log, self._own)
-        self._unstarted = {
-            child for child, _ in history.children if line.implied and is_own(parent(child), body)
-        }
-        """Child flows of format 1, which have no turns."""
+        children = history.children if line.implied or policy.was_cut else ()
+        self._unstarted = {child for child, _ in children if is_own(parent(child), body)}
+        """Child flows that may have no turn, in format 1 or in an attempt that was cut early."""
         self._unmade = set(policy.products)
         self._pacing = Pacing(policy, line, self._own)
         self._twins = Twins()

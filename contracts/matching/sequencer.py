@@ -63,7 +63,8 @@ class Sequencer:
         """Give a call its place in the line, if it has one."""
         if slot := self._line.take(ticket.key):
             ticket.slot, self.in_line[slot] = slot, ticket
-            self._lanes.setdefault(ticket.caller, slot.ask.lane)
+            if not slot.stale:
+                self._lanes.setdefault(ticket.caller, slot.ask.lane)
             ticket.reordered = bool(ticket.items) and slot.ask.count != checksum(ticket.items)
             ticket.in_place = slot.ask.lane == UNKNOWN_LANE or self._catch_up(ticket, slot)
             self.progress += ticket.in_place
@@ -118,6 +119,8 @@ class Sequencer:
             used_up = slot.end.kind is TurnKind.DROP
             del self.in_line[slot]
             self.progress += 1
+            if not self.firm_turns:
+                self.log.add(slot.end)
         elif ticket.admitted:
             kind = TurnKind.DROP if used_up else TurnKind.LEAVE
             self.log.add(Turn(kind, ticket.key, waited_us=at_us, count=count))

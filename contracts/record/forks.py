@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrs import frozen
 
 from affidavit.contracts.matching.history import is_own
-from affidavit.contracts.matching.line import implied_turns, is_branch
+from affidavit.contracts.matching.line import implied_turns, is_branch, without_stale_lanes
 from affidavit.contracts.matching.replacements import Replacements
 from affidavit.contracts.names import ROOT, lineage
 from affidavit.contracts.record.calls import may_have_written
@@ -87,7 +87,8 @@ def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrd
         turns: dict[tuple[TurnKind, str], Turn] = {}
         skipped = {turn.key for turn in order.turns if turn.kind is TurnKind.SKIP}
         older = (turn for turn in (*order.earlier, *implied) if turn.key not in skipped)
-        for turn in (*order.turns, *older):
+        asked = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
+        for turn in (*order.turns, *without_stale_lanes(older, asked)):
             if (turn.key in states or is_branch(turn.key)) and turn.kind in (
                 TurnKind.ASK,
                 TurnKind.ANSWER,

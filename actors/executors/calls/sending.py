@@ -147,6 +147,7 @@ class Sender:
             return await self._run(site, lambda _: work, leash, is_async)
         if self._workers is None:
             return await self._run(site, self._work, leash, self._tool.function.is_async)
+        current_site.set(site)
         try:
             outcome, self._may_linger = await self._workers.run_tool(site, self._bound)
         finally:
