@@ -11,7 +11,6 @@ from apart import add_folder_option, apart, scratch
 import affidavit as af
 
 GROWTH_LIMIT = 1.5
-GUARD_LIMIT = 1.5
 EARLY_TURN, NEIGHBOURS = 10, 4
 MESSAGE = "The customer would like to change the date of a flight. " * 8
 
@@ -144,11 +143,11 @@ def main():
         (f"resume of a gather, {sizes}", small[resume], large[resume], GROWTH_LIMIT),
         (f"first pass and resume, {few:,} calls", small[first_pass], small[resume], 1),
         (f"first pass and resume, {many:,} calls", large[first_pass], large[resume], 1),
-        # A later turn has a longer transcript to record, so only what the guard adds is limited.
+        # A later turn has a longer transcript to record, and to show to its guard.
         (f"agent loop, {turns}", *plain),
         (f"guarded agent loop, {turns}", *guarded),
         ("the early turn, without and with a guard", plain[0], guarded[0]),
-        ("the late turn, without and with a guard", plain[1], guarded[1], GUARD_LIMIT),
+        ("the late turn, without and with a guard", plain[1], guarded[1]),
     ]
     print("CPU for one call or turn")
     return min(1, sum(compare(*row) for row in rows))

@@ -44,7 +44,7 @@ async def payments(order: str) -> list[int]:
 
 @asynccontextmanager
 async def lifespan(app):
-    async with af.open_runtime(flows=[flow]) as runtime:
+    async with af.open_runtime(flows=[flow], settle_seconds=0) as runtime:
         await runtime.resume_all(flow, wait=False)
         log("ready")
         for number in range(3):
