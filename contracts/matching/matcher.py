@@ -205,7 +205,8 @@ class Matcher:
         """The caller is being cancelled. If this says no, that waits for `DELIVER` or `EXPOSE`."""
         if not self._protects(ticket):
             is_going_out = ticket.effect is Effect.WRITE and ticket.phase is Phase.FETCHING
-            if self._order.is_free or self._ended or is_going_out:
+            has_turn = self._order.is_free or self._order.delivering is ticket
+            if has_turn or self._ended or is_going_out:
                 return True
             ticket.cancelled = ticket.unwanted = True
             self._cancelled.append(ticket)
@@ -502,7 +503,7 @@ class Matcher:
         self.moves.append((Move.RECALL if recalls else Move.SEND, ticket))
 
     def _deliver(self, ticket: Ticket) -> None:
-        if not self._ended:
+        if not (self._ended or ticket.unwanted):
             ticket.phase, self._order.delivering = Phase.DELIVERING, ticket
             self.moves.append((Move.DELIVER, ticket))
 

@@ -267,6 +267,14 @@ def test_a_timeout_of_the_step_fires_where_it_fired_in_the_run(row):
         "rested -> expose look:a",
     ),
     (
+        "not if that turn is its own",
+        NOTHING,
+        LIVE,
+        "ask look:a by=1 -> send",
+        "return look:a -> deliver",
+        "cancel look:a -> cancelled",
+    ),
+    (
         "in a first pass, after another timeout",
         NOTHING,
         LIVE,
