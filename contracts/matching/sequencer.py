@@ -115,12 +115,14 @@ class Sequencer:
         slot, used_up = ticket.slot, ticket.effect is not None and count > 0
         self.log.implied = False
         if slot is not None and slot.end is not None and slot.is_left and ticket.in_place:
-            # Its turns stay in the line, and are taken for it.
+            # If its turn has yet to come, that stays in the line and is taken for it.
             used_up = slot.end.kind is TurnKind.DROP
             del self.in_line[slot]
             self.progress += 1
-            if not self.firm_turns:
+            if slot.end is self.head or not self.firm_turns:
                 self.log.add(slot.end)
+            if slot.end is self.head:
+                self._pop_turn()
         elif ticket.admitted:
             kind = TurnKind.DROP if used_up else TurnKind.LEAVE
             self.log.add(Turn(kind, ticket.key, waited_us=at_us, count=count))
@@ -153,8 +155,7 @@ class Sequencer:
                 self.log.add(turn)
                 if ticket is not None:
                     ticket.admitted = True
-            turns.popleft()
-            self.firm_turns -= bool(self.firm_turns)
+            self._pop_turn()
             if ticket is not None:
                 yield ticket
 
@@ -201,6 +202,10 @@ class Sequencer:
                 if path in positions:
                     order[positions[path]] = None
         return [*order, *(n for n in range(len(items)) if n not in order)]
+
+    def _pop_turn(self) -> None:
+        self._line.turns.popleft()
+        self.firm_turns -= bool(self.firm_turns)
 
     def _catch_up(self, ticket: Ticket, slot: Slot) -> bool:
         """Pass over the reads that this call's own task made before it, and now hasn't."""
