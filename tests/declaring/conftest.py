@@ -16,6 +16,10 @@ def write(tmp_path, monkeypatch):
         path.write_text(textwrap.dedent(text), encoding="utf-8")
         return path
 
+    for name, module in list(sys.modules.items()):
+        # Another test's `shop.py` would keep its name, and this test's would be loaded twice.
+        if (getattr(module, "__dict__", {}).get("__file__") or "").startswith(str(tmp_path.parent)):
+            del sys.modules[name]
     before = set(sys.modules)
     yield write
     for name in set(sys.modules) - before:
