@@ -105,7 +105,9 @@ class Sequencer:
         self.progress += end is not None
         if end is not None and self.firm_turns:
             self.log.add(end)
-        elif ticket.admitted:
+        else:
+            if not ticket.admitted:  # It was let out of the line, and still has to be on record.
+                self.admit(ticket)
             self.log.add(Turn(TurnKind.ANSWER, ticket.key, waited_us=waited_us, count=count))
         self.step_out(ticket)
         self._close(ticket)

@@ -53,8 +53,16 @@ def same_bound(recorded: e.Call, call: e.Call) -> bool:
 
 
 def after_intent(
-    before: CallState | None, event: e.CallIntent, attempt: int, seq: int, at_us: int, format: int
+    before: CallState | None,
+    event: e.CallIntent,
+    attempt: int,
+    seq: int,
+    at_us: int,
+    *,
+    format: int,
+    entered: int,
 ) -> CallState:
+    """`entered` is the sequence number at which its step's present pass began."""
     if before is None:
         return CallState(
             event.call,
@@ -67,6 +75,7 @@ def after_intent(
             lease_us=event.lease_us,
         )
     is_own_retry = before.status is CallStatus.FAILED and not before.final
+    is_own_retry &= max(before.opened, before.resent) > entered
     is_unknown = before.status is CallStatus.UNKNOWN
     same_round = is_unknown or (before.attempt == attempt and not (before.error and before.final))
     return CallState(

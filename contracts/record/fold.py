@@ -89,6 +89,7 @@ class Fold:
         """Its last event says that it only waits for a write to settle."""
         self.failed_items: dict[str, int] = {}
         self._orders: dict[str, GrowingOrder] = {}
+        self._entered: dict[str, int] = {}
         self._first_asked: dict[str, int] = {}
         self._inside: dict[str, list[str]] = {}
         """By a call's id, the ids of the calls and the paths of the child flows under it."""
@@ -275,6 +276,7 @@ class Fold:
     def _start_step(self, event: e.StepStarted) -> None:
         path, before = event.step, self.steps.get(event.step)
         transitions.check_step(before.status if before else None, event)
+        self._entered[path] = self.seq
         if before is None:
             self._open_account(path, parent(path), event)
             self.accounts[parent(path)].charge({} if event.judge else NEW_STEP)
@@ -374,9 +376,8 @@ class Fold:
         call, before = event.call, self.calls.get(event.call.id)
         transitions.check_call(before.status if before else None, event)
         attempt = self.steps[call.step].started.attempt
-        self._put(
-            calls.after_intent(before, event, attempt, self.seq, self.at_us, self.started.format)
-        )
+        when = {"format": self.started.format, "entered": self._entered.get(call.step, 0)}
+        self._put(calls.after_intent(before, event, attempt, self.seq, self.at_us, **when))
         account = self.accounts[call.step]
         account.charge(WAIT if call.effect is Effect.WAIT else DISPATCH)
         account.reserve(amounts_of(event.reserve))
