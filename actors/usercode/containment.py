@@ -174,7 +174,7 @@ class Containment:
                 task.add_done_callback(self._stragglers.discard)
         with anyio.move_on_after(CLEAN_UP_SECONDS):
             await asyncio.wait([task])
-        if task.cancelled():
+        if task.cancelled() and not future.done():  # It may have ended with a cancel pending.
             future.set_result(Error(asyncio.CancelledError()))
             return Cancelled(started=False)
         if not task.done():
