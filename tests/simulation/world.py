@@ -162,8 +162,10 @@ class World:
 
     async def outcome_of(self, call_id):
         """What a person finds who waits for as long as the write could still land."""
-        while self._setting.backend == "threads" and call_id in dict(self._under_way):
-            await anyio.sleep(0.5)
+        while self._setting.backend == "threads":
+            await anyio.sleep(0.5)  # At least once: the runtime takes a moment to see a thread end.
+            if call_id not in dict(self._under_way):
+                break
         self.land_late_writes()
         if self._setting.additions.lands_late and call_id not in self.effects:
             await anyio.sleep(self._setting.additions.settle_seconds)
