@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from affidavit.actors.mail.loop import on_trio
+from affidavit.actors.mail.loop import backend
 from affidavit.contracts.refusals import Refusal
 
 
@@ -15,7 +15,7 @@ class HostLoop:
     """
 
     def __init__(self) -> None:
-        self.backend = "trio" if on_trio() else "asyncio"
+        self.backend = backend()
         self._running: Callable[[], object] = asyncio.get_running_loop
         if self.backend == "trio":
             import trio

@@ -28,6 +28,10 @@ def on_trio() -> bool:
     return sniffio.current_async_library() == "trio"
 
 
+def backend() -> str:
+    return "trio" if on_trio() else "asyncio"
+
+
 def now() -> float:
     """As `anyio.current_time`."""
     if on_trio():

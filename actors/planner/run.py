@@ -93,7 +93,7 @@ class LiveRun:
         if self.active:
             return self._reply(message.reply, wait=message.wait)
         self._recover()
-        backend = "trio" if loop.on_trio() else "asyncio"
+        backend = loop.backend()
         self.log.emit(e.RunResumed(None if backend == fold.started.backend else backend))
         if self._plan is not None:
             plan = message.program.plan
