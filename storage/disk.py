@@ -1,5 +1,6 @@
 """Every primitive by which a store touches its folder. A simulator overrides them."""
 
+import fcntl
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TypeAlias
 
 import duckdb
 
-from affidavit.storage import locks
+from affidavit.storage import locks, rollback
 from affidavit.storage.owners import Owners
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
@@ -30,6 +31,8 @@ DUCKDB_SETTINGS: dict[str, str] = {
 
 _ZEROS = bytes(1 << 20)
 _ROW_GROUP_ROWS = 122_880
+_connected: dict[Connection, tuple[Path, int]] = {}
+"""Each database's file stays open with its connection, since closing it drops DuckDB's lock."""
 
 
 class Disk:
@@ -117,10 +120,25 @@ class Disk:
         return Owners(folder) if self.blocking else None
 
     def connect(self, path: Path) -> Connection:
+        if self.exists(rollback.path_for(path)):
+            self._roll_back(path)
         connection = duckdb.connect(path, config={**DUCKDB_SETTINGS})
         # Closing must leave a store that was refused, or has stopped, as it is.
         connection.execute("PRAGMA disable_checkpoint_on_shutdown; SET enable_progress_bar = false")
+        _connected[connection] = path, os.open(path, os.O_RDONLY)
         return connection
+
+    def _roll_back(self, database: Path) -> None:
+        saved = rollback.path_for(database)
+        file = os.open(database, os.O_RDWR)
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # As a DuckDB client would.
+            for block, offset in rollback.blocks_to_restore(self.read(saved), file):
+                self.pwrite(file, block, offset)
+            self.fdatasync(file)
+        finally:
+            os.close(file)
+        self.remove(saved)
 
     def read_last_rows(self, connection: Connection, table: str) -> None:
         """DuckDB checks a block only when it reads it, and a checkpoint reads these rows."""
@@ -133,7 +151,14 @@ class Disk:
         connection.execute("COMMIT")
 
     def checkpoint(self, connection: Connection) -> None:
+        database, file = _connected[connection]
+        saved = rollback.path_for(database)
+        self.replace(saved, rollback.copy(connection, file))
         connection.execute("CHECKPOINT")
+        self.remove(saved)
 
     def disconnect(self, connection: Connection) -> None:
-        connection.close()
+        try:
+            connection.close()
+        finally:
+            os.close(_connected.pop(connection)[1])

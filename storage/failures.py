@@ -62,7 +62,8 @@ def query_refusal(folder: Path, error: BaseException) -> Refusal:
 
 def connect_refusal(folder: Path, error: BaseException, *, has_head: bool) -> Refusal:
     # DuckDB has one exception class for all of these, so only its words tell them apart.
-    if isinstance(error, duckdb.ConnectionException) or _says(error, "could not set lock"):
+    taken = isinstance(error, duckdb.ConnectionException | BlockingIOError)
+    if taken or _says(error, "could not set lock"):
         return Refusal(
             "store.locked",
             f"A DuckDB client has the database of the store {folder} open. Close it and try again.",

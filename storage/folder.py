@@ -8,7 +8,7 @@ from uuid import uuid4
 from attrs import frozen
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage import failures
+from affidavit.storage import failures, rollback
 from affidavit.storage.disk import Connection, Disk
 from affidavit.storage.head import Head
 from affidavit.storage.migrations.runner import migrate
@@ -64,7 +64,9 @@ class Folder:
         return self.path / "erasing"
 
     def remove_draft(self) -> None:
-        for leftover in (self.draft, self.path / "store.duckdb.new.wal"):
+        # Its rollback file goes first, so that there is never one without its database.
+        saved = rollback.path_for(self.draft)
+        for leftover in (saved, self.draft, self.path / "store.duckdb.new.wal"):
             self.disk.remove(leftover)
 
     def has_store(self) -> bool:
