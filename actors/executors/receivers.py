@@ -17,6 +17,12 @@ from affidavit.contracts.matching.tickets import Receiver
 _SCALARS = (str, bytes, int, float, type(None), Decimal, UUID, date, PurePath, Enum)
 _CREDENTIAL = re.compile("secret|key|token|pass|auth|credential|cookie", re.IGNORECASE)
 """Such attributes are left out, since even a short digest would let a guess be checked."""
+_NAMING = re.compile(
+    r"(?!_*(next|last|session|request|trace|connection|process|worker|host)_)(.*_)?"
+    r"(id|uuid|name|number|account|owner|user(name)?|customer|tenant|email|iban)",
+    re.IGNORECASE,
+)
+"""Attributes that say which object it is, where the rest may be its state."""
 _DEPTH = 3
 _MOST_PARTS = 50
 
@@ -47,7 +53,14 @@ def _labels_of_others(given: object) -> set[str]:
 
 
 def _label(given: object) -> str:
-    text = given.__qualname__ if isinstance(given, type) else _text(given, _DEPTH)
+    if isinstance(given, type):
+        return f"{_digest(given.__qualname__)}."
+    naming = {name: part for name, part in _parts(given) if _NAMING.fullmatch(name)}
+    which = {name: part for name, part in naming.items() if isinstance(part, _SCALARS)}
+    return f"{_digest(_text(which, 1))}.{_digest(_text(given, _DEPTH))}"
+
+
+def _digest(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 

@@ -2,8 +2,8 @@
 
 A call's id holds no object, so equal calls on several objects differ only in their occurrence.
 Each is recorded with its object's label, and a later pass gives an object the occurrences that
-bear its label. A label that the record lacks may be another object's, or the same one's in a
-changed state.
+bear its label. A label is `NAME.STATE`: digests of the attributes that name the object, and of all
+of them. One that the record lacks is another object's, unless only its state has changed.
 """
 
 from collections.abc import Iterable
@@ -70,9 +70,10 @@ class Receivers:
             if missing and (missing := missing - set(receiver.others())):
                 if not (in_sequence or waited):
                     return Doubt.FOR_NOW
-                if len(group.recorded) > 1 or missing <= set(self._taken_for.values()):
+                namesakes = {other for other in group.recorded if _name(other) == _name(label)}
+                if len(namesakes) != 1 or namesakes - (missing - set(self._taken_for.values())):
                     return Doubt.FOR_GOOD
-                self._taken_for[label] = missing.pop()
+                self._taken_for[label] = namesakes.pop()
         label = self._taken_for.get(label, label)
         second = call_id(ticket.path, ticket.tool, ticket.digest, 1)
         several = number or f"{label}#1" in group.occurrences or second in self._on_lookalikes
@@ -91,6 +92,10 @@ class Receivers:
             group.used.add(group.next_free)
             own.append(group.next_free)
         return own[number]
+
+
+def _name(label: str) -> str:
+    return label.partition(".")[0]
 
 
 def base_label(label: str) -> str:

@@ -47,7 +47,7 @@ class Receiver:
     """The object that a method is called on."""
 
     label: str
-    """A digest of its attributes."""
+    """Digests of its attributes."""
     identity: int
     others: Callable[[], Collection[str]] = frozenset
     """The labels of the other objects of its class that exist. It is slow."""

@@ -1,5 +1,7 @@
 """Calls of a method on two objects are different calls."""
 
+import uuid
+
 import anyio
 import pytest
 
@@ -192,18 +194,53 @@ async def test_lookalikes_that_change_places_between_passes_are_not_paid_twice(s
     assert paid == ["ann"]
 
 
+@pytest.mark.parametrize("approval", [False, True])
 @in_virtual_time
-async def test_a_write_on_an_object_that_is_taken_for_another_warns(store):
-    names = ["ann"]
-    account = account_class([])
+async def test_another_object_gets_neither_the_result_nor_the_approval_of_the_first(
+    store, approval
+):
+    paid, names = [], ["ann"]
+    account = account_class(paid, approval=approval)
 
-    async def work():
-        await account(names[0]).pay(5)
+    async def work(ctx: af.Context):
+        return [await account(names[0]).pay(5), await ctx.ask("go on?")]
 
     flow = flow_of(work, account.pay)
     async with virtual_runtime(store) as runtime:
         run = await runtime.run(flow)
-        assert not (await runtime.replay(run.id, flow)).warnings
+        await (
+            runtime.approve(run.id, by="kim") if approval else runtime.answer(run.id, 1, by="kim")
+        )
         names[0] = "bob"
-        [warning] = (await runtime.replay(run.id, flow)).warnings
-    assert "identity=" in warning
+        run = await runtime.resume(run.id, flow)
+        assert_diverged(run)
+        assert "identity=" in run.reason and "bob" not in paid
+        names[0] = "ann"
+        await runtime.resume(run.id, flow)
+    assert paid == ["ann"]
+
+
+@in_virtual_time
+async def test_objects_that_are_loaded_anew_are_known_by_their_ids(store):
+    rows, refunded = {7: "paid", 8: "paid"}, []
+
+    class Order:
+        def __init__(self, order_id):
+            self.order_id, self.status, self.session_id = order_id, rows[order_id], uuid.uuid4()
+
+        @af.tool(effect="write")
+        async def refund(self) -> int:
+            rows[self.order_id] = "refunded"
+            refunded.append(self.order_id)
+            return self.order_id
+
+    async def work(ctx: af.Context):
+        receipts = [await Order(order_id).refund() for order_id in rows]
+        await ctx.ask("go on?")
+        return receipts
+
+    flow = flow_of(work, Order.refund)
+    async with virtual_runtime(store) as runtime:
+        run = await answered(runtime, await runtime.run(flow), flow)
+    assert_accepted(run, [7, 8])
+    assert refunded == [7, 8] and "identity=" in str(run.warnings)
