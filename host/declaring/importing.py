@@ -128,6 +128,8 @@ def _search(folder: Path, keep: str = "") -> None:
         if (own := finder.find_spec(name)) and own.origin not in (None, loader.path):
             for shadowed in [key for key in loaded if key.partition(".")[0] == name]:
                 del sys.modules[shadowed]
+            if apart := sys.modules.get(_name_apart(Path(own.origin or ""))):
+                sys.modules[name] = apart
 
 
 def _leads_to(name: str, path: Path) -> bool:
@@ -146,9 +148,13 @@ def _leads_to(name: str, path: Path) -> bool:
     )
 
 
+def _name_apart(path: Path) -> str:
+    return f"{path.stem.replace('.', '_')}_{sha256(bytes(path)).hexdigest()[:8]}"
+
+
 def _import_apart(path: Path) -> ModuleType:
     """For a file whose own name means another module."""
-    name = f"{path.stem.replace('.', '_')}_{sha256(bytes(path)).hexdigest()[:8]}"
+    name = _name_apart(path)
     if name not in sys.modules:
         loader = _SourceLoader(name, str(path))
         spec = machinery.ModuleSpec(name, loader, origin=str(path))

@@ -205,3 +205,13 @@ def test_faults_of_the_file_and_of_the_flow_are_listed_together(load):
 def test_a_step_that_could_call_a_plain_tool_directly_is_refused(load, use):
     refusal = refused(load, "f.toml", TOML, SHOP.replace("order.refund", use))
     assert refusal.code == "tool.invalid" and "ctx.call('pay_back'" in refusal.message
+
+
+def test_a_file_and_its_module_are_one_although_another_flow_has_that_name(load, write):
+    load_flow(
+        write(
+            "other/shop.py", "import affidavit as af\nf = af.Flow('f')\nf.step(lambda: 1, id='s')"
+        )
+    )
+    refusal = refused(load, "f.toml", TOML, SHOP.replace("order.refund", "refund(1)"))
+    assert refusal.code == "tool.invalid" and "ctx.call('pay_back'" in refusal.message
