@@ -32,7 +32,8 @@ class Database:
         self._real = duckdb.connect(":memory:", config={**DUCKDB_SETTINGS, "threads": "1"})
         # Once rows have been deleted, it can drop the answer to ORDER BY ... DESC LIMIT 1.
         self._real.execute("SET disabled_optimizers = 'row_group_pruner'")
-        runner.migrate(Disk(), self._real, runner.shipped(), 0)
+        no_file = SimpleNamespace(commit=Disk().commit, checkpoint=lambda connection: None)
+        runner.migrate(no_file, self._real, runner.shipped(), 0)
         self._real.execute("INSERT INTO store VALUES (?)", [STORE_ID])
         self._constants = {}
         self._deleted_events = 0
