@@ -132,11 +132,15 @@ class _Map(OpenCall):
                     tasks.start_soon(self._run_item, index, leash)
         finally:
             self._ended.set()
-        if self.ticket.phase is not Phase.CLOSED and self.step_pass.ending is None:
+        if not self._is_unwinding:
             errors = self._errors
             self.outcome = Error(errors[min(errors)]) if errors else Value(self._results)
             matcher.ready(self.ticket)
             self.driver.act()
+
+    @property
+    def _is_unwinding(self) -> bool:
+        return self._left or not self.site.may_begin
 
     async def _until_fewer(self, than: int) -> None:
         while len(self._running) >= than:
@@ -150,8 +154,7 @@ class _Map(OpenCall):
         match await self._run(index, here, leash):
             case Value(value):
                 self._results[index] = value
-                is_unwinding = self._left or self.step_pass.ending is not None
-                if (missed := matcher.unasked(path)) is not None and not is_unwinding:
+                if (missed := matcher.unasked(path)) is not None and not self._is_unwinding:
                     await diverge(self.step_pass, None, missed)
             case Error(Unwound()):
                 self._left = True

@@ -273,3 +273,34 @@ async def test_maps_nest(runtime):
     run = await answered(runtime, await runtime.run(flow), flow)
     assert (run.outputs["work"], len(sent)) == ([["x", "y"]] * 3, 6)
     await assert_replays(runtime, run, flow)
+
+
+async def test_a_map_inside_a_write_finishes_although_the_run_is_stopping(runtime):
+    began, failed, done = anyio.Event(), anyio.Event(), []
+
+    async def part(number):
+        began.set()
+        await failed.wait()
+        await anyio.wait_all_tasks_blocked()
+        return number
+
+    @af.tool(effect="write")
+    async def ship(ctx: af.Context) -> None:
+        done.extend(await ctx.map(part, [1, 2]))
+
+    flow = af.Flow("shipping")
+
+    @flow.step(tools=[ship])
+    async def shipping() -> None:
+        await ship()
+
+    @flow.step
+    async def failing() -> None:
+        await began.wait()
+        raise ValueError("no")
+
+    run = await runtime.start(flow)
+    async for event in runtime.follow(run.id):
+        if event.kind == "flow.stopped":
+            failed.set()
+    assert ((await runtime.get(run.id)).status, done) == ("failed", [1, 2])
