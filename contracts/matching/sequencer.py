@@ -116,6 +116,8 @@ class Sequencer:
         """Says whether the call has given its caller something, and so is used up."""
         slot, used_up = ticket.slot, ticket.effect is not None and count > 0
         self.log.implied = False
+        if slot is not None and slot.end is None and not ticket.admitted:
+            self.admit(ticket)  # Or the order would lose its asking, and a replay take it for new.
         if slot is not None and slot.end is not None and slot.is_left and ticket.in_place:
             # If its turn has yet to come, that stays in the line and is taken for it.
             used_up = slot.end.kind is TurnKind.DROP

@@ -160,6 +160,18 @@ def test_a_recorded_read_that_is_not_asked_for_is_passed_over(row):
         "turns -> ask look:a, leave look:a",
     ),
     (
+        "an asking that is given up before its turn stays in the order",
+        history(returned("look:a"), order="ask look:a 2, answer look:a, ask pay:a 3"),
+        LIVE,
+        "ask pay:a by=2",
+        "cancel pay:a -> cancelled",
+        "leave pay:a",
+        "rested",
+        "ask look:a by=1 -> recall",
+        "finish look:a",
+        "turns -> ask pay:a, leave pay:a, ask look:a, answer look:a",
+    ),
+    (
         "a read that timed out is not sent again",
         TIMED_OUT,
         LIVE,
