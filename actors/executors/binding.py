@@ -6,29 +6,34 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from affidavit.actors.aside import aside
 from affidavit.actors.executors.receivers import receiver_of
 from affidavit.actors.settings import Settings
 from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
+from affidavit.contracts.limits import Limits
 from affidavit.contracts.matching.tickets import Receiver
-from affidavit.contracts.payloads import Payload
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Function, Role, Tool
-from affidavit.contracts.reading.arguments import annotations_of, read_arguments
+from affidavit.contracts.reading.arguments import read_arguments, stored_annotations
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.clues import holds
 from affidavit.contracts.secrets.masks import holds_mask
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.annotations.owntype import own_type
 from affidavit.contracts.values.bulk import is_large
-from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import Json, digest, dumps_any_size
+from affidavit.contracts.values.codec import Forms, encode
+from affidavit.contracts.values.jsontext import Json, digest, dumps_any_size, loads
 from affidavit.contracts.values.placeholders import Secret
+from affidavit.contracts.values.stored import secret_fields
+from affidavit.contracts.vocabulary import Effect
 
 T = TypeVar("T")
 
 _APART = "**"
+_SECRET_FIELD = secret_fields.MASK.encode()
 _REST = inspect.Parameter.VAR_KEYWORD
 
 
@@ -44,6 +49,8 @@ class Bound:
     preset: Payload | None = None
     """What the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
+    clear: Mapping[Ref, bytes] = field(factory=dict, repr=False)
+    """What the tool gets in place of recorded arguments that have masks. It is never stored."""
 
     @property
     def payloads(self) -> tuple[Payload, ...]:
@@ -56,7 +63,9 @@ class Bound:
             name: reveal(value.name) if reveal and type(value) is Secret else value
             for name, value in self.unrecorded.items()
         }
-        return {**read_arguments(self.arguments.data, self.tool, reveal), **unrecorded}
+        recorded = self.arguments
+        data = self.clear.get(recorded.ref, recorded.data) if revealed else recorded.data
+        return {**read_arguments(data, self.tool, reveal), **unrecorded}
 
     def invocation(self, context: object) -> Callable[[], Any]:
         return invocation(self.tool, self.values(revealed=True), context)
@@ -86,7 +95,7 @@ def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callabl
 
 
 async def bind(
-    tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], settings: Settings
+    tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], settings: Settings, edition: int
 ) -> Bound:
     """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
     try:
@@ -94,11 +103,46 @@ async def bind(
     except TypeError as error:
         raise TypeError(f"{tool.spec.name}(): {error}") from None
     recorded = [value for name, value in given.items() if name not in tool.spec.unrecorded]
-    return await aside(is_large(recorded), partial(_bound, tool, given, settings))
+    return await aside(is_large(recorded), partial(_bound, tool, given, settings, edition))
 
 
-def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings) -> Bound:
-    annotations, vault, limits = annotations_of(tool), settings.vault, settings.limits
+def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: int) -> Bound:
+    vault, limits = settings.vault, settings.limits
+    trees, unrecorded = _encoded(tool, given, limits, Forms.ALL)
+    written = data = dumps_any_size(trees)
+    limits.check_payload(f"The arguments of {tool.spec.name}", len(data))
+    if holds(data, _SECRET_FIELD):
+        written = dumps_any_size(_encoded(tool, given, limits, Forms.CLEAR)[0])
+    secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
+    if holds(data, b'"$secret"'):
+        read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]
+    vault.learn(secrets)
+    redactor = vault.redactor.of_edition(edition)
+    arguments = redactor.pack(data)
+    sent = _to_send(tool, written, arguments)
+    identity: Json = loads(arguments.data) if arguments.redactions else trees
+    if tool.identity is not None:
+        values = {**read_arguments(arguments.data, tool), **unrecorded}
+        picked = _asking(tool.identity, values, None)()
+        identity = encode(picked, tuple[(*stored_annotations(tool).values(),)], path="identity")  # type: ignore[misc]
+    return Bound(
+        tool,
+        arguments,
+        digest(identity),
+        unrecorded,
+        vault,
+        (*secrets,),
+        _preset(tool, limits, redactor) if tool.preset else None,
+        _receiver(tool, unrecorded),
+        {arguments.ref: sent},
+    )
+
+
+def _encoded(
+    tool: Tool, given: Mapping[str, Any], limits: Limits, forms: Forms
+) -> tuple[dict[str, Json], dict[str, Any]]:
+    """The recorded arguments as trees, and the others as they are."""
+    annotations, encoded = stored_annotations(tool), partial(encode, limits=limits, forms=forms)
     trees: dict[str, Json] = {}
     unrecorded: dict[str, Any] = {}
     for name, parameter in tool.signature.parameters.items():
@@ -111,38 +155,22 @@ def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings) -> Bound:
             )
         elif parameter.kind is _REST:
             for key, value in _spread(tool, given[name]).items():
-                trees[key] = encode(value, path=key, limits=limits)
+                trees[key] = encoded(value, annotations[_APART], path=key)
         else:
-            trees[name] = encode(given[name], annotation, path=name, limits=limits)
-    data = dumps_any_size(trees)
-    limits.check_payload(f"The arguments of {tool.spec.name}", len(data))
-    secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
-    if holds(data, b'"$secret"'):
-        read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]
-    vault.learn(secrets)
-    arguments = unmasked(tool.spec.name, vault.pack(data))
-    identity: Json = trees
-    if tool.identity is not None:
-        values = {**read_arguments(arguments.data, tool), **unrecorded}
-        picked = _asking(tool.identity, values, None)()
-        identity = encode(picked, tuple[(*annotations.values(),)], path="identity")  # type: ignore[misc]
-    preset = _preset(tool, settings) if tool.preset else None
-    receiver = _receiver(tool, unrecorded)
-    return Bound(
-        tool, arguments, digest(identity), unrecorded, vault, (*secrets,), preset, receiver
-    )
+            trees[name] = encoded(given[name], annotation, path=name)
+    return trees, unrecorded
 
 
-def _preset(tool: Tool, settings: Settings) -> Payload:
+def _preset(tool: Tool, limits: Limits, redactor: Redactor) -> Payload:
     """A partial's bound values, but for secrets and those that can't be stored."""
     trees: dict[str, Json] = {}
     for name, value in tool.preset.items():
         with suppress(Refusal):
-            tree = encode(value, own_type(value), limits=settings.limits)
+            tree = encode(value, own_type(value), limits=limits)
             data = dumps_any_size({name: tree})
-            if not (holds(data, b'"$secret"') or settings.vault.pack(data).redactions):
+            if not (holds(data, b'"$secret"') or redactor.pack(data).redactions):
                 trees[name] = tree
-    return settings.vault.pack(dumps_any_size(trees))
+    return redactor.pack(dumps_any_size(trees))
 
 
 def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:
@@ -156,18 +184,21 @@ def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:
     return receiver_of(unrecorded[name])
 
 
-def unmasked(tool: str, arguments: Payload) -> Payload:
-    """A mask sent in place of a secret would fail a login, or overwrite the real thing."""
-    if arguments.redactions:
-        held = f"a secret ({arguments.redactions[0]})"
-    elif holds_mask(arguments.data):
+def _to_send(tool: Tool, written: bytes, recorded: Payload) -> bytes:
+    """A model is never shown a secret. A mask in a write could overwrite the real thing."""
+    effect = tool.spec.effect
+    if effect is not Effect.WRITE:
+        return recorded.data if effect is Effect.MODEL and recorded.redactions else written
+    if recorded.redactions:
+        held = f"a secret ({recorded.redactions[0]})"
+    elif holds_mask(written):
         held = "the mask of a redacted secret"
     else:
-        return arguments
+        return written
     raise Refusal(
         "call.masked",
-        f"The arguments of {tool} hold {held}, so the call was not sent. Pass a secret as "
-        "af.Secret(name), which only the tool sees the value of.",
+        f"The arguments of {tool.spec.name} hold {held}, so the call was not sent. Pass a secret "
+        "as af.Secret(name), which only the tool sees the value of.",
     )
 
 
@@ -193,7 +224,7 @@ def _apply_default(
         return
     if name not in tool.spec.unrecorded and isinstance(default, Hashable):
         try:
-            trees[name] = encode(default, annotation)
+            trees[name] = encode(default, annotation, forms=Forms.BASIC)
         except Refusal:
             unrecorded[name] = default
     else:

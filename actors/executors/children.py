@@ -42,7 +42,7 @@ async def run_child(site: Site, flow: Resolvable, inputs: Mapping[str, object]) 
     overlooked = DRIFT_CODES if step_pass.replaying else ()
     program = await resolve(flow, token.tenant, inputs, overlooked, limits=step_pass.limits)
     inputs = await Products(site).as_stored(inputs, program)
-    pack = step_pass.services.settings.vault.pack
+    pack = step_pass.redactor.pack
     admitted = partial(admit, program, inputs, pack, step_pass.limits, token.visibility)
     admission, payloads = await aside(is_large(inputs), admitted)
     step_pass.warn_of_redactions("a child flow's input", *payloads)

@@ -14,12 +14,12 @@ from affidavit.actors.executors.site import Site, Visit, current_site
 from affidavit.actors.executors.step_pass import PendingCall, Unwound
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
-from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.names import MAP_SEGMENT, join
 from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.owntype import own_type
-from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.codec import Forms, encode
 from affidavit.contracts.values.jsontext import digest
 
 RunItem: TypeAlias = Callable[[int, Site, Leash], Awaitable[Outcome]]
@@ -27,7 +27,7 @@ RunItem: TypeAlias = Callable[[int, Site, Leash], Awaitable[Outcome]]
 
 def item_identity(item: object) -> str:
     try:
-        return digest(encode(item, own_type(item)))
+        return digest(encode(item, own_type(item), forms=Forms.BASIC))
     except Refusal:
         # Such items are told apart only by their count, which is their position.
         return ""

@@ -19,6 +19,7 @@ from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrite
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.bulk import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
@@ -110,6 +111,10 @@ class StepPass:
         self.gone = False
         self._change: anyio.Event | None = None
 
+    @property
+    def redactor(self) -> Redactor:
+        return self.services.settings.vault.redactor.of_edition(self.token.run.redaction)
+
     def is_over(self, inside: PendingCall | None) -> bool:
         """Whether the step's own code, or that of the tool it is `inside`, has lost its say."""
         if inside is None:
@@ -120,14 +125,14 @@ class StepPass:
 
     async def keep(self, data: bytes, what: str) -> Payload:
         """Redact, hash and store. What the step gets back is read from the payload returned."""
-        pack = partial(self.services.settings.vault.pack, data)
+        pack = partial(self.redactor.pack, data)
         payload = await aside(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
         await self.services.custody.keep(self.token.tenant, payload)
         return payload
 
     def pack(self, data: bytes, what: str) -> Payload:
-        payload = self.services.settings.vault.pack(data)
+        payload = self.redactor.pack(data)
         self.warn_of_redactions(what, payload)
         return payload
 

@@ -41,6 +41,8 @@ class Function:
     """It has `**kwargs`. A step gets the outputs of its `needs` there."""
     returns: Any
     is_async: bool
+    variadics: Mapping[str, Any] = MappingProxyType({})
+    """The annotations of `*args`, by its name, and of `**kwargs`, as `**`."""
 
 
 @frozen(eq=False, kw_only=True)

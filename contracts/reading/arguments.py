@@ -20,6 +20,11 @@ def annotations_of(tool: Tool) -> dict[str, Any]:
     return {parameter.name: parameter.annotation for parameter in tool.function.parameters}
 
 
+def stored_annotations(tool: Tool) -> dict[str, Any]:
+    """With that of `*args`. Any other name is one of `**kwargs`, whose annotation is at `**`."""
+    return {"**": Any, **tool.function.variadics, **annotations_of(tool)}
+
+
 def read_arguments(
     data: bytes, tool: Tool | None = None, reveal: Callable[[str], str] | None = None
 ) -> dict[str, Any]:
@@ -30,8 +35,9 @@ def read_arguments(
         if withheld_for(fields):
             return {"arguments": decode_plain(fields)}
         return {name: decode_plain(tree) for name, tree in members}
-    annotations = annotations_of(tool)
-    return {name: decode(tree, annotations.get(name, Any), reveal=reveal) for name, tree in members}
+    annotations = stored_annotations(tool)
+    rest = annotations["**"]
+    return {n: decode(tree, annotations.get(n, rest), reveal=reveal) for n, tree in members}
 
 
 def shown_arguments(call: Call, payloads: Mapping[Ref, bytes], visibility: str) -> dict[str, Any]:

@@ -184,6 +184,8 @@ class RunStarted:
     """That of the release which began the run."""
     backend: str | None = None
     """The event loop that it began on, `trio` or `asyncio`. Format 1 doesn't say."""
+    redaction: int = 1
+    """The edition of the default redaction rules. A fork or a replay has its source's."""
 
 
 @frozen

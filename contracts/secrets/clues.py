@@ -8,11 +8,11 @@ _OVERLAP = 256
 
 
 class Clue:
-    """A match holds the pattern's first byte at most twice, or is at most 256 bytes long."""
+    """A byte, then a pattern. A match holds that byte at most twice, or has at most 256 bytes."""
 
-    def __init__(self, pattern: bytes) -> None:
-        self._first = pattern[0]
-        self._regex = re.compile(pattern)
+    def __init__(self, first: bytes, rest: bytes) -> None:
+        self._first = first[0]
+        self._regex = re.compile(b"%s(?:%s)" % (re.escape(first), rest))
 
     def is_in(self, data: bytes) -> bool:
         if len(data) <= SLICE:

@@ -13,7 +13,7 @@ LABEL = "[A-Za-z0-9_.-]{1,64}"
 MASK = re.compile(rf"\[redacted:({LABEL})(?:#\d+)?\]")
 """The number tells apart keys, or members of a set, that would be equal once masked."""
 
-_MASK_IN_BYTES = Clue(rf"redacted(?:(?<=\[redacted):{LABEL}(?:#\d+)?\]|%3[Aa])".encode())
+_MASK_IN_BYTES = Clue(b"r", rf"edacted(?:(?<=\[redacted):{LABEL}(?:#\d+)?\]|%3[Aa])".encode())
 _STORED_BYTES = re.compile(rb'\$byte(?:s|array)\\*":\s*\\*"')
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
 

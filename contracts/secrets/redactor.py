@@ -7,13 +7,17 @@ from copy import copy
 from types import MappingProxyType
 from typing import Self
 
+from affidavit.contracts.payloads import Payload, ref_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.clues import holds
+from affidavit.contracts.secrets.editions import LATEST_EDITION, edition
 from affidavit.contracts.secrets.masks import MASK, Span, masked, stored_bytes
 from affidavit.contracts.secrets.registered import Registered
-from affidavit.contracts.secrets.rules import DEFAULT_RULES, RedactionRule, may_hold_key
+from affidavit.contracts.secrets.rules import RedactionRule
+from affidavit.contracts.secrets.shapes import Shape
 from affidavit.contracts.secrets.texts import Path, Rewriter
 from affidavit.contracts.values.jsontext import Json, dumps_any_size, loads
+from affidavit.contracts.values.stored import secret_fields
 
 _NO_SECRETS: Mapping[str, str] = MappingProxyType({})
 
@@ -21,12 +25,13 @@ _NO_SECRETS: Mapping[str, str] = MappingProxyType({})
 class Redactor:
     """The default rules, a user's `rules`, and the values of `secrets`. It never changes."""
 
-    __slots__ = ("_clues", "_known", "_labels", "_registered", "_rules")
+    __slots__ = ("_clues", "_known", "_labels", "_registered", "_rules", "defaults")
 
     def __init__(
         self, rules: Sequence[RedactionRule] = (), secrets: Mapping[str, str] = _NO_SECRETS
     ) -> None:
         self._rules = _checked(rules)
+        self.defaults = edition(LATEST_EDITION)
         registered = [Registered.of(name, value) for name, value in secrets.items()]
         self._learn(dict(zip(secrets.items(), registered, strict=True)))
 
@@ -34,8 +39,9 @@ class Redactor:
         self._known = known
         self._registered = tuple(known[pair] for pair in sorted(known))
         self._clues = tuple({secret.clue for secret in self._registered})
-        self._labels = {secret.label for secret in self._registered}
-        self._labels |= {rule.name for rule in (*self._rules, *DEFAULT_RULES)}
+        self._labels = {secret.label for secret in self._registered} | {secret_fields.LABEL}
+        self._labels |= {rule.name for rule in self._rules}
+        self._labels |= {shape.name for shape in self.defaults.shapes}
 
     @property
     def rules(self) -> tuple[RedactionRule, ...]:
@@ -54,6 +60,21 @@ class Redactor:
         wider = copy(self)
         wider._learn(self._known | {(name, value): secret})
         return wider
+
+    def of_edition(self, number: int) -> Self:
+        """One with the default rules that a run began under."""
+        if (defaults := edition(number)) is self.defaults:
+            return self
+        other = copy(self)
+        other.defaults = defaults
+        return other
+
+    def pack(self, content: bytes | Payload) -> Payload:
+        """A payload that needs no redaction is given back as it is, without hashing it again."""
+        data, rules = self.redact(content.data if isinstance(content, Payload) else content)
+        if isinstance(content, Payload) and not rules:
+            return content
+        return Payload(ref_of(data), data, rules)
 
     def redact(self, data: bytes) -> tuple[bytes, tuple[str, ...]]:
         """A payload's JSON with its secrets masked, and the names on the new masks.
@@ -78,9 +99,9 @@ class Redactor:
 
     def spans(self, text: str) -> list[Span]:
         """What to mask in `text`, in order and without overlaps. Our own masks are left out."""
-        finders: Sequence[Registered | RedactionRule] = self._rules
+        finders: Sequence[Registered | RedactionRule | Shape] = self._rules
         if self._suspects(text.encode(errors="surrogatepass")):
-            finders = (*self._registered, *self._rules, *DEFAULT_RULES)
+            finders = (*self._registered, *self._rules, *self.defaults.shapes)
         found = [span for finder in finders for span in finder.spans(text)]
         if not found:
             return found
@@ -91,7 +112,7 @@ class Redactor:
         for clue in self._clues:
             if holds(data, clue):
                 return True
-        return may_hold_key(data)
+        return self.defaults.may_match(data)
 
 
 class _Masker(Rewriter):
@@ -145,4 +166,4 @@ def _checked(rules: object) -> tuple[RedactionRule, ...]:
             "The redaction rules are not a list of rules. "
             "Give [af.RedactionRule(name, pattern), ...].",
         )
-    return tuple(rule for rule in given if rule not in DEFAULT_RULES)
+    return given

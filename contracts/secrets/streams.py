@@ -7,7 +7,6 @@ from attrs import define, field, frozen
 
 from affidavit.contracts.secrets.masks import Span, masked
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.rules import unfinished_key
 from affidavit.contracts.secrets.texts import Path, Rewriter
 from affidavit.contracts.values.jsontext import Json, dumps
 
@@ -155,7 +154,7 @@ class StreamRedactor:
         text, offset = joined.text, joined.offset
         spans = self.redactor.spans(text)
         joined.unsettled = [Span(start + offset, end + offset, name) for start, end, name in spans]
-        starts = [unfinished_key(text)]
+        starts = [self.redactor.defaults.unfinished_at(text)]
         starts += [_cut_at(text, secret.spellings) for secret in self.redactor.registered]
         if spans and spans[-1].end == len(text):
             starts.append(spans[-1].start)

@@ -9,8 +9,8 @@ from typing import TypeAlias
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import Fault
-from affidavit.contracts.values.stored import scalars
-from affidavit.contracts.values.stored.decoding import is_names, tag_of
+from affidavit.contracts.values.stored import library, scalars
+from affidavit.contracts.values.stored.decoding import decode_plain, is_names, tag_of
 
 Path: TypeAlias = tuple[Hashable, ...]
 
@@ -68,7 +68,19 @@ class Rewriter(ABC):
                 return {tag: body} if rewritten == value else rewritten
             case "$object" | "$namedtuple", {"class": str(), "fields": dict()}:
                 return {tag: {name: self._section(body, name, path) for name in body}}
+            case library.TAG, {"class": str(label), "value": _} if label in library.BY_LABEL:
+                return self._converted(library.BY_LABEL[label], body, path)
         raise Fault("it is not a stored form")
+
+    def _converted(self, conversion: library.Conversion, body: dict[str, Json], path: Path) -> Json:
+        """A class that can't hold a mask, such as an IP address, gives way to its plain value."""
+        value = self.tree(body["value"], path)
+        if value != body["value"]:
+            try:
+                conversion.rebuilt(decode_plain(value), body.get("details"))
+            except Fault:
+                return value
+        return {library.TAG: body | {"value": value}}
 
     def _scalar(self, form: scalars.Form, body: Json, path: Path) -> Json:
         value = scalars.read(form, body)

@@ -8,6 +8,9 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from typing import Any, AnyStr
 
+MAX_ITEMS = 10_000_000
+"""Items in all of a value's containers. A shared part counts each time that it is reached."""
+
 LARGE_BYTES = 1 << 20
 SLICE = 3 << 17
 """Whole groups of base64, counted in bytes or in characters."""
@@ -27,6 +30,8 @@ def is_large(value: object) -> bool:
         kind = type(part)
         if kind in _TEXTS:
             room -= len(part)
+        elif kind.__name__ == "ndarray":
+            room -= getattr(part, "size", 0) * _ITEM_BYTES
         elif kind not in _FLAT:
             if kind is dict:
                 part = part.values()

@@ -3,14 +3,16 @@
 from typing import Any
 
 from affidavit.contracts.limits import Limits
+from affidavit.contracts.values.bulk import MAX_ITEMS
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.jsontext import dumps_any_size, loads
 from affidavit.contracts.values.stored.decoding import decode, decode_plain
-from affidavit.contracts.values.stored.encoding import MAX_DEPTH, MAX_ITEMS, encode
+from affidavit.contracts.values.stored.encoding import MAX_DEPTH, Forms, encode
 
 __all__ = [
     "MAX_DEPTH",
     "MAX_ITEMS",
+    "Forms",
     "decode",
     "decode_plain",
     "encode",

@@ -7,6 +7,7 @@ from attrs import frozen
 
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import joined, segment
+from affidavit.contracts.values.stored import library
 from affidavit.contracts.values.stored.decoding import decode_plain, tag_of
 from affidavit.contracts.values.stored.instances import VALUE_SECTIONS
 
@@ -71,6 +72,10 @@ def _alike(one: Json, other: Json) -> bool:
 
 def _differing_parts(one: Json, other: Json) -> list[tuple[object, Json, Json]]:
     """Empty unless both are the same kind of container."""
+    if tag_of(one) == tag_of(other) == library.TAG:
+        left, right = one[library.TAG], other[library.TAG]
+        is_same_kind = _alike(left | {"value": None}, right | {"value": None})
+        return _differing_parts(left["value"], right["value"]) if is_same_kind else []
     if (kind := _kind(one)) is None or kind != _kind(other):
         return []
     return [part for part in _paired(_parts(one), _parts(other)) if not _alike(*part[1:])]

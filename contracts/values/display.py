@@ -3,6 +3,7 @@
 import math
 from base64 import b64encode
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -12,7 +13,9 @@ from uuid import UUID
 
 from affidavit.contracts.values.annotations import hints
 from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.locations import Fault
 from affidavit.contracts.values.placeholders import Secret, Withheld
+from affidavit.contracts.values.stored import library, secret_fields
 from affidavit.contracts.values.stored.encoding import MAX_DEPTH
 from affidavit.contracts.values.stored.scalars import is_unicode
 
@@ -33,16 +36,28 @@ def _readable(value: Any, enclosing: set[int]) -> Json:
         return {"$withheld": value.reason}
     if isinstance(value, Enum):
         return _readable(value.value, enclosing)
+    kind: Any = type(value)
+    conversion = library.conversion_of(kind)
     if isinstance(value, str | bytes | bytearray) or not (
-        isinstance(value, Mapping | Sequence | Set) or hints.has_fields(type(value))
+        conversion or isinstance(value, Mapping | Sequence | Set) or hints.has_fields(kind)
     ):
         return _scalar(value)
     if id(value) in enclosing or len(enclosing) >= MAX_DEPTH:
         return "..."
     enclosing.add(id(value))
-    tree = _container(value, enclosing)
+    if conversion and not isinstance(value, Mapping):
+        tree = _converted(value, conversion, enclosing)
+    else:
+        tree = _container(value, enclosing)
     enclosing.remove(id(value))
     return tree
+
+
+def _converted(value: Any, conversion: library.Conversion, enclosing: set[int]) -> Json:
+    with suppress(Fault):
+        plain = conversion.take_apart(value)[0]
+        return _readable(secret_fields.masked(plain) if conversion.is_secret else plain, enclosing)
+    return _scalar(value)
 
 
 def _container(value: Any, enclosing: set[int]) -> Json:

@@ -10,7 +10,7 @@ from typing import Any
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.annotations.converter import structure_input
 from affidavit.contracts.values.annotations.hints import describe
 from affidavit.contracts.values.handwritten import parse_json
 from affidavit.declaring.accents import composed
@@ -78,8 +78,8 @@ def _by_name(pairs: Iterable[tuple[str, Any]], source: str) -> dict[str, Any]:
 def _from_data(data: Any, annotation: Any) -> Any:
     """Text stays as it was written, unless only its accents keep it from a choice or a key."""
     with suppress(Refusal):
-        return structure(data, annotation)
-    return structure(composed(data), annotation)
+        return structure_input(data, annotation)
+    return structure_input(composed(data), annotation)
 
 
 def _from_text(text: str, annotation: Any) -> Any:
@@ -92,7 +92,7 @@ def _from_text(text: str, annotation: Any) -> Any:
             return value
     for meaning in _WORDS.get(word, ()):
         with suppress(Refusal):
-            return structure(meaning, annotation)
+            return structure_input(meaning, annotation)
     if not word:
         raise Refusal("input.invalid", f"it is empty, and must be {describe(annotation)}.")
     try:

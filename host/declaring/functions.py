@@ -55,6 +55,11 @@ class Declared:
             any(p.kind is p.VAR_KEYWORD for p in parameters),
             self._annotation(signature.return_annotation),
             has_colour(self.call, inspect.iscoroutinefunction),
+            {
+                "**" if p.kind is p.VAR_KEYWORD else p.name: self._annotation(p.annotation)
+                for p in parameters
+                if p.kind in _VARIADIC
+            },
         )
 
     def positional_only(self) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import MappingProxyType
@@ -22,8 +22,9 @@ from affidavit.contracts.plans.remote import Remote
 from affidavit.contracts.refusals import Problem
 from affidavit.contracts.values import jsontext
 from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.values.annotations.storable import unstorable
 from affidavit.contracts.values.annotations.typecheck import describe
-from affidavit.contracts.vocabulary import StepKind, Visibility
+from affidavit.contracts.vocabulary import Effect, StepKind, Visibility
 from affidavit.declaring.functions import Declared
 
 
@@ -101,6 +102,7 @@ def resolve(
     environment = _environment(manifest)
     problems = (
         *structural,
+        *_unstorable_results(steps),
         *admission.state_problems(manifest),
         *admission.environment_problems(manifest, environment),
     )
@@ -155,6 +157,19 @@ def _faults(what: str, names: Sequence[str], readings: Sequence[_Reading]) -> li
         for name, reading in zip(names, readings, strict=True)
         for fault in reading.faults
     ]
+
+
+def _unstorable_results(steps: Sequence[Step]) -> Iterator[Problem]:
+    """Found out after the write was sent, this would leave its outcome unknown."""
+    for tool in dict.fromkeys(granted.tool for step in steps for granted in step.tools):
+        returns = tool.function.returns
+        if tool.spec.effect is Effect.WRITE and (cls := unstorable(returns)):
+            yield Problem(
+                "tool.invalid",
+                f"Write {tool.spec.name!r} returns {describe(returns)}, and a {cls} can't be "
+                "stored, so there could be no receipt for it. Return plain data, a dataclass, an "
+                "attrs class or a pydantic model that holds only what can be stored.",
+            )
 
 
 def _step_spec(step: Step, reading: _Reading) -> StepSpec:

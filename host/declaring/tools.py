@@ -130,7 +130,8 @@ def settle(given: object) -> None:
     """
     found: Tool = getattr(given, _TOOL)
     function = found.function
-    if function.returns is Any or any(p.annotation is Any for p in function.parameters):
+    annotations = (p.annotation for p in function.parameters)
+    if any(each is Any for each in (function.returns, *annotations, *function.variadics.values())):
         object.__setattr__(found, "function", _function(getattr(given, _DECLARED)))
 
 

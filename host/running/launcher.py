@@ -27,6 +27,7 @@ from affidavit.contracts.record.forks import fork_id, inheritance
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
@@ -53,10 +54,11 @@ class Launcher:
         strategy: Strategy,
         *,
         wait: bool,
+        edition: int = LATEST_EDITION,
     ) -> Record:
         values, notices = await self._read_artifacts(program, inputs)
         started, payloads = await aside(
-            is_large(values), partial(self.started, program, values, strategy.mode)
+            is_large(values), partial(self.started, program, values, strategy.mode, edition=edition)
         )
         if strategy.mode is Mode.UNSAFE:
             reason = self._vault.pack(detail_of(strategy.reason or ""))
@@ -72,15 +74,23 @@ class Launcher:
         elif strategy.mode is Mode.DRY_RUN:
             summary = "This is a dry run: no tool was executed, and every result is simulated."
             notices = (e.Warned("mode.dry-run", summary), *notices)
-        return await self.start(
-            program,
-            started,
-            payloads,
-            run_id,
-            wait=wait,
-            preamble=notices,
-            simulators=strategy.simulators,
-        )
+        try:
+            return await self.start(
+                program,
+                started,
+                payloads,
+                run_id,
+                wait=wait,
+                preamble=notices,
+                simulators=strategy.simulators,
+            )
+        except Refusal as refusal:
+            # The same inputs have another digest under the rules that the run began with.
+            is_conflict = refusal.code == "run.conflict"
+            found = await self._reader.still_stored([run_id]) if is_conflict and run_id else []
+            if not found or (theirs := record_of(found[0]).record.started.redaction) == edition:
+                raise
+        return await self.run(program, inputs, run_id, strategy, wait=wait, edition=theirs)
 
     async def resume(
         self, program: Program, run_id: str, *, wait: bool, unasked: bool = False
@@ -171,9 +181,12 @@ class Launcher:
         mode: Mode,
         earlier: Record | None = None,
         replaced: Collection[str] = (),
+        edition: int = LATEST_EDITION,
     ) -> tuple[e.RunStarted, tuple[Payload, ...]]:
         """Inputs taken over from an `earlier` run keep their sources, and stay as hidden."""
-        admission, payloads = admit(program, inputs, self._vault.pack, self._limits)
+        edition = earlier.started.redaction if earlier else edition
+        pack = self._vault.redactor.of_edition(edition).pack
+        admission, payloads = admit(program, inputs, pack, self._limits)
         if earlier is not None:
             old = {i.name: i for i in earlier.started.flow.inputs if i.name not in replaced}
             admission = evolve(
@@ -182,7 +195,9 @@ class Launcher:
         origins = (self._vault.pack(dumps(encode(program.origin))),) if program.origin else ()
         origin = origins[0].ref if origins else None
         seed, backend = secrets.token_hex(16), self._system.loop.backend
-        started = e.RunStarted(admission, mode, seed, origin, format=e.FORMAT, backend=backend)
+        started = e.RunStarted(
+            admission, mode, seed, origin, format=e.FORMAT, backend=backend, redaction=edition
+        )
         return started, (*payloads, *origins)
 
     async def start(

@@ -1,7 +1,12 @@
 """Made-up keys, put together here so that no scanner takes this file for a leak."""
 
+from base64 import b64encode
+
 BODY = "Zq7Lm2Xc9Vb4Nn8Kd3Wp6Rt1Yh5Gf0Js"
 OPENAI = f"sk-proj-{BODY}_{BODY}"
+HEX = BODY[:16].encode().hex()
+JWT = ".".join(b64encode(part).decode() for part in (b'{"alg":"HS256"}', b'{"sub":"ann-1"}'))
+JWT += f".{BODY}"
 PASSWORD = 'tr0ub4dor "é&/\\ horse'
 
 _PEM = "-----{} RSA PRIVATE KEY-----"
@@ -26,4 +31,38 @@ SHAPES = [
     ("private-key", "", "\n".join([_PEM.format("BEGIN"), *[BODY * 2] * 5, _PEM.format("END")]), ""),
     ("url-password", "postgres://ann:", "p@ss:w0rd#1", "@db.example/app"),
     ("url-password", "redis://:", BODY, "@db.example"),
+    ("jwt", "", JWT, ""),
+    ("google", "", f"AIzaSy{BODY}a", ""),
+    ("google", "", f"ya29.a0{BODY}", ""),
+    ("google", "", f"GOCSPX-{BODY}", ""),
+    ("huggingface", "", f"hf_{BODY}ab", ""),
+    ("gitlab", "", f"glpat-{BODY[:20]}", ""),
+    ("groq", "", f"gsk_{BODY}{BODY[:20]}", ""),
+    ("xai", "", f"xai-{BODY}{BODY}", ""),
+    ("perplexity", "", f"pplx-{BODY}{BODY[:16]}", ""),
+    ("replicate", "", f"r8_{BODY}abcde", ""),
+    ("langsmith", "", f"lsv2_pt_{HEX}_{HEX[:10]}", ""),
+    ("npm", "", f"npm_{BODY}abcd", ""),
+    ("pypi", "", f"pypi-AgE{BODY}{BODY}", ""),
+    ("docker", "", f"dckr_pat_{BODY[:27]}", ""),
+    ("digitalocean", "", f"dop_v1_{HEX}{HEX}", ""),
+    ("linear", "", f"lin_api_{BODY}abcdefgh", ""),
+    ("notion", "", f"ntn_{BODY}{BODY[:14]}", ""),
+    ("sendgrid", "", f"SG.{BODY[:22]}.{BODY}{BODY[:11]}", ""),
+    ("shopify", "", f"shpat_{HEX}", ""),
+    ("authorization", "Authorization: Bearer ", HEX, ""),
+    ("authorization", "{'authorization': 'token ", "a1b2c3d4", "'}"),
+    ("authorization", '"Proxy-Authorization": "', BODY, '"'),
+    ("authorization", "(b'x-api-key', b'", HEX, "')"),
+    ("authorization", "Bearer ", f"{BODY}/+==", ""),
+    ("authorization", "Basic ", b64encode(b"ann:open sesame").decode(), ""),
+    ("query-key", "https://api.example/v1?api_key=", HEX, "&page=2"),
+    ("query-key", "/v1?q=1&amp;access_token=", BODY, ""),
+    ("query-key", "/maps?key=", BODY, ""),
+    ("query-key", "jdbc:postgresql://db/app?user=ann&password=", "tr0ub4dor", ""),
+    ("connection-string", "host=db user=app password=", "s3;cret", ""),
+    ("connection-string", "password='", "open sesame", "' dbname=app"),
+    ("connection-string", "Server=db;User Id=ann;Password=", "tr0ub4dor&3", ";"),
+    ("connection-string", "PWD=", "{a;b c}", ";Server=db"),
+    ("connection-string", "AccountName=ann;AccountKey=", f"{BODY}/+==", ";"),
 ]

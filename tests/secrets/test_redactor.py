@@ -1,5 +1,6 @@
 import json
 import random
+import time
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path, PureWindowsPath
@@ -12,7 +13,7 @@ import pytest
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.masks import holds_mask
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.rules import DEFAULT_RULES, RedactionRule, may_hold_key
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret
@@ -67,6 +68,18 @@ def test_a_private_key_that_was_cut_short_is_masked():
         "postgres://ann:${PASSWORD}@db postgres://ann:{password}@db postgres://ann:***@db",
         'pem.replace("-----BEGIN PRIVATE KEY-----", "").replace("-----END PRIVATE KEY-----", "")',
         "xoxo-hugs-and-kisses [redacted] [redacted: see above]",
+        "postgres://user:password@localhost/app mysql://root:YOUR_PASSWORD@db amqp://a:xxxx@mq",
+        "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE, Authorization: Bearer <token>",
+        'headers = {"Authorization": f"Bearer {token}", "x-api-key": settings.anthropic_api_key}',
+        "Authorization: required. Bearer authentication, Basic information, Basic Economy",
+        {"authorization": "AUTH-12345", "note": "Card authorization: 48213377 approved"},
+        'SIGNED = ("authorization", "x-amz-content-sha256")',
+        "Authorization: Basic dXNlcjpwYXNzd29yZA==",
+        "/v1?api_key=YOUR_API_KEY&token={token}&secret=${SECRET} ?key=reports/2024-q1-final.pdf",
+        f"/items?page_token={BODY}&cursor={BODY}&sort_key=created_at&key=customer_name_last",
+        "connect(host=host, user=user, password=settings.db_pass) sorted(rows, key=itemgetter1)",
+        'host=db password=%s; "Server=db;Password=" + password + ";" Server=db;Password=<yours>;',
+        f"hf_{'x' * 34} hf_hub_download npm_package_config_something_long_and_plain a.eyJ.b",
         [b"\x00\xff", '{"$bytes":"a"}', Secret("DB")],
     ],
 )
@@ -207,6 +220,25 @@ def test_a_bad_rule_or_secret_is_refused_with_its_cause(build, cause):
     assert "hunter2" not in caught.value.message
 
 
+@pytest.mark.parametrize(
+    "unit",
+    [
+        *("eyJ-", "eyJaaaaaaaa.", "hf_", "SG.", "glpat-", "Bearer ", "Basic aaaa", "\\"),
+        *("Authorization=", "api-key:", "?key=", "&key=1&", "host=a ", "password=", ";pwd={"),
+        *("password='", "host=a password=b ", "a=b;pwd=c;", "://a:"),
+    ],
+)
+def test_text_that_keeps_starting_a_secret_takes_linear_time(unit):
+    def seconds(length):
+        text = f"{OPENAI} {unit * (length // len(unit))} é\n"
+        began = time.process_time()
+        DEFAULT.redact(dumps(text))
+        DEFAULT.defaults.unfinished_at(text)
+        return time.process_time() - began
+
+    assert seconds(160_000) < 24 * seconds(20_000) + 0.05
+
+
 def test_the_prefilter_misses_no_match_and_redaction_is_idempotent():
     draw = random.Random(1)
     parts = ["".join(shape[1:]) for shape in SHAPES] + [*'\\\n"/:@-_ é', MASK, "pin=", PASSWORD]
@@ -214,9 +246,9 @@ def test_the_prefilter_misses_no_match_and_redaction_is_idempotent():
     matched = 0
     for _ in range(2000):
         text = "".join(part[: draw.choice([9, 30, 999])] for part in draw.choices(parts, k=3))
-        if any(any(rule.spans(text)) for rule in DEFAULT_RULES):
+        if any(any(rule.spans(text)) for rule in DEFAULT.defaults.shapes):
             matched += 1
-            assert may_hold_key(text.encode()) and may_hold_key(dumps(text)), text
+            assert all(map(DEFAULT.defaults.may_match, (text.encode(), dumps(text)))), text
         once, _ = redactor.redact_text(text)
         assert redactor.redact_text(once) == (once, ())
     assert matched > 500

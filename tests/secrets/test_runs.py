@@ -3,11 +3,12 @@
 import json
 from contextlib import suppress
 
+import pydantic
 import pytest
 
 import affidavit as af
 
-from .planted import BODY, OPENAI
+from .planted import BODY, JWT, OPENAI
 from .searching import places_holding
 
 pytestmark = pytest.mark.anyio
@@ -99,10 +100,11 @@ async def spread(runtime, key):
     ("key", "options", "name"),
     [
         (OPENAI, {}, "openai"),
+        (JWT, {}, "jwt"),
         (BODY, {"secrets": {"TOKEN": BODY}}, "TOKEN"),
         (f"acme{BODY}", {"rule": r"acme\w{32}"}, "acme"),
     ],
-    ids=["shape", "registered", "rule"],
+    ids=["shape", "jwt", "registered", "rule"],
 )
 async def test_a_planted_key_is_nowhere_in_the_store(store, key, options, name):
     if "rule" in options:
@@ -264,6 +266,117 @@ async def test_a_call_that_cannot_have_its_secret_is_never_sent(runtime, store, 
 
     run = await runtime.run(flow_of(work, send))
     assert (run.status, run.failure.code, got) == ("failed", code, [])
+    assert places_holding(store, BODY) == set()
+
+
+@pytest.mark.parametrize("effect", ["read", "model"])
+async def test_a_key_that_a_customer_pastes_goes_on_as_a_mask(runtime, store, effect):
+    @af.tool(effect=effect)
+    async def reply(message: str) -> str:
+        return f"You said: {message}"
+
+    async def work(message: str):
+        return await reply(message)
+
+    flow = flow_of(work, reply)
+    run = await runtime.run(flow, {"message": f"{OPENAI} fails"})
+    assert (run.status, run.outputs) == ("accepted", {"work": f"You said: {MASK} fails"})
+    assert (await runtime.replay(run.id, flow)).differences == ()
+    assert places_holding(store, BODY) == set()
+
+
+@pytest.mark.parametrize(("effect", "sent"), [("read", BODY), ("model", "[redacted:query-key]")])
+async def test_a_raw_key_reaches_a_read_but_no_model_and_no_record(runtime, store, effect, sent):
+    got, keys = [], iter([BODY, BODY[::-1]])
+
+    @af.tool(effect=effect)
+    async def fetch(url: str) -> None:
+        got.append(url)
+
+    async def work(ctx: af.Context):
+        await fetch(f"/v1?api_key={next(keys)}")
+        await ctx.ask("Go on?")
+
+    flow = flow_of(work, fetch)
+    run = await runtime.run(flow)
+    await runtime.answer(run.id, "yes", by="ops")
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, got) == ("accepted", [f"/v1?api_key={sent}"])
+    assert any("arguments of fetch" in warning for warning in run.warnings)
+    assert places_holding(store, BODY) == set()
+
+
+class Login(pydantic.BaseModel):
+    user: str
+    password: pydantic.SecretStr
+    seed: pydantic.SecretBytes = pydantic.SecretBytes(b"")
+
+
+@pytest.mark.parametrize("effect", ["read", "model", "write"])
+async def test_a_secret_field_reaches_its_tool_and_no_record(runtime, store, effect):
+    got = []
+
+    @af.tool(effect=effect, approval=True)
+    async def sign_in(login: Login) -> None:
+        got.append((login.password.get_secret_value(), login.seed.get_secret_value()))
+
+    async def work():
+        await sign_in(Login(user="ann", password=BODY, seed=BODY.encode()))
+
+    flow = flow_of(work, sign_in)
+    run = await runtime.run(flow)
+    assert run.waiting_on[0].arguments["login"]["password"] == "[redacted:secret-field]"
+    await runtime.approve(run.id, by="ops")
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, got) == ("accepted", [(BODY, BODY.encode())])
+    assert places_holding(store, BODY) == set()
+
+
+@pytest.mark.parametrize(
+    ("use", "code"), [("read it", "value.unrebuildable"), ("write it", "call.masked")]
+)
+async def test_a_recorded_secret_field_is_never_taken_for_its_value(store, use, code):
+    got = []
+
+    @af.tool(effect="write")
+    async def create() -> Login:
+        return Login(user="ann", password=BODY)
+
+    @af.tool(effect="write")
+    async def save(login: Login) -> None:
+        got.append(login)
+
+    async def work():
+        login = await create()
+        got.append((login.model_dump_json(), bool(login.password), login.seed.get_secret_value()))
+        got.append(login.password.get_secret_value() if use == "read it" else await save(login))
+
+    async with af.open_runtime(store, redaction=[af.RedactionRule("word", "field]")]) as runtime:
+        run = await runtime.run(flow_of(work, create, save))
+    assert (run.status, run.failure.code) == ("failed", code)
+    assert got == [('{"user":"ann","password":"**********","seed":""}', True, b"")]
+    assert places_holding(store, BODY) == set()
+
+
+async def test_a_password_in_a_url_field_is_masked_and_not_written(runtime, store):
+    class Database(pydantic.BaseModel):
+        url: pydantic.PostgresDsn
+
+    got = []
+
+    @af.tool(effect="read")
+    async def load() -> Database:
+        return Database(url=f"postgres://ann:{BODY}@db.example/app")
+
+    @af.tool(effect="write")
+    async def save(database: Database) -> None: ...
+
+    async def work():
+        got.append(await load())
+        await save(got[0])
+
+    run = await runtime.run(flow_of(work, load, save))
+    assert (run.failure.code, got[0].url.hosts()[0]["host"]) == ("call.masked", "db.example")
     assert places_holding(store, BODY) == set()
 
 

@@ -190,8 +190,8 @@ class Elsewhere(tzinfo):
     ("part", "named"),
     [
         (Token("hunter2"), "Token"),
-        (defaultdict(list, hunter2=[]), "defaultdict"),
-        (Counter(["hunter2"]), "Counter"),
+        (defaultdict(lambda: 1, hunter2=2), "defaultdict"),
+        (type("Tally", (Counter,), {})(["hunter2"]), "Tally"),
         (ValueError("hunter2"), "ValueError"),
         (iter(["hunter2"]), "list_iterator"),
         (Card, "type"),

@@ -157,7 +157,9 @@ def test_a_class_that_is_gone_is_an_error_and_nothing_is_imported():
 
 def test_two_classes_of_one_name_are_not_mistaken_for_each_other():
     twin = make_dataclass("Point", ["x", "y"])
-    assert "another class" in refusal(encode, Point(1), Point | twin).message
+    both = [Point(1), twin(1, 2)]
+    assert stored(both, list[Point | twin]) == both
+    assert "another class" in refusal(encode, both[1], twin | make_dataclass("Point", [])).message
     assert "another class" in refusal(encode, twin(1, 2), Point).message
     assert refusal(decode, encode(Point(1), Point), Point | twin).code == "value.unrebuildable"
 

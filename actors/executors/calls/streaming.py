@@ -36,12 +36,12 @@ class Chunks:
         call: Call,
         tool: Tool,
     ) -> None:
-        vault, limits, size_bytes = step_pass.services.settings.vault, step_pass.limits, 1
-        redactor, self._flowing = StreamRedactor(vault.redactor), True
+        limits, size_bytes = step_pass.limits, 1
+        redactor, self._flowing = StreamRedactor(step_pass.redactor), True
         try:
             async with aclosing(invoke()) as stream:
                 async for chunk in stream:
-                    redactor.redactor = vault.redactor
+                    redactor.redactor = step_pass.redactor
                     tree = encode(chunk, tool.function.returns, path="chunk", limits=limits)
                     size_bytes += len(dumps(tree)) + 1
                     limits.check_payload(f"The stream of {call.tool}", size_bytes)

@@ -59,7 +59,10 @@ async def _bound(site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str
         grant_of(step_pass.order.spec.id, step_pass.tools, tool, args)
         if spec.effect is Effect.WRITE:
             check_may_write(site, f"tool {spec.name!r}")
-        bound = await bind(tool, args, kwargs, step_pass.services.settings)
+        bound = await bind(
+            tool, args, kwargs, step_pass.services.settings, step_pass.token.run.redaction
+        )
+        step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
         if spec.effect is Effect.WRITE:
             site.before_write(spec.name)
     return bound

@@ -18,7 +18,7 @@ from affidavit.actors.usercode.errors import (
 )
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.owntype import own_type
-from affidavit.contracts.values.codec import decode, encode
+from affidavit.contracts.values.codec import Forms, decode, encode
 from affidavit.contracts.values.jsontext import Json
 
 _MAIN = "__main__"
@@ -32,7 +32,7 @@ class Crossing:
     def pack(self, value: object, path: str) -> Json:
         annotation = own_type(value)
         names = [self.name(cls.__module__, cls.__qualname__) for cls in get_args(annotation)]
-        return [encode(value, annotation, path=path), names]
+        return [encode(value, annotation, path=path, forms=Forms.CLEAR), names]
 
     def unpack(self, packed: Json) -> Any:
         tree, names = packed

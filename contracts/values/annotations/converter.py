@@ -1,7 +1,8 @@
 """The one strict converter between plain JSON or TOML data and typed values."""
 
-from collections import abc
+from collections import Counter, abc, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
@@ -16,8 +17,9 @@ from cattrs.gen import make_dict_structure_fn
 from affidavit.contracts.refusals import Problem, Refusal, suggestion
 from affidavit.contracts.values.annotations import hints
 from affidavit.contracts.values.annotations.hints import NoneType, describe
-from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json
 from affidavit.contracts.values.locations import Fault, segment
+from affidavit.contracts.values.stored import library
 
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 
@@ -36,9 +38,13 @@ _COLLECTIONS: dict[Any, type] = {
     **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
     frozenset: frozenset,
     tuple: tuple,
+    deque: deque,
 }
-_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping, Counter)
 _MISSING = "this is required, but missing."
+
+# cattrs gives a hook nothing but the data and its annotation.
+_whole_floats_are_ints = ContextVar("whole_floats_are_ints", default=False)
 
 
 def structure(data: Json, annotation: Any) -> Any:
@@ -48,6 +54,15 @@ def structure(data: Json, annotation: Any) -> Any:
     except Exception as error:  # Validators are users' code, and raise what they like.
         faults = _faults(error, "$")
         raise Refusal.of([Problem("value.malformed", fault) for fault in faults]) from None
+
+
+def structure_input(data: Json, annotation: Any) -> Any:
+    """As `structure`, for data from other programs, many of which write 1200 as 1200.0."""
+    token = _whole_floats_are_ints.set(True)
+    try:
+        return structure(data, annotation)
+    finally:
+        _whole_floats_are_ints.reset(token)
 
 
 def unstructure(instance: object) -> Json:
@@ -115,12 +130,26 @@ def _scalar(data: Any, cls: Any) -> Any:
             return cls(data)
         if type(data) is str and cls in _FROM_TEXT:
             return _FROM_TEXT[cls](data)
-    except (ValueError, ArithmeticError):
+        if cls is int and _is_whole(data):
+            return int(data)
+        if (conversion := library.conversion_of(cls)) and _spells(data, conversion):
+            return conversion.rebuilt(data)
+    except (ValueError, ArithmeticError, Fault):
         raise _expected(f"a valid {describe(cls)}", data) from None
     if cls not in (int, date) and isinstance(data, cls):  # A bool is an int, a datetime a date.
         return data
     inexact = cls is Decimal and type(data) is float
     raise _expected(describe(cls), data, " Put it in quotes, to keep it exact." if inexact else "")
+
+
+def _is_whole(data: Any) -> bool:
+    """A larger float may have been rounded from another whole number."""
+    is_exact = type(data) is float and data.is_integer() and abs(data) <= MAX_SAFE_INTEGER
+    return is_exact and _whole_floats_are_ints.get()
+
+
+def _spells(data: Any, conversion: library.Conversion) -> bool:
+    return conversion.sample is not None and type(data) is type(conversion.sample)
 
 
 def _choice(data: Any, annotation: Any) -> Any:
@@ -132,6 +161,8 @@ def _choice(data: Any, annotation: Any) -> Any:
         if data is choice or (type(data) is type(value) and data == value):
             return choice
         values.append(value)
+    if _is_whole(data) and data in values:
+        return _choice(int(data), annotation)
     words = [value for value in values if isinstance(value, str)]
     advice = suggestion(data, words) if isinstance(data, str) else ""
     raise _expected(f"one of {', '.join(map(repr, values))}", data, advice)
@@ -177,7 +208,8 @@ def _collection(annotation: Any) -> _Hook:
 
 
 def _mapping(annotation: Any) -> _Hook:
-    key_hint, value_hint = get_args(annotation) or (Any, Any)
+    cls = get_origin(annotation) or annotation
+    key_hint, value_hint = (*get_args(annotation), Any, Any)[:2]
 
     def hook(data: Any, _: Any) -> Any:
         if not isinstance(data, dict):
@@ -190,7 +222,7 @@ def _mapping(annotation: Any) -> _Hook:
         result = dict(zip(flat[::2], flat[1::2], strict=True))
         if len(result) != len(data):
             raise Fault(f"two keys spell the same {describe(key_hint)}. Remove one.")
-        return result
+        return Counter(result) if cls is Counter else result
 
     return hook
 

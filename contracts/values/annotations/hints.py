@@ -13,6 +13,7 @@ import attrs
 
 NoneType = type(None)
 _QUALIFIERS = frozenset({"Annotated", "Required", "NotRequired", "ReadOnly", "Final"})
+_TOO_GENERAL = frozenset({"builtins", "abc", "collections", "collections.abc", "typing"})
 
 
 def bare(annotation: Any) -> Any:
@@ -65,6 +66,11 @@ def substituted(annotation: Any, bound: Mapping[Any, Any]) -> Any:
 
 def is_union(annotation: Any) -> bool:
     return get_origin(annotation) in (typing.Union, types.UnionType)
+
+
+def names_subclasses(cls: type) -> bool:
+    """Everything descends from the most general classes, so naming one says nothing of those."""
+    return cls.__module__ not in _TOO_GENERAL
 
 
 def is_typed_dict(cls: Any) -> bool:

@@ -1,9 +1,10 @@
 """An annotation for a value that came with none."""
 
+from collections import deque
 from types import GenericAlias
 from typing import Any
 
-from affidavit.contracts.values.stored import instances
+from affidavit.contracts.values.stored import instances, library
 
 _LEAVES = (str, int, float, bool, bytes, type(None))
 
@@ -24,9 +25,11 @@ def own_type(value: object) -> Any:
 def _parts(value: Any) -> list[object]:
     if isinstance(value, dict):
         return [*value, *value.values()]
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return list(value)
     cls: Any = type(value)
+    if cls.__name__ == "ndarray" and library.conversion_of(cls):
+        return list(value.flat) if value.dtype.hasobject else []
     if (layout := instances.layout_of(cls)) is None:
         return []
     sections = instances.take_apart(value, layout)

@@ -11,6 +11,7 @@ import attrs
 
 from affidavit.contracts.values.annotations import hints
 from affidavit.contracts.values.annotations.hints import NoneType
+from affidavit.contracts.values.stored import library
 
 _FIXED = {datetime: datetime(2000, 1, 1, tzinfo=UTC), date: date(2000, 1, 1), UUID: UUID(int=0)}
 _CONTAINERS = (list, dict, set)
@@ -35,7 +36,9 @@ def sample_of(annotation: Any, depth: int = 0) -> Any:
     cls = get_origin(annotation) or annotation
     if hints.is_typed_dict(cls) or (hints.has_fields(cls) and not issubclass(cls, Enum)):
         types = hints.field_hints(annotation)
-        given = {key: sample_of(types[name], depth + 1) for key, name in _required(cls).items()}
+        given = {
+            key: sample_of(types[name], depth + 1) for key, name in required_fields(cls).items()
+        }
         return cls.model_construct(**given) if hints.is_model(cls) else cls(**given)
     return _without_fields(cls)
 
@@ -43,6 +46,8 @@ def sample_of(annotation: Any, depth: int = 0) -> Any:
 def _without_fields(cls: Any) -> Any:
     if cls in _FIXED:
         return _FIXED[cls]
+    if (conversion := library.conversion_of(cls)) and conversion.sample is not None:
+        return conversion.rebuilt(conversion.sample)
     if issubclass(cls, Enum):
         return next(iter(cls))
     if cls.__module__ == abc.__name__:
@@ -50,7 +55,7 @@ def _without_fields(cls: Any) -> Any:
     return cls()
 
 
-def _required(cls: Any) -> dict[str, str]:
+def required_fields(cls: Any) -> dict[str, str]:
     """The fields that have no default, by the keyword that the constructor takes for each."""
     if attrs.has(cls):
         return {f.alias: f.name for f in attrs.fields(cls) if f.init and f.default is attrs.NOTHING}

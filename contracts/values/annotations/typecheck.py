@@ -8,6 +8,7 @@ from affidavit.contracts.values.annotations import hints
 from affidavit.contracts.values.annotations.hints import NoneType, bare, describe
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret
+from affidavit.contracts.values.stored.arrays import number_type
 
 __all__ = ["assignable", "describe", "mismatch"]
 
@@ -42,6 +43,8 @@ def _class_of(annotation: Any) -> type | None:
 
 
 def _is_kind_of(given: type, wanted: type) -> bool:
+    if wanted in (bool, int, float, complex):
+        given = number_type(given)
     if given is bool and wanted in (int, float, complex):
         return False
     if given is Secret and wanted is str:

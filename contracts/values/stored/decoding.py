@@ -11,7 +11,7 @@ from affidavit.contracts.values.annotations.hints import describe
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, Unfit, segment
 from affidavit.contracts.values.placeholders import REASONS, Secret, Withheld
-from affidavit.contracts.values.stored import instances, scalars
+from affidavit.contracts.values.stored import instances, library, scalars
 from affidavit.contracts.values.stored.instances import NAME_SECTIONS, VALUE_SECTIONS
 from affidavit.contracts.values.stored.reach import classes_named
 
@@ -96,6 +96,10 @@ class _Decoder:
                     return self.member(cls, name, self.value(value))
             case "$object" | "$namedtuple", {"class": str(cls), "fields": dict()}:
                 return self.instance(tag, cls, self.sections(body))
+            case library.TAG, {"class": str(label), "value": value, **rest}:
+                if label in library.BY_LABEL and rest.keys() <= {"details"}:
+                    conversion = library.BY_LABEL[label]
+                    return self.converted(conversion, self.value(value), rest.get("details"))
         raise Fault(f"{tag!r:.40} is not a known tag, or has the wrong content")
 
     def items(self, tree: list[Json]) -> list[Any]:
@@ -189,6 +193,9 @@ class _Decoder:
             raise Unfit(f"{class_name} is no longer the kind of class that it was")
         return instances.put_together(layout, sections)
 
+    def converted(self, conversion: library.Conversion, value: Any, details: Json) -> Any:
+        return conversion.rebuilt(value, details)
+
     def lookup(self, name: str) -> Any:
         found = classes_named(name, self.annotation)
         if len(found) == 1:
@@ -213,6 +220,10 @@ class _PlainDecoder(_Decoder):
             self.named_tuples += 1
             return tuple(sections["fields"].values())
         return sections["fields"] | sections.get("extra", {})
+
+    def converted(self, conversion: library.Conversion, value: Any, details: Json) -> Any:
+        self.dropped_a_class = True
+        return value
 
     def key(self, tree: Json, others: Container[Any]) -> Any:
         """A key's fields are stored sorted, so only its class knows a named tuple's order."""
@@ -267,4 +278,4 @@ def _holds_class(tree: Json) -> bool:
     tag = tag_of(tree)
     if tag in ("$tuple", "$frozenset"):
         return any(map(_holds_class, tree[tag]))
-    return tag in ("$object", "$namedtuple", "$enum")
+    return tag in ("$object", "$namedtuple", "$enum", library.TAG)

@@ -2,31 +2,43 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from enum import Enum
+from enum import Enum, auto
 from math import inf, isfinite
 from typing import Any
 
 from affidavit.contracts.limits import DEEPEST_NESTING, Limits, how_to_raise
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.hints import describe
+from affidavit.contracts.values.bulk import MAX_ITEMS
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret, Withheld
-from affidavit.contracts.values.stored import instances, scalars
-from affidavit.contracts.values.stored.reach import classes_named
+from affidavit.contracts.values.stored import instances, library, scalars, secret_fields
+from affidavit.contracts.values.stored.reach import classes_named, longer_name
 from affidavit.contracts.values.stored.scalars import is_unicode
 
 MAX_DEPTH = DEEPEST_NESTING
-
-MAX_ITEMS = 10_000_000
-"""Items in all of a value's containers. A shared part counts each time that it is reached."""
 
 _SCALAR_DEPTH = 3  # The most that the tagged form of a scalar takes.
 _BUILTINS = (dict, list, tuple, set, frozenset, *scalars.BY_TYPE)
 
 
+class Forms(Enum):
+    ALL = auto()
+    CLEAR = auto()
+    """With the values of pydantic's secret types. Such a tree is handed on, and never stored."""
+    BASIC = auto()
+    """Only those that format 1 has. Ids leave out a default or a map's item that has no such form,
+    and must be the same in every release."""
+
+
 def encode(
-    value: object, annotation: Any = Any, *, path: str = "$", limits: Limits | None = None
+    value: object,
+    annotation: Any = Any,
+    *,
+    path: str = "$",
+    limits: Limits | None = None,
+    forms: Forms = Forms.ALL,
 ) -> Json:
     """A fresh tree for `value`. `annotation` must reach the class of each typed part.
 
@@ -34,7 +46,7 @@ def encode(
     size is known only once the tree is written.
     """
     try:
-        return _Encoder(annotation, limits, MAX_ITEMS).value(value, 0)
+        return _Encoder(annotation, limits, MAX_ITEMS, forms).value(value, 0)
     except Fault as fault:
         code = "value.limit" if isinstance(fault, _PastLimit) else "value.unsupported"
         where, reason = fault.path(path), fault.reason
@@ -51,10 +63,12 @@ class _PastLimit(Fault):
 class _Encoder:
     """`depth` is always the number of JSON levels around the part in hand."""
 
-    __slots__ = ("annotation", "bytes_left", "levels", "limits", "room")
+    __slots__ = ("annotation", "bytes_left", "forms", "levels", "limits", "room", "secrets")
 
-    def __init__(self, annotation: Any, limits: Limits | None, room: int) -> None:
+    def __init__(self, annotation: Any, limits: Limits | None, room: int, forms: Forms) -> None:
         self.annotation = annotation
+        self.forms = forms
+        self.secrets = 0
         self.limits = limits
         self.room = room
         self.levels = limits.max_nesting if limits else MAX_DEPTH
@@ -106,7 +120,26 @@ class _Encoder:
             return self.member(value, depth)
         if layout := instances.layout_of(kind):
             return self.instance(value, layout, depth)
+        if self.forms is not Forms.BASIC and (conversion := library.conversion_of(kind)):
+            return self.converted(value, conversion, depth)
         raise _unsupported(kind)
+
+    def converted(self, instance: object, conversion: library.Conversion, depth: int) -> Json:
+        self.enter((instance,), depth + 2)
+        value, details = conversion.take_apart(instance)
+        if conversion.is_secret:
+            self.secrets += 1
+            value = value if self.forms is Forms.CLEAR else secret_fields.masked(value)
+        body = {"class": conversion.label, "value": self.value(value, depth + 2)}
+        return {library.TAG: body if details is None else body | {"details": details}}
+
+    def comparable(self, value: object, depth: int) -> Json:
+        """A key or a set's member."""
+        before = self.secrets
+        tree = self.value(value, depth)
+        if self.secrets > before:
+            raise Fault("it holds a secret, whose value isn't kept to tell it by. Use a list")
+        return tree
 
     def spend(self, size_bytes: int) -> None:
         self.bytes_left -= size_bytes
@@ -141,7 +174,7 @@ class _Encoder:
     def members(self, members: Iterable[Any], depth: int) -> list[Json]:
         self.enter(members, depth)
         try:
-            return sorted([self.value(member, depth) for member in members], key=canonical)
+            return sorted([self.comparable(member, depth) for member in members], key=canonical)
         except Fault as fault:
             fault.under(MEMBER)
             raise
@@ -186,9 +219,9 @@ class _Encoder:
         return tree
 
     def key(self, key: object, depth: int) -> str:
-        encoder = _KeyEncoder(self.annotation, self.limits, self.room)
+        encoder = _KeyEncoder(self.annotation, self.limits, self.room, self.forms)
         try:
-            tree = encoder.value(key, depth)
+            tree = encoder.comparable(key, depth)
         except Fault as fault:
             fault.under(KEY)
             raise
@@ -219,12 +252,14 @@ class _Encoder:
                 f"it is of type {name}, which the annotation {describe(self.annotation)} doesn't "
                 f"reach, so it could not be rebuilt. Annotate it with {name}, or use plain data"
             )
-        if found != [cls]:
-            raise Fault(
-                f"it is of type {name}, and the annotation {describe(self.annotation)} reaches "
-                "another class of that name. Rename one, or annotate it with this one alone"
-            )
-        return name
+        if found == [cls]:
+            return name
+        if self.forms is not Forms.BASIC and (longer := longer_name(cls, self.annotation)):
+            return longer
+        raise Fault(
+            f"it is of type {name}, and the annotation {describe(self.annotation)} reaches "
+            "another class of that name. Rename one, or annotate it with this one alone"
+        )
 
 
 class _KeyEncoder(_Encoder):

@@ -1,27 +1,42 @@
 """The classes that an annotation reaches. Stored names are looked up here, never imported."""
 
+import sys
 from collections.abc import Iterator
 from enum import Enum
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from affidavit.contracts.values.annotations import hints
 
-# Everything descends from the classes in these, so naming one says nothing of its subclasses.
-_TOO_GENERAL = frozenset({"builtins", "abc", "collections", "collections.abc", "typing"})
-
 
 def classes_named(name: str, annotation: Any, expected: type | None = None) -> list[type]:
     """The classes of that name. A miss looks again, since a subclass may have loaded since."""
-    try:
-        index = _index_of(annotation)
-    except TypeError:  # `Annotated` metadata need not be hashable.
-        index = _index_of.__wrapped__(annotation)
+    index = _indexed(annotation)
     found = index.get(name, [])
-    if len(found) != 1 or (expected is not None and found[0] is not expected):
+    if expected is None:
+        is_hit = len(found) == 1
+    else:
+        is_hit = found == [expected] or longer_name(expected, annotation) is not None
+    if not is_hit:
         index.update(_index(annotation))
         found = index.get(name, [])
     return found
+
+
+def longer_name(cls: type, annotation: Any) -> str | None:
+    """The shortest of its dotted names, such as `Order.Status`, that no other class here has."""
+    for name in _dotted_names(cls):
+        if _indexed(annotation).get(name) == [cls]:
+            return name
+    return None
+
+
+def _indexed(annotation: Any) -> dict[str, list[type]]:
+    try:
+        return _index_of(annotation)
+    except TypeError:  # `Annotated` metadata need not be hashable.
+        return _index(annotation)
 
 
 @lru_cache(maxsize=1024)
@@ -38,8 +53,23 @@ def _by_name(classes: Iterator[type]) -> dict[str, list[type]]:
     index: dict[str, list[type]] = {}
     for cls in classes:
         if issubclass(cls, Enum) or hints.has_fields(cls):
-            index.setdefault(hints.describe(cls), []).append(cls)
+            for name in (hints.describe(cls), *_dotted_names(cls)):
+                index.setdefault(name, []).append(cls)
     return index
+
+
+def _dotted_names(cls: type) -> Iterator[str]:
+    name = hints.describe(cls)
+    around = cls.__qualname__.partition("[")[0].split(".")[:-1]
+    for part in reversed([*_module_name(cls).split("."), *around]):
+        name = f"{part}.{name}"
+        yield name
+
+
+def _module_name(cls: type) -> str:
+    """A script has the name that it would be imported by, however it was started."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return PurePath(file).stem if file and cls.__module__ == "__main__" else cls.__module__
 
 
 def _walk(annotation: Any, *, subclasses: bool = False) -> Iterator[type]:
@@ -61,7 +91,7 @@ def _walk(annotation: Any, *, subclasses: bool = False) -> Iterator[type]:
             pending += [origin, *get_args(hint)]
         elif isinstance(hint, TypeVar):
             pending += [hint.__bound__, *hint.__constraints__]
-        elif isinstance(hint, type) and hint.__module__ not in _TOO_GENERAL:
+        elif isinstance(hint, type) and hints.names_subclasses(hint):
             yield hint
             pending += _mentioned_by(hint)
             pending += _subclasses(hint) if subclasses else ()

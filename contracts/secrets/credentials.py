@@ -1,0 +1,180 @@
+"""Secrets that are known by where they stand: in a URL, a header or a connection string.
+
+Each pattern starts at one literal, and a test reads a bounded stretch of text around the match.
+"""
+
+import re
+from base64 import b64decode
+
+from attrs import evolve
+
+from affidavit.contracts.secrets.examples import is_example
+from affidavit.contracts.secrets.shapes import Family, Shape
+
+_REACH = 128
+_NAME = re.compile(r"(?:[a-z]++\d{0,4}+[-_.])++[a-z]*+\d{0,4}")
+
+
+def _before(match: re.Match[str], pattern: re.Pattern[str]) -> bool:
+    return bool(pattern.search(match.string, max(0, match.start() - _REACH), match.start()))
+
+
+def _is_real(match: re.Match[str]) -> bool:
+    return not is_example(match["secret"])
+
+
+def _looks_random(text: str) -> bool:
+    """Unlike a word, a name or a number."""
+    start = text[:_REACH]
+    if len(text) < 16 or _NAME.fullmatch(start) or not re.search("[A-Za-z]", start):
+        return False
+    return bool(re.search("[0-9]", start)) or len(re.findall("[a-z][A-Z]", start)) >= 5
+
+
+# URLs
+
+_URL_USER = r""":\\*+/\\*+/[^\s/:"<>\\\[?#]{0,128}+:"""
+_URL_PASSWORD = r"""[^\s/"<>\\]"""
+_PORT_OR_TEMPLATE = r"\d{1,5}[?#,;')|]|\$?\{|\$[A-Z_]+@|\*+@|%s@"
+_IN_URL = Shape("url-password", f"{_URL_USER}(?!{_PORT_OR_TEMPLATE})(?P<secret>{_URL_PASSWORD}+)@")
+
+ANY_URL_PASSWORD = Family(
+    shapes=(_IN_URL,),
+    clues=(rb'/(?<=[:\\]/)\\*+/[^\s/:"<>\[?#]*+:[^\s/@"<>]*+@',),
+    unfinished=(("/", f"{_URL_USER}{_URL_PASSWORD}*+"),),
+)
+URL_PASSWORD = evolve(ANY_URL_PASSWORD, shapes=(evolve(_IN_URL, test=_is_real),))
+
+# Headers
+
+_CREDENTIAL = r"(?:[A-Za-z0-9._~+/=:-]|\\++/)"
+_HEADER_VALUE = r"""[\\"']{0,16}+ ?[:=,] ?b?[\\"']{0,16}+"""
+_AUTHORIZATION = f"(?:uthorization|UTHORIZATION){_HEADER_VALUE}"
+_KEY_HEADER = f"-(?i:(?<=api-)key|(?<=private-)token|(?<=auth-)token){_HEADER_VALUE}"
+_BASIC = "asic (?![A-Za-z][a-z]{0,24}+(?![A-Za-z0-9+/=]))"  # No plain word is a login.
+_SCHEME = "(?i:bearer|basic|token|bot|api-?key|key|ssws|oauth) "
+
+
+def _is_header(match: re.Match[str]) -> bool:
+    secret = match["secret"]
+    if _login(secret):
+        return _is_login(match)
+    is_token = _looks_random(secret) or (match["scheme"] and re.search("[0-9=]", secret))
+    return bool(is_token) and _is_real(match)
+
+
+def _is_login(match: re.Match[str]) -> bool:
+    login = _login(match["secret"])
+    return bool(login) and not is_example(login.partition(":")[2])
+
+
+def _login(encoded: str) -> str:
+    """The `user:password` that it spells in base64, if any."""
+    try:
+        text = b64decode(encoded.replace("\\", "") + "==").decode()
+    except ValueError:
+        return ""
+    return text if text.isprintable() and ":" in text else ""
+
+
+HEADERS = Family(
+    shapes=(
+        *(
+            Shape(
+                "authorization",
+                f"{name}(?P<scheme>{_SCHEME})?(?P<secret>{_CREDENTIAL}{{8,}}+)",
+                _is_header,
+            )
+            for name in (_AUTHORIZATION, _KEY_HEADER)
+        ),
+        # In a dict of headers, the value is a text of its own.
+        Shape(
+            "authorization",
+            f"Bearer (?P<secret>{_CREDENTIAL}{{16,}}+)",
+            lambda match: _looks_random(match["secret"]) and _is_real(match),
+        ),
+        Shape(
+            "authorization", rf"B{_BASIC}(?P<secret>(?:[A-Za-z0-9+/]|\\++/){{8,}}+=*)", _is_login
+        ),
+    ),
+    clues=(
+        rb"""z(?<=uthoriz)ation[\\"' ]{0,200}+[:=,]""",
+        rb"Z(?<=UTHORIZ)ATION",
+        rb"""-(?i:(?<=api-)key|(?<=[eh]-)token)[\\"' ]{0,200}+[:=,]""",
+        rb"Bearer [\w.~+/=:\\-]{16}",
+        f"B{_BASIC}".encode(),
+    ),
+    unfinished=(
+        *(
+            (literal, rf"{name}(?:{_SCHEME})?{_CREDENTIAL}{{0,256}}+\\*+")
+            for literal, name in (
+                ("uthorization", _AUTHORIZATION),
+                ("UTHORIZATION", _AUTHORIZATION),
+                ("-", _KEY_HEADER),
+            )
+        ),
+        *((scheme, rf"{scheme}{_CREDENTIAL}{{0,256}}+\\*+") for scheme in ("Bearer ", "Basic ")),
+    ),
+)
+
+# Query strings and connection strings
+
+_NAME_END = "=(?i:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=)|(?<=passwd=)|(?<=pwd=))"
+_QUERY = r"(?:[?&]|&amp;|\\u0026)"
+_SURE_NAME = re.compile(
+    rf"{_QUERY}[\w-]{{0,24}}?(?:(?:api|access|secret|subscription)[-_]?key"
+    r"|(?:api|access|auth|refresh|private|security)[-_]?token|secret|password|passwd)\Z",
+    re.IGNORECASE,
+)
+_VAGUE_NAME = re.compile(rf"{_QUERY}(?:key|token)\Z", re.IGNORECASE)
+
+_QUOTE = r"""(?:\\{0,16}+["'](?![\s+,;)]))?"""
+_QUOTED = r"""(?<=["'])[^"'\\\n]{1,256}+(?=\\*+["'])|\{[^}\n]{1,256}+\}"""
+_LIBPQ_KEY = "(?:host|hostaddr|port|dbname|user|sslmode)"
+_LIBPQ_BEFORE = re.compile(rf"{_LIBPQ_KEY}=[^\s,]++ ++(?:\w++=[^\s,]++ ++)*password\Z")
+_LIBPQ_AFTER = re.compile(rf"""(?<!,)[\\']{{0,4}} {_LIBPQ_KEY}=""")
+_ODBC_BEFORE = re.compile(r"=[^=;\n]*+; ?[A-Za-z]++\Z")
+_ODBC_AFTER = re.compile(r"""(?i)[\\"']{0,4}; ?(?:server|host|data source|database|user id|uid)=""")
+
+
+def _is_in_query(match: re.Match[str]) -> bool:
+    """`key` and `token` also name files and pages."""
+    secret = match["secret"]
+    if _before(match, _VAGUE_NAME):
+        return _looks_random(secret) and not re.search(r"/|%2[Ff]|\.[a-z]{2,4}\Z", secret)
+    return _before(match, _SURE_NAME) and _is_real(match)
+
+
+def _in_connection(pattern: str, before: re.Pattern[str], after: re.Pattern[str]) -> Shape:
+    """Beside another setting, and so not a keyword argument in source code."""
+
+    def test(match: re.Match[str]) -> bool:
+        is_inside = _before(match, before) or after.match(match.string, match.end())
+        return bool(is_inside) and _is_real(match)
+
+    return Shape("connection-string", pattern, test)
+
+
+SETTINGS = Family(
+    shapes=(
+        Shape("query-key", rf"""{_NAME_END}(?P<secret>[^\s&#"'<>\\`)]{{6,}}+)""", _is_in_query),
+        _in_connection(
+            rf"""=(?<=password=){_QUOTE}(?P<secret>{_QUOTED}|[^\s"'\\]++)""",
+            _LIBPQ_BEFORE,
+            _LIBPQ_AFTER,
+        ),
+        _in_connection(
+            "=(?i:(?<=password=)|(?<=pwd=)|(?<=accountkey=)|(?<=accesskey=))"
+            rf"""{_QUOTE}(?P<secret>{_QUOTED}|[^\s;"'\\]++)""",
+            _ODBC_BEFORE,
+            _ODBC_AFTER,
+        ),
+    ),
+    clues=(_NAME_END.encode(),),
+    unfinished=(
+        (
+            "=",
+            rf"""{_NAME_END}(?:\\{{0,16}}+["'{{][^"'}}\n]{{0,256}}+)?\S{{0,256}}+[^\n]{{0,16}}+""",
+        ),
+    ),
+)
