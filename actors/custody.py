@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from affidavit.actors.aside import are_large, aside
+from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record
@@ -15,7 +17,7 @@ from affidavit.contracts.values.placeholders import withheld_bytes
 
 _ENTRY_OVERHEAD_BYTES = 300
 _ERASED = withheld_bytes("erased")
-_UNACKNOWLEDGED_BYTES = 128 * 1024
+_LARGE_OFFER_BYTES = 128 * 1024
 
 
 class RecentPayloads:
@@ -42,29 +44,29 @@ class RecentPayloads:
 
 
 class Custody:
-    def __init__(self, store: Inbox[sm.ToStore], cache_bytes: int = 8 * 2**20) -> None:
-        self._store = store
+    def __init__(self, planner: Inbox[m.ToPlanner], cache_bytes: int = 8 * 2**20) -> None:
+        self._planner = planner
         self._recent = RecentPayloads(cache_bytes)
 
-    async def keep(self, tenant: str, *payloads: Payload) -> None:
-        """Hand payloads over, ahead of the event that will refer to them.
+    async def offer(self, key: RunKey, *payloads: Payload) -> None:
+        """Call it just before the planner is told of what names them.
 
-        Large ones are waited for, which bounds the bytes that are not yet on disk.
+        Large ones wait until all before them is written, which bounds the bytes under way.
         """
-        size = 0
+        if sum(len(payload.data) for payload in payloads) > _LARGE_OFFER_BYTES:
+            written: Reply[None] = Reply()
+            ack = sm.Ack(sm.Durability.WRITTEN, written, None)
+            await self._planner.send(m.AskStore(key, ack))
+            await written.wait()
         for payload in payloads:
-            self._recent.add(tenant, payload.ref, payload.data)
-            size += len(payload.data)
-        reply: Reply[None] | None = Reply() if size > _UNACKNOWLEDGED_BYTES else None
-        await self._store.send(sm.Keep(tenant, payloads, reply))
-        if reply is not None:
-            await reply.wait()
+            self._recent.add(key[0], payload.ref, payload.data)
+        await self._planner.send(m.Offer(key, payloads))
 
     async def fetch(
-        self, tenant: str, refs: Iterable[Ref | None], *, secured: bool = False
+        self, key: RunKey, refs: Iterable[Ref | None], *, secured: bool = False
     ) -> Mapping[Ref, bytes]:
         """Refuses if any is missing or corrupt."""
-        found, wanted = {}, []
+        tenant, found, wanted = key[0], {}, []
         for ref in filter(None, refs):
             data = self._recent.get(tenant, ref)
             if data is None:
@@ -73,7 +75,8 @@ class Custody:
                 found[ref] = data
         if wanted or secured:
             reply: Reply[Mapping[Ref, bytes]] = Reply()
-            await self._store.send(sm.Fetch(tenant, frozenset(wanted), reply, secured=secured))
+            fetch = sm.Fetch(tenant, frozenset(wanted), reply, secured=secured)
+            await self._planner.send(m.AskStore(key, fetch))
             for ref, data in (await self._fetched(reply)).items():
                 found[ref] = data
                 self._recent.add(tenant, ref, data)
@@ -83,18 +86,18 @@ class Custody:
         return await reply.wait()
 
     async def values(
-        self, tenant: str, refs: Collection[tuple[str, Ref]], types: Mapping[str, Any]
+        self, key: RunKey, refs: Collection[tuple[str, Ref]], types: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Fresh copies of outputs and inputs, by name."""
-        payloads = await self.fetch(tenant, [ref for _, ref in refs])
+        payloads = await self.fetch(key, [ref for _, ref in refs])
         return await aside(
             are_large(payloads.values()),
             lambda: {name: read(payloads[ref], types[name]) for name, ref in refs},
         )
 
-    async def record(self, tenant: str, run_id: str) -> Record | None:
+    async def record(self, key: RunKey, run_id: str) -> Record | None:
         """Another run of the tenant's, as it is stored."""
         reply: Reply[tuple[sm.Stored, ...]] = Reply()
-        await self._store.send(sm.Read(tenant, (run_id,), reply))
+        await self._planner.send(m.AskStore(key, sm.Read(key[0], (run_id,), reply)))
         entries = (await reply.wait())[0].entries
-        return fold_run(tenant, run_id, read_events(entries)).freeze() if entries else None
+        return fold_run(key[0], run_id, read_events(entries)).freeze() if entries else None

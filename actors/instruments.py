@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 
 log = logging.getLogger("affidavit")
@@ -19,10 +20,10 @@ class Instrument(Protocol):
     def happened(self, tenant: str, run_id: str, event: e.Event, at_us: int) -> None:
         """An event is on its way to the store. It holds no user's value."""
 
-    def entered(self, run_id: str, subject: str) -> None:
+    def entered(self, run: RunKey, subject: str) -> None:
         """Called in the context of a step's or tool's code, with its path or call id."""
 
-    def content(self, run_id: str, call_id: str, part: str, data: bytes) -> None:
+    def content(self, run: RunKey, call_id: str, part: str, data: bytes) -> None:
         """A call's `arguments` or `result` as redacted JSON, unless its step is hidden."""
 
 

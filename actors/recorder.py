@@ -1,10 +1,14 @@
 """The recorder: numbers each run's events, links their causes, chains them, and finalizes."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from attrs import define, evolve, field
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
-from affidavit.contracts.names import ROOT
+from affidavit.contracts.names import ROOT, RunKey
+from affidavit.contracts.payloads import Payload, Ref, refs_in
 from affidavit.contracts.record.causality import Causality
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.entries import next_entry
@@ -14,12 +18,13 @@ from affidavit.contracts.record.entries import next_entry
 class _Chain:
     head: Entry | None = None
     causality: Causality = field(factory=Causality)
+    offered: dict[Ref, Payload] = field(factory=dict)
 
 
 class Recorder:
     def __init__(self, inboxes: m.Inboxes) -> None:
         self._inboxes = inboxes
-        self._chains: dict[str, _Chain] = {}
+        self._chains: defaultdict[RunKey, _Chain] = defaultdict(_Chain)
 
     async def serve(self) -> None:
         async for batches in self._inboxes.recorder:
@@ -27,42 +32,53 @@ class Recorder:
                 await self._record(batch)
 
     async def _record(self, batch: m.Batch) -> None:
-        entries, acks, loads, finalized = [], [], [], []
+        entries, acks, finalized = [], [], []
+        payloads: list[tuple[str, Payload]] = []
+        reads: list[sm.Load | sm.Fetch | sm.Read] = []
         for item in batch.items:
             match item:
                 case m.Happened():
                     entries.append(self._append(item))
+                    payloads += self._named_by(entries[-1])
+                case m.Offer():
+                    self._chains[item.key].offered.update({p.ref: p for p in item.payloads})
                 case sm.Ack():
                     acks.append(item)
                 case m.Continue():
-                    chain = self._chains[item.head.run_id] = _Chain(item.head)
+                    chain = self._chains[item.head.tenant, item.head.run_id] = _Chain(item.head)
                     for event, _ in item.events:
                         chain.causality.note(event)
                 case m.Forget():
-                    self._chains.pop(item.run_id, None)
-                case sm.Load():
-                    loads.append(item)
+                    self._chains.pop(item.key, None)
+                case sm.Load() | sm.Fetch() | sm.Read():
+                    reads.append(item)
                 case m.Arbitrate():
                     finalized.append(self._finalize(item))
         if entries or acks:
-            await self._inboxes.store.send(sm.Commit(tuple(entries), tuple(acks)))
+            await self._inboxes.store.send(sm.Commit(tuple(entries), tuple(acks), tuple(payloads)))
         # Passing these on from here means that they see every event that came before them.
-        for load in loads:
-            await self._inboxes.store.send(load)
+        for read in reads:
+            await self._inboxes.store.send(read)
         for message in finalized:
             await self._inboxes.verifier.send(message)
 
     def _append(self, happened: m.Happened) -> Entry:
-        chain = self._chains.get(happened.run_id)
-        if chain is None:
-            chain = self._chains[happened.run_id] = _Chain()
+        chain = self._chains[happened.tenant, happened.run_id]
         causes = chain.causality.note(happened.event)
         chain.head = next_entry(
             chain.head, happened.tenant, happened.run_id, happened.event, happened.at_us, causes
         )
         return chain.head
 
+    def _named_by(self, entry: Entry) -> Iterator[tuple[str, Payload]]:
+        """So the store never holds a payload that an erasure could take for a leftover."""
+        offered = self._chains[entry.tenant, entry.run_id].offered
+        for ref in refs_in(entry.body) if offered else ():
+            if payload := offered.pop(ref, None):
+                yield entry.tenant, payload
+
     def _finalize(self, message: m.Arbitrate) -> m.Arbitrate:
         if message.flow != ROOT:
             return message
-        return evolve(message, problems=self._chains[message.record.run_id].causality.problems())
+        chain = self._chains[message.record.key]
+        return evolve(message, problems=chain.causality.problems())

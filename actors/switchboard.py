@@ -123,7 +123,8 @@ class System:
     async def _through_owner(self, request: m.HostRequest, stored: sm.Stored) -> Record | None:
         tenant, run_id, store = request.tenant, request.run_id, self.inboxes.store
         if isinstance(request, m.Respond | m.Cancel):
-            done = await self._relay(sm.Errand(tenant, run_id, request.order))
+            payloads = request.payloads if isinstance(request, m.Respond) else ()
+            done = await self._relay(sm.Errand(tenant, run_id, request.order, payloads))
             return _record(await self._stored(request)) if done else None
         if isinstance(request, m.Start | m.Resume):
             check_same_run(_record(stored).started, request, None)

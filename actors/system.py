@@ -104,9 +104,9 @@ class _Actors:
         owners, self._owners = self._owners, None
         if owners is not None:
             executing = self._executors.writes_still_executing()
-            owners.close([token.run_id for token, _ in executing])
+            owners.close([token.key for token, _ in executing])
             for token, outcome in executing:
-                outcome.add_done_callback(lambda _, run=token.run_id: owners.release(run))  # type: ignore[misc]
+                outcome.add_done_callback(lambda _, run=token.key: owners.release(run))  # type: ignore[misc]
 
     async def _watched(self, loop: Callable[[], Awaitable[None]]) -> None:
         try:

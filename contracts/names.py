@@ -6,9 +6,13 @@ its flow's, and each map item, child flow and call adds a segment under the path
 
 import re
 from collections.abc import Iterator
+from typing import TypeAlias
 
 from affidavit.contracts.payloads import REF_PATTERN
 from affidavit.contracts.refusals import Refusal
+
+RunKey: TypeAlias = tuple[str, str]
+"""A tenant and a run id. Each tenant has ids of its own."""
 
 MAX_NAME_LENGTH = 256
 ROOT = ""

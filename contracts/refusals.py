@@ -55,7 +55,7 @@ _CLASSES = {
     """,
     (Gate.PERSISTENCE, Category.ENVIRONMENTAL): """
         file.exists file.io extra.missing
-        store.locked store.full store.io erasure.io backup.io sql.io sql.limit
+        store.locked store.restored store.full store.io erasure.io backup.io sql.io sql.limit
         payload.unavailable archive.io
     """,
 }

@@ -88,6 +88,8 @@ class Cut(StrEnum):
     """The step's own code stopped waiting for it."""
     UNREPORTED = "unreported"
     """It was observed, and its result was not."""
+    RESTORED = "restored"
+    """The run may have made it after the backup that this store was opened from."""
 
 
 class TurnKind(StrEnum):

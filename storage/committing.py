@@ -103,7 +103,11 @@ class Committer:
         self.save_head(journal=False)
 
     def save_head(self, *, journal: bool) -> None:
-        head = Head(self._store_id, self.tip.commit, self.tip.hash, self.tip.payloads, journal)
+        backup = (self.head.backup, self.head.confirmed_by) if self.head else ()
+        tip = self.tip
+        self.put_head(Head(self._store_id, tip.commit, tip.hash, tip.payloads, journal, *backup))
+
+    def put_head(self, head: Head) -> None:
         self._disk.replace(self._folder.head, head.encode())
         self.head = head
 

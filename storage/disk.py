@@ -1,14 +1,16 @@
 """Every primitive by which a store touches its folder. A simulator overrides them."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import TypeAlias
 
 import duckdb
 
-from affidavit.storage import locks, rollback
+from affidavit.storage import locks, platform, rollback
 from affidavit.storage.owners import Owners
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
@@ -31,8 +33,7 @@ DUCKDB_SETTINGS: dict[str, str] = {
 
 _ZEROS = bytes(1 << 20)
 _ROW_GROUP_ROWS = 122_880
-_connected: dict[Connection, tuple[Path, int]] = {}
-"""Each database's file stays open with its connection, since closing it drops DuckDB's lock."""
+_connected: dict[Connection, tuple[Path, locks.LockFile]] = {}
 
 
 class Disk:
@@ -63,11 +64,7 @@ class Disk:
             self.sync_folder(folder.parent)
 
     def sync_folder(self, path: Path) -> None:
-        file = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(file)
-        finally:
-            os.close(file)
+        platform.sync_folder(path)
 
     def create(self, path: Path) -> int:
         """An empty file, open for writing. Its name is durable once its folder is synced."""
@@ -84,7 +81,7 @@ class Disk:
             done += os.pwrite(file, memoryview(data)[done:], offset + done)
 
     def fdatasync(self, file: int) -> None:
-        getattr(os, "fdatasync", os.fsync)(file)  # macOS has only fsync
+        platform.sync(file, metadata=False)
 
     def close(self, file: int) -> None:
         os.close(file)
@@ -119,25 +116,26 @@ class Disk:
         """`None` where no other runtime can share the store."""
         return Owners(folder) if self.blocking else None
 
-    def connect(self, path: Path) -> Connection:
-        if self.exists(rollback.path_for(path)):
+    def connect(self, path: Path, *, read_only: bool = False) -> Connection:
+        if self.exists(rollback.path_for(path)) and not read_only:
             self._roll_back(path)
-        connection = duckdb.connect(path, config={**DUCKDB_SETTINGS})
-        # Closing must leave a store that was refused, or has stopped, as it is.
-        connection.execute("PRAGMA disable_checkpoint_on_shutdown; SET enable_progress_bar = false")
-        _connected[connection] = path, os.open(path, os.O_RDONLY)
+        connection = duckdb.connect(path, read_only, {**DUCKDB_SETTINGS})
+        try:
+            # Closing must leave a store that was refused, or has stopped, as it is.
+            connection.execute("PRAGMA disable_checkpoint_on_shutdown")
+            hide_progress(connection)
+            _connected[connection] = path, _locked(path, read_only=read_only)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
     def _roll_back(self, database: Path) -> None:
         saved = rollback.path_for(database)
-        file = os.open(database, os.O_RDWR)
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # As a DuckDB client would.
-            for block, offset in rollback.blocks_to_restore(self.read(saved), file):
-                self.pwrite(file, block, offset)
-            self.fdatasync(file)
-        finally:
-            os.close(file)
+        with closing(_locked(database, read_only=False)) as file:
+            for block, offset in rollback.blocks_to_restore(self.read(saved), file.descriptor):
+                self.pwrite(file.descriptor, block, offset)
+            self.fdatasync(file.descriptor)
         self.remove(saved)
 
     def read_last_rows(self, connection: Connection, table: str) -> None:
@@ -153,7 +151,7 @@ class Disk:
     def checkpoint(self, connection: Connection) -> None:
         database, file = _connected[connection]
         saved = rollback.path_for(database)
-        self.replace(saved, rollback.copy(connection, file))
+        self.replace(saved, rollback.copy(connection, file.descriptor))
         connection.execute("CHECKPOINT")
         self.remove(saved)
 
@@ -161,4 +159,20 @@ class Disk:
         try:
             connection.close()
         finally:
-            os.close(_connected.pop(connection)[1])
+            _connected.pop(connection)[1].close()
+
+
+def hide_progress(connection: Connection) -> None:
+    """In Jupyter without ipywidgets there is no progress bar, and even turning it off fails."""
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+        connection.execute("SET enable_progress_bar = false")
+
+
+def _locked(database: Path, *, read_only: bool) -> locks.LockFile:
+    """Locks it against DuckDB's other clients, in place of DuckDB's own POSIX lock."""
+    file = locks.LockFile(database, os.O_RDONLY if read_only else os.O_RDWR)
+    fcntl.lockf(file.descriptor, fcntl.LOCK_UN)
+    if not file.try_lock(0, 0, fcntl.F_RDLCK if read_only else fcntl.F_WRLCK):
+        file.close()
+        raise BlockingIOError(errno.EAGAIN, "it is locked")
+    return file

@@ -26,9 +26,16 @@ class Head:
     """The position of the last row of `payloads`."""
     journal: bool = field(validator=validators.instance_of(bool))
     """Whether a journal may hold later commits."""
+    backup: int | None = field(default=None, validator=validators.optional(_is_count))
+    """In a backup, the position of the last event that it was made with."""
+    confirmed_by: str | None = field(
+        default=None, validator=validators.optional(validators.instance_of(str))
+    )
+    """Who said that its runs did nothing after that."""
 
     def encode(self) -> bytes:
-        return json.dumps(asdict(self)).encode() + b"\n"
+        fields = asdict(self, filter=lambda _, value: value is not None)
+        return json.dumps(fields).encode() + b"\n"
 
     @classmethod
     def decode(cls, data: bytes) -> Self | None:

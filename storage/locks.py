@@ -1,9 +1,11 @@
-"""The lock on a store's folder, which the operating system drops when its process dies."""
+"""Locks on a store's folder and files, which the operating system drops when their process dies."""
 
 import fcntl
 import os
 from collections.abc import Callable
 from pathlib import Path
+
+from affidavit.storage import platform
 
 _unshared: set[int] = set()
 
@@ -48,3 +50,42 @@ def lock_folder(folder: Path) -> Callable[[], None] | None:
             os.close(file)
 
     return unlock
+
+
+class LockFile:
+    """A file with locks on its bytes. A length of 0 reaches to any end.
+
+    They belong to this opening of it. A POSIX lock would be lost as soon as any code in the process
+    closed that file, such as a tool that searches the project's folder.
+    """
+
+    def __init__(self, path: Path, flags: int) -> None:
+        self.descriptor = os.open(path, flags, 0o600)
+        self._forget = keep_from_forks(self.descriptor)
+
+    def try_lock(self, start: int, length: int, kind: int = fcntl.F_WRLCK) -> bool:
+        try:
+            platform.lock_bytes(self.descriptor, platform.TRY_LOCK, kind, start, length)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def share(self, start: int, length: int) -> None:
+        platform.lock_bytes(self.descriptor, platform.WAIT_FOR_LOCK, fcntl.F_RDLCK, start, length)
+
+    def unlock(self, start: int, length: int) -> None:
+        self.try_lock(start, length, fcntl.F_UNLCK)
+
+    def is_locked(self, start: int, length: int) -> bool:
+        """By another opening."""
+        found = platform.lock_bytes(
+            self.descriptor, platform.FIND_LOCK, fcntl.F_WRLCK, start, length
+        )
+        return found != fcntl.F_UNLCK
+
+    def close(self) -> None:
+        self._forget()
+        try:
+            self.unlock(0, 0)  # A child that is being started has the descriptor for a moment.
+        finally:
+            os.close(self.descriptor)

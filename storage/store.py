@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn, Self
 
@@ -137,11 +137,11 @@ class Store:
     def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
         with self._looking_up():
             folded = event_rows.entries(self._connection, tenant, run_id, after_seq)
-        return folded + [entry for entry in self._latest(tenant, run_id) if entry.seq > after_seq]
-
-    def _latest(self, tenant: str, run_id: str) -> list[Entry]:
-        entries = self._committer.unfolded.entries(run_id)
-        return [entry for entry in entries if entry.tenant == tenant]
+        return folded + [
+            entry
+            for entry in self._committer.unfolded.entries(tenant, run_id)
+            if entry.seq > after_seq
+        ]
 
     @cached_property
     def has_gap(self) -> bool:
@@ -153,19 +153,15 @@ class Store:
         with self._reading():
             return event_rows.tenants(self._connection)
 
-    def tenant_of(self, run_id: str) -> str | None:
-        with self._looking_up():
-            latest = self._committer.unfolded.entries(run_id)
-            return event_rows.tenant_of(self._connection, run_id) or (
-                latest[0].tenant if latest else None
-            )
-
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
         """In the order asked for. An unknown run has an empty list."""
         with self._looking_up():
             start = min((self._listed.get((tenant, run), 0) for run in run_ids), default=0)
             folded = event_rows.entries_of(self._connection, tenant, run_ids, start)
-        return {run_id: found + self._latest(tenant, run_id) for run_id, found in folded.items()}
+        return {
+            run_id: found + self._committer.unfolded.entries(tenant, run_id)
+            for run_id, found in folded.items()
+        }
 
     def citing_runs(self, tenant: str, artifact_ids: str | Collection[str]) -> list[str]:
         """The runs that cite any of these, oldest citation first and without replays."""
@@ -230,10 +226,10 @@ class Store:
                 self._external.drain(tenant)
         return True
 
-    def dropped_by(self, run_id: str) -> str | None:
-        """The tenant that had such a run, and dropped it for an archive."""
+    def has_dropped(self, tenant: str, run_id: str) -> bool:
+        """Whether it had such a run, and dropped it for an archive."""
         with self._looking_up():
-            return dropped.tenant_of(self._connection, run_id) if self._found.dropped else None
+            return bool(self._found.dropped) and dropped.has(self._connection, tenant, run_id)
 
     def holdings(self, tenant: str, after: int) -> Holdings:
         with self._reading():
@@ -249,17 +245,8 @@ class Store:
                 self._connection, self._external, tenant, earlier, claimed, scratch
             )
 
-    def erase(
-        self,
-        erasure: Erasure,
-        *,
-        running: Collection[str] = (),
-        rescue: Collection[Ref] = (),
-    ) -> tuple[ErasureReport, dict[Ref, bytes]]:
-        """Also returns the bytes of those in `rescue` that it removed.
-
-        Until the new database is whole, a failure changes nothing and leaves the store running.
-        """
+    def erase(self, erasure: Erasure, *, running: Collection[str] = ()) -> ErasureReport:
+        """Until the new database is whole, a failure changes nothing and stops nothing."""
         self._check_fit()
         self.fold()
         folder, connection, external = self._folder, self._connection, self._external
@@ -271,13 +258,11 @@ class Store:
             erasing.check_reach(connection, external, tenant)
             if not (report.runs or erasing.doomed_rows(connection)):
                 erasing.sweep(connection, external, tenant)
-                return report, {}
-            doomed = erasing.doomed_among(connection, rescue)
-            rescued = self._custody.read(tenant, doomed, missing_ok=True, mark_erased=False)
+                return report
             erasing.begin(folder, external, tenant)
             erasing.draft(folder, connection, self._committer.tip, erasure, report)
         self._change(self._take_draft)
-        return report, rescued
+        return report
 
     def _take_draft(self) -> None:
         """Opening again does the rest, just as it would after a crash."""
@@ -291,10 +276,27 @@ class Store:
         self._check_fit()
         self.fold()
         tip, store_id = self._committer.tip, self._found.store_id
-        head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
+        head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False, backup=tip.events)
         with _beside("backup.io", f"No backup was made in {target}"):
             back_up(self._folder, self._connection, self._external, head, target)
         return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
+
+    def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
+        """Until a restore is confirmed, how many events the backup had of each of these runs."""
+        head = self._committer.head
+        if head is None or not head.backup or head.confirmed_by:
+            return {}
+        with self._looking_up():
+            return event_rows.counts_up_to(self._connection, tenant, run_ids, head.backup)
+
+    def confirm_restore(self, by: str) -> bool:
+        """Says whether there was one to confirm."""
+        self._check_fit()
+        head = self._committer.head
+        if head is None or head.backup is None or head.confirmed_by:
+            return False
+        self._change(partial(self._committer.put_head, evolve(head, confirmed_by=by)))
+        return True
 
     def extract(self, tenant: str, scratch: Path) -> Path:
         """Copies the tenant's events into the folder `scratch`, for `querying.run_query`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.journal.frames import Commit
@@ -14,13 +15,12 @@ class Unfolded:
     def __init__(self, commits: Iterable[Commit]) -> None:
         self.commits = list(commits)
         self._indexed = 0
-        self._runs: dict[str, list[Entry]] = {}
+        self._runs: dict[RunKey, list[Entry]] = {}
         self._blobs: dict[tuple[str, Ref], Blob] = {}
 
-    def entries(self, run_id: str) -> list[Entry]:
-        """Of any tenant."""
+    def entries(self, tenant: str, run_id: str) -> list[Entry]:
         self._index()
-        return self._runs.get(run_id, [])
+        return self._runs.get((tenant, run_id), [])
 
     def blobs(self, tenant: str, refs: Collection[Ref]) -> list[Blob]:
         self._index()
@@ -35,7 +35,7 @@ class Unfolded:
     def _index(self) -> None:
         for commit in self.commits[self._indexed :]:
             for entry in commit.entries:
-                self._runs.setdefault(entry.run_id, []).append(entry)
+                self._runs.setdefault((entry.tenant, entry.run_id), []).append(entry)
             for blob in commit.blobs:
                 self._blobs.setdefault((blob.tenant, blob.ref), blob)
         self._indexed = len(self.commits)

@@ -43,7 +43,7 @@ class Executors:
         async with loop.open_tasks() as tasks:
             services = Services(
                 self._inboxes.planner,
-                Custody(self._inboxes.store),
+                Custody(self._inboxes.planner),
                 Containment(self._settings.max_threads),
                 self._settings,
                 tasks,
@@ -57,7 +57,11 @@ class Executors:
                         if isinstance(message, m.RunStep):
                             step_pass = self._passes[message.token] = StepPass(message, services)
                             message.context.run(tasks.start_soon, self._pass, step_pass)
-                        elif message.token in self._passes:
+                        elif message.token not in self._passes:
+                            continue
+                        elif isinstance(message, m.Extend):
+                            self._passes[message.token].extend(message.seconds)
+                        else:
                             self._passes[message.token].unwind(message.grace_seconds)
             finally:
                 # Before the tasks are waited for, since some shield themselves until then.
@@ -95,15 +99,15 @@ class Executors:
     async def _run(self, site: Site) -> Outcome:
         step_pass = site.step_pass
         order, services, leash = step_pass.order, step_pass.services, step_pass.leash
-        program, function, tenant = order.program, order.function, order.token.tenant
+        program, function, key = order.program, order.function, order.token.key
         services.settings.vault.learn(order.secrets)
         if order.spec.timeout_seconds is not None and not step_pass.replaying:
             leash.deadline = min(leash.deadline, anyio.current_time() + order.spec.timeout_seconds)
         try:
-            arguments = await services.custody.values(tenant, order.values, program.types)
+            arguments = await services.custody.values(key, order.values, program.types)
             for name, states in order.calls:
                 tools = program.tools.get(name, {})
-                arguments[name] = await seen_calls(services.custody, tenant, states, tools)
+                arguments[name] = await seen_calls(services.custody, key, states, tools)
         except Refusal as unreadable:
             step_pass.end_with(await obstruction(step_pass, unreadable))
             return Cancelled(started=False)
@@ -113,7 +117,7 @@ class Executors:
             {p.name: Context(site) for p in function.parameters if p.role is Role.CONTEXT}
         )
         current_site.set(site)
-        services.settings.instruments.tell("entered", order.token.run_id, order.token.step)
+        services.settings.instruments.tell("entered", order.token.key, order.token.step)
         is_async = function.is_async
         work = site.visit.owning(partial(function.call, **arguments), is_async=is_async)
         return await services.containment.run(work, leash, is_async=is_async, depth=step_pass.depth)

@@ -11,6 +11,7 @@ from affidavit.actors.usercode.containment import Error, Value
 from affidavit.actors.usercode.errors import rebuild_error
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.matching.history import History
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.reading.arguments import read_result
@@ -26,9 +27,9 @@ _MOST_IN_A_BATCH = 2048
 class RecordedPayloads:
     """Fetches outcomes ahead, since one look-up in the store costs as much as a thousand."""
 
-    def __init__(self, custody: Custody, tenant: str, history: History) -> None:
+    def __init__(self, custody: Custody, key: RunKey, history: History) -> None:
         self._custody = custody
-        self._tenant = tenant
+        self._key = key
         states = (*(loan.state for loan in history.inherited), *history.calls)
         ordered = sorted(states, key=lambda state: state.closed)
         self._ahead = deque({ref: None for s in ordered for ref in (s.result, s.error) if ref})
@@ -42,10 +43,10 @@ class RecordedPayloads:
             self._fetched.update(batch)
             # One that is lost matters only to the call that needs it.
             with suppress(Refusal):
-                size = sum(map(len, (await self._custody.fetch(self._tenant, batch)).values()))
+                size = sum(map(len, (await self._custody.fetch(self._key, batch)).values()))
                 fitting = _BATCH_BYTES * len(batch) // max(size, 1)
                 self._batch = max(1, min(fitting, 4 * len(batch), _MOST_IN_A_BATCH))
-        return await self._custody.fetch(self._tenant, refs)
+        return await self._custody.fetch(self._key, refs)
 
 
 async def read_outcome(

@@ -14,6 +14,7 @@ _WOKEN_BY_TASKS = (
     *("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "anyio.streams.memory"),
     *("anyio._core._synchronization", "trio._sync", "trio._channel"),
 )
+_TIMERS = "affidavit.actors.executors.driver"
 _JOINING = {
     ("asyncio.tasks", "wait_for"),
     ("asyncio.tasks", "_cancel_and_wait"),
@@ -36,7 +37,7 @@ def _only_waits(frame: FrameType) -> bool:
     module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
     if (module, name) == ("asyncio.tasks", "_wait"):
         return frame.f_locals.get("timeout") is None
-    return module in _WOKEN_BY_TASKS or (module, name) in _JOINING
+    return module in (*_WOKEN_BY_TASKS, _TIMERS) or (module, name) in _JOINING
 
 
 def _trio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:

@@ -78,7 +78,7 @@ class _Child(OpenCall):
         for outer in pending.lineage() if self._writes else ():
             outer.writes_inside.add(path)
         reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()
-        await step_pass.services.custody.keep(token.tenant, *self.payloads)
+        step_pass.unoffered += self.payloads
         request = m.RunChild(token, path, self._program, self._admission, callers_context(), reply)
         await self.site.tell_planner(request)
         try:
@@ -91,7 +91,7 @@ class _Child(OpenCall):
             await diverge(step_pass, None, None, because=changed)
         if not isinstance(record, Record):
             return m.Parked()
-        stored = await step_pass.services.custody.fetch(token.tenant, refs_of_run(record, path))
+        stored = await step_pass.services.custody.fetch(token.key, refs_of_run(record, path))
         outputs = (s for s, state in record.steps.items() if state.output and parent(s) == path)
         owner = namesake(token.run_id, token.run)
         step_pass.cites.update({artifact_id(owner, step): None for step in outputs})

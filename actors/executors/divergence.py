@@ -55,13 +55,12 @@ async def obstruction(step_pass: StepPass, obstacle: Refusal) -> m.Diverged:
 async def divergence(
     step_pass: StepPass, made: Call | None, recorded: Call | None, because: str | None = None
 ) -> m.Diverged:
-    custody, tenant = step_pass.services.custody, step_pass.token.tenant
+    custody, key = step_pass.services.custody, step_pass.token.key
     if because is None:
         try:
-            sides = (side for side in (made, recorded) if side)
-            payloads = await custody.fetch(
-                tenant, (r for s in sides for r in (s.arguments, s.bound))
-            )
+            refs = {r for side in (made, recorded) if side for r in (side.arguments, side.bound)}
+            payloads = {payload.ref: payload.data for payload in step_pass.unoffered}
+            payloads |= await custody.fetch(key, refs - payloads.keys())
             because = f"{call_difference(made, recorded, payloads).message}. {_WAY_ON}"
         except Refusal as lost:
             because = lost.message

@@ -70,7 +70,7 @@ class Driver:
     @cached_property
     def payloads(self) -> RecordedPayloads:
         step_pass = self._step_pass
-        return RecordedPayloads(step_pass.services.custody, step_pass.token.tenant, self._history)
+        return RecordedPayloads(step_pass.services.custody, step_pass.token.key, self._history)
 
     @property
     def is_used(self) -> bool:

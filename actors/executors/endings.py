@@ -40,7 +40,7 @@ async def ending_of(
     decided = step_pass.ending
     if isinstance(decided, m.Diverged) and (decided.code in PASSING or not step_pass.replaying):
         return decided
-    if late and anyio.current_time() >= step_pass.token.deadline:
+    if late and anyio.current_time() >= step_pass.token.deadline + step_pass.leash.extended:
         return m.OutOfTime()
     if obstacle := _obstacle(step_pass, driver, outcome):
         return await obstruction(step_pass, obstacle)

@@ -14,7 +14,7 @@ from affidavit.actors.executors.site import Site, Visit, current_site
 from affidavit.actors.executors.step_pass import PendingCall, Unwound
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
-from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.names import MAP_SEGMENT, join
 from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal

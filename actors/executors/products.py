@@ -233,7 +233,7 @@ class Products:
         if run_id == self._run_id:
             record = await self._own(path)
         else:
-            other = await self._services.custody.record(self._token.tenant, run_id)
+            other = await self._services.custody.record(self._token.key, run_id)
             record = artifact_at(other, path) if other else None
             if other and record:
                 self._step_pass.unnoted += not_live(wanted, other.started.mode)
@@ -257,7 +257,7 @@ class Products:
                 "can't read or compile it.",
             )
         try:
-            payloads = await self._services.custody.fetch(self._token.tenant, [record.content_hash])
+            payloads = await self._services.custody.fetch(self._token.key, [record.content_hash])
         except Refusal as refusal:
             if refusal.code in PASSING:
                 await park_at(self._site, refusal)

@@ -98,8 +98,8 @@ class StepPass:
         self.parked = False
         """One of its calls can't go on. The pass ends once it has caught up with its record."""
         self.unnoted: list[m.Notice] = []
-        self.unkept: list[Payload] = []
-        """What notices refer to that were made where nothing could be awaited."""
+        self.unoffered: list[Payload] = []
+        """What its next events may name."""
         self.cites: dict[str, None] = {}
         self.unsure: set[str] = set()
         """The writes that this pass has left with an unknown outcome."""
@@ -119,11 +119,11 @@ class StepPass:
     # The record
 
     async def keep(self, data: bytes, what: str) -> Payload:
-        """Redact, hash and store. What the step gets back is read from the payload returned."""
+        """Redact and hash, for an event to name. The step's copy is read from what this gives."""
         pack = partial(self.services.settings.vault.pack, data)
         payload = await aside(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
-        await self.services.custody.keep(self.token.tenant, payload)
+        self.unoffered.append(payload)
         return payload
 
     def pack(self, data: bytes, what: str) -> Payload:
@@ -142,17 +142,19 @@ class StepPass:
         await self.services.planner.send(message)
 
     async def send_notices(self) -> None:
-        while self.unkept:
-            await self.services.custody.keep(self.token.tenant, self.unkept.pop())
+        while offered := tuple(self.unoffered):
+            # They stay listed until they are sent, or another task's event could overtake them.
+            await self.services.custody.offer(self.token.key, *offered)
+            sent = set(map(id, offered))
+            self.unoffered = [payload for payload in self.unoffered if id(payload) not in sent]
         if notices := (*self.entropy.take_unnoted(), *self.unnoted):
             self.unnoted.clear()
             await self.services.planner.send(m.Note(self.token, notices))
 
     def show(self, call: Call, part: str, content: Payload) -> None:
         if self.token.visibility is Visibility.OPERATOR:
-            self.services.settings.instruments.tell(
-                "content", self.token.run_id, call.id, part, content.data
-            )
+            instruments = self.services.settings.instruments
+            instruments.tell("content", self.token.key, call.id, part, content.data)
 
     # Calls under way
 
@@ -180,7 +182,7 @@ class StepPass:
         self.returned = True
         if self.pending and not interrupted:
             self._stop_pending(Cut.ABANDONED, spare_writes=True)
-            with anyio.CancelScope(deadline=self.leash.deadline):
+            with self.leash.scope():
                 while not (all(p.parked_inside for p in self.pending) or self.leash.pulled):
                     await self._next_change()
         if self.pending:
@@ -188,6 +190,10 @@ class StepPass:
             await self.services.planner.send(m.Revoke(self.token, 0.0))
             while self.pending:
                 await self._next_change()
+
+    def extend(self, seconds: float) -> None:
+        for leash in (self.leash, *(pending.leash for pending in self.pending)):
+            leash.extend(seconds)
 
     # Stopping
 

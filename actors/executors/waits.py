@@ -64,10 +64,12 @@ class _Wait(OpenCall):
         assert call is not None
         if pending.is_stopped:
             return m.Parked()
-        await step_pass.services.custody.keep(token.tenant, *self.payloads, self._result)
+        step_pass.unoffered += *self.payloads, self._result
         needs = RequestKind.QUESTION if self._seconds is None else None
         reply: Reply[m.Ruling] = Reply()
-        await self.site.tell_planner(m.Propose(token, call, NO_COST, needs, reply))
+        await self.site.tell_planner(
+            m.Propose(token, call, self.payloads[0].data, NO_COST, needs, reply)
+        )
         ruling = await reply.wait()
         if self._seconds is None or not isinstance(ruling, m.Granted):
             return ruling
@@ -79,6 +81,6 @@ class _Wait(OpenCall):
         if scope.cancelled_caught:
             outcome = e.CallUnknown(call.id, pending.cut or Cut.STOPPED)
         settled: Reply[m.Settled] = Reply()
-        await step_pass.tell_planner(m.Settle(token.run_id, outcome, False, settled))
+        await step_pass.tell_planner(m.Settle(token.key, outcome, False, settled))
         state = await settled.wait()
         return m.Parked() if scope.cancelled_caught else state

@@ -66,26 +66,26 @@ class Inbox(Generic[T]):
 class Reply(Generic[T]):
     """A channel for one answer. Sending never blocks, and only the first answer counts."""
 
-    __slots__ = ("_answered", "_arrival", "_error", "_value")
+    __slots__ = ("_arrival", "_error", "_value", "answered")
     _value: T
 
     def __init__(self) -> None:
-        self._answered = False
+        self.answered = False
         self._arrival: loop.Event | None = None
         self._error: BaseException | None = None
 
     def send(self, value: T) -> None:
-        if not self._answered:
+        if not self.answered:
             self._value = value
             self._wake()
 
     def fail(self, error: BaseException) -> None:
-        if not self._answered:
+        if not self.answered:
             self._error = error
             self._wake()
 
     async def wait(self) -> T:
-        if self._answered:
+        if self.answered:
             await anyio.lowlevel.checkpoint()
         else:
             self._arrival = self._arrival or loop.new_event()
@@ -95,6 +95,6 @@ class Reply(Generic[T]):
         return self._value
 
     def _wake(self) -> None:
-        self._answered = True
+        self.answered = True
         if self._arrival is not None:
             self._arrival.set()

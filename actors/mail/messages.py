@@ -11,13 +11,14 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.mail.store_messages import Ack, Errand, Load, Stored, ToStore
+from affidavit.actors.mail.store_messages import Ack, Errand, Fetch, Load, Read, Stored, ToStore
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.judging.arbitration import Decision
 from affidavit.contracts.matching.history import NO_HISTORY, History
 from affidavit.contracts.matching.policy import Policy
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.manifest import StepSpec
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Function, Program
@@ -46,6 +47,10 @@ class Token:
     deadline: float
     """When the nearest `seconds` budget runs out, on the event loop's clock."""
 
+    @property
+    def key(self) -> RunKey:
+        return self.tenant, self.run_id
+
 
 @frozen
 class Granted:
@@ -55,6 +60,8 @@ class Granted:
     now_us: int
     inside: History = NO_HISTORY
     """What its tool did when it was sent before."""
+    may_be_made: bool = False
+    """It is not to be sent, since the run may have sent it after the store's backup was made."""
 
 
 @frozen
@@ -146,6 +153,7 @@ class Start:
     wait: bool
     """Reply when the run has paused or is sealed, and not as soon as it is running."""
     started: e.RunStarted
+    payloads: tuple[Payload, ...]
     preamble: tuple[e.Event, ...]
     """Recorded in the same commit as `started`."""
     fresh_id: bool
@@ -183,6 +191,7 @@ class Respond:
     run_id: str
     reply: Reply[Record]
     order: Response
+    payloads: tuple[Payload, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -194,9 +203,12 @@ class Cancel:
 
 
 def carried_out(errand: Errand, reply: Reply[Record]) -> Respond | Cancel:
-    if isinstance(errand.order, Response):
-        return Respond(tenant=errand.tenant, run_id=errand.run_id, reply=reply, order=errand.order)
-    return Cancel(tenant=errand.tenant, run_id=errand.run_id, reply=reply, order=errand.order)
+    tenant, run_id, order = errand.tenant, errand.run_id, errand.order
+    if isinstance(order, Response):
+        return Respond(
+            tenant=tenant, run_id=run_id, reply=reply, order=order, payloads=errand.payloads
+        )
+    return Cancel(tenant=tenant, run_id=run_id, reply=reply, order=order)
 
 
 @frozen
@@ -207,6 +219,7 @@ class Append:
     run_id: str
     started: e.RunStarted
     events: tuple[e.Event, ...]
+    payloads: tuple[Payload, ...]
     reply: Reply[Record]
 
 
@@ -222,9 +235,26 @@ HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel | Append
 
 
 @frozen
+class Offer:
+    """Payloads that the run's next events may name. Each is stored with the first that does."""
+
+    key: RunKey
+    payloads: tuple[Payload, ...]
+
+
+@frozen
+class AskStore:
+    """It goes by way of the recorder, and so comes after all the run's events so far."""
+
+    key: RunKey
+    request: Fetch | Read | Ack
+
+
+@frozen
 class Propose:
     token: Token
     call: e.Call
+    arguments: bytes
     reserve: Cost
     needs: RequestKind | None
     """What a person must give before the call can have an outcome."""
@@ -250,6 +280,7 @@ class Reuse:
 
     token: Token
     call: e.Call
+    arguments: bytes
     source: str
     reply: Reply[Ruling]
 
@@ -258,7 +289,7 @@ class Reuse:
 class Settle:
     """An outcome. It needs no token, so that a late receipt is kept."""
 
-    run_id: str
+    key: RunKey
     outcome: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
     executing: bool
     """The tool's code is still running, and `Exited` or another outcome will follow."""
@@ -269,13 +300,13 @@ class Settle:
 class Settling:
     """A write that was cut will be reconciled again. `Exited` or its outcome will follow."""
 
-    run_id: str
+    key: RunKey
     call: e.Call
 
 
 @frozen
 class Exited:
-    run_id: str
+    key: RunKey
     call: str
 
 
@@ -339,7 +370,7 @@ class Ended:
 
 @frozen
 class Checked:
-    run_id: str
+    key: RunKey
     ticket: int
     findings: tuple[e.Found, ...]
     """None if time ran out first."""
@@ -348,7 +379,7 @@ class Checked:
 
 @frozen
 class Guarded:
-    run_id: str
+    key: RunKey
     ticket: int
     objection: e.Found | None
     out_of_time: bool = False
@@ -357,7 +388,7 @@ class Guarded:
 
 @frozen
 class Decided:
-    run_id: str
+    key: RunKey
     flow: str
     problems: tuple[str, ...]
     decision: Decision
@@ -371,7 +402,7 @@ class Decided:
 class Stalled:
     """In place of the answer to a `ticket`, or of the decision on a `flow`. A resume asks again."""
 
-    run_id: str
+    key: RunKey
     stop: e.Stop
     ticket: int | None = None
     flow: str | None = None
@@ -379,19 +410,27 @@ class Stalled:
 
 @frozen
 class Loaded:
-    run_id: str
+    key: RunKey
     stored: Stored
     events: tuple[tuple[e.Event, int], ...]
     plan: Plan | None
     error: Exception | None = None
 
 
+@frozen
+class KeptWaiting:
+    """By the store."""
+
+    keys: tuple[RunKey, ...]
+    seconds: float
+
+
 Proposal: TypeAlias = Propose | Reuse | Refuse
 FromStep: TypeAlias = Proposal | Note | Produce | Look | RunChild | Revoke | Stuck | Ended
 FromVerifier: TypeAlias = Checked | Guarded | Decided | Stalled
-ToPlanner: TypeAlias = (
-    HostRequest | Shutdown | FromStep | Settle | Settling | Exited | FromVerifier | Loaded
-)
+AboutStore: TypeAlias = Offer | AskStore | KeptWaiting | Loaded
+AboutCalls: TypeAlias = Settle | Settling | Exited
+ToPlanner: TypeAlias = HostRequest | Shutdown | AboutStore | FromStep | AboutCalls | FromVerifier
 
 
 # To the executors
@@ -432,7 +471,15 @@ class Unwind:
     grace_seconds: float | None
 
 
-ToExecutors: TypeAlias = RunStep | Unwind
+@frozen
+class Extend:
+    """The run has waited this long for the store, so the step's deadlines move."""
+
+    token: Token
+    seconds: float
+
+
+ToExecutors: TypeAlias = RunStep | Unwind | Extend
 
 
 # To the verifier
@@ -440,8 +487,7 @@ ToExecutors: TypeAlias = RunStep | Unwind
 
 @frozen(kw_only=True)
 class RunCheck:
-    tenant: str
-    run_id: str
+    key: RunKey
     ticket: int
     flow: str
     program: Program
@@ -478,10 +524,10 @@ class GuardScope:
 
 @frozen(kw_only=True)
 class RunGuards:
-    tenant: str
-    run_id: str
+    key: RunKey
     ticket: int
     call: e.Call
+    arguments: bytes
     visibility: Visibility
     scopes: tuple[GuardScope, ...]
     context: Context
@@ -492,7 +538,6 @@ class RunGuards:
 class Drop:
     """The answer to this check or guard is no longer wanted."""
 
-    run_id: str
     ticket: int
 
 
@@ -532,10 +577,10 @@ class Continue:
 
 @frozen
 class Forget:
-    run_id: str
+    key: RunKey
 
 
-Recordable: TypeAlias = Happened | Ack | Continue | Forget | Load | Arbitrate
+Recordable: TypeAlias = Happened | Offer | Ack | Continue | Forget | Load | Fetch | Read | Arbitrate
 
 
 @frozen

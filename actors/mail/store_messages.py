@@ -1,4 +1,4 @@
-"""The store actor's messages. They alone carry payload bytes."""
+"""The store actor's messages."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from attrs import frozen
 
 from affidavit.actors.mail.channels import Reply
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.reading.activity import Counted
 from affidavit.contracts.reading.selection import Selection
@@ -31,6 +32,8 @@ class Stored:
     """A runtime is running it."""
     dropped: bool = False
     """The store had it, and has dropped it for an archive."""
+    backed_up: int = 0
+    """In a backup whose restore isn't confirmed, how many of its entries the backup had."""
 
 
 class Durability(IntEnum):
@@ -51,20 +54,15 @@ class Ack:
 
 @frozen
 class Commit:
-    """Entries that reach the disk together or not at all."""
+    """Entries, and payloads that they name, which reach the disk together or not at all."""
 
     entries: tuple[Entry, ...]
     acks: tuple[Ack, ...]
+    payloads: tuple[tuple[str, Payload], ...] = ()
+    """Each with its tenant."""
     again: bool = False
     """It was sent to a holder that is gone, which may have stored it."""
     peer: int = HOLDER
-
-
-@frozen
-class Keep:
-    tenant: str
-    payloads: tuple[Payload, ...]
-    reply: Reply[None] | None = None
 
 
 @frozen
@@ -76,17 +74,15 @@ class Fetch:
     """Pass by the cache, and leave out what is missing or corrupt instead of refusing."""
     mark_erased: bool = False
     """With `from_disk`, give the placeholder of what was erased, as other fetches always do."""
-    recorded: bool = False
-    """These come from stored events, so bytes that only await another run's event won't do."""
     secured: bool = False
     """Refuse unless every payload of the tenant's is in custody, as a run's must be to seal it."""
 
 
 @frozen
 class Load:
-    """A run, whoever's it is, for the planner to take over."""
+    """A run for the planner to take over."""
 
-    run_id: str
+    key: RunKey
     reply: Reply[Stored]
     peer: int = HOLDER
 
@@ -162,6 +158,13 @@ class BackUp:
 
 
 @frozen
+class ConfirmRestore:
+    by: str
+    reply: Reply[bool]
+    """False if there was nothing to confirm."""
+
+
+@frozen
 class Extract:
     """Copy a tenant's events into an empty folder, where a query can run without the store."""
 
@@ -196,9 +199,9 @@ class Tenants:
 
 @frozen
 class Attach:
-    """A runtime has come to this holder with these runs, by id and tenant, running."""
+    """A runtime has come to this holder with these runs running."""
 
-    live: tuple[tuple[str, str], ...]
+    live: tuple[RunKey, ...]
     peer: int = HOLDER
 
 
@@ -214,6 +217,7 @@ class Errand:
     tenant: str
     run_id: str
     order: Response | Cancellation
+    payloads: tuple[Payload, ...] = ()
     number: int = 0
 
 
@@ -260,11 +264,12 @@ Query: TypeAlias = (
     | Tenants
     | Audit
     | BackUp
+    | ConfirmRestore
     | Extract
     | FindSealed
     | ExtractSealed
 )
-"""Each is answered from one look at the store, and changes nothing in it."""
+"""Each is answered from one look at the store, and adds nothing to its record."""
 ToStore: TypeAlias = (
-    Commit | Keep | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Relay | Done | Tick
+    Commit | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Relay | Done | Tick
 )

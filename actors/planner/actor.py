@@ -18,6 +18,7 @@ from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.run import LiveRun
 from affidavit.actors.planner.work.producing import look, note, produce
 from affidavit.actors.settings import Settings
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.gates.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.record.entries import fold_run, read_events
@@ -40,15 +41,15 @@ class Planner:
         self._owners = owners
         self._settings = settings
         self._outbox = Outbox(inboxes, settings.instruments)
-        self._custody = Custody(inboxes.store, cache_bytes=2**20)
+        self._custody = Custody(inboxes.planner, cache_bytes=2**20)
         self._pool = Pool(settings.max_steps)
         self._tickets = itertools.count()
-        self._runs: dict[str, LiveRun] = {}
-        self._loading: dict[str, list[m.HostRequest]] = {}
+        self._runs: dict[RunKey, LiveRun] = {}
+        self._loading: dict[RunKey, list[m.HostRequest]] = {}
         self._unadmitted: deque[m.Start | m.Resume] = deque()
         self._closing = False
         self._closed: Reply[None] | None = None
-        self._touched: dict[str, LiveRun] = {}
+        self._touched: dict[RunKey, LiveRun] = {}
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as self._tasks:
@@ -57,7 +58,12 @@ class Planner:
                     self._handle(message)
                 self._pool.ring_alarms(loop.now())
                 self._follow_up()
+                if self._outbox.stalls.needs_watching():
+                    self._tasks.start_soon(self._outbox.stalls.watch, self._tell_of_stall)
                 await self._outbox.flush()
+
+    async def _tell_of_stall(self, stalled: tuple[RunKey, ...], seconds: float) -> None:
+        await self._inboxes.planner.send(m.KeptWaiting(stalled, seconds))
 
     async def _receive(self) -> list[m.ToPlanner]:
         if self._pool.next_alarm == math.inf:
@@ -70,26 +76,34 @@ class Planner:
         match message:
             case _ if isinstance(message, m.FromStep):
                 self._from_step(message)
+            case m.Offer():
+                if message.key in self._runs:
+                    self._outbox.recorder.append(message)
+            case m.AskStore():
+                self._outbox.recorder.append(message.request)
+                self._outbox.stalls.note(message.key, message.request.reply)
             case m.Settle():
-                self._touch(message.run_id).settle(message)
+                self._touch(message.key).settle(message)
             case m.Settling():
-                self._touch(message.run_id).settling(message.call)
+                self._touch(message.key).settling(message.call)
             case m.Exited():
-                self._touch(message.run_id).exited(message.call)
+                self._touch(message.key).exited(message.call)
             case m.Decided():
-                self._touch(message.run_id).decided(message)
-            case m.Stalled() if message.run_id in self._runs:
-                self._touch(message.run_id).stalled(message)
+                self._touch(message.key).decided(message)
+            case m.Stalled() if message.key in self._runs:
+                self._touch(message.key).stalled(message)
             case m.Stalled():
                 pass
             case m.Checked() | m.Guarded():
-                session = (
-                    self._touch(message.run_id).session if message.run_id in self._runs else None
-                )
+                session = self._touch(message.key).session if message.key in self._runs else None
                 if session is not None and isinstance(message, m.Checked):
                     session.checks.checked(message)
                 elif session is not None and isinstance(message, m.Guarded):
                     session.gate.guarded(message)
+            case m.KeptWaiting():
+                for key in message.keys:
+                    if key in self._runs and (session := self._runs[key].session):
+                        session.excuse(message.seconds)
             case m.Loaded():
                 self._take_over(message)
             case m.Shutdown():
@@ -98,8 +112,8 @@ class Planner:
                 self._from_host(message)
 
     def _from_step(self, message: m.FromStep) -> None:
-        run_id = message.token.run_id
-        session = self._touch(run_id).session if run_id in self._runs else None
+        key = message.token.key
+        session = self._touch(key).session if key in self._runs else None
         match message:
             case m.Propose() | m.Reuse() | m.Refuse() | m.RunChild() | m.Produce() | m.Look() if (
                 session is None
@@ -124,8 +138,8 @@ class Planner:
             case m.Revoke():
                 session.revoke(message)
 
-    def _touch(self, run_id: str) -> LiveRun:
-        run = self._touched[run_id] = self._runs[run_id]
+    def _touch(self, key: RunKey) -> LiveRun:
+        run = self._touched[key] = self._runs[key]
         return run
 
     def _follow_up(self) -> None:
@@ -135,11 +149,11 @@ class Planner:
                 if run.fold.seq > self._settings.limits.max_run_events:
                     run.outgrow(self._settings.limits)
             self._pool.fill()
-            for run_id, run in self._touched.items():
+            for key, run in self._touched.items():
                 if run.idle:
-                    del self._runs[run_id]
-                    self._outbox.recorder.append(m.Forget(run_id))
-                    self._disown(run_id)
+                    del self._runs[key]
+                    self._outbox.recorder.append(m.Forget(key))
+                    self._disown(key)
             self._touched.clear()
             if not (self._unadmitted and self._has_room()):
                 break
@@ -154,59 +168,59 @@ class Planner:
 
     def _from_host(self, request: m.HostRequest) -> None:
         if isinstance(request, m.Start | m.Resume):
-            known = request.run_id in self._runs or request.run_id in self._loading
+            known = _key(request) in self._runs or _key(request) in self._loading
             if not known and (self._unadmitted or not self._has_room()):
                 return self._unadmitted.append(request)
         self._route(request)
 
     def _route(self, request: m.HostRequest) -> None:
-        run_id = request.run_id
-        if run_id in self._loading:
-            self._loading[run_id].append(request)
-        elif run_id in self._runs:
+        key = _key(request)
+        if key in self._loading:
+            self._loading[key].append(request)
+        elif key in self._runs:
             self._serve(request)
-        elif refusal := self._claim(run_id):
+        elif refusal := self._claim(key):
             request.reply.fail(refusal)
         elif isinstance(request, m.Append) or (isinstance(request, m.Start) and request.fresh_id):
             self._serve(request)
-            self._disown_unless_held(run_id)
+            self._disown_unless_held(key)
         else:
-            self._loading[run_id] = [request]
+            self._loading[key] = [request]
             stored: Reply[sm.Stored] = Reply()
-            self._outbox.recorder.append(sm.Load(run_id, stored))
-            self._tasks.start_soon(self._load, run_id, stored)
+            self._outbox.recorder.append(sm.Load(key, stored))
+            self._tasks.start_soon(self._load, key, stored)
 
-    def _claim(self, run_id: str) -> Refusal | None:
+    def _claim(self, key: RunKey) -> Refusal | None:
         try:
-            if self._owners is None or self._owners.claim(run_id):
+            if self._owners is None or self._owners.claim(key):
                 return None
         except Refusal as refusal:
             return refusal
         return OwnedElsewhere(
             "run.busy",
-            f"Another runtime owns run {run_id} and isn't running it: one of its writes may still "
+            f"Another runtime owns run {key[1]} and isn't running it: one of its writes may still "
             "be executing there. Try again once that has ended.",
         )
 
-    def _disown(self, run_id: str) -> None:
+    def _disown(self, key: RunKey) -> None:
         """Only once its events are written, or the next owner would load too few."""
 
         async def release(owners: Owners, written: Reply[None]) -> None:
             await written.wait()
-            owners.release(run_id)
+            owners.release(key)
 
         if self._owners is not None:
             written: Reply[None] = Reply()
             self._outbox.recorder.append(sm.Ack(sm.Durability.WRITTEN, written, None))
             self._tasks.start_soon(release, self._owners, written)
 
-    def _disown_unless_held(self, run_id: str) -> None:
-        if run_id not in self._runs:
-            self._disown(run_id)
+    def _disown_unless_held(self, key: RunKey) -> None:
+        if key not in self._runs:
+            self._disown(key)
 
     def _serve(self, request: m.HostRequest) -> None:
         """Act on a request whose run is in hand, or known not to exist."""
-        run = self._touch(request.run_id) if request.run_id in self._runs else None
+        run = self._touch(_key(request)) if _key(request) in self._runs else None
         try:
             if self._closing:
                 raise closed_runtime()
@@ -216,8 +230,8 @@ class Planner:
                 case m.Start() if run is None:
                     self._authorise(request, request.started.mode)
                     self._begin(request)
-                case _ if run is None or run.fold.tenant != request.tenant:
-                    raise _not_this_tenants(request)
+                case _ if run is None:
+                    raise unknown_run(request.run_id, request.tenant)
                 case m.Start():
                     self._authorise(request, request.started.mode)
                     run.resume(request)
@@ -256,57 +270,54 @@ class Planner:
     ) -> LiveRun:
         now_us = self._settings.now_us()
         fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
+        self._outbox.recorder.append(m.Offer(fold.key, request.payloads))
         self._outbox.happened(fold.tenant, fold.run_id, fold.started, fold.at_us)
         return self._hold(fold, plan, now_us)
 
-    def _hold(self, fold: Fold, plan: Plan | None, now_us: int) -> LiveRun:
-        log = RunLog(fold, self._outbox, now_us)
-        self._runs[fold.run_id] = LiveRun(
+    def _hold(self, fold: Fold, plan: Plan | None, now_us: int, backed_up: int = 0) -> LiveRun:
+        log = RunLog(fold, self._outbox, now_us, backed_up)
+        self._runs[fold.key] = LiveRun(
             log, self._pool, self._tickets, plan, self._touch, self._settings.divergence_seconds
         )
-        return self._touch(fold.run_id)
+        return self._touch(fold.key)
 
-    async def _load(self, run_id: str, reply: Reply[sm.Stored]) -> None:
+    async def _load(self, key: RunKey, reply: Reply[sm.Stored]) -> None:
         stored = sm.Stored((), live=False)
         try:
             stored = await reply.wait()
             events, plan = read_events(stored.entries), None
             if events and isinstance(first := events[0][0], RunStarted):
-                payloads = await self._custody.fetch(stored.entries[0].tenant, [first.flow.plan])
+                payloads = await self._custody.fetch(key, [first.flow.plan])
                 plan = read_plan(payloads[first.flow.plan])
-            loaded = m.Loaded(run_id, stored, events, plan)
+            loaded = m.Loaded(key, stored, events, plan)
         except Refusal as refusal:
-            loaded = m.Loaded(run_id, stored, (), None, refusal)
+            loaded = m.Loaded(key, stored, (), None, refusal)
         await self._inboxes.planner.send(loaded)
 
     def _take_over(self, loaded: m.Loaded) -> None:
-        requests, entries = self._loading.pop(loaded.run_id), loaded.stored.entries
+        requests, entries = self._loading.pop(loaded.key), loaded.stored.entries
         error = loaded.error
         if entries and error is None:
             try:
-                fold = fold_run(entries[0].tenant, loaded.run_id, loaded.events)
+                fold = fold_run(*loaded.key, loaded.events)
                 self._outbox.recorder.append(m.Continue(entries[-1], loaded.events))
-                self._hold(fold, loaded.plan, self._settings.now_us())
+                self._hold(fold, loaded.plan, self._settings.now_us(), loaded.stored.backed_up)
             except Refusal as refusal:
                 error = refusal
         for request in requests:
             if error is None:
                 self._serve(request)
-            elif entries and entries[0].tenant != request.tenant:
-                request.reply.fail(_not_this_tenants(request))
             else:
                 request.reply.fail(error)
-        self._disown_unless_held(loaded.run_id)
+        self._disown_unless_held(loaded.key)
 
     def _shut_down(self, reply: Reply[None]) -> None:
         self._closing, self._closed = True, reply
         while self._unadmitted:
             self._unadmitted.popleft().reply.fail(closed_runtime())
-        for run_id in list(self._runs):
-            self._touch(run_id).interrupt(self._settings.grace_seconds)
+        for key in list(self._runs):
+            self._touch(key).interrupt(self._settings.grace_seconds)
 
 
-def _not_this_tenants(request: m.HostRequest) -> Refusal:
-    if isinstance(request, m.Start):
-        return Refusal("run.conflict", f"The id {request.run_id!r} is taken. Choose another.")
-    return unknown_run(request.run_id, request.tenant)
+def _key(request: m.HostRequest) -> RunKey:
+    return request.tenant, request.run_id

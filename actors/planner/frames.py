@@ -1,6 +1,6 @@
 """What the planner keeps about the flows and steps that are in flight."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from enum import IntEnum
 
@@ -61,8 +61,14 @@ class Pass:
     authority: Authority = Authority.FULL
     holds_slot: bool = True
     children: dict[Frame, None] = field(factory=dict)
+    answers: list[Callable[[], None]] = field(factory=list)
+    """Each tells it of a child that has ended, and is held back until it has a slot again."""
     nudged: bool = False
     """Something that it may be waiting for has come since it began."""
+
+    def hear_of_children(self) -> None:
+        while self.answers:
+            self.answers.pop(0)()
 
     def enclosing(self) -> Iterator["Pass"]:
         current: Pass | None = self

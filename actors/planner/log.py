@@ -33,11 +33,15 @@ _NO_DEADLINE = Deadline()
 
 
 class RunLog:
-    def __init__(self, fold: Fold, outbox: Outbox, wall_us: int) -> None:
+    def __init__(self, fold: Fold, outbox: Outbox, wall_us: int, backed_up: int = 0) -> None:
         self.fold = fold
         self.outbox = outbox
+        self.backed_up = backed_up
+        """If set, the run may have had other events after this many, in the store that was lost."""
         self.settling: set[str] = set()
         """Unknown writes that `reconcile` is yet to be asked about again, and so no person."""
+        self._stalled_us = 0
+        """Time to be given back, which goes on record with the next event."""
         # Times advance with the loop's clock, so a jump of the system's can't move a budget.
         self._offset_us = max(wall_us, fold.at_us) - round(loop.now() * 10**6)
 
@@ -46,6 +50,9 @@ class RunLog:
 
     def emit(self, event: e.Event, at_us: int | None = None) -> None:
         fold, at_us = self.fold, self.now_us() if at_us is None else at_us
+        if self._stalled_us:
+            stalled, self._stalled_us = e.RunStalled(self._stalled_us), 0
+            self.emit(stalled, at_us)
         fold.apply(event, at_us)
         self.outbox.happened(fold.tenant, fold.run_id, event, at_us)
 
@@ -57,6 +64,10 @@ class RunLog:
 
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
         self.outbox.recorder.append(sm.Ack(durability, reply, value))
+        self.outbox.stalls.note(self.fold.key, reply)
+
+    def excuse(self, seconds: float) -> None:
+        self._stalled_us += round(seconds * 10**6)
 
     def deadline(self, path: str) -> Deadline:
         fold = self.fold
@@ -64,9 +75,8 @@ class RunLog:
         if nearest is None:
             return _NO_DEADLINE
         left_us, account = nearest
-        return Deadline(
-            (fold.at_us + left_us - self._offset_us) / 10**6, account.path, account.budget
-        )
+        at_us = fold.at_us + self._stalled_us + left_us - self._offset_us
+        return Deadline(at_us / 10**6, account.path, account.budget)
 
     def ask(
         self,

@@ -2,6 +2,7 @@
 
 from affidavit.actors.instruments import Instruments
 from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.stalls import Stalls
 from affidavit.contracts.record.events import Event
 
 
@@ -10,6 +11,7 @@ class Outbox:
 
     def __init__(self, inboxes: m.Inboxes, instruments: Instruments) -> None:
         self.instruments = instruments
+        self.stalls = Stalls()
         self._inboxes = inboxes
         self.recorder: list[m.Recordable] = []
         self.executors: list[m.ToExecutors] = []

@@ -19,7 +19,7 @@ from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.names import ROOT, within
+from affidavit.contracts.names import ROOT, RunKey, within
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
@@ -42,7 +42,7 @@ class LiveRun:
         pool: Pool,
         tickets: "itertools.count[int]",
         plan: Plan | None,
-        on_pause: Callable[[str], object],
+        on_pause: Callable[[RunKey], object],
         divergence_seconds: float,
     ) -> None:
         self.log = log
@@ -125,7 +125,9 @@ class LiveRun:
             raise Refusal("run.sealed", f"Run {fold.run_id} has ended, and takes no answers.")
         if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
             self._refuse_while_executing(request)
-        self.log.emit(answer_to(record, request, response))
+        answer = answer_to(record, request, response)
+        self.log.outbox.recorder.append(m.Offer(fold.key, message.payloads))
+        self.log.emit(answer)
         self.log.note(response.warnings)
         if request.request_kind is RequestKind.BUDGET and not response.granted:
             shortfall = Shortfall(request.account or ROOT, request.dimension or "")
@@ -313,12 +315,17 @@ class LiveRun:
         waits = fold.pending() and (stopped or not (divergence or self._closing))
         self.log.emit(e.RunPaused(Status.WAITING if waits else Status.INTERRUPTED, divergence))
         self._release_waiters()
-        self._on_pause(fold.run_id)
+        self._on_pause(fold.key)
 
     def _recover(self) -> None:
         """Close the books on a process that died with the run in hand."""
         if self.fold.status is Status.RUNNING:
             self.log.emit(e.RunPaused(Status.INTERRUPTED))
+        if self.log.backed_up:
+            summary = (
+                "This run went on from a backup, and may have done more in the original store."
+            )
+            self.log.note([e.Warned("store.restored", summary)])
         for state in list(self.fold.calls.values()):
             if state.status is CallStatus.SENT and state.source is None:
                 self.log.emit(e.CallUnknown(state.call.id, Cut.CRASH, lease_us=state.lease_us))

@@ -6,6 +6,9 @@ from contextvars import Context
 from functools import lru_cache, partial
 from typing import Any
 
+from attrs import evolve
+
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.calls.entropy import allows_entropy
 from affidavit.actors.planner.calls.gate import CallGate, Escalation
@@ -35,6 +38,8 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Visibility
+
+_ROUNDING_SECONDS = 0.001
 
 
 @lru_cache(maxsize=64)
@@ -167,6 +172,7 @@ class Session:
         if revoked := self.passes.get(message.token):
             left = Authority.FINISHING if message.grace_seconds is None else Authority.NOTHING
             revoked.authority = min(revoked.authority, left)
+            revoked.hear_of_children()  # It needs no slot to stop.
             for child in list(revoked.children):
                 self.halt(child.path, message.grace_seconds)
             self.gate.withdraw()
@@ -261,9 +267,17 @@ class Session:
             self.fold.visibility_of(state for _, states in calls for state in states),
         )
 
+    def excuse(self, seconds: float) -> None:
+        """The store has kept the run waiting for so long."""
+        self.log.excuse(seconds)
+        for running in self.passes.values():
+            running.deadline = evolve(running.deadline, at=running.deadline.at + seconds)
+            self.log.outbox.executors.append(m.Extend(running.token, seconds))
+
     def out_of_time(self, deadline: Deadline) -> bool:
-        """Exhaust the budget that set `deadline`, unless it has been raised since."""
-        if self.fold.accounts[deadline.account].budget is not deadline.budget:
+        """Exhaust the budget that set `deadline`, unless it has been raised or moved since."""
+        is_raised = self.fold.accounts[deadline.account].budget is not deadline.budget
+        if is_raised or self.log.deadline(deadline.account).at > loop.now() + _ROUNDING_SECONDS:
             return False
         self.exhaust(Shortfall(deadline.account, "seconds"))
         return True

@@ -17,12 +17,12 @@ from affidavit.actors.store import queries
 from affidavit.actors.store.presence import AWAITED, Presence
 from affidavit.actors.store.survivors import surviving_runs
 from affidavit.actors.store.thread import StoreThread
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.owners import owned_among
 from affidavit.storage.payloads.custody import ERASED
-from affidavit.storage.payloads.unclaimed import Unclaimed
 from affidavit.storage.store import Store
 
 T = TypeVar("T")
@@ -46,7 +46,6 @@ class StoreActor:
         self._thread = thread
         self._call = thread.call
         self._recent = RecentPayloads(_CACHE_BYTES)
-        self._unclaimed = Unclaimed()
         self._entries: list[Entry] = []
         self._payloads: list[tuple[str, Payload]] = []
         self._payload_bytes = 0
@@ -55,8 +54,8 @@ class StoreActor:
         self._ticking = False
         self._quiet_ticks = 0
         self._presence = Presence()
-        self._watchers: dict[str, list[sm.Watch]] = {}
-        self._stirred: set[str] = set()
+        self._watchers: dict[RunKey, list[sm.Watch]] = {}
+        self._stirred: set[RunKey] = set()
         self._awaiting = False
 
     async def serve(self, batch: list[sm.ToStore]) -> None:
@@ -86,15 +85,13 @@ class StoreActor:
     def _give_up_on_the_dead(self) -> None:
         awaited = self._presence.awaited()
         owned = owned_among(self._folder, awaited)
-        for run_id in set(awaited) - owned:
-            del self._presence.live[run_id]
-            self._stirred.add(run_id)
+        for key in set(awaited) - owned:
+            del self._presence.live[key]
+            self._stirred.add(key)
         self._awaiting = bool(owned)
 
     async def _handle(self, message: sm.ToStore) -> None:
         match message:
-            case sm.Keep():
-                self._keep(message)
             case sm.Commit():
                 await self._take(message)
             case sm.Attach():
@@ -116,18 +113,11 @@ class StoreActor:
             case sm.Erase():
                 await self._erase(message)
             case sm.Load():
-                self._presence.fence(message.run_id, message.peer)
-                self._stirred.update(self._watchers.keys() & {message.run_id})
+                self._presence.fence(message.key, message.peer)
+                self._stirred.update(self._watchers.keys() & {message.key})
                 await self._query(message)
             case _:
                 await self._query(message)
-
-    def _keep(self, message: sm.Keep) -> None:
-        for payload in message.payloads:
-            self._unclaimed.expect(message.tenant, payload.ref)
-            self._add(message.tenant, payload)
-        if message.reply is not None:
-            self._acks.append(sm.Ack(sm.Durability.WRITTEN, message.reply, None))
 
     def _add(self, tenant: str, payload: Payload) -> None:
         if self._recent.get(tenant, payload.ref) is None:
@@ -146,11 +136,11 @@ class StoreActor:
             self._entries += commit.entries
         self._acks += commit.acks
         self._quiet_ticks = 0
+        for tenant, payload in commit.payloads:
+            self._add(tenant, payload)
         for entry in commit.entries:
-            for payload in self._unclaimed.claim(entry):
-                self._add(entry.tenant, payload)
-            if entry.run_id in self._watchers:
-                self._stirred.add(entry.run_id)
+            if (key := (entry.tenant, entry.run_id)) in self._watchers:
+                self._stirred.add(key)
             self._presence.note(entry, commit.peer)
 
     async def _has(self, entry: Entry) -> bool:
@@ -196,8 +186,8 @@ class StoreActor:
         if self._awaiting:
             self._give_up_on_the_dead()
         stirred, self._stirred = self._stirred, set()
-        for run_id in stirred:
-            for watch in self._watchers.pop(run_id, ()):
+        for key in stirred:
+            for watch in self._watchers.pop(key, ()):
                 await self._watch(watch)
         if self._quiet_ticks >= _IDLE_TICKS:
             await self._call(self._store.fold)
@@ -227,7 +217,7 @@ class StoreActor:
                 return
         found: dict[Ref, bytes] = {}
         if not message.from_disk:
-            cached = ((ref, self._at_hand(message, ref)) for ref in message.refs)
+            cached = ((ref, self._recent.get(tenant, ref)) for ref in message.refs)
             found = {ref: data for ref, data in cached if data is not None}
         if wanted := message.refs - found.keys():
             work = partial(
@@ -247,31 +237,18 @@ class StoreActor:
                     self._recent.add(tenant, ref, data)
         message.reply.send(MappingProxyType(found))
 
-    def _at_hand(self, message: sm.Fetch, ref: Ref) -> bytes | None:
-        data = self._recent.get(message.tenant, ref)
-        if data is None and not message.recorded:
-            return self._unclaimed.rescued(message.tenant, ref)
-        return data
-
     async def _erase(self, message: sm.Erase) -> None:
-        tenant = message.erasure.tenant
-        work = partial(
-            self._store.erase,
-            message.erasure,
-            running=list(self._presence.live),
-            rescue=self._unclaimed.refs(tenant),
-        )
-        if (outcome := await self._answer(message.reply, work)) is not None:
-            report, rescued = outcome
+        running = self._presence.running(message.erasure.tenant)
+        work = partial(self._store.erase, message.erasure, running=running)
+        if (report := await self._answer(message.reply, work)) is not None:
             self._recent = RecentPayloads(_CACHE_BYTES)
-            self._unclaimed.rescue(tenant, rescued)
             message.reply.send(report)
 
     async def _watch(self, watch: sm.Watch) -> None:
         work = partial(self._store.entries, watch.tenant, watch.run_id, after_seq=watch.after_seq)
         entries = await self._answer(watch.reply, work)
-        live = self._presence.is_live(watch.tenant, watch.run_id)
+        live = (watch.tenant, watch.run_id) in self._presence.live
         if entries == [] and live:
-            self._watchers.setdefault(watch.run_id, []).append(watch)
+            self._watchers.setdefault((watch.tenant, watch.run_id), []).append(watch)
         elif entries is not None:
             watch.reply.send(sm.Stored(tuple(entries), live))

@@ -14,6 +14,7 @@ from affidavit.actors.mail.channels import INBOX_SIZE, Inbox
 from affidavit.actors.store.presence import LIVE_AFTER
 from affidavit.actors.store.wire import (
     NO_REQUEST,
+    PAYLOAD,
     PROTOCOL,
     Greeting,
     Hangup,
@@ -24,6 +25,7 @@ from affidavit.actors.store.wire import (
     refusal_of,
     unreadable,
 )
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.typecheck import mismatch
 
@@ -49,15 +51,13 @@ class StoreClient:
         self._inbox = inbox
         self._numbers = itertools.count(1)
         self._unacknowledged: dict[int, sm.ToStore] = {}
-        self._kept: list[int] = []
-        """Those of them that are payloads which no one waits for."""
-        self._live: dict[str, str] = {}
+        self._live: dict[RunKey, None] = {}
         self._room = anyio.Event()
 
     def backlog(self) -> Iterator[sm.ToStore]:
         """What a new holder must be told, in order. The old one may have stored some of it."""
-        yield sm.Attach(tuple(self._live.items()))
-        messages, self._unacknowledged, self._kept = self._unacknowledged, {}, []
+        yield sm.Attach(tuple(self._live))
+        messages, self._unacknowledged = self._unacknowledged, {}
         for message in messages.values():
             yield evolve(message, again=True) if isinstance(message, sm.Commit) else message
 
@@ -85,7 +85,7 @@ class StoreClient:
         return sum(isinstance(message, sm.Commit) for message in self._unacknowledged.values())
 
     def _frames(self, wire: Wire, messages: list[sm.ToStore]) -> list[bytes]:
-        return [self._frame(wire, part) for message in messages for part in _parts(message)]
+        return [self._frame(wire, message) for message in messages]
 
     def _frame(self, wire: Wire, message: sm.ToStore) -> bytes:
         number, durability = next(self._numbers), sm.Durability.WRITTEN
@@ -93,42 +93,40 @@ class StoreClient:
             durability = max((ack.durability for ack in message.acks), default=durability)
             for entry in message.entries:
                 if LIVE_AFTER.get(entry.kind):
-                    self._live[entry.run_id] = entry.tenant
+                    self._live[entry.tenant, entry.run_id] = None
                 elif entry.kind in LIVE_AFTER:
-                    self._live.pop(entry.run_id, None)
-        silent = isinstance(message, sm.Keep) and message.reply is None
+                    self._live.pop((entry.tenant, entry.run_id), None)
         try:
             if isinstance(message, sm.Query) and (problem := mismatch(message, type(message))):
                 raise Refusal("option.invalid", f"The store can't look that up: {problem}.")
-            request = NO_REQUEST if silent else number
-            data = wire.frame((request, type(message).__name__, fields_of(message), durability))
+            # Payloads go one by one, since the limits promise only that each fits in a message.
+            fields = fields_of(message)
+            ahead = fields.pop("payloads") if isinstance(message, sm.Commit) else ()
+            frames = [
+                wire.frame((NO_REQUEST, PAYLOAD, {PAYLOAD: each}, durability)) for each in ahead
+            ]
+            frames.append(wire.frame((number, type(message).__name__, fields, durability)))
         except Refusal as unsendable:
             # Events may depend on what no one waits for, so losing that must stop the runtime.
-            if isinstance(message, sm.Keep) or (reply := getattr(message, "reply", None)) is None:
+            if (reply := getattr(message, "reply", None)) is None:
                 raise
             reply.fail(unsendable)
             return b""
         if not isinstance(message, sm.Attach | sm.Done):
             self._unacknowledged[number] = message
-        if silent:
-            self._kept.append(number)
-        return data
+        return b"".join(frames)
 
     def _deliver(self, number: int, refusal_code: str | None, value: object) -> None:
         refusal = None if refusal_code is None else refusal_of(refusal_code, str(value))
         if number == NO_REQUEST and refusal is not None:
             raise refusal
-        if number not in self._unacknowledged or number in self._kept:
+        if number not in self._unacknowledged:
             raise unreadable("it answers no request")
         message = self._unacknowledged.pop(number)
         self._room.set()
         if isinstance(message, sm.Commit):
             if refusal is not None:
                 raise refusal
-            # A commit is written after all that was sent before it.
-            for earlier in itertools.takewhile(number.__gt__, self._kept):
-                del self._unacknowledged[earlier]
-            self._kept = [later for later in self._kept if later > number]
             for ack in message.acks:
                 ack.reply.send(ack.value)
         elif (reply := getattr(message, "reply", None)) is not None and refusal is not None:
@@ -136,12 +134,3 @@ class StoreClient:
         elif reply is not None:
             fitting(value, answer_type(message))
             reply.send(MappingProxyType(value) if isinstance(value, dict) else value)
-
-
-def _parts(message: sm.ToStore) -> Iterator[sm.ToStore]:
-    """Payloads go one by one, since the limits promise only that each fits in a message."""
-    if isinstance(message, sm.Keep) and len(message.payloads) > 1:
-        *earlier, last = message.payloads
-        yield from (sm.Keep(message.tenant, (payload,)) for payload in earlier)
-        message = evolve(message, payloads=(last,))
-    yield message

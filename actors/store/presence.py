@@ -4,11 +4,12 @@ import itertools
 import secrets
 from collections import OrderedDict, deque
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.store.wire import refusal_of
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 
@@ -42,55 +43,56 @@ class Presence:
     """A peer is one runtime's connection. The holder's own runtime is `HOLDER`."""
 
     def __init__(self) -> None:
-        self.live: dict[str, tuple[str, int]] = {}
-        """The tenant and peer of each run that is running now."""
-        self._loaded_by: OrderedDict[str, int] = OrderedDict()
+        self.live: dict[RunKey, int] = {}
+        """The peer of each run that is running now."""
+        self._loaded_by: OrderedDict[RunKey, int] = OrderedDict()
         self._listeners: dict[int, _Listener] = {}
         self._cut_off: set[int] = set()
         # An owner may yet report on an errand of the last holder's, which must match none here.
         self._errand_numbers = itertools.count(secrets.randbits(52))
 
-    def is_live(self, tenant: str, run_id: str) -> bool:
-        return run_id in self.live and self.live[run_id][0] == tenant
+    def running(self, tenant: str) -> list[str]:
+        return [run_id for owner, run_id in self.live if owner == tenant]
 
     def note(self, entry: Entry, peer: int) -> None:
+        key = entry.tenant, entry.run_id
         if LIVE_AFTER.get(entry.kind):
-            self.live[entry.run_id] = entry.tenant, peer
+            self.live[key] = peer
         elif entry.kind in LIVE_AFTER:
-            self.live.pop(entry.run_id, None)
-        elif entry.kind == e.RequestAnswered.kind and entry.run_id not in self.live:
+            self.live.pop(key, None)
+        elif entry.kind == e.RequestAnswered.kind and key not in self.live:
             for listener in self._listeners.values():
                 if len(listener.notices) < _MOST_NOTICES:
                     listener.tell(sm.Answered(entry.tenant, entry.run_id))
 
-    def fence(self, run_id: str, peer: int) -> None:
+    def fence(self, key: RunKey, peer: int) -> None:
         """A run has a new owner, so what a dead one left unread in its socket must not follow."""
-        self.live.pop(run_id, None)
-        self._loaded_by[run_id] = peer
-        self._loaded_by.move_to_end(run_id)
+        self.live.pop(key, None)
+        self._loaded_by[key] = peer
+        self._loaded_by.move_to_end(key)
         if len(self._loaded_by) > _MOST_FENCES:
             self._loaded_by.popitem(last=False)
 
     def is_fenced(self, commit: sm.Commit) -> bool:
         """Once one is, so are all its peer's later ones, or its other runs would have gaps."""
         owners, peer = self._loaded_by, commit.peer
-        if owners and any(owners.get(entry.run_id, peer) != peer for entry in commit.entries):
+        if owners and any(owners.get(entry[:2], peer) != peer for entry in commit.entries):
             self._cut_off.add(peer)
         return peer in self._cut_off
 
-    def awaited(self) -> list[str]:
-        return [run_id for run_id, (_, owner) in self.live.items() if owner == AWAITED]
+    def awaited(self) -> list[RunKey]:
+        return [key for key, owner in self.live.items() if owner == AWAITED]
 
     def attach(self, message: sm.Attach) -> None:
-        for run_id, tenant in message.live:
-            if self._loaded_by.get(run_id, message.peer) == message.peer:
-                self.live[run_id] = tenant, message.peer
+        for key in message.live:
+            if self._loaded_by.get(key, message.peer) == message.peer:
+                self.live[key] = message.peer
 
-    def detach(self, peer: int) -> list[str]:
+    def detach(self, peer: int) -> list[RunKey]:
         """Gives the runs that this leaves interrupted."""
-        left = [run_id for run_id, (_, owner) in self.live.items() if owner == peer]
-        for run_id in left:
-            del self.live[run_id]
+        left = [key for key, owner in self.live.items() if owner == peer]
+        for key in left:
+            del self.live[key]
         for reply in self._listeners.pop(peer, _Listener()).errands.values():
             reply.send(False)
         return left
@@ -105,13 +107,13 @@ class Presence:
 
     def relay(self, message: sm.Relay) -> None:
         errand = message.errand
-        owner = self.live[errand.run_id][1] if self.is_live(errand.tenant, errand.run_id) else None
+        owner = self.live.get((errand.tenant, errand.run_id))
         listener = None if owner is None else self._listeners.get(owner)
         if listener is None:
             return message.reply.send(False)
         number = next(self._errand_numbers)
         listener.errands[number] = message.reply
-        listener.tell(sm.Errand(errand.tenant, errand.run_id, errand.order, number))
+        listener.tell(evolve(errand, number=number))
 
     def done(self, message: sm.Done) -> None:
         listener = self._listeners.get(message.peer)

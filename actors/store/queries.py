@@ -12,12 +12,12 @@ from affidavit.storage.tables.dropped import archived_run
 
 def answer(query: sm.Query, store: Store, presence: Presence) -> object:
     match query:
-        case sm.Load(run_id):
-            return _load(run_id, store)
+        case sm.Load((tenant, run_id)):
+            return _load(tenant, run_id, store)
         case sm.Read():
             return _read(query, store, presence)
         case sm.ListRuns(tenant=tenant, selection=selection, before=before, limit=limit):
-            running = list(presence.live) if selection.statuses else ()
+            running = presence.running(tenant) if selection.statuses else ()
             return tuple(
                 store.run_ids(tenant, selection, running=running, before=before, limit=limit)
             )
@@ -33,6 +33,8 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
             return store.audit(query.tenant, query.anchor)
         case sm.BackUp(target):
             return store.backup(target)
+        case sm.ConfirmRestore(by):
+            return store.confirm_restore(by)
         case sm.Extract(tenant, scratch):
             return store.extract(tenant, scratch)
         case sm.FindSealed(tenant, after_position):
@@ -42,26 +44,27 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
     assert_never(query)
 
 
-def _load(run_id: str, store: Store) -> sm.Stored:
-    tenant = store.tenant_of(run_id)
-    if tenant is None and store.dropped_by(run_id):
-        raise archived_run(run_id)
-    if tenant is None:
-        return sm.Stored((), live=False)
+def _load(tenant: str, run_id: str, store: Store) -> sm.Stored:
     entries = tuple(store.entries(tenant, run_id))
-    if entries[-1].kind != e.RunSealed.kind and store.has_gap:
+    if not entries and store.has_dropped(tenant, run_id):
+        raise archived_run(run_id)
+    if entries and entries[-1].kind != e.RunSealed.kind and store.has_gap:
         message = "Events in this store were moved or deleted, so no run can go on. Audit it."
         raise Refusal("record.tampered", message)
-    return sm.Stored(entries, live=False)
+    return sm.Stored(
+        entries, live=False, backed_up=store.backed_up(tenant, [run_id]).get(run_id, 0)
+    )
 
 
 def _read(query: sm.Read, store: Store, presence: Presence) -> tuple[sm.Stored, ...]:
     found = store.entries_of(query.tenant, query.run_ids)
+    backed_up = store.backed_up(query.tenant, query.run_ids)
     return tuple(
         sm.Stored(
             tuple(found[run_id]),
-            presence.is_live(query.tenant, run_id),
-            not found[run_id] and store.dropped_by(run_id) == query.tenant,
+            (query.tenant, run_id) in presence.live,
+            not found[run_id] and store.has_dropped(query.tenant, run_id),
+            backed_up.get(run_id, 0),
         )
         for run_id in query.run_ids
     )

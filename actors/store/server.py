@@ -14,6 +14,7 @@ from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.store.wire import (
     MESSAGES,
     NO_REQUEST,
+    PAYLOAD,
     PROTOCOL,
     Greeting,
     Hangup,
@@ -21,6 +22,7 @@ from affidavit.actors.store.wire import (
     fitting,
     unreadable,
 )
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.refusals import Refusal
 
 _REQUEST = tuple[int, str, dict[str, Any], sm.Durability]
@@ -83,6 +85,7 @@ class _Peer:
         self._replies: list[bytes] = []
         self._more = anyio.Event()
         self._refused = False
+        self._payloads: list[tuple[str, Payload]] = []
 
     async def serve(self, greeting: Greeting) -> None:
         async with anyio.create_task_group() as tasks:
@@ -90,7 +93,11 @@ class _Peer:
             try:
                 await self._shake_hands(greeting)
                 while True:
-                    await self._inbox.send(self._message(*await self._wire.receive(_REQUEST)))
+                    number, name, fields, durability = await self._wire.receive(_REQUEST)
+                    if name == PAYLOAD:
+                        self._payloads.append(fitting(fields.get(PAYLOAD), tuple[str, Payload]))
+                    else:
+                        await self._inbox.send(self._message(number, name, fields, durability))
             except Hangup:
                 tasks.cancel_scope.cancel()
             except Refusal as refusal:
@@ -109,14 +116,16 @@ class _Peer:
     def _message(
         self, number: int, name: str, fields: dict[str, Any], durability: sm.Durability
     ) -> sm.ToStore:
-        if (kind := MESSAGES.get(name)) is None or not 0 <= number < 2**53:
+        if (kind := MESSAGES.get(name)) is None or not 0 < number < 2**53:
             raise unreadable(f"its name ({name!r:.80}) or its number is no request's")
         reply, declared = _Forwarded(number, self._put), fields_dict(kind)
         own: dict[str, object] = {
             "peer": self._number,
-            "reply": None if number == NO_REQUEST else reply,
+            "reply": reply,
             "acks": (sm.Ack(durability, reply, None),),
+            "payloads": tuple(self._payloads),
         }
+        self._payloads.clear()
         try:
             message = kind(**fields, **{key: own[key] for key in own.keys() & declared.keys()})
         except TypeError:

@@ -30,8 +30,10 @@ PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""
 MESSAGES = {cls.__name__: cls for cls in get_args(sm.ToStore) if cls not in (sm.Tick, sm.Detach)}
 
+PAYLOAD = "payload"
+"""The name of a frame that has one payload of the next commit."""
 NO_REQUEST = 0
-"""The number of a message that no one waits for, and of the holder's last word to a peer."""
+"""The number of such a frame, and of the holder's last word to a peer."""
 
 _LENGTH = struct.Struct(">I")
 _HANDSHAKE_BYTES = 1 << 16
@@ -66,7 +68,7 @@ def fields_of(message: object) -> dict[str, Any]:
 
 
 def answer_type(message: sm.ToStore) -> Any:
-    return None if isinstance(message, sm.Keep) else get_args(fields(type(message)).reply.type)[0]
+    return get_args(fields(type(message)).reply.type)[0]
 
 
 def unreadable(why: object) -> Refusal:

@@ -3,8 +3,9 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import anyio
@@ -46,16 +47,35 @@ async def wait_for_late(late: "Future[Value | Error]") -> Value | Error:
 class Leash:
     """A deadline and a switch that cancel whatever is being done under them, now or later."""
 
-    __slots__ = ("_stop", "deadline", "on_pull", "outcome", "pulled")
+    __slots__ = ("_scope", "_stop", "deadline", "extended", "on_pull", "outcome", "pulled")
 
     def __init__(self, deadline: float = math.inf) -> None:
         self.deadline = deadline
+        self.extended = 0.0
         self.pulled = False
         self.outcome: Future[Value | Error] | None = None
         """Of the latest work that was given a thread or a native task, which may outlive it."""
         self.on_pull: Callable[[], None] | None = None
         """Wakes what has shielded itself from the scope."""
         self._stop: Callable[[], None] | None = None
+        self._scope: loop.CancelScope | None = None
+
+    def extend(self, seconds: float) -> None:
+        if not self.expired:
+            self.deadline += seconds
+            self.extended += seconds
+            if self._scope is not None:
+                self._scope.deadline = self.deadline
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Brings the deadline forward for the length of a block."""
+        unextended = self.deadline - self.extended
+        self.deadline = min(self.deadline, loop.now() + seconds)
+        try:
+            yield
+        finally:
+            self.deadline = unextended + self.extended
 
     def pull(self) -> None:
         self.pulled = True
@@ -70,7 +90,7 @@ class Leash:
 
     def scope(self) -> loop.CancelScope:
         """A cancel scope for the next piece of work. One is in use at a time."""
-        scope = loop.cancel_scope(self.deadline)
+        scope = self._scope = loop.cancel_scope(self.deadline)
         self._stop = scope.cancel
         if self.pulled:
             scope.cancel()

@@ -13,6 +13,7 @@ from attrs import evolve
 from affidavit.actors.aside import aside
 from affidavit.actors.custody import Custody
 from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import GrantedTool
 from affidavit.contracts.reading.arguments import read_arguments, read_result
@@ -28,21 +29,18 @@ _OPENED = attrgetter("opened")
 
 
 async def seen_calls(
-    custody: Custody, tenant: str, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
+    custody: Custody, key: RunKey, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
 ) -> Calls:
     """`states` are in the order first sent. Refuses if a payload is missing or corrupt."""
     history = CallHistory(tools)
     history.update(states)
-    await history.fetch(custody, tenant)
+    await history.fetch(custody, key)
     return history.calls()
 
 
-async def proposed_call(
-    custody: Custody, tenant: str, call: e.Call, tools: Mapping[str, GrantedTool]
-) -> Call:
-    """A call as it was before it was sent. Refuses if its arguments can't be read."""
+async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTool]) -> Call:
+    """A call as it was before it was sent. Refuses if `data`, its arguments, can't be read."""
     granted = tools.get(call.tool)
-    data = (await custody.fetch(tenant, [call.arguments]))[call.arguments]
     read = partial(read_arguments, data, granted.tool if granted else None)
     return Call(
         tool=call.tool, effect=call.effect, arguments=await aside(len(data) > LARGE_BYTES, read)
@@ -80,11 +78,11 @@ class CallHistory:
                 self._opened[call_id] = state.opened
             self._unfetched[call_id] = state
 
-    async def fetch(self, custody: Custody, tenant: str) -> None:
+    async def fetch(self, custody: Custody, key: RunKey) -> None:
         """Get the bytes that the updates need. What this doesn't get, the next try asks for."""
         wanted = (ref for state in list(self._unfetched.values()) for ref in self._missing(state))
         while some := list(islice(wanted, _REFS_PER_FETCH)):
-            for ref, data in (await custody.fetch(tenant, some)).items():
+            for ref, data in (await custody.fetch(key, some)).items():
                 await aside(len(data) > LARGE_BYTES, partial(self._payloads.add, ref, data))
         self._unfetched = {i: s for i, s in self._unfetched.items() if self._missing(s)}
 

@@ -23,7 +23,7 @@ from affidavit.actors.verifier.outages import EvidenceCustody, Outage
 from affidavit.actors.verifier.replays import judge_replay
 from affidavit.contracts.judging.arbitration import arbitrate
 from affidavit.contracts.judging.builtin import BUILTIN, PAYLOAD_HASH
-from affidavit.contracts.names import ROOT, last_segment, parent
+from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.plans.program import Function
 from affidavit.contracts.plans.schedule import Duty
@@ -36,10 +36,10 @@ from affidavit.contracts.vocabulary import Result
 class Verifier:
     def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
         self._inboxes = inboxes
-        self._custody = EvidenceCustody(inboxes.store)
+        self._custody = EvidenceCustody(inboxes.planner)
         self._containment = Containment(settings.max_threads)
         self._vault = settings.vault
-        self._leashes: dict[tuple[str, int], Leash] = {}
+        self._leashes: dict[int, Leash] = {}
         self._histories: WeakKeyDictionary[m.Token, dict[bool, CallHistory]] = WeakKeyDictionary()
 
     async def serve(self) -> None:
@@ -53,10 +53,10 @@ class Verifier:
             case m.RunCheck() | m.RunGuards():
                 for scope in message.scopes if isinstance(message, m.RunGuards) else ():
                     self._history(scope).update(scope.earlier.changed, scope.earlier.removed)
-                self._leashes[message.run_id, message.ticket] = Leash(message.deadline)
+                self._leashes[message.ticket] = Leash(message.deadline)
                 message.context.run(tasks.start_soon, self._verify, message)
             case m.Drop():
-                if leash := self._leashes.get((message.run_id, message.ticket)):
+                if leash := self._leashes.get(message.ticket):
                     leash.pull()
             case m.Arbitrate():
                 tasks.start_soon(self._arbitrate, message)
@@ -69,29 +69,29 @@ class Verifier:
         return histories[recorded]
 
     async def _verify(self, message: m.RunCheck | m.RunGuards) -> None:
-        key = message.run_id, message.ticket
+        key, leash = message.key, self._leashes[message.ticket]
         try:
             if isinstance(message, m.RunCheck):
-                answer: m.ToPlanner = await self._check(message, self._leashes[key])
+                answer: m.ToPlanner = await self._check(message, leash)
             else:
-                answer = await self._guard(message, self._leashes[key])
+                answer = await self._guard(message, leash)
         except Outage as outage:
-            stop = await self._custody.stop_for(outage, message.tenant, self._vault)
-            answer = m.Stalled(message.run_id, stop, ticket=message.ticket)
-        del self._leashes[key]
+            stop = await self._custody.stop_for(outage, key, self._vault)
+            answer = m.Stalled(key, stop, ticket=message.ticket)
+        del self._leashes[message.ticket]
         await self._inboxes.planner.send(answer)
 
     async def _check(self, message: m.RunCheck, leash: Leash) -> m.Checked:
         program, spec = message.program, message.work.spec
 
         async def values() -> dict[str, Any]:
-            return await self._custody.values(message.tenant, message.values, program.types)
+            return await self._custody.values(message.key, message.values, program.types)
 
         async def prepare() -> Callable[[], Any]:
             arguments = await values()
             for name, states in message.calls:
                 arguments[name] = await seen_calls(
-                    self._custody, message.tenant, states, program.tools.get(name, {})
+                    self._custody, message.key, states, program.tools.get(name, {})
                 )
             return partial(program.checks[spec.name].call, **arguments)
 
@@ -115,9 +115,7 @@ class Verifier:
                 verdicts = await contradiction_verdicts(blank, values)
             case Duty.GUARD:
                 verdicts = await self._guard_observed(message, evolve(blank, engine="guard"), leash)
-        return m.Checked(
-            message.run_id, message.ticket, *await self._kept(message.tenant, verdicts)
-        )
+        return m.Checked(message.key, message.ticket, *await self._kept(message.key, verdicts))
 
     async def _guard_observed(self, message: m.RunCheck, blank: Found, leash: Leash) -> Verdicts:
         """What a guard would have said of the calls made without it. The first no counts."""
@@ -133,8 +131,9 @@ class Verifier:
             nonlocal told
             state, more, told = states[index], states[told:index], index
             history.update(more)
-            await history.fetch(self._custody, message.tenant)
-            call = await proposed_call(self._custody, message.tenant, state.call, granted)
+            await history.fetch(self._custody, message.key)
+            stored = await self._custody.fetch(message.key, [state.call.arguments])
+            call = await proposed_call(state.call, stored[state.call.arguments], granted)
             return partial(guard.call, call, history.calls())
 
         for index, state in enumerate(states):
@@ -154,9 +153,7 @@ class Verifier:
             if step.output and parent(path) == flow and not step.started.judge
         }
         try:
-            payloads = await self._custody.fetch(
-                record.tenant, outputs.values(), secured=flow == ROOT
-            )
+            payloads = await self._custody.fetch(record.key, outputs.values(), secured=flow == ROOT)
             intact = await aside(
                 are_large(payloads.values()),
                 lambda: all(ref_of(data) == ref for ref, data in payloads.items()),
@@ -171,8 +168,8 @@ class Verifier:
     async def _guard(self, message: m.RunGuards, leash: Leash) -> m.Guarded:
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
             history, tools = self._history(scope), scope.program.tools[scope.step]
-            await history.fetch(self._custody, message.tenant)
-            call = await proposed_call(self._custody, message.tenant, message.call, tools)
+            await history.fetch(self._custody, message.key)
+            call = await proposed_call(message.call, message.arguments, tools)
             return partial(guard.call, call, history.calls(as_of=scope.earlier.as_of))
 
         for scope in message.scopes:
@@ -190,11 +187,11 @@ class Verifier:
                 )
                 verdicts = read_verdict(blank, outcome)
                 if not verdicts:
-                    return m.Guarded(message.run_id, message.ticket, None, out_of_time=True)
+                    return m.Guarded(message.key, message.ticket, None, out_of_time=True)
                 if verdicts[0][0].result is not Result.PASSED:
-                    (finding,), warnings = await self._kept(message.tenant, verdicts)
-                    return m.Guarded(message.run_id, message.ticket, finding, warnings=warnings)
-        return m.Guarded(message.run_id, message.ticket, None)
+                    (finding,), warnings = await self._kept(message.key, verdicts)
+                    return m.Guarded(message.key, message.ticket, finding, warnings=warnings)
+        return m.Guarded(message.key, message.ticket, None)
 
     async def _consult(
         self, rule: Function, prepare: Callable[[], Awaitable[Callable[[], Any]]], leash: Leash
@@ -209,13 +206,13 @@ class Verifier:
         return outcome
 
     async def _kept(
-        self, tenant: str, verdicts: Verdicts
+        self, key: RunKey, verdicts: Verdicts
     ) -> tuple[tuple[Found, ...], tuple[Warned, ...]]:
         findings, warnings = [], list[Warned]()
         for finding, reason in verdicts:
             if reason is not None:
                 payload = self._vault.pack(reason)
-                await self._custody.keep(tenant, payload)
+                await self._custody.offer(key, payload)
                 warnings += redaction_warnings(f"a finding of {finding.rule!r}", [payload])
                 finding = evolve(finding, reason=payload.ref)
             findings.append(finding)
@@ -225,8 +222,9 @@ class Verifier:
         try:
             answer: m.ToPlanner = await self._decide(message)
         except Outage as outage:
-            stop = await self._custody.stop_for(outage, message.record.tenant, self._vault)
-            answer = m.Stalled(message.record.run_id, stop, flow=message.flow)
+            key = message.record.key
+            stop = await self._custody.stop_for(outage, key, self._vault)
+            answer = m.Stalled(key, stop, flow=message.flow)
         await self._inboxes.planner.send(answer)
 
     async def _decide(self, message: m.Arbitrate) -> m.Decided:
@@ -241,10 +239,8 @@ class Verifier:
         decision = arbitrate(
             record, message.flow, message.plan, message.problems, approvals=approvals
         )
-        decided = m.Decided(
-            record.run_id, message.flow, message.problems, decision, findings=hashes
-        )
+        decided = m.Decided(record.key, message.flow, message.problems, decision, findings=hashes)
         if source is not None and message.flow == ROOT:
             decided = await judge_replay(message, source, decided, self._custody, self._vault)
-            await self._custody.fetch(record.tenant, (), secured=True)
+            await self._custody.fetch(record.key, (), secured=True)
         return decided

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from affidavit.actors.custody import Custody
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.vault import Vault
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.events import Stop
@@ -31,9 +32,9 @@ class EvidenceCustody(Custody):
                 raise Outage(refusal) from None
             raise
 
-    async def stop_for(self, outage: Outage, tenant: str, vault: Vault) -> Stop:
+    async def stop_for(self, outage: Outage, key: RunKey, vault: Vault) -> Stop:
         detail = vault.pack(detail_of(str(outage)))
-        await self.keep(tenant, detail)
+        await self.offer(key, detail)
         return Stop(
             Status.INTERRUPTED, outage.code, "The run can't be verified yet", detail=detail.ref
         )

@@ -40,7 +40,7 @@ async def judge_replay(
         "warnings": warnings,
     }
     report = vault.pack(dumps(encode(fields)))
-    await custody.keep(record.tenant, report)
+    await custody.offer(decided.key, report)
     return evolve(
         decided,
         decision=Decision(Status.NON_CERTIFIABLE),
@@ -53,7 +53,7 @@ async def _differences(
     message: m.Arbitrate, source: Record, decision: Decision, custody: Custody
 ) -> tuple[Difference, ...]:
     record, plan = message.record, source.started.flow.plan
-    payloads = await custody.fetch(record.tenant, {plan, *refs_to_compare(source, record)})
+    payloads = await custody.fetch(record.key, {plan, *refs_to_compare(source, record)})
     recorded = read_plan(payloads[plan]).manifest
     return (
         *compare(source, record, decision.stop, payloads, recorded.envelope or EXACT),

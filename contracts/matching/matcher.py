@@ -254,6 +254,9 @@ class Matcher:
         elif _Wait.CATCHING_UP in self._held:
             # What the line waits for may come only after a new call.
             order.relax()
+            self._advance()
+            if before == (self.progress, len(self.moves)):
+                return self.stall()
         elif stuck := order.pass_over():
             order.log.implied = False
             order.step_out(stuck)  # This time its caller doesn't give up.

@@ -138,7 +138,7 @@ def after_outcome(
         failed_again=seq if before.closed and status is CallStatus.FAILED else 0,
         ended_us=at_us,
         tries=before.tries,
-        stops=before.stops + (cut in (Cut.STOPPED, Cut.CRASH)),
+        stops=before.stops + (cut in (Cut.STOPPED, Cut.CRASH, Cut.RESTORED)),
         failures=before.failures + (not final),
         left=before.left and (status is CallStatus.VOID or before.call.effect is not Effect.WRITE),
         waited_us=before.waited_us,
@@ -226,7 +226,7 @@ def lease_left_seconds(state: CallState, now_us: int) -> float:
 
 def settle_left_seconds(state: CallState, settle_seconds: float, now_us: int) -> float:
     """Until it has passed, the request or thread of a write that was cut may still land."""
-    if state.cut is Cut.ERROR:
+    if state.cut in (Cut.ERROR, Cut.RESTORED):
         return 0.0
     return min(settle_seconds, max(0.0, settle_seconds - (now_us - state.ended_us) / 10**6))
 

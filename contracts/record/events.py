@@ -201,6 +201,14 @@ class RunIdle:
 
 
 @frozen
+class RunStalled:
+    """So much of the time since the last event was a wait for the store, and is free."""
+
+    kind: ClassVar = "run.stalled"
+    waited_us: int
+
+
+@frozen
 class RunPaused:
     kind: ClassVar = "run.paused"
     status: Status
@@ -596,6 +604,7 @@ Event: TypeAlias = (
     RunStarted
     | RunResumed
     | RunIdle
+    | RunStalled
     | RunPaused
     | RunFinalized
     | RunSealed

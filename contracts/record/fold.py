@@ -63,6 +63,7 @@ class Fold:
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
         self.tenant = tenant
         self.run_id = run_id
+        self.key = tenant, run_id
         self.started = started
         self.status = Status.RUNNING
         self.seq = 1
@@ -101,7 +102,8 @@ class Fold:
         transitions.check_run(self.status, event)
         # A pause may be written long after a crash, and that downtime is free.
         if self.status is Status.RUNNING and type(event) is not e.RunPaused and not self.idle:
-            self.active_us += max(0, at_us - self.at_us)
+            free_us = event.waited_us if type(event) is e.RunStalled else 0
+            self.active_us += max(0, at_us - self.at_us - free_us)
         self.at_us, self.idle = at_us, type(event) is e.RunIdle
         self.seq += 1
         match event:

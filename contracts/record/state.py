@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from attrs import frozen
 
 from affidavit.contracts.budgets import Budget
-from affidavit.contracts.names import lineage
+from affidavit.contracts.names import RunKey, lineage
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import (
     Admission,
@@ -122,6 +122,10 @@ class Record:
     spent: Mapping[str, Amounts]
     budgets: Mapping[str, Budget | None]
     """As they stand now, after any raise."""
+
+    @property
+    def key(self) -> RunKey:
+        return self.tenant, self.run_id
 
 
 def is_unknown_write(state: CallState) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from attrs import define, field
 
 from affidavit.contracts.budgets import Cost
-from affidavit.contracts.names import CALL_SEGMENT, ROOT, join, last_segment, lineage
+from affidavit.contracts.names import CALL_SEGMENT, ROOT, RunKey, join, last_segment, lineage
 from affidavit.contracts.record import events as e
 from affidavit.contracts.vocabulary import Effect, Status, StepKind
 from affidavit.extras import needs
@@ -32,33 +32,33 @@ class Tracing:
     ) -> None:
         self._tracer = trace.get_tracer("affidavit", tracer_provider=tracer_provider)
         self._content = content
-        self._runs: dict[str, _Spans] = {}
+        self._runs: dict[RunKey, _Spans] = {}
 
     def began(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
-        if left := self._runs.pop(run_id, None):  # By a runtime that broke down.
+        if left := self._runs.pop((tenant, run_id), None):  # By a runtime that broke down.
             left.end(ROOT, at_us, Status.INTERRUPTED)
         shared = {
             "affidavit.run.id": run_id,
             "affidavit.tenant": tenant,
             "affidavit.mode": started.mode.value,
         }
-        spans = self._runs[run_id] = _Spans(self._tracer, shared)
+        spans = self._runs[tenant, run_id] = _Spans(self._tracer, shared)
         spans.start_flow(ROOT, started.flow, at_us)
 
     def happened(self, tenant: str, run_id: str, event: e.Event, at_us: int) -> None:
-        if spans := self._runs.get(run_id):
+        if spans := self._runs.get((tenant, run_id)):
             if isinstance(event, e.RunPaused | e.RunSealed):
-                del self._runs[run_id]
+                del self._runs[tenant, run_id]
             spans.apply(event, at_us)
 
-    def entered(self, run_id: str, subject: str) -> None:
-        spans = self._runs.get(run_id)
+    def entered(self, run: RunKey, subject: str) -> None:
+        spans = self._runs.get(run)
         if spans and (span := spans.of(subject)) is not None:
             # Never detached: this context is the step's or the call's own, and ends with it.
             context.attach(trace.set_span_in_context(span))
 
-    def content(self, run_id: str, call_id: str, part: str, data: bytes) -> None:
-        spans = self._runs.get(run_id) if self._content else None
+    def content(self, run: RunKey, call_id: str, part: str, data: bytes) -> None:
+        spans = self._runs.get(run) if self._content else None
         if spans and (span := spans.of(call_id)) is not None:
             # A model tool's values needn't be in the conventions' schema for messages.
             is_model = spans.calls[call_id].effect is Effect.MODEL

@@ -108,6 +108,7 @@ class SyncRuntime:
     erase = _blocking(Runtime.erase)
     archive = _blocking(Runtime.archive)
     backup = _blocking(Runtime.backup)
+    confirm_restore = _blocking(Runtime.confirm_restore)
     sql = _blocking(Runtime.sql)
     observe = _blocking(Runtime.observe)
     observe_all = _blocking(Runtime.observe_all)

@@ -11,18 +11,18 @@ from attrs import evolve
 from affidavit.actors.aside import aside
 from affidavit.actors.executors.site import callers_context
 from affidavit.actors.mail import messages as m
-from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolving import Resolvable, checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
-from affidavit.contracts.payloads import Payload
+from affidavit.contracts.payloads import Payload, refs_in
 from affidavit.contracts.plans.gates.authority import authority_problems
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.admission import admit
+from affidavit.contracts.record.entries import next_entry
 from affidavit.contracts.record.forks import fork_id, inheritance
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
@@ -35,6 +35,7 @@ from affidavit.contracts.vocabulary import Guarantee, Mode, Visibility
 from affidavit.running.lineages import Lineages
 from affidavit.running.modes import Strategy
 from affidavit.running.reader import Found, Reader, record_of
+from affidavit.storage.payloads.custody import ERASED
 
 
 class Launcher:
@@ -127,10 +128,7 @@ class Launcher:
         parent, fork = await self._latest_of_line(run_id)
         lost, erased = await self._reader.custody(refs_of_trace(parent))
         if lost or erased:
-            message = (
-                f"Run {parent.run_id} has payloads that are lost or erased, so can't be forked."
-            )
-            raise Refusal("payload.missing", message)
+            raise _unforkable(parent)
         values = {**await self.recorded_inputs(parent, checked_flow(flow).program()), **inputs}
         program = await resolve(flow, self._tenant, values, limits=self._limits)
         values, notices = await self._read_artifacts(program, values)
@@ -152,6 +150,7 @@ class Launcher:
                 "run.busy", f"Run {parent.run_id} has a write still executing. Try again."
             )
         inherited = inheritance(parent, fork, **choices)
+        payloads += await self._inherited_payloads(parent, inherited.events)
         started = evolve(
             started,
             seed=parent.started.seed,
@@ -163,6 +162,18 @@ class Launcher:
         return await self.start(
             program, started, payloads, fork, preamble=(*notices, *inherited.events)
         )
+
+    async def _inherited_payloads(
+        self, parent: Record, events: Sequence[e.Event]
+    ) -> tuple[Payload, ...]:
+        """The fork brings its own copies, since the parent may be erased before it is on record."""
+        refs = {
+            ref for event in events for ref in refs_in(next_entry(None, "", "", event, 0, ()).body)
+        }
+        stored = await self._reader.payloads(refs)
+        if ERASED in stored.values():
+            raise _unforkable(parent)
+        return tuple(Payload(ref, data) for ref, data in stored.items())
 
     def started(
         self,
@@ -205,7 +216,6 @@ class Launcher:
         citations = (e.Cited(given.source) for given in started.flow.inputs if given.source)
         if started.mode is Mode.OBSERVE:
             started = evolve(started, flow=evolve(started.flow, budget=None))
-        await self.keep(*payloads)
         return await system.drive(
             lambda reply: m.Start(
                 tenant=self._tenant,
@@ -215,6 +225,7 @@ class Launcher:
                 context=callers_context(),
                 wait=wait,
                 started=started,
+                payloads=payloads,
                 preamble=(*warnings, *redactions, *citations, *preamble),
                 fresh_id=run_id is None,
                 source=source,
@@ -224,19 +235,23 @@ class Launcher:
             ),
         )
 
-    async def keep(self, *payloads: Payload) -> None:
-        await self._system.tell(self._system.inboxes.store, sm.Keep(self._tenant, payloads))
-
     def new_id(self) -> str:
         """Time first, since the database finds ids that grow together far faster."""
         return f"{self._system.settings.now_us() // 1000:011x}{secrets.token_hex(8)}"
 
     async def _latest_of_line(self, run_id: str) -> tuple[Record, str]:
         """The newest fork in a run's line, which knows of all its writes, and the next id."""
-        latest: Found = record_of(await self._reader.one(run_id))
+        stored = await self._reader.one(run_id)
+        latest: Found = record_of(stored)
         if latest.record.started.mode is not Mode.LIVE:
             raise Refusal("run.conflict", f"Run {run_id} was not live, so it can't be forked.")
         first = latest.record.started.first_run or run_id
+        if stored.backed_up:
+            raise Refusal(
+                "store.restored",
+                f"This store is a backup, and run {run_id} may have gone on after it was made, so "
+                "a fork could repeat a write. Once you know that it didn't, confirm the restore.",
+            )
         number = 1
         while (stored := (await self._reader.stored([fork_id(first, number)]))[0]).entries:
             other = record_of(stored)
@@ -251,6 +266,11 @@ class Launcher:
         refs = {i.name: i.value for i in record.started.flow.inputs if i.name in taken}
         payloads = await self._reader.payloads(refs.values())
         return {name: decode(loads(payloads[r]), program.types[name]) for name, r in refs.items()}
+
+
+def _unforkable(parent: Record) -> Refusal:
+    message = f"Run {parent.run_id} has payloads that are lost or erased, so can't be forked."
+    return Refusal("payload.missing", message)
 
 
 def _kept(given: e.Input, old: e.Input | None) -> e.Input:

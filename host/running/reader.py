@@ -101,7 +101,7 @@ class Reader:
             return {}
         return await self._system.ask(
             self._store,
-            lambda r: sm.Fetch(self.tenant, wanted, r, from_disk, recorded=True, mark_erased=True),
+            lambda r: sm.Fetch(self.tenant, wanted, r, from_disk, mark_erased=True),
         )
 
     async def checked_payloads(self, refs: Collection[Ref]) -> Mapping[Ref, bytes]:

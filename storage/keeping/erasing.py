@@ -4,10 +4,8 @@ DuckDB's `DELETE` neither scrubs nor frees. The file `erasing` names the tenant 
 draft is begun until its payload store has been swept, so that the next open finishes the work.
 """
 
-from collections.abc import Collection
 from contextlib import suppress
 
-from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import commit_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
@@ -29,11 +27,6 @@ _CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
 def doomed_rows(connection: Connection) -> int:
     [(rows,)] = connection.execute("SELECT count(*) FROM erasing_rows").fetchall()
     return int(rows)
-
-
-def doomed_among(connection: Connection, refs: Collection[Ref]) -> list[Ref]:
-    query = "SELECT ref FROM erasing_rows WHERE ref IN (SELECT unnest(string_split(?, ',')))"
-    return [ref for (ref,) in connection.execute(query, [",".join(refs)]).fetchall()]
 
 
 def check_reach(connection: Connection, external: PayloadStore, tenant: str) -> None:

@@ -4,9 +4,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Connection
 
 
-def tenant_of(connection: Connection, run_id: str) -> str | None:
-    query = "SELECT tenant FROM dropped WHERE run_id = ? LIMIT 1"
-    return next((tenant for (tenant,) in connection.execute(query, [run_id]).fetchall()), None)
+def has(connection: Connection, tenant: str, run_id: str) -> bool:
+    query = "SELECT 1 FROM dropped WHERE run_id = ? AND tenant = ? LIMIT 1"
+    return bool(connection.execute(query, [run_id, tenant]).fetchall())
 
 
 def archived_run(run_id: str) -> Refusal:

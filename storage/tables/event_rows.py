@@ -32,13 +32,6 @@ def tenants(connection: Connection) -> list[str]:
     return [tenant for (tenant,) in connection.execute(query).fetchall()]
 
 
-def tenant_of(connection: Connection, run_id: str) -> str | None:
-    if run_id == CHAIN:
-        return None
-    query = "SELECT tenant FROM events WHERE run_id = ? LIMIT 1"
-    return next((tenant for (tenant,) in connection.execute(query, [run_id]).fetchall()), None)
-
-
 def entries_of(
     connection: Connection, tenant: str, run_ids: Collection[str], start: int
 ) -> dict[str, list[Entry]]:
@@ -52,6 +45,17 @@ def entries_of(
         entry = Entry._make(row)
         found[entry.run_id].append(entry)
     return found
+
+
+def counts_up_to(
+    connection: Connection, tenant: str, run_ids: Collection[str], position: int
+) -> dict[str, int]:
+    query = """
+        SELECT run_id, max(seq) FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position <= ?
+        GROUP BY run_id
+    """
+    return dict(connection.execute(query, [list(run_ids), tenant, position]).fetchall())
 
 
 def citing_runs(connection: Connection, tenant: str, artifact_ids: Collection[str]) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from affidavit.storage.disk import DUCKDB_SETTINGS, Connection
+from affidavit.storage.disk import DUCKDB_SETTINGS, Connection, hide_progress
 from affidavit.storage.migrations import runner
 
 _VIEW = re.compile(r"^CREATE (?:OR REPLACE )?VIEW .*?;$", re.MULTILINE | re.DOTALL)
@@ -18,7 +18,7 @@ def scratch_database(folder: Path) -> Iterator[Connection]:
     """In memory. What doesn't fit there spills into `folder`."""
     settings = {**DUCKDB_SETTINGS, "temp_directory": str(folder / "spill")}
     with closing(duckdb.connect(":memory:", config={**settings})) as connection:
-        connection.execute("SET enable_progress_bar = false")
+        hide_progress(connection)
         yield connection
 
 

@@ -23,6 +23,7 @@ async def test_a_backup_of_a_live_store_audits_and_resumes_by_itself(
     async with af.open_runtime(copy, tenant="other", create=False) as runtime:
         assert (await runtime.audit(report.head)).problems == ()
         assert len(await runtime.runs(tenant="default")) == 1
+        assert await runtime.confirm_restore(by="ops")
         await runtime.approve(waiting.id, by="ops")
         assert (await runtime.resume(waiting.id, pay)).status == "accepted"
     assert sent == [inputs["words"]]

@@ -110,7 +110,7 @@ async def test_a_payload_whose_event_is_on_its_way_outlives_an_erasure(runtime, 
     await guarding.wait()
     report = await runtime.erase(everything=True, by="ops")
     erased.set()
-    assert report.bytes > sum(map(len, private))
+    assert (report.bytes, report.left_open) == (0, 1)
     assert (await runtime.wait(run.id)).status == "accepted"
     assert (await runtime.audit()).problems == ()
     assert (await runtime.trace(run.id)).steps[0].calls[0].arguments == {"text": private}
@@ -141,7 +141,7 @@ def sealed(store, run_id, value):
 
 
 def erase(store, run_id):
-    return store.erase(Erasure("acme", OneRun(run_id), "ops", 1))[0]
+    return store.erase(Erasure("acme", OneRun(run_id), "ops", 1))
 
 
 @pytest.mark.slow

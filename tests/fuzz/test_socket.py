@@ -28,7 +28,7 @@ CHOICE = Selection(statuses=("accepted",), flow="one", modes=("live",), since_us
 # Those that write are left out: a well-formed one would rightly change the store.
 REQUESTS = [
     sm.Fetch("default", frozenset({"sha256:" + "0" * 64}), None),
-    sm.Load("other", None),
+    sm.Load(("default", "other"), None),
     sm.Read("default", ("r1",), None),
     sm.ListRuns(tenant="default", reply=None, selection=CHOICE, before="r1", limit=5),
     sm.ListReplays("default", "r1", None),
@@ -37,11 +37,11 @@ REQUESTS = [
     sm.Watch("default", "r1", 1, None),
     sm.Audit("default", "a:1:b", None),
     sm.FindSealed("default", 0, None),
-    sm.Attach((("other", "default"),)),
+    sm.Attach((("default", "other"),)),
     sm.Relay(sm.Errand("default", "r1", Cancellation("ops")), None),
     sm.Done(1, ("run.busy", "busy")),
     sm.Commit((), ()),
-    sm.Keep("default", ()),
+    sm.ConfirmRestore("ops", None),
 ]
 
 oddities = st.sampled_from(

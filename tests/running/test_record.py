@@ -150,12 +150,6 @@ async def test_an_edit_fails_the_audit_and_the_run_is_never_called_accepted(
             "resume": await status_or_code(runtime.resume("good", flow)),
             "run": await status_or_code(runtime.run(flow, {"name": "private name"}, run_id="good")),
         }
-        if edit == "deleted input":
-            # `run` brought the very bytes that were missing, which makes the record whole again.
-            # The audit still tells of the deletion.
-            assert said.pop("run") == "accepted"
-            (problem,) = (await runtime.audit()).problems
-            assert "1 payload rows that no event needs now were deleted" in problem
         assert "accepted" not in said.values(), said
         assert "bad" in [run.id for run in await runtime.runs()]
 

@@ -52,12 +52,11 @@ async def test_callers_with_one_run_id_share_one_run(runtime):
     assert (done, runs[0].status, runs) == ([5], "accepted", [runs[0]] * 6)
 
 
-async def test_a_run_id_is_refused_with_other_inputs_plan_or_tenant(runtime):
+async def test_a_run_id_is_refused_with_other_inputs_or_another_plan(runtime):
     done = []
     flow = paying(done)
     first = await runtime.run(flow, {"cents": 5}, run_id="id")
     assert await code_of(runtime.run(flow, {"cents": 6}, run_id="id")) == "run.conflict"
-    assert await code_of(runtime.run(flow, {"cents": 5}, run_id="id", tenant="b")) == "run.conflict"
     changed = runtime.run(paying(done, version="2"), {"cents": 5}, run_id="id")
     assert await code_of(changed) in ("run.conflict", "plan.changed")
     assert (done, await runtime.get("id")) == ([5], first)

@@ -35,7 +35,7 @@ def test_closing_does_not_checkpoint(connection, tmp_path):
 def test_after_a_checkpoint_the_database_file_stands_alone(connection, tmp_path):
     connection.execute("INSERT INTO t VALUES ('kept', NULL)")
     Disk().checkpoint(connection)
-    connection.close()
+    Disk().disconnect(connection)
     (tmp_path / "a.duckdb.wal").unlink(missing_ok=True)
     with duckdb.connect(tmp_path / "a.duckdb") as plain:
         assert plain.execute("SELECT text FROM t").fetchall() == [("kept",)]

@@ -86,7 +86,7 @@ def test_a_look_up_joins_the_database_and_the_journal_without_a_fold(store):
     assert store.entries("acme", "r") == run.entries
     assert store.entries("acme", "r", after_seq=len(run.entries) - 1) == run.entries[-1:]
     assert store.entries_of("acme", ["late", "r"]) == {"late": late.entries, "r": run.entries}
-    assert (store.tenant_of("late"), store.entries("other", "late")) == ("acme", [])
+    assert store.entries("acme", "late") and not store.entries("other", "late")
     refs = [ref for entry in run.entries for ref in refs_in(entry.body)]
     assert store.payloads("acme", refs).keys() == set(refs) != set()
     assert not store.payloads("other", refs, missing_ok=True)

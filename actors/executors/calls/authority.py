@@ -56,7 +56,7 @@ def note_refusal(site: Site, what: str, refusal: Refusal) -> None:
     step_pass, detail = site.step_pass, None
     if step_pass.token.visibility is Visibility.OPERATOR:
         detail = step_pass.pack(detail_of(refusal.message), "a refusal")
-        step_pass.unkept.append(detail)
+        step_pass.unoffered.append(detail)
     summary = f"Step {step_pass.token.step!r} was refused a call to {what} ({refusal.code})."
     step_pass.unnoted.append(Warned("call.refused", summary, detail.ref if detail else None))
 

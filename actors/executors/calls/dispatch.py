@@ -57,7 +57,7 @@ class Dispatch:
         around = list(self._pending.lineage())[1:] if call.effect is Effect.WRITE else ()
         for outer in around:
             outer.writes_inside.add(call.id)
-        await step_pass.services.custody.keep(step_pass.token.tenant, *self._bound.payloads)
+        step_pass.unoffered += self._bound.payloads
         try:
             needs = self._consult_rules()
         except KeyboardInterrupt:
@@ -125,9 +125,10 @@ class Dispatch:
             return m.Parked()
         sender, token = self._sender, self._step_pass.token
         reply: Reply[m.Ruling] = Reply()
+        call, arguments = self._call, self._bound.arguments.data
         await self._site.tell_planner(
             m.Propose(
-                token, self._call, sender.reserve, needs, reply, sender.lease_us, self._repeats
+                token, call, arguments, sender.reserve, needs, reply, sender.lease_us, self._repeats
             )
         )
         return await reply.wait()
@@ -181,8 +182,9 @@ class Dispatch:
         if isinstance(finding, e.CallVoid) and seconds:
             # The tool around it is still executing, and unwinding that would cut it too.
             if not (enclosing_calls(self._call.path) and await self._sleep(seconds)):
-                run_id = self._step_pass.token.run_id
-                await self._step_pass.tell_planner(m.Settling(run_id, self._call))
+                await self._step_pass.tell_planner(
+                    m.Settling(self._step_pass.token.key, self._call)
+                )
                 self._step_pass.unsure.add(self._call.id)
                 self._step_pass.services.tasks.start_soon(self._reconcile_after, seconds)
                 return None
@@ -195,8 +197,8 @@ class Dispatch:
         if finding := await self._ask_reconcile(Leash(), RECOVERY_SECONDS):
             await self._settle_as(finding)
         else:
-            run_id = self._step_pass.token.run_id
-            await self._step_pass.services.planner.send(m.Exited(run_id, self._call.id))
+            key = self._step_pass.token.key
+            await self._step_pass.services.planner.send(m.Exited(key, self._call.id))
 
     async def _settle_as(self, finding: Settlement) -> m.Settled:
         """A write that didn't happen fails once it has had all its tries."""
@@ -224,10 +226,8 @@ class Dispatch:
         return await self._ask_reconcile(Leash(), self._settings.grace_seconds)
 
     async def _ask_reconcile(self, leash: Leash, seconds: float) -> Settlement | None:
-        deadline = leash.deadline
-        leash.deadline = min(deadline, anyio.current_time() + seconds)
-        outcome = await self._sender.reconcile(leash)
-        leash.deadline = deadline
+        with leash.within(seconds):
+            outcome = await self._sender.reconcile(leash)
         match outcome:
             case Value(NotHappened()):
                 return e.CallVoid(self._call.id, _RECONCILE)

@@ -221,10 +221,11 @@ class OpenCall(ABC):
         assert recorded is not None and ticket.call is not None
         ruling: m.Ruling = m.Settled(recorded.state)
         if recorded.loan is not None:
-            await self._keep_payloads()
+            self.step_pass.unoffered += self.payloads
             reply: Reply[m.Ruling] = Reply()
-            source = recorded.state.call.id
-            await self.site.tell_planner(m.Reuse(self.step_pass.token, ticket.call, source, reply))
+            arguments = next(p.data for p in self.payloads if p.ref == ticket.arguments)
+            token, source = self.step_pass.token, recorded.state.call.id
+            await self.site.tell_planner(m.Reuse(token, ticket.call, arguments, source, reply))
             ruling = await reply.wait()
         if ticket.pace_us:
             await self._pace(pending, recorded.state)
@@ -249,7 +250,7 @@ class OpenCall(ABC):
     async def read(self, state: CallState) -> None:
         if self.ticket.recorded is None:
             refs = state.result, state.error
-            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.tenant, refs)
+            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.key, refs)
         else:
             stored = await self.driver.payloads.fetch(state)
         self.outcome = await read_outcome(state, stored, self.tool)
@@ -274,11 +275,8 @@ class OpenCall(ABC):
                 f"The record can't say which object {ticket.tool} is called on here. Give the tool "
                 "an identity= that tells its objects apart, such as `lambda self, ...: self.id`"
             )
-        await self._keep_payloads()
+        self.step_pass.unoffered += self.payloads
         await diverge(self.step_pass, ticket.call, ticket.against, because=because)
-
-    async def _keep_payloads(self) -> None:
-        await self.step_pass.services.custody.keep(self.step_pass.token.tenant, *self.payloads)
 
     async def _pace(self, pending: PendingCall, state: CallState) -> None:
         """In a replay, give the work beside this call the time that it had in the run."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import partial
 from types import GenericAlias
 from typing import Any, TypeAlias
 
-import anyio
 from attrs import evolve
 
 from affidavit.actors.aside import aside
@@ -78,9 +78,9 @@ class Sender:
     async def execute(self, granted: m.Granted) -> m.Settled:
         pending, spec, leash = self._pending, self._tool.spec, self._pending.leash
         self._was_unknown = self.state is not None and is_unknown_write(self.state)
-        self.state, deadline = granted.state, leash.deadline
-        if spec.timeout_seconds is not None:
-            leash.deadline = min(deadline, anyio.current_time() + spec.timeout_seconds)
+        self.state = granted.state
+        if granted.may_be_made:
+            return await self.settle(e.CallUnknown(self._call.id, Cut.RESTORED))
         if spec.effect is Effect.WRITE:
             self._services.writing[leash] = self._step_pass.token
         pending.dispatched = pending.dispatched or not pending.is_stopped
@@ -88,8 +88,8 @@ class Sender:
         pending.writes_inside.update(s.call.id for s in granted.inside.calls if may_have_written(s))
         self.sends += 1
         self._step_pass.show(self._call, "arguments", self._bound.arguments)
-        outcome = await self._run_tool(granted.inside)
-        leash.deadline = deadline
+        with nullcontext() if spec.timeout_seconds is None else leash.within(spec.timeout_seconds):
+            outcome = await self._run_tool(granted.inside)
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()
             is_known = isinstance(late, Value) or self._is_harmless(late.error)
@@ -130,7 +130,7 @@ class Sender:
             outcome = evolve(outcome, lease_us=self.lease_us)
         reply: Reply[m.Settled] = Reply()
         step_pass = self._step_pass
-        await step_pass.tell_planner(m.Settle(step_pass.token.run_id, outcome, executing, reply))
+        await step_pass.tell_planner(m.Settle(step_pass.token.key, outcome, executing, reply))
         settled = await reply.wait()
         self.state = settled.state
         if is_unknown_write(settled.state):
@@ -164,8 +164,9 @@ class Sender:
         path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
         policy = Policy(attempt=ANOTHER_ATTEMPT, sends=outer.policy.sends, fresh=outer.policy.fresh)
         driver = Driver(self._step_pass, path, leash, policy, history, outer)
-        run_id = self._step_pass.token.run_id
-        self._services.settings.instruments.tell("entered", run_id, self._call.id)
+        self._services.settings.instruments.tell(
+            "entered", self._step_pass.token.key, self._call.id
+        )
         return Site(
             site.step_pass,
             driver,
@@ -284,7 +285,7 @@ class Sender:
         settlement = await self._settlement(await wait_for_late(late), last=True)
         self._services.writing.pop(self._pending.leash, None)
         if isinstance(settlement, e.CallUnknown):
-            await self._services.planner.send(m.Exited(self._step_pass.token.run_id, self._call.id))
+            await self._services.planner.send(m.Exited(self._step_pass.token.key, self._call.id))
             reply.send(None)
         else:
             reply.send(await self.settle(settlement))

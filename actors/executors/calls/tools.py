@@ -106,7 +106,7 @@ class _ToolCall(OpenCall):
         if recorded and pinned and recorded.call.arguments != call.arguments:
             # `identity` lets arguments vary. What was approved, or sent before, is what is sent.
             call, ref = recorded.call, recorded.call.arguments
-            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.tenant, [ref])
+            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.key, [ref])
             bound = evolve(bound, arguments=Payload(ref, stored[ref]))
         first = ticket.twin.key if ticket.twin and ticket.twin.happened else None
         repeats = recorded.repeats if recorded else first

@@ -112,7 +112,7 @@ class CallGate:
     def withdraw(self) -> None:
         """Turn away the waiting calls whose tokens no longer allow them."""
         if self._guarding is not None and not self._is_open(self._to_guard[0]):
-            self._log.outbox.verifier.append(m.Drop(self._fold.run_id, self._guarding))
+            self._log.outbox.verifier.append(m.Drop(self._guarding))
             self._guarding = None
         self._to_guard = deque(filter(self._is_open, self._to_guard))
         if self._woken not in self._to_guard:
@@ -188,6 +188,7 @@ class CallGate:
         if self._guarding is not None or not self._to_guard:
             return
         proposal = self._to_guard[0]
+        assert not isinstance(proposal.message, m.Refuse)
         call = proposal.message.call
         scopes, visibility = [], proposal.by.token.visibility
         for by in proposal.by.enclosing():
@@ -199,14 +200,14 @@ class CallGate:
         self._guarding = next(self._tickets)
         self._log.outbox.verifier.append(
             m.RunGuards(
-                tenant=self._fold.tenant,
-                run_id=self._fold.run_id,
+                key=self._fold.key,
                 ticket=self._guarding,
                 call=call,
+                arguments=proposal.message.arguments,
                 visibility=visibility,
                 scopes=tuple(scopes),
                 context=proposal.by.frame.context.copy(),
-                deadline=proposal.by.token.deadline,
+                deadline=proposal.by.deadline.at,
             )
         )
 
@@ -277,14 +278,22 @@ class CallGate:
 
     def _grant(self, message: m.Propose, *, streams: bool) -> None:
         call = message.call
+        may_be_made = call.effect is Effect.WRITE and self._is_past_the_backup(call)
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
         if amounts_of(message.reserve):
             self._to_fund.reserve(call.id)
-        granted = m.Granted(self._fold.calls[call.id], self._fold.at_us, self._loans.inside(call))
+        state, inside = self._fold.calls[call.id], self._loans.inside(call)
+        granted = m.Granted(state, self._fold.at_us, inside, may_be_made)
         if has_consequences(call.effect, message.reserve):
             self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)
         else:
             message.reply.send(granted)
+
+    def _is_past_the_backup(self, call: e.Call) -> bool:
+        """Whether this would be its first intent since a restore that no one has confirmed."""
+        backed_up, state = self._log.backed_up, self._fold.calls.get(call.id)
+        is_settled = state and state.tries and max(state.opened, state.resent) > backed_up
+        return bool(backed_up and not is_settled) and self._fold.started.mode is not Mode.DRY_RUN
 
 
 def has_consequences(effect: Effect, cost: Cost) -> bool:

@@ -49,8 +49,7 @@ class Checks:
         calls = self.calls(frame, of_calls)
         self._log.outbox.verifier.append(
             m.RunCheck(
-                tenant=self._fold.tenant,
-                run_id=self._fold.run_id,
+                key=self._fold.key,
                 ticket=ticket,
                 flow=frame.path,
                 program=frame.program,
@@ -112,7 +111,7 @@ class Checks:
 
     def drop(self, frame: Frame) -> None:
         for ticket in frame.checks:
-            self._log.outbox.verifier.append(m.Drop(self._fold.run_id, ticket))
+            self._log.outbox.verifier.append(m.Drop(ticket))
             del self._checks[ticket]
         frame.checks.clear()
 

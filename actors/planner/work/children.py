@@ -93,15 +93,17 @@ class Children:
                 waiter.reply.send(outcome)
 
         def hand_back() -> bool:
-            answer()
+            caller.hear_of_children()
             if caller.holds_slot or caller.children or caller.token not in self._session.passes:
                 return False
             caller.holds_slot = True
             return True
 
-        if isinstance(outcome, m.Parked) or caller.children or not frame.pooled:
+        is_stopping = isinstance(outcome, m.Parked) or caller.authority is not Authority.FULL
+        if is_stopping or caller.children or not frame.pooled:
             answer()
         else:
+            caller.answers.append(answer)
             self._session.pool.submit(hand_back, first=True)
 
 

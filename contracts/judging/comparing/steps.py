@@ -15,10 +15,11 @@ from affidavit.contracts.judging.comparing.pair import (
     was_cut,
 )
 from affidavit.contracts.judging.reports import Difference
+from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.names import ROOT, join, lineage, parent, within
 from affidavit.contracts.record.events import ArtifactMade, EvidenceGiven
 from affidavit.contracts.record.state import StepState
-from affidavit.contracts.vocabulary import StepStatus
+from affidavit.contracts.vocabulary import StepStatus, TurnKind
 
 MOST_OF_A_KIND = 20
 """How many differences of one kind are listed for a step."""
@@ -81,6 +82,9 @@ def _everything(
         if not pair.stalled:
             yield from (difference for difference in calls if difference.kind == "write")
         return
+    if pair.is_replay and before and not after and (runner := _moved_on_from(pair, before)):
+        yield from (each for each in calls if each.kind == "write" and runner.finished)
+        return
     if after and (path := after.started.step) in pair.stalled:
         yield from calls
         message = (
@@ -115,6 +119,22 @@ def _is_downstream(pair: Pair, step: StepState) -> bool:
     flow = parent(step.started.step)
     sources = (join(flow, name) for name in step.started.sources)
     return any(map(went_wrong, (*sources, *lineage(flow))))
+
+
+def _moved_on_from(pair: Pair, step: StepState) -> StepState | None:
+    """The step whose earlier attempt ran this one's child flow, if its last attempt didn't."""
+    record = pair.old.record
+    for path in lineage(step.started.step):
+        flow = record.flows.get(path)
+        if flow and flow.step and is_own(parent(path), flow.step):
+            runner, turns = record.steps[flow.step], pair.old.turns.get(flow.step)
+            if (
+                flow.attempt < runner.started.attempt
+                and turns
+                and (TurnKind.ASK, path) not in turns
+            ):
+                return runner
+    return None
 
 
 def _outcome(pair: Pair, before: StepState | None, after: StepState | None) -> Iterator[Difference]:

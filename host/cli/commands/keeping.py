@@ -73,6 +73,16 @@ async def backup(invocation: Invocation, out: str) -> Outcome:
     return Outcome(report, backup_view(report))
 
 
+@command("confirm-restore")
+@by_option
+async def confirm_restore(invocation: Invocation, by: str) -> Outcome:
+    """Say that a backup's open runs sent no write after it was made."""
+    async with invocation.runtime() as runtime:
+        confirmed = await runtime.confirm_restore(by=by)
+    said = "Confirmed. Open runs send their writes again." if confirmed else "Nothing to confirm."
+    return Outcome({"confirmed": confirmed}, [said])
+
+
 @command("sql")
 @click.argument("query")
 @click.option("--max-rows", type=int, metavar="N", default=MAX_ROWS, help=f"Default: {MAX_ROWS:,}.")
@@ -90,4 +100,4 @@ async def sql(invocation: Invocation, query: str, max_rows: int, timeout: float)
     return Outcome(result, query_view(result))
 
 
-COMMANDS = (erase, archive, backup, sql)
+COMMANDS = (erase, archive, backup, confirm_restore, sql)

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO, TypeAlias
 
 from affidavit.contracts.refusals import Refusal
+from affidavit.storage import platform
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -32,13 +33,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with draft.open("wb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                platform.sync(file.fileno())
             draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        platform.sync_folder(path.parent)
     except OSError as error:
         raise Refusal(
             "file.io",

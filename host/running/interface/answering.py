@@ -3,7 +3,6 @@
 from typing import Any
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.usercode.errors import record_error
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.budgets import Budget
@@ -154,14 +153,13 @@ class Answering(RuntimeBase):
             budget=budget,
             warnings=warnings,
         )
-        if value is not None:
-            await system.tell(system.inboxes.store, sm.Keep(reader.tenant, (value,)))
         record: Record = await system.drive(
             lambda r: m.Respond(
                 tenant=reader.tenant,
                 run_id=reader.checked(run_id),
                 reply=r,
                 order=response,
+                payloads=(value,) if value else (),
             ),
         )
         return await reader.in_hand(record)

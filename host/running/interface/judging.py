@@ -53,9 +53,10 @@ class Judging(RuntimeBase):
             e.RunSealed(Status.NON_CERTIFIABLE, fingerprint),
         )
         started = e.RunStarted(flow, Mode.JUDGMENT, source.started.seed, parent=run_id)
-        await launcher.keep(stored)
         record: Record = await system.drive(
-            lambda reply: m.Append(reader.tenant, launcher.new_id(), started, events, reply),
+            lambda reply: m.Append(
+                reader.tenant, launcher.new_id(), started, events, (stored,), reply
+            ),
         )
         stop = decision.stop
         payloads = await reader.payloads([stop.detail] if stop and stop.detail else [])

@@ -9,6 +9,7 @@ import anyio
 import anyio.from_thread
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.system import System
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.options import checked_count, microseconds
 from affidavit.contracts.refusals import Refusal
@@ -45,21 +46,33 @@ class Keeping(RuntimeBase):
     async def backup(self, path: str | os.PathLike[str]) -> BackupReport:
         """Copy the whole store to a new folder, which appears complete or not at all.
 
-        A run resumed from the copy repeats every write that it has made since. Cancelling the
-        await doesn't stop the copy.
+        In the copy, an open run takes each new write for an unknown outcome until
+        `confirm_restore`. Cancelling the await doesn't stop the copy.
         """
-        system = self._system
-        if system.settings.grant.tenants is not None:
-            raise Refusal(
-                "grant.tenant",
-                "A backup holds every tenant, and this runtime's grant covers only some. "
-                "Make it from a runtime without that limit.",
-            )
+        system = self._for_every_tenant()
         text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
         if not (isinstance(text, str) and text and text.isprintable()):
             raise Refusal("option.invalid", f"{path!r:.80} is no path. Name a new folder.")
         target = Path(os.path.expanduser(text)).absolute()
         return await system.ask(system.inboxes.store, lambda r: sm.BackUp(target, r))
+
+    async def confirm_restore(self, *, by: str) -> bool:
+        """Say that the open runs of this backup sent no write after it was made.
+
+        `False` if the store is no backup, or if that has been said.
+        """
+        system = self._for_every_tenant()
+        who = system.settings.vault.name("the name of who confirms", by)
+        return await system.ask(system.inboxes.store, lambda r: sm.ConfirmRestore(who, r))
+
+    def _for_every_tenant(self) -> System:
+        if self._system.settings.grant.tenants is not None:
+            raise Refusal(
+                "grant.tenant",
+                "A backup holds every tenant, and this runtime's grant covers only some. "
+                "Use a runtime without that limit.",
+            )
+        return self._system
 
     async def sql(
         self,
