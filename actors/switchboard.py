@@ -87,18 +87,25 @@ class System:
         """Have a loop of the host's run for as long as the actors do. Call it before any await."""
         self._chores.append(chore)
 
+    async def learn_secrets(self) -> None:
+        """Those that the store has used stay masked, whichever run meets their values next."""
+        try:
+            self.settings.vault.learn(await self.ask(self.inboxes.store, sm.ListSecrets))
+        except Refusal as refusal:
+            self.unfit = self.unfit or refusal
+
     async def listen(self) -> None:
         """Carry out what other runtimes ask of this one's runs, and pass on word of answers."""
         async with anyio.create_task_group() as tasks:
             for chore in self._chores:
                 tasks.start_soon(chore)
             while True:
-                notices: tuple[sm.Errand | sm.Answered, ...] = await self.ask(
-                    self.inboxes.store, sm.Listen
-                )
+                notices: tuple[sm.Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
                 for notice in notices:
                     if isinstance(notice, sm.Errand):
                         tasks.start_soon(self._run_errand, notice)
+                    elif isinstance(notice, sm.NewSecret):
+                        self.settings.vault.learn([notice.name])
                     else:
                         self.on_answer(notice)
 

@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import TypeAlias
 
+from affidavit.actors.instruments import log
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.payloads import Payload, ref_of
 from affidavit.contracts.record.events import Warned
@@ -54,8 +54,12 @@ class Vault:
     def learn(self, names: Iterable[str]) -> None:
         """Redact these secrets from now on, as far as they can be resolved."""
         for name in names:
-            with suppress(Refusal):
+            try:
                 self.reveal(name)
+            except Refusal:
+                pass
+            except Exception as error:
+                log.warning("Secret %s could not be looked up: %s", name, type(error).__name__)
 
     def name(self, what: str, name: object, *, forbidden: str = "") -> str:
         """A name for an event, which nothing can redact later."""

@@ -6,12 +6,15 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from tempfile import gettempdir
 from typing import TypeAlias
+from uuid import uuid4
 
 import duckdb
 
 from affidavit.storage import locks, platform, rollback
 from affidavit.storage.owners import Owners
+from affidavit.storage.tables.quoting import literal
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 
@@ -116,19 +119,19 @@ class Disk:
         """`None` where no other runtime can share the store."""
         return Owners(folder) if self.blocking else None
 
-    def connect(self, path: Path, *, read_only: bool = False) -> Connection:
-        if self.exists(rollback.path_for(path)) and not read_only:
+    def connect(self, path: Path) -> Connection:
+        if self.exists(rollback.path_for(path)):
             self._roll_back(path)
-        connection = duckdb.connect(path, read_only, {**DUCKDB_SETTINGS})
-        try:
-            # Closing must leave a store that was refused, or has stopped, as it is.
-            connection.execute("PRAGMA disable_checkpoint_on_shutdown")
-            hide_progress(connection)
-            _connected[connection] = path, _locked(path, read_only=read_only)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+        connection = duckdb.connect(path, config={**DUCKDB_SETTINGS})
+        # Closing must leave a store that was refused, or has stopped, as it is.
+        return _set_up(connection, "PRAGMA disable_checkpoint_on_shutdown", path, read_only=False)
+
+    def connect_to_read(self, path: Path) -> Connection:
+        """A database in memory, with this one attached and in use."""
+        spill = os.path.join(gettempdir(), f"affidavit-{uuid4().hex}")
+        connection = duckdb.connect(config={**DUCKDB_SETTINGS, "temp_directory": spill})
+        attach = f"ATTACH {literal(path)} AS store (READ_ONLY); USE store"
+        return _set_up(connection, attach, path, read_only=True)
 
     def _roll_back(self, database: Path) -> None:
         saved = rollback.path_for(database)
@@ -166,6 +169,17 @@ def hide_progress(connection: Connection) -> None:
     """In Jupyter without ipywidgets there is no progress bar, and even turning it off fails."""
     if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
         connection.execute("SET enable_progress_bar = false")
+
+
+def _set_up(connection: Connection, sql: str, path: Path, *, read_only: bool) -> Connection:
+    try:
+        connection.execute(sql)
+        hide_progress(connection)
+        _connected[connection] = path, _locked(path, read_only=read_only)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
 
 
 def _locked(database: Path, *, read_only: bool) -> locks.LockFile:

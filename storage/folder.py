@@ -74,6 +74,15 @@ class Folder:
         parts = self.database, self.head, self.journal, self.write_ahead_log
         return any(map(self.disk.exists, parts))
 
+    def check_writable(self) -> None:
+        for part in (self.path, self.database, self.write_ahead_log):
+            if self.disk.exists(part) and not self.disk.writable(part):
+                raise Refusal(
+                    "store.io",
+                    f"{part} is read-only, so the store can only be read. Make it writable, or "
+                    "open a copy of the store.",
+                )
+
     def saved_head(self) -> Head | None:
         """`None` if it is missing or unreadable. Raises `NewerFormat`."""
         return Head.decode(self.disk.read(self.head)) if self.disk.exists(self.head) else None
@@ -83,13 +92,6 @@ class Folder:
             self.disk.make_folder(self.path)
         except (FileExistsError, NotADirectoryError):
             raise failures.not_a_store(self.path, "it is a file, or lies under one") from None
-        for part in (self.path, self.database, self.write_ahead_log):
-            if self.disk.exists(part) and not self.disk.writable(part):
-                raise Refusal(
-                    "store.io",
-                    f"{part} is read-only, and even reading a store needs it to be writable. "
-                    "Make it so, or open a copy of the store.",
-                )
         deadline = time.monotonic() + wait_seconds
         while (unlock := self.disk.lock(self.path)) is None:
             if time.monotonic() >= deadline:
@@ -101,14 +103,14 @@ class Folder:
             time.sleep(_LOCK_POLL_SECONDS)
         return unlock
 
-    def connect(self, migrations: Sequence[str]) -> Connection:
+    def connect(self, migrations: Sequence[str], *, to_read: bool) -> Connection:
         if not self.has_store():
             self._create(migrations)
         if not self.disk.exists(self.database):
             what = "it has a head, a journal or a write-ahead log, but store.duckdb is missing"
             raise failures.damaged(self.path, what)
         try:
-            return self.disk.connect(self.database)
+            return (self.disk.connect_to_read if to_read else self.disk.connect)(self.database)
         except failures.FAULTS as error:
             has_head = self.saved_head() is not None
             raise failures.connect_refusal(self.path, error, has_head=has_head) from error

@@ -1,11 +1,12 @@
 """Connects to a locked folder's database, and recovers whatever was left unfinished."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from affidavit.storage import failures
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage import failures, read_only
 from affidavit.storage.committing import Committer
 from affidavit.storage.disk import Connection
 from affidavit.storage.fitness import Survey, survey
@@ -16,6 +17,7 @@ from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES, Custody
 from affidavit.storage.payloads.files import PayloadFiles
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import Spool
+from affidavit.storage.tables.folding import fold
 
 
 @frozen
@@ -49,21 +51,41 @@ class Database:
     resources: ExitStack
 
 
-def open_database(setup: Setup) -> Database:
+def open_as_it_allows(setup: Setup) -> tuple[Database, Refusal | None]:
+    """On a disk that is full or read-only, it opens to be read, and this says why."""
+    folder = setup.folder
+    try:
+        with failures.refusing(folder.path, failures.write_refusal):
+            folder.check_writable()
+            return open_database(setup), None
+    except Refusal as refusal:
+        if refusal.code in failures.OF_THE_DISK and folder.has_store():
+            with suppress(Refusal, *failures.FAULTS):
+                return open_database(setup, to_read=True), refusal
+        raise
+
+
+def open_database(setup: Setup, *, to_read: bool = False) -> Database:
+    """With `to_read`, it changes no file."""
     folder, disk = setup.folder, setup.folder.disk
     with ExitStack() as resources:
         # The head comes first: a later version may keep its database in some other way.
         with failures.refusing(folder.path, failures.read_refusal):
             head = folder.saved_head()
-        connection = folder.connect(setup.migrations)
+        connection = folder.connect(setup.migrations, to_read=to_read)
         resources.callback(disk.disconnect, connection)
         with failures.refusing(folder.path, failures.read_refusal):
             version = runner.checked_version(folder.path, connection, setup.migrations)
             found = survey(folder, connection, head)
+        if to_read:
+            read_only.overlay(connection)
+            if commits := found.unfolded:
+                tip = fold(disk, connection, found.tip, commits, read_only.UNFOLDED)
+                found = evolve(found, tip=tip, unfolded=())
         committer = Committer(folder, connection, found, setup.journal_bytes)
         resources.callback(committer.release)
         external = setup.external(found.store_id)
-        if not found.unfit:
+        if not (found.unfit or to_read):
             if version < len(setup.migrations) or disk.exists(folder.journal):
                 committer.check_blocks()
             runner.migrate(disk, connection, setup.migrations, version)

@@ -28,7 +28,7 @@ from affidavit.storage.keeping.backup import back_up
 from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.migrations import runner
-from affidavit.storage.opening import Database, Setup, open_database
+from affidavit.storage.opening import Database, Setup, open_as_it_allows, open_database
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import Spool
 from affidavit.storage.tables import counting, dropped, event_rows, listing
@@ -47,14 +47,20 @@ class Store:
     later call is refused, and the next open recovers.
     """
 
-    def __init__(self, setup: Setup, database: Database, unlock: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        database: Database,
+        unwritable: Refusal | None,
+        unlock: Callable[[], None],
+    ) -> None:
         self._setup = setup
         self._folder = folder = setup.folder
         self._unlock: Callable[[], None] | None = unlock
         self._stopped: Refusal | None = None
         self._use(database)
-        self.unfit = self._found.unfit.refusal(folder.path) if self._found.unfit else None
-        """Set if the record may have lost something. `write` raises it."""
+        self.unfit = self._found.unfit.refusal(folder.path) if self._found.unfit else unwritable
+        """Why `write` refuses: the record may have lost something, or the disk takes no writes."""
 
     def _use(self, database: Database) -> None:
         self._connection = database.connection
@@ -83,7 +89,7 @@ class Store:
         setup = Setup(folder, migrations or runner.shipped(), journal_bytes, payload_store)
         with failures.refusing(folder.path, failures.write_refusal), ExitStack() as undo:
             unlock = undo.callback(folder.lock(lock_wait_seconds))
-            store = cls(setup, open_database(setup), unlock)
+            store = cls(setup, *open_as_it_allows(setup), unlock)
             undo.pop_all()
             return store
 
@@ -152,6 +158,10 @@ class Store:
     def tenants(self) -> list[str]:
         with self._reading():
             return event_rows.tenants(self._connection)
+
+    def secret_names(self) -> list[str]:
+        with self._reading():
+            return event_rows.secret_names(self._connection)
 
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
         """In the order asked for. An unknown run has an empty list."""

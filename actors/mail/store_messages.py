@@ -198,6 +198,13 @@ class Tenants:
 
 
 @frozen
+class ListSecrets:
+    """The names of those that any run has used."""
+
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
 class Attach:
     """A runtime has come to this holder with these runs running."""
 
@@ -230,8 +237,18 @@ class Answered:
 
 
 @frozen
+class NewSecret:
+    """Some runtime has begun to use it."""
+
+    name: str
+
+
+Notice: TypeAlias = Errand | Answered | NewSecret
+
+
+@frozen
 class Listen:
-    reply: Reply[tuple[Errand | Answered, ...]]
+    reply: Reply[tuple[Notice, ...]]
     peer: int = HOLDER
 
 
@@ -262,6 +279,7 @@ Query: TypeAlias = (
     | CountRuns
     | Citers
     | Tenants
+    | ListSecrets
     | Audit
     | BackUp
     | ConfirmRestore

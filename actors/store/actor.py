@@ -21,6 +21,7 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
+from affidavit.storage.failures import OF_THE_DISK
 from affidavit.storage.owners import owned_among
 from affidavit.storage.payloads.custody import ERASED
 from affidavit.storage.store import Store
@@ -33,7 +34,6 @@ _IDLE_TICKS = 25
 _MAX_UNWRITTEN_ENTRIES = 4096
 _MAX_UNWRITTEN_BYTES = 4 * 2**20
 _CACHE_BYTES = 32 * 2**20
-_FATAL = ("store.full", "store.io")
 
 
 class StoreActor:
@@ -198,7 +198,7 @@ class StoreActor:
         try:
             return await self._call(work)
         except Refusal as refusal:
-            if refusal.code in _FATAL:
+            if refusal.code in OF_THE_DISK and not self._store.unfit:
                 raise
             reply.fail(refusal)
             return None

@@ -128,6 +128,9 @@ class StoreHost:
         self._store = await self._thread.finish(opening, Store.close)
         self.unfit = self._store.unfit
         if self._disk.blocking:
-            with failures.refusing(self._path, failures.write_refusal):
+            try:
                 self._listener = sockets.listen(self._path)
-            self._forget_listener = keep_from_forks(self._listener.fileno())
+            except OSError as error:
+                self.unfit = self.unfit or failures.write_refusal(self._path, error)
+            else:
+                self._forget_listener = keep_from_forks(self._listener.fileno())

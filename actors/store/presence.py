@@ -12,6 +12,7 @@ from affidavit.actors.store.wire import refusal_of
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.values.jsontext import loads
 
 LIVE_AFTER = {
     e.RunStarted.kind: True,
@@ -27,11 +28,11 @@ _MOST_NOTICES = 10_000
 
 @define
 class _Listener:
-    notices: deque[sm.Errand | sm.Answered] = field(factory=deque)
-    waiting: Reply[tuple[sm.Errand | sm.Answered, ...]] | None = None
+    notices: deque[sm.Notice] = field(factory=deque)
+    waiting: Reply[tuple[sm.Notice, ...]] | None = None
     errands: dict[int, Reply[bool]] = field(factory=dict)
 
-    def tell(self, *notices: sm.Errand | sm.Answered) -> None:
+    def tell(self, *notices: sm.Notice) -> None:
         self.notices += notices
         if self.notices and self.waiting is not None:
             self.waiting.send(tuple(self.notices))
@@ -47,6 +48,7 @@ class Presence:
         """The peer of each run that is running now."""
         self._loaded_by: OrderedDict[RunKey, int] = OrderedDict()
         self._listeners: dict[int, _Listener] = {}
+        self._secrets: set[str] = set()
         self._cut_off: set[int] = set()
         # An owner may yet report on an errand of the last holder's, which must match none here.
         self._errand_numbers = itertools.count(secrets.randbits(52))
@@ -61,9 +63,19 @@ class Presence:
         elif entry.kind in LIVE_AFTER:
             self.live.pop(key, None)
         elif entry.kind == e.RequestAnswered.kind and key not in self.live:
-            for listener in self._listeners.values():
-                if len(listener.notices) < _MOST_NOTICES:
-                    listener.tell(sm.Answered(entry.tenant, entry.run_id))
+            self._tell_all(sm.Answered(entry.tenant, entry.run_id))
+        elif entry.kind == e.SecretUsed.kind:
+            self._note_secret(loads(entry.body)["name"])
+
+    def _note_secret(self, name: str) -> None:
+        if name not in self._secrets:
+            self._secrets.add(name)
+            self._tell_all(sm.NewSecret(name))
+
+    def _tell_all(self, notice: sm.Notice) -> None:
+        for listener in self._listeners.values():
+            if len(listener.notices) < _MOST_NOTICES:
+                listener.tell(notice)
 
     def fence(self, key: RunKey, peer: int) -> None:
         """A run has a new owner, so what a dead one left unread in its socket must not follow."""

@@ -29,6 +29,8 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
             return tuple(store.citing_runs(tenant, artifact_ids))
         case sm.Tenants():
             return tuple(store.tenants())
+        case sm.ListSecrets():
+            return tuple(store.secret_names())
         case sm.Audit():
             return store.audit(query.tenant, query.anchor)
         case sm.BackUp(target):

@@ -40,7 +40,7 @@ _HANDSHAKE_BYTES = 1 << 16
 CARRIED = GenericAlias(
     tuple,
     (
-        *(Entry, Payload, sm.Stored, sm.Durability, sm.Errand, sm.Answered),
+        *(Entry, Payload, sm.Stored, sm.Durability, sm.Errand, sm.Answered, sm.NewSecret),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
         *(Holdings, Span),
     ),

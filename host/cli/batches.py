@@ -72,7 +72,7 @@ async def _select(
 ) -> dict[str, Recorded | Refusal]:
     """Newest first."""
     selected: dict[str, Recorded | Refusal] = {}
-    async with invocation.runtime(warn=False) as runtime:
+    async with invocation.runtime() as runtime:
         listed = partial(runtime.runs, status=status, flow=name, mode=af.Mode.LIVE, **period)
         with interruptible(invocation, "reading", advice=_UNCHANGED):
             while page := await listed(

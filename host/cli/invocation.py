@@ -12,12 +12,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import anyio
 import click
-from attrs import fields_dict, frozen
+from attrs import field, fields_dict, frozen
 from rich.console import RenderableType
 
 import affidavit as af
 from affidavit.buckets import payload_store_at
-from affidavit.cli.exits import Exit
+from affidavit.cli.exits import Exit, exit_if
 from affidavit.cli.terminal import Terminal
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
@@ -49,6 +49,8 @@ class Invocation:
     backend: str | None = None
     settle_seconds: float | None = None
     """These two are `None` unless the command has their options, and they were given."""
+    damage: list[Refusal] = field(factory=list)
+    """What opening the store showed it to have lost, once that has been said."""
 
     def load(self, target: str) -> af.Flow:
         """Call it outside any event loop, or what the module makes could be tied to that one."""
@@ -72,10 +74,7 @@ class Invocation:
             await self.plan(flow, inputs)
 
     @asynccontextmanager
-    async def runtime(
-        self, *, create: bool = False, warn: bool = True
-    ) -> AsyncIterator[af.Runtime]:
-        """`warn=False` is for a first look, since the store will be opened again."""
+    async def runtime(self, *, create: bool = False) -> AsyncIterator[af.Runtime]:
         payloads, ray = os.environ.get("AFFIDAVIT_PAYLOADS"), os.environ.get("AFFIDAVIT_RAY")
         async with af.open_runtime(
             self.store,
@@ -84,14 +83,13 @@ class Invocation:
             executor=af.RayExecutor(ray) if ray else None,
             **self.runtime_options(),
         ) as runtime:
-            yield runtime
-            if warn and (damage := runtime.damage):
+            if (damage := runtime.damage) and not self.damage:
+                self.damage.append(damage)
                 self.terminal.note(f"Warning [{damage.code}]: {damage.message}")
+            yield runtime
 
     @asynccontextmanager
-    async def run_named(
-        self, text: str, *, warn: bool = True
-    ) -> AsyncIterator[tuple[af.Runtime, str]]:
+    async def run_named(self, text: str) -> AsyncIterator[tuple[af.Runtime, str]]:
         """The runtime, and the id of the run that `text` names."""
         if not af.store_exists(self.store):
             raise Refusal(
@@ -99,7 +97,7 @@ class Invocation:
                 f"There is no run {text!r}, because there is no store at {self.store}. "
                 "Name the store with --store, or start a run with `affidavit run FLOW`.",
             )
-        async with self.runtime(warn=warn) as runtime:
+        async with self.runtime() as runtime:
             yield runtime, await runtime.find(text)
 
     def command_line(self, name: str, run_id: str, *options: str) -> str:
@@ -142,7 +140,7 @@ def command(name: str) -> Callable[[Body], click.Command]:
                 terminal.show_json(readable(outcome.data))
             else:
                 terminal.show(outcome.view)
-            return outcome.status
+            return outcome.status or exit_if(ok=not invocation.damage)
 
         declared = click.command(name)(callback)
         declared.params.extend(_shared_options())

@@ -109,6 +109,7 @@ async def open_runtime(
         runtime = Runtime(system, own)
         if registered := [flows] if isinstance(flows, Flow) else list(flows):
             system.alongside(Attendant(system, runtime, own, registered).attend)
+        await system.learn_secrets()
         yield runtime
 
 

@@ -32,6 +32,7 @@ from affidavit.running.interface.provenance import Provenance
 from affidavit.running.interface.replaying import Replaying
 from affidavit.running.launcher import Launcher
 from affidavit.running.modes import strategy_for
+from affidavit.storage.failures import OF_THE_DISK
 
 
 class Runtime(
@@ -47,7 +48,8 @@ class Runtime(
     @property
     def damage(self) -> Refusal | None:
         """Why the store can only be read, if opening it showed that it may have lost commits."""
-        return self._system.unfit
+        unfit = self._system.unfit
+        return None if unfit is None or unfit.code in OF_THE_DISK else unfit
 
     async def plan(
         self, flow: Flow, inputs: Mapping[str, Any] | None = None, *, tenant: str | None = None

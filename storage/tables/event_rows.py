@@ -32,6 +32,11 @@ def tenants(connection: Connection) -> list[str]:
     return [tenant for (tenant,) in connection.execute(query).fetchall()]
 
 
+def secret_names(connection: Connection) -> list[str]:
+    query = "SELECT DISTINCT try(body ->> 'name') FROM events WHERE kind = 'secret.used'"
+    return sorted(name for (name,) in connection.execute(query).fetchall() if name)
+
+
 def entries_of(
     connection: Connection, tenant: str, run_ids: Collection[str], start: int
 ) -> dict[str, list[Entry]]:

@@ -21,8 +21,10 @@ class Tip:
     payloads: int
 
 
-def fold(disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit]) -> Tip:
-    """Adds the commits that follow `tip`, all or none."""
+def fold(
+    disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit], prefix: str = ""
+) -> Tip:
+    """Adds the commits that follow `tip`, all or none, to the tables with this prefix."""
     event_rows: list[tuple[Any, ...]] = []
     commit_rows = []
     position = tip.events
@@ -33,9 +35,9 @@ def fold(disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit]
     blobs = unstored(connection, (blob for commit in commits for blob in commit.blobs))
     payload_rows = [PayloadRow.of(at, blob) for at, blob in enumerate(blobs, tip.payloads + 1)]
     connection.execute("BEGIN")
-    _append(connection, "events", event_rows)
-    _append(connection, "commits", commit_rows)
-    _append(connection, "payloads", payload_rows)
+    _append(connection, f"{prefix}events", event_rows)
+    _append(connection, f"{prefix}commits", commit_rows)
+    _append(connection, f"{prefix}payloads", payload_rows)
     disk.commit(connection)
     return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))
 

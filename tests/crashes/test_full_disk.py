@@ -79,6 +79,12 @@ async def test_a_run_resumes_once_a_really_full_disk_has_room(small_disk, receip
     sent = list(world)
     await run_into_the_full_disk(store, flow)
     assert world == sent
+    async with af.open_runtime(store) as runtime:
+        [run] = await runtime.runs()
+        receipts = [call for call in (await runtime.trace(run.id)).steps[0].calls if call.result]
+        assert len(receipts) >= 3 and runtime.damage is None
+        assert (await runtime.sql("SELECT count(*) FROM calls")).rows == ((len(sent),),)
+        assert (await runtime.audit()).problems == ()
     (small_disk / "ballast").unlink()
     await resume_with_room(store, flow, world)
 

@@ -53,3 +53,24 @@ def test_no_command_tells_another_tenants_run_from_none(cli, store, pay):
     ):
         said = cli(*arguments)[1]
         assert not any(word in said for word in ("theirs", "globex", "private"))
+
+
+def test_confirm_restore_says_whether_there_was_one(cli, store, echo, tmp_path):
+    with af.open_sync_runtime(tmp_path / "original") as runtime:
+        runtime.run(echo, {"words": []})
+        runtime.backup(store)
+    said = [cli("confirm-restore", "--by", "ops", "--json") for _ in range(2)]
+    assert [(status, json.loads(text)["confirmed"]) for status, text in said] == [
+        (0, True),
+        (0, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    "command", ["list", "list --json", "show last", "show lost", "sql FROM runs"]
+)
+def test_every_command_says_that_a_store_lost_commits_and_fails(cli, store, echo, command):
+    af.run(echo, {"words": []}, store=store)
+    (store / "head").unlink()
+    status, said = cli(*command.split(maxsplit=1))
+    assert status != 0 and said.count("store.damaged") == 1

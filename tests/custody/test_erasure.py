@@ -204,3 +204,36 @@ def test_a_forged_erasure_fails_the_audit(store, forgery):
     sql(store, forgery.format(kept=repr(kept.ref), again=repr(again.ref), delete=delete))
     with opened(store) as record:
         assert FORGERIES[forgery] in json.dumps(record.audit(None).problems)
+
+
+async def test_a_payload_outlives_an_erasure_by_a_holder_that_then_leaves(store, echo, words):
+    guarding, left, flow = anyio.Event(), anyio.Event(), af.Flow("slow")
+    private = words()
+
+    @af.tool(effect="write")
+    async def send(text: list[str]) -> None: ...
+
+    @flow.guard(tools=[send])
+    async def slow(call: af.Call, calls: af.Calls) -> bool:
+        guarding.set()
+        await left.wait()
+        return call.arguments == {"text": private}
+
+    @flow.step(tools=[send])
+    async def sent() -> None:
+        await send(private)
+
+    async def hold(task_status):
+        async with af.open_runtime(store) as holder:
+            task_status.started()
+            await guarding.wait()
+            await runtime.run(echo, {"words": private})
+            assert (await holder.erase(everything=True, by="ops")).payloads
+        left.set()
+
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(hold)
+        async with af.open_runtime(store) as runtime:
+            run = await runtime.run(flow)
+            assert (run.status, (await runtime.audit()).problems) == ("accepted", ())
+            assert (await runtime.trace(run.id)).steps[0].calls[0].arguments == {"text": private}

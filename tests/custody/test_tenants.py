@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+
+import anyio
 import pytest
 from storage.records import opened, refused
 
@@ -65,3 +68,21 @@ async def test_the_same_bytes_are_each_tenants_own(store, echo, words):
             await runtime.replay("~erasures", echo)
     with opened(store) as record, refused("payload.missing"):
         record.payloads("third", [ref])
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_each_tenant_has_run_ids_of_its_own(runtime, store, pay, sent, elsewhere):
+    holding, release = af.Flow("holding"), anyio.Event()
+    holding.step(release.wait, id="hold")
+    await runtime.start(holding, run_id="order-1", tenant="north")
+    async with af.open_runtime(store) if elsewhere else nullcontext(runtime) as other:
+        await other.run(pay, {"words": ["south"]}, run_id="order-1", tenant="south")
+        assert not await other.runs(status="running", tenant="south")
+        await other.approve("order-1", by="ops", tenant="south")
+        assert (await other.resume("order-1", pay, tenant="south")).status == "accepted"
+        assert (await other.erase(run_id="order-1", by="ops", tenant="south")).runs == ("order-1",)
+        await other.archive(store.parent / "archive", drop=True, by="ops", tenant="south")
+        assert (await other.run(pay, {"words": []}, run_id="order-1")).status == "waiting"
+    release.set()
+    assert (await runtime.wait("order-1", tenant="north")).status == "accepted"
+    assert sent == [["south"]] and (await runtime.audit()).ok

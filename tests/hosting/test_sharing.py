@@ -228,3 +228,27 @@ async def test_another_user_cannot_reach_the_socket_even_in_an_open_folder(runti
             os._exit(status)
     os.close(folder)
     assert os.waitpid(child, 0)[1] == 0
+
+
+async def test_a_secret_that_one_runtime_used_is_masked_by_the_others(store, monkeypatch):
+    monkeypatch.setenv("DEPLOY", value := "an ordinary phrase")
+    flow = af.Flow("deploy")
+
+    @af.tool(effect="read")
+    async def log_in(token: str) -> None: ...
+
+    @flow.step(tools=[log_in])
+    async def said(uses: bool) -> str:
+        if uses:
+            await log_in(af.Secret("DEPLOY"))
+        return value
+
+    async def says(runtime, *, uses):
+        return (await runtime.run(flow, {"uses": uses})).outputs["said"]
+
+    async with af.open_runtime(store) as first, af.open_runtime(store) as second:
+        assert await says(second, uses=False) == value
+        assert value not in await says(first, uses=True)
+        assert value not in await says(second, uses=False)
+    async with af.open_runtime(store) as restarted:
+        assert value not in await says(restarted, uses=False)

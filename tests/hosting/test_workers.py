@@ -182,7 +182,7 @@ def test_nothing_more_is_taken_from_a_dead_client_once_one_of_its_commits_was_dr
 async def test_word_of_an_errand_of_the_last_holders_confirms_none_of_the_new_ones():
     async def errand_at(presence):
         heard, done = Reply(), Reply()
-        presence.attach(sm.Attach((("one", "t"),)))
+        presence.attach(sm.Attach((("t", "one"),)))
         presence.listen(sm.Listen(Reply()))
         presence.relay(sm.Relay(sm.Errand("t", "one", Cancellation(None)), done))
         presence.listen(sm.Listen(heard))

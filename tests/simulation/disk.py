@@ -154,6 +154,9 @@ class FaultyDisk(Disk):
     def connect(self, path):
         return self._database
 
+    def connect_to_read(self, path):
+        raise _error(errno.EIO)
+
     def read_last_rows(self, connection, table):
         pass  # The database is in memory, and has no blocks.
 

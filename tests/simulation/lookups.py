@@ -38,8 +38,8 @@ def looked_up(tables, query, parameters):
             return [(number, own, last) for number, last, _, own in commits[-1:]]
         case "SELECT hash FROM commits WHERE number = ?":
             return [(own,) for number, _, _, own in commits if number == parameters[0]]
-        case "SELECT tenant FROM events WHERE run_id = ? LIMIT 1":
-            return [(e.tenant,) for e in _in_order(events) if e.run_id == parameters[0]][:1]
+        case "SELECT DISTINCT try(body ->> 'name') FROM events WHERE kind = 'secret.used'":
+            return []  # No seed has a secret.
         case "run_id = ? AND tenant = ? AND seq > ? ORDER BY seq, position":
             run_id, tenant, seq = parameters
             return [e for e in _in_order(events) if e[:2] == (tenant, run_id) and e.seq > seq]

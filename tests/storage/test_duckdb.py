@@ -1,6 +1,6 @@
 """What the store relies on DuckDB to do."""
 
-from contextlib import closing
+import shutil
 from pathlib import Path
 
 import duckdb
@@ -12,9 +12,10 @@ from affidavit.storage.disk import Disk
 
 @pytest.fixture
 def connection(tmp_path):
-    with closing(Disk().connect(tmp_path / "a.duckdb")) as connection:
-        connection.execute("CREATE TABLE t (text VARCHAR, data BLOB)")
-        yield connection
+    connection = Disk().connect(tmp_path / "a.duckdb")
+    connection.execute("CREATE TABLE t (text VARCHAR, data BLOB)")
+    yield connection
+    Disk().disconnect(connection)
 
 
 def test_appended_rows_are_exact_and_belong_to_the_transaction(connection):
@@ -35,9 +36,8 @@ def test_closing_does_not_checkpoint(connection, tmp_path):
 def test_after_a_checkpoint_the_database_file_stands_alone(connection, tmp_path):
     connection.execute("INSERT INTO t VALUES ('kept', NULL)")
     Disk().checkpoint(connection)
-    Disk().disconnect(connection)
-    (tmp_path / "a.duckdb.wal").unlink(missing_ok=True)
-    with duckdb.connect(tmp_path / "a.duckdb") as plain:
+    alone = shutil.copy(tmp_path / "a.duckdb", tmp_path / "alone.duckdb")
+    with duckdb.connect(alone) as plain:
         assert plain.execute("SELECT text FROM t").fetchall() == [("kept",)]
 
 

@@ -234,10 +234,11 @@ import sys
 from contextlib import ExitStack
 from affidavit.cli.main import invoke
 
+statuses = []
 for command in (["list"], ["run", sys.argv[1]], ["audit"]):
     with ExitStack() as streams:
-        status = invoke([*command, "--store", sys.argv[2]], streams)
-    print(status)
+        statuses.append(invoke([*command, "--store", sys.argv[2]], streams))
+print(*statuses, file=sys.stderr)
 """
 
 
@@ -252,7 +253,11 @@ def bound_by_permissions():
 
 
 @pytest.mark.parametrize("name", [".", "store.duckdb"])
-def test_a_read_only_store_is_refused(path, flow_file, name):
+@pytest.mark.parametrize("crashed", [False, True])
+def test_a_read_only_store_can_only_be_read(path, flow_file, name, crashed):
+    store = Store.open(path, disk=(disk := FaultyDisk()))
+    Run("latest").step(store, "value")
+    abandon(store, disk) if crashed else store.close()
     before, mode = files(path), (path / name).stat().st_mode
     command = [*bound_by_permissions(), sys.executable, "-c", COMMANDS, flow_file, path]
     (path / name).chmod(mode & ~0o222)
@@ -260,6 +265,6 @@ def test_a_read_only_store_is_refused(path, flow_file, name):
         done = subprocess.run(command, capture_output=True, text=True)
     finally:
         (path / name).chmod(mode)
-    assert done.stdout.split() == ["2"] * 3, done.stderr
-    assert done.stderr.count("store.io") == done.stderr.count("read-only") == 3, done.stderr
+    assert done.stderr.split()[-3:] == ["0", "2", "0"], done.stderr
+    assert done.stderr.count("store.io") == done.stderr.count("read-only") == 1, done.stderr
     assert files(path) == before

@@ -103,7 +103,7 @@ def fork(
 
 
 async def _recorded(invocation: Invocation, run: str, target: str | None) -> Recorded:
-    async with invocation.run_named(run, warn=False) as (runtime, run_id):
+    async with invocation.run_named(run) as (runtime, run_id):
         return await read_recorded(runtime, run_id, target)
 
 

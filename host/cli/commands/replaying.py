@@ -113,7 +113,7 @@ def _replay_one(
     copy = _opener_of_copy(invocation, run, archive)
 
     async def look() -> Recorded:
-        async with copy() if copy else invocation.run_named(run, warn=False) as (runtime, run_id):
+        async with copy() if copy else invocation.run_named(run) as (runtime, run_id):
             return await read_recorded(runtime, run_id, target)
 
     recorded = on_loop(look)
@@ -147,7 +147,7 @@ def _opener_of_copy(invocation: Invocation, text: str, archive: str | None) -> _
 
 async def _names_a_run(invocation: Invocation, text: str) -> bool:
     try:
-        async with invocation.run_named(text, warn=False) as (_, run_id):
+        async with invocation.run_named(text) as (_, run_id):
             return text in (run_id, "last")
     except Refusal:
         return False

@@ -138,7 +138,7 @@ def _backend_of_known_run(invocation: Invocation, run_id: str | None) -> str | N
         return None
 
     async def look() -> str | None:
-        async with invocation.runtime(warn=False) as runtime:
+        async with invocation.runtime() as runtime:
             return await recorded_backend(runtime, run_id)
 
     return on_loop(look)

@@ -28,6 +28,7 @@ from affidavit.contracts.vocabulary import Effect, Mode, Verdict
 from affidavit.declaring.tools import granted, spread
 from affidavit.running.launcher import Launcher
 from affidavit.running.reader import Reader, record_of
+from affidavit.storage.failures import OF_THE_DISK
 
 Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 
@@ -178,6 +179,8 @@ def _refuse_all_but_drift(problems: Iterable[Problem]) -> None:
 
 
 def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
+    if store_fault and store_fault.code in OF_THE_DISK:
+        raise Refusal(store_fault.code, store_fault.message)
     flaws = [store_fault.message] if store_fault else []
     if source.started.mode is not Mode.LIVE:
         flaws.append(f"The run's mode was {source.started.mode}, and only a live run is evidence")

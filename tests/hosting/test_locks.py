@@ -1,0 +1,34 @@
+"""The host's own code may open any of the store's files."""
+
+import subprocess
+import sys
+
+import anyio
+import pytest
+
+import affidavit as af
+
+pytestmark = pytest.mark.anyio
+
+OTHERS = """
+import sys, duckdb
+from pathlib import Path
+from affidavit.storage.owners import Owners
+
+print(Owners(Path(sys.argv[1])).claim(("default", "one")))
+try:
+    duckdb.connect(sys.argv[1] + "/store.duckdb", read_only=True)
+except duckdb.IOException as error:
+    print("lock" in str(error))
+"""
+
+
+async def test_reading_the_stores_files_loses_no_lock(runtime, store):
+    flow, release = af.Flow("held"), anyio.Event()
+    flow.step(release.wait, id="hold")
+    await runtime.start(flow, run_id="one")
+    assert len([file.read_bytes() for file in store.rglob("*") if file.is_file()]) >= 3
+    said = subprocess.run([sys.executable, "-c", OTHERS, store], capture_output=True, text=True)
+    release.set()
+    assert said.stdout.split() == ["False", "True"], said.stderr
+    assert (await runtime.wait("one")).status == "accepted"
