@@ -33,6 +33,16 @@ def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | 
         )
 
 
+def check_simulators(was: e.RunStarted, message: m.Start | m.Resume) -> None:
+    given = message.simulators if isinstance(message, m.Start) else {}
+    if lacking := [name for name in was.simulators if name not in given]:
+        raise Refusal(
+            "run.conflict",
+            f"Dry run {message.run_id} had simulators for {', '.join(lacking)}, which aren't "
+            "stored. To go on, call `run` again with its run_id, its inputs and those simulators.",
+        )
+
+
 def changed_plan_warnings(was: e.RunStarted, plan: Plan) -> list[e.Warned]:
     summary = (
         f"A host could not resume this run, because its plan ({plan.fingerprint[:12]}) is another. "

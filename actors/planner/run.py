@@ -14,7 +14,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.calls.gate import has_consequences
 from affidavit.actors.planner.closing import arbitrate, record_decision
-from affidavit.actors.planner.joining import changed_plan_warnings, check_same_run
+from affidavit.actors.planner.joining import changed_plan_warnings, check_same_run, check_simulators
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session
@@ -92,6 +92,7 @@ class LiveRun:
             raise Refusal("run.conflict", f"Run {fold.run_id} is a replay. Start another instead.")
         if self.active:
             return self._reply(message.reply, wait=message.wait)
+        check_simulators(fold.started, message)
         self._recover()
         backend = loop.backend()
         self.log.emit(e.RunResumed(None if backend == fold.started.backend else backend))

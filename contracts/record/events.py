@@ -184,6 +184,8 @@ class RunStarted:
     """That of the release which began the run."""
     backend: str | None = None
     """The event loop that it began on, `trio` or `asyncio`. Format 1 doesn't say."""
+    simulators: tuple[str, ...] = ()
+    """The names of those that a dry run was given. They themselves aren't stored."""
 
 
 @frozen

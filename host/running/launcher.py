@@ -73,6 +73,7 @@ class Launcher:
         elif strategy.mode is Mode.DRY_RUN:
             summary = "This is a dry run: no tool was executed, and every result is simulated."
             notices = (e.Warned("mode.dry-run", summary), *notices)
+            started = evolve(started, simulators=tuple(sorted(strategy.simulators)))
         return await self.start(
             program,
             started,

@@ -1,5 +1,6 @@
 """The mode that a host asks for, and what goes with it."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -69,7 +70,15 @@ def _by_name(program: Program, simulators: object) -> dict[str, Any]:
                 f"The simulator of {name!r} is a tool, and a dry run executes none. "
                 "Give a result, or a plain function.",
             )
-    return named
+    return {name: _as_it_is_now(name, simulator) for name, simulator in named.items()}
+
+
+def _as_it_is_now(name: str, simulator: object) -> object:
+    try:
+        return simulator if callable(simulator) else copy.deepcopy(simulator)
+    except (TypeError, copy.Error) as error:
+        message = f"The simulator of {name!r} is no function, and no value to store: {error}."
+        raise Refusal("option.invalid", message) from None
 
 
 def _tool_name(program: Program, given: object) -> str:

@@ -14,6 +14,7 @@ from typing import (
     TypeVar,
 )
 
+import anyio
 import attrs
 import pydantic
 import pytest
@@ -250,3 +251,28 @@ async def test_options_that_would_mislead_are_refused_before_anything_runs(
             await runtime.run(paying(), **options)
         assert refused.value.code == code, options
     assert (await runtime.runs(), paid) == ([], [])
+
+
+async def test_it_goes_on_only_with_its_simulators_as_they_were_given(store):
+    @af.tool(effect="read")
+    async def stock() -> dict:
+        raise AssertionError("executed")
+
+    flow, release = af.Flow("stock"), anyio.Event()
+
+    @flow.step(tools=[stock])
+    async def looked() -> dict:
+        await release.wait()
+        return await stock()
+
+    level = {"left": [3]}
+    options = {"run_id": "dry", "mode": "dry-run", "simulators": {stock: level}}
+    async with af.open_runtime(store) as runtime:
+        await runtime.start(flow, **options)
+    async with af.open_runtime(store) as runtime:
+        [refusal] = (await runtime.resume_all([flow])).values()
+        assert refusal.code == "run.conflict" and "simulators for stock" in refusal.message
+        await runtime.start(flow, **options)
+        level["left"].clear()
+        release.set()
+        assert (await runtime.wait("dry")).outputs["looked"] == {"left": [3]}
