@@ -108,6 +108,21 @@ async def test_a_value_comes_back_the_same_from_a_write_a_resume_and_a_replay(
     assert (len(seen), (await runtime.replay(run.id, flow)).differences) == (1, ())
 
 
+async def test_a_dry_run_makes_up_a_model_with_a_url(runtime):
+    class Ticket(pydantic.BaseModel):
+        link: pydantic.HttpUrl
+
+    @af.tool(effect="write")
+    async def open_ticket() -> Ticket: ...
+
+    async def work():
+        return (await open_ticket()).link.host
+
+    flow = af.Flow("ticket")
+    flow.step(work, tools=[open_ticket])
+    assert (await runtime.run(flow, mode="dry-run")).outputs == {"work": "example.com"}
+
+
 def test_a_reader_with_no_annotations_gets_plain_data():
     value = [pydantic.HttpUrl("https://a.example/"), Counter("a"), np.eye(2, dtype=int), np.True_]
     value.append(pydantic.SecretStr("hunter2"))
