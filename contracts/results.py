@@ -82,8 +82,9 @@ class Spent:
 class Request:
     """Something that a run needs from a person.
 
-    A question's `arguments` are `question` and `choices`. A budget's are `dimension`, `limit`
-    and `spent`, and its `step` is the budget's owner, or `None` for the run's own. An
+    A question's `arguments` are `question` and `choices`, its `type` if it has one, and an
+    `objection` if that type's own code refused the last answer. A budget's are `dimension`,
+    `limit` and `spent`, and its `step` is the budget's owner, or `None` for the run's own. An
     escalation's are the `rule` and the `reason` that it gave.
     """
 
@@ -92,6 +93,12 @@ class Request:
     step: str | None
     tool: str | None
     arguments: Mapping[str, Any]
+    type: str | None = None
+    """The type that a question's answer, or the result of a write of unknown outcome, must fit."""
+    hint: str | None = None
+    """What to enter, in words."""
+    options: tuple[str, ...] = ()
+    """If the answers are a fixed set, a distinct label for each, in order."""
 
 
 @frozen(kw_only=True)

@@ -44,10 +44,13 @@ class Bound:
     preset: Payload | None = None
     """What the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
+    returns: tuple[Payload, ...] = ()
+    """The shape of a write's result, if it takes a payload."""
 
     @property
     def payloads(self) -> tuple[Payload, ...]:
-        return (self.arguments, self.preset) if self.preset else (self.arguments,)
+        own = (self.arguments, self.preset) if self.preset else (self.arguments,)
+        return own + self.returns
 
     def values(self, *, revealed: bool = False) -> dict[str, Any]:
         """A fresh copy by parameter name, with `**kwargs` spread out."""

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from functools import partial, wraps
 from typing import Any, Protocol, TypeVar, overload
 
-from affidavit.actors.executors import children, maps, waits
+from affidavit.actors.executors import children, maps, questions, waits
 from affidavit.actors.executors.bridge import on_runtime_loop
 from affidavit.actors.executors.calls.authority import noting_refusals, undeclared
 from affidavit.actors.executors.calls.tools import call_tool
@@ -137,9 +137,16 @@ class Context:
         """
         return await self._do(children.run_child, flow, {} if inputs is None else inputs)
 
-    async def ask(self, question: object, *, choices: Iterable[Any] | None = None) -> Any:
-        """A person's answer. Until there is one the run waits, and holds no task."""
-        return await self._do(waits.ask, question, None if choices is None else list(choices))
+    async def ask(
+        self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
+    ) -> Any:
+        """A person's answer: one of `choices`, or a value of `type`. No other is taken.
+
+        Until there is one the run waits, and holds no task.
+        """
+        dry_run = self._home.step_pass.token.run.mode is Mode.DRY_RUN
+        put = partial(self._do, waits.put)
+        return await questions.ask(put, question, choices, type, dry_run=dry_run)
 
     async def sleep(self, seconds: float | timedelta) -> None:
         """After a restart, sleep only what is left. A replay doesn't sleep."""

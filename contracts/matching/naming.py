@@ -25,6 +25,9 @@ def name(ticket: Ticket, step: str, receivers: Receivers, *, waited: bool) -> Do
         number = receivers.occurrence(ticket, label, number)
     key = ticket.key = call_id(path, tool, digest, number)
     ticket.call = Call(
-        key, step, path, tool, ticket.effect, digest, ticket.arguments, number, ticket.bound, label
+        *(key, step, path, tool, ticket.effect, digest, ticket.arguments, number),
+        bound=ticket.bound,
+        receiver=label,
+        returns=ticket.returns,
     )
     return None

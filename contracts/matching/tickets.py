@@ -68,6 +68,7 @@ class Ticket:
     arguments: Ref = ""
     bound: Ref | None = None
     receiver: Receiver | None = None
+    returns: str = ""
     streams: bool = False
     repeatable: bool = False
     acts: bool = False

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
+from affidavit.contracts.answers.expected import Expected, expected_of, refs_of_expected
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.judging.builtin import BUILTIN, ENTROPY, PAYLOAD_HASH, PROVENANCE, SCHEMA
 from affidavit.contracts.names import (
@@ -59,6 +60,7 @@ def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
     for call in (request.call for request in record.pending if request.call):
         asked = record.calls.get(call.id)
         refs |= {call.arguments, call.bound, asked.error if asked else None}
+        refs |= refs_of_expected(call)
     refs |= {warning.detail for warning in record.warnings}
     refs |= {
         f.reason
@@ -234,7 +236,18 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
             "spent": getattr(spent_of(record.spent[account]), dimension),
         }
     tool = call.tool if call and kind is not RequestKind.QUESTION else None
-    return Request(id=request.id, kind=kind, step=request.step, tool=tool, arguments=arguments)
+    takes_a_value = kind in (RequestKind.QUESTION, RequestKind.UNKNOWN_OUTCOME)
+    expected = expected_of(call, payloads) if call and takes_a_value else Expected()
+    return Request(
+        id=request.id,
+        kind=kind,
+        step=request.step,
+        tool=tool,
+        arguments=arguments,
+        type=expected.name,
+        hint=expected.hint,
+        options=expected.options,
+    )
 
 
 def _reason(

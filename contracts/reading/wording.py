@@ -111,5 +111,9 @@ _ANSWERS = {
 }
 
 
+def deed_of(kind: RequestKind, granted: bool) -> str:
+    return _ANSWERS[kind][granted]
+
+
 def answered(answer: Answer) -> str:
-    return _ANSWERS[answer.kind][answer.granted]
+    return deed_of(answer.kind, answer.granted)

@@ -91,6 +91,9 @@ class Call:
     """The values that a `partial` has bound, by name."""
     receiver: str = ""
     """For a method, the label of the object that it is called on."""
+    returns: str = ""
+    """For a write or a question, what a person's answer must fit: the name of a plain type, or a
+    reference to the shape of any other. Format 1 doesn't say."""
 
 
 @frozen

@@ -1,15 +1,18 @@
 """Binding a person's answer to exactly one request."""
 
+from datetime import UTC, datetime
 from hashlib import sha256
+from typing import Any
 
 from attrs import evolve, frozen
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.record.events import RequestAnswered, RequestOpened, Warned
-from affidavit.contracts.record.state import Record
+from affidavit.contracts.reading.wording import deed_of
+from affidavit.contracts.record.events import Call, RequestAnswered, RequestOpened, Warned
+from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.vocabulary import RequestKind
+from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind
 
 _HOW = {
     RequestKind.APPROVAL: "approve or deny",
@@ -32,6 +35,8 @@ class Response:
     value: Ref | None = None
     budget: Budget | None = None
     warnings: tuple[Warned, ...] = ()
+    checked_for: str | None = None
+    """The id of the call whose type `value` was held to."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.request, str | None):
@@ -60,14 +65,12 @@ def addressed(record: Record, response: Response) -> RequestOpened:
             f"Run {record.run_id} has had {len(known)} requests, so name the one that you mean "
             f"with request= or --request. Open now: {open_ids}.",
         )
-    state = known.get(wanted) if wanted is not None else next(iter(known.values()), None)
-    if state is None:
-        named = f" {wanted!r}.{suggestion(wanted, known)}" if wanted is not None else "."
-        raise Refusal("request.unknown", f"Run {record.run_id} has no request{named}")
+    if (state := named(record, wanted)) is None:
+        which = f" {wanted!r}.{suggestion(wanted, known)}" if wanted is not None else "."
+        raise Refusal("request.unknown", f"Run {record.run_id} has no request{which}")
     request = state.request
     if request not in record.pending:
-        why = f"was answered by {state.answer.by!r}" if state.answer else "needs no answer now"
-        raise Refusal("request.answered", f"Request {request.id} {why}. Nothing was changed.")
+        raise closed(state)
     if request.request_kind not in response.kinds:
         raise Refusal(
             "answer.invalid",
@@ -77,7 +80,59 @@ def addressed(record: Record, response: Response) -> RequestOpened:
     return request
 
 
+def named(record: Record, wanted: str | None) -> RequestState | None:
+    """The request with that id, or with no id, the only one that the run has had."""
+    found = [state for state in record.requests if wanted in (None, state.request.id)]
+    return found[0] if len(found) == 1 else None
+
+
+def call_meant(record: Record, wanted: str | None) -> Call | None:
+    """The call that a value is for. After a crash, only the answer opens a write's request."""
+    if state := named(record, wanted):
+        return state.request.call
+    cut = (CallStatus.SENT, CallStatus.UNKNOWN)
+    writes = [
+        state.call
+        for state in record.calls.values()
+        if state.call.effect is Effect.WRITE and state.status in cut
+    ]
+    return writes[0] if len(writes) == 1 and wanted is None and not record.requests else None
+
+
+class RepeatedAnswer(Refusal):
+    """The same person has given this very answer, and it stands."""
+
+
+def closed(state: RequestState, response: Response | None = None, said: str = "") -> Refusal:
+    """For an answer that comes too late. `said` is the value of the first one, in words."""
+    request, answer = state.request, state.answer
+    if answer is None:
+        message = f"Request {request.id} needs no answer now. Nothing was changed."
+        return Refusal("request.answered", message)
+    at = datetime.fromtimestamp(state.answered_us // 10**6, UTC)
+    deed = deed_of(request.request_kind, answer.granted) + (f" ({said})" if said else "")
+    how = f"{answer.by!r} {deed} at {at:%Y-%m-%d %H:%M:%S} UTC"
+    if response is not None and _repeats(response, request, answer):
+        message = f"Request {request.id} already has this answer, which stands: {how}."
+        return RepeatedAnswer("request.answered", message)
+    message = f"Request {request.id} was already answered: {how}. This answer was not recorded."
+    return Refusal("request.answered", message)
+
+
+def _repeats(response: Response, request: RequestOpened, answer: RequestAnswered) -> bool:
+    limits = _limits(response.budget) if response.budget else {}
+    return (
+        request.request_kind in response.kinds
+        and (response.by, response.granted) == (answer.by, answer.granted)
+        and (response.value == answer.value or request.repeats is not None)
+        and all(getattr(answer.budget, name, None) == limit for name, limit in limits.items())
+    )
+
+
 def answer_to(record: Record, request: RequestOpened, response: Response) -> RequestAnswered:
+    if request.call and response.checked_for not in (None, request.call.id):
+        message = f"Request {request.id} has only just been opened. Look at it, and answer again."
+        raise Refusal("run.busy", message)
     budget = None
     if response.budget is not None:
         current = record.budgets[request.account or ""]
@@ -89,8 +144,12 @@ def answer_to(record: Record, request: RequestOpened, response: Response) -> Req
     return RequestAnswered(request.id, response.by, response.granted, value, budget)
 
 
+def _limits(given: Budget) -> dict[str, Any]:
+    return {name: getattr(given, name) for name in DIMENSIONS if getattr(given, name) is not None}
+
+
 def _raised(current: Budget, given: Budget, exhausted: str) -> Budget:
-    limits = {name: getattr(given, name) for name in DIMENSIONS if getattr(given, name) is not None}
+    limits = _limits(given)
     old = getattr(current, exhausted)
     if limits.get(exhausted, old) <= old:
         raise Refusal(

@@ -8,10 +8,12 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from attrs import field, frozen
 
+from affidavit.actors.executors import questions
 from affidavit.actors.executors.calls.authority import grant_of
 from affidavit.actors.executors.context import Context, current_proxy, map_limit, tool_meant
 from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
@@ -149,8 +151,11 @@ class WorkerContext(Context):
     async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Any:
         return await self._spot.ask("run", self._name_of(checked_flow(flow)), inputs)
 
-    async def ask(self, question: object, *, choices: Iterable[Any] | None = None) -> Any:
-        return await self._spot.ask("ask", question, choices=_listed(choices))
+    async def ask(
+        self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
+    ) -> Any:
+        put, dry_run = partial(self._spot.ask, "ask"), self._session.whereabouts["dry_run"]
+        return await questions.ask(put, question, choices, type, dry_run=dry_run)
 
     async def sleep(self, seconds: float | timedelta) -> None:
         await self._spot.ask("sleep", seconds)

@@ -74,7 +74,7 @@ def asked_for(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[s
     return {name: value for name, value in values.items() if takes_rest or name in parameters}
 
 
-def simulated_answer(values: Mapping[str, Any], simulators: Mapping[str, Any]) -> Any:
-    """For `ctx.ask`: the simulator of that name, else the first choice, else no text."""
-    simulator = simulators.get(ASK, next(iter(values["choices"] or ()), ""))
+def simulated_answer(values: Mapping[str, Any], simulators: Mapping[str, Any], sample: Any) -> Any:
+    """For `ctx.ask`: the simulator of that name, else the sample."""
+    simulator = simulators.get(ASK, sample)
     return simulator(**asked_for(simulator, values)) if callable(simulator) else simulator

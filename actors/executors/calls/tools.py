@@ -14,6 +14,7 @@ from affidavit.actors.executors.calls.authority import (
 )
 from affidavit.actors.executors.calls.dispatch import Dispatch
 from affidavit.actors.executors.calls.path import OpenCall
+from affidavit.actors.executors.calls.returns import for_the_record, result_type
 from affidavit.actors.executors.calls.streaming import Chunks
 from affidavit.actors.executors.site import Site
 from affidavit.actors.executors.step_pass import PendingCall
@@ -69,7 +70,10 @@ class _ToolCall(OpenCall):
     live: Chunks | None = None
 
     def __init__(self, site: Site, bound: Bound) -> None:
-        spec = bound.tool.spec
+        spec, returns = bound.tool.spec, ""
+        if spec.effect is Effect.WRITE:
+            returns, payloads = for_the_record(result_type(bound.tool), bound.vault)
+            bound = evolve(bound, returns=payloads) if payloads else bound
         ticket = Ticket(
             path=site.path,
             counts=site.visit.counts,
@@ -79,6 +83,7 @@ class _ToolCall(OpenCall):
             arguments=bound.arguments.ref,
             bound=bound.preset.ref if bound.preset else None,
             receiver=bound.receiver,
+            returns=returns,
             streams=self.live is not None,
             repeatable=bound.tool.repeatable,
         )

@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.aside import aside
+from affidavit.actors.executors import waits
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.maps import fan_out
 from affidavit.actors.executors.remote.crossing import Crossing
@@ -24,7 +25,7 @@ from affidavit.contracts.values.jsontext import Json
 
 RunItem: TypeAlias = Callable[[Site, Json, Leash], Awaitable[Outcome]]
 
-_PASSED_ON = ("call", "ask", "sleep", "artifact", "evidence")
+_PASSED_ON = ("call", "sleep", "artifact", "evidence")
 _CROSSING = Crossing()
 
 
@@ -95,6 +96,8 @@ class Requests:
         match verb:
             case "now":
                 return context.now()
+            case "ask":
+                return await waits.put(site, *args)
             case "run":
                 return await context.run(_loaded(args[0]), args[1])
             case "compile":

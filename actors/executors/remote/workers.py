@@ -35,7 +35,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.jsontext import Json
-from affidavit.contracts.vocabulary import Cut, Effect
+from affidavit.contracts.vocabulary import Cut, Effect, Mode
 
 
 class Workers:
@@ -194,5 +194,6 @@ class _Errand:
             "tenant": context.tenant,
             "seed": site.step_pass.token.run.seed,
             "path": site.path,
+            "dry_run": site.step_pass.token.run.mode is Mode.DRY_RUN,
             "idempotency_key": context.idempotency_key if site.call else None,
         }

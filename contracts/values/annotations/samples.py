@@ -35,7 +35,8 @@ def sample_of(annotation: Any, depth: int = 0) -> Any:
     cls = get_origin(annotation) or annotation
     if hints.is_typed_dict(cls) or (hints.has_fields(cls) and not issubclass(cls, Enum)):
         types = hints.field_hints(annotation)
-        given = {key: sample_of(types[name], depth + 1) for key, name in _required(cls).items()}
+        required = required_fields(cls).items()
+        given = {key: sample_of(types[name], depth + 1) for key, name in required}
         return cls.model_construct(**given) if hints.is_model(cls) else cls(**given)
     return _without_fields(cls)
 
@@ -50,7 +51,7 @@ def _without_fields(cls: Any) -> Any:
     return cls()
 
 
-def _required(cls: Any) -> dict[str, str]:
+def required_fields(cls: Any) -> dict[str, str]:
     """The fields that have no default, by the keyword that the constructor takes for each."""
     if attrs.has(cls):
         return {f.alias: f.name for f in attrs.fields(cls) if f.init and f.default is attrs.NOTHING}

@@ -9,10 +9,9 @@ import affidavit as af
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import by_option, run_argument
 from affidavit.cli.views.runs.requests import answered_view
+from affidavit.contracts.answers.expected import Notation, Written
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.results import Run
-from affidavit.contracts.values.handwritten import json_or_text
-from affidavit.contracts.vocabulary import RequestKind
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -70,28 +69,23 @@ async def answer(
 ) -> Outcome:
     """Answer a step's question.
 
-    VALUE is JSON, such as 42, true or '"42"'. Anything else, and any of the question's choices,
-    is taken as text.
+    VALUE is one of its choices, or is read by its type. If it has neither, VALUE is JSON, such as
+    42, true or '"42"', and anything else is text.
     """
-
-    async def give(runtime: af.Runtime, run_id: str) -> Run:
-        asked = (await runtime.get(run_id)).waiting_on
-        offered = any(
-            value in (question.arguments.get("choices") or ())
-            for question in asked
-            if question.kind is RequestKind.QUESTION and request in (None, question.id)
-        )
-        given = value if offered else json_or_text(value)
-        return await runtime.answer(run_id, given, by=by, request=request)
-
-    return await _recorded(invocation, run, f"Answered by {by}.", give)
+    written = Written(value, Notation.COMMAND_LINE)
+    return await _recorded(
+        invocation,
+        run,
+        f"Answered by {by}.",
+        lambda runtime, run_id: runtime.answer(run_id, written, by=by, request=request),
+    )
 
 
 @command("resolve")
 @run_argument
 @click.option("--happened", is_flag=True, help="The write took effect.")
 @click.option("--not-happened", is_flag=True, help="It didn't and won't: resume sends it again.")
-@click.option("--result", metavar="VALUE", help="What the tool would have returned: JSON or text.")
+@click.option("--result", metavar="VALUE", help="What the tool returned, read by its return type.")
 @click.option(
     "--error",
     metavar="TEXT",
@@ -118,7 +112,7 @@ async def resolve(
         raise click.UsageError("--error goes with --not-happened.")
     if error is not None and not error.strip():
         raise click.UsageError("--error is empty. Say what the step should be told.")
-    value = None if result is None else json_or_text(result)
+    value = None if result is None else Written(result, Notation.COMMAND_LINE)
     return await _recorded(
         invocation,
         run,

@@ -6,19 +6,20 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.usercode.errors import record_error
 from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.answers.expected import expected_of, refs_of_expected
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.calls import ToolError
-from affidavit.contracts.reading.arguments import read_arguments
-from affidavit.contracts.reading.details import detail_of
-from affidavit.contracts.record.requests import Response, addressed
-from affidavit.contracts.record.state import Record
+from affidavit.contracts.reading.arguments import read_result
+from affidavit.contracts.reading.details import detail_of, read_detail, shown
+from affidavit.contracts.reading.wording import exact, limits, shortened
+from affidavit.contracts.record.requests import Response, call_meant, closed, named
+from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
-from affidavit.contracts.values.annotations.owntype import own_type
-from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import digest, dumps
-from affidavit.contracts.vocabulary import RequestKind
+from affidavit.contracts.values.jsontext import dumps
+from affidavit.contracts.vocabulary import RequestKind, Visibility
 from affidavit.running.interface.base import RuntimeBase
+from affidavit.running.reader import Reader
 
 
 class Answering(RuntimeBase):
@@ -70,20 +71,9 @@ class Answering(RuntimeBase):
         request: str | None = None,
         tenant: str | None = None,
     ) -> Run:
-        """Answer a `ctx.ask`."""
-        reader, tree = self._reader(tenant), encode(value, path="answer", limits=self._limits)
-        kinds = (RequestKind.QUESTION,)
-        response = Response(kinds=kinds, request=request, by=by, granted=True)
-        question = addressed((await reader.find(run_id)).record, response)
-        assert question.call is not None
-        ref = question.call.arguments
-        choices = read_arguments((await reader.payloads([ref]))[ref])["choices"]
-        if choices is not None and digest(tree) not in {digest(encode(c)) for c in choices}:
-            raise Refusal(
-                "answer.invalid", f"{value!r:.80} is not one of the choices: {choices!r}."
-            )
-        answer = dumps(tree)
-        return await self._respond(run_id, tenant, kinds, question.id, by, True, answer)
+        """Answer a `ctx.ask`. One that doesn't fit its choices or type leaves it open."""
+        kind = RequestKind.QUESTION
+        return await self._supply(run_id, tenant, kind, request, by, value, "answer")
 
     async def resolve(
         self,
@@ -98,6 +88,7 @@ class Answering(RuntimeBase):
     ) -> Run:
         """Say whether a write took effect. If so the step gets `result`; if not it is resent.
 
+        `result` must fit the tool's return annotation.
         With `happened=False` and an `error`, it is not resent: the step gets that `af.ToolError`.
         """
         if type(happened) is not bool or (result if not happened else error) is not None:
@@ -105,14 +96,11 @@ class Answering(RuntimeBase):
                 "answer.invalid",
                 "Give happened=True, with the write's result if any, or happened=False with none.",
             )
-        given = (
-            dumps(encode(result, own_type(result), path="result", limits=self._limits))
-            if happened
-            else None
-        )
-        given = given if error is None else record_error(ToolError(str(error)))
-        kinds = (RequestKind.UNKNOWN_OUTCOME,)
-        return await self._respond(run_id, tenant, kinds, request, by, happened, given)
+        kind = RequestKind.UNKNOWN_OUTCOME
+        if happened:
+            return await self._supply(run_id, tenant, kind, request, by, result, "result")
+        failure = None if error is None else record_error(ToolError(str(error)))
+        return await self._respond(run_id, tenant, (kind,), request, by, False, failure)
 
     async def raise_budget(
         self,
@@ -129,6 +117,34 @@ class Answering(RuntimeBase):
         kinds = (RequestKind.BUDGET,)
         return await self._respond(run_id, tenant, kinds, request, by, True, budget=budget)
 
+    async def _supply(
+        self,
+        run_id: str,
+        tenant: str | None,
+        kind: RequestKind,
+        request: str | None,
+        by: str,
+        given: object,
+        what: str,
+    ) -> Run:
+        """Give a call its result, once that fits the type which the call recorded."""
+        reader = self._reader(tenant, to_write=True)
+        record = (await reader.find(run_id)).record
+        state, call = named(record, request), call_meant(record, request)
+        if call is None or (state and state.request.request_kind is not kind):
+            # The planner refuses it, and knows best why.
+            return await self._respond(run_id, tenant, (kind,), request, by, True, checked_for="")
+        expected = expected_of(call, await reader.payloads(refs_of_expected(call)))
+        try:
+            content = dumps(expected.accept(given, what, self._limits))
+        except Refusal:
+            if state and state.request not in record.pending:
+                raise await _too_late(reader, record, state) from None
+            raise
+        return await self._respond(
+            run_id, tenant, (kind,), request, by, True, content, checked_for=call.id
+        )
+
     async def _respond(
         self,
         run_id: str,
@@ -139,6 +155,7 @@ class Answering(RuntimeBase):
         granted: bool,
         content: bytes | None = None,
         budget: Budget | None = None,
+        checked_for: str | None = None,
     ) -> Run:
         system, reader = self._system, self._reader(tenant, to_write=True)
         vault = system.settings.vault
@@ -153,15 +170,41 @@ class Answering(RuntimeBase):
             value=value.ref if value else None,
             budget=budget,
             warnings=warnings,
+            checked_for=checked_for,
         )
         if value is not None:
             await system.tell(system.inboxes.store, sm.Keep(reader.tenant, (value,)))
-        record: Record = await system.drive(
-            lambda r: m.Respond(
-                tenant=reader.tenant,
-                run_id=reader.checked(run_id),
-                reply=r,
-                order=response,
-            ),
-        )
+        try:
+            record: Record = await system.drive(
+                lambda r: m.Respond(
+                    tenant=reader.tenant,
+                    run_id=reader.checked(run_id),
+                    reply=r,
+                    order=response,
+                ),
+            )
+        except Refusal as refusal:
+            if refusal.code == "request.answered":
+                record = (await reader.find(run_id)).record
+                if (state := named(record, request)) and state.answer:
+                    raise await _too_late(reader, record, state, response) from None
+            raise
         return await reader.in_hand(record)
+
+
+async def _too_late(
+    reader: Reader, record: Record, state: RequestState, response: Response | None = None
+) -> Refusal:
+    """With what the first answer said, which the planner can't tell, since it reads no payload."""
+    request, answer, said = state.request, state.answer, None
+    if answer and answer.budget:
+        said = limits(answer.budget)
+    elif answer and answer.value and request.repeats is None:
+        step = record.steps.get(request.step or "")
+        visibility = step.started.visibility if step else Visibility.OPERATOR
+        payloads = await reader.payloads([answer.value])
+        if answer.granted:
+            said = exact(read_result(shown(payloads, answer.value, visibility), None))
+        else:
+            said = read_detail(payloads, answer.value, visibility)
+    return closed(state, response, shortened(said or ""))

@@ -14,6 +14,7 @@ from affidavit.contracts.vocabulary import Mode, RequestKind, Status
 from affidavit.declaring.backends import BACKENDS
 
 _WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION)
+_UNTYPED = """JSON, or else text: 42 is a number, and '"42"' is text"""
 
 
 def answered_view(done: str, trace: Trace, command_line: CommandLine) -> Iterator[Text]:
@@ -56,6 +57,8 @@ def _request(request: Request, run_id: str, command_line: CommandLine) -> Iterat
     for name, value in request.arguments.items():
         if value is not None or request.kind not in _WITH_OPTIONAL_PARTS:
             yield line(f"    {name} = {exact(value)}")
+    if any("VALUE" in answer for answer in answers):
+        yield line(f"  VALUE is {request.hint or _UNTYPED}", "dim")
     for name, *options in answers:
         yield _command(command_line(name, run_id, "--request", request.id, *options))
 
@@ -73,8 +76,9 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
         case RequestKind.QUESTION:
             return "Waiting for an answer", [("answer", "VALUE")]
         case RequestKind.UNKNOWN_OUTCOME:
+            result = () if request.type == "None" else ("--result", "VALUE")
             return f"Waiting to hear whether this call of {request.tool} took effect", [
-                ("resolve", "--happened", "--result", "VALUE"),
+                ("resolve", "--happened", *result),
                 ("resolve", "--not-happened"),
             ]
         case RequestKind.BUDGET:

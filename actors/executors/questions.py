@@ -1,0 +1,88 @@
+"""`ctx.ask` where its caller runs, on the host or a worker: only there are its classes known."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from attrs import evolve, frozen
+
+from affidavit.contracts.answers.expected import Expected
+from affidavit.contracts.answers.shapes import UNKNOWN
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.annotations.hints import describe
+from affidavit.contracts.values.annotations.owntype import own_type
+from affidavit.contracts.values.annotations.samples import sample_of
+from affidavit.contracts.values.annotations.typecheck import mismatch
+from affidavit.contracts.values.codec import decode, decode_plain
+from affidavit.contracts.values.jsontext import loads
+
+
+@frozen
+class Question:
+    text: Any
+    choices: list[Any] | None
+    type: str | None = None
+    returns: str | bytes = UNKNOWN
+    """As `Expected.stored` gives it."""
+    sample: Any = ""
+    """The answer in a dry run that has no simulator for it."""
+    objection: str | None = None
+    """Why the type's own code refused the last answer."""
+
+
+@frozen
+class GivenAnswer:
+    data: bytes
+    by_person: bool
+
+
+async def ask(
+    put: Callable[[Question], Awaitable[GivenAnswer]],
+    text: object,
+    choices: Iterable[Any] | None,
+    annotation: Any,
+    *,
+    dry_run: bool,
+) -> Any:
+    """No validator can run where the answer is given. If one objects, the person is asked again."""
+    question = _question(text, None if choices is None else list(choices), annotation, dry_run)
+    while True:
+        answer = await put(question)
+        try:
+            return _value(answer.data, question.choices, annotation)
+        except Refusal as refusal:
+            if question.choices is not None or annotation is None or not answer.by_person:
+                raise
+            reasons = (problem.message.removeprefix("$: ") for problem in refusal.problems)
+            question = evolve(question, objection=" ".join(reasons))
+
+
+def _question(text: object, choices: list[Any] | None, annotation: Any, dry_run: bool) -> Question:
+    question = Question(text, choices, sample=choices[0] if choices else "")
+    if annotation is None:
+        return question
+    expected = Expected.of(annotation)
+    if expected.shape == UNKNOWN and choices is None:
+        raise Refusal(
+            "option.invalid",
+            f"A person can't enter a value of type={annotation!r:.80}. Give a plain type, an enum, "
+            "a dataclass, an attrs class or a pydantic model, or a list, dict or union of them.",
+        )
+    if problem := mismatch(choices or [], list[annotation]):
+        message = f"The choices don't fit type={describe(annotation)}: {problem}."
+        raise Refusal("option.invalid", message)
+    if dry_run and not choices:
+        with suppress(Exception):  # A constructor may refuse zeros, and a simulator be given.
+            question = evolve(question, sample=sample_of(annotation))
+    return evolve(question, type=expected.name, returns=expected.stored())
+
+
+def _value(data: bytes, choices: list[Any] | None, annotation: Any) -> Any:
+    tree = loads(data)
+    if choices is not None:
+        return decode(tree, own_type(choices))
+    if annotation is None:
+        return decode_plain(tree)
+    value = decode(tree, annotation)
+    return structure(value, annotation) if mismatch(value, annotation) else value

@@ -1,0 +1,143 @@
+"""An annotation as JSON, so that a process without its classes can check a value against it.
+
+A shape is a name in `PLAIN`, or `UNKNOWN`, or an object with one of these sets of keys:
+
+    one_of                  stored values
+    union                   shapes
+    each                    the shape of every item
+    items                   the shape of each item of a fixed tuple
+    keys, values            two shapes
+    class, fields, open     a name, [key, shape, required] for each field, and if more may be given
+    bounded, bounds         a shape, and numbers as text by the names in `BOUNDS`
+"""
+
+from collections import abc
+from collections.abc import Iterable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum, Flag
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+from uuid import UUID
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations import hints
+from affidavit.contracts.values.annotations.hints import NoneType, describe
+from affidavit.contracts.values.annotations.samples import required_fields
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import Json
+
+Shape: TypeAlias = Json
+
+ANY = "Any"
+"""Any value that needs no class to be rebuilt."""
+UNKNOWN = ""
+"""Only the flow's own code can judge it."""
+SCALARS: dict[str, type] = {
+    describe(cls): cls
+    for cls in (
+        *(NoneType, str, int, float, bool, bytes, Decimal, UUID),
+        *(date, datetime, time, timedelta),
+    )
+}
+PLAIN = (ANY, "dict", "list", "Path", *SCALARS)
+BOUNDS = ("gt", "ge", "lt", "le", "min_length", "max_length")
+
+_LISTS = (
+    *(list, tuple, set, frozenset, abc.Sequence, abc.MutableSequence),
+    *(abc.Set, abc.MutableSet, abc.Collection, abc.Iterable),
+)
+_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+_DEEPEST = 16
+_MOST_PARTS = 2_000
+
+
+def shape_of(annotation: Any) -> Shape:
+    return _Builder().shape(annotation, ())
+
+
+class _Builder:
+    """Where a type contains itself or is vast, the rest is `UNKNOWN`."""
+
+    def __init__(self) -> None:
+        self._parts_left = _MOST_PARTS
+
+    def shape(self, annotation: Any, around: tuple[Any, ...], notes: Iterable[Any] = ()) -> Shape:
+        self._parts_left -= 1
+        bare = hints.bare(annotation)
+        if self._parts_left < 0 or len(around) > _DEEPEST or bare in around:
+            return UNKNOWN
+        if get_origin(annotation) is Annotated:
+            notes = (*notes, *get_args(annotation)[1:])
+        shape, bounds = self._unbounded(bare, (*around, bare)), _bounds(notes)
+        return {"bounded": shape, "bounds": bounds} if bounds and shape else shape
+
+    def _unbounded(self, annotation: Any, around: tuple[Any, ...]) -> Shape:
+        cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
+        if cls is Any or cls is object:
+            return ANY
+        if hints.is_union(annotation):
+            return {"union": [self.shape(member, around) for member in arguments]}
+        if cls is Literal:
+            return _one_of(arguments, annotation)
+        if not isinstance(cls, type) or issubclass(cls, Flag):
+            return UNKNOWN
+        if issubclass(cls, Enum):
+            return _one_of(cls, cls)
+        if cls in (Path, PurePath, PurePosixPath):
+            return "Path"
+        if cls in SCALARS.values():
+            return describe(cls)
+        if (fixed := hints.tuple_items(annotation)) is not None:
+            return {"items": [self.shape(item, around) for item in fixed]}
+        if cls in _LISTS:
+            each = self.shape(hints.item_hint(annotation), around)
+            return "list" if each == ANY else {"each": each}
+        if cls in _MAPPINGS:
+            keys, values = (self.shape(part, around) for part in arguments or (Any, Any))
+            return "dict" if keys == values == ANY else {"keys": keys, "values": values}
+        if hints.is_model(cls):
+            return self._model(cls, around)
+        if hints.has_fields(cls) or hints.is_typed_dict(cls):
+            return self._class(annotation, cls, around)
+        return UNKNOWN
+
+    def _class(self, annotation: Any, cls: type, around: tuple[Any, ...]) -> Shape:
+        types, required = hints.field_hints(annotation), required_fields(cls).values()
+        takes_all = hints.is_typed_dict(cls) or hints.is_named_tuple(cls)
+        names = types if takes_all else hints.init_names(cls)
+        fields = [[name, self.shape(types[name], around), name in required] for name in names]
+        return {"class": cls.__name__, "fields": fields, "open": False}
+
+    def _model(self, cls: Any, around: tuple[Any, ...]) -> Shape:
+        if cls.__pydantic_root_model__:
+            root = self.shape(hints.field_hints(cls)["root"], around)
+            return {"union": [root, {"class": cls.__name__, "fields": None, "open": False}]}
+        types, config, fields = hints.field_hints(cls), cls.model_config, []
+        for name, field in cls.model_fields.items():
+            alias = field.validation_alias if config.get("validate_by_alias", True) else None
+            key = getattr(alias, "choices", [alias])[0] or name
+            if not isinstance(key, str):
+                return UNKNOWN
+            shape = self.shape(types[name], around, field.metadata)
+            fields.append([key, shape, field.is_required()])
+        return {"class": cls.__name__, "fields": fields, "open": config.get("extra") == "allow"}
+
+
+def _one_of(values: Iterable[Any], annotation: Any) -> Shape:
+    try:
+        return {"one_of": [encode(value, annotation) for value in values]}
+    except Refusal:
+        return UNKNOWN
+
+
+def _bounds(notes: Iterable[Any]) -> dict[str, str]:
+    """As `annotated_types` and pydantic's `Field` state them."""
+    bounds: dict[str, str] = {}
+    for note in notes:
+        if isinstance(inner := getattr(note, "metadata", None), list):
+            bounds |= _bounds(inner)
+        for name in BOUNDS:
+            if type(limit := getattr(note, name, None)) in (int, float, Decimal):
+                bounds[name] = str(limit)
+    return bounds
