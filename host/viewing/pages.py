@@ -7,7 +7,7 @@ from typing import Any
 import affidavit as af
 from affidavit.viewing.parts import charts
 from affidavit.viewing.parts.pairs import lined_up
-from affidavit.viewing.rendering import render
+from affidavit.viewing.rendering import render, who_and_how
 from affidavit.viewing.runpage import run_values
 
 Query = Mapping[str, str]
@@ -68,8 +68,18 @@ class Pages:
             answered=[run for run in runs if not run.waiting_on],
             older=older,
             by=self._by,
-            done=query.get("done"),
         )
+
+    async def answered(self, query: Query) -> str:
+        return await render("answered", receipt=await self.receipt(query), run_id=query["run"])
+
+    async def receipt(self, query: Query) -> str:
+        """What the record says of the answer to one request."""
+        trace = await self._runtime.trace(query.get("run", ""))
+        for answer in trace.answers:
+            if answer.request == query.get("request"):
+                return f"The answer is on record: {who_and_how(answer)}."
+        raise af.Refusal("request.unknown", f"Run {trace.run.id} has no such answer.")
 
     async def diff(self, query: Query) -> str:
         runtime = self._runtime

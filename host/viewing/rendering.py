@@ -1,5 +1,6 @@
 """Filling the templates. Whatever they print is escaped, and has its control characters spelled."""
 
+import json
 from base64 import b64encode
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -13,6 +14,7 @@ import jinja2
 from markupsafe import Markup
 
 from affidavit.contracts.reading import wording
+from affidavit.contracts.results import Answer
 from affidavit.viewing.parts.conversations import split
 
 _LOOKS = {
@@ -49,6 +51,10 @@ def _moment(at: datetime) -> str:
     return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")
 
 
+def who_and_how(answer: Answer) -> str:
+    return f"{answer.by} {wording.answered(answer)} at {_moment(answer.at)} UTC"
+
+
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -73,6 +79,8 @@ def _templates() -> jinja2.Environment:
         "exact": partial(wording.exact, indent=2),
         "inline": wording.exact,
         "moment": _moment,
+        "quoted": json.dumps,
+        "who_and_how": who_and_how,
         "number": "{:,}".format,
         "words": lambda name: str(name).replace("_", " "),
         **{

@@ -17,16 +17,24 @@ from hypercorn.trio import serve as hypercorn_serve
 from starlette.applications import Starlette
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import (
+    HTMLResponse,
+    JSONResponse,
+    PlainTextResponse,
+    RedirectResponse,
+    Response,
+)
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import affidavit as af
-from affidavit.viewing.answers import give_answer
+from affidavit.contracts.reading.wording import harmless
+from affidavit.viewing.answers import Answers
 from affidavit.viewing.pages import Pages, Query
 from affidavit.viewing.rendering import render, static
 
 MAX_FORM_BYTES = 2**20
+_SCRIPTS = ("requests.js", "app.js")
 
 # Any port, so that it works through a forwarded one.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")
@@ -94,30 +102,42 @@ class Viewer:
 
 
 def _application(runtime: af.Runtime, by: str, token: str) -> Starlette:
-    pages = Pages(runtime, by)
+    pages, answers = Pages(runtime, by), Answers(runtime)
 
     async def answer(request: Request) -> Response:
-        body = b""
-        async for chunk in request.stream():
-            if len(body := body + chunk) > MAX_FORM_BYTES:
-                message = f"An answer can take at most {MAX_FORM_BYTES:,} bytes here."
-                raise af.Refusal("answer.invalid", message)
-        form = dict(parse_qsl(body.decode(errors="replace")))
-        await give_answer(runtime, form)
-        page, name = ("inbox", "done") if form.get("back") == "inbox" else ("run", "id")
-        return RedirectResponse(f"./{page}?{urlencode({name: form['run']})}", 303)
+        """The page's script stays where it is. Without it, the next page has nothing to press."""
+        form = await _form(request)
+        which = {name: form.get(name, "") for name in ("run", "request")}
+        if request.headers.get("accept") != "application/json":
+            await answers.give(form)
+            return RedirectResponse(f"./answered?{urlencode(which)}", 303)
+        try:
+            await answers.give(form)
+        except af.Refusal as refusal:
+            state = "closed" if refusal.code in ("request.answered", "run.sealed") else "open"
+            return JSONResponse({"state": state, "words": harmless(refusal.message, keep="\n")})
+        return JSONResponse({"state": "recorded", "words": harmless(await pages.receipt(which))})
 
-    shown = (pages.run, pages.activity, pages.artifact, pages.inbox, pages.diff)
+    shown = (pages.run, pages.activity, pages.artifact, pages.inbox, pages.diff, pages.answered)
     routes = [
         Route("/", _page(pages.runs)),
         *(Route(f"/{page.__name__}", _page(page)) for page in shown),
         Route("/answer", answer, methods=["POST"]),
         Route("/style.css", Response(static("style.css"), media_type="text/css")),
-        Route("/app.js", Response(static("app.js"), media_type="text/javascript")),
+        *(Route(f"/{js}", Response(static(js), media_type="text/javascript")) for js in _SCRIPTS),
     ]
     return Starlette(
         routes=[Mount(f"/{token}", routes=routes)], exception_handlers={af.Refusal: _refused}
     )
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > MAX_FORM_BYTES:
+            message = f"An answer can take at most {MAX_FORM_BYTES:,} bytes here."
+            raise af.Refusal("answer.invalid", message)
+    return dict(parse_qsl(body.decode(errors="replace")))
 
 
 def _page(page: Callable[[Query], Awaitable[str]]) -> Callable[[Request], Awaitable[Response]]:

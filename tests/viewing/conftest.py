@@ -41,22 +41,30 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """It fails the test at any console error or dialog, or a request that leaves loopback."""
+def new_page(browser):
+    """Each fails the test at any console error or dialog, or a request that leaves loopback."""
     problems = []
 
     def check(request):
         if not request.url.startswith(("http://127.0.0.1:", "file:", "data:")):
             problems.append(request.url)
 
-    with browser.new_context() as context:
-        page = context.new_page()
+    def open_page(**options):
+        page = contexts.enter_context(browser.new_context(**options)).new_page()
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
         page.on("pageerror", lambda error: problems.append(error))
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
         page.on("request", check)
-        yield page
+        return page
+
+    with ExitStack() as contexts:
+        yield open_page
     assert problems == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
 
 
 @pytest.fixture

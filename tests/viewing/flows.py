@@ -32,21 +32,37 @@ def shop(paid, *, fee=0):
     return flow
 
 
-def asking(choices=None):
-    flow = af.Flow("asking")
+def refunds(paid, count):
+    """Waits for that many approvals at once."""
 
-    @flow.step
-    async def reply(ctx: af.Context) -> object:
-        return await ctx.ask("Which size?", choices=choices)
+    @af.tool(effect="write", approval=True)
+    async def refund(number: int) -> None:
+        paid.append(number)
+
+    flow = af.Flow("refunds")
+
+    @flow.step(tools=[refund])
+    async def payments(ctx: af.Context) -> list:
+        return await ctx.map(refund, range(count))
 
     return flow
 
 
-def doubtful(sent):
+def asking(choices=None, type=None):
+    flow = af.Flow("asking")
+
+    @flow.step
+    async def reply(ctx: af.Context) -> type or object:
+        return await ctx.ask("Which size?", choices=choices, type=type)
+
+    return flow
+
+
+def doubtful(sent, returns=object):
     """Its first write has an unknown outcome."""
 
     @af.tool(effect="write")
-    async def wire(cents: int) -> object:
+    async def wire(cents: int) -> returns:
         sent.append(cents)
         if len(sent) == 1:
             raise ConnectionError("the line went dead")
@@ -55,7 +71,7 @@ def doubtful(sent):
     flow = af.Flow("doubtful")
 
     @flow.step(tools=[wire])
-    async def transfer() -> object:
+    async def transfer() -> returns:
         return await wire(700)
 
     return flow

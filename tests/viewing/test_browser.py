@@ -95,10 +95,10 @@ def test_a_running_run_updates_by_itself_and_keeps_what_is_typed(page, expect, v
     run = host.start(flow)
     page.goto(f"{url}run?id={run.id}")
     expect(page.locator("#status h1")).to_contain_text("running")
-    page.get_by_label("Answer, as text or JSON").fill("large")
+    page.get_by_label("Answer").fill("large")
     go.set()
     expect(page.locator("#status h1")).to_contain_text("waiting")
-    expect(page.get_by_label("Answer, as text or JSON")).to_have_value("large")
+    expect(page.get_by_label("Answer")).to_have_value("large")
 
 
 def test_lineage_is_followed_both_ways_by_clicking(page, expect, viewer, host):

@@ -3,43 +3,15 @@
 import html
 import re
 import socket
-import threading
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
-import httpx2
 import pytest
-import trio
 from viewing import flows
+from viewing.serving import serving
 
 import affidavit as af
-from affidavit.viewing.server import Viewer
-
-
-@contextmanager
-def serving(store, **options):
-    """As `affidavit ui` does, but in a thread, which starts sooner."""
-    ready, stop, urls = threading.Event(), threading.Event(), []
-
-    async def serve():
-        async with af.open_runtime(store, **options) as runtime, trio.open_nursery() as nursery:
-            viewer = Viewer(runtime, by="ops", port=0)
-            urls.append(viewer.url)
-            nursery.start_soon(viewer.serve)
-            ready.set()
-            await trio.to_thread.run_sync(stop.wait)
-            nursery.cancel_scope.cancel()
-
-    thread = threading.Thread(target=trio.run, args=[serve])
-    thread.start()
-    try:
-        assert ready.wait(50)
-        origin = {"Origin": f"http://{urlsplit(urls[0]).netloc}"}
-        with httpx2.Client(base_url=urls[0], headers=origin, trust_env=False, timeout=50) as client:
-            yield client
-    finally:
-        stop.set()
-        thread.join()
 
 
 @pytest.fixture
@@ -94,16 +66,18 @@ def test_the_command_listens_on_loopback_with_a_new_token_each_time(host, viewer
 @pytest.mark.parametrize(
     ("build", "action", "fields", "status", "outputs"),
     [
-        (flows.asking, "answer", {"text": '{"size": 2}'}, "accepted", [{"size": 2}]),
+        (flows.asking, "answer", {"text": '{"n": 2}', "json": "on"}, "accepted", [{"n": 2}]),
+        (flows.asking, "answer", {"text": "1.10"}, "accepted", ["1.10"]),
         (flows.asking, "answer", {"text": "a\r\nb é"}, "accepted", ["a\nb é"]),
-        (lambda: flows.asking(["1", 1]), "answer", {"choice": "0"}, "accepted", ["1"]),
+        (lambda: flows.asking(["1", 1]), "answer", {"option": r'"\"1\""'}, "accepted", ["1"]),
+        (lambda: flows.asking(["1", 1]), "answer", {"option": '"1"'}, "accepted", [1]),
         (flows.asking, "deny", {"reason": "no"}, "rejected", []),
         (lambda: flows.doubtful([]), "happened", {"text": "ref-7"}, "accepted", ["ref-7"]),
         (lambda: flows.doubtful([]), "resend", {}, "accepted", ["wired"]),
         (lambda: flows.doubtful([]), "fail", {}, "failed", []),
         (flows.escalating, "approve", {}, "accepted", ["Dear customer"]),
         (flows.escalating, "deny", {}, "rejected", ["Dear customer"]),
-        (flows.thrifty, "raise", {"text": " $0.60"}, "accepted", [3]),
+        (flows.thrifty, "raise", {"text": " $0.60", "dimension": "usd"}, "accepted", [3]),
     ],
 )
 def test_each_kind_of_request_is_answered_once(
@@ -111,23 +85,45 @@ def test_each_kind_of_request_is_answered_once(
 ):
     run = host.run(flow := build())
     assert f'name="action" value="{action}"' in client.get("inbox").text
-    assert answer(client, run, action, by="finance", **fields).status_code == 303
+    for _ in range(2):
+        sent = answer(client, run, action, by="finance", **fields)
+        assert sent.status_code == 303
+        receipt = client.get(sent.headers["Location"]).text
+        assert "on record: finance" in receipt and "<button" not in receipt
     again = answer(client, run, action, **fields)
     assert again.status_code == 400 and "request.answered" in again.text
+    assert "finance" in again.text
     done = host.resume(run.id, flow)
     assert (done.status, list(done.outputs.values())) == (status, outputs)
     assert [given.by for given in host.trace(run.id).answers] == ["finance"]
 
 
+def test_another_answer_under_the_same_name_is_not_taken_for_a_repeat(host, client):
+    run = host.run(flows.asking())
+    assert answer(client, run, "answer", text="large").status_code == 303
+    for other in answer(client, run, "answer", text="small"), answer(client, run, "deny"):
+        assert other.status_code == 400 and "large" in other.text
+    assert client.get(f"answered?run={run.id}&request=req-0").status_code == 400
+
+
+def test_a_form_sent_many_times_at_once_is_confirmed_each_time(host, client):
+    run = host.run(flows.shop([]), {"order_id": "A-1"})
+    with ThreadPoolExecutor(4) as pool:
+        sent = list(pool.map(lambda _: answer(client, run, "approve").status_code, range(4)))
+    assert sent == [303] * 4 and len(host.trace(run.id).answers) == 1
+
+
 def test_a_bad_answer_or_address_is_refused_with_its_cause(host, client):
     run, asked = host.run(flows.thrifty()), host.run(flows.asking(["a"]))
     for response in (
-        answer(client, run, "raise", text="lots"),
-        answer(client, run, "raise", text="0.10"),
-        answer(client, run, "raise", text="1", by=" "),
+        answer(client, run, "raise", dimension="usd", text="lots"),
+        answer(client, run, "raise", dimension="usd", text="0.10"),
+        answer(client, run, "raise", dimension="usd", text="1", by=" "),
         answer(client, run, "approve"),
-        answer(client, asked, "answer", choice="1"),
-        answer(client, asked, "answer", choice="0", reason="x" * 2**20),
+        answer(client, asked, "answer", option='"b"'),
+        answer(client, asked, "answer", option="a"),
+        answer(client, asked, "answer"),
+        answer(client, asked, "answer", option='"a"', reason="x" * 2**20),
         *map(client.get, ("?since=monday", "?status=lost", "?mode=x", "activity?until=0")),
     ):
         assert response.status_code == 400 and "Refused" in response.text, response.request.url

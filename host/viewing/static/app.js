@@ -1,7 +1,6 @@
 "use strict";
 
 const POLL_MS = 700;
-const SETTLE_MS = 800;
 
 async function fetchPage(address) {
   const response = await fetch(address);
@@ -15,21 +14,11 @@ async function load(placeholder) {
   placeholder.replaceWith(page.getElementById(placeholder.id));
 }
 
-// Keeps what the reader has opened, typed and focused.
+// Keeps what the reader has opened and focused.
 function swap(old, fresh) {
   const focused = old.contains(document.activeElement) ? document.activeElement : null;
   const holder = focused?.closest("[id]")?.id;
   const opened = [...old.querySelectorAll("details[id]")].map((one) => [one.id, one.open]);
-  for (const request of fresh.querySelectorAll(".request")) {
-    const kept = document.getElementById(request.id);
-    if (kept) {
-      request.replaceWith(kept);
-    } else {
-      // A click that was meant for what stood here must not answer something new.
-      request.inert = true;
-      setTimeout(() => (request.inert = false), SETTLE_MS);
-    }
-  }
   old.className = fresh.className;
   old.toggleAttribute("data-open", fresh.hasAttribute("data-open"));
   old.replaceChildren(...fresh.childNodes);
@@ -49,12 +38,16 @@ async function follow() {
     const page = await fetchPage(location.href).catch(() => null);
     document.body.classList.toggle("stale", !page);
     pause = page ? Math.max(POLL_MS, 4 * (performance.now() - began)) : 5000;
-    for (const fresh of page ? parts(page) : []) {
-      if (served.get(fresh.id) === fresh.outerHTML) continue;
-      served.set(fresh.id, fresh.outerHTML);
-      swap(document.getElementById(fresh.id), fresh);
-    }
-    if (page) document.title = page.title;
+    if (!page) continue;
+    steadily(() => {
+      updateRequests(page);
+      for (const fresh of parts(page)) {
+        if (served.get(fresh.id) === fresh.outerHTML) continue;
+        served.set(fresh.id, fresh.outerHTML);
+        swap(document.getElementById(fresh.id), fresh);
+      }
+    });
+    document.title = page.title;
   }
 }
 
