@@ -85,4 +85,8 @@ def _value(data: bytes, choices: list[Any] | None, annotation: Any) -> Any:
     if annotation is None:
         return decode_plain(tree)
     value = decode(tree, annotation)
-    return structure(value, annotation) if mismatch(value, annotation) else value
+    if mismatch(value, annotation):
+        value = structure(value, annotation)
+    if problem := mismatch(value, annotation):
+        raise Refusal("value.malformed", f"{problem}.")
+    return value

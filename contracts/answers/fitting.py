@@ -28,7 +28,7 @@ _WHOLE = re.compile(r"[+-]?[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)([eE][+-]?[0-9]{1,3})?")
 _TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
 _NOTHINGS = {"": None, "null": None, "none": None}
-_HOLDS = {
+_COMPARISONS: Mapping[str, Callable[[Any, Any], bool]] = {
     **{name: getattr(operator, name) for name in ("gt", "ge", "lt", "le")},
     "min_length": operator.ge,
     "max_length": operator.le,
@@ -168,16 +168,21 @@ def _first(
 
 
 def _within(value: Any, bounds: Mapping[str, str], shape: Shape) -> Any:
-    for name, limit in bounds.items():
-        if name.endswith("length"):
-            size = Decimal(len(value)) if isinstance(value, Sized) else None
-        elif type(value) in (int, float, Decimal):
-            size = Decimal(str(value) if type(value) is float else value)
-        else:
-            size = None
-        if size is not None and (size.is_nan() or not _HOLDS[name](size, Decimal(limit))):
-            raise _wrong(shape, str(value) if type(value) is Decimal else value)
+    if not all(_holds(value, name, limit) for name, limit in bounds.items()):
+        raise _wrong(shape, str(value) if type(value) is Decimal else value)
     return value
+
+
+def _holds(value: Any, bound: str, limit: str) -> bool:
+    """A bound on a union says nothing of the members that it can't apply to."""
+    if bound == "pattern":
+        return type(value) is not str or re.search(limit, value) is not None
+    if bound.endswith("length"):
+        return not isinstance(value, Sized) or _COMPARISONS[bound](len(value), Decimal(limit))
+    if type(value) not in (int, float, Decimal):
+        return True
+    number = Decimal(str(value) if type(value) is float else value)
+    return not number.is_nan() and _COMPARISONS[bound](number, Decimal(limit))
 
 
 def _at(step: str, read: Callable[[Any, Shape], Any], given: Any, shape: Shape) -> Any:

@@ -8,9 +8,10 @@ A shape is a name in `PLAIN`, or `UNKNOWN`, or an object with one of these sets 
     items                   the shape of each item of a fixed tuple
     keys, values            two shapes
     class, fields, open     a name, [key, shape, required] for each field, and if more may be given
-    bounded, bounds         a shape, and numbers as text by the names in `BOUNDS`
+    bounded, bounds         a shape, and as text a `pattern` or numbers by the names in `_BOUNDS`
 """
 
+import re
 from collections import abc
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
@@ -41,7 +42,7 @@ SCALARS: dict[str, type] = {
     )
 }
 PLAIN = (ANY, "dict", "list", "Path", *SCALARS)
-BOUNDS = ("gt", "ge", "lt", "le", "min_length", "max_length")
+_BOUNDS = ("gt", "ge", "lt", "le", "min_length", "max_length")
 
 _LISTS = (
     *(list, tuple, set, frozenset, abc.Sequence, abc.MutableSequence),
@@ -137,7 +138,20 @@ def _bounds(notes: Iterable[Any]) -> dict[str, str]:
     for note in notes:
         if isinstance(inner := getattr(note, "metadata", None), list):
             bounds |= _bounds(inner)
-        for name in BOUNDS:
+        for name in _BOUNDS:
             if type(limit := getattr(note, name, None)) in (int, float, Decimal):
                 bounds[name] = str(limit)
+        if _is_portable(pattern := getattr(note, "pattern", None)):
+            bounds["pattern"] = str(pattern)
     return bounds
+
+
+def _is_portable(pattern: object) -> bool:
+    """pydantic's patterns are Rust's, which has operators on sets that `re` reads as text."""
+    if not isinstance(pattern, str) or any(s in pattern for s in ("[[", "[:", "&&", "--", "~~")):
+        return False
+    try:
+        re.compile(pattern)
+    except re.error:
+        return False
+    return True

@@ -31,6 +31,7 @@ _BOUNDS = {
     "le": "at most {}",
     "min_length": "at least {} long",
     "max_length": "at most {} long",
+    "pattern": "matching {}",
 }
 _LONGEST = 600
 

@@ -139,3 +139,41 @@ def test_a_raised_budget_lets_the_run_go_on(cli, write_flow):
     resumed = cli("resume", "last")
     assert resumed.status == 0
     assert "$0.30 of $0.30" in resumed.out
+
+
+@pytest.mark.parametrize(
+    ("options", "unfit", "typed", "seen"),
+    [
+        ("type=str", None, "90210", "'90210'"),
+        ("type=int", "1,000", "1000", "1000"),
+        ("type=Decimal", "twelve", "1.10", "Decimal('1.10')"),
+        ("choices=Size", "HUGE", "LARGE", "<Size.LARGE: 2>"),
+    ],
+)
+def test_an_answer_is_read_by_its_type(cli, write_flow, options, unfit, typed, seen):
+    flow = write_flow(f"""
+        from decimal import Decimal
+        from enum import Enum
+
+        Size = Enum("Size", "SMALL LARGE")
+        flow = af.Flow("asks")
+        @flow.step
+        async def reply(ctx: af.Context):
+            return repr(await ctx.ask("Which one?", {options}))
+    """)
+    hint = cli("run", flow, "--json").json["waiting_on"][0]["hint"]
+    assert f"VALUE is {hint}" in cli("show", "last").out
+    if unfit:
+        refusal = cli("answer", "last", unfit, "--json").json
+        assert refusal["code"] == "answer.invalid" and hint in refusal["message"]
+    assert cli("answer", "last", typed, "--by", "finance").status == 0
+    assert "'finance' answered a question" in cli("deny", "last").err
+    assert cli("resume", "last", "--json").json["outputs"] == {"reply": seen}
+
+
+def test_a_result_is_read_by_its_tools_type(cli, write_flow, sent):
+    cli("run", write_flow(UNSURE.replace("-> dict", "-> str")))
+    assert cli("resolve", "last", "--happened", "--json").json["code"] == "answer.invalid"
+    assert cli("resolve", "last", "--happened", "--result", "884213").status == 0
+    assert cli("resume", "last", "--json").json["outputs"] == {"transfer": "884213"}
+    assert len(sent()) == 1

@@ -141,6 +141,14 @@ async def drawn(world: str, ctx: af.Context) -> list:
     return ["denied"]
 
 
+asking = af.Flow("asking")
+
+
+@asking.step(remote=True)
+async def entered(ctx: af.Context) -> list[Order]:
+    return await ctx.ask("Which orders?", type=list[Order])
+
+
 governed = af.Flow("governed", budget=af.Budget(usd="0.25"))
 
 
