@@ -21,7 +21,6 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 from uuid import UUID
 
-from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations import hints
 from affidavit.contracts.values.annotations.hints import NoneType, describe
 from affidavit.contracts.values.annotations.samples import required_fields
@@ -70,7 +69,10 @@ class _Builder:
             return UNKNOWN
         if get_origin(annotation) is Annotated:
             notes = (*notes, *get_args(annotation)[1:])
-        shape, bounds = self._unbounded(bare, (*around, bare)), _bounds(notes)
+        try:
+            shape, bounds = self._unbounded(bare, (*around, bare)), _bounds(notes)
+        except Exception:  # An annotation can be any object, and must not stop a write.
+            return UNKNOWN
         return {"bounded": shape, "bounds": bounds} if bounds and shape else shape
 
     def _unbounded(self, annotation: Any, around: tuple[Any, ...]) -> Shape:
@@ -126,10 +128,7 @@ class _Builder:
 
 
 def _one_of(values: Iterable[Any], annotation: Any) -> Shape:
-    try:
-        return {"one_of": [encode(value, annotation) for value in values]}
-    except Refusal:
-        return UNKNOWN
+    return {"one_of": [encode(value, annotation) for value in values]}
 
 
 def _bounds(notes: Iterable[Any]) -> dict[str, str]:

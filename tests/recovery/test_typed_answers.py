@@ -216,6 +216,12 @@ async def test_a_write_cut_by_a_crash_is_held_to_its_type_before_any_resume(
         assert (await restarted.resume(run.id, flow)).outputs == {"work": Receipt("R", Decimal(1))}
 
 
+async def test_an_annotation_that_cannot_be_read_holds_up_no_write(runtime, cut):
+    run = await runtime.run(flow := cut(seen := [], dict[str]))
+    await runtime.resolve(run.id, happened=True, result={"a": 1}, by="ops")
+    assert ((await runtime.resume(run.id, flow)).status, seen) == ("accepted", [{"a": 1}])
+
+
 async def test_a_def_step_of_a_child_flow_gets_its_type(runtime, flow_of, refused, tmp_path):
     def inner(ctx: af.Context) -> Point:
         return anyio.run(lambda: ctx.ask("Where?", type=Point))
