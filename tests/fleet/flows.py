@@ -141,10 +141,10 @@ async def drawn(world: str, ctx: af.Context) -> list:
     return ["denied"]
 
 
-asking = af.Flow("asking")
+entering = af.Flow("entering")
 
 
-@asking.step(remote=True)
+@entering.step(remote=True)
 async def entered(ctx: af.Context) -> list[Order]:
     return await ctx.ask("Which orders?", type=list[Order])
 

@@ -41,8 +41,11 @@ def browser():
 
 
 @pytest.fixture
-def new_page(browser):
-    """Each fails the test at any console error or dialog, or a request that leaves loopback."""
+def new_page(browser, viewer):
+    """Each fails the test at any console error or dialog, or a request that leaves loopback.
+
+    They close before `viewer` stops, since a run's page keeps asking it.
+    """
     problems = []
 
     def check(request):

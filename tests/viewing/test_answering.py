@@ -33,6 +33,12 @@ def serve(host, store):
         yield lambda **options: str(viewers.enter_context(serving(store, **options)).base_url)
 
 
+@pytest.fixture
+def new_page(serve, new_page):
+    """Pages close before the viewers do, since a run's page keeps asking its viewer."""
+    return new_page
+
+
 def card_of(page, run, number=0):
     return page.locator(f"#request-{run.waiting_on[number].id}")
 
