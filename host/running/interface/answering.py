@@ -3,7 +3,6 @@
 from typing import Any
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.usercode.errors import record_error
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.answers.expected import expected_of, refs_of_expected
@@ -172,8 +171,6 @@ class Answering(RuntimeBase):
             warnings=warnings,
             checked_for=checked_for,
         )
-        if value is not None:
-            await system.tell(system.inboxes.store, sm.Keep(reader.tenant, (value,)))
         try:
             record: Record = await system.drive(
                 lambda r: m.Respond(
@@ -181,6 +178,7 @@ class Answering(RuntimeBase):
                     run_id=reader.checked(run_id),
                     reply=r,
                     order=response,
+                    payloads=(value,) if value else (),
                 ),
             )
         except Refusal as refusal:
