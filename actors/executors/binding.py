@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from affidavit.actors.aside import aside
 from affidavit.actors.executors.receivers import receiver_of
@@ -41,11 +41,11 @@ class Bound:
     """Given to the tool as they are."""
     vault: Vault
     secrets: tuple[str, ...]
+    returns: tuple[Payload, ...] = field(default=(), kw_only=True)
+    """The shape of a write's result, if it takes a payload."""
     preset: Payload | None = None
     """What the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
-    returns: tuple[Payload, ...] = ()
-    """The shape of a write's result, if it takes a payload."""
 
     @property
     def payloads(self) -> tuple[Payload, ...]:

@@ -104,13 +104,13 @@ async def test_a_tool_gets_a_secret_and_the_record_does_not(runtime):
 
 
 async def test_an_answer_is_held_to_its_type_and_rebuilt(runtime):
-    run = await runtime.run(flows.asking)
+    run = await runtime.run(flows.entering)
     with pytest.raises(af.Refusal, match="doesn't fit"):
         await runtime.answer(run.id, [{"id": 7}], by="ops")
     await runtime.answer(run.id, [{"id": "A", "price": "4.90"}], by="ops")
-    run = await runtime.resume(run.id, flows.asking)
+    run = await runtime.resume(run.id, flows.entering)
     assert run.outputs == {"entered": [flows.Order("A", Decimal("4.90"))]}
-    assert (await runtime.run(flows.asking, mode="dry-run")).outputs == {"entered": []}
+    assert (await runtime.run(flows.entering, mode="dry-run")).outputs == {"entered": []}
 
 
 async def test_a_write_that_raises_waits_for_a_person(runtime, world):

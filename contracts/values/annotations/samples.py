@@ -35,8 +35,9 @@ def sample_of(annotation: Any, depth: int = 0) -> Any:
     cls = get_origin(annotation) or annotation
     if hints.is_typed_dict(cls) or (hints.has_fields(cls) and not issubclass(cls, Enum)):
         types = hints.field_hints(annotation)
-        required = required_fields(cls).items()
-        given = {key: sample_of(types[name], depth + 1) for key, name in required}
+        given = {
+            key: sample_of(types[name], depth + 1) for key, name in required_fields(cls).items()
+        }
         return cls.model_construct(**given) if hints.is_model(cls) else cls(**given)
     return _without_fields(cls)
 
