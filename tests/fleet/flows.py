@@ -145,7 +145,7 @@ entering = af.Flow("entering")
 
 
 @entering.step(remote=True)
-async def entered(ctx: af.Context) -> list[Order]:
+async def orders(ctx: af.Context) -> list[Order]:
     return await ctx.ask("Which orders?", type=list[Order])
 
 

@@ -109,8 +109,8 @@ async def test_an_answer_is_held_to_its_type_and_rebuilt(runtime):
         await runtime.answer(run.id, [{"id": 7}], by="ops")
     await runtime.answer(run.id, [{"id": "A", "price": "4.90"}], by="ops")
     run = await runtime.resume(run.id, flows.entering)
-    assert run.outputs == {"entered": [flows.Order("A", Decimal("4.90"))]}
-    assert (await runtime.run(flows.entering, mode="dry-run")).outputs == {"entered": []}
+    assert run.outputs == {"orders": [flows.Order("A", Decimal("4.90"))]}
+    assert (await runtime.run(flows.entering, mode="dry-run")).outputs == {"orders": []}
 
 
 async def test_a_write_that_raises_waits_for_a_person(runtime, world):
