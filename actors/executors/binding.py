@@ -46,6 +46,8 @@ class Bound:
     """Given to the tool as they are."""
     vault: Vault
     secrets: tuple[str, ...]
+    returns: tuple[Payload, ...] = field(default=(), kw_only=True)
+    """The shape of a write's result, if it takes a payload."""
     preset: Payload | None = None
     """What the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
@@ -54,7 +56,8 @@ class Bound:
 
     @property
     def payloads(self) -> tuple[Payload, ...]:
-        return (self.arguments, self.preset) if self.preset else (self.arguments,)
+        own = (self.arguments, self.preset) if self.preset else (self.arguments,)
+        return own + self.returns
 
     def values(self, *, revealed: bool = False) -> dict[str, Any]:
         """A fresh copy by parameter name, with `**kwargs` spread out."""

@@ -141,6 +141,14 @@ async def drawn(world: str, ctx: af.Context) -> list:
     return ["denied"]
 
 
+entering = af.Flow("entering")
+
+
+@entering.step(remote=True)
+async def orders(ctx: af.Context) -> list[Order]:
+    return await ctx.ask("Which orders?", type=list[Order])
+
+
 governed = af.Flow("governed", budget=af.Budget(usd="0.25"))
 
 
