@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from affidavit.contracts.refusals import Refusal
 from affidavit.extras import needs
 from affidavit.storage.buckets.folder import FolderBucket
+from affidavit.storage.buckets.locations import without_credentials
 from affidavit.storage.buckets.protocol import Bucket, MutableBucket
 from affidavit.storage.payloads.files import FolderPayloadStore
 from affidavit.storage.payloads.objects import PayloadObjects
@@ -42,8 +43,9 @@ def payload_store_at(location: Location) -> PayloadStore:
 def _checked(location: object) -> str:
     text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
     if not (text and text.isprintable()) or ("://" in text and not text.startswith(_S3)):
+        shown = without_credentials(text) if isinstance(text, str) and text else location
         raise Refusal(
-            "option.invalid", f"{location!r:.200} is no place. Give a folder or s3://BUCKET/PREFIX."
+            "option.invalid", f"{shown!r:.200} is no place. Give a folder or s3://BUCKET/PREFIX."
         )
     return text
 

@@ -1,11 +1,17 @@
 """A bucket in a folder, which other machines may share."""
 
 import os
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 from affidavit.storage.disk import Disk
+from affidavit.storage.locks import lock_folder
+
+_LOCK_POLL_SECONDS = 0.05
+_FORMAT_1_DRAFTS = f".{'[0-9a-f]' * 32}.partial"
 
 
 class FolderBucket:
@@ -17,19 +23,33 @@ class FolderBucket:
     def create(self, name: str, data: bytes) -> bool:
         path = self._root / name
         self._make(path.parent)
-        draft = path.with_name(f".{uuid4().hex}.partial")
+        with self._drafted(path, data) as draft:
+            try:
+                os.link(draft, path)  # Unlike a rename, it never replaces.
+                created = True
+            except (FileExistsError, FileNotFoundError):  # Whoever was first removes the drafts.
+                if not path.exists():
+                    raise
+                created = False
+            _remove_drafts(path, but=draft)
+        return created
+
+    def exchange(self, name: str, old: bytes, new: bytes) -> bool:
+        """The lock holds among one machine's processes. Only a store's own exchange its files."""
+        path = self._root / name
+        while (unlock := lock_folder(path.parent)) is None:
+            time.sleep(_LOCK_POLL_SECONDS)
         try:
-            with draft.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file)
-            os.link(draft, path)  # Unlike a rename, it never replaces.
-        except FileExistsError:
-            return False
+            if path.read_bytes() != old:
+                return False
+            with self._drafted(path, new) as draft:
+                _remove_drafts(path, but=draft)
+                for unnamed in path.parent.glob(_FORMAT_1_DRAFTS):
+                    unnamed.unlink(missing_ok=True)
+                os.replace(draft, path)
+            return True
         finally:
-            draft.unlink(missing_ok=True)
-            self._disk.sync_folder(path.parent)
-        return True
+            unlock()
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -43,12 +63,32 @@ class FolderBucket:
                 if not file.startswith("."):
                     yield Path(parent, file).relative_to(self._root).as_posix()
 
+    @contextmanager
+    def _drafted(self, path: Path, data: bytes) -> Iterator[Path]:
+        draft = path.with_name(f".{path.name}.{uuid4().hex}.partial")
+        try:
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file)
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+            self._disk.sync_folder(path.parent)
+
     def _make(self, folder: Path) -> None:
         """With the usual permissions, since other hosts and readers use it too."""
         if not folder.is_dir():
             self._make(folder.parent)
             folder.mkdir(exist_ok=True)
             self._disk.sync_folder(folder.parent)
+
+
+def _remove_drafts(path: Path, *, but: Path) -> None:
+    """One that a kill left behind may hold what has since been erased."""
+    for name in os.listdir(path.parent):
+        if name.startswith(f".{path.name}.") and name != but.name:
+            path.with_name(name).unlink(missing_ok=True)
 
 
 def _unless_absent(error: OSError) -> None:

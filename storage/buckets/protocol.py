@@ -12,6 +12,9 @@ class Bucket(Protocol):
     def create(self, name: str, data: bytes) -> bool:
         """False, and no change, if the name is taken."""
 
+    def exchange(self, name: str, old: bytes, new: bytes) -> bool:
+        """False, and no change, if the object is no longer `old`."""
+
     def read(self, name: str) -> bytes | None: ...
 
     def names(self, folder: str) -> Iterable[str]:
