@@ -31,7 +31,7 @@ from affidavit.storage.migrations import runner
 from affidavit.storage.opening import Database, Setup, open_database
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import Spool
-from affidavit.storage.tables import counting, dropped, event_rows, listing
+from affidavit.storage.tables import archives, counting, dropped, event_rows, listing
 
 JOURNAL_BYTES = 32 << 20
 _EVERY_RUN = Selection()
@@ -248,6 +248,16 @@ class Store:
             return extracting.extract(
                 self._connection, self._external, tenant, earlier, claimed, scratch
             )
+
+    def note_archive(self, tenant: str, location: str, span: Span, at_us: int) -> tuple[str, ...]:
+        """Records that the span's runs may be there, and returns those that have been erased."""
+        with self._reading():
+            note = archives.next_note(self._connection, tenant, location, span, at_us)
+            erased = archives.erased_in(self._connection, tenant, span)
+        if note:
+            self.write([note], [], sync=True)
+            self.fold()
+        return erased
 
     def erase(
         self,

@@ -190,6 +190,17 @@ class ExtractSealed:
 
 
 @frozen
+class NoteArchive:
+    """Remember that the span's runs may be in an archive. The reply has those that are erased."""
+
+    tenant: str
+    location: str
+    span: Span
+    at_us: int
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
 class Tenants:
     reply: Reply[tuple[str, ...]]
 
@@ -263,8 +274,9 @@ Query: TypeAlias = (
     | Extract
     | FindSealed
     | ExtractSealed
+    | NoteArchive
 )
-"""Each is answered from one look at the store, and changes nothing in it."""
+"""Each is answered from one call to the store, and changes no run."""
 ToStore: TypeAlias = (
     Commit | Keep | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Relay | Done | Tick
 )

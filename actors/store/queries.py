@@ -39,6 +39,8 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
             return store.holdings(tenant, after_position)
         case sm.ExtractSealed(tenant, earlier, claimed, scratch):
             return store.extract_sealed(tenant, earlier, claimed, scratch)
+        case sm.NoteArchive(tenant, location, span, at_us):
+            return store.note_archive(tenant, location, span, at_us)
     assert_never(query)
 
 

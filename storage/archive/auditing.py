@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.storage.archive import parquet
+from affidavit.storage.archive.amendments import Amendments
 from affidavit.storage.archive.contents import checked_contents
 from affidavit.storage.archive.ledger import Damaged, Ledger, reaching, tenant_folder
 from affidavit.storage.audit.anchors import Anchor
@@ -62,6 +63,7 @@ class _Audit:
                 self.files.update(ledger.file_name(t, number, batch.span.day) for t in batch.files)
                 if expected not in (None, (batch.previous, batch.span.after)):
                     yield f"batch {number} of store {ledger.store} doesn't follow the one before"
+                Amendments.of(ledger, batch).check()
                 contents = checked_contents(ledger, batch)
             except Damaged as damage:
                 yield damage.what

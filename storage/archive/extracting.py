@@ -8,7 +8,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage.archive import parquet
 from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.disk import Connection
-from affidavit.storage.payloads.blobs import Blob
+from affidavit.storage.payloads.blobs import Blob, Form
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.tables import payload_rows, tombstones
 from affidavit.storage.tables.commit_rows import commit_hashes
@@ -65,7 +65,8 @@ def extract(
     [(store_id,)] = connection.execute("SELECT id FROM store").fetchall()
     query = f"SELECT {literal(store_id)} AS store, {COLUMNS} {rows} ORDER BY run_id, seq"
     parquet.write(connection, query, scratch, "events")
-    parquet.write_payloads(scratch, store_id, tenant, blobs, erased, external)
+    away = external.get(tenant, [blob.ref for blob in blobs if blob.form is Form.EXTERNAL])
+    parquet.write_payloads(scratch, store_id, tenant, blobs, erased, away)
     return Span(after, last, day, commit, commit_hashes(connection, commit)[0])
 
 

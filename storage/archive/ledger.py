@@ -1,7 +1,7 @@
 """What an archive holds of one tenant from one store: numbered batches, each naming the last.
 
-No object is ever changed. A batch's claim settles which runs it has, so a second try writes the
-same files under the same names. Its listing comes last, and says that it is whole.
+A batch's claim settles which runs it has, so a second try writes the same files under the same
+names. Its listing comes last, says that it is whole, and is never changed.
 """
 
 import re
@@ -83,15 +83,18 @@ class Ledger:
 
     def batch(self, number: int) -> Batch:
         name = self._name(number, "json")
-        batch: Batch | None = self._read(name, Batch)
+        batch: Batch | None = self.read(name, Batch)
         if batch is None:
             raise damaged(f"{name} is missing")
         if (batch.store, batch.tenant, batch.number) != (self.store, self.tenant, number):
             raise damaged(f"{name} belongs somewhere else")
         return batch
 
+    def last(self) -> Batch | None:
+        return self.batch(length) if (length := self.length()) else None
+
     def claimed(self, number: int) -> Span | None:
-        span: Span | None = self._read(self._name(number, "claim"), Span)
+        span: Span | None = self.read(self._name(number, "claim"), Span)
         return span
 
     def claim(self, number: int, span: Span) -> bool:
@@ -110,7 +113,7 @@ class Ledger:
     def _name(self, number: int, suffix: str) -> str:
         return f"{self._folder}/{number:010}.{suffix}"
 
-    def _read(self, name: str, kind: type) -> Any:
+    def read(self, name: str, kind: type) -> Any:
         if (data := self.bucket.read(name)) is None:
             return None
         try:
@@ -139,5 +142,6 @@ def reaching(bucket: Bucket) -> Iterator[None]:
     try:
         yield
     except failures.FAULTS as error:
-        what = f"The archive {bucket.location} can't be used"
-        raise failures.side_refusal("archive.io", what, error) from error
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        message = f"The archive {bucket.location} can't be used: {cause}. Fix that and try again."
+        raise Refusal("archive.io", message) from error

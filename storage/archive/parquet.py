@@ -1,16 +1,17 @@
 """One batch's tables, as Parquet files in a scratch folder."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Connection
 from affidavit.storage.payloads.blobs import Blob, Form
 from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES
-from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.tables.event_rows import COLUMNS
 from affidavit.storage.tables.quoting import literal
 from affidavit.storage.tables.scanning import streamed
@@ -26,6 +27,12 @@ _PAYLOADS = """
         slice INTEGER, data BLOB, parts BLOB
     )
 """
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="affidavit-archive-", ignore_cleanup_errors=True) as name:
+        yield Path(name)
 
 
 def file_of(scratch: Path, table: str) -> Path:
@@ -45,10 +52,12 @@ def write_payloads(
     tenant: str,
     blobs: Sequence[Blob],
     erased: Collection[Ref],
-    external: PayloadStore,
+    away: Mapping[Ref, bytes],
 ) -> None:
-    """Long blobs go in slices, so that a reader's memory is bounded. What is lost is left out."""
-    away = external.get(tenant, [blob.ref for blob in blobs if blob.form is Form.EXTERNAL])
+    """Long blobs go in slices, so that a reader's memory is bounded. What is lost is left out.
+
+    `away` has the bytes of those that are external.
+    """
 
     def rows() -> Iterator[tuple[object, ...]]:
         for _, ref, size, form, content in blobs:
@@ -99,6 +108,18 @@ def read_payloads(scratch: Path) -> tuple[dict[Ref, Blob], set[Ref]]:
             else:
                 blobs[ref] = Blob(tenant, ref, size, Form.INLINE, b"".join(s[4] for s in slices))
     return blobs, erased
+
+
+def read_endings(scratch: Path) -> list[tuple[str, int, str | None]]:
+    """Each run's id and time of sealing, and then each replay's, with the run that it is of."""
+    query = f"""
+        SELECT run_id, epoch_us(ended_at), NULL FROM {_read(scratch, "runs")}
+        UNION ALL
+        SELECT replay_id, epoch_us(ended_at), run_id FROM {_read(scratch, "replays")}
+        ORDER BY 3 NULLS FIRST
+    """
+    with scratch_database(scratch) as connection:
+        return connection.execute(query).fetchall()
 
 
 def _read(scratch: Path, table: str) -> str:

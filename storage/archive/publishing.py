@@ -1,5 +1,6 @@
 """Putting one batch into an archive, so that a kill at any point repeats no run."""
 
+from collections.abc import Collection
 from hashlib import sha256
 from pathlib import Path
 
@@ -10,14 +11,26 @@ from affidavit.storage.archive.ledger import FORMAT, Batch, Ledger
 from affidavit.storage.archive.spans import Span
 
 
-def publish(ledger: Ledger, previous: Batch | None, span: Span, scratch: Path) -> Batch | None:
-    """What the store left in `scratch`. `None` if another process had its turn first."""
-    number = previous.number + 1 if previous else 1
+def claim(ledger: Ledger, number: int, span: Span, scratch: Path) -> Contents | None:
+    """What the store left in `scratch`. `None` if another process claimed other runs first."""
     contents = Contents.in_folder(scratch)
     if problem := next(contents.problems(ledger.tenant), None):
         raise Refusal("record.tampered", f"Archiving stopped, because {problem}. Audit the store.")
-    if not (ledger.claim(number, span) or ledger.claimed(number) == span):
-        return None
+    return contents if ledger.claim(number, span) or ledger.claimed(number) == span else None
+
+
+def publish(
+    ledger: Ledger,
+    previous: Batch | None,
+    span: Span,
+    contents: Contents,
+    erased: Collection[str],
+    scratch: Path,
+) -> Batch | None:
+    """Without the payloads of the `erased` runs. `None` if another process had its turn first."""
+    number = previous.number + 1 if previous else 1
+    if erased:
+        contents.without_payloads_of(erased).write_payloads(ledger, scratch)
     parquet.write_views(scratch, ledger.store)
     files, adopted = {}, False
     for table in (*parquet.RECORD, *parquet.VIEWS):

@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Collection
+from typing import Any
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.audit.problems import Problems
 from affidavit.storage.disk import Connection
-from affidavit.storage.tables import tombstones
+from affidavit.storage.tables import archives, tombstones
 from affidavit.storage.tables.quoting import literal
 from affidavit.storage.tables.scanning import streamed
 
+_REMOVES_NOTHING: dict[str, Any] = {"rows": 0, "tombstones": tombstones.seal_of(())}
 _UNACCOUNTED = f"""
     WITH runs AS (SELECT DISTINCT tenant, run_id FROM dropped)
     (
@@ -42,7 +44,7 @@ class ErasureAudit:
         """
         seal = tombstones.seal_of(ref for (ref,) in streamed(self._connection, query))
         try:
-            fields = json.loads(entry.body)
+            fields = _REMOVES_NOTHING if entry.kind == archives.KIND else json.loads(entry.body)
             self.removed_rows += fields["rows"]
             sound = fields["tombstones"] == seal
         except (ValueError, TypeError, KeyError):

@@ -14,7 +14,7 @@ from affidavit.storage.disk import Connection
 from affidavit.storage.keeping import dropping
 from affidavit.storage.keeping.orders import Archived, Choice, EveryRun, OneRun, SealedBefore
 from affidavit.storage.keeping.results import ErasureReport
-from affidavit.storage.tables import tombstones
+from affidavit.storage.tables import archives, tombstones
 
 _RUNS = f"""
     CREATE TEMP TABLE erasing_runs AS
@@ -74,12 +74,23 @@ _FIGURES = """
         )
 """
 
+_FIRST = """
+    SELECT min(position) FROM (
+        SELECT position FROM erasing_runs WHERE chosen
+        UNION ALL
+        SELECT position FROM dropped WHERE tenant = $tenant AND run_id = coalesce($run, run_id)
+    )
+"""
+
 
 @contextmanager
 def chosen(
     connection: Connection, tenant: str, choice: Choice, running: Collection[str]
 ) -> Iterator[ErasureReport]:
-    """What erasing would do. The tables last as long as the block."""
+    """What erasing would do. The tables last as long as the block.
+
+    The report's `archives` are all that may have copies. Only a look at them can tell which do.
+    """
     try:
         connection.execute(_RUNS, {"tenant": tenant, "running": list(running)})
         left_open = _mark(connection, tenant, choice)
@@ -90,7 +101,9 @@ def chosen(
         anew = "true" if isinstance(choice, Archived) else "NOT erased"
         query = f"SELECT run_id FROM erasing_runs WHERE chosen AND {anew} ORDER BY position"
         runs = tuple(run_id for (run_id,) in connection.execute(query).fetchall())
-        yield ErasureReport(runs, payloads, size, shared, left_open)
+        yield ErasureReport(
+            runs, payloads, size, shared, left_open, _archives(connection, tenant, choice)
+        )
     finally:
         for table in ("runs", "wanted", "rows", "refs"):
             connection.execute(f"DROP TABLE IF EXISTS temp.erasing_{table}")
@@ -107,7 +120,7 @@ def _mark(connection: Connection, tenant: str, choice: Choice) -> int:
         case Archived():
             return dropping.mark(connection, tenant, choice)
         case OneRun(run_id):
-            _check_named(connection, tenant, run_id)
+            _check_named(connection, tenant, choice)
             meant, values = "run_id = ?", [run_id]
         case SealedBefore(at_us):
             meant, values = "source IS NULL AND coalesce(sealed_us, started_us) < ?", [at_us]
@@ -127,7 +140,25 @@ def _mark(connection: Connection, tenant: str, choice: Choice) -> int:
     return int(left_open)
 
 
-def _check_named(connection: Connection, tenant: str, run_id: str) -> None:
+def _archives(connection: Connection, tenant: str, choice: Choice) -> tuple[str, ...]:
+    """Those that may have a chosen run. The store no longer knows when a dropped one was sealed."""
+    named = choice.run_id if isinstance(choice, OneRun) else None
+    [(first,)] = connection.execute(_FIRST, {"tenant": tenant, "run": named}).fetchall()
+    return () if first is None else archives.reaching(connection, tenant, first)
+
+
+def _check_named(connection: Connection, tenant: str, choice: OneRun) -> None:
+    run_id = choice.run_id
+    query = "SELECT 1 FROM dropped WHERE run_id = ? AND tenant = ? LIMIT 1"
+    if connection.execute(query, [run_id, tenant]).fetchall():
+        if choice.may_be_dropped:
+            return
+        places = " or ".join(_archives(connection, tenant, choice))
+        raise Refusal(
+            "run.archived",
+            f"Nothing was erased, because this store has dropped run {run_id} for an archive. "
+            f"Erase it there, by giving {places} as archive= or --archive.",
+        )
     query = "SELECT sealed_us IS NOT NULL, busy FROM erasing_runs WHERE run_id = ?"
     match connection.execute(query, [run_id]).fetchall():
         case []:

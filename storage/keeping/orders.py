@@ -8,6 +8,8 @@ from attrs import frozen
 @frozen
 class OneRun:
     run_id: str
+    may_be_dropped: bool = False
+    """Such a run is refused, unless the erasure goes on to an archive."""
 
 
 @frozen
@@ -30,7 +32,9 @@ class Archived:
     sealed_before_us: int
 
 
-Choice: TypeAlias = OneRun | SealedBefore | EveryRun | Archived
+Wish: TypeAlias = OneRun | SealedBefore | EveryRun
+"""What a person can ask to have erased."""
+Choice: TypeAlias = Wish | Archived
 
 
 @frozen

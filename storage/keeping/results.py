@@ -1,5 +1,6 @@
 """What an erasure, a backup and a query hand back."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from attrs import frozen
 @frozen
 class ErasureReport:
     runs: tuple[str, ...]
-    """The runs and replays that this erased, oldest first. None was erased before."""
+    """The runs and replays that this erased: the store's, oldest first, then the archive's."""
     payloads: int
     """How many payloads gave way to tombstones."""
     bytes: int
@@ -18,6 +19,19 @@ class ErasureReport:
     """Payloads of the chosen runs that stay, because a run that is kept needs their bytes."""
     left_open: int
     """Runs that were passed over because they are open, or are being replayed."""
+    archives: tuple[str, ...] = ()
+    """The archives that still have copies of the chosen runs, or may have and can't be read."""
+
+
+def combined(reports: Sequence[ErasureReport]) -> ErasureReport:
+    """Of one erasure in several places. A payload counts once for each copy."""
+    return ErasureReport(
+        runs=tuple(dict.fromkeys(run_id for report in reports for run_id in report.runs)),
+        payloads=sum(report.payloads for report in reports),
+        bytes=sum(report.bytes for report in reports),
+        shared=sum(report.shared for report in reports),
+        left_open=sum(report.left_open for report in reports),
+    )
 
 
 @frozen

@@ -1,7 +1,7 @@
 """The record of erasures: a chain of events for each tenant, and the tombstones of each event."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
 
 from affidavit.contracts.payloads import Ref
@@ -34,12 +34,17 @@ def next_erasure(
     archive: str | None,
 ) -> Entry:
     """`rows` counts those that leave `payloads`, so that an audit can account for the gaps."""
-    query = "SELECT seq, hash FROM events WHERE run_id = ? AND tenant = ? ORDER BY seq DESC LIMIT 1"
-    [(last, previous)] = connection.execute(query, [CHAIN, tenant]).fetchall() or [(0, "")]
     fields = {"by": by, "runs": runs, "payloads": payloads, "rows": rows, "tombstones": seal}
     fields |= {} if archive is None else {"archive": archive}
-    body = json.dumps(fields, separators=(",", ":"))
-    columns = tenant, CHAIN, last + 1, at_us, KIND, body
+    return next_entry(connection, tenant, at_us, KIND, fields)
+
+
+def next_entry(
+    connection: Connection, tenant: str, at_us: int, kind: str, fields: Mapping[str, object]
+) -> Entry:
+    query = "SELECT seq, hash FROM events WHERE run_id = ? AND tenant = ? ORDER BY seq DESC LIMIT 1"
+    [(last, previous)] = connection.execute(query, [CHAIN, tenant]).fetchall() or [(0, "")]
+    columns = tenant, CHAIN, last + 1, at_us, kind, json.dumps(fields, separators=(",", ":"))
     return Entry(*columns, entry_hash(previous, *columns))
 
 

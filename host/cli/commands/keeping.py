@@ -4,6 +4,7 @@ from datetime import datetime
 
 import click
 
+from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome, command
 from affidavit.cli.options import by_option
 from affidavit.cli.times import age_or_moment, ago
@@ -23,6 +24,7 @@ from affidavit.running.interface.keeping import MAX_ROWS, TIMEOUT_SECONDS
     "--older-than", "aged", metavar="AGE", type=ago, help="Runs sealed longer ago, such as 30d."
 )
 @click.option("--all", "everything", is_flag=True, help="Every sealed run of the tenant.")
+@click.option("--archive", metavar="PLACE", help="Erase them in this archive too, dropped or not.")
 @by_option
 async def erase(
     invocation: Invocation,
@@ -30,20 +32,26 @@ async def erase(
     before: datetime | None,
     aged: datetime | None,
     everything: bool,
+    archive: str | None,
     by: str,
 ) -> Outcome:
-    """Erase the payloads of sealed runs, for good. Their events stay."""
+    """Erase the payloads of sealed runs, for good. Their events stay.
+
+    It exits 1 if an archive still has copies of them.
+    """
     if sum(given is not None for given in (run, before, aged)) + everything != 1:
         raise click.UsageError(
             "Say what to erase with one of RUN, --before, --older-than and --all."
         )
     if run is not None:
         async with invocation.run_named(run) as (runtime, run_id):
-            report = await runtime.erase(run_id=run_id, by=by)
+            report = await runtime.erase(run_id=run_id, by=by, archive=archive)
     else:
         async with invocation.runtime() as runtime:
-            report = await runtime.erase(before=before or aged, everything=everything, by=by)
-    return Outcome(report, erasure_view(report))
+            report = await runtime.erase(
+                before=before or aged, everything=everything, by=by, archive=archive
+            )
+    return Outcome(report, erasure_view(report), Exit.BAD if report.archives else Exit.SUCCESS)
 
 
 @command("archive")

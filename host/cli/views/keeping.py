@@ -21,11 +21,15 @@ def erasure_view(report: ErasureReport) -> Iterator[Text]:
         sizes = " · ".join(counted(number, noun) for noun, number in counts.items())
         yield spaced(Text("✓ erased", "bold green"), Text(sizes, "dim"))
     else:
-        yield Text("There was nothing to erase.")
+        yield Text(f"There was nothing to erase{' here' if report.archives else ''}.")
     if report.shared:
         yield Text(f"  Kept {counted(report.shared, 'payload')} that other runs need.")
     if report.left_open:
         yield Text(f"  Left {counted(report.left_open, 'open run')} alone.")
+    for place in report.archives:
+        yield spaced(Text("✗ not erased in the archive", "bold red"), line(place))
+    if report.archives:
+        yield Text("  To erase the copies there, run this again with --archive PLACE.")
 
 
 def archive_view(report: ArchiveReport, *, dropping: bool) -> Iterator[Text]:

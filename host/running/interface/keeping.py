@@ -2,20 +2,24 @@
 
 import os
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import anyio
 import anyio.from_thread
+from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.buckets import Location
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.options import checked_count, microseconds
 from affidavit.contracts.refusals import Refusal
+from affidavit.running.archiver import Archiver, may_hold
 from affidavit.running.interface.base import RuntimeBase
-from affidavit.storage.keeping.orders import Choice, Erasure, EveryRun, OneRun, SealedBefore
+from affidavit.storage.keeping.orders import Erasure, EveryRun, OneRun, SealedBefore, Wish
 from affidavit.storage.keeping.querying import run_query
-from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult
+from affidavit.storage.keeping.results import BackupReport, ErasureReport, QueryResult, combined
 
 MAX_ROWS = 100_000
 TIMEOUT_SECONDS = 30.0
@@ -29,18 +33,35 @@ class Keeping(RuntimeBase):
         before: datetime | None = None,
         everything: bool = False,
         by: str,
+        archive: Location | None = None,
         tenant: str | None = None,
     ) -> ErasureReport:
         """Erase the payloads of one sealed run, of those sealed `before` a time, or of all.
 
-        Their replays go with them. Events stay, as does whatever a run that is kept needs. This
-        can't be undone, and cancelling the await doesn't stop it.
+        Their replays go with them. Events stay, as does whatever a run that is kept needs. With
+        `archive` they are erased there too, dropped runs included. The report's `archives` names
+        any that still have copies.
+
+        This can't be undone. Cancelling the await doesn't stop it in the store, but may leave the
+        archive for a second try.
         """
         reader, system = self._reader(tenant, to_write=True), self._system
-        choice = _choice(None if run_id is None else reader.checked(run_id), before, everything)
+        named = None if run_id is None else OneRun(reader.checked(run_id), archive is not None)
+        wish = _wish(named, before, everything)
         who = system.settings.vault.name("the name of who erases", by)
-        erasure = Erasure(reader.tenant, choice, who, system.settings.now_us())
-        return await system.ask(system.inboxes.store, lambda r: sm.Erase(erasure, r))
+        erasure = Erasure(reader.tenant, wish, who, system.settings.now_us())
+        archiver = None if archive is None else await Archiver.at(system, reader.tenant, archive)
+        reached = archiver.location if archiver and await archiver.check() else None
+        report: ErasureReport = await system.ask(system.inboxes.store, partial(sm.Erase, erasure))
+        places = [place for place in report.archives if place != reached]
+        if archiver:
+            try:
+                report = combined([report, await archiver.erase(wish, who, erasure.at_us)])
+            except Refusal as refusal:
+                message = f"The runs are erased in the store, but not in the archive. {refusal}"
+                raise Refusal(refusal.code, message) from refusal
+        left = [place for place in places if await may_hold(system, reader.tenant, place, wish)]
+        return evolve(report, archives=tuple(left))
 
     async def backup(self, path: str | os.PathLike[str]) -> BackupReport:
         """Copy the whole store to a new folder, which appears complete or not at all.
@@ -87,10 +108,10 @@ class Keeping(RuntimeBase):
             )
 
 
-def _choice(run_id: str | None, before: object, everything: object) -> Choice:
-    match run_id, before, everything:
-        case str(named), None, False:
-            return OneRun(named)
+def _wish(named: OneRun | None, before: object, everything: object) -> Wish:
+    match named, before, everything:
+        case OneRun() as run, None, False:
+            return run
         case None, None, True:
             return EveryRun()
         case None, given, False if given is not None:
