@@ -23,6 +23,7 @@ from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
 from affidavit.declaring.backends import default_backend
+from affidavit.running.greenlets import check_unpatched
 
 T = TypeVar("T")
 
@@ -118,6 +119,7 @@ Body: TypeAlias = Callable[..., Awaitable[Outcome] | Outcome]
 
 def on_loop(work: Callable[[], Awaitable[T]], backend: str = "trio") -> T:
     """Run it on a new event loop in this thread, which is the one that gets signals."""
+    check_unpatched()
     return anyio.run(work, backend=backend)
 
 

@@ -22,6 +22,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.declaring.flow import Flow
 from affidavit.running.attending import Attendant
+from affidavit.running.greenlets import check_unpatched
 from affidavit.running.runtime import Runtime
 from affidavit.storage.disk import Disk
 from affidavit.storage.payloads.protocol import PayloadStore
@@ -81,6 +82,7 @@ async def open_runtime(
 
     Steps and tools that are marked `remote` go to the `executor`. Without one they run here.
     """
+    check_unpatched()
     if not isinstance(grant, Grant | None):
         raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
     if not isinstance(executor, Executor | None):

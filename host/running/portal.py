@@ -12,6 +12,7 @@ from anyio.from_thread import BlockingPortal
 from affidavit.actors.host_loop import HostLoop
 from affidavit.contracts.refusals import Refusal, closed_runtime
 from affidavit.declaring.backends import BACKENDS
+from affidavit.running.greenlets import check_unpatched
 
 T = TypeVar("T")
 
@@ -90,6 +91,7 @@ def _check_not_nested(backend: str) -> None:
 @contextmanager
 def open_portal(backend: str) -> Iterator[Portal]:
     """However the block ends, the thread has ended too."""
+    check_unpatched()
     _check_not_nested(checked_backend(backend))
     opened: Future[Portal] = Future()
 
@@ -118,6 +120,7 @@ def open_portal(backend: str) -> Iterator[Portal]:
 
 def run_to_end(work: Callable[[], Awaitable[T]], backend: str) -> T:
     """In this thread, unless a loop is running here already, as in a notebook."""
+    check_unpatched()
     if running_backend() is None:
         return anyio.run(work, backend=checked_backend(backend))
     with open_portal(backend) as portal:
