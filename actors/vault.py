@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
+from affidavit.actors.usercode.error_bounds import bounded
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.payloads import Payload, ref_of
+from affidavit.contracts.reading.details import Detail
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
@@ -28,6 +30,10 @@ class Vault:
 
     def pack(self, content: bytes | Payload) -> Payload:
         """A payload that needs no redaction is given back as it is, without hashing it again."""
+        if isinstance(content, Detail):
+            whole = self.pack(bytes(content))
+            data = bounded(whole.data)
+            return whole if data is whole.data else Payload(ref_of(data), data, whole.redactions)
         data, rules = self.redactor.redact(
             content.data if isinstance(content, Payload) else content
         )

@@ -31,7 +31,7 @@ from affidavit.storage.migrations import runner
 from affidavit.storage.opening import Database, Setup, open_database
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import Spool
-from affidavit.storage.tables import archives, counting, dropped, event_rows, listing
+from affidavit.storage.tables import archives, counting, dropped, event_rows, listing, payload_rows
 
 JOURNAL_BYTES = 32 << 20
 _EVERY_RUN = Selection()
@@ -248,6 +248,10 @@ class Store:
             return extracting.extract(
                 self._connection, self._external, tenant, earlier, claimed, scratch
             )
+
+    def larger_than(self, tenant: str, refs: Collection[Ref], size_bytes: int) -> dict[Ref, int]:
+        with self._reading():
+            return payload_rows.larger_than(self._connection, tenant, refs, size_bytes)
 
     def note_archive(self, tenant: str, location: str, span: Span, at_us: int) -> tuple[str, ...]:
         """Records that the span's runs may be there, and returns those that have been erased."""

@@ -19,7 +19,7 @@ from affidavit.actors.usercode.containment import (
     Outcome,
     Value,
 )
-from affidavit.actors.usercode.errors import is_denial, record_error, sole, was_lost
+from affidavit.actors.usercode.errors import describe_error, is_denial, sole, was_lost
 from affidavit.actors.usercode.loops import wrong_loop
 from affidavit.actors.usercode.verdicts import read_verdict
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
@@ -120,7 +120,7 @@ async def _returned(step_pass: StepPass, value: object, skipped: tuple[str, ...]
 
 async def _raised(step_pass: StepPass, error: BaseException) -> m.Raised:
     spec, token = step_pass.order.spec, step_pass.token
-    detail = await step_pass.keep(record_error(error), "an error")
+    detail = await step_pass.keep(describe_error(error), "an error")
     status, code, owner, what = Status.FAILED, "step.failed", OWNERS[spec.kind], "failed"
     if is_denial(error):
         status, code, owner, what = (

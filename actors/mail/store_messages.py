@@ -201,6 +201,16 @@ class NoteArchive:
 
 
 @frozen
+class FindLarge:
+    """Those of the payloads that are larger than this, each with its size. None is read."""
+
+    tenant: str
+    refs: tuple[Ref, ...]
+    size_bytes: int
+    reply: Reply[tuple[tuple[Ref, int], ...]]
+
+
+@frozen
 class Tenants:
     reply: Reply[tuple[str, ...]]
 
@@ -275,6 +285,7 @@ Query: TypeAlias = (
     | FindSealed
     | ExtractSealed
     | NoteArchive
+    | FindLarge
 )
 """Each is answered from one call to the store, and changes no run."""
 ToStore: TypeAlias = (

@@ -41,6 +41,8 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
             return store.extract_sealed(tenant, earlier, claimed, scratch)
         case sm.NoteArchive(tenant, location, span, at_us):
             return store.note_archive(tenant, location, span, at_us)
+        case sm.FindLarge(tenant, refs, size_bytes):
+            return tuple(store.larger_than(tenant, refs, size_bytes).items())
     assert_never(query)
 
 

@@ -7,12 +7,13 @@ from affidavit.actors.usercode.error_reading import ErrorReader
 from affidavit.actors.usercode.error_writing import ErrorWriter, message_of, safe_text
 from affidavit.actors.usercode.tracebacks import users_traceback
 from affidavit.contracts.calls import Denied, ToolError
-from affidavit.contracts.reading.details import storable
+from affidavit.contracts.reading.details import Detail, storable
 from affidavit.contracts.values.jsontext import dumps, loads
 
 __all__ = [
     "carried",
     "delivered",
+    "describe_error",
     "family",
     "is_copy",
     "is_denial",
@@ -27,6 +28,7 @@ __all__ = [
 _TOOL_TRACEBACK = "__affidavit_traceback__"
 _RECORD = "__affidavit_record__"
 _HARMLESS = "__affidavit_harmless__"
+_SHOWN = ("message", "module", "type", "code", "traceback")
 
 
 def sole(error: BaseException) -> BaseException:
@@ -80,7 +82,18 @@ def is_denial(error: BaseException) -> bool:
     return isinstance(error, Denied)
 
 
-def record_error(error: BaseException) -> bytes:
+def record_error(error: BaseException) -> Detail:
+    """All that a copy is made from."""
+    return Detail(_record(error))
+
+
+def describe_error(error: BaseException) -> Detail:
+    """For a step's or a check's, which is only ever shown, and which listings read."""
+    fields = loads(_record(error))
+    return Detail(dumps({key: fields[key] for key in _SHOWN if key in fields}))
+
+
+def _record(error: BaseException) -> bytes:
     if isinstance(data := vars(error).get(_RECORD), bytes):
         return data
     try:
@@ -92,7 +105,7 @@ def record_error(error: BaseException) -> bytes:
 
 def rebuild_error(data: bytes, known: tuple[type[BaseException], ...] = ()) -> Exception:
     """A copy of a recorded exception, or a `ToolError` if nothing of its class is loaded."""
-    fields = loads(data)
+    fields = loads(bytes(data))
     if "lineage" in fields:
         reader = ErrorReader(known)
         error, copies = reader.error(fields), reader.copies

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from attrs import evolve
 
 from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
-from affidavit.actors.usercode.errors import record_error, safe_text
+from affidavit.actors.usercode.errors import describe_error, safe_text
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.events import Found
 from affidavit.contracts.results import Finding
@@ -22,7 +22,7 @@ def read_verdict(blank: Found, outcome: Outcome) -> Verdicts:
         case Cancelled():
             return []
         case Error(error):
-            result, reason = Result.ERROR, record_error(error)
+            result, reason = Result.ERROR, describe_error(error)
         case Value(value) if type(value) is bool:
             result = Result.PASSED if value else Result.FAILED
         case Value(value) if type(value) is Finding and _is_coherent(value):

@@ -15,8 +15,12 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def detail_of(message: str) -> bytes:
-    return dumps({"message": storable(message)})
+class Detail(bytes):
+    """The JSON of a message or an error, whole. The vault cuts it, once it has redacted it."""
+
+
+def detail_of(message: str) -> Detail:
+    return Detail(dumps({"message": storable(message)}))
 
 
 def shown(payloads: Mapping[Ref, bytes], ref: Ref, visibility: str) -> bytes:

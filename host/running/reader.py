@@ -12,6 +12,12 @@ from affidavit.contracts.names import CHILD_MARK, ROOT
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.activity import Activity, Count, Counted, activity_of, period_us
+from affidavit.contracts.reading.listed import (
+    LARGEST_LISTED_BYTES,
+    listed_text,
+    text_refs,
+    unread_text,
+)
 from affidavit.contracts.reading.runs import (
     child_id,
     refs_of_run,
@@ -149,8 +155,7 @@ class Reader:
         for start in range(0, len(run_ids), _PAGE):
             listed = await self.still_stored(run_ids[start : start + _PAGE])
             page = [(stored, _intact(stored)) for stored in listed]
-            refs = {ref for _, f in page if isinstance(f, Found) for ref in refs_of_run(f.record)}
-            payloads = await self.payloads(refs, from_disk=True)
+            payloads = await self._listed([f.record for _, f in page if isinstance(f, Found)])
             for stored, found in page:
                 if isinstance(found, Refusal):
                     runs.append(untrusted_run(stored.entries[0], found))
@@ -159,6 +164,16 @@ class Reader:
                 else:
                     runs.append(run_of(found.record, payloads, live=found.live))
         return runs
+
+    async def _listed(self, records: Sequence[Record]) -> dict[Ref, bytes]:
+        """Their payloads, with no text at more than its bound. One far past that isn't read."""
+        refs = {ref for record in records for ref in refs_of_run(record)}
+        texts = refs & text_refs(records)
+        ask = partial(sm.FindLarge, self.tenant, tuple(texts), LARGEST_LISTED_BYTES)
+        large = dict(await self._system.ask(self._store, ask)) if texts else {}
+        payloads = dict(await self.payloads(refs - large.keys(), from_disk=True))
+        payloads |= {ref: listed_text(payloads[ref]) for ref in texts & payloads.keys()}
+        return payloads | {ref: unread_text(size) for ref, size in large.items()}
 
     async def ids(
         self, selection: Selection, *, before: str | None = None, limit: int | None = None

@@ -80,6 +80,15 @@ def stored(connection: Connection, names: Collection[tuple[str, Ref]]) -> set[tu
     return {(tenant, ref) for tenant, ref in rows if (tenant, ref) in names}
 
 
+def larger_than(
+    connection: Connection, tenant: str, refs: Collection[Ref], size_bytes: int
+) -> dict[Ref, int]:
+    located = _located(connection, {key_of(tenant, ref) for ref in refs})
+    large = [position for position, size in located if size > size_bytes]
+    rows = _rows(connection, "tenant, ref, size", large)
+    return {ref: size for owner, ref, size in rows if owner == tenant and ref in refs}
+
+
 def external(connection: Connection, tenant: str) -> set[Ref]:
     """The tenant's blobs that belong in the payload store."""
     query = "SELECT ref FROM payloads WHERE tenant = ? AND data IS NULL AND parts IS NULL"

@@ -13,6 +13,7 @@ from affidavit.contracts.judging.reports import Difference
 from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.envelope import EXACT, Envelope
+from affidavit.contracts.reading.cutting import cut
 from affidavit.contracts.reading.details import withheld_for
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import ArtifactMade, CallState
@@ -215,7 +216,7 @@ class Pair:
     def error_text(self, error: Ref | None) -> str:
         """Empty for an error that both records share, or that was erased."""
         detail = loads(self.payloads[error]) if error and error in self.payloads else {}
-        return f" with {detail['message']}" if "message" in detail else ""
+        return f" with {cut(detail['message'])}" if "message" in detail else ""
 
 
 def as_visible(difference: Difference, levels: Sequence[str]) -> Difference:
