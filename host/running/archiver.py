@@ -12,10 +12,11 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.system import System
 from affidavit.buckets import Location, bucket_at
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.archive import erasing, parquet, publishing
+from affidavit.storage.archive import erasing, publishing
 from affidavit.storage.archive.auditing import ledgers_in
 from affidavit.storage.archive.contents import checked_contents
 from affidavit.storage.archive.ledger import Batch, Ledger, reaching
+from affidavit.storage.archive.scratch import remove_abandoned, scratch_folder
 from affidavit.storage.archive.spans import Holdings, Span
 from affidavit.storage.keeping.orders import Archived, Erasure, Wish
 from affidavit.storage.keeping.results import ErasureReport, combined
@@ -34,6 +35,7 @@ class Archiver:
     @classmethod
     async def at(cls, system: System, tenant: str, location: Location) -> Self:
         store_id = (await _holdings(system, tenant, 0)).store_id
+        await anyio.to_thread.run_sync(remove_abandoned)
         return cls(system, Ledger(bucket_at(location), tenant, store_id))
 
     async def catch_up(self) -> Batch | None:
@@ -54,7 +56,7 @@ class Archiver:
         """Whether there was anything to add. Another process may have been first to add it."""
         system, ledger = self._system, self._ledger
         claimed = await self._claimed_after(previous)
-        with parquet.scratch_folder() as scratch:
+        with scratch_folder() as scratch:
             earlier = previous.span if previous else None
             ask = partial(sm.ExtractSealed, ledger.tenant, earlier, claimed, scratch)
             span: Span = await system.ask(system.inboxes.store, ask)

@@ -14,6 +14,7 @@ from affidavit.contracts.record.events import RunSealed
 from affidavit.storage.archive import parquet
 from affidavit.storage.archive.amendments import Amendments
 from affidavit.storage.archive.ledger import Batch, Ledger, damaged
+from affidavit.storage.archive.scratch import scratch_folder
 from affidavit.storage.payloads.blobs import Blob
 from affidavit.storage.payloads.custody import assemble
 
@@ -80,7 +81,7 @@ def fetch(ledger: Ledger, batch: Batch, table: str, scratch: Path) -> None:
 
 def checked_contents(ledger: Ledger, batch: Batch) -> Contents:
     """Refuses at the first thing that is wrong with any of the batch's files."""
-    with parquet.scratch_folder() as scratch:
+    with scratch_folder() as scratch:
         for table in batch.files.keys() - set(parquet.RECORD):
             fetch(ledger, batch, table, scratch)
         return checked_record(ledger, batch, scratch)

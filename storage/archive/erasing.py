@@ -7,6 +7,7 @@ from affidavit.storage.archive import parquet
 from affidavit.storage.archive.amendments import Amendment, Amendments
 from affidavit.storage.archive.contents import Contents, checked_record, fetch
 from affidavit.storage.archive.ledger import FORMAT, Batch, Damaged, Ledger
+from affidavit.storage.archive.scratch import scratch_folder
 from affidavit.storage.keeping.orders import EveryRun, OneRun, SealedBefore, Wish
 from affidavit.storage.keeping.results import ErasureReport, combined
 
@@ -48,7 +49,7 @@ def erase_runs(
         if not (anew := run_ids - amendments.runs(amendments.entered)):
             break
         runs = (run_ids | amendments.runs(amendments.claimed)) & batch.runs.keys()
-        with parquet.scratch_folder() as scratch:
+        with scratch_folder() as scratch:
             before = checked_record(ledger, batch, scratch)
             after, file = before.without_payloads_of(runs), parquet.file_of(scratch, "payloads")
             old = file.read_bytes()
@@ -91,7 +92,7 @@ class _Chooser:
         return set(batch.runs if isinstance(self._wish, EveryRun) else self._chosen(batch))
 
     def _chosen(self, batch: Batch) -> Iterator[str]:
-        with parquet.scratch_folder() as scratch:
+        with scratch_folder() as scratch:
             for table in ("runs", "replays"):
                 fetch(self._ledger, batch, table, scratch)
             endings = parquet.read_endings(scratch)

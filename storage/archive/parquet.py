@@ -1,11 +1,9 @@
 """One batch's tables, as Parquet files in a scratch folder."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
@@ -27,12 +25,6 @@ _PAYLOADS = """
         slice INTEGER, data BLOB, parts BLOB
     )
 """
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="affidavit-archive-", ignore_cleanup_errors=True) as name:
-        yield Path(name)
 
 
 def file_of(scratch: Path, table: str) -> Path:

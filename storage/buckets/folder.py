@@ -77,10 +77,10 @@ class FolderBucket:
             self._disk.sync_folder(path.parent)
 
     def _make(self, folder: Path) -> None:
-        """With the usual permissions, since other hosts and readers use it too."""
+        """Other hosts and readers use it too, so only the top of it is closed to strangers."""
         if not folder.is_dir():
             self._make(folder.parent)
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(0o770 if folder.parent == self._root else 0o777, exist_ok=True)
             self._disk.sync_folder(folder.parent)
 
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -68,8 +69,7 @@ async def test_a_run_and_its_replays_are_erased_in_the_archive_which_still_audit
     long = os.urandom(20_000).hex()
     gone, kept = await say(runtime, f"private {long}", "public")
     anchors = [(await runtime.archive(place)).head]
-    await runtime.replay(gone, flow)
-    [(replay,)] = (await runtime.sql("SELECT replay_id FROM replays")).rows
+    replay = (await runtime.replay(gone, flow)).id
     anchors.append((await runtime.archive(place, drop=drop, by="ops")).head)
     store_anchor = (await runtime.audit()).head
     assert b"private" in left_in(place, tmp_path)
@@ -200,6 +200,25 @@ async def test_what_a_killed_archiving_left_is_erased_too(runtime, store, folder
     assert (await runtime.erase(run_id=gone, archive=folder, by="dpo")).archives == ()
     assert b"private" not in left_in(folder, tmp_path)
     assert af.audit_archive(folder).ok and await read_back(folder, kept) == "public"
+
+
+async def test_a_kill_leaves_no_payloads_in_the_temporary_folder_for_good(
+    runtime, store, folder, tmp_path, monkeypatch
+):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    await say(runtime, "private")
+    await killed(1, "archive", "--store", store, "--out", folder)
+    assert list(temporary.glob("*/payloads.parquet"))
+    await runtime.erase(everything=True, by="dpo")
+    assert not list(temporary.glob("*/*.parquet"))
+
+
+async def test_a_tenants_folder_is_closed_to_other_users(runtime, folder):
+    await say(runtime, "private")
+    await runtime.archive(folder)
+    assert [tenant.stat().st_mode & 0o007 for tenant in folder.iterdir()] == [0]
 
 
 async def test_a_run_that_is_erased_on_its_way_to_the_archive_arrives_erased(
