@@ -184,6 +184,8 @@ class RunStarted:
     """That of the release which began the run."""
     backend: str | None = None
     """The event loop that it began on, `trio` or `asyncio`. Format 1 doesn't say."""
+    simulators: tuple[str, ...] = ()
+    """The names of those that a dry run was given. They themselves aren't stored."""
 
 
 @frozen
@@ -198,6 +200,14 @@ class RunIdle:
     """The run only waits for a cut write to settle. The time until its next event is free."""
 
     kind: ClassVar = "run.idle"
+
+
+@frozen
+class RunStalled:
+    """So much of the time since the last event was a wait for the store, and is free."""
+
+    kind: ClassVar = "run.stalled"
+    waited_us: int
 
 
 @frozen
@@ -596,6 +606,7 @@ Event: TypeAlias = (
     RunStarted
     | RunResumed
     | RunIdle
+    | RunStalled
     | RunPaused
     | RunFinalized
     | RunSealed

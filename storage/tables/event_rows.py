@@ -32,11 +32,9 @@ def tenants(connection: Connection) -> list[str]:
     return [tenant for (tenant,) in connection.execute(query).fetchall()]
 
 
-def tenant_of(connection: Connection, run_id: str) -> str | None:
-    if run_id == CHAIN:
-        return None
-    query = "SELECT tenant FROM events WHERE run_id = ? LIMIT 1"
-    return next((tenant for (tenant,) in connection.execute(query, [run_id]).fetchall()), None)
+def secret_names(connection: Connection) -> list[str]:
+    query = "SELECT DISTINCT try(body ->> 'name') FROM events WHERE kind = 'secret.used'"
+    return sorted(name for (name,) in connection.execute(query).fetchall() if name)
 
 
 def entries_of(
@@ -52,6 +50,17 @@ def entries_of(
         entry = Entry._make(row)
         found[entry.run_id].append(entry)
     return found
+
+
+def counts_up_to(
+    connection: Connection, tenant: str, run_ids: Collection[str], position: int
+) -> dict[str, int]:
+    query = """
+        SELECT run_id, max(seq) FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position <= ?
+        GROUP BY run_id
+    """
+    return dict(connection.execute(query, [list(run_ids), tenant, position]).fetchall())
 
 
 def citing_runs(connection: Connection, tenant: str, artifact_ids: Collection[str]) -> list[str]:
