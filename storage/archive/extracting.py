@@ -83,7 +83,8 @@ def _rows_of(tenant: str, after: int, last: int) -> str:
     return f"""
         FROM events WHERE tenant = {literal(tenant)} AND position <= {last} AND run_id IN (
             SELECT run_id FROM events
-            WHERE kind = 'run.sealed' AND position > {after} AND position <= {last}
+            WHERE kind = 'run.sealed' AND tenant = {literal(tenant)}
+                AND position > {after} AND position <= {last}
         )
     """
 

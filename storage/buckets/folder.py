@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+from affidavit.storage import platform
 from affidavit.storage.disk import Disk
 from affidavit.storage.locks import lock_folder
 
@@ -70,7 +71,7 @@ class FolderBucket:
             with draft.open("xb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file)
+                platform.sync(file.fileno())
             yield draft
         finally:
             draft.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from affidavit.storage.disk import Connection
 from affidavit.storage.keeping import dropping
 from affidavit.storage.keeping.orders import Archived, Choice, EveryRun, OneRun, SealedBefore
 from affidavit.storage.keeping.results import ErasureReport
-from affidavit.storage.tables import archives, tombstones
+from affidavit.storage.tables import archives, dropped, tombstones
 
 _RUNS = f"""
     CREATE TEMP TABLE erasing_runs AS
@@ -149,8 +149,7 @@ def _archives(connection: Connection, tenant: str, choice: Choice) -> tuple[str,
 
 def _check_named(connection: Connection, tenant: str, choice: OneRun) -> None:
     run_id = choice.run_id
-    query = "SELECT 1 FROM dropped WHERE run_id = ? AND tenant = ? LIMIT 1"
-    if connection.execute(query, [run_id, tenant]).fetchall():
+    if dropped.has(connection, tenant, run_id):
         if choice.may_be_dropped:
             return
         places = " or ".join(_archives(connection, tenant, choice))

@@ -96,6 +96,14 @@ async def test_hosts_add_their_sealed_runs_once_and_duckdb_reads_the_fleet(tmp_p
         assert (await copy.get(run_id)).outputs["said"][0] == "hello"
 
 
+async def test_another_tenants_run_of_the_same_id_brings_none_into_a_batch(runtime, folder):
+    await say(runtime, "wait", run_id="same")
+    await say(runtime, "theirs", run_id="same", tenant="acme")
+    [sealed] = await say(runtime, "ours")
+    assert (await runtime.archive(folder, drop=True, by="ops")).dropped == 1
+    assert query(folder, "runs", "run_id") == [(sealed,)]
+
+
 async def test_a_dropped_run_replays_from_the_archive_and_the_store_still_audits(store, place):
     texts = [os.urandom(size).hex() for size in (8, 2_000, 40_000)]
     async with af.open_runtime(store) as runtime:

@@ -101,7 +101,7 @@ async def test_an_erasure_by_age_reaches_only_the_old_among_dropped_runs(runtime
 
 async def test_other_stores_and_tenants_keep_their_runs(runtime, folder, tmp_path):
     await say(runtime, "ours", run_id="same")
-    await say(runtime, "acme's", tenant="acme")
+    await say(runtime, "acme's", run_id="same", tenant="acme")
     for tenant in ("default", "acme"):
         await runtime.archive(folder, tenant=tenant)
     async with af.open_runtime(tmp_path / "other") as other:
