@@ -193,6 +193,27 @@ class ExtractSealed:
 
 
 @frozen
+class NoteArchive:
+    """Remember that the span's runs may be in an archive. The reply has those that are erased."""
+
+    tenant: str
+    location: str
+    span: Span
+    at_us: int
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
+class FindLarge:
+    """Those of the payloads that are larger than this, each with its size. None is read."""
+
+    tenant: str
+    refs: tuple[Ref, ...]
+    size_bytes: int
+    reply: Reply[tuple[tuple[Ref, int], ...]]
+
+
+@frozen
 class Tenants:
     reply: Reply[tuple[str, ...]]
 
@@ -286,8 +307,10 @@ Query: TypeAlias = (
     | Extract
     | FindSealed
     | ExtractSealed
+    | NoteArchive
+    | FindLarge
 )
-"""Each is answered from one look at the store, and adds nothing to its record."""
+"""Each is answered from one call to the store, and changes no run."""
 ToStore: TypeAlias = (
     Commit | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Relay | Done | Tick
 )
