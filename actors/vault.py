@@ -12,6 +12,7 @@ from affidavit.contracts.payloads import Payload, ref_of
 from affidavit.contracts.reading.details import Detail
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import RedactionRule
 
@@ -28,18 +29,11 @@ class Vault:
         source = os.environ if secrets is None else secrets
         self._look_up = source.get if isinstance(source, Mapping) else source
 
-    def pack(self, content: bytes | Payload) -> Payload:
-        """A payload that needs no redaction is given back as it is, without hashing it again."""
-        if isinstance(content, Detail):
-            whole = self.pack(bytes(content))
-            data = bounded(whole.data)
-            return whole if data is whole.data else Payload(ref_of(data), data, whole.redactions)
-        data, rules = self.redactor.redact(
-            content.data if isinstance(content, Payload) else content
-        )
-        if isinstance(content, Payload) and not rules:
-            return content
-        return Payload(ref_of(data), data, rules)
+    def pack(self, content: bytes | Payload, edition: int = LATEST_EDITION) -> Payload:
+        """Redacted under that edition of the default rules. The text of a `Detail` is then cut."""
+        whole = self.redactor.of_edition(edition).pack(content)
+        data = bounded(whole.data) if isinstance(content, Detail) else whole.data
+        return whole if data is whole.data else Payload(ref_of(data), data, whole.redactions)
 
     def reveal(self, name: str) -> str:
         """A secret's value, which is redacted from everything from now on."""

@@ -125,14 +125,14 @@ class StepPass:
 
     async def keep(self, data: bytes, what: str) -> Payload:
         """Redact and hash, for an event to name. The step's copy is read from what this gives."""
-        pack = partial(self.redactor.pack, data)
+        pack = partial(self.services.settings.vault.pack, data, self.token.run.redaction)
         payload = await aside(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
         self.unoffered.append(payload)
         return payload
 
     def pack(self, data: bytes, what: str) -> Payload:
-        payload = self.redactor.pack(data)
+        payload = self.services.settings.vault.pack(data, self.token.run.redaction)
         self.warn_of_redactions(what, payload)
         return payload
 

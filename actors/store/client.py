@@ -101,7 +101,7 @@ class StoreClient:
                 raise Refusal("option.invalid", f"The store can't look that up: {problem}.")
             # Payloads go one by one, since the limits promise only that each fits in a message.
             fields = fields_of(message)
-            ahead = fields.pop("payloads") if isinstance(message, sm.Commit) else ()
+            ahead = message.payloads if isinstance(message, sm.Commit) else ()
             frames = [
                 wire.frame((NO_REQUEST, PAYLOAD, {PAYLOAD: each}, durability)) for each in ahead
             ]

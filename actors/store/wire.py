@@ -62,9 +62,10 @@ class Greeting:
 
 
 def fields_of(message: object) -> dict[str, Any]:
-    """All but what means something only in the sender's process."""
+    """All but what means something only in the sender's process, or goes in frames of its own."""
     values = asdict(message, recurse=False)  # type: ignore[arg-type]
-    return {name: value for name, value in values.items() if name not in ("reply", "acks", "peer")}
+    apart = "reply", "acks", "peer", "payloads"
+    return {name: value for name, value in values.items() if name not in apart}
 
 
 def answer_type(message: sm.ToStore) -> Any:

@@ -74,6 +74,15 @@ _FIGURES = """
         )
 """
 
+# An open run reads what it cites again on each pass.
+_CITED = """
+    UPDATE erasing_runs SET busy = true WHERE run_id IN (
+        SELECT split_part(try(body ->> 'source'), '~', 1) FROM events
+        WHERE tenant = $tenant AND kind = 'artifact.cited'
+            AND run_id IN (SELECT run_id FROM erasing_runs WHERE sealed_us IS NULL AND source IS NULL)
+    )
+"""
+
 _FIRST = """
     SELECT min(position) FROM (
         SELECT position FROM erasing_runs WHERE chosen
@@ -115,6 +124,7 @@ def _mark(connection: Connection, tenant: str, choice: Choice) -> int:
         UPDATE erasing_runs SET busy = true
         WHERE run_id IN (SELECT source FROM erasing_runs WHERE busy)
     """)
+    connection.execute(_CITED, {"tenant": tenant})
     values: list[object]
     match choice:
         case Archived():
@@ -173,4 +183,7 @@ def _check_named(connection: Connection, tenant: str, choice: OneRun) -> None:
                 "Let it finish or cancel it, then erase it.",
             )
         case [(_, True)]:
-            raise Refusal("run.busy", f"Run {run_id} is being replayed. Erase it afterwards.")
+            raise Refusal(
+                "run.busy",
+                f"Run {run_id} is being replayed, or an open run cites it. Erase it afterwards.",
+            )

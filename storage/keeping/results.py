@@ -18,7 +18,7 @@ class ErasureReport:
     shared: int
     """Payloads of the chosen runs that stay, because a run that is kept needs their bytes."""
     left_open: int
-    """Runs that were passed over because they are open, or are being replayed."""
+    """Runs that were passed over because they are open, being replayed or cited by an open run."""
     archives: tuple[str, ...] = ()
     """The archives that still have copies of the chosen runs, or may have and can't be read."""
 

@@ -237,3 +237,19 @@ async def test_a_payload_outlives_an_erasure_by_a_holder_that_then_leaves(store,
             run = await runtime.run(flow)
             assert (run.status, (await runtime.audit()).problems) == ("accepted", ())
             assert (await runtime.trace(run.id)).steps[0].calls[0].arguments == {"text": private}
+
+
+async def test_a_run_that_an_open_run_reads_from_is_left_alone(runtime, echo):
+    source, flow = await runtime.run(echo, {"words": ["kept"]}), af.Flow("reader")
+
+    @flow.step
+    async def reading(ctx: af.Context) -> list[str]:
+        artifact = await ctx.read(f"{source.id}~said")
+        await ctx.ask("go on?")
+        return artifact.payload
+
+    run = await runtime.run(flow)
+    assert (await runtime.erase(everything=True, by="ops")).left_open == 2
+    await runtime.answer(run.id, "yes", by="ops")
+    assert (await runtime.resume(run.id, flow)).outputs["reading"] == ["kept", "!"]
+    assert len((await runtime.erase(everything=True, by="ops")).runs) == 2

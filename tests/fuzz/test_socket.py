@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.store import wire
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.refusals import CODES
@@ -43,6 +44,8 @@ REQUESTS = [
     sm.Commit((), ()),
     sm.ConfirmRestore("ops", None),
 ]
+
+AHEAD = 0, wire.PAYLOAD, {wire.PAYLOAD: ("default", Payload.of(b"1"))}, sm.Durability.WRITTEN
 
 oddities = st.sampled_from(
     [
@@ -131,7 +134,7 @@ def listing(**fields):
 
 @given(
     hello=st.just(framed(stored(HELLO))),
-    data=spoiled([request(message) for message in REQUESTS]),
+    data=spoiled([*map(request, REQUESTS), stored(AHEAD)]),
 )
 @example(hello=framed(stored(HELLO)), data=listing(limit=-1))
 @example(hello=framed(stored(HELLO)), data=listing(limit=2**200))
@@ -162,10 +165,10 @@ def test_a_peer_is_told_why_before_the_holder_hangs_up(holder):
     frames=st.tuples(spoiled([stored(GREETING)]), st.just(b""))
     | st.tuples(
         st.just(framed(stored(GREETING))),
-        spoiled([stored((n, None, ("r1",))) for n in (2, 3)] + [stored((3, "store.io", "no"))]),
+        spoiled([stored((n, None, ("r1",))) for n in (3, 4)] + [stored((4, "store.io", "no"))]),
     )
 )
-@example(frames=(framed(stored(GREETING)), framed(stored((3, None, ("dropped since",))))))
+@example(frames=(framed(stored(GREETING)), framed(stored((4, None, ("dropped since",))))))
 def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_factory, frames):
     folder = tmp_path_factory.mktemp("faked")
     listener = sockets.listen(folder)
@@ -178,7 +181,11 @@ def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_f
         with connection, suppress(OSError):
             connection.sendall(frames[0])
             if frames[1]:
-                next((f for f in heard(connection) if "ListRuns" in str(f)), None)
+                for number, name, *_ in (frame["$tuple"] for frame in heard(connection)):
+                    if name == "ListSecrets":
+                        connection.sendall(framed(stored((number, None, ()))))
+                    elif name == "ListRuns":
+                        break
                 connection.sendall(frames[1])
 
     thread = threading.Thread(target=hold_once)

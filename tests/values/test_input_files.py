@@ -11,6 +11,7 @@ import pytest
 
 import affidavit as af
 from affidavit.cli.inputs import read_inputs
+from affidavit.contracts.values.annotations.converter import structure
 
 
 @dataclass
@@ -54,3 +55,12 @@ def test_data_that_spells_no_such_value_exactly_is_refused(tmp_path, data, annot
     with pytest.raises(af.Refusal) as refused:
         read(tmp_path, data, annotation)
     assert refused.value.code == "input.invalid"
+
+
+@dataclass
+class Tree:
+    branches: list["Tree"]
+
+
+def test_a_class_that_names_itself_inside_a_type_is_built_at_every_level():
+    assert structure({"branches": [{"branches": []}]}, Tree) == Tree([Tree([])])

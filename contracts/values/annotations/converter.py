@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
+from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 from uuid import UUID
@@ -277,7 +278,13 @@ def _model(data: Any, cls: Any) -> Any:
 
 def _instance(annotation: Any) -> _Hook:
     cls = get_origin(annotation) or annotation
-    build = make_dict_structure_fn(annotation, _converter)
+    # cattrs doesn't resolve a name inside a type, as in `list["Tree"]`.
+    resolved: dict[str, Any] = {
+        name: cattrs.override(struct_hook=partial(_as_hinted, hint))
+        for name, hint in hints.field_hints(annotation).items()
+        if get_args(hint) and hint != getattr(cls, "__annotations__", {}).get(name)
+    }
+    build = make_dict_structure_fn(annotation, _converter, **resolved)
     names = hints.init_names(cls)
     known = frozenset(names)
 
@@ -296,6 +303,10 @@ def _instance(annotation: Any) -> _Hook:
         return value
 
     return hook
+
+
+def _as_hinted(hint: Any, data: Any, _: Any) -> Any:
+    return _structured(data, hint)
 
 
 def _field_fault(error: Exception, data: dict[str, Any]) -> tuple[str, Exception]:
