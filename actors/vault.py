@@ -31,8 +31,11 @@ class Vault:
 
     def pack(self, content: bytes | Payload, edition: int = LATEST_EDITION) -> Payload:
         """Redacted under that edition of the default rules. The text of a `Detail` is then cut."""
-        whole = self.redactor.of_edition(edition).pack(content)
-        data = bounded(whole.data) if isinstance(content, Detail) else whole.data
+        redactor = self.redactor.of_edition(edition)
+        if not isinstance(content, Detail):
+            return redactor.pack(content)
+        whole = redactor.pack(bytes(content))
+        data = bounded(whole.data)
         return whole if data is whole.data else Payload(ref_of(data), data, whole.redactions)
 
     def reveal(self, name: str) -> str:

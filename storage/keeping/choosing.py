@@ -79,7 +79,9 @@ _CITED = """
     UPDATE erasing_runs SET busy = true WHERE run_id IN (
         SELECT split_part(try(body ->> 'source'), '~', 1) FROM events
         WHERE tenant = $tenant AND kind = 'artifact.cited'
-            AND run_id IN (SELECT run_id FROM erasing_runs WHERE sealed_us IS NULL AND source IS NULL)
+            AND run_id IN (
+                SELECT run_id FROM erasing_runs WHERE sealed_us IS NULL AND source IS NULL
+            )
     )
 """
 

@@ -244,7 +244,7 @@ async def test_a_run_that_an_open_run_reads_from_is_left_alone(runtime, echo):
 
     @flow.step
     async def reading(ctx: af.Context) -> list[str]:
-        artifact = await ctx.read(f"{source.id}~said")
+        artifact = await ctx.load(f"{source.id}~said")
         await ctx.ask("go on?")
         return artifact.payload
 
