@@ -17,7 +17,6 @@ from affidavit.contracts.values.placeholders import withheld_bytes
 
 _ENTRY_OVERHEAD_BYTES = 300
 _ERASED = withheld_bytes("erased")
-_LARGE_OFFER_BYTES = 128 * 1024
 
 
 class RecentPayloads:
@@ -49,18 +48,16 @@ class Custody:
         self._recent = RecentPayloads(cache_bytes)
 
     async def offer(self, key: RunKey, *payloads: Payload) -> None:
-        """Call it just before the planner is told of what names them.
-
-        Large ones wait until all before them is written, which bounds the bytes under way.
-        """
-        if sum(len(payload.data) for payload in payloads) > _LARGE_OFFER_BYTES:
-            written: Reply[None] = Reply()
-            ack = sm.Ack(sm.Durability.WRITTEN, written, None)
-            await self._planner.send(m.AskStore(key, ack))
-            await written.wait()
+        """Call it just before the planner is told of what names them."""
         for payload in payloads:
             self._recent.add(key[0], payload.ref, payload.data)
         await self._planner.send(m.Offer(key, payloads))
+
+    async def written(self, key: RunKey) -> None:
+        """Returns once all that the planner has been told so far is in the journal."""
+        reply: Reply[None] = Reply()
+        await self._planner.send(m.AskStore(key, sm.Ack(sm.Durability.WRITTEN, reply, None)))
+        await reply.wait()
 
     async def fetch(
         self, key: RunKey, refs: Iterable[Ref | None], *, secured: bool = False

@@ -23,6 +23,8 @@ from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.bulk import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
+_UNACKNOWLEDGED_BYTES = 128 * 1024
+
 
 class Unwound(asyncio.CancelledError):
     """Ends a thread or stray task that was waiting in a call when its pass ended."""
@@ -142,9 +144,15 @@ class StepPass:
                 self.unnoted += redaction_warnings(f"{what} in step {self.token.step!r}", [payload])
 
     async def tell_planner(self, message: m.ToPlanner) -> None:
-        """Draws go first, so that nothing that depends on one is recorded without it."""
+        """Draws go first, so that nothing that depends on one is recorded without it.
+
+        Large payloads are waited for, which bounds the bytes that are not yet on disk.
+        """
+        size = sum([len(payload.data) for payload in self.unoffered])
         await self.send_notices()
         await self.services.planner.send(message)
+        if size > _UNACKNOWLEDGED_BYTES:
+            await self.services.custody.written(self.token.key)
 
     async def send_notices(self) -> None:
         while offered := tuple(self.unoffered):

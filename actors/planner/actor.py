@@ -27,6 +27,7 @@ from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
 from affidavit.storage.owners import Owners
+from affidavit.storage.payloads.custody import ERASED
 
 
 class OwnedElsewhere(Refusal):
@@ -287,8 +288,8 @@ class Planner:
             stored = await reply.wait()
             events, plan = read_events(stored.entries), None
             if events and isinstance(first := events[0][0], RunStarted):
-                payloads = await self._custody.fetch(key, [first.flow.plan])
-                plan = read_plan(payloads[first.flow.plan])
+                data = (await self._custody.fetch(key, [first.flow.plan]))[first.flow.plan]
+                plan = None if data == ERASED else read_plan(data)
             loaded = m.Loaded(key, stored, events, plan)
         except Refusal as refusal:
             loaded = m.Loaded(key, stored, (), None, refusal)

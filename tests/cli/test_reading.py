@@ -143,7 +143,7 @@ def test_a_store_that_has_lost_commits_is_listed_with_a_warning_and_runs_nothing
     cli("run", shop)
     database.write_bytes(older)
     listed = cli("list", "--json")
-    assert (listed.status, len(listed.json)) == (0, 1)
+    assert (listed.status, len(listed.json)) == (1, 1)
     assert "Warning [store.behind]" in listed.err
     assert cli("run", shop).status == 2
     assert database.read_bytes() == older

@@ -7,7 +7,6 @@ import attrs
 import pytest
 
 import affidavit as af
-from affidavit.actors.mail import store_messages
 from affidavit.actors.mail.channels import Inbox
 
 pytestmark = pytest.mark.anyio
@@ -98,12 +97,12 @@ def holds(value, text):
     return isinstance(value, str | bytes) and text in str(value)
 
 
-async def test_values_travel_as_references_except_to_the_store(runtime, monkeypatch):
+async def test_values_travel_as_references_except_on_their_way_to_the_store(runtime, monkeypatch):
     carrying, send = set(), Inbox.send
 
     def spy(inbox, message):
         if holds(message, "the goods"):
-            carrying.add(type(message).__module__)
+            carrying.add(type(message).__name__)
         return send(inbox, message)
 
     monkeypatch.setattr(Inbox, "send", spy)
@@ -122,4 +121,4 @@ async def test_values_travel_as_references_except_to_the_store(runtime, monkeypa
     flow.check(lambda told: af.Finding(True, told), name="quoted")
     run = await runtime.run(flow, {"what": "the goods"})
     assert run.outputs["told"] == "shipped the goods."
-    assert carrying == {store_messages.__name__}
+    assert carrying == {"Start", "Offer", "Propose", "Batch", "Commit"}
