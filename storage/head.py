@@ -1,6 +1,7 @@
 """The head file: how far the database had come at its last checkpoint."""
 
 import json
+from collections.abc import Mapping
 from typing import Self
 
 from attrs import asdict, field, frozen, validators
@@ -28,10 +29,13 @@ class Head:
     """Whether a journal may hold later commits."""
     backup: int | None = field(default=None, validator=validators.optional(_is_count))
     """In a backup, the position of the last event that it was made with."""
-    confirmed_by: str | None = field(
-        default=None, validator=validators.optional(validators.instance_of(str))
+    confirmed_by: Mapping[str, str] | None = field(
+        default=None, validator=validators.optional(validators.instance_of(dict))
     )
-    """Who said that its runs did nothing after that."""
+    """By tenant, who said that its runs did nothing after that. "" stands for all."""
+
+    def is_in_doubt(self, tenant: str) -> bool:
+        return self.backup is not None and not {"", tenant} & (self.confirmed_by or {}).keys()
 
     def encode(self) -> bytes:
         fields = asdict(self, filter=lambda _, value: value is not None)

@@ -159,6 +159,10 @@ class Store:
         with self._reading():
             return event_rows.tenants(self._connection)
 
+    def cited_by_open_runs(self, tenant: str) -> list[str]:
+        with self._reading():
+            return event_rows.cited_by_open_runs(self._connection, tenant)
+
     def secret_names(self) -> list[str]:
         with self._reading():
             return event_rows.secret_names(self._connection)
@@ -308,18 +312,19 @@ class Store:
     def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
         """Until a restore is confirmed, how many events the backup had of each of these runs."""
         head = self._committer.head
-        if head is None or not head.backup or head.confirmed_by:
+        if head is None or not (head.backup and head.is_in_doubt(tenant)):
             return {}
         with self._looking_up():
             return event_rows.counts_up_to(self._connection, tenant, run_ids, head.backup)
 
-    def confirm_restore(self, by: str) -> bool:
-        """Says whether there was one to confirm."""
+    def confirm_restore(self, tenant: str, by: str) -> bool:
+        """For all tenants if it is "". Says whether there was one to confirm."""
         self._check_fit()
         head = self._committer.head
-        if head is None or head.backup is None or head.confirmed_by:
+        if head is None or not head.is_in_doubt(tenant):
             return False
-        self._change(partial(self._committer.put_head, evolve(head, confirmed_by=by)))
+        confirmed = evolve(head, confirmed_by={**(head.confirmed_by or {}), tenant: by})
+        self._change(partial(self._committer.put_head, confirmed))
         return True
 
     def extract(self, tenant: str, scratch: Path) -> Path:

@@ -129,6 +129,14 @@ class Citers:
 
 
 @frozen
+class ListCited:
+    """The runs that open runs cite, which no erasure may touch."""
+
+    tenant: str
+    reply: Reply[tuple[str, ...]]
+
+
+@frozen
 class Watch:
     """Entries after `after_seq`. While the run is live, the reply waits until there are some."""
 
@@ -159,6 +167,8 @@ class BackUp:
 
 @frozen
 class ConfirmRestore:
+    tenant: str
+    """Empty for all."""
     by: str
     reply: Reply[bool]
     """False if there was nothing to confirm."""
@@ -299,6 +309,7 @@ Query: TypeAlias = (
     | ListReplays
     | CountRuns
     | Citers
+    | ListCited
     | Tenants
     | ListSecrets
     | Audit

@@ -34,12 +34,12 @@ def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | 
 
 
 def check_simulators(was: e.RunStarted, message: m.Start | m.Resume) -> None:
-    given = message.simulators if isinstance(message, m.Start) else {}
-    if lacking := [name for name in was.simulators if name not in given]:
+    given = message.started.simulators if isinstance(message, m.Start) else ()
+    if lacking := [name for name, digest in was.simulators if (name, digest) not in given]:
         raise Refusal(
             "run.conflict",
             f"Dry run {message.run_id} had simulators for {', '.join(lacking)}, which aren't "
-            "stored. To go on, call `run` again with its run_id, its inputs and those simulators.",
+            "stored. To go on, call `run` with its run_id, its inputs and the same simulators.",
         )
 
 

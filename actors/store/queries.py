@@ -27,6 +27,8 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
             return store.count(tenant, selection, after_position)
         case sm.Citers(tenant, artifact_ids):
             return tuple(store.citing_runs(tenant, artifact_ids))
+        case sm.ListCited(tenant):
+            return tuple(store.cited_by_open_runs(tenant))
         case sm.Tenants():
             return tuple(store.tenants())
         case sm.ListSecrets():
@@ -35,8 +37,8 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
             return store.audit(query.tenant, query.anchor)
         case sm.BackUp(target):
             return store.backup(target)
-        case sm.ConfirmRestore(by):
-            return store.confirm_restore(by)
+        case sm.ConfirmRestore(tenant, by):
+            return store.confirm_restore(tenant, by)
         case sm.Extract(tenant, scratch):
             return store.extract(tenant, scratch)
         case sm.FindSealed(tenant, after_position):

@@ -9,12 +9,14 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
+from importlib import import_module
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 from affidavit.contracts.answers.choices import index_of, index_written
-from affidavit.contracts.answers.shapes import ANY, SCALARS, Shape
+from affidavit.contracts.answers.shapes import ANY, SCALARS, Shape, is_checked_by_pydantic
 from affidavit.contracts.answers.wording import in_words
 from affidavit.contracts.reading.wording import listed
 from affidavit.contracts.values.annotations import hints
@@ -32,6 +34,10 @@ _COMPARISONS: Mapping[str, Callable[[Any, Any], bool]] = {
     **{name: getattr(operator, name) for name in ("gt", "ge", "lt", "le")},
     "min_length": operator.ge,
     "max_length": operator.le,
+    "multiple_of": lambda number, step: Fraction(number) % Fraction(step) == 0,
+    "decimal_places": lambda number, places: (
+        (Fraction(number) * 10 ** int(places)).denominator == 1
+    ),
 }
 
 
@@ -79,6 +85,8 @@ def fitted(value: Any, shape: Shape) -> Any:
             return _first(fitted, value, shape, sorted(members, key=lambda m: m != as_it_is))
         case {"bounded": inner, "bounds": bounds}:
             return _within(fitted(value, inner), bounds, shape)
+        case {"pydantic": str(name)} if is_checked_by_pydantic(name):
+            return _validated(value, name)
         case "list" | {"each": _} | {"items": _}:
             return _items(value, shape)
         case "dict":
@@ -109,6 +117,8 @@ def from_text(text: str, shape: Shape) -> Any:
             return _first(from_text, text, shape, sorted(members, key=lambda m: m != "str"))
         case {"bounded": inner, "bounds": bounds}:
             return _within(from_text(text, inner), bounds, shape)
+        case {"pydantic": _}:
+            return fitted(text.strip(), shape)
         case "list" | "dict" | dict():
             return from_json(text, shape)
         case str() if shape in _FROM_TEXT:
@@ -154,6 +164,17 @@ def _scalar(value: Any, name: str) -> Any:
     raise _wrong(name, value, ". Put it in quotes, to keep it exact" if inexact else "")
 
 
+def _validated(value: Any, name: str) -> Any:
+    try:
+        pydantic = import_module("pydantic")
+        valid = pydantic.TypeAdapter(getattr(pydantic, name)).validate_python(value)
+    except (ImportError, AttributeError):
+        raise Fault(f"only a process that has pydantic's {name} can check it") from None
+    except ValueError:
+        raise _wrong({"pydantic": name}, value) from None
+    return valid if isinstance(valid, date) else value
+
+
 def _first(
     read: Callable[[Any, Shape], Any], given: Any, union: Shape, members: Iterable[Shape]
 ) -> Any:
@@ -182,6 +203,10 @@ def _holds(value: Any, bound: str, limit: str) -> bool:
     if type(value) not in (int, float, Decimal):
         return True
     number = Decimal(str(value) if type(value) is float else value)
+    if bound in ("multiple_of", "decimal_places") and not (
+        number.is_finite() and abs(number.adjusted()) < 1000
+    ):
+        return False
     return not number.is_nan() and _COMPARISONS[bound](number, Decimal(limit))
 
 

@@ -8,6 +8,7 @@ A shape is a name in `PLAIN`, or `UNKNOWN`, or an object with one of these sets 
     items                   the shape of each item of a fixed tuple
     keys, values            two shapes
     class, fields, open     a name, [key, shape, required] for each field, and if more may be given
+    pydantic                a name that `is_checked_by_pydantic`
     bounded, bounds         a shape, and as text a `pattern` or numbers by the names in `_BOUNDS`
 """
 
@@ -41,7 +42,8 @@ SCALARS: dict[str, type] = {
     )
 }
 PLAIN = (ANY, "dict", "list", "Path", *SCALARS)
-_BOUNDS = ("gt", "ge", "lt", "le", "min_length", "max_length")
+_BOUNDS = ("gt", "ge", "lt", "le", "min_length", "max_length", "multiple_of", "decimal_places")
+_PYDANTIC = re.compile(r"\w+(Url|Dsn|Date|Datetime)|EmailStr|IPvAny\w+")
 
 _LISTS = (
     *(list, tuple, set, frozenset, abc.Sequence, abc.MutableSequence),
@@ -50,6 +52,11 @@ _LISTS = (
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 _DEEPEST = 16
 _MOST_PARTS = 2_000
+
+
+def is_checked_by_pydantic(name: str) -> bool:
+    """A shape is read from a store, so it can't name just any type, such as `ImportString`."""
+    return bool(_PYDANTIC.fullmatch(name))
 
 
 def shape_of(annotation: Any) -> Shape:
@@ -85,6 +92,8 @@ class _Builder:
             return _one_of(arguments, annotation)
         if not isinstance(cls, type) or issubclass(cls, Flag):
             return UNKNOWN
+        if cls.__module__.startswith("pydantic.") and is_checked_by_pydantic(cls.__name__):
+            return {"pydantic": cls.__name__}
         if issubclass(cls, Enum):
             return _one_of(cls, cls)
         if cls in (Path, PurePath, PurePosixPath):

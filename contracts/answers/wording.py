@@ -31,6 +31,8 @@ _BOUNDS = {
     "le": "at most {}",
     "min_length": "at least {} long",
     "max_length": "at most {} long",
+    "multiple_of": "a multiple of {}",
+    "decimal_places": "with at most {} decimal places",
     "pattern": "matching {}",
 }
 _LONGEST = 600
@@ -45,6 +47,8 @@ def in_words(shape: Shape) -> str:
         case {"bounded": inner, "bounds": bounds}:
             limits = (_BOUNDS[name].format(limit) for name, limit in bounds.items())
             return f"{in_words(inner)}, {' and '.join(limits)}"
+        case {"pydantic": name}:
+            return f"a valid {name}"
         case dict():
             return f"JSON like {shortened(_outline(shape), _LONGEST)}"
     return _WORDS.get(shape, "any value")
@@ -62,6 +66,8 @@ def _outline(shape: Shape) -> str:
             return " | ".join(map(_outline, filter(_can_be_entered, members)))
         case {"bounded": inner}:
             return _outline(inner)
+        case {"pydantic": name}:
+            return str(name)
         case {"each": each}:
             return f"[{_outline(each)}, ...]"
         case {"items": items}:

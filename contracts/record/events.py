@@ -187,8 +187,8 @@ class RunStarted:
     """That of the release which began the run."""
     backend: str | None = None
     """The event loop that it began on, `trio` or `asyncio`. Format 1 doesn't say."""
-    simulators: tuple[str, ...] = ()
-    """The names of those that a dry run was given. They themselves aren't stored."""
+    simulators: tuple[tuple[str, str], ...] = ()
+    """Those that a dry run was given, each by name, with a digest if it is a plain result."""
     redaction: int = 1
     """The edition of the default redaction rules. A fork or a replay has its source's."""
 

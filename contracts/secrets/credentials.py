@@ -120,12 +120,13 @@ HEADERS = Family(
 # Query strings and connection strings
 
 _NAME_END = "=(?i:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=)|(?<=passwd=)|(?<=pwd=))"
-_QUERY = r"(?:[?&]|&amp;|\\u0026)"
-_SURE_NAME = re.compile(
-    rf"{_QUERY}[\w-]{{0,24}}?(?:(?:api|access|secret|subscription)[-_]?key"
-    r"|(?:api|access|auth|refresh|private|security)[-_]?token|secret|password|passwd)\Z",
-    re.IGNORECASE,
+_QUERY = r"(?:[?&#]|&amp;|\\u0026)"
+_SURE = (
+    r"(?:(?:api|access|secret|subscription)[-_]?key"
+    r"|(?:api|access|auth|refresh|private|security)[-_]?token|secret|password|passwd)\Z"
 )
+_SURE_NAME = re.compile(rf"{_QUERY}[\w-]{{0,24}}?{_SURE}", re.IGNORECASE)
+_FIRST_IN_A_FORM = re.compile(_SURE, re.IGNORECASE), re.compile(r"&\w{1,40}+=")
 _VAGUE_NAME = re.compile(rf"{_QUERY}(?:key|token)\Z", re.IGNORECASE)
 
 _QUOTE = r"""(?:\\{0,16}+["'](?![\s+,;)]))?"""
@@ -142,7 +143,9 @@ def _is_in_query(match: re.Match[str]) -> bool:
     secret = match["secret"]
     if _before(match, _VAGUE_NAME):
         return _looks_random(secret) and not re.search(r"/|%2[Ff]|\.[a-z]{2,4}\Z", secret)
-    return _before(match, _SURE_NAME) and _is_real(match)
+    name, following = _FIRST_IN_A_FORM
+    is_first = _before(match, name) and following.match(match.string, match.end())
+    return bool(is_first or _before(match, _SURE_NAME)) and _is_real(match)
 
 
 def _in_connection(pattern: str, before: re.Pattern[str], after: re.Pattern[str]) -> Shape:

@@ -115,6 +115,11 @@ class Redactor:
         return self.defaults.may_match(data)
 
 
+_HEADER = "authorization"
+_HEADER_NAME = re.compile(r"(?i)(?:authorization|-key|-token)\Z")
+"""An entry of a dict that has such a name is read as a header's line."""
+
+
 class _Masker(Rewriter):
     def __init__(self, redactor: Redactor, fired: set[str], number: int = 1) -> None:
         self.redactor = redactor
@@ -122,6 +127,11 @@ class _Masker(Rewriter):
         self.number = number
 
     def text(self, text: str, path: Path) -> str:
+        if path and type(name := path[-1]) is str and _HEADER_NAME.search(name):
+            line, at = f"{name}: {text}", len(name) + 2
+            spans = [s for s in self.redactor.spans(line) if s.start >= at and s.name == _HEADER]
+            self.fired.update(span.name for span in spans)
+            text = masked(line, spans, self.number)[at:]
         # A mask ends a word, which can bring a neighbour to match. Each round leaves less text.
         while spans := self.redactor.spans(text):
             self.fired.update(span.name for span in spans)

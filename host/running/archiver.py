@@ -110,7 +110,9 @@ class Archiver:
 
     async def erase(self, wish: Wish, by: str, at_us: int) -> ErasureReport:
         """A batch that is only claimed may have files, and is finished so that it can be erased."""
-        erase = partial(erasing.erase, self._ledger, wish, by, at_us)
+        store, tenant = self._system.inboxes.store, self._ledger.tenant
+        cited: tuple[str, ...] = await self._system.ask(store, partial(sm.ListCited, tenant))
+        erase = partial(erasing.erase, self._ledger, wish, set(cited), by, at_us)
         last = await self._in_thread(self._ledger.last)
         claimed = await self._claimed_after(last)
         report = await self._in_thread(erase)

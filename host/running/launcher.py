@@ -75,7 +75,7 @@ class Launcher:
         elif strategy.mode is Mode.DRY_RUN:
             summary = "This is a dry run: no tool was executed, and every result is simulated."
             notices = (e.Warned("mode.dry-run", summary), *notices)
-            started = evolve(started, simulators=tuple(sorted(strategy.simulators)))
+            started = evolve(started, simulators=strategy.simulator_digests())
         try:
             return await self.start(
                 program,

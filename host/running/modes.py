@@ -11,6 +11,9 @@ from affidavit.contracts.plans.manifest import chosen, strings
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.calls import ASK
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.values.annotations.owntype import own_type
+from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Guarantee, Mode
 from affidavit.declaring.tools import granted
 
@@ -23,6 +26,16 @@ class Strategy:
     simulators: Mapping[str, Any] = MappingProxyType({})
     reason: str | None = None
     drops: tuple[Guarantee, ...] = ()
+
+    def simulator_digests(self) -> tuple[tuple[str, str], ...]:
+        return tuple(sorted((name, _digest(given)) for name, given in self.simulators.items()))
+
+
+def _digest(simulator: object) -> str:
+    try:
+        return "" if callable(simulator) else digest(encode(simulator, own_type(simulator)))[:8]
+    except Refusal:
+        return ""
 
 
 def strategy_for(

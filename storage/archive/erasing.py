@@ -1,6 +1,6 @@
 """Erasing the payloads of one store's runs in an archive."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from hashlib import sha256
 
 from affidavit.storage.archive import parquet
@@ -12,13 +12,13 @@ from affidavit.storage.keeping.orders import EveryRun, OneRun, SealedBefore, Wis
 from affidavit.storage.keeping.results import ErasureReport, combined
 
 
-def erase(ledger: Ledger, wish: Wish, by: str, at_us: int) -> ErasureReport:
+def erase(ledger: Ledger, wish: Wish, spared: Set[str], by: str, at_us: int) -> ErasureReport:
     """A damaged batch is refused, once the others have been erased."""
     reports, chooser, damage = [], _Chooser(ledger, wish), None
     for number in range(1, ledger.length() + 1):
         try:
             batch = ledger.batch(number)
-            reports.append(erase_runs(ledger, batch, chooser.runs_in(batch), by, at_us))
+            reports.append(erase_runs(ledger, batch, chooser.runs_in(batch) - spared, by, at_us))
         except Damaged as found:
             damage = damage or found
     if damage:

@@ -14,7 +14,7 @@ from affidavit.storage.disk import Connection
 from affidavit.storage.keeping import dropping
 from affidavit.storage.keeping.orders import Archived, Choice, EveryRun, OneRun, SealedBefore
 from affidavit.storage.keeping.results import ErasureReport
-from affidavit.storage.tables import archives, dropped, tombstones
+from affidavit.storage.tables import archives, dropped, event_rows, tombstones
 
 _RUNS = f"""
     CREATE TEMP TABLE erasing_runs AS
@@ -74,17 +74,6 @@ _FIGURES = """
         )
 """
 
-# An open run reads what it cites again on each pass.
-_CITED = """
-    UPDATE erasing_runs SET busy = true WHERE run_id IN (
-        SELECT split_part(try(body ->> 'source'), '~', 1) FROM events
-        WHERE tenant = $tenant AND kind = 'artifact.cited'
-            AND run_id IN (
-                SELECT run_id FROM erasing_runs WHERE sealed_us IS NULL AND source IS NULL
-            )
-    )
-"""
-
 _FIRST = """
     SELECT min(position) FROM (
         SELECT position FROM erasing_runs WHERE chosen
@@ -103,7 +92,8 @@ def chosen(
     The report's `archives` are all that may have copies. Only a look at them can tell which do.
     """
     try:
-        connection.execute(_RUNS, {"tenant": tenant, "running": list(running)})
+        busy = [*running, *event_rows.cited_by_open_runs(connection, tenant)]
+        connection.execute(_RUNS, {"tenant": tenant, "running": busy})
         left_open = _mark(connection, tenant, choice)
         for statement in (_WANTED, _ROWS):
             connection.execute(statement, {"tenant": tenant})
@@ -126,7 +116,6 @@ def _mark(connection: Connection, tenant: str, choice: Choice) -> int:
         UPDATE erasing_runs SET busy = true
         WHERE run_id IN (SELECT source FROM erasing_runs WHERE busy)
     """)
-    connection.execute(_CITED, {"tenant": tenant})
     values: list[object]
     match choice:
         case Archived():

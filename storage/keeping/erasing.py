@@ -16,7 +16,7 @@ from affidavit.storage.keeping.orders import Archived, Erasure
 from affidavit.storage.keeping.results import ErasureReport
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import kind_of
-from affidavit.storage.tables import payload_rows, tombstones
+from affidavit.storage.tables import event_rows, payload_rows, tombstones
 from affidavit.storage.tables.commit_rows import members
 from affidavit.storage.tables.folding import Tip
 from affidavit.storage.tables.quoting import literal
@@ -65,6 +65,7 @@ def draft(
         seal=seal,
         payloads=report.payloads,
         archive=archive,
+        secrets=event_rows.secret_names(connection, tenant) if archive else (),
     )
     leaving = (
         "false" if archive is None else f"tenant = {literal(tenant)} AND run_id IN ({_CHOSEN})"

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from affidavit.contracts.artifacts.records import split_id
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Connection
-from affidavit.storage.tables.tombstones import CHAIN
+from affidavit.storage.tables.tombstones import CHAIN, KIND
 
 COLUMNS = ", ".join(Entry._fields)
 
@@ -32,9 +32,29 @@ def tenants(connection: Connection) -> list[str]:
     return [tenant for (tenant,) in connection.execute(query).fetchall()]
 
 
-def secret_names(connection: Connection) -> list[str]:
-    query = "SELECT DISTINCT try(body ->> 'name') FROM events WHERE kind = 'secret.used'"
-    return sorted(name for (name,) in connection.execute(query).fetchall() if name)
+def secret_names(connection: Connection, tenant: str | None = None) -> list[str]:
+    """A drop's own event keeps the names, for the runs that it removes."""
+    query = f"""
+        SELECT DISTINCT unnest(try(
+            if(run_id = '{CHAIN}', body ->> '$.secrets[*]', [body ->> 'name'])
+        ))
+        FROM events WHERE kind IN ('secret.used', '{KIND}') AND tenant = coalesce(?, tenant)
+    """
+    return sorted(name for (name,) in connection.execute(query, [tenant]).fetchall() if name)
+
+
+def cited_by_open_runs(connection: Connection, tenant: str) -> list[str]:
+    """An open run reads what it cites again on each pass. No replay is ever resumed."""
+    query = """
+        SELECT DISTINCT split_part(try(body ->> 'source'), '~', 1) FROM events
+        WHERE tenant = $tenant AND kind = 'artifact.cited' AND run_id NOT IN (
+            SELECT run_id FROM events
+            WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays')
+        )
+    """
+    return [
+        run_id for (run_id,) in connection.execute(query, {"tenant": tenant}).fetchall() if run_id
+    ]
 
 
 def entries_of(

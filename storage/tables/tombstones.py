@@ -32,10 +32,12 @@ def next_erasure(
     seal: str,
     payloads: int,
     archive: str | None,
+    secrets: Sequence[str],
 ) -> Entry:
     """`rows` counts those that leave `payloads`, so that an audit can account for the gaps."""
     fields = {"by": by, "runs": runs, "payloads": payloads, "rows": rows, "tombstones": seal}
     fields |= {} if archive is None else {"archive": archive}
+    fields |= {"secrets": secrets} if secrets else {}
     return next_entry(connection, tenant, at_us, KIND, fields)
 
 

@@ -239,7 +239,7 @@ async def test_a_payload_outlives_an_erasure_by_a_holder_that_then_leaves(store,
             assert (await runtime.trace(run.id)).steps[0].calls[0].arguments == {"text": private}
 
 
-async def test_a_run_that_an_open_run_reads_from_is_left_alone(runtime, echo):
+async def test_a_run_that_an_open_run_reads_from_is_left_alone(runtime, echo, tmp_path):
     source, flow = await runtime.run(echo, {"words": ["kept"]}), af.Flow("reader")
 
     @flow.step
@@ -249,7 +249,9 @@ async def test_a_run_that_an_open_run_reads_from_is_left_alone(runtime, echo):
         return artifact.payload
 
     run = await runtime.run(flow)
-    assert (await runtime.erase(everything=True, by="ops")).left_open == 2
+    await runtime.archive(tmp_path / "archive")
+    report = await runtime.erase(everything=True, by="ops", archive=tmp_path / "archive")
+    assert (report.runs, report.left_open) == ((), 2)
     await runtime.answer(run.id, "yes", by="ops")
     assert (await runtime.resume(run.id, flow)).outputs["reading"] == ["kept", "!"]
     assert len((await runtime.erase(everything=True, by="ops")).runs) == 2

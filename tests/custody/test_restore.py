@@ -80,6 +80,7 @@ async def test_once_confirmed_its_runs_go_on_as_any_others(store):
     copy = await backed_up(store, flow, goes_on=False)
     async with af.open_runtime(copy) as holder, af.open_runtime(copy) as runtime:
         assert (await holder.run(flow)).waiting_on[0].kind == "question"
+        assert await runtime.confirm_restore(by="ops", tenant="other")
         with refused("store.restored", "confirm"):
             await runtime.fork("one", flow)
         assert await runtime.confirm_restore(by="ops")
@@ -88,5 +89,6 @@ async def test_once_confirmed_its_runs_go_on_as_any_others(store):
         run = await runtime.resume("one", flow)
         again = await runtime.backup(store.parent / "again")
     assert (run.status, run.warnings, paid) == ("accepted", (), [1, 1, 2, 3])
-    async with af.open_runtime(again.path) as runtime:
+    async with af.open_runtime(again.path, tenant=None) as runtime:
         assert await runtime.confirm_restore(by="ops")
+        assert not await runtime.confirm_restore(by="ops", tenant="any")

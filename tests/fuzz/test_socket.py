@@ -42,7 +42,7 @@ REQUESTS = [
     sm.Relay(sm.Errand("default", "r1", Cancellation("ops")), None),
     sm.Done(1, ("run.busy", "busy")),
     sm.Commit((), ()),
-    sm.ConfirmRestore("ops", None),
+    sm.ConfirmRestore("default", "ops", None),
 ]
 
 AHEAD = 0, wire.PAYLOAD, {wire.PAYLOAD: ("default", Payload.of(b"1"))}, sm.Durability.WRITTEN

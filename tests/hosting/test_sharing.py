@@ -250,5 +250,7 @@ async def test_a_secret_that_one_runtime_used_is_masked_by_the_others(store, mon
         assert await says(second, uses=False) == value
         assert value not in await says(first, uses=True)
         assert value not in await says(second, uses=False)
-    async with af.open_runtime(store) as restarted:
-        assert value not in await says(restarted, uses=False)
+    for _ in range(2):
+        async with af.open_runtime(store) as restarted:
+            assert value not in await says(restarted, uses=False)
+            assert (await restarted.archive(store.parent / "old", drop=True, by="ops")).dropped

@@ -171,7 +171,7 @@ def test_nothing_more_is_taken_from_a_dead_client_once_one_of_its_commits_was_dr
         return sm.Commit(tuple(entries), (), peer=peer)
 
     presence = Presence()
-    presence.fence("taken", peer=2)
+    presence.fence(("t", "taken"), peer=2)
     assert not presence.is_fenced(commit(1, "other"))
     assert presence.is_fenced(commit(1, "taken", "other"))
     assert presence.is_fenced(commit(1, "other"))

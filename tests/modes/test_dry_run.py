@@ -272,6 +272,8 @@ async def test_it_goes_on_only_with_its_simulators_as_they_were_given(store):
     async with af.open_runtime(store) as runtime:
         [refusal] = (await runtime.resume_all([flow])).values()
         assert refusal.code == "run.conflict" and "simulators for stock" in refusal.message
+        with pytest.raises(af.Refusal, match="same simulators"):
+            await runtime.start(flow, **options | {"simulators": {stock: {}}})
         await runtime.start(flow, **options)
         level["left"].clear()
         release.set()

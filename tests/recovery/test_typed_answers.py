@@ -281,3 +281,44 @@ async def test_a_late_answer_is_not_told_what_its_step_withholds(runtime, flow_o
     with refused("request.answered") as late:
         await runtime.deny(run.id, by="ops")
     assert "withheld" in late.value.message and "4711" not in late.value.message
+
+
+class Link(pydantic.BaseModel):
+    to: pydantic.HttpUrl
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrong", "right"),
+    [
+        (Link, {"to": "no url"}, {"to": "https://shop.test/"}),
+        (pydantic.HttpUrl, "no url", "https://shop.test/"),
+        (pydantic.AwareDatetime, "2025-01-31T09:00", "2025-01-31T09:00Z"),
+        (pydantic.conint(multiple_of=5), 7, 10),
+        (pydantic.condecimal(decimal_places=2), "1.234", "1.230"),
+    ],
+)
+async def test_pydantics_own_types_are_checked_while_the_request_is_open(
+    runtime, kind, wrong, right
+):
+    @af.tool(effect="write")
+    async def send() -> kind:
+        raise ConnectionError
+
+    flow, got = af.Flow("typed"), []
+
+    @flow.step(tools=[send])
+    async def work(ctx: af.Context) -> None:
+        got[:] = await ctx.ask("which?", type=kind), await send()
+
+    run = await runtime.run(flow)
+    for answer in (
+        runtime.answer,
+        lambda id, given, **how: runtime.resolve(id, happened=True, result=given, **how),
+    ):
+        how = {"by": "ops", "request": run.waiting_on[0].id}
+        with pytest.raises(af.Refusal, match="still open"):
+            await answer(run.id, wrong, **how)
+        await answer(run.id, right, **how)
+        run = await runtime.resume(run.id, flow)
+    assert run.status == "accepted", run.reason
+    assert got == [pydantic.TypeAdapter(kind).validate_python(right)] * 2

@@ -252,3 +252,20 @@ def test_the_prefilter_misses_no_match_and_redaction_is_idempotent():
         once, _ = redactor.redact_text(text)
         assert redactor.redact_text(once) == (once, ())
     assert matched > 500
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda key: {"Authorization": f"Token {key}"},
+        lambda key: {"headers": {"x-api-key": key}},
+        lambda key: f"client_secret={key}&grant_type=client_credentials",
+        lambda key: f"https://shop.test/#access_token={key}",
+    ],
+)
+def test_a_credential_is_masked_in_a_dict_of_headers_a_form_and_a_fragment(around):
+    key = bytes(range(160, 176)).hex()
+    data, rules = Redactor().redact(dumps(around(key)))
+    assert rules and key.encode() not in data
+    assert Redactor().redact(data) == (data, ())
+    assert Redactor().redact(dumps(around("YOUR_API_KEY")))[1] == ()

@@ -38,7 +38,7 @@ def looked_up(tables, query, parameters):
             return [(number, own, last) for number, last, _, own in commits[-1:]]
         case "SELECT hash FROM commits WHERE number = ?":
             return [(own,) for number, _, _, own in commits if number == parameters[0]]
-        case "SELECT DISTINCT try(body ->> 'name') FROM events WHERE kind = 'secret.used'":
+        case _ if "'secret.used'" in query:
             return []  # No seed has a secret.
         case "run_id = ? AND tenant = ? AND seq > ? ORDER BY seq, position":
             run_id, tenant, seq = parameters

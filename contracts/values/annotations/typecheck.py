@@ -1,6 +1,7 @@
 """Whether values and annotations fit annotations. What can't be judged passes."""
 
 from collections import abc, deque
+from datetime import date, datetime
 from enum import Enum
 from typing import Any, Literal, get_args, get_origin
 
@@ -17,6 +18,13 @@ _OF_ITEMS = frozenset(
     {list, tuple, set, frozenset, deque, abc.Sequence, abc.MutableSequence, abc.Set}
     | {abc.MutableSet, abc.Collection, abc.Iterable, abc.Container, abc.Reversible}
 )
+_STOOD_FOR: dict[str, type] = {
+    **{f"{kind}Datetime": datetime for kind in ("Aware", "Naive", "Past", "Future")},
+    "PastDate": date,
+    "FutureDate": date,
+    "EmailStr": str,
+}
+"""These classes of pydantic's have no instances of their own."""
 
 
 def mismatch(value: object, annotation: Any) -> str | None:
@@ -39,6 +47,8 @@ def _class_of(annotation: Any) -> type | None:
         return None
     if hints.is_model(cls):
         return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+    if cls.__module__.startswith("pydantic."):
+        return _STOOD_FOR.get(cls.__name__, cls)
     return dict if hints.is_typed_dict(cls) else cls
 
 

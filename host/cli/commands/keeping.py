@@ -84,10 +84,14 @@ async def backup(invocation: Invocation, out: str) -> Outcome:
 @command("confirm-restore")
 @by_option
 async def confirm_restore(invocation: Invocation, by: str) -> Outcome:
-    """Say that a backup's open runs sent no write after it was made."""
+    """Say that the tenant's open runs in a backup sent no write after it was made."""
     async with invocation.runtime() as runtime:
         confirmed = await runtime.confirm_restore(by=by)
-    said = "Confirmed. Open runs send their writes again." if confirmed else "Nothing to confirm."
+    said = (
+        "Confirmed. The tenant's open runs send their writes again."
+        if confirmed
+        else "Nothing to confirm."
+    )
     return Outcome({"confirmed": confirmed}, [said])
 
 

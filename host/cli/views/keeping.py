@@ -46,7 +46,7 @@ def archive_view(report: ArchiveReport, *, dropping: bool) -> Iterator[Text]:
 
 def backup_view(report: BackupReport) -> Iterator[Text]:
     yield spaced(Text("✓ backed up", "bold green"), line(str(report.path)))
-    yield Text("  A run resumed from this copy repeats any write that it makes from now on.")
+    yield Text("  In this copy, an open run doubts each new write until `confirm-restore`.")
 
 
 def query_view(result: QueryResult) -> Iterator[Text]:

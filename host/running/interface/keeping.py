@@ -77,14 +77,17 @@ class Keeping(RuntimeBase):
         target = Path(os.path.expanduser(text)).absolute()
         return await system.ask(system.inboxes.store, lambda r: sm.BackUp(target, r))
 
-    async def confirm_restore(self, *, by: str) -> bool:
-        """Say that the open runs of this backup sent no write after it was made.
+    async def confirm_restore(self, *, by: str, tenant: str | None = None) -> bool:
+        """Say that the tenant's open runs in this backup sent no write after it was made.
 
-        `False` if the store is no backup, or if that has been said.
+        With no tenant here or in the runtime, it says so of all. `False` if the store is no
+        backup, or if that has been said.
         """
-        system = self._for_every_tenant()
+        is_for_all = tenant is None and self._tenant is None
+        system = self._for_every_tenant() if is_for_all else self._system
+        whose = "" if is_for_all else self._reader(tenant).tenant
         who = system.settings.vault.name("the name of who confirms", by)
-        return await system.ask(system.inboxes.store, lambda r: sm.ConfirmRestore(who, r))
+        return await system.ask(system.inboxes.store, partial(sm.ConfirmRestore, whose, who))
 
     def _for_every_tenant(self) -> System:
         if self._system.settings.grant.tenants is not None:
