@@ -112,6 +112,7 @@ class StepPass:
         """The step's own code has ended."""
         self.gone = False
         self._change: anyio.Event | None = None
+        self._offering: loop.Event | None = None
 
     @property
     def redactor(self) -> Redactor:
@@ -148,21 +149,36 @@ class StepPass:
 
         Large payloads are waited for, which bounds the bytes that are not yet on disk.
         """
-        size = sum([len(payload.data) for payload in self.unoffered])
+        size = await self._offer()
         await self.send_notices()
         await self.services.planner.send(message)
         if size > _UNACKNOWLEDGED_BYTES:
             await self.services.custody.written(self.token.key)
 
     async def send_notices(self) -> None:
-        while offered := tuple(self.unoffered):
-            # They stay listed until they are sent, or another task's event could overtake them.
-            await self.services.custody.offer(self.token.key, *offered)
-            sent = set(map(id, offered))
-            self.unoffered = [payload for payload in self.unoffered if id(payload) not in sent]
+        await self._offer()
         if notices := (*self.entropy.take_unnoted(), *self.unnoted):
             self.unnoted.clear()
             await self.services.planner.send(m.Note(self.token, notices))
+
+    async def _offer(self) -> int:
+        """Gives the bytes that it sent. It waits for another task's offer, which may hold ours."""
+        size = 0
+        while self._offering is not None or self.unoffered:
+            if self._offering is not None:
+                await self._offering.wait()
+                continue
+            offered, self.unoffered, self._offering = self.unoffered, [], loop.new_event()
+            try:
+                await self.services.custody.offer(self.token.key, *offered)
+            except BaseException:
+                self.unoffered += offered
+                raise
+            finally:
+                self._offering.set()
+                self._offering = None
+            size += sum([len(payload.data) for payload in offered])
+        return size
 
     def show(self, call: Call, part: str, content: Payload) -> None:
         if self.token.visibility is Visibility.OPERATOR:

@@ -15,6 +15,7 @@ from hosting.processes import eventually, python
 import affidavit as af
 
 KILLS = int(os.environ.get("KILLS", 25))
+"""Set it to 200 for a longer trial."""
 
 
 @pytest.mark.slow
