@@ -111,6 +111,12 @@ def per_call(folder, size):
         }
 
 
+def median_per_call(folder, size, repeats):
+    """A short measurement is at the mercy of one pause, by the collector or the machine."""
+    samples = [per_call(folder, size) for _ in range(repeats)]
+    return {measure: statistics.median(each[measure] for each in samples) for measure in samples[0]}
+
+
 def per_turn(folder, late_turn, guarded):
     with scratch(folder) as store:
         return apart(on_asyncio, agent_loop, store, late_turn, guarded)
@@ -134,7 +140,7 @@ def main():
     if options.calls < 10 or options.turn < EARLY_TURN:
         parser.error(f"--calls must be at least 10, and --turn at least {EARLY_TURN}")
     few, many, late = options.calls // 10, options.calls, options.turn
-    small, large = (per_call(options.folder, size) for size in (few, many))
+    small, large = median_per_call(options.folder, few, 5), per_call(options.folder, many)
     plain, guarded = (per_turn(options.folder, late, guard) for guard in (False, True))
     sizes, turns = f"{few:,} and {many:,} calls", f"turns {EARLY_TURN} and {late}"
     rows = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 
 from attrs import frozen
 
@@ -36,6 +37,7 @@ from affidavit.storage.tables.dropped import archived_run
 
 _PAGE = 500
 _PAYLOAD_PAGE = 200
+_SMALL_BYTES = 512
 
 
 @frozen
@@ -120,9 +122,11 @@ class Reader:
     async def custody(self, refs: Iterable[Ref]) -> tuple[list[Ref], list[Ref]]:
         """Those that are missing or corrupt, and those that were erased. It holds few at a time."""
         wanted, lost, erased = list(dict.fromkeys(refs)), [], []
-        for start in range(0, len(wanted), _PAYLOAD_PAGE):
-            page = wanted[start : start + _PAYLOAD_PAGE]
+        remaining, count = iter(wanted), _PAYLOAD_PAGE
+        while page := list(islice(remaining, count)):
             found = await self.payloads(page, from_disk=True)
+            are_small = sum(map(len, found.values())) < _SMALL_BYTES * len(page)
+            count = _PAYLOAD_PAGE * (5 if are_small else 1)
             lost += [ref for ref in page if ref not in found]
             erased += [ref for ref in page if found.get(ref) == ERASED]
         return lost, erased
