@@ -4,7 +4,7 @@ import threading
 
 import anyio
 import pytest
-from calls.rigs import in_virtual_time, virtual_runtime
+from calls.rigs import flow_of, in_virtual_time, virtual_runtime
 
 import affidavit as af
 from budgets.rigs import (
@@ -310,3 +310,26 @@ async def test_a_step_that_swallows_its_cancellation_sends_nothing_and_still_fai
     run = await runtime.run(flow)
     assert (ending(run), sent, dict(run.outputs)) == (OUT_OF_TIME, [], {})
     await assert_replays(runtime, run, flow)
+
+
+@in_virtual_time
+async def test_a_step_that_waits_for_a_slot_after_its_child_keeps_its_deadline(store):
+    child, hog = af.Flow("child"), af.Flow("hog")
+
+    @child.step
+    async def brief() -> None:
+        await anyio.sleep(1)
+
+    @hog.step
+    async def long() -> None:
+        await anyio.sleep(60)
+
+    async def work(ctx: af.Context) -> None:
+        await ctx.run(child)
+
+    async with virtual_runtime(store, max_steps=1) as runtime:
+        run = await runtime.start(flow_of(work, budget=af.Budget(seconds=5)))
+        await anyio.sleep(0.5)
+        await runtime.start(hog)
+        run = await runtime.wait(run.id)
+    assert (run.failure.code, run.spent.seconds) == ("budget.seconds", 5)

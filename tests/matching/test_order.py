@@ -128,6 +128,19 @@ def test_answers_come_in_their_recorded_order(row):
         "stall -> send pay:a",
     ),
     (
+        "in the same stall, if the new call that waits behind it is still held",
+        history(
+            returned("look:a"),
+            returned("look:b"),
+            returned("pay:a"),
+            order="ask look:a 2, ask look:b 3, answer look:a, ask pay:a 2",
+        ),
+        LIVE,
+        "ask look:a by=1",
+        "ask think:a by=2",
+        "stall -> recall look:a",
+    ),
+    (
         "with no second stall on the next pass",
         history(
             returned("look:a"), returned("pay:a"), order="skip look:a, ask pay:a 3, answer pay:a"
