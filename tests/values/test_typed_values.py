@@ -156,10 +156,11 @@ def test_a_class_that_is_gone_is_an_error_and_nothing_is_imported():
 
 
 def test_two_classes_of_one_name_are_not_mistaken_for_each_other():
-    twin = make_dataclass("Point", ["x", "y"])
+    twin, triplet = make_dataclass("Point", ["x", "y"]), make_dataclass("Point", [])
+    twin.__module__ = triplet.__module__ = "elsewhere"
     both = [Point(1), twin(1, 2)]
     assert stored(both, list[Point | twin]) == both
-    assert "another class" in refusal(encode, both[1], twin | make_dataclass("Point", [])).message
+    assert "another class" in refusal(encode, both[1], twin | triplet).message
     assert "another class" in refusal(encode, twin(1, 2), Point).message
     assert refusal(decode, encode(Point(1), Point), Point | twin).code == "value.unrebuildable"
 
