@@ -20,6 +20,7 @@ DIMENSIONS = (
     "evidence",
     "events",
 )
+LONGEST_LABEL = 200
 
 
 def _invalid(name: str, value: object, wanted: str) -> Refusal:
@@ -44,6 +45,13 @@ def _dollars(value: Decimal | str | int | None) -> Decimal | None:
 def _count(_: object, attribute: "Attribute[Any]", value: object) -> None:
     if value is not None and (type(value) is not int or not 0 <= value < 2**53):
         raise _invalid(attribute.name, value, "a whole number of zero or more")
+
+
+def _label(_: object, attribute: "Attribute[Any]", value: object) -> None:
+    if value is not None and not (
+        type(value) is str and value.isprintable() and len(value) <= LONGEST_LABEL
+    ):
+        raise _invalid(attribute.name, value, f"a name of at most {LONGEST_LABEL} characters")
 
 
 def checked_seconds(name: str, value: object) -> float:
@@ -98,6 +106,12 @@ class Cost:
     usd: Decimal | None = field(default=None, converter=_dollars)
     estimated: bool = False
     """From a `cost` function: the call cost something that this doesn't state exactly."""
+    provider: str | None = field(default=None, validator=_label)
+    model: str | None = field(default=None, validator=_label)
+    input_tokens: int | None = field(default=None, validator=_count)
+    """With the cached ones. This and the next two say how `tokens` divide, and bind no budget."""
+    cached_tokens: int | None = field(default=None, validator=_count)
+    output_tokens: int | None = field(default=None, validator=_count)
 
     def exceeds(self, other: "Cost") -> bool:
         """In any dimension that both state."""

@@ -1,7 +1,7 @@
 """Feeds one body's matcher, carries out its moves, and keeps its one timer."""
 
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import anyio
 
@@ -42,6 +42,10 @@ class Driver:
         self.leash = leash
         self.policy = policy
         self.callers: dict[Ticket, Caller] = {}
+        self.asked: list[str] = []
+        """The name of each thing that the body has asked for."""
+        self.locals: dict[object, Any] = {}
+        """What integrations keep for as long as the body runs."""
         self.paced_seconds = 0.0
         """How long a replay has held its answers back."""
         self._step_pass = step_pass

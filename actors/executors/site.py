@@ -68,6 +68,8 @@ class Site:
     """Sets this visit's reads apart from an earlier one's, so that the record answers none."""
     before_write: Callable[[str], None] = lambda _: None
     """Told what is about to write from here, and may refuse it. Map items inherit it."""
+    unrecorded_tools: tuple[str, ...] = ()
+    """For the `Call` that is made from here."""
 
     @property
     def path(self) -> str:

@@ -67,6 +67,8 @@ class Tool:
     repeatable: bool = False
     preset: Mapping[str, Any] = MappingProxyType({})
     """What it has bound by name, if it is a `partial`, less what is unrecorded."""
+    in_plan: bool = True
+    """False for those that keep a framework's own memory, which every `Governance` brings."""
 
 
 @frozen

@@ -46,16 +46,22 @@ def _of_steps(record: Record, flow: str) -> Iterator[str]:
 
 
 def _of_calls(record: Record) -> Iterator[str]:
-    estimated = set()
+    estimated, unrecorded = set(), set[tuple[str, str]]()
     for state in record.calls.values():
         call = state.call
+        unrecorded.update((call.step, name) for name in call.unrecorded_tools)
         if state.estimated:
             estimated.add(call.tool)
         if state.status is CallStatus.DENIED:
             yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
+    for step, name in sorted(unrecorded):
+        yield (
+            f"Step {step!r} gave a model the result of {name!r}, and no call was recorded for it. "
+            "Make it an af.tool, or if it is safe to run again, name it in govern(inline=[...])."
+        )
     if estimated and record.started.mode is not Mode.OBSERVE:
         tools = ", ".join(sorted(estimated))
-        yield f"The spend is an estimate: calls to {tools} of unknown cost count at their reserve."
+        yield f"The spend is an estimate: calls to {tools} of unknown cost are charged high."
     for inherited in record.inherited.values():
         call = inherited.state.call
         if may_have_written(inherited.state) and record.status.sealed:

@@ -94,6 +94,8 @@ class Call:
     returns: str = ""
     """For a write or a question, what a person's answer must fit: the name of a plain type, or a
     reference to the shape of any other. Format 1 doesn't say."""
+    unrecorded_tools: tuple[str, ...] = ()
+    """For a model call, the tools whose results it carries although no call gave them."""
 
 
 @frozen

@@ -8,10 +8,12 @@ from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.jsontext import dumps_any_size, loads
 from affidavit.contracts.values.stored.decoding import decode, decode_plain
 from affidavit.contracts.values.stored.encoding import MAX_DEPTH, Forms, encode
+from affidavit.contracts.values.stored.reach import AnyLoaded
 
 __all__ = [
     "MAX_DEPTH",
     "MAX_ITEMS",
+    "AnyLoaded",
     "Forms",
     "decode",
     "decode_plain",

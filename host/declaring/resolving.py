@@ -179,7 +179,7 @@ def _step_spec(step: Step, reading: _Reading) -> StepSpec:
         takes=reading.takes,
         returns=reading.returns,
         needs=step.needs,
-        tools=tuple([granted.tool.spec for granted in step.tools]),
+        tools=tuple([granted.tool.spec for granted in step.tools if granted.tool.in_plan]),
         budget=step.budget,
         retry=step.retry,
         timeout_seconds=step.timeout_seconds,

@@ -13,6 +13,8 @@ from typing import Any
 
 from affidavit.contracts.plans.syntax import Definition, syntax_digest
 
+PINNED_SOURCE = "__affidavit_source__"
+"""On a function of our own, what stands for its source, so that editing it changes no plan."""
 _VERSIONS_KEPT = 3
 
 
@@ -76,6 +78,8 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
 
 
 def source_digest(call: Callable[..., Any]) -> str:
+    if isinstance(pinned := getattr(call, "__dict__", {}).get(PINNED_SOURCE), str):
+        return pinned
     function = innermost(call)
     if not isinstance(function, FunctionType):
         name = getattr(function, "__qualname__", type(function).__qualname__)

@@ -1,6 +1,7 @@
 """OpenTelemetry spans for runs, steps and calls, named by the GenAI conventions."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from attrs import define, field
 
@@ -90,7 +91,7 @@ class _Spans:
             case e.StepSuspended():
                 self.end(event.step, at_us, "suspended")
             case e.CallIntent():
-                self._start_call(event.call, at_us)
+                self._start_call(event.call, event.reserve, at_us)
             case e.CallReceipt():
                 self._end_call(event.id, at_us, "returned", None, event.cost)
             case e.CallFailed():
@@ -141,20 +142,23 @@ class _Spans:
             about |= {_OPERATION: operation, "gen_ai.agent.name": name}
         self._start(step.step, f"{operation} {name}", about, at_us)
 
-    def _start_call(self, call: e.Call, at_us: int) -> None:
+    def _start_call(self, call: e.Call, reserve: Cost, at_us: int) -> None:
         self.calls[call.id] = call
         about = {"affidavit.call.id": call.id, "affidavit.effect": call.effect.value}
+        about |= _attributes(reserve)
         if call.effect is Effect.MODEL:
             about[_OPERATION], kind = "chat", SpanKind.CLIENT
         else:
             about[_OPERATION], kind = "execute_tool", SpanKind.INTERNAL
             about |= {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id}
-        self._start(_path(call), f"{about[_OPERATION]} {call.tool}", about, at_us, kind)
+        name = f"{about[_OPERATION]} {reserve.model or call.tool}"
+        self._start(_path(call), name, about, at_us, kind)
 
     def _end_call(
         self, call_id: str, at_us: int, outcome: str, error: str | None, cost: Cost
     ) -> None:
         if (span := self.of(call_id)) is not None:
+            span.set_attributes(_attributes(cost))
             if cost.tokens is not None:
                 span.set_attribute("affidavit.cost.tokens", cost.tokens)
             if cost.usd is not None:
@@ -182,6 +186,17 @@ class _Spans:
 
     def _around(self, path: str) -> Span:
         return next(self.by_path[outer] for outer in lineage(path) if outer in self.by_path)
+
+
+def _attributes(cost: Cost) -> dict[str, Any]:
+    stated = {
+        "gen_ai.provider.name": cost.provider,
+        "gen_ai.request.model": cost.model,
+        "gen_ai.usage.input_tokens": cost.input_tokens,
+        "gen_ai.usage.cache_read.input_tokens": cost.cached_tokens,
+        "gen_ai.usage.output_tokens": cost.output_tokens,
+    }
+    return {name: value for name, value in stated.items() if value is not None}
 
 
 def _path(call: e.Call) -> str:

@@ -1,14 +1,13 @@
-"""What a model call can cost and what it did cost, by the user's prices or `genai-prices`.
+"""What a model's tokens and searches cost, by the user's prices or `genai-prices`.
 
 Only the data bundled with that package is read: nothing here starts its updater. A model with no
 known price gets `usd=None`, which a budget never takes for free.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any
 
 from attrs import field, frozen
 
@@ -24,6 +23,11 @@ from genai_prices.data_snapshot import get_snapshot  # noqa: E402
 __all__ = ["Price"]
 
 _MILLION = 1_000_000
+_SEARCHES = ("web_searches", "storage_searches")
+_UNLISTED_SEARCH_USD = Decimal("0.05")
+"""For a search whose price isn't known. OpenAI and Anthropic list a cent."""
+_ORDINARY = ("auto", "default", "flex", "on_demand", "standard", "standard_only")
+"""The tiers and speeds that cost no more than the plain price."""
 
 
 def _rate(given: Decimal | str | int) -> Decimal:
@@ -59,7 +63,7 @@ Prices = Mapping[str, Price]
 """The user's own prices, by the model's name as requests give it."""
 
 
-def checked(prices: Prices | None) -> Prices:
+def checked(prices: Prices | None) -> dict[str, Price]:
     """A copy of what the user gave as `prices=`, or a refusal."""
     if prices is None:
         return {}
@@ -77,105 +81,97 @@ def provider_at(url: str) -> str | None:
     return next((p.id for p in get_snapshot().providers if re.match(p.api_pattern, url)), None)
 
 
-def context_of(model: str, *, provider: str | None, prices: Prices | None = None) -> int | None:
-    """The model's context window in tokens, if it is known."""
-    if prices and model in prices and prices[model].context_tokens is not None:
-        return prices[model].context_tokens
-    found = _listed(model, provider)
-    return None if found is None else found.context_window
+@frozen
+class Tariff:
+    """One model's prices, in each of its variants."""
 
+    listing: listed.ModelInfo | None
+    own: Price | None
 
-def reserve_for(
-    model: str,
-    *,
-    provider: str | None,
-    input_tokens: int | None,
-    output_tokens: int | None,
-    prices: Prices | None = None,
-    variant: Mapping[str, str] | None = None,
-    choices: int = 1,
-) -> Cost:
-    """The most that a call within these bounds can cost, at the dearest rate for each direction.
+    @classmethod
+    def of(cls, model: str, provider: str | None, prices: Prices) -> "Tariff":
+        try:
+            listing = get_snapshot().find_provider_model(model, None, provider, None)[1]
+        except LookupError:
+            listing = None
+        return cls(listing, prices.get(model))
 
-    A bound of `None` stands for the context window. If that is unknown too, so is the reserve.
-    `output_tokens` is for each of `choices`. `variant` is such as `{"service_tier": "priority"}`.
-    """
-    window = context_of(model, provider=provider, prices=prices)
-    read = window if input_tokens is None else input_tokens
-    written = window if output_tokens is None else output_tokens
-    if read is None or written is None:
-        return Cost()
-    written *= choices
-    price = _price(model, provider, prices, variant)
-    if price is None:
-        return Cost(tokens=read + written)
-    usd = read * max(_rates(price, read, output=False), default=Decimal(0))
-    usd += written * max(_rates(price, read, output=True), default=Decimal(0))
-    return Cost(tokens=read + written, usd=usd / _MILLION + _fee(price))
+    @property
+    def window(self) -> int | None:
+        """The context window in tokens, if it is known."""
+        own = self.own and self.own.context_tokens
+        return own or (self.listing.context_window if self.listing else None)
 
+    def exact(self, counts: Mapping[str, int], variant: Mapping[str, str]) -> Decimal | None:
+        """`None` if the prices don't cover all of it."""
+        price = self._price(variant)
+        if price is None or not self._knows(variant):
+            return None
+        if any(counts.get(key) and _search_rate(price, key) is None for key in _SEARCHES):
+            return None
+        try:
+            return price.calc_price(listed.Usage(**counts))["total_price"]
+        except ValueError:  # Counts that contradict each other, such as more cached than read.
+            return None
 
-def cost_of(
-    model: str,
-    *,
-    provider: str | None,
-    input_tokens: int,
-    output_tokens: int,
-    prices: Prices | None = None,
-    variant: Mapping[str, str] | None = None,
-    **details: int,
-) -> Cost:
-    """What this usage costs. `input_tokens` includes the cached ones.
+    def dearest(
+        self,
+        inputs: Sequence[int],
+        output_tokens: int,
+        searches: int,
+        variants: Sequence[Mapping[str, str]],
+        *,
+        listed_searches: bool = True,
+    ) -> Decimal | None:
+        """At the highest rate for each direction. `inputs` has the size of each prompt."""
+        if not all(map(self._knows, variants)):
+            variants = [{}, *self._variants()]
+        totals = []
+        for price in map(self._price, variants):
+            if price is None:
+                return None
+            read, written = (_top_rate(price, max(inputs), output=side) for side in (False, True))
+            fee = max(filter(None, (_search_rate(price, key) for key in _SEARCHES)), default=None)
+            fee = fee if fee and listed_searches else _UNLISTED_SEARCH_USD
+            per_request = price.calc_price(listed.Usage(input_tokens=0, output_tokens=0))
+            tokens = (sum(inputs) * read + output_tokens * written) / _MILLION
+            totals.append(tokens + searches * fee + per_request["total_price"])
+        return max(totals)
 
-    `details` are the other counts of `genai_prices.Usage`, such as `cache_read_tokens`.
-    """
-    tokens = input_tokens + output_tokens
-    price = _price(model, provider, prices, variant)
-    if price is None:
-        return Cost(tokens=tokens, estimated=True)
-    usage = listed.Usage(input_tokens=input_tokens, output_tokens=output_tokens, **details)
-    try:
-        return Cost(tokens=tokens, usd=price.calc_price(usage)["total_price"])
-    except ValueError:
-        # Counts that contradict each other, such as more cached tokens than input tokens.
-        return Cost(tokens=tokens, estimated=True)
+    def _variants(self) -> list[Mapping[str, str]]:
+        listing = None if self.own else self.listing
+        return [variant.when for variant in (listing and listing.price_variants) or ()]
 
-
-def _listed(model: str, provider: str | None) -> listed.ModelInfo | None:
-    try:
-        return get_snapshot().find_provider_model(model, None, provider, None)[1]
-    except LookupError:
-        return None
-
-
-def _price(
-    model: str, provider: str | None, prices: Prices | None, variant: Any
-) -> listed.ModelPrice | None:
-    if prices and (own := prices.get(model)):
-        return listed.ModelPrice(
-            input_mtok=own.input,
-            output_mtok=own.output,
-            cache_read_mtok=own.cache_read,
-            cache_write_mtok=own.cache_write,
+    def _knows(self, variant: Mapping[str, str]) -> bool:
+        return all(
+            value in _ORDINARY or {key: value} in self._variants() for key, value in variant.items()
         )
-    found = _listed(model, provider)
-    if found is None:
-        return None
-    price = found.get_prices(datetime.now(UTC), variant)
-    # An entry with no rates doesn't say whether the model is free or merely unpriced.
-    return price if any(rate is not None for rate in vars(price).values()) else None
+
+    def _price(self, variant: Mapping[str, str]) -> listed.ModelPrice | None:
+        if own := self.own:
+            return listed.ModelPrice(
+                input_mtok=own.input,
+                output_mtok=own.output,
+                cache_read_mtok=own.cache_read,
+                cache_write_mtok=own.cache_write,
+            )
+        price = self.listing and self.listing.get_prices(datetime.now(UTC), variant)
+        # An entry with no rates doesn't say whether the model is free or merely unpriced.
+        return price if price and any(rate is not None for rate in vars(price).values()) else None
 
 
-def _rates(price: listed.ModelPrice, input_tokens: int, *, output: bool) -> Iterator[Decimal]:
+def _search_rate(price: listed.ModelPrice, key: str) -> Decimal | None:
+    rate = vars(price).get(f"{key}_kcount")
+    return rate / 1000 if isinstance(rate, Decimal) else None
+
+
+def _top_rate(price: listed.ModelPrice, input_tokens: int, *, output: bool) -> Decimal:
+    rates = [Decimal(0)]
     for key, rate in vars(price).items():
         if rate is None or not key.endswith("_mtok") or key.startswith("output") != output:
             continue
         if isinstance(rate, listed.TieredPrices):
-            yield rate.base
-            yield from (tier.price for tier in rate.tiers if tier.start <= input_tokens)
+            rates += rate.base, *(tier.price for tier in rate.tiers if tier.start <= input_tokens)
         else:
-            yield rate
-
-
-def _fee(price: listed.ModelPrice) -> Decimal:
-    """What some providers charge for each request, whatever its size."""
-    return price.calc_price(listed.Usage(input_tokens=0, output_tokens=0))["total_price"]
+            rates.append(rate)
+    return max(rates)

@@ -65,6 +65,8 @@ WITH own AS (
         tenant, run_id, id, min(seq) AS seq, arg_min(call, seq) AS call,
         coalesce(arg_max(status, seq), 'requested') AS status,
         coalesce(min(at_us) FILTER (kind = 'call.intent'), min(at_us)) AS started_us,
+        arg_max(coalesce(body ->> '$.cost.provider', body ->> '$.reserve.provider'), seq) AS provider,
+        arg_max(coalesce(body ->> '$.cost.model', body ->> '$.reserve.model'), seq) AS model,
         arg_max(at_us, seq) FILTER (status IS NOT NULL) AS changed_us,
         arg_max(coalesce(body -> 'state', body::JSON), seq) FILTER (status IS NOT NULL) AS outcome
     FROM changes WHERE id IS NOT NULL GROUP BY tenant, run_id, id
@@ -88,5 +90,7 @@ SELECT
         status = 'returned', NULL,
         coalesce(outcome ->> 'error', outcome ->> 'reason', outcome ->> 'value')
     ) AS error,
-    coalesce(outcome ->> 'by', outcome ->> 'guard') AS decided_by
+    coalesce(outcome ->> 'by', outcome ->> 'guard') AS decided_by,
+    provider,
+    model
 FROM latest LEFT JOIN charges USING (tenant, run_id, id);

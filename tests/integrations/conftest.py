@@ -1,4 +1,9 @@
 import os
 
-# Before either library is imported, so that neither calls home.
-os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", LANGSMITH_TRACING="false")
+# Before the libraries are imported, so that none calls home.
+os.environ.update(
+    FASTMCP_CHECK_FOR_UPDATES="off",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+)

@@ -132,7 +132,7 @@ async def test_model_retry_reaches_the_model_and_is_recorded_as_a_failed_call(ru
     script = Script(
         [("refund", {"order": "B"})], [("refund", {"order": "A"}), ("note", {"text": ""})]
     )
-    flow = governed_flow(script, [refund, note])
+    flow = governed_flow(script, [refund, note], {"refund": {"raises": KeyError}})
     run = await accepted(runtime, flow)
     assert "ok" in run.outputs["answer"] and "too short" in run.outputs["answer"]
     refunds = [call.status for call in await calls_of(runtime, run) if call.tool == "refund"]
@@ -151,6 +151,13 @@ async def loses_its_connection():
         raise ModelRetry("try again") from None
 
 
+async def wraps_an_undeclared_error():
+    try:
+        {}["receipt"]
+    except KeyError as error:
+        raise ModelRetry("try again") from error
+
+
 async def cannot_parse_the_reply():
     Receipt.model_validate({})
 
@@ -159,7 +166,9 @@ class Receipt(BaseModel):
     id: str
 
 
-@pytest.mark.parametrize("after", [hangs, loses_its_connection, cannot_parse_the_reply])
+@pytest.mark.parametrize(
+    "after", [hangs, loses_its_connection, wraps_an_undeclared_error, cannot_parse_the_reply]
+)
 async def test_a_write_that_may_have_happened_is_never_handed_back_for_a_retry(runtime, after):
     paid = []
 
@@ -244,7 +253,7 @@ async def test_a_write_may_return_a_subclass_of_a_built_in_type(runtime):
         return [Text("posted"), HTTPStatus.OK]
 
     run = await accepted(runtime, governed_flow(Script([("post", {})]), [post]))
-    assert run.outputs["answer"] == "told ['posted', 200]"
+    assert run.outputs["answer"] == "told ['posted', <HTTPStatus.OK: 200>]"
 
 
 async def test_what_would_act_out_of_sight_is_refused(runtime):
@@ -264,7 +273,7 @@ async def test_what_would_act_out_of_sight_is_refused(runtime):
     script = Script()
     remote = NativeTool(MCPServerTool(id="shop", url="http://127.0.0.1:1/mcp"))
     run = await runtime.run(governed_flow(script, [], capabilities=[remote]))
-    assert (run.failure.code, script.asked) == ("call.ungoverned", 0)
+    assert (run.failure.code, script.asked) == ("call.unsupported", 0)
 
 
 async def test_an_approval_cannot_be_lost_to_a_wrong_name(runtime):

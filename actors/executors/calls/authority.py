@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.site import Site, current_site
+from affidavit.actors.executors.site import Site
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.events import Warned
@@ -68,11 +68,3 @@ def noting_refusals(site: Site, what: str) -> Iterator[None]:
     except Refusal as refusal:
         note_refusal(site, what, refusal)
         raise
-
-
-def refused(what: str, code: str, message: str) -> Refusal:
-    """The refusal for an integration to raise, noted on the run if this code is in a step."""
-    refusal = Refusal(code, message)
-    if site := current_site.get():
-        note_refusal(site, what, refusal)
-    return refusal

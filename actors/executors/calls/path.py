@@ -78,6 +78,7 @@ class OpenCall(ABC):
             await site.park()
         ticket.caller, ticket.at_us = site.caller(), driver.elapsed_us()
         driver.callers[ticket] = self
+        driver.asked.append(ticket.tool)
         if ticket.caller is MAIN or ticket.streams:
             driver.watch(None)  # This call's turns, or its chunks, are what moves it on.
         elif site.visit.outer is None and len(driver.callers) == 1:

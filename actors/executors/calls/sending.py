@@ -252,11 +252,15 @@ class Sender:
             cost = None
         if not isinstance(cost, Cost):
             return reserve, True
-        known = Cost(
+        known = evolve(
+            cost,
             tokens=reserve.tokens if cost.tokens is None else cost.tokens,
             usd=reserve.usd if cost.usd is None else cost.usd,
+            estimated=False,
+            provider=cost.provider or reserve.provider,
+            model=cost.model or reserve.model,
         )
-        return known, known != cost
+        return known, cost.estimated or (known.tokens, known.usd) != (cost.tokens, cost.usd)
 
     async def _failure(
         self, error: BaseException, cut: Cut, *, harmless: bool, last: bool

@@ -116,6 +116,8 @@ class _ToolCall(OpenCall):
             call, ref = recorded.call, recorded.call.arguments
             stored = await self.step_pass.services.custody.fetch(self.step_pass.token.key, [ref])
             bound = evolve(bound, arguments=Payload(ref, stored[ref]))
+        if self.site.unrecorded_tools:
+            call = evolve(call, unrecorded_tools=self.site.unrecorded_tools)
         first = ticket.twin.key if ticket.twin and ticket.twin.happened else None
         repeats = recorded.repeats if recorded else first
         return await Dispatch(self.site, pending, call, bound, recorded, repeats, self.live).send()

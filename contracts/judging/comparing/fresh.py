@@ -12,7 +12,8 @@ def fresh_tools(wanted: Iterable[str], program: Program, wrote: Iterable[str]) -
 
     A tool that was a write when the run was recorded stays one, however it is declared now.
     """
-    specs = {granted.tool.spec for tools in program.tools.values() for granted in tools.values()}
+    listed = (granted.tool for tools in program.tools.values() for granted in tools.values())
+    specs = {tool.spec for tool in listed if tool.in_plan}
     writes = {*wrote, *(spec.name for spec in specs if spec.effect is Effect.WRITE)}
     known = {spec.name for spec in specs}
     chosen = set()

@@ -19,6 +19,7 @@ from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.state import Product, Record, StepState
 from affidavit.contracts.values.difference import Change, changes
+from affidavit.contracts.values.generated import steady
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import StepStatus, TurnKind, Visibility
 
@@ -177,6 +178,8 @@ class Pair:
         if any(map(withheld_for, trees)):
             yield evolve(about, message=f"{about.message} has another hash, and was erased")
             return
+        if about.kind != "write":
+            trees = steady(trees[0]), steady(trees[1])
         listed = 0
         for change in changes(*trees):
             if self._only_ids_differ(change):

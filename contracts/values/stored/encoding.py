@@ -14,7 +14,12 @@ from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonica
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored import instances, library, scalars, secret_fields
-from affidavit.contracts.values.stored.reach import classes_named, longer_name
+from affidavit.contracts.values.stored.reach import (
+    classes_named,
+    longer_name,
+    reaches_all,
+    whole_name,
+)
 from affidavit.contracts.values.stored.scalars import is_unicode
 
 MAX_DEPTH = DEEPEST_NESTING
@@ -246,6 +251,8 @@ class _Encoder:
         return {layout.tag: body}
 
     def reached(self, cls: type, name: str) -> str:
+        if reaches_all(self.annotation):
+            return whole_name(cls)
         found = classes_named(name, self.annotation, cls)
         if not found:
             raise Fault(

@@ -5,13 +5,42 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+from weakref import WeakValueDictionary
 
 from affidavit.contracts.values.annotations import hints
+
+AnyLoaded: TypeAlias = Annotated[Any, "of any class that is loaded"]
+"""For values that nobody can annotate. It reaches each class by its whole dotted name."""
+
+_by_whole_name: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def reaches_all(annotation: Any) -> bool:
+    return annotation in (AnyLoaded, list[AnyLoaded])
+
+
+def whole_name(cls: type) -> str:
+    """Of several classes with this name, such as a function makes, `cls` is from now on meant."""
+    name = f"{_module_name(cls)}.{cls.__qualname__}"
+    _by_whole_name[name] = cls
+    return name
+
+
+def _loaded(name: str) -> list[type]:
+    pending: list[type] = [] if name in _by_whole_name else [object]
+    while pending:
+        cls = pending.pop()
+        pending += reversed(_subclasses(cls))
+        if name.endswith(f".{cls.__qualname__}"):
+            whole_name(cls)
+    return [cls for cls in (_by_whole_name.get(name),) if cls is not None]
 
 
 def classes_named(name: str, annotation: Any, expected: type | None = None) -> list[type]:
     """The classes of that name. A miss looks again, since a subclass may have loaded since."""
+    if reaches_all(annotation):
+        return _loaded(name)
     index = _indexed(annotation)
     found = index.get(name, [])
     if expected is None:

@@ -2,16 +2,18 @@
 
 import json
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, cast
 
 import anyio
 import httpx2
 from attrs import define
 
 from affidavit.contracts.calls import ToolError
-from affidavit.integrations.clients.dialect import Body, Event
+from affidavit.contracts.values.generated import steady
+from affidavit.integrations.meter.api import Api, Body, Event
+from affidavit.integrations.meter.meter import Quote, is_free
 
 _KEPT_HEADERS = (
     "anthropic-ratelimit-",
@@ -31,8 +33,6 @@ _BEFORE_SENDING = (
     httpx2.PoolTimeout,
     httpx2.UnsupportedProtocol,
 )
-_OVERLOADED = (503, 529)
-_TIMED_OUT = (408, 499)
 
 
 class Failed(Exception):
@@ -55,17 +55,46 @@ class Declined(Failed, ToolError):
 class Exchange:
     request: httpx2.Request
     send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
-    billing: Body
-    """What the request's price depends on."""
+    api: Api
+    body: Body
+    """As the caller gave it."""
+    quote: Quote
+    ids_count: bool
+    """Whether the call is known by the ids in its messages too, as in format 1."""
     sent: bool = False
     """Stays false if the record answers."""
 
+    @property
+    def arguments(self) -> Body:
+        return {"endpoint": self.api.path, "body": self.body}
+
+    def identity(self, arguments: Body) -> Any:
+        return arguments if self.ids_count else steady(arguments)
+
+    async def whole(self, arguments: Body) -> Body:
+        async with self._opened(arguments["body"]) as response:
+            await response.aread()
+        return {**self._head(response), **parsed(response.text, "body")}
+
+    async def stream(self, arguments: Body) -> AsyncGenerator[Event, None]:
+        """The response's head, and then its events."""
+        async with self._opened(arguments["body"]) as response:
+            yield self._head(response)
+            # The SDKs read events whatever the content type says.
+            response.headers["content-type"] = "text/event-stream"
+            source = aiter(httpx2.EventSource(response, max_event_size=None))
+            async with aclosing(cast(AsyncGenerator[Any, None], source)) as events:
+                async for event in events:
+                    yield self._event(event)
+
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[httpx2.Response]:
+    async def _opened(self, recorded: Body) -> AsyncIterator[httpx2.Response]:
         """A successful response, with its body still to read."""
+        body = self.api.as_sent(recorded)
+        request = self.request if body == self.body else _with_body(self.request, body)
         self.sent = True
         try:
-            response = await self.send(self.request)
+            response = await self.send(request)
             try:
                 if not response.is_success:
                     await response.aread()
@@ -79,11 +108,11 @@ class Exchange:
             kind = type(error).__name__
             raise failure(self._scrubbed(str(error) or kind), kind=kind) from None
 
-    def head(self, response: httpx2.Response) -> Body:
+    def _head(self, response: httpx2.Response) -> Body:
         kept = {k: v for k, v in response.headers.items() if k.startswith(_KEPT_HEADERS)}
-        return {"status": response.status_code, "headers": kept, "billing": self.billing}
+        return {"status": response.status_code, "headers": kept, "billing": self.quote.billing}
 
-    def event(self, sent: httpx2.ServerSentEvent) -> Event:
+    def _event(self, sent: httpx2.ServerSentEvent) -> Event:
         event = {"event": sent.event, **parsed(sent.data, "data")}
         data = event.get("data")
         if sent.event == "error" or (isinstance(data, dict) and data.get("error")):
@@ -92,9 +121,9 @@ class Exchange:
 
     def _error_reply(self, response: httpx2.Response) -> Failed:
         status, text = response.status_code, self._scrubbed(response.text)
-        free = status in _OVERLOADED or (status < 500 and status not in _TIMED_OUT)
-        reply = {**self.head(response), **parsed(text, "body")}
-        return (Declined if free else Failed)(f"HTTP {status}: {text:.300}", reply=reply)
+        reply = {**self._head(response), **parsed(text, "body")}
+        failure = Declined if is_free(status, reply.get("body")) else Failed
+        return failure(f"HTTP {status}: {text:.300}", reply=reply)
 
     def _scrubbed(self, text: str) -> str:
         """Gateways quote a key that they reject, and so does h11 if it ends in a newline."""
@@ -104,6 +133,18 @@ class Exchange:
                     if len(part) >= _SHORTEST_CREDENTIAL:
                         text = text.replace(part, "***")
         return text
+
+
+def _with_body(request: httpx2.Request, body: Body) -> httpx2.Request:
+    headers = request.headers.copy()
+    headers.pop("content-length", None)
+    return httpx2.Request(
+        request.method,
+        request.url,
+        headers=headers,
+        content=json.dumps(body).encode(),
+        extensions=request.extensions,
+    )
 
 
 def parsed(text: str, key: str) -> dict[str, Any]:

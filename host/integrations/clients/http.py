@@ -5,152 +5,139 @@ its proxies, hooks and connections stay in use.
 """
 
 import json
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 import httpx2
 
-from affidavit.actors.executors.entry import call_sync
-from affidavit.contracts.refusals import Refusal
+from affidavit.actors.executors.access import Step
 from affidavit.integrations.clients import responses
-from affidavit.integrations.clients.dialect import Body, Dialect, Endpoint
 from affidavit.integrations.clients.exchange import Exchange, Failed
-from affidavit.integrations.clients.metering import Meter, tools_for
-from affidavit.integrations.own_tools import tool_of
-from affidavit.integrations.prices import Prices, checked
-
-C = TypeVar("C")
-
-
-def governed(client: C, dialect: Dialect, name: str, prices: Prices | None, **options: Any) -> C:
-    """A copy of an SDK's client that sends through the runtime, and can be listed in `tools=`."""
-    sdk: Any = client
-    inner, meter = sdk._client, Meter(dialect, checked(prices))
-    if isinstance(inner, _Governed):
-        raise Refusal(
-            "option.invalid",
-            "This client is governed already, and would be charged twice. Use it as it is.",
-        )
-    if not isinstance(inner, httpx2.AsyncClient | httpx2.Client):
-        raise Refusal(
-            "option.invalid",
-            f"This client's http_client is a {type(inner).__module__}.{type(inner).__name__}. "
-            "Give it one from httpx2, or none.",
-        )
-    http = (_AsyncHttp if isinstance(inner, httpx2.AsyncClient) else _SyncHttp)(inner, name, meter)
-    copy = sdk.copy(http_client=http, **options)
-    copy.__affidavit_tools__ = (http.whole, http.streamed)
-    return copy  # type: ignore[no-any-return]
+from affidavit.integrations.clients.tool_results import ToolResults
+from affidavit.integrations.meter.api import Api, Event
+from affidavit.integrations.meter.calls import ModelCalls
+from affidavit.integrations.meter.meter import unsupported
+from affidavit.integrations.meter.nesting import note_metered
+from affidavit.integrations.prices import provider_at
 
 
-class _Governed:
-    def __init__(self, inner: Any, name: str, meter: Meter) -> None:
-        self._inner = inner
-        self._meter = meter
-        self.whole, self.streamed = tools_for(name, meter)
+class Governed:
+    def __init__(self, inner: Any, apis: Sequence[Api], calls: ModelCalls, *, alone: bool) -> None:
+        """`alone`: no framework's `Governance` sees to the tools that the model asks for."""
+        self.inner, self.calls, self.alone = inner, calls, alone
+        self._apis = apis
         # The bare transport can send nothing, so there is no way round `send`.
         bare: Any = httpx2.AsyncBaseTransport()
-        options = {"transport": bare, "trust_env": False, "timeout": self._inner.timeout}
+        options = {"transport": bare, "trust_env": False, "timeout": self.inner.timeout}
         super().__init__(**options)
 
     @property
     def is_closed(self) -> bool:
-        return bool(self._inner.is_closed)
+        return bool(self.inner.is_closed)
 
     def build_request(self, *args: Any, **kwargs: Any) -> Any:
-        return self._inner.build_request(*args, **kwargs)
+        return self.inner.build_request(*args, **kwargs)
 
-    def _prepare(
-        self,
-        request: httpx2.Request,
-        send: Callable[[httpx2.Request], Awaitable[httpx2.Response]],
-    ) -> tuple[Endpoint, Body, Exchange]:
-        endpoint, body = self._meter.dialect.read(request.method, request.url.path, request.read)
-        if (sent := endpoint.as_sent(body)) is not body:
-            request = _with_body(request, sent)
-        billing = self._meter.billing(request.url, endpoint, body)
-        return endpoint, body, Exchange(request, send, billing)
+    def _exchange(
+        self, request: httpx2.Request, send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+    ) -> Exchange:
+        """Refuses all but a model call, which is the only thing that is safe to send again."""
+        path = request.url.path
+        api = next((api for api in self._apis if path.endswith(f"/{api.path}")), None)
+        if request.method != "POST" or api is None:
+            raise unsupported(f"{request.method} {path} is not a model call")
+        body = json.loads(request.read())
+        quote = self.calls.meter.quote(api, body, provider_at(str(request.url)))
+        step = Step.required("A governed model")
+        note_metered()
+        return Exchange(request, send, api, body, quote, step.has_format_1_calls)
 
-    @contextmanager
-    def _explaining(self, exchange: Exchange, body: Body) -> Iterator[None]:
-        """The runtime's advice is for those who wrote the tool."""
-        try:
-            yield
-        except Refusal as refusal:
-            if refusal.code == "budget.unreserved":
-                raise self._meter.unreserved(exchange.billing, body) from None
-            if refusal.code == "call.on_loop":
-                raise Refusal(
-                    refusal.code,
-                    "A blocking client would stall the event loop here. Govern the async client, "
-                    "or make the step a plain `def`.",
-                ) from None
-            raise
+    def _noting_results(self, exchange: Exchange) -> AbstractContextManager[None]:
+        if not self.alone:
+            return nullcontext()
+        step = Step.required("A governed model")
+        names = step.local(ToolResults).unrecorded_in(step, exchange.body, self.calls)
+        return step.after_unrecorded(names) if names else nullcontext()
+
+    def _objection(self, exchange: Exchange, reply: Any) -> str | None:
+        """Why the step must not have this reply, or this part of one."""
+        if not self.alone:
+            return None
+        step = Step.required("A governed model")
+        return step.local(ToolResults).hand_over(step, exchange, reply, self.calls)
 
 
-class _AsyncHttp(_Governed, httpx2.AsyncClient):
+class AsyncHttp(Governed, httpx2.AsyncClient):
     async def send(
         self, request: httpx2.Request, *, stream: bool = False, **options: Any
     ) -> httpx2.Response:
-        send = partial(self._inner.send, stream=True, **options)
-        endpoint, body, exchange = self._prepare(request, send)
+        exchange = self._exchange(request, partial(self.inner.send, stream=True, **options))
         try:
-            with self._explaining(exchange, body):
-                response = await self._call(request, endpoint, body, exchange)
+            with self._noting_results(exchange):
+                response = await self._call(request, exchange)
         except Failed as failure:
             response = responses.failed_response(failure, exchange, request)
         if not stream:
             await response.aread()
         return response
 
-    async def _call(
-        self, request: httpx2.Request, endpoint: Endpoint, body: Body, exchange: Exchange
-    ) -> httpx2.Response:
+    async def _call(self, request: httpx2.Request, exchange: Exchange) -> httpx2.Response:
+        api, body = exchange.api, exchange.body
         if not body.get("stream"):
-            reply = await self.whole(endpoint.path, body, exchange)
-            return responses.whole_response(reply, request)
-        events = self.streamed(endpoint.path, body, exchange)
+            reply = await self.calls.whole(exchange)
+            return responses.whole_response(await self._handed_over(exchange, reply), request)
+        events = self._events(exchange)
         head = await anext(events)
-        wanted = partial(endpoint.as_asked, body)
-        live = responses.LiveBody(events, request, ends=endpoint.ends, wanted=wanted)
+        wanted = partial(api.as_asked, body)
+        live = responses.LiveBody(events, request, ends=api.ends, wanted=wanted)
         return responses.live_response(head, live, request)
 
+    async def _events(self, exchange: Exchange) -> AsyncGenerator[Event, None]:
+        async with aclosing(self.calls.streamed(exchange)) as events:
+            async for event in events:
+                yield await self._handed_over(exchange, event)
+
+    async def _handed_over(self, exchange: Exchange, reply: Any) -> Any:
+        if objection := self._objection(exchange, reply):
+            await Step.required("A governed model").stop(objection)
+        return reply
+
     async def aclose(self) -> None:
-        await self._inner.aclose()
+        await self.inner.aclose()
 
 
-class _SyncHttp(_Governed, httpx2.Client):
+class SyncHttp(Governed, httpx2.Client):
     def send(
         self, request: httpx2.Request, *, stream: bool = False, **options: Any
     ) -> httpx2.Response:
-        endpoint, body, exchange = self._prepare(request, partial(self._in_thread, options))
+        exchange = self._exchange(request, partial(self._in_thread, options))
         try:
-            with self._explaining(exchange, body):
-                response = self._call(request, endpoint, body, exchange)
+            with self._noting_results(exchange):
+                response = self._call(request, exchange)
         except Failed as failure:
             response = responses.failed_response(failure, exchange, request)
         if not stream:
             response.read()
         return response
 
-    def _call(
-        self, request: httpx2.Request, endpoint: Endpoint, body: Body, exchange: Exchange
-    ) -> httpx2.Response:
+    def _call(self, request: httpx2.Request, exchange: Exchange) -> httpx2.Response:
         # The same tools as an async client's: only a streaming tool is redacted across its chunks.
-        tool = tool_of(self.streamed if body.get("stream") else self.whole)
-        result = call_sync(tool, (endpoint.path, body, exchange), {})
-        if not tool.streams:
+        streams = bool(exchange.body.get("stream"))
+        result = self.calls.blocking(exchange, streams=streams)
+        if objection := self._objection(exchange, result):
+            Step.required("A governed model").stop_blocking(objection)
+        if not streams:
             return responses.whole_response(result, request)
-        events = (event for event in result[1:] if endpoint.as_asked(body, event))
+        events = (event for event in result[1:] if exchange.api.as_asked(exchange.body, event))
         return responses.buffered_response(result[0], events, request)
 
     async def _in_thread(self, options: dict[str, Any], request: httpx2.Request) -> httpx2.Response:
         # Each caller holds a thread already, so their number needs no second limit.
         read = await anyio.to_thread.run_sync(
-            partial(self._inner.send, request, **options),
+            partial(self.inner.send, request, **options),
             abandon_on_cancel=True,
             limiter=anyio.CapacityLimiter(1),
         )
@@ -161,16 +148,4 @@ class _SyncHttp(_Governed, httpx2.Client):
         )
 
     def close(self) -> None:
-        self._inner.close()
-
-
-def _with_body(request: httpx2.Request, body: Body) -> httpx2.Request:
-    headers = request.headers.copy()
-    headers.pop("content-length", None)
-    return httpx2.Request(
-        request.method,
-        request.url,
-        headers=headers,
-        content=json.dumps(body).encode(),
-        extensions=request.extensions,
-    )
+        self.inner.close()

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import httpx2
 
-from affidavit.integrations.clients.dialect import Body, Event
 from affidavit.integrations.clients.exchange import Exchange, Failed, unparsed
+from affidavit.integrations.meter.api import Body, Event
 
 # Past this, `openai` gives up instead of waiting, and must do so again on a later pass.
 _LONGEST_PAUSE_SECONDS = 120

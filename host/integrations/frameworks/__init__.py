@@ -1,1 +1,1 @@
-"""Shared by the pydantic-ai and LangGraph integrations: framework code run as recorded calls."""
+"""Shared by the agent frameworks' integrations: their code, run as recorded calls."""

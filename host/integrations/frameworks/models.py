@@ -1,56 +1,126 @@
-"""The model tools of a framework: what a request reserves, and what its answer costs."""
+"""A framework's own request and answer as the call, for a model whose client can't be metered."""
 
-import json
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, TypeAlias
 
+import anyio
 from attrs import frozen
 
-from affidavit.contracts.budgets import Cost
-from affidavit.declaring.tools import tool
-from affidavit.integrations import prices as pricing
-from affidavit.integrations.frameworks import relay
-from affidavit.integrations.own_tools import identified_by
+from affidavit.actors.executors.access import Step, refused
+from affidavit.contracts.calls import ToolError
+from affidavit.integrations.frameworks.relay import run_on
+from affidavit.integrations.meter.api import Body, counts
+from affidavit.integrations.meter.calls import ModelCalls
+from affidavit.integrations.meter.meter import Quote
+from affidavit.integrations.meter.nesting import watch_for_metered
+from affidavit.integrations.meter.other_api import COUNTING, OTHER
 
 Chunk: TypeAlias = dict[str, Any]
-"""Part of an answer, as JSON data. One may have `usage`, as `usage_of` makes it."""
+"""Part of an answer. The last may have `usage`, as `usage_of` makes it."""
 
-_FRAMING_TOKENS = 64
-_TOOL_PROMPT_TOKENS = 700
-"""Providers add a prompt of their own to a request that offers tools."""
 _UNRECORDED_SETTINGS = ("extra_headers", "extra_query", "headers", "api_key", "timeout")
 
 
 @frozen(kw_only=True)
 class ModelRequest:
-    """A request as it is recorded: with nothing in it that varies between passes."""
-
     model: str
     provider: str | None
     messages: list[Any]
     options: dict[str, Any]
-    output_tokens: int | None
-    choices: int = 1
-    self_contained: bool = True
-    """The provider adds nothing to the input, such as a linked file or search results."""
+    """These two are recorded, and hold nothing that varies between passes."""
+    settings: dict[str, Any]
+    parts: Iterable[str] = ()
+    """The type of each piece of content."""
+    tools: Iterable[str] = ()
+    """The type of each tool: "function" unless the provider runs it."""
+    counts_only: bool = False
 
-    def input_tokens(self) -> int | None:
-        """No token is shorter than a byte."""
-        if not self.self_contained:
-            return None
-        size = len(
-            json.dumps([self.messages, self.options], ensure_ascii=False).encode("utf-8", "replace")
-        )
-        return size + _FRAMING_TOKENS + _TOOL_PROMPT_TOKENS * bool(self.options.get("tools"))
+    def blocking(self, calls: ModelCalls, send: Callable[[], list[Chunk]]) -> list[Chunk]:
+        chunks: list[Chunk] = calls.blocking(self._attempt(calls, partial(_in_thread, send)))
+        return chunks
 
-    def usage_of(self, input_tokens: int, output_tokens: int, **details: int) -> Chunk | None:
-        """`None` if nothing was reported, so that the call is charged its reserve."""
-        if not input_tokens:
-            return None
-        counts = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-        counts.update((key, count) for key, count in details.items() if count)
-        return {"model": self.model, "provider": self.provider, **counts}
+    async def awaited(
+        self, calls: ModelCalls, send: Callable[[], Coroutine[Any, Any, list[Chunk]]]
+    ) -> list[Chunk]:
+        """`send` runs on the caller's loop, which in a `def` step is not the runtime's."""
+        if not Step.required("A governed model").on_loop:
+            send = partial(_in_thread, partial(run_on, asyncio.get_running_loop(), send))
+        chunks: list[Chunk] = await calls.whole(self._attempt(calls, send))
+        return chunks
+
+    async def streamed(
+        self, calls: ModelCalls, send: Callable[[], AsyncGenerator[Chunk, None]]
+    ) -> AsyncGenerator[Chunk, None]:
+        """Chunks as they come, or in a `def` step, once they all have."""
+
+        async def whole() -> list[Chunk]:
+            return [chunk async for chunk in send()]
+
+        if not Step.required("A governed model").on_loop:
+            for chunk in await self.awaited(calls, whole):
+                yield chunk
+            return
+        async with aclosing(calls.streamed(self._attempt(calls, send))) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def _attempt(self, calls: ModelCalls, send: Callable[[], Any]) -> "_Attempt":
+        body = {
+            **self.settings,
+            "model": self.model,
+            "text": [self.messages, self.options],
+            "parts": [{"type": kind} for kind in dict.fromkeys(self.parts)],
+            "tools": [{"type": kind} for kind in self.tools],
+        }
+        quote = calls.meter.quote(COUNTING if self.counts_only else OTHER, body, self.provider)
+        arguments = {"model": self.model, "messages": self.messages, "options": self.options}
+        return _Attempt(quote, arguments, send)
+
+
+@frozen
+class _Attempt:
+    quote: Quote
+    arguments: Body
+    send: Callable[[], Any]
+
+    def identity(self, arguments: Body) -> Body:
+        return arguments
+
+    async def whole(self, arguments: Body) -> list[Chunk]:
+        metered = self._begin(arguments)
+        *chunks, last = await self.send()
+        return [*chunks, self._billed(last, metered)]
+
+    async def stream(self, arguments: Body) -> AsyncGenerator[Chunk, None]:
+        metered = self._begin(arguments)
+        async with aclosing(self.send()) as chunks:
+            async for chunk in chunks:
+                yield self._billed(chunk, metered) if "usage" in chunk else chunk
+
+    def _begin(self, recorded: Body) -> list[None]:
+        if recorded != self.arguments:
+            why = "The request holds a secret, which can't be masked for this model"
+            raise ToolError(
+                refused("a model", "call.masked", f"{why}, so it was not sent.").message
+            )
+        return watch_for_metered()
+
+    def _billed(self, last: Chunk, metered: list[None]) -> Chunk:
+        return last | ({"charged_inside": True} if metered else {"billing": self.quote.billing})
+
+
+async def _in_thread(send: Callable[[], list[Chunk]]) -> list[Chunk]:
+    # Each caller holds a thread already, so their number needs no second limit.
+    limiter = anyio.CapacityLimiter(1)
+    return await anyio.to_thread.run_sync(send, abandon_on_cancel=True, limiter=limiter)
+
+
+def usage_of(input_tokens: int, output_tokens: int, **details: int | None) -> dict[str, int]:
+    """`details` have the names of `genai_prices.Usage`."""
+    return {"input_tokens": input_tokens, "output_tokens": output_tokens, **counts(**details)}
 
 
 def without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
@@ -62,90 +132,3 @@ class Ordinals(dict[str, int]):
 
     def __missing__(self, key: str) -> int:
         return self.setdefault(key, len(self))
-
-
-def dicts_in(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-        yield from dicts_in(list(tree.values()))
-    elif isinstance(tree, list):
-        for child in tree:
-            yield from dicts_in(child)
-
-
-class ModelCalls:
-    def __init__(self, prefix: str, prices: pricing.Prices | None) -> None:
-        self._prices = pricing.checked(prices)
-        self._request = self._declared(f"{prefix}.request", _request)
-        self._stream = self._declared(f"{prefix}.stream", _stream)
-        self.tools = (self._request, self._stream)
-
-    def _declared(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        declare = tool(
-            effect="model",
-            name=name,
-            reserve=lambda reserve: reserve,
-            cost=self._cost,
-            unrecorded=("send", "reserve"),
-        )
-        return identified_by(declare(function), "a framework's model")
-
-    def blocking(self, request: ModelRequest, send: Callable[[], list[Chunk]]) -> list[Chunk]:
-        chunks: list[Chunk] = self._request(send, **self._arguments(request))
-        return chunks
-
-    async def awaited(
-        self, request: ModelRequest, send: Callable[[], Coroutine[Any, Any, list[Chunk]]]
-    ) -> list[Chunk]:
-        chunks: list[Chunk] = await relay.call_awaited(
-            self._request, send, self._arguments(request)
-        )
-        return chunks
-
-    async def streamed(
-        self, request: ModelRequest, send: Callable[[], AsyncGenerator[Chunk, None]]
-    ) -> AsyncGenerator[Chunk, None]:
-        """Chunks as they come, or in a `def` step, once they all have."""
-
-        async def whole() -> list[Chunk]:
-            return [chunk async for chunk in send()]
-
-        if not relay.on_runtime_loop():
-            for chunk in await self.awaited(request, whole):
-                yield chunk
-            return
-        async with aclosing(self._stream(send, **self._arguments(request))) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-    def _arguments(self, request: ModelRequest) -> dict[str, Any]:
-        reserve = pricing.reserve_for(
-            request.model,
-            provider=request.provider,
-            input_tokens=request.input_tokens(),
-            output_tokens=request.output_tokens,
-            prices=self._prices,
-            choices=request.choices,
-        )
-        return {
-            "reserve": reserve,
-            "model": request.model,
-            "messages": request.messages,
-            "options": request.options,
-        }
-
-    def _cost(self, chunks: list[Chunk]) -> Cost | None:
-        usage = chunks[-1].get("usage") if chunks else None
-        return pricing.cost_of(**usage, prices=self._prices) if usage else None
-
-
-def _request(send: Any, reserve: Cost, model: str, messages: Any, options: Any) -> Any:
-    return send()
-
-
-async def _stream(
-    send: Any, reserve: Cost, model: str, messages: Any, options: Any
-) -> AsyncGenerator[Any, None]:
-    async with aclosing(send()) as chunks:
-        async for chunk in chunks:
-            yield chunk

@@ -1,46 +1,135 @@
-"""Calling a tool whose code is a closure that the framework supplies with each call."""
+"""A call whose code is a closure that the framework supplies each time."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import wait
+from contextlib import suppress
+from enum import Enum
 from functools import partial
-from typing import Any
+from traceback import walk_tb
+from typing import Any, NoReturn
 
-from affidavit.actors.executors import entry
-from affidavit.actors.executors.context import site_or_refusal
+from attrs import frozen
+from pydantic_core import to_jsonable_python
+
+from affidavit.actors.executors.access import Step, call_async, is_copy, refused
+from affidavit.contracts.calls import ToolError
+from affidavit.contracts.vocabulary import Effect
 from affidavit.integrations.own_tools import tool_of
 
-SEND = "_affidavit_send"
-"""The unrecorded parameter that takes the closure."""
 _POLL_SECONDS = 0.1
-
-Relay = Callable[..., Any]
-"""A plain `def` tool that returns what its closure does. The runtime awaits a coroutine."""
-
-
-def on_runtime_loop() -> bool:
-    return site_or_refusal("A governed model or tool").step_pass.services.on_loop()
+_ADAPTERS = ("agents", "fastmcp", "langchain", "langgraph", "mcp", "pydantic_ai")
+"""These packages, and any whose name is one of these and a suffix, are not a tool's own code."""
 
 
-async def call_in_thread(relay: Relay, send: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-    """`send` gets one of the runtime's threads, so the runtime knows for how long it runs."""
-    return await entry.call_async(tool_of(relay), (send,), arguments)
+class NoAnswer(Exception):
+    """A write said "try again" without knowing how its own try had gone."""
 
 
-async def call_awaited(
-    relay: Relay, send: Callable[[], Coroutine[Any, Any, Any]], arguments: dict[str, Any]
-) -> Any:
-    """`send` runs on the caller's loop, which in a `def` step is not the runtime's."""
-    if on_runtime_loop():
-        return await call_in_thread(relay, send, arguments)
-    return await call_in_thread(
-        relay, partial(_run_on, asyncio.get_running_loop(), send), arguments
+@frozen
+class Entry:
+    """One call to make. `send` gives any value that can be stored, and the caller gets a copy."""
+
+    relay: Callable[..., Any]
+    """A plain `def` tool that returns what its closure does. The runtime awaits a coroutine."""
+    arguments: dict[str, Any]
+    """As JSON data, for the record, rules and guards. The closure has the real ones."""
+
+    @property
+    def writes(self) -> bool:
+        return tool_of(self.relay).spec.effect is Effect.WRITE
+
+    def blocking(self, send: Callable[[], Any]) -> Any:
+        return self.relay(partial(self._send, send), **self.arguments)
+
+    async def in_thread(self, send: Callable[[], Any]) -> Any:
+        """`send` gets one of the runtime's threads, so the runtime knows for how long it runs."""
+        return await call_async(tool_of(self.relay), (partial(self._send, send),), self.arguments)
+
+    async def awaited(self, send: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        """`send` runs on the caller's loop, which in a `def` step is not the runtime's."""
+        if Step.required("A governed tool").on_loop:
+            return await self.in_thread(send)
+        return await self.in_thread(partial(run_on, asyncio.get_running_loop(), send))
+
+    def check_declined(self, error: Exception, *kinds: type[Exception]) -> None:
+        """`error` is of the framework's `kinds` that tell the model. Raises `NoAnswer` unless it
+        shows that a write didn't happen: the tool's own code raised it, for no undeclared error.
+        """
+        declared: tuple[type[BaseException], ...] = (ToolError, *tool_of(self.relay).raises)
+        cause: BaseException = error
+        seen = {id(error)}
+        while self.writes and (is_copy(cause) or not isinstance(cause, declared)):
+            # `raise ... from None` hides the context from tracebacks, but keeps it.
+            behind = cause.__cause__ or cause.__context__
+            if not isinstance(cause, kinds) or id(behind) in seen:
+                raise NoAnswer(f"{error} ({type(cause).__name__})") from error
+            if behind is None:
+                if _is_an_adapters(cause):
+                    raise NoAnswer(str(error)) from error
+                return
+            seen.add(id(cause := behind))
+
+    def _send(self, send: Callable[[], Any], recorded: dict[str, Any]) -> Any:
+        if tool_of(self.relay).identity and any(
+            recorded.get(name) != value for name, value in self.arguments.items()
+        ):
+            raise ToolError(
+                "It was approved or sent with other arguments, which its identity= leaves out. "
+                "Only an af.tool can be given those again."
+            )
+        return send()
+
+
+def as_json(arguments: Any) -> Any:
+    """Validated arguments as JSON data. One that has no such form refuses the call."""
+    match arguments:
+        case str() if type(arguments) is str:
+            return arguments  # It may hold a lone surrogate, which pydantic can't write.
+        case dict() if all(type(key) is str for key in arguments):
+            return {key: as_json(value) for key, value in arguments.items()}
+        case list() | tuple():
+            return [as_json(item) for item in arguments]
+    return to_jsonable_python(arguments, bytes_mode="base64", fallback=_unrecordable)
+
+
+def _unrecordable(value: object) -> NoReturn:
+    raise refused(
+        "a tool",
+        "value.unsupported",
+        f"An argument of type {type(value).__name__} can't be recorded, so the tool was not run. "
+        "Name it in the tool's unrecorded=.",
     )
 
 
-def _run_on(loop: asyncio.AbstractEventLoop, send: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+def with_plain_text(result: Any) -> Any:
+    """Frameworks hand out text as subclasses of `str`, which the store would refuse."""
+    if type(result) in (list, tuple):
+        return type(result)(map(with_plain_text, result))
+    if type(result) is dict:
+        return {key: with_plain_text(value) for key, value in result.items()}
+    is_text = isinstance(result, str) and not isinstance(result, Enum)
+    return str.__str__(result) if is_text else result
+
+
+async def to_its_end(work: Coroutine[Any, Any, Any]) -> Any:
+    """A thread can't be cancelled, and the runtime must see a write as running while it is."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    return task.result()
+
+
+def run_on(loop: asyncio.AbstractEventLoop, send: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
     future = asyncio.run_coroutine_threadsafe(send(), loop)
     while not wait([future], _POLL_SECONDS).done:
         if not loop.is_running() and future.cancel():
             raise RuntimeError("The step's own event loop stopped during the call.")
     return future.result()
+
+
+def _is_an_adapters(error: BaseException) -> bool:
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+    package = modules[-1].partition(".")[0] if modules else ""
+    return any(package == name or package.startswith(f"{name}_") for name in _ADAPTERS)

@@ -1,18 +1,17 @@
 """The `af.tool` that stands for each of a framework's own tools. Undeclared, it is a write."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
-from attrs import frozen
-
-from affidavit.contracts.calls import ToolError
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.values.codec import AnyLoaded
 from affidavit.contracts.vocabulary import Effect
 from affidavit.declaring.functions import Declared
-from affidavit.declaring.tools import granted, tool
-from affidavit.integrations.frameworks.relay import SEND, Relay
+from affidavit.declaring.sources import PINNED_SOURCE
+from affidavit.declaring.tools import granted, one_or_several, tool
+from affidavit.integrations.frameworks.relay import Entry, as_json
 from affidavit.integrations.own_tools import tool_of
 
 INLINE = "inline"
@@ -21,41 +20,14 @@ INLINE = "inline"
 Declarations: TypeAlias = Mapping[str, str | Mapping[str, Any]]
 """By a tool's name, its effect or the options that `af.tool` would be given."""
 
-_RULES = ("approval", "reserve", "reconcile", "simulate")
-_OPTIONS = (*_RULES, "effect", "cost", "raises", "idempotent", "timeout", "retry")
-# By name, because each HTTP library has classes of its own, and few of them are installed.
-_NO_ANSWER = frozenset(
-    (
-        "TimeoutError",
-        "Timeout",
-        "ConnectionError",
-        "APIConnectionError",
-        "TransportError",
-        "MCPError",
-    )
+_RULES = ("approval", "reserve", "identity", "reconcile", "simulate")
+_OPTIONS = (
+    *(*_RULES, "effect", "name", "cost", "raises", "idempotent", "repeatable", "unrecorded"),
+    *("timeout", "retry"),
 )
-
-
-class NoAnswer(Exception):
-    """A write asked for another try without knowing how its own had gone."""
-
-
-@frozen
-class Entry:
-    relay: Relay
-    arguments: dict[str, Any]
-
-    @property
-    def writes(self) -> bool:
-        return is_write(self.relay)
-
-    def check_declined(self, error: Exception) -> None:
-        """Raise `NoAnswer` if a write's "try again" stands for a timeout or a lost connection."""
-        for cause in _causes(error) if self.writes else ():
-            if isinstance(cause, (ToolError, *tool_of(self.relay).raises)):
-                return
-            if _NO_ANSWER.intersection(cls.__name__ for cls in type(cause).__mro__):
-                raise NoAnswer(f"{error} ({type(cause).__name__})") from error
+_SEND = "_affidavit_send"
+"""The unrecorded parameter that takes the closure."""
+_RELAY_SOURCE = "40d010d0f8c3da05dd60d5dec7f90313dbfdcd56d4c711d1fe9099d348f4de0f"
 
 
 class Roster:
@@ -66,11 +38,11 @@ class Roster:
                 f"tools={declarations!r:.80} is not valid. Map tools' names to their effects, as "
                 'in {"search": "read"}.',
             )
-        self._inline = {name for name, given in (declarations or {}).items() if given == INLINE}
+        self.inline = {name for name, given in (declarations or {}).items() if given == INLINE}
         self._relays = {
             name: _relay(name, _options(name, given))
             for name, given in (declarations or {}).items()
-            if name not in self._inline
+            if name not in self.inline
         }
         self._declared = frozenset(self._relays)
         self._own: dict[Any, None] = {}
@@ -81,7 +53,7 @@ class Roster:
         return (*self._own, *self._relays.values(), self._unlisted)
 
     def is_inline(self, name: str) -> bool:
-        return name in self._inline
+        return name in self.inline
 
     def is_declared(self, name: str) -> bool:
         return name in self._declared
@@ -89,7 +61,7 @@ class Roster:
     def enlist(self, name: str, function: object) -> bool:
         """Make a tool known before its step is declared. True if it is an `af.tool` already."""
         if granted(function) is None:
-            if name not in self._relays and name not in self._inline:
+            if name not in self._relays and name not in self.inline:
                 self._relays[name] = _relay(name, {})
             return False
         if name in self._declared:
@@ -110,22 +82,16 @@ class Roster:
             )
 
     def entry(self, name: str, arguments: dict[str, Any]) -> Entry:
-        if name in self._relays:
-            return Entry(self._relays[name], arguments)
-        return Entry(self._unlisted, {"name": name, "arguments": arguments})
+        """`arguments` are as the framework has validated them."""
+        if name not in self._relays:
+            return Entry(self._unlisted, {"name": name, "arguments": as_json(arguments)})
+        hidden = tool_of(relay := self._relays[name]).spec.unrecorded
+        return Entry(relay, {k: v if k in hidden else as_json(v) for k, v in arguments.items()})
 
 
 def is_write(function: object) -> bool:
     found = granted(function)
     return found is not None and found.tool.spec.effect is Effect.WRITE
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    seen = {id(error)}
-    # `raise ... from None` hides the context from tracebacks, but keeps it.
-    while (cause := error.__cause__ or error.__context__) is not None and id(cause) not in seen:
-        seen.add(id(cause))
-        yield (error := cause)
 
 
 def _options(name: str, given: str | Mapping[str, Any]) -> Mapping[str, Any]:
@@ -140,21 +106,25 @@ def _options(name: str, given: str | Mapping[str, Any]) -> Mapping[str, Any]:
     return options
 
 
-def _relay(name: str, options: Mapping[str, Any]) -> Relay:
-    # This function's text is part of each plan's identity, so it does nothing but delegate.
-    def relay(send: Callable[[], Any], /, **arguments: Any) -> Any:
-        return send()
+def _relay(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
+    def relay(send: Callable[[dict[str, Any]], Any], /, **arguments: Any) -> Any:
+        return send(arguments)
 
     make = inspect.Parameter
-    relay.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [make(SEND, make.POSITIONAL_ONLY), *_asked(options), make("_rest", make.VAR_KEYWORD)]
-    )
-    return tool(**{"effect": Effect.WRITE, **options}, name=name, unrecorded=SEND)(relay)
+    named = [make(_SEND, make.POSITIONAL_ONLY), *_asked(options), make("_rest", make.VAR_KEYWORD)]
+    signature = inspect.Signature(named, return_annotation=AnyLoaded)
+    vars(relay).update({"__signature__": signature, PINNED_SOURCE: _RELAY_SOURCE})
+    unrecorded = (_SEND, *one_or_several(options.get("unrecorded", ())))
+    given = {"effect": Effect.WRITE, "name": name, **options, "unrecorded": unrecorded}
+    return tool(**given)(relay)
 
 
 def _asked(options: Mapping[str, Any]) -> list[inspect.Parameter]:
     """What the rules ask for, since `af.tool` gives a rule only parameters that the tool names."""
-    asked = {}
+    asked = {
+        name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+        for name in one_or_several(options.get("unrecorded", ()))
+    }
     for rule in (Declared(options[key]) for key in _RULES if callable(options.get(key))):
         written = rule.signature().parameters
         for parameter in rule.function().parameters:

@@ -16,21 +16,26 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from affidavit.actors.executors.calls.authority import refused
+from affidavit.actors.executors.access import Step
+from affidavit.integrations.clients import sdks
 from affidavit.integrations.frameworks.models import (
     Chunk,
-    ModelCalls,
     ModelRequest,
-    dicts_in,
+    usage_of,
     without_credentials,
 )
 from affidavit.integrations.langgraph import values
 from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed
+from affidavit.integrations.meter.api import dicts_in
+from affidavit.integrations.meter.calls import ModelCalls
 
 M = TypeVar("M", bound=BaseChatModel)
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_SELF_CONTAINED_BLOCKS = ("text", "tool_use", "tool_call", "function_call", "thinking", "reasoning")
+_CLIENTS = {"root_client": "client", "root_async_client": "async_client"}
+"""Where `ChatOpenAI` has its SDK's clients, and their `chat.completions`."""
+_LAZY_CLIENTS = ("_client", "_async_client")
+"""Where `ChatAnthropic` has them."""
 
 _sending: ContextVar[BaseChatModel | None] = ContextVar("affidavit_sending", default=None)
 """Set inside a call, where one of the model's methods may use another."""
@@ -47,59 +52,88 @@ def governed_model(model: M, calls: ModelCalls) -> M:
     return copy
 
 
+def _metered(model: Any, base: type, calls: ModelCalls) -> Any:
+    """A copy of class `base` whose SDK clients send through the meter, or `None` if it has none."""
+    check_graph_is_governed(f"Chat model {base.__name__!r}")
+    names = [name for name in (*_CLIENTS, *_LAZY_CLIENTS) if getattr(model, name, None)]
+    if Step.required("A governed model").has_format_1_calls or not (
+        names and all(sdks.can_be_metered(getattr(model, name)) for name in names)
+    ):
+        return None
+    clients = {name: sdks.under_a_framework(getattr(model, name), calls) for name in names}
+    for resource in _CLIENTS.values() if names[0] in _CLIENTS else ():
+        # It may be the user's own, and belong to another client.
+        if (own := getattr(model, resource, None)) is not None:
+            if not sdks.can_be_metered(getattr(own, "_client", None)):
+                return None
+            clients[resource] = sdks.under_a_framework(own._client, calls).chat.completions
+    copy = model.model_copy()
+    object.__setattr__(copy, "__class__", base)
+    vars(copy).update(clients)
+    return copy
+
+
 def _subclass(base: Any, calls: ModelCalls) -> type:
+    def direct(model: Any) -> Any:
+        """What to call the provider's own method on, unless the whole request is the call."""
+        return model if _sending.get() is model else _metered(model, base, calls)
+
     def _generate(
         self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> ChatResult:
-        if _sending.get() is self:
-            return _as(base._generate, self, messages, stop, kwargs)  # type: ignore[no-any-return]
-        request = _recorded(self, messages, stop, kwargs)
-        return _result(
-            calls.blocking(
-                request, lambda: _answer(request, _as(base._generate, self, messages, stop, kwargs))
-            )
-        )
+    ) -> Any:
+        if (model := direct(self)) is not None:
+            return base._generate(model, messages, stop=stop, run_manager=run_manager, **kwargs)
+
+        def send() -> list[Chunk]:
+            return _answer(_as(base._generate, self, messages, stop, kwargs))
+
+        return _result(_recorded(self, messages, stop, kwargs).blocking(calls, send))
 
     async def _agenerate(
         self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> ChatResult:
-        async def send() -> list[Chunk]:
-            return _answer(request, await _as(base._agenerate, self, messages, stop, kwargs))
+    ) -> Any:
+        if (model := direct(self)) is not None:
+            return await base._agenerate(
+                model, messages, stop=stop, run_manager=run_manager, **kwargs
+            )
 
-        if _sending.get() is self:
-            return await _as(base._agenerate, self, messages, stop, kwargs)  # type: ignore[no-any-return]
-        request = _recorded(self, messages, stop, kwargs)
-        return _result(await calls.awaited(request, send))
+        async def send() -> list[Chunk]:
+            return _answer(await _as(base._agenerate, self, messages, stop, kwargs))
+
+        return _result(await _recorded(self, messages, stop, kwargs).awaited(calls, send))
 
     def _stream(
         self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
+        if (model := direct(self)) is not None:
+            yield from base._stream(model, messages, stop=stop, **kwargs)
+            return
+
         def send() -> list[Chunk]:
             parts = list(_as(base._stream, self, messages, stop, kwargs))
-            return [*map(_dumped, parts), _stream_usage(request, parts)]
+            return [*map(_dumped, parts), _stream_usage(parts)]
 
-        if _sending.get() is self:
-            yield from _as(base._stream, self, messages, stop, kwargs)
-            return
         request = _recorded(self, messages, stop, {**kwargs, "stream": True})
-        yield from (_piece(chunk) for chunk in calls.blocking(request, send) if "message" in chunk)
+        yield from (_piece(chunk) for chunk in request.blocking(calls, send) if "message" in chunk)
 
     async def _astream(
         self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
+        if (model := direct(self)) is not None:
+            async with aclosing(base._astream(model, messages, stop=stop, **kwargs)) as parts:
+                async for part in parts:
+                    yield part
+            return
+
         async def send() -> AsyncGenerator[Chunk, None]:
             parts = []
             async for part in _as(base._astream, self, messages, stop, kwargs):
                 parts.append(part)
                 yield _dumped(part)
-            yield _stream_usage(request, parts)
+            yield _stream_usage(parts)
 
-        if _sending.get() is self:
-            async for part in _as(base._astream, self, messages, stop, kwargs):
-                yield part
-            return
         request = _recorded(self, messages, stop, {**kwargs, "stream": True})
-        async with aclosing(calls.streamed(request, send)) as chunks:
+        async with aclosing(request.streamed(calls, send)) as chunks:
             async for chunk in chunks:
                 if "message" in chunk:
                     yield _piece(chunk)
@@ -126,7 +160,6 @@ def _as(method: Callable[..., Any], model: Any, messages: Any, stop: Any, kwargs
 def _recorded(
     model: BaseChatModel, messages: list[BaseMessage], stop: Any, kwargs: dict[str, Any]
 ) -> ModelRequest:
-    check_graph_is_governed(f"Chat model {type(model).__name__!r}")
     described = model._get_ls_params(stop=stop, **kwargs)
     given = {"stop": stop, "temperature": described.get("ls_temperature"), **kwargs}
     limit = next(filter(None, map(given.get, _OUTPUT_LIMITS)), described.get("ls_max_tokens"))
@@ -134,36 +167,26 @@ def _recorded(
     options = to_jsonable_python(
         {key: value for key, value in settings.items() if value is not None}, fallback=_described
     )
-    native = [tool for tool in options.get("tools", ()) if _is_native(tool)]
-    servers = options.get("mcp_servers") or getattr(model, "mcp_servers", None)
-    if servers or any(tool.get("type") == "mcp" for tool in native):
-        raise refused(
-            "a model",
-            "call.ungoverned",
-            "The provider would call an MCP server's tools itself, out of the runtime's sight, so "
-            "the request was not sent. Connect to the server, and put its tools in a ToolNode.",
-        )
     steady = values.steady_messages(messages)
-    blocks = (
-        block for message in steady for block in message["content"] if isinstance(block, dict)
-    )
-    linked = any(block.get("type") not in _SELF_CONTAINED_BLOCKS for block in blocks)
+    blocks = (block for message in steady for block in message["content"])
+    on_the_model = {name: getattr(model, name, None) for name in ("n", "mcp_servers")}
     return ModelRequest(
         model=described.get("ls_model_name") or model._llm_type,
         provider=described.get("ls_provider"),
         messages=steady,
         options=options,
-        output_tokens=limit,
-        choices=given.get("n") or getattr(model, "n", None) or 1,
-        self_contained=not (linked or native),
+        settings={**on_the_model, **options},
+        parts=[str(block.get("type")) for block in blocks if isinstance(block, dict)],
+        tools=[_kind_of(tool) for tool in options.get("tools", ())],
     )
 
 
-def _is_native(tool: Any) -> bool:
-    """Whether the provider runs it. Providers' formats differ, but a function has parameters."""
-    return isinstance(tool, dict) and not any(
-        key in part for part in dicts_in(tool) for key in ("parameters", "input_schema")
-    )
+def _kind_of(tool: Any) -> str:
+    """Providers' formats differ, but a function has parameters, and any other tool is theirs."""
+    schemas = (key in part for part in dicts_in(tool) for key in ("parameters", "input_schema"))
+    if not isinstance(tool, dict) or any(schemas):
+        return "function"
+    return str(tool.get("type") or next(iter(tool), ""))
 
 
 def _described(value: Any) -> Any:
@@ -173,8 +196,7 @@ def _described(value: Any) -> Any:
 
 
 def _dumped(generation: ChatGeneration) -> Chunk:
-    message = values.dump_message(generation.message)
-    return {"message": message, "info": values.plain(generation.generation_info)}
+    return {"message": generation.message, "info": generation.generation_info}
 
 
 def _piece(chunk: Chunk) -> ChatGenerationChunk:
@@ -182,11 +204,10 @@ def _piece(chunk: Chunk) -> ChatGenerationChunk:
     return ChatGenerationChunk(message=message, generation_info=chunk["info"])
 
 
-def _answer(request: ModelRequest, result: ChatResult) -> list[Chunk]:
+def _answer(result: ChatResult) -> list[Chunk]:
     # With several choices, each carries the usage of the whole request.
     used = getattr(result.generations[0].message, "usage_metadata", None)
-    last = {"output": values.plain(result.llm_output), "usage": _usage(request, used)}
-    return [*map(_dumped, result.generations), last]
+    return [*map(_dumped, result.generations), {"output": result.llm_output, "usage": _usage(used)}]
 
 
 def _result(chunks: list[Chunk]) -> ChatResult:
@@ -197,21 +218,21 @@ def _result(chunks: list[Chunk]) -> ChatResult:
     return ChatResult(generations=generations, llm_output=chunks[-1]["output"])
 
 
-def _stream_usage(request: ModelRequest, parts: list[ChatGenerationChunk]) -> Chunk:
+def _stream_usage(parts: list[ChatGenerationChunk]) -> Chunk:
     used = None
     for part in parts:
         if more := getattr(part.message, "usage_metadata", None):
             used = add_usage(used, more)
-    return {"usage": _usage(request, used)}
+    return {"usage": _usage(used)}
 
 
-def _usage(request: ModelRequest, used: Any) -> Chunk | None:
+def _usage(used: Any) -> dict[str, int] | None:
     if not used:
         return None
     details = used.get("input_token_details") or {}
-    return request.usage_of(
+    return usage_of(
         used["input_tokens"],
-        used["output_tokens"],
-        cache_read_tokens=details.get("cache_read", 0),
-        cache_write_tokens=details.get("cache_creation", 0),
+        max(used["output_tokens"], used.get("total_tokens", 0) - used["input_tokens"]),
+        cache_read_tokens=details.get("cache_read"),
+        cache_write_tokens=details.get("cache_creation"),
     )

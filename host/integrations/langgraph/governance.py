@@ -13,8 +13,8 @@ from langgraph.pregel import Pregel
 from langgraph.pregel._read import DEFAULT_BOUND, PregelNode
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.frameworks.models import ModelCalls
-from affidavit.integrations.frameworks.roster import Declarations, Roster
+from affidavit.integrations.frameworks.governor import Governor
+from affidavit.integrations.frameworks.roster import Declarations
 from affidavit.integrations.langgraph.chat import governed_model
 from affidavit.integrations.langgraph.nodes import GovernedNode, governed_writer
 from affidavit.integrations.langgraph.tools import governed_tool
@@ -40,16 +40,17 @@ class Governance:
         tools: Declarations | None = None,
         prices: Prices | None = None,
         name: str = "graph",
+        on_denial: str = "stop",
     ) -> None:
-        self._roster = Roster(name, tools)
-        self._calls = ModelCalls(name, prices)
+        self._governor = Governor("langgraph", name, tools, prices, on_denial)
+        self._roster, self._calls = self._governor.roster, self._governor.calls
         self._names: set[str] = set()
 
     @property
     def __affidavit_tools__(self) -> tuple[Callable[..., Any], ...]:
         if self._names:
             self._roster.check_names(self._names)
-        return (*self._calls.tools, *self._roster.tools)
+        return self._governor.tools
 
     def model(self, model: M) -> M:
         """A copy of a chat model, bound to tools or not, whose requests are recorded calls."""

@@ -9,18 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
-from attrs import define, evolve, field
+from attrs import define, field
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.errors import GraphBubbleUp
 from langgraph.pregel._write import ChannelWrite
 
-from affidavit.actors.executors.context import site_or_refusal
-from affidavit.actors.executors.site import current_site
-from affidavit.actors.executors.step_pass import StepPass
+from affidavit.actors.executors.access import Step
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.langgraph.oversight import looking_out
 
@@ -48,7 +45,8 @@ class _Writes:
             raise _repeat("A runnable under with_retry", since[0])
 
 
-_tasks: WeakKeyDictionary[StepPass, dict[str, _Writes]] = WeakKeyDictionary()
+class _Tasks(dict[str, _Writes]):
+    pass
 
 
 class GovernedNode(Runnable[Any, Any]):
@@ -86,27 +84,19 @@ def governed_writer(node: str, writer: Runnable[Any, Any]) -> Runnable[Any, Any]
 
 @contextmanager
 def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -> Iterator[None]:
-    site = site_or_refusal(f"Node {node!r} of a governed graph")
+    step = Step.required(f"Node {node!r} of a governed graph")
     task, _ = _task_and_try(config)
-    writes = _tasks.setdefault(site.step_pass, {}).setdefault(task, _Writes())
+    writes = step.local(_Tasks).setdefault(task, _Writes())
     if from_the_top and writes.tools:
         raise writes.error or _repeat(f"Node {node!r}", writes.tools[0])
-
-    def before_write(what: str) -> None:
-        writes.note(what)
-        site.before_write(what)  # The nodes around this one have written too.
-
-    token = current_site.set(evolve(site, before_write=before_write))
     try:
-        with looking_out(writes.note_chain):
+        with step.watching_writes(writes.note), looking_out(writes.note_chain):
             yield
     except Exception as error:
         if writes.tools and not isinstance(error, GraphBubbleUp):
             error.add_note(f"Node {node!r} is not retried: it had called {writes.tools[0]}.")
             writes.error = error
         raise
-    finally:
-        current_site.reset(token)
 
 
 def _task_and_try(config: RunnableConfig | None) -> tuple[str, int]:

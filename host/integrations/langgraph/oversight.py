@@ -10,8 +10,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
-from affidavit.actors.executors.calls.authority import refused
-from affidavit.actors.executors.site import current_site
+from affidavit.actors.executors.access import Step, refused
 
 MARK = "affidavit_governed"
 """In the metadata of a governed tool or model. Their own metadata is not inherited."""
@@ -68,8 +67,8 @@ def check_graph_is_governed(what: str) -> None:
 
 
 def _in_a_call() -> bool:
-    place = current_site.get()
-    return place is not None and place.call is not None
+    step = Step.here()
+    return step is not None and step.in_call
 
 
 def _check(what: str, remedy: str, kwargs: dict[str, Any]) -> None:

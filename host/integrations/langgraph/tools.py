@@ -14,8 +14,8 @@ from langchain_core.tools.base import _get_runnable_config_param
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal
 from affidavit.declaring.tools import granted
-from affidavit.integrations.frameworks import relay
-from affidavit.integrations.frameworks.roster import Entry, Roster
+from affidavit.integrations.frameworks.relay import Entry
+from affidavit.integrations.frameworks.roster import Roster
 from affidavit.integrations.langgraph import values
 from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed
 
@@ -35,7 +35,7 @@ def governed_tool(tool: BaseTool, roster: Roster) -> BaseTool:
         check_graph_is_governed(f"Tool {tool.name!r}")
         shown = tool._filter_injected_args(kwargs)
         shown.pop(_get_runnable_config_param(body) or "", None)
-        return roster.entry(tool.name, values.plain({"input": args, **shown} if args else shown))
+        return roster.entry(tool.name, {"input": args, **shown} if args else shown)
 
     def send_blocking(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with _recording_refusal(entry):
@@ -53,7 +53,7 @@ def governed_tool(tool: BaseTool, roster: Roster) -> BaseTool:
         entry = entry_for(tool._run, args, kwargs)
         with _restoring_refusal():
             send = partial(send_blocking, entry, args, kwargs)
-            return values.load(entry.relay(send, **entry.arguments))
+            return values.load(entry.blocking(send))
 
     @wraps(tool._arun)
     async def arun(*args: Any, **kwargs: Any) -> Any:
@@ -61,11 +61,11 @@ def governed_tool(tool: BaseTool, roster: Roster) -> BaseTool:
         with _restoring_refusal():
             if _is_async(tool):
                 send = partial(send_awaited, entry, args, kwargs)
-                return values.load(await relay.call_awaited(entry.relay, send, entry.arguments))
+                return values.load(await entry.awaited(send))
             if manager := kwargs.get("run_manager"):
                 kwargs["run_manager"] = manager.get_sync()
             block = partial(send_blocking, entry, args, kwargs)
-            return values.load(await relay.call_in_thread(entry.relay, block, entry.arguments))
+            return values.load(await entry.in_thread(block))
 
     # On the instance, since `ToolNode` and models read the tool's class and its schema.
     vars(copy).update(_run=run, _arun=arun)
@@ -96,7 +96,7 @@ def _recording_refusal(entry: Entry) -> Iterator[None]:
     try:
         yield
     except ToolException as error:
-        entry.check_declined(error)
+        entry.check_declined(error, ToolException)
         raise Declined(str(error)) from error
 
 
@@ -105,4 +105,4 @@ def _restoring_refusal() -> Iterator[None]:
     try:
         yield
     except Declined as declined:
-        raise ToolException(str(declined)) from declined
+        raise declined.__cause__ or ToolException(str(declined)) from None

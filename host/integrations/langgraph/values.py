@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.documents import Document
-from langchain_core.messages import BaseMessage, message_to_dict, messages_from_dict
+from langchain_core.messages import BaseMessage, messages_from_dict
 from langgraph.types import Command, Send
 from pydantic_core import from_json, to_json
 
 from affidavit.integrations.frameworks.models import Ordinals
+from affidavit.integrations.frameworks.relay import with_plain_text
 
 _KIND = "langchain"
 _GENERATED_ID = "lc_"
@@ -19,35 +20,26 @@ def plain(value: Any) -> Any:
     return from_json(to_json(value, bytes_mode="base64", fallback=str))
 
 
-def dump_message(message: BaseMessage) -> Any:
-    return plain(message_to_dict(message))
-
-
-def load_message(dumped: Any) -> Any:
-    return messages_from_dict([dumped])[0]
+def load_message(recorded: Any) -> Any:
+    """Format 1 has a message as JSON data."""
+    return messages_from_dict([recorded])[0] if isinstance(recorded, dict) else recorded
 
 
 def dump(value: Any) -> Any:
-    """A tool's result. Objects of other classes become JSON data, or failing that their text."""
+    """A tool's result, with a form for `Send`, which is no class that the store knows."""
     match value:
-        case BaseMessage():
-            return {_KIND: ["message", dump_message(value)]}
-        case Document():
-            return {_KIND: ["document", plain(value)]}
         case Command():
             fields = {name: getattr(value, name) for name in ("graph", "update", "resume", "goto")}
             return {_KIND: ["command", dump(fields)]}
         case Send():
             return {_KIND: ["send", dump([value.node, value.arg])]}
-        case tuple():
-            return tuple(dump(item) for item in value)
-        case list():
-            return [dump(item) for item in value]
-        case dict() if _KIND in value:
+        case tuple() | list() if type(value) in (tuple, list):
+            return type(value)(dump(item) for item in value)
+        case dict() if type(value) is dict and _KIND in value:
             return {_KIND: ["dict", dump(list(value.items()))]}
-        case dict():
+        case dict() if type(value) is dict:
             return {key: dump(item) for key, item in value.items()}
-    return plain(value)
+    return with_plain_text(value)
 
 
 def load(tree: Any) -> Any:
@@ -62,9 +54,9 @@ def load(tree: Any) -> Any:
             return Send(*load(fields))
         case {"langchain": ["dict", items]}:
             return dict(load(items))
-        case tuple() | list():
+        case tuple() | list() if type(tree) in (tuple, list):
             return type(tree)(load(item) for item in tree)
-        case dict():
+        case dict() if type(tree) is dict:
             return {key: load(item) for key, item in tree.items()}
     return tree
 

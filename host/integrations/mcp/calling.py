@@ -1,5 +1,6 @@
 """Talking to an MCP server: listing its tools, and calling one."""
 
+import json
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeAlias
@@ -7,8 +8,7 @@ from typing import Any, TypeAlias
 from mcp import Client
 from mcp.types import CallToolResult, TextContent, Tool
 
-from affidavit.actors.executors.context import current
-from affidavit.actors.usercode.errors import sole
+from affidavit.actors.executors.access import current, sole
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import encode
@@ -26,9 +26,22 @@ _MOST_PAGES = 1000
 class ServerError(Exception):
     """The server marked its result `isError`. A write may have taken effect before it failed."""
 
+    def __init__(self, message: str, structured_content: Any = None) -> None:
+        super().__init__(message)
+        self.structured_content = structured_content
+
 
 def contract_of(listed: Tool) -> str:
     return digest(encode([listed.name, listed.input_schema, listed.output_schema]))
+
+
+def check_reusable(server: Server) -> None:
+    if isinstance(server, AbstractAsyncContextManager) and not isinstance(server, Client):
+        raise Refusal(
+            "option.invalid",
+            "An MCP transport can be opened only once, and each call would need it again. Open a "
+            "Client on it, and give that.",
+        )
 
 
 def connection(server: Server) -> AbstractAsyncContextManager[Client]:
@@ -41,7 +54,7 @@ async def list_tools(client: Client) -> list[Tool]:
     for _ in range(_MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
-        if not (cursor := page.next_cursor):
+        if (cursor := page.next_cursor) is None:
             return tools
     raise Refusal("tool.invalid", f"The server's list of tools has over {_MOST_PAGES} pages.")
 
@@ -83,9 +96,9 @@ async def _check_unchanged(listed: Tool, client: Client) -> None:
 def _value(listed: Tool, result: CallToolResult) -> Any:
     blocks = [b.text if isinstance(b, TextContent) else plain(b) for b in result.content]
     if result.is_error:
-        raise ServerError(
-            "\n".join(map(str, blocks)) or f"{listed.name} failed, and gave no reason"
-        )
+        content = result.structured_content
+        said = "\n".join(map(str, blocks)) or (content and json.dumps(content))
+        raise ServerError(said or f"{listed.name} failed, and gave no reason", content)
     match result.structured_content:
         case None:
             return blocks[0] if len(blocks) == 1 else blocks or None

@@ -24,6 +24,8 @@ _SCALARS: dict[str, Any] = {
 }
 _NEVER_RECORDED = ("self", "cls")
 _DEEPEST = 8
+_MORE_NAMES = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "patternProperties"}
+"""With one of these, a schema takes arguments that its own `properties` don't list."""
 
 
 class _Omitted:
@@ -61,7 +63,7 @@ class Parameters:
     def signature(self) -> inspect.Signature:
         parameters = [found.parameter for found in self._properties.values()]
         schema = self._schema
-        if schema.get("additionalProperties", False) is not False or "patternProperties" in schema:
+        if schema.get("additionalProperties", False) is not False or schema.keys() & _MORE_NAMES:
             rest = _unused("more", set(self._properties))
             parameters.append(inspect.Parameter(rest, inspect.Parameter.VAR_KEYWORD))
         return inspect.Signature(parameters, return_annotation=Any)

@@ -14,6 +14,7 @@ from affidavit.contracts.vocabulary import Effect
 from affidavit.declaring.tools import tool
 from affidavit.integrations.mcp.calling import (
     Server,
+    check_reusable,
     connection,
     contract_of,
     execute,
@@ -51,6 +52,7 @@ class Toolset:
         trust_hints: bool = False,
         prefix: str = "",
     ) -> None:
+        check_reusable(server)
         listed = {one.name: one for one in listing}
         wanted = list(listed) if only is None else [only] if isinstance(only, str) else list(only)
         _check_known(wanted, listed)
@@ -85,6 +87,7 @@ class Toolset:
 
 async def discover(server: Server, **choices: Unpack[Choices]) -> Toolset:
     """Ask a server for its tools. Unless it is an open `Client`, each call connects anew."""
+    check_reusable(server)
     async with connection(server) as client:
         listing = await list_tools(client)
     return Toolset(listing, server, **choices)

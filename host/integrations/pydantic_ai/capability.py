@@ -14,16 +14,14 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
-from affidavit.actors.executors.calls.authority import refused
-from affidavit.actors.executors.site import current_site
-from affidavit.integrations.frameworks.models import ModelCalls
-from affidavit.integrations.frameworks.roster import Declarations, Roster
+from affidavit.actors.executors.access import Step, refused
+from affidavit.integrations.frameworks.governor import Governor
+from affidavit.integrations.frameworks.roster import Declarations
 from affidavit.integrations.prices import Prices
+from affidavit.integrations.pydantic_ai import oversight
 from affidavit.integrations.pydantic_ai.model import governed
 from affidavit.integrations.pydantic_ai.operations import Operations
 from affidavit.integrations.pydantic_ai.toolset import GovernedToolset
-
-_ACTING_NATIVE_TOOL = "mcp_server"
 
 
 class Governance(BaseDurabilityCapability[Any]):
@@ -31,7 +29,7 @@ class Governance(BaseDurabilityCapability[Any]):
 
     `tools` maps the name of a tool that isn't an `af.tool` to its effect, to the options that
     `af.tool` would take, or to "inline". Any other such tool is a write. `name` begins the names
-    of the model calls.
+    of the model calls. With `on_denial="continue"`, the model is told of a denial and goes on.
     """
 
     __affidavit_needs_asyncio__ = True
@@ -51,11 +49,12 @@ class Governance(BaseDurabilityCapability[Any]):
         tools: Declarations | None = None,
         prices: Prices | None = None,
         name: str = "agent",
+        on_denial: str = "stop",
     ) -> None:
         super().__init__(name=name)
         # Each agent gets a shallow copy of this object, so these are shared with them all.
-        self._roster = Roster(name, tools)
-        self._calls = ModelCalls(name, prices)
+        self._governor = Governor(oversight.FRAMEWORK, name, tools, prices, on_denial)
+        self._roster, self._calls = self._governor.roster, self._governor.calls
         self._agents: dict[int, AbstractAgent[Any, Any]] = {}
 
     @property
@@ -66,7 +65,7 @@ class Governance(BaseDurabilityCapability[Any]):
             self._roster.enlist(name, function)
         if self._agents and all(map(_shows_all_its_tools, toolsets)):
             self._roster.check_names({*dict(functions), *self._operation_names})
-        return (*self._calls.tools, *self._roster.tools)
+        return self._governor.tools
 
     @property
     def _operation_names(self) -> set[str]:
@@ -76,7 +75,7 @@ class Governance(BaseDurabilityCapability[Any]):
 
     @property
     def in_durable_context(self) -> bool:
-        return current_site.get() is not None
+        return Step.here() is not None
 
     def get_durable_operation_backend(self) -> Operations:
         return Operations(self.name, self._roster)
@@ -103,15 +102,6 @@ class Governance(BaseDurabilityCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         """Runs after each hook that could have chosen another model."""
-        kinds = {native.kind for native in request_context.model_request_parameters.native_tools}
-        if _ACTING_NATIVE_TOOL in kinds and not self._roster.is_inline(_ACTING_NATIVE_TOOL):
-            raise refused(
-                "a model",
-                "call.ungoverned",
-                "The provider would call an MCP server's tools itself, out of the runtime's sight, "
-                "so the request was not sent. Connect to the server with a toolset, or if none of "
-                f'its tools writes, give Governance tools={{"{_ACTING_NATIVE_TOOL}": "inline"}}.',
-            )
         request_context.model = governed(request_context.model, self._calls)
         return request_context
 
@@ -168,4 +158,7 @@ class _AllTools(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         governance = self.governance
-        return GovernedToolset(toolset, governance._roster, governance._tool_run_context_scope)
+        return GovernedToolset(toolset, governance._governor, governance._tool_run_context_scope)
+
+
+oversight.watch(Governance)

@@ -23,14 +23,16 @@ from pydantic_ai.settings import ModelSettings, merge_model_settings
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_jsonable_python
 
-from affidavit.actors.executors.calls.authority import refused
+from affidavit.actors.executors.access import Step, refused
+from affidavit.integrations.clients import sdks
 from affidavit.integrations.frameworks.models import (
     Chunk,
-    ModelCalls,
     ModelRequest,
-    dicts_in,
+    usage_of,
     without_credentials,
 )
+from affidavit.integrations.meter.api import dicts_in
+from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.prices import provider_at
 from affidavit.integrations.pydantic_ai.messages import steady_messages
 
@@ -38,20 +40,49 @@ _LINKS = ("image-url", "audio-url", "video-url", "document-url", "uploaded-file"
 
 
 def governed(model: Model, calls: ModelCalls) -> Model:
-    inner = model
-    while isinstance(inner, WrapperModel) and not isinstance(inner, GovernedModel):
-        inner = inner.wrapped
-    if isinstance(inner, GovernedModel):
+    if is_governed(model):
         return model
     if isinstance(model, FallbackModel):
         # Each member has its own price, and each try its own cost.
         model = copy.copy(model)
         model.models = [governed(member, calls) for member in model.models]
         return model
-    return GovernedModel(model, calls)
+    if Step.required("A governed model").has_format_1_calls:
+        return GovernedModel(model, calls)
+    if isinstance(model, WrapperModel) and _can_be_metered(model):
+        model = copy.copy(model)
+        model.wrapped = governed(model.wrapped, calls)
+        return model
+    return _metered(model, calls) or GovernedModel(model, calls)
+
+
+def is_governed(model: object) -> bool:
+    if isinstance(model, FallbackModel):
+        return all(map(is_governed, model.models))
+    if isinstance(model, WrapperModel):
+        return isinstance(model, GovernedModel) or is_governed(model.wrapped)
+    return sdks.is_under_a_framework(getattr(model, "client", None))
+
+
+def _can_be_metered(model: Model) -> bool:
+    if isinstance(model, WrapperModel):
+        return _can_be_metered(model.wrapped)
+    return isinstance(model, FallbackModel) or sdks.can_be_metered(getattr(model, "client", None))
+
+
+def _metered(model: Any, calls: ModelCalls) -> Model | None:
+    """A copy whose SDK client sends through the meter, if it has one and gets it as usual."""
+    if not (_can_be_metered(model) and hasattr(model, "_provider")):
+        return None
+    model, client = copy.copy(model), sdks.under_a_framework(model.client, calls)
+    model._provider = copy.copy(model._provider)
+    model._provider._client = client
+    return model if model.client is client else None
 
 
 class GovernedModel(WrapperModel):
+    """Records pydantic-ai's own request and response."""
+
     def __init__(self, wrapped: Model, calls: ModelCalls) -> None:
         super().__init__(wrapped)
         self._calls = calls
@@ -75,7 +106,9 @@ class GovernedModel(WrapperModel):
         )
         return await self._response(
             evolve(
-                request, options={**request.options, "compact": instructions}, output_tokens=None
+                request,
+                options={**request.options, "compact": instructions},
+                settings={**request.settings, "max_tokens": None},
             ),
             lambda: self.wrapped.compact_messages(request_context, instructions=instructions),
         )
@@ -90,13 +123,12 @@ class GovernedModel(WrapperModel):
         request = self._recorded(*given)
 
         async def send() -> list[Chunk]:
-            count = JSON_CODEC.dump(RequestUsage, await self.wrapped.count_tokens(*given))
-            free = {"input_tokens": 0, "output_tokens": 0}
-            usage = {"model": request.model, "provider": request.provider, **free}
-            return [{"count": count, "usage": usage}]
+            return [
+                {"count": JSON_CODEC.dump(RequestUsage, await self.wrapped.count_tokens(*given))}
+            ]
 
-        counting = evolve(request, options={**request.options, "count": True}, output_tokens=0)
-        [answer] = await self._calls.awaited(counting, send)
+        counting = evolve(request, options={**request.options, "count": True}, counts_only=True)
+        [answer] = await counting.awaited(self._calls, send)
         count: RequestUsage = JSON_CODEC.load(RequestUsage, answer["count"])
         return count
 
@@ -116,9 +148,9 @@ class GovernedModel(WrapperModel):
                 yield {"response": JSON_CODEC.dump(ModelResponse, replace(stream.get(), parts=[]))}
                 async for event in stream:
                     yield {"event": JSON_CODEC.dump(ModelResponseStreamEvent, event)}
-            yield _answer(request, stream.get())
+            yield _answer(stream.get())
 
-        async with aclosing(self._calls.streamed(request, send)) as chunks:
+        async with aclosing(request.streamed(self._calls, send)) as chunks:
             opening = JSON_CODEC.load(ModelResponse, (await anext(chunks))["response"])
             prepared = self.wrapped.prepare_request(model_settings, model_request_parameters)[1]
             yield _RecordedStream(opening, prepared, chunks)
@@ -135,9 +167,9 @@ class GovernedModel(WrapperModel):
         self, request: ModelRequest, ask: Callable[[], Awaitable[ModelResponse]]
     ) -> ModelResponse:
         async def send() -> list[Chunk]:
-            return [_answer(request, await ask())]
+            return [_answer(await ask())]
 
-        [answer] = await self._calls.awaited(request, send)
+        [answer] = await request.awaited(self._calls, send)
         response: ModelResponse = JSON_CODEC.load(ModelResponse, answer["response"])
         return response
 
@@ -161,26 +193,26 @@ class GovernedModel(WrapperModel):
             "output": parameters.output_object,
             "thinking": parameters.thinking,
         }
-        linked = any(item.get("kind") in _LINKS for item in dicts_in(steady))
-        limit = merged.get("max_tokens")
+        recorded = to_jsonable_python(
+            {key: value for key, value in options.items() if value},
+            fallback=lambda value: type(value).__name__,
+        )
         return ModelRequest(
             model=self.model_name,
             provider=(self.base_url and provider_at(self.base_url)) or self.system,
             messages=steady,
-            options=to_jsonable_python(
-                {key: value for key, value in options.items() if value},
-                fallback=lambda value: type(value).__name__,
-            ),
-            output_tokens=limit if isinstance(limit, int) else None,
-            self_contained=not (linked or parameters.native_tools),
+            options=recorded,
+            settings=recorded.get("settings", {}),
+            parts=[item["kind"] for item in dicts_in(steady) if item.get("kind") in _LINKS],
+            tools=["function"] * len(recorded.get("tools", ())) + recorded.get("native_tools", []),
         )
 
 
-def _answer(request: ModelRequest, response: ModelResponse) -> Chunk:
+def _answer(response: ModelResponse) -> Chunk:
     used = response.usage
     return {
         "response": JSON_CODEC.dump(ModelResponse, response),
-        "usage": request.usage_of(
+        "usage": usage_of(
             used.input_tokens,
             used.output_tokens,
             cache_read_tokens=used.cache_read_tokens,

@@ -11,7 +11,6 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_core import to_jsonable_python
 
-from affidavit.integrations.frameworks import relay
 from affidavit.integrations.frameworks.roster import Roster
 from affidavit.integrations.pydantic_ai.messages import steady
 
@@ -42,4 +41,4 @@ class Operations(JournalCallableOperationBackend[None]):
 
         given = cache_key[0] if isinstance(cache_key[0], WorkspaceCall) else cache_key[1]
         entry = self._roster.entry(name, steady(to_jsonable_python(given, bytes_mode="base64")))
-        return await relay.call_awaited(entry.relay, send, entry.arguments)
+        return await entry.awaited(send)

@@ -1,8 +1,7 @@
 """Every tool that a pydantic-ai agent can call, run as a recorded call."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,17 +18,18 @@ from pydantic_ai.durable_exec._toolset import (
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
-from pydantic_core import to_jsonable_python
 
-from affidavit.contracts.calls import ToolError
+from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.refusals import Refusal
 from affidavit.declaring.tools import granted
-from affidavit.integrations.frameworks import relay
-from affidavit.integrations.frameworks.models import dicts_in
-from affidavit.integrations.frameworks.roster import Entry, NoAnswer, Roster, is_write
+from affidavit.integrations.frameworks.governor import Governor
+from affidavit.integrations.frameworks.once import once
+from affidavit.integrations.frameworks.relay import Entry, NoAnswer, to_its_end, with_plain_text
+from affidavit.integrations.frameworks.roster import is_write
 
 _OUTCOME = "pydantic_ai"
-"""The one key of a recorded result that is more than a plain value."""
+"""In a recorded result, what pydantic-ai needs besides the value, which is then at `_VALUE`."""
+_VALUE = "value"
 _BOOKKEEPING = (
     "pydantic_ai.toolsets._tool_search",
     "pydantic_ai.toolsets._deferred_capability_loader",
@@ -45,44 +45,66 @@ class Declined(ToolError):
 
 @dataclass
 class GovernedToolset(WrapperToolset[Any]):
-    roster: Roster
+    governor: Governor
     unit_scope: Callable[[RunContext[Any]], AbstractContextManager[RunContext[Any]]]
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        source = _source(tool)
-        function = _function(source)
-        if granted(function) is not None:
-            _check_timeout(name, tool, writes=is_write(function))
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-        if self.roster.is_inline(name) or type(source.toolset).__module__ in _BOOKKEEPING:
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-        self._check_renamed(name, source)
-        entry = self.roster.entry(name, to_jsonable_python(tool_args, bytes_mode="base64"))
-        _check_timeout(name, tool, writes=entry.writes)
+        roster, source = self.governor.roster, _source(tool)
+        function, entry = _function(source), None
+        is_own_code = roster.is_inline(name) or type(source.toolset).__module__ in _BOOKKEEPING
+        if granted(function) is None and not is_own_code:
+            self._check_renamed(name, source)
+            entry = roster.entry(name, tool_args)
+        writes = entry.writes if entry else is_write(function)
+        _check_timeout(name, tool, writes=writes)
+        key = ctx.run_id, ctx.run_step, ctx.tool_call_id, name
+        try:
+            with once(key, name, tool_args, is_write=writes) as request:
+                if request.is_answered:
+                    pass
+                elif entry is None:
+                    request.result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
+                else:
+                    request.result = await self._record(entry, name, tool_args, ctx, tool)
+        except Denied as denial:
+            return self.governor.told_of(denial)
+        return request.result
 
+    async def _record(
+        self,
+        entry: Entry,
+        name: str,
+        tool_args: dict[str, Any],
+        ctx: RunContext[Any],
+        tool: ToolsetTool[Any],
+    ) -> Any:
         async def run() -> Any:
             with self.unit_scope(ctx) as inside:
                 return await _outcome(entry, self.wrapped.call_tool(name, tool_args, inside, tool))
 
         def send() -> Coroutine[Any, Any, Any]:
-            return _to_its_end(run()) if entry.writes and _blocks(source) else run()
+            return to_its_end(run()) if entry.writes and _blocks(_source(tool)) else run()
 
+        error = None
         with unit_bodies_run_here() as run_here:
             try:
-                recorded = await relay.call_awaited(entry.relay, send, entry.arguments)
+                recorded = await entry.awaited(send)
             except Declined as declined:
-                recorded = declined.outcome
+                recorded, error = declined.outcome, declined.__cause__
         if not _is_outcome(recorded):
             return recorded
         outcome = JSON_CODEC.load(CallToolResult, recorded[_OUTCOME])
         await apply_unit_side_effects(ctx, tool_call_side_effects(outcome), run_here=run_here)
-        return unwrap_tool_call_result(outcome)
+        if isinstance(error, ModelRetry | ToolFailed):
+            raise error
+        return recorded[_VALUE] if _VALUE in recorded else unwrap_tool_call_result(outcome)
 
     def _check_renamed(self, name: str, source: ToolsetTool[Any]) -> None:
+        roster = self.governor.roster
         original = getattr(source, "original_name", None) or source.tool_def.name
-        if self.roster.is_declared(original) and not self.roster.is_declared(name):
+        if roster.is_declared(original) and not roster.is_declared(name):
             raise Refusal(
                 "option.invalid",
                 f"tools= declares {original!r}, but the model calls it {name!r}, so it was not "
@@ -91,11 +113,15 @@ class GovernedToolset(WrapperToolset[Any]):
 
 
 async def _outcome(entry: Entry, call: Awaitable[Any]) -> Any:
-    async def checked() -> Any:
+    """The value is kept from pydantic-ai's own codec, which would give it back as JSON data."""
+    returned, raised = {}, None
+
+    async def checked() -> None:
+        nonlocal raised
         try:
-            return await call
+            returned[_VALUE] = with_plain_text(await call)
         except (ModelRetry, ToolFailed) as error:
-            entry.check_declined(error)
+            entry.check_declined(raised := error, ModelRetry, ToolFailed)
             raise
         except ValidationError as error:
             # The model would be told to try again, but it may be the reply that didn't parse.
@@ -104,33 +130,22 @@ async def _outcome(entry: Entry, call: Awaitable[Any]) -> Any:
             raise
 
     dumped = JSON_CODEC.dump(CallToolResult, await record_tool_call_result(checked()))
-    if dumped["kind"] in ("model_retry", "tool_failed"):
+    if raised is not None:
         declined = Declined(dumped["message"])
         declined.outcome = {_OUTCOME: dumped}
-        raise declined
+        raise declined from raised
     extras = [key for key, value in dumped.items() if value and key not in ("kind", "result")]
-    result = dumped.get("result")
-    if dumped["kind"] != "tool_return" or extras or _is_outcome(result) or _has_kind(result):
-        return {_OUTCOME: dumped}
-    return result
+    if returned and not extras and not _is_outcome(returned[_VALUE]):
+        return returned[_VALUE]
+    return {_OUTCOME: dumped, **returned}
 
 
 def _is_outcome(recorded: Any) -> bool:
-    return isinstance(recorded, dict) and list(recorded) == [_OUTCOME]
-
-
-def _has_kind(result: Any) -> bool:
-    """Whether pydantic-ai would rebuild some of it, as it does a `ToolReturn` or a file."""
-    return any("kind" in item for item in dicts_in(result))
-
-
-async def _to_its_end(work: Coroutine[Any, Any, Any]) -> Any:
-    """A thread can't be cancelled, and the runtime must see a write as running while it is."""
-    task = asyncio.ensure_future(work)
-    while not task.done():
-        with suppress(asyncio.CancelledError):
-            await asyncio.wait([task])
-    return task.result()
+    return (
+        isinstance(recorded, dict)
+        and _OUTCOME in recorded
+        and recorded.keys() <= {_OUTCOME, _VALUE}
+    )
 
 
 def _source(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:

@@ -185,7 +185,7 @@ async def test_a_blocking_client_on_the_event_loop_is_refused(runtime, provider)
         client.messages.create(**a.CLAUDE)
 
     run = await runtime.run(a.flow_of(client, body))
-    assert "Govern the async client" in run.failure.message
+    assert "Use the async client" in run.failure.message
 
 
 @one_loop

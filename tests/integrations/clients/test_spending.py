@@ -8,7 +8,7 @@ from integrations.clients import agents as a
 from integrations.clients.provider import INPUT, OUTPUT, Reply
 
 import affidavit as af
-from affidavit.integrations.prices import Price, cost_of, reserve_for
+from affidavit.integrations.prices import Price, Tariff
 
 pytestmark = pytest.mark.anyio
 
@@ -105,12 +105,13 @@ async def test_a_growing_transcript_is_stored_once(store, provider):
 
 
 def test_a_reserve_covers_the_dearest_way_to_use_its_tokens():
-    model = {"model": "claude-sonnet-4-5", "provider": "anthropic", "output_tokens": 100}
+    tariff = Tariff.of("claude-sonnet-4-5", "anthropic", {})
     for tokens in (1000, 300_000):
-        written = {"cache_write_tokens": tokens, "cache_write_1h_tokens": tokens}
-        dearest = cost_of(**model, input_tokens=tokens, **written)
-        assert reserve_for(**model, input_tokens=tokens) == dearest
-        assert cost_of(**model, input_tokens=tokens).usd < dearest.usd
+        plain = {"input_tokens": tokens, "output_tokens": 100}
+        dearest = tariff.exact(
+            plain | {"cache_write_tokens": tokens, "cache_write_1h_tokens": tokens}, {}
+        )
+        assert tariff.exact(plain, {}) < dearest == tariff.dearest([tokens], 100, 0, [{}])
 
 
 def test_a_price_must_be_exact():

@@ -1,0 +1,103 @@
+"""The ids and times that providers and agent frameworks draw anew for each message.
+
+They are known by the shape of the object that holds them, so an `id` or a `timestamp` in a user's
+own data, even inside a message, is left as it is.
+"""
+
+import base64
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+_OPENAI_OBJECTS = ("chat.completion", "chat.completion.chunk", "response")
+_CALLS_AND_RESULTS = frozenset(
+    """function_call function_call_output custom_tool_call custom_tool_call_output web_search_call
+    file_search_call tool_call tool_call_chunk tool_use server_tool_use tool_result
+    web_search_tool_result""".split()  # noqa: SIM905
+)
+_IDS = frozenset(
+    """id call_id item_id tool_call_id tool_use_id run_id conversation_id provider_response_id
+    previous_response_id""".split()  # noqa: SIM905
+)
+_NOISE = frozenset(
+    """timestamp created created_at completed_at system_fingerprint obfuscation prompt_cache_key
+    signature encrypted_content usage usage_metadata response_metadata provider_details""".split()  # noqa: SIM905
+)
+_OF_A_REQUEST = ("previous_response_id", "prompt_cache_key")
+_USERS_OWN = ("args", "arguments", "artifact", "function", "input", "metadata")
+
+
+def steady(tree: Any) -> Any:
+    """JSON data or a stored tree, with generated ids numbered in order and times left out."""
+    return _Steadier().value(tree)
+
+
+class _Steadier:
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._found = False
+
+    def value(self, tree: Any) -> Any:
+        if type(tree) is list:
+            return [self.value(item) for item in tree]
+        if type(tree) is str:
+            return self._text(tree)
+        if type(tree) is not dict:
+            return tree
+        if type(encoded := tree.get("$bytes")) is str and encoded.startswith(("W3si", "eyJ")):
+            with suppress(ValueError):
+                text = base64.b64decode(encoded).decode()
+                return tree if (steadied := self._text(text)) is text else steadied
+        if "billing" in tree and "status" in tree and "headers" in tree:
+            tree = {**tree, "headers": None}
+        if "model" in tree and ("messages" in tree or "input" in tree):
+            tree = {
+                **tree,
+                **{key: self._member(tree, key, tree.get(key)) for key in _OF_A_REQUEST},
+            }
+        if not _is_envelope(tree):
+            return {key: self.value(item) for key, item in tree.items()}
+        self._found = True
+        return {key: self._member(tree, key, item) for key, item in tree.items()}
+
+    def _member(self, envelope: Mapping[str, Any], key: str, item: Any) -> Any:
+        if key in _IDS and type(item) is str:
+            return self._numbers.setdefault(item, len(self._numbers))
+        if key in _NOISE:
+            return None
+        is_result = key == "content" and "part_kind" in envelope
+        if key in _USERS_OWN or is_result or type(item) is str:
+            return item
+        return self.value(item)
+
+    def _text(self, text: str) -> Any:
+        """A history may be kept as JSON text."""
+        if not text.startswith(('[{"', '{"')):
+            return text
+        inner = _Steadier()
+        with suppress(ValueError, RecursionError):
+            steadied = inner.value(json.loads(text))
+            return json.dumps(steadied) if inner._found else text
+        return text
+
+
+def _is_envelope(fields: Mapping[str, Any]) -> bool:
+    kind = fields.get("type")
+    if type(kind) is str and (
+        kind in _CALLS_AND_RESULTS
+        or (kind.startswith("response.") and "sequence_number" in fields)
+        or (kind == "message" and "role" in fields and "content" in fields)
+        or (kind == "function" and "function" in fields)
+        or (kind == "reasoning" and ("summary" in fields or "reasoning" in fields))
+        or (kind == "thinking" and "thinking" in fields)
+        or (kind == "text" and "text" in fields and "annotations" in fields)
+    ):
+        return True
+    return (
+        fields.get("object") in _OPENAI_OBJECTS
+        or (fields.get("role") == "tool" and "tool_call_id" in fields)
+        or ("part_kind" in fields and ("content" in fields or "tool_name" in fields))
+        or (fields.get("kind") in ("request", "response") and "parts" in fields)
+        or ("additional_kwargs" in fields and "response_metadata" in fields)
+    )

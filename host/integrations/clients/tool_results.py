@@ -1,0 +1,92 @@
+"""Noticing a tool that the step runs for the model without making a call.
+
+A later pass would run it again, so it stops before it hands over the reply that asks for it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from affidavit.actors.executors.access import Step
+from affidavit.contracts.budgets import LONGEST_LABEL
+from affidavit.integrations.clients.exchange import Exchange
+from affidavit.integrations.meter.api import Body, dicts_in, part_of
+from affidavit.integrations.meter.calls import ModelCalls
+
+_IN_A_REPLY = (
+    *("body", "data", "response", "choices", "message", "delta", "tool_calls"),
+    *("output", "item", "content", "content_block"),
+)
+_ANSWERS = ("tool_call_id", "call_id", "tool_use_id")
+
+
+class ToolResults:
+    """Pairs the tools that replies ask for with the next calls: by name, or else in order."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[str, int]] = {}
+        """By the model's id for it, a tool's name, and how many calls came before it was asked."""
+        self._taken: set[int] = set()
+        self._unrecorded: set[str] | None = None
+
+    def hand_over(
+        self, step: Step, exchange: Exchange, reply: Any, calls: ModelCalls
+    ) -> str | None:
+        for asked, name in _tools_asked(reply):
+            if name in calls.meter.inline or not _is_offered(name, exchange.body):
+                continue
+            if self._unrecorded is None:
+                self._unrecorded = step.unrecorded_tools()
+            if name in self._unrecorded and (step.is_replay or not exchange.sent):
+                return (
+                    f"The model's reply asks for {name!r}, which this run has run before without "
+                    "recording a call, so it would run again. Name it in govern(client, "
+                    "inline=[...]) if that is safe. For new runs, make it an af.tool"
+                )
+            self._open[asked] = name, len(step.calls_asked)
+        return None
+
+    def unrecorded_in(self, step: Step, body: Body, calls: ModelCalls) -> tuple[str, ...]:
+        if not self._open:
+            return ()
+        items = dicts_in([body.get("messages"), body.get("input")], ("content",))
+        ids = (str(item.get(key)) for item in items if not _is_asking(item) for key in _ANSWERS)
+        results = [self._open.pop(asked) for asked in ids if asked in self._open]
+        unnamed = [r for r in results if not self._take(step, *r, calls, by_name=True)]
+        lacking = {r[0] for r in unnamed if not self._take(step, *r, calls, by_name=False)}
+        return tuple(sorted(lacking))
+
+    def _take(self, step: Step, name: str, since: int, calls: ModelCalls, *, by_name: bool) -> bool:
+        for index, asked in enumerate(step.calls_asked[since:], since):
+            fits = asked == name if by_name else asked not in calls.names
+            if fits and index not in self._taken:
+                self._taken.add(index)
+                return True
+        return False
+
+
+def _tools_asked(reply: Any) -> Iterator[tuple[str, str]]:
+    for part in filter(_is_asking, dicts_in(reply, _IN_A_REPLY)):
+        asked, name = part.get("call_id") or part.get("id"), _name_of(part)
+        if asked and name and name.isprintable() and len(name) <= LONGEST_LABEL:
+            yield str(asked), name
+
+
+def _is_asking(part: Body) -> bool:
+    return "function" in part or part.get("type") in (
+        *("custom", "custom_tool_call", "function_call", "tool_use"),
+    )
+
+
+def _name_of(part: Body) -> str | None:
+    name = (part_of(part, "function") or part_of(part, "custom") or part).get("name")
+    return name if isinstance(name, str) else None
+
+
+def _is_offered(name: str, body: Body) -> bool:
+    """A model may make a name up, and then no tool runs."""
+    offered = dicts_in([body.get("tools"), body.get("input")], ("tools",))
+    return any(_name_of(tool) == name and not _is_call(tool) for tool in offered)
+
+
+def _is_call(part: Body) -> bool:
+    return "call_id" in part
