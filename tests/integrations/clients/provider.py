@@ -1,5 +1,6 @@
 """A loopback stand-in for both providers, which answers from a script and then with `Reply()`."""
 
+import itertools
 import json
 import threading
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from affidavit.integrations import openai as governed_openai
 KEY = "pw-0f3a9c1d7e5b42a8"
 INPUT, OUTPUT = 20, 5
 ASK = [{"role": "user", "content": "Hello"}]
+NUMBERS = itertools.count()
 
 
 @dataclass
@@ -23,32 +25,77 @@ class Reply:
     status: int = 200
     headers: dict = field(default_factory=lambda: {"retry-after-ms": "1"})
     usage: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)
+    """Others of the reply's own, such as `service_tier`."""
+    calls: tuple = ()
+    """The tools that it asks for in place of words, each a name and its arguments."""
     cut: str | None = None
     """How a stream ends after its first word: "broken", or "clean" as if it were whole."""
     hold: threading.Event | None = None
     """A stream waits for it before its last two events."""
 
 
+def new_id(prefix):
+    return f"{prefix}_{next(NUMBERS):06}"
+
+
 def chat(reply, body):
     usage = {"prompt_tokens": INPUT, "completion_tokens": OUTPUT, **reply.usage}
-    head = {"id": "c1", "created": 1, "model": body["model"]}
+    usage = {"total_tokens": total(usage, "prompt_tokens", "completion_tokens"), **usage}
+    head = {"id": new_id("chat"), "created": next(NUMBERS), "model": body["model"], **reply.fields}
     message = {"role": "assistant", "content": "".join(reply.words)}
-    choice = {"index": 0, "message": message, "finish_reason": "stop"}
-    deltas = [{"delta": {"role": "assistant"}}, *({"delta": {"content": w}} for w in reply.words)]
-    deltas.append({"delta": {}, "finish_reason": "stop"})
+    deltas = [{"role": "assistant"}, *({"content": word} for word in reply.words)]
+    if reply.calls:
+        functions = [{"name": name, "arguments": json.dumps(given)} for name, given in reply.calls]
+        calls = [{"id": new_id("call"), "type": "function", "function": f} for f in functions]
+        message |= {"content": None, "tool_calls": calls}
+        deltas[1:] = [{"tool_calls": [{"index": n, **call}]} for n, call in enumerate(calls)]
+    ending = {"index": 0, "finish_reason": "tool_calls" if reply.calls else "stop"}
     chunk = {**head, "object": "chat.completion.chunk"}
-    events = [{**chunk, "choices": [{"index": 0, **delta}]} for delta in deltas]
+    events = [{**chunk, "choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    events.append({**chunk, "choices": [{**ending, "delta": {}}]})
     if body.get("stream_options", {}).get("include_usage"):
         events.append({**chunk, "choices": [], "usage": usage})
-    return {**head, "choices": [choice], "usage": usage}, [*events, "[DONE]"], 2
+    whole = {"object": "chat.completion", "choices": [{**ending, "message": message}]}
+    return {**head, **whole, "usage": usage}, [*events, "[DONE]"], 2
+
+
+def total(usage, *keys):
+    return sum(usage[key] or 0 for key in keys)
 
 
 def responses(reply, body):
-    content = [{"type": "output_text", "text": "".join(reply.words), "annotations": []}]
-    usage = {"input_tokens": INPUT, "output_tokens": OUTPUT, **reply.usage}
-    whole = {"id": "r1", "output": [{"type": "message", "content": content}], "usage": usage}
-    events = [{"type": "response.output_text.delta", "delta": word} for word in reply.words]
-    return whole, [*events, {"type": "response.completed", "response": whole}], 1
+    usage = {
+        "input_tokens": INPUT,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": OUTPUT,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        **reply.usage,
+    }
+    usage = {"total_tokens": total(usage, "input_tokens", "output_tokens"), **usage}
+    text = {"type": "output_text", "text": "".join(reply.words), "annotations": []}
+    items = [
+        {"type": "function_call", "call_id": new_id("call"), "name": n, "arguments": json.dumps(a)}
+        for n, a in reply.calls
+    ] or [{"type": "message", "role": "assistant", "content": [text]}]
+    items = [{"id": new_id("item"), "status": "completed", **item} for item in items]
+    head = {"id": new_id("resp"), "object": "response", "created_at": next(NUMBERS)}
+    head |= {"model": body["model"], "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+    whole = {**head, "status": "completed", "output": items, "usage": usage, **reply.fields}
+    events = [{"type": "created", "response": {**head, "status": "in_progress", "output": []}}]
+    for index, item in enumerate(items):
+        at = {"output_index": index, "item_id": item["id"]}
+        empty = {"arguments": ""} if reply.calls else {"content": []}
+        events.append({"type": "output_item.added", **at, "item": item | empty})
+        if reply.calls:
+            events.append({"type": "function_call_arguments.delta", **at, "delta": item["arguments"]})
+        else:
+            at |= {"content_index": 0, "logprobs": []}
+            events += [{"type": "output_text.delta", **at, "delta": w} for w in reply.words]
+        events.append({"type": "output_item.done", **at, "item": item})
+    events.append({"type": "completed", "response": whole})
+    named = [{**e, "type": f"response.{e['type']}", "sequence_number": n} for n, e in enumerate(events)]
+    return whole, named, 3
 
 
 def embeddings(reply, body):
@@ -58,25 +105,29 @@ def embeddings(reply, body):
 
 def messages(reply, body):
     usage = {"input_tokens": INPUT, "output_tokens": OUTPUT, **reply.usage}
-    head = {"id": "m1", "type": "message", "role": "assistant", "model": body["model"]}
+    head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
+    content = [
+        {"type": "tool_use", "id": new_id("toolu"), "name": name, "input": given}
+        for name, given in reply.calls
+    ] or [{"type": "text", "text": "".join(reply.words)}]
     start = {**head, "content": [], "usage": {**usage, "output_tokens": 1}}
-    events = [
-        {"type": "message_start", "message": start},
-        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-        *(
-            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": w}}
-            for w in reply.words
-        ),
-        {"type": "content_block_stop", "index": 0},
-        {
-            "type": "message_delta",
-            "delta": {"stop_reason": "end_turn"},
-            "usage": {"output_tokens": OUTPUT},
-        },
+    events = [{"type": "message_start", "message": start}]
+    for index, block in enumerate(content):
+        empty = {"input": {}} if reply.calls else {"text": ""}
+        deltas = [{"type": "text_delta", "text": word} for word in reply.words]
+        if reply.calls:
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": block | empty},
+            *({"type": "content_block_delta", "index": index, "delta": d} for d in deltas),
+            {"type": "content_block_stop", "index": index},
+        ]
+    ending = {"stop_reason": "tool_use" if reply.calls else "end_turn"}
+    events += [
+        {"type": "message_delta", "delta": ending, "usage": {"output_tokens": usage["output_tokens"]}},
         {"type": "message_stop"},
     ]
-    content = [{"type": "text", "text": "".join(reply.words)}]
-    return {**head, "content": content, "usage": usage}, events, 3
+    return {**head, "content": content, **ending, "usage": usage}, events, 3
 
 
 ENDPOINTS = {
@@ -96,7 +147,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(body)
         self.server.headers.append(self.headers)
         reply = self.server.script.pop(0) if self.server.script else Reply()
-        whole, events, opening = ENDPOINTS[self.path.rpartition("/")[2]](reply, body)
+        endpoint = self.path.partition("?")[0].rpartition("/")[2]
+        whole, events, opening = ENDPOINTS[endpoint](reply, body)
         if reply.status != 200:
             key = self.headers["x-api-key"] or self.headers["authorization"]
             whole = {"type": "error", "error": {"type": "refused", "message": f"No, {key}"}}
