@@ -17,7 +17,7 @@ from simulation import scenarios as s
 from simulation.changes import changed
 from simulation.sites import call_in_progress
 from simulation.tools import callable_for
-from simulation.world import World, real_cents
+from simulation.world import DIVERGENCE_SECONDS, World, real_cents
 
 _FAILURES = (af.ToolError, af.Denied, ConnectionError, TimeoutError)
 _DAWDLES_SECONDS = (0, 0, 0.02, 0.12, 0.3)
@@ -75,9 +75,9 @@ class Hand:
         """Only the loop's thread may touch the world."""
 
         async def tell():
-            fact(*arguments)
+            return fact(*arguments)
 
-        await self.at.style.on_loop(tell)
+        return await self.at.style.on_loop(tell)
 
 
 @frozen
@@ -272,6 +272,26 @@ async def _cached(cached, hand):
             await _call(evolve(call, alias=f"{call.name} again"), hand)
 
 
+async def _remembered(remembered, hand):
+    """One task's next recorded call shows that it has skipped the reads, so nothing need wait."""
+    world = hand.at.world
+    if not await hand.note(world.has_waited):
+        await do_all(remembered.reads, hand)
+        return [await _call(remembered.then, hand)]
+    began = world.process.unstalled_seconds()
+    pair = await _call(remembered.then, hand)
+    waited = world.process.unstalled_seconds() - began
+    detail = f"{remembered.then.name} is on record, and took {waited:.2f} s after a skipped read"
+    await hand.note(world.require, waited < DIVERGENCE_SECONDS, "needless wait", detail)
+    return [pair]
+
+
+async def _lag(lag, hand):
+    world = hand.at.world
+    if await hand.note(world.has_waited):
+        await hand.note(world.process.stall, lag.seconds)
+
+
 async def _timed(timed, hand):
     left, own = list(changed(timed.body, hand.at.world.change)), hand
 
@@ -341,6 +361,8 @@ _EPISODES = {
     e.Pause: _pause,
     e.Gather: _gather,
     e.Cached: _cached,
+    e.Remembered: _remembered,
+    e.Lag: _lag,
     e.Timed: _timed,
     e.Race: _race,
     e.Twin: _twin,

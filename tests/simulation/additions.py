@@ -14,17 +14,17 @@ class Script:
     """An unruly flow, and what its host does with it."""
 
     flow: Flow
-    ends: str
-    fork_when: str | None
+    ends: str = "accepted"
+    fork_when: str | None = None
     """`waiting`, `failed` or `diverged`."""
-    waits_before_fork: int
-    lapse: Change | None
+    waits_before_fork: int = 0
+    lapse: Change | None = None
     """How the code is wrong in one resume."""
-    lapse_after: str
+    lapse_after: str = "go"
     """The request after whose answer that resume comes."""
-    edit: Change | None
+    edit: Change | None = None
     """It is tried in a second replay."""
-    has_lookalikes: bool
+    has_lookalikes: bool = False
 
 
 @frozen

@@ -171,7 +171,7 @@ class UnrulyCarrier(Carrier):
 
     def _lapse_is_due(self, run):
         script = self.script
-        asked = [(request.kind, subject_of(request)) for request in run.waiting_on]
+        asked = [(request.kind, subject_of(request).split(".")[-1]) for request in run.waiting_on]
         wanted = ("question" if script.lapse_after == "go" else "approval", script.lapse_after)
         return script.lapse and asked == [wanted] and not (self._forking or script.has_lookalikes)
 

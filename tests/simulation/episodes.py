@@ -42,6 +42,21 @@ class Cached:
 
 
 @frozen
+class Remembered:
+    """Reads that no pass makes once the run has waited, and the call that follows them."""
+
+    reads: tuple
+    then: Call
+
+
+@frozen
+class Lag:
+    """Once the run has waited, the machine is slower, and stands still here."""
+
+    seconds: float
+
+
+@frozen
 class Timed:
     """The step's own timeout. With `retries`, it then goes on from the action that was cut."""
 

@@ -5,6 +5,7 @@ from attrs import frozen
 from affidavit.contracts.record.entries import fold_run, read_events
 from simulation.additions import Additions, additions_to
 from simulation.flows import flow_of
+from simulation.focus import focus_of
 from simulation.scenarios import Scenario, scenario_of
 from simulation.trial import GRACE_SECONDS, Trial
 
@@ -17,7 +18,8 @@ class Outcome:
     additions: Additions
     options: str
     trial: Trial
-    """The disturbed one, unless the undisturbed one already broke a rule."""
+    """The disturbed one, unless the undisturbed or the focused one broke a rule."""
+    focused: Trial | None = None
 
     @property
     def rules_broken(self):
@@ -41,7 +43,12 @@ def simulate(seed, *, backend="trio", plain=False):
     trial = _judged(Trial(scenario, additions, backend, disturbed=True).run())
     if calm and not trial.world.violations:
         _compare(calm, trial)
-    return Outcome(scenario, additions, options, trial)
+    if plain or trial.world.violations or not (focus := focus_of(scenario)):
+        return Outcome(scenario, additions, options, trial)
+    focused = _judged(Trial(*focus, backend, disturbed=True).run())
+    if focused.world.violations:
+        return Outcome(*focus, options, focused)
+    return Outcome(scenario, additions, options, trial, focused)
 
 
 def _judged(trial):

@@ -8,6 +8,7 @@ from affidavit.contracts.matching.line import Line
 from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.matcher import Matcher
 from affidavit.contracts.matching.outcomes import Outcomes
+from affidavit.contracts.matching.pacing import Pacing
 from affidavit.contracts.matching.receivers import Receivers
 from affidavit.contracts.matching.replacements import Replacements
 from affidavit.contracts.matching.sequencer import Sequencer
@@ -26,6 +27,30 @@ def _always(patch, owner, name, value):
 
 def a_returned_write_does_not_bind(patch):
     _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "write")
+
+
+def a_model_call_does_not_bind(patch):
+    _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "model")
+
+
+def nothing_is_owed_at_the_end(patch):
+    _always(patch, Matcher, "unasked", None)
+
+
+def a_skipped_read_is_waited_for(patch):
+    _always(patch, Sequencer, "_catch_up", True)
+
+
+def a_skipped_read_is_never_passed_over(patch):
+    _always(patch, Sequencer, "skip", None)
+
+
+def a_timeout_cuts_a_recorded_answer(patch):
+    _always(patch, Matcher, "_protects", False)
+
+
+def a_replayed_failure_comes_at_once(patch):
+    _always(patch, Pacing, "asked", None)
 
 
 def debts_hold_nothing_back(patch):

@@ -32,6 +32,13 @@ class Process:
     def now_us(self):
         return self._started_us + round(self._loop.seconds() * 10**6)
 
+    def unstalled_seconds(self):
+        return self._loop.seconds() - self.stalled_seconds
+
+    def stall(self, seconds):
+        self.stalled_seconds += seconds
+        self._loop.jump(seconds)
+
     def run(self, host):
         """Returns even if `host` is stuck or never stops, and then sets `hang`."""
 
@@ -91,9 +98,7 @@ class Process:
         return None if failed_before else self.disk_error
 
     def _stall(self):
-        seconds = self._longest_stall_seconds * self._random.random() ** 4
-        self.stalled_seconds += seconds
-        self._loop.jump(seconds)
+        self.stall(self._longest_stall_seconds * self._random.random() ** 4)
 
     def _end_host(self):
         self._ended = True

@@ -22,7 +22,7 @@ from simulation.flows import current_host
 from simulation.process import Process
 from simulation.refusals import TOO_SOON_OR_LATE, expecting
 from simulation.styles import STYLES
-from simulation.world import RUN_ID, Setting, World
+from simulation.world import DIVERGENCE_SECONDS, RUN_ID, Setting, World
 
 GRACE_SECONDS = 0.5
 _EPOCH_US = 1_700_000_000 * 10**6
@@ -95,7 +95,7 @@ class Trial:
             max_runs=10,
             max_steps=self.scenario.max_steps,
             max_threads=16 if style.blocks else 1,
-            divergence_seconds=5.0,
+            divergence_seconds=DIVERGENCE_SECONDS,
             grace_seconds=GRACE_SECONDS,
             settle_seconds=self._additions.settle_seconds,
             now_us=world.process.now_us,

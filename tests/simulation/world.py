@@ -16,6 +16,7 @@ from simulation.sites import call_in_progress
 
 RUN_ID = "simulated"
 TOOL_TIMEOUT_SECONDS = 4
+DIVERGENCE_SECONDS = 5.0
 _LEFTOVER_SECONDS = 4
 """The longest that work which an earlier episode left behind can keep a run active."""
 
@@ -135,6 +136,10 @@ class World:
     def events(self, kind, *, durable=True):
         entries = self.disk.entries(durable=durable)
         return {e: json.loads(e.body) for e in entries if e.kind == kind and e.run_id in self.line}
+
+    def has_waited(self):
+        """Whether the question `go` has been put, so that all before it is on record for good."""
+        return any(r["request_kind"] == "question" for r in self.events("request.opened").values())
 
     def has_happened(self, key):
         return any(effect.key == key for effect in self.effects.values())
