@@ -3,43 +3,31 @@
 A call is *held* until nothing stands in its way, *fetching* while it is sent or recalled, *ready*
 until the turns before it are taken, and *closed* once it is delivered or its caller has left.
 Every input may add to `moves`, which the driver carries out. Only `stall` stands for time.
+
+`Placer` says which call a ticket is, and `Obstacles` what stands in its way. Neither makes a move.
 """
 
 from collections import deque
 from collections.abc import Hashable, Sequence
-from enum import Enum, auto
 
-from affidavit.contracts.matching.history import (
-    History,
-    RecordedCall,
-    is_binding,
-    is_own,
-)
+from affidavit.contracts.matching.history import History, RecordedCall, is_binding, is_own
 from affidavit.contracts.matching.holds import Holds
 from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
 from affidavit.contracts.matching.known import Known
 from affidavit.contracts.matching.line import UNKNOWN_LANE, Line, Slot
 from affidavit.contracts.matching.log import TurnLog
-from affidavit.contracts.matching.naming import name
-from affidavit.contracts.matching.outcomes import Outcomes
+from affidavit.contracts.matching.obstacles import Obstacles, Wait
 from affidavit.contracts.matching.pacing import Pacing
-from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
-from affidavit.contracts.matching.receivers import Doubt, Receivers
+from affidavit.contracts.matching.placing import Placer
+from affidavit.contracts.matching.policy import Policy
+from affidavit.contracts.matching.receivers import Doubt
 from affidavit.contracts.matching.sequencer import Sequencer
-from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.matching.tickets import Move, Phase, Stop, Ticket
 from affidavit.contracts.matching.twins import Twins
-from affidavit.contracts.names import MAP_SEGMENT, lineage, parent
-from affidavit.contracts.record.calls import may_have_written, same_bound
+from affidavit.contracts.names import MAP_SEGMENT, parent
+from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.events import Call, CallState, Turn
-from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
-
-
-class _Wait(Enum):
-    """What a call can wait for, besides a debt, its twin or its object."""
-
-    TURN = auto()
-    CATCHING_UP = auto()
-    STALL = auto()
+from affidavit.contracts.vocabulary import CallStatus, Effect
 
 
 class Matcher:
@@ -56,14 +44,9 @@ class Matcher:
         self.moves: deque[tuple[Move, Ticket]] = deque()
         self.gave_up_on_held = False
         """The body left a call that its debts held back, and hasn't paid one since."""
-        self._step, self._body, self._policy = step, body, policy
-        self._moved = moved
-        self._is_format_1 = history.format == 1 and not history.order.is_known
+        self._body, self._policy = body, policy
         self._known: Known = Known(body, history, policy, outer._known if outer else None)
         self._own, self._debts = self._known.calls, self._known.debts
-        self._outcomes = Outcomes(history, policy)
-        calls = (recorded.state.call for recorded in self._own.values())
-        self._receivers = Receivers(calls, (*history.order.turns, *history.order.earlier))
         line = Line(history, policy, self._own)
         log = TurnLog(
             line.stored,
@@ -76,6 +59,8 @@ class Matcher:
         """Child flows that may have no turn, in format 1 or in an attempt that was cut early."""
         self._unmade = set(policy.products)
         self._pacing = Pacing(policy, line, self._own)
+        self._placer = Placer(step, policy, history, self._known, self._order, moved)
+        self._obstacles = Obstacles(policy, self._known, self._order, moved, self._pacing)
         self._twins = Twins()
         self._held = Holds()
         self._cancelled: deque[Ticket] = deque()
@@ -160,7 +145,7 @@ class Matcher:
 
     def ask(self, ticket: Ticket) -> None:
         self._order.open(ticket)
-        self._name(ticket, waited=False)
+        self._place(ticket, waited=False)
         if ticket.receiver is not None:
             self._release(Doubt.FOR_NOW)
         self._advance()
@@ -223,7 +208,7 @@ class Matcher:
         """The caller went without the outcome, after `count` chunks or items."""
         recorded = ticket.recorded
         if ticket.phase is Phase.HELD and ticket.key and not (ticket.slot and ticket.slot.is_left):
-            self.gave_up_on_held |= self._debt_against(ticket) is not None
+            self.gave_up_on_held |= self._obstacles.debt_against(ticket) is not None
         if not self._order.left(ticket, at_us, count) and ticket.key:
             ticket.counts.give_back(ticket.tool, *ticket.counted)
         if recorded is not None and recorded.binding and may_have_written(recorded.state):
@@ -245,13 +230,13 @@ class Matcher:
             return
         if Doubt.FOR_NOW in self._held:
             for ticket in self._held.release(Doubt.FOR_NOW):
-                self._name(ticket, waited=True)
+                self._place(ticket, waited=True)
             order.progress += 1
         elif early := [t for s, t in order.in_line.items() if self._is_early_read(t, s)]:
             for ticket in early:
                 order.step_out(ticket)
                 self._review(ticket)
-        elif _Wait.CATCHING_UP in self._held:
+        elif Wait.CATCHING_UP in self._held:
             # What the line waits for may come only after a new call.
             order.relax()
             self._advance()
@@ -263,13 +248,13 @@ class Matcher:
             order.join(stuck)
             order.progress += 1
             if stuck.streams and stuck.phase is not Phase.HELD and not stuck.stands:
-                self._refuse(stuck, Move.DIVERGE)  # The rest of the stream was never recorded.
+                self._refuse(stuck, Stop(Move.DIVERGE))  # The stream's rest was never recorded.
             else:
                 self._review(stuck)
                 self.moves.append((Move.EXPOSE, stuck))
         elif before[0] == self.progress and self._policy.sends:
             order.relax()
-        self._release(_Wait.STALL)
+        self._release(Wait.STALL)
         self._advance()
         if before == (self.progress, len(self.moves)):
             self._stuck |= self._policy.was_cut and not self._held
@@ -288,52 +273,22 @@ class Matcher:
         """The pass is being unwound, so what it does from here is no part of its order."""
         self._order.log.close(forget_leaving=thrown_away)
 
-    # Placing a call
+    # Deciding a call
 
-    def _name(self, ticket: Ticket, *, waited: bool) -> None:
-        match name(ticket, self._step, self._receivers, waited=waited):
+    def _place(self, ticket: Ticket, *, waited: bool) -> None:
+        match self._placer.place(ticket, waited=waited):
             case Doubt.FOR_NOW:
                 self._held.add(ticket, Doubt.FOR_NOW)
-            case Doubt.FOR_GOOD:
-                self._refuse(ticket, Move.AMBIGUOUS)
+            case Stop() as stop:
+                self._refuse(ticket, stop)
             case None:
-                self._place(ticket)
-
-    def _place(self, ticket: Ticket) -> None:
-        call, order = ticket.call, self._order
-        recorded = None if ticket.tool in self._policy.fresh else self._own.get(ticket.key)
-        if call and recorded and not same_bound(recorded.state.call, call):
-            if recorded.loan is None or not self._policy.sends:
-                return self._refuse(ticket, Move.DIVERGE, recorded.state.call)
-            recorded = None
-            order.skip_call(ticket.key)
-        if recorded is not None:
-            later_maps = (key for key, _ in self._debts.owed_around(ticket.path))
-            ticket.recorded, ticket.stands = recorded, self._outcomes.stands(recorded, later_maps)
-            self._moved.claim(ticket.key)
-            self._pacing.asked(ticket)
-        if ticket.effect is Effect.WRITE:
-            self._twins.add(ticket)
-        order.join(ticket)
-        if ticket.slot is None and order.head is not None and self._policy.sends:
-            self._note_departure(ticket)
-        self._review(ticket)
-        if recorded is not None or call is None:
-            self._pay(ticket)
-
-    def _note_departure(self, ticket: Ticket) -> None:
-        """Where a call with no turn shows that the pass goes another way, don't wait to see it."""
-        order = self._order
-        if items := {item for item in ticket.items if item in self._known.paths}:
-            calls = (recorded.state.call for recorded in self._own.values())
-            if not self._is_format_1:
-                order.do_without({"", *(c.tool for c in calls if items & {*lineage(c.path)})})
-            order.relax()
-        elif not self._known.covers(ticket):
-            slot = order.replaced_by(ticket, in_any_task=self.caught_up)
-            if slot is not None and not self._own[slot.ask.key].binding:
-                order.skip(slot)
-                order.relax()
+                self._pacing.asked(ticket)
+                if ticket.effect is Effect.WRITE:
+                    self._twins.add(ticket)
+                pays = ticket.recorded is not None or ticket.call is None
+                self._review(ticket)
+                if pays:
+                    self._pay(ticket)
 
     def _pay(self, ticket: Ticket) -> None:
         self._unstarted.discard(ticket.key)
@@ -346,8 +301,6 @@ class Matcher:
         for reason in freed:
             self._release(reason)
 
-    # Deciding a call
-
     def _review(self, ticket: Ticket) -> None:
         """Take a call as far as it can go now. Whatever may have freed it calls this."""
         order, slot, sends = self._order, ticket.slot, self._policy.sends
@@ -359,9 +312,11 @@ class Matcher:
             if sends and not is_answered:
                 order.step_out(ticket)  # It is sent, and answered when it returns.
         if ticket.phase is Phase.HELD:
-            if (reason := self._obstacle(ticket)) is not None:
-                self._held.add(ticket, reason)
-            elif ticket.phase is Phase.HELD and not ticket.unwanted:
+            if isinstance(obstacle := self._obstacles.before(ticket), Stop):
+                self._refuse(ticket, obstacle)
+            elif obstacle is not None:
+                self._held.add(ticket, obstacle)
+            elif not ticket.unwanted:
                 self._fetch(ticket)
         elif ticket.phase is Phase.READY and ticket.slot is None:
             # The firm turns may depend on a recorded outcome, and never on a new one.
@@ -380,70 +335,6 @@ class Matcher:
             self.moves.append((Move.EXPOSE, ticket))
         else:
             self._cancelled.append(ticket)
-
-    def _obstacle(self, ticket: Ticket) -> Hashable | None:
-        slot, recorded = ticket.slot, ticket.recorded
-        if ticket.effect is None and self._known.covers(ticket):
-            return None
-        if slot is not None:
-            # A stream's chunks were seen long before its end.
-            unseen = slot.end is not None and slot.end.kind is TurnKind.LEAVE
-            has_chunks = ticket.streams and recorded and recorded.state.result and not unseen
-            # The run ended without this answer, which a replay counts and doesn't deliver.
-            is_due = not slot.is_left and (slot.end is None or self._order.has_turn(ticket))
-            goes = ticket.admitted and (has_chunks or (ticket.stands and is_due))
-            return None if goes else _Wait.TURN
-        if ticket.stands or ticket.tool in self._policy.fresh:
-            return None
-        if not self._policy.sends:
-            return self._stray(ticket)
-        if self._order.firm_turns:
-            return _Wait.CATCHING_UP
-        if recorded is not None and recorded.state.tries and not _is_void(recorded.state):
-            return None
-        if ticket.twin is not None and ticket.twin.phase is not Phase.CLOSED:
-            return ticket.twin
-        if ticket.call is not None and ticket.effect is Effect.WRITE:
-            if recorded is None and self._adopt(ticket, ticket.call):
-                return None
-            if rival := self._moved.rival(ticket.call):
-                self._refuse(ticket, Move.DIVERGE, rival)
-                return None
-        return self._debt_against(ticket)
-
-    def _adopt(self, ticket: Ticket, call: Call) -> bool:
-        if loan := self._moved.adopt(call):
-            ticket.recorded, ticket.stands = RecordedCall(loan.state, loan), True
-            self._order.skip_call(loan.state.call.id)
-        return ticket.stands
-
-    def _debt_against(self, ticket: Ticket) -> Hashable | None:
-        writes = ticket.effect is Effect.WRITE or ticket.acts
-        if self._known.covers(ticket) or not (writes or ticket.effect is Effect.MODEL):
-            return None
-        reason = self._debts.holding(ticket.path, ticket.tool, ticket.digest, writes=writes)
-        if reason is None and writes and self._known.is_owed_outside(ticket):
-            return _Wait.STALL
-        return reason
-
-    def _stray(self, ticket: Ticket) -> Hashable | None:
-        """In a replay, a call that the run never sent.
-
-        Answers come at once, so unchanged code can get further than it did before a timeout or
-        another branch stopped it. A read waits to see whether that happens again. A write can't be
-        let off so lightly, and is looked for in a second pass that takes as long as the run did.
-        """
-        policy = self._policy
-        replaced = self._order.replaced_by(ticket, in_any_task=not policy.was_cut)
-        if policy.attempt != ANOTHER_ATTEMPT and replaced is None:
-            if policy.was_cut or ticket.recorded or ticket.effect not in (Effect.WRITE, None):
-                return _Wait.STALL
-            if self._pacing.is_worth_a_pass:
-                self._refuse(ticket, Move.PACE)
-                return None
-        if ticket.call is not None:  # A new child flow is run, and its steps show how it differs.
-            self._refuse(ticket, Move.DIVERGE)
-        return None
 
     def _protects(self, ticket: Ticket) -> bool:
         """Whether the call got further in the run than it has now, or is a write that happened."""
@@ -471,11 +362,11 @@ class Matcher:
             return
         self._held.remove(ticket)
         if self._policy.sends:
-            self._refuse(ticket, Move.DIVERGE, self._known.first_debt(ticket))
+            self._refuse(ticket, Stop(Move.DIVERGE, self._known.first_debt(ticket)))
         elif ticket.call is None and not self._policy.was_cut:
             self._fetch(ticket)
         else:
-            self._refuse(ticket, Move.DIVERGE)
+            self._refuse(ticket, Stop(Move.DIVERGE))
 
     # Moving a call on
 
@@ -489,7 +380,7 @@ class Matcher:
             self._was_behind = False
             for ticket in [t for t in order.in_line.values() if not t.admitted]:
                 self._review(ticket)
-            self._release(_Wait.CATCHING_UP)
+            self._release(Wait.CATCHING_UP)
             self._advance()
         for ready in (self._ready, self._ready_when_caught_up)[: 1 + self.caught_up]:
             while ready and order.is_free:
@@ -510,14 +401,14 @@ class Matcher:
             ticket.phase, self._order.delivering = Phase.DELIVERING, ticket
             self.moves.append((Move.DELIVER, ticket))
 
-    def _refuse(self, ticket: Ticket, move: Move, against: Call | None = None) -> None:
-        ticket.phase, ticket.against = Phase.REFUSED, against
-        self.moves.append((move, ticket))
+    def _refuse(self, ticket: Ticket, stop: Stop) -> None:
+        ticket.phase, ticket.against = Phase.REFUSED, stop.against
+        self.moves.append((stop.move, ticket))
 
     def _release(self, reason: Hashable) -> None:
         for ticket in self._held.release(reason):
             if reason is Doubt.FOR_NOW:
-                self._name(ticket, waited=False)
+                self._place(ticket, waited=False)
             else:
                 self._review(ticket)
 
@@ -532,7 +423,3 @@ class Matcher:
 
 _AT_HAND = (Phase.READY, Phase.DELIVERING)
 _HANDED_OVER = (Phase.DELIVERING, Phase.CLOSED)
-
-
-def _is_void(state: CallState) -> bool:
-    return state.status in (CallStatus.REQUESTED, CallStatus.VOID)

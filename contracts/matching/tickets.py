@@ -33,6 +33,14 @@ class Move(Enum):
     """Begin the replay of this step again, at the pace of the run."""
 
 
+@frozen
+class Stop:
+    """A call that ends its pass, with `DIVERGE`, `AMBIGUOUS` or `PACE`."""
+
+    move: Move
+    against: Call | None = None
+
+
 class Phase(Enum):
     HELD = auto()
     FETCHING = auto()

@@ -1,12 +1,13 @@
 """Faults to plant in the matcher, one for each of its rules."""
 
 from affidavit.actors.executors.calls import dispatch
-from affidavit.contracts.matching import history, matcher, naming
+from affidavit.contracts.matching import history, placing
 from affidavit.contracts.matching.counts import Counts
 from affidavit.contracts.matching.debts import Debts
 from affidavit.contracts.matching.line import Line
 from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.matcher import Matcher
+from affidavit.contracts.matching.obstacles import Obstacles, Wait
 from affidavit.contracts.matching.outcomes import Outcomes
 from affidavit.contracts.matching.pacing import Pacing
 from affidavit.contracts.matching.receivers import Receivers
@@ -76,7 +77,7 @@ def a_cancelled_child_is_run_again(patch):
 
 
 def equal_calls_share_an_id(patch):
-    _wrap(patch, naming, "call_id", lambda real, *parts: real(*parts[:3], 0))
+    _wrap(patch, placing, "call_id", lambda real, *parts: real(*parts[:3], 0))
 
 
 def answers_come_in_any_order(patch):
@@ -117,7 +118,7 @@ def not_happened_counts_at_once(patch):
 
 
 def bound_values_are_not_compared(patch):
-    _always(patch, matcher, "same_bound", True)
+    _always(patch, placing, "same_bound", True)
 
 
 def all_objects_are_one(patch):
@@ -133,7 +134,7 @@ def a_fork_forgets_replaced_failures(patch):
 
 
 def a_replay_lets_a_new_write_wait(patch):
-    _always(patch, Matcher, "_stray", matcher._Wait.TURN)
+    _always(patch, Obstacles, "_stray", Wait.TURN)
 
 
 def a_parked_call_stops_nothing(patch):

@@ -1,0 +1,95 @@
+"""Which call a ticket is: its id, the record that it matches, and its place in the line."""
+
+from typing import Literal
+
+from affidavit.contracts.matching.history import History
+from affidavit.contracts.matching.inheritance import MovedWrites
+from affidavit.contracts.matching.known import Known
+from affidavit.contracts.matching.outcomes import Outcomes
+from affidavit.contracts.matching.policy import Policy
+from affidavit.contracts.matching.receivers import Doubt, Receivers
+from affidavit.contracts.matching.sequencer import Sequencer
+from affidavit.contracts.matching.tickets import Move, Stop, Ticket
+from affidavit.contracts.names import join, lineage
+from affidavit.contracts.record.calls import call_id, same_bound
+from affidavit.contracts.record.events import Call
+
+
+class Placer:
+    def __init__(
+        self,
+        step: str,
+        policy: Policy,
+        history: History,
+        known: Known,
+        order: Sequencer,
+        moved: MovedWrites,
+    ) -> None:
+        self._step, self._policy = step, policy
+        self._known, self._order, self._moved = known, order, moved
+        self._is_format_1 = history.format == 1 and not history.order.is_known
+        self._outcomes = Outcomes(history, policy)
+        calls = (recorded.state.call for recorded in known.calls.values())
+        self._receivers = Receivers(calls, (*history.order.turns, *history.order.earlier))
+
+    def place(self, ticket: Ticket, *, waited: bool) -> Stop | Literal[Doubt.FOR_NOW] | None:
+        """Fills in the ticket. While its object is in doubt, it is to be placed again later."""
+        label = ""
+        if ticket.receiver is not None:
+            found = self._receivers.label(ticket, ticket.receiver, waited=waited)
+            if isinstance(found, Doubt):
+                return found if found is Doubt.FOR_NOW else Stop(Move.AMBIGUOUS)
+            label = found
+        self._name(ticket, label)
+        if stop := self._find_record(ticket):
+            return stop
+        self._order.join(ticket)
+        if ticket.slot is None and self._order.head is not None and self._policy.sends:
+            self._note_departure(ticket)
+        return None
+
+    def _name(self, ticket: Ticket, label: str) -> None:
+        """Give it the `key` that the same call has on every pass. `label` is its object's."""
+        path, tool, digest = ticket.path, ticket.tool, ticket.digest
+        number = ticket.counts.take(tool, digest + label)
+        ticket.counted = digest + label, number
+        if ticket.effect is None:
+            ticket.key = join(path, f"{tool}{digest}#{number}")
+            return
+        if ticket.receiver is not None:
+            number = self._receivers.occurrence(ticket, label, number)
+        key = ticket.key = call_id(path, tool, digest, number)
+        ticket.call = Call(
+            *(key, self._step, path, tool, ticket.effect, digest, ticket.arguments, number),
+            bound=ticket.bound,
+            receiver=label,
+            returns=ticket.returns,
+        )
+
+    def _find_record(self, ticket: Ticket) -> Stop | None:
+        recorded = None if ticket.tool in self._policy.fresh else self._known.calls.get(ticket.key)
+        if recorded is None:
+            return None
+        if ticket.call and not same_bound(recorded.state.call, ticket.call):
+            if recorded.loan is None or not self._policy.sends:
+                return Stop(Move.DIVERGE, recorded.state.call)
+            self._order.skip_call(ticket.key)
+            return None
+        later_maps = (key for key, _ in self._known.debts.owed_around(ticket.path))
+        ticket.recorded, ticket.stands = recorded, self._outcomes.stands(recorded, later_maps)
+        self._moved.claim(ticket.key)
+        return None
+
+    def _note_departure(self, ticket: Ticket) -> None:
+        """Where a call with no turn shows that the pass goes another way, don't wait to see it."""
+        order = self._order
+        if items := {item for item in ticket.items if item in self._known.paths}:
+            calls = (recorded.state.call for recorded in self._known.calls.values())
+            if not self._is_format_1:
+                order.do_without({"", *(c.tool for c in calls if items & {*lineage(c.path)})})
+            order.relax()
+        elif not self._known.covers(ticket):
+            slot = order.replaced_by(ticket, in_any_task=not order.firm_turns)
+            if slot is not None and not self._known.calls[slot.ask.key].binding:
+                order.skip(slot)
+                order.relax()
