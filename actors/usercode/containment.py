@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import anyio
@@ -15,7 +15,6 @@ from affidavit.actors.mail import loop
 
 CLEAN_UP_SECONDS = 1.0
 """How long asyncio code may take to clean up after its one cancellation."""
-_POLL_SECONDS = 0.02
 
 
 @frozen
@@ -39,8 +38,16 @@ Outcome: TypeAlias = Value | Error | Cancelled
 
 
 async def wait_for_late(late: "Future[Value | Error]") -> Value | Error:
-    while not late.done():
-        await anyio.sleep(_POLL_SECONDS)
+    """Any thread may set `late`. A cancellation leaves it to go on."""
+    if not late.done():
+        ended, soon = loop.new_event(), loop.from_thread()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                soon(ended.set)
+
+        late.add_done_callback(wake)
+        await ended.wait()
     return late.result()
 
 
