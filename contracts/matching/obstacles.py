@@ -52,7 +52,7 @@ class Obstacles:
             return None
         if ticket.twin is not None and ticket.twin.phase is not Phase.CLOSED:
             return ticket.twin
-        if ticket.call is not None and ticket.effect is Effect.WRITE:
+        if ticket.call is not None and self._may_be_a_copy(ticket):
             if recorded is None and self._adopt(ticket, ticket.call):
                 return None
             if rival := self._moved.rival(ticket.call):
@@ -60,13 +60,21 @@ class Obstacles:
         return self.debt_against(ticket)
 
     def debt_against(self, ticket: Ticket) -> Hashable | None:
-        writes = ticket.effect is Effect.WRITE or ticket.acts
-        if self._known.covers(ticket) or not (writes or ticket.effect is Effect.MODEL):
+        binds = ticket.acts or ticket.effect in (Effect.WRITE, Effect.MODEL)
+        if self._known.covers(ticket) or not binds:
             return None
+        writes = ticket.acts or self._may_be_a_copy(ticket)
         reason = self._known.debts.holding(ticket.path, ticket.tool, ticket.digest, writes=writes)
         if reason is None and writes and self._known.is_owed_outside(ticket):
             return Wait.STALL
         return reason
+
+    def _may_be_a_copy(self, ticket: Ticket) -> bool:
+        """Of an inherited write. One that a fork was told to repeat is known for what it is."""
+        if ticket.key not in self._policy.repeats:
+            return ticket.effect is Effect.WRITE
+        recorded = self._known.calls.get(ticket.key)
+        return recorded is not None and recorded.loan is not None  # An earlier fork repeated it.
 
     def _adopt(self, ticket: Ticket, call: Call) -> bool:
         if loan := self._moved.adopt(call):

@@ -12,6 +12,8 @@ class Policy:
     sends: bool = True
     """False in a replay, which sends only the `fresh` tools."""
     fresh: frozenset[str] = frozenset()
+    repeats: frozenset[str] = frozenset()
+    """The ids of the writes that this fork, or one before it, was told to send again."""
     was_cut: bool = False
     """The replayed step was stopped, so the pass ends where its record does."""
     products: frozenset[str] = frozenset()

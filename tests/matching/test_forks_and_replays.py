@@ -9,6 +9,7 @@ from matching.rig import (
     failed,
     history,
     inherited,
+    key_of,
     played,
     returned,
     table,
@@ -18,6 +19,7 @@ from matching.rig import (
 SLOW_READ = inherited(returned("look:a", took_us=300))
 MAY_PACE = Policy(sends=False, may_pace_us=1000)
 PACED = Policy(sends=False, may_pace_us=1000, paced=True)
+REPEAT_PAY = Policy(repeats=frozenset({key_of("pay:a")}))
 CUT = Policy(sends=False, was_cut=True)
 
 
@@ -79,6 +81,47 @@ CUT = Policy(sends=False, was_cut=True)
         inherited(returned("pay:a"), set_aside=True),
         LIVE,
         "ask pay:b -> send",
+    ),
+    (
+        "a write to repeat doesn't wait for the parent's later writes",
+        inherited(returned("mail:a")),
+        REPEAT_PAY,
+        "ask pay:a -> send",
+        "finish pay:a",
+        "ask mail:a -> recall",
+    ),
+    (
+        "a write to repeat takes no adopted answer",
+        inherited(returned("mail:a"), adopt=True),
+        REPEAT_PAY,
+        "ask pay:a -> send",
+    ),
+    (
+        "a write to repeat has no rival",
+        inherited(returned("pay:a", step="other")),
+        REPEAT_PAY,
+        "ask pay:a -> send",
+    ),
+    (
+        "a write to repeat waits for the fork's own recorded writes",
+        history(returned("mail:a")),
+        REPEAT_PAY,
+        "ask pay:a",
+        "stall -> diverge pay:a against mail:a",
+    ),
+    (
+        "a changed copy of a write to repeat is held like any other",
+        inherited(returned("mail:a")),
+        REPEAT_PAY,
+        "ask pay:b",
+        "stall -> diverge pay:b against mail:a",
+    ),
+    (
+        "a write that an earlier fork repeated is not sent with other bound values",
+        inherited(returned("pay:a", bound="north")),
+        REPEAT_PAY,
+        "ask pay:a bound=south",
+        "stall -> diverge pay:a against pay:a",
     ),
     (
         "the same write in another step is a rival",

@@ -162,7 +162,8 @@ class Sender:
     def _enter(self, history: History, leash: Leash, *segments: str) -> Site:
         site, outer = self._site, self._site.driver
         path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
-        policy = Policy(attempt=ANOTHER_ATTEMPT, sends=outer.policy.sends, fresh=outer.policy.fresh)
+        sends, fresh, repeats = outer.policy.sends, outer.policy.fresh, outer.policy.repeats
+        policy = Policy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
         driver = Driver(self._step_pass, path, leash, policy, history, outer)
         self._services.settings.instruments.tell(
             "entered", self._step_pass.token.key, self._call.id

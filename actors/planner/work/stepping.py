@@ -136,7 +136,7 @@ class Steps:
     def _policy(self, step: str, attempt: int) -> Policy:
         source = self._session.source
         if source is None:
-            return Policy(attempt=attempt)
+            return Policy(attempt=attempt, repeats=frozenset(dict(self._fold.started.repeats)))
         recorded = source.steps.get(step)
         products = source.products.items() if was_cut(recorded) else ()
         return Policy(
