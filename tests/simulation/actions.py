@@ -116,7 +116,8 @@ class Job:
 
 
 async def do_all(body, hand):
-    for action in changed(body, hand.at.world.change):
+    world = hand.at.world
+    for action in changed(changed(body, world.revision), world.change):
         hand = await _after(action, hand)
     return hand
 

@@ -10,6 +10,17 @@ from simulation.scenarios import MOST_FAULTS, Flow, fault_among
 
 
 @frozen
+class Choice:
+    """What a fork is told about one of its parent's writes."""
+
+    option: str
+    """`adopt`, `repeat` or `set_aside`."""
+    target: str
+    revision: Change | None
+    """How the fork's code differs."""
+
+
+@frozen
 class Script:
     """An unruly flow, and what its host does with it."""
 
@@ -25,6 +36,8 @@ class Script:
     edit: Change | None = None
     """It is tried in a second replay."""
     has_lookalikes: bool = False
+    choice: Choice | None = None
+    """If set, the fork is made at the question `go`."""
 
 
 @frozen

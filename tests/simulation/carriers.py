@@ -142,6 +142,8 @@ class UnrulyCarrier(Carrier):
     def _wants_fork(self, run):
         if self.has_forked:
             return False
+        if self.script.choice:
+            return self._forking or _asked(run) == [("question", "go")]
         waited_enough = run.status != "waiting" or self._waits >= self.script.waits_before_fork
         return self._forking or (run.status == self.script.fork_when and waited_enough)
 
@@ -154,26 +156,36 @@ class UnrulyCarrier(Carrier):
         self._forking = True
         self._turn_to(fork)
         unknown = any(request.kind == "unknown_outcome" for request in run.waiting_on)
+        choice = self.script.choice
+        options = {choice.option: world.ids_of(choice.target)} if choice else {}
         try:
             with self._driving():
-                forked = await runtime.fork(first, self.flow)
+                forked = await runtime.fork(first, self.flow, **options)
         except af.Refusal as refusal:
             if not (unknown and refusal.code in ("run.unresolved", "run.busy")):
                 raise
             self._turn_to(first)
             return None
-        self.did.add(f"fork when {self.script.fork_when}")
+        self.did.add(
+            f"fork with {choice.option}" if choice else f"fork when {self.script.fork_when}"
+        )
         return self.person.hear(forked)
 
     def _turn_to(self, run_id):
         self.world.run_id, self.person = run_id, self._people[run_id]
         self.world.closed = self.person.sealed and "the seal"
+        if choice := self.script.choice:
+            self.world.revision = choice.revision if self.has_forked else None
+            if not self.has_forked:
+                self.world.want_once()
+            elif choice.option == "repeat":
+                self.world.want_again(choice.target)
 
     def _lapse_is_due(self, run):
         script = self.script
-        asked = [(request.kind, subject_of(request).split(".")[-1]) for request in run.waiting_on]
         wanted = ("question" if script.lapse_after == "go" else "approval", script.lapse_after)
-        return script.lapse and asked == [wanted] and not (self._forking or script.has_lookalikes)
+        is_due = script.lapse and _asked(run) == [wanted]
+        return is_due and not (self._forking or script.has_lookalikes)
 
     async def _lapse(self, runtime, run):
         world, lapse = self.world, self.script.lapse
@@ -192,3 +204,8 @@ class UnrulyCarrier(Carrier):
         if self.script.fork_when == "diverged":
             return await self._fork(runtime, run)
         return await self._drive(runtime.resume(world.run_id, self.flow))
+
+
+def _asked(run):
+    """What it waits for, without the map items that each request comes from."""
+    return [(request.kind, subject_of(request).split(".")[-1]) for request in run.waiting_on]

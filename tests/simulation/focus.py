@@ -1,4 +1,4 @@
-"""The focused flow of a seed: one episode, and the host action that puts one rule to the test.
+"""The focused flows of a seed: each has one episode, which puts one rule to the test.
 
 In an unruly flow the rules cover for each other: a later write holds back a changed model call,
 say. A focused flow has a store of its own, so it moves nothing in the seed's other runs.
@@ -8,43 +8,43 @@ from random import Random
 
 from attrs import evolve
 
-from simulation.additions import Additions, Script
+from simulation.additions import Additions, Choice, Script
 from simulation.changes import Change
 from simulation.episodes import Beside, EpisodeAuthor, Lag, Pause, Remembered
 from simulation.scenarios import Ask, Flow, Map, Step, fault_among
 
-_SHARE_OF_SEEDS = 0.4
+_SHARE_OF_SEEDS = 0.06
+"""For each kind."""
+_REVISIONS = {"adopt": "alter", "repeat": None, "set_aside": "drop"}
+"""What the code of a fork does to the write that each option names."""
 _IDLE = Flow("idle", (Step("s0", (), (), None, 1, None, None),), None)
 _GO = Ask("go", False, quiet=True)
 
 
-def focus_of(scenario):
-    """The scenario and additions of its trial, if the seed has one."""
-    random = Random(f"focus {scenario.seed}")
-    if random.random() >= _SHARE_OF_SEEDS:
-        return None
-    author = _FocusAuthor(random)
-    script = author.script()
-    faults = tuple(fault_among(random, 2 * author.calls) for _ in range(random.choice((0, 1, 1))))
+def focuses_of(scenario):
+    """The scenario and additions of each of its focused trials."""
     idle = evolve(
         scenario, temper="gentle", flow=_IDLE, faults=(), cancel_after=None, meddles=False
     )
-    return idle, Additions(lands_late=True, faults=faults, scripts=(script,))
+    for kind, write in _KINDS.items():
+        random = Random(f"focus {kind} {scenario.seed}")
+        if random.random() < _SHARE_OF_SEEDS:
+            author = _FocusAuthor(random, kind)
+            script, strikes = write(author), random.choice((0, 1, 1))
+            faults = tuple(fault_among(random, 2 * author.calls) for _ in range(strikes))
+            yield idle, Additions(lands_late=True, faults=faults, scripts=(script,))
 
 
 class _FocusAuthor(EpisodeAuthor):
-    def __init__(self, random):
+    def __init__(self, random, kind):
         super().__init__(random, forks=False)
         self._attempts, self._starts_over = 1, False
-
-    def script(self):
-        kinds = (self._last_call, self._last_call, self._remembered, self._slow, self._cut_short)
-        return self._random.choice(kinds)()
+        self._kind = kind
 
     def _script(self, body, **actions):
-        return Script(flow=self._flow("focused", (body,), 1), **actions)
+        return Script(flow=self._flow(self._kind.replace(" ", "_"), (body,), 1), **actions)
 
-    def _last_call(self):
+    def last_call(self):
         """No write follows the call that a resume changes, so only its own debt can stop that."""
         before = (self._any(),) if self._chance(0.5) else ()
         last = self._call("model", quiet=True) if self._chance(0.5) else self._write(quiet=True)
@@ -56,20 +56,40 @@ class _FocusAuthor(EpisodeAuthor):
             lapse=lapse,
         )
 
-    def _remembered(self):
+    def remembered(self):
         reads = tuple(self._call("read") for _ in range(self._random.randint(1, 2)))
         then = self._call(self._random.choice(("read", "model", "plain")))
         return self._script((Remembered(reads, then), self._write(), _GO))
 
-    def _slow(self):
+    def slow(self):
+        """A timeout that didn't fire in the run is over before a later pass has its answers."""
         timed, write = self._timed()
         place = self._random.randrange(len(timed.body))
         body = (*timed.body[:place], Lag(timed.seconds + 0.1), *timed.body[place:])
         return self._script((evolve(timed, body=body), write, _GO))
 
-    def _cut_short(self):
+    def cut_short(self):
         """The record has no turn of the work beside the failure, and goes on after it."""
         failing = self._call("read", trouble="refuses", seconds=2.0, steady=True, quiet=True)
         pause = Pause(self._name(), self._random.choice((0.05, 0.2, 0.6)))
         beside = Beside(failing, (pause,), caught=True, cancels=True)
         return self._script((beside, self._any(), _GO), edit=Change("add", pause.name))
+
+    def chosen_write(self):
+        choice, write = self._random.choice(tuple(_REVISIONS)), self._write(quiet=True)
+        before, after = ((self._any(),) if self._chance(0.5) else () for _ in range(2))
+        kind = _REVISIONS[choice]
+        return self._script(
+            (*before, write, *after, _GO, self._write()),
+            fork_when="waiting",
+            choice=Choice(choice, write.name, kind and Change(kind, write.name)),
+        )
+
+
+_KINDS = {
+    "last call": _FocusAuthor.last_call,
+    "remembered": _FocusAuthor.remembered,
+    "slow": _FocusAuthor.slow,
+    "cut short": _FocusAuthor.cut_short,
+    "chosen write": _FocusAuthor.chosen_write,
+}

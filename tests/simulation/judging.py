@@ -5,7 +5,7 @@ from attrs import frozen
 from affidavit.contracts.record.entries import fold_run, read_events
 from simulation.additions import Additions, additions_to
 from simulation.flows import flow_of
-from simulation.focus import focus_of
+from simulation.focus import focuses_of
 from simulation.scenarios import Scenario, scenario_of
 from simulation.trial import GRACE_SECONDS, Trial
 
@@ -18,8 +18,8 @@ class Outcome:
     additions: Additions
     options: str
     trial: Trial
-    """The disturbed one, unless the undisturbed or the focused one broke a rule."""
-    focused: Trial | None = None
+    """The disturbed one, unless the undisturbed one or a focused one broke a rule."""
+    focused: tuple = ()
 
     @property
     def rules_broken(self):
@@ -43,12 +43,12 @@ def simulate(seed, *, backend="trio", plain=False):
     trial = _judged(Trial(scenario, additions, backend, disturbed=True).run())
     if calm and not trial.world.violations:
         _compare(calm, trial)
-    if plain or trial.world.violations or not (focus := focus_of(scenario)):
-        return Outcome(scenario, additions, options, trial)
-    focused = _judged(Trial(*focus, backend, disturbed=True).run())
-    if focused.world.violations:
-        return Outcome(*focus, options, focused)
-    return Outcome(scenario, additions, options, trial, focused)
+    focused = []
+    for focus in () if plain or trial.world.violations else focuses_of(scenario):
+        focused.append(_judged(Trial(*focus, backend, disturbed=True).run()))
+        if focused[-1].world.violations:
+            return Outcome(*focus, options, focused[-1])
+    return Outcome(scenario, additions, options, trial, tuple(focused))
 
 
 def _judged(trial):
@@ -72,9 +72,9 @@ def _check_record(trial, world):
     for run_id in world.line:
         if entries := [entry for entry in trial.entries if entry.run_id == run_id]:
             calls = fold_run("default", run_id, read_events(entries)).calls.values()
-            writes |= {
-                s.call.id for s in calls if (s.call.effect, s.status) == ("write", "returned")
-            }
+            # An adopted write has an id of its own, and names the one whose effect it stands for.
+            returned = (s for s in calls if (s.call.effect, s.status) == ("write", "returned"))
+            writes |= {state.source or state.call.id for state in returned}
     odd = sorted((writes ^ world.effects.keys()) - world.given_anothers_result)
     world.require(not odd, "false outcome", f"the record and the world differ on calls {odd}")
 

@@ -4,6 +4,7 @@ from affidavit.actors.executors.calls import dispatch
 from affidavit.contracts.matching import history, placing
 from affidavit.contracts.matching.counts import Counts
 from affidavit.contracts.matching.debts import Debts
+from affidavit.contracts.matching.inheritance import MovedWrites
 from affidavit.contracts.matching.line import Line
 from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.matcher import Matcher
@@ -133,6 +134,22 @@ def a_fork_forgets_replaced_failures(patch):
     _always(patch, forks, "_replaced_failures", set())
 
 
+def a_fork_adopts_nothing(patch):
+    _always(patch, MovedWrites, "adopt", None)
+
+
+def a_write_to_repeat_is_held_like_a_new_one(patch):
+    patch.setattr(Obstacles, "_may_be_a_copy", lambda _, ticket: ticket.effect == "write")
+
+
+def a_repeated_write_keeps_its_key(patch):
+    _wrap(patch, forks, "Inheritance", lambda real, events, _, children: real(events, (), children))
+
+
+def a_write_that_is_set_aside_still_binds(patch):
+    _wrap(patch, forks, "CallInherited", lambda real, state, adopt, **_: real(state, adopt=adopt))
+
+
 def a_replay_lets_a_new_write_wait(patch):
     _always(patch, Obstacles, "_stray", Wait.TURN)
 
@@ -172,5 +189,15 @@ FIRST_CAUGHT_BY = {
     a_parked_call_stops_nothing: 0,
     a_call_waits_for_its_twin_for_ever: 5,
     a_stall_changes_nothing: 1,
+    a_model_call_does_not_bind: 35,
+    nothing_is_owed_at_the_end: 14,
+    a_skipped_read_is_waited_for: 63,
+    a_skipped_read_is_never_passed_over: 12,
+    a_timeout_cuts_a_recorded_answer: 35,
+    a_replayed_failure_comes_at_once: 4,
+    a_fork_adopts_nothing: 44,
+    a_write_to_repeat_is_held_like_a_new_one: 67,
+    a_repeated_write_keeps_its_key: 22,
+    a_write_that_is_set_aside_still_binds: 0,
 }
 """A seed to try first, which only saves time."""

@@ -44,7 +44,7 @@ def summarise(seed, **options):
         "faults": trial.struck,
         "endings": [] if broken else [str(trial.person.sealed.status)],
         "unruly runs": [deed for carrier in trial.unruly for deed in sorted(carrier.did)],
-        "focused runs": sorted(outcome.focused.unruly[0].did) if outcome.focused else [],
+        "focused runs": [c.script.flow.name for each in outcome.focused for c in each.unruly],
         "rules broken": broken[:1],
     }
 

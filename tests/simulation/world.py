@@ -71,6 +71,10 @@ class World:
         self.dawdles = dawdles
         self.change = None
         """How the code differs for now from what it was."""
+        self.revision = None
+        """How the code of the run that is being carried on differs from its parent's."""
+        self.to_repeat = {}
+        """The parent's effects that its fork is to have again. They have left `effects`."""
         self.caches = {}
         self.reached = set()
         """The pauses that the code has got past."""
@@ -146,6 +150,19 @@ class World:
 
     def has_written(self, name):
         return any(effect.name == name for effect in self.effects.values())
+
+    def want_again(self, name):
+        """A fork is told to repeat this write, so the first time no longer counts."""
+        if not self.to_repeat:
+            self.to_repeat = {i: self.effects.pop(i) for i in self.ids_of(name)}
+
+    def want_once(self):
+        """No such fork was made after all."""
+        self.effects.update(self.to_repeat)
+        self.to_repeat = {}
+
+    def ids_of(self, name):
+        return [i for i, effect in (self.to_repeat | self.effects).items() if effect.name == name]
 
     def land_late_writes(self, *, all_of_them=False):
         now_us = self.process.now_us()
