@@ -10,21 +10,34 @@ from simulation.scenarios import MOST_FAULTS, Flow, fault_among
 
 
 @frozen
+class Choice:
+    """What a fork is told about one of its parent's writes."""
+
+    option: str
+    """`adopt`, `repeat` or `set_aside`."""
+    target: str
+    revision: Change | None
+    """How the fork's code differs."""
+
+
+@frozen
 class Script:
     """An unruly flow, and what its host does with it."""
 
     flow: Flow
-    ends: str
-    fork_when: str | None
+    ends: str = "accepted"
+    fork_when: str | None = None
     """`waiting`, `failed` or `diverged`."""
-    waits_before_fork: int
-    lapse: Change | None
+    waits_before_fork: int = 0
+    lapse: Change | None = None
     """How the code is wrong in one resume."""
-    lapse_after: str
+    lapse_after: str = "go"
     """The request after whose answer that resume comes."""
-    edit: Change | None
+    edit: Change | None = None
     """It is tried in a second replay."""
-    has_lookalikes: bool
+    has_lookalikes: bool = False
+    choice: Choice | None = None
+    """If set, the fork is made at the question `go`."""
 
 
 @frozen

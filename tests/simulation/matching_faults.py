@@ -1,13 +1,16 @@
 """Faults to plant in the matcher, one for each of its rules."""
 
 from affidavit.actors.executors.calls import dispatch
-from affidavit.contracts.matching import history, matcher, naming
+from affidavit.contracts.matching import history, placing
 from affidavit.contracts.matching.counts import Counts
 from affidavit.contracts.matching.debts import Debts
+from affidavit.contracts.matching.inheritance import MovedWrites
 from affidavit.contracts.matching.line import Line
 from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.matcher import Matcher
+from affidavit.contracts.matching.obstacles import Obstacles, Wait
 from affidavit.contracts.matching.outcomes import Outcomes
+from affidavit.contracts.matching.pacing import Pacing
 from affidavit.contracts.matching.receivers import Receivers
 from affidavit.contracts.matching.replacements import Replacements
 from affidavit.contracts.matching.sequencer import Sequencer
@@ -26,6 +29,30 @@ def _always(patch, owner, name, value):
 
 def a_returned_write_does_not_bind(patch):
     _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "write")
+
+
+def a_model_call_does_not_bind(patch):
+    _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "model")
+
+
+def nothing_is_owed_at_the_end(patch):
+    _always(patch, Matcher, "unasked", None)
+
+
+def a_skipped_read_is_waited_for(patch):
+    _always(patch, Sequencer, "_catch_up", True)
+
+
+def a_skipped_read_is_never_passed_over(patch):
+    _always(patch, Sequencer, "skip", None)
+
+
+def a_timeout_cuts_a_recorded_answer(patch):
+    _always(patch, Matcher, "_protects", False)
+
+
+def a_replayed_failure_comes_at_once(patch):
+    _always(patch, Pacing, "asked", None)
 
 
 def debts_hold_nothing_back(patch):
@@ -51,7 +78,7 @@ def a_cancelled_child_is_run_again(patch):
 
 
 def equal_calls_share_an_id(patch):
-    _wrap(patch, naming, "call_id", lambda real, *parts: real(*parts[:3], 0))
+    _wrap(patch, placing, "call_id", lambda real, *parts: real(*parts[:3], 0))
 
 
 def answers_come_in_any_order(patch):
@@ -92,7 +119,7 @@ def not_happened_counts_at_once(patch):
 
 
 def bound_values_are_not_compared(patch):
-    _always(patch, matcher, "same_bound", True)
+    _always(patch, placing, "same_bound", True)
 
 
 def all_objects_are_one(patch):
@@ -107,8 +134,24 @@ def a_fork_forgets_replaced_failures(patch):
     _always(patch, forks, "_replaced_failures", set())
 
 
+def a_fork_adopts_nothing(patch):
+    _always(patch, MovedWrites, "adopt", None)
+
+
+def a_write_to_repeat_is_held_like_a_new_one(patch):
+    patch.setattr(Obstacles, "_may_be_a_copy", lambda _, ticket: ticket.effect == "write")
+
+
+def a_repeated_write_keeps_its_key(patch):
+    _wrap(patch, forks, "Inheritance", lambda real, events, _, children: real(events, (), children))
+
+
+def a_write_that_is_set_aside_still_binds(patch):
+    _wrap(patch, forks, "CallInherited", lambda real, state, adopt, **_: real(state, adopt=adopt))
+
+
 def a_replay_lets_a_new_write_wait(patch):
-    _always(patch, Matcher, "_stray", matcher._Wait.TURN)
+    _always(patch, Obstacles, "_stray", Wait.TURN)
 
 
 def a_parked_call_stops_nothing(patch):
@@ -146,5 +189,15 @@ FIRST_CAUGHT_BY = {
     a_parked_call_stops_nothing: 0,
     a_call_waits_for_its_twin_for_ever: 5,
     a_stall_changes_nothing: 1,
+    a_model_call_does_not_bind: 35,
+    nothing_is_owed_at_the_end: 14,
+    a_skipped_read_is_waited_for: 63,
+    a_skipped_read_is_never_passed_over: 12,
+    a_timeout_cuts_a_recorded_answer: 35,
+    a_replayed_failure_comes_at_once: 4,
+    a_fork_adopts_nothing: 44,
+    a_write_to_repeat_is_held_like_a_new_one: 67,
+    a_repeated_write_keeps_its_key: 22,
+    a_write_that_is_set_aside_still_binds: 0,
 }
 """A seed to try first, which only saves time."""
