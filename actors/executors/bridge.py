@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 import anyio
 
-from affidavit.actors.executors.cancelling import cancel_again
+from affidavit.actors.executors.cancelling import Unwound, cancel_again
 from affidavit.actors.executors.site import Site, acting_for
-from affidavit.actors.executors.step_pass import Unwound
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Value
 

@@ -1,8 +1,12 @@
-"""Putting off a cancellation that has already been raised in a task."""
+"""Cancellations that the runtime raises in users' code, or puts off."""
 
 import asyncio
 
 from affidavit.actors.mail import loop
+
+
+class Unwound(asyncio.CancelledError):
+    """Ends a thread or stray task that was waiting in a call when its pass ended."""
 
 
 def cancel_again(cancellation: BaseException) -> None:

@@ -9,9 +9,10 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.executors.calls.path import OpenCall
+from affidavit.actors.executors.cancelling import Unwound
 from affidavit.actors.executors.divergence import diverge
 from affidavit.actors.executors.site import Site, Visit, current_site
-from affidavit.actors.executors.step_pass import PendingCall, Unwound
+from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
 from affidavit.contracts.matching.tickets import Move, Ticket

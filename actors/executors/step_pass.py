@@ -1,6 +1,5 @@
 """One pass through one step: what it has under way, and how it is brought to a stop."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NoReturn
@@ -9,6 +8,7 @@ import anyio
 from attrs import define, field
 
 from affidavit.actors.aside import aside
+from affidavit.actors.executors.cancelling import Unwound
 from affidavit.actors.executors.entropy import Entropy
 from affidavit.actors.executors.services import Services
 from affidavit.actors.mail import loop
@@ -24,10 +24,6 @@ from affidavit.contracts.values.bulk import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
 _UNACKNOWLEDGED_BYTES = 128 * 1024
-
-
-class Unwound(asyncio.CancelledError):
-    """Ends a thread or stray task that was waiting in a call when its pass ended."""
 
 
 @define(eq=False)

@@ -1,5 +1,7 @@
 """A pydantic-ai agent whose refund waits for a person. It needs no key and no network.
 
+The lines marked "added" are all that governs it.
+
 pip install 'affidavit[pydantic-ai]'
 python examples/hosts/pydantic_ai_agent.py
 """
@@ -12,8 +14,8 @@ from pydantic_ai import Agent
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
-import affidavit as af
-from affidavit.integrations.pydantic_ai import Governance, Price
+import affidavit as af  # added
+from affidavit.integrations.pydantic_ai import Governance, Price  # added
 
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 
@@ -29,14 +31,14 @@ def scripted(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
     return ModelResponse(parts=[turns[len(messages) // 2]])
 
 
-governance = Governance(
-    tools={"get_order": "read", "refund": {"approval": True}},
-    prices={"scripted": Price(input="1.25", output="10")},
-)
+PRICES = {"scripted": Price(input="1.25", output="10")}  # A provider's own models need none.
+
+tools = {"get_order": "read", "refund": {"approval": True}}  # added
+governance = Governance(tools=tools, prices=PRICES)  # added
 agent = Agent(
     FunctionModel(scripted, model_name="scripted"),
     model_settings={"max_tokens": 500},
-    capabilities=[governance],
+    capabilities=[governance],  # added
 )
 
 
@@ -53,10 +55,10 @@ def refund(order_id: str, cents: int) -> str:
     return "refunded"
 
 
-flow = af.Flow("support", budget=af.Budget(usd="0.10"))
+flow = af.Flow("support", budget=af.Budget(usd="0.10"))  # added
 
 
-@flow.step(tools=[governance])
+@flow.step(tools=[governance])  # added
 async def answer(question: str) -> str:
     return (await agent.run(question)).output
 

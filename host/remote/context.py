@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from attrs import field, frozen
 
@@ -19,7 +19,6 @@ from affidavit.actors.executors.context import Context, current_proxy, map_limit
 from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
 from affidavit.actors.executors.entry import would_block
 from affidavit.actors.executors.remote.crossing import Crossing
-from affidavit.actors.executors.site import Site
 from affidavit.actors.resolving import Resolvable, checked_flow
 from affidavit.actors.usercode.containment import Containment, Error
 from affidavit.actors.usercode.errors import delivered
@@ -100,7 +99,7 @@ class WorkerContext(Context):
         return here if isinstance(here, Spot) and here.session is self._session else self._own
 
     @property
-    def _site(self) -> Site:
+    def _site(self) -> NoReturn:
         raise Refusal("call.unsupported", "This can't be done on a worker. Use a local step.")
 
     @property

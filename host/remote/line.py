@@ -13,7 +13,7 @@ from typing import Protocol
 
 import anyio
 
-from affidavit.actors.executors.step_pass import Unwound
+from affidavit.actors.executors.cancelling import Unwound
 from affidavit.actors.mail import loop
 from affidavit.contracts.values.jsontext import Json, dumps_any_size, loads
 

@@ -12,6 +12,7 @@ import affidavit as af
 pytest.importorskip("mcp")
 
 from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
 from mcp.server import Server
 from mcp.types import CallToolResult, ListToolsResult, Tool
 
@@ -172,6 +173,62 @@ async def test_each_resend_of_an_idempotent_write_carries_the_same_key(runtime, 
     await runtime.run(refunding(await mcp.discover(in_process, trust_hints=True)), {"then": "fail"})
     sent = ledger.read_text().splitlines()
     assert (len(sent), len(set(sent))) == (3, 1)
+
+
+@one_backend
+async def test_an_error_result_keeps_its_structured_content(runtime):
+    async def fail(*_):
+        return CallToolResult(content=[], structured_content={"code": "SLOW_DOWN"}, is_error=True)
+
+    listing = [Tool(name="stock", input_schema={"type": "object"})]
+
+    async def list_tools(*_):
+        return ListToolsResult(tools=listing)
+
+    server = Server("shop", on_list_tools=list_tools, on_call_tool=fail)
+    shop, flow = await mcp.discover(server, options={"stock": {"effect": "read"}}), af.Flow("stock")
+
+    @flow.step(tools=shop)
+    async def seen():
+        with pytest.raises(mcp.ServerError, match="SLOW_DOWN") as raised:
+            await shop.stock()
+        return raised.value.structured_content
+
+    assert (await runtime.run(flow)).outputs == {"seen": {"code": "SLOW_DOWN"}}
+
+
+@one_backend
+async def test_an_empty_cursor_is_not_the_end_of_a_listing():
+    async def list_tools(_, params):
+        name, cursor = ("second", None) if params and params.cursor == "" else ("first", "")
+        tool = Tool(name=name, input_schema={"type": "object"})
+        return ListToolsResult(tools=[tool], next_cursor=cursor)
+
+    assert len(await mcp.discover(Server("shop", on_list_tools=list_tools))) == 2
+
+
+NEEDS_AN_ID = {"properties": {"id": {"type": "string"}}, "required": ["id"]}
+
+
+@one_backend
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"oneOf": [NEEDS_AN_ID]},
+        {"allOf": [NEEDS_AN_ID]},
+        {"$ref": "#/$defs/a", "$defs": {"a": NEEDS_AN_ID}},
+    ],
+)
+async def test_a_schema_may_name_its_arguments_indirectly(runtime, schema):
+    shop = await mcp.discover(echoing({"type": "object", **schema}))
+    fits, misfit = (await runtime.run(calling(shop, "echo", {"id": "7"}, {}))).outputs["results"]
+    assert fits == {"id": "7"} and misfit.startswith("ToolError")
+
+
+@one_backend
+async def test_a_transport_that_opens_only_once_is_refused(over_stdio):
+    with pytest.raises(af.Refusal, match="Open a Client on it"):
+        await mcp.discover(stdio_client(over_stdio))
 
 
 AWKWARD = {

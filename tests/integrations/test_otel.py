@@ -2,6 +2,8 @@ import json
 
 import anyio
 import pytest
+from integrations.clients import agents
+from integrations.clients.provider import Reply
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -179,3 +181,18 @@ async def test_each_send_and_attempt_has_a_span_and_an_error_gives_no_text(seen,
     assert seen.named("invoke_workflow flaky")[0].attributes["error.type"] == "step.failed"
     assert {span.status.status_code for span in seen.spans} == {StatusCode.ERROR}
     assert not [span.name for span in seen.spans if "private" in span.to_json()]
+
+
+async def test_a_model_span_has_its_model_provider_and_tokens(seen, store, provider):
+    provider.script = [Reply(usage={"prompt_tokens_details": {"cached_tokens": 16}})]
+    async with seen.open_runtime(store) as runtime:
+        await runtime.run(agents.calling(provider.openai(), agents.chat))
+    [span] = seen.named("chat gpt-4o")
+    assert {name: span.attributes[name] for name in span.attributes if "gen_ai" in name} == {
+        gen_ai.GEN_AI_OPERATION_NAME: "chat",
+        gen_ai.GEN_AI_PROVIDER_NAME: "openai",
+        gen_ai.GEN_AI_REQUEST_MODEL: "gpt-4o",
+        gen_ai.GEN_AI_USAGE_INPUT_TOKENS: 20,
+        gen_ai.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 16,
+        gen_ai.GEN_AI_USAGE_OUTPUT_TOKENS: 5,
+    }

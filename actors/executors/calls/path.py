@@ -13,10 +13,10 @@ import anyio
 
 from affidavit.actors.executors.answers import read_outcome
 from affidavit.actors.executors.busy import has_other_work
-from affidavit.actors.executors.cancelling import cancel_again
+from affidavit.actors.executors.cancelling import Unwound, cancel_again
 from affidavit.actors.executors.divergence import diverge, obstruct
 from affidavit.actors.executors.site import Site, acting_for
-from affidavit.actors.executors.step_pass import PendingCall, Unwound
+from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply

@@ -10,12 +10,12 @@ from anyio.abc import TaskGroup
 
 from affidavit.actors.aside import aside
 from affidavit.actors.executors import waits
+from affidavit.actors.executors.cancelling import Unwound
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.maps import fan_out
 from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.executors.remote.job import Job
 from affidavit.actors.executors.site import Site, current_site
-from affidavit.actors.executors.step_pass import Unwound
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.containment import Cancelled, Error, Leash, Outcome, Value
 from affidavit.actors.usercode.errors import was_lost

@@ -80,7 +80,12 @@ def responses(reply, body):
     ] or [{"type": "message", "role": "assistant", "content": [text]}]
     items = [{"id": new_id("item"), "status": "completed", **item} for item in items]
     head = {"id": new_id("resp"), "object": "response", "created_at": next(NUMBERS)}
-    head |= {"model": body["model"], "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+    head |= {
+        "model": body["model"],
+        "tools": [],
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+    }
     whole = {**head, "status": "completed", "output": items, "usage": usage, **reply.fields}
     events = [{"type": "created", "response": {**head, "status": "in_progress", "output": []}}]
     for index, item in enumerate(items):
@@ -88,14 +93,19 @@ def responses(reply, body):
         empty = {"arguments": ""} if reply.calls else {"content": []}
         events.append({"type": "output_item.added", **at, "item": item | empty})
         if reply.calls:
-            events.append({"type": "function_call_arguments.delta", **at, "delta": item["arguments"]})
+            events.append(
+                {"type": "function_call_arguments.delta", **at, "delta": item["arguments"]}
+            )
         else:
             at |= {"content_index": 0, "logprobs": []}
+            events.append({"type": "content_part.added", **at, "part": text | {"text": ""}})
             events += [{"type": "output_text.delta", **at, "delta": w} for w in reply.words]
         events.append({"type": "output_item.done", **at, "item": item})
     events.append({"type": "completed", "response": whole})
-    named = [{**e, "type": f"response.{e['type']}", "sequence_number": n} for n, e in enumerate(events)]
-    return whole, named, 3
+    named = [
+        {**e, "type": f"response.{e['type']}", "sequence_number": n} for n, e in enumerate(events)
+    ]
+    return whole, named, 4
 
 
 def embeddings(reply, body):
@@ -124,7 +134,11 @@ def messages(reply, body):
         ]
     ending = {"stop_reason": "tool_use" if reply.calls else "end_turn"}
     events += [
-        {"type": "message_delta", "delta": ending, "usage": {"output_tokens": usage["output_tokens"]}},
+        {
+            "type": "message_delta",
+            "delta": ending,
+            "usage": {"output_tokens": usage["output_tokens"]},
+        },
         {"type": "message_stop"},
     ]
     return {**head, "content": content, **ending, "usage": usage}, events, 3
@@ -154,8 +168,8 @@ class Handler(BaseHTTPRequestHandler):
             whole = {"type": "error", "error": {"type": "refused", "message": f"No, {key}"}}
         streams = body.get("stream") and reply.status == 200
         self.send_response(reply.status)
-        self.send_header("content-type", "text/event-stream" if streams else "application/json")
         fixed = {"transfer-encoding": "chunked", "connection": "close", "x-request-id": "req-1"}
+        fixed["content-type"] = "text/event-stream" if streams else "application/json"
         for name, value in {**fixed, "set-cookie": f"login={KEY}", **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()

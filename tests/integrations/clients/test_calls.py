@@ -211,3 +211,24 @@ def test_what_cannot_be_governed_is_refused(provider):
         with pytest.raises(af.Refusal) as refused:
             govern(client, prices=prices)
         assert refused.value.code == "option.invalid"
+
+
+async def test_a_stream_is_read_whatever_its_content_type(runtime, provider):
+    provider.script = [Reply(headers={"content-type": "text/plain"})]
+    run = await runtime.run(a.calling(provider.openai(), a.chat_stream))
+    assert run.outputs == {"agent": "Hi thére"}
+
+
+async def test_a_raw_secret_in_a_prompt_is_sent_masked(runtime, provider):
+    key = "sk-proj-" + "4fT9xQ2mZ7" * 5
+    await runtime.run(
+        a.calling(provider.openai(), a.chat, messages=[{"role": "user", "content": key}])
+    )
+    assert provider.requests[0]["messages"][0]["content"].startswith("[redacted")
+
+
+async def test_no_copy_of_a_governed_client_opens_a_websocket(provider):
+    client = provider.openai().with_options(data_residency="eu").with_options(base_url=provider.url)
+    with pytest.raises(af.Refusal, match="WebSocket"):
+        async with client.responses.connect():
+            pass

@@ -40,9 +40,15 @@ class Setup:
 
     def client(self, governed=False):
         if self.api == "messages":
-            made, module = anthropic.AsyncAnthropic(base_url=self.url, api_key=KEY), governed_anthropic
+            made, module = (
+                anthropic.AsyncAnthropic(base_url=self.url, api_key=KEY),
+                governed_anthropic,
+            )
         else:
-            made, module = openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key=KEY), governed_openai
+            made, module = (
+                openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key=KEY),
+                governed_openai,
+            )
         return module.govern(made) if governed or self.governed_client else made
 
 
@@ -86,7 +92,9 @@ def bare_client(setup):
         for call in (item for item in reply.output if item.type == "function_call"):
             said = await use(call.name, json.loads(call.arguments))
             history.append(call.model_dump(include={"type", "call_id", "name", "arguments"}))
-            history.append({"type": "function_call_output", "call_id": call.call_id, "output": said})
+            history.append(
+                {"type": "function_call_output", "call_id": call.call_id, "output": said}
+            )
         return reply.output_text
 
     async def messages(history):
@@ -119,7 +127,9 @@ def pydantic_ai(setup):
     from affidavit.integrations.pydantic_ai import Governance
 
     if setup.api == "messages":
-        model = AnthropicModel(setup.model, provider=AnthropicProvider(anthropic_client=setup.client()))
+        model = AnthropicModel(
+            setup.model, provider=AnthropicProvider(anthropic_client=setup.client())
+        )
     else:
         cls = OpenAIChatModel if setup.api == "chat" else OpenAIResponsesModel
         model = cls(setup.model, provider=OpenAIProvider(openai_client=setup.client()))

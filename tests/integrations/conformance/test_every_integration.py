@@ -30,7 +30,11 @@ REPLIES = {
         (Reply(usage={"cache_read_input_tokens": 100}), 125, 55),
         (Reply(usage={"cache_creation_input_tokens": 1000}), 1025, 1295),
         (Reply(usage={"cache_creation_input_tokens": 1000, "cache_creation": HOUR}), 1025, 2045),
-        (Reply(usage={"server_tool_use": {"web_search_requests": 2, "web_fetch_requests": 0}}), 25, 20_045),
+        (
+            Reply(usage={"server_tool_use": {"web_search_requests": 2, "web_fetch_requests": 0}}),
+            25,
+            20_045,
+        ),
     ],
 }
 """With their tokens, and millionths of a dollar at the providers' list prices."""
@@ -148,7 +152,11 @@ async def test_each_retry_of_the_client_is_a_call(runtime, provider, flow_with, 
     flow = flow_with(streams=streams)
     run = await accepted(runtime, flow)
     turned_away, lost, answered = await calls_of(runtime, run)
-    assert [call.status for call in (turned_away, lost, answered)] == ["failed", "failed", "returned"]
+    assert [call.status for call in (turned_away, lost, answered)] == [
+        "failed",
+        "failed",
+        "returned",
+    ]
     assert (turned_away.cost.usd, answered.cost.usd * 10**6) == (None, PLAIN[api])
     assert lost.cost.tokens > MOST_OUTPUT and run.spent.usd == lost.cost.usd + answered.cost.usd
     await assert_replays(runtime, run, flow)
