@@ -22,13 +22,16 @@ OTHER = Api(
     provider=None,
     prompt="parts",
     fields=classed(
-        harmless="""frequency_penalty logit_bias ls_structured_output_format max_retries model
-        parallel_tool_calls presence_penalty response_format seed stop stop_sequences stream
-        temperature text thinking tool_choice top_k top_p""",
+        harmless="""frequency_penalty include_usage logit_bias ls_structured_output_format
+        max_retries metadata model parallel_tool_calls presence_penalty prompt_cache_retention
+        reasoning response_format response_include seed stop stop_sequences store stream temperature
+        text thinking tool_choice top_k top_logprobs top_p truncation verbosity""",
         priced=f"{' '.join(_OUTPUT_LIMITS)} n parts service_tier tools",
         hidden_input="""cached_content google_cached_content openai_previous_response_id
         previous_interaction_id previous_response_id xai_previous_response_id""",
-        side_effect="background conversation mcp_servers openai_background openai_conversation_id",
+        unbounded="context_management",
+        side_effect="""background conversation mcp_servers openai_background openai_conversation_id
+        prompt""",
     ),
     items=classed(
         harmless="function_call reasoning text thinking tool_call tool_use",
