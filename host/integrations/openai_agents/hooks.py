@@ -1,0 +1,160 @@
+"""Where the SDK's runner meets a governed agent, or is refused one that isn't.
+
+The SDK has no hook that every run passes, so this wraps the functions that they all call. For an
+ungoverned agent outside a step that lists a `Governance`, the wrappers do nothing.
+"""
+
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any
+
+from agents import Agent, FunctionTool, RunState, run, tool
+from agents.exceptions import ModelBehaviorError
+from agents.models.openai_responses import OpenAIResponsesWSModel
+from agents.run_internal import run_loop, tool_execution, turn_resolution
+from attrs import frozen
+
+from affidavit.actors.executors.access import Step, refused
+from affidavit.integrations.clients.http import Governed
+from affidavit.integrations.frameworks.governor import Governor, must_be_governed
+from affidavit.integrations.openai_agents import errors, mcp_calls, models, requests, tools
+from affidavit.integrations.openai_agents.sessions import Draft, SessionCalls
+
+FRAMEWORK = "openai-agents"
+MARK = "_affidavit_governance"
+
+
+@frozen(eq=False)
+class Mark:
+    """What a governed agent carries."""
+
+    governor: Governor
+    session_calls: SessionCalls
+
+
+def mark_of(agent: object) -> Mark | None:
+    mark = getattr(agent, MARK, None)
+    return mark if isinstance(mark, Mark) else None
+
+
+def install() -> None:
+    _wrap(run.AgentRunner, "run", _run)
+    _wrap(run.AgentRunner, "run_streamed", _run_streamed)
+    _wrap(run, "start_streaming", _start_streaming)
+    _wrap(run_loop, "get_model", _get_model)
+    for module in (run_loop, turn_resolution):
+        _wrap(module, "get_all_tools", _get_all_tools)
+    for module in (tool, tool_execution):
+        _wrap(module, "maybe_invoke_function_tool_failure_error_function", _text_for_error)
+    _wrap(tool._FailureHandlingFunctionToolInvoker, "__call__", _invoke_tool)
+    for model in (*models.ON_THE_OPENAI_SDK, OpenAIResponsesWSModel):
+        _wrap(model, "_fetch_response", _fetch_response)
+    mcp_calls.install()
+
+
+def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
+    inner = getattr(owner, name)
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return around(inner, *args, **kwargs)
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await around(inner, *args, **kwargs)
+
+    setattr(owner, name, wraps(inner)(awaited if inspect.iscoroutinefunction(inner) else plain))
+
+
+def _checked(agent: Agent[Any]) -> Mark | None:
+    if mark := mark_of(agent):
+        Step.required(f"The governed agent {agent.name!r}")
+    elif must_be_governed(FRAMEWORK):
+        raise _ungoverned(f"Agent {agent.name!r}", "Use the copy that governance.agent() returns")
+    return mark
+
+
+def _ungoverned(what: str, advice: str) -> Exception:
+    message = f"{what} isn't governed, so it was not run. {advice}."
+    return refused("an agent, model or tool", "call.ungoverned", message)
+
+
+def _admitted(agent: Agent[Any], given: object, options: dict[str, Any]) -> bool:
+    """Whether the run is governed. If so, its session in `options` is now a draft."""
+    resumed = given._current_agent if isinstance(given, RunState) else None
+    mark = _checked(resumed or agent)
+    if mark and options.get("session") is not None:
+        options["session"] = Draft(options["session"], mark.session_calls)
+    return mark is not None
+
+
+async def _to_its_end(inner: Any, *args: Any, **options: Any) -> Any:
+    session = options.get("session")
+    async with session.saving() if isinstance(session, Draft) else nullcontext():
+        with errors.unwrapped():
+            return await inner(*args, **options)
+
+
+def _run(inner: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+    if _admitted(starting_agent, input, options):
+        return _to_its_end(inner, runner, starting_agent, input, **options)
+    return inner(runner, starting_agent, input, **options)
+
+
+def _run_streamed(inner: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+    _admitted(starting_agent, input, options)
+    return inner(runner, starting_agent, input, **options)
+
+
+def _start_streaming(inner: Any, **options: Any) -> Any:
+    """The stream's reader waits for this, so the session is saved by the time the events end."""
+    if mark_of(options["streamed_result"].current_agent):
+        return _to_its_end(inner, **options)
+    return inner(**options)
+
+
+def _get_model(inner: Any, agent: Agent[Any], config: Any) -> Any:
+    mark = _checked(agent)
+    model = inner(agent, config)
+    return models.governed(model, mark.governor.calls) if mark else model
+
+
+async def _get_all_tools(inner: Any, agent: Agent[Any], context: Any) -> Any:
+    mark = _checked(agent)
+    found = await inner(agent, context)
+    return [_governed_tool(one, mark.governor) for one in found] if mark else found
+
+
+def _governed_tool(one: Any, governor: Governor) -> Any:
+    """Those of MCP servers are made anew for each turn."""
+    if not isinstance(one, FunctionTool):
+        tools.check_is_hosted(one)
+    elif tools.invoker_of(one) is None:
+        if not one._mcp_tool_binding:
+            raise _ungoverned(f"Tool {one.name!r}", "Add it before calling governance.agent()")
+        return tools.governed(one, governor, None)
+    return one
+
+
+async def _text_for_error(inner: Any, *, function_tool: Any, context: Any, error: Any) -> Any:
+    """With None, the SDK raises the error."""
+    if tools.invoker_of(function_tool):
+        if errors.ours_in(error) or not requests.may_be_told(context):
+            return None
+    elif not requests.may_be_told(context) and not isinstance(error, ModelBehaviorError):
+        return None  # A `function_tool` that the code of a governed write has wrapped.
+    return await inner(function_tool=function_tool, context=context, error=error)
+
+
+def _invoke_tool(inner: Any, invoker: Any, *args: Any, **kwargs: Any) -> Any:
+    if must_be_governed(FRAMEWORK) and tools.invoker_in(invoker) is None:
+        name = getattr(invoker._function_tool, "name", "")
+        raise _ungoverned(f"Tool {name!r}", "Give it to a governed agent")
+    return inner(invoker, *args, **kwargs)
+
+
+def _fetch_response(inner: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    is_metered = isinstance(getattr(model._client, "_client", None), Governed)
+    if must_be_governed(FRAMEWORK) and not is_metered:
+        raise _ungoverned(f"The model {model.model!r}", "Give it to a governed agent")
+    return inner(model, *args, **kwargs)

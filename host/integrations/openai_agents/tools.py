@@ -1,0 +1,223 @@
+"""A copy of a function tool whose body is a recorded call.
+
+Validation, guardrails and the error handler stay outside the call, as the SDK's own.
+"""
+
+import copy
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial, wraps
+from types import CellType, FunctionType
+from typing import Any
+
+import agents
+from agents import Agent, FunctionTool, Tool
+from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _FailureHandlingFunctionToolInvoker
+from attrs import frozen
+
+from affidavit.actors.executors.access import call_async, refused
+from affidavit.contracts.calls import Denied
+from affidavit.contracts.refusals import Refusal
+from affidavit.declaring.tools import granted
+from affidavit.integrations.frameworks.governor import Governor
+from affidavit.integrations.frameworks.once import once
+from affidavit.integrations.frameworks.relay import with_plain_text
+from affidavit.integrations.frameworks.roster import is_write
+from affidavit.integrations.openai_agents import mcp_calls
+from affidavit.integrations.openai_agents.errors import ours_in
+from affidavit.integrations.openai_agents.requests import ToolRequest
+
+_INVOKER = "_affidavit_invoker"
+_HOSTED = (
+    agents.CodeInterpreterTool,
+    agents.FileSearchTool,
+    agents.HostedMCPTool,
+    agents.ImageGenerationTool,
+    agents.ProgrammaticToolCallingTool,
+    agents.ToolSearchTool,
+    agents.WebSearchTool,
+)
+
+
+def check_is_hosted(tool: Tool) -> None:
+    """One that the provider runs is in the request, where the meter screens it."""
+    if isinstance(tool, _HOSTED) or (isinstance(tool, agents.ShellTool) and not tool.executor):
+        return
+    raise refused(
+        "a tool",
+        "call.ungoverned",
+        f"The {type(tool).__name__} {tool.name!r} would act on this machine without a record. Give "
+        "the agent a function tool that does the same.",
+    )
+
+
+def invoker_of(tool: Tool) -> "Invoker | None":
+    """Of a governed function tool."""
+    return invoker_in(getattr(tool, "on_invoke_tool", None))
+
+
+def invoker_in(on_invoke_tool: object) -> "Invoker | None":
+    invoke = _unhandled(on_invoke_tool)
+    owner, invoker = getattr(invoke, _INVOKER, (None, None))
+    # `functools.wraps` hands the attribute on to a wrapper, whose own code isn't governed.
+    return invoker if owner is invoke else None
+
+
+def governed(tool: FunctionTool, governor: Governor, agent: Agent[Any] | None) -> FunctionTool:
+    """`agent` is the governed copy of the one that the tool runs, if it is from `as_tool`."""
+    tool = copy.copy(tool)
+    before = invoker_of(tool)
+    inner = before.inner if before else _unhandled(tool.on_invoke_tool)
+    if agent is not None:
+        inner, tool._agent_instance = _rebound(inner, self=agent), agent
+    invoker = Invoker(tool, governor, inner)
+    invoker.check_declaration()
+
+    @wraps(inner)
+    async def invoke(context: Any, arguments: str) -> Any:
+        return await invoker.invoke(context, arguments)
+
+    setattr(invoke, _INVOKER, (invoke, invoker))
+    if isinstance(tool.on_invoke_tool, _FailureHandlingFunctionToolInvoker):
+        tool.on_invoke_tool._invoke_tool_impl = invoke
+    else:
+        tool.on_invoke_tool = invoke
+    if tool.timeout_seconds is not None and invoker.writes:
+        tool.timeout_behavior = "raise_exception"
+    return tool
+
+
+@frozen
+class Invoker:
+    tool: FunctionTool
+    governor: Governor
+    inner: Callable[[Any, str], Awaitable[Any]]
+    """Takes the model's arguments as text. Of a `function_tool`, it validates them first."""
+
+    @property
+    def name(self) -> str:
+        return self.tool.qualified_name
+
+    @property
+    def runs_an_agent(self) -> bool:
+        return self.tool._agent_instance is not None
+
+    @property
+    def function(self) -> Any:
+        """The user's own code."""
+        return self._validated or self.inner
+
+    @property
+    def writes(self) -> bool:
+        if granted(self.function) is not None:
+            return is_write(self.function)
+        return not self._is_inline and self.governor.roster.entry(self.name, {}).writes
+
+    @property
+    def _is_inline(self) -> bool:
+        return self.runs_an_agent or self.governor.roster.is_inline(self.name)
+
+    @property
+    def _validated(self) -> Any:
+        """The function of a `function_tool`."""
+        cell = _cells(self.inner).get("the_func")
+        return cell and cell.cell_contents
+
+    def check_declaration(self) -> None:
+        """Options that were given for this tool must not go unused."""
+        is_declared, binding = self.governor.roster.is_declared, self.tool._mcp_tool_binding
+        short = binding[1] if binding else self.tool.name
+        if self.runs_an_agent and is_declared(self.name):
+            why = f"{self.name!r} is an agent, whose calls are the step's own. Declare its tools"
+        elif is_declared(short) and not is_declared(self.name):
+            why = f"the model calls {short!r} by the name {self.name!r}. Declare it by that name"
+        else:
+            return
+        raise Refusal("option.invalid", f"tools= is not valid: {why}.")
+
+    async def invoke(self, context: Any, arguments: str) -> Any:
+        request = ToolRequest.of(context)
+        try:
+            with once(request, self.name, arguments, is_write=self.writes) as asked:
+                if not asked.is_answered:
+                    asked.result = await self._run(request, context, arguments)
+        except Exception as error:
+            if not isinstance(denial := ours_in(error), Denied):
+                raise
+            told = self.governor.told_of(denial)
+            # Like the SDK's own text for an error, it needn't fit the tool's output schema.
+            setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
+            return told
+        return asked.result
+
+    async def _run(self, request: ToolRequest, context: Any, arguments: str) -> Any:
+        if self._is_inline and granted(self.function) is None:
+            return await self.inner(context, arguments)
+        if self._validated:
+            call = partial(self._call_validated, request)
+            inner = _rebound(self.inner, the_func=call, is_sync_function_tool=False)
+            return await inner(context, arguments)
+        if self.tool._mcp_tool_binding and "server" in _cells(self.inner):
+            with mcp_calls.recorded(partial(self.governor.roster.entry, self.name), request):
+                return await self.inner(context, arguments)
+        return await self._call(request, _parsed(arguments), (context, arguments), {})
+
+    async def _call_validated(self, request: ToolRequest, /, *args: Any, **kwargs: Any) -> Any:
+        schema = _cells(self.inner)["schema"].cell_contents
+        named = list(schema.signature.bind_partial(*args).arguments.items())
+        return await self._call(request, dict(named[schema.takes_context :]) | kwargs, args, kwargs)
+
+    async def _call(
+        self, request: ToolRequest, shown: dict[str, Any], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        function = self.function
+
+        async def send() -> Any:
+            return with_plain_text(await function(*args, **kwargs))
+
+        with request.calling(writes=self.writes):
+            if own := granted(function):
+                return await call_async(own.tool, (*own.receiver, *args), kwargs)
+            entry = self.governor.roster.entry(self.name, shown)
+            if self._validated and not inspect.iscoroutinefunction(function):
+                return await entry.in_thread(lambda: with_plain_text(function(*args, **kwargs)))
+            return await entry.awaited(send)
+
+
+def _unhandled(on_invoke_tool: Any) -> Any:
+    is_handled = isinstance(on_invoke_tool, _FailureHandlingFunctionToolInvoker)
+    return on_invoke_tool._invoke_tool_impl if is_handled else on_invoke_tool
+
+
+def _parsed(arguments: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(arguments or "{}"), dict):
+            return parsed
+    return {"input": arguments}
+
+
+def _cells(function: Any) -> dict[str, CellType]:
+    """The variables of one of the SDK's closures, which is where it keeps a tool's parts."""
+    if not isinstance(function, FunctionType):
+        return {}
+    if not function.__globals__.get("__name__", "").startswith("agents."):
+        return {}
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _rebound(function: Any, **values: Any) -> Any:
+    """A copy of such a closure with other values."""
+    cells = _cells(function)
+    if not values.keys() <= cells.keys():
+        raise refused(
+            "a tool",
+            "call.ungoverned",
+            "A tool isn't built as the SDK's own are, so it can't be governed. Give it as "
+            "function_tool or as_tool made it.",
+        )
+    cells |= {name: CellType(value) for name, value in values.items()}
+    made = FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))
+    vars(made).update(vars(function))
+    return made
