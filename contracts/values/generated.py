@@ -23,7 +23,7 @@ _IDS = frozenset(
 _NOISE = frozenset(
     """timestamp request_timestamp duration created created_at completed_at system_fingerprint
     obfuscation prompt_cache_key signature encrypted_content history_digest usage usage_metadata
-    response_metadata provider_details failed_attempts""".split()  # noqa: SIM905
+    response_metadata provider_data provider_details failed_attempts""".split()  # noqa: SIM905
 )
 _OF_A_REQUEST = ("previous_response_id", "prompt_cache_key")
 _USERS_OWN = ("args", "arguments", "artifact", "function", "input", "metadata")
