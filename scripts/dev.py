@@ -25,8 +25,8 @@ STAMP = VENV / "affidavit-installed.txt"
 SOURCE_FOLDERS = ("actors", "contracts", "host", "storage")
 OLDEST_PYTHON = (3, 11)
 MOST_WORKERS = 4
-NOT_PINNED = ("bench", "lint", "model-test", "ray", "test")
-"""Extras for development, and Ray, which only `fleet` installs."""
+NOT_PINNED = ("bench", "lint", "model-test", "oldest-test", "openai-agents", "ray", "test")
+"""Extras for development, and those that `oldest` doesn't install."""
 
 
 def call(*command):
@@ -73,8 +73,8 @@ def example(arguments):
     return status
 
 
-def test(arguments):
-    set_up("test")
+def test(arguments, extra="test"):
+    set_up(extra)
     workers = min(MOST_WORKERS, os.cpu_count() or 1)
     return call(BIN / "python", "-m", "pytest", "-n", workers, "--dist=worksteal", *arguments)
 
@@ -86,8 +86,8 @@ def oldest(arguments):
     extras = project["optional-dependencies"]
     for_users = [needs for name, needs in extras.items() if name not in NOT_PINNED]
     bounded = [need for needs in (project["dependencies"], *for_users) for need in needs]
-    set_up("test", pins=[need.replace(">=", "==") for need in bounded if ">=" in need])
-    return test(arguments)
+    set_up("oldest-test", pins=[need.replace(">=", "==") for need in bounded if ">=" in need])
+    return test(arguments, "oldest-test")
 
 
 def fleet(arguments):

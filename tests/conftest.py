@@ -3,6 +3,7 @@ import shutil
 import signal
 import zlib
 from collections import defaultdict
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ SLOW_PLACES = (
     *("hosting/test_plugin", "hosting/test_workers", "hosting/test_cli", "packets/test_edits"),
 )
 """Most of their tests start processes or servers, or sweep many cases."""
+collect_ignore = [] if find_spec("agents") else ["integrations/openai_agents"]
+"""`dev.py oldest` doesn't install the Agents SDK. The conformance suite's skips say so."""
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.

@@ -32,7 +32,7 @@ MODULES = [
     "affidavit.testing",
     *(
         f"affidavit.integrations.{name}"
-        for name in ("anthropic", "langgraph", "mcp", "openai", "otel", "prices", "pydantic_ai")
+        for name in "anthropic langgraph mcp openai openai_agents otel prices pydantic_ai".split()  # noqa: SIM905
     ),
 ]
 INTERNAL = """

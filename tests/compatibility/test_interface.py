@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from affidavit.contracts.refusals import CODES
 
 HERE = Path(__file__).parent
@@ -12,6 +14,7 @@ DOCS = HERE.parents[1] / "docs"
 
 
 def test_the_interface_is_the_one_that_was_promised():
+    pytest.importorskip("agents")
     found = subprocess.check_output([sys.executable, HERE / "surface.py"], text=True)
     assert found.splitlines() == (HERE / "interface.txt").read_text().splitlines()
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import anthropic
 import openai
+import pytest
 from integrations.clients.provider import KEY
 
 import affidavit as af
@@ -181,8 +182,7 @@ def langgraph(setup):
 
 
 def openai_agents(setup):
-    import agents
-
+    agents = pytest.importorskip("agents")
     from affidavit.integrations.openai_agents import Governance
 
     cls = agents.OpenAIChatCompletionsModel if setup.api == "chat" else agents.OpenAIResponsesModel
