@@ -47,6 +47,8 @@ URL_PASSWORD = evolve(ANY_URL_PASSWORD, shapes=(evolve(_IN_URL, test=_is_real),)
 
 # Headers
 
+_WORD = r"(?:(?:[A-Z]?[a-z]++|[A-Z]++)\d{0,4}+|\d{1,8}+[A-Za-z]?)"
+_TITLE = re.compile(rf"(?=.*[a-z]{{4}})(?:{_WORD}[-_./:]++)++{_WORD}?")
 _CREDENTIAL = r"(?:[A-Za-z0-9._~+/=:-]|\\++/)"
 _HEADER_VALUE = r"""[\\"']{0,16}+ ?[:=,] ?b?[\\"']{0,16}+"""
 _AUTHORIZATION = f"(?:uthorization|UTHORIZATION){_HEADER_VALUE}"
@@ -61,6 +63,12 @@ def _is_header(match: re.Match[str]) -> bool:
         return _is_login(match)
     is_token = _looks_random(secret) or (match["scheme"] and re.search("[0-9=]", secret))
     return bool(is_token) and _is_real(match)
+
+
+def _is_bare_token(match: re.Match[str]) -> bool:
+    """With no header's name before it, `Bearer` may begin the title of a bond or a cheque."""
+    secret = match["secret"]
+    return _looks_random(secret) and not _TITLE.fullmatch(secret[:_REACH]) and _is_real(match)
 
 
 def _is_login(match: re.Match[str]) -> bool:
@@ -88,11 +96,7 @@ HEADERS = Family(
             for name in (_AUTHORIZATION, _KEY_HEADER)
         ),
         # In a dict of headers, the value is a text of its own.
-        Shape(
-            "authorization",
-            f"Bearer (?P<secret>{_CREDENTIAL}{{16,}}+)",
-            lambda match: _looks_random(match["secret"]) and _is_real(match),
-        ),
+        Shape("authorization", f"Bearer (?P<secret>{_CREDENTIAL}{{16,}}+)", _is_bare_token),
         Shape(
             "authorization", rf"B{_BASIC}(?P<secret>(?:[A-Za-z0-9+/]|\\++/){{8,}}+=*)", _is_login
         ),

@@ -18,12 +18,13 @@ from affidavit.contracts.secrets.credentials import (
     URL_PASSWORD,
 )
 from affidavit.contracts.secrets.keys import KEYS
+from affidavit.contracts.secrets.nested import NESTED
 from affidavit.contracts.secrets.shapes import Family, compiled, word
 from affidavit.contracts.secrets.tokens import TOKENS
 
 _FAMILIES = {
     1: (KEYS, ANY_URL_PASSWORD),
-    2: (KEYS, TOKENS, URL_PASSWORD, HEADERS, SETTINGS),
+    2: (KEYS, TOKENS, URL_PASSWORD, HEADERS, SETTINGS, NESTED),
 }
 LATEST_EDITION = max(_FAMILIES)
 

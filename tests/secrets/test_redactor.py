@@ -73,6 +73,9 @@ def test_a_private_key_that_was_cut_short_is_masked():
         'headers = {"Authorization": f"Bearer {token}", "x-api-key": settings.anthropic_api_key}',
         "Authorization: required. Bearer authentication, Basic information, Basic Economy",
         {"authorization": "AUTH-12345", "note": "Card authorization: 48213377 approved"},
+        "Bearer bonds-2031-series-A, Bearer Notes-2031-Series-B2. Bearer 2031/bonds/series-7A.",
+        quote(f"https://x/?api_key=YOUR_API_KEY&page_token={BODY}&key=q1/report-2024.pdf", ""),
+        quote("postgres://user:password@localhost/app http://x:8080?to=ann@example.com", ""),
         'SIGNED = ("authorization", "x-amz-content-sha256")',
         "Authorization: Basic dXNlcjpwYXNzd29yZA==",
         "/v1?api_key=YOUR_API_KEY&token={token}&secret=${SECRET} ?key=reports/2024-q1-final.pdf",
@@ -226,6 +229,7 @@ def test_a_bad_rule_or_secret_is_refused_with_its_cause(build, cause):
         *("eyJ-", "eyJaaaaaaaa.", "hf_", "SG.", "glpat-", "Bearer ", "Basic aaaa", "\\"),
         *("Authorization=", "api-key:", "?key=", "&key=1&", "host=a ", "password=", ";pwd={"),
         *("password='", "host=a password=b ", "a=b;pwd=c;", "://a:"),
+        *("%3Fkey%3D", "%3A%2F%2Fa%3A", "%253Fkey%253D1%2526"),
     ],
 )
 def test_text_that_keeps_starting_a_secret_takes_linear_time(unit):
@@ -269,3 +273,16 @@ def test_a_credential_is_masked_in_a_dict_of_headers_a_form_and_a_fragment(aroun
     assert rules and key.encode() not in data
     assert Redactor().redact(data) == (data, ())
     assert Redactor().redact(dumps(around("YOUR_API_KEY")))[1] == ()
+
+
+@pytest.mark.parametrize(
+    "token", [str(UUID(int=7**45)), "ABCD-1234-EFGH-5678", f"live-{BODY}", f"1234/{BODY}"]
+)
+def test_a_bearer_token_in_parts_is_not_taken_for_a_name(token):
+    assert redacted(f"Bearer {token}") == "Bearer [redacted:authorization]"
+
+
+def test_the_first_edition_does_not_look_into_a_nested_url():
+    text = quote(f"https://ann:{BODY}@x/?api_key={BODY}", "")
+    assert redacted(text, DEFAULT.of_edition(1)) == text
+    assert BODY not in redacted(text)
