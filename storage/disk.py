@@ -3,10 +3,11 @@
 import errno
 import fcntl
 import os
-from collections.abc import Callable
-from contextlib import closing
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import gettempdir
+from tempfile import TemporaryDirectory, gettempdir
 from typing import TypeAlias
 from uuid import uuid4
 
@@ -129,9 +130,24 @@ class Disk:
     def connect_to_read(self, path: Path) -> Connection:
         """A database in memory, with this one attached and in use."""
         spill = os.path.join(gettempdir(), f"affidavit-{uuid4().hex}")
-        connection = duckdb.connect(config={**DUCKDB_SETTINGS, "temp_directory": spill})
-        attach = f"ATTACH {literal(path)} AS store (READ_ONLY); USE store"
-        return _set_up(connection, attach, path, read_only=True)
+        with self._repaired(path) as whole:
+            connection = duckdb.connect(config={**DUCKDB_SETTINGS, "temp_directory": spill})
+            attach = f"ATTACH {literal(whole)} AS store (READ_ONLY); USE store"
+            return _set_up(connection, attach, path, read_only=True)
+
+    @contextmanager
+    def _repaired(self, database: Path) -> Iterator[Path]:
+        """Itself, or a copy if a checkpoint was cut short. An open copy outlives its name."""
+        saved = rollback.path_for(database)
+        if not (self.exists(saved) and rollback.is_needed(self.read(saved), database)):
+            yield database
+            return
+        with TemporaryDirectory(prefix="affidavit-") as scratch:
+            for part in (database, saved, Path(f"{database}.wal")):
+                if self.exists(part):
+                    shutil.copyfile(part, Path(scratch, part.name))
+            self._roll_back(copy := Path(scratch, database.name))
+            yield copy
 
     def _roll_back(self, database: Path) -> None:
         saved = rollback.path_for(database)

@@ -44,3 +44,10 @@ def blocks_to_restore(saved: bytes, file: int) -> Iterator[tuple[bytes, int]]:
         offset, length = _PLACE.unpack_from(saved, at)
         at += _PLACE.size + length
         yield saved[at - length : at], offset
+
+
+def is_needed(saved: bytes, database: Path) -> bool:
+    """A disk that fills mostly stops a checkpoint before it has overwritten anything."""
+    with database.open("rb") as file:
+        blocks = blocks_to_restore(saved, file.fileno())
+        return any(os.pread(file.fileno(), len(block), at) != block for block, at in blocks)
