@@ -103,8 +103,8 @@ class Committer:
         self.save_head(journal=False)
 
     def save_head(self, *, journal: bool) -> None:
-        backup = (self.head.backup, self.head.confirmed_by) if self.head else ()
-        tip = self.tip
+        tip, was = self.tip, self.head
+        backup = (was.backup, was.confirmed_by, was.backup_id) if was else ()
         self.put_head(Head(self._store_id, tip.commit, tip.hash, tip.payloads, journal, *backup))
 
     def put_head(self, head: Head) -> None:

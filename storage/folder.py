@@ -55,6 +55,15 @@ class Folder:
         return self.path / "spool"
 
     @property
+    def format_1_blobs(self) -> Path:
+        return self.path / "format1-blobs"
+
+    @property
+    def format_1_alone(self) -> Path:
+        """An operator makes it, to say that no other store of format 1 has the payload folder."""
+        return self.path / "format1-alone"
+
+    @property
     def draft(self) -> Path:
         """A database that is being built to become `database`."""
         return self.path / "store.duckdb.new"

@@ -33,6 +33,10 @@ class Head:
         default=None, validator=validators.optional(validators.instance_of(dict))
     )
     """By tenant, who said that its runs did nothing after that. "" stands for all."""
+    backup_id: str | None = field(
+        default=None, validator=validators.optional(validators.matches_re("[0-9a-f]{32}"))
+    )
+    """Names a backup's part of a payload store, since it has the id of the store that it copies."""
 
     def is_in_doubt(self, tenant: str) -> bool:
         return self.backup is not None and not {"", tenant} & (self.confirmed_by or {}).keys()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from attrs import evolve, frozen
 
@@ -14,10 +15,13 @@ from affidavit.storage.folder import Folder
 from affidavit.storage.keeping import erasing
 from affidavit.storage.migrations import runner
 from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES, Custody
-from affidavit.storage.payloads.files import PayloadFiles
+from affidavit.storage.payloads.earlier import WithEarlier, note_format_1, of_format_1
+from affidavit.storage.payloads.files import FolderPayloadStore, PayloadFiles
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import Spool
 from affidavit.storage.tables.folding import fold
+
+_FORMAT_1_SCHEMA = 2
 
 
 @frozen
@@ -31,12 +35,19 @@ class Setup:
     def inline_bytes(self) -> int:
         return LARGEST_INLINE_BYTES if self.payload_store is None else 0
 
-    def external(self, store_id: str) -> PayloadStore:
+    def external(self, found: Survey) -> PayloadStore:
         folder, given = self.folder, self.payload_store
+        local = PayloadFiles(folder.payloads, folder.disk)
         if given is None:
-            return PayloadFiles(folder.payloads, folder.disk)
-        own = given.for_store(store_id) if hasattr(given, "for_store") else given
-        return Spool(own, PayloadFiles(folder.spool, folder.disk))
+            return local
+        backup_id = found.head.backup_id if found.head else None
+        own = given.for_store(backup_id or found.store_id) if hasattr(given, "for_store") else given
+        kind = type(own).__name__
+        if backup_id:
+            own = WithEarlier(own, local, local.list)
+        elif isinstance(given, FolderPayloadStore):
+            own = WithEarlier(own, given, partial(of_format_1, folder, given))
+        return Spool(own, PayloadFiles(folder.spool, folder.disk), kind)
 
 
 @frozen
@@ -84,10 +95,12 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
                 found = evolve(found, tip=tip, unfolded=())
         committer = Committer(folder, connection, found, setup.journal_bytes)
         resources.callback(committer.release)
-        external = setup.external(found.store_id)
+        external = setup.external(found)
         if not (found.unfit or to_read):
             if version < len(setup.migrations) or disk.exists(folder.journal):
                 committer.check_blocks()
+            if version == _FORMAT_1_SCHEMA:
+                note_format_1(folder, connection, found.unfolded)
             runner.migrate(disk, connection, setup.migrations, version)
             if found.head is None:
                 committer.start_head()

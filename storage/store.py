@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn, Self
+from uuid import uuid4
 
 from attrs import evolve
 
@@ -29,6 +30,8 @@ from affidavit.storage.keeping.orders import Erasure
 from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.migrations import runner
 from affidavit.storage.opening import Database, Setup, open_as_it_allows, open_database
+from affidavit.storage.payloads.earlier import check_unshared
+from affidavit.storage.payloads.files import FolderPayloadStore
 from affidavit.storage.payloads.protocol import PayloadStore
 from affidavit.storage.payloads.spool import Spool
 from affidavit.storage.tables import archives, counting, dropped, event_rows, listing, payload_rows
@@ -287,6 +290,8 @@ class Store:
             if not (report.runs or erasing.doomed_rows(connection)):
                 erasing.sweep(connection, external, tenant)
                 return report
+            if isinstance(given := self._setup.payload_store, FolderPayloadStore):
+                check_unshared(folder, given, tenant, erasing.doomed_refs(connection))
             erasing.begin(folder, external, tenant)
             erasing.draft(folder, connection, self._committer.tip, erasure, report)
         self._change(self._take_draft)
@@ -300,11 +305,13 @@ class Store:
         self._use(open_database(self._setup))
 
     def backup(self, target: Path) -> BackupReport:
-        """A store that is unfit is refused, since the copy's new head would hide that."""
-        self._check_fit()
+        """A store that may have lost commits is refused: the copy's new head would hide that."""
+        if self._found.unfit:
+            self._check_fit()
         self.fold()
         tip, store_id = self._committer.tip, self._found.store_id
-        head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False, backup=tip.events)
+        head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
+        head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
         with _beside("backup.io", f"No backup was made in {target}"):
             back_up(self._folder, self._connection, self._external, head, target)
         return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))

@@ -30,4 +30,6 @@ def copy_database(connection: Connection, **conditions: str) -> None:
     for names in connection.execute(tables).fetchall():
         table = ".".join(map(identifier, names))
         where = conditions.get(names[1], "true") if names[0] == "main" else "true"
-        connection.execute(f"INSERT INTO draft.{table} FROM store.{table} WHERE {where}")
+        # In a store that is only read, the catalog in use adds the journal's rows to a table's.
+        source = table if names[0] == "main" else f"store.{table}"
+        connection.execute(f"INSERT INTO draft.{table} FROM {source} WHERE {where}")

@@ -4,8 +4,10 @@ DuckDB's `DELETE` neither scrubs nor frees. The file `erasing` names the tenant 
 draft is begun until its payload store has been swept, so that the next open finishes the work.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import commit_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
@@ -27,6 +29,11 @@ _CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
 def doomed_rows(connection: Connection) -> int:
     [(rows,)] = connection.execute("SELECT count(*) FROM erasing_rows").fetchall()
     return int(rows)
+
+
+def doomed_refs(connection: Connection) -> Iterator[Ref]:
+    query = "SELECT ref FROM payloads SEMI JOIN erasing_rows USING (position)"
+    yield from (ref for (ref,) in connection.execute(query).fetchall())
 
 
 def check_reach(connection: Connection, external: PayloadStore, tenant: str) -> None:

@@ -10,11 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from affidavit.contracts.payloads import REF_PATTERN, Ref
-from affidavit.storage import platform
 from affidavit.storage.disk import Disk
 from affidavit.storage.payloads.blobs import digest_of
-
-_FIRST_STORE = "store"
 
 
 class PayloadFiles:
@@ -63,31 +60,8 @@ class FolderPayloadStore(PayloadFiles):
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         super().__init__(Path(folder).expanduser().absolute(), Disk())
-        self._first: PayloadFiles | None = None
 
     def for_store(self, store_id: str) -> Self:
-        """The first store has the folder, and each other one a folder inside it."""
-        if self._first_store(store_id) == store_id:
-            return self
         own = copy(self)
-        own._root, own._first = self._root / store_id, PayloadFiles(self._root, self._disk)
+        own._root = self._root / store_id
         return own
-
-    def get(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, bytes]:
-        found = super().get(tenant, refs)
-        # In format 1, every store used the folder itself.
-        return found | (self._first.get(tenant, set(refs) - found.keys()) if self._first else {})
-
-    def _first_store(self, store_id: str) -> str:
-        """While the folder is out of reach, that is taken to be this one."""
-        name = self._root / _FIRST_STORE
-        with suppress(OSError):
-            self._disk.make_folder(self._root)
-            with name.open("x") as file:
-                file.write(store_id)
-                file.flush()
-                platform.sync(file.fileno())
-            self._disk.sync_folder(self._root)
-        with suppress(OSError):
-            return name.read_text()
-        return store_id

@@ -16,7 +16,8 @@ _DRAINED_AT_ONCE = 16
 
 
 class Spool:
-    def __init__(self, away: PayloadStore, waiting: PayloadFiles) -> None:
+    def __init__(self, away: PayloadStore, waiting: PayloadFiles, kind: str) -> None:
+        self.kind = kind
         self.away = away
         self._waiting = waiting
         self._refs: dict[str, set[Ref]] = {}
@@ -66,7 +67,7 @@ class Spool:
 
 
 def kind_of(external: PayloadStore) -> str:
-    return type(external.away if isinstance(external, Spool) else external).__name__
+    return external.kind if isinstance(external, Spool) else type(external).__name__
 
 
 @contextmanager

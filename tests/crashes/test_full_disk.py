@@ -72,7 +72,7 @@ async def resume_with_room(store, flow, world):
 
 
 @pytest.mark.parametrize("receipt_bytes", [10, 100_000], ids=["at close", "mid-run"])
-async def test_a_run_resumes_once_a_really_full_disk_has_room(small_disk, receipt_bytes):
+async def test_a_run_resumes_once_a_really_full_disk_has_room(small_disk, tmp_path, receipt_bytes):
     store, world = small_disk / "store", []
     flow = paying_flow(world, lambda: fill(small_disk), receipt_bytes)
     await run_into_the_full_disk(store, flow)
@@ -85,6 +85,9 @@ async def test_a_run_resumes_once_a_really_full_disk_has_room(small_disk, receip
         assert len(receipts) >= 3 and runtime.damage is None
         assert (await runtime.sql("SELECT count(*) FROM calls")).rows == ((len(sent),),)
         assert (await runtime.audit()).problems == ()
+        backup = await runtime.backup(tmp_path / "copy")
+    async with af.open_runtime(backup.path) as runtime:
+        assert (await runtime.audit(backup.head)).problems == ()
     (small_disk / "ballast").unlink()
     await resume_with_room(store, flow, world)
 

@@ -1,7 +1,9 @@
 import pytest
-from storage.records import files, refused
+from storage.records import FaultyDisk, Run, abandon, files, opened, refused
 
 import affidavit as af
+from affidavit.storage.disk import Disk
+from affidavit.storage.store import Store
 
 pytestmark = pytest.mark.anyio
 
@@ -55,3 +57,21 @@ async def test_a_runtime_for_some_tenants_makes_no_backup(tmp_path, store):
     async with af.open_runtime(store, grant=af.Grant(tenants=["default"])) as runtime:
         with refused("grant.tenant"):
             await runtime.backup(tmp_path / "copy")
+
+
+async def test_a_store_that_can_only_be_read_is_backed_up_with_its_journal(
+    tmp_path, store, words, monkeypatch
+):
+    run, killed = Run("r"), Store.open(store, disk=(disk := FaultyDisk()))
+    output = run.step(killed, words())
+    abandon(killed, disk)
+    before = files(store)
+    with monkeypatch.context() as patch:
+        patch.setattr(Disk, "writable", lambda *_: False)
+        async with af.open_runtime(store) as runtime:
+            report = await runtime.backup(tmp_path / "copy")
+    assert before.items() <= files(store).items()
+    with opened(report.path) as copy:
+        assert copy.entries("acme", "r") == run.entries
+        assert copy.payloads("acme", [output.ref]) == {output.ref: output.data}
+        assert copy.audit(None, report.head).problems == ()

@@ -257,22 +257,13 @@ async def test_a_run_that_an_open_run_reads_from_is_left_alone(runtime, echo, tm
     assert len((await runtime.erase(everything=True, by="ops")).runs) == 2
 
 
-@pytest.mark.parametrize("erasing", ["first", "second"])
-async def test_stores_that_share_a_payload_folder_erase_only_their_own(
-    tmp_path, echo, words, traces, erasing
-):
-    def opened(name):
-        return af.open_runtime(
-            tmp_path / name, payload_store=af.FolderPayloadStore(tmp_path / "blobs")
-        )
-
-    private = {"first": words(), "second": words()}
-    for name, own in private.items():
-        async with opened(name) as runtime:
-            await runtime.run(echo, {"words": own})
-    async with opened(erasing) as runtime:
-        await runtime.erase(everything=True, by="ops")
-    for name, own in private.items():
-        assert traces(tmp_path / "blobs", own) == ([] if name == erasing else own)
-        async with opened(name) as runtime:
-            assert (await runtime.audit()).problems == ()
+async def test_a_drop_leaves_what_an_open_run_needs(runtime, echo, pay, sent, words, tmp_path):
+    inputs = {"words": words()}
+    await runtime.run(echo, inputs)
+    waiting = await runtime.run(pay, inputs)
+    await runtime.archive(tmp_path / "archive", drop=True, by="ops")
+    assert [run.id for run in await runtime.runs()] == [waiting.id]
+    assert (await runtime.audit()).problems == ()
+    await runtime.approve(waiting.id, by="ops")
+    assert (await runtime.resume(waiting.id, pay)).status == "accepted"
+    assert sent == [inputs["words"]]

@@ -1,7 +1,12 @@
 """A kill can stop a write between two pages, and DuckDB rewrites some blocks in place."""
 
+import errno
+import shutil
+import tempfile
+
 import pytest
 
+from affidavit.storage.disk import Disk
 from affidavit.storage.store import Store
 from storage.records import Crash, FaultyDisk, Run, files, opened, refused
 
@@ -17,6 +22,11 @@ class KilledAfterTheCheckpoint(FaultyDisk):
         if target.suffix == ".rollback":
             self.before = files(target.parent)
             self.fail(Crash)
+
+
+class ReadOnly(Disk):
+    def writable(self, path):
+        return False
 
 
 def checkpointed(path, rounds):
@@ -69,3 +79,31 @@ def test_a_checkpoint_that_ended_is_not_rolled_back(path):
     run, _ = checkpointed(path, 2)
     assert (path / "store.duckdb.rollback").exists()
     assert_whole(path, run)
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 7])
+def test_it_can_be_read_and_backed_up_on_a_disk_that_takes_no_writes(
+    path, tmp_path, monkeypatch, rounds
+):
+    run, before = checkpointed(path, rounds)
+    tear(path, before)
+    torn = files(path)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with opened(path, disk=ReadOnly()) as store:
+        assert store.entries("acme", "r") == run.entries
+        assert not store.audit(None).problems
+        assert files(scratch) == {}
+        store.backup(tmp_path / "copy")
+    assert files(path) == torn
+    assert_whole(tmp_path / "copy", run)
+
+
+def test_with_no_room_for_a_repaired_copy_the_refusal_blames_the_disk(path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    tear(path, checkpointed(path, 1)[1])
+    monkeypatch.setattr(shutil, "copyfile", full)
+    with refused("store.io", "Make it writable"):
+        Store.open(path, disk=ReadOnly())
