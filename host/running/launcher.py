@@ -22,12 +22,12 @@ from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.reading.traces import refs_of_trace
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.admission import admit
-from affidavit.contracts.record.entries import next_entry
 from affidavit.contracts.record.forks import fork_id, inheritance
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.editions import LATEST_EDITION
+from affidavit.contracts.values.annotations.converter import unstructure
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
@@ -88,6 +88,7 @@ class Launcher:
             )
         except Refusal as refusal:
             # The same inputs have another digest under the rules that the run began with.
+            # To look those up first would cost every named run a read of the store.
             is_conflict = refusal.code == "run.conflict"
             found = await self._reader.still_stored([run_id]) if is_conflict and run_id else []
             if not found or (theirs := record_of(found[0]).record.started.redaction) == edition:
@@ -178,9 +179,7 @@ class Launcher:
         self, parent: Record, events: Sequence[e.Event]
     ) -> tuple[Payload, ...]:
         """The fork brings its own copies, since the parent may be erased before it is on record."""
-        refs = {
-            ref for event in events for ref in refs_in(next_entry(None, "", "", event, 0, ()).body)
-        }
+        refs = refs_in(dumps([unstructure(event) for event in events]).decode())
         stored = await self._reader.payloads(refs)
         if ERASED in stored.values():
             raise _unforkable(parent)

@@ -1,14 +1,12 @@
 """Runs that format 1 recorded go on and replay, however hard their calls are to match."""
 
 import json
-import shutil
-import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 
 import affidavit as af
+from compatibility.unpacking import unpacked
 
 pytestmark = pytest.mark.anyio
 
@@ -35,21 +33,14 @@ def anyio_backend():
 
 
 @pytest.fixture
-def ids(tmp_path, monkeypatch):
-    with tarfile.open(FOLDER / "stored.tar.xz") as packed:
-        packed.extractall(tmp_path, filter="data")
-    shutil.copy(FOLDER / "hard_calls.py", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    return json.loads(Path("ids.json").read_text())
+def flows(tmp_path, monkeypatch):
+    with unpacked(FOLDER / "hard_calls.py", tmp_path, monkeypatch) as module:
+        yield module.FLOWS
 
 
 @pytest.fixture
-def flows(ids):
-    import hard_calls
-
-    yield hard_calls.FLOWS
-    del sys.modules["hard_calls"]
+def ids(flows):
+    return json.loads(Path("ids.json").read_text())
 
 
 @pytest.fixture

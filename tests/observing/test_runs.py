@@ -195,3 +195,11 @@ async def test_a_secret_reaches_no_part_of_the_store(store):
 def test_a_report_that_makes_no_sense_cannot_be_built(build, said):
     with pytest.raises(af.Refusal, match=said):
         build()
+
+
+async def test_observing_erased_work_again_brings_none_of_it_back(runtime):
+    report = work(af.ObservedCall("look", {"name": "Ann"}, result="private"))
+    run = await runtime.observe(report)
+    await runtime.erase(run_id=run.id, by="ops")
+    assert (await runtime.observe(report)).id == run.id
+    assert (await runtime.audit()).payloads == 0

@@ -1,11 +1,9 @@
 """A run that began under the first edition of the default rules keeps them."""
 
-import shutil
-import sys
-import tarfile
 from pathlib import Path
 
 import pytest
+from compatibility.unpacking import unpacked
 
 import affidavit as af
 
@@ -21,15 +19,8 @@ def anyio_backend():
 
 @pytest.fixture
 def old(tmp_path, monkeypatch):
-    with tarfile.open(FOLDER / "stored.tar.xz") as packed:
-        packed.extractall(tmp_path, filter="data")
-    shutil.copy(FOLDER / "clear_values.py", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    import clear_values
-
-    yield clear_values
-    del sys.modules["clear_values"]
+    with unpacked(FOLDER / "clear_values.py", tmp_path, monkeypatch) as module:
+        yield module
 
 
 def writes():

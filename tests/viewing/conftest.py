@@ -6,11 +6,19 @@ from contextlib import ExitStack
 import pytest
 from hosting.processes import python
 
+import affidavit as af
+
 QUIET = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+
+
+@pytest.fixture
+def host(store):
+    with af.open_sync_runtime(store) as runtime:
+        yield runtime
 
 
 @pytest.fixture

@@ -9,8 +9,6 @@ import pytest
 from viewing import flows
 from viewing.serving import serving
 
-import affidavit as af
-
 DELAYS_MS = range(0, 1_001, 50)
 OPEN = ".request:not(.closed)"
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
@@ -19,12 +17,6 @@ PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobil
 class Size(Enum):
     SMALL = auto()
     LARGE = auto()
-
-
-@pytest.fixture
-def host(store):
-    with af.open_sync_runtime(store) as runtime:
-        yield runtime
 
 
 @pytest.fixture

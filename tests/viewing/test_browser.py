@@ -18,12 +18,6 @@ def command(*arguments):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture
-def host(store):
-    with af.open_sync_runtime(store) as runtime:
-        yield runtime
-
-
 def refunded(host, paid=None):
     flow = flows.shop([] if paid is None else paid)
     run = host.run(flow, {"order_id": "A-1001"})

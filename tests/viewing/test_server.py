@@ -15,12 +15,6 @@ import affidavit as af
 
 
 @pytest.fixture
-def host(store):
-    with af.open_sync_runtime(store) as runtime:
-        yield runtime
-
-
-@pytest.fixture
 def client(host, store):
     with serving(store) as client:
         yield client

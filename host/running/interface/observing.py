@@ -17,7 +17,6 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.wording import counted
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.values.jsontext import digest
@@ -31,7 +30,6 @@ from affidavit.observing.recording import Recording, Timed
 from affidavit.observing.reported import DEFAULT_STEP, Observation, ObservedStep, invalid
 from affidavit.running.interface.base import RuntimeBase
 from affidavit.running.launcher import Launcher
-from affidavit.running.reader import Reader, record_of
 
 _OWN_EVENTS = 32
 """Room for a run's start and seal, its built-in findings, and a warning for each kind of gap."""
@@ -54,16 +52,6 @@ class _Prepared:
     started: e.RunStarted
     payloads: tuple[Payload, ...]
     events: tuple[Timed, ...]
-
-
-async def _on_record(reader: Reader, run_id: str, started: e.RunStarted) -> Record | None:
-    """The sealed run of this very work. Starting it again would offer its payloads again."""
-    if not (stored := (await reader.stored([run_id]))[0]).entries:
-        return None
-    record = record_of(stored).record
-    was, now = record.started.flow, started.flow
-    same = (was.fingerprint, was.inputs_digest) == (now.fingerprint, now.inputs_digest)
-    return record if same and record.status.sealed else None
 
 
 def _check_size(steps: Sequence[ObservedStep], gaps: int, plan: Plan, limits: Limits) -> None:
@@ -149,7 +137,7 @@ class Observing(RuntimeBase):
         runs = []
         for one in prepared:
             name = run_id or one.run_id
-            record = await _on_record(reader, name, one.started) or await launcher.start(
+            record = await launcher.start(
                 program, one.started, one.payloads, name, observed=one.events
             )
             runs.append(await reader.in_hand(record, program))
