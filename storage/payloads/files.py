@@ -62,6 +62,7 @@ class FolderPayloadStore(PayloadFiles):
         super().__init__(Path(folder).expanduser().absolute(), Disk())
 
     def for_store(self, store_id: str) -> Self:
+        """A shallow copy that uses a folder inside this one."""
         own = copy(self)
         own._root = self._root / store_id
         return own

@@ -74,3 +74,26 @@ def test_every_command_says_that_a_store_lost_commits_and_fails(cli, store, echo
     (store / "head").unlink()
     status, said = cli(*command.split(maxsplit=1))
     assert status != 0 and said.count("store.damaged") == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("why r~said", "diff r r", "export r --out r.zip", "backup --out copy", "archive --out a"),
+        *("erase r", "cancel r", "approve r", "deny r", "answer r 1", "resolve r --not-happened"),
+        *("raise-budget r --calls 9", "confirm-restore", "resume r --flow flow.py"),
+        *("fork r --flow flow.py", "replay r --flow flow.py", "replay --all --flow flow.py"),
+    ],
+)
+def test_commands_that_trace_or_change_runs_fail_on_a_store_that_lost_commits(
+    cli, store, echo, command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "flow.py").write_text(
+        "import affidavit as af\nflow = af.Flow('echo')\nflow.step(lambda: 1, id='said')"
+    )
+    with af.open_sync_runtime(store) as runtime:
+        runtime.run(echo, {"words": []}, run_id="r")
+    (store / "head").unlink()
+    status, said = cli(*command.split())
+    assert status != 0 and "store.damaged" in said

@@ -14,6 +14,9 @@ pytestmark = pytest.mark.anyio
 class Flaky(af.FolderPayloadStore):
     down = False
 
+    def for_store(self, store_id):
+        return self  # A copy would have a `down` of its own.
+
     def put(self, tenant, blobs):
         self._reach()
         super().put(tenant, blobs)

@@ -63,7 +63,8 @@ async def test_persistence_refuses_a_lost_payload_and_keeps_the_verdict(store, t
         run = await runtime.run(flow)
         events = [event async for event in runtime.follow(run.id)]
         report = await runtime.artifact(f"{run.id}~report")
-    blobs.delete("default", [report.content_hash])
+    [part] = (tmp_path / "blobs").iterdir()
+    blobs.for_store(part.name).delete("default", [report.content_hash])
     async with af.open_runtime(store, payload_store=blobs) as runtime:
         assert await refusal_of(runtime.artifact(report.id)) == ("persistence", "payload.corrupt")
         assert [event async for event in runtime.follow(run.id)] == events

@@ -33,6 +33,9 @@ def assert_cut(text, whole=LONG):
 class Watched(af.FolderPayloadStore):
     read_bytes = 0
 
+    def for_store(self, store_id):
+        return self  # A copy would have a count of its own.
+
     def get(self, tenant, refs):
         found = super().get(tenant, refs)
         self.read_bytes += sum(map(len, found.values()))
@@ -154,7 +157,7 @@ async def test_a_listing_does_not_read_a_text_that_was_stored_whole(store, tmp_p
     watched = Watched(tmp_path / "blobs")
     async with af.open_runtime(store, payload_store=watched) as runtime:
         long, huge = await runtime.runs()
-        assert watched.read_bytes < 200_000
+        assert 0 < watched.read_bytes < 200_000
         assert MARK.search(long.failure.message) and len(long.failure.message) <= MOST
         assert huge.status == "failed" and "cut from this listing" in huge.failure.message
         assert (await runtime.get(run.id)).failure.message.endswith(LONG)
