@@ -16,6 +16,7 @@ from simulation.sites import call_in_progress
 
 RUN_ID = "simulated"
 TOOL_TIMEOUT_SECONDS = 4
+DIVERGENCE_SECONDS = 5.0
 _LEFTOVER_SECONDS = 4
 """The longest that work which an earlier episode left behind can keep a run active."""
 
@@ -70,6 +71,10 @@ class World:
         self.dawdles = dawdles
         self.change = None
         """How the code differs for now from what it was."""
+        self.revision = None
+        """How the code of the run that is being carried on differs from its parent's."""
+        self.to_repeat = {}
+        """The parent's effects that its fork is to have again. They have left `effects`."""
         self.caches = {}
         self.reached = set()
         """The pauses that the code has got past."""
@@ -136,11 +141,28 @@ class World:
         entries = self.disk.entries(durable=durable)
         return {e: json.loads(e.body) for e in entries if e.kind == kind and e.run_id in self.line}
 
+    def has_waited(self):
+        """Whether the question `go` has been put, so that all before it is on record for good."""
+        return any(r["request_kind"] == "question" for r in self.events("request.opened").values())
+
     def has_happened(self, key):
         return any(effect.key == key for effect in self.effects.values())
 
     def has_written(self, name):
         return any(effect.name == name for effect in self.effects.values())
+
+    def want_again(self, name):
+        """A fork is told to repeat this write, so the first time no longer counts."""
+        if not self.to_repeat:
+            self.to_repeat = {i: self.effects.pop(i) for i in self.ids_of(name)}
+
+    def want_once(self):
+        """No such fork was made after all."""
+        self.effects.update(self.to_repeat)
+        self.to_repeat = {}
+
+    def ids_of(self, name):
+        return [i for i, effect in (self.to_repeat | self.effects).items() if effect.name == name]
 
     def land_late_writes(self, *, all_of_them=False):
         now_us = self.process.now_us()
