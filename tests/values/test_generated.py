@@ -28,6 +28,7 @@ def as_bytes(tree):
         (chat("a", "b"), chat("x", "y")),
         (chat("a", "b") | {"prompt_cache_key": "1"}, chat("a", "b") | {"prompt_cache_key": "2"}),
         ([part(1)], [part(2)]),
+        tuple({"type": "function_call", "provider_data": {"response_id": at}} for at in "12"),
         (json.dumps([part(1)]), json.dumps([part(2)])),
         (as_bytes([part(1)]), as_bytes([part(2)])),
     ],
