@@ -19,6 +19,7 @@ EXTRAS = {
     "langgraph": "langgraph",
     "mcp": "mcp",
     "openai": "openai",
+    "openai_agents": "openai-agents",
     "otel": "otel",
     "prices": "prices",
     "pydantic_ai": "pydantic-ai",

@@ -3,6 +3,7 @@
 Validation, guardrails and the error handler stay outside the call, as the SDK's own.
 """
 
+import asyncio
 import copy
 import inspect
 import json
@@ -72,6 +73,8 @@ def governed(tool: FunctionTool, governor: Governor, agent: Agent[Any] | None) -
     inner = before.inner if before else _unhandled(tool.on_invoke_tool)
     if agent is not None:
         inner, tool._agent_instance = _rebound(inner, self=agent), agent
+    if tool._mcp_tool_binding and "server" not in _cells(inner):
+        raise _unfamiliar()
     invoker = Invoker(tool, governor, inner)
     invoker.check_declaration()
 
@@ -159,7 +162,7 @@ class Invoker:
             call = partial(self._call_validated, request)
             inner = _rebound(self.inner, the_func=call, is_sync_function_tool=False)
             return await inner(context, arguments)
-        if self.tool._mcp_tool_binding and "server" in _cells(self.inner):
+        if self.tool._mcp_tool_binding:
             with mcp_calls.recorded(partial(self.governor.roster.entry, self.name), request):
                 return await self.inner(context, arguments)
         return await self._call(request, _parsed(arguments), (context, arguments), {})
@@ -173,15 +176,20 @@ class Invoker:
         self, request: ToolRequest, shown: dict[str, Any], args: Any, kwargs: dict[str, Any]
     ) -> Any:
         function = self.function
+        blocks = self._validated and not inspect.iscoroutinefunction(function)
 
         async def send() -> Any:
             return with_plain_text(await function(*args, **kwargs))
 
         with request.calling(writes=self.writes):
             if own := granted(function):
+                if not blocks:
+                    return await function(*args, **kwargs)
+                if granted(getattr(function, "__wrapped__", None)):  # A decorator of the user's.
+                    return await asyncio.to_thread(function, *args, **kwargs)
                 return await call_async(own.tool, (*own.receiver, *args), kwargs)
             entry = self.governor.roster.entry(self.name, shown)
-            if self._validated and not inspect.iscoroutinefunction(function):
+            if blocks:
                 return await entry.in_thread(lambda: with_plain_text(function(*args, **kwargs)))
             return await entry.awaited(send)
 
@@ -207,16 +215,20 @@ def _cells(function: Any) -> dict[str, CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
+def _unfamiliar() -> Refusal:
+    return refused(
+        "a tool",
+        "call.ungoverned",
+        "A tool's on_invoke_tool isn't the one that the SDK gave it, so it can't be governed. Give "
+        "the tool as the SDK made it.",
+    )
+
+
 def _rebound(function: Any, **values: Any) -> Any:
     """A copy of such a closure with other values."""
     cells = _cells(function)
     if not values.keys() <= cells.keys():
-        raise refused(
-            "a tool",
-            "call.ungoverned",
-            "A tool isn't built as the SDK's own are, so it can't be governed. Give it as "
-            "function_tool or as_tool made it.",
-        )
+        raise _unfamiliar()
     cells |= {name: CellType(value) for name, value in values.items()}
     made = FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))
     vars(made).update(vars(function))

@@ -17,7 +17,7 @@ async def finished(agent, way="run", question="Hello", **options):
     return result
 
 
-def flow_of(governance, agent, way="run", *, budget=None, returns="final_output", **options):
+def flow_of(governance, agent, way="run", *, budget=None, returns="output", also=(), **options):
     flow = af.Flow("support", budget=budget)
 
     def output_of(result):
@@ -29,7 +29,7 @@ def flow_of(governance, agent, way="run", *, budget=None, returns="final_output"
     async def awaited():
         return output_of(await finished(agent, way, **options))
 
-    flow.step(tools=[governance], id="answer")(blocking if way == "run_sync" else awaited)
+    flow.step(tools=[governance, *also], id="answer")(blocking if way == "run_sync" else awaited)
     return flow
 
 

@@ -73,6 +73,9 @@ async def test_the_provider_sees_the_same_requests_once(runtime, provider, given
     history = (await finished(agent, way, run_config=config)).to_input_list()
 
     assert len(provider.requests) == 4
+    for request in provider.requests[:2]:
+        # The meter asks a chat stream for its usage, which the agent isn't shown.
+        assert request.pop("stream_options", None) in (None, {"include_usage": True})
     assert steady(provider.requests[:2]) == steady(provider.requests[2:])
     assert steady(run.outputs["answer"]) == steady(history)
     name = "agents.request" if way == "run" else "agents.stream"
@@ -106,8 +109,9 @@ async def test_the_sdks_retries_are_calls_and_never_see_a_refusal(runtime, provi
 
     governance = Governance()
     settings = ModelSettings(retry=agents.ModelRetrySettings(max_retries=2, policy=always))
-    agent = Agent("clerk", model=MODELS[kind](provider)[0], model_settings=settings)
-    agent = governance.agent(agent)
+    client = provider.client(max_retries=0)
+    model = Custom(client) if kind == "custom" else agents.OpenAIResponsesModel("mine", client)
+    agent = governance.agent(Agent("clerk", model=model, model_settings=settings))
     provider.script += [500]
     run = await accepted(runtime, flow_of(governance, agent, way))
     assert len(await calls_of(runtime, run)) == len(provider.requests) == 2

@@ -9,7 +9,7 @@ from agents import Agent, Runner, SQLiteSession, function_tool
 from integrations.openai_agents import crashing_chat
 from integrations.openai_agents.agent_flows import WAYS, finished, flow_of, governed_flow
 from integrations.openai_agents.scripted_openai import asks
-from integrations.runs import accepted, assert_replays, calls_of
+from integrations.runs import assert_replays, calls_of
 
 import affidavit as af
 from affidavit.contracts.values.generated import steady
@@ -116,9 +116,28 @@ async def test_the_turns_before_an_error_are_saved(runtime, provider, session, w
     assert (await session.get_items())[-1]["output"] == "paid"
 
 
+@pytest.mark.parametrize("way", WAYS[:2])
+@pytest.mark.parametrize("kind", ["InputGuardrail", "OutputGuardrail"])
+async def test_a_tripwire_leaves_the_session_as_it_would(runtime, provider, session, way, kind):
+    options = {"run_in_parallel": False} if kind == "InputGuardrail" else {}
+    rail = getattr(agents, kind)(lambda *_: agents.GuardrailFunctionOutput("", True), **options)
+    agent = Agent("clerk", tools=[refund])
+    (agent.input_guardrails if options else agent.output_guardrails).append(rail)
+    governance = Governance()
+    provider.script = [asks("refund", cents=5), "Paid"] * 2
+    run = await runtime.run(flow_of(governance, governance.agent(agent), way, session=session))
+    assert "tripwire" in run.failure.message
+
+    with closing(SQLiteSession("chat")) as other:
+        await other.add_items(EARLIER)
+        with pytest.raises(agents.AgentsException, match="tripwire"):
+            await finished(agent, way, session=other)
+        assert steady(await session.get_items()) == steady(await other.get_items())
+
+
 async def test_a_dry_run_never_touches_the_session(runtime, provider, session):
     session.touched = 0
-    run = await runtime.dry_run(governed_flow([], session=session))
+    run = await runtime.run(governed_flow([], session=session), mode="dry-run")
     assert (await calls_of(runtime, run))[0].tool == "agents.read_session"
     assert (session.touched, provider.requests) == (0, [])
 

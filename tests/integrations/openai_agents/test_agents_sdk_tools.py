@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import json
 import threading
 from decimal import Decimal
@@ -8,7 +9,7 @@ import agents
 import pytest
 from agents import Agent, FunctionTool, RunContextWrapper, Runner, function_tool
 from agents.tool_context import ToolContext
-from integrations.openai_agents.agent_flows import WAYS, finished, governed_flow
+from integrations.openai_agents.agent_flows import WAYS, finished, flow_of, governed_flow
 from integrations.openai_agents.scripted_openai import asks
 from integrations.runs import accepted, assert_replays, calls_of
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
@@ -127,6 +128,30 @@ async def test_a_denial_rejects_the_run_or_is_told(runtime, provider, till, way,
     else:
         assert run.status == "accepted"
         assert "too much" in provider.told[0]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("kind", ["decorated", "inline"])
+async def test_blocking_code_around_an_af_tool_runs_and_can_wait(runtime, provider, way, kind):
+    done = []
+
+    @af.tool(effect="write", approval=True)
+    def refund(cents: int) -> str:
+        done.append(cents)
+        return "paid"
+
+    def loudly(cents: int) -> str:
+        return refund(cents).upper()
+
+    function = functools.wraps(refund)(loudly) if kind == "decorated" else loudly
+    governance = Governance(tools={"loudly": "inline"})
+    agent = governance.agent(Agent("clerk", tools=[function_tool(function)]))
+    flow = flow_of(governance, agent, way, also=[refund] * (kind == "inline"))
+    provider.script += [asks(function.__name__, cents=5)]
+    run = await runtime.run(flow)
+    await runtime.approve(run.id, by="ops")
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, done, provider.told) == ("accepted", [5], ["PAID"])
 
 
 @pytest.mark.parametrize("way", WAYS[:2])
