@@ -139,7 +139,8 @@ def _governed_tool(one: Any, governor: Governor) -> Any:
 async def _text_for_error(inner: Any, *, function_tool: Any, context: Any, error: Any) -> Any:
     """With None, the SDK raises the error."""
     if tools.invoker_of(function_tool):
-        if errors.ours_in(error) or not requests.may_be_told(context):
+        is_stop = not isinstance(error, Exception)  # The runtime cancels a step that must wait.
+        if is_stop or errors.ours_in(error) or not requests.may_be_told(context):
             return None
     elif not requests.may_be_told(context) and not isinstance(error, ModelBehaviorError):
         return None  # A `function_tool` that the code of a governed write has wrapped.

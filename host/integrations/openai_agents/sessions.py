@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+import agents
 from agents import OpenAIConversationsSession, RunContextWrapper, Session
 from agents.memory import session as protocol
 
@@ -21,6 +22,13 @@ from affidavit.integrations.own_tools import outside_the_plan
 
 _ALL = 2**31 - 1
 """As a limit. With none, a session may apply its own."""
+_ENDINGS = (
+    agents.InputGuardrailTripwireTriggered,
+    agents.MaxTurnsExceeded,
+    agents.OutputGuardrailTripwireTriggered,
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+)
 
 
 class SessionCalls:
@@ -94,11 +102,10 @@ class Draft:
 
     @asynccontextmanager
     async def saving(self) -> AsyncIterator[None]:
-        """A cancellation saves nothing, since the step may be waiting and will run again."""
+        """Any other error saves nothing: a later pass may get further, and must save the same."""
         try:
             yield
-        except Exception:
-            # The next conversation must know of the tools that ran before the error.
+        except _ENDINGS:
             await self._save()
             raise
         await self._save()

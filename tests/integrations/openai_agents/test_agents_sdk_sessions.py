@@ -9,7 +9,7 @@ from agents import Agent, Runner, SQLiteSession, function_tool
 from integrations.openai_agents import crashing_chat
 from integrations.openai_agents.agent_flows import WAYS, finished, flow_of, governed_flow
 from integrations.openai_agents.scripted_openai import asks
-from integrations.runs import assert_replays, calls_of
+from integrations.runs import accepted, assert_replays, calls_of
 
 import affidavit as af
 from affidavit.contracts.values.generated import steady
@@ -109,7 +109,7 @@ async def test_several_runs_in_a_step_each_see_those_before(runtime, provider, s
 
 
 @pytest.mark.parametrize("way", WAYS)
-async def test_the_turns_before_an_error_are_saved(runtime, provider, session, way):
+async def test_the_turns_up_to_max_turns_are_saved(runtime, provider, session, way):
     provider.script += [asks("refund", cents=5)]
     run = await runtime.run(governed_flow([refund], way=way, session=session, max_turns=1))
     assert "Max turns" in run.failure.message
@@ -133,6 +133,44 @@ async def test_a_tripwire_leaves_the_session_as_it_would(runtime, provider, sess
         with pytest.raises(agents.AgentsException, match="tripwire"):
             await finished(agent, way, session=other)
         assert steady(await session.get_items()) == steady(await other.get_items())
+
+
+@pytest.mark.parametrize("failing_turn", [0, 1, None])
+async def test_a_retry_of_the_step_saves_the_run_once(runtime, provider, session, failing_turn):
+    governance, flow, returned = Governance(), af.Flow("support"), []
+    agent = governance.agent(Agent("clerk", tools=[refund]))
+
+    @flow.step(tools=[governance], retry=2)
+    async def answer() -> None:
+        returned.append(await Runner.run(agent, "Hello", session=session))
+        assert failing_turn is not None or len(returned) == 2
+
+    provider.script += (script := [asks("refund", cents=5), "Paid"])
+    if failing_turn is not None:
+        provider.script.insert(failing_turn, 400)
+    await accepted(runtime, flow)
+    assert steady(await session.get_items()) == (await ungoverned(script, provider))[0]
+
+
+async def test_a_stream_that_is_ended_after_its_turn_is_saved(runtime, provider, session):
+    governance, flow, results = Governance(), af.Flow("support"), []
+
+    @function_tool
+    async def leave() -> str:
+        results[0].cancel("after_turn")
+        return "left"
+
+    agent = governance.agent(Agent("clerk", tools=[leave]))
+
+    @flow.step(tools=[governance])
+    async def answer() -> None:
+        results.append(Runner.run_streamed(agent, "Hello", session=session))
+        async for _ in results[0].stream_events():
+            pass
+
+    provider.script += [asks("leave")]
+    await accepted(runtime, flow)
+    assert ((await session.get_items())[-1]["output"], len(provider.requests)) == ("left", 1)
 
 
 async def test_a_dry_run_never_touches_the_session(runtime, provider, session):

@@ -68,6 +68,28 @@ async def test_an_agent_as_a_tool_makes_the_steps_own_calls(
         assert (run.status, paid, len(provider.requests)) == ("rejected", [], 2)
 
 
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("stop", ["waiting", "failed"])
+async def test_no_handler_around_a_call_sees_a_stop(runtime, provider, way, stop):
+    handled = []
+    handling = {"failure_error_function": lambda ctx, error: handled.append(error) or "failed"}
+
+    @af.tool(effect="write", approval=stop == "waiting")
+    async def pay() -> None: ...
+
+    @function_tool(**handling)
+    async def settle() -> None:
+        await pay()
+
+    governance = Governance(tools={"settle": "inline"})
+    billing = Agent("billing", tools=[settle]).as_tool("billing", "Pays", **handling)
+    agent = governance.agent(Agent("clerk", tools=[billing]))
+    budget = af.Budget(calls=2) if stop == "failed" else None
+    provider.script += [asks("billing", input="Pay"), asks("settle")]
+    run = await runtime.run(flow_of(governance, agent, way, also=[pay], budget=budget))
+    assert (run.status, handled, len(provider.requests)) == (stop, [], 2)
+
+
 async def test_a_handoffs_error_handler_never_sees_a_denial(runtime, provider):
     @af.tool(effect="write", approval=True)
     async def escalate() -> None: ...
