@@ -22,7 +22,10 @@ class Script(BaseChatModel):
     between_words: Any = None
     model: str = "scripted"
     max_tokens: int = 100
-    _llm_type = "script"
+
+    @property
+    def _llm_type(self):
+        return "script"
 
     def bind_tools(self, tools, **kwargs):
         return self.bind(tools=[convert_to_openai_tool(one) for one in tools], **kwargs)

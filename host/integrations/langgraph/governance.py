@@ -16,6 +16,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.frameworks.governor import Governor
 from affidavit.integrations.frameworks.roster import Declarations
 from affidavit.integrations.langgraph.chat import governed_model
+from affidavit.integrations.langgraph.graphs import governed_graph
 from affidavit.integrations.langgraph.nodes import GovernedNode, governed_writer
 from affidavit.integrations.langgraph.tools import governed_tool
 from affidavit.integrations.prices import Prices
@@ -29,7 +30,7 @@ class Governance:
 
     `tools` maps the name of a tool that isn't an `af.tool` to its effect, to the options that
     `af.tool` would take, or to "inline". Any other such tool is a write. `name` begins the names
-    of the model calls.
+    of the model calls. With `on_denial="continue"`, a denial is the tool's result.
     """
 
     __affidavit_needs_asyncio__ = True
@@ -68,7 +69,7 @@ class Governance:
         """Governed copies, for tools that a node calls itself. `graph` finds a `ToolNode`'s."""
         given = [tool if isinstance(tool, BaseTool) else as_tool(tool) for tool in tools]
         self._names.update(tool.name for tool in given)
-        return [governed_tool(tool, self._roster) for tool in given]
+        return [governed_tool(tool, self._governor) for tool in given]
 
     def graph(self, graph: G) -> G:
         """A copy of a compiled graph that runs no ungoverned tool or model, and no write twice."""
@@ -77,7 +78,7 @@ class Governance:
                 "option.invalid",
                 f"A {type(graph).__name__} is not a compiled graph. Pass builder.compile().",
             )
-        return graph.copy({"nodes": {name: self._node(name, n) for name, n in graph.nodes.items()}})
+        return governed_graph(graph, {name: self._node(name, n) for name, n in graph.nodes.items()})
 
     def _node(self, name: str, node: PregelNode) -> PregelNode:
         if isinstance(node.bound, GovernedNode):

@@ -89,8 +89,9 @@ def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -
     writes = step.local(_Tasks).setdefault(task, _Writes())
     if from_the_top and writes.tools:
         raise writes.error or _repeat(f"Node {node!r}", writes.tools[0])
+    metadata = (config or {}).get("metadata", {})
     try:
-        with step.watching_writes(writes.note), looking_out(writes.note_chain):
+        with step.watching_writes(writes.note), looking_out(writes.note_chain, metadata):
             yield
     except Exception as error:
         if writes.tools and not isinstance(error, GraphBubbleUp):

@@ -1,20 +1,30 @@
 """Refusing the tool, chat model or graph that the user forgot to govern."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
+from langgraph._internal._constants import PULL
 
 from affidavit.actors.executors.access import Step, refused
+from affidavit.integrations.frameworks.governor import must_be_governed
 
 MARK = "affidavit_governed"
 """In the metadata of a governed tool or model. Their own metadata is not inherited."""
+_THREAD, _DEPTH = "__affidavit_thread", "__affidavit_depth"
+"""In the metadata of a governed graph, and so of all that runs in it.
 
+A graph that a node runs is a subgraph, watched as part of that node, unless it has another thread.
+"""
+
+Metadata = Mapping[str, Any]
 OnChain = Callable[[UUID, UUID | None], None]
 """Told of each runnable that starts, and of the `with_retry` that is trying it again, if one is."""
 
@@ -23,10 +33,18 @@ class _Lookout(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
-    def __init__(self, on_chain: OnChain) -> None:
-        self._on_chain = on_chain
+    def __init__(self, on_chain: OnChain, node: Metadata) -> None:
+        self._on_chain, self._node = on_chain, node
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        metadata = kwargs.get("metadata") or {}
+        if _is_ungoverned_graph(metadata, self._node) and must_be_governed("langgraph"):
+            raise refused(
+                "a graph",
+                "call.ungoverned",
+                f"{kwargs.get('name')!r} is, or is in, a graph that isn't governed, so it was not "
+                "run. Call the copy that Governance.graph(...) returns.",
+            )
         retried = any(tag.startswith("retry:attempt:") for tag in kwargs.get("tags") or ())
         self._on_chain(run_id, kwargs.get("parent_run_id") if retried else None)
 
@@ -39,19 +57,54 @@ class _Lookout(BaseCallbackHandler):
     def on_llm_start(self, serialized: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         _check(f"Model {serialized.get('name')!r}", "model(...), as a chat model", kwargs)
 
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        if step := Step.here():
+            for choice in (choice for choices in response.generations for choice in choices):
+                for call in getattr(getattr(choice, "message", None), "tool_calls", ()):
+                    step.local(_Turns)[_task(), call["name"], call["id"]] += 1
+
+
+class _Turns(Counter[Hashable]):
+    """Goes up when a model uses a tool call's id again within one task, as in a node's own loop."""
+
+
+class _Hook:
+    """LangChain adds what `get` returns to the handlers of every call, even one with no config."""
+
+    _outside_nodes = _Lookout(lambda chain, retried_by: None, {})
+
+    def get(self) -> _Lookout | None:
+        return _lookout.get() or (self._outside_nodes if must_be_governed("langgraph") else None)
+
 
 _lookout: ContextVar[_Lookout | None] = ContextVar("affidavit_lookout", default=None)
-# LangChain adds the variable's handler, if it has one, to every call: also to one given no config.
-register_configure_hook(_lookout, inheritable=True)
+register_configure_hook(cast(Any, _Hook()), inheritable=True)
 
 
 @contextmanager
-def looking_out(on_chain: OnChain) -> Iterator[None]:
-    token = _lookout.set(_Lookout(on_chain))
+def looking_out(on_chain: OnChain, node: Metadata) -> Iterator[None]:
+    token = _lookout.set(_Lookout(on_chain, node))
     try:
         yield
     finally:
         _lookout.reset(token)
+
+
+def marked(metadata: Metadata) -> dict[str, Any]:
+    """The metadata for a governed graph that is about to start."""
+    thread = str(metadata.get("thread_id"))
+    return {**metadata, _THREAD: thread, _DEPTH: metadata.get(_DEPTH, 0) + 1}
+
+
+def request_key(tool: str, call_id: str) -> Hashable:
+    """Tells the request that is being answered here from all others of the step."""
+    request = _task(), tool, call_id
+    return request, Step.required(f"Tool {tool!r}").local(_Turns)[request]
+
+
+def _task() -> str:
+    config = var_child_runnable_config.get() or {}
+    return str(config.get("configurable", {}).get("checkpoint_ns", ""))
 
 
 def check_graph_is_governed(what: str) -> None:
@@ -69,6 +122,22 @@ def check_graph_is_governed(what: str) -> None:
 def _in_a_call() -> bool:
     step = Step.here()
     return step is not None and step.in_call
+
+
+def _is_ungoverned_graph(metadata: Metadata, node: Metadata) -> bool:
+    """`metadata` is that of a runnable that starts, and `node` of the governed node around it."""
+    if "ls_integration" not in metadata:
+        return False
+    if metadata.get(_THREAD) != str(metadata.get("thread_id")):
+        return True
+    # Given a thread of its own, it may inherit its caller's id here. Its first node then shows it.
+    task = metadata.get("langgraph_checkpoint_ns", "|")
+    return (
+        "|" not in task
+        and PULL in metadata["langgraph_path"]
+        and metadata[_DEPTH] == node.get(_DEPTH)
+        and task != node["langgraph_checkpoint_ns"]
+    )
 
 
 def _check(what: str, remedy: str, kwargs: dict[str, Any]) -> None:

@@ -1,80 +1,190 @@
-"""A copy of a LangChain tool whose body is a recorded call.
+"""A copy of a LangChain tool whose body is a recorded call, made once for each request.
 
 Validation, injected arguments and `handle_tool_error` stay outside the call, as LangChain's own.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any
 
+from attrs import frozen
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.tools.base import _get_runnable_config_param
 
-from affidavit.contracts.calls import ToolError
+from affidavit.actors.executors.access import Step
+from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.refusals import Refusal
 from affidavit.declaring.tools import granted
-from affidavit.integrations.frameworks.relay import Entry
-from affidavit.integrations.frameworks.roster import Roster
+from affidavit.integrations.frameworks.governor import Governor
+from affidavit.integrations.frameworks.once import Request, once
+from affidavit.integrations.frameworks.relay import Entry, NoAnswer
+from affidavit.integrations.frameworks.roster import Roster, is_write
 from affidavit.integrations.langgraph import values
-from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed
+from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed, request_key
 
 
 class Declined(ToolError):
     """How a `ToolException` is recorded: as a call that failed and did nothing."""
 
 
-def governed_tool(tool: BaseTool, roster: Roster) -> BaseTool:
+@frozen
+class _ToolCall:
+    id: str
+    arguments: Any
+
+
+_answering: ContextVar[_ToolCall | None] = ContextVar("affidavit_answering", default=None)
+"""LangChain doesn't tell a tool's body which request of the model's it answers, if any."""
+
+
+def governed_tool(tool: BaseTool, governor: Governor) -> BaseTool:
     if (tool.metadata or {}).get(MARK):
         return tool
     copy = tool.model_copy(update={"metadata": {**(tool.metadata or {}), MARK: True}})
-    if _enlist(tool, roster) or roster.is_inline(tool.name):
-        return copy
+    roster = governor.roster
+    is_own_code = _enlist(tool, roster) or roster.is_inline(tool.name)
+    body = _own_code(tool) if is_own_code else _recorded(tool, roster)
+    # On the instance, since `ToolNode` and models read the tool's class and its schema.
+    vars(copy).update(body, **_entrances(copy, governor))
+    return copy
 
+
+def _entrances(tool: BaseTool, governor: Governor) -> dict[str, Any]:
+    def told(denial: Denied, call_id: str | None) -> Any:
+        text = governor.told_of(denial)
+        if call_id is None:
+            return text
+        return ToolMessage(text, tool_call_id=call_id, name=tool.name, status="error")
+
+    @contextmanager
+    def answering(given: Any, call_id: str | None) -> Iterator[None]:
+        asked = tool._filter_injected_args(given) if isinstance(given, dict) else given
+        token = _answering.set(None if call_id is None else _ToolCall(call_id, asked))
+        try:
+            yield
+        finally:
+            _answering.reset(token)
+
+    def run(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with answering(tool_input, kwargs.get("tool_call_id")):
+                return type(tool).run(tool, tool_input, *args, **kwargs)
+        except Denied as denial:
+            return told(denial, kwargs.get("tool_call_id"))
+
+    async def arun(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with answering(tool_input, kwargs.get("tool_call_id")):
+                return await type(tool).arun(tool, tool_input, *args, **kwargs)
+        except Denied as denial:
+            return told(denial, kwargs.get("tool_call_id"))
+
+    return {"run": run, "arun": arun}
+
+
+def _own_code(tool: BaseTool) -> dict[str, Any]:
+    """For an `af.tool`, which records itself, and for an inline tool."""
+    writes = any(map(is_write, _bodies(tool)))
+
+    @wraps(tool._run)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with _once(tool, writes=writes) as request:
+            if not request.is_answered:
+                request.result = tool._run(*args, **kwargs)
+        return request.result
+
+    @wraps(tool._arun)
+    async def arun(*args: Any, **kwargs: Any) -> Any:
+        with _once(tool, writes=writes) as request:
+            if not request.is_answered:
+                request.result = await tool._arun(*args, **kwargs)
+        return request.result
+
+    return {"_run": run, "_arun": arun}
+
+
+def _recorded(tool: BaseTool, roster: Roster) -> dict[str, Any]:
     def entry_for(body: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
         check_graph_is_governed(f"Tool {tool.name!r}")
         shown = tool._filter_injected_args(kwargs)
         shown.pop(_get_runnable_config_param(body) or "", None)
         return roster.entry(tool.name, {"input": args, **shown} if args else shown)
 
-    def send_blocking(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def send_blocking(entry: Entry, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
         with _recording_refusal(entry):
-            return values.dump(tool._run(*args, **kwargs))
+            return _stored(tool, entry, tool._run(*args, **kwargs), as_text=as_text)
 
-    async def send_awaited(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def send_awaited(entry: Entry, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
         with _recording_refusal(entry):
-            return values.dump(await tool._arun(*args, **kwargs))
+            return _stored(tool, entry, await tool._arun(*args, **kwargs), as_text=as_text)
 
     @wraps(tool._run)
     def run(*args: Any, **kwargs: Any) -> Any:
         if isinstance(tool, StructuredTool | Tool) and tool.func is None:
             # LangChain's own complaint, which inside a write would leave its outcome unknown.
             return tool._run(*args, **kwargs)
-        entry = entry_for(tool._run, args, kwargs)
-        with _restoring_refusal():
-            send = partial(send_blocking, entry, args, kwargs)
-            return values.load(entry.blocking(send))
+        entry, as_text = entry_for(tool._run, args, kwargs), _answering.get() is not None
+        with _restoring_refusal(), _once(tool, writes=entry.writes) as request:
+            if not request.is_answered:
+                send = partial(send_blocking, entry, as_text, *args, **kwargs)
+                request.result = entry.blocking(send)
+        return values.load(request.result)
 
     @wraps(tool._arun)
     async def arun(*args: Any, **kwargs: Any) -> Any:
         entry = entry_for(tool._arun if _is_async(tool) else tool._run, args, kwargs)
-        with _restoring_refusal():
-            if _is_async(tool):
-                send = partial(send_awaited, entry, args, kwargs)
-                return values.load(await entry.awaited(send))
-            if manager := kwargs.get("run_manager"):
-                kwargs["run_manager"] = manager.get_sync()
-            block = partial(send_blocking, entry, args, kwargs)
-            return values.load(await entry.in_thread(block))
+        as_text = _answering.get() is not None
+        with _restoring_refusal(), _once(tool, writes=entry.writes) as request:
+            if request.is_answered:
+                pass
+            elif _is_async(tool):
+                send = partial(send_awaited, entry, as_text, *args, **kwargs)
+                request.result = await entry.awaited(send)
+            else:
+                if manager := kwargs.get("run_manager"):
+                    kwargs["run_manager"] = manager.get_sync()
+                block = partial(send_blocking, entry, as_text, *args, **kwargs)
+                request.result = await entry.in_thread(block)
+        return values.load(request.result)
 
-    # On the instance, since `ToolNode` and models read the tool's class and its schema.
-    vars(copy).update(_run=run, _arun=arun)
-    return copy
+    return {"_run": run, "_arun": arun}
+
+
+def _once(tool: BaseTool, *, writes: bool) -> AbstractContextManager[Request]:
+    call = _answering.get()
+    if call is None or Step.here() is None:
+        return nullcontext(Request(None))
+    return once(request_key(tool.name, call.id), tool.name, call.arguments, is_write=writes)
+
+
+def _stored(tool: BaseTool, entry: Entry, result: Any, *, as_text: bool) -> Any:
+    """`as_text`: LangChain will make a message of the result, so only the model reads it."""
+    is_pair = tool.response_format == "content_and_artifact" and type(result) is tuple
+    content = result[0] if is_pair and result else result
+    if entry.writes and _reports_an_error(content):
+        raise NoAnswer(str(content.content))
+    if as_text:
+        content = values.or_its_text(content)
+    return values.dump((content, *result[1:]) if is_pair and result else content)
+
+
+def _reports_an_error(result: Any) -> bool:
+    """As an MCP result does, or the message that an adapter's tool makes of one."""
+    if isinstance(result, ToolMessage):
+        return result.status == "error"
+    return type(result).__name__ == "CallToolResult" and bool(getattr(result, "is_error", False))
+
+
+def _bodies(tool: BaseTool) -> list[Any]:
+    return [body for name in ("func", "coroutine") if (body := getattr(tool, name, None))]
 
 
 def _enlist(tool: BaseTool, roster: Roster) -> bool:
     """Whether the tool's code is an `af.tool` already."""
-    bodies = [body for name in ("func", "coroutine") if (body := getattr(tool, name, None))]
+    bodies = _bodies(tool)
     if len({granted(body) is None for body in bodies}) > 1:
         raise Refusal(
             "tool.invalid",

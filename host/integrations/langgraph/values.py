@@ -1,13 +1,18 @@
-"""LangChain's values as JSON data and back, for a fixed list of classes."""
+"""LangChain's values as the record holds them, and back."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, messages_from_dict
+from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.tools.base import _normalize_message_content, _stringify
 from langgraph.types import Command, Send
 from pydantic_core import from_json, to_json
 
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.codec import AnyLoaded, write
 from affidavit.integrations.frameworks.models import Ordinals
 from affidavit.integrations.frameworks.relay import with_plain_text
 
@@ -25,14 +30,28 @@ def load_message(recorded: Any) -> Any:
     return messages_from_dict([recorded])[0] if isinstance(recorded, dict) else recorded
 
 
+def or_its_text(result: Any) -> Any:
+    """A tool's result, or what the model reads of it where a stored copy can't give the same."""
+    parts = result if isinstance(result, list) and result else [result]
+    if all(isinstance(part, ToolOutputMixin) for part in parts):
+        return result
+    with suppress(Refusal):
+        stored = write(dump(result), AnyLoaded)
+        # A set is written out in another order by each process.
+        if b'"$set"' not in stored and b'"$frozenset"' not in stored:
+            return result
+    content = _normalize_message_content(result)
+    return _stringify(result) if content is None else content
+
+
 def dump(value: Any) -> Any:
-    """A tool's result, with a form for `Send`, which is no class that the store knows."""
+    """The value with a form for `Send`, which is no class that the store knows."""
     match value:
         case Command():
             fields = {name: getattr(value, name) for name in ("graph", "update", "resume", "goto")}
             return {_KIND: ["command", dump(fields)]}
         case Send():
-            return {_KIND: ["send", dump([value.node, value.arg])]}
+            return {_KIND: ["send", dump([value.node, value.arg, value.timeout])]}
         case tuple() | list() if type(value) in (tuple, list):
             return type(value)(dump(item) for item in value)
         case dict() if type(value) is dict and _KIND in value:
@@ -50,8 +69,8 @@ def load(tree: Any) -> Any:
             return Document(**fields)
         case {"langchain": ["command", fields]}:
             return Command(**load(fields))
-        case {"langchain": ["send", fields]}:
-            return Send(*load(fields))
+        case {"langchain": ["send", [node, arg, *timeout]]}:
+            return Send(node, load(arg), timeout=timeout[0] if timeout else None)
         case {"langchain": ["dict", items]}:
             return dict(load(items))
         case tuple() | list() if type(tree) in (tuple, list):

@@ -4,6 +4,16 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
+from integrations.langgraph_tests.flows import (
+    HELP,
+    PRICES,
+    RETRY_ALL,
+    both_ways,
+    flow_of,
+    governed_flow,
+    one_node,
+    paying,
+)
 from integrations.runs import accepted, assert_replays, calls_of
 from integrations.scripted_graphs import agent_graph, script
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
@@ -13,61 +23,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState
-from langgraph.types import Command, RetryPolicy, interrupt
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 import affidavit as af
-from affidavit.integrations.langgraph import Governance, Price
+from affidavit.integrations.langgraph import Governance
 
 pytestmark = pytest.mark.anyio
-both_ways = pytest.mark.parametrize("way", ["async", "sync"])
-
-PRICES = {"scripted": Price(input="1", output="10")}
-RETRY_ALL = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
-HELP = {"messages": [("user", "help")]}
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-def one_node(node, checkpointer=None, **options):
-    builder = StateGraph(MessagesState).add_node("work", node, **options)
-    return builder.add_edge(START, "work").compile(checkpointer=checkpointer)
-
-
-def flow_of(graph, tools, way="async", budget=None):
-    flow = af.Flow("support", budget=budget)
-
-    def answer():
-        return graph.invoke(HELP)["messages"][-1].content
-
-    async def aanswer():
-        return (await graph.ainvoke(HELP))["messages"][-1].content
-
-    flow.step(answer if way == "sync" else aanswer, id="answer", tools=tools)
-    return flow
-
-
-def governed_flow(model, tools, way="async", declared=None, budget=None, **options):
-    governance = Governance(tools=declared, prices=PRICES)
-    graph = governance.graph(agent_graph(governance.model(model), tools, way, **options))
-    return flow_of(graph, [governance], way, budget)
-
-
-def paying(paid, way="async", **options):
-    def pay(cents: int) -> str:
-        """Pay."""
-        paid.append(cents)
-        return "paid"
-
-    async def apay(cents: int) -> str:
-        """Pay."""
-        return pay(cents)
-
-    apay.__name__ = "pay"
-    return af.tool(effect="write", **options)(pay if way == "sync" else apay)
 
 
 @both_ways
