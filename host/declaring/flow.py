@@ -281,7 +281,8 @@ class Flow:
         name: str | None = None,
     ) -> Any:
         """Add a rule `(call, calls)` that must pass before each call to one of `tools` is sent."""
-        names = {t if isinstance(t, str) else _tool(t).tool.spec.name for t in spread(tools)}
+        planned = [t for t in spread(tools) if isinstance(t, str) or _tool(t).tool.in_plan]
+        names = {t if isinstance(t, str) else _tool(t).tool.spec.name for t in planned}
         if not names:
             raise Refusal("flow.invalid", "A guard needs tools to guard. Give it tools=[...].")
 
