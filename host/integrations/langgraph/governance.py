@@ -15,6 +15,7 @@ from langgraph.pregel._read import DEFAULT_BOUND, PregelNode
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.frameworks.governor import Governor
 from affidavit.integrations.frameworks.roster import Declarations
+from affidavit.integrations.langgraph import memory
 from affidavit.integrations.langgraph.chat import governed_model
 from affidavit.integrations.langgraph.graphs import governed_graph
 from affidavit.integrations.langgraph.nodes import GovernedNode, governed_writer
@@ -51,7 +52,7 @@ class Governance:
     def __affidavit_tools__(self) -> tuple[Callable[..., Any], ...]:
         if self._names:
             self._roster.check_names(self._names)
-        return self._governor.tools
+        return (*self._governor.tools, *memory.TOOLS)
 
     def model(self, model: M) -> M:
         """A copy of a chat model, bound to tools or not, whose requests are recorded calls."""

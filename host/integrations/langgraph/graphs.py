@@ -1,49 +1,144 @@
 """A copy of a compiled graph, of a subclass that knows when the graph starts and returns."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from functools import cache
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, INTERRUPT
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.pregel._read import PregelNode
+from langgraph.store.base import BaseStore
 
+from affidavit.actors.executors.access import Step, refused
+from affidavit.integrations.langgraph.memory import Memory, saver_here
 from affidavit.integrations.langgraph.oversight import marked
+from affidavit.integrations.langgraph.stores import GuardedStore
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
 
 def governed_graph(graph: G, nodes: dict[str, PregelNode]) -> G:
     cls: Any = type(graph)
-    governed: G = object.__new__(cls if issubclass(cls, _Governed) else _subclass(cls))
+    if not issubclass(cls, _Governed):
+        cls = _subclass(cls, in_step=Step.here() is not None)
+    governed: G = object.__new__(cls)
     vars(governed).update(vars(graph), nodes=nodes)
     return governed
 
 
 @cache
-def _subclass(base: Any) -> Any:
-    return type(base.__name__, (_Governed, base), {"__module__": base.__module__})
+def _subclass(base: Any, *, in_step: bool) -> Any:
+    members = {"__module__": base.__module__, "_governed_in_step": in_step}
+    return type(base.__name__, (_Governed, base), members)
 
 
 class _Governed:
-    """Every way to run a graph ends in `stream` or `astream`."""
+    """Every way to run a graph ends in `stream` or `astream`, and to update it in `bulk_update`."""
 
     config: RunnableConfig | None
+    checkpointer: Any
+    channels: dict[str, Any]
+    _governed_in_step: bool
 
     def stream(self, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
-        yield from self._base.stream(input, self._marked(config), **kwargs)
+        Step.required("A governed graph")
+        memory, whole = self._memory(config)
+        held: list[Any] = []
+        with closing(self._base.stream(input, _marked(config, whole), **kwargs)) as chunks:
+            for chunk in chunks:
+                if held or (memory and _tells_of_an_interrupt(chunk)):
+                    held.append(chunk)
+                else:
+                    yield chunk
+        if memory:
+            memory.save(whole)
+        yield from held
 
     async def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
-        async with aclosing(self._base.astream(input, self._marked(config), **kwargs)) as chunks:
+        Step.required("A governed graph")
+        memory, whole = self._memory(config)
+        held: list[Any] = []
+        async with aclosing(self._base.astream(input, _marked(config, whole), **kwargs)) as chunks:
             async for chunk in chunks:
-                yield chunk
+                if held or (memory and _tells_of_an_interrupt(chunk)):
+                    held.append(chunk)
+                else:
+                    yield chunk
+        if memory:
+            await memory.asave(whole)
+        for chunk in held:
+            yield chunk
+
+    def bulk_update_state(self, config: Any, supersteps: Any) -> Any:
+        memory, whole = self._memory(config)
+        updated = self._base.bulk_update_state(config, supersteps)
+        if memory:
+            memory.save(whole)
+        return updated
+
+    async def abulk_update_state(self, config: Any, supersteps: Any) -> Any:
+        memory, whole = self._memory(config)
+        updated = await self._base.abulk_update_state(config, supersteps)
+        if memory:
+            await memory.asave(whole)
+        return updated
+
+    def _resolve_checkpointer(self, config: RunnableConfig) -> Any:
+        """Before LangGraph's own, whose allowlist makes a new copy of the saver each time."""
+        configurable = config.get("configurable", {})
+        saver = configurable.get(CONFIG_KEY_CHECKPOINTER, self.checkpointer)
+        if self.checkpointer is not False and isinstance(saver, BaseCheckpointSaver):
+            saver = saver_here(saver, governed_in_step=self._governed_in_step)
+            config = {"configurable": {**configurable, CONFIG_KEY_CHECKPOINTER: saver}}
+        if isinstance(saver, Memory):
+            _check_channels(self.channels)
+        return self._base._resolve_checkpointer(config)
+
+    def _defaults(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return tuple(map(_guarded, self._base._defaults(*args, **kwargs)))
+
+    def _memory(self, config: Any) -> tuple[Memory | None, RunnableConfig]:
+        """The one to save when the graph returns, which a subgraph hasn't, and the whole config."""
+        whole = ensure_config(self.config, config)
+        saver = self._resolve_checkpointer(whole)
+        is_lent = saver is whole["configurable"].get(CONFIG_KEY_CHECKPOINTER)
+        return saver if isinstance(saver, Memory) and not is_lent else None, whole
 
     @property
     def _base(self) -> Any:
         return super()
 
-    def _marked(self, config: RunnableConfig | None) -> RunnableConfig:
-        metadata = ensure_config(self.config, config)["metadata"]
-        return {**(config or {}), "metadata": marked(metadata)}
+
+def _marked(config: RunnableConfig | None, whole: RunnableConfig) -> RunnableConfig:
+    return {**(config or {}), "metadata": marked(whole["metadata"])}
+
+
+def _guarded(part: Any) -> Any:
+    is_bare = isinstance(part, BaseStore) and not isinstance(part, GuardedStore)
+    return GuardedStore(part) if is_bare else part
+
+
+def _tells_of_an_interrupt(chunk: Any) -> bool:
+    """A reader often stops there, so such a chunk waits until the thread is saved."""
+    match chunk:
+        case tuple((*_, last)):
+            return _tells_of_an_interrupt(last)
+        case {"type": str(), "ns": tuple(), "data": data, **rest}:
+            return bool(rest.get("interrupts")) or _tells_of_an_interrupt(data)
+    return isinstance(chunk, dict) and INTERRUPT in chunk
+
+
+def _check_channels(channels: dict[str, Any]) -> None:
+    for name, channel in channels.items():
+        if isinstance(channel, TranscriptChannel):
+            raise refused(
+                "a checkpointer",
+                "value.unsupported",
+                f"Channel {name!r} is a TranscriptChannel, whose entries can't be recorded. Use "
+                "add_messages or a DeltaChannel.",
+            )

@@ -84,6 +84,9 @@ def governed_writer(node: str, writer: Runnable[Any, Any]) -> Runnable[Any, Any]
 
 @contextmanager
 def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -> Iterator[None]:
+    if not from_the_top and Step.here() is None:  # `update_state` follows edges too.
+        yield
+        return
     step = Step.required(f"Node {node!r} of a governed graph")
     task, _ = _task_and_try(config)
     writes = step.local(_Tasks).setdefault(task, _Writes())

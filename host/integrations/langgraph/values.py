@@ -1,5 +1,6 @@
 """LangChain's values as the record holds them, and back."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,9 @@ from langgraph.types import Command, Send
 from pydantic_core import from_json, to_json
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import AnyLoaded, write
+from affidavit.contracts.secrets.masks import MASK
+from affidavit.contracts.values.codec import AnyLoaded, encode, readable, write
+from affidavit.contracts.values.generated import steady
 from affidavit.integrations.frameworks.models import Ordinals
 from affidavit.integrations.frameworks.relay import with_plain_text
 
@@ -78,6 +81,22 @@ def load(tree: Any) -> Any:
         case dict() if type(tree) is dict:
             return {key: load(item) for key, item in tree.items()}
     return tree
+
+
+def steady_state(state: dict[str, Any]) -> Any:
+    """A graph's state as JSON data that is the same on each pass, and that a write may be given.
+
+    One that can't be stored is refused, since no later run could read it.
+    """
+    encode(dump(state), AnyLoaded, path="state")
+    ids = Ordinals()
+    shown = {
+        name: [_steady(m, ids) if isinstance(m, BaseMessage) else m for m in value]
+        if type(value) is list
+        else value
+        for name, value in state.items()
+    }
+    return json.loads(MASK.sub("(masked)", json.dumps(steady(readable(shown)))))
 
 
 def steady_messages(messages: Sequence[BaseMessage]) -> list[Any]:

@@ -1,0 +1,144 @@
+"""One thread of a checkpointer as a pass sees it: what it read, and what it has added. No I/O."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from attrs import define, field, frozen
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, writes_sort_key
+
+Key: TypeAlias = tuple[str, str]
+"""A namespace, which is "" but for a subgraph, and the id of a checkpoint in it."""
+
+LATEST, ALL = "latest", "all"
+"""In place of an id, in the key of something to read."""
+
+
+@frozen
+class Point:
+    namespace: str
+    checkpoint: Any
+    metadata: Any
+    parent: str | None
+    writes: Sequence[tuple[str, str, Any]] = ()
+    """Those that it had when it was read."""
+    versions: Any = None
+    """Of the channels that changed, if this pass made it."""
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.checkpoint["id"]
+
+    @property
+    def enclosing(self) -> set[Key]:
+        """For a subgraph that lasts one task, the checkpoints of the graphs around it."""
+        return set(self.metadata.get("parents", {}).items()) if ":" in self.namespace else set()
+
+
+@frozen
+class Batch:
+    """What one task wrote after a checkpoint."""
+
+    writes: list[tuple[str, Any]]
+    task: str
+    path: str
+
+
+@define
+class Thread:
+    id: str
+    label: str
+    """What the record calls it."""
+    config: RunnableConfig
+    read: dict[Key, Point] = field(factory=dict)
+    made: dict[Key, Point] = field(factory=dict)
+    batches: dict[Key, list[Batch]] = field(factory=dict)
+    unsaved: set[Key] = field(factory=set)
+    twins: dict[Key, str] = field(factory=dict)
+    """Each pass draws new ids. These are what an earlier pass saved the same checkpoints as."""
+    _asked: set[Key] = field(factory=set)
+
+    def unread(self, config: RunnableConfig, *, history: bool = False) -> Key | None:
+        """What has to be read next before `config` can be looked up."""
+        namespace, wanted = key_of(config)
+        if self._is_new(config):
+            return None
+        if history and (namespace, LATEST) in self._asked:
+            wanted = ALL if _latest(self.read, namespace) else LATEST
+        elif history or (namespace, LATEST) not in self._asked:
+            wanted = LATEST
+        key = namespace, wanted
+        return None if key in self._asked or key in self.read or key in self.made else key
+
+    def learn(self, asked: Key, points: Sequence[Point]) -> None:
+        newest = _latest(self.read, asked[0])
+        for point in points:
+            # What came later is this run's own, perhaps under an earlier pass's ids.
+            if asked[1] != ALL or (newest and point.key < newest.key):
+                self.read.setdefault(point.key, point)
+        self._asked.add(asked)
+
+    def add(self, point: Point) -> None:
+        self.made[point.key] = point
+        self.unsaved.add(point.key)
+
+    def add_writes(self, key: Key, batch: Batch) -> None:
+        self.batches.setdefault(key, []).append(batch)
+        self.unsaved.add(key)
+
+    def find(self, key: Key) -> Point | None:
+        if key[1] == LATEST:
+            return _latest(self.made, key[0]) or _latest(self.read, key[0])
+        return self.made.get(key) or self.read.get(key)
+
+    def history(self, namespace: str) -> list[Point]:
+        points = {**self.read, **self.made}
+        return [points[key] for key in sorted(points, reverse=True) if key[0] == namespace]
+
+    def as_tuple(self, point: Point) -> CheckpointTuple:
+        namespace, own = point.key
+        parent = self.address(namespace, point.parent) if point.parent else None
+        config, writes = self.address(namespace, own), self._writes(point)
+        return CheckpointTuple(config, point.checkpoint, point.metadata, parent, writes)
+
+    def address(self, namespace: str, checkpoint: str | None) -> RunnableConfig:
+        place = {"thread_id": self.id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}
+        return {"configurable": place}
+
+    def _writes(self, point: Point) -> list[tuple[str, str, Any]]:
+        """A task's first writes stand, but a later error, interrupt or answer replaces its like."""
+        found: dict[tuple[str, int], tuple[str, str, Any]] = {}
+        for task, channel, value in point.writes:
+            place = WRITES_IDX_MAP.get(channel, sum(t == task and i >= 0 for t, i in found))
+            found[task, place] = task, channel, value
+        batches = self.batches.get(point.key, [])
+        for batch in sorted(batches, key=lambda batch: writes_sort_key(batch.path, batch.task)):
+            for index, (channel, value) in enumerate(batch.writes):
+                place = WRITES_IDX_MAP.get(channel, index)
+                if place < 0 or (batch.task, place) not in found:
+                    found[batch.task, place] = batch.task, channel, value
+        return list(found.values())
+
+    def _is_new(self, config: RunnableConfig) -> bool:
+        """Whether the namespace is named after a task of this pass, and so can't be in the saver.
+
+        Its name differs on each pass, so it must not be an argument of a recorded call.
+        """
+        namespace, wanted = key_of(config)
+        if ":" not in namespace or (namespace, LATEST) in self._asked:
+            return False
+        if _latest(self.made, namespace):
+            return True
+        if not (around := config["configurable"].get("checkpoint_map")):
+            return _latest(self.made, "") is not None
+        return wanted == LATEST and any(key not in self.read for key in around.items())
+
+
+def key_of(config: RunnableConfig) -> Key:
+    configurable = config["configurable"]
+    return configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id") or LATEST
+
+
+def _latest(points: dict[Key, Point], namespace: str) -> Point | None:
+    keys = [key for key in list(points) if key[0] == namespace]
+    return points[max(keys)] if keys else None
