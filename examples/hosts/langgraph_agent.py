@@ -1,26 +1,27 @@
 """A LangGraph agent whose refund waits for a person. It needs no key and no network.
 
-pip install 'affidavit[langgraph]'
+The lines marked as added govern it. `tour` then plays the host and the person.
+
+pip install 'affidavit[langgraph]' langchain
 python examples/hosts/langgraph_agent.py
 """
 
 import asyncio
 import tempfile
 
+from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
 
-import affidavit as af
-from affidavit.integrations.langgraph import Governance, Price
+import affidavit as af  # added
+from affidavit.integrations.langgraph import Governance, Price  # added
 
 
 class Scripted(BaseChatModel):
-    """Stands in for a real model, such as ChatOpenAI."""
+    """Stands in for a real model, such as ChatOpenAI, whose price would be known."""
 
     model: str = "scripted"
     max_tokens: int = 500
@@ -59,29 +60,18 @@ def refund(order_id: str, cents: int) -> str:
     return "refunded"
 
 
-governance = Governance(
-    tools={"get_order": "read", "refund": {"approval": True}},
-    prices={"scripted": Price(input="1.25", output="10")},
-)
-model = governance.model(Scripted()).bind_tools([get_order, refund])
+model = Scripted()
+rules = {"get_order": "read", "refund": {"approval": True}}  # added
+governance = Governance(tools=rules, prices={"scripted": Price(input="1.25", output="10")})  # added
+model = governance.model(model)  # added
+agent = create_agent(model, tools=[get_order, refund])
+agent = governance.graph(agent)  # added
+flow = af.Flow("support", budget=af.Budget(usd="0.10"))  # added
 
 
-async def think(state: MessagesState) -> dict:
-    return {"messages": [await model.ainvoke(state["messages"])]}
-
-
-builder = StateGraph(MessagesState)
-builder.add_node(think).add_node("tools", ToolNode([get_order, refund]))
-builder.add_edge(START, "think").add_edge("tools", "think")
-builder.add_conditional_edges("think", tools_condition)
-graph = governance.graph(builder.compile())
-
-flow = af.Flow("support", budget=af.Budget(usd="0.10"))
-
-
-@flow.step(tools=[governance])
+@flow.step(tools=[governance])  # added
 async def answer(question: str) -> str:
-    state = await graph.ainvoke({"messages": [("user", question)]})
+    state = await agent.ainvoke({"messages": [{"role": "user", "content": question}]})
     return state["messages"][-1].content
 
 
