@@ -84,13 +84,17 @@ def governed_writer(node: str, writer: Runnable[Any, Any]) -> Runnable[Any, Any]
 
 @contextmanager
 def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -> Iterator[None]:
+    if not from_the_top and Step.here() is None:  # `update_state` follows edges too.
+        yield
+        return
     step = Step.required(f"Node {node!r} of a governed graph")
     task, _ = _task_and_try(config)
     writes = step.local(_Tasks).setdefault(task, _Writes())
     if from_the_top and writes.tools:
         raise writes.error or _repeat(f"Node {node!r}", writes.tools[0])
+    metadata = (config or {}).get("metadata", {})
     try:
-        with step.watching_writes(writes.note), looking_out(writes.note_chain):
+        with step.watching_writes(writes.note), looking_out(writes.note_chain, metadata):
             yield
     except Exception as error:
         if writes.tools and not isinstance(error, GraphBubbleUp):
