@@ -7,6 +7,7 @@ from typing import Any
 from attrs import define
 
 from affidavit.actors.executors.access import Step, refused
+from affidavit.contracts.calls import Denied
 
 
 @define
@@ -49,7 +50,7 @@ def once(key: Hashable, name: str, arguments: Any, *, is_write: bool) -> Iterato
         with step.watching_writes(before_write):
             yield request
     except Exception as error:
-        if is_write:
+        if is_write and not isinstance(error, Denied):  # A person is not asked twice.
             requests.pop(key, None)
         else:
             request.error = error
