@@ -1,6 +1,7 @@
 """A call whose code is a closure that the framework supplies each time."""
 
 import asyncio
+import json
 from collections.abc import Callable, Coroutine
 from concurrent.futures import wait
 from contextlib import suppress
@@ -14,6 +15,8 @@ from pydantic_core import to_jsonable_python
 
 from affidavit.actors.executors.access import Step, call_async, is_copy, refused
 from affidavit.contracts.calls import ToolError
+from affidavit.contracts.secrets.masks import MASK
+from affidavit.contracts.values.generated import steady
 from affidavit.contracts.vocabulary import Effect
 from affidavit.integrations.own_tools import tool_of
 
@@ -100,6 +103,14 @@ def _unrecordable(value: object) -> NoReturn:
         f"An argument of type {type(value).__name__} can't be recorded, so the tool was not run. "
         "Name it in the tool's unrecorded=.",
     )
+
+
+def as_saved(data: Any) -> Any:
+    """JSON data that stands in the record for what a pass saves to the user's own memory.
+
+    It is the same on each pass. It holds no mask, since a pasted key must not get the save refused.
+    """
+    return json.loads(MASK.sub("(masked)", json.dumps(steady(data))))
 
 
 def with_plain_text(result: Any) -> Any:

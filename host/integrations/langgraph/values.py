@@ -1,6 +1,5 @@
 """LangChain's values as the record holds them, and back."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,11 +12,9 @@ from langgraph.types import Command, Send
 from pydantic_core import from_json, to_json
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.secrets.masks import MASK
 from affidavit.contracts.values.codec import AnyLoaded, encode, readable, write
-from affidavit.contracts.values.generated import steady
 from affidavit.integrations.frameworks.models import Ordinals
-from affidavit.integrations.frameworks.relay import with_plain_text
+from affidavit.integrations.frameworks.relay import as_saved, with_plain_text
 
 _KIND = "langchain"
 _GENERATED_ID = "lc_"
@@ -96,7 +93,7 @@ def steady_state(state: dict[str, Any]) -> Any:
         else value
         for name, value in state.items()
     }
-    return json.loads(MASK.sub("(masked)", json.dumps(steady(readable(shown)))))
+    return as_saved(readable(shown))
 
 
 def steady_messages(messages: Sequence[BaseMessage]) -> list[Any]:

@@ -17,7 +17,7 @@ from affidavit.actors.executors.access import refused
 from affidavit.contracts.calls import Happened, NotHappened
 from affidavit.contracts.values.generated import steady
 from affidavit.declaring.tools import tool
-from affidavit.integrations.frameworks.relay import Entry, as_json, run_on
+from affidavit.integrations.frameworks.relay import Entry, as_json, as_saved, run_on
 from affidavit.integrations.own_tools import outside_the_plan
 
 _ALL = 2**31 - 1
@@ -136,7 +136,7 @@ class Draft:
             await self._ask("add_items", self._added[len(since) if self._is_begun(since) else 0 :])
 
         if self._added:
-            items = steady(as_json(self._added))
+            items = as_saved(as_json(self._added))
             arguments = {"session": self.session_id, "items": items, "draft": self}
             await Entry(self._calls.save, arguments).awaited(send)
 

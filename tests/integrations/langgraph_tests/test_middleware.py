@@ -251,3 +251,12 @@ async def test_a_node_cannot_run_an_ungoverned_graph_on_another_thread(runtime):
     graph = governance.graph(outer).with_config({"configurable": {"thread_id": "1"}})
     run = await runtime.run(flow_of(graph, [governance]))
     assert (run.failure.code, done) == ("call.ungoverned", [])
+
+
+async def test_middleware_that_retries_a_denied_write_does_not_ask_again(runtime):
+    paid = []
+    flow = agent_flow("plain", "async", paid, middleware=[RETRY], approval=True)
+    run = await runtime.run(flow)
+    await runtime.deny(run.id, by="ops")
+    run = await runtime.resume(run.id, flow)
+    assert (run.waiting_on, paid) == ((), [])

@@ -214,3 +214,16 @@ async def test_a_session_that_the_provider_keeps_is_refused(runtime, provider):
     run = await runtime.run(flow_of(governance, governance.agent(Agent("a")), session=session))
     assert "only stores items" in run.failure.message
     assert provider.requests == []
+
+
+async def test_a_key_that_a_customer_pastes_is_saved_as_its_mask(runtime, provider, session):
+    governance, provider.script = Governance(), ["Never share that"]
+    agent, flow = governance.agent(Agent("clerk")), af.Flow("chat")
+
+    @flow.step(tools=[governance])
+    async def reply(question: str):
+        return (await Runner.run(agent, question, session=session)).final_output
+
+    run = await runtime.run(flow, {"question": "Is sk-proj-" + "4fT9xQ2mZ7" * 5 + " mine?"})
+    assert run.status == "accepted", run.failure
+    assert (await session.get_items())[2]["content"] == "Is [redacted:openai] mine?"
