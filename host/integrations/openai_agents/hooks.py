@@ -4,6 +4,7 @@ The SDK has no hook that every run passes, so this wraps the functions that they
 ungoverned agent outside a step that lists a `Governance`, the wrappers do nothing.
 """
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -11,9 +12,9 @@ from functools import wraps
 from typing import Any
 
 from agents import Agent, FunctionTool, RunState, run, tool
-from agents.exceptions import ModelBehaviorError
+from agents.exceptions import InputGuardrailTripwireTriggered, ModelBehaviorError
 from agents.models.openai_responses import OpenAIResponsesWSModel
-from agents.run_internal import run_loop, tool_execution, turn_resolution
+from agents.run_internal import guardrails, run_loop, tool_execution, turn_resolution
 from attrs import frozen
 
 from affidavit.actors.executors.access import Step, refused
@@ -46,6 +47,7 @@ def install() -> None:
     _wrap(run_loop, "get_model", _get_model)
     for module in (run_loop, turn_resolution):
         _wrap(module, "get_all_tools", _get_all_tools)
+    _wrap(turn_resolution, "execute_tools_and_side_effects", _act_on_reply)
     for module in (tool, tool_execution):
         _wrap(module, "maybe_invoke_function_tool_failure_error_function", _text_for_error)
     _wrap(tool._FailureHandlingFunctionToolInvoker, "__call__", _invoke_tool)
@@ -123,6 +125,17 @@ async def _get_all_tools(inner: Any, agent: Agent[Any], context: Any) -> Any:
     mark = _checked(agent)
     found = await inner(agent, context)
     return [_governed_tool(one, mark.governor) for one in found] if mark else found
+
+
+async def _act_on_reply(inner: Any, **options: Any) -> Any:
+    """The SDK lets tools race parallel input guardrails, which a wait for approval would cut."""
+    gate = guardrails._input_guardrail_tool_gate.get()
+    if gate and gate.task and mark_of(options["bindings"].public_agent):
+        await asyncio.wait([gate.task])
+        if gate.rejection is not None:
+            raise InputGuardrailTripwireTriggered(gate.rejection)
+        gate.task.result()
+    return await inner(**options)
 
 
 def _governed_tool(one: Any, governor: Governor) -> Any:

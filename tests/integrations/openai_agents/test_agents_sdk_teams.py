@@ -1,5 +1,7 @@
 """Handoffs, agents as tools and guardrails, and what is refused among them."""
 
+import asyncio
+
 import agents
 import pytest
 from agents import Agent, GuardrailFunctionOutput, Runner, function_tool, handoff
@@ -227,3 +229,34 @@ async def test_a_governed_agent_runs_only_in_a_step(provider):
     with pytest.raises(af.Refusal, match="governed agent 'clerk'"):
         await Runner.run(Governance().agent(Agent("clerk")), "Hello")
     assert provider.requests == []
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("approval", [True, False])
+@pytest.mark.parametrize("verdict", ["trips", "raises", "passes"])
+async def test_a_write_waits_for_a_parallel_input_guardrail(
+    runtime, provider, refund, paid, way, approval, verdict
+):
+    @agents.input_guardrail
+    async def slow(ctx, agent, text):
+        while not ctx.usage.requests:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
+        if verdict == "raises":
+            raise LookupError("no verdict")
+        return GuardrailFunctionOutput(None, tripwire_triggered=verdict == "trips")
+
+    governance = Governance(tools={"refund": {"approval": approval}})
+    agent = governance.agent(Agent("clerk", tools=[refund], input_guardrails=[slow]))
+    flow = flow_of(governance, agent, way)
+    provider.script += [asks("refund", cents=5)]
+    run = await runtime.run(flow)
+    if verdict != "passes":
+        assert ("Tripwire" if verdict == "trips" else "no verdict") in run.failure.message
+        assert ([call.effect for call in await calls_of(runtime, run)], paid) == (["model"], [])
+        return
+    if approval:
+        await runtime.approve(run.id, by="ops")
+        run = await runtime.resume(run.id, flow)
+    assert (run.status, paid) == ("accepted", [5])
+    await assert_replays(runtime, run, flow)
