@@ -56,7 +56,7 @@ class _Governed:
                 else:
                     yield chunk
         if memory:
-            memory.save(whole)
+            memory.save(whole, self.channels)
         yield from held
 
     async def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
@@ -70,7 +70,7 @@ class _Governed:
                 else:
                     yield chunk
         if memory:
-            await memory.asave(whole)
+            await memory.asave(whole, self.channels)
         for chunk in held:
             yield chunk
 
@@ -78,14 +78,14 @@ class _Governed:
         memory, whole = self._memory(config)
         updated = self._base.bulk_update_state(config, supersteps)
         if memory:
-            memory.save(whole)
+            memory.save(whole, self.channels)
         return updated
 
     async def abulk_update_state(self, config: Any, supersteps: Any) -> Any:
         memory, whole = self._memory(config)
         updated = await self._base.abulk_update_state(config, supersteps)
         if memory:
-            await memory.asave(whole)
+            await memory.asave(whole, self.channels)
         return updated
 
     def _resolve_checkpointer(self, config: RunnableConfig) -> Any:

@@ -19,7 +19,7 @@ def count(value: Any) -> int:
         return count(list(value.items()))
     if isinstance(value, list | tuple):
         return sum(map(count, value))
-    return holds_mask(_form(value))
+    return holds_mask(form(value))
 
 
 def lifted(checkpoint: Any, seen: Point, real: CheckpointTuple) -> Any:
@@ -45,7 +45,7 @@ def _held(channel: str, checkpoint: Any, writes: Any) -> list[Any]:
 
 
 def _restored(new: Any, seen: Any, real: Any) -> Any:
-    if _form(new) == _form(seen):
+    if form(new) == form(seen):
         return real
     if type(new) is type(seen) is type(real) is dict:
         kept = seen.keys() & real.keys()
@@ -53,12 +53,12 @@ def _restored(new: Any, seen: Any, real: Any) -> Any:
     if type(new) is type(seen) is type(real) is list:
         reals: dict[bytes, list[Any]] = {}
         for masked, item in zip(seen, real, strict=True):
-            reals.setdefault(_form(masked), []).append(item)
-        return [like.pop(0) if (like := reals.get(_form(item))) else item for item in new]
+            reals.setdefault(form(masked), []).append(item)
+        return [like.pop(0) if (like := reals.get(form(item))) else item for item in new]
     return new
 
 
-def _form(value: Any) -> bytes:
+def form(value: Any) -> bytes:
     """Equal for equal values, also those that hold a masked `SecretStr`, which refuses `==`."""
     try:
         return dumps_any_size(encode(values.dump(value), AnyLoaded, forms=Forms.CLEAR))

@@ -19,11 +19,10 @@ from affidavit.declaring.tools import tool
 from affidavit.integrations.frameworks.governor import must_be_governed
 from affidavit.integrations.frameworks.relay import Entry
 from affidavit.integrations.langgraph import transfers, values
+from affidavit.integrations.langgraph.merging import OWN_CHANNELS, Channels
 from affidavit.integrations.langgraph.threads import LATEST, Batch, Key, Point, Thread, key_of
 from affidavit.integrations.langgraph.transfers import Saver, Transfer
 from affidavit.integrations.own_tools import outside_the_plan
-
-_OWN_CHANNELS = ("branch:", "join:", "__pregel_")
 
 
 @outside_the_plan
@@ -82,14 +81,14 @@ class Memory(BaseCheckpointSaver[Any]):
         self._saver, self._numbered = saver, numbered
         self._threads: dict[str, Thread] = {}
 
-    def save(self, config: RunnableConfig) -> None:
+    def save(self, config: RunnableConfig, channels: Channels) -> None:
         if (thread := self._thread(config)).unsaved:
-            saved = self._blocking(_save_of(thread), partial(transfers.saving, self._saver, thread))
-            transfers.note_saved(thread, saved)
+            saving = partial(transfers.saving, self._saver, thread, channels)
+            transfers.note_saved(thread, self._blocking(_save_of(thread), saving))
 
-    async def asave(self, config: RunnableConfig) -> None:
+    async def asave(self, config: RunnableConfig, channels: Channels) -> None:
         if (thread := self._thread(config)).unsaved:
-            saving = partial(transfers.saving, self._saver, thread)
+            saving = partial(transfers.saving, self._saver, thread, channels)
             transfers.note_saved(thread, await self._awaited(_save_of(thread), saving))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -184,7 +183,7 @@ def _save_of(thread: Thread) -> Entry:
     """The checkpoints themselves differ on each pass, so the record has the state they lead to."""
     latest = thread.find(("", LATEST))
     channels = latest.checkpoint["channel_values"] if latest else {}
-    state = {name: value for name, value in channels.items() if not name.startswith(_OWN_CHANNELS)}
+    state = {name: value for name, value in channels.items() if not name.startswith(OWN_CHANNELS)}
     return Entry(_save, {"thread": thread.label, "state": values.steady_state(state)})
 
 

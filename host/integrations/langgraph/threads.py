@@ -56,6 +56,9 @@ class Thread:
     unsaved: set[Key] = field(factory=set)
     twins: dict[Key, str] = field(factory=dict)
     """Each pass draws new ids. These are what an earlier pass saved the same checkpoints as."""
+    saved: set[Key] = field(factory=set)
+    merged: list[str] = field(factory=list)
+    """The ids of saves that went on top of another's turn, which this pass doesn't see."""
     _asked: set[Key] = field(factory=set)
 
     def unread(self, config: RunnableConfig, *, history: bool = False) -> Key | None:
@@ -94,6 +97,13 @@ class Thread:
     def history(self, namespace: str) -> list[Point]:
         points = {**self.read, **self.made}
         return [points[key] for key in sorted(points, reverse=True) if key[0] == namespace]
+
+    def lineage(self) -> list[Point | None]:
+        """The newest checkpoint that the saver had, or `None`, and what the pass put on it."""
+        line = [point := self.find(("", LATEST))]
+        while point and point.key not in self.read and point.key not in self.saved:
+            line.append(point := self.find(("", point.parent)) if point.parent else None)
+        return line[::-1]
 
     def as_tuple(self, point: Point) -> CheckpointTuple:
         namespace, own = point.key

@@ -9,12 +9,15 @@ from typing import Any, TypeAlias
 
 from attrs import evolve
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base.id import uuid6
 from langgraph.pregel._checkpoint import put_writes_accepts_task_path
 
 from affidavit.actors.executors.access import current
 from affidavit.contracts.calls import ToolError
-from affidavit.integrations.langgraph import masks, values
+from affidavit.integrations.langgraph import masks, merging, values
+from affidavit.integrations.langgraph.merging import Channels, Conflict
 from affidavit.integrations.langgraph.threads import ALL, LATEST, Key, Point, Thread
 
 Saver: TypeAlias = BaseCheckpointSaver[Any]
@@ -23,6 +26,8 @@ Transfer: TypeAlias = Generator[tuple[str, tuple[Any, ...], dict[str, Any]], Any
 
 _SAVE = "affidavit_save"
 """In a checkpoint's metadata, the idempotency key of the write that saved it."""
+_MERGED = "affidavit_merged"
+"""There too if it holds two turns. In place of a namespace, it gives that checkpoint's id."""
 
 
 def blocking(saver: Saver, transfer: Transfer) -> Any:
@@ -76,7 +81,7 @@ def due(thread: Thread) -> list[Point]:
     return sorted(points, key=lambda p: (not p.namespace, -p.namespace.count("|"), p.key))
 
 
-def saving(saver: Saver, thread: Thread) -> Transfer:
+def saving(saver: Saver, thread: Thread, channels: Channels) -> Transfer:
     """Gives, by namespace, the ids under which the saver now has the checkpoints that were due.
 
     What an earlier send of this call saved is not saved again, though it has other ids.
@@ -85,7 +90,14 @@ def saving(saver: Saver, thread: Thread) -> Transfer:
     points = yield from _with_real_secrets(thread, due(thread))
     _check_serializable(saver, thread, points)
     landed = yield from _landed(thread, mark)
-    yield from _check_unmoved(thread, landed[""])
+    if landed[_MERGED]:
+        return {_MERGED: landed[_MERGED]}
+    merged, roots = None, sum(not point.namespace for point in points)
+    if not 0 < roots <= len(landed[""]):
+        merged = yield from _merged(saver, thread, channels, landed)
+    if merged:
+        points = [*(point for point in points if point.namespace), merged]
+        landed[""].clear()
     twins, saved = dict(thread.twins), defaultdict[str, list[str]](list)
     skipped = set[Key]()
     for point in points:
@@ -94,17 +106,20 @@ def saving(saver: Saver, thread: Thread) -> Transfer:
             twins[point.key] = landed[point.namespace].pop()
             skipped.add(point.key)
     for key in sorted(thread.unsaved.intersection(thread.read)):
-        yield from _writing(saver, thread, key)
+        if key[0] or not merged:
+            yield from _writing(saver, thread, key)
     for point in points:
         if point.key not in skipped and not point.enclosing & skipped:
             # Its writes go first, so that a checkpoint that is there is there whole.
             yield from _writing(saver, thread, point.key)
-            twin = twins.get((point.namespace, point.parent or ""))
+            twin = None if point is merged else twins.get((point.namespace, point.parent or ""))
             # A twin keeps its channels' values under other versions, so none can be left out.
             versions = point.checkpoint["channel_versions"] if twin else point.versions
             config = _config(thread, point.namespace, twin or point.parent)
             yield "put", (config, point.checkpoint, {**point.metadata, **mark}, versions), {}
         saved[point.namespace].append(twins.get(point.key, point.key[1]))
+    if merged:
+        saved[_MERGED] = saved.pop("")
     return dict(saved)
 
 
@@ -113,6 +128,8 @@ def note_saved(thread: Thread, saved: dict[str, list[str]]) -> None:
         thread.twins.pop(point.key, None)
         if (ids := saved.get(point.namespace)) and (twin := ids.pop()) != point.key[1]:
             thread.twins[point.key] = twin
+    thread.merged += saved.get(_MERGED, ())
+    thread.saved |= thread.unsaved
     thread.unsaved.clear()
 
 
@@ -124,19 +141,62 @@ def _landed(thread: Thread, mark: dict[str, str]) -> Transfer:
     landed = defaultdict(list)
     for one in sorted(found, key=lambda one: one.checkpoint["id"], reverse=True):
         if one.metadata.get(_SAVE) == mark[_SAVE]:
-            landed[one.config["configurable"]["checkpoint_ns"]].append(one.checkpoint["id"])
+            namespace = one.config["configurable"]["checkpoint_ns"]
+            landed[_MERGED if one.metadata.get(_MERGED) else namespace].append(one.checkpoint["id"])
     return landed
 
 
-def _check_unmoved(thread: Thread, landed: list[str]) -> Transfer:
-    """Saving after another's turn would hide that turn from all later ones."""
-    latest = yield "get_tuple", (_config(thread, "", None),), {}
-    known = {*(key[1] for key in (*thread.read, *thread.made)), *thread.twins.values(), *landed}
-    if latest and latest.checkpoint["id"] not in known:
-        raise ToolError(
-            f"Thread {thread.id!r} was added to after this run had read it, so the run's own turn "
-            "was not saved. Let one run at a time use a thread."
-        )
+def _newest(thread: Thread, namespace: str, landed: dict[str, list[str]]) -> Transfer:
+    """The saver's newest checkpoint, and whether this run has neither read nor saved it."""
+    newest = yield "get_tuple", (_config(thread, namespace, None),), {}
+    known = {key[1] for key in (*thread.read, *thread.made)}
+    known.update(thread.twins.values(), thread.merged, landed[namespace])
+    return newest, newest is not None and newest.checkpoint["id"] not in known
+
+
+def _merged(
+    saver: Saver, thread: Thread, channels: Channels, landed: dict[str, list[str]]
+) -> Transfer:
+    """One checkpoint to save in place of the pass's own, if those would hide another's turn."""
+    theirs, is_foreign = yield from _newest(thread, "", landed)
+    if not (is_foreign or (theirs and thread.merged)):
+        return None
+    if is_foreign and merging.is_unfinished(theirs.checkpoint, theirs.pending_writes):
+        raise Conflict("it has yet to end, so answer its interrupt first")
+    for namespace in {p.namespace for p in due(thread) if p.namespace and not p.enclosing}:
+        if (yield from _newest(thread, namespace, landed))[1]:
+            raise Conflict(f"both turns changed what subgraph {namespace!r} remembers")
+    # Their turn follows whatever part of ours a cut save left.
+    left = sum(not point.namespace for point in due(thread)) - len(landed[""])
+    line = thread.lineage()[-left - 1 :]
+    found = [point for point in line if point]
+    *earlier, ours = yield from _with_real_secrets(thread, found)
+    before = [*earlier, ours][0].checkpoint["channel_values"] if line[0] else {}
+    writes = [write for point in earlier for write in thread.as_tuple(point).pending_writes or ()]
+    turn = merging.Turn(before, ours.checkpoint["channel_values"], writes)
+    histories = yield from _delta_histories(theirs, channels)
+    state = turn.on_top_of(theirs.checkpoint["channel_values"], channels, histories)
+    checkpoint = merging.following(
+        ours.checkpoint, theirs.checkpoint, state, saver.get_next_version
+    )
+    if checkpoint["id"] <= theirs.checkpoint["id"]:
+        # The newest is the one with the greatest id, but tasks are named after that id.
+        if merging.is_unfinished(checkpoint, thread.as_tuple(ours).pending_writes):
+            raise Conflict("it is newer than the interrupt that this run stopped at")
+        checkpoint["id"] = str(uuid6(clock_seq=ours.metadata["step"]))
+    metadata = {**ours.metadata, _MERGED: True}
+    versions = checkpoint["channel_versions"]
+    return Point("", checkpoint, metadata, theirs.checkpoint["id"], versions=versions)
+
+
+def _delta_histories(found: CheckpointTuple, channels: Channels) -> Transfer:
+    held = found.checkpoint["channel_values"]
+    names = [name for name, channel in channels.items() if isinstance(channel, DeltaChannel)]
+    histories = {name: {"seed": held[name], "writes": []} for name in names if name in held}
+    if missing := [name for name in names if name not in held]:
+        asked = {"config": found.config, "channels": missing}
+        histories.update((yield "get_delta_channel_history", (), asked))
+    return histories
 
 
 def _writing(saver: Saver, thread: Thread, key: Key) -> Transfer:
