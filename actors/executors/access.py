@@ -12,12 +12,12 @@ from affidavit.actors.executors.context import current, site_or_refusal
 from affidavit.actors.executors.divergence import diverge
 from affidavit.actors.executors.entry import call_async, call_sync
 from affidavit.actors.executors.site import Site, current_site
-from affidavit.actors.usercode.errors import is_copy, sole
+from affidavit.actors.usercode.errors import says_nothing_happened, sole
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Mode
 
-__all__ = ["Step", "call_async", "call_sync", "current", "is_copy", "refused", "sole"]
+__all__ = ["Step", "call_async", "call_sync", "current", "refused", "says_nothing_happened", "sole"]
 
 T = TypeVar("T")
 
@@ -88,6 +88,10 @@ class Step:
     def after_unrecorded(self, tools: tuple[str, ...]) -> Any:
         """A model call within it is recorded as carrying the results of these tools."""
         return self._as(unrecorded_tools=tools)
+
+    def on_behalf_of(self, context: object) -> Any:
+        """A tool's call within it is told apart by `context`, as a method's is by its object."""
+        return self._as(on_behalf_of=context)
 
     async def stop(self, because: str) -> NoReturn:
         """Leave the run open, or give a replay no verdict. No handler of the step's sees it."""

@@ -31,6 +31,9 @@ _labels: dict[int, str] = {}
 
 
 def receiver_of(given: object) -> Receiver:
+    if isinstance(given, _SCALARS):
+        name = _digest(_text(given, 0))
+        return Receiver(f"{name}.", 0, set, given)
     label = _labels.get(id(given))
     if label is None:
         label = _label(given)

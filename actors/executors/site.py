@@ -70,6 +70,8 @@ class Site:
     """Told what is about to write from here, and may refuse it. Map items inherit it."""
     unrecorded_tools: tuple[str, ...] = ()
     """For the `Call` that is made from here."""
+    on_behalf_of: object = None
+    """What a framework gives its tools besides their arguments. It counts as a method's object."""
 
     @property
     def path(self) -> str:

@@ -68,6 +68,9 @@ def delivered(error: BaseException) -> BaseException:
 def says_nothing_happened(error: BaseException, raises: tuple[type[BaseException], ...]) -> bool:
     if _HARMLESS in vars(error):
         return bool(vars(error)[_HARMLESS])
+    if isinstance(error, TimeoutError):
+        # It is an `OSError`, but who lists that has not thought of a request still under way.
+        raises = tuple(cls for cls in raises if cls is not OSError)
     return not is_copy(error) and isinstance(error, (ToolError, *raises))
 
 

@@ -70,6 +70,8 @@ class Matcher:
         """The record's own calls that are under way. Other turns may depend on them."""
         self._was_behind = not self.caught_up
         self._parked = self._stuck = self._ended = False
+        self._was_cut_on_its_way: bool | None = None
+        """Once it is stopped, whether it was still getting through its record by then."""
 
     # What the driver can ask
 
@@ -208,7 +210,8 @@ class Matcher:
         """The caller went without the outcome, after `count` chunks or items."""
         recorded = ticket.recorded
         if ticket.phase is Phase.HELD and ticket.key and not (ticket.slot and ticket.slot.is_left):
-            self.gave_up_on_held |= self._obstacles.debt_against(ticket) is not None
+            is_owing = self._obstacles.debt_against(ticket) is not None
+            self.gave_up_on_held |= is_owing and not self._was_cut_on_its_way
         if not self._order.left(ticket, at_us, count) and ticket.key:
             ticket.counts.give_back(ticket.tool, *ticket.counted)
         if recorded is not None and recorded.binding and may_have_written(recorded.state):
@@ -271,6 +274,8 @@ class Matcher:
 
     def stop(self, *, thrown_away: bool = False) -> None:
         """The pass is being unwound, so what it does from here is no part of its order."""
+        if self._was_cut_on_its_way is None:
+            self._was_cut_on_its_way = not self.is_waiting
         self._order.log.close(forget_leaving=thrown_away)
 
     # Deciding a call

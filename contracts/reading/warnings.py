@@ -57,7 +57,8 @@ def _of_calls(record: Record) -> Iterator[str]:
     for step, name in sorted(unrecorded):
         yield (
             f"Step {step!r} gave a model the result of {name!r}, and no call was recorded for it. "
-            "Make it an af.tool, or if it is safe to run again, name it in govern(inline=[...])."
+            "Make it an af.tool of that name, or if it is safe to run again, name it in "
+            "govern(client, inline=[...])."
         )
     if estimated and record.started.mode is not Mode.OBSERVE:
         tools = ", ".join(sorted(estimated))

@@ -59,7 +59,16 @@ def covers(pattern: Pattern, place: Sequence[object]) -> bool:
     part, rest = pattern[0], pattern[1:]
     if part == _ANY_DEPTH:
         return any(covers(rest, place[skipped:]) for skipped in range(len(place) + 1))
-    return bool(place) and _matches(part, place[0]) and covers(rest, place[1:])
+    if not place:
+        return False
+    if _matches(part, place[0]):
+        return covers(rest, place[1:])
+    # The path `tool:agent.request` has been read as two parts, though it names one tool.
+    name = str(place[0]).split(".")
+    is_dotted = name[0].startswith("tool:") and 1 < len(name) <= len(pattern)
+    return (
+        is_dotted and all(map(_matches, pattern, name)) and covers(pattern[len(name) :], place[1:])
+    )
 
 
 def _matches(part: _Name | str | int, key: object) -> bool:

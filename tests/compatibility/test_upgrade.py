@@ -62,7 +62,9 @@ def test_one_migration_reaches_format_2_and_changes_no_row(head):
     with opened(Path(before), migrations=runner.shipped()[:2]), opened(Path("store")):
         pass
     assert (schema_version(before), schema_version("store")) == (2, 3)
-    assert rows("store") == rows(before)
+    now, then = rows("store"), rows(before)
+    # The view of calls gains a provider and a model, which format 1 doesn't record.
+    assert now == then | {"calls": [(*row, None, None) for row in then["calls"]]}
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 from integrations.clients.provider import KEY, Reply
 from integrations.runs import accepted, assert_replays
 from pydantic import BaseModel, Field, SecretStr, field_validator
-from pydantic_ai import Agent, ModelRetry, ToolReturn
+from pydantic_ai import Agent, ModelRetry, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolReturnPart
@@ -236,3 +236,71 @@ async def test_a_blocking_agent_on_a_real_client_runs_on_trio(store, provider, m
     flow = step_of(lambda: agent.run_sync("Help").output, governance)
     run = await anyio.to_thread.run_sync(lambda: af.run(flow, store=store, backend="trio"))
     assert (run.outputs, run.spent.tokens) == ({"work": "Hi thére"}, 50)
+
+
+@dataclass
+class Deps:
+    customer_id: str
+
+
+@pytest.mark.parametrize("wrap", [str, Deps])
+async def test_a_resume_never_gives_one_customer_anothers_refund(runtime, provider, model, wrap):
+    paid, customers = [], ["alice", "bob"]
+    provider.script = [Reply(calls=[("refund", {"cents": 5})]), Reply()] * 2
+
+    def refund(ctx: RunContext, cents: int) -> str:
+        paid.append(ctx.deps)
+        return "paid"
+
+    governance = Governance(tools={"refund": {"approval": True}})
+    agent = Agent(model, tools=[refund], capabilities=[governance])
+
+    async def body():
+        for customer in customers:
+            await agent.run("Refund the fee", deps=wrap(customer))
+
+    flow = step_of(body, governance)
+    run = await runtime.run(flow)
+    await runtime.approve(run.id, by="ops")
+    run = await runtime.resume(run.id, flow)
+    await runtime.approve(run.id, by="ops", request=run.waiting_on[0].id)
+    customers.reverse()
+    run = await runtime.resume(run.id, flow)
+    assert paid in ([wrap("alice")], [wrap("alice"), wrap("bob")])
+    customers.reverse()
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, paid) == ("accepted", [wrap("alice"), wrap("bob")])
+    await assert_replays(runtime, run, flow)
+    customers[0] = "mallory"
+    assert (await runtime.replay(run.id, flow)).verdict in ("unacceptable", "non_certifiable")
+
+
+async def test_a_returned_history_may_hold_a_tools_own_class(runtime, provider, model):
+    governance, provider.script = Governance(), [Reply(calls=[("look", {})])]
+
+    def look():
+        return Refund(dollars=5)
+
+    agent = Agent(model, tools=[look], capabilities=[governance])
+
+    async def body() -> list[ModelMessage]:
+        return (await agent.run("Help")).all_messages()
+
+    flow = step_of(body, governance)
+    run = await accepted(runtime, flow)
+    assert run.outputs["work"][2].parts[0].content == Refund(dollars=5)
+    await assert_replays(runtime, run, flow)
+
+
+async def test_an_envelope_can_name_the_agents_model_calls(runtime, provider, model):
+    governance, provider.script = Governance(), [Reply(), Reply(words=["Hello"])] * 2
+    agent = Agent(model, capabilities=[governance])
+
+    async def body():
+        await agent.run("Help")
+
+    for path, verdict in [("agent.request", "acceptable_with_warnings"), ("agent", "unacceptable")]:
+        flow = af.Flow("talk", envelope=af.Envelope(may_differ=[f"tool:{path}"]))
+        flow.step(body, tools=[governance])
+        run = await accepted(runtime, flow)
+        assert (await runtime.replay(run.id, flow, fresh=["model"])).verdict == verdict

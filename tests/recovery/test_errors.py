@@ -232,3 +232,20 @@ async def test_every_pass_meets_a_retrys_errors_in_the_order_of_its_last_attempt
     run = await carry_on(runtime, await runtime.run(flow), flow)
     assert (run.status, bank.sent) == ("accepted", ["ab".index(at_last[0]) + 1])
     await replays(runtime, run, flow)
+
+
+@pytest.mark.parametrize(
+    ("raises", "status"), [(OSError, "waiting"), ((OSError, TimeoutError), "failed")]
+)
+async def test_a_timeout_proves_nothing_for_being_an_os_error(runtime, raises, status):
+    @af.tool(effect="write", raises=raises)
+    async def pay() -> None:
+        raise TimeoutError
+
+    flow = af.Flow("paying")
+
+    @flow.step(tools=[pay])
+    async def payment():
+        await pay()
+
+    assert (await runtime.run(flow)).status == status

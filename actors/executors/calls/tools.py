@@ -16,11 +16,12 @@ from affidavit.actors.executors.calls.dispatch import Dispatch
 from affidavit.actors.executors.calls.path import OpenCall
 from affidavit.actors.executors.calls.returns import for_the_record, result_type
 from affidavit.actors.executors.calls.streaming import Chunks
+from affidavit.actors.executors.receivers import receiver_of
 from affidavit.actors.executors.site import Site
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.matching.receivers import base_label
-from affidavit.contracts.matching.tickets import Move, Phase, Ticket
+from affidavit.contracts.matching.tickets import Move, Phase, Receiver, Ticket
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import CallState, Warned
@@ -69,6 +70,12 @@ async def _bound(site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str
     return bound
 
 
+def _context_of(site: Site, tool: Tool) -> Receiver | None:
+    """An `identity` is the user's own word on what tells a tool's calls apart."""
+    given = site.on_behalf_of
+    return None if given is None or tool.identity else receiver_of(given)
+
+
 class _ToolCall(OpenCall):
     live: Chunks | None = None
 
@@ -85,7 +92,7 @@ class _ToolCall(OpenCall):
             effect=spec.effect,
             arguments=bound.arguments.ref,
             bound=bound.preset.ref if bound.preset else None,
-            receiver=bound.receiver,
+            receiver=bound.receiver or _context_of(site, bound.tool),
             returns=returns,
             streams=self.live is not None,
             repeatable=bound.tool.repeatable,

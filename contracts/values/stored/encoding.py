@@ -16,6 +16,7 @@ from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored import instances, library, scalars, secret_fields
 from affidavit.contracts.values.stored.reach import (
     classes_named,
+    holds_messages,
     longer_name,
     reaches_all,
     whole_name,
@@ -254,6 +255,8 @@ class _Encoder:
         if reaches_all(self.annotation):
             return whole_name(cls)
         found = classes_named(name, self.annotation, cls)
+        if not found and holds_messages(self.annotation):
+            return whole_name(cls)
         if not found:
             raise Fault(
                 f"it is of type {name}, which the annotation {describe(self.annotation)} doesn't "

@@ -13,6 +13,7 @@ from affidavit.contracts.values.annotations import hints
 AnyLoaded: TypeAlias = Annotated[Any, "of any class that is loaded"]
 """For values that nobody can annotate. It reaches each class by its whole dotted name."""
 
+_MESSAGE_MODULES = ("pydantic_ai.messages", "langchain_core.messages")
 _by_whole_name: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
@@ -50,7 +51,13 @@ def classes_named(name: str, annotation: Any, expected: type | None = None) -> l
     if not is_hit:
         index.update(_index(annotation))
         found = index.get(name, [])
-    return found
+    return found or (_loaded(name) if expected is None and holds_messages(annotation) else [])
+
+
+def holds_messages(annotation: Any) -> bool:
+    """An agent framework's messages hold whatever its tools returned, under no annotation."""
+    classes = (cls for named in _indexed(annotation).values() for cls in named)
+    return any(cls.__module__.startswith(_MESSAGE_MODULES) for cls in classes)
 
 
 def longer_name(cls: type, annotation: Any) -> str | None:

@@ -59,7 +59,7 @@ class Governed:
         if not self.alone:
             return nullcontext()
         step = Step.required("A governed model")
-        names = step.local(ToolResults).unrecorded_in(step, exchange.body, self.calls)
+        names = step.local(ToolResults).unrecorded_in(step, exchange.body)
         return step.after_unrecorded(names) if names else nullcontext()
 
     def _objection(self, exchange: Exchange, reply: Any) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from affidavit.actors.executors.access import Step
 from affidavit.contracts.budgets import LONGEST_LABEL
+from affidavit.contracts.vocabulary import Effect
 from affidavit.integrations.clients.exchange import Exchange
 from affidavit.integrations.meter.api import Body, dicts_in, part_of
 from affidavit.integrations.meter.calls import ModelCalls
@@ -20,7 +21,11 @@ _ANSWERS = ("tool_call_id", "call_id", "tool_use_id")
 
 
 class ToolResults:
-    """Pairs the tools that replies ask for with the next calls: by name, or else in order."""
+    """Pairs each tool that a reply asks for with a call that follows it.
+
+    One that the step lists under that name is recorded whenever it runs. Any other must lead to a
+    call of a name that the model doesn't know, and no mere read: a function may read and then pay.
+    """
 
     def __init__(self) -> None:
         self._open: dict[str, tuple[str, int]] = {}
@@ -32,7 +37,8 @@ class ToolResults:
         self, step: Step, exchange: Exchange, reply: Any, calls: ModelCalls
     ) -> str | None:
         for asked, name in _tools_asked(reply):
-            if name in calls.meter.inline or not _is_offered(name, exchange.body):
+            is_listed = any(tool.spec.name == name for tool in step.tools)
+            if is_listed or name in calls.meter.inline or name not in _offered(exchange.body):
                 continue
             if self._unrecorded is None:
                 self._unrecorded = step.unrecorded_tools()
@@ -45,20 +51,19 @@ class ToolResults:
             self._open[asked] = name, len(step.calls_asked)
         return None
 
-    def unrecorded_in(self, step: Step, body: Body, calls: ModelCalls) -> tuple[str, ...]:
+    def unrecorded_in(self, step: Step, body: Body) -> tuple[str, ...]:
         if not self._open:
             return ()
         items = dicts_in([body.get("messages"), body.get("input")], ("content",))
         ids = (str(item.get(key)) for item in items if not _is_asking(item) for key in _ANSWERS)
         results = [self._open.pop(asked) for asked in ids if asked in self._open]
-        unnamed = [r for r in results if not self._take(step, *r, calls, by_name=True)]
-        lacking = {r[0] for r in unnamed if not self._take(step, *r, calls, by_name=False)}
-        return tuple(sorted(lacking))
+        harmless = {tool.spec.name for tool in step.tools if tool.spec.effect is not Effect.WRITE}
+        others = harmless | _offered(body) if results else set()
+        return tuple(sorted({name for name, at in results if not self._take(step, at, others)}))
 
-    def _take(self, step: Step, name: str, since: int, calls: ModelCalls, *, by_name: bool) -> bool:
+    def _take(self, step: Step, since: int, others: set[str]) -> bool:
         for index, asked in enumerate(step.calls_asked[since:], since):
-            fits = asked == name if by_name else asked not in calls.names
-            if fits and index not in self._taken:
+            if asked not in others and index not in self._taken:
                 self._taken.add(index)
                 return True
         return False
@@ -82,11 +87,8 @@ def _name_of(part: Body) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _is_offered(name: str, body: Body) -> bool:
+def _offered(body: Body) -> set[str]:
     """A model may make a name up, and then no tool runs."""
-    offered = dicts_in([body.get("tools"), body.get("input")], ("tools",))
-    return any(_name_of(tool) == name and not _is_call(tool) for tool in offered)
-
-
-def _is_call(part: Body) -> bool:
-    return "call_id" in part
+    items = dicts_in(body.get("input"), ())
+    tools = dicts_in([body.get("tools"), *(item.get("tools") for item in items)], ("tools",))
+    return {name for tool in tools if (name := _name_of(tool))}

@@ -24,11 +24,14 @@ class _Requests(dict[Hashable, Request]):
 
 
 @contextmanager
-def once(key: Hashable, name: str, arguments: Any, *, is_write: bool) -> Iterator[Request]:
+def once(
+    key: Hashable, name: str, arguments: Any, *, is_write: bool, context: object = None
+) -> Iterator[Request]:
     """Unless the request `is_answered`, run the tool and set its `result`.
 
     `key` tells this request from all others of the step, though a model may use an id twice.
     `is_write`: the tool is itself one write, so an error from it means that nothing happened.
+    `context` is the user's object that the tool is given, such as the customer whom it serves.
     """
     step = Step.required(f"Tool {name!r}")
     requests = step.local(_Requests)
@@ -47,7 +50,7 @@ def once(key: Hashable, name: str, arguments: Any, *, is_write: bool) -> Iterato
         request.wrote, requests[key] = True, request
 
     try:
-        with step.watching_writes(before_write):
+        with step.watching_writes(before_write), Step.required(name).on_behalf_of(context):
             yield request
     except Exception as error:
         if is_write and not isinstance(error, Denied):  # A person is not asked twice.

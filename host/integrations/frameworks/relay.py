@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from attrs import frozen
 from pydantic_core import to_jsonable_python
 
-from affidavit.actors.executors.access import Step, call_async, is_copy, refused
+from affidavit.actors.executors.access import Step, call_async, refused, says_nothing_happened
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.secrets.masks import MASK
 from affidavit.contracts.values.generated import steady
@@ -59,10 +59,10 @@ class Entry:
         """`error` is of the framework's `kinds` that tell the model. Raises `NoAnswer` unless it
         shows that a write didn't happen: the tool's own code raised it, for no undeclared error.
         """
-        declared: tuple[type[BaseException], ...] = (ToolError, *tool_of(self.relay).raises)
+        raises = tool_of(self.relay).raises
         cause: BaseException = error
         seen = {id(error)}
-        while self.writes and (is_copy(cause) or not isinstance(cause, declared)):
+        while self.writes and not says_nothing_happened(cause, raises):
             # `raise ... from None` hides the context from tracebacks, but keeps it.
             behind = cause.__cause__ or cause.__context__
             if not isinstance(cause, kinds) or id(behind) in seen:

@@ -127,11 +127,13 @@ def _tokens(usage: Body) -> int:
 def _gather(events: Sequence[Event]) -> Body:
     """The counts are running totals, which are the cost only if the stream wasn't cut."""
     usage: Body = {}
+    model = None
     for event in events:
         if event["event"] in ("message_start", "message_delta"):
-            reported = event["data"].get("message", event["data"])["usage"]
+            message = event["data"].get("message", event["data"])
+            model, reported = message.get("model", model), message["usage"]
             usage.update((key, count) for key, count in reported.items() if count is not None)
-    return {"usage": usage} if any(map(_ends, events)) else {}
+    return {"usage": usage, "model": model} if any(map(_ends, events)) else {}
 
 
 def _ends(event: Event) -> bool:

@@ -36,7 +36,6 @@ class ModelCalls:
     ) -> None:
         """`source` and `unrecorded` are in users' plans, and so can't change."""
         self.meter = meter
-        self.names = names
         self._attempt = unrecorded[-1]
 
         async def whole(attempt: Attempt, /, **arguments: Any) -> Any:

@@ -102,6 +102,13 @@ class Meter:
         variant = {**billing["variant"], **_variant(reply["usage"]), **_variant(reply)}
         unsure = "unpriced" in billing or any(_unknown_counts(api, reply["usage"]))
         charges = [self._charge(billing, usage, variant, unsure=unsure) for usage in usages]
+        served = reply.get("model")
+        if isinstance(served, str) and billing["model"] not in self.prices:
+            # A deployment or a gateway may serve another model than the request names.
+            theirs = {**billing, "model": served}
+            instead = [self._charge(theirs, usage, variant, unsure=unsure) for usage in usages]
+            if _total(instead) > _total(charges):
+                charges, billing = [(usd, False) for usd, _ in instead], theirs
         amounts = [usd for usd, _ in charges if usd is not None]
         usd = sum(amounts, Decimal(0)) if len(amounts) == len(charges) else None
         if type(stated := reply["usage"].get("cost")) in (int, float):  # As gateways do.
@@ -110,6 +117,7 @@ class Meter:
             tokens=read + written,
             usd=usd,
             estimated=not all(exact for _, exact in charges),
+            model=_label(billing["model"]),
             input_tokens=read,
             cached_tokens=cached,
             output_tokens=written,
@@ -166,6 +174,10 @@ def _most(bounds: Bounds, tariff: Tariff) -> tuple[int | None, Decimal | None]:
     listed = not bounds.unpriced
     usd = tariff.dearest(inputs, written, bounds.searches, bounds.variants, listed_searches=listed)
     return min(sum(inputs) + written, 2**52), None if usd is None else usd * bounds.surcharge
+
+
+def _total(charges: list[tuple[Decimal | None, bool]]) -> Decimal:
+    return sum((usd for usd, _ in charges if usd), Decimal(0))
 
 
 def _lack(model: str, bounds: Bounds, tokens: int | None) -> str:

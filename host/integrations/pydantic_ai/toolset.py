@@ -61,7 +61,8 @@ class GovernedToolset(WrapperToolset[Any]):
         _check_timeout(name, tool, writes=writes)
         key = ctx.run_id, ctx.run_step, ctx.tool_call_id, name
         try:
-            with once(key, name, tool_args, is_write=writes) as request:
+            deps = ctx.deps if writes and _takes_context(source) else None
+            with once(key, name, tool_args, is_write=writes, context=deps) as request:
                 if request.is_answered:
                     pass
                 elif entry is None:
@@ -158,6 +159,11 @@ def _function(source: ToolsetTool[Any]) -> object:
     if not isinstance(source, FunctionToolsetTool):
         return None
     return getattr(getattr(source.call_func, "__self__", None), "function", None)
+
+
+def _takes_context(source: ToolsetTool[Any]) -> bool:
+    owner = getattr(getattr(source, "call_func", None), "__self__", None)
+    return bool(getattr(owner, "takes_ctx", False))
 
 
 def _blocks(source: ToolsetTool[Any]) -> bool:

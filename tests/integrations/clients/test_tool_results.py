@@ -113,3 +113,21 @@ async def test_what_is_safe_is_no_warning(runtime, provider, case):
     run = await accepted(runtime, flow)
     assert run.warnings == ()
     await assert_replays(runtime, run, flow)
+
+
+async def test_a_read_inside_a_plain_function_does_not_hide_it(runtime, provider):
+    provider.script = [REFUND]
+    get_order = af.tool(effect="read", name="get_order")(lambda: "A-1")
+    tools = {"refund": lambda cents: f"paid for {get_order()}"}
+    flow = flow_for(blocking(provider), tools, more=[get_order])
+    [warning] = (await accepted(runtime, flow)).warnings
+    assert "'refund'" in warning
+
+
+async def test_bad_arguments_for_a_listed_tool_are_no_warning(runtime, provider):
+    provider.script = [REFUND]
+    refund = af.tool(effect="write", name="refund")(lambda cents: "paid")
+    flow = flow_for(blocking(provider), {"refund": lambda cents: "bad arguments"}, more=[refund])
+    run = await accepted(runtime, flow)
+    assert run.warnings == ()
+    await assert_replays(runtime, run, flow)

@@ -170,3 +170,10 @@ def test_no_call_costs_less_than_the_provider_says():
 def test_a_request_that_a_content_filter_stops_is_not_free():
     assert is_free(400, {"error": {"code": "invalid_value"}})
     assert not is_free(400, {"error": {"code": "content_filter"}})
+
+
+def test_a_dearer_model_than_the_request_named_is_charged_as_itself():
+    used, asked = {"prompt_tokens": 20, "completion_tokens": 5}, {"model": "gpt-4o-mini"}
+    dearer, same = (cost(CHAT, used, asked, model=m) for m in ("gpt-4o", "gpt-4o-mini-2024-07-18"))
+    assert (dearer.usd * 10**6, dearer.model, dearer.estimated) == (100, "gpt-4o", True)
+    assert (same.usd * 10**6, same.model, same.estimated) == (6, "gpt-4o-mini", False)
