@@ -34,6 +34,12 @@ def anyio_backend():
     return "asyncio"
 
 
+def test_at_most_eight_lines_govern_the_example(library):
+    agent = (HOSTS / f"{library}_agent.py").read_text().partition("async def tour")[0]
+    lines = [line for line in agent.splitlines() if "governance" in line.lower() or "af." in line]
+    assert all(line.endswith("# added") for line in lines) and 0 < agent.count("# added") <= 8
+
+
 async def test_the_example_pays_once_and_replays(library, store, capsys):
     await runpy.run_path(str(HOSTS / f"{library}_agent.py"))["tour"](store)
     said = capsys.readouterr().out
