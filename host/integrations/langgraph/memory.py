@@ -184,7 +184,11 @@ def _save_of(thread: Thread) -> Entry:
     latest = thread.find(("", LATEST))
     channels = latest.checkpoint["channel_values"] if latest else {}
     state = {name: value for name, value in channels.items() if not name.startswith(OWN_CHANNELS)}
-    return Entry(_save, {"thread": thread.label, "state": values.steady_state(state)})
+    history = [
+        sorted(point.checkpoint["channel_values"].items(), key=lambda item: item[0])
+        for point in reversed(thread.history(""))
+    ]
+    return Entry(_save, {"thread": thread.label, "state": values.steady_state(state, history)})
 
 
 def _learn(thread: Thread, key: Key, recorded: Any) -> str | None:

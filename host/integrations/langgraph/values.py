@@ -1,6 +1,7 @@
 """LangChain's values as the record holds them, and back."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,10 @@ from affidavit.integrations.frameworks.relay import as_saved, with_plain_text
 
 _KIND = "langchain"
 _GENERATED_ID = "lc_"
+_ID = re.compile(r"[\w-]{16,}")
+"""A word that is long enough to be a generated id."""
+_SALTED = "pii_input_fingerprints"
+"""`PIIMiddleware`'s cache, whose digests differ in each process if it has a function to detect."""
 
 
 def plain(value: Any) -> Any:
@@ -80,10 +85,11 @@ def load(tree: Any) -> Any:
     return tree
 
 
-def steady_state(state: dict[str, Any]) -> Any:
+def steady_state(state: dict[str, Any], history: Any) -> Any:
     """A graph's state as JSON data that is the same on each pass, and that a write may be given.
 
-    One that can't be stored is refused, since no later run could read it.
+    One that can't be stored is refused, since no later run could read it. `history` holds the
+    states that led to it, whose messages it may still name by id.
     """
     encode(dump(state), AnyLoaded, path="state")
     ids = Ordinals()
@@ -92,8 +98,32 @@ def steady_state(state: dict[str, Any]) -> Any:
         if type(value) is list
         else value
         for name, value in state.items()
+        if name != _SALTED
     }
-    return as_saved(readable(shown))
+    names = {one: f"(id {n})" for n, one in enumerate(dict.fromkeys(_ids_in([history, state])))}
+    # Before `readable` puts sets in order, and again for what it finds in objects.
+    return as_saved(_renamed(readable(_renamed(shown, names)), names))
+
+
+def _ids_in(value: Any) -> Iterator[str]:
+    """Those of its messages and their tool calls."""
+    if isinstance(value, BaseMessage):
+        yield from filter(None, [value.id, *(c["id"] for c in getattr(value, "tool_calls", ()))])
+    elif isinstance(value, dict):
+        yield from _ids_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _ids_in(item)
+
+
+def _renamed(value: Any, names: dict[str, str]) -> Any:
+    if type(value) is str:
+        return _ID.sub(lambda word: names.get(word[0], word[0]), value)
+    if type(value) is dict:
+        return {_renamed(key, names): _renamed(item, names) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(_renamed(item, names) for item in value)
+    return value
 
 
 def steady_messages(messages: Sequence[BaseMessage]) -> list[Any]:

@@ -5,14 +5,22 @@ from integrations.scripted_graphs import Script, script
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     AgentMiddleware,
+    ContextEditingMiddleware,
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
     ModelFallbackMiddleware,
     ModelRetryMiddleware,
+    PIIMiddleware,
     SummarizationMiddleware,
+    TodoListMiddleware,
+    ToolCallLimitMiddleware,
     ToolRetryMiddleware,
 )
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 import affidavit as af
 from affidavit.integrations.langgraph import Governance
@@ -260,3 +268,71 @@ async def test_middleware_that_retries_a_denied_write_does_not_ask_again(runtime
     await runtime.deny(run.id, by="ops")
     run = await runtime.resume(run.id, flow)
     assert (run.waiting_on, paid) == ((), [])
+
+
+THREAD = {"configurable": {"thread_id": "chat"}}
+STOCK = {
+    "pii": lambda model: [PIIMiddleware("email")],
+    "pii by a function": lambda model: [PIIMiddleware("name", detector=lambda text: [])],
+    "summary": lambda model: [
+        PIIMiddleware("email"),
+        SummarizationMiddleware(model, trigger=("messages", 3), keep=("messages", 2)),
+    ],
+    "limits": lambda model: [
+        ModelCallLimitMiddleware(thread_limit=9),
+        ToolCallLimitMiddleware(thread_limit=0),
+    ],
+    "todo": lambda model: [TodoListMiddleware(), ContextEditingMiddleware()],
+    "review": lambda model: [HumanInTheLoopMiddleware({"pay": True})],
+}
+
+
+@pytest.mark.parametrize("stock", STOCK)
+async def test_stock_middleware_resumes_and_replays_after_the_save(runtime, stock):
+    paid, saver = [], InMemorySaver()
+    todos = [("write_todos", {"todos": [{"content": "Pay", "status": "pending"}]})]
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"cents": 4}}}
+
+    def deployed():
+        governance, flow = Governance(), af.Flow("chat")
+        model = governance.model(script(PAY + todos * (stock == "todo")))
+        middleware = STOCK[stock](governance.model(script()))
+        agent = create_agent(model, [paying(paid)], middleware=middleware, checkpointer=saver)
+        graph = governance.graph(agent)
+
+        @flow.step(tools=[governance])
+        async def chat(ctx: af.Context):
+            state = await graph.ainvoke({"messages": [("user", "I am ann@example.com")]}, THREAD)
+            if "__interrupt__" in state:
+                await graph.ainvoke(Command(resume={"decisions": [edit]}), THREAD)
+            return await ctx.ask("Send?")
+
+        return flow
+
+    for _ in range(2):
+        run = await runtime.run(deployed())
+        await runtime.answer(run.id, "yes", by="ops")
+        run = await runtime.resume(run.id, deployed())
+        assert run.status == "accepted", run.reason
+        await assert_replays(runtime, run, deployed())
+    assert paid == {"limits": [], "review": [4]}.get(stock, [5])
+
+
+async def test_only_the_ids_of_messages_are_left_out_of_the_saved_state(runtime):
+    class State(MessagesState):
+        seen: dict
+
+    def note(state):
+        ids = [message.id for message in state["messages"]]
+        return {"seen": {ids[0]: set(ids), "last": f"message:{ids[-1]}", "order": order}}
+
+    governance, order = Governance(), "0b0e7a54-6f0e-4b0c-9d53-0c1d6f1b2a01"
+    builder = StateGraph(State).add_node(note).add_edge(START, "note")
+    graph = governance.graph(builder.compile(InMemorySaver()))
+    flow = af.Flow("chat")
+    given = {"messages": list("abcdef")}
+    flow.step(lambda: bool(graph.invoke(given, THREAD)), id="chat", tools=[governance])
+    run = await accepted(runtime, flow)
+    await assert_replays(runtime, run, flow)
+    order = order.replace("a01", "a02")
+    assert (await runtime.replay(run.id, flow)).verdict == "unacceptable"
