@@ -41,6 +41,12 @@ class Step:
         return self._site.call is not None
 
     @property
+    def calling(self) -> Tool | None:
+        """The tool whose code this is."""
+        call = self._site.call
+        return next((tool for tool in self.tools if call and tool.spec.name == call.tool), None)
+
+    @property
     def on_loop(self) -> bool:
         """False in a `def` step, even on an event loop of its own."""
         return self._site.step_pass.services.on_loop()
