@@ -1,20 +1,25 @@
 """What each framework's `Governance` is made of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from affidavit.actors.executors.access import Step
+from affidavit.actors.executors.access import Step, refused
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Tool
-from affidavit.integrations.frameworks.roster import Declarations, Roster
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import Effect
+from affidavit.integrations.frameworks.roster import _SEND, Declarations, Roster
 from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.meter.meter import Meter
 from affidavit.integrations.own_tools import tool_of
 from affidavit.integrations.prices import Prices, checked
 
 _frameworks: WeakKeyDictionary[Tool, str] = WeakKeyDictionary()
+_exempt = ContextVar("affidavit_exempt", default=False)
 
 
 class Governor:
@@ -44,11 +49,39 @@ class Governor:
 
 
 def must_be_governed(framework: str) -> bool:
-    """Whether this is the own code of a step that lists that framework's `Governance`.
+    """Whether an ungoverned agent, graph or model of that framework is to be refused here.
 
-    What a tool does inside itself is covered by its own effect and cost.
+    It is in a step that lists its `Governance`, and in a framework's own tools there. What an
+    `af.tool` or a tool declared "model" does inside itself is covered by its own effect and cost.
     """
     step = Step.here()
-    if step is None or step.in_call:
+    if step is None or (step.in_call and not _is_watched(step.calling)):
         return False
     return any(_frameworks.get(tool) == framework for tool in step.tools)
+
+
+def _is_watched(tool: Tool | None) -> bool:
+    if tool is None or tool.spec.effect is Effect.MODEL or _exempt.get():
+        return False
+    return _SEND in tool.spec.unrecorded
+
+
+@contextmanager
+def exempt() -> Iterator[None]:
+    """Around code that a call runs, if it isn't a tool that a model asked for."""
+    token = _exempt.set(True)
+    try:
+        yield
+    finally:
+        _exempt.reset(token)
+
+
+def in_a_call() -> bool:
+    step = Step.here()
+    return step is not None and step.in_call
+
+
+def ungoverned(what: str, message: str) -> Refusal:
+    if in_a_call():
+        message += ' Declare the tool around it "inline", or "model" to leave it ungoverned.'
+    return refused(what, "call.ungoverned", message)

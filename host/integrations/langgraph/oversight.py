@@ -1,7 +1,7 @@
 """Refusing the tool, chat model or graph that the user forgot to govern."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, cast
@@ -14,7 +14,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph._internal._constants import PULL
 
 from affidavit.actors.executors.access import Step, refused
-from affidavit.integrations.frameworks.governor import must_be_governed
+from affidavit.integrations.frameworks.governor import in_a_call, must_be_governed, ungoverned
 
 MARK = "affidavit_governed"
 """In the metadata of a governed tool or model. Their own metadata is not inherited."""
@@ -37,19 +37,19 @@ class _Lookout(BaseCallbackHandler):
         self._on_chain, self._node = on_chain, node
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        metadata = kwargs.get("metadata") or {}
-        if _is_ungoverned_graph(metadata, self._node) and must_be_governed("langgraph"):
-            raise refused(
+        metadata, tags = kwargs.get("metadata") or {}, kwargs.get("tags") or ()
+        if _is_ungoverned_graph(metadata, tags, self._node) and must_be_governed("langgraph"):
+            raise ungoverned(
                 "a graph",
-                "call.ungoverned",
                 f"{kwargs.get('name')!r} is, or is in, a graph that isn't governed, so it was not "
                 "run. Call the copy that Governance.graph(...) returns.",
             )
-        retried = any(tag.startswith("retry:attempt:") for tag in kwargs.get("tags") or ())
+        retried = any(tag.startswith("retry:attempt:") for tag in tags)
         self._on_chain(run_id, kwargs.get("parent_run_id") if retried else None)
 
     def on_tool_start(self, serialized: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        _check(f"Tool {serialized.get('name')!r}", "tools([...])", kwargs)
+        if not in_a_call():  # It is covered by the effect of the tool around it.
+            _check(f"Tool {serialized.get('name')!r}", "tools([...])", kwargs)
 
     def on_chat_model_start(self, serialized: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         _check(f"Chat model {serialized.get('name')!r}", "model(...)", kwargs)
@@ -110,7 +110,7 @@ def _task() -> str:
 def check_graph_is_governed(what: str) -> None:
     config = var_child_runnable_config.get() or {}
     in_graph = "langgraph_node" in config.get("metadata", {})
-    if in_graph and _lookout.get() is None and not _in_a_call():
+    if in_graph and _lookout.get() is None and not in_a_call():
         raise refused(
             "a model or tool",
             "call.ungoverned",
@@ -119,17 +119,17 @@ def check_graph_is_governed(what: str) -> None:
         )
 
 
-def _in_a_call() -> bool:
-    step = Step.here()
-    return step is not None and step.in_call
-
-
-def _is_ungoverned_graph(metadata: Metadata, node: Metadata) -> bool:
+def _is_ungoverned_graph(metadata: Metadata, tags: Sequence[str], node: Metadata) -> bool:
     """`metadata` is that of a runnable that starts, and `node` of the governed node around it."""
     if "ls_integration" not in metadata:
         return False
     if metadata.get(_THREAD) != str(metadata.get("thread_id")):
         return True
+    if in_a_call():  # Its tools would go unseen here, so not even a subgraph may run.
+        is_node = any(tag.startswith("graph:step:") for tag in tags)
+        return (
+            is_node and PULL in metadata["langgraph_path"] and metadata[_DEPTH] == node.get(_DEPTH)
+        )
     # Given a thread of its own, it may inherit its caller's id here. Its first node then shows it.
     task = metadata.get("langgraph_checkpoint_ns", "|")
     return (
@@ -141,11 +141,10 @@ def _is_ungoverned_graph(metadata: Metadata, node: Metadata) -> bool:
 
 
 def _check(what: str, remedy: str, kwargs: dict[str, Any]) -> None:
-    # What a recorded call does inside itself is covered by its own effect and cost.
-    if not (kwargs.get("metadata") or {}).get(MARK) and not _in_a_call():
-        raise refused(
+    is_governed = (kwargs.get("metadata") or {}).get(MARK)
+    if not is_governed and (not in_a_call() or must_be_governed("langgraph")):
+        raise ungoverned(
             "a model or tool",
-            "call.ungoverned",
             f"{what} isn't governed, so it was not run. Call the copy that Governance.{remedy} "
             "returns.",
         )

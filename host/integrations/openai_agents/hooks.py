@@ -17,9 +17,14 @@ from agents.models.openai_responses import OpenAIResponsesWSModel
 from agents.run_internal import guardrails, run_loop, tool_execution, turn_resolution
 from attrs import frozen
 
-from affidavit.actors.executors.access import Step, refused
+from affidavit.actors.executors.access import Step
 from affidavit.integrations.clients.http import Governed
-from affidavit.integrations.frameworks.governor import Governor, must_be_governed
+from affidavit.integrations.frameworks.governor import (
+    Governor,
+    in_a_call,
+    must_be_governed,
+    ungoverned,
+)
 from affidavit.integrations.openai_agents import errors, mcp_calls, models, requests, tools
 from affidavit.integrations.openai_agents.sessions import Draft, SessionCalls
 
@@ -78,7 +83,7 @@ def _checked(agent: Agent[Any]) -> Mark | None:
 
 def _ungoverned(what: str, advice: str) -> Exception:
     message = f"{what} isn't governed, so it was not run. {advice}."
-    return refused("an agent, model or tool", "call.ungoverned", message)
+    return ungoverned("an agent, model or tool", message)
 
 
 def _admitted(agent: Agent[Any], given: object, options: dict[str, Any]) -> bool:
@@ -161,7 +166,7 @@ async def _text_for_error(inner: Any, *, function_tool: Any, context: Any, error
 
 
 def _invoke_tool(inner: Any, invoker: Any, *args: Any, **kwargs: Any) -> Any:
-    if must_be_governed(FRAMEWORK) and tools.invoker_in(invoker) is None:
+    if must_be_governed(FRAMEWORK) and not in_a_call() and tools.invoker_in(invoker) is None:
         name = getattr(invoker._function_tool, "name", "")
         raise _ungoverned(f"Tool {name!r}", "Give it to a governed agent")
     return inner(invoker, *args, **kwargs)

@@ -11,6 +11,7 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_core import to_jsonable_python
 
+from affidavit.integrations.frameworks.governor import exempt
 from affidavit.integrations.frameworks.roster import Roster
 from affidavit.integrations.pydantic_ai.messages import steady
 
@@ -37,7 +38,8 @@ class Operations(JournalCallableOperationBackend[None]):
             return await body()
 
         async def send() -> object:
-            return await body()
+            with exempt():
+                return await body()
 
         given = cache_key[0] if isinstance(cache_key[0], WorkspaceCall) else cache_key[1]
         entry = self._roster.entry(name, steady(to_jsonable_python(given, bytes_mode="base64")))

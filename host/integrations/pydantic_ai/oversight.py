@@ -10,8 +10,7 @@ from typing import Any
 
 from pydantic_ai import Agent, direct
 
-from affidavit.actors.executors.access import refused
-from affidavit.integrations.frameworks.governor import must_be_governed
+from affidavit.integrations.frameworks.governor import must_be_governed, ungoverned
 from affidavit.integrations.pydantic_ai.model import is_governed
 
 FRAMEWORK = "pydantic-ai"
@@ -41,7 +40,7 @@ def _guarded(function: Any, is_allowed: Callable[..., bool], message: str) -> An
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if must_be_governed(FRAMEWORK) and not is_allowed(*args, **kwargs):
-            raise refused("an agent or model", "call.ungoverned", message)
+            raise ungoverned("an agent or model", message)
         return function(*args, **kwargs)
 
     return guarded
