@@ -5,7 +5,7 @@ import pydantic_ai
 import pytest
 from integrations import scripted_agents, scripted_graphs
 from integrations.openai_agents.scripted_openai import asks, serving
-from integrations.runs import accepted, assert_replays
+from integrations.runs import accepted, assert_replays, calls_of
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -149,3 +149,23 @@ async def test_what_a_langchain_tool_may_run(runtime, inner, config):
         assert ("isn't governed" in run.reason, paid, model.asked) == (True, [], [])
     else:
         assert (run.status, paid) == ("accepted", [5]), run.reason
+
+
+@pytest.mark.parametrize("on_denial", ["stop", "continue"])
+@pytest.mark.parametrize("own", [True, False])
+async def test_a_model_may_be_told_that_its_write_held_a_mask(runtime, framework, on_denial, own):
+    noted, governance = [], framework[0](on_denial=on_denial)
+
+    async def note(text: str) -> None:
+        noted.append(text)
+
+    note = af.tool(effect="write")(note) if own else note
+    flow = flow_of(framework[1](governance, note, text="key [redacted:github]"), governance)
+    run = await runtime.run(flow)
+    assert (noted, {call.effect for call in await calls_of(runtime, run)}) == ([], {"model"})
+    if on_denial == "stop":
+        assert run.failure.code == "call.masked"
+    else:
+        assert run.outputs["answer"].startswith("told The call was not sent")
+        assert "call.masked" in str(run.warnings)
+        await assert_replays(runtime, run, flow)

@@ -20,6 +20,7 @@ from affidavit.integrations.prices import Prices, checked
 
 _frameworks: WeakKeyDictionary[Tool, str] = WeakKeyDictionary()
 _exempt = ContextVar("affidavit_exempt", default=False)
+_MASKED = "The call was not sent, since its arguments hold a secret or the mask of one."
 
 
 class Governor:
@@ -41,11 +42,14 @@ class Governor:
     def tools(self) -> tuple[Callable[..., Any], ...]:
         return (*self.calls.tools, *self.roster.tools)
 
-    def told_of(self, denial: Denied) -> str:
-        """What the model gets as the denied tool's result. By default the denial is raised."""
-        if self._stops:
+    def told_of(self, denial: Denied | Refusal) -> str:
+        """What the model gets as the denied tool's result. By default the denial is raised.
+
+        So is any refusal but that of a secret in the arguments, which the model can leave out.
+        """
+        if self._stops or (isinstance(denial, Refusal) and denial.code != "call.masked"):
             raise denial
-        return str(denial)
+        return str(denial) if isinstance(denial, Denied) else _MASKED
 
 
 def must_be_governed(framework: str) -> bool:

@@ -53,7 +53,7 @@ def governed_tool(tool: BaseTool, governor: Governor) -> BaseTool:
 
 
 def _entrances(tool: BaseTool, governor: Governor) -> dict[str, Any]:
-    def told(denial: Denied, call_id: str | None) -> Any:
+    def told(denial: Denied | Refusal, call_id: str | None) -> Any:
         text = governor.told_of(denial)
         if call_id is None:
             return text
@@ -72,14 +72,14 @@ def _entrances(tool: BaseTool, governor: Governor) -> dict[str, Any]:
         try:
             with answering(tool_input, kwargs.get("tool_call_id")):
                 return type(tool).run(tool, tool_input, *args, **kwargs)
-        except Denied as denial:
+        except (Denied, Refusal) as denial:
             return told(denial, kwargs.get("tool_call_id"))
 
     async def arun(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             with answering(tool_input, kwargs.get("tool_call_id")):
                 return await type(tool).arun(tool, tool_input, *args, **kwargs)
-        except Denied as denial:
+        except (Denied, Refusal) as denial:
             return told(denial, kwargs.get("tool_call_id"))
 
     return {"run": run, "arun": arun}

@@ -19,7 +19,6 @@ from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _FailureHandlingFunctionT
 from attrs import frozen
 
 from affidavit.actors.executors.access import call_async, refused
-from affidavit.contracts.calls import Denied
 from affidavit.contracts.refusals import Refusal
 from affidavit.declaring.tools import granted
 from affidavit.integrations.frameworks.governor import Governor
@@ -147,7 +146,7 @@ class Invoker:
                 if not asked.is_answered:
                     asked.result = await self._run(request, context, arguments)
         except Exception as error:
-            if not isinstance(denial := ours_in(error), Denied):
+            if (denial := ours_in(error)) is None:
                 raise
             told = self.governor.told_of(denial)
             # Like the SDK's own text for an error, it needn't fit the tool's output schema.

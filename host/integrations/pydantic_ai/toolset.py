@@ -69,7 +69,7 @@ class GovernedToolset(WrapperToolset[Any]):
                     request.result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
                 else:
                     request.result = await self._record(entry, name, tool_args, ctx, tool)
-        except Denied as denial:
+        except (Denied, Refusal) as denial:
             return self.governor.told_of(denial)
         return request.result
 
