@@ -91,7 +91,7 @@ def delegating(framework, paid, declared, *, governed):
         expert = af.tool(effect="write")(expert)
     elif declared:
         tools["expert"] = declared
-    governance = framework[0](tools=tools)
+    governance = framework[0](tools=tools, prices=scripted_agents.PRICES)
     subagent = framework[1](governance if governed else None, refund)
     return flow_of(framework[1](governance, expert), governance)
 
