@@ -1,4 +1,4 @@
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from agents import SQLiteSession, function_tool, set_tracing_disabled
@@ -22,11 +22,17 @@ def refund(order_id: str, cents: int) -> str:
     return "R-1"
 
 
-async def answered(page, flow, inputs):
+@contextmanager
+def on_loopback():
     with serving() as provider, pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENAI_BASE_URL", provider.url)
         patch.setenv("OPENAI_API_KEY", "not-a-key")
         patch.setattr(openai_provider, "_http_client", None)
+        yield provider
+
+
+async def answered(page, flow, inputs):
+    with on_loopback() as provider:
         provider.script += [asks("get_order", order_id="A-1001")]
         return await accepted(page.runtime, flow, {"question": "Where is A-1001?", **inputs})
 
@@ -43,3 +49,10 @@ async def _(page, block):
     await answered(page, page.chat, {"customer": "42"})
     with closing(SQLiteSession("42", "chats.db")) as session:
         assert len(await session.get_items()) == 4
+
+
+@around("dry-run")
+async def _(page, block):
+    with on_loopback() as provider:
+        await block()
+    assert provider.requests == []
