@@ -1,6 +1,7 @@
 """pydantic-ai's own suite for durable engines, with a real close and resume as the recovery."""
 
 import asyncio
+from functools import partial
 from itertools import count
 
 import pytest
@@ -57,16 +58,16 @@ class Engine:
     async def interrupted_after(self, calls):
         """A record can't be cut, so this makes another run and closes the runtime at that point."""
         made, reached = count(), asyncio.Event()
-        call_awaited, streamed = relay.call_awaited, ModelCalls.streamed
+        streamed = ModelCalls.streamed
 
         async def gate():
             if next(made) >= calls:
                 reached.set()
                 await asyncio.Event().wait()
 
-        async def gated_call(*args):
+        async def gated_call(call, *args):
             await gate()
-            return await call_awaited(*args)
+            return await call(*args)
 
         async def gated_stream(*args):
             await gate()
@@ -74,7 +75,9 @@ class Engine:
                 yield chunk
 
         with self.monkeypatch.context() as patch:
-            patch.setattr(relay, "call_awaited", gated_call)
+            patch.setattr(relay, "call_async", partial(gated_call, relay.call_async))
+            whole = ModelCalls.whole
+            patch.setattr(ModelCalls, "whole", lambda *args: gated_call(whole, *args))
             patch.setattr(ModelCalls, "streamed", gated_stream)
             async with af.open_runtime(self.store) as runtime:
                 run = await runtime.start(self.flow)
