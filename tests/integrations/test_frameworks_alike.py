@@ -4,6 +4,7 @@ import agents
 import pydantic_ai
 import pytest
 from integrations import scripted_agents, scripted_graphs
+from integrations.clients.provider import Reply
 from integrations.openai_agents.scripted_openai import asks, serving
 from integrations.runs import accepted, assert_replays, calls_of
 from langchain.agents import create_agent
@@ -169,3 +170,52 @@ async def test_a_model_may_be_told_that_its_write_held_a_mask(runtime, framework
         assert run.outputs["answer"].startswith("told The call was not sent")
         assert "call.masked" in str(run.warnings)
         await assert_replays(runtime, run, flow)
+
+
+def serving_with_langgraph(provider, paid):
+    from langchain.agents import create_agent
+    from langchain.tools import ToolRuntime
+    from langchain_openai import ChatOpenAI
+
+    from affidavit.integrations.langgraph import Governance
+
+    def refund(cents: int, runtime: ToolRuntime[str]) -> str:
+        """Pay it back."""
+        return paid.append(runtime.context) or "paid"
+
+    governance = Governance()
+    model = governance.model(ChatOpenAI(model="gpt-4o", base_url=f"{provider.url}/v1", api_key="x"))
+    graph = governance.graph(create_agent(model, [refund]))
+    return governance, lambda who: graph.ainvoke({"messages": [("user", "Hi")]}, context=who)
+
+
+def serving_with_the_agents_sdk(provider, paid):
+    agents = pytest.importorskip("agents")
+    import openai
+
+    from affidavit.integrations.openai_agents import Governance
+
+    @agents.function_tool
+    def refund(ctx: agents.RunContextWrapper[str], cents: int) -> str:
+        return paid.append(ctx.context) or "paid"
+
+    client = openai.AsyncOpenAI(base_url=f"{provider.url}/v1", api_key="x")
+    model, governance = agents.OpenAIResponsesModel("gpt-4o", client), Governance()
+    agent = governance.agent(agents.Agent("clerk", model=model, tools=[refund]))
+    return governance, lambda who: agents.Runner.run(agent, "Hi", context=who)
+
+
+@pytest.mark.parametrize("make", [serving_with_langgraph, serving_with_the_agents_sdk])
+async def test_a_write_for_one_context_is_not_taken_for_anothers(runtime, provider, make):
+    paid, customer, provider.script = [], ["alice"], [Reply(calls=[("refund", {"cents": 5})])]
+    governance, serve = make(provider, paid)
+    flow = af.Flow("refunds")
+
+    @flow.step(tools=[governance])
+    async def work():
+        await serve(customer[0])
+
+    run = await runtime.run(flow)
+    assert ((await runtime.replay(run.id, flow)).verdict, paid) == ("acceptable", ["alice"])
+    customer[0] = "mallory"
+    assert (await runtime.replay(run.id, flow)).verdict in ("unacceptable", "non_certifiable")

@@ -12,7 +12,7 @@ from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Effect
-from affidavit.integrations.frameworks.roster import _SEND, Declarations, Roster
+from affidavit.integrations.frameworks.roster import SEND, Declarations, Roster
 from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.meter.meter import Meter
 from affidavit.integrations.own_tools import tool_of
@@ -67,7 +67,7 @@ def must_be_governed(framework: str) -> bool:
 def _is_watched(tool: Tool | None) -> bool:
     if tool is None or tool.spec.effect is Effect.MODEL or _exempt.get():
         return False
-    return _SEND in tool.spec.unrecorded
+    return SEND in tool.spec.unrecorded
 
 
 @contextmanager

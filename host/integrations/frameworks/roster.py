@@ -25,7 +25,7 @@ _OPTIONS = (
     *(*_RULES, "effect", "name", "cost", "raises", "idempotent", "repeatable", "unrecorded"),
     *("timeout", "retry"),
 )
-_SEND = "_affidavit_send"
+SEND = "_affidavit_send"
 """The unrecorded parameter that takes the closure."""
 _RELAY_SOURCE = "40d010d0f8c3da05dd60d5dec7f90313dbfdcd56d4c711d1fe9099d348f4de0f"
 
@@ -111,10 +111,10 @@ def _relay(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
         return send(arguments)
 
     make = inspect.Parameter
-    named = [make(_SEND, make.POSITIONAL_ONLY), *_asked(options), make("_rest", make.VAR_KEYWORD)]
+    named = [make(SEND, make.POSITIONAL_ONLY), *_asked(options), make("_rest", make.VAR_KEYWORD)]
     signature = inspect.Signature(named, return_annotation=AnyLoaded)
     vars(relay).update({"__signature__": signature, PINNED_SOURCE: _RELAY_SOURCE})
-    unrecorded = (_SEND, *one_or_several(options.get("unrecorded", ())))
+    unrecorded = (SEND, *one_or_several(options.get("unrecorded", ())))
     given = {"effect": Effect.WRITE, "name": name, **options, "unrecorded": unrecorded}
     return tool(**given)(relay)
 

@@ -11,8 +11,10 @@ from typing import Any
 
 from attrs import frozen
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.tools.base import _get_runnable_config_param
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 
 from affidavit.actors.executors.access import Step
 from affidavit.contracts.calls import Denied, ToolError
@@ -157,7 +159,10 @@ def _once(tool: BaseTool, *, writes: bool) -> AbstractContextManager[Request]:
     call = _answering.get()
     if call is None or Step.here() is None:
         return nullcontext(Request(None))
-    return once(request_key(tool.name, call.id), tool.name, call.arguments, is_write=writes)
+    configurable = (var_child_runnable_config.get() or {}).get("configurable", {})
+    context = getattr(configurable.get(CONFIG_KEY_RUNTIME), "context", None) if writes else None
+    key = request_key(tool.name, call.id)
+    return once(key, tool.name, call.arguments, is_write=writes, context=context)
 
 
 def _stored(tool: BaseTool, entry: Entry, result: Any, *, as_text: bool) -> Any:

@@ -127,6 +127,13 @@ class Invoker:
         cell = _cells(self.inner).get("the_func")
         return cell and cell.cell_contents
 
+    @property
+    def _takes_context(self) -> bool:
+        schema = _cells(self.inner).get("schema")
+        return bool(
+            schema.cell_contents.takes_context if schema else not self.tool._mcp_tool_binding
+        )
+
     def check_declaration(self) -> None:
         """Options that were given for this tool must not go unused."""
         is_declared, binding = self.governor.roster.is_declared, self.tool._mcp_tool_binding
@@ -142,7 +149,9 @@ class Invoker:
     async def invoke(self, context: Any, arguments: str) -> Any:
         request = ToolRequest.of(context)
         try:
-            with once(request, self.name, arguments, is_write=self.writes) as asked:
+            writes = self.writes
+            own = context.context if writes and self._takes_context else None
+            with once(request, self.name, arguments, is_write=writes, context=own) as asked:
                 if not asked.is_answered:
                     asked.result = await self._run(request, context, arguments)
         except Exception as error:
