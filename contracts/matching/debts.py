@@ -10,6 +10,11 @@ from affidavit.contracts.record.events import Call
 from affidavit.contracts.vocabulary import Effect
 
 
+def _weight(recorded: RecordedCall) -> int:
+    """Of the calls inside an item, child or tool, the one that binds most stands for them all."""
+    return (recorded.loan is None) + recorded.must_be_asked
+
+
 class Debts:
     """A path owes its own calls, and one for each item, child or tool with such a call inside."""
 
@@ -32,7 +37,7 @@ class Debts:
             segment = last_segment(path)
             key = segment.removeprefix(CALL_SEGMENT) if segment.startswith(CALL_SEGMENT) else path
             owed = self._binding.setdefault(parent(path), {})
-            if key not in owed or owed[key].loan is not None:
+            if key not in owed or _weight(recorded) > _weight(owed[key]) or not _weight(owed[key]):
                 owed[key] = recorded
         if not recorded.asked and self._is_own_write(call):
             self._writes[call.tool, call.digest] += 1

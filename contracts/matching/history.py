@@ -36,15 +36,23 @@ class RecordedCall:
     """A pass that doesn't ask for it has left the record."""
     asked: bool = False
 
+    @property
+    def must_be_asked(self) -> bool:
+        """Whether, if it is binding, its body may not return without it."""
+        return self.loan is None or self.loan.owed
+
 
 def has_outcome(state: CallState) -> bool:
     answered = state.status in (CallStatus.RETURNED, CallStatus.DENIED)
     return answered or (state.status is CallStatus.FAILED and state.final)
 
 
+def is_paid_for(state: CallState) -> bool:
+    return state.status is CallStatus.RETURNED and state.call.effect is Effect.MODEL
+
+
 def is_binding(state: CallState) -> bool:
-    paid_for = state.status is CallStatus.RETURNED and state.call.effect is Effect.MODEL
-    return paid_for or may_have_written(state)
+    return is_paid_for(state) or may_have_written(state)
 
 
 def recorded_calls(history: History, *, bound_by_loans: bool) -> Iterable[RecordedCall]:

@@ -39,7 +39,7 @@ class Known:
     def unasked(self, item: str | None) -> Call | None:
         owed = list(self.debts.owed(item or self._body))
         owed += () if item else self._unasked()
-        states = [recorded.state for recorded in owed if recorded.loan is None]
+        states = [recorded.state for recorded in owed if recorded.must_be_asked]
         return min(states, key=lambda state: state.opened).call if states else None
 
     def skipped(self) -> tuple[str, ...]:

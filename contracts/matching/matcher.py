@@ -127,7 +127,7 @@ class Matcher:
         return self._order.start_order(ticket.items)
 
     def unasked(self, item: str | None = None) -> Call | None:
-        """The first binding call of this run that the body, or one of its items, has left out."""
+        """The first call that the body, or one of its items, has left out and may not."""
         return self._known.unasked(item)
 
     def skipped(self) -> tuple[str, ...]:

@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from affidavit.contracts.matching.history import History, RecordedCall, has_outcome, is_binding
+from affidavit.contracts.matching.history import (
+    History,
+    RecordedCall,
+    has_outcome,
+    is_binding,
+    is_paid_for,
+)
 from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.matching.replacements import Replacements
 from affidavit.contracts.vocabulary import CallStatus, Effect
@@ -21,6 +27,8 @@ class Outcomes:
             return has_outcome(state)
         if recorded.loan or state.source or state.attempt == self._attempt:
             return True
+        if self._model_calls.replaced(state):
+            return True  # The model may have been told of it, and the step is held to that call.
         if call.effect is Effect.WRITE:
             return self._replacements.replaced(state, later_maps)
         return self._last_tries.get((call.path, call.tool, call.digest), 0) > call.occurrence
@@ -29,6 +37,12 @@ class Outcomes:
     def _replacements(self) -> Replacements:
         history = self._history
         return Replacements(history.calls, dict(history.children), dict(history.failed_items))
+
+    @cached_property
+    def _model_calls(self) -> Replacements:
+        history = self._history
+        children, failed_items = dict(history.children), dict(history.failed_items)
+        return Replacements(history.calls, children, failed_items, is_paid_for)
 
     @cached_property
     def _last_tries(self) -> dict[tuple[str, str, str], int]:

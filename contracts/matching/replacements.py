@@ -6,7 +6,7 @@ it is by the same tool in another item of the same map, or if the failure ended 
 map had yet to raise it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from affidavit.contracts.names import lineage, parent
 from affidavit.contracts.record.calls import may_have_written
@@ -19,8 +19,12 @@ class Replacements:
         states: Iterable[CallState],
         children: Mapping[str, int],
         failed_items: Mapping[str, int],
+        counts: Callable[[CallState], bool] = may_have_written,
     ) -> None:
-        """The two mappings give the sequence number of each child's start and each map's error."""
+        """The two mappings give the sequence number of each child's start and each map's error.
+
+        `counts` picks the later calls to look for, if they are other than writes.
+        """
         self._failed_items = failed_items
         self._children = children
         self._began: dict[str, int] = {}
@@ -34,7 +38,7 @@ class Replacements:
         for state in states:
             asked = state.asked or state.opened
             self._begin(state.call.path, asked)
-            if may_have_written(state):
+            if counts(state):
                 self._add_write(state.call, asked)
 
     def replaced(self, failed: CallState, later_maps: Iterable[str] = ()) -> bool:

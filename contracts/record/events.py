@@ -463,6 +463,8 @@ class CallInherited:
     """It also answers a write that differs."""
     set_aside: bool = False
     """New writes don't wait for it to be matched."""
+    owed: bool = False
+    """Its step never finished, so it may undo an earlier write. The step can't end without it."""
 
 
 @frozen

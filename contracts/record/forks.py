@@ -8,7 +8,7 @@ from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.matching.line import implied_turns, is_branch, without_stale_lanes
 from affidavit.contracts.matching.replacements import Replacements
 from affidavit.contracts.names import ROOT, lineage
-from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.events import (
     CallInherited,
     CallsOrdered,
@@ -23,6 +23,7 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
 
 _SHORTEST_PREFIX = 6
+_FAILURES = (CallStatus.FAILED, CallStatus.DENIED)
 
 
 @frozen
@@ -45,16 +46,14 @@ def inheritance(
     repeat: Sequence[str],
     set_aside: Sequence[str],
 ) -> Inheritance:
-    """Receipts and clock readings pass on, and a failure only if another write replaced it."""
+    """Receipts and clock readings pass on, and a failure only if a write may rest on it."""
     unclaimed = [event.state for event in parent.inherited.values()]
     own = sorted(parent.calls.values(), key=lambda state: state.closed)
     replaced = _replaced_failures(parent)
     passed_on = (s for s in own if s.status is CallStatus.RETURNED or s.call.id in replaced)
     receipts = {state.call.id: state for state in (*unclaimed, *passed_on)}
     writes = list(filter(may_have_written, receipts.values()))
-    failed = [
-        s for s in receipts.values() if s.call.effect is Effect.WRITE and not may_have_written(s)
-    ]
+    failed = [state for state in receipts.values() if state.status in _FAILURES]
     adopted, aside = _chosen(adopt, writes), _chosen(set_aside, writes)
     repeated = _chosen(repeat, writes, failed)
     if both := (adopted & repeated) | (adopted & aside) | (repeated & aside):
@@ -62,8 +61,9 @@ def inheritance(
             "option.invalid",
             f"Write {min(both)[:8]} is named by more than one of adopt, repeat and set_aside.",
         )
+    owed = _owed_writes(parent, excused=adopted | aside)
     calls = [
-        CallInherited(state, adopt=call in adopted, set_aside=call in aside)
+        CallInherited(state, adopt=call in adopted, set_aside=call in aside, owed=call in owed)
         for call, state in receipts.items()
         if call not in repeated
     ]
@@ -98,10 +98,25 @@ def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrd
         yield CallsOrdered(step, turns=tuple(turns.values()))
 
 
+def _owed_writes(parent: Record, excused: set[str]) -> set[str]:
+    """Those of a step that never finished. One may undo another, as a refund in `except` does."""
+
+    def is_unfinished(step: str) -> bool:
+        steps = (parent.steps[path] for path in lineage(step) if path in parent.steps)
+        return any(state.status is not StepStatus.FINISHED for state in steps)
+
+    calls = [loan.state.call for loan in parent.inherited.values() if loan.owed]
+    writes = (state.call for state in parent.calls.values() if may_have_written(state))
+    calls += (call for call in writes if is_unfinished(call.step))
+    return {c.id for c in calls if excused.isdisjoint((c.id, *enclosing_calls(c.path)))}
+
+
 def _replaced_failures(parent: Record) -> set[str]:
-    """The writes that failed or were denied, and in whose place another may have been made.
+    """The calls that failed or were denied, and because of which a write may have been made.
 
     Every step runs again in a fork, so that is any write after a step that got past the failure.
+    Within its step, a failed write may have been replaced, and any failure may have chosen a write.
+    Where the step didn't finish, the write may only be clearing up, and the fork owes it instead.
     """
     by_top_step: dict[str, list[CallState]] = {}
     for state in parent.calls.values():
@@ -109,22 +124,23 @@ def _replaced_failures(parent: Record) -> set[str]:
     children = {path: flow.opened for path, flow in parent.flows.items() if path != ROOT}
     last_write = max((s.opened for s in parent.calls.values() if may_have_written(s)), default=0)
 
-    def was_got_past(state: CallState) -> bool:
-        steps = (parent.steps[path] for path in lineage(state.call.step) if path in parent.steps)
-        return any(s.status is StepStatus.FINISHED and s.closed < last_write for s in steps)
-
     searches = {
         step: Replacements(states, children, parent.failed_items)
         for step, states in by_top_step.items()
     }
+
+    def stands(state: CallState, search: Replacements) -> bool:
+        steps = (parent.steps[path] for path in lineage(state.call.step) if path in parent.steps)
+        finished = [step.closed for step in steps if step.status is StepStatus.FINISHED]
+        if state.source or any(closed < last_write for closed in finished):
+            return True
+        return (bool(finished) or state.call.effect is Effect.WRITE) and search.replaced(state)
+
     return {
         state.call.id
         for step, states in by_top_step.items()
         for state in states
-        if state.call.effect is Effect.WRITE
-        and state.status in (CallStatus.FAILED, CallStatus.DENIED)
-        and state.final
-        and (state.source or was_got_past(state) or searches[step].replaced(state))
+        if state.status in _FAILURES and state.final and stands(state, searches[step])
     }
 
 
@@ -133,7 +149,7 @@ def _chosen(
 ) -> set[str]:
     """Each name is a tool, for all the writes that it made, or the start of one write's id.
 
-    A tool's name stands for its failed writes only if it made none.
+    A tool's name stands for its failed calls only if it made no write.
     """
     chosen: set[str] = set()
     writes = [*made, *failed]

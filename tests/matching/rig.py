@@ -130,10 +130,10 @@ def history(*states, order="", attempt=1, **fields):
     return History(calls=calls, order=Order(attempt, turns) if turns else NO_ORDER, **fields)
 
 
-def inherited(*states, adopt=False, set_aside=False, **options):
+def inherited(*states, adopt=False, set_aside=False, owed=False, **options):
     """The same for the calls of a run that is forked or replayed."""
     own = history(*states, **options)
-    loans = tuple(CallInherited(state, adopt, set_aside) for state in own.calls)
+    loans = tuple(CallInherited(state, adopt, set_aside, owed) for state in own.calls)
     return evolve(own, calls=(), inherited=loans)
 
 
