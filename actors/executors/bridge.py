@@ -10,6 +10,7 @@ import anyio
 
 from affidavit.actors.executors.cancelling import Unwound, cancel_again
 from affidavit.actors.executors.site import Site, acting_for
+from affidavit.actors.executors.threads import at_end_of_work
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Value
 
@@ -39,8 +40,10 @@ async def on_runtime_loop(site: Site, work: Callable[[], Awaitable[T]]) -> T:
 
 
 def from_thread(site: Site, work: Callable[[], Awaitable[Any]]) -> Any:
-    done = threading.Event()
-    errand = _Errand(site, work, threading.get_ident(), done.set)
+    done, thread = threading.Event(), threading.get_ident()
+    if site.driver.has_record:
+        at_end_of_work(site.driver.end_notice(thread))
+    errand = _Errand(site, work, thread, done.set)
     done.wait()
     return errand.result()
 

@@ -1,5 +1,8 @@
 """Feeds one body's matcher, carries out its moves, and keeps its one timer."""
 
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -10,13 +13,15 @@ from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.containment import Leash
-from affidavit.contracts.matching.history import History
+from affidavit.contracts.matching.history import NO_HISTORY, History
 from affidavit.contracts.matching.matcher import Matcher
 from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.record.events import CallsOrdered
 
 _LATE_SECONDS = 0.02
+_SLACK_SECONDS = 0.1
+"""What one pass may spend on threads that are slower than they were in the run."""
 _UNSEEN = object()
 
 
@@ -57,6 +62,9 @@ class Driver:
         self._owners_wait = _UNSEEN
         self._waiting_since: float | None = None
         self._timer: loop.CancelScope | None = None
+        self._running: tuple[int, loop.CancelScope] | None = None
+        """The thread that has had the last answer, and the wait for it to come to rest."""
+        self._waited_in_vain = 0.0
         self._resting = self._excused = self._closed = False
 
     @cached_property
@@ -93,6 +101,37 @@ class Driver:
         """Whether that task has got further since the last turn by itself, as by a timeout."""
         return self._owners_wait not in (_UNSEEN, loop.wait_of(self._owner))
 
+    @property
+    def has_record(self) -> bool:
+        return self._history is not NO_HISTORY
+
+    def follow(self, thread: int, ticket: Ticket) -> None:
+        """An answer goes to a thread. The next waits for it, at most as long as it did in the run.
+
+        A thread may never be seen to rest, so all such waits share one `divergence_seconds`.
+        """
+        if (gap_us := self.matcher.gap_us(ticket)) is not None:
+            left = self._step_pass.services.settings.divergence_seconds - self._waited_in_vain
+            slack = max(0.0, _SLACK_SECONDS - self._waited_in_vain)
+            seconds = min(gap_us / 10**6 + slack / 2, left / 2)
+            self._running = thread, loop.cancel_scope(loop.now() + seconds)
+
+    def thread_rests(self, thread: int) -> None:
+        """It has made its next call, or its work has ended."""
+        if self._running is not None and self._running[0] == thread:
+            self._running[1].cancel()
+
+    def end_notice(self, thread: int) -> Callable[[], None]:
+        """`thread_rests` for any thread to call. An idle one doesn't keep the pass alive by it."""
+        weak = weakref.ref(self)
+
+        def tell() -> None:
+            if (driver := weak()) is not None and not driver._closed:
+                with suppress(RuntimeError):  # The runtime's loop has closed.
+                    driver._step_pass.services.soon(lambda: driver.thread_rests(thread))
+
+        return tell
+
     def act(self) -> None:
         matcher, step_pass = self.matcher, self._step_pass
         while matcher.moves:
@@ -101,7 +140,9 @@ class Driver:
                 caller.move(move)
         if self._closed:
             return
-        if matcher.resting and not self._resting:
+        if not matcher.resting:
+            self._running = None
+        elif not self._resting:
             self._resting = True
             step_pass.services.tasks.start_soon(self._rest)
         if matcher.is_spent and step_pass.ending is None:
@@ -146,6 +187,13 @@ class Driver:
         self._owners_wait = loop.wait_of(self._owner)
 
     async def _rest(self) -> None:
+        if self._running is not None:
+            began = loop.now()
+            with self._running[1] as wait:
+                await anyio.sleep_forever()
+            self._running = None
+            if loop.now() >= wait.deadline:
+                self._waited_in_vain += wait.deadline - began
         await self._look_at_owner()
         self._resting = False
         self.matcher.rested(self.elapsed_us())
@@ -186,5 +234,7 @@ class Driver:
 
     def _stop_timer(self) -> None:
         self._closed = True
+        if self._running is not None:
+            self._running[1].cancel()
         if self._timer is not None:
             self._timer.cancel()

@@ -116,6 +116,12 @@ acting_for: ContextVar[tuple[object, Hashable] | None] = ContextVar("affidavit_f
 """A task of the runtime's loop, and the thread or other loop's task whose call it makes."""
 
 
+def calling_thread() -> int | None:
+    """The thread that is blocked until this task has made its call, if one is."""
+    task, caller = acting_for.get() or (None, None)
+    return caller if isinstance(caller, int) and task is loop.current_task() else None
+
+
 def callers_context() -> Context:
     """Steps see the context variables of whoever started the run, but are not inside its step."""
     context = copy_context()

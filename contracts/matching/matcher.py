@@ -117,6 +117,10 @@ class Matcher:
     def _has_run_out(self) -> bool:
         return not (self._order.head or self._fetching or self._unstarted or self.resting)
 
+    def gap_us(self, ticket: Ticket) -> int | None:
+        """For a call that is being delivered, how long its caller had before the next answer."""
+        return self._order.gap_after(ticket)
+
     def has_path(self, path: str) -> bool:
         return path in self._known.paths
 

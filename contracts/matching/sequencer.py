@@ -54,6 +54,16 @@ class Sequencer:
         slot = ticket.slot
         return slot is not None and slot.end is not None and slot.end is self.head and self.is_free
 
+    def gap_after(self, ticket: Ticket) -> int | None:
+        """How long after this answer the run had its next one. `None` if the line holds no more."""
+        if ticket.slot is None or ticket.recorded is None:
+            return None
+        for turn, slot in self._line.turns:
+            if turn.kind is TurnKind.ANSWER and slot is not ticket.slot and not slot.over:
+                following = self._own.get(turn.key, ticket.recorded)
+                return max(0, following.state.ended_us - ticket.recorded.state.ended_us)
+        return None
+
     def open(self, ticket: Ticket) -> None:
         if ticket.caller is not MAIN or self._open or ticket.effect is None:
             self.log.implied = False

@@ -7,7 +7,7 @@ asking from the first.
 Each line of a row is an input, and after `->` all the moves that it causes, in alphabetical order.
 A move that names no call is for the input's own. A line with no arrow causes none. The inputs are
 the matcher's methods, its questions (`unasked`, `skipped`, `turns`, `spent`, `waiting`,
-`patience`), and these:
+`patience`, `gap`), and these:
 
     return X, fail X    fetched and ready
     take X              delivered and rested
@@ -272,6 +272,9 @@ class Rig:
 
     def _waiting(self):
         return ["yes" if self.matcher.is_waiting else "no"]
+
+    def _gap(self, name):
+        return [str(self.matcher.gap_us(self._tickets[name]))]
 
     def _patience(self):
         return [str(self.matcher.extra_patience_us)]

@@ -410,3 +410,26 @@ def test_a_timeout_waits_until_the_body_has_rested_from_its_last_turn(row):
 )
 def test_format_1_is_ordered_by_the_events_of_its_calls(row):
     assert played(row) == row.lines
+
+
+@table(
+    (
+        "each answer but the last has the gap that the run had",
+        history(
+            returned("pay:a", took_us=80),
+            returned("pay:b", took_us=30),
+            order="ask pay:a 2, ask pay:b 3, answer pay:b, answer pay:a",
+        ),
+        LIVE,
+        "ask pay:a by=1",
+        "ask pay:b by=2 -> recall",
+        "return pay:b -> deliver",
+        "gap pay:b -> 50",
+        "take pay:b -> recall pay:a",
+        "return pay:a -> deliver",
+        "gap pay:a -> None",
+    ),
+    ("a new call has none", history(), LIVE, "ask pay:a -> send", "gap pay:a -> None"),
+)
+def test_a_thread_is_given_the_time_that_it_had_before_the_next_answer(row):
+    assert played(row) == row.lines

@@ -15,7 +15,7 @@ from affidavit.actors.executors.answers import read_outcome
 from affidavit.actors.executors.busy import has_other_work
 from affidavit.actors.executors.cancelling import Unwound, cancel_again
 from affidavit.actors.executors.divergence import diverge, obstruct
-from affidavit.actors.executors.site import Site, acting_for
+from affidavit.actors.executors.site import Site, acting_for, calling_thread
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
@@ -46,6 +46,7 @@ class OpenCall(ABC):
         self.count = 0
         """How many items a map has started, or how much the caller has had of a stream."""
         self.in_thread = acting_for.get() is not None
+        self._thread = calling_thread()
         self.waiter: object = None
         """The caller's task, while it waits here."""
         self.context = copy_context()
@@ -83,6 +84,8 @@ class OpenCall(ABC):
             driver.watch(None)  # This call's turns, or its chunks, are what moves it on.
         elif site.visit.outer is None and len(driver.callers) == 1:
             driver.watch(site.visit.owner)
+        if self._thread is not None:
+            driver.thread_rests(self._thread)
         driver.matcher.ask(ticket)
         driver.act()
 
@@ -114,6 +117,8 @@ class OpenCall(ABC):
     def take(self) -> Any:
         waited_us = self.driver.elapsed_us() - self.ticket.at_us if self._was_outrun else 0
         self._close()
+        if self._thread is not None:
+            self.driver.follow(self._thread, self.ticket)
         self.driver.matcher.delivered(self.ticket, self.count, waited_us)
         self.driver.act()
         if self._cancellation is not None:
