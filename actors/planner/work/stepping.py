@@ -8,6 +8,7 @@ import anyio
 from affidavit.actors.links import after_loss
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.frames import Authority, Frame, Pass
+from affidavit.contracts.budgets import Retry
 from affidavit.contracts.judging.builtin import BUILTIN, OWNERS, SCHEMA
 from affidavit.contracts.judging.comparison import was_cut
 from affidavit.contracts.matching.policy import Policy
@@ -16,7 +17,7 @@ from affidavit.contracts.plans.schedule import StepWork, Work
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
 from affidavit.contracts.record.ledger import Amounts, Shortfall
-from affidavit.contracts.vocabulary import Result, Status, StepKind, StepStatus, Visibility
+from affidavit.contracts.vocabulary import Cut, Result, Status, StepKind, StepStatus, Visibility
 
 if TYPE_CHECKING:
     from affidavit.actors.planner.session import Session
@@ -30,6 +31,8 @@ class Steps:
         self._log = session.log
         self._fold = session.fold
         self._paced: set[str] = set()
+        self._resent: dict[str, int] = {}
+        """How often each write had been sent when its step was last entered to resend it."""
 
     def submit(self, frame: Frame, work: StepWork, delay_seconds: float = 0.0) -> None:
         frame.queued[work] = None
@@ -173,9 +176,10 @@ class Steps:
             case m.Raised() as raised:
                 self._fail(ended, raised)
             case m.Suspended(stray, again, paced, doubt):
-                ended.nudged |= paced or (again and not self._fold.unknown_writes_under(step))
+                resends = again and self._may_resend(frame, step)
+                ended.nudged |= paced or resends
                 self._paced.update([step] * paced)
-                self._suspend(ended, stray, doubt)
+                self._suspend(ended, stray, doubt, asks=not resends)
             case m.OutOfTime():
                 ended.nudged |= not self._session.out_of_time(ended.deadline)
                 self._suspend(ended)
@@ -234,8 +238,31 @@ class Steps:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, timed_out=raised.timed_out))
             self._session.stop(ended.frame.path, stop)
 
-    def _suspend(self, ended: Pass, stray: e.Call | None = None, doubt: str | None = None) -> None:
+    def _may_resend(self, frame: Frame, step: str) -> bool:
+        """Whether another pass can settle all the step's unknown writes, if it has any."""
+        for state in self._fold.unknown_writes_under(step):
+            call = state.call
+            tools = frame.program.tools.get(step.rpartition("/")[2], {})
+            if call.step != step or call.tool not in tools or call.id in self._session.executing:
+                return False
+            spec = tools[call.tool].tool.spec
+            has_tries = state.tries - state.stops < (spec.retry or Retry()).attempts
+            # A pass that didn't get as far as the resend would be entered for ever.
+            was_sent = self._resent.get(call.id) != state.tries
+            if not (spec.idempotent and state.cut is Cut.ABANDONED and has_tries and was_sent):
+                return False
+            self._resent[call.id] = state.tries
+        return True
+
+    def _suspend(
+        self,
+        ended: Pass,
+        stray: e.Call | None = None,
+        doubt: str | None = None,
+        *,
+        asks: bool = True,
+    ) -> None:
         self._log.emit(e.StepSuspended(ended.token.step, stray, doubt))
-        if self._session.source is None:
+        if asks and self._session.source is None:
             self._log.ask_about_unknown_writes(ended.token.step)
         ended.frame.suspended[ended.work] = None
