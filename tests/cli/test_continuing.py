@@ -64,6 +64,18 @@ def test_a_fork_repeats_a_write_only_when_told_to(cli, shop, sent, options, stat
     assert (cli("fork", "last", *options).status, sent()) == (status, payments)
 
 
+@pytest.mark.parametrize(
+    ("option", "payments"),
+    [("--adopt", ["ann 5"]), ("--repeat", ["ann 5", "ann 6"]), ("--set-aside", ["ann 5", "ann 6"])],
+)
+def test_a_diverged_fork_prints_commands_that_get_past_it(cli, shop, sent, option, payments):
+    cli("run", shop, "--input", "to=ann")
+    lines = cli("fork", "last", "--input", "cents=6").out.splitlines()
+    forks = [line.split()[1:] for line in lines if line.startswith("  affidavit fork")]
+    [command] = [words for words in forks if option in words]
+    assert (len(forks), cli(*command).status, sent()) == (3, 0, payments)
+
+
 def test_cancel_succeeds_only_if_the_run_ends_cancelled(cli, shop):
     cli("run", shop, "--run-id", "open", "--input", "cents=500")
     cli("run", shop, "--run-id", "done")

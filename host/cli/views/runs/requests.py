@@ -1,5 +1,6 @@
 """What an open run needs from a person, and the commands that give it."""
 
+import re
 from collections.abc import Iterator
 from typing import assert_never
 
@@ -10,10 +11,16 @@ from affidavit.cli.views.runs.modes import unsafe_view
 from affidavit.cli.views.words import CommandLine, line, spaced
 from affidavit.contracts.reading.wording import exact
 from affidavit.contracts.results import Request, Trace
-from affidavit.contracts.vocabulary import Mode, RequestKind, Status
+from affidavit.contracts.vocabulary import Effect, Mode, RequestKind, Status
 from affidavit.declaring.backends import BACKENDS
 
 _WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION)
+_NAMED_CALL = re.compile(r" \(([0-9a-f]{8})\)")
+_CHOICES = {
+    "--adopt": "To take its result for the call that differs, and send nothing:",
+    "--repeat": "To send it again:",
+    "--set-aside": "To leave it as it is, and let new writes be sent:",
+}
 _UNTYPED = """JSON, or else text: 42 is a number, and '"42"' is text"""
 
 
@@ -42,11 +49,30 @@ def next_view(trace: Trace, command_line: CommandLine, tried: str | None = None)
                 yield _command(command_line("resume", run.id, *flow, "--backend", backend))
         return
     if run.failure and run.failure.code == "resume.diverged":
-        yield Text("Make the flow repeat its recorded calls and resume, or go on as a new run:")
-        yield _command(command_line("fork", run.id, *flow))
+        if write := _inherited_write(trace):
+            yield Text("Fork again with any options that you gave before, and say what becomes of")
+            yield Text(f"the recorded write {write}.")
+            for option, meaning in _CHOICES.items():
+                yield Text(meaning)
+                yield _command(command_line("fork", run.id, *flow, option, write))
+            yield Text("Or make the flow repeat its recorded calls, and go on with:")
+        else:
+            yield Text("Make the flow repeat its recorded calls and resume, or go on as a new run:")
+            yield _command(command_line("fork", run.id, *flow))
     else:
         yield Text("Then go on with:" if run.waiting_on else "Go on with:")
     yield _command(command_line("resume", run.id, *flow))
+
+
+def _inherited_write(trace: Trace) -> str | None:
+    """The start of the id of the write that a fork diverged at. Any later fork would stop there."""
+    if trace.run.parent is None:
+        return None
+    named = _NAMED_CALL.search(trace.run.reason or "")
+    if named is None:
+        return None
+    calls = (call for step in trace.steps for call in step.calls if call.id.startswith(named[1]))
+    return named[1] if all(call.effect is Effect.WRITE for call in calls) else None
 
 
 def _request(request: Request, run_id: str, command_line: CommandLine) -> Iterator[Text]:
