@@ -37,8 +37,9 @@ def at_end_of_work(on_end: Callable[[], None]) -> None:
 def _job() -> "Future[object] | None":
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if frame.f_globals.get("__name__") == "concurrent.futures.thread":
-            if isinstance(job := getattr(frame.f_locals.get("self"), "future", None), Future):
-                return job
+        in_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
+        job = getattr(frame.f_locals.get("self"), "future", None) if in_pool else None
+        if isinstance(job, Future):
+            return job
         frame = frame.f_back
     return None
