@@ -38,12 +38,14 @@ class Pacing:
     def time_for(self, ticket: Ticket) -> int:
         policy = self._policy
         matters = policy.paced or self._failures or ticket.key == self._last
-        if policy.sends or not (matters and ticket.recorded and ticket.stands):
+        if policy.sends:  # A fork gives the work beside an inherited failure the time that it had.
+            matters = ticket in self._failures and bool(ticket.recorded and ticket.recorded.loan)
+        if not (matters and ticket.recorded and ticket.stands):
             return 0
         return _took_us(ticket.recorded.state)
 
 
 def _took_us(state: CallState) -> int:
-    """Nothing, for an outcome that the run itself got from a record or from a person."""
-    was_awaited = state.source is None and state.by is None
+    """Nothing, for a result that the run itself got from a record, or a person's answer."""
+    was_awaited = (state.source is None or state.status is CallStatus.FAILED) and state.by is None
     return max(0, state.ended_us - (state.sent_us or state.started_us)) if was_awaited else 0

@@ -112,4 +112,4 @@ class Ticket:
     happened: bool = False
     against: Call | None = None
     pace_us: int = 0
-    """In a replay, how long other work may go on before this is answered."""
+    """In a replay or a fork, how long other work may go on before this is answered."""

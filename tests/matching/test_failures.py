@@ -61,3 +61,16 @@ def test_a_retry_keeps_a_failure_that_a_model_may_have_been_told_of(row):
 )
 def test_a_fork_owes_the_writes_of_a_step_that_did_not_finish(row):
     assert played(row) == row.lines
+
+
+@table(
+    (
+        "a failure takes as long as it did",
+        inherited(failed("look:a", took_us=70)),
+        LIVE,
+        "ask look:a -> recall in 70",
+    ),
+    ("a result doesn't", inherited(returned("look:a", took_us=70)), LIVE, "ask look:a -> recall"),
+)
+def test_a_fork_leaves_time_for_the_work_beside_an_inherited_failure(row):
+    assert played(row) == row.lines

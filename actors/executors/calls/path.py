@@ -285,7 +285,7 @@ class OpenCall(ABC):
         await diverge(self.step_pass, ticket.call, ticket.against, because=because)
 
     async def _pace(self, pending: PendingCall, state: CallState) -> None:
-        """In a replay, give the work beside this call the time that it had in the run."""
+        """In a replay or a fork, give the work beside this call the time that it had in the run."""
         driver, step_pass = self.driver, self.step_pass
         due = self._asked_at + self.ticket.pace_us / 10**6 - loop.now()
         if due < _SHORTEST_PAUSE_SECONDS or not (driver.policy.paced or self._has_other_work()):
@@ -294,7 +294,8 @@ class OpenCall(ABC):
         driver.paced_seconds += seconds
         with pending.leash.scope():
             await anyio.sleep(seconds)
-        if seconds < due and state.status is CallStatus.FAILED and self._has_other_work():
+        is_cut_short = seconds < due and step_pass.replaying
+        if is_cut_short and state.status is CallStatus.FAILED and self._has_other_work():
             summary = (
                 f"Step {state.call.step!r} had other work running when {state.call.tool} failed, "
                 "after longer than divergence_seconds, so a write by that work can't be ruled out"
