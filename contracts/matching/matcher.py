@@ -119,6 +119,10 @@ class Matcher:
     def _has_run_out(self) -> bool:
         return not (self._order.head or self._fetching or self._unstarted or self.resting)
 
+    def gap_us(self, ticket: Ticket) -> int | None:
+        """For a call that is being delivered, how long its caller had before the next answer."""
+        return self._order.gap_after(ticket)
+
     def has_path(self, path: str) -> bool:
         return path in self._known.paths
 
@@ -129,7 +133,7 @@ class Matcher:
         return self._order.start_order(ticket.items)
 
     def unasked(self, item: str | None = None) -> Call | None:
-        """The first binding call of this run that the body, or one of its items, has left out."""
+        """The first call that the body, or one of its items, has left out and may not."""
         return self._known.unasked(item)
 
     def skipped(self) -> tuple[str, ...]:

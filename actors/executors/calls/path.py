@@ -15,7 +15,7 @@ from affidavit.actors.executors.answers import read_outcome
 from affidavit.actors.executors.busy import has_other_work
 from affidavit.actors.executors.cancelling import Unwound, cancel_again
 from affidavit.actors.executors.divergence import diverge, obstruct
-from affidavit.actors.executors.site import Site, acting_for
+from affidavit.actors.executors.site import Site, acting_for, calling_thread
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
@@ -46,6 +46,7 @@ class OpenCall(ABC):
         self.count = 0
         """How many items a map has started, or how much the caller has had of a stream."""
         self.in_thread = acting_for.get() is not None
+        self._thread = calling_thread()
         self.waiter: object = None
         """The caller's task, while it waits here."""
         self.context = copy_context()
@@ -83,6 +84,8 @@ class OpenCall(ABC):
             driver.watch(None)  # This call's turns, or its chunks, are what moves it on.
         elif site.visit.outer is None and len(driver.callers) == 1:
             driver.watch(site.visit.owner)
+        if self._thread is not None:
+            driver.thread_rests(self._thread)
         driver.matcher.ask(ticket)
         driver.act()
 
@@ -114,6 +117,8 @@ class OpenCall(ABC):
     def take(self) -> Any:
         waited_us = self.driver.elapsed_us() - self.ticket.at_us if self._was_outrun else 0
         self._close()
+        if self._thread is not None:
+            self.driver.follow(self._thread, self.ticket)
         self.driver.matcher.delivered(self.ticket, self.count, waited_us)
         self.driver.act()
         if self._cancellation is not None:
@@ -280,7 +285,7 @@ class OpenCall(ABC):
         await diverge(self.step_pass, ticket.call, ticket.against, because=because)
 
     async def _pace(self, pending: PendingCall, state: CallState) -> None:
-        """In a replay, give the work beside this call the time that it had in the run."""
+        """In a replay or a fork, give the work beside this call the time that it had in the run."""
         driver, step_pass = self.driver, self.step_pass
         due = self._asked_at + self.ticket.pace_us / 10**6 - loop.now()
         if due < _SHORTEST_PAUSE_SECONDS or not (driver.policy.paced or self._has_other_work()):
@@ -289,7 +294,8 @@ class OpenCall(ABC):
         driver.paced_seconds += seconds
         with pending.leash.scope():
             await anyio.sleep(seconds)
-        if seconds < due and state.status is CallStatus.FAILED and self._has_other_work():
+        is_cut_short = seconds < due and step_pass.replaying
+        if is_cut_short and state.status is CallStatus.FAILED and self._has_other_work():
             summary = (
                 f"Step {state.call.step!r} had other work running when {state.call.tool} failed, "
                 "after longer than divergence_seconds, so a write by that work can't be ruled out"
