@@ -17,7 +17,8 @@ SLOW_PLACES = (
     *("hosting/test_plugin", "hosting/test_workers", "hosting/test_cli", "packets/test_edits"),
 )
 """Most of their tests start processes or servers, or sweep many cases."""
-collect_ignore = [] if find_spec("agents") else ["integrations/openai_agents"]
+NEED_THE_AGENTS_SDK = ["integrations/openai_agents", "integrations/test_frameworks_alike.py"]
+collect_ignore = [] if find_spec("agents") else NEED_THE_AGENTS_SDK
 """`dev.py oldest` doesn't install the Agents SDK. The conformance suite's skips say so."""
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

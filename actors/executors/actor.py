@@ -81,6 +81,8 @@ class Executors:
         if order.delay_seconds:
             with leash.scope():
                 await anyio.sleep(order.delay_seconds)
+        if order.is_unwritten:
+            await step_pass.services.custody.written(order.token.key)
         driver = Driver(step_pass, step, leash, order.policy, order.history)
         if order.history is not NO_HISTORY or order.policy.was_cut:
             driver.act()

@@ -462,6 +462,9 @@ class RunStep:
         program = self.program
         return program.checks[self.verdict.rule] if self.verdict else program.steps[self.spec.id]
 
+    is_unwritten: bool = False
+    """`history` may hold an outcome that a kill could still lose, which the step must not see."""
+
 
 @frozen
 class Unwind:

@@ -40,6 +40,8 @@ class RunLog:
         """If set, the run may have had other events after this many, in the store that was lost."""
         self.settling: set[str] = set()
         """Unknown writes that `reconcile` is yet to be asked about again, and so no person."""
+        self.last_outcome: Reply[m.Settled] | None = None
+        """It is answered once the latest outcome that matters, and so every one, is written."""
         self._stalled_us = 0
         """Time to be given back, which goes on record with the next event."""
         # Times advance with the loop's clock, so a jump of the system's can't move a budget.

@@ -201,6 +201,7 @@ class LiveRun:
         settled = m.Settled(state, overrun is not None)
         if has_consequences(call.effect, state.cost):
             self.log.acknowledge(message.reply, settled, sm.Durability.WRITTEN)
+            self.log.last_outcome = message.reply
         else:
             message.reply.send(settled)
         if overrun is not None and self.session is not None:

@@ -115,6 +115,7 @@ class Steps:
             names = [name for name in names if name not in of_calls]
         elif frame.program.steps[spec.id].takes_rest:
             names = list(work.sources)
+        history, last = self._session.loans.history(path), self._log.last_outcome
         self._log.outbox.executors.append(
             m.RunStep(
                 token=token,
@@ -124,7 +125,8 @@ class Steps:
                 context=frame.context.copy(),
                 delay_seconds=delay_seconds,
                 policy=self._policy(path, attempt),
-                history=self._session.loans.history(path),
+                history=history,
+                is_unwritten=bool(history.calls and last and not last.answered),
                 foreign=foreign,
                 secrets=tuple(fold.secrets),
                 simulators=self._session.simulators,

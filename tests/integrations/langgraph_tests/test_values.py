@@ -8,13 +8,11 @@ from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from fastmcp import FastMCP
 from integrations.langgraph_tests.flows import HELP, both_ways, governed_flow
 from integrations.runs import accepted, assert_replays
 from integrations.scripted_graphs import script
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
-from langchain.mcp import MCPAdapter
 from langchain.tools import ToolRuntime
 from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
@@ -193,7 +191,8 @@ async def test_structured_output_is_validated_as_often(runtime, provider, asked_
 @pytest.mark.parametrize("effect", ["write", "read"])
 @pytest.mark.parametrize("how", ["raised", "returned"])
 async def test_an_mcp_error_leaves_a_writes_outcome_unknown(runtime, how, effect):
-    server, tries = FastMCP("shop"), []
+    server, tries = pytest.importorskip("fastmcp").FastMCP("shop"), []
+    from langchain.mcp import MCPAdapter
 
     @server.tool
     def refund() -> str:
