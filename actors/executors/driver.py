@@ -182,8 +182,7 @@ class Driver:
 
     async def _look_at_owner(self) -> None:
         """An answer passes through the tasks that wait on its caller first, as in `gather`."""
-        for _ in range(4 if loop.on_trio() else 10):
-            await anyio.lowlevel.checkpoint()
+        await loop.let_others_run(4 if loop.on_trio() else 10)
         self._owners_wait = loop.wait_of(self._owner)
 
     async def _rest(self) -> None:

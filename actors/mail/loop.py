@@ -57,6 +57,19 @@ def current_task() -> object:
     return asyncio.current_task()
 
 
+async def let_others_run(rounds: int) -> None:
+    """So many rounds of the scheduler, or fewer if it shows that no other task is ready."""
+    if on_trio():
+        for _ in range(rounds):
+            await anyio.lowlevel.checkpoint()
+        return
+    ready = getattr(asyncio.get_running_loop(), "_ready", True)  # uvloop doesn't show it.
+    for _ in range(rounds):
+        await asyncio.sleep(0)
+        if not ready:
+            return
+
+
 def wait_of(task: object) -> object:
     """Something that stays the same for as long as `task` stays at one `await`."""
     return getattr(task, "_abort_func" if on_trio() else "_fut_waiter", None)
