@@ -45,7 +45,7 @@ class RecordedPayloads:
             with suppress(Refusal):
                 size = sum(map(len, (await self._custody.fetch(self._key, batch)).values()))
                 fitting = _BATCH_BYTES * len(batch) // max(size, 1)
-                self._batch = max(1, min(fitting, 4 * len(batch), _MOST_IN_A_BATCH))
+                self._batch = max(1, min(fitting, 16 * len(batch), _MOST_IN_A_BATCH))
         return await self._custody.fetch(self._key, refs)
 
 
