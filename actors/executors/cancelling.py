@@ -2,6 +2,8 @@
 
 import asyncio
 
+import anyio
+
 from affidavit.actors.mail import loop
 
 
@@ -25,3 +27,10 @@ def cancel_again(cancellation: BaseException) -> None:
             task.cancel(*cancellation.args[:1])
 
     task.get_loop().call_soon(cancel)
+
+
+async def raise_if_cancelled() -> None:
+    """Raises a cancellation that was put off. With none, it lets no other task run."""
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    if not loop.on_trio() and (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)

@@ -10,6 +10,7 @@ from affidavit.actors.executors.calls.authority import (
     noting_refusals,
 )
 from affidavit.actors.executors.calls.path import OpenCall
+from affidavit.actors.executors.cancelling import raise_if_cancelled
 from affidavit.actors.executors.divergence import diverge
 from affidavit.actors.executors.products import Products
 from affidavit.actors.executors.site import Site, callers_context
@@ -21,7 +22,7 @@ from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.artifacts.records import artifact_id, namesake
 from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
 from affidavit.contracts.matching.tickets import Ticket
-from affidavit.contracts.names import CHILD_SEGMENT, parent
+from affidavit.contracts.names import CHILD_SEGMENT, join, parent
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.runs import refs_of_run, run_of
@@ -46,7 +47,11 @@ async def run_child(site: Site, flow: Resolvable, inputs: Mapping[str, object]) 
     admitted = partial(admit, program, inputs, pack, step_pass.limits, token.visibility)
     admission, payloads = await aside(is_large(inputs), admitted)
     step_pass.warn_of_redactions("a child flow's input", *payloads)
-    run: Run = await _Child(site, program, admission, payloads).result()
+    child = _Child(site, program, admission, payloads)
+    if not child.is_on_record():
+        # Nothing stops a child, so code that is being cancelled must not start one.
+        await raise_if_cancelled()
+    run: Run = await child.result()
     return run
 
 
@@ -72,6 +77,12 @@ class _Child(OpenCall):
             acts=bool(effects - {Effect.READ}),
         )
         super().__init__(site, ticket)
+
+    def is_on_record(self) -> bool:
+        ticket = self.ticket
+        number = ticket.counts.peek(ticket.tool, ticket.digest)
+        path = join(ticket.path, f"{ticket.tool}{ticket.digest}#{number}")
+        return self.driver.matcher.has_path(path)
 
     async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
         step_pass, token, path = self.step_pass, self.step_pass.token, self.ticket.key

@@ -20,6 +20,11 @@ class Counts:
         self._next[key] = number + 1
         return number
 
+    def peek(self, name: str, digest: str) -> int:
+        """What `take` would give."""
+        key = name, digest
+        return (self._given_back.get(key) or [self._next.get(key, 0)])[0]
+
     def give_back(self, name: str, digest: str, number: int) -> None:
         """What is asked for again after a cancellation is the same work, under the same number."""
         heappush(self._given_back.setdefault((name, digest), []), number)

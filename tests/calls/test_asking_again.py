@@ -222,3 +222,45 @@ async def test_a_write_that_is_cancelled_and_asked_for_in_any_case_is_not_sent_a
         assert_accepted(run, "done")
         await assert_replays(runtime, run, flow)
     assert paid == ([5] if nesting is as_call else [1, 5])
+
+
+async def test_a_cancelled_branch_starts_no_child_after_its_write_is_settled(runtime):
+    under_way, shipped = anyio.Event(), []
+
+    @af.tool(effect="write")
+    async def pay() -> str:
+        under_way.set()
+        await anyio.sleep_forever()
+
+    @af.tool(effect="write")
+    async def ship() -> None:
+        shipped.append(1)
+
+    @af.tool(effect="read")
+    async def check() -> None:
+        await under_way.wait()
+        raise af.ToolError("out of stock")
+
+    shipping = af.Flow("shipping")
+
+    @shipping.step(tools=[ship])
+    async def shipment():
+        await ship()
+
+    async def pay_and_ship():
+        await pay()
+        await af.current().run(shipping)
+
+    flow = af.Flow("order")
+
+    @flow.step(tools=[pay, ship, check])
+    async def order():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(pay_and_ship)
+            tasks.start_soon(check)
+
+    run = await runtime.run(flow)
+    await runtime.resolve(run.id, happened=True, result="paid", by="ops")
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, shipped) == ("failed", [])
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
