@@ -307,7 +307,7 @@ async def test_a_stall_of_the_loop_does_not_cut_a_replay_short(runtime):
             for number in range(1, 6):
                 await model(number)
                 if replaying and number == 1:
-                    time.sleep(0.35)  # As a long garbage collection would.
+                    time.sleep(1)  # As a long garbage collection would.
                     await anyio.sleep(0.01)
 
         await ctx.map(one, range(2))
