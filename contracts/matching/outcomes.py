@@ -12,7 +12,9 @@ from affidavit.contracts.matching.history import (
 )
 from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.matching.replacements import Replacements
-from affidavit.contracts.vocabulary import CallStatus, Effect
+from affidavit.contracts.names import CALL_SEGMENT, last_segment, lineage, parent
+from affidavit.contracts.record.events import Call
+from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
 
 
 class Outcomes:
@@ -27,7 +29,7 @@ class Outcomes:
             return has_outcome(state)
         if recorded.loan or state.source or state.attempt == self._attempt:
             return True
-        if self._model_calls.replaced(state):
+        if self._model_calls.replaced(state) and self._was_seen_first(call):
             return True  # The model may have been told of it, and the step is held to that call.
         if call.effect is Effect.WRITE:
             return self._replacements.replaced(state, later_maps)
@@ -37,6 +39,32 @@ class Outcomes:
     def _replacements(self) -> Replacements:
         history = self._history
         return Replacements(history.calls, dict(history.children), dict(history.failed_items))
+
+    def _was_seen_first(self, failed: Call) -> bool:
+        """Whether its error had been delivered when a model call was asked for on its path."""
+        if not self._history.order.is_known:
+            return True
+        answered, last_asked = self._places
+        since = answered.get(failed.id)
+        return since is not None and any(last_asked.get(p, 0) > since for p in lineage(failed.path))
+
+    @cached_property
+    def _places(self) -> tuple[dict[str, int], dict[str, int]]:
+        """In the order: each call's answer, and by path, the last asking that led to a model."""
+        order, paths = self._history.order, {}
+        for state in filter(is_paid_for, self._history.calls):
+            paths[state.call.id] = state.call.path
+            for inner in filter(None, lineage(state.call.path)):
+                # A child flow's turn has its path for a key, and a tool's has the call's id.
+                paths[inner] = paths[last_segment(inner).removeprefix(CALL_SEGMENT)] = parent(inner)
+        answered: dict[str, int] = {}
+        last_asked: dict[str, int] = {}
+        for place, turn in enumerate((*order.turns, *order.earlier)):
+            if turn.kind is TurnKind.ANSWER:
+                answered.setdefault(turn.key, place)
+            elif turn.kind is TurnKind.ASK and turn.key in paths:
+                last_asked[paths[turn.key]] = place
+        return answered, last_asked
 
     @cached_property
     def _model_calls(self) -> Replacements:
