@@ -1,5 +1,6 @@
 """One in-memory DuckDB that every seed reuses, and a model of which of its rows are durable."""
 
+from collections import Counter
 from contextlib import nullcontext
 from functools import cache
 from types import SimpleNamespace
@@ -54,7 +55,10 @@ class Database:
             return self._loaded_database().execute(query, parameters)
         if self.checks_lookups:
             real = self._loaded_database().execute(query, parameters).fetchall()
-            assert found == real, f"DuckDB answers {real}, not {found}, to {query}"
+            # Without ORDER BY, DuckDB may give the same rows in any order.
+            as_promised = list if "ORDER BY" in query else Counter
+            same = as_promised(found) == as_promised(real)
+            assert same, f"DuckDB answers {real}, not {found}, to {query}"
         return SimpleNamespace(fetchall=found.copy)
 
     def cursor(self):
