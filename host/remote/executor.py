@@ -115,7 +115,7 @@ class _Post:
         mailbox = actor.remote()
         tasks = {kind: ray.remote(max_retries=0)(task) for kind, task in TASKS.items()}
         collector = self._in_thread(partial(self._collect, ray, mailbox))
-        atexit.register(self._halt, mailbox, collector)
+        atexit.register(self._halt, ray, mailbox, collector)
         while not self.broken:
             batch = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
             with self._sending:
@@ -155,11 +155,12 @@ class _Post:
                 if link is not None:
                     link.deliver(message)
 
-    def _halt(self, mailbox: Any, collector: threading.Thread) -> None:
+    def _halt(self, ray: Any, mailbox: Any, collector: threading.Thread) -> None:
         """Before Ray's exit handler, after which a use of Ray can end the process in error."""
         self.broken = True
         self._sending.acquire(timeout=_EXIT_SECONDS)  # For good.
-        if collector.is_alive():
+        # Using Ray after the host has shut it down would start a new cluster.
+        if collector.is_alive() and ray.is_initialized():
             mailbox.from_worker.remote("", b"")  # For no job: it only wakes the collector.
             collector.join(_EXIT_SECONDS)
 

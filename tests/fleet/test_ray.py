@@ -180,3 +180,28 @@ ray.init = lambda *_, **__: touched.append("init")
     did(world, "go")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-2:]) == (0, ["accepted", "[]"]), done.stderr
+
+
+def test_a_host_that_shut_ray_down_itself_does_not_start_it_again_to_exit(
+    store, world, ray_address
+):
+    script = f"""
+import threading
+import affidavit as af, ray
+from fleet import flows
+
+def get(ref, get=ray.get):
+    try:
+        return get(ref)
+    except Exception:
+        threading.Event().wait()  # Sometimes Ray's own never returns once it is shut down.
+
+ray.get = get
+with af.open_sync_runtime({str(store)!r}, executor=af.RayExecutor({ray_address!r})) as runtime:
+    print(runtime.run(flows.charging, {{"world": {world!r}}}).status)
+ray.shutdown()
+ray.init = lambda *_, **__: print("started again")
+"""
+    did(world, "go")
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "accepted"), done.stderr
