@@ -51,6 +51,11 @@ def join(path: str, segment: str) -> str:
     return f"{path}/{segment}" if path else segment
 
 
+def branch_path(path: str, kind: str, digest: str, number: int) -> str:
+    """That of a child flow, a map or a map's item. `number` tells identical ones apart."""
+    return join(path, f"{kind}{digest}#{number}")
+
+
 def parent(path: str) -> str:
     return path.rpartition("/")[0]
 

@@ -22,7 +22,7 @@ from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.artifacts.records import artifact_id, namesake
 from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
 from affidavit.contracts.matching.tickets import Ticket
-from affidavit.contracts.names import CHILD_SEGMENT, join, parent
+from affidavit.contracts.names import CHILD_SEGMENT, branch_path, parent
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.reading.runs import refs_of_run, run_of
@@ -81,7 +81,7 @@ class _Child(OpenCall):
     def is_on_record(self) -> bool:
         ticket = self.ticket
         number = ticket.counts.peek(ticket.tool, ticket.digest)
-        path = join(ticket.path, f"{ticket.tool}{ticket.digest}#{number}")
+        path = branch_path(ticket.path, ticket.tool, ticket.digest, number)
         return self.driver.matcher.has_path(path)
 
     async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:

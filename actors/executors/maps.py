@@ -16,7 +16,7 @@ from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
 from affidavit.contracts.matching.tickets import Move, Ticket
-from affidavit.contracts.names import MAP_SEGMENT, join
+from affidavit.contracts.names import MAP_SEGMENT, branch_path
 from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.owntype import own_type
@@ -78,7 +78,7 @@ class _Map(OpenCall):
             tool=MAP_SEGMENT,
             digest=digest(sorted(identities))[:16],
             effect=None,
-            items=tuple(join(site.path, f"{MAP_SEGMENT}{each}#{n}") for each, n in self._numbered),
+            items=tuple(branch_path(site.path, MAP_SEGMENT, each, n) for each, n in self._numbered),
         )
         super().__init__(site, ticket)
 

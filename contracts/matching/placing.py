@@ -10,7 +10,7 @@ from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.matching.receivers import Doubt, Receivers
 from affidavit.contracts.matching.sequencer import Sequencer
 from affidavit.contracts.matching.tickets import Move, Stop, Ticket
-from affidavit.contracts.names import join, lineage
+from affidavit.contracts.names import branch_path, lineage
 from affidavit.contracts.record.calls import call_id, same_bound
 from affidavit.contracts.record.events import Call
 
@@ -54,7 +54,7 @@ class Placer:
         number = ticket.counts.take(tool, digest + label)
         ticket.counted = digest + label, number
         if ticket.effect is None:
-            ticket.key = join(path, f"{tool}{digest}#{number}")
+            ticket.key = branch_path(path, tool, digest, number)
             return
         if ticket.receiver is not None:
             number = self._receivers.occurrence(ticket, label, number)
