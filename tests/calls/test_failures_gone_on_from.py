@@ -1,5 +1,6 @@
 """A retry or a fork doesn't take a second way past a failure."""
 
+import anyio
 import pytest
 
 import affidavit as af
@@ -116,6 +117,44 @@ async def test_a_retry_keeps_the_failure_that_a_model_was_told_of(runtime, effec
     run = await runtime.run(flow, {})
     assert_accepted(run, "failed!!")
     assert tries == [1]
+    await assert_replays(runtime, run, flow)
+
+
+async def test_a_retry_makes_anew_a_failure_that_came_after_the_model_was_asked(runtime):
+    tries, prompts, failing = [], [], anyio.Event()
+
+    @af.tool(effect="read")
+    async def stock() -> int:
+        tries.append(1)
+        if len(tries) == 1:
+            failing.set()
+            raise ConnectionError("down")
+        return 1
+
+    @af.tool(effect="model")
+    async def think(prompt: str) -> str:
+        prompts.append(prompt)
+        return "hello"
+
+    async def work():
+        greeted = anyio.Event()
+
+        async def greet():
+            await failing.wait()
+            await think("greet")
+            greeted.set()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(greet)
+            try:
+                return await stock()
+            finally:
+                await greeted.wait()
+
+    flow = flow_of(work, stock, think, retry=2)
+    run = await runtime.run(flow, {})
+    assert_accepted(run, 1)
+    assert (tries, prompts) == ([1, 1], ["greet"])
     await assert_replays(runtime, run, flow)
 
 

@@ -17,6 +17,31 @@ from matching.rig import LIVE, RETRY, failed, history, inherited, played, return
         )
         for call in ("look:a", "pay:a", "think:a")
     ),
+    *(
+        (
+            rule,
+            history(failed("look:a"), returned("think:b"), order=f"ask look:a 1, {turns}"),
+            RETRY,
+            f"ask look:a -> {move}",
+        )
+        for rule, turns, move in (
+            (
+                "it stands if it was delivered before the model was asked",
+                "answer look:a, ask think:b 1, answer think:b",
+                "recall",
+            ),
+            (
+                "a model that was asked before it was delivered was not told",
+                "ask think:b 2, answer look:a, answer think:b",
+                "send",
+            ),
+            (
+                "nor was one told of a failure that was never delivered",
+                "leave look:a, ask think:b 1, answer think:b",
+                "send",
+            ),
+        )
+    ),
     (
         "a model call that failed holds the step to nothing",
         history(failed("look:a"), failed("think:a")),
