@@ -128,3 +128,27 @@ def carry_on():
         return await runtime.resume(run.id, flow)
 
     return go
+
+
+@pytest.fixture
+def copies(runtime, flow_of, carry_on, replays):
+    """What a step catches on its first pass, a resume and a replay, when its tool calls `fail`."""
+
+    async def catch(fail, **options):
+        caught = []
+        act = af.tool(effect="read", name="act", **options)(fail)
+
+        async def work(ctx: af.Context):
+            try:
+                await ctx.call(act)
+            except Exception as error:
+                caught.append(error)
+            await ctx.ask("Done?")
+
+        flow = flow_of(work, act)
+        run = await carry_on(runtime, await runtime.run(flow), flow)
+        await replays(runtime, run, flow)
+        assert len(caught) == 3
+        return caught
+
+    return catch
