@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from affidavit.contracts.budgets import Retry
-from affidavit.contracts.plans.remote import Remote
+from affidavit.contracts.plans.manifest import Remote
 
 TRIES = 3
 """How often work is given to a worker before its loss counts as its failure."""

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import anyio
 
+from affidavit.actors.client import System
 from affidavit.actors.executors.actor import Executors
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.actor import Planner
 from affidavit.actors.recorder import Recorder
 from affidavit.actors.settings import Settings
-from affidavit.actors.store.hosting import StoreHost
-from affidavit.actors.switchboard import System
-from affidavit.actors.usercode.errors import sole
+from affidavit.actors.store.holder import StoreHost
+from affidavit.actors.usercode.errors.payloads import sole
 from affidavit.actors.verifier.actor import Verifier
 from affidavit.contracts.refusals import Refusal, closed_runtime
 from affidavit.storage.disk import Disk
-from affidavit.storage.owners import Owners
+from affidavit.storage.local.owners import Owners
 from affidavit.storage.payloads.protocol import PayloadStore
 
 __all__ = ["System", "open_system"]

@@ -1,11 +1,32 @@
-"""The sizes past which a runtime refuses, so that a mistake costs a message and not the machine."""
+"""The sizes past which a runtime refuses, and checks on the counts and times that a host sets."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from attrs import Attribute, field, frozen
 
-from affidavit.contracts.options import checked_count
 from affidavit.contracts.refusals import Refusal
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def checked_count(option: str, count: object, least: int = 1, most: int = 2**63 - 1) -> int:
+    if type(count) is not int or not least <= count <= most:
+        raise Refusal(
+            "option.invalid",
+            f"{option}={count!r:.80} is not valid. Give a whole number from {least:,} to {most:,}.",
+        )
+    return count
+
+
+def microseconds(option: str, moment: object) -> int:
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise Refusal(
+            "option.invalid",
+            f"{option}={moment!r:.80} is not valid. Give a datetime with a time zone.",
+        )
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
 
 DEEPEST_NESTING = 200
 """Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""

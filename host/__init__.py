@@ -5,29 +5,26 @@ import typing as _typing
 
 from affidavit.actors.executors.context import Context, current
 from affidavit.actors.links import WorkerLost
-from affidavit.contracts.artifacts.compiler import ContextPackage, Excerpt, Omission
-from affidavit.contracts.artifacts.grounds import AgentResult, Citation, Claim, Passage
-from affidavit.contracts.artifacts.lineage import Consumer, Lineage, Origin, Stale
-from affidavit.contracts.artifacts.records import Artifact, ArtifactRecord, Evidence
+from affidavit.contracts.artifacts.context.compiler import ContextPackage, Excerpt, Omission
+from affidavit.contracts.artifacts.kinds import AgentResult, Citation, Claim, Passage
+from affidavit.contracts.artifacts.records import (
+    Artifact,
+    ArtifactRecord,
+    Consumer,
+    Evidence,
+    Lineage,
+    Origin,
+    Stale,
+)
 from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.calls import Call, Calls, Denied, Happened, NotHappened, ToolError
-from affidavit.contracts.judging.reports import (
-    Difference,
-    ReplayGroup,
-    ReplayReport,
-    ReplaySummary,
-    RunDiff,
-    Sample,
-)
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
 from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.gates.authority import Grant
-from affidavit.contracts.plans.manifest import Dataset, Policy
+from affidavit.contracts.plans.manifest import Dataset, Policy, Remote
 from affidavit.contracts.plans.plan import Environment, Plan
-from affidavit.contracts.plans.remote import Remote
-from affidavit.contracts.reading.activity import Activity, Period
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.results import (
     Answer,
@@ -44,8 +41,17 @@ from affidavit.contracts.results import (
     StepTrace,
     Trace,
 )
-from affidavit.contracts.secrets.rules import RedactionRule
+from affidavit.contracts.secrets.masks import RedactionRule
+from affidavit.contracts.summaries.listings import Activity, Period
 from affidavit.contracts.values.placeholders import Secret, Withheld
+from affidavit.contracts.verdicts.reports import (
+    Difference,
+    ReplayGroup,
+    ReplayReport,
+    ReplaySummary,
+    RunDiff,
+    Sample,
+)
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Category,
@@ -64,25 +70,24 @@ from affidavit.contracts.vocabulary import (
     Verdict,
     Visibility,
 )
-from affidavit.declaring.datasets import dataset_hash
-from affidavit.declaring.flow import Flow
-from affidavit.declaring.tools import tool
-from affidavit.storage.keeping.results import (
-    ArchiveReport,
-    BackupReport,
-    ErasureReport,
-    QueryResult,
-)
+from affidavit.flows.datasets import dataset_hash
+from affidavit.flows.flow import Flow
+from affidavit.flows.tools import tool
+from affidavit.storage.orders import ArchiveReport, BackupReport, ErasureReport, QueryResult
 from affidavit.storage.payloads.protocol import PayloadStore
 
 if _typing.TYPE_CHECKING:
     from affidavit import schemas
     from affidavit.buckets import S3PayloadStore
-    from affidavit.copies.archives import audit_archive, open_archived
-    from affidavit.copies.packets import open_packet, replay_packet
-    from affidavit.declaring.loading import load_flow
-    from affidavit.observing.files import read_observations
-    from affidavit.observing.reported import NOT_REPORTED, Observation, ObservedCall, ObservedStep
+    from affidavit.flows.loader import load_flow
+    from affidavit.importers.files import read_observations
+    from affidavit.importers.observations import (
+        NOT_REPORTED,
+        Observation,
+        ObservedCall,
+        ObservedStep,
+    )
+    from affidavit.offline import audit_archive, open_archived, open_packet, replay_packet
     from affidavit.packets.results import (
         ExportReport,
         Link,
@@ -90,28 +95,38 @@ if _typing.TYPE_CHECKING:
         PacketReport,
         Signature,
     )
-    from affidavit.packets.verifying import verify_packet
-    from affidavit.remote.executor import RayExecutor
-    from affidavit.running.blocking import SyncRuntime, open_sync_runtime, run
-    from affidavit.running.opening import open_runtime, plan, store_exists
-    from affidavit.running.runtime import Runtime
-    from affidavit.storage.payloads.files import FolderPayloadStore
+    from affidavit.packets.verification import verify_packet
+    from affidavit.runtime.runtime import Runtime
+    from affidavit.runtime.startup import open_runtime, plan, store_exists
+    from affidavit.runtime.sync import SyncRuntime, open_sync_runtime, run
+    from affidavit.storage.payloads.stores import FolderPayloadStore
+    from affidavit.workers.ray_executor import RayExecutor
 
 # Declaring a flow needs none of these, nor DuckDB. Each is loaded when it is first used.
 _LATER = {
-    "copies.archives": ("audit_archive", "open_archived"),
-    "buckets": ("S3PayloadStore",),
-    "declaring.loading": ("load_flow",),
-    "observing.files": ("read_observations",),
-    "observing.reported": ("NOT_REPORTED", "Observation", "ObservedCall", "ObservedStep"),
-    "copies.packets": ("open_packet", "replay_packet"),
-    "packets.results": ("ExportReport", "Link", "PacketContents", "PacketReport", "Signature"),
-    "packets.verifying": ("verify_packet",),
-    "remote.executor": ("RayExecutor",),
-    "running.blocking": ("SyncRuntime", "open_sync_runtime", "run"),
-    "running.opening": ("open_runtime", "plan", "store_exists"),
-    "running.runtime": ("Runtime",),
-    "storage.payloads.files": ("FolderPayloadStore",),
+    "affidavit.offline": ("audit_archive", "open_archived", "open_packet", "replay_packet"),
+    "affidavit.buckets": ("S3PayloadStore",),
+    "affidavit.flows.loader": ("load_flow",),
+    "affidavit.importers.files": ("read_observations",),
+    "affidavit.importers.observations": (
+        "NOT_REPORTED",
+        "Observation",
+        "ObservedCall",
+        "ObservedStep",
+    ),
+    "affidavit.packets.results": (
+        "ExportReport",
+        "Link",
+        "PacketContents",
+        "PacketReport",
+        "Signature",
+    ),
+    "affidavit.packets.verification": ("verify_packet",),
+    "affidavit.workers.ray_executor": ("RayExecutor",),
+    "affidavit.runtime.sync": ("SyncRuntime", "open_sync_runtime", "run"),
+    "affidavit.runtime.startup": ("open_runtime", "plan", "store_exists"),
+    "affidavit.runtime.runtime": ("Runtime",),
+    "affidavit.storage.payloads.stores": ("FolderPayloadStore",),
 }
 
 __all__ = [
@@ -239,7 +254,7 @@ if not _typing.TYPE_CHECKING:
             return _importlib.import_module("affidavit.schemas")
         for module, names in _LATER.items():
             if name in names:
-                globals()[name] = getattr(_importlib.import_module(f"affidavit.{module}"), name)
+                globals()[name] = getattr(_importlib.import_module(module), name)
                 return globals()[name]
         raise AttributeError(f"module 'affidavit' has no attribute {name!r}")
 

@@ -7,11 +7,9 @@ from typing import Any, TypeAlias
 from affidavit.contracts.refusals import Refusal
 from affidavit.extras import needs
 from affidavit.storage.buckets.folder import FolderBucket
-from affidavit.storage.buckets.locations import without_credentials
-from affidavit.storage.buckets.protocol import Bucket, MutableBucket
-from affidavit.storage.payloads.files import FolderPayloadStore
-from affidavit.storage.payloads.objects import PayloadObjects
+from affidavit.storage.buckets.protocol import Bucket, MutableBucket, without_credentials
 from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.payloads.stores import FolderPayloadStore, PayloadObjects
 
 Location: TypeAlias = str | os.PathLike[str]
 

@@ -1,9 +1,17 @@
-"""Every primitive by which a store touches its folder. A simulator overrides them."""
+"""Every primitive by which a store touches its folder. A simulator overrides them.
+
+DuckDB writes data to free blocks and then switches its header, but it rewrites its metadata blocks
+in place. A kill or a power cut can stop that write between two pages, and the database then fails
+its checksum and never opens again.
+
+The copy is the file's headers, and then each block after its offset and length.
+"""
 
 import errno
 import fcntl
 import os
 import shutil
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,9 +21,47 @@ from uuid import uuid4
 
 import duckdb
 
-from affidavit.storage import locks, platform, rollback
-from affidavit.storage.owners import Owners
-from affidavit.storage.tables.quoting import literal
+from affidavit.storage import locks, platform
+from affidavit.storage.local.owners import Owners
+
+_HEADERS_BYTES = 3 * 4096
+_PLACE = struct.Struct("<QQ")
+_METADATA_BLOCKS = f"""
+    SELECT {_HEADERS_BYTES} + block_id * block_size, block_size
+    FROM pragma_metadata_info(), pragma_database_size()
+    WHERE database_name = current_database()
+"""
+
+
+def path_for(database: Path) -> Path:
+    return database.with_name(database.name + ".rollback")
+
+
+def copy(connection: duckdb.DuckDBPyConnection, file: int) -> bytes:
+    parts = [os.pread(file, _HEADERS_BYTES, 0)]
+    for offset, length in connection.execute(_METADATA_BLOCKS).fetchall():
+        block = os.pread(file, length, offset)
+        parts += _PLACE.pack(offset, len(block)), block
+    return b"".join(parts)
+
+
+def blocks_to_restore(saved: bytes, file: int) -> Iterator[tuple[bytes, int]]:
+    """Each with its offset. None once the header has changed: a checkpoint writes that last."""
+    if os.pread(file, _HEADERS_BYTES, 0) != saved[:_HEADERS_BYTES]:
+        return
+    at = _HEADERS_BYTES
+    while at + _PLACE.size <= len(saved):
+        offset, length = _PLACE.unpack_from(saved, at)
+        at += _PLACE.size + length
+        yield saved[at - length : at], offset
+
+
+def is_needed(saved: bytes, database: Path) -> bool:
+    """A disk that fills mostly stops a checkpoint before it has overwritten anything."""
+    with database.open("rb") as file:
+        blocks = blocks_to_restore(saved, file.fileno())
+        return any(os.pread(file.fileno(), len(block), at) != block for block, at in blocks)
+
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 
@@ -121,7 +167,7 @@ class Disk:
         return Owners(folder) if self.blocking else None
 
     def connect(self, path: Path) -> Connection:
-        if self.exists(rollback.path_for(path)):
+        if self.exists(path_for(path)):
             self._roll_back(path)
         connection = duckdb.connect(path, config={**DUCKDB_SETTINGS})
         # Closing must leave a store that was refused, or has stopped, as it is.
@@ -138,8 +184,8 @@ class Disk:
     @contextmanager
     def _repaired(self, database: Path) -> Iterator[Path]:
         """Itself, or a copy if a checkpoint was cut short. An open copy outlives its name."""
-        saved = rollback.path_for(database)
-        if not (self.exists(saved) and rollback.is_needed(self.read(saved), database)):
+        saved = path_for(database)
+        if not (self.exists(saved) and is_needed(self.read(saved), database)):
             yield database
             return
         with TemporaryDirectory(prefix="affidavit-") as scratch:
@@ -150,9 +196,9 @@ class Disk:
             yield copy
 
     def _roll_back(self, database: Path) -> None:
-        saved = rollback.path_for(database)
+        saved = path_for(database)
         with closing(_locked(database, read_only=False)) as file:
-            for block, offset in rollback.blocks_to_restore(self.read(saved), file.descriptor):
+            for block, offset in blocks_to_restore(self.read(saved), file.descriptor):
                 self.pwrite(file.descriptor, block, offset)
             self.fdatasync(file.descriptor)
         self.remove(saved)
@@ -169,8 +215,8 @@ class Disk:
 
     def checkpoint(self, connection: Connection) -> None:
         database, file = _connected[connection]
-        saved = rollback.path_for(database)
-        self.replace(saved, rollback.copy(connection, file.descriptor))
+        saved = path_for(database)
+        self.replace(saved, copy(connection, file.descriptor))
         connection.execute("CHECKPOINT")
         self.remove(saved)
 
@@ -206,3 +252,11 @@ def _locked(database: Path, *, read_only: bool) -> locks.LockFile:
         file.close()
         raise BlockingIOError(errno.EAGAIN, "it is locked")
     return file
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

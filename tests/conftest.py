@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import affidavit as af
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 
 BACKENDS = ("trio", "asyncio")
 SLOW_PLACES = (

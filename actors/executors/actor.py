@@ -7,25 +7,24 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.custody import Custody
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import obstruction
 from affidavit.actors.executors.driver import Driver
 from affidavit.actors.executors.endings import ending_of
 from affidavit.actors.executors.remote.workers import Workers
-from affidavit.actors.executors.services import Services
 from affidavit.actors.executors.site import Site, Visit, current_site
-from affidavit.actors.executors.step_pass import StepPass
+from affidavit.actors.executors.step_pass import Services, StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
+from affidavit.actors.payload_reader import Custody
 from affidavit.actors.settings import Settings
+from affidavit.actors.usercode.checks import seen_calls
 from affidavit.actors.usercode.containment import (
     Cancelled,
     Containment,
     Leash,
     Outcome,
 )
-from affidavit.actors.usercode.seen_calls import seen_calls
 from affidavit.contracts.matching.history import NO_HISTORY
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.refusals import Refusal

@@ -1,18 +1,59 @@
 """Making a call on the runtime's loop for a `def` step, from its thread or a loop of its own."""
 
+import sys
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Hashable
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
+from types import FrameType
 from typing import Any, TypeVar
 
 import anyio
 
-from affidavit.actors.executors.cancelling import Unwound, cancel_again
+from affidavit.actors.executors.cancellation import Unwound, cancel_again
 from affidavit.actors.executors.site import Site, acting_for
-from affidavit.actors.executors.threads import at_end_of_work
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import Error, Leash, Value
+
+_local = threading.local()
+
+
+class _Watch:
+    """Each thread has one, and drops it on exit."""
+
+    def __init__(self) -> None:
+        self.on_end: Callable[[], None] = lambda: None
+        self.job: Callable[[], object] = lambda: None
+
+    def __del__(self) -> None:
+        self.on_end()
+
+
+def at_end_of_work(on_end: Callable[[], None]) -> None:
+    """Call `on_end` when this thread exits, or has told whoever waits for its job that it is done.
+
+    Only the jobs of a `ThreadPoolExecutor` can be seen, which include `asyncio.to_thread`'s.
+    """
+    if (watch := getattr(_local, "watch", None)) is None:
+        watch = _local.watch = _Watch()
+    watch.on_end = on_end
+    if (job := _job()) is not None and job is not watch.job():
+        watch.job = weakref.ref(job)
+        job.add_done_callback(lambda _: on_end())
+
+
+def _job() -> "Future[object] | None":
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        in_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
+        job = getattr(frame.f_locals.get("self"), "future", None) if in_pool else None
+        if isinstance(job, Future):
+            return job
+        frame = frame.f_back
+    return None
+
 
 T = TypeVar("T")
 

@@ -3,34 +3,34 @@
 from collections.abc import Mapping
 from functools import partial
 
-from affidavit.actors.aside import are_large, aside
+from affidavit.actors.executors.artifacts import Products
 from affidavit.actors.executors.calls.authority import (
     check_authority,
     check_may_write,
     noting_refusals,
 )
 from affidavit.actors.executors.calls.path import OpenCall
-from affidavit.actors.executors.cancelling import raise_if_cancelled
+from affidavit.actors.executors.cancellation import raise_if_cancelled
 from affidavit.actors.executors.divergence import diverge
-from affidavit.actors.executors.products import Products
 from affidavit.actors.executors.site import Site, callers_context
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.resolving import Resolvable, resolve
+from affidavit.actors.offload import are_large, aside
+from affidavit.actors.resolution import Resolvable, resolve
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.artifacts.records import artifact_id, namesake
-from affidavit.contracts.judging.comparing.drift import DRIFT_CODES
 from affidavit.contracts.matching.tickets import Ticket
 from affidavit.contracts.names import CHILD_SEGMENT, branch_path, parent
 from affidavit.contracts.payloads import Payload
+from affidavit.contracts.plans.changes import DRIFT_CODES
 from affidavit.contracts.plans.program import Program
-from affidavit.contracts.reading.runs import refs_of_run, run_of
 from affidavit.contracts.record.admission import admit
 from affidavit.contracts.record.events import Admission
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.summaries.runs import refs_of_run, run_of
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Effect

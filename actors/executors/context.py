@@ -9,23 +9,24 @@ from datetime import datetime, timedelta
 from functools import partial, wraps
 from typing import Any, Protocol, TypeVar, overload
 
-from affidavit.actors.executors import children, maps, questions, waits
+from affidavit.actors.executors import children, maps, questions
+from affidavit.actors.executors.artifacts import Citable, Products
 from affidavit.actors.executors.bridge import on_runtime_loop
+from affidavit.actors.executors.calls import waits
 from affidavit.actors.executors.calls.authority import noting_refusals, undeclared
 from affidavit.actors.executors.calls.tools import call_tool
 from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
-from affidavit.actors.executors.products import Citable, Products
 from affidavit.actors.executors.site import Site, current_site
-from affidavit.actors.resolving import Resolvable
-from affidavit.contracts.artifacts.compiler import ContextPackage
+from affidavit.actors.resolution import Resolvable
+from affidavit.contracts.artifacts.context.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
-from affidavit.contracts.options import checked_count
+from affidavit.contracts.limits import checked_count
 from affidavit.contracts.plans.program import GrantedTool, Tool
-from affidavit.contracts.reading.runs import moment
 from affidavit.contracts.record.calls import idempotency_key
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.summaries.runs import moment
 from affidavit.contracts.vocabulary import Mode, Visibility
 
 A = TypeVar("A")

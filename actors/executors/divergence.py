@@ -5,8 +5,8 @@ from typing import NoReturn
 from affidavit.actors.executors.site import Site
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
-from affidavit.contracts.judging.differences import call_difference
-from affidavit.contracts.reading.details import detail_of
+from affidavit.contracts.details import detail_of
+from affidavit.contracts.matching.differences import call_difference
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 

@@ -8,14 +8,13 @@ from typing import Any, Protocol
 
 import anyio
 
-from affidavit.actors.executors.answers import RecordedPayloads
+from affidavit.actors.executors.outcomes import RecordedPayloads
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.containment import Leash
-from affidavit.contracts.matching.history import NO_HISTORY, History
+from affidavit.contracts.matching.history import NO_HISTORY, History, Policy
 from affidavit.contracts.matching.matcher import Matcher
-from affidavit.contracts.matching.policy import Policy
 from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.record.events import CallsOrdered
 

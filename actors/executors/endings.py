@@ -5,7 +5,6 @@ from functools import partial
 import anyio
 from attrs import evolve
 
-from affidavit.actors.aside import aside
 from affidavit.actors.executors.divergence import (
     PASSING,
     divergence,
@@ -14,23 +13,24 @@ from affidavit.actors.executors.divergence import (
 from affidavit.actors.executors.driver import Driver
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
+from affidavit.actors.offload import aside
+from affidavit.actors.usercode.checks import read_verdict
 from affidavit.actors.usercode.containment import (
     Error,
     Outcome,
     Value,
+    wrong_loop,
 )
-from affidavit.actors.usercode.errors import describe_error, is_denial, sole, was_lost
-from affidavit.actors.usercode.loops import wrong_loop
-from affidavit.actors.usercode.verdicts import read_verdict
+from affidavit.actors.usercode.errors.payloads import describe_error, is_denial, sole, was_lost
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
-from affidavit.contracts.judging.builtin import OWNERS
-from affidavit.contracts.reading.details import detail_of
+from affidavit.contracts.details import detail_of
 from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.codec import write
 from affidavit.contracts.values.jsontext import dumps
+from affidavit.contracts.verdicts.builtin_checks import OWNERS
 from affidavit.contracts.vocabulary import Owner, Status, StepKind
 
 

@@ -9,7 +9,7 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.executors.calls.path import OpenCall
-from affidavit.actors.executors.cancelling import Unwound
+from affidavit.actors.executors.cancellation import Unwound
 from affidavit.actors.executors.divergence import diverge
 from affidavit.actors.executors.site import Site, Visit, current_site
 from affidavit.actors.executors.step_pass import PendingCall
@@ -19,7 +19,7 @@ from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.names import MAP_SEGMENT, branch_path
 from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.owntype import own_type
+from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import Forms, encode
 from affidavit.contracts.values.jsontext import digest
 

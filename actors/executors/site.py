@@ -7,14 +7,13 @@ from typing import Any, NoReturn, Protocol
 
 from attrs import define, field, frozen
 
-from affidavit.actors.executors.binding import Bound
+from affidavit.actors.executors.arguments import Bound
 from affidavit.actors.executors.driver import Driver
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.containment import Leash, Outcome
-from affidavit.contracts.matching.counts import Counts
-from affidavit.contracts.matching.tickets import MAIN
+from affidavit.contracts.matching.tickets import MAIN, Counts
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 

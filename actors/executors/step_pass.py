@@ -1,19 +1,23 @@
 """One pass through one step: what it has under way, and how it is brought to a stop."""
 
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NoReturn
 
 import anyio
-from attrs import define, field
+from attrs import define, field, frozen
 
-from affidavit.actors.aside import aside
-from affidavit.actors.executors.cancelling import Unwound
+from affidavit.actors.executors.cancellation import Unwound
 from affidavit.actors.executors.entropy import Entropy
-from affidavit.actors.executors.services import Services
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
-from affidavit.actors.usercode.containment import Leash
+from affidavit.actors.mail.channels import Inbox
+from affidavit.actors.mail.loop import Tasks
+from affidavit.actors.offload import aside
+from affidavit.actors.payload_reader import Custody
+from affidavit.actors.settings import Settings
+from affidavit.actors.usercode.containment import Containment, Leash
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
 from affidavit.contracts.payloads import Payload
@@ -22,6 +26,24 @@ from affidavit.contracts.record.events import Call
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.bulk import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
+
+
+@frozen
+class Services:
+    planner: Inbox[m.ToPlanner]
+    custody: Custody
+    containment: Containment
+    settings: Settings
+    tasks: Tasks
+    soon: Callable[[Callable[[], object]], object]
+    """Any thread can call it to have the runtime's loop run a function."""
+    loop_thread: int
+    writing: dict[Leash, m.Token] = field(factory=dict)
+    """The writes whose code is executing."""
+
+    def on_loop(self) -> bool:
+        return threading.get_ident() == self.loop_thread
+
 
 _UNACKNOWLEDGED_BYTES = 128 * 1024
 

@@ -14,9 +14,7 @@ from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.mail.store_messages import Ack, Errand, Fetch, Load, Read, Stored, ToStore
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
-from affidavit.contracts.judging.arbitration import Decision
-from affidavit.contracts.matching.history import NO_HISTORY, History
-from affidavit.contracts.matching.policy import Policy
+from affidavit.contracts.matching.history import NO_HISTORY, History, Policy
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.manifest import StepSpec
@@ -27,6 +25,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.record.state import Product, Record
+from affidavit.contracts.verdicts.arbitration import Decision
 from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
 
 # What messages carry

@@ -10,14 +10,11 @@ from attrs import frozen
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
-from affidavit.contracts.reading.activity import Counted
-from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.results import AuditReport
-from affidavit.storage.archive.spans import Holdings, Span
-from affidavit.storage.keeping.orders import Erasure
-from affidavit.storage.keeping.results import BackupReport, ErasureReport
+from affidavit.contracts.summaries.listings import Counted, Selection
+from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdings, Span
 
 HOLDER = 0
 """The peer number of the runtime that holds the store. Its clients get higher ones."""

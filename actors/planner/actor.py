@@ -7,16 +7,16 @@ from collections import deque
 import anyio
 from anyio.abc import TaskGroup
 
-from affidavit.actors.custody import Custody
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.payload_reader import Custody
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.outbox import Outbox
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.run import LiveRun
-from affidavit.actors.planner.work.producing import look, note, produce
+from affidavit.actors.planner.steps import look, note, produce
 from affidavit.actors.settings import Settings
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.gates.authority import authority_problems
@@ -26,8 +26,8 @@ from affidavit.contracts.record.events import RunStarted
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
-from affidavit.storage.owners import Owners
-from affidavit.storage.payloads.custody import ERASED
+from affidavit.storage.local.custody import ERASED
+from affidavit.storage.local.owners import Owners
 
 
 class OwnedElsewhere(Refusal):

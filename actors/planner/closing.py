@@ -2,9 +2,9 @@
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.log import RunLog
-from affidavit.contracts.judging.builtin import builtin_findings
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.verdicts.builtin_checks import builtin_findings
 
 
 def arbitrate(

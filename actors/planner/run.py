@@ -14,7 +14,11 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.calls.gate import has_consequences
 from affidavit.actors.planner.closing import arbitrate, record_decision
-from affidavit.actors.planner.joining import changed_plan_warnings, check_same_run, check_simulators
+from affidavit.actors.planner.duplicates import (
+    changed_plan_warnings,
+    check_same_run,
+    check_simulators,
+)
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.pool import Pool
 from affidavit.actors.planner.session import Session

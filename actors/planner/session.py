@@ -10,19 +10,17 @@ from attrs import evolve
 
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.calls.entropy import allows_entropy
 from affidavit.actors.planner.calls.gate import CallGate, Escalation
-from affidavit.actors.planner.calls.loans import Loans
+from affidavit.actors.planner.calls.inherited_calls import Loans
+from affidavit.actors.planner.checks import Checks, findings_of
+from affidavit.actors.planner.children import Children
 from affidavit.actors.planner.closing import arbitrate
+from affidavit.actors.planner.entropy import allows_entropy
 from affidavit.actors.planner.frames import Authority, Frame, Pass
 from affidavit.actors.planner.log import Deadline, RunLog
 from affidavit.actors.planner.pool import Pool
-from affidavit.actors.planner.work.checking import Checks, findings_of
-from affidavit.actors.planner.work.children import Children
-from affidavit.actors.planner.work.stepping import Steps
+from affidavit.actors.planner.steps import Steps
 from affidavit.contracts.budgets import Budget
-from affidavit.contracts.judging.arbitration import stop_for
-from affidavit.contracts.judging.builtin import ENTROPY
 from affidavit.contracts.names import ROOT, join, within
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
@@ -37,6 +35,8 @@ from affidavit.contracts.plans.schedule import (
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.verdicts.arbitration import stop_for
+from affidavit.contracts.verdicts.builtin_checks import ENTROPY
 from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Visibility
 
 _ROUNDING_SECONDS = 0.001

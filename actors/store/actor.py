@@ -10,21 +10,20 @@ from typing import Any, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from affidavit.actors.custody import RecentPayloads
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.payload_reader import RecentPayloads
 from affidavit.actors.store import queries
-from affidavit.actors.store.presence import AWAITED, Presence
-from affidavit.actors.store.survivors import surviving_runs
+from affidavit.actors.store.presence import AWAITED, Presence, surviving_runs
 from affidavit.actors.store.thread import StoreThread
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.failures import OF_THE_DISK
-from affidavit.storage.owners import owned_among
-from affidavit.storage.payloads.custody import ERASED
-from affidavit.storage.store import Store
+from affidavit.storage.local.custody import ERASED
+from affidavit.storage.local.owners import owned_among
+from affidavit.storage.local.store import Store
 
 T = TypeVar("T")
 

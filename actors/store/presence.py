@@ -3,6 +3,7 @@
 import itertools
 import secrets
 from collections import OrderedDict, deque
+from pathlib import Path
 
 from attrs import define, evolve, field
 
@@ -12,7 +13,11 @@ from affidavit.actors.store.wire import refusal_of
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.storage.local import owners
+from affidavit.storage.local.store import Store
 
 LIVE_AFTER = {
     e.RunStarted.kind: True,
@@ -134,3 +139,19 @@ class Presence:
                 reply.send(True)
             else:
                 reply.fail(refusal_of(*message.refusal))
+
+
+def surviving_runs(store: Store, folder: Path) -> tuple[RunKey, ...]:
+    """Those that are on record as running and that still have an owner."""
+    if store.unfit or not owners.is_in_use(folder):
+        return ()
+    found = []
+    for tenant in store.tenants():
+        unended = store.run_ids(
+            tenant, Selection(statuses=(Status.INTERRUPTED,), modes=tuple(Mode))
+        )
+        owned = [run_id for _, run_id in owners.owned_among(folder, [(tenant, r) for r in unended])]
+        for run_id, entries in store.entries_of(tenant, owned).items() if owned else ():
+            if [LIVE_AFTER[entry.kind] for entry in entries if entry.kind in LIVE_AFTER][-1]:
+                found.append((tenant, run_id))
+    return tuple(found)

@@ -6,8 +6,8 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.store.presence import Presence
 from affidavit.contracts.record import events as e
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.store import Store
-from affidavit.storage.tables.dropped import archived_run
+from affidavit.storage.local.store import Store
+from affidavit.storage.local.tables.erasures import archived_run
 
 
 def answer(query: sm.Query, store: Store, presence: Presence) -> object:

@@ -13,18 +13,15 @@ from attrs import asdict, fields, frozen
 from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.limits import how_to_raise
 from affidavit.contracts.payloads import Payload
-from affidavit.contracts.reading.activity import Counted
-from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
+from affidavit.contracts.summaries.listings import Counted, Selection
 from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
-from affidavit.storage.archive.spans import Holdings, Span
-from affidavit.storage.keeping.orders import Erasure
-from affidavit.storage.keeping.results import BackupReport, ErasureReport
 from affidavit.storage.locks import keep_from_forks
+from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdings, Span
 
 PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""

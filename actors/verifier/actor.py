@@ -1,6 +1,6 @@
 """The verifier: runs checks and guards, and arbitrates once a flow has nothing in flight."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -10,27 +10,60 @@ import anyio
 from anyio.abc import TaskGroup
 from attrs import evolve
 
-from affidavit.actors.aside import are_large, aside
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
+from affidavit.actors.offload import are_large, aside
+from affidavit.actors.payload_reader import Custody
 from affidavit.actors.settings import Settings
-from affidavit.actors.usercode.containment import Containment, Error, Leash, Outcome
-from affidavit.actors.usercode.loops import wrong_loop
-from affidavit.actors.usercode.seen_calls import CallHistory, proposed_call, seen_calls
-from affidavit.actors.usercode.verdicts import Verdicts, read_verdict
-from affidavit.actors.vault import redaction_warnings
+from affidavit.actors.usercode.checks import (
+    CallHistory,
+    Verdicts,
+    proposed_call,
+    read_verdict,
+    seen_calls,
+)
+from affidavit.actors.usercode.containment import Containment, Error, Leash, Outcome, wrong_loop
+from affidavit.actors.vault import Vault, redaction_warnings
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
-from affidavit.actors.verifier.outages import EvidenceCustody, Outage
 from affidavit.actors.verifier.replays import judge_replay
-from affidavit.contracts.judging.arbitration import arbitrate
-from affidavit.contracts.judging.builtin import BUILTIN, PAYLOAD_HASH
+from affidavit.contracts.details import detail_of
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
-from affidavit.contracts.payloads import ref_of
+from affidavit.contracts.payloads import Ref, ref_of
 from affidavit.contracts.plans.program import Function
 from affidavit.contracts.plans.schedule import Duty
-from affidavit.contracts.record.events import Found, Warned
+from affidavit.contracts.record.events import Found, Stop, Warned
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.vocabulary import Result
+from affidavit.contracts.verdicts.arbitration import arbitrate
+from affidavit.contracts.verdicts.builtin_checks import BUILTIN, PAYLOAD_HASH
+from affidavit.contracts.vocabulary import Result, Status
+
+CODE = "payload.unavailable"
+
+
+class Outage(Exception):
+    """No `Refusal`, which a check takes for missing evidence."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.message)
+        self.code = refusal.code
+
+
+class EvidenceCustody(Custody):
+    async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
+        try:
+            return await reply.wait()
+        except Refusal as refusal:
+            if refusal.code == CODE:
+                raise Outage(refusal) from None
+            raise
+
+    async def stop_for(self, outage: Outage, key: RunKey, vault: Vault) -> Stop:
+        detail = vault.pack(detail_of(str(outage)))
+        await self.offer(key, detail)
+        return Stop(
+            Status.INTERRUPTED, outage.code, "The run can't be verified yet", detail=detail.ref
+        )
 
 
 class Verifier:

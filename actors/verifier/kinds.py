@@ -8,8 +8,8 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.usercode.errors import safe_text
-from affidavit.actors.usercode.verdicts import Verdicts
+from affidavit.actors.usercode.checks import Verdicts
+from affidavit.actors.usercode.errors.payloads import safe_text
 from affidavit.contracts.artifacts.kinds import (
     RULES,
     Objection,
@@ -19,9 +19,9 @@ from affidavit.contracts.artifacts.kinds import (
     passages_in,
     source_objections,
 )
-from affidavit.contracts.judging.builtin import BUILTIN, OWNERS, contradictions
-from affidavit.contracts.reading.details import detail_of
+from affidavit.contracts.details import detail_of
 from affidavit.contracts.record.events import Found
+from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, contradictions
 from affidavit.contracts.vocabulary import Owner, Result, StepKind
 
 

@@ -4,24 +4,24 @@ from typing import Any
 
 from attrs import asdict, evolve
 
-from affidavit.actors.custody import Custody
 from affidavit.actors.mail import messages as m
+from affidavit.actors.payload_reader import Custody
 from affidavit.actors.vault import Vault
-from affidavit.contracts.judging.arbitration import Decision
-from affidavit.contracts.judging.comparing.pair import refs_to_compare
-from affidavit.contracts.judging.comparison import (
-    compare,
-    uncovered_writes,
-    verdict_of,
-    warnings_of,
-)
-from affidavit.contracts.judging.reports import Difference
 from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.plan import read_plan
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import dumps
+from affidavit.contracts.verdicts.arbitration import Decision
+from affidavit.contracts.verdicts.comparison.pair import refs_to_compare
+from affidavit.contracts.verdicts.comparison.replays import (
+    compare,
+    uncovered_writes,
+    verdict_of,
+    warnings_of,
+)
+from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import Status
 
 

@@ -8,10 +8,10 @@ from apart import apart
 from workloads import Workload
 
 import affidavit as af
-from affidavit.cli.stress.load import Load, Shape
+from affidavit.cli.stress import Load, Shape
 from affidavit.contracts.payloads import Payload, refs_in
 from affidavit.contracts.record.chain import Entry, entry_hash
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 from limits import Figure, accepted, megabytes
 from limits.steps import medians
 

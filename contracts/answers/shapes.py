@@ -1,4 +1,4 @@
-"""An annotation as JSON, so that a process without its classes can check a value against it.
+"""An annotation as JSON, so that a process without its classes can check and describe an answer.
 
 A shape is a name in `PLAIN`, or `UNKNOWN`, or an object with one of these sets of keys:
 
@@ -12,9 +12,11 @@ A shape is a name in `PLAIN`, or `UNKNOWN`, or an object with one of these sets 
     bounded, bounds         a shape, and as text a `pattern` or numbers by the names in `_BOUNDS`
 """
 
+import json
 import re
-from collections import abc
-from collections.abc import Iterable
+from collections import Counter, abc
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
@@ -22,11 +24,16 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 from uuid import UUID
 
-from affidavit.contracts.values.annotations import hints
-from affidavit.contracts.values.annotations.hints import NoneType, describe
+from affidavit.contracts.phrases import exact, listed, shortened
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values import hints
 from affidavit.contracts.values.annotations.samples import required_fields
-from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.annotations.typecheck import own_type
+from affidavit.contracts.values.codec import decode_plain, encode
+from affidavit.contracts.values.handwritten import parse_json
+from affidavit.contracts.values.hints import NoneType, describe
+from affidavit.contracts.values.jsontext import Json, digest
+from affidavit.contracts.values.stored.decoding import tag_of
 
 Shape: TypeAlias = Json
 
@@ -163,3 +170,129 @@ def _is_portable(pattern: object) -> bool:
     except re.error:
         return False
     return True
+
+
+def labels(choices: Sequence[Json]) -> list[str]:
+    """What a person sees and types for each. No two are alike, so `1` and `"1"` differ."""
+    for label in (_short, _full):
+        if len(set(found := [label(choice) for choice in choices])) == len(choices):
+            return found
+    counts = Counter(found)
+    return [text if counts[text] == 1 else f"{text} #{n}" for n, text in enumerate(found, 1)]
+
+
+def index_of(value: object, choices: Sequence[Json]) -> int | None:
+    """The choice that is `value`, or else the only one that is so without its class."""
+    wanted = digest(encode(value, own_type(value), path="answer"))
+    digests = [digest(choice) for choice in choices]
+    if wanted in digests:
+        return digests.index(wanted)
+    return _only(choices, lambda choice: digest(encode(decode_plain(choice))) == wanted)
+
+
+def index_written(text: str, choices: Sequence[Json]) -> int | None:
+    """The choice with that label, or else the only one that `text` names or spells in JSON."""
+    if text in (shown := labels(choices)):
+        return shown.index(text)
+    if (named := _only(choices, lambda choice: _member_name(choice) == text)) is not None:
+        return named
+    with suppress(ValueError, Refusal):
+        return index_of(parse_json(text), choices)
+    return None
+
+
+def _only(choices: Sequence[Json], is_meant: Callable[[Json], bool]) -> int | None:
+    meant = [index for index, choice in enumerate(choices) if is_meant(choice)]
+    return meant[0] if len(meant) == 1 else None
+
+
+def _member_name(choice: Json) -> Any:
+    return choice["$enum"]["name"] if tag_of(choice) == "$enum" else None
+
+
+def _short(choice: Json) -> str:
+    plain = decode_plain(choice)
+    if isinstance(plain, str):
+        return plain if plain.strip() else exact(plain)
+    return _member_name(choice) or exact(plain).strip('"')
+
+
+def _full(choice: Json) -> str:
+    name = _member_name(choice)
+    return f"{choice['$enum']['class']}.{name}" if name else exact(decode_plain(choice))
+
+
+_WORDS = {
+    "None": "nothing",
+    "str": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "Decimal": "a number",
+    "bool": "yes or no",
+    "bytes": "bytes in base64",
+    "UUID": "a UUID",
+    "Path": "a path",
+    "date": "a date such as 2025-01-31",
+    "datetime": "a time such as 2025-01-31T09:00Z",
+    "time": "a time of day such as 09:00",
+    "timedelta": "a number of seconds",
+    "dict": "a JSON object",
+    "list": "a JSON list",
+}
+_BOUND_WORDS = {
+    "gt": "above {}",
+    "ge": "at least {}",
+    "lt": "below {}",
+    "le": "at most {}",
+    "min_length": "at least {} long",
+    "max_length": "at most {} long",
+    "multiple_of": "a multiple of {}",
+    "decimal_places": "with at most {} decimal places",
+    "pattern": "matching {}",
+}
+_LONGEST = 600
+
+
+def in_words(shape: Shape) -> str:
+    match shape:
+        case {"one_of": choices}:
+            return f"one of {listed(labels(choices), most=20)}"
+        case {"union": members}:
+            return " or ".join(dict.fromkeys(map(in_words, filter(_can_be_entered, members))))
+        case {"bounded": inner, "bounds": bounds}:
+            limits = (_BOUND_WORDS[name].format(limit) for name, limit in bounds.items())
+            return f"{in_words(inner)}, {' and '.join(limits)}"
+        case {"pydantic": name}:
+            return f"a valid {name}"
+        case dict():
+            return f"JSON like {shortened(_outline(shape), _LONGEST)}"
+    return _WORDS.get(shape, "any value")
+
+
+def _can_be_entered(shape: Shape) -> bool:
+    return not (isinstance(shape, dict) and shape.get("fields", ()) is None)
+
+
+def _outline(shape: Shape) -> str:
+    match shape:
+        case {"one_of": choices}:
+            return " | ".join(exact(decode_plain(choice)) for choice in choices)
+        case {"union": members}:
+            return " | ".join(map(_outline, filter(_can_be_entered, members)))
+        case {"bounded": inner}:
+            return _outline(inner)
+        case {"pydantic": name}:
+            return str(name)
+        case {"each": each}:
+            return f"[{_outline(each)}, ...]"
+        case {"items": items}:
+            return f"[{', '.join(map(_outline, items))}]"
+        case {"keys": keys, "values": values}:
+            return f"{{{_outline(keys)}: {_outline(values)}, ...}}"
+        case {"fields": list(fields)}:
+            parts = (
+                f"{json.dumps(key, ensure_ascii=False)}{'' if required else '?'}: {_outline(part)}"
+                for key, part, required in fields
+            )
+            return f"{{{', '.join(parts)}}}"
+    return "null" if shape == "None" else str(shape or "...")

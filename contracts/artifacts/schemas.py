@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations import hints
+from affidavit.contracts.values import hints
 from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER
 from affidavit.contracts.values.locations import segment

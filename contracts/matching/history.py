@@ -1,13 +1,12 @@
-"""What the record holds for one body."""
+"""What a matcher is given: the record of one body's calls, and the policy of this kind of pass."""
 
 from collections.abc import Iterable
 
 from attrs import define, frozen
 
 from affidavit.contracts.names import CALL_SEGMENT, CHILD_SEGMENT
-from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.calls import NO_ORDER, Order, may_have_written
 from affidavit.contracts.record.events import FORMAT, CallInherited, CallState
-from affidavit.contracts.record.order import NO_ORDER, Order
 from affidavit.contracts.vocabulary import CallStatus, Effect
 
 
@@ -68,3 +67,28 @@ def is_own(path: str, body: str) -> bool:
     """Whether `path`, which lies under `body`, is that body's and not a tool's or a child's."""
     below = path[len(body) :]
     return f"/{CALL_SEGMENT}" not in below and f"/{CHILD_SEGMENT}" not in below
+
+
+@frozen(kw_only=True)
+class Policy:
+    """A first pass and a resume differ only in their history, and a fork in what it inherits."""
+
+    attempt: int = 1
+    """The record binds the order of this attempt. What failed in an earlier one is made anew."""
+    sends: bool = True
+    """False in a replay, which sends only the `fresh` tools."""
+    fresh: frozenset[str] = frozenset()
+    repeats: frozenset[str] = frozenset()
+    """The ids of the writes that this fork, or one before it, was told to send again."""
+    was_cut: bool = False
+    """The replayed step was stopped, so the pass ends where its record does."""
+    products: frozenset[str] = frozenset()
+    """The paths of the artifacts and evidence that are part of that record."""
+    paced: bool = False
+    """Every answer takes as long as it did in the run."""
+    may_pace_us: int = 0
+    """How long a second, paced pass may take, to see whether a new write comes only of haste."""
+
+
+ANOTHER_ATTEMPT = 0
+"""The attempt of a tool's body and of a fork's parent, which is never the present one."""

@@ -9,8 +9,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from attrs import define, evolve
 
-from affidavit.contracts.matching.history import History, RecordedCall, has_outcome
-from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
+from affidavit.contracts.matching.history import (
+    ANOTHER_ATTEMPT,
+    History,
+    Policy,
+    RecordedCall,
+    has_outcome,
+)
 from affidavit.contracts.record.events import CallState, Turn
 from affidavit.contracts.vocabulary import Cut, Effect, TurnKind
 

@@ -10,20 +10,16 @@ Every input may add to `moves`, which the driver carries out. Only `stall` stand
 from collections import deque
 from collections.abc import Hashable, Sequence
 
-from affidavit.contracts.matching.history import History, RecordedCall, is_binding, is_own
-from affidavit.contracts.matching.holds import Holds
+from affidavit.contracts.matching.history import History, Policy, RecordedCall, is_binding, is_own
+from affidavit.contracts.matching.holds import Holds, Twins
 from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
-from affidavit.contracts.matching.known import Known
 from affidavit.contracts.matching.line import UNKNOWN_LANE, Line, Slot
-from affidavit.contracts.matching.log import TurnLog
-from affidavit.contracts.matching.obstacles import Obstacles, Wait
-from affidavit.contracts.matching.pacing import Pacing
-from affidavit.contracts.matching.placing import Placer
-from affidavit.contracts.matching.policy import Policy
+from affidavit.contracts.matching.obstacles import Obstacles, Pacing, Wait
+from affidavit.contracts.matching.placement import Placer
 from affidavit.contracts.matching.receivers import Doubt
-from affidavit.contracts.matching.sequencer import Sequencer
+from affidavit.contracts.matching.recorded_calls import Known
+from affidavit.contracts.matching.sequencer import Sequencer, TurnLog
 from affidavit.contracts.matching.tickets import Move, Phase, Stop, Ticket
-from affidavit.contracts.matching.twins import Twins
 from affidavit.contracts.names import MAP_SEGMENT, parent
 from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.events import Call, CallState, Turn

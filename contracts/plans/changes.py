@@ -1,13 +1,13 @@
-"""How one plan differs from another, in lines that a person can read."""
+"""How a plan and its surroundings differ from a recorded run's, in lines that a person can read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from attrs import fields, has
 
 from affidavit.contracts.budgets import Budget, Cost
-from affidavit.contracts.plans.identity import KEYS, PLACEMENT, by_key
-from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.plan import KEYS, PLACEMENT, Plan, by_key
+from affidavit.contracts.refusals import Problem
 
 _PARTS = {
     "steps": "step",
@@ -79,3 +79,32 @@ def _shown(value: object) -> str:
             return f"[{', '.join(map(str, value))}]"
         case _:
             return str(value)
+
+
+DRIFT_CODES = {
+    "flow.deprecated": "plan",
+    "dataset.deprecated": "dataset",
+    "dataset.changed": "dataset",
+    "dataset.missing": "dataset",
+    "environment.python": "environment",
+    "environment.package": "environment",
+}
+"""What would refuse a new run, and in a replay is drift of the kind given."""
+
+_KINDS = {
+    "policy": ("policy", "envelope", "determinism"),
+    "dataset": ("dataset ",),
+    "environment": ("python:", "packages:"),
+}
+
+
+def drift_between(old: Plan, new: Plan, problems: Iterable[Problem] = ()) -> tuple[str, ...]:
+    return (
+        *(f"{_kind(change)}: {change}" for change in plan_changes(old, new)),
+        *(f"environment: {change}" for change in environment_changes(old, new)),
+        *(f"{DRIFT_CODES[problem.code]}: {problem.message}" for problem in problems),
+    )
+
+
+def _kind(change: str) -> str:
+    return next((kind for kind, starts in _KINDS.items() if change.startswith(starts)), "plan")

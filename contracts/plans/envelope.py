@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from attrs import field, frozen
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.patterns import parsed
+from affidavit.contracts.values.locations import parsed
 
 MAX_SAMPLES = 1000
 

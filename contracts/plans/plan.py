@@ -1,12 +1,24 @@
-"""The immutable plan that the resolution gate admits."""
+"""The immutable plan that the resolution gate admits, and what makes two plans the same."""
 
+from collections.abc import Iterable
+from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
-from attrs import frozen
+from attrs import fields, frozen, has
 
-from affidavit.contracts.plans.manifest import Manifest, Port
+from affidavit.contracts.plans.manifest import (
+    CheckSpec,
+    Dataset,
+    GuardSpec,
+    Manifest,
+    Policy,
+    Port,
+    StepSpec,
+    ToolSpec,
+)
 from affidavit.contracts.values.annotations.converter import structure
-from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.jsontext import digest, loads
 
 
 @frozen(kw_only=True)
@@ -46,3 +58,75 @@ def read_plan(data: bytes) -> Plan:
     """Many runs share a plan, and it is slow to rebuild."""
     plan: Plan = structure(loads(data), Plan)
     return plan
+
+
+KEYS: dict[type, str] = {
+    StepSpec: "id",
+    Dataset: "id",
+    ToolSpec: "name",
+    CheckSpec: "name",
+    GuardSpec: "name",
+    Port: "name",
+}
+"""The field that tells apart the parts of each kind, whose order is of no account."""
+
+PLACEMENT = {"location", "remote"}
+"""The fields that say only where things are."""
+
+
+def by_key(parts: Iterable[Any]) -> dict[str, Any]:
+    return {getattr(part, KEYS[type(part)]): part for part in parts}
+
+
+def plan_fingerprint(manifest: Manifest) -> str:
+    left_out = PLACEMENT if manifest.version is None else PLACEMENT | {"source"}
+    return digest(_Identity(left_out).of(manifest))
+
+
+def code_fingerprint(manifest: Manifest) -> str:
+    """With every function's source, which a `version` doesn't stand in for here."""
+    return digest(_Identity(PLACEMENT).of(manifest))
+
+
+@lru_cache(maxsize=256)
+def policy_fingerprint(policy: Policy) -> str:
+    return digest(_Identity(set()).of(policy))
+
+
+class _Identity:
+    """Writes a manifest's parts as JSON.
+
+    A field at its default is left out, so that adding one later keeps every fingerprint.
+    """
+
+    def __init__(self, left_out: set[str]) -> None:
+        self._left_out = left_out
+        self._tools: dict[ToolSpec, str] = {}
+
+    def of(self, value: Any) -> Any:
+        match value:
+            case bool() | None:
+                return value
+            case str() | int() | float():
+                return str(value)
+            case Decimal():
+                # Unlike normalize(), this doesn't round to the caller's decimal context.
+                return "{}/{}".format(*value.as_integer_ratio())
+            case tuple() if value and has(type(value[0])):
+                return {key: self.of(part) for key, part in by_key(value).items()}
+            case tuple():
+                return sorted(map(str, value))
+            case ToolSpec():
+                if value not in self._tools:
+                    self._tools[value] = digest(self._fields(value))
+                return self._tools[value]
+            case _:
+                return self._fields(value)
+
+    def _fields(self, part: Any) -> dict[str, Any]:
+        return {
+            field.name: self.of(value)
+            for field in fields(type(part))
+            if field.name not in self._left_out
+            and (value := getattr(part, field.name)) != field.default
+        }

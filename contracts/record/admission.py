@@ -6,8 +6,8 @@ from affidavit.contracts.artifacts.records import Artifact
 from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Payload
-from affidavit.contracts.plans.identity import policy_fingerprint
 from affidavit.contracts.plans.manifest import Manifest
+from affidavit.contracts.plans.plan import policy_fingerprint
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.events import Admission, Input
 from affidavit.contracts.refusals import Refusal

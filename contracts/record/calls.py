@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from hashlib import sha256
 
-from attrs import evolve
+from attrs import define, evolve, field, frozen
 
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.names import CALL_SEGMENT
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.events import CallState, RunStarted
+from affidavit.contracts.record.events import CallsOrdered, CallState, RunStarted, Turn
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
 ASK = "ctx.ask"
@@ -234,3 +234,36 @@ def settle_left_seconds(state: CallState, settle_seconds: float, now_us: int) ->
 def may_have_written(state: CallState) -> bool:
     sent = (CallStatus.RETURNED, CallStatus.UNKNOWN)
     return state.call.effect is Effect.WRITE and state.status in sent
+
+
+@frozen
+class Order:
+    attempt: int = 0
+    turns: tuple[Turn, ...] = ()
+    """Those of the latest pass."""
+    earlier: tuple[Turn, ...] = ()
+    """Those of earlier passes that it didn't follow, the newest pass first."""
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.turns or self.earlier or self.attempt)
+
+
+NO_ORDER = Order()
+
+
+@define
+class GrowingOrder:
+    attempt: int = 0
+    turns: list[Turn] = field(factory=list)
+    earlier: tuple[Turn, ...] = ()
+
+    def apply(self, event: CallsOrdered) -> None:
+        if event.start < len(self.turns):
+            self.earlier = (*self.turns[event.start :], *self.earlier)
+            del self.turns[event.start :]
+        self.attempt = event.attempt
+        self.turns += event.turns
+
+    def freeze(self) -> Order:
+        return Order(self.attempt, tuple(self.turns), self.earlier)

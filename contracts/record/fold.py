@@ -17,9 +17,9 @@ from affidavit.contracts.names import (
 from affidavit.contracts.plans.determinism import PREFIX
 from affidavit.contracts.record import calls, transitions
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import NO_ORDER, GrowingOrder, Order
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.ledger import Account, amounts_of, dollars
-from affidavit.contracts.record.order import NO_ORDER, GrowingOrder, Order
 from affidavit.contracts.record.state import (
     FlowState,
     Product,

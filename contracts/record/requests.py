@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.reading.wording import deed_of
+from affidavit.contracts.phrases import deed_of
 from affidavit.contracts.record.events import Call, RequestAnswered, RequestOpened, Warned
 from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.refusals import Refusal, suggestion

@@ -7,6 +7,7 @@ from attrs import frozen
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.names import RunKey, lineage
 from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.calls import Order
 from affidavit.contracts.record.events import (
     Admission,
     ArtifactMade,
@@ -28,7 +29,6 @@ from affidavit.contracts.record.events import (
     WorkerUsed,
 )
 from affidavit.contracts.record.ledger import Amounts
-from affidavit.contracts.record.order import Order
 from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
 
 

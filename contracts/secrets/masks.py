@@ -1,11 +1,13 @@
-"""The mask that replaces a secret: writing it, and finding it again."""
+"""A redaction rule that a user adds, and the mask that replaces a secret."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
-from affidavit.contracts.secrets.clues import Clue, holds
+from attrs import field, frozen
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.patterns import Clue, Span, holds
 from affidavit.contracts.values.bulk import SLICE, from_base64
 
 LABEL = "[A-Za-z0-9_.-]{1,64}"
@@ -16,14 +18,6 @@ MASK = re.compile(rf"\[redacted:({LABEL})(?:#\d+)?\]")
 _MASK_IN_BYTES = Clue(b"r", rf"edacted(?:(?<=\[redacted):{LABEL}(?:#\d+)?\]|%3[Aa])".encode())
 _STORED_BYTES = re.compile(rb'\$byte(?:s|array)\\*":\s*\\*"')
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
-
-
-class Span(NamedTuple):
-    """A stretch of text to mask, and the name that its mask carries."""
-
-    start: int
-    end: int
-    name: str
 
 
 def masked(text: str, spans: Iterable[Span], number: int = 1) -> str:
@@ -54,3 +48,45 @@ def stored_bytes(data: bytes) -> list[bytes]:
 def holds_mask(data: bytes) -> bool:
     """Whether a payload's JSON has a mask in it: as text, URL-encoded, or inside bytes."""
     return _MASK_IN_BYTES.is_in(data) or any(map(_MASK_IN_BYTES.is_in, stored_bytes(data)))
+
+
+@frozen
+class RedactionRule:
+    """Masks each match of `pattern`, or only its group named `secret` if it has one."""
+
+    name: str
+    pattern: str | re.Pattern[str]
+    _regex: re.Pattern[str] = field(init=False, eq=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(LABEL, self.name):
+            raise Refusal(
+                "option.invalid",
+                f"{self.name!r:.80} can't name a redaction rule. Use 1 to 64 ASCII letters, "
+                "digits, '_', '.' or '-'.",
+            )
+        object.__setattr__(self, "_regex", _compiled(self.name, self.pattern))
+
+    def spans(self, text: str) -> Iterator[Span]:
+        group = self._regex.groupindex.get("secret", 0)
+        for match in self._regex.finditer(text):
+            # The group may belong to another branch of the pattern than the one that matched.
+            start, end = match.span(group if match.start(group) >= 0 else 0)
+            if start < end:
+                yield Span(start, end, self.name)
+
+
+def _compiled(name: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    """A pattern may spell out a secret, so no message quotes it."""
+    if not isinstance(getattr(pattern, "pattern", pattern), str):
+        fault = f"is of type {type(pattern).__name__}. Give a regular expression as text"
+    else:
+        try:
+            regex = re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            fault = f"is not a regular expression: {error}. Use re.escape for literal text"
+        else:
+            if not regex.fullmatch(""):
+                return regex
+            fault = "matches empty text. Make it require at least one character"
+    raise Refusal("option.invalid", f"The pattern of the redaction rule {name!r} {fault}.")

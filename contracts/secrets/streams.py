@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from attrs import define, field, frozen
 
-from affidavit.contracts.secrets.masks import Span, masked
+from affidavit.contracts.secrets.masks import masked
+from affidavit.contracts.secrets.patterns import Span
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.texts import Path, Rewriter
 from affidavit.contracts.values.jsontext import Json, dumps

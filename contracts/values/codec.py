@@ -6,9 +6,9 @@ from affidavit.contracts.limits import Limits
 from affidavit.contracts.values.bulk import MAX_ITEMS
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.jsontext import dumps_any_size, loads
+from affidavit.contracts.values.stored.class_index import AnyLoaded
 from affidavit.contracts.values.stored.decoding import decode, decode_plain
 from affidavit.contracts.values.stored.encoding import MAX_DEPTH, Forms, encode
-from affidavit.contracts.values.stored.reach import AnyLoaded
 
 __all__ = [
     "MAX_DEPTH",

@@ -11,11 +11,12 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from affidavit.contracts.values.annotations import hints
+from affidavit.contracts.values import hints
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.locations import Fault
 from affidavit.contracts.values.placeholders import Secret, Withheld
-from affidavit.contracts.values.stored import library, secret_fields
+from affidavit.contracts.values.stored import library
+from affidavit.contracts.values.stored import library as secret_fields
 from affidavit.contracts.values.stored.encoding import MAX_DEPTH
 from affidavit.contracts.values.stored.scalars import is_unicode
 

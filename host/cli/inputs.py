@@ -11,10 +11,10 @@ from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.values.annotations.converter import structure_input
-from affidavit.contracts.values.annotations.hints import describe
 from affidavit.contracts.values.handwritten import parse_json
-from affidavit.declaring.accents import composed
-from affidavit.declaring.documents import LONGEST_NUMBER, read_table
+from affidavit.contracts.values.hints import describe
+from affidavit.flows.accents import composed
+from affidavit.flows.documents import LONGEST_NUMBER, read_table
 
 _WHOLE = re.compile(rf"[+-]?[0-9]{{1,{LONGEST_NUMBER}}}")
 _FRACTION = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)(e[+-]?[0-9]++)?")

@@ -22,8 +22,8 @@ from affidavit.cli.terminal import Terminal
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
-from affidavit.declaring.backends import default_backend
-from affidavit.running.greenlets import check_unpatched
+from affidavit.flows.backends import default_backend
+from affidavit.runtime.greenlets import check_unpatched
 
 T = TypeVar("T")
 

@@ -4,46 +4,63 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
 import click
+from rich.text import Text
 
 from affidavit.cli.commands import (
-    answering,
-    auditing,
-    continuing,
-    explaining,
-    keeping,
-    observing,
+    answers,
+    audit,
+    explanations,
+    flows,
+    maintenance,
+    observe,
     packets,
-    reading,
-    replaying,
-    starting,
-    stressing,
-    viewing,
+    recovery,
+    replays,
+    runs,
+    stress,
+    ui,
 )
 from affidavit.cli.exits import Exit
-from affidavit.cli.terminal import Terminal
-from affidavit.cli.views.refusals import refusal_data, refusal_view
+from affidavit.cli.terminal import Terminal, paragraph, spaced
 from affidavit.contracts.refusals import Refusal
+
+
+def refusal_view(refusal: Refusal) -> Iterator[Text]:
+    code = f" [{refusal.code}]" if len(refusal.problems) == 1 else ""
+    yield spaced(Text(f"Refused{code}:", "bold red"), paragraph(refusal.message), between=" ")
+
+
+def refusal_data(refusal: Refusal) -> dict[str, object]:
+    return {
+        "code": refusal.code,
+        "gate": refusal.gate,
+        "category": refusal.category,
+        "owner": refusal.owner,
+        "message": refusal.message,
+        "problems": [{"code": each.code, "message": each.message} for each in refusal.problems],
+    }
+
 
 _IDLE_THREAD_SECONDS = 1.0
 
 GROUPS = (
-    starting,
-    reading,
-    viewing,
-    continuing,
-    answering,
-    explaining,
-    replaying,
-    auditing,
+    flows,
+    runs,
+    ui,
+    recovery,
+    answers,
+    explanations,
+    replays,
+    audit,
     packets,
-    observing,
-    keeping,
-    stressing,
+    observe,
+    maintenance,
+    stress,
 )
 
 

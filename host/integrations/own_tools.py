@@ -7,7 +7,7 @@ from attrs import evolve
 
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.values.jsontext import digest
-from affidavit.declaring.tools import granted
+from affidavit.flows.tools import granted
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.packets.file.files import cause, checked_path, replacing
-from affidavit.storage.audit.anchors import ANCHOR
+from affidavit.packets.container import cause, checked_path, replacing
+from affidavit.storage.audit_findings import ANCHOR
 
 _LARGEST_CHARACTERS = 4096
 

@@ -10,7 +10,7 @@ from affidavit.contracts.values.annotations.converter import unstructure
 from affidavit.contracts.values.jsontext import Json, dumps, loads
 from affidavit.contracts.vocabulary import CallStatus, Mode
 from affidavit.packets.dossier import Dossier
-from affidavit.packets.file.layout import Holding
+from affidavit.packets.layout import Holding
 
 
 def groups_of(dossier: Dossier, head: str, holdings: Mapping[Ref, Holding]) -> dict[str, Json]:

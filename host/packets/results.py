@@ -8,7 +8,7 @@ from attrs import frozen
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.vocabulary import Mode, Status
-from affidavit.packets.file.layout import Holding
+from affidavit.packets.layout import Holding
 
 
 class Signature(StrEnum):

@@ -4,7 +4,7 @@ Each raises `AssertionError`.
 """
 
 from affidavit.testing.crashes import Crash, CrashReport, check_recovery
-from affidavit.testing.killing import CrashBoundary, CrashPoint
+from affidavit.testing.killer import CrashBoundary, CrashPoint
 from affidavit.testing.payload_stores import check_payload_store
 from affidavit.testing.replays import check_replay
 

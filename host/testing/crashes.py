@@ -13,8 +13,8 @@ import affidavit as af
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Request, Run
 from affidavit.contracts.vocabulary import RequestKind, Status
-from affidavit.declaring.flow import Flow
-from affidavit.testing.killing import CrashPoint, Killer
+from affidavit.flows.flow import Flow
+from affidavit.testing.killer import CrashPoint, Killer
 
 _WHO = "crash-check"
 _THREAD_SECONDS = 30.0
@@ -103,7 +103,7 @@ class _Host:
         self, scenario: _Scenario, process: AsyncExitStack, options: dict[str, Any]
     ) -> None:
         # Not at the top: pytest imports this package at every start, and a disk brings DuckDB.
-        from affidavit.testing.crashing_disk import CrashingDisk
+        from affidavit.testing.killer import CrashingDisk
 
         self._scenario, self._killer, self._process = scenario, Killer(), process
         self._options: dict[str, Any] = {

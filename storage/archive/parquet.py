@@ -1,19 +1,22 @@
 """One batch's tables, as Parquet files in a scratch folder."""
 
+import os
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.storage.disk import Connection
+from affidavit.storage.disk import Connection, literal
+from affidavit.storage.local.custody import LARGEST_INLINE_BYTES
+from affidavit.storage.local.tables.events import COLUMNS
+from affidavit.storage.locks import lock_folder
 from affidavit.storage.payloads.blobs import Blob, Form
-from affidavit.storage.payloads.custody import LARGEST_INLINE_BYTES
-from affidavit.storage.tables.event_rows import COLUMNS
-from affidavit.storage.tables.quoting import literal
-from affidavit.storage.tables.scanning import streamed
-from affidavit.storage.tables.scratch import add_views, scratch_database
+from affidavit.storage.sql import add_views, scratch_database, streamed
 
 VIEWS = ("runs", "steps", "calls", "artifacts", "evidence", "findings", "replays")
 RECORD = ("events", "payloads")
@@ -116,3 +119,25 @@ def read_endings(scratch: Path) -> list[tuple[str, int, str | None]]:
 
 def _read(scratch: Path, table: str) -> str:
     return f"read_parquet({literal(file_of(scratch, table))}, hive_partitioning = false)"
+
+
+_PREFIX = "affidavit-batch-"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with ExitStack() as stack:
+        name = stack.enter_context(TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True))
+        if unlock := lock_folder(Path(name)):
+            stack.callback(unlock)
+        yield Path(name)
+
+
+def remove_abandoned() -> None:
+    """This user's that no process has locked. An empty one may be about to be."""
+    for folder in Path(gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            own = folder.lstat().st_uid == os.getuid()
+            if own and os.listdir(folder) and (unlock := lock_folder(folder)):
+                shutil.rmtree(folder, ignore_errors=True)
+                unlock()

@@ -1,5 +1,6 @@
 """What payloads and archives need of a place."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
@@ -26,3 +27,14 @@ class MutableBucket(Bucket, Protocol):
 
     def delete(self, names: Collection[str]) -> None:
         """One that isn't there is no error."""
+
+
+# A password can hold a slash, and a bucket's name can't hold a colon.
+_CREDENTIALS = re.compile(r"(?<=://)([^/]*@|[^/]*:.*?@)")
+
+
+def without_credentials(location: str) -> str:
+    """A URL without its user, password, query and fragment, none of which obstore reads."""
+    if "://" not in location:
+        return location
+    return re.split("[?#]", _CREDENTIALS.sub("", location, count=1))[0]

@@ -11,7 +11,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.buckets.locations import without_credentials
+from affidavit.storage.buckets.protocol import without_credentials
 
 # obstore would try for three minutes, and the store's one thread waits for each request.
 _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.payloads.files import PayloadFiles
 from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.payloads.stores import PayloadFiles
 
 _DRAINED_AT_ONCE = 16
 

@@ -9,7 +9,12 @@ import pydantic
 import pytest
 
 from affidavit import Refusal, Withheld
-from affidavit.contracts.artifacts.compiler import ContextPackage, Omission, Source, compile_context
+from affidavit.contracts.artifacts.context.compiler import (
+    ContextPackage,
+    Omission,
+    Source,
+    compile_context,
+)
 from affidavit.contracts.artifacts.kinds import Passage
 from affidavit.contracts.values.codec import decode, encode
 

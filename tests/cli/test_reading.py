@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from affidavit.cli.commands import reading
+from affidavit.cli.commands import runs
 
 HOSTILE = "[bold red]x[/] :smile: \x1b[2J\x1b]0;t\x07\x9b\r\u202e\u2066\u2028"
 
@@ -30,7 +30,7 @@ def test_list_is_newest_first_and_filters(cli, shop):
 
 
 def test_the_table_says_when_it_is_cut_and_json_is_not_cut(cli, shop, monkeypatch):
-    monkeypatch.setattr(reading, "TABLE_ROWS", 2)
+    monkeypatch.setattr(runs, "TABLE_ROWS", 2)
     for run_id in ("first", "second"):
         cli("run", shop, "--run-id", run_id)
     assert "newest" not in cli("list").out

@@ -2,8 +2,7 @@
 
 import pytest
 
-from affidavit.cli.stress.latencies import Latencies
-from affidavit.cli.stress.load import Load
+from affidavit.cli.stress import Latencies, Load
 from affidavit.storage.disk import Disk
 
 SMALL = ("stress", "--runs", 12, "--concurrency", 5, "--steps", 3)

@@ -16,8 +16,8 @@ import pytest
 from storage.records import Crash, FaultyDisk, files, opened, sql
 
 import affidavit as af
-from affidavit.storage.migrations import runner
-from affidavit.storage.store import Store
+from affidavit.storage.local.migrations import runner
+from affidavit.storage.local.store import Store
 
 FORMAT1 = Path(__file__).parent / "format1"
 ROWS = ("events", "commits", "payloads", "runs", "steps", "calls", "findings", "replays")

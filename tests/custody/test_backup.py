@@ -3,7 +3,7 @@ from storage.records import FaultyDisk, Run, abandon, files, opened, refused
 
 import affidavit as af
 from affidavit.storage.disk import Disk
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 
 pytestmark = pytest.mark.anyio
 

@@ -7,9 +7,9 @@ import pytest
 from storage.records import Crash, FaultyDisk, Run, abandon, opened, payload, refused, sql
 
 import affidavit as af
-from affidavit.storage.keeping.orders import Erasure, OneRun
-from affidavit.storage.payloads.custody import ERASED
-from affidavit.storage.store import Store
+from affidavit.storage.local.custody import ERASED
+from affidavit.storage.local.store import Store
+from affidavit.storage.orders import Erasure, OneRun
 
 pytestmark = pytest.mark.anyio
 GONE = af.Withheld("erased")

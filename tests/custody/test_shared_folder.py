@@ -7,8 +7,8 @@ from storage.records import Run, opened, refused
 
 import affidavit as af
 from affidavit.storage.disk import Disk
-from affidavit.storage.migrations.runner import shipped
-from affidavit.storage.payloads.files import PayloadFiles
+from affidavit.storage.local.migrations.runner import shipped
+from affidavit.storage.payloads.stores import PayloadFiles
 
 pytestmark = pytest.mark.anyio
 

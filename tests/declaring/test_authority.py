@@ -6,8 +6,8 @@ from affidavit.contracts.plans.gates.authority import Grant, authority_problems
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Mode
-from affidavit.declaring.flow import Flow
-from affidavit.declaring.tools import tool
+from affidavit.flows.flow import Flow
+from affidavit.flows.tools import tool
 
 ANY = Grant()
 

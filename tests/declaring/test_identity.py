@@ -8,18 +8,17 @@ import pytest
 from attrs import evolve
 
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
-from affidavit.contracts.plans.identity import policy_fingerprint
 from affidavit.contracts.plans.manifest import Policy
-from affidavit.contracts.plans.syntax import syntax_digest
-from affidavit.declaring.loading import load_flow
-from affidavit.declaring.sources import source_digest
+from affidavit.contracts.plans.plan import policy_fingerprint
+from affidavit.flows.loader import load_flow
+from affidavit.flows.sources import source_digest, syntax_digest
 
 IMPORTS = """
 from dataclasses import dataclass
 from affidavit.contracts.budgets import Budget, Cost
 from affidavit.contracts.plans.manifest import Dataset, Policy
-from affidavit.declaring.flow import Flow
-from affidavit.declaring.tools import tool
+from affidavit.flows.flow import Flow
+from affidavit.flows.tools import tool
 """
 HEAD = """
 data = Dataset("d", version="1", hash="aa", location="here")

@@ -5,9 +5,9 @@ import typing
 import pytest
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.declaring.loading import load_flow
+from affidavit.flows.loader import load_flow
 
-IMPORT = "from affidavit.declaring.flow import Flow\n"
+IMPORT = "from affidavit.flows.flow import Flow\n"
 
 
 def flow_text(variable="flow", name="'f'"):

@@ -5,10 +5,10 @@ from decimal import Decimal
 import pytest
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.declaring.loading import load_flow
+from affidavit.flows.loader import load_flow
 
 SHOP = """
-from affidavit.declaring.tools import tool
+from affidavit.flows.tools import tool
 
 class Declined(Exception): ...
 
@@ -72,7 +72,7 @@ tools = ["pay_back"]
 PYTHON = f"""
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.plans.manifest import Dataset, Policy
-from affidavit.declaring.flow import Flow
+from affidavit.flows.flow import Flow
 from shop import *
 
 pay_back = tool(

@@ -12,9 +12,9 @@ from affidavit.contracts.plans.manifest import Dataset, Policy, Port
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.converter import structure
-from affidavit.declaring.datasets import dataset_hash
-from affidavit.declaring.flow import Flow
-from affidavit.declaring.tools import tool
+from affidavit.flows.datasets import dataset_hash
+from affidavit.flows.flow import Flow
+from affidavit.flows.tools import tool
 
 GLOBAL_FLOW = Flow("global")
 GLOBAL_FLOW.step(lambda: 1, id="one")

@@ -14,8 +14,8 @@ from affidavit.actors.executors.context import Context
 from affidavit.contracts.budgets import Cost, Retry
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.refusals import Refusal
-from affidavit.declaring.flow import Flow
-from affidavit.declaring.tools import tool
+from affidavit.flows.flow import Flow
+from affidavit.flows.tools import tool
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

@@ -13,7 +13,7 @@ import pytest
 
 import affidavit as af
 from affidavit.buckets import bucket_at
-from affidavit.storage.archive import publishing
+from affidavit.storage.archive import batches
 from fleet.test_archive import anyio_backend, flow, folder, place, query, refused, say
 
 __all__ = ["anyio_backend", "folder", "place"]
@@ -225,13 +225,13 @@ async def test_a_run_that_is_erased_on_its_way_to_the_archive_arrives_erased(
     runtime, folder, tmp_path, monkeypatch
 ):
     [run_id] = await say(runtime, "private")
-    claim = publishing.claim
+    claim = batches.claim
 
     def erase_then_claim(*given):
         anyio.from_thread.run(lambda: runtime.erase(run_id=run_id, by="dpo"))
         return claim(*given)
 
-    monkeypatch.setattr(publishing, "claim", erase_then_claim)
+    monkeypatch.setattr(batches, "claim", erase_then_claim)
     await runtime.archive(folder)
     assert b"private" not in left_in(folder, tmp_path)
 

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.remote.worker import serve
+from affidavit.workers.worker import serve
 from fleet import flows
 from fleet.flows import did, pids
 from fleet.threads import Job, ThreadExecutor, Wire

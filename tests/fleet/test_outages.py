@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.actors.custody import RecentPayloads
+from affidavit.actors.payload_reader import RecentPayloads
 
 pytestmark = pytest.mark.anyio
 

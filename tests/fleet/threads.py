@@ -3,7 +3,7 @@
 import queue
 import threading
 
-from affidavit.remote.worker import serve
+from affidavit.workers.worker import serve
 
 
 class Job:

@@ -13,12 +13,18 @@ from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.record.chain import Entry, commit_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.failures import NewerFormat
-from affidavit.storage.head import Head
-from affidavit.storage.journal import frames
-from affidavit.storage.journal.frames import HEADER_BYTES, MAGIC, MARK_OFFSET, PAGE_BYTES, Commit
-from affidavit.storage.journal.recovery import Damage, recover
+from affidavit.storage.local.folder import Head
+from affidavit.storage.local.journal import frames
+from affidavit.storage.local.journal.file import Damage, recover
+from affidavit.storage.local.journal.frames import (
+    HEADER_BYTES,
+    MAGIC,
+    MARK_OFFSET,
+    PAGE_BYTES,
+    Commit,
+)
+from affidavit.storage.local.store import Store
 from affidavit.storage.payloads.blobs import Blob, Form
-from affidavit.storage.store import Store
 
 STORE_ID = "5" * 32
 

@@ -9,8 +9,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import affidavit as af
-from affidavit.declaring.documents import LONGEST_NUMBER, read_table
-from affidavit.declaring.manifests.policies import read_policy
+from affidavit.flows.documents import LONGEST_NUMBER, read_table
+from affidavit.flows.manifests.tables import read_policy
 
 MODULE = """
 import affidavit as af

@@ -19,7 +19,7 @@ import affidavit as af
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.values.codec import readable
 from affidavit.packets.dossier import Dossier, chains_of, refs_of
-from affidavit.packets.writing import assemble
+from affidavit.packets.writer import assemble
 
 fewer = settings(max_examples=max(1, settings.default.max_examples // 4))
 

@@ -14,11 +14,11 @@ import affidavit as af
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.store import wire
 from affidavit.contracts.payloads import Payload
-from affidavit.contracts.reading.selection import Selection
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.refusals import CODES
+from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.values.codec import encode
-from affidavit.storage import sockets
+from affidavit.storage.local import sockets
 
 flow = af.Flow("one")
 flow.step(lambda: "done", id="only")

@@ -93,7 +93,7 @@ def test_with_the_core_alone_the_commands_work_and_each_missing_extra_is_named(
             for module, extra in {EXTRAS!r}.items()
         }}
         pathlib.Path("key.pem").write_text("")
-        refusals["ui"] = refusal(importlib.import_module, "affidavit.viewing.server")
+        refusals["ui"] = refusal(importlib.import_module, "affidavit.ui.server")
         refusals["sign"] = refusal(af.verify_packet, "run.zip", key=pathlib.Path("key.pem"))
         print(json.dumps([statuses, refusals]))
     """

@@ -71,7 +71,7 @@ def test_loading_the_plugin_loads_neither_the_runtime_nor_duckdb():
     script = "import sys, affidavit.testing.plugin; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "affidavit.testing.crashes" in loaded
-    assert not loaded & {"affidavit.running", "affidavit.storage.store", "duckdb"}
+    assert not loaded & {"affidavit.runtime", "affidavit.storage.local.store", "duckdb"}
 
 
 def test_each_test_gets_a_runtime_of_its_own_and_can_simulate_tools(run_tests):

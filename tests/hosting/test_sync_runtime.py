@@ -12,7 +12,7 @@ import pytest
 import sniffio
 
 import affidavit as af
-from affidavit.running.blocking import Options
+from affidavit.runtime.sync import Options
 
 backends = pytest.mark.parametrize("backend", ["trio", "asyncio"])
 caller = contextvars.ContextVar("caller", default=None)

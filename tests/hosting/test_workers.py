@@ -21,7 +21,7 @@ from hosting.processes import HEALTHCHECK_SECONDS, PATIENCE_SECONDS, eventually,
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.store import hosting
+from affidavit.actors.store import holder as hosting
 from affidavit.actors.store.presence import Presence
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.entries import next_entry

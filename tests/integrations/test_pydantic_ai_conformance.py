@@ -9,7 +9,7 @@ from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 import affidavit as af
 from affidavit.integrations.frameworks import relay
-from affidavit.integrations.frameworks.models import ModelCalls
+from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.pydantic_ai import Governance
 
 

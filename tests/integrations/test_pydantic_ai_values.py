@@ -17,7 +17,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import affidavit as af
-from affidavit.contracts.values.generated import steady
+from affidavit.contracts.values.generated_fields import steady
 from affidavit.integrations.pydantic_ai import Governance
 
 pytestmark = pytest.mark.anyio

@@ -3,11 +3,11 @@
 import pytest
 
 import affidavit as af
-from affidavit.contracts.judging.builtin import builtin_findings
-from affidavit.contracts.plans.identity import policy_fingerprint
+from affidavit.contracts.plans.plan import policy_fingerprint
 from affidavit.contracts.record.causality import Causality
 from affidavit.contracts.record.events import CallReceipt, StepFinished, StepStarted
 from affidavit.contracts.record.state import StepState
+from affidavit.contracts.verdicts.builtin_checks import builtin_findings
 
 pytestmark = pytest.mark.anyio
 

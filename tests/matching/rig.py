@@ -21,15 +21,12 @@ from typing import NamedTuple
 import pytest
 from attrs import evolve
 
-from affidavit.contracts.matching.counts import Counts
-from affidavit.contracts.matching.history import History
+from affidavit.contracts.matching.history import History, Policy
 from affidavit.contracts.matching.inheritance import MovedWrites
 from affidavit.contracts.matching.matcher import Matcher
-from affidavit.contracts.matching.policy import Policy
-from affidavit.contracts.matching.tickets import MAIN, Move, Receiver, Ticket
-from affidavit.contracts.record.calls import call_id
+from affidavit.contracts.matching.tickets import MAIN, Counts, Move, Receiver, Ticket
+from affidavit.contracts.record.calls import NO_ORDER, Order, call_id
 from affidavit.contracts.record.events import Call, CallInherited, CallState, Turn
-from affidavit.contracts.record.order import NO_ORDER, Order
 from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
 
 STEP = "s"

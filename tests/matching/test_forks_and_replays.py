@@ -1,6 +1,6 @@
 """Passes that are answered from another run's record."""
 
-from affidavit.contracts.matching.policy import ANOTHER_ATTEMPT, Policy
+from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, Policy
 from affidavit.contracts.vocabulary import Cut
 from matching.rig import (
     LIVE,

@@ -8,7 +8,7 @@ from hashlib import sha256
 from affidavit.contracts.payloads import refs_in
 from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.packets.dossier import Dossier, chains_of, refs_of
-from affidavit.packets.writing import assemble
+from affidavit.packets.writer import assemble
 
 
 def unzip(path):

@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 import affidavit as af
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 from packets import independent
 from packets.forging import entries_in, rechained, resealed, rezip, unzip
 

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 import affidavit as af
-from affidavit.packets.file import container
+from affidavit.packets import container
 from packets.forging import resealed, rezip, unzip
 
 CAPPED = """

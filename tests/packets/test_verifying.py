@@ -14,7 +14,7 @@ from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
 import affidavit as af
-from affidavit.packets.file.signing import load_trusted
+from affidavit.packets.signatures import load_trusted
 from packets import independent
 from packets.conftest import key_pair
 from packets.forging import first_ref, resealed, rewritten, rezip, unzip, with_json

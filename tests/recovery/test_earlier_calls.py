@@ -10,7 +10,7 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.mail.channels import Inbox
-from affidavit.actors.usercode import seen_calls
+from affidavit.actors.usercode import checks
 
 pytestmark = pytest.mark.anyio
 
@@ -129,7 +129,7 @@ async def test_a_call_that_is_tried_again_is_not_among_its_own_earlier_calls(run
 async def test_only_the_values_that_a_rule_reads_are_decoded(
     runtime, flow_of, monkeypatch, is_async
 ):
-    decoded, read_result = [], seen_calls.read_result
+    decoded, read_result = [], checks.read_result
 
     def spy(*args, **options):
         decoded.append(read_result(*args, **options))
@@ -139,7 +139,7 @@ async def test_only_the_values_that_a_rule_reads_are_decoded(
         in_order = len(calls) < 4 or calls[-1].result == [3]
         return in_order and all(earlier.tool == "post" for earlier in calls)
 
-    monkeypatch.setattr(seen_calls, "read_result", spy)
+    monkeypatch.setattr(checks, "read_result", spy)
     flow = guarded(posting(flow_of, 5), post, follows, is_async=is_async)
 
     @flow.check
@@ -169,7 +169,7 @@ async def test_the_verifier_hears_of_each_call_a_bounded_number_of_times(
 async def test_earlier_calls_are_let_go_once_their_step_has_ended(runtime, flow_of):
     def held():
         gc.collect()
-        return sum(type(thing) is seen_calls.CallHistory for thing in gc.get_objects())
+        return sum(type(thing) is checks.CallHistory for thing in gc.get_objects())
 
     before = held()
     flow = guarded(posting(flow_of, 2), post, lambda call, calls: True, is_async=True)

@@ -21,7 +21,7 @@ from pydantic_core import PydanticCustomError
 from recovery.errors import not_kept, raised_by, raising
 
 import affidavit as af
-from affidavit.actors.usercode.errors import rebuild_error
+from affidavit.actors.usercode.errors.payloads import rebuild_error
 
 pytestmark = pytest.mark.anyio
 

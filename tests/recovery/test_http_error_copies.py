@@ -17,7 +17,7 @@ import pytest
 import requests
 from recovery.errors import not_kept, raised_by, raising
 
-from affidavit.actors.usercode.errors import record_error
+from affidavit.actors.usercode.errors.payloads import record_error
 
 pytestmark = pytest.mark.anyio
 

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 import affidavit as af
-from affidavit.contracts.answers.expected import Expected, Notation, Written
+from affidavit.contracts.answers.expectations import Expected, Notation, Written
 
 pytestmark = pytest.mark.anyio
 

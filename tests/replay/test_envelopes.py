@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 import affidavit as af
-from affidavit.contracts.judging.comparing.tolerance import tolerates
+from affidavit.contracts.verdicts.comparison.pair import tolerates
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from calls.rigs import in_virtual_time, virtual_runtime
 
 import affidavit as af
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 
 
 def reading_then(go_on):

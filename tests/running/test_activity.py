@@ -5,7 +5,7 @@ import pytest
 from viewing import flows
 
 import affidavit as af
-from affidavit.storage.tables import counting
+from affidavit.storage.local.tables import runs as counting
 
 pytestmark = pytest.mark.anyio
 

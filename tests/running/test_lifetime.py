@@ -11,7 +11,7 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.mail.channels import Inbox
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 
 pytestmark = pytest.mark.anyio
 

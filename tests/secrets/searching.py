@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from affidavit.contracts.payloads import refs_in
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 
 
 def places_holding(store, text):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import duckdb
 
 from affidavit.storage.disk import DUCKDB_SETTINGS, Disk
-from affidavit.storage.migrations import runner
+from affidavit.storage.local.migrations import runner
 from simulation.lookups import looked_up
 
 STORE_ID = "5" * 32

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Disk
-from affidavit.storage.head import Head
-from affidavit.storage.journal.recovery import Damage, recover
+from affidavit.storage.local.folder import Head
+from affidavit.storage.local.journal.file import Damage, recover
 from simulation.database import STORE_ID
 
 FOLDER = Path("/simulated/store")

@@ -1,21 +1,18 @@
 """Faults to plant in the matcher, one for each of its rules."""
 
 from affidavit.actors.executors.calls import dispatch
-from affidavit.contracts.matching import history, placing
-from affidavit.contracts.matching.counts import Counts
-from affidavit.contracts.matching.debts import Debts
+from affidavit.contracts.matching import forks, history, placement
+from affidavit.contracts.matching.holds import Twins
 from affidavit.contracts.matching.inheritance import MovedWrites
 from affidavit.contracts.matching.line import Line
-from affidavit.contracts.matching.log import TurnLog
 from affidavit.contracts.matching.matcher import Matcher
-from affidavit.contracts.matching.obstacles import Obstacles, Wait
-from affidavit.contracts.matching.outcomes import Outcomes
-from affidavit.contracts.matching.pacing import Pacing
+from affidavit.contracts.matching.obstacles import Obstacles, Pacing, Wait
+from affidavit.contracts.matching.placement import Outcomes
 from affidavit.contracts.matching.receivers import Receivers
+from affidavit.contracts.matching.recorded_calls import Debts
 from affidavit.contracts.matching.replacements import Replacements
-from affidavit.contracts.matching.sequencer import Sequencer
-from affidavit.contracts.matching.twins import Twins
-from affidavit.contracts.record import forks
+from affidavit.contracts.matching.sequencer import Sequencer, TurnLog
+from affidavit.contracts.matching.tickets import Counts
 
 
 def _wrap(patch, owner, name, wrapper):
@@ -78,7 +75,7 @@ def a_cancelled_child_is_run_again(patch):
 
 
 def equal_calls_share_an_id(patch):
-    _wrap(patch, placing, "call_id", lambda real, *parts: real(*parts[:3], 0))
+    _wrap(patch, placement, "call_id", lambda real, *parts: real(*parts[:3], 0))
 
 
 def answers_come_in_any_order(patch):
@@ -119,7 +116,7 @@ def not_happened_counts_at_once(patch):
 
 
 def bound_values_are_not_compared(patch):
-    _always(patch, placing, "same_bound", True)
+    _always(patch, placement, "same_bound", True)
 
 
 def all_objects_are_one(patch):

@@ -8,7 +8,7 @@ from affidavit.actors.planner.calls.gate import CallGate
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.record.ledger import Account
 from affidavit.contracts.record.state import Record
-from affidavit.storage.committing import Committer
+from affidavit.storage.local.commits import Committer
 from simulation.judging import simulate
 from simulation.matching_faults import FIRST_CAUGHT_BY
 

@@ -12,9 +12,9 @@ import anyio
 import affidavit as af
 from affidavit.actors.settings import Settings
 from affidavit.actors.system import open_system
-from affidavit.actors.usercode import errors
-from affidavit.running import launcher
-from affidavit.storage.store import Store
+from affidavit.actors.usercode.errors import payloads
+from affidavit.runtime import launcher
+from affidavit.storage.local.store import Store
 from simulation.carriers import Carrier, UnrulyCarrier
 from simulation.database import shared_database
 from simulation.disk import FOLDER, FaultyDisk
@@ -155,7 +155,7 @@ def _repeatable(scenario):
             (launcher, "secrets", SimpleNamespace(token_hex=token_hex)),
             (Store, "open", small_journal),
             # A traceback holds the checkout's path, whose length would move the journal's frames.
-            (errors, "users_traceback", lambda error: ""),
+            (payloads, "users_traceback", lambda error: ""),
         ):
             patches.enter_context(patch.object(owner, name, stand_in))
         yield

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Disk
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 
 
 def payload(value):

@@ -4,7 +4,8 @@ from hashlib import sha256
 import pytest
 
 from affidavit.contracts.record.chain import entry_hash
-from affidavit.storage.audit import commits, payloads, runs
+from affidavit.storage.local.audit import commits, payloads
+from affidavit.storage.local.audit import commits as runs
 from storage.records import Run, opened, payload, refused, sql
 
 MESSAGES = [{"role": "user", "content": f"{n} " * 300} for n in range(30)]

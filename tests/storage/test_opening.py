@@ -8,7 +8,7 @@ import sys
 import duckdb
 import pytest
 
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 from storage.records import Crash, FaultyDisk, Run, files, opened, refused, sql
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from affidavit.contracts.payloads import Payload
 from affidavit.storage.disk import Disk
-from affidavit.storage.journal.frames import decode_commit, intact_frames
-from affidavit.storage.payloads import sharing
-from affidavit.storage.payloads.files import PayloadFiles
-from affidavit.storage.tables import payload_rows
+from affidavit.storage.local.journal.frames import decode_commit, intact_frames
+from affidavit.storage.local.tables import payloads
+from affidavit.storage.payloads import blobs as sharing
+from affidavit.storage.payloads.stores import PayloadFiles
 from storage.records import FaultyDisk, Run, files, opened, payload, refused, sql
 
 
@@ -57,7 +57,7 @@ def test_another_tenants_payload_is_simply_missing(store, value):
 
 
 def test_payloads_whose_keys_collide_stay_apart(store, monkeypatch):
-    monkeypatch.setattr(payload_rows, "key_of", lambda tenant, ref: 7)
+    monkeypatch.setattr(payloads, "key_of", lambda tenant, ref: 7)
     refs = []
     for tenant, value in (("acme", 1), ("acme", 2), ("rival", 3), ("rival", 1)):
         refs.append(Run(f"r{value}", tenant).step(store, value).ref)
@@ -117,8 +117,8 @@ def test_a_transcript_that_grows_by_a_message_costs_a_message(path):
 
 def test_long_chains_take_few_look_ups_to_read_and_linear_work_to_audit(store, monkeypatch):
     last = converse(store, Run("r"), messages(256, 400))
-    real, batches = payload_rows.find, []
-    monkeypatch.setattr(payload_rows, "find", lambda *a: batches.append(real(*a)) or batches[-1])
+    real, batches = payloads.find, []
+    monkeypatch.setattr(payloads, "find", lambda *a: batches.append(real(*a)) or batches[-1])
     assert store.payloads("acme", [last.ref]) == {last.ref: last.data}
     assert len(batches) < 15
     batches.clear()

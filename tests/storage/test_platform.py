@@ -9,7 +9,8 @@ import sys
 import pytest
 
 import affidavit as af
-from affidavit.storage import platform, sockets
+from affidavit.storage import platform
+from affidavit.storage.local import sockets
 
 FULL_SYNC = 51
 

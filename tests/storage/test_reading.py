@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from affidavit.contracts.reading.selection import Selection
+from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.vocabulary import Mode, Status
-from affidavit.storage.tables import listing
+from affidavit.storage.local.tables import runs as listing
 from storage.records import Run, refused
 
 LIVES = {

@@ -11,9 +11,9 @@ import duckdb
 import pytest
 
 from affidavit.contracts.payloads import refs_in
-from affidavit.storage import committing
-from affidavit.storage.journal.frames import HEADER_BYTES, intact_frames
-from affidavit.storage.store import Store
+from affidavit.storage.local import commits
+from affidavit.storage.local.journal.frames import HEADER_BYTES, intact_frames
+from affidavit.storage.local.store import Store
 from storage.records import Crash, FaultyDisk, Run, abandon, files, opened, refused
 
 
@@ -94,7 +94,7 @@ def test_a_look_up_joins_the_database_and_the_journal_without_a_fold(store):
 
 
 def test_the_unfolded_tail_is_bounded(store, monkeypatch):
-    monkeypatch.setattr(committing, "MOST_UNFOLDED_ROWS", 20)
+    monkeypatch.setattr(commits, "MOST_UNFOLDED_ROWS", 20)
     run = Run("r")
     for number in range(30):
         run.step(store, number, sync=False)
@@ -250,7 +250,7 @@ def test_a_failure_at_close_is_reported_and_lets_go_of_the_store(path):
 WRITER = """
 import itertools, os, sys
 from pathlib import Path
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 from storage.records import Run
 
 store = Store.open(Path(sys.argv[1]), journal_bytes=32768)

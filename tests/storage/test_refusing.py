@@ -15,8 +15,8 @@ import trio
 
 import affidavit as af
 from affidavit.cli.main import invoke
-from affidavit.storage.migrations.runner import shipped
-from affidavit.storage.store import Store
+from affidavit.storage.local.migrations.runner import shipped
+from affidavit.storage.local.store import Store
 from storage.records import FaultyDisk, Run, abandon, files, opened, refused, sql
 
 FLOW = """

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from affidavit.storage.disk import Disk
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 from storage.records import Crash, FaultyDisk, Run, files, opened, refused
 
 PAGE, BLOCK = 4096, 65536

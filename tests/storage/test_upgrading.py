@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from affidavit.storage.migrations.runner import shipped
-from affidavit.storage.store import Store
+from affidavit.storage.local.migrations.runner import shipped
+from affidavit.storage.local.store import Store
 from storage.records import Crash, FaultyDisk, Run, abandon, opened, sql
 
 # The last one rewrites a table that recovery then adds to.
@@ -21,7 +21,7 @@ UPGRADE = (
 UPGRADER = """
 import itertools, os, random, shutil, signal, sys, time
 from pathlib import Path
-from affidavit.storage.store import Store
+from affidavit.storage.local.store import Store
 from storage.records import FaultyDisk
 
 _, old, copies, *migrations = sys.argv

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from affidavit.contracts.values.generated import steady
+from affidavit.contracts.values.generated_fields import steady
 
 
 def chat(first, second, answered=None):

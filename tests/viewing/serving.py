@@ -6,7 +6,7 @@ import httpx2
 import trio
 
 import affidavit as af
-from affidavit.viewing.server import Viewer
+from affidavit.ui.server import Viewer
 
 
 @contextmanager

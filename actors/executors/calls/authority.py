@@ -7,8 +7,8 @@ from typing import Any
 import anyio
 
 from affidavit.actors.executors.site import Site
+from affidavit.contracts.details import detail_of
 from affidavit.contracts.plans.program import GrantedTool, Tool
-from affidavit.contracts.reading.details import detail_of
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect, Visibility

@@ -2,16 +2,15 @@
 
 import anyio
 
-from affidavit.actors.executors.binding import Bound
+from affidavit.actors.executors.arguments import Bound
 from affidavit.actors.executors.calls.authority import note_refusal
-from affidavit.actors.executors.calls.sending import Sender, Settlement
-from affidavit.actors.executors.calls.streaming import Chunks
+from affidavit.actors.executors.calls.execution import Chunks, Sender, Settlement
 from affidavit.actors.executors.site import Site
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.containment import Leash, Value
-from affidavit.actors.usercode.errors import record_error, safe_text
+from affidavit.actors.usercode.errors.payloads import record_error, safe_text
 from affidavit.contracts.budgets import Retry
 from affidavit.contracts.calls import Happened, NotHappened
 from affidavit.contracts.matching.history import has_outcome

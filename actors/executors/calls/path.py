@@ -4,31 +4,87 @@ The caller only waits here. What the matcher lets go is sent or recalled in a ta
 that no cancellation of the caller can come between a tool's effect and the recording of it.
 """
 
+import asyncio
+import gc
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
-from contextvars import copy_context
+from collections.abc import Callable, Container, Coroutine, Iterator
+from contextvars import Context, copy_context
+from types import FrameType
 from typing import Any, assert_never
 
 import anyio
 
-from affidavit.actors.executors.answers import read_outcome
-from affidavit.actors.executors.busy import has_other_work
-from affidavit.actors.executors.cancelling import Unwound, cancel_again
+from affidavit.actors.executors.cancellation import Unwound, cancel_again
 from affidavit.actors.executors.divergence import diverge, obstruct
-from affidavit.actors.executors.site import Site, acting_for, calling_thread
+from affidavit.actors.executors.outcomes import read_outcome
+from affidavit.actors.executors.site import Site, acting_for, calling_thread, current_site
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.containment import Error, Value
-from affidavit.contracts.judging.comparison import UNSURE
 from affidavit.contracts.matching.tickets import MAIN, Move, Phase, Ticket
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import CallGivenUp, CallState, Warned
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.verdicts.comparison.replays import UNSURE
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect
+
+_WOKEN_BY_TASKS = (
+    *("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "anyio.streams.memory"),
+    *("anyio._core._synchronization", "trio._sync", "trio._channel"),
+)
+_TIMERS = "affidavit.actors.executors.driver"
+_JOINING = {
+    ("asyncio.tasks", "wait_for"),
+    ("asyncio.tasks", "_cancel_and_wait"),
+    ("anyio._backends._asyncio", "__aexit__"),
+    ("trio._core._run", "_nested_child_finished"),
+}
+
+
+def has_other_work(site: Site, callers: Container[object], *, in_threads: int) -> bool:
+    """`callers` are the tasks that wait for a call. For each of `in_threads`, one more does."""
+    me, busy = loop.current_task(), 0
+    for task, context, frames in _trio_tasks() if loop.on_trio() else _asyncio_tasks():
+        theirs = context.get(current_site) if context is not None else None
+        if task is not me and theirs is not None and theirs.driver is site.driver:
+            busy += not (task in callers or any(map(_only_waits, frames)))
+    return busy > in_threads
+
+
+def _only_waits(frame: FrameType) -> bool:
+    module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
+    if (module, name) == ("asyncio.tasks", "_wait"):
+        return frame.f_locals.get("timeout") is None
+    return module in (*_WOKEN_BY_TASKS, _TIMERS) or (module, name) in _JOINING
+
+
+def _trio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:
+    import trio
+
+    waiting = [trio.lowlevel.current_root_task()]
+    while waiting and (task := waiting.pop()):
+        waiting += (child for nursery in task.child_nurseries for child in nursery.child_tasks)
+        yield task, task.context, _frames(task.coro)
+
+
+def _asyncio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:
+    for task in asyncio.all_tasks():
+        awaited = getattr(task, "_fut_waiter", None)
+        if not (isinstance(awaited, asyncio.Task) or hasattr(awaited, "_children")):  # A gather.
+            # Before Python 3.12, a task has no `get_context`.
+            contexts = (part for part in gc.get_referents(task) if type(part) is Context)
+            yield task, next(contexts, None), _frames(task.get_coro())
+
+
+def _frames(coroutine: Any) -> Iterator[FrameType]:
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        yield frame
+        coroutine = coroutine.cr_await
+
 
 _SHORTEST_PAUSE_SECONDS = 0.002
 

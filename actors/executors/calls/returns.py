@@ -4,7 +4,7 @@ from functools import lru_cache
 from types import GenericAlias
 
 from affidavit.actors.vault import Vault
-from affidavit.contracts.answers.expected import Expected
+from affidavit.contracts.answers.expectations import Expected
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 

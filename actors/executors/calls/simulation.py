@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.binding import Bound
+from affidavit.actors.executors.arguments import Bound
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Tool

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors.executors.binding import Bound, bind
+from affidavit.actors.executors.arguments import Bound, bind, receiver_of
 from affidavit.actors.executors.calls.authority import (
     check_authority,
     check_may_write,
@@ -13,10 +13,9 @@ from affidavit.actors.executors.calls.authority import (
     noting_refusals,
 )
 from affidavit.actors.executors.calls.dispatch import Dispatch
+from affidavit.actors.executors.calls.execution import Chunks
 from affidavit.actors.executors.calls.path import OpenCall
 from affidavit.actors.executors.calls.returns import for_the_record, result_type
-from affidavit.actors.executors.calls.streaming import Chunks
-from affidavit.actors.executors.receivers import receiver_of
 from affidavit.actors.executors.site import Site
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from attrs import frozen
 
 from affidavit.actors.usercode.containment import Error, Value
-from affidavit.actors.usercode.errors import (
+from affidavit.actors.usercode.errors.payloads import (
     carried,
     family,
     is_denial,
@@ -17,7 +17,7 @@ from affidavit.actors.usercode.errors import (
     sole,
 )
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.owntype import own_type
+from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import Forms, decode, encode
 from affidavit.contracts.values.jsontext import Json
 

@@ -18,7 +18,7 @@ from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.links import Executor, WorkerLost
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import CLEAN_UP_SECONDS, Error, Value
-from affidavit.contracts.plans.remote import Remote
+from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.values.jsontext import Json, dumps, dumps_any_size, loads
 
 PROTOCOL = 1

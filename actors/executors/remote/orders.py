@@ -4,7 +4,7 @@ import os
 import sys
 from functools import lru_cache
 
-from affidavit.contracts.plans.identity import code_fingerprint
+from affidavit.contracts.plans.plan import code_fingerprint
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.values.jsontext import Json
 

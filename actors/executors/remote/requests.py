@@ -8,17 +8,17 @@ from typing import Any, TypeAlias
 import anyio
 from anyio.abc import TaskGroup
 
-from affidavit.actors.aside import aside
-from affidavit.actors.executors import waits
-from affidavit.actors.executors.cancelling import Unwound
+from affidavit.actors.executors.calls import waits
+from affidavit.actors.executors.cancellation import Unwound
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.maps import fan_out
 from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.executors.remote.job import Job
 from affidavit.actors.executors.site import Site, current_site
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.offload import aside
 from affidavit.actors.usercode.containment import Cancelled, Error, Leash, Outcome, Value
-from affidavit.actors.usercode.errors import was_lost
+from affidavit.actors.usercode.errors.payloads import was_lost
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.bulk import is_large
 from affidavit.contracts.values.jsontext import Json

@@ -8,8 +8,7 @@ import anyio
 import sniffio
 from anyio.abc import TaskGroup
 
-from affidavit.actors.aside import aside
-from affidavit.actors.executors.binding import Bound
+from affidavit.actors.executors.arguments import Bound
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import obstruct, obstruction
 from affidavit.actors.executors.remote.crossing import Crossing
@@ -18,6 +17,7 @@ from affidavit.actors.executors.remote.orders import code_of
 from affidavit.actors.executors.remote.requests import Requests
 from affidavit.actors.executors.site import Site
 from affidavit.actors.links import TRIES, Executor
+from affidavit.actors.offload import aside
 from affidavit.actors.usercode.containment import (
     CLEAN_UP_SECONDS,
     Cancelled,
@@ -26,10 +26,10 @@ from affidavit.actors.usercode.containment import (
     Outcome,
     wait_for_late,
 )
-from affidavit.actors.usercode.errors import was_lost
+from affidavit.actors.usercode.errors.payloads import was_lost
 from affidavit.contracts.calls import ToolError
+from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.plans.plan import Environment
-from affidavit.contracts.plans.remote import Remote
 from affidavit.contracts.record.events import WorkerUsed
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.converter import structure

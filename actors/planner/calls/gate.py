@@ -8,8 +8,8 @@ from attrs import evolve, frozen
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.planner.calls.budget_queue import BudgetQueue
-from affidavit.actors.planner.calls.earlier import Earlier
-from affidavit.actors.planner.calls.loans import Loans
+from affidavit.actors.planner.calls.earlier_calls import Earlier
+from affidavit.actors.planner.calls.inherited_calls import Loans
 from affidavit.actors.planner.frames import Authority, Pass
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.budgets import NO_COST, Cost

@@ -6,8 +6,9 @@ from typing import Any
 from attrs import evolve, frozen
 
 from affidavit.contracts.artifacts.context import transcripts
-from affidavit.contracts.artifacts.context.parts import Gap, Part
-from affidavit.contracts.artifacts.context.rendering import (
+from affidavit.contracts.artifacts.context.excerpts import (
+    Gap,
+    Part,
     Scale,
     label,
     like,

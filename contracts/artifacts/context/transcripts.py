@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
-from affidavit.contracts.artifacts.context.parts import Gap, Part
-from affidavit.contracts.artifacts.context.rendering import (
+from affidavit.contracts.artifacts.context.excerpts import (
+    Gap,
+    Part,
     Scale,
     like,
     longest,

@@ -16,8 +16,8 @@ from cattrs.errors import AttributeValidationNote, ClassValidationError
 from cattrs.gen import make_dict_structure_fn
 
 from affidavit.contracts.refusals import Problem, Refusal, suggestion
-from affidavit.contracts.values.annotations import hints
-from affidavit.contracts.values.annotations.hints import NoneType, describe
+from affidavit.contracts.values import hints
+from affidavit.contracts.values.hints import NoneType, describe
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json
 from affidavit.contracts.values.locations import Fault, segment
 from affidavit.contracts.values.stored import library

@@ -9,8 +9,8 @@ from uuid import UUID
 
 import attrs
 
-from affidavit.contracts.values.annotations import hints
-from affidavit.contracts.values.annotations.hints import NoneType
+from affidavit.contracts.values import hints
+from affidavit.contracts.values.hints import NoneType
 from affidavit.contracts.values.stored import library
 
 _FIXED = {datetime: datetime(2000, 1, 1, tzinfo=UTC), date: date(2000, 1, 1), UUID: UUID(int=0)}

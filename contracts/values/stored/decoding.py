@@ -7,13 +7,13 @@ from math import isfinite
 from typing import Any
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.hints import describe
+from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, Unfit, segment
 from affidavit.contracts.values.placeholders import REASONS, Secret, Withheld
 from affidavit.contracts.values.stored import instances, library, scalars
+from affidavit.contracts.values.stored.class_index import classes_named
 from affidavit.contracts.values.stored.instances import NAME_SECTIONS, VALUE_SECTIONS
-from affidavit.contracts.values.stored.reach import classes_named
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from affidavit.contracts.limits import DEEPEST_NESTING, Limits, how_to_raise
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.hints import describe
 from affidavit.contracts.values.bulk import MAX_ITEMS
+from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret, Withheld
-from affidavit.contracts.values.stored import instances, library, scalars, secret_fields
-from affidavit.contracts.values.stored.reach import (
+from affidavit.contracts.values.stored import instances, library, scalars
+from affidavit.contracts.values.stored import library as secret_fields
+from affidavit.contracts.values.stored.class_index import (
     classes_named,
     holds_messages,
     longer_name,

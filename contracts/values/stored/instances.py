@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 from attrs import frozen
 
-from affidavit.contracts.values.annotations import hints
+from affidavit.contracts.values import hints
 from affidavit.contracts.values.locations import Fault, Unfit
 
 VALUE_SECTIONS = ("fields", "extra", "private", "state")

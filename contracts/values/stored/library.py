@@ -3,19 +3,127 @@
 A class is looked for among the modules that are loaded. None is imported.
 """
 
+import math
 import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from attrs import frozen
 
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.bulk import MAX_ITEMS
 from affidavit.contracts.values.locations import Fault, Unfit
-from affidavit.contracts.values.stored import arrays, secret_fields
+
+_EXACT_DTYPE = re.compile(r"[<>|](?:b1|[iu][1248]|f[248]|c8|c16|O|[US]\d{1,7}|[Mm]8(?:\[\w+\])?)")
+"""Those whose items Python's own types hold without loss."""
+
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def is_scalar_type(kind: Any) -> bool:
+    base = getattr(sys.modules.get("numpy"), "generic", ())
+    return isinstance(kind, type) and issubclass(kind, base) and kind.__module__ == "numpy"
+
+
+def number_type(kind: type) -> type:
+    """Python's own type for one of numpy's numbers. Any other class is given back."""
+    if not is_scalar_type(kind):
+        return kind
+    try:
+        return _PYTHON_TYPES.get(sys.modules["numpy"].dtype(kind).kind, kind)
+    except TypeError:  # An abstract one, such as `floating`.
+        return kind
+
+
+def array_parts(array: Any) -> tuple[Any, Any]:
+    dtype = array.dtype
+    if not _EXACT_DTYPE.fullmatch(dtype.str):
+        raise Fault(
+            f"its dtype, {dtype.name}, has no stored form. Convert it with astype or tolist"
+        )
+    if math.prod(size or 1 for size in array.shape) > MAX_ITEMS:
+        raise Fault(f"this array has more than {MAX_ITEMS:,} items. Split it, or store it as bytes")
+    if dtype.kind in "Mm":  # `tolist` would give dates for some units, and numbers for others.
+        native = array.astype(dtype.newbyteorder("="))
+        array = native.astype(str if dtype.kind == "M" else "int64")
+    return array.tolist(), {"dtype": dtype.str, "shape": list(array.shape)}
+
+
+def array_of(_: Any, nested: Any, details: Any) -> Any:
+    numpy, dtype, shape = sys.modules["numpy"], details["dtype"], details["shape"]
+    if not _EXACT_DTYPE.fullmatch(dtype):
+        raise ValueError
+    items = [nested]
+    for _size in shape:
+        items = [item for row in items for item in row]
+    if dtype[1] == "O":
+        return numpy.fromiter(items, dtype, len(items)).reshape(shape)
+    if dtype[1] in "US" and any(len(item) > int(dtype[2:]) for item in items):
+        dtype = dtype[:2]  # A mask can be longer than the text that it replaced.
+    return numpy.array(items, dtype).reshape(shape)
+
+
+def scalar_parts(scalar: Any) -> tuple[Any, Any]:
+    value, details = array_parts(sys.modules["numpy"].asarray(scalar))
+    return value, {"dtype": details["dtype"]}
+
+
+def scalar_of(cls: Any, value: Any, details: Any) -> Any:
+    return array_of(cls, value, {"dtype": details["dtype"], "shape": []})[()]
+
+
+LABEL = "secret-field"
+MASK = f"[redacted:{LABEL}]"
+
+
+def take_apart(secret: Any) -> tuple[Any, None]:
+    """The value in the clear, if it is still known."""
+    return MASK if isinstance(secret, _StandIn) else secret.get_secret_value(), None
+
+
+def masked(value: Any) -> Any:
+    """An empty one gives nothing away, and code may ask whether it was set."""
+    return value if type(value) in (str, bytes) and not value else MASK
+
+
+def put_together(cls: Any, value: Any, _: Any) -> Any:
+    return object.__new__(_stand_in(cls)) if type(value) is str and value == MASK else cls(value)
+
+
+def stands_for(kind: Any) -> Any:
+    return kind.__bases__[1] if isinstance(kind, type) and _StandIn in kind.__bases__ else kind
+
+
+class _StandIn:
+    def get_secret_value(self) -> str:
+        # To write a model as JSON, pydantic asks for the value only to see whether it is empty.
+        if sys._getframe(1).f_code.co_name == "_serialize_secret_field":
+            return MASK
+        raise Refusal(
+            "value.unrebuildable",
+            f"The value of this {type(self).__name__} was kept out of the record, so this copy "
+            "doesn't have it. Pass af.Secret(name) to the tool that needs it, or have that tool "
+            "fetch it.",
+        )
+
+    _secret_value = property(get_secret_value)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _display(self) -> str:
+        return "**********"
+
+
+@cache
+def _stand_in(cls: type) -> type:
+    return type(cls.__name__, (_StandIn, cls), {})
+
 
 TAG = "$library"
 
@@ -47,7 +155,7 @@ class Conversion:
 
     @property
     def is_secret(self) -> bool:
-        return self.put_together is secret_fields.put_together
+        return self.put_together is put_together
 
     def rebuilt(self, value: Any, details: Any = None) -> Any:
         if (cls := self.cls) is None:
@@ -204,11 +312,11 @@ CONVERSIONS = (
     ),
     Conversion("pydantic.types", "ByteSize", lambda size: Parts(int(size)), _called, 0),
     *(
-        Conversion("pydantic.types", name, secret_fields.take_apart, secret_fields.put_together)
+        Conversion("pydantic.types", name, take_apart, put_together)
         for name in ("SecretStr", "SecretBytes", "Secret")
     ),
-    Conversion("numpy", "ndarray", arrays.array_parts, arrays.array_of),
-    Conversion("numpy", "generic", arrays.scalar_parts, arrays.scalar_of),
+    Conversion("numpy", "ndarray", array_parts, array_of),
+    Conversion("numpy", "generic", scalar_parts, scalar_of),
 )
 BY_LABEL = {conversion.label: conversion for conversion in CONVERSIONS}
 
@@ -216,9 +324,9 @@ BY_LABEL = {conversion.label: conversion for conversion in CONVERSIONS}
 @lru_cache(maxsize=1024)
 def conversion_of(kind: Any) -> Conversion | None:
     """`None` for a user's subclass too, which would come back as its base."""
-    if arrays.is_scalar_type(kind):
+    if is_scalar_type(kind):
         return BY_LABEL["numpy.generic"]
-    kind = secret_fields.stands_for(kind)
+    kind = stands_for(kind)
     return next((conversion for conversion in CONVERSIONS if conversion.cls is kind), None)
 
 

@@ -1,13 +1,16 @@
-"""How much of a long run to show."""
+"""How much of a run to show, and the warning that goes wherever an unsafe run is shown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from attrs import define
 from rich.text import Text
 from rich.tree import Tree
 
-from affidavit.contracts.reading.wording import PREVIEW_LENGTH, counted, shortened
+from affidavit.cli.terminal import line
+from affidavit.contracts.phrases import PREVIEW_LENGTH, counted, shortened
+from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import Mode
 
 _T = TypeVar("_T")
 
@@ -67,3 +70,18 @@ class Detail:
         chosen = {*every[:ENDS], *list(dict.fromkeys(wanted))[:ROWS], *every[-ENDS:]}
         # A line that stands for one item saves nothing.
         return sorted(chosen | {index + 1 for index in chosen if index + 2 in chosen})
+
+
+UNSAFE_STYLE = "bold red"
+
+
+def unsafe_warning(run: Run) -> str | None:
+    if run.mode is not Mode.UNSAFE:
+        return None
+    return next((text for text in run.warnings if text.startswith("UNSAFE")), "UNSAFE")
+
+
+def unsafe_view(run: Run, *, named: bool = False) -> Iterator[Text]:
+    """`named` is for a view of several runs."""
+    if warning := unsafe_warning(run):
+        yield line(f"{run.id}  {warning}" if named else f"  {warning}", UNSAFE_STYLE)

@@ -1,16 +1,17 @@
 """A plan: what a flow would do, and under which limits."""
 
+import re
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 from rich.text import Text
 from rich.tree import Tree
 
+from affidavit.cli.terminal import line, paragraph, spaced
 from affidavit.cli.views.detail import Detail
-from affidavit.cli.views.words import line, paragraph, spaced
+from affidavit.contracts.phrases import counted, limits, listed
 from affidavit.contracts.plans.manifest import CheckSpec, Port, StepSpec, ToolSpec
 from affidavit.contracts.plans.plan import Node, Plan
-from affidavit.contracts.reading.wording import counted, limits, listed
 from affidavit.contracts.vocabulary import Effect, StepKind
 
 
@@ -107,3 +108,28 @@ def _check(check: CheckSpec, detail: Detail) -> Text:
         f"calls {', '.join(tool.name for tool in check.tools)}" if check.tools else "",
         f"within {limits(check.budget)}" if check.budget else "",
     )
+
+
+def mermaid(plan: Plan) -> Iterator[str]:
+    """Inputs are slanted, checks are hexagons, and a step that can write has a double border."""
+    names = [*(port.name for port in plan.inputs), *(node.id for node in plan.order)]
+    ids = {name: f"n{number}" for number, name in enumerate(names)}
+    specs = {step.id: step for step in plan.manifest.steps}
+    yield "flowchart TD"
+    for port in plan.inputs:
+        yield f"    {ids[port.name]}[/{_label(port.name)}/]"
+    for node in plan.order:
+        spec, label = specs[node.id], _label(node.id)
+        writes = any(tool.effect is Effect.WRITE for tool in spec.tools)
+        yield f"    {ids[node.id]}[[{label}]]" if writes else f"    {ids[node.id]}[{label}]"
+        taken = (port.name for port in spec.takes if port.name in ids)
+        for source in dict.fromkeys((*node.parents, *taken)):
+            yield f"    {ids[source]} --> {ids[node.id]}"
+    for number, check in enumerate(plan.manifest.checks):
+        yield f"    c{number}{{{{{_label(check.name)}}}}}"
+        yield from (f"    {ids[p.name]} -.-> c{number}" for p in check.takes if p.name in ids)
+
+
+def _label(name: str) -> str:
+    """Mermaid reads HTML and Markdown in a label, but not in an entity code."""
+    return '"' + re.sub(r"[^\w ]|(?<![^\W_])_|_(?![^\W_])", lambda m: f"#{ord(m[0])};", name) + '"'

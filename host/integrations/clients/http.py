@@ -13,14 +13,13 @@ from typing import Any
 import anyio
 import httpx2
 
-from affidavit.actors.executors.access import Step
-from affidavit.integrations.clients import responses
+from affidavit.actors.executors.step_api import Step
+from affidavit.integrations.clients import exchange as responses
 from affidavit.integrations.clients.exchange import Exchange, Failed
 from affidavit.integrations.clients.tool_results import ToolResults
 from affidavit.integrations.meter.api import Api, Event
-from affidavit.integrations.meter.calls import ModelCalls
+from affidavit.integrations.meter.calls import ModelCalls, note_metered
 from affidavit.integrations.meter.meter import unsupported
-from affidavit.integrations.meter.nesting import note_metered
 from affidavit.integrations.prices import provider_at
 
 

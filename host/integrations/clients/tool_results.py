@@ -6,7 +6,7 @@ A later pass would run it again, so it stops before it hands over the reply that
 from collections.abc import Iterator
 from typing import Any
 
-from affidavit.actors.executors.access import Step
+from affidavit.actors.executors.step_api import Step
 from affidavit.contracts.budgets import LONGEST_LABEL
 from affidavit.contracts.vocabulary import Effect
 from affidavit.integrations.clients.exchange import Exchange

@@ -6,13 +6,13 @@ from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from affidavit.actors.executors.access import Step, refused
+from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Effect
-from affidavit.integrations.frameworks.roster import SEND, Declarations, Roster
+from affidavit.integrations.frameworks.tools import SEND, Declarations, Roster
 from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.meter.meter import Meter
 from affidavit.integrations.own_tools import tool_of

@@ -9,13 +9,12 @@ from typing import Any, TypeAlias
 import anyio
 from attrs import frozen
 
-from affidavit.actors.executors.access import Step, refused
+from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.calls import ToolError
 from affidavit.integrations.frameworks.relay import run_on
 from affidavit.integrations.meter.api import Body, counts
-from affidavit.integrations.meter.calls import ModelCalls
+from affidavit.integrations.meter.calls import ModelCalls, watch_for_metered
 from affidavit.integrations.meter.meter import Quote
-from affidavit.integrations.meter.nesting import watch_for_metered
 from affidavit.integrations.meter.other_api import COUNTING, OTHER
 
 Chunk: TypeAlias = dict[str, Any]

@@ -16,7 +16,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from affidavit.actors.executors.access import Step
+from affidavit.actors.executors.step_api import Step
 from affidavit.integrations.clients import sdks
 from affidavit.integrations.frameworks.models import (
     Chunk,

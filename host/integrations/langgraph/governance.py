@@ -14,7 +14,7 @@ from langgraph.pregel._read import DEFAULT_BOUND, PregelNode
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.roster import Declarations
+from affidavit.integrations.frameworks.tools import Declarations
 from affidavit.integrations.langgraph import memory
 from affidavit.integrations.langgraph.chat import governed_model
 from affidavit.integrations.langgraph.graphs import governed_graph

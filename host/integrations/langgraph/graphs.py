@@ -1,6 +1,6 @@
 """A copy of a compiled graph, of a subclass that knows when the graph starts and returns."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, closing
 from functools import cache
 from typing import Any, TypeVar
@@ -12,12 +12,41 @@ from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.pregel._read import PregelNode
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, Op, PutOp, Result
 
-from affidavit.actors.executors.access import Step, refused
+from affidavit.actors.executors.step_api import Step, refused
 from affidavit.integrations.langgraph.memory import Memory, saver_here
 from affidavit.integrations.langgraph.oversight import marked
-from affidavit.integrations.langgraph.stores import GuardedStore
+
+
+class GuardedStore(BaseStore):
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_store"), name)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return self._store.batch(_checked(list(ops)))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._store.abatch(_checked(list(ops)))
+
+
+def _checked(ops: list[Op]) -> list[Op]:
+    step = Step.here()
+    if step is None or step.in_call or (step.has_format_1_calls and not step.is_replay):
+        return ops
+    if any(isinstance(op, PutOp) for op in ops):
+        raise refused(
+            "a store",
+            "call.ungoverned",
+            "A node's own code can't write to the graph's store, since each resume and replay "
+            "would write again. Put or delete inside a write tool.",
+        )
+    return ops
+
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 

@@ -12,14 +12,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, get_checkpoint_metadata
 from langgraph.checkpoint.memory import InMemorySaver
 
-from affidavit.actors.executors.access import Step, refused
+from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.secrets.masks import MASK
 from affidavit.contracts.values.codec import AnyLoaded
-from affidavit.declaring.tools import tool
+from affidavit.flows.tools import tool
 from affidavit.integrations.frameworks.governor import must_be_governed
 from affidavit.integrations.frameworks.relay import Entry
 from affidavit.integrations.langgraph import transfers, values
-from affidavit.integrations.langgraph.merging import OWN_CHANNELS, Channels
+from affidavit.integrations.langgraph.thread_merge import OWN_CHANNELS, Channels
 from affidavit.integrations.langgraph.threads import LATEST, Batch, Key, Point, Thread, key_of
 from affidavit.integrations.langgraph.transfers import Saver, Transfer
 from affidavit.integrations.own_tools import outside_the_plan

@@ -17,7 +17,7 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.errors import GraphBubbleUp
 from langgraph.pregel._write import ChannelWrite
 
-from affidavit.actors.executors.access import Step
+from affidavit.actors.executors.step_api import Step
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.langgraph.oversight import looking_out
 

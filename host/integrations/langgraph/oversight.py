@@ -13,7 +13,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 from langgraph._internal._constants import PULL
 
-from affidavit.actors.executors.access import Step, refused
+from affidavit.actors.executors.step_api import Step, refused
 from affidavit.integrations.frameworks.governor import in_a_call, must_be_governed, ungoverned
 
 MARK = "affidavit_governed"

@@ -16,14 +16,13 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.tools.base import _get_runnable_config_param
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 
-from affidavit.actors.executors.access import Step
+from affidavit.actors.executors.step_api import Step
 from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.refusals import Refusal
-from affidavit.declaring.tools import granted
+from affidavit.flows.tools import granted
 from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.once import Request, once
 from affidavit.integrations.frameworks.relay import Entry, NoAnswer
-from affidavit.integrations.frameworks.roster import Roster, is_write
+from affidavit.integrations.frameworks.tools import Request, Roster, is_write, once
 from affidavit.integrations.langgraph import values
 from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed, request_key
 

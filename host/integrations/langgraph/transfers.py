@@ -14,10 +14,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
 from langgraph.pregel._checkpoint import put_writes_accepts_task_path
 
-from affidavit.actors.executors.access import current
+from affidavit.actors.executors.step_api import current
 from affidavit.contracts.calls import ToolError
-from affidavit.integrations.langgraph import masks, merging, values
-from affidavit.integrations.langgraph.merging import Channels, Conflict
+from affidavit.integrations.langgraph import thread_merge, threads, values
+from affidavit.integrations.langgraph.thread_merge import Channels, Conflict
 from affidavit.integrations.langgraph.threads import ALL, LATEST, Key, Point, Thread
 
 Saver: TypeAlias = BaseCheckpointSaver[Any]
@@ -161,7 +161,7 @@ def _merged(
     theirs, is_foreign = yield from _newest(thread, "", landed)
     if not (is_foreign or (theirs and thread.merged)):
         return None
-    if is_foreign and merging.is_unfinished(theirs.checkpoint, theirs.pending_writes):
+    if is_foreign and thread_merge.is_unfinished(theirs.checkpoint, theirs.pending_writes):
         raise Conflict("it has yet to end, so answer its interrupt first")
     for namespace in {p.namespace for p in due(thread) if p.namespace and not p.enclosing}:
         if (yield from _newest(thread, namespace, landed))[1]:
@@ -173,15 +173,15 @@ def _merged(
     *earlier, ours = yield from _with_real_secrets(thread, found)
     before = [*earlier, ours][0].checkpoint["channel_values"] if line[0] else {}
     writes = [write for point in earlier for write in thread.as_tuple(point).pending_writes or ()]
-    turn = merging.Turn(before, ours.checkpoint["channel_values"], writes)
+    turn = thread_merge.Turn(before, ours.checkpoint["channel_values"], writes)
     histories = yield from _delta_histories(theirs, channels)
     state = turn.on_top_of(theirs.checkpoint["channel_values"], channels, histories)
-    checkpoint = merging.following(
+    checkpoint = thread_merge.following(
         ours.checkpoint, theirs.checkpoint, state, saver.get_next_version
     )
     if checkpoint["id"] <= theirs.checkpoint["id"]:
         # The newest is the one with the greatest id, but tasks are named after that id.
-        if merging.is_unfinished(checkpoint, thread.as_tuple(ours).pending_writes):
+        if thread_merge.is_unfinished(checkpoint, thread.as_tuple(ours).pending_writes):
             raise Conflict("it is newer than the interrupt that this run stopped at")
         checkpoint["id"] = str(uuid6(clock_seq=ours.metadata["step"]))
     metadata = {**ours.metadata, _MERGED: True}
@@ -208,11 +208,11 @@ def _writing(saver: Saver, thread: Thread, key: Key) -> Transfer:
 
 def _with_real_secrets(thread: Thread, points: list[Point]) -> Transfer:
     for seen in thread.read.values():
-        if masks.count([seen.checkpoint["channel_values"], seen.writes]) and (
+        if threads.count([seen.checkpoint["channel_values"], seen.writes]) and (
             real := (yield "get_tuple", (_config(thread, *seen.key),), {})
         ):
             points = [
-                evolve(point, checkpoint=masks.lifted(point.checkpoint, seen, real))
+                evolve(point, checkpoint=threads.lifted(point.checkpoint, seen, real))
                 if point.namespace == seen.namespace
                 else point
                 for point in points

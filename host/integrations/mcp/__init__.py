@@ -4,7 +4,13 @@ from affidavit.extras import needs
 
 needs("mcp", "mcp")
 
-from affidavit.integrations.mcp.calling import IDEMPOTENCY_KEY, ServerError  # noqa: E402
-from affidavit.integrations.mcp.toolset import Toolset, discover, load, save  # noqa: E402
+from affidavit.integrations.mcp.toolset import (  # noqa: E402
+    IDEMPOTENCY_KEY,
+    ServerError,
+    Toolset,
+    discover,
+    load,
+    save,
+)
 
 __all__ = ["IDEMPOTENCY_KEY", "ServerError", "Toolset", "discover", "load", "save"]

@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
-from affidavit.actors.executors.access import call_sync
+from affidavit.actors.executors.step_api import call_sync
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import AnyLoaded
-from affidavit.declaring.tools import tool
+from affidavit.flows.tools import tool
 from affidavit.integrations.meter.api import Body
 from affidavit.integrations.meter.meter import Meter, Quote
 from affidavit.integrations.own_tools import identified_by, tool_of
@@ -137,3 +138,17 @@ def _explained(attempt: Attempt) -> Iterator[None]:
                 "client or method, or make the step a plain `def`.",
             ) from None
         raise
+
+
+_requests: ContextVar[list[None] | None] = ContextVar("affidavit_metered", default=None)
+
+
+def watch_for_metered() -> list[None]:
+    """It gets an item for each request that this task or thread makes through a governed client."""
+    _requests.set(requests := list[None]())
+    return requests
+
+
+def note_metered() -> None:
+    if (requests := _requests.get()) is not None:
+        requests.append(None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from agents import AgentsException, RunContextWrapper
 
-from affidavit.actors.executors.access import sole
+from affidavit.actors.executors.step_api import sole
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.refusals import Refusal
 

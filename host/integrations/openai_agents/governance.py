@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
 from agents.sandbox import SandboxAgent
 
-from affidavit.actors.executors.access import Step, refused
+from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.refusals import Refusal
 from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.roster import Declarations
+from affidavit.integrations.frameworks.tools import Declarations
 from affidavit.integrations.openai_agents import errors, hooks, sessions, tools
 from affidavit.integrations.prices import Prices
 

@@ -17,7 +17,7 @@ from agents.models.openai_responses import OpenAIResponsesWSModel
 from agents.run_internal import guardrails, run_loop, tool_execution, turn_resolution
 from attrs import frozen
 
-from affidavit.actors.executors.access import Step
+from affidavit.actors.executors.step_api import Step
 from affidavit.integrations.clients.http import Governed
 from affidavit.integrations.frameworks.governor import (
     Governor,
@@ -25,7 +25,9 @@ from affidavit.integrations.frameworks.governor import (
     must_be_governed,
     ungoverned,
 )
-from affidavit.integrations.openai_agents import errors, mcp_calls, models, requests, tools
+from affidavit.integrations.openai_agents import errors, models, tools
+from affidavit.integrations.openai_agents import tools as mcp_calls
+from affidavit.integrations.openai_agents import tools as requests
 from affidavit.integrations.openai_agents.sessions import Draft, SessionCalls
 
 FRAMEWORK = "openai-agents"

@@ -21,7 +21,7 @@ from openai._models import construct_type
 from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from affidavit.contracts.values.generated import steady
+from affidavit.contracts.values.generated_fields import steady
 from affidavit.integrations.clients import sdks
 from affidavit.integrations.frameworks.models import (
     Chunk,

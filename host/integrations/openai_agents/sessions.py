@@ -13,10 +13,10 @@ import agents
 from agents import OpenAIConversationsSession, RunContextWrapper, Session
 from agents.memory import session as protocol
 
-from affidavit.actors.executors.access import refused
+from affidavit.actors.executors.step_api import refused
 from affidavit.contracts.calls import Happened, NotHappened
-from affidavit.contracts.values.generated import steady
-from affidavit.declaring.tools import tool
+from affidavit.contracts.values.generated_fields import steady
+from affidavit.flows.tools import tool
 from affidavit.integrations.frameworks.relay import Entry, as_json, as_saved, run_on
 from affidavit.integrations.own_tools import outside_the_plan
 

@@ -1,27 +1,107 @@
-"""`Governance`: the capability that puts a pydantic-ai agent under its step."""
+"""`Governance`: the capability that puts a pydantic-ai agent under its step.
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+pydantic-ai has no hook that every agent passes, so this wraps the two functions that they all call.
+Outside a step that lists a `Governance`, the wrappers do nothing.
+"""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
-from pydantic_ai import RunContext
+from pydantic_ai import Agent, RunContext, direct
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    CapabilityOperationId,
+    DurabilityEngineSpec,
+    DurableOperationId,
+    JournalCallableOperationBackend,
+    RoleBasedOperationConfig,
+    WorkspaceCall,
+)
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
+from pydantic_core import to_jsonable_python
 
-from affidavit.actors.executors.access import Step, refused
-from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.roster import Declarations
+from affidavit.actors.executors.step_api import Step, refused
+from affidavit.integrations.frameworks.governor import (
+    Governor,
+    exempt,
+    must_be_governed,
+    ungoverned,
+)
+from affidavit.integrations.frameworks.tools import Declarations, Roster
 from affidavit.integrations.prices import Prices
-from affidavit.integrations.pydantic_ai import oversight
-from affidavit.integrations.pydantic_ai.model import governed
-from affidavit.integrations.pydantic_ai.operations import Operations
+from affidavit.integrations.pydantic_ai.model import governed, is_governed, steady
 from affidavit.integrations.pydantic_ai.toolset import GovernedToolset
+
+FRAMEWORK = "pydantic-ai"
+
+
+def watch(governance: type) -> None:
+    def has_it(agent: Agent[Any, Any], options: dict[str, Any]) -> bool:
+        found: list[object] = []
+        for capability in (agent.root_capability, *(options.get("capabilities") or ())):
+            getattr(capability, "apply", lambda _: None)(found.append)
+        return any(isinstance(capability, governance) for capability in found)
+
+    Agent.iter = _guarded(  # type: ignore[method-assign]
+        Agent.iter,
+        lambda agent, *_, **options: has_it(agent, options),
+        "An agent without the capability Governance was not run. Add it to its capabilities=.",
+    )
+    direct._prepare_model = _guarded(
+        direct._prepare_model,
+        lambda model, *_, **__: is_governed(model),
+        "A direct request to a model isn't governed, so it was not sent. Make it from an agent "
+        'that has the capability Governance, or from a tool with effect="model".',
+    )
+
+
+def _guarded(function: Any, is_allowed: Callable[..., bool], message: str) -> Any:
+    @wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if must_be_governed(FRAMEWORK) and not is_allowed(*args, **kwargs):
+            raise ungoverned("an agent or model", message)
+        return function(*args, **kwargs)
+
+    return guarded
+
+
+class Operations(JournalCallableOperationBackend[None]):
+    def __init__(self, agent_name: str, roster: Roster) -> None:
+        config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
+        super().__init__(agent_name=agent_name, config=config)
+        self._roster = roster
+
+    async def execute(
+        self,
+        *,
+        operation_id: DurableOperationId,
+        name: str,
+        body: Callable[[], Awaitable[object]],
+        cache_key: tuple[object, ...],
+        config: None,
+    ) -> object:
+        # Models and tools are wrapped directly, so nothing else is ever bound to this backend.
+        assert isinstance(operation_id, CapabilityOperationId)
+        name = f"{operation_id.capability_id}.{operation_id.operation}"
+        if self._roster.is_inline(name):
+            return await body()
+
+        async def send() -> object:
+            with exempt():
+                return await body()
+
+        given = cache_key[0] if isinstance(cache_key[0], WorkspaceCall) else cache_key[1]
+        entry = self._roster.entry(name, steady(to_jsonable_python(given, bytes_mode="base64")))
+        return await entry.awaited(send)
 
 
 class Governance(BaseDurabilityCapability[Any]):
@@ -53,7 +133,7 @@ class Governance(BaseDurabilityCapability[Any]):
     ) -> None:
         super().__init__(name=name)
         # Each agent gets a shallow copy of this object, so these are shared with them all.
-        self._governor = Governor(oversight.FRAMEWORK, name, tools, prices, on_denial)
+        self._governor = Governor(FRAMEWORK, name, tools, prices, on_denial)
         self._roster, self._calls = self._governor.roster, self._governor.calls
         self._agents: dict[int, AbstractAgent[Any, Any]] = {}
 
@@ -161,4 +241,4 @@ class _AllTools(AbstractCapability[Any]):
         return GovernedToolset(toolset, governance._governor, governance._tool_run_context_scope)
 
 
-oversight.watch(Governance)
+watch(Governance)

@@ -21,11 +21,10 @@ from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.refusals import Refusal
-from affidavit.declaring.tools import granted
+from affidavit.flows.tools import granted
 from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.once import once
 from affidavit.integrations.frameworks.relay import Entry, NoAnswer, to_its_end, with_plain_text
-from affidavit.integrations.frameworks.roster import is_write
+from affidavit.integrations.frameworks.tools import is_write, once
 
 _OUTCOME = "pydantic_ai"
 """In a recorded result, what pydantic-ai needs besides the value, which is then at `_VALUE`."""

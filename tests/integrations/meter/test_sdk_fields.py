@@ -14,8 +14,8 @@ import typing_extensions
 from pydantic import BaseModel
 
 from affidavit.integrations.meter.anthropic_api import MESSAGES
+from affidavit.integrations.meter.meter import family
 from affidavit.integrations.meter.openai_api import CHAT, EMBEDDINGS, RESPONSES
-from affidavit.integrations.meter.screening import family
 
 O, A = openai.types, anthropic.types  # noqa: E741
 REQUESTS = [

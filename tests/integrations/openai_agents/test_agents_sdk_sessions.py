@@ -12,7 +12,7 @@ from integrations.openai_agents.scripted_openai import asks
 from integrations.runs import accepted, assert_replays, calls_of
 
 import affidavit as af
-from affidavit.contracts.values.generated import steady
+from affidavit.contracts.values.generated_fields import steady
 from affidavit.integrations.openai_agents import Governance
 
 pytestmark = pytest.mark.anyio

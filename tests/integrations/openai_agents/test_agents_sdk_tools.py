@@ -15,7 +15,7 @@ from integrations.runs import accepted, assert_replays, calls_of
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 import affidavit as af
-from affidavit.contracts.values.generated import steady
+from affidavit.contracts.values.generated_fields import steady
 from affidavit.integrations.openai_agents import Governance
 
 pytestmark = pytest.mark.anyio

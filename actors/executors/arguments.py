@@ -1,0 +1,343 @@
+"""From a call as the step wrote it to its recorded arguments, and back to the tool's."""
+
+import gc
+import inspect
+import re
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache, partial
+from hashlib import sha256
+from itertools import islice
+from pathlib import PurePath
+from typing import Any, TypeVar
+from uuid import UUID
+
+from attrs import field, frozen
+
+from affidavit.actors.offload import aside
+from affidavit.actors.settings import Settings
+from affidavit.actors.vault import Vault
+from affidavit.contracts.budgets import NO_COST, Cost
+from affidavit.contracts.limits import Limits
+from affidavit.contracts.matching.tickets import Receiver
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.plans.program import Function, Role, Tool
+from affidavit.contracts.record.arguments import read_arguments, stored_annotations
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.masks import holds_mask
+from affidavit.contracts.secrets.patterns import holds
+from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.contracts.values.annotations.typecheck import own_type
+from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.codec import Forms, encode
+from affidavit.contracts.values.jsontext import Json, digest, dumps_any_size, loads
+from affidavit.contracts.values.placeholders import Secret
+from affidavit.contracts.values.stored import library
+from affidavit.contracts.vocabulary import Effect
+
+_SCALARS = (str, bytes, int, float, type(None), Decimal, UUID, date, PurePath, Enum)
+_CREDENTIAL = re.compile("secret|key|token|pass|auth|credential|cookie", re.IGNORECASE)
+"""Such attributes are left out, since even a short digest would let a guess be checked."""
+_NAMING = re.compile(
+    r"(?!_*(next|last|session|request|trace|connection|process|worker|host)_)(.*_)?"
+    r"(id|uuid|name|number|account|owner|user(name)?|customer|tenant|email|iban)",
+    re.IGNORECASE,
+)
+"""Attributes that say which object it is, where the rest may be its state."""
+_DEPTH = 3
+_MOST_PARTS = 50
+
+_labels: dict[int, str] = {}
+"""By `id`, for as long as the object lives. So it keeps its label when its state changes."""
+
+
+def receiver_of(given: object) -> Receiver:
+    if isinstance(given, _SCALARS):
+        name = _digest(_text(given, 0))
+        return Receiver(f"{name}.", 0, set, given)
+    label = _labels.get(id(given))
+    if label is None:
+        label = _label(given)
+        try:
+            weakref.finalize(given, _labels.pop, id(given), None).atexit = False
+            _labels[id(given)] = label
+        except TypeError:
+            pass
+    return Receiver(label, id(given), lambda: _labels_of_others(given), given)
+
+
+def _labels_of_others(given: object) -> set[str]:
+    def others() -> list[object]:
+        cls = type(given)
+        return [each for each in gc.get_referrers(cls) if type(each) is cls and each is not given]
+
+    if others():
+        gc.collect()  # An earlier pass's object may only be waiting to be freed.
+    return {_labels.get(id(other)) or _label(other) for other in others()}
+
+
+def _label(given: object) -> str:
+    if isinstance(given, type):
+        return f"{_digest(given.__qualname__)}."
+    naming = {name: part for name, part in _parts(given) if _NAMING.fullmatch(name)}
+    which = {name: part for name, part in naming.items() if isinstance(part, _SCALARS)}
+    return f"{_digest(_text(which, 1))}.{_digest(_text(given, _DEPTH))}"
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:8]
+
+
+def _text(value: object, depth: int) -> str:
+    if isinstance(value, _SCALARS):
+        return hex(value) if type(value) is int else repr(value)
+    parts = islice(_parts(value) if depth else (), _MOST_PARTS)
+    texts = (f"{n}={_text(part, depth - 1)}" for n, part in parts if not _CREDENTIAL.search(n))
+    return f"{type(value).__qualname__}({sorted(texts)})"
+
+
+def _parts(value: object) -> Iterable[tuple[str, object]]:
+    if isinstance(value, dict):
+        return [(key, part) for key, part in islice(value.items(), _MOST_PARTS) if type(key) is str]
+    if isinstance(value, list | tuple):
+        return ((str(index), part) for index, part in enumerate(value))
+    try:
+        state = object.__getstate__(value)
+    except TypeError:
+        return ()
+    halves = state if isinstance(state, tuple) else (state,)
+    return [item for half in halves if isinstance(half, Mapping) for item in half.items()]
+
+
+T = TypeVar("T")
+
+_APART = "**"
+_SECRET_FIELD = library.MASK.encode()
+_REST = inspect.Parameter.VAR_KEYWORD
+
+
+@frozen
+class Bound:
+    tool: Tool
+    arguments: Payload
+    digest: str
+    unrecorded: Mapping[str, Any]
+    """Given to the tool as they are."""
+    vault: Vault
+    secrets: tuple[str, ...]
+    returns: tuple[Payload, ...] = field(default=(), kw_only=True)
+    """The shape of a write's result, if it takes a payload."""
+    preset: Payload | None = None
+    """What the tool has bound, if it is a `partial`."""
+    receiver: Receiver | None = None
+    clear: Mapping[Ref, bytes] = field(factory=dict, repr=False)
+    """What the tool gets in place of recorded arguments that have masks. It is never stored."""
+
+    @property
+    def payloads(self) -> tuple[Payload, ...]:
+        own = (self.arguments, self.preset) if self.preset else (self.arguments,)
+        return own + self.returns
+
+    def values(self, *, revealed: bool = False) -> dict[str, Any]:
+        """A fresh copy by parameter name, with `**kwargs` spread out."""
+        reveal = self.vault.reveal if revealed else None
+        unrecorded = {
+            name: reveal(value.name) if reveal and type(value) is Secret else value
+            for name, value in self.unrecorded.items()
+        }
+        recorded = self.arguments
+        data = self.clear.get(recorded.ref, recorded.data) if revealed else recorded.data
+        return {**read_arguments(data, self.tool, reveal), **unrecorded}
+
+    def invocation(self, context: object) -> Callable[[], Any]:
+        return invocation(self.tool, self.values(revealed=True), context)
+
+    def asking(self, rule: Function, context: object = None) -> Callable[[], Any]:
+        return _asking(rule, self.values(revealed=rule is self.tool.reconcile), context)
+
+    def needs_approval(self) -> bool:
+        if self.tool.approval is None:
+            return self.tool.spec.approval
+        return _ruled(self.tool, "approval", self.asking(self.tool.approval)(), bool)
+
+    def reserve(self) -> Cost:
+        if self.tool.reserve is None:
+            return self.tool.spec.reserve or self.tool.spec.cost or NO_COST
+        return _ruled(self.tool, "reserve", self.asking(self.tool.reserve)(), Cost)
+
+
+def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callable[[], Any]:
+    values = {**given, **_contexts(tool.function, context)}
+    whole, rest = _whole_signature(tool)
+    named = {name: values.pop(name) for name in whole.parameters if name in values and name != rest}
+    if rest is not None:
+        named[rest] = {key.removeprefix(_APART): value for key, value in values.items()}
+    bound = inspect.BoundArguments(whole, named)
+    return partial(tool.function.call, *bound.args, **bound.kwargs)
+
+
+async def bind(
+    tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], settings: Settings, edition: int
+) -> Bound:
+    """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
+    try:
+        given = tool.signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise TypeError(f"{tool.spec.name}(): {error}") from None
+    recorded = [value for name, value in given.items() if name not in tool.spec.unrecorded]
+    return await aside(is_large(recorded), partial(_bound, tool, given, settings, edition))
+
+
+def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: int) -> Bound:
+    vault, limits = settings.vault, settings.limits
+    trees, unrecorded = _encoded(tool, given, limits, Forms.ALL)
+    written = data = dumps_any_size(trees)
+    limits.check_payload(f"The arguments of {tool.spec.name}", len(data))
+    if holds(data, _SECRET_FIELD):
+        written = dumps_any_size(_encoded(tool, given, limits, Forms.CLEAR)[0])
+    secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
+    if holds(data, b'"$secret"'):
+        read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]
+    vault.learn(secrets)
+    redactor = vault.redactor.of_edition(edition)
+    arguments = redactor.pack(data)
+    sent = _to_send(tool, written, arguments)
+    identity: Json = loads(arguments.data) if arguments.redactions else trees
+    if tool.identity is not None:
+        values = {**read_arguments(arguments.data, tool), **unrecorded}
+        picked = _asking(tool.identity, values, None)()
+        identity = encode(picked, tuple[(*stored_annotations(tool).values(),)], path="identity")  # type: ignore[misc]
+    return Bound(
+        tool,
+        arguments,
+        digest(identity),
+        unrecorded,
+        vault,
+        (*secrets,),
+        _preset(tool, limits, redactor) if tool.preset else None,
+        _receiver(tool, unrecorded),
+        {arguments.ref: sent},
+    )
+
+
+def _encoded(
+    tool: Tool, given: Mapping[str, Any], limits: Limits, forms: Forms
+) -> tuple[dict[str, Json], dict[str, Any]]:
+    """The recorded arguments as trees, and the others as they are."""
+    annotations, encoded = stored_annotations(tool), partial(encode, limits=limits, forms=forms)
+    trees: dict[str, Json] = {}
+    unrecorded: dict[str, Any] = {}
+    for name, parameter in tool.signature.parameters.items():
+        annotation = annotations.get(name, Any)
+        if name not in given:
+            _apply_default(tool, parameter, annotation, trees, unrecorded)
+        elif name in tool.spec.unrecorded:
+            unrecorded.update(
+                _spread(tool, given[name]) if parameter.kind is _REST else {name: given[name]}
+            )
+        elif parameter.kind is _REST:
+            for key, value in _spread(tool, given[name]).items():
+                trees[key] = encoded(value, annotations[_APART], path=key)
+        else:
+            trees[name] = encoded(given[name], annotation, path=name)
+    return trees, unrecorded
+
+
+def _preset(tool: Tool, limits: Limits, redactor: Redactor) -> Payload:
+    """A partial's bound values, but for secrets and those that can't be stored."""
+    trees: dict[str, Json] = {}
+    for name, value in tool.preset.items():
+        with suppress(Refusal):
+            tree = encode(value, own_type(value), limits=limits)
+            data = dumps_any_size({name: tree})
+            if not (holds(data, b'"$secret"') or redactor.pack(data).redactions):
+                trees[name] = tree
+    return redactor.pack(dumps_any_size(trees))
+
+
+def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:
+    """The object of a method, unless its `identity` function takes that into account."""
+    name = next(iter(tool.signature.parameters), None)
+    if name not in ("self", "cls") or name not in unrecorded:
+        return None
+    rule = tool.identity
+    if rule is not None and any(parameter.name == name for parameter in rule.parameters):
+        return None
+    return receiver_of(unrecorded[name])
+
+
+def _to_send(tool: Tool, written: bytes, recorded: Payload) -> bytes:
+    """A model is never shown a secret. A mask in a write could overwrite the real thing."""
+    effect = tool.spec.effect
+    if effect is not Effect.WRITE:
+        return recorded.data if effect is Effect.MODEL and recorded.redactions else written
+    if recorded.redactions:
+        held = f"a secret ({recorded.redactions[0]})"
+    elif holds_mask(written):
+        held = "the mask of a redacted secret"
+    else:
+        return written
+    raise Refusal(
+        "call.masked",
+        f"The arguments of {tool.spec.name} hold {held}, so the call was not sent. Pass a secret "
+        "as af.Secret(name), which only the tool sees the value of.",
+    )
+
+
+def _spread(tool: Tool, rest: Mapping[str, Any]) -> dict[str, Any]:
+    """`**kwargs` as members beside the named arguments, marking any that could pass for one."""
+    names = _whole_signature(tool)[0].parameters
+    return {
+        _APART + key if key in names or key.startswith((_APART, "$")) else key: value
+        for key, value in rest.items()
+    }
+
+
+def _apply_default(
+    tool: Tool,
+    parameter: inspect.Parameter,
+    annotation: Any,
+    trees: dict[str, Json],
+    unrecorded: dict[str, Any],
+) -> None:
+    """Spelling a default out is the same call. A sentinel or a shared list is the tool's own."""
+    name, default = parameter.name, parameter.default
+    if default is parameter.empty:
+        return
+    if name not in tool.spec.unrecorded and isinstance(default, Hashable):
+        try:
+            trees[name] = encode(default, annotation, forms=Forms.BASIC)
+        except Refusal:
+            unrecorded[name] = default
+    else:
+        unrecorded[name] = default
+
+
+@lru_cache(maxsize=1024)
+def _whole_signature(tool: Tool) -> tuple[inspect.Signature, str | None]:
+    whole = inspect.signature(tool.function.call)
+    return whole, next((p.name for p in whole.parameters.values() if p.kind is _REST), None)
+
+
+def _contexts(function: Function, context: object) -> dict[str, object]:
+    return {p.name: context for p in function.parameters if p.role is Role.CONTEXT}
+
+
+def _asking(rule: Function, values: dict[str, Any], context: object) -> Callable[[], Any]:
+    if not rule.takes_rest:
+        values = {p.name: values[p.name] for p in rule.parameters if p.name in values}
+    return partial(rule.call, **{**values, **_contexts(rule, context)})
+
+
+def _ruled(tool: Tool, rule: str, answer: object, wanted: type[T]) -> T:
+    if not isinstance(answer, wanted):
+        raise Refusal(
+            "tool.invalid",
+            f"The {rule} function of tool {tool.spec.name!r} returned {type(answer).__name__}, so "
+            f"the call was not sent. It must return a {wanted.__name__}.",
+        )
+    return answer

@@ -1,0 +1,65 @@
+"""A call's outcome as the record has it, which is all that a step ever gets."""
+
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+from affidavit.actors.offload import are_large, aside
+from affidavit.actors.payload_reader import Custody
+from affidavit.actors.usercode.containment import Error, Value
+from affidavit.actors.usercode.errors.payloads import rebuild_error
+from affidavit.contracts.calls import Denied
+from affidavit.contracts.details import read_detail
+from affidavit.contracts.matching.history import History
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record.arguments import read_result
+from affidavit.contracts.record.events import CallState
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import CallStatus, Visibility
+
+_BATCH_BYTES = 2**20
+_MOST_IN_A_BATCH = 2048
+
+
+class RecordedPayloads:
+    """Fetches outcomes ahead, since one look-up in the store costs as much as a thousand."""
+
+    def __init__(self, custody: Custody, key: RunKey, history: History) -> None:
+        self._custody = custody
+        self._key = key
+        states = (*(loan.state for loan in history.inherited), *history.calls)
+        ordered = sorted(states, key=lambda state: state.closed)
+        self._ahead = deque({ref: None for s in ordered for ref in (s.result, s.error) if ref})
+        self._fetched: set[Ref | None] = {None}
+        self._batch = 8
+
+    async def fetch(self, state: CallState) -> Mapping[Ref, bytes]:
+        refs = state.result, state.error
+        if self._ahead and not self._fetched.issuperset(refs):
+            batch = [self._ahead.popleft() for _ in range(min(self._batch, len(self._ahead)))]
+            self._fetched.update(batch)
+            # One that is lost matters only to the call that needs it.
+            with suppress(Refusal):
+                size = sum(map(len, (await self._custody.fetch(self._key, batch)).values()))
+                fitting = _BATCH_BYTES * len(batch) // max(size, 1)
+                self._batch = max(1, min(fitting, 16 * len(batch), _MOST_IN_A_BATCH))
+        return await self._custody.fetch(self._key, refs)
+
+
+async def read_outcome(
+    state: CallState, payloads: Mapping[Ref, bytes], tool: Tool | None
+) -> Value | Error:
+    """A copy made from the stored bytes, on the first pass as on any other."""
+    if state.status is CallStatus.RETURNED and state.result is not None:
+        result = partial(read_result, payloads[state.result], tool, by_person=bool(state.by))
+        return Value(await aside(are_large(payloads.values()), result))
+    if state.status is CallStatus.DENIED:
+        reason, name = read_detail(payloads, state.error, Visibility.OPERATOR), state.call.tool
+        message = f"{state.by!r} denied the call to {name}" + (f": {reason}" if reason else "")
+        return Error(Denied(message, tool=name, by=state.by or ""))
+    if state.status is CallStatus.FAILED and state.error is not None:
+        return Error(rebuild_error(payloads[state.error], tool.raises if tool else ()))
+    return Value(None)

@@ -1,0 +1,100 @@
+"""An actor's way to the payloads that the store keeps."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.offload import are_large, aside
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.values.codec import read
+from affidavit.contracts.values.placeholders import withheld_bytes
+
+_ENTRY_OVERHEAD_BYTES = 300
+_ERASED = withheld_bytes("erased")
+
+
+class RecentPayloads:
+    """The payloads used last, up to a size. Each actor that wants one has its own."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._payloads: OrderedDict[tuple[str, Ref], bytes] = OrderedDict()
+
+    def get(self, tenant: str, ref: Ref) -> bytes | None:
+        data = self._payloads.get((tenant, ref))
+        if data is not None:
+            self._payloads.move_to_end((tenant, ref))
+        return data
+
+    def add(self, tenant: str, ref: Ref, data: bytes) -> None:
+        if data == _ERASED or len(data) > self._max_bytes // 4 or (tenant, ref) in self._payloads:
+            return
+        self._payloads[tenant, ref] = data
+        self._bytes += len(data) + _ENTRY_OVERHEAD_BYTES
+        while self._bytes > self._max_bytes:
+            self._bytes -= len(self._payloads.popitem(last=False)[1]) + _ENTRY_OVERHEAD_BYTES
+
+
+class Custody:
+    def __init__(self, planner: Inbox[m.ToPlanner], cache_bytes: int = 8 * 2**20) -> None:
+        self._planner = planner
+        self._recent = RecentPayloads(cache_bytes)
+
+    async def offer(self, key: RunKey, *payloads: Payload) -> None:
+        """Call it just before the planner is told of what names them."""
+        for payload in payloads:
+            self._recent.add(key[0], payload.ref, payload.data)
+        await self._planner.send(m.Offer(key, payloads))
+
+    async def written(self, key: RunKey) -> None:
+        """Returns once all that the planner has been told so far is in the journal."""
+        reply: Reply[None] = Reply()
+        await self._planner.send(m.AskStore(key, sm.Ack(sm.Durability.WRITTEN, reply, None)))
+        await reply.wait()
+
+    async def fetch(
+        self, key: RunKey, refs: Iterable[Ref | None], *, secured: bool = False
+    ) -> Mapping[Ref, bytes]:
+        """Refuses if any is missing or corrupt."""
+        tenant, found, wanted = key[0], {}, []
+        for ref in filter(None, refs):
+            data = self._recent.get(tenant, ref)
+            if data is None:
+                wanted.append(ref)
+            else:
+                found[ref] = data
+        if wanted or secured:
+            reply: Reply[Mapping[Ref, bytes]] = Reply()
+            fetch = sm.Fetch(tenant, frozenset(wanted), reply, secured=secured)
+            await self._planner.send(m.AskStore(key, fetch))
+            for ref, data in (await self._fetched(reply)).items():
+                found[ref] = data
+                self._recent.add(tenant, ref, data)
+        return found
+
+    async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
+        return await reply.wait()
+
+    async def values(
+        self, key: RunKey, refs: Collection[tuple[str, Ref]], types: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Fresh copies of outputs and inputs, by name."""
+        payloads = await self.fetch(key, [ref for _, ref in refs])
+        return await aside(
+            are_large(payloads.values()),
+            lambda: {name: read(payloads[ref], types[name]) for name, ref in refs},
+        )
+
+    async def record(self, key: RunKey, run_id: str) -> Record | None:
+        """Another run of the tenant's, as it is stored."""
+        reply: Reply[tuple[sm.Stored, ...]] = Reply()
+        await self._planner.send(m.AskStore(key, sm.Read(key[0], (run_id,), reply)))
+        entries = (await reply.wait())[0].entries
+        return fold_run(key[0], run_id, read_events(entries)).freeze() if entries else None

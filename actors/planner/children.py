@@ -1,0 +1,137 @@
+"""Child flows: their authority gate, their start, and the way back to the step that waits."""
+
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.closing import record_decision
+from affidavit.actors.planner.frames import Authority, Frame, Pass
+from affidavit.contracts.names import parent, within
+from affidavit.contracts.plans.gates.authority import Grant, authority_problems
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import enclosing_calls, may_have_written
+from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.record.state import FlowState, Record
+from affidavit.contracts.refusals import Problem, Refusal
+from affidavit.contracts.verdicts.comparison.replays import was_cut
+from affidavit.contracts.vocabulary import Mode
+
+if TYPE_CHECKING:
+    from affidavit.actors.planner.session import Session
+
+MAX_CHILD_DEPTH = 32
+
+
+class Children:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._log = session.log
+        self._fold = session.fold
+
+    def start(self, message: m.RunChild) -> None:
+        caller, fold = self._session.passes.get(message.token), self._fold
+        source = self._session.source
+        unreached = (
+            source
+            and message.path not in source.flows
+            and was_cut(source.steps.get(message.token.step))
+        )
+        if caller is None or caller.authority is not Authority.FULL or unreached:
+            message.reply.send(m.Parked())
+            return
+        recorded = fold.flows.get(message.path)
+        if problems := _problems(fold, caller, message.program):
+            message.reply.fail(Refusal.of(problems))
+        elif recorded and recorded.admission.fingerprint != message.admission.fingerprint:
+            message.reply.send(m.Unrecorded())
+        elif running := self._session.frames.get(message.path):
+            running.waiters.append(message)
+        elif recorded and recorded.status and not self._is_retried(message.path, recorded, caller):
+            message.reply.send(fold.freeze(message.path))
+        else:
+            admission = evolve(
+                message.admission, budget=self._session.budget(message.admission.budget)
+            )
+            self._log.emit(e.ChildStarted(message.path, caller.token.step, admission))
+            if not enclosing_calls(message.path):
+                self._session.release_slot(caller)
+            self._session.open(message.path, message.program, message.context, message)
+
+    def _is_retried(self, path: str, child: FlowState, caller: Pass) -> bool:
+        """A failed child runs again in its step's retry, unless a write may have replaced it."""
+        fold, step, ended_us = self._fold, caller.token.step, child.ended_us or 0
+        if not (
+            child.stop and child.stop.code == "step.failed" and child.attempt < caller.token.attempt
+        ):
+            return False
+
+        def began_us(state: e.CallState) -> int:
+            own = state.call.step == step
+            return state.started_us if own else fold.flows[parent(state.call.step)].started_us
+
+        return not any(
+            may_have_written(s) and began_us(s) >= ended_us
+            for s in fold.calls_under(step)
+            if not within(s.call.step, path)
+        )
+
+    def decided(self, message: m.Decided) -> None:
+        if record_decision(self._log, message):
+            return self.leave(self._session.frames[message.flow], m.Parked())
+        self._log.emit(e.ChildEnded(message.flow, message.decision.status, message.decision.stop))
+        self.leave(self._session.frames[message.flow], self._fold.freeze(message.flow))
+
+    def leave(self, frame: Frame, outcome: Record | m.Parked) -> None:
+        caller = frame.caller
+        assert caller is not None
+        del self._session.frames[frame.path], caller.children[frame]
+
+        def answer() -> None:
+            for waiter in frame.waiters:
+                waiter.reply.send(outcome)
+
+        def hand_back() -> bool:
+            caller.hear_of_children()
+            if caller.holds_slot or caller.children or caller.token not in self._session.passes:
+                return False
+            caller.holds_slot = True
+            return True
+
+        is_stopping = isinstance(outcome, m.Parked) or caller.authority is not Authority.FULL
+        if is_stopping or caller.children or not frame.pooled:
+            answer()
+        else:
+            caller.answers.append(answer)
+            self._session.pool.submit(hand_back, first=True)
+
+
+def _problems(fold: Fold, caller: Pass, child: Program) -> list[Problem]:
+    """A child gets no tool that its step lacks, and runs under every budget that encloses it.
+
+    The host's grant needs no second look: it allowed the step's tools.
+    """
+    step, name = caller.work.spec.id, child.plan.manifest.name
+    own = caller.frame.program.tools[step]
+    lacking = {
+        tool: None
+        for tools in child.tools.values()
+        for tool, granted in tools.items()
+        if tool not in own or own[tool].tool is not granted.tool
+    }
+    problems = [
+        Problem(
+            "child.tool",
+            f"Child flow {name!r} uses tool {tool!r}, which step {step!r} lacks. "
+            "Add it to that step's tools.",
+        )
+        for tool in lacking
+    ]
+    if sum(1 for _ in caller.enclosing()) > MAX_CHILD_DEPTH:
+        message = f"Child flow {name!r} is nested more than {MAX_CHILD_DEPTH} deep. Use a loop."
+        problems.append(Problem("flow.invalid", message))
+    budgets = [a.budget for a in fold.accounts[caller.token.step].enclosing() if a.budget]
+    return problems + authority_problems(
+        child, tenant=fold.tenant, mode=Mode.LIVE, grant=Grant(), enclosing=budgets
+    )

@@ -1,0 +1,324 @@
+"""Starting a pass through a step with a fresh token, and recording how it ended."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+from attrs import evolve
+
+from affidavit.actors.links import after_loss
+from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.entropy import allows_entropy
+from affidavit.actors.planner.frames import Authority, Frame, Pass
+from affidavit.contracts.artifacts.records import artifact_at
+from affidavit.contracts.budgets import Retry
+from affidavit.contracts.matching.history import Policy
+from affidavit.contracts.names import join, within
+from affidavit.contracts.plans.schedule import StepWork, Work
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
+from affidavit.contracts.record.ledger import Amounts, Shortfall
+from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, SCHEMA
+from affidavit.contracts.verdicts.comparison.replays import was_cut
+from affidavit.contracts.vocabulary import Cut, Result, Status, StepKind, StepStatus, Visibility
+
+if TYPE_CHECKING:
+    from affidavit.actors.planner.session import Session
+
+_FIRST_ATTEMPT = {**NEW_STEP, **ATTEMPT}
+
+
+class Steps:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._log = session.log
+        self._fold = session.fold
+        self._paced: set[str] = set()
+        self._resent: dict[str, int] = {}
+        """How often each write had been sent when its step was last entered to resend it."""
+
+    def submit(self, frame: Frame, work: StepWork, delay_seconds: float = 0.0) -> None:
+        frame.queued[work] = None
+        pool, start = self._session.pool, partial(self._start_step, frame, work, delay_seconds)
+        if frame.pooled:
+            pool.submit(start)
+            self._watch_clock(frame, work)
+        else:
+            pool.submit_unbounded(start)
+
+    def _watch_clock(self, frame: Frame, work: StepWork) -> None:
+        """A step that waits for a slot must not keep its flow going past the deadline."""
+
+        def ring() -> None:
+            if work not in frame.queued:
+                return
+            if self._session.deadline(frame.path).at <= anyio.current_time():
+                self._start_step(frame, work, 0.0)
+            else:
+                self._watch_clock(frame, work)
+
+        self._session.pool.set_alarm(self._session.deadline(frame.path).at, ring)
+
+    def _start_step(self, frame: Frame, work: StepWork, delay_seconds: float) -> bool:
+        if work not in frame.queued:
+            return False
+        fold, spec = self._fold, work.spec
+        path = join(frame.path, spec.id)
+        state = fold.steps.get(path)
+        shortfall = self._shortfall(frame, path, ATTEMPT if work.judge else _FIRST_ATTEMPT)
+        if shortfall or any(within(call.step, path) for call in self._session.executing.values()):
+            frame.suspended[work] = None
+            if shortfall:
+                self._session.exhaust(shortfall)
+            frame.queued.pop(work, None)
+            self._session.close_if_quiet(frame)
+            return False
+        del frame.queued[work]
+        attempt = state.started.attempt + (state.status is StepStatus.RETRYING) if state else 1
+        judge = work.judge
+        visibility, of_calls, calls = spec.visibility, [], m.NO_CALLS
+        if judge is not None:
+            of_calls = [port.name for port in spec.takes if port.type == "af.Calls"]
+            calls = self._session.checks.calls(frame, of_calls)
+            visibility = self._session.visibility(frame, work.sources, calls)
+        if frame.caller is not None:
+            visibility = Visibility.narrowest(visibility, frame.caller.token.visibility)
+        self._log.emit(
+            e.StepStarted(
+                path,
+                attempt,
+                work.sources,
+                spec.kind,
+                self._session.budget(spec.budget),
+                spec.role,
+                visibility,
+                bool(judge),
+            )
+        )
+        deadline = self._session.deadline(path)
+        tools = frozenset(frame.program.tools[spec.id])
+        token = m.Token(
+            fold.tenant, fold.run_id, fold.started, path, attempt, tools, visibility, deadline.at
+        )
+        frame.passes[token] = self._session.passes[token] = Pass(
+            token, frame, work, deadline, holds_slot=frame.pooled
+        )
+        foreign, orphans = self._session.loans.foreign(path, tools, self._session.frames)
+        names, verdict = [port.name for port in spec.takes], None
+        if judge is not None:
+            verdict = e.Found(
+                frame.path,
+                judge.name,
+                tuple(names),
+                Result.ERROR,
+                judge.blocking,
+                judge.deterministic,
+                visibility=visibility,
+            )
+            names = [name for name in names if name not in of_calls]
+        elif frame.program.steps[spec.id].takes_rest:
+            names = list(work.sources)
+        history, last = self._session.loans.history(path), self._log.last_outcome
+        self._log.outbox.executors.append(
+            m.RunStep(
+                token=token,
+                program=frame.program,
+                spec=spec,
+                values=self._session.values(frame, names),
+                context=frame.context.copy(),
+                delay_seconds=delay_seconds,
+                policy=self._policy(path, attempt),
+                history=history,
+                is_unwritten=bool(history.calls and last and not last.answered),
+                foreign=foreign,
+                secrets=tuple(fold.secrets),
+                simulators=self._session.simulators,
+                verdict=verdict,
+                calls=calls,
+                orphans=orphans,
+                draws=self._session.loans.draws(path),
+            )
+        )
+        return True
+
+    def _policy(self, step: str, attempt: int) -> Policy:
+        source = self._session.source
+        if source is None:
+            return Policy(attempt=attempt, repeats=frozenset(dict(self._fold.started.repeats)))
+        recorded = source.steps.get(step)
+        products = source.products.items() if was_cut(recorded) else ()
+        return Policy(
+            products=frozenset(path for path, made in products if made.event.step == step),
+            attempt=recorded.started.attempt if recorded else 1,
+            sends=False,
+            fresh=frozenset(self._fold.started.fresh),
+            was_cut=was_cut(recorded),
+            paced=step in self._paced,
+            may_pace_us=round(self._session.divergence_seconds * 10**6),
+        )
+
+    def _shortfall(self, frame: Frame, step: str, first: Amounts) -> Shortfall | None:
+        """The budget that has no room for another pass through `step`."""
+        if self._session.source is not None:
+            return None
+        state = self._fold.steps.get(step)
+        path = step if state else frame.path
+        need = ATTEMPT if state and state.status is StepStatus.RETRYING else {}
+        deadline = self._log.deadline(path)
+        if deadline.budget is not None and deadline.at <= anyio.current_time():
+            return Shortfall(deadline.account, "seconds")
+        return self._fold.accounts[path].shortfall(need if state else first)
+
+    def ended(self, message: m.Ended) -> None:
+        ended = self._session.passes[message.token]
+        frame, work, step = ended.frame, ended.work, message.token.step
+        ended.authority = Authority.NOTHING
+        self._session.release_slot(ended)
+        ready: list[Work] = []
+        match message.ending:
+            case m.Returned() as returned:
+                ready = self._finish(ended, returned)
+            case m.Raised() as raised:
+                self._fail(ended, raised)
+            case m.Suspended(stray, again, paced, doubt):
+                resends = again and self._may_resend(frame, step)
+                ended.nudged |= paced or resends
+                self._paced.update([step] * paced)
+                self._suspend(ended, stray, doubt, asks=not resends)
+            case m.OutOfTime():
+                ended.nudged |= not self._session.out_of_time(ended.deadline)
+                self._suspend(ended)
+            case m.Diverged(detail, code, summary):
+                visibility = message.token.visibility
+                self._suspend(ended)
+                self._session.interrupt(
+                    e.Stop(Status.INTERRUPTED, code, summary, step, detail, visibility=visibility)
+                )
+        del self._session.passes[message.token], frame.passes[message.token]
+        if ended.nudged and work in frame.suspended:
+            del frame.suspended[work]
+            ready = [work]
+        self._session.advance(frame, ready)
+
+    def _finish(self, ended: Pass, returned: m.Returned) -> list[Work]:
+        step, frame = ended.token.step, ended.frame
+        need = {} if returned.finding else need_of(returned.finished)
+        overrun = self._fold.accounts[step].shortfall(need)
+        if overrun is not None and self._session.source is None:
+            self._session.exhaust(overrun)
+            self._suspend(ended)
+            return []
+        self._log.emit(returned.finished)
+        if returned.finding is not None:
+            self._log.emit(returned.finding)
+            return self._session.checks.act_on(frame, ended.work, [returned.finding])
+        if returned.mismatch is not None:
+            # Evidence of the wrong shape is malformed, which is not the same as false.
+            result = Result.FAILED if ended.work.spec.kind is StepKind.STEP else Result.ERROR
+            targets, reason = (ended.work.spec.id,), returned.mismatch
+            misfit = e.Found(
+                frame.path,
+                SCHEMA,
+                targets,
+                result,
+                engine=BUILTIN,
+                reason=reason,
+                owner=OWNERS[ended.work.spec.kind],
+                visibility=ended.token.visibility,
+            )
+            self._log.emit(misfit)
+            self._session.objected(misfit)
+        return frame.schedule.after(ended.work)
+
+    def _fail(self, ended: Pass, raised: m.Raised) -> None:
+        stop, retryable = raised.stop, raised.retryable
+        retry, attempt = ended.work.spec.retry, ended.token.attempt
+        retry = after_loss(retry) if raised.lost else retry
+        assert stop.detail is not None
+        if retryable and self._session.source is None and retry and attempt < retry.attempts:
+            self._log.emit(e.StepFailed(ended.token.step, stop.detail, final=False))
+            if not ended.frame.halted:
+                self.submit(ended.frame, ended.work, retry.pause_after(attempt))
+        else:
+            self._log.emit(e.StepFailed(ended.token.step, stop.detail, timed_out=raised.timed_out))
+            self._session.stop(ended.frame.path, stop)
+
+    def _may_resend(self, frame: Frame, step: str) -> bool:
+        """Whether another pass can settle all the step's unknown writes, if it has any."""
+        for state in self._fold.unknown_writes_under(step):
+            call = state.call
+            tools = frame.program.tools.get(step.rpartition("/")[2], {})
+            if call.step != step or call.tool not in tools or call.id in self._session.executing:
+                return False
+            spec = tools[call.tool].tool.spec
+            has_tries = state.tries - state.stops < (spec.retry or Retry()).attempts
+            # A pass that didn't get as far as the resend would be entered for ever.
+            was_sent = self._resent.get(call.id) != state.tries
+            if not (spec.idempotent and state.cut is Cut.ABANDONED and has_tries and was_sent):
+                return False
+            self._resent[call.id] = state.tries
+        return True
+
+    def _suspend(
+        self,
+        ended: Pass,
+        stray: e.Call | None = None,
+        doubt: str | None = None,
+        *,
+        asks: bool = True,
+    ) -> None:
+        self._log.emit(e.StepSuspended(ended.token.step, stray, doubt))
+        if asks and self._session.source is None:
+            self._log.ask_about_unknown_writes(ended.token.step)
+        ended.frame.suspended[ended.work] = None
+
+
+if TYPE_CHECKING:
+    from affidavit.actors.planner.session import Session
+
+
+def note(session: "Session", message: m.Note) -> None:
+    if by := session.passes.get(message.token):
+        session.log.note(message.events)
+        allows_entropy(session, by, None)
+
+
+def look(session: "Session", message: m.Look) -> None:
+    """A replay answers from its source, so that a step sees the same times and positions."""
+    own = artifact_at(session.fold, message.path)
+    recorded = artifact_at(session.source, message.path) if own and session.source else None
+    if own and recorded:
+        own = evolve(own, position=recorded.position, created_at=recorded.created_at)
+    message.reply.send(own)
+
+
+def produce(session: "Session", message: m.Produce) -> None:
+    """Record an artifact or evidence once, however many passes come this way."""
+    fold, event, by = session.fold, message.event, session.passes.get(message.token)
+    if by is None or by.authority is Authority.NOTHING:
+        return message.reply.send(m.Parked())
+    if event.path not in fold.products:
+        shortfall = fold.accounts[event.step].shortfall(need_of(event))
+        if shortfall is not None and session.source is None:
+            message.reply.send(m.Parked())
+            return session.exhaust(shortfall)
+        session.log.emit(event)
+        if isinstance(event, e.EvidenceGiven) and not event.passed:
+            failure = e.Found(
+                by.frame.path,
+                event.evidence_kind,
+                (by.work.spec.id,),
+                Result.FAILED,
+                message.blocking,
+                event.deterministic,
+                "evidence",
+                event.detail,
+                OWNERS[by.work.spec.kind],
+                message.token.visibility,
+            )
+            session.log.emit(failure)
+            if message.blocking and session.source is None:
+                message.reply.send(m.Parked())
+                return session.objected(failure)
+    recorded = session.source.products.get(event.path) if session.source else None
+    message.reply.send(recorded or fold.products[event.path])

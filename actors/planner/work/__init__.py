@@ -1,1 +1,0 @@
-"""The steps, checks and child flows of a running flow."""

@@ -1,0 +1,137 @@
+"""Holding the store, or being a client of whoever does, and changing from one to the other."""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox
+from affidavit.actors.store.actor import StoreActor
+from affidavit.actors.store.client import StoreClient, shake_hands
+from affidavit.actors.store.server import serve_peers
+from affidavit.actors.store.thread import StoreThread
+from affidavit.actors.store.wire import Greeting, Hangup, Wire, refusal_of
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage import failures
+from affidavit.storage.disk import Disk
+from affidavit.storage.local import sockets
+from affidavit.storage.local.folder import Taken
+from affidavit.storage.local.store import Store
+from affidavit.storage.locks import keep_from_forks
+from affidavit.storage.payloads.protocol import PayloadStore
+
+ATTACH_SECONDS = 30.0
+"""How long another process may take to open or close the store."""
+_RETRY_SECONDS = 0.02
+
+
+class StoreHost:
+    def __init__(
+        self,
+        path: Path,
+        disk: Disk,
+        payload_store: PayloadStore | None,
+        inbox: Inbox[sm.ToStore],
+        max_message_bytes: int,
+    ) -> None:
+        self._path = path
+        self._disk = disk
+        self._payload_store = payload_store
+        self._inbox = inbox
+        self._max_message_bytes = max_message_bytes
+        self._client = StoreClient(inbox)
+        self._thread = StoreThread(blocking=disk.blocking)
+        self._wire: Wire | None = None
+        self._store: Store | None = None
+        self._listener: socket.socket | None = None
+        self._forget_listener: Callable[[], None] = lambda: None
+        self.unfit: Refusal | None = None
+
+    async def attach(self) -> None:
+        """Join the store's holder, or become it."""
+        deadline = anyio.current_time() + ATTACH_SECONDS
+        while True:
+            try:
+                if not (self._disk.blocking and await self._join()):
+                    await self._hold()
+                return
+            except Taken:
+                if anyio.current_time() >= deadline:
+                    raise
+            await anyio.sleep(_RETRY_SECONDS)
+
+    async def serve(self) -> None:
+        while self._wire is not None:
+            wire, self._wire = self._wire, None
+            await self._client.serve(wire)
+            await self.attach()
+        assert self._store is not None
+        actor = StoreActor(self._inbox, self._store, self._path, self._thread)
+        unfit = (self.unfit.code, self.unfit.message) if self.unfit else None
+        greeting = Greeting(unfit, self._payload_store is not None, self._max_message_bytes)
+        async with anyio.create_task_group() as tasks:
+            if self._listener is not None:
+                tasks.start_soon(serve_peers, self._listener, self._inbox, greeting)
+            await actor.serve(list(self._client.backlog()))
+
+    async def close(self) -> None:
+        """Clients that remain then find no holder, and one of them takes over."""
+        wire, store, listener = self._wire, self._store, self._listener
+        self._wire = self._store = self._listener = None
+        if listener is not None:
+            self._forget_listener()
+            listener.close()
+            with suppress(OSError):
+                sockets.remove(self._path)
+        try:
+            if wire is not None:
+                await wire.aclose()
+            if store is not None:
+                await self._thread.finish(store.close, lambda _: None)
+        finally:
+            self._thread.close()
+
+    async def _join(self) -> bool:
+        connection = sockets.connect(self._path)
+        if connection is None:
+            return False
+        wire = await Wire.over(connection)
+        try:
+            with anyio.fail_after(ATTACH_SECONDS):
+                greeting = await shake_hands(wire, self._max_message_bytes)
+            if self._payload_store is not None and not greeting.own_payload_store:
+                raise Taken(
+                    "store.locked",
+                    f"The store {self._path} is held by a process that has no payload_store, and "
+                    "would keep this one's payloads in the folder. Stop it, or give it the same.",
+                )
+            self.unfit = refusal_of(*greeting.unfit) if greeting.unfit else None
+            self._wire = wire
+        except (Hangup, TimeoutError):
+            return False
+        finally:
+            if self._wire is None:
+                await wire.aclose()
+        return True
+
+    async def _hold(self) -> None:
+        opening = partial(
+            Store.open,
+            self._path,
+            disk=self._disk,
+            payload_store=self._payload_store,
+            lock_wait_seconds=0,
+        )
+        self._store = await self._thread.finish(opening, Store.close)
+        self.unfit = self._store.unfit
+        if self._disk.blocking:
+            try:
+                self._listener = sockets.listen(self._path)
+            except OSError as error:
+                self.unfit = self.unfit or failures.write_refusal(self._path, error)
+            else:
+                self._forget_listener = keep_from_forks(self._listener.fileno())

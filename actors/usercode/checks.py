@@ -1,0 +1,194 @@
+"""What checks and guards are given, and how what they return or raise becomes a finding."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from operator import attrgetter
+from typing import Any, TypeAlias
+from weakref import WeakSet
+
+from attrs import evolve
+
+from affidavit.actors.offload import aside
+from affidavit.actors.payload_reader import Custody
+from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
+from affidavit.actors.usercode.errors.payloads import describe_error, safe_text
+from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
+from affidavit.contracts.details import detail_of, read_detail
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.program import GrantedTool
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.arguments import read_arguments, read_result
+from affidavit.contracts.record.events import CallState, Found
+from affidavit.contracts.results import Finding
+from affidavit.contracts.values.bulk import LARGE_BYTES
+from affidavit.contracts.vocabulary import CallStatus, Result, Visibility
+
+_BLOCK_BYTES = 4096
+_REFS_PER_FETCH = 32
+_OPENED = attrgetter("opened")
+
+
+async def seen_calls(
+    custody: Custody, key: RunKey, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
+) -> Calls:
+    """`states` are in the order first sent. Refuses if a payload is missing or corrupt."""
+    history = CallHistory(tools)
+    history.update(states)
+    await history.fetch(custody, key)
+    return history.calls()
+
+
+async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTool]) -> Call:
+    """A call as it was before it was sent. Refuses if `data`, its arguments, can't be read."""
+    granted = tools.get(call.tool)
+    read = partial(read_arguments, data, granted.tool if granted else None)
+    return Call(
+        tool=call.tool, effect=call.effect, arguments=await aside(len(data) > LARGE_BYTES, read)
+    )
+
+
+class CallHistory:
+    """A step's sent calls with their stored bytes, kept from one guard to the next.
+
+    The bytes are fetched ahead, once each, because an `async` guard can't wait for the store in
+    the middle of reading an attribute.
+    """
+
+    def __init__(self, tools: Mapping[str, GrantedTool]) -> None:
+        self._tools = tools
+        self._states: list[CallState] = []
+        self._opened: dict[str, int] = {}
+        self._payloads = _SharedBlocks()
+        self._unfetched: dict[str, CallState] = {}
+        self._readers: WeakSet[_Reader] = WeakSet()
+
+    def update(self, changed: Iterable[CallState], removed: Iterable[str] = ()) -> None:
+        """What `calls` has already given stays as it was."""
+        if self._readers:
+            self._states, self._readers = list(self._states), WeakSet()
+        for call_id in removed:
+            self._remove(call_id)
+        for state in changed:
+            call_id = state.call.id
+            if self._opened.get(call_id) == state.opened:
+                self._states[self._count_before(state.opened)] = state
+            else:
+                self._remove(call_id)
+                insort(self._states, state, key=_OPENED)
+                self._opened[call_id] = state.opened
+            self._unfetched[call_id] = state
+
+    async def fetch(self, custody: Custody, key: RunKey) -> None:
+        """Get the bytes that the updates need. What this doesn't get, the next try asks for."""
+        wanted = (ref for state in list(self._unfetched.values()) for ref in self._missing(state))
+        while some := list(islice(wanted, _REFS_PER_FETCH)):
+            for ref, data in (await custody.fetch(key, some)).items():
+                await aside(len(data) > LARGE_BYTES, partial(self._payloads.add, ref, data))
+        self._unfetched = {i: s for i, s in self._unfetched.items() if self._missing(s)}
+
+    def calls(self, *, as_of: int | None = None) -> Calls:
+        """Fresh copies of the calls as they stand, or as they stood at a sequence number."""
+        reader = _Reader(self._states, self._tools, self._payloads, as_of)
+        self._readers.add(reader)
+        length = len(self._states) if as_of is None else self._count_before(as_of)
+        return lazy_calls(length, reader.call_at)
+
+    def _missing(self, state: CallState) -> list[Ref]:
+        refs = state.call.arguments, state.result, state.error
+        return [ref for ref in refs if ref and ref not in self._payloads]
+
+    def _count_before(self, seq: int) -> int:
+        return bisect_left(self._states, seq, key=_OPENED)
+
+    def _remove(self, call_id: str) -> None:
+        if call_id in self._opened:
+            del self._states[self._count_before(self._opened.pop(call_id))]
+            self._unfetched.pop(call_id, None)
+
+
+class _SharedBlocks:
+    """Payloads with equal blocks held once, so that a growing transcript takes the room of one."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[bytes, bytes] = {}
+        self._payloads: dict[Ref, tuple[bytes, ...]] = {}
+
+    def __contains__(self, ref: Ref) -> bool:
+        return ref in self._payloads
+
+    def __getitem__(self, ref: Ref) -> bytes:
+        return b"".join(self._payloads[ref])
+
+    def add(self, ref: Ref, data: bytes) -> None:
+        blocks = (data[at : at + _BLOCK_BYTES] for at in range(0, len(data), _BLOCK_BYTES))
+        self._payloads[ref] = tuple(self._blocks.setdefault(block, block) for block in blocks)
+
+
+class _Reader:
+    """Makes the calls of one `af.Calls`. While it lives, its list of states is left unchanged."""
+
+    def __init__(
+        self,
+        states: Sequence[CallState],
+        tools: Mapping[str, GrantedTool],
+        payloads: _SharedBlocks,
+        as_of: int | None,
+    ) -> None:
+        self._states = states
+        self._tools = tools
+        self._payloads = payloads
+        self._as_of = as_of
+
+    def call_at(self, index: int) -> Call:
+        state = self._states[index]
+        if self._as_of is not None and state.tries and not 0 < state.closed < self._as_of:
+            state = evolve(state, status=CallStatus.SENT, result=None, error=None)
+        read = partial(_read_field, state, self._tools.get(state.call.tool), self._payloads)
+        return lazy_call(state.call.tool, state.call.effect, state.status, read)
+
+
+def _read_field(
+    state: CallState, granted: GrantedTool | None, payloads: _SharedBlocks, name: str
+) -> Any:
+    tool = granted.tool if granted else None
+    if name == "arguments":
+        return read_arguments(payloads[state.call.arguments], tool)
+    if name == "result" and state.result is not None:
+        return read_result(payloads[state.result], tool, by_person=state.by is not None)
+    if name == "error" and state.error is not None:
+        return read_detail({state.error: payloads[state.error]}, state.error, Visibility.OPERATOR)
+    return None
+
+
+Verdicts: TypeAlias = list[tuple[Found, bytes | None]]
+"""Findings, each with its reason before that is redacted and stored."""
+
+
+def read_verdict(blank: Found, outcome: Outcome) -> Verdicts:
+    """`blank` with its result, or nothing if the rule was stopped. Only a plain yes is a pass."""
+    reason = None
+    match outcome:
+        case Cancelled():
+            return []
+        case Error(error):
+            result, reason = Result.ERROR, describe_error(error)
+        case Value(value) if type(value) is bool:
+            result = Result.PASSED if value else Result.FAILED
+        case Value(value) if type(value) is Finding and _is_coherent(value):
+            result = Result(value.result)
+            reason = None if value.reason is None else detail_of(safe_text(value.reason))
+        case Value(value):
+            kind = (
+                "a Finding at odds with itself" if type(value) is Finding else type(value).__name__
+            )
+            result = Result.ERROR
+            reason = detail_of(f"it returned {kind}, not a bool or an af.Finding(bool, reason)")
+    return [(evolve(blank, result=result), reason)]
+
+
+def _is_coherent(finding: Finding) -> bool:
+    known = isinstance(finding.result, str) and finding.result in tuple(Result)
+    return known and finding.passed is (finding.result == Result.PASSED)

@@ -1,0 +1,1 @@
+"""Exceptions as payloads, and back."""

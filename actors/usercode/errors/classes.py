@@ -1,0 +1,226 @@
+"""Naming an error's class in a record, and finding it again among the classes that are loaded."""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from types import new_class
+from typing import Any, Never
+from weakref import ref
+
+_LOST = "__affidavit_lost__"
+
+
+class NotKept(AttributeError):
+    """The original had this attribute, and the record couldn't keep it."""
+
+
+class _Unannounced:
+    """First among a stand-in's bases, so that a registry of subclasses never hears of it."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
+class _Lost:
+    """Hides the class's default. Having no `__set__`, it lets code assign the attribute."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Never:
+        raise _not_kept(owner, self._name)
+
+
+def is_stand_in(cls: type) -> bool:
+    return _LOST in vars(cls)
+
+
+def lost_by(instance: object) -> list[str]:
+    return [name for name in vars(type(instance)).get(_LOST, ()) if name not in vars(instance)]
+
+
+def stand_in(
+    bases: Sequence[type],
+    *,
+    module: str = "",
+    name: str = "",
+    lost: Collection[str] = (),
+    text: str | None = None,
+) -> Any:
+    """A subclass named as its first base, on which reading `lost` raises and `str` is `text`."""
+    name = name or bases[0].__qualname__
+    members: dict[str, Any] = {attribute: _Lost(attribute) for attribute in lost}
+    members |= {"__module__": module or bases[0].__module__, "__qualname__": name}
+    members[_LOST] = tuple(lost)
+    if text is not None:
+        members["__str__"] = lambda _: text
+    if lost and (fallback := getattr(bases[0], "__getattr__", None)):
+        members["__getattr__"] = _guarded(fallback, lost)
+    same = name == bases[0].__qualname__
+    return new_class(
+        bases[0].__name__ if same else name.rpartition(".")[2],
+        tuple(bases) if issubclass(bases[0], _Unannounced) else (_Unannounced, *bases),
+        exec_body=lambda namespace: namespace.update(members),
+    )
+
+
+def _guarded(fallback: Callable[[Any, str], Any], lost: Collection[str]) -> Any:
+    """A class's `__getattr__` may give a default, or pass the name on to a part that is lost."""
+
+    def look_up(instance: object, name: str) -> Any:
+        if name not in lost:
+            try:
+                return fallback(instance, name)
+            except (LookupError, NotKept):
+                pass
+        raise _not_kept(type(instance), name)
+
+    return look_up
+
+
+def _not_kept(cls: type, name: str) -> NotKept:
+    return NotKept(
+        f"{cls.__name__}.{name} was not kept: a step gets a copy of a tool's error, made from the "
+        "record, and this part of it couldn't be stored or rebuilt. Read it inside the tool, and "
+        "raise an error that holds what the step needs as plain values."
+    )
+
+
+_CONSTANTS = (str, int, bool, type(None))
+_AWAITED = "__affidavit_awaited__"
+
+
+def family(cls: type) -> Iterator[type]:
+    """`cls` and its subclasses, without stand-ins."""
+    yield cls
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in subclasses:
+        if not is_stand_in(subclass):
+            yield from family(subclass)
+
+
+def loaded(module: str, name: str) -> Any:
+    """What a loaded module has under that name, or `None`. No lazy module is woken."""
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = inspect.getattr_static(found, part, None)
+    return found
+
+
+def namesakes(module: str, name: str, searches: Iterable[Iterable[type]]) -> list[Any]:
+    """The classes of that name under the first roots that have any, oldest first.
+
+    A script's module is `__main__` on one run and its file's name on the next.
+    """
+    for roots in searches:
+        named = [cls for root in roots for cls in family(root) if cls.__qualname__ == name]
+        exact = [cls for cls in named if cls.__module__ == module]
+        renamed = [cls for cls in named if "__main__" in (module, cls.__module__)]
+        if matches := exact or renamed:
+            return matches
+    return []
+
+
+def lineage_of(cls: type) -> list[tuple[str, str, str]]:
+    """The module, name and shape of `cls`, and of each error class between it and `Exception`."""
+    if not issubclass(cls, Exception) and cls is not BaseExceptionGroup:
+        return [(cls.__module__, cls.__qualname__, "")]
+    # A copy holds only `Exception`s, whatever the group did.
+    own = ExceptionGroup if cls is BaseExceptionGroup else cls
+    bases = [base for base in own.__mro__[1:] if issubclass(base, Exception)][:-1]
+    shaped = [base for base in (own, *bases) if not is_stand_in(base)]
+    names = [(each.__module__, each.__qualname__, _shape(each)) for each in shaped]
+    if is_stand_in(own) and (not names or names[0][:2] != (own.__module__, own.__qualname__)):
+        names.insert(0, (own.__module__, own.__qualname__, ""))
+    return list(dict.fromkeys(names))
+
+
+def _shape(cls: type) -> str:
+    """Tells apart classes of one name, such as those that a factory makes for each status."""
+    constants = sorted(
+        (name, value)
+        for name, value in vars(cls).items()
+        if type(value) in _CONSTANTS and not name.startswith("__")
+    )
+    bases = [base.__qualname__ for base in cls.__bases__]
+    traits = (cls.__name__, bases, constants, "__slots__" in vars(cls))
+    return sha256(ascii(traits).encode()).hexdigest()[:8]
+
+
+def class_for(lineage: Sequence[tuple[str, str, str]], known: tuple[type, ...]) -> Any:
+    """A class that is caught as the recorded one was, or `None` if nothing of it is loaded.
+
+    No later pass can tell which of several like classes was raised, so every pass gets a stand-in
+    that descends from all of them. For a class that isn't loaded, it descends from its bases.
+    """
+    (module, name, shape), *ancestors = lineage
+    alike = _alike(module, name, shape, known)
+    # A library may make such a class only when an `except` clause asks for it, as botocore does.
+    may_appear = not alike or _is_made_at_run_time(alike[0])
+    if len(alike) == 1 and not may_appear:
+        return alike[0]
+    bases = alike or _most_derived([cls for each in ancestors for cls in _alike(*each, known)])
+    if not bases:
+        return None
+    try:
+        made = stand_in(bases, module=module, name=name)
+    except TypeError:  # Their layouts conflict, or they can't be subclassed.
+        return bases[0]
+    parent = bases[0].__base__ if alike else bases[0]
+    awaits = may_appear and _await_namesakes(made, parent, shape)
+    return alike[0] if len(alike) == 1 and not awaits else made
+
+
+def _is_made_at_run_time(cls: type) -> bool:
+    module, name = cls.__module__, cls.__qualname__
+    return "<locals>" not in name and module in sys.modules and loaded(module, name) is None
+
+
+def _alike(module: str, name: str, shape: str, known: tuple[type, ...]) -> list[Any]:
+    """Newest first. If none has the shape, the class has been edited since."""
+    found = dict.fromkeys(reversed(namesakes(module, name, (known, (Exception,)))))
+    return _most_derived([cls for cls in found if _shape(cls) == shape] or list(found))
+
+
+def _most_derived(classes: list[type]) -> list[type]:
+    inherited = {base for cls in classes for base in cls.__mro__[1:]}
+    return [cls for cls in classes if cls not in inherited]
+
+
+def _await_namesakes(made: type, parent: Any, shape: str) -> bool:
+    """Have `made` descend from any like class that is made under `parent` while it lives.
+
+    `except` looks only at a class's real bases, and `__init_subclass__` is the one notice that
+    Python gives of a new class. False if `parent` is built in, and so takes no such hook.
+    """
+    if _AWAITED not in vars(parent):
+        try:
+            _hook(parent)
+        except (TypeError, AttributeError):
+            return False
+    awaited = vars(parent)[_AWAITED]
+    awaited[ref(made, lambda gone: awaited.pop(gone, None))] = shape
+    return True
+
+
+def _hook(parent: Any) -> None:
+    original = vars(parent).get("__init_subclass__")
+
+    def notice(cls: Any, /, **options: Any) -> None:
+        if original is None:
+            super(parent, cls).__init_subclass__(**options)
+        else:
+            original.__get__(None, cls)(**options)
+        for reference, shape in vars(parent)[_AWAITED].copy().items():
+            made = reference()
+            if made and made.__qualname__ == cls.__qualname__ and shape in ("", _shape(cls)):
+                mixin, *bases = made.__bases__
+                with suppress(TypeError):  # Their layouts conflict.
+                    made.__bases__ = (mixin, *_most_derived([cls, *bases]))
+
+    setattr(parent, _AWAITED, {})
+    parent.__init_subclass__ = classmethod(notice)

@@ -1,0 +1,163 @@
+"""Exceptions as payloads, and back. Stored data never causes an import."""
+
+import traceback
+from collections.abc import Iterator
+from types import TracebackType
+
+from affidavit.actors.links import WorkerLost
+from affidavit.actors.usercode.errors.classes import family
+from affidavit.actors.usercode.errors.reader import ErrorReader, rebuild_format1
+from affidavit.actors.usercode.errors.writer import ErrorWriter, message_of, safe_text
+from affidavit.contracts.calls import Denied, ToolError
+from affidavit.contracts.details import Detail, storable
+from affidavit.contracts.values.jsontext import dumps, loads
+
+_PLUMBING = ("affidavit.", "anyio.", "trio.", "asyncio.", "concurrent.futures.", "outcome.")
+_LONGEST_CHAIN = 50
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback without the runtime's or the event loop's frames."""
+    formatted = traceback.TracebackException.from_exception(error)
+    _strip(formatted, error, set())
+    return "".join(formatted.format())
+
+
+def _strip(formatted: traceback.TracebackException, error: BaseException, seen: set[int]) -> None:
+    if id(error) in seen:
+        return
+    seen.add(id(error))
+    keep = _is_users(error.__traceback__)
+    frames = [frame for frame, users in zip(formatted.stack, keep, strict=False) if users]
+    formatted.stack = traceback.StackSummary.from_list(frames)
+    linked = [(formatted.__cause__, error.__cause__), (formatted.__context__, error.__context__)]
+    if isinstance(error, BaseExceptionGroup):
+        linked += zip(formatted.exceptions or (), error.exceptions, strict=False)
+    for inner_formatted, inner in linked:
+        if len(seen) >= _LONGEST_CHAIN:
+            formatted.__cause__ = formatted.__context__ = None
+        elif inner_formatted is not None and inner is not None:
+            _strip(inner_formatted, inner, seen)
+
+
+def _is_users(entry: TracebackType | None) -> Iterator[bool]:
+    while entry is not None:
+        yield not str(entry.tb_frame.f_globals.get("__name__")).startswith(_PLUMBING)
+        entry = entry.tb_next
+
+
+__all__ = [
+    "carried",
+    "delivered",
+    "describe_error",
+    "family",
+    "is_copy",
+    "is_denial",
+    "rebuild_error",
+    "record_error",
+    "safe_text",
+    "says_nothing_happened",
+    "sole",
+    "was_lost",
+]
+
+_TOOL_TRACEBACK = "__affidavit_traceback__"
+_RECORD = "__affidavit_record__"
+_HARMLESS = "__affidavit_harmless__"
+_SHOWN = ("message", "module", "type", "code", "traceback")
+
+
+def sole(error: BaseException) -> BaseException:
+    """The one exception inside task groups' wrappers, if there is just one.
+
+    A group of a class of its own is no wrapper: code catches it by that class.
+    """
+    while (
+        isinstance(error, BaseExceptionGroup)
+        and type(error) in (ExceptionGroup, BaseExceptionGroup)
+        and len(error.exceptions) == 1
+    ):
+        error = error.exceptions[0]
+    return error
+
+
+def is_copy(error: BaseException) -> bool:
+    """Whether it came from another call. Passing through a tool, it says nothing of that tool."""
+    return _TOOL_TRACEBACK in vars(error)
+
+
+def carried(data: bytes, *, denial: bool, harmless: bool) -> Exception:
+    """An error from a worker. It is recorded just as it was there, and judged as it was there."""
+    error = rebuild_error(data)
+    error = Denied(str(error)) if denial and not is_denial(error) else error
+    vars(error).update({_RECORD: data, _HARMLESS: harmless})
+    return error
+
+
+def delivered(error: BaseException) -> BaseException:
+    """A carried error that users' code is about to get. From there on it is any other copy."""
+    for mark in (_RECORD, _HARMLESS):
+        vars(error).pop(mark, None)
+    return error
+
+
+def says_nothing_happened(error: BaseException, raises: tuple[type[BaseException], ...]) -> bool:
+    if _HARMLESS in vars(error):
+        return bool(vars(error)[_HARMLESS])
+    if isinstance(error, TimeoutError):
+        # It is an `OSError`, but who lists that has not thought of a request still under way.
+        raises = tuple(cls for cls in raises if cls is not OSError)
+    return not is_copy(error) and isinstance(error, (ToolError, *raises))
+
+
+def was_lost(error: BaseException) -> bool:
+    """Whether this work's own worker was. A copy is of a tool that has had all its tries."""
+    return isinstance(error, WorkerLost) and not is_copy(error)
+
+
+def is_denial(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Denied) is not None
+    return isinstance(error, Denied)
+
+
+def record_error(error: BaseException) -> Detail:
+    """All that a copy is made from."""
+    return Detail(_record(error))
+
+
+def describe_error(error: BaseException) -> Detail:
+    """For a step's or a check's, which is only ever shown, and which listings read."""
+    fields = loads(_record(error))
+    return Detail(dumps({key: fields[key] for key in _SHOWN if key in fields}))
+
+
+def _record(error: BaseException) -> bytes:
+    if isinstance(data := vars(error).get(_RECORD), bytes):
+        return data
+    try:
+        return ErrorWriter().record(error, _traceback(error))
+    except Exception:
+        # An exception's attributes can run any code, and its chain can be of any length.
+        return dumps({"message": message_of(error), "module": "", "type": ""})
+
+
+def rebuild_error(data: bytes, known: tuple[type[BaseException], ...] = ()) -> Exception:
+    """A copy of a recorded exception, or a `ToolError` if nothing of its class is loaded."""
+    fields = loads(bytes(data))
+    if "lineage" in fields:
+        reader = ErrorReader(known)
+        error, copies = reader.error(fields), reader.copies
+    else:
+        copies = [error := rebuild_format1(fields, known)]
+    # A group's member, or a cause, may be raised on its own, and is as much a copy then.
+    for copy in copies:
+        vars(copy)[_TOOL_TRACEBACK] = fields.get("traceback")
+    return error
+
+
+def _traceback(error: BaseException) -> str:
+    text = users_traceback(error)
+    if inner := vars(error).get(_TOOL_TRACEBACK):
+        text = f"{inner}\nThe tool's error reached its caller:\n\n{text}"
+    return storable(text)

@@ -1,1 +1,0 @@
-"""Rules that judge a record: built-in checks, arbitration and replay comparison."""

@@ -1,0 +1,168 @@
+"""What a fork takes over from its parent."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from attrs import frozen
+
+from affidavit.contracts.matching.history import is_own
+from affidavit.contracts.matching.line import implied_turns, is_branch, without_stale_lanes
+from affidavit.contracts.matching.replacements import Replacements
+from affidavit.contracts.names import ROOT, lineage
+from affidavit.contracts.record.calls import NO_ORDER, enclosing_calls, may_have_written
+from affidavit.contracts.record.events import (
+    CallInherited,
+    CallsOrdered,
+    CallState,
+    Drawn,
+    SecretUsed,
+    Turn,
+)
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
+
+_SHORTEST_PREFIX = 6
+_FAILURES = (CallStatus.FAILED, CallStatus.DENIED)
+
+
+@frozen
+class Inheritance:
+    events: tuple[CallInherited | CallsOrdered | Drawn | SecretUsed, ...]
+    repeats: tuple[tuple[str, str], ...]
+    children: tuple[str, ...]
+
+
+def fork_id(first_run: str, number: int) -> str:
+    """Forks form one line, so that each knows of every write that those before it made."""
+    return f"{first_run}.fork{number}"
+
+
+def inheritance(
+    parent: Record,
+    fork: str,
+    *,
+    adopt: Sequence[str],
+    repeat: Sequence[str],
+    set_aside: Sequence[str],
+) -> Inheritance:
+    """Receipts and clock readings pass on, and a failure only if a write may rest on it."""
+    unclaimed = [event.state for event in parent.inherited.values()]
+    own = sorted(parent.calls.values(), key=lambda state: state.closed)
+    replaced = _replaced_failures(parent)
+    passed_on = (s for s in own if s.status is CallStatus.RETURNED or s.call.id in replaced)
+    receipts = {state.call.id: state for state in (*unclaimed, *passed_on)}
+    writes = list(filter(may_have_written, receipts.values()))
+    failed = [state for state in receipts.values() if state.status in _FAILURES]
+    adopted, aside = _chosen(adopt, writes), _chosen(set_aside, writes)
+    repeated = _chosen(repeat, writes, failed)
+    if both := (adopted & repeated) | (adopted & aside) | (repeated & aside):
+        raise Refusal(
+            "option.invalid",
+            f"Write {min(both)[:8]} is named by more than one of adopt, repeat and set_aside.",
+        )
+    owed = _owed_writes(parent, excused=adopted | aside)
+    calls = [
+        CallInherited(state, adopt=call in adopted, set_aside=call in aside, owed=call in owed)
+        for call, state in receipts.items()
+        if call not in repeated
+    ]
+    clock = [draw for draws in parent.draws.values() for draw in draws if draw.value is not None]
+    repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
+    children = sorted({*parent.started.children, *parent.flows} - {ROOT})
+    secrets = map(SecretUsed, parent.secrets)
+    orders = _orders(parent, [loan.state for loan in calls])
+    return Inheritance((*calls, *orders, *clock, *secrets), tuple(repeats.items()), tuple(children))
+
+
+def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrdered]:
+    """For each step, the order in which it met the calls that the fork inherits."""
+    by_step: dict[str, dict[str, CallState]] = {}
+    for state in passed_on:
+        if is_own(state.call.path, state.call.step):
+            by_step.setdefault(state.call.step, {})[state.call.id] = state
+    for step, states in by_step.items():
+        order = parent.orders.get(step, NO_ORDER)
+        implied = implied_turns(states.values(), parent.started.format)
+        turns: dict[tuple[TurnKind, str], Turn] = {}
+        skipped = {turn.key for turn in order.turns if turn.kind is TurnKind.SKIP}
+        older = (turn for turn in (*order.earlier, *implied) if turn.key not in skipped)
+        asked = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
+        for turn in (*order.turns, *without_stale_lanes(older, asked)):
+            if (turn.key in states or is_branch(turn.key)) and turn.kind in (
+                TurnKind.ASK,
+                TurnKind.ANSWER,
+                TurnKind.SKIP,
+            ):
+                turns.setdefault((turn.kind, turn.key), turn)
+        yield CallsOrdered(step, turns=tuple(turns.values()))
+
+
+def _owed_writes(parent: Record, excused: set[str]) -> set[str]:
+    """Those of a step that never finished. One may undo another, as a refund in `except` does."""
+
+    def is_unfinished(step: str) -> bool:
+        steps = (parent.steps[path] for path in lineage(step) if path in parent.steps)
+        return any(state.status is not StepStatus.FINISHED for state in steps)
+
+    calls = [loan.state.call for loan in parent.inherited.values() if loan.owed]
+    writes = (state.call for state in parent.calls.values() if may_have_written(state))
+    calls += (call for call in writes if is_unfinished(call.step))
+    return {c.id for c in calls if excused.isdisjoint((c.id, *enclosing_calls(c.path)))}
+
+
+def _replaced_failures(parent: Record) -> set[str]:
+    """The calls that failed or were denied, and because of which a write may have been made.
+
+    Every step runs again in a fork, so that is any write after a step that got past the failure.
+    Within its step, a failed write may have been replaced, and any failure may have chosen a write.
+    Where the step didn't finish, the write may only be clearing up, and the fork owes it instead.
+    """
+    by_top_step: dict[str, list[CallState]] = {}
+    for state in parent.calls.values():
+        by_top_step.setdefault(state.call.step.partition("/")[0], []).append(state)
+    children = {path: flow.opened for path, flow in parent.flows.items() if path != ROOT}
+    last_write = max((s.opened for s in parent.calls.values() if may_have_written(s)), default=0)
+
+    searches = {
+        step: Replacements(states, children, parent.failed_items)
+        for step, states in by_top_step.items()
+    }
+
+    def stands(state: CallState, search: Replacements) -> bool:
+        steps = (parent.steps[path] for path in lineage(state.call.step) if path in parent.steps)
+        finished = [step.closed for step in steps if step.status is StepStatus.FINISHED]
+        if state.source or any(closed < last_write for closed in finished):
+            return True
+        return (bool(finished) or state.call.effect is Effect.WRITE) and search.replaced(state)
+
+    return {
+        state.call.id
+        for step, states in by_top_step.items()
+        for state in states
+        if state.status in _FAILURES and state.final and stands(state, searches[step])
+    }
+
+
+def _chosen(
+    names: Iterable[str], made: Sequence[CallState], failed: Sequence[CallState] = ()
+) -> set[str]:
+    """Each name is a tool, for all the writes that it made, or the start of one write's id.
+
+    A tool's name stands for its failed calls only if it made no write.
+    """
+    chosen: set[str] = set()
+    writes = [*made, *failed]
+    for name in [names] if isinstance(names, str) else names:
+        by_tool = {state.call.id for state in made if state.call.tool == name}
+        by_tool = by_tool or {state.call.id for state in failed if state.call.tool == name}
+        by_id = {state.call.id for state in writes if state.call.id.startswith(name)}
+        if not by_tool and (len(by_id) != 1 or len(name) < _SHORTEST_PREFIX):
+            known = [f"{state.call.tool} ({state.call.id[:8]})" for state in writes[:10]]
+            raise Refusal(
+                "call.unknown",
+                f"{name!r} names no single recorded write."
+                f"{suggestion(name, {state.call.tool for state in writes})}"
+                f" The run's writes: {', '.join(known) or 'none'}.",
+            )
+        chosen |= by_tool or by_id
+    return chosen

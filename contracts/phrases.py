@@ -1,0 +1,143 @@
+"""Values and amounts as words for people."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any
+
+from affidavit.contracts.budgets import DIMENSIONS, Budget
+from affidavit.contracts.results import Answer
+from affidavit.contracts.secrets.masks import MASK
+from affidavit.contracts.values.display import readable
+from affidavit.contracts.values.placeholders import Withheld
+from affidavit.contracts.vocabulary import RequestKind
+
+PREVIEW_LENGTH = 100
+
+_BEYOND_ASCII = re.compile("[^ -~]")
+
+# Controls, format characters (the bidirectional ones among them), surrogates and line breaks.
+_UNSAFE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+
+
+def harmless(text: str, *, keep: str = "") -> str:
+    """With each character that could hide or reorder others spelled out, except `keep`."""
+    if text.isprintable():
+        return text
+    return _BEYOND_ASCII.sub(lambda m: m[0] if m[0] in keep else _escaped(m[0]), text)
+
+
+def _escaped(character: str) -> str:
+    """As JSON spells it, so that escaped JSON still means the same value."""
+    if unicodedata.category(character) in _UNSAFE:
+        return json.dumps(character)[1:-1]
+    return character
+
+
+def exact(value: Any, *, indent: int | None = None) -> str:
+    if isinstance(value, Withheld):
+        return "(erased)" if value.reason == "erased" else f"(withheld: {value.reason})"
+    return json.dumps(readable(value), ensure_ascii=False, indent=indent)
+
+
+def shortened(text: str, length: int = PREVIEW_LENGTH) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def short_hash(digest: str) -> str:
+    return digest.removeprefix("sha256:")[:12]
+
+
+def keywords(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={exact(value)}" for name, value in arguments.items())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], *, most: int | None) -> str:
+    every = list(names)
+    shown = every[:most]
+    rest = len(every) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.001:
+        return "<1 ms" if seconds else "0 s"
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{round(seconds, 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 120:
+        return f"{minutes} min" + (f" {rest} s" if rest else "")
+    return f"{minutes // 60} h {minutes % 60} min"
+
+
+def dollars(amount: Decimal) -> str:
+    """Never rounded: a fraction of a cent is shown in full."""
+    whole, _, fraction = f"{amount:,f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def amount(dimension: str, value: Any, *, unit: bool = True) -> str:
+    match dimension:
+        case "seconds":
+            return duration(value)
+        case "usd":
+            return dollars(value)
+        case "evidence" if unit:
+            return counted(value, "evidence item")
+        case _:
+            noun = dimension.replace("_", " ").removesuffix("s")
+            return counted(value, noun) if unit else f"{value:,}"
+
+
+def limits(budget: Budget) -> str:
+    values = {dimension: getattr(budget, dimension) for dimension in DIMENSIONS}
+    return " · ".join(amount(name, value) for name, value in values.items() if value is not None)
+
+
+_ANSWERS = {
+    RequestKind.APPROVAL: ("denied a call", "approved a call"),
+    RequestKind.QUESTION: ("declined a question", "answered a question"),
+    RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
+    RequestKind.REPEAT: ("gave a repeated write the first one's result", "let a write be repeated"),
+    RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
+    RequestKind.ESCALATION: ("decided against an escalated finding", "let a finding pass"),
+}
+
+
+def deed_of(kind: RequestKind, granted: bool) -> str:
+    return _ANSWERS[kind][granted]
+
+
+def answered(answer: Answer) -> str:
+    return deed_of(answer.kind, answer.granted)
+
+
+MOST_CHARACTERS = 50_000
+_MASK_REACH = 300
+
+
+def cut(text: str, most: int = MOST_CHARACTERS) -> str:
+    """Give it only redacted text: no rule would know the half of a secret.
+
+    It leaves room, so that an error which quotes this one isn't cut again. The hash lets a replay
+    tell apart two texts that differ only in what was cut.
+    """
+    if len(text) <= most:
+        return text
+    start, end = _outside_masks(text, most * 3 // 5), _outside_masks(text, len(text) - most // 5)
+    fingerprint = sha256(text[start:end].encode(errors="surrogatepass")).hexdigest()[:16]
+    return f"{text[:start]}[{end - start:,} characters cut here, hash {fingerprint}]{text[end:]}"
+
+
+def _outside_masks(text: str, at: int) -> int:
+    masks = MASK.finditer(text, max(at - _MASK_REACH, 0), at + _MASK_REACH)
+    return next((mask.start() for mask in masks if mask.start() < at < mask.end()), at)

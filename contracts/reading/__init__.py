@@ -1,1 +1,0 @@
-"""From a record and its payloads to the objects that hosts read."""

@@ -1,0 +1,126 @@
+"""Many runs at once: which are meant, what a listing shows of them, and their totals over time."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+from attrs import frozen
+
+from affidavit.contracts.details import read_object
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.phrases import MOST_CHARACTERS, cut
+from affidavit.contracts.record.ledger import dollars
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.summaries.runs import moment
+from affidavit.contracts.values.jsontext import dumps
+
+
+@frozen(kw_only=True)
+class Selection:
+    """What is left out chooses any, except that replays and judgments need their mode named."""
+
+    statuses: tuple[str, ...] = ()
+    flow: str | None = None
+    modes: tuple[str, ...] = ()
+    prefix: str = ""
+    since_us: int | None = None
+    until_us: int | None = None
+    """The first time that is left out."""
+
+
+LARGEST_LISTED_BYTES = 2**20
+"""Above any message and traceback that were cut, however their characters are escaped."""
+
+
+def text_refs(records: Iterable[Record]) -> set[Ref]:
+    """Their errors, reasons and warnings, but for any whose bytes are also a value."""
+    texts, values = set[Ref | None](), set[Ref | None]()
+    for record in records:
+        stops = [record.divergence, *(flow.stop for flow in record.flows.values())]
+        texts |= {stop.detail for stop in stops if stop}
+        texts |= {found.reason for findings in record.findings.values() for found in findings}
+        texts |= {warning.detail for warning in record.warnings}
+        values |= {step.output for step in record.steps.values()}
+        for call in (request.call for request in record.pending if request.call):
+            texts.add(asked.error if (asked := record.calls.get(call.id)) else None)
+            values |= {call.arguments, call.bound}
+    return {ref for ref in texts - values if ref}
+
+
+def listed_text(data: bytes) -> bytes:
+    if len(data) <= MOST_CHARACTERS:
+        return data
+    fields = read_object(data)
+    return dumps({key: cut(fields[key]) for key in ("message", "traceback") if fields.get(key)})
+
+
+def unread_text(size_bytes: int) -> bytes:
+    message = f"[{size_bytes:,} bytes cut from this listing: read the run by its id to see them]"
+    return dumps({"message": message})
+
+
+MOST_PERIODS = 60
+_LENGTHS_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 28 * 86400)
+"""Each divides the next, so that counts made for a shorter one add up to a longer one's."""
+
+
+class Count(NamedTuple):
+    start_us: int
+    flow: str
+    status: str
+    runs: int
+    tokens: int
+    usd_units: int
+
+
+@frozen
+class Counted:
+    """One stretch of the store."""
+
+    counts: tuple[Count, ...]
+    times_us: tuple[int, ...]
+    """The first and last time at which any of the tenant's runs was sealed, in the range asked."""
+    position: int | None
+    """Where to go on from, if anywhere."""
+
+
+@frozen(kw_only=True)
+class Period:
+    start: datetime
+    runs: Mapping[str, int]
+    """How many were sealed in it, by status."""
+    tokens: int
+    usd: Decimal
+    """All that those runs spent."""
+
+
+@frozen(kw_only=True)
+class Activity:
+    period_seconds: int
+    periods: tuple[Period, ...]
+    """Oldest first, and only those in which a run was sealed."""
+    flows: tuple[str, ...]
+
+
+def period_us(span_us: int) -> int:
+    fitting = (n for n in _LENGTHS_SECONDS if n * 10**6 * (MOST_PERIODS - 1) >= span_us)
+    return next(fitting, _LENGTHS_SECONDS[-1]) * 10**6
+
+
+def activity_of(counts: Iterable[Count], length_us: int) -> Activity:
+    groups: dict[int, list[Count]] = {}
+    for count in counts:
+        groups.setdefault(count.start_us // length_us * length_us, []).append(count)
+    periods = []
+    for start_us, group in sorted(groups.items()):
+        runs: Counter[str] = Counter()
+        for count in group:
+            runs[count.status] += count.runs
+        tokens, units = sum(c.tokens for c in group), sum(c.usd_units for c in group)
+        periods.append(
+            Period(start=moment(start_us), runs=dict(runs), tokens=tokens, usd=dollars(units))
+        )
+    flows = sorted({count.flow for group in groups.values() for count in group})
+    return Activity(period_seconds=length_us // 10**6, periods=tuple(periods), flows=tuple(flows))

@@ -1,0 +1,376 @@
+"""A record as a `Run`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any
+
+from affidavit.contracts.answers.expectations import Expected, expected_of, refs_of_expected
+from affidavit.contracts.budgets import Cost
+from affidavit.contracts.details import read_detail, shown
+from affidavit.contracts.names import (
+    CHILD_MARK,
+    JUDGE_SEGMENT,
+    ROOT,
+    join,
+    last_segment,
+    lineage,
+    parent,
+    within,
+)
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.determinism import Entropy, entropy_of
+from affidavit.contracts.record.arguments import shown_arguments
+from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.events import Found, RequestOpened, Stop
+from affidavit.contracts.record.ledger import spent_of
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run, Spent
+from affidavit.contracts.values.codec import decode, decode_plain
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.verdicts.builtin_checks import (
+    BUILTIN,
+    ENTROPY,
+    PAYLOAD_HASH,
+    PROVENANCE,
+    SCHEMA,
+)
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Category,
+    Cut,
+    Mode,
+    RequestKind,
+    Result,
+    Status,
+    Visibility,
+)
+
+_NEEDS = {
+    RequestKind.APPROVAL: "approval of a call to {tool}",
+    RequestKind.QUESTION: "an answer to a question",
+    RequestKind.UNKNOWN_OUTCOME: "someone to say whether a call to {tool} happened",
+    RequestKind.ESCALATION: "a person's decision on a finding",
+    RequestKind.BUDGET: "a higher budget",
+    RequestKind.REPEAT: (
+        "someone to say whether to send a second call to {tool}, which may be a retry of one "
+        "that has happened"
+    ),
+}
+_CAUSES = {
+    Cut.CRASH: "its process died during the call",
+    Cut.ERROR: "it ended in an error that doesn't prove that nothing happened",
+    Cut.TIMEOUT: "it timed out",
+    Cut.STOPPED: "a cancel, a deadline or the closing of its runtime cut it",
+    Cut.ABANDONED: "the step's own code cancelled it, as a timeout or a task group does",
+    Cut.RESTORED: "this store is a backup, and the run may have gone on after it was made",
+    Cut.UNREPORTED: "no result was reported",
+}
+_LONGEST_ERROR = 300
+
+
+def need_of(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
+    call, why = request.call, request.why
+    state = record.calls.get(call.id) if call else None
+    if state and state.cut and request.request_kind is RequestKind.UNKNOWN_OUTCOME:
+        visibility = record.steps[state.call.step].started.visibility
+        error = read_detail(payloads, state.error, visibility)
+        why = _CAUSES[state.cut] + (f": {error[:_LONGEST_ERROR]}" if error else "")
+    need = _NEEDS[request.request_kind].format(tool=call.tool if call else None)
+    return f"{need} ({why})" if why else need
+
+
+def run_warnings(
+    record: Record, flow: str, findings: Sequence[Finding], payloads: Mapping[Ref, bytes]
+) -> Iterator[str]:
+    for warning in record.warnings:
+        if flow == ROOT or warning.code.startswith("mode."):
+            said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
+            yield f"{warning.summary} {said}" if said else warning.summary
+    yield from _of_findings(record, flow, findings)
+    yield from _of_steps(record, flow)
+    yield from _of_calls(record)
+
+
+def _of_findings(record: Record, flow: str, findings: Sequence[Finding]) -> Iterator[str]:
+    for asked in record.requests:
+        request, answer = asked.request, asked.answer
+        if request.rule and answer and answer.granted and within(request.account or ROOT, flow):
+            yield f"{answer.by!r} let {request.rule!r} pass when it was escalated."
+    accepted = record.flows[flow].status is Status.ACCEPTED
+    for found in findings:
+        if found.result is Result.FAILED and (accepted or not found.blocking):
+            said = f": {found.reason}" if found.reason else "."
+            yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
+
+
+def _of_steps(record: Record, flow: str) -> Iterator[str]:
+    for path, child in record.flows.items():
+        if child.stop and path != flow and within(path, flow):
+            yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
+    for path, step in record.steps.items():
+        if step.output and step.error and parent(path) == flow:
+            failed = step.started.attempt - 1
+            yield f"Step {last_segment(path)!r} finished after {failed} failed attempt(s)."
+
+
+def _of_calls(record: Record) -> Iterator[str]:
+    estimated, unrecorded = set(), set[tuple[str, str]]()
+    for state in record.calls.values():
+        call = state.call
+        unrecorded.update((call.step, name) for name in call.unrecorded_tools)
+        if state.estimated:
+            estimated.add(call.tool)
+        if state.status is CallStatus.DENIED:
+            yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
+    for step, name in sorted(unrecorded):
+        yield (
+            f"Step {step!r} gave a model the result of {name!r}, and no call was recorded for it. "
+            "Make it an af.tool of that name, or if it is safe to run again, name it in "
+            "govern(client, inline=[...])."
+        )
+    if estimated and record.started.mode is not Mode.OBSERVE:
+        tools = ", ".join(sorted(estimated))
+        yield f"The spend is an estimate: calls to {tools} of unknown cost are charged high."
+    for inherited in record.inherited.values():
+        call = inherited.state.call
+        if may_have_written(inherited.state) and record.status.sealed:
+            yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."
+
+
+_FREE = Cost(tokens=0, usd="0")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(at_us: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=at_us)
+
+
+def child_id(run_id: str, flow: str) -> str:
+    """A child flow lives in its parent's record, and its id says so."""
+    return f"{run_id}{CHILD_MARK}{sha256(flow.encode()).hexdigest()[:12]}"
+
+
+def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
+    stop = _stop(record, flow)
+    refs = {step.output for path, step in record.steps.items() if parent(path) == flow}
+    refs |= {found.reason for found in record.findings.get(flow, ())}
+    for call in (request.call for request in record.pending if request.call):
+        asked = record.calls.get(call.id)
+        refs |= {call.arguments, call.bound, asked.error if asked else None}
+        refs |= refs_of_expected(call)
+    refs |= {warning.detail for warning in record.warnings}
+    refs |= {
+        f.reason
+        for r in record.pending
+        if r.rule
+        for f in record.findings.get(r.account or ROOT, ())
+    }
+    refs.add(stop.detail if stop else None)
+    return {ref for ref in refs if ref}
+
+
+def run_of(
+    record: Record,
+    payloads: Mapping[Ref, bytes],
+    *,
+    flow: str = ROOT,
+    types: Mapping[str, Any] | None = None,
+    live: bool = False,
+    to_parent: bool = False,
+) -> Run:
+    """With `types`, outputs are rebuilt as typed values. `live` says that a runtime has the run.
+
+    A child's outputs are withheld from operators, but not `to_parent`, the step that ran it.
+    """
+    state = record.flows[flow]
+    status = state.status or record.status
+    if status is Status.RUNNING and not live:
+        status = Status.INTERRUPTED
+    if status is Status.ACCEPTED and record.started.mode is not Mode.LIVE and not to_parent:
+        status = Status.NON_CERTIFIABLE
+    outputs = _outputs(record, payloads, flow, types or {}, to_parent=to_parent)
+    findings = tuple(_finding(record, found, payloads) for found in record.findings.get(flow, ()))
+    checked = {name for found in findings if found.engine == "check" for name in found.targets}
+    stop = _stop(record, flow)
+    failure = failure_of(stop, payloads) if stop else None
+    waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
+    # A child's Run goes to its parent's code, which must see the same id in a replay.
+    replayed = record.started.parent if record.started.mode is Mode.REPLAY else None
+    owner = replayed or record.run_id
+    return Run(
+        id=child_id(owner, flow) if flow else record.run_id,
+        flow=state.admission.name,
+        tenant=record.tenant,
+        mode=Mode.LIVE if flow and replayed else record.started.mode,
+        status=status,
+        reason=("UNSAFE. " if record.started.mode is Mode.UNSAFE else "")
+        + _reason(record, payloads, status, failure, findings),
+        outputs=outputs,
+        findings=findings,
+        coverage=Coverage(
+            checked=tuple(name for name in outputs if name in checked),
+            unchecked=tuple(name for name in outputs if name not in checked),
+        ),
+        warnings=tuple(run_warnings(record, flow, findings, payloads)),
+        failure=failure,
+        spent=spent_of(record.spent[flow]),
+        entropy=entropy_of(
+            record.spent[flow], degraded=any(w.code.startswith("entropy.") for w in record.warnings)
+        ),
+        budget=record.budgets[flow],
+        waiting_on=waiting_on,
+        fingerprint=state.admission.fingerprint,
+        parent=owner if flow else record.started.parent,
+        started_at=moment(state.started_us),
+        ended_at=None if state.ended_us is None else moment(state.ended_us),
+    )
+
+
+def _outputs(
+    record: Record,
+    payloads: Mapping[Ref, bytes],
+    flow: str,
+    types: Mapping[str, Any],
+    *,
+    to_parent: bool,
+) -> dict[str, Any]:
+    outputs = {}
+    for path, step in record.steps.items():
+        if step.output and parent(path) == flow and not step.started.judge:
+            visibility = Visibility.OPERATOR if to_parent else step.started.visibility
+            name, tree = last_segment(path), loads(shown(payloads, step.output, visibility))
+            outputs[name] = decode(tree, types[name]) if name in types else decode_plain(tree)
+    return outputs
+
+
+def untrusted_run(first: Entry, why: Refusal) -> Run:
+    """A run in a listing whose record can't be read. It claims nothing that the record did."""
+    return Run(
+        id=first.run_id,
+        flow="",
+        tenant=first.tenant,
+        mode=Mode.LIVE,
+        status=Status.NON_CERTIFIABLE,
+        reason=why.message,
+        outputs={},
+        findings=(),
+        coverage=Coverage(),
+        warnings=(),
+        failure=Failure(code=why.code, owner=why.owner, message=why.message),
+        spent=Spent(),
+        entropy=Entropy(),
+        budget=None,
+        waiting_on=(),
+        fingerprint="",
+        parent=None,
+        started_at=moment(min(max(first.at_us, 0), 2**57)),
+        ended_at=None,
+    )
+
+
+def _stop(record: Record, flow: str) -> Stop | None:
+    if record.flows[flow].status is not None:
+        return record.flows[flow].stop
+    stops = (record.flows[path].stop for path in lineage(flow) if path in record.flows)
+    return next(filter(None, stops), record.divergence)
+
+
+def failure_of(stop: Stop, payloads: Mapping[Ref, bytes]) -> Failure:
+    detail = read_detail(payloads, stop.detail, stop.visibility)
+    return Failure(
+        code=stop.code,
+        owner=stop.owner,
+        message=f"{stop.summary}: {detail}" if detail else stop.summary,
+        step=stop.step,
+        traceback=read_detail(payloads, stop.detail, stop.visibility, "traceback"),
+    )
+
+
+def _classification(found: Found) -> Category:
+    if found.engine == "guard" or found.rule == ENTROPY:
+        return Category.AUTHORITY
+    structural = found.engine == BUILTIN and found.rule in (SCHEMA, PROVENANCE, PAYLOAD_HASH)
+    return Category.STRUCTURAL if structural or found.result is Result.ERROR else Category.SEMANTIC
+
+
+def _finding(record: Record, found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
+    judged = record.spent.get(join(found.flow, JUDGE_SEGMENT + found.rule))
+    spent = spent_of(judged) if judged and found.engine == "check" else None
+    return Finding(
+        found.result is Result.PASSED,
+        read_detail(payloads, found.reason, found.visibility),
+        rule=found.rule,
+        targets=found.targets,
+        result=found.result,
+        blocking=found.blocking,
+        deterministic=found.deterministic,
+        engine=found.engine,
+        owner=found.owner,
+        escalate=found.result is Result.ESCALATED,
+        classification=_classification(found),
+        cost=Cost(tokens=spent.tokens, usd=spent.usd) if spent else _FREE,
+    )
+
+
+def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> Request:
+    call, kind = request.call, request.request_kind
+    if call is not None:
+        # A question is put to the operator, whatever else its step keeps from them.
+        visibility = record.steps[call.step].started.visibility
+        visibility = Visibility.OPERATOR if kind is RequestKind.QUESTION else visibility
+        arguments = shown_arguments(call, payloads, visibility)
+    elif request.rule is not None:
+        found = (
+            f for f in record.findings.get(request.account or ROOT, ()) if f.rule == request.rule
+        )
+        reasons = (read_detail(payloads, finding.reason, finding.visibility) for finding in found)
+        arguments = {"rule": request.rule, "reason": next(reasons, None)}
+    else:
+        account, dimension = request.account or ROOT, request.dimension or ""
+        arguments = {
+            "dimension": dimension,
+            "limit": getattr(record.budgets[account], dimension),
+            "spent": getattr(spent_of(record.spent[account]), dimension),
+        }
+    tool = call.tool if call and kind is not RequestKind.QUESTION else None
+    takes_a_value = kind in (RequestKind.QUESTION, RequestKind.UNKNOWN_OUTCOME)
+    expected = expected_of(call, payloads) if call and takes_a_value else Expected()
+    return Request(
+        id=request.id,
+        kind=kind,
+        step=request.step,
+        tool=tool,
+        arguments=arguments,
+        type=expected.name,
+        hint=expected.hint,
+        options=expected.options,
+    )
+
+
+def _reason(
+    record: Record,
+    payloads: Mapping[Ref, bytes],
+    status: Status,
+    failure: Failure | None,
+    findings: tuple[Finding, ...],
+) -> str:
+    if status is Status.WAITING and record.pending:
+        needs = dict.fromkeys(need_of(request, record, payloads) for request in record.pending)
+        return f"It waits for {', and for '.join(needs)}."
+    if failure is not None:
+        return failure.message.removesuffix(".") + "."
+    if record.sealed and record.sealed.verdict and status is not Status.ACCEPTED:
+        return f"It is a replay, whose verdict was {record.sealed.verdict}."
+    if record.judged is not None:
+        return f"It is a judgment, by which run {record.started.parent} is {record.judged.status}."
+    if status is Status.ACCEPTED:
+        passed = sum(found.passed for found in findings)
+        return f"Every step finished, and {passed} of {len(findings)} checks passed."
+    return {
+        Status.RUNNING: "It is running.",
+        Status.WAITING: "It has its answers, and goes on when it is resumed.",
+        Status.INTERRUPTED: "Its runtime closed or died. It goes on when it is resumed.",
+    }.get(status, f"Its mode is {record.started.mode}, and only a live run can be accepted.")

@@ -1,0 +1,198 @@
+"""How one step's calls differ between two records. Nothing here tolerates a write."""
+
+from collections.abc import Iterator
+
+from attrs import evolve
+
+from affidavit.contracts.matching.differences import counterpart
+from affidavit.contracts.matching.history import is_own
+from affidavit.contracts.record.calls import may_have_written, same_bound
+from affidavit.contracts.record.events import Call, CallState
+from affidavit.contracts.record.state import StepState
+from affidavit.contracts.verdicts.comparison.pair import Pair, Place, Side, matched, was_cut
+from affidavit.contracts.verdicts.reports import Difference
+from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
+
+_ANSWERED = (CallStatus.RETURNED, CallStatus.FAILED, CallStatus.DENIED)
+
+
+def call_differences(
+    pair: Pair, before: StepState | None, after: StepState | None
+) -> Iterator[Difference]:
+    old, new = _calls(pair, pair.old, before), _calls(pair, pair.new, after)
+    shared = {state.call.id for state in old} & {state.call.id for state in new}
+    pairs = matched(
+        (
+            state
+            for state in old
+            if state.call.id in shared or _counts(pair, pair.old, state, before)
+        ),
+        (
+            state
+            for state in new
+            if state.call.id in shared or _counts(pair, pair.new, state, after)
+        ),
+        lambda state: state.call.id,
+        lambda state: (state.call.tool, state.call.digest),
+        lambda state: state.call.tool,
+    )
+    missing = [was for was, now in pairs if was and not now]
+    stray = after.stray if after else None
+    stalled = after is not None and after.started.step in pair.stalled
+    for was, now in pairs:
+        if was and now:
+            yield from _compared(pair, was, now)
+        elif was and not (stray or stalled):
+            yield _alone(pair, was.call, pair.old, pair.new)
+        elif now and not (pair.is_replay and was_cut(before)):
+            yield _alone(pair, now.call, pair.new, pair.old)
+    if stray:
+        yield from _strayed(pair, before, stray, missing)
+
+
+def _calls(pair: Pair, side: Side, step: StepState | None) -> list[CallState]:
+    states = side.calls.get(step.started.step, ()) if step else ()
+    return [state for state in states if pair.sees(state.call.path)]
+
+
+def _counts(pair: Pair, side: Side, state: CallState, step: StepState | None) -> bool:
+    """Whether a call is part of what its step did, and not left over from an earlier pass."""
+    assert step is not None
+    turns = side.turns.get(step.started.step) if is_own(state.call.path, state.call.step) else None
+    if may_have_written(state):
+        # A last attempt that was cut short can't be held to what only an earlier one reached.
+        reached = turns is None or (TurnKind.ASK, state.call.id) in turns
+        return reached or step.finished is not None or not pair.is_replay
+    if turns is not None and (TurnKind.ANSWER, state.call.id) not in turns:
+        return False
+    if state.left or (step.finished and state.call.id in step.finished.skipped):
+        return False
+    if pair.is_replay and step.status is StepStatus.FAILED and not _writes(state.call):
+        return False  # One branch can fail a step before another has taken its answer.
+    current = state.final and state.attempt == step.started.attempt
+    if pair.is_replay:
+        return state.status in _ANSWERED and (current or step.started.attempt < state.attempt)
+    return current and state.status is not CallStatus.VOID
+
+
+def _writes(*calls: Call) -> bool:
+    return any(call.effect is Effect.WRITE for call in calls)
+
+
+def _about(*calls: Call, kind: str = "call") -> Difference:
+    call = calls[0]
+    return Difference(
+        kind="write" if _writes(*calls) else kind,
+        message=f"In step {call.step!r}, the call to {call.tool} ({call.id[:8]})",
+        step=call.step,
+        tool=call.tool,
+    )
+
+
+def _place(*calls: Call, part: Place = ()) -> Place | None:
+    harmless = all(call.effect in (Effect.READ, Effect.MODEL) for call in calls)
+    return (f"tool:{calls[0].tool}", *part) if harmless else None
+
+
+def _alone(pair: Pair, call: Call, has: Side, lacks: Side) -> Difference:
+    about = _about(call)
+    difference = evolve(
+        about,
+        message=f"{about.message} is in {has.words}, and not in {lacks.words}",
+        recorded=call.tool if has is pair.old else None,
+        replayed=call.tool if has is pair.new else None,
+    )
+    return pair.whole(difference, _place(call))
+
+
+def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference]:
+    calls = was.call, now.call
+    about = _about(*calls)
+    if was.call.effect is not now.call.effect and _writes(*calls):
+        yield _restated(pair, about, f"is a {was.call.effect}", f"is a {now.call.effect}")
+    # A tool's `identity` can leave an argument out, but a write is still sent with all of them.
+    if was.call.digest != now.call.digest or _writes(*calls):
+        place = _place(*calls, part=("arguments",))
+        yield from pair.values(about, place, was.call.arguments, now.call.arguments)
+    if was.call.bound and now.call.bound:
+        yield from pair.values(
+            about, _place(*calls, part=("arguments",)), was.call.bound, now.call.bound
+        )
+    if pair.is_replay and not (was.status in _ANSWERED or may_have_written(now)):
+        return
+    if was.status is CallStatus.RETURNED is now.status and was.result and now.result:
+        subject = f"In step {was.call.step!r}, the result of {was.call.tool} ({was.call.id[:8]})"
+        about = evolve(about, kind="result", message=subject)
+        yield from pair.values(about, _place(*calls, part=("result",)), was.result, now.result)
+    elif (ended := _ending(pair, was)) != (ends := _ending(pair, now)):
+        difference = _restated(pair, _about(*calls, kind="result"), ended, ends)
+        yield pair.whole(difference, _place(*calls))
+
+
+def _restated(pair: Pair, about: Difference, was: str, now: str) -> Difference:
+    return evolve(about, message=pair.both(about.message, was, now), recorded=was, replayed=now)
+
+
+def _ending(pair: Pair, state: CallState) -> str:
+    match state.status:
+        case CallStatus.RETURNED:
+            return "returned"
+        case CallStatus.FAILED:
+            return f"failed{pair.error_text(state.error)}"
+        case CallStatus.DENIED:
+            return "was denied"
+        case CallStatus.REQUESTED | CallStatus.VOID:
+            return "was not sent"
+        case _:
+            return "has no outcome"
+
+
+def _strayed(
+    pair: Pair, before: StepState | None, stray: Call, missing: list[CallState]
+) -> Iterator[Difference]:
+    """A replayed step made a call that the record can't answer, and went no further."""
+    twin = pair.old.record.calls.get(stray.id)
+    if twin and twin.call.bound and stray.bound and not same_bound(twin.call, stray):
+        yield from pair.values(_about(stray), None, twin.call.bound, stray.bound)
+        return
+    if not missing and was_cut(before):
+        missing = [] if twin else _unsent_in_its_place(pair, stray)
+        if not missing:
+            return
+    recorded = twin.call if twin in missing and twin else counterpart(stray, missing)
+    if recorded is None:
+        yield evolve(_alone(pair, stray, pair.new, pair.old), tolerated=False)
+    elif twin and recorded is twin.call:
+        yield _restated(pair, _about(stray), _ending(pair, twin), "would be sent")
+    else:
+        yield _in_place_of(pair, recorded, stray)
+    for state in missing:
+        if _writes(state.call) and state.call is not recorded:
+            message = f"{_about(state.call).message} was not reached in the replay"
+            yield evolve(_alone(pair, state.call, pair.old, pair.new), message=message)
+
+
+def _unsent_in_its_place(pair: Pair, stray: Call) -> list[CallState]:
+    """The write that a stopped run had put to a person, where another is now proposed."""
+    return [
+        state
+        for state in pair.old.calls.get(stray.step, ())
+        if state.status is CallStatus.REQUESTED
+        and (state.call.path, state.call.tool) == (stray.path, stray.tool)
+        and _writes(state.call)
+    ]
+
+
+def _in_place_of(pair: Pair, recorded: Call, made: Call) -> Difference:
+    about = _about(recorded, made)
+    if made.tool == recorded.tool:
+        for difference in pair.values(about, None, recorded.arguments, made.arguments):
+            return difference
+    elsewhere = "" if recorded.path == made.path else f" at {recorded.path!r}"
+    message = (
+        f"In step {made.step!r}, {made.tool} is called where {pair.old.words} has a call to "
+        f"{recorded.tool} ({recorded.id[:8]}){elsewhere}"
+    )
+    return evolve(
+        about, message=message, tool=made.tool, recorded=recorded.tool, replayed=made.tool
+    )

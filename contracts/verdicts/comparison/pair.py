@@ -1,0 +1,278 @@
+"""Two records side by side: which of their parts correspond, and how two values compare."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property
+from typing import TypeVar
+
+from attrs import evolve, frozen
+
+from affidavit.contracts.details import withheld_for
+from affidavit.contracts.matching.differences import brief
+from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.phrases import cut
+from affidavit.contracts.plans.envelope import EXACT, Envelope
+from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.events import ArtifactMade, CallState
+from affidavit.contracts.record.state import Product, Record, StepState
+from affidavit.contracts.values.difference import Change, changes
+from affidavit.contracts.values.generated_fields import steady
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.locations import covers, parsed
+from affidavit.contracts.verdicts.reports import Difference
+from affidavit.contracts.vocabulary import StepStatus, TurnKind, Visibility
+
+_MAX_EXPONENT = 1000
+"""Exact arithmetic on a `Decimal` such as 1e999999999 would not end."""
+
+
+def may_differ(envelope: Envelope, place: Sequence[object]) -> bool:
+    return any(covers(parsed(path), place) for path in envelope.may_differ)
+
+
+def tolerates(envelope: Envelope, place: Sequence[object], before: object, after: object) -> bool:
+    """Where tolerances name a place, all of them must hold, whatever else may differ around it."""
+    tolerances = dict(envelope.tolerances)
+    bounds = [str(bound) for path, bound in tolerances.items() if covers(parsed(path), place)]
+    old, new = _exactly(before), _exactly(after)
+    if not bounds or old is None:
+        return may_differ(envelope, place) and not _holds_bounded(envelope, place, before)
+    return new is not None and all(abs(new - old) <= _width(bound, old) for bound in bounds)
+
+
+def _holds_bounded(envelope: Envelope, place: Sequence[object], before: object) -> bool:
+    """Whether a bounded number went with a whole container that was removed or replaced."""
+    if not envelope.tolerances:
+        return False
+    if isinstance(before, dict | list | tuple):
+        parts = before.items() if isinstance(before, dict) else enumerate(before)
+        return any(_holds_bounded(envelope, (*place, key), part) for key, part in parts)
+    paths = dict(envelope.tolerances)
+    return _exactly(before) is not None and any(covers(parsed(path), place) for path in paths)
+
+
+def _width(bound: str, recorded: Fraction) -> Fraction:
+    if bound.endswith("%"):
+        return abs(recorded) * Fraction(bound[:-1]) / 100
+    return Fraction(bound)
+
+
+def _exactly(value: object) -> Fraction | None:
+    """A float counts as it is written, so that 0.8 and 0.85 are 0.05 apart."""
+    if type(value) is int:
+        return Fraction(value)
+    number = Decimal(repr(value)) if type(value) is float else value
+    if isinstance(number, Decimal) and number.is_finite():
+        return Fraction(number) if abs(number.adjusted()) <= _MAX_EXPONENT else None
+    return None
+
+
+T = TypeVar("T")
+
+Place = tuple[object, ...]
+"""Where something is, in the terms of an envelope's paths."""
+
+MOST_TOLERATED = 10
+"""How many tolerated changes of one value are listed."""
+
+_ENDED = (StepStatus.FINISHED, StepStatus.FAILED)
+
+
+def was_cut(step: StepState | None) -> bool:
+    """Whether a stop kept a recorded step from ending, so that its record just runs out."""
+    return step is not None and (step.timed_out or step.status not in _ENDED)
+
+
+def matched(
+    old: Iterable[T], new: Iterable[T], *keys: Callable[[T], Hashable]
+) -> list[tuple[T | None, T | None]]:
+    """Pairs items by the first key, and what is left by the next. Those with none stand alone."""
+    olds, news = list(old), dict(enumerate(new))
+    partners: dict[int, T] = {}
+    for key in keys:
+        waiting: dict[Hashable, list[int]] = {}
+        for index, item in reversed(news.items()):
+            waiting.setdefault(key(item), []).append(index)
+        for index, item in enumerate(olds):
+            if index not in partners and (candidates := waiting.get(key(item))):
+                partners[index] = news.pop(candidates.pop())
+    return [
+        *((item, partners.get(index)) for index, item in enumerate(olds)),
+        *((None, item) for item in news.values()),
+    ]
+
+
+def refs_to_compare(old: Record, new: Record) -> set[Ref]:
+    """The payloads that a comparison may need: those that the two records don't share."""
+
+    def refs(record: Record) -> Iterator[tuple[Hashable, Ref | None]]:
+        for path, flow in record.flows.items():
+            yield from ((("input", path, i.name), i.value) for i in flow.admission.inputs)
+        for path, step in record.steps.items():
+            yield (step.status, path), step.output or step.error
+            if step.stray is not None:
+                twin = old.calls.get(step.stray.id)
+                sides = (step.stray, twin.call) if twin else (step.stray,)
+                yield from (("stray", ref) for s in sides for ref in (s.arguments, s.bound))
+        for call_id, state in record.calls.items():
+            yield ("arguments", call_id), state.call.arguments
+            yield ("bound", call_id), state.call.bound
+            yield ("result", call_id), state.result
+            yield (state.status, call_id), state.error
+        for path, product in record.products.items():
+            if isinstance(product.event, ArtifactMade):
+                yield ("artifact", path), product.event.value
+
+    return {ref for _, ref in set(refs(old)) ^ set(refs(new)) if ref}
+
+
+@frozen(slots=False)
+class Side:
+    record: Record
+    words: str
+    """How a message names it."""
+
+    @cached_property
+    def calls(self) -> Mapping[str, list[CallState]]:
+        """By step, in the order in which they were made."""
+        by_step: dict[str, list[CallState]] = {}
+        for state in sorted(self.record.calls.values(), key=lambda state: state.opened):
+            by_step.setdefault(state.call.step, []).append(state)
+        return by_step
+
+    @cached_property
+    def products(self) -> Mapping[str, list[Product]]:
+        by_step: dict[str, list[Product]] = {}
+        for product in self.record.products.values():
+            by_step.setdefault(product.event.step, []).append(product)
+        return by_step
+
+    @cached_property
+    def turns(self) -> Mapping[str, Mapping[tuple[TurnKind, str], int]]:
+        """For each step that spells out its order, the place of each turn in its last attempt."""
+        steps = self.record.steps
+        return {
+            path: {(turn.kind, turn.key): n for n, turn in enumerate(order.turns)}
+            if order.attempt == steps[path].started.attempt
+            else {}
+            for path, order in self.record.orders.items()
+            if path in steps and order.attempt
+        }
+
+    def name_of(self, step: str) -> str:
+        """A step's path without the digests that tell one run of a child flow from another."""
+        steps = [path for path in lineage(step) if path in self.record.steps]
+        return "/".join(map(last_segment, reversed(steps)))
+
+
+@frozen(slots=False)
+class Pair:
+    old: Side
+    new: Side
+    payloads: Mapping[Ref, bytes]
+    envelope: Envelope = EXACT
+    is_replay: bool = False
+    """`new` ran against `old`'s record, so it could go no further, and no tool made calls."""
+
+    def steps(self) -> list[tuple[StepState | None, StepState | None]]:
+        """Each after those that it depends on."""
+
+        def named(side: Side) -> list[tuple[str, StepState]]:
+            steps = side.record.steps
+            paths = sorted(steps, key=lambda path: steps[path].closed or float("inf"))
+            return [(side.name_of(path), steps[path]) for path in paths if self.sees(path)]
+
+        pairs = matched(
+            named(self.old), named(self.new), lambda s: s[1].started.step, lambda s: s[0]
+        )
+        return [(old[1] if old else None, new[1] if new else None) for old, new in pairs]
+
+    @cached_property
+    def stalled(self) -> frozenset[str]:
+        """Replayed steps that got no further because of a doubt, or for want of a fresh call."""
+        old, new = self.old.record, self.new.record
+        doubtful = {outer for path, s in new.steps.items() if s.doubt for outer in lineage(path)}
+        if not (self.is_replay and new.started.fresh):
+            return frozenset(doubtful & new.steps.keys())
+        strayed = {outer for path, s in new.steps.items() if s.stray for outer in lineage(path)}
+        return frozenset(
+            path
+            for path, step in new.steps.items()
+            if was_cut(step) and not step.error and path not in strayed
+            if not any(was_cut(old.steps.get(outer)) for outer in lineage(path))
+        )
+
+    def sees(self, path: str) -> bool:
+        return not (self.is_replay and enclosing_calls(path))
+
+    def both(self, subject: str, was: object, now: object) -> str:
+        return f"{subject} {was} in {self.old.words}, and {now} in {self.new.words}"
+
+    def whole(self, difference: Difference, place: Place | None) -> Difference:
+        """A difference in all of what lies at `place`. With no place, nothing tolerates it."""
+        return evolve(difference, tolerated=place is not None and may_differ(self.envelope, place))
+
+    def values(
+        self, about: Difference, place: Place | None, old: Ref, new: Ref
+    ) -> Iterator[Difference]:
+        """The tolerated changes up to the first that isn't. `about.message` names the value."""
+        if old == new:
+            return
+        trees = loads(self.payloads[old]), loads(self.payloads[new])
+        if any(map(withheld_for, trees)):
+            yield evolve(about, message=f"{about.message} has another hash, and was erased")
+            return
+        if about.kind != "write":
+            trees = steady(trees[0]), steady(trees[1])
+        listed = 0
+        for change in changes(*trees):
+            if self._only_ids_differ(change):
+                continue
+            if place is None or not tolerates(
+                self.envelope, (*place, *change.trail), change.before, change.after
+            ):
+                yield self._changed(about, change)
+                return
+            if (listed := listed + 1) <= MOST_TOLERATED:
+                yield evolve(self._changed(about, change), tolerated=True)
+
+    def without_ids(self, text: str) -> str:
+        """With each artifact id of either run reduced to the step that made it."""
+        return self._artifact_ids.sub(rf"{CHILD_MARK}\1", text)
+
+    @cached_property
+    def _artifact_ids(self) -> re.Pattern[str]:
+        runs = "|".join(re.escape(side.record.run_id) for side in (self.old, self.new))
+        return re.compile(rf"(?<![\w-])(?:{runs}){CHILD_MARK}(?:(\S+?)/[0-9a-f]{{16}}\b)?")
+
+    def _only_ids_differ(self, change: Change) -> bool:
+        before, after = change.before, change.after
+        if self.is_replay or not (type(before) is str and type(after) is str):
+            return False
+        return before != after and self.without_ids(before) == self.without_ids(after)
+
+    def _changed(self, about: Difference, change: Change) -> Difference:
+        message = (
+            f"{about.message} differs at {change.path}: {self.old.words} has "
+            f"{brief(change.before)}, and {self.new.words} has {brief(change.after)}"
+        )
+        return evolve(
+            about, message=message, path=change.path, recorded=change.before, replayed=change.after
+        )
+
+    def error_text(self, error: Ref | None) -> str:
+        """Empty for an error that both records share, or that was erased."""
+        detail = loads(self.payloads[error]) if error and error in self.payloads else {}
+        return f" with {cut(detail['message'])}" if "message" in detail else ""
+
+
+def as_visible(difference: Difference, levels: Sequence[str]) -> Difference:
+    """Without its values, or the path to them, unless every level lets an operator read them."""
+    if Visibility.narrowest(*levels) is Visibility.OPERATOR or difference.kind == "evidence":
+        return difference
+    owner = f"Step {difference.step!r}" if difference.step else f"Input {difference.name!r}"
+    message = f"{owner} has a difference of kind {difference.kind!r}, whose values are withheld"
+    return evolve(difference, message=message, path=None, recorded=None, replayed=None)

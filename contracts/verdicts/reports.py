@@ -1,0 +1,175 @@
+"""What a replay, many replays or a comparison of two runs hands back."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from math import ceil
+from typing import Any
+
+from attrs import evolve, frozen
+
+from affidavit.contracts.plans.envelope import EXACT, Envelope
+from affidavit.contracts.vocabulary import Verdict
+
+
+@frozen(kw_only=True)
+class Difference:
+    """One way in which a replay differs from its record, or a second run from a first."""
+
+    kind: str
+    """`input`, `call`, `result`, `write`, `output`, `artifact`, `step`, `finding` or `status`.
+
+    `evidence` says instead why a record can't support a verdict.
+    """
+    message: str
+    step: str | None = None
+    tool: str | None = None
+    name: str | None = None
+    """The input, artifact or check that it concerns."""
+    path: str | None = None
+    """Where inside the value, such as `$.messages[2].content`."""
+    recorded: Any = None
+    replayed: Any = None
+    tolerated: bool = False
+    """The run's envelope allows it."""
+
+
+@frozen(kw_only=True)
+class Sample:
+    """One of the replays behind a report."""
+
+    id: str
+    verdict: Verdict
+
+
+@frozen(kw_only=True)
+class ReplayReport:
+    id: str | None
+    """Of the replay's own record, or `None` when the original was unfit to replay.
+
+    Of several samples, it is the one whose differences are listed.
+    """
+    run_id: str
+    verdict: Verdict
+    differences: tuple[Difference, ...]
+    drift: tuple[str, ...] = ()
+    """Each starts with `plan:`, `policy:`, `dataset:` or `environment:`. None is a behaviour."""
+    warnings: tuple[str, ...] = ()
+    envelope: Envelope = EXACT
+    """The one that the recorded run declared."""
+    fresh: tuple[str, ...] = ()
+    """The tools that were executed, and not answered from the record."""
+    samples: tuple[Sample, ...] = ()
+
+    @property
+    def first_divergence(self) -> Difference | None:
+        return next((found for found in self.differences if not found.tolerated), None)
+
+
+@frozen(kw_only=True)
+class ReplayGroup:
+    """Runs whose replays first diverge at the same place."""
+
+    place: str
+    verdict: Verdict
+    example: Difference
+    run_ids: tuple[str, ...]
+
+
+@frozen(kw_only=True)
+class ReplaySummary:
+    verdict: Verdict
+    """The worst of the reports'. With no run to replay it is `non_certifiable`."""
+    counts: Mapping[str, int]
+    """Of runs, by verdict."""
+    groups: tuple[ReplayGroup, ...]
+    """The largest first."""
+    reports: tuple[ReplayReport, ...]
+    """The newest run's first."""
+
+
+@frozen(kw_only=True)
+class RunDiff:
+    """In each difference, `recorded` is what run `a` has and `replayed` what `b` has."""
+
+    a: str
+    b: str
+    first: Difference | None
+    """`None` if the two behaved alike."""
+    following: tuple[Difference, ...]
+    """Those that lie downstream of the first."""
+    independent: tuple[Difference, ...]
+    drift: tuple[str, ...]
+
+
+_BEST_FIRST = (
+    Verdict.ACCEPTABLE,
+    Verdict.ACCEPTABLE_WITH_WARNINGS,
+    Verdict.NON_CERTIFIABLE,
+    Verdict.UNACCEPTABLE,
+)
+
+
+def is_lost(samples: Sequence[ReplayReport], envelope: Envelope, planned: int) -> bool:
+    """Whether the verdict is unacceptable whatever the remaining samples give."""
+    failed = sum(sample.verdict is Verdict.UNACCEPTABLE for sample in samples)
+    return planned - failed < _needed(envelope, planned) or any(map(_alters_a_write, samples))
+
+
+def over_samples(samples: Sequence[ReplayReport], envelope: Envelope, planned: int) -> ReplayReport:
+    worst = max(samples, key=lambda s: (_alters_a_write(s), _BEST_FIRST.index(s.verdict)))
+    taken = tuple(Sample(id=sample.id, verdict=sample.verdict) for sample in samples if sample.id)
+    report = evolve(worst, envelope=envelope, samples=taken)
+    if worst.verdict is not Verdict.UNACCEPTABLE or is_lost(samples, envelope, planned):
+        return report
+    if uncertified := [sample for sample in samples if sample.verdict is Verdict.NON_CERTIFIABLE]:
+        return evolve(uncertified[0], envelope=envelope, samples=taken)
+    failed = sum(sample.verdict is Verdict.UNACCEPTABLE for sample in samples)
+    warning = (
+        f"{failed} of {planned} samples left the envelope, which its pass rate of "
+        f"{envelope.pass_rate:g} allows."
+    )
+    return evolve(
+        report,
+        verdict=Verdict.ACCEPTABLE_WITH_WARNINGS,
+        differences=tuple(evolve(found, tolerated=True) for found in worst.differences),
+        warnings=(*worst.warnings, warning),
+    )
+
+
+def _needed(envelope: Envelope, planned: int) -> int:
+    # In floats, 0.07 * 100 is a little more than 7.
+    return ceil(Fraction(repr(envelope.pass_rate)) * planned)
+
+
+def _alters_a_write(sample: ReplayReport) -> bool:
+    return any(difference.kind == "write" for difference in sample.differences)
+
+
+def summarise(reports: Sequence[ReplayReport]) -> ReplaySummary:
+    members: dict[tuple[str, Verdict], list[tuple[str, Difference]]] = {}
+    for report in reports:
+        if first := report.first_divergence:
+            members.setdefault((place_of(first), report.verdict), []).append((report.run_id, first))
+    groups = [
+        ReplayGroup(
+            place=place, verdict=verdict, example=runs[0][1], run_ids=tuple(run for run, _ in runs)
+        )
+        for (place, verdict), runs in members.items()
+    ]
+    counts = Counter(report.verdict for report in reports)
+    return ReplaySummary(
+        verdict=max(counts, key=_BEST_FIRST.index, default=Verdict.NON_CERTIFIABLE),
+        counts={verdict.value: counts[verdict] for verdict in Verdict},
+        groups=tuple(sorted(groups, key=lambda group: (-len(group.run_ids), group.place))),
+        reports=tuple(reports),
+    )
+
+
+def place_of(difference: Difference) -> str:
+    """Where a difference lies, without what varies from run to run: indexes and digests."""
+    step = difference.step and re.sub(r"/(map|flow|call):[^/]*", "", difference.step)
+    path = difference.path and re.sub(r"\[[0-9]+\]", "[*]", difference.path)
+    parts = {"step ": step, "tool ": difference.tool, "": difference.name, "at ": path}
+    return " · ".join([difference.kind, *(label + text for label, text in parts.items() if text)])

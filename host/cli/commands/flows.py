@@ -1,0 +1,164 @@
+"""`init`, `plan` and `run`."""
+
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import click
+
+import affidavit as af
+from affidavit.cli.inputs import read_inputs
+from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
+from affidavit.cli.options import (
+    all_option,
+    backend_option,
+    input_option,
+    inputs_option,
+    settle_option,
+)
+from affidavit.cli.origins import recorded_backend
+from affidavit.cli.progress import see_through
+from affidavit.cli.terminal import line, paragraph
+from affidavit.cli.views.plans import mermaid, plan_view
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import Guarantee, Mode
+
+STARTER = Path("flow.py")
+_MODES = (Mode.LIVE, Mode.PLAN, Mode.DRY_RUN, Mode.UNSAFE)
+
+
+@command("init")
+async def init(invocation: Invocation) -> Outcome:
+    """Write a flow.py that runs as it is."""
+    source = files("affidavit.cli").joinpath("starter.txt").read_text(encoding="utf-8")
+    try:
+        with STARTER.open("x", encoding="utf-8") as file:
+            file.write(source)
+    except FileExistsError:
+        message = f"{STARTER} already exists, and is left as it is. Move it, or use another folder."
+        raise Refusal("option.invalid", message) from None
+    except OSError as error:
+        raise Refusal("option.invalid", f"Can't write {STARTER} here: {error.strerror}.") from None
+    advice = f"Wrote {STARTER}. Try:\n  affidavit run {STARTER}\n  affidavit replay last"
+    return Outcome({"path": str(STARTER.absolute())}, [paragraph(advice)])
+
+
+@command("plan")
+@click.argument("target", metavar="FLOW")
+@input_option
+@inputs_option
+@all_option
+@click.option(
+    "--mermaid", "as_mermaid", is_flag=True, help="Print its graph as a Mermaid flowchart."
+)
+def plan(
+    invocation: Invocation,
+    target: str,
+    pairs: tuple[str, ...],
+    file: str | None,
+    everything: bool,
+    as_mermaid: bool,
+) -> Outcome:
+    """Check a flow and print its plan, without running it.
+
+    FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest. Inputs are checked
+    only if you give some.
+    """
+    flow = invocation.load(target)
+    inputs = (
+        read_inputs(flow.program(), pairs, file, invocation.limits)
+        if pairs or file is not None
+        else None
+    )
+    if as_mermaid:
+        lines = list(mermaid(on_loop(partial(invocation.plan, flow, inputs))))
+        return Outcome({"mermaid": "\n".join(lines)}, map(line, lines))
+    return _planned(invocation, flow, inputs, everything=everything)
+
+
+@command("run")
+@click.argument("target", metavar="FLOW")
+@input_option
+@inputs_option
+@click.option(
+    "--mode",
+    type=click.Choice([mode.value for mode in _MODES]),
+    default=Mode.LIVE.value,
+    help="Default: live. A dry run executes no tool. An unsafe run needs --reason and --drop.",
+)
+@click.option("--reason", metavar="TEXT", help="Why the run is unsafe, for the record.")
+@click.option(
+    "--drop",
+    "drops",
+    type=click.Choice([guarantee.value for guarantee in Guarantee]),
+    multiple=True,
+    help="A guarantee that the unsafe run goes without. Repeat it for several.",
+)
+@click.option("--run-id", metavar="ID", help="With a known id, resume or return that run.")
+@backend_option
+@settle_option
+@all_option
+def run(
+    invocation: Invocation,
+    target: str,
+    pairs: tuple[str, ...],
+    file: str | None,
+    mode: str,
+    reason: str | None,
+    drops: tuple[str, ...],
+    run_id: str | None,
+    everything: bool,
+) -> Outcome:
+    """Run a flow.
+
+    FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest.
+    """
+    _check_unsafe_options(mode, reason, drops)
+    flow = invocation.load(target)
+    inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
+    if mode == Mode.PLAN:
+        return _planned(invocation, flow, inputs, everything=everything)
+
+    async def begin(runtime: af.Runtime) -> af.Run:
+        return await runtime.start(
+            flow, inputs, run_id=run_id, mode=mode, reason=reason, drops=drops
+        )
+
+    async def work() -> Outcome:
+        await invocation.admit(flow, inputs)
+        return await see_through(invocation, begin, everything=everything)
+
+    return on_loop(work, invocation.backend_for(flow, _backend_of_known_run(invocation, run_id)))
+
+
+def _backend_of_known_run(invocation: Invocation, run_id: str | None) -> str | None:
+    if run_id is None or invocation.backend or not af.store_exists(invocation.store):
+        return None
+
+    async def look() -> str | None:
+        async with invocation.runtime() as runtime:
+            return await recorded_backend(runtime, run_id)
+
+    return on_loop(look)
+
+
+def _check_unsafe_options(mode: str, reason: str | None, drops: tuple[str, ...]) -> None:
+    if mode != Mode.UNSAFE and (drops or reason is not None):
+        raise click.UsageError("--reason and --drop go with --mode unsafe.")
+    if mode == Mode.UNSAFE and not (drops and reason and reason.strip()):
+        raise Refusal(
+            "mode.unsafe",
+            "An unsafe run needs --reason TEXT, and --drop for each guarantee that it goes "
+            f"without: {', '.join(Guarantee)}.",
+        )
+
+
+def _planned(
+    invocation: Invocation, flow: af.Flow, inputs: dict[str, Any] | None, *, everything: bool
+) -> Outcome:
+    admitted = on_loop(partial(invocation.plan, flow, inputs))
+    return Outcome(admitted, plan_view(admitted, everything=everything))
+
+
+COMMANDS = (init, plan, run)

@@ -1,0 +1,172 @@
+"""`erase`, `archive`, `backup`, `confirm-restore` and `sql`, and their reports."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+from rich.text import Text
+
+from affidavit.cli.exits import Exit
+from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.options import age_or_moment, ago, by_option
+from affidavit.cli.terminal import line, spaced
+from affidavit.contracts.phrases import counted, exact
+from affidavit.contracts.values.codec import readable
+from affidavit.runtime.interface.keeping import MAX_ROWS, TIMEOUT_SECONDS
+from affidavit.storage.orders import ArchiveReport, BackupReport, ErasureReport, QueryResult
+
+
+def erasure_view(report: ErasureReport) -> Iterator[Text]:
+    if report.runs or report.bytes:
+        counts = {"run": len(report.runs), "payload": report.payloads, "byte": report.bytes}
+        sizes = " · ".join(counted(number, noun) for noun, number in counts.items())
+        yield spaced(Text("✓ erased", "bold green"), Text(sizes, "dim"))
+    else:
+        yield Text(f"There was nothing to erase{' here' if report.archives else ''}.")
+    if report.shared:
+        yield Text(f"  Kept {counted(report.shared, 'payload')} that other runs need.")
+    if report.left_open:
+        yield Text(f"  Left {counted(report.left_open, 'open run')} alone.")
+    for place in report.archives:
+        yield spaced(Text("✗ not erased in the archive", "bold red"), line(place))
+    if report.archives:
+        yield Text("  To erase the copies there, run this again with --archive PLACE.")
+
+
+def archive_view(report: ArchiveReport, *, dropping: bool) -> Iterator[Text]:
+    added = Text(f"{counted(report.runs, 'new run')} in", "dim")
+    yield spaced(Text("✓ archived", "bold green"), added, line(report.location))
+    if dropping:
+        yield Text(f"  Dropped {counted(report.dropped, 'run')} from the store.")
+    if report.spared:
+        yield Text(f"  Kept {counted(report.spared, 'run')} that others here link to.")
+    if report.head:
+        yield Text("  Keep this head somewhere else, for `audit --archive PLACE --anchor HEAD`:")
+        yield line(f"  {report.head}", "cyan")
+
+
+def backup_view(report: BackupReport) -> Iterator[Text]:
+    yield spaced(Text("✓ backed up", "bold green"), line(str(report.path)))
+    yield Text("  In this copy, an open run doubts each new write until `confirm-restore`.")
+
+
+def query_view(result: QueryResult) -> Iterator[Text]:
+    rows = [[line(name, "bold") for name in result.columns]]
+    rows += [list(map(_cell, row)) for row in result.rows]
+    for column in list(zip(*rows, strict=True))[:-1]:
+        width = max(cell.cell_len for cell in column)
+        for cell in column:
+            cell.align("left", width)
+    for row in rows:
+        yield Text("  ").join(row)
+    yield Text(counted(len(result.rows), "row"), "dim")
+
+
+def _cell(value: object) -> Text:
+    if value is None:
+        return Text("NULL", "dim")
+    plain = readable(value)
+    return line(plain if isinstance(plain, str) else exact(value))
+
+
+@command("erase")
+@click.argument("run", metavar="[RUN]", required=False)
+@click.option(
+    "--before",
+    metavar="TIME",
+    type=age_or_moment,
+    help="Runs sealed before this, such as 2025-01-31 or 2025-01-31T09:00Z. Local unless zoned.",
+)
+@click.option(
+    "--older-than", "aged", metavar="AGE", type=ago, help="Runs sealed longer ago, such as 30d."
+)
+@click.option("--all", "everything", is_flag=True, help="Every sealed run of the tenant.")
+@click.option("--archive", metavar="PLACE", help="Erase them in this archive too, dropped or not.")
+@by_option
+async def erase(
+    invocation: Invocation,
+    run: str | None,
+    before: datetime | None,
+    aged: datetime | None,
+    everything: bool,
+    archive: str | None,
+    by: str,
+) -> Outcome:
+    """Erase the payloads of sealed runs, for good. Their events stay.
+
+    It exits 1 if an archive still has copies of them.
+    """
+    if sum(given is not None for given in (run, before, aged)) + everything != 1:
+        raise click.UsageError(
+            "Say what to erase with one of RUN, --before, --older-than and --all."
+        )
+    if run is not None:
+        async with invocation.run_named(run) as (runtime, run_id):
+            report = await runtime.erase(run_id=run_id, by=by, archive=archive)
+    else:
+        async with invocation.runtime() as runtime:
+            report = await runtime.erase(
+                before=before or aged, everything=everything, by=by, archive=archive
+            )
+    return Outcome(report, erasure_view(report), Exit.BAD if report.archives else Exit.SUCCESS)
+
+
+@command("archive")
+@click.option("--out", metavar="PLACE", required=True, help="A folder, or s3://BUCKET/PREFIX.")
+@click.option("--drop", is_flag=True, help="Then drop the archived runs from the store.")
+@click.option(
+    "--older-than", "before", metavar="AGE", type=ago, help="Drop only those this old, such as 30d."
+)
+@by_option
+async def archive(
+    invocation: Invocation, out: str, drop: bool, before: datetime | None, by: str
+) -> Outcome:
+    """Add the tenant's sealed runs to a Parquet archive. Many stores can share one."""
+    if before is not None and not drop:
+        raise click.UsageError("--older-than says which runs to drop, so it needs --drop.")
+    async with invocation.runtime() as runtime:
+        report = await runtime.archive(out, drop=drop and not before, drop_before=before, by=by)
+    return Outcome(report, archive_view(report, dropping=drop))
+
+
+@command("backup")
+@click.option("--out", metavar="DIR", required=True, help="A folder that doesn't exist yet.")
+async def backup(invocation: Invocation, out: str) -> Outcome:
+    """Copy the whole store, with every tenant, to a new folder."""
+    async with invocation.runtime() as runtime:
+        report = await runtime.backup(out)
+    return Outcome(report, backup_view(report))
+
+
+@command("confirm-restore")
+@by_option
+async def confirm_restore(invocation: Invocation, by: str) -> Outcome:
+    """Say that the tenant's open runs in a backup sent no write after it was made."""
+    async with invocation.runtime() as runtime:
+        confirmed = await runtime.confirm_restore(by=by)
+    said = (
+        "Confirmed. The tenant's open runs send their writes again."
+        if confirmed
+        else "Nothing to confirm."
+    )
+    return Outcome({"confirmed": confirmed}, [said])
+
+
+@command("sql")
+@click.argument("query")
+@click.option("--max-rows", type=int, metavar="N", default=MAX_ROWS, help=f"Default: {MAX_ROWS:,}.")
+@click.option(
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    default=TIMEOUT_SECONDS,
+    help=f"Default: {TIMEOUT_SECONDS:g}.",
+)
+async def sql(invocation: Invocation, query: str, max_rows: int, timeout: float) -> Outcome:
+    """Query a copy of the tenant's record. SHOW TABLES lists what is there."""
+    async with invocation.runtime() as runtime:
+        result = await runtime.sql(query, max_rows=max_rows, timeout_seconds=timeout)
+    return Outcome(result, query_view(result))
+
+
+COMMANDS = (erase, archive, backup, confirm_restore, sql)

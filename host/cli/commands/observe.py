@@ -1,0 +1,70 @@
+"""`observe`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import click
+from rich.text import Text
+
+import affidavit as af
+from affidavit.cli.exits import Exit, exit_for
+from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
+from affidavit.cli.options import backend_option
+from affidavit.cli.terminal import CommandLine, line, paragraph, spaced, status_word
+from affidavit.contracts.phrases import counted
+from affidavit.contracts.vocabulary import Status
+from affidavit.importers.files import read_observations
+from affidavit.importers.observations import Observation
+
+
+def observed_view(
+    observations: Sequence[Observation], runs: Sequence[af.Run], command_line: CommandLine
+) -> Iterator[Text]:
+    for observation, run in zip(observations, runs, strict=True):
+        figures = [counted(run.spent.calls, "call"), counted(len(run.warnings), "warning")]
+        if run.spent.tokens:
+            figures.insert(1, counted(run.spent.tokens, "token"))
+        where = line(observation.place, "dim")
+        yield spaced(line(run.id), status_word(run.status), Text(", ".join(figures)), where)
+        for finding in run.findings:
+            if not finding.passed:
+                reason = finding.reason or finding.result
+                yield paragraph(f"{finding.rule}: {reason}", indent="  ")
+        for warning in run.warnings if len(runs) == 1 else ():
+            yield paragraph(warning, "yellow", indent="  ")
+    distinct = {run.id: run.status for run in runs}
+    tally = ", ".join(f"{n:,} {status}" for status, n in sorted(Counter(distinct.values()).items()))
+    yield Text(f"{counted(len(distinct), 'run')}: {tally}. Observed work is never accepted.")
+    shown = next((run for run in runs if run.status is Status.REJECTED), runs[0])
+    yield paragraph(command_line("show", shown.id), indent="  ")
+
+
+@command("observe")
+@click.argument("file", metavar="FILE")
+@click.option(
+    "--flow", "target", metavar="FLOW", help="Apply its checks and guards. Its steps never run."
+)
+@backend_option
+def observe(invocation: Invocation, file: str, target: str | None) -> Outcome:
+    """Record and check work that ran elsewhere.
+
+    FILE holds OpenTelemetry traces (OTLP JSON or JSON Lines, Tempo, Jaeger) or chat transcripts
+    (OpenAI or Anthropic messages). Each trace or conversation becomes a run, once.
+    """
+    observations = read_observations(file, limits=invocation.limits)
+    flow = None if target is None else invocation.load(target)
+
+    async def work() -> list[af.Run]:
+        if flow is not None:
+            await invocation.admit(flow)
+        async with invocation.runtime(create=True) as runtime:
+            return await runtime.observe_all(observations, flow)
+
+    runs = on_loop(work, invocation.backend_for(flow) if flow else invocation.backend or "trio")
+    # One that is rejected counts for more than one that is left open.
+    statuses = {exit_for(run.status, run.mode) for run in runs} - {Exit.SUCCESS}
+    view = observed_view(observations, runs, invocation.command_line)
+    return Outcome(runs, view, min(statuses, default=Exit.SUCCESS))
+
+
+COMMANDS = (observe,)

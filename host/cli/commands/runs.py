@@ -1,0 +1,131 @@
+"""`list` and `show`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import click
+from rich.text import Text
+
+import affidavit as af
+from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.options import all_option, run_argument
+from affidavit.cli.terminal import line, moment, spaced, status_word
+from affidavit.cli.views.detail import UNSAFE_STYLE, unsafe_view
+from affidavit.cli.views.runs import run_view
+from affidavit.contracts.phrases import dollars, duration
+from affidavit.contracts.results import Run
+from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.packets.container import checked_path, replacing
+
+_HEADINGS = ("RUN", "STATUS", "FLOW", "MODE", "STARTED", "TIME", "CALLS", "USD")
+_FIGURES = ("TIME", "CALLS", "USD")
+
+
+def listing_view(runs: Sequence[Run], *, more: bool, filtered: bool) -> Iterator[Text]:
+    if not runs:
+        yield Text("No runs match." if filtered else "No runs yet. Try `affidavit run FLOW`.")
+        return
+    # Not a rich table, which would cut or fold ids to fit and so spoil them for copying.
+    rows = [[Text(heading, "bold") for heading in _HEADINGS], *map(_cells, runs)]
+    for heading, column in zip(_HEADINGS, zip(*rows, strict=True), strict=True):
+        width = max(cell.cell_len for cell in column)
+        for cell in column:
+            cell.align("right" if heading in _FIGURES else "left", width)
+    for row in rows:
+        yield spaced(*row)
+    for run in runs:
+        yield from unsafe_view(run, named=True)
+    if more:
+        yield Text(f"These are the newest {len(runs):,}. For more, use --limit N.", "dim")
+
+
+def _cells(run: Run) -> list[Text]:
+    spent = run.spent
+    return [
+        line(run.id),
+        status_word(run.status),
+        line(run.flow),
+        Text(run.mode, UNSAFE_STYLE if run.mode is Mode.UNSAFE else ""),
+        Text(moment(run.started_at)),
+        Text(duration(spent.seconds)),
+        Text(f"{spent.calls:,}"),
+        Text(("~" if spent.estimated else "") + dollars(spent.usd) if spent.usd else "-"),
+    ]
+
+
+TABLE_ROWS = 50
+
+
+@command("list")
+@click.option(
+    "--status",
+    "statuses",
+    type=click.Choice([status.value for status in Status]),
+    metavar="STATUS",
+    multiple=True,
+    help=f"Only runs with this status; repeat it for several. One of {', '.join(Status)}.",
+)
+@click.option("--flow", metavar="NAME", help="Only runs of the flow with this name.")
+@click.option(
+    "--mode",
+    type=click.Choice([mode.value for mode in Mode if mode is not Mode.PLAN]),
+    help="Only runs in this mode.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 2**31),
+    metavar="N",
+    help=f"At most this many. Default: {TABLE_ROWS}, or all with --json.",
+)
+async def list_runs(
+    invocation: Invocation,
+    statuses: tuple[str, ...],
+    flow: str | None,
+    mode: str | None,
+    limit: int | None,
+) -> Outcome:
+    """List runs, newest first."""
+    if limit is None and not invocation.terminal.wants_json:
+        limit = TABLE_ROWS
+    found: list[Run] = []
+    if af.store_exists(invocation.store):
+        async with invocation.runtime() as runtime:
+            found = await runtime.runs(
+                status=statuses or None, flow=flow, mode=mode, limit=limit and limit + 1
+            )
+    runs = found[:limit]
+    filtered = bool(statuses or flow or mode)
+    return Outcome(runs, listing_view(runs, more=len(found) > len(runs), filtered=filtered))
+
+
+@command("show")
+@run_argument
+@all_option
+@click.option("--html", metavar="FILE", help="Also write the run's page, as one file to pass on.")
+async def show(invocation: Invocation, run: str, everything: bool, html: str | None) -> Outcome:
+    """Show what happened in a run, and what it waits for.
+
+    RUN is an id, a unique prefix of one, or `last`.
+    """
+    async with invocation.run_named(run) as (runtime, run_id):
+        trace = await runtime.trace(run_id)
+        artifacts = await runtime.artifacts(run_id)
+        if html is not None:
+            await _write_page(runtime, run_id, checked_path(html, "the page"))
+            invocation.terminal.note(f"Wrote the page to {html}.")
+    details = attrs.asdict(trace, recurse=False)
+    data = attrs.asdict(details.pop("run"), recurse=False) | details | {"artifacts": artifacts}
+    view = run_view(trace, invocation.command_line, everything=everything, artifacts=artifacts)
+    return Outcome(data, view)
+
+
+async def _write_page(runtime: af.Runtime, run_id: str, path: Path) -> None:
+    from affidavit.ui.run_page import run_file
+
+    page = await run_file(runtime, run_id)
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+COMMANDS = (list_runs, show)

@@ -1,1 +1,0 @@
-"""`affidavit stress`: a synthetic load, and what it measures."""

@@ -1,1 +1,0 @@
-"""Runs, and what hangs on one: steps, requests, artifacts and judgments."""

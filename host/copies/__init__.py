@@ -1,1 +1,0 @@
-"""Runs that came in a packet or an archive, opened to be read and replayed."""

@@ -1,1 +1,0 @@
-"""Declaring flows and tools, in Python or in a manifest file."""

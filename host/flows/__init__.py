@@ -1,0 +1,1 @@
+"""Declaring flows and tools, in Python or in a manifest."""

@@ -1,0 +1,153 @@
+"""Which event loop a flow gets when no one has chosen: trio, unless its code points to asyncio."""
+
+import ast
+import os
+import site
+import sys
+import sysconfig
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, TypeAlias
+
+from affidavit.actors.resolution import checked_flow
+from affidavit.flows.flow import Flow
+from affidavit.flows.sources import innermost
+
+BACKENDS = ("trio", "asyncio")
+
+Scope: TypeAlias = dict[str, Any]
+"""A module's globals."""
+
+
+def default_backend(*flows: Flow) -> str:
+    """The loop for a runtime that is to run all of these. It imports and executes nothing."""
+    if any(checked_flow(flow).own_code.awaits_integration for flow in flows):
+        return "asyncio"
+    search = _Search()
+    for flow in flows:
+        search.add_flow(flow)
+    return search.backend()
+
+
+def default_backend_of_factory(make_flow: Callable[[], Flow]) -> str:
+    """As `default_backend`, from the modules of a function that is not called."""
+    search = _Search()
+    search.add_functions([make_flow])
+    return search.backend()
+
+
+class _Search:
+    """Goes from flows through the user's own modules, and notes the libraries that they import.
+
+    A module is the user's own if it isn't installed, or if its package declares a flow or a step.
+    """
+
+    def __init__(self) -> None:
+        self._imported: set[str] = set()
+        self._packages: set[str] = set()
+        self._seen: set[int] = set()
+        self._waiting: list[Scope] = []
+
+    def add_flow(self, flow: Flow) -> None:
+        if id(flow) in self._seen:
+            return
+        self._seen.add(id(flow))
+        code = flow.own_code
+        if code.lists_integration:
+            self._imported.add("asyncio")
+        scopes = [*_named([code.module]), *_scopes_of(code.steps)]
+        self._packages.update(map(_package, scopes))
+        self._waiting += scopes
+        self.add_functions(code.others)
+
+    def add_functions(self, functions: Iterable[Callable[..., Any]]) -> None:
+        self._waiting += _scopes_of(functions)
+
+    def backend(self) -> str:
+        while self._waiting:
+            scope = self._waiting.pop()
+            if id(scope) not in self._seen and self._is_own(scope):
+                self._seen.add(id(scope))
+                self._read(scope)
+        wanted = "asyncio" in self._imported and "trio" not in self._imported
+        return "asyncio" if wanted else "trio"
+
+    def _is_own(self, scope: Scope) -> bool:
+        package, file = _package(scope), scope.get("__file__")
+        if package == "affidavit":
+            return False
+        if not isinstance(file, str):
+            # A notebook's, or a folder of modules with no `__init__.py`.
+            return package in self._packages or (
+                "__path__" in scope and not any(map(_is_installed, scope["__path__"]))
+            )
+        if package in sys.stdlib_module_names:
+            return not _is_installed(file)
+        return package in self._packages or not _is_installed(file)
+
+    def _read(self, scope: Scope) -> None:
+        values = list(scope.values())
+        modules = set(filter(None, map(_module_of, values)))
+        self._imported.update(name.partition(".")[0] for name in modules)
+        self._imported.update(_imports_in(scope.get("__file__")))
+        self._waiting += _named(modules)
+        for value in values:
+            if issubclass(type(value), Flow):  # It may be run as a child.
+                self.add_flow(value)
+
+
+def _module_of(value: Any) -> str | None:
+    """By `type`, since `isinstance` and attributes would wake proxies and lazy modules."""
+    kind = type(value)
+    if kind is ModuleType:
+        name = vars(value).get("__name__")
+    else:
+        named = value if kind is FunctionType or issubclass(kind, type) else kind
+        name = getattr(named, "__module__", None)
+    return name if isinstance(name, str) else None
+
+
+def _named(names: Iterable[str]) -> Iterator[Scope]:
+    return (vars(module) for name in names if type(module := sys.modules.get(name)) is ModuleType)
+
+
+def _scopes_of(functions: Iterable[Callable[..., Any]]) -> Iterator[Scope]:
+    inner = map(innermost, functions)
+    return (function.__globals__ for function in inner if isinstance(function, FunctionType))
+
+
+def _package(scope: Scope) -> str:
+    return str(scope.get("__name__")).partition(".")[0]
+
+
+def _imports_in(file: object) -> Iterator[str]:
+    """The top-level packages that a source file imports, inside functions too."""
+    if not isinstance(file, str) or not file.endswith(".py"):
+        return
+    try:
+        text = Path(file).read_bytes()
+        if not any(name.encode() in text for name in BACKENDS):
+            return
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def _is_installed(path: str) -> bool:
+    return os.path.realpath(path).startswith(_library_folders())
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    standard = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib"))
+    folders = (*standard, *site.getsitepackages(), site.getusersitepackages())
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)

@@ -1,0 +1,307 @@
+"""Building a flow from a TOML or JSON manifest, by the calls that Python code would make."""
+
+import builtins
+import os
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from affidavit.contracts.budgets import Budget, Cost, Retry, as_retry
+from affidavit.contracts.limits import Limits
+from affidavit.contracts.plans.determinism import Determinism
+from affidavit.contracts.plans.envelope import Envelope
+from affidavit.contracts.plans.manifest import Dataset, Policy, Remote, as_remote
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.flows.accents import as_on_disk, composed
+from affidavit.flows.documents import read_table
+from affidavit.flows.flow import Flow
+from affidavit.flows.manifests.bypass import direct_uses
+from affidavit.flows.manifests.tables import Place
+from affidavit.flows.modules import absolute, import_file, import_named, missing_file
+from affidavit.flows.tools import granted, tool
+
+_LISTS = ("datasets", "tools", "steps", "checks", "guards")
+_FLOW = {
+    "name": str,
+    "version": str,
+    "state": str,
+    "tenant": str,
+    "python": str,
+    "packages": list[str],
+    "budget": Budget,
+    "policy": Policy,
+    "envelope": (Envelope, str),
+    "determinism": (Determinism, str),
+    "visibility": dict[str, str],
+    **dict.fromkeys(_LISTS),
+}
+_DATASET = dict.fromkeys(("id", "version", "hash", "location", "tenant", "state"), str)
+_TOOL = {
+    "name": str,
+    "function": str,
+    "effect": str,
+    "idempotent": bool,
+    "approval": bool | str,
+    "reserve": (Cost, str),
+    "cost": (Cost, str),
+    "raises": list[str],
+    "reconcile": str,
+    "identity": str,
+    "unrecorded": list[str],
+    "timeout": float,
+    "retry": (Retry, int),
+    "remote": (Remote, bool),
+}
+_RULES = ("approval", "reserve", "cost", "reconcile", "identity")
+_STEP = {
+    "id": str,
+    "function": str,
+    "needs": list[str],
+    "tools": list[str],
+    "kind": str,
+    "budget": Budget,
+    "retry": (Retry, int),
+    "timeout": float,
+    "role": str,
+    "visibility": str,
+    "remote": (Remote, bool),
+}
+_CHECK = {
+    "name": str,
+    "function": str,
+    "blocking": bool,
+    "deterministic": bool,
+    "tools": list[str],
+    "budget": Budget,
+}
+_GUARD = {"name": str, "function": str, "tools": list[str]}
+_PATHS = ("location", "function", "raises", *_RULES)
+
+
+def load_manifest(path: Path, limits: Limits) -> Flow:
+    """`path` is absolute. If the manifest has faults, those of the flow are listed with them."""
+    if not os.path.exists(path):
+        raise missing_file(path)
+    example = '{"name": ..., "steps": [...]}'
+    written = read_table(
+        path, limits, "manifest.invalid", example=example, called=path.name, fraction=Decimal
+    )
+    top, data = Place(path.name, []), composed(written, but=_PATHS)
+    flow = _flow(top, data, path.parent)
+    builder = _Builder(flow, path.parent)
+    for key, add in (
+        ("tools", builder.add_tool),
+        ("steps", builder.add_step),
+        ("checks", builder.add_check),
+        ("guards", builder.add_guard),
+    ):
+        for place, entry in top.entries(data, key):
+            with place.gathering():
+                add(place, entry)
+    flow.loaded_from(str(path), path.parent)
+    if top.problems:
+        with top.gathering():
+            flow.program()
+        raise Refusal.of(top.problems)
+    return flow
+
+
+def _flow(top: Place, data: Mapping[str, Any], folder: Path) -> Flow:
+    options = top.table({k: v for k, v in data.items() if k not in _LISTS}, _FLOW, ("name",))
+    datasets = []
+    for place, entry in top.entries(data, "datasets"):
+        required = ("id", "version", "hash", "location")
+        values = place.table(entry, _DATASET, required)
+        if all(key in values for key in required):
+            values["location"] = as_on_disk(folder, values["location"])
+            with place.gathering():
+                datasets.append(Dataset(**values))
+    # Options are tried in turn, so that one bad value hides neither the others nor the steps'.
+    sound: dict[str, Any] = {"name": "unnamed"}
+    options["datasets"] = datasets
+    for key, value in options.items():
+        with top.inner(key).gathering():
+            Flow(**sound | {key: value})
+            sound[key] = value
+    return Flow(**sound)
+
+
+def _unloaded(*args: object) -> Any:
+    """Stands for a function that couldn't be loaded, so that what names it isn't refused too."""
+
+
+class _Builder:
+    def __init__(self, flow: Flow, folder: Path) -> None:
+        self._flow = flow
+        self._folder = folder
+        self._modules: dict[str, ModuleType | None] = {}
+        self._tools: dict[str, Callable[..., Any] | None] = {}
+        self._plain: dict[str, Callable[..., Any]] = {}
+        self._uses: dict[int, list[str]] = {}
+
+    def add_tool(self, place: Place, entry: Mapping[str, Any]) -> None:
+        options = place.table(entry, _TOOL, ("function",))
+        reference = options.pop("function", None)
+        function = self._named(place, reference)
+        declared = granted(function)
+        own = declared.tool.spec.name if declared else _last_name(reference)
+        name = options.get("name", own)
+        if name in self._tools:
+            place.fault(
+                f"another tool is named {name!r}. Give each its own name.", "tool.duplicate"
+            )
+            return
+        if name is not None:
+            self._tools[name] = None
+        if not self._load_options(place, options) or function is None:
+            return
+        if declared is not None:
+            self._tools[name] = function
+            _compare(place, options, declared.tool)
+        elif "effect" in options:
+            self._tools[name] = tool(**options | {"name": name})(function)
+            self._plain[name] = function
+        elif "effect" not in entry:
+            place.fault(f'{reference} is not an @af.tool. Add effect = "read", "model" or "write".')
+
+    def add_step(self, place: Place, entry: Mapping[str, Any]) -> None:
+        options = place.table(entry, _STEP, ("function",))
+        options["tools"] = self._tools_named(place, options.get("tools", ()))
+        self._declare(place, self._flow.step, "id", options)
+
+    def add_check(self, place: Place, entry: Mapping[str, Any]) -> None:
+        options = place.table(entry, _CHECK, ("function",))
+        options["tools"] = self._tools_named(place, options.get("tools", ()))
+        self._declare(place, self._flow.check, "name", options)
+
+    def add_guard(self, place: Place, entry: Mapping[str, Any]) -> None:
+        options = place.table(entry, _GUARD, ("function", "tools"))
+        listed = options.get("tools")
+        options["tools"] = self._tools_named(place, listed or ())
+        if options["tools"] or listed == []:
+            self._declare(place, self._flow.guard, "name", options)
+
+    def _declare(
+        self, place: Place, declare: Callable[..., Any], key: str, options: dict[str, Any]
+    ) -> None:
+        reference = options.pop("function", None)
+        name = options.setdefault(key, _last_name(reference))
+        if (function := self._named(place, reference)) is not None:
+            self._refuse_bypass(place, function)
+            with place.gathering():
+                declare(function, **options)
+                return
+        # The cause has been reported, and a second refusal here would only repeat it.
+        with Place("", []).gathering():
+            kept = {k: options[k] for k in (key, "needs", "tools") if k in options}
+            if name is not None:
+                declare(_unloaded, **kept)
+
+    def _refuse_bypass(self, place: Place, function: Callable[..., Any]) -> None:
+        if not self._plain:
+            return
+        if id(function) not in self._uses:
+            self._uses[id(function)] = direct_uses(function, self._plain)
+        for name in self._uses[id(function)]:
+            place.fault(
+                f"its code refers directly to the plain function of tool {name!r}, and such a call "
+                f"would be neither governed nor recorded. Use `await ctx.call({name!r}, ...)`, or "
+                "decorate the function with @af.tool.",
+                "tool.invalid",
+            )
+
+    def _tools_named(self, place: Place, names: list[str] | tuple[()]) -> list[Callable[..., Any]]:
+        for name in names:
+            if name not in self._tools:
+                place.fault(
+                    f"there is no tool {name!r}. Declare it under tools."
+                    + suggestion(name, self._tools),
+                    "tool.unknown",
+                )
+        return [found for name in names if (found := self._tools.get(name)) is not None]
+
+    def _load_options(self, place: Place, options: dict[str, Any]) -> bool:
+        """Replace the names of functions and errors by what they name. False if one is missing."""
+        loaded = []
+        for key in _RULES:
+            if isinstance(options.get(key), str):
+                options[key] = self._named(place.inner(key), options[key])
+                loaded.append(options[key])
+        if "raises" in options:
+            options["raises"] = [
+                vars(builtins).get(name) or self._named(place.inner("raises"), name)
+                for name in options["raises"]
+            ]
+            loaded.extend(options["raises"])
+        return all(found is not None for found in loaded)
+
+    def _named(self, place: Place, reference: str | None) -> Callable[..., Any] | None:
+        if reference is None:
+            return None
+        where, _, path = reference.rpartition(":")
+        if not where or not path or "\0" in where:
+            place.fault(f"{reference!r} names no function. Write 'file.py:name' or 'module:name'.")
+            return None
+        found: Any = self._module(place, where)
+        if found is None:
+            return None
+        for name in composed(path).split("."):
+            if not hasattr(found, name):
+                place.fault(f"{where} has no {path!r}.{suggestion(name, dir(found))}")
+                return None
+            found = getattr(found, name)
+        if not callable(found):
+            place.fault(f"{reference} is of type {type(found).__name__}. Name a function.")
+            return None
+        return found  # type: ignore[no-any-return]
+
+    def _module(self, place: Place, where: str) -> ModuleType | None:
+        """A module that fails is reported once, however many functions name it."""
+        if where not in self._modules:
+            self._modules[where] = None
+            with place.gathering():
+                self._modules[where] = (
+                    import_file(absolute(as_on_disk(self._folder, where), self._folder))
+                    if where.endswith(".py")
+                    else import_named(where, self._folder)
+                )
+        return self._modules[where]
+
+
+def _last_name(reference: str | None) -> Any:
+    return composed(reference or "").rpartition(":")[2].rpartition(".")[2] or None
+
+
+def _compare(place: Place, options: Mapping[str, Any], declared: Tool) -> None:
+    """A manifest may restate an @af.tool's options, but not override them."""
+    spec = declared.spec
+    actual = {
+        "name": spec.name,
+        "effect": str(spec.effect),
+        "idempotent": spec.idempotent,
+        "approval": declared.approval.call if declared.approval else spec.approval,
+        "reserve": declared.reserve.call if declared.reserve else spec.reserve,
+        "cost": spec.cost or declared.cost,
+        "raises": set(declared.raises),
+        "reconcile": declared.reconcile and declared.reconcile.call,
+        "identity": declared.identity and declared.identity.call,
+        "unrecorded": set(spec.unrecorded) - {"self", "cls"},
+        "timeout": spec.timeout_seconds,
+        "retry": spec.retry,
+        "remote": spec.remote,
+    }
+    for key, value in options.items():
+        stated = as_retry(value) if key == "retry" else value
+        if key == "remote":
+            stated = as_remote(value)
+        if isinstance(value, list):
+            stated = set(value) - {"self", "cls"}
+        if stated != actual[key]:
+            place.fault(
+                f"{key} is {value!r} here, and {actual[key]!r} in its @af.tool. "
+                "Make them agree, or leave it out here.",
+                "tool.invalid",
+            )

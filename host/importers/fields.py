@@ -1,0 +1,121 @@
+"""Reading parts of parsed JSON, with refusals that say where the fault is."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+from attrs import frozen
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.importers.observations import Gaps, invalid
+
+_NUMBER = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
+_WORDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", type(None): "missing"}
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place` before the message of any refusal."""
+    try:
+        yield
+    except Refusal as refusal:
+        if not place:
+            raise
+        raise Refusal(refusal.code, f"{place}: {refusal.message}") from None
+
+
+def misshapen(what: str, value: object, wanted: str) -> Refusal:
+    return invalid(f"{what} is {_WORDS.get(type(value), 'a number')}, and must be {wanted}.")
+
+
+def an_object(what: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise misshapen(what, value, "an object")
+    return value
+
+
+def a_text(what: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise misshapen(what, value, "text")
+    return value
+
+
+def objects(what: str, value: object) -> list[dict[str, Any]]:
+    """Exporters leave an empty list out, or write it as null."""
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        raise misshapen(what, value, "a list")
+    return [an_object(f"{what}[{index}]", item) for index, item in enumerate(value)]
+
+
+def whole(value: object) -> int | None:
+    """A whole number of zero or more, whether quoted or bare, or else `None`."""
+    if type(value) not in (int, float, str) or not _NUMBER.fullmatch(text := str(value).strip()):
+        return None
+    number = Decimal(text)
+    return int(number) if number == int(number) else None
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+_MOST_TOKENS = 10**12
+
+
+@frozen
+class Spellings:
+    """Of each group, the first that is present counts."""
+
+    input: tuple[str, ...]
+    output: tuple[str, ...]
+    total: tuple[str, ...]
+    extras: tuple[str, ...] = ()
+    """Counts that the input doesn't include."""
+
+
+IN_SPANS = Spellings(
+    ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+    ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
+    ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total"),
+)
+IN_MESSAGES = Spellings(
+    ("input_tokens", "prompt_tokens"),
+    ("output_tokens", "completion_tokens"),
+    ("total_tokens",),
+    ("cache_creation_input_tokens", "cache_read_input_tokens"),
+)
+
+
+def has_usage(fields: Mapping[str, object], names: Spellings) -> bool:
+    return any(fields.get(name) is not None for name in (*names.input, *names.output, *names.total))
+
+
+def tokens_in(
+    fields: Mapping[str, object], names: Spellings, gaps: Gaps, place: str, *, answers: bool = True
+) -> int | None:
+    """`None` unless the whole count is known. An embedding `answers` with no tokens."""
+
+    def count(*spellings: str) -> int | None:
+        for name in spellings:
+            if (given := fields.get(name)) is not None:
+                if (number := whole(given)) is not None and number <= _MOST_TOKENS:
+                    return number
+                gaps.add("A token count is unreadable", place)
+        return None
+
+    total, read, written = count(*names.total), count(*names.input), count(*names.output)
+    extras = [count(name) for name in names.extras if fields.get(name) is not None]
+    parts = [read, written if answers else written or 0, *extras]
+    known = [part for part in parts if part is not None]
+    if total is not None:
+        return total
+    if len(known) == len(parts):
+        return sum(known)
+    if read is not None or written is not None:
+        gaps.add("Only part of the usage is known, so it is not counted", place)
+    return None

@@ -1,0 +1,164 @@
+"""Spans from the layouts of OTLP, Tempo and Jaeger, in one form."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from attrs import frozen
+
+from affidavit.contracts.names import checked_name
+from affidavit.importers.fields import an_object, as_text, located, objects, whole
+from affidavit.importers.observations import EPOCH, invalid
+
+Fields = dict[str, Any]
+
+_LATEST_US = 2**64 // 1000
+
+
+@frozen(kw_only=True)
+class Span:
+    trace: str
+    id: str
+    parent: str | None
+    name: str
+    attributes: Fields
+    error: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+def spans_in(document: object) -> list[Span] | None:
+    """`None` if it isn't a document of spans."""
+    match document:
+        case {"resourceSpans": batches}:
+            return list(_otlp("resourceSpans", batches))
+        case {"batches": batches}:
+            return list(_otlp("batches", batches))
+        case {"traceID": _, "spans": spans}:
+            return list(_jaeger("spans", spans))
+        case {"data": [{"spans": _}, *_] | [] as traces}:
+            return [
+                span
+                for index, trace in enumerate(objects("data", traces))
+                for span in _jaeger(f"data[{index}].spans", trace.get("spans"))
+            ]
+        case {"trace": {"resourceSpans": _} as inner} | {"result": {"resourceSpans": _} as inner}:
+            return spans_in(inner)
+    return None
+
+
+def _otlp(key: str, batches: object) -> Iterator[Span]:
+    for number, batch in enumerate(objects(key, batches)):
+        # Tempo still writes the name that OTLP has dropped.
+        name = "scopeSpans" if batch.get("scopeSpans") else "instrumentationLibrarySpans"
+        scopes = f"{key}[{number}].{name}"
+        for inner, scope in enumerate(objects(scopes, batch.get(name))):
+            spans = f"{scopes}[{inner}].spans"
+            for index, fields in enumerate(objects(spans, scope.get("spans"))):
+                with located(f"{spans}[{index}]"):
+                    span = _otlp_span(fields)
+                yield span
+
+
+def _otlp_span(fields: Fields) -> Span:
+    status = an_object("'status'", fields.get("status") or {})
+    attributes = _attributes(fields.get("attributes"))
+    error = None
+    if status.get("code") in (2, "2", "STATUS_CODE_ERROR"):
+        events = [_attributes(e.get("attributes")) for e in objects("events", fields.get("events"))]
+        error = _error(status.get("message"), attributes, events)
+    start, end = whole(fields.get("startTimeUnixNano")), whole(fields.get("endTimeUnixNano"))
+    return Span(
+        trace=_id("'traceId'", fields.get("traceId")),
+        id=_id("'spanId'", fields.get("spanId")),
+        parent=_parent(fields.get("parentSpanId")),
+        name=as_text(fields.get("name", "")),
+        attributes=attributes,
+        error=error,
+        started_at=_moment(start and start // 1000),
+        ended_at=_moment(end and end // 1000),
+    )
+
+
+def _attributes(pairs: object) -> Fields:
+    return {_key(pair): _value(pair.get("value")) for pair in objects("attributes", pairs)}
+
+
+def _value(value: object) -> Any:
+    match value:
+        case {"arrayValue": dict(array)}:
+            return [_value(item) for item in objects("values", array.get("values"))]
+        case {"kvlistValue": dict(pairs)}:
+            return _attributes(pairs.get("values"))
+        case {"intValue": str(text)} if (number := whole(text.removeprefix("-"))) is not None:
+            return -number if text.startswith("-") else number
+        case dict() if len(value) <= 1:
+            return next(iter(value.values()), None)
+    return value
+
+
+def _jaeger(key: str, spans: object) -> Iterator[Span]:
+    for index, fields in enumerate(objects(key, spans)):
+        with located(f"{key}[{index}]"):
+            span = _jaeger_span(fields)
+        yield span
+
+
+def _jaeger_span(fields: Fields) -> Span:
+    trace, tags = _id("'traceID'", fields.get("traceID")), _tags("tags", fields.get("tags"))
+    error = None
+    if tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR":
+        logs = [_tags("fields", log.get("fields")) for log in objects("logs", fields.get("logs"))]
+        error = _error(tags.get("otel.status_description"), tags, logs)
+    parents = [
+        reference.get("spanID")
+        for reference in objects("references", fields.get("references"))
+        if reference.get("refType", "CHILD_OF") == "CHILD_OF"
+    ]
+    start, length = whole(fields.get("startTime")), whole(fields.get("duration"))
+    return Span(
+        trace=trace,
+        id=_id("'spanID'", fields.get("spanID")),
+        parent=_parent(parents[0] if parents else fields.get("parentSpanID")),
+        name=as_text(fields.get("operationName", "")),
+        attributes=tags,
+        error=error,
+        started_at=_moment(start),
+        ended_at=_moment(start + length if start and length is not None else None),
+    )
+
+
+def _tags(what: str, tags: object) -> Fields:
+    return {_key(tag): tag.get("value") for tag in objects(what, tags)}
+
+
+def _key(pair: Fields) -> str:
+    if not isinstance(key := pair.get("key"), str):
+        raise invalid("An attribute has no 'key'. Export the trace again.")
+    return key
+
+
+def _id(what: str, given: object) -> str:
+    """Hex is the same in either case. Tempo's API gives base64, which isn't."""
+    if given is None:
+        raise invalid(f"The span has no {what}. Export the trace again.")
+    text = checked_name(what, given)
+    return text.lower() if set(text.lower()) <= set("0123456789abcdef") else text
+
+
+def _parent(given: object) -> str | None:
+    if given is None or (isinstance(given, str) and not given.strip("0")):
+        return None
+    return _id("a parent's id", given)
+
+
+def _moment(microseconds: int | None) -> datetime | None:
+    if not microseconds or microseconds > _LATEST_US:
+        return None
+    return EPOCH + timedelta(microseconds=microseconds)
+
+
+def _error(message: object, attributes: Fields, events: list[Fields]) -> str:
+    raised = (event.get("exception.message") for event in reversed(events))
+    causes = (message, *raised, attributes.get("error.type"))
+    return next((as_text(cause) for cause in causes if cause), "The span reports an error.")

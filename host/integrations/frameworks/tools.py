@@ -1,0 +1,193 @@
+"""The `af.tool` that stands for each of a framework's own tools. Undeclared, it is a write."""
+
+import inspect
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from attrs import define
+
+from affidavit.actors.executors.step_api import Step, refused
+from affidavit.contracts.calls import Denied
+from affidavit.contracts.plans.program import Role
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.values.codec import AnyLoaded
+from affidavit.contracts.vocabulary import Effect
+from affidavit.flows.functions import Declared
+from affidavit.flows.sources import PINNED_SOURCE
+from affidavit.flows.tools import granted, one_or_several, tool
+from affidavit.integrations.frameworks.relay import Entry, as_json
+from affidavit.integrations.own_tools import tool_of
+
+INLINE = "inline"
+"""In place of an effect: the function is the step's own code, and runs on every pass."""
+
+Declarations: TypeAlias = Mapping[str, str | Mapping[str, Any]]
+"""By a tool's name, its effect or the options that `af.tool` would be given."""
+
+_RULES = ("approval", "reserve", "identity", "reconcile", "simulate")
+_OPTIONS = (
+    *(*_RULES, "effect", "name", "cost", "raises", "idempotent", "repeatable", "unrecorded"),
+    *("timeout", "retry"),
+)
+SEND = "_affidavit_send"
+"""The unrecorded parameter that takes the closure."""
+_RELAY_SOURCE = "40d010d0f8c3da05dd60d5dec7f90313dbfdcd56d4c711d1fe9099d348f4de0f"
+
+
+class Roster:
+    def __init__(self, prefix: str, declarations: Declarations | None) -> None:
+        if not isinstance(declarations, Mapping | None):
+            raise Refusal(
+                "option.invalid",
+                f"tools={declarations!r:.80} is not valid. Map tools' names to their effects, as "
+                'in {"search": "read"}.',
+            )
+        self.inline = {name for name, given in (declarations or {}).items() if given == INLINE}
+        self._relays = {
+            name: _relay(name, _options(name, given))
+            for name, given in (declarations or {}).items()
+            if name not in self.inline
+        }
+        self._declared = frozenset(self._relays)
+        self._own: dict[Any, None] = {}
+        self._unlisted = _relay(f"{prefix}.tool", {})
+
+    @property
+    def tools(self) -> tuple[Callable[..., Any], ...]:
+        return (*self._own, *self._relays.values(), self._unlisted)
+
+    def is_inline(self, name: str) -> bool:
+        return name in self.inline
+
+    def is_declared(self, name: str) -> bool:
+        return name in self._declared
+
+    def enlist(self, name: str, function: object) -> bool:
+        """Make a tool known before its step is declared. True if it is an `af.tool` already."""
+        if granted(function) is None:
+            if name not in self._relays and name not in self.inline:
+                self._relays[name] = _relay(name, {})
+            return False
+        if name in self._declared:
+            raise Refusal(
+                "option.invalid",
+                f"{name!r} is an af.tool, so tools= can't declare it. Give the options to af.tool.",
+            )
+        self._own[function] = None
+        return True
+
+    def check_names(self, known: Collection[str]) -> None:
+        """A misspelt name would leave the real tool without its approval."""
+        for name in sorted(self._declared.difference(known)):
+            raise Refusal(
+                "option.invalid",
+                f"tools= declares {name!r}, but there is no tool of that name."
+                + suggestion(name, known),
+            )
+
+    def entry(self, name: str, arguments: dict[str, Any]) -> Entry:
+        """`arguments` are as the framework has validated them."""
+        if name not in self._relays:
+            return Entry(self._unlisted, {"name": name, "arguments": as_json(arguments)})
+        hidden = tool_of(relay := self._relays[name]).spec.unrecorded
+        return Entry(relay, {k: v if k in hidden else as_json(v) for k, v in arguments.items()})
+
+
+def is_write(function: object) -> bool:
+    found = granted(function)
+    return found is not None and found.tool.spec.effect is Effect.WRITE
+
+
+def _options(name: str, given: str | Mapping[str, Any]) -> Mapping[str, Any]:
+    options = given if isinstance(given, Mapping) else {"effect": given}
+    for key in options:
+        if key not in _OPTIONS:
+            raise Refusal(
+                "option.invalid",
+                f"Tool {name!r} can't have the option {key!r:.80} in tools=. Give some of "
+                f"{', '.join(_OPTIONS)}, or make it an af.tool." + suggestion(str(key), _OPTIONS),
+            )
+    return options
+
+
+def _relay(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
+    def relay(send: Callable[[dict[str, Any]], Any], /, **arguments: Any) -> Any:
+        return send(arguments)
+
+    make = inspect.Parameter
+    named = [make(SEND, make.POSITIONAL_ONLY), *_asked(options), make("_rest", make.VAR_KEYWORD)]
+    signature = inspect.Signature(named, return_annotation=AnyLoaded)
+    vars(relay).update({"__signature__": signature, PINNED_SOURCE: _RELAY_SOURCE})
+    unrecorded = (SEND, *one_or_several(options.get("unrecorded", ())))
+    given = {"effect": Effect.WRITE, "name": name, **options, "unrecorded": unrecorded}
+    return tool(**given)(relay)
+
+
+def _asked(options: Mapping[str, Any]) -> list[inspect.Parameter]:
+    """What the rules ask for, since `af.tool` gives a rule only parameters that the tool names."""
+    asked = {
+        name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+        for name in one_or_several(options.get("unrecorded", ()))
+    }
+    for rule in (Declared(options[key]) for key in _RULES if callable(options.get(key))):
+        written = rule.signature().parameters
+        for parameter in rule.function().parameters:
+            if parameter.role is not Role.CONTEXT:
+                asked[parameter.name] = inspect.Parameter(
+                    parameter.name,
+                    inspect.Parameter.KEYWORD_ONLY,
+                    default=written[parameter.name].default,
+                )
+    return list(asked.values())
+
+
+@define
+class Request:
+    arguments: Any
+    wrote: bool = False
+    is_answered: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+class _Requests(dict[Hashable, Request]):
+    pass
+
+
+@contextmanager
+def once(
+    key: Hashable, name: str, arguments: Any, *, is_write: bool, context: object = None
+) -> Iterator[Request]:
+    """Unless the request `is_answered`, run the tool and set its `result`.
+
+    `key` tells this request from all others of the step, though a model may use an id twice.
+    `is_write`: the tool is itself one write, so an error from it means that nothing happened.
+    `context` is the user's object that the tool is given, such as the customer whom it serves.
+    """
+    step = Step.required(f"Tool {name!r}")
+    requests = step.local(_Requests)
+    request = requests.get(key) or Request(arguments)
+    if request.error is not None:
+        raise request.error
+    if request.wrote and (request.arguments != arguments or not (request.is_answered or is_write)):
+        raise refused(
+            name,
+            "call.repeated",
+            f"Tool {name!r} was run again for one request of the model's, after it had begun a "
+            "write. Retry a write with the tool's own retry=.",
+        )
+
+    def before_write(_: str) -> None:
+        request.wrote, requests[key] = True, request
+
+    try:
+        with step.watching_writes(before_write), Step.required(name).on_behalf_of(context):
+            yield request
+    except Exception as error:
+        if is_write and not isinstance(error, Denied):  # A person is not asked twice.
+            requests.pop(key, None)
+        else:
+            request.error = error
+        raise
+    request.is_answered = True

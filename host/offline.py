@@ -1,0 +1,209 @@
+"""Opening and replaying a run that came without its store, from a packet or an archive."""
+
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager, closing
+from itertools import dropwhile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import anyio
+
+from affidavit.actors.system import System
+from affidavit.buckets import Location, bucket_at
+from affidavit.contracts.artifacts.records import split_id
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record.events import Cited, StepStarted
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import AuditReport
+from affidavit.contracts.values.placeholders import withheld_bytes
+from affidavit.contracts.verdicts.reports import ReplayReport
+from affidavit.flows.flow import Flow
+from affidavit.packets.container import MAX_BYTES, FilePath
+from affidavit.packets.dossier import Chain, Dossier, refs_of
+from affidavit.packets.signatures import Key
+from affidavit.packets.verification import read_packet
+from affidavit.runtime.reader import Reader
+from affidavit.runtime.replays import uncertifiable
+from affidavit.runtime.runtime import Runtime
+from affidavit.runtime.startup import open_runtime
+from affidavit.storage.archive import audit
+from affidavit.storage.archive.audit import batch_with, find
+from affidavit.storage.archive.contents import Contents, checked_contents
+from affidavit.storage.archive.index import reaching
+from affidavit.storage.buckets.protocol import Bucket
+from affidavit.storage.local.store import Store
+
+
+@asynccontextmanager
+async def open_copy(
+    dossier: Dossier, withheld: Collection[Ref], erased: Collection[Ref], options: Mapping[str, Any]
+) -> AsyncIterator[Runtime]:
+    with TemporaryDirectory(prefix="affidavit-packet-") as folder:
+        await anyio.to_thread.run_sync(_load, Path(folder), dossier)
+        async with open_runtime(folder, tenant=dossier.run.tenant, **options) as runtime:
+            yield _CopyRuntime(runtime, dossier, withheld, erased)
+
+
+def _load(folder: Path, dossier: Dossier) -> None:
+    tenant = dossier.run.tenant
+    entries = [entry for chain in dossier.chains for entry in chain.entries]
+    payloads = [(tenant, Payload(ref, data)) for ref, data in dossier.payloads.items()]
+    with closing(Store.open(folder)) as store:
+        store.write(entries, payloads, sync=False)
+
+
+class _CopyReader(Reader):
+    """Gives a placeholder for each payload that the packet came without."""
+
+    def __init__(self, system: System, tenant: str, absent: Mapping[Ref, bytes]) -> None:
+        super().__init__(system, tenant)
+        self._absent = absent
+
+    async def payloads(
+        self, refs: Iterable[Ref], *, from_disk: bool = False
+    ) -> Mapping[Ref, bytes]:
+        wanted = set(refs)
+        found = await super().payloads(wanted - self._absent.keys(), from_disk=from_disk)
+        return {**found, **{ref: self._absent[ref] for ref in wanted & self._absent.keys()}}
+
+    async def custody(self, refs: Iterable[Ref]) -> tuple[list[Ref], list[Ref]]:
+        """What was withheld counts as erased: it is no damage, and no evidence either."""
+        wanted = list(dict.fromkeys(refs))
+        lost, _ = await super().custody(wanted)
+        return lost, [ref for ref in wanted if ref in self._absent]
+
+
+class _CopyRuntime(Runtime):
+    def __init__(
+        self, opened: Runtime, dossier: Dossier, withheld: Collection[Ref], erased: Collection[Ref]
+    ) -> None:
+        super().__init__(opened._system, dossier.run.tenant)
+        self._absent = dict.fromkeys(withheld, withheld_bytes("secret"))
+        self._absent |= dict.fromkeys(erased, withheld_bytes("erased"))
+        fates = dict.fromkeys(withheld, "withheld from the packet")
+        fates |= dict.fromkeys(erased, "erased")
+        gaps = [ref for ref in refs_of(dossier.chains[:1]) if ref in fates]
+        self._gaps = [f"Payload {ref} was {fates[ref]}" for ref in gaps]
+        self._gaps += [
+            f"A step cited artifact {source}, whose run is not in the packet"
+            for source in read_elsewhere(dossier.chains[0])
+            if all(chain.record.run_id != split_id(source)[0] for chain in dossier.chains)
+        ]
+
+    def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
+        if to_write:
+            raise Refusal(
+                "packet.readonly",
+                "A run from a packet or an archive can only be read and replayed: going on "
+                "from a copy could repeat a write that the run has made since. Use its own store.",
+            )
+        return _CopyReader(self._system, super()._reader(tenant).tenant, self._absent)
+
+    async def replay(self, run_id: str, flow: Flow, **options: Any) -> ReplayReport:
+        if not self._gaps:
+            return await super().replay(run_id, flow, **options)
+        await self._reader(options.get("tenant")).one(run_id)
+        return uncertifiable(run_id, self._gaps)
+
+
+def read_elsewhere(chain: Chain) -> list[str]:
+    """The artifacts of other runs that its steps cited. An input's value is in its own record."""
+    events = (event for event, _ in chain.events)
+    in_steps = dropwhile(lambda event: not isinstance(event, StepStarted), events)
+    cited = {event.source for event in in_steps if isinstance(event, Cited)}
+    cited |= {
+        c for step in chain.record.steps.values() if step.finished for c in step.finished.cites
+    }
+    return sorted(source for source in cited if split_id(source)[0] != chain.record.run_id)
+
+
+def audit_archive(
+    location: Location, *, tenant: str = "default", anchor: str | None = None
+) -> AuditReport:
+    """Check every file, run and payload that the archive has for a tenant. It blocks.
+
+    `anchor` is the `head` of an earlier audit or archiving, or several with spaces between.
+    """
+    return audit.audit_archive(bucket_at(location), checked_name("a tenant", tenant), anchor)
+
+
+@asynccontextmanager
+async def open_archived(
+    location: Location, run_id: str, *, tenant: str = "default", **options: Any
+) -> AsyncIterator[tuple[Runtime, str]]:
+    """A runtime that can read and replay an archived run, and that run's id.
+
+    Give `STORE_ID~RUN` if several stores had that id. `options` are those of `open_runtime`.
+    However the block ends, the temporary store is removed.
+    """
+    arguments = bucket_at(location), checked_name("a tenant", tenant), str(run_id)
+    dossier, erased = await anyio.to_thread.run_sync(_fetch, *arguments)
+    async with open_copy(dossier, (), erased, options) as runtime:
+        yield runtime, dossier.run.run_id
+
+
+def _fetch(bucket: Bucket, tenant: str, name: str) -> tuple[Dossier, set[Ref]]:
+    """With the runs whose artifacts its steps read."""
+    chains: list[Chain] = []
+    payloads: dict[Ref, bytes] = {}
+
+    def take(contents: Contents, run_id: str) -> None:
+        chains.append(Chain.of(contents.runs[run_id]))
+        for ref in refs_of(chains[-1:]):
+            if (data := contents.payload(ref)) is not None:
+                payloads[ref] = data
+
+    with reaching(bucket):
+        ledger, batch, run_id = find(bucket, tenant, name)
+        take(checked_contents(ledger, batch), run_id)
+        for cited in {split_id(source)[0] for source in read_elsewhere(chains[0])}:
+            if other := batch_with(ledger, cited, ledger.length()):
+                take(checked_contents(ledger, other), cited)
+    return Dossier(tuple(chains), payloads), set(refs_of(chains)) - payloads.keys()
+
+
+@asynccontextmanager
+async def open_packet(
+    path: FilePath, *, key: Key | None = None, max_bytes: int = MAX_BYTES, **options: Any
+) -> AsyncIterator[tuple[Runtime, str]]:
+    """A runtime that can read and replay the packet's run, and that run's id.
+
+    A packet that doesn't verify is refused before anything is loaded. `options` are those of
+    `open_runtime`. However the block ends, the temporary store is removed.
+    """
+    verified = await anyio.to_thread.run_sync(read_packet, path, key, max_bytes)
+    dossier, contents = verified.dossier, verified.report.contents
+    if dossier is None or contents is None:
+        raise Refusal(
+            "packet.tampered",
+            f"The packet {path} can't be trusted: {verified.report.problems[0]}. "
+            "Verify it to see every problem, and ask for a new export.",
+        )
+    async with open_copy(dossier, contents.withheld, contents.erased, options) as runtime:
+        yield runtime, contents.run_id
+
+
+def recorded_backend(
+    path: FilePath, key: Key | None = None, max_bytes: int = MAX_BYTES
+) -> str | None:
+    """The event loop that the packet's run began on, if it verifies and says. It blocks."""
+    dossier = read_packet(path, key, max_bytes).dossier
+    return None if dossier is None else dossier.chains[0].record.started.backend
+
+
+async def replay_packet(
+    path: FilePath,
+    flow: Flow,
+    *,
+    key: Key | None = None,
+    max_bytes: int = MAX_BYTES,
+    **options: Any,
+) -> ReplayReport:
+    """Verify a packet and replay its run. `options` are those of `Runtime.replay`.
+
+    Cancelled or not, it leaves nothing behind: the replay's own record goes with its store.
+    """
+    async with open_packet(path, key=key, max_bytes=max_bytes) as (runtime, run_id):
+        return await runtime.replay(run_id, flow, **options)

@@ -1,1 +1,0 @@
-"""A packet as bytes: its container, layout and signature."""

@@ -1,1 +1,0 @@
-"""The runtime that a host opens, and what it reads back."""

@@ -1,1 +1,0 @@
-"""What carries out `replay` and `replay_all`."""

@@ -1,0 +1,1 @@
+"""Opening a runtime, and all that a host does with it."""

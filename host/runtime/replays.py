@@ -1,0 +1,254 @@
+"""Replaying runs, one or many: auditing the record, running the flow against it, and the report."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Any, TypeAlias
+
+import anyio
+from attrs import evolve
+
+from affidavit.actors.resolution import Resolvable, checked_flow
+from affidavit.actors.system import System
+from affidavit.contracts.details import withheld_for
+from affidavit.contracts.limits import checked_count
+from affidavit.contracts.names import ROOT
+from affidavit.contracts.payloads import refs_in
+from affidavit.contracts.plans.changes import DRIFT_CODES, drift_between
+from affidavit.contracts.plans.envelope import EXACT
+from affidavit.contracts.plans.manifest import chosen
+from affidavit.contracts.plans.plan import Plan, read_plan
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record.events import Replays
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Problem, Refusal
+from affidavit.contracts.summaries.runs import failure_of
+from affidavit.contracts.values.codec import decode_plain
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.verdicts.comparison.replays import fresh_tools
+from affidavit.contracts.verdicts.reports import Difference, ReplayReport, is_lost, over_samples
+from affidavit.contracts.vocabulary import Effect, Mode, Status, Verdict
+from affidavit.flows.flow import Flow
+from affidavit.flows.tools import granted, spread
+from affidavit.runtime.launcher import Launcher
+from affidavit.runtime.reader import Reader, record_of
+from affidavit.runtime.selection import selection
+from affidavit.storage.failures import OF_THE_DISK
+
+Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
+
+_MOST_FLAWS = 20
+
+
+async def recorded_plan(reader: Reader, record: Record, flow: str = ROOT) -> Plan | None:
+    """`None` if it was erased."""
+    ref = record.flows[flow].admission.plan
+    data = (await reader.payloads([ref]))[ref]
+    return None if withheld_for(loads(data)) else read_plan(data)
+
+
+async def recorded_report(reader: Reader, replay: Record) -> ReplayReport | None:
+    """`None` if it has no verdict."""
+    sealed, started = replay.sealed, replay.started
+    if sealed is None or sealed.verdict is None or sealed.report is None or not started.parent:
+        return None
+    tree = loads((await reader.payloads([sealed.report]))[sealed.report])
+    fields: Any = (
+        {"warnings": ["Its differences were erased."]} if withheld_for(tree) else decode_plain(tree)
+    )
+    try:
+        return ReplayReport(
+            id=replay.run_id,
+            run_id=started.parent,
+            verdict=sealed.verdict,
+            differences=tuple(Difference(**found) for found in fields.get("differences", ())),
+            drift=tuple(fields.get("drift", ())),
+            warnings=tuple(fields["warnings"]),
+            fresh=started.fresh,
+        )
+    except (AttributeError, KeyError, TypeError):
+        raise Refusal(
+            "value.malformed",
+            f"What replay {replay.run_id} stored as its report is not one. Replay the run again.",
+        ) from None
+
+
+def uncertifiable(run_id: str, flaws: Sequence[str]) -> ReplayReport:
+    evidence = tuple(Difference(kind="evidence", message=flaw) for flaw in flaws[:_MOST_FLAWS])
+    return ReplayReport(
+        id=None, run_id=run_id, verdict=Verdict.NON_CERTIFIABLE, differences=evidence
+    )
+
+
+class Replayer:
+    def __init__(self, system: System, reader: Reader, fresh: Fresh = ()) -> None:
+        self._system = system
+        self._reader = reader
+        self._launcher = Launcher(system, reader)
+        self._fresh = _names(fresh)
+        self._drifted: dict[Resolvable, list[Problem]] = {}
+        self._admitting = anyio.Lock()
+
+    async def admit(self, flow: Resolvable) -> list[Problem]:
+        """Refuses a flow that can't be replayed, and gives those of its problems that are drift."""
+        self._system.settings.limits.check_plan(checked_flow(flow).name, flow.step_count)
+        fresh_tools(self._fresh, flow.program(), ())
+        async with self._admitting:  # Datasets are hashed once, however many runs are replayed.
+            if flow not in self._drifted:
+                problems = flow.problems(self._reader.tenant, None)
+                if flow.datasets:
+                    problems += await anyio.to_thread.run_sync(flow.dataset_problems)
+                _refuse_all_but_drift(problems)
+                self._drifted[flow] = problems
+        return self._drifted[flow]
+
+    async def replay(self, run_id: str, flow: Resolvable) -> ReplayReport:
+        problems = await self.admit(flow)
+        source, flaws = await self._audited(run_id)
+        if source is None or flaws:
+            return uncertifiable(run_id, flaws)
+        plan, program = await recorded_plan(self._reader, source), flow.program()
+        assert plan is not None
+        tools = (tool for step in plan.manifest.steps for tool in step.tools)
+        fresh = fresh_tools(
+            self._fresh, program, (t.name for t in tools if t.effect is Effect.WRITE)
+        )
+        inputs = await self._launcher.recorded_inputs(source, program)
+        _refuse_all_but_drift(flow.problems(self._reader.tenant, inputs))
+        drift = drift_between(plan, program.plan, problems)
+        envelope = plan.manifest.envelope or EXACT
+        planned = envelope.samples if fresh else 1
+        samples: list[ReplayReport] = []
+        while len(samples) < planned and not is_lost(samples, envelope, planned):
+            samples.append(await self._sample(source, program, inputs, fresh, drift))
+        return over_samples(samples, envelope, planned)
+
+    async def _audited(self, run_id: str) -> tuple[Record | None, list[str]]:
+        """A run's record, and all that keeps it from being evidence."""
+        stored = await self._reader.one(run_id)
+        try:
+            source = record_of(stored).record
+            refs = [ref for entry in stored.entries for ref in refs_in(entry.body)]
+            lost, erased = await self._reader.custody(refs)
+        except Refusal as refusal:
+            if refusal.code != "record.tampered":
+                raise
+            return None, [refusal.message]
+        return source, [
+            *_unfit_to_replay(source, self._system.unfit),
+            *(f"Payload {ref} is missing or corrupt" for ref in lost),
+            *(f"Payload {ref} was erased" for ref in erased),
+        ]
+
+    async def _sample(
+        self,
+        source: Record,
+        program: Program,
+        inputs: dict[str, object],
+        fresh: tuple[str, ...],
+        drift: tuple[str, ...],
+    ) -> ReplayReport:
+        started, kept = self._launcher.started(program, inputs, Mode.REPLAY, source)
+        started = evolve(started, seed=source.started.seed, parent=source.run_id, fresh=fresh)
+        link = Replays(source.run_id)
+        replay = await self._launcher.start(
+            program, started, kept, None, preamble=(link,), source=source, drift=drift
+        )
+        if (report := await recorded_report(self._reader, replay)) is None:
+            if replay.divergence is not None and replay.divergence.code == "run.limit":
+                raise Refusal("run.limit", self._system.settings.limits.past_events())
+            if (stop := replay.divergence) is not None and stop.code == "backend.mismatch":
+                stored = await self._reader.payloads(filter(None, [stop.detail]))
+                raise Refusal(stop.code, failure_of(stop, stored).message)
+            raise Refusal("runtime.closed", "The replay was stopped before it had a verdict.")
+        return report
+
+
+def _names(fresh: Fresh) -> tuple[str, ...]:
+    def name(given: object) -> str:
+        if isinstance(given, str):
+            return given
+        if found := granted(given):
+            return found.tool.spec.name
+        raise Refusal(
+            "option.invalid",
+            f"{given!r:.80} can't be fresh. Give tools, their names, 'read' or 'model'.",
+        )
+
+    return tuple(map(name, spread(fresh)))
+
+
+def _refuse_all_but_drift(problems: Iterable[Problem]) -> None:
+    if refused := [problem for problem in problems if problem.code not in DRIFT_CODES]:
+        raise Refusal.of(refused)
+
+
+def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
+    if store_fault and store_fault.code in OF_THE_DISK:
+        raise Refusal(store_fault.code, store_fault.message)
+    flaws = [store_fault.message] if store_fault else []
+    if source.started.mode is not Mode.LIVE:
+        flaws.append(f"The run's mode was {source.started.mode}, and only a live run is evidence")
+    if not source.status.sealed:
+        flaws.append("The run is not sealed, so its record is not complete")
+    return flaws
+
+
+Progress: TypeAlias = Callable[[ReplayReport, int, int], object]
+
+SEALED = tuple(status for status in Status if status.sealed)
+
+_CONCERN_EVERY_RUN = ("runtime.", "store.", "grant.", "replay.")
+"""The starts of the refusal codes that end a batch. Any other is one run's own."""
+
+
+async def selected_runs(
+    reader: Reader,
+    name: str | None,
+    status: Status | str | Iterable[Status | str] | None,
+    since: datetime | None,
+    until: datetime | None,
+    limit: int | None,
+) -> list[str]:
+    """Newest first."""
+    if limit is not None:
+        checked_count("limit", limit)
+    statuses = [status] if isinstance(status, str) else status or SEALED
+    sealed = [chosen("a status to replay", each, SEALED) for each in statuses]
+    return list(await reader.ids(selection(sealed, name, Mode.LIVE, since, until), limit=limit))
+
+
+async def replay_each(
+    replayer: Replayer,
+    flow: Flow | Callable[[str], Awaitable[Flow]],
+    run_ids: Sequence[str],
+    concurrency: int,
+    progress: Progress | None,
+) -> list[ReplayReport]:
+    checked_count("concurrency", concurrency)
+    waiting = iter(run_ids)
+    reports: dict[str, ReplayReport] = {}
+
+    async def work() -> None:
+        for run_id in waiting:
+            report = reports[run_id] = await _replayed(replayer, flow, run_id)
+            if progress is not None:
+                progress(report, len(reports), len(run_ids))
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(min(concurrency, len(run_ids))):
+                tasks.start_soon(work)
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    return [reports[run_id] for run_id in run_ids]
+
+
+async def _replayed(
+    replayer: Replayer, flow: Flow | Callable[[str], Awaitable[Flow]], run_id: str
+) -> ReplayReport:
+    try:
+        return await replayer.replay(run_id, await flow(run_id) if callable(flow) else flow)
+    except Refusal as refusal:
+        if refusal.code.startswith(_CONCERN_EVERY_RUN):
+            raise
+        return uncertifiable(run_id, [f"{refusal.message} [{refusal.code}]"])

@@ -1,0 +1,126 @@
+"""Opening a runtime, and planning without one."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from affidavit.actors.instruments import Instrument, Instruments
+from affidavit.actors.links import Executor
+from affidavit.actors.resolution import planned
+from affidavit.actors.settings import RunTool, Settings, run_directly, system_time_us
+from affidavit.actors.system import open_system
+from affidavit.actors.vault import Secrets, Vault
+from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.limits import Limits, checked_count, checked_limits
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.plans.gates.authority import Grant
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.masks import RedactionRule
+from affidavit.flows.flow import Flow
+from affidavit.runtime.auto_resume import Attendant
+from affidavit.runtime.greenlets import check_unpatched
+from affidavit.runtime.runtime import Runtime
+from affidavit.storage.disk import Disk
+from affidavit.storage.local.store import Store
+from affidavit.storage.payloads.protocol import PayloadStore
+
+StorePath: TypeAlias = str | os.PathLike[str]
+
+
+def _folder(store: StorePath | None) -> Path:
+    chosen = store or os.environ.get("AFFIDAVIT_STORE") or ".affidavit"
+    return Path(chosen).expanduser().absolute()
+
+
+def store_exists(store: StorePath | None = None) -> bool:
+    return Store.exists(_folder(store))
+
+
+@asynccontextmanager
+async def open_runtime(
+    store: StorePath | None = None,
+    *,
+    tenant: str | None = "default",
+    flows: Iterable[Flow] = (),
+    grant: Grant | None = None,
+    secrets: Secrets | None = None,
+    redaction: Sequence[RedactionRule] = (),
+    payload_store: PayloadStore | None = None,
+    executor: Executor | None = None,
+    instruments: Sequence[Instrument] = (),
+    create: bool = True,
+    limits: Limits | None = None,
+    max_runs: int = 10_000,
+    max_steps: int = 10_000,
+    max_threads: int = 64,
+    divergence_seconds: float = 5.0,
+    grace_seconds: float = 1.0,
+    settle_seconds: float = 10.0,
+    # For tests and `affidavit.testing`. These are no part of the public interface.
+    _now_us: Callable[[], int] = system_time_us,
+    _disk: Disk | None = None,
+    _run_tool: RunTool = run_directly,
+) -> AsyncIterator[Runtime]:
+    """Open the store in a folder (else `AFFIDAVIT_STORE`, else `.affidavit`), on trio or asyncio.
+
+    With `tenant=None` every call must name its tenant. `grant` limits tenants, modes and effects
+    whatever a flow asks for. Past `max_runs`, `max_steps` or `max_threads` in flight, more wait.
+    Past `limits`, a value, plan, run, file or message is refused.
+    A resumed path that makes no progress for `divergence_seconds` has diverged. A cancel, or
+    leaving this block, gives writes in flight `grace_seconds` to finish. A write that was cut may
+    still land, so `af.NotHappened` counts only `settle_seconds` later.
+
+    Any number of runtimes, in any of one user's processes, can have a store open. One with `flows`
+    resumes their runs by itself once they are answered.
+
+    `secrets` gives the values of `af.Secret`s, and is by default the environment. They are
+    redacted from all that is stored, as is what the default rules and `redaction` match.
+
+    Steps and tools that are marked `remote` go to the `executor`. Without one they run here.
+    """
+    check_unpatched()
+    if not isinstance(grant, Grant | None):
+        raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
+    if not isinstance(executor, Executor | None):
+        message = f"executor={executor!r:.80} is not valid. Give an af.RayExecutor."
+        raise Refusal("option.invalid", message)
+    settings = Settings(
+        grant=grant or Grant(),
+        instruments=Instruments(instruments),
+        vault=Vault(secrets, redaction),
+        executor=executor,
+        now_us=_now_us,
+        run_tool=_run_tool,
+        limits=checked_limits(limits),
+        max_runs=checked_count("max_runs", max_runs),
+        max_steps=checked_count("max_steps", max_steps),
+        max_threads=checked_count("max_threads", max_threads),
+        divergence_seconds=checked_seconds("divergence_seconds", divergence_seconds),
+        grace_seconds=checked_seconds("grace_seconds", grace_seconds),
+        settle_seconds=checked_seconds("settle_seconds", settle_seconds),
+    )
+    own = None if tenant is None else checked_name("a tenant", tenant)
+    folder = _folder(store)
+    if not create and not Store.exists(folder):
+        raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
+    async with open_system(folder, settings, _disk or Disk(), payload_store) as system:
+        runtime = Runtime(system, own)
+        if registered := [flows] if isinstance(flows, Flow) else list(flows):
+            system.alongside(Attendant(system, runtime, own, registered).attend)
+        await system.learn_secrets()
+        yield runtime
+
+
+async def plan(
+    flow: Flow,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    tenant: str = "default",
+    limits: Limits | None = None,
+) -> Plan:
+    """As `Runtime.plan`, with no store. With `inputs=None`, inputs aren't looked at."""
+    name = checked_name("a tenant", tenant)
+    return await planned(flow, name, inputs, Grant(), checked_limits(limits))

@@ -1,0 +1,241 @@
+"""Killing a runtime at a call boundary, in this process.
+
+A killed process keeps exactly the commits that its store had written. So a crash here falls just
+before or just after one commit, and the store takes none from then on.
+"""
+
+import errno
+import inspect
+import threading
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from attrs import define, frozen
+
+from affidavit.actors.usercode.errors.payloads import says_nothing_happened, sole
+from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.events import Call
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Effect
+from affidavit.storage.disk import Disk
+from affidavit.storage.local.folder import Folder
+from affidavit.storage.local.journal.frames import PAGE_BYTES, decode_commit, intact_frames
+
+
+@define
+class Execution:
+    """One entry into a write tool's code."""
+
+    call_id: str
+    step: str
+    tool: Tool
+    happened: bool | None = None
+    """`None` if it was cut short, or raised an error that proves nothing."""
+    result: Any = None
+    ended: bool = False
+
+
+class Writes:
+    """Those of one run, before its crash and after."""
+
+    def __init__(self) -> None:
+        self.executions: list[Execution] = []
+        self._changed = threading.Condition()
+        self._released: set[str] = set()
+        """Writes whose intent is on record, and whose code hasn't ended."""
+
+    def repeated(self) -> list[Execution]:
+        """Writes that were sent again after taking effect, by tools that don't allow it."""
+        by_call = defaultdict(list)
+        for one in self.executions:
+            if one.happened and not one.tool.spec.idempotent:
+                by_call[one.call_id].append(one)
+        return [sends[0] for sends in by_call.values() if len(sends) > 1]
+
+    def counts(self) -> dict[str, int]:
+        """How many distinct writes took effect, by tool."""
+        calls = {one.call_id: one.tool.spec.name for one in self.executions if one.happened}
+        return dict(sorted(Counter(calls.values()).items()))
+
+    def release(self, call_ids: Iterable[str]) -> None:
+        with self._changed:
+            self._released.update(call_ids)
+
+    def wait_for_released(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._released, seconds)
+            self._released.clear()
+
+    def execute(self, tool: Tool, call: Call, invoke: Callable[[], Any]) -> Any:
+        execution = Execution(call.id, call.step, tool)
+        self.executions.append(execution)
+        if tool.streams:
+            return self._streamed(execution, invoke)
+        try:
+            result = invoke()
+        except BaseException as error:
+            self._end(execution, error)
+            raise
+        if inspect.iscoroutine(result):
+            return self._awaited(execution, result)
+        execution.result = result
+        self._end(execution, None)
+        return result
+
+    async def _awaited(self, execution: Execution, pending: Awaitable[Any]) -> Any:
+        with self._ending(execution):
+            execution.result = await pending
+        return execution.result
+
+    async def _streamed(
+        self, execution: Execution, invoke: Callable[[], Any]
+    ) -> AsyncGenerator[Any, None]:
+        execution.result = []
+        with self._ending(execution):
+            async with aclosing(invoke()) as chunks:
+                async for chunk in chunks:
+                    execution.result.append(chunk)
+                    yield chunk
+
+    @contextmanager
+    def _ending(self, execution: Execution) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._end(execution, error)
+            raise
+        self._end(execution, None)
+
+    def _end(self, execution: Execution, error: BaseException | None) -> None:
+        if error is None:
+            execution.happened = True
+        elif says_nothing_happened(sole(error), execution.tool.raises):
+            execution.happened = False
+        with self._changed:
+            execution.ended = True
+            self._released.discard(execution.call_id)
+            self._changed.notify_all()
+
+
+_OUTCOMES = (e.CallReceipt.kind, e.CallFailed.kind, e.CallUnknown.kind)
+_IN_FLIGHT_SECONDS = 1.0
+
+
+class CrashBoundary(StrEnum):
+    BEFORE_INTENT = "before the intent"
+    AFTER_INTENT = "after the intent"
+    AFTER_EFFECT = "after the effect"
+    AFTER_RECEIPT = "after the receipt"
+
+
+_LOSES_ITS_COMMIT = (CrashBoundary.BEFORE_INTENT, CrashBoundary.AFTER_EFFECT)
+
+
+@frozen
+class CrashPoint:
+    step: str
+    tool: str
+    number: int
+    """Counts this step's sends of this tool, from 1."""
+    boundary: CrashBoundary
+
+    def __str__(self) -> str:
+        return f"{self.boundary} of {self.tool} #{self.number} in step {self.step!r}"
+
+
+class Killer:
+    """Watches one run at a time, and kills its runtime once, at the target."""
+
+    def __init__(self) -> None:
+        self.dead = False
+        self.aim(None)
+
+    def aim(self, target: CrashPoint | None) -> None:
+        self._target = target
+        self.passed: list[CrashPoint] = []
+        self.writes = Writes()
+        self._calls: dict[str, dict[str, Any]] = {}
+        self._requests: dict[str, str] = {}
+        self._counts: Counter[tuple[str, str, CrashBoundary]] = Counter()
+
+    def executions_for(self, request_id: str) -> list[Execution]:
+        call_id = self._requests[request_id]
+        return [one for one in self.writes.executions if one.call_id == call_id]
+
+    def run_tool(self, tool: Tool, call: e.Call, invoke: Callable[[], Any]) -> Any:
+        return self.writes.execute(tool, call, invoke) if call.effect is Effect.WRITE else invoke()
+
+    def commit(self, entries: Sequence[Entry], write: Callable[[], None]) -> None:
+        if self.dead:
+            raise _crashed()
+        bodies: list[tuple[str, Any]] = [(one.kind, loads(one.body.encode())) for one in entries]
+        points = [point for kind, body in bodies for point in self._points(kind, body)]
+        self.passed += points
+        if self._target is not None and self._target in points:
+            if self._target.boundary not in _LOSES_ITS_COMMIT:
+                write()
+            self._die()
+        write()
+        intents = (body["call"] for kind, body in bodies if kind == e.CallIntent.kind)
+        self.writes.release(call["id"] for call in intents if call["effect"] == Effect.WRITE)
+
+    def _die(self) -> NoReturn:
+        """Other writes in flight reach the world, as requests already on the wire would."""
+        self.dead, self._target = True, None
+        self.writes.wait_for_released(_IN_FLIGHT_SECONDS)
+        raise _crashed()
+
+    def _points(self, kind: str, body: Any) -> Iterator[CrashPoint]:
+        if kind == e.CallIntent.kind:
+            call = self._calls[body["call"]["id"]] = body["call"]
+            boundaries = (CrashBoundary.BEFORE_INTENT, CrashBoundary.AFTER_INTENT)
+        elif kind in _OUTCOMES and body["id"] in self._calls:
+            call = self._calls[body["id"]]
+            boundaries = (CrashBoundary.AFTER_EFFECT, CrashBoundary.AFTER_RECEIPT)
+        else:
+            if kind == e.RequestOpened.kind and "call" in body:
+                self._requests[body["id"]] = body["call"]["id"]
+            return
+        for boundary in boundaries:
+            key = (call["step"], call["tool"], boundary)
+            self._counts[key] += 1
+            yield CrashPoint(call["step"], call["tool"], self._counts[key], boundary)
+
+
+def _crashed() -> OSError:
+    return OSError(errno.EIO, "The test has crashed this runtime")
+
+
+class CrashingDisk(Disk):
+    # A crash waits for the writes in flight, so it must not come on the event loop.
+    quick_appends = False
+
+    def __init__(self, killer: Killer) -> None:
+        self._killer = killer
+        self._journal: int | None = None
+
+    def create(self, path: Path) -> int:
+        file = super().create(path)
+        if path == Folder(path.parent, self).journal:
+            self._journal = file
+        return file
+
+    def close(self, file: int) -> None:
+        if file == self._journal:
+            self._journal = None
+        super().close(file)
+
+    def pwrite(self, file: int, data: bytes, offset: int) -> None:
+        write = partial(super().pwrite, file, data, offset)
+        appends = file == self._journal and offset >= PAGE_BYTES
+        if appends and (frame := next(intact_frames(data), None)):
+            self._killer.commit(decode_commit(frame).entries, write)
+        else:
+            write()

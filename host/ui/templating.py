@@ -1,0 +1,97 @@
+"""Filling the templates. Whatever they print is escaped, and has its control characters spelled."""
+
+import json
+from base64 import b64encode
+from datetime import UTC, datetime
+from functools import cache, partial
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+import anyio
+import jinja2
+from markupsafe import Markup
+
+from affidavit.contracts import phrases
+from affidavit.contracts.results import Answer
+from affidavit.ui.parts.conversations import split
+
+_LOOKS = {
+    word: look
+    for look, words in {
+        ("good", "✓"): "accepted finished returned passed acceptable acceptable_with_warnings",
+        ("bad", "✗"): "rejected failed cancelled denied unacceptable",
+        ("doubt", "?"): "non_certifiable unknown error",
+        ("open", "●"): "running sent retrying",
+        ("open", "‖"): "waiting interrupted suspended requested escalated",
+    }.items()
+    for word in words.split()
+}
+
+
+@cache
+def static(name: str) -> str:
+    return files("affidavit.ui").joinpath("static", name).read_text(encoding="utf-8")
+
+
+def _link(page: str, /, **query: object) -> str:
+    """Relative, so that no page holds the token."""
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"./{page}?{given}" if given else f"./{page}"
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, Markup):
+        return value
+    return "" if value is None else phrases.harmless(str(value), keep="\n\t")
+
+
+def _moment(at: datetime) -> str:
+    return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def who_and_how(answer: Answer) -> str:
+    return f"{answer.by} {phrases.answered(answer)} at {_moment(answer.at)} UTC"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("affidavit.ui"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    style = static("style.css")
+    environment.globals |= {
+        "link": _link,
+        "look": lambda word: _LOOKS.get(word, ("idle", "○")),
+        "split": split,
+        "amount": phrases.amount,
+        "style": Markup(style),
+        "style_hash": b64encode(sha256(style.encode()).digest()).decode(),
+    }
+    environment.filters |= {
+        "exact": partial(phrases.exact, indent=2),
+        "inline": phrases.exact,
+        "moment": _moment,
+        "quoted": json.dumps,
+        "who_and_how": who_and_how,
+        "number": "{:,}".format,
+        "words": lambda name: str(name).replace("_", " "),
+        **{
+            name: getattr(phrases, name)
+            for name in ("answered", "counted", "dollars", "duration", "keywords", "shortened")
+        },
+    }
+    return environment
+
+
+async def render(template: str, *, served: bool = True, **values: Any) -> str:
+    """In a thread: this process may hold the store, and then hosts wait on its loop."""
+    page = _templates().get_template(f"{template}.html")
+    return await anyio.to_thread.run_sync(partial(page.render, values, served=served))

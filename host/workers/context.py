@@ -1,0 +1,258 @@
+"""`af.Context` and tool calls on a worker. The host does all but the seeded draws."""
+
+import inspect
+import random
+import sys
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import anyio
+from attrs import evolve, field, frozen
+
+from affidavit.actors.executors import questions
+from affidavit.actors.executors.calls.authority import grant_of
+from affidavit.actors.executors.context import (
+    Context,
+    current_proxy,
+    map_limit,
+    tool_meant,
+    with_context,
+)
+from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
+from affidavit.actors.executors.entry import would_block
+from affidavit.actors.executors.maps import item_identity
+from affidavit.actors.executors.remote.crossing import Crossing
+from affidavit.actors.resolution import Resolvable, checked_flow
+from affidavit.actors.usercode.containment import Containment, Error, Leash, Value
+from affidavit.actors.usercode.errors.payloads import delivered
+from affidavit.contracts.plans.program import GrantedTool, Tool
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.jsontext import Json
+from affidavit.flows.sources import source_digest
+from affidavit.flows.tools import granted
+from affidavit.workers.connection import Line, answer_in
+
+if TYPE_CHECKING:
+    pass
+
+
+async def map_items(
+    spot: "Spot", fn: Callable[..., Any], items: Sequence[Any], limit: int
+) -> list[Any]:
+    session, function = spot.session, with_context(fn)
+    jobs = _jobs(session, fn, items)
+    given = [getattr(function, "__name__", ""), list(map(item_identity, items)), limit, jobs]
+    is_async = inspect.iscoroutinefunction(function)
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+
+    async def run(index: int, place: int, path: str) -> None:
+        current_proxy.set(evolve(spot, number=place, path=path))
+        work = partial(function, items[index])
+        match await session.containment.run(work, Leash(), is_async=is_async, depth=2):
+            case Value(value):
+                results[index] = value
+            case Error(error):
+                errors[index] = error
+        session.line.send_after_draws("item", place, index in errors)
+
+    with session.line.request(spot.number, "map", given) as (number, inbox):
+        try:
+            async with anyio.create_task_group() as tasks:
+                while (message := await inbox.take())[0] == "item":
+                    tasks.start_soon(run, *message[2:])
+                tasks.cancel_scope.cancel()
+        except anyio.get_cancelled_exc_class():
+            session.line.send("withdraw", number)
+            raise
+    spread: list[Any] = session.result(answer_in(message))
+    if errors:
+        raise errors[min(errors)]
+    return results if jobs is None else spread
+
+
+def _jobs(session: "Session", fn: Callable[..., Any], items: Sequence[Any]) -> Json | None:
+    """One for each item, if other workers can find the function and be sent the items."""
+    if not (session.spreads and inspect.isfunction(fn)) or granted(fn):
+        return None
+    name = session.crossing.name(fn.__module__, fn.__qualname__)
+    if session.crossing.named(name) is not fn:
+        return None
+    function = {"name": name, "source": source_digest(fn)}
+    try:
+        return [{"function": function, "item": session.crossing.pack(i, "item")} for i in items]
+    except Refusal:
+        return None
+
+
+@frozen(kw_only=True)
+class Session:
+    """What all the code of one job shares."""
+
+    line: Line
+    crossing: Crossing
+    entropy: Entropy
+    containment: Containment
+    whereabouts: Mapping[str, Any]
+    step: str
+    tools: Mapping[str, GrantedTool]
+    spreads: bool
+    loop_thread: int
+
+    def result(self, packed: Json) -> Any:
+        outcome = self.crossing.unpack_outcome(packed)
+        if isinstance(outcome, Error):
+            raise delivered(outcome.error)
+        return outcome.value
+
+
+@frozen
+class Spot:
+    """One of the host's places."""
+
+    session: Session
+    number: int
+    path: str
+    _counts: Counter[str] = field(factory=Counter, init=False)
+
+    def count(self, source: str) -> int:
+        self._counts[source] += 1
+        return self._counts[source] - 1
+
+    def context(self) -> Context:
+        return WorkerContext(self)
+
+    async def call(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await self.ask("call", *self._named(tool, args), **kwargs)
+
+    def call_blocking(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if threading.get_ident() == self.session.loop_thread:
+            raise would_block(tool.spec.name)
+        return self.ask_blocking("call", *self._named(tool, args), **kwargs)
+
+    async def ask(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
+        given = self.session.crossing.pack((args, kwargs), "arguments")
+        return self.session.result(await self.session.line.ask(self.number, verb, given))
+
+    def ask_blocking(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
+        given = self.session.crossing.pack((args, kwargs), "arguments")
+        return self.session.result(self.session.line.ask_blocking(self.number, verb, given))
+
+    def _named(self, tool: Tool, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A method is called on the host's own object."""
+        granted = grant_of(self.session.step, self.session.tools, tool, args)
+        return tool.spec.name, *args[len(granted.receiver) :]
+
+
+class WorkerContext(Context):
+    def __init__(self, spot: Spot) -> None:
+        self._own = spot
+        self._session = spot.session
+
+    @property
+    def _spot(self) -> Spot:
+        here = current_proxy.get()
+        return here if isinstance(here, Spot) and here.session is self._session else self._own
+
+    @property
+    def _site(self) -> NoReturn:
+        raise Refusal("call.unsupported", "This can't be done on a worker. Use a local step.")
+
+    @property
+    def run_id(self) -> str:
+        return str(self._session.whereabouts["run_id"])
+
+    @property
+    def tenant(self) -> str:
+        return str(self._session.whereabouts["tenant"])
+
+    @property
+    def step(self) -> str:
+        return self._session.step
+
+    @property
+    def idempotency_key(self) -> str:
+        if (key := self._session.whereabouts["idempotency_key"]) is None:
+            raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
+        return str(key)
+
+    def now(self) -> datetime:
+        moment: datetime = self._spot.ask_blocking("now")
+        return moment
+
+    def uuid(self, key: object = None) -> uuid.UUID:
+        spot = self._spot
+        index = spot.count(UUID if key is None else "keyed")
+        return self._session.entropy.uuid(spot.path, index, None if key is None else str(key))
+
+    @property
+    def random(self) -> random.Random:
+        def draw(size: int) -> bytes:
+            spot = self._spot
+            return self._session.entropy.bytes(size, spot.path, RANDOM, spot.count(RANDOM))
+
+        return RecordedRandom(draw)
+
+    async def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Any:
+        meant = tool_meant(self.step, self._session.tools, tool)
+        return await self._spot.call(meant.tool, (*meant.receiver, *args), kwargs)
+
+    async def map(
+        self, fn: Callable[[Any], Any], items: Iterable[Any], *, limit: int | None = None
+    ) -> list[Any]:
+        most = map_limit(limit)
+        return await map_items(self._spot, fn, list(items), most)
+
+    async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Any:
+        return await self._spot.ask("run", self._name_of(checked_flow(flow)), inputs)
+
+    async def ask(
+        self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
+    ) -> Any:
+        put, dry_run = partial(self._spot.ask, "ask"), self._session.whereabouts["dry_run"]
+        return await questions.ask(put, question, choices, type, dry_run=dry_run)
+
+    async def sleep(self, seconds: float | timedelta) -> None:
+        await self._spot.ask("sleep", seconds)
+
+    async def artifact(self, value: object, **options: Any) -> Any:
+        return await self._spot.ask("artifact", value, **_all_listed(options))
+
+    async def evidence(self, kind: str, **options: Any) -> Any:
+        return await self._spot.ask("evidence", kind, **_all_listed(options))
+
+    async def load(self, artifact: Any, type: Any = None) -> Any:
+        return await self._spot.ask("load", artifact, type and self._name_of(type))
+
+    async def compile(self, *, counter: Callable[[str], int] | None = None, **options: Any) -> Any:
+        named = counter and self._name_of(counter)
+        return await self._spot.ask("compile", counter=named, **_all_listed(options))
+
+    def _name_of(self, thing: object) -> list[str]:
+        """A flow, class or function can't cross, so the host uses its own of the same name."""
+        crossing = self._session.crossing
+        own = crossing.name(getattr(thing, "__module__", ""), getattr(thing, "__qualname__", ""))
+        if crossing.named(own) is thing:
+            return own
+        for name, module in reversed(list(sys.modules.items())):
+            for variable, value in list(getattr(module, "__dict__", {}).items()):
+                if value is thing and inspect.ismodule(module):
+                    return crossing.name(name, variable)
+        raise Refusal(
+            "call.unsupported",
+            f"A remote step can name {thing!r:.80} only if a module has it at its top level.",
+        )
+
+
+def _listed(given: Any) -> Any:
+    is_lazy = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    return list(given) if is_lazy else given
+
+
+def _all_listed(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _listed(value) for name, value in options.items()}

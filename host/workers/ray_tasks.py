@@ -1,0 +1,126 @@
+"""The parts that run on a Ray cluster: a host's mailbox, and the task that serves a job."""
+
+import asyncio
+import faulthandler
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import ray
+from ray.exceptions import RayError
+
+from affidavit.workers.worker import serve
+
+Letter: TypeAlias = tuple[str, bytes | str]
+"""A job's id, with a message or the text of its end."""
+
+_LEND_AFTER_SECONDS = 0.05
+_STANDARD_ERROR = 2
+
+
+class Mailbox:
+    """Workers can't call their driver, so both call this actor."""
+
+    def __init__(self) -> None:
+        self._up: asyncio.Queue[Letter] = asyncio.Queue()
+        self._down: dict[str, asyncio.Queue[bytes | None]] = {}
+        self._recalls: dict[str, asyncio.Semaphore] = {}
+
+    async def from_host(self, opened: list[str], letters: list[Letter]) -> None:
+        self._down.update({job: asyncio.Queue() for job in opened})
+        self._recalls.update({job: asyncio.Semaphore(0) for job in opened})
+        for job, message in letters:
+            if isinstance(message, bytes) and job in self._down:
+                self._down[job].put_nowait(message)
+            elif job in self._down:
+                # It goes round by here, so as to follow all that its worker said.
+                self._down.pop(job).put_nowait(None)
+                self._recalls.pop(job).release()
+                self._up.put_nowait((job, message))
+
+    async def for_host(self) -> list[Letter]:
+        return [await self._up.get(), *(self._up.get_nowait() for _ in range(self._up.qsize()))]
+
+    async def from_worker(self, job: str, message: bytes) -> None:
+        self._up.put_nowait((job, message))
+
+    async def for_worker(self, job: str) -> list[bytes]:
+        message = await self._down[job].get() if job in self._down else None
+        return [] if message is None else [message]
+
+    async def until_recalled(self, job: str) -> None:
+        if job in self._recalls:
+            await self._recalls[job].acquire()
+
+    async def recall(self, job: str) -> None:
+        if job in self._recalls:
+            self._recalls[job].release()
+
+
+class _Wire:
+    def __init__(self, mailbox: Any, job: str) -> None:
+        self._lock = threading.Lock()
+        self._may_lend = self._lent = False
+        self._mailbox = mailbox
+        self._job = job
+
+    def send(self, message: bytes) -> None:
+        with suppress(RayError):  # `receive` finds that out too, and stops the job.
+            ray.get(self._mailbox.from_worker.remote(self._job, message))
+
+    def receive(self) -> list[bytes]:
+        try:
+            messages: list[bytes] = ray.get(self._mailbox.for_worker.remote(self._job))
+        except RayError:
+            return []
+        return messages
+
+    def lend_cpus(self, lending: bool) -> None:
+        with self._lock:
+            self._may_lend = lending
+            if self._lent and not lending:
+                self._lent = False
+                self._mailbox.recall.remote(self._job)
+
+    def lend_if_allowed(self) -> None:
+        """Ray lends a task's CPUs to others while its main thread waits on Ray, and only then."""
+        with self._lock:
+            lent = self._lent = self._may_lend
+        if lent:
+            with suppress(RayError):
+                ray.get(self._mailbox.until_recalled.remote(self._job))
+
+    def end_process_in(self, seconds: float | None) -> None:
+        # Its watchdog is a thread of C's, which needs no turn at the interpreter.
+        if seconds is None:
+            faulthandler.cancel_dump_traceback_later()
+        else:
+            faulthandler.dump_traceback_later(seconds, exit=True, file=_STANDARD_ERROR)
+
+
+# Ray holds a task back, by a second or more, while a node has as many of its function as it has
+# CPUs, even if those have lent them. So what a step waits for must be another function.
+def affidavit_step(mailbox: Any, job: str, order: bytes) -> None:
+    _work(mailbox, job, order)
+
+
+def affidavit_item(mailbox: Any, job: str, order: bytes) -> None:
+    _work(mailbox, job, order)
+
+
+def affidavit_tool(mailbox: Any, job: str, order: bytes) -> None:
+    _work(mailbox, job, order)
+
+
+TASKS = {"step": affidavit_step, "item": affidavit_item, "tool": affidavit_tool}
+
+
+def _work(mailbox: Any, job: str, order: bytes) -> None:
+    wire = _Wire(mailbox, job)
+    with ThreadPoolExecutor(1, "affidavit-job") as thread:
+        served = thread.submit(serve, order, wire)
+        served.add_done_callback(lambda _: wire.lend_cpus(False))
+        while not wait([served], _LEND_AFTER_SECONDS).done:
+            wire.lend_if_allowed()
+        served.result()

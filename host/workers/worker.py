@@ -1,0 +1,167 @@
+"""Serving one job on a worker."""
+
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any
+
+import anyio
+from attrs import frozen
+
+from affidavit.actors.executors.arguments import invocation
+from affidavit.actors.executors.context import current_proxy, with_context
+from affidavit.actors.executors.entropy import Entropy
+from affidavit.actors.executors.remote.crossing import Crossing
+from affidavit.actors.executors.remote.job import PROTOCOL
+from affidavit.actors.executors.remote.orders import modules_from
+from affidavit.actors.mail import loop
+from affidavit.actors.settings import system_time_us
+from affidavit.actors.usercode.containment import Cancelled, Containment, Error, Leash, Outcome
+from affidavit.contracts.plans.gates.admission import environment_problems
+from affidavit.contracts.plans.plan import code_fingerprint
+from affidavit.contracts.plans.program import Function, GrantedTool, Program, Role
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.values.jsontext import Json, loads
+from affidavit.flows.loader import load_flow
+from affidavit.flows.sources import source_digest
+from affidavit.workers.connection import Line, Wire
+from affidavit.workers.context import Session, Spot
+
+_ADVICE = "Give the workers the host's code, or resume the run without an executor."
+
+
+@frozen
+class Code:
+    program: Program
+    crossing: Crossing
+
+
+_loaded: dict[str, Code] = {}
+
+
+def code_for(order: Json) -> Code:
+    """Refuses unless the plan is the host's, down to the source of each step, tool and check."""
+    if order["protocol"] != PROTOCOL:
+        raise _mismatch("it has another version of Affidavit")
+    key = repr([order[name] for name in ("fingerprint", "targets", "is_script")])
+    if key not in _loaded:
+        _loaded[key] = _load(order)
+    return _loaded[key]
+
+
+def function_for(code: Code, wanted: Json) -> Any:
+    function = code.crossing.named(wanted["name"])
+    if function is None or source_digest(function) != wanted["source"]:
+        raise _mismatch(f"its {wanted['name'][1]} is missing, or differs from another worker's")
+    return function
+
+
+def _load(order: Json) -> Code:
+    name, faults = order["flow"], []
+    for target in order["targets"]:
+        try:
+            program = load_flow(target).program()
+        except Refusal as refusal:
+            faults.append((refusal.code == "flow.not_found", refusal.message.rstrip(".")))
+            continue
+        manifest = program.plan.manifest
+        if code_fingerprint(manifest) != order["fingerprint"]:
+            faults.append((False, f"the code of flow {name!r} in {target} is not the host's"))
+        elif problems := list(environment_problems(manifest, program.plan.environment)):
+            faults.append((False, problems[0].message.rstrip(".")))
+        else:
+            return Code(
+                program, Crossing(_module_of(program)) if order["is_script"] else Crossing()
+            )
+    why = min(faults)[1] if faults else f"flow {name!r} is in no file"
+    raise _mismatch(f"{why}. A remote flow must be a variable at the top level of its module")
+
+
+def _module_of(program: Program) -> str:
+    return modules_from((program.origin or "").rpartition(":")[0])[-1]
+
+
+def _mismatch(why: str) -> Refusal:
+    return Refusal("worker.mismatch", f"A worker can't run this, because {why}. {_ADVICE}")
+
+
+_Work = tuple[Callable[[], Any], bool]
+"""What to call, and whether it is async."""
+
+
+def serve(data: bytes, wire: Wire) -> None:
+    """Returns only once the job's own code has ended."""
+    order = loads(data)
+    line = Line(wire, order["lease_seconds"], writes=order["writes"])
+    try:
+        code = code_for(order)
+        function = function_for(code, order["function"]) if "function" in order else None
+    except Refusal as unfit:
+        return line.send("unfit", unfit.message)
+    try:
+        if (grant := line.claim(unstructure(code.program.plan.environment))) is None:
+            return
+        outcome = anyio.run(_run, order, code, function, line, grant, backend=order["backend"])
+        if isinstance(outcome, Cancelled):
+            outcome = (
+                outcome.late.result() if outcome.late else Error(TimeoutError("it was stopped"))
+            )
+        tool = code.program.tools[order["step"]].get(order.get("tool"))
+        packed = code.crossing.pack_outcome(outcome, tool.tool.raises if tool else ())
+    finally:
+        line.close()
+    line.end(packed)
+
+
+async def _run(order: Json, code: Code, function: Any, line: Line, grant: Json) -> Outcome:
+    program, step, place = code.program, order["step"], grant["place"]
+    entropy = Entropy(place["seed"], step, (), system_time_us)
+    line.take_draws = lambda: [[d.path, d.source, d.index] for d in entropy.take_unnoted()]
+    session = Session(
+        line=line,
+        crossing=code.crossing,
+        entropy=entropy,
+        containment=Containment(1),
+        whereabouts=place,
+        step=step,
+        tools=program.tools[step],
+        spreads=order["spreads"],
+        loop_thread=threading.get_ident(),
+    )
+    spot, leash = Spot(session, 0, place["path"]), Leash()
+    current_proxy.set(spot)
+    line.on_stop = partial(loop.from_thread(), leash.pull)
+    if line.stopped:
+        leash.pull()
+    try:
+        given = code.crossing.unpack(grant["given"])
+    except Refusal as unreadable:
+        return Error(unreadable)
+    if function is not None:
+        mapped = with_context(function)
+        work, is_async = partial(mapped, given), inspect.iscoroutinefunction(mapped)
+        return await session.containment.run(work, leash, is_async=is_async)
+    if "tool" in order:
+        call, is_async = _tool_work(session.tools[order["tool"]], given, spot)
+    else:
+        call, is_async = _step_work(program.steps[step], given, spot)
+    return await session.containment.run(call, leash, is_async=is_async)
+
+
+def _step_work(function: Function, given: dict[str, Any], spot: Spot) -> _Work:
+    contexts = {p.name: spot.context() for p in function.parameters if p.role is Role.CONTEXT}
+    return partial(function.call, **given, **contexts), function.is_async
+
+
+def _tool_work(granted: GrantedTool, given: dict[str, Any], spot: Spot) -> _Work:
+    tool, parameters = granted.tool, granted.tool.signature.parameters
+    own = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    own.update(zip(parameters, granted.receiver, strict=False))
+    work = invocation(tool, {**own, **given}, spot.context())
+    return partial(_gathered, work) if tool.streams else work, tool.function.is_async
+
+
+async def _gathered(stream: Callable[[], AsyncIterator[Any]]) -> list[Any]:
+    return [chunk async for chunk in stream()]

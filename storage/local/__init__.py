@@ -1,0 +1,1 @@
+"""The folder store: DuckDB, a journal and file locks, in one folder."""

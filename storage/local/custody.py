@@ -1,0 +1,194 @@
+"""Takes payloads in as blobs, and puts them together again, checked.
+
+A backup has them in its folder. A store of format 1 has them at the top of its
+`FolderPayloadStore`, where other stores may have theirs, so its upgrade notes which are its own.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from attrs import frozen
+
+from affidavit.contracts.payloads import Payload, Ref, ref_of
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.placeholders import withheld_bytes
+from affidavit.storage.disk import Connection
+from affidavit.storage.local.folder import Folder
+from affidavit.storage.local.journal.frames import Commit
+from affidavit.storage.local.journal.tail import Unfolded
+from affidavit.storage.local.tables import erasures, payloads
+from affidavit.storage.local.tables import payloads as payload_rows
+from affidavit.storage.payloads.blobs import LARGEST_SHARED_BYTES, Blob, Form, Sharing
+from affidavit.storage.payloads.protocol import PayloadStore
+
+ERASED = withheld_bytes("erased")
+
+LARGEST_INLINE_BYTES = 16 << 10
+"""DuckDB reads 2,048 rows at a time, and several such batches must fit in its memory limit."""
+
+
+class Custody:
+    def __init__(
+        self, connection: Connection, unfolded: Unfolded, external: PayloadStore, inline_bytes: int
+    ) -> None:
+        self._unfolded = unfolded
+        self._connection = connection
+        self._external = external
+        self._inline_bytes = inline_bytes
+        self._sharing = Sharing()
+
+    def take(self, payloads: Sequence[tuple[str, Payload]]) -> list[Blob]:
+        """The blobs that the commit must carry. External ones are durable on return."""
+        blobs = []
+        leaving: dict[str, dict[Ref, bytes]] = {}
+        for tenant, payload in payloads:
+            for blob in self._sharing.new_blobs(tenant, payload):
+                if blob.size > self._inline_bytes and blob.form is Form.INLINE:
+                    leaving.setdefault(tenant, {})[blob.ref] = blob.content
+                    blob = blob._replace(form=Form.EXTERNAL, content=b"")
+                blobs.append(blob)
+        for tenant, contents in leaving.items():
+            self._external.put(tenant, contents)
+        return blobs
+
+    def read(
+        self, tenant: str, refs: Collection[Ref], *, missing_ok: bool, mark_erased: bool
+    ) -> dict[Ref, bytes]:
+        blobs = self.gather(tenant, refs)
+        absent = set(refs) - blobs.keys()
+        erased = self._erased(tenant, absent) if mark_erased and absent else set()
+        found = {}
+        for ref in dict.fromkeys(refs):
+            data = assemble(ref, blobs)
+            if data is not None and ref_of(data) == ref:
+                found[ref] = data
+            elif ref in erased:
+                found[ref] = ERASED
+            elif not missing_ok:
+                raise _refusal(ref, blobs)
+        return found
+
+    def _erased(self, tenant: str, refs: Collection[Ref]) -> set[Ref]:
+        """One that has a row was stored again since, and is lost rather than erased."""
+        names = {(tenant, ref) for ref in erasures.latest(self._connection, tenant, refs)}
+        names -= payload_rows.stored(self._connection, names)
+        return {ref for _, ref in names} - {blob.ref for blob in self._unfolded.blobs(tenant, refs)}
+
+    def gather(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, Blob]:
+        """These blobs and all their parts, unchecked, with at most one look-up for each level."""
+        blobs: dict[Ref, Blob] = {}
+        rows: dict[Ref, Blob] = {}
+        wanted = set(refs)
+        while wanted:
+            if unread := wanted - rows.keys():
+                rows |= {b.ref: b for b in payload_rows.find(self._connection, tenant, unread)}
+            # A fold keeps a row that is there already, so the row counts, even a damaged one.
+            latest = self._unfolded.blobs(tenant, wanted - rows.keys())
+            level = self.fetched(tenant, [*(rows[ref] for ref in wanted & rows.keys()), *latest])
+            blobs.update(level)
+            wanted = {part for blob in level.values() for part in blob.parts if part not in blobs}
+        return blobs
+
+    def fetched(self, tenant: str, blobs: Collection[Blob]) -> dict[Ref, Blob]:
+        """With external ones made inline, or left out if the payload store lacks them."""
+        away = [blob.ref for blob in blobs if blob.form is Form.EXTERNAL]
+        contents = self._external.get(tenant, away) if away else {}
+        found = {}
+        for blob in blobs:
+            if blob.form is not Form.EXTERNAL:
+                found[blob.ref] = blob
+            elif blob.ref in contents:
+                found[blob.ref] = blob._replace(form=Form.INLINE, content=contents[blob.ref])
+        return found
+
+
+def assemble(ref: Ref, blobs: Mapping[Ref, Blob]) -> bytes | None:
+    """`None` if a part is missing or the recipes don't add up."""
+    pieces, stack = [], [ref]
+    while stack:
+        blob = blobs.get(stack.pop())
+        if blob is None or (blob.form is Form.RECIPE and not _adds_up(blob, blobs)):
+            return None
+        if blob.form is Form.RECIPE:
+            stack += reversed(blob.parts)
+        else:
+            pieces.append(blob.content)
+    return b"".join(pieces)
+
+
+def _adds_up(recipe: Blob, blobs: Mapping[Ref, Blob]) -> bool:
+    """Parts that are each smaller than the whole can't lead round in a circle."""
+    sizes = [blobs[part].size if part in blobs else 0 for part in recipe.parts]
+    return len(sizes) > 1 and min(sizes) > 0 and sum(sizes) == recipe.size <= LARGEST_SHARED_BYTES
+
+
+def _lacks_part(ref: Ref, blobs: Mapping[Ref, Blob]) -> bool:
+    seen, level = {ref}, {ref}
+    while level and level <= blobs.keys():
+        level = {part for whole in level for part in blobs[whole].parts} - seen
+        seen |= level
+    return bool(level)
+
+
+def _refusal(ref: Ref, blobs: Mapping[Ref, Blob]) -> Refusal:
+    advice = "Audit the store, and restore it from a backup if it was damaged."
+    if ref not in blobs:
+        return Refusal("payload.missing", f"The store has no payload {ref}. {advice}")
+    if _lacks_part(ref, blobs):
+        return Refusal("payload.missing", f"A part of payload {ref} is missing. {advice}")
+    return Refusal("payload.corrupt", f"Payload {ref} no longer matches its hash. {advice}")
+
+
+@frozen
+class WithEarlier:
+    """A `PayloadStore` that puts nothing in `earlier`, and deletes there only what is `owned`."""
+
+    part: PayloadStore
+    earlier: PayloadStore
+    owned: Callable[[str], Iterable[Ref]]
+
+    def put(self, tenant: str, blobs: Mapping[Ref, bytes]) -> None:
+        self.part.put(tenant, blobs)
+
+    def get(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, bytes]:
+        found = self.part.get(tenant, refs)
+        return {**found, **self.earlier.get(tenant, set(refs) - found.keys())}
+
+    def delete(self, tenant: str, refs: Collection[Ref]) -> None:
+        self.part.delete(tenant, refs)
+        if owned := set(refs).intersection(self.owned(tenant)):
+            self.earlier.delete(tenant, owned)
+
+    def list(self, tenant: str) -> set[Ref]:
+        earlier = set(self.earlier.list(tenant)).intersection(self.owned(tenant))
+        return earlier.union(self.part.list(tenant))
+
+
+def note_format_1(folder: Folder, connection: Connection, unfolded: Iterable[Commit]) -> None:
+    tenants = connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall()
+    refs = {tenant: [*payloads.external(connection, tenant)] for (tenant,) in tenants}
+    for blob in (blob for commit in unfolded for blob in commit.blobs):
+        if blob.form is Form.EXTERNAL:
+            refs.setdefault(blob.tenant, []).append(blob.ref)
+    if any(refs.values()):
+        folder.disk.replace(folder.format_1_blobs, json.dumps(refs).encode())
+
+
+def of_format_1(folder: Folder, top: PayloadStore, tenant: str) -> set[Ref]:
+    if not folder.disk.exists(folder.format_1_blobs):
+        return set()
+    if folder.disk.exists(folder.format_1_alone):
+        return set(top.list(tenant))
+    return set(json.loads(folder.disk.read(folder.format_1_blobs)).get(tenant, ()))
+
+
+def check_unshared(folder: Folder, top: PayloadStore, tenant: str, doomed: Iterable[Ref]) -> None:
+    """Format 1 kept equal bytes once, so another store there may need any blob of this one's."""
+    owned = of_format_1(folder, top, tenant)
+    if owned and not owned.isdisjoint(doomed) and not owned.issuperset(top.list(tenant)):
+        raise Refusal(
+            "option.invalid",
+            "Nothing was erased, because the payload folder has blobs of format 1 that this store "
+            "doesn't know. If another store uses that folder, give this one a copy of it. Then, "
+            f"or if a crash left them, create the empty file {folder.format_1_alone}.",
+        )

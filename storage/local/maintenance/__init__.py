@@ -1,0 +1,1 @@
+"""Erasure, backup, archiving and users' SQL on a folder store."""

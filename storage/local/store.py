@@ -1,0 +1,399 @@
+"""The store: one folder that holds the record of every run."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NoReturn, Self
+from uuid import uuid4
+
+from attrs import evolve
+
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import AuditReport
+from affidavit.contracts.summaries.listings import Counted, Selection
+from affidavit.storage import failures
+from affidavit.storage.audit_findings import Anchor
+from affidavit.storage.disk import Disk
+from affidavit.storage.local.audit.report import audit
+from affidavit.storage.local.custody import check_unshared
+from affidavit.storage.local.folder import Folder, Head
+from affidavit.storage.local.journal.frames import entry_lines
+from affidavit.storage.local.maintenance import erasure as erasing
+from affidavit.storage.local.maintenance import erasure_plan, extraction, user_sql
+from affidavit.storage.local.maintenance.copies import back_up
+from affidavit.storage.local.migrations import runner
+from affidavit.storage.local.startup import Database, Setup, open_as_it_allows, open_database
+from affidavit.storage.local.tables import erasures, events, runs
+from affidavit.storage.local.tables import payloads as payload_rows
+from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdings, Span
+from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.payloads.spool import Spool
+from affidavit.storage.payloads.stores import FolderPayloadStore
+
+JOURNAL_BYTES = 32 << 20
+_EVERY_RUN = Selection()
+_QUICK_BYTES = 512 << 10
+_ROW_BYTES = 256
+"""About the most that a row takes beside its content."""
+
+
+class Store:
+    """Calls block and must come one at a time, from any thread.
+
+    A failed write, sync or fold stops the store: what reached the disk is then unknown, so every
+    later call is refused, and the next open recovers.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        database: Database,
+        unwritable: Refusal | None,
+        unlock: Callable[[], None],
+    ) -> None:
+        self._setup = setup
+        self._folder = folder = setup.folder
+        self._unlock: Callable[[], None] | None = unlock
+        self._stopped: Refusal | None = None
+        self._use(database)
+        self.unfit = self._found.unfit.refusal(folder.path) if self._found.unfit else unwritable
+        """Why `write` refuses: the record may have lost something, or the disk takes no writes."""
+
+    def _use(self, database: Database) -> None:
+        self._connection = database.connection
+        self._found = database.found
+        self._committer = database.committer
+        self._external = database.external
+        self._custody = database.custody
+        self._resources = database.resources
+        self._listed: dict[tuple[str, str], int] = {}
+        """Where the runs of the last listing began. They are what is most likely read next."""
+
+    @classmethod
+    def open(
+        cls,
+        path: Path,
+        *,
+        disk: Disk | None = None,
+        lock_wait_seconds: float = 5.0,
+        journal_bytes: int = JOURNAL_BYTES,
+        payload_store: PayloadStore | None = None,
+        migrations: Sequence[str] | None = None,
+    ) -> Self:
+        """Creates the store if there is none, and recovers it if it was not closed."""
+        disk = disk or Disk()
+        folder = Folder(path.absolute(), disk)
+        setup = Setup(folder, migrations or runner.shipped(), journal_bytes, payload_store)
+        with failures.refusing(folder.path, failures.write_refusal), ExitStack() as undo:
+            unlock = undo.callback(folder.lock(lock_wait_seconds))
+            store = cls(setup, *open_as_it_allows(setup), unlock)
+            undo.pop_all()
+            return store
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        """Whether opening would find something there, be it only something to refuse."""
+        folder = Folder(path, Disk())
+        with failures.refusing(folder.path, failures.read_refusal):
+            return path.is_file() or folder.has_store()
+
+    @property
+    def unfolded(self) -> int:
+        """How many rows are in the journal only."""
+        return self._committer.unfolded_rows
+
+    def is_quick(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> bool:
+        """Whether a `write` with no sync would only copy a little into the system's page cache."""
+        if not self._folder.disk.quick_appends:
+            return False
+        rows, size = 1 + len(entries), sum([len(entry.body) for entry in entries])
+        for _, payload in payloads:
+            if len(payload.data) > self._setup.inline_bytes:
+                return False
+            rows += 1 + len(payload.data) // _ROW_BYTES * 2  # It may be cut into pieces.
+            size += len(payload.data)
+        size += rows * _ROW_BYTES
+        return size <= _QUICK_BYTES and self._committer.has_room_for(rows, size)
+
+    def write(
+        self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]], *, sync: bool
+    ) -> None:
+        """One commit. On return it outlives the process, and with `sync` the machine."""
+        self._check_fit()
+        lines = entry_lines(entries)
+        try:
+            self._committer.check_blocks()
+            blobs = self._custody.take(payloads)
+            if entries or blobs:
+                self._committer.append(entries, lines, blobs)
+            if sync:
+                self._committer.sync()
+        except BaseException as error:
+            self._stop(error)
+
+    def sync(self) -> None:
+        self._change(self._committer.sync)
+
+    def fold(self) -> None:
+        self._change(self._committer.fold)
+
+    def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
+        with self._looking_up():
+            folded = events.entries(self._connection, tenant, run_id, after_seq)
+        return folded + [
+            entry
+            for entry in self._committer.unfolded.entries(tenant, run_id)
+            if entry.seq > after_seq
+        ]
+
+    @cached_property
+    def has_gap(self) -> bool:
+        """If so, any open run may have lost its latest events, and can't safely be resumed."""
+        with self._reading():
+            return events.has_gap(self._connection)
+
+    def tenants(self) -> list[str]:
+        with self._reading():
+            return events.tenants(self._connection)
+
+    def cited_by_open_runs(self, tenant: str) -> list[str]:
+        with self._reading():
+            return events.cited_by_open_runs(self._connection, tenant)
+
+    def secret_names(self) -> list[str]:
+        with self._reading():
+            return events.secret_names(self._connection)
+
+    def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
+        """In the order asked for. An unknown run has an empty list."""
+        with self._looking_up():
+            start = min((self._listed.get((tenant, run), 0) for run in run_ids), default=0)
+            folded = events.entries_of(self._connection, tenant, run_ids, start)
+        return {
+            run_id: found + self._committer.unfolded.entries(tenant, run_id)
+            for run_id, found in folded.items()
+        }
+
+    def citing_runs(self, tenant: str, artifact_ids: str | Collection[str]) -> list[str]:
+        """The runs that cite any of these, oldest citation first and without replays."""
+        wanted = [artifact_ids] if isinstance(artifact_ids, str) else artifact_ids
+        with self._reading():
+            return events.citing_runs(self._connection, tenant, wanted)
+
+    def run_ids(
+        self,
+        tenant: str,
+        selection: Selection = _EVERY_RUN,
+        *,
+        running: Collection[str] = (),
+        before: str | None = None,
+        limit: int | None = None,
+    ) -> list[str]:
+        """Newest first.
+
+        A run that is neither paused nor sealed is `running` if it is in `running`, and otherwise
+        `interrupted`.
+        """
+        wanted = runs.RunFilter(tenant, selection, running)
+        with self._reading():
+            end = self._committer.tip.events
+            starts = runs.run_ids(self._connection, wanted, end, before, limit)
+        self._listed = {(tenant, run_id): start for run_id, start in starts.items()}
+        return list(starts)
+
+    def replay_ids(self, tenant: str, run_id: str) -> list[str]:
+        with self._reading():
+            return events.replay_ids(self._connection, tenant, run_id)
+
+    def count(self, tenant: str, selection: Selection, after: int) -> Counted:
+        with self._reading():
+            end = self._committer.tip.events
+            return runs.count(self._connection, tenant, selection, after, end)
+
+    def payloads(
+        self,
+        tenant: str,
+        refs: Collection[Ref],
+        *,
+        missing_ok: bool = False,
+        mark_erased: bool = False,
+    ) -> dict[Ref, bytes]:
+        """Each checked against its hash, or `ERASED` if it has a tombstone.
+
+        `missing_ok` leaves out the missing and the corrupt, and without `mark_erased` the erased.
+        """
+        mark_erased = mark_erased or not missing_ok
+        with self._looking_up():
+            return self._custody.read(tenant, refs, missing_ok=missing_ok, mark_erased=mark_erased)
+
+    @property
+    def spools(self) -> bool:
+        return isinstance(self._external, Spool)
+
+    def secure(self, tenant: str) -> bool:
+        """Refuses unless the payload store now has all that was written for it."""
+        if isinstance(self._external, Spool):
+            with self._looking_up():
+                self._external.drain(tenant)
+        return True
+
+    def has_dropped(self, tenant: str, run_id: str) -> bool:
+        """Whether it had such a run, and dropped it for an archive."""
+        with self._looking_up():
+            return bool(self._found.dropped) and erasures.has(self._connection, tenant, run_id)
+
+    def holdings(self, tenant: str, after: int) -> Holdings:
+        with self._reading():
+            return extraction.holdings(self._connection, self._found.store_id, tenant, after)
+
+    def extract_sealed(
+        self, tenant: str, earlier: Span | None, claimed: Span | None, scratch: Path
+    ) -> Span:
+        self._check_fit()
+        self.fold()
+        with _beside("archive.io", "Runs could not be copied for the archive"):
+            return extraction.extract(
+                self._connection, self._external, tenant, earlier, claimed, scratch
+            )
+
+    def larger_than(self, tenant: str, refs: Collection[Ref], size_bytes: int) -> dict[Ref, int]:
+        with self._reading():
+            return payload_rows.larger_than(self._connection, tenant, refs, size_bytes)
+
+    def note_archive(self, tenant: str, location: str, span: Span, at_us: int) -> tuple[str, ...]:
+        """Records that the span's runs may be there, and returns those that have been erased."""
+        with self._reading():
+            note = erasures.next_note(self._connection, tenant, location, span, at_us)
+            erased = erasures.erased_in(self._connection, tenant, span)
+        if note:
+            self.write([note], [], sync=True)
+            self.fold()
+        return erased
+
+    def erase(self, erasure: Erasure, *, running: Collection[str] = ()) -> ErasureReport:
+        """Until the new database is whole, a failure changes nothing and stops nothing."""
+        self._check_fit()
+        self.fold()
+        folder, connection, external = self._folder, self._connection, self._external
+        tenant = erasure.tenant
+        with (
+            _beside("erasure.io", "Nothing was erased"),
+            erasure_plan.chosen(connection, tenant, erasure.choice, running) as report,
+        ):
+            erasing.check_reach(connection, external, tenant)
+            if not (report.runs or erasing.doomed_rows(connection)):
+                erasing.sweep(connection, external, tenant)
+                return report
+            if isinstance(given := self._setup.payload_store, FolderPayloadStore):
+                check_unshared(folder, given, tenant, erasing.doomed_refs(connection))
+            erasing.begin(folder, external, tenant)
+            erasing.draft(folder, connection, self._committer.tip, erasure, report)
+        self._change(self._take_draft)
+        return report
+
+    def _take_draft(self) -> None:
+        """Opening again does the rest, just as it would after a crash."""
+        self._committer.renew_journal()
+        self._resources.close()
+        erasing.swap(self._folder)
+        self._use(open_database(self._setup))
+
+    def backup(self, target: Path) -> BackupReport:
+        """A store that may have lost commits is refused: the copy's new head would hide that."""
+        if self._found.unfit:
+            self._check_fit()
+        self.fold()
+        tip, store_id = self._committer.tip, self._found.store_id
+        head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
+        head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
+        with _beside("backup.io", f"No backup was made in {target}"):
+            back_up(self._folder, self._connection, self._external, head, target)
+        return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
+
+    def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
+        """Until a restore is confirmed, how many events the backup had of each of these runs."""
+        head = self._committer.head
+        if head is None or not (head.backup and head.is_in_doubt(tenant)):
+            return {}
+        with self._looking_up():
+            return events.counts_up_to(self._connection, tenant, run_ids, head.backup)
+
+    def confirm_restore(self, tenant: str, by: str) -> bool:
+        """For all tenants if it is "". Says whether there was one to confirm."""
+        self._check_fit()
+        head = self._committer.head
+        if head is None or not head.is_in_doubt(tenant):
+            return False
+        confirmed = evolve(head, confirmed_by={**(head.confirmed_by or {}), tenant: by})
+        self._change(partial(self._committer.put_head, confirmed))
+        return True
+
+    def extract(self, tenant: str, scratch: Path) -> Path:
+        """Copies the tenant's events into the folder `scratch`, for `querying.run_query`."""
+        self.fold()
+        with _beside("sql.io", "The events could not be copied for the query"):
+            user_sql.extract(self._connection, tenant, scratch)
+        return scratch
+
+    def audit(self, tenant: str | None, anchor: str | None = None) -> AuditReport:
+        """Checks the whole store. With a tenant, it counts and names only that tenant's rows."""
+        with self._reading():
+            state = evolve(self._found, tip=self._committer.tip, head=self._committer.head)
+            saved = self._folder.saved_head()
+            return audit(self._connection, self._custody, state, saved, tenant, anchor)
+
+    def close(self) -> None:
+        """Releases everything even if it raises. A store that has stopped is left as it is."""
+        try:
+            if not self._stopped:
+                self._change(self._committer.finish)
+        finally:
+            self._stopped = self._stopped or Refusal(
+                "runtime.closed", f"The store {self._folder.path} is closed. Open it again."
+            )
+            with suppress(*failures.FAULTS):
+                self._resources.close()
+            unlock, self._unlock = self._unlock, None
+            if unlock:
+                with suppress(OSError):
+                    unlock()
+
+    def _check_fit(self) -> None:
+        if refusal := self._stopped or self.unfit:
+            _raise_anew(refusal)
+
+    def _reading(self) -> AbstractContextManager[None]:
+        """For a query that needs every commit in the database."""
+        self.fold()
+        return self._looking_up()
+
+    def _looking_up(self) -> AbstractContextManager[None]:
+        """All that is read is durable."""
+        self.sync()
+        return failures.refusing(self._folder.path, failures.query_refusal)
+
+    def _change(self, action: Callable[[], None]) -> None:
+        if self._stopped:
+            _raise_anew(self._stopped)
+        try:
+            action()
+        except BaseException as error:
+            self._stop(error)
+
+    def _stop(self, error: BaseException) -> NoReturn:
+        self._stopped = failures.write_refusal(self._folder.path, error)
+        if isinstance(error, failures.FAULTS):
+            raise self._stopped from error
+        raise error
+
+
+def _beside(code: str, what: str) -> AbstractContextManager[None]:
+    return failures.refusing(Path(), lambda _, error: failures.side_refusal(code, what, error))
+
+
+def _raise_anew(refusal: Refusal) -> NoReturn:
+    """Raising one exception again and again would grow its traceback without end."""
+    raise Refusal(refusal.code, refusal.message)

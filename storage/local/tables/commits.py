@@ -1,0 +1,75 @@
+"""The table `commits`, and moving commits from the journal into DuckDB in bulk."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from affidavit.contracts.record.chain import Entry
+from affidavit.storage.disk import Connection, Disk
+from affidavit.storage.local.journal.frames import Commit
+from affidavit.storage.local.tables.payloads import PayloadRow, unstored
+
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def commit_hashes(connection: Connection, number: int) -> list[str]:
+    rows = connection.execute("SELECT hash FROM commits WHERE number = ?", [number]).fetchall()
+    return [found for (found,) in rows]
+
+
+def members(entries: Iterable[Entry]) -> str:
+    """A commit's events as JSON rows of tenant, run, first and last `seq`.
+
+    They let an audit name an event of which nothing else is left.
+    """
+    return _compact(spans(entry[:3] for entry in entries))
+
+
+def spans(keys: Iterable[tuple[str, str, int]]) -> list[tuple[str, str, int, int]]:
+    """Joins neighbours that are consecutive events of one run."""
+    found: list[tuple[str, str, int, int]] = []
+    following = None
+    for tenant, run_id, seq in keys:
+        first = found.pop()[2] if (tenant, run_id, seq) == following else seq
+        found.append((tenant, run_id, first, seq))
+        following = tenant, run_id, seq + 1
+    return found
+
+
+@frozen
+class Tip:
+    """How far the database has come."""
+
+    commit: int
+    hash: str
+    events: int
+    payloads: int
+
+
+def fold(
+    disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit], prefix: str = ""
+) -> Tip:
+    """Adds the commits that follow `tip`, all or none, to the tables with this prefix."""
+    event_rows: list[tuple[Any, ...]] = []
+    commit_rows = []
+    position = tip.events
+    for number, _, own_hash, entries, _ in commits:
+        event_rows += [(at, number, *entry) for at, entry in enumerate(entries, position + 1)]
+        position += len(entries)
+        commit_rows.append((number, position, members(entries), own_hash))
+    blobs = unstored(connection, (blob for commit in commits for blob in commit.blobs))
+    payload_rows = [PayloadRow.of(at, blob) for at, blob in enumerate(blobs, tip.payloads + 1)]
+    connection.execute("BEGIN")
+    _append(connection, f"{prefix}events", event_rows)
+    _append(connection, f"{prefix}commits", commit_rows)
+    _append(connection, f"{prefix}payloads", payload_rows)
+    disk.commit(connection)
+    return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))
+
+
+def _append(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    if rows:
+        with connection.appender(table) as appender:
+            appender.append_rows(rows)

@@ -1,0 +1,126 @@
+"""What is on record of removals: erasures, their tombstones, archives, and dropped events."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from hashlib import sha256
+
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.chain import Entry, entry_hash
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage.buckets.protocol import without_credentials
+from affidavit.storage.disk import Connection
+from affidavit.storage.orders import Span
+
+CHAIN = "~erasures"
+"""In place of a run id, which can't hold a `~`."""
+ERASED = "store.erased"
+
+
+def seal_of(refs: Iterable[Ref]) -> str:
+    """What an erasure's event says of its tombstones, which come here in order."""
+    hasher = sha256()
+    for ref in refs:
+        hasher.update(f"{ref}\n".encode())
+    return hasher.hexdigest()
+
+
+def next_erasure(
+    connection: Connection,
+    tenant: str,
+    *,
+    at_us: int,
+    by: str,
+    runs: Sequence[str],
+    rows: int,
+    seal: str,
+    payloads: int,
+    archive: str | None,
+    secrets: Sequence[str],
+) -> Entry:
+    """`rows` counts those that leave `payloads`, so that an audit can account for the gaps."""
+    fields = {"by": by, "runs": runs, "payloads": payloads, "rows": rows, "tombstones": seal}
+    fields |= {} if archive is None else {"archive": archive}
+    fields |= {"secrets": secrets} if secrets else {}
+    return next_entry(connection, tenant, at_us, ERASED, fields)
+
+
+def next_entry(
+    connection: Connection, tenant: str, at_us: int, kind: str, fields: Mapping[str, object]
+) -> Entry:
+    query = "SELECT seq, hash FROM events WHERE run_id = ? AND tenant = ? ORDER BY seq DESC LIMIT 1"
+    [(last, previous)] = connection.execute(query, [CHAIN, tenant]).fetchall() or [(0, "")]
+    columns = tenant, CHAIN, last + 1, at_us, kind, json.dumps(fields, separators=(",", ":"))
+    return Entry(*columns, entry_hash(previous, *columns))
+
+
+def latest(connection: Connection, tenant: str, refs: Collection[Ref]) -> dict[Ref, int]:
+    """For those that have a tombstone, the `seq` of the last erasure that left one."""
+    if not refs:
+        return {}
+    query = """
+        SELECT ref, max(erasure) FROM tombstones
+        WHERE tenant = ? AND ref IN (SELECT unnest(string_split(?, ','))) GROUP BY ref
+    """
+    return dict(connection.execute(query, [tenant, ",".join(refs)]).fetchall())
+
+
+ARCHIVED = "store.archived"
+
+# Format 1 recorded only drops.
+_REACHED = f"""
+    SELECT try(body ->> 'archive') AS location FROM events
+    WHERE run_id = '{CHAIN}' AND tenant = ? AND location IS NOT NULL
+    GROUP BY location
+    HAVING max(coalesce((body ->> 'through')::BIGINT, position)) >= ?
+    ORDER BY min(position)
+"""
+
+_NOTED = f"""
+    SELECT 1 FROM events
+    WHERE run_id = '{CHAIN}' AND tenant = ?
+        AND try(body ->> 'archive') = ? AND try((body ->> 'through')::BIGINT) >= ?
+"""
+
+_ERASED = f"""
+    SELECT run_id FROM events
+    WHERE kind = 'run.sealed' AND tenant = $tenant AND position > $after AND position <= $last
+        AND run_id IN (
+            SELECT unnest(body ->> '$.runs[*]') FROM events
+            WHERE run_id = '{CHAIN}' AND tenant = $tenant
+        )
+"""
+
+
+def reaching(connection: Connection, tenant: str, position: int) -> tuple[str, ...]:
+    """Those that may have a run which was sealed at `position` or later."""
+    rows = connection.execute(_REACHED, [tenant, position]).fetchall()
+    return tuple(dict.fromkeys(without_credentials(location) for (location,) in rows))
+
+
+def next_note(
+    connection: Connection, tenant: str, location: str, span: Span, at_us: int
+) -> Entry | None:
+    """`None` if the record already says that the archive reaches that far."""
+    if connection.execute(_NOTED, [tenant, location, span.last]).fetchall():
+        return None
+    return next_entry(
+        connection, tenant, at_us, ARCHIVED, {"archive": location, "through": span.last}
+    )
+
+
+def erased_in(connection: Connection, tenant: str, span: Span) -> tuple[str, ...]:
+    values = {"tenant": tenant, "after": span.after, "last": span.last}
+    return tuple(run_id for (run_id,) in connection.execute(_ERASED, values).fetchall())
+
+
+def has(connection: Connection, tenant: str, run_id: str) -> bool:
+    query = "SELECT 1 FROM dropped WHERE run_id = ? AND tenant = ? LIMIT 1"
+    return bool(connection.execute(query, [run_id, tenant]).fetchall())
+
+
+def archived_run(run_id: str) -> Refusal:
+    return Refusal(
+        "run.archived",
+        f"Run {run_id!r} has ended, and this store has dropped it. Its id can't be used again. "
+        "The view `erasures` names the archive that has it.",
+    )

@@ -1,0 +1,120 @@
+"""Questions put to the table `events`."""
+
+from collections.abc import Collection
+
+from affidavit.contracts.artifacts.records import split_id
+from affidavit.contracts.record.chain import Entry
+from affidavit.storage.disk import Connection
+from affidavit.storage.local.tables.erasures import CHAIN, ERASED
+
+COLUMNS = ", ".join(Entry._fields)
+
+
+def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) -> list[Entry]:
+    if run_id == CHAIN:
+        return []
+    query = f"""
+        SELECT {COLUMNS} FROM events WHERE run_id = ? AND tenant = ? AND seq > ?
+        ORDER BY seq, position
+    """
+    rows = connection.execute(query, [run_id, tenant, after_seq]).fetchall()
+    return list(map(Entry._make, rows))
+
+
+def has_gap(connection: Connection) -> bool:
+    """Whether some run lacks an event before its last, as when another's tail was moved to it."""
+    query = "SELECT 1 FROM events GROUP BY tenant, run_id HAVING count(*) <> max(seq) LIMIT 1"
+    return bool(connection.execute(query).fetchall())
+
+
+def tenants(connection: Connection) -> list[str]:
+    query = "SELECT DISTINCT tenant FROM events ORDER BY tenant"
+    return [tenant for (tenant,) in connection.execute(query).fetchall()]
+
+
+def secret_names(connection: Connection, tenant: str | None = None) -> list[str]:
+    """A drop's own event keeps the names, for the runs that it removes."""
+    query = f"""
+        SELECT DISTINCT unnest(try(
+            if(run_id = '{CHAIN}', body ->> '$.secrets[*]', [body ->> 'name'])
+        ))
+        FROM events WHERE kind IN ('secret.used', '{ERASED}') AND tenant = coalesce(?, tenant)
+    """
+    return sorted(name for (name,) in connection.execute(query, [tenant]).fetchall() if name)
+
+
+def cited_by_open_runs(connection: Connection, tenant: str) -> list[str]:
+    """An open run reads what it cites again on each pass. No replay is ever resumed."""
+    query = """
+        SELECT DISTINCT split_part(try(body ->> 'source'), '~', 1) FROM events
+        WHERE tenant = $tenant AND kind = 'artifact.cited' AND run_id NOT IN (
+            SELECT run_id FROM events
+            WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays')
+        )
+    """
+    return [
+        run_id for (run_id,) in connection.execute(query, {"tenant": tenant}).fetchall() if run_id
+    ]
+
+
+def entries_of(
+    connection: Connection, tenant: str, run_ids: Collection[str], start: int
+) -> dict[str, list[Entry]]:
+    """None of the runs began before position `start`."""
+    found: dict[str, list[Entry]] = {run_id: [] for run_id in run_ids}
+    query = f"""
+        SELECT {COLUMNS} FROM events WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ?
+        AND position >= ? ORDER BY seq, position
+    """
+    for row in connection.execute(query, [list(found.keys() - {CHAIN}), tenant, start]).fetchall():
+        entry = Entry._make(row)
+        found[entry.run_id].append(entry)
+    return found
+
+
+def counts_up_to(
+    connection: Connection, tenant: str, run_ids: Collection[str], position: int
+) -> dict[str, int]:
+    query = """
+        SELECT run_id, max(seq) FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position <= ?
+        GROUP BY run_id
+    """
+    return dict(connection.execute(query, [list(run_ids), tenant, position]).fetchall())
+
+
+def citing_runs(connection: Connection, tenant: str, artifact_ids: Collection[str]) -> list[str]:
+    # Reading bodies is what costs, and nothing cites an artifact before its run has begun.
+    query = """
+        SELECT coalesce(min(position), 0) FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ?
+    """
+    homes = list({split_id(artifact_id)[0] for artifact_id in artifact_ids})
+    [(start,)] = connection.execute(query, [homes, tenant]).fetchall()
+    query = """
+        SELECT run_id FROM events
+        WHERE position >= ? AND kind = 'artifact.cited' AND tenant = ?
+            AND try(body ->> 'source') IN (SELECT unnest(?::VARCHAR[]))
+        GROUP BY run_id ORDER BY min(position)
+    """
+    rows = connection.execute(query, [start, tenant, list(artifact_ids)]).fetchall()
+    found = [run_id for (run_id,) in rows]
+    if not found:
+        return []
+    query = """
+        SELECT run_id FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND kind = 'run.started' AND tenant = ?
+            AND try(body ->> 'mode') IN ('replay', 'judgment')
+    """
+    replays = {run_id for (run_id,) in connection.execute(query, [found, tenant]).fetchall()}
+    return [run_id for run_id in found if run_id not in replays]
+
+
+def replay_ids(connection: Connection, tenant: str, run_id: str) -> list[str]:
+    """Newest first."""
+    query = """
+        SELECT run_id FROM events
+        WHERE kind = 'run.replays' AND tenant = ? AND try(body ->> 'source') = ?
+        ORDER BY position DESC
+    """
+    return [found for (found,) in connection.execute(query, [tenant, run_id]).fetchall()]

@@ -1,0 +1,118 @@
+"""The table `payloads`.
+
+An index on references would live in memory and grow for ever. Instead a look-up scans `key`, one
+narrow column of integers, and then fetches rows by `position`, whose order lets DuckDB skip blocks.
+"""
+
+from collections.abc import Collection, Iterable
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
+from zlib import crc32
+
+from affidavit.contracts.payloads import Ref
+from affidavit.storage.disk import Connection
+from affidavit.storage.payloads.blobs import SMALLEST_SHARED_BYTES, Blob, Form
+
+
+class PayloadRow(NamedTuple):
+    position: int
+    key: int
+    checksum: int
+    tenant: str
+    ref: Ref
+    size: int
+    data: bytes | None
+    parts: bytes | None
+
+    @classmethod
+    def of(cls, position: int, blob: Blob) -> Self:
+        tenant, ref, size, form, content = blob
+        checksum = crc32(f"{position}\n{tenant}\n{ref}\n{size}\n{form:d}".encode())
+        data = content if form is Form.INLINE else None
+        parts = content if form is Form.RECIPE else None
+        return cls(position, key_of(tenant, ref), checksum, tenant, ref, size, data, parts)
+
+    @property
+    def blob(self) -> Blob:
+        if self.data is not None:
+            return Blob(self.tenant, self.ref, self.size, Form.INLINE, self.data)
+        if self.parts is not None:
+            return Blob(self.tenant, self.ref, self.size, Form.RECIPE, self.parts)
+        return Blob(self.tenant, self.ref, self.size, Form.EXTERNAL, b"")
+
+
+COLUMNS = ", ".join(PayloadRow._fields)
+_ROWS_BEFORE = 24
+_MOST_GUESSES = 1000
+
+
+def key_of(tenant: str, ref: Ref) -> int:
+    return int.from_bytes(sha256(f"{tenant}\n{ref}".encode()).digest()[:4])
+
+
+def find(connection: Connection, tenant: str, refs: Collection[Ref]) -> list[Blob]:
+    """Those that have a row, and others of the tenant's that are likely to be parts of them.
+
+    New parts are stored just before their recipe, and reading them now saves a look-up.
+    """
+    positions: set[int] = set()
+    for position, size in _located(connection, {key_of(tenant, ref) for ref in refs}):
+        more = len(positions) < _MOST_GUESSES and size >= SMALLEST_SHARED_BYTES
+        positions.update(range(position - _ROWS_BEFORE * more, position + 1))
+    blobs = (PayloadRow(*row).blob for row in _rows(connection, COLUMNS, positions))
+    return [blob for blob in blobs if blob.tenant == tenant]
+
+
+def unstored(connection: Connection, blobs: Iterable[Blob]) -> list[Blob]:
+    """Those that have no row yet, once each and in order."""
+    new: dict[tuple[str, Ref], Blob] = {}
+    for blob in blobs:
+        new.setdefault((blob.tenant, blob.ref), blob)
+    present = stored(connection, new)
+    return [blob for name, blob in new.items() if name not in present]
+
+
+def stored(connection: Connection, names: Collection[tuple[str, Ref]]) -> set[tuple[str, Ref]]:
+    """Those pairs of tenant and reference that have a row."""
+    located = _located(connection, {key_of(*name) for name in names})
+    rows = _rows(connection, "tenant, ref", [position for position, _ in located])
+    return {(tenant, ref) for tenant, ref in rows if (tenant, ref) in names}
+
+
+def larger_than(
+    connection: Connection, tenant: str, refs: Collection[Ref], size_bytes: int
+) -> dict[Ref, int]:
+    located = _located(connection, {key_of(tenant, ref) for ref in refs})
+    large = [position for position, size in located if size > size_bytes]
+    rows = _rows(connection, "tenant, ref, size", large)
+    return {ref: size for owner, ref, size in rows if owner == tenant and ref in refs}
+
+
+def external(connection: Connection, tenant: str) -> set[Ref]:
+    """The tenant's blobs that belong in the payload store."""
+    query = "SELECT ref FROM payloads WHERE tenant = ? AND data IS NULL AND parts IS NULL"
+    return {ref for (ref,) in connection.execute(query, [tenant]).fetchall()}
+
+
+def _located(connection: Connection, keys: Collection[int]) -> list[tuple[int, int]]:
+    if not keys:
+        return []
+    query = f"SELECT position, size FROM payloads WHERE {_among('key', keys)}"
+    return connection.execute(query).fetchall()
+
+
+def _rows(
+    connection: Connection, columns: str, positions: Collection[int]
+) -> list[tuple[Any, ...]]:
+    if not positions:
+        return []
+    query = f"SELECT {columns} FROM payloads WHERE {_among('position', positions)}"
+    return connection.execute(query).fetchall()
+
+
+def _among(column: str, numbers: Collection[int]) -> str:
+    listed = ",".join(map(str, numbers))
+    if len(numbers) == 1:
+        return f"{column} = {listed}"
+    kind = "UINTEGER" if column == "key" else "BIGINT"
+    return f"{column} IN (SELECT unnest(string_split('{listed}', ','))::{kind})"

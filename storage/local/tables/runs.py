@@ -1,0 +1,168 @@
+"""Listing runs, newest first, and counting them."""
+
+from collections.abc import Collection
+from typing import Any
+
+from attrs import frozen
+
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.summaries.listings import Count, Counted, Selection, period_us
+from affidavit.contracts.vocabulary import Status
+from affidavit.storage.disk import Connection
+
+_FIRST_WINDOW_EVENTS = 20_000
+
+
+@frozen
+class RunFilter:
+    tenant: str
+    selection: Selection
+    running: Collection[str]
+
+
+def run_ids(
+    connection: Connection, wanted: RunFilter, end: int, before: str | None, limit: int | None
+) -> dict[str, int]:
+    """With where each began. It looks back from `end` in widening windows, to read few events."""
+    high = end + 1 if before is None else _start_of(connection, wanted.tenant, before)
+    if limit is None:
+        return _started_between(connection, wanted, 0, high, None)
+    found: dict[str, int] = {}
+    width = _FIRST_WINDOW_EVENTS
+    while high > 1 and len(found) < limit:
+        found |= _started_between(connection, wanted, high - width, high, limit - len(found))
+        high, width = high - width, width * 8
+    return found
+
+
+def _start_of(connection: Connection, tenant: str, run_id: str) -> int:
+    query = "SELECT position FROM events WHERE run_id = ? AND tenant = ? AND kind = 'run.started'"
+    for (position,) in connection.execute(query, [run_id, tenant]).fetchall():
+        return int(position)
+    raise Refusal(
+        "run.unknown", f"There is no run {run_id!r} to list from. Give a listed run's id."
+    )
+
+
+def _started_between(
+    connection: Connection, runs: RunFilter, low: int, high: int, limit: int | None
+) -> dict[str, int]:
+    wanted = runs.selection
+    values: dict[str, Any] = {"tenant": runs.tenant, "low": low, "high": high, "most": limit}
+    mode = "coalesce(try(body ->> 'mode'), '')"
+    conditions = [
+        f"list_contains($modes, {mode})"
+        if wanted.modes
+        else f"{mode} NOT IN ('replay', 'judgment')"
+    ]
+    if wanted.modes:
+        values["modes"] = list(map(str, wanted.modes))
+    if wanted.prefix:
+        conditions.append("starts_with(run_id, $prefix)")
+        values["prefix"] = wanted.prefix
+    if wanted.flow is not None:
+        conditions.append("try(body ->> '$.flow.name') = $flow")
+        values["flow"] = wanted.flow
+    for name, test, at_us in (("since", ">=", wanted.since_us), ("until", "<", wanted.until_us)):
+        if at_us is not None:
+            conditions.append(f"at_us {test} ${name}")
+            values[name] = at_us
+    if wanted.statuses:
+        only_open = not any(Status(status).sealed for status in wanted.statuses)
+        conditions.append(_AMONG_THE_OPEN if only_open else f"run_id IN ({_WITH_STATUS})")
+        values |= {"statuses": list(map(str, wanted.statuses)), "running": list(runs.running)}
+    query = f"""
+        SELECT run_id, position FROM events
+        WHERE kind = 'run.started' AND tenant = $tenant AND position >= $low AND position < $high
+            AND {" AND ".join(conditions)}
+        ORDER BY position DESC LIMIT $most
+    """
+    return dict(connection.execute(query, values).fetchall())
+
+
+_WITH_STATUS = """
+    SELECT run_id FROM (
+        SELECT run_id, arg_max_null(
+            CASE WHEN kind IN ('run.paused', 'run.sealed') THEN try(body ->> 'status') END, seq
+        ) AS status
+        FROM events
+        WHERE kind IN ('run.started', 'run.resumed', 'run.paused', 'run.sealed')
+            AND tenant = $tenant AND position >= $low
+        GROUP BY run_id
+    )
+    WHERE list_contains($statuses, coalesce(
+        status, if(run_id IN (SELECT unnest($running::VARCHAR[])), 'running', 'interrupted')
+    ))
+"""
+
+# Few runs are open, and telling which needs no body to be read.
+_AMONG_THE_OPEN = """
+    position IN (
+        WITH open AS (
+            SELECT run_id, min(position) AS first, max(position) AS last,
+                arg_max(kind, seq) AS last_kind
+            FROM events
+            WHERE kind IN ('run.started', 'run.resumed', 'run.paused', 'run.sealed')
+                AND tenant = $tenant AND position >= $low
+            GROUP BY run_id HAVING last_kind <> 'run.sealed'
+        ), paused AS (
+            SELECT position AS last, try(body ->> 'status') AS status FROM events
+            WHERE kind = 'run.paused' AND position >= $low
+        )
+        SELECT first FROM open LEFT JOIN paused USING (last)
+        WHERE list_contains($statuses, coalesce(
+            status, if(run_id IN (SELECT unnest($running::VARCHAR[])), 'running', 'interrupted')
+        ))
+    )
+"""
+
+
+STRETCH_EVENTS = 100_000
+
+
+def count(connection: Connection, tenant: str, wanted: Selection, after: int, end: int) -> Counted:
+    values: dict[str, Any] = {
+        "tenant": tenant,
+        "low": after,
+        "high": after + STRETCH_EVENTS,
+        "since": -(2**63) if wanted.since_us is None else wanted.since_us,
+        "until": 2**63 - 1 if wanted.until_us is None else wanted.until_us,
+    }
+    position = values["high"] if values["high"] < end else None
+    [times] = connection.execute(f"SELECT min(at_us), max(at_us) {_SEALED}", values).fetchall()
+    if times[0] is None:
+        return Counted((), (), position)
+    values |= {
+        "length": period_us(times[1] - times[0]),
+        "flow": wanted.flow,
+        "modes": list(wanted.modes),
+        "statuses": list(wanted.statuses),
+    }
+    rows = connection.execute(_COUNTS, values).fetchall()
+    return Counted(tuple(map(Count._make, rows)), tuple(times), position)
+
+
+_SEALED = """
+    FROM events WHERE kind = 'run.sealed' AND tenant = $tenant
+        AND position > $low AND position <= $high AND at_us >= $since AND at_us < $until
+"""
+
+_COUNTS = f"""
+    WITH sealed AS (
+        SELECT at_us, try(body ->> [
+            '$.status', '$.totals.flow', '$.totals.mode', '$.totals.tokens', '$.totals.usd'
+        ]) AS said
+        {_SEALED}
+    )
+    SELECT
+        at_us // $length * $length, said[2], said[1], count(*),
+        coalesce(sum(try_cast(said[4] AS HUGEINT)), 0),
+        coalesce(sum(try_cast(
+            replace(try_cast(said[5] AS DECIMAL(38, 18))::VARCHAR, '.', '') AS HUGEINT
+        )), 0)
+    FROM sealed
+    WHERE said[2] = coalesce($flow::VARCHAR, said[2])
+        AND if($modes::VARCHAR[] = [], said[3] <> 'replay', list_contains($modes, said[3]))
+        AND ($statuses::VARCHAR[] = [] OR list_contains($statuses, said[1]))
+    GROUP BY ALL
+"""
