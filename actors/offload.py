@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import anyio
 
-from affidavit.contracts.values.bulk import LARGE_BYTES
+from affidavit.contracts.values.codec import LARGE_BYTES
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from affidavit.contracts.plans.manifest import Dataset
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.codec import is_large
 from affidavit.contracts.vocabulary import Mode
 
 F = TypeVar("F")

@@ -10,6 +10,12 @@ from affidavit.contracts.refusals import Refusal
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+DEEPEST_NESTING = 200
+"""Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
+MAX_ITEMS = 10_000_000
+"""Items in all of a value's containers. A shared part counts each time that it is reached."""
+
+
 def checked_count(option: str, count: object, least: int = 1, most: int = 2**63 - 1) -> int:
     if type(count) is not int or not least <= count <= most:
         raise Refusal(
@@ -26,10 +32,6 @@ def microseconds(option: str, moment: object) -> int:
             f"{option}={moment!r:.80} is not valid. Give a datetime with a time zone.",
         )
     return (moment - _EPOCH) // timedelta(microseconds=1)
-
-
-DEEPEST_NESTING = 200
-"""Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
 
 
 def _within(least: int, most: int) -> Any:

@@ -32,9 +32,8 @@ from affidavit.contracts.secrets.masks import holds_mask
 from affidavit.contracts.secrets.patterns import holds
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.annotations.typecheck import own_type
-from affidavit.contracts.values.bulk import is_large
-from affidavit.contracts.values.codec import Forms, encode
-from affidavit.contracts.values.jsontext import Json, digest, dumps_any_size, loads
+from affidavit.contracts.values.codec import Forms, encode, is_large
+from affidavit.contracts.values.jsontext import Json, digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret
 from affidavit.contracts.values.stored import library
 from affidavit.contracts.vocabulary import Effect
@@ -195,10 +194,10 @@ async def bind(
 def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: int) -> Bound:
     vault, limits = settings.vault, settings.limits
     trees, unrecorded = _encoded(tool, given, limits, Forms.ALL)
-    written = data = dumps_any_size(trees)
+    written = data = dumps(trees)
     limits.check_payload(f"The arguments of {tool.spec.name}", len(data))
     if holds(data, _SECRET_FIELD):
-        written = dumps_any_size(_encoded(tool, given, limits, Forms.CLEAR)[0])
+        written = dumps(_encoded(tool, given, limits, Forms.CLEAR)[0])
     secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
     if holds(data, b'"$secret"'):
         read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]
@@ -253,10 +252,10 @@ def _preset(tool: Tool, limits: Limits, redactor: Redactor) -> Payload:
     for name, value in tool.preset.items():
         with suppress(Refusal):
             tree = encode(value, own_type(value), limits=limits)
-            data = dumps_any_size({name: tree})
+            data = dumps({name: tree})
             if not (holds(data, b'"$secret"') or redactor.pack(data).redactions):
                 trees[name] = tree
-    return redactor.pack(dumps_any_size(trees))
+    return redactor.pack(dumps(trees))
 
 
 def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:

@@ -34,8 +34,7 @@ from affidavit.contracts.record.state import Product
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.annotations.converter import unstructure
 from affidavit.contracts.values.annotations.typecheck import own_type
-from affidavit.contracts.values.bulk import is_large
-from affidavit.contracts.values.codec import decode, decode_plain, read, write
+from affidavit.contracts.values.codec import decode, decode_plain, is_large, read, write
 from affidavit.contracts.values.jsontext import digest, loads
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Scope, Visibility

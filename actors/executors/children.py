@@ -31,7 +31,7 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.summaries.runs import refs_of_run, run_of
-from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.codec import is_large
 from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Effect
 

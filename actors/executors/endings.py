@@ -27,8 +27,7 @@ from affidavit.contracts.details import detail_of
 from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.typecheck import mismatch
-from affidavit.contracts.values.bulk import is_large
-from affidavit.contracts.values.codec import write
+from affidavit.contracts.values.codec import is_large, write
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.verdicts.builtin_checks import OWNERS
 from affidavit.contracts.vocabulary import Owner, Status, StepKind

@@ -24,7 +24,7 @@ from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.values.bulk import LARGE_BYTES
+from affidavit.contracts.values.codec import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
 

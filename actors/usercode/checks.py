@@ -23,7 +23,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import read_arguments, read_result
 from affidavit.contracts.record.events import CallState, Found
 from affidavit.contracts.results import Finding
-from affidavit.contracts.values.bulk import LARGE_BYTES
+from affidavit.contracts.values.codec import LARGE_BYTES
 from affidavit.contracts.vocabulary import CallStatus, Result, Visibility
 
 _BLOCK_BYTES = 4096

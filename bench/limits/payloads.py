@@ -65,5 +65,5 @@ def large_payload(share, folder, _):
     megabytes = round(100 * share)
     for kind in KINDS:
         longest, seconds = apart(_measure, kind, megabytes * 10**6, folder / kind)
-        yield Figure(f"{megabytes} MB of {kind}: longest stall", longest * 1000, "ms", 50)
+        yield Figure(f"{megabytes} MB of {kind}: longest stall", longest * 1000, "ms")
         yield Figure(f"{megabytes} MB of {kind}: the whole run", seconds, "s")

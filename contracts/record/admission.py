@@ -13,7 +13,7 @@ from affidavit.contracts.record.events import Admission, Input
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.jsontext import digest, dumps_any_size, loads
+from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.vocabulary import Visibility
 
 
@@ -41,7 +41,7 @@ def admit(
         if problem := schema_problem(value) or (cited and mismatch(value, program.types[name])):
             raise Refusal("input.invalid", f"Input {name!r} doesn't fit its type: {problem}.")
         tree = encode(value, program.types[name], path=name, limits=limits)
-        data = dumps_any_size(tree)
+        data = dumps(tree)
         limits.check_payload(name, len(data))
         payload = pack(data)
         payloads.append(payload)

@@ -1,6 +1,7 @@
 """A redaction rule that a user adds, and the mask that replaces a secret."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -8,7 +9,6 @@ from attrs import field, frozen
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.patterns import Clue, Span, holds
-from affidavit.contracts.values.bulk import SLICE, from_base64
 
 LABEL = "[A-Za-z0-9_.-]{1,64}"
 
@@ -16,8 +16,7 @@ MASK = re.compile(rf"\[redacted:({LABEL})(?:#\d+)?\]")
 """The number tells apart keys, or members of a set, that would be equal once masked."""
 
 _MASK_IN_BYTES = Clue(b"r", rf"edacted(?:(?<=\[redacted):{LABEL}(?:#\d+)?\]|%3[Aa])".encode())
-_STORED_BYTES = re.compile(rb'\$byte(?:s|array)\\*":\s*\\*"')
-_BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
+_STORED_BYTES = re.compile(rb'\$byte(?:s|array)\\*":\s*\\*"([A-Za-z0-9+/=]*)')
 
 
 def masked(text: str, spans: Iterable[Span], number: int = 1) -> str:
@@ -34,14 +33,10 @@ def stored_bytes(data: bytes) -> list[bytes]:
     """The `bytes` values in a payload's JSON, which base64 hides from a search."""
     if not holds(data, b"$byte"):
         return []
-    found, at = [], 0
-    while tag := _STORED_BYTES.search(data, at):
-        pieces, at = [], tag.end()
-        while piece := _BASE64.match(data, at, at + SLICE):
-            pieces.append(piece[0])
-            at = piece.end()
+    found = []
+    for encoded in _STORED_BYTES.findall(data):
         with suppress(ValueError):  # Text that only looks like the tag.
-            found.append(from_base64(b"".join(pieces)))
+            found.append(b64decode(encoded))
     return found
 
 

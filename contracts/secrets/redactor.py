@@ -17,7 +17,7 @@ from affidavit.contracts.secrets.editions import LATEST_EDITION, edition
 from affidavit.contracts.secrets.masks import MASK, RedactionRule, masked, stored_bytes
 from affidavit.contracts.secrets.patterns import Shape, Span, holds
 from affidavit.contracts.secrets.texts import Path, Rewriter
-from affidavit.contracts.values.jsontext import Json, dumps_any_size, loads
+from affidavit.contracts.values.jsontext import Json, dumps, loads
 from affidavit.contracts.values.stored import library
 
 MIN_LENGTH = 8
@@ -168,7 +168,7 @@ class Redactor:
             if not (hidden and any(map(self._suspects, hidden))):
                 return data, ()
         tree, fired = self.redact_tree(loads(data))
-        return (dumps_any_size(tree), fired) if fired else (data, ())
+        return (dumps(tree), fired) if fired else (data, ())
 
     def redact_tree(self, tree: Json) -> tuple[Json, tuple[str, ...]]:
         masker = _Masker(self, set())

@@ -11,13 +11,13 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from affidavit.contracts.limits import DEEPEST_NESTING
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.locations import Fault
 from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored import library
 from affidavit.contracts.values.stored import library as secret_fields
-from affidavit.contracts.values.stored.encoding import MAX_DEPTH
 from affidavit.contracts.values.stored.scalars import is_unicode
 
 # Python refuses to print more than 4,300 digits, and so would `json.dumps`.
@@ -43,7 +43,7 @@ def _readable(value: Any, enclosing: set[int]) -> Json:
         conversion or isinstance(value, Mapping | Sequence | Set) or hints.has_fields(kind)
     ):
         return _scalar(value)
-    if id(value) in enclosing or len(enclosing) >= MAX_DEPTH:
+    if id(value) in enclosing or len(enclosing) >= DEEPEST_NESTING:
         return "..."
     enclosing.add(id(value))
     if conversion and not isinstance(value, Mapping):

@@ -1,7 +1,6 @@
 """JSON trees as bytes: as they are stored, and in the canonical form of RFC 8785."""
 
 import math
-from contextlib import suppress
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any, TypeAlias
@@ -9,8 +8,6 @@ from typing import Any, TypeAlias
 import orjson
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values import bulkjson
-from affidavit.contracts.values.bulk import LARGE_BYTES, is_large
 
 Json: TypeAlias = Any
 """`None`, a bool, int, float or str, a list of these, or a dict of them with string keys."""
@@ -29,16 +26,7 @@ def dumps(tree: Json) -> bytes:
     return bytes(memoryview(data)) if len(data) < _ORJSON_BUFFER_BYTES else data
 
 
-def dumps_any_size(tree: Json) -> bytes:
-    """As `dumps`, but other threads get their turn while a large tree is written."""
-    return b"".join(bulkjson.written(tree, dumps)) if is_large(tree) else dumps(tree)
-
-
 def loads(data: bytes | str) -> Json:
-    if len(data) > 4 * LARGE_BYTES and isinstance(data, bytes):
-        # What can't be read in slices is read whole, which also gives the place of a fault.
-        with suppress(ValueError, IndexError, RecursionError):
-            return bulkjson.read(data, orjson.loads)
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
@@ -61,8 +49,7 @@ def canonical(tree: Json) -> bytes:
 
 def digest(tree: Json) -> str:
     """The hex SHA-256 of the canonical form, which key order doesn't change."""
-    data = dumps_any_size(_arranged(tree)) if is_large(tree) else canonical(tree)
-    return sha256(data).hexdigest()
+    return sha256(canonical(tree)).hexdigest()
 
 
 def _not_json(error: Exception) -> Refusal:

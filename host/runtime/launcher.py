@@ -28,8 +28,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.summaries.traces import refs_of_trace
 from affidavit.contracts.values.annotations.converter import unstructure
-from affidavit.contracts.values.bulk import is_large
-from affidavit.contracts.values.codec import decode, encode
+from affidavit.contracts.values.codec import decode, encode, is_large
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Guarantee, Mode, Visibility

@@ -15,7 +15,7 @@ import anyio
 
 from affidavit.actors.executors.cancellation import Unwound
 from affidavit.actors.mail import loop
-from affidavit.contracts.values.jsontext import Json, dumps_any_size, loads
+from affidavit.contracts.values.jsontext import Json, dumps, loads
 
 _RENEWALS_IN_A_LEASE = 5
 
@@ -96,7 +96,7 @@ class Line:
 
     def send(self, *message: Json) -> None:
         with self._lock:
-            self._wire.send(dumps_any_size(list(message)))
+            self._wire.send(dumps(list(message)))
 
     def send_after_draws(self, *message: Json) -> None:
         """Nothing that depends on a draw is recorded without it."""

@@ -10,11 +10,9 @@ from enum import Enum, Flag, IntEnum, auto
 from hashlib import sha256
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Literal, NamedTuple, TypedDict
-from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 import attrs
-import orjson
 import pydantic
 import rfc8785
 from hypothesis import example, given
@@ -22,7 +20,6 @@ from hypothesis import strategies as st
 
 import affidavit as af
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.values import bulk, bulkjson
 from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.annotations.typecheck import mismatch, own_type
 from affidavit.contracts.values.codec import decode, decode_plain, encode, read, readable, write
@@ -297,27 +294,11 @@ def test_any_tree_is_read_or_refused(tree):
     assert_read_or_refused(tree, {"$tuple": []})
 
 
-def parsed_by(parse, data):
-    try:
-        return [parse(data)]
-    except (ValueError, IndexError):
-        return None
-
-
 @given(few(trees), st.integers(0, 200), st.integers(0, 2), st.binary(max_size=2) | words)
-def test_reading_in_slices_gives_what_the_parser_gives_or_nothing(tree, at, cut, junk):
+def test_spliced_bytes_are_read_or_refused(tree, at, cut, junk):
     sound = dumps(tree)
     at %= len(sound)
     spliced = sound[:at] + (junk.encode() if isinstance(junk, str) else junk) + sound[at + cut :]
-    with (
-        patch.object(bulk, "LARGE_BYTES", 8),
-        patch.object(bulk, "SLICE", 12),
-        patch.object(bulkjson, "SLICE", 36),
-    ):
-        assert b"".join(bulkjson.written(tree, dumps)) == sound
-        for data in (sound, spliced):
-            sliced = parsed_by(lambda data: bulkjson.read(data, orjson.loads), data)
-            assert sliced is None or repr(sliced) == repr(parsed_by(orjson.loads, data))
     with suppress(af.Refusal):
         read(spliced, TYPED)
 

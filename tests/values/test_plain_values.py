@@ -16,8 +16,9 @@ from zoneinfo import ZoneInfo
 import pytest
 import rfc8785
 
+from affidavit.contracts.limits import DEEPEST_NESTING
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import MAX_DEPTH, decode, decode_plain, encode, readable
+from affidavit.contracts.values.codec import decode, decode_plain, encode, readable
 from affidavit.contracts.values.difference import first_difference
 from affidavit.contracts.values.jsontext import canonical, digest, dumps, loads
 from affidavit.contracts.values.stored import encoding
@@ -218,12 +219,12 @@ def test_a_path_starts_where_the_caller_says_and_escapes_odd_keys():
 )
 def test_whatever_depth_is_accepted_can_be_written_inside_another_object(wrap):
     value, tree = time(tzinfo=timezone(timedelta(0), "\ud800")), None
-    with pytest.raises(Refusal, match=f"{MAX_DEPTH} levels"):
-        for _ in range(MAX_DEPTH):
+    with pytest.raises(Refusal, match=f"{DEEPEST_NESTING} levels"):
+        for _ in range(DEEPEST_NESTING):
             tree = encode(value := wrap(value), Pair)
     assert first_difference(tree, loads(dumps([[[[[tree]]]]]))[0][0][0][0][0]) is None
     assert wrap(decode(loads(canonical(tree)), Pair)) == value
-    assert MAX_DEPTH - 3 <= levels(tree) <= MAX_DEPTH
+    assert DEEPEST_NESTING - 3 <= levels(tree) <= DEEPEST_NESTING
     assert readable(value)
 
 

@@ -47,8 +47,7 @@ from affidavit.contracts.record.events import Call, CallChunks
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.streams import StreamRedactor
-from affidavit.contracts.values.bulk import LARGE_BYTES, is_large
-from affidavit.contracts.values.codec import encode, read, write
+from affidavit.contracts.values.codec import LARGE_BYTES, encode, is_large, read, write
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.vocabulary import Cut, Effect, Mode
 

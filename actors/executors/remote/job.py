@@ -19,7 +19,7 @@ from affidavit.actors.links import Executor, WorkerLost
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import CLEAN_UP_SECONDS, Error, Value
 from affidavit.contracts.plans.manifest import Remote
-from affidavit.contracts.values.jsontext import Json, dumps, dumps_any_size, loads
+from affidavit.contracts.values.jsontext import Json, dumps, loads
 
 PROTOCOL = 1
 
@@ -43,7 +43,7 @@ class Job:
         return await self._arrivals.receive()
 
     def send(self, *message: Json) -> None:
-        self._link.send(dumps_any_size(list(message)))
+        self._link.send(dumps(list(message)))
 
     def grant(self, nonce: str, given: Json) -> None:
         self.granted = True

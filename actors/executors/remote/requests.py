@@ -20,7 +20,7 @@ from affidavit.actors.offload import aside
 from affidavit.actors.usercode.containment import Cancelled, Error, Leash, Outcome, Value
 from affidavit.actors.usercode.errors.payloads import was_lost
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.codec import is_large
 from affidavit.contracts.values.jsontext import Json
 
 RunItem: TypeAlias = Callable[[Site, Json, Leash], Awaitable[Outcome]]

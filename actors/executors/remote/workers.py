@@ -33,7 +33,7 @@ from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.record.events import WorkerUsed
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.converter import structure
-from affidavit.contracts.values.bulk import is_large
+from affidavit.contracts.values.codec import is_large
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.vocabulary import Cut, Effect, Mode
 

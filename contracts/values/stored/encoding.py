@@ -6,9 +6,8 @@ from enum import Enum, auto
 from math import inf, isfinite
 from typing import Any
 
-from affidavit.contracts.limits import DEEPEST_NESTING, Limits, how_to_raise
+from affidavit.contracts.limits import DEEPEST_NESTING, MAX_ITEMS, Limits, how_to_raise
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.bulk import MAX_ITEMS
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonical
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
@@ -23,8 +22,6 @@ from affidavit.contracts.values.stored.class_index import (
     whole_name,
 )
 from affidavit.contracts.values.stored.scalars import is_unicode
-
-MAX_DEPTH = DEEPEST_NESTING
 
 _SCALAR_DEPTH = 3  # The most that the tagged form of a scalar takes.
 _BUILTINS = (dict, list, tuple, set, frozenset, *scalars.BY_TYPE)
@@ -78,7 +75,7 @@ class _Encoder:
         self.secrets = 0
         self.limits = limits
         self.room = room
-        self.levels = limits.max_nesting if limits else MAX_DEPTH
+        self.levels = limits.max_nesting if limits else DEEPEST_NESTING
         self.bytes_left = limits.max_payload_bytes if limits else inf
 
     def value(self, value: Any, depth: int) -> Json:
@@ -156,7 +153,9 @@ class _Encoder:
     def enter(self, container: Any, depth: int) -> None:
         self.room -= len(container)
         if depth > self.levels - _SCALAR_DEPTH:
-            lowered = f". {how_to_raise('max_nesting')[:-1]}" if self.levels < MAX_DEPTH else ""
+            lowered = (
+                f". {how_to_raise('max_nesting')[:-1]}" if self.levels < DEEPEST_NESTING else ""
+            )
             raise _PastLimit(
                 f"this {type(container).__name__} is inside itself, or takes the value past "
                 f"{self.levels} levels. Break the cycle, or flatten it{lowered}"

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from attrs import frozen
 
+from affidavit.contracts.limits import MAX_ITEMS
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.bulk import MAX_ITEMS
 from affidavit.contracts.values.locations import Fault, Unfit
 
 _EXACT_DTYPE = re.compile(r"[<>|](?:b1|[iu][1248]|f[248]|c8|c16|O|[US]\d{1,7}|[Mm]8(?:\[\w+\])?)")

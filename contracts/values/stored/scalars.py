@@ -2,6 +2,7 @@
 
 import re
 import sys
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Context, Decimal
@@ -12,7 +13,6 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from attrs import frozen
 
-from affidavit.contracts.values.bulk import SLICE, from_base64, slices, to_base64
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.locations import Fault, Unfit
 
@@ -33,8 +33,7 @@ class Form:
 def is_unicode(text: str) -> bool:
     """Whether UTF-8 can carry it, which it can't if it holds a surrogate."""
     try:
-        for piece in slices(text) if len(text) > SLICE else (text,):
-            piece.encode()
+        text.encode()
     except UnicodeEncodeError:
         return False
     return True
@@ -53,6 +52,10 @@ def _read_text(body: Json) -> str:
     if type(body) is str:
         return body
     return "".join(chr(part) if type(part) is int else part for part in body)
+
+
+def _write_bytes(data: bytes) -> str:
+    return b64encode(data).decode("ascii")
 
 
 def _write_clock(moment: datetime | time) -> Json:
@@ -123,8 +126,8 @@ FORMS = (
     # Hexadecimal takes linear time, and Python puts no limit on its length.
     Form("$int", int, hex, lambda body: int(body, 16)),
     Form("$str", str, _write_text, _read_text),
-    Form("$bytes", bytes, to_base64, from_base64),
-    Form("$bytearray", bytearray, to_base64, lambda body: bytearray(from_base64(body))),
+    Form("$bytes", bytes, _write_bytes, b64decode),
+    Form("$bytearray", bytearray, _write_bytes, lambda body: bytearray(b64decode(body))),
     Form("$decimal", Decimal, _DECIMALS.to_sci_string, Decimal),
     Form("$uuid", UUID, str, UUID),
     Form("$date", date, date.isoformat, date.fromisoformat),

@@ -11,7 +11,7 @@ from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.masks import holds_mask
 from affidavit.contracts.values.codec import AnyLoaded, Forms, encode
-from affidavit.contracts.values.jsontext import dumps_any_size
+from affidavit.contracts.values.jsontext import dumps
 from affidavit.integrations.langgraph import values
 
 Key: TypeAlias = tuple[str, str]
@@ -209,6 +209,6 @@ def _restored(new: Any, seen: Any, real: Any) -> Any:
 def form(value: Any) -> bytes:
     """Equal for equal values, also those that hold a masked `SecretStr`, which refuses `==`."""
     try:
-        return dumps_any_size(encode(values.dump(value), AnyLoaded, forms=Forms.CLEAR))
+        return dumps(encode(values.dump(value), AnyLoaded, forms=Forms.CLEAR))
     except Refusal:
         return repr(value).encode(errors="replace")
