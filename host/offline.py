@@ -68,10 +68,10 @@ class _CopyReader(Reader):
         found = await super().payloads(wanted - self._absent.keys(), from_disk=from_disk)
         return {**found, **{ref: self._absent[ref] for ref in wanted & self._absent.keys()}}
 
-    async def custody(self, refs: Iterable[Ref]) -> tuple[list[Ref], list[Ref]]:
+    async def lost_and_erased(self, refs: Iterable[Ref]) -> tuple[list[Ref], list[Ref]]:
         """What was withheld counts as erased: it is no damage, and no evidence either."""
         wanted = list(dict.fromkeys(refs))
-        lost, _ = await super().custody(wanted)
+        lost, _ = await super().lost_and_erased(wanted)
         return lost, [ref for ref in wanted if ref in self._absent]
 
 
@@ -104,7 +104,7 @@ class _CopyRuntime(Runtime):
     async def replay(self, run_id: str, flow: Flow, **options: Any) -> ReplayReport:
         if not self._gaps:
             return await super().replay(run_id, flow, **options)
-        await self._reader(options.get("tenant")).one(run_id)
+        await self._reader(options.get("tenant")).stored_run(run_id)
         return uncertifiable(run_id, self._gaps)
 
 

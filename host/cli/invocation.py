@@ -23,7 +23,7 @@ from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import readable
 from affidavit.flows.backends import default_backend
-from affidavit.runtime.greenlets import check_unpatched
+from affidavit.runtime.portal import check_unpatched
 
 T = TypeVar("T")
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -11,6 +12,7 @@ import anyio
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.system import System
 from affidavit.buckets import Location, bucket_at
+from affidavit.contracts.limits import microseconds
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.archive import batches
 from affidavit.storage.archive import erasure as erasing
@@ -20,6 +22,7 @@ from affidavit.storage.archive.index import Batch, Ledger, reaching
 from affidavit.storage.archive.parquet import remove_abandoned, scratch_folder
 from affidavit.storage.orders import (
     Archived,
+    ArchiveReport,
     Erasure,
     ErasureReport,
     Holdings,
@@ -31,12 +34,41 @@ from affidavit.storage.orders import (
 T = TypeVar("T")
 
 
+async def archive(
+    system: System,
+    tenant: str,
+    location: Location,
+    drop: bool,
+    drop_before: datetime | None,
+    by: str | None,
+) -> ArchiveReport:
+    order = None
+    if type(drop) is not bool or (drop and drop_before is not None):
+        raise Refusal("option.invalid", "Give drop=True or drop_before=, or neither.")
+    if drop or drop_before is not None:
+        before_us = 2**62 if drop else microseconds("drop_before", drop_before)
+        order = before_us, system.settings.vault.name("the name of who drops runs (by=)", by)
+    archiver = await Archiver.at(system, tenant, location)
+    last = await archiver.catch_up()
+    erased = await archiver.drop(last, *order) if order and last else None
+    return ArchiveReport(
+        location=archiver.location,
+        runs=archiver.runs,
+        batches=archiver.batches,
+        head=last.head if last else None,
+        dropped=len(erased.runs) if erased else 0,
+        spared=erased.left_open if erased else 0,
+    )
+
+
 class Archiver:
+    """One tenant's archive, with the store that fills it. It counts what it adds."""
+
     def __init__(self, system: System, ledger: Ledger) -> None:
         self._system = system
         self._ledger = ledger
         self.location = system.settings.vault.redactor.redact_text(ledger.bucket.location)[0]
-        """As it is recorded and reported."""
+        """Redacted, as it is recorded and reported."""
         self.runs = self.batches = 0
 
     @classmethod
@@ -46,7 +78,7 @@ class Archiver:
         return cls(system, Ledger(bucket_at(location), tenant, store_id))
 
     async def catch_up(self) -> Batch | None:
-        """Gives the last batch. Runs that are sealed meanwhile may be left for the next time."""
+        """Add sealed runs in batches, and give the last. Runs sealed meanwhile may be left out."""
         system, ledger = self._system, self._ledger
         began_us = system.settings.now_us()
         last = await self._in_thread(ledger.last)
@@ -60,7 +92,7 @@ class Archiver:
         return last
 
     async def _add_after(self, previous: Batch | None) -> bool:
-        """Whether there was anything to add. Another process may have been first to add it."""
+        """Add the next batch, unless another process does so first. `False` if there is none."""
         system, ledger = self._system, self._ledger
         claimed = await self._claimed_after(previous)
         with scratch_folder() as scratch:
@@ -73,7 +105,11 @@ class Archiver:
         return True
 
     async def _publish(self, previous: Batch | None, span: Span, scratch: Path) -> None:
-        """An erasure before the note is heeded here. One after it finds the archive's claim."""
+        """Claim a batch's number, note the archive in the store, and then write the batch.
+
+        A run that was erased before the note is erased from the batch here. A later erasure learns
+        of the archive from the note, and finds the claim there.
+        """
         ledger = self._ledger
         claim = partial(batches.claim, ledger, _number_after(previous), span, scratch)
         if (contents := await self._in_thread(claim)) is None:
@@ -86,7 +122,7 @@ class Archiver:
             await self._in_thread(partial(erasing.erase_runs, ledger, batch, erased, None, now_us))
 
     async def drop(self, last: Batch, before_us: int, by: str) -> ErasureReport:
-        """Reads back each batch of which the store still has a run."""
+        """Drop archived runs from the store, after reading back each batch that holds one."""
         system, ledger = self._system, self._ledger
         hashes: list[str] = []
         number, held = 1, await _holdings(system, ledger.tenant, 0)
@@ -105,7 +141,7 @@ class Archiver:
         return await system.ask(system.inboxes.store, partial(sm.Erase, erasure))
 
     async def check(self) -> bool:
-        """Whether this store has begun to add to it. Refuses unless some store has, readably."""
+        """Whether this store has begun to add to the archive. Refuses if it is no archive."""
         ledger = self._ledger
         last = await self._in_thread(ledger.last)
         claimed = await self._claimed_after(last)
@@ -116,7 +152,7 @@ class Archiver:
         return bool(last or claimed)
 
     async def erase(self, wish: Wish, by: str, at_us: int) -> ErasureReport:
-        """A batch that is only claimed may have files, and is finished so that it can be erased."""
+        """Erase in the archive. A claimed batch may have files, so it is finished and erased."""
         store, tenant = self._system.inboxes.store, self._ledger.tenant
         cited: tuple[str, ...] = await self._system.ask(store, partial(sm.ListCited, tenant))
         erase = partial(erasing.erase, self._ledger, wish, set(cited), by, at_us)
@@ -131,6 +167,7 @@ class Archiver:
         return await self._in_thread(partial(erasing.may_hold, self._ledger, wish))
 
     async def _note(self, span: Span) -> tuple[str, ...]:
+        """Record in the store that the archive has `span`. Gives its runs that are erased."""
         system, tenant = self._system, self._ledger.tenant
         ask = partial(sm.NoteArchive, tenant, self.location, span, system.settings.now_us())
         return await system.ask(system.inboxes.store, ask)
@@ -139,6 +176,7 @@ class Archiver:
         return await self._in_thread(partial(self._ledger.claimed, _number_after(previous)))
 
     def _find(self, position: int, first: int, last: int) -> int:
+        """The number of the batch that holds the run sealed at `position`."""
         numbers = range(first, last)
         return first + bisect_left(numbers, position, key=lambda n: self._ledger.batch(n).span.last)
 
@@ -148,7 +186,7 @@ class Archiver:
 
 
 async def may_hold(system: System, tenant: str, location: str, wish: Wish) -> bool:
-    """Whether the archive has copies of those runs, or can't be seen not to."""
+    """Whether the archive has copies of those runs. `True` too if it can't be read."""
     try:
         return await (await Archiver.at(system, tenant, location)).may_hold(wish)
     except Refusal:

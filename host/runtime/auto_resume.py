@@ -12,12 +12,12 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.flows.flow import Flow
-from affidavit.runtime.launcher import Launcher
+from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader
 from affidavit.runtime.runtime import Runtime
 
 
-class Attendant:
+class AutoResumer:
     def __init__(
         self, system: System, runtime: Runtime, tenant: str | None, flows: Iterable[Flow]
     ) -> None:
@@ -27,13 +27,13 @@ class Attendant:
         self._flows = {checked_flow(flow).program().plan.fingerprint: flow for flow in flows}
         self._notices: dict[sm.Answered, None] = {sm.Answered(None, None): None}
         self._more = anyio.Event()
-        system.on_answer = self._hear
+        system.on_answer = self._on_answer
 
-    def _hear(self, notice: sm.Answered) -> None:
+    def _on_answer(self, notice: sm.Answered) -> None:
         self._notices[notice] = None
         self._more.set()
 
-    async def attend(self) -> None:
+    async def serve(self) -> None:
         while self._system.unfit is None:
             notices, self._notices, self._more = self._notices, {}, anyio.Event()
             for notice in notices:
@@ -45,6 +45,7 @@ class Attendant:
             await self._more.wait()
 
     async def _answered(self, notice: sm.Answered) -> list[Run]:
+        """The run that a notice names, or if it names none, every waiting run that can go on."""
         if notice.tenant is not None and notice.run_id is not None:
             mine = self._serves(notice.tenant)
             return [await self._runtime.get(notice.run_id, tenant=notice.tenant)] if mine else []
@@ -68,9 +69,9 @@ class Attendant:
         namesakes = (known for known in self._flows.values() if known.name == run.flow)
         if (flow := self._flows.get(run.fingerprint) or next(namesakes, None)) is None:
             return
-        launcher = Launcher(self._system, Reader(self._system, run.tenant))
+        reader = Reader(self._system, run.tenant)
         try:
             program = await resolve(flow, run.tenant, None, limits=self._system.settings.limits)
-            await launcher.resume(program, run.id, wait=False, unasked=True)
+            await launcher.resume(self._system, reader, program, run.id, wait=False, unasked=True)
         except Refusal as refusal:
             log.warning("Run %s is answered, but was not resumed: %s", run.id, refusal)

@@ -1,4 +1,4 @@
-"""A run's stored entries as the events that a follower gets, with its streams' chunks."""
+"""Following a run: its stored entries as `RunEvent`s, with the chunks of its streaming tools."""
 
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -31,7 +31,7 @@ class _Call:
 
 
 async def follow(reader: Reader, run_id: str, after: int) -> AsyncGenerator[RunEvent, None]:
-    follower, stored, seq = _Follower(reader), await reader.one(run_id), 0
+    follower, stored, seq = _Follower(reader), await reader.stored_run(run_id), 0
     while True:
         for entry in stored.entries:
             seq = entry.seq

@@ -27,15 +27,15 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode, Scope, Status, StepKind, Visibility
-from affidavit.runtime.reader import Found, Reader, record_of
+from affidavit.runtime.reader import FoldedRun, Reader, folded
 
 
-class Lineages:
-    """One question's view of a tenant's artifacts. It reads each run once."""
+class LineageReader:
+    """Reads a tenant's artifacts for one question, and each run only once."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._runs: dict[str, Found] = {}
+        self._runs: dict[str, FoldedRun] = {}
 
     async def artifact(self, artifact_id: str, annotation: Any = None) -> Artifact:
         record = await self._record(artifact_id)
@@ -46,7 +46,7 @@ class Lineages:
         return with_payload(record, value, read_detail(payloads, told, record.visibility))
 
     def mode_of(self, artifact_id: str) -> Mode:
-        """Of the run of an artifact that has been read."""
+        """The mode of the run that made an artifact, which must have been read already."""
         return self._runs[split_id(artifact_id)[0]].record.started.mode
 
     async def evidence(self, run: Record, about: str | None) -> list[Evidence]:
@@ -104,7 +104,7 @@ class Lineages:
     async def _load(self, *run_ids: str) -> None:
         wanted = [run_id for run_id in dict.fromkeys(run_ids) if run_id not in self._runs]
         for stored in await self._reader.still_stored(wanted) if wanted else ():
-            self._runs[stored.entries[0].run_id] = record_of(stored)
+            self._runs[stored.entries[0].run_id] = folded(stored)
 
     async def _record(self, artifact_id: str) -> ArtifactRecord:
         readable = isinstance(artifact_id, str) and artifact_id.isprintable()
@@ -128,7 +128,10 @@ class Lineages:
         )
 
     async def _origins(self, line: list[ArtifactRecord]) -> tuple[Origin, ...]:
-        """Read from what retrieval and reasoning steps returned, and from no one's prose."""
+        """The dataset passages that the retrieval steps among these artifacts returned.
+
+        One is `cited` if a reasoning step's output quotes it. No narrative is searched.
+        """
 
         def outputs(kind: StepKind) -> list[ArtifactRecord]:
             return [

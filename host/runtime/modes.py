@@ -1,4 +1,4 @@
-"""The mode that a host asks for, and what goes with it."""
+"""Checking the mode that a host asks for, with a dry run's simulators or an unsafe run's drops."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -21,13 +21,14 @@ _RUNNABLE = (Mode.LIVE, Mode.DRY_RUN, Mode.UNSAFE)
 
 
 @frozen
-class Strategy:
+class ModeOptions:
     mode: Mode = Mode.LIVE
     simulators: Mapping[str, Any] = MappingProxyType({})
     reason: str | None = None
     drops: tuple[Guarantee, ...] = ()
 
     def simulator_digests(self) -> tuple[tuple[str, str], ...]:
+        """By tool, a digest of each simulated result. A function's is empty."""
         return tuple(sorted((name, _digest(given)) for name, given in self.simulators.items()))
 
 
@@ -38,13 +39,13 @@ def _digest(simulator: object) -> str:
         return ""
 
 
-def strategy_for(
+def checked_mode(
     program: Program,
     mode: str,
     simulators: Mapping[Any, Any] | None,
     reason: str | None,
     drops: Iterable[str],
-) -> Strategy:
+) -> ModeOptions:
     if mode not in _RUNNABLE:
         method = {Mode.JUDGMENT: "rejudge"}.get(mode, mode)  # type: ignore[call-overload]
         instead = (
@@ -68,7 +69,7 @@ def strategy_for(
             "reason and drops with mode 'unsafe'.",
         )
     named = _by_name(program, {} if simulators is None else simulators)
-    return Strategy(Mode(mode), MappingProxyType(named), reason, tuple(dropped))
+    return ModeOptions(Mode(mode), MappingProxyType(named), reason, tuple(dropped))
 
 
 def _by_name(program: Program, simulators: object) -> dict[str, Any]:
@@ -83,10 +84,11 @@ def _by_name(program: Program, simulators: object) -> dict[str, Any]:
                 f"The simulator of {name!r} is a tool, and a dry run executes none. "
                 "Give a result, or a plain function.",
             )
-    return {name: _as_it_is_now(name, simulator) for name, simulator in named.items()}
+    return {name: _snapshot(name, simulator) for name, simulator in named.items()}
 
 
-def _as_it_is_now(name: str, simulator: object) -> object:
+def _snapshot(name: str, simulator: object) -> object:
+    """A copy, so that the host can't change a simulated result once the run has begun."""
     try:
         return simulator if callable(simulator) else copy.deepcopy(simulator)
     except (TypeError, copy.Error) as error:

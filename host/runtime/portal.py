@@ -1,5 +1,6 @@
-"""An event loop in a thread of its own, and calls to it from any other."""
+"""Running an event loop for code that doesn't await, in a thread of its own or in this one."""
 
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError, Future
@@ -12,9 +13,24 @@ from anyio.from_thread import BlockingPortal
 from affidavit.actors.host_loop import HostLoop
 from affidavit.contracts.refusals import Refusal, closed_runtime
 from affidavit.flows.backends import BACKENDS
-from affidavit.runtime.greenlets import check_unpatched
 
 T = TypeVar("T")
+_NEEDED_AS_THEY_ARE = ("threading", "queue", "select", "selectors", "socket")
+
+
+def check_unpatched() -> None:
+    """Refuse a process that gevent has patched.
+
+    trio can't start there, and every greenlet would seem to be running asyncio's loop.
+    """
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and (patched := list(filter(monkey.is_module_patched, _NEEDED_AS_THEY_ARE))):
+        raise Refusal(
+            "backend.mismatch",
+            f"gevent has patched this process ({', '.join(patched)}), and a runtime needs real "
+            "threads for its store and its event loop. Run flows in a process that is not "
+            "patched, such as a worker of `gunicorn -k gthread` or `celery -P threads`.",
+        )
 
 
 def running_backend() -> str | None:
@@ -35,19 +51,21 @@ def checked_backend(backend: str) -> str:
 
 
 class Portal:
+    """Makes blocking calls into an event loop that runs in another thread."""
+
     def __init__(self, portal: BlockingPortal, loop: HostLoop) -> None:
         self._portal = portal
         self._loop = loop
         # A call handed to a loop that is stopping would never be answered. The lock is
         # re-entrant because the garbage collector can close an iterator while it is held.
-        self._door = threading.RLock()
+        self._lock = threading.RLock()
         self._open = True
 
     def call(self, work: Callable[[], Awaitable[T]]) -> T:
         """`work` sees the caller's context variables, and Ctrl-C cancels it."""
         self._loop.check_blocking()
         _check_not_nested(self._loop.backend)
-        with self._door:
+        with self._lock:
             if not self._open:
                 raise closed_runtime()
             future = self._portal.start_task_soon(work)
@@ -60,20 +78,20 @@ class Portal:
 
     @contextmanager
     def entered(self, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
-        """Once the block is left, no more calls are taken."""
+        """Enter `manager` on the loop. Once the block is left, no more calls are taken."""
         wrapped = self._portal.wrap_async_context_manager(manager)
         value = wrapped.__enter__()
         try:
             yield value
         finally:
             if self._loop.is_in_this_process():
-                with self._door:
+                with self._lock:
                     self._open = False
                 # The caller's exception stays here: a KeyboardInterrupt would stop an asyncio loop.
                 wrapped.__exit__(None, None, None)
 
     def stop(self) -> None:
-        """After a fork there is no thread to answer, and what it had open is still the parent's."""
+        """Stop the loop. A forked child does nothing, since the loop's thread is the parent's."""
         if self._loop.is_in_this_process():
             with suppress(RuntimeError):  # It has stopped by itself.
                 self._portal.call(self._portal.stop, True)
@@ -90,7 +108,7 @@ def _check_not_nested(backend: str) -> None:
 
 @contextmanager
 def open_portal(backend: str) -> Iterator[Portal]:
-    """However the block ends, the thread has ended too."""
+    """Start an event loop in a new thread. However the block ends, the thread has ended too."""
     check_unpatched()
     _check_not_nested(checked_backend(backend))
     opened: Future[Portal] = Future()
@@ -119,7 +137,7 @@ def open_portal(backend: str) -> Iterator[Portal]:
 
 
 def run_to_end(work: Callable[[], Awaitable[T]], backend: str) -> T:
-    """In this thread, unless a loop is running here already, as in a notebook."""
+    """Run `work` in this thread, or in another if a loop runs here, as in a notebook."""
     check_unpatched()
     if running_backend() is None:
         return anyio.run(work, backend=checked_backend(backend))

@@ -1,21 +1,26 @@
 """Reading runs back from the store."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from itertools import islice
+from typing import TypeAlias
 
 from attrs import frozen
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.offload import are_large, aside
+from affidavit.actors.resolution import checked_flow
 from affidavit.actors.system import System
-from affidavit.contracts.names import CHILD_MARK, ROOT
+from affidavit.contracts.limits import microseconds
+from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
 from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.entries import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, unknown_run
-from affidavit.contracts.results import Run
+from affidavit.contracts.results import Run, Trace
 from affidavit.contracts.summaries.listings import (
     LARGEST_LISTED_BYTES,
     Activity,
@@ -29,8 +34,9 @@ from affidavit.contracts.summaries.listings import (
     unread_text,
 )
 from affidavit.contracts.summaries.runs import child_id, refs_of_run, run_of, untrusted_run
-from affidavit.contracts.summaries.traces import refs_of_trace
-from affidavit.contracts.vocabulary import Status
+from affidavit.contracts.summaries.traces import refs_of_trace, trace_of
+from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.flows.flow import Flow
 from affidavit.storage.local.custody import ERASED
 from affidavit.storage.local.tables.erasures import archived_run
 
@@ -39,22 +45,45 @@ _PAYLOAD_PAGE = 200
 _SMALL_BYTES = 512
 
 
+Statuses: TypeAlias = Status | str | Iterable[Status | str] | None
+
+
+def selection(
+    status: Statuses,
+    flow: str | None,
+    mode: Mode | str | None,
+    since: datetime | None,
+    until: datetime | None,
+) -> Selection:
+    """Check the options that choose among runs."""
+    statuses = [status] if isinstance(status, str) else status or ()
+    return Selection(
+        statuses=tuple(chosen("a status", name, Status).value for name in statuses),
+        flow=flow and checked_name("a flow's name", flow),
+        modes=() if mode is None else (chosen("a mode", mode, Mode).value,),
+        since_us=None if since is None else microseconds("since", since),
+        until_us=None if until is None else microseconds("until", until),
+    )
+
+
 @frozen
-class Found:
+class FoldedRun:
+    """A run's state as folded from the store, and the path of the flow in it that is meant."""
+
     record: Record
     live: bool
     flow: str = ROOT
 
 
-def record_of(stored: sm.Stored, flow_id: str | None = None) -> Found:
-    """Refuses a record whose chain is broken. `flow_id` is the id of a child flow in it."""
+def folded(stored: sm.Stored, flow_id: str | None = None) -> FoldedRun:
+    """Fold a run's entries, or refuse if their chain is broken. `flow_id` names a child flow."""
     first = stored.entries[0]
     fold = fold_run(first.tenant, first.run_id, read_events(stored.entries))
     if flow_id is None:
-        return Found(fold.freeze(), stored.live)
+        return FoldedRun(fold.freeze(), stored.live)
     for path in fold.flows:
         if path and child_id(first.run_id, path) == flow_id:
-            return Found(fold.freeze(path), stored.live, path)
+            return FoldedRun(fold.freeze(path), stored.live, path)
     raise unknown_run(flow_id, first.tenant)
 
 
@@ -70,31 +99,38 @@ class Reader:
         self._store = system.inboxes.store
         self.tenant = tenant
 
-    def checked(self, run_id: str) -> str:
+    def checked_id(self, run_id: str) -> str:
+        """The id, unless it is of a kind that no run can have."""
         if not (isinstance(run_id, str) and run_id.isprintable()):
             raise unknown_run(run_id, self.tenant)
         return run_id
 
-    async def stored(self, run_ids: Sequence[str]) -> tuple[sm.Stored, ...]:
+    async def stored_runs(self, run_ids: Sequence[str]) -> tuple[sm.Stored, ...]:
+        """The entries of each run, which are none for an unknown one."""
         return await self._system.ask(
             self._store, lambda r: sm.Read(self.tenant, tuple(run_ids), r)
         )
 
     async def still_stored(self, run_ids: Sequence[str]) -> list[sm.Stored]:
-        """Of runs that were listed or cited. An archive may have dropped some since."""
-        return [stored for stored in await self.stored(run_ids) if stored.entries]
+        """The entries of runs that were listed or cited, less those dropped to an archive since."""
+        return [stored for stored in await self.stored_runs(run_ids) if stored.entries]
 
-    async def one(self, run_id: str) -> sm.Stored:
-        if not (stored := (await self.stored([self.checked(run_id)]))[0]).entries:
+    async def stored_run(self, run_id: str) -> sm.Stored:
+        """A run's entries, or a refusal if it is unknown or archived."""
+        if not (stored := (await self.stored_runs([self.checked_id(run_id)]))[0]).entries:
             raise archived_run(run_id) if stored.dropped else unknown_run(run_id, self.tenant)
         return stored
 
-    async def find(self, run_id: str) -> Found:
+    async def record(self, run_id: str) -> Record:
+        return folded(await self.stored_run(run_id)).record
+
+    async def find(self, run_id: str) -> FoldedRun:
         """A run, or a child flow within one."""
         owner, mark, _ = str(run_id).partition(CHILD_MARK)
-        return record_of(await self.one(owner), run_id if mark else None)
+        return folded(await self.stored_run(owner), run_id if mark else None)
 
     async def watch(self, run_id: str, after_seq: int) -> sm.Stored:
+        """Wait for a run's entries after `after_seq`, or for it to stop running."""
         return await self._system.ask(
             self._store, lambda r: sm.Watch(self.tenant, run_id, after_seq, r)
         )
@@ -102,7 +138,7 @@ class Reader:
     async def payloads(
         self, refs: Iterable[Ref], *, from_disk: bool = False
     ) -> Mapping[Ref, bytes]:
-        """`from_disk` passes by the cache, and leaves out what is lost instead of refusing."""
+        """With `from_disk`, skip the cache, and leave out what is lost instead of refusing."""
         wanted = frozenset(refs)
         if not wanted:
             return {}
@@ -112,14 +148,14 @@ class Reader:
         )
 
     async def checked_payloads(self, refs: Collection[Ref]) -> Mapping[Ref, bytes]:
-        """As they are on disk now."""
+        """Payloads as they are on disk now, or a refusal if one is lost."""
         payloads = await self.payloads(refs, from_disk=True)
         if lost := set(refs) - payloads.keys():
             raise lost_payload(min(lost))
         return payloads
 
-    async def custody(self, refs: Iterable[Ref]) -> tuple[list[Ref], list[Ref]]:
-        """Those that are missing or corrupt, and those that were erased. It holds few at a time."""
+    async def lost_and_erased(self, refs: Iterable[Ref]) -> tuple[list[Ref], list[Ref]]:
+        """The payloads that are missing or corrupt, and the erased. It reads few at a time."""
         wanted, lost, erased = list(dict.fromkeys(refs)), [], []
         remaining, count = iter(wanted), _PAYLOAD_PAGE
         while page := list(islice(remaining, count)):
@@ -130,10 +166,10 @@ class Reader:
             erased += [ref for ref in page if found.get(ref) == ERASED]
         return lost, erased
 
-    async def confirm(self, record: Record) -> None:
-        """Refuse to call a stored run accepted unless all its payloads are in custody."""
+    async def check_payloads(self, record: Record) -> None:
+        """Refuse to report a stored run as accepted if one of its payloads is lost."""
         if record.status is Status.ACCEPTED and (
-            lost := (await self.custody(refs_of_trace(record)))[0]
+            lost := (await self.lost_and_erased(refs_of_trace(record)))[0]
         ):
             raise lost_payload(lost[0])
 
@@ -141,16 +177,49 @@ class Reader:
         ask = partial(sm.Citers, self.tenant, tuple(artifact_ids))
         return list(await self._system.ask(self._store, ask))
 
-    async def run(self, found: Found, program: Program | None = None) -> Run:
+    async def run(self, run_id: str, flow: Flow | None) -> Run:
+        found = await self.find(run_id)
+        if not found.flow:
+            await self.check_payloads(found.record)
+        return await self._summary(found, checked_flow(flow).program() if flow else None)
+
+    async def trace(self, run_id: str) -> Trace:
+        found = await self.find(run_id)
+        payloads = await self.payloads(refs_of_trace(found.record, found.flow))
+        trace = partial(trace_of, found.record, payloads, flow=found.flow, live=found.live)
+        return await aside(are_large(payloads.values()), trace)
+
+    async def full_id(self, text: str) -> str:
+        """The id that `text` stands for: itself, the only one that it begins, or `last`."""
+        if CHILD_MARK in self.checked_id(text):
+            return text
+        if (stored := (await self.stored_runs([text]))[0]).entries or stored.dropped:
+            return text
+        if text == "last":
+            matches = await self.ids(Selection(), limit=1)
+        else:
+            begun = Selection(prefix=text, modes=tuple(mode.value for mode in Mode))
+            matches = await self.ids(begun, limit=6) if text else ()
+        if not matches:
+            missing = "no runs yet" if text == "last" else f"no run whose id begins with {text!r}"
+            raise Refusal("run.unknown", f"Tenant {self.tenant!r} has {missing}.")
+        if len(matches) > 1:
+            listed = ", ".join(matches[:5]) + (" and more" if len(matches) > 5 else "")
+            raise Refusal(
+                "run.ambiguous", f"{text!r} begins several ids: {listed}. Give more of it."
+            )
+        return matches[0]
+
+    async def _summary(self, found: FoldedRun, program: Program | None = None) -> Run:
         record, flow = found.record, found.flow
         payloads = await self.payloads(refs_of_run(record, flow))
         types = program.types if program else None
         run = partial(run_of, record, payloads, flow=flow, types=types, live=found.live)
         return await aside(are_large(payloads.values()), run)
 
-    async def in_hand(self, record: Record, program: Program | None = None) -> Run:
-        """A record that the planner has just given, so that if it says running, it is."""
-        return await self.run(Found(record, live=True), program)
+    async def current_run(self, record: Record, program: Program | None = None) -> Run:
+        """The `Run` of a record that the planner has just given: if it says running, it is."""
+        return await self._summary(FoldedRun(record, live=True), program)
 
     async def runs(self, run_ids: Sequence[str]) -> list[Run]:
         """A run that was tampered with is listed as such, and doesn't hide the others."""
@@ -158,7 +227,7 @@ class Reader:
         for start in range(0, len(run_ids), _PAGE):
             listed = await self.still_stored(run_ids[start : start + _PAGE])
             page = [(stored, _intact(stored)) for stored in listed]
-            payloads = await self._listed([f.record for _, f in page if isinstance(f, Found)])
+            payloads = await self._listed([f.record for _, f in page if isinstance(f, FoldedRun)])
             for stored, found in page:
                 if isinstance(found, Refusal):
                     runs.append(untrusted_run(stored.entries[0], found))
@@ -169,7 +238,7 @@ class Reader:
         return runs
 
     async def _listed(self, records: Sequence[Record]) -> dict[Ref, bytes]:
-        """Their payloads, with no text at more than its bound. One far past that isn't read."""
+        """The payloads for a listing, with long texts cut. A very long one isn't read at all."""
         refs = {ref for record in records for ref in refs_of_run(record)}
         texts = refs & text_refs(records)
         ask = partial(sm.FindLarge, self.tenant, tuple(texts), LARGEST_LISTED_BYTES)
@@ -202,8 +271,8 @@ class Reader:
         return activity_of(counts, period_us(max(times, default=0) - min(times, default=0)))
 
 
-def _intact(stored: sm.Stored) -> Found | Refusal:
+def _intact(stored: sm.Stored) -> FoldedRun | Refusal:
     try:
-        return record_of(stored)
+        return folded(stored)
     except Refusal as refusal:
         return refusal

@@ -1,4 +1,4 @@
-"""Replaying runs, one or many: auditing the record, running the flow against it, and the report."""
+"""Replaying runs, one or many, reading back the reports of replays, and comparing two runs."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
@@ -24,66 +24,40 @@ from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.summaries.runs import failure_of
 from affidavit.contracts.values.codec import decode_plain
 from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.verdicts.comparison.diffs import diff_runs
+from affidavit.contracts.verdicts.comparison.pair import refs_to_compare
 from affidavit.contracts.verdicts.comparison.replays import fresh_tools
-from affidavit.contracts.verdicts.reports import Difference, ReplayReport, is_lost, over_samples
+from affidavit.contracts.verdicts.reports import (
+    Difference,
+    ReplayReport,
+    ReplaySummary,
+    RunDiff,
+    Sample,
+    is_lost,
+    over_samples,
+    summarise,
+)
 from affidavit.contracts.vocabulary import Effect, Mode, Status, Verdict
 from affidavit.flows.flow import Flow
 from affidavit.flows.tools import granted, spread
-from affidavit.runtime.launcher import Launcher
-from affidavit.runtime.reader import Reader, record_of
-from affidavit.runtime.selection import selection
+from affidavit.runtime import launcher
+from affidavit.runtime.reader import Reader, Statuses, folded, selection
 from affidavit.storage.failures import OF_THE_DISK
 
 Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
-
+Progress: TypeAlias = Callable[[ReplayReport, int, int], object]
+SEALED = tuple(status for status in Status if status.sealed)
 _MOST_FLAWS = 20
-
-
-async def recorded_plan(reader: Reader, record: Record, flow: str = ROOT) -> Plan | None:
-    """`None` if it was erased."""
-    ref = record.flows[flow].admission.plan
-    data = (await reader.payloads([ref]))[ref]
-    return None if withheld_for(loads(data)) else read_plan(data)
-
-
-async def recorded_report(reader: Reader, replay: Record) -> ReplayReport | None:
-    """`None` if it has no verdict."""
-    sealed, started = replay.sealed, replay.started
-    if sealed is None or sealed.verdict is None or sealed.report is None or not started.parent:
-        return None
-    tree = loads((await reader.payloads([sealed.report]))[sealed.report])
-    fields: Any = (
-        {"warnings": ["Its differences were erased."]} if withheld_for(tree) else decode_plain(tree)
-    )
-    try:
-        return ReplayReport(
-            id=replay.run_id,
-            run_id=started.parent,
-            verdict=sealed.verdict,
-            differences=tuple(Difference(**found) for found in fields.get("differences", ())),
-            drift=tuple(fields.get("drift", ())),
-            warnings=tuple(fields["warnings"]),
-            fresh=started.fresh,
-        )
-    except (AttributeError, KeyError, TypeError):
-        raise Refusal(
-            "value.malformed",
-            f"What replay {replay.run_id} stored as its report is not one. Replay the run again.",
-        ) from None
-
-
-def uncertifiable(run_id: str, flaws: Sequence[str]) -> ReplayReport:
-    evidence = tuple(Difference(kind="evidence", message=flaw) for flaw in flaws[:_MOST_FLAWS])
-    return ReplayReport(
-        id=None, run_id=run_id, verdict=Verdict.NON_CERTIFIABLE, differences=evidence
-    )
+_CONCERN_EVERY_RUN = ("runtime.", "store.", "grant.", "replay.")
+"""The starts of the refusal codes that end a batch. Any other is one run's own."""
 
 
 class Replayer:
+    """Replays runs with one choice of `fresh` tools, and checks each flow only once."""
+
     def __init__(self, system: System, reader: Reader, fresh: Fresh = ()) -> None:
         self._system = system
         self._reader = reader
-        self._launcher = Launcher(system, reader)
         self._fresh = _names(fresh)
         self._drifted: dict[Resolvable, list[Problem]] = {}
         self._admitting = anyio.Lock()
@@ -112,7 +86,7 @@ class Replayer:
         fresh = fresh_tools(
             self._fresh, program, (t.name for t in tools if t.effect is Effect.WRITE)
         )
-        inputs = await self._launcher.recorded_inputs(source, program)
+        inputs = await launcher.recorded_inputs(self._reader, source, program)
         _refuse_all_but_drift(flow.problems(self._reader.tenant, inputs))
         drift = drift_between(plan, program.plan, problems)
         envelope = plan.manifest.envelope or EXACT
@@ -124,11 +98,11 @@ class Replayer:
 
     async def _audited(self, run_id: str) -> tuple[Record | None, list[str]]:
         """A run's record, and all that keeps it from being evidence."""
-        stored = await self._reader.one(run_id)
+        stored = await self._reader.stored_run(run_id)
         try:
-            source = record_of(stored).record
+            source = folded(stored).record
             refs = [ref for entry in stored.entries for ref in refs_in(entry.body)]
-            lost, erased = await self._reader.custody(refs)
+            lost, erased = await self._reader.lost_and_erased(refs)
         except Refusal as refusal:
             if refusal.code != "record.tampered":
                 raise
@@ -147,11 +121,20 @@ class Replayer:
         fresh: tuple[str, ...],
         drift: tuple[str, ...],
     ) -> ReplayReport:
-        started, kept = self._launcher.started(program, inputs, Mode.REPLAY, source)
+        """Replay once. With fresh tools, the flow's envelope may ask for several samples."""
+        started, kept = launcher.first_event(self._system, program, inputs, Mode.REPLAY, source)
         started = evolve(started, seed=source.started.seed, parent=source.run_id, fresh=fresh)
         link = Replays(source.run_id)
-        replay = await self._launcher.start(
-            program, started, kept, None, preamble=(link,), source=source, drift=drift
+        replay = await launcher.start(
+            self._system,
+            self._reader.tenant,
+            program,
+            started,
+            kept,
+            None,
+            preamble=(link,),
+            source=source,
+            drift=drift,
         )
         if (report := await recorded_report(self._reader, replay)) is None:
             if replay.divergence is not None and replay.divergence.code == "run.limit":
@@ -193,44 +176,41 @@ def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
     return flaws
 
 
-Progress: TypeAlias = Callable[[ReplayReport, int, int], object]
-
-SEALED = tuple(status for status in Status if status.sealed)
-
-_CONCERN_EVERY_RUN = ("runtime.", "store.", "grant.", "replay.")
-"""The starts of the refusal codes that end a batch. Any other is one run's own."""
-
-
-async def selected_runs(
+async def select_runs(
     reader: Reader,
     name: str | None,
-    status: Status | str | Iterable[Status | str] | None,
+    run_ids: Iterable[str] | None,
+    status: Statuses,
     since: datetime | None,
     until: datetime | None,
     limit: int | None,
 ) -> list[str]:
-    """Newest first."""
+    """The ids of the sealed live runs that match, newest first."""
     if limit is not None:
         checked_count("limit", limit)
     statuses = [status] if isinstance(status, str) else status or SEALED
     sealed = [chosen("a status to replay", each, SEALED) for each in statuses]
-    return list(await reader.ids(selection(sealed, name, Mode.LIVE, since, until), limit=limit))
+    selected = await reader.ids(selection(sealed, name, Mode.LIVE, since, until), limit=limit)
+    if run_ids is None:
+        return list(selected)
+    wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)
+    return [run_id for run_id in selected if run_id in wanted]
 
 
-async def replay_each(
+async def replay_all(
     replayer: Replayer,
     flow: Flow | Callable[[str], Awaitable[Flow]],
     run_ids: Sequence[str],
     concurrency: int,
     progress: Progress | None,
-) -> list[ReplayReport]:
+) -> ReplaySummary:
     checked_count("concurrency", concurrency)
     waiting = iter(run_ids)
     reports: dict[str, ReplayReport] = {}
 
     async def work() -> None:
         for run_id in waiting:
-            report = reports[run_id] = await _replayed(replayer, flow, run_id)
+            report = reports[run_id] = await _replay_one(replayer, flow, run_id)
             if progress is not None:
                 progress(report, len(reports), len(run_ids))
 
@@ -240,10 +220,10 @@ async def replay_each(
                 tasks.start_soon(work)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
-    return [reports[run_id] for run_id in run_ids]
+    return summarise([reports[run_id] for run_id in run_ids])
 
 
-async def _replayed(
+async def _replay_one(
     replayer: Replayer, flow: Flow | Callable[[str], Awaitable[Flow]], run_id: str
 ) -> ReplayReport:
     try:
@@ -252,3 +232,71 @@ async def _replayed(
         if refusal.code.startswith(_CONCERN_EVERY_RUN):
             raise
         return uncertifiable(run_id, [f"{refusal.message} [{refusal.code}]"])
+
+
+async def recorded_plan(reader: Reader, record: Record, flow: str = ROOT) -> Plan | None:
+    """The plan that a run or its child flow began with, or `None` if it was erased."""
+    ref = record.flows[flow].admission.plan
+    data = (await reader.payloads([ref]))[ref]
+    return None if withheld_for(loads(data)) else read_plan(data)
+
+
+async def recorded_report(reader: Reader, replay: Record) -> ReplayReport | None:
+    """The report that a replay stored, or `None` if it has no verdict."""
+    sealed, started = replay.sealed, replay.started
+    if sealed is None or sealed.verdict is None or sealed.report is None or not started.parent:
+        return None
+    tree = loads((await reader.payloads([sealed.report]))[sealed.report])
+    fields: Any = (
+        {"warnings": ["Its differences were erased."]} if withheld_for(tree) else decode_plain(tree)
+    )
+    try:
+        return ReplayReport(
+            id=replay.run_id,
+            run_id=started.parent,
+            verdict=sealed.verdict,
+            differences=tuple(Difference(**found) for found in fields.get("differences", ())),
+            drift=tuple(fields.get("drift", ())),
+            warnings=tuple(fields["warnings"]),
+            fresh=started.fresh,
+        )
+    except (AttributeError, KeyError, TypeError):
+        raise Refusal(
+            "value.malformed",
+            f"What replay {replay.run_id} stored as its report is not one. Replay the run again.",
+        ) from None
+
+
+def uncertifiable(run_id: str, flaws: Sequence[str]) -> ReplayReport:
+    """The report on a run that can't be replayed, because its record has these flaws."""
+    evidence = tuple(Difference(kind="evidence", message=flaw) for flaw in flaws[:_MOST_FLAWS])
+    return ReplayReport(
+        id=None, run_id=run_id, verdict=Verdict.NON_CERTIFIABLE, differences=evidence
+    )
+
+
+async def stored_reports(reader: Reader, run_id: str, limit: int) -> list[ReplayReport]:
+    checked_count("limit", limit)
+    source = await reader.record(run_id)
+    if source.started.mode is Mode.REPLAY:
+        records, source = [source], await reader.record(source.started.parent or "")
+    elif found := (await reader.replay_ids(run_id))[:limit]:
+        records = [folded(stored).record for stored in await reader.still_stored(found)]
+    else:
+        return []
+    plan = await recorded_plan(reader, source)
+    envelope = (plan and plan.manifest.envelope) or EXACT
+    reports = [await recorded_report(reader, record) for record in records]
+    return [
+        evolve(report, envelope=envelope, samples=(Sample(id=report.id, verdict=report.verdict),))
+        for report in reports
+        if report and report.id
+    ]
+
+
+async def diff(reader: Reader, a: str, b: str) -> RunDiff:
+    first, second = [await reader.record(run_id) for run_id in (a, b)]
+    plans = [await recorded_plan(reader, record) for record in (first, second)]
+    drift = drift_between(plans[0], plans[1]) if plans[0] and plans[1] else ()
+    payloads = await reader.checked_payloads(refs_to_compare(first, second))
+    return diff_runs(first, second, payloads, drift)

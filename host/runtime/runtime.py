@@ -1,43 +1,62 @@
-"""`af.Runtime`: what a host does with flows and runs."""
+"""`af.Runtime`: what a host does with flows and runs.
 
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+Each method settles whose runs are meant, and hands the work to a module beside this one.
+"""
+
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from datetime import datetime
 from functools import partial
 from typing import Any
 
 import anyio
 
-from affidavit.actors.mail import messages as m
-from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.offload import are_large, aside
-from affidavit.actors.resolution import checked_flow, planned, resolve
-from affidavit.contracts.names import CHILD_MARK, ROOT
+from affidavit.actors.resolution import planned
+from affidavit.actors.system import System
+from affidavit.buckets import Location
+from affidavit.contracts.artifacts.records import (
+    Artifact,
+    ArtifactRecord,
+    Evidence,
+    Lineage,
+    artifacts_of,
+)
+from affidavit.contracts.budgets import Budget
+from affidavit.contracts.limits import checked_count
+from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
-from affidavit.contracts.record.requests import Cancellation
-from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import AuditReport, Run, RunEvent, Trace
-from affidavit.contracts.summaries.traces import refs_of_trace, trace_of
+from affidavit.contracts.results import AuditReport, Judgment, Run, RunEvent, Trace
+from affidavit.contracts.summaries.listings import Activity
+from affidavit.contracts.verdicts.reports import ReplayReport, ReplaySummary, RunDiff
 from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.flows.flow import Flow
-from affidavit.runtime.followers import follow
-from affidavit.runtime.interface.answering import Answering
-from affidavit.runtime.interface.archiving import Archiving
-from affidavit.runtime.interface.exporting import Exporting
-from affidavit.runtime.interface.judging import Judging
-from affidavit.runtime.interface.keeping import Keeping
-from affidavit.runtime.interface.listing import Listing
-from affidavit.runtime.interface.observing import Observing
-from affidavit.runtime.interface.provenance import Provenance
-from affidavit.runtime.interface.replaying import Replaying
-from affidavit.runtime.launcher import Launcher
-from affidavit.runtime.modes import strategy_for
+from affidavit.importers.files import read_observations
+from affidavit.importers.observations import Observation
+from affidavit.packets.container import FilePath
+from affidavit.packets.results import ExportReport
+from affidavit.packets.signatures import Key
+from affidavit.runtime import (
+    answers,
+    archives,
+    exports,
+    followers,
+    forks,
+    judgments,
+    maintenance,
+    replays,
+    runs,
+)
+from affidavit.runtime.lineage import LineageReader
+from affidavit.runtime.observations import record_observations
+from affidavit.runtime.reader import Reader, Statuses, selection
+from affidavit.runtime.replays import Fresh, Progress
 from affidavit.storage.failures import OF_THE_DISK
+from affidavit.storage.orders import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
 
-class Runtime(
-    Listing, Answering, Judging, Replaying, Provenance, Archiving, Keeping, Observing, Exporting
-):
+class Runtime:
     """From `af.open_runtime`. Every method takes `tenant=`, which overrides the runtime's.
 
     A run that ends badly is returned, not raised. Cancelling an await here never stops a run:
@@ -45,18 +64,25 @@ class Runtime(
     that opened it: from any other, or after a fork, it refuses.
     """
 
+    def __init__(self, system: System, tenant: str | None) -> None:
+        self._system = system
+        self._tenant = tenant
+        self._admission = runs.AdmissionQueue(system.settings.max_runs)
+
     @property
     def damage(self) -> Refusal | None:
         """Why the store can only be read, if opening it showed that it may have lost commits."""
         unfit = self._system.unfit
         return None if unfit is None or unfit.code in OF_THE_DISK else unfit
 
+    # Running flows
+
     async def plan(
         self, flow: Flow, inputs: Mapping[str, Any] | None = None, *, tenant: str | None = None
     ) -> Plan:
         """Take a flow through the gates that a run would pass, and allocate no run."""
         name, grant = self._reader(tenant).tenant, self._system.settings.grant
-        return await planned(flow, name, inputs, grant, self._limits)
+        return await planned(flow, name, inputs, grant, self._system.settings.limits)
 
     async def run(
         self,
@@ -76,8 +102,9 @@ class Runtime(
         A `dry-run` takes results from `simulators`: values or functions, by tool or name. An
         `unsafe` run needs a `reason`, and the guarantees that it `drops`.
         """
-        return await self._launch(
-            flow, inputs, run_id, (mode, simulators, reason, drops), tenant, wait=True
+        reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
+        return await runs.run(
+            self._system, reader, self._admission, flow, inputs, run_id, options, wait=True
         )
 
     async def start(
@@ -93,27 +120,26 @@ class Runtime(
         tenant: str | None = None,
     ) -> Run:
         """As `run`, but return as soon as the run is on record."""
-        return await self._launch(
-            flow, inputs, run_id, (mode, simulators, reason, drops), tenant, wait=False
+        reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
+        return await runs.run(
+            self._system, reader, self._admission, flow, inputs, run_id, options, wait=False
         )
 
     async def wait(
         self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None
     ) -> Run:
         """The run, once it is no longer running."""
-        reader = self._reader(tenant)
-        record: Record = await self._system.drive(
-            lambda r: m.Wait(tenant=reader.tenant, run_id=reader.checked(run_id), reply=r),
-        )
-        return await reader.in_hand(record, checked_flow(flow).program() if flow else None)
+        return await runs.wait(self._system, self._reader(tenant), run_id, flow)
 
     async def resume(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> Run:
         """Go on with an open run from its record. A sealed run is returned as it is."""
-        return await self._resume(run_id, flow, tenant, wait=True)
+        reader = self._reader(tenant, to_write=True)
+        return await runs.resume(self._system, reader, run_id, flow, wait=True)
 
     async def start_resume(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> Run:
         """As `resume`, but return as soon as the run is running."""
-        return await self._resume(run_id, flow, tenant, wait=False)
+        reader = self._reader(tenant, to_write=True)
+        return await runs.resume(self._system, reader, run_id, flow, wait=False)
 
     async def resume_all(
         self, flows: Flow | Iterable[Flow], *, wait: bool = True, tenant: str | None = None
@@ -122,27 +148,9 @@ class Runtime(
 
         A run that is refused, say for a changed plan, gives its refusal and stops no other.
         """
-        by_name: dict[str, list[Flow]] = {}
-        for flow in [flows] if isinstance(flows, Flow) else flows:
-            by_name.setdefault(flow.name, []).append(flow)
-        outcomes: dict[str, Run | Refusal] = {}
-
-        async def resume_one(run: Run) -> None:
-            try:
-                versions = by_name[run.flow]
-                same = (f for f in versions if f.program().plan.fingerprint == run.fingerprint)
-                outcomes[run.id] = await self._resume(
-                    run.id, next(same, versions[0]), tenant, wait=wait
-                )
-            except Refusal as refusal:
-                outcomes[run.id] = refusal
-
         open_runs = await self.runs(status=(Status.INTERRUPTED, Status.WAITING), tenant=tenant)
-        async with anyio.create_task_group() as tasks:
-            for run in reversed(open_runs):
-                if run.flow in by_name and (run.status is Status.INTERRUPTED or not run.waiting_on):
-                    tasks.start_soon(resume_one, run)
-        return outcomes
+        resume = partial(self.resume if wait else self.start_resume, tenant=tenant)
+        return await runs.resume_all(open_runs, flows, resume)
 
     async def fork(
         self,
@@ -163,8 +171,7 @@ class Runtime(
         """
         reader = self._reader(tenant, to_write=True)
         choices = {"adopt": adopt, "repeat": repeat, "set_aside": set_aside}
-        record = await Launcher(self._system, reader).fork(run_id, flow, inputs or {}, choices)
-        return await reader.in_hand(record, flow.program())
+        return await forks.fork(self._system, reader, run_id, flow, inputs or {}, choices)
 
     async def cancel(self, run_id: str, *, by: str | None = None, tenant: str | None = None) -> Run:
         """Stop a run, and return its one outcome, which is its own if it had already ended.
@@ -172,35 +179,17 @@ class Runtime(
         A write in flight gets the runtime's grace to finish. If its outcome is then unknown the
         run is `waiting`, and is sealed once that is resolved.
         """
-        reader = self._reader(tenant, to_write=True)
-        who = (
-            None if by is None else self._system.settings.vault.name("the name of who cancels", by)
-        )
-        record: Record = await self._system.drive(
-            lambda r: m.Cancel(
-                tenant=reader.tenant,
-                run_id=reader.checked(run_id),
-                reply=r,
-                order=Cancellation(who),
-            ),
-        )
-        return await reader.in_hand(record)
+        return await runs.cancel(self._system, self._reader(tenant, to_write=True), run_id, by)
+
+    # Reading runs
 
     async def get(self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None) -> Run:
         """With the flow, typed outputs come back as their classes, and without it as plain data."""
-        reader = self._reader(tenant)
-        found = await reader.find(run_id)
-        if not found.flow:
-            await reader.confirm(found.record)
-        return await reader.run(found, checked_flow(flow).program() if flow else None)
+        return await self._reader(tenant).run(run_id, flow)
 
     async def trace(self, run_id: str, *, tenant: str | None = None) -> Trace:
         """A run with its inputs, steps, calls and answers."""
-        reader = self._reader(tenant)
-        found = await reader.find(run_id)
-        payloads = await reader.payloads(refs_of_trace(found.record, found.flow))
-        trace = partial(trace_of, found.record, payloads, flow=found.flow, live=found.live)
-        return await aside(are_large(payloads.values()), trace)
+        return await self._reader(tenant).trace(run_id)
 
     async def follow(
         self, run_id: str, *, after: int = 0, tenant: str | None = None
@@ -211,49 +200,372 @@ class Runtime(
         output comes as `stream.chunk` events, labelled with call `id`, `attempt` and `position`,
         and `stream.replaced` takes back an attempt's chunks when another follows it.
         """
-        async with aclosing(follow(self._reader(tenant), run_id, after)) as events:
+        async with aclosing(followers.follow(self._reader(tenant), run_id, after)) as events:
             async for event in events:
                 yield event
 
+    async def runs(
+        self,
+        *,
+        status: Statuses = None,
+        flow: str | None = None,
+        mode: Mode | str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+        tenant: str | None = None,
+    ) -> list[Run]:
+        """Newest first. `before` is the last id of the previous page. Replays need their mode.
+
+        `since` and `until` bound when a run started, and `until` itself is left out.
+        """
+        if limit is not None:
+            checked_count("limit", limit, least=0)
+        reader, wanted = self._reader(tenant), selection(status, flow, mode, since, until)
+        run_ids = await reader.ids(wanted, before=before and reader.checked_id(before), limit=limit)
+        return await reader.runs(run_ids)
+
+    async def activity(
+        self,
+        *,
+        status: Statuses = None,
+        flow: str | None = None,
+        mode: Mode | str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        tenant: str | None = None,
+    ) -> Activity:
+        """How many runs were sealed in each period, and what they spent.
+
+        It reads each run's last event and verifies nothing: `get` and `audit` do that.
+        """
+        return await self._reader(tenant).activity(selection(status, flow, mode, since, until))
+
+    async def find(self, text: str, *, tenant: str | None = None) -> str:
+        """The id that `text` stands for: itself, the only one that it begins, or `last`."""
+        return await self._reader(tenant).full_id(text)
+
+    async def artifact(
+        self, artifact_id: str, type: Any = None, *, tenant: str | None = None
+    ) -> Artifact:
+        """With its payload, checked against its hash: plain data, or rebuilt as `type`."""
+        return await LineageReader(self._reader(tenant)).artifact(artifact_id, type)
+
+    async def artifacts(self, run_id: str, *, tenant: str | None = None) -> list[ArtifactRecord]:
+        """The records of a run's inputs, outputs and other artifacts, in the order of its trace."""
+        return artifacts_of((await self._reader(tenant).find(run_id)).record)
+
+    async def evidence(self, run_id: str, *, tenant: str | None = None) -> list[Evidence]:
+        reader = self._reader(tenant)
+        return await LineageReader(reader).evidence((await reader.find(run_id)).record, None)
+
+    async def why(self, artifact_id: str, *, tenant: str | None = None) -> Lineage:
+        """Why an artifact exists, who produced it, from what, and what consumed it."""
+        return await LineageReader(self._reader(tenant)).why(artifact_id)
+
+    # Answering a run's requests. Each answer is durable when it returns, and binds to one request.
+    # `request` may be left out only while the run has had no other. A paused run goes on when it
+    # is resumed; a running one takes the answer at once.
+
+    async def approve(
+        self, run_id: str, *, by: str, request: str | None = None, tenant: str | None = None
+    ) -> Run:
+        """Let one call be sent, once, with exactly the arguments shown, or a finding pass.
+
+        For a `repeat`, that call is the second of two identical writes.
+        """
+        return await answers.approve(self._respondent(run_id, request, by, tenant))
+
+    async def deny(
+        self,
+        run_id: str,
+        *,
+        by: str,
+        request: str | None = None,
+        reason: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Refuse a call or a question, which raises `af.Denied` in the step, or a higher budget.
+
+        A denied `repeat` raises nothing: the second write gets the first one's result.
+        """
+        return await answers.deny(self._respondent(run_id, request, by, tenant), reason)
+
+    async def answer(
+        self,
+        run_id: str,
+        value: Any,
+        *,
+        by: str,
+        request: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Answer a `ctx.ask`. One that doesn't fit its choices or type leaves it open."""
+        return await answers.answer(self._respondent(run_id, request, by, tenant), value)
+
+    async def resolve(
+        self,
+        run_id: str,
+        *,
+        happened: bool,
+        result: Any = None,
+        error: str | None = None,
+        by: str,
+        request: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Say whether a write took effect. If so the step gets `result`; if not it is resent.
+
+        `result` must fit the tool's return annotation.
+        With `happened=False` and an `error`, it is not resent: the step gets that `af.ToolError`.
+        """
+        respondent = self._respondent(run_id, request, by, tenant)
+        return await answers.resolve(respondent, happened, result, error)
+
+    async def raise_budget(
+        self,
+        run_id: str,
+        budget: Budget,
+        *,
+        by: str,
+        request: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Give the budget that ran out new totals. Limits that `budget` leaves out stay."""
+        return await answers.raise_budget(self._respondent(run_id, request, by, tenant), budget)
+
+    # Replaying, comparing and judging again
+
+    async def replay(
+        self, run_id: str, flow: Flow, *, fresh: Fresh = (), tenant: str | None = None
+    ) -> ReplayReport:
+        """Run a flow's steps and checks against a sealed run's record. It never performs a write.
+
+        `fresh` names the tools to execute, or the effects `"read"` and `"model"`. If the caller is
+        cancelled, the sample in progress still ends, and no other starts.
+        """
+        replayer = replays.Replayer(self._system, self._reader(tenant), fresh)
+        return await replayer.replay(run_id, flow)
+
+    async def replay_all(
+        self,
+        flow: Flow | Callable[[str], Awaitable[Flow]],
+        *,
+        name: str | None = None,
+        run_ids: Iterable[str] | None = None,
+        status: Status | str | Iterable[Status | str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        fresh: Fresh = (),
+        concurrency: int = 8,
+        progress: Progress | None = None,
+        tenant: str | None = None,
+    ) -> ReplaySummary:
+        """Replay the sealed live runs of the flow called `name`, which by default is `flow`'s own.
+
+        `flow` may be a function from a run's id to its flow, and then runs of any name are taken.
+        With `run_ids`, only those of the selected runs are replayed.
+        `progress` gets each report, how many runs are done and how many there are. If the caller
+        is cancelled, the replays in progress still end, and no other starts.
+        """
+        reader = self._reader(tenant)
+        replayer = replays.Replayer(self._system, reader, fresh)
+        if not callable(flow):
+            await replayer.admit(flow)
+            name = flow.name if name is None else name
+        selected = await replays.select_runs(reader, name, run_ids, status, since, until, limit)
+        return await replays.replay_all(replayer, flow, selected, concurrency, progress)
+
+    async def replays(
+        self, run_id: str, *, limit: int = 20, tenant: str | None = None
+    ) -> list[ReplayReport]:
+        """The stored reports of a run's replays, newest first and one for each sample.
+
+        Given the id of a replay, it is that one's report.
+        """
+        return await replays.stored_reports(self._reader(tenant), run_id, limit)
+
+    async def recorded_plan(self, run_id: str, *, tenant: str | None = None) -> Plan | None:
+        """The plan that a run began with, or `None` once that is erased."""
+        reader = self._reader(tenant)
+        found = await reader.find(run_id)
+        return await replays.recorded_plan(reader, found.record, found.flow)
+
+    async def diff(self, a: str, b: str, *, tenant: str | None = None) -> RunDiff:
+        """Where run `b` first parts from run `a`, and what follows from that. It runs no code."""
+        return await replays.diff(self._reader(tenant), a, b)
+
+    async def rejudge(
+        self, run_id: str, policy: Policy, *, by: str | None = None, tenant: str | None = None
+    ) -> Judgment:
+        """The status that a sealed run's findings earn under `policy`, as a new linked record.
+
+        No code runs, and the run and its findings stay as they are.
+        """
+        reader = self._reader(tenant, to_write=True)
+        return await judgments.rejudge(self._system, reader, run_id, policy, by)
+
+    # Recording work that ran elsewhere
+
+    async def observe(
+        self,
+        observation: Observation,
+        flow: Flow | None = None,
+        *,
+        run_id: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Record work that the host ran itself. Of `flow`, only checks and guards execute.
+
+        The run's id comes from the content, the tenant and the plan, so reporting the same work
+        again returns the same run. Cancelling the await leaves the whole run or none of it.
+        """
+        reader = self._reader(tenant, to_write=True)
+        [run] = await record_observations(self._system, reader, [observation], flow, run_id)
+        return run
+
+    async def observe_all(
+        self,
+        observations: Iterable[Observation],
+        flow: Flow | None = None,
+        *,
+        tenant: str | None = None,
+    ) -> list[Run]:
+        """A run for each, in order. If one is refused, none is recorded.
+
+        Cancelling the await keeps the runs so far, and calling again adds the rest.
+        """
+        reader = self._reader(tenant, to_write=True)
+        return await record_observations(self._system, reader, list(observations), flow)
+
+    async def observe_file(
+        self, file: str | os.PathLike[str], flow: Flow | None = None, *, tenant: str | None = None
+    ) -> list[Run]:
+        """`observe_all` for the traces or conversations in a file."""
+        read = partial(read_observations, file, limits=self._system.settings.limits)
+        return await self.observe_all(await anyio.to_thread.run_sync(read), flow, tenant=tenant)
+
+    # Auditing and maintaining the store
+
     async def audit(self, anchor: str | None = None, *, tenant: str | None = None) -> AuditReport:
         """Check every chain and payload. `anchor` is the `head` of an earlier report."""
-        whole = (
+        is_for_all = (
             tenant is None and self._tenant is None and self._system.settings.grant.tenants is None
         )
-        name = None if whole else self._reader(tenant).tenant
-        return await self._system.ask(
-            self._system.inboxes.store, lambda r: sm.Audit(name, anchor, r)
+        name = None if is_for_all else self._reader(tenant).tenant
+        return await maintenance.audit(self._system, name, anchor)
+
+    async def export(
+        self, run_id: str, path: FilePath, *, key: Key | None = None, tenant: str | None = None
+    ) -> ExportReport:
+        """Write a run, its replays and its judgments to a new file, signed if `key` is given.
+
+        The store is audited first. Even if this is cancelled, the file is whole or not there.
+        """
+        return await exports.export(self._system, self._reader(tenant), run_id, path, key)
+
+    async def archive(
+        self,
+        location: Location,
+        *,
+        drop: bool = False,
+        drop_before: datetime | None = None,
+        by: str | None = None,
+        tenant: str | None = None,
+    ) -> ArchiveReport:
+        """Add the sealed runs that it lacks to the archive in a folder or under `s3://...`.
+
+        With `drop`, the store then lets go of the runs that the archive is seen to hold whole, or
+        with `drop_before` of those sealed before a time. `by` says who dropped them.
+        """
+        name = self._reader(tenant, to_write=True).tenant
+        return await archives.archive(self._system, name, location, drop, drop_before, by)
+
+    async def erase(
+        self,
+        *,
+        run_id: str | None = None,
+        before: datetime | None = None,
+        everything: bool = False,
+        by: str,
+        archive: Location | None = None,
+        tenant: str | None = None,
+    ) -> ErasureReport:
+        """Erase the payloads of one sealed run, of those sealed `before` a time, or of all.
+
+        Their replays go with them. Events stay, as does whatever a run that is kept needs. With
+        `archive` they are erased there too, dropped runs included. The report's `archives` names
+        any that still have copies.
+
+        This can't be undone. Cancelling the await doesn't stop it in the store, but may leave the
+        archive for a second try.
+        """
+        reader = self._reader(tenant, to_write=True)
+        return await maintenance.erase(
+            self._system, reader, run_id, before, everything, by, archive
         )
 
-    async def _launch(
-        self,
-        flow: Flow,
-        inputs: Mapping[str, Any] | None,
-        run_id: str | None,
-        how: tuple[str, Mapping[Any, Any] | None, str | None, Iterable[str]],
-        tenant: str | None,
-        *,
-        wait: bool,
-    ) -> Run:
-        reader = self._reader(tenant, to_write=True)
-        inputs = {} if inputs is None else inputs
-        program = await resolve(flow, reader.tenant, inputs, limits=self._limits)
-        asked_us = self._system.settings.now_us()
-        strategy = strategy_for(program, *how)
-        if run_id is not None:
-            self._system.settings.vault.name("a run id", run_id, forbidden=CHILD_MARK)
-        self._system.check_caller()
-        async with self._door.entered(run_id):
-            launcher = Launcher(self._system, reader)
-            record = await launcher.run(program, inputs, run_id, strategy, wait=wait)
-        if record.flows[ROOT].started_us < asked_us:
-            await reader.confirm(record)
-        return await reader.in_hand(record, program)
+    async def backup(self, path: str | os.PathLike[str]) -> BackupReport:
+        """Copy the whole store to a new folder, which appears complete or not at all.
 
-    async def _resume(self, run_id: str, flow: Flow, tenant: str | None, *, wait: bool) -> Run:
+        In the copy, an open run takes each new write for an unknown outcome until
+        `confirm_restore`. Cancelling the await doesn't stop the copy.
+        """
+        self._check_every_tenant_granted()
+        return await maintenance.back_up(self._system, path)
+
+    async def confirm_restore(self, *, by: str, tenant: str | None = None) -> bool:
+        """Say that the tenant's open runs in this backup sent no write after it was made.
+
+        With no tenant here or in the runtime, it says so of all. `False` if the store is no
+        backup, or if that has been said.
+        """
+        if tenant is None and self._tenant is None:
+            self._check_every_tenant_granted()
+            return await maintenance.confirm_restore(self._system, "", by)
+        return await maintenance.confirm_restore(self._system, self._reader(tenant).tenant, by)
+
+    async def sql(
+        self,
+        query: str,
+        *,
+        max_rows: int = maintenance.MAX_ROWS,
+        timeout_seconds: float = maintenance.TIMEOUT_SECONDS,
+        tenant: str | None = None,
+    ) -> QueryResult:
+        """Run one SELECT on a copy of the tenant's `events` and of the views over them.
+
+        A query that passes either limit is refused, never cut short. Cancelling stops it.
+        """
+        name = self._reader(tenant).tenant
+        return await maintenance.sql(self._system, name, query, max_rows, timeout_seconds)
+
+    def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
+        """The tenant's reader, if the grant covers it and, `to_write`, the store is fit."""
+        name = (
+            self._tenant if tenant is None else self._system.settings.vault.name("a tenant", tenant)
+        )
+        if name is None:
+            raise Refusal("tenant.required", "This runtime has no tenant of its own. Give tenant=.")
+        granted = self._system.settings.grant.tenants
+        if granted is not None and name not in granted:
+            raise Refusal("grant.tenant", f"This runtime's grant doesn't cover tenant {name!r}.")
+        if to_write and (unfit := self._system.unfit) is not None:
+            raise Refusal(unfit.code, unfit.message)
+        return Reader(self._system, name)
+
+    def _respondent(
+        self, run_id: str, request: str | None, by: str, tenant: str | None
+    ) -> answers.Respondent:
         reader = self._reader(tenant, to_write=True)
-        program = await resolve(flow, reader.tenant, None, limits=self._limits)
-        record = await Launcher(self._system, reader).resume(program, run_id, wait=wait)
-        await reader.confirm(record)
-        same = record.started.flow.fingerprint == program.plan.fingerprint
-        return await reader.in_hand(record, program if same else None)
+        return answers.Respondent(self._system, reader, run_id, request, by)
+
+    def _check_every_tenant_granted(self) -> None:
+        if self._system.settings.grant.tenants is not None:
+            raise Refusal(
+                "grant.tenant",
+                "A backup holds every tenant, and this runtime's grant covers only some. "
+                "Use a runtime without that limit.",
+            )

@@ -20,8 +20,8 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.masks import RedactionRule
 from affidavit.flows.flow import Flow
-from affidavit.runtime.auto_resume import Attendant
-from affidavit.runtime.greenlets import check_unpatched
+from affidavit.runtime.auto_resume import AutoResumer
+from affidavit.runtime.portal import check_unpatched
 from affidavit.runtime.runtime import Runtime
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.store import Store
@@ -109,7 +109,7 @@ async def open_runtime(
     async with open_system(folder, settings, _disk or Disk(), payload_store) as system:
         runtime = Runtime(system, own)
         if registered := [flows] if isinstance(flows, Flow) else list(flows):
-            system.alongside(Attendant(system, runtime, own, registered).attend)
+            system.alongside(AutoResumer(system, runtime, own, registered).serve)
         await system.learn_secrets()
         yield runtime
 

@@ -12,7 +12,7 @@ from affidavit.cli.options import age_or_moment, ago, by_option
 from affidavit.cli.terminal import line, spaced
 from affidavit.contracts.phrases import counted, exact
 from affidavit.contracts.values.codec import readable
-from affidavit.runtime.interface.keeping import MAX_ROWS, TIMEOUT_SECONDS
+from affidavit.runtime.maintenance import MAX_ROWS, TIMEOUT_SECONDS
 from affidavit.storage.orders import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
 

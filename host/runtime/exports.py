@@ -6,12 +6,11 @@ from pathlib import Path
 
 import anyio
 
-from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Ref, ref_of
 from affidavit.contracts.record.entries import read_events
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.packets.container import FilePath, checked_path, write_members
 from affidavit.packets.dossier import LINKED_MODES, Chain, Dossier, refs_of, visible_refs
@@ -19,39 +18,31 @@ from affidavit.packets.layout import Holding
 from affidavit.packets.results import ExportReport
 from affidavit.packets.signatures import Key, Signer, load_signer
 from affidavit.packets.writer import assemble, contents_of
-from affidavit.runtime.interface.base import RuntimeBase
+from affidavit.runtime import maintenance
 from affidavit.runtime.reader import Reader, lost_payload
 
 _PAGE = 100
 
 
-class Exporting(RuntimeBase):
-    async def export(
-        self, run_id: str, path: FilePath, *, key: Key | None = None, tenant: str | None = None
-    ) -> ExportReport:
-        """Write a run, its replays and its judgments to a new file, signed if `key` is given.
-
-        The store is audited first. Even if this is cancelled, the file is whole or not there.
-        """
-        reader, system = self._reader(tenant), self._system
-        target = _new_file(path)
-        signer = None if key is None else await anyio.to_thread.run_sync(load_signer, key)
-        run = await _own_chain(reader, run_id)
-        chains = (run, *await _linked_chains(reader, run_id))
-        dossier, holdings = await _gather(reader, chains)
-        # Coming after the reads, the audit gives a head that covers all that was read.
-        audit: AuditReport = await system.ask(
-            system.inboxes.store, lambda r: sm.Audit(reader.tenant, None, r)
+async def export(
+    system: System, reader: Reader, run_id: str, path: FilePath, key: Key | None
+) -> ExportReport:
+    target = _new_file(path)
+    signer = None if key is None else await anyio.to_thread.run_sync(load_signer, key)
+    run = await _own_chain(reader, run_id)
+    chains = (run, *await _linked_chains(reader, run_id))
+    dossier, holdings = await _gather(reader, chains)
+    # Coming after the reads, the audit gives a head that covers all that was read.
+    audit = await maintenance.audit(system, reader.tenant, None)
+    if not audit.ok:
+        raise Refusal(
+            "record.tampered",
+            f"Nothing was exported, because the store fails its audit: {audit.problems[0]}. "
+            "Restore it from a backup.",
         )
-        if not audit.ok:
-            raise Refusal(
-                "record.tampered",
-                f"Nothing was exported, because the store fails its audit: {audit.problems[0]}. "
-                "Restore it from a backup.",
-            )
-        return await anyio.to_thread.run_sync(
-            _write, target, dossier, holdings, audit.head, system.settings.now_us(), signer
-        )
+    return await anyio.to_thread.run_sync(
+        _write, target, dossier, holdings, audit.head, system.settings.now_us(), signer
+    )
 
 
 def _new_file(path: FilePath) -> Path:
@@ -62,8 +53,8 @@ def _new_file(path: FilePath) -> Path:
 
 
 async def _own_chain(reader: Reader, run_id: str) -> Chain:
-    owner, mark, _ = reader.checked(run_id).partition(CHILD_MARK)
-    chain = Chain.of((await reader.one(owner)).entries)
+    owner, mark, _ = reader.checked_id(run_id).partition(CHILD_MARK)
+    chain = Chain.of((await reader.stored_run(owner)).entries)
     started = chain.record.started
     if mark or started.mode in LINKED_MODES:
         raise Refusal(
@@ -85,6 +76,7 @@ async def _linked_chains(reader: Reader, run_id: str) -> list[Chain]:
 
 
 async def _gather(reader: Reader, chains: Sequence[Chain]) -> tuple[Dossier, dict[Ref, Holding]]:
+    """The run with the payloads that an operator may see, and how each payload is held."""
     refs = refs_of(chains)
     visible = set[Ref]().union(*map(visible_refs, chains))
     visible |= await _visible_before_fork(reader, chains[0], set(refs) - visible)
@@ -105,12 +97,12 @@ async def _gather(reader: Reader, chains: Sequence[Chain]) -> tuple[Dossier, dic
 
 
 async def _visible_before_fork(reader: Reader, chain: Chain, hidden: Collection[Ref]) -> set[Ref]:
-    """A receipt that a fork inherited and never used is as visible as it was in its own run."""
+    """What operators could see in a fork's ancestors, such as receipts that it never used."""
     visible: set[Ref] = set()
     seen = {None, chain.record.run_id}
     while hidden and (parent := chain.record.started.parent) not in seen:
         seen.add(parent)
-        chain = Chain.of((await reader.one(str(parent))).entries)
+        chain = Chain.of((await reader.stored_run(str(parent))).entries)
         visible |= visible_refs(chain)
     return visible
 

@@ -1,0 +1,152 @@
+"""Recording people's answers to a run's requests: approvals, questions, outcomes and budgets."""
+
+from attrs import frozen
+
+from affidavit.actors.mail import messages as m
+from affidavit.actors.system import System
+from affidavit.actors.usercode.errors.payloads import record_error
+from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.answers.expectations import expected_of, refs_of_expected
+from affidavit.contracts.budgets import Budget
+from affidavit.contracts.calls import ToolError
+from affidavit.contracts.details import detail_of, read_detail, shown
+from affidavit.contracts.phrases import exact, limits, shortened
+from affidavit.contracts.record.arguments import read_result
+from affidavit.contracts.record.requests import Response, call_meant, closed, named
+from affidavit.contracts.record.state import Record, RequestState
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.values.jsontext import dumps
+from affidavit.contracts.vocabulary import RequestKind, Visibility
+from affidavit.runtime.reader import Reader
+
+
+@frozen
+class Respondent:
+    """Who answers which request of which run. `request` is `None` for the run's only one."""
+
+    system: System
+    reader: Reader
+    run_id: str
+    request: str | None
+    by: str
+
+
+async def approve(who: Respondent) -> Run:
+    kinds = (RequestKind.APPROVAL, RequestKind.REPEAT, RequestKind.ESCALATION)
+    return await _respond(who, kinds, granted=True)
+
+
+async def deny(who: Respondent, reason: str | None) -> Run:
+    kinds = (
+        RequestKind.APPROVAL,
+        RequestKind.REPEAT,
+        RequestKind.QUESTION,
+        RequestKind.BUDGET,
+        RequestKind.ESCALATION,
+    )
+    detail = detail_of(str(reason)) if reason else None
+    return await _respond(who, kinds, granted=False, content=detail)
+
+
+async def answer(who: Respondent, value: object) -> Run:
+    return await _supply(who, RequestKind.QUESTION, value, "answer")
+
+
+async def resolve(who: Respondent, happened: bool, result: object, error: str | None) -> Run:
+    if type(happened) is not bool or (result if not happened else error) is not None:
+        raise Refusal(
+            "answer.invalid",
+            "Give happened=True, with the write's result if any, or happened=False with none.",
+        )
+    kind = RequestKind.UNKNOWN_OUTCOME
+    if happened:
+        return await _supply(who, kind, result, "result")
+    failure = None if error is None else record_error(ToolError(str(error)))
+    return await _respond(who, (kind,), granted=False, content=failure)
+
+
+async def raise_budget(who: Respondent, budget: Budget) -> Run:
+    if not isinstance(budget, Budget):
+        raise Refusal("answer.invalid", f"Give an af.Budget, not {budget!r:.80}.")
+    return await _respond(who, (RequestKind.BUDGET,), granted=True, budget=budget)
+
+
+async def _supply(who: Respondent, kind: RequestKind, given: object, what: str) -> Run:
+    """Give a call its result, once that fits the type which the call recorded."""
+    reader, request = who.reader, who.request
+    record = (await reader.find(who.run_id)).record
+    state, call = named(record, request), call_meant(record, request)
+    if call is None or (state and state.request.request_kind is not kind):
+        # No open request of this kind. The planner refuses it, with the precise reason.
+        return await _respond(who, (kind,), granted=True, checked_for="")
+    expected = expected_of(call, await reader.payloads(refs_of_expected(call)))
+    try:
+        content = dumps(expected.accept(given, what, who.system.settings.limits))
+    except Refusal:
+        if state and state.request not in record.pending:
+            raise await _too_late(reader, record, state) from None
+        raise
+    return await _respond(who, (kind,), granted=True, content=content, checked_for=call.id)
+
+
+async def _respond(
+    who: Respondent,
+    kinds: tuple[RequestKind, ...],
+    *,
+    granted: bool,
+    content: bytes | None = None,
+    budget: Budget | None = None,
+    checked_for: str | None = None,
+) -> Run:
+    """Send the answer to the planner. `checked_for` is the call whose type `content` fits."""
+    system, reader, run_id, request = who.system, who.reader, who.run_id, who.request
+    vault = system.settings.vault
+    system.settings.limits.check_payload("The answer", len(content or b""))
+    value = None if content is None else vault.pack(content)
+    warnings = tuple(redaction_warnings("a person's answer", [value] if value else []))
+    response = Response(
+        kinds=kinds,
+        request=request,
+        by=vault.name("the name of who answers", who.by),
+        granted=granted,
+        value=value.ref if value else None,
+        budget=budget,
+        warnings=warnings,
+        checked_for=checked_for,
+    )
+    try:
+        record: Record = await system.drive(
+            lambda r: m.Respond(
+                tenant=reader.tenant,
+                run_id=reader.checked_id(run_id),
+                reply=r,
+                order=response,
+                payloads=(value,) if value else (),
+            ),
+        )
+    except Refusal as refusal:
+        if refusal.code == "request.answered":
+            record = (await reader.find(run_id)).record
+            if (state := named(record, request)) and state.answer:
+                raise await _too_late(reader, record, state, response) from None
+        raise
+    return await reader.current_run(record)
+
+
+async def _too_late(
+    reader: Reader, record: Record, state: RequestState, response: Response | None = None
+) -> Refusal:
+    """The refusal of a second answer. It quotes the first, which the planner can't read."""
+    request, answer, said = state.request, state.answer, None
+    if answer and answer.budget:
+        said = limits(answer.budget)
+    elif answer and answer.value and request.repeats is None:
+        step = record.steps.get(request.step or "")
+        visibility = step.started.visibility if step else Visibility.OPERATOR
+        payloads = await reader.payloads([answer.value])
+        if answer.granted:
+            said = exact(read_result(shown(payloads, answer.value, visibility), None))
+        else:
+            said = read_detail(payloads, answer.value, visibility)
+    return closed(state, response, shortened(said or ""))

@@ -1,1 +1,0 @@
-"""The groups of methods that make up `af.Runtime`."""

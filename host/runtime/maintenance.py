@@ -1,0 +1,113 @@
+"""Looking after a store: audit, erasure, backup and SQL."""
+
+import os
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import anyio
+import anyio.from_thread
+from attrs import evolve
+
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.system import System
+from affidavit.buckets import Location
+from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.limits import checked_count, microseconds
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import AuditReport
+from affidavit.runtime.archives import Archiver, may_hold
+from affidavit.runtime.reader import Reader
+from affidavit.storage.local.maintenance.user_sql import run_query
+from affidavit.storage.orders import (
+    BackupReport,
+    Erasure,
+    ErasureReport,
+    EveryRun,
+    OneRun,
+    QueryResult,
+    SealedBefore,
+    Wish,
+    combined,
+)
+
+MAX_ROWS = 100_000
+TIMEOUT_SECONDS = 30.0
+
+
+async def audit(system: System, tenant: str | None, anchor: str | None) -> AuditReport:
+    """With no `tenant`, the whole store is audited."""
+    return await system.ask(system.inboxes.store, lambda r: sm.Audit(tenant, anchor, r))
+
+
+async def erase(
+    system: System,
+    reader: Reader,
+    run_id: str | None,
+    before: datetime | None,
+    everything: bool,
+    by: str,
+    archive: Location | None,
+) -> ErasureReport:
+    named = None if run_id is None else OneRun(reader.checked_id(run_id), archive is not None)
+    wish = _what_to_erase(named, before, everything)
+    who = system.settings.vault.name("the name of who erases", by)
+    erasure = Erasure(reader.tenant, wish, who, system.settings.now_us())
+    archiver = None if archive is None else await Archiver.at(system, reader.tenant, archive)
+    reached = archiver.location if archiver and await archiver.check() else None
+    report: ErasureReport = await system.ask(system.inboxes.store, partial(sm.Erase, erasure))
+    places = [place for place in report.archives if place != reached]
+    if archiver:
+        try:
+            report = combined([report, await archiver.erase(wish, who, erasure.at_us)])
+        except Refusal as refusal:
+            message = f"The runs are erased in the store, but not in the archive. {refusal}"
+            raise Refusal(refusal.code, message) from refusal
+    left = [place for place in places if await may_hold(system, reader.tenant, place, wish)]
+    return evolve(report, archives=tuple(left))
+
+
+def _what_to_erase(named: OneRun | None, before: object, everything: object) -> Wish:
+    match named, before, everything:
+        case OneRun() as run, None, False:
+            return run
+        case None, None, True:
+            return EveryRun()
+        case None, given, False if given is not None:
+            return SealedBefore(microseconds("before", given))
+        case _:
+            raise Refusal(
+                "option.invalid",
+                "Say what to erase with one of run_id, before and everything=True.",
+            )
+
+
+async def back_up(system: System, path: str | os.PathLike[str]) -> BackupReport:
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    if not (isinstance(text, str) and text and text.isprintable()):
+        raise Refusal("option.invalid", f"{path!r:.80} is no path. Name a new folder.")
+    target = Path(os.path.expanduser(text)).absolute()
+    return await system.ask(system.inboxes.store, lambda r: sm.BackUp(target, r))
+
+
+async def confirm_restore(system: System, tenant: str, by: str) -> bool:
+    """An empty `tenant` stands for all of them."""
+    who = system.settings.vault.name("the name of who confirms", by)
+    return await system.ask(system.inboxes.store, partial(sm.ConfirmRestore, tenant, who))
+
+
+async def sql(
+    system: System, tenant: str, query: str, max_rows: int, timeout_seconds: float
+) -> QueryResult:
+    if not isinstance(query, str) or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in query):
+        raise Refusal("sql.invalid", f"{query!r:.80} is not a query. Give SQL as text.")
+    checked_count("max_rows", max_rows, most=2**31 - 1)
+    seconds = checked_seconds("timeout_seconds", timeout_seconds)
+    with TemporaryDirectory(prefix="affidavit-sql-", ignore_cleanup_errors=True) as folder:
+        scratch: Path = await system.ask(
+            system.inboxes.store, lambda r: sm.Extract(tenant, Path(folder), r)
+        )
+        return await anyio.to_thread.run_sync(
+            run_query, scratch, query, max_rows, seconds, anyio.from_thread.check_cancelled
+        )

@@ -1,0 +1,136 @@
+"""Recording work that ran elsewhere, and holding it to a flow's checks and guards."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import anyio
+from attrs import evolve, frozen
+
+from affidavit.actors.resolution import resolve
+from affidavit.actors.system import System
+from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.limits import Limits, how_to_raise
+from affidavit.contracts.names import CHILD_MARK
+from affidavit.contracts.payloads import Payload
+from affidavit.contracts.phrases import counted
+from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record import events as e
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import Run
+from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.vocabulary import Mode
+from affidavit.flows.flow import Flow
+from affidavit.importers.fields import located
+from affidavit.importers.observations import DEFAULT_STEP, Gaps, Observation, ObservedStep, invalid
+from affidavit.importers.records import Recording, Timed, placed_steps
+from affidavit.runtime import launcher
+from affidavit.runtime.reader import Reader
+
+_OWN_EVENTS = 32
+"""Room for a run's start and seal, its built-in findings, and a warning for each kind of gap."""
+
+
+@cache
+def _flow_without_rules() -> Flow:
+    # The version keeps run ids the same when this file is edited.
+    flow = Flow("observed", version="1")
+
+    @flow.step(id=DEFAULT_STEP)
+    async def elsewhere() -> Any: ...
+
+    return flow
+
+
+@frozen
+class _Prepared:
+    run_id: str
+    started: e.RunStarted
+    payloads: tuple[Payload, ...]
+    events: tuple[Timed, ...]
+
+
+async def record_observations(
+    system: System,
+    reader: Reader,
+    observations: list[Observation],
+    flow: Flow | None,
+    run_id: str | None = None,
+) -> list[Run]:
+    """Prepare them all before any is recorded, so that a refusal leaves nothing behind."""
+    if run_id is not None:
+        system.settings.vault.name("a run id", run_id, forbidden=CHILD_MARK)
+    program = await resolve(
+        _flow_without_rules() if flow is None else flow,
+        reader.tenant,
+        None,
+        limits=system.settings.limits,
+    )
+    if flow is None:
+        program = evolve(program, origin=None)  # Not a file for a later command to load.
+    prepared = []
+    for observation in observations:
+        if not isinstance(observation, Observation):
+            kind = type(observation).__name__
+            raise invalid(f"A {kind} is not an af.Observation. For a file, use observe_file.")
+        with located(observation.place):
+            prepared.append(_prepare(system, reader.tenant, observation, program, flow is not None))
+        await anyio.lowlevel.checkpoint()
+    runs = []
+    for one in prepared:
+        name = run_id or one.run_id
+        record = await launcher.start(
+            system, reader.tenant, program, one.started, one.payloads, name, observed=one.events
+        )
+        runs.append(await reader.current_run(record, program))
+    return runs
+
+
+def _prepare(
+    system: System, tenant: str, observation: Observation, program: Program, has_flow: bool
+) -> _Prepared:
+    settings, gaps = system.settings, Gaps()
+    recording = Recording(program, settings.vault, settings.limits, gaps)
+    steps = placed_steps(observation, program, gaps) if has_flow else observation.steps
+    _check_size(steps, len(observation.gaps), program.plan, settings.limits)
+    events = recording.events(steps, settings.now_us())
+    inputs, types = {}, dict(program.types)
+    for name, value in observation.inputs.items():
+        settings.vault.name("an input's name", name, forbidden="/")
+        if name in program.steps or any(step.id == name for step in steps):
+            raise invalid(f"{name!r} is both an input and a step. Rename one of them.")
+        inputs[name] = recording.fitted(value, types.setdefault(name, Any), f"input {name}")
+    for port in program.plan.inputs:
+        if port.required and port.name not in inputs:
+            gaps.add("An input of the flow was not reported", port.name)
+    started, admitted = launcher.first_event(
+        system, evolve(program, types=types), inputs, Mode.OBSERVE
+    )
+    told = [settings.vault.name("a gap", gap) for gap in observation.gaps]
+    payloads = tuple(recording.payloads.values())
+    warnings = (
+        *(e.Warned("observe.gap", gap) for gap in (*told, *gaps)),
+        *dict.fromkeys(redaction_warnings("the observed work", payloads)),
+    )
+    # The work is this run's input, so a run id that is reused for other work is refused.
+    content = digest([started.flow.inputs_digest, recording.content, told])
+    return _Prepared(
+        "obs-" + digest([tenant, program.plan.fingerprint, content])[:24],
+        evolve(started, flow=evolve(started.flow, inputs_digest=content)),
+        (*admitted, *payloads),
+        (*events, *((warning, events[-1][1]) for warning in warnings)),
+    )
+
+
+def _check_size(steps: Sequence[ObservedStep], gaps: int, plan: Plan, limits: Limits) -> None:
+    """Refuse up front what would outgrow `max_run_events`, and so be left half recorded."""
+    calls, manifest = sum(len(step.calls) for step in steps), plan.manifest
+    findings = len(manifest.checks) + len(manifest.guards) * len(steps)
+    events = 2 * (len(steps) + calls) + gaps + len(plan.warnings) + findings + _OWN_EVENTS
+    if events > limits.max_run_events:
+        raise Refusal(
+            "observation.limit",
+            f"The observation has {counted(calls, 'call')} and needs about {events:,} events, past "
+            f"the limit of {limits.max_run_events:,} in a run. {how_to_raise('max_run_events')}",
+        )
