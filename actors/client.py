@@ -10,7 +10,6 @@ from affidavit.actors.host_loop import HostLoop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.planner.actor import OwnedElsewhere
 from affidavit.actors.planner.duplicates import check_same_run
 from affidavit.actors.settings import Settings
 from affidavit.contracts.record.entries import fold_run, read_events
@@ -67,7 +66,7 @@ class System:
         while True:
             try:
                 return await self.ask(self.inboxes.planner, request_for)
-            except OwnedElsewhere as busy:
+            except sm.OwnedElsewhere as busy:
                 request = request_for(Reply())
                 stored = await self._stored(request)
                 # After a takeover, word that a run is live can come before its first event.
@@ -157,7 +156,7 @@ class System:
         refusal = None
         try:
             await self.ask(self.inboxes.planner, lambda reply: m.carried_out(errand, reply))
-        except OwnedElsewhere as moved:
+        except sm.OwnedElsewhere as moved:
             refusal = _CLOSED, moved.message
         except Refusal as refused:
             refusal = refused.code, refused.message

@@ -34,7 +34,7 @@ class Recorder:
     async def _record(self, batch: m.Batch) -> None:
         entries, acks, finalized = [], [], []
         payloads: list[tuple[str, Payload]] = []
-        reads: list[sm.Load | sm.Fetch | sm.Read] = []
+        reads: list[sm.Claim | sm.Release | sm.Fetch | sm.Read] = []
         for item in batch.items:
             match item:
                 case m.Happened():
@@ -50,7 +50,9 @@ class Recorder:
                         chain.causality.note(event)
                 case m.Forget():
                     self._chains.pop(item.key, None)
-                case sm.Load() | sm.Fetch() | sm.Read():
+                case sm.ClaimNew():
+                    await self._inboxes.store.send(item)
+                case sm.Claim() | sm.Release() | sm.Fetch() | sm.Read():
                     reads.append(item)
                 case m.Arbitrate():
                     finalized.append(self._finalize(item))

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -17,7 +18,6 @@ from affidavit.actors.usercode.errors.payloads import sole
 from affidavit.actors.verifier.actor import Verifier
 from affidavit.contracts.refusals import Refusal, closed_runtime
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.owners import Owners
 from affidavit.storage.payloads.protocol import PayloadStore
 
 __all__ = ["System", "open_system"]
@@ -31,7 +31,7 @@ async def open_system(
     system = System(settings)
     max_message_bytes = settings.limits.max_message_bytes
     store = StoreHost(path, disk, payload_store, system.inboxes.store, max_message_bytes)
-    actors = _Actors(system, store, disk.owners(path))
+    actors = _Actors(system, store)
     error: BaseException | None = None
     try:
         await actors.store.attach()
@@ -54,19 +54,17 @@ async def open_system(
 
 
 class _Actors:
-    def __init__(self, system: System, store: StoreHost, owners: Owners | None) -> None:
+    def __init__(self, system: System, store: StoreHost) -> None:
         self.store = store
         self.close_failure: Refusal | None = None
         self._system = system
-        self._owners = owners
-        self._executors = Executors(system.inboxes, system.settings)
         self._running = anyio.CancelScope(shield=True)
 
     async def run(self) -> None:
         system, inboxes = self._system, self._system.inboxes
         loops = (
-            Planner(inboxes, system.settings, self._owners).serve,
-            self._executors.serve,
+            Planner(inboxes, system.settings).serve,
+            partial(Executors(inboxes, system.settings).serve, self.store.last_word),
             Recorder(inboxes).serve,
             Verifier(inboxes, system.settings).serve,
             self.store.serve,
@@ -96,17 +94,6 @@ class _Actors:
             await self.store.close()
         except Refusal as refusal:
             self.close_failure = refusal
-        finally:
-            self._release_runs()
-
-    def _release_runs(self) -> None:
-        """A run stays owned until the last of its writes has returned."""
-        owners, self._owners = self._owners, None
-        if owners is not None:
-            executing = self._executors.writes_still_executing()
-            owners.close([token.key for token, _ in executing])
-            for token, outcome in executing:
-                outcome.add_done_callback(lambda _, run=token.key: owners.release(run))  # type: ignore[misc]
 
     async def _watched(self, loop: Callable[[], Awaitable[None]]) -> None:
         try:

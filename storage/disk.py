@@ -22,7 +22,6 @@ from uuid import uuid4
 import duckdb
 
 from affidavit.storage import locks, platform
-from affidavit.storage.local.owners import Owners
 
 _HEADERS_BYTES = 3 * 4096
 _PLACE = struct.Struct("<QQ")
@@ -161,10 +160,6 @@ class Disk:
     def lock(self, folder: Path) -> Callable[[], None] | None:
         """What unlocks the folder, or `None` if someone else has it."""
         return locks.lock_folder(folder)
-
-    def owners(self, folder: Path) -> Owners | None:
-        """`None` where no other runtime can share the store."""
-        return Owners(folder) if self.blocking else None
 
     def connect(self, path: Path) -> Connection:
         if self.exists(path_for(path)):

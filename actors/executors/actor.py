@@ -1,11 +1,10 @@
 """The executors' loop: each step that the planner sends is run in a task of its own."""
 
 import threading
-from concurrent.futures import Future
 from functools import partial
-from typing import Any
 
 import anyio
+from anyio.streams.memory import MemoryObjectSendStream
 
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import obstruction
@@ -16,6 +15,7 @@ from affidavit.actors.executors.site import Site, Visit, current_site
 from affidavit.actors.executors.step_pass import Services, StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.payload_reader import Custody
 from affidavit.actors.settings import Settings
 from affidavit.actors.usercode.checks import seen_calls
@@ -38,7 +38,14 @@ class Executors:
         self._writing: dict[Leash, m.Token] = {}
         self._workers = Workers(settings.executor) if settings.executor else None
 
-    async def serve(self) -> None:
+    async def serve(self, last_word: MemoryObjectSendStream[sm.StillExecuting]) -> None:
+        """On stopping, tells the store actor which runs it must go on owning."""
+        try:
+            await self._serve()
+        finally:
+            last_word.send_nowait(self._still_executing())
+
+    async def _serve(self) -> None:
         async with loop.open_tasks() as tasks:
             services = Services(
                 self._inboxes.planner,
@@ -67,13 +74,12 @@ class Executors:
                 for step_pass in list(self._passes.values()):
                     step_pass.close()
 
-    def writes_still_executing(self) -> list[tuple[m.Token, "Future[Any]"]]:
-        """Once the actor has stopped: the writes whose code nothing could stop."""
-        return [
-            (token, leash.outcome)
-            for leash, token in self._writing.items()
-            if leash.outcome is not None and not leash.outcome.cancel() and not leash.outcome.done()
-        ]
+    def _still_executing(self) -> sm.StillExecuting:
+        """Writes that are still waiting for a thread are cancelled."""
+        outcomes = [(token.key, leash.outcome) for leash, token in self._writing.items()]
+        return sm.StillExecuting(
+            tuple((key, it) for key, it in outcomes if it and not it.cancel() and not it.done())
+        )
 
     async def _pass(self, step_pass: StepPass) -> None:
         order, leash, step = step_pass.order, step_pass.leash, step_pass.token.step

@@ -11,7 +11,17 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.mail.store_messages import Ack, Errand, Fetch, Load, Read, Stored, ToStore
+from affidavit.actors.mail.store_messages import (
+    Ack,
+    Claim,
+    ClaimNew,
+    Errand,
+    Fetch,
+    Read,
+    Release,
+    Stored,
+    ToStore,
+)
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.matching.history import NO_HISTORY, History, Policy
@@ -582,7 +592,19 @@ class Forget:
     key: RunKey
 
 
-Recordable: TypeAlias = Happened | Offer | Ack | Continue | Forget | Load | Fetch | Read | Arbitrate
+Recordable: TypeAlias = (
+    Happened
+    | Offer
+    | Ack
+    | Continue
+    | Forget
+    | Claim
+    | ClaimNew
+    | Release
+    | Fetch
+    | Read
+    | Arbitrate
+)
 
 
 @frozen

@@ -1,6 +1,7 @@
 """The store actor's messages."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import Counted, Selection
 from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdings, Span
@@ -75,9 +77,47 @@ class Fetch:
     """Refuse unless every payload of the tenant's is in custody, as a run's must be to seal it."""
 
 
+class OwnedElsewhere(Refusal):
+    """The answer to a `Claim` of a run that another runtime owns."""
+
+
+@frozen
+class Claim:
+    """Become the run's owner, and then read it. Whatever the answer, a `Release` must follow."""
+
+    key: RunKey
+    reply: Reply[Stored]
+
+
+@frozen
+class ClaimNew:
+    """Become the owner of a run whose id was just made up, ahead of its first commit.
+
+    No one else knows the id, so there is no answer to wait for. If the disk refuses the claim, the
+    runtime stops, as it does when the disk refuses a commit. A `Release` must follow.
+    """
+
+    key: RunKey
+
+
+@frozen
+class Release:
+    """End one claim of the run, once all that came before is written."""
+
+    key: RunKey
+
+
+@frozen
+class StillExecuting:
+    """From the executors as they stop: the writes whose code nothing could stop."""
+
+    writes: tuple[tuple[RunKey, Future[Any]], ...]
+    """The run of each, and a future that is done when its code returns."""
+
+
 @frozen
 class Load:
-    """A run for the planner to take over."""
+    """Read a run for the runtime that has just claimed it."""
 
     key: RunKey
     reply: Reply[Stored]
@@ -319,6 +359,8 @@ Query: TypeAlias = (
     | FindLarge
 )
 """Each is answered from one call to the store, and changes no run."""
-ToStore: TypeAlias = (
+Request: TypeAlias = (
     Commit | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Relay | Done | Tick
 )
+"""What the process that holds the store acts on."""
+ToStore: TypeAlias = Request | Claim | ClaimNew | Release

@@ -27,19 +27,13 @@ from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
 from affidavit.storage.local.custody import ERASED
-from affidavit.storage.local.owners import Owners
-
-
-class OwnedElsewhere(Refusal):
-    """Another runtime has the run's lock."""
 
 
 class Planner:
     _tasks: TaskGroup
 
-    def __init__(self, inboxes: m.Inboxes, settings: Settings, owners: Owners | None) -> None:
+    def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
         self._inboxes = inboxes
-        self._owners = owners
         self._settings = settings
         self._outbox = Outbox(inboxes, settings.instruments)
         self._custody = Custody(inboxes.planner, cache_bytes=2**20)
@@ -154,7 +148,7 @@ class Planner:
                 if run.idle:
                     del self._runs[key]
                     self._outbox.recorder.append(m.Forget(key))
-                    self._disown(key)
+                    self._outbox.recorder.append(sm.Release(key))
             self._touched.clear()
             if not (self._unadmitted and self._has_room()):
                 break
@@ -180,44 +174,19 @@ class Planner:
             self._loading[key].append(request)
         elif key in self._runs:
             self._serve(request)
-        elif refusal := self._claim(key):
-            request.reply.fail(refusal)
         elif isinstance(request, m.Append) or (isinstance(request, m.Start) and request.fresh_id):
+            self._outbox.recorder.append(sm.ClaimNew(key))
             self._serve(request)
-            self._disown_unless_held(key)
+            self._release_unless_held(key)
         else:
             self._loading[key] = [request]
             stored: Reply[sm.Stored] = Reply()
-            self._outbox.recorder.append(sm.Load(key, stored))
+            self._outbox.recorder.append(sm.Claim(key, stored))
             self._tasks.start_soon(self._load, key, stored)
 
-    def _claim(self, key: RunKey) -> Refusal | None:
-        try:
-            if self._owners is None or self._owners.claim(key):
-                return None
-        except Refusal as refusal:
-            return refusal
-        return OwnedElsewhere(
-            "run.busy",
-            f"Another runtime owns run {key[1]} and isn't running it: one of its writes may still "
-            "be executing there. Try again once that has ended.",
-        )
-
-    def _disown(self, key: RunKey) -> None:
-        """Only once its events are written, or the next owner would load too few."""
-
-        async def release(owners: Owners, written: Reply[None]) -> None:
-            await written.wait()
-            owners.release(key)
-
-        if self._owners is not None:
-            written: Reply[None] = Reply()
-            self._outbox.recorder.append(sm.Ack(sm.Durability.WRITTEN, written, None))
-            self._tasks.start_soon(release, self._owners, written)
-
-    def _disown_unless_held(self, key: RunKey) -> None:
+    def _release_unless_held(self, key: RunKey) -> None:
         if key not in self._runs:
-            self._disown(key)
+            self._outbox.recorder.append(sm.Release(key))
 
     def _serve(self, request: m.HostRequest) -> None:
         """Act on a request whose run is in hand, or known not to exist."""
@@ -310,7 +279,7 @@ class Planner:
                 self._serve(request)
             else:
                 request.reply.fail(error)
-        self._disown_unless_held(loaded.key)
+        self._release_unless_held(loaded.key)
 
     def _shut_down(self, reply: Reply[None]) -> None:
         self._closing, self._closed = True, reply

@@ -14,6 +14,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.payload_reader import RecentPayloads
 from affidavit.actors.store import queries
+from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.presence import AWAITED, Presence, surviving_runs
 from affidavit.actors.store.thread import StoreThread
 from affidavit.contracts.names import RunKey
@@ -57,7 +58,7 @@ class StoreActor:
         self._stirred: set[RunKey] = set()
         self._awaiting = False
 
-    async def serve(self, batch: list[sm.ToStore]) -> None:
+    async def serve(self, batch: list[sm.Request], receive: Receive) -> None:
         """`batch` is what this runtime had sent to an earlier holder."""
         if self._thread.blocking:
             await self._await_survivors()
@@ -72,7 +73,7 @@ class StoreActor:
                 ):
                     await self._write()
                 self._keep_ticking(tasks)
-                batch = await self._inbox.receive_batch()
+                batch = await receive()
 
     async def _await_survivors(self) -> None:
         """Their owners will come, and until then no reader may take them for interrupted."""
@@ -81,15 +82,15 @@ class StoreActor:
             self._presence.attach(sm.Attach(survivors, AWAITED))
             self._awaiting = bool(survivors)
 
-    def _give_up_on_the_dead(self) -> None:
+    async def _give_up_on_the_dead(self) -> None:
         awaited = self._presence.awaited()
-        owned = owned_among(self._folder, awaited)
+        owned = await self._call(partial(owned_among, self._folder, awaited))
         for key in set(awaited) - owned:
             del self._presence.live[key]
             self._stirred.add(key)
         self._awaiting = bool(owned)
 
-    async def _handle(self, message: sm.ToStore) -> None:
+    async def _handle(self, message: sm.Request) -> None:
         match message:
             case sm.Commit():
                 await self._take(message)
@@ -183,7 +184,7 @@ class StoreActor:
         self._quiet_ticks += 1
         await self._write(sync=True)
         if self._awaiting:
-            self._give_up_on_the_dead()
+            await self._give_up_on_the_dead()
         stirred, self._stirred = self._stirred, set()
         for key in stirred:
             for watch in self._watchers.pop(key, ()):

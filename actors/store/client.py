@@ -10,7 +10,8 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.mail.channels import INBOX_SIZE, Inbox
+from affidavit.actors.mail.channels import INBOX_SIZE
+from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.presence import LIVE_AFTER
 from affidavit.actors.store.wire import (
     NO_REQUEST,
@@ -47,47 +48,46 @@ async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:
 class StoreClient:
     """Keeps each message until it is acknowledged, so that a new holder can be sent it again."""
 
-    def __init__(self, inbox: Inbox[sm.ToStore]) -> None:
-        self._inbox = inbox
+    def __init__(self) -> None:
         self._numbers = itertools.count(1)
-        self._unacknowledged: dict[int, sm.ToStore] = {}
+        self._unacknowledged: dict[int, sm.Request] = {}
         self._live: dict[RunKey, None] = {}
         self._room = anyio.Event()
 
-    def backlog(self) -> Iterator[sm.ToStore]:
+    def backlog(self) -> Iterator[sm.Request]:
         """What a new holder must be told, in order. The old one may have stored some of it."""
         yield sm.Attach(tuple(self._live))
         messages, self._unacknowledged = self._unacknowledged, {}
         for message in messages.values():
             yield evolve(message, again=True) if isinstance(message, sm.Commit) else message
 
-    async def serve(self, wire: Wire) -> None:
+    async def serve(self, wire: Wire, receive: Receive) -> None:
         """Returns when the holder is gone."""
         async with wire, anyio.create_task_group() as tasks:
-            tasks.start_soon(self._send, wire, self._frames(wire, list(self.backlog())))
+            tasks.start_soon(self._send, wire, receive, self._frames(wire, list(self.backlog())))
             with suppress(Hangup):
                 while True:
                     self._deliver(*await wire.receive(tuple[int, str | None, Any]))
             tasks.cancel_scope.cancel()
 
-    async def _send(self, wire: Wire, frames: list[bytes]) -> None:
+    async def _send(self, wire: Wire, receive: Receive, frames: list[bytes]) -> None:
         with suppress(Hangup):
             while True:
                 await wire.send(*frames)
                 while self._commits_in_flight() > INBOX_SIZE:
                     self._room = anyio.Event()
                     await self._room.wait()
-                frames = self._frames(wire, await self._inbox.receive_batch())
+                frames = self._frames(wire, await receive())
 
     def _commits_in_flight(self) -> int:
         if len(self._unacknowledged) <= INBOX_SIZE:
             return 0
         return sum(isinstance(message, sm.Commit) for message in self._unacknowledged.values())
 
-    def _frames(self, wire: Wire, messages: list[sm.ToStore]) -> list[bytes]:
+    def _frames(self, wire: Wire, messages: list[sm.Request]) -> list[bytes]:
         return [self._frame(wire, message) for message in messages]
 
-    def _frame(self, wire: Wire, message: sm.ToStore) -> bytes:
+    def _frame(self, wire: Wire, message: sm.Request) -> bytes:
         number, durability = next(self._numbers), sm.Durability.WRITTEN
         if isinstance(message, sm.Commit):
             durability = max((ack.durability for ack in message.acks), default=durability)

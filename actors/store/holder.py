@@ -12,6 +12,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.store.actor import StoreActor
 from affidavit.actors.store.client import StoreClient, shake_hands
+from affidavit.actors.store.ownership import Ownership
 from affidavit.actors.store.server import serve_peers
 from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store.wire import Greeting, Hangup, Wire, refusal_of
@@ -20,6 +21,7 @@ from affidavit.storage import failures
 from affidavit.storage.disk import Disk
 from affidavit.storage.local import sockets
 from affidavit.storage.local.folder import Taken
+from affidavit.storage.local.owners import Owners
 from affidavit.storage.local.store import Store
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.payloads.protocol import PayloadStore
@@ -43,7 +45,9 @@ class StoreHost:
         self._payload_store = payload_store
         self._inbox = inbox
         self._max_message_bytes = max_message_bytes
-        self._client = StoreClient(inbox)
+        self._client = StoreClient()
+        self._ownership = Ownership(inbox, Owners(path) if disk.blocking else None)
+        self.last_word = self._ownership.last_word
         self._thread = StoreThread(blocking=disk.blocking)
         self._wire: Wire | None = None
         self._store: Store | None = None
@@ -65,18 +69,19 @@ class StoreHost:
             await anyio.sleep(_RETRY_SECONDS)
 
     async def serve(self) -> None:
-        while self._wire is not None:
-            wire, self._wire = self._wire, None
-            await self._client.serve(wire)
-            await self.attach()
-        assert self._store is not None
-        actor = StoreActor(self._inbox, self._store, self._path, self._thread)
-        unfit = (self.unfit.code, self.unfit.message) if self.unfit else None
-        greeting = Greeting(unfit, self._payload_store is not None, self._max_message_bytes)
         async with anyio.create_task_group() as tasks:
+            receive = partial(self._ownership.receive_batch, tasks)
+            while self._wire is not None:
+                wire, self._wire = self._wire, None
+                await self._client.serve(wire, receive)
+                await self.attach()
+            assert self._store is not None
+            actor = StoreActor(self._inbox, self._store, self._path, self._thread)
+            unfit = (self.unfit.code, self.unfit.message) if self.unfit else None
+            greeting = Greeting(unfit, self._payload_store is not None, self._max_message_bytes)
             if self._listener is not None:
                 tasks.start_soon(serve_peers, self._listener, self._inbox, greeting)
-            await actor.serve(list(self._client.backlog()))
+            await actor.serve(list(self._client.backlog()), receive)
 
     async def close(self) -> None:
         """Clients that remain then find no holder, and one of them takes over."""
@@ -94,6 +99,7 @@ class StoreHost:
                 await self._thread.finish(store.close, lambda _: None)
         finally:
             self._thread.close()
+            self._ownership.close()
 
     async def _join(self) -> bool:
         connection = sockets.connect(self._path)

@@ -25,7 +25,7 @@ from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdi
 
 PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""
-MESSAGES = {cls.__name__: cls for cls in get_args(sm.ToStore) if cls not in (sm.Tick, sm.Detach)}
+MESSAGES = {cls.__name__: cls for cls in get_args(sm.Request) if cls not in (sm.Tick, sm.Detach)}
 
 PAYLOAD = "payload"
 """The name of a frame that has one payload of the next commit."""
@@ -65,7 +65,7 @@ def fields_of(message: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in apart}
 
 
-def answer_type(message: sm.ToStore) -> Any:
+def answer_type(message: sm.Request) -> Any:
     return get_args(fields(type(message)).reply.type)[0]
 
 

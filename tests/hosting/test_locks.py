@@ -32,3 +32,24 @@ async def test_reading_the_stores_files_loses_no_lock(runtime, store):
     release.set()
     assert said.stdout.split() == ["False", "True"], said.stderr
     assert (await runtime.wait("one")).status == "accepted"
+
+
+async def test_a_run_that_cannot_be_locked_makes_no_write(reopen, store, refused):
+    sent = []
+
+    @af.tool(effect="write")
+    async def pay() -> None:
+        sent.append(1)
+
+    flow = af.Flow("unlockable")
+
+    @flow.step(tools=[pay])
+    async def paying():
+        await pay()
+
+    async with reopen() as runtime:
+        (store / "owners.lock").mkdir()
+        for run_id in ("chosen", None):
+            with refused("store.io"):
+                await runtime.run(flow, run_id=run_id)
+    assert sent == []
