@@ -2,9 +2,11 @@
 
 from importlib.util import find_spec
 
+from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.refusals import Refusal
 
 
+@stored_as("affidavit", "MissingExtra")
 class MissingExtra(Refusal, ImportError):
     """Also an `ImportError`, since it is raised by an import and hosts guard those."""
 

@@ -30,6 +30,7 @@ from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.resolution import Resolvable, checked_flow
 from affidavit.actors.usercode.containment import Containment, Error, Leash, Value
 from affidavit.actors.usercode.errors.payloads import delivered
+from affidavit.contracts.class_names import stored_module
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json
@@ -236,7 +237,8 @@ class WorkerContext(Context):
     def _name_of(self, thing: object) -> list[str]:
         """A flow, class or function can't cross, so the host uses its own of the same name."""
         crossing = self._session.crossing
-        own = crossing.name(getattr(thing, "__module__", ""), getattr(thing, "__qualname__", ""))
+        its_module = stored_module(getattr(thing, "__module__", None) or "")
+        own = crossing.name(its_module, getattr(thing, "__qualname__", ""))
         if crossing.named(own) is thing:
             return own
         for name, module in reversed(list(sys.modules.items())):

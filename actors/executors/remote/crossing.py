@@ -8,14 +8,15 @@ from typing import Any, get_args
 from attrs import frozen
 
 from affidavit.actors.usercode.containment import Error, Value
+from affidavit.actors.usercode.errors.classes import value_class
 from affidavit.actors.usercode.errors.payloads import (
     carried,
-    family,
     is_denial,
     record_error,
     says_nothing_happened,
     sole,
 )
+from affidavit.contracts.class_names import stored_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import Forms, decode, encode
@@ -31,12 +32,12 @@ class Crossing:
 
     def pack(self, value: object, path: str) -> Json:
         annotation = own_type(value)
-        names = [self.name(cls.__module__, cls.__qualname__) for cls in get_args(annotation)]
+        names = [self.name(*stored_name(cls)) for cls in get_args(annotation)]
         return [encode(value, annotation, path=path, forms=Forms.CLEAR), names]
 
     def unpack(self, packed: Json) -> Any:
         tree, names = packed
-        found = [self.named(name) or _local_class(self._own(name[0]), name[1]) for name in names]
+        found = [self.named(name) or _value_class(self._own(name[0]), name[1]) for name in names]
         classes = tuple(cls for cls in found if isinstance(cls, type))
         return decode(tree, GenericAlias(tuple, classes) if classes else Any)
 
@@ -76,8 +77,4 @@ class Crossing:
         return {"error": record, "denial": is_denial(error), "harmless": harmless}
 
 
-@lru_cache(maxsize=256)
-def _local_class(module: str, qualname: str) -> type | None:
-    """One that a function defined, such as the function that builds the flow."""
-    named = (cls for cls in family(object) if cls.__qualname__ == qualname)
-    return next(reversed([cls for cls in named if cls.__module__ == module]), None)
+_value_class = lru_cache(maxsize=256)(value_class)

@@ -9,6 +9,8 @@ from types import new_class
 from typing import Any, Never
 from weakref import ref
 
+from affidavit.contracts.class_names import is_ours, stored_as, stored_module, stored_name
+
 _LOST = "__affidavit_lost__"
 
 
@@ -52,6 +54,7 @@ def stand_in(
     text: str | None = None,
 ) -> Any:
     """A subclass named as its first base, on which reading `lost` raises and `str` is `text`."""
+    stored = (module, name) if name else stored_name(bases[0])
     name = name or bases[0].__qualname__
     members: dict[str, Any] = {attribute: _Lost(attribute) for attribute in lost}
     members |= {"__module__": module or bases[0].__module__, "__qualname__": name}
@@ -61,11 +64,12 @@ def stand_in(
     if lost and (fallback := getattr(bases[0], "__getattr__", None)):
         members["__getattr__"] = _guarded(fallback, lost)
     same = name == bases[0].__qualname__
-    return new_class(
+    made = new_class(
         bases[0].__name__ if same else name.rpartition(".")[2],
         tuple(bases) if issubclass(bases[0], _Unannounced) else (_Unannounced, *bases),
         exec_body=lambda namespace: namespace.update(members),
     )
+    return stored_as(*stored)(made)
 
 
 def _guarded(fallback: Callable[[Any, str], Any], lost: Collection[str]) -> Any:
@@ -116,26 +120,40 @@ def namesakes(module: str, name: str, searches: Iterable[Iterable[type]]) -> lis
 
     A script's module is `__main__` on one run and its file's name on the next.
     """
+    module = stored_module(module)
     for roots in searches:
-        named = [cls for root in roots for cls in family(root) if cls.__qualname__ == name]
-        exact = [cls for cls in named if cls.__module__ == module]
-        renamed = [cls for cls in named if "__main__" in (module, cls.__module__)]
+        classes = ((cls, *stored_name(cls)) for root in roots for cls in family(root))
+        named = [(cls, its_module) for cls, its_module, its_name in classes if its_name == name]
+        exact = [cls for cls, its_module in named if its_module == module]
+        renamed = [cls for cls, its_module in named if _may_be_one_script(module, its_module)]
         if matches := exact or renamed:
             return matches
     return []
 
 
+def _may_be_one_script(*modules: str) -> bool:
+    return "__main__" in modules and not any(map(is_ours, modules))
+
+
+def value_class(module: str, name: str) -> type | None:
+    """The loaded class with that stored name, even one that a function defined."""
+    found = loaded(stored_module(module), name)
+    if isinstance(found, type):
+        return found
+    return next(reversed(namesakes(module, name, [(object,)])), None)
+
+
 def lineage_of(cls: type) -> list[tuple[str, str, str]]:
     """The module, name and shape of `cls`, and of each error class between it and `Exception`."""
     if not issubclass(cls, Exception) and cls is not BaseExceptionGroup:
-        return [(cls.__module__, cls.__qualname__, "")]
+        return [(*stored_name(cls), "")]
     # A copy holds only `Exception`s, whatever the group did.
     own = ExceptionGroup if cls is BaseExceptionGroup else cls
     bases = [base for base in own.__mro__[1:] if issubclass(base, Exception)][:-1]
     shaped = [base for base in (own, *bases) if not is_stand_in(base)]
-    names = [(each.__module__, each.__qualname__, _shape(each)) for each in shaped]
-    if is_stand_in(own) and (not names or names[0][:2] != (own.__module__, own.__qualname__)):
-        names.insert(0, (own.__module__, own.__qualname__, ""))
+    names = [(*stored_name(each), _shape(each)) for each in shaped]
+    if is_stand_in(own) and (not names or names[0][:2] != stored_name(own)):
+        names.insert(0, (*stored_name(own), ""))
     return list(dict.fromkeys(names))
 
 
@@ -146,7 +164,7 @@ def _shape(cls: type) -> str:
         for name, value in vars(cls).items()
         if type(value) in _CONSTANTS and not name.startswith("__")
     )
-    bases = [base.__qualname__ for base in cls.__bases__]
+    bases = [stored_name(base)[1] for base in cls.__bases__]
     traits = (cls.__name__, bases, constants, "__slots__" in vars(cls))
     return sha256(ascii(traits).encode()).hexdigest()[:8]
 
@@ -167,7 +185,7 @@ def class_for(lineage: Sequence[tuple[str, str, str]], known: tuple[type, ...]) 
     if not bases:
         return None
     try:
-        made = stand_in(bases, module=module, name=name)
+        made = stand_in(bases, module=stored_module(module), name=name)
     except TypeError:  # Their layouts conflict, or they can't be subclassed.
         return bases[0]
     parent = bases[0].__base__ if alike else bases[0]

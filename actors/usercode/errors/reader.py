@@ -5,10 +5,16 @@ from functools import cache
 from types import BuiltinFunctionType, GenericAlias
 from typing import Any
 
-from affidavit.actors.usercode.errors.classes import class_for, loaded, namesakes, stand_in
+from affidavit.actors.usercode.errors.classes import (
+    class_for,
+    namesakes,
+    stand_in,
+    value_class,
+)
 from affidavit.actors.usercode.errors.libraries import NOT_KEPT, http_object, validation_error
 from affidavit.actors.usercode.errors.writer import safe_text, slots_of
 from affidavit.contracts.calls import ToolError
+from affidavit.contracts.class_names import is_ours
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.values.jsontext import Json
@@ -25,7 +31,7 @@ class ErrorReader:
         self.copies: list[Exception] = []
         """Every error that it made, at any depth."""
         self._class_for = cache(lambda lineage: class_for(lineage, known))
-        self._value_class = cache(_value_class)
+        self._value_class = cache(value_class)
 
     def error(self, fields: Json) -> Exception:
         error = None
@@ -87,6 +93,8 @@ class ErrorReader:
         match part:
             case {"value": [tree, *names]}:
                 classes = tuple(self._value_class(*name) for name in names)
+                if None in classes:
+                    raise LookupError("Its class isn't loaded.")
                 return decode(tree, GenericAlias(tuple, classes) if classes else Any)
             case {"error": fields}:
                 return self.error(fields)
@@ -114,18 +122,14 @@ def _instance(cls: Any, arguments: tuple[Any, ...], options: list[Any] | None) -
     return error
 
 
-def _value_class(module: str, name: str) -> Any:
-    found = loaded(module, name)
-    return found if isinstance(found, type) else namesakes(module, name, [(object,)])[-1]
-
-
 def rebuild_format1(fields: dict[str, Any], known: tuple[type, ...]) -> Exception:
     found = namesakes(fields["module"], fields["type"], (known, (Exception,)))
+    # Only a refusal has a code, and this format names no bases for a subclass that has gone.
+    if "code" in fields and (found[-1] is Refusal if found else is_ours(fields["module"])):
+        return Refusal(fields["code"], fields["text"])
     if not found:
         return ToolError(fields["message"])
     cls: type[Exception] = found[-1]
-    if cls is Refusal:
-        return Refusal(fields["code"], fields["text"])
     with suppress(Exception):
         arguments: Any = decode(fields["args"]) if fields["args"] else (fields["text"],)
         # Only a built-in constructor is known to take `args` back.

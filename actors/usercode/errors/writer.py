@@ -17,6 +17,7 @@ from affidavit.actors.usercode.errors.libraries import (
     validation_parts,
     without_credentials,
 )
+from affidavit.contracts.class_names import stored_name
 from affidavit.contracts.details import storable
 from affidavit.contracts.phrases import MOST_CHARACTERS, cut
 from affidavit.contracts.refusals import Refusal
@@ -73,10 +74,11 @@ class ErrorWriter:
         """`around` has the id of each error and container that this one is inside."""
         around = (*around, id(error))
         cls = type(error)
+        module, name = stored_name(cls)
         fields = {
             "message": message_of(error),
-            "module": cls.__module__,
-            "type": cls.__qualname__,
+            "module": module,
+            "type": name,
             "text": safe_text(error),
             "lineage": lineage_of(cls),
             "attributes": dict.fromkeys(lost_by(error))
@@ -156,7 +158,7 @@ def _value(value: object, name: str) -> Json:
     annotation = own_type(value)
     typed = [cls for cls in get_args(annotation) if issubclass(cls, Enum) or layout_of(cls)]
     tree = without_credentials(encode(value, annotation), name)
-    return {"value": [tree, *([cls.__module__, cls.__qualname__] for cls in typed)]}
+    return {"value": [tree, *map(stored_name, typed)]}
 
 
 _ROOM_BYTES = 8 * 2**20

@@ -14,6 +14,7 @@ import httpx2
 from attrs import define
 
 from affidavit.contracts.calls import ToolError
+from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.integrations.meter.api import Api, Body, Event
 from affidavit.integrations.meter.meter import Quote, is_free
@@ -38,6 +39,7 @@ _BEFORE_SENDING = (
 )
 
 
+@stored_as("affidavit.integrations.clients", "Failed")
 class Failed(Exception):
     """An attempt that the provider may have charged for.
 
@@ -50,6 +52,7 @@ class Failed(Exception):
         self.kind = kind
 
 
+@stored_as("affidavit.integrations.clients", "Declined")
 class Declined(Failed, ToolError):
     """An attempt that never arrived or was turned away, and so cost nothing."""
 

@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from affidavit.actors.executors.step_api import Step, call_async, refused, says_nothing_happened
 from affidavit.contracts.calls import ToolError
+from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.secrets.masks import MASK
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.vocabulary import Effect
@@ -25,6 +26,7 @@ _ADAPTERS = ("agents", "fastmcp", "langchain", "langgraph", "mcp", "pydantic_ai"
 """These packages, and any whose name is one of these and a suffix, are not a tool's own code."""
 
 
+@stored_as("affidavit.integrations.frameworks", "NoAnswer")
 class NoAnswer(Exception):
     """A write said "try again" without knowing how its own try had gone."""
 

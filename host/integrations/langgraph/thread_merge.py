@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START
 from langgraph.pregel._checkpoint import _replay
 
+from affidavit.contracts.class_names import stored_as
 from affidavit.integrations.langgraph.threads import form
 
 Channels: TypeAlias = Mapping[str, Any]
@@ -20,6 +21,7 @@ Channels: TypeAlias = Mapping[str, Any]
 OWN_CHANNELS = ("branch:", "join:", "__pregel_")
 
 
+@stored_as("affidavit.integrations.langgraph", "Conflict")
 class Conflict(Exception):
     """No `ToolError`, so that the run waits for a person and can still save its turn."""
 

@@ -18,6 +18,7 @@ from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 
 from affidavit.actors.executors.step_api import Step
 from affidavit.contracts.calls import Denied, ToolError
+from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.tools import granted
 from affidavit.integrations.frameworks.governor import Governor
@@ -27,6 +28,7 @@ from affidavit.integrations.langgraph import values
 from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed, request_key
 
 
+@stored_as("affidavit.integrations.langgraph", "Declined")
 class Declined(ToolError):
     """How a `ToolException` is recorded: as a call that failed and did nothing."""
 

@@ -20,6 +20,7 @@ from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from affidavit.contracts.calls import Denied, ToolError
+from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.tools import granted
 from affidavit.integrations.frameworks.governor import Governor
@@ -36,6 +37,7 @@ _BOOKKEEPING = (
 """Where the tools are that only reveal other tools."""
 
 
+@stored_as("affidavit.integrations.pydantic_ai", "Declined")
 class Declined(ToolError):
     """How `ModelRetry` and `ToolFailed` are recorded: as a call that failed and did nothing."""
 

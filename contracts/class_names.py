@@ -1,0 +1,42 @@
+"""The names by which records and messages to workers refer to a class.
+
+A user's class goes by its module and qualified name. One of Affidavit's goes by its package in
+place of its module: `affidavit.integrations.<name>` for an integration's, and `affidavit` for any
+other. So our modules can be moved without changing what a step catches from an old record.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+C = TypeVar("C", bound=type)
+
+_PINNED = "__affidavit_name__"
+
+
+def stored_name(cls: type) -> tuple[str, str]:
+    return vars(cls).get(_PINNED) or (stored_module(cls.__module__), cls.__qualname__)
+
+
+def stored_module(module: str) -> str:
+    """Readers apply it too, because format 1 stored the whole path of our modules."""
+    if not is_ours(module):
+        return module
+    parts = module.split(".")
+    return ".".join(parts[: 3 if parts[1:2] == ["integrations"] else 1])
+
+
+def is_ours(module: str) -> bool:
+    return module == "affidavit" or module.startswith("affidavit.")
+
+
+def stored_as(package: str, name: str) -> Callable[[C], C]:
+    """Pin a class's stored name, so that it can also be renamed or moved to another package.
+
+    Use it on each private class that a tool can raise. A public class's name can't change anyway.
+    """
+
+    def pin(cls: C) -> C:
+        setattr(cls, _PINNED, (package, name))
+        return cls
+
+    return pin
