@@ -14,7 +14,7 @@ from limits import Figure, accepted
 
 import affidavit as af
 
-SERVERS = Path(__file__).parents[1] / "tests" / "fleet" / "servers.py"
+SERVERS = Path(__file__).parents[1] / "tests" / "servers.py"
 ROUNDS, ITEMS, CALLS = 5, 8, 50
 
 

@@ -92,7 +92,7 @@ def oldest(arguments):
 
 def fleet(arguments):
     set_up("test", "ray")
-    tests = [BIN / "python", "-m", "pytest", "-m", "fleet", "tests/fleet", *arguments]
+    tests = [BIN / "python", "-m", "pytest", "-m", "fleet", *arguments]
     return call(BIN / "python", "scripts/loopback.py", *tests)
 
 

@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 import signal
 import zlib
@@ -10,17 +11,35 @@ import pytest
 
 import affidavit as af
 from affidavit.storage.local.store import Store
+from tests import servers
+from tests.paths import PUBLIC_DATA, ROOT
 
 BACKENDS = ("trio", "asyncio")
 SLOW_PLACES = (
-    *("fleet/", "fuzz/", "integrations/", "viewing/", "docs/test_code", "examples/test_airline"),
-    *("hosting/test_plugin", "hosting/test_workers", "hosting/test_cli", "packets/test_edits"),
+    "actors/store/test_cli_beside_host.py",
+    "actors/store/test_workers.py",
+    "docs/test_code.py",
+    "docs/test_fleet.py",
+    "examples/test_airline.py",
+    "fuzz/",
+    "host/integrations/",
+    "host/packets/test_edits.py",
+    "host/testing/test_plugin.py",
+    "host/testing/test_plugin_crashes.py",
+    "host/ui/",
+    "host/workers/",
+    "storage/archive/",
+    "storage/buckets/",
 )
 """Most of their tests start processes or servers, or sweep many cases."""
-NEED_THE_AGENTS_SDK = ["integrations/openai_agents", "integrations/test_frameworks_alike.py"]
+NEED_THE_AGENTS_SDK = [
+    "host/integrations/openai_agents",
+    "host/integrations/test_frameworks_alike.py",
+]
 collect_ignore = [] if find_spec("agents") else NEED_THE_AGENTS_SDK
 """`dev.py oldest` doesn't install the Agents SDK. The conformance suite's skips say so."""
-PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+assert all((ROOT / "tests" / place).exists() for place in (*SLOW_PLACES, *NEED_THE_AGENTS_SDK))
 
 # A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
@@ -80,3 +99,41 @@ async def runtime(anyio_backend, store, empty_store):
         store, divergence_seconds=0.3, grace_seconds=0.2, settle_seconds=0.05
     ) as opened:
         yield opened
+
+
+def require_isolation(found, what):
+    """`scripts/dev.py fleet` asks for these tests, so there a missing part is a failure."""
+    if "AFFIDAVIT_LOOPBACK_ONLY" not in os.environ:
+        pytest.skip(f"it needs {what} and a loopback-only network: run `scripts/dev.py fleet`")
+    assert len(Path("/proc/self/net/route").read_text().splitlines()) <= 1, "there is a route out"
+    assert found, f"{what} is not installed"
+
+
+@pytest.fixture(scope="session")
+def ray_address():
+    require_isolation(find_spec("ray"), "Ray")
+    with servers.ray_cluster(cpus_each=1) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def ray_executor(ray_address):
+    return af.RayExecutor(ray_address, lease_seconds=3, log_to_driver=False)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    require_isolation(shutil.which("weed"), "SeaweedFS")
+    server = servers.S3(tmp_path_factory.mktemp("s3"))
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch):
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://fleet/{os.urandom(6).hex()}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import affidavit as af
-from compatibility.unpacking import unpacked
+from tests.compatibility.unpacking import unpacked
 
 pytestmark = pytest.mark.anyio
 

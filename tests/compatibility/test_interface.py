@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from affidavit.contracts.refusals import CODES
+from tests.paths import ROOT
 
 HERE = Path(__file__).parent
-DOCS = HERE.parents[1] / "docs"
+DOCS = ROOT / "docs"
 
 
 def test_the_interface_is_the_one_that_was_promised():

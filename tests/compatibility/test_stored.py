@@ -15,7 +15,7 @@ import pytest
 
 import affidavit as af
 from affidavit.contracts.values.codec import readable
-from compatibility.holding import lost_from
+from tests.compatibility.holding import lost_from
 
 HERE = Path(__file__).parent
 STATUSES = {

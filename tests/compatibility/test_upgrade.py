@@ -13,11 +13,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from storage.records import Crash, FaultyDisk, files, opened, sql
 
 import affidavit as af
 from affidavit.storage.local.migrations import runner
 from affidavit.storage.local.store import Store
+from tests.storage.records import Crash, FaultyDisk, files, opened, sql
 
 FORMAT1 = Path(__file__).parent / "format1"
 ROWS = ("events", "commits", "payloads", "runs", "steps", "calls", "findings", "replays")

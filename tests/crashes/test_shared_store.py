@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from crashes import keeper
-from hosting.processes import eventually, python
 
 import affidavit as af
+from tests.crashes import keeper
+from tests.processes import eventually, python
 
 KILLS = int(os.environ.get("KILLS", 25))
 """Set it to 200 for a longer trial."""

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.paths import ROOT
+
 PATHS = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NOT_CODE = ("text", "mermaid")
 _CODE_TOKENS = ("fence", "code_block")

@@ -3,7 +3,8 @@
 from contextlib import contextmanager
 
 import pytest
-from integrations.clients.provider import KEY, serving
+
+from tests.host.integrations.clients.provider import KEY, serving
 
 
 @contextmanager

@@ -30,7 +30,7 @@ import anyio
 import duckdb
 
 import affidavit as af
-from docs.pages import blocks_of
+from tests.docs.pages import blocks_of
 
 SETTINGS = Path(__file__).parent / "settings"
 _VARYING = {

@@ -7,9 +7,10 @@ import click
 import pytest
 
 from affidavit.cli.main import cli
-from docs.exceptions import LEFT_OUT
-from docs.pages import PATHS, ROOT, blocks_of
-from docs.running import SETTINGS, Reader
+from tests.docs.exceptions import LEFT_OUT
+from tests.docs.pages import PATHS, blocks_of
+from tests.docs.running import SETTINGS, Reader
+from tests.paths import ROOT
 
 pytestmark = pytest.mark.anyio
 

@@ -2,7 +2,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from docs.pages import PATHS, anchors_of, links_of
+from tests.docs.pages import PATHS, anchors_of, links_of
 
 
 def broken_links(path):

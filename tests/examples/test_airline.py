@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.paths import ROOT
+
 HERE = Path(__file__).resolve().parent
-AIRLINE = HERE.parents[1] / "examples" / "airline.py"
+AIRLINE = ROOT / "examples" / "airline.py"
 BOOKING_CHANGE = re.compile("book_reservation|cancel_reservation|update_reservation_.*")
 
 

@@ -3,11 +3,12 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-REFUND = Path(__file__).resolve().parents[2] / "examples" / "refund.py"
+from tests.paths import ROOT
+
+REFUND = ROOT / "examples" / "refund.py"
 
 
 def python(folder, *arguments):

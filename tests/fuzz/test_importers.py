@@ -1,10 +1,12 @@
 import json
 
 import pytest
-from fuzz.documents import costly, noise, reshaped, retyped
 from hypothesis import given
 from hypothesis import strategies as st
-from observing.samples import (
+
+import affidavit as af
+from tests.fuzz.documents import costly, noise, reshaped, retyped
+from tests.host.importers.samples import (
     agent,
     anthropic_refund,
     asks,
@@ -16,8 +18,6 @@ from observing.samples import (
     span,
     tool,
 )
-
-import affidavit as af
 
 
 def jaeger(*spans):

@@ -7,7 +7,6 @@ from contextlib import suppress
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from storage.records import FaultyDisk, Run, abandon, files, opened
 
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.record.chain import Entry, commit_hash
@@ -25,6 +24,7 @@ from affidavit.storage.local.journal.frames import (
 )
 from affidavit.storage.local.store import Store
 from affidavit.storage.payloads.blobs import Blob, Form
+from tests.storage.records import FaultyDisk, Run, abandon, files, opened
 
 STORE_ID = "5" * 32
 

@@ -4,13 +4,13 @@ import tomllib
 from decimal import Decimal
 
 import pytest
-from fuzz.documents import costly, noise, reshaped, retyped
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 import affidavit as af
 from affidavit.flows.documents import LONGEST_NUMBER, read_table
 from affidavit.flows.manifests.tables import read_policy
+from tests.fuzz.documents import costly, noise, reshaped, retyped
 
 MODULE = """
 import affidavit as af

@@ -11,15 +11,15 @@ import pytest
 import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from packets.conftest import keys, made  # noqa: F401
-from packets.flows import refund_flow
-from packets.forging import entries_in, rechained, resealed, rezip, unzip
 
 import affidavit as af
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.values.codec import readable
 from affidavit.packets.dossier import Dossier, chains_of, refs_of
 from affidavit.packets.writer import assemble
+from tests.host.packets.conftest import keys, made  # noqa: F401
+from tests.host.packets.flows import refund_flow
+from tests.host.packets.forging import entries_in, rechained, resealed, rezip, unzip
 
 fewer = settings(max_examples=max(1, settings.default.max_examples // 4))
 

@@ -12,12 +12,12 @@ from zlib import crc32
 from attrs import evolve, frozen
 
 import affidavit as af
-from simulation import episodes as e
-from simulation import scenarios as s
-from simulation.changes import changed
-from simulation.sites import call_in_progress
-from simulation.tools import callable_for
-from simulation.world import DIVERGENCE_SECONDS, World, real_cents
+from tests.simulation import episodes as e
+from tests.simulation import scenarios as s
+from tests.simulation.changes import changed
+from tests.simulation.sites import call_in_progress
+from tests.simulation.tools import callable_for
+from tests.simulation.world import DIVERGENCE_SECONDS, World, real_cents
 
 _FAILURES = (af.ToolError, af.Denied, ConnectionError, TimeoutError)
 _DAWDLES_SECONDS = (0, 0, 0.02, 0.12, 0.3)

@@ -4,9 +4,9 @@ from random import Random
 
 from attrs import frozen
 
-from simulation.changes import Change
-from simulation.episodes import EpisodeAuthor
-from simulation.scenarios import MOST_FAULTS, Flow, fault_among
+from tests.simulation.changes import Change
+from tests.simulation.episodes import EpisodeAuthor
+from tests.simulation.scenarios import MOST_FAULTS, Flow, fault_among
 
 
 @frozen

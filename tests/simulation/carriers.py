@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 
 import affidavit as af
-from simulation.flows import INPUTS, flow_of
-from simulation.person import Person, subject_of
-from simulation.refusals import TOO_SOON_OR_LATE, expecting
-from simulation.scenarios import Call
+from tests.simulation.flows import INPUTS, flow_of
+from tests.simulation.person import Person, subject_of
+from tests.simulation.refusals import TOO_SOON_OR_LATE, expecting
+from tests.simulation.scenarios import Call
 
 _MOST_RESUMES = 100
 

@@ -2,7 +2,7 @@
 
 from attrs import evolve, frozen
 
-from simulation.episodes import SPARE_WRITE
+from tests.simulation.episodes import SPARE_WRITE
 
 
 @frozen

@@ -9,7 +9,7 @@ import duckdb
 
 from affidavit.storage.disk import DUCKDB_SETTINGS, Disk
 from affidavit.storage.local.migrations import runner
-from simulation.lookups import looked_up
+from tests.simulation.lookups import looked_up
 
 STORE_ID = "5" * 32
 _NUMBERED_BY = {"events": "position", "commits": "number", "payloads": "position"}

@@ -9,7 +9,7 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.folder import Head
 from affidavit.storage.local.journal.file import Damage, recover
-from simulation.database import STORE_ID
+from tests.simulation.database import STORE_ID
 
 FOLDER = Path("/simulated/store")
 _SECTOR_BYTES = 512

@@ -6,7 +6,7 @@ An episode that `tells` puts how it went into the arguments of the calls that fo
 
 from attrs import evolve, frozen
 
-from simulation.scenarios import WRITES, Ask, Call, Child, Draw, Flow, Map, Step
+from tests.simulation.scenarios import WRITES, Ask, Call, Child, Draw, Flow, Map, Step
 
 SPARE_WRITE = Call("spare", "plain", quiet=True)
 """Every step declares it, so that an edit can add it."""

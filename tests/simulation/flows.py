@@ -9,11 +9,11 @@ import attrs
 
 import affidavit as af
 from affidavit.contracts.names import parent
-from simulation.actions import Hand, Pass, do_all
-from simulation.scenarios import Call
-from simulation.sites import step_in_progress
-from simulation.styles import to_the_end
-from simulation.tools import declared_for
+from tests.simulation.actions import Hand, Pass, do_all
+from tests.simulation.scenarios import Call
+from tests.simulation.sites import step_in_progress
+from tests.simulation.styles import to_the_end
+from tests.simulation.tools import declared_for
 
 INPUTS = {"scope": "", "given": {"value": "", "noise": ""}}
 

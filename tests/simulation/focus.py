@@ -8,10 +8,10 @@ from random import Random
 
 from attrs import evolve
 
-from simulation.additions import Additions, Choice, Script
-from simulation.changes import Change
-from simulation.episodes import Beside, EpisodeAuthor, Lag, Pause, Remembered
-from simulation.scenarios import Ask, Flow, Map, Step, fault_among
+from tests.simulation.additions import Additions, Choice, Script
+from tests.simulation.changes import Change
+from tests.simulation.episodes import Beside, EpisodeAuthor, Lag, Pause, Remembered
+from tests.simulation.scenarios import Ask, Flow, Map, Step, fault_among
 
 _SHARE_OF_SEEDS = 0.06
 """For each kind."""

@@ -3,11 +3,11 @@
 from attrs import frozen
 
 from affidavit.contracts.record.entries import fold_run, read_events
-from simulation.additions import Additions, additions_to
-from simulation.flows import flow_of
-from simulation.focus import focuses_of
-from simulation.scenarios import Scenario, scenario_of
-from simulation.trial import GRACE_SECONDS, Trial
+from tests.simulation.additions import Additions, additions_to
+from tests.simulation.flows import flow_of
+from tests.simulation.focus import focuses_of
+from tests.simulation.scenarios import Scenario, scenario_of
+from tests.simulation.trial import GRACE_SECONDS, Trial
 
 COMMAND = "python tests/simulation/run.py"
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import anyio
 
-from simulation.loops import LOOPS
+from tests.simulation.loops import LOOPS
 
 _MOST_TASK_STEPS = 100_000
 _MOST_SECONDS = 3600

@@ -11,12 +11,12 @@ from multiprocessing import get_context
 from pathlib import Path
 
 if __name__ in ("__main__", "__mp_main__"):
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.path[0] = str(Path(__file__).resolve().parents[2])
 
 from rich.pretty import pprint
 
-from simulation.judging import simulate
-from simulation.styles import STYLES
+from tests.simulation.judging import simulate
+from tests.simulation.styles import STYLES
 
 _SEEDS_IN_A_BATCH = 10
 

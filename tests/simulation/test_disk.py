@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from simulation.database import shared_database
-from simulation.disk import FOLDER, FaultyDisk
-from simulation.process import Process
-from simulation.scenarios import Fault
+from tests.simulation.database import shared_database
+from tests.simulation.disk import FOLDER, FaultyDisk
+from tests.simulation.process import Process
+from tests.simulation.scenarios import Fault
 
 PATH = FOLDER / "file"
 SYNCED, UNSYNCED = b"s" * 512, b"u" * 2048

@@ -9,8 +9,8 @@ from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.record.ledger import Account
 from affidavit.contracts.record.state import Record
 from affidavit.storage.local.commits import Committer
-from simulation.judging import simulate
-from simulation.matching_faults import FIRST_CAUGHT_BY
+from tests.simulation.judging import simulate
+from tests.simulation.matching_faults import FIRST_CAUGHT_BY
 
 MOST_SEEDS = 1000
 

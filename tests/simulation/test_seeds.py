@@ -2,11 +2,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from simulation.judging import COMMAND, simulate
+from tests.paths import ROOT
+from tests.simulation.judging import COMMAND, simulate
 
 PARTS = 8
 SEEDS_IN_A_PART = 75 if os.environ.get("CI") == "true" else 18
@@ -59,7 +59,7 @@ def test_a_seed_repeats_exactly_whatever_ran_before_it():
 def _command(*options):
     return subprocess.run(
         [sys.executable, *COMMAND.split()[1:], *options],
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         env={**os.environ, "PYTHONHASHSEED": "1"},
         capture_output=True,
         text=True,

@@ -10,10 +10,10 @@ from threading import Lock
 import anyio
 
 import affidavit as af
-from simulation.scenarios import MOST_FAULTS, WRITES
-from simulation.sites import call_in_progress
-from simulation.styles import to_the_end
-from simulation.world import TOOL_TIMEOUT_SECONDS
+from tests.simulation.scenarios import MOST_FAULTS, WRITES
+from tests.simulation.sites import call_in_progress
+from tests.simulation.styles import to_the_end
+from tests.simulation.world import TOOL_TIMEOUT_SECONDS
 
 
 def declared_for(call, blocks, account):

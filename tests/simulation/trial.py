@@ -15,14 +15,14 @@ from affidavit.actors.system import open_system
 from affidavit.actors.usercode.errors import payloads
 from affidavit.runtime import launcher
 from affidavit.storage.local.store import Store
-from simulation.carriers import Carrier, UnrulyCarrier
-from simulation.database import shared_database
-from simulation.disk import FOLDER, FaultyDisk
-from simulation.flows import current_host
-from simulation.process import Process
-from simulation.refusals import TOO_SOON_OR_LATE, expecting
-from simulation.styles import STYLES
-from simulation.world import DIVERGENCE_SECONDS, RUN_ID, Setting, World
+from tests.simulation.carriers import Carrier, UnrulyCarrier
+from tests.simulation.database import shared_database
+from tests.simulation.disk import FOLDER, FaultyDisk
+from tests.simulation.flows import current_host
+from tests.simulation.process import Process
+from tests.simulation.refusals import TOO_SOON_OR_LATE, expecting
+from tests.simulation.styles import STYLES
+from tests.simulation.world import DIVERGENCE_SECONDS, RUN_ID, Setting, World
 
 GRACE_SECONDS = 0.5
 _EPOCH_US = 1_700_000_000 * 10**6

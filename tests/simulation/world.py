@@ -11,8 +11,8 @@ from attrs import Factory, define, frozen
 
 import affidavit as af
 from affidavit.contracts.names import lineage
-from simulation.scenarios import WRITES
-from simulation.sites import call_in_progress
+from tests.simulation.scenarios import WRITES
+from tests.simulation.sites import call_in_progress
 
 RUN_ID = "simulated"
 TOOL_TIMEOUT_SECONDS = 4

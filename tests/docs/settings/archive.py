@@ -1,7 +1,6 @@
-from docs.running import around
-from docs.shop import accepted, refund_flow
-
 import affidavit as af
+from tests.docs.running import around
+from tests.docs.shop import accepted, refund_flow
 
 
 @around("FROM 'archive/")

@@ -1,9 +1,8 @@
 from dataclasses import dataclass
 
-from docs.running import around
-from docs.shop import accepted
-
 import affidavit as af
+from tests.docs.running import around
+from tests.docs.shop import accepted
 
 
 @af.tool(effect="model")

@@ -1,7 +1,7 @@
 import pytest
-from docs.running import around
 
 import affidavit as af
+from tests.docs.running import around
 
 
 @af.tool(effect="model", reserve=af.Cost(usd="1"))

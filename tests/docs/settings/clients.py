@@ -1,6 +1,6 @@
-from docs.providers import openai_on_loopback
-from docs.running import around
-from docs.shop import accepted
+from tests.docs.providers import openai_on_loopback
+from tests.docs.running import around
+from tests.docs.shop import accepted
 
 
 @around("async def answer(")

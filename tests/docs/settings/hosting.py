@@ -1,4 +1,4 @@
-from docs.shop import INPUTS, refund_flow
+from tests.docs.shop import INPUTS, refund_flow
 
 flow, *_ = refund_flow()
 inputs = INPUTS

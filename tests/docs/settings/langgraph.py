@@ -1,8 +1,9 @@
 """A scripted model stands in for `ChatOpenAI`."""
 
-from docs.running import around
-from integrations.scripted_graphs import Script
 from langchain.agents import create_agent  # noqa: F401
+
+from tests.docs.running import around
+from tests.host.integrations.scripted_graphs import Script
 
 QUESTION = {"question": "Please refund A-1001."}
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from docs.pages import ROOT
-from docs.running import around
+from tests.docs.running import around
+from tests.paths import ROOT
 
 
 @around("mcp.discover(")

@@ -1,5 +1,5 @@
-from docs.running import around
-from docs.shop import refund_flow, save_as
+from tests.docs.running import around
+from tests.docs.shop import refund_flow, save_as
 
 flow, get_order, refund = refund_flow()
 

@@ -1,7 +1,6 @@
-from docs.running import around
-from docs.shop import refund_flow
-
 import affidavit as af
+from tests.docs.running import around
+from tests.docs.shop import refund_flow
 
 
 @around("# rules.py")

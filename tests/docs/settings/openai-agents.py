@@ -3,9 +3,10 @@ from contextlib import closing, contextmanager
 import pytest
 from agents import SQLiteSession, function_tool, set_tracing_disabled
 from agents.models import openai_provider
-from docs.running import around
-from docs.shop import accepted
-from integrations.openai_agents.scripted_openai import asks, serving
+
+from tests.docs.running import around
+from tests.docs.shop import accepted
+from tests.host.integrations.openai_agents.scripted_openai import asks, serving
 
 set_tracing_disabled(True)
 

@@ -1,10 +1,9 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from docs.running import around
-from docs.shop import accepted, refund_flow
-
 import affidavit as af
+from tests.docs.running import around
+from tests.docs.shop import accepted, refund_flow
 
 
 @around("runtime.erase(")

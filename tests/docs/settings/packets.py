@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from docs.running import around
-from docs.shop import record_a_run
+from tests.docs.running import around
+from tests.docs.shop import record_a_run
 
 
 @around("affidavit export")

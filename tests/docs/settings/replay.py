@@ -1,7 +1,6 @@
-from docs.running import around
-from docs.shop import accepted, refund_flow, save_as
-
 import affidavit as af
+from tests.docs.running import around
+from tests.docs.shop import accepted, refund_flow, save_as
 
 flow, *_ = refund_flow()
 

@@ -1,6 +1,5 @@
-from docs.running import around
-
 import affidavit as af
+from tests.docs.running import around
 
 flow = af.Flow("release")
 token = "a-token-for-this-page"

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from docs.running import around
-from docs.shop import record_a_run
+
+from tests.docs.running import around
+from tests.docs.shop import record_a_run
 
 SHELL = f"""#!{sys.executable}
 import sys, duckdb

@@ -1,9 +1,8 @@
 from pathlib import Path
 
-from docs.running import around
-from docs.shop import accepted, refund_flow
-
 import affidavit as af
+from tests.docs.running import around
+from tests.docs.shop import accepted, refund_flow
 
 
 class Bank:

@@ -1,0 +1,105 @@
+"""SmolLM2 under `transformers serve`, through the real `openai` client."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import httpx2
+import pytest
+
+import affidavit as af
+from tests.host.integrations.clients import agents as a
+from tests.host.integrations.clients import storyteller as script
+from tests.host.integrations.clients.storyteller import MODEL, storyteller
+
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.parametrize("anyio_backend", ["asyncio"]),
+    pytest.mark.skipif(
+        not shutil.which("transformers"),
+        reason="`transformers` isn't on the PATH: install the extra model-test",
+    ),
+]
+QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1", "DO_NOT_TRACK": "1"}
+
+
+@contextmanager
+def serving(log):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    where = ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu", "--dtype", "float32"]
+    environment = os.environ | QUIET | {"OMP_NUM_THREADS": "1"}
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            ["transformers", "serve", MODEL, *where],
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + 600
+        while not is_up(f"http://127.0.0.1:{port}/health"):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        # The model has a process of its own.
+        if server.poll() is None:
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def is_up(url):
+    try:
+        return httpx2.get(url, trust_env=False).is_success
+    except httpx2.TransportError:
+        return False
+
+
+async def a_budget_stops_the_loop(runtime, url):
+    flow, sent = storyteller(url, turns=1000, budget=af.Budget(tokens=450))
+    run = await runtime.run(flow)
+    assert run.failure.code == "budget.tokens"
+    assert 2 <= len(sent) == run.spent.calls
+    assert 0 < run.spent.tokens <= 450
+    assert all(call.cost.tokens < 100 for call in await a.calls_of(runtime, run) if call.tries)
+    assert not [warning for warning in run.warnings if "more than" in str(warning)]
+
+
+async def a_killed_run_asks_only_for_what_is_left(runtime, url):
+    flow, sent = storyteller(url, turns=3)
+    run = await runtime.resume("killed", flow)
+    assert (run.status, run.spent.calls, len(sent)) == ("accepted", 3, 1)
+    assert len(run.outputs["story"]) == 3 and all(run.outputs["story"])
+
+
+async def a_fresh_replay_shows_what_sampling_changes(runtime, url):
+    for temperature, changes in ((0.0, False), (2.0, True)):
+        flow, sent = storyteller(url, turns=1, temperature=temperature)
+        run = await runtime.run(flow)
+        report = await runtime.replay(run.id, flow, fresh=["model"])
+        outputs = [d for d in report.differences if d.tool is None and d.step == "story"]
+        assert (len(sent), bool(outputs)) == (2, changes)
+    assert report.verdict == "unacceptable"
+    assert outputs[0].recorded != outputs[0].replayed
+
+
+async def test_a_real_model_is_budgeted_resumed_and_replayed(store, tmp_path):
+    with serving(tmp_path / "server.log") as url:
+        killed = subprocess.run([sys.executable, script.__file__, url, store], check=False)
+        assert killed.returncode == -signal.SIGKILL
+        async with af.open_runtime(store) as runtime:
+            await a_killed_run_asks_only_for_what_is_left(runtime, url)
+            await a_budget_stops_the_loop(runtime, url)
+            await a_fresh_replay_shows_what_sampling_changes(runtime, url)
+
+    flow, sent = storyteller(url, turns=3)
+    async with af.open_runtime(store) as runtime:
+        report = await runtime.replay("killed", flow)
+    assert (report.verdict, sent) == ("acceptable", [])

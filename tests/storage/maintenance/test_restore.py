@@ -1,0 +1,94 @@
+"""A store that is opened from a backup doesn't know what its open runs did afterwards."""
+
+import pytest
+
+import affidavit as af
+from tests.storage.records import refused
+
+pytestmark = pytest.mark.anyio
+
+
+def paying(paid, **options):
+    @af.tool(effect="write", **options)
+    async def pay(cents: int) -> str:
+        paid.append(cents)
+        return "receipt"
+
+    flow = af.Flow("paying")
+
+    @flow.step(tools=[pay])
+    async def payments(ctx: af.Context) -> list[str]:
+        first = await pay(1)
+        await ctx.ask("go on?")
+        return [first, await pay(2), await pay(3)]
+
+    return flow
+
+
+async def backed_up(store, flow, *, goes_on):
+    """A copy from when the run was answered, and had made its first write."""
+    async with af.open_runtime(store) as runtime:
+        await runtime.run(flow, run_id="one")
+        await runtime.answer("one", "yes", by="ops")
+        report = await runtime.backup(store.parent / "copy")
+        if goes_on:
+            assert (await runtime.resume("one", flow)).status == "accepted"
+        assert not await runtime.confirm_restore(by="ops")
+    return report.path
+
+
+async def test_each_write_that_the_backup_lacks_is_put_to_a_person(store):
+    flow = paying(paid := [])
+    copy = await backed_up(store, flow, goes_on=True)
+    paid.remove(3)
+    for happened in (True, False):
+        async with af.open_runtime(copy) as runtime:
+            run = await runtime.resume("one", flow)
+            [request] = run.waiting_on
+            assert request.kind == "unknown_outcome" and "backup" in run.reason
+            result = {"result": "found"} if happened else {}
+            await runtime.resolve("one", happened=happened, by="ops", request=request.id, **result)
+            assert paid == [1, 2]
+    async with af.open_runtime(copy) as runtime:
+        run = await runtime.resume("one", flow)
+        assert (await runtime.replay("one", flow)).verdict == "acceptable"
+        assert (await runtime.audit()).ok
+    assert (run.outputs["payments"], paid) == (["receipt", "found", "receipt"], [1, 2, 3])
+    assert "backup" in str(run.warnings)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+async def test_reconcile_settles_them_with_no_person(store, goes_on):
+    paid = []
+    flow = paying(
+        paid, reconcile=lambda cents: af.Happened("found") if cents in paid else af.NotHappened()
+    )
+    async with af.open_runtime(await backed_up(store, flow, goes_on=goes_on)) as runtime:
+        assert (await runtime.resume("one", flow)).status == "accepted"
+    assert paid == [1, 2, 3]
+
+
+async def test_an_idempotent_write_still_waits_for_its_approval(store):
+    flow = paying(paid := [], idempotent=True, approval=lambda cents: cents == 3)
+    async with af.open_runtime(await backed_up(store, flow, goes_on=False)) as runtime:
+        run = await runtime.resume("one", flow)
+    assert ([request.kind for request in run.waiting_on], paid) == (["approval"], [1, 2])
+
+
+async def test_once_confirmed_its_runs_go_on_as_any_others(store):
+    flow = paying(paid := [])
+    copy = await backed_up(store, flow, goes_on=False)
+    async with af.open_runtime(copy) as holder, af.open_runtime(copy) as runtime:
+        assert (await holder.run(flow)).waiting_on[0].kind == "question"
+        assert await runtime.confirm_restore(by="ops", tenant="other")
+        with refused("store.restored", "confirm"):
+            await runtime.fork("one", flow)
+        assert await runtime.confirm_restore(by="ops")
+    async with af.open_runtime(copy) as runtime:
+        assert not await runtime.confirm_restore(by="ops")
+        run = await runtime.resume("one", flow)
+        again = await runtime.backup(store.parent / "again")
+    assert (run.status, run.warnings, paid) == ("accepted", (), [1, 1, 2, 3])
+    async with af.open_runtime(again.path, tenant=None) as runtime:
+        assert await runtime.confirm_restore(by="ops")
+        assert not await runtime.confirm_restore(by="ops", tenant="any")
