@@ -12,7 +12,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.planner.duplicates import check_same_run
 from affidavit.actors.settings import Settings
-from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Status

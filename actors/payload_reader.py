@@ -10,7 +10,7 @@ from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.offload import are_large, aside
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
-from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.values.codec import read
 from affidavit.contracts.values.placeholders import withheld_bytes

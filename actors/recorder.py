@@ -10,8 +10,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.names import ROOT, RunKey
 from affidavit.contracts.payloads import Payload, Ref, refs_in
 from affidavit.contracts.record.causality import Causality
-from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.entries import next_entry
+from affidavit.contracts.record.chain import Entry, next_entry
 
 
 @define

@@ -9,7 +9,7 @@ import anyio
 from affidavit.actors.offload import aside
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.plans.gates.authority import Grant, authority_problems
+from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.manifest import Dataset
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program

@@ -10,7 +10,7 @@ from affidavit.actors.instruments import Instruments
 from affidavit.actors.links import Executor
 from affidavit.actors.vault import Vault
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.plans.gates.authority import Grant
+from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import Call
 

@@ -7,14 +7,13 @@ from typing import TypeAlias
 
 from affidavit.actors.instruments import log
 from affidavit.actors.usercode.errors.writer import bounded
-from affidavit.contracts.details import Detail
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.payloads import Payload, ref_of
+from affidavit.contracts.payloads import Detail, Payload, ref_of
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.editions import LATEST_EDITION
-from affidavit.contracts.secrets.masks import RedactionRule
 from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.contracts.secrets.rules import RedactionRule
 
 Secrets: TypeAlias = Mapping[str, str] | Callable[[str], str | None]
 

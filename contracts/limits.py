@@ -8,8 +8,6 @@ from attrs import Attribute, field, frozen
 from affidavit.contracts.refusals import Refusal
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-
-
 DEEPEST_NESTING = 200
 """Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
 MAX_ITEMS = 10_000_000
@@ -25,13 +23,18 @@ def checked_count(option: str, count: object, least: int = 1, most: int = 2**63 
     return count
 
 
-def microseconds(option: str, moment: object) -> int:
-    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+def microseconds(option: str, when: object) -> int:
+    if not isinstance(when, datetime) or when.utcoffset() is None:
         raise Refusal(
             "option.invalid",
-            f"{option}={moment!r:.80} is not valid. Give a datetime with a time zone.",
+            f"{option}={when!r:.80} is not valid. Give a datetime with a time zone.",
         )
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+    return (when - _EPOCH) // timedelta(microseconds=1)
+
+
+def moment(at_us: int) -> datetime:
+    """The time that an event gives as microseconds since the epoch."""
+    return _EPOCH + timedelta(microseconds=at_us)
 
 
 def _within(least: int, most: int) -> Any:

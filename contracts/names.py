@@ -5,10 +5,10 @@ its flow's, and each map item, child flow and call adds a segment under the path
 """
 
 import re
-from collections.abc import Iterator
-from typing import TypeAlias
+import unicodedata
+from collections.abc import Collection, Iterator
+from typing import Any, TypeAlias
 
-from affidavit.contracts.payloads import REF_PATTERN
 from affidavit.contracts.refusals import Refusal
 
 RunKey: TypeAlias = tuple[str, str]
@@ -25,6 +25,8 @@ RESERVED = (MAP_SEGMENT, CALL_SEGMENT, CHILD_SEGMENT, JUDGE_SEGMENT)
 """How the runtime's own segments begin, and no step's id may."""
 CHILD_MARK = "~"
 """No run id holds it. It joins one to a child flow's digest or an artifact's path."""
+REF_PATTERN = "sha256:[0-9a-f]{64}"
+"""A reference to a payload. In an event's body nothing else matches it whole, so no name may."""
 _REF = re.compile(REF_PATTERN)
 
 
@@ -45,6 +47,27 @@ def checked_name(what: str, name: object, *, forbidden: str = "") -> str:
             f"{without}, and not a 'sha256:' reference.",
         )
     return str(name)
+
+
+def composed(data: Any, *, but: Collection[str] = ()) -> Any:
+    """Text or plain data with its accents composed (NFC), except under the keys in `but`.
+
+    Editors write an accented letter in either of two ways, and Python reads a parameter's name in
+    this one. So a step's id must be spelled this way for a parameter to name it.
+    """
+    if isinstance(data, str):
+        return unicodedata.normalize("NFC", data)
+    if isinstance(data, list):
+        return [composed(item, but=but) for item in data]
+    if isinstance(data, dict):
+        keys = list(map(composed, data))
+        # Keys that differ only in that way are left, for whatever reads them to refuse.
+        keys = keys if len(set(keys)) == len(keys) else list(data)
+        return {
+            key: value if key in but else composed(value, but=but)
+            for key, value in zip(keys, data.values(), strict=True)
+        }
+    return data
 
 
 def join(path: str, segment: str) -> str:

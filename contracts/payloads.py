@@ -1,16 +1,20 @@
-"""Content-addressed bytes. Events refer to users' values only through these references."""
+"""Payloads: the content-addressed bytes that events refer to, and reading them as an operator."""
 
 import re
+from collections.abc import Mapping
 from hashlib import sha256
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from attrs import field, frozen
 
+from affidavit.contracts.names import REF_PATTERN
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.placeholders import withheld_bytes
+from affidavit.contracts.vocabulary import Visibility
+
 Ref: TypeAlias = str
 """`sha256:` and the hex digest of a payload's bytes."""
-
-REF_PATTERN = "sha256:[0-9a-f]{64}"
-"""In an event's body, a JSON string that matches this whole is a reference and nothing else."""
 
 _REF_IN_BODY = re.compile(f'[:,[]"({REF_PATTERN})"')
 
@@ -34,3 +38,47 @@ class Payload:
     @classmethod
     def of(cls, data: bytes) -> Self:
         return cls(ref_of(data), data)
+
+
+def storable(text: str) -> str:
+    """`text` with any lone surrogate spelled out, since JSON bytes can't hold one."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Detail(bytes):
+    """The JSON of a message or an error, whole. The vault cuts it, once it has redacted it."""
+
+
+def detail_of(message: str) -> Detail:
+    return Detail(dumps({"message": storable(message)}))
+
+
+def shown(payloads: Mapping[Ref, bytes], ref: Ref, visibility: str) -> bytes:
+    """A payload as an operator may see it. Every reader's values come through here."""
+    if visibility == Visibility.OPERATOR:
+        return payloads[ref]
+    return withheld_bytes("flow" if visibility == Visibility.FLOW else "secret")
+
+
+def withheld_for(fields: object) -> str | None:
+    """Why a stored object isn't there, if a placeholder stands for it."""
+    return fields.get("$withheld") if isinstance(fields, dict) and len(fields) == 1 else None
+
+
+def read_object(data: bytes) -> dict[str, Any]:
+    """Only a record that was rewritten whole, hashes and all, has anything else in such a place."""
+    if not isinstance(fields := loads(data), dict):
+        raise Refusal("record.tampered", "The record can't be trusted: a payload is misshapen.")
+    return fields
+
+
+def read_detail(
+    payloads: Mapping[Ref, bytes], ref: Ref | None, visibility: str, key: str = "message"
+) -> str | None:
+    if ref is None:
+        return None
+    fields = read_object(shown(payloads, ref, visibility))
+    if reason := withheld_for(fields):
+        return f"(withheld: {reason})" if key == "message" else None
+    text: str | None = fields.get(key)
+    return text

@@ -10,7 +10,7 @@ from typing import Any
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.results import Answer
-from affidavit.contracts.secrets.masks import MASK
+from affidavit.contracts.secrets.rules import MASK
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import RequestKind

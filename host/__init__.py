@@ -6,7 +6,6 @@ import typing as _typing
 from affidavit.actors.executors.context import Context, current
 from affidavit.actors.links import WorkerLost
 from affidavit.contracts.artifacts.context.compiler import ContextPackage, Excerpt, Omission
-from affidavit.contracts.artifacts.kinds import AgentResult, Citation, Claim, Passage
 from affidavit.contracts.artifacts.records import (
     Artifact,
     ArtifactRecord,
@@ -16,15 +15,15 @@ from affidavit.contracts.artifacts.records import (
     Origin,
     Stale,
 )
-from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.calls import Call, Calls, Denied, Happened, NotHappened, ToolError
 from affidavit.contracts.limits import Limits
+from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
 from affidavit.contracts.plans.envelope import Envelope
-from affidavit.contracts.plans.gates.authority import Grant
 from affidavit.contracts.plans.manifest import Dataset, Policy, Remote
 from affidavit.contracts.plans.plan import Environment, Plan
+from affidavit.contracts.plans.step_kinds import AgentResult, Citation, Claim, Passage
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.results import (
     Answer,
@@ -41,9 +40,10 @@ from affidavit.contracts.results import (
     StepTrace,
     Trace,
 )
-from affidavit.contracts.secrets.masks import RedactionRule
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.summaries.listings import Activity, Period
 from affidavit.contracts.values.placeholders import Secret, Withheld
+from affidavit.contracts.values.schemas import schema
 from affidavit.contracts.verdicts.reports import (
     Difference,
     ReplayGroup,

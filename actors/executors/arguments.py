@@ -28,14 +28,13 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Function, Role, Tool
 from affidavit.contracts.record.arguments import read_arguments, stored_annotations
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.secrets.masks import holds_mask
-from affidavit.contracts.secrets.patterns import holds
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.values.annotations.typecheck import own_type
+from affidavit.contracts.secrets.rules import holds, holds_mask
 from affidavit.contracts.values.codec import Forms, encode, is_large
 from affidavit.contracts.values.jsontext import Json, digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret
 from affidavit.contracts.values.stored import library
+from affidavit.contracts.values.typecheck import own_type
 from affidavit.contracts.vocabulary import Effect
 
 _SCALARS = (str, bytes, int, float, type(None), Decimal, UUID, date, PurePath, Enum)

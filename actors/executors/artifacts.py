@@ -25,18 +25,18 @@ from affidavit.contracts.artifacts.records import (
     split_id,
     with_payload,
 )
-from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
-from affidavit.contracts.details import detail_of, withheld_for
 from affidavit.contracts.names import join, parent
+from affidavit.contracts.payloads import detail_of, withheld_for
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Product
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.values.annotations.converter import unstructure
-from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import decode, decode_plain, is_large, read, write
+from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import digest, loads
 from affidavit.contracts.values.placeholders import Withheld
+from affidavit.contracts.values.schemas import schema_of, schema_problem
+from affidavit.contracts.values.typecheck import own_type
 from affidavit.contracts.vocabulary import Scope, Visibility
 
 Citable: TypeAlias = ArtifactRecord | ContextPackage | str

@@ -19,13 +19,13 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, aside
 from affidavit.actors.resolution import Resolvable, resolve
 from affidavit.actors.usercode.containment import Error, Value
+from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import artifact_id, namesake
 from affidavit.contracts.matching.tickets import Ticket
 from affidavit.contracts.names import CHILD_SEGMENT, branch_path, parent
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.changes import DRIFT_CODES
 from affidavit.contracts.plans.program import Program
-from affidavit.contracts.record.admission import admit
 from affidavit.contracts.record.events import Admission
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal

@@ -21,12 +21,11 @@ from affidavit.actors.resolution import Resolvable
 from affidavit.contracts.artifacts.context.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
-from affidavit.contracts.limits import checked_count
+from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.record.calls import idempotency_key
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
-from affidavit.contracts.summaries.runs import moment
 from affidavit.contracts.vocabulary import Mode, Visibility
 
 A = TypeVar("A")

@@ -5,8 +5,8 @@ from typing import NoReturn
 from affidavit.actors.executors.site import Site
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
-from affidavit.contracts.details import detail_of
-from affidavit.contracts.matching.differences import call_difference
+from affidavit.contracts.matching.differences import describe_divergence
+from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 
@@ -61,7 +61,7 @@ async def divergence(
             refs = {r for side in (made, recorded) if side for r in (side.arguments, side.bound)}
             payloads = {payload.ref: payload.data for payload in step_pass.unoffered}
             payloads |= await custody.fetch(key, refs - payloads.keys())
-            because = f"{call_difference(made, recorded, payloads).message}. {_WAY_ON}"
+            because = f"{describe_divergence(made, recorded, payloads)}. {_WAY_ON}"
         except Refusal as lost:
             because = lost.message
     return m.Diverged((await step_pass.keep(detail_of(because), "a difference")).ref)

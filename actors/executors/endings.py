@@ -22,13 +22,13 @@ from affidavit.actors.usercode.containment import (
     wrong_loop,
 )
 from affidavit.actors.usercode.errors.payloads import describe_error, is_denial, sole, was_lost
-from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
-from affidavit.contracts.details import detail_of
+from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import is_large, write
 from affidavit.contracts.values.jsontext import dumps
+from affidavit.contracts.values.schemas import schema_of, schema_problem
+from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.verdicts.builtin_checks import OWNERS
 from affidavit.contracts.vocabulary import Owner, Status, StepKind
 

@@ -19,9 +19,9 @@ from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.names import MAP_SEGMENT, branch_path
 from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import Forms, encode
 from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.values.typecheck import own_type
 
 RunItem: TypeAlias = Callable[[int, Site, Leash], Awaitable[Outcome]]
 

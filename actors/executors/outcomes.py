@@ -10,10 +10,9 @@ from affidavit.actors.payload_reader import Custody
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.actors.usercode.errors.payloads import rebuild_error
 from affidavit.contracts.calls import Denied
-from affidavit.contracts.details import read_detail
 from affidavit.contracts.matching.history import History
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, read_detail
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.arguments import read_result
 from affidavit.contracts.record.events import CallState

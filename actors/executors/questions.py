@@ -9,12 +9,12 @@ from attrs import evolve, frozen
 from affidavit.contracts.answers.expectations import Expected
 from affidavit.contracts.answers.shapes import UNKNOWN
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure
-from affidavit.contracts.values.annotations.samples import sample_of
-from affidavit.contracts.values.annotations.typecheck import mismatch, own_type
 from affidavit.contracts.values.codec import decode, decode_plain
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.samples import sample_of
+from affidavit.contracts.values.typecheck import mismatch, own_type
 
 
 @frozen

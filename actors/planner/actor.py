@@ -19,9 +19,9 @@ from affidavit.actors.planner.run import LiveRun
 from affidavit.actors.planner.steps import look, note, produce
 from affidavit.actors.settings import Settings
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.plans.gates.authority import authority_problems
+from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan, read_plan
-from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.events import RunStarted
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run

@@ -8,14 +8,14 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.closing import record_decision
 from affidavit.actors.planner.frames import Authority, Frame, Pass
 from affidavit.contracts.names import parent, within
-from affidavit.contracts.plans.gates.authority import Grant, authority_problems
+from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import FlowState, Record
 from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.verdicts.comparison.replays import was_cut
+from affidavit.contracts.verdicts.comparison.pair import was_cut
 from affidavit.contracts.vocabulary import Mode
 
 if TYPE_CHECKING:

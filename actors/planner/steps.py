@@ -19,7 +19,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
 from affidavit.contracts.record.ledger import Amounts, Shortfall
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, SCHEMA
-from affidavit.contracts.verdicts.comparison.replays import was_cut
+from affidavit.contracts.verdicts.comparison.pair import was_cut
 from affidavit.contracts.vocabulary import Cut, Result, Status, StepKind, StepStatus, Visibility
 
 if TYPE_CHECKING:

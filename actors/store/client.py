@@ -28,7 +28,7 @@ from affidavit.actors.store.wire import (
 )
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import mismatch
+from affidavit.contracts.values.typecheck import mismatch
 
 
 async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:

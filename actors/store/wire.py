@@ -17,9 +17,9 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import Counted, Selection
-from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.typecheck import mismatch
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdings, Span
 

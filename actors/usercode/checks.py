@@ -15,9 +15,8 @@ from affidavit.actors.payload_reader import Custody
 from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
 from affidavit.actors.usercode.errors.payloads import describe_error, safe_text
 from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
-from affidavit.contracts.details import detail_of, read_detail
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, detail_of, read_detail
 from affidavit.contracts.plans.program import GrantedTool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import read_arguments, read_result

@@ -26,9 +26,8 @@ from affidavit.actors.usercode.containment import Containment, Error, Leash, Out
 from affidavit.actors.vault import Vault, redaction_warnings
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
-from affidavit.contracts.details import detail_of
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
-from affidavit.contracts.payloads import Ref, ref_of
+from affidavit.contracts.payloads import Ref, detail_of, ref_of
 from affidavit.contracts.plans.program import Function
 from affidavit.contracts.plans.schedule import Duty
 from affidavit.contracts.record.events import Found, Stop, Warned

@@ -10,7 +10,8 @@ from attrs import evolve
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.checks import Verdicts
 from affidavit.actors.usercode.errors.payloads import safe_text
-from affidavit.contracts.artifacts.kinds import (
+from affidavit.contracts.payloads import detail_of
+from affidavit.contracts.plans.step_kinds import (
     RULES,
     Objection,
     Passage,
@@ -19,7 +20,6 @@ from affidavit.contracts.artifacts.kinds import (
     passages_in,
     source_objections,
 )
-from affidavit.contracts.details import detail_of
 from affidavit.contracts.record.events import Found
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, contradictions
 from affidavit.contracts.vocabulary import Owner, Result, StepKind

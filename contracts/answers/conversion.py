@@ -26,11 +26,11 @@ from affidavit.contracts.answers.shapes import (
 )
 from affidavit.contracts.phrases import listed
 from affidavit.contracts.values import hints
-from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import decode_plain, encode
-from affidavit.contracts.values.handwritten import parse_json
 from affidavit.contracts.values.locations import KEY, Fault, segment
 from affidavit.contracts.values.placeholders import Secret
+from affidavit.contracts.values.strict_json import parse_json
+from affidavit.contracts.values.typecheck import mismatch
 
 _WHOLE = re.compile(r"[+-]?[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)([eE][+-]?[0-9]{1,3})?")

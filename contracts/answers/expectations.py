@@ -10,18 +10,17 @@ from attrs import frozen
 from affidavit.contracts.answers import shapes
 from affidavit.contracts.answers.conversion import fitted, from_json, from_text
 from affidavit.contracts.answers.shapes import ANY, PLAIN, UNKNOWN, Shape, in_words, shape_of
-from affidavit.contracts.details import read_object
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, read_object
 from affidavit.contracts.record.calls import ASK
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import encode
-from affidavit.contracts.values.handwritten import json_or_text
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.values.locations import Fault
+from affidavit.contracts.values.strict_json import json_or_text
+from affidavit.contracts.values.typecheck import own_type
 
 
 class Notation(Enum):

@@ -27,13 +27,13 @@ from uuid import UUID
 from affidavit.contracts.phrases import exact, listed, shortened
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values import hints
-from affidavit.contracts.values.annotations.samples import required_fields
-from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import decode_plain, encode
-from affidavit.contracts.values.handwritten import parse_json
 from affidavit.contracts.values.hints import NoneType, describe
 from affidavit.contracts.values.jsontext import Json, digest
-from affidavit.contracts.values.stored.decoding import tag_of
+from affidavit.contracts.values.samples import required_fields
+from affidavit.contracts.values.stored.decoder import tag_of
+from affidavit.contracts.values.strict_json import parse_json
+from affidavit.contracts.values.typecheck import own_type
 
 Shape: TypeAlias = Json
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from attrs import Attribute, field, frozen
 
-from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import mismatch
+from affidavit.contracts.values.schemas import schema
+from affidavit.contracts.values.typecheck import mismatch
 
 
 def _require(holds: object, record: object, name: str, rule: str) -> None:

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 from attrs import asdict, frozen
 
+from affidavit.contracts.limits import moment
 from affidavit.contracts.names import CHILD_MARK, join, last_segment, parent
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import ArtifactMade, EvidenceGiven, Input, RunStarted, Warned
 from affidavit.contracts.record.state import FlowState, Product, Record, StepState
-from affidavit.contracts.summaries.runs import moment
 from affidavit.contracts.vocabulary import Mode, Scope, Status, Visibility
 
 

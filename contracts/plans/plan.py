@@ -17,7 +17,7 @@ from affidavit.contracts.plans.manifest import (
     StepSpec,
     ToolSpec,
 )
-from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import digest, loads
 
 

@@ -5,15 +5,14 @@ from contextlib import suppress
 from types import GenericAlias
 from typing import Any
 
-from affidavit.contracts.details import read_object, shown, withheld_for
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, read_object, shown, withheld_for
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure
-from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import decode, decode_plain
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.typecheck import mismatch
 
 
 def annotations_of(tool: Tool) -> dict[str, Any]:

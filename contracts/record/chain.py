@@ -1,8 +1,15 @@
-"""Events as they are stored, and the hashes that chain them."""
+"""Events as the stored entries of a hash chain, and a run's entries back as events."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import NamedTuple
+
+from affidavit.contracts.record.events import EVENT_CLASSES, Event
+from affidavit.contracts.record.fold import Fold, fold_events
+from affidavit.contracts.record.transitions import IllegalEvent
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.converter import structure, unstructure
+from affidavit.contracts.values.jsontext import dumps, loads
 
 
 class Entry(NamedTuple):
@@ -46,3 +53,50 @@ def link_problem(previous: Entry | None, entry: Entry) -> str | None:
     if entry_hash(previous.hash if previous else "", *entry[:6]) != entry.hash:
         return f"event {entry.seq} ({entry.kind}) of run {entry.run_id} was changed or moved"
     return None
+
+
+def next_entry(
+    previous: Entry | None,
+    tenant: str,
+    run_id: str,
+    event: Event,
+    at_us: int,
+    causes: Sequence[int],
+) -> Entry:
+    fields = unstructure(event)
+    fields["causes"] = causes
+    body = dumps(fields).decode()
+    seq, link = (previous.seq + 1, previous.hash) if previous else (1, "")
+    digest = entry_hash(link, tenant, run_id, seq, at_us, event.kind, body)
+    return Entry(tenant, run_id, seq, at_us, event.kind, body, digest)
+
+
+def read_events(entries: Sequence[Entry]) -> tuple[tuple[Event, int], ...]:
+    """A whole run's events and their times. Refuses a run whose chain is broken."""
+    events = []
+    previous = None
+    for entry in entries:
+        if problem := link_problem(previous, entry):
+            raise _tampered(problem)
+        try:
+            fields = loads(entry.body)
+            del fields["causes"]
+            events.append((structure(fields, EVENT_CLASSES[entry.kind]), entry.at_us))
+        except (Refusal, KeyError, TypeError):
+            raise _tampered(f"event {entry.seq} of run {entry.run_id} is malformed") from None
+        previous = entry
+    return tuple(events)
+
+
+def fold_run(tenant: str, run_id: str, events: Sequence[tuple[Event, int]]) -> Fold:
+    try:
+        return fold_events(tenant, run_id, events)
+    except (IllegalEvent, KeyError) as error:
+        raise _tampered(f"the events of run {run_id} contradict each other: {error}") from None
+
+
+def _tampered(problem: str) -> Refusal:
+    return Refusal(
+        "record.tampered",
+        f"The record can't be trusted: {problem}. Audit the store, and restore it from a backup.",
+    )

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from attrs import evolve
 
-from affidavit.contracts.secrets.patterns import Family, Shape, is_example
+from affidavit.contracts.secrets.rules import Family, Shape, is_example
 
 _REACH = 128
 _NAME = re.compile(r"(?:[a-z]++\d{0,4}+[-_.])++[a-z]*+\d{0,4}")

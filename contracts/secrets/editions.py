@@ -17,7 +17,7 @@ from affidavit.contracts.secrets.credentials import (
     SETTINGS,
     URL_PASSWORD,
 )
-from affidavit.contracts.secrets.patterns import (
+from affidavit.contracts.secrets.rules import (
     ALNUM,
     TOKEN,
     Clue,

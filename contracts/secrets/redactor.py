@@ -14,9 +14,16 @@ from attrs import field, frozen
 from affidavit.contracts.payloads import Payload, ref_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.editions import LATEST_EDITION, edition
-from affidavit.contracts.secrets.masks import MASK, RedactionRule, masked, stored_bytes
-from affidavit.contracts.secrets.patterns import Shape, Span, holds
-from affidavit.contracts.secrets.texts import Path, Rewriter
+from affidavit.contracts.secrets.rewriter import Path, Rewriter
+from affidavit.contracts.secrets.rules import (
+    MASK,
+    RedactionRule,
+    Shape,
+    Span,
+    holds,
+    masked,
+    stored_bytes,
+)
 from affidavit.contracts.values.jsontext import Json, dumps, loads
 from affidavit.contracts.values.stored import library
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from attrs import define, field, frozen
 
-from affidavit.contracts.secrets.masks import masked
-from affidavit.contracts.secrets.patterns import Span
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.texts import Path, Rewriter
+from affidavit.contracts.secrets.rewriter import Path, Rewriter
+from affidavit.contracts.secrets.rules import Span, masked
 from affidavit.contracts.values.jsontext import Json, dumps
 
 WINDOW = 256

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from affidavit.contracts.details import read_object
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.limits import moment
+from affidavit.contracts.payloads import Ref, read_object
 from affidavit.contracts.phrases import MOST_CHARACTERS, cut
 from affidavit.contracts.record.ledger import dollars
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.summaries.runs import moment
 from affidavit.contracts.values.jsontext import dumps
 
 

@@ -1,13 +1,12 @@
 """A record as a `Run`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
 from affidavit.contracts.answers.expectations import Expected, expected_of, refs_of_expected
 from affidavit.contracts.budgets import Cost
-from affidavit.contracts.details import read_detail, shown
+from affidavit.contracts.limits import moment
 from affidavit.contracts.names import (
     CHILD_MARK,
     JUDGE_SEGMENT,
@@ -18,7 +17,7 @@ from affidavit.contracts.names import (
     parent,
     within,
 )
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, read_detail, shown
 from affidavit.contracts.plans.determinism import Entropy, entropy_of
 from affidavit.contracts.record.arguments import shown_arguments
 from affidavit.contracts.record.calls import may_have_written
@@ -141,11 +140,6 @@ def _of_calls(record: Record) -> Iterator[str]:
 
 
 _FREE = Cost(tokens=0, usd="0")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def moment(at_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=at_us)
 
 
 def child_id(run_id: str, flow: str) -> str:

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-from affidavit.contracts.details import read_detail, shown
+from affidavit.contracts.limits import moment
 from affidavit.contracts.names import ROOT
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, read_detail, shown
 from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.record.arguments import read_result, shown_arguments
 from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.ledger import spent_of
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.results import Answer, CallTrace, StepTrace, Trace
-from affidavit.contracts.summaries.runs import moment, refs_of_run, run_of
+from affidavit.contracts.summaries.runs import refs_of_run, run_of
 from affidavit.contracts.values.codec import decode_plain
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import CallStatus, StepStatus

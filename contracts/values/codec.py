@@ -7,8 +7,8 @@ from affidavit.contracts.limits import Limits
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.stored.class_index import AnyLoaded
-from affidavit.contracts.values.stored.decoding import decode, decode_plain
-from affidavit.contracts.values.stored.encoding import Forms, encode
+from affidavit.contracts.values.stored.decoder import decode, decode_plain
+from affidavit.contracts.values.stored.encoder import Forms, encode
 
 __all__ = [
     "LARGE_BYTES",

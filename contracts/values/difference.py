@@ -8,7 +8,7 @@ from attrs import frozen
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import joined, segment
 from affidavit.contracts.values.stored import library
-from affidavit.contracts.values.stored.decoding import decode_plain, tag_of
+from affidavit.contracts.values.stored.decoder import decode_plain, tag_of
 from affidavit.contracts.values.stored.instances import VALUE_SECTIONS
 
 ABSENT = "<absent>"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from affidavit.contracts.artifacts.kinds import RULES, Claim
+from affidavit.contracts.plans.step_kinds import RULES, Claim
 from affidavit.contracts.record.events import Found
 from affidavit.contracts.record.state import StepState
 from affidavit.contracts.vocabulary import Owner, Result, StepKind

@@ -8,12 +8,12 @@ from pathlib import PurePath
 from typing import Any
 
 from affidavit.contracts.limits import Limits
+from affidavit.contracts.names import composed
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.values.annotations.converter import structure_input
-from affidavit.contracts.values.handwritten import parse_json
+from affidavit.contracts.values.converter import structure_input
 from affidavit.contracts.values.hints import describe
-from affidavit.flows.accents import composed
+from affidavit.contracts.values.strict_json import parse_json
 from affidavit.flows.documents import LONGEST_NUMBER, read_table
 
 _WHOLE = re.compile(rf"[+-]?[0-9]{{1,{LONGEST_NUMBER}}}")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from affidavit.contracts.plans.gates.admission import is_remote
+from affidavit.contracts.plans.admission import is_remote
 from affidavit.contracts.plans.manifest import Dataset
 from affidavit.contracts.refusals import Problem, Refusal
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from affidavit.contracts.budgets import Budget, Retry, as_retry, checked_seconds
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.names import checked_name, composed
+from affidavit.contracts.plans.admission import input_problems, tenant_problems
 from affidavit.contracts.plans.determinism import Determinism, as_determinism
 from affidavit.contracts.plans.envelope import Envelope, as_envelope
-from affidavit.contracts.plans.gates.admission import input_problems, tenant_problems
 from affidavit.contracts.plans.manifest import (
     CheckSpec,
     Dataset,
@@ -25,7 +25,6 @@ from affidavit.contracts.plans.manifest import (
 from affidavit.contracts.plans.program import GrantedTool, Program
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
-from affidavit.flows.accents import composed
 from affidavit.flows.datasets import dataset_problems
 from affidavit.flows.functions import Declared, has_colour, name_of
 from affidavit.flows.origins import OwnCode, declaring_modules, found_origin

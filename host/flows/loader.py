@@ -5,10 +5,10 @@ from pathlib import Path
 from types import ModuleType
 
 from affidavit.contracts.limits import Limits, checked_limits
+from affidavit.contracts.names import composed
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.flows.accents import composed
 from affidavit.flows.flow import Flow
-from affidavit.flows.manifests.builder import load_manifest
+from affidavit.flows.manifests import load_manifest
 from affidavit.flows.modules import absolute, forget_edited, import_file, import_named, missing_file
 
 

@@ -12,8 +12,7 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.budgets import Budget, Retry
 from affidavit.contracts.payloads import Payload
-from affidavit.contracts.plans.gates import admission
-from affidavit.contracts.plans.gates.resolution import Wiring, wire
+from affidavit.contracts.plans import admission
 from affidavit.contracts.plans.manifest import (
     CheckSpec,
     GuardSpec,
@@ -24,10 +23,12 @@ from affidavit.contracts.plans.manifest import (
 )
 from affidavit.contracts.plans.plan import Environment, Plan, plan_fingerprint
 from affidavit.contracts.plans.program import Function, GrantedTool, Program, Role
+from affidavit.contracts.plans.wiring import Wiring, wire
 from affidavit.contracts.refusals import Problem
 from affidavit.contracts.values import jsontext
-from affidavit.contracts.values.annotations.converter import unstructure
-from affidavit.contracts.values.annotations.typecheck import describe, unstorable
+from affidavit.contracts.values.converter import unstructure
+from affidavit.contracts.values.hints import describe
+from affidavit.contracts.values.typecheck import unstorable
 from affidavit.contracts.vocabulary import Effect, StepKind, Visibility
 from affidavit.flows.functions import Declared
 

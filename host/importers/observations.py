@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 from attrs import field, frozen
 
 from affidavit.contracts.budgets import Cost
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.names import checked_name, composed
 from affidavit.contracts.plans.manifest import TOOL_EFFECTS, chosen
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Effect
-from affidavit.flows.accents import composed
 
 DEFAULT_STEP = "agent"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -10,22 +10,21 @@ from typing import Any
 from attrs import evolve
 
 from affidavit.actors.vault import Vault
-from affidavit.contracts.artifacts.schemas import schema_of
 from affidavit.contracts.budgets import NO_COST
-from affidavit.contracts.details import detail_of
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.names import composed
+from affidavit.contracts.payloads import Payload, Ref, detail_of
 from affidavit.contracts.plans.program import Program, Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import annotations_of
 from affidavit.contracts.record.calls import call_id
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure
-from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import encode
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.values.schemas import schema_of
+from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Cut, Effect
-from affidavit.flows.accents import composed
 from affidavit.importers.fields import located
 from affidavit.importers.observations import (
     EPOCH,

@@ -8,10 +8,10 @@ from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan, plan_fingerprint, policy_fingerprint
 from affidavit.contracts.record.causality import Causality
-from affidavit.contracts.record.entries import fold_run
+from affidavit.contracts.record.chain import fold_run
 from affidavit.contracts.record.events import RunSealed
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.contracts.verdicts.arbitration import arbitrate, decide
 from affidavit.contracts.vocabulary import Mode, Result, Status

@@ -9,11 +9,10 @@ from attrs import fields, frozen, has
 from affidavit.contracts.payloads import Ref, refs_in
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.chain import Entry, fold_run, read_events
 from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode, RequestKind, Visibility
 

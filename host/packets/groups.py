@@ -6,7 +6,7 @@ from affidavit.contracts.artifacts.records import artifacts_of, evidence_of
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Found, RunFinalized
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import Json, dumps, loads
 from affidavit.contracts.vocabulary import CallStatus, Mode
 from affidavit.packets.dossier import Dossier

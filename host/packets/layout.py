@@ -10,7 +10,7 @@ from attrs import asdict, frozen
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.packets.container import ENTRIES, INDEX, PAYLOADS
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
+from affidavit.contracts.limits import moment
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.summaries.runs import moment
 from affidavit.contracts.vocabulary import Mode
 from affidavit.packets.container import ATTESTATION, ENTRIES, GROUPS, INDEX
 from affidavit.packets.dossier import Dossier

@@ -9,7 +9,7 @@ from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.answers.expectations import expected_of, refs_of_expected
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.calls import ToolError
-from affidavit.contracts.details import detail_of, read_detail, shown
+from affidavit.contracts.payloads import detail_of, read_detail, shown
 from affidavit.contracts.phrases import exact, limits, shortened
 from affidavit.contracts.record.arguments import read_result
 from affidavit.contracts.record.requests import Response, call_meant, closed, named

@@ -9,7 +9,7 @@ import anyio
 from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Ref, ref_of
-from affidavit.contracts.record.entries import read_events
+from affidavit.contracts.record.chain import read_events
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.packets.container import FilePath, checked_path, write_members

@@ -5,11 +5,11 @@ from typing import Any
 
 from attrs import define, evolve
 
-from affidavit.contracts.details import shown
+from affidavit.contracts.limits import moment
+from affidavit.contracts.payloads import shown
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.results import RunEvent
-from affidavit.contracts.summaries.runs import moment
 from affidavit.contracts.values.codec import decode_plain
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Visibility

@@ -9,14 +9,14 @@ from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.contracts.matching.forks import fork_id, inheritance
 from affidavit.contracts.payloads import Payload, refs_in
-from affidavit.contracts.plans.gates.authority import authority_problems
+from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.summaries.traces import refs_of_trace
-from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import Mode
 from affidavit.flows.flow import Flow

@@ -13,7 +13,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Judgment
 from affidavit.contracts.summaries.runs import failure_of
 from affidavit.contracts.summaries.traces import refs_of_trace
-from affidavit.contracts.values.annotations.converter import structure, unstructure
+from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.verdicts.arbitration import Decision, decide
 from affidavit.contracts.vocabulary import Effect, Mode, Status

@@ -13,12 +13,11 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.offload import aside
 from affidavit.actors.system import System
 from affidavit.actors.vault import redaction_warnings
+from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
-from affidavit.contracts.details import detail_of
-from affidavit.contracts.payloads import Payload
+from affidavit.contracts.payloads import Payload, detail_of
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.admission import admit
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.editions import LATEST_EDITION

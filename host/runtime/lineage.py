@@ -19,8 +19,7 @@ from affidavit.contracts.artifacts.records import (
     stale_among,
     with_payload,
 )
-from affidavit.contracts.details import read_detail, shown
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, read_detail, shown
 from affidavit.contracts.record.events import ArtifactMade
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion

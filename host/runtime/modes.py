@@ -11,9 +11,9 @@ from affidavit.contracts.plans.manifest import chosen, strings
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.calls import ASK
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest
+from affidavit.contracts.values.typecheck import own_type
 from affidavit.contracts.vocabulary import Guarantee, Mode
 from affidavit.flows.tools import granted
 

@@ -17,7 +17,7 @@ from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Program
-from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, unknown_run
 from affidavit.contracts.results import Run, Trace

@@ -9,10 +9,9 @@ from attrs import evolve
 
 from affidavit.actors.resolution import Resolvable, checked_flow
 from affidavit.actors.system import System
-from affidavit.contracts.details import withheld_for
 from affidavit.contracts.limits import checked_count
 from affidavit.contracts.names import ROOT
-from affidavit.contracts.payloads import refs_in
+from affidavit.contracts.payloads import refs_in, withheld_for
 from affidavit.contracts.plans.changes import DRIFT_CODES, drift_between
 from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.manifest import chosen

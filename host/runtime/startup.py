@@ -15,10 +15,10 @@ from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import Limits, checked_count, checked_limits
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.plans.gates.authority import Grant
+from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.secrets.masks import RedactionRule
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.flows.flow import Flow
 from affidavit.runtime.auto_resume import AutoResumer
 from affidavit.runtime.portal import check_unpatched

@@ -17,10 +17,10 @@ from affidavit.actors.instruments import Instrument
 from affidavit.actors.links import Executor
 from affidavit.actors.vault import Secrets
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.plans.gates.authority import Grant
+from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
-from affidavit.contracts.secrets.masks import RedactionRule
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.vocabulary import Guarantee, Mode
 from affidavit.flows.backends import default_backend
 from affidavit.flows.flow import Flow

@@ -11,7 +11,7 @@ import affidavit as af
 from affidavit.contracts.answers.expectations import Notation, Written
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.record.requests import RepeatedAnswer
-from affidavit.contracts.values.handwritten import parse_json
+from affidavit.contracts.values.strict_json import parse_json
 from affidavit.extras import needs
 
 Form = Mapping[str, str]

@@ -18,11 +18,11 @@ from affidavit.actors.executors.remote.orders import modules_from
 from affidavit.actors.mail import loop
 from affidavit.actors.settings import system_time_us
 from affidavit.actors.usercode.containment import Cancelled, Containment, Error, Leash, Outcome
-from affidavit.contracts.plans.gates.admission import environment_problems
+from affidavit.contracts.plans.admission import environment_problems
 from affidavit.contracts.plans.plan import code_fingerprint
 from affidavit.contracts.plans.program import Function, GrantedTool, Program, Role
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.flows.loader import load_flow
 from affidavit.flows.sources import source_digest

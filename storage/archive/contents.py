@@ -16,7 +16,7 @@ from attrs import frozen
 from affidavit.contracts.payloads import Ref, ref_of, refs_in
 from affidavit.contracts.record.chain import Entry, link_problem
 from affidavit.contracts.record.events import RunSealed
-from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.storage.archive import parquet
 from affidavit.storage.archive.index import Batch, Ledger, damaged, tenant_folder

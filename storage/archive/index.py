@@ -13,7 +13,7 @@ from typing import Any, Self
 from attrs import field, frozen, validators
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure, unstructure
+from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.storage import failures
 from affidavit.storage.audit_findings import Anchor

@@ -10,7 +10,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Self, TypeVar
 
-from affidavit.contracts.payloads import REF_PATTERN, Ref
+from affidavit.contracts.names import REF_PATTERN
+from affidavit.contracts.payloads import Ref
 from affidavit.storage.buckets.protocol import MutableBucket
 from affidavit.storage.disk import Disk
 from affidavit.storage.payloads.blobs import digest_of

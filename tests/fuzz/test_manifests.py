@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import affidavit as af
 from affidavit.flows.documents import LONGEST_NUMBER, read_table
-from affidavit.flows.manifests.tables import read_policy
+from affidavit.flows.manifests import read_policy
 from tests.fuzz.documents import costly, noise, reshaped, retyped
 
 MODULE = """

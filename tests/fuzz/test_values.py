@@ -20,11 +20,11 @@ from hypothesis import strategies as st
 
 import affidavit as af
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.values.annotations.converter import structure
-from affidavit.contracts.values.annotations.typecheck import mismatch, own_type
 from affidavit.contracts.values.codec import decode, decode_plain, encode, read, readable, write
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.difference import changes
 from affidavit.contracts.values.jsontext import canonical, digest, dumps, loads
+from affidavit.contracts.values.typecheck import mismatch, own_type
 
 
 class Level(IntEnum):

@@ -2,7 +2,7 @@
 
 from attrs import frozen
 
-from affidavit.contracts.record.entries import fold_run, read_events
+from affidavit.contracts.record.chain import fold_run, read_events
 from tests.simulation.additions import Additions, additions_to
 from tests.simulation.flows import flow_of
 from tests.simulation.focus import focuses_of

@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 
 from affidavit.actors.executors.site import Site
-from affidavit.contracts.details import detail_of
+from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal, suggestion

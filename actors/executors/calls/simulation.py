@@ -12,8 +12,8 @@ from affidavit.contracts.calls import ToolError
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.calls import ASK
-from affidavit.contracts.values.annotations.samples import sample_of
 from affidavit.contracts.values.codec import write
+from affidavit.contracts.values.samples import sample_of
 
 
 def simulation(

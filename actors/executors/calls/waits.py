@@ -20,9 +20,9 @@ from affidavit.contracts.matching.tickets import Ticket
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import ASK, SLEEP
-from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.values.typecheck import own_type
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, RequestKind
 
 _NOTHING = Payload.of(dumps(None))

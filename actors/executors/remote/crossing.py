@@ -18,9 +18,9 @@ from affidavit.actors.usercode.errors.payloads import (
 )
 from affidavit.contracts.class_names import stored_name
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import own_type
 from affidavit.contracts.values.codec import Forms, decode, encode
 from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.typecheck import own_type
 
 _MAIN = "__main__"
 

@@ -32,8 +32,8 @@ from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.record.events import WorkerUsed
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure
 from affidavit.contracts.values.codec import is_large
+from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.vocabulary import Cut, Effect, Mode
 

@@ -9,7 +9,7 @@ from affidavit.actors.usercode.errors.classes import family
 from affidavit.actors.usercode.errors.reader import ErrorReader, rebuild_format1
 from affidavit.actors.usercode.errors.writer import ErrorWriter, message_of, safe_text
 from affidavit.contracts.calls import Denied, ToolError
-from affidavit.contracts.details import Detail, storable
+from affidavit.contracts.payloads import Detail, storable
 from affidavit.contracts.values.jsontext import dumps, loads
 
 _PLUMBING = ("affidavit.", "anyio.", "trio.", "asyncio.", "concurrent.futures.", "outcome.")

@@ -10,11 +10,11 @@ from attrs import frozen
 
 from affidavit.contracts.artifacts.context.excerpts import Gap, Part, Scale, shown
 from affidavit.contracts.artifacts.context.selection import Selector, nothing_of
-from affidavit.contracts.artifacts.kinds import Passage
-from affidavit.contracts.artifacts.schemas import schema
 from affidavit.contracts.names import checked_name
+from affidavit.contracts.plans.step_kinds import Passage
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.display import readable
+from affidavit.contracts.values.schemas import schema
 
 _GAPS_NAMED = 2
 """How many of a source's gaps the text spells out. `omitted` has them all."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from affidavit.contracts.artifacts.kinds import Passage, as_passage
+from affidavit.contracts.plans.step_kinds import Passage, as_passage
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.jsontext import dumps

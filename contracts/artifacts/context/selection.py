@@ -18,7 +18,7 @@ from affidavit.contracts.artifacts.context.excerpts import (
     plain,
     plain_key,
 )
-from affidavit.contracts.artifacts.kinds import as_passage, passages_in
+from affidavit.contracts.plans.step_kinds import as_passage, passages_in
 from affidavit.contracts.values.locations import segment
 from affidavit.contracts.values.placeholders import Withheld
 

@@ -9,10 +9,9 @@ from typing import TypeVar
 
 from attrs import evolve, frozen
 
-from affidavit.contracts.details import withheld_for
 from affidavit.contracts.matching.differences import brief
 from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Ref, withheld_for
 from affidavit.contracts.phrases import cut
 from affidavit.contracts.plans.envelope import EXACT, Envelope
 from affidavit.contracts.record.calls import enclosing_calls

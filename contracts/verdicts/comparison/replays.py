@@ -11,15 +11,13 @@ from affidavit.contracts.record.events import Stop
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.verdicts.comparison.order import reordered_writes
-from affidavit.contracts.verdicts.comparison.pair import Pair, Side, was_cut
+from affidavit.contracts.verdicts.comparison.pair import Pair, Side
 from affidavit.contracts.verdicts.comparison.steps import every_step, finding_differences
 from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import Effect, Status, Verdict
 
 UNSURE = "replay.unsure"
 """The code of a replay's warning that it can't rule out a write."""
-
-__all__ = ["UNSURE", "compare", "uncovered_writes", "verdict_of", "warnings_of", "was_cut"]
 
 _DOUBTS = ("entropy.degraded", "call.object_changed")
 

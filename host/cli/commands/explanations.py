@@ -16,7 +16,7 @@ from affidavit.contracts.phrases import short_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Judgment, Run
 from affidavit.contracts.vocabulary import Status
-from affidavit.flows.manifests.tables import read_policy
+from affidavit.flows.manifests import read_policy
 
 
 def judgment_view(judgment: Judgment, run: Run) -> Iterator[Text]:

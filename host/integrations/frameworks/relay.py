@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from affidavit.actors.executors.step_api import Step, call_async, refused, says_nothing_happened
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.class_names import stored_as
-from affidavit.contracts.secrets.masks import MASK
+from affidavit.contracts.secrets.rules import MASK
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.vocabulary import Effect
 from affidavit.integrations.own_tools import tool_of

@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, get_
 from langgraph.checkpoint.memory import InMemorySaver
 
 from affidavit.actors.executors.step_api import Step, refused
-from affidavit.contracts.secrets.masks import MASK
+from affidavit.contracts.secrets.rules import MASK
 from affidavit.contracts.values.codec import AnyLoaded
 from affidavit.flows.tools import tool
 from affidavit.integrations.frameworks.governor import must_be_governed

@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, writes_so
 
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.secrets.masks import holds_mask
+from affidavit.contracts.secrets.rules import holds_mask
 from affidavit.contracts.values.codec import AnyLoaded, Forms, encode
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.integrations.langgraph import values

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import assert_never
 
-from affidavit.contracts.payloads import REF_PATTERN
+from affidavit.contracts.names import REF_PATTERN
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Connection
 from affidavit.storage.local.tables import erasures, events

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from affidavit.contracts.payloads import REF_PATTERN, Ref
+from affidavit.contracts.names import REF_PATTERN
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.archive import parquet
 from affidavit.storage.disk import Connection, literal

@@ -23,7 +23,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.store import holder as hosting
 from affidavit.actors.store.presence import Presence
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.entries import next_entry
+from affidavit.contracts.record.chain import next_entry
 from affidavit.contracts.record.requests import Cancellation
 from tests.processes import HEALTHCHECK_SECONDS, PATIENCE_SECONDS, eventually, python, uvicorn
 

@@ -15,7 +15,7 @@ from affidavit.contracts.artifacts.context.compiler import (
     Source,
     compile_context,
 )
-from affidavit.contracts.artifacts.kinds import Passage
+from affidavit.contracts.plans.step_kinds import Passage
 from affidavit.contracts.values.codec import decode, encode
 
 SYSTEM = {"role": "system", "content": "Be brief."}

@@ -4,7 +4,7 @@ import pytest
 from attrs import evolve
 
 from affidavit import StepKind
-from affidavit.contracts.artifacts.kinds import (
+from affidavit.contracts.plans.step_kinds import (
     CONTRACT_TYPES,
     RULES,
     AgentResult,

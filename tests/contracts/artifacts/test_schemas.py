@@ -7,8 +7,8 @@ import pydantic
 import pytest
 
 from affidavit import Refusal, schemas
-from affidavit.contracts.artifacts.schemas import schema, schema_of, schema_problem
 from affidavit.contracts.values.codec import decode, encode
+from affidavit.contracts.values.schemas import schema, schema_of, schema_problem
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ import pydantic
 import pytest
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.secrets.masks import RedactionRule, holds_mask
 from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.contracts.secrets.rules import RedactionRule, holds_mask
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from affidavit.contracts.secrets.masks import RedactionRule
 from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.secrets.streams import WINDOW, WINDOW_PATIENCE, StreamRedactor
 from affidavit.contracts.values.codec import decode, encode
 from tests.contracts.secrets.planted import OPENAI, PASSWORD, SHAPES

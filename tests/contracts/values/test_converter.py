@@ -30,7 +30,7 @@ from affidavit.contracts.plans.manifest import Manifest, Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record.events import EVENT_CLASSES, StepStarted
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure, unstructure
+from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.vocabulary import Effect
 

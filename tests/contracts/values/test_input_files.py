@@ -11,7 +11,7 @@ import pytest
 
 import affidavit as af
 from affidavit.cli.inputs import read_inputs
-from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.converter import structure
 
 
 @dataclass

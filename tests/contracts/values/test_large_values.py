@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import pytest
 
 import affidavit as af
-from affidavit.contracts.secrets.masks import holds_mask
 from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.contracts.secrets.rules import holds_mask
 from affidavit.contracts.values.codec import is_large, read, write
 
 

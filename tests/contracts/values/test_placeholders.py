@@ -3,10 +3,10 @@ from dataclasses import dataclass
 import pytest
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import assignable, mismatch
 from affidavit.contracts.values.codec import decode, decode_plain, encode, readable
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.values.placeholders import Secret, Withheld, withheld_bytes
+from affidavit.contracts.values.typecheck import assignable, mismatch
 
 KEY = Secret("KEY")
 

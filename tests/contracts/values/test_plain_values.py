@@ -21,7 +21,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, decode_plain, encode, readable
 from affidavit.contracts.values.difference import first_difference
 from affidavit.contracts.values.jsontext import canonical, digest, dumps, loads
-from affidavit.contracts.values.stored import encoding
+from affidavit.contracts.values.stored import encoder
 
 PARIS = ZoneInfo("Europe/Paris")
 SCALARS = [
@@ -238,7 +238,7 @@ def test_a_cycle_is_refused_in_a_short_message():
 
 
 def test_shared_references_cannot_blow_up(monkeypatch):
-    monkeypatch.setattr(encoding, "MAX_ITEMS", 1000)
+    monkeypatch.setattr(encoder, "MAX_ITEMS", 1000)
     value = []
     for _ in range(60):
         value = [value, value]

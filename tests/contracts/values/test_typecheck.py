@@ -26,7 +26,8 @@ import pydantic
 import pytest
 from typing_extensions import TypeAliasType
 
-from affidavit.contracts.values.annotations.typecheck import assignable, describe, mismatch
+from affidavit.contracts.values.hints import describe
+from affidavit.contracts.values.typecheck import assignable, mismatch
 
 T = TypeVar("T")
 UserId = NewType("UserId", int)

@@ -2,7 +2,7 @@ import pytest
 from attrs import evolve
 
 from affidavit.contracts.budgets import Budget, Cost
-from affidavit.contracts.plans.gates.authority import Grant, authority_problems
+from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Mode

@@ -11,7 +11,7 @@ from affidavit.contracts.calls import Calls
 from affidavit.contracts.plans.manifest import Dataset, Policy, Port
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.converter import structure
+from affidavit.contracts.values.converter import structure
 from affidavit.flows.datasets import dataset_hash
 from affidavit.flows.flow import Flow
 from affidavit.flows.tools import tool

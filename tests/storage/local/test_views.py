@@ -6,9 +6,8 @@ import pytest
 
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.chain import Entry, entry_hash
-from affidavit.contracts.record.entries import next_entry
-from affidavit.contracts.values.annotations.converter import unstructure
+from affidavit.contracts.record.chain import Entry, entry_hash, next_entry
+from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Cut,

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from affidavit.contracts.plans.gates.resolution import Suggestions, Wiring
 from affidavit.contracts.plans.manifest import Dataset, Manifest
 from affidavit.contracts.plans.plan import Environment
+from affidavit.contracts.plans.wiring import Suggestions, Wiring
 from affidavit.contracts.refusals import Problem
-from affidavit.contracts.values.annotations.typecheck import describe, mismatch
+from affidavit.contracts.values.hints import describe
+from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import State
 
 

@@ -1,27 +1,128 @@
-"""Building a flow from a TOML or JSON manifest, by the calls that Python code would make."""
+"""Building a flow or a policy from TOML or JSON, by the calls that Python code would make."""
 
 import builtins
 import os
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from attrs import define, fields_dict
+
 from affidavit.contracts.budgets import Budget, Cost, Retry, as_retry
 from affidavit.contracts.limits import Limits
+from affidavit.contracts.names import composed
 from affidavit.contracts.plans.determinism import Determinism
 from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.plans.manifest import Dataset, Policy, Remote, as_remote
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.flows.accents import as_on_disk, composed
+from affidavit.contracts.refusals import Problem, Refusal, suggestion
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import dumps
+from affidavit.flows.bypass import direct_uses
 from affidavit.flows.documents import read_table
 from affidavit.flows.flow import Flow
-from affidavit.flows.manifests.bypass import direct_uses
-from affidavit.flows.manifests.tables import Place
 from affidavit.flows.modules import absolute, import_file, import_named, missing_file
 from affidavit.flows.tools import granted, tool
+
+
+@define
+class Place:
+    """Somewhere in a manifest. Faults are gathered, so that one refusal can list them all."""
+
+    label: str
+    problems: list[Problem]
+
+    def inner(self, label: str) -> "Place":
+        return Place(f"{self.label}, {label}", self.problems)
+
+    def fault(self, message: str, code: str = "manifest.invalid") -> None:
+        self.problems.append(Problem(code, f"{self.label}: {message}"))
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            for problem in refusal.problems:
+                if problem.code == "value.malformed":
+                    # The converter's paths start at the value that this place names.
+                    message = self.label + problem.message.removeprefix("$")
+                    self.problems.append(Problem("manifest.invalid", message))
+                else:
+                    self.fault(problem.message, problem.code)
+
+    def table(
+        self, data: Mapping[str, Any], keys: Mapping[str, Any], required: tuple[str, ...] = ()
+    ) -> dict[str, Any]:
+        """The values of `data` that are of the types in `keys`. A null counts as left out.
+
+        Where a key has a pair of types, the first is for a table and the second for the rest.
+        """
+        values = {}
+        for key, value in data.items():
+            if key not in keys:
+                advice = suggestion(key, keys) or f" The keys here are: {', '.join(keys)}."
+                self.fault(f"{key!r:.80} is not a known key.{advice}")
+            elif value is not None:
+                wanted = keys[key]
+                if isinstance(wanted, tuple):
+                    wanted = wanted[not isinstance(value, dict)]
+                with self.inner(key).gathering():
+                    typed = structure(plain := _numbers(key, value), wanted)
+                    dumps(plain)  # Or the plan would be refused later, with no place.
+                    values[key] = typed
+        for key in required:
+            if data.get(key) is None:
+                self.fault(f"{key!r} is missing. Add it.")
+        return values
+
+    def entries(
+        self, data: Mapping[str, Any], key: str
+    ) -> Iterator[tuple["Place", dict[str, Any]]]:
+        """The tables of one of the manifest's lists."""
+        listed = data.get(key)
+        if listed is not None and not isinstance(listed, list):
+            self.fault(f"{key} must be a list of tables. In TOML, start each with [[{key}]].")
+            return
+        for index, entry in enumerate(listed or ()):
+            if not isinstance(entry, dict):
+                self.inner(f"{key}[{index}]").fault(f"expected a table, not {entry!r:.80}.")
+                continue
+            name = entry.get("id") or entry.get("name")
+            yield self.inner(f"{key}[{index}]" + (f" ({name!r:.80})" if name else "")), entry
+
+
+def _numbers(key: str, value: Any) -> Any:
+    """Money keeps the digits that were written. Any other fraction is a float."""
+    if isinstance(value, dict):
+        return {inner: _numbers(inner, item) for inner, item in value.items()}
+    if isinstance(value, list):
+        return [_numbers("", item) for item in value]
+    if key == "usd" and type(value) in (Decimal, int):
+        return str(value)
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def read_policy(file: str, limits: Limits) -> Policy:
+    """No module that a manifest names is imported."""
+    data = composed(read_table(file, limits, "manifest.invalid", example='{"coverage": 0.8}'))
+    place = Place(file, [])
+    if not data:  # More likely a failed save than a wish for the most lenient policy.
+        place.fault("it is empty. Give a policy's keys, such as coverage or required_checks.")
+    for key in data:
+        if "policy" in data and key in fields_dict(Policy):
+            place.fault(f"{key!r} is beside the policy, where it would be ignored. Move it inside.")
+    given = {"policy": data.get("policy", None if "steps" in data else data)}
+    table = place.table(given, {"policy": Policy}, required=("policy",))
+    if place.problems:
+        raise Refusal.of(place.problems)
+    policy: Policy = table["policy"]
+    return policy
+
 
 _LISTS = ("datasets", "tools", "steps", "checks", "guards")
 _FLOW = {
@@ -116,7 +217,7 @@ def _flow(top: Place, data: Mapping[str, Any], folder: Path) -> Flow:
         required = ("id", "version", "hash", "location")
         values = place.table(entry, _DATASET, required)
         if all(key in values for key in required):
-            values["location"] = as_on_disk(folder, values["location"])
+            values["location"] = _as_on_disk(folder, values["location"])
             with place.gathering():
                 datasets.append(Dataset(**values))
     # Options are tried in turn, so that one bad value hides neither the others nor the steps'.
@@ -264,11 +365,17 @@ class _Builder:
             self._modules[where] = None
             with place.gathering():
                 self._modules[where] = (
-                    import_file(absolute(as_on_disk(self._folder, where), self._folder))
+                    import_file(absolute(_as_on_disk(self._folder, where), self._folder))
                     if where.endswith(".py")
                     else import_named(where, self._folder)
                 )
         return self._modules[where]
+
+
+def _as_on_disk(folder: Path, name: str) -> str:
+    """`name`, in the spelling that a file under `folder` has. macOS finds either, and Linux one."""
+    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return next((one for one in spellings if os.path.lexists(folder / one)), name)
 
 
 def _last_name(reference: str | None) -> Any:

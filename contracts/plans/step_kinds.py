@@ -12,9 +12,9 @@ from typing import Any, Generic, Self, TypeVar, assert_never
 import attrs
 from attrs import frozen
 
-from affidavit.contracts.artifacts.schemas import schema
-from affidavit.contracts.secrets.masks import holds_mask
-from affidavit.contracts.values.annotations.typecheck import mismatch
+from affidavit.contracts.secrets.rules import holds_mask
+from affidavit.contracts.values.schemas import schema
+from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Owner, Result, StepKind
 
 _Output = TypeVar("_Output")
@@ -99,21 +99,6 @@ class AgentResult(Generic[_Output]):
     stop_reason: str = ""
     completed: bool = True
 
-
-__all__ = [
-    "CONTRACT_TYPES",
-    "RULES",
-    "AgentResult",
-    "Citation",
-    "Claim",
-    "Objection",
-    "Passage",
-    "as_passage",
-    "claims_in",
-    "judge",
-    "passages_in",
-    "source_objections",
-]
 
 EVIDENCE, CLAIM_SUPPORT, AGENT_TRACE = "evidence", "claim_support", "agent_trace"
 

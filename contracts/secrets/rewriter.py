@@ -10,7 +10,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json, canonical, loads
 from affidavit.contracts.values.locations import Fault
 from affidavit.contracts.values.stored import library, scalars
-from affidavit.contracts.values.stored.decoding import decode_plain, is_names, tag_of
+from affidavit.contracts.values.stored.decoder import decode_plain, is_names, tag_of
 
 Path: TypeAlias = tuple[Hashable, ...]
 

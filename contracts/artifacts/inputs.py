@@ -1,9 +1,8 @@
-"""A flow's inputs as payloads, and the record of its admission."""
+"""Storing a flow's inputs as artifacts when it is admitted, and the `Admission` that lists them."""
 
 from collections.abc import Callable, Mapping
 
 from affidavit.contracts.artifacts.records import Artifact
-from affidavit.contracts.artifacts.schemas import schema_of, schema_problem
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.manifest import Manifest
@@ -11,9 +10,10 @@ from affidavit.contracts.plans.plan import policy_fingerprint
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.events import Admission, Input
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest, dumps, loads
+from affidavit.contracts.values.schemas import schema_of, schema_problem
+from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Visibility
 
 

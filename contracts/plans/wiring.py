@@ -6,13 +6,14 @@ from typing import Any, Union
 
 from attrs import frozen
 
-from affidavit.contracts.artifacts.kinds import CONTRACT_TYPES
 from affidavit.contracts.names import RESERVED
 from affidavit.contracts.plans.manifest import Manifest, Port
 from affidavit.contracts.plans.plan import Node
 from affidavit.contracts.plans.program import Function, Parameter, Role
+from affidavit.contracts.plans.step_kinds import CONTRACT_TYPES
 from affidavit.contracts.refusals import Problem, suggestion
-from affidavit.contracts.values.annotations.typecheck import assignable, describe
+from affidavit.contracts.values.hints import describe
+from affidavit.contracts.values.typecheck import assignable
 from affidavit.contracts.vocabulary import StepKind
 
 

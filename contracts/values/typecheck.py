@@ -8,14 +8,12 @@ from types import GenericAlias
 from typing import Any, Literal, get_args, get_origin
 
 from affidavit.contracts.values import hints
-from affidavit.contracts.values.annotations.samples import required_fields
 from affidavit.contracts.values.hints import NoneType, bare, describe
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret
+from affidavit.contracts.values.samples import required_fields
 from affidavit.contracts.values.stored import instances, library, scalars
 from affidavit.contracts.values.stored.library import number_type
-
-__all__ = ["assignable", "describe", "mismatch"]
 
 _SIMPLE = frozenset({str, int, float, bool, bytes, dict, list, NoneType})
 _OF_ITEMS = frozenset(

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values import hints
-from affidavit.contracts.values.annotations.typecheck import mismatch
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER
 from affidavit.contracts.values.locations import segment
+from affidavit.contracts.values.typecheck import mismatch
 
 _Class = TypeVar("_Class", bound=type)
 _MARK = "__affidavit_schema__"

@@ -1,1 +1,0 @@
-"""The rules of the resolution and authority gates."""

@@ -1,1 +1,0 @@
-"""What annotations say: reading them, holding values to them, and building values from them."""

@@ -1,1 +1,0 @@
-"""Flows and policies that are declared in TOML or JSON."""
