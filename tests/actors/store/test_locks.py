@@ -34,7 +34,7 @@ async def test_reading_the_stores_files_loses_no_lock(runtime, store):
     assert (await runtime.wait("one")).status == "accepted"
 
 
-async def test_a_run_that_cannot_be_locked_makes_no_write(reopen, store, refused):
+async def test_a_run_that_cannot_be_locked_makes_no_write(store):
     sent = []
 
     @af.tool(effect="write")
@@ -47,9 +47,10 @@ async def test_a_run_that_cannot_be_locked_makes_no_write(reopen, store, refused
     async def paying():
         await pay()
 
-    async with reopen() as runtime:
+    async with af.open_runtime(store) as runtime:
         (store / "owners.lock").mkdir()
         for run_id in ("chosen", None):
-            with refused("store.io"):
+            with pytest.raises(af.Refusal) as refused:
                 await runtime.run(flow, run_id=run_id)
+            assert refused.value.code == "store.io"
     assert sent == []
