@@ -6,6 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
+from affidavit.contracts import chats
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.vocabulary import Effect
 from affidavit.flows.documents import unquoted
@@ -34,7 +35,7 @@ MESSAGE_KEYS = ("messages", "traj")
 Message = dict[str, Any]
 
 _TURNS = {"system": "system", "developer": "system", "user": "customer", "assistant": "model"}
-_REPLIES = ("tool", "function")
+"""By role, the tool under whose name a message is recorded."""
 
 
 def read_conversation(record: dict[str, Any] | list[Any], place: str) -> Observation:
@@ -47,10 +48,10 @@ def read_conversation(record: dict[str, Any] | list[Any], place: str) -> Observa
     conversation = _Conversation()
     if isinstance(fields.get("system"), str | list):
         with located("system"):
-            conversation.hear({"role": "system", "content": fields.pop("system")}, 0)
+            conversation.add({"role": "system", "content": fields.pop("system")}, 0)
     for number, message in enumerate(messages, start=1):
         with located(f"message {number}"):
-            conversation.hear(message, number)
+            conversation.add(message, number)
     step = ObservedStep(DEFAULT_STEP, conversation.calls, output=conversation.last_answer)
     return Observation([step], inputs={"metadata": fields}, gaps=conversation.gaps, place=place)
 
@@ -63,29 +64,30 @@ class _Conversation:
         self._unanswered: dict[str, deque[int]] = {}
         """Indexes into `calls`, by call id. Models reuse ids, so a new turn takes an id over."""
 
-    def hear(self, message: Message, number: int) -> None:
+    def add(self, message: Message, number: int) -> None:
         role, place = a_text("'role'", message.get("role")), f"message {number}"
-        if role in _REPLIES:
+        if role in chats.RESULT_ROLES:
             key = message.get("tool_call_id", message.get("name"))
-            return self._answer(key, message, place)
+            return self._add_result(key, message, place)
         if role not in _TURNS:
-            known = ", ".join((*_TURNS, *_REPLIES))
+            known = ", ".join(chats.ROLES)
             raise invalid(f"The role {role!r:.40} is unknown. Use one of: {known}.")
         blocks = _blocks(message.get("content"))
-        results = [block for block in blocks if block["type"].endswith("tool_result")]
+        results = chats.result_blocks(message)
         # Anthropic sends tools' results in the user's name, but the customer didn't say them.
         if role != "user" or not results or len(results) < len(blocks):
-            self._turn(role, message, blocks, number)
-        requests = list(_requests(message, blocks))
+            self._add_turn(role, message, blocks, number)
+        _check_calls(message, blocks)
+        requests = list(_requests(message))
         if requests and role != "assistant":
             raise invalid(f"A {role} message can't call tools. Correct its role.")
         self._unanswered.update({as_text(key): deque() for key, _, _ in requests})
         for key, name, arguments in requests:
-            self._request(as_text(key), name, arguments, place)
+            self._add_call(as_text(key), name, arguments, place)
         for block in results:
-            self._answer(block.get("tool_use_id"), block, place)
+            self._add_result(block.get("tool_use_id"), block, place)
 
-    def _turn(self, role: str, message: Message, blocks: list[Message], number: int) -> None:
+    def _add_turn(self, role: str, message: Message, blocks: list[Message], number: int) -> None:
         said = {**message, "content": _text_of(blocks)}
         if isinstance(message.get("content"), list):
             said["blocks"] = blocks
@@ -103,7 +105,7 @@ class _Conversation:
         tokens = tokens_in(an_object("'usage'", usage), IN_MESSAGES, self.gaps, place)
         return None if tokens is None else Cost(tokens=tokens)
 
-    def _request(self, key: str, name: object, arguments: object, place: str) -> None:
+    def _add_call(self, key: str, name: object, arguments: object, place: str) -> None:
         tool = a_text("A tool's name", name)
         if tool in _TURNS.values():
             # Or else a tool could speak for the customer.
@@ -116,7 +118,7 @@ class _Conversation:
         self._unanswered[key].append(len(self.calls))
         self.calls.append(ObservedCall(tool, given))
 
-    def _answer(self, key: object, reply: Message, place: str) -> None:
+    def _add_result(self, key: object, reply: Message, place: str) -> None:
         if not (waiting := self._unanswered.get(as_text(key))):
             return self.gaps.add("A tool result answers no call, and is left out", place)
         index, content = waiting.popleft(), reply.get("content", NOT_REPORTED)
@@ -143,21 +145,22 @@ def _text_of(blocks: list[Message]) -> str:
     return "\n".join(a_text("A text block's 'text'", text) for text in texts)
 
 
-def _requests(message: Message, blocks: list[Message]) -> Iterator[tuple[object, object, object]]:
-    """The id, name and arguments of each tool call."""
+def _check_calls(message: Message, blocks: list[Message]) -> None:
+    """Refuse a call that can't be read. To pass over it would hide it from the flow's rules."""
     for block in blocks:
-        if block["type"].endswith("tool_use"):
-            yield block.get("id"), block.get("name"), block.get("input")
-        elif block["type"].replace("-", "_").endswith(("tool_call", "function_call")):
-            # To pass over it as content would hide a call from the rules.
+        if block["type"].replace("-", "_").endswith(("tool_call", "function_call")):
             raise invalid(f"A {block['type']!r:.40} block is neither OpenAI's nor Anthropic's.")
     for index, call in enumerate(objects("tool_calls", message.get("tool_calls"))):
-        if call.get("type") == "custom":
-            custom = an_object(f"tool_calls[{index}].custom", call.get("custom"))
-            yield call.get("id"), custom.get("name"), {"input": custom.get("input")}
-        else:
-            function = an_object(f"tool_calls[{index}].function", call.get("function"))
-            yield call.get("id"), function.get("name"), function.get("arguments")
+        part = "custom" if call.get("type") == "custom" else "function"
+        an_object(f"tool_calls[{index}].{part}", call.get(part))
     if message.get("function_call") is not None:
-        function = an_object("'function_call'", message["function_call"])
-        yield function.get("name"), function.get("name"), function.get("arguments")
+        an_object("'function_call'", message["function_call"])
+
+
+def _requests(message: Message) -> Iterator[tuple[object, object, object]]:
+    """Each tool call's name and arguments, after the key that its result will name."""
+    for call in chats.tool_calls(message):
+        if call.form is not chats.Form.ITEM:
+            key = call.name if call.form is chats.Form.LEGACY else call.id
+            is_text = call.form is chats.Form.CUSTOM
+            yield key, call.name, {"input": call.arguments} if is_text else call.arguments

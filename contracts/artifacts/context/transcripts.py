@@ -1,4 +1,7 @@
-"""Shortening a chat so that a provider still takes it. It is read from its ends, never through."""
+"""Shortening a chat so that a provider still takes it.
+
+Only its first and last messages are read, so a long chat costs no more than a short one.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, takewhile
@@ -14,6 +17,14 @@ from affidavit.contracts.artifacts.context.excerpts import (
     opening,
     plain,
 )
+from affidavit.contracts.chats import (
+    SYSTEM_ROLES,
+    answered_ids,
+    awaited_ids,
+    field_of,
+    is_provider_message,
+    type_of,
+)
 
 CUT_MARK = " [cut]"
 _TEXT_FIELDS = ("content", "text", "output")
@@ -22,7 +33,7 @@ _LOOKBACK = 200
 
 
 def is_transcript(items: Sequence[Any]) -> bool:
-    return bool(items) and _is_message(items[0]) and _is_message(items[-1])
+    return bool(items) and is_provider_message(items[0]) and is_provider_message(items[-1])
 
 
 def shorten(messages: Sequence[Any], room: int, scale: Scale) -> Part | None:
@@ -66,10 +77,10 @@ def _turns(messages: Sequence[Any], first: int) -> Iterator[range]:
     awaited: set[str | None] = set()
     for place in range(end - 1, first - 1, -1):
         message = messages[place]
-        if calls := _calls(message):
+        if calls := awaited_ids(message):
             awaited = set() if None in calls else awaited - calls - {None}
-        awaited |= _results(message)
-        if not awaited and not (place and _leads_on(messages[place - 1])):
+        awaited |= answered_ids(message)
+        if not awaited and not (place and _needs_next_message(messages[place - 1])):
             yield range(place, end)
             end = place
 
@@ -134,62 +145,13 @@ def _part(
     return Part(like(messages, plain(kept)), scale.weigh(kept, room), (*whole, *gaps))
 
 
-def _get(message: Any, name: str) -> Any:
-    return message.get(name) if isinstance(message, Mapping) else getattr(message, name, None)
-
-
-def _type(message: Any) -> str:
-    kind = _get(message, "type")
-    return kind if isinstance(kind, str) else ""
-
-
-def _is_message(item: Any) -> bool:
-    """A `role` alone could be a person's job, so it has to be one that chats use."""
-    roles = ("system", "developer", "user", "assistant", "tool", "function")
-    if _get(item, "role") not in roles:
-        return _type(item).endswith(("_call", "_call_output")) or _type(item) == "reasoning"
-    return bool(_calls(item)) or "content" in (item if isinstance(item, Mapping) else dir(item))
-
-
 def _is_system(message: Any) -> bool:
-    return _get(message, "role") in ("system", "developer")
+    return field_of(message, "role") in SYSTEM_ROLES
 
 
 def _is_request(message: Any) -> bool:
-    return bool(_get(message, "role") == "user" and not _results(message))
+    return bool(field_of(message, "role") == "user" and not answered_ids(message))
 
 
-def _leads_on(message: Any) -> bool:
-    return bool(_calls(message)) or _type(message) == "reasoning"
-
-
-def _calls(message: Any) -> set[str | None]:
-    calls = _listed(message, "tool_calls") + _blocks(message, "tool_use")
-    ids = {_id(call, "id") for call in calls}
-    if _type(message).endswith("_call"):
-        ids.add(_id(message, "call_id"))
-    if _get(message, "function_call"):
-        ids.add(None)
-    return ids
-
-
-def _results(message: Any) -> set[str | None]:
-    if _get(message, "role") in ("tool", "function"):
-        return {_id(message, "tool_call_id")}
-    if _type(message).endswith("_call_output"):
-        return {_id(message, "call_id")}
-    return {_id(block, "tool_use_id") for block in _blocks(message, "tool_result")}
-
-
-def _blocks(message: Any, kind: str) -> list[Any]:
-    return [block for block in _listed(message, "content") if _type(block) == kind]
-
-
-def _listed(message: Any, name: str) -> list[Any]:
-    items = _get(message, name)
-    return list(items) if isinstance(items, list | tuple) else []
-
-
-def _id(holder: Any, name: str) -> str | None:
-    found = _get(holder, name)
-    return None if found is None else str(found)
+def _needs_next_message(message: Any) -> bool:
+    return bool(awaited_ids(message)) or type_of(message) == "reasoning"

@@ -5,9 +5,9 @@ from typing import Any
 
 from attrs import frozen
 
+from affidavit.contracts import chats
 from affidavit.contracts.phrases import exact
 
-_SPEAKERS = {"human": "user", "ai": "assistant", "request": "user", "response": "assistant"}
 _KNOWN = ("user", "assistant", "system", "tool")
 _DEEPEST = 4
 _GONE = object()
@@ -46,7 +46,7 @@ def split(value: Any) -> Split:
 
 def _without_messages(value: Any, found: list[Message], depth: int) -> Any:
     items = value if isinstance(value, list | tuple) else [value]
-    if items and all(map(_role, items)):
+    if items and all(map(chats.speaker_of, items)):
         found += map(_message, items)
         return _GONE
     if not (depth and value and isinstance(value, dict | list)):
@@ -59,15 +59,6 @@ def _without_messages(value: Any, found: list[Message], depth: int) -> Any:
     return kept if isinstance(value, dict) else list(kept.values())
 
 
-def _role(item: Any) -> str | None:
-    if not isinstance(item, dict) or item.keys().isdisjoint(("content", "tool_calls", "parts")):
-        return None
-    if isinstance(role := item.get("role"), str):
-        return role
-    name = item.get("kind" if "parts" in item else "type")
-    return _SPEAKERS.get(name, name) if name in (*_SPEAKERS, "system", "tool") else None
-
-
 def _message(item: Mapping[Any, Any]) -> Message:
     parts = [*_content(item.get("content")), *_content(item.get("parts"))]
     calls = item.get("tool_calls")
@@ -77,29 +68,32 @@ def _message(item: Mapping[Any, Any]) -> Message:
         key: v for key, v in item.items() if key not in spoken and v not in (None, [], {})
     }:
         parts.append(Part(exact(others), ""))
-    return Message(_role(item) or "", tuple(parts))
+    return Message(chats.speaker_of(item) or "", tuple(parts))
 
 
 def _content(content: Any) -> Iterator[Part]:
     blocks: Sequence[Any] = content if isinstance(content, list | tuple) else [content]
-    for block in blocks:
-        match block:
-            case None | "":
-                pass
-            case str(text) | {"type": "text", "text": str(text)}:
-                yield Part(text)
-            case {"part_kind": "text" | "user-prompt" | "system-prompt", "content": str(text)}:
-                yield Part(text)
-            case {"type": "tool_use", "name": str(name), "input": arguments}:
-                yield Part(exact(arguments), f"calls {name}")
-            case {"type": str(kind), **rest} | {"part_kind": str(kind), **rest}:
-                yield Part(exact(rest), kind)
-            case _:
-                yield Part(exact(block), "")
+    return (_block(block) for block in blocks if block not in (None, ""))
 
 
-def _tool_call(call: Any) -> Part:
-    match call:
-        case {"function": {"name": name, "arguments": given}} | {"name": name, "args": given}:
-            return Part(given if isinstance(given, str) else exact(given), f"calls {name}")
-    return Part(exact(call), "calls")
+def _block(block: Any) -> Part:
+    match block:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return Part(text)
+        case {"part_kind": "text" | "user-prompt" | "system-prompt", "content": str(text)}:
+            return Part(text)
+    match chats.call_in_block(block):
+        case chats.ToolCall(chats.Form.BLOCK, name=str(name), is_complete=True) as call:
+            return Part(exact(call.arguments), f"calls {name}")
+    match block:
+        case {"type": str(kind), **rest} | {"part_kind": str(kind), **rest}:
+            return Part(exact(rest), kind)
+    return Part(exact(block), "")
+
+
+def _tool_call(entry: Any) -> Part:
+    call = chats.listed_call(entry)
+    if call.form is not chats.Form.FUNCTION or not call.is_complete:
+        return Part(exact(entry), "calls")
+    given = call.arguments
+    return Part(given if isinstance(given, str) else exact(given), f"calls {call.name}")
