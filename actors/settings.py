@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from affidavit.actors.instruments import Instruments
-from affidavit.actors.links import Executor
 from affidavit.actors.vault import Vault
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.authority import Grant
@@ -37,7 +36,6 @@ class Settings:
     limits: Limits = field(factory=Limits)
     vault: Vault = field(factory=Vault)
     instruments: Instruments = field(factory=Instruments)
-    executor: Executor | None = None
     now_us: Callable[[], int] = system_time_us
     run_tool: RunTool = run_directly
     """Every execution of a tool's code on this host goes through it, so that a test can watch."""

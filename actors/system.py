@@ -9,12 +9,13 @@ import anyio
 
 from affidavit.actors.client import System
 from affidavit.actors.executors.actor import Executors
+from affidavit.actors.executors.call_site import Workers
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.actor import Planner
 from affidavit.actors.recorder import Recorder
 from affidavit.actors.settings import Settings
 from affidavit.actors.store.holder import StoreHost
-from affidavit.actors.usercode.errors.payloads import sole
+from affidavit.actors.usercode.errors.payloads import unwrap_group
 from affidavit.actors.verifier.actor import Verifier
 from affidavit.contracts.refusals import Refusal, closed_runtime
 from affidavit.storage.disk import Disk
@@ -25,13 +26,17 @@ __all__ = ["System", "open_system"]
 
 @asynccontextmanager
 async def open_system(
-    path: Path, settings: Settings, disk: Disk, payload_store: PayloadStore | None = None
+    path: Path,
+    settings: Settings,
+    disk: Disk,
+    payload_store: PayloadStore | None = None,
+    workers: Workers | None = None,
 ) -> AsyncIterator[System]:
     """Closing interrupts the runs in flight and syncs them, even if the host is being cancelled."""
     system = System(settings)
     max_message_bytes = settings.limits.max_message_bytes
     store = StoreHost(path, disk, payload_store, system.inboxes.store, max_message_bytes)
-    actors = _Actors(system, store)
+    actors = _Actors(system, store, workers)
     error: BaseException | None = None
     try:
         await actors.store.attach()
@@ -46,7 +51,7 @@ async def open_system(
                 await actors.shut_down()
     except BaseExceptionGroup as group:
         # The task group wrapped it: a Ctrl-C, or such as the host's SystemExit.
-        error = sole(group.subgroup(KeyboardInterrupt) or group)
+        error = unwrap_group(group.subgroup(KeyboardInterrupt) or group)
     finally:
         await actors.let_go()
     if error := error or actors.close_failure:
@@ -54,17 +59,18 @@ async def open_system(
 
 
 class _Actors:
-    def __init__(self, system: System, store: StoreHost) -> None:
+    def __init__(self, system: System, store: StoreHost, workers: Workers | None) -> None:
         self.store = store
         self.close_failure: Refusal | None = None
         self._system = system
+        self._workers = workers
         self._running = anyio.CancelScope(shield=True)
 
     async def run(self) -> None:
         system, inboxes = self._system, self._system.inboxes
         loops = (
             Planner(inboxes, system.settings).serve,
-            partial(Executors(inboxes, system.settings).serve, self.store.last_word),
+            partial(Executors(inboxes, system.settings, self._workers).serve, self.store.last_word),
             Recorder(inboxes).serve,
             Verifier(inboxes, system.settings).serve,
             self.store.serve,
@@ -99,7 +105,7 @@ class _Actors:
         try:
             await loop()
         except Exception as error:
-            self._system.stop(_breakdown(sole(error)))
+            self._system.stop(_breakdown(unwrap_group(error)))
             self._running.cancel()
 
 

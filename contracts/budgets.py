@@ -142,3 +142,11 @@ class Retry:
 def as_retry(retry: Retry | int | None) -> Retry | None:
     """A bare number is a count of attempts."""
     return retry if retry is None or isinstance(retry, Retry) else Retry(retry)
+
+
+WORKER_TRIES = 3
+"""How often work is given to a worker before its loss counts as its failure."""
+
+
+def retry_after_worker_loss(retry: Retry | None) -> Retry:
+    return retry if retry is not None and retry.attempts >= WORKER_TRIES else Retry(WORKER_TRIES)

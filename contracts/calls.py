@@ -24,6 +24,10 @@ class Denied(Exception):
         self.by = by
 
 
+class WorkerLost(Exception):
+    """The worker that ran a step or tool died, or can no longer be reached."""
+
+
 @frozen
 class Happened:
     """From `reconcile`: the write took effect, and this is its result."""

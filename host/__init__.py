@@ -4,7 +4,6 @@ import importlib as _importlib
 import typing as _typing
 
 from affidavit.actors.executors.context import Context, current
-from affidavit.actors.links import WorkerLost
 from affidavit.contracts.artifacts.context.compiler import ContextPackage, Excerpt, Omission
 from affidavit.contracts.artifacts.records import (
     Artifact,
@@ -16,7 +15,15 @@ from affidavit.contracts.artifacts.records import (
     Stale,
 )
 from affidavit.contracts.budgets import Budget, Cost, Retry
-from affidavit.contracts.calls import Call, Calls, Denied, Happened, NotHappened, ToolError
+from affidavit.contracts.calls import (
+    Call,
+    Calls,
+    Denied,
+    Happened,
+    NotHappened,
+    ToolError,
+    WorkerLost,
+)
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy

@@ -1,23 +1,14 @@
 """From a call as the step wrote it to its recorded arguments, and back to the tool's."""
 
-import gc
 import inspect
-import re
-import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from datetime import date
-from decimal import Decimal
-from enum import Enum
 from functools import lru_cache, partial
-from hashlib import sha256
-from itertools import islice
-from pathlib import PurePath
 from typing import Any, TypeVar
-from uuid import UUID
 
 from attrs import field, frozen
 
+from affidavit.actors.executors.object_labels import receiver_of
 from affidavit.actors.offload import aside
 from affidavit.actors.settings import Settings
 from affidavit.actors.vault import Vault
@@ -37,80 +28,6 @@ from affidavit.contracts.values.stored import library
 from affidavit.contracts.values.typecheck import own_type
 from affidavit.contracts.vocabulary import Effect
 
-_SCALARS = (str, bytes, int, float, type(None), Decimal, UUID, date, PurePath, Enum)
-_CREDENTIAL = re.compile("secret|key|token|pass|auth|credential|cookie", re.IGNORECASE)
-"""Such attributes are left out, since even a short digest would let a guess be checked."""
-_NAMING = re.compile(
-    r"(?!_*(next|last|session|request|trace|connection|process|worker|host)_)(.*_)?"
-    r"(id|uuid|name|number|account|owner|user(name)?|customer|tenant|email|iban)",
-    re.IGNORECASE,
-)
-"""Attributes that say which object it is, where the rest may be its state."""
-_DEPTH = 3
-_MOST_PARTS = 50
-
-_labels: dict[int, str] = {}
-"""By `id`, for as long as the object lives. So it keeps its label when its state changes."""
-
-
-def receiver_of(given: object) -> Receiver:
-    if isinstance(given, _SCALARS):
-        name = _digest(_text(given, 0))
-        return Receiver(f"{name}.", 0, set, given)
-    label = _labels.get(id(given))
-    if label is None:
-        label = _label(given)
-        try:
-            weakref.finalize(given, _labels.pop, id(given), None).atexit = False
-            _labels[id(given)] = label
-        except TypeError:
-            pass
-    return Receiver(label, id(given), lambda: _labels_of_others(given), given)
-
-
-def _labels_of_others(given: object) -> set[str]:
-    def others() -> list[object]:
-        cls = type(given)
-        return [each for each in gc.get_referrers(cls) if type(each) is cls and each is not given]
-
-    if others():
-        gc.collect()  # An earlier pass's object may only be waiting to be freed.
-    return {_labels.get(id(other)) or _label(other) for other in others()}
-
-
-def _label(given: object) -> str:
-    if isinstance(given, type):
-        return f"{_digest(given.__qualname__)}."
-    naming = {name: part for name, part in _parts(given) if _NAMING.fullmatch(name)}
-    which = {name: part for name, part in naming.items() if isinstance(part, _SCALARS)}
-    return f"{_digest(_text(which, 1))}.{_digest(_text(given, _DEPTH))}"
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()[:8]
-
-
-def _text(value: object, depth: int) -> str:
-    if isinstance(value, _SCALARS):
-        return hex(value) if type(value) is int else repr(value)
-    parts = islice(_parts(value) if depth else (), _MOST_PARTS)
-    texts = (f"{n}={_text(part, depth - 1)}" for n, part in parts if not _CREDENTIAL.search(n))
-    return f"{type(value).__qualname__}({sorted(texts)})"
-
-
-def _parts(value: object) -> Iterable[tuple[str, object]]:
-    if isinstance(value, dict):
-        return [(key, part) for key, part in islice(value.items(), _MOST_PARTS) if type(key) is str]
-    if isinstance(value, list | tuple):
-        return ((str(index), part) for index, part in enumerate(value))
-    try:
-        state = object.__getstate__(value)
-    except TypeError:
-        return ()
-    halves = state if isinstance(state, tuple) else (state,)
-    return [item for half in halves if isinstance(half, Mapping) for item in half.items()]
-
-
 T = TypeVar("T")
 
 _APART = "**"
@@ -119,7 +36,7 @@ _REST = inspect.Parameter.VAR_KEYWORD
 
 
 @frozen
-class Bound:
+class BoundCall:
     tool: Tool
     arguments: Payload
     digest: str
@@ -151,6 +68,16 @@ class Bound:
         data = self.clear.get(recorded.ref, recorded.data) if revealed else recorded.data
         return {**read_arguments(data, self.tool, reveal), **unrecorded}
 
+    def for_worker(self, receiver: tuple[object, ...]) -> dict[str, Any]:
+        """The values, without the `self` and the defaults that a worker has its own of."""
+        parameters = self.tool.signature.parameters
+        theirs = {*list(parameters)[: len(receiver)]} | {
+            name
+            for name, value in self.unrecorded.items()
+            if name in parameters and value is parameters[name].default
+        }
+        return {name: v for name, v in self.values(revealed=True).items() if name not in theirs}
+
     def invocation(self, context: object) -> Callable[[], Any]:
         return invocation(self.tool, self.values(revealed=True), context)
 
@@ -180,7 +107,7 @@ def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callabl
 
 async def bind(
     tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], settings: Settings, edition: int
-) -> Bound:
+) -> BoundCall:
     """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
     try:
         given = tool.signature.bind(*args, **kwargs).arguments
@@ -190,7 +117,7 @@ async def bind(
     return await aside(is_large(recorded), partial(_bound, tool, given, settings, edition))
 
 
-def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: int) -> Bound:
+def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: int) -> BoundCall:
     vault, limits = settings.vault, settings.limits
     trees, unrecorded = _encoded(tool, given, limits, Forms.ALL)
     written = data = dumps(trees)
@@ -209,7 +136,7 @@ def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: in
         values = {**read_arguments(arguments.data, tool), **unrecorded}
         picked = _asking(tool.identity, values, None)()
         identity = encode(picked, tuple[(*stored_annotations(tool).values(),)], path="identity")  # type: ignore[misc]
-    return Bound(
+    return BoundCall(
         tool,
         arguments,
         digest(identity),

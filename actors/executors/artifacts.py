@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from attrs import evolve
 
+from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.authority import check_authority
-from affidavit.actors.executors.divergence import PASSING, park_at
-from affidavit.actors.executors.site import Site
+from affidavit.actors.executors.divergence import TEMPORARY_REFUSALS, park_at
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, aside
@@ -42,8 +42,8 @@ from affidavit.contracts.vocabulary import Scope, Visibility
 Citable: TypeAlias = ArtifactRecord | ContextPackage | str
 
 
-class Products:
-    def __init__(self, site: Site) -> None:
+class StepArtifacts:
+    def __init__(self, site: CallSite) -> None:
         self._site = site
         self._step_pass = site.step_pass
         self._token = token = site.step_pass.token
@@ -69,11 +69,13 @@ class Products:
         annotation = own_type(value)
         large = is_large(value)
         data = await aside(large, partial(write, value, annotation, limits=self._step_pass.limits))
-        payload = await self._step_pass.keep(data, "an artifact")
+        payload = await self._step_pass.add_payload(data, "an artifact")
         revised = None if revises is None else await self._cite(revises)
         cited = [await self._cite(source) for source in _several(sources)]
         told = (
-            await self._step_pass.keep(detail_of(narrative), "a narrative") if narrative else None
+            await self._step_pass.add_payload(detail_of(narrative), "a narrative")
+            if narrative
+            else None
         )
         event = e.ArtifactMade(
             "",
@@ -108,7 +110,11 @@ class Products:
         if any(type(flag) is not bool for flag in (passed, deterministic, blocking)):
             raise Refusal("option.invalid", "passed, deterministic and blocking must be bools.")
         about = tuple([(await self._cite(artifact)).id for artifact in _several(artifacts)])
-        said = await self._step_pass.keep(detail_of(str(detail)), "evidence") if detail else None
+        said = (
+            await self._step_pass.add_payload(detail_of(str(detail)), "evidence")
+            if detail
+            else None
+        )
         name = self._services.settings.vault.name("a kind of evidence", kind)
         event = e.EvidenceGiven(
             "", self._token.step, name, passed, deterministic, about, said.ref if said else None
@@ -143,7 +149,7 @@ class Products:
         extra: Mapping[str, object],
     ) -> ContextPackage:
         await self._check_site()
-        declared = dict(self._step_pass.order.values)
+        declared = dict(self._step_pass.assignment.values)
         sources, levels = [], []
         for name in declared if inputs is None else _several(inputs):
             if name not in declared:
@@ -156,7 +162,7 @@ class Products:
             assert record is not None
             if inputs is not None or record.visibility is not Visibility.SECRET:
                 value = decode(
-                    await self._content(record), self._step_pass.order.program.types[name]
+                    await self._content(record), self._step_pass.assignment.program.types[name]
                 )
                 sources.append(Source(name, record.id, value))
                 levels.append(record.visibility)
@@ -235,13 +241,13 @@ class Products:
             other = await self._services.custody.record(self._token.key, run_id)
             record = artifact_at(other, path) if other else None
             if other and record:
-                self._step_pass.unnoted += not_live(wanted, other.started.mode)
+                self._step_pass.unsent_notices += not_live(wanted, other.started.mode)
         if record is None or record.id != wanted:
             raise Refusal(
                 "artifact.unknown", f"Tenant {self._token.tenant!r} has no artifact {wanted!r}."
             )
         if run_id != self._run_id:
-            self._step_pass.unnoted.append(e.Cited(wanted))
+            self._step_pass.unsent_notices.append(e.Cited(wanted))
         self._step_pass.cites[wanted] = None
         return record
 
@@ -258,7 +264,7 @@ class Products:
         try:
             payloads = await self._services.custody.fetch(self._token.key, [record.content_hash])
         except Refusal as refusal:
-            if refusal.code in PASSING:
+            if refusal.code in TEMPORARY_REFUSALS:
                 await park_at(self._site, refusal)
             raise
         tree = await aside(

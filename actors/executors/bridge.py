@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import anyio
 
-from affidavit.actors.executors.cancellation import Unwound, cancel_again
-from affidavit.actors.executors.site import Site, acting_for
+from affidavit.actors.executors.call_site import CallSite, acting_for
 from affidavit.actors.mail import loop
-from affidavit.actors.usercode.containment import Error, Leash, Value
+from affidavit.actors.usercode.cancellation import Canceller, Unwound, cancel_again
+from affidavit.actors.usercode.containment import Error, Value
 
 _local = threading.local()
 
@@ -58,7 +58,7 @@ def _job() -> "Future[object] | None":
 T = TypeVar("T")
 
 
-async def on_runtime_loop(site: Site, work: Callable[[], Awaitable[T]]) -> T:
+async def on_runtime_loop(site: CallSite, work: Callable[[], Awaitable[T]]) -> T:
     """A cancellation is passed on, and takes effect here only if it does there."""
     if site.step_pass.services.on_loop():
         return await work()
@@ -80,7 +80,7 @@ async def on_runtime_loop(site: Site, work: Callable[[], Awaitable[T]]) -> T:
     return result
 
 
-def from_thread(site: Site, work: Callable[[], Awaitable[Any]]) -> Any:
+def from_thread(site: CallSite, work: Callable[[], Awaitable[Any]]) -> Any:
     done, thread = threading.Event(), threading.get_ident()
     if site.driver.has_record:
         at_end_of_work(site.driver.end_notice(thread))
@@ -92,7 +92,7 @@ def from_thread(site: Site, work: Callable[[], Awaitable[Any]]) -> Any:
 class _Errand:
     def __init__(
         self,
-        site: Site,
+        site: CallSite,
         work: Callable[[], Awaitable[Any]],
         caller: Hashable,
         on_done: Callable[[], object],
@@ -100,15 +100,15 @@ class _Errand:
         self.outcome: Value | Error | None = None
         self._step_pass = step_pass = site.step_pass
         self._work, self._caller, self._on_done = work, caller, on_done
-        self._leash = Leash()
+        self._canceller = Canceller()
         self._context = copy_context()
         step_pass.on_close[self._finish] = None
-        if step_pass.gone:
+        if step_pass.closed:
             raise site.refusal() or Unwound
         self._soon(self._start)
 
     def cancel(self) -> None:
-        self._soon(self._leash.pull)
+        self._soon(self._canceller.cancel)
 
     def result(self) -> Any:
         if isinstance(self.outcome, Value):
@@ -122,12 +122,12 @@ class _Errand:
             self._finish()
 
     def _start(self) -> None:
-        if not self._step_pass.gone:
+        if not self._step_pass.closed:
             self._context.run(self._step_pass.services.tasks.start_soon, self._run)
 
     async def _run(self) -> None:
         try:
-            with self._leash.scope(), suppress(Unwound):
+            with self._canceller.scope(), suppress(Unwound):
                 acting_for.set((loop.current_task(), self._caller))
                 self.outcome = Value(await self._work())
         except Exception as error:

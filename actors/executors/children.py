@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 from functools import partial
 
-from affidavit.actors.executors.artifacts import Products
+from affidavit.actors.executors.artifacts import StepArtifacts
+from affidavit.actors.executors.call_site import CallSite, callers_context
 from affidavit.actors.executors.calls.authority import (
     check_authority,
     check_may_write,
     noting_refusals,
 )
-from affidavit.actors.executors.calls.path import OpenCall
-from affidavit.actors.executors.cancellation import raise_if_cancelled
+from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.divergence import diverge
-from affidavit.actors.executors.site import Site, callers_context
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, aside
 from affidavit.actors.resolution import Resolvable, resolve
+from affidavit.actors.usercode.cancellation import raise_if_cancelled
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import artifact_id, namesake
@@ -36,13 +36,13 @@ from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Effect
 
 
-async def run_child(site: Site, flow: Resolvable, inputs: Mapping[str, object]) -> Run:
+async def run_child(site: CallSite, flow: Resolvable, inputs: Mapping[str, object]) -> Run:
     """The child runs to its end even if the caller stops waiting, and the step waits for it."""
     await check_authority(site)
     step_pass, token = site.step_pass, site.step_pass.token
     overlooked = DRIFT_CODES if step_pass.replaying else ()
     program = await resolve(flow, token.tenant, inputs, overlooked, limits=step_pass.limits)
-    inputs = await Products(site).as_stored(inputs, program)
+    inputs = await StepArtifacts(site).as_stored(inputs, program)
     pack = step_pass.redactor.pack
     admitted = partial(admit, program, inputs, pack, step_pass.limits, token.visibility)
     admission, payloads = await aside(is_large(inputs), admitted)
@@ -59,7 +59,7 @@ class _Child(OpenCall):
     """Named for what it is given, not for its position, so that order doesn't matter."""
 
     def __init__(
-        self, site: Site, program: Program, admission: Admission, payloads: tuple[Payload, ...]
+        self, site: CallSite, program: Program, admission: Admission, payloads: tuple[Payload, ...]
     ) -> None:
         self._program, self._admission, self.payloads = program, admission, payloads
         effects = {tool.effect for step in program.plan.manifest.tool_users for tool in step.tools}
@@ -89,7 +89,7 @@ class _Child(OpenCall):
         for outer in pending.lineage() if self._writes else ():
             outer.writes_inside.add(path)
         reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()
-        step_pass.unoffered += self.payloads
+        step_pass.unsent_payloads += self.payloads
         request = m.RunChild(token, path, self._program, self._admission, callers_context(), reply)
         await self.site.tell_planner(request)
         try:

@@ -9,15 +9,16 @@ from datetime import datetime, timedelta
 from functools import partial, wraps
 from typing import Any, Protocol, TypeVar, overload
 
-from affidavit.actors.executors import children, maps, questions
-from affidavit.actors.executors.artifacts import Citable, Products
+from affidavit.actors.executors import children, maps
+from affidavit.actors.executors.artifacts import Citable, StepArtifacts
 from affidavit.actors.executors.bridge import on_runtime_loop
+from affidavit.actors.executors.call_site import CallSite, current_site
 from affidavit.actors.executors.calls import waits
 from affidavit.actors.executors.calls.authority import noting_refusals, undeclared
 from affidavit.actors.executors.calls.tools import call_tool
-from affidavit.actors.executors.entropy import CLOCK, RANDOM, UUID, RecordedRandom
-from affidavit.actors.executors.site import Site, current_site
 from affidavit.actors.resolution import Resolvable
+from affidavit.actors.usercode import questions
+from affidavit.actors.usercode.entropy import CLOCK, RANDOM, UUID, RecordedRandom
 from affidavit.contracts.artifacts.context.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
@@ -41,11 +42,11 @@ class Context:
     Used inside a map item or a tool, a step's context acts on that item's or tool's own path.
     """
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: CallSite) -> None:
         self._home = site
 
     @property
-    def _site(self) -> Site:
+    def _site(self) -> CallSite:
         here = current_site.get()
         return here if here is not None and here.step_pass is self._home.step_pass else self._home
 
@@ -55,7 +56,7 @@ class Context:
         return await on_runtime_loop(site, partial(act, site, *args, **kwargs))
 
     async def _produce(self, act: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R:
-        return await self._do(lambda site: act(Products(site), *args, **kwargs))
+        return await self._do(lambda site: act(StepArtifacts(site), *args, **kwargs))
 
     @property
     def run_id(self) -> str:
@@ -69,7 +70,7 @@ class Context:
 
     @property
     def step(self) -> str:
-        return self._home.step_pass.order.spec.id
+        return self._home.step_pass.assignment.spec.id
 
     @property
     def idempotency_key(self) -> str:
@@ -145,7 +146,7 @@ class Context:
         Until there is one the run waits, and holds no task.
         """
         dry_run = self._home.step_pass.token.run.mode is Mode.DRY_RUN
-        put = partial(self._do, waits.put)
+        put = partial(self._do, waits.ask)
         return await questions.ask(put, question, choices, type, dry_run=dry_run)
 
     async def sleep(self, seconds: float | timedelta) -> None:
@@ -166,7 +167,7 @@ class Context:
     ) -> Artifact:
         """Record a value, checked against its schema. The step's own inputs are cited for it."""
         return await self._produce(
-            Products.artifact,
+            StepArtifacts.artifact,
             value,
             name=name,
             sources=sources,
@@ -188,7 +189,7 @@ class Context:
     ) -> Evidence:
         """Record what was found about artifacts. A blocking failure rejects the run at once."""
         return await self._produce(
-            Products.evidence,
+            StepArtifacts.evidence,
             kind,
             passed=passed,
             artifacts=artifacts,
@@ -199,7 +200,7 @@ class Context:
 
     async def load(self, artifact: Citable, type: Any = None) -> Artifact:
         """Read and cite an artifact of this run or another: as plain data, or rebuilt as `type`."""
-        return await self._produce(Products.load, artifact, type)
+        return await self._produce(StepArtifacts.load, artifact, type)
 
     async def compile(
         self,
@@ -224,11 +225,11 @@ class Context:
                 "option.invalid",
                 "Give max_bytes=, or else max_tokens= with a counter= from text to tokens.",
             )
-        return await self._produce(Products.compile, limit, counter, inputs, extra or {})
+        return await self._produce(StepArtifacts.compile, limit, counter, inputs, extra or {})
 
 
-class Proxy(Protocol):
-    """On a worker, it stands where the host has a `Site`, and leads back to the host."""
+class SiteProxy(Protocol):
+    """On a worker, it stands where the host has a `CallSite`, and leads back to the host."""
 
     def context(self) -> Context: ...
 
@@ -237,7 +238,7 @@ class Proxy(Protocol):
     def call_blocking(self, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
-current_proxy: ContextVar[Proxy | None] = ContextVar("affidavit_proxy", default=None)
+current_proxy: ContextVar[SiteProxy | None] = ContextVar("affidavit_proxy", default=None)
 
 
 def current() -> Context:
@@ -246,7 +247,7 @@ def current() -> Context:
     return proxy.context() if proxy else Context(site_or_refusal("af.current()"))
 
 
-def site_or_refusal(what: str) -> Site:
+def site_or_refusal(what: str) -> CallSite:
     site = current_site.get()
     if site is None and current_proxy.get():
         raise Refusal("call.unsupported", f"{what} can't be used on a worker. Use a local step.")

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from affidavit.actors.executors.site import Site
+from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.matching.differences import describe_divergence
@@ -14,7 +14,12 @@ _WAY_ON = (
     "Make the step repeat its recorded calls (use ctx.now, ctx.uuid and ctx.random, or a tool's "
     "identity=) and resume, or fork the run and say which writes to adopt, repeat or set aside"
 )
-PASSING = ("payload.unavailable", "worker.unavailable", "worker.mismatch", "backend.mismatch")
+TEMPORARY_REFUSALS = (
+    "payload.unavailable",
+    "worker.unavailable",
+    "worker.mismatch",
+    "backend.mismatch",
+)
 """The refusals that are no fault of the run's, and leave it open."""
 
 
@@ -27,16 +32,16 @@ async def diverge(
         await stop_for(step_pass, await divergence(step_pass, made, recorded, because))
 
 
-async def obstruct(step_pass: StepPass, obstacle: Refusal) -> None:
+async def stop_at_refusal(step_pass: StepPass, obstacle: Refusal) -> None:
     """A step must not take for a failure what is no fault of its own, and may pass."""
-    if step_pass.replaying and obstacle.code not in PASSING:
+    if step_pass.replaying and obstacle.code not in TEMPORARY_REFUSALS:
         step_pass.end_with(m.Suspended())
     else:
-        await stop_for(step_pass, await obstruction(step_pass, obstacle))
+        await stop_for(step_pass, await ending_for_refusal(step_pass, obstacle))
 
 
-async def park_at(site: Site, obstacle: Refusal) -> NoReturn:
-    await obstruct(site.step_pass, obstacle)
+async def park_at(site: CallSite, obstacle: Refusal) -> NoReturn:
+    await stop_at_refusal(site.step_pass, obstacle)
     await site.park()
 
 
@@ -45,9 +50,9 @@ async def stop_for(step_pass: StepPass, ending: m.Diverged) -> None:
     await step_pass.services.planner.send(m.Revoke(step_pass.token, None))
 
 
-async def obstruction(step_pass: StepPass, obstacle: Refusal) -> m.Diverged:
+async def ending_for_refusal(step_pass: StepPass, obstacle: Refusal) -> m.Diverged:
     ending = await divergence(step_pass, None, None, obstacle.message)
-    if obstacle.code not in PASSING:
+    if obstacle.code not in TEMPORARY_REFUSALS:
         return ending
     return m.Diverged(ending.detail, obstacle.code, "The run can't go on yet")
 
@@ -59,9 +64,9 @@ async def divergence(
     if because is None:
         try:
             refs = {r for side in (made, recorded) if side for r in (side.arguments, side.bound)}
-            payloads = {payload.ref: payload.data for payload in step_pass.unoffered}
+            payloads = {payload.ref: payload.data for payload in step_pass.unsent_payloads}
             payloads |= await custody.fetch(key, refs - payloads.keys())
             because = f"{describe_divergence(made, recorded, payloads)}. {_WAY_ON}"
         except Refusal as lost:
             because = lost.message
-    return m.Diverged((await step_pass.keep(detail_of(because), "a difference")).ref)
+    return m.Diverged((await step_pass.add_payload(detail_of(because), "a difference")).ref)

@@ -6,11 +6,11 @@ import anyio
 from attrs import evolve
 
 from affidavit.actors.executors.divergence import (
-    PASSING,
+    TEMPORARY_REFUSALS,
     divergence,
-    obstruction,
+    ending_for_refusal,
 )
-from affidavit.actors.executors.driver import Driver
+from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.actors.offload import aside
@@ -21,7 +21,12 @@ from affidavit.actors.usercode.containment import (
     Value,
     wrong_loop,
 )
-from affidavit.actors.usercode.errors.payloads import describe_error, is_denial, sole, was_lost
+from affidavit.actors.usercode.errors.payloads import (
+    describe_error,
+    is_denial,
+    unwrap_group,
+    was_lost,
+)
 from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
@@ -34,48 +39,56 @@ from affidavit.contracts.vocabulary import Owner, Status, StepKind
 
 
 async def ending_of(
-    step_pass: StepPass, driver: Driver, outcome: Outcome, *, late: bool
+    step_pass: StepPass, driver: MatcherDriver, outcome: Outcome, *, late: bool
 ) -> m.Ending:
     decided = step_pass.ending
-    if isinstance(decided, m.Diverged) and (decided.code in PASSING or not step_pass.replaying):
+    if isinstance(decided, m.Diverged) and (
+        decided.code in TEMPORARY_REFUSALS or not step_pass.replaying
+    ):
         return decided
-    if late and anyio.current_time() >= step_pass.token.deadline + step_pass.leash.extended:
+    if late and anyio.current_time() >= step_pass.token.deadline + step_pass.canceller.extended:
         return m.OutOfTime()
     if obstacle := _obstacle(step_pass, driver, outcome):
-        return await obstruction(step_pass, obstacle)
+        return await ending_for_refusal(step_pass, obstacle)
     if step_pass.replaying and (decided or driver.policy.was_cut):
         return decided if isinstance(decided, m.Suspended) else m.Suspended()
     is_stopped = (decided or step_pass.parked) and (step_pass.stopped_in_time or not late)
-    if is_stopped or step_pass.unsure:
+    if is_stopped or step_pass.unknown_writes:
         return decided or m.Suspended()
     matcher = driver.matcher if driver.is_used else None
     # A step that gave up on a held call has left its record, whatever it raised then.
     is_bound = matcher and (matcher.gave_up_on_held or isinstance(outcome, Value))
     if matcher and is_bound and (missed := matcher.unasked()):
         return await divergence(step_pass, None, missed)
-    skipped, order = matcher.skipped() if matcher else (), step_pass.order
+    skipped, assignment = matcher.skipped() if matcher else (), step_pass.assignment
     match outcome:
-        case Value() | Error() if order.verdict is not None:
-            return await _judged(step_pass, order.verdict, outcome, skipped)
+        case Value() | Error() if assignment.verdict is not None:
+            return await _judged(step_pass, assignment.verdict, outcome, skipped)
         case _ if late:
-            timeout = TimeoutError(f"the step took more than {order.spec.timeout_seconds} seconds")
+            timeout = TimeoutError(
+                f"the step took more than {assignment.spec.timeout_seconds} seconds"
+            )
             return evolve(await _raised(step_pass, timeout), timed_out=True)
         case Error(error):
-            return await _raised(step_pass, sole(error))
+            return await _raised(step_pass, unwrap_group(error))
         case Value(value):
             return await _returned(step_pass, value, skipped)
     return m.Suspended()
 
 
-def _obstacle(step_pass: StepPass, driver: Driver, outcome: Outcome) -> Refusal | None:
+def _obstacle(step_pass: StepPass, driver: MatcherDriver, outcome: Outcome) -> Refusal | None:
     """The refusal behind an error that is no fault of the step's, and may pass."""
     if not isinstance(outcome, Error) or step_pass.ending is not None:
         return None
-    if isinstance(cause := sole(outcome.error), Refusal):
+    if isinstance(cause := unwrap_group(outcome.error), Refusal):
         # Only a limit lower than the run had can keep a step from its recorded calls so.
         lowered = cause.code in ("value.limit", "plan.limit") and driver.is_used
-        return cause if cause.code in PASSING or (lowered and driver.matcher.unasked()) else None
-    return wrong_loop(outcome.error) if step_pass.order.function.is_async else None
+        return (
+            cause
+            if cause.code in TEMPORARY_REFUSALS or (lowered and driver.matcher.unasked())
+            else None
+        )
+    return wrong_loop(outcome.error) if step_pass.assignment.function.is_async else None
 
 
 async def _judged(
@@ -83,43 +96,50 @@ async def _judged(
 ) -> m.Ending:
     ((finding, reason),) = read_verdict(blank, outcome)
     if reason is not None:
-        finding = evolve(finding, reason=(await step_pass.keep(reason, "a finding")).ref)
-    nothing = await step_pass.keep(dumps(None), "a finding")
+        finding = evolve(finding, reason=(await step_pass.add_payload(reason, "a finding")).ref)
+    nothing = await step_pass.add_payload(dumps(None), "a finding")
     finished = StepFinished(step_pass.token.step, nothing.ref, skipped)
     return m.Returned(finished, None, finding)
 
 
 def _examined(step_pass: StepPass, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
     """An output as it is stored, where it doesn't fit its annotation, and its schema."""
-    order = step_pass.order
-    data = write(value, order.program.types[order.spec.id], path="output", limits=step_pass.limits)
-    returns = order.program.steps[order.spec.id].returns
+    assignment = step_pass.assignment
+    data = write(
+        value, assignment.program.types[assignment.spec.id], path="output", limits=step_pass.limits
+    )
+    returns = assignment.program.steps[assignment.spec.id].returns
     # What a retrieval, reasoning or agent step lacks is for its contract to say.
-    own_contract = order.spec.kind is not StepKind.STEP
+    own_contract = assignment.spec.kind is not StepKind.STEP
     misfit = None if own_contract and value is None else mismatch(value, returns)
     return data, misfit or (None if own_contract else schema_problem(value)), schema_of(value)
 
 
 async def _returned(step_pass: StepPass, value: object, skipped: tuple[str, ...]) -> m.Ending:
-    order = step_pass.order
+    assignment = step_pass.assignment
     try:
         data, misfit, schema = await aside(is_large(value), partial(_examined, step_pass, value))
     except Exception as unstorable:
         return await _raised(step_pass, unstorable)
-    output = await step_pass.keep(data, "the output")
+    output = await step_pass.add_payload(data, "the output")
     reason = None
     if misfit:
         said = detail_of(f"the output doesn't fit its annotation: {misfit}")
-        reason = (await step_pass.keep(said, "a finding")).ref
+        reason = (await step_pass.add_payload(said, "a finding")).ref
     finished = StepFinished(
-        order.token.step, output.ref, skipped, len(output.data), *schema, tuple(step_pass.cites)
+        assignment.token.step,
+        output.ref,
+        skipped,
+        len(output.data),
+        *schema,
+        tuple(step_pass.cites),
     )
     return m.Returned(finished, reason)
 
 
 async def _raised(step_pass: StepPass, error: BaseException) -> m.Raised:
-    spec, token = step_pass.order.spec, step_pass.token
-    detail = await step_pass.keep(describe_error(error), "an error")
+    spec, token = step_pass.assignment.spec, step_pass.token
+    detail = await step_pass.add_payload(describe_error(error), "an error")
     status, code, owner, what = Status.FAILED, "step.failed", OWNERS[spec.kind], "failed"
     if is_denial(error):
         status, code, owner, what = (

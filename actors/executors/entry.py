@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from affidavit.actors.executors.bridge import from_thread, on_runtime_loop
+from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.tools import call_tool, stream_tool
 from affidavit.actors.executors.context import current_proxy, site_or_refusal
-from affidavit.actors.executors.site import Site
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
 
 
-def _site_for(tool: Tool) -> Site:
+def _site_for(tool: Tool) -> CallSite:
     return site_or_refusal(f"Tool {tool.spec.name!r}")
 
 

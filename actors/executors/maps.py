@@ -8,13 +8,13 @@ from typing import Any, NoReturn, TypeAlias
 import anyio
 from attrs import evolve
 
-from affidavit.actors.executors.calls.path import OpenCall
-from affidavit.actors.executors.cancellation import Unwound
+from affidavit.actors.executors.call_site import CallSite, Visit, current_site
+from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.divergence import diverge
-from affidavit.actors.executors.site import Site, Visit, current_site
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
-from affidavit.actors.usercode.containment import Error, Leash, Outcome, Value
+from affidavit.actors.usercode.cancellation import Canceller, Unwound
+from affidavit.actors.usercode.containment import Error, Outcome, Value
 from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.names import MAP_SEGMENT, branch_path
 from affidavit.contracts.record.events import MapFailed
@@ -23,7 +23,7 @@ from affidavit.contracts.values.codec import Forms, encode
 from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.values.typecheck import own_type
 
-RunItem: TypeAlias = Callable[[int, Site, Leash], Awaitable[Outcome]]
+RunItem: TypeAlias = Callable[[int, CallSite, Canceller], Awaitable[Outcome]]
 
 
 def item_identity(item: object) -> str:
@@ -35,22 +35,22 @@ def item_identity(item: object) -> str:
 
 
 async def map_items(
-    site: Site, function: Callable[[Any], Any], items: Sequence[Any], limit: int
+    site: CallSite, function: Callable[[Any], Any], items: Sequence[Any], limit: int
 ) -> list[Any]:
     containment = site.step_pass.services.containment
     is_async = inspect.iscoroutinefunction(function)
 
-    async def run(index: int, here: Site, leash: Leash) -> Outcome:
+    async def run(index: int, here: CallSite, canceller: Canceller) -> Outcome:
         current_site.set(here)
         work = here.visit.owning(partial(function, items[index]), is_async=is_async)
-        return await containment.run(work, leash, is_async=is_async, depth=2)
+        return await containment.run(work, canceller, is_async=is_async, depth=2)
 
     name = getattr(function, "__name__", "")
     return await fan_out(site, name, [item_identity(item) for item in items], run, limit)
 
 
 async def fan_out(
-    site: Site, name: str, items: Sequence[str], run: RunItem, limit: int
+    site: CallSite, name: str, items: Sequence[str], run: RunItem, limit: int
 ) -> list[Any]:
     """Gives each of the identities in `items` a path, and `run`s it there."""
     results: list[Any] = await _Map(site, name, items, run, limit).result()
@@ -59,12 +59,12 @@ async def fan_out(
 
 class _Map(OpenCall):
     def __init__(
-        self, site: Site, name: str, items: Sequence[str], run: RunItem, limit: int
+        self, site: CallSite, name: str, items: Sequence[str], run: RunItem, limit: int
     ) -> None:
         counts, identities = site.visit.counts, [digest([name, item])[:16] for item in items]
         self._numbered = [(each, counts.take(MAP_SEGMENT, each)) for each in identities]
         self._run, self._limit = run, limit
-        self._running: dict[Leash, None] = {}
+        self._running: dict[Canceller, None] = {}
         self._results: list[Any] = [None] * len(items)
         self._errors: dict[int, BaseException] = {}
         self._item_ended: loop.Event | None = None
@@ -88,7 +88,7 @@ class _Map(OpenCall):
         except BaseException:
             if self._errors and not (self._left or self.step_pass.replaying):
                 items = tuple(self.ticket.items[index] for index in sorted(self._errors))
-                self.step_pass.unnoted.append(MapFailed(items))
+                self.step_pass.unsent_notices.append(MapFailed(items))
             if self._left:
                 with anyio.CancelScope(shield=True):
                     await self._ended.wait()
@@ -100,8 +100,8 @@ class _Map(OpenCall):
         self._left = True
         for identity, number in self._numbered:
             self.ticket.counts.give_back(MAP_SEGMENT, identity, number)
-        for leash in list(self._running):
-            leash.pull()
+        for canceller in list(self._running):
+            canceller.cancel()
 
     def move(self, move: Move) -> None:
         if move is Move.SEND:
@@ -127,10 +127,10 @@ class _Map(OpenCall):
                     await self._until_fewer(1 if self.count == before else self._limit)
                     if self._left or (self._errors and self.count >= must_start):
                         break
-                    leash = Leash()
-                    self._running[leash] = None
+                    canceller = Canceller()
+                    self._running[canceller] = None
                     self.count += 1
-                    tasks.start_soon(self._run_item, index, leash)
+                    tasks.start_soon(self._run_item, index, canceller)
         finally:
             self._ended.set()
         if not self._is_unwinding:
@@ -148,11 +148,11 @@ class _Map(OpenCall):
             self._item_ended = loop.new_event()
             await self._item_ended.wait()
 
-    async def _run_item(self, index: int, leash: Leash) -> None:
+    async def _run_item(self, index: int, canceller: Canceller) -> None:
         path, matcher = self.ticket.items[index], self.driver.matcher
         matcher.visit(path)
-        here = evolve(self.site, visit=Visit(path, self.site.visit, leash))
-        match await self._run(index, here, leash):
+        here = evolve(self.site, visit=Visit(path, self.site.visit, canceller))
+        match await self._run(index, here, canceller):
             case Value(value):
                 self._results[index] = value
                 if (missed := matcher.unasked(path)) is not None and not self._is_unwinding:
@@ -161,6 +161,6 @@ class _Map(OpenCall):
                 self._left = True
             case Error(error):
                 self._errors[index] = error
-        del self._running[leash]
+        del self._running[canceller]
         if self._item_ended is not None:
             self._item_ended.set()

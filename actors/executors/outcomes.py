@@ -3,16 +3,19 @@
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
+from types import GenericAlias
 
 from affidavit.actors.offload import are_large, aside
 from affidavit.actors.payload_reader import Custody
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.actors.usercode.errors.payloads import rebuild_error
+from affidavit.actors.vault import Vault
+from affidavit.contracts.answers.expectations import Expected
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.matching.history import History
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.payloads import Ref, read_detail
+from affidavit.contracts.payloads import Payload, Ref, read_detail
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.arguments import read_result
 from affidavit.contracts.record.events import CallState
@@ -62,3 +65,18 @@ async def read_outcome(
     if state.status is CallStatus.FAILED and state.error is not None:
         return Error(rebuild_error(payloads[state.error], tool.raises if tool else ()))
     return Value(None)
+
+
+@lru_cache(maxsize=1024)
+def result_type(tool: Tool) -> str | bytes:
+    """A stream's result is the list of its chunks, and with none it had no chunks."""
+    returns = tool.function.returns
+    return Expected.of(GenericAlias(list, returns) | None if tool.streams else returns).stored()
+
+
+def for_the_record(stored: str | bytes, vault: Vault) -> tuple[str, tuple[Payload, ...]]:
+    """What goes in `Call.returns`, and any payload that it refers to."""
+    if isinstance(stored, str):
+        return stored, ()
+    payload = vault.pack(stored)
+    return payload.ref, (payload,)

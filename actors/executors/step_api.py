@@ -7,24 +7,32 @@ from typing import Any, NoReturn, TypeVar
 from attrs import evolve, frozen
 
 from affidavit.actors.executors.bridge import from_thread, on_runtime_loop
+from affidavit.actors.executors.call_site import CallSite, current_site
 from affidavit.actors.executors.calls.authority import note_refusal
 from affidavit.actors.executors.context import current, site_or_refusal
 from affidavit.actors.executors.divergence import diverge
 from affidavit.actors.executors.entry import call_async, call_sync
-from affidavit.actors.executors.site import Site, current_site
-from affidavit.actors.usercode.errors.payloads import says_nothing_happened, sole
+from affidavit.actors.usercode.errors.payloads import says_nothing_happened, unwrap_group
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Mode
 
-__all__ = ["Step", "call_async", "call_sync", "current", "refused", "says_nothing_happened", "sole"]
+__all__ = [
+    "Step",
+    "call_async",
+    "call_sync",
+    "current",
+    "refused",
+    "says_nothing_happened",
+    "unwrap_group",
+]
 
 T = TypeVar("T")
 
 
 @frozen
 class Step:
-    _site: Site
+    _site: CallSite
 
     @staticmethod
     def here() -> "Step | None":
@@ -71,7 +79,7 @@ class Step:
 
     def unrecorded_tools(self) -> set[str]:
         """Those that earlier passes ran for a model without making a call."""
-        history = self._site.step_pass.order.history
+        history = self._site.step_pass.assignment.history
         states = (*history.calls, *(loan.state for loan in history.inherited))
         return {name for state in states for name in state.call.unrecorded_tools}
 

@@ -8,8 +8,6 @@ from typing import NoReturn
 import anyio
 from attrs import define, field, frozen
 
-from affidavit.actors.executors.cancellation import Unwound
-from affidavit.actors.executors.entropy import Entropy
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
@@ -17,7 +15,9 @@ from affidavit.actors.mail.loop import Tasks
 from affidavit.actors.offload import aside
 from affidavit.actors.payload_reader import Custody
 from affidavit.actors.settings import Settings
-from affidavit.actors.usercode.containment import Containment, Leash
+from affidavit.actors.usercode.cancellation import Canceller, Unwound
+from affidavit.actors.usercode.containment import Containment
+from affidavit.actors.usercode.entropy import Entropy
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
 from affidavit.contracts.payloads import Payload
@@ -29,7 +29,7 @@ from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
 
 @frozen
-class Services:
+class ExecutorServices:
     planner: Inbox[m.ToPlanner]
     custody: Custody
     containment: Containment
@@ -38,7 +38,7 @@ class Services:
     soon: Callable[[Callable[[], object]], object]
     """Any thread can call it to have the runtime's loop run a function."""
     loop_thread: int
-    writing: dict[Leash, m.Token] = field(factory=dict)
+    writing: dict[Canceller, m.Token] = field(factory=dict)
     """The writes whose code is executing."""
 
     def on_loop(self) -> bool:
@@ -54,7 +54,7 @@ class PendingCall:
 
     effect: Effect | None
     outer: "PendingCall | None"
-    leash: Leash = field(factory=Leash)
+    canceller: Canceller = field(factory=Canceller)
     cut: Cut | None = None
     dispatched: bool = False
     parked_inside: bool = False
@@ -66,7 +66,7 @@ class PendingCall:
 
     def stop(self, why: Cut) -> None:
         self.cut = self.cut or why
-        self.leash.pull()
+        self.canceller.cancel()
 
     def lineage(self) -> Iterator["PendingCall"]:
         pending: PendingCall | None = self
@@ -80,7 +80,7 @@ class PendingCall:
 
     @property
     def is_stopped(self) -> bool:
-        return self.leash.pulled or self.leash.expired
+        return self.canceller.cancelled or self.canceller.expired
 
     def finish(self) -> None:
         self.finished = True
@@ -94,23 +94,25 @@ class PendingCall:
 
 
 class StepPass:
-    def __init__(self, order: m.RunStep, services: Services) -> None:
-        self.order = order
+    def __init__(self, assignment: m.RunStep, services: ExecutorServices) -> None:
+        self.assignment = assignment
         self.services = services
-        self.token = token = order.token
+        self.token = token = assignment.token
         self.limits = services.settings.limits
-        self.tools = order.program.tools[order.spec.id]
-        self.replaying = not order.policy.sends
-        self.entropy = Entropy(token.run.seed, token.step, order.draws, services.settings.now_us)
-        self.leash = Leash(token.deadline)
+        self.tools = assignment.program.tools[assignment.spec.id]
+        self.replaying = not assignment.policy.sends
+        self.entropy = Entropy(
+            token.run.seed, token.step, assignment.draws, services.settings.now_us
+        )
+        self.canceller = Canceller(token.deadline)
         self.depth = 2 if enclosing_calls(token.step) else 0
         """Whose threads it uses. Those of steps and tools may all be waiting for a tool's child."""
-        self.moved = NO_MOVED_WRITES
-        if order.policy.sends and (order.history.inherited or order.foreign):
-            loans = (*order.history.inherited, *order.foreign)
-            self.moved = MovedWrites(token.step, loans, order.orphans)
+        self.moved_writes = NO_MOVED_WRITES
+        if assignment.policy.sends and (assignment.history.inherited or assignment.foreign):
+            loans = (*assignment.history.inherited, *assignment.foreign)
+            self.moved_writes = MovedWrites(token.step, loans, assignment.orphans)
         self.pending: dict[PendingCall, None] = {}
-        self.latest: dict[str, PendingCall] = {}
+        self.pending_by_key: dict[str, PendingCall] = {}
         """By key, what is under way. A call that is asked for again waits for it to finish."""
         self.ending: m.Ending | None = None
         """Once set, whatever the step's code returns or raises is ignored."""
@@ -118,17 +120,17 @@ class StepPass:
         self.on_close: dict[Callable[[], None], None] = {}
         self.parked = False
         """One of its calls can't go on. The pass ends once it has caught up with its record."""
-        self.unnoted: list[m.Notice] = []
-        self.unoffered: list[Payload] = []
+        self.unsent_notices: list[m.Notice] = []
+        self.unsent_payloads: list[Payload] = []
         """What its next events may name."""
         self.cites: dict[str, None] = {}
-        self.unsure: set[str] = set()
+        self.unknown_writes: set[str] = set()
         """The writes that this pass has left with an unknown outcome."""
         self.stopped_in_time = False
         """`ending` was decided before the deadline, and not by the calls that the deadline cut."""
         self.returned = False
         """The step's own code has ended."""
-        self.gone = False
+        self.closed = False
         self._change: anyio.Event | None = None
         self._offering: loop.Event | None = None
 
@@ -139,17 +141,19 @@ class StepPass:
     def is_over(self, inside: PendingCall | None) -> bool:
         """Whether the step's own code, or that of the tool it is `inside`, has lost its say."""
         if inside is None:
-            return self.gone or self.returned or self.leash.pulled or self.leash.expired
-        return self.gone or inside.finished or inside.is_stopped
+            return (
+                self.closed or self.returned or self.canceller.cancelled or self.canceller.expired
+            )
+        return self.closed or inside.finished or inside.is_stopped
 
     # The record
 
-    async def keep(self, data: bytes, what: str) -> Payload:
+    async def add_payload(self, data: bytes, what: str) -> Payload:
         """Redact and hash, for an event to name. The step's copy is read from what this gives."""
         pack = partial(self.services.settings.vault.pack, data, self.token.run.redaction)
         payload = await aside(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
-        self.unoffered.append(payload)
+        self.unsent_payloads.append(payload)
         return payload
 
     def pack(self, data: bytes, what: str) -> Payload:
@@ -160,7 +164,9 @@ class StepPass:
     def warn_of_redactions(self, what: str, *payloads: Payload) -> None:
         for payload in payloads:
             if payload.redactions:
-                self.unnoted += redaction_warnings(f"{what} in step {self.token.step!r}", [payload])
+                self.unsent_notices += redaction_warnings(
+                    f"{what} in step {self.token.step!r}", [payload]
+                )
 
     async def tell_planner(self, message: m.ToPlanner) -> None:
         """Draws go first, so that nothing that depends on one is recorded without it.
@@ -175,22 +181,26 @@ class StepPass:
 
     async def send_notices(self) -> None:
         await self._offer()
-        if notices := (*self.entropy.take_unnoted(), *self.unnoted):
-            self.unnoted.clear()
+        if notices := (*self.entropy.take_unsent(), *self.unsent_notices):
+            self.unsent_notices.clear()
             await self.services.planner.send(m.Note(self.token, notices))
 
     async def _offer(self) -> int:
         """Gives the bytes that it sent. It waits for another task's offer, which may hold ours."""
         size = 0
-        while self._offering is not None or self.unoffered:
+        while self._offering is not None or self.unsent_payloads:
             if self._offering is not None:
                 await self._offering.wait()
                 continue
-            offered, self.unoffered, self._offering = self.unoffered, [], loop.new_event()
+            offered, self.unsent_payloads, self._offering = (
+                self.unsent_payloads,
+                [],
+                loop.new_event(),
+            )
             try:
                 await self.services.custody.offer(self.token.key, *offered)
             except BaseException:
-                self.unoffered += offered
+                self.unsent_payloads += offered
                 raise
             finally:
                 self._offering.set()
@@ -198,7 +208,7 @@ class StepPass:
             size += sum([len(payload.data) for payload in offered])
         return size
 
-    def show(self, call: Call, part: str, content: Payload) -> None:
+    def publish_content(self, call: Call, part: str, content: Payload) -> None:
         if self.token.visibility is Visibility.OPERATOR:
             instruments = self.services.settings.instruments
             instruments.tell("content", self.token.key, call.id, part, content.data)
@@ -206,15 +216,15 @@ class StepPass:
     # Calls under way
 
     def begin(self, key: str, effect: Effect | None, outer: PendingCall | None) -> PendingCall:
-        pending = self.latest[key] = PendingCall(effect, outer)
-        pending.leash.deadline = (outer.leash if outer else self.leash).deadline
+        pending = self.pending_by_key[key] = PendingCall(effect, outer)
+        pending.canceller.deadline = (outer.canceller if outer else self.canceller).deadline
         self.pending[pending] = None
         return pending
 
     def finish(self, key: str, pending: PendingCall) -> None:
         del self.pending[pending]
-        if self.latest.get(key) is pending:
-            del self.latest[key]
+        if self.pending_by_key.get(key) is pending:
+            del self.pending_by_key[key]
         pending.finish()
         self._unwind_if_clear()
         self._changed()
@@ -229,8 +239,8 @@ class StepPass:
         self.returned = True
         if self.pending and not interrupted:
             self._stop_pending(Cut.ABANDONED, spare_writes=True)
-            with self.leash.scope():
-                while not (all(p.parked_inside for p in self.pending) or self.leash.pulled):
+            with self.canceller.scope():
+                while not (all(p.parked_inside for p in self.pending) or self.canceller.cancelled):
                     await self._next_change()
         if self.pending:
             self._stop_pending(Cut.STOPPED, spare_writes=False)
@@ -239,14 +249,14 @@ class StepPass:
                 await self._next_change()
 
     def extend(self, seconds: float) -> None:
-        for leash in (self.leash, *(pending.leash for pending in self.pending)):
-            leash.extend(seconds)
+        for canceller in (self.canceller, *(pending.canceller for pending in self.pending)):
+            canceller.extend(seconds)
 
     # Stopping
 
     def end_with(self, ending: m.Ending) -> None:
         """Decide that this pass ends so. Calls under way finish, and then it is unwound."""
-        self.stopped_in_time |= not self.leash.expired
+        self.stopped_in_time |= not self.canceller.expired
         outranks = isinstance(ending, m.Diverged) and isinstance(self.ending, m.Suspended)
         if self.ending is None or outranks:
             self.ending = ending
@@ -268,7 +278,7 @@ class StepPass:
                 pending.parked_inside = True
             self._unwind_if_clear()
             self._changed()
-            if not self.gone:
+            if not self.closed:
                 await self.services.planner.send(m.Stuck(self.token, path))
 
     async def park(self, inside: PendingCall | None, path: str) -> NoReturn:
@@ -276,19 +286,19 @@ class StepPass:
         await self.mark_stuck(inside, path)
         closed = loop.new_event()
         self.on_close[closed.set] = None
-        if not self.gone:
+        if not self.closed:
             await closed.wait()
         raise Unwound
 
     def close(self) -> None:
-        self.gone = True
+        self.closed = True
         self._changed()
         while self.on_close:
             self.on_close.popitem()[0]()
 
     def _unwind_if_clear(self) -> None:
         if self.ending and all(p.effect is Effect.WAIT or p.parked_inside for p in self.pending):
-            self.leash.pull()
+            self.canceller.cancel()
             self._changed()
 
     def _stop_pending(self, why: Cut, *, spare_writes: bool) -> None:
@@ -298,10 +308,10 @@ class StepPass:
 
     async def _cut_after(self, seconds: float) -> None:
         with anyio.move_on_after(seconds):
-            while not self.gone:
+            while not self.closed:
                 await self._next_change()
         self._stop_pending(Cut.STOPPED, spare_writes=False)
-        self.leash.pull()
+        self.canceller.cancel()
         self._changed()
 
     async def _next_change(self) -> None:

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 import anyio
 from attrs import evolve
 
-from affidavit.actors.links import after_loss
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.entropy import allows_entropy
 from affidavit.actors.planner.frames import Authority, Frame, Pass
 from affidavit.contracts.artifacts.records import artifact_at
-from affidavit.contracts.budgets import Retry
+from affidavit.contracts.budgets import Retry, retry_after_worker_loss
 from affidavit.contracts.matching.history import Policy
 from affidavit.contracts.names import join, within
 from affidavit.contracts.plans.schedule import StepWork, Work
@@ -233,7 +232,7 @@ class Steps:
     def _fail(self, ended: Pass, raised: m.Raised) -> None:
         stop, retryable = raised.stop, raised.retryable
         retry, attempt = ended.work.spec.retry, ended.token.attempt
-        retry = after_loss(retry) if raised.lost else retry
+        retry = retry_after_worker_loss(retry) if raised.lost else retry
         assert stop.detail is not None
         if retryable and self._session.source is None and retry and attempt < retry.attempts:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, final=False))

@@ -13,7 +13,8 @@ from attrs import evolve
 from affidavit.actors.offload import aside
 from affidavit.actors.payload_reader import Custody
 from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
-from affidavit.actors.usercode.errors.payloads import describe_error, safe_text
+from affidavit.actors.usercode.errors.payloads import describe_error
+from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Ref, detail_of, read_detail

@@ -3,16 +3,17 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import anyio
 from attrs import frozen
 
 from affidavit.actors.mail import loop
-from affidavit.actors.usercode.errors.payloads import safe_text
+from affidavit.actors.usercode.cancellation import Canceller
+from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.refusals import Refusal
 
 CLEAN_UP_SECONDS = 1.0
@@ -53,68 +54,6 @@ async def wait_for_late(late: "Future[Value | Error]") -> Value | Error:
     return late.result()
 
 
-class Leash:
-    """A deadline and a switch that cancel whatever is being done under them, now or later."""
-
-    __slots__ = ("_scope", "_stop", "deadline", "extended", "on_pull", "outcome", "pulled")
-
-    def __init__(self, deadline: float = math.inf) -> None:
-        self.deadline = deadline
-        self.extended = 0.0
-        self.pulled = False
-        self.outcome: Future[Value | Error] | None = None
-        """Of the latest work that was given a thread or a native task, which may outlive it."""
-        self.on_pull: Callable[[], None] | None = None
-        """Wakes what has shielded itself from the scope."""
-        self._stop: Callable[[], None] | None = None
-        self._scope: loop.CancelScope | None = None
-
-    def extend(self, seconds: float) -> None:
-        if not self.expired:
-            self.deadline += seconds
-            self.extended += seconds
-            if self._scope is not None:
-                self._scope.deadline = self.deadline
-
-    @contextmanager
-    def within(self, seconds: float) -> Iterator[None]:
-        """Brings the deadline forward for the length of a block."""
-        unextended = self.deadline - self.extended
-        self.deadline = min(self.deadline, loop.now() + seconds)
-        try:
-            yield
-        finally:
-            self.deadline = unextended + self.extended
-
-    def pull(self) -> None:
-        self.pulled = True
-        if self._stop is not None:
-            self._stop()
-        if self.on_pull is not None:
-            self.on_pull()
-
-    @property
-    def expired(self) -> bool:
-        return self.deadline != math.inf and loop.now() >= self.deadline
-
-    def scope(self) -> loop.CancelScope:
-        """A cancel scope for the next piece of work. One is in use at a time."""
-        scope = self._scope = loop.cancel_scope(self.deadline)
-        self._stop = scope.cancel
-        if self.pulled:
-            scope.cancel()
-        return scope
-
-    async def wait_for(self, event: asyncio.Event) -> None:
-        """As waiting within `scope`, but cheaper. A pull may set the event."""
-        if self.pulled or self.deadline != math.inf:
-            with self.scope():
-                await event.wait()
-        else:
-            self._stop = event.set
-            await event.wait()
-
-
 class Containment:
     """Each actor that runs users' code has one, with threads of its own."""
 
@@ -126,20 +65,20 @@ class Containment:
         self._stragglers: set[asyncio.Task[Any]] = set()
 
     async def run(
-        self, work: Callable[[], Any], leash: Leash, *, is_async: bool, depth: int = 0
+        self, work: Callable[[], Any], canceller: Canceller, *, is_async: bool, depth: int = 0
     ) -> Outcome:
         """Run `work` until it ends or the leash stops it.
 
         Work at each `depth` has its own threads, since its caller may hold the last of another's.
         The depth of a step is 0 and of its tools 1. Deeper work is bounded by those above it.
         """
-        if leash.pulled or leash.expired:
+        if canceller.cancelled or canceller.expired:
             return Cancelled(started=False)
         if not is_async:
-            return await self._in_thread(work, leash, depth)
+            return await self._in_thread(work, canceller, depth)
         if self._on_asyncio:
-            return await self._in_task(work, leash)
-        with leash.scope() as scope:
+            return await self._in_task(work, canceller)
+        with canceller.scope() as scope:
             try:
                 return Value(await work())
             except BaseException as error:
@@ -148,7 +87,9 @@ class Containment:
                 return Cancelled(_done(Error(error))) if scope.cancel_called else Error(error)
         return Cancelled()
 
-    async def _in_thread(self, work: Callable[[], Any], leash: Leash, depth: int) -> Outcome:
+    async def _in_thread(
+        self, work: Callable[[], Any], canceller: Canceller, depth: int
+    ) -> Outcome:
         future: Future[Value | Error] = Future()
 
         def run() -> None:
@@ -158,23 +99,23 @@ class Containment:
                 except BaseException as error:
                     future.set_result(Error(error))
 
-        leash.outcome = future
+        canceller.outcome = future
         limiter = (self._threads, self._tool_threads, self._spare_threads)[min(depth, 2)]
-        with leash.scope() as scope:
+        with canceller.scope() as scope:
             await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=limiter)
         if scope.cancelled_caught:
             return Cancelled(started=False) if future.cancel() else Cancelled(future)
         outcome = future.result()
         if isinstance(outcome, Value) and inspect.iscoroutine(outcome.value):
             # A plain function that wraps an async one, such as a lambda.
-            rest = await self.run(lambda: outcome.value, leash, is_async=True)
+            rest = await self.run(lambda: outcome.value, canceller, is_async=True)
             if isinstance(rest, Cancelled) and not rest.started:
                 outcome.value.close()
                 return Cancelled()
             return rest
         return outcome
 
-    async def _in_task(self, work: Callable[[], Awaitable[Any]], leash: Leash) -> Outcome:
+    async def _in_task(self, work: Callable[[], Awaitable[Any]], canceller: Canceller) -> Outcome:
         """asyncio libraries expect one cancellation and then await their clean-up.
 
         An anyio scope would cancel that too, so the work gets a native task outside it.
@@ -191,9 +132,9 @@ class Containment:
 
         task = asyncio.get_running_loop().create_task(run())
         future.set_running_or_notify_cancel()
-        leash.outcome = future
+        canceller.outcome = future
         try:
-            await leash.wait_for(finished)
+            await canceller.wait_for(finished)
             if future.done():
                 return future.result()
         finally:

@@ -15,6 +15,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, aside
 from affidavit.actors.payload_reader import Custody
 from affidavit.actors.settings import Settings
+from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.checks import (
     CallHistory,
     Verdicts,
@@ -22,7 +23,7 @@ from affidavit.actors.usercode.checks import (
     read_verdict,
     seen_calls,
 )
-from affidavit.actors.usercode.containment import Containment, Error, Leash, Outcome, wrong_loop
+from affidavit.actors.usercode.containment import Containment, Error, Outcome, wrong_loop
 from affidavit.actors.vault import Vault, redaction_warnings
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
@@ -71,7 +72,7 @@ class Verifier:
         self._custody = EvidenceCustody(inboxes.planner)
         self._containment = Containment(settings.max_threads)
         self._vault = settings.vault
-        self._leashes: dict[int, Leash] = {}
+        self._cancellers: dict[int, Canceller] = {}
         self._histories: WeakKeyDictionary[m.Token, dict[bool, CallHistory]] = WeakKeyDictionary()
 
     async def serve(self) -> None:
@@ -85,11 +86,11 @@ class Verifier:
             case m.RunCheck() | m.RunGuards():
                 for scope in message.scopes if isinstance(message, m.RunGuards) else ():
                     self._history(scope).update(scope.earlier.changed, scope.earlier.removed)
-                self._leashes[message.ticket] = Leash(message.deadline)
+                self._cancellers[message.ticket] = Canceller(message.deadline)
                 message.context.run(tasks.start_soon, self._verify, message)
             case m.Drop():
-                if leash := self._leashes.get(message.ticket):
-                    leash.pull()
+                if canceller := self._cancellers.get(message.ticket):
+                    canceller.cancel()
             case m.Arbitrate():
                 tasks.start_soon(self._arbitrate, message)
 
@@ -101,19 +102,19 @@ class Verifier:
         return histories[recorded]
 
     async def _verify(self, message: m.RunCheck | m.RunGuards) -> None:
-        key, leash = message.key, self._leashes[message.ticket]
+        key, canceller = message.key, self._cancellers[message.ticket]
         try:
             if isinstance(message, m.RunCheck):
-                answer: m.ToPlanner = await self._check(message, leash)
+                answer: m.ToPlanner = await self._check(message, canceller)
             else:
-                answer = await self._guard(message, leash)
+                answer = await self._guard(message, canceller)
         except Outage as outage:
             stop = await self._custody.stop_for(outage, key, self._vault)
             answer = m.Stalled(key, stop, ticket=message.ticket)
-        del self._leashes[message.ticket]
+        del self._cancellers[message.ticket]
         await self._inboxes.planner.send(answer)
 
-    async def _check(self, message: m.RunCheck, leash: Leash) -> m.Checked:
+    async def _check(self, message: m.RunCheck, canceller: Canceller) -> m.Checked:
         program, spec = message.program, message.work.spec
 
         async def values() -> dict[str, Any]:
@@ -139,17 +140,21 @@ class Verifier:
         )
         match message.work.duty:
             case Duty.CHECK:
-                outcome = await self._consult(program.checks[spec.name], prepare, leash)
+                outcome = await self._consult(program.checks[spec.name], prepare, canceller)
                 verdicts = read_verdict(blank, outcome)
             case Duty.CONTRACT:
                 verdicts = await contract_verdicts(message, blank, values)
             case Duty.CONTRADICTION:
                 verdicts = await contradiction_verdicts(blank, values)
             case Duty.GUARD:
-                verdicts = await self._guard_observed(message, evolve(blank, engine="guard"), leash)
+                verdicts = await self._guard_observed(
+                    message, evolve(blank, engine="guard"), canceller
+                )
         return m.Checked(message.key, message.ticket, *await self._kept(message.key, verdicts))
 
-    async def _guard_observed(self, message: m.RunCheck, blank: Found, leash: Leash) -> Verdicts:
+    async def _guard_observed(
+        self, message: m.RunCheck, blank: Found, canceller: Canceller
+    ) -> Verdicts:
         """What a guard would have said of the calls made without it. The first no counts."""
         program, ((step, states),) = message.program, message.calls
         guard = program.guards[blank.rule]
@@ -171,7 +176,7 @@ class Verifier:
         for index, state in enumerate(states):
             if state.call.tool in tools:
                 verdicts = read_verdict(
-                    blank, await self._consult(guard, partial(prepare, index), leash)
+                    blank, await self._consult(guard, partial(prepare, index), canceller)
                 )
                 if not verdicts or verdicts[0][0].result is not Result.PASSED:
                     return verdicts
@@ -197,7 +202,7 @@ class Verifier:
             (Found(flow, PAYLOAD_HASH, tuple(outputs), result, engine=BUILTIN),) if outputs else ()
         )
 
-    async def _guard(self, message: m.RunGuards, leash: Leash) -> m.Guarded:
+    async def _guard(self, message: m.RunGuards, canceller: Canceller) -> m.Guarded:
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
             history, tools = self._history(scope), scope.program.tools[scope.step]
             await history.fetch(self._custody, message.key)
@@ -207,7 +212,7 @@ class Verifier:
         for scope in message.scopes:
             for name in scope.guards:
                 guard = scope.program.guards[name]
-                outcome = await self._consult(guard, partial(prepare, scope, guard), leash)
+                outcome = await self._consult(guard, partial(prepare, scope, guard), canceller)
                 blank = Found(
                     scope.flow,
                     name,
@@ -226,13 +231,16 @@ class Verifier:
         return m.Guarded(message.key, message.ticket, None)
 
     async def _consult(
-        self, rule: Function, prepare: Callable[[], Awaitable[Callable[[], Any]]], leash: Leash
+        self,
+        rule: Function,
+        prepare: Callable[[], Awaitable[Callable[[], Any]]],
+        canceller: Canceller,
     ) -> Outcome:
         try:
             work = await prepare()
         except Refusal as missing_evidence:
             return Error(missing_evidence)
-        outcome = await self._containment.run(work, leash, is_async=rule.is_async)
+        outcome = await self._containment.run(work, canceller, is_async=rule.is_async)
         if rule.is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
             raise Outage(mismatch)
         return outcome

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.checks import Verdicts
-from affidavit.actors.usercode.errors.payloads import safe_text
+from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.plans.step_kinds import (
     RULES,

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors.executors.site import callers_context
+from affidavit.actors.executors.call_site import callers_context
 from affidavit.actors.mail import messages as m
 from affidavit.actors.offload import aside
 from affidavit.actors.system import System

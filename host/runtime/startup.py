@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from affidavit.actors.instruments import Instrument, Instruments
-from affidavit.actors.links import Executor
 from affidavit.actors.resolution import planned
 from affidavit.actors.settings import RunTool, Settings, run_directly, system_time_us
 from affidavit.actors.system import open_system
@@ -26,6 +25,8 @@ from affidavit.runtime.runtime import Runtime
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.store import Store
 from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.workers.dispatcher import WorkerDispatcher
+from affidavit.workers.protocol import WorkerBackend
 
 StorePath: TypeAlias = str | os.PathLike[str]
 
@@ -49,7 +50,7 @@ async def open_runtime(
     secrets: Secrets | None = None,
     redaction: Sequence[RedactionRule] = (),
     payload_store: PayloadStore | None = None,
-    executor: Executor | None = None,
+    executor: WorkerBackend | None = None,
     instruments: Sequence[Instrument] = (),
     create: bool = True,
     limits: Limits | None = None,
@@ -84,14 +85,13 @@ async def open_runtime(
     check_unpatched()
     if not isinstance(grant, Grant | None):
         raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
-    if not isinstance(executor, Executor | None):
+    if not isinstance(executor, WorkerBackend | None):
         message = f"executor={executor!r:.80} is not valid. Give an af.RayExecutor."
         raise Refusal("option.invalid", message)
     settings = Settings(
         grant=grant or Grant(),
         instruments=Instruments(instruments),
         vault=Vault(secrets, redaction),
-        executor=executor,
         now_us=_now_us,
         run_tool=_run_tool,
         limits=checked_limits(limits),
@@ -106,7 +106,8 @@ async def open_runtime(
     folder = _folder(store)
     if not create and not Store.exists(folder):
         raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
-    async with open_system(folder, settings, _disk or Disk(), payload_store) as system:
+    workers = WorkerDispatcher(executor) if executor else None
+    async with open_system(folder, settings, _disk or Disk(), payload_store, workers) as system:
         runtime = Runtime(system, own)
         if registered := [flows] if isinstance(flows, Flow) else list(flows):
             system.alongside(AutoResumer(system, runtime, own, registered).serve)

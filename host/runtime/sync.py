@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
 from affidavit.actors.instruments import Instrument
-from affidavit.actors.links import Executor
 from affidavit.actors.vault import Secrets
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.authority import Grant
@@ -28,6 +27,7 @@ from affidavit.runtime.portal import Portal, open_portal, run_to_end, running_ba
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.startup import StorePath, open_runtime
 from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.workers.protocol import WorkerBackend
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -124,7 +124,7 @@ class Options(TypedDict, total=False):
     secrets: Secrets | None
     redaction: Sequence[RedactionRule]
     payload_store: PayloadStore | None
-    executor: Executor | None
+    executor: WorkerBackend | None
     flows: Iterable[Flow]
     instruments: Sequence[Instrument]
     create: bool

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from attrs import define, frozen
 
-from affidavit.actors.usercode.errors.payloads import says_nothing_happened, sole
+from affidavit.actors.usercode.errors.payloads import says_nothing_happened, unwrap_group
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -116,7 +116,7 @@ class Writes:
     def _end(self, execution: Execution, error: BaseException | None) -> None:
         if error is None:
             execution.happened = True
-        elif says_nothing_happened(sole(error), execution.tool.raises):
+        elif says_nothing_happened(unwrap_group(error), execution.tool.raises):
             execution.happened = False
         with self._changed:
             execution.ended = True

@@ -13,8 +13,8 @@ from typing import Protocol
 
 import anyio
 
-from affidavit.actors.executors.cancellation import Unwound
 from affidavit.actors.mail import loop
+from affidavit.actors.usercode.cancellation import Unwound
 from affidavit.contracts.values.jsontext import Json, dumps, loads
 
 _RENEWALS_IN_A_LEASE = 5

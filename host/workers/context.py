@@ -9,27 +9,27 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import anyio
 from attrs import evolve, field, frozen
 
-from affidavit.actors.executors import questions
-from affidavit.actors.executors.calls.authority import grant_of
-from affidavit.actors.executors.context import (
+from affidavit.actors.executors.worker_api import (
     Context,
     current_proxy,
+    grant_of,
+    item_identity,
     map_limit,
     tool_meant,
     with_context,
+    would_block,
 )
-from affidavit.actors.executors.entropy import RANDOM, UUID, Entropy, RecordedRandom
-from affidavit.actors.executors.entry import would_block
-from affidavit.actors.executors.maps import item_identity
-from affidavit.actors.executors.remote.crossing import Crossing
 from affidavit.actors.resolution import Resolvable, checked_flow
-from affidavit.actors.usercode.containment import Containment, Error, Leash, Value
-from affidavit.actors.usercode.errors.payloads import delivered
+from affidavit.actors.usercode import questions
+from affidavit.actors.usercode.cancellation import Canceller
+from affidavit.actors.usercode.containment import Containment, Error, Value
+from affidavit.actors.usercode.entropy import RANDOM, UUID, Entropy, RecordedRandom
+from affidavit.actors.usercode.errors.payloads import as_plain_copy
 from affidavit.contracts.class_names import stored_module
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.refusals import Refusal
@@ -37,15 +37,13 @@ from affidavit.contracts.values.jsontext import Json
 from affidavit.flows.sources import source_digest
 from affidavit.flows.tools import granted
 from affidavit.workers.connection import Line, answer_in
-
-if TYPE_CHECKING:
-    pass
+from affidavit.workers.protocol import WireCodec
 
 
 async def map_items(
-    spot: "Spot", fn: Callable[..., Any], items: Sequence[Any], limit: int
+    site: "WorkerSite", fn: Callable[..., Any], items: Sequence[Any], limit: int
 ) -> list[Any]:
-    session, function = spot.session, with_context(fn)
+    session, function = site.session, with_context(fn)
     jobs = _jobs(session, fn, items)
     given = [getattr(function, "__name__", ""), list(map(item_identity, items)), limit, jobs]
     is_async = inspect.iscoroutinefunction(function)
@@ -53,16 +51,16 @@ async def map_items(
     errors: dict[int, BaseException] = {}
 
     async def run(index: int, place: int, path: str) -> None:
-        current_proxy.set(evolve(spot, number=place, path=path))
+        current_proxy.set(evolve(site, number=place, path=path))
         work = partial(function, items[index])
-        match await session.containment.run(work, Leash(), is_async=is_async, depth=2):
+        match await session.containment.run(work, Canceller(), is_async=is_async, depth=2):
             case Value(value):
                 results[index] = value
             case Error(error):
                 errors[index] = error
         session.line.send_after_draws("item", place, index in errors)
 
-    with session.line.request(spot.number, "map", given) as (number, inbox):
+    with session.line.request(site.number, "map", given) as (number, inbox):
         try:
             async with anyio.create_task_group() as tasks:
                 while (message := await inbox.take())[0] == "item":
@@ -81,12 +79,12 @@ def _jobs(session: "Session", fn: Callable[..., Any], items: Sequence[Any]) -> J
     """One for each item, if other workers can find the function and be sent the items."""
     if not (session.spreads and inspect.isfunction(fn)) or granted(fn):
         return None
-    name = session.crossing.name(fn.__module__, fn.__qualname__)
-    if session.crossing.named(name) is not fn:
+    name = session.codec.name(fn.__module__, fn.__qualname__)
+    if session.codec.named(name) is not fn:
         return None
     function = {"name": name, "source": source_digest(fn)}
     try:
-        return [{"function": function, "item": session.crossing.pack(i, "item")} for i in items]
+        return [{"function": function, "item": session.codec.pack(i, "item")} for i in items]
     except Refusal:
         return None
 
@@ -96,7 +94,7 @@ class Session:
     """What all the code of one job shares."""
 
     line: Line
-    crossing: Crossing
+    codec: WireCodec
     entropy: Entropy
     containment: Containment
     whereabouts: Mapping[str, Any]
@@ -106,14 +104,14 @@ class Session:
     loop_thread: int
 
     def result(self, packed: Json) -> Any:
-        outcome = self.crossing.unpack_outcome(packed)
+        outcome = self.codec.unpack_outcome(packed)
         if isinstance(outcome, Error):
-            raise delivered(outcome.error)
+            raise as_plain_copy(outcome.error)
         return outcome.value
 
 
 @frozen
-class Spot:
+class WorkerSite:
     """One of the host's places."""
 
     session: Session
@@ -137,11 +135,11 @@ class Spot:
         return self.ask_blocking("call", *self._named(tool, args), **kwargs)
 
     async def ask(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
-        given = self.session.crossing.pack((args, kwargs), "arguments")
+        given = self.session.codec.pack((args, kwargs), "arguments")
         return self.session.result(await self.session.line.ask(self.number, verb, given))
 
     def ask_blocking(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
-        given = self.session.crossing.pack((args, kwargs), "arguments")
+        given = self.session.codec.pack((args, kwargs), "arguments")
         return self.session.result(self.session.line.ask_blocking(self.number, verb, given))
 
     def _named(self, tool: Tool, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -151,14 +149,14 @@ class Spot:
 
 
 class WorkerContext(Context):
-    def __init__(self, spot: Spot) -> None:
-        self._own = spot
-        self._session = spot.session
+    def __init__(self, site: WorkerSite) -> None:
+        self._own = site
+        self._session = site.session
 
     @property
-    def _spot(self) -> Spot:
+    def _here(self) -> WorkerSite:
         here = current_proxy.get()
-        return here if isinstance(here, Spot) and here.session is self._session else self._own
+        return here if isinstance(here, WorkerSite) and here.session is self._session else self._own
 
     @property
     def _site(self) -> NoReturn:
@@ -183,68 +181,68 @@ class WorkerContext(Context):
         return str(key)
 
     def now(self) -> datetime:
-        moment: datetime = self._spot.ask_blocking("now")
+        moment: datetime = self._here.ask_blocking("now")
         return moment
 
     def uuid(self, key: object = None) -> uuid.UUID:
-        spot = self._spot
-        index = spot.count(UUID if key is None else "keyed")
-        return self._session.entropy.uuid(spot.path, index, None if key is None else str(key))
+        site = self._here
+        index = site.count(UUID if key is None else "keyed")
+        return self._session.entropy.uuid(site.path, index, None if key is None else str(key))
 
     @property
     def random(self) -> random.Random:
         def draw(size: int) -> bytes:
-            spot = self._spot
-            return self._session.entropy.bytes(size, spot.path, RANDOM, spot.count(RANDOM))
+            site = self._here
+            return self._session.entropy.bytes(size, site.path, RANDOM, site.count(RANDOM))
 
         return RecordedRandom(draw)
 
     async def call(self, tool: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Any:
         meant = tool_meant(self.step, self._session.tools, tool)
-        return await self._spot.call(meant.tool, (*meant.receiver, *args), kwargs)
+        return await self._here.call(meant.tool, (*meant.receiver, *args), kwargs)
 
     async def map(
         self, fn: Callable[[Any], Any], items: Iterable[Any], *, limit: int | None = None
     ) -> list[Any]:
         most = map_limit(limit)
-        return await map_items(self._spot, fn, list(items), most)
+        return await map_items(self._here, fn, list(items), most)
 
     async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Any:
-        return await self._spot.ask("run", self._name_of(checked_flow(flow)), inputs)
+        return await self._here.ask("run", self._name_of(checked_flow(flow)), inputs)
 
     async def ask(
         self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
     ) -> Any:
-        put, dry_run = partial(self._spot.ask, "ask"), self._session.whereabouts["dry_run"]
+        put, dry_run = partial(self._here.ask, "ask"), self._session.whereabouts["dry_run"]
         return await questions.ask(put, question, choices, type, dry_run=dry_run)
 
     async def sleep(self, seconds: float | timedelta) -> None:
-        await self._spot.ask("sleep", seconds)
+        await self._here.ask("sleep", seconds)
 
     async def artifact(self, value: object, **options: Any) -> Any:
-        return await self._spot.ask("artifact", value, **_all_listed(options))
+        return await self._here.ask("artifact", value, **_all_listed(options))
 
     async def evidence(self, kind: str, **options: Any) -> Any:
-        return await self._spot.ask("evidence", kind, **_all_listed(options))
+        return await self._here.ask("evidence", kind, **_all_listed(options))
 
     async def load(self, artifact: Any, type: Any = None) -> Any:
-        return await self._spot.ask("load", artifact, type and self._name_of(type))
+        return await self._here.ask("load", artifact, type and self._name_of(type))
 
     async def compile(self, *, counter: Callable[[str], int] | None = None, **options: Any) -> Any:
         named = counter and self._name_of(counter)
-        return await self._spot.ask("compile", counter=named, **_all_listed(options))
+        return await self._here.ask("compile", counter=named, **_all_listed(options))
 
     def _name_of(self, thing: object) -> list[str]:
         """A flow, class or function can't cross, so the host uses its own of the same name."""
-        crossing = self._session.crossing
+        codec = self._session.codec
         its_module = stored_module(getattr(thing, "__module__", None) or "")
-        own = crossing.name(its_module, getattr(thing, "__qualname__", ""))
-        if crossing.named(own) is thing:
+        own = codec.name(its_module, getattr(thing, "__qualname__", ""))
+        if codec.named(own) is thing:
             return own
         for name, module in reversed(list(sys.modules.items())):
             for variable, value in list(getattr(module, "__dict__", {}).items()):
                 if value is thing and inspect.ismodule(module):
-                    return crossing.name(name, variable)
+                    return codec.name(name, variable)
         raise Refusal(
             "call.unsupported",
             f"A remote step can name {thing!r:.80} only if a module has it at its top level.",

@@ -9,15 +9,12 @@ from typing import Any
 import anyio
 from attrs import frozen
 
-from affidavit.actors.executors.arguments import invocation
-from affidavit.actors.executors.context import current_proxy, with_context
-from affidavit.actors.executors.entropy import Entropy
-from affidavit.actors.executors.remote.crossing import Crossing
-from affidavit.actors.executors.remote.job import PROTOCOL
-from affidavit.actors.executors.remote.orders import modules_from
+from affidavit.actors.executors.worker_api import current_proxy, invocation, with_context
 from affidavit.actors.mail import loop
 from affidavit.actors.settings import system_time_us
-from affidavit.actors.usercode.containment import Cancelled, Containment, Error, Leash, Outcome
+from affidavit.actors.usercode.cancellation import Canceller
+from affidavit.actors.usercode.containment import Cancelled, Containment, Error, Outcome
+from affidavit.actors.usercode.entropy import Entropy
 from affidavit.contracts.plans.admission import environment_problems
 from affidavit.contracts.plans.plan import code_fingerprint
 from affidavit.contracts.plans.program import Function, GrantedTool, Program, Role
@@ -27,7 +24,9 @@ from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.flows.loader import load_flow
 from affidavit.flows.sources import source_digest
 from affidavit.workers.connection import Line, Wire
-from affidavit.workers.context import Session, Spot
+from affidavit.workers.context import Session, WorkerSite
+from affidavit.workers.jobs import PROTOCOL, modules_from
+from affidavit.workers.protocol import WireCodec
 
 _ADVICE = "Give the workers the host's code, or resume the run without an executor."
 
@@ -35,7 +34,7 @@ _ADVICE = "Give the workers the host's code, or resume the run without an execut
 @frozen
 class Code:
     program: Program
-    crossing: Crossing
+    codec: WireCodec
 
 
 _loaded: dict[str, Code] = {}
@@ -52,7 +51,7 @@ def code_for(order: Json) -> Code:
 
 
 def function_for(code: Code, wanted: Json) -> Any:
-    function = code.crossing.named(wanted["name"])
+    function = code.codec.named(wanted["name"])
     if function is None or source_digest(function) != wanted["source"]:
         raise _mismatch(f"its {wanted['name'][1]} is missing, or differs from another worker's")
     return function
@@ -73,7 +72,7 @@ def _load(order: Json) -> Code:
             faults.append((False, problems[0].message.rstrip(".")))
         else:
             return Code(
-                program, Crossing(_module_of(program)) if order["is_script"] else Crossing()
+                program, WireCodec(_module_of(program)) if order["is_script"] else WireCodec()
             )
     why = min(faults)[1] if faults else f"flow {name!r} is in no file"
     raise _mismatch(f"{why}. A remote flow must be a variable at the top level of its module")
@@ -109,7 +108,7 @@ def serve(data: bytes, wire: Wire) -> None:
                 outcome.late.result() if outcome.late else Error(TimeoutError("it was stopped"))
             )
         tool = code.program.tools[order["step"]].get(order.get("tool"))
-        packed = code.crossing.pack_outcome(outcome, tool.tool.raises if tool else ())
+        packed = code.codec.pack_outcome(outcome, tool.tool.raises if tool else ())
     finally:
         line.close()
     line.end(packed)
@@ -118,10 +117,10 @@ def serve(data: bytes, wire: Wire) -> None:
 async def _run(order: Json, code: Code, function: Any, line: Line, grant: Json) -> Outcome:
     program, step, place = code.program, order["step"], grant["place"]
     entropy = Entropy(place["seed"], step, (), system_time_us)
-    line.take_draws = lambda: [[d.path, d.source, d.index] for d in entropy.take_unnoted()]
+    line.take_draws = lambda: [[d.path, d.source, d.index] for d in entropy.take_unsent()]
     session = Session(
         line=line,
-        crossing=code.crossing,
+        codec=code.codec,
         entropy=entropy,
         containment=Containment(1),
         whereabouts=place,
@@ -130,36 +129,36 @@ async def _run(order: Json, code: Code, function: Any, line: Line, grant: Json) 
         spreads=order["spreads"],
         loop_thread=threading.get_ident(),
     )
-    spot, leash = Spot(session, 0, place["path"]), Leash()
-    current_proxy.set(spot)
-    line.on_stop = partial(loop.from_thread(), leash.pull)
+    site, canceller = WorkerSite(session, 0, place["path"]), Canceller()
+    current_proxy.set(site)
+    line.on_stop = partial(loop.from_thread(), canceller.cancel)
     if line.stopped:
-        leash.pull()
+        canceller.cancel()
     try:
-        given = code.crossing.unpack(grant["given"])
+        given = code.codec.unpack(grant["given"])
     except Refusal as unreadable:
         return Error(unreadable)
     if function is not None:
         mapped = with_context(function)
         work, is_async = partial(mapped, given), inspect.iscoroutinefunction(mapped)
-        return await session.containment.run(work, leash, is_async=is_async)
+        return await session.containment.run(work, canceller, is_async=is_async)
     if "tool" in order:
-        call, is_async = _tool_work(session.tools[order["tool"]], given, spot)
+        call, is_async = _tool_work(session.tools[order["tool"]], given, site)
     else:
-        call, is_async = _step_work(program.steps[step], given, spot)
-    return await session.containment.run(call, leash, is_async=is_async)
+        call, is_async = _step_work(program.steps[step], given, site)
+    return await session.containment.run(call, canceller, is_async=is_async)
 
 
-def _step_work(function: Function, given: dict[str, Any], spot: Spot) -> _Work:
-    contexts = {p.name: spot.context() for p in function.parameters if p.role is Role.CONTEXT}
+def _step_work(function: Function, given: dict[str, Any], site: WorkerSite) -> _Work:
+    contexts = {p.name: site.context() for p in function.parameters if p.role is Role.CONTEXT}
     return partial(function.call, **given, **contexts), function.is_async
 
 
-def _tool_work(granted: GrantedTool, given: dict[str, Any], spot: Spot) -> _Work:
+def _tool_work(granted: GrantedTool, given: dict[str, Any], site: WorkerSite) -> _Work:
     tool, parameters = granted.tool, granted.tool.signature.parameters
     own = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     own.update(zip(parameters, granted.receiver, strict=False))
-    work = invocation(tool, {**own, **given}, spot.context())
+    work = invocation(tool, {**own, **given}, site.context())
     return partial(_gathered, work) if tool.streams else work, tool.function.is_async
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import affidavit as af
-from affidavit.actors.executors.remote.crossing import Crossing
-from affidavit.actors.usercode.errors.classes import family, is_stand_in
+from affidavit.actors.usercode.errors.classes import is_copy_class, with_subclasses
 from affidavit.actors.usercode.errors.payloads import rebuild_error, record_error
 from affidavit.contracts.class_names import is_ours, stored_as, stored_name
 from affidavit.extras import MissingExtra
+from affidavit.workers.protocol import WireCodec
 
 RECORDS = {
     "{module}.{type}".format(**json.loads(line)).removeprefix("affidavit."): line
@@ -63,7 +63,11 @@ def test_a_format_1_error_of_an_integration_is_caught_as_its_class():
     assert classes.keys() == {name for name in RECORDS if name.startswith("integrations.")}
     for name, cls in classes.items():
         _check_old_and_new_records(name, cls)
-    ours = {cls for cls in family(Exception) if is_ours(cls.__module__) and not is_stand_in(cls)}
+    ours = {
+        cls
+        for cls in with_subclasses(Exception)
+        if is_ours(cls.__module__) and not is_copy_class(cls)
+    }
     names = list(map(stored_name, ours))
     assert all(names.count(stored_name(cls)) == 1 for cls in (CORE | classes).values())
 
@@ -95,9 +99,9 @@ def test_a_new_record_names_no_module_of_ours():
 
 def test_what_is_sent_to_a_worker_names_no_module_of_ours():
     value = [af.Status.FAILED, af.Cost(tokens=1)]
-    packed = Crossing().pack(value, "input")
+    packed = WireCodec().pack(value, "input")
     assert "affidavit." not in json.dumps(packed)
-    assert Crossing().unpack(json.loads(json.dumps(packed))) == value
+    assert WireCodec().unpack(json.loads(json.dumps(packed))) == value
 
 
 def test_a_pinned_class_is_found_after_a_rename_and_a_move():

@@ -1,6 +1,6 @@
 """All that the simulated code asks of the engine's insides: where it is running."""
 
-from affidavit.actors.executors.site import current_site
+from affidavit.actors.executors.call_site import current_site
 
 
 def call_in_progress():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from affidavit.actors.executors.calls.dispatch import Dispatch
+from affidavit.actors.executors.calls.dispatch import CallDispatcher
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.calls.gate import CallGate
 from affidavit.actors.planner.log import RunLog
@@ -33,12 +33,12 @@ def answer_the_host_before_the_sync(patch):
 
 
 def resend_any_unknown_write(patch):
-    real = Dispatch._recover
+    real = CallDispatcher._recover
 
     async def recover(dispatch):
-        return await real(dispatch) if dispatch._sender.sends else None
+        return await real(dispatch) if dispatch._runner.sends else None
 
-    patch.setattr(Dispatch, "_recover", recover)
+    patch.setattr(CallDispatcher, "_recover", recover)
     patch.setattr("affidavit.actors.planner.calls.gate.is_unknown_write", lambda _: False)
 
 

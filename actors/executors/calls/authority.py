@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.site import Site
+from affidavit.actors.executors.call_site import CallSite
 from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.record.events import Warned
@@ -14,7 +14,7 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect, Visibility
 
 
-async def check_authority(site: Site) -> None:
+async def check_authority(site: CallSite) -> None:
     if refusal := site.refusal():
         # Code that retries in a loop must not keep the event loop from others.
         await anyio.lowlevel.checkpoint()
@@ -42,7 +42,7 @@ def undeclared(step: str, known: Mapping[str, GrantedTool], name: str) -> Refusa
     )
 
 
-def check_may_write(site: Site, what: str) -> None:
+def check_may_write(site: CallSite, what: str) -> None:
     if site.call is not None and site.call.effect is not Effect.WRITE:
         raise Refusal(
             "call.nested_write",
@@ -51,18 +51,18 @@ def check_may_write(site: Site, what: str) -> None:
         )
 
 
-def note_refusal(site: Site, what: str, refusal: Refusal) -> None:
+def note_refusal(site: CallSite, what: str, refusal: Refusal) -> None:
     """A refused call is a warning on the run, even if the code or its framework catches it."""
     step_pass, detail = site.step_pass, None
     if step_pass.token.visibility is Visibility.OPERATOR:
         detail = step_pass.pack(detail_of(refusal.message), "a refusal")
-        step_pass.unoffered.append(detail)
+        step_pass.unsent_payloads.append(detail)
     summary = f"Step {step_pass.token.step!r} was refused a call to {what} ({refusal.code})."
-    step_pass.unnoted.append(Warned("call.refused", summary, detail.ref if detail else None))
+    step_pass.unsent_notices.append(Warned("call.refused", summary, detail.ref if detail else None))
 
 
 @contextmanager
-def noting_refusals(site: Site, what: str) -> Iterator[None]:
+def noting_refusals(site: CallSite, what: str) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:

@@ -2,15 +2,17 @@
 
 import anyio
 
-from affidavit.actors.executors.arguments import Bound
+from affidavit.actors.executors.arguments import BoundCall
+from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.authority import note_refusal
-from affidavit.actors.executors.calls.execution import Chunks, Sender, Settlement
-from affidavit.actors.executors.site import Site
+from affidavit.actors.executors.calls.tool_runner import Settlement, StreamBuffer, ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.usercode.containment import Leash, Value
-from affidavit.actors.usercode.errors.payloads import record_error, safe_text
+from affidavit.actors.usercode.cancellation import Canceller
+from affidavit.actors.usercode.containment import Value
+from affidavit.actors.usercode.errors.payloads import record_error
+from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.budgets import Retry
 from affidavit.contracts.calls import Happened, NotHappened
 from affidavit.contracts.matching.history import has_outcome
@@ -31,16 +33,16 @@ _RESENDS = Retry()
 _RECONCILE = "reconcile"
 
 
-class Dispatch:
+class CallDispatcher:
     def __init__(
         self,
-        site: Site,
+        site: CallSite,
         pending: PendingCall,
         call: e.Call,
-        bound: Bound,
+        bound: BoundCall,
         recorded: e.CallState | None,
         repeats: str | None,
-        live: Chunks | None,
+        live: StreamBuffer | None,
     ) -> None:
         """`repeats` is the identical write that happened while this one was held."""
         self._site, self._step_pass, self._pending = site, site.step_pass, pending
@@ -48,7 +50,7 @@ class Dispatch:
         self._settings = site.step_pass.services.settings
         self._retry = bound.tool.spec.retry or _RESENDS
         self._repeats = repeats
-        self._sender = Sender(site, pending, call, bound, recorded, live)
+        self._runner = ToolRunner(site, pending, call, bound, recorded, live)
 
     async def send(self) -> m.Ruling:
         """Make the call until it has an outcome for the step, or can't get one."""
@@ -56,7 +58,7 @@ class Dispatch:
         around = list(self._pending.lineage())[1:] if call.effect is Effect.WRITE else ()
         for outer in around:
             outer.writes_inside.add(call.id)
-        step_pass.unoffered += self._bound.payloads
+        step_pass.unsent_payloads += self._bound.payloads
         try:
             needs = self._consult_rules()
         except KeyboardInterrupt:
@@ -65,45 +67,45 @@ class Dispatch:
             ruling = await self._refuse(error)
         else:
             ruling = await self._send_until_settled(needs)
-        state = ruling.state if isinstance(ruling, m.Settled) else self._sender.state
+        state = ruling.state if isinstance(ruling, m.Settled) else self._runner.state
         for outer in () if state and may_have_written(state) else around:
             outer.writes_inside.discard(call.id)
         return ruling
 
     def _consult_rules(self) -> RequestKind | None:
         """All that can refuse the call before it is proposed. Gives what it needs of a person."""
-        bound, sender = self._bound, self._sender
-        for name in () if sender.simulated else bound.secrets:
+        bound, runner = self._bound, self._runner
+        for name in () if runner.simulated else bound.secrets:
             bound.vault.reveal(name)
-            self._step_pass.unnoted.append(e.SecretUsed(name))
-        sender.reserve = bound.reserve()
+            self._step_pass.unsent_notices.append(e.SecretUsed(name))
+        runner.reserve = bound.reserve()
         if self._repeats is not None:
             return RequestKind.REPEAT
-        asked = sender.state is not None and sender.state.status is CallStatus.REQUESTED
+        asked = runner.state is not None and runner.state.status is CallStatus.REQUESTED
         return RequestKind.APPROVAL if asked or bound.needs_approval() else None
 
     async def _refuse(self, error: BaseException) -> m.Ruling:
         """It is recorded as the call's failure, since a replay never gets as far as these rules."""
-        step_pass, state = self._step_pass, self._sender.state
+        step_pass, state = self._step_pass, self._runner.state
         if state is not None and is_unknown_write(state):
             # The step must not hear that a write failed which may have happened.
             raise error if isinstance(error, Refusal) else Refusal("tool.invalid", safe_text(error))
         if isinstance(error, Refusal):
             note_refusal(self._site, self._call.tool, error)
-        detail = await step_pass.keep(record_error(error), f"an error of {self._call.tool}")
+        detail = await step_pass.add_payload(record_error(error), f"an error of {self._call.tool}")
         reply: Reply[m.Ruling] = Reply()
         await self._site.tell_planner(m.Refuse(step_pass.token, self._call, detail.ref, reply))
         return await reply.wait()
 
     async def _send_until_settled(self, needs: RequestKind | None) -> m.Ruling:
-        sender, pending = self._sender, self._pending
+        runner, pending = self._runner, self._pending
         while True:
-            if sender.state is not None and is_unknown_write(sender.state):
+            if runner.state is not None and is_unknown_write(runner.state):
                 if (ruling := await self._recover()) is not None:
                     return ruling
-            elif sender.sends and not await self._back_off():
+            elif runner.sends and not await self._back_off():
                 if pending.cut is Cut.ABANDONED and self._call.effect is not Effect.WRITE:
-                    await sender.settle(e.CallUnknown(self._call.id, Cut.ABANDONED))
+                    await runner.settle(e.CallUnknown(self._call.id, Cut.ABANDONED))
                 return m.Parked()
             try:
                 ruling = await self._propose(needs)
@@ -111,7 +113,7 @@ class Dispatch:
                 return await self._refuse(refusal)
             if not isinstance(ruling, m.Granted):
                 return ruling
-            settled = await sender.execute(ruling)
+            settled = await runner.execute(ruling)
             if settled.overrun:
                 return m.Parked()
             if has_outcome(settled.state):
@@ -122,23 +124,23 @@ class Dispatch:
     async def _propose(self, needs: RequestKind | None) -> m.Ruling:
         if self._pending.is_stopped:
             return m.Parked()
-        sender, token = self._sender, self._step_pass.token
+        runner, token = self._runner, self._step_pass.token
         reply: Reply[m.Ruling] = Reply()
         call, arguments = self._call, self._bound.arguments.data
         await self._site.tell_planner(
             m.Propose(
-                token, call, arguments, sender.reserve, needs, reply, sender.lease_us, self._repeats
+                token, call, arguments, runner.reserve, needs, reply, runner.lease_us, self._repeats
             )
         )
         return await reply.wait()
 
     async def _back_off(self) -> bool:
-        await self._sleep(self._retry.pause_after(self._sender.sends))
+        await self._sleep(self._retry.pause_after(self._runner.sends))
         return not self._pending.is_stopped and self._site.may_begin
 
     async def _sleep(self, seconds: float) -> bool:
         """Says whether it slept to the end."""
-        with self._pending.leash.scope() as scope:
+        with self._pending.canceller.scope() as scope:
             await anyio.sleep(seconds)
         return not scope.cancelled_caught
 
@@ -146,35 +148,35 @@ class Dispatch:
 
     async def _recover(self) -> m.Ruling | None:
         """`None` means that it is safe to send again."""
-        tool, sender, pending = self._tool, self._sender, self._pending
+        tool, runner, pending = self._tool, self._runner, self._pending
         if not (tool.spec.idempotent or tool.reconcile):
             return m.Parked()
-        with pending.leash.scope():
+        with pending.canceller.scope():
             await self._step_pass.wait_for_children(pending)
-        if sender.late is not None:
-            with pending.leash.scope(), anyio.move_on_after(RECOVERY_SECONDS):
-                late = await sender.late.wait()
-                sender.late = None
-            if sender.late is not None:
+        if runner.late is not None:
+            with pending.canceller.scope(), anyio.move_on_after(RECOVERY_SECONDS):
+                late = await runner.late.wait()
+                runner.late = None
+            if runner.late is not None:
                 return m.Parked()
             if late is not None:
                 return m.Parked() if late.overrun else late
-        assert sender.state is not None
-        lease_seconds = lease_left_seconds(sender.state, self._settings.now_us())
+        assert runner.state is not None
+        lease_seconds = lease_left_seconds(runner.state, self._settings.now_us())
         if lease_seconds and not await self._sleep(lease_seconds):
             return m.Parked()
-        spent = sender.sends >= self._retry.attempts
+        spent = runner.sends >= self._retry.attempts
         if not tool.spec.idempotent or spent or pending.is_stopped:
             settled = await self._reconcile_once_settled()
             if settled is None or settled.overrun:
                 return m.Parked()
             if settled.state.status is not CallStatus.VOID:
                 return settled
-        return None if not sender.sends or await self._back_off() else m.Parked()
+        return None if not runner.sends or await self._back_off() else m.Parked()
 
     async def _reconcile_once_settled(self) -> m.Settled | None:
         """A request that was cut may still land, so "not happened" counts only after a while."""
-        settings, state = self._settings, self._sender.state
+        settings, state = self._settings, self._runner.state
         assert state is not None
         seconds = settle_left_seconds(state, settings.settle_seconds, settings.now_us())
         finding = await self._reconcile()
@@ -184,7 +186,7 @@ class Dispatch:
                 await self._step_pass.tell_planner(
                     m.Settling(self._step_pass.token.key, self._call)
                 )
-                self._step_pass.unsure.add(self._call.id)
+                self._step_pass.unknown_writes.add(self._call.id)
                 self._step_pass.services.tasks.start_soon(self._reconcile_after, seconds)
                 return None
             finding = await self._reconcile()
@@ -193,7 +195,7 @@ class Dispatch:
     async def _reconcile_after(self, seconds: float) -> None:
         """Its pass has ended by then, so that the wait counts against no deadline."""
         await anyio.sleep(seconds)
-        if finding := await self._ask_reconcile(Leash(), RECOVERY_SECONDS):
+        if finding := await self._ask_reconcile(Canceller(), RECOVERY_SECONDS):
             await self._settle_as(finding)
         else:
             key = self._step_pass.token.key
@@ -201,38 +203,40 @@ class Dispatch:
 
     async def _settle_as(self, finding: Settlement) -> m.Settled:
         """A write that didn't happen fails once it has had all its tries."""
-        state = self._sender.state
+        state = self._runner.state
         assert state is not None
         if isinstance(finding, e.CallVoid) and state.tries - state.stops >= self._retry.attempts:
             error = state.error
             if state.cut is Cut.ABANDONED:
                 gave_up = f"the step gave up on {self._call.tool} each time that it was sent"
                 error = (
-                    await self._step_pass.keep(record_error(TimeoutError(gave_up)), "an error")
+                    await self._step_pass.add_payload(
+                        record_error(TimeoutError(gave_up)), "an error"
+                    )
                 ).ref
             finding = e.CallFailed(self._call.id, error) if error else finding
-        return await self._sender.settle(finding)
+        return await self._runner.settle(finding)
 
     async def _reconcile(self) -> Settlement | None:
         pending = self._pending
-        if self._tool.reconcile is None or self._sender.simulated:
+        if self._tool.reconcile is None or self._runner.simulated:
             return None
         if not pending.is_stopped:
-            finding = await self._ask_reconcile(pending.leash, RECOVERY_SECONDS)
+            finding = await self._ask_reconcile(pending.canceller, RECOVERY_SECONDS)
             if finding is not None or not pending.is_stopped:
                 return finding
         # Also after a stop: otherwise the run could not be sealed without a person.
-        return await self._ask_reconcile(Leash(), self._settings.grace_seconds)
+        return await self._ask_reconcile(Canceller(), self._settings.grace_seconds)
 
-    async def _ask_reconcile(self, leash: Leash, seconds: float) -> Settlement | None:
-        with leash.within(seconds):
-            outcome = await self._sender.reconcile(leash)
+    async def _ask_reconcile(self, canceller: Canceller, seconds: float) -> Settlement | None:
+        with canceller.within(seconds):
+            outcome = await self._runner.reconcile(canceller)
         match outcome:
             case Value(NotHappened()):
                 return e.CallVoid(self._call.id, _RECONCILE)
             case Value(Happened(result)):
                 try:
-                    return await self._sender.receipt(result, streamed=False, by=_RECONCILE)
+                    return await self._runner.receipt(result, streamed=False, by=_RECONCILE)
                 except Exception:
                     return None
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.arguments import Bound
+from affidavit.actors.executors.arguments import BoundCall
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Tool
@@ -17,7 +17,7 @@ from affidavit.contracts.values.samples import sample_of
 
 
 def simulation(
-    bound: Bound, simulators: Mapping[str, Any], limits: Limits
+    bound: BoundCall, simulators: Mapping[str, Any], limits: Limits
 ) -> tuple[Callable[[], Any], bool]:
     """The work that stands in for a call, and whether it is async. Secrets stay references.
 

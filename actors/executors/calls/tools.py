@@ -5,18 +5,19 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors.executors.arguments import Bound, bind, receiver_of
+from affidavit.actors.executors.arguments import BoundCall, bind
+from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.authority import (
     check_authority,
     check_may_write,
     grant_of,
     noting_refusals,
 )
-from affidavit.actors.executors.calls.dispatch import Dispatch
-from affidavit.actors.executors.calls.execution import Chunks
-from affidavit.actors.executors.calls.path import OpenCall
-from affidavit.actors.executors.calls.returns import for_the_record, result_type
-from affidavit.actors.executors.site import Site
+from affidavit.actors.executors.calls.dispatch import CallDispatcher
+from affidavit.actors.executors.calls.open_call import OpenCall
+from affidavit.actors.executors.calls.tool_runner import StreamBuffer
+from affidavit.actors.executors.object_labels import receiver_of
+from affidavit.actors.executors.outcomes import for_the_record, result_type
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.matching.receivers import base_label
@@ -29,13 +30,15 @@ from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode
 
 
-async def call_tool(site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+async def call_tool(
+    site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """For a stream, the list of its chunks."""
     return await _ToolCall(site, await _bound(site, tool, args, kwargs)).result()
 
 
 async def stream_tool(
-    site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> AsyncGenerator[Any, None]:
     """A write's chunks come after its receipt, since a step never sees an unknown outcome."""
     if tool.spec.effect is Effect.WRITE or site.step_pass.token.run.mode is Mode.DRY_RUN:
@@ -53,11 +56,13 @@ async def stream_tool(
     stream.take()
 
 
-async def _bound(site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
+async def _bound(
+    site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> BoundCall:
     step_pass, spec = site.step_pass, tool.spec
     await check_authority(site)
     with noting_refusals(site, spec.name):
-        grant_of(step_pass.order.spec.id, step_pass.tools, tool, args)
+        grant_of(step_pass.assignment.spec.id, step_pass.tools, tool, args)
         if spec.effect is Effect.WRITE:
             check_may_write(site, f"tool {spec.name!r}")
         bound = await bind(
@@ -69,16 +74,16 @@ async def _bound(site: Site, tool: Tool, args: tuple[Any, ...], kwargs: dict[str
     return bound
 
 
-def _context_of(site: Site, tool: Tool) -> Receiver | None:
+def _context_of(site: CallSite, tool: Tool) -> Receiver | None:
     """An `identity` is the user's own word on what tells a tool's calls apart."""
     given = site.on_behalf_of
     return None if given is None or tool.identity else receiver_of(given)
 
 
 class _ToolCall(OpenCall):
-    live: Chunks | None = None
+    live: StreamBuffer | None = None
 
-    def __init__(self, site: Site, bound: Bound) -> None:
+    def __init__(self, site: CallSite, bound: BoundCall) -> None:
         spec, returns = bound.tool.spec, ""
         if spec.effect is Effect.WRITE:
             returns, payloads = for_the_record(result_type(bound.tool), bound.vault)
@@ -107,7 +112,7 @@ class _ToolCall(OpenCall):
                 f"The object that {call.tool} is called on has other attributes than the record's, "
                 "and was taken for it. If it can be another, give an identity= that takes self."
             )
-            self.step_pass.unnoted.append(Warned("call.object_changed", summary))
+            self.step_pass.unsent_notices.append(Warned("call.object_changed", summary))
         super().move(move)
 
     async def send(self, pending: PendingCall) -> m.Ruling:
@@ -126,14 +131,16 @@ class _ToolCall(OpenCall):
             call = evolve(call, unrecorded_tools=self.site.unrecorded_tools)
         first = ticket.twin.key if ticket.twin and ticket.twin.happened else None
         repeats = recorded.repeats if recorded else first
-        return await Dispatch(self.site, pending, call, bound, recorded, repeats, self.live).send()
+        return await CallDispatcher(
+            self.site, pending, call, bound, recorded, repeats, self.live
+        ).send()
 
 
 class _Stream(_ToolCall):
     """Its reader can be busy between chunks, so it is ready only once the reader wants more."""
 
-    def __init__(self, site: Site, bound: Bound) -> None:
-        self.live = self._chunks = Chunks(self.wake)
+    def __init__(self, site: CallSite, bound: BoundCall) -> None:
+        self.live = self._chunks = StreamBuffer(self.wake)
         super().__init__(site, bound)
 
     async def has_more(self) -> bool:

@@ -5,16 +5,16 @@ from typing import Any
 
 import anyio
 
+from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.authority import check_authority
-from affidavit.actors.executors.calls.path import OpenCall
-from affidavit.actors.executors.calls.returns import for_the_record
+from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.calls.simulation import simulated_answer
-from affidavit.actors.executors.questions import GivenAnswer, Question
-from affidavit.actors.executors.site import Site
+from affidavit.actors.executors.outcomes import for_the_record
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.containment import Value
+from affidavit.actors.usercode.questions import GivenAnswer, Question
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.matching.tickets import Ticket
 from affidavit.contracts.payloads import Payload
@@ -29,12 +29,12 @@ _NOTHING = Payload.of(dumps(None))
 _OBJECTION = "objection"
 
 
-async def sleep(site: Site, seconds: float) -> None:
+async def sleep(site: CallSite, seconds: float) -> None:
     await check_authority(site)
     await _Sleep(site, seconds).result()
 
 
-async def put(site: Site, question: Question) -> GivenAnswer:
+async def ask(site: CallSite, question: Question) -> GivenAnswer:
     await check_authority(site)
     answer: GivenAnswer = await _Ask(site, question).result()
     return answer
@@ -46,7 +46,7 @@ class _Wait(OpenCall):
     _result = _NOTHING
 
     def __init__(
-        self, site: Site, name: str, values: Mapping[str, Any], returns: str | bytes = ""
+        self, site: CallSite, name: str, values: Mapping[str, Any], returns: str | bytes = ""
     ) -> None:
         step_pass, limits = site.step_pass, site.step_pass.limits
         trees = {
@@ -76,7 +76,7 @@ class _Wait(OpenCall):
         assert call is not None
         if pending.is_stopped:
             return m.Parked()
-        step_pass.unoffered += *self.payloads, self._result
+        step_pass.unsent_payloads += *self.payloads, self._result
         needs = RequestKind.QUESTION if self._seconds is None else None
         reply: Reply[m.Ruling] = Reply()
         await self.site.tell_planner(
@@ -87,7 +87,7 @@ class _Wait(OpenCall):
             return ruling
         # Counted from the first intent, so a sleep that was cut sleeps only what is left.
         slept_seconds = (ruling.now_us - ruling.state.started_us) / 10**6
-        with pending.leash.scope() as scope:
+        with pending.canceller.scope() as scope:
             await anyio.sleep(max(0.0, self._seconds - slept_seconds))
         outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, self._result.ref)
         if scope.cancelled_caught:
@@ -99,14 +99,14 @@ class _Wait(OpenCall):
 
 
 class _Sleep(_Wait):
-    def __init__(self, site: Site, seconds: float) -> None:
+    def __init__(self, site: CallSite, seconds: float) -> None:
         super().__init__(site, SLEEP, {"seconds": seconds})
         self._seconds = 0.0 if site.step_pass.token.run.mode is Mode.DRY_RUN else seconds
         self.count = 1  # A sleep that is asked for again starts over.
 
 
 class _Ask(_Wait):
-    def __init__(self, site: Site, question: Question) -> None:
+    def __init__(self, site: CallSite, question: Question) -> None:
         # Left out when unused, so that a question that was recorded without them keeps its id.
         options = {"type": question.type, _OBJECTION: question.objection}
         values = {"question": question.text, "choices": question.choices}
@@ -114,7 +114,7 @@ class _Ask(_Wait):
         super().__init__(site, ASK, values, question.returns)
         step_pass = site.step_pass
         if step_pass.token.run.mode is Mode.DRY_RUN:
-            answer = simulated_answer(values, step_pass.order.simulators, question.sample)
+            answer = simulated_answer(values, step_pass.assignment.simulators, question.sample)
             data = dumps(encode(answer, own_type(answer)))
             self._seconds, self._result = 0.0, step_pass.pack(data, "an answer")
 

@@ -37,7 +37,7 @@ class _Lost:
         raise _not_kept(owner, self._name)
 
 
-def is_stand_in(cls: type) -> bool:
+def is_copy_class(cls: type) -> bool:
     return _LOST in vars(cls)
 
 
@@ -45,7 +45,7 @@ def lost_by(instance: object) -> list[str]:
     return [name for name in vars(type(instance)).get(_LOST, ()) if name not in vars(instance)]
 
 
-def stand_in(
+def copy_class(
     bases: Sequence[type],
     *,
     module: str = "",
@@ -98,13 +98,13 @@ _CONSTANTS = (str, int, bool, type(None))
 _AWAITED = "__affidavit_awaited__"
 
 
-def family(cls: type) -> Iterator[type]:
+def with_subclasses(cls: type) -> Iterator[type]:
     """`cls` and its subclasses, without stand-ins."""
     yield cls
     subclasses: list[type] = type.__subclasses__(cls)
     for subclass in subclasses:
-        if not is_stand_in(subclass):
-            yield from family(subclass)
+        if not is_copy_class(subclass):
+            yield from with_subclasses(subclass)
 
 
 def loaded(module: str, name: str) -> Any:
@@ -122,7 +122,7 @@ def namesakes(module: str, name: str, searches: Iterable[Iterable[type]]) -> lis
     """
     module = stored_module(module)
     for roots in searches:
-        classes = ((cls, *stored_name(cls)) for root in roots for cls in family(root))
+        classes = ((cls, *stored_name(cls)) for root in roots for cls in with_subclasses(root))
         named = [(cls, its_module) for cls, its_module, its_name in classes if its_name == name]
         exact = [cls for cls, its_module in named if its_module == module]
         renamed = [cls for cls, its_module in named if _may_be_one_script(module, its_module)]
@@ -150,9 +150,9 @@ def lineage_of(cls: type) -> list[tuple[str, str, str]]:
     # A copy holds only `Exception`s, whatever the group did.
     own = ExceptionGroup if cls is BaseExceptionGroup else cls
     bases = [base for base in own.__mro__[1:] if issubclass(base, Exception)][:-1]
-    shaped = [base for base in (own, *bases) if not is_stand_in(base)]
+    shaped = [base for base in (own, *bases) if not is_copy_class(base)]
     names = [(*stored_name(each), _shape(each)) for each in shaped]
-    if is_stand_in(own) and (not names or names[0][:2] != stored_name(own)):
+    if is_copy_class(own) and (not names or names[0][:2] != stored_name(own)):
         names.insert(0, (*stored_name(own), ""))
     return list(dict.fromkeys(names))
 
@@ -185,7 +185,7 @@ def class_for(lineage: Sequence[tuple[str, str, str]], known: tuple[type, ...]) 
     if not bases:
         return None
     try:
-        made = stand_in(bases, module=stored_module(module), name=name)
+        made = copy_class(bases, module=stored_module(module), name=name)
     except TypeError:  # Their layouts conflict, or they can't be subclassed.
         return bases[0]
     parent = bases[0].__base__ if alike else bases[0]

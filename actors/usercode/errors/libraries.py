@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from affidavit.actors.usercode.errors.classes import loaded, lost_by, stand_in
+from affidavit.actors.usercode.errors.classes import copy_class, loaded, lost_by
 from affidavit.contracts.values.jsontext import Json
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -187,7 +187,7 @@ def _finished(response: Any, library: str, parts: dict[str, Any]) -> Any:
         response.elapsed = parts["elapsed"]
     if not (lost := parts["lost"]):
         return response
-    lacking = object.__new__(stand_in([type(response)], lost=lost))
+    lacking = object.__new__(copy_class([type(response)], lost=lost))
     vars(lacking).update({name: part for name, part in vars(response).items() if name not in lost})
     return lacking
 

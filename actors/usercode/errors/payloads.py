@@ -4,11 +4,9 @@ import traceback
 from collections.abc import Iterator
 from types import TracebackType
 
-from affidavit.actors.links import WorkerLost
-from affidavit.actors.usercode.errors.classes import family
 from affidavit.actors.usercode.errors.reader import ErrorReader, rebuild_format1
-from affidavit.actors.usercode.errors.writer import ErrorWriter, message_of, safe_text
-from affidavit.contracts.calls import Denied, ToolError
+from affidavit.actors.usercode.errors.writer import ErrorWriter, message_of
+from affidavit.contracts.calls import Denied, ToolError, WorkerLost
 from affidavit.contracts.payloads import Detail, storable
 from affidavit.contracts.values.jsontext import dumps, loads
 
@@ -46,28 +44,13 @@ def _is_users(entry: TracebackType | None) -> Iterator[bool]:
         entry = entry.tb_next
 
 
-__all__ = [
-    "carried",
-    "delivered",
-    "describe_error",
-    "family",
-    "is_copy",
-    "is_denial",
-    "rebuild_error",
-    "record_error",
-    "safe_text",
-    "says_nothing_happened",
-    "sole",
-    "was_lost",
-]
-
 _TOOL_TRACEBACK = "__affidavit_traceback__"
 _RECORD = "__affidavit_record__"
 _HARMLESS = "__affidavit_harmless__"
 _SHOWN = ("message", "module", "type", "code", "traceback")
 
 
-def sole(error: BaseException) -> BaseException:
+def unwrap_group(error: BaseException) -> BaseException:
     """The one exception inside task groups' wrappers, if there is just one.
 
     A group of a class of its own is no wrapper: code catches it by that class.
@@ -86,7 +69,7 @@ def is_copy(error: BaseException) -> bool:
     return _TOOL_TRACEBACK in vars(error)
 
 
-def carried(data: bytes, *, denial: bool, harmless: bool) -> Exception:
+def error_from_worker(data: bytes, *, denial: bool, harmless: bool) -> Exception:
     """An error from a worker. It is recorded just as it was there, and judged as it was there."""
     error = rebuild_error(data)
     error = Denied(str(error)) if denial and not is_denial(error) else error
@@ -94,7 +77,7 @@ def carried(data: bytes, *, denial: bool, harmless: bool) -> Exception:
     return error
 
 
-def delivered(error: BaseException) -> BaseException:
+def as_plain_copy(error: BaseException) -> BaseException:
     """A carried error that users' code is about to get. From there on it is any other copy."""
     for mark in (_RECORD, _HARMLESS):
         vars(error).pop(mark, None)

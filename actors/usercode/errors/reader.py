@@ -7,8 +7,8 @@ from typing import Any
 
 from affidavit.actors.usercode.errors.classes import (
     class_for,
+    copy_class,
     namesakes,
-    stand_in,
     value_class,
 )
 from affidavit.actors.usercode.errors.libraries import NOT_KEPT, http_object, validation_error
@@ -63,7 +63,7 @@ class ErrorReader:
 
         if lost or safe_text(error := made(cls)) != text:
             try:
-                error = made(stand_in([cls], lost=lost, text=text))
+                error = made(copy_class([cls], lost=lost, text=text))
             except TypeError:  # It can't be subclassed.
                 error = made(cls)
         if isinstance(cause := self._part(fields.get("cause")), BaseException):

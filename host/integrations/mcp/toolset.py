@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from mcp import Client
 from mcp.types import CallToolResult, ListToolsResult, TextContent, Tool
 
-from affidavit.actors.executors.step_api import current, sole
+from affidavit.actors.executors.step_api import current, unwrap_group
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import encode
@@ -83,7 +83,7 @@ async def execute(
             result = await client.call_tool(listed.name, arguments, meta=meta)
     except Exception as error:
         if not sent:
-            why = str(sole(error)) or type(sole(error)).__name__
+            why = str(unwrap_group(error)) or type(unwrap_group(error)).__name__
             raise ToolError(f"MCP tool {listed.name!r} was not called: {why}") from error
         if result is None:
             raise

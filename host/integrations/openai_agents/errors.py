@@ -6,7 +6,7 @@ from typing import Any
 
 from agents import AgentsException, RunContextWrapper
 
-from affidavit.actors.executors.step_api import sole
+from affidavit.actors.executors.step_api import unwrap_group
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.refusals import Refusal
 
@@ -15,7 +15,7 @@ def ours_in(error: BaseException | None) -> Denied | Refusal | None:
     """The denial or refusal that `error` is, or that the SDK made it from."""
     while isinstance(error, AgentsException):
         error = error.__cause__
-    error = error and sole(error)
+    error = error and unwrap_group(error)
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(ours_in, error.exceptions)), None)
     return error if isinstance(error, Denied | Refusal) else None

@@ -10,20 +10,19 @@ from typing import Any, TypeAlias
 import anyio
 from attrs import evolve
 
-from affidavit.actors.executors.arguments import Bound
+from affidavit.actors.executors.arguments import BoundCall
+from affidavit.actors.executors.call_site import CallSite, Visit, Workers, current_site
 from affidavit.actors.executors.calls.simulation import simulation
-from affidavit.actors.executors.divergence import obstruct
-from affidavit.actors.executors.driver import Driver
-from affidavit.actors.executors.site import Site, Visit, current_site
+from affidavit.actors.executors.divergence import stop_at_refusal
+from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
-from affidavit.actors.links import after_loss
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import aside
+from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import (
     Cancelled,
     Error,
-    Leash,
     Outcome,
     Value,
     wait_for_late,
@@ -32,11 +31,11 @@ from affidavit.actors.usercode.containment import (
 from affidavit.actors.usercode.errors.payloads import (
     record_error,
     says_nothing_happened,
-    sole,
+    unwrap_group,
     was_lost,
 )
 from affidavit.actors.vault import redaction_warning
-from affidavit.contracts.budgets import NO_COST, Cost
+from affidavit.contracts.budgets import NO_COST, Cost, retry_after_worker_loss
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, NO_HISTORY, History, Policy
 from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join
@@ -55,7 +54,7 @@ _PUBLISH_SECONDS = 0.05
 """How often a stream under way is recorded for followers. A quick one costs only its receipt."""
 
 
-class Chunks:
+class StreamBuffer:
     """What a streaming tool has given so far."""
 
     def __init__(self, wake: Callable[[], None] = lambda: None) -> None:
@@ -91,7 +90,7 @@ class Chunks:
             self._flowing = False
             self.trees += redactor.close()
             where = f"a stream of {call.tool} in step {call.step!r}"
-            step_pass.unnoted += (redaction_warning(where, rule) for rule in redactor.fired)
+            step_pass.unsent_notices += (redaction_warning(where, rule) for rule in redactor.fired)
 
     async def _publish(self, step_pass: StepPass, call: Call) -> None:
         while self._published < len(self.trees):
@@ -99,9 +98,9 @@ class Chunks:
             if not self._flowing:
                 break
             first, self._published = self._published, len(self.trees)
-            batch = await step_pass.keep(dumps(self.trees[first:]), "a stream")
+            batch = await step_pass.add_payload(dumps(self.trees[first:]), "a stream")
             if self._flowing:
-                step_pass.unnoted.append(CallChunks(call.id, first, batch.ref))
+                step_pass.unsent_notices.append(CallChunks(call.id, first, batch.ref))
                 await step_pass.send_notices()
         self._publishing = False
 
@@ -114,15 +113,15 @@ async def as_stream(chunks: list[Any]) -> AsyncGenerator[Any, None]:
 Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
 
-class Sender:
+class ToolRunner:
     def __init__(
         self,
-        site: Site,
+        site: CallSite,
         pending: PendingCall,
         call: e.Call,
-        bound: Bound,
+        bound: BoundCall,
         state: e.CallState | None,
-        live: Chunks | None,
+        live: StreamBuffer | None,
     ) -> None:
         self.state = state
         self.reserve = NO_COST
@@ -140,22 +139,26 @@ class Sender:
         self._may_linger = False
         """A worker was given the latest send, and has not said that it is over."""
         self._live = live
-        self._chunks: Chunks | None = None
+        self._chunks: StreamBuffer | None = None
 
     async def execute(self, granted: m.Granted) -> m.Settled:
-        pending, spec, leash = self._pending, self._tool.spec, self._pending.leash
+        pending, spec, canceller = self._pending, self._tool.spec, self._pending.canceller
         self._was_unknown = self.state is not None and is_unknown_write(self.state)
         self.state = granted.state
         if granted.may_be_made:
             return await self.settle(e.CallUnknown(self._call.id, Cut.RESTORED))
         if spec.effect is Effect.WRITE:
-            self._services.writing[leash] = self._step_pass.token
+            self._services.writing[canceller] = self._step_pass.token
         pending.dispatched = pending.dispatched or not pending.is_stopped
         pending.parked_inside = False
         pending.writes_inside.update(s.call.id for s in granted.inside.calls if may_have_written(s))
         self.sends += 1
-        self._step_pass.show(self._call, "arguments", self._bound.arguments)
-        with nullcontext() if spec.timeout_seconds is None else leash.within(spec.timeout_seconds):
+        self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
+        with (
+            nullcontext()
+            if spec.timeout_seconds is None
+            else canceller.within(spec.timeout_seconds)
+        ):
             outcome = await self._run_tool(granted.inside)
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()
@@ -164,20 +167,20 @@ class Sender:
         late_future = outcome.late if isinstance(outcome, Cancelled) else None
         executing = late_future is not None and spec.effect is Effect.WRITE
         if not executing:
-            self._services.writing.pop(leash, None)
+            self._services.writing.pop(canceller, None)
         settled = await self.settle(await self._settlement(outcome), executing=executing)
         if executing and late_future is not None:
             self.late = Reply()
             self._services.tasks.start_soon(self._keep_late_outcome, late_future, self.late)
         return settled
 
-    async def reconcile(self, leash: Leash) -> Outcome:
+    async def reconcile(self, canceller: Canceller) -> Outcome:
         """It must look at the world as it is now, so the record answers none of its reads."""
         rule = self._tool.reconcile
         assert rule is not None
-        site = self._enter(NO_HISTORY, leash, RECONCILE_SEGMENT)
+        site = self._enter(NO_HISTORY, canceller, RECONCILE_SEGMENT)
         site = evolve(site, salt=f"@{self._services.settings.now_us()}")
-        return await self._run(site, partial(self._bound.asking, rule), leash, rule.is_async)
+        return await self._run(site, partial(self._bound.asking, rule), canceller, rule.is_async)
 
     async def receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:
         returns, step_pass = self._tool.function.returns, self._step_pass
@@ -187,8 +190,8 @@ class Sender:
         else:
             writing = partial(write, value, annotation, path="result", limits=step_pass.limits)
             data = await aside(is_large(value), writing)
-        result = await step_pass.keep(data, f"a result of {self._call.tool}")
-        step_pass.show(self._call, "result", result)
+        result = await step_pass.add_payload(data, f"a result of {self._call.tool}")
+        step_pass.publish_content(self._call, "result", result)
         cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)
         return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
 
@@ -201,41 +204,55 @@ class Sender:
         settled = await reply.wait()
         self.state = settled.state
         if is_unknown_write(settled.state):
-            step_pass.unsure.add(self._call.id)
+            step_pass.unknown_writes.add(self._call.id)
         else:
-            step_pass.unsure.discard(self._call.id)
+            step_pass.unknown_writes.discard(self._call.id)
         return settled
 
     async def _run_tool(self, inside: History) -> Outcome:
-        step_pass, leash = self._step_pass, self._pending.leash
-        site = self._enter(inside, leash)
+        step_pass, canceller = self._step_pass, self._pending.canceller
+        site = self._enter(inside, canceller)
         if self.simulated:
-            work, is_async = simulation(self._bound, step_pass.order.simulators, step_pass.limits)
-            return await self._run(site, lambda _: work, leash, is_async)
+            work, is_async = simulation(
+                self._bound, step_pass.assignment.simulators, step_pass.limits
+            )
+            return await self._run(site, lambda _: work, canceller, is_async)
         if self._workers is None:
-            return await self._run(site, self._work, leash, self._tool.function.is_async)
+            return await self._run(site, self._work, canceller, self._tool.function.is_async)
         current_site.set(site)
         try:
-            outcome, self._may_linger = await self._workers.run_tool(site, self._bound)
+            outcome, self._may_linger = await self._run_on_worker(self._workers, site)
         finally:
             site.driver.finish()
         self._chunks = None
         if self._tool.streams and isinstance(outcome, Value):
-            self._chunks = self._live or Chunks()
+            self._chunks = self._live or StreamBuffer()
             stream = partial(as_stream, outcome.value)
             await self._chunks.drain(stream, step_pass, self._call, self._tool)
         return outcome
 
-    def _enter(self, history: History, leash: Leash, *segments: str) -> Site:
+    async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
+        try:
+            arguments = self._bound.for_worker(self._step_pass.tools[self._call.tool].receiver)
+        except Refusal as unreadable:
+            return Error(ToolError(unreadable.message)), False
+        try:
+            return await workers.run_tool(site, arguments, self._pending.canceller)
+        except Refusal as no_worker:
+            await stop_at_refusal(self._step_pass, no_worker)
+            self._pending.stop(Cut.STOPPED)
+            return Cancelled(started=False), False
+
+    def _enter(self, history: History, canceller: Canceller, *segments: str) -> CallSite:
         site, outer = self._site, self._site.driver
         path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
         sends, fresh, repeats = outer.policy.sends, outer.policy.fresh, outer.policy.repeats
         policy = Policy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
-        driver = Driver(self._step_pass, path, leash, policy, history, outer)
+        driver = MatcherDriver(self._step_pass, path, canceller, policy, history, outer)
         self._services.settings.instruments.tell(
             "entered", self._step_pass.token.key, self._call.id
         )
-        return Site(
+        return CallSite(
             site.step_pass,
             driver,
             Visit(path),
@@ -247,9 +264,9 @@ class Sender:
 
     async def _run(
         self,
-        site: Site,
+        site: CallSite,
         work_for: Callable[[object], Callable[[], Any]],
-        leash: Leash,
+        canceller: Canceller,
         is_async: bool,
     ) -> Outcome:
         current_site.set(site)
@@ -260,10 +277,12 @@ class Sender:
             return Error(ToolError(refusal.message))
         depth = 2 if self._site.inside else self._step_pass.depth + 1
         work = site.visit.owning(work, is_async=is_async)
-        outcome = await self._services.containment.run(work, leash, is_async=is_async, depth=depth)
+        outcome = await self._services.containment.run(
+            work, canceller, is_async=is_async, depth=depth
+        )
         site.driver.finish()
         if is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
-            await obstruct(self._step_pass, mismatch)
+            await stop_at_refusal(self._step_pass, mismatch)
             self._pending.stop(Cut.STOPPED)
             return Cancelled()
         return outcome
@@ -273,7 +292,7 @@ class Sender:
         invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context))
         if not self._tool.streams:
             return invoke
-        self._chunks = self._live or Chunks()
+        self._chunks = self._live or StreamBuffer()
         return partial(self._chunks.drain, invoke, self._step_pass, self._call, self._tool)
 
     async def _settlement(self, outcome: Outcome, *, last: bool = False) -> Settlement:
@@ -286,8 +305,8 @@ class Sender:
                 except Exception as unstorable:
                     return await self._failure(unstorable, Cut.ERROR, harmless=False, last=True)
             case Error(error):
-                harmless, cut = self._is_harmless(error), _cut_by(sole(error))
-                return await self._failure(sole(error), cut, harmless=harmless, last=last)
+                harmless, cut = self._is_harmless(error), _cut_by(unwrap_group(error))
+                return await self._failure(unwrap_group(error), cut, harmless=harmless, last=last)
             case Cancelled(started=False) if not self._was_unknown:
                 if pending.is_stopped:
                     return e.CallVoid(call.id, "runtime")
@@ -306,7 +325,7 @@ class Sender:
         """A tool can't say that nothing happened when a write inside it may have."""
         if self.simulated:
             return True
-        declared = says_nothing_happened(sole(error), self._tool.raises)
+        declared = says_nothing_happened(unwrap_group(error), self._tool.raises)
         return declared and not self._pending.writes_inside
 
     def _cost(self, result: Callable[[], Any]) -> tuple[Cost, bool]:
@@ -334,11 +353,11 @@ class Sender:
         self, error: BaseException, cut: Cut, *, harmless: bool, last: bool
     ) -> Settlement:
         call = self._call
-        detail = await self._step_pass.keep(record_error(error), f"an error of {call.tool}")
+        detail = await self._step_pass.add_payload(record_error(error), f"an error of {call.tool}")
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
             return e.CallUnknown(call.id, cut, detail.ref)
         retry, seen = self._tool.spec.retry, self._live is not None and self._live.trees
-        retry = after_loss(retry) if was_lost(error) else retry
+        retry = retry_after_worker_loss(retry) if was_lost(error) else retry
         assert self.state is not None
         final = last or bool(seen) or retry is None or self.state.failures + 1 >= retry.attempts
         cost = NO_COST if harmless and not (self._chunks and self._chunks.trees) else self.reserve
@@ -349,13 +368,13 @@ class Sender:
     async def _partial(self) -> str | None:
         if self._live is None or not self._live.trees:
             return None
-        return (await self._step_pass.keep(dumps(self._live.trees), "a stream")).ref
+        return (await self._step_pass.add_payload(dumps(self._live.trees), "a stream")).ref
 
     async def _keep_late_outcome(
         self, late: "Future[Value | Error]", reply: Reply[m.Settled | None]
     ) -> None:
         settlement = await self._settlement(await wait_for_late(late), last=True)
-        self._services.writing.pop(self._pending.leash, None)
+        self._services.writing.pop(self._pending.canceller, None)
         if isinstance(settlement, e.CallUnknown):
             await self._services.planner.send(m.Exited(self._step_pass.token.key, self._call.id))
             reply.send(None)

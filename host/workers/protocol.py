@@ -1,32 +1,55 @@
-"""Values and errors between host and worker, in the record's own codec. Nothing is imported."""
+"""What the runtime needs of a cluster: a way to start a job, and to talk with it."""
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from types import GenericAlias
-from typing import Any, get_args
+from typing import Any, Protocol, get_args, runtime_checkable
 
 from attrs import frozen
 
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.actors.usercode.errors.classes import value_class
 from affidavit.actors.usercode.errors.payloads import (
-    carried,
+    error_from_worker,
     is_denial,
     record_error,
     says_nothing_happened,
-    sole,
+    unwrap_group,
 )
 from affidavit.contracts.class_names import stored_name
+from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import Forms, decode, encode
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.typecheck import own_type
 
+
+class Link(Protocol):
+    """Its methods don't block, and any thread may call them."""
+
+    def send(self, message: bytes) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+@runtime_checkable
+class WorkerBackend(Protocol):
+    lease_seconds: float
+
+    def start(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> Link:
+        """Have a worker serve `order`, without blocking.
+
+        `deliver` gets the worker's messages in order, from any thread, and last a text that says
+        how the job ended.
+        """
+
+
 _MAIN = "__main__"
 
 
 @frozen
-class Crossing:
+class WireCodec:
     script: str = _MAIN
     """This side's name for the module that the host runs as its script."""
 
@@ -49,13 +72,15 @@ class Crossing:
                 return {"value": self.pack(outcome.value, "result")}
             except Exception as unsendable:
                 return self._failure(unsendable, harmless=False)
-        error = sole(outcome.error)
+        error = unwrap_group(outcome.error)
         return self._failure(error, harmless=says_nothing_happened(error, raises))
 
     def unpack_outcome(self, packed: Json) -> Value | Error:
         if "error" in packed:
             data = packed["error"].encode()
-            return Error(carried(data, denial=packed["denial"], harmless=packed["harmless"]))
+            return Error(
+                error_from_worker(data, denial=packed["denial"], harmless=packed["harmless"])
+            )
         try:
             return Value(self.unpack(packed["value"]))
         except Refusal as unreadable:

@@ -12,7 +12,7 @@ from affidavit.actors.executors.outcomes import RecordedPayloads
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
-from affidavit.actors.usercode.containment import Leash
+from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.contracts.matching.history import NO_HISTORY, History, Policy
 from affidavit.contracts.matching.matcher import Matcher
 from affidavit.contracts.matching.tickets import Move, Ticket
@@ -30,20 +30,20 @@ class Caller(Protocol):
     def wake(self) -> None: ...
 
 
-class Driver:
+class MatcherDriver:
     """Whoever tells `matcher` something then calls `act`."""
 
     def __init__(
         self,
         step_pass: StepPass,
         path: str,
-        leash: Leash,
+        canceller: Canceller,
         policy: Policy,
         history: History,
-        outer: "Driver | None" = None,
+        outer: "MatcherDriver | None" = None,
     ) -> None:
         self.path = path
-        self.leash = leash
+        self.canceller = canceller
         self.policy = policy
         self.callers: dict[Ticket, Caller] = {}
         self.asked: list[str] = []
@@ -70,12 +70,17 @@ class Driver:
     def matcher(self) -> Matcher:
         """Made at the first call, so that a body which makes none pays for none."""
         step_pass, outer = self._step_pass, self._outer.matcher if self._outer else None
-        self.leash.on_pull = self._wake_callers
+        self.canceller.on_cancel = self._wake_callers
         step_pass.on_close[self.close] = None
         if outer is None:
             step_pass.on_ending = self._stop_noting
         return Matcher(
-            step_pass.token.step, self.path, self.policy, self._history, step_pass.moved, outer
+            step_pass.token.step,
+            self.path,
+            self.policy,
+            self._history,
+            step_pass.moved_writes,
+            outer,
         )
 
     @cached_property
@@ -151,7 +156,9 @@ class Driver:
     def note_turns(self, *, ended: bool = False) -> None:
         """Call it before anything is recorded that may depend on them."""
         if self.is_used and (taken := self.matcher.take_turns(ended=ended)):
-            self._step_pass.unnoted.append(CallsOrdered(self.path, self.policy.attempt, *taken))
+            self._step_pass.unsent_notices.append(
+                CallsOrdered(self.path, self.policy.attempt, *taken)
+            )
 
     def end(self) -> None:
         """The body's code has ended."""
@@ -202,7 +209,7 @@ class Driver:
         matcher = self.matcher
         if matcher.progress != self._progress:
             self._progress, self._waiting_since = matcher.progress, None
-        if self._closed or self._step_pass.leash.pulled or not matcher.is_waiting:
+        if self._closed or self._step_pass.canceller.cancelled or not matcher.is_waiting:
             return None
         if self._waiting_since is None:
             self._waiting_since = loop.now()

@@ -1,28 +1,40 @@
 """Where in a run some code is: which pass, on which path, inside which call."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, NoReturn, Protocol
 
 from attrs import define, field, frozen
 
-from affidavit.actors.executors.arguments import Bound
-from affidavit.actors.executors.driver import Driver
+from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
-from affidavit.actors.usercode.containment import Leash, Outcome
+from affidavit.actors.usercode.cancellation import Canceller
+from affidavit.actors.usercode.containment import Outcome
 from affidavit.contracts.matching.tickets import MAIN, Counts
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 
 
-class RemoteTools(Protocol):
-    lease_us: int
+class Workers(Protocol):
+    """Runs a step's or a tool's code on another machine. `affidavit.workers` implements it.
 
-    async def run_tool(self, site: "Site", bound: Bound) -> tuple[Outcome, bool]:
-        """Also says whether the worker could still be executing it."""
+    Both methods raise a `Refusal` if no worker took the work up, and then nothing has happened.
+    """
+
+    lease_us: int
+    """How long a write's worker can go on after it last heard from the host."""
+
+    async def run_step(
+        self, site: "CallSite", arguments: Mapping[str, Any], canceller: Canceller
+    ) -> Outcome: ...
+
+    async def run_tool(
+        self, site: "CallSite", arguments: Mapping[str, Any], canceller: Canceller
+    ) -> tuple[Outcome, bool]:
+        """Also says whether the worker could still be executing the tool."""
 
 
 @define(eq=False)
@@ -32,7 +44,7 @@ class Visit:
     path: str
     outer: "Visit | None" = None
     """For a map item, the visit that runs its map."""
-    leash: Leash | None = None
+    canceller: Canceller | None = None
     """For a map item, what stops it."""
     counts: Counts = field(factory=Counts)
     owner: Hashable = None
@@ -40,8 +52,8 @@ class Visit:
 
     @property
     def is_stopped(self) -> bool:
-        pulled = self.leash is not None and self.leash.pulled
-        return pulled or (self.outer is not None and self.outer.is_stopped)
+        cancelled = self.canceller is not None and self.canceller.cancelled
+        return cancelled or (self.outer is not None and self.outer.is_stopped)
 
     def owning(self, work: Callable[[], Any], *, is_async: bool) -> Callable[[], Any]:
         """`work`, which first notes the task or thread that it runs in."""
@@ -54,13 +66,13 @@ class Visit:
 
 
 @frozen
-class Site:
+class CallSite:
     step_pass: StepPass
-    driver: Driver
+    driver: MatcherDriver
     visit: Visit
-    context_at: Callable[["Site"], object]
+    context_at: Callable[["CallSite"], object]
     """Makes the `af.Context` of a tool that is called from here."""
-    workers: RemoteTools | None = None
+    workers: Workers | None = None
     call: Call | None = None
     inside: PendingCall | None = None
     salt: str = ""
@@ -112,7 +124,7 @@ class Site:
         await self.step_pass.park(self.inside, self.path)
 
 
-current_site: ContextVar[Site | None] = ContextVar("affidavit_site", default=None)
+current_site: ContextVar[CallSite | None] = ContextVar("affidavit_site", default=None)
 acting_for: ContextVar[tuple[object, Hashable] | None] = ContextVar("affidavit_for", default=None)
 """A task of the runtime's loop, and the thread or other loop's task whose call it makes."""
 

@@ -6,37 +6,41 @@ which is renewed until the job is stopped, and ends its own process when that ru
 """
 
 import math
+import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 
 import anyio
 
-from affidavit.actors.executors.remote.crossing import Crossing
-from affidavit.actors.links import Executor, WorkerLost
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import CLEAN_UP_SECONDS, Error, Value
+from affidavit.contracts.calls import WorkerLost
 from affidavit.contracts.plans.manifest import Remote
+from affidavit.contracts.plans.plan import code_fingerprint
+from affidavit.contracts.plans.program import Program
 from affidavit.contracts.values.jsontext import Json, dumps, loads
+from affidavit.workers.protocol import WireCodec, WorkerBackend
 
 PROTOCOL = 1
 
 
 class Job:
-    def __init__(self, executor: Executor, order: Json, needs: Remote, *, writes: bool) -> None:
+    def __init__(self, backend: WorkerBackend, order: Json, needs: Remote, *, writes: bool) -> None:
         self.outcome: Future[Value | Error] = Future()
         self.outcome.set_running_or_notify_cancel()
         self.granted = False
         self.finished = False
         """The worker itself said that the work is over."""
-        self._patience_seconds = executor.lease_seconds if writes else CLEAN_UP_SECONDS
+        self._patience_seconds = backend.lease_seconds if writes else CLEAN_UP_SECONDS
         self._stopped = False
         self._post, self._arrivals = anyio.create_memory_object_stream[Json](math.inf)
         self._soon = loop.from_thread()
-        terms = {"protocol": PROTOCOL, "lease_seconds": executor.lease_seconds, "writes": writes}
-        self._link = executor.start(dumps({**order, **terms}), needs, self._deliver)
+        terms = {"protocol": PROTOCOL, "lease_seconds": backend.lease_seconds, "writes": writes}
+        self._link = backend.start(dumps({**order, **terms}), needs, self._deliver)
 
     async def receive(self) -> Json | None:
         """The worker's next message, or `None` once there is an outcome."""
@@ -83,7 +87,7 @@ class Job:
             case ["end", outcome, draws]:
                 self._pass_on(["drew", draws])
                 self.finished = not self.outcome.done()
-                self._conclude(Crossing().unpack_outcome(outcome))
+                self._conclude(WireCodec().unpack_outcome(outcome))
             case _:
                 self._pass_on(message)
 
@@ -100,3 +104,28 @@ class Job:
 def _unless_closed(send: Callable[[Json], None], message: Json) -> None:
     with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
         send(message)
+
+
+@lru_cache(maxsize=64)
+def code_of(program: Program) -> Json:
+    """A worker may have the flow's file under its working directory, in place, or installed."""
+    origin = program.origin or ""
+    file, _, variable = origin.rpartition(":") if ".py:" in origin else (origin, "", "")
+    modules = modules_from(file)
+    targets = [os.path.relpath(origin), origin] if origin else []
+    targets += [f"{name}:{variable}" for name in modules if variable and name != "__main__"]
+    return {
+        "flow": program.plan.manifest.name,
+        "fingerprint": code_fingerprint(program.plan.manifest),
+        "targets": targets,
+        "is_script": "__main__" in modules,
+    }
+
+
+def modules_from(file: str) -> list[str]:
+    return [
+        name
+        for name, module in list(sys.modules.items())
+        if isinstance(own := getattr(module, "__dict__", {}).get("__file__"), str)
+        and os.path.abspath(own) == file
+    ]

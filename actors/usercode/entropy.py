@@ -24,8 +24,8 @@ class Entropy:
         self._now_us = now_us
         self._readings: dict[tuple[str, int], int] = {}
         self._drawn: dict[tuple[str, str], int] = {}
-        self._unnoted: list[Drawn] = []
-        self._unnoted_counts: dict[tuple[str, str], int] = {}
+        self._unsent: list[Drawn] = []
+        self._unsent_counts: dict[tuple[str, str], int] = {}
         for draw in recorded:
             if draw.value is not None:
                 self._readings[draw.path, draw.index] = draw.value
@@ -35,7 +35,7 @@ class Entropy:
     def clock_us(self, path: str, index: int) -> int:
         if (path, index) not in self._readings:
             value = self._readings[path, index] = self._now_us()
-            self._unnoted.append(Drawn(self._step, path, CLOCK, index, value))
+            self._unsent.append(Drawn(self._step, path, CLOCK, index, value))
         return self._readings[path, index]
 
     def bytes(self, size: int, path: str, source: str, index: int, key: str | None = None) -> bytes:
@@ -46,19 +46,19 @@ class Entropy:
 
     def note(self, path: str, source: str, index: int) -> None:
         if index > self._drawn.get((path, source), -1):
-            self._drawn[path, source] = self._unnoted_counts[path, source] = index
+            self._drawn[path, source] = self._unsent_counts[path, source] = index
 
     def uuid(self, path: str, index: int, key: str | None) -> uuid.UUID:
         source = UUID if key is None else f"{UUID}.keyed"
         return uuid.UUID(bytes=self.bytes(16, path, source, index, key), version=4)
 
-    def take_unnoted(self) -> tuple[Drawn, ...]:
-        if not (self._unnoted or self._unnoted_counts):
+    def take_unsent(self) -> tuple[Drawn, ...]:
+        if not (self._unsent or self._unsent_counts):
             return ()
-        draws = self._unnoted[:]
-        del self._unnoted[: len(draws)]  # A thread may have added one meanwhile.
-        while self._unnoted_counts:
-            (path, source), index = self._unnoted_counts.popitem()
+        draws = self._unsent[:]
+        del self._unsent[: len(draws)]  # A thread may have added one meanwhile.
+        while self._unsent_counts:
+            (path, source), index = self._unsent_counts.popitem()
             draws.append(Drawn(self._step, path, source, index))
         return tuple(draws)
 

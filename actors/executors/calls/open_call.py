@@ -4,24 +4,22 @@ The caller only waits here. What the matcher lets go is sent or recalled in a ta
 that no cancellation of the caller can come between a tool's effect and the recording of it.
 """
 
-import asyncio
-import gc
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Coroutine, Iterator
-from contextvars import Context, copy_context
-from types import FrameType
+from collections.abc import Callable, Coroutine
+from contextvars import copy_context
 from typing import Any, assert_never
 
 import anyio
 
-from affidavit.actors.executors.cancellation import Unwound, cancel_again
-from affidavit.actors.executors.divergence import diverge, obstruct
+from affidavit.actors.executors.call_site import CallSite, acting_for, calling_thread
+from affidavit.actors.executors.calls.sibling_tasks import has_other_work
+from affidavit.actors.executors.divergence import diverge, stop_at_refusal
 from affidavit.actors.executors.outcomes import read_outcome
-from affidavit.actors.executors.site import Site, acting_for, calling_thread, current_site
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.usercode.cancellation import Unwound, cancel_again
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.matching.tickets import MAIN, Move, Phase, Ticket
 from affidavit.contracts.payloads import Payload
@@ -32,60 +30,6 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.verdicts.comparison.replays import UNSURE
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect
 
-_WOKEN_BY_TASKS = (
-    *("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "anyio.streams.memory"),
-    *("anyio._core._synchronization", "trio._sync", "trio._channel"),
-)
-_TIMERS = "affidavit.actors.executors.driver"
-_JOINING = {
-    ("asyncio.tasks", "wait_for"),
-    ("asyncio.tasks", "_cancel_and_wait"),
-    ("anyio._backends._asyncio", "__aexit__"),
-    ("trio._core._run", "_nested_child_finished"),
-}
-
-
-def has_other_work(site: Site, callers: Container[object], *, in_threads: int) -> bool:
-    """`callers` are the tasks that wait for a call. For each of `in_threads`, one more does."""
-    me, busy = loop.current_task(), 0
-    for task, context, frames in _trio_tasks() if loop.on_trio() else _asyncio_tasks():
-        theirs = context.get(current_site) if context is not None else None
-        if task is not me and theirs is not None and theirs.driver is site.driver:
-            busy += not (task in callers or any(map(_only_waits, frames)))
-    return busy > in_threads
-
-
-def _only_waits(frame: FrameType) -> bool:
-    module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
-    if (module, name) == ("asyncio.tasks", "_wait"):
-        return frame.f_locals.get("timeout") is None
-    return module in (*_WOKEN_BY_TASKS, _TIMERS) or (module, name) in _JOINING
-
-
-def _trio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:
-    import trio
-
-    waiting = [trio.lowlevel.current_root_task()]
-    while waiting and (task := waiting.pop()):
-        waiting += (child for nursery in task.child_nurseries for child in nursery.child_tasks)
-        yield task, task.context, _frames(task.coro)
-
-
-def _asyncio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:
-    for task in asyncio.all_tasks():
-        awaited = getattr(task, "_fut_waiter", None)
-        if not (isinstance(awaited, asyncio.Task) or hasattr(awaited, "_children")):  # A gather.
-            # Before Python 3.12, a task has no `get_context`.
-            contexts = (part for part in gc.get_referents(task) if type(part) is Context)
-            yield task, next(contexts, None), _frames(task.get_coro())
-
-
-def _frames(coroutine: Any) -> Iterator[FrameType]:
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-        yield frame
-        coroutine = coroutine.cr_await
-
-
 _SHORTEST_PAUSE_SECONDS = 0.002
 
 
@@ -94,7 +38,7 @@ class OpenCall(ABC):
     payloads: tuple[Payload, ...] = ()
     """What the ticket refers to."""
 
-    def __init__(self, site: Site, ticket: Ticket) -> None:
+    def __init__(self, site: CallSite, ticket: Ticket) -> None:
         self.site, self.ticket = site, ticket
         self.step_pass, self.driver = site.step_pass, site.driver
         self.pending: PendingCall | None = None
@@ -149,7 +93,7 @@ class OpenCall(ABC):
         """The matcher may put off a cancellation, so that it falls where it fell in the run."""
         ticket, driver = self.ticket, self.driver
         while ticket.unwanted or not is_done():
-            if self.step_pass.gone:
+            if self.step_pass.closed:
                 raise Unwound
             put_off = self._cancellation
             if put_off is not None and (self.site.is_over or not ticket.cancelled):
@@ -160,7 +104,7 @@ class OpenCall(ABC):
                 if put_off is None:
                     await self._woken.wait()
                 else:
-                    with anyio.CancelScope(shield=True, deadline=driver.leash.deadline):
+                    with anyio.CancelScope(shield=True, deadline=driver.canceller.deadline):
                         await self._woken.wait()
             except anyio.get_cancelled_exc_class() as cancellation:
                 if self.site.is_over or driver.matcher.cancel(ticket):
@@ -196,7 +140,7 @@ class OpenCall(ABC):
                 # The step can't go on in the belief that the write didn't happen.
                 step_pass.end_with(m.Suspended(again=True))
                 if not self.site.visit.is_stopped:
-                    step_pass.unnoted.append(CallGivenUp(ticket.key))
+                    step_pass.unsent_notices.append(CallGivenUp(ticket.key))
         if over:
             self.driver.matcher.stop()
         self._close()
@@ -239,9 +183,9 @@ class OpenCall(ABC):
 
     def _start(self, work: Callable[[PendingCall], Coroutine[Any, Any, CallState | None]]) -> None:
         site, step_pass, ticket = self.site, self.step_pass, self.ticket
-        if step_pass.gone or (work == self._send and (site.is_over or not site.may_begin)):
+        if step_pass.closed or (work == self._send and (site.is_over or not site.may_begin)):
             return
-        earlier = step_pass.latest.get(ticket.key)
+        earlier = step_pass.pending_by_key.get(ticket.key)
         pending = self.pending = step_pass.begin(ticket.key, ticket.effect, site.inside)
         pending.dispatched = self._is_unknown_write()
 
@@ -253,7 +197,7 @@ class OpenCall(ABC):
                 state = await work(pending)
                 await self._let_timeouts_fire(pending)
             except Refusal as obstacle:
-                await obstruct(step_pass, obstacle)
+                await stop_at_refusal(step_pass, obstacle)
             step_pass.finish(ticket.key, pending)
             self.driver.matcher.fetched(ticket, state)
             if self.outcome is not None:
@@ -268,7 +212,7 @@ class OpenCall(ABC):
         """One that cancels nothing has no turn, so the answer that it outran is as late again."""
         slot = self.ticket.slot
         if slot is not None and slot.end is not None and slot.end.waited_us and not slot.is_left:
-            with pending.leash.scope():
+            with pending.canceller.scope():
                 await anyio.sleep_until(self._asked_at + slot.end.waited_us / 10**6)
 
     def _is_unknown_write(self) -> bool:
@@ -283,7 +227,7 @@ class OpenCall(ABC):
         assert recorded is not None and ticket.call is not None
         ruling: m.Ruling = m.Settled(recorded.state)
         if recorded.loan is not None:
-            self.step_pass.unoffered += self.payloads
+            self.step_pass.unsent_payloads += self.payloads
             reply: Reply[m.Ruling] = Reply()
             arguments = next(p.data for p in self.payloads if p.ref == ticket.arguments)
             token, source = self.step_pass.token, recorded.state.call.id
@@ -327,7 +271,7 @@ class OpenCall(ABC):
         step_pass.parked = True
         if self.site.inside is not None:
             step_pass.end_with(m.Suspended())
-        step_pass.stopped_in_time |= not step_pass.leash.expired
+        step_pass.stopped_in_time |= not step_pass.canceller.expired
         self.driver.matcher.park(self.ticket)
 
     async def _diverge(self, pending: PendingCall) -> None:
@@ -337,7 +281,7 @@ class OpenCall(ABC):
                 f"The record can't say which object {ticket.tool} is called on here. Give the tool "
                 "an identity= that tells its objects apart, such as `lambda self, ...: self.id`"
             )
-        self.step_pass.unoffered += self.payloads
+        self.step_pass.unsent_payloads += self.payloads
         await diverge(self.step_pass, ticket.call, ticket.against, because=because)
 
     async def _pace(self, pending: PendingCall, state: CallState) -> None:
@@ -348,7 +292,7 @@ class OpenCall(ABC):
             return
         seconds = min(due, step_pass.services.settings.divergence_seconds - driver.paced_seconds)
         driver.paced_seconds += seconds
-        with pending.leash.scope():
+        with pending.canceller.scope():
             await anyio.sleep(seconds)
         is_cut_short = seconds < due and step_pass.replaying
         if is_cut_short and state.status is CallStatus.FAILED and self._has_other_work():
@@ -356,7 +300,7 @@ class OpenCall(ABC):
                 f"Step {state.call.step!r} had other work running when {state.call.tool} failed, "
                 "after longer than divergence_seconds, so a write by that work can't be ruled out"
             )
-            step_pass.unnoted.append(Warned(UNSURE, summary))
+            step_pass.unsent_notices.append(Warned(UNSURE, summary))
 
     def _has_other_work(self) -> bool:
         calls = [call for call in self.driver.callers.values() if isinstance(call, OpenCall)]

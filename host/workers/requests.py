@@ -8,25 +8,22 @@ from typing import Any, TypeAlias
 import anyio
 from anyio.abc import TaskGroup
 
-from affidavit.actors.executors.calls import waits
-from affidavit.actors.executors.cancellation import Unwound
-from affidavit.actors.executors.context import Context
-from affidavit.actors.executors.maps import fan_out
-from affidavit.actors.executors.remote.crossing import Crossing
-from affidavit.actors.executors.remote.job import Job
-from affidavit.actors.executors.site import Site, current_site
+from affidavit.actors.executors.worker_api import HostSite
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import aside
-from affidavit.actors.usercode.containment import Cancelled, Error, Leash, Outcome, Value
+from affidavit.actors.usercode.cancellation import Canceller, Unwound
+from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
 from affidavit.actors.usercode.errors.payloads import was_lost
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import is_large
 from affidavit.contracts.values.jsontext import Json
+from affidavit.workers.jobs import Job
+from affidavit.workers.protocol import WireCodec
 
-RunItem: TypeAlias = Callable[[Site, Json, Leash], Awaitable[Outcome]]
+RunItem: TypeAlias = Callable[[HostSite, Json, Canceller], Awaitable[Outcome]]
 
 _PASSED_ON = ("call", "sleep", "artifact", "evidence")
-_CROSSING = Crossing()
+_CODEC = WireCodec()
 
 
 class _ItemFailed(Exception):
@@ -36,7 +33,7 @@ class _ItemFailed(Exception):
 class Requests:
     """Sites are known to the worker by number. Its job's own is 0."""
 
-    def __init__(self, job: Job, site: Site, run_item: RunItem) -> None:
+    def __init__(self, job: Job, site: HostSite, run_item: RunItem) -> None:
         self.asked = False
         self._job = job
         self._run_item = run_item
@@ -57,9 +54,9 @@ class Requests:
                 self._items[site].send(Error(_ItemFailed()) if failed else Value(None))
             case ["drew", draws]:
                 for path, source, index in draws:
-                    self._sites[0].step_pass.entropy.note(path, source, index)
+                    self._sites[0].record_draw(path, source, index)
 
-    def lose(self, outcome: Error) -> None:
+    def fail_items(self, outcome: Error) -> None:
         """Calls in flight go on to their receipts, so that a retry finds them on record."""
         for item in self._items.values():
             item.send(outcome)
@@ -68,7 +65,7 @@ class Requests:
         for scope in self._scopes.values():
             scope.cancel()
 
-    async def _serve(self, number: int, site: Site | None, verb: str, given: Json) -> None:
+    async def _serve(self, number: int, site: HostSite | None, verb: str, given: Json) -> None:
         outcome: Value | Error | None = None
         with self._scopes[number]:
             try:
@@ -81,23 +78,20 @@ class Requests:
         if outcome is None:
             return self._job.send("withdrawn", number)
         large = isinstance(outcome, Value) and is_large(outcome.value)
-        self._job.send(
-            "reply", number, await aside(large, partial(_CROSSING.pack_outcome, outcome))
-        )
+        self._job.send("reply", number, await aside(large, partial(_CODEC.pack_outcome, outcome)))
 
-    async def _act(self, number: int, site: Site | None, verb: str, given: Json) -> Any:
+    async def _act(self, number: int, site: HostSite | None, verb: str, given: Json) -> Any:
         if site is None:
             raise Refusal("token.revoked", "This map item has ended, so it can't make calls.")
-        current_site.set(site)
+        context = site.enter()
         if verb == "map":
             return await self._map(number, site, *given)
-        args, kwargs = await aside(is_large(given), partial(_CROSSING.unpack, given))
-        context = Context(site)
+        args, kwargs = await aside(is_large(given), partial(_CODEC.unpack, given))
         match verb:
             case "now":
                 return context.now()
             case "ask":
-                return await waits.put(site, *args)
+                return await site.ask(*args)
             case "run":
                 return await context.run(_loaded(args[0]), args[1])
             case "compile":
@@ -109,29 +103,29 @@ class Requests:
         return await getattr(context, verb)(*args, **kwargs)
 
     async def _map(
-        self, number: int, site: Site, name: str, identities: list[str], limit: int, jobs: Json
+        self, number: int, site: HostSite, name: str, identities: list[str], limit: int, jobs: Json
     ) -> Any:
         """With `jobs`, each item goes to a worker of its own, and otherwise back to this one."""
 
-        async def run(index: int, here: Site, leash: Leash) -> Outcome:
+        async def run(index: int, here: HostSite, canceller: Canceller) -> Outcome:
             if self._job.outcome.done():
                 return Error(_ItemFailed())
             if jobs is None:
-                with leash.scope():
+                with canceller.scope():
                     return await self._call_back(number, index, here)
                 return Cancelled()
-            outcome = await self._run_item(here, jobs[index], leash)
+            outcome = await self._run_item(here, jobs[index], canceller)
             if isinstance(outcome, Error) and was_lost(outcome.error):
                 # The item made calls, and only a new pass through the step can match them.
                 self._job.abandon(str(outcome.error))
             return outcome
 
         try:
-            return await fan_out(site, name, identities, run, limit)
+            return await site.map(name, identities, run, limit)
         except _ItemFailed:
             return None
 
-    async def _call_back(self, number: int, index: int, here: Site) -> Outcome:
+    async def _call_back(self, number: int, index: int, here: HostSite) -> Outcome:
         site = next(self._numbers)
         self._sites[site], self._items[site] = here, Reply()
         try:
@@ -142,7 +136,7 @@ class Requests:
 
 
 def _loaded(name: list[str]) -> Any:
-    if (found := _CROSSING.named(name)) is None:
+    if (found := _CODEC.named(name)) is None:
         raise Refusal(
             "call.unsupported",
             f"A remote step named {name[1]!r} in module {name[0]!r}, and the host has no such "

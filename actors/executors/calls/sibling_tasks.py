@@ -1,0 +1,67 @@
+"""Whether a step has tasks that are working beside its calls, found by looking at the event loop.
+
+A replay answers calls at once. It slows an answer down only if such a task could use the time.
+"""
+
+import asyncio
+import gc
+from collections.abc import Container, Iterator
+from contextvars import Context
+from types import FrameType
+from typing import Any
+
+from affidavit.actors.executors.call_site import CallSite, current_site
+from affidavit.actors.mail import loop
+
+_WOKEN_BY_TASKS = (
+    *("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "anyio.streams.memory"),
+    *("anyio._core._synchronization", "trio._sync", "trio._channel"),
+)
+_TIMERS = "affidavit.actors.executors.matcher_driver"
+_JOINING = {
+    ("asyncio.tasks", "wait_for"),
+    ("asyncio.tasks", "_cancel_and_wait"),
+    ("anyio._backends._asyncio", "__aexit__"),
+    ("trio._core._run", "_nested_child_finished"),
+}
+
+
+def has_other_work(site: CallSite, callers: Container[object], *, in_threads: int) -> bool:
+    """`callers` are the tasks that wait for a call. For each of `in_threads`, one more does."""
+    me, busy = loop.current_task(), 0
+    for task, context, frames in _trio_tasks() if loop.on_trio() else _asyncio_tasks():
+        theirs = context.get(current_site) if context is not None else None
+        if task is not me and theirs is not None and theirs.driver is site.driver:
+            busy += not (task in callers or any(map(_only_waits, frames)))
+    return busy > in_threads
+
+
+def _only_waits(frame: FrameType) -> bool:
+    module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
+    if (module, name) == ("asyncio.tasks", "_wait"):
+        return frame.f_locals.get("timeout") is None
+    return module in (*_WOKEN_BY_TASKS, _TIMERS) or (module, name) in _JOINING
+
+
+def _trio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:
+    import trio
+
+    waiting = [trio.lowlevel.current_root_task()]
+    while waiting and (task := waiting.pop()):
+        waiting += (child for nursery in task.child_nurseries for child in nursery.child_tasks)
+        yield task, task.context, _frames(task.coro)
+
+
+def _asyncio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:
+    for task in asyncio.all_tasks():
+        awaited = getattr(task, "_fut_waiter", None)
+        if not (isinstance(awaited, asyncio.Task) or hasattr(awaited, "_children")):  # A gather.
+            # Before Python 3.12, a task has no `get_context`.
+            contexts = (part for part in gc.get_referents(task) if type(part) is Context)
+            yield task, next(contexts, None), _frames(task.get_coro())
+
+
+def _frames(coroutine: Any) -> Iterator[FrameType]:
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        yield frame
+        coroutine = coroutine.cr_await

@@ -1,0 +1,103 @@
+"""Cancellations that the runtime raises in users' code, or puts off."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+
+from affidavit.actors.mail import loop
+
+
+class Canceller:
+    """A deadline and a switch that cancel whatever is being done under them, now or later."""
+
+    __slots__ = ("_scope", "_stop", "cancelled", "deadline", "extended", "on_cancel", "outcome")
+
+    def __init__(self, deadline: float = math.inf) -> None:
+        self.deadline = deadline
+        self.extended = 0.0
+        self.cancelled = False
+        self.outcome: Future[Any] | None = None
+        """Of the latest work that was given a thread or a native task, which may outlive it."""
+        self.on_cancel: Callable[[], None] | None = None
+        """Wakes what has shielded itself from the scope."""
+        self._stop: Callable[[], None] | None = None
+        self._scope: loop.CancelScope | None = None
+
+    def extend(self, seconds: float) -> None:
+        if not self.expired:
+            self.deadline += seconds
+            self.extended += seconds
+            if self._scope is not None:
+                self._scope.deadline = self.deadline
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Brings the deadline forward for the length of a block."""
+        unextended = self.deadline - self.extended
+        self.deadline = min(self.deadline, loop.now() + seconds)
+        try:
+            yield
+        finally:
+            self.deadline = unextended + self.extended
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self._stop is not None:
+            self._stop()
+        if self.on_cancel is not None:
+            self.on_cancel()
+
+    @property
+    def expired(self) -> bool:
+        return self.deadline != math.inf and loop.now() >= self.deadline
+
+    def scope(self) -> loop.CancelScope:
+        """A cancel scope for the next piece of work. One is in use at a time."""
+        scope = self._scope = loop.cancel_scope(self.deadline)
+        self._stop = scope.cancel
+        if self.cancelled:
+            scope.cancel()
+        return scope
+
+    async def wait_for(self, event: asyncio.Event) -> None:
+        """As waiting within `scope`, but cheaper. A pull may set the event."""
+        if self.cancelled or self.deadline != math.inf:
+            with self.scope():
+                await event.wait()
+        else:
+            self._stop = event.set
+            await event.wait()
+
+
+class Unwound(asyncio.CancelledError):
+    """Ends a thread or stray task that was waiting in a call when its pass ended."""
+
+
+def cancel_again(cancellation: BaseException) -> None:
+    """Have it raised at the task's next `await`, unless the timeout behind it is left by then.
+
+    Trio's scopes and anyio's do that by themselves. `asyncio` cancels only once.
+    """
+    task = None if loop.on_trio() else asyncio.current_task()
+    if task is None:
+        return
+    requests = task.cancelling()
+
+    def cancel() -> None:
+        if not task.done() and task.cancelling() >= requests > 0:
+            task.uncancel()
+            task.cancel(*cancellation.args[:1])
+
+    task.get_loop().call_soon(cancel)
+
+
+async def raise_if_cancelled() -> None:
+    """Raises a cancellation that was put off. With none, it lets no other task run."""
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    if not loop.on_trio() and (task := asyncio.current_task()) and task.cancelling():
+        await asyncio.sleep(0)
