@@ -9,7 +9,7 @@ from attrs import evolve
 from affidavit.actors.host_loop import HostLoop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.mail.channels import Inbox, InboxClosed, Reply
 from affidavit.actors.planner.duplicates import check_same_run
 from affidavit.actors.settings import Settings
 from affidavit.contracts.record.chain import fold_run, read_events
@@ -116,7 +116,7 @@ class System:
     async def _send(self, inbox: Inbox[M], message: M) -> None:
         try:
             return await inbox.send(message)
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
+        except InboxClosed:
             pass
         raise _copy(self.stopped or closed_runtime())
 

@@ -41,7 +41,7 @@ class Executors:
             last_word.send_nowait(self._still_executing())
 
     async def _serve(self) -> None:
-        async with loop.open_tasks() as tasks:
+        async with loop.open_task_group() as tasks:
             services = ExecutorServices(
                 self._inboxes.planner,
                 Custody(self._inboxes.planner),

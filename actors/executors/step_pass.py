@@ -11,7 +11,7 @@ from attrs import define, field, frozen
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
-from affidavit.actors.mail.loop import Tasks
+from affidavit.actors.mail.loop import TaskGroup
 from affidavit.actors.offload import aside
 from affidavit.actors.payload_reader import Custody
 from affidavit.actors.settings import Settings
@@ -34,7 +34,7 @@ class ExecutorServices:
     custody: Custody
     containment: Containment
     settings: Settings
-    tasks: Tasks
+    tasks: TaskGroup
     soon: Callable[[Callable[[], object]], object]
     """Any thread can call it to have the runtime's loop run a function."""
     loop_thread: int

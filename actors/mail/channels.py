@@ -12,8 +12,12 @@ T = TypeVar("T")
 INBOX_SIZE = 1024
 
 
+class InboxClosed(Exception):
+    pass
+
+
 class Inbox(Generic[T]):
-    """A bounded memory channel with one reader.
+    """A bounded memory channel with one reader: trio's on trio, and anyio's on asyncio.
 
     An actor's loop blocks only on inboxes that are further from the planner than its own, and
     everything that flows back is sent by a task or through a `Reply`. So full inboxes slow
@@ -21,35 +25,30 @@ class Inbox(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._sender, self._receiver = anyio.create_memory_object_stream[T](INBOX_SIZE)
-        # The channel's own `receive` takes two turns of the loop, and this takes one.
-        self._arrival: loop.Event | None = None
-        self._stirred = False
+        self._library = loop.library()
+        self._sender, self._receiver = loop.open_memory_channel(INBOX_SIZE)
 
     async def send(self, message: T) -> None:
-        """Yields to the scheduler only when the inbox is full. If cancelled, nothing was sent."""
+        """Yields to the scheduler only when the inbox is full. If cancelled, nothing was sent.
+
+        Raises `InboxClosed` once the actors have stopped.
+        """
         try:
-            self._sender.send_nowait(message)
-        except anyio.WouldBlock:
-            await self._sender.send(message)
-        finally:
-            self._stirred = True
-            if self._arrival is not None:
-                self._arrival.set()
-                self._arrival = None
+            try:
+                self._sender.send_nowait(message)
+            except self._library.WouldBlock:
+                await self._sender.send(message)
+        except (self._library.BrokenResourceError, self._library.ClosedResourceError):
+            raise InboxClosed from None
 
     async def receive_batch(self) -> list[T]:
-        """All that has arrived, once something has."""
-        batch: list[T] = []
-        while not batch:
-            if not self._stirred:
-                self._arrival = loop.new_event()
-                await self._arrival.wait()
-            try:
-                for _ in range(INBOX_SIZE):
-                    batch.append(self._receiver.receive_nowait())
-            except anyio.WouldBlock:
-                self._stirred = False
+        """Waits for a message, and gives it with those behind it. If cancelled, none is lost."""
+        batch = [await self._receiver.receive()]
+        try:
+            while len(batch) < INBOX_SIZE:
+                batch.append(self._receiver.receive_nowait())
+        except self._library.WouldBlock:
+            pass
         return batch
 
     def __aiter__(self) -> AsyncIterator[list[T]]:
@@ -64,7 +63,10 @@ class Inbox(Generic[T]):
 
 
 class Reply(Generic[T]):
-    """A channel for one answer. Sending never blocks, and only the first answer counts."""
+    """The way back for one answer, carried in the request. Only the first answer counts.
+
+    Sending never blocks, so an actor can't be held up by a caller who has stopped waiting.
+    """
 
     __slots__ = ("_arrival", "_error", "_value", "answered")
     _value: T

@@ -1,15 +1,17 @@
-"""The primitives that every step uses, taken straight from trio or asyncio.
+"""The running event loop's primitives: trio's own on trio, and anyio's on asyncio.
 
-anyio's forms of them cost two to three times as much, in wrappers and in work for the garbage
-collector. These mix freely with anyio's, which the rest of the code uses.
+anyio would serve for both, but its wrappers around trio add a quarter to the cost of a pure step.
+The two mix freely, and code that isn't on every step's path uses anyio directly.
 
 trio is imported only once it is running, since it takes a sixth of the package's import time.
 """
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import anyio
@@ -18,10 +20,12 @@ import sniffio
 if TYPE_CHECKING:
     import trio
 
-Event: TypeAlias = "trio.Event | asyncio.Event"
+Event: TypeAlias = "trio.Event | anyio.Event"
 CancelScope: TypeAlias = "trio.CancelScope | anyio.CancelScope"
 
-_CANCEL_AGAIN_SECONDS = 0.01
+
+class TaskGroup(Protocol):
+    def start_soon(self, work: Callable[..., Any], /, *arguments: Any) -> object: ...
 
 
 def on_trio() -> bool:
@@ -41,12 +45,36 @@ def now() -> float:
     return asyncio.get_running_loop().time()
 
 
+def library() -> ModuleType:
+    """trio or anyio, which have the same names for events, scopes and channels' errors."""
+    return sys.modules["trio"] if on_trio() else anyio
+
+
 def new_event() -> Event:
+    event: Event = library().Event()
+    return event
+
+
+def cancel_scope(deadline: float = math.inf) -> CancelScope:
+    scope: CancelScope = library().CancelScope(deadline=deadline)
+    return scope
+
+
+def open_task_group() -> AbstractAsyncContextManager[TaskGroup]:
     if on_trio():
         import trio
 
-        return trio.Event()
-    return asyncio.Event()
+        return trio.open_nursery()
+    return anyio.create_task_group()
+
+
+def open_memory_channel(size: int) -> tuple[Any, Any]:
+    """Its sending end and its receiving end."""
+    if on_trio():
+        import trio
+
+        return trio.open_memory_channel[Any](size)
+    return anyio.create_memory_object_stream[Any](size)
 
 
 def current_task() -> object:
@@ -75,68 +103,20 @@ def wait_of(task: object) -> object:
     return getattr(task, "_abort_func" if on_trio() else "_fut_waiter", None)
 
 
-def cancel_scope(deadline: float = math.inf) -> CancelScope:
-    if on_trio():
-        import trio
-
-        return trio.CancelScope(deadline=deadline)
-    return anyio.CancelScope(deadline=deadline)
-
-
 def from_thread() -> Callable[[Callable[[], object]], object]:
     """What any thread can call to have this loop run a function soon."""
     if on_trio():
         import trio
 
         return trio.lowlevel.current_trio_token().run_sync_soon
-    return asyncio.get_running_loop().call_soon_threadsafe
+    call_soon = asyncio.get_running_loop().call_soon_threadsafe
+    return lambda work: call_soon(_call_on_asyncio, work)
 
 
-class Tasks(Protocol):
-    def start_soon(self, work: Callable[..., Awaitable[object]], /, *arguments: Any) -> None: ...
-
-
-def open_tasks() -> AbstractAsyncContextManager[Tasks]:
-    """A task group for a block that ends only by cancellation or an error, its own or a task's."""
-    if on_trio():
-        import trio
-
-        return trio.open_nursery()
-    return _open_asyncio_tasks()
-
-
-class _AsyncioTasks:
-    def __init__(self, block: anyio.CancelScope) -> None:
-        self.running: set[asyncio.Task[Any] | None] = set()
-        self.errors: list[Exception] = []
-        self._block = block
-        self._loop = asyncio.get_running_loop()
-
-    def start_soon(self, work: Callable[..., Awaitable[object]], /, *arguments: Any) -> None:
-        self.running.add(self._loop.create_task(self._run(work, arguments)))
-
-    async def _run(self, work: Callable[..., Awaitable[object]], arguments: Any) -> None:
-        task = asyncio.current_task()
-        try:
-            await work(*arguments)
-        except Exception as error:
-            self.errors.append(error)
-            self._block.cancel()
-        finally:
-            self.running.discard(task)
-            del task
-
-
-@asynccontextmanager
-async def _open_asyncio_tasks() -> AsyncIterator[Tasks]:
-    with anyio.CancelScope() as block:
-        tasks = _AsyncioTasks(block)
-        try:
-            yield tasks
-        finally:
-            # asyncio can lose a cancellation that meets another, so one is not enough.
-            with anyio.CancelScope(shield=True):
-                while left := [task for task in tasks.running if task and task.cancel()]:
-                    await asyncio.wait(left, timeout=_CANCEL_AGAIN_SECONDS)
-    if tasks.errors:
-        raise tasks.errors[0]
+def _call_on_asyncio(work: Callable[[], object]) -> None:
+    """anyio finds its loop by the current task, and a callback has none, so it must be told."""
+    before, sniffio.thread_local.name = sniffio.thread_local.name, "asyncio"
+    try:
+        work()
+    finally:
+        sniffio.thread_local.name = before

@@ -64,7 +64,7 @@ class Canceller:
             scope.cancel()
         return scope
 
-    async def wait_for(self, event: asyncio.Event) -> None:
+    async def wait_for(self, event: anyio.Event) -> None:
         """As waiting within `scope`, but cheaper. A pull may set the event."""
         if self.cancelled or self.deadline != math.inf:
             with self.scope():

@@ -120,7 +120,7 @@ class Containment:
 
         An anyio scope would cancel that too, so the work gets a native task outside it.
         """
-        finished = asyncio.Event()
+        finished = anyio.Event()
         future: Future[Value | Error] = Future()
 
         async def run() -> None:
