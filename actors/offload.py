@@ -10,7 +10,7 @@ from affidavit.contracts.values.codec import LARGE_BYTES
 T = TypeVar("T")
 
 
-async def aside(large: bool, work: Callable[[], T]) -> T:
+async def offload(large: bool, work: Callable[[], T]) -> T:
     """If `large`, in a thread that doesn't queue behind the host's. Otherwise this never yields."""
     if large:
         return await anyio.to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))

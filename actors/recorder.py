@@ -36,18 +36,18 @@ class Recorder:
         reads: list[sm.Claim | sm.Release | sm.Fetch | sm.Read] = []
         for item in batch.items:
             match item:
-                case m.Happened():
+                case m.NewEvent():
                     entries.append(self._append(item))
                     payloads += self._named_by(entries[-1])
-                case m.Offer():
+                case m.OfferPayloads():
                     self._chains[item.key].offered.update({p.ref: p for p in item.payloads})
                 case sm.Ack():
                     acks.append(item)
-                case m.Continue():
+                case m.ResumeChain():
                     chain = self._chains[item.head.tenant, item.head.run_id] = _Chain(item.head)
                     for event, _ in item.events:
                         chain.causality.note(event)
-                case m.Forget():
+                case m.CloseChain():
                     self._chains.pop(item.key, None)
                 case sm.ClaimNew():
                     await self._inboxes.store.send(item)
@@ -63,7 +63,7 @@ class Recorder:
         for message in finalized:
             await self._inboxes.verifier.send(message)
 
-    def _append(self, happened: m.Happened) -> Entry:
+    def _append(self, happened: m.NewEvent) -> Entry:
         chain = self._chains[happened.tenant, happened.run_id]
         causes = chain.causality.note(happened.event)
         chain.head = next_entry(

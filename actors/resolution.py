@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 import anyio
 
-from affidavit.actors.offload import aside
+from affidavit.actors.offload import offload
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.authority import Grant, authority_problems
@@ -59,7 +59,9 @@ async def resolve(
         raise Refusal("input.invalid", f"Inputs are a dict from name to value, not a {kind}.")
     # An artifact's payload is held to its type once that has been read.
     cited = {name for name, given in (inputs or {}).items() if isinstance(given, ArtifactRecord)}
-    problems = await aside(is_large(inputs), partial(flow.problems, tenant, inputs, untyped=cited))
+    problems = await offload(
+        is_large(inputs), partial(flow.problems, tenant, inputs, untyped=cited)
+    )
     if flow.datasets:
         problems = [*problems, *await anyio.to_thread.run_sync(flow.dataset_problems)]
     if problems := [problem for problem in problems if problem.code not in overlooked]:

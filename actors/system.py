@@ -1,121 +1,241 @@
-"""Starting the five actors around a store, and stopping them."""
+"""The host's side of the actors: asking them, and reaching a run that another runtime owns."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
-from functools import partial
-from pathlib import Path
+import asyncio
+import os
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 import anyio
+from attrs import evolve
 
-from affidavit.actors.client import System
-from affidavit.actors.executors.actor import Executors
-from affidavit.actors.executors.call_site import Workers
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.actor import Planner
-from affidavit.actors.recorder import Recorder
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Inbox, InboxClosed, Reply
+from affidavit.actors.mail.loop import backend
+from affidavit.actors.planner.conflicts import check_same_run
 from affidavit.actors.settings import Settings
-from affidavit.actors.store.holder import StoreHost
-from affidavit.actors.usercode.errors.payloads import unwrap_group
-from affidavit.actors.verifier.actor import Verifier
-from affidavit.contracts.refusals import Refusal, closed_runtime
-from affidavit.storage.disk import Disk
-from affidavit.storage.payloads.protocol import PayloadStore
-
-__all__ = ["System", "open_system"]
+from affidavit.contracts.record.chain import fold_run, read_events
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
+from affidavit.contracts.vocabulary import Status
 
 
-@asynccontextmanager
-async def open_system(
-    path: Path,
-    settings: Settings,
-    disk: Disk,
-    payload_store: PayloadStore | None = None,
-    workers: Workers | None = None,
-) -> AsyncIterator[System]:
-    """Closing interrupts the runs in flight and syncs them, even if the host is being cancelled."""
-    system = System(settings)
-    max_message_bytes = settings.limits.max_message_bytes
-    store = StoreHost(path, disk, payload_store, system.inboxes.store, max_message_bytes)
-    actors = _Actors(system, store, workers)
-    error: BaseException | None = None
-    try:
-        await actors.store.attach()
-        system.unfit = actors.store.unfit
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(actors.run)
-            try:
-                yield system
-            except Exception as hosts_own:
-                error = hosts_own
-            finally:
-                await actors.shut_down()
-    except BaseExceptionGroup as group:
-        # The task group wrapped it: a Ctrl-C, or such as the host's SystemExit.
-        error = unwrap_group(group.subgroup(KeyboardInterrupt) or group)
-    finally:
-        await actors.let_go()
-    if error := error or actors.close_failure:
-        raise error
+class HostLoop:
+    """The loop that is running where this is made.
 
+    Channels and replies wake only tasks of that loop, so a caller on any other would wait for ever.
+    """
 
-class _Actors:
-    def __init__(self, system: System, store: StoreHost, workers: Workers | None) -> None:
-        self.store = store
-        self.close_failure: Refusal | None = None
-        self._system = system
-        self._workers = workers
-        self._running = anyio.CancelScope(shield=True)
+    def __init__(self) -> None:
+        self.backend = backend()
+        self._running: Callable[[], object] = asyncio.get_running_loop
+        if self.backend == "trio":
+            import trio
 
-    async def run(self) -> None:
-        system, inboxes = self._system, self._system.inboxes
-        loops = (
-            Planner(inboxes, system.settings).serve,
-            partial(Executors(inboxes, system.settings, self._workers).serve, self.store.last_word),
-            Recorder(inboxes).serve,
-            Verifier(inboxes, system.settings).serve,
-            self.store.serve,
-            system.listen,
+            self._running = trio.lowlevel.current_trio_token
+        self._loop = self._running()
+        self._process = os.getpid()
+
+    def is_current(self) -> bool:
+        try:
+            return self._running() is self._loop
+        except RuntimeError:
+            return False
+
+    def is_in_this_process(self) -> bool:
+        return os.getpid() == self._process
+
+    def check_process(self) -> None:
+        if not self.is_in_this_process():
+            raise Refusal(
+                "runtime.closed",
+                "This runtime was opened before the process forked, and its event loop was left "
+                "behind. Open one in each worker, after the fork.",
+            )
+
+    def check_awaiting(self) -> None:
+        """Refuse a caller whom this loop could never wake."""
+        self.check_process()
+        if self.is_current():
+            return
+        if isinstance(self._loop, asyncio.AbstractEventLoop) and self._loop.is_closed():
+            raise Refusal(
+                "runtime.closed",
+                "The event loop that this runtime was opened on has closed. Open another on this "
+                "loop, or use `af.open_sync_runtime`, which keeps a loop of its own.",
+            )
+        raise Refusal(
+            "call.on_loop",
+            f"This runtime was opened on another event loop ({self.backend}), and can be awaited "
+            "only there. Open one on this loop too, which can have the same store, or share an "
+            "`af.open_sync_runtime` between threads. In a step, use `ctx.run` for a child flow.",
         )
-        try:
-            with self._running:
-                async with anyio.create_task_group() as tasks:
-                    for loop in loops:
-                        tasks.start_soon(self._watched, loop)
-        finally:
-            # At once, so that a runtime that broke down doesn't keep others from the store.
-            await self.let_go()
 
-    async def shut_down(self) -> None:
-        try:
-            # If the actors have stopped already, those who were waiting have been told.
-            with anyio.CancelScope(shield=True), suppress(Refusal):
-                await self._system.ask(self._system.inboxes.planner, m.Shutdown)
-        finally:
-            self._running.cancel()
+    def check_blocking(self) -> None:
+        """Refuse a caller whom this loop could never answer while they block."""
+        self.check_process()
+        if self.is_current():
+            raise Refusal(
+                "call.on_loop",
+                "A blocking call from an async step or tool would stop the runtime that it waits "
+                "for. Use `ctx.run` for a child flow, or make the step a plain `def`.",
+            )
 
-    async def let_go(self) -> None:
-        self._system.stop(closed_runtime())
-        self._system.inboxes.close()
+
+T = TypeVar("T")
+M = TypeVar("M")
+
+HANDOVER_SECONDS = 2.0
+"""How long a run may be owned elsewhere without running, as while an answer is recorded."""
+_RETRY_SECONDS = 0.02
+_CLOSED = closed_runtime().code
+
+
+class System:
+    """Once the actors have stopped, every request gets the reason. Make it on their loop."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.loop = HostLoop()
+        self.inboxes = m.Inboxes()
+        self.unfit: Refusal | None = None
+        self.stopped: Refusal | None = None
+        self.on_answer: Callable[[sm.Answered], None] = lambda _: None
+        self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self._awaited: dict[Reply[Any], None] = {}
+
+    def check_caller(self) -> None:
+        """Refuse a caller who could get no answer, before they touch what is the loop's."""
+        if self.stopped is not None:
+            raise _copy(self.stopped)
+        self.loop.check_awaiting()
+
+    async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
+        """If cancelled once the message is sent, what it asked for still happens."""
+        self.check_caller()
+        reply: Reply[T] = Reply()
+        self._awaited[reply] = None
         try:
-            await self.store.close()
+            await self._send(inbox, message_for(reply))
+            return await reply.wait()
+        finally:
+            del self._awaited[reply]
+
+    async def tell(self, inbox: Inbox[M], message: M) -> None:
+        self.check_caller()
+        await self._send(inbox, message)
+
+    async def drive(self, request_for: Callable[[Reply[Record]], m.HostRequest]) -> Record:
+        """Ask the planner, or else the runtime that owns the run."""
+        give_up_at = None
+        while True:
+            try:
+                return await self.ask(self.inboxes.planner, request_for)
+            except sm.OwnedElsewhere as busy:
+                request = request_for(Reply())
+                stored = await self._stored(request)
+                # After a takeover, word that a run is live can come before its first event.
+                running = stored.live and stored.entries
+                if running and (record := await self._through_owner(request, stored)):
+                    return record
+                if give_up_at is None or stored.live:
+                    give_up_at = anyio.current_time() + HANDOVER_SECONDS
+                if anyio.current_time() >= give_up_at:
+                    hidden = not stored.entries and not isinstance(request, m.Start)
+                    raise (
+                        unknown_run(request.run_id, request.tenant) if hidden else _copy(busy)
+                    ) from None
+            await anyio.sleep(_RETRY_SECONDS)
+
+    def alongside(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Have a loop of the host's run for as long as the actors do. Call it before any await."""
+        self._chores.append(chore)
+
+    async def learn_secrets(self) -> None:
+        """Those that the store has used stay masked, whichever run meets their values next."""
+        try:
+            self.settings.vault.learn(await self.ask(self.inboxes.store, sm.ListSecrets))
         except Refusal as refusal:
-            self.close_failure = refusal
+            self.unfit = self.unfit or refusal
 
-    async def _watched(self, loop: Callable[[], Awaitable[None]]) -> None:
+    async def listen(self) -> None:
+        """Carry out what other runtimes ask of this one's runs, and pass on word of answers."""
+        async with anyio.create_task_group() as tasks:
+            for chore in self._chores:
+                tasks.start_soon(chore)
+            while True:
+                notices: tuple[sm.Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
+                for notice in notices:
+                    if isinstance(notice, sm.Errand):
+                        tasks.start_soon(self._run_errand, notice)
+                    elif isinstance(notice, sm.NewSecret):
+                        self.settings.vault.learn([notice.name])
+                    else:
+                        self.on_answer(notice)
+
+    def stop(self, why: Refusal) -> None:
+        self.stopped = self.stopped or why
+        for reply in self._awaited:
+            reply.fail(_copy(self.stopped))
+
+    async def _send(self, inbox: Inbox[M], message: M) -> None:
         try:
-            await loop()
-        except Exception as error:
-            self._system.stop(_breakdown(unwrap_group(error)))
-            self._running.cancel()
+            return await inbox.send(message)
+        except InboxClosed:
+            pass
+        raise _copy(self.stopped or closed_runtime())
+
+    async def _stored(self, request: m.HostRequest) -> sm.Stored:
+        read: tuple[sm.Stored, ...] = await self.ask(
+            self.inboxes.store, lambda reply: sm.Read(request.tenant, (request.run_id,), reply)
+        )
+        return read[0]
+
+    async def _through_owner(self, request: m.HostRequest, stored: sm.Stored) -> Record | None:
+        tenant, run_id, store = request.tenant, request.run_id, self.inboxes.store
+        if isinstance(request, m.Respond | m.Cancel):
+            payloads = request.payloads if isinstance(request, m.Respond) else ()
+            done = await self._relay(sm.Errand(tenant, run_id, request.order, payloads))
+            return _record(await self._stored(request)) if done else None
+        if isinstance(request, m.Start | m.Resume):
+            check_same_run(_record(stored).started, request, None)
+            if not request.wait:
+                return _record(stored)
+        seq = stored.entries[-1].seq
+        while stored.live:
+            stored = await self.ask(store, lambda r, seq=seq: sm.Watch(tenant, run_id, seq, r))  # type: ignore[misc]
+            seq += len(stored.entries)
+        record = _record(await self._stored(request))
+        # If its owner died, or only lost the store for a moment, ask again.
+        return None if record.status in (Status.INTERRUPTED, Status.RUNNING) else record
+
+    async def _relay(self, errand: sm.Errand) -> bool:
+        try:
+            return await self.ask(self.inboxes.store, lambda reply: sm.Relay(errand, reply))
+        except Refusal as refusal:
+            if refusal.code == _CLOSED and self.stopped is None:
+                return False  # It is the owner that has let go of the run, not this runtime.
+            raise
+
+    async def _run_errand(self, errand: sm.Errand) -> None:
+        refusal = None
+        try:
+            await self.ask(self.inboxes.planner, lambda reply: m.forwarded(errand, reply))
+        except sm.OwnedElsewhere as moved:
+            refusal = _CLOSED, moved.message
+        except Refusal as refused:
+            refusal = refused.code, refused.message
+        await self.tell(self.inboxes.store, sm.Done(errand.number, refusal))
 
 
-def _breakdown(error: BaseException) -> Refusal:
-    if isinstance(error, Refusal):
-        return error
-    refusal = Refusal(
-        "runtime.broken",
-        f"The runtime stopped on an internal error ({type(error).__name__}: {error}). Its open "
-        "runs are interrupted: open it again and resume them.",
-    )
-    refusal.__cause__ = error
-    return refusal
+def _record(stored: sm.Stored) -> Record:
+    first = stored.entries[0]
+    record = fold_run(first.tenant, first.run_id, read_events(stored.entries)).freeze()
+    cut = record.status is Status.RUNNING and not stored.live
+    return evolve(record, status=Status.INTERRUPTED) if cut else record
+
+
+def _copy(refusal: Refusal) -> Refusal:
+    copy = Refusal(refusal.code, refusal.message, refusal.problems)
+    copy.__cause__ = refusal.__cause__
+    return copy

@@ -15,8 +15,8 @@ from affidavit.actors.executors.step_pass import ExecutorServices, StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.payload_reader import Custody
 from affidavit.actors.settings import Settings
+from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.checks import seen_calls
 from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
@@ -44,7 +44,7 @@ class Executors:
         async with loop.open_task_group() as tasks:
             services = ExecutorServices(
                 self._inboxes.planner,
-                Custody(self._inboxes.planner),
+                StoreAccess(self._inboxes.planner),
                 Containment(self._settings.max_threads),
                 self._settings,
                 tasks,
@@ -60,7 +60,7 @@ class Executors:
                             message.context.run(tasks.start_soon, self._pass, step_pass)
                         elif message.token not in self._passes:
                             continue
-                        elif isinstance(message, m.Extend):
+                        elif isinstance(message, m.ExtendDeadline):
                             self._passes[message.token].extend(message.seconds)
                         else:
                             self._passes[message.token].unwind(message.grace_seconds)
@@ -86,7 +86,7 @@ class Executors:
             with canceller.scope():
                 await anyio.sleep(assignment.delay_seconds)
         if assignment.is_unwritten:
-            await step_pass.services.custody.written(assignment.token.key)
+            await step_pass.services.store.written(assignment.token.key)
         driver = MatcherDriver(step_pass, step, canceller, assignment.policy, assignment.history)
         if assignment.history is not NO_HISTORY or assignment.policy.was_cut:
             driver.act()
@@ -100,7 +100,7 @@ class Executors:
             driver.note_turns(ended=isinstance(ending, m.Returned | m.Raised))
         step_pass.close()
         del self._passes[step_pass.token]
-        await step_pass.tell_planner(m.Ended(step_pass.token, ending))
+        await step_pass.tell_planner(m.PassEnded(step_pass.token, ending))
 
     async def _run(self, site: CallSite) -> Outcome:
         step_pass = site.step_pass
@@ -116,10 +116,10 @@ class Executors:
                 canceller.deadline, anyio.current_time() + assignment.spec.timeout_seconds
             )
         try:
-            arguments = await services.custody.values(key, assignment.values, program.types)
+            arguments = await services.store.values(key, assignment.values, program.types)
             for name, states in assignment.calls:
                 tools = program.tools.get(name, {})
-                arguments[name] = await seen_calls(services.custody, key, states, tools)
+                arguments[name] = await seen_calls(services.store, key, states, tools)
             if assignment.spec.remote and self._workers and not step_pass.replaying:
                 return await self._workers.run_step(site, arguments, canceller)
         except Refusal as refusal:  # An input can't be read, or there is no worker.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from attrs import field, frozen
 
 from affidavit.actors.executors.object_labels import receiver_of
-from affidavit.actors.offload import aside
+from affidavit.actors.offload import offload
 from affidavit.actors.settings import Settings
 from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
@@ -114,7 +114,7 @@ async def bind(
     except TypeError as error:
         raise TypeError(f"{tool.spec.name}(): {error}") from None
     recorded = [value for name, value in given.items() if name not in tool.spec.unrecorded]
-    return await aside(is_large(recorded), partial(_bound, tool, given, settings, edition))
+    return await offload(is_large(recorded), partial(_bound, tool, given, settings, edition))
 
 
 def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: int) -> BoundCall:

@@ -11,7 +11,7 @@ from affidavit.actors.executors.calls.authority import check_authority
 from affidavit.actors.executors.divergence import TEMPORARY_REFUSALS, park_at
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.offload import are_large, aside
+from affidavit.actors.offload import are_large, offload
 from affidavit.contracts.artifacts.context.compiler import ContextPackage, Source, compile_context
 from affidavit.contracts.artifacts.records import (
     Artifact,
@@ -68,7 +68,9 @@ class StepArtifacts:
             raise Refusal("artifact.schema", f"The artifact doesn't fit its schema: {problem}.")
         annotation = own_type(value)
         large = is_large(value)
-        data = await aside(large, partial(write, value, annotation, limits=self._step_pass.limits))
+        data = await offload(
+            large, partial(write, value, annotation, limits=self._step_pass.limits)
+        )
         payload = await self._step_pass.add_payload(data, "an artifact")
         revised = None if revises is None else await self._cite(revises)
         cited = [await self._cite(source) for source in _several(sources)]
@@ -94,7 +96,7 @@ class StepArtifacts:
         await self._produce(event)
         record = await self._own(event.path)
         assert record is not None
-        return with_payload(record, await aside(large, partial(read, payload.data, annotation)))
+        return with_payload(record, await offload(large, partial(read, payload.data, annotation)))
 
     async def evidence(
         self,
@@ -210,7 +212,7 @@ class StepArtifacts:
         self, event: e.ArtifactMade | e.EvidenceGiven, *, blocking: bool = False
     ) -> Product:
         reply: Reply[Product | m.Parked] = Reply()
-        await self._site.tell_planner(m.Produce(self._token, event, blocking, reply))
+        await self._site.tell_planner(m.RecordProduct(self._token, event, blocking, reply))
         outcome = await reply.wait()
         if isinstance(outcome, m.Parked):
             self._step_pass.end_with(m.Suspended())
@@ -223,7 +225,7 @@ class StepArtifacts:
 
     async def _own(self, path: str) -> ArtifactRecord | None:
         reply: Reply[ArtifactRecord | m.Parked | None] = Reply()
-        await self._step_pass.tell_planner(m.Look(self._token, path, reply))
+        await self._step_pass.tell_planner(m.FindArtifact(self._token, path, reply))
         outcome = await reply.wait()
         if isinstance(outcome, m.Parked):
             await self._site.park()
@@ -238,7 +240,7 @@ class StepArtifacts:
         if run_id == self._run_id:
             record = await self._own(path)
         else:
-            other = await self._services.custody.record(self._token.key, run_id)
+            other = await self._services.store.record(self._token.key, run_id)
             record = artifact_at(other, path) if other else None
             if other and record:
                 self._step_pass.unsent_notices += not_live(wanted, other.started.mode)
@@ -262,12 +264,12 @@ class StepArtifacts:
                 "can't read or compile it.",
             )
         try:
-            payloads = await self._services.custody.fetch(self._token.key, [record.content_hash])
+            payloads = await self._services.store.fetch(self._token.key, [record.content_hash])
         except Refusal as refusal:
             if refusal.code in TEMPORARY_REFUSALS:
                 await park_at(self._site, refusal)
             raise
-        tree = await aside(
+        tree = await offload(
             are_large(payloads.values()), lambda: loads(payloads[record.content_hash])
         )
         if reason := withheld_for(tree):

@@ -15,7 +15,7 @@ from affidavit.actors.executors.divergence import diverge
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.offload import are_large, aside
+from affidavit.actors.offload import are_large, offload
 from affidavit.actors.resolution import Resolvable, resolve
 from affidavit.actors.usercode.cancellation import raise_if_cancelled
 from affidavit.actors.usercode.containment import Error, Value
@@ -45,7 +45,7 @@ async def run_child(site: CallSite, flow: Resolvable, inputs: Mapping[str, objec
     inputs = await StepArtifacts(site).as_stored(inputs, program)
     pack = step_pass.redactor.pack
     admitted = partial(admit, program, inputs, pack, step_pass.limits, token.visibility)
-    admission, payloads = await aside(is_large(inputs), admitted)
+    admission, payloads = await offload(is_large(inputs), admitted)
     step_pass.warn_of_redactions("a child flow's input", *payloads)
     child = _Child(site, program, admission, payloads)
     if not child.is_on_record():
@@ -102,9 +102,9 @@ class _Child(OpenCall):
             await diverge(step_pass, None, None, because=changed)
         if not isinstance(record, Record):
             return m.Parked()
-        stored = await step_pass.services.custody.fetch(token.key, refs_of_run(record, path))
+        stored = await step_pass.services.store.fetch(token.key, refs_of_run(record, path))
         outputs = (s for s, state in record.steps.items() if state.output and parent(s) == path)
         owner = namesake(token.run_id, token.run)
         step_pass.cites.update({artifact_id(owner, step): None for step in outputs})
         run = partial(run_of, record, stored, flow=path, types=self._program.types, to_parent=True)
-        return Value(await aside(are_large(stored.values()), run))
+        return Value(await offload(are_large(stored.values()), run))

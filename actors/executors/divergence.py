@@ -60,12 +60,12 @@ async def ending_for_refusal(step_pass: StepPass, obstacle: Refusal) -> m.Diverg
 async def divergence(
     step_pass: StepPass, made: Call | None, recorded: Call | None, because: str | None = None
 ) -> m.Diverged:
-    custody, key = step_pass.services.custody, step_pass.token.key
+    store, key = step_pass.services.store, step_pass.token.key
     if because is None:
         try:
             refs = {r for side in (made, recorded) if side for r in (side.arguments, side.bound)}
             payloads = {payload.ref: payload.data for payload in step_pass.unsent_payloads}
-            payloads |= await custody.fetch(key, refs - payloads.keys())
+            payloads |= await store.fetch(key, refs - payloads.keys())
             because = f"{describe_divergence(made, recorded, payloads)}. {_WAY_ON}"
         except Refusal as lost:
             because = lost.message

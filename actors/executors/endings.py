@@ -13,7 +13,7 @@ from affidavit.actors.executors.divergence import (
 from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
-from affidavit.actors.offload import aside
+from affidavit.actors.offload import offload
 from affidavit.actors.usercode.checks import read_verdict
 from affidavit.actors.usercode.containment import (
     Error,
@@ -118,7 +118,7 @@ def _examined(step_pass: StepPass, value: object) -> tuple[bytes, str | None, tu
 async def _returned(step_pass: StepPass, value: object, skipped: tuple[str, ...]) -> m.Ending:
     assignment = step_pass.assignment
     try:
-        data, misfit, schema = await aside(is_large(value), partial(_examined, step_pass, value))
+        data, misfit, schema = await offload(is_large(value), partial(_examined, step_pass, value))
     except Exception as unstorable:
         return await _raised(step_pass, unstorable)
     output = await step_pass.add_payload(data, "the output")

@@ -86,7 +86,7 @@ class MatcherDriver:
     @cached_property
     def payloads(self) -> RecordedPayloads:
         step_pass = self._step_pass
-        return RecordedPayloads(step_pass.services.custody, step_pass.token.key, self._history)
+        return RecordedPayloads(step_pass.services.store, step_pass.token.key, self._history)
 
     @property
     def is_used(self) -> bool:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from types import GenericAlias
 
-from affidavit.actors.offload import are_large, aside
-from affidavit.actors.payload_reader import Custody
+from affidavit.actors.offload import are_large, offload
+from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.actors.usercode.errors.payloads import rebuild_error
 from affidavit.actors.vault import Vault
@@ -29,8 +29,8 @@ _MOST_IN_A_BATCH = 2048
 class RecordedPayloads:
     """Fetches outcomes ahead, since one look-up in the store costs as much as a thousand."""
 
-    def __init__(self, custody: Custody, key: RunKey, history: History) -> None:
-        self._custody = custody
+    def __init__(self, store: StoreAccess, key: RunKey, history: History) -> None:
+        self._store = store
         self._key = key
         states = (*(loan.state for loan in history.inherited), *history.calls)
         ordered = sorted(states, key=lambda state: state.closed)
@@ -45,10 +45,10 @@ class RecordedPayloads:
             self._fetched.update(batch)
             # One that is lost matters only to the call that needs it.
             with suppress(Refusal):
-                size = sum(map(len, (await self._custody.fetch(self._key, batch)).values()))
+                size = sum(map(len, (await self._store.fetch(self._key, batch)).values()))
                 fitting = _BATCH_BYTES * len(batch) // max(size, 1)
                 self._batch = max(1, min(fitting, 16 * len(batch), _MOST_IN_A_BATCH))
-        return await self._custody.fetch(self._key, refs)
+        return await self._store.fetch(self._key, refs)
 
 
 async def read_outcome(
@@ -57,7 +57,7 @@ async def read_outcome(
     """A copy made from the stored bytes, on the first pass as on any other."""
     if state.status is CallStatus.RETURNED and state.result is not None:
         result = partial(read_result, payloads[state.result], tool, by_person=bool(state.by))
-        return Value(await aside(are_large(payloads.values()), result))
+        return Value(await offload(are_large(payloads.values()), result))
     if state.status is CallStatus.DENIED:
         reason, name = read_detail(payloads, state.error, Visibility.OPERATOR), state.call.tool
         message = f"{state.by!r} denied the call to {name}" + (f": {reason}" if reason else "")

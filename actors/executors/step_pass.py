@@ -12,9 +12,9 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.mail.loop import TaskGroup
-from affidavit.actors.offload import aside
-from affidavit.actors.payload_reader import Custody
+from affidavit.actors.offload import offload
 from affidavit.actors.settings import Settings
+from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller, Unwound
 from affidavit.actors.usercode.containment import Containment
 from affidavit.actors.usercode.entropy import Entropy
@@ -31,7 +31,7 @@ from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 @frozen
 class ExecutorServices:
     planner: Inbox[m.ToPlanner]
-    custody: Custody
+    store: StoreAccess
     containment: Containment
     settings: Settings
     tasks: TaskGroup
@@ -120,7 +120,7 @@ class StepPass:
         self.on_close: dict[Callable[[], None], None] = {}
         self.parked = False
         """One of its calls can't go on. The pass ends once it has caught up with its record."""
-        self.unsent_notices: list[m.Notice] = []
+        self.unsent_notices: list[m.StepEvent] = []
         self.unsent_payloads: list[Payload] = []
         """What its next events may name."""
         self.cites: dict[str, None] = {}
@@ -151,7 +151,7 @@ class StepPass:
     async def add_payload(self, data: bytes, what: str) -> Payload:
         """Redact and hash, for an event to name. The step's copy is read from what this gives."""
         pack = partial(self.services.settings.vault.pack, data, self.token.run.redaction)
-        payload = await aside(len(data) > LARGE_BYTES, pack)
+        payload = await offload(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
         self.unsent_payloads.append(payload)
         return payload
@@ -177,13 +177,13 @@ class StepPass:
         await self.send_notices()
         await self.services.planner.send(message)
         if size > _UNACKNOWLEDGED_BYTES:
-            await self.services.custody.written(self.token.key)
+            await self.services.store.written(self.token.key)
 
     async def send_notices(self) -> None:
         await self._offer()
         if notices := (*self.entropy.take_unsent(), *self.unsent_notices):
             self.unsent_notices.clear()
-            await self.services.planner.send(m.Note(self.token, notices))
+            await self.services.planner.send(m.RecordEvents(self.token, notices))
 
     async def _offer(self) -> int:
         """Gives the bytes that it sent. It waits for another task's offer, which may hold ours."""
@@ -198,7 +198,7 @@ class StepPass:
                 loop.new_event(),
             )
             try:
-                await self.services.custody.offer(self.token.key, *offered)
+                await self.services.store.offer(self.token.key, *offered)
             except BaseException:
                 self.unsent_payloads += offered
                 raise
@@ -279,7 +279,7 @@ class StepPass:
             self._unwind_if_clear()
             self._changed()
             if not self.closed:
-                await self.services.planner.send(m.Stuck(self.token, path))
+                await self.services.planner.send(m.CallStuck(self.token, path))
 
     async def park(self, inside: PendingCall | None, path: str) -> NoReturn:
         """Never return to the caller, so that no handler can take a stop for an error."""

@@ -84,12 +84,12 @@ class Unrecorded:
 
 
 @frozen
-class Settled:
+class Recorded:
     state: e.CallState
     overrun: bool = False
 
 
-Ruling: TypeAlias = Granted | Settled | Parked | Unrecorded
+Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded
 
 
 @frozen
@@ -133,7 +133,7 @@ class OutOfTime:
     pass
 
 
-Notice: TypeAlias = (
+StepEvent: TypeAlias = (
     e.Drawn
     | e.CallsOrdered
     | e.CallGivenUp
@@ -211,7 +211,7 @@ class Cancel:
     order: Cancellation
 
 
-def carried_out(errand: Errand, reply: Reply[Record]) -> Respond | Cancel:
+def forwarded(errand: Errand, reply: Reply[Record]) -> Respond | Cancel:
     tenant, run_id, order = errand.tenant, errand.run_id, errand.order
     if isinstance(order, Response):
         return Respond(
@@ -221,7 +221,7 @@ def carried_out(errand: Errand, reply: Reply[Record]) -> Respond | Cancel:
 
 
 @frozen
-class Append:
+class AppendRecord:
     """A whole linked record that runs no code, such as a judgment."""
 
     tenant: str
@@ -237,14 +237,14 @@ class Shutdown:
     reply: Reply[None]
 
 
-HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel | Append
+HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel | AppendRecord
 
 
 # To the planner, from the other actors and its own tasks
 
 
 @frozen
-class Offer:
+class OfferPayloads:
     """Payloads that the run's next events may name. Each is stored with the first that does."""
 
     key: RunKey
@@ -260,7 +260,7 @@ class AskStore:
 
 
 @frozen
-class Propose:
+class ProposeCall:
     token: Token
     call: e.Call
     arguments: bytes
@@ -274,7 +274,7 @@ class Propose:
 
 
 @frozen
-class Refuse:
+class RefuseCall:
     """The call failed with this error before it could be proposed."""
 
     token: Token
@@ -284,7 +284,7 @@ class Refuse:
 
 
 @frozen
-class Reuse:
+class ReuseCall:
     """Answer `call` with the outcome of the call `source` in the run being forked or replayed."""
 
     token: Token
@@ -295,40 +295,40 @@ class Reuse:
 
 
 @frozen
-class Settle:
+class CallEnded:
     """An outcome. It needs no token, so that a late receipt is kept."""
 
     key: RunKey
     outcome: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
     executing: bool
-    """The tool's code is still running, and `Exited` or another outcome will follow."""
-    reply: Reply[Settled]
+    """The tool's code is still running, and `ToolExited` or another outcome will follow."""
+    reply: Reply[Recorded]
 
 
 @frozen
-class Settling:
-    """A write that was cut will be reconciled again. `Exited` or its outcome will follow."""
+class WillReconcile:
+    """A write that was cut will be reconciled again. `ToolExited` or its outcome will follow."""
 
     key: RunKey
     call: e.Call
 
 
 @frozen
-class Exited:
+class ToolExited:
     key: RunKey
     call: str
 
 
 @frozen
-class Note:
+class RecordEvents:
     """Events that a step adds to its own trace."""
 
     token: Token
-    events: tuple[Notice, ...]
+    events: tuple[StepEvent, ...]
 
 
 @frozen
-class Produce:
+class RecordProduct:
     token: Token
     event: e.ArtifactMade | e.EvidenceGiven
     blocking: bool
@@ -337,7 +337,7 @@ class Produce:
 
 
 @frozen
-class Look:
+class FindArtifact:
     """For the artifact at a path of this run."""
 
     token: Token
@@ -364,7 +364,7 @@ class Revoke:
 
 
 @frozen
-class Stuck:
+class CallStuck:
     """The tools that enclose `path` wait on a call that won't return, so they won't settle."""
 
     token: Token
@@ -372,13 +372,13 @@ class Stuck:
 
 
 @frozen
-class Ended:
+class PassEnded:
     token: Token
     ending: Ending
 
 
 @frozen
-class Checked:
+class CheckEnded:
     key: RunKey
     ticket: int
     findings: tuple[e.Found, ...]
@@ -387,7 +387,7 @@ class Checked:
 
 
 @frozen
-class Guarded:
+class GuardsEnded:
     key: RunKey
     ticket: int
     objection: e.Found | None
@@ -408,7 +408,7 @@ class Decided:
 
 
 @frozen
-class Stalled:
+class CannotVerify:
     """In place of the answer to a `ticket`, or of the decision on a `flow`. A resume asks again."""
 
     key: RunKey
@@ -418,7 +418,7 @@ class Stalled:
 
 
 @frozen
-class Loaded:
+class RunLoaded:
     key: RunKey
     stored: Stored
     events: tuple[tuple[e.Event, int], ...]
@@ -427,18 +427,27 @@ class Loaded:
 
 
 @frozen
-class KeptWaiting:
+class StoreStalled:
     """By the store."""
 
     keys: tuple[RunKey, ...]
     seconds: float
 
 
-Proposal: TypeAlias = Propose | Reuse | Refuse
-FromStep: TypeAlias = Proposal | Note | Produce | Look | RunChild | Revoke | Stuck | Ended
-FromVerifier: TypeAlias = Checked | Guarded | Decided | Stalled
-AboutStore: TypeAlias = Offer | AskStore | KeptWaiting | Loaded
-AboutCalls: TypeAlias = Settle | Settling | Exited
+Proposal: TypeAlias = ProposeCall | ReuseCall | RefuseCall
+FromStep: TypeAlias = (
+    Proposal
+    | RecordEvents
+    | RecordProduct
+    | FindArtifact
+    | RunChild
+    | Revoke
+    | CallStuck
+    | PassEnded
+)
+FromVerifier: TypeAlias = CheckEnded | GuardsEnded | Decided | CannotVerify
+AboutStore: TypeAlias = OfferPayloads | AskStore | StoreStalled | RunLoaded
+AboutCalls: TypeAlias = CallEnded | WillReconcile | ToolExited
 ToPlanner: TypeAlias = HostRequest | Shutdown | AboutStore | FromStep | AboutCalls | FromVerifier
 
 
@@ -484,14 +493,14 @@ class Unwind:
 
 
 @frozen
-class Extend:
+class ExtendDeadline:
     """The run has waited this long for the store, so the step's deadlines move."""
 
     token: Token
     seconds: float
 
 
-ToExecutors: TypeAlias = RunStep | Unwind | Extend
+ToExecutors: TypeAlias = RunStep | Unwind | ExtendDeadline
 
 
 # To the verifier
@@ -547,7 +556,7 @@ class RunGuards:
 
 
 @frozen
-class Drop:
+class CancelCheck:
     """The answer to this check or guard is no longer wanted."""
 
     ticket: int
@@ -565,14 +574,14 @@ class Arbitrate:
     problems: tuple[str, ...] = ()
 
 
-ToVerifier: TypeAlias = RunCheck | RunGuards | Drop | Arbitrate
+ToVerifier: TypeAlias = RunCheck | RunGuards | CancelCheck | Arbitrate
 
 
 # To the recorder
 
 
 @frozen
-class Happened:
+class NewEvent:
     tenant: str
     run_id: str
     event: e.Event
@@ -580,7 +589,7 @@ class Happened:
 
 
 @frozen
-class Continue:
+class ResumeChain:
     """Take up a stored run's chain where it ends."""
 
     head: Entry
@@ -588,16 +597,16 @@ class Continue:
 
 
 @frozen
-class Forget:
+class CloseChain:
     key: RunKey
 
 
 Recordable: TypeAlias = (
-    Happened
-    | Offer
+    NewEvent
+    | OfferPayloads
     | Ack
-    | Continue
-    | Forget
+    | ResumeChain
+    | CloseChain
     | Claim
     | ClaimNew
     | Release

@@ -11,13 +11,12 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.payload_reader import Custody
-from affidavit.actors.planner.log import RunLog
-from affidavit.actors.planner.outbox import Outbox
-from affidavit.actors.planner.pool import Pool
+from affidavit.actors.planner.log import Outbox, RunLog
 from affidavit.actors.planner.run import LiveRun
+from affidavit.actors.planner.state import Pool
 from affidavit.actors.planner.steps import look, note, produce
 from affidavit.actors.settings import Settings
+from affidavit.actors.store_access import StoreAccess
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan, read_plan
@@ -36,7 +35,7 @@ class Planner:
         self._inboxes = inboxes
         self._settings = settings
         self._outbox = Outbox(inboxes, settings.instruments)
-        self._custody = Custody(inboxes.planner, cache_bytes=2**20)
+        self._store = StoreAccess(inboxes.planner, cache_bytes=2**20)
         self._pool = Pool(settings.max_steps)
         self._tickets = itertools.count()
         self._runs: dict[RunKey, LiveRun] = {}
@@ -58,7 +57,7 @@ class Planner:
                 await self._outbox.flush()
 
     async def _tell_of_stall(self, stalled: tuple[RunKey, ...], seconds: float) -> None:
-        await self._inboxes.planner.send(m.KeptWaiting(stalled, seconds))
+        await self._inboxes.planner.send(m.StoreStalled(stalled, seconds))
 
     async def _receive(self) -> list[m.ToPlanner]:
         if self._pool.next_alarm == math.inf:
@@ -71,35 +70,35 @@ class Planner:
         match message:
             case _ if isinstance(message, m.FromStep):
                 self._from_step(message)
-            case m.Offer():
+            case m.OfferPayloads():
                 if message.key in self._runs:
                     self._outbox.recorder.append(message)
             case m.AskStore():
                 self._outbox.recorder.append(message.request)
                 self._outbox.stalls.note(message.key, message.request.reply)
-            case m.Settle():
+            case m.CallEnded():
                 self._touch(message.key).settle(message)
-            case m.Settling():
+            case m.WillReconcile():
                 self._touch(message.key).settling(message.call)
-            case m.Exited():
+            case m.ToolExited():
                 self._touch(message.key).exited(message.call)
             case m.Decided():
                 self._touch(message.key).decided(message)
-            case m.Stalled() if message.key in self._runs:
+            case m.CannotVerify() if message.key in self._runs:
                 self._touch(message.key).stalled(message)
-            case m.Stalled():
+            case m.CannotVerify():
                 pass
-            case m.Checked() | m.Guarded():
+            case m.CheckEnded() | m.GuardsEnded():
                 session = self._touch(message.key).session if message.key in self._runs else None
-                if session is not None and isinstance(message, m.Checked):
+                if session is not None and isinstance(message, m.CheckEnded):
                     session.checks.checked(message)
-                elif session is not None and isinstance(message, m.Guarded):
+                elif session is not None and isinstance(message, m.GuardsEnded):
                     session.gate.guarded(message)
-            case m.KeptWaiting():
+            case m.StoreStalled():
                 for key in message.keys:
                     if key in self._runs and (session := self._runs[key].session):
                         session.excuse(message.seconds)
-            case m.Loaded():
+            case m.RunLoaded():
                 self._take_over(message)
             case m.Shutdown():
                 self._shut_down(message.reply)
@@ -110,25 +109,30 @@ class Planner:
         key = message.token.key
         session = self._touch(key).session if key in self._runs else None
         match message:
-            case m.Propose() | m.Reuse() | m.Refuse() | m.RunChild() | m.Produce() | m.Look() if (
-                session is None
-            ):
+            case (
+                m.ProposeCall()
+                | m.ReuseCall()
+                | m.RefuseCall()
+                | m.RunChild()
+                | m.RecordProduct()
+                | m.FindArtifact()
+            ) if session is None:
                 message.reply.send(m.Parked())
             case _ if session is None:
                 pass
-            case m.Propose() | m.Reuse() | m.Refuse():
+            case m.ProposeCall() | m.ReuseCall() | m.RefuseCall():
                 session.gate.propose(session.passes.get(message.token), message)
-            case m.Ended():
+            case m.PassEnded():
                 session.steps.ended(message)
-            case m.Note():
+            case m.RecordEvents():
                 note(session, message)
-            case m.Produce():
+            case m.RecordProduct():
                 produce(session, message)
-            case m.Look():
+            case m.FindArtifact():
                 look(session, message)
             case m.RunChild():
                 session.children.start(message)
-            case m.Stuck():
+            case m.CallStuck():
                 session.gate.stuck(message.path)
             case m.Revoke():
                 session.revoke(message)
@@ -147,7 +151,7 @@ class Planner:
             for key, run in self._touched.items():
                 if run.idle:
                     del self._runs[key]
-                    self._outbox.recorder.append(m.Forget(key))
+                    self._outbox.recorder.append(m.CloseChain(key))
                     self._outbox.recorder.append(sm.Release(key))
             self._touched.clear()
             if not (self._unadmitted and self._has_room()):
@@ -174,7 +178,9 @@ class Planner:
             self._loading[key].append(request)
         elif key in self._runs:
             self._serve(request)
-        elif isinstance(request, m.Append) or (isinstance(request, m.Start) and request.fresh_id):
+        elif isinstance(request, m.AppendRecord) or (
+            isinstance(request, m.Start) and request.fresh_id
+        ):
             self._outbox.recorder.append(sm.ClaimNew(key))
             self._serve(request)
             self._release_unless_held(key)
@@ -195,7 +201,7 @@ class Planner:
             if self._closing:
                 raise closed_runtime()
             match request:
-                case m.Append():
+                case m.AppendRecord():
                     self._append(request)
                 case m.Start() if run is None:
                     self._authorise(request, request.started.mode)
@@ -229,18 +235,18 @@ class Planner:
         began_us = request.observed[0][1] if request.observed else None
         self._open(request, request.program.plan, began_us).begin(request)
 
-    def _append(self, request: m.Append) -> None:
+    def _append(self, request: m.AppendRecord) -> None:
         run = self._open(request, None, None)
         for event in request.events:
             run.log.emit(event)
         run.report(request.reply)
 
     def _open(
-        self, request: m.Start | m.Append, plan: Plan | None, began_us: int | None
+        self, request: m.Start | m.AppendRecord, plan: Plan | None, began_us: int | None
     ) -> LiveRun:
         now_us = self._settings.now_us()
         fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
-        self._outbox.recorder.append(m.Offer(fold.key, request.payloads))
+        self._outbox.recorder.append(m.OfferPayloads(fold.key, request.payloads))
         self._outbox.happened(fold.tenant, fold.run_id, fold.started, fold.at_us)
         return self._hold(fold, plan, now_us)
 
@@ -257,20 +263,20 @@ class Planner:
             stored = await reply.wait()
             events, plan = read_events(stored.entries), None
             if events and isinstance(first := events[0][0], RunStarted):
-                data = (await self._custody.fetch(key, [first.flow.plan]))[first.flow.plan]
+                data = (await self._store.fetch(key, [first.flow.plan]))[first.flow.plan]
                 plan = None if data == ERASED else read_plan(data)
-            loaded = m.Loaded(key, stored, events, plan)
+            loaded = m.RunLoaded(key, stored, events, plan)
         except Refusal as refusal:
-            loaded = m.Loaded(key, stored, (), None, refusal)
+            loaded = m.RunLoaded(key, stored, (), None, refusal)
         await self._inboxes.planner.send(loaded)
 
-    def _take_over(self, loaded: m.Loaded) -> None:
+    def _take_over(self, loaded: m.RunLoaded) -> None:
         requests, entries = self._loading.pop(loaded.key), loaded.stored.entries
         error = loaded.error
         if entries and error is None:
             try:
                 fold = fold_run(*loaded.key, loaded.events)
-                self._outbox.recorder.append(m.Continue(entries[-1], loaded.events))
+                self._outbox.recorder.append(m.ResumeChain(entries[-1], loaded.events))
                 self._hold(fold, loaded.plan, self._settings.now_us(), loaded.stored.backed_up)
             except Refusal as refusal:
                 error = refusal

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.frames import Frame
+from affidavit.actors.planner.state import Frame
 from affidavit.contracts.names import join
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.plans.schedule import CheckWork, Duty, Work
@@ -21,7 +21,7 @@ from affidavit.contracts.verdicts.builtin_checks import BUILTIN, held_to_contrac
 from affidavit.contracts.vocabulary import Result
 
 if TYPE_CHECKING:
-    from affidavit.actors.planner.session import Session
+    from affidavit.actors.planner.scheduler import Session
 
 
 class Checks:
@@ -68,7 +68,7 @@ class Checks:
             for name in steps
         )
 
-    def checked(self, message: m.Checked) -> None:
+    def checked(self, message: m.CheckEnded) -> None:
         frame = self._checks.get(message.ticket)
         if frame is None:
             return
@@ -111,7 +111,7 @@ class Checks:
 
     def drop(self, frame: Frame) -> None:
         for ticket in frame.checks:
-            self._log.outbox.verifier.append(m.Drop(ticket))
+            self._log.outbox.verifier.append(m.CancelCheck(ticket))
             del self._checks[ticket]
         frame.checks.clear()
 

@@ -6,7 +6,7 @@ from attrs import evolve
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.closing import record_decision
-from affidavit.actors.planner.frames import Authority, Frame, Pass
+from affidavit.actors.planner.state import Authority, Frame, Pass
 from affidavit.contracts.names import parent, within
 from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.program import Program
@@ -19,7 +19,7 @@ from affidavit.contracts.verdicts.comparison.pair import was_cut
 from affidavit.contracts.vocabulary import Mode
 
 if TYPE_CHECKING:
-    from affidavit.actors.planner.session import Session
+    from affidavit.actors.planner.scheduler import Session
 
 MAX_CHILD_DEPTH = 32
 

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from affidavit.actors.planner.frames import Pass
+from affidavit.actors.planner.state import Pass
 from affidavit.contracts.plans.determinism import Violation
 from affidavit.contracts.record import events as e
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, ENTROPY
 from affidavit.contracts.vocabulary import Result, Status
 
 if TYPE_CHECKING:
-    from affidavit.actors.planner.session import Session
+    from affidavit.actors.planner.scheduler import Session
 
 
 def allows_entropy(session: "Session", by: Pass, next_use: str | None) -> bool:

@@ -1,23 +1,79 @@
 """One run's fold, and the way from its new events to the recorder."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+import anyio
 from attrs import frozen
 
+from affidavit.actors.instruments import Instruments
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.planner.outbox import Outbox
 from affidavit.contracts.budgets import Budget, Exhaustion
-from affidavit.contracts.names import ROOT, last_segment, parent
+from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import request_id
 from affidavit.contracts.vocabulary import RequestKind, Status
+
+TICK_SECONDS = 0.1
+
+
+class Stalls:
+    """Time is given back tick by tick, so code that blocks the loop can't pass for the store."""
+
+    def __init__(self) -> None:
+        self._waits: list[tuple[RunKey, Reply[Any]]] = []
+        self._watching = False
+
+    def note(self, key: RunKey, reply: Reply[Any]) -> None:
+        self._waits.append((key, reply))
+
+    def needs_watching(self) -> bool:
+        """If so, the caller starts `watch`."""
+        needed = bool(self._waits) and not self._watching
+        self._watching |= needed
+        return needed
+
+    async def watch(self, tell: Callable[[tuple[RunKey, ...], float], Awaitable[None]]) -> None:
+        while waits := [wait for wait in self._waits if not wait[1].answered]:
+            self._waits = list(waits)
+            await anyio.sleep(TICK_SECONDS)
+            if stalled := {key: None for key, reply in waits if not reply.answered}:
+                await tell(tuple(stalled), TICK_SECONDS)
+        self._waits, self._watching = [], False
+
+
+class Outbox:
+    """The planner's rules never await, so nothing can come between a check and its event."""
+
+    def __init__(self, inboxes: m.Inboxes, instruments: Instruments) -> None:
+        self.instruments = instruments
+        self.stalls = Stalls()
+        self._inboxes = inboxes
+        self.recorder: list[m.Recordable] = []
+        self.executors: list[m.ToExecutors] = []
+        self.verifier: list[m.ToVerifier] = []
+
+    def happened(self, tenant: str, run_id: str, event: Event, at_us: int) -> None:
+        self.recorder.append(m.NewEvent(tenant, run_id, event, at_us))
+        self.instruments.happened(tenant, run_id, event, at_us)
+
+    async def flush(self) -> None:
+        if self.recorder:
+            await self._inboxes.recorder.send(m.Batch(tuple(self.recorder)))
+            self.recorder.clear()
+        for order in self.executors:
+            await self._inboxes.executors.send(order)
+        self.executors.clear()
+        for request in self.verifier:
+            await self._inboxes.verifier.send(request)
+        self.verifier.clear()
 
 
 @frozen
@@ -40,7 +96,7 @@ class RunLog:
         """If set, the run may have had other events after this many, in the store that was lost."""
         self.settling: set[str] = set()
         """Unknown writes that `reconcile` is yet to be asked about again, and so no person."""
-        self.last_outcome: Reply[m.Settled] | None = None
+        self.last_outcome: Reply[m.Recorded] | None = None
         """It is answered once the latest outcome that matters, and so every one, is written."""
         self._stalled_us = 0
         """Time to be given back, which goes on record with the next event."""
@@ -58,7 +114,7 @@ class RunLog:
         fold.apply(event, at_us)
         self.outbox.happened(fold.tenant, fold.run_id, event, at_us)
 
-    def note(self, notices: Iterable[m.Notice]) -> None:
+    def note(self, notices: Iterable[m.StepEvent]) -> None:
         """A pass that comes the same way again adds no second warning or citation."""
         for notice in notices:
             if notice not in self.fold.noted:

@@ -12,16 +12,16 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.planner.calls.gate import has_consequences
+from affidavit.actors.planner.call_gate import has_consequences
 from affidavit.actors.planner.closing import arbitrate, record_decision
-from affidavit.actors.planner.duplicates import (
+from affidavit.actors.planner.conflicts import (
     changed_plan_warnings,
     check_same_run,
     check_simulators,
 )
 from affidavit.actors.planner.log import RunLog
-from affidavit.actors.planner.pool import Pool
-from affidavit.actors.planner.session import Session
+from affidavit.actors.planner.scheduler import Session
+from affidavit.actors.planner.state import Pool
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
@@ -131,7 +131,7 @@ class LiveRun:
         if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
             self._refuse_while_executing(request)
         answer = answer_to(record, request, response)
-        self.log.outbox.recorder.append(m.Offer(fold.key, message.payloads))
+        self.log.outbox.recorder.append(m.OfferPayloads(fold.key, message.payloads))
         self.log.emit(answer)
         self.log.note(response.warnings)
         if request.request_kind is RequestKind.BUDGET and not response.granted:
@@ -192,7 +192,7 @@ class LiveRun:
         elif self.session is not None and self.fold.seq > limits.max_run_events + _EVENTS_TO_FINISH:
             self.session.halt(ROOT, 0.0)
 
-    def settle(self, message: m.Settle) -> None:
+    def settle(self, message: m.CallEnded) -> None:
         outcome, fold = message.outcome, self.fold
         before = fold.calls[outcome.id]
         self.log.emit(outcome)
@@ -202,7 +202,7 @@ class LiveRun:
             summary = f"A call to {call.tool} cost more than its reserve."
             self.log.note([e.Warned("cost.above_reserve", summary)])
         overrun = fold.accounts[call.step].shortfall({})
-        settled = m.Settled(state, overrun is not None)
+        settled = m.Recorded(state, overrun is not None)
         if has_consequences(call.effect, state.cost):
             self.log.acknowledge(message.reply, settled, sm.Durability.WRITTEN)
             self.log.last_outcome = message.reply
@@ -256,7 +256,7 @@ class LiveRun:
             self._release_waiters()
         self._take_up_cancels()
 
-    def stalled(self, message: m.Stalled) -> None:
+    def stalled(self, message: m.CannotVerify) -> None:
         if message.flow == ROOT:
             self._deciding = False
             self._pause(message.stop)

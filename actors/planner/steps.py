@@ -8,7 +8,7 @@ from attrs import evolve
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.entropy import allows_entropy
-from affidavit.actors.planner.frames import Authority, Frame, Pass
+from affidavit.actors.planner.state import Authority, Frame, Pass
 from affidavit.contracts.artifacts.records import artifact_at
 from affidavit.contracts.budgets import Retry, retry_after_worker_loss
 from affidavit.contracts.matching.history import Policy
@@ -22,7 +22,7 @@ from affidavit.contracts.verdicts.comparison.pair import was_cut
 from affidavit.contracts.vocabulary import Cut, Result, Status, StepKind, StepStatus, Visibility
 
 if TYPE_CHECKING:
-    from affidavit.actors.planner.session import Session
+    from affidavit.actors.planner.scheduler import Session
 
 _FIRST_ATTEMPT = {**NEW_STEP, **ATTEMPT}
 
@@ -168,7 +168,7 @@ class Steps:
             return Shortfall(deadline.account, "seconds")
         return self._fold.accounts[path].shortfall(need if state else first)
 
-    def ended(self, message: m.Ended) -> None:
+    def ended(self, message: m.PassEnded) -> None:
         ended = self._session.passes[message.token]
         frame, work, step = ended.frame, ended.work, message.token.step
         ended.authority = Authority.NOTHING
@@ -273,16 +273,16 @@ class Steps:
 
 
 if TYPE_CHECKING:
-    from affidavit.actors.planner.session import Session
+    from affidavit.actors.planner.scheduler import Session
 
 
-def note(session: "Session", message: m.Note) -> None:
+def note(session: "Session", message: m.RecordEvents) -> None:
     if by := session.passes.get(message.token):
         session.log.note(message.events)
         allows_entropy(session, by, None)
 
 
-def look(session: "Session", message: m.Look) -> None:
+def look(session: "Session", message: m.FindArtifact) -> None:
     """A replay answers from its source, so that a step sees the same times and positions."""
     own = artifact_at(session.fold, message.path)
     recorded = artifact_at(session.source, message.path) if own and session.source else None
@@ -291,7 +291,7 @@ def look(session: "Session", message: m.Look) -> None:
     message.reply.send(own)
 
 
-def produce(session: "Session", message: m.Produce) -> None:
+def produce(session: "Session", message: m.RecordProduct) -> None:
     """Record an artifact or evidence once, however many passes come this way."""
     fold, event, by = session.fold, message.event, session.passes.get(message.token)
     if by is None or by.authority is Authority.NOTHING:

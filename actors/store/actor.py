@@ -12,11 +12,11 @@ from anyio.abc import TaskGroup
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.payload_reader import RecentPayloads
 from affidavit.actors.store import queries
 from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.presence import AWAITED, Presence, surviving_runs
 from affidavit.actors.store.thread import StoreThread
+from affidavit.actors.store_access import RecentPayloads
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry

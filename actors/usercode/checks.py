@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 from attrs import evolve
 
-from affidavit.actors.offload import aside
-from affidavit.actors.payload_reader import Custody
+from affidavit.actors.offload import offload
+from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
 from affidavit.actors.usercode.errors.payloads import describe_error
 from affidavit.actors.usercode.errors.writer import safe_text
@@ -32,12 +32,12 @@ _OPENED = attrgetter("opened")
 
 
 async def seen_calls(
-    custody: Custody, key: RunKey, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
+    store: StoreAccess, key: RunKey, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
 ) -> Calls:
     """`states` are in the order first sent. Refuses if a payload is missing or corrupt."""
     history = CallHistory(tools)
     history.update(states)
-    await history.fetch(custody, key)
+    await history.fetch(store, key)
     return history.calls()
 
 
@@ -46,7 +46,7 @@ async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTo
     granted = tools.get(call.tool)
     read = partial(read_arguments, data, granted.tool if granted else None)
     return Call(
-        tool=call.tool, effect=call.effect, arguments=await aside(len(data) > LARGE_BYTES, read)
+        tool=call.tool, effect=call.effect, arguments=await offload(len(data) > LARGE_BYTES, read)
     )
 
 
@@ -81,12 +81,12 @@ class CallHistory:
                 self._opened[call_id] = state.opened
             self._unfetched[call_id] = state
 
-    async def fetch(self, custody: Custody, key: RunKey) -> None:
+    async def fetch(self, store: StoreAccess, key: RunKey) -> None:
         """Get the bytes that the updates need. What this doesn't get, the next try asks for."""
         wanted = (ref for state in list(self._unfetched.values()) for ref in self._missing(state))
         while some := list(islice(wanted, _REFS_PER_FETCH)):
-            for ref, data in (await custody.fetch(key, some)).items():
-                await aside(len(data) > LARGE_BYTES, partial(self._payloads.add, ref, data))
+            for ref, data in (await store.fetch(key, some)).items():
+                await offload(len(data) > LARGE_BYTES, partial(self._payloads.add, ref, data))
         self._unfetched = {i: s for i, s in self._unfetched.items() if self._missing(s)}
 
     def calls(self, *, as_of: int | None = None) -> Calls:

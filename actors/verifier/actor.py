@@ -12,9 +12,9 @@ from attrs import evolve
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.offload import are_large, aside
-from affidavit.actors.payload_reader import Custody
+from affidavit.actors.offload import are_large, offload
 from affidavit.actors.settings import Settings
+from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.checks import (
     CallHistory,
@@ -49,7 +49,7 @@ class Outage(Exception):
         self.code = refusal.code
 
 
-class EvidenceCustody(Custody):
+class EvidenceAccess(StoreAccess):
     async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
         try:
             return await reply.wait()
@@ -69,7 +69,7 @@ class EvidenceCustody(Custody):
 class Verifier:
     def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
         self._inboxes = inboxes
-        self._custody = EvidenceCustody(inboxes.planner)
+        self._store = EvidenceAccess(inboxes.planner)
         self._containment = Containment(settings.max_threads)
         self._vault = settings.vault
         self._cancellers: dict[int, Canceller] = {}
@@ -88,7 +88,7 @@ class Verifier:
                     self._history(scope).update(scope.earlier.changed, scope.earlier.removed)
                 self._cancellers[message.ticket] = Canceller(message.deadline)
                 message.context.run(tasks.start_soon, self._verify, message)
-            case m.Drop():
+            case m.CancelCheck():
                 if canceller := self._cancellers.get(message.ticket):
                     canceller.cancel()
             case m.Arbitrate():
@@ -109,22 +109,22 @@ class Verifier:
             else:
                 answer = await self._guard(message, canceller)
         except Outage as outage:
-            stop = await self._custody.stop_for(outage, key, self._vault)
-            answer = m.Stalled(key, stop, ticket=message.ticket)
+            stop = await self._store.stop_for(outage, key, self._vault)
+            answer = m.CannotVerify(key, stop, ticket=message.ticket)
         del self._cancellers[message.ticket]
         await self._inboxes.planner.send(answer)
 
-    async def _check(self, message: m.RunCheck, canceller: Canceller) -> m.Checked:
+    async def _check(self, message: m.RunCheck, canceller: Canceller) -> m.CheckEnded:
         program, spec = message.program, message.work.spec
 
         async def values() -> dict[str, Any]:
-            return await self._custody.values(message.key, message.values, program.types)
+            return await self._store.values(message.key, message.values, program.types)
 
         async def prepare() -> Callable[[], Any]:
             arguments = await values()
             for name, states in message.calls:
                 arguments[name] = await seen_calls(
-                    self._custody, message.key, states, program.tools.get(name, {})
+                    self._store, message.key, states, program.tools.get(name, {})
                 )
             return partial(program.checks[spec.name].call, **arguments)
 
@@ -150,7 +150,7 @@ class Verifier:
                 verdicts = await self._guard_observed(
                     message, evolve(blank, engine="guard"), canceller
                 )
-        return m.Checked(message.key, message.ticket, *await self._kept(message.key, verdicts))
+        return m.CheckEnded(message.key, message.ticket, *await self._kept(message.key, verdicts))
 
     async def _guard_observed(
         self, message: m.RunCheck, blank: Found, canceller: Canceller
@@ -168,8 +168,8 @@ class Verifier:
             nonlocal told
             state, more, told = states[index], states[told:index], index
             history.update(more)
-            await history.fetch(self._custody, message.key)
-            stored = await self._custody.fetch(message.key, [state.call.arguments])
+            await history.fetch(self._store, message.key)
+            stored = await self._store.fetch(message.key, [state.call.arguments])
             call = await proposed_call(state.call, stored[state.call.arguments], granted)
             return partial(guard.call, call, history.calls())
 
@@ -190,8 +190,8 @@ class Verifier:
             if step.output and parent(path) == flow and not step.started.judge
         }
         try:
-            payloads = await self._custody.fetch(record.key, outputs.values(), secured=flow == ROOT)
-            intact = await aside(
+            payloads = await self._store.fetch(record.key, outputs.values(), secured=flow == ROOT)
+            intact = await offload(
                 are_large(payloads.values()),
                 lambda: all(ref_of(data) == ref for ref, data in payloads.items()),
             )
@@ -202,10 +202,10 @@ class Verifier:
             (Found(flow, PAYLOAD_HASH, tuple(outputs), result, engine=BUILTIN),) if outputs else ()
         )
 
-    async def _guard(self, message: m.RunGuards, canceller: Canceller) -> m.Guarded:
+    async def _guard(self, message: m.RunGuards, canceller: Canceller) -> m.GuardsEnded:
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
             history, tools = self._history(scope), scope.program.tools[scope.step]
-            await history.fetch(self._custody, message.key)
+            await history.fetch(self._store, message.key)
             call = await proposed_call(message.call, message.arguments, tools)
             return partial(guard.call, call, history.calls(as_of=scope.earlier.as_of))
 
@@ -224,11 +224,11 @@ class Verifier:
                 )
                 verdicts = read_verdict(blank, outcome)
                 if not verdicts:
-                    return m.Guarded(message.key, message.ticket, None, out_of_time=True)
+                    return m.GuardsEnded(message.key, message.ticket, None, out_of_time=True)
                 if verdicts[0][0].result is not Result.PASSED:
                     (finding,), warnings = await self._kept(message.key, verdicts)
-                    return m.Guarded(message.key, message.ticket, finding, warnings=warnings)
-        return m.Guarded(message.key, message.ticket, None)
+                    return m.GuardsEnded(message.key, message.ticket, finding, warnings=warnings)
+        return m.GuardsEnded(message.key, message.ticket, None)
 
     async def _consult(
         self,
@@ -252,7 +252,7 @@ class Verifier:
         for finding, reason in verdicts:
             if reason is not None:
                 payload = self._vault.pack(reason)
-                await self._custody.offer(key, payload)
+                await self._store.offer(key, payload)
                 warnings += redaction_warnings(f"a finding of {finding.rule!r}", [payload])
                 finding = evolve(finding, reason=payload.ref)
             findings.append(finding)
@@ -263,8 +263,8 @@ class Verifier:
             answer: m.ToPlanner = await self._decide(message)
         except Outage as outage:
             key = message.record.key
-            stop = await self._custody.stop_for(outage, key, self._vault)
-            answer = m.Stalled(key, stop, flow=message.flow)
+            stop = await self._store.stop_for(outage, key, self._vault)
+            answer = m.CannotVerify(key, stop, flow=message.flow)
         await self._inboxes.planner.send(answer)
 
     async def _decide(self, message: m.Arbitrate) -> m.Decided:
@@ -281,6 +281,6 @@ class Verifier:
         )
         decided = m.Decided(record.key, message.flow, message.problems, decision, findings=hashes)
         if source is not None and message.flow == ROOT:
-            decided = await judge_replay(message, source, decided, self._custody, self._vault)
-            await self._custody.fetch(record.key, (), secured=True)
+            decided = await judge_replay(message, source, decided, self._store, self._vault)
+            await self._store.fetch(record.key, (), secured=True)
         return decided

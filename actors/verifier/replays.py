@@ -5,7 +5,7 @@ from typing import Any
 from attrs import asdict, evolve
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.payload_reader import Custody
+from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.vault import Vault
 from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.plan import read_plan
@@ -26,11 +26,11 @@ from affidavit.contracts.vocabulary import Status
 
 
 async def judge_replay(
-    message: m.Arbitrate, source: Record, decided: m.Decided, custody: Custody, vault: Vault
+    message: m.Arbitrate, source: Record, decided: m.Decided, store: StoreAccess, vault: Vault
 ) -> m.Decided:
     record = message.record
     try:
-        differences = await _differences(message, source, decided.decision, custody)
+        differences = await _differences(message, source, decided.decision, store)
     except Refusal as lost:
         differences = (Difference(kind="evidence", message=lost.message),)
     warnings = warnings_of(source, record)
@@ -40,7 +40,7 @@ async def judge_replay(
         "warnings": warnings,
     }
     report = vault.pack(dumps(encode(fields)))
-    await custody.offer(decided.key, report)
+    await store.offer(decided.key, report)
     return evolve(
         decided,
         decision=Decision(Status.NON_CERTIFIABLE),
@@ -50,10 +50,10 @@ async def judge_replay(
 
 
 async def _differences(
-    message: m.Arbitrate, source: Record, decision: Decision, custody: Custody
+    message: m.Arbitrate, source: Record, decision: Decision, store: StoreAccess
 ) -> tuple[Difference, ...]:
     record, plan = message.record, source.started.flow.plan
-    payloads = await custody.fetch(record.key, {plan, *refs_to_compare(source, record)})
+    payloads = await store.fetch(record.key, {plan, *refs_to_compare(source, record)})
     recorded = read_plan(payloads[plan]).manifest
     return (
         *compare(source, record, decision.stop, payloads, recorded.envelope or EXACT),

@@ -46,7 +46,7 @@ async def rejudge(
     )
     started = e.RunStarted(flow, Mode.JUDGMENT, source.started.seed, parent=run_id)
     record: Record = await system.drive(
-        lambda reply: m.Append(
+        lambda reply: m.AppendRecord(
             reader.tenant, new_run_id(system), started, events, (stored,), reply
         ),
     )

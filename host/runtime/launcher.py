@@ -10,7 +10,7 @@ from attrs import evolve
 
 from affidavit.actors.executors.call_site import callers_context
 from affidavit.actors.mail import messages as m
-from affidavit.actors.offload import aside
+from affidavit.actors.offload import offload
 from affidavit.actors.system import System
 from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.artifacts.inputs import admit
@@ -43,7 +43,7 @@ async def launch(
 ) -> Record:
     """Start a live, dry or unsafe run. `edition` is that of the redaction rules to use."""
     values, notices = await read_artifacts(reader, program, inputs)
-    started, payloads = await aside(
+    started, payloads = await offload(
         is_large(values),
         partial(first_event, system, program, values, options.mode, edition=edition),
     )

@@ -10,7 +10,7 @@ from typing import TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal
 
-from affidavit.actors.host_loop import HostLoop
+from affidavit.actors.system import HostLoop
 from affidavit.contracts.refusals import Refusal, closed_runtime
 from affidavit.flows.backends import BACKENDS
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from attrs import frozen
 
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.offload import are_large, aside
+from affidavit.actors.offload import are_large, offload
 from affidavit.actors.resolution import checked_flow
 from affidavit.actors.system import System
 from affidavit.contracts.limits import microseconds
@@ -187,7 +187,7 @@ class Reader:
         found = await self.find(run_id)
         payloads = await self.payloads(refs_of_trace(found.record, found.flow))
         trace = partial(trace_of, found.record, payloads, flow=found.flow, live=found.live)
-        return await aside(are_large(payloads.values()), trace)
+        return await offload(are_large(payloads.values()), trace)
 
     async def full_id(self, text: str) -> str:
         """The id that `text` stands for: itself, the only one that it begins, or `last`."""
@@ -215,7 +215,7 @@ class Reader:
         payloads = await self.payloads(refs_of_run(record, flow))
         types = program.types if program else None
         run = partial(run_of, record, payloads, flow=flow, types=types, live=found.live)
-        return await aside(are_large(payloads.values()), run)
+        return await offload(are_large(payloads.values()), run)
 
     async def current_run(self, record: Record, program: Program | None = None) -> Run:
         """The `Run` of a record that the planner has just given: if it says running, it is."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from affidavit.actors.instruments import Instrument, Instruments
 from affidavit.actors.resolution import planned
 from affidavit.actors.settings import RunTool, Settings, run_directly, system_time_us
-from affidavit.actors.system import open_system
+from affidavit.actors.supervisor import open_system
 from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import Limits, checked_count, checked_limits

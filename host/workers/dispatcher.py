@@ -9,7 +9,7 @@ import sniffio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.executors.worker_api import CallSite, HostSite
-from affidavit.actors.offload import aside
+from affidavit.actors.offload import offload
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import (
     CLEAN_UP_SECONDS,
@@ -42,7 +42,7 @@ class WorkerDispatcher:
     async def run_step(
         self, site: CallSite, arguments: Mapping[str, Any], canceller: Canceller
     ) -> Outcome:
-        given = await aside(is_large(arguments), partial(WireCodec().pack, arguments, "input"))
+        given = await offload(is_large(arguments), partial(WireCodec().pack, arguments, "input"))
         return await _Work(self._backend, HostSite(site), {"kind": "step"}).run(given, canceller)
 
     async def run_tool(
@@ -50,7 +50,7 @@ class WorkerDispatcher:
     ) -> tuple[Outcome, bool]:
         try:
             pack = partial(WireCodec().pack, arguments, "arguments")
-            given = await aside(is_large(arguments), pack)
+            given = await offload(is_large(arguments), pack)
         except Refusal as unsendable:
             return Error(ToolError(unsendable.message)), False
         here = HostSite(site)

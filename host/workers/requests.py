@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 
 from affidavit.actors.executors.worker_api import HostSite
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.offload import aside
+from affidavit.actors.offload import offload
 from affidavit.actors.usercode.cancellation import Canceller, Unwound
 from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
 from affidavit.actors.usercode.errors.payloads import was_lost
@@ -78,7 +78,7 @@ class Requests:
         if outcome is None:
             return self._job.send("withdrawn", number)
         large = isinstance(outcome, Value) and is_large(outcome.value)
-        self._job.send("reply", number, await aside(large, partial(_CODEC.pack_outcome, outcome)))
+        self._job.send("reply", number, await offload(large, partial(_CODEC.pack_outcome, outcome)))
 
     async def _act(self, number: int, site: HostSite | None, verb: str, given: Json) -> Any:
         if site is None:
@@ -86,7 +86,7 @@ class Requests:
         context = site.enter()
         if verb == "map":
             return await self._map(number, site, *given)
-        args, kwargs = await aside(is_large(given), partial(_CODEC.unpack, given))
+        args, kwargs = await offload(is_large(given), partial(_CODEC.unpack, given))
         match verb:
             case "now":
                 return context.now()

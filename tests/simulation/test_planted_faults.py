@@ -4,7 +4,7 @@ import pytest
 
 from affidavit.actors.executors.calls.dispatch import CallDispatcher
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.calls.gate import CallGate
+from affidavit.actors.planner.call_gate import CallGate
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.record.ledger import Account
 from affidavit.contracts.record.state import Record
@@ -39,7 +39,7 @@ def resend_any_unknown_write(patch):
         return await real(dispatch) if dispatch._runner.sends else None
 
     patch.setattr(CallDispatcher, "_recover", recover)
-    patch.setattr("affidavit.actors.planner.calls.gate.is_unknown_write", lambda _: False)
+    patch.setattr("affidavit.actors.planner.call_gate.is_unknown_write", lambda _: False)
 
 
 def leave_open_reservations_uncounted(patch):

@@ -11,7 +11,7 @@ import anyio
 
 import affidavit as af
 from affidavit.actors.settings import Settings
-from affidavit.actors.system import open_system
+from affidavit.actors.supervisor import open_system
 from affidavit.actors.usercode.errors import payloads
 from affidavit.runtime import launcher
 from affidavit.storage.local.store import Store

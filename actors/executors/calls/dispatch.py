@@ -67,7 +67,7 @@ class CallDispatcher:
             ruling = await self._refuse(error)
         else:
             ruling = await self._send_until_settled(needs)
-        state = ruling.state if isinstance(ruling, m.Settled) else self._runner.state
+        state = ruling.state if isinstance(ruling, m.Recorded) else self._runner.state
         for outer in () if state and may_have_written(state) else around:
             outer.writes_inside.discard(call.id)
         return ruling
@@ -94,7 +94,7 @@ class CallDispatcher:
             note_refusal(self._site, self._call.tool, error)
         detail = await step_pass.add_payload(record_error(error), f"an error of {self._call.tool}")
         reply: Reply[m.Ruling] = Reply()
-        await self._site.tell_planner(m.Refuse(step_pass.token, self._call, detail.ref, reply))
+        await self._site.tell_planner(m.RefuseCall(step_pass.token, self._call, detail.ref, reply))
         return await reply.wait()
 
     async def _send_until_settled(self, needs: RequestKind | None) -> m.Ruling:
@@ -128,7 +128,7 @@ class CallDispatcher:
         reply: Reply[m.Ruling] = Reply()
         call, arguments = self._call, self._bound.arguments.data
         await self._site.tell_planner(
-            m.Propose(
+            m.ProposeCall(
                 token, call, arguments, runner.reserve, needs, reply, runner.lease_us, self._repeats
             )
         )
@@ -174,7 +174,7 @@ class CallDispatcher:
                 return settled
         return None if not runner.sends or await self._back_off() else m.Parked()
 
-    async def _reconcile_once_settled(self) -> m.Settled | None:
+    async def _reconcile_once_settled(self) -> m.Recorded | None:
         """A request that was cut may still land, so "not happened" counts only after a while."""
         settings, state = self._settings, self._runner.state
         assert state is not None
@@ -184,7 +184,7 @@ class CallDispatcher:
             # The tool around it is still executing, and unwinding that would cut it too.
             if not (enclosing_calls(self._call.path) and await self._sleep(seconds)):
                 await self._step_pass.tell_planner(
-                    m.Settling(self._step_pass.token.key, self._call)
+                    m.WillReconcile(self._step_pass.token.key, self._call)
                 )
                 self._step_pass.unknown_writes.add(self._call.id)
                 self._step_pass.services.tasks.start_soon(self._reconcile_after, seconds)
@@ -199,9 +199,9 @@ class CallDispatcher:
             await self._settle_as(finding)
         else:
             key = self._step_pass.token.key
-            await self._step_pass.services.planner.send(m.Exited(key, self._call.id))
+            await self._step_pass.services.planner.send(m.ToolExited(key, self._call.id))
 
-    async def _settle_as(self, finding: Settlement) -> m.Settled:
+    async def _settle_as(self, finding: Settlement) -> m.Recorded:
         """A write that didn't happen fails once it has had all its tries."""
         state = self._runner.state
         assert state is not None

@@ -225,13 +225,13 @@ class OpenCall(ABC):
     async def _recall(self, pending: PendingCall) -> CallState | None:
         ticket, recorded = self.ticket, self.ticket.recorded
         assert recorded is not None and ticket.call is not None
-        ruling: m.Ruling = m.Settled(recorded.state)
+        ruling: m.Ruling = m.Recorded(recorded.state)
         if recorded.loan is not None:
             self.step_pass.unsent_payloads += self.payloads
             reply: Reply[m.Ruling] = Reply()
             arguments = next(p.data for p in self.payloads if p.ref == ticket.arguments)
             token, source = self.step_pass.token, recorded.state.call.id
-            await self.site.tell_planner(m.Reuse(token, ticket.call, arguments, source, reply))
+            await self.site.tell_planner(m.ReuseCall(token, ticket.call, arguments, source, reply))
             ruling = await reply.wait()
         if ticket.pace_us:
             await self._pace(pending, recorded.state)
@@ -241,7 +241,7 @@ class OpenCall(ABC):
         self, ruling: m.Ruling | Value | Error, pending: PendingCall
     ) -> CallState | None:
         match ruling:
-            case m.Settled(state):
+            case m.Recorded(state):
                 if self.ticket.phase is not Phase.CLOSED:
                     await self.read(state)
                 return state
@@ -256,7 +256,7 @@ class OpenCall(ABC):
     async def read(self, state: CallState) -> None:
         if self.ticket.recorded is None:
             refs = state.result, state.error
-            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.key, refs)
+            stored = await self.step_pass.services.store.fetch(self.step_pass.token.key, refs)
         else:
             stored = await self.driver.payloads.fetch(state)
         self.outcome = await read_outcome(state, stored, self.tool)

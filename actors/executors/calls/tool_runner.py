@@ -18,7 +18,7 @@ from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.offload import aside
+from affidavit.actors.offload import offload
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import (
     Cancelled,
@@ -126,7 +126,7 @@ class ToolRunner:
         self.state = state
         self.reserve = NO_COST
         self.sends = 0
-        self.late: Reply[m.Settled | None] | None = None
+        self.late: Reply[m.Recorded | None] | None = None
         """Set while the code of a write that was given up on is still running."""
         self.simulated = site.step_pass.token.run.mode is Mode.DRY_RUN
         self._site, self._step_pass, self._services = site, site.step_pass, site.step_pass.services
@@ -141,7 +141,7 @@ class ToolRunner:
         self._live = live
         self._chunks: StreamBuffer | None = None
 
-    async def execute(self, granted: m.Granted) -> m.Settled:
+    async def execute(self, granted: m.Granted) -> m.Recorded:
         pending, spec, canceller = self._pending, self._tool.spec, self._pending.canceller
         self._was_unknown = self.state is not None and is_unknown_write(self.state)
         self.state = granted.state
@@ -189,18 +189,18 @@ class ToolRunner:
             data = dumps(self._chunks.trees)
         else:
             writing = partial(write, value, annotation, path="result", limits=step_pass.limits)
-            data = await aside(is_large(value), writing)
+            data = await offload(is_large(value), writing)
         result = await step_pass.add_payload(data, f"a result of {self._call.tool}")
         step_pass.publish_content(self._call, "result", result)
         cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)
         return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
 
-    async def settle(self, outcome: Settlement, *, executing: bool = False) -> m.Settled:
+    async def settle(self, outcome: Settlement, *, executing: bool = False) -> m.Recorded:
         if self._may_linger and isinstance(outcome, e.CallUnknown):
             outcome = evolve(outcome, lease_us=self.lease_us)
-        reply: Reply[m.Settled] = Reply()
+        reply: Reply[m.Recorded] = Reply()
         step_pass = self._step_pass
-        await step_pass.tell_planner(m.Settle(step_pass.token.key, outcome, executing, reply))
+        await step_pass.tell_planner(m.CallEnded(step_pass.token.key, outcome, executing, reply))
         settled = await reply.wait()
         self.state = settled.state
         if is_unknown_write(settled.state):
@@ -272,7 +272,7 @@ class ToolRunner:
         current_site.set(site)
         try:
             large = len(self._bound.arguments.data) > LARGE_BYTES
-            work = await aside(large, partial(work_for, site.context_at(site)))
+            work = await offload(large, partial(work_for, site.context_at(site)))
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
         depth = 2 if self._site.inside else self._step_pass.depth + 1
@@ -371,12 +371,14 @@ class ToolRunner:
         return (await self._step_pass.add_payload(dumps(self._live.trees), "a stream")).ref
 
     async def _keep_late_outcome(
-        self, late: "Future[Value | Error]", reply: Reply[m.Settled | None]
+        self, late: "Future[Value | Error]", reply: Reply[m.Recorded | None]
     ) -> None:
         settlement = await self._settlement(await wait_for_late(late), last=True)
         self._services.writing.pop(self._pending.canceller, None)
         if isinstance(settlement, e.CallUnknown):
-            await self._services.planner.send(m.Exited(self._step_pass.token.key, self._call.id))
+            await self._services.planner.send(
+                m.ToolExited(self._step_pass.token.key, self._call.id)
+            )
             reply.send(None)
         else:
             reply.send(await self.settle(settlement))

@@ -125,7 +125,7 @@ class _ToolCall(OpenCall):
         if recorded and pinned and recorded.call.arguments != call.arguments:
             # `identity` lets arguments vary. What was approved, or sent before, is what is sent.
             call, ref = recorded.call, recorded.call.arguments
-            stored = await self.step_pass.services.custody.fetch(self.step_pass.token.key, [ref])
+            stored = await self.step_pass.services.store.fetch(self.step_pass.token.key, [ref])
             bound = evolve(bound, arguments=Payload(ref, stored[ref]))
         if self.site.unrecorded_tools:
             call = evolve(call, unrecorded_tools=self.site.unrecorded_tools)

@@ -80,7 +80,7 @@ class _Wait(OpenCall):
         needs = RequestKind.QUESTION if self._seconds is None else None
         reply: Reply[m.Ruling] = Reply()
         await self.site.tell_planner(
-            m.Propose(token, call, self.payloads[0].data, NO_COST, needs, reply)
+            m.ProposeCall(token, call, self.payloads[0].data, NO_COST, needs, reply)
         )
         ruling = await reply.wait()
         if self._seconds is None or not isinstance(ruling, m.Granted):
@@ -92,8 +92,8 @@ class _Wait(OpenCall):
         outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, self._result.ref)
         if scope.cancelled_caught:
             outcome = e.CallUnknown(call.id, pending.cut or Cut.STOPPED)
-        settled: Reply[m.Settled] = Reply()
-        await step_pass.tell_planner(m.Settle(token.key, outcome, False, settled))
+        settled: Reply[m.Recorded] = Reply()
+        await step_pass.tell_planner(m.CallEnded(token.key, outcome, False, settled))
         state = await settled.wait()
         return m.Parked() if scope.cancelled_caught else state
 

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.actors.planner.calls.gate import CallGate
+from affidavit.actors.planner.call_gate import CallGate
 
 pytestmark = pytest.mark.anyio
 asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.actors.payload_reader import RecentPayloads
+from affidavit.actors.store_access import RecentPayloads
 
 pytestmark = pytest.mark.anyio
 

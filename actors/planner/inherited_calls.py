@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
-from affidavit.actors.planner.frames import Frame
+from affidavit.actors.planner.state import Frame
 from affidavit.contracts.matching.history import NO_HISTORY, History
 from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, within
 from affidavit.contracts.record import events as e

@@ -4,7 +4,7 @@ from collections import Counter
 from weakref import WeakKeyDictionary
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.calls.inherited_calls import Loans
+from affidavit.actors.planner.inherited_calls import Loans
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import sent_calls
 from affidavit.contracts.record.fold import Fold

@@ -10,15 +10,14 @@ from attrs import evolve
 
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.calls.gate import CallGate, Escalation
-from affidavit.actors.planner.calls.inherited_calls import Loans
+from affidavit.actors.planner.call_gate import CallGate, Escalation
 from affidavit.actors.planner.checks import Checks, findings_of
 from affidavit.actors.planner.children import Children
 from affidavit.actors.planner.closing import arbitrate
 from affidavit.actors.planner.entropy import allows_entropy
-from affidavit.actors.planner.frames import Authority, Frame, Pass
+from affidavit.actors.planner.inherited_calls import Loans
 from affidavit.actors.planner.log import Deadline, RunLog
-from affidavit.actors.planner.pool import Pool
+from affidavit.actors.planner.state import Authority, Frame, Pass, Pool
 from affidavit.actors.planner.steps import Steps
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.names import ROOT, join, within
@@ -160,7 +159,7 @@ class Session:
         self.divergence = self.divergence or why
         self.halt(ROOT, None)
 
-    def stalled(self, message: m.Stalled) -> None:
+    def stalled(self, message: m.CannotVerify) -> None:
         self.interrupt(message.stop)
         if message.flow is not None:
             self.children.leave(self.frames[message.flow], m.Parked())
@@ -272,7 +271,7 @@ class Session:
         self.log.excuse(seconds)
         for running in self.passes.values():
             running.deadline = evolve(running.deadline, at=running.deadline.at + seconds)
-            self.log.outbox.executors.append(m.Extend(running.token, seconds))
+            self.log.outbox.executors.append(m.ExtendDeadline(running.token, seconds))
 
     def out_of_time(self, deadline: Deadline) -> bool:
         """Exhaust the budget that set `deadline`, unless it has been raised or moved since."""

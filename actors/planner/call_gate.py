@@ -7,11 +7,11 @@ from attrs import evolve, frozen
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.planner.calls.budget_queue import BudgetQueue
-from affidavit.actors.planner.calls.earlier_calls import Earlier
-from affidavit.actors.planner.calls.inherited_calls import Loans
-from affidavit.actors.planner.frames import Authority, Pass
+from affidavit.actors.planner.budget_queue import BudgetQueue
+from affidavit.actors.planner.earlier_calls import Earlier
+from affidavit.actors.planner.inherited_calls import Loans
 from affidavit.actors.planner.log import RunLog
+from affidavit.actors.planner.state import Authority, Pass
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.plans.program import Tool
@@ -71,7 +71,7 @@ class CallGate:
         else:
             self._consider(_Proposal(by, message))
 
-    def guarded(self, message: m.Guarded) -> None:
+    def guarded(self, message: m.GuardsEnded) -> None:
         if message.ticket != self._guarding:
             return
         proposal = self._take_guarded()
@@ -93,7 +93,7 @@ class CallGate:
             # The step and its readers get the reason only if it is no more hidden than the step.
             shown = objection.visibility == proposal.by.token.visibility
             self._log.emit(e.CallDenied(call, objection.rule, objection.reason if shown else None))
-            reply.send(m.Settled(self._fold.calls[call.id]))
+            reply.send(m.Recorded(self._fold.calls[call.id]))
         self._go_on()
 
     def put_off(self, ticket: int) -> None:
@@ -112,7 +112,7 @@ class CallGate:
     def withdraw(self) -> None:
         """Turn away the waiting calls whose tokens no longer allow them."""
         if self._guarding is not None and not self._is_open(self._to_guard[0]):
-            self._log.outbox.verifier.append(m.Drop(self._guarding))
+            self._log.outbox.verifier.append(m.CancelCheck(self._guarding))
             self._guarding = None
         self._to_guard = deque(filter(self._is_open, self._to_guard))
         if self._woken not in self._to_guard:
@@ -147,11 +147,11 @@ class CallGate:
         needed = Authority.FINISHING if nested else Authority.FULL
         allowed = call.effect is Effect.WAIT or call.tool in by.token.tools
         state = self._fold.calls.get(call.id)
-        is_lent = state and state.source and isinstance(proposal.message, m.Reuse)
+        is_lent = state and state.source and isinstance(proposal.message, m.ReuseCall)
         if by.authority < needed or not allowed or (state and state.status is CallStatus.SENT):
             reply.send(m.Parked())
         elif state and (state.status in (CallStatus.RETURNED, CallStatus.DENIED) or is_lent):
-            reply.send(m.Settled(state))
+            reply.send(m.Recorded(state))
         elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:
             reply.send(m.Parked())
         else:
@@ -165,12 +165,12 @@ class CallGate:
     def _consider(self, proposal: _Proposal) -> None:
         if not self._is_open(proposal):
             return
-        if isinstance(message := proposal.message, m.Refuse):
+        if isinstance(message := proposal.message, m.RefuseCall):
             self._log.emit(e.CallRefused(message.call, message.error))
-            return message.reply.send(m.Settled(self._fold.calls[message.call.id]))
+            return message.reply.send(m.Recorded(self._fold.calls[message.call.id]))
         # A write that may have happened, or that a fork inherits, is past refusing.
         made = proposal.message.call.id in self._fold.unknown_writes or (
-            isinstance(proposal.message, m.Reuse) and not self._replaying
+            isinstance(proposal.message, m.ReuseCall) and not self._replaying
         )
         if made or not any(self._guards(by, proposal) for by in proposal.by.enclosing()):
             self._admit(proposal)
@@ -188,7 +188,7 @@ class CallGate:
         if self._guarding is not None or not self._to_guard:
             return
         proposal = self._to_guard[0]
-        assert not isinstance(proposal.message, m.Refuse)
+        assert not isinstance(proposal.message, m.RefuseCall)
         call = proposal.message.call
         scopes, visibility = [], proposal.by.token.visibility
         for by in proposal.by.enclosing():
@@ -213,15 +213,15 @@ class CallGate:
 
     def _admit(self, proposal: _Proposal) -> None:
         message = proposal.message
-        assert not isinstance(message, m.Refuse)
+        assert not isinstance(message, m.RefuseCall)
         call, state = message.call, self._fold.calls.get(message.call.id)
         if not (state or self._up.allows_entropy(proposal.by, entropy_source(call))):
             message.reply.send(m.Parked())
-        elif isinstance(message, m.Reuse):
+        elif isinstance(message, m.ReuseCall):
             reused = self._loans.take(call, message.source)
             for event in reused:
                 self._log.emit(event)
-            message.reply.send(m.Settled(self._fold.calls[call.id]) if reused else m.Unrecorded())
+            message.reply.send(m.Recorded(self._fold.calls[call.id]) if reused else m.Unrecorded())
         elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
         elif message.needs is not None and self._needs_a_person(message, state):
@@ -230,7 +230,7 @@ class CallGate:
         else:
             self._fund(proposal, message)
 
-    def _needs_a_person(self, message: m.Propose, state: e.CallState | None) -> bool:
+    def _needs_a_person(self, message: m.ProposeCall, state: e.CallState | None) -> bool:
         started = self._fold.started
         # `identity` can give other arguments the same id, and those were never cleared.
         if state and (state.approved or state.tries) and covers(state, message.call):
@@ -242,7 +242,7 @@ class CallGate:
             return False
         return True
 
-    def _fund(self, proposal: _Proposal, message: m.Propose) -> None:
+    def _fund(self, proposal: _Proposal, message: m.ProposeCall) -> None:
         call, reserve = message.call, message.reserve
         account = self._fold.accounts[call.step]
         paid = call.effect is not Effect.WAIT and self._tool(proposal).spec.is_paid
@@ -263,7 +263,7 @@ class CallGate:
             message.reply.send(m.Parked())
             self._up.exhaust(evolve(shortfall, tool=call.tool))
 
-    def _unpriced(self, message: m.Propose) -> Refusal | None:
+    def _unpriced(self, message: m.ProposeCall) -> Refusal | None:
         for account in self._fold.accounts[message.call.step].enclosing():
             for dimension in ("tokens", "usd"):
                 if dimension in limits_of(account.budget) and (
@@ -276,7 +276,7 @@ class CallGate:
                     )
         return None
 
-    def _grant(self, message: m.Propose, *, streams: bool) -> None:
+    def _grant(self, message: m.ProposeCall, *, streams: bool) -> None:
         call = message.call
         may_be_made = call.effect is Effect.WRITE and self._is_past_the_backup(call)
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))

@@ -7,7 +7,7 @@ from typing import Any
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.offload import are_large, aside
+from affidavit.actors.offload import are_large, offload
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import fold_run, read_events
@@ -42,7 +42,7 @@ class RecentPayloads:
             self._bytes -= len(self._payloads.popitem(last=False)[1]) + _ENTRY_OVERHEAD_BYTES
 
 
-class Custody:
+class StoreAccess:
     def __init__(self, planner: Inbox[m.ToPlanner], cache_bytes: int = 8 * 2**20) -> None:
         self._planner = planner
         self._recent = RecentPayloads(cache_bytes)
@@ -51,7 +51,7 @@ class Custody:
         """Call it just before the planner is told of what names them."""
         for payload in payloads:
             self._recent.add(key[0], payload.ref, payload.data)
-        await self._planner.send(m.Offer(key, payloads))
+        await self._planner.send(m.OfferPayloads(key, payloads))
 
     async def written(self, key: RunKey) -> None:
         """Returns once all that the planner has been told so far is in the journal."""
@@ -87,7 +87,7 @@ class Custody:
     ) -> dict[str, Any]:
         """Fresh copies of outputs and inputs, by name."""
         payloads = await self.fetch(key, [ref for _, ref in refs])
-        return await aside(
+        return await offload(
             are_large(payloads.values()),
             lambda: {name: read(payloads[ref], types[name]) for name, ref in refs},
         )
