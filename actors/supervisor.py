@@ -13,13 +13,13 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.actor import Planner
 from affidavit.actors.recorder import Recorder
 from affidavit.actors.settings import Settings
-from affidavit.actors.store.holder import StoreHost
+from affidavit.actors.store.sharing.holder import SharedStore
 from affidavit.actors.system import System
 from affidavit.actors.usercode.errors.payloads import unwrap_group
 from affidavit.actors.verifier.actor import Verifier
 from affidavit.contracts.refusals import Refusal, closed_runtime
 from affidavit.storage.disk import Disk
-from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.protocols import PayloadStore
 
 
 @asynccontextmanager
@@ -33,12 +33,12 @@ async def open_system(
     """Closing interrupts the runs in flight and syncs them, even if the host is being cancelled."""
     system = System(settings)
     max_message_bytes = settings.limits.max_message_bytes
-    store = StoreHost(path, disk, payload_store, system.inboxes.store, max_message_bytes)
+    store = SharedStore(path, disk, payload_store, system.inboxes.store, max_message_bytes)
     actors = _Actors(system, store, workers)
     error: BaseException | None = None
     try:
         await actors.store.attach()
-        system.unfit = actors.store.unfit
+        system.unwritable = actors.store.unwritable
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(actors.run)
             try:
@@ -57,7 +57,7 @@ async def open_system(
 
 
 class _Actors:
-    def __init__(self, system: System, store: StoreHost, workers: Workers | None) -> None:
+    def __init__(self, system: System, store: SharedStore, workers: Workers | None) -> None:
         self.store = store
         self.close_failure: Refusal | None = None
         self._system = system

@@ -98,7 +98,7 @@ class System:
         self.settings = settings
         self.loop = HostLoop()
         self.inboxes = m.Inboxes()
-        self.unfit: Refusal | None = None
+        self.unwritable: Refusal | None = None
         self.stopped: Refusal | None = None
         self.on_answer: Callable[[sm.Answered], None] = lambda _: None
         self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
@@ -156,7 +156,7 @@ class System:
         try:
             self.settings.vault.learn(await self.ask(self.inboxes.store, sm.ListSecrets))
         except Refusal as refusal:
-            self.unfit = self.unfit or refusal
+            self.unwritable = self.unwritable or refusal
 
     async def listen(self) -> None:
         """Carry out what other runtimes ask of this one's runs, and pass on word of answers."""
@@ -166,8 +166,8 @@ class System:
             while True:
                 notices: tuple[sm.Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
                 for notice in notices:
-                    if isinstance(notice, sm.Errand):
-                        tasks.start_soon(self._run_errand, notice)
+                    if isinstance(notice, sm.ForwardedRequest):
+                        tasks.start_soon(self._carry_out, notice)
                     elif isinstance(notice, sm.NewSecret):
                         self.settings.vault.learn([notice.name])
                     else:
@@ -195,7 +195,7 @@ class System:
         tenant, run_id, store = request.tenant, request.run_id, self.inboxes.store
         if isinstance(request, m.Respond | m.Cancel):
             payloads = request.payloads if isinstance(request, m.Respond) else ()
-            done = await self._relay(sm.Errand(tenant, run_id, request.order, payloads))
+            done = await self._relay(sm.ForwardedRequest(tenant, run_id, request.order, payloads))
             return _record(await self._stored(request)) if done else None
         if isinstance(request, m.Start | m.Resume):
             check_same_run(_record(stored).started, request, None)
@@ -209,23 +209,23 @@ class System:
         # If its owner died, or only lost the store for a moment, ask again.
         return None if record.status in (Status.INTERRUPTED, Status.RUNNING) else record
 
-    async def _relay(self, errand: sm.Errand) -> bool:
+    async def _relay(self, forwarded: sm.ForwardedRequest) -> bool:
         try:
-            return await self.ask(self.inboxes.store, lambda reply: sm.Relay(errand, reply))
+            return await self.ask(self.inboxes.store, lambda reply: sm.Forward(forwarded, reply))
         except Refusal as refusal:
             if refusal.code == _CLOSED and self.stopped is None:
                 return False  # It is the owner that has let go of the run, not this runtime.
             raise
 
-    async def _run_errand(self, errand: sm.Errand) -> None:
+    async def _carry_out(self, forwarded: sm.ForwardedRequest) -> None:
         refusal = None
         try:
-            await self.ask(self.inboxes.planner, lambda reply: m.forwarded(errand, reply))
+            await self.ask(self.inboxes.planner, lambda reply: m.forwarded(forwarded, reply))
         except sm.OwnedElsewhere as moved:
             refusal = _CLOSED, moved.message
         except Refusal as refused:
             refusal = refused.code, refused.message
-        await self.tell(self.inboxes.store, sm.Done(errand.number, refusal))
+        await self.tell(self.inboxes.store, sm.Handled(forwarded.number, refusal))
 
 
 def _record(stored: sm.Stored) -> Record:

@@ -108,5 +108,13 @@ def closed_runtime() -> Refusal:
     return Refusal("runtime.closed", "The runtime has closed. Open another to go on.")
 
 
+def archived_run(run_id: str) -> Refusal:
+    return Refusal(
+        "run.archived",
+        f"Run {run_id!r} has ended, and this store has dropped it. Its id can't be used again. "
+        "The view `erasures` names the archive that has it.",
+    )
+
+
 def unknown_run(run_id: str, tenant: str) -> Refusal:
     return Refusal("run.unknown", f"Tenant {tenant!r} has no run {run_id!r}. List runs to see ids.")

@@ -80,8 +80,8 @@ from affidavit.contracts.vocabulary import (
 from affidavit.flows.datasets import dataset_hash
 from affidavit.flows.flow import Flow
 from affidavit.flows.tools import tool
-from affidavit.storage.orders import ArchiveReport, BackupReport, ErasureReport, QueryResult
-from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
+from affidavit.storage.protocols import PayloadStore
 
 if _typing.TYPE_CHECKING:
     from affidavit import schemas
@@ -106,7 +106,7 @@ if _typing.TYPE_CHECKING:
     from affidavit.runtime.runtime import Runtime
     from affidavit.runtime.startup import open_runtime, plan, store_exists
     from affidavit.runtime.sync import SyncRuntime, open_sync_runtime, run
-    from affidavit.storage.payloads.stores import FolderPayloadStore
+    from affidavit.storage.payload_stores import FolderPayloadStore
     from affidavit.workers.ray_executor import RayExecutor
 
 # Declaring a flow needs none of these, nor DuckDB. Each is loaded when it is first used.
@@ -133,7 +133,7 @@ _LATER = {
     "affidavit.runtime.sync": ("SyncRuntime", "open_sync_runtime", "run"),
     "affidavit.runtime.startup": ("open_runtime", "plan", "store_exists"),
     "affidavit.runtime.runtime": ("Runtime",),
-    "affidavit.storage.payloads.stores": ("FolderPayloadStore",),
+    "affidavit.storage.payload_stores": ("FolderPayloadStore",),
 }
 
 __all__ = [

@@ -6,17 +6,16 @@ from typing import Any, TypeAlias
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.extras import needs
-from affidavit.storage.buckets.folder import FolderBucket
-from affidavit.storage.buckets.protocol import Bucket, MutableBucket, without_credentials
-from affidavit.storage.payloads.protocol import PayloadStore
-from affidavit.storage.payloads.stores import FolderPayloadStore, PayloadObjects
+from affidavit.storage.buckets import Bucket, FolderBucket, MutableBucket, without_credentials
+from affidavit.storage.payload_stores import BucketPayloadStore, FolderPayloadStore
+from affidavit.storage.protocols import PayloadStore
 
 Location: TypeAlias = str | os.PathLike[str]
 
 _S3 = "s3://"
 
 
-class S3PayloadStore(PayloadObjects):
+class S3PayloadStore(BucketPayloadStore):
     """Payloads under `s3://BUCKET/PREFIX`, which any number of stores can share.
 
     `options` go to obstore's `S3Store`, which also reads the `AWS_*` variables.
@@ -50,6 +49,6 @@ def _checked(location: object) -> str:
 
 def _s3_bucket(url: str, **options: Any) -> MutableBucket:
     needs("obstore", "s3")
-    from affidavit.storage.buckets.s3 import S3Bucket
+    from affidavit.storage.s3 import S3Bucket
 
     return S3Bucket(url, **options)

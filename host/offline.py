@@ -30,10 +30,10 @@ from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.startup import open_runtime
 from affidavit.storage.archive import audit
 from affidavit.storage.archive.audit import batch_with, find
-from affidavit.storage.archive.contents import Contents, checked_contents
+from affidavit.storage.archive.batches import Contents, checked_contents
 from affidavit.storage.archive.index import reaching
-from affidavit.storage.buckets.protocol import Bucket
-from affidavit.storage.local.store import Store
+from affidavit.storage.buckets import Bucket
+from affidavit.storage.local.store import FolderStore
 
 
 @asynccontextmanager
@@ -50,7 +50,7 @@ def _load(folder: Path, dossier: Dossier) -> None:
     tenant = dossier.run.tenant
     entries = [entry for chain in dossier.chains for entry in chain.entries]
     payloads = [(tenant, Payload(ref, data)) for ref, data in dossier.payloads.items()]
-    with closing(Store.open(folder)) as store:
+    with closing(FolderStore.open(folder)) as store:
         store.write(entries, payloads, sync=False)
 
 

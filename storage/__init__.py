@@ -1,1 +1,1 @@
-"""DuckDB, the journal and payload custody. Blocking code that holds no policy."""
+"""DuckDB, the journal and payload blob_store. Blocking code that holds no policy."""

@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
-from typing import TypeAlias
 from uuid import uuid4
 
 import duckdb
 
 from affidavit.storage import locks, platform
+from affidavit.storage.sql import DUCKDB_SETTINGS, Connection, hide_progress, literal
 
 _HEADERS_BYTES = 3 * 4096
 _PLACE = struct.Struct("<QQ")
@@ -32,7 +32,7 @@ _METADATA_BLOCKS = f"""
 """
 
 
-def path_for(database: Path) -> Path:
+def rollback_path(database: Path) -> Path:
     return database.with_name(database.name + ".rollback")
 
 
@@ -61,24 +61,6 @@ def is_needed(saved: bytes, database: Path) -> bool:
         blocks = blocks_to_restore(saved, file.fileno())
         return any(os.pread(file.fileno(), len(block), at) != block for block, at in blocks)
 
-
-Connection: TypeAlias = duckdb.DuckDBPyConnection
-
-DUCKDB_SETTINGS: dict[str, str] = {
-    "autoinstall_known_extensions": "false",
-    "autoload_known_extensions": "false",
-    "python_enable_replacements": "false",
-    "storage_compatibility_version": "v1.4.0",
-    # The default of 256 KiB leaves much of a small store as padding.
-    "default_block_size": "65536",
-    # The store checkpoints when it reuses its journal, which bounds the write-ahead log.
-    "checkpoint_threshold": "1TB",
-    # DuckDB is a guest in the host's process. Past this limit it spills to disk.
-    "memory_limit": "256MB",
-    "threads": "2",
-    # It gives wrong rows for ORDER BY with LIMIT on a table from which rows were deleted.
-    "disabled_optimizers": "row_group_pruner",
-}
 
 _ZEROS = bytes(1 << 20)
 _ROW_GROUP_ROWS = 122_880
@@ -162,7 +144,7 @@ class Disk:
         return locks.lock_folder(folder)
 
     def connect(self, path: Path) -> Connection:
-        if self.exists(path_for(path)):
+        if self.exists(rollback_path(path)):
             self._roll_back(path)
         connection = duckdb.connect(path, config={**DUCKDB_SETTINGS})
         # Closing must leave a store that was refused, or has stopped, as it is.
@@ -179,7 +161,7 @@ class Disk:
     @contextmanager
     def _repaired(self, database: Path) -> Iterator[Path]:
         """Itself, or a copy if a checkpoint was cut short. An open copy outlives its name."""
-        saved = path_for(database)
+        saved = rollback_path(database)
         if not (self.exists(saved) and is_needed(self.read(saved), database)):
             yield database
             return
@@ -191,7 +173,7 @@ class Disk:
             yield copy
 
     def _roll_back(self, database: Path) -> None:
-        saved = path_for(database)
+        saved = rollback_path(database)
         with closing(_locked(database, read_only=False)) as file:
             for block, offset in blocks_to_restore(self.read(saved), file.descriptor):
                 self.pwrite(file.descriptor, block, offset)
@@ -210,7 +192,7 @@ class Disk:
 
     def checkpoint(self, connection: Connection) -> None:
         database, file = _connected[connection]
-        saved = path_for(database)
+        saved = rollback_path(database)
         self.replace(saved, copy(connection, file.descriptor))
         connection.execute("CHECKPOINT")
         self.remove(saved)
@@ -220,12 +202,6 @@ class Disk:
             connection.close()
         finally:
             _connected.pop(connection)[1].close()
-
-
-def hide_progress(connection: Connection) -> None:
-    """In Jupyter without ipywidgets there is no progress bar, and even turning it off fails."""
-    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
-        connection.execute("SET enable_progress_bar = false")
 
 
 def _set_up(connection: Connection, sql: str, path: Path, *, read_only: bool) -> Connection:
@@ -247,11 +223,3 @@ def _locked(database: Path, *, read_only: bool) -> locks.LockFile:
         file.close()
         raise BlockingIOError(errno.EAGAIN, "it is locked")
     return file
-
-
-def literal(text: object) -> str:
-    return "'" + str(text).replace("'", "''") + "'"
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -11,7 +11,7 @@ import duckdb
 from affidavit.contracts.refusals import Refusal
 
 FAULTS = (OSError, duckdb.Error)
-OF_THE_DISK = ("store.full", "store.io")
+DISK_CODES = ("store.full", "store.io")
 """The codes of refusals that say nothing against the record."""
 RESTORE = "Restore the whole folder from a backup, or use a new store."
 

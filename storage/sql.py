@@ -1,15 +1,41 @@
 """Ordered scans of a table, and scratch DuckDB instances."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import duckdb
 
-from affidavit.storage.disk import DUCKDB_SETTINGS, Connection, hide_progress
-from affidavit.storage.local.migrations import runner
+from affidavit.contracts.record.chain import Entry
+
+Connection: TypeAlias = duckdb.DuckDBPyConnection
+
+DUCKDB_SETTINGS: dict[str, str] = {
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    "python_enable_replacements": "false",
+    "storage_compatibility_version": "v1.4.0",
+    # The default of 256 KiB leaves much of a small store as padding.
+    "default_block_size": "65536",
+    # The store checkpoints when it reuses its journal, which bounds the write-ahead log.
+    "checkpoint_threshold": "1TB",
+    # DuckDB is a guest in the host's process. Past this limit it spills to disk.
+    "memory_limit": "256MB",
+    "threads": "2",
+    # It gives wrong rows for ORDER BY with LIMIT on a table from which rows were deleted.
+    "disabled_optimizers": "row_group_pruner",
+}
+
+EVENT_COLUMNS = ", ".join(Entry._fields)
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def windows(
@@ -33,9 +59,6 @@ def streamed(connection: Connection, query: str) -> Iterator[tuple[Any, ...]]:
             yield from rows
 
 
-_VIEW = re.compile(r"^CREATE (?:OR REPLACE )?VIEW .*?;$", re.MULTILINE | re.DOTALL)
-
-
 @contextmanager
 def scratch_database(folder: Path) -> Iterator[Connection]:
     """In memory. What doesn't fit there spills into `folder`."""
@@ -45,8 +68,7 @@ def scratch_database(folder: Path) -> Iterator[Connection]:
         yield connection
 
 
-def add_views(connection: Connection) -> None:
-    """The store's, over a table `events`."""
-    for migration in runner.shipped():
-        for view in _VIEW.findall(migration):
-            connection.execute(view)
+def hide_progress(connection: Connection) -> None:
+    """In Jupyter without ipywidgets there is no progress bar, and even turning it off fails."""
+    if connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+        connection.execute("SET enable_progress_bar = false")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import affidavit as af
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests import servers
 from tests.paths import PUBLIC_DATA, ROOT
 
@@ -87,7 +87,7 @@ def store(tmp_path):
 def empty_store(tmp_path_factory):
     """Making a store costs more than most tests do, and copying one costs little."""
     folder = tmp_path_factory.mktemp("empty") / "store"
-    Store.open(folder).close()
+    FolderStore.open(folder).close()
     return folder
 
 

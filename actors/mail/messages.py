@@ -15,8 +15,8 @@ from affidavit.actors.mail.store_messages import (
     Ack,
     Claim,
     ClaimNew,
-    Errand,
     Fetch,
+    ForwardedRequest,
     Read,
     Release,
     Stored,
@@ -211,11 +211,11 @@ class Cancel:
     order: Cancellation
 
 
-def forwarded(errand: Errand, reply: Reply[Record]) -> Respond | Cancel:
-    tenant, run_id, order = errand.tenant, errand.run_id, errand.order
+def forwarded(forwarded: ForwardedRequest, reply: Reply[Record]) -> Respond | Cancel:
+    tenant, run_id, order = forwarded.tenant, forwarded.run_id, forwarded.order
     if isinstance(order, Response):
         return Respond(
-            tenant=tenant, run_id=run_id, reply=reply, order=order, payloads=errand.payloads
+            tenant=tenant, run_id=run_id, reply=reply, order=order, payloads=forwarded.payloads
         )
     return Cancel(tenant=tenant, run_id=run_id, reply=reply, order=order)
 

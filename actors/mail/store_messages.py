@@ -16,7 +16,7 @@ from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import Counted, Selection
-from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdings, Span
+from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 
 HOLDER = 0
 """The peer number of the runtime that holds the store. Its clients get higher ones."""
@@ -224,7 +224,7 @@ class Extract:
 class FindSealed:
     tenant: str
     after_position: int
-    reply: Reply[Holdings]
+    reply: Reply[NextSeal]
 
 
 @frozen
@@ -232,11 +232,11 @@ class ExtractSealed:
     """Copy the runs that were sealed after `earlier` into an empty folder, for an archive."""
 
     tenant: str
-    earlier: Span | None
-    claimed: Span | None
+    earlier: SealRange | None
+    claimed: SealRange | None
     """Exactly which runs, if that was settled by an earlier try."""
     scratch: Path
-    reply: Reply[Span]
+    reply: Reply[SealRange]
 
 
 @frozen
@@ -245,7 +245,7 @@ class NoteArchive:
 
     tenant: str
     location: str
-    span: Span
+    span: SealRange
     at_us: int
     reply: Reply[tuple[str, ...]]
 
@@ -286,7 +286,7 @@ class Detach:
 
 
 @frozen
-class Errand:
+class ForwardedRequest:
     """An answer or a cancellation for a run that another runtime is running."""
 
     tenant: str
@@ -311,7 +311,7 @@ class NewSecret:
     name: str
 
 
-Notice: TypeAlias = Errand | Answered | NewSecret
+Notice: TypeAlias = ForwardedRequest | Answered | NewSecret
 
 
 @frozen
@@ -321,14 +321,14 @@ class Listen:
 
 
 @frozen
-class Relay:
-    errand: Errand
+class Forward:
+    forwarded: ForwardedRequest
     reply: Reply[bool]
     """False if no runtime was running the run."""
 
 
 @frozen
-class Done:
+class Handled:
     number: int
     refusal: tuple[str, str] | None
     peer: int = HOLDER
@@ -360,7 +360,7 @@ Query: TypeAlias = (
 )
 """Each is answered from one call to the store, and changes no run."""
 Request: TypeAlias = (
-    Commit | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Relay | Done | Tick
+    Commit | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Forward | Handled | Tick
 )
 """What the process that holds the store acts on."""
 ToStore: TypeAlias = Request | Claim | ClaimNew | Release

@@ -25,7 +25,7 @@ from affidavit.contracts.record.events import RunStarted
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
-from affidavit.storage.local.custody import ERASED
+from affidavit.storage.protocols import ERASED
 
 
 class Planner:

@@ -14,17 +14,17 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.store import queries
 from affidavit.actors.store.ownership import Receive
-from affidavit.actors.store.presence import AWAITED, Presence, surviving_runs
+from affidavit.actors.store.peers import AWAITED, Peers, surviving_runs
 from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store_access import RecentPayloads
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.failures import OF_THE_DISK
-from affidavit.storage.local.custody import ERASED
-from affidavit.storage.local.owners import owned_among
-from affidavit.storage.local.store import Store
+from affidavit.storage.failures import DISK_CODES
+from affidavit.storage.local.sharing import owned_among
+from affidavit.storage.local.store import FolderStore
+from affidavit.storage.protocols import ERASED
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ _CACHE_BYTES = 32 * 2**20
 
 class StoreActor:
     def __init__(
-        self, inbox: Inbox[sm.ToStore], store: Store, folder: Path, thread: StoreThread
+        self, inbox: Inbox[sm.ToStore], store: FolderStore, folder: Path, thread: StoreThread
     ) -> None:
         self._folder = folder
         self._inbox = inbox
@@ -53,7 +53,7 @@ class StoreActor:
         self._unsynced = False
         self._ticking = False
         self._quiet_ticks = 0
-        self._presence = Presence()
+        self._peers = Peers()
         self._watchers: dict[RunKey, list[sm.Watch]] = {}
         self._stirred: set[RunKey] = set()
         self._awaiting = False
@@ -79,14 +79,14 @@ class StoreActor:
         """Their owners will come, and until then no reader may take them for interrupted."""
         with suppress(Refusal):  # What can't be read is refused to whoever asks for it.
             survivors = await self._call(partial(surviving_runs, self._store, self._folder))
-            self._presence.attach(sm.Attach(survivors, AWAITED))
+            self._peers.attach(sm.Attach(survivors, AWAITED))
             self._awaiting = bool(survivors)
 
     async def _give_up_on_the_dead(self) -> None:
-        awaited = self._presence.awaited()
+        awaited = self._peers.awaited()
         owned = await self._call(partial(owned_among, self._folder, awaited))
         for key in set(awaited) - owned:
-            del self._presence.live[key]
+            del self._peers.live[key]
             self._stirred.add(key)
         self._awaiting = bool(owned)
 
@@ -95,15 +95,15 @@ class StoreActor:
             case sm.Commit():
                 await self._take(message)
             case sm.Attach():
-                self._presence.attach(message)
+                self._peers.attach(message)
             case sm.Detach():
-                self._stirred.update(self._presence.detach(message.peer))
+                self._stirred.update(self._peers.detach(message.peer))
             case sm.Listen():
-                self._presence.listen(message)
-            case sm.Relay():
-                self._presence.relay(message)
-            case sm.Done():
-                self._presence.done(message)
+                self._peers.listen(message)
+            case sm.Forward():
+                self._peers.relay(message)
+            case sm.Handled():
+                self._peers.done(message)
             case sm.Fetch():
                 await self._fetch(message)
             case sm.Tick():
@@ -113,7 +113,7 @@ class StoreActor:
             case sm.Erase():
                 await self._erase(message)
             case sm.Load():
-                self._presence.fence(message.key, message.peer)
+                self._peers.fence(message.key, message.peer)
                 self._stirred.update(self._watchers.keys() & {message.key})
                 await self._query(message)
             case _:
@@ -126,7 +126,7 @@ class StoreActor:
             self._payload_bytes += len(payload.data)
 
     async def _take(self, commit: sm.Commit) -> None:
-        if self._presence.is_fenced(commit):
+        if self._peers.is_fenced(commit):
             for ack in commit.acks:
                 ack.reply.fail(
                     Refusal("run.busy", "Another runtime has taken over a run of this one.")
@@ -141,7 +141,7 @@ class StoreActor:
         for entry in commit.entries:
             if (key := (entry.tenant, entry.run_id)) in self._watchers:
                 self._stirred.add(key)
-            self._presence.note(entry, commit.peer)
+            self._peers.note(entry, commit.peer)
 
     async def _has(self, entry: Entry) -> bool:
         await self._write(sync=True)
@@ -171,7 +171,7 @@ class StoreActor:
 
     def _keep_ticking(self, tasks: TaskGroup) -> None:
         busy = self._entries or self._payloads or self._unsynced or self._stirred
-        if not self._ticking and (busy or self._awaiting or self._store.unfolded):
+        if not self._ticking and (busy or self._awaiting or self._store.unflushed_rows):
             self._ticking = True
             tasks.start_soon(self._send_tick)
 
@@ -190,7 +190,7 @@ class StoreActor:
             for watch in self._watchers.pop(key, ()):
                 await self._watch(watch)
         if self._quiet_ticks >= _IDLE_TICKS:
-            await self._call(self._store.fold)
+            await self._call(self._store.flush_journal)
 
     async def _answer(self, reply: Reply[Any], work: Callable[[], T]) -> T | None:
         """What `work` reads, or `None` once `reply` has been given its refusal."""
@@ -198,14 +198,14 @@ class StoreActor:
         try:
             return await self._call(work)
         except Refusal as refusal:
-            if refusal.code in OF_THE_DISK and not self._store.unfit:
+            if refusal.code in DISK_CODES and not self._store.unwritable:
                 raise
             reply.fail(refusal)
             return None
 
     async def _query(self, query: sm.Query) -> None:
         reply: Reply[Any] = query.reply
-        work = partial(queries.answer, query, self._store, self._presence)
+        work = partial(queries.answer, query, self._store, self._peers)
         if (value := await self._answer(reply, work)) is not None:
             reply.send(value)
 
@@ -238,7 +238,7 @@ class StoreActor:
         message.reply.send(MappingProxyType(found))
 
     async def _erase(self, message: sm.Erase) -> None:
-        running = self._presence.running(message.erasure.tenant)
+        running = self._peers.running(message.erasure.tenant)
         work = partial(self._store.erase, message.erasure, running=running)
         if (report := await self._answer(message.reply, work)) is not None:
             self._recent = RecentPayloads(_CACHE_BYTES)
@@ -247,7 +247,7 @@ class StoreActor:
     async def _watch(self, watch: sm.Watch) -> None:
         work = partial(self._store.entries, watch.tenant, watch.run_id, after_seq=watch.after_seq)
         entries = await self._answer(watch.reply, work)
-        live = (watch.tenant, watch.run_id) in self._presence.live
+        live = (watch.tenant, watch.run_id) in self._peers.live
         if entries == [] and live:
             self._watchers.setdefault((watch.tenant, watch.run_id), []).append(watch)
         elif entries is not None:

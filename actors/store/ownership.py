@@ -13,7 +13,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.local.owners import Owners
+from affidavit.storage.local.sharing import Owners
 
 Receive: TypeAlias = Callable[[], Awaitable[list[sm.Request]]]
 

@@ -3,21 +3,20 @@
 from typing import assert_never
 
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.store.presence import Presence
+from affidavit.actors.store.peers import Peers
 from affidavit.contracts.record import events as e
-from affidavit.contracts.refusals import Refusal
-from affidavit.storage.local.store import Store
-from affidavit.storage.local.tables.erasures import archived_run
+from affidavit.contracts.refusals import Refusal, archived_run
+from affidavit.storage.local.store import FolderStore
 
 
-def answer(query: sm.Query, store: Store, presence: Presence) -> object:
+def answer(query: sm.Query, store: FolderStore, peers: Peers) -> object:
     match query:
         case sm.Load((tenant, run_id)):
             return _load(tenant, run_id, store)
         case sm.Read():
-            return _read(query, store, presence)
+            return _read(query, store, peers)
         case sm.ListRuns(tenant=tenant, selection=selection, before=before, limit=limit):
-            running = presence.running(tenant) if selection.statuses else ()
+            running = peers.running(tenant) if selection.statuses else ()
             return tuple(
                 store.run_ids(tenant, selection, running=running, before=before, limit=limit)
             )
@@ -42,7 +41,7 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
         case sm.Extract(tenant, scratch):
             return store.extract(tenant, scratch)
         case sm.FindSealed(tenant, after_position):
-            return store.holdings(tenant, after_position)
+            return store.next_seal(tenant, after_position)
         case sm.ExtractSealed(tenant, earlier, claimed, scratch):
             return store.extract_sealed(tenant, earlier, claimed, scratch)
         case sm.NoteArchive(tenant, location, span, at_us):
@@ -52,7 +51,7 @@ def answer(query: sm.Query, store: Store, presence: Presence) -> object:
     assert_never(query)
 
 
-def _load(tenant: str, run_id: str, store: Store) -> sm.Stored:
+def _load(tenant: str, run_id: str, store: FolderStore) -> sm.Stored:
     entries = tuple(store.entries(tenant, run_id))
     if not entries and store.has_dropped(tenant, run_id):
         raise archived_run(run_id)
@@ -64,13 +63,13 @@ def _load(tenant: str, run_id: str, store: Store) -> sm.Stored:
     )
 
 
-def _read(query: sm.Read, store: Store, presence: Presence) -> tuple[sm.Stored, ...]:
+def _read(query: sm.Read, store: FolderStore, peers: Peers) -> tuple[sm.Stored, ...]:
     found = store.entries_of(query.tenant, query.run_ids)
     backed_up = store.backed_up(query.tenant, query.run_ids)
     return tuple(
         sm.Stored(
             tuple(found[run_id]),
-            (query.tenant, run_id) in presence.live,
+            (query.tenant, run_id) in peers.live,
             not found[run_id] and store.has_dropped(query.tenant, run_id),
             backed_up.get(run_id, 0),
         )

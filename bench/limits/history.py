@@ -11,7 +11,7 @@ import affidavit as af
 from affidavit.cli.stress import Load, Shape
 from affidavit.contracts.payloads import Payload, refs_in
 from affidavit.contracts.record.chain import Entry, entry_hash
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from limits import Figure, accepted, megabytes
 from limits.steps import medians
 
@@ -53,7 +53,7 @@ def fill(path, steps, runs=None, events=None):
             return await runtime.find("last")
 
     original, draw = anyio.run(record), random.Random(0)
-    store = Store.open(path)
+    store = FolderStore.open(path)
     entries = store.entries("default", original)
     runs = runs or events // len(entries)
     for first in range(0, runs, RUNS_IN_A_COMMIT):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.packets.container import cause, checked_path, replacing
-from affidavit.storage.audit_findings import ANCHOR
+from affidavit.storage.audits import ANCHOR
 
 _LARGEST_CHARACTERS = 4096
 

@@ -19,7 +19,7 @@ from affidavit.packets.container import ATTESTATION, ENTRIES, GROUPS, INDEX
 from affidavit.packets.dossier import LINKED_MODES, Chain, Dossier, refs_of, visible_refs
 from affidavit.packets.groups import groups_of
 from affidavit.packets.layout import Index, member_of
-from affidavit.storage.audit_findings import ANCHOR
+from affidavit.storage.audits import ANCHOR
 
 
 def member_problems(index: Index, members: Mapping[str, bytes]) -> Iterator[str]:

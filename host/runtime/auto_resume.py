@@ -34,7 +34,7 @@ class AutoResumer:
         self._more.set()
 
     async def serve(self) -> None:
-        while self._system.unfit is None:
+        while self._system.unwritable is None:
             notices, self._notices, self._more = self._notices, {}, anyio.Event()
             for notice in notices:
                 try:

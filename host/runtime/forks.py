@@ -22,7 +22,7 @@ from affidavit.contracts.vocabulary import Mode
 from affidavit.flows.flow import Flow
 from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader, folded
-from affidavit.storage.local.custody import ERASED
+from affidavit.storage.protocols import ERASED
 
 
 async def fork(

@@ -19,18 +19,18 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.runtime.archives import Archiver, may_hold
 from affidavit.runtime.reader import Reader
-from affidavit.storage.local.maintenance.user_sql import run_query
-from affidavit.storage.orders import (
+from affidavit.storage.maintenance import (
     BackupReport,
     Erasure,
     ErasureReport,
+    ErasureScope,
     EveryRun,
     OneRun,
     QueryResult,
     SealedBefore,
-    Wish,
     combined,
 )
+from affidavit.storage.user_sql import run_query
 
 MAX_ROWS = 100_000
 TIMEOUT_SECONDS = 30.0
@@ -51,24 +51,24 @@ async def erase(
     archive: Location | None,
 ) -> ErasureReport:
     named = None if run_id is None else OneRun(reader.checked_id(run_id), archive is not None)
-    wish = _what_to_erase(named, before, everything)
+    scope = _what_to_erase(named, before, everything)
     who = system.settings.vault.name("the name of who erases", by)
-    erasure = Erasure(reader.tenant, wish, who, system.settings.now_us())
+    erasure = Erasure(reader.tenant, scope, who, system.settings.now_us())
     archiver = None if archive is None else await Archiver.at(system, reader.tenant, archive)
     reached = archiver.location if archiver and await archiver.check() else None
     report: ErasureReport = await system.ask(system.inboxes.store, partial(sm.Erase, erasure))
     places = [place for place in report.archives if place != reached]
     if archiver:
         try:
-            report = combined([report, await archiver.erase(wish, who, erasure.at_us)])
+            report = combined([report, await archiver.erase(scope, who, erasure.at_us)])
         except Refusal as refusal:
             message = f"The runs are erased in the store, but not in the archive. {refusal}"
             raise Refusal(refusal.code, message) from refusal
-    left = [place for place in places if await may_hold(system, reader.tenant, place, wish)]
+    left = [place for place in places if await may_hold(system, reader.tenant, place, scope)]
     return evolve(report, archives=tuple(left))
 
 
-def _what_to_erase(named: OneRun | None, before: object, everything: object) -> Wish:
+def _what_to_erase(named: OneRun | None, before: object, everything: object) -> ErasureScope:
     match named, before, everything:
         case OneRun() as run, None, False:
             return run

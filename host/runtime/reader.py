@@ -19,7 +19,7 @@ from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.refusals import Refusal, unknown_run
+from affidavit.contracts.refusals import Refusal, archived_run, unknown_run
 from affidavit.contracts.results import Run, Trace
 from affidavit.contracts.summaries.listings import (
     LARGEST_LISTED_BYTES,
@@ -37,8 +37,7 @@ from affidavit.contracts.summaries.runs import child_id, refs_of_run, run_of, un
 from affidavit.contracts.summaries.traces import refs_of_trace, trace_of
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.flows.flow import Flow
-from affidavit.storage.local.custody import ERASED
-from affidavit.storage.local.tables.erasures import archived_run
+from affidavit.storage.protocols import ERASED
 
 _PAGE = 500
 _PAYLOAD_PAGE = 200

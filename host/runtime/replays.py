@@ -41,7 +41,7 @@ from affidavit.flows.flow import Flow
 from affidavit.flows.tools import granted, spread
 from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader, Statuses, folded, selection
-from affidavit.storage.failures import OF_THE_DISK
+from affidavit.storage.failures import DISK_CODES
 
 Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 Progress: TypeAlias = Callable[[ReplayReport, int, int], object]
@@ -107,7 +107,7 @@ class Replayer:
                 raise
             return None, [refusal.message]
         return source, [
-            *_unfit_to_replay(source, self._system.unfit),
+            *_unfit_to_replay(source, self._system.unwritable),
             *(f"Payload {ref} is missing or corrupt" for ref in lost),
             *(f"Payload {ref} was erased" for ref in erased),
         ]
@@ -165,7 +165,7 @@ def _refuse_all_but_drift(problems: Iterable[Problem]) -> None:
 
 
 def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
-    if store_fault and store_fault.code in OF_THE_DISK:
+    if store_fault and store_fault.code in DISK_CODES:
         raise Refusal(store_fault.code, store_fault.message)
     flaws = [store_fault.message] if store_fault else []
     if source.started.mode is not Mode.LIVE:

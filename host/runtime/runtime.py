@@ -52,8 +52,8 @@ from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
 from affidavit.runtime.reader import Reader, Statuses, selection
 from affidavit.runtime.replays import Fresh, Progress
-from affidavit.storage.failures import OF_THE_DISK
-from affidavit.storage.orders import ArchiveReport, BackupReport, ErasureReport, QueryResult
+from affidavit.storage.failures import DISK_CODES
+from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
 
 class Runtime:
@@ -72,8 +72,8 @@ class Runtime:
     @property
     def damage(self) -> Refusal | None:
         """Why the store can only be read, if opening it showed that it may have lost commits."""
-        unfit = self._system.unfit
-        return None if unfit is None or unfit.code in OF_THE_DISK else unfit
+        unwritable = self._system.unwritable
+        return None if unwritable is None or unwritable.code in DISK_CODES else unwritable
 
     # Running flows
 
@@ -552,8 +552,8 @@ class Runtime:
         granted = self._system.settings.grant.tenants
         if granted is not None and name not in granted:
             raise Refusal("grant.tenant", f"This runtime's grant doesn't cover tenant {name!r}.")
-        if to_write and (unfit := self._system.unfit) is not None:
-            raise Refusal(unfit.code, unfit.message)
+        if to_write and (unwritable := self._system.unwritable) is not None:
+            raise Refusal(unwritable.code, unwritable.message)
         return Reader(self._system, name)
 
     def _respondent(

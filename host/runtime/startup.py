@@ -23,8 +23,8 @@ from affidavit.runtime.auto_resume import AutoResumer
 from affidavit.runtime.portal import check_unpatched
 from affidavit.runtime.runtime import Runtime
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.store import Store
-from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.local.store import FolderStore
+from affidavit.storage.protocols import PayloadStore
 from affidavit.workers.dispatcher import WorkerDispatcher
 from affidavit.workers.protocol import WorkerBackend
 
@@ -37,7 +37,7 @@ def _folder(store: StorePath | None) -> Path:
 
 
 def store_exists(store: StorePath | None = None) -> bool:
-    return Store.exists(_folder(store))
+    return FolderStore.exists(_folder(store))
 
 
 @asynccontextmanager
@@ -104,7 +104,7 @@ async def open_runtime(
     )
     own = None if tenant is None else checked_name("a tenant", tenant)
     folder = _folder(store)
-    if not create and not Store.exists(folder):
+    if not create and not FolderStore.exists(folder):
         raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
     workers = WorkerDispatcher(executor) if executor else None
     async with open_system(folder, settings, _disk or Disk(), payload_store, workers) as system:

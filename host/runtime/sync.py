@@ -26,7 +26,7 @@ from affidavit.flows.flow import Flow
 from affidavit.runtime.portal import Portal, open_portal, run_to_end, running_backend
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.startup import StorePath, open_runtime
-from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.protocols import PayloadStore
 from affidavit.workers.protocol import WorkerBackend
 
 P = ParamSpec("P")

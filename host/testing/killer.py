@@ -26,7 +26,7 @@ from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.folder import Folder
-from affidavit.storage.local.journal.frames import PAGE_BYTES, decode_commit, intact_frames
+from affidavit.storage.local.journal import PAGE_BYTES, decode_commit, intact_frames
 
 
 @define

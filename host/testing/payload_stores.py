@@ -9,7 +9,7 @@ from attrs import frozen
 
 from affidavit.contracts.names import MAX_NAME_LENGTH
 from affidavit.contracts.payloads import Ref, ref_of
-from affidavit.storage.payloads.protocol import PayloadStore
+from affidavit.storage.protocols import PayloadStore
 
 _MORE_THAN_A_PAGE = 1_001
 """Object stores list and delete a thousand at a time."""

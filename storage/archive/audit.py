@@ -6,19 +6,19 @@ from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.storage.archive import parquet
-from affidavit.storage.archive.contents import Amendments, checked_contents
-from affidavit.storage.archive.index import Batch, Damaged, Ledger, reaching, tenant_folder
-from affidavit.storage.audit_findings import MOST_PROBLEMS, Anchor
-from affidavit.storage.buckets.protocol import Bucket
+from affidavit.storage.archive.batches import Amendments, checked_contents
+from affidavit.storage.archive.index import ArchiveIndex, Batch, Damaged, reaching, tenant_folder
+from affidavit.storage.audits import MOST_PROBLEMS, Anchor
+from affidavit.storage.buckets import Bucket
 
 
-def ledgers_in(bucket: Bucket, tenant: str) -> list[Ledger]:
-    if not (ledgers := Ledger.all_in(bucket, tenant)):
+def indexes_in(bucket: Bucket, tenant: str) -> list[ArchiveIndex]:
+    if not (indexes := ArchiveIndex.all_in(bucket, tenant)):
         raise Refusal(
             "archive.missing",
             f"{bucket.location} has no archive of tenant {tenant!r}. Check both.",
         )
-    return ledgers
+    return indexes
 
 
 def audit_archive(bucket: Bucket, tenant: str, anchor: str | None) -> AuditReport:
@@ -28,7 +28,7 @@ def audit_archive(bucket: Bucket, tenant: str, anchor: str | None) -> AuditRepor
     with reaching(bucket):
         # Listed first, so that a batch which is added meanwhile is no stray.
         files = {name for name in bucket.names(tenant_folder(tenant)) if name.endswith(".parquet")}
-        problems = [p for ledger in ledgers_in(bucket, tenant) for p in audit.problems(ledger)]
+        problems = [p for index in indexes_in(bucket, tenant) for p in audit.problems(index)]
     problems += (f"the anchor {head} names no batch that is here" for head in sorted(audit.anchors))
     problems += (f"{name} belongs to no batch" for name in sorted(files - audit.files))
     return AuditReport(
@@ -50,20 +50,20 @@ class _Audit:
         self.heads: dict[str, str] = {}
         self.runs = self.events = self.payloads = 0
 
-    def problems(self, ledger: Ledger) -> Iterator[str]:
-        length = ledger.length()
+    def problems(self, index: ArchiveIndex) -> Iterator[str]:
+        length = index.length()
         link: tuple[str, int] | None = "", 0
         for number in range(1, length + 1):
             expected, link = link, None
             try:
-                batch = ledger.batch(number)
-                link, self.heads[ledger.store] = (batch.hash, batch.span.last), batch.head
+                batch = index.batch(number)
+                link, self.heads[index.store] = (batch.hash, batch.span.last), batch.head
                 self.anchors.discard(batch.head)
-                self.files.update(ledger.file_name(t, number, batch.span.day) for t in batch.files)
+                self.files.update(index.file_name(t, number, batch.span.day) for t in batch.files)
                 if expected not in (None, (batch.previous, batch.span.after)):
-                    yield f"batch {number} of store {ledger.store} doesn't follow the one before"
-                Amendments.of(ledger, batch).check()
-                contents = checked_contents(ledger, batch)
+                    yield f"batch {number} of store {index.store} doesn't follow the one before"
+                Amendments.of(index, batch).check()
+                contents = checked_contents(index, batch)
             except Damaged as damage:
                 yield damage.what
                 continue
@@ -71,25 +71,25 @@ class _Audit:
             self.events += sum(map(len, contents.runs.values()))
             self.payloads += len(contents.blobs)
         try:
-            if begun := ledger.claimed(length + 1):
+            if begun := index.claimed(length + 1):
                 tables = (*parquet.RECORD, *parquet.VIEWS)
-                self.files.update(ledger.file_name(t, length + 1, begun.day) for t in tables)
+                self.files.update(index.file_name(t, length + 1, begun.day) for t in tables)
         except Damaged as damage:
             yield damage.what
 
 
-def batch_with(ledger: Ledger, run_id: str, newest: int) -> Batch | None:
-    batches = map(ledger.batch, range(newest, 0, -1))
+def batch_with(index: ArchiveIndex, run_id: str, newest: int) -> Batch | None:
+    batches = map(index.batch, range(newest, 0, -1))
     return next((batch for batch in batches if run_id in batch.runs), None)
 
 
-def find(bucket: Bucket, tenant: str, name: str) -> tuple[Ledger, Batch, str]:
+def find(bucket: Bucket, tenant: str, name: str) -> tuple[ArchiveIndex, Batch, str]:
     """`name` is a run's id. `STORE_ID~RUN` looks only among one store's."""
     store, _, run_id = name.rpartition(CHILD_MARK)
     found = [
-        (ledger, batch, run_id)
-        for ledger in ledgers_in(bucket, tenant)
-        if store in ("", ledger.store) and (batch := batch_with(ledger, run_id, ledger.length()))
+        (index, batch, run_id)
+        for index in indexes_in(bucket, tenant)
+        if store in ("", index.store) and (batch := batch_with(index, run_id, index.length()))
     ]
     if not found:
         raise Refusal(
@@ -98,6 +98,6 @@ def find(bucket: Bucket, tenant: str, name: str) -> tuple[Ledger, Batch, str]:
             "Give its whole id.",
         )
     if len(found) > 1:
-        names = ", ".join(f"{ledger.store}{CHILD_MARK}{run_id}" for ledger, *_ in found[:5])
+        names = ", ".join(f"{index.store}{CHILD_MARK}{run_id}" for index, *_ in found[:5])
         raise Refusal("run.ambiguous", f"Several stores had a run {run_id}. Name one: {names}.")
     return found[0]

@@ -16,9 +16,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.storage import failures
-from affidavit.storage.audit_findings import Anchor
-from affidavit.storage.buckets.protocol import Bucket
-from affidavit.storage.orders import Span
+from affidavit.storage.audits import Anchor
+from affidavit.storage.buckets import Bucket
+from affidavit.storage.maintenance import SealRange
 
 FORMAT = 2
 """That of new batches. One archive may hold batches of every format up to it."""
@@ -33,7 +33,7 @@ class Batch:
     number: int
     previous: str
     """The hash of the previous batch's listing, or nothing."""
-    span: Span = field()
+    span: SealRange = field()
     runs: dict[str, str]
     """The hash of each run's last event, by its id."""
     files: dict[str, str] = field(
@@ -42,7 +42,7 @@ class Batch:
     """The hash of each file, by its table."""
 
     @span.validator
-    def _has_a_day(self, _: object, span: Span) -> None:
+    def _has_a_day(self, _: object, span: SealRange) -> None:
         if not re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", span.day):
             raise ValueError("its day is not a date")
 
@@ -66,7 +66,7 @@ def tenant_folder(tenant: str) -> str:
 
 
 @frozen
-class Ledger:
+class ArchiveIndex:
     bucket: Bucket
     tenant: str
     store: str
@@ -93,11 +93,11 @@ class Ledger:
     def last(self) -> Batch | None:
         return self.batch(length) if (length := self.length()) else None
 
-    def claimed(self, number: int) -> Span | None:
-        span: Span | None = self.read(self._name(number, "claim"), Span)
+    def claimed(self, number: int) -> SealRange | None:
+        span: SealRange | None = self.read(self._name(number, "claim"), SealRange)
         return span
 
-    def claim(self, number: int, span: Span) -> bool:
+    def claim(self, number: int, span: SealRange) -> bool:
         return self.bucket.create(self._name(number, "claim"), dumps(unstructure(span)))
 
     def enter(self, batch: Batch) -> bool:

@@ -11,12 +11,10 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.storage.disk import Connection, literal
-from affidavit.storage.local.custody import LARGEST_INLINE_BYTES
-from affidavit.storage.local.tables.events import COLUMNS
+from affidavit.storage.blobs import LARGEST_INLINE_BYTES, Blob, Form
 from affidavit.storage.locks import lock_folder
-from affidavit.storage.payloads.blobs import Blob, Form
-from affidavit.storage.sql import add_views, scratch_database, streamed
+from affidavit.storage.migrations.runner import add_views
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, literal, scratch_database, streamed
 
 VIEWS = ("runs", "steps", "calls", "artifacts", "evidence", "findings", "replays")
 RECORD = ("events", "payloads")
@@ -73,7 +71,7 @@ def write_payloads(
 def write_views(scratch: Path, store_id: str) -> None:
     with scratch_database(scratch) as connection:
         connection.execute(
-            f"CREATE TABLE events AS SELECT {COLUMNS} FROM {_read(scratch, 'events')}"
+            f"CREATE TABLE events AS SELECT {EVENT_COLUMNS} FROM {_read(scratch, 'events')}"
         )
         add_views(connection)
         for view in VIEWS:
@@ -82,7 +80,7 @@ def write_views(scratch: Path, store_id: str) -> None:
 
 def read_runs(scratch: Path) -> dict[str, list[Entry]]:
     with scratch_database(scratch) as connection:
-        rows = streamed(connection, f"SELECT {COLUMNS} FROM {_read(scratch, 'events')}")
+        rows = streamed(connection, f"SELECT {EVENT_COLUMNS} FROM {_read(scratch, 'events')}")
         runs: dict[str, list[Entry]] = {}
         for entry in map(Entry._make, rows):
             runs.setdefault(entry.run_id, []).append(entry)

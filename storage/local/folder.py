@@ -10,11 +10,11 @@ from uuid import uuid4
 from attrs import asdict, field, frozen, validators
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage import disk as rollback
 from affidavit.storage import failures
-from affidavit.storage.disk import Connection, Disk
+from affidavit.storage.disk import Disk, rollback_path
 from affidavit.storage.failures import NewerFormat
-from affidavit.storage.local.migrations.runner import migrate
+from affidavit.storage.migrations.runner import migrate
+from affidavit.storage.sql import Connection
 
 FORMAT = 1
 
@@ -68,7 +68,7 @@ class Head:
 _LOCK_POLL_SECONDS = 0.02
 
 
-class Taken(Refusal):
+class FolderLocked(Refusal):
     """Another runtime has the folder's lock."""
 
 
@@ -126,7 +126,7 @@ class Folder:
 
     def remove_draft(self) -> None:
         # Its rollback file goes first, so that there is never one without its database.
-        saved = rollback.path_for(self.draft)
+        saved = rollback_path(self.draft)
         for leftover in (saved, self.draft, self.path / "store.duckdb.new.wal"):
             self.disk.remove(leftover)
 
@@ -156,7 +156,7 @@ class Folder:
         deadline = time.monotonic() + wait_seconds
         while (unlock := self.disk.lock(self.path)) is None:
             if time.monotonic() >= deadline:
-                raise Taken(
+                raise FolderLocked(
                     "store.locked",
                     f"The store {self.path} is open in another process or runtime. "
                     "Wait for that one to close it, or use another store.",

@@ -7,15 +7,14 @@ from attrs import frozen
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
-from affidavit.storage.disk import Connection
 from affidavit.storage.local.folder import Folder, Head
-from affidavit.storage.local.journal.file import Damage, holds_later, recover
-from affidavit.storage.local.journal.frames import Commit
+from affidavit.storage.local.journal import Commit, Damage, holds_later, recover
 from affidavit.storage.local.tables.commits import Tip, commit_hashes
+from affidavit.storage.sql import Connection
 
 
 @frozen
-class Unfit:
+class IntegrityProblem:
     """Why nothing may be written: the record may have lost an intent."""
 
     code: str
@@ -32,28 +31,28 @@ class Unfit:
 
 
 @frozen
-class Survey:
+class StoreState:
     store_id: str
     tip: Tip
     head: Head | None
-    unfit: Unfit | None
+    problem: IntegrityProblem | None
     dropped: int
     """How many events have gone to an archive."""
-    unfolded: Sequence[Commit] = ()
+    tail: Sequence[Commit] = ()
 
 
-def survey(folder: Folder, connection: Connection, head: Head | None) -> Survey:
+def check_integrity(folder: Folder, connection: Connection, head: Head | None) -> StoreState:
     store_id = _identity(folder, connection, head)
     tip = _tip(connection, store_id, head)
     [(dropped,)] = connection.execute("SELECT count(*) FROM dropped").fetchall()
-    unfit = _against_head(folder, connection, tip, head) or _miscount(connection, tip, dropped)
-    if unfit or head is None:
-        return Survey(store_id, tip, head, unfit, dropped)
+    problem = _against_head(folder, connection, tip, head) or _miscount(connection, tip, dropped)
+    if problem or head is None:
+        return StoreState(store_id, tip, head, problem, dropped)
     match _journalled(folder, head, tip):
         case Damage(what):
-            return Survey(store_id, tip, head, Unfit("store.damaged", what), dropped)
+            return StoreState(store_id, tip, head, IntegrityProblem("store.damaged", what), dropped)
         case commits:
-            return Survey(store_id, tip, head, None, dropped, commits)
+            return StoreState(store_id, tip, head, None, dropped, commits)
 
 
 def _identity(folder: Folder, connection: Connection, head: Head | None) -> str:
@@ -79,28 +78,30 @@ def _tip(connection: Connection, store_id: str, head: Head | None) -> Tip:
 
 def _against_head(
     folder: Folder, connection: Connection, tip: Tip, head: Head | None
-) -> Unfit | None:
+) -> IntegrityProblem | None:
     if head is None:
         if folder.disk.exists(folder.head):
-            return Unfit("store.damaged", "its head file is unreadable")
+            return IntegrityProblem("store.damaged", "its head file is unreadable")
         used = tip.commit or folder.disk.exists(folder.journal)
-        return Unfit("store.damaged", "its head file is missing") if used else None
+        return IntegrityProblem("store.damaged", "its head file is missing") if used else None
     ends = f"its database ends at commit {tip.commit}, but its head was saved at {head.commit}"
     if tip.commit < head.commit:
-        return Unfit("store.behind", ends)
+        return IntegrityProblem("store.behind", ends)
     if tip.commit > head.commit and not head.journal:
-        return Unfit("store.damaged", ends)
+        return IntegrityProblem("store.damaged", ends)
     if head.hash not in (commit_hashes(connection, head.commit) if head.commit else [head.store]):
-        return Unfit("store.damaged", f"commit {head.commit} is not the one that its head names")
+        return IntegrityProblem(
+            "store.damaged", f"commit {head.commit} is not the one that its head names"
+        )
     return None
 
 
-def _miscount(connection: Connection, tip: Tip, dropped: int) -> Unfit | None:
+def _miscount(connection: Connection, tip: Tip, dropped: int) -> IntegrityProblem | None:
     [(count,)] = connection.execute("SELECT count(*) FROM events").fetchall()
     if count + dropped == tip.events:
         return None
     what = f"it has {count + dropped} events, but {tip.events} were committed"
-    return Unfit("store.damaged", what, in_rows=True)
+    return IntegrityProblem("store.damaged", what, in_rows=True)
 
 
 def _journalled(folder: Folder, head: Head, tip: Tip) -> list[Commit] | Damage:

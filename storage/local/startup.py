@@ -8,25 +8,19 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
-from affidavit.storage.disk import Connection, identifier
-from affidavit.storage.local.commits import Committer
-from affidavit.storage.local.custody import (
-    LARGEST_INLINE_BYTES,
-    Custody,
-    WithEarlier,
-    note_format_1,
-    of_format_1,
-)
+from affidavit.storage.blobs import LARGEST_INLINE_BYTES
+from affidavit.storage.local import erasure
+from affidavit.storage.local.blob_store import BlobStore, WithOlderBlobs, note_format_1, of_format_1
+from affidavit.storage.local.committer import Committer
 from affidavit.storage.local.folder import Folder
-from affidavit.storage.local.integrity import Survey, survey
-from affidavit.storage.local.maintenance import erasure
-from affidavit.storage.local.migrations import runner
-from affidavit.storage.local.tables.commits import fold
-from affidavit.storage.payloads.protocol import PayloadStore
-from affidavit.storage.payloads.spool import Spool
-from affidavit.storage.payloads.stores import FolderPayloadStore, PayloadFiles
+from affidavit.storage.local.integrity import StoreState, check_integrity
+from affidavit.storage.local.tables.commits import insert_commits
+from affidavit.storage.migrations import runner
+from affidavit.storage.payload_stores import FolderPayloadStore, PayloadFiles, Spool
+from affidavit.storage.protocols import PayloadStore
+from affidavit.storage.sql import Connection, identifier
 
-UNFOLDED = "unfolded_"
+TAIL_PREFIX = "unflushed_"
 """How the names of the tables in memory begin."""
 _GROWING = ("events", "commits", "payloads")
 
@@ -39,8 +33,8 @@ def overlay(connection: Connection) -> None:
     for (name,) in names:
         rows = f"FROM store.{identifier(name)}"
         if name in _GROWING:
-            connection.execute(f"CREATE TABLE {UNFOLDED}{name} AS {rows} LIMIT 0")
-            rows += f" UNION ALL FROM {UNFOLDED}{name}"
+            connection.execute(f"CREATE TABLE {TAIL_PREFIX}{name} AS {rows} LIMIT 0")
+            rows += f" UNION ALL FROM {TAIL_PREFIX}{name}"
         connection.execute(f"CREATE VIEW {identifier(name)} AS {rows}")
 
 
@@ -58,18 +52,18 @@ class Setup:
     def inline_bytes(self) -> int:
         return LARGEST_INLINE_BYTES if self.payload_store is None else 0
 
-    def external(self, found: Survey) -> PayloadStore:
+    def external(self, state: StoreState) -> PayloadStore:
         folder, given = self.folder, self.payload_store
         local = PayloadFiles(folder.payloads, folder.disk)
         if given is None:
             return local
-        backup_id = found.head.backup_id if found.head else None
-        own = given.for_store(backup_id or found.store_id) if hasattr(given, "for_store") else given
+        backup_id = state.head.backup_id if state.head else None
+        own = given.for_store(backup_id or state.store_id) if hasattr(given, "for_store") else given
         kind = type(own).__name__
         if backup_id:
-            own = WithEarlier(own, local, local.list)
+            own = WithOlderBlobs(own, local, local.list)
         elif isinstance(given, FolderPayloadStore):
-            own = WithEarlier(own, given, partial(of_format_1, folder, given))
+            own = WithOlderBlobs(own, given, partial(of_format_1, folder, given))
         return Spool(own, PayloadFiles(folder.spool, folder.disk), kind)
 
 
@@ -78,14 +72,14 @@ class Database:
     """All that belongs to one database file. An erasure replaces the file, and so all of this."""
 
     connection: Connection
-    found: Survey
+    state: StoreState
     committer: Committer
     external: PayloadStore
-    custody: Custody
+    blob_store: BlobStore
     resources: ExitStack
 
 
-def open_as_it_allows(setup: Setup) -> tuple[Database, Refusal | None]:
+def open_or_read_only(setup: Setup) -> tuple[Database, Refusal | None]:
     """On a disk that is full or read-only, it opens to be read, and this says why."""
     folder = setup.folder
     try:
@@ -93,7 +87,7 @@ def open_as_it_allows(setup: Setup) -> tuple[Database, Refusal | None]:
             folder.check_writable()
             return open_database(setup), None
     except Refusal as refusal:
-        if refusal.code in failures.OF_THE_DISK and folder.has_store():
+        if refusal.code in failures.DISK_CODES and folder.has_store():
             with suppress(Refusal, *failures.FAULTS):
                 return open_database(setup, to_read=True), refusal
         raise
@@ -110,25 +104,25 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
         resources.callback(disk.disconnect, connection)
         with failures.refusing(folder.path, failures.read_refusal):
             version = runner.checked_version(folder.path, connection, setup.migrations)
-            found = survey(folder, connection, head)
+            state = check_integrity(folder, connection, head)
         if to_read:
             overlay(connection)
-            if commits := found.unfolded:
-                tip = fold(disk, connection, found.tip, commits, UNFOLDED)
-                found = evolve(found, tip=tip, unfolded=())
-        committer = Committer(folder, connection, found, setup.journal_bytes)
+            if commits := state.tail:
+                tip = insert_commits(disk, connection, state.tip, commits, TAIL_PREFIX)
+                state = evolve(state, tip=tip, tail=())
+        committer = Committer(folder, connection, state, setup.journal_bytes)
         resources.callback(committer.release)
-        external = setup.external(found)
-        if not (found.unfit or to_read):
+        external = setup.external(state)
+        if not (state.problem or to_read):
             if version < len(setup.migrations) or disk.exists(folder.journal):
                 committer.check_blocks()
             if version == _FORMAT_1_SCHEMA:
-                note_format_1(folder, connection, found.unfolded)
+                note_format_1(folder, connection, state.tail)
             runner.migrate(disk, connection, setup.migrations, version)
-            if found.head is None:
+            if state.head is None:
                 committer.start_head()
             elif disk.exists(folder.journal):
                 committer.retire_journal()
             erasure.finish(folder, connection, external)
-        custody = Custody(connection, committer.unfolded, external, setup.inline_bytes)
-        return Database(connection, found, committer, external, custody, resources.pop_all())
+        blob_store = BlobStore(connection, committer.tail, external, setup.inline_bytes)
+        return Database(connection, state, committer, external, blob_store, resources.pop_all())

@@ -15,23 +15,21 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import Counted, Selection
 from affidavit.storage import failures
-from affidavit.storage.audit_findings import Anchor
+from affidavit.storage.audits import Anchor
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.audit.report import audit
-from affidavit.storage.local.custody import check_unshared
+from affidavit.storage.local import archive_export, copies
+from affidavit.storage.local import erasure as erasing
+from affidavit.storage.local.audit import audit
+from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
-from affidavit.storage.local.journal.frames import entry_lines
-from affidavit.storage.local.maintenance import erasure as erasing
-from affidavit.storage.local.maintenance import erasure_plan, extraction, user_sql
-from affidavit.storage.local.maintenance.copies import back_up
-from affidavit.storage.local.migrations import runner
-from affidavit.storage.local.startup import Database, Setup, open_as_it_allows, open_database
+from affidavit.storage.local.journal import entry_lines
+from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
 from affidavit.storage.local.tables import erasures, events, runs
 from affidavit.storage.local.tables import payloads as payload_rows
-from affidavit.storage.orders import BackupReport, Erasure, ErasureReport, Holdings, Span
-from affidavit.storage.payloads.protocol import PayloadStore
-from affidavit.storage.payloads.spool import Spool
-from affidavit.storage.payloads.stores import FolderPayloadStore
+from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
+from affidavit.storage.migrations import runner
+from affidavit.storage.payload_stores import FolderPayloadStore, Spool
+from affidavit.storage.protocols import PayloadStore
 
 JOURNAL_BYTES = 32 << 20
 _EVERY_RUN = Selection()
@@ -40,7 +38,7 @@ _ROW_BYTES = 256
 """About the most that a row takes beside its content."""
 
 
-class Store:
+class FolderStore:
     """Calls block and must come one at a time, from any thread.
 
     A failed write, sync or fold stops the store: what reached the disk is then unknown, so every
@@ -59,15 +57,17 @@ class Store:
         self._unlock: Callable[[], None] | None = unlock
         self._stopped: Refusal | None = None
         self._use(database)
-        self.unfit = self._found.unfit.refusal(folder.path) if self._found.unfit else unwritable
+        self.unwritable = (
+            self._state.problem.refusal(folder.path) if self._state.problem else unwritable
+        )
         """Why `write` refuses: the record may have lost something, or the disk takes no writes."""
 
     def _use(self, database: Database) -> None:
         self._connection = database.connection
-        self._found = database.found
+        self._state = database.state
         self._committer = database.committer
         self._external = database.external
-        self._custody = database.custody
+        self._blob_store = database.blob_store
         self._resources = database.resources
         self._listed: dict[tuple[str, str], int] = {}
         """Where the runs of the last listing began. They are what is most likely read next."""
@@ -89,7 +89,7 @@ class Store:
         setup = Setup(folder, migrations or runner.shipped(), journal_bytes, payload_store)
         with failures.refusing(folder.path, failures.write_refusal), ExitStack() as undo:
             unlock = undo.callback(folder.lock(lock_wait_seconds))
-            store = cls(setup, *open_as_it_allows(setup), unlock)
+            store = cls(setup, *open_or_read_only(setup), unlock)
             undo.pop_all()
             return store
 
@@ -101,9 +101,9 @@ class Store:
             return path.is_file() or folder.has_store()
 
     @property
-    def unfolded(self) -> int:
+    def unflushed_rows(self) -> int:
         """How many rows are in the journal only."""
-        return self._committer.unfolded_rows
+        return self._committer.tail_rows
 
     def is_quick(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> bool:
         """Whether a `write` with no sync would only copy a little into the system's page cache."""
@@ -126,7 +126,7 @@ class Store:
         lines = entry_lines(entries)
         try:
             self._committer.check_blocks()
-            blobs = self._custody.take(payloads)
+            blobs = self._blob_store.take(payloads)
             if entries or blobs:
                 self._committer.append(entries, lines, blobs)
             if sync:
@@ -137,16 +137,14 @@ class Store:
     def sync(self) -> None:
         self._change(self._committer.sync)
 
-    def fold(self) -> None:
-        self._change(self._committer.fold)
+    def flush_journal(self) -> None:
+        self._change(self._committer.flush_journal)
 
     def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
         with self._looking_up():
             folded = events.entries(self._connection, tenant, run_id, after_seq)
         return folded + [
-            entry
-            for entry in self._committer.unfolded.entries(tenant, run_id)
-            if entry.seq > after_seq
+            entry for entry in self._committer.tail.entries(tenant, run_id) if entry.seq > after_seq
         ]
 
     @cached_property
@@ -173,7 +171,7 @@ class Store:
             start = min((self._listed.get((tenant, run), 0) for run in run_ids), default=0)
             folded = events.entries_of(self._connection, tenant, run_ids, start)
         return {
-            run_id: found + self._committer.unfolded.entries(tenant, run_id)
+            run_id: found + self._committer.tail.entries(tenant, run_id)
             for run_id, found in folded.items()
         }
 
@@ -227,7 +225,9 @@ class Store:
         """
         mark_erased = mark_erased or not missing_ok
         with self._looking_up():
-            return self._custody.read(tenant, refs, missing_ok=missing_ok, mark_erased=mark_erased)
+            return self._blob_store.read(
+                tenant, refs, missing_ok=missing_ok, mark_erased=mark_erased
+            )
 
     @property
     def spools(self) -> bool:
@@ -243,19 +243,19 @@ class Store:
     def has_dropped(self, tenant: str, run_id: str) -> bool:
         """Whether it had such a run, and dropped it for an archive."""
         with self._looking_up():
-            return bool(self._found.dropped) and erasures.has(self._connection, tenant, run_id)
+            return bool(self._state.dropped) and erasures.has(self._connection, tenant, run_id)
 
-    def holdings(self, tenant: str, after: int) -> Holdings:
+    def next_seal(self, tenant: str, after: int) -> NextSeal:
         with self._reading():
-            return extraction.holdings(self._connection, self._found.store_id, tenant, after)
+            return archive_export.next_seal(self._connection, self._state.store_id, tenant, after)
 
     def extract_sealed(
-        self, tenant: str, earlier: Span | None, claimed: Span | None, scratch: Path
-    ) -> Span:
+        self, tenant: str, earlier: SealRange | None, claimed: SealRange | None, scratch: Path
+    ) -> SealRange:
         self._check_fit()
-        self.fold()
+        self.flush_journal()
         with _beside("archive.io", "Runs could not be copied for the archive"):
-            return extraction.extract(
+            return archive_export.extract(
                 self._connection, self._external, tenant, earlier, claimed, scratch
             )
 
@@ -263,25 +263,27 @@ class Store:
         with self._reading():
             return payload_rows.larger_than(self._connection, tenant, refs, size_bytes)
 
-    def note_archive(self, tenant: str, location: str, span: Span, at_us: int) -> tuple[str, ...]:
+    def note_archive(
+        self, tenant: str, location: str, span: SealRange, at_us: int
+    ) -> tuple[str, ...]:
         """Records that the span's runs may be there, and returns those that have been erased."""
         with self._reading():
             note = erasures.next_note(self._connection, tenant, location, span, at_us)
             erased = erasures.erased_in(self._connection, tenant, span)
         if note:
             self.write([note], [], sync=True)
-            self.fold()
+            self.flush_journal()
         return erased
 
     def erase(self, erasure: Erasure, *, running: Collection[str] = ()) -> ErasureReport:
         """Until the new database is whole, a failure changes nothing and stops nothing."""
         self._check_fit()
-        self.fold()
+        self.flush_journal()
         folder, connection, external = self._folder, self._connection, self._external
         tenant = erasure.tenant
         with (
             _beside("erasure.io", "Nothing was erased"),
-            erasure_plan.chosen(connection, tenant, erasure.choice, running) as report,
+            erasing.planned(connection, tenant, erasure.scope, running) as report,
         ):
             erasing.check_reach(connection, external, tenant)
             if not (report.runs or erasing.doomed_rows(connection)):
@@ -303,14 +305,14 @@ class Store:
 
     def backup(self, target: Path) -> BackupReport:
         """A store that may have lost commits is refused: the copy's new head would hide that."""
-        if self._found.unfit:
+        if self._state.problem:
             self._check_fit()
-        self.fold()
-        tip, store_id = self._committer.tip, self._found.store_id
+        self.flush_journal()
+        tip, store_id = self._committer.tip, self._state.store_id
         head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
         head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
         with _beside("backup.io", f"No backup was made in {target}"):
-            back_up(self._folder, self._connection, self._external, head, target)
+            copies.back_up(self._folder, self._connection, self._external, head, target)
         return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
 
     def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
@@ -333,17 +335,17 @@ class Store:
 
     def extract(self, tenant: str, scratch: Path) -> Path:
         """Copies the tenant's events into the folder `scratch`, for `querying.run_query`."""
-        self.fold()
+        self.flush_journal()
         with _beside("sql.io", "The events could not be copied for the query"):
-            user_sql.extract(self._connection, tenant, scratch)
+            copies.copy_events(self._connection, tenant, scratch)
         return scratch
 
     def audit(self, tenant: str | None, anchor: str | None = None) -> AuditReport:
         """Checks the whole store. With a tenant, it counts and names only that tenant's rows."""
         with self._reading():
-            state = evolve(self._found, tip=self._committer.tip, head=self._committer.head)
+            state = evolve(self._state, tip=self._committer.tip, head=self._committer.head)
             saved = self._folder.saved_head()
-            return audit(self._connection, self._custody, state, saved, tenant, anchor)
+            return audit(self._connection, self._blob_store, state, saved, tenant, anchor)
 
     def close(self) -> None:
         """Releases everything even if it raises. A store that has stopped is left as it is."""
@@ -362,12 +364,12 @@ class Store:
                     unlock()
 
     def _check_fit(self) -> None:
-        if refusal := self._stopped or self.unfit:
+        if refusal := self._stopped or self.unwritable:
             _raise_anew(refusal)
 
     def _reading(self) -> AbstractContextManager[None]:
         """For a query that needs every commit in the database."""
-        self.fold()
+        self.flush_journal()
         return self._looking_up()
 
     def _looking_up(self) -> AbstractContextManager[None]:

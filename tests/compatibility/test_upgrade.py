@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 import affidavit as af
-from affidavit.storage.local.migrations import runner
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
+from affidavit.storage.migrations import runner
 from tests.storage.records import Crash, FaultyDisk, files, opened, sql
 
 FORMAT1 = Path(__file__).parent / "format1"
@@ -73,7 +73,7 @@ def test_a_crash_at_any_point_of_the_migration_loses_nothing(head):
         path, disk = Path(shutil.copytree("store", f"crashed at {at}")), FaultyDisk()
         disk.fail(Crash, at=at)
         try:
-            Store.open(path, disk=disk).close()
+            FolderStore.open(path, disk=disk).close()
         except Crash:
             with opened(path) as store:
                 report = store.audit(None, head)

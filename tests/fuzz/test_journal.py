@@ -11,19 +11,20 @@ from hypothesis import strategies as st
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.record.chain import Entry, commit_hash
 from affidavit.contracts.refusals import Refusal
+from affidavit.storage.blobs import Blob, Form
 from affidavit.storage.failures import NewerFormat
+from affidavit.storage.local import journal
 from affidavit.storage.local.folder import Head
-from affidavit.storage.local.journal import frames
-from affidavit.storage.local.journal.file import Damage, recover
-from affidavit.storage.local.journal.frames import (
+from affidavit.storage.local.journal import (
     HEADER_BYTES,
     MAGIC,
     MARK_OFFSET,
     PAGE_BYTES,
     Commit,
+    Damage,
+    recover,
 )
-from affidavit.storage.local.store import Store
-from affidavit.storage.payloads.blobs import Blob, Form
+from affidavit.storage.local.store import FolderStore
 from tests.storage.records import FaultyDisk, Run, abandon, files, opened
 
 STORE_ID = "5" * 32
@@ -74,12 +75,14 @@ def chained(made):
 
 
 def body_of(commit):
-    return frames.encode_body(commit, frames.entry_lines(commit.entries))
+    return journal.encode_body(commit, journal.entry_lines(commit.entries))
 
 
 def journal_of(bodies, synced):
-    written = (frames.encode_frame(n, min(n - 1, synced), body) for n, body in enumerate(bodies, 1))
-    return frames.first_page(STORE_ID, synced) + b"".join(written)
+    written = (
+        journal.encode_frame(n, min(n - 1, synced), body) for n, body in enumerate(bodies, 1)
+    )
+    return journal.first_page(STORE_ID, synced) + b"".join(written)
 
 
 def recovered(data):
@@ -121,17 +124,17 @@ def test_a_frame_with_a_good_checksum_is_read_exactly_or_not_at_all(made, edits)
     assert found is None or list(map(body_of, found)) == bodies
 
 
-framed = st.builds(frames.encode_frame, st.integers(0, 2), st.integers(0, 2), st.binary())
+framed = st.builds(journal.encode_frame, st.integers(0, 2), st.integers(0, 2), st.binary())
 
 
 @given(st.lists(st.binary() | odd_bytes | framed), st.booleans())
 def test_arbitrary_bytes_hold_no_commit(pieces, labelled):
-    assert not recovered(frames.first_page(STORE_ID, 0) * labelled + b"".join(pieces))
+    assert not recovered(journal.first_page(STORE_ID, 0) * labelled + b"".join(pieces))
 
 
 def test_a_journal_of_false_headers_is_not_checksummed_once_for_each():
-    header = frames.encode_frame(1, 0, bytes(4 << 20))[:HEADER_BYTES]
-    data = frames.first_page(STORE_ID, 0) + header * ((8 << 20) // HEADER_BYTES)
+    header = journal.encode_frame(1, 0, bytes(4 << 20))[:HEADER_BYTES]
+    data = journal.first_page(STORE_ID, 0) + header * ((8 << 20) // HEADER_BYTES)
     assert "false frames" in recover(data, STORE_ID, 0, STORE_ID).what
 
 
@@ -167,7 +170,7 @@ def test_a_head_is_what_its_file_says_or_is_not_read(data):
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory):
     path, disk, run = tmp_path_factory.mktemp("killed") / "store", FaultyDisk(), Run("r")
-    store = Store.open(path, disk=disk, journal_bytes=2 * PAGE_BYTES)
+    store = FolderStore.open(path, disk=disk, journal_bytes=2 * PAGE_BYTES)
     outputs = [run.step(store, value) for value in ("one", ["two"] * 9, 3)]
     abandon(store, disk)
     return path, run.entries, {output.ref: output.data for output in outputs}
@@ -176,8 +179,8 @@ def killed(tmp_path_factory):
 def reframed(data, number, edits):
     """With that frame's body edited, and its checksum made good."""
     return data[:PAGE_BYTES] + b"".join(
-        frames.encode_frame(n, synced, spliced(body, edits) if n == number else body)
-        for n, synced, body, _ in frames.intact_frames(data[PAGE_BYTES:])
+        journal.encode_frame(n, synced, spliced(body, edits) if n == number else body)
+        for n, synced, body, _ in journal.intact_frames(data[PAGE_BYTES:])
     )
 
 
@@ -202,8 +205,8 @@ def test_a_store_recovers_whole_or_fails_its_audit_or_is_refused_untouched(kille
             if store.audit(None).ok:
                 assert store.entries("acme", "r") == written
                 assert store.payloads("acme", payloads) == payloads
-            if store.unfit:
-                raise store.unfit
+            if store.unwritable:
+                raise store.unwritable
     except Refusal as refusal:
         assert refusal.code in ("store.damaged", "store.behind", "store.newer", "store.identity")
         assert files(path) == before

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.store import wire
+from affidavit.actors.store.sharing import wire
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.refusals import CODES
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.values.codec import encode
-from affidavit.storage.local import sockets
+from affidavit.storage.local import sharing
 
 flow = af.Flow("one")
 flow.step(lambda: "done", id="only")
@@ -39,8 +39,8 @@ REQUESTS = [
     sm.Audit("default", "a:1:b", None),
     sm.FindSealed("default", 0, None),
     sm.Attach((("default", "other"),)),
-    sm.Relay(sm.Errand("default", "r1", Cancellation("ops")), None),
-    sm.Done(1, ("run.busy", "busy")),
+    sm.Forward(sm.ForwardedRequest("default", "r1", Cancellation("ops")), None),
+    sm.Handled(1, ("run.busy", "busy")),
     sm.Commit((), ()),
     sm.ConfirmRestore("default", "ops", None),
 ]
@@ -113,7 +113,7 @@ def holder(tmp_path_factory):
 
 def talk(folder, *frames):
     """The holder's answers, up to its last word or its answer to a closing question."""
-    with sockets.connect(folder) as connection:
+    with sharing.connect(folder) as connection:
         connection.settimeout(60)
         connection.sendall(b"".join(frames) + framed(request(sm.Tenants(None), number=77)))
         # A length that promises more than was sent is answered only once the sender is done.
@@ -171,13 +171,13 @@ def test_a_peer_is_told_why_before_the_holder_hangs_up(holder):
 @example(frames=(framed(stored(GREETING)), framed(stored((4, None, ("dropped since",))))))
 def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_factory, frames):
     folder = tmp_path_factory.mktemp("faked")
-    listener = sockets.listen(folder)
+    listener = sharing.listen(folder)
     listener.setblocking(True)
 
     def hold_once():
         with listener:
             connection, _ = listener.accept()
-        sockets.remove(folder)
+        sharing.remove_socket(folder)
         with connection, suppress(OSError):
             connection.sendall(frames[0])
             if frames[1]:

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import duckdb
 
-from affidavit.storage.disk import DUCKDB_SETTINGS, Disk
-from affidavit.storage.local.migrations import runner
+from affidavit.storage.disk import Disk
+from affidavit.storage.migrations import runner
+from affidavit.storage.sql import DUCKDB_SETTINGS
 from tests.simulation.lookups import looked_up
 
 STORE_ID = "5" * 32

@@ -8,7 +8,7 @@ from pathlib import Path
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.folder import Head
-from affidavit.storage.local.journal.file import Damage, recover
+from affidavit.storage.local.journal import Damage, recover
 from tests.simulation.database import STORE_ID
 
 FOLDER = Path("/simulated/store")

@@ -8,7 +8,7 @@ from affidavit.actors.planner.call_gate import CallGate
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.record.ledger import Account
 from affidavit.contracts.record.state import Record
-from affidavit.storage.local.commits import Committer
+from affidavit.storage.local.committer import Committer
 from tests.simulation.judging import simulate
 from tests.simulation.matching_faults import FIRST_CAUGHT_BY
 
@@ -54,7 +54,7 @@ def reuse_the_journal_without_a_checkpoint(patch):
     real = Committer._checkpoint
 
     def checkpoint(committer, *, journal):
-        return committer.fold() if journal else real(committer, journal=False)
+        return committer.flush_journal() if journal else real(committer, journal=False)
 
     patch.setattr(Committer, "_checkpoint", checkpoint)
 

@@ -14,7 +14,7 @@ from affidavit.actors.settings import Settings
 from affidavit.actors.supervisor import open_system
 from affidavit.actors.usercode.errors import payloads
 from affidavit.runtime import launcher
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.simulation.carriers import Carrier, UnrulyCarrier
 from tests.simulation.database import shared_database
 from tests.simulation.disk import FOLDER, FaultyDisk
@@ -149,11 +149,11 @@ def _repeatable(scenario):
     def token_hex(size):
         return f"{scenario.seed + next(numbers):0{2 * size}x}"
 
-    small_journal = partial(Store.open, journal_bytes=scenario.journal_bytes)
+    small_journal = partial(FolderStore.open, journal_bytes=scenario.journal_bytes)
     with ExitStack() as patches:
         for owner, name, stand_in in (
             (launcher, "secrets", SimpleNamespace(token_hex=token_hex)),
-            (Store, "open", small_journal),
+            (FolderStore, "open", small_journal),
             # A traceback holds the checkout's path, whose length would move the journal's frames.
             (payloads, "users_traceback", lambda error: ""),
         ):

@@ -11,7 +11,7 @@ from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 
 
 def payload(value):
@@ -55,7 +55,7 @@ def files(path):
 
 
 def opened(path, **options):
-    return closing(Store.open(path, **options))
+    return closing(FolderStore.open(path, **options))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from affidavit.cli.terminal import line, spaced
 from affidavit.contracts.phrases import counted, exact
 from affidavit.contracts.values.codec import readable
 from affidavit.runtime.maintenance import MAX_ROWS, TIMEOUT_SECONDS
-from affidavit.storage.orders import ArchiveReport, BackupReport, ErasureReport, QueryResult
+from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
 
 def erasure_view(report: ErasureReport) -> Iterator[Text]:

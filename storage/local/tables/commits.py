@@ -7,9 +7,10 @@ from typing import Any
 from attrs import frozen
 
 from affidavit.contracts.record.chain import Entry
-from affidavit.storage.disk import Connection, Disk
-from affidavit.storage.local.journal.frames import Commit
+from affidavit.storage.disk import Disk
+from affidavit.storage.local.journal import Commit
 from affidavit.storage.local.tables.payloads import PayloadRow, unstored
+from affidavit.storage.sql import Connection
 
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -48,7 +49,7 @@ class Tip:
     payloads: int
 
 
-def fold(
+def insert_commits(
     disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit], prefix: str = ""
 ) -> Tip:
     """Adds the commits that follow `tip`, all or none, to the tables with this prefix."""

@@ -6,10 +6,9 @@ from hashlib import sha256
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry, entry_hash
-from affidavit.contracts.refusals import Refusal
-from affidavit.storage.buckets.protocol import without_credentials
-from affidavit.storage.disk import Connection
-from affidavit.storage.orders import Span
+from affidavit.storage.buckets import without_credentials
+from affidavit.storage.maintenance import SealRange
+from affidavit.storage.sql import Connection
 
 CHAIN = "~erasures"
 """In place of a run id, which can't hold a `~`."""
@@ -98,7 +97,7 @@ def reaching(connection: Connection, tenant: str, position: int) -> tuple[str, .
 
 
 def next_note(
-    connection: Connection, tenant: str, location: str, span: Span, at_us: int
+    connection: Connection, tenant: str, location: str, span: SealRange, at_us: int
 ) -> Entry | None:
     """`None` if the record already says that the archive reaches that far."""
     if connection.execute(_NOTED, [tenant, location, span.last]).fetchall():
@@ -108,7 +107,7 @@ def next_note(
     )
 
 
-def erased_in(connection: Connection, tenant: str, span: Span) -> tuple[str, ...]:
+def erased_in(connection: Connection, tenant: str, span: SealRange) -> tuple[str, ...]:
     values = {"tenant": tenant, "after": span.after, "last": span.last}
     return tuple(run_id for (run_id,) in connection.execute(_ERASED, values).fetchall())
 
@@ -116,11 +115,3 @@ def erased_in(connection: Connection, tenant: str, span: Span) -> tuple[str, ...
 def has(connection: Connection, tenant: str, run_id: str) -> bool:
     query = "SELECT 1 FROM dropped WHERE run_id = ? AND tenant = ? LIMIT 1"
     return bool(connection.execute(query, [run_id, tenant]).fetchall())
-
-
-def archived_run(run_id: str) -> Refusal:
-    return Refusal(
-        "run.archived",
-        f"Run {run_id!r} has ended, and this store has dropped it. Its id can't be used again. "
-        "The view `erasures` names the archive that has it.",
-    )

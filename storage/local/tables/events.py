@@ -4,17 +4,15 @@ from collections.abc import Collection
 
 from affidavit.contracts.artifacts.records import split_id
 from affidavit.contracts.record.chain import Entry
-from affidavit.storage.disk import Connection
 from affidavit.storage.local.tables.erasures import CHAIN, ERASED
-
-COLUMNS = ", ".join(Entry._fields)
+from affidavit.storage.sql import EVENT_COLUMNS, Connection
 
 
 def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) -> list[Entry]:
     if run_id == CHAIN:
         return []
     query = f"""
-        SELECT {COLUMNS} FROM events WHERE run_id = ? AND tenant = ? AND seq > ?
+        SELECT {EVENT_COLUMNS} FROM events WHERE run_id = ? AND tenant = ? AND seq > ?
         ORDER BY seq, position
     """
     rows = connection.execute(query, [run_id, tenant, after_seq]).fetchall()
@@ -63,8 +61,9 @@ def entries_of(
     """None of the runs began before position `start`."""
     found: dict[str, list[Entry]] = {run_id: [] for run_id in run_ids}
     query = f"""
-        SELECT {COLUMNS} FROM events WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ?
-        AND position >= ? ORDER BY seq, position
+        SELECT {EVENT_COLUMNS} FROM events
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position >= ?
+        ORDER BY seq, position
     """
     for row in connection.execute(query, [list(found.keys() - {CHAIN}), tenant, start]).fetchall():
         entry = Entry._make(row)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 from affidavit.contracts.payloads import Ref
-from affidavit.storage.disk import Connection
-from affidavit.storage.payloads.blobs import SMALLEST_SHARED_BYTES, Blob, Form
+from affidavit.storage.blobs import SMALLEST_SHARED_BYTES, Blob, Form
+from affidavit.storage.sql import Connection
 
 
 class PayloadRow(NamedTuple):

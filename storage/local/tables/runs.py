@@ -8,7 +8,7 @@ from attrs import frozen
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Count, Counted, Selection, period_us
 from affidavit.contracts.vocabulary import Status
-from affidavit.storage.disk import Connection
+from affidavit.storage.sql import Connection
 
 _FIRST_WINDOW_EVENTS = 20_000
 

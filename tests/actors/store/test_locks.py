@@ -13,7 +13,7 @@ pytestmark = pytest.mark.anyio
 OTHERS = """
 import sys, duckdb
 from pathlib import Path
-from affidavit.storage.local.owners import Owners
+from affidavit.storage.local.sharing import Owners
 
 print(Owners(Path(sys.argv[1])).claim(("default", "one")))
 try:

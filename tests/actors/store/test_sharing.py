@@ -12,7 +12,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.actors.store import client
+from affidavit.actors.store.sharing import client
 
 pytestmark = pytest.mark.anyio
 

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.actors.executors.calls.rigs import in_virtual_time, virtual_runtime
 
 
@@ -49,10 +49,12 @@ async def test_events_that_no_one_waits_for_are_synced_within_50_ms(store, monke
 
 
 @in_virtual_time
-async def test_an_idle_store_folds_its_journal_without_being_read(store, monkeypatch):
+async def test_an_idle_store_flushes_its_journal_without_being_read(store, monkeypatch):
     folded, seen = [], []
-    fold = Store.fold
-    monkeypatch.setattr(Store, "fold", lambda self: folded.append(self.unfolded) or fold(self))
+    fold = FolderStore.flush_journal
+    monkeypatch.setattr(
+        FolderStore, "flush_journal", lambda self: folded.append(self.unflushed_rows) or fold(self)
+    )
 
     async def linger():
         folded.clear()

@@ -20,8 +20,8 @@ import pytest
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.store import holder as hosting
-from affidavit.actors.store.presence import Presence
+from affidavit.actors.store.peers import Peers
+from affidavit.actors.store.sharing import holder as hosting
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import next_entry
 from affidavit.contracts.record.requests import Cancellation
@@ -170,28 +170,28 @@ def test_nothing_more_is_taken_from_a_dead_client_once_one_of_its_commits_was_dr
         entries = (next_entry(None, "t", run_id, e.RunResumed(), 0, ()) for run_id in run_ids)
         return sm.Commit(tuple(entries), (), peer=peer)
 
-    presence = Presence()
-    presence.fence(("t", "taken"), peer=2)
-    assert not presence.is_fenced(commit(1, "other"))
-    assert presence.is_fenced(commit(1, "taken", "other"))
-    assert presence.is_fenced(commit(1, "other"))
-    assert not presence.is_fenced(commit(2, "taken"))
+    peers = Peers()
+    peers.fence(("t", "taken"), peer=2)
+    assert not peers.is_fenced(commit(1, "other"))
+    assert peers.is_fenced(commit(1, "taken", "other"))
+    assert peers.is_fenced(commit(1, "other"))
+    assert not peers.is_fenced(commit(2, "taken"))
 
 
 @pytest.mark.anyio
-async def test_word_of_an_errand_of_the_last_holders_confirms_none_of_the_new_ones():
-    async def errand_at(presence):
+async def test_word_of_a_forwarded_request_of_the_last_holders_confirms_none_of_the_new_ones():
+    async def forward_at(peers):
         heard, done = Reply(), Reply()
-        presence.attach(sm.Attach((("t", "one"),)))
-        presence.listen(sm.Listen(Reply()))
-        presence.relay(sm.Relay(sm.Errand("t", "one", Cancellation(None)), done))
-        presence.listen(sm.Listen(heard))
+        peers.attach(sm.Attach((("t", "one"),)))
+        peers.listen(sm.Listen(Reply()))
+        peers.relay(sm.Forward(sm.ForwardedRequest("t", "one", Cancellation(None)), done))
+        peers.listen(sm.Listen(heard))
         return (await heard.wait())[0].number, done
 
-    new = Presence()
-    (stale, _), (number, done) = await errand_at(Presence()), await errand_at(new)
-    new.done(sm.Done(stale, None))
-    new.done(sm.Done(number, ("run.sealed", "It has ended.")))
+    new = Peers()
+    (stale, _), (number, done) = await forward_at(Peers()), await forward_at(new)
+    new.done(sm.Handled(stale, None))
+    new.done(sm.Handled(number, ("run.sealed", "It has ended.")))
     with pytest.raises(af.Refusal, match="ended"):
         await done.wait()
 

@@ -7,7 +7,7 @@ from tests.contracts.limits.capped import capped
 SCRIPT = """
 import pathlib, struct, sys
 import affidavit as af
-from affidavit.storage import sockets
+from affidavit.storage.local import sharing
 
 def told(work):
     try:
@@ -38,7 +38,7 @@ def long_plan():
     return runtime.run(flow)
 
 def huge_message():
-    with sockets.connect(store) as connection:
+    with sharing.connect(store) as connection:
         connection.settimeout(60)
         connection.sendall(struct.pack(">I", 2**32 - 1))
         said = connection.makefile("rb").read()

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from affidavit.contracts.payloads import refs_in
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 
 
 def places_holding(store, text):
@@ -21,7 +21,7 @@ def places_holding(store, text):
         subprocess.run(["cp", "-r", store, copy], check=True)
         files = [path for path in copy.rglob("*") if path.is_file()]
         contents = {"files": [bytes(path) + path.read_bytes().rstrip(b"\0") for path in files]}
-        Store.open(copy).close()  # Folds the journal into the tables.
+        FolderStore.open(copy).close()  # Folds the journal into the tables.
         contents["tables"], refs = _cells(copy)
         contents["payloads"] = _payloads(copy, refs)
     joined = {place: b"\n".join(parts) for place, parts in contents.items()}
@@ -40,7 +40,7 @@ def _cells(folder):
 
 def _payloads(folder, refs):
     """Large payloads are kept in pieces, which only the store's reader joins."""
-    store = Store.open(folder)
+    store = FolderStore.open(folder)
     try:
         return list(store.payloads("default", refs).values())
     finally:

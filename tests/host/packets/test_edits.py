@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 import affidavit as af
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.host.packets import independent
 from tests.host.packets.forging import entries_in, rechained, resealed, rezip, unzip
 
@@ -177,7 +177,7 @@ def edit_store(folder, rng):
 
 def audit_passes(folder):
     try:
-        with closing(Store.open(folder)) as store:
+        with closing(FolderStore.open(folder)) as store:
             return store.audit(None).ok
     except af.Refusal as refusal:
         assert refusal.code == "store.damaged", refusal

@@ -11,7 +11,7 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.mail.channels import Inbox
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 
 pytestmark = pytest.mark.anyio
 
@@ -142,7 +142,7 @@ async def test_a_host_task_cancelled_while_the_store_opens_leaves_no_lock(
     anyio_backend, store, monkeypatch
 ):
     opening, cancelled, opened = threading.Event(), threading.Event(), threading.Event()
-    real_open = Store.open
+    real_open = FolderStore.open
 
     def slow_open(*args, **kwargs):
         opening.set()
@@ -156,7 +156,7 @@ async def test_a_host_task_cancelled_while_the_store_opens_leaves_no_lock(
         async with af.open_runtime(store):
             await anyio.sleep_forever()
 
-    monkeypatch.setattr(Store, "open", slow_open)
+    monkeypatch.setattr(FolderStore, "open", slow_open)
     task = asyncio.create_task(host())
     await anyio.to_thread.run_sync(opening.wait)
     task.cancel()

@@ -12,7 +12,7 @@ import pytest
 
 import affidavit as af
 from affidavit.buckets import bucket_at
-from affidavit.storage.local.maintenance import extraction
+from affidavit.storage.local import archive_export
 
 pytestmark = pytest.mark.anyio
 
@@ -165,7 +165,7 @@ async def test_an_erased_run_is_archived_without_its_values(runtime, folder):
 async def test_an_archive_killed_halfway_and_run_again_holds_each_run_once(
     store, place, tmp_path, monkeypatch, objects
 ):
-    monkeypatch.setattr(extraction, "BATCH_EVENTS", 25)
+    monkeypatch.setattr(archive_export, "BATCH_EVENTS", 25)
     async with af.open_runtime(store) as runtime:
         run_ids = await say(runtime, *"abcde")
         command = ["archive", "--store", store, "--out", place]
@@ -183,7 +183,7 @@ async def test_an_archive_killed_halfway_and_run_again_holds_each_run_once(
 
 
 async def test_two_archivers_of_one_store_at_once_hold_each_run_once(runtime, folder, monkeypatch):
-    monkeypatch.setattr(extraction, "BATCH_PAYLOAD_BYTES", 1)
+    monkeypatch.setattr(archive_export, "BATCH_PAYLOAD_BYTES", 1)
     run_ids = await say(runtime, *"abcd")
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(runtime.archive, folder)

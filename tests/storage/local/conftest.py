@@ -2,13 +2,13 @@ import shutil
 
 import pytest
 
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     path = tmp_path_factory.mktemp("empty") / "store"
-    Store.open(path).close()
+    FolderStore.open(path).close()
     return path
 
 
@@ -20,6 +20,6 @@ def path(empty_store, tmp_path):
 
 @pytest.fixture
 def store(path):
-    store = Store.open(path)
+    store = FolderStore.open(path)
     yield store
     store.close()

@@ -4,8 +4,8 @@ from hashlib import sha256
 import pytest
 
 from affidavit.contracts.record.chain import entry_hash
-from affidavit.storage.local.audit import commits, payloads
-from affidavit.storage.local.audit import commits as runs
+from affidavit.storage.local import audit as store_audit
+from affidavit.storage.local import payload_audit
 from tests.storage.records import Run, opened, payload, refused, sql
 
 MESSAGES = [{"role": "user", "content": f"{n} " * 300} for n in range(30)]
@@ -62,11 +62,11 @@ def test_an_untouched_store_passes_and_counts_are_the_tenants(path):
 
 
 def test_the_verdict_is_the_same_when_little_fits_in_memory(path, monkeypatch):
-    monkeypatch.setattr(runs, "_REMEMBERED_RUNS", 1)
-    monkeypatch.setattr(commits, "_WINDOW_COMMITS", 2)
+    monkeypatch.setattr(store_audit, "_REMEMBERED_RUNS", 1)
+    monkeypatch.setattr(store_audit, "_WINDOW_COMMITS", 2)
     for name in ("_WINDOW_ROWS", "_BATCH_REFS", "_BATCH_BYTES"):
-        monkeypatch.setattr(payloads, name, 3)
-    monkeypatch.setattr(payloads, "_REMEMBERED", 1)
+        monkeypatch.setattr(payload_audit, name, 3)
+    monkeypatch.setattr(payload_audit, "_REMEMBERED", 1)
     assert audit(path).problems == ()
     sql(path, f"UPDATE events SET at_us = 0 {THIRD}")
     assert_names(path, "event 3 (step.finished) of run alpha")

@@ -8,7 +8,7 @@ import sys
 import duckdb
 import pytest
 
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.storage.records import Crash, FaultyDisk, Run, files, opened, refused, sql
 
 
@@ -25,15 +25,15 @@ def assert_refused_untouched(path, code, *words):
     before = files(path)
     for _ in range(2):  # the first refusal must have let go of the lock
         with refused(code, *words):
-            Store.open(path, lock_wait_seconds=0)
+            FolderStore.open(path, lock_wait_seconds=0)
     assert files(path) == before
 
 
 def test_a_new_store_is_private_and_closes_to_a_database_and_a_head(tmp_path):
     path = tmp_path / "it's ä new" / "store"
-    assert not Store.exists(path)
+    assert not FolderStore.exists(path)
     fill(path)
-    assert Store.exists(path)
+    assert FolderStore.exists(path)
     assert stat.S_IMODE(path.stat().st_mode) == 0o700
     assert sorted(os.listdir(path)) == ["head", "store.duckdb"]
 
@@ -57,20 +57,20 @@ def test_names_that_a_killed_process_left_unsynced_are_synced_before_any_is_adde
 
 def test_a_second_opener_is_refused_until_the_first_closes(path):
     with opened(path), refused("store.locked", str(path)):
-        Store.open(path, lock_wait_seconds=0.05)
-    Store.open(path, lock_wait_seconds=0).close()
+        FolderStore.open(path, lock_wait_seconds=0.05)
+    FolderStore.open(path, lock_wait_seconds=0).close()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_does_not_keep_a_closed_store_locked(path):
-    store = Store.open(path)
+    store = FolderStore.open(path)
     read, write = os.pipe()
     if (child := os.fork()) == 0:
         os.read(read, 1)
         os._exit(0)
     try:
         store.close()
-        Store.open(path, lock_wait_seconds=0).close()
+        FolderStore.open(path, lock_wait_seconds=0).close()
     finally:
         os.write(write, b".")
         os.waitpid(child, 0)
@@ -84,20 +84,20 @@ def test_a_duckdb_client_in_another_process_is_named_as_the_holder(path):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
         client.stdout.readline()
         with refused("store.locked", "DuckDB client"):
-            Store.open(path)
+            FolderStore.open(path)
         client.communicate(b"\n")
 
 
 def test_a_duckdb_client_in_this_process_is_named_as_the_holder(path):
     with duckdb.connect(path / "store.duckdb"), refused("store.locked", "DuckDB client"):
-        Store.open(path)
+        FolderStore.open(path)
 
 
 def test_a_file_is_not_a_store(tmp_path):
     (tmp_path / "notes").write_text("mine")
     for path in (tmp_path / "notes", tmp_path / "notes" / "store"):
         with refused("store.invalid", "file"):
-            Store.open(path)
+            FolderStore.open(path)
     assert files(tmp_path) == {"notes": b"mine"}
 
 
@@ -124,7 +124,7 @@ def test_a_users_own_tables_are_ignored(path):
 
 
 def test_another_stores_head_is_refused(path, tmp_path):
-    Store.open(tmp_path / "other").close()
+    FolderStore.open(tmp_path / "other").close()
     shutil.copy(tmp_path / "other" / "head", path)
     assert_refused_untouched(path, "store.identity")
 
@@ -167,7 +167,7 @@ def test_a_store_that_may_have_lost_events_is_read_but_never_written(path, spoil
     spoil(path)
     before = files(path)
     with opened(path) as store:
-        assert store.unfit.code == code
+        assert store.unwritable.code == code
         with refused(code):
             store.write([Run("new").started()], [], sync=True)
         assert store.entries("acme", "r")[:3] == run.entries[:3]
@@ -191,9 +191,9 @@ def crashes(act):
 
 @pytest.mark.slow
 def test_a_crash_at_any_point_of_creation_leaves_a_store_that_opens(tmp_path):
-    for at in crashes(lambda disk, at: Store.open(tmp_path / str(at), disk=disk).close()):
+    for at in crashes(lambda disk, at: FolderStore.open(tmp_path / str(at), disk=disk).close()):
         with opened(tmp_path / str(at)) as store:
-            assert store.unfit is None
+            assert store.unwritable is None
         assert sorted(os.listdir(tmp_path / str(at))) == ["head", "store.duckdb"]
 
 

@@ -4,11 +4,11 @@ import random
 import pytest
 
 from affidavit.contracts.payloads import Payload
+from affidavit.storage import blobs as sharing
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.journal.frames import decode_commit, intact_frames
+from affidavit.storage.local.journal import decode_commit, intact_frames
 from affidavit.storage.local.tables import payloads
-from affidavit.storage.payloads import blobs as sharing
-from affidavit.storage.payloads.stores import PayloadFiles
+from affidavit.storage.payload_stores import PayloadFiles
 from tests.storage.records import FaultyDisk, Run, files, opened, payload, refused, sql
 
 
@@ -61,7 +61,7 @@ def test_payloads_whose_keys_collide_stay_apart(store, monkeypatch):
     refs = []
     for tenant, value in (("acme", 1), ("acme", 2), ("rival", 3), ("rival", 1)):
         refs.append(Run(f"r{value}", tenant).step(store, value).ref)
-        store.fold()
+        store.flush_journal()
     assert list(store.payloads("acme", refs, missing_ok=True).values()) == [b"1", b"2"]
     assert list(store.payloads("rival", refs, missing_ok=True).values()) == [b"1", b"3"]
 

@@ -10,7 +10,7 @@ import pytest
 
 import affidavit as af
 from affidavit.storage import platform
-from affidavit.storage.local import sockets
+from affidavit.storage.local import sharing
 
 FULL_SYNC = 51
 
@@ -53,10 +53,10 @@ def test_only_a_file_system_without_full_syncs_gets_a_plain_one(tmp_path, full_s
 
 def test_a_deep_folder_is_served_without_proc(tmp_path):
     (folder := tmp_path / ("deep" * 40)).mkdir()
-    with sockets.listen(folder) as listener, sockets.connect(folder):
+    with sharing.listen(folder) as listener, sharing.connect(folder):
         assert not listener.getsockname().startswith("/proc")
         assert not os.path.lexists(os.path.dirname(listener.getsockname()))
-    assert os.listdir(folder) == [sockets.FILE_NAME]
+    assert os.listdir(folder) == ["store.socket"]
 
 
 NOTEBOOK = """

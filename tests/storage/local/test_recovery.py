@@ -11,9 +11,9 @@ import duckdb
 import pytest
 
 from affidavit.contracts.payloads import refs_in
-from affidavit.storage.local import commits
-from affidavit.storage.local.journal.frames import HEADER_BYTES, intact_frames
-from affidavit.storage.local.store import Store
+from affidavit.storage.local import committer
+from affidavit.storage.local.journal import HEADER_BYTES, intact_frames
+from affidavit.storage.local.store import FolderStore
 from tests.paths import ROOT
 from tests.storage.records import Crash, FaultyDisk, Run, abandon, files, opened, refused
 
@@ -21,11 +21,11 @@ from tests.storage.records import Crash, FaultyDisk, Run, abandon, files, opened
 def killed(path, syncs, *, fold_after=None, **options):
     """Leaves a store that made one commit for each of `syncs`, and was not closed."""
     disk, run = FaultyDisk(), Run("r")
-    store = Store.open(path, disk=disk, **options)
+    store = FolderStore.open(path, disk=disk, **options)
     for number, sync in enumerate(syncs, 1):
         run.step(store, number, sync=sync)
         if number == fold_after:
-            store.fold()
+            store.flush_journal()
     abandon(store, disk)
     return run
 
@@ -39,7 +39,7 @@ def spoil_frame(path, number, offset=HEADER_BYTES + 20):
 
 def assert_holds(path, entries):
     with opened(path) as store:
-        assert store.unfit is None
+        assert store.unwritable is None
         assert store.entries("acme", "r") == entries
         assert store.audit(None).problems == ()
     assert set(os.listdir(path)) <= {"head", "store.duckdb", "payloads"}
@@ -61,7 +61,7 @@ def test_a_commit_is_one_write_and_no_duckdb_work(path):
         disk.log.clear()
         run.step(store, 2, sync=False)
         assert disk.log == ["pwrite"]
-        assert store.unfolded > 0
+        assert store.unflushed_rows > 0
 
 
 def test_what_a_reader_sees_is_durable(path):
@@ -75,13 +75,13 @@ def test_what_a_reader_sees_is_durable(path):
         disk.log.clear()
         assert store.tenants() == ["acme"]
         assert disk.log.index("fdatasync") < disk.log.index("commit")
-        assert store.unfolded == 0
+        assert store.unflushed_rows == 0
 
 
 def test_a_look_up_joins_the_database_and_the_journal_without_a_fold(store):
     run, late = Run("r"), Run("late")
     run.step(store, 1)
-    store.fold()
+    store.flush_journal()
     run.step(store, 2)
     late.step(store, 3)
     assert store.entries("acme", "r") == run.entries
@@ -91,15 +91,15 @@ def test_a_look_up_joins_the_database_and_the_journal_without_a_fold(store):
     refs = [ref for entry in run.entries for ref in refs_in(entry.body)]
     assert store.payloads("acme", refs).keys() == set(refs) != set()
     assert not store.payloads("other", refs, missing_ok=True)
-    assert store.unfolded > 0
+    assert store.unflushed_rows > 0
 
 
 def test_the_unfolded_tail_is_bounded(store, monkeypatch):
-    monkeypatch.setattr(commits, "MOST_UNFOLDED_ROWS", 20)
+    monkeypatch.setattr(committer, "MOST_TAIL_ROWS", 20)
     run = Run("r")
     for number in range(30):
         run.step(store, number, sync=False)
-        assert store.unfolded <= 20
+        assert store.unflushed_rows <= 20
 
 
 def test_a_line_break_in_an_entry_is_refused_before_it_can_spoil_the_journal(store):
@@ -133,7 +133,7 @@ def test_a_dropped_frame_does_not_come_back_after_the_same_commit_is_made_again(
     run = killed(path, [True, False, False])
     spoil_frame(path, 2)
     disk = FaultyDisk()
-    store = Store.open(path, disk=disk)
+    store = FolderStore.open(path, disk=disk)
     Run("r", entries=run.entries[:1]).step(store, 2, sync=False)
     abandon(store, disk)
     assert_holds(path, run.entries[:2])
@@ -179,7 +179,7 @@ def test_a_reused_journal_stays_small_and_its_old_frames_are_not_taken_for_new(p
 
 def test_a_frame_may_be_larger_than_the_journal(path):
     disk, run = FaultyDisk(), Run("r")
-    store = Store.open(path, disk=disk, journal_bytes=8192)
+    store = FolderStore.open(path, disk=disk, journal_bytes=8192)
     for value in (1, "x" * 12_000, 2, "y" * 15_000):
         run.step(store, value)
     abandon(store, disk)
@@ -222,15 +222,20 @@ def test_a_crash_at_any_change_keeps_all_that_was_acknowledged(path, tmp_path):
 )
 def test_a_failure_stops_the_store_until_it_is_opened_again(path, named, error, code):
     disk, run = FaultyDisk(), Run("r")
-    store = Store.open(path, disk=disk)
+    store = FolderStore.open(path, disk=disk)
     run.step(store, 1)
     disk.fail(error, named=named)
     with refused(code, "open the store again"):
         run.step(store, 2)
-        store.fold()
+        store.flush_journal()
     disk.fail(None)
     disk.log.clear()
-    for call in (store.sync, store.fold, lambda: run.step(store, 3), lambda: store.audit(None)):
+    for call in (
+        store.sync,
+        store.flush_journal,
+        lambda: run.step(store, 3),
+        lambda: store.audit(None),
+    ):
         with refused(code):
             call()
     store.close()
@@ -240,7 +245,7 @@ def test_a_failure_stops_the_store_until_it_is_opened_again(path, named, error, 
 
 def test_a_failure_at_close_is_reported_and_lets_go_of_the_store(path):
     disk, run = FaultyDisk(), Run("r")
-    store = Store.open(path, disk=disk)
+    store = FolderStore.open(path, disk=disk)
     run.step(store, 1)
     disk.fail(OSError(errno.ENOSPC, "full"), named="checkpoint")
     with refused("store.full"):
@@ -251,16 +256,16 @@ def test_a_failure_at_close_is_reported_and_lets_go_of_the_store(path):
 WRITER = """
 import itertools, os, sys
 from pathlib import Path
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.storage.records import Run
 
-store = Store.open(Path(sys.argv[1]), journal_bytes=32768)
+store = FolderStore.open(Path(sys.argv[1]), journal_bytes=32768)
 run = Run("r", entries=store.entries("acme", "r"))
 for n in itertools.count(len(run.entries) + 1):
     run.step(store, str(n) * (1 if n % 9 else 70_000), sync=n % 3 == 0)
     os.write(1, b"%d\\n" % n)
     if n % 17 == 0:
-        store.fold()
+        store.flush_journal()
 """
 
 

@@ -15,8 +15,8 @@ import trio
 
 import affidavit as af
 from affidavit.cli.main import invoke
-from affidavit.storage.local.migrations.runner import shipped
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
+from affidavit.storage.migrations.runner import shipped
 from tests.storage.records import FaultyDisk, Run, abandon, files, opened, refused, sql
 
 FLOW = """
@@ -43,9 +43,9 @@ def killed(empty_store, tmp_path_factory):
     run, disk = Run("r"), FaultyDisk()
     with opened(path) as store:
         run.step(store, 0)
-    store = Store.open(path, disk=disk)
+    store = FolderStore.open(path, disk=disk)
     run.step(store, 1)
-    store.fold()
+    store.flush_journal()
     run.step(store, 2)
     abandon(store, disk)
     return path
@@ -111,7 +111,7 @@ def duckdb_database_with_a_log(file):
 
 
 def upgrade(path):
-    Store.open(path, migrations=(*shipped(), "CREATE TABLE later (n INTEGER);")).close()
+    FolderStore.open(path, migrations=(*shipped(), "CREATE TABLE later (n INTEGER);")).close()
 
 
 def spoil_bodies(path):
@@ -122,7 +122,7 @@ def spoil_bodies(path):
         )
     query = "SELECT max(block_id) FROM pragma_storage_info('events') WHERE column_name = 'body'"
     [(block,)] = sql(path, query)
-    store = Store.open(path, disk=(disk := FaultyDisk()))
+    store = FolderStore.open(path, disk=(disk := FaultyDisk()))
     Run("next").step(store, 1)
     abandon(store, disk)
     data = bytearray((path / "store.duckdb").read_bytes())
@@ -255,7 +255,7 @@ def bound_by_permissions():
 @pytest.mark.parametrize("name", [".", "store.duckdb"])
 @pytest.mark.parametrize("crashed", [False, True])
 def test_a_read_only_store_can_only_be_read(path, flow_file, name, crashed):
-    store = Store.open(path, disk=(disk := FaultyDisk()))
+    store = FolderStore.open(path, disk=(disk := FaultyDisk()))
     Run("latest").step(store, "value")
     abandon(store, disk) if crashed else store.close()
     before, mode = files(path), (path / name).stat().st_mode

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.storage.records import Crash, FaultyDisk, Run, files, opened, refused
 
 PAGE, BLOCK = 4096, 65536
@@ -36,7 +36,7 @@ def checkpointed(path, rounds):
         with opened(path) as store:
             run.step(store, number)
     disk = KilledAfterTheCheckpoint()
-    store = Store.open(path, disk=disk)
+    store = FolderStore.open(path, disk=disk)
     run.step(store, "last")
     with pytest.raises(Crash):
         store.close()
@@ -72,7 +72,7 @@ def test_duckdb_alone_does_not_survive_it(path):
     tear(path, before)
     (path / "store.duckdb.rollback").unlink()
     with refused("store.damaged", "checksum"):
-        Store.open(path)
+        FolderStore.open(path)
 
 
 def test_a_checkpoint_that_ended_is_not_rolled_back(path):
@@ -106,4 +106,4 @@ def test_with_no_room_for_a_repaired_copy_the_refusal_blames_the_disk(path, monk
     tear(path, checkpointed(path, 1)[1])
     monkeypatch.setattr(shutil, "copyfile", full)
     with refused("store.io", "Make it writable"):
-        Store.open(path, disk=ReadOnly())
+        FolderStore.open(path, disk=ReadOnly())

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from affidavit.storage.local.migrations.runner import shipped
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
+from affidavit.storage.migrations.runner import shipped
 from tests.paths import ROOT
 from tests.storage.records import Crash, FaultyDisk, Run, abandon, opened, sql
 
@@ -21,7 +21,7 @@ UPGRADE = (
 UPGRADER = """
 import itertools, os, random, shutil, signal, sys, time
 from pathlib import Path
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.storage.records import FaultyDisk
 
 _, old, copies, *migrations = sys.argv
@@ -35,7 +35,7 @@ def upgrade(name, *, kill_at=None, kill_after=None):
 
     path, began = shutil.copytree(old, Path(copies, name)), time.monotonic()
     if (child := os.fork()) == 0:
-        Store.open(path, disk=Dying(), migrations=migrations).close()
+        FolderStore.open(path, disk=Dying(), migrations=migrations).close()
         os._exit(0)
     if kill_after is not None:
         time.sleep(kill_after)
@@ -57,11 +57,11 @@ def old(empty_store, tmp_path_factory):
     run, disk = Run("r"), FaultyDisk()
     with opened(path) as store:
         outputs = [run.step(store, "checkpointed")]
-    store = Store.open(path, disk=disk)
+    store = FolderStore.open(path, disk=disk)
     outputs.append(run.step(store, "folded"))
-    store.fold()
+    store.flush_journal()
     outputs += [run.step(store, value) for value in ("journalled", "x" * 20_000)]
-    assert store.unfolded
+    assert store.unflushed_rows
     abandon(store, disk)
     return path, run.entries, {output.ref: output.data for output in outputs}
 
@@ -69,7 +69,7 @@ def old(empty_store, tmp_path_factory):
 def assert_whole(path, old):
     _, entries, payloads = old
     with opened(path, migrations=UPGRADE) as store:
-        assert store.unfit is None
+        assert store.unwritable is None
         assert store.entries("acme", "r") == entries
         assert store.payloads("acme", payloads) == payloads
         assert store.audit(None).problems == ()
@@ -92,7 +92,7 @@ def test_a_second_crash_during_recovery_from_the_first_loses_nothing(old, tmp_pa
         disk = FaultyDisk()
         disk.fail(Crash, named=named, at=at)
         with pytest.raises(Crash):
-            Store.open(path, disk=disk, migrations=UPGRADE)
+            FolderStore.open(path, disk=disk, migrations=UPGRADE)
 
     for first in (1, 2, 3):
         path = shutil.copytree(old[0], tmp_path / str(first))

@@ -2,7 +2,7 @@ import pytest
 
 import affidavit as af
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.store import Store
+from affidavit.storage.local.store import FolderStore
 from tests.storage.records import FaultyDisk, Run, abandon, files, opened, refused
 
 pytestmark = pytest.mark.anyio
@@ -62,7 +62,7 @@ async def test_a_runtime_for_some_tenants_makes_no_backup(tmp_path, store):
 async def test_a_store_that_can_only_be_read_is_backed_up_with_its_journal(
     tmp_path, store, words, monkeypatch
 ):
-    run, killed = Run("r"), Store.open(store, disk=(disk := FaultyDisk()))
+    run, killed = Run("r"), FolderStore.open(store, disk=(disk := FaultyDisk()))
     output = run.step(killed, words())
     abandon(killed, disk)
     before = files(store)

@@ -6,9 +6,9 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.storage.local.custody import ERASED
-from affidavit.storage.local.store import Store
-from affidavit.storage.orders import Erasure, OneRun
+from affidavit.storage.local.store import FolderStore
+from affidavit.storage.maintenance import Erasure, OneRun
+from affidavit.storage.protocols import ERASED
 from tests.storage.records import Crash, FaultyDisk, Run, abandon, opened, payload, refused, sql
 
 pytestmark = pytest.mark.anyio
@@ -151,7 +151,7 @@ def test_a_crash_at_any_point_erases_all_or_nothing(tmp_path, words, traces):
         gone, kept = sealed(store, "gone", private), sealed(store, "kept", words())
     while "finished" not in outcomes:
         path = shutil.copytree(tmp_path / "seed", tmp_path / str(len(outcomes)))
-        store = Store.open(path, disk=(disk := FaultyDisk()))
+        store = FolderStore.open(path, disk=(disk := FaultyDisk()))
         late = sealed(store, "late", "in the journal only")
         disk.fail(Crash, at=len(outcomes) + 1, named="fdatasync rename remove commit checkpoint")
         try:

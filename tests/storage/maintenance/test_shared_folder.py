@@ -6,8 +6,8 @@ import pytest
 
 import affidavit as af
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.migrations.runner import shipped
-from affidavit.storage.payloads.stores import PayloadFiles
+from affidavit.storage.migrations.runner import shipped
+from affidavit.storage.payload_stores import PayloadFiles
 from tests.storage.records import Run, opened, refused
 
 pytestmark = pytest.mark.anyio

@@ -1,0 +1,136 @@
+"""Standing in for the store actor while another process holds the store."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any
+
+import anyio
+from attrs import evolve
+
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import INBOX_SIZE
+from affidavit.actors.store.ownership import Receive
+from affidavit.actors.store.peers import LIVE_AFTER
+from affidavit.actors.store.sharing.wire import (
+    NO_REQUEST,
+    PAYLOAD,
+    PROTOCOL,
+    Greeting,
+    Hangup,
+    Wire,
+    answer_type,
+    fields_of,
+    fitting,
+    refusal_of,
+    unreadable,
+)
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.typecheck import mismatch
+
+
+async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:
+    protocol, greeting = await wire.receive(tuple[int, Any])
+    if protocol != PROTOCOL:
+        raise Refusal(
+            "store.protocol",
+            f"The store is held by a process that speaks protocol {protocol}, and this one speaks "
+            f"{PROTOCOL}. Stop it first, or use the same version of Affidavit in both.",
+        )
+    holder = Greeting(*fitting(greeting, tuple[tuple[str, str] | None, bool, int]))
+    await wire.send(wire.frame((PROTOCOL, max_message_bytes)))
+    wire.max_bytes = min(max_message_bytes, holder.max_message_bytes)
+    return holder
+
+
+class StoreClient:
+    """Keeps each message until it is acknowledged, so that a new holder can be sent it again."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._unacknowledged: dict[int, sm.Request] = {}
+        self._live: dict[RunKey, None] = {}
+        self._room = anyio.Event()
+
+    def backlog(self) -> Iterator[sm.Request]:
+        """What a new holder must be told, in order. The old one may have stored some of it."""
+        yield sm.Attach(tuple(self._live))
+        messages, self._unacknowledged = self._unacknowledged, {}
+        for message in messages.values():
+            yield evolve(message, again=True) if isinstance(message, sm.Commit) else message
+
+    async def serve(self, wire: Wire, receive: Receive) -> None:
+        """Returns when the holder is gone."""
+        async with wire, anyio.create_task_group() as tasks:
+            tasks.start_soon(self._send, wire, receive, self._frames(wire, list(self.backlog())))
+            with suppress(Hangup):
+                while True:
+                    self._deliver(*await wire.receive(tuple[int, str | None, Any]))
+            tasks.cancel_scope.cancel()
+
+    async def _send(self, wire: Wire, receive: Receive, frames: list[bytes]) -> None:
+        with suppress(Hangup):
+            while True:
+                await wire.send(*frames)
+                while self._commits_in_flight() > INBOX_SIZE:
+                    self._room = anyio.Event()
+                    await self._room.wait()
+                frames = self._frames(wire, await receive())
+
+    def _commits_in_flight(self) -> int:
+        if len(self._unacknowledged) <= INBOX_SIZE:
+            return 0
+        return sum(isinstance(message, sm.Commit) for message in self._unacknowledged.values())
+
+    def _frames(self, wire: Wire, messages: list[sm.Request]) -> list[bytes]:
+        return [self._frame(wire, message) for message in messages]
+
+    def _frame(self, wire: Wire, message: sm.Request) -> bytes:
+        number, durability = next(self._numbers), sm.Durability.WRITTEN
+        if isinstance(message, sm.Commit):
+            durability = max((ack.durability for ack in message.acks), default=durability)
+            for entry in message.entries:
+                if LIVE_AFTER.get(entry.kind):
+                    self._live[entry.tenant, entry.run_id] = None
+                elif entry.kind in LIVE_AFTER:
+                    self._live.pop((entry.tenant, entry.run_id), None)
+        try:
+            if isinstance(message, sm.Query) and (problem := mismatch(message, type(message))):
+                raise Refusal("option.invalid", f"The store can't look that up: {problem}.")
+            # Payloads go one by one, since the limits promise only that each fits in a message.
+            fields = fields_of(message)
+            ahead = message.payloads if isinstance(message, sm.Commit) else ()
+            frames = [
+                wire.frame((NO_REQUEST, PAYLOAD, {PAYLOAD: each}, durability)) for each in ahead
+            ]
+            frames.append(wire.frame((number, type(message).__name__, fields, durability)))
+        except Refusal as unsendable:
+            # Events may depend on what no one waits for, so losing that must stop the runtime.
+            if (reply := getattr(message, "reply", None)) is None:
+                raise
+            reply.fail(unsendable)
+            return b""
+        if not isinstance(message, sm.Attach | sm.Handled):
+            self._unacknowledged[number] = message
+        return b"".join(frames)
+
+    def _deliver(self, number: int, refusal_code: str | None, value: object) -> None:
+        refusal = None if refusal_code is None else refusal_of(refusal_code, str(value))
+        if number == NO_REQUEST and refusal is not None:
+            raise refusal
+        if number not in self._unacknowledged:
+            raise unreadable("it answers no request")
+        message = self._unacknowledged.pop(number)
+        self._room.set()
+        if isinstance(message, sm.Commit):
+            if refusal is not None:
+                raise refusal
+            for ack in message.acks:
+                ack.reply.send(ack.value)
+        elif (reply := getattr(message, "reply", None)) is not None and refusal is not None:
+            reply.fail(refusal)
+        elif reply is not None:
+            fitting(value, answer_type(message))
+            reply.send(MappingProxyType(value) if isinstance(value, dict) else value)

@@ -1,1 +1,0 @@
-"""Named objects in a folder or on S3."""

@@ -1,1 +1,0 @@
-"""Checks a whole store against its hashes."""

@@ -1,0 +1,100 @@
+"""Copies and backups: a new database written from the open one, whose file is never copied."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+from affidavit.contracts.payloads import ref_of
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage.local.folder import Folder, Head
+from affidavit.storage.local.tables import payloads
+from affidavit.storage.payload_stores import PayloadFiles
+from affidavit.storage.protocols import PayloadStore
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, identifier, literal
+from affidavit.storage.user_sql import EVENTS_FILE
+
+
+@contextmanager
+def attached(connection: Connection, path: Path) -> Iterator[None]:
+    """A new database as the catalog `draft`. It is whole and durable if the block succeeds."""
+    connection.execute(f"ATTACH {literal(path)} AS draft")
+    try:
+        yield
+        connection.execute("CHECKPOINT draft")
+    finally:
+        connection.execute("DETACH draft")
+
+
+def copy_database(connection: Connection, **conditions: str) -> None:
+    """Into `draft`, with the user's own tables. `conditions` pick the rows of ours, by table."""
+    connection.execute("COPY FROM DATABASE store TO draft (SCHEMA)")
+    # In the order of their making, so that a foreign key finds its rows.
+    tables = """
+        SELECT schema_name, table_name FROM duckdb_tables()
+        WHERE database_name = 'draft' ORDER BY table_oid
+    """
+    for names in connection.execute(tables).fetchall():
+        table = ".".join(map(identifier, names))
+        where = conditions.get(names[1], "true") if names[0] == "main" else "true"
+        # In a store that is only read, the catalog in use adds the journal's rows to a table's.
+        source = table if names[0] == "main" else f"store.{table}"
+        connection.execute(f"INSERT INTO draft.{table} FROM {source} WHERE {where}")
+
+
+def back_up(
+    source: Folder, connection: Connection, external: PayloadStore, head: Head, target: Path
+) -> None:
+    disk = source.disk
+    _check_place(source, target)
+    copy = Folder(target.with_name(f".partial-backup-{uuid4().hex}"), disk)
+    try:
+        disk.make_folder(copy.path)
+        with attached(connection, copy.database):
+            copy_database(connection)
+        _copy_blobs(connection, external, PayloadFiles(copy.payloads, disk))
+        disk.replace(copy.head, head.encode())
+        # Renaming a folder replaces nothing but an empty one, whatever has appeared meanwhile.
+        disk.rename(copy.path, target)
+    finally:
+        shutil.rmtree(copy.path, ignore_errors=True)
+
+
+def _check_place(source: Folder, target: Path) -> None:
+    if os.path.lexists(target):
+        raise Refusal(
+            "file.exists", f"{target} exists, and a backup never overwrites. Name a new folder."
+        )
+    if Path(os.path.realpath(target)).is_relative_to(source.path.resolve()):
+        raise Refusal(
+            "option.invalid", f"{target} is inside the store. Name a folder somewhere else."
+        )
+
+
+def _copy_blobs(connection: Connection, external: PayloadStore, files: PayloadFiles) -> None:
+    """Also from a payload store of the user's, so that the copy needs nothing else."""
+    for (tenant,) in connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall():
+        for ref in payloads.external(connection, tenant):
+            data = external.get(tenant, [ref]).get(ref)
+            if data is None or ref_of(data) != ref:
+                raise Refusal(
+                    "payload.missing" if data is None else "payload.corrupt",
+                    "No backup was made, because a payload is missing from the payload store or "
+                    "no longer matches its hash. Open the store with the payload_store that it "
+                    "was written with, or audit it.",
+                )
+            files.put(tenant, {ref: data})
+
+
+def copy_events(connection: Connection, tenant: str, scratch: Path) -> None:
+    """Without the store's positions and commit numbers, whose gaps are other tenants' events."""
+    with attached(connection, scratch / EVENTS_FILE):
+        connection.execute(
+            f"""
+            CREATE TABLE draft.events AS
+            SELECT row_number() OVER () AS position, {EVENT_COLUMNS} FROM events WHERE tenant = ?
+            """,
+            [tenant],
+        )

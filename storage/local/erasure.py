@@ -1,0 +1,346 @@
+"""Erasure: a new database without the payloads takes the old one's place in one rename.
+
+DuckDB's `DELETE` neither scrubs nor frees. The file `erasing` names the tenant from before the
+draft is begun until its payload store has been swept, so that the next open finishes the work.
+
+`erasing_runs` has each run and whether it is chosen, `erasing_rows` the rows of `payloads` that go,
+and `erasing_refs` those of them that an event refers to, which get tombstones.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import assert_never
+
+from affidavit.contracts.names import REF_PATTERN
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.record.chain import commit_hash
+from affidavit.contracts.refusals import Refusal
+from affidavit.storage import failures
+from affidavit.storage.local.copies import attached, copy_database
+from affidavit.storage.local.folder import Folder
+from affidavit.storage.local.tables import erasures, events, payloads
+from affidavit.storage.local.tables.commits import Tip, members
+from affidavit.storage.maintenance import (
+    Archived,
+    Erasure,
+    ErasureReport,
+    ErasureScope,
+    EveryRun,
+    OneRun,
+    SealedBefore,
+)
+from affidavit.storage.payload_stores import kind_of
+from affidavit.storage.protocols import PayloadStore
+from affidavit.storage.sql import Connection, literal
+
+_CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
+
+
+def doomed_rows(connection: Connection) -> int:
+    [(rows,)] = connection.execute("SELECT count(*) FROM erasing_rows").fetchall()
+    return int(rows)
+
+
+def doomed_refs(connection: Connection) -> Iterator[Ref]:
+    query = "SELECT ref FROM payloads SEMI JOIN erasing_rows USING (position)"
+    yield from (ref for (ref,) in connection.execute(query).fetchall())
+
+
+def check_reach(connection: Connection, external: PayloadStore, tenant: str) -> None:
+    """Through the wrong payload store, an erasure would be recorded and leave every byte."""
+    away = payloads.external(connection, tenant)
+    if away and away.isdisjoint(external.list(tenant)):
+        raise Refusal(
+            "payload.missing",
+            f"Nothing was erased, because the payload store has none of the blobs that tenant "
+            f"{tenant!r} put there. Open the store with the payload_store that it was written "
+            "with, or audit it.",
+        )
+
+
+def begin(folder: Folder, external: PayloadStore, tenant: str) -> None:
+    folder.disk.replace(folder.erasing, f"{kind_of(external)}\n{tenant}".encode())
+
+
+def draft(
+    folder: Folder, connection: Connection, tip: Tip, erasure: Erasure, report: ErasureReport
+) -> None:
+    """The database as it will be, with the erasure as its next commit."""
+    tenant = erasure.tenant
+    archive = erasure.scope.location if isinstance(erasure.scope, Archived) else None
+    refs = connection.execute("SELECT ref FROM erasing_refs ORDER BY ref")
+    seal = erasures.seal_of(
+        ref for rows in iter(lambda: refs.fetchmany(2048), []) for (ref,) in rows
+    )
+    entry = erasures.next_erasure(
+        connection,
+        tenant,
+        at_us=erasure.at_us,
+        by=erasure.by,
+        runs=report.runs,
+        rows=doomed_rows(connection),
+        seal=seal,
+        payloads=report.payloads,
+        archive=archive,
+        secrets=events.secret_names(connection, tenant) if archive else (),
+    )
+    leaving = (
+        "false" if archive is None else f"tenant = {literal(tenant)} AND run_id IN ({_CHOSEN})"
+    )
+    number, position = tip.commit + 1, tip.events + 1
+    commit = [number, position, members([entry]), commit_hash(tip.hash, number, [entry.hash])]
+    folder.remove_draft()
+    try:
+        with attached(connection, folder.draft):
+            staying = "position NOT IN (SELECT position FROM erasing_rows)"
+            copy_database(connection, payloads=staying, events=f"NOT ({leaving})")
+            connection.execute(f"""
+                INSERT INTO draft.dropped
+                SELECT position, commit_number, tenant, run_id, seq, hash FROM events
+                WHERE {leaving} ORDER BY position
+            """)
+            connection.execute(
+                "INSERT INTO draft.events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                [position, number, *entry],
+            )
+            connection.execute("INSERT INTO draft.commits VALUES (?, ?, ?, ?)", commit)
+            connection.execute(
+                "INSERT INTO draft.tombstones SELECT ?, ?, ref FROM erasing_refs",
+                [tenant, entry.seq],
+            )
+    except failures.FAULTS:
+        with suppress(OSError):
+            folder.remove_draft()
+        raise
+
+
+def swap(folder: Folder) -> None:
+    """The database must be checkpointed and closed, and the journal empty."""
+    disk = folder.disk
+    disk.remove(folder.write_ahead_log)
+    if disk.exists(folder.spill):
+        for name in disk.names(folder.spill):
+            disk.remove(folder.spill / name)
+    # The old write-ahead log must not come back beside the new database.
+    disk.sync_folder(folder.path)
+    disk.rename(folder.draft, folder.database)
+
+
+def finish(folder: Folder, connection: Connection, external: PayloadStore) -> None:
+    """Right whether or not the rename happened, once every commit has been folded."""
+    if folder.disk.exists(unborn := folder.erasing.with_suffix(".new")):
+        folder.disk.remove(unborn)
+    if not folder.disk.exists(folder.erasing):
+        return
+    folder.remove_draft()
+    kind, _, tenant = folder.disk.read(folder.erasing).decode(errors="replace").partition("\n")
+    # The command line can open a store without the payload store that its host gives it.
+    if kind == kind_of(external):
+        sweep(connection, external, tenant)
+        folder.disk.sync_folder(folder.path)
+        folder.disk.remove(folder.erasing)
+
+
+def sweep(connection: Connection, external: PayloadStore, tenant: str) -> None:
+    """Deletes the blobs that have no row, those whose commit a crash lost among them."""
+    external.delete(tenant, set(external.list(tenant)) - payloads.external(connection, tenant))
+
+
+_MARK = """
+    UPDATE erasing_runs SET chosen = true
+    WHERE NOT busy AND sealed_us < $before AND run_id IN (
+        SELECT run_id FROM events
+        WHERE tenant = $tenant AND kind = 'run.sealed'
+            AND hash IN (SELECT unnest(string_split($hashes, ',')))
+    )
+"""
+
+_SPARE = """
+    WITH RECURSIVE links AS (
+        SELECT run_id, if(
+            kind = 'run.started', body ->> 'parent', split_part(body ->> 'source', '~', 1)
+        ) AS target
+        FROM events WHERE tenant = $tenant AND kind IN ('run.started', 'artifact.cited')
+    ), needed(run_id) AS (
+        SELECT run_id FROM erasing_runs WHERE NOT chosen
+        UNION
+        SELECT target FROM links JOIN needed USING (run_id) WHERE target IS NOT NULL
+    )
+    UPDATE erasing_runs SET chosen = false WHERE chosen AND run_id IN (SELECT run_id FROM needed)
+"""
+
+
+def _mark_archived(connection: Connection, tenant: str, scope: Archived) -> int:
+    """Spares, and counts, those that a run which stays forks, replays, judges or cites."""
+    hashes = ",".join(scope.last_hashes)
+    connection.execute(
+        _MARK, {"tenant": tenant, "before": scope.sealed_before_us, "hashes": hashes}
+    )
+    [(spared,)] = connection.execute(_SPARE, {"tenant": tenant}).fetchall()
+    return int(spared)
+
+
+_RUNS = f"""
+    CREATE TEMP TABLE erasing_runs AS
+    SELECT *, false AS chosen,
+        run_id IN (
+            SELECT unnest(body ->> '$.runs[*]') FROM events
+            WHERE run_id = '{erasures.CHAIN}' AND tenant = $tenant
+        ) AS erased,
+        run_id IN (SELECT unnest($running::VARCHAR[])) AS busy
+    FROM (
+        SELECT
+            run_id, min(position) AS position, min(at_us) AS started_us,
+            max(at_us) FILTER (kind = 'run.sealed') AS sealed_us,
+            max(if(
+                try(body ->> 'mode') IN ('replay', 'judgment'), try(body ->> 'parent'), NULL
+            )) AS source
+        FROM events WHERE tenant = $tenant AND kind IN ('run.started', 'run.sealed')
+        GROUP BY run_id
+    )
+"""
+
+# A run that has lost its start is not in `erasing_runs`, and so keeps its payloads.
+_WANTED = f"""
+    CREATE TEMP TABLE erasing_wanted AS
+    SELECT ref, bool_or(NOT coalesce(chosen OR erased, false)) AS kept, bool_or(chosen) AS chosen
+    FROM (
+        SELECT run_id, unnest(regexp_extract_all(body, '[:,[]"({REF_PATTERN})"', 1)) AS ref
+        FROM events WHERE tenant = $tenant
+    ) LEFT JOIN erasing_runs USING (run_id)
+    GROUP BY ref
+"""
+
+_ROWS = """
+    CREATE TEMP TABLE erasing_rows AS
+    WITH RECURSIVE needed(ref) AS (
+        SELECT ref FROM erasing_wanted WHERE kept
+        UNION
+        SELECT 'sha256:' || unnest(regexp_extract_all(lower(hex(parts)), '.{64}'))
+        FROM payloads JOIN needed USING (ref) WHERE tenant = $tenant AND parts IS NOT NULL
+    )
+    SELECT position, ref, if(parts IS NULL, size, 0) AS size
+    FROM payloads ANTI JOIN needed USING (ref) WHERE tenant = $tenant
+"""
+
+_REFS = """
+    CREATE TEMP TABLE erasing_refs AS
+    SELECT ref FROM erasing_wanted SEMI JOIN erasing_rows USING (ref)
+"""
+
+_FIGURES = """
+    SELECT
+        (SELECT count(*) FROM erasing_refs),
+        (SELECT coalesce(sum(size), 0) FROM erasing_rows),
+        (
+            SELECT count(*) FROM erasing_wanted ANTI JOIN erasing_refs USING (ref)
+            WHERE chosen AND ref IN (SELECT ref FROM payloads WHERE tenant = $tenant)
+        )
+"""
+
+_FIRST = """
+    SELECT min(position) FROM (
+        SELECT position FROM erasing_runs WHERE chosen
+        UNION ALL
+        SELECT position FROM dropped WHERE tenant = $tenant AND run_id = coalesce($run, run_id)
+    )
+"""
+
+
+@contextmanager
+def planned(
+    connection: Connection, tenant: str, scope: ErasureScope | Archived, running: Collection[str]
+) -> Iterator[ErasureReport]:
+    """What erasing would do. The tables last as long as the block.
+
+    The report's `archives` are all that may have copies. Only a look at them can tell which do.
+    """
+    try:
+        busy = [*running, *events.cited_by_open_runs(connection, tenant)]
+        connection.execute(_RUNS, {"tenant": tenant, "running": busy})
+        left_open = _mark(connection, tenant, scope)
+        for statement in (_WANTED, _ROWS):
+            connection.execute(statement, {"tenant": tenant})
+        connection.execute(_REFS)
+        [(payloads, size, shared)] = connection.execute(_FIGURES, {"tenant": tenant}).fetchall()
+        anew = "true" if isinstance(scope, Archived) else "NOT erased"
+        query = f"SELECT run_id FROM erasing_runs WHERE chosen AND {anew} ORDER BY position"
+        runs = tuple(run_id for (run_id,) in connection.execute(query).fetchall())
+        yield ErasureReport(
+            runs, payloads, size, shared, left_open, _archives(connection, tenant, scope)
+        )
+    finally:
+        for table in ("runs", "wanted", "rows", "refs"):
+            connection.execute(f"DROP TABLE IF EXISTS temp.erasing_{table}")
+
+
+def _mark(connection: Connection, tenant: str, scope: ErasureScope | Archived) -> int:
+    """Sets `chosen`, and returns how many runs it had to pass over."""
+    connection.execute("""
+        UPDATE erasing_runs SET busy = true
+        WHERE run_id IN (SELECT source FROM erasing_runs WHERE busy)
+    """)
+    values: list[object]
+    match scope:
+        case Archived():
+            return _mark_archived(connection, tenant, scope)
+        case OneRun(run_id):
+            _check_named(connection, tenant, scope)
+            meant, values = "run_id = ?", [run_id]
+        case SealedBefore(at_us):
+            meant, values = "source IS NULL AND coalesce(sealed_us, started_us) < ?", [at_us]
+        case EveryRun():
+            meant, values = "source IS NULL", []
+        case _:
+            assert_never(scope)
+    over = "(sealed_us IS NOT NULL AND NOT busy)"
+    connection.execute(f"UPDATE erasing_runs SET chosen = true WHERE {meant} AND {over}", values)
+    # A replay that was interrupted is never resumed, so it goes too.
+    connection.execute("""
+        UPDATE erasing_runs SET chosen = true
+        WHERE source IN (SELECT run_id FROM erasing_runs WHERE chosen)
+    """)
+    query = f"SELECT count(*) FROM erasing_runs WHERE {meant} AND NOT {over}"
+    [(left_open,)] = connection.execute(query, values).fetchall()
+    return int(left_open)
+
+
+def _archives(
+    connection: Connection, tenant: str, scope: ErasureScope | Archived
+) -> tuple[str, ...]:
+    """Those that may have a chosen run. The store no longer knows when a dropped one was sealed."""
+    named = scope.run_id if isinstance(scope, OneRun) else None
+    [(first,)] = connection.execute(_FIRST, {"tenant": tenant, "run": named}).fetchall()
+    return () if first is None else erasures.reaching(connection, tenant, first)
+
+
+def _check_named(connection: Connection, tenant: str, scope: OneRun) -> None:
+    run_id = scope.run_id
+    if erasures.has(connection, tenant, run_id):
+        if scope.may_be_dropped:
+            return
+        places = " or ".join(_archives(connection, tenant, scope))
+        raise Refusal(
+            "run.archived",
+            f"Nothing was erased, because this store has dropped run {run_id} for an archive. "
+            f"Erase it there, by giving {places} as archive= or --archive.",
+        )
+    query = "SELECT sealed_us IS NOT NULL, busy FROM erasing_runs WHERE run_id = ?"
+    match connection.execute(query, [run_id]).fetchall():
+        case []:
+            raise Refusal(
+                "run.unknown",
+                f"Tenant {tenant!r} has no run {run_id!r:.300} to erase. Give a listed run's id. "
+                "A child flow is erased with its parent.",
+            )
+        case [(False, _)]:
+            raise Refusal(
+                "run.open",
+                f"Run {run_id} is open, and needs its payloads to go on. "
+                "Let it finish or cancel it, then erase it.",
+            )
+        case [(_, True)]:
+            raise Refusal(
+                "run.busy",
+                f"Run {run_id} is being replayed, or an open run cites it. Erase it afterwards.",
+            )

@@ -1,1 +1,0 @@
-"""The file that makes a commit durable before DuckDB has it."""

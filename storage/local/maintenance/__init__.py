@@ -1,1 +1,0 @@
-"""Erasure, backup, archiving and users' SQL on a folder store."""

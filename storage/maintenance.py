@@ -1,0 +1,119 @@
+"""What erasure, archiving, backup and queries are asked to do, and what they hand back."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from attrs import frozen
+
+
+@frozen
+class OneRun:
+    run_id: str
+    may_be_dropped: bool = False
+    """Such a run is refused, unless the erasure goes on to an archive."""
+
+
+@frozen
+class SealedBefore:
+    at_us: int
+
+
+@frozen
+class EveryRun:
+    pass
+
+
+@frozen
+class Archived:
+    """Runs that an archive was just seen to hold whole. Their events go too."""
+
+    location: str
+    last_hashes: tuple[str, ...]
+    """Of each run's last event, which stands for all of the run."""
+    sealed_before_us: int
+
+
+ErasureScope: TypeAlias = OneRun | SealedBefore | EveryRun
+"""What a person can ask to have erased."""
+
+
+@frozen
+class Erasure:
+    tenant: str
+    scope: ErasureScope | Archived
+    by: str
+    at_us: int
+
+
+@frozen
+class ErasureReport:
+    runs: tuple[str, ...]
+    """The runs and replays that this erased: the store's, oldest first, then the archive's."""
+    payloads: int
+    """How many payloads gave way to tombstones."""
+    bytes: int
+    """The size of all that was removed, with repeated content counted once."""
+    shared: int
+    """Payloads of the chosen runs that stay, because a run that is kept needs their bytes."""
+    left_open: int
+    """Runs that were passed over because they are open, being replayed or cited by an open run."""
+    archives: tuple[str, ...] = ()
+    """The archives that still have copies of the chosen runs, or may have and can't be read."""
+
+
+def combined(reports: Sequence[ErasureReport]) -> ErasureReport:
+    """Of one erasure in several places. A payload counts once for each copy."""
+    return ErasureReport(
+        runs=tuple(dict.fromkeys(run_id for report in reports for run_id in report.runs)),
+        payloads=sum(report.payloads for report in reports),
+        bytes=sum(report.bytes for report in reports),
+        shared=sum(report.shared for report in reports),
+        left_open=sum(report.left_open for report in reports),
+    )
+
+
+@frozen
+class BackupReport:
+    path: Path
+    head: str
+    """An anchor for audits of the copy, and of the store."""
+
+
+@frozen
+class ArchiveReport:
+    location: str
+    runs: int
+    """How many this added, replays and judgments among them."""
+    batches: int
+    head: str | None
+    """An anchor for audits of the archive, once it has anything from this store."""
+    dropped: int
+    spared: int
+    """Archived runs that were not dropped, because a run that stays links to them."""
+
+
+@frozen
+class QueryResult:
+    columns: tuple[str, ...]
+    rows: tuple[tuple[Any, ...], ...]
+
+
+@frozen
+class SealRange:
+    """The runs whose seals have positions from past `after` to `last`, all on one UTC `day`."""
+
+    after: int
+    last: int
+    day: str
+    commit: int
+    commit_hash: str
+    """Of the commit that holds `last`. It tells this store from a copy that went another way."""
+
+
+@frozen
+class NextSeal:
+    store_id: str
+    position: int | None
+    sealed_us: int
+    """The position and time of the first seal past the position that was asked about."""

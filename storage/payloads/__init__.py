@@ -1,1 +1,0 @@
-"""Custody of payloads: where their bytes are kept, and how they share them."""
