@@ -131,7 +131,7 @@ class Executors:
         current_site.set(site)
         services.settings.instruments.tell("entered", assignment.token.key, assignment.token.step)
         is_async = function.is_async
-        work = site.visit.owning(partial(function.call, **arguments), is_async=is_async)
+        work = site.visit.noting_owner(partial(function.call, **arguments), is_async=is_async)
         return await services.containment.run(
             work, canceller, is_async=is_async, depth=step_pass.depth
         )

@@ -14,7 +14,7 @@ from affidavit.actors.settings import Settings
 from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.matching.tickets import Receiver
+from affidavit.contracts.matching.incoming import Receiver
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Function, Role, Tool
 from affidavit.contracts.record.arguments import read_arguments, stored_annotations

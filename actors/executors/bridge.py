@@ -63,7 +63,7 @@ async def on_runtime_loop(site: CallSite, work: Callable[[], Awaitable[T]]) -> T
     if site.step_pass.services.on_loop():
         return await work()
     done, soon = loop.new_event(), loop.from_thread()
-    errand = _Errand(site, work, loop.current_task(), lambda: soon(done.set))
+    forwarded = _ForwardedCall(site, work, loop.current_task(), lambda: soon(done.set))
     cancellation = None
     while not done.is_set():
         try:
@@ -71,12 +71,12 @@ async def on_runtime_loop(site: CallSite, work: Callable[[], Awaitable[T]]) -> T
                 await done.wait()
         except anyio.get_cancelled_exc_class() as raised:
             cancellation = raised
-            errand.cancel()
+            forwarded.cancel()
     if cancellation is not None:
-        if errand.outcome is None:
+        if forwarded.outcome is None:
             raise cancellation
         cancel_again(cancellation)
-    result: T = errand.result()
+    result: T = forwarded.result()
     return result
 
 
@@ -84,12 +84,12 @@ def from_thread(site: CallSite, work: Callable[[], Awaitable[Any]]) -> Any:
     done, thread = threading.Event(), threading.get_ident()
     if site.driver.has_record:
         at_end_of_work(site.driver.end_notice(thread))
-    errand = _Errand(site, work, thread, done.set)
+    forwarded = _ForwardedCall(site, work, thread, done.set)
     done.wait()
-    return errand.result()
+    return forwarded.result()
 
 
-class _Errand:
+class _ForwardedCall:
     def __init__(
         self,
         site: CallSite,

@@ -13,7 +13,7 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Outcome
-from affidavit.contracts.matching.tickets import MAIN, Counts
+from affidavit.contracts.matching.incoming import MAIN, Counts
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 
@@ -55,7 +55,7 @@ class Visit:
         cancelled = self.canceller is not None and self.canceller.cancelled
         return cancelled or (self.outer is not None and self.outer.is_stopped)
 
-    def owning(self, work: Callable[[], Any], *, is_async: bool) -> Callable[[], Any]:
+    def noting_owner(self, work: Callable[[], Any], *, is_async: bool) -> Callable[[], Any]:
         """`work`, which first notes the task or thread that it runs in."""
 
         def begin() -> Any:

@@ -21,7 +21,7 @@ from affidavit.actors.usercode.cancellation import raise_if_cancelled
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import artifact_id, namesake
-from affidavit.contracts.matching.tickets import Ticket
+from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.names import CHILD_SEGMENT, branch_path, parent
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.changes import DRIFT_CODES
@@ -68,7 +68,7 @@ class _Child(OpenCall):
             with noting_refusals(site, self._what):
                 check_may_write(site, self._what)
                 site.before_write(self._what)
-        ticket = Ticket(
+        incoming = IncomingCall(
             path=site.path,
             counts=site.visit.counts,
             tool=CHILD_SEGMENT,
@@ -76,16 +76,16 @@ class _Child(OpenCall):
             effect=None,
             acts=bool(effects - {Effect.READ}),
         )
-        super().__init__(site, ticket)
+        super().__init__(site, incoming)
 
     def is_on_record(self) -> bool:
-        ticket = self.ticket
-        number = ticket.counts.peek(ticket.tool, ticket.digest)
-        path = branch_path(ticket.path, ticket.tool, ticket.digest, number)
+        incoming = self.incoming
+        number = incoming.counts.peek(incoming.tool, incoming.digest)
+        path = branch_path(incoming.path, incoming.tool, incoming.digest, number)
         return self.driver.matcher.has_path(path)
 
     async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
-        step_pass, token, path = self.step_pass, self.step_pass.token, self.ticket.key
+        step_pass, token, path = self.step_pass, self.step_pass.token, self.incoming.key
         for outer in pending.lineage() if self._writes else ():
             outer.writes_inside.add(path)
         reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()

@@ -15,7 +15,7 @@ from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.cancellation import Canceller, Unwound
 from affidavit.actors.usercode.containment import Error, Outcome, Value
-from affidavit.contracts.matching.tickets import Move, Ticket
+from affidavit.contracts.matching.incoming import Action, IncomingCall
 from affidavit.contracts.names import MAP_SEGMENT, branch_path
 from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal
@@ -42,7 +42,7 @@ async def map_items(
 
     async def run(index: int, here: CallSite, canceller: Canceller) -> Outcome:
         current_site.set(here)
-        work = here.visit.owning(partial(function, items[index]), is_async=is_async)
+        work = here.visit.noting_owner(partial(function, items[index]), is_async=is_async)
         return await containment.run(work, canceller, is_async=is_async, depth=2)
 
     name = getattr(function, "__name__", "")
@@ -72,7 +72,7 @@ class _Map(OpenCall):
         self._left = False
         self._order: Sequence[int] = ()
         self._started_before: int | None = None
-        ticket = Ticket(
+        incoming = IncomingCall(
             path=site.path,
             counts=counts,
             tool=MAP_SEGMENT,
@@ -80,14 +80,14 @@ class _Map(OpenCall):
             effect=None,
             items=tuple(branch_path(site.path, MAP_SEGMENT, each, n) for each, n in self._numbered),
         )
-        super().__init__(site, ticket)
+        super().__init__(site, incoming)
 
     async def result(self) -> Any:
         try:
             return await super().result()
         except BaseException:
             if self._errors and not (self._left or self.step_pass.replaying):
-                items = tuple(self.ticket.items[index] for index in sorted(self._errors))
+                items = tuple(self.incoming.items[index] for index in sorted(self._errors))
                 self.step_pass.unsent_notices.append(MapFailed(items))
             if self._left:
                 with anyio.CancelScope(shield=True):
@@ -99,25 +99,25 @@ class _Map(OpenCall):
         super().leave()
         self._left = True
         for identity, number in self._numbered:
-            self.ticket.counts.give_back(MAP_SEGMENT, identity, number)
+            self.incoming.counts.give_back(MAP_SEGMENT, identity, number)
         for canceller in list(self._running):
             canceller.cancel()
 
-    def move(self, move: Move) -> None:
-        if move is Move.SEND:
-            slot = self.ticket.slot
-            self._order = self.driver.matcher.start_order(self.ticket)
+    def carry_out(self, action: Action) -> None:
+        if action is Action.SEND:
+            slot = self.incoming.slot
+            self._order = self.driver.matcher.start_order(self.incoming)
             self._started_before = slot.end.count if slot and slot.end else None
             # It is no pending call: a pass that stops waits for its items' calls, not its items.
             self.context.run(self.step_pass.services.tasks.start_soon, self._run_items)
         else:
-            super().move(move)
+            super().carry_out(action)
 
     async def send(self, pending: PendingCall) -> NoReturn:
         raise AssertionError("a map is never sent")
 
     async def _run_items(self) -> None:
-        matcher, paths, before = self.driver.matcher, self.ticket.items, self._started_before
+        matcher, paths, before = self.driver.matcher, self.incoming.items, self._started_before
         on_record = (n for n, index in enumerate(self._order, 1) if matcher.has_path(paths[index]))
         must_start = max((before or 0, *on_record))
         try:
@@ -136,7 +136,7 @@ class _Map(OpenCall):
         if not self._is_unwinding:
             errors = self._errors
             self.outcome = Error(errors[min(errors)]) if errors else Value(self._results)
-            matcher.ready(self.ticket)
+            matcher.ready(self.incoming)
             self.driver.act()
 
     @property
@@ -149,7 +149,7 @@ class _Map(OpenCall):
             await self._item_ended.wait()
 
     async def _run_item(self, index: int, canceller: Canceller) -> None:
-        path, matcher = self.ticket.items[index], self.driver.matcher
+        path, matcher = self.incoming.items[index], self.driver.matcher
         matcher.visit(path)
         here = evolve(self.site, visit=Visit(path, self.site.visit, canceller))
         match await self._run(index, here, canceller):

@@ -1,4 +1,4 @@
-"""Feeds one body's matcher, carries out its moves, and keeps its one timer."""
+"""Connects the matcher of a step or tool to the event loop: its actions, and its one timer."""
 
 import weakref
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.contracts.matching.history import NO_HISTORY, History, Policy
+from affidavit.contracts.matching.incoming import Action, IncomingCall
 from affidavit.contracts.matching.matcher import Matcher
-from affidavit.contracts.matching.tickets import Move, Ticket
 from affidavit.contracts.record.events import CallsOrdered
 
 _LATE_SECONDS = 0.02
@@ -25,13 +25,13 @@ _UNSEEN = object()
 
 
 class Caller(Protocol):
-    def move(self, move: Move) -> None: ...
+    def carry_out(self, action: Action) -> None: ...
 
     def wake(self) -> None: ...
 
 
 class MatcherDriver:
-    """Whoever tells `matcher` something then calls `act`."""
+    """After any input to `matcher`, call `act` to carry out what it has decided."""
 
     def __init__(
         self,
@@ -45,11 +45,11 @@ class MatcherDriver:
         self.path = path
         self.canceller = canceller
         self.policy = policy
-        self.callers: dict[Ticket, Caller] = {}
+        self.callers: dict[IncomingCall, Caller] = {}
         self.asked: list[str] = []
-        """The name of each thing that the body has asked for."""
+        """The name of each tool, wait, map or child flow that the code has asked for."""
         self.locals: dict[object, Any] = {}
-        """What integrations keep for as long as the body runs."""
+        """What integrations keep for as long as the code runs."""
         self.paced_seconds = 0.0
         """How long a replay has held its answers back."""
         self._step_pass = step_pass
@@ -61,14 +61,14 @@ class MatcherDriver:
         self._owners_wait = _UNSEEN
         self._waiting_since: float | None = None
         self._timer: loop.CancelScope | None = None
-        self._running: tuple[int, loop.CancelScope] | None = None
-        """The thread that has had the last answer, and the wait for it to come to rest."""
+        self._running_thread: tuple[int, loop.CancelScope] | None = None
+        """The thread that got the last answer, and the wait for it to yield."""
         self._waited_in_vain = 0.0
-        self._resting = self._excused = self._closed = False
+        self._awaits_yield = self._was_given_more_time = self._closed = False
 
     @cached_property
     def matcher(self) -> Matcher:
-        """Made at the first call, so that a body which makes none pays for none."""
+        """Made at the first call, so that code which makes none pays for none."""
         step_pass, outer = self._step_pass, self._outer.matcher if self._outer else None
         self.canceller.on_cancel = self._wake_callers
         step_pass.on_close[self.close] = None
@@ -96,7 +96,7 @@ class MatcherDriver:
         return round((loop.now() - self._began) * 10**6)
 
     def watch(self, owner: object) -> None:
-        """Note where the body's own task comes to wait. With `None`, stop watching it."""
+        """Note what the code's own task waits on, for `has_moved_on`. `None` stops that."""
         self._owner, self._owners_wait = owner, _UNSEEN
         if owner is not None and self.callers and not self._closed:
             self._step_pass.services.tasks.start_soon(self._look_at_owner)
@@ -109,59 +109,59 @@ class MatcherDriver:
     def has_record(self) -> bool:
         return self._history is not NO_HISTORY
 
-    def follow(self, thread: int, ticket: Ticket) -> None:
-        """An answer goes to a thread. The next waits for it, at most as long as it did in the run.
+    def follow(self, thread: int, incoming: IncomingCall) -> None:
+        """A thread got an answer. Hold the next until it yields, or for as long as in the run.
 
-        A thread may never be seen to rest, so all such waits share one `divergence_seconds`.
+        A thread may never be seen to yield, so all such waits share one `divergence_seconds`.
         """
-        if (gap_us := self.matcher.gap_us(ticket)) is not None:
+        if (gap_us := self.matcher.gap_us(incoming)) is not None:
             left = self._step_pass.services.settings.divergence_seconds - self._waited_in_vain
             slack = max(0.0, _SLACK_SECONDS - self._waited_in_vain)
             seconds = min(gap_us / 10**6 + slack / 2, left / 2)
-            self._running = thread, loop.cancel_scope(loop.now() + seconds)
+            self._running_thread = thread, loop.cancel_scope(loop.now() + seconds)
 
-    def thread_rests(self, thread: int) -> None:
+    def thread_yielded(self, thread: int) -> None:
         """It has made its next call, or its work has ended."""
-        if self._running is not None and self._running[0] == thread:
-            self._running[1].cancel()
+        if self._running_thread is not None and self._running_thread[0] == thread:
+            self._running_thread[1].cancel()
 
     def end_notice(self, thread: int) -> Callable[[], None]:
-        """`thread_rests` for any thread to call. An idle one doesn't keep the pass alive by it."""
+        """A function by which any thread can call `thread_yielded`. It keeps no pass alive."""
         weak = weakref.ref(self)
 
         def tell() -> None:
             if (driver := weak()) is not None and not driver._closed:
                 with suppress(RuntimeError):  # The runtime's loop has closed.
-                    driver._step_pass.services.soon(lambda: driver.thread_rests(thread))
+                    driver._step_pass.services.soon(lambda: driver.thread_yielded(thread))
 
         return tell
 
     def act(self) -> None:
         matcher, step_pass = self.matcher, self._step_pass
-        while matcher.moves:
-            move, ticket = matcher.moves.popleft()
-            if caller := self.callers.get(ticket):
-                caller.move(move)
+        while matcher.actions:
+            action, incoming = matcher.actions.popleft()
+            if caller := self.callers.get(incoming):
+                caller.carry_out(action)
         if self._closed:
             return
-        if not matcher.resting:
-            self._running = None
-        elif not self._resting:
-            self._resting = True
-            step_pass.services.tasks.start_soon(self._rest)
-        if matcher.is_spent and step_pass.ending is None:
+        if not matcher.caller_is_running:
+            self._running_thread = None
+        elif not self._awaits_yield:
+            self._awaits_yield = True
+            step_pass.services.tasks.start_soon(self._wait_for_yield)
+        if matcher.cannot_go_on and step_pass.ending is None:
             step_pass.end_with(m.Suspended())
         self._set_timer()
 
     def note_turns(self, *, ended: bool = False) -> None:
-        """Call it before anything is recorded that may depend on them."""
+        """Queue the turns for the record, ahead of anything that depends on them."""
         if self.is_used and (taken := self.matcher.take_turns(ended=ended)):
             self._step_pass.unsent_notices.append(
                 CallsOrdered(self.path, self.policy.attempt, *taken)
             )
 
     def end(self) -> None:
-        """The body's code has ended."""
+        """The step's or tool's code has ended."""
         if self.is_used:
             self.matcher.end()
             self.act()
@@ -169,7 +169,7 @@ class MatcherDriver:
         self._wake_callers()
 
     def finish(self) -> None:
-        """A tool's code has ended. Its turns are kept for when it is sent again."""
+        """As `end`, for a tool. Its turns are recorded in case it is sent again."""
         if self.is_used:
             self.end()
             self.note_turns()
@@ -191,21 +191,21 @@ class MatcherDriver:
         await loop.let_others_run(4 if loop.on_trio() else 10)
         self._owners_wait = loop.wait_of(self._owner)
 
-    async def _rest(self) -> None:
-        if self._running is not None:
+    async def _wait_for_yield(self) -> None:
+        if self._running_thread is not None:
             began = loop.now()
-            with self._running[1] as wait:
+            with self._running_thread[1] as wait:
                 await anyio.sleep_forever()
-            self._running = None
+            self._running_thread = None
             if loop.now() >= wait.deadline:
                 self._waited_in_vain += wait.deadline - began
         await self._look_at_owner()
-        self._resting = False
-        self.matcher.rested(self.elapsed_us())
+        self._awaits_yield = False
+        self.matcher.caller_yielded(self.elapsed_us())
         self.act()
 
     def _due(self) -> float | None:
-        """The clock runs from the first wait since any progress, so no retry loop can reset it."""
+        """When the matcher stalls. It counts from the last progress, so no retry loop resets it."""
         matcher = self.matcher
         if matcher.progress != self._progress:
             self._progress, self._waiting_since = matcher.progress, None
@@ -230,16 +230,18 @@ class MatcherDriver:
             await anyio.sleep_forever()
         self._timer = None
         if (due := self._due()) is not None and due <= max(loop.now(), timer.deadline):
-            # While the loop was blocked, the body had no chance to go on. It gets one more.
+            # While the loop was blocked, the code had no chance to go on. It gets one more.
             self._waiting_since = None
-            self._excused = not self._excused and loop.now() - due > _LATE_SECONDS
-            if not self._excused:
+            self._was_given_more_time = (
+                not self._was_given_more_time and loop.now() - due > _LATE_SECONDS
+            )
+            if not self._was_given_more_time:
                 self.matcher.stall()
         self.act()
 
     def _stop_timer(self) -> None:
         self._closed = True
-        if self._running is not None:
-            self._running[1].cancel()
+        if self._running_thread is not None:
+            self._running_thread[1].cancel()
         if self._timer is not None:
             self._timer.cancel()

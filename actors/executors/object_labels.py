@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import PurePath
 from uuid import UUID
 
-from affidavit.contracts.matching.tickets import Receiver
+from affidavit.contracts.matching.incoming import Receiver
 
 _SCALARS = (str, bytes, int, float, type(None), Decimal, UUID, date, PurePath, Enum)
 _CREDENTIAL = re.compile("secret|key|token|pass|auth|credential|cookie", re.IGNORECASE)

@@ -32,7 +32,7 @@ class RecordedPayloads:
     def __init__(self, store: StoreAccess, key: RunKey, history: History) -> None:
         self._store = store
         self._key = key
-        states = (*(loan.state for loan in history.inherited), *history.calls)
+        states = (*(inherited_call.state for inherited_call in history.inherited), *history.calls)
         ordered = sorted(states, key=lambda state: state.closed)
         self._ahead = deque({ref: None for s in ordered for ref in (s.result, s.error) if ref})
         self._fetched: set[Ref | None] = {None}

@@ -80,7 +80,7 @@ class Step:
     def unrecorded_tools(self) -> set[str]:
         """Those that earlier passes ran for a model without making a call."""
         history = self._site.step_pass.assignment.history
-        states = (*history.calls, *(loan.state for loan in history.inherited))
+        states = (*history.calls, *(inherited_call.state for inherited_call in history.inherited))
         return {name for state in states for name in state.call.unrecorded_tools}
 
     def local(self, make: Callable[[], T]) -> T:

@@ -19,7 +19,7 @@ from affidavit.actors.usercode.cancellation import Canceller, Unwound
 from affidavit.actors.usercode.containment import Containment
 from affidavit.actors.usercode.entropy import Entropy
 from affidavit.actors.vault import redaction_warnings
-from affidavit.contracts.matching.inheritance import NO_MOVED_WRITES, MovedWrites
+from affidavit.contracts.matching.forks import NO_MOVED_WRITES, MovedWrites
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call
@@ -109,8 +109,8 @@ class StepPass:
         """Whose threads it uses. Those of steps and tools may all be waiting for a tool's child."""
         self.moved_writes = NO_MOVED_WRITES
         if assignment.policy.sends and (assignment.history.inherited or assignment.foreign):
-            loans = (*assignment.history.inherited, *assignment.foreign)
-            self.moved_writes = MovedWrites(token.step, loans, assignment.orphans)
+            inherited_calls = (*assignment.history.inherited, *assignment.foreign)
+            self.moved_writes = MovedWrites(token.step, inherited_calls, assignment.orphans)
         self.pending: dict[PendingCall, None] = {}
         self.pending_by_key: dict[str, PendingCall] = {}
         """By key, what is under way. A call that is asked for again waits for it to finish."""

@@ -147,7 +147,7 @@ class Steps:
         recorded = source.steps.get(step)
         products = source.products.items() if was_cut(recorded) else ()
         return Policy(
-            products=frozenset(path for path, made in products if made.event.step == step),
+            artifact_paths=frozenset(path for path, made in products if made.event.step == step),
             attempt=recorded.started.attempt if recorded else 1,
             sends=False,
             fresh=frozenset(self._fold.started.fresh),

@@ -1,15 +1,20 @@
-"""What a fork takes over from its parent."""
+"""What a fork takes over from its parent, and how it knows a write that has moved since."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
 
+from affidavit.contracts.matching.failures import Replacements
 from affidavit.contracts.matching.history import is_own
-from affidavit.contracts.matching.line import implied_turns, is_branch, without_stale_lanes
-from affidavit.contracts.matching.replacements import Replacements
-from affidavit.contracts.names import ROOT, lineage
+from affidavit.contracts.matching.recorded_order import (
+    implied_turns,
+    is_branch,
+    without_stale_lanes,
+)
+from affidavit.contracts.names import ROOT, lineage, within
 from affidavit.contracts.record.calls import NO_ORDER, enclosing_calls, may_have_written
 from affidavit.contracts.record.events import (
+    Call,
     CallInherited,
     CallsOrdered,
     CallState,
@@ -33,7 +38,7 @@ class Inheritance:
 
 
 def fork_id(first_run: str, number: int) -> str:
-    """Forks form one line, so that each knows of every write that those before it made."""
+    """Forks form one chain, so that each knows of every write that those before it made."""
     return f"{first_run}.fork{number}"
 
 
@@ -45,7 +50,7 @@ def inheritance(
     repeat: Sequence[str],
     set_aside: Sequence[str],
 ) -> Inheritance:
-    """Receipts and clock readings pass on, and a failure only if a write may rest on it."""
+    """Receipts and clock readings pass on, and a failure only if a write may depend on it."""
     unclaimed = [event.state for event in parent.inherited.values()]
     own = sorted(parent.calls.values(), key=lambda state: state.closed)
     replaced = _replaced_failures(parent)
@@ -70,7 +75,7 @@ def inheritance(
     repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})
     secrets = map(SecretUsed, parent.secrets)
-    orders = _orders(parent, [loan.state for loan in calls])
+    orders = _orders(parent, [inherited_call.state for inherited_call in calls])
     return Inheritance((*calls, *orders, *clock, *secrets), tuple(repeats.items()), tuple(children))
 
 
@@ -98,13 +103,20 @@ def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrd
 
 
 def _owed_writes(parent: Record, excused: set[str]) -> set[str]:
-    """Those of a step that never finished. One may undo another, as a refund in `except` does."""
+    """The writes that the fork must ask for again, which are those of steps that never finished.
+
+    One may undo another, as a refund in `except` does.
+    """
 
     def is_unfinished(step: str) -> bool:
         steps = (parent.steps[path] for path in lineage(step) if path in parent.steps)
         return any(state.status is not StepStatus.FINISHED for state in steps)
 
-    calls = [loan.state.call for loan in parent.inherited.values() if loan.owed]
+    calls = [
+        inherited_call.state.call
+        for inherited_call in parent.inherited.values()
+        if inherited_call.owed
+    ]
     writes = (state.call for state in parent.calls.values() if may_have_written(state))
     calls += (call for call in writes if is_unfinished(call.step))
     return {c.id for c in calls if excused.isdisjoint((c.id, *enclosing_calls(c.path)))}
@@ -115,7 +127,7 @@ def _replaced_failures(parent: Record) -> set[str]:
 
     Every step runs again in a fork, so that is any write after a step that got past the failure.
     Within its step, a failed write may have been replaced, and any failure may have chosen a write.
-    Where the step didn't finish, the write may only be clearing up, and the fork owes it instead.
+    Where the step didn't finish, the write may only be clearing up, and the fork must ask for it.
     """
     by_top_step: dict[str, list[CallState]] = {}
     for state in parent.calls.values():
@@ -128,7 +140,7 @@ def _replaced_failures(parent: Record) -> set[str]:
         for step, states in by_top_step.items()
     }
 
-    def stands(state: CallState, search: Replacements) -> bool:
+    def passes_on(state: CallState, search: Replacements) -> bool:
         steps = (parent.steps[path] for path in lineage(state.call.step) if path in parent.steps)
         finished = [step.closed for step in steps if step.status is StepStatus.FINISHED]
         if state.source or any(closed < last_write for closed in finished):
@@ -139,7 +151,7 @@ def _replaced_failures(parent: Record) -> set[str]:
         state.call.id
         for step, states in by_top_step.items()
         for state in states
-        if state.status in _FAILURES and state.final and stands(state, searches[step])
+        if state.status in _FAILURES and state.final and passes_on(state, searches[step])
     }
 
 
@@ -166,3 +178,53 @@ def _chosen(
             )
         chosen |= by_tool or by_id
     return chosen
+
+
+class MovedWrites:
+    """The inherited writes that a fork's step may now make elsewhere, or with other arguments.
+
+    A pass through `step` shares one with the tools that it calls.
+    """
+
+    def __init__(
+        self, step: str, inherited_calls: Iterable[CallInherited], unowned: frozenset[str]
+    ) -> None:
+        """`unowned` has the ids of other steps' writes that those steps will not ask for."""
+        self._unowned = unowned
+        self._adoptable: dict[str, CallInherited] = {}
+        self._elsewhere: dict[tuple[str, str | None], Call] = {}
+        for inherited_call in inherited_calls:
+            call = inherited_call.state.call
+            if inherited_call.adopt:
+                self._adoptable[call.id] = inherited_call
+            elif may_have_written(inherited_call.state) and not (
+                inherited_call.set_aside or within(call.step, step)
+            ):
+                digest = None if call.id in unowned else call.digest
+                self._elsewhere.setdefault((call.tool, digest), call)
+
+    def same_write_elsewhere(self, call: Call) -> Call | None:
+        """Another step's write that `call` looks like a repeat of."""
+        found = self._elsewhere
+        return found.get((call.tool, call.digest)) or found.get((call.tool, None))
+
+    def claim(self, call_id: str) -> None:
+        self._adoptable.pop(call_id, None)
+
+    def adopt(self, call: Call) -> CallInherited | None:
+        """The write that the fork was told to take in place of one that differs, nearest first."""
+        root = call.step.partition("/")[0]
+        nearest, least = None, None
+        for inherited_call in self._adoptable.values():
+            old = inherited_call.state.call
+            alike = old.digest == call.digest or old.id in self._unowned or within(old.step, root)
+            if old.path == call.path or (old.tool == call.tool and alike):
+                distance = old.tool != call.tool, old.digest != call.digest, old.path != call.path
+                if least is None or distance < least:
+                    nearest, least = inherited_call, distance
+        if nearest is not None:
+            self.claim(nearest.state.call.id)
+        return nearest
+
+
+NO_MOVED_WRITES = MovedWrites("", (), frozenset())

@@ -1,4 +1,4 @@
-"""What a matcher is given: the record of one body's calls, and the policy of this kind of pass."""
+"""What a matcher is given: the recorded calls of a step or tool, and the policy of this pass."""
 
 from collections.abc import Iterable
 
@@ -13,12 +13,13 @@ from affidavit.contracts.vocabulary import CallStatus, Effect
 @frozen(kw_only=True)
 class History:
     calls: tuple[CallState, ...] = ()
-    """This run's, with those of the tools and child flows beneath the body."""
+    """This run's, with those of the tools and child flows that the code started."""
     inherited: tuple[CallInherited, ...] = ()
-    """The same from the run that is forked or replayed."""
+    """The same for the run that is being forked or replayed."""
     children: tuple[tuple[str, int], ...] = ()
-    """The child flows beneath it, each with the sequence number of its start."""
+    """The path of each child flow, with the sequence number of its start."""
     failed_items: tuple[tuple[str, int], ...] = ()
+    """The path of each map item that failed, with the sequence number at which its map raised."""
     order: Order = NO_ORDER
     format: int = FORMAT
 
@@ -29,16 +30,16 @@ NO_HISTORY = History()
 @define(eq=False)
 class RecordedCall:
     state: CallState
-    loan: CallInherited | None = None
-    """Set if it is another run's."""
+    inherited: CallInherited | None = None
+    """Set if the call is from the run that is being forked or replayed."""
     binding: bool = False
-    """A pass that doesn't ask for it has left the record."""
+    """A pass that doesn't ask for it has diverged."""
     asked: bool = False
 
     @property
     def must_be_asked(self) -> bool:
-        """Whether, if it is binding, its body may not return without it."""
-        return self.loan is None or self.loan.owed
+        """Whether the code may not return without it. Otherwise it only holds new writes back."""
+        return self.inherited is None or self.inherited.owed
 
 
 def has_outcome(state: CallState) -> bool:
@@ -54,18 +55,20 @@ def is_binding(state: CallState) -> bool:
     return is_paid_for(state) or may_have_written(state)
 
 
-def recorded_calls(history: History, *, bound_by_loans: bool) -> Iterable[RecordedCall]:
-    """A fork may change its prompts freely, so of its parent's calls only writes bind it."""
-    for loan in history.inherited:
-        binding = may_have_written(loan.state) and not (loan.adopt or loan.set_aside)
-        yield RecordedCall(loan.state, loan, binding and bound_by_loans)
+def recorded_calls(history: History, *, inherited_bind: bool) -> Iterable[RecordedCall]:
+    """A fork may change its prompts freely, so of its parent's calls only writes are binding."""
+    for inherited_call in history.inherited:
+        binding = may_have_written(inherited_call.state) and not (
+            inherited_call.adopt or inherited_call.set_aside
+        )
+        yield RecordedCall(inherited_call.state, inherited_call, binding and inherited_bind)
     for state in history.calls:
         yield RecordedCall(state, None, is_binding(state))
 
 
-def is_own(path: str, body: str) -> bool:
-    """Whether `path`, which lies under `body`, is that body's and not a tool's or a child's."""
-    below = path[len(body) :]
+def is_own(path: str, root: str) -> bool:
+    """Whether `path`, which is under `root`, is not inside a tool or a child flow below that."""
+    below = path[len(root) :]
     return f"/{CALL_SEGMENT}" not in below and f"/{CHILD_SEGMENT}" not in below
 
 
@@ -74,7 +77,7 @@ class Policy:
     """A first pass and a resume differ only in their history, and a fork in what it inherits."""
 
     attempt: int = 1
-    """The record binds the order of this attempt. What failed in an earlier one is made anew."""
+    """This attempt's recorded order is required. What failed in an earlier one is made anew."""
     sends: bool = True
     """False in a replay, which sends only the `fresh` tools."""
     fresh: frozenset[str] = frozenset()
@@ -82,13 +85,16 @@ class Policy:
     """The ids of the writes that this fork, or one before it, was told to send again."""
     was_cut: bool = False
     """The replayed step was stopped, so the pass ends where its record does."""
-    products: frozenset[str] = frozenset()
-    """The paths of the artifacts and evidence that are part of that record."""
+    artifact_paths: frozenset[str] = frozenset()
+    """The artifacts and evidence that such a step made, which its replay waits for."""
     paced: bool = False
     """Every answer takes as long as it did in the run."""
     may_pace_us: int = 0
-    """How long a second, paced pass may take, to see whether a new write comes only of haste."""
+    """How long a replay may spend on a second pass that is `paced`.
+
+    It shows whether a write that the record lacks was reached only because answers came at once.
+    """
 
 
 ANOTHER_ATTEMPT = 0
-"""The attempt of a tool's body and of a fork's parent, which is never the present one."""
+"""Stands for the attempt of a tool's code or a fork's parent. It is never the present one."""

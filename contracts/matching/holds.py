@@ -1,14 +1,24 @@
-"""The calls that are held, each under the one thing that it waits for."""
+"""What keeps a call from being sent or answered, for now or for the rest of its pass."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from enum import Enum, auto
 
+from affidavit.contracts.matching.forks import MovedWrites
+from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, Policy, RecordedCall
+from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall, Phase
 from affidavit.contracts.matching.receivers import base_label
-from affidavit.contracts.matching.tickets import Ticket
+from affidavit.contracts.matching.recorded_calls import RecordedCalls
+from affidavit.contracts.matching.recorded_order import RecordedOrder
+from affidavit.contracts.matching.sequencer import Sequencer
+from affidavit.contracts.record.events import Call, CallState
+from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
 
 
-class Holds:
+class HeldCalls:
+    """The calls that are held, each under the one thing that it waits for."""
+
     def __init__(self) -> None:
-        self._held: dict[Hashable, dict[Ticket, None]] = {}
+        self._held: dict[Hashable, dict[IncomingCall, None]] = {}
 
     def __contains__(self, reason: Hashable) -> bool:
         return reason in self._held
@@ -16,59 +26,225 @@ class Holds:
     def __bool__(self) -> bool:
         return bool(self._held)
 
-    def add(self, ticket: Ticket, reason: Hashable) -> None:
-        ticket.held_by = reason
-        self._held.setdefault(reason, {})[ticket] = None
+    def add(self, incoming: IncomingCall, reason: Hashable) -> None:
+        incoming.held_by = reason
+        self._held.setdefault(reason, {})[incoming] = None
 
-    def remove(self, ticket: Ticket) -> None:
-        if (held := self._held.get(ticket.held_by)) is not None:
-            held.pop(ticket, None)
+    def remove(self, incoming: IncomingCall) -> None:
+        if (held := self._held.get(incoming.held_by)) is not None:
+            held.pop(incoming, None)
             if not held:
-                del self._held[ticket.held_by]
-        ticket.held_by = None
+                del self._held[incoming.held_by]
+        incoming.held_by = None
 
-    def release(self, reason: Hashable) -> Iterable[Ticket]:
+    def release(self, reason: Hashable) -> Iterable[IncomingCall]:
         return self._held.pop(reason, ())
 
-    def waiting_on_code(self) -> Iterator[Ticket]:
-        """Those that wait for what the body may never do, and not for a twin to return."""
+    def waiting_on_code(self) -> Iterator[IncomingCall]:
+        """Those that wait for what the code may never do, and not for another write to return."""
         for reason, tickets in self._held.items():
-            if not isinstance(reason, Ticket):
+            if not isinstance(reason, IncomingCall):
                 yield from tickets
 
 
-class Twins:
-    """The first is still open, as when its caller only stopped looking at it. Or its caller
-    cancelled it in an earlier pass, and may ask again without having seen that it has an answer."""
+class DuplicateWrites:
+    """Finds, for a write, an equal one that its caller may not have seen the outcome of.
+
+    That one is still open, as when its caller only stopped looking at it. Or its caller cancelled
+    it in an earlier pass, and may ask again without having seen that it has an answer.
+    """
 
     def __init__(self) -> None:
-        self._open: dict[tuple[object, ...], list[Ticket]] = {}
-        self._given_up: dict[tuple[object, ...], Ticket] = {}
+        self._open: dict[tuple[object, ...], list[IncomingCall]] = {}
+        self._given_up: dict[tuple[object, ...], IncomingCall] = {}
 
-    def add(self, ticket: Ticket) -> None:
-        if not ticket.repeatable:
-            same = self._open.setdefault(_sameness(ticket), [])
-            given_up = self._given_up.pop(_sameness(ticket), None)
+    def add(self, incoming: IncomingCall) -> None:
+        if not incoming.repeatable:
+            same = self._open.setdefault(_sameness(incoming), [])
+            given_up = self._given_up.pop(_sameness(incoming), None)
             others = (other for other in (*same[:2], given_up) if other is not None)
-            ticket.twin = next((other for other in others if other.key != ticket.key), None)
-            same.append(ticket)
+            incoming.duplicate_of = next(
+                (other for other in others if other.key != incoming.key), None
+            )
+            same.append(incoming)
 
-    def remove(self, ticket: Ticket) -> None:
-        """If it didn't happen, the next in line takes its place."""
-        same = self._open.get(_sameness(ticket), [])
-        if ticket not in same:
+    def remove(self, incoming: IncomingCall) -> None:
+        """If it didn't happen, the next equal write takes its place."""
+        same = self._open.get(_sameness(incoming), [])
+        if incoming not in same:
             return
-        same.remove(ticket)
-        if ticket.happened and ticket.recorded and ticket.recorded.state.given_up:
-            self._given_up[_sameness(ticket)] = ticket
+        same.remove(incoming)
+        if incoming.happened and incoming.recorded and incoming.recorded.state.given_up:
+            self._given_up[_sameness(incoming)] = incoming
         if not same:
-            del self._open[_sameness(ticket)]
-        elif not ticket.happened:
+            del self._open[_sameness(incoming)]
+        elif not incoming.happened:
             for other in same:
-                if other.twin is ticket:
-                    other.twin = ticket.twin or (None if other is same[0] else same[0])
+                if other.duplicate_of is incoming:
+                    other.duplicate_of = incoming.duplicate_of or (
+                        None if other is same[0] else same[0]
+                    )
 
 
-def _sameness(ticket: Ticket) -> tuple[object, ...]:
-    label = base_label(ticket.call.receiver) if ticket.call else ""
-    return ticket.path, ticket.tool, ticket.digest, label
+def _sameness(incoming: IncomingCall) -> tuple[object, ...]:
+    label = base_label(incoming.call.receiver) if incoming.call else ""
+    return incoming.path, incoming.tool, incoming.digest, label
+
+
+class Pacing:
+    """How long a recorded answer is delayed, so that other tasks get as far as they did in the run.
+
+    It matters for a failure and for the last answer, since either may end the step and those tasks.
+    """
+
+    def __init__(
+        self, policy: Policy, order: RecordedOrder, own: Mapping[str, RecordedCall]
+    ) -> None:
+        self._policy = policy
+        self._failures: set[IncomingCall] = set()
+        answers = () if policy.sends else order.turns
+        keys = [turn.key for turn, _ in answers if turn.kind is TurnKind.ANSWER]
+        self._last = keys[-1] if keys and not policy.was_cut else None
+        timed = [own[key].state for key in keys if key in own and _took_us(own[key].state)]
+        began_us = min((state.ended_us - _took_us(state) for state in timed), default=0)
+        span_us = max((state.ended_us for state in timed), default=0) - began_us
+        self._total_us = min(span_us, sum(map(_took_us, timed)))
+
+    @property
+    def is_worth_a_pass(self) -> bool:
+        return not self._policy.paced and 0 < self._total_us <= self._policy.may_pace_us
+
+    def asked(self, incoming: IncomingCall) -> None:
+        if (
+            incoming.from_record
+            and incoming.recorded
+            and incoming.recorded.state.status is CallStatus.FAILED
+        ):
+            self._failures.add(incoming)
+
+    def closed(self, incoming: IncomingCall) -> None:
+        self._failures.discard(incoming)
+
+    def time_for(self, incoming: IncomingCall) -> int:
+        policy = self._policy
+        matters = policy.paced or self._failures or incoming.key == self._last
+        if policy.sends:  # A fork gives the work beside an inherited failure the time that it had.
+            matters = incoming in self._failures and bool(
+                incoming.recorded and incoming.recorded.inherited
+            )
+        if not (matters and incoming.recorded and incoming.from_record):
+            return 0
+        return _took_us(incoming.recorded.state)
+
+
+def _took_us(state: CallState) -> int:
+    """Zero for a result that the run itself got from a record, and for a person's answer."""
+    was_awaited = (state.source is None or state.status is CallStatus.FAILED) and state.by is None
+    return max(0, state.ended_us - (state.sent_us or state.started_us)) if was_awaited else 0
+
+
+class Wait(Enum):
+    """What a call can wait for, besides an outstanding call, an equal write or its object."""
+
+    TURN = auto()
+    """Its turn in the recorded order."""
+    CATCHING_UP = auto()
+    """The last of the required turns."""
+    STALL = auto()
+    """`divergence_seconds` without progress."""
+
+
+class Obstacles:
+    def __init__(
+        self,
+        policy: Policy,
+        record: RecordedCalls,
+        sequencer: Sequencer,
+        moved: MovedWrites,
+        pacing: Pacing,
+    ) -> None:
+        self._policy, self._record, self._sequencer = policy, record, sequencer
+        self._moved, self._pacing = moved, pacing
+
+    def before(self, incoming: IncomingCall) -> EndPass | Hashable | None:
+        """`None` if the call can go now, an `EndPass` if it never can, or what it waits for."""
+        slot, recorded = incoming.slot, incoming.recorded
+        if incoming.effect is None and self._record.covers(incoming):
+            return None
+        if slot is not None:
+            # A stream's chunks were seen long before its end.
+            unseen = slot.end is not None and slot.end.kind is TurnKind.LEAVE
+            has_chunks = incoming.streams and recorded and recorded.state.result and not unseen
+            # The run ended without this answer, which a replay counts and doesn't deliver.
+            is_due = not slot.was_given_up and (
+                slot.end is None or self._sequencer.has_turn(incoming)
+            )
+            goes = incoming.ask_is_logged and (has_chunks or (incoming.from_record and is_due))
+            return None if goes else Wait.TURN
+        if incoming.from_record or incoming.tool in self._policy.fresh:
+            return None
+        if not self._policy.sends:
+            return self._unrecorded_in_replay(incoming)
+        if self._sequencer.required_turns:
+            return Wait.CATCHING_UP
+        if recorded is not None and recorded.state.tries and not _is_void(recorded.state):
+            return None
+        if incoming.duplicate_of is not None and incoming.duplicate_of.phase is not Phase.CLOSED:
+            return incoming.duplicate_of
+        if incoming.call is not None and self._may_be_a_copy(incoming):
+            if recorded is None and self._adopt(incoming, incoming.call):
+                return None
+            if same_write_elsewhere := self._moved.same_write_elsewhere(incoming.call):
+                return EndPass(Action.DIVERGE, same_write_elsewhere)
+        return self.outstanding_before(incoming)
+
+    def outstanding_before(self, incoming: IncomingCall) -> Hashable | None:
+        binds = incoming.acts or incoming.effect in (Effect.WRITE, Effect.MODEL)
+        if self._record.covers(incoming) or not binds:
+            return None
+        writes = incoming.acts or self._may_be_a_copy(incoming)
+        reason = self._record.outstanding.reason_to_hold(
+            incoming.path, incoming.tool, incoming.digest, writes=writes
+        )
+        if reason is None and writes and self._record.is_outstanding_outside(incoming):
+            return Wait.STALL
+        return reason
+
+    def _may_be_a_copy(self, incoming: IncomingCall) -> bool:
+        """Whether it could repeat an inherited write, unless the fork was told to repeat that."""
+        if incoming.key not in self._policy.repeats:
+            return incoming.effect is Effect.WRITE
+        recorded = self._record.calls.get(incoming.key)
+        return (
+            recorded is not None and recorded.inherited is not None
+        )  # An earlier fork repeated it.
+
+    def _adopt(self, incoming: IncomingCall, call: Call) -> bool:
+        if inherited_call := self._moved.adopt(call):
+            incoming.recorded, incoming.from_record = (
+                RecordedCall(inherited_call.state, inherited_call),
+                True,
+            )
+            self._sequencer.skip_call(inherited_call.state.call.id)
+        return incoming.from_record
+
+    def _unrecorded_in_replay(self, incoming: IncomingCall) -> EndPass | Wait | None:
+        """Decide a call that the replayed run never sent.
+
+        Answers come at once, so unchanged code can get further than it did before a timeout or
+        another task stopped it. A read waits to see whether it is stopped again. For a write that
+        is too lenient, so the step is replayed a second time at the pace of the run.
+        """
+        policy = self._policy
+        replaced = self._sequencer.replaced_by(incoming, in_any_task=not policy.was_cut)
+        if policy.attempt != ANOTHER_ATTEMPT and replaced is None:
+            if policy.was_cut or incoming.recorded or incoming.effect not in (Effect.WRITE, None):
+                return Wait.STALL
+            if self._pacing.is_worth_a_pass:
+                return EndPass(Action.PACE)
+        # A new child flow is run, and its steps show how it differs.
+        return None if incoming.call is None else EndPass(Action.DIVERGE)
+
+
+def _is_void(state: CallState) -> bool:
+    return state.status in (CallStatus.REQUESTED, CallStatus.VOID)

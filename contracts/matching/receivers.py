@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 from attrs import define, field
 
-from affidavit.contracts.matching.tickets import MAIN, Receiver, Ticket
+from affidavit.contracts.matching.incoming import MAIN, IncomingCall, Receiver
 from affidavit.contracts.record.calls import call_id
 from affidavit.contracts.record.events import Call, Turn
 from affidavit.contracts.vocabulary import Effect, TurnKind
@@ -20,7 +20,7 @@ _UNLABELLED = ""
 """What format 1 recorded."""
 
 
-class Doubt(Enum):
+class Ambiguity(Enum):
     FOR_NOW = auto()
     """The recorded object may yet turn up."""
     FOR_GOOD = auto()
@@ -53,38 +53,38 @@ class Receivers:
         for group in self._groups.values():
             group.recorded = tuple({base_label(label): None for label in group.occurrences})
 
-    def label(self, ticket: Ticket, receiver: Receiver, *, waited: bool) -> str | Doubt:
+    def label(self, incoming: IncomingCall, receiver: Receiver, *, waited: bool) -> str | Ambiguity:
         """The label under which the record knows, or is to know, this object."""
-        group = self._groups.setdefault((ticket.path, ticket.tool, ticket.digest), _Group())
-        label, in_sequence = receiver.label, ticket.caller is MAIN
+        group = self._groups.setdefault((incoming.path, incoming.tool, incoming.digest), _Group())
+        label, in_sequence = receiver.label, incoming.caller is MAIN
         self._seen.add(label)
         alike = group.objects.setdefault(label, {})
         number, _ = alike.setdefault(receiver.identity, (len(alike), receiver))
         if label in self._taken_for.values():
-            return Doubt.FOR_GOOD
+            return Ambiguity.FOR_GOOD
         if _UNLABELLED in group.recorded:
             alone = len(group.objects) == 1 and not number
-            return _UNLABELLED if alone or in_sequence else Doubt.FOR_GOOD
+            return _UNLABELLED if alone or in_sequence else Ambiguity.FOR_GOOD
         if label not in self._recorded and label not in self._taken_for:
             missing = set(group.recorded) - self._seen
             if missing and (missing := missing - set(receiver.others())):
                 if not (in_sequence or waited):
-                    return Doubt.FOR_NOW
+                    return Ambiguity.FOR_NOW
                 namesakes = {other for other in group.recorded if _name(other) == _name(label)}
                 if len(namesakes) != 1 or namesakes - (missing - set(self._taken_for.values())):
-                    return Doubt.FOR_GOOD
+                    return Ambiguity.FOR_GOOD
                 self._taken_for[label] = namesakes.pop()
         label = self._taken_for.get(label, label)
-        second = call_id(ticket.path, ticket.tool, ticket.digest, 1)
+        second = call_id(incoming.path, incoming.tool, incoming.digest, 1)
         several = number or f"{label}#1" in group.occurrences or second in self._on_lookalikes
-        is_risky = ticket.effect is Effect.WRITE or not in_sequence
+        is_risky = incoming.effect is Effect.WRITE or not in_sequence
         if several and label in group.recorded and is_risky:
-            return Doubt.FOR_GOOD
+            return Ambiguity.FOR_GOOD
         return f"{label}#{number}" if number else label
 
-    def occurrence(self, ticket: Ticket, label: str, number: int) -> int:
-        """That of the `number`th such call on the object with this label."""
-        group = self._groups[ticket.path, ticket.tool, ticket.digest]
+    def occurrence(self, incoming: IncomingCall, label: str, number: int) -> int:
+        """The occurrence, in the call's id, of the `number`th such call on this label's object."""
+        group = self._groups[incoming.path, incoming.tool, incoming.digest]
         own = group.occurrences.setdefault(label, [])
         while len(own) <= number:
             while group.next_free in group.used:

@@ -1,4 +1,4 @@
-"""What the record holds of one body's calls, and which of them a pass has yet to ask for."""
+"""The recorded calls of a step or tool, and the binding ones that a pass has yet to ask for."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -11,35 +11,37 @@ from affidavit.contracts.matching.history import (
     is_own,
     recorded_calls,
 )
-from affidavit.contracts.matching.tickets import Ticket
+from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.names import CALL_SEGMENT, MAP_SEGMENT, join, last_segment, lineage, parent
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.vocabulary import Effect
 
 
 def _weight(recorded: RecordedCall) -> int:
-    """Of the calls inside an item, child or tool, the one that binds most stands for them all."""
-    return (recorded.loan is None) + recorded.must_be_asked
+    """Ranks the calls inside an item, child or tool. The one that binds most represents them."""
+    return (recorded.inherited is None) + recorded.must_be_asked
 
 
-class Debts:
-    """A path owes its own calls, and one for each item, child or tool with such a call inside."""
+class OutstandingCalls:
+    """By path, the binding calls that haven't been asked for. They hold new writes back.
 
-    def __init__(self, body: str) -> None:
-        self.own_run = 0
-        """How many debts, on all paths, aren't inherited."""
-        self._body = body
+    A path has its own calls, and one entry for each item, child or tool with such a call inside.
+    """
+
+    def __init__(self, root: str) -> None:
+        self.not_inherited = 0
+        """How many of them, on all paths, this run made itself."""
+        self._root = root
         self._binding: dict[str, dict[str, RecordedCall]] = {}
-        self._owed: dict[str, dict[str, RecordedCall]] = {}
-        self._own_run: Counter[str] = Counter()
-        """By path, how many of its debts aren't inherited."""
+        self._by_path: dict[str, dict[str, RecordedCall]] = {}
+        self._not_inherited_by_path: Counter[str] = Counter()
         self._writes: Counter[tuple[str, str]] = Counter()
 
     def bind(self, recorded: RecordedCall) -> None:
-        """Every visit to its path that begins from now on owes it."""
+        """Make it outstanding in every `visit` to its path that begins from now on."""
         call = recorded.state.call
         for path in lineage(join(call.path, CALL_SEGMENT + call.id)):
-            if path == self._body:
+            if path == self._root:
                 break
             segment = last_segment(path)
             key = segment.removeprefix(CALL_SEGMENT) if segment.startswith(CALL_SEGMENT) else path
@@ -51,15 +53,19 @@ class Debts:
 
     def visit(self, path: str) -> None:
         if owed := self._binding.get(path):
-            self._owed[path] = dict(owed)
-            own = sum(recorded.loan is None for recorded in owed.values())
-            self._count(path, own - self._own_run[path])
+            self._by_path[path] = dict(owed)
+            own = sum(recorded.inherited is None for recorded in owed.values())
+            self._count(path, own - self._not_inherited_by_path[path])
 
-    def pay(self, path: str, key: str, asked: RecordedCall | None = None) -> Iterator[Hashable]:
-        """Gives what may no longer hold a call back, in the terms of `holding`."""
-        if (paid := self._owed.get(path, {}).pop(key, None)) is not None:
-            self._count(path, -(paid.loan is None))
-            if not self._owed[path] or (paid.loan is None and not self._own_run[path]):
+    def mark_asked(
+        self, path: str, key: str, asked: RecordedCall | None = None
+    ) -> Iterator[Hashable]:
+        """Yields each `reason_to_hold` that may have ceased to apply."""
+        if (removed := self._by_path.get(path, {}).pop(key, None)) is not None:
+            self._count(path, -(removed.inherited is None))
+            if not self._by_path[path] or (
+                removed.inherited is None and not self._not_inherited_by_path[path]
+            ):
                 yield path
         if asked is not None and not asked.asked:
             asked.asked, call = True, asked.state.call
@@ -67,18 +73,18 @@ class Debts:
                 self._writes[call.tool, call.digest] -= 1
                 yield call.tool, call.digest
 
-    def owe_again(self, recorded: RecordedCall) -> None:
+    def mark_unasked(self, recorded: RecordedCall) -> None:
         call = recorded.state.call
-        self._owed.setdefault(call.path, {})[call.id] = recorded
-        self._count(call.path, recorded.loan is None)
+        self._by_path.setdefault(call.path, {})[call.id] = recorded
+        self._count(call.path, recorded.inherited is None)
         self._writes[call.tool, call.digest] += 1
         recorded.asked = False
 
-    def holding(self, path: str, tool: str, digest: str, *, writes: bool) -> Hashable | None:
-        """What holds back a new write, or else a new model call, on `path`."""
-        if self._owed:
+    def reason_to_hold(self, path: str, tool: str, digest: str, *, writes: bool) -> Hashable | None:
+        """The path, or the tool and digest, that holds back a new write or model call on `path`."""
+        if self._by_path:
             for outer in lineage(path):
-                if self._owed.get(outer) if writes else self._own_run[outer]:
+                if self._by_path.get(outer) if writes else self._not_inherited_by_path[outer]:
                     return outer
         return (tool, digest) if writes and self.has_write(tool, digest) else None
 
@@ -86,72 +92,75 @@ class Debts:
         """Whether the same write is on record on any path, and has yet to be asked for."""
         return self._writes.get((tool, digest), 0) > 0
 
-    def owed(self, path: str) -> Iterator[RecordedCall]:
-        return iter(self._owed.get(path, {}).values())
+    def on_path(self, path: str) -> Iterator[RecordedCall]:
+        return iter(self._by_path.get(path, {}).values())
 
-    def owed_around(self, path: str) -> Iterator[tuple[str, RecordedCall]]:
-        """The debts of `path` and of those that enclose it, each with its key."""
+    def around(self, path: str) -> Iterator[tuple[str, RecordedCall]]:
+        """The outstanding calls of `path` and of the paths that enclose it, each with its key."""
         for outer in lineage(path):
-            yield from self._owed.get(outer, {}).items()
+            yield from self._by_path.get(outer, {}).items()
 
     def _count(self, path: str, more: int) -> None:
-        self._own_run[path] += more
-        self.own_run += more
+        self._not_inherited_by_path[path] += more
+        self.not_inherited += more
 
     def _is_own_write(self, call: Call) -> bool:
-        return call.effect is Effect.WRITE and is_own(call.path, self._body)
+        return call.effect is Effect.WRITE and is_own(call.path, self._root)
 
 
-class Known:
-    def __init__(self, body: str, history: History, policy: Policy, outer: "Known | None") -> None:
-        """For a tool's body, `outer` is that of the body which called it."""
+class RecordedCalls:
+    def __init__(
+        self, root: str, history: History, policy: Policy, outer: "RecordedCalls | None"
+    ) -> None:
+        """For a tool's code, `outer` is that of the step or tool which called it."""
         self.calls: dict[str, RecordedCall] = {}
-        """By id, the body's own, which include those of its map items."""
+        """By id, those that the code made itself or in its map items."""
         self.paths = {path for child, _ in history.children for path in lineage(child)}
-        self.debts = Debts(body)
-        self._body, self._outer = body, outer
-        for recorded in recorded_calls(history, bound_by_loans=policy.sends):
+        self.outstanding = OutstandingCalls(root)
+        self._root, self._outer = root, outer
+        for recorded in recorded_calls(history, inherited_bind=policy.sends):
             self.remember(recorded)
-        self.debts.visit(body)
+        self.outstanding.visit(root)
 
     def remember(self, recorded: RecordedCall) -> None:
         call = recorded.state.call
         if call.path not in self.paths:
             self.paths.update(lineage(call.path))
-        if is_own(call.path, self._body):
+        if is_own(call.path, self._root):
             self.calls[call.id] = recorded
         if recorded.binding:
-            self.debts.bind(recorded)
+            self.outstanding.bind(recorded)
 
-    def covers(self, ticket: Ticket) -> bool:
+    def covers(self, incoming: IncomingCall) -> bool:
         """Whether it can be fetched at once: fetching it does nothing that hasn't been done."""
-        is_branch = ticket.effect is None
-        is_known = ticket.tool == MAP_SEGMENT or ticket.slot or ticket.key in self.paths
-        return ticket.stands or bool(is_branch and is_known)
+        is_branch = incoming.effect is None
+        is_known = incoming.tool == MAP_SEGMENT or incoming.slot or incoming.key in self.paths
+        return incoming.from_record or bool(is_branch and is_known)
 
     def unasked(self, item: str | None) -> Call | None:
-        owed = list(self.debts.owed(item or self._body))
+        owed = list(self.outstanding.on_path(item or self._root))
         owed += () if item else self._unasked()
         states = [recorded.state for recorded in owed if recorded.must_be_asked]
         return min(states, key=lambda state: state.opened).call if states else None
 
     def skipped(self) -> tuple[str, ...]:
-        return tuple(key for key, r in self.calls.items() if not r.asked and r.loan is None)
+        return tuple(key for key, r in self.calls.items() if not r.asked and r.inherited is None)
 
-    def is_owed_outside(self, ticket: Ticket) -> bool:
-        """Whether the same write has yet to be asked for by a body around this one."""
+    def is_outstanding_outside(self, incoming: IncomingCall) -> bool:
+        """Whether a step or tool around this one has yet to ask for the same write."""
         outer = self._outer
         return outer is not None and (
-            outer.debts.has_write(ticket.tool, ticket.digest) or outer.is_owed_outside(ticket)
+            outer.outstanding.has_write(incoming.tool, incoming.digest)
+            or outer.is_outstanding_outside(incoming)
         )
 
-    def first_debt(self, ticket: Ticket) -> Call | None:
-        """The recorded call that a held one most likely stands in the place of."""
-        debts = [recorded.state for _, recorded in self.debts.owed_around(ticket.path)]
-        debts = debts or self._nearest_unasked()
-        if ticket.call is None:
-            return debts[0].call if debts else None
-        return counterpart(ticket.call, debts)
+    def likely_counterpart(self, incoming: IncomingCall) -> Call | None:
+        """The recorded call that a held one most likely takes the place of."""
+        outstanding = [recorded.state for _, recorded in self.outstanding.around(incoming.path)]
+        outstanding = outstanding or self._nearest_unasked()
+        if incoming.call is None:
+            return outstanding[0].call if outstanding else None
+        return counterpart(incoming.call, outstanding)
 
     def _unasked(self) -> list[RecordedCall]:
         return [r for r in self.calls.values() if r.binding and not r.asked]

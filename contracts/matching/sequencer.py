@@ -1,42 +1,51 @@
-"""Keeps a pass to the order of its line, and notes the order that it takes from there on."""
+"""Keeps a pass to its recorded order, and logs the order that the pass takes from there on."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from zlib import crc32
 
 from affidavit.contracts.matching.history import RecordedCall
-from affidavit.contracts.matching.line import MAIN_LANE, UNKNOWN_LANE, Line, Slot, is_branch
+from affidavit.contracts.matching.incoming import MAIN, IncomingCall, Phase
 from affidavit.contracts.matching.receivers import number_of
-from affidavit.contracts.matching.tickets import MAIN, Phase, Ticket
+from affidavit.contracts.matching.recorded_order import (
+    MAIN_LANE,
+    UNKNOWN_LANE,
+    RecordedOrder,
+    Slot,
+    is_branch,
+)
 from affidavit.contracts.names import lineage
 from affidavit.contracts.record.events import Turn
 from affidavit.contracts.vocabulary import Effect, TurnKind
 
 
 class TurnLog:
+    """The turns that this pass has taken, and which of them the record still lacks."""
+
     def __init__(self, stored: Sequence[Turn], *, implied: bool, outdated: bool) -> None:
         """`outdated` says that the record has calls, and no turns of this attempt."""
         self.implied = implied
-        """The calls' own events tell this order: the body's own task made them one at a time."""
+        """No turns need recording, since the code's own task made its calls one at a time."""
         self.closed = False
         self._stored = stored
         self._turns: list[Turn] = []
         self._kept = 0
         """How many of the turns the record has."""
-        self._in_step = True
+        self._follows_stored = True
         self._outdated = outdated
 
     def add(self, turn: Turn) -> None:
         if self.closed:
             return
-        self._in_step &= self._kept < len(self._stored) and self._stored[self._kept] is turn
-        self._kept += self._in_step
+        self._follows_stored &= self._kept < len(self._stored) and self._stored[self._kept] is turn
+        self._kept += self._follows_stored
         self._turns.append(turn)
 
     def close(self, *, forget_leaving: bool = False) -> None:
-        """A pass that is thrown away must not make the next one give up a call where it did.
+        """Log no more turns. With `forget_leaving`, drop the calls that were given up last.
 
-        It does give up a map there, which it may then ask for again as the same work.
+        Otherwise a pass that is thrown away would make the next give up a call where it did. A map
+        that was given up is kept, since the next pass may ask for it again as the same work.
         """
         while forget_leaving and len(self._turns) > self._kept:
             last = self._turns[-1]
@@ -46,11 +55,11 @@ class TurnLog:
         self.closed = True
 
     def take(self, *, ended: bool) -> tuple[int, tuple[Turn, ...]] | None:
-        """Where the record's turns stop being this pass's, and those that follow from there."""
+        """The position from which the record's turns differ from this pass's, and those turns."""
         start, cut_short = self._kept, ended and (self._outdated or self._kept < len(self._stored))
         if self.implied or (start == len(self._turns) and not cut_short):
             return None
-        self._kept, self._stored, self._in_step = len(self._turns), (), False
+        self._kept, self._stored, self._follows_stored = len(self._turns), (), False
         self._outdated = False
         return start, tuple(self._turns[start:])
 
@@ -65,194 +74,209 @@ def checksum(items: Sequence[str]) -> int:
 
 
 class Sequencer:
-    """Answers go out one at a time. After each, the body gets to rest before the next."""
+    """Answers are delivered one at a time. After each, its caller runs until it yields."""
 
     def __init__(
-        self, body: str, line: Line, log: TurnLog, own: Mapping[str, RecordedCall]
+        self,
+        root: str,
+        order: RecordedOrder,
+        log: TurnLog,
+        own: Mapping[str, RecordedCall],
     ) -> None:
         self.log = log
-        self.firm_turns = line.firm_turns
+        self.required_turns = order.required_turns
         self.progress = 0
-        self.resting = self.has_strayed = False
-        self.delivering: Ticket | None = None
-        self.in_line: dict[Slot, Ticket] = {}
-        self._body, self._line, self._own = body, line, own
+        self.caller_is_running = self.has_left_order = False
+        self.delivering: IncomingCall | None = None
+        self.waiting: dict[Slot, IncomingCall] = {}
+        """The open calls that have a slot."""
+        self._root, self._order, self._own = root, order, own
         self._open: Counter[str] = Counter()
         self._lanes: dict[Hashable, int] = {MAIN: MAIN_LANE}
-        self._last_lane = max((MAIN_LANE, *line.lanes))
+        self._last_lane = max((MAIN_LANE, *order.lanes))
         self._missed: Counter[str] = Counter()
         """By tool, how often this pass has waited in vain for one of its recorded calls."""
         self._last_turn_us = 0
 
     @property
     def head(self) -> Turn | None:
-        return self._line.turns[0][0] if self._line.turns else None
+        return self._order.turns[0][0] if self._order.turns else None
 
     @property
     def is_free(self) -> bool:
-        return not self.resting and self.delivering is None
+        return not self.caller_is_running and self.delivering is None
 
-    def has_turn(self, ticket: Ticket) -> bool:
-        slot = ticket.slot
+    def has_turn(self, incoming: IncomingCall) -> bool:
+        slot = incoming.slot
         return slot is not None and slot.end is not None and slot.end is self.head and self.is_free
 
-    def gap_after(self, ticket: Ticket) -> int | None:
-        """How long after this answer the run had its next one. `None` if the line holds no more."""
-        if ticket.slot is None or ticket.recorded is None:
+    def gap_after(self, incoming: IncomingCall) -> int | None:
+        """How long after this answer the run had its next one. `None` if it had no more."""
+        if incoming.slot is None or incoming.recorded is None:
             return None
-        for turn, slot in self._line.turns:
-            if turn.kind is TurnKind.ANSWER and slot is not ticket.slot and not slot.over:
-                following = self._own.get(turn.key, ticket.recorded)
-                return max(0, following.state.ended_us - ticket.recorded.state.ended_us)
+        for turn, slot in self._order.turns:
+            if turn.kind is TurnKind.ANSWER and slot is not incoming.slot and not slot.over:
+                following = self._own.get(turn.key, incoming.recorded)
+                return max(0, following.state.ended_us - incoming.recorded.state.ended_us)
         return None
 
-    def open(self, ticket: Ticket) -> None:
-        if ticket.caller is not MAIN or self._open or ticket.effect is None:
+    def open(self, incoming: IncomingCall) -> None:
+        if incoming.caller is not MAIN or self._open or incoming.effect is None:
             self.log.implied = False
-        self._open[ticket.path] += 1
+        self._open[incoming.path] += 1
 
-    def join(self, ticket: Ticket) -> None:
-        """Give a call its place in the line, if it has one."""
-        if slot := self._line.take(ticket.key):
-            ticket.slot, self.in_line[slot] = slot, ticket
+    def take_slot(self, incoming: IncomingCall) -> None:
+        """Give a call its place in the recorded order, if it has one."""
+        if slot := self._order.take(incoming.key):
+            incoming.slot, self.waiting[slot] = slot, incoming
             if not slot.stale:
-                self._lanes.setdefault(ticket.caller, slot.ask.lane)
-            ticket.reordered = bool(ticket.items) and slot.ask.count != checksum(ticket.items)
-            ticket.in_place = slot.ask.lane == UNKNOWN_LANE or self._catch_up(ticket, slot)
-            self.progress += ticket.in_place
+                self._lanes.setdefault(incoming.caller, slot.ask.lane)
+            incoming.reordered = bool(incoming.items) and slot.ask.count != checksum(incoming.items)
+            incoming.in_task_order = slot.ask.lane == UNKNOWN_LANE or self._skip_left_out_reads(
+                incoming, slot
+            )
+            self.progress += incoming.in_task_order
 
-    def admit(self, ticket: Ticket) -> None:
-        """Note an asking that the firm turns don't hold."""
-        ticket.admitted = True
-        if ticket.caller not in self._lanes:
-            self._last_lane = self._lanes[ticket.caller] = self._last_lane + 1
-        # The body's own timeout may be all that leads from an open call to this one.
-        waited_us = ticket.at_us - (0 if ticket.twin else self._last_turn_us)
-        alone = len(self._open) == 1 == self._open[ticket.path]
-        lane, waited_us = self._lanes[ticket.caller], 0 if alone else max(0, waited_us)
-        count = number_of(ticket.call.receiver) if ticket.call else checksum(ticket.items)
-        self.log.add(Turn(TurnKind.ASK, ticket.key, lane, waited_us, count))
+    def log_ask(self, incoming: IncomingCall) -> None:
+        """Log an `ASK` turn that is not among the required ones."""
+        incoming.ask_is_logged = True
+        if incoming.caller not in self._lanes:
+            self._last_lane = self._lanes[incoming.caller] = self._last_lane + 1
+        # A timeout in the user's code may be all that leads from an open call to this one.
+        waited_us = incoming.at_us - (0 if incoming.duplicate_of else self._last_turn_us)
+        alone = len(self._open) == 1 == self._open[incoming.path]
+        lane, waited_us = self._lanes[incoming.caller], 0 if alone else max(0, waited_us)
+        count = number_of(incoming.call.receiver) if incoming.call else checksum(incoming.items)
+        self.log.add(Turn(TurnKind.ASK, incoming.key, lane, waited_us, count))
 
-    def step_out(self, ticket: Ticket) -> None:
-        """Its recorded turns no longer say when it is answered."""
-        if (slot := ticket.slot) is not None:
-            slot.over, ticket.slot = True, None
-            del self.in_line[slot]
+    def leave_order(self, incoming: IncomingCall) -> None:
+        """From here on, the call's recorded turns don't say when it is answered."""
+        if (slot := incoming.slot) is not None:
+            slot.over, incoming.slot = True, None
+            del self.waiting[slot]
 
-    def replaced_by(self, ticket: Ticket, *, in_any_task: bool) -> Slot | None:
+    def replaced_by(self, incoming: IncomingCall, *, in_any_task: bool) -> Slot | None:
         """The recorded call that a new one plainly stands in the place of.
 
         One that repeats an earlier call may be one more turn of a loop, and proves nothing.
         """
-        if (lane := self._lanes.get(ticket.caller)) is not None:
-            slot = self._line.next_in(lane)
+        if (lane := self._lanes.get(incoming.caller)) is not None:
+            slot = self._order.next_in(lane)
         else:
-            slots = (slot for _, slot in self._line.turns if not slot.over)
-            slot = next(slots, None) if in_any_task and ticket.effect is Effect.MODEL else None
-        is_open = slot is not None and not (slot.taken or ticket.counted[1])
-        return slot if slot and is_open and self._tool_of(slot) == ticket.tool else None
+            slots = (slot for _, slot in self._order.turns if not slot.over)
+            slot = next(slots, None) if in_any_task and incoming.effect is Effect.MODEL else None
+        is_open = slot is not None and not (slot.taken or incoming.counted[1])
+        return slot if slot and is_open and self._tool_of(slot) == incoming.tool else None
 
-    def answered(self, ticket: Ticket, count: int, waited_us: int) -> None:
-        end = ticket.slot.end if ticket.slot else None
+    def answered(self, incoming: IncomingCall, count: int, waited_us: int) -> None:
+        end = incoming.slot.end if incoming.slot else None
         self.progress += end is not None
-        if end is not None and self.firm_turns:
+        if end is not None and self.required_turns:
             self.log.add(end)
         else:
-            if not ticket.admitted:  # It was let out of the line, and still has to be on record.
-                self.admit(ticket)
-            self.log.add(Turn(TurnKind.ANSWER, ticket.key, waited_us=waited_us, count=count))
-        self.step_out(ticket)
-        self._close(ticket)
+            if not incoming.ask_is_logged:  # It left the order, and must still be on record.
+                self.log_ask(incoming)
+            self.log.add(Turn(TurnKind.ANSWER, incoming.key, waited_us=waited_us, count=count))
+        self.leave_order(incoming)
+        self._close(incoming)
 
-    def left(self, ticket: Ticket, at_us: int, count: int) -> bool:
-        """Says whether the call has given its caller something, and so is used up."""
-        slot, used_up = ticket.slot, ticket.effect is not None and count > 0
+    def left(self, incoming: IncomingCall, at_us: int, count: int) -> bool:
+        """The caller gave up. Says whether it got something first, which uses up the call's id."""
+        slot, used_up = incoming.slot, incoming.effect is not None and count > 0
         self.log.implied = False
-        if slot is not None and slot.end is None and not ticket.admitted:
-            self.admit(ticket)  # Or the order would lose its asking, and a replay take it for new.
-        if slot is not None and slot.end is not None and slot.is_left and ticket.in_place:
-            # If its turn has yet to come, that stays in the line and is taken for it.
+        if slot is not None and slot.end is None and not incoming.ask_is_logged:
+            self.log_ask(incoming)  # Or a replay would find no `ASK`, and take it for new.
+        if (
+            slot is not None
+            and slot.end is not None
+            and slot.was_given_up
+            and incoming.in_task_order
+        ):
+            # If its turn has yet to come, it stays in the order and is logged then.
             used_up = slot.end.kind is TurnKind.DROP
-            del self.in_line[slot]
+            del self.waiting[slot]
             self.progress += 1
-            if slot.end is self.head or not self.firm_turns:
+            if slot.end is self.head or not self.required_turns:
                 self.log.add(slot.end)
             if slot.end is self.head:
                 self._pop_turn()
-        elif ticket.admitted:
+        elif incoming.ask_is_logged:
             kind = TurnKind.DROP if used_up else TurnKind.LEAVE
-            self.log.add(Turn(kind, ticket.key, waited_us=at_us, count=count))
-            self.step_out(ticket)
+            self.log.add(Turn(kind, incoming.key, waited_us=at_us, count=count))
+            self.leave_order(incoming)
         elif slot is not None:
-            del self.in_line[slot]
-            self._line.put_back(slot)
-        self._close(ticket)
+            del self.waiting[slot]
+            self._order.put_back(slot)
+        self._close(incoming)
         return used_up
 
-    def rested(self, at_us: int) -> None:
-        self.resting, self._last_turn_us = False, at_us
+    def caller_yielded(self, at_us: int) -> None:
+        self.caller_is_running, self._last_turn_us = False, at_us
 
-    def advance(self) -> Iterator[Ticket]:
-        """Take each turn that needs nothing more, and give the calls whose turns come."""
-        turns = self._line.turns
+    def advance(self) -> Iterator[IncomingCall]:
+        """Take each turn that waits for nothing, and yield the calls whose turns have come."""
+        turns = self._order.turns
         while turns and self.is_free:
             turn, slot = turns[0]
-            ticket = self.in_line.get(slot)
+            incoming = self.waiting.get(slot)
             if not slot.taken:
-                if not (self.in_line and self._missed[self._tool_of(slot)] >= _MOST_WAITS):
+                if not (self.waiting and self._missed[self._tool_of(slot)] >= _MOST_WAITS):
                     return
                 self.skip(slot)
-            elif ticket is not None and turn is slot.end:
-                yield ticket
-                if self.in_line.get(slot) is ticket:
+            elif incoming is not None and turn is slot.end:
+                yield incoming
+                if self.waiting.get(slot) is incoming:
                     return
                 continue
-            elif self.firm_turns and (turn.kind is TurnKind.SKIP or not slot.over):
+            elif self.required_turns and (turn.kind is TurnKind.SKIP or not slot.over):
                 self.log.add(turn)
-                if ticket is not None:
-                    ticket.admitted = True
+                if incoming is not None:
+                    incoming.ask_is_logged = True
             self._pop_turn()
-            if ticket is not None:
-                yield ticket
+            if incoming is not None:
+                yield incoming
 
     def skip(self, slot: Slot) -> None:
-        slot.taken = slot.over = self.has_strayed = True
+        slot.taken = slot.over = self.has_left_order = True
         self.log.implied = False
         self.log.add(Turn(TurnKind.SKIP, slot.ask.key))
 
     def skip_call(self, key: str) -> None:
-        if slot := self._line.take(key):
+        if slot := self._order.take(key):
             self.skip(slot)
 
-    def do_without(self, tools: set[str]) -> None:
+    def stop_waiting_for(self, tools: set[str]) -> None:
         self._missed.update(dict.fromkeys(tools, _MOST_WAITS))
 
-    def relax(self) -> None:
-        """From here on the line only orders its own answers, and new calls don't wait for it."""
-        self.log.implied &= not self.firm_turns
-        self.has_strayed = True
-        self.firm_turns = 0
+    def make_advisory(self) -> None:
+        """From here on the order only sorts recorded answers, and new calls don't wait for it."""
+        self.log.implied &= not self.required_turns
+        self.has_left_order = True
+        self.required_turns = 0
 
-    def pass_over(self) -> Ticket | None:
-        """Skip askings up to the first turn that a caller waits for, or else give that call."""
+    def skip_missing(self) -> IncomingCall | None:
+        """Skip the recorded calls that nobody has asked for, up to the first that somebody has.
+
+        If there are none to skip, it returns the open call that the order is stuck at.
+        """
         missed: list[Slot] = []
-        for turn, slot in self._line.turns if self.in_line else ():
-            if slot in self.in_line:
+        for turn, slot in self._order.turns if self.waiting else ():
+            if slot in self.waiting:
                 break
             if turn is slot.ask and not slot.taken:
                 missed.append(slot)
         else:
-            return next(iter(self.in_line.values()), None)
+            return next(iter(self.waiting.values()), None)
         self._missed.update({self._tool_of(slot) for slot in missed})
         for other in missed:
             self.skip(other)
         self.progress += len(missed)
-        return None if missed else self.in_line[slot]
+        return None if missed else self.waiting[slot]
 
     def start_order(self, items: Sequence[str]) -> list[int]:
-        """The positions of a map's items, ordered by each one's first turn in the line."""
+        """The positions of a map's items, sorted by each one's first recorded turn."""
         positions, order = {path: n for n, path in enumerate(items)}, dict[int, None]()
-        for turn, _ in self._line.turns:
+        for turn, _ in self._order.turns:
             recorded = self._own.get(turn.key)
             for path in lineage(recorded.state.call.path if recorded else turn.key):
                 if path in positions:
@@ -260,23 +284,26 @@ class Sequencer:
         return [*order, *(n for n in range(len(items)) if n not in order)]
 
     def _pop_turn(self) -> None:
-        self._line.turns.popleft()
-        self.firm_turns -= bool(self.firm_turns)
+        self._order.turns.popleft()
+        self.required_turns -= bool(self.required_turns)
 
-    def _catch_up(self, ticket: Ticket, slot: Slot) -> bool:
-        """Pass over the reads that this call's own task made before it, and now hasn't."""
+    def _skip_left_out_reads(self, incoming: IncomingCall, slot: Slot) -> bool:
+        """Skip the reads that this call's task made before it in the run, and now hasn't made.
+
+        It skips nothing and says no, if one of them is binding or this call repeats an earlier one.
+        """
         earlier = []
-        for other in self._line.lanes[slot.ask.lane]:
+        for other in self._order.lanes[slot.ask.lane]:
             if other is slot:
                 break
             if not other.taken:
                 recorded = self._own.get(other.ask.key)
-                if ticket.counted[1] or (recorded is not None and recorded.binding):
+                if incoming.counted[1] or (recorded is not None and recorded.binding):
                     return False
                 earlier.append(other)
         for other in earlier:
             self.skip(other)
-        self._line.next_in(slot.ask.lane)
+        self._order.next_in(slot.ask.lane)
         return True
 
     def _tool_of(self, slot: Slot) -> str:
@@ -284,13 +311,13 @@ class Sequencer:
         recorded = self._own.get(slot.ask.key)
         return recorded.state.call.tool if recorded else ""
 
-    def _close(self, ticket: Ticket) -> None:
-        ticket.phase = Phase.CLOSED
-        if self.delivering is ticket:
+    def _close(self, incoming: IncomingCall) -> None:
+        incoming.phase = Phase.CLOSED
+        if self.delivering is incoming:
             self.delivering = None
-        self._open[ticket.path] -= 1
-        if not (beside := self._open[ticket.path]):
-            del self._open[ticket.path]
-        # Nothing races with a body's own task while it has no other call, nor with a map's item.
-        is_item = ticket.caller == ticket.path and not beside and self._open[self._body] <= 1
-        self.resting |= not (is_item or (ticket.caller is MAIN and not self._open))
+        self._open[incoming.path] -= 1
+        if not (beside := self._open[incoming.path]):
+            del self._open[incoming.path]
+        # Nothing races with the code's own task while it has no other call, nor with a map's item.
+        is_item = incoming.caller == incoming.path and not beside and self._open[self._root] <= 1
+        self.caller_is_running |= not (is_item or (incoming.caller is MAIN and not self._open))

@@ -1,18 +1,16 @@
 """Faults to plant in the matcher, one for each of its rules."""
 
 from affidavit.actors.executors.calls import dispatch
-from affidavit.contracts.matching import forks, history, placement
-from affidavit.contracts.matching.holds import Twins
-from affidavit.contracts.matching.inheritance import MovedWrites
-from affidavit.contracts.matching.line import Line
+from affidavit.contracts.matching import forks, history, identification
+from affidavit.contracts.matching.failures import RecordedOutcomes, Replacements
+from affidavit.contracts.matching.forks import MovedWrites
+from affidavit.contracts.matching.holds import DuplicateWrites, Obstacles, Pacing, Wait
+from affidavit.contracts.matching.incoming import Counts
 from affidavit.contracts.matching.matcher import Matcher
-from affidavit.contracts.matching.obstacles import Obstacles, Pacing, Wait
-from affidavit.contracts.matching.placement import Outcomes
 from affidavit.contracts.matching.receivers import Receivers
-from affidavit.contracts.matching.recorded_calls import Debts
-from affidavit.contracts.matching.replacements import Replacements
+from affidavit.contracts.matching.recorded_calls import OutstandingCalls
+from affidavit.contracts.matching.recorded_order import RecordedOrder
 from affidavit.contracts.matching.sequencer import Sequencer, TurnLog
-from affidavit.contracts.matching.tickets import Counts
 
 
 def _wrap(patch, owner, name, wrapper):
@@ -37,7 +35,7 @@ def nothing_is_owed_at_the_end(patch):
 
 
 def a_skipped_read_is_waited_for(patch):
-    _always(patch, Sequencer, "_catch_up", True)
+    _always(patch, Sequencer, "_skip_left_out_reads", True)
 
 
 def a_skipped_read_is_never_passed_over(patch):
@@ -45,15 +43,15 @@ def a_skipped_read_is_never_passed_over(patch):
 
 
 def a_timeout_cuts_a_recorded_answer(patch):
-    _always(patch, Matcher, "_protects", False)
+    _always(patch, Matcher, "_defers_cancellation", False)
 
 
 def a_replayed_failure_comes_at_once(patch):
     _always(patch, Pacing, "asked", None)
 
 
-def debts_hold_nothing_back(patch):
-    _always(patch, Debts, "holding", None)
+def outstanding_calls_hold_nothing_back(patch):
+    _always(patch, OutstandingCalls, "reason_to_hold", None)
 
 
 def a_left_call_is_not_given_back(patch):
@@ -75,11 +73,11 @@ def a_cancelled_child_is_run_again(patch):
 
 
 def equal_calls_share_an_id(patch):
-    _wrap(patch, placement, "call_id", lambda real, *parts: real(*parts[:3], 0))
+    _wrap(patch, identification, "call_id", lambda real, *parts: real(*parts[:3], 0))
 
 
 def answers_come_in_any_order(patch):
-    _always(patch, Line, "_extend", None)
+    _always(patch, RecordedOrder, "_extend", None)
 
 
 def the_order_is_not_recorded(patch):
@@ -87,12 +85,12 @@ def the_order_is_not_recorded(patch):
 
 
 def a_retry_forgets_the_order(patch):
-    _always(patch, Line, "_loose", ())
+    _always(patch, RecordedOrder, "_advisory_turns", ())
 
 
 def a_reordered_map_starts_as_given(patch):
-    patch.setattr(Matcher, "start_order", lambda _, ticket: range(len(ticket.items)))
-    _wrap(patch, Sequencer, "join", lambda real, order, t: None if t.items else real(order, t))
+    patch.setattr(Matcher, "start_order", lambda _, incoming: range(len(incoming.items)))
+    _wrap(patch, Sequencer, "take_slot", lambda real, order, t: None if t.items else real(order, t))
 
 
 def an_own_timeout_is_not_recorded(patch):
@@ -104,11 +102,11 @@ def a_replaced_write_is_made_anew(patch):
 
 
 def a_retry_makes_nothing_anew(patch):
-    patch.setattr(Outcomes, "stands", lambda _, r, __: history.has_outcome(r.state))
+    patch.setattr(RecordedOutcomes, "answers_again", lambda _, r, __: history.has_outcome(r.state))
 
 
-def a_twin_is_sent_at_once(patch):
-    _always(patch, Twins, "add", None)
+def a_duplicate_write_is_sent_at_once(patch):
+    _always(patch, DuplicateWrites, "add", None)
 
 
 def not_happened_counts_at_once(patch):
@@ -116,7 +114,7 @@ def not_happened_counts_at_once(patch):
 
 
 def bound_values_are_not_compared(patch):
-    _always(patch, placement, "same_bound", True)
+    _always(patch, identification, "same_bound", True)
 
 
 def all_objects_are_one(patch):
@@ -136,7 +134,7 @@ def a_fork_adopts_nothing(patch):
 
 
 def a_write_to_repeat_is_held_like_a_new_one(patch):
-    patch.setattr(Obstacles, "_may_be_a_copy", lambda _, ticket: ticket.effect == "write")
+    patch.setattr(Obstacles, "_may_be_a_copy", lambda _, incoming: incoming.effect == "write")
 
 
 def a_repeated_write_keeps_its_key(patch):
@@ -148,15 +146,15 @@ def a_write_that_is_set_aside_still_binds(patch):
 
 
 def a_replay_lets_a_new_write_wait(patch):
-    _always(patch, Obstacles, "_stray", Wait.TURN)
+    _always(patch, Obstacles, "_unrecorded_in_replay", Wait.TURN)
 
 
 def a_parked_call_stops_nothing(patch):
     _always(patch, Matcher, "park", None)
 
 
-def a_call_waits_for_its_twin_for_ever(patch):
-    _always(patch, Twins, "remove", None)
+def a_call_waits_for_its_duplicate_for_ever(patch):
+    _always(patch, DuplicateWrites, "remove", None)
 
 
 def a_stall_changes_nothing(patch):
@@ -165,7 +163,7 @@ def a_stall_changes_nothing(patch):
 
 FIRST_CAUGHT_BY = {
     a_returned_write_does_not_bind: 1,
-    debts_hold_nothing_back: 1,
+    outstanding_calls_hold_nothing_back: 1,
     a_left_call_is_not_given_back: 14,
     a_cancelled_map_gets_new_paths: 33,
     a_cancelled_child_is_run_again: 14,
@@ -177,14 +175,14 @@ FIRST_CAUGHT_BY = {
     an_own_timeout_is_not_recorded: 3,
     a_replaced_write_is_made_anew: 1,
     a_retry_makes_nothing_anew: 1,
-    a_twin_is_sent_at_once: 4,
+    a_duplicate_write_is_sent_at_once: 4,
     not_happened_counts_at_once: 24,
     bound_values_are_not_compared: 2,
     all_objects_are_one: 8,
     a_fork_forgets_replaced_failures: 7,
     a_replay_lets_a_new_write_wait: 15,
     a_parked_call_stops_nothing: 0,
-    a_call_waits_for_its_twin_for_ever: 5,
+    a_call_waits_for_its_duplicate_for_ever: 5,
     a_stall_changes_nothing: 1,
     a_model_call_does_not_bind: 35,
     nothing_is_owed_at_the_end: 14,

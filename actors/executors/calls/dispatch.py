@@ -42,7 +42,7 @@ class CallDispatcher:
         bound: BoundCall,
         recorded: e.CallState | None,
         repeats: str | None,
-        live: StreamBuffer | None,
+        live_buffer: StreamBuffer | None,
     ) -> None:
         """`repeats` is the identical write that happened while this one was held."""
         self._site, self._step_pass, self._pending = site, site.step_pass, pending
@@ -50,7 +50,7 @@ class CallDispatcher:
         self._settings = site.step_pass.services.settings
         self._retry = bound.tool.spec.retry or _RESENDS
         self._repeats = repeats
-        self._runner = ToolRunner(site, pending, call, bound, recorded, live)
+        self._runner = ToolRunner(site, pending, call, bound, recorded, live_buffer)
 
     async def send(self) -> m.Ruling:
         """Make the call until it has an outcome for the step, or can't get one."""

@@ -21,7 +21,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.cancellation import Unwound, cancel_again
 from affidavit.actors.usercode.containment import Error, Value
-from affidavit.contracts.matching.tickets import MAIN, Move, Phase, Ticket
+from affidavit.contracts.matching.incoming import MAIN, Action, IncomingCall, Phase
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import CallGivenUp, CallState, Warned
@@ -38,8 +38,8 @@ class OpenCall(ABC):
     payloads: tuple[Payload, ...] = ()
     """What the ticket refers to."""
 
-    def __init__(self, site: CallSite, ticket: Ticket) -> None:
-        self.site, self.ticket = site, ticket
+    def __init__(self, site: CallSite, incoming: IncomingCall) -> None:
+        self.site, self.incoming = site, incoming
         self.step_pass, self.driver = site.step_pass, site.driver
         self.pending: PendingCall | None = None
         self.outcome: Value | Error | None = None
@@ -53,7 +53,7 @@ class OpenCall(ABC):
         self._asked_at = loop.now()
         self._woken: loop.Event | None = None
         self._cancellation: BaseException | None = None
-        self._was_outrun = False
+        self._owner_moved_on = False
 
     @abstractmethod
     async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
@@ -64,39 +64,39 @@ class OpenCall(ABC):
     async def result(self) -> Any:
         await self.ask()
         try:
-            await self.wait_until(lambda: self.ticket.phase is Phase.DELIVERING)
+            await self.wait_until(lambda: self.incoming.phase is Phase.DELIVERING)
         except BaseException:
             self.leave()
             raise
-        return self.take()
+        return self.take_outcome()
 
     async def ask(self) -> None:
-        site, ticket, driver = self.site, self.ticket, self.driver
+        site, incoming, driver = self.site, self.incoming, self.driver
         if refusal := site.refusal():
             await anyio.lowlevel.checkpoint()
             raise refusal
         if not site.may_begin:
             await site.park()
-        ticket.caller, ticket.at_us = site.caller(), driver.elapsed_us()
-        driver.callers[ticket] = self
-        driver.asked.append(ticket.tool)
-        if ticket.caller is MAIN or ticket.streams:
+        incoming.caller, incoming.at_us = site.caller(), driver.elapsed_us()
+        driver.callers[incoming] = self
+        driver.asked.append(incoming.tool)
+        if incoming.caller is MAIN or incoming.streams:
             driver.watch(None)  # This call's turns, or its chunks, are what moves it on.
         elif site.visit.outer is None and len(driver.callers) == 1:
             driver.watch(site.visit.owner)
         if self._thread is not None:
-            driver.thread_rests(self._thread)
-        driver.matcher.ask(ticket)
+            driver.thread_yielded(self._thread)
+        driver.matcher.ask(incoming)
         driver.act()
 
     async def wait_until(self, is_done: Callable[[], object]) -> None:
         """The matcher may put off a cancellation, so that it falls where it fell in the run."""
-        ticket, driver = self.ticket, self.driver
-        while ticket.unwanted or not is_done():
+        incoming, driver = self.incoming, self.driver
+        while incoming.cancel_is_final or not is_done():
             if self.step_pass.closed:
                 raise Unwound
             put_off = self._cancellation
-            if put_off is not None and (self.site.is_over or not ticket.cancelled):
+            if put_off is not None and (self.site.is_over or not incoming.cancelled):
                 self._cancellation = None
                 raise put_off
             self._woken, self.waiter = loop.new_event(), loop.current_task()
@@ -107,19 +107,19 @@ class OpenCall(ABC):
                     with anyio.CancelScope(shield=True, deadline=driver.canceller.deadline):
                         await self._woken.wait()
             except anyio.get_cancelled_exc_class() as cancellation:
-                if self.site.is_over or driver.matcher.cancel(ticket):
+                if self.site.is_over or driver.matcher.cancel(incoming):
                     raise
                 self._cancellation = cancellation
                 driver.act()
             finally:
                 self.waiter = None
 
-    def take(self) -> Any:
-        waited_us = self.driver.elapsed_us() - self.ticket.at_us if self._was_outrun else 0
+    def take_outcome(self) -> Any:
+        waited_us = self.driver.elapsed_us() - self.incoming.at_us if self._owner_moved_on else 0
         self._close()
         if self._thread is not None:
-            self.driver.follow(self._thread, self.ticket)
-        self.driver.matcher.delivered(self.ticket, self.count, waited_us)
+            self.driver.follow(self._thread, self.incoming)
+        self.driver.matcher.delivered(self.incoming, self.count, waited_us)
         self.driver.act()
         if self._cancellation is not None:
             cancel_again(self._cancellation)
@@ -129,27 +129,27 @@ class OpenCall(ABC):
 
     def leave(self) -> None:
         """The caller has stopped waiting, say by a timeout of its own, and may ask again."""
-        step_pass, ticket, over = self.step_pass, self.ticket, self.site.is_over
+        step_pass, incoming, over = self.step_pass, self.incoming, self.site.is_over
         if not over and self.pending is None and self._is_unknown_write():
             self._start(self._send)  # It is stopped below, and so only reconciled.
         if (pending := self.pending) is not None:
             outlives_step = step_pass.returned and pending.serves_a_write
-            if not (pending.finished or outlives_step or ticket.stands):
+            if not (pending.finished or outlives_step or incoming.from_record):
                 pending.stop(Cut.STOPPED if over else Cut.ABANDONED)
-            if ticket.effect is Effect.WRITE and pending.dispatched and not over:
+            if incoming.effect is Effect.WRITE and pending.dispatched and not over:
                 # The step can't go on in the belief that the write didn't happen.
                 step_pass.end_with(m.Suspended(again=True))
                 if not self.site.visit.is_stopped:
-                    step_pass.unsent_notices.append(CallGivenUp(ticket.key))
+                    step_pass.unsent_notices.append(CallGivenUp(incoming.key))
         if over:
             self.driver.matcher.stop()
         self._close()
-        self.driver.matcher.leave(ticket, self.driver.elapsed_us(), self.count)
+        self.driver.matcher.leave(incoming, self.driver.elapsed_us(), self.count)
         self.driver.act()
 
     def _close(self) -> None:
-        del self.driver.callers[self.ticket]
-        if self.ticket.caller is MAIN:
+        del self.driver.callers[self.incoming]
+        if self.incoming.caller is MAIN:
             self.driver.watch(self.site.visit.owner)
 
     # From the driver
@@ -158,39 +158,39 @@ class OpenCall(ABC):
         if self._woken is not None:
             self._woken.set()
 
-    def move(self, move: Move) -> None:
-        match move:
-            case Move.SEND:
+    def carry_out(self, action: Action) -> None:
+        match action:
+            case Action.SEND:
                 self._start(self._send)
-            case Move.RECALL:
+            case Action.RECALL:
                 self._start(self._recall)
-            case Move.DELIVER:
-                self._was_outrun = self.driver.has_moved_on()
+            case Action.DELIVER:
+                self._owner_moved_on = self.driver.has_moved_on()
                 self.wake()
-            case Move.EXPOSE:
+            case Action.LET_CANCEL:
                 self.wake()
-            case Move.PACE:
+            case Action.PACE:
                 self.step_pass.end_with(m.Suspended(paced=True))
-            case Move.DIVERGE | Move.AMBIGUOUS:
+            case Action.DIVERGE | Action.AMBIGUOUS:
                 self._start(self._diverge)
             case _:
-                assert_never(move)
+                assert_never(action)
 
     def on_outcome(self, state: CallState | None) -> None:
-        self.driver.matcher.ready(self.ticket)
+        self.driver.matcher.ready(self.incoming)
 
     # In a task of its own
 
     def _start(self, work: Callable[[PendingCall], Coroutine[Any, Any, CallState | None]]) -> None:
-        site, step_pass, ticket = self.site, self.step_pass, self.ticket
+        site, step_pass, incoming = self.site, self.step_pass, self.incoming
         if step_pass.closed or (work == self._send and (site.is_over or not site.may_begin)):
             return
-        earlier = step_pass.pending_by_key.get(ticket.key)
-        pending = self.pending = step_pass.begin(ticket.key, ticket.effect, site.inside)
+        earlier = step_pass.pending_by_key.get(incoming.key)
+        pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside)
         pending.dispatched = self._is_unknown_write()
 
         async def run() -> None:
-            if earlier is not None and ticket.effect is not None:
+            if earlier is not None and incoming.effect is not None:
                 await earlier.wait()
             state = None
             try:
@@ -198,11 +198,11 @@ class OpenCall(ABC):
                 await self._let_timeouts_fire(pending)
             except Refusal as obstacle:
                 await stop_at_refusal(step_pass, obstacle)
-            step_pass.finish(ticket.key, pending)
-            self.driver.matcher.fetched(ticket, state)
+            step_pass.finish(incoming.key, pending)
+            self.driver.matcher.fetched(incoming, state)
             if self.outcome is not None:
                 self.on_outcome(state)
-            elif ticket.phase is not Phase.CLOSED and not site.is_over:
+            elif incoming.phase is not Phase.CLOSED and not site.is_over:
                 await step_pass.mark_stuck(site.inside, site.path)
             self.driver.act()
 
@@ -210,30 +210,39 @@ class OpenCall(ABC):
 
     async def _let_timeouts_fire(self, pending: PendingCall) -> None:
         """One that cancels nothing has no turn, so the answer that it outran is as late again."""
-        slot = self.ticket.slot
-        if slot is not None and slot.end is not None and slot.end.waited_us and not slot.is_left:
+        slot = self.incoming.slot
+        if (
+            slot is not None
+            and slot.end is not None
+            and slot.end.waited_us
+            and not slot.was_given_up
+        ):
             with pending.canceller.scope():
                 await anyio.sleep_until(self._asked_at + slot.end.waited_us / 10**6)
 
     def _is_unknown_write(self) -> bool:
-        recorded = self.ticket.recorded
-        return recorded is not None and recorded.loan is None and is_unknown_write(recorded.state)
+        recorded = self.incoming.recorded
+        return (
+            recorded is not None and recorded.inherited is None and is_unknown_write(recorded.state)
+        )
 
     async def _send(self, pending: PendingCall) -> CallState | None:
         return await self._take_ruling(await self.send(pending), pending)
 
     async def _recall(self, pending: PendingCall) -> CallState | None:
-        ticket, recorded = self.ticket, self.ticket.recorded
-        assert recorded is not None and ticket.call is not None
+        incoming, recorded = self.incoming, self.incoming.recorded
+        assert recorded is not None and incoming.call is not None
         ruling: m.Ruling = m.Recorded(recorded.state)
-        if recorded.loan is not None:
+        if recorded.inherited is not None:
             self.step_pass.unsent_payloads += self.payloads
             reply: Reply[m.Ruling] = Reply()
-            arguments = next(p.data for p in self.payloads if p.ref == ticket.arguments)
+            arguments = next(p.data for p in self.payloads if p.ref == incoming.arguments)
             token, source = self.step_pass.token, recorded.state.call.id
-            await self.site.tell_planner(m.ReuseCall(token, ticket.call, arguments, source, reply))
+            await self.site.tell_planner(
+                m.ReuseCall(token, incoming.call, arguments, source, reply)
+            )
             ruling = await reply.wait()
-        if ticket.pace_us:
+        if incoming.pace_us:
             await self._pace(pending, recorded.state)
         return await self._take_ruling(ruling, pending)
 
@@ -242,8 +251,8 @@ class OpenCall(ABC):
     ) -> CallState | None:
         match ruling:
             case m.Recorded(state):
-                if self.ticket.phase is not Phase.CLOSED:
-                    await self.read(state)
+                if self.incoming.phase is not Phase.CLOSED:
+                    await self.load_outcome(state)
                 return state
             case Value() | Error():
                 self.outcome = ruling
@@ -253,8 +262,8 @@ class OpenCall(ABC):
                 self._park(pending)
         return None
 
-    async def read(self, state: CallState) -> None:
-        if self.ticket.recorded is None:
+    async def load_outcome(self, state: CallState) -> None:
+        if self.incoming.recorded is None:
             refs = state.result, state.error
             stored = await self.step_pass.services.store.fetch(self.step_pass.token.key, refs)
         else:
@@ -264,7 +273,7 @@ class OpenCall(ABC):
     def _park(self, pending: PendingCall) -> None:
         """A call that was cut along with its caller, or the tool that made it, stops nothing."""
         step_pass = self.step_pass
-        if self.ticket.effect is not None and (
+        if self.incoming.effect is not None and (
             pending.cut is Cut.ABANDONED or (pending.outer and pending.is_stopped)
         ):
             return
@@ -272,22 +281,23 @@ class OpenCall(ABC):
         if self.site.inside is not None:
             step_pass.end_with(m.Suspended())
         step_pass.stopped_in_time |= not step_pass.canceller.expired
-        self.driver.matcher.park(self.ticket)
+        self.driver.matcher.park(self.incoming)
 
     async def _diverge(self, pending: PendingCall) -> None:
-        ticket, because = self.ticket, None
-        if not ticket.key:
+        incoming, because = self.incoming, None
+        if not incoming.key:
             because = (
-                f"The record can't say which object {ticket.tool} is called on here. Give the tool "
-                "an identity= that tells its objects apart, such as `lambda self, ...: self.id`"
+                f"The record can't say which object {incoming.tool} is called on here. Give the "
+                "tool an identity= that tells its objects apart, such as "
+                "`lambda self, ...: self.id`"
             )
         self.step_pass.unsent_payloads += self.payloads
-        await diverge(self.step_pass, ticket.call, ticket.against, because=because)
+        await diverge(self.step_pass, incoming.call, incoming.against, because=because)
 
     async def _pace(self, pending: PendingCall, state: CallState) -> None:
         """In a replay or a fork, give the work beside this call the time that it had in the run."""
         driver, step_pass = self.driver, self.step_pass
-        due = self._asked_at + self.ticket.pace_us / 10**6 - loop.now()
+        due = self._asked_at + self.incoming.pace_us / 10**6 - loop.now()
         if due < _SHORTEST_PAUSE_SECONDS or not (driver.policy.paced or self._has_other_work()):
             return
         seconds = min(due, step_pass.services.settings.divergence_seconds - driver.paced_seconds)

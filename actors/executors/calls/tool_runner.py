@@ -121,7 +121,7 @@ class ToolRunner:
         call: e.Call,
         bound: BoundCall,
         state: e.CallState | None,
-        live: StreamBuffer | None,
+        live_buffer: StreamBuffer | None,
     ) -> None:
         self.state = state
         self.reserve = NO_COST
@@ -138,7 +138,7 @@ class ToolRunner:
         """An earlier send may have taken effect, which no later failure can rule out."""
         self._may_linger = False
         """A worker was given the latest send, and has not said that it is over."""
-        self._live = live
+        self._live_buffer = live_buffer
         self._chunks: StreamBuffer | None = None
 
     async def execute(self, granted: m.Granted) -> m.Recorded:
@@ -226,9 +226,9 @@ class ToolRunner:
             site.driver.finish()
         self._chunks = None
         if self._tool.streams and isinstance(outcome, Value):
-            self._chunks = self._live or StreamBuffer()
-            stream = partial(as_stream, outcome.value)
-            await self._chunks.drain(stream, step_pass, self._call, self._tool)
+            self._chunks = self._live_buffer or StreamBuffer()
+            invoke = partial(as_stream, outcome.value)
+            await self._chunks.drain(invoke, step_pass, self._call, self._tool)
         return outcome
 
     async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
@@ -276,7 +276,7 @@ class ToolRunner:
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
         depth = 2 if self._site.inside else self._step_pass.depth + 1
-        work = site.visit.owning(work, is_async=is_async)
+        work = site.visit.noting_owner(work, is_async=is_async)
         outcome = await self._services.containment.run(
             work, canceller, is_async=is_async, depth=depth
         )
@@ -292,7 +292,7 @@ class ToolRunner:
         invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context))
         if not self._tool.streams:
             return invoke
-        self._chunks = self._live or StreamBuffer()
+        self._chunks = self._live_buffer or StreamBuffer()
         return partial(self._chunks.drain, invoke, self._step_pass, self._call, self._tool)
 
     async def _settlement(self, outcome: Outcome, *, last: bool = False) -> Settlement:
@@ -356,7 +356,10 @@ class ToolRunner:
         detail = await self._step_pass.add_payload(record_error(error), f"an error of {call.tool}")
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
             return e.CallUnknown(call.id, cut, detail.ref)
-        retry, seen = self._tool.spec.retry, self._live is not None and self._live.trees
+        retry, seen = (
+            self._tool.spec.retry,
+            self._live_buffer is not None and self._live_buffer.trees,
+        )
         retry = retry_after_worker_loss(retry) if was_lost(error) else retry
         assert self.state is not None
         final = last or bool(seen) or retry is None or self.state.failures + 1 >= retry.attempts
@@ -366,9 +369,9 @@ class ToolRunner:
         )
 
     async def _partial(self) -> str | None:
-        if self._live is None or not self._live.trees:
+        if self._live_buffer is None or not self._live_buffer.trees:
             return None
-        return (await self._step_pass.add_payload(dumps(self._live.trees), "a stream")).ref
+        return (await self._step_pass.add_payload(dumps(self._live_buffer.trees), "a stream")).ref
 
     async def _keep_late_outcome(
         self, late: "Future[Value | Error]", reply: Reply[m.Recorded | None]

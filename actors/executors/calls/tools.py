@@ -20,8 +20,8 @@ from affidavit.actors.executors.object_labels import receiver_of
 from affidavit.actors.executors.outcomes import for_the_record, result_type
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
+from affidavit.contracts.matching.incoming import Action, IncomingCall, Phase, Receiver
 from affidavit.contracts.matching.receivers import base_label
-from affidavit.contracts.matching.tickets import Move, Phase, Receiver, Ticket
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import CallState, Warned
@@ -53,7 +53,7 @@ async def stream_tool(
     except BaseException:
         stream.leave()
         raise
-    stream.take()
+    stream.take_outcome()
 
 
 async def _bound(
@@ -81,14 +81,14 @@ def _context_of(site: CallSite, tool: Tool) -> Receiver | None:
 
 
 class _ToolCall(OpenCall):
-    live: StreamBuffer | None = None
+    live_buffer: StreamBuffer | None = None
 
     def __init__(self, site: CallSite, bound: BoundCall) -> None:
         spec, returns = bound.tool.spec, ""
         if spec.effect is Effect.WRITE:
             returns, payloads = for_the_record(result_type(bound.tool), bound.vault)
             bound = evolve(bound, returns=payloads) if payloads else bound
-        ticket = Ticket(
+        incoming = IncomingCall(
             path=site.path,
             counts=site.visit.counts,
             tool=spec.name,
@@ -98,27 +98,31 @@ class _ToolCall(OpenCall):
             bound=bound.preset.ref if bound.preset else None,
             receiver=bound.receiver or _context_of(site, bound.tool),
             returns=returns,
-            streams=self.live is not None,
+            streams=self.live_buffer is not None,
             repeatable=bound.tool.repeatable,
         )
-        super().__init__(site, ticket)
+        super().__init__(site, incoming)
         self.bound, self.tool, self.payloads = bound, bound.tool, bound.payloads
 
-    def move(self, move: Move) -> None:
-        call, receiver = self.ticket.call, self.ticket.receiver
-        is_write = self.ticket.effect is Effect.WRITE and move in (Move.SEND, Move.RECALL)
+    def carry_out(self, action: Action) -> None:
+        call, receiver = self.incoming.call, self.incoming.receiver
+        is_write = self.incoming.effect is Effect.WRITE and action in (Action.SEND, Action.RECALL)
         if is_write and call and receiver and base_label(call.receiver) not in ("", receiver.label):
             summary = (
                 f"The object that {call.tool} is called on has other attributes than the record's, "
                 "and was taken for it. If it can be another, give an identity= that takes self."
             )
             self.step_pass.unsent_notices.append(Warned("call.object_changed", summary))
-        super().move(move)
+        super().carry_out(action)
 
     async def send(self, pending: PendingCall) -> m.Ruling:
-        ticket, call, bound = self.ticket, self.ticket.call, self.bound
+        incoming, call, bound = self.incoming, self.incoming.call, self.bound
         assert call is not None
-        recorded = ticket.recorded.state if ticket.recorded and not ticket.recorded.loan else None
+        recorded = (
+            incoming.recorded.state
+            if incoming.recorded and not incoming.recorded.inherited
+            else None
+        )
         pinned = recorded is not None and (
             call.effect is Effect.WRITE or recorded.approved or not recorded.tries
         )
@@ -129,10 +133,14 @@ class _ToolCall(OpenCall):
             bound = evolve(bound, arguments=Payload(ref, stored[ref]))
         if self.site.unrecorded_tools:
             call = evolve(call, unrecorded_tools=self.site.unrecorded_tools)
-        first = ticket.twin.key if ticket.twin and ticket.twin.happened else None
+        first = (
+            incoming.duplicate_of.key
+            if incoming.duplicate_of and incoming.duplicate_of.happened
+            else None
+        )
         repeats = recorded.repeats if recorded else first
         return await CallDispatcher(
-            self.site, pending, call, bound, recorded, repeats, self.live
+            self.site, pending, call, bound, recorded, repeats, self.live_buffer
         ).send()
 
 
@@ -140,38 +148,38 @@ class _Stream(_ToolCall):
     """Its reader can be busy between chunks, so it is ready only once the reader wants more."""
 
     def __init__(self, site: CallSite, bound: BoundCall) -> None:
-        self.live = self._chunks = StreamBuffer(self.wake)
+        self.live_buffer = self._chunks = StreamBuffer(self.wake)
         super().__init__(site, bound)
 
     async def has_more(self) -> bool:
-        chunks, ticket = self._chunks.trees, self.ticket
+        chunks, incoming = self._chunks.trees, self.incoming
         await self.wait_until(lambda: self._has_chunk() or self.outcome)
         if self._has_chunk():
             return True
-        left = ticket.slot is not None and ticket.slot.is_left
-        await self.wait_until(lambda: not (left and ticket.slot) or self._has_chunk())
+        left = incoming.slot is not None and incoming.slot.was_given_up
+        await self.wait_until(lambda: not (left and incoming.slot) or self._has_chunk())
         if self.count < len(chunks):
             return True
-        self.driver.matcher.ready(ticket)
+        self.driver.matcher.ready(incoming)
         self.driver.act()
-        await self.wait_until(lambda: ticket.phase is Phase.DELIVERING)
+        await self.wait_until(lambda: incoming.phase is Phase.DELIVERING)
         return False
 
     def _has_chunk(self) -> bool:
         """A reader that left in the run gets no more than it had by then."""
-        slot, given = self.ticket.slot, len(self._chunks.trees)
-        had = slot.end.count if slot and slot.end and slot.is_left else 0
+        slot, given = self.incoming.slot, len(self._chunks.trees)
+        had = slot.end.count if slot and slot.end and slot.was_given_up else 0
         return self.count < min(given, had or given)
 
     def next_chunk(self) -> Any:
         self.count += 1
         return decode(self._chunks.trees[self.count - 1], self.bound.tool.function.returns)
 
-    async def read(self, state: CallState) -> None:
+    async def load_outcome(self, state: CallState) -> None:
         if state.result is not None and not self._chunks.trees:
             stored = await self.driver.payloads.fetch(state)
             self._chunks.trees += loads(stored[state.result])
-        await super().read(state)
+        await super().load_outcome(state)
 
     def on_outcome(self, state: CallState | None) -> None:
         self.wake()

@@ -16,7 +16,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.containment import Value
 from affidavit.actors.usercode.questions import GivenAnswer, Question
 from affidavit.contracts.budgets import NO_COST
-from affidavit.contracts.matching.tickets import Ticket
+from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import ASK, SLEEP
@@ -60,7 +60,7 @@ class _Wait(OpenCall):
         self.payloads = (arguments, *shape)
         identity = loads(arguments.data)
         identity.pop(_OBJECTION, None)  # A validator's words may differ between passes.
-        ticket = Ticket(
+        incoming = IncomingCall(
             path=site.path,
             counts=site.visit.counts,
             tool=name,
@@ -69,10 +69,10 @@ class _Wait(OpenCall):
             arguments=arguments.ref,
             returns=returns,
         )
-        super().__init__(site, ticket)
+        super().__init__(site, incoming)
 
     async def send(self, pending: PendingCall) -> m.Ruling:
-        step_pass, token, call = self.step_pass, self.step_pass.token, self.ticket.call
+        step_pass, token, call = self.step_pass, self.step_pass.token, self.incoming.call
         assert call is not None
         if pending.is_stopped:
             return m.Parked()
@@ -118,8 +118,8 @@ class _Ask(_Wait):
             data = dumps(encode(answer, own_type(answer)))
             self._seconds, self._result = 0.0, step_pass.pack(data, "an answer")
 
-    async def read(self, state: e.CallState) -> None:
+    async def load_outcome(self, state: e.CallState) -> None:
         if state.status is not CallStatus.RETURNED or state.result is None:
-            return await super().read(state)
+            return await super().load_outcome(state)
         stored = await self.driver.payloads.fetch(state)
         self.outcome = Value(GivenAnswer(stored[state.result], by_person=bool(state.by)))

@@ -7,7 +7,7 @@ from functools import cache, partial
 from attrs import evolve, frozen
 
 from affidavit.contracts.matching.history import is_own
-from affidavit.contracts.matching.line import MAIN_LANE
+from affidavit.contracts.matching.recorded_order import MAIN_LANE
 from affidavit.contracts.names import join, lineage, parent
 from affidavit.contracts.record.calls import NO_ORDER, may_have_written
 from affidavit.contracts.record.events import CallState

@@ -10,7 +10,7 @@ the matcher's methods, its questions (`unasked`, `skipped`, `turns`, `spent`, `w
 `patience`, `gap`), and these:
 
     return X, fail X    fetched and ready
-    take X              delivered and rested
+    take X              delivered and yielded
     finish X            return and take, where it must be delivered at once
 """
 
@@ -21,10 +21,10 @@ from typing import NamedTuple
 import pytest
 from attrs import evolve
 
+from affidavit.contracts.matching.forks import MovedWrites
 from affidavit.contracts.matching.history import History, Policy
-from affidavit.contracts.matching.inheritance import MovedWrites
+from affidavit.contracts.matching.incoming import MAIN, Action, Counts, IncomingCall, Receiver
 from affidavit.contracts.matching.matcher import Matcher
-from affidavit.contracts.matching.tickets import MAIN, Counts, Move, Receiver, Ticket
 from affidavit.contracts.record.calls import NO_ORDER, Order, call_id
 from affidavit.contracts.record.events import Call, CallInherited, CallState, Turn
 from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
@@ -61,8 +61,8 @@ def played(row):
     rig, lines = Rig(row.history, row.policy), []
     for line in row.lines:
         given = line.partition(" -> ")[0]
-        moves = rig.feed(given)
-        lines.append(f"{given} -> {', '.join(moves)}" if moves else given)
+        actions = rig.feed(given)
+        lines.append(f"{given} -> {', '.join(actions)}" if actions else given)
         if lines[-1] != line:
             break
     return lines
@@ -130,8 +130,8 @@ def history(*states, order="", attempt=1, **fields):
 def inherited(*states, adopt=False, set_aside=False, owed=False, **options):
     """The same for the calls of a run that is forked or replayed."""
     own = history(*states, **options)
-    loans = tuple(CallInherited(state, adopt, set_aside, owed) for state in own.calls)
-    return evolve(own, calls=(), inherited=loans)
+    inherited_calls = tuple(CallInherited(state, adopt, set_aside, owed) for state in own.calls)
+    return evolve(own, calls=(), inherited=inherited_calls)
 
 
 def _turn(kind, name, number=None):
@@ -146,32 +146,38 @@ def _turn(kind, name, number=None):
 class Rig:
     def __init__(self, history, policy):
         moved = MovedWrites(STEP, history.inherited if policy.sends else (), frozenset())
-        own = tuple(loan for loan in history.inherited if loan.state.call.step == STEP)
+        own = tuple(
+            inherited_call
+            for inherited_call in history.inherited
+            if inherited_call.state.call.step == STEP
+        )
         self.matcher = Matcher(STEP, STEP, policy, evolve(history, inherited=own), moved)
-        self._tickets, self._counts, self._objects = {}, defaultdict(Counts), {}
-        states = (*history.calls, *(loan.state for loan in history.inherited))
+        self._incoming, self._counts, self._objects = {}, defaultdict(Counts), {}
+        states = (*history.calls, *(inherited_call.state for inherited_call in history.inherited))
         self._names = {state.call.id: name_of(state.call) for state in states}
 
     def feed(self, line):
         verb, *words = line.split()
         said = getattr(self, f"_{verb}")(*words) or []
         subject = words[0].rstrip("'") if words else None
-        moves = [self._describe(move, ticket, subject) for move, ticket in self.matcher.moves]
-        self.matcher.moves.clear()
-        return said + sorted(moves)
+        actions = [
+            self._describe(action, incoming, subject) for action, incoming in self.matcher.actions
+        ]
+        self.matcher.actions.clear()
+        return said + sorted(actions)
 
-    def _describe(self, move, ticket, subject):
-        asked = next(name for name, each in self._tickets.items() if each is ticket)
-        name = name_of(ticket.call) if ticket.call else asked.rstrip("'")
-        words = [move.name.lower(), *([] if name == subject else [name])]
-        if move is Move.RECALL and ticket.recorded.state.call.id != ticket.key:
-            words += ["from", name_of(ticket.recorded.state.call)]
-        if move is Move.RECALL and ticket.pace_us:
-            words += ["in", str(ticket.pace_us)]
-        if move is Move.SEND and ticket.twin and ticket.twin.happened:
-            words += ["repeating", name_of(ticket.twin.call)]
-        if ticket.against:
-            words += ["against", name_of(ticket.against)]
+    def _describe(self, action, incoming, subject):
+        asked = next(name for name, each in self._incoming.items() if each is incoming)
+        name = name_of(incoming.call) if incoming.call else asked.rstrip("'")
+        words = [action.name.lower(), *([] if name == subject else [name])]
+        if action is Action.RECALL and incoming.recorded.state.call.id != incoming.key:
+            words += ["from", name_of(incoming.recorded.state.call)]
+        if action is Action.RECALL and incoming.pace_us:
+            words += ["in", str(incoming.pace_us)]
+        if action is Action.SEND and incoming.duplicate_of and incoming.duplicate_of.happened:
+            words += ["repeating", name_of(incoming.duplicate_of.call)]
+        if incoming.against:
+            words += ["against", name_of(incoming.against)]
         return " ".join(words)
 
     def _ask(self, name, *words):
@@ -179,7 +185,7 @@ class Rig:
         options = dict(word.partition("=")[::2] for word in words)
         tool, digest, _, item = parse(name)
         path = item_path(item)
-        ticket = self._tickets[name] = Ticket(
+        incoming = self._incoming[name] = IncomingCall(
             path=path,
             counts=self._counts[path],
             tool=tool if tool in EFFECTS else f"{tool}:",
@@ -195,7 +201,7 @@ class Rig:
             items=tuple(map(item_path, digest)) if tool == "map" else (),
         )
         self._names[key_of(name)] = name.rstrip("'")
-        self.matcher.ask(ticket)
+        self.matcher.ask(incoming)
 
     def _receiver(self, options):
         """`ann` and `ann'` are two objects with the same attributes."""
@@ -209,24 +215,24 @@ class Rig:
         self.matcher.visit(item_path(item))
 
     def _fetched(self, name, status="returned"):
-        ticket = self._tickets[name]
-        state = ticket.call and CallState(ticket.call, CallStatus(status), 1, 1000, 1, tries=1)
-        self.matcher.fetched(ticket, ticket.recorded.state if ticket.stands else state)
+        incoming = self._incoming[name]
+        state = incoming.call and CallState(incoming.call, CallStatus(status), 1, 1000, 1, tries=1)
+        self.matcher.fetched(incoming, incoming.recorded.state if incoming.from_record else state)
 
     def _ready(self, name):
-        self.matcher.ready(self._tickets[name])
+        self.matcher.ready(self._incoming[name])
 
     def _delivered(self, name):
-        self.matcher.delivered(self._tickets[name])
+        self.matcher.delivered(self._incoming[name])
 
-    def _rested(self):
-        self.matcher.rested(0)
+    def _yielded(self):
+        self.matcher.caller_yielded(0)
 
     def _cancel(self, name):
-        return ["cancelled" if self.matcher.cancel(self._tickets[name]) else "put off"]
+        return ["cancelled" if self.matcher.cancel(self._incoming[name]) else "put off"]
 
     def _leave(self, name, count=0):
-        self.matcher.leave(self._tickets[name], 0, int(count))
+        self.matcher.leave(self._incoming[name], 0, int(count))
 
     def _stall(self):
         self.matcher.stall()
@@ -243,14 +249,14 @@ class Rig:
 
     def _take(self, name):
         self._delivered(name)
-        if self.matcher.resting:
-            self._rested()
+        if self.matcher.caller_is_running:
+            self._yielded()
 
     def _finish(self, name):
         self._return(name)
-        if list(self.matcher.moves) != [(Move.DELIVER, self._tickets[name])]:
+        if list(self.matcher.actions) != [(Action.DELIVER, self._incoming[name])]:
             return ["not delivered at once"]
-        self.matcher.moves.clear()
+        self.matcher.actions.clear()
         return self._take(name)
 
     def _unasked(self, item=None):
@@ -265,13 +271,13 @@ class Rig:
         return [f"{turn.kind} {self._names[turn.key]}" for turn in turns] or ["none"]
 
     def _spent(self):
-        return ["yes" if self.matcher.is_spent else "no"]
+        return ["yes" if self.matcher.cannot_go_on else "no"]
 
     def _waiting(self):
         return ["yes" if self.matcher.is_waiting else "no"]
 
     def _gap(self, name):
-        return [str(self.matcher.gap_us(self._tickets[name]))]
+        return [str(self.matcher.gap_us(self._incoming[name]))]
 
     def _patience(self):
         return [str(self.matcher.extra_patience_us)]

@@ -165,7 +165,7 @@ def test_a_fork_repeats_no_write_of_its_parent(row):
         "turns -> none",
     ),
     (
-        "a stray read diverges after a stall",
+        "an unrecorded read diverges after a stall",
         NOTHING,
         REPLAY,
         "ask look:a",
@@ -173,13 +173,13 @@ def test_a_fork_repeats_no_write_of_its_parent(row):
         "stall -> diverge look:a",
     ),
     (
-        "a stray read that is cancelled in time is no difference",
+        "an unrecorded read that is cancelled in time is no difference",
         NOTHING,
         REPLAY,
         "ask look:a by=1",
         "cancel look:a -> cancelled",
         "leave look:a",
-        "rested",
+        "yielded",
         "stall",
     ),
     (
@@ -195,7 +195,7 @@ def test_a_fork_repeats_no_write_of_its_parent(row):
         "ask pay:a -> diverge",
     ),
     (
-        "a stray read in a tool's body diverges at once",
+        "an unrecorded read in a tool's code diverges at once",
         NOTHING,
         Policy(sends=False, attempt=ANOTHER_ATTEMPT),
         "ask look:a -> diverge",
@@ -231,7 +231,7 @@ def test_a_fork_repeats_no_write_of_its_parent(row):
         "ask look:a",
         "cancel look:a -> cancelled",
         "leave look:a",
-        "rested",
+        "yielded",
         "ask pay:a -> recall",
     ),
     (

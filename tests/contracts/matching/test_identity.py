@@ -1,4 +1,4 @@
-"""Which calls are the same call: twins, partials and methods."""
+"""Which calls are the same call: equal writes, partials and methods."""
 
 from affidavit.contracts.vocabulary import CallStatus
 from tests.contracts.matching.rig import (
@@ -47,7 +47,7 @@ ANN_THEN_BOB = history(returned("pay:a", on="ann"), returned("pay:a#1", on="bob"
         "finish pay:a' -> send pay:a#2 repeating pay:a#1",
     ),
     (
-        "waiting for a twin is no divergence",
+        "waiting for an equal write is no divergence",
         NOTHING,
         LIVE,
         "ask pay:a by=1 -> send",
@@ -94,7 +94,7 @@ ANN_THEN_BOB = history(returned("pay:a", on="ann"), returned("pay:a#1", on="bob"
         "ask pay:a' by=2 on=bob -> send pay:a#1",
     ),
     (
-        "twins on record need no asking",
+        "equal writes on record need no asking",
         history(
             returned("pay:a"),
             returned("pay:a#1"),

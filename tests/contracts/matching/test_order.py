@@ -51,7 +51,7 @@ TWO_TASKS = history(
         "finish look:b -> recall look:a",
     ),
     (
-        "the next answer waits for the body to rest",
+        "the next answer waits for the caller to yield",
         RACE,
         LIVE,
         "ask look:a by=1",
@@ -59,7 +59,7 @@ TWO_TASKS = history(
         "return look:b -> deliver",
         "delivered look:b",
         "waiting -> no",
-        "rested -> recall look:a",
+        "yielded -> recall look:a",
     ),
     (
         "a new call waits until the record has been gone through",
@@ -179,7 +179,7 @@ def test_a_recorded_read_that_is_not_asked_for_is_passed_over(row):
         "ask pay:a by=2",
         "cancel pay:a -> cancelled",
         "leave pay:a",
-        "rested",
+        "yielded",
         "ask look:a by=1 -> recall",
         "finish look:a",
         "turns -> ask pay:a, leave pay:a, ask look:a, answer look:a",
@@ -191,7 +191,7 @@ def test_a_recorded_read_that_is_not_asked_for_is_passed_over(row):
         "ask look:a",
         "cancel look:a -> cancelled",
         "leave look:a",
-        "rested",
+        "yielded",
         "ask pay:a -> recall",
     ),
     (
@@ -227,7 +227,7 @@ def test_a_recorded_read_that_is_not_asked_for_is_passed_over(row):
         "ask look:a by=1",
         "cancel look:a -> put off",
         "ask look:b by=2 -> recall",
-        "finish look:b -> expose look:a",
+        "finish look:b -> let_cancel look:a",
     ),
     (
         "an answer after it waits for it to fire",
@@ -241,14 +241,14 @@ def test_a_recorded_read_that_is_not_asked_for_is_passed_over(row):
         "ask look:b by=2",
         "cancel look:a -> cancelled",
         "leave look:a",
-        "rested -> recall look:b",
+        "yielded -> recall look:b",
     ),
     (
         "if it never fires the read is sent after a stall",
         history(unknown("look:a", cut=Cut.ABANDONED), order="ask look:a, leave look:a"),
         LIVE,
         "ask look:a",
-        "stall -> expose look:a, send look:a",
+        "stall -> let_cancel look:a, send look:a",
     ),
     (
         "a dropped stream gives its chunks again",
@@ -260,7 +260,7 @@ def test_a_recorded_read_that_is_not_asked_for_is_passed_over(row):
         "ask words:a -> recall",
         "fetched words:a",
         "leave words:a 2",
-        "rested",
+        "yielded",
         "ask pay:a -> send",
     ),
     (
@@ -289,7 +289,7 @@ def test_a_timeout_of_the_step_fires_where_it_fired_in_the_run(row):
         "return look:b -> deliver",
         "delivered look:b",
         "cancel look:a -> put off",
-        "rested -> expose look:a",
+        "yielded -> let_cancel look:a",
     ),
     (
         "not if that turn is its own",
@@ -308,7 +308,7 @@ def test_a_timeout_of_the_step_fires_where_it_fired_in_the_run(row):
         "cancel look:b -> cancelled",
         "leave look:b",
         "cancel look:a -> put off",
-        "rested -> expose look:a",
+        "yielded -> let_cancel look:a",
     ),
     (
         "in a replay",
@@ -323,7 +323,7 @@ def test_a_timeout_of_the_step_fires_where_it_fired_in_the_run(row):
         "return look:b -> deliver",
         "delivered look:b",
         "cancel look:a -> put off",
-        "rested -> expose look:a",
+        "yielded -> let_cancel look:a",
     ),
     (
         "in a replay, after another timeout",
@@ -338,7 +338,7 @@ def test_a_timeout_of_the_step_fires_where_it_fired_in_the_run(row):
         "cancel look:b -> cancelled",
         "leave look:b",
         "cancel look:a -> put off",
-        "rested -> expose look:a",
+        "yielded -> let_cancel look:a",
     ),
 )
 def test_a_timeout_waits_until_the_body_has_rested_from_its_last_turn(row):
@@ -367,7 +367,7 @@ def test_a_timeout_waits_until_the_body_has_rested_from_its_last_turn(row):
         "patience -> 200",
         "cancel look:a -> cancelled",
         "leave look:a",
-        "rested",
+        "yielded",
         "ask pay:a -> recall",
     ),
     (

@@ -1,4 +1,4 @@
-"""A call as the matcher is told of it, and what the matcher can tell its driver to do with it."""
+"""A call as the matcher is told of it, and the actions that the matcher can order for it."""
 
 from collections.abc import Callable, Collection, Hashable
 from enum import Enum, auto
@@ -7,14 +7,14 @@ from heapq import heappop, heappush
 from attrs import define, frozen
 
 from affidavit.contracts.matching.history import RecordedCall
-from affidavit.contracts.matching.line import Slot
+from affidavit.contracts.matching.recorded_order import Slot
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.vocabulary import Effect
 
 
 class Counts:
-    """Those of one visit to a path. A map item that is run again counts from zero again."""
+    """Numbers equal calls on one path. A map item that is run again counts from zero again."""
 
     __slots__ = ("_given_back", "_next")
 
@@ -41,20 +41,20 @@ class Counts:
 
 
 MAIN = "main"
-"""The caller that is a body's own task or thread."""
+"""The caller that is the step's or the tool's own task or thread."""
 
 
-class Move(Enum):
+class Action(Enum):
     SEND = auto()
-    """Make the call, and report `ready` or `parked`."""
+    """Make the call. Then report `fetched`, and `ready` or `park`."""
     RECALL = auto()
-    """Fetch the outcome of `ticket.recorded`, and report `ready`."""
+    """Read the recorded outcome. Then report `fetched` and `ready`."""
     DELIVER = auto()
     """Hand the outcome to the caller, and report `delivered`."""
-    EXPOSE = auto()
-    """The caller gave up here in the run. Let its cancellation through."""
+    LET_CANCEL = auto()
+    """Raise the caller's cancellation, which had been put off until its turn."""
     DIVERGE = auto()
-    """The call stands against `ticket.against`, or in a replay against nothing. Stop the pass."""
+    """Stop the pass. `against` is the recorded call that this one differs from, if any."""
     AMBIGUOUS = auto()
     """The record can't say which object a method was called on. Stop the pass."""
     PACE = auto()
@@ -62,10 +62,10 @@ class Move(Enum):
 
 
 @frozen
-class Stop:
-    """A call that ends its pass, with `DIVERGE`, `AMBIGUOUS` or `PACE`."""
+class EndPass:
+    """The decision that a call ends its pass, with `DIVERGE`, `AMBIGUOUS` or `PACE`."""
 
-    move: Move
+    action: Action
     against: Call | None = None
 
 
@@ -92,8 +92,8 @@ class Receiver:
 
 
 @define(eq=False, kw_only=True)
-class Ticket:
-    """One asking for a call. With no `effect`, it is for a child flow or a map."""
+class IncomingCall:
+    """A call that running code is asking for. With no `effect`, it is a child flow or a map."""
 
     path: str
     counts: Counts
@@ -112,32 +112,35 @@ class Ticket:
     items: tuple[str, ...] = ()
     """The paths of a map's items."""
     at_us: int = 0
-    """How long its body had been running."""
+    """How long the step's or tool's code had been running when it asked."""
 
     # The matcher sets the rest.
     key: str = ""
     """The id of the call, or the path of the child flow or map."""
     call: Call | None = None
     counted: tuple[str, int] = ("", 0)
+    """The digest and number that it took from `counts`."""
     phase: Phase = Phase.HELD
     recorded: RecordedCall | None = None
-    stands: bool = False
-    """Its recorded outcome is its answer."""
+    from_record: bool = False
+    """It is answered with its recorded outcome, and not sent."""
     slot: Slot | None = None
-    admitted: bool = False
-    """Its asking has a place in the order of this pass."""
-    in_place: bool = False
-    """What its task asked for before it in the run has been asked for again."""
+    """Its place in the recorded order, for as long as that says when it is answered."""
+    ask_is_logged: bool = False
+    """This pass's `TurnLog` has its `ASK` turn."""
+    in_task_order: bool = False
+    """Its task has asked again for all that it asked for before this call in the run."""
     reordered: bool = False
     """It is a map whose items were in another order in the run."""
     cancelled: bool = False
     """Its caller's cancellation is put off."""
-    unwanted: bool = False
-    """That is only until the body has rested, and it gets nothing more."""
+    cancel_is_final: bool = False
+    """The cancellation waits only for another caller to yield. No answer comes first."""
     held_by: Hashable = None
-    twin: "Ticket | None" = None
+    duplicate_of: "IncomingCall | None" = None
     """The same write, which had yet to return when this one was asked for."""
     happened: bool = False
+    """It returned."""
     against: Call | None = None
     pace_us: int = 0
     """In a replay or a fork, how long other work may go on before this is answered."""

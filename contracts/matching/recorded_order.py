@@ -1,7 +1,8 @@
 """The turns that a pass is to take, in the order in which an earlier pass took them.
 
-The *firm* turns come first. They are this attempt's, so the same code takes them all again. The
-rest are from earlier attempts or a fork's parent, and only put recorded answers in order.
+The *required* turns come first. They are this attempt's, so the same code takes them all again, and
+nothing new is sent until it has. The *advisory* turns follow. They are from earlier attempts or a
+fork's parent, and only put recorded answers in order.
 """
 
 from collections import deque
@@ -21,30 +22,32 @@ from affidavit.contracts.vocabulary import Cut, Effect, TurnKind
 
 MAIN_LANE = 1
 UNKNOWN_LANE = 0
-"""Format 1 doesn't say which task made a call, nor just when its caller gave up. Nor can a task of
-the latest pass be known for one of an earlier pass."""
+"""For turns of format 1, which doesn't say which task made a call or just when it gave up.
+
+Also for those that only an earlier pass took, whose tasks can't be matched with the latest pass's.
+"""
 
 
 @define(eq=False)
 class Slot:
-    """One recorded asking for a call, and how the caller's wait ended."""
+    """One recorded call's place in the order: its `ASK` turn, and the turn that ended its wait."""
 
     ask: Turn
-    firm: bool
+    required: bool
     stale: bool = False
     """The latest pass whose order is known didn't ask for it."""
     end: Turn | None = None
     taken: bool = False
-    """This pass has asked for it, or passed over it."""
+    """This pass has asked for it, or skipped it."""
     over: bool = False
-    """Its turns no longer hold up the line."""
+    """Later turns no longer wait for it."""
 
     @property
-    def is_left(self) -> bool:
+    def was_given_up(self) -> bool:
         return self.end is not None and self.end.kind is not TurnKind.ANSWER
 
 
-class Line:
+class RecordedOrder:
     def __init__(self, history: History, policy: Policy, own: Mapping[str, RecordedCall]) -> None:
         self.turns: deque[tuple[Turn, Slot]] = deque()
         self.lanes: dict[int, deque[Slot]] = {}
@@ -53,24 +56,24 @@ class Line:
         order = history.order
         self._has_lanes = any(turn.lane for turn in order.turns)
         self.stored = order.turns if ANOTHER_ATTEMPT != order.attempt == policy.attempt else ()
-        """The firm turns, if the record spells them out."""
+        """The required turns, if `calls.ordered` events list them."""
         self.implied = not order.is_known and _is_this_attempt(history, policy, own)
-        """Whether the calls' own events give the firm turns."""
+        """Whether the required turns follow from the order of the calls' own events."""
         states = [recorded.state for recorded in own.values()]
-        firm = (
+        required = (
             implied_turns(states, history.format, policy.attempt) if self.implied else self.stored
         )
         fresh = {key for key, recorded in own.items() if recorded.state.call.tool in policy.fresh}
-        self._extend((turn for turn in firm if turn.key not in fresh), firm=True)
-        self.firm_turns = len(self.turns)
+        self._extend((turn for turn in required if turn.key not in fresh), required=True)
+        self.required_turns = len(self.turns)
         if policy.sends and not self.implied:
-            # A call that was passed over may have been asked for after all.
+            # A call that was skipped may have been asked for after all.
             asked = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
             latest = order.turns[len(self.stored) :]
             kept = (t for t in latest if t.kind is not TurnKind.SKIP or t.key not in asked)
             older = (*kept, *order.earlier)
-            loose = self._loose(older, own, history.format)
-            self._extend(without_stale_lanes(loose, asked), firm=False)
+            advisory = self._advisory_turns(older, own, history.format)
+            self._extend(without_stale_lanes(advisory, asked), required=False)
 
     def take(self, key: str) -> Slot | None:
         if slot := _first_untaken(self._slots.get(key)):
@@ -87,15 +90,15 @@ class Line:
             if slot not in slots:
                 slots.appendleft(slot)
 
-    def _extend(self, turns: Iterable[Turn], *, firm: bool) -> None:
+    def _extend(self, turns: Iterable[Turn], *, required: bool) -> None:
         for turn in turns:
             if turn.kind is TurnKind.ASK:
-                slot = Slot(turn, firm, stale=self._has_lanes and turn.lane == UNKNOWN_LANE)
+                slot = Slot(turn, required, stale=self._has_lanes and turn.lane == UNKNOWN_LANE)
                 self._slots.setdefault(turn.key, deque()).append(slot)
                 self._open.setdefault(turn.key, deque()).append(slot)
                 self.lanes.setdefault(turn.lane, deque()).append(slot)
             elif turn.kind is TurnKind.SKIP:
-                slot = Slot(turn, firm, taken=True, over=True)
+                slot = Slot(turn, required, taken=True, over=True)
             elif waiting := self._open.get(turn.key):
                 slot = waiting.popleft()
                 slot.end = turn
@@ -103,10 +106,10 @@ class Line:
                 continue
             self.turns.append((turn, slot))
 
-    def _loose(
+    def _advisory_turns(
         self, older: tuple[Turn, ...], own: Mapping[str, RecordedCall], format: int
     ) -> Iterator[Turn]:
-        """An asking and an answer for each outcome that the firm turns don't account for."""
+        """An `ASK` and an `ANSWER` for each outcome that the required turns don't account for."""
         ordered = {turn.key for turn in older if turn.kind is TurnKind.ANSWER}
         rest = implied_turns((r.state for key, r in own.items() if key not in ordered), format)
         # What this attempt asked for and never got to see depends on no older turn.
@@ -121,12 +124,16 @@ class Line:
             if is_branch(turn.key) or (state and has_outcome(state)):
                 if turn.kind in (TurnKind.ASK, TurnKind.ANSWER):
                     yield turn
-            elif state and turn.kind in (TurnKind.ASK, TurnKind.DROP) and _fed(state, last_bound):
+            elif (
+                state
+                and turn.kind in (TurnKind.ASK, TurnKind.DROP)
+                and _may_have_fed_a_binding_call(state, last_bound)
+            ):
                 yield turn
 
 
 def implied_turns(states: Iterable[CallState], format: int, attempt: int = 0) -> list[Turn]:
-    """The order of calls for which the record spells out none: that of their events."""
+    """The order of calls that no `calls.ordered` event lists, which is that of their own events."""
     placed, lane = [], MAIN_LANE if format > 1 else UNKNOWN_LANE
     for state in states:
         key, closed = state.call.id, max(state.opened, state.closed)
@@ -143,7 +150,7 @@ def implied_turns(states: Iterable[CallState], format: int, attempt: int = 0) ->
 
 
 def without_stale_lanes(turns: Iterable[Turn], latest: Collection[str]) -> Iterator[Turn]:
-    """`latest` has the keys that the latest pass asked for, if its order is known."""
+    """Forget the lane of each turn whose key the `latest` pass didn't ask for, if that is known."""
     for turn in turns:
         yield evolve(turn, lane=UNKNOWN_LANE) if latest and turn.key not in latest else turn
 
@@ -160,15 +167,18 @@ def _first_untaken(slots: deque[Slot] | None) -> Slot | None:
 
 
 def _is_this_attempt(history: History, policy: Policy, own: Mapping[str, RecordedCall]) -> bool:
-    """A later attempt spells out its order, but in format 1 none did."""
+    """Whether the recorded calls were made by the present attempt.
+
+    A later attempt lists its order in `calls.ordered` events, but in format 1 none did.
+    """
     if not policy.sends:
         return policy.attempt != ANOTHER_ATTEMPT
     current = [r.state.attempt == policy.attempt for r in own.values()]
-    borrows = any(recorded.loan for recorded in own.values())
+    borrows = any(recorded.inherited for recorded in own.values())
     return not borrows and (all(current) or (history.format == 1 and any(current)))
 
 
-def _fed(stream: CallState, last_bound: int) -> bool:
+def _may_have_fed_a_binding_call(stream: CallState, last_bound: int) -> bool:
     """Whether a binding call may have been made from what an unfinished stream gave."""
     left = stream.cut is Cut.ABANDONED and stream.result is not None
     return left and last_bound > (stream.resent or stream.opened)

@@ -1,0 +1,106 @@
+"""Which call an incoming one is: its id, its record, and its place in the recorded order."""
+
+from typing import Literal
+
+from affidavit.contracts.matching.failures import RecordedOutcomes
+from affidavit.contracts.matching.forks import MovedWrites
+from affidavit.contracts.matching.history import (
+    History,
+    Policy,
+)
+from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall
+from affidavit.contracts.matching.receivers import Ambiguity, Receivers
+from affidavit.contracts.matching.recorded_calls import RecordedCalls
+from affidavit.contracts.matching.sequencer import Sequencer
+from affidavit.contracts.names import branch_path, lineage
+from affidavit.contracts.record.calls import call_id, same_bound
+from affidavit.contracts.record.events import Call
+
+
+class CallIdentifier:
+    def __init__(
+        self,
+        step: str,
+        policy: Policy,
+        history: History,
+        record: RecordedCalls,
+        sequencer: Sequencer,
+        moved: MovedWrites,
+    ) -> None:
+        self._step, self._policy = step, policy
+        self._record, self._sequencer, self._moved = record, sequencer, moved
+        self._is_format_1 = history.format == 1 and not history.order.is_known
+        self._outcomes = RecordedOutcomes(history, policy)
+        calls = (recorded.state.call for recorded in record.calls.values())
+        self._receivers = Receivers(calls, (*history.order.turns, *history.order.earlier))
+
+    def identify(
+        self, incoming: IncomingCall, *, waited: bool
+    ) -> EndPass | Literal[Ambiguity.FOR_NOW] | None:
+        """Fill in `incoming`. After `Ambiguity.FOR_NOW`, call it again once more is known."""
+        label = ""
+        if incoming.receiver is not None:
+            found = self._receivers.label(incoming, incoming.receiver, waited=waited)
+            if isinstance(found, Ambiguity):
+                return found if found is Ambiguity.FOR_NOW else EndPass(Action.AMBIGUOUS)
+            label = found
+        self._name(incoming, label)
+        if stop := self._find_record(incoming):
+            return stop
+        self._sequencer.take_slot(incoming)
+        if incoming.slot is None and self._sequencer.head is not None and self._policy.sends:
+            self._note_departure(incoming)
+        return None
+
+    def _name(self, incoming: IncomingCall, label: str) -> None:
+        """Give it the `key` that the same call has on every pass. `label` is its object's."""
+        path, tool, digest = incoming.path, incoming.tool, incoming.digest
+        number = incoming.counts.take(tool, digest + label)
+        incoming.counted = digest + label, number
+        if incoming.effect is None:
+            incoming.key = branch_path(path, tool, digest, number)
+            return
+        if incoming.receiver is not None:
+            number = self._receivers.occurrence(incoming, label, number)
+        key = incoming.key = call_id(path, tool, digest, number)
+        incoming.call = Call(
+            *(key, self._step, path, tool, incoming.effect, digest, incoming.arguments, number),
+            bound=incoming.bound,
+            receiver=label,
+            returns=incoming.returns,
+        )
+
+    def _find_record(self, incoming: IncomingCall) -> EndPass | None:
+        recorded = (
+            None if incoming.tool in self._policy.fresh else self._record.calls.get(incoming.key)
+        )
+        if recorded is None:
+            return None
+        if incoming.call and not same_bound(recorded.state.call, incoming.call):
+            if recorded.inherited is None or not self._policy.sends:
+                return EndPass(Action.DIVERGE, recorded.state.call)
+            self._sequencer.skip_call(incoming.key)
+            return None
+        later_maps = (key for key, _ in self._record.outstanding.around(incoming.path))
+        incoming.recorded, incoming.from_record = (
+            recorded,
+            self._outcomes.answers_again(recorded, later_maps),
+        )
+        self._moved.claim(incoming.key)
+        return None
+
+    def _note_departure(self, incoming: IncomingCall) -> None:
+        """If a call with no recorded turn shows that the pass goes another way, stop waiting."""
+        sequencer = self._sequencer
+        if items := {item for item in incoming.items if item in self._record.paths}:
+            calls = (recorded.state.call for recorded in self._record.calls.values())
+            if not self._is_format_1:
+                sequencer.stop_waiting_for(
+                    {"", *(c.tool for c in calls if items & {*lineage(c.path)})}
+                )
+            sequencer.make_advisory()
+        elif not self._record.covers(incoming):
+            slot = sequencer.replaced_by(incoming, in_any_task=not sequencer.required_turns)
+            if slot is not None and not self._record.calls[slot.ask.key].binding:
+                sequencer.skip(slot)
+                sequencer.make_advisory()
