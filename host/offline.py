@@ -20,8 +20,8 @@ from affidavit.contracts.results import AuditReport
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.contracts.verdicts.reports import ReplayReport
 from affidavit.flows.flow import Flow
+from affidavit.packets.bundle import Chain, RunBundle, refs_of
 from affidavit.packets.container import MAX_BYTES, FilePath
-from affidavit.packets.dossier import Chain, Dossier, refs_of
 from affidavit.packets.signatures import Key
 from affidavit.packets.verification import read_packet
 from affidavit.runtime.reader import Reader
@@ -37,19 +37,23 @@ from affidavit.storage.local.store import FolderStore
 
 
 @asynccontextmanager
-async def open_copy(
-    dossier: Dossier, withheld: Collection[Ref], erased: Collection[Ref], options: Mapping[str, Any]
+async def _open_copy(
+    bundle: RunBundle,
+    withheld: Collection[Ref],
+    erased: Collection[Ref],
+    options: Mapping[str, Any],
 ) -> AsyncIterator[Runtime]:
+    """A runtime on a temporary store that holds just this run."""
     with TemporaryDirectory(prefix="affidavit-packet-") as folder:
-        await anyio.to_thread.run_sync(_load, Path(folder), dossier)
-        async with open_runtime(folder, tenant=dossier.run.tenant, **options) as runtime:
-            yield _CopyRuntime(runtime, dossier, withheld, erased)
+        await anyio.to_thread.run_sync(_load, Path(folder), bundle)
+        async with open_runtime(folder, tenant=bundle.run.tenant, **options) as runtime:
+            yield _CopyRuntime(runtime, bundle, withheld, erased)
 
 
-def _load(folder: Path, dossier: Dossier) -> None:
-    tenant = dossier.run.tenant
-    entries = [entry for chain in dossier.chains for entry in chain.entries]
-    payloads = [(tenant, Payload(ref, data)) for ref, data in dossier.payloads.items()]
+def _load(folder: Path, bundle: RunBundle) -> None:
+    tenant = bundle.run.tenant
+    entries = [entry for chain in bundle.chains for entry in chain.entries]
+    payloads = [(tenant, Payload(ref, data)) for ref, data in bundle.payloads.items()]
     with closing(FolderStore.open(folder)) as store:
         store.write(entries, payloads, sync=False)
 
@@ -76,20 +80,22 @@ class _CopyReader(Reader):
 
 
 class _CopyRuntime(Runtime):
+    """Only reads and replays. A replay that lacks part of its record is non-certifiable."""
+
     def __init__(
-        self, opened: Runtime, dossier: Dossier, withheld: Collection[Ref], erased: Collection[Ref]
+        self, opened: Runtime, bundle: RunBundle, withheld: Collection[Ref], erased: Collection[Ref]
     ) -> None:
-        super().__init__(opened._system, dossier.run.tenant)
+        super().__init__(opened._system, bundle.run.tenant)
         self._absent = dict.fromkeys(withheld, withheld_bytes("secret"))
         self._absent |= dict.fromkeys(erased, withheld_bytes("erased"))
         fates = dict.fromkeys(withheld, "withheld from the packet")
         fates |= dict.fromkeys(erased, "erased")
-        gaps = [ref for ref in refs_of(dossier.chains[:1]) if ref in fates]
+        gaps = [ref for ref in refs_of(bundle.chains[:1]) if ref in fates]
         self._gaps = [f"Payload {ref} was {fates[ref]}" for ref in gaps]
         self._gaps += [
             f"A step cited artifact {source}, whose run is not in the packet"
-            for source in read_elsewhere(dossier.chains[0])
-            if all(chain.record.run_id != split_id(source)[0] for chain in dossier.chains)
+            for source in _cited_elsewhere(bundle.chains[0])
+            if all(chain.record.run_id != split_id(source)[0] for chain in bundle.chains)
         ]
 
     def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
@@ -108,7 +114,7 @@ class _CopyRuntime(Runtime):
         return uncertifiable(run_id, self._gaps)
 
 
-def read_elsewhere(chain: Chain) -> list[str]:
+def _cited_elsewhere(chain: Chain) -> list[str]:
     """The artifacts of other runs that its steps cited. An input's value is in its own record."""
     events = (event for event, _ in chain.events)
     in_steps = dropwhile(lambda event: not isinstance(event, StepStarted), events)
@@ -139,13 +145,13 @@ async def open_archived(
     However the block ends, the temporary store is removed.
     """
     arguments = bucket_at(location), checked_name("a tenant", tenant), str(run_id)
-    dossier, erased = await anyio.to_thread.run_sync(_fetch, *arguments)
-    async with open_copy(dossier, (), erased, options) as runtime:
-        yield runtime, dossier.run.run_id
+    bundle, erased = await anyio.to_thread.run_sync(_fetch, *arguments)
+    async with _open_copy(bundle, (), erased, options) as runtime:
+        yield runtime, bundle.run.run_id
 
 
-def _fetch(bucket: Bucket, tenant: str, name: str) -> tuple[Dossier, set[Ref]]:
-    """With the runs whose artifacts its steps read."""
+def _fetch(bucket: Bucket, tenant: str, name: str) -> tuple[RunBundle, set[Ref]]:
+    """An archived run with the runs whose artifacts it cites, and which payloads are erased."""
     chains: list[Chain] = []
     payloads: dict[Ref, bytes] = {}
 
@@ -158,10 +164,10 @@ def _fetch(bucket: Bucket, tenant: str, name: str) -> tuple[Dossier, set[Ref]]:
     with reaching(bucket):
         ledger, batch, run_id = find(bucket, tenant, name)
         take(checked_contents(ledger, batch), run_id)
-        for cited in {split_id(source)[0] for source in read_elsewhere(chains[0])}:
+        for cited in {split_id(source)[0] for source in _cited_elsewhere(chains[0])}:
             if other := batch_with(ledger, cited, ledger.length()):
                 take(checked_contents(ledger, other), cited)
-    return Dossier(tuple(chains), payloads), set(refs_of(chains)) - payloads.keys()
+    return RunBundle(tuple(chains), payloads), set(refs_of(chains)) - payloads.keys()
 
 
 @asynccontextmanager
@@ -174,14 +180,14 @@ async def open_packet(
     `open_runtime`. However the block ends, the temporary store is removed.
     """
     verified = await anyio.to_thread.run_sync(read_packet, path, key, max_bytes)
-    dossier, contents = verified.dossier, verified.report.contents
-    if dossier is None or contents is None:
+    bundle, contents = verified.bundle, verified.report.contents
+    if bundle is None or contents is None:
         raise Refusal(
             "packet.tampered",
             f"The packet {path} can't be trusted: {verified.report.problems[0]}. "
             "Verify it to see every problem, and ask for a new export.",
         )
-    async with open_copy(dossier, contents.withheld, contents.erased, options) as runtime:
+    async with _open_copy(bundle, contents.withheld, contents.erased, options) as runtime:
         yield runtime, contents.run_id
 
 
@@ -189,8 +195,8 @@ def recorded_backend(
     path: FilePath, key: Key | None = None, max_bytes: int = MAX_BYTES
 ) -> str | None:
     """The event loop that the packet's run began on, if it verifies and says. It blocks."""
-    dossier = read_packet(path, key, max_bytes).dossier
-    return None if dossier is None else dossier.chains[0].record.started.backend
+    bundle = read_packet(path, key, max_bytes).bundle
+    return None if bundle is None else bundle.chains[0].record.started.backend
 
 
 async def replay_packet(

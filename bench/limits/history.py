@@ -8,7 +8,7 @@ from apart import apart
 from workloads import Workload
 
 import affidavit as af
-from affidavit.cli.stress import Load, Shape
+from affidavit.cli.commands.stress import Load, Shape
 from affidavit.contracts.payloads import Payload, refs_in
 from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.storage.local.store import FolderStore

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import anyio
 import click
-from attrs import field, fields_dict, frozen
+from attrs import fields_dict, frozen
 from rich.console import RenderableType
 
 import affidavit as af
@@ -43,6 +43,8 @@ class Outcome:
 
 @frozen
 class Invocation:
+    """The options and environment that every command has, and the runtime that they open."""
+
     store: Path
     tenant: str
     limits: Limits
@@ -50,11 +52,9 @@ class Invocation:
     backend: str | None = None
     settle_seconds: float | None = None
     """These two are `None` unless the command has their options, and they were given."""
-    damage: list[Refusal] = field(factory=list)
-    """What opening the store showed it to have lost, once that has been said."""
 
     def load(self, target: str) -> af.Flow:
-        """Call it outside any event loop, or what the module makes could be tied to that one."""
+        """Load a flow. Call it outside any event loop, so that the module binds nothing to one."""
         return af.load_flow(target, limits=self.limits)
 
     def backend_for(self, flow: af.Flow, recorded: str | None = None) -> str:
@@ -70,7 +70,7 @@ class Invocation:
         return await af.plan(flow, inputs, tenant=self.tenant, limits=self.limits)
 
     async def admit(self, flow: af.Flow, inputs: Mapping[str, Any] | None = None) -> None:
-        """Before a store is made for a flow, so that a refusal leaves none behind."""
+        """Check a flow before a store is made for it, so that a refusal leaves none behind."""
         if not af.store_exists(self.store):
             await self.plan(flow, inputs)
 
@@ -84,9 +84,8 @@ class Invocation:
             executor=af.RayExecutor(ray) if ray else None,
             **self.runtime_options(),
         ) as runtime:
-            if (damage := runtime.damage) and not self.damage:
-                self.damage.append(damage)
-                self.terminal.note(f"Warning [{damage.code}]: {damage.message}")
+            if damage := runtime.damage:
+                self.terminal.warn_of_damage(damage)
             yield runtime
 
     @asynccontextmanager
@@ -142,7 +141,7 @@ def command(name: str) -> Callable[[Body], click.Command]:
                 terminal.show_json(readable(outcome.data))
             else:
                 terminal.show(outcome.view)
-            return outcome.status or exit_if(ok=not invocation.damage)
+            return outcome.status or exit_if(ok=terminal.damage is None)
 
         declared = click.command(name)(callback)
         declared.params.extend(_shared_options())

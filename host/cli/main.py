@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
@@ -23,35 +23,16 @@ from affidavit.cli.commands import (
     replays,
     runs,
     stress,
-    ui,
 )
 from affidavit.cli.exits import Exit
 from affidavit.cli.terminal import Terminal, paragraph, spaced
 from affidavit.contracts.refusals import Refusal
 
-
-def refusal_view(refusal: Refusal) -> Iterator[Text]:
-    code = f" [{refusal.code}]" if len(refusal.problems) == 1 else ""
-    yield spaced(Text(f"Refused{code}:", "bold red"), paragraph(refusal.message), between=" ")
-
-
-def refusal_data(refusal: Refusal) -> dict[str, object]:
-    return {
-        "code": refusal.code,
-        "gate": refusal.gate,
-        "category": refusal.category,
-        "owner": refusal.owner,
-        "message": refusal.message,
-        "problems": [{"code": each.code, "message": each.message} for each in refusal.problems],
-    }
-
-
 _IDLE_THREAD_SECONDS = 1.0
-
+_DAMAGED = "A store in that state can only be read and audited."
 GROUPS = (
     flows,
     runs,
-    ui,
     recovery,
     answers,
     explanations,
@@ -136,9 +117,25 @@ def _advice(misuse: click.UsageError) -> str:
 
 def _refuse(terminal: Terminal, refusal: Refusal) -> Exit:
     if terminal.wants_json:
-        terminal.show_json(refusal_data(refusal))
-    terminal.complain(refusal_view(refusal))
+        terminal.show_json(_refusal_data(refusal))
+    has_code, message = len(refusal.problems) == 1, refusal.message
+    if (damage := terminal.damage) and damage.code == refusal.code:
+        # The warning has given the code, and usually the very same message.
+        has_code, message = False, _DAMAGED if message == damage.message else message
+    heading = Text(f"Refused [{refusal.code}]:" if has_code else "Refused:", "bold red")
+    terminal.show_on_stderr([spaced(heading, paragraph(message), between=" ")])
     return Exit.REFUSED
+
+
+def _refusal_data(refusal: Refusal) -> dict[str, object]:
+    return {
+        "code": refusal.code,
+        "gate": refusal.gate,
+        "category": refusal.category,
+        "owner": refusal.owner,
+        "message": refusal.message,
+        "problems": [{"code": each.code, "message": each.message} for each in refusal.problems],
+    }
 
 
 def _has_abandoned_thread() -> bool:

@@ -10,6 +10,11 @@ import click
 
 from affidavit.flows.backends import BACKENDS
 
+_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+"""There is no `m`: whoever meant months would erase all but the last few minutes."""
+_AGE = re.compile(rf"([0-9]+) ?({'|'.join(_UNITS)})")
+_AGES = "an age such as 90s, 15min, 12h, 7d or 8w"
+
 run_argument = click.argument("run", metavar="RUN")
 flow_option = click.option(
     "--flow",
@@ -63,12 +68,6 @@ def _os_user() -> str:
 by_option = click.option(
     "--by", metavar="NAME", default=_os_user, help="Who decides. Default: your user name."
 )
-
-
-# There is no `m`: whoever meant months would erase all but the last few minutes.
-_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_AGE = re.compile(rf"([0-9]+) ?({'|'.join(_UNITS)})")
-_AGES = "an age such as 90s, 15min, 12h, 7d or 8w"
 
 
 def ago(text: str) -> datetime:

@@ -1,4 +1,4 @@
-"""Seeing a run through to its end: live progress, Ctrl-C, and the report afterwards."""
+"""Following a run to its end from the command line: live progress, Ctrl-C, and the final report."""
 
 import os
 import signal
@@ -29,10 +29,14 @@ from affidavit.contracts.results import Run, RunEvent, Trace
 from affidavit.runtime.portal import running_backend
 
 STEPS_SHOWN = 6
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_STOPPING = "Stopping. Press Ctrl-C again to quit at once, which is also safe."
+_QUITTING = b"\nQuit. Find the run with `affidavit list`, and go on with `affidavit resume RUN`.\n"
+_SHOW_CURSOR = b"\x1b[?25h"
 
 
 class Progress:
-    """Fed events on the event loop, and drawn from rich's own thread."""
+    """The live view of a run. It is fed events on the event loop, and drawn from rich's thread."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -73,12 +77,6 @@ class Progress:
         return Group(self._spinner, *unsafe_view(self._run), *rows)
 
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_STOPPING = "Stopping. Press Ctrl-C again to quit at once, which is also safe."
-_QUITTING = b"\nQuit. Find the run with `affidavit list`, and go on with `affidavit resume RUN`.\n"
-_SHOW_CURSOR = b"\x1b[?25h"
-
-
 @contextmanager
 def stop_on_signal(invocation: Invocation) -> Iterator[anyio.CancelScope]:
     """A scope, for the caller to enter, that the first Ctrl-C or SIGTERM cancels.
@@ -115,7 +113,7 @@ def stop_on_signal(invocation: Invocation) -> Iterator[anyio.CancelScope]:
 
 @contextmanager
 def interruptible(invocation: Invocation, doing: str, *, advice: str) -> Iterator[None]:
-    """For work that names its run only at the end, so that there are no events to follow."""
+    """A spinner and Ctrl-C, for work that has no run id to follow until it ends."""
     with (
         stop_on_signal(invocation) as scope,
         scope,
@@ -145,7 +143,7 @@ async def _watch(invocation: Invocation, runtime: af.Runtime, run: Run) -> None:
     await runtime.wait(run.id)
 
 
-async def see_through(
+async def run_and_report(
     invocation: Invocation,
     begin: Callable[[af.Runtime], Awaitable[Run]],
     *,
@@ -162,13 +160,13 @@ async def see_through(
         # Only closing the runtime interrupts the run, so its last state takes another look.
         async with invocation.runtime() as runtime:
             trace = await runtime.trace(run.id)
-    return reported(invocation, trace, everything=everything)
+    return run_outcome(invocation, trace, everything=everything)
 
 
-def reported(invocation: Invocation, trace: Trace, *, everything: bool) -> Outcome:
-    """Call it on the event loop that the run has just executed on."""
+def run_outcome(invocation: Invocation, trace: Trace, *, everything: bool) -> Outcome:
+    """The report on a run. Call it on the event loop that the run has just executed on."""
     tried = running_backend()
     if invocation.terminal.wants_json and not trace.run.status.sealed:
-        invocation.terminal.complain(next_view(trace, invocation.command_line, tried))
+        invocation.terminal.show_on_stderr(next_view(trace, invocation.command_line, tried))
     view = run_view(trace, invocation.command_line, everything=everything, tried=tried)
     return Outcome(trace.run, view, exit_for(trace.run.status, trace.run.mode))

@@ -12,6 +12,9 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from affidavit.contracts.phrases import harmless
+from affidavit.contracts.refusals import Refusal
+
+UNLIMITED_WIDTH = 1_000_000
 
 GOOD, BAD, OPEN, DOUBT = ("✓", "green"), ("✗", "red"), ("•", "yellow"), ("?", "magenta")
 _LOOKS = {
@@ -26,10 +29,13 @@ _LOOKS = {
 
 
 class CommandLine(Protocol):
+    """Spells a command on a run of this store and tenant, ready to paste into a shell."""
+
     def __call__(self, name: str, run_id: str, *options: str) -> str: ...
 
 
 def line(text: str, style: str = "") -> Text:
+    """Text for one line, with its control characters spelled out."""
     return Text(harmless(text), style)
 
 
@@ -57,9 +63,6 @@ def moment(at: datetime) -> str:
     return at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-UNLIMITED_WIDTH = 1_000_000
-
-
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """rich would exit with 1, which here means that a run was rejected."""
@@ -84,9 +87,9 @@ class Terminal:
         self._json_descriptor: int | None = None
         self._out = _console(sys.stdout)
         self.errors = _console(sys.stderr)
-        reconfigure = getattr(sys.stdout, "reconfigure", None)
-        if reconfigure:
-            reconfigure(errors="backslashreplace")
+        self.damage: Refusal | None = None
+        """The damage to the store that has been warned of, if any."""
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
     @property
     def wants_json(self) -> bool:
@@ -114,11 +117,17 @@ class Terminal:
     def show(self, view: Iterable[RenderableType]) -> None:
         _print(self._out, view)
 
-    def complain(self, view: Iterable[RenderableType]) -> None:
+    def show_on_stderr(self, view: Iterable[RenderableType]) -> None:
         _print(self.errors, view)
 
     def note(self, message: str) -> None:
-        self.complain([paragraph(message)])
+        self.show_on_stderr([paragraph(message)])
+
+    def warn_of_damage(self, damage: Refusal) -> None:
+        """Only once, though a command may open the store several times."""
+        if self.damage is None:
+            self.damage = damage
+            self.note(f"Warning [{damage.code}]: {damage.message}")
 
 
 def _print(console: Console, view: Iterable[RenderableType]) -> None:

@@ -1,4 +1,4 @@
-"""Reading parts of parsed JSON, with refusals that say where the fault is."""
+"""Reading fields and token counts from parsed JSON, with refusals that say where the fault is."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from affidavit.importers.observations import Gaps, invalid
 
 _NUMBER = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 _WORDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", type(None): "missing"}
+_MOST_TOKENS = 10**12
 
 
 @contextmanager
@@ -64,12 +65,9 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-_MOST_TOKENS = 10**12
-
-
 @frozen
-class Spellings:
-    """Of each group, the first that is present counts."""
+class UsageKeys:
+    """The keys that may hold each count of tokens. The first that is present is taken."""
 
     input: tuple[str, ...]
     output: tuple[str, ...]
@@ -78,12 +76,12 @@ class Spellings:
     """Counts that the input doesn't include."""
 
 
-IN_SPANS = Spellings(
+IN_SPANS = UsageKeys(
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
     ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total"),
 )
-IN_MESSAGES = Spellings(
+IN_MESSAGES = UsageKeys(
     ("input_tokens", "prompt_tokens"),
     ("output_tokens", "completion_tokens"),
     ("total_tokens",),
@@ -91,14 +89,14 @@ IN_MESSAGES = Spellings(
 )
 
 
-def has_usage(fields: Mapping[str, object], names: Spellings) -> bool:
+def has_usage(fields: Mapping[str, object], names: UsageKeys) -> bool:
     return any(fields.get(name) is not None for name in (*names.input, *names.output, *names.total))
 
 
 def tokens_in(
-    fields: Mapping[str, object], names: Spellings, gaps: Gaps, place: str, *, answers: bool = True
+    fields: Mapping[str, object], names: UsageKeys, gaps: Gaps, place: str, *, answers: bool = True
 ) -> int | None:
-    """`None` unless the whole count is known. An embedding `answers` with no tokens."""
+    """The total of tokens, or `None` unless all of it is known. An embedding `answers` none."""
 
     def count(*spellings: str) -> int | None:
         for name in spellings:

@@ -16,8 +16,9 @@ from affidavit.contracts.vocabulary import Effect
 
 DEFAULT_STEP = "agent"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
 T = TypeVar("T")
+_MOST_NAMED = 3
+_LONGEST_NAME = 48
 
 
 class _Missing(Enum):
@@ -170,11 +171,9 @@ class Observation:
             seen.add(step.id)
 
 
-_MOST_NAMED = 3
-_LONGEST_NAME = 48
-
-
 class Gaps:
+    """Collects what a report lacks, and gives one sentence for each kind of gap."""
+
     def __init__(self) -> None:
         self._places: dict[str, dict[str, None]] = {}
 

@@ -1,4 +1,4 @@
-"""Reported steps as the events and payloads of a run."""
+"""Turning observed steps into the events and payloads of a run."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,7 +51,7 @@ def _times(step: ObservedStep) -> list[int]:
 
 
 class Recording:
-    """Everything here has passed the vault, and nothing has reached the store."""
+    """Builds the events of one observed run, with redacted payloads. It stores nothing."""
 
     def __init__(self, program: Program, vault: Vault, limits: Limits, gaps: Gaps) -> None:
         self.payloads: dict[Ref, Payload] = {}
@@ -187,7 +187,7 @@ def _returns(tool: Tool | None) -> Any:
 
 
 def placed_steps(observation: Observation, program: Program, gaps: Gaps) -> Sequence[ObservedStep]:
-    """All onto the only step of a one-step flow, and otherwise by id."""
+    """Match reported steps to the flow's by id. A one-step flow takes all their calls."""
     declared = dict.fromkeys(step.id for step in program.plan.manifest.steps)
     if len(declared) == 1:
         return [_merged(next(iter(declared)), observation.steps, gaps)]
@@ -202,7 +202,7 @@ def placed_steps(observation: Observation, program: Program, gaps: Gaps) -> Sequ
 
 
 def _merged(name: str, steps: Sequence[ObservedStep], gaps: Gaps) -> ObservedStep:
-    """It ends as the step of that name did, or else as the last one."""
+    """One step with all their calls. It ends as the step of that name did, or else the last."""
     closing = next((step for step in steps if step.id == name), steps[-1])
     for step in steps:
         if step is not closing:

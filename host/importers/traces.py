@@ -22,8 +22,33 @@ from affidavit.importers.observations import (
 from affidavit.importers.spans import Fields, Span
 
 
+def read_trace(given: Iterable[Span], place: str) -> Observation:
+    gaps = Gaps()
+    spans = _parents_first(given, gaps)
+    kinds = {span.id: conventions.kind_of(span) for span in spans}
+    owners = _owners(spans, kinds)
+    counted = _distinct_calls(spans, kinds, gaps)
+    calls: dict[str, list[ObservedCall]] = {}
+    sources: dict[str, dict[str, Span]] = {}
+    for call in counted:
+        step, source = owners[call.span.id]
+        with located(f"span {call.span.id}"):
+            calls.setdefault(step, []).append(_call(call, gaps))
+        sources.setdefault(step, {})[source.id] = source
+    if not counted:
+        gaps.add("No span is a model call or a tool call", f"trace {spans[0].trace}")
+        calls[DEFAULT_STEP], sources[DEFAULT_STEP] = [], {spans[0].id: spans[0]}
+    ends = {step: max(sources[step].values(), key=_start_order) for step in calls}
+    recorded = {call.span.id for call in counted} | {span.id for span in ends.values()}
+    for span in spans:
+        if span.error is not None and span.id not in recorded:
+            gaps.add("A span that is not a step or a call reports an error", f"span {span.id}")
+    steps = [_step(step, calls[step], list(sources[step].values()), ends[step]) for step in calls]
+    return Observation(steps, inputs={"trace_id": spans[0].trace}, gaps=gaps, place=place)
+
+
 @define(eq=False)
-class Counted:
+class _Call:
     """A call, with what the other spans that report it add."""
 
     span: Span
@@ -39,10 +64,10 @@ class _Below:
 
     has_tokens: bool = False
     models: int = 0
-    latest: Counted | None = None
+    latest: _Call | None = None
     """The model call that started last."""
     direct_models: int = 0
-    direct: Counted | None = None
+    direct: _Call | None = None
     """Model calls that aren't inside a tool, and so may be the span's own call over again."""
 
     def take(self, other: "_Below") -> None:
@@ -50,29 +75,36 @@ class _Below:
         self.models += other.models
         self.direct_models += other.direct_models
         self.direct = self.direct or other.direct
-        if other.latest and (not self.latest or order(other.latest.span) > order(self.latest.span)):
+        if other.latest and (
+            not self.latest or _start_order(other.latest.span) > _start_order(self.latest.span)
+        ):
             self.latest = other.latest
 
 
-def order(span: Span) -> tuple[float, str]:
+def _start_order(span: Span) -> tuple[float, str]:
     """Exporters list spans in any order."""
     return span.started_at.timestamp() if span.started_at else float("inf"), span.id
 
 
-def counted_calls(spans: Sequence[Span], kinds: Mapping[str, Kind], gaps: Gaps) -> list[Counted]:
-    """`spans` has parents before their children."""
+def _distinct_calls(spans: Sequence[Span], kinds: Mapping[str, Kind], gaps: Gaps) -> list[_Call]:
+    """Each call once, though nested spans may report it and its tokens several times.
+
+    `spans` has parents before their children.
+    """
     calls = _tool_calls(spans, kinds)
     subtrees: dict[str | None, _Below] = {}
     for span in reversed(spans):
         below, kind, place = subtrees.pop(span.id, _Below()), kinds[span.id], f"span {span.id}"
         answers = not conventions.is_embedding(span)
         tokens = tokens_in(span.attributes, IN_SPANS, gaps, place, answers=answers)
-        stands_in = kind in (Kind.AGENT, Kind.OTHER) and not below.models and not below.has_tokens
-        stands_in = stands_in and has_usage(span.attributes, IN_SPANS)
-        if stands_in and kind is Kind.AGENT:
+        is_model_call = (
+            kind in (Kind.AGENT, Kind.OTHER) and not below.models and not below.has_tokens
+        )
+        is_model_call = is_model_call and has_usage(span.attributes, IN_SPANS)
+        if is_model_call and kind is Kind.AGENT:
             gaps.add("Usage with no model span below it counts as one model call", place)
-        if stands_in or (kind is Kind.MODEL and not below.direct):
-            call = calls[span.id] = Counted(span, Kind.MODEL, span.attributes, span.error, tokens)
+        if is_model_call or (kind is Kind.MODEL and not below.direct):
+            call = calls[span.id] = _Call(span, Kind.MODEL, span.attributes, span.error, tokens)
             below.take(_Below(tokens is not None, 1, call, 1, call))
         elif kind is Kind.MODEL and below.direct and below.direct_models == 1:
             call = below.direct
@@ -87,13 +119,13 @@ def counted_calls(spans: Sequence[Span], kinds: Mapping[str, Kind], gaps: Gaps) 
         if kind is Kind.TOOL:
             below.direct, below.direct_models = None, 0
         subtrees.setdefault(span.parent, _Below()).take(below)
-    return sorted(set(calls.values()), key=lambda call: order(call.span))
+    return sorted(set(calls.values()), key=lambda call: _start_order(call.span))
 
 
-def _tool_calls(spans: Sequence[Span], kinds: Mapping[str, Kind]) -> dict[str, Counted]:
+def _tool_calls(spans: Sequence[Span], kinds: Mapping[str, Kind]) -> dict[str, _Call]:
     """By span id. A client's span and the server's span inside it give the same call."""
-    calls: dict[str, Counted] = {}
-    enclosing: dict[str | None, Counted | None] = {}
+    calls: dict[str, _Call] = {}
+    enclosing: dict[str | None, _Call | None] = {}
     repeated: set[str] = set()
     for span in spans:
         outer = enclosing.get(span.parent)
@@ -104,13 +136,13 @@ def _tool_calls(spans: Sequence[Span], kinds: Mapping[str, Kind]) -> dict[str, C
                 outer.attributes = {**span.attributes, **outer.attributes}
                 outer.error = outer.error or span.error
             else:
-                outer = Counted(span, Kind.TOOL, span.attributes, span.error)
+                outer = _Call(span, Kind.TOOL, span.attributes, span.error)
             calls[span.id] = outer
         enclosing[span.id] = outer if kinds[span.id] in (Kind.TOOL, Kind.OTHER) else None
     return calls
 
 
-def _is_same_call(outer: Counted, inner: Span) -> bool:
+def _is_same_call(outer: _Call, inner: Span) -> bool:
     pairs = (
         (read(outer.attributes), read(inner.attributes))
         for read in (conventions.tool_call_id, conventions.tool_arguments)
@@ -118,31 +150,6 @@ def _is_same_call(outer: Counted, inner: Span) -> bool:
     return conventions.tool_name(outer.span) == conventions.tool_name(inner) and all(
         NOT_REPORTED in pair or pair[0] == pair[1] for pair in pairs
     )
-
-
-def read_trace(given: Iterable[Span], place: str) -> Observation:
-    gaps = Gaps()
-    spans = _parents_first(given, gaps)
-    kinds = {span.id: conventions.kind_of(span) for span in spans}
-    owners = _owners(spans, kinds)
-    counted = counted_calls(spans, kinds, gaps)
-    calls: dict[str, list[ObservedCall]] = {}
-    sources: dict[str, dict[str, Span]] = {}
-    for call in counted:
-        step, source = owners[call.span.id]
-        with located(f"span {call.span.id}"):
-            calls.setdefault(step, []).append(_call(call, gaps))
-        sources.setdefault(step, {})[source.id] = source
-    if not counted:
-        gaps.add("No span is a model call or a tool call", f"trace {spans[0].trace}")
-        calls[DEFAULT_STEP], sources[DEFAULT_STEP] = [], {spans[0].id: spans[0]}
-    ends = {step: max(sources[step].values(), key=order) for step in calls}
-    recorded = {call.span.id for call in counted} | {span.id for span in ends.values()}
-    for span in spans:
-        if span.error is not None and span.id not in recorded:
-            gaps.add("A span that is not a step or a call reports an error", f"span {span.id}")
-    steps = [_step(step, calls[step], list(sources[step].values()), ends[step]) for step in calls]
-    return Observation(steps, inputs={"trace_id": spans[0].trace}, gaps=gaps, place=place)
 
 
 def _parents_first(given: Iterable[Span], gaps: Gaps) -> list[Span]:
@@ -153,7 +160,7 @@ def _parents_first(given: Iterable[Span], gaps: Gaps) -> list[Span]:
             raise invalid(f"Two different spans have the id {span.id}. Remove one.")
     spans: list[Span] = []
     children: dict[str | None, list[Span]] = {}
-    for span in sorted(by_id.values(), key=order):
+    for span in sorted(by_id.values(), key=_start_order):
         if span.parent in by_id:
             children.setdefault(span.parent, []).append(span)
             continue
@@ -197,7 +204,7 @@ def _times(span: Span) -> tuple[datetime | None, datetime | None]:
     return start, None if start and end and end < start else end
 
 
-def _call(call: Counted, gaps: Gaps) -> ObservedCall:
+def _call(call: _Call, gaps: Gaps) -> ObservedCall:
     attributes, place = call.attributes, f"span {call.span.id}"
     started_at, ended_at = _times(call.span)
     if not (started_at and ended_at):

@@ -15,8 +15,8 @@ from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.contracts.verdicts.arbitration import arbitrate, decide
 from affidavit.contracts.vocabulary import Mode, Result, Status
+from affidavit.packets.bundle import LINKED_MODES, Chain, RunBundle, refs_of, visible_refs
 from affidavit.packets.container import ATTESTATION, ENTRIES, GROUPS, INDEX
-from affidavit.packets.dossier import LINKED_MODES, Chain, Dossier, refs_of, visible_refs
 from affidavit.packets.groups import groups_of
 from affidavit.packets.layout import Index, member_of
 from affidavit.storage.audits import ANCHOR
@@ -34,8 +34,8 @@ def member_problems(index: Index, members: Mapping[str, bytes]) -> Iterator[str]
             yield f"{name!r:.200} does not belong in the packet"
 
 
-def scope_problems(index: Index, dossier: Dossier) -> Iterator[str]:
-    run, *linked = records = [chain.record for chain in dossier.chains]
+def scope_problems(index: Index, bundle: RunBundle) -> Iterator[str]:
+    run, *linked = records = [chain.record for chain in bundle.chains]
     if (run.tenant, run.run_id) != (index.tenant, index.run_id) or run.started.mode in LINKED_MODES:
         yield f"the entries do not begin with the run that {INDEX} names"
     if len({record.run_id for record in records}) != len(records):
@@ -48,19 +48,19 @@ def scope_problems(index: Index, dossier: Dossier) -> Iterator[str]:
         yield f"{index.head!r:.160} is not the head of a store"
 
 
-def holding_problems(index: Index, dossier: Dossier) -> Iterator[str]:
-    refs = set(refs_of(dossier.chains))
+def holding_problems(index: Index, bundle: RunBundle) -> Iterator[str]:
+    refs = set(refs_of(bundle.chains))
     for ref in sorted(refs - index.payloads.keys()):
         yield f"payload {ref} is not accounted for"
     for ref in sorted(index.payloads.keys() - refs):
         yield f"no entry refers to payload {ref!r:.80}"
     if withheld := {ref for ref, held in index.payloads.items() if held == "withheld"}:
-        for ref in sorted(withheld & set().union(*map(visible_refs, dossier.chains))):
+        for ref in sorted(withheld & set().union(*map(visible_refs, bundle.chains))):
             yield f"payload {ref} is withheld, though an operator may see it"
 
 
-def group_problems(index: Index, dossier: Dossier, given: Json) -> Iterator[str]:
-    derived = groups_of(dossier, index.head, index.payloads)
+def group_problems(index: Index, bundle: RunBundle, given: Json) -> Iterator[str]:
+    derived = groups_of(bundle, index.head, index.payloads)
     if not isinstance(given, dict) or given.keys() != derived.keys():
         yield f"{GROUPS} does not have the eight groups"
         return
@@ -82,18 +82,18 @@ def _first_difference(derived: Json, given: Json, place: str) -> str | None:
     return next(filter(None, (_first_difference(*part) for part in parts)), None)
 
 
-def decision_problems(dossier: Dossier) -> Iterator[str]:
-    run = dossier.run
-    plan = dossier.plan(run.started.flow.plan)
+def decision_problems(bundle: RunBundle) -> Iterator[str]:
+    run = bundle.run
+    plan = bundle.plan(run.started.flow.plan)
     if plan is not None:
         yield from _plan_problems(run, plan)
-        for judgment in dossier.linked(Mode.JUDGMENT):
-            yield from _judgment_problems(dossier, judgment, plan)
+        for judgment in bundle.linked(Mode.JUDGMENT):
+            yield from _judgment_problems(bundle, judgment, plan)
     if run.sealed is None:
         return
     if run.sealed.policy != run.started.flow.policy:
         yield "the run was decided under a policy other than the one it was admitted with"
-    before, unfinished = _before_seal(dossier.chains[0])
+    before, unfinished = _before_seal(bundle.chains[0])
     stop = before.flows[ROOT].stop
     if stop is not None and stop.code == "check.failed" and not _has_failure(before):
         yield "the run was stopped by a failed check, and no finding says that one failed"
@@ -111,13 +111,13 @@ def _plan_problems(run: Record, plan: Plan) -> Iterator[str]:
         yield "the plan does not have the fingerprint that the run was admitted with"
 
 
-def _judgment_problems(dossier: Dossier, judgment: Record, plan: Plan) -> Iterator[str]:
+def _judgment_problems(bundle: RunBundle, judgment: Record, plan: Plan) -> Iterator[str]:
     """A judgment that refuses may have grounds that no packet holds, such as a lost payload."""
-    run, judged = dossier.run, judgment.judged
+    run, judged = bundle.run, judgment.judged
     if judged is None or judged.status is not Status.ACCEPTED:
         return
-    if judged.policy in dossier.payloads:
-        policy = structure(loads(dossier.payloads[judged.policy]), Policy)
+    if judged.policy in bundle.payloads:
+        policy = structure(loads(bundle.payloads[judged.policy]), Policy)
         follows = decide(run, ROOT, plan.manifest, policy, run.requests, run.problems).status
         if follows is not Status.ACCEPTED:
             yield f"judgment {judgment.run_id} accepts the run, and its policy makes it {follows}"

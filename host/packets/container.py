@@ -15,6 +15,20 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage import platform
 
 FilePath: TypeAlias = str | os.PathLike[str]
+INDEX = "packet.json"
+ENTRIES = "entries.jsonl"
+GROUPS = "groups.json"
+ATTESTATION = "attestation.json"
+PAYLOADS = "payloads/"
+MAX_BYTES = 512 << 20
+MAX_MEMBERS = 1_000_000
+"""It grows in step with a `max_bytes` that is above `MAX_BYTES`."""
+_LISTED = b"PK\x01\x02"
+"""What each member's place in a ZIP's listing starts with."""
+_MOST_HEADER_BYTES = 512
+"""Twice what the ZIP spends on one of our members, beside its content."""
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_FAULTS = (OSError, EOFError, ValueError, RuntimeError, OverflowError, zipfile.error, zlib.error)
 
 
 def checked_path(given: object, what: str) -> Path:
@@ -46,24 +60,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             f"{path} could not be written: {cause(error)}. Name a file in a folder that exists, "
             "is writable and has room.",
         ) from None
-
-
-INDEX = "packet.json"
-ENTRIES = "entries.jsonl"
-GROUPS = "groups.json"
-ATTESTATION = "attestation.json"
-PAYLOADS = "payloads/"
-
-MAX_BYTES = 512 << 20
-MAX_MEMBERS = 1_000_000
-"""It grows in step with a `max_bytes` that is above `MAX_BYTES`."""
-
-_LISTED = b"PK\x01\x02"
-"""What each member's place in a ZIP's listing starts with."""
-_MOST_HEADER_BYTES = 512
-"""Twice what the ZIP spends on one of our members, beside its content."""
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_FAULTS = (OSError, EOFError, ValueError, RuntimeError, OverflowError, zipfile.error, zlib.error)
 
 
 def write_members(path: Path, members: Mapping[str, bytes]) -> None:
@@ -106,7 +102,9 @@ def _past_limit(path: Path, what: str, limit: int) -> Refusal:
 
 
 def _check_file(path: Path, max_bytes: int) -> None:
-    """zipfile holds the whole listing at ten times its size, whatever count the file states."""
+    """Refuse a file with too many members before zipfile reads its listing. // zipfile holds the
+    whole listing at ten times its size, whatever count the file states.
+    """
     most = max(MAX_MEMBERS, MAX_MEMBERS * max_bytes // MAX_BYTES)
     if (size := path.stat().st_size) > max_bytes + most * _MOST_HEADER_BYTES:
         raise _past_limit(path, f"has {size:,} bytes", max_bytes)

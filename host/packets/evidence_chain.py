@@ -17,17 +17,17 @@ from affidavit.contracts.record.events import Found
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.contracts.vocabulary import Result, StepKind
-from affidavit.packets.dossier import Dossier
+from affidavit.packets.bundle import RunBundle
 from affidavit.packets.layout import Holding
 from affidavit.packets.results import Link
 
 DECISION = "decision"
 
 
-def walk_back(dossier: Dossier, holdings: Mapping[Ref, Holding]) -> tuple[Link, ...]:
+def walk_back(bundle: RunBundle, holdings: Mapping[Ref, Holding]) -> tuple[Link, ...]:
     """Breadth first, from the replays and judgments, or with none, from the run's decision."""
-    verdicts = [_verdict(chain.record) for chain in dossier.chains[1:]]
-    known = {link.id: link for link in _links(dossier)}
+    verdicts = [_verdict(chain.record) for chain in bundle.chains[1:]]
+    known = {link.id: link for link in _links(bundle)}
     way = [*verdicts, known[DECISION]]
     seen = {DECISION}
     for link in way:
@@ -57,8 +57,8 @@ def _verdict(record: Record) -> Link:
     )
 
 
-def _links(dossier: Dossier) -> Iterator[Link]:
-    run = dossier.run
+def _links(bundle: RunBundle) -> Iterator[Link]:
+    run = bundle.run
     findings = [found for flow in run.findings.values() for found in flow]
     grounds = [_finding(run, number, found) for number, found in enumerate(findings, 1)]
     grounds += _evidence(run)
@@ -71,9 +71,9 @@ def _links(dossier: Dossier) -> Iterator[Link]:
         rests_on=(*(link.id for link in grounds), *(_place(run, path) for path in run.steps)),
         payload=stop.detail if stop else None,
     )
-    yield from _made(dossier)
+    yield from _made(bundle)
     yield from _calls(run)
-    yield from _datasets(dossier)
+    yield from _datasets(bundle)
 
 
 def _place(run: Record, path: str) -> str:
@@ -104,16 +104,16 @@ def _evidence(run: Record) -> Iterator[Link]:
         )
 
 
-def _made(dossier: Dossier) -> Iterator[Link]:
+def _made(bundle: RunBundle) -> Iterator[Link]:
     """Artifacts, the passages that retrievals returned, and steps that gave no output."""
-    run = dossier.run
+    run = bundle.run
     calls: dict[str, list[str]] = {}
     for state in sorted(run.calls.values(), key=lambda state: state.opened):
         calls.setdefault(_place(run, state.call.step), []).append(f"call:{state.call.id}")
     for artifact in artifacts_of(run):
         step = run.steps.get(artifact.step or "")
         retrieved = step is not None and step.started.step_kind is StepKind.RETRIEVAL
-        data = dossier.payloads.get(artifact.content_hash) if retrieved else None
+        data = bundle.payloads.get(artifact.content_hash) if retrieved else None
         passages = [_passage(part) for part in _passages(loads(data))] if data else []
         yield from passages
         sources = (*artifact.source_artifact_ids, *calls.get(artifact.id, ()))
@@ -167,9 +167,9 @@ def _passage(part: Mapping[str, Any]) -> Link:
     )
 
 
-def _datasets(dossier: Dossier) -> Iterator[Link]:
-    for ref in dict.fromkeys(flow.admission.plan for flow in dossier.run.flows.values()):
-        plan = dossier.plan(ref)
+def _datasets(bundle: RunBundle) -> Iterator[Link]:
+    for ref in dict.fromkeys(flow.admission.plan for flow in bundle.run.flows.values()):
+        plan = bundle.plan(ref)
         for dataset in plan.manifest.datasets if plan else ():
             says = f"version {dataset.version}, pinned by hash {dataset.hash}"
             yield Link(id=f"dataset:{dataset.id}", kind="dataset", says=says)

@@ -1,4 +1,7 @@
-"""The eight record groups. Export writes them, and verification derives them again."""
+"""`groups.json`: a run's record summed up under eight headings, such as authority and custody.
+
+Export writes the groups, and verification derives them again from the entries to compare.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,30 +12,30 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import Json, dumps, loads
 from affidavit.contracts.vocabulary import CallStatus, Mode
-from affidavit.packets.dossier import Dossier
+from affidavit.packets.bundle import RunBundle
 from affidavit.packets.layout import Holding
 
 
-def groups_of(dossier: Dossier, head: str, holdings: Mapping[Ref, Holding]) -> dict[str, Json]:
-    run = dossier.run
+def groups_of(bundle: RunBundle, head: str, holdings: Mapping[Ref, Holding]) -> dict[str, Json]:
+    run = bundle.run
     # The plan as it was stored, so that a later version's defaults don't change a group.
-    plan = _stored(dossier, run.started.flow.plan) or {}
+    plan = _stored(bundle, run.started.flow.plan) or {}
     groups = {
         "identities": _identities(run, plan.get("manifest")),
         "plan": _plan(run, plan),
         "authority": _authority(run, plan.get("manifest", {})),
         "products": _products(run),
-        "execution": _execution(dossier),
-        "verification": _verification(dossier),
-        "custody": _custody(dossier, head, holdings),
-        "closure": _closure(dossier, plan.get("manifest", {})),
+        "execution": _execution(bundle),
+        "verification": _verification(bundle),
+        "custody": _custody(bundle, head, holdings),
+        "closure": _closure(bundle, plan.get("manifest", {})),
     }
     plain: dict[str, Json] = loads(dumps(groups))
     return plain
 
 
-def _stored(dossier: Dossier, ref: Ref | None) -> Json:
-    return loads(dossier.payloads[ref]) if ref and ref in dossier.payloads else None
+def _stored(bundle: RunBundle, ref: Ref | None) -> Json:
+    return loads(bundle.payloads[ref]) if ref and ref in bundle.payloads else None
 
 
 def _one(value: object) -> Json:
@@ -98,8 +101,8 @@ def _products(run: Record) -> Json:
     }
 
 
-def _execution(dossier: Dossier) -> Json:
-    run, last = dossier.run, dossier.chains[0].entries[-1]
+def _execution(bundle: RunBundle) -> Json:
+    run, last = bundle.run, bundle.chains[0].entries[-1]
     unanswered = (CallStatus.SENT, CallStatus.UNKNOWN)
     calls = sorted(run.calls.values(), key=lambda state: state.opened)
     finished = sorted((s for s in run.steps.values() if s.finished), key=lambda step: step.closed)
@@ -119,50 +122,50 @@ def _findings(events: Iterable[tuple[object, int]]) -> list[Json]:
     return _each(event for event, _ in events if isinstance(event, Found))
 
 
-def _verification(dossier: Dossier) -> Json:
+def _verification(bundle: RunBundle) -> Json:
     return {
-        "findings": _findings(dossier.chains[0].events),
-        "decision": _one(dossier.run.sealed),
-        "judgments": [_judgment(dossier, record) for record in dossier.linked(Mode.JUDGMENT)],
+        "findings": _findings(bundle.chains[0].events),
+        "decision": _one(bundle.run.sealed),
+        "judgments": [_judgment(bundle, record) for record in bundle.linked(Mode.JUDGMENT)],
     }
 
 
-def _custody(dossier: Dossier, head: str, holdings: Mapping[Ref, Holding]) -> Json:
+def _custody(bundle: RunBundle, head: str, holdings: Mapping[Ref, Holding]) -> Json:
     return {
         "store": head.partition(":")[0],
         "head": head,
-        "included": {ref: len(data) for ref, data in sorted(dossier.payloads.items())},
+        "included": {ref: len(data) for ref, data in sorted(bundle.payloads.items())},
         "withheld": sorted(ref for ref, held in holdings.items() if held == "withheld"),
         "erased": sorted(ref for ref, held in holdings.items() if held == "erased"),
     }
 
 
-def _closure(dossier: Dossier, manifest: Json) -> Json:
-    run = dossier.run
-    ends = [event for event, _ in dossier.chains[0].events if isinstance(event, RunFinalized)]
+def _closure(bundle: RunBundle, manifest: Json) -> Json:
+    run = bundle.run
+    ends = [event for event, _ in bundle.chains[0].events if isinstance(event, RunFinalized)]
     return {
         "status": run.status,
         "sealed": run.sealed is not None,
         "finalization": unstructure(ends[-1]) if ends else None,
         "warnings": _each(run.warnings),
         "envelope": manifest.get("envelope"),
-        "replays": [_replay(dossier, record) for record in dossier.linked(Mode.REPLAY)],
+        "replays": [_replay(bundle, record) for record in bundle.linked(Mode.REPLAY)],
     }
 
 
-def _judgment(dossier: Dossier, record: Record) -> Json:
+def _judgment(bundle: RunBundle, record: Record) -> Json:
     judged = record.judged
     return {
         "run_id": record.run_id,
         "decision": _one(judged),
-        "policy": _stored(dossier, judged.policy if judged else None),
+        "policy": _stored(bundle, judged.policy if judged else None),
     }
 
 
-def _replay(dossier: Dossier, record: Record) -> Json:
+def _replay(bundle: RunBundle, record: Record) -> Json:
     return {
         "run_id": record.run_id,
         "fingerprint": record.started.flow.fingerprint,
         "decision": _one(record.sealed),
-        "report": _stored(dossier, record.sealed.report if record.sealed else None),
+        "report": _stored(bundle, record.sealed.report if record.sealed else None),
     }

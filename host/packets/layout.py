@@ -19,6 +19,7 @@ VERSION = 2
 """That of new packets. Version 1 has the same layout, and fewer kinds of event."""
 
 Holding: TypeAlias = Literal["included", "withheld", "erased"]
+"""Whether a packet has a payload, or why not."""
 
 _ENTRY_TYPES = [str, str, int, int, str, str, str]
 _LATEST_US = 2**57
@@ -79,7 +80,7 @@ def is_readable(tree: Json) -> bool:
 
 
 def later_version(tree: Json) -> int | None:
-    """These two keys of the index are all that every later version must keep."""
+    """The index's version, if it is later than ours. Every version keeps these two keys."""
     match tree:
         case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
             return version
@@ -116,7 +117,7 @@ def read_entries(data: bytes) -> list[Entry]:
 
 
 def _is_storable(entry: Entry) -> bool:
-    """A line break would give the hashed text a second reading."""
+    """Whether a store could hold it. A line break would let two entries share one hash."""
     if list(map(type, entry)) != _ENTRY_TYPES or not 0 <= entry.at_us < _LATEST_US:
         return False
     names = entry.tenant + entry.run_id + entry.kind + entry.hash

@@ -16,7 +16,10 @@ from affidavit.packets.layout import Tampered, read_json, write_json
 
 Key: TypeAlias = FilePath | bytes
 """A PEM file, or its content."""
-
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "urn:affidavit:packet:v1"
+MAX_SIGNATURES = 16
 _LARGEST_KEY_BYTES = 64 << 10
 _MAKE_PRIVATE = "Make one with `openssl genpkey -algorithm ed25519 -out key.pem`."
 _MAKE_PUBLIC = "The signer gets it with `openssl pkey -in key.pem -pubout -out key.pub`."
@@ -29,9 +32,9 @@ class Signer:
 
 
 @frozen
-class Trusted:
+class TrustedKey:
     id: str
-    made: Callable[[bytes, bytes], bool]
+    verifies: Callable[[bytes, bytes], bool]
     """Whether this key made a signature over a message."""
 
 
@@ -45,7 +48,7 @@ def load_signer(key: Key) -> Signer:
     return Signer(_id(private.public_key()), lambda message: private.sign(message, *scheme))
 
 
-def load_trusted(key: Key) -> Trusted:
+def load_trusted(key: Key) -> TrustedKey:
     needs("cryptography", "sign")
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
@@ -53,14 +56,14 @@ def load_trusted(key: Key) -> Trusted:
     public = _load(key, load_pem_public_key, "a public key", _MAKE_PUBLIC)
     scheme = _scheme(public)
 
-    def made(signature: bytes, message: bytes) -> bool:
+    def verifies(signature: bytes, message: bytes) -> bool:
         try:
             public.verify(signature, message, *scheme)
         except InvalidSignature:
             return False
         return True
 
-    return Trusted(_id(public), made)
+    return TrustedKey(_id(public), verifies)
 
 
 def _load(key: Key, parse: Callable[[bytes], Any], wanted: str, advice: str) -> Any:
@@ -106,21 +109,15 @@ def _id(public: Any) -> str:
     return sha256(public.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).hexdigest()
 
 
-PAYLOAD_TYPE = "application/vnd.in-toto+json"
-STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
-PREDICATE_TYPE = "urn:affidavit:packet:v1"
-MAX_SIGNATURES = 16
-
-
 @frozen
-class Envelope:
+class DsseEnvelope:
     payload: bytes
     signatures: tuple[bytes, ...]
 
-    def is_signed_by(self, key: Trusted) -> bool:
+    def is_signed_by(self, key: TrustedKey) -> bool:
         """A `keyid` is only a hint that anyone can write, so every signature is tried."""
         message = _signed_bytes(self.payload)
-        return any(key.made(signature, message) for signature in self.signatures)
+        return any(key.verifies(signature, message) for signature in self.signatures)
 
     def statement(self) -> Json:
         return read_json(f"the statement in {ATTESTATION}", self.payload)
@@ -130,8 +127,8 @@ def subject_of(index: bytes) -> Json:
     return [{"name": INDEX, "digest": {"sha256": sha256(index).hexdigest()}}]
 
 
-def disowns(envelope: bytes, index: bytes) -> bool:
-    """Whether it is an attestation of this version, about some other index."""
+def attests_another_index(envelope: bytes, index: bytes) -> bool:
+    """Whether the envelope is a readable attestation of ours, about some other index."""
     try:
         statement = read_envelope(envelope).statement()
     except Tampered:
@@ -166,13 +163,15 @@ def write_envelope(statement: Json, signer: Signer | None) -> bytes:
     return write_json({"payloadType": PAYLOAD_TYPE, "payload": encoded, "signatures": signatures})
 
 
-def read_envelope(data: bytes) -> Envelope:
+def read_envelope(data: bytes) -> DsseEnvelope:
     match read_json(ATTESTATION, data):
         case {"payloadType": kind, "payload": payload, "signatures": list(signatures)} if (
             kind == PAYLOAD_TYPE and len(signatures) <= MAX_SIGNATURES
         ):
             try:
-                return Envelope(_decoded(payload), tuple(_decoded(s["sig"]) for s in signatures))
+                return DsseEnvelope(
+                    _decoded(payload), tuple(_decoded(s["sig"]) for s in signatures)
+                )
             except (ValueError, TypeError, KeyError):
                 pass
     raise Tampered(f"{ATTESTATION} is not a DSSE envelope that holds an in-toto statement")

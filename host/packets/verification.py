@@ -9,7 +9,7 @@ from attrs import frozen
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json
 from affidavit.packets import consistency
-from affidavit.packets.consistency import decision_problems
+from affidavit.packets.bundle import RunBundle, chains_of
 from affidavit.packets.container import (
     ATTESTATION,
     ENTRIES,
@@ -21,7 +21,6 @@ from affidavit.packets.container import (
     read_members,
     unreadable,
 )
-from affidavit.packets.dossier import Dossier, chains_of
 from affidavit.packets.evidence_chain import walk_back
 from affidavit.packets.layout import (
     VERSION,
@@ -36,10 +35,10 @@ from affidavit.packets.layout import (
 )
 from affidavit.packets.results import PacketReport, Signature
 from affidavit.packets.signatures import (
-    Envelope,
+    DsseEnvelope,
     Key,
-    Trusted,
-    disowns,
+    TrustedKey,
+    attests_another_index,
     load_trusted,
     read_envelope,
     statement_of,
@@ -51,13 +50,20 @@ MAX_PROBLEMS = 50
 _LONGEST_PROBLEM_CHARACTERS = 500
 
 # What the fold and the groups raise at events and payloads that no runtime wrote.
-_NONSENSE = (LookupError, TypeError, ValueError, AttributeError, AssertionError, ArithmeticError)
+_FORGERY_ERRORS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    AssertionError,
+    ArithmeticError,
+)
 
 
 @frozen
 class Verified:
     report: PacketReport
-    dossier: Dossier | None = None
+    bundle: RunBundle | None = None
 
 
 def verify_packet(
@@ -74,7 +80,7 @@ def read_packet(path: FilePath, key: Key | None, max_bytes: int) -> Verified:
     trusted = None if key is None else load_trusted(key)
     file = checked_path(path, "a packet")
     with suppress(MemoryError):  # The refusal is made once all that was read has been let go.
-        return _Examination(file, read_members(file, max_bytes), trusted).finish()
+        return _PacketCheck(file, read_members(file, max_bytes), trusted).finish()
     raise Refusal(
         "packet.limit",
         f"{file} needs more memory than this process may have. If you trust it, verify it where "
@@ -82,8 +88,10 @@ def read_packet(path: FilePath, key: Key | None, max_bytes: int) -> Verified:
     )
 
 
-class _Examination:
-    def __init__(self, path: Path, members: Mapping[str, bytes], trusted: Trusted | None) -> None:
+class _PacketCheck:
+    def __init__(
+        self, path: Path, members: Mapping[str, bytes], trusted: TrustedKey | None
+    ) -> None:
         self._path = path
         self._members = members
         self._trusted = trusted
@@ -92,7 +100,7 @@ class _Examination:
 
     def finish(self) -> Verified:
         try:
-            if verified := self._examine():
+            if verified := self._check_all():
                 return verified
         except Tampered as fault:
             self._problems.append(str(fault))
@@ -102,7 +110,7 @@ class _Examination:
         problems = tuple(map(_one_line, self._problems[:MAX_PROBLEMS]))
         return Verified(PacketReport(ok=False, signature=signature, problems=problems))
 
-    def _examine(self) -> Verified | None:
+    def _check_all(self) -> Verified | None:
         self._check_version()
         envelope = read_envelope(self._member(ATTESTATION))
         self._check_signature(envelope)
@@ -112,19 +120,23 @@ class _Examination:
             self._problems.append("the packet was signed, and its signature has been stripped")
         self._problems += consistency.member_problems(index, self._members)
         try:
-            return self._examine_record(index, statement)
+            return self._check_record(index, statement)
         except Refusal as refusal:
             # Its advice is about a store.
             raise Tampered(refusal.message.partition(" Audit the store")[0]) from None
-        except (*_NONSENSE, RecursionError) as error:
+        except (*_FORGERY_ERRORS, RecursionError) as error:
             raise Tampered(f"the entries and payloads contradict each other: {error!r}") from None
 
     def _check_version(self) -> None:
-        """Before all else, which a later version may do otherwise. An edited number isn't one."""
+        """Refuse a packet of a later version, whose other rules can't be known.
+
+        If the attestation is about another index, the version number was edited, and that is
+        reported as tampering instead.
+        """
         index, version = self._members[INDEX], None
         with suppress(Tampered):  # It is reported in its turn, after the signature.
             version = later_version(read_json(INDEX, index))
-        if version and not disowns(self._members.get(ATTESTATION, b""), index):
+        if version and not attests_another_index(self._members.get(ATTESTATION, b""), index):
             raise Refusal(
                 "packet.newer",
                 f"{self._path} is a packet of version {version!s:.20}, and this Affidavit reads "
@@ -136,7 +148,7 @@ class _Examination:
             raise Tampered(f"{name} is missing")
         return self._members[name]
 
-    def _check_signature(self, envelope: Envelope) -> None:
+    def _check_signature(self, envelope: DsseEnvelope) -> None:
         if not envelope.signatures:
             if self._trusted:
                 self._problems.append("a key was given, and the packet has no signature")
@@ -159,18 +171,18 @@ class _Examination:
             raise unreadable(self._path, why)
         return read_index(tree)
 
-    def _examine_record(self, index: Index, statement: Json) -> Verified | None:
+    def _check_record(self, index: Index, statement: Json) -> Verified | None:
         chains = chains_of(read_entries(self._member(ENTRIES)))
         included = (ref for ref, held in index.payloads.items() if held == "included")
-        dossier = Dossier(chains, {ref: self._member(member_of(ref)) for ref in included})
-        self._problems += consistency.scope_problems(index, dossier)
-        self._problems += consistency.holding_problems(index, dossier)
+        bundle = RunBundle(chains, {ref: self._member(member_of(ref)) for ref in included})
+        self._problems += consistency.scope_problems(index, bundle)
+        self._problems += consistency.holding_problems(index, bundle)
         self._problems += consistency.group_problems(
-            index, dossier, read_json(GROUPS, self._member(GROUPS))
+            index, bundle, read_json(GROUPS, self._member(GROUPS))
         )
-        self._problems += decision_problems(dossier)
+        self._problems += consistency.decision_problems(bundle)
         if not self._problems and statement != statement_of(
-            self._members[INDEX], dossier.run, index.head
+            self._members[INDEX], bundle.run, index.head
         ):
             self._problems.append(f"the statement in {ATTESTATION} is not what the entries say")
         if self._problems:
@@ -179,11 +191,11 @@ class _Examination:
             ok=True,
             signature=self._signature,
             problems=(),
-            notes=tuple(_notes(dossier, self._signature)),
-            contents=contents_of(index, dossier),
-            walk=walk_back(dossier, index.payloads),
+            notes=tuple(_notes(bundle, self._signature)),
+            contents=contents_of(index, bundle),
+            walk=walk_back(bundle, index.payloads),
         )
-        return Verified(report, dossier)
+        return Verified(report, bundle)
 
 
 def _one_line(problem: str) -> str:
@@ -192,11 +204,11 @@ def _one_line(problem: str) -> str:
     return text if text.isprintable() else ascii(text)[1:-1]
 
 
-def _notes(dossier: Dossier, signature: Signature) -> Iterator[str]:
+def _notes(bundle: RunBundle, signature: Signature) -> Iterator[str]:
     if signature is not Signature.TRUSTED:
         why = "It is not signed" if signature is Signature.UNSIGNED else "No key was given"
         yield f"{why}, so a rewrite of the whole packet would go unseen."
-    if dossier.run.sealed is None:
+    if bundle.run.sealed is None:
         yield "The run was still open when it was exported, so it has no decision."
-    elif dossier.run.started.flow.plan not in dossier.payloads:
+    elif bundle.run.started.flow.plan not in bundle.payloads:
         yield "Its plan was erased, so its status could not be checked against its findings."

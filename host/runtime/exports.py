@@ -12,8 +12,8 @@ from affidavit.contracts.payloads import Ref, ref_of
 from affidavit.contracts.record.chain import read_events
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
+from affidavit.packets.bundle import LINKED_MODES, Chain, RunBundle, refs_of, visible_refs
 from affidavit.packets.container import FilePath, checked_path, write_members
-from affidavit.packets.dossier import LINKED_MODES, Chain, Dossier, refs_of, visible_refs
 from affidavit.packets.layout import Holding
 from affidavit.packets.results import ExportReport
 from affidavit.packets.signatures import Key, Signer, load_signer
@@ -31,7 +31,7 @@ async def export(
     signer = None if key is None else await anyio.to_thread.run_sync(load_signer, key)
     run = await _own_chain(reader, run_id)
     chains = (run, *await _linked_chains(reader, run_id))
-    dossier, holdings = await _gather(reader, chains)
+    bundle, holdings = await _gather(reader, chains)
     # Coming after the reads, the audit gives a head that covers all that was read.
     audit = await maintenance.audit(system, reader.tenant, None)
     if not audit.ok:
@@ -41,7 +41,7 @@ async def export(
             "Restore it from a backup.",
         )
     return await anyio.to_thread.run_sync(
-        _write, target, dossier, holdings, audit.head, system.settings.now_us(), signer
+        _write, target, bundle, holdings, audit.head, system.settings.now_us(), signer
     )
 
 
@@ -75,7 +75,7 @@ async def _linked_chains(reader: Reader, run_id: str) -> list[Chain]:
     return linked
 
 
-async def _gather(reader: Reader, chains: Sequence[Chain]) -> tuple[Dossier, dict[Ref, Holding]]:
+async def _gather(reader: Reader, chains: Sequence[Chain]) -> tuple[RunBundle, dict[Ref, Holding]]:
     """The run with the payloads that an operator may see, and how each payload is held."""
     refs = refs_of(chains)
     visible = set[Ref]().union(*map(visible_refs, chains))
@@ -93,7 +93,7 @@ async def _gather(reader: Reader, chains: Sequence[Chain]) -> tuple[Dossier, dic
                 holdings[ref], included[ref] = "included", found[ref]
             else:
                 holdings[ref] = "withheld"
-    return Dossier(tuple(chains), included), holdings
+    return RunBundle(tuple(chains), included), holdings
 
 
 async def _visible_before_fork(reader: Reader, chain: Chain, hidden: Collection[Ref]) -> set[Ref]:
@@ -109,13 +109,13 @@ async def _visible_before_fork(reader: Reader, chain: Chain, hidden: Collection[
 
 def _write(
     target: Path,
-    dossier: Dossier,
+    bundle: RunBundle,
     holdings: dict[Ref, Holding],
     head: str,
     at_us: int,
     signer: Signer | None,
 ) -> ExportReport:
-    index, members = assemble(dossier, holdings, head, at_us, signer)
+    index, members = assemble(bundle, holdings, head, at_us, signer)
     write_members(_new_file(target), members)
     size = sum(map(len, members.values()))
-    return ExportReport(path=target, unpacked_bytes=size, contents=contents_of(index, dossier))
+    return ExportReport(path=target, unpacked_bytes=size, contents=contents_of(index, bundle))

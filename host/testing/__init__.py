@@ -3,10 +3,13 @@
 Each raises `AssertionError`.
 """
 
+import os
+from typing import Any
+
+import affidavit as af
+from affidavit.testing.crash_injection import CrashBoundary, CrashPoint
 from affidavit.testing.crashes import Crash, CrashReport, check_recovery
-from affidavit.testing.killer import CrashBoundary, CrashPoint
 from affidavit.testing.payload_stores import check_payload_store
-from affidavit.testing.replays import check_replay
 
 __all__ = [
     "Crash",
@@ -17,3 +20,18 @@ __all__ = [
     "check_recovery",
     "check_replay",
 ]
+
+
+async def check_replay(
+    packet: str | os.PathLike[str], flow: af.Flow, **options: Any
+) -> af.ReplayReport:
+    """Raise `AssertionError` unless the packet's run replays acceptably, with warnings or none.
+
+    `options` are `key`, to check the packet's signature, and those of `Runtime.replay`.
+    """
+    __tracebackhide__ = True
+    report = await af.replay_packet(packet, flow, **options)
+    if report.verdict not in (af.Verdict.ACCEPTABLE, af.Verdict.ACCEPTABLE_WITH_WARNINGS):
+        lines = [f"  {found.message}" for found in report.differences if not found.tolerated]
+        raise AssertionError("\n".join([f"The replay of {packet} is {report.verdict}.", *lines]))
+    return report

@@ -14,7 +14,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Request, Run
 from affidavit.contracts.vocabulary import RequestKind, Status
 from affidavit.flows.flow import Flow
-from affidavit.testing.killer import CrashPoint, Killer
+from affidavit.testing.crash_injection import CrashInjector, CrashPoint
 
 _WHO = "crash-check"
 _THREAD_SECONDS = 30.0
@@ -97,22 +97,22 @@ async def check_recovery(
 
 
 class _Host:
-    """The runtime that recovers from one crash goes on to suffer the next, which saves opening."""
+    """Runs the trials. The runtime that recovers from one crash suffers the next, to save time."""
 
     def __init__(
         self, scenario: _Scenario, process: AsyncExitStack, options: dict[str, Any]
     ) -> None:
         # Not at the top: pytest imports this package at every start, and a disk brings DuckDB.
-        from affidavit.testing.killer import CrashingDisk
+        from affidavit.testing.crashing_disk import CrashingDisk
 
-        self._scenario, self._killer, self._process = scenario, Killer(), process
+        self._scenario, self._injector, self._process = scenario, CrashInjector(), process
         self._options: dict[str, Any] = {
             "divergence_seconds": 2.0,
             # A fake's write can't land late: the next runtime opens only once it has ended.
             "settle_seconds": 0.0,
             **options,
-            "_disk": CrashingDisk(self._killer),
-            "_run_tool": self._killer.run_tool,
+            "_disk": CrashingDisk(self._injector),
+            "_run_tool": self._injector.run_tool,
         }
         self._trials = 0
         self._resolved: list[str] = []
@@ -124,7 +124,7 @@ class _Host:
             raise AssertionError(
                 f"With no crash the run is {run.status}, not {expect}. {_reason(run)}"
             )
-        points, wanted = self._killer.passed, self._ending(run)
+        points, wanted = self._injector.passed, self._ending(run)
         if not points:
             raise AssertionError(f"Flow {run.flow!r} made no call, so there is nowhere to crash.")
         if unsteady := _differences(wanted, self._ending(await self._trial(None))):
@@ -139,9 +139,9 @@ class _Host:
         problems = [
             f"Write {twice.tool.spec.name} in step {twice.step!r} took effect twice. Check its "
             "reconcile= and raises=."
-            for twice in self._killer.writes.repeated()
+            for twice in self._injector.writes.repeated()
         ]
-        if point not in self._killer.passed:
+        if point not in self._injector.passed:
             problems.append("This run never got there, so its calls vary from run to run.")
         elif run.status != wanted["status"]:
             problems.append(_why_not(run))
@@ -153,7 +153,7 @@ class _Host:
         return {
             "status": run.status.value,
             "outcome": self._scenario.outcome(run),
-            "count of writes": self._killer.writes.counts(),
+            "count of writes": self._injector.writes.counts(),
             "world": copy.deepcopy(self._scenario.world()),
         }
 
@@ -161,23 +161,23 @@ class _Host:
         await self._process.aclose()
         # A thread can't be killed, and holds its run until it ends.
         with anyio.move_on_after(_THREAD_SECONDS):
-            while not all(execution.ended for execution in self._killer.writes.executions):
+            while not all(execution.ended for execution in self._injector.writes.executions):
                 await anyio.sleep(0.01)
-        self._killer.dead = False
+        self._injector.dead = False
         self._runtime = await self._process.enter_async_context(af.open_runtime(**self._options))
 
     async def _trial(self, target: CrashPoint | None) -> Run:
         self._trials += 1
         self._resolved = []
         self._scenario.reset()
-        self._killer.aim(target)
+        self._injector.begin_run(target)
         run_id = f"crash-check-{self._trials}"
         try:
             run = await self._drive(run_id)
-            if not self._killer.dead:
+            if not self._injector.dead:
                 return run
         except Refusal:
-            if not self._killer.dead:
+            if not self._injector.dead:
                 raise
         await self._restart()
         return await self._drive(run_id)
@@ -207,7 +207,7 @@ class _Host:
         return True
 
     async def _resolve(self, run_id: str, request: Request) -> bool:
-        executions = self._killer.executions_for(request.id)
+        executions = self._injector.executions_for(request.id)
         done = next((one for one in executions if one.happened), None)
         if done is None and any(one.happened is None for one in executions):
             return False

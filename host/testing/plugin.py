@@ -15,6 +15,7 @@ import pytest
 from attrs import evolve
 
 import affidavit as af
+from affidavit.flows.backends import default_backend, default_backend_of_factory
 from affidavit.testing import CrashReport, check_recovery, check_replay
 
 __all__ = [
@@ -76,7 +77,6 @@ def affidavit_simulate(
     affidavit_sync_runtime: af.SyncRuntime, affidavit_store: Path, request: pytest.FixtureRequest
 ) -> Callable[..., af.Trace]:
     """`(flow, inputs, simulators)`: the trace of a dry run, in which no tool executes."""
-    from affidavit.flows.backends import default_backend
 
     def runtime_for(flow: af.Flow) -> AbstractContextManager[af.SyncRuntime]:
         on_default = request.node.stash.get(_ON_DEFAULT, None) is affidavit_sync_runtime
@@ -99,7 +99,6 @@ def affidavit_simulate(
 @pytest.fixture
 def affidavit_replays(affidavit_backend: str) -> Callable[..., af.ReplayReport]:
     """`(packet, flow)`: fails unless the flow still replays the packet's run."""
-    from affidavit.flows.backends import default_backend
     from affidavit.offline import recorded_backend
 
     def replays(packet: str | Path, flow: af.Flow, **options: Any) -> af.ReplayReport:
@@ -116,7 +115,6 @@ def affidavit_replays(affidavit_backend: str) -> Callable[..., af.ReplayReport]:
 @pytest.fixture
 def affidavit_crashes(affidavit_backend: str) -> Callable[..., CrashReport]:
     """`(flow, inputs, reset=, world=)`: fails unless the flow recovers from every crash."""
-    from affidavit.flows.backends import default_backend, default_backend_of_factory
 
     def crashes(flow: af.Flow | Callable[[], af.Flow], *args: Any, **options: Any) -> CrashReport:
         __tracebackhide__ = True

@@ -1,18 +1,26 @@
-"""One run's page, served or as a file."""
+"""One run's page, served or as a file: its steps, its gates and its findings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from attrs import frozen
 
 import affidavit as af
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.names import CHILD_MARK
-from affidavit.ui.parts import graph, timeline
-from affidavit.ui.parts.gates import decision, gates
+from affidavit.contracts.refusals import CODES
+from affidavit.contracts.verdicts.arbitration import Bearing, bearing
+from affidavit.ui import graph, timeline
+from affidavit.ui.conversations import shown_step
 from affidavit.ui.templating import render
 
+_JUDGED = ("check.", "policy.", "escalation.")
+_UNAUTHORISED = ("budget.", "call.denied", "entropy.")
 STEPS_ON_A_PAGE = 50
 _MOST_OPENED = 3
 _ALWAYS_SPENT = ("seconds", "steps", "calls")
+
+PASSED, FAILED, OPEN, UNTRIED = "passed", "failed", "waiting", "not reached"
 
 
 async def run_file(runtime: af.Runtime, run_id: str) -> str:
@@ -43,11 +51,11 @@ async def run_values(
     return {
         "trace": trace,
         "run": run,
-        "gates": gates(run, replays),
+        "gates": _gates(run, replays),
         "replays": replays,
         "policy": policy,
         "findings": [
-            (finding, decision(finding, policy))
+            (finding, _consequence(finding, policy))
             for finding in sorted(run.findings, key=lambda f: (f.passed, f.engine == "builtin"))
         ],
         "spending": _spending(run.spent, run.budget),
@@ -55,7 +63,7 @@ async def run_values(
         "drawing": graph.draw(_parents(trace, plan), {s.id: s.status for s in trace.steps}),
         "box_size": (graph.WIDTH, graph.HEIGHT),
         "axis": timeline.Axis(trace.steps),
-        "talk": timeline.talk,
+        "shown_step": shown_step,
         "steps": steps,
         "anchors": {step.id: f"step-{number}" for number, step in enumerate(trace.steps)},
         "shown_steps": {step.id for step in steps},
@@ -90,3 +98,85 @@ def _spending(spent: af.Spent, budget: af.Budget | None) -> list[tuple[str, Any,
         for name, used, limit in rows
         if limit is not None or name in _ALWAYS_SPENT or (used and name in ("tokens", "usd"))
     ]
+
+
+@frozen
+class GateState:
+    gate: af.Gate
+    state: str
+    note: str
+
+
+def _gates(run: af.Run, replays: Sequence[af.ReplayReport]) -> list[GateState]:
+    """How the run stands at each of the six gates."""
+    code = run.failure.code if run.failure else ""
+    return [
+        GateState(af.Gate.RESOLUTION, PASSED, f"Plan {run.fingerprint[:12]} was admitted"),
+        GateState(af.Gate.AUTHORITY, *_authority(run, code)),
+        GateState(af.Gate.FINALIZATION, *_finalization(run, code)),
+        GateState(af.Gate.ARBITRATION, *_arbitration(run, code)),
+        # A record or payload that fails its hash is refused, and gets no page.
+        GateState(af.Gate.PERSISTENCE, PASSED, "The record matches its hashes"),
+        GateState(af.Gate.REPLAY, *_replay(code, replays)),
+    ]
+
+
+def _authority(run: af.Run, code: str) -> tuple[str, str]:
+    if code.startswith(_UNAUTHORISED) or (code in CODES and CODES[code][0] is af.Gate.AUTHORITY):
+        return FAILED, f"Stopped by {code}"
+    if any(request.kind is not af.RequestKind.ESCALATION for request in run.waiting_on):
+        return OPEN, "A person must answer"
+    if run.mode is af.Mode.OBSERVE:
+        return UNTRIED, "The work was done elsewhere"
+    if run.mode is af.Mode.UNSAFE:
+        return "unknown", "Guarantees were dropped"
+    return PASSED, "Every call sent was allowed" + ("" if run.status.sealed else " so far")
+
+
+def _finalization(run: af.Run, code: str) -> tuple[str, str]:
+    if not run.status.sealed:
+        return UNTRIED, "The run is still open"
+    if code == "trace.incomplete":
+        return FAILED, "The trace is incomplete"
+    return PASSED, "The trace is closed"
+
+
+def _arbitration(run: af.Run, code: str) -> tuple[str, str]:
+    if any(request.kind is af.RequestKind.ESCALATION for request in run.waiting_on):
+        return OPEN, "A person must decide"
+    if code.startswith(_JUDGED) and code != "policy.effect":
+        return FAILED, f"Decided by {code}"
+    if run.status is af.Status.ACCEPTED:
+        return PASSED, "The policy accepts it"
+    if not run.status.sealed:
+        return UNTRIED, "The run is still open"
+    return (UNTRIED, "It was stopped first") if code else ("unknown", "Only a live run is accepted")
+
+
+def _replay(code: str, replays: Sequence[af.ReplayReport]) -> tuple[str, str]:
+    if code == "resume.diverged":
+        return FAILED, "A resume left the record"
+    if not replays:
+        return UNTRIED, "It has not been replayed"
+    verdict = replays[0].verdict
+    state = {af.Verdict.UNACCEPTABLE: FAILED, af.Verdict.NON_CERTIFIABLE: "unknown"}
+    return state.get(verdict, PASSED), f"Last replay: {verdict.replace('_', ' ')}"
+
+
+def _consequence(finding: af.Finding, policy: af.Policy | None) -> str:
+    """What the policy makes of a finding. `policy` is `None` once the plan is erased."""
+    if policy is None:
+        return "The policy was erased"
+    if finding.engine == "guard" and finding.result is af.Result.FAILED:
+        return "The call was not sent"
+    votes = policy.arbitration == "quorum" and finding.engine == "check"
+    match bearing(finding, policy):
+        case Bearing.STOPS if finding.result is af.Result.ERROR:
+            return "No verdict, so the run can't be certified"
+        case Bearing.STOPS:
+            return "Rejects the run"
+        case Bearing.ESCALATES:
+            return "Left to a person"
+        case _ if finding.passed:
+            return "A vote for the run" if votes else "No objection"
+    return "A vote against the run" if votes else "Only a warning"

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from affidavit.contracts import phrases
 from affidavit.contracts.results import Answer
-from affidavit.ui.parts.conversations import split
+from affidavit.ui.conversations import split
 
 _LOOKS = {
     word: look

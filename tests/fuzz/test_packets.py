@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import affidavit as af
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.values.codec import readable
-from affidavit.packets.dossier import Dossier, chains_of, refs_of
+from affidavit.packets.bundle import RunBundle, chains_of, refs_of
 from affidavit.packets.writer import assemble
 from tests.host.packets.conftest import keys, made  # noqa: F401
 from tests.host.packets.flows import refund_flow
@@ -143,8 +143,8 @@ def forged(members, entries, payloads):
     try:
         chains = chains_of(entries)
         held = {ref: "included" if ref in payloads else "erased" for ref in refs_of(chains)}
-        dossier = Dossier(chains, {ref: payloads[ref] for ref in held.keys() & payloads.keys()})
-        return assemble(dossier, held, index["head"], 0, None)[1]
+        bundle = RunBundle(chains, {ref: payloads[ref] for ref in held.keys() & payloads.keys()})
+        return assemble(bundle, held, index["head"], 0, None)[1]
     except Exception:  # The forger's own trouble. The verifier meets it next.
         rows = "".join(json.dumps(entry._asdict()) + "\n" for entry in entries)
         index["payloads"] = dict.fromkeys(payloads, "included")

@@ -31,7 +31,7 @@ async def approve(invocation: Invocation, run: str, request: str | None, by: str
 
     If it repeats a write that has happened, that write is then made a second time.
     """
-    return await _recorded(
+    return await _record_answer(
         invocation,
         run,
         f"Approved by {by}.",
@@ -51,7 +51,7 @@ async def deny(
 
     If it repeats a write that has happened, it gets that one's result, and the step goes on.
     """
-    return await _recorded(
+    return await _record_answer(
         invocation,
         run,
         f"Denied by {by}.",
@@ -73,7 +73,7 @@ async def answer(
     42, true or '"42"', and anything else is text.
     """
     written = Written(value, Notation.COMMAND_LINE)
-    return await _recorded(
+    return await _record_answer(
         invocation,
         run,
         f"Answered by {by}.",
@@ -113,7 +113,7 @@ async def resolve(
     if error is not None and not error.strip():
         raise click.UsageError("--error is empty. Say what the step should be told.")
     value = None if result is None else Written(result, Notation.COMMAND_LINE)
-    return await _recorded(
+    return await _record_answer(
         invocation,
         run,
         f"Resolved by {by}: the write {'happened' if happened else 'did not happen'}.",
@@ -150,7 +150,7 @@ async def raise_budget(
     if all(limit is None for limit in limits.values()):
         raise click.UsageError("Give a new limit, such as --usd 2.50 or --calls 100.")
     budget = Budget(**limits)
-    return await _recorded(
+    return await _record_answer(
         invocation,
         run,
         f"Budget raised by {by}.",
@@ -158,7 +158,7 @@ async def raise_budget(
     )
 
 
-async def _recorded(
+async def _record_answer(
     invocation: Invocation, run: str, done: str, give: Callable[[af.Runtime, str], Awaitable[Run]]
 ) -> Outcome:
     async with invocation.run_named(run) as (runtime, run_id):

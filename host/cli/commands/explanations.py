@@ -1,4 +1,4 @@
-"""`why` and `rejudge`."""
+"""Explaining an outcome: `why` and `rejudge`."""
 
 from collections.abc import Iterator
 
@@ -65,7 +65,7 @@ async def why(invocation: Invocation, artifact: str, everything: bool) -> Outcom
         runs = {each: await runtime.get(each) for each in involved}
     if invocation.terminal.wants_json:
         for source in runs.values():
-            invocation.terminal.complain(unsafe_view(source, named=True))
+            invocation.terminal.show_on_stderr(unsafe_view(source, named=True))
     return Outcome(lineage, lineage_view(lineage, runs, everything=everything))
 
 
@@ -89,7 +89,7 @@ async def rejudge(invocation: Invocation, run: str, file: str, by: str) -> Outco
         judgment = await runtime.rejudge(run_id, policy, by=by)
         judged = await runtime.get(run_id)
     if invocation.terminal.wants_json:
-        invocation.terminal.complain(unsafe_view(judged))
+        invocation.terminal.show_on_stderr(unsafe_view(judged))
     view = judgment_view(judgment, judged)
     return Outcome(judgment, view, exit_for(judgment.status, judged.mode))
 

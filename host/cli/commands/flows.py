@@ -1,4 +1,4 @@
-"""`init`, `plan` and `run`."""
+"""Starting with a flow: `init`, `plan` and `run`."""
 
 from functools import partial
 from importlib.resources import files
@@ -17,8 +17,8 @@ from affidavit.cli.options import (
     inputs_option,
     settle_option,
 )
-from affidavit.cli.origins import recorded_backend
-from affidavit.cli.progress import see_through
+from affidavit.cli.progress import run_and_report
+from affidavit.cli.recorded_flows import recorded_backend
 from affidavit.cli.terminal import line, paragraph
 from affidavit.cli.views.plans import mermaid, plan_view
 from affidavit.contracts.refusals import Refusal
@@ -74,7 +74,7 @@ def plan(
     if as_mermaid:
         lines = list(mermaid(on_loop(partial(invocation.plan, flow, inputs))))
         return Outcome({"mermaid": "\n".join(lines)}, map(line, lines))
-    return _planned(invocation, flow, inputs, everything=everything)
+    return _show_plan(invocation, flow, inputs, everything=everything)
 
 
 @command("run")
@@ -118,7 +118,7 @@ def run(
     flow = invocation.load(target)
     inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
     if mode == Mode.PLAN:
-        return _planned(invocation, flow, inputs, everything=everything)
+        return _show_plan(invocation, flow, inputs, everything=everything)
 
     async def begin(runtime: af.Runtime) -> af.Run:
         return await runtime.start(
@@ -127,7 +127,7 @@ def run(
 
     async def work() -> Outcome:
         await invocation.admit(flow, inputs)
-        return await see_through(invocation, begin, everything=everything)
+        return await run_and_report(invocation, begin, everything=everything)
 
     return on_loop(work, invocation.backend_for(flow, _backend_of_known_run(invocation, run_id)))
 
@@ -154,7 +154,7 @@ def _check_unsafe_options(mode: str, reason: str | None, drops: tuple[str, ...])
         )
 
 
-def _planned(
+def _show_plan(
     invocation: Invocation, flow: af.Flow, inputs: dict[str, Any] | None, *, everything: bool
 ) -> Outcome:
     admitted = on_loop(partial(invocation.plan, flow, inputs))

@@ -1,4 +1,4 @@
-"""`observe`."""
+"""`observe`: recording traces and transcripts of work that ran elsewhere."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""`export` and `verify`."""
+"""Audit packets: `export` and `verify`."""
 
 from collections.abc import Iterator
 

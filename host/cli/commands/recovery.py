@@ -1,4 +1,4 @@
-"""`resume`, `fork` and `cancel`."""
+"""Going on with an open run, or ending it: `resume`, `fork` and `cancel`."""
 
 from functools import partial
 
@@ -18,8 +18,8 @@ from affidavit.cli.options import (
     run_argument,
     settle_option,
 )
-from affidavit.cli.origins import Recorded, flow_of, read_recorded
-from affidavit.cli.progress import interruptible, reported, see_through
+from affidavit.cli.progress import interruptible, run_and_report, run_outcome
+from affidavit.cli.recorded_flows import Recorded, flow_of, read_recorded
 from affidavit.cli.views.runs import summary_view
 from affidavit.contracts.vocabulary import Status
 
@@ -40,7 +40,7 @@ def resume(invocation: Invocation, run: str, target: str | None, everything: boo
     async def begin(runtime: af.Runtime) -> af.Run:
         return await runtime.start_resume(recorded.run_id, flow)
 
-    work = partial(see_through, invocation, begin, everything=everything)
+    work = partial(run_and_report, invocation, begin, everything=everything)
     return on_loop(work, invocation.backend_for(flow, recorded.backend))
 
 
@@ -97,7 +97,7 @@ def fork(
                     set_aside=set_aside,
                 )
             trace = await runtime.trace(forked.id)
-        return reported(invocation, trace, everything=everything)
+        return run_outcome(invocation, trace, everything=everything)
 
     return on_loop(work, invocation.backend_for(flow, recorded.backend))
 

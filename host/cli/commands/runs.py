@@ -1,4 +1,4 @@
-"""`list` and `show`."""
+"""Looking at runs: `list`, `show` and `ui`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +9,8 @@ from rich.text import Text
 
 import affidavit as af
 from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.options import all_option, run_argument
+from affidavit.cli.options import all_option, by_option, run_argument
+from affidavit.cli.progress import stop_on_signal
 from affidavit.cli.terminal import line, moment, spaced, status_word
 from affidavit.cli.views.detail import UNSAFE_STYLE, unsafe_view
 from affidavit.cli.views.runs import run_view
@@ -18,6 +19,7 @@ from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.packets.container import checked_path, replacing
 
+TABLE_ROWS = 50
 _HEADINGS = ("RUN", "STATUS", "FLOW", "MODE", "STARTED", "TIME", "CALLS", "USD")
 _FIGURES = ("TIME", "CALLS", "USD")
 
@@ -52,9 +54,6 @@ def _cells(run: Run) -> list[Text]:
         Text(f"{spent.calls:,}"),
         Text(("~" if spent.estimated else "") + dollars(spent.usd) if spent.usd else "-"),
     ]
-
-
-TABLE_ROWS = 50
 
 
 @command("list")
@@ -121,11 +120,34 @@ async def show(invocation: Invocation, run: str, everything: bool, html: str | N
 
 
 async def _write_page(runtime: af.Runtime, run_id: str, path: Path) -> None:
-    from affidavit.ui.run_page import run_file
+    from affidavit.ui.run_page import run_file  # Other commands start faster without Jinja.
 
     page = await run_file(runtime, run_id)
     with replacing(path) as file:
         file.write(page.encode())
 
 
-COMMANDS = (list_runs, show)
+@command("ui")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: any free one."
+)
+@by_option
+async def ui(invocation: Invocation, port: int, by: str) -> Outcome:
+    """Serve the run viewer on this machine, until Ctrl-C."""
+    from affidavit.ui.server import Viewer  # It needs the `ui` extra.
+
+    terminal = invocation.terminal
+    with stop_on_signal(invocation) as scope:
+        async with invocation.runtime() as runtime:
+            viewer = Viewer(runtime, by=by, port=port)
+            if terminal.wants_json:
+                terminal.show_json({"url": viewer.url})
+            else:
+                terminal.show([Text(viewer.url, "cyan")])
+            terminal.note("Whoever has this address can read runs and answer them. Ctrl-C stops.")
+            with scope:
+                await viewer.serve()
+    raise click.exceptions.Exit(0)
+
+
+COMMANDS = (list_runs, show, ui)

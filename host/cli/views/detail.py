@@ -13,10 +13,10 @@ from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode
 
 _T = TypeVar("_T")
-
 ROWS = 12
 """A list up to this long is shown whole."""
 ENDS = 3
+UNSAFE_STYLE = "bold red"
 
 
 @define
@@ -70,9 +70,6 @@ class Detail:
         chosen = {*every[:ENDS], *list(dict.fromkeys(wanted))[:ROWS], *every[-ENDS:]}
         # A line that stands for one item saves nothing.
         return sorted(chosen | {index + 1 for index in chosen if index + 2 in chosen})
-
-
-UNSAFE_STYLE = "bold red"
 
 
 def unsafe_warning(run: Run) -> str | None:

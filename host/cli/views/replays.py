@@ -1,4 +1,4 @@
-"""The reports of `replay` and `diff`."""
+"""The reports of `replay` and `diff`, for a terminal and as JUnit XML."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +26,8 @@ _MEANINGS = {
 }
 _REPLAY_SIDES = ("recorded", "replayed")
 _DIFF_SIDES = ("A", "B")
+_SUITE = "affidavit.replay"
+_ELEMENTS = {Verdict.UNACCEPTABLE: "failure", Verdict.NON_CERTIFIABLE: "error"}
 
 
 def replay_view(report: ReplayReport, *, everything: bool) -> Iterator[Text]:
@@ -111,10 +113,6 @@ def _difference(difference: Difference, sides: tuple[str, str], detail: Detail) 
     if difference.path is not None:
         for side, value in zip(sides, (difference.recorded, difference.replayed), strict=True):
             yield line(f"  {side}: {detail.cut(exact(value), 300)}")
-
-
-_SUITE = "affidavit.replay"
-_ELEMENTS = {Verdict.UNACCEPTABLE: "failure", Verdict.NON_CERTIFIABLE: "error"}
 
 
 def junit_xml(reports: Sequence[ReplayReport]) -> str:

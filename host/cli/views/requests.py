@@ -6,7 +6,7 @@ from typing import assert_never
 
 from rich.text import Text
 
-from affidavit.cli.origins import is_local
+from affidavit.cli.recorded_flows import is_local
 from affidavit.cli.terminal import CommandLine, line, spaced
 from affidavit.cli.views.detail import unsafe_view
 from affidavit.contracts.phrases import exact

@@ -38,7 +38,6 @@ from affidavit.contracts.vocabulary import (
 )
 
 CALL_ID_LENGTH = 8
-
 _CALL_STATES = {
     CallStatus.REQUESTED: "not sent",
     CallStatus.SENT: "sent",
@@ -47,9 +46,85 @@ _CALL_STATES = {
     CallStatus.VOID: "did not happen",
     CallStatus.DENIED: "denied",
 }
+_ALWAYS_SPENT = ("seconds", "steps", "calls")
+_LINKS = {Mode.REPLAY: "replays", Mode.JUDGMENT: "judges"}
 
 
-def add_steps(branch: Tree, trace: Trace, detail: Detail) -> None:
+def summary_view(trace: Trace, command_line: CommandLine) -> Iterator[RenderableType]:
+    yield from _headline(trace.run)
+    yield from next_view(trace, command_line)
+
+
+def run_view(
+    trace: Trace,
+    command_line: CommandLine,
+    *,
+    everything: bool,
+    artifacts: Sequence[ArtifactRecord] = (),
+    tried: str | None = None,
+) -> Iterator[RenderableType]:
+    run = trace.run
+    detail = Detail(everything)
+    yield from _headline(run)
+    yield Text()
+    yield _tree(trace, artifacts, detail)
+    if detail.left_out:
+        yield line(f"For all of it: {command_line('show', run.id, '--all')}", "dim")
+    # A denial unwinds its step with an exception, but nothing is wrong with the code.
+    if run.failure and run.failure.traceback and (everything or run.status is not Status.REJECTED):
+        yield Text()
+        yield paragraph(run.failure.traceback)
+    yield from next_view(trace, command_line, tried)
+
+
+def _headline(run: Run) -> Iterator[Text]:
+    yield spaced(status_word(run.status, "bold"), line(run.flow, "bold"), line(run.id, "dim"))
+    yield from unsafe_view(run)
+    yield paragraph(run.reason, indent="  ")
+    if run.failure and run.failure.message not in run.reason:
+        yield paragraph(run.failure.message, indent="  ")
+    if run.failure:
+        yield line(f"  {run.failure.code}, owner: {run.failure.owner}", "dim")
+
+
+def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Detail) -> Tree:
+    run = trace.run
+    tree = Tree(_context(run), guide_style="dim")
+    if trace.inputs:
+        branch = tree.add(Text("inputs", "bold"))
+        detail.add_some(
+            branch,
+            list(trace.inputs.items()),
+            "input",
+            lambda pair: detail.row(line(f"{pair[0]} = {detail.cut(exact(pair[1]))}")),
+        )
+    if trace.steps:
+        _add_steps(tree.add(Text("steps", "bold")), trace, detail)
+    if run.findings:
+        _add_findings(tree.add(Text("findings", "bold")), run, detail)
+    if trace.answers:
+        detail.add_some(tree.add(Text("answers", "bold")), trace.answers, "answer", _answer)
+    if artifacts:
+        detail.add_some(tree.add(Text("artifacts", "bold")), artifacts, "artifact", artifact_row)
+    if warnings := [text for text in run.warnings if text != unsafe_warning(run)]:
+        branch = tree.add(Text("warnings", "bold yellow"))
+        detail.add_some(branch, warnings, "warning", lambda text: paragraph(text, "yellow"))
+    tree.add(spaced(Text("entropy", "bold"), Text(_entropy(run.entropy))))
+    tree.add(spaced(Text("spent", "bold"), Text(_spending(run))))
+    return tree
+
+
+def _context(run: Run) -> Text:
+    parts = [f"{run.mode} run, started {moment(run.started_at)}"]
+    if run.parent:
+        parts.append(f"{_LINKS.get(run.mode, 'comes from')} {run.parent}")
+    if run.tenant != "default":
+        parts.append(f"tenant {run.tenant}")
+    parts.append(f"plan {short_hash(run.fingerprint)}")
+    return line(" · ".join(parts), "dim")
+
+
+def _add_steps(branch: Tree, trace: Trace, detail: Detail) -> None:
     if len(trace.steps) > ROWS:
         states = Counter(step.status for step in trace.steps)
         tally = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
@@ -133,84 +208,6 @@ def _cost(tokens: int | None, usd: Decimal | None, *, estimated: bool) -> list[s
         about + counted(tokens, "token") if tokens else "",
         about + dollars(usd) if usd else "",
     ]
-
-
-_ALWAYS_SPENT = ("seconds", "steps", "calls")
-_LINKS = {Mode.REPLAY: "replays", Mode.JUDGMENT: "judges"}
-
-
-def summary_view(trace: Trace, command_line: CommandLine) -> Iterator[RenderableType]:
-    yield from _headline(trace.run)
-    yield from next_view(trace, command_line)
-
-
-def run_view(
-    trace: Trace,
-    command_line: CommandLine,
-    *,
-    everything: bool,
-    artifacts: Sequence[ArtifactRecord] = (),
-    tried: str | None = None,
-) -> Iterator[RenderableType]:
-    run = trace.run
-    detail = Detail(everything)
-    yield from _headline(run)
-    yield Text()
-    yield _tree(trace, artifacts, detail)
-    if detail.left_out:
-        yield line(f"For all of it: {command_line('show', run.id, '--all')}", "dim")
-    # A denial unwinds its step with an exception, but nothing is wrong with the code.
-    if run.failure and run.failure.traceback and (everything or run.status is not Status.REJECTED):
-        yield Text()
-        yield paragraph(run.failure.traceback)
-    yield from next_view(trace, command_line, tried)
-
-
-def _headline(run: Run) -> Iterator[Text]:
-    yield spaced(status_word(run.status, "bold"), line(run.flow, "bold"), line(run.id, "dim"))
-    yield from unsafe_view(run)
-    yield paragraph(run.reason, indent="  ")
-    if run.failure and run.failure.message not in run.reason:
-        yield paragraph(run.failure.message, indent="  ")
-    if run.failure:
-        yield line(f"  {run.failure.code}, owner: {run.failure.owner}", "dim")
-
-
-def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Detail) -> Tree:
-    run = trace.run
-    tree = Tree(_context(run), guide_style="dim")
-    if trace.inputs:
-        branch = tree.add(Text("inputs", "bold"))
-        detail.add_some(
-            branch,
-            list(trace.inputs.items()),
-            "input",
-            lambda pair: detail.row(line(f"{pair[0]} = {detail.cut(exact(pair[1]))}")),
-        )
-    if trace.steps:
-        add_steps(tree.add(Text("steps", "bold")), trace, detail)
-    if run.findings:
-        _add_findings(tree.add(Text("findings", "bold")), run, detail)
-    if trace.answers:
-        detail.add_some(tree.add(Text("answers", "bold")), trace.answers, "answer", _answer)
-    if artifacts:
-        detail.add_some(tree.add(Text("artifacts", "bold")), artifacts, "artifact", artifact_row)
-    if warnings := [text for text in run.warnings if text != unsafe_warning(run)]:
-        branch = tree.add(Text("warnings", "bold yellow"))
-        detail.add_some(branch, warnings, "warning", lambda text: paragraph(text, "yellow"))
-    tree.add(spaced(Text("entropy", "bold"), Text(_entropy(run.entropy))))
-    tree.add(spaced(Text("spent", "bold"), Text(_spending(run))))
-    return tree
-
-
-def _context(run: Run) -> Text:
-    parts = [f"{run.mode} run, started {moment(run.started_at)}"]
-    if run.parent:
-        parts.append(f"{_LINKS.get(run.mode, 'comes from')} {run.parent}")
-    if run.tenant != "default":
-        parts.append(f"tenant {run.tenant}")
-    parts.append(f"plan {short_hash(run.fingerprint)}")
-    return line(" · ".join(parts), "dim")
 
 
 def _add_findings(branch: Tree, run: Run, detail: Detail) -> None:

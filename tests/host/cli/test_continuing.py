@@ -3,7 +3,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from affidavit.cli.origins import is_local
+from affidavit.cli.recorded_flows import is_local
 
 
 def edit(file, old, new):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from affidavit.cli.stress import Latencies, Load
+from affidavit.cli.commands.stress import Latencies, Load
 from affidavit.storage.disk import Disk
 
 SMALL = ("stress", "--runs", 12, "--concurrency", 5, "--steps", 3)
@@ -28,13 +28,13 @@ def test_the_report_names_each_figure(cli):
 
 
 def test_a_repeated_write_fails_it(cli, monkeypatch):
-    strikes = Load._strikes
+    strikes = Load._fails_now
 
     def refused_after_all(self, flight, step, failure):
         flight.writes[step] += failure.name == "REFUSED" and step == 0
         return strikes(self, flight, step, failure)
 
-    monkeypatch.setattr(Load, "_strikes", refused_after_all)
+    monkeypatch.setattr(Load, "_fails_now", refused_after_all)
     printed = cli(*SMALL)
     assert printed.status == 1
     assert "12 repeated" in printed.out

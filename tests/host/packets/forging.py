@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from affidavit.contracts.payloads import refs_in
 from affidavit.contracts.record.chain import Entry, entry_hash
-from affidavit.packets.dossier import Dossier, chains_of, refs_of
+from affidavit.packets.bundle import RunBundle, chains_of, refs_of
 from affidavit.packets.writer import assemble
 
 
@@ -68,7 +68,7 @@ def rewritten(members, edit, *, hide=()):
     index, chains = json.loads(members["packet.json"]), chains_of(list(rechained(entries)))
     held = {ref: "withheld" if ref in hide else index["payloads"][ref] for ref in refs_of(chains)}
     payloads = {r: members[f"payloads/{r[7:]}"] for r, how in held.items() if how == "included"}
-    return assemble(Dossier(chains, payloads), held, index["head"], 0, None)[1]
+    return assemble(RunBundle(chains, payloads), held, index["head"], 0, None)[1]
 
 
 def first_ref(members, kind):

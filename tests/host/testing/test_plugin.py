@@ -63,8 +63,8 @@ def imported_before_pytester_takes_its_snapshot():
     import anyio._backends._asyncio
     import anyio._backends._trio  # noqa: F401
 
-    import affidavit.copies.packets
-    import affidavit.running.blocking
+    import affidavit.offline
+    import affidavit.runtime.sync
     import affidavit.testing  # noqa: F401
 
 

@@ -96,4 +96,4 @@ def test_commands_that_trace_or_change_runs_fail_on_a_store_that_lost_commits(
         runtime.run(echo, {"words": []}, run_id="r")
     (store / "head").unlink()
     status, said = cli(*command.split())
-    assert status != 0 and "store.damaged" in said
+    assert status != 0 and said.count("store.damaged") == 1

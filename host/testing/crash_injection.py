@@ -1,4 +1,4 @@
-"""Killing a runtime at a call boundary, in this process.
+"""Crashing a runtime at a call boundary, in this process.
 
 A killed process keeps exactly the commits that its store had written. So a crash here falls just
 before or just after one commit, and the store takes none from then on.
@@ -11,8 +11,6 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from enum import StrEnum
-from functools import partial
-from pathlib import Path
 from typing import Any, NoReturn
 
 from attrs import define, frozen
@@ -24,9 +22,9 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect
-from affidavit.storage.disk import Disk
-from affidavit.storage.local.folder import Folder
-from affidavit.storage.local.journal import PAGE_BYTES, decode_commit, intact_frames
+
+_OUTCOMES = (e.CallReceipt.kind, e.CallFailed.kind, e.CallUnknown.kind)
+_IN_FLIGHT_SECONDS = 1.0
 
 
 @define
@@ -43,7 +41,7 @@ class Execution:
 
 
 class Writes:
-    """Those of one run, before its crash and after."""
+    """What became of each execution of a write tool in one run, before its crash and after."""
 
     def __init__(self) -> None:
         self.executions: list[Execution] = []
@@ -124,10 +122,6 @@ class Writes:
             self._changed.notify_all()
 
 
-_OUTCOMES = (e.CallReceipt.kind, e.CallFailed.kind, e.CallUnknown.kind)
-_IN_FLIGHT_SECONDS = 1.0
-
-
 class CrashBoundary(StrEnum):
     BEFORE_INTENT = "before the intent"
     AFTER_INTENT = "after the intent"
@@ -150,14 +144,14 @@ class CrashPoint:
         return f"{self.boundary} of {self.tool} #{self.number} in step {self.step!r}"
 
 
-class Killer:
-    """Watches one run at a time, and kills its runtime once, at the target."""
+class CrashInjector:
+    """Notes the crash points that a run passes, and crashes its runtime at the target."""
 
     def __init__(self) -> None:
         self.dead = False
-        self.aim(None)
+        self.begin_run(None)
 
-    def aim(self, target: CrashPoint | None) -> None:
+    def begin_run(self, target: CrashPoint | None) -> None:
         self._target = target
         self.passed: list[CrashPoint] = []
         self.writes = Writes()
@@ -187,7 +181,7 @@ class Killer:
         self.writes.release(call["id"] for call in intents if call["effect"] == Effect.WRITE)
 
     def _die(self) -> NoReturn:
-        """Other writes in flight reach the world, as requests already on the wire would."""
+        """Crash, once other writes in flight have landed, as requests on the wire would."""
         self.dead, self._target = True, None
         self.writes.wait_for_released(_IN_FLIGHT_SECONDS)
         raise _crashed()
@@ -211,31 +205,3 @@ class Killer:
 
 def _crashed() -> OSError:
     return OSError(errno.EIO, "The test has crashed this runtime")
-
-
-class CrashingDisk(Disk):
-    # A crash waits for the writes in flight, so it must not come on the event loop.
-    quick_appends = False
-
-    def __init__(self, killer: Killer) -> None:
-        self._killer = killer
-        self._journal: int | None = None
-
-    def create(self, path: Path) -> int:
-        file = super().create(path)
-        if path == Folder(path.parent, self).journal:
-            self._journal = file
-        return file
-
-    def close(self, file: int) -> None:
-        if file == self._journal:
-            self._journal = None
-        super().close(file)
-
-    def pwrite(self, file: int, data: bytes, offset: int) -> None:
-        write = partial(super().pwrite, file, data, offset)
-        appends = file == self._journal and offset >= PAGE_BYTES
-        if appends and (frame := next(intact_frames(data), None)):
-            self._killer.commit(decode_commit(frame).entries, write)
-        else:
-            write()

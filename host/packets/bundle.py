@@ -1,4 +1,4 @@
-"""A run with its replays and judgments, read from their entries."""
+"""What a packet holds: a run with its replays and judgments, and the payloads that may be shown."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -21,6 +21,8 @@ LINKED_MODES = (Mode.REPLAY, Mode.JUDGMENT)
 
 @frozen
 class Chain:
+    """One record's entries, with the events that they spell and the state that those fold to."""
+
     entries: tuple[Entry, ...]
     events: tuple[tuple[Event, int], ...]
     record: Record
@@ -42,7 +44,7 @@ def refs_of(chains: Iterable[Chain]) -> list[Ref]:
 
 
 @frozen
-class Dossier:
+class RunBundle:
     chains: tuple[Chain, ...]
     """The run's, then those of its linked records, oldest first."""
     payloads: Mapping[Ref, bytes]
@@ -62,8 +64,8 @@ class Dossier:
 
 
 def visible_refs(chain: Chain) -> set[Ref]:
-    """Those that some place which is open to operators refers to."""
-    places = _Places(chain.record)
+    """The payloads that at least one input, step or request open to operators refers to."""
+    places = _VisibleTexts(chain.record)
     return {
         ref
         for entry, (event, _) in zip(chain.entries, chain.events, strict=True)
@@ -72,8 +74,11 @@ def visible_refs(chain: Chain) -> set[Ref]:
     }
 
 
-class _Places:
-    """Goes by the shape of an event and not its kind, so a new one is as hidden as its step."""
+class _VisibleTexts:
+    """Finds the texts in an event that an operator may see.
+
+    It goes by an event's fields and not its kind, so a new kind is as hidden as its step.
+    """
 
     def __init__(self, record: Record) -> None:
         self._record = record

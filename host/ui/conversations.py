@@ -1,10 +1,13 @@
-"""Finding chat messages in a value, as OpenAI, Anthropic, LangChain and pydantic-ai spell them."""
+"""Finding the chat messages in a call's arguments and result, to show them as a conversation."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from attrs import frozen
 
+import affidavit as af
 from affidavit.contracts import chats
 from affidavit.contracts.phrases import exact
 
@@ -39,6 +42,7 @@ class Split:
 
 
 def split(value: Any) -> Split:
+    """Take the chat messages out of a value."""
     found: list[Message] = []
     rest = _without_messages(value, found, _DEEPEST)
     return Split(tuple(found), None if rest is _GONE else rest, rest is not _GONE)
@@ -97,3 +101,36 @@ def _tool_call(entry: Any) -> Part:
         return Part(exact(entry), "calls")
     given = call.arguments
     return Part(given if isinstance(given, str) else exact(given), f"calls {call.name}")
+
+
+@frozen
+class ShownCall:
+    """A call, with the messages in its arguments set apart."""
+
+    call: af.CallTrace
+    arguments: Split
+    repeated: int
+    """How many of its messages the last call of that tool was sent too. They are left out."""
+
+
+@frozen
+class ShownStep:
+    """A step's calls, and the conversation that they add up to."""
+
+    calls: list[ShownCall]
+    conversation: tuple[Message, ...]
+    """What the last model call was sent, and its reply."""
+
+
+def shown_step(step: af.StepTrace) -> ShownStep:
+    calls, conversation = [], tuple[Message, ...]()
+    last_sent: dict[tuple[str, str], tuple[Message, ...]] = {}
+    for call in step.calls:
+        sent, key = split(dict(call.arguments)), (call.path, call.tool)
+        repeated = sum(takewhile(bool, map(eq, sent.messages, last_sent.get(key, ()))))
+        last_sent[key] = sent.messages
+        new = Split(sent.messages[repeated:], sent.rest, sent.has_rest)
+        calls.append(ShownCall(call, new, repeated))
+        if call.effect is af.Effect.MODEL and sent.messages:
+            conversation = (*sent.messages, *split(call.result).messages)
+    return ShownStep(calls, conversation)

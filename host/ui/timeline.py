@@ -1,15 +1,14 @@
-"""Steps and calls on one time axis, and the conversation that a step's calls add up to."""
+"""Steps and calls on one time axis, and those of two runs side by side."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby, takewhile, zip_longest
-from operator import eq
+from itertools import groupby, zip_longest
 
 from attrs import frozen
 
 import affidavit as af
-from affidavit.ui.parts.conversations import Message, Split, split
+from affidavit.ui.conversations import ShownCall, shown_step
 
 _THINNEST_PERCENT = 0.6
 _LONG_PAUSE_SECONDS = 1.0
@@ -56,35 +55,6 @@ def _spans(step: af.StepTrace) -> Iterator[tuple[float, float]]:
         yield (start := call.started_at.timestamp()), start + call.seconds
 
 
-@frozen
-class Exchange:
-    call: af.CallTrace
-    arguments: Split
-    repeated: int
-    """How many of its messages the last call of that tool was sent too. They are left out."""
-
-
-@frozen
-class Talk:
-    exchanges: list[Exchange]
-    conversation: tuple[Message, ...]
-    """What the last model call was sent, and its reply."""
-
-
-def talk(step: af.StepTrace) -> Talk:
-    exchanges, conversation = [], tuple[Message, ...]()
-    last_sent: dict[tuple[str, str], tuple[Message, ...]] = {}
-    for call in step.calls:
-        sent, key = split(dict(call.arguments)), (call.path, call.tool)
-        repeated = sum(takewhile(bool, map(eq, sent.messages, last_sent.get(key, ()))))
-        last_sent[key] = sent.messages
-        new = Split(sent.messages[repeated:], sent.rest, sent.has_rest)
-        exchanges.append(Exchange(call, new, repeated))
-        if call.effect is af.Effect.MODEL and sent.messages:
-            conversation = (*sent.messages, *split(call.result).messages)
-    return Talk(exchanges, conversation)
-
-
 def is_troubled(step: af.StepTrace, run: af.Run) -> bool:
     return step.status is not af.StepStatus.FINISHED or bool(
         run.failure and run.failure.step == step.id
@@ -93,8 +63,8 @@ def is_troubled(step: af.StepTrace, run: af.Run) -> bool:
 
 @frozen
 class CallPair:
-    left: Exchange | None
-    right: Exchange | None
+    left: ShownCall | None
+    right: ShownCall | None
 
     @property
     def differs(self) -> bool:
@@ -111,16 +81,16 @@ class StepPair:
     right: af.StepTrace | None
 
     def calls(self) -> Iterator[CallPair]:
-        left, right = (talk(step).exchanges if step else [] for step in (self.left, self.right))
+        left, right = (shown_step(step).calls if step else [] for step in (self.left, self.right))
         ids = [each.call.id for each in left], [each.call.id for each in right]
         for _, a, a_end, b, b_end in SequenceMatcher(None, *ids, autojunk=False).get_opcodes():
             yield from (CallPair(*pair) for pair in zip_longest(left[a:a_end], right[b:b_end]))
 
 
-def lined_up(
+def aligned_steps(
     a: af.Trace, b: af.Trace, differences: Sequence[af.Difference]
 ) -> list[tuple[bool, list[StepPair]]]:
-    """In stretches of steps that are all alike, or that all differ."""
+    """Pair the steps of two runs, in stretches that are all alike or that all differ."""
     left, right = ({step.id: step for step in trace.steps} for trace in (a, b))
     differing = {difference.step for difference in differences} | (left.keys() ^ right.keys())
     pairs = (StepPair(name, left.get(name), right.get(name)) for name in left | right)
