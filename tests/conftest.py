@@ -5,13 +5,17 @@ import signal
 import zlib
 from collections import defaultdict
 from importlib.util import find_spec
+from inspect import isasyncgenfunction, iscoroutinefunction
 from pathlib import Path
 
 import pytest
+import pytest_trio
+import trio
 
 import affidavit as af
 from affidavit.storage.local.store import FolderStore
 from tests import servers
+from tests.event_loops import AsyncioClock, drive_wall_clock, hold_while_threads_work
 from tests.paths import PUBLIC_DATA, ROOT
 
 BACKENDS = ("trio", "asyncio")
@@ -75,7 +79,61 @@ def public_data():
 
 @pytest.fixture(params=BACKENDS)
 def anyio_backend(request):
+    """A test marked `anyio` runs on both loops, unless it or its file overrides this."""
+    if request.param == "asyncio" and "virtual_time" in request.fixturenames:
+        return "asyncio", {"loop_factory": request.getfixturevalue("asyncio_clock").new_loop}
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def trio_case_goes_to_pytest_trio(request):
+    """anyio's plugin is left with the asyncio case."""
+    if "anyio_backend" not in request.fixturenames or not iscoroutinefunction(request.function):
+        return
+    if request.getfixturevalue("anyio_backend") != "trio":
+        return
+    virtual = "virtual_time" in request.fixturenames
+    clock = request.getfixturevalue("virtual_time") if virtual else None
+
+    # By itself pytest-trio finds a clock only among the test's own arguments.
+    def run(main, **options):
+        return trio.run(main, **options | {"clock": clock or options["clock"]})
+
+    request.applymarker(pytest.mark.trio(run=run))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_fixture_setup(fixturedef, request):
+    """Gives the async fixtures of a trio case to pytest-trio, which runs those that the test names.
+
+    anyio's plugin would run them on a loop of its own, but passes over a plain function.
+    """
+    function = fixturedef.func
+    is_async = iscoroutinefunction(function) or isasyncgenfunction(function)
+    if not (is_async and request.node.get_closest_marker("trio")):
+        return (yield)
+    fixturedef.func = lambda **fixtures: function(**fixtures)
+    pytest_trio.trio_fixture(fixturedef.func)
+    try:
+        return (yield)
+    finally:
+        fixturedef.func = function
+
+
+@pytest.fixture
+def asyncio_clock():
+    return AsyncioClock()
+
+
+@pytest.fixture
+def virtual_time(request, anyio_backend, monkeypatch):
+    """The clock of a test that is marked `in_virtual_time`."""
+    assert anyio_backend != "asyncio", "choose asyncio with `on_asyncio`, or its clock is real"
+    on_trio = anyio_backend == "trio"
+    clock = request.getfixturevalue("autojump_clock" if on_trio else "asyncio_clock")
+    hold_while_threads_work(clock, monkeypatch)
+    drive_wall_clock(clock, monkeypatch)
+    return clock
 
 
 @pytest.fixture

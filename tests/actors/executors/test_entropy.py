@@ -6,8 +6,8 @@ import anyio
 import pytest
 
 import affidavit as af
-from tests.actors.executors.calls.rigs import in_virtual_time, virtual_runtime
 from tests.actors.planner.budgets.rigs import assert_replays, ending, noting
+from tests.event_loops import in_virtual_time
 
 
 def draws(ctx):
@@ -118,14 +118,14 @@ async def test_after_a_restart_a_sleep_sleeps_only_what_is_left(store, downtime,
         await ctx.sleep(timedelta(seconds=100))
         return (ctx.now() - before).total_seconds()
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.start(flow)
         await anyio.sleep(10)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         await runtime.start_resume(run.id, flow)
         await anyio.sleep(20)
     await anyio.sleep(downtime)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         began = anyio.current_time()
         run = await runtime.resume(run.id, flow)
         assert run.outputs["nap"] == pytest.approx(30 + downtime + left, abs=0.2)
@@ -145,10 +145,10 @@ async def test_a_polling_loop_goes_on_where_it_was(store):
             await read("status")
             await ctx.sleep(10)
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.start(flow)
         await anyio.sleep(25)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.resume(run.id, flow)
         assert (run.status, len(sent)) == ("accepted", 5)
         await assert_replays(runtime, run, flow)
@@ -166,7 +166,7 @@ async def test_a_sleep_delays_neither_a_pause_nor_a_cancel(store):
             if ask:
                 await ctx.ask("Go on?")
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         with anyio.fail_after(5):
             assert (await runtime.run(flow, {"ask": True})).status == "waiting"
             run = await runtime.start(flow, {"ask": False})

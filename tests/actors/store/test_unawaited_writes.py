@@ -8,7 +8,7 @@ import pytest
 
 import affidavit as af
 from affidavit.storage.local.store import FolderStore
-from tests.actors.executors.calls.rigs import in_virtual_time, virtual_runtime
+from tests.event_loops import in_virtual_time
 
 
 @pytest.fixture
@@ -33,16 +33,18 @@ def reading_then(go_on):
 
 
 @in_virtual_time
-async def test_events_that_no_one_waits_for_are_synced_within_50_ms(store, monkeypatch):
+async def test_events_that_no_one_waits_for_are_synced_within_50_ms(
+    store, monkeypatch, virtual_time
+):
     syncs, times = [], []
-    sync = os.fdatasync
-    monkeypatch.setattr(os, "fdatasync", lambda fd: syncs.append(anyio.current_time()) or sync(fd))
+    sync, now = os.fdatasync, virtual_time.current_time
+    monkeypatch.setattr(os, "fdatasync", lambda fd: syncs.append(now()) or sync(fd))
 
     async def linger():
         times.append(anyio.current_time())
         await anyio.sleep(60)
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         await runtime.run(reading_then(linger))
     [read_at] = times
     assert 0 < min(at for at in syncs if at >= read_at) - read_at <= 0.05
@@ -61,7 +63,7 @@ async def test_an_idle_store_flushes_its_journal_without_being_read(store, monke
         await anyio.sleep(60)
         seen.extend(folded)
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         await runtime.run(reading_then(linger))
     assert len(seen) == 1 and seen[0] > 0
 

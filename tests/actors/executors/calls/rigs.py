@@ -1,16 +1,8 @@
 """One-step flows, and a bank whose payments end when the test lets them."""
 
-from functools import partial, wraps
-
 import anyio
-import pytest
-import trio
-import trio.testing
 
 import affidavit as af
-from affidavit.storage.disk import Disk
-
-on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 def flow_of(body, *tools, budget=None, version=None, **options):
@@ -65,27 +57,3 @@ class Bank:
             return receipt
 
         return pay
-
-
-class _ThreadlessDisk(Disk):
-    # The virtual clock jumps whenever every task is idle, and can't see a busy thread.
-    blocking = False
-
-
-def virtual_runtime(store, **options):
-    return af.open_runtime(
-        store,
-        _now_us=lambda: 1_800_000_000 * 10**6 + round(trio.current_time() * 10**6),
-        _disk=_ThreadlessDisk(),
-        **options,
-    )
-
-
-def in_virtual_time(test):
-    """Run on trio's virtual clock, where every sleep is exact and costs nothing."""
-
-    @wraps(test)
-    def run(**fixtures):
-        trio.run(partial(test, **fixtures), clock=trio.testing.MockClock(autojump_threshold=0))
-
-    return run

@@ -13,10 +13,8 @@ from tests.actors.executors.calls.rigs import (
     assert_accepted,
     assert_replays,
     flow_of,
-    in_virtual_time,
-    on_asyncio,
-    virtual_runtime,
 )
+from tests.event_loops import in_virtual_time, on_asyncio
 
 
 async def found():
@@ -80,7 +78,7 @@ async def test_a_finished_write_in_work_that_timed_out_is_not_sent_again(store, 
         return [scope.cancelled_caught, await ctx.ask("go on?")]
 
     flow = flow_of(work, pay, confirm)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await answered(runtime, await runtime.run(flow), flow)
         assert_accepted(run, [True, "yes"])
         await assert_replays(runtime, run, flow)
@@ -109,7 +107,7 @@ async def test_a_write_in_flight_in_work_that_timed_out_is_not_sent_again(store,
         return "done"
 
     flow = flow_of(work, pay)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         assert_accepted(run, "done")
         await assert_replays(runtime, run, flow)
@@ -212,7 +210,7 @@ async def test_a_write_that_is_cancelled_and_asked_for_in_any_case_is_not_sent_a
         return "done"
 
     flow = flow_of(work, pay, quick)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         if nesting is as_call:
             # It was given the first one's result, so it may as well have meant a second.

@@ -7,13 +7,8 @@ import anyio
 import pytest
 
 import affidavit as af
-from tests.actors.executors.calls.rigs import (
-    assert_replays,
-    flow_of,
-    in_virtual_time,
-    on_asyncio,
-    virtual_runtime,
-)
+from tests.actors.executors.calls.rigs import assert_replays, flow_of
+from tests.event_loops import in_virtual_time, on_asyncio
 
 either_ending = pytest.mark.parametrize("caught", [False, True], ids=["fails", "catches"])
 
@@ -53,7 +48,7 @@ def shop(*, fails_after, side_takes, refunds, caught, together=in_task_group):
 @in_virtual_time
 async def test_a_new_write_beside_a_failure_is_a_difference(store, caught):
     timing = {"fails_after": 3, "side_takes": 2, "caught": caught}
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(shop(refunds=False, **timing))
         report = await runtime.replay(run.id, shop(refunds=True, **timing))
     found = report.first_divergence
@@ -66,7 +61,7 @@ async def test_a_new_write_beside_a_failure_is_a_difference(store, caught):
 @in_virtual_time
 async def test_unchanged_work_beside_a_failure_is_acceptable(store, caught, refunds, side_takes):
     flow = shop(fails_after=3, side_takes=side_takes, refunds=refunds, caught=caught)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         await assert_replays(runtime, await runtime.run(flow), flow)
 
 
@@ -74,7 +69,7 @@ async def test_unchanged_work_beside_a_failure_is_acceptable(store, caught, refu
 @in_virtual_time
 async def test_a_write_that_cannot_be_ruled_out_in_time_is_non_certifiable(store, caught):
     timing = {"fails_after": 30, "side_takes": 20, "caught": caught}
-    async with virtual_runtime(store, divergence_seconds=5) as runtime:
+    async with af.open_runtime(store, divergence_seconds=5) as runtime:
         run = await runtime.run(shop(refunds=False, **timing))
         report = await runtime.replay(run.id, shop(refunds=True, **timing))
     assert report.verdict == "non_certifiable"
@@ -84,7 +79,7 @@ async def test_a_write_that_cannot_be_ruled_out_in_time_is_non_certifiable(store
 @in_virtual_time
 async def test_a_slow_failure_is_acceptable_once_the_other_work_has_ended(store):
     flow = shop(fails_after=30, side_takes=1, refunds=False, caught=False)
-    async with virtual_runtime(store, divergence_seconds=5) as runtime:
+    async with af.open_runtime(store, divergence_seconds=5) as runtime:
         await assert_replays(runtime, await runtime.run(flow), flow)
 
 
@@ -114,7 +109,7 @@ async def test_a_step_that_waits_inside_a_generator_has_no_other_work(store):
         return [level async for level in levels()]
 
     flow = flow_of(work, stock)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         await assert_replays(runtime, await runtime.run(flow), flow)
 
 
@@ -133,7 +128,7 @@ async def test_a_step_that_its_own_evidence_stopped_gives_it_again(store, beside
             await ctx.evidence("tests", passed=False, blocking=True)
 
     flow = flow_of(work, stock)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         assert run.status == "rejected"
         await assert_replays(runtime, run, flow)

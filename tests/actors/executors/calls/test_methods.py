@@ -12,9 +12,11 @@ from tests.actors.executors.calls.rigs import (
     assert_diverged,
     assert_replays,
     flow_of,
-    in_virtual_time,
-    virtual_runtime,
 )
+from tests.event_loops import in_virtual_time
+
+needs_earlier_objects_freed = pytest.mark.parametrize("anyio_backend", ["trio"])
+"""On asyncio a cancelled timer can keep an earlier pass's objects alive until it was due."""
 
 
 def account_class(paid, **options):
@@ -71,7 +73,7 @@ EACH_ITS_OWN = {"east": "from east", "west": "from west"}
 async def test_equal_writes_on_two_objects_are_no_repeat(store):
     paid = []
     flow = paying_each(account_class(paid), {"east": 0, "west": 0})
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         assert_accepted(await answered(runtime, await runtime.run(flow), flow), EACH_ITS_OWN)
     assert sorted(paid) == ["east", "west"]
 
@@ -80,7 +82,7 @@ async def test_equal_writes_on_two_objects_are_no_repeat(store):
 async def test_each_object_gets_its_own_result_when_they_change_places(store):
     paid, delays = [], {"east": 0, "west": 1}
     flow = paying_each(account_class(paid), delays)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         delays.update(east=1, west=0)
         run = await answered(runtime, run, flow)
@@ -93,17 +95,18 @@ async def test_each_object_gets_its_own_result_when_they_change_places(store):
 async def test_an_unpaid_object_that_comes_first_in_a_resume_is_paid_once(store):
     paid, delays = [], {"east": 0, "west": 60}
     flow = paying_each(account_class(paid), delays)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.start(flow)
         await anyio.sleep(10)
     delays.update(east=1, west=0)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await answered(runtime, await runtime.resume(run.id, flow), flow)
     assert_accepted(run, EACH_ITS_OWN)
     assert paid == ["east", "west"]
 
 
 @pytest.mark.parametrize("lives", ["in the step", "in the program", "in each process"])
+@needs_earlier_objects_freed
 @in_virtual_time
 async def test_one_object_works_unchanged_although_its_state_changes(store, lives):
     paid = []
@@ -117,7 +120,7 @@ async def test_one_object_works_unchanged_although_its_state_changes(store, live
         return [*receipts, await account.pay(5)]
 
     flow = flow_of(work, cls.pay)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         if lives == "in each process":
             held["account"] = cls("east")
@@ -139,7 +142,7 @@ async def test_a_resume_on_another_living_object_does_not_get_the_first_ones_res
         return [await accounts[0].pay(5), await ctx.ask("go on?")]
 
     flow = flow_of(work, cls.pay)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         accounts.reverse()
         run = await answered(runtime, run, flow)
@@ -151,7 +154,7 @@ async def test_a_resume_on_another_living_object_does_not_get_the_first_ones_res
 async def test_a_resume_that_cannot_tell_objects_apart_stops_and_asks_for_identity(store):
     paid, delays = [], {"east": 0, "west": 1}
     flow = paying_each(opaque_class(paid), delays)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         delays.update(east=1, west=0)
         run = await answered(runtime, run, flow)
@@ -165,7 +168,7 @@ async def test_an_identity_that_takes_self_tells_objects_apart(store):
     flow = paying_each(
         opaque_class(paid, identity=lambda self, cents: (self.whose(), cents)), delays
     )
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         delays.update(east=1, west=0)
         run = await answered(runtime, run, flow)
@@ -185,7 +188,7 @@ async def test_lookalikes_that_change_places_between_passes_are_not_paid_twice(s
             await ctx.ask("go on?")
 
     flow = flow_of(work, account.pay)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         names.reverse()
         run = await answered(runtime, run, flow)
@@ -195,6 +198,7 @@ async def test_lookalikes_that_change_places_between_passes_are_not_paid_twice(s
 
 
 @pytest.mark.parametrize("approval", [False, True])
+@needs_earlier_objects_freed
 @in_virtual_time
 async def test_another_object_gets_neither_the_result_nor_the_approval_of_the_first(
     store, approval
@@ -206,7 +210,7 @@ async def test_another_object_gets_neither_the_result_nor_the_approval_of_the_fi
         return [await account(names[0]).pay(5), await ctx.ask("go on?")]
 
     flow = flow_of(work, account.pay)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         await (
             runtime.approve(run.id, by="kim") if approval else runtime.answer(run.id, 1, by="kim")
@@ -220,6 +224,7 @@ async def test_another_object_gets_neither_the_result_nor_the_approval_of_the_fi
     assert paid == ["ann"]
 
 
+@needs_earlier_objects_freed
 @in_virtual_time
 async def test_objects_that_are_loaded_anew_are_known_by_their_ids(store):
     rows, refunded = {7: "paid", 8: "paid"}, []
@@ -240,7 +245,7 @@ async def test_objects_that_are_loaded_anew_are_known_by_their_ids(store):
         return receipts
 
     flow = flow_of(work, Order.refund)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await answered(runtime, await runtime.run(flow), flow)
     assert_accepted(run, [7, 8])
     assert refunded == [7, 8] and "identity=" in str(run.warnings)

@@ -12,8 +12,8 @@ from tests.actors.executors.calls.rigs import (
     assert_replays,
     calls_of,
     flow_of,
-    on_asyncio,
 )
+from tests.event_loops import on_asyncio
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("effect", ["read", "model"])]
 

@@ -5,13 +5,8 @@ import threading
 import pytest
 
 import affidavit as af
-from tests.actors.executors.calls.rigs import (
-    answered,
-    assert_accepted,
-    assert_replays,
-    flow_of,
-    on_asyncio,
-)
+from tests.actors.executors.calls.rigs import answered, assert_accepted, assert_replays, flow_of
+from tests.event_loops import on_asyncio
 
 pytestmark = pytest.mark.anyio
 

@@ -16,10 +16,8 @@ from tests.actors.executors.calls.rigs import (
     assert_replays,
     calls_of,
     flow_of,
-    in_virtual_time,
-    on_asyncio,
-    virtual_runtime,
 )
+from tests.event_loops import in_virtual_time, on_asyncio
 
 
 def paying(paid, *, declines=0, **options):
@@ -69,7 +67,7 @@ ANSWERS = pytest.mark.parametrize(
 @in_virtual_time
 async def test_the_second_write_is_held_and_a_person_is_asked(store):
     paid = []
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(side_by_side(paying(paid)))
     [request] = run.waiting_on
     assert (request.kind, request.tool, request.arguments) == ("repeat", "pay", {"cents": 5})
@@ -82,12 +80,12 @@ async def test_the_second_write_is_held_and_a_person_is_asked(store):
 async def test_an_answer_holds_across_restarts_and_in_replay(store, answer, payments, results):
     paid = []
     flow = side_by_side(paying(paid))
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         assert (await runtime.resume(run.id, flow)).waiting_on == run.waiting_on
         await getattr(runtime, answer)(run.id, by="ops")
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.resume(run.id, flow)
         assert_accepted(run, results)
         await assert_replays(runtime, run, flow)
@@ -100,7 +98,7 @@ async def test_an_answer_holds_across_restarts_and_in_replay(store, answer, paym
 async def test_twins_on_record_need_no_asking(store, going_on, answer, payments, results):
     paid = []
     flow = side_by_side(paying(paid), then_ask=True)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         await getattr(runtime, answer)(run.id, by="ops")
         await runtime.resume(run.id, flow)
@@ -117,7 +115,7 @@ async def test_twins_on_record_need_no_asking(store, going_on, answer, payments,
 async def test_a_fork_asks_again_about_a_repeat_that_was_not_sent(store, approved):
     paid = []
     flow = side_by_side(paying(paid))
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         if approved:
             await runtime.approve(run.id, by="ops")
@@ -129,7 +127,7 @@ async def test_a_fork_asks_again_about_a_repeat_that_was_not_sent(store, approve
 async def test_the_second_write_is_sent_unasked_if_the_first_fails(store):
     paid = []
     flow = side_by_side(paying(paid, declines=1))
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         assert_accepted(run, ["declined", "receipt 2"])
         await assert_replays(runtime, run, flow)
@@ -140,7 +138,7 @@ async def test_the_second_write_is_sent_unasked_if_the_first_fails(store):
 async def test_each_of_several_repeats_needs_its_own_answer(store):
     paid = []
     flow = side_by_side(paying(paid), (5, 5, 5))
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         for answer in (runtime.approve, runtime.deny):
             await answer(run.id, by="ops", request=run.waiting_on[0].id)
@@ -153,7 +151,7 @@ async def test_each_of_several_repeats_needs_its_own_answer(store):
 async def test_repeatable_or_different_writes_are_not_held(store, amounts, repeatable):
     paid = []
     flow = side_by_side(paying(paid, repeatable=repeatable), amounts)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         assert_accepted(run, ["receipt 1", "receipt 2"])
         await assert_replays(runtime, run, flow)
@@ -175,7 +173,7 @@ async def test_a_dry_run_warns_of_the_repeat_and_asks_nobody(store):
         return "simulated"
 
     flow = side_by_side(paying(paid, simulate=simulate))
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow, mode="dry-run")
     assert any("pay" in warning for warning in run.warnings), run.warnings
     assert (run.status, run.outputs["work"], paid) == ("non_certifiable", ["simulated"] * 2, [])

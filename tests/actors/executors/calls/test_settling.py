@@ -5,16 +5,10 @@ import subprocess
 import anyio
 import httpx
 import pytest
-import trio
 
 import affidavit as af
-from tests.actors.executors.calls.rigs import (
-    assert_accepted,
-    assert_replays,
-    flow_of,
-    in_virtual_time,
-    virtual_runtime,
-)
+from tests.actors.executors.calls.rigs import assert_accepted, assert_replays, flow_of
+from tests.event_loops import in_virtual_time
 
 
 class Provider:
@@ -52,39 +46,39 @@ class Provider:
 
 async def after_timeout(store, **options):
     provider = Provider(timeout=1, **options)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         return provider, await runtime.run(provider.flow())
 
 
 async def after_library_timeout(store, **options):
     provider = Provider(error=httpx.ReadTimeout("no answer"), **options)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         return provider, await runtime.run(provider.flow())
 
 
 async def after_own_cancel(store, **options):
     provider = Provider(**options)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         return provider, await runtime.run(provider.flow(own_timeout=1))
 
 
 async def after_close(store, **options):
     provider = Provider(**options)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.start(provider.flow())
         await provider.reached.wait()
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         return provider, await runtime.resume(run.id, provider.flow())
 
 
 async def after_crash(store, **options):
     provider, image = Provider(**options), store.with_name("image")
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.start(provider.flow())
         await provider.reached.wait()
         # In another process, since opening the database's file here would drop its lock.
         subprocess.run(["cp", "-r", store, image], check=True)
-    async with virtual_runtime(image) as runtime:
+    async with af.open_runtime(image) as runtime:
         return provider, await runtime.resume(run.id, provider.flow())
 
 
@@ -114,13 +108,13 @@ async def test_a_write_that_never_lands_is_sent_again_once_it_has_settled(store,
 async def test_happened_counts_at_once(store, cut):
     provider, run = await cut(store, lands_after=0)
     assert_accepted(run, "found")
-    assert len(provider.sent_at) == 1 and trio.current_time() < 10
+    assert len(provider.sent_at) == 1 and anyio.current_time() < 10
 
 
 @in_virtual_time
 async def test_an_error_that_is_no_timeout_needs_no_time_to_settle(store):
     provider = Provider(error=ValueError("bad answer"))
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         assert_accepted(await runtime.run(provider.flow()), "resent")
     assert provider.asked_at == [0]
 
@@ -128,7 +122,7 @@ async def test_an_error_that_is_no_timeout_needs_no_time_to_settle(store):
 @in_virtual_time
 async def test_a_cancelled_run_is_not_sealed_before_its_write_has_settled(store):
     provider = Provider(lands_after=9)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.start(provider.flow())
         await provider.reached.wait()
         await runtime.cancel(run.id, by="ops")
@@ -142,7 +136,7 @@ async def test_a_cancelled_run_is_not_sealed_before_its_write_has_settled(store)
 async def test_the_time_to_settle_is_an_option_and_is_not_active_time(store):
     provider = Provider(lands_after=500, timeout=1)
     flow = provider.flow(budget=af.Budget(seconds=5), timeout=5)
-    async with virtual_runtime(store, settle_seconds=600) as runtime:
+    async with af.open_runtime(store, settle_seconds=600) as runtime:
         run = await runtime.run(flow)
         assert_accepted(run, "found")
         assert run.spent.seconds == pytest.approx(1)
@@ -169,7 +163,7 @@ async def test_a_run_that_waits_on_an_unknown_outcome_says_why(store, cut, why):
 @in_virtual_time
 async def test_the_reason_of_an_unknown_outcome_quotes_the_error(store):
     provider = Provider(error=ConnectionError("reset by peer"), reconciles=False)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(provider.flow())
     assert "doesn't prove that nothing happened" in run.reason and "reset by peer" in run.reason
 

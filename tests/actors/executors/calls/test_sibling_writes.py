@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 import affidavit as af
-from tests.actors.executors.calls.rigs import answered, flow_of, on_asyncio
+from tests.actors.executors.calls.rigs import answered, flow_of
+from tests.event_loops import on_asyncio
 
 
 @af.tool(effect="write")

@@ -9,7 +9,8 @@ from contextvars import copy_context
 import pytest
 
 import affidavit as af
-from tests.actors.executors.calls.rigs import assert_accepted, assert_replays, flow_of, on_asyncio
+from tests.actors.executors.calls.rigs import assert_accepted, assert_replays, flow_of
+from tests.event_loops import on_asyncio
 
 ORDER = "bdca"
 

@@ -12,10 +12,8 @@ from tests.actors.executors.calls.rigs import (
     assert_diverged,
     assert_replays,
     flow_of,
-    in_virtual_time,
-    on_asyncio,
-    virtual_runtime,
 )
+from tests.event_loops import in_virtual_time, on_asyncio
 
 
 @af.tool(effect="read")
@@ -67,7 +65,7 @@ async def test_a_timeout_that_fired_fires_at_the_same_call(store, effect, limit)
                 seen.append(await page(number))
         return seen
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         await assert_every_pass_reports(runtime, reporting(gather, page), ["0", "1"])
     assert sent == [0, 1, 2]
 
@@ -82,7 +80,7 @@ async def test_a_timeout_that_fired_between_calls_fires_there_again(store):
             seen.append(await look("second"))
         return seen
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         await assert_every_pass_reports(runtime, reporting(gather), ["first"])
 
 
@@ -136,7 +134,7 @@ def two_reads(pauses, *, limit=None):
 @in_virtual_time
 async def test_a_late_read_keeps_its_place_among_the_answers(store, late):
     pauses = {"a": 0, "b": 0.2}
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         flow = two_reads(pauses)
         await assert_every_pass_reports(runtime, flow, ["a", "b"], lambda: pauses.update(a=late))
 
@@ -144,7 +142,7 @@ async def test_a_late_read_keeps_its_place_among_the_answers(store, late):
 @in_virtual_time
 async def test_a_timeout_that_did_not_fire_does_not_because_its_answer_is_held(store):
     pauses = {"a": 0, "b": 0.2}
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         flow = two_reads(pauses, limit=1)
         await assert_every_pass_reports(runtime, flow, ["a", "b"], lambda: pauses.update(a=3))
 
@@ -153,7 +151,7 @@ async def test_a_timeout_that_did_not_fire_does_not_because_its_answer_is_held(s
 async def test_a_read_later_than_divergence_seconds_stops_the_run_but_does_not_seal_it(store):
     pauses = {"a": 0, "b": 0.2}
     flow = two_reads(pauses)
-    async with virtual_runtime(store, divergence_seconds=5) as runtime:
+    async with af.open_runtime(store, divergence_seconds=5) as runtime:
         run = await runtime.run(flow)
         pauses.update(a=60)
         assert_diverged(await answered(runtime, run, flow))
@@ -196,7 +194,7 @@ async def test_a_run_that_waits_for_a_slot_stops_at_its_deadline(store):
     async def quick():
         return "done"
 
-    async with virtual_runtime(store, max_steps=1) as runtime, anyio.create_task_group() as group:
+    async with af.open_runtime(store, max_steps=1) as runtime, anyio.create_task_group() as group:
         group.start_soon(runtime.run, flow_of(slow))
         await anyio.sleep(1)
         run = await runtime.run(flow_of(quick, budget=af.Budget(seconds=2)))

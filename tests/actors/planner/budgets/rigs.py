@@ -1,4 +1,4 @@
-"""A priced tool that notes what it was sent, and a runtime on trio's virtual clock."""
+"""A priced tool that notes what it was sent, and checks of how a run ended."""
 
 import anyio
 

@@ -6,13 +6,14 @@ import anyio
 import pytest
 
 import affidavit as af
-from tests.actors.executors.calls.rigs import flow_of, in_virtual_time, virtual_runtime
+from tests.actors.executors.calls.rigs import flow_of
 from tests.actors.planner.budgets.rigs import (
     HANG_SECONDS,
     assert_replays,
     ending,
     noting,
 )
+from tests.event_loops import in_virtual_time
 
 TEN = af.Budget(seconds=10)
 OUT_OF_TIME = ("failed", "budget.seconds")
@@ -95,7 +96,7 @@ async def in_a_child(ctx: af.Context):
 )
 @in_virtual_time
 async def test_an_async_step_ends_within_50_ms_of_its_deadline(store, stuck):
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         for of_run, of_step in ((TEN, None), (af.Budget(seconds=99), TEN)):
             flow = af.Flow("slow", budget=of_run)
             retry = af.Retry(9, backoff_seconds=25)
@@ -122,7 +123,7 @@ async def test_a_check_or_a_guard_that_hangs_is_ended_too(store):
 
     guarded.step(in_a_tool, tools=[hang])
     guarded.guard(stall, tools=[hang])
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         for flow in (checked, guarded):
             run, took = await timed(runtime, flow)
             assert (ending(run), took) == (OUT_OF_TIME, about(10))
@@ -135,7 +136,7 @@ async def test_steps_in_a_row_add_up_and_steps_side_by_side_do_not(store):
     async def six():
         await anyio.sleep(6)
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         for needs, expected, seconds in (([], ("accepted", None), 6), (["a"], OUT_OF_TIME, 10)):
             flow = af.Flow("pair", budget=TEN)
             flow.step(six, id="a")
@@ -159,7 +160,7 @@ async def test_waiting_for_a_person_and_downtime_are_free_but_used_time_is_kept(
         await ctx.ask("Go on?")
         await hang()
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         await anyio.sleep(3600)
         run = await runtime.answer(run.id, "yes", by="ops")
@@ -167,7 +168,7 @@ async def test_waiting_for_a_person_and_downtime_are_free_but_used_time_is_kept(
         await runtime.start_resume(run.id, flow)
         await anyio.sleep(2)
     await anyio.sleep(86_400)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         assert (await runtime.get(run.id)).spent.seconds == about(5)
         began = anyio.current_time()
         run = await runtime.resume(run.id, flow)
@@ -187,7 +188,7 @@ async def test_a_steps_clock_stops_while_it_waits_although_the_run_goes_on(store
     async def long():
         await anyio.sleep(100)
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         await runtime.answer(run.id, "yes", by="ops")
         assert (await runtime.resume(run.id, flow)).status == "accepted"
@@ -212,7 +213,7 @@ async def test_a_childs_clock_stops_while_it_waits_although_its_step_goes_on(sto
             tasks.start_soon(long)
             return ending(await ctx.run(child))[1]
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         await runtime.answer(run.id, "yes", by="ops")
         assert (await runtime.resume(run.id, flow)).outputs == {"both": None}
@@ -227,7 +228,7 @@ async def test_a_child_out_of_its_own_time_fails_alone(store):
     async def work(ctx: af.Context):
         return (await ctx.run(child)).failure.code
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run, took = await timed(runtime, flow)
         assert (run.outputs, took) == ({"work": "budget.seconds"}, about(10))
         await assert_replays(runtime, run, flow)
@@ -245,7 +246,7 @@ async def test_a_write_cut_by_the_deadline_is_resolved_before_the_run_is_sealed(
     async def work():
         await pay()
 
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run, _ = await timed(runtime, flow)
         assert ending(run) == ("waiting", "budget.seconds")
         run = await runtime.resolve(run.id, happened=True, by="ops")
@@ -327,7 +328,7 @@ async def test_a_step_that_waits_for_a_slot_after_its_child_keeps_its_deadline(s
     async def work(ctx: af.Context) -> None:
         await ctx.run(child)
 
-    async with virtual_runtime(store, max_steps=1) as runtime:
+    async with af.open_runtime(store, max_steps=1) as runtime:
         run = await runtime.start(flow_of(work, budget=af.Budget(seconds=5)))
         await anyio.sleep(0.5)
         await runtime.start(hog)

@@ -5,7 +5,8 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.store.thread import StoreThread
-from tests.actors.executors.calls.rigs import flow_of, in_virtual_time, virtual_runtime
+from tests.actors.executors.calls.rigs import flow_of
+from tests.event_loops import in_virtual_time
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def transfer(stalls, done, seconds_each, **options):
 @in_virtual_time
 async def test_a_stalled_store_uses_up_no_budget_or_timeout(store, stalls, limit):
     flow = transfer(stalls, done := [], 2, **limit)
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
         assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
     assert (run.status, done) == ("accepted", ["debit", "credit"])
@@ -51,7 +52,7 @@ async def test_a_stalled_store_uses_up_no_budget_or_timeout(store, stalls, limit
 @in_virtual_time
 async def test_the_rest_of_the_time_still_counts(store, stalls):
     flow = transfer(stalls, done := [], 3, budget=af.Budget(seconds=5))
-    async with virtual_runtime(store) as runtime:
+    async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow)
     assert (run.failure.code, done) == ("budget.seconds", ["debit"])
     assert run.spent.seconds == pytest.approx(5, abs=0.01)
