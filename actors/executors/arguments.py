@@ -30,22 +30,25 @@ from affidavit.contracts.vocabulary import Effect
 
 T = TypeVar("T")
 
-_APART = "**"
+_KWARG_PREFIX = "**"
 _SECRET_FIELD = library.MASK.encode()
 _REST = inspect.Parameter.VAR_KEYWORD
 
 
 @frozen
 class BoundCall:
+    """A tool with the arguments of one call, encoded and redacted."""
+
     tool: Tool
     arguments: Payload
     digest: str
+    """Of the arguments, or of what the tool's `identity` picks. It is part of the call's id."""
     unrecorded: Mapping[str, Any]
-    """Given to the tool as they are."""
+    """The arguments that are not stored, and are given to the tool as they are."""
     vault: Vault
     secrets: tuple[str, ...]
     returns: tuple[Payload, ...] = field(default=(), kw_only=True)
-    """The shape of a write's result, if it takes a payload."""
+    """The stored type of a write's result, if that needs a payload."""
     preset: Payload | None = None
     """What the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
@@ -81,18 +84,19 @@ class BoundCall:
     def invocation(self, context: object) -> Callable[[], Any]:
         return invocation(self.tool, self.values(revealed=True), context)
 
-    def asking(self, rule: Function, context: object = None) -> Callable[[], Any]:
-        return _asking(rule, self.values(revealed=rule is self.tool.reconcile), context)
+    def rule_call(self, rule: Function, context: object = None) -> Callable[[], Any]:
+        """A call of the tool's `approval`, `reserve` or `reconcile` with these arguments."""
+        return _rule_call(rule, self.values(revealed=rule is self.tool.reconcile), context)
 
     def needs_approval(self) -> bool:
         if self.tool.approval is None:
             return self.tool.spec.approval
-        return _ruled(self.tool, "approval", self.asking(self.tool.approval)(), bool)
+        return _checked_answer(self.tool, "approval", self.rule_call(self.tool.approval)(), bool)
 
     def reserve(self) -> Cost:
         if self.tool.reserve is None:
             return self.tool.spec.reserve or self.tool.spec.cost or NO_COST
-        return _ruled(self.tool, "reserve", self.asking(self.tool.reserve)(), Cost)
+        return _checked_answer(self.tool, "reserve", self.rule_call(self.tool.reserve)(), Cost)
 
 
 def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callable[[], Any]:
@@ -100,7 +104,7 @@ def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callabl
     whole, rest = _whole_signature(tool)
     named = {name: values.pop(name) for name in whole.parameters if name in values and name != rest}
     if rest is not None:
-        named[rest] = {key.removeprefix(_APART): value for key, value in values.items()}
+        named[rest] = {key.removeprefix(_KWARG_PREFIX): value for key, value in values.items()}
     bound = inspect.BoundArguments(whole, named)
     return partial(tool.function.call, *bound.args, **bound.kwargs)
 
@@ -134,7 +138,7 @@ def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: in
     identity: Json = loads(arguments.data) if arguments.redactions else trees
     if tool.identity is not None:
         values = {**read_arguments(arguments.data, tool), **unrecorded}
-        picked = _asking(tool.identity, values, None)()
+        picked = _rule_call(tool.identity, values, None)()
         identity = encode(picked, tuple[(*stored_annotations(tool).values(),)], path="identity")  # type: ignore[misc]
     return BoundCall(
         tool,
@@ -166,7 +170,7 @@ def _encoded(
             )
         elif parameter.kind is _REST:
             for key, value in _spread(tool, given[name]).items():
-                trees[key] = encoded(value, annotations[_APART], path=key)
+                trees[key] = encoded(value, annotations[_KWARG_PREFIX], path=key)
         else:
             trees[name] = encoded(given[name], annotation, path=name)
     return trees, unrecorded
@@ -196,7 +200,11 @@ def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:
 
 
 def _to_send(tool: Tool, written: bytes, recorded: Payload) -> bytes:
-    """A model is never shown a secret. A mask in a write could overwrite the real thing."""
+    """The arguments that the tool gets.
+
+    A model gets the redacted ones, so that it is never shown a secret. A write that holds a secret
+    or a mask is refused, since the mask could overwrite the real thing.
+    """
     effect = tool.spec.effect
     if effect is not Effect.WRITE:
         return recorded.data if effect is Effect.MODEL and recorded.redactions else written
@@ -217,7 +225,7 @@ def _spread(tool: Tool, rest: Mapping[str, Any]) -> dict[str, Any]:
     """`**kwargs` as members beside the named arguments, marking any that could pass for one."""
     names = _whole_signature(tool)[0].parameters
     return {
-        _APART + key if key in names or key.startswith((_APART, "$")) else key: value
+        _KWARG_PREFIX + key if key in names or key.startswith((_KWARG_PREFIX, "$")) else key: value
         for key, value in rest.items()
     }
 
@@ -229,7 +237,7 @@ def _apply_default(
     trees: dict[str, Json],
     unrecorded: dict[str, Any],
 ) -> None:
-    """Spelling a default out is the same call. A sentinel or a shared list is the tool's own."""
+    """Record a default as if it were given. One that can't be stored, or is mutable, is not."""
     name, default = parameter.name, parameter.default
     if default is parameter.empty:
         return
@@ -252,13 +260,13 @@ def _contexts(function: Function, context: object) -> dict[str, object]:
     return {p.name: context for p in function.parameters if p.role is Role.CONTEXT}
 
 
-def _asking(rule: Function, values: dict[str, Any], context: object) -> Callable[[], Any]:
+def _rule_call(rule: Function, values: dict[str, Any], context: object) -> Callable[[], Any]:
     if not rule.takes_rest:
         values = {p.name: values[p.name] for p in rule.parameters if p.name in values}
     return partial(rule.call, **{**values, **_contexts(rule, context)})
 
 
-def _ruled(tool: Tool, rule: str, answer: object, wanted: type[T]) -> T:
+def _checked_answer(tool: Tool, rule: str, answer: object, wanted: type[T]) -> T:
     if not isinstance(answer, wanted):
         raise Refusal(
             "tool.invalid",

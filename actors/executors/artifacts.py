@@ -73,8 +73,8 @@ class StepArtifacts:
         )
         payload = await self._step_pass.add_payload(data, "an artifact")
         revised = None if revises is None else await self._cite(revises)
-        cited = [await self._cite(source) for source in _several(sources)]
-        told = (
+        cited = [await self._cite(source) for source in _as_list(sources)]
+        narration = (
             await self._step_pass.add_payload(detail_of(narrative), "a narrative")
             if narrative
             else None
@@ -92,9 +92,11 @@ class StepArtifacts:
             role=None if role is None else vault.name("a role", role),
             visibility=Visibility.narrowest(visibility, self._token.visibility),
         )
-        event = evolve(event, path=self._path_for(event), narrative=told.ref if told else None)
-        await self._produce(event)
-        record = await self._own(event.path)
+        event = evolve(
+            event, path=self._path_for(event), narrative=narration.ref if narration else None
+        )
+        await self._record(event)
+        record = await self._look_up(event.path)
         assert record is not None
         return with_payload(record, await offload(large, partial(read, payload.data, annotation)))
 
@@ -111,19 +113,25 @@ class StepArtifacts:
         await self._check_site()
         if any(type(flag) is not bool for flag in (passed, deterministic, blocking)):
             raise Refusal("option.invalid", "passed, deterministic and blocking must be bools.")
-        about = tuple([(await self._cite(artifact)).id for artifact in _several(artifacts)])
-        said = (
+        about = tuple([(await self._cite(artifact)).id for artifact in _as_list(artifacts)])
+        stored_detail = (
             await self._step_pass.add_payload(detail_of(str(detail)), "evidence")
             if detail
             else None
         )
         name = self._services.settings.vault.name("a kind of evidence", kind)
         event = e.EvidenceGiven(
-            "", self._token.step, name, passed, deterministic, about, said.ref if said else None
+            "",
+            self._token.step,
+            name,
+            passed,
+            deterministic,
+            about,
+            stored_detail.ref if stored_detail else None,
         )
         event = evolve(event, path=self._path_for(event))
-        product = await self._produce(event, blocking=blocking)
-        text = loads(said.data)["message"] if said else None
+        product = await self._record(event, blocking=blocking)
+        text = loads(stored_detail.data)["message"] if stored_detail else None
         return as_evidence(self._token.tenant, self._run_id, product, event, text)
 
     async def load(self, artifact: Citable, annotation: object) -> Artifact:
@@ -153,14 +161,14 @@ class StepArtifacts:
         await self._check_site()
         declared = dict(self._step_pass.assignment.values)
         sources, levels = [], []
-        for name in declared if inputs is None else _several(inputs):
+        for name in declared if inputs is None else _as_list(inputs):
             if name not in declared:
                 raise Refusal(
                     "input.unknown",
                     f"Step {self._token.step!r} does not take {name!r}, so it can't compile it."
                     + suggestion(name, declared),
                 )
-            record = await self._own(join(parent(self._token.step), name))
+            record = await self._look_up(join(parent(self._token.step), name))
             assert record is not None
             if inputs is not None or record.visibility is not Visibility.SECRET:
                 value = decode(
@@ -201,14 +209,14 @@ class StepArtifacts:
             )
 
     def _path_for(self, event: e.ArtifactMade | e.EvidenceGiven) -> str:
-        """Named for its content, so that the same one made on a later pass is the same record."""
+        """A path made from its content, so that a later pass makes the same record again."""
         visit = self._site.visit
         identity = digest(unstructure(event))
         return join(
             event.step, digest([visit.path, identity, visit.counts.take(event.kind, identity)])[:16]
         )
 
-    async def _produce(
+    async def _record(
         self, event: e.ArtifactMade | e.EvidenceGiven, *, blocking: bool = False
     ) -> Product:
         reply: Reply[Product | m.Parked] = Reply()
@@ -223,7 +231,7 @@ class StepArtifacts:
             driver.act()
         return outcome
 
-    async def _own(self, path: str) -> ArtifactRecord | None:
+    async def _look_up(self, path: str) -> ArtifactRecord | None:
         reply: Reply[ArtifactRecord | m.Parked | None] = Reply()
         await self._step_pass.tell_planner(m.FindArtifact(self._token, path, reply))
         outcome = await reply.wait()
@@ -232,13 +240,13 @@ class StepArtifacts:
         return outcome
 
     async def _cite(self, given: Citable) -> ArtifactRecord:
-        """Provenance names only what exists, and what this run may know of."""
+        """Look an artifact up and add it to what the step cites. Refuses an unknown one."""
         wanted = given if isinstance(given, str) else getattr(given, "id", None)
         if not isinstance(wanted, str) or not wanted.isprintable():
             raise Refusal("artifact.unknown", f"{given!r:.80} is not an artifact or the id of one.")
         run_id, path = split_id(wanted)
         if run_id == self._run_id:
-            record = await self._own(path)
+            record = await self._look_up(path)
         else:
             other = await self._services.store.record(self._token.key, run_id)
             record = artifact_at(other, path) if other else None
@@ -277,5 +285,5 @@ class StepArtifacts:
         return tree
 
 
-def _several(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | ArtifactRecord | ContextPackage) else list(given)

@@ -17,49 +17,12 @@ from affidavit.actors.mail import loop
 from affidavit.actors.usercode.cancellation import Canceller, Unwound, cancel_again
 from affidavit.actors.usercode.containment import Error, Value
 
+T = TypeVar("T")
 _local = threading.local()
 
 
-class _Watch:
-    """Each thread has one, and drops it on exit."""
-
-    def __init__(self) -> None:
-        self.on_end: Callable[[], None] = lambda: None
-        self.job: Callable[[], object] = lambda: None
-
-    def __del__(self) -> None:
-        self.on_end()
-
-
-def at_end_of_work(on_end: Callable[[], None]) -> None:
-    """Call `on_end` when this thread exits, or has told whoever waits for its job that it is done.
-
-    Only the jobs of a `ThreadPoolExecutor` can be seen, which include `asyncio.to_thread`'s.
-    """
-    if (watch := getattr(_local, "watch", None)) is None:
-        watch = _local.watch = _Watch()
-    watch.on_end = on_end
-    if (job := _job()) is not None and job is not watch.job():
-        watch.job = weakref.ref(job)
-        job.add_done_callback(lambda _: on_end())
-
-
-def _job() -> "Future[object] | None":
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        in_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
-        job = getattr(frame.f_locals.get("self"), "future", None) if in_pool else None
-        if isinstance(job, Future):
-            return job
-        frame = frame.f_back
-    return None
-
-
-T = TypeVar("T")
-
-
 async def on_runtime_loop(site: CallSite, work: Callable[[], Awaitable[T]]) -> T:
-    """A cancellation is passed on, and takes effect here only if it does there."""
+    """Await `work` there from any loop. A cancellation counts only if it stops `work`."""
     if site.step_pass.services.on_loop():
         return await work()
     done, soon = loop.new_event(), loop.from_thread()
@@ -81,6 +44,7 @@ async def on_runtime_loop(site: CallSite, work: Callable[[], Awaitable[T]]) -> T
 
 
 def from_thread(site: CallSite, work: Callable[[], Awaitable[Any]]) -> Any:
+    """Block this thread until `work` has run on the runtime's loop."""
     done, thread = threading.Event(), threading.get_ident()
     if site.driver.has_record:
         at_end_of_work(site.driver.end_notice(thread))
@@ -90,6 +54,8 @@ def from_thread(site: CallSite, work: Callable[[], Awaitable[Any]]) -> Any:
 
 
 class _ForwardedCall:
+    """`work`, in a task of the runtime's loop, for a caller in another thread."""
+
     def __init__(
         self,
         site: CallSite,
@@ -139,3 +105,38 @@ class _ForwardedCall:
         self._step_pass.on_close.pop(self._finish, None)
         with suppress(RuntimeError):  # The caller's loop has closed.
             self._on_done()
+
+
+class _Watch:
+    """A thread-local, whose deletion tells that its thread has exited."""
+
+    def __init__(self) -> None:
+        self.on_end: Callable[[], None] = lambda: None
+        self.job: Callable[[], object] = lambda: None
+
+    def __del__(self) -> None:
+        self.on_end()
+
+
+def at_end_of_work(on_end: Callable[[], None]) -> None:
+    """Call `on_end` when this thread exits, or has told whoever waits for its job that it is done.
+
+    Only the jobs of a `ThreadPoolExecutor` can be seen, which include `asyncio.to_thread`'s.
+    """
+    if (watch := getattr(_local, "watch", None)) is None:
+        watch = _local.watch = _Watch()
+    watch.on_end = on_end
+    if (job := _job()) is not None and job is not watch.job():
+        watch.job = weakref.ref(job)
+        job.add_done_callback(lambda _: on_end())
+
+
+def _job() -> "Future[object] | None":
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        in_pool = frame.f_globals.get("__name__") == "concurrent.futures.thread"
+        job = getattr(frame.f_locals.get("self"), "future", None) if in_pool else None
+        if isinstance(job, Future):
+            return job
+        frame = frame.f_back
+    return None

@@ -1,4 +1,4 @@
-"""Where in a run some code is: which pass, on which path, inside which call."""
+"""Where in a run some code is: in which pass, on which path, and inside which call."""
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
@@ -47,8 +47,9 @@ class Visit:
     canceller: Canceller | None = None
     """For a map item, what stops it."""
     counts: Counts = field(factory=Counts)
+    """How many calls and draws of each kind it has made, which numbers the next."""
     owner: Hashable = None
-    """Its own task or thread."""
+    """The task or thread that the code was started in."""
 
     @property
     def is_stopped(self) -> bool:
@@ -67,6 +68,8 @@ class Visit:
 
 @frozen
 class CallSite:
+    """What a call needs to know about the code that makes it. `current_site` holds it."""
+
     step_pass: StepPass
     driver: MatcherDriver
     visit: Visit
@@ -74,13 +77,15 @@ class CallSite:
     """Makes the `af.Context` of a tool that is called from here."""
     workers: Workers | None = None
     call: Call | None = None
+    """In a tool, the call that is running it."""
     inside: PendingCall | None = None
+    """The same call, as the pass tracks it."""
     salt: str = ""
-    """Sets this visit's reads apart from an earlier one's, so that the record answers none."""
+    """Added to the digests of reads from here, so that none is answered from the record."""
     before_write: Callable[[str], None] = lambda _: None
     """Told what is about to write from here, and may refuse it. Map items inherit it."""
     unrecorded_tools: tuple[str, ...] = ()
-    """For the `Call` that is made from here."""
+    """The value for `Call.unrecorded_tools` in a call that is made from here."""
     on_behalf_of: object = None
     """What a framework gives its tools besides their arguments. It counts as a method's object."""
 
@@ -113,7 +118,7 @@ class CallSite:
 
     @property
     def may_begin(self) -> bool:
-        """A step that is stopping starts nothing, but lets its tools under way finish."""
+        """A step that is stopping starts no calls, but a tool that is under way still may."""
         return self.step_pass.ending is None or self.inside is not None
 
     async def tell_planner(self, message: m.ToPlanner) -> None:

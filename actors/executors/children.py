@@ -56,7 +56,7 @@ async def run_child(site: CallSite, flow: Resolvable, inputs: Mapping[str, objec
 
 
 class _Child(OpenCall):
-    """Named for what it is given, not for its position, so that order doesn't matter."""
+    """Its path comes from its name and inputs, so children can be started in any order."""
 
     def __init__(
         self, site: CallSite, program: Program, admission: Admission, payloads: tuple[Payload, ...]

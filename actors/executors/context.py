@@ -50,13 +50,15 @@ class Context:
         here = current_site.get()
         return here if here is not None and here.step_pass is self._home.step_pass else self._home
 
-    async def _do(self, act: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R:
+    async def _on_loop(self, act: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R:
         """`act(site, ...)` on the runtime's loop, since a `def` step may run a loop of its own."""
         site = self._site
         return await on_runtime_loop(site, partial(act, site, *args, **kwargs))
 
-    async def _produce(self, act: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R:
-        return await self._do(lambda site: act(StepArtifacts(site), *args, **kwargs))
+    async def _with_artifacts(
+        self, act: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any
+    ) -> R:
+        return await self._on_loop(lambda site: act(StepArtifacts(site), *args, **kwargs))
 
     @property
     def run_id(self) -> str:
@@ -111,7 +113,7 @@ class Context:
         site = self._site
         with noting_refusals(site, "a tool"):
             meant = tool_meant(self.step, site.step_pass.tools, tool)
-        return await self._do(call_tool, meant.tool, (*meant.receiver, *args), kwargs)
+        return await self._on_loop(call_tool, meant.tool, (*meant.receiver, *args), kwargs)
 
     @overload
     async def map(
@@ -129,14 +131,14 @@ class Context:
         When one fails no more start, the rest finish, and the earliest failure is raised.
         """
         most = map_limit(limit)
-        return await self._do(maps.map_items, with_context(fn), list(items), most)
+        return await self._on_loop(maps.map_items, with_context(fn), list(items), most)
 
     async def run(self, flow: Resolvable, inputs: Mapping[str, object] | None = None) -> Run:
         """Run a child flow within this step's tools and budgets, and return it however it ends.
 
         Cancelling this await doesn't stop the child.
         """
-        return await self._do(children.run_child, flow, {} if inputs is None else inputs)
+        return await self._on_loop(children.run_child, flow, {} if inputs is None else inputs)
 
     async def ask(
         self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
@@ -146,13 +148,13 @@ class Context:
         Until there is one the run waits, and holds no task.
         """
         dry_run = self._home.step_pass.token.run.mode is Mode.DRY_RUN
-        put = partial(self._do, waits.ask)
+        put = partial(self._on_loop, waits.ask)
         return await questions.ask(put, question, choices, type, dry_run=dry_run)
 
     async def sleep(self, seconds: float | timedelta) -> None:
         """After a restart, sleep only what is left. A replay doesn't sleep."""
         amount = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
-        await self._do(waits.sleep, checked_seconds("seconds", amount))
+        await self._on_loop(waits.sleep, checked_seconds("seconds", amount))
 
     async def artifact(
         self,
@@ -166,7 +168,7 @@ class Context:
         narrative: str | None = None,
     ) -> Artifact:
         """Record a value, checked against its schema. The step's own inputs are cited for it."""
-        return await self._produce(
+        return await self._with_artifacts(
             StepArtifacts.artifact,
             value,
             name=name,
@@ -188,7 +190,7 @@ class Context:
         blocking: bool = True,
     ) -> Evidence:
         """Record what was found about artifacts. A blocking failure rejects the run at once."""
-        return await self._produce(
+        return await self._with_artifacts(
             StepArtifacts.evidence,
             kind,
             passed=passed,
@@ -200,7 +202,7 @@ class Context:
 
     async def load(self, artifact: Citable, type: Any = None) -> Artifact:
         """Read and cite an artifact of this run or another: as plain data, or rebuilt as `type`."""
-        return await self._produce(StepArtifacts.load, artifact, type)
+        return await self._with_artifacts(StepArtifacts.load, artifact, type)
 
     async def compile(
         self,
@@ -225,11 +227,13 @@ class Context:
                 "option.invalid",
                 "Give max_bytes=, or else max_tokens= with a counter= from text to tokens.",
             )
-        return await self._produce(StepArtifacts.compile, limit, counter, inputs, extra or {})
+        return await self._with_artifacts(
+            StepArtifacts.compile, limit, counter, inputs, extra or {}
+        )
 
 
 class SiteProxy(Protocol):
-    """On a worker, it stands where the host has a `CallSite`, and leads back to the host."""
+    """Takes the place of a `CallSite` on a worker, and sends calls on to the host."""
 
     def context(self) -> Context: ...
 
@@ -261,6 +265,7 @@ def site_or_refusal(what: str) -> CallSite:
 
 
 def tool_meant(step: str, known: Mapping[str, GrantedTool], given: object) -> GrantedTool:
+    """The tool that `ctx.call` was given, by name or as a function."""
     if isinstance(given, str):
         if given not in known:
             raise undeclared(step, known, given)

@@ -1,4 +1,4 @@
-"""Stopping a pass that has left its record, or can't go on for now, and saying why."""
+"""Stopping a pass that differs from its record, or can't go on for now, and saying why."""
 
 from typing import NoReturn
 
@@ -10,7 +10,7 @@ from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 
-_WAY_ON = (
+_ADVICE = (
     "Make the step repeat its recorded calls (use ctx.now, ctx.uuid and ctx.random, or a tool's "
     "identity=) and resume, or fork the run and say which writes to adopt, repeat or set aside"
 )
@@ -26,6 +26,7 @@ TEMPORARY_REFUSALS = (
 async def diverge(
     step_pass: StepPass, made: Call | None, recorded: Call | None, *, because: str | None = None
 ) -> None:
+    """End the pass because `made` and `recorded` differ, or `because` of something else."""
     if step_pass.replaying:
         step_pass.end_with(m.Suspended(made, doubt=because))
     else:
@@ -33,7 +34,7 @@ async def diverge(
 
 
 async def stop_at_refusal(step_pass: StepPass, obstacle: Refusal) -> None:
-    """A step must not take for a failure what is no fault of its own, and may pass."""
+    """End the pass and leave the run open, so that the step can't take this for a failure."""
     if step_pass.replaying and obstacle.code not in TEMPORARY_REFUSALS:
         step_pass.end_with(m.Suspended())
     else:
@@ -41,6 +42,7 @@ async def stop_at_refusal(step_pass: StepPass, obstacle: Refusal) -> None:
 
 
 async def park_at(site: CallSite, obstacle: Refusal) -> NoReturn:
+    """As `stop_at_refusal`, and never return to the step's code."""
     await stop_at_refusal(site.step_pass, obstacle)
     await site.park()
 
@@ -60,13 +62,14 @@ async def ending_for_refusal(step_pass: StepPass, obstacle: Refusal) -> m.Diverg
 async def divergence(
     step_pass: StepPass, made: Call | None, recorded: Call | None, because: str | None = None
 ) -> m.Diverged:
+    """The ending for `diverge`, with the difference put into words."""
     store, key = step_pass.services.store, step_pass.token.key
     if because is None:
         try:
             refs = {r for side in (made, recorded) if side for r in (side.arguments, side.bound)}
             payloads = {payload.ref: payload.data for payload in step_pass.unsent_payloads}
             payloads |= await store.fetch(key, refs - payloads.keys())
-            because = f"{describe_divergence(made, recorded, payloads)}. {_WAY_ON}"
+            because = f"{describe_divergence(made, recorded, payloads)}. {_ADVICE}"
         except Refusal as lost:
             because = lost.message
     return m.Diverged((await step_pass.add_payload(detail_of(because), "a difference")).ref)

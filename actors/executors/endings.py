@@ -41,6 +41,7 @@ from affidavit.contracts.vocabulary import Owner, Status, StepKind
 async def ending_of(
     step_pass: StepPass, driver: MatcherDriver, outcome: Outcome, *, late: bool
 ) -> m.Ending:
+    """The first rule that applies wins. `late` says that the step's deadline has passed."""
     decided = step_pass.ending
     if isinstance(decided, m.Diverged) and (
         decided.code in TEMPORARY_REFUSALS or not step_pass.replaying
@@ -48,7 +49,7 @@ async def ending_of(
         return decided
     if late and anyio.current_time() >= step_pass.token.deadline + step_pass.canceller.extended:
         return m.OutOfTime()
-    if obstacle := _obstacle(step_pass, driver, outcome):
+    if obstacle := _temporary_refusal(step_pass, driver, outcome):
         return await ending_for_refusal(step_pass, obstacle)
     if step_pass.replaying and (decided or driver.policy.was_cut):
         return decided if isinstance(decided, m.Suspended) else m.Suspended()
@@ -56,14 +57,14 @@ async def ending_of(
     if is_stopped or step_pass.unknown_writes:
         return decided or m.Suspended()
     matcher = driver.matcher if driver.is_used else None
-    # A step that gave up on a held call has left its record, whatever it raised then.
+    # A step that gave up on a held call has diverged, whatever it raised then.
     is_bound = matcher and (matcher.gave_up_on_held or isinstance(outcome, Value))
     if matcher and is_bound and (missed := matcher.unasked()):
         return await divergence(step_pass, None, missed)
     skipped, assignment = matcher.skipped() if matcher else (), step_pass.assignment
     match outcome:
         case Value() | Error() if assignment.verdict is not None:
-            return await _judged(step_pass, assignment.verdict, outcome, skipped)
+            return await _finding_ending(step_pass, assignment.verdict, outcome, skipped)
         case _ if late:
             timeout = TimeoutError(
                 f"the step took more than {assignment.spec.timeout_seconds} seconds"
@@ -76,8 +77,10 @@ async def ending_of(
     return m.Suspended()
 
 
-def _obstacle(step_pass: StepPass, driver: MatcherDriver, outcome: Outcome) -> Refusal | None:
-    """The refusal behind an error that is no fault of the step's, and may pass."""
+def _temporary_refusal(
+    step_pass: StepPass, driver: MatcherDriver, outcome: Outcome
+) -> Refusal | None:
+    """The refusal behind an error that is no fault of the step's, if a resume may get past it."""
     if not isinstance(outcome, Error) or step_pass.ending is not None:
         return None
     if isinstance(cause := unwrap_group(outcome.error), Refusal):
@@ -91,9 +94,10 @@ def _obstacle(step_pass: StepPass, driver: MatcherDriver, outcome: Outcome) -> R
     return wrong_loop(outcome.error) if step_pass.assignment.function.is_async else None
 
 
-async def _judged(
+async def _finding_ending(
     step_pass: StepPass, blank: Found, outcome: Outcome, skipped: tuple[str, ...]
 ) -> m.Ending:
+    """For a check that runs as a step: what it returned or raised is its finding."""
     ((finding, reason),) = read_verdict(blank, outcome)
     if reason is not None:
         finding = evolve(finding, reason=(await step_pass.add_payload(reason, "a finding")).ref)
@@ -102,7 +106,7 @@ async def _judged(
     return m.Returned(finished, None, finding)
 
 
-def _examined(step_pass: StepPass, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
+def _stored_output(step_pass: StepPass, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
     """An output as it is stored, where it doesn't fit its annotation, and its schema."""
     assignment = step_pass.assignment
     data = write(
@@ -118,7 +122,9 @@ def _examined(step_pass: StepPass, value: object) -> tuple[bytes, str | None, tu
 async def _returned(step_pass: StepPass, value: object, skipped: tuple[str, ...]) -> m.Ending:
     assignment = step_pass.assignment
     try:
-        data, misfit, schema = await offload(is_large(value), partial(_examined, step_pass, value))
+        data, misfit, schema = await offload(
+            is_large(value), partial(_stored_output, step_pass, value)
+        )
     except Exception as unstorable:
         return await _raised(step_pass, unstorable)
     output = await step_pass.add_payload(data, "the output")

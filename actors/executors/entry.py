@@ -1,4 +1,7 @@
-"""What a tool's stand-in does when it is called: find its step, and get onto the runtime's loop."""
+"""Where a call to a tool begins: it finds its step, and gets onto the runtime's event loop.
+
+The function that `af.tool` returns calls one of these in place of the user's own.
+"""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing

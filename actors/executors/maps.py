@@ -52,7 +52,7 @@ async def map_items(
 async def fan_out(
     site: CallSite, name: str, items: Sequence[str], run: RunItem, limit: int
 ) -> list[Any]:
-    """Gives each of the identities in `items` a path, and `run`s it there."""
+    """`run` each item on a path that is made from its identity in `items`."""
     results: list[Any] = await _Map(site, name, items, run, limit).result()
     return results
 
@@ -95,7 +95,7 @@ class _Map(OpenCall):
             raise
 
     def leave(self) -> None:
-        """Asked for again, it has the same paths, so no item sends a write twice."""
+        """Stop the items. Asked for again, the map has the same paths and so repeats no write."""
         super().leave()
         self._left = True
         for identity, number in self._numbered:
@@ -123,7 +123,7 @@ class _Map(OpenCall):
         try:
             async with anyio.create_task_group() as tasks:
                 for index in self._order:
-                    # What kept the run from starting more must get its chance to do so again.
+                    # Where the run stopped starting items, wait to see if it is stopped again.
                     await self._until_fewer(1 if self.count == before else self._limit)
                     if self._left or (self._errors and self.count >= must_start):
                         break

@@ -99,7 +99,7 @@ class MatcherDriver:
         """Note what the code's own task waits on, for `has_moved_on`. `None` stops that."""
         self._owner, self._owners_wait = owner, _UNSEEN
         if owner is not None and self.callers and not self._closed:
-            self._step_pass.services.tasks.start_soon(self._look_at_owner)
+            self._step_pass.services.tasks.start_soon(self._note_owners_wait)
 
     def has_moved_on(self) -> bool:
         """Whether that task has got further since the last turn by itself, as by a timeout."""
@@ -186,7 +186,7 @@ class MatcherDriver:
         for caller in list(self.callers.values()):
             caller.wake()
 
-    async def _look_at_owner(self) -> None:
+    async def _note_owners_wait(self) -> None:
         """An answer passes through the tasks that wait on its caller first, as in `gather`."""
         await loop.let_others_run(4 if loop.on_trio() else 10)
         self._owners_wait = loop.wait_of(self._owner)
@@ -199,7 +199,7 @@ class MatcherDriver:
             self._running_thread = None
             if loop.now() >= wait.deadline:
                 self._waited_in_vain += wait.deadline - began
-        await self._look_at_owner()
+        await self._note_owners_wait()
         self._awaits_yield = False
         self.matcher.caller_yielded(self.elapsed_us())
         self.act()

@@ -1,4 +1,4 @@
-"""A call's outcome as the record has it, which is all that a step ever gets."""
+"""A call's outcome as the record has it, which is all that a step ever gets, and its type."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -69,12 +69,15 @@ async def read_outcome(
 
 @lru_cache(maxsize=1024)
 def result_type(tool: Tool) -> str | bytes:
-    """A stream's result is the list of its chunks, and with none it had no chunks."""
+    """The type that a write records, in case a person has to supply its result.
+
+    For a stream it is the list of its chunks, or `None` for no chunks.
+    """
     returns = tool.function.returns
     return Expected.of(GenericAlias(list, returns) | None if tool.streams else returns).stored()
 
 
-def for_the_record(stored: str | bytes, vault: Vault) -> tuple[str, tuple[Payload, ...]]:
+def stored_type(stored: str | bytes, vault: Vault) -> tuple[str, tuple[Payload, ...]]:
     """What goes in `Call.returns`, and any payload that it refers to."""
     if isinstance(stored, str):
         return stored, ()

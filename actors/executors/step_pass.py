@@ -1,4 +1,8 @@
-"""One pass through one step: what it has under way, and how it is brought to a stop."""
+"""One pass through one step: what it has under way, and how it is brought to a stop.
+
+A *pass* is one run of a step's function from the top. An attempt takes several if the step waits
+for a person or its process dies, and each later pass gets the earlier calls' recorded answers.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -27,9 +31,13 @@ from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.codec import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Visibility
 
+_UNACKNOWLEDGED_BYTES = 128 * 1024
+
 
 @frozen
 class ExecutorServices:
+    """What all the passes of one runtime share."""
+
     planner: Inbox[m.ToPlanner]
     store: StoreAccess
     containment: Containment
@@ -45,9 +53,6 @@ class ExecutorServices:
         return threading.get_ident() == self.loop_thread
 
 
-_UNACKNOWLEDGED_BYTES = 128 * 1024
-
-
 @define(eq=False)
 class PendingCall:
     """A call, or with no effect a child flow, that is under way in a task of its own."""
@@ -56,7 +61,9 @@ class PendingCall:
     outer: "PendingCall | None"
     canceller: Canceller = field(factory=Canceller)
     cut: Cut | None = None
+    """Why it was stopped, if it was."""
     dispatched: bool = False
+    """Its tool may have been run, in this pass or an earlier one."""
     parked_inside: bool = False
     """A call that it made will never return, so it can't finish."""
     writes_inside: set[str] = field(factory=set)
@@ -69,6 +76,7 @@ class PendingCall:
         self.canceller.cancel()
 
     def lineage(self) -> Iterator["PendingCall"]:
+        """This call, and the calls whose tools it was made inside."""
         pending: PendingCall | None = self
         while pending is not None:
             yield pending
@@ -105,15 +113,17 @@ class StepPass:
             token.run.seed, token.step, assignment.draws, services.settings.now_us
         )
         self.canceller = Canceller(token.deadline)
+        """Cancels the step's code, at the nearest deadline of its `seconds` budgets or sooner."""
         self.depth = 2 if enclosing_calls(token.step) else 0
-        """Whose threads it uses. Those of steps and tools may all be waiting for a tool's child."""
+        """Which pool its threads come from. A tool's child flow can't use those that wait for it.
+        """
         self.moved_writes = NO_MOVED_WRITES
         if assignment.policy.sends and (assignment.history.inherited or assignment.foreign):
             inherited_calls = (*assignment.history.inherited, *assignment.foreign)
             self.moved_writes = MovedWrites(token.step, inherited_calls, assignment.orphans)
         self.pending: dict[PendingCall, None] = {}
         self.pending_by_key: dict[str, PendingCall] = {}
-        """By key, what is under way. A call that is asked for again waits for it to finish."""
+        """A call that is asked for again while it is still under way waits for itself to end."""
         self.ending: m.Ending | None = None
         """Once set, whatever the step's code returns or raises is ignored."""
         self.on_ending: Callable[[m.Ending], None] = lambda _: None
@@ -121,9 +131,11 @@ class StepPass:
         self.parked = False
         """One of its calls can't go on. The pass ends once it has caught up with its record."""
         self.unsent_notices: list[m.StepEvent] = []
+        """Events that go to the planner ahead of this pass's next message."""
         self.unsent_payloads: list[Payload] = []
-        """What its next events may name."""
+        """Payloads that those events, or that message, may refer to."""
         self.cites: dict[str, None] = {}
+        """The ids of the artifacts that the step has made or read."""
         self.unknown_writes: set[str] = set()
         """The writes that this pass has left with an unknown outcome."""
         self.stopped_in_time = False
@@ -139,7 +151,7 @@ class StepPass:
         return self.services.settings.vault.redactor.of_edition(self.token.run.redaction)
 
     def is_over(self, inside: PendingCall | None) -> bool:
-        """Whether the step's own code, or that of the tool it is `inside`, has lost its say."""
+        """Whether the step's code, or that of the tool it is `inside`, may no longer make calls."""
         if inside is None:
             return (
                 self.closed or self.returned or self.canceller.cancelled or self.canceller.expired
@@ -149,7 +161,7 @@ class StepPass:
     # The record
 
     async def add_payload(self, data: bytes, what: str) -> Payload:
-        """Redact and hash, for an event to name. The step's copy is read from what this gives."""
+        """Redact and hash `data`, and queue it for the store. `what` names it in a warning."""
         pack = partial(self.services.settings.vault.pack, data, self.token.run.redaction)
         payload = await offload(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
@@ -209,6 +221,7 @@ class StepPass:
         return size
 
     def publish_content(self, call: Call, part: str, content: Payload) -> None:
+        """Show a call's arguments or result to the instruments, if its step isn't hidden."""
         if self.token.visibility is Visibility.OPERATOR:
             instruments = self.services.settings.instruments
             instruments.tell("content", self.token.key, call.id, part, content.data)
@@ -216,6 +229,7 @@ class StepPass:
     # Calls under way
 
     def begin(self, key: str, effect: Effect | None, outer: PendingCall | None) -> PendingCall:
+        """Track a call. It has the deadline of its caller, in a cancel scope of its own."""
         pending = self.pending_by_key[key] = PendingCall(effect, outer)
         pending.canceller.deadline = (outer.canceller if outer else self.canceller).deadline
         self.pending[pending] = None
@@ -249,6 +263,7 @@ class StepPass:
                 await self._next_change()
 
     def extend(self, seconds: float) -> None:
+        """Move the deadlines back, by time that the run spent waiting for the store."""
         for canceller in (self.canceller, *(pending.canceller for pending in self.pending)):
             canceller.extend(seconds)
 
@@ -264,7 +279,7 @@ class StepPass:
         self._unwind_if_clear()
 
     def unwind(self, grace_seconds: float | None) -> None:
-        """With a grace, only writes are waited for, and only so long."""
+        """Stop the pass. With `grace_seconds`, only writes are waited for, and only that long."""
         self.end_with(m.Suspended())
         if grace_seconds is not None:
             self._stop_pending(Cut.STOPPED, spare_writes=True)
@@ -282,7 +297,7 @@ class StepPass:
                 await self.services.planner.send(m.CallStuck(self.token, path))
 
     async def park(self, inside: PendingCall | None, path: str) -> NoReturn:
-        """Never return to the caller, so that no handler can take a stop for an error."""
+        """Wait until the pass is cancelled, so that no handler can take the stop for an error."""
         await self.mark_stuck(inside, path)
         closed = loop.new_event()
         self.on_close[closed.set] = None

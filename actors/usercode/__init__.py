@@ -1,1 +1,1 @@
-"""Running users' code, and reading what it returned or raised."""
+"""Running users' code, on the host or on a worker, and reading what it returned or raised."""

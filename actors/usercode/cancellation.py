@@ -1,4 +1,4 @@
-"""Cancellations that the runtime raises in users' code, or puts off."""
+"""The cancel scope that enforces a deadline on users' code, and cancellations that are put off."""
 
 import asyncio
 import math
@@ -13,18 +13,25 @@ from affidavit.actors.mail import loop
 
 
 class Canceller:
-    """A deadline and a switch that cancel whatever is being done under them, now or later."""
+    """A deadline and a switch, from which a cancel scope is made for each piece of work.
+
+    This is how a `seconds` budget is enforced. The planner gives a step the nearest deadline of all
+    the budgets around it, and `Containment.run` runs the step's code in `scope()`. Each of the
+    step's calls has a canceller of its own with the same deadline. Unlike a bare scope, a canceller
+    can be cancelled before the work starts, and lasts through several pieces of it.
+    """
 
     __slots__ = ("_scope", "_stop", "cancelled", "deadline", "extended", "on_cancel", "outcome")
 
     def __init__(self, deadline: float = math.inf) -> None:
         self.deadline = deadline
         self.extended = 0.0
+        """How many seconds `extend` has added."""
         self.cancelled = False
         self.outcome: Future[Any] | None = None
-        """Of the latest work that was given a thread or a native task, which may outlive it."""
+        """That of the latest work in a thread, an asyncio task or a worker, which may go on."""
         self.on_cancel: Callable[[], None] | None = None
-        """Wakes what has shielded itself from the scope."""
+        """Called by `cancel`, to wake code that has shielded itself from the scope."""
         self._stop: Callable[[], None] | None = None
         self._scope: loop.CancelScope | None = None
 
@@ -65,7 +72,7 @@ class Canceller:
         return scope
 
     async def wait_for(self, event: anyio.Event) -> None:
-        """As waiting within `scope`, but cheaper. A pull may set the event."""
+        """Wait within `scope()`. With no deadline it saves the scope, and `cancel` sets `event`."""
         if self.cancelled or self.deadline != math.inf:
             with self.scope():
                 await event.wait()
@@ -75,11 +82,11 @@ class Canceller:
 
 
 class Unwound(asyncio.CancelledError):
-    """Ends a thread or stray task that was waiting in a call when its pass ended."""
+    """Raised in a thread or a leftover task that was waiting in a call when its pass ended."""
 
 
 def cancel_again(cancellation: BaseException) -> None:
-    """Have it raised at the task's next `await`, unless the timeout behind it is left by then.
+    """Raise a caught cancellation again at the next `await`, unless its timeout is left first.
 
     Trio's scopes and anyio's do that by themselves. `asyncio` cancels only once.
     """

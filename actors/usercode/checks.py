@@ -34,7 +34,7 @@ _OPENED = attrgetter("opened")
 async def seen_calls(
     store: StoreAccess, key: RunKey, states: Sequence[CallState], tools: Mapping[str, GrantedTool]
 ) -> Calls:
-    """`states` are in the order first sent. Refuses if a payload is missing or corrupt."""
+    """The `af.Calls` of `states`, in the order first sent. Refuses if a payload can't be read."""
     history = CallHistory(tools)
     history.update(states)
     await history.fetch(store, key)
@@ -168,7 +168,7 @@ Verdicts: TypeAlias = list[tuple[Found, bytes | None]]
 
 
 def read_verdict(blank: Found, outcome: Outcome) -> Verdicts:
-    """`blank` with its result, or nothing if the rule was stopped. Only a plain yes is a pass."""
+    """`blank` with its result, or nothing if the rule was stopped. Only an explicit yes passes."""
     reason = None
     match outcome:
         case Cancelled():

@@ -33,7 +33,7 @@ class Error:
 @frozen
 class Cancelled:
     late: "Future[Value | Error] | None" = None
-    """Set if the code could not be stopped, or finished anyway. It gives the outcome."""
+    """Set if the code could not be stopped, or finished anyway. It gives the real outcome."""
     started: bool = True
 
 
@@ -67,7 +67,7 @@ class Containment:
     async def run(
         self, work: Callable[[], Any], canceller: Canceller, *, is_async: bool, depth: int = 0
     ) -> Outcome:
-        """Run `work` until it ends or the leash stops it.
+        """Run `work` under the cancel scope of `canceller`, which holds its deadline.
 
         Work at each `depth` has its own threads, since its caller may hold the last of another's.
         The depth of a step is 0 and of its tools 1. Deeper work is bounded by those above it.
@@ -77,7 +77,13 @@ class Containment:
         if not is_async:
             return await self._in_thread(work, canceller, depth)
         if self._on_asyncio:
-            return await self._in_task(work, canceller)
+            return await self._in_asyncio_task(work, canceller)
+        return await self._in_trio_scope(work, canceller)
+
+    async def _in_trio_scope(
+        self, work: Callable[[], Awaitable[Any]], canceller: Canceller
+    ) -> Outcome:
+        """The code runs inside the cancel scope, and gets `trio.Cancelled` at each checkpoint."""
         with canceller.scope() as scope:
             try:
                 return Value(await work())
@@ -90,6 +96,10 @@ class Containment:
     async def _in_thread(
         self, work: Callable[[], Any], canceller: Canceller, depth: int
     ) -> Outcome:
+        """Only the wait for the thread is inside the cancel scope, since no thread can be stopped.
+
+        The thread is left to run, and any call that it then makes is refused.
+        """
         future: Future[Value | Error] = Future()
 
         def run() -> None:
@@ -115,10 +125,14 @@ class Containment:
             return rest
         return outcome
 
-    async def _in_task(self, work: Callable[[], Awaitable[Any]], canceller: Canceller) -> Outcome:
-        """asyncio libraries expect one cancellation and then await their clean-up.
+    async def _in_asyncio_task(
+        self, work: Callable[[], Awaitable[Any]], canceller: Canceller
+    ) -> Outcome:
+        """The wait for the code is inside the cancel scope, and passes it on as `task.cancel()`.
 
-        An anyio scope would cancel that too, so the work gets a native task outside it.
+        asyncio libraries expect one cancellation and then await their clean-up, which an anyio
+        scope around the code would cancel too. A second cancellation follows after
+        `CLEAN_UP_SECONDS`.
         """
         finished = anyio.Event()
         future: Future[Value | Error] = Future()

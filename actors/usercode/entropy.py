@@ -14,7 +14,7 @@ UUID = "uuid"
 
 
 class Entropy:
-    """Safe to use from a step's threads. Draws wait here until something could depend on them."""
+    """Safe to use from threads. Draws are recorded only once an event could depend on them."""
 
     def __init__(
         self, seed: str, step: str, recorded: Iterable[Drawn], now_us: Callable[[], int]

@@ -44,7 +44,11 @@ async def ask(
     *,
     dry_run: bool,
 ) -> Any:
-    """No validator can run where the answer is given. If one objects, the person is asked again."""
+    """`put` the question until an answer fits `annotation`.
+
+    A type's validators can't run where the answer is given, so if one objects here, the person is
+    asked again.
+    """
     question = _question(text, None if choices is None else list(choices), annotation, dry_run)
     while True:
         answer = await put(question)

@@ -1,4 +1,4 @@
-"""A worker's line to its host: the claim, the lease, and requests with their replies."""
+"""A worker's connection to its host: the claim, the lease, and requests with their replies."""
 
 import asyncio
 import itertools
@@ -9,32 +9,18 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Protocol
 
 import anyio
 
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.cancellation import Unwound
 from affidavit.contracts.values.jsontext import Json, dumps, loads
+from affidavit.workers.protocol import HostLink
 
 _RENEWALS_IN_A_LEASE = 5
 
 
-class Wire(Protocol):
-    """What a cluster gives a job. Calls block."""
-
-    def send(self, message: bytes) -> None: ...
-
-    def receive(self) -> list[bytes]:
-        """Empty once the host is gone, or done with the job."""
-
-    def lend_cpus(self, lending: bool) -> None: ...
-
-    def end_process_in(self, seconds: float | None) -> None:
-        """Whatever its threads are doing then. A later call replaces an earlier one."""
-
-
-class Inbox:
+class _Replies:
     """What the host says about one request, for a thread or for a task on any loop."""
 
     def __init__(self) -> None:
@@ -60,22 +46,22 @@ class Inbox:
         return self._messages.popleft()
 
 
-class Line:
-    def __init__(self, wire: Wire, lease_seconds: float, *, writes: bool) -> None:
+class HostConnection:
+    def __init__(self, link: HostLink, lease_seconds: float, *, writes: bool) -> None:
         self.on_stop: Callable[[], object] = lambda: None
         self.take_draws: Callable[[], Json] = list
         self.stopped = False
-        self._wire = wire
+        self._link = link
         self._lease_seconds = lease_seconds
         self._writes = writes
         self._over = threading.Event()
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
-        self._grants = Inbox()
-        self._inboxes: dict[int, Inbox] = {}
+        self._grants = _Replies()
+        self._replies: dict[int, _Replies] = {}
 
     def claim(self, environment: Json) -> Json | None:
-        """What the host's grant holds. Without one, nothing may be done."""
+        """Claim the job, and give what the host's grant holds. Without one, nothing may be done."""
         nonce, since = secrets.token_hex(16), time.monotonic()
         threading.Thread(target=self._listen, name="affidavit-line", daemon=True).start()
         self.send("claim", nonce, environment)
@@ -92,11 +78,11 @@ class Line:
     def close(self) -> None:
         with self._lock:
             self._over.set()
-            self._wire.end_process_in(None)
+            self._link.end_process_in(None)
 
     def send(self, *message: Json) -> None:
         with self._lock:
-            self._wire.send(dumps(list(message)))
+            self._link.send(dumps(list(message)))
 
     def send_after_draws(self, *message: Json) -> None:
         """Nothing that depends on a draw is recorded without it."""
@@ -106,47 +92,47 @@ class Line:
             self.send(*message)
 
     @contextmanager
-    def request(self, place: int, verb: str, given: Json) -> Iterator[tuple[int, Inbox]]:
-        number, inbox = next(self._numbers), Inbox()
+    def request(self, site_number: int, verb: str, given: Json) -> Iterator[tuple[int, _Replies]]:
+        number, replies = next(self._numbers), _Replies()
         with self._lock:
             if self.stopped or self._over.is_set():
                 raise Unwound
-            self._inboxes[number] = inbox
-            self._wire.lend_cpus(True)
+            self._replies[number] = replies
+            self._link.lend_cpus(True)
         try:
-            self.send_after_draws("request", number, place, verb, given)
-            yield number, inbox
+            self.send_after_draws("request", number, site_number, verb, given)
+            yield number, replies
         finally:
             with self._lock:
-                del self._inboxes[number]
-                self._wire.lend_cpus(bool(self._inboxes))
+                del self._replies[number]
+                self._link.lend_cpus(bool(self._replies))
 
-    def ask_blocking(self, place: int, verb: str, given: Json) -> Json:
-        with self.request(place, verb, given) as (_, inbox):
-            return answer_in(inbox.take_blocking())
+    def ask_blocking(self, site_number: int, verb: str, given: Json) -> Json:
+        with self.request(site_number, verb, given) as (_, replies):
+            return answer_in(replies.take_blocking())
 
-    async def ask(self, place: int, verb: str, given: Json) -> Json:
+    async def ask(self, site_number: int, verb: str, given: Json) -> Json:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        with self.request(place, verb, given) as (number, inbox):
+        with self.request(site_number, verb, given) as (number, replies):
             try:
-                message = await inbox.take()
+                message = await replies.take()
             except anyio.get_cancelled_exc_class():
                 # If the call is over already, the caller must have its outcome, or it could take
                 # a write that happened for one that didn't.
-                if (message := await self.withdraw(number, inbox))[0] != "reply":
+                if (message := await self.withdraw(number, replies))[0] != "reply":
                     raise
             return answer_in(message)
 
-    async def withdraw(self, number: int, inbox: Inbox) -> Json:
+    async def withdraw(self, number: int, replies: _Replies) -> Json:
         self.send("withdraw", number)
         with anyio.CancelScope(shield=True):
             while True:
                 with suppress(asyncio.CancelledError):
-                    if (message := await inbox.take())[0] != "item":
+                    if (message := await replies.take())[0] != "item":
                         return message
 
     def _listen(self) -> None:
-        while batch := self._wire.receive():
+        while batch := self._link.receive():
             for message in map(loads, batch):
                 match message:
                     case ["grant", *_]:
@@ -155,8 +141,8 @@ class Line:
                         self._extend(since)
                     case ["stop"]:
                         self._stop()
-                    case [_, number, *_] if inbox := self._inboxes.get(number):
-                        inbox.put(message)
+                    case [_, number, *_] if replies := self._replies.get(number):
+                        replies.put(message)
         self._stop()
 
     def _stop(self) -> None:
@@ -164,19 +150,19 @@ class Line:
             self.stopped = True
             with suppress(RuntimeError):  # The loop has closed.
                 self.on_stop()
-            for inbox in (self._grants, *self._inboxes.values()):
-                inbox.put(["stop"])
+            for replies in (self._grants, *self._replies.values()):
+                replies.put(["stop"])
 
     def _renew(self) -> None:
         while not self._over.wait(self._lease_seconds / _RENEWALS_IN_A_LEASE):
             self.send("renew", time.monotonic())
 
     def _extend(self, since: float) -> bool:
-        """Counted from when this side asked, so it ends no later than the host believes."""
+        """Extend the lease from when this side asked, so it never outlasts the host's count."""
         left = since + self._lease_seconds - time.monotonic()
         with self._lock:
             if self._writes and left > 0 and not self._over.is_set():
-                self._wire.end_process_in(left)
+                self._link.end_process_in(left)
         return left > 0
 
 

@@ -36,71 +36,22 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json
 from affidavit.flows.sources import source_digest
 from affidavit.flows.tools import granted
-from affidavit.workers.connection import Line, answer_in
+from affidavit.workers.connection import HostConnection, answer_in
 from affidavit.workers.protocol import WireCodec
 
 
-async def map_items(
-    site: "WorkerSite", fn: Callable[..., Any], items: Sequence[Any], limit: int
-) -> list[Any]:
-    session, function = site.session, with_context(fn)
-    jobs = _jobs(session, fn, items)
-    given = [getattr(function, "__name__", ""), list(map(item_identity, items)), limit, jobs]
-    is_async = inspect.iscoroutinefunction(function)
-    results: list[Any] = [None] * len(items)
-    errors: dict[int, BaseException] = {}
-
-    async def run(index: int, place: int, path: str) -> None:
-        current_proxy.set(evolve(site, number=place, path=path))
-        work = partial(function, items[index])
-        match await session.containment.run(work, Canceller(), is_async=is_async, depth=2):
-            case Value(value):
-                results[index] = value
-            case Error(error):
-                errors[index] = error
-        session.line.send_after_draws("item", place, index in errors)
-
-    with session.line.request(site.number, "map", given) as (number, inbox):
-        try:
-            async with anyio.create_task_group() as tasks:
-                while (message := await inbox.take())[0] == "item":
-                    tasks.start_soon(run, *message[2:])
-                tasks.cancel_scope.cancel()
-        except anyio.get_cancelled_exc_class():
-            session.line.send("withdraw", number)
-            raise
-    spread: list[Any] = session.result(answer_in(message))
-    if errors:
-        raise errors[min(errors)]
-    return results if jobs is None else spread
-
-
-def _jobs(session: "Session", fn: Callable[..., Any], items: Sequence[Any]) -> Json | None:
-    """One for each item, if other workers can find the function and be sent the items."""
-    if not (session.spreads and inspect.isfunction(fn)) or granted(fn):
-        return None
-    name = session.codec.name(fn.__module__, fn.__qualname__)
-    if session.codec.named(name) is not fn:
-        return None
-    function = {"name": name, "source": source_digest(fn)}
-    try:
-        return [{"function": function, "item": session.codec.pack(i, "item")} for i in items]
-    except Refusal:
-        return None
-
-
 @frozen(kw_only=True)
-class Session:
+class JobSession:
     """What all the code of one job shares."""
 
-    line: Line
+    host: HostConnection
     codec: WireCodec
     entropy: Entropy
     containment: Containment
-    whereabouts: Mapping[str, Any]
+    facts: Mapping[str, Any]
     step: str
     tools: Mapping[str, GrantedTool]
-    spreads: bool
+    spreads_items: bool
     loop_thread: int
 
     def result(self, packed: Json) -> Any:
@@ -112,9 +63,9 @@ class Session:
 
 @frozen
 class WorkerSite:
-    """One of the host's places."""
+    """A step, tool or map item on this worker. The host has its `CallSite` under `number`."""
 
-    session: Session
+    session: JobSession
     number: int
     path: str
     _counts: Counter[str] = field(factory=Counter, init=False)
@@ -136,11 +87,11 @@ class WorkerSite:
 
     async def ask(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
         given = self.session.codec.pack((args, kwargs), "arguments")
-        return self.session.result(await self.session.line.ask(self.number, verb, given))
+        return self.session.result(await self.session.host.ask(self.number, verb, given))
 
     def ask_blocking(self, verb: str, /, *args: Any, **kwargs: Any) -> Any:
         given = self.session.codec.pack((args, kwargs), "arguments")
-        return self.session.result(self.session.line.ask_blocking(self.number, verb, given))
+        return self.session.result(self.session.host.ask_blocking(self.number, verb, given))
 
     def _named(self, tool: Tool, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """A method is called on the host's own object."""
@@ -164,11 +115,11 @@ class WorkerContext(Context):
 
     @property
     def run_id(self) -> str:
-        return str(self._session.whereabouts["run_id"])
+        return str(self._session.facts["run_id"])
 
     @property
     def tenant(self) -> str:
-        return str(self._session.whereabouts["tenant"])
+        return str(self._session.facts["tenant"])
 
     @property
     def step(self) -> str:
@@ -176,7 +127,7 @@ class WorkerContext(Context):
 
     @property
     def idempotency_key(self) -> str:
-        if (key := self._session.whereabouts["idempotency_key"]) is None:
+        if (key := self._session.facts["idempotency_key"]) is None:
             raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
         return str(key)
 
@@ -213,7 +164,7 @@ class WorkerContext(Context):
     async def ask(
         self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
     ) -> Any:
-        put, dry_run = partial(self._here.ask, "ask"), self._session.whereabouts["dry_run"]
+        put, dry_run = partial(self._here.ask, "ask"), self._session.facts["dry_run"]
         return await questions.ask(put, question, choices, type, dry_run=dry_run)
 
     async def sleep(self, seconds: float | timedelta) -> None:
@@ -256,3 +207,52 @@ def _listed(given: Any) -> Any:
 
 def _all_listed(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _listed(value) for name, value in options.items()}
+
+
+async def map_items(
+    site: WorkerSite, fn: Callable[..., Any], items: Sequence[Any], limit: int
+) -> list[Any]:
+    session, function = site.session, with_context(fn)
+    jobs = _jobs(session, fn, items)
+    given = [getattr(function, "__name__", ""), list(map(item_identity, items)), limit, jobs]
+    is_async = inspect.iscoroutinefunction(function)
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+
+    async def run(index: int, site_number: int, path: str) -> None:
+        current_proxy.set(evolve(site, number=site_number, path=path))
+        work = partial(function, items[index])
+        match await session.containment.run(work, Canceller(), is_async=is_async, depth=2):
+            case Value(value):
+                results[index] = value
+            case Error(error):
+                errors[index] = error
+        session.host.send_after_draws("item", site_number, index in errors)
+
+    with session.host.request(site.number, "map", given) as (number, replies):
+        try:
+            async with anyio.create_task_group() as tasks:
+                while (message := await replies.take())[0] == "item":
+                    tasks.start_soon(run, *message[2:])
+                tasks.cancel_scope.cancel()
+        except anyio.get_cancelled_exc_class():
+            session.host.send("withdraw", number)
+            raise
+    spread: list[Any] = session.result(answer_in(message))
+    if errors:
+        raise errors[min(errors)]
+    return results if jobs is None else spread
+
+
+def _jobs(session: JobSession, fn: Callable[..., Any], items: Sequence[Any]) -> Json | None:
+    """One for each item, if other workers can find the function and be sent the items."""
+    if not (session.spreads_items and inspect.isfunction(fn)) or granted(fn):
+        return None
+    name = session.codec.name(fn.__module__, fn.__qualname__)
+    if session.codec.named(name) is not fn:
+        return None
+    function = {"name": name, "source": source_digest(fn)}
+    try:
+        return [{"function": function, "item": session.codec.pack(i, "item")} for i in items]
+    except Refusal:
+        return None

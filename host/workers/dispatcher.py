@@ -56,7 +56,7 @@ class WorkerDispatcher:
         here = HostSite(site)
         assert here.call is not None
         work = _Work(self._backend, here, {"kind": "tool", "tool": here.call.tool})
-        return await work.run(given, canceller), work.may_linger
+        return await work.run(given, canceller), work.may_be_running
 
 
 async def _run_item(
@@ -81,10 +81,10 @@ class _Work:
     def __init__(self, backend: WorkerBackend, site: HostSite, what: Json) -> None:
         self.asked = False
         """The worker made a request of the host."""
-        self.may_linger = False
+        self.may_be_running = False
         """A worker was granted the work, and has not said that it is over."""
         self._backend, self._site, self._what = backend, site, what
-        self._unfit: Refusal | None = None
+        self._mismatch: Refusal | None = None
 
     async def run(self, given: Json, canceller: Canceller) -> Outcome:
         """Refuses if no worker took it up, and then nothing has happened."""
@@ -95,12 +95,12 @@ class _Work:
             try:
                 outcome = await self._follow(job, given, canceller)
             finally:
-                self.may_linger = job.granted and not job.finished
+                self.may_be_running = job.granted and not job.finished
                 job.close()
             if job.granted or isinstance(outcome, Cancelled):
                 return outcome
-            if self._unfit:
-                raise self._unfit
+            if self._mismatch:
+                raise self._mismatch
         why = str(outcome.error if isinstance(outcome, Error) else "").rstrip(".")
         raise Refusal(
             "worker.unavailable",
@@ -111,7 +111,7 @@ class _Work:
     def _start_job(self) -> Job:
         site, tool = self._site, self._what.get("tool")
         needs = site.needs(tool)
-        order = {
+        job_spec = {
             **code_of(site.program),
             **self._what,
             "step": site.step,
@@ -119,7 +119,7 @@ class _Work:
             "backend": sniffio.current_async_library(),
         }
         writes = tool is not None and site.call is not None and site.call.effect is Effect.WRITE
-        return Job(self._backend, order, needs, writes=writes)
+        return Job(self._backend, job_spec, needs, writes=writes)
 
     async def _follow(self, job: Job, given: Json, canceller: Canceller) -> Outcome:
         requests = Requests(job, self._site, partial(_run_item, self._backend))
@@ -146,7 +146,7 @@ class _Work:
                 await self._site.record_worker(structure(environment, Environment))
                 return nonce
             case ["unfit", why]:
-                self._unfit = Refusal("worker.mismatch", why)
+                self._mismatch = Refusal("worker.mismatch", why)
                 job.abandon(why)
         return None
 

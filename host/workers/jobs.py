@@ -1,8 +1,8 @@
-"""One job on a worker, from its order to its end.
+"""The host's side of one job on a worker, from its start to its outcome.
 
-A worker acts only on a grant, which answers its claim and holds the arguments. One job gets one
-grant, so a cluster that starts it twice can't run it twice. A write's worker also holds a lease,
-which is renewed until the job is stopped, and ends its own process when that runs out.
+A worker first sends a *claim*, and acts only on the *grant* that answers it with the arguments. One
+job gets one grant, so a cluster that starts it twice can't run it twice. A write's worker also
+holds a lease, which is renewed until the job is stopped, and ends its process if that runs out.
 """
 
 import math
@@ -23,24 +23,24 @@ from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.plans.plan import code_fingerprint
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.values.jsontext import Json, dumps, loads
-from affidavit.workers.protocol import WireCodec, WorkerBackend
-
-PROTOCOL = 1
+from affidavit.workers.protocol import PROTOCOL, WireCodec, WorkerBackend
 
 
 class Job:
-    def __init__(self, backend: WorkerBackend, order: Json, needs: Remote, *, writes: bool) -> None:
+    def __init__(
+        self, backend: WorkerBackend, job_spec: Json, needs: Remote, *, writes: bool
+    ) -> None:
         self.outcome: Future[Value | Error] = Future()
         self.outcome.set_running_or_notify_cancel()
         self.granted = False
         self.finished = False
         """The worker itself said that the work is over."""
-        self._patience_seconds = backend.lease_seconds if writes else CLEAN_UP_SECONDS
+        self._stop_within_seconds = backend.lease_seconds if writes else CLEAN_UP_SECONDS
         self._stopped = False
-        self._post, self._arrivals = anyio.create_memory_object_stream[Json](math.inf)
+        self._send_arrival, self._arrivals = anyio.create_memory_object_stream[Json](math.inf)
         self._soon = loop.from_thread()
         terms = {"protocol": PROTOCOL, "lease_seconds": backend.lease_seconds, "writes": writes}
-        self._link = backend.start(dumps({**order, **terms}), needs, self._deliver)
+        self._link = backend.start(dumps({**job_spec, **terms}), needs, self._deliver)
 
     async def receive(self) -> Json | None:
         """The worker's next message, or `None` once there is an outcome."""
@@ -54,32 +54,32 @@ class Job:
         self.send("grant", nonce, given)
 
     def stop(self) -> None:
-        """What doesn't stop when asked is killed, a write only once its lease has run out."""
+        """Ask the worker to stop, and else kill it: a write only once its lease is over."""
         if self._stopped or self.outcome.done():
             return
         self._stopped = True
         if not self.granted:
             return self.abandon("it was stopped")
         self.send("stop")
-        timer = threading.Timer(self._patience_seconds, self.abandon, ["it was stopped"])
+        timer = threading.Timer(self._stop_within_seconds, self.abandon, ["it was stopped"])
         timer.daemon = True
         timer.start()
         self.outcome.add_done_callback(lambda _: timer.cancel())
 
     def abandon(self, why: str) -> None:
         self._stopped = True
-        self._conclude(Error(WorkerLost(why)))
+        self._set_outcome(Error(WorkerLost(why)))
         self._link.kill()
 
     def close(self) -> None:
         self.stop()
-        self._post.close()
+        self._send_arrival.close()
         self._arrivals.close()
 
     def _deliver(self, data: bytes | str) -> None:
-        """On the executor's thread, so that a lease and a late receipt don't need the loop."""
+        """Runs on the backend's thread, so that a lease and a late receipt don't need the loop."""
         if isinstance(data, str):
-            return self._conclude(Error(WorkerLost(data)))
+            return self._set_outcome(Error(WorkerLost(data)))
         match message := loads(data):
             case ["renew", since]:
                 if not self._stopped:
@@ -87,18 +87,18 @@ class Job:
             case ["end", outcome, draws]:
                 self._pass_on(["drew", draws])
                 self.finished = not self.outcome.done()
-                self._conclude(WireCodec().unpack_outcome(outcome))
+                self._set_outcome(WireCodec().unpack_outcome(outcome))
             case _:
                 self._pass_on(message)
 
-    def _conclude(self, outcome: Value | Error) -> None:
+    def _set_outcome(self, outcome: Value | Error) -> None:
         with suppress(InvalidStateError):
             self.outcome.set_result(outcome)
             self._pass_on(None)
 
     def _pass_on(self, message: Json | None) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self._soon(partial(_unless_closed, self._post.send_nowait, message))
+            self._soon(partial(_unless_closed, self._send_arrival.send_nowait, message))
 
 
 def _unless_closed(send: Callable[[Json], None], message: Json) -> None:
@@ -108,7 +108,10 @@ def _unless_closed(send: Callable[[Json], None], message: Json) -> None:
 
 @lru_cache(maxsize=64)
 def code_of(program: Program) -> Json:
-    """A worker may have the flow's file under its working directory, in place, or installed."""
+    """How a worker finds the flow and checks that it is the host's.
+
+    It may have the flow's file under its working directory, at the same path, or installed.
+    """
     origin = program.origin or ""
     file, _, variable = origin.rpartition(":") if ".py:" in origin else (origin, "", "")
     modules = modules_from(file)

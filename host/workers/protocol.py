@@ -1,4 +1,4 @@
-"""What the runtime needs of a cluster: a way to start a job, and to talk with it."""
+"""What a host and its workers share: what they need of a cluster, and how values are sent."""
 
 import sys
 from collections.abc import Callable
@@ -24,32 +24,54 @@ from affidavit.contracts.values.codec import Forms, decode, encode
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.typecheck import own_type
 
+PROTOCOL = 2
+"""A worker refuses a job from a host with another."""
+_MAIN = "__main__"
 
-class Link(Protocol):
-    """Its methods don't block, and any thread may call them."""
+
+class WorkerLink(Protocol):
+    """The host's end of a job. Its methods don't block, and any thread may call them."""
 
     def send(self, message: bytes) -> None: ...
 
     def kill(self) -> None: ...
 
 
+class HostLink(Protocol):
+    """The worker's end of a job. Its methods block."""
+
+    def send(self, message: bytes) -> None: ...
+
+    def receive(self) -> list[bytes]:
+        """Empty once the host is gone, or done with the job."""
+
+    def lend_cpus(self, lending: bool) -> None:
+        """Whether other jobs may use this one's CPUs, because it is waiting for the host."""
+
+    def end_process_in(self, seconds: float | None) -> None:
+        """End the process then, whatever its threads are doing. A later call replaces this one."""
+
+
 @runtime_checkable
 class WorkerBackend(Protocol):
+    """A cluster, such as `af.RayExecutor`."""
+
     lease_seconds: float
 
-    def start(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> Link:
-        """Have a worker serve `order`, without blocking.
+    def start(
+        self, job_spec: bytes, needs: Remote, deliver: Callable[[bytes | str], None]
+    ) -> WorkerLink:
+        """Have a worker serve `job_spec`, without blocking.
 
         `deliver` gets the worker's messages in order, from any thread, and last a text that says
         how the job ended.
         """
 
 
-_MAIN = "__main__"
-
-
 @frozen
 class WireCodec:
+    """Values and errors in the record's own codec. Reading one never imports anything."""
+
     script: str = _MAIN
     """This side's name for the module that the host runs as its script."""
 

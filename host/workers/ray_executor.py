@@ -28,17 +28,17 @@ class _Signal(Enum):
     KILL = auto()
 
 
-_Mail: TypeAlias = tuple["_Link", _Signal | bytes | str]
+_Outgoing: TypeAlias = tuple["_WorkerLink", _Signal | bytes | str]
 """For a job: a signal, a message to its worker, or the text of its end."""
 
 
 @define(eq=False)
-class _Link:
+class _WorkerLink:
     id: str
-    order: bytes
+    job_spec: bytes
     needs: Remote
     deliver: Callable[[bytes | str], None]
-    outbox: queue.SimpleQueue[_Mail]
+    outbox: queue.SimpleQueue[_Outgoing]
     task: Any = None
 
     def send(self, message: bytes) -> None:
@@ -66,28 +66,32 @@ class RayExecutor:
             )
         self._options = {"address": address, **options}
         self._lock = threading.Lock()
-        self._post: _Post | None = None
+        self._client: _MailboxClient | None = None
 
-    def start(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> _Link:
+    def start(
+        self, job_spec: bytes, needs: Remote, deliver: Callable[[bytes | str], None]
+    ) -> _WorkerLink:
         with self._lock:
-            if self._post is None or self._post.broken:
-                self._post = _Post(self._options, self._lock)
-            return self._post.open(order, needs, deliver)
+            if self._client is None or self._client.broken:
+                self._client = _MailboxClient(self._options, self._lock)
+            return self._client.open(job_spec, needs, deliver)
 
 
-class _Post:
+class _MailboxClient:
     """One mailbox on the cluster, with a thread that sends to it and one that collects."""
 
     def __init__(self, options: dict[str, Any], lock: threading.Lock) -> None:
         self.broken = False
         self._lock = lock
-        self._links: dict[str, _Link] = {}
-        self._outbox: queue.SimpleQueue[_Mail] = queue.SimpleQueue()
+        self._links: dict[str, _WorkerLink] = {}
+        self._outbox: queue.SimpleQueue[_Outgoing] = queue.SimpleQueue()
         self._sending = threading.Lock()
         self._in_thread(partial(self._send, options))
 
-    def open(self, order: bytes, needs: Remote, deliver: Callable[[bytes | str], None]) -> _Link:
-        link = _Link(uuid4().hex, order, needs, deliver, self._outbox)
+    def open(
+        self, job_spec: bytes, needs: Remote, deliver: Callable[[bytes | str], None]
+    ) -> _WorkerLink:
+        link = _WorkerLink(uuid4().hex, job_spec, needs, deliver, self._outbox)
         self._links[link.id] = link
         self._outbox.put((link, _Signal.START))
         return link
@@ -104,7 +108,7 @@ class _Post:
         return thread
 
     def _send(self, options: dict[str, Any]) -> None:
-        ray = _joined(options)
+        ray = _connected_ray(options)
         from affidavit.workers.ray_tasks import TASKS, Mailbox
 
         # Beside the host if it can be, since all of the host's jobs are lost with it.
@@ -122,25 +126,25 @@ class _Post:
                 self._send_batch(ray, mailbox, tasks, batch)
 
     def _send_batch(
-        self, ray: Any, mailbox: Any, tasks: dict[str, Any], batch: list[_Mail]
+        self, ray: Any, mailbox: Any, tasks: dict[str, Any], batch: list[_Outgoing]
     ) -> None:
         new = [link for link, message in batch if message is _Signal.START]
         letters = [(link.id, sent) for link, sent in batch if not isinstance(sent, _Signal)]
         # One call at a time, since an async actor keeps no order.
         ray.get(mailbox.from_host.remote([link.id for link in new], letters))
         for link in new:
-            task = tasks[loads(link.order)["kind"]]
+            task = tasks[loads(link.job_spec)["kind"]]
             self._submit(link, partial(task.options, **_resources(link.needs)), mailbox)
         for link, message in batch:
             if message is _Signal.KILL and link.task is not None and link.id in self._links:
                 ray.cancel(link.task, force=True)
 
-    def _submit(self, link: _Link, task: Callable[[], Any], mailbox: Any) -> None:
+    def _submit(self, link: _WorkerLink, task: Callable[[], Any], mailbox: Any) -> None:
         def ended(done: Any) -> None:
             self._outbox.put((link, _cause(done.exception() or "the job ended with no result")))
 
         try:
-            link.task = task().remote(mailbox, link.id, link.order)
+            link.task = task().remote(mailbox, link.id, link.job_spec)
         except ValueError as refused:
             self._outbox.put((link, _cause(refused)))
         else:
@@ -173,7 +177,7 @@ class _Post:
             link.kill()
 
 
-def _joined(options: dict[str, Any]) -> Any:
+def _connected_ray(options: dict[str, Any]) -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 

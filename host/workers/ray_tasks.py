@@ -23,42 +23,45 @@ class Mailbox:
     """Workers can't call their driver, so both call this actor."""
 
     def __init__(self) -> None:
-        self._up: asyncio.Queue[Letter] = asyncio.Queue()
-        self._down: dict[str, asyncio.Queue[bytes | None]] = {}
-        self._recalls: dict[str, asyncio.Semaphore] = {}
+        self._to_host: asyncio.Queue[Letter] = asyncio.Queue()
+        self._to_workers: dict[str, asyncio.Queue[bytes | None]] = {}
+        self._cpus_needed: dict[str, asyncio.Semaphore] = {}
 
     async def from_host(self, opened: list[str], letters: list[Letter]) -> None:
-        self._down.update({job: asyncio.Queue() for job in opened})
-        self._recalls.update({job: asyncio.Semaphore(0) for job in opened})
+        self._to_workers.update({job: asyncio.Queue() for job in opened})
+        self._cpus_needed.update({job: asyncio.Semaphore(0) for job in opened})
         for job, message in letters:
-            if isinstance(message, bytes) and job in self._down:
-                self._down[job].put_nowait(message)
-            elif job in self._down:
+            if isinstance(message, bytes) and job in self._to_workers:
+                self._to_workers[job].put_nowait(message)
+            elif job in self._to_workers:
                 # It goes round by here, so as to follow all that its worker said.
-                self._down.pop(job).put_nowait(None)
-                self._recalls.pop(job).release()
-                self._up.put_nowait((job, message))
+                self._to_workers.pop(job).put_nowait(None)
+                self._cpus_needed.pop(job).release()
+                self._to_host.put_nowait((job, message))
 
     async def for_host(self) -> list[Letter]:
-        return [await self._up.get(), *(self._up.get_nowait() for _ in range(self._up.qsize()))]
+        return [
+            await self._to_host.get(),
+            *(self._to_host.get_nowait() for _ in range(self._to_host.qsize())),
+        ]
 
     async def from_worker(self, job: str, message: bytes) -> None:
-        self._up.put_nowait((job, message))
+        self._to_host.put_nowait((job, message))
 
     async def for_worker(self, job: str) -> list[bytes]:
-        message = await self._down[job].get() if job in self._down else None
+        message = await self._to_workers[job].get() if job in self._to_workers else None
         return [] if message is None else [message]
 
-    async def until_recalled(self, job: str) -> None:
-        if job in self._recalls:
-            await self._recalls[job].acquire()
+    async def until_cpus_needed(self, job: str) -> None:
+        if job in self._cpus_needed:
+            await self._cpus_needed[job].acquire()
 
-    async def recall(self, job: str) -> None:
-        if job in self._recalls:
-            self._recalls[job].release()
+    async def need_cpus(self, job: str) -> None:
+        if job in self._cpus_needed:
+            self._cpus_needed[job].release()
 
 
-class _Wire:
+class _HostLink:
     def __init__(self, mailbox: Any, job: str) -> None:
         self._lock = threading.Lock()
         self._may_lend = self._lent = False
@@ -81,7 +84,7 @@ class _Wire:
             self._may_lend = lending
             if self._lent and not lending:
                 self._lent = False
-                self._mailbox.recall.remote(self._job)
+                self._mailbox.need_cpus.remote(self._job)
 
     def lend_if_allowed(self) -> None:
         """Ray lends a task's CPUs to others while its main thread waits on Ray, and only then."""
@@ -89,7 +92,7 @@ class _Wire:
             lent = self._lent = self._may_lend
         if lent:
             with suppress(RayError):
-                ray.get(self._mailbox.until_recalled.remote(self._job))
+                ray.get(self._mailbox.until_cpus_needed.remote(self._job))
 
     def end_process_in(self, seconds: float | None) -> None:
         # Its watchdog is a thread of C's, which needs no turn at the interpreter.
@@ -101,26 +104,26 @@ class _Wire:
 
 # Ray holds a task back, by a second or more, while a node has as many of its function as it has
 # CPUs, even if those have lent them. So what a step waits for must be another function.
-def affidavit_step(mailbox: Any, job: str, order: bytes) -> None:
-    _work(mailbox, job, order)
+def affidavit_step(mailbox: Any, job: str, job_spec: bytes) -> None:
+    _work(mailbox, job, job_spec)
 
 
-def affidavit_item(mailbox: Any, job: str, order: bytes) -> None:
-    _work(mailbox, job, order)
+def affidavit_item(mailbox: Any, job: str, job_spec: bytes) -> None:
+    _work(mailbox, job, job_spec)
 
 
-def affidavit_tool(mailbox: Any, job: str, order: bytes) -> None:
-    _work(mailbox, job, order)
+def affidavit_tool(mailbox: Any, job: str, job_spec: bytes) -> None:
+    _work(mailbox, job, job_spec)
 
 
 TASKS = {"step": affidavit_step, "item": affidavit_item, "tool": affidavit_tool}
 
 
-def _work(mailbox: Any, job: str, order: bytes) -> None:
-    wire = _Wire(mailbox, job)
+def _work(mailbox: Any, job: str, job_spec: bytes) -> None:
+    link = _HostLink(mailbox, job)
     with ThreadPoolExecutor(1, "affidavit-job") as thread:
-        served = thread.submit(serve, order, wire)
-        served.add_done_callback(lambda _: wire.lend_cpus(False))
+        served = thread.submit(serve, job_spec, link)
+        served.add_done_callback(lambda _: link.lend_cpus(False))
         while not wait([served], _LEND_AFTER_SECONDS).done:
-            wire.lend_if_allowed()
+            link.lend_if_allowed()
         served.result()

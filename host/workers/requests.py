@@ -27,11 +27,11 @@ _CODEC = WireCodec()
 
 
 class _ItemFailed(Exception):
-    """The worker has the error itself."""
+    """Marks a failed map item, whose real error stays on the worker."""
 
 
 class Requests:
-    """Sites are known to the worker by number. Its job's own is 0."""
+    """Serves one job. The worker knows each site by a number, and the job's own is 0."""
 
     def __init__(self, job: Job, site: HostSite, run_item: RunItem) -> None:
         self.asked = False
@@ -57,7 +57,7 @@ class Requests:
                     self._sites[0].record_draw(path, source, index)
 
     def fail_items(self, outcome: Error) -> None:
-        """Calls in flight go on to their receipts, so that a retry finds them on record."""
+        """The worker is lost. Calls under way still finish, so that a retry finds them."""
         for item in self._items.values():
             item.send(outcome)
 

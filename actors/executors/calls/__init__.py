@@ -1,1 +1,1 @@
-"""One tool call, from the step's own line of code to its recorded outcome."""
+"""One call, from the line of code that makes it to its recorded outcome."""

@@ -24,6 +24,7 @@ async def check_authority(site: CallSite) -> None:
 def grant_of(
     step: str, known: Mapping[str, GrantedTool], tool: Tool, args: tuple[Any, ...]
 ) -> GrantedTool:
+    """The step's declaration of `tool`, which for a method includes its object. Refuses if none."""
     granted = known.get(tool.spec.name)
     if (
         granted is None

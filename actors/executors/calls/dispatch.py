@@ -34,6 +34,8 @@ _RECONCILE = "reconcile"
 
 
 class CallDispatcher:
+    """Proposes one call to the planner, and has a `ToolRunner` run it each time it is granted."""
+
     def __init__(
         self,
         site: CallSite,
@@ -60,7 +62,7 @@ class CallDispatcher:
             outer.writes_inside.add(call.id)
         step_pass.unsent_payloads += self._bound.payloads
         try:
-            needs = self._consult_rules()
+            needs = self._apply_tool_rules()
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -72,8 +74,8 @@ class CallDispatcher:
             outer.writes_inside.discard(call.id)
         return ruling
 
-    def _consult_rules(self) -> RequestKind | None:
-        """All that can refuse the call before it is proposed. Gives what it needs of a person."""
+    def _apply_tool_rules(self) -> RequestKind | None:
+        """Reveal its secrets, run `reserve` and `approval`, and give what a person is asked."""
         bound, runner = self._bound, self._runner
         for name in () if runner.simulated else bound.secrets:
             bound.vault.reveal(name)
@@ -85,7 +87,7 @@ class CallDispatcher:
         return RequestKind.APPROVAL if asked or bound.needs_approval() else None
 
     async def _refuse(self, error: BaseException) -> m.Ruling:
-        """It is recorded as the call's failure, since a replay never gets as far as these rules."""
+        """Record `error` as the call's failure, since a replay never runs the tool's rules."""
         step_pass, state = self._step_pass, self._runner.state
         if state is not None and is_unknown_write(state):
             # The step must not hear that a write failed which may have happened.
@@ -122,6 +124,7 @@ class CallDispatcher:
                 return m.Parked()
 
     async def _propose(self, needs: RequestKind | None) -> m.Ruling:
+        """Ask the planner for the call. It grants a write only once the intent is on disk."""
         if self._pending.is_stopped:
             return m.Parked()
         runner, token = self._runner, self._step_pass.token
@@ -147,7 +150,7 @@ class CallDispatcher:
     # A write of unknown outcome
 
     async def _recover(self) -> m.Ruling | None:
-        """`None` means that it is safe to send again."""
+        """Find out whether the write happened. `None` means that it is safe to send again."""
         tool, runner, pending = self._tool, self._runner, self._pending
         if not (tool.spec.idempotent or tool.reconcile):
             return m.Parked()

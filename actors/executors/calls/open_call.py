@@ -34,9 +34,11 @@ _SHORTEST_PAUSE_SECONDS = 0.002
 
 
 class OpenCall(ABC):
+    """A call from when its code asks for it until that takes the outcome or gives up."""
+
     tool: Tool | None = None
     payloads: tuple[Payload, ...] = ()
-    """What the ticket refers to."""
+    """The payloads that `incoming` refers to."""
 
     def __init__(self, site: CallSite, incoming: IncomingCall) -> None:
         self.site, self.incoming = site, incoming
@@ -62,6 +64,7 @@ class OpenCall(ABC):
     # In the caller's task
 
     async def result(self) -> Any:
+        """Ask, wait and return the outcome. A write that is cancelled under way ends the pass."""
         await self.ask()
         try:
             await self.wait_until(lambda: self.incoming.phase is Phase.DELIVERING)
@@ -71,6 +74,7 @@ class OpenCall(ABC):
         return self.take_outcome()
 
     async def ask(self) -> None:
+        """Tell the matcher of the call. It answers through `carry_out`, now or later."""
         site, incoming, driver = self.site, self.incoming, self.driver
         if refusal := site.refusal():
             await anyio.lowlevel.checkpoint()
@@ -209,7 +213,11 @@ class OpenCall(ABC):
         self.context.run(step_pass.services.tasks.start_soon, run)
 
     async def _let_timeouts_fire(self, pending: PendingCall) -> None:
-        """One that cancels nothing has no turn, so the answer that it outran is as late again."""
+        """Delay the answer as in the run, if a timeout that cancels nothing came before it then.
+
+        Such a timeout, as `asyncio.wait` has, takes no turn, so only the clock can repeat the
+        order.
+        """
         slot = self.incoming.slot
         if (
             slot is not None
@@ -227,7 +235,7 @@ class OpenCall(ABC):
         )
 
     async def _send(self, pending: PendingCall) -> CallState | None:
-        return await self._take_ruling(await self.send(pending), pending)
+        return await self._apply_ruling(await self.send(pending), pending)
 
     async def _recall(self, pending: PendingCall) -> CallState | None:
         incoming, recorded = self.incoming, self.incoming.recorded
@@ -244,9 +252,9 @@ class OpenCall(ABC):
             ruling = await reply.wait()
         if incoming.pace_us:
             await self._pace(pending, recorded.state)
-        return await self._take_ruling(ruling, pending)
+        return await self._apply_ruling(ruling, pending)
 
-    async def _take_ruling(
+    async def _apply_ruling(
         self, ruling: m.Ruling | Value | Error, pending: PendingCall
     ) -> CallState | None:
         match ruling:
@@ -271,7 +279,10 @@ class OpenCall(ABC):
         self.outcome = await read_outcome(state, stored, self.tool)
 
     def _park(self, pending: PendingCall) -> None:
-        """A call that was cut along with its caller, or the tool that made it, stops nothing."""
+        """The call has no outcome in this pass, which therefore ends.
+
+        It doesn't if the call was only cut along with its caller, or with the tool that made it.
+        """
         step_pass = self.step_pass
         if self.incoming.effect is not None and (
             pending.cut is Cut.ABANDONED or (pending.outer and pending.is_stopped)

@@ -1,4 +1,4 @@
-"""One send of a call: the tool's code, and the outcome that is recorded for it."""
+"""One send of a granted call: running the tool's code, and reporting its outcome to the planner."""
 
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
@@ -50,8 +50,294 @@ from affidavit.contracts.values.codec import LARGE_BYTES, encode, is_large, read
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.vocabulary import Cut, Effect, Mode
 
+Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
+
 _PUBLISH_SECONDS = 0.05
 """How often a stream under way is recorded for followers. A quick one costs only its receipt."""
+
+
+class ToolRunner:
+    def __init__(
+        self,
+        site: CallSite,
+        pending: PendingCall,
+        call: e.Call,
+        bound: BoundCall,
+        state: e.CallState | None,
+        live_buffer: "StreamBuffer | None",
+    ) -> None:
+        self.state = state
+        """The call's latest recorded state."""
+        self.reserve = NO_COST
+        self.sends = 0
+        self.late: Reply[m.Recorded | None] | None = None
+        """Set while the code of a write that was given up on is still running."""
+        self.simulated = site.step_pass.token.run.mode is Mode.DRY_RUN
+        self._site, self._step_pass, self._services = site, site.step_pass, site.step_pass.services
+        self._pending, self._call, self._bound, self._tool = pending, call, bound, bound.tool
+        self._workers = None if self.simulated or not bound.tool.spec.remote else site.workers
+        is_write = call.effect is Effect.WRITE
+        self.lease_us = self._workers.lease_us if self._workers and is_write else 0
+        self._was_unknown = False
+        """An earlier send may have taken effect, which no later failure can rule out."""
+        self._may_be_running = False
+        """A worker was given the latest send, and has not said that it is over."""
+        self._live_buffer = live_buffer
+        self._chunks: StreamBuffer | None = None
+
+    async def execute(self, granted: m.Granted) -> m.Recorded:
+        """Run the tool once, and return when its outcome is recorded."""
+        pending, spec, canceller = self._pending, self._tool.spec, self._pending.canceller
+        self._was_unknown = self.state is not None and is_unknown_write(self.state)
+        self.state = granted.state
+        if granted.may_be_made:
+            return await self.settle(e.CallUnknown(self._call.id, Cut.RESTORED))
+        if spec.effect is Effect.WRITE:
+            self._services.writing[canceller] = self._step_pass.token
+        pending.dispatched = pending.dispatched or not pending.is_stopped
+        pending.parked_inside = False
+        pending.writes_inside.update(s.call.id for s in granted.inside.calls if may_have_written(s))
+        self.sends += 1
+        self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
+        with (
+            nullcontext()
+            if spec.timeout_seconds is None
+            else canceller.within(spec.timeout_seconds)
+        ):
+            outcome = await self._run_tool(granted.inside)
+        if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
+            late = outcome.late.result()
+            is_known = isinstance(late, Value) or self._is_harmless(late.error)
+            outcome = late if is_known else Cancelled()
+        late_future = outcome.late if isinstance(outcome, Cancelled) else None
+        executing = late_future is not None and spec.effect is Effect.WRITE
+        if not executing:
+            self._services.writing.pop(canceller, None)
+        settled = await self.settle(await self._settlement(outcome), executing=executing)
+        if executing and late_future is not None:
+            self.late = Reply()
+            self._services.tasks.start_soon(self._keep_late_outcome, late_future, self.late)
+        return settled
+
+    async def reconcile(self, canceller: Canceller) -> Outcome:
+        """Run the tool's `reconcile`. It must see the present, so no read of its is recalled."""
+        rule = self._tool.reconcile
+        assert rule is not None
+        site = self._site_for_tool(NO_HISTORY, canceller, RECONCILE_SEGMENT)
+        site = evolve(site, salt=f"@{self._services.settings.now_us()}")
+        return await self._run(site, partial(self._bound.rule_call, rule), canceller, rule.is_async)
+
+    async def receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:
+        returns, step_pass = self._tool.function.returns, self._step_pass
+        annotation = GenericAlias(list, returns) if self._tool.streams else returns
+        if streamed and self._chunks:
+            data = dumps(self._chunks.trees)
+        else:
+            writing = partial(write, value, annotation, path="result", limits=step_pass.limits)
+            data = await offload(is_large(value), writing)
+        result = await step_pass.add_payload(data, f"a result of {self._call.tool}")
+        step_pass.publish_content(self._call, "result", result)
+        cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)
+        return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
+
+    async def settle(self, outcome: Settlement, *, executing: bool = False) -> m.Recorded:
+        """Have the outcome recorded. `executing` says that the tool's code is still running."""
+        if self._may_be_running and isinstance(outcome, e.CallUnknown):
+            outcome = evolve(outcome, lease_us=self.lease_us)
+        reply: Reply[m.Recorded] = Reply()
+        step_pass = self._step_pass
+        await step_pass.tell_planner(m.CallEnded(step_pass.token.key, outcome, executing, reply))
+        settled = await reply.wait()
+        self.state = settled.state
+        if is_unknown_write(settled.state):
+            step_pass.unknown_writes.add(self._call.id)
+        else:
+            step_pass.unknown_writes.discard(self._call.id)
+        return settled
+
+    async def _run_tool(self, inside: History) -> Outcome:
+        step_pass, canceller = self._step_pass, self._pending.canceller
+        site = self._site_for_tool(inside, canceller)
+        if self.simulated:
+            work, is_async = simulation(
+                self._bound, step_pass.assignment.simulators, step_pass.limits
+            )
+            return await self._run(site, lambda _: work, canceller, is_async)
+        if self._workers is None:
+            return await self._run(site, self._invocation, canceller, self._tool.function.is_async)
+        current_site.set(site)
+        try:
+            outcome, self._may_be_running = await self._run_on_worker(self._workers, site)
+        finally:
+            site.driver.finish()
+        self._chunks = None
+        if self._tool.streams and isinstance(outcome, Value):
+            self._chunks = self._live_buffer or StreamBuffer()
+            invoke = partial(as_stream, outcome.value)
+            await self._chunks.drain(invoke, step_pass, self._call, self._tool)
+        return outcome
+
+    async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
+        try:
+            arguments = self._bound.for_worker(self._step_pass.tools[self._call.tool].receiver)
+        except Refusal as unreadable:
+            return Error(ToolError(unreadable.message)), False
+        try:
+            return await workers.run_tool(site, arguments, self._pending.canceller)
+        except Refusal as no_worker:
+            await stop_at_refusal(self._step_pass, no_worker)
+            self._pending.stop(Cut.STOPPED)
+            return Cancelled(started=False), False
+
+    def _site_for_tool(self, history: History, canceller: Canceller, *segments: str) -> CallSite:
+        site, outer = self._site, self._site.driver
+        path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
+        sends, fresh, repeats = outer.policy.sends, outer.policy.fresh, outer.policy.repeats
+        policy = Policy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
+        driver = MatcherDriver(self._step_pass, path, canceller, policy, history, outer)
+        self._services.settings.instruments.tell(
+            "entered", self._step_pass.token.key, self._call.id
+        )
+        return CallSite(
+            site.step_pass,
+            driver,
+            Visit(path),
+            site.context_at,
+            site.workers,
+            self._call,
+            self._pending,
+        )
+
+    async def _run(
+        self,
+        site: CallSite,
+        work_for: Callable[[object], Callable[[], Any]],
+        canceller: Canceller,
+        is_async: bool,
+    ) -> Outcome:
+        current_site.set(site)
+        try:
+            large = len(self._bound.arguments.data) > LARGE_BYTES
+            work = await offload(large, partial(work_for, site.context_at(site)))
+        except Refusal as refusal:
+            return Error(ToolError(refusal.message))
+        depth = 2 if self._site.inside else self._step_pass.depth + 1
+        work = site.visit.noting_owner(work, is_async=is_async)
+        outcome = await self._services.containment.run(
+            work, canceller, is_async=is_async, depth=depth
+        )
+        site.driver.finish()
+        if is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
+            await stop_at_refusal(self._step_pass, mismatch)
+            self._pending.stop(Cut.STOPPED)
+            return Cancelled()
+        return outcome
+
+    def _invocation(self, context: object) -> Callable[[], Any]:
+        run_tool = self._services.settings.run_tool
+        invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context))
+        if not self._tool.streams:
+            return invoke
+        self._chunks = self._live_buffer or StreamBuffer()
+        return partial(self._chunks.drain, invoke, self._step_pass, self._call, self._tool)
+
+    async def _settlement(self, outcome: Outcome, *, last: bool = False) -> Settlement:
+        call, pending = self._call, self._pending
+        match outcome:
+            case Value(value):
+                try:
+                    streamed = self._tool.streams and not self.simulated
+                    return await self.receipt(value, streamed=streamed)
+                except Exception as unstorable:
+                    return await self._failure(unstorable, Cut.ERROR, harmless=False, last=True)
+            case Error(error):
+                harmless, cut = self._is_harmless(error), _cut_by(unwrap_group(error))
+                return await self._failure(unwrap_group(error), cut, harmless=harmless, last=last)
+            case Cancelled(started=False) if not self._was_unknown:
+                if pending.is_stopped:
+                    return e.CallVoid(call.id, "runtime")
+                return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=True, last=last)
+            case _ if pending.is_stopped:
+                return e.CallUnknown(
+                    call.id, pending.cut or Cut.STOPPED, None, await self._chunks_so_far()
+                )
+        return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=False, last=last)
+
+    def _timeout(self) -> TimeoutError:
+        spec = self._tool.spec
+        return TimeoutError(f"{spec.name} took more than its {spec.timeout_seconds} seconds")
+
+    def _is_harmless(self, error: BaseException) -> bool:
+        """A tool can't say that nothing happened when a write inside it may have."""
+        if self.simulated:
+            return True
+        declared = says_nothing_happened(unwrap_group(error), self._tool.raises)
+        return declared and not self._pending.writes_inside
+
+    def _cost(self, result: Callable[[], Any]) -> tuple[Cost, bool]:
+        """What to charge, and whether any of that is a guess."""
+        reserve, rule = self.reserve, self._tool.cost
+        if rule is None:
+            return reserve, self._call.effect is Effect.MODEL and reserve != NO_COST
+        try:
+            cost = rule(result())
+        except (Exception, SystemExit):
+            cost = None
+        if not isinstance(cost, Cost):
+            return reserve, True
+        known = evolve(
+            cost,
+            tokens=reserve.tokens if cost.tokens is None else cost.tokens,
+            usd=reserve.usd if cost.usd is None else cost.usd,
+            estimated=False,
+            provider=cost.provider or reserve.provider,
+            model=cost.model or reserve.model,
+        )
+        return known, cost.estimated or (known.tokens, known.usd) != (cost.tokens, cost.usd)
+
+    async def _failure(
+        self, error: BaseException, cut: Cut, *, harmless: bool, last: bool
+    ) -> Settlement:
+        call = self._call
+        detail = await self._step_pass.add_payload(record_error(error), f"an error of {call.tool}")
+        if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
+            return e.CallUnknown(call.id, cut, detail.ref)
+        retry, seen = (
+            self._tool.spec.retry,
+            self._live_buffer is not None and self._live_buffer.trees,
+        )
+        retry = retry_after_worker_loss(retry) if was_lost(error) else retry
+        assert self.state is not None
+        final = last or bool(seen) or retry is None or self.state.failures + 1 >= retry.attempts
+        cost = NO_COST if harmless and not (self._chunks and self._chunks.trees) else self.reserve
+        return e.CallFailed(
+            call.id, detail.ref, cost, cost != NO_COST, final, await self._chunks_so_far()
+        )
+
+    async def _chunks_so_far(self) -> str | None:
+        if self._live_buffer is None or not self._live_buffer.trees:
+            return None
+        return (await self._step_pass.add_payload(dumps(self._live_buffer.trees), "a stream")).ref
+
+    async def _keep_late_outcome(
+        self, late: "Future[Value | Error]", reply: Reply[m.Recorded | None]
+    ) -> None:
+        """Wait for a write whose code could not be stopped, and record how it ended."""
+        settlement = await self._settlement(await wait_for_late(late), last=True)
+        self._services.writing.pop(self._pending.canceller, None)
+        if isinstance(settlement, e.CallUnknown):
+            await self._services.planner.send(
+                m.ToolExited(self._step_pass.token.key, self._call.id)
+            )
+            reply.send(None)
+        else:
+            reply.send(await self.settle(settlement))
+
+
+def _cut_by(error: BaseException) -> Cut:
+    """A client library's own timeout leaves its request under way, just as ours does."""
+    names = (cls.__name__.lower() for cls in type(error).__mro__)
+    return Cut.TIMEOUT if was_lost(error) or any("timeout" in n for n in names) else Cut.ERROR
 
 
 class StreamBuffer:
@@ -108,286 +394,3 @@ class StreamBuffer:
 async def as_stream(chunks: list[Any]) -> AsyncGenerator[Any, None]:
     for chunk in chunks:
         yield chunk
-
-
-Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
-
-
-class ToolRunner:
-    def __init__(
-        self,
-        site: CallSite,
-        pending: PendingCall,
-        call: e.Call,
-        bound: BoundCall,
-        state: e.CallState | None,
-        live_buffer: StreamBuffer | None,
-    ) -> None:
-        self.state = state
-        self.reserve = NO_COST
-        self.sends = 0
-        self.late: Reply[m.Recorded | None] | None = None
-        """Set while the code of a write that was given up on is still running."""
-        self.simulated = site.step_pass.token.run.mode is Mode.DRY_RUN
-        self._site, self._step_pass, self._services = site, site.step_pass, site.step_pass.services
-        self._pending, self._call, self._bound, self._tool = pending, call, bound, bound.tool
-        self._workers = None if self.simulated or not bound.tool.spec.remote else site.workers
-        is_write = call.effect is Effect.WRITE
-        self.lease_us = self._workers.lease_us if self._workers and is_write else 0
-        self._was_unknown = False
-        """An earlier send may have taken effect, which no later failure can rule out."""
-        self._may_linger = False
-        """A worker was given the latest send, and has not said that it is over."""
-        self._live_buffer = live_buffer
-        self._chunks: StreamBuffer | None = None
-
-    async def execute(self, granted: m.Granted) -> m.Recorded:
-        pending, spec, canceller = self._pending, self._tool.spec, self._pending.canceller
-        self._was_unknown = self.state is not None and is_unknown_write(self.state)
-        self.state = granted.state
-        if granted.may_be_made:
-            return await self.settle(e.CallUnknown(self._call.id, Cut.RESTORED))
-        if spec.effect is Effect.WRITE:
-            self._services.writing[canceller] = self._step_pass.token
-        pending.dispatched = pending.dispatched or not pending.is_stopped
-        pending.parked_inside = False
-        pending.writes_inside.update(s.call.id for s in granted.inside.calls if may_have_written(s))
-        self.sends += 1
-        self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
-        with (
-            nullcontext()
-            if spec.timeout_seconds is None
-            else canceller.within(spec.timeout_seconds)
-        ):
-            outcome = await self._run_tool(granted.inside)
-        if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
-            late = outcome.late.result()
-            is_known = isinstance(late, Value) or self._is_harmless(late.error)
-            outcome = late if is_known else Cancelled()
-        late_future = outcome.late if isinstance(outcome, Cancelled) else None
-        executing = late_future is not None and spec.effect is Effect.WRITE
-        if not executing:
-            self._services.writing.pop(canceller, None)
-        settled = await self.settle(await self._settlement(outcome), executing=executing)
-        if executing and late_future is not None:
-            self.late = Reply()
-            self._services.tasks.start_soon(self._keep_late_outcome, late_future, self.late)
-        return settled
-
-    async def reconcile(self, canceller: Canceller) -> Outcome:
-        """It must look at the world as it is now, so the record answers none of its reads."""
-        rule = self._tool.reconcile
-        assert rule is not None
-        site = self._enter(NO_HISTORY, canceller, RECONCILE_SEGMENT)
-        site = evolve(site, salt=f"@{self._services.settings.now_us()}")
-        return await self._run(site, partial(self._bound.asking, rule), canceller, rule.is_async)
-
-    async def receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:
-        returns, step_pass = self._tool.function.returns, self._step_pass
-        annotation = GenericAlias(list, returns) if self._tool.streams else returns
-        if streamed and self._chunks:
-            data = dumps(self._chunks.trees)
-        else:
-            writing = partial(write, value, annotation, path="result", limits=step_pass.limits)
-            data = await offload(is_large(value), writing)
-        result = await step_pass.add_payload(data, f"a result of {self._call.tool}")
-        step_pass.publish_content(self._call, "result", result)
-        cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)
-        return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
-
-    async def settle(self, outcome: Settlement, *, executing: bool = False) -> m.Recorded:
-        if self._may_linger and isinstance(outcome, e.CallUnknown):
-            outcome = evolve(outcome, lease_us=self.lease_us)
-        reply: Reply[m.Recorded] = Reply()
-        step_pass = self._step_pass
-        await step_pass.tell_planner(m.CallEnded(step_pass.token.key, outcome, executing, reply))
-        settled = await reply.wait()
-        self.state = settled.state
-        if is_unknown_write(settled.state):
-            step_pass.unknown_writes.add(self._call.id)
-        else:
-            step_pass.unknown_writes.discard(self._call.id)
-        return settled
-
-    async def _run_tool(self, inside: History) -> Outcome:
-        step_pass, canceller = self._step_pass, self._pending.canceller
-        site = self._enter(inside, canceller)
-        if self.simulated:
-            work, is_async = simulation(
-                self._bound, step_pass.assignment.simulators, step_pass.limits
-            )
-            return await self._run(site, lambda _: work, canceller, is_async)
-        if self._workers is None:
-            return await self._run(site, self._work, canceller, self._tool.function.is_async)
-        current_site.set(site)
-        try:
-            outcome, self._may_linger = await self._run_on_worker(self._workers, site)
-        finally:
-            site.driver.finish()
-        self._chunks = None
-        if self._tool.streams and isinstance(outcome, Value):
-            self._chunks = self._live_buffer or StreamBuffer()
-            invoke = partial(as_stream, outcome.value)
-            await self._chunks.drain(invoke, step_pass, self._call, self._tool)
-        return outcome
-
-    async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
-        try:
-            arguments = self._bound.for_worker(self._step_pass.tools[self._call.tool].receiver)
-        except Refusal as unreadable:
-            return Error(ToolError(unreadable.message)), False
-        try:
-            return await workers.run_tool(site, arguments, self._pending.canceller)
-        except Refusal as no_worker:
-            await stop_at_refusal(self._step_pass, no_worker)
-            self._pending.stop(Cut.STOPPED)
-            return Cancelled(started=False), False
-
-    def _enter(self, history: History, canceller: Canceller, *segments: str) -> CallSite:
-        site, outer = self._site, self._site.driver
-        path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
-        sends, fresh, repeats = outer.policy.sends, outer.policy.fresh, outer.policy.repeats
-        policy = Policy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
-        driver = MatcherDriver(self._step_pass, path, canceller, policy, history, outer)
-        self._services.settings.instruments.tell(
-            "entered", self._step_pass.token.key, self._call.id
-        )
-        return CallSite(
-            site.step_pass,
-            driver,
-            Visit(path),
-            site.context_at,
-            site.workers,
-            self._call,
-            self._pending,
-        )
-
-    async def _run(
-        self,
-        site: CallSite,
-        work_for: Callable[[object], Callable[[], Any]],
-        canceller: Canceller,
-        is_async: bool,
-    ) -> Outcome:
-        current_site.set(site)
-        try:
-            large = len(self._bound.arguments.data) > LARGE_BYTES
-            work = await offload(large, partial(work_for, site.context_at(site)))
-        except Refusal as refusal:
-            return Error(ToolError(refusal.message))
-        depth = 2 if self._site.inside else self._step_pass.depth + 1
-        work = site.visit.noting_owner(work, is_async=is_async)
-        outcome = await self._services.containment.run(
-            work, canceller, is_async=is_async, depth=depth
-        )
-        site.driver.finish()
-        if is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
-            await stop_at_refusal(self._step_pass, mismatch)
-            self._pending.stop(Cut.STOPPED)
-            return Cancelled()
-        return outcome
-
-    def _work(self, context: object) -> Callable[[], Any]:
-        run_tool = self._services.settings.run_tool
-        invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context))
-        if not self._tool.streams:
-            return invoke
-        self._chunks = self._live_buffer or StreamBuffer()
-        return partial(self._chunks.drain, invoke, self._step_pass, self._call, self._tool)
-
-    async def _settlement(self, outcome: Outcome, *, last: bool = False) -> Settlement:
-        call, pending = self._call, self._pending
-        match outcome:
-            case Value(value):
-                try:
-                    streamed = self._tool.streams and not self.simulated
-                    return await self.receipt(value, streamed=streamed)
-                except Exception as unstorable:
-                    return await self._failure(unstorable, Cut.ERROR, harmless=False, last=True)
-            case Error(error):
-                harmless, cut = self._is_harmless(error), _cut_by(unwrap_group(error))
-                return await self._failure(unwrap_group(error), cut, harmless=harmless, last=last)
-            case Cancelled(started=False) if not self._was_unknown:
-                if pending.is_stopped:
-                    return e.CallVoid(call.id, "runtime")
-                return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=True, last=last)
-            case _ if pending.is_stopped:
-                return e.CallUnknown(
-                    call.id, pending.cut or Cut.STOPPED, None, await self._partial()
-                )
-        return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=False, last=last)
-
-    def _timeout(self) -> TimeoutError:
-        spec = self._tool.spec
-        return TimeoutError(f"{spec.name} took more than its {spec.timeout_seconds} seconds")
-
-    def _is_harmless(self, error: BaseException) -> bool:
-        """A tool can't say that nothing happened when a write inside it may have."""
-        if self.simulated:
-            return True
-        declared = says_nothing_happened(unwrap_group(error), self._tool.raises)
-        return declared and not self._pending.writes_inside
-
-    def _cost(self, result: Callable[[], Any]) -> tuple[Cost, bool]:
-        """What to charge, and whether any of that is a guess."""
-        reserve, rule = self.reserve, self._tool.cost
-        if rule is None:
-            return reserve, self._call.effect is Effect.MODEL and reserve != NO_COST
-        try:
-            cost = rule(result())
-        except (Exception, SystemExit):
-            cost = None
-        if not isinstance(cost, Cost):
-            return reserve, True
-        known = evolve(
-            cost,
-            tokens=reserve.tokens if cost.tokens is None else cost.tokens,
-            usd=reserve.usd if cost.usd is None else cost.usd,
-            estimated=False,
-            provider=cost.provider or reserve.provider,
-            model=cost.model or reserve.model,
-        )
-        return known, cost.estimated or (known.tokens, known.usd) != (cost.tokens, cost.usd)
-
-    async def _failure(
-        self, error: BaseException, cut: Cut, *, harmless: bool, last: bool
-    ) -> Settlement:
-        call = self._call
-        detail = await self._step_pass.add_payload(record_error(error), f"an error of {call.tool}")
-        if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
-            return e.CallUnknown(call.id, cut, detail.ref)
-        retry, seen = (
-            self._tool.spec.retry,
-            self._live_buffer is not None and self._live_buffer.trees,
-        )
-        retry = retry_after_worker_loss(retry) if was_lost(error) else retry
-        assert self.state is not None
-        final = last or bool(seen) or retry is None or self.state.failures + 1 >= retry.attempts
-        cost = NO_COST if harmless and not (self._chunks and self._chunks.trees) else self.reserve
-        return e.CallFailed(
-            call.id, detail.ref, cost, cost != NO_COST, final, await self._partial()
-        )
-
-    async def _partial(self) -> str | None:
-        if self._live_buffer is None or not self._live_buffer.trees:
-            return None
-        return (await self._step_pass.add_payload(dumps(self._live_buffer.trees), "a stream")).ref
-
-    async def _keep_late_outcome(
-        self, late: "Future[Value | Error]", reply: Reply[m.Recorded | None]
-    ) -> None:
-        settlement = await self._settlement(await wait_for_late(late), last=True)
-        self._services.writing.pop(self._pending.canceller, None)
-        if isinstance(settlement, e.CallUnknown):
-            await self._services.planner.send(
-                m.ToolExited(self._step_pass.token.key, self._call.id)
-            )
-            reply.send(None)
-        else:
-            reply.send(await self.settle(settlement))
-
-
-def _cut_by(error: BaseException) -> Cut:
-    """A client library's own timeout leaves its request under way, just as ours does."""
-    names = (cls.__name__.lower() for cls in type(error).__mro__)
-    return Cut.TIMEOUT if was_lost(error) or any("timeout" in n for n in names) else Cut.ERROR

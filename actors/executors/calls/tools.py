@@ -17,7 +17,7 @@ from affidavit.actors.executors.calls.dispatch import CallDispatcher
 from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.calls.tool_runner import StreamBuffer
 from affidavit.actors.executors.object_labels import receiver_of
-from affidavit.actors.executors.outcomes import for_the_record, result_type
+from affidavit.actors.executors.outcomes import result_type, stored_type
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.matching.incoming import Action, IncomingCall, Phase, Receiver
@@ -75,7 +75,7 @@ async def _bound(
 
 
 def _context_of(site: CallSite, tool: Tool) -> Receiver | None:
-    """An `identity` is the user's own word on what tells a tool's calls apart."""
+    """The framework's context as the call's object, unless `identity` already tells calls apart."""
     given = site.on_behalf_of
     return None if given is None or tool.identity else receiver_of(given)
 
@@ -86,7 +86,7 @@ class _ToolCall(OpenCall):
     def __init__(self, site: CallSite, bound: BoundCall) -> None:
         spec, returns = bound.tool.spec, ""
         if spec.effect is Effect.WRITE:
-            returns, payloads = for_the_record(result_type(bound.tool), bound.vault)
+            returns, payloads = stored_type(result_type(bound.tool), bound.vault)
             bound = evolve(bound, returns=payloads) if payloads else bound
         incoming = IncomingCall(
             path=site.path,

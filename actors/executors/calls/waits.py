@@ -9,7 +9,7 @@ from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.authority import check_authority
 from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.calls.simulation import simulated_answer
-from affidavit.actors.executors.outcomes import for_the_record
+from affidavit.actors.executors.outcomes import stored_type
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
@@ -56,7 +56,7 @@ class _Wait(OpenCall):
         data = dumps(trees)
         limits.check_payload("The question", len(data))
         arguments = step_pass.pack(data, "a question")
-        returns, shape = for_the_record(returns, step_pass.services.settings.vault)
+        returns, shape = stored_type(returns, step_pass.services.settings.vault)
         self.payloads = (arguments, *shape)
         identity = loads(arguments.data)
         identity.pop(_OBJECTION, None)  # A validator's words may differ between passes.

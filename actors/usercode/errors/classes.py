@@ -1,4 +1,7 @@
-"""Naming an error's class in a record, and finding it again among the classes that are loaded."""
+"""Naming an error's class in a record, and finding it again among the classes that are loaded.
+
+Where the class itself won't do, a copy gets a *copy class*: a subclass with the same name.
+"""
 
 import inspect
 import sys
@@ -18,8 +21,8 @@ class NotKept(AttributeError):
     """The original had this attribute, and the record couldn't keep it."""
 
 
-class _Unannounced:
-    """First among a stand-in's bases, so that a registry of subclasses never hears of it."""
+class _HiddenFromRegistries:
+    """The first base of a copy class, so that no other base's `__init_subclass__` sees it."""
 
     __slots__ = ()
 
@@ -41,7 +44,7 @@ def is_copy_class(cls: type) -> bool:
     return _LOST in vars(cls)
 
 
-def lost_by(instance: object) -> list[str]:
+def lost_attributes(instance: object) -> list[str]:
     return [name for name in vars(type(instance)).get(_LOST, ()) if name not in vars(instance)]
 
 
@@ -66,7 +69,9 @@ def copy_class(
     same = name == bases[0].__qualname__
     made = new_class(
         bases[0].__name__ if same else name.rpartition(".")[2],
-        tuple(bases) if issubclass(bases[0], _Unannounced) else (_Unannounced, *bases),
+        tuple(bases)
+        if issubclass(bases[0], _HiddenFromRegistries)
+        else (_HiddenFromRegistries, *bases),
         exec_body=lambda namespace: namespace.update(members),
     )
     return stored_as(*stored)(made)
@@ -99,7 +104,7 @@ _AWAITED = "__affidavit_awaited__"
 
 
 def with_subclasses(cls: type) -> Iterator[type]:
-    """`cls` and its subclasses, without stand-ins."""
+    """`cls` and all that descend from it, but for copy classes."""
     yield cls
     subclasses: list[type] = type.__subclasses__(cls)
     for subclass in subclasses:
@@ -115,8 +120,8 @@ def loaded(module: str, name: str) -> Any:
     return found
 
 
-def namesakes(module: str, name: str, searches: Iterable[Iterable[type]]) -> list[Any]:
-    """The classes of that name under the first roots that have any, oldest first.
+def classes_named(module: str, name: str, searches: Iterable[Iterable[type]]) -> list[Any]:
+    """The classes with that stored name under the first roots that have any, oldest first.
 
     A script's module is `__main__` on one run and its file's name on the next.
     """
@@ -140,7 +145,7 @@ def value_class(module: str, name: str) -> type | None:
     found = loaded(stored_module(module), name)
     if isinstance(found, type):
         return found
-    return next(reversed(namesakes(module, name, [(object,)])), None)
+    return next(reversed(classes_named(module, name, [(object,)])), None)
 
 
 def lineage_of(cls: type) -> list[tuple[str, str, str]]:
@@ -172,7 +177,7 @@ def _shape(cls: type) -> str:
 def class_for(lineage: Sequence[tuple[str, str, str]], known: tuple[type, ...]) -> Any:
     """A class that is caught as the recorded one was, or `None` if nothing of it is loaded.
 
-    No later pass can tell which of several like classes was raised, so every pass gets a stand-in
+    No later pass can tell which of several like classes was raised, so every pass gets a copy class
     that descends from all of them. For a class that isn't loaded, it descends from its bases.
     """
     (module, name, shape), *ancestors = lineage
@@ -189,7 +194,7 @@ def class_for(lineage: Sequence[tuple[str, str, str]], known: tuple[type, ...]) 
     except TypeError:  # Their layouts conflict, or they can't be subclassed.
         return bases[0]
     parent = bases[0].__base__ if alike else bases[0]
-    awaits = may_appear and _await_namesakes(made, parent, shape)
+    awaits = may_appear and _adopt_later_classes(made, parent, shape)
     return alike[0] if len(alike) == 1 and not awaits else made
 
 
@@ -199,8 +204,8 @@ def _is_made_at_run_time(cls: type) -> bool:
 
 
 def _alike(module: str, name: str, shape: str, known: tuple[type, ...]) -> list[Any]:
-    """Newest first. If none has the shape, the class has been edited since."""
-    found = dict.fromkeys(reversed(namesakes(module, name, (known, (Exception,)))))
+    """The classes of that name and shape, newest first. If none has the shape, any of that name."""
+    found = dict.fromkeys(reversed(classes_named(module, name, (known, (Exception,)))))
     return _most_derived([cls for cls in found if _shape(cls) == shape] or list(found))
 
 
@@ -209,7 +214,7 @@ def _most_derived(classes: list[type]) -> list[type]:
     return [cls for cls in classes if cls not in inherited]
 
 
-def _await_namesakes(made: type, parent: Any, shape: str) -> bool:
+def _adopt_later_classes(made: type, parent: Any, shape: str) -> bool:
     """Have `made` descend from any like class that is made under `parent` while it lives.
 
     `except` looks only at a class's real bases, and `__init_subclass__` is the one notice that

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from affidavit.actors.usercode.errors.classes import copy_class, loaded, lost_by
+from affidavit.actors.usercode.errors.classes import copy_class, loaded, lost_attributes
 from affidavit.contracts.values.jsontext import Json
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -101,7 +101,7 @@ class HttpWriter:
         }
 
     def _response(self, response: Any, request: Any, headers: Iterable[Any]) -> dict[str, Any]:
-        lost, body = lost_by(response), _body(response, request)
+        lost, body = lost_attributes(response), _body(response, request)
         lost += [name for name in _BODY if body is None and hasattr(type(response), name)]
         lost += [n for n in ("history", "next_request") if vars(response).get(n)]
         lost += ["cookies"] if "set-cookie" in response.headers else []

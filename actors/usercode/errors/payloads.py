@@ -1,4 +1,7 @@
-"""Exceptions as payloads, and back. Stored data never causes an import."""
+"""Recording an exception, making a copy from the record, and what an error says about its call.
+
+Stored data never causes an import.
+"""
 
 import traceback
 from collections.abc import Iterator
@@ -10,44 +13,13 @@ from affidavit.contracts.calls import Denied, ToolError, WorkerLost
 from affidavit.contracts.payloads import Detail, storable
 from affidavit.contracts.values.jsontext import dumps, loads
 
-_PLUMBING = ("affidavit.", "anyio.", "trio.", "asyncio.", "concurrent.futures.", "outcome.")
-_LONGEST_CHAIN = 50
-
-
-def users_traceback(error: BaseException) -> str:
-    """The traceback without the runtime's or the event loop's frames."""
-    formatted = traceback.TracebackException.from_exception(error)
-    _strip(formatted, error, set())
-    return "".join(formatted.format())
-
-
-def _strip(formatted: traceback.TracebackException, error: BaseException, seen: set[int]) -> None:
-    if id(error) in seen:
-        return
-    seen.add(id(error))
-    keep = _is_users(error.__traceback__)
-    frames = [frame for frame, users in zip(formatted.stack, keep, strict=False) if users]
-    formatted.stack = traceback.StackSummary.from_list(frames)
-    linked = [(formatted.__cause__, error.__cause__), (formatted.__context__, error.__context__)]
-    if isinstance(error, BaseExceptionGroup):
-        linked += zip(formatted.exceptions or (), error.exceptions, strict=False)
-    for inner_formatted, inner in linked:
-        if len(seen) >= _LONGEST_CHAIN:
-            formatted.__cause__ = formatted.__context__ = None
-        elif inner_formatted is not None and inner is not None:
-            _strip(inner_formatted, inner, seen)
-
-
-def _is_users(entry: TracebackType | None) -> Iterator[bool]:
-    while entry is not None:
-        yield not str(entry.tb_frame.f_globals.get("__name__")).startswith(_PLUMBING)
-        entry = entry.tb_next
-
-
 _TOOL_TRACEBACK = "__affidavit_traceback__"
 _RECORD = "__affidavit_record__"
 _HARMLESS = "__affidavit_harmless__"
 _SHOWN = ("message", "module", "type", "code", "traceback")
+
+_PLUMBING = ("affidavit.", "anyio.", "trio.", "asyncio.", "concurrent.futures.", "outcome.")
+_LONGEST_CHAIN = 50
 
 
 def unwrap_group(error: BaseException) -> BaseException:
@@ -65,12 +37,12 @@ def unwrap_group(error: BaseException) -> BaseException:
 
 
 def is_copy(error: BaseException) -> bool:
-    """Whether it came from another call. Passing through a tool, it says nothing of that tool."""
+    """Whether it is another call's error, which says nothing of the tool that it passes through."""
     return _TOOL_TRACEBACK in vars(error)
 
 
 def error_from_worker(data: bytes, *, denial: bool, harmless: bool) -> Exception:
-    """An error from a worker. It is recorded just as it was there, and judged as it was there."""
+    """A copy that keeps the worker's record of it, and whether it says that nothing happened."""
     error = rebuild_error(data)
     error = Denied(str(error)) if denial and not is_denial(error) else error
     vars(error).update({_RECORD: data, _HARMLESS: harmless})
@@ -78,7 +50,7 @@ def error_from_worker(data: bytes, *, denial: bool, harmless: bool) -> Exception
 
 
 def as_plain_copy(error: BaseException) -> BaseException:
-    """A carried error that users' code is about to get. From there on it is any other copy."""
+    """Drop what `error_from_worker` added, before users' code gets the error."""
     for mark in (_RECORD, _HARMLESS):
         vars(error).pop(mark, None)
     return error
@@ -88,13 +60,13 @@ def says_nothing_happened(error: BaseException, raises: tuple[type[BaseException
     if _HARMLESS in vars(error):
         return bool(vars(error)[_HARMLESS])
     if isinstance(error, TimeoutError):
-        # It is an `OSError`, but who lists that has not thought of a request still under way.
+        # It is an `OSError`, but listing that must not vouch for a request still under way.
         raises = tuple(cls for cls in raises if cls is not OSError)
     return not is_copy(error) and isinstance(error, (ToolError, *raises))
 
 
 def was_lost(error: BaseException) -> bool:
-    """Whether this work's own worker was. A copy is of a tool that has had all its tries."""
+    """Whether this work's own worker was lost. A copy is from a tool that has had all its tries."""
     return isinstance(error, WorkerLost) and not is_copy(error)
 
 
@@ -105,12 +77,12 @@ def is_denial(error: BaseException) -> bool:
 
 
 def record_error(error: BaseException) -> Detail:
-    """All that a copy is made from."""
+    """A tool's error, with all that is needed to make a copy."""
     return Detail(_record(error))
 
 
 def describe_error(error: BaseException) -> Detail:
-    """For a step's or a check's, which is only ever shown, and which listings read."""
+    """A step's or a check's error, which is only ever shown, with just its text and class."""
     fields = loads(_record(error))
     return Detail(dumps({key: fields[key] for key in _SHOWN if key in fields}))
 
@@ -144,3 +116,33 @@ def _traceback(error: BaseException) -> str:
     if inner := vars(error).get(_TOOL_TRACEBACK):
         text = f"{inner}\nThe tool's error reached its caller:\n\n{text}"
     return storable(text)
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback without the runtime's or the event loop's frames."""
+    formatted = traceback.TracebackException.from_exception(error)
+    _strip(formatted, error, set())
+    return "".join(formatted.format())
+
+
+def _strip(formatted: traceback.TracebackException, error: BaseException, seen: set[int]) -> None:
+    if id(error) in seen:
+        return
+    seen.add(id(error))
+    keep = _is_users(error.__traceback__)
+    frames = [frame for frame, users in zip(formatted.stack, keep, strict=False) if users]
+    formatted.stack = traceback.StackSummary.from_list(frames)
+    linked = [(formatted.__cause__, error.__cause__), (formatted.__context__, error.__context__)]
+    if isinstance(error, BaseExceptionGroup):
+        linked += zip(formatted.exceptions or (), error.exceptions, strict=False)
+    for inner_formatted, inner in linked:
+        if len(seen) >= _LONGEST_CHAIN:
+            formatted.__cause__ = formatted.__context__ = None
+        elif inner_formatted is not None and inner is not None:
+            _strip(inner_formatted, inner, seen)
+
+
+def _is_users(entry: TracebackType | None) -> Iterator[bool]:
+    while entry is not None:
+        yield not str(entry.tb_frame.f_globals.get("__name__")).startswith(_PLUMBING)
+        entry = entry.tb_next

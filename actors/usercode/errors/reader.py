@@ -7,8 +7,8 @@ from typing import Any
 
 from affidavit.actors.usercode.errors.classes import (
     class_for,
+    classes_named,
     copy_class,
-    namesakes,
     value_class,
 )
 from affidavit.actors.usercode.errors.libraries import NOT_KEPT, http_object, validation_error
@@ -25,7 +25,7 @@ _CAUSE = vars(BaseException)["__cause__"]
 
 
 class ErrorReader:
-    """Reads one record. Classes under `known` win their names."""
+    """Reads one record. Of several classes with one name, it prefers those under `known`."""
 
     def __init__(self, known: tuple[type, ...]) -> None:
         self.copies: list[Exception] = []
@@ -123,7 +123,8 @@ def _instance(cls: Any, arguments: tuple[Any, ...], options: list[Any] | None) -
 
 
 def rebuild_format1(fields: dict[str, Any], known: tuple[type, ...]) -> Exception:
-    found = namesakes(fields["module"], fields["type"], (known, (Exception,)))
+    """For a record of the first release, which has no bases, members or cause."""
+    found = classes_named(fields["module"], fields["type"], (known, (Exception,)))
     # Only a refusal has a code, and this format names no bases for a subclass that has gone.
     if "code" in fields and (found[-1] is Refusal if found else is_ours(fields["module"])):
         return Refusal(fields["code"], fields["text"])

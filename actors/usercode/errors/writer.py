@@ -1,4 +1,4 @@
-"""Taking an exception apart into a record, which `error_reading.py` puts together again.
+"""Taking an exception apart into a record, which `reader.py` puts together again.
 
 Each part is an object whose one key says what it is: a `value` of the codec's, another `error`, an
 `http` object, or a `list`, `tuple` or `dict` that holds some of those. `null` is a part not kept.
@@ -10,7 +10,7 @@ from enum import Enum
 from types import MemberDescriptorType
 from typing import Any, get_args
 
-from affidavit.actors.usercode.errors.classes import lineage_of, lost_by
+from affidavit.actors.usercode.errors.classes import lineage_of, lost_attributes
 from affidavit.actors.usercode.errors.libraries import (
     HttpWriter,
     is_credential,
@@ -81,7 +81,7 @@ class ErrorWriter:
             "type": name,
             "text": safe_text(error),
             "lineage": lineage_of(cls),
-            "attributes": dict.fromkeys(lost_by(error))
+            "attributes": dict.fromkeys(lost_attributes(error))
             | {name: self._part(value, around, name) for name, value in _attributes(error)},
         }
         if error.__cause__ is not None:
@@ -161,7 +161,7 @@ def _value(value: object, name: str) -> Json:
     return {"value": [tree, *map(stored_name, typed)]}
 
 
-_ROOM_BYTES = 8 * 2**20
+_MOST_BYTES = 8 * 2**20
 """For all of one record. It has to hold the largest HTTP body that is kept, in base64."""
 _SMALL = 2_000
 """What each text may still have in characters, and each part in bytes, once the room is used up."""
@@ -169,13 +169,13 @@ _TEXTS = ("message", "traceback", "text", "title")
 
 
 def bounded(data: bytes) -> bytes:
-    """`data` must have been redacted."""
-    return data if len(data) <= MOST_CHARACTERS else dumps(_Room().error(loads(data)))
+    """Cut a record down to the size limit. Redact it first, or a cut could split a secret."""
+    return data if len(data) <= MOST_CHARACTERS else dumps(_SizeLimit().error(loads(data)))
 
 
-class _Room:
+class _SizeLimit:
     def __init__(self) -> None:
-        self._left = _ROOM_BYTES
+        self._left = _MOST_BYTES
 
     @property
     def _most_characters(self) -> int:
