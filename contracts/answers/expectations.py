@@ -19,7 +19,7 @@ from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.values.locations import Fault
-from affidavit.contracts.values.strict_json import json_or_text
+from affidavit.contracts.values.strict_json import parse_json
 from affidavit.contracts.values.typecheck import own_type
 
 
@@ -102,10 +102,23 @@ class Expected:
             return from_json(text, shape)
         if written.notation is Notation.COMMAND_LINE:
             if self.hint is None:
-                return json_or_text(text)
+                return _json_or_text(text)
             with suppress(Fault):
                 return from_json(text, shape)
         return from_text(text, shape)
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        # An answer can't be taken back, so a slip in an object is not recorded as text.
+        if text.lstrip().startswith(("{", "[")):
+            raise Refusal(
+                "answer.invalid",
+                f"{text!r:.80} is not valid JSON: {error}. If it is text, put it in JSON quotes.",
+            ) from None
+        return text
 
 
 def refs_of_expected(call: Call) -> set[Ref]:

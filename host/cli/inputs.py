@@ -13,8 +13,8 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.values.converter import structure_input
 from affidavit.contracts.values.hints import describe
-from affidavit.contracts.values.strict_json import parse_json
-from affidavit.flows.documents import LONGEST_NUMBER, read_table
+from affidavit.contracts.values.strict_json import LONGEST_NUMBER, parse_json
+from affidavit.flows.documents import read_table
 
 _WHOLE = re.compile(rf"[+-]?[0-9]{{1,{LONGEST_NUMBER}}}")
 _FRACTION = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)(e[+-]?[0-9]++)?")

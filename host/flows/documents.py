@@ -1,11 +1,9 @@
 """The JSON and TOML files that a person names: manifests, inputs, policies and observed work.
 
-All are read within `max_import_bytes`, and what a parser alone would let through, or would choke
-on, is refused with its place.
+All are read within `max_import_bytes`. A refusal names the file, the line or key, and the cause.
 """
 
 import json
-import math
 import os
 import re
 import tomllib
@@ -16,24 +14,22 @@ from typing import Any
 
 from affidavit.contracts.limits import DEEPEST_NESTING, Limits, how_to_raise
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.locations import Fault, segment
-
-LONGEST_NUMBER = 3000
-"""In characters. Even in hexadecimal, Python can still print a number of that length."""
+from affidavit.contracts.values.strict_json import (
+    TOO_DEEP,
+    TOO_LONG,
+    Unreadable,
+    checked,
+    parse_json,
+    parse_json_at,
+    read_fraction,
+)
 
 _CHUNK_BYTES = 1 << 20
-_TOO_DEEP = f"This is nested too deeply. A file can have {DEEPEST_NESTING} levels."
-_TOO_LONG = f"A number has more than {LONGEST_NUMBER:,} digits. Put it in quotes."
 _NOT_SPACE = re.compile(r"\S")
-_TOML_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?"""
-_TOML_TOKEN = re.compile(
-    rf"(?P<deep>(?:\.[ \t]*+(?:[\w-]++|{_TOML_STRING})[ \t]*+){{{DEEPEST_NESTING}}})"
-    rf"|(?P<long>\w{{{LONGEST_NUMBER + 1}}})|\w++|#[^\n]*+"
-    r'|"""(?:[^"\\]++|\\.|""?(?!"))*+"{0,5}'
-    r"|\'\'\'(?:[^']++|''?(?!'))*+'{0,5}"
-    rf"|{_TOML_STRING}",
-    re.DOTALL,
-)
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?m)(?:^[ \t]*+\[*+|[{{,])(?:{_KEY_PART}\.){{{DEEPEST_NESTING + 1}}}")
+"""A TOML key with more dotted parts than `max_nesting` allows. `tomllib` takes quadratic memory for
+one, gigabytes for 100 kB, so without this search that limit would give no quick refusal."""
 
 
 def read_file(file: str | os.PathLike[str], limits: Limits, code: str) -> bytes:
@@ -71,18 +67,14 @@ def read_table(
         if name.lower().endswith(".toml"):
             table = _toml(data.decode("utf-8-sig"), fraction)
         else:
-            table = json.loads(data, parse_constant=_no_constant, **_hooks(fraction))
-        _check(table)
+            table = parse_json(data, fraction)
     if not isinstance(table, dict):
         raise Refusal(code, f"{name} must hold one object, such as {example}.")
     return table
 
 
 def json_lines(name: str, data: bytes, code: str) -> Iterator[tuple[str, Any]]:
-    """Each JSON value with its place. A JSON file is JSON Lines with one long line.
-
-    Programs write these, and Python's own `json` writes NaN, so that is let through.
-    """
+    """Each JSON value with its place. A JSON file is JSON Lines with one long line."""
     with _parsing(name, code):
         text = data.decode("utf-8-sig")
     line, start, end = 1, 0, 0
@@ -90,17 +82,17 @@ def json_lines(name: str, data: bytes, code: str) -> Iterator[tuple[str, Any]]:
         line += text.count("\n", start, found.start())
         start, place = found.start(), f"{name}, line {line}"
         with _parsing(place, code):
-            value, end = _DECODER.raw_decode(text, start)
-            _check(value)
+            value, end = parse_json_at(text, start)
         yield place, value
 
 
 def unquoted(value: object) -> Any:
     """The object or list that a text spells in JSON, read as a file's is. All else stays."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError, Fault):
-            _check(spelled := _DECODER.decode(value))
-            return spelled
+        text = value.strip()
+        with suppress(ValueError):
+            spelled, end = parse_json_at(text, 0)
+            return spelled if end == len(text) else value
     return value
 
 
@@ -117,9 +109,7 @@ def _parsing(place: str, code: str) -> Iterator[None]:
         message = f"{place}: This is not valid JSON: {cause}.{cut}"
     except tomllib.TOMLDecodeError as error:
         message = f"{place}: This is not valid TOML: {error}."
-    except RecursionError:
-        message = f"{place}: {_TOO_DEEP}"
-    except Fault as fault:
+    except Unreadable as fault:
         path = fault.path("").removeprefix(".")
         message = f"{place}, {path}: {fault.reason}" if path else f"{place}: {fault.reason}"
     else:
@@ -128,59 +118,15 @@ def _parsing(place: str, code: str) -> Iterator[None]:
 
 
 def _toml(text: str, fraction: Callable[[str], object]) -> Any:
-    # tomllib takes quadratic memory for a dotted key, and a hundred bytes for each digit.
-    for token in _TOML_TOKEN.finditer(text):
-        if token.lastgroup:
-            line = text.count("\n", 0, token.start()) + 1
-            cause = _TOO_DEEP if token.lastgroup == "deep" else _TOO_LONG
-            raise Fault(cause).under(f"line {line}")
-    return tomllib.loads(text, parse_float=partial(_fraction, fraction))
-
-
-def _check(value: object, depth: int = 0) -> None:
-    """Raise the first fault that a hook left in a value's place, since no hook knows its path."""
-    if isinstance(value, Fault):
-        raise value
-    if isinstance(value, dict | list):
-        if depth == DEEPEST_NESTING:
-            raise Fault(_TOO_DEEP)
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            try:
-                _check(item, depth + 1)
-            except Fault as fault:
-                raise fault.under(segment(key)) from None
-
-
-def _hooks(fraction: Callable[[str], object]) -> dict[str, Any]:
-    read_fraction = partial(_fraction, fraction)
-    return {"object_pairs_hook": _object, "parse_int": _whole, "parse_float": read_fraction}
-
-
-def _object(pairs: list[tuple[str, Any]]) -> object:
-    """With a repeated key, a rule could see another value than the tool or the author did."""
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            return Fault(f"The key {key!r:.80} appears twice. Keep one.")
-        found[key] = value
-    return found
-
-
-def _whole(text: str) -> object:
-    return Fault(_TOO_LONG) if len(text) > LONGEST_NUMBER else int(text)
-
-
-def _fraction(read: Callable[[str], object], text: str) -> object:
-    if len(text) > LONGEST_NUMBER:
-        return Fault(_TOO_LONG)
-    if text.endswith("inf") or not math.isinf(float(text)):
-        with suppress(ArithmeticError):
-            return read(text)
-    return Fault(f"The number {text:.40} is out of range. Put it in quotes.")
-
-
-def _no_constant(word: str) -> Fault:
-    return Fault(f"{word} is not a JSON number. Give a finite one.")
-
-
-_DECODER = json.JSONDecoder(**_hooks(float))
+    if key := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, key.start()) + 1
+        raise Unreadable(TOO_DEEP).under(f"line {line}")
+    try:
+        table = tomllib.loads(text, parse_float=partial(read_fraction, fraction))
+    except tomllib.TOMLDecodeError:
+        raise
+    except RecursionError:
+        raise Unreadable(TOO_DEEP) from None
+    except ValueError:  # From `int`, which takes 4,300 digits.
+        raise Unreadable(TOO_LONG) from None
+    return checked(table)

@@ -8,7 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import affidavit as af
-from affidavit.flows.documents import LONGEST_NUMBER, read_table
+from affidavit.contracts.values.strict_json import LONGEST_NUMBER
+from affidavit.flows.documents import read_table
 from affidavit.flows.manifests import read_policy
 from tests.fuzz.documents import costly, noise, reshaped, retyped
 
@@ -163,7 +164,7 @@ def test_any_policy_file_is_refused_or_read_as_written(folder, written):
 
 
 DIGITS, DOTS = "7" * (LONGEST_NUMBER + 1), ".a" * 300
-INSIDE = st.lists(st.sampled_from([DIGITS, DOTS, *"\"'\\#\n =", '\\"', "\\\\"]), max_size=6)
+INSIDE = st.lists(st.sampled_from([DIGITS, f" x {DOTS}", *"\"'\\#\n =", '\\"', "\\\\"]), max_size=6)
 QUOTED = st.builds(
     lambda quote, inside: quote + "".join(inside) + quote,
     st.sampled_from(['"', "'", '"""', "'''"]),
@@ -185,5 +186,7 @@ def test_toml_strings_hold_anything_and_hide_no_excess_after_them(folder, string
     if len(expected) == len(strings):
         assert read_table(path, af.Limits(), "input.invalid", example="") == expected
     path.write_text(text + excess)
-    with pytest.raises(af.Refusal, match=rf"line {len(text.splitlines()) + 1}: .*(digits|deeply)"):
+    with pytest.raises(
+        af.Refusal, match=rf"n: .*digits|line {len(text.splitlines()) + 1}: .*deeply"
+    ):
         read_table(path, af.Limits(), "input.invalid", example="")
