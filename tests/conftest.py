@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import signal
+import sys
 import zlib
 from collections import defaultdict
 from importlib.util import find_spec
@@ -16,6 +17,7 @@ import affidavit as af
 from affidavit.storage.local.store import FolderStore
 from tests import servers
 from tests.event_loops import AsyncioClock, drive_wall_clock, hold_while_threads_work
+from tests.modules import forget_flow_modules
 from tests.paths import PUBLIC_DATA, ROOT
 
 BACKENDS = ("trio", "asyncio")
@@ -68,6 +70,15 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Collecting imports every framework, which each full collection would then have to walk."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def own_flow_modules():
+    """One test's `shop.py` would clash with the next one's."""
+    path, before = list(sys.path), set(sys.modules)
+    yield
+    sys.path[:] = path
+    forget_flow_modules(keep=before)
 
 
 @pytest.fixture(scope="session")

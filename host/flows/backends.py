@@ -1,20 +1,14 @@
 """Which event loop a flow gets when no one has chosen: trio, unless its code points to asyncio."""
 
-import ast
-import os
-import site
 import sys
-import sysconfig
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 from affidavit.actors.resolution import checked_flow
 from affidavit.flows.flow import Flow
-from affidavit.flows.sources import innermost
+from affidavit.flows.sources import imported_among, innermost, is_installed
 
 BACKENDS = ("trio", "asyncio")
 
@@ -82,17 +76,17 @@ class _Search:
         if not isinstance(file, str):
             # A notebook's, or a folder of modules with no `__init__.py`.
             return package in self._packages or (
-                "__path__" in scope and not any(map(_is_installed, scope["__path__"]))
+                "__path__" in scope and not any(map(is_installed, scope["__path__"]))
             )
         if package in sys.stdlib_module_names:
-            return not _is_installed(file)
-        return package in self._packages or not _is_installed(file)
+            return not is_installed(file)
+        return package in self._packages or not is_installed(file)
 
     def _read(self, scope: Scope) -> None:
         values = list(scope.values())
         modules = set(filter(None, map(_module_of, values)))
         self._imported.update(name.partition(".")[0] for name in modules)
-        self._imported.update(_imports_in(scope.get("__file__")))
+        self._imported.update(_loops_imported_by(scope.get("__file__")))
         self._waiting += _named(modules)
         for value in values:
             if issubclass(type(value), Flow):  # It may be run as a child.
@@ -123,31 +117,7 @@ def _package(scope: Scope) -> str:
     return str(scope.get("__name__")).partition(".")[0]
 
 
-def _imports_in(file: object) -> Iterator[str]:
-    """The top-level packages that a source file imports, inside functions too."""
+def _loops_imported_by(file: object) -> set[str]:
     if not isinstance(file, str) or not file.endswith(".py"):
-        return
-    try:
-        text = Path(file).read_bytes()
-        if not any(name.encode() in text for name in BACKENDS):
-            return
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
-
-
-def _is_installed(path: str) -> bool:
-    return os.path.realpath(path).startswith(_library_folders())
-
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    standard = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib"))
-    folders = (*standard, *site.getsitepackages(), site.getusersitepackages())
-    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+        return set()
+    return imported_among(BACKENDS, Path(file))

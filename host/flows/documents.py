@@ -29,7 +29,8 @@ _NOT_SPACE = re.compile(r"\S")
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?m)(?:^[ \t]*+\[*+|[{{,])(?:{_KEY_PART}\.){{{DEEPEST_NESTING + 1}}}")
 """A TOML key with more dotted parts than `max_nesting` allows. `tomllib` takes quadratic memory for
-one, gigabytes for 100 kB, so without this search that limit would give no quick refusal."""
+one, gigabytes for 100 kB, so without this search that limit would give no quick refusal. It
+knows nothing of strings, so it also refuses a line in one that reads as such a key."""
 
 
 def read_file(file: str | os.PathLike[str], limits: Limits, code: str) -> bytes:

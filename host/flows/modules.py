@@ -1,4 +1,8 @@
-"""Importing the user's modules from their source as it is now, and reporting how that failed."""
+"""Importing the user's modules with `importlib`, and reporting how that failed.
+
+Python keeps one module of each name for the life of a process, and nothing here replaces one. Where
+that would give a flow another folder's module, or one that has been edited since, it is refused.
+"""
 
 import importlib
 import linecache
@@ -14,10 +18,11 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.flows.sources import imported_among, is_installed
 
 
 class _SourceLoader(machinery.SourceFileLoader):
-    """Ignores .pyc files, which miss an edit that keeps a file's size and second."""
+    """Keeps the text that it ran. It reads no .pyc, which can miss an edit within one second."""
 
     text: bytes | None = None
 
@@ -26,12 +31,12 @@ class _SourceLoader(machinery.SourceFileLoader):
         linecache.cache.pop(self.path, None)
         return compile(self.text, self.path, "exec", dont_inherit=True)
 
-    def is_stale(self) -> bool:
+    def is_edited(self) -> bool:
         return Path(self.path).is_file() and self.get_data(self.path) != self.text
 
 
-class _Siblings(machinery.FileFinder):
-    """Finds the modules beside a flow. An `email.py` there must not hide the standard one."""
+class _FolderFinder(machinery.FileFinder):
+    """Finds the modules in a flow's folder. An `email.py` there doesn't hide the standard one."""
 
     def __init__(self, folder: str) -> None:
         super().__init__(
@@ -39,22 +44,19 @@ class _Siblings(machinery.FileFinder):
             (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
             (_SourceLoader, machinery.SOURCE_SUFFIXES),
         )
+        self.aliases: dict[str, str] = {}
+        """The files that can't be imported by their own names, by the names made up for them."""
 
     def find_spec(
         self, fullname: str, target: ModuleType | None = None
     ) -> machinery.ModuleSpec | None:
+        if file := self.aliases.get(fullname):
+            loader = _SourceLoader(fullname, file)
+            return util.spec_from_file_location(fullname, file, loader=loader)
         spec = None if fullname in sys.stdlib_module_names else super().find_spec(fullname, target)
-        for folder in (spec and spec.submodule_search_locations) or ():
-            sys.path_importer_cache[folder] = _Siblings(folder)
+        for package in (spec and spec.submodule_search_locations) or ():
+            _finder_of(package)
         return spec
-
-
-def forget_edited() -> None:
-    """If a module that was loaded here has been edited, load it and its importers anew."""
-    loaded = _loaded()
-    if any(loader.is_stale() for loader in loaded.values()):
-        for name in loaded:
-            del sys.modules[name]
 
 
 def absolute(name: str, folder: Path = Path()) -> Path:
@@ -70,20 +72,21 @@ def import_file(path: Path) -> ModuleType:
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         parts, root = [root.name, *parts], root.parent
     name = ".".join(parts)
+    if root != path.parent:
+        _put_on_path(path.parent)
+    _put_on_path(root, wanted=None if root == path.parent else parts[0])
     with _users_code(str(path)):
-        if root != path.parent:
-            _search(path.parent)
-        _search(root, keep=name)
-        if _leads_to(name, path):
-            return importlib.import_module(name)
-        return _import_apart(path)
+        if not _leads_to(name, path):
+            name = f"{path.stem.replace('.', '_')}_{sha256(bytes(path)).hexdigest()[:8]}"
+            _finder_of(str(path.parent)).aliases[name] = str(path)
+        return importlib.import_module(name)
 
 
 def import_named(name: str, folder: Path) -> ModuleType:
     """An installed module, or one in `folder`."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise missing_file(folder / name)
-    _search(folder)
+    _put_on_path(folder, wanted=name.partition(".")[0])
     with _users_code(name):
         try:
             return importlib.import_module(name)
@@ -105,31 +108,83 @@ def missing_file(path: Path) -> Refusal:
     )
 
 
-def _loaded() -> dict[str, _SourceLoader]:
-    # Not getattr: that would wake lazy modules.
-    return {
-        name: loader
-        for name, module in list(sys.modules.items())
-        if type(module) is ModuleType
-        and isinstance(loader := vars(module).get("__loader__"), _SourceLoader)
-    }
+def refuse_edited() -> None:
+    """Refuse if a module that was loaded here no longer has the text that it ran."""
+    for module in list(sys.modules.values()):
+        loader = _attribute(module, "__loader__")
+        if isinstance(loader, _SourceLoader) and loader.is_edited():
+            raise Refusal(
+                "flow.invalid",
+                f"{loader.path} has been edited since this process imported it, so the old code "
+                "would run. Restart the process.",
+            )
 
 
-def _search(folder: Path, keep: str = "") -> None:
-    """Put `folder` first on the path, for good: a step may import a sibling when it runs."""
+def _attribute(module: object, name: str) -> object:
+    """Not `getattr`, which would wake a lazy module."""
+    return vars(module).get(name) if type(module) is ModuleType else None
+
+
+def _finder_of(folder: str) -> _FolderFinder:
+    finder = sys.path_importer_cache.get(folder)
+    if not isinstance(finder, _FolderFinder):
+        finder = sys.path_importer_cache[folder] = _FolderFinder(folder)
+    finder.invalidate_caches()
+    return finder
+
+
+def _put_on_path(folder: Path, wanted: str | None = None) -> None:
+    """Put `folder` first on `sys.path`, for good: a step may import a sibling when it runs.
+
+    `wanted` is a top-level module that is about to be imported by its name.
+    """
+    _refuse_clash(folder, wanted)
     entry = str(folder)
     sys.path[:] = [entry, *(other for other in sys.path if other != entry)]
-    finder = sys.path_importer_cache[entry] = _Siblings(entry)
-    # Another flow's `tools.py` must not stand in for this one's.
-    loaded = _loaded()
-    for name, loader in loaded.items():
-        if "." in name or name == keep:
+    _finder_of(entry)
+
+
+def _refuse_clash(folder: Path, wanted: str | None) -> None:
+    """Refuse if an import could mean either a module in `folder` or another of the user's."""
+    own = _modules_in(folder)
+    rivals: list[tuple[Path | None, str, dict[str, Path]]] = [
+        (_imported_from(name), name, {}) for name in own
+    ]
+    for entry in sys.path:
+        if isinstance(sys.path_importer_cache.get(entry), _FolderFinder):
+            theirs = _modules_in(Path(entry))
+            rivals += [(theirs[name], name, theirs) for name in own if name in theirs]
+    for rival, name, beside in rivals:
+        if rival is None or rival.resolve() == own[name].resolve():
             continue
-        if (own := finder.find_spec(name)) and own.origin not in (None, loader.path):
-            for shadowed in [key for key in loaded if key.partition(".")[0] == name]:
-                del sys.modules[shadowed]
-            if apart := sys.modules.get(_name_apart(Path(own.origin or ""))):
-                sys.modules[name] = apart
+        if name == wanted or _is_imported(name, [*own.values(), *beside.values()]):
+            raise Refusal(
+                "flow.invalid",
+                f"{own[name]} and {rival} are both the module {name!r}, and a process can have "
+                "only one. Rename one, or load the two flows in separate processes.",
+            )
+
+
+def _modules_in(folder: Path) -> dict[str, Path]:
+    """The file or the package of each name that an import would find there."""
+    files = (
+        Path(name) for pattern in ("*.py", "*/*.py") for name in glob(pattern, root_dir=folder)
+    )
+    found = {file.parts[0].removesuffix(".py"): folder / file.parts[0] for file in files}
+    return {name: path for name, path in found.items() if name not in sys.stdlib_module_names}
+
+
+def _imported_from(name: str) -> Path | None:
+    """The file or the package that `name` already means, unless that is an installed one."""
+    file = _attribute(sys.modules.get(name), "__file__")
+    if not isinstance(file, str) or name == "affidavit" or is_installed(file):
+        return None
+    return Path(file).parent if Path(file).stem == "__init__" else Path(file)
+
+
+def _is_imported(name: str, modules: list[Path]) -> bool:
+    files = (file for one in modules for file in (one.rglob("*.py") if one.is_dir() else [one]))
+    return any(imported_among([name], file) for file in files)
 
 
 def _leads_to(name: str, path: Path) -> bool:
@@ -146,26 +201,6 @@ def _leads_to(name: str, path: Path) -> bool:
         and spec.origin is not None
         and Path(spec.origin).resolve() == path.resolve()
     )
-
-
-def _name_apart(path: Path) -> str:
-    return f"{path.stem.replace('.', '_')}_{sha256(bytes(path)).hexdigest()[:8]}"
-
-
-def _import_apart(path: Path) -> ModuleType:
-    """For a file whose own name means another module."""
-    name = _name_apart(path)
-    if name not in sys.modules:
-        loader = _SourceLoader(name, str(path))
-        spec = machinery.ModuleSpec(name, loader, origin=str(path))
-        spec.has_location = True
-        module = sys.modules[name] = util.module_from_spec(spec)
-        try:
-            loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
 
 
 @contextmanager

@@ -1,13 +1,17 @@
-"""A function's own source and its digest, taken from the text that it was compiled from."""
+"""Reading the user's source: a function's text and digest, and what a file imports."""
 
 import ast
 import inspect
 import linecache
+import os
+import site
+import sysconfig
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, partial
 from hashlib import sha256
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
@@ -204,3 +208,34 @@ def _spelled(value: object) -> str:
             return hex(value)
         case _:
             return type(value).__qualname__
+
+
+def imported_among(names: Collection[str], file: Path) -> set[str]:
+    """Which of these top-level modules a source file imports, inside functions too."""
+    try:
+        text = file.read_bytes()
+        if not any(name.encode() in text for name in names):
+            return set()
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return set()
+    imported = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            imported.append(node.module)
+    return {name.partition(".")[0] for name in imported}.intersection(names)
+
+
+def is_installed(path: str) -> bool:
+    """Whether it lies in the standard library or in a site-packages folder."""
+    return os.path.realpath(path).startswith(_library_folders())
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    standard = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib"))
+    folders = (*standard, *site.getsitepackages(), site.getusersitepackages())
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)

@@ -164,7 +164,8 @@ def test_any_policy_file_is_refused_or_read_as_written(folder, written):
 
 
 DIGITS, DOTS = "7" * (LONGEST_NUMBER + 1), ".a" * 300
-INSIDE = st.lists(st.sampled_from([DIGITS, f" x {DOTS}", *"\"'\\#\n =", '\\"', "\\\\"]), max_size=6)
+# The semicolon keeps a line of a string from reading as a deep key, which would be refused.
+INSIDE = st.lists(st.sampled_from([DIGITS, f";{DOTS}", *"\"'\\#\n =", '\\"', "\\\\"]), max_size=6)
 QUOTED = st.builds(
     lambda quote, inside: quote + "".join(inside) + quote,
     st.sampled_from(['"', "'", '"""', "'''"]),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from affidavit.cli.main import invoke
+from tests.modules import forget_flow_modules
 
 SHOP = """
 from pathlib import Path
@@ -67,6 +68,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(capfd):
     def run(*arguments):
+        forget_flow_modules()
         capfd.readouterr()
         with ExitStack() as streams:
             status = invoke([str(argument) for argument in arguments], streams)

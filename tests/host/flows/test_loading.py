@@ -6,6 +6,7 @@ import pytest
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.loader import load_flow
+from tests.modules import forget_flow_modules
 
 IMPORT = "from affidavit.flows.flow import Flow\n"
 
@@ -52,12 +53,12 @@ def test_a_target_that_names_nothing_is_explained(write, target, said):
     assert refusal.code == "flow.not_found" and said in refusal.message
 
 
-def test_each_flow_gets_its_own_siblings_and_classes(write):
+def test_files_of_one_name_each_get_their_own_siblings_and_classes(write):
     flows = {}
     for folder, kind in (("a", "int"), ("b", "str")):
-        write(f"{folder}/names.py", f"NAME = {folder!r}")
+        write(f"{folder}/{folder}_names.py", f"NAME = {folder!r}")
         text = f"""from __future__ import annotations
-import dataclasses, names
+import dataclasses, {folder}_names as names
 Kind = {kind}
 @dataclasses.dataclass
 class Order:
@@ -72,12 +73,64 @@ def order() -> Order: ...
     assert hints == [{"id": int}, {"id": str}]
 
 
-def test_an_edited_sibling_is_read_again_whatever_its_size_and_time(write, monkeypatch):
+LAZY = IMPORT + "flow = Flow('f')\n@flow.step\ndef s():\n    import names\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "text"),
+    [
+        ("names.py", "import names\n" + flow_text()),
+        ("names.py", LAZY),
+        ("names/__init__.py", "from names import NAME\n" + flow_text()),
+        ("names_dir/short.py", "import names_dir.short\n" + flow_text()),
+    ],
+    ids=["at the top", "in a step", "package", "package with no __init__"],
+)
+@pytest.mark.parametrize("second_imports", [True, False])
+def test_siblings_of_one_name_in_two_folders_are_refused(write, module, text, second_imports):
+    for folder in "ab":
+        write(f"{folder}/{module}", "NAME = 1")
+    load_flow(write("a/flow.py", text))
+    sys.modules.pop("names_dir", None)  # It has no file for the fixture to know it by.
+    path = list(sys.path)
+    refusal = refused(write("b/other.py", text if second_imports else flow_text()))
+    assert refusal.code == "flow.invalid" and sys.path == path
+    assert "a/names" in refusal.message and "b/names" in refusal.message
+
+
+@pytest.mark.parametrize("target", ["app/flows.py", "app.flows:flow"])
+def test_a_package_of_the_same_name_never_stands_in(write, monkeypatch, tmp_path, target):
+    for folder in "ab":
+        write(f"{folder}/app/__init__.py", "")
+        write(f"{folder}/app/flows.py", flow_text(name=repr(folder)))
+    monkeypatch.chdir(tmp_path / "a")
+    assert load_flow(target).name == "a"
+    monkeypatch.chdir(tmp_path / "b")
+    assert "are both the module" in refused(target).message
+
+
+def test_a_module_that_the_host_imported_never_stands_in_for_a_sibling(write, monkeypatch):
+    monkeypatch.syspath_prepend(write("host/names.py", "").parent)
+    __import__("names")
+    write("a/names.py", "")
+    assert "host/names.py" in refused(write("a/flow.py", "import names\n" + flow_text())).message
+
+
+def test_an_edit_is_refused_until_a_restart_whatever_its_size_and_time(write, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     write("flow.py", "import names\n" + flow_text(name="names.NAME"))
-    for name in "ab":
-        os.utime(write("names.py", f"NAME = {name!r}"), (1e9, 1e9))
-        assert load_flow("flow.py").name == name
+    os.utime(write("names.py", "NAME = 'a'"), (1e9, 1e9))
+    assert load_flow("flow.py") is load_flow("flow.py")
+    os.utime(write("names.py", "NAME = 'b'"), (1e9, 1e9))
+    assert "names.py has been edited" in refused("flow.py").message
+    forget_flow_modules()
+    assert load_flow("flow.py").name == "b"
+
+
+def test_a_file_that_failed_to_import_loads_once_it_is_mended(write):
+    for name in ("flow.py", "my flow.py"):
+        refused(write(name, "1 / 0"))
+        assert load_flow(write(name, flow_text())).name == "f"
 
 
 def test_a_file_in_a_package_can_import_relatively(write):

@@ -207,11 +207,11 @@ def test_a_step_that_could_call_a_plain_tool_directly_is_refused(load, use):
     assert refusal.code == "tool.invalid" and "ctx.call('pay_back'" in refusal.message
 
 
-def test_a_file_and_its_module_are_one_although_another_flow_has_that_name(load, write):
+def test_a_module_is_refused_if_another_flow_has_taken_its_name(load, write):
     load_flow(
         write(
             "other/shop.py", "import affidavit as af\nf = af.Flow('f')\nf.step(lambda: 1, id='s')"
         )
     )
-    refusal = refused(load, "f.toml", TOML, SHOP.replace("order.refund", "refund(1)"))
-    assert refusal.code == "tool.invalid" and "ctx.call('pay_back'" in refusal.message
+    refusal = refused(load, "f.toml", TOML, SHOP)
+    assert refusal.code == "flow.invalid" and "are both the module 'shop'" in refusal.message

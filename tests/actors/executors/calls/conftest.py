@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from affidavit.cli.main import invoke
+from tests.modules import forget_flow_modules
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def cli(tmp_path, store, monkeypatch, capfd):
         monkeypatch.delenv(variable, raising=False)
 
     def run(*arguments):
+        forget_flow_modules()
         capfd.readouterr()
         with ExitStack() as streams:
             status = invoke(list(arguments), streams)
