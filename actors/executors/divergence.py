@@ -33,17 +33,17 @@ async def diverge(
         await stop_for(step_pass, await divergence(step_pass, made, recorded, because))
 
 
-async def stop_at_refusal(step_pass: StepPass, obstacle: Refusal) -> None:
+async def stop_at_refusal(step_pass: StepPass, refusal: Refusal) -> None:
     """End the pass and leave the run open, so that the step can't take this for a failure."""
-    if step_pass.replaying and obstacle.code not in TEMPORARY_REFUSALS:
+    if step_pass.replaying and refusal.code not in TEMPORARY_REFUSALS:
         step_pass.end_with(m.Suspended())
     else:
-        await stop_for(step_pass, await ending_for_refusal(step_pass, obstacle))
+        await stop_for(step_pass, await ending_for_refusal(step_pass, refusal))
 
 
-async def park_at(site: CallSite, obstacle: Refusal) -> NoReturn:
+async def park_at(site: CallSite, refusal: Refusal) -> NoReturn:
     """As `stop_at_refusal`, and never return to the step's code."""
-    await stop_at_refusal(site.step_pass, obstacle)
+    await stop_at_refusal(site.step_pass, refusal)
     await site.park()
 
 
@@ -52,11 +52,11 @@ async def stop_for(step_pass: StepPass, ending: m.Diverged) -> None:
     await step_pass.services.planner.send(m.Revoke(step_pass.token, None))
 
 
-async def ending_for_refusal(step_pass: StepPass, obstacle: Refusal) -> m.Diverged:
-    ending = await divergence(step_pass, None, None, obstacle.message)
-    if obstacle.code not in TEMPORARY_REFUSALS:
+async def ending_for_refusal(step_pass: StepPass, refusal: Refusal) -> m.Diverged:
+    ending = await divergence(step_pass, None, None, refusal.message)
+    if refusal.code not in TEMPORARY_REFUSALS:
         return ending
-    return m.Diverged(ending.detail, obstacle.code, "The run can't go on yet")
+    return m.Diverged(ending.detail, refusal.code, "The run can't go on yet")
 
 
 async def divergence(

@@ -49,8 +49,8 @@ async def ending_of(
         return decided
     if late and anyio.current_time() >= step_pass.token.deadline + step_pass.canceller.extended:
         return m.OutOfTime()
-    if obstacle := _temporary_refusal(step_pass, driver, outcome):
-        return await ending_for_refusal(step_pass, obstacle)
+    if refusal := _temporary_refusal(step_pass, driver, outcome):
+        return await ending_for_refusal(step_pass, refusal)
     if step_pass.replaying and (decided or driver.policy.was_cut):
         return decided if isinstance(decided, m.Suspended) else m.Suspended()
     is_stopped = (decided or step_pass.parked) and (step_pass.stopped_in_time or not late)

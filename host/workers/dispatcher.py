@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 import anyio
-import sniffio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.executors.worker_api import CallSite, HostSite
+from affidavit.actors.mail import loop
 from affidavit.actors.offload import offload
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import (
@@ -116,7 +116,7 @@ class _Work:
             **self._what,
             "step": site.step,
             "spreads": tool is None and needs.only_cpus,
-            "backend": sniffio.current_async_library(),
+            "backend": loop.backend(),
         }
         writes = tool is not None and site.call is not None and site.call.effect is Effect.WRITE
         return Job(self._backend, job_spec, needs, writes=writes)

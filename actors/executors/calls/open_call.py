@@ -200,8 +200,8 @@ class OpenCall(ABC):
             try:
                 state = await work(pending)
                 await self._let_timeouts_fire(pending)
-            except Refusal as obstacle:
-                await stop_at_refusal(step_pass, obstacle)
+            except Refusal as refusal:
+                await stop_at_refusal(step_pass, refusal)
             step_pass.finish(incoming.key, pending)
             self.driver.matcher.fetched(incoming, state)
             if self.outcome is not None:
