@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 from attrs import evolve
@@ -18,6 +18,14 @@ from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Status
+from affidavit.storage.protocols import (
+    Answered,
+    ForwardedRequest,
+    NewSecret,
+    Notice,
+    Queries,
+    Store,
+)
 
 
 class HostLoop:
@@ -84,6 +92,7 @@ class HostLoop:
 
 T = TypeVar("T")
 M = TypeVar("M")
+Arguments = TypeVarTuple("Arguments")
 
 HANDOVER_SECONDS = 2.0
 """How long a run may be owned elsewhere without running, as while an answer is recorded."""
@@ -100,7 +109,7 @@ class System:
         self.inboxes = m.Inboxes()
         self.unwritable: Refusal | None = None
         self.stopped: Refusal | None = None
-        self.on_answer: Callable[[sm.Answered], None] = lambda _: None
+        self.on_answer: Callable[[Answered], None] = lambda _: None
         self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._awaited: dict[Reply[Any], None] = {}
 
@@ -120,6 +129,12 @@ class System:
             return await reply.wait()
         finally:
             del self._awaited[reply]
+
+    async def query(self, method: Callable[[Store, *Arguments], T], *arguments: *Arguments) -> T:
+        """Have the store actor call one of `sm.QUERIES`, in whichever process holds the store."""
+        return await self.ask(
+            self.inboxes.store, lambda reply: sm.Query(method.__name__, arguments, reply)
+        )
 
     async def tell(self, inbox: Inbox[M], message: M) -> None:
         self.check_caller()
@@ -154,7 +169,7 @@ class System:
     async def learn_secrets(self) -> None:
         """Those that the store has used stay masked, whichever run meets their values next."""
         try:
-            self.settings.vault.learn(await self.ask(self.inboxes.store, sm.ListSecrets))
+            self.settings.vault.learn(await self.query(Queries.secret_names))
         except Refusal as refusal:
             self.unwritable = self.unwritable or refusal
 
@@ -164,11 +179,11 @@ class System:
             for chore in self._chores:
                 tasks.start_soon(chore)
             while True:
-                notices: tuple[sm.Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
+                notices: tuple[Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
                 for notice in notices:
-                    if isinstance(notice, sm.ForwardedRequest):
+                    if isinstance(notice, ForwardedRequest):
                         tasks.start_soon(self._carry_out, notice)
-                    elif isinstance(notice, sm.NewSecret):
+                    elif isinstance(notice, NewSecret):
                         self.settings.vault.learn([notice.name])
                     else:
                         self.on_answer(notice)
@@ -195,7 +210,7 @@ class System:
         tenant, run_id, store = request.tenant, request.run_id, self.inboxes.store
         if isinstance(request, m.Respond | m.Cancel):
             payloads = request.payloads if isinstance(request, m.Respond) else ()
-            done = await self._relay(sm.ForwardedRequest(tenant, run_id, request.order, payloads))
+            done = await self._relay(ForwardedRequest(tenant, run_id, request.order, payloads))
             return _record(await self._stored(request)) if done else None
         if isinstance(request, m.Start | m.Resume):
             check_same_run(_record(stored).started, request, None)
@@ -209,7 +224,7 @@ class System:
         # If its owner died, or only lost the store for a moment, ask again.
         return None if record.status in (Status.INTERRUPTED, Status.RUNNING) else record
 
-    async def _relay(self, forwarded: sm.ForwardedRequest) -> bool:
+    async def _relay(self, forwarded: ForwardedRequest) -> bool:
         try:
             return await self.ask(self.inboxes.store, lambda reply: sm.Forward(forwarded, reply))
         except Refusal as refusal:
@@ -217,7 +232,7 @@ class System:
                 return False  # It is the owner that has let go of the run, not this runtime.
             raise
 
-    async def _carry_out(self, forwarded: sm.ForwardedRequest) -> None:
+    async def _carry_out(self, forwarded: ForwardedRequest) -> None:
         refusal = None
         try:
             await self.ask(self.inboxes.planner, lambda reply: m.forwarded(forwarded, reply))

@@ -1,13 +1,274 @@
-"""Where payload bytes are kept when they are not in DuckDB."""
+"""What the store actor needs of a store, and what every implementation must guarantee.
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Protocol
+`storage.local` implements all of it for a folder. The methods of a `Store` block unless they say
+otherwise, are called one at a time from any thread, and fail with a `Refusal`. Whatever they read
+is durable, and includes every earlier write.
 
-from affidavit.contracts.payloads import Ref
+A position counts the store's events, of all runs and tenants, in the order of their commits.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from attrs import frozen
+
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.requests import Cancellation, Response
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.results import AuditReport
+from affidavit.contracts.summaries.listings import Counted, Selection
 from affidavit.contracts.values.placeholders import withheld_bytes
+from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 
 ERASED = withheld_bytes("erased")
 """What a store gives in place of a payload that was erased."""
+
+
+class Log(Protocol):
+    """Adding to the record of runs, and reading it back.
+
+    Once a write or a sync has failed, no one knows what reached the disk, so every later call must
+    be refused until the store is opened again.
+    """
+
+    unwritable: Refusal | None
+    """If set, every write is refused with it: the store is read-only, or may have lost a commit."""
+
+    def write(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> None:
+        """Add one commit, which may span runs and tenants. Each payload comes with its tenant.
+
+        On return it survives the death of this process. A crash keeps all of a commit or none of
+        it, and never keeps one without those before it.
+        """
+
+    def write_nowait(
+        self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]
+    ) -> bool:
+        """As `write`, if that needs no waiting. Otherwise false, with nothing done."""
+
+    def sync(self) -> None:
+        """On return, every commit so far survives the death of the machine."""
+
+    def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
+        """A run's entries after `after_seq`, in order and exactly as they are stored."""
+
+    def payloads(
+        self, tenant: str, refs: Collection[Ref], *, missing_ok: bool, mark_erased: bool
+    ) -> Mapping[Ref, bytes]:
+        """Each checked against its hash, or `ERASED`. One that is missing or corrupt is refused.
+
+        With `missing_ok` those are left out instead, and so are the erased unless `mark_erased`.
+        """
+
+    @property
+    def defers_payloads(self) -> bool:
+        """Whether a written payload may still be waiting for its `PayloadStore`. Doesn't block."""
+
+    def deliver_payloads(self, tenant: str) -> None:
+        """Return once none of the tenant's payloads is waiting. A refusal must lose none."""
+
+    @property
+    def has_idle_work(self) -> bool:
+        """Whether `do_idle_work` has anything to do. Doesn't block."""
+
+    def do_idle_work(self) -> None:
+        """Do what was put off to keep writes fast. No guarantee may depend on its being called."""
+
+
+class Queries(Protocol):
+    """Questions about the record. None changes it, and one with a tenant sees no other's runs."""
+
+    def entries_of(self, tenant: str, run_ids: Collection[str]) -> Mapping[str, Sequence[Entry]]:
+        """All entries of each run, in order. An unknown run has none."""
+
+    def has_dropped(self, tenant: str, run_id: str) -> bool:
+        """Whether the run was dropped for an archive. It must stay true, so no id is used twice."""
+
+    def has_gap(self) -> bool:
+        """Whether some run lacks an event before its last, so that others may have lost theirs."""
+
+    def backed_up(self, tenant: str, run_ids: Collection[str]) -> Mapping[str, int]:
+        """How many entries each run had in the backup that this store was restored from.
+
+        Empty if it wasn't restored, or once `confirm_restore` has been called for the tenant.
+        """
+
+    def run_ids(
+        self,
+        tenant: str,
+        selection: Selection,
+        *,
+        running: Collection[str],
+        before: str | None,
+        limit: int | None,
+    ) -> tuple[str, ...]:
+        """The selected runs that started before the run `before`, newest first.
+
+        One that is neither paused nor sealed is interrupted, unless it is among `running`.
+        """
+
+    def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
+        """The run's replays, newest first."""
+
+    def count(self, tenant: str, selection: Selection, after: int) -> Counted:
+        """Totals of the runs sealed in a bounded stretch past position `after`.
+
+        The answer says where to go on, so that no one call holds up commits for long.
+        """
+
+    def citing_runs(self, tenant: str, artifact_ids: tuple[str, ...]) -> tuple[str, ...]:
+        """The runs that cite any of the artifacts, oldest citation first and without replays."""
+
+    def cited_by_open_runs(self, tenant: str) -> tuple[str, ...]:
+        """The runs whose artifacts an open run cites. No erasure may touch them."""
+
+    def larger_than(
+        self, tenant: str, refs: tuple[Ref, ...], size_bytes: int
+    ) -> tuple[tuple[Ref, int], ...]:
+        """Those of the payloads that are larger than this, with their sizes. None may be read."""
+
+    def tenants(self) -> tuple[str, ...]:
+        """All that have an event, in alphabetical order."""
+
+    def secret_names(self) -> tuple[str, ...]:
+        """The name of every secret that a run has used, even one that was dropped since."""
+
+
+class Maintenance(Protocol):
+    """Audit, erasure, backup and archiving. A crash in any of them must lose no commit."""
+
+    def audit(self, tenant: str | None, anchor: str | None) -> AuditReport:
+        """Check every commit, event and payload against its hash, and the chain against `anchor`.
+
+        With a tenant it still checks all of them, but counts and names only that tenant's.
+        """
+
+    def erase(self, erasure: Erasure, *, running: Collection[str]) -> ErasureReport:
+        """Remove for good the payloads that only the chosen runs need, and record that as a commit.
+
+        Open runs are left whole, as are those that they cite and those that `running` replays.
+        After a crash, either nothing was erased or the next open finishes the work.
+        """
+
+    def backup(self, target: Path) -> BackupReport:
+        """Make a folder store with all of this one, payloads too. It appears whole or not at all.
+
+        A store that may have lost commits must refuse, since the copy would hide that.
+        """
+
+    def confirm_restore(self, tenant: str, by: str) -> bool:
+        """Record durably that the runs sent nothing after the backup. "" stands for all tenants.
+
+        False if there was nothing to confirm.
+        """
+
+    def copy_events(self, tenant: str, scratch: Path) -> None:
+        """Put the tenant's events in an empty folder for `run_query`, with no trace of others'."""
+
+    def next_seal(self, tenant: str, after: int) -> NextSeal:
+        """Where and when the tenant first sealed a run past position `after`."""
+
+    def export_sealed(
+        self, tenant: str, earlier: SealRange | None, claimed: SealRange | None, scratch: Path
+    ) -> SealRange:
+        """Write the next runs sealed after `earlier` into an empty folder, as an archive's batch.
+
+        If an earlier try has `claimed` a range, it must be exactly those runs. A range that isn't
+        from this store's chain of commits is refused. With no runs, the range given is empty.
+        """
+
+    def note_archive(
+        self, tenant: str, location: str, span: SealRange, at_us: int
+    ) -> tuple[str, ...]:
+        """Record durably that the range's runs may be in that archive, for later erasures to name.
+
+        Gives those of the runs that are erased already.
+        """
+
+
+class Store(Log, Queries, Maintenance, Protocol):
+    """An open store, whose only user is the store actor."""
+
+
+class RunLocks(Protocol):
+    """One runtime's locks on runs. Only the runtime that has a run's lock may add to its record.
+
+    No two runtimes may ever have the same lock, in one process or in several, and the locks of a
+    process that dies must come free with no help from it. Calls come from any thread.
+    """
+
+    def acquire(self, key: RunKey) -> bool:
+        """Take the lock without waiting. True too if this runtime has it already."""
+
+    def release(self, key: RunKey) -> None:
+        """Drop the lock without waiting, if this runtime has it. The store may have closed."""
+
+    def close(self) -> None:
+        """The last call, once every lock has been released."""
+
+    def in_use(self) -> bool:
+        """False only if no runtime has any lock. It must be cheaper than `locked_among`."""
+
+    def locked_among(self, keys: Iterable[RunKey]) -> set[RunKey]:
+        """Those that any runtime has locked now, this one included."""
+
+
+@frozen
+class ForwardedRequest:
+    """An answer or a cancellation, on its way to the runtime that is running the run."""
+
+    tenant: str
+    run_id: str
+    order: Response | Cancellation
+    payloads: tuple[Payload, ...] = ()
+    number: int = 0
+    """The store actor gives it, and the runtime quotes it when it reports back."""
+
+
+@frozen
+class Answered:
+    """A paused run has had an answer. With no id, any run may have."""
+
+    tenant: str | None
+    run_id: str | None
+
+
+@frozen
+class NewSecret:
+    """Some runtime has begun to use this secret, so all must mask its value."""
+
+    name: str
+
+
+Notice: TypeAlias = ForwardedRequest | Answered | NewSecret
+
+
+class Notifications(Protocol):
+    """Notices between the runtimes that share a store, each known by a number. No call blocks.
+
+    A subscriber gets its notices in order and at most once. They need not survive a crash.
+    """
+
+    def subscribe(self, peer: int) -> None:
+        """Start keeping its notices, unless that has begun.
+
+        The first must be `Answered(None, None)`, since it may have missed answers until now.
+        """
+
+    def unsubscribe(self, peer: int) -> None:
+        """Forget it, with the notices that it hasn't taken."""
+
+    def broadcast(self, notice: Answered | NewSecret) -> None:
+        """To every subscriber, except that one which is far behind may be passed over."""
+
+    def send(self, peer: int, request: ForwardedRequest) -> bool:
+        """To one subscriber, however far behind. False if there is no such subscriber."""
+
+    def take(self, peer: int) -> tuple[Notice, ...]:
+        """Remove and give the notices that are waiting for a subscriber."""
 
 
 class PayloadStore(Protocol):

@@ -11,7 +11,7 @@ import trio
 from pytest_trio.plugin import canary
 
 import affidavit as af
-from affidavit.storage.local.store import Store
+from affidavit.storage.protocols import Store
 from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio

@@ -16,7 +16,6 @@ from affidavit.actors.mail.store_messages import (
     Claim,
     ClaimNew,
     Fetch,
-    ForwardedRequest,
     Read,
     Release,
     Stored,
@@ -37,6 +36,7 @@ from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.verdicts.arbitration import Decision
 from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
+from affidavit.storage.protocols import ForwardedRequest
 
 # What messages carry
 

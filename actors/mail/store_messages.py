@@ -1,9 +1,8 @@
-"""The store actor's messages."""
+"""The messages that the store actor takes, and its answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from attrs import frozen
@@ -12,14 +11,13 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import AuditReport
-from affidavit.contracts.summaries.listings import Counted, Selection
-from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
+from affidavit.contracts.summaries.listings import Selection
+from affidavit.storage.maintenance import Erasure, ErasureReport
+from affidavit.storage.protocols import ForwardedRequest, Maintenance, Notice, Queries
 
 HOLDER = 0
-"""The peer number of the runtime that holds the store. Its clients get higher ones."""
+"""The peer number of the runtime that holds the store. Each client's connection gets another."""
 
 
 @frozen
@@ -60,21 +58,23 @@ class Commit:
     payloads: tuple[tuple[str, Payload], ...] = ()
     """Each with its tenant."""
     again: bool = False
-    """It was sent to a holder that is gone, which may have stored it."""
+    """It was first sent to a holder that has since gone, and which may have stored it."""
     peer: int = HOLDER
 
 
 @frozen
 class Fetch:
+    """Read payloads."""
+
     tenant: str
     refs: frozenset[Ref]
     reply: Reply[Mapping[Ref, bytes]]
     from_disk: bool = False
-    """Pass by the cache, and leave out what is missing or corrupt instead of refusing."""
+    """Skip the cache, and leave out what is missing or corrupt instead of refusing."""
     mark_erased: bool = False
     """With `from_disk`, give the placeholder of what was erased, as other fetches always do."""
     secured: bool = False
-    """Refuse unless every payload of the tenant's is in custody, as a run's must be to seal it."""
+    """Refuse unless the payload store has all of the tenant's payloads, as sealing a run needs."""
 
 
 class OwnedElsewhere(Refusal):
@@ -126,6 +126,8 @@ class Load:
 
 @frozen
 class Read:
+    """Read whole runs, without becoming their owner."""
+
     tenant: str
     run_ids: tuple[str, ...]
     reply: Reply[tuple[Stored, ...]]
@@ -133,44 +135,13 @@ class Read:
 
 @frozen(kw_only=True)
 class ListRuns:
+    """As `Queries.run_ids`, for which the actor knows which runs are running."""
+
     tenant: str
     reply: Reply[tuple[str, ...]]
     selection: Selection
     before: str | None = None
     limit: int | None = None
-
-
-@frozen
-class ListReplays:
-    tenant: str
-    run_id: str
-    reply: Reply[tuple[str, ...]]
-
-
-@frozen
-class CountRuns:
-    tenant: str
-    selection: Selection
-    after_position: int
-    reply: Reply[Counted]
-
-
-@frozen
-class Citers:
-    """The runs that cite any of these artifacts."""
-
-    tenant: str
-    artifact_ids: tuple[str, ...]
-    """Several cost one scan of the events, as one does."""
-    reply: Reply[tuple[str, ...]]
-
-
-@frozen
-class ListCited:
-    """The runs that open runs cite, which no erasure may touch."""
-
-    tenant: str
-    reply: Reply[tuple[str, ...]]
 
 
 @frozen
@@ -184,97 +155,48 @@ class Watch:
 
 
 @frozen
-class Audit:
-    tenant: str | None
-    anchor: str | None
-    reply: Reply[AuditReport]
-
-
-@frozen
 class Erase:
+    """As `Maintenance.erase`, for which the actor knows which runs are running."""
+
     erasure: Erasure
     reply: Reply[ErasureReport]
 
 
 @frozen
-class BackUp:
-    target: Path
-    reply: Reply[BackupReport]
+class Query:
+    """Call one of `QUERIES` on the store, and answer with its result. See `System.query`."""
+
+    method: str
+    arguments: tuple[Any, ...]
+    reply: Reply[Any]
 
 
-@frozen
-class ConfirmRestore:
-    tenant: str
-    """Empty for all."""
-    by: str
-    reply: Reply[bool]
-    """False if there was nothing to confirm."""
-
-
-@frozen
-class Extract:
-    """Copy a tenant's events into an empty folder, where a query can run without the store."""
-
-    tenant: str
-    scratch: Path
-    reply: Reply[Path]
-
-
-@frozen
-class FindSealed:
-    tenant: str
-    after_position: int
-    reply: Reply[NextSeal]
-
-
-@frozen
-class ExtractSealed:
-    """Copy the runs that were sealed after `earlier` into an empty folder, for an archive."""
-
-    tenant: str
-    earlier: SealRange | None
-    claimed: SealRange | None
-    """Exactly which runs, if that was settled by an earlier try."""
-    scratch: Path
-    reply: Reply[SealRange]
-
-
-@frozen
-class NoteArchive:
-    """Remember that the span's runs may be in an archive. The reply has those that are erased."""
-
-    tenant: str
-    location: str
-    span: SealRange
-    at_us: int
-    reply: Reply[tuple[str, ...]]
-
-
-@frozen
-class FindLarge:
-    """Those of the payloads that are larger than this, each with its size. None is read."""
-
-    tenant: str
-    refs: tuple[Ref, ...]
-    size_bytes: int
-    reply: Reply[tuple[tuple[Ref, int], ...]]
-
-
-@frozen
-class Tenants:
-    reply: Reply[tuple[str, ...]]
-
-
-@frozen
-class ListSecrets:
-    """The names of those that any run has used."""
-
-    reply: Reply[tuple[str, ...]]
+QUERIES: Mapping[str, Callable[..., Any]] = {
+    method.__name__: method
+    for method in (
+        Queries.replay_ids,
+        Queries.count,
+        Queries.citing_runs,
+        Queries.cited_by_open_runs,
+        Queries.larger_than,
+        Queries.tenants,
+        Queries.secret_names,
+        Maintenance.audit,
+        Maintenance.backup,
+        Maintenance.confirm_restore,
+        Maintenance.copy_events,
+        Maintenance.next_seal,
+        Maintenance.export_sealed,
+        Maintenance.note_archive,
+    )
+}
+"""The methods that change no run and need nothing that the actor knows. What crosses the socket
+is checked against their annotations, so those must be exact and immutable types."""
 
 
 @frozen
 class Attach:
-    """A runtime has come to this holder with these runs running."""
+    """A runtime has connected to this holder, and is running these runs."""
 
     live: tuple[RunKey, ...]
     peer: int = HOLDER
@@ -282,85 +204,46 @@ class Attach:
 
 @frozen
 class Detach:
+    """A runtime's connection has ended, so the runs that it was running are interrupted."""
+
     peer: int
 
 
 @frozen
-class ForwardedRequest:
-    """An answer or a cancellation for a run that another runtime is running."""
-
-    tenant: str
-    run_id: str
-    order: Response | Cancellation
-    payloads: tuple[Payload, ...] = ()
-    number: int = 0
-
-
-@frozen
-class Answered:
-    """A paused run has had an answer. With no id, any run may have."""
-
-    tenant: str | None
-    run_id: str | None
-
-
-@frozen
-class NewSecret:
-    """Some runtime has begun to use it."""
-
-    name: str
-
-
-Notice: TypeAlias = ForwardedRequest | Answered | NewSecret
-
-
-@frozen
 class Listen:
+    """Ask for this runtime's notices. The reply waits until there are some."""
+
     reply: Reply[tuple[Notice, ...]]
     peer: int = HOLDER
 
 
 @frozen
 class Forward:
-    forwarded: ForwardedRequest
+    """Pass a request to the runtime that is running its run, and answer once that has acted."""
+
+    request: ForwardedRequest
     reply: Reply[bool]
     """False if no runtime was running the run."""
 
 
 @frozen
 class Handled:
+    """This runtime has acted on the `ForwardedRequest` with this number."""
+
     number: int
     refusal: tuple[str, str] | None
+    """Its code and message, if the request was refused."""
     peer: int = HOLDER
 
 
 @frozen
 class Tick:
-    """From the store's own timer."""
+    """From the store actor's own timer."""
 
 
-Query: TypeAlias = (
-    Load
-    | Read
-    | ListRuns
-    | ListReplays
-    | CountRuns
-    | Citers
-    | ListCited
-    | Tenants
-    | ListSecrets
-    | Audit
-    | BackUp
-    | ConfirmRestore
-    | Extract
-    | FindSealed
-    | ExtractSealed
-    | NoteArchive
-    | FindLarge
-)
-"""Each is answered from one call to the store, and changes no run."""
+Lookup: TypeAlias = Load | Read | ListRuns | Query
 Request: TypeAlias = (
-    Commit | Fetch | Watch | Erase | Query | Attach | Detach | Listen | Forward | Handled | Tick
+    Commit | Fetch | Watch | Erase | Lookup | Attach | Detach | Listen | Forward | Handled | Tick
 )
 """What the process that holds the store acts on."""
 ToStore: TypeAlias = Request | Claim | ClaimNew | Release

@@ -1,1 +1,1 @@
-"""The store actor, and the ways in which other processes reach it."""
+"""The store actor: it commits in groups, answers queries, and owns this runtime's runs."""

@@ -1,30 +1,31 @@
-"""The store actor: the only code that touches the store. It commits in groups."""
+"""The store actor's loop: the only code that calls the store.
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+It gathers commits and writes them as one when someone waits for an acknowledgement, or at the next
+tick. Before it reads anything, it writes and syncs all that it has gathered.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, assert_never
 
 import anyio
 from anyio.abc import TaskGroup
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
-from affidavit.actors.store import queries
 from affidavit.actors.store.ownership import Receive
-from affidavit.actors.store.peers import AWAITED, Peers, surviving_runs
+from affidavit.actors.store.peers import RECONNECTING, Peers, runs_still_running
 from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store_access import RecentPayloads
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import Refusal, archived_run
 from affidavit.storage.failures import DISK_CODES
-from affidavit.storage.local.sharing import owned_among
-from affidavit.storage.local.store import FolderStore
-from affidavit.storage.protocols import ERASED
+from affidavit.storage.protocols import ERASED, Notifications, RunLocks, Store
 
 T = TypeVar("T")
 
@@ -38,11 +39,17 @@ _CACHE_BYTES = 32 * 2**20
 
 class StoreActor:
     def __init__(
-        self, inbox: Inbox[sm.ToStore], store: FolderStore, folder: Path, thread: StoreThread
+        self,
+        inbox: Inbox[sm.ToStore],
+        store: Store,
+        locks: RunLocks | None,
+        notifications: Notifications,
+        thread: StoreThread,
     ) -> None:
-        self._folder = folder
         self._inbox = inbox
         self._store = store
+        self._locks = locks
+        self._peers = Peers(notifications)
         self._thread = thread
         self._call = thread.call
         self._recent = RecentPayloads(_CACHE_BYTES)
@@ -53,15 +60,14 @@ class StoreActor:
         self._unsynced = False
         self._ticking = False
         self._quiet_ticks = 0
-        self._peers = Peers()
         self._watchers: dict[RunKey, list[sm.Watch]] = {}
-        self._stirred: set[RunKey] = set()
-        self._awaiting = False
+        self._changed: set[RunKey] = set()
+        """The runs whose watchers are to be answered at the next tick."""
+        self._expects_peers = False
 
     async def serve(self, batch: list[sm.Request], receive: Receive) -> None:
-        """`batch` is what this runtime had sent to an earlier holder."""
-        if self._thread.blocking:
-            await self._await_survivors()
+        """`batch` is what this runtime had sent to an earlier holder, and got no answer to."""
+        await self._expect_peers()
         async with anyio.create_task_group() as tasks:
             while True:
                 for message in batch:
@@ -75,90 +81,77 @@ class StoreActor:
                 self._keep_ticking(tasks)
                 batch = await receive()
 
-    async def _await_survivors(self) -> None:
-        """Their owners will come, and until then no reader may take them for interrupted."""
-        with suppress(Refusal):  # What can't be read is refused to whoever asks for it.
-            survivors = await self._call(partial(surviving_runs, self._store, self._folder))
-            self._peers.attach(sm.Attach(survivors, AWAITED))
-            self._awaiting = bool(survivors)
-
-    async def _give_up_on_the_dead(self) -> None:
-        awaited = self._peers.awaited()
-        owned = await self._call(partial(owned_among, self._folder, awaited))
-        for key in set(awaited) - owned:
-            del self._peers.live[key]
-            self._stirred.add(key)
-        self._awaiting = bool(owned)
-
     async def _handle(self, message: sm.Request) -> None:
         match message:
             case sm.Commit():
-                await self._take(message)
-            case sm.Attach():
-                self._peers.attach(message)
-            case sm.Detach():
-                self._stirred.update(self._peers.detach(message.peer))
-            case sm.Listen():
-                self._peers.listen(message)
-            case sm.Forward():
-                self._peers.relay(message)
-            case sm.Handled():
-                self._peers.done(message)
+                await self._gather(message)
             case sm.Fetch():
                 await self._fetch(message)
             case sm.Tick():
                 await self._tick()
+            case sm.Load():
+                self._peers.fence(message.key, message.peer)
+                self._changed.update(self._watchers.keys() & {message.key})
+                await self._answer(message.reply, partial(self._load, *message.key))
+            case sm.Read():
+                await self._answer(message.reply, partial(self._read, message))
+            case sm.ListRuns():
+                await self._answer(message.reply, partial(self._list_runs, message))
+            case sm.Query():
+                method = getattr(self._store, sm.QUERIES[message.method].__name__)
+                await self._answer(message.reply, partial(method, *message.arguments))
             case sm.Watch():
                 await self._watch(message)
             case sm.Erase():
                 await self._erase(message)
-            case sm.Load():
-                self._peers.fence(message.key, message.peer)
-                self._stirred.update(self._watchers.keys() & {message.key})
-                await self._query(message)
+            case sm.Attach():
+                self._peers.attach(message)
+            case sm.Detach():
+                self._changed.update(self._peers.detach(message.peer))
+            case sm.Listen():
+                self._peers.listen(message)
+            case sm.Forward():
+                self._peers.forward(message)
+            case sm.Handled():
+                self._peers.handled(message)
             case _:
-                await self._query(message)
+                assert_never(message)
 
-    def _add(self, tenant: str, payload: Payload) -> None:
-        if self._recent.get(tenant, payload.ref) is None:
-            self._recent.add(tenant, payload.ref, payload.data)
-            self._payloads.append((tenant, payload))
-            self._payload_bytes += len(payload.data)
-
-    async def _take(self, commit: sm.Commit) -> None:
+    async def _gather(self, commit: sm.Commit) -> None:
         if self._peers.is_fenced(commit):
             for ack in commit.acks:
                 ack.reply.fail(
                     Refusal("run.busy", "Another runtime has taken over a run of this one.")
                 )
             return
-        if not (commit.again and commit.entries and await self._has(commit.entries[0])):
+        if not (commit.again and commit.entries and await self._is_stored(commit.entries[0])):
             self._entries += commit.entries
         self._acks += commit.acks
         self._quiet_ticks = 0
         for tenant, payload in commit.payloads:
-            self._add(tenant, payload)
+            if self._recent.get(tenant, payload.ref) is None:
+                self._recent.add(tenant, payload.ref, payload.data)
+                self._payloads.append((tenant, payload))
+                self._payload_bytes += len(payload.data)
         for entry in commit.entries:
             if (key := (entry.tenant, entry.run_id)) in self._watchers:
-                self._stirred.add(key)
+                self._changed.add(key)
             self._peers.note(entry, commit.peer)
 
-    async def _has(self, entry: Entry) -> bool:
+    async def _is_stored(self, entry: Entry) -> bool:
         await self._write(sync=True)
         read = partial(self._store.entries, entry.tenant, entry.run_id, after_seq=entry.seq - 1)
         return bool(await self._call(read))
 
     async def _write(self, *, sync: bool = False) -> None:
+        """Write what was gathered, and send each acknowledgement as soon as it is true."""
         entries, payloads, acks = self._entries, self._payloads, self._acks
         self._entries, self._payloads, self._acks, self._payload_bytes = [], [], [], 0
         sync = sync or any(ack.durability is sm.Durability.SYNCED for ack in acks)
         if entries or payloads:
             self._unsynced = True
-            if self._store.is_quick(entries, payloads):
-                self._store.write(entries, payloads, sync=False)
-            else:
-                write = partial(self._store.write, entries, payloads, sync=False)
-                await self._thread.call_at_length(write)
+            if not self._store.write_nowait(entries, payloads):
+                await self._thread.call_at_length(partial(self._store.write, entries, payloads))
         for ack in acks:
             if ack.durability is sm.Durability.WRITTEN:
                 ack.reply.send(ack.value)
@@ -170,8 +163,8 @@ class StoreActor:
                 ack.reply.send(ack.value)
 
     def _keep_ticking(self, tasks: TaskGroup) -> None:
-        busy = self._entries or self._payloads or self._unsynced or self._stirred
-        if not self._ticking and (busy or self._awaiting or self._store.unflushed_rows):
+        busy = self._entries or self._payloads or self._unsynced or self._changed
+        if not self._ticking and (busy or self._expects_peers or self._store.has_idle_work):
             self._ticking = True
             tasks.start_soon(self._send_tick)
 
@@ -183,72 +176,129 @@ class StoreActor:
         self._ticking = False
         self._quiet_ticks += 1
         await self._write(sync=True)
-        if self._awaiting:
-            await self._give_up_on_the_dead()
-        stirred, self._stirred = self._stirred, set()
-        for key in stirred:
+        if self._expects_peers:
+            await self._forget_dead_peers()
+        changed, self._changed = self._changed, set()
+        for key in changed:
             for watch in self._watchers.pop(key, ()):
                 await self._watch(watch)
         if self._quiet_ticks >= _IDLE_TICKS:
-            await self._call(self._store.flush_journal)
+            await self._call(self._store.do_idle_work)
 
-    async def _answer(self, reply: Reply[Any], work: Callable[[], T]) -> T | None:
-        """What `work` reads, or `None` once `reply` has been given its refusal."""
-        await self._write(sync=True)
+    async def _expect_peers(self) -> None:
+        """Count as running the runs of the last holder's clients, which are about to connect."""
+        if self._locks is not None:
+            with suppress(Refusal):  # What can't be read is refused to whoever asks for it.
+                running = await self._call(partial(runs_still_running, self._store, self._locks))
+                self._peers.attach(sm.Attach(running, RECONNECTING))
+                self._expects_peers = bool(running)
+
+    async def _forget_dead_peers(self) -> None:
+        """A run whose lock came free before its runtime connected is interrupted."""
+        assert self._locks is not None
+        expected = self._peers.reconnecting()
+        locked = await self._call(partial(self._locks.locked_among, expected))
+        for key in set(expected) - locked:
+            del self._peers.live[key]
+            self._changed.add(key)
+        self._expects_peers = bool(locked)
+
+    @contextmanager
+    def _refusals_to(self, reply: Reply[Any]) -> Iterator[None]:
+        """A refusal is the asker's, unless the disk has just failed. That stops the runtime."""
         try:
-            return await self._call(work)
+            yield
         except Refusal as refusal:
             if refusal.code in DISK_CODES and not self._store.unwritable:
                 raise
             reply.fail(refusal)
-            return None
 
-    async def _query(self, query: sm.Query) -> None:
-        reply: Reply[Any] = query.reply
-        work = partial(queries.answer, query, self._store, self._peers)
-        if (value := await self._answer(reply, work)) is not None:
-            reply.send(value)
+    async def _answer(self, reply: Reply[T], work: Callable[[], T]) -> None:
+        """`work` runs on the store's thread, while this loop waits and changes nothing."""
+        await self._write(sync=True)
+        with self._refusals_to(reply):
+            reply.send(await self._call(work))
+
+    def _load(self, tenant: str, run_id: str) -> sm.Stored:
+        entries = tuple(self._store.entries(tenant, run_id))
+        if not entries and self._store.has_dropped(tenant, run_id):
+            raise archived_run(run_id)
+        if entries and entries[-1].kind != e.RunSealed.kind and self._store.has_gap():
+            message = "Events in this store were moved or deleted, so no run can go on. Audit it."
+            raise Refusal("record.tampered", message)
+        backed_up = self._store.backed_up(tenant, [run_id]).get(run_id, 0)
+        return sm.Stored(entries, live=False, backed_up=backed_up)
+
+    def _read(self, message: sm.Read) -> tuple[sm.Stored, ...]:
+        tenant, run_ids = message.tenant, message.run_ids
+        found = self._store.entries_of(tenant, run_ids)
+        backed_up = self._store.backed_up(tenant, run_ids)
+        return tuple(
+            sm.Stored(
+                tuple(found[run_id]),
+                live=(tenant, run_id) in self._peers.live,
+                dropped=not found[run_id] and self._store.has_dropped(tenant, run_id),
+                backed_up=backed_up.get(run_id, 0),
+            )
+            for run_id in run_ids
+        )
+
+    def _list_runs(self, message: sm.ListRuns) -> tuple[str, ...]:
+        tenant, selection = message.tenant, message.selection
+        running = self._peers.running(tenant) if selection.statuses else ()
+        return self._store.run_ids(
+            tenant, selection, running=running, before=message.before, limit=message.limit
+        )
 
     async def _fetch(self, message: sm.Fetch) -> None:
-        tenant = message.tenant
-        if message.secured and self._store.spools:
-            secure = partial(self._store.secure, tenant)
-            if not await self._answer(message.reply, secure):
-                return
         found: dict[Ref, bytes] = {}
         if not message.from_disk:
-            cached = ((ref, self._recent.get(tenant, ref)) for ref in message.refs)
+            cached = ((ref, self._recent.get(message.tenant, ref)) for ref in message.refs)
             found = {ref: data for ref, data in cached if data is not None}
-        if wanted := message.refs - found.keys():
-            work = partial(
-                self._store.payloads,
-                tenant,
-                wanted,
-                missing_ok=message.from_disk,
-                mark_erased=message.mark_erased,
-            )
-            read: Mapping[Ref, bytes] | None = await self._answer(message.reply, work)
-            if read is None:
-                return
-            found.update(read)
-            for ref, data in read.items():
-                # What is in the cache counts as stored, and the same bytes may come again.
-                if data != ERASED:
-                    self._recent.add(tenant, ref, data)
-        message.reply.send(MappingProxyType(found))
+        wanted = message.refs - found.keys()
+        must_deliver = message.secured and self._store.defers_payloads
+        if not (wanted or must_deliver):
+            return message.reply.send(MappingProxyType(found))
+        await self._write(sync=True)
+        with self._refusals_to(message.reply):
+            if must_deliver:
+                await self._call(partial(self._store.deliver_payloads, message.tenant))
+            if wanted:
+                found.update(await self._read_payloads(message, wanted))
+            message.reply.send(MappingProxyType(found))
+
+    async def _read_payloads(self, fetch: sm.Fetch, refs: frozenset[Ref]) -> Mapping[Ref, bytes]:
+        read = partial(
+            self._store.payloads,
+            fetch.tenant,
+            refs,
+            missing_ok=fetch.from_disk,
+            mark_erased=fetch.mark_erased,
+        )
+        found = await self._call(read)
+        for ref, data in found.items():
+            # What is in the cache counts as stored, and erased bytes may be committed again.
+            if data != ERASED:
+                self._recent.add(fetch.tenant, ref, data)
+        return found
 
     async def _erase(self, message: sm.Erase) -> None:
         running = self._peers.running(message.erasure.tenant)
-        work = partial(self._store.erase, message.erasure, running=running)
-        if (report := await self._answer(message.reply, work)) is not None:
+        await self._write(sync=True)
+        with self._refusals_to(message.reply):
+            report = await self._call(partial(self._store.erase, message.erasure, running=running))
             self._recent = RecentPayloads(_CACHE_BYTES)
             message.reply.send(report)
 
     async def _watch(self, watch: sm.Watch) -> None:
-        work = partial(self._store.entries, watch.tenant, watch.run_id, after_seq=watch.after_seq)
-        entries = await self._answer(watch.reply, work)
-        live = (watch.tenant, watch.run_id) in self._peers.live
-        if entries == [] and live:
-            self._watchers.setdefault((watch.tenant, watch.run_id), []).append(watch)
-        elif entries is not None:
-            watch.reply.send(sm.Stored(tuple(entries), live))
+        key = watch.tenant, watch.run_id
+        await self._write(sync=True)
+        with self._refusals_to(watch.reply):
+            entries = await self._call(
+                partial(self._store.entries, *key, after_seq=watch.after_seq)
+            )
+            live = key in self._peers.live
+            if live and not entries:
+                self._watchers.setdefault(key, []).append(watch)
+            else:
+                watch.reply.send(sm.Stored(tuple(entries), live))

@@ -13,7 +13,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.local.sharing import Owners
+from affidavit.storage.protocols import RunLocks
 
 Receive: TypeAlias = Callable[[], Awaitable[list[sm.Request]]]
 
@@ -25,7 +25,7 @@ class Ownership:
     that runs it. Taking or dropping a lock doesn't wait, and is done on the loop.
     """
 
-    def __init__(self, inbox: Inbox[sm.ToStore], locks: Owners | None) -> None:
+    def __init__(self, inbox: Inbox[sm.ToStore], locks: RunLocks | None) -> None:
         """There are no `locks` where no other runtime can share the store."""
         self._inbox = inbox
         self._locks = locks
@@ -83,7 +83,7 @@ class Ownership:
         if self._locks is None:
             return
         self._claims[key] += 1
-        if not self._locks.claim(key):
+        if not self._locks.acquire(key):
             raise sm.OwnedElsewhere(
                 "run.busy",
                 f"Another runtime owns run {key[1]} and isn't running it: one of its writes may "

@@ -1,23 +1,21 @@
-"""Which runtime is running which run, and the notices that pass between runtimes."""
+"""The runtimes that share a store: which runs each is running, and the notices between them."""
 
 import itertools
 import secrets
-from collections import OrderedDict, deque
-from pathlib import Path
+from collections import OrderedDict
 
-from attrs import define, evolve, field
+from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.store.sharing.wire import refusal_of
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode, Status
-from affidavit.storage.local import sharing
-from affidavit.storage.local.store import FolderStore
+from affidavit.storage.protocols import Answered, NewSecret, Notice, Notifications, RunLocks, Store
 
 LIVE_AFTER = {
     e.RunStarted.kind: True,
@@ -25,80 +23,33 @@ LIVE_AFTER = {
     e.RunPaused.kind: False,
     e.RunSealed.kind: False,
 }
-AWAITED = -1
-"""Stands for the owner of a run while that runtime has yet to find the new holder."""
+"""Whether a run is running after each kind of event that changes that."""
+RECONNECTING = -1
+"""The peer number of any runtime that was a client of the last holder, until it connects."""
 _MOST_FENCES = 50_000
-_MOST_NOTICES = 10_000
-
-
-@define
-class _Listener:
-    notices: deque[sm.Notice] = field(factory=deque)
-    waiting: Reply[tuple[sm.Notice, ...]] | None = None
-    forwardeds: dict[int, Reply[bool]] = field(factory=dict)
-
-    def tell(self, *notices: sm.Notice) -> None:
-        self.notices += notices
-        if self.notices and self.waiting is not None:
-            self.waiting.send(tuple(self.notices))
-            self.waiting = None
-            self.notices.clear()
 
 
 class Peers:
-    """A peer is one runtime's connection. The holder's own runtime is `HOLDER`."""
+    """A peer is one runtime's connection to the holder. The holder's own runtime is `HOLDER`."""
 
-    def __init__(self) -> None:
+    def __init__(self, notifications: Notifications) -> None:
         self.live: dict[RunKey, int] = {}
         """The peer of each run that is running now."""
         self._loaded_by: OrderedDict[RunKey, int] = OrderedDict()
-        self._listeners: dict[int, _Listener] = {}
+        self._fenced: set[int] = set()
+        self._notifications = notifications
+        self._listening: dict[int, Reply[tuple[Notice, ...]]] = {}
         self._secrets: set[str] = set()
-        self._cut_off: set[int] = set()
+        self._forwarded: dict[int, dict[int, Reply[bool]]] = {}
+        """The requests that each peer has yet to report on, by their numbers."""
         # A late report on a request that the last holder forwarded must match none here.
-        self._forwarded_numbers = itertools.count(secrets.randbits(52))
+        self._numbers = itertools.count(secrets.randbits(52))
 
     def running(self, tenant: str) -> list[str]:
         return [run_id for owner, run_id in self.live if owner == tenant]
 
-    def note(self, entry: Entry, peer: int) -> None:
-        key = entry.tenant, entry.run_id
-        if LIVE_AFTER.get(entry.kind):
-            self.live[key] = peer
-        elif entry.kind in LIVE_AFTER:
-            self.live.pop(key, None)
-        elif entry.kind == e.RequestAnswered.kind and key not in self.live:
-            self._tell_all(sm.Answered(entry.tenant, entry.run_id))
-        elif entry.kind == e.SecretUsed.kind:
-            self._note_secret(loads(entry.body)["name"])
-
-    def _note_secret(self, name: str) -> None:
-        if name not in self._secrets:
-            self._secrets.add(name)
-            self._tell_all(sm.NewSecret(name))
-
-    def _tell_all(self, notice: sm.Notice) -> None:
-        for listener in self._listeners.values():
-            if len(listener.notices) < _MOST_NOTICES:
-                listener.tell(notice)
-
-    def fence(self, key: RunKey, peer: int) -> None:
-        """A run has a new owner, so what a dead one left unread in its socket must not follow."""
-        self.live.pop(key, None)
-        self._loaded_by[key] = peer
-        self._loaded_by.move_to_end(key)
-        if len(self._loaded_by) > _MOST_FENCES:
-            self._loaded_by.popitem(last=False)
-
-    def is_fenced(self, commit: sm.Commit) -> bool:
-        """Once one is, so are all its peer's later ones, or its other runs would have gaps."""
-        sharing, peer = self._loaded_by, commit.peer
-        if sharing and any(sharing.get(entry[:2], peer) != peer for entry in commit.entries):
-            self._cut_off.add(peer)
-        return peer in self._cut_off
-
-    def awaited(self) -> list[RunKey]:
-        return [key for key, owner in self.live.items() if owner == AWAITED]
+    def reconnecting(self) -> list[RunKey]:
+        return [key for key, peer in self.live.items() if peer == RECONNECTING]
 
     def attach(self, message: sm.Attach) -> None:
         for key in message.live:
@@ -110,49 +61,85 @@ class Peers:
         left = [key for key, owner in self.live.items() if owner == peer]
         for key in left:
             del self.live[key]
-        for reply in self._listeners.pop(peer, _Listener()).forwardeds.values():
+        self._notifications.unsubscribe(peer)
+        self._listening.pop(peer, None)
+        for reply in self._forwarded.pop(peer, {}).values():
             reply.send(False)
         return left
 
+    def fence(self, key: RunKey, peer: int) -> None:
+        """Take commits for the run only from its new owner.
+
+        A former owner that died may have left commits in its socket that are yet to be read.
+        """
+        self.live.pop(key, None)
+        self._loaded_by[key] = peer
+        self._loaded_by.move_to_end(key)
+        if len(self._loaded_by) > _MOST_FENCES:
+            self._loaded_by.popitem(last=False)
+
+    def is_fenced(self, commit: sm.Commit) -> bool:
+        """Whether to refuse it, because another peer has taken over one of its runs.
+
+        All later commits of that peer are refused too, or its other runs would have gaps.
+        """
+        owners, peer = self._loaded_by, commit.peer
+        if owners and any(owners.get(entry[:2], peer) != peer for entry in commit.entries):
+            self._fenced.add(peer)
+        return peer in self._fenced
+
+    def note(self, entry: Entry, peer: int) -> None:
+        """Follow an entry that is being committed, and tell all peers if it concerns them."""
+        key = entry.tenant, entry.run_id
+        if LIVE_AFTER.get(entry.kind):
+            self.live[key] = peer
+        elif entry.kind in LIVE_AFTER:
+            self.live.pop(key, None)
+        elif entry.kind == e.RequestAnswered.kind and key not in self.live:
+            self._notifications.broadcast(Answered(entry.tenant, entry.run_id))
+            self._deliver()
+        elif entry.kind == e.SecretUsed.kind:
+            name = loads(entry.body)["name"]
+            if name not in self._secrets:
+                self._secrets.add(name)
+                self._notifications.broadcast(NewSecret(name))
+                self._deliver()
+
     def listen(self, message: sm.Listen) -> None:
-        if message.peer not in self._listeners:
-            # Answers may have come while it wasn't listening.
-            self._listeners[message.peer] = _Listener(deque([sm.Answered(None, None)]))
-        listener = self._listeners[message.peer]
-        listener.waiting = message.reply
-        listener.tell()
+        self._notifications.subscribe(message.peer)
+        self._listening[message.peer] = message.reply
+        self._deliver()
 
-    def relay(self, message: sm.Forward) -> None:
-        forwarded = message.forwarded
-        owner = self.live.get((forwarded.tenant, forwarded.run_id))
-        listener = None if owner is None else self._listeners.get(owner)
-        if listener is None:
+    def forward(self, message: sm.Forward) -> None:
+        request = evolve(message.request, number=next(self._numbers))
+        owner = self.live.get((request.tenant, request.run_id))
+        if owner is None or not self._notifications.send(owner, request):
             return message.reply.send(False)
-        number = next(self._forwarded_numbers)
-        listener.forwardeds[number] = message.reply
-        listener.tell(evolve(forwarded, number=number))
+        self._forwarded.setdefault(owner, {})[request.number] = message.reply
+        self._deliver()
 
-    def done(self, message: sm.Handled) -> None:
-        listener = self._listeners.get(message.peer)
-        if reply := listener and listener.forwardeds.pop(message.number, None):
+    def handled(self, message: sm.Handled) -> None:
+        if reply := self._forwarded.get(message.peer, {}).pop(message.number, None):
             if message.refusal is None:
                 reply.send(True)
             else:
-                reply.fail(refusal_of(*message.refusal))
+                reply.fail(Refusal(*message.refusal))
+
+    def _deliver(self) -> None:
+        for peer in list(self._listening):
+            if notices := self._notifications.take(peer):
+                self._listening.pop(peer).send(notices)
 
 
-def surviving_runs(store: FolderStore, folder: Path) -> tuple[RunKey, ...]:
-    """Those that are on record as running and that still have an owner."""
-    if store.unwritable or not sharing.is_in_use(folder):
+def runs_still_running(store: Store, locks: RunLocks) -> tuple[RunKey, ...]:
+    """The runs that the record shows as running, and whose lock some runtime still has."""
+    if store.unwritable or not locks.in_use():
         return ()
     found = []
+    selection = Selection(statuses=(Status.INTERRUPTED,), modes=tuple(Mode))
     for tenant in store.tenants():
-        unended = store.run_ids(
-            tenant, Selection(statuses=(Status.INTERRUPTED,), modes=tuple(Mode))
-        )
-        owned = [
-            run_id for _, run_id in sharing.owned_among(folder, [(tenant, r) for r in unended])
-        ]
+        unended = store.run_ids(tenant, selection, running=(), before=None, limit=None)
+        owned = [run_id for _, run_id in locks.locked_among((tenant, r) for r in unended)]
         for run_id, entries in store.entries_of(tenant, owned).items() if owned else ():
             if [LIVE_AFTER[entry.kind] for entry in entries if entry.kind in LIVE_AFTER][-1]:
                 found.append((tenant, run_id))

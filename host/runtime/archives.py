@@ -26,10 +26,10 @@ from affidavit.storage.maintenance import (
     Erasure,
     ErasureReport,
     ErasureScope,
-    NextSeal,
     SealRange,
     combined,
 )
+from affidavit.storage.protocols import Maintenance, Queries
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ class Archiver:
 
     @classmethod
     async def at(cls, system: System, tenant: str, location: Location) -> Self:
-        store_id = (await _next_seal(system, tenant, 0)).store_id
+        store_id = (await system.query(Maintenance.next_seal, tenant, 0)).store_id
         await anyio.to_thread.run_sync(remove_abandoned)
         return cls(system, ArchiveIndex(bucket_at(location), tenant, store_id))
 
@@ -84,7 +84,9 @@ class Archiver:
         last = await self._in_thread(index.last)
         while await self._add_after(last):
             last = await self._in_thread(index.last)
-            waiting = await _next_seal(system, index.tenant, last.span.last if last else 0)
+            waiting = await system.query(
+                Maintenance.next_seal, index.tenant, last.span.last if last else 0
+            )
             if waiting.position is None or waiting.sealed_us > began_us:
                 break
         if last:  # The archive may have been moved here, or begun in format 1.
@@ -97,8 +99,9 @@ class Archiver:
         claimed = await self._claimed_after(previous)
         with scratch_folder() as scratch:
             earlier = previous.span if previous else None
-            ask = partial(sm.ExtractSealed, index.tenant, earlier, claimed, scratch)
-            span: SealRange = await system.ask(system.inboxes.store, ask)
+            span = await system.query(
+                Maintenance.export_sealed, index.tenant, earlier, claimed, scratch
+            )
             if span.last == span.after:
                 return False
             await self._publish(previous, span, scratch)
@@ -125,13 +128,15 @@ class Archiver:
         """Drop archived runs from the store, after reading back each batch that holds one."""
         system, index = self._system, self._index
         hashes: list[str] = []
-        number, held = 1, await _next_seal(system, index.tenant, 0)
+        number, held = 1, await system.query(Maintenance.next_seal, index.tenant, 0)
         while held.position and held.position <= last.span.last and held.sealed_us < before_us:
             number = await self._in_thread(partial(self._find, held.position, number, last.number))
             batch = await self._in_thread(partial(index.batch, number))
             await self._in_thread(partial(checked_contents, index, batch))
             hashes += batch.runs.values()
-            held = await _next_seal(system, index.tenant, max(batch.span.last, held.position))
+            held = await system.query(
+                Maintenance.next_seal, index.tenant, max(batch.span.last, held.position)
+            )
         scope = Archived(self.location, tuple(hashes), before_us)
         erasure = Erasure(index.tenant, scope, by, system.settings.now_us())
         return await system.ask(system.inboxes.store, partial(sm.Erase, erasure))
@@ -149,8 +154,7 @@ class Archiver:
 
     async def erase(self, scope: ErasureScope, by: str, at_us: int) -> ErasureReport:
         """Erase in the archive. A claimed batch may have files, so it is finished and erased."""
-        store, tenant = self._system.inboxes.store, self._index.tenant
-        cited: tuple[str, ...] = await self._system.ask(store, partial(sm.ListCited, tenant))
+        cited = await self._system.query(Queries.cited_by_open_runs, self._index.tenant)
         erase = partial(erasing.erase, self._index, scope, set(cited), by, at_us)
         last = await self._in_thread(self._index.last)
         claimed = await self._claimed_after(last)
@@ -165,8 +169,8 @@ class Archiver:
     async def _note(self, span: SealRange) -> tuple[str, ...]:
         """Record in the store that the archive has `span`. Gives its runs that are erased."""
         system, tenant = self._system, self._index.tenant
-        ask = partial(sm.NoteArchive, tenant, self.location, span, system.settings.now_us())
-        return await system.ask(system.inboxes.store, ask)
+        now_us = system.settings.now_us()
+        return await system.query(Maintenance.note_archive, tenant, self.location, span, now_us)
 
     async def _claimed_after(self, previous: Batch | None) -> SealRange | None:
         return await self._in_thread(partial(self._index.claimed, _number_after(previous)))
@@ -191,7 +195,3 @@ async def may_hold(system: System, tenant: str, location: str, scope: ErasureSco
 
 def _number_after(previous: Batch | None) -> int:
     return previous.number + 1 if previous else 1
-
-
-async def _next_seal(system: System, tenant: str, after: int) -> NextSeal:
-    return await system.ask(system.inboxes.store, partial(sm.FindSealed, tenant, after))

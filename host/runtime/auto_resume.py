@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import anyio
 
 from affidavit.actors.instruments import log
-from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.contracts.refusals import Refusal
@@ -15,6 +14,7 @@ from affidavit.flows.flow import Flow
 from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader
 from affidavit.runtime.runtime import Runtime
+from affidavit.storage.protocols import Answered, Queries
 
 
 class AutoResumer:
@@ -25,11 +25,11 @@ class AutoResumer:
         self._runtime = runtime
         self._tenant = tenant
         self._flows = {checked_flow(flow).program().plan.fingerprint: flow for flow in flows}
-        self._notices: dict[sm.Answered, None] = {sm.Answered(None, None): None}
+        self._notices: dict[Answered, None] = {Answered(None, None): None}
         self._more = anyio.Event()
         system.on_answer = self._on_answer
 
-    def _on_answer(self, notice: sm.Answered) -> None:
+    def _on_answer(self, notice: Answered) -> None:
         self._notices[notice] = None
         self._more.set()
 
@@ -44,15 +44,13 @@ class AutoResumer:
                     log.warning("Could not look for answered runs: %s", refusal)
             await self._more.wait()
 
-    async def _answered(self, notice: sm.Answered) -> list[Run]:
+    async def _answered(self, notice: Answered) -> list[Run]:
         """The run that a notice names, or if it names none, every waiting run that can go on."""
         if notice.tenant is not None and notice.run_id is not None:
             mine = self._serves(notice.tenant)
             return [await self._runtime.get(notice.run_id, tenant=notice.tenant)] if mine else []
         own = None if self._tenant is None else (self._tenant,)
-        tenants: tuple[str, ...] = own or await self._system.ask(
-            self._system.inboxes.store, sm.Tenants
-        )
+        tenants: tuple[str, ...] = own or await self._system.query(Queries.tenants)
         runs = []
         for tenant in filter(self._serves, tenants):
             waiting = await self._runtime.runs(status=Status.WAITING, tenant=tenant)

@@ -30,6 +30,7 @@ from affidavit.storage.maintenance import (
     SealedBefore,
     combined,
 )
+from affidavit.storage.protocols import Maintenance
 from affidavit.storage.user_sql import run_query
 
 MAX_ROWS = 100_000
@@ -38,7 +39,7 @@ TIMEOUT_SECONDS = 30.0
 
 async def audit(system: System, tenant: str | None, anchor: str | None) -> AuditReport:
     """With no `tenant`, the whole store is audited."""
-    return await system.ask(system.inboxes.store, lambda r: sm.Audit(tenant, anchor, r))
+    return await system.query(Maintenance.audit, tenant, anchor)
 
 
 async def erase(
@@ -88,13 +89,13 @@ async def back_up(system: System, path: str | os.PathLike[str]) -> BackupReport:
     if not (isinstance(text, str) and text and text.isprintable()):
         raise Refusal("option.invalid", f"{path!r:.80} is no path. Name a new folder.")
     target = Path(os.path.expanduser(text)).absolute()
-    return await system.ask(system.inboxes.store, lambda r: sm.BackUp(target, r))
+    return await system.query(Maintenance.backup, target)
 
 
 async def confirm_restore(system: System, tenant: str, by: str) -> bool:
     """An empty `tenant` stands for all of them."""
     who = system.settings.vault.name("the name of who confirms", by)
-    return await system.ask(system.inboxes.store, partial(sm.ConfirmRestore, tenant, who))
+    return await system.query(Maintenance.confirm_restore, tenant, who)
 
 
 async def sql(
@@ -105,9 +106,8 @@ async def sql(
     checked_count("max_rows", max_rows, most=2**31 - 1)
     seconds = checked_seconds("timeout_seconds", timeout_seconds)
     with TemporaryDirectory(prefix="affidavit-sql-", ignore_cleanup_errors=True) as folder:
-        scratch: Path = await system.ask(
-            system.inboxes.store, lambda r: sm.Extract(tenant, Path(folder), r)
-        )
+        scratch = Path(folder)
+        await system.query(Maintenance.copy_events, tenant, scratch)
         return await anyio.to_thread.run_sync(
             run_query, scratch, query, max_rows, seconds, anyio.from_thread.check_cancelled
         )

@@ -37,7 +37,7 @@ from affidavit.contracts.summaries.runs import child_id, refs_of_run, run_of, un
 from affidavit.contracts.summaries.traces import refs_of_trace, trace_of
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.flows.flow import Flow
-from affidavit.storage.protocols import ERASED
+from affidavit.storage.protocols import ERASED, Queries
 
 _PAGE = 500
 _PAYLOAD_PAGE = 200
@@ -173,8 +173,7 @@ class Reader:
             raise lost_payload(lost[0])
 
     async def citing_runs(self, artifact_ids: Iterable[str]) -> list[str]:
-        ask = partial(sm.Citers, self.tenant, tuple(artifact_ids))
-        return list(await self._system.ask(self._store, ask))
+        return list(await self._system.query(Queries.citing_runs, self.tenant, tuple(artifact_ids)))
 
     async def run(self, run_id: str, flow: Flow | None) -> Run:
         found = await self.find(run_id)
@@ -240,8 +239,8 @@ class Reader:
         """The payloads for a listing, with long texts cut. A very long one isn't read at all."""
         refs = {ref for record in records for ref in refs_of_run(record)}
         texts = refs & text_refs(records)
-        ask = partial(sm.FindLarge, self.tenant, tuple(texts), LARGEST_LISTED_BYTES)
-        large = dict(await self._system.ask(self._store, ask)) if texts else {}
+        wanted = self.tenant, tuple(texts), LARGEST_LISTED_BYTES
+        large = dict(await self._system.query(Queries.larger_than, *wanted)) if texts else {}
         payloads = dict(await self.payloads(refs - large.keys(), from_disk=True))
         payloads |= {ref: listed_text(payloads[ref]) for ref in texts & payloads.keys()}
         return payloads | {ref: unread_text(size) for ref, size in large.items()}
@@ -255,15 +254,16 @@ class Reader:
         )
 
     async def replay_ids(self, run_id: str) -> tuple[str, ...]:
-        return await self._system.ask(self._store, partial(sm.ListReplays, self.tenant, run_id))
+        return await self._system.query(Queries.replay_ids, self.tenant, run_id)
 
     async def activity(self, selection: Selection) -> Activity:
         counts: list[Count] = []
         times: list[int] = []
         position: int | None = 0
         while position is not None:
-            ask = partial(sm.CountRuns, self.tenant, selection, position)
-            counted: Counted = await self._system.ask(self._store, ask)
+            counted: Counted = await self._system.query(
+                Queries.count, self.tenant, selection, position
+            )
             counts += counted.counts
             times += counted.times_us
             position = counted.position

@@ -33,7 +33,7 @@ def next_seal(connection: Connection, store_id: str, tenant: str, after: int) ->
     return NextSeal(store_id, *connection.execute(query, [tenant, after]).fetchall()[0])
 
 
-def extract(
+def export(
     connection: Connection,
     external: PayloadStore,
     tenant: str,

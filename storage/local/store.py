@@ -1,8 +1,8 @@
-"""The store: one folder that holds the record of every run."""
+"""The folder store: a journal for fast commits, in front of a DuckDB database."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, Self
 from uuid import uuid4
@@ -39,10 +39,10 @@ _ROW_BYTES = 256
 
 
 class FolderStore:
-    """Calls block and must come one at a time, from any thread.
+    """A `Store` in one folder, which it keeps locked. `storage.protocols` has its guarantees.
 
-    A failed write, sync or fold stops the store: what reached the disk is then unknown, so every
-    later call is refused, and the next open recovers.
+    A commit is appended to the journal. Later, many are flushed into the database at once, and the
+    head file notes how far a checkpoint of the database reaches.
     """
 
     def __init__(
@@ -56,11 +56,11 @@ class FolderStore:
         self._folder = folder = setup.folder
         self._unlock: Callable[[], None] | None = unlock
         self._stopped: Refusal | None = None
+        self._has_gap: bool | None = None
         self._use(database)
         self.unwritable = (
             self._state.problem.refusal(folder.path) if self._state.problem else unwritable
         )
-        """Why `write` refuses: the record may have lost something, or the disk takes no writes."""
 
     def _use(self, database: Database) -> None:
         self._connection = database.connection
@@ -95,7 +95,7 @@ class FolderStore:
 
     @staticmethod
     def exists(path: Path) -> bool:
-        """Whether opening would find something there, be it only something to refuse."""
+        """Whether there is a store there, or something in its place that `open` would refuse."""
         folder = Folder(path, Disk())
         with failures.refusing(folder.path, failures.read_refusal):
             return path.is_file() or folder.has_store()
@@ -105,8 +105,22 @@ class FolderStore:
         """How many rows are in the journal only."""
         return self._committer.tail_rows
 
-    def is_quick(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> bool:
-        """Whether a `write` with no sync would only copy a little into the system's page cache."""
+    @property
+    def has_idle_work(self) -> bool:
+        return self.unflushed_rows > 0
+
+    def do_idle_work(self) -> None:
+        self.flush_journal()
+
+    def write_nowait(
+        self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]
+    ) -> bool:
+        if is_quick := self._is_quick(entries, payloads):
+            self.write(entries, payloads)
+        return is_quick
+
+    def _is_quick(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> bool:
+        """Whether a `write` would only copy a little into the system's page cache."""
         if not self._folder.disk.quick_appends:
             return False
         rows, size = 1 + len(entries), sum([len(entry.body) for entry in entries])
@@ -119,10 +133,13 @@ class FolderStore:
         return size <= _QUICK_BYTES and self._committer.has_room_for(rows, size)
 
     def write(
-        self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]], *, sync: bool
+        self,
+        entries: Sequence[Entry],
+        payloads: Sequence[tuple[str, Payload]],
+        *,
+        sync: bool = False,
     ) -> None:
-        """One commit. On return it outlives the process, and with `sync` the machine."""
-        self._check_fit()
+        self._check_writable()
         lines = entry_lines(entries)
         try:
             self._committer.check_blocks()
@@ -138,48 +155,46 @@ class FolderStore:
         self._change(self._committer.sync)
 
     def flush_journal(self) -> None:
+        """Move the commits that are in the journal only into the database."""
         self._change(self._committer.flush_journal)
 
     def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
         with self._looking_up():
-            folded = events.entries(self._connection, tenant, run_id, after_seq)
-        return folded + [
+            stored = events.entries(self._connection, tenant, run_id, after_seq)
+        return stored + [
             entry for entry in self._committer.tail.entries(tenant, run_id) if entry.seq > after_seq
         ]
 
-    @cached_property
     def has_gap(self) -> bool:
-        """If so, any open run may have lost its latest events, and can't safely be resumed."""
-        with self._reading():
-            return events.has_gap(self._connection)
+        if self._has_gap is None:  # Our own writes make none, so one scan is enough.
+            with self._reading():
+                self._has_gap = events.has_gap(self._connection)
+        return self._has_gap
 
-    def tenants(self) -> list[str]:
+    def tenants(self) -> tuple[str, ...]:
         with self._reading():
-            return events.tenants(self._connection)
+            return tuple(events.tenants(self._connection))
 
-    def cited_by_open_runs(self, tenant: str) -> list[str]:
+    def cited_by_open_runs(self, tenant: str) -> tuple[str, ...]:
         with self._reading():
-            return events.cited_by_open_runs(self._connection, tenant)
+            return tuple(events.cited_by_open_runs(self._connection, tenant))
 
-    def secret_names(self) -> list[str]:
+    def secret_names(self) -> tuple[str, ...]:
         with self._reading():
-            return events.secret_names(self._connection)
+            return tuple(events.secret_names(self._connection))
 
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
-        """In the order asked for. An unknown run has an empty list."""
         with self._looking_up():
             start = min((self._listed.get((tenant, run), 0) for run in run_ids), default=0)
-            folded = events.entries_of(self._connection, tenant, run_ids, start)
+            stored = events.entries_of(self._connection, tenant, run_ids, start)
         return {
             run_id: found + self._committer.tail.entries(tenant, run_id)
-            for run_id, found in folded.items()
+            for run_id, found in stored.items()
         }
 
-    def citing_runs(self, tenant: str, artifact_ids: str | Collection[str]) -> list[str]:
-        """The runs that cite any of these, oldest citation first and without replays."""
-        wanted = [artifact_ids] if isinstance(artifact_ids, str) else artifact_ids
+    def citing_runs(self, tenant: str, artifact_ids: tuple[str, ...]) -> tuple[str, ...]:
         with self._reading():
-            return events.citing_runs(self._connection, tenant, wanted)
+            return tuple(events.citing_runs(self._connection, tenant, artifact_ids))
 
     def run_ids(
         self,
@@ -189,22 +204,17 @@ class FolderStore:
         running: Collection[str] = (),
         before: str | None = None,
         limit: int | None = None,
-    ) -> list[str]:
-        """Newest first.
-
-        A run that is neither paused nor sealed is `running` if it is in `running`, and otherwise
-        `interrupted`.
-        """
+    ) -> tuple[str, ...]:
         wanted = runs.RunFilter(tenant, selection, running)
         with self._reading():
             end = self._committer.tip.events
             starts = runs.run_ids(self._connection, wanted, end, before, limit)
         self._listed = {(tenant, run_id): start for run_id, start in starts.items()}
-        return list(starts)
+        return tuple(starts)
 
-    def replay_ids(self, tenant: str, run_id: str) -> list[str]:
+    def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         with self._reading():
-            return events.replay_ids(self._connection, tenant, run_id)
+            return tuple(events.replay_ids(self._connection, tenant, run_id))
 
     def count(self, tenant: str, selection: Selection, after: int) -> Counted:
         with self._reading():
@@ -219,10 +229,6 @@ class FolderStore:
         missing_ok: bool = False,
         mark_erased: bool = False,
     ) -> dict[Ref, bytes]:
-        """Each checked against its hash, or `ERASED` if it has a tombstone.
-
-        `missing_ok` leaves out the missing and the corrupt, and without `mark_erased` the erased.
-        """
         mark_erased = mark_erased or not missing_ok
         with self._looking_up():
             return self._blob_store.read(
@@ -230,18 +236,15 @@ class FolderStore:
             )
 
     @property
-    def spools(self) -> bool:
+    def defers_payloads(self) -> bool:
         return isinstance(self._external, Spool)
 
-    def secure(self, tenant: str) -> bool:
-        """Refuses unless the payload store now has all that was written for it."""
+    def deliver_payloads(self, tenant: str) -> None:
         if isinstance(self._external, Spool):
             with self._looking_up():
                 self._external.drain(tenant)
-        return True
 
     def has_dropped(self, tenant: str, run_id: str) -> bool:
-        """Whether it had such a run, and dropped it for an archive."""
         with self._looking_up():
             return bool(self._state.dropped) and erasures.has(self._connection, tenant, run_id)
 
@@ -249,24 +252,27 @@ class FolderStore:
         with self._reading():
             return archive_export.next_seal(self._connection, self._state.store_id, tenant, after)
 
-    def extract_sealed(
+    def export_sealed(
         self, tenant: str, earlier: SealRange | None, claimed: SealRange | None, scratch: Path
     ) -> SealRange:
-        self._check_fit()
+        self._check_writable()
         self.flush_journal()
-        with _beside("archive.io", "Runs could not be copied for the archive"):
-            return archive_export.extract(
+        with _side_work("archive.io", "Runs could not be copied for the archive"):
+            return archive_export.export(
                 self._connection, self._external, tenant, earlier, claimed, scratch
             )
 
-    def larger_than(self, tenant: str, refs: Collection[Ref], size_bytes: int) -> dict[Ref, int]:
+    def larger_than(
+        self, tenant: str, refs: tuple[Ref, ...], size_bytes: int
+    ) -> tuple[tuple[Ref, int], ...]:
         with self._reading():
-            return payload_rows.larger_than(self._connection, tenant, refs, size_bytes)
+            return tuple(
+                payload_rows.larger_than(self._connection, tenant, set(refs), size_bytes).items()
+            )
 
     def note_archive(
         self, tenant: str, location: str, span: SealRange, at_us: int
     ) -> tuple[str, ...]:
-        """Records that the span's runs may be there, and returns those that have been erased."""
         with self._reading():
             note = erasures.next_note(self._connection, tenant, location, span, at_us)
             erased = erasures.erased_in(self._connection, tenant, span)
@@ -277,12 +283,12 @@ class FolderStore:
 
     def erase(self, erasure: Erasure, *, running: Collection[str] = ()) -> ErasureReport:
         """Until the new database is whole, a failure changes nothing and stops nothing."""
-        self._check_fit()
+        self._check_writable()
         self.flush_journal()
         folder, connection, external = self._folder, self._connection, self._external
         tenant = erasure.tenant
         with (
-            _beside("erasure.io", "Nothing was erased"),
+            _side_work("erasure.io", "Nothing was erased"),
             erasing.planned(connection, tenant, erasure.scope, running) as report,
         ):
             erasing.check_reach(connection, external, tenant)
@@ -304,19 +310,17 @@ class FolderStore:
         self._use(open_database(self._setup))
 
     def backup(self, target: Path) -> BackupReport:
-        """A store that may have lost commits is refused: the copy's new head would hide that."""
         if self._state.problem:
-            self._check_fit()
+            self._check_writable()
         self.flush_journal()
         tip, store_id = self._committer.tip, self._state.store_id
         head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
         head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
-        with _beside("backup.io", f"No backup was made in {target}"):
+        with _side_work("backup.io", f"No backup was made in {target}"):
             copies.back_up(self._folder, self._connection, self._external, head, target)
         return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
 
     def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
-        """Until a restore is confirmed, how many events the backup had of each of these runs."""
         head = self._committer.head
         if head is None or not (head.backup and head.is_in_doubt(tenant)):
             return {}
@@ -324,8 +328,7 @@ class FolderStore:
             return events.counts_up_to(self._connection, tenant, run_ids, head.backup)
 
     def confirm_restore(self, tenant: str, by: str) -> bool:
-        """For all tenants if it is "". Says whether there was one to confirm."""
-        self._check_fit()
+        self._check_writable()
         head = self._committer.head
         if head is None or not head.is_in_doubt(tenant):
             return False
@@ -333,15 +336,12 @@ class FolderStore:
         self._change(partial(self._committer.put_head, confirmed))
         return True
 
-    def extract(self, tenant: str, scratch: Path) -> Path:
-        """Copies the tenant's events into the folder `scratch`, for `querying.run_query`."""
+    def copy_events(self, tenant: str, scratch: Path) -> None:
         self.flush_journal()
-        with _beside("sql.io", "The events could not be copied for the query"):
+        with _side_work("sql.io", "The events could not be copied for the query"):
             copies.copy_events(self._connection, tenant, scratch)
-        return scratch
 
     def audit(self, tenant: str | None, anchor: str | None = None) -> AuditReport:
-        """Checks the whole store. With a tenant, it counts and names only that tenant's rows."""
         with self._reading():
             state = evolve(self._state, tip=self._committer.tip, head=self._committer.head)
             saved = self._folder.saved_head()
@@ -363,17 +363,17 @@ class FolderStore:
                 with suppress(OSError):
                     unlock()
 
-    def _check_fit(self) -> None:
+    def _check_writable(self) -> None:
         if refusal := self._stopped or self.unwritable:
             _raise_anew(refusal)
 
     def _reading(self) -> AbstractContextManager[None]:
-        """For a query that needs every commit in the database."""
+        """For a query of the database alone, which must first be given every commit."""
         self.flush_journal()
         return self._looking_up()
 
     def _looking_up(self) -> AbstractContextManager[None]:
-        """All that is read is durable."""
+        """For a query that adds the journal's tail by itself. Syncs, so all it reads is durable."""
         self.sync()
         return failures.refusing(self._folder.path, failures.query_refusal)
 
@@ -392,7 +392,8 @@ class FolderStore:
         raise error
 
 
-def _beside(code: str, what: str) -> AbstractContextManager[None]:
+def _side_work(code: str, what: str) -> AbstractContextManager[None]:
+    """For work on other files, whose failure is refused with `code` and doesn't stop the store."""
     return failures.refusing(Path(), lambda _, error: failures.side_refusal(code, what, error))
 
 

@@ -19,6 +19,7 @@ from affidavit.contracts.refusals import CODES
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.values.codec import encode
 from affidavit.storage.local import sharing
+from affidavit.storage.protocols import ForwardedRequest
 
 flow = af.Flow("one")
 flow.step(lambda: "done", id="only")
@@ -32,17 +33,17 @@ REQUESTS = [
     sm.Load(("default", "other"), None),
     sm.Read("default", ("r1",), None),
     sm.ListRuns(tenant="default", reply=None, selection=CHOICE, before="r1", limit=5),
-    sm.ListReplays("default", "r1", None),
-    sm.CountRuns("default", CHOICE, 0, None),
-    sm.Citers("default", ("r1~only",), None),
+    sm.Query("replay_ids", ("default", "r1"), None),
+    sm.Query("count", ("default", CHOICE, 0), None),
+    sm.Query("citing_runs", ("default", ("r1~only",)), None),
     sm.Watch("default", "r1", 1, None),
-    sm.Audit("default", "a:1:b", None),
-    sm.FindSealed("default", 0, None),
+    sm.Query("audit", ("default", "a:1:b"), None),
+    sm.Query("next_seal", ("default", 0), None),
     sm.Attach((("default", "other"),)),
-    sm.Forward(sm.ForwardedRequest("default", "r1", Cancellation("ops")), None),
+    sm.Forward(ForwardedRequest("default", "r1", Cancellation("ops")), None),
     sm.Handled(1, ("run.busy", "busy")),
     sm.Commit((), ()),
-    sm.ConfirmRestore("default", "ops", None),
+    sm.Query("confirm_restore", ("default", "ops"), None),
 ]
 
 AHEAD = 0, wire.PAYLOAD, {wire.PAYLOAD: ("default", Payload.of(b"1"))}, sm.Durability.WRITTEN
@@ -115,7 +116,9 @@ def talk(folder, *frames):
     """The holder's answers, up to its last word or its answer to a closing question."""
     with sharing.connect(folder) as connection:
         connection.settimeout(60)
-        connection.sendall(b"".join(frames) + framed(request(sm.Tenants(None), number=77)))
+        connection.sendall(
+            b"".join(frames) + framed(request(sm.Query("tenants", (), None), number=77))
+        )
         # A length that promises more than was sent is answered only once the sender is done.
         whole = all(len(f) >= 4 and len(f) - 4 == struct.unpack(">I", f[:4])[0] for f in frames)
         if not whole:
@@ -153,6 +156,23 @@ def test_the_unspoiled_requests_are_all_taken(holder):
     assert answers[-1] == [77, None, {"$tuple": ["default"]}]
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        sm.Query("close", (), None),
+        sm.Query("write", ((), ()), None),
+        sm.Query("tenants", ("default",), None),
+        sm.Query("replay_ids", ("default", 1), None),
+        sm.ClaimNew(("default", "r1")),
+        sm.Release(("default", "r1")),
+    ],
+    ids=repr,
+)
+def test_a_holder_takes_only_the_listed_requests_with_the_arguments_they_declare(holder, message):
+    ((number, code, _),) = talk(holder[1], framed(stored(HELLO)), framed(request(message)))
+    assert (number, code) == (wire.NO_REQUEST, "store.protocol")
+
+
 def test_a_peer_is_told_why_before_the_holder_hangs_up(holder):
     ((number, code, _),) = talk(holder[1], framed(stored(HELLO)), listing(limit="5"))
     assert (number, code) == (wire.NO_REQUEST, "store.protocol")
@@ -182,7 +202,7 @@ def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_f
             connection.sendall(frames[0])
             if frames[1]:
                 for number, name, *_ in (frame["$tuple"] for frame in heard(connection)):
-                    if name == "ListSecrets":
+                    if name == "Query":
                         connection.sendall(framed(stored((number, None, ()))))
                     elif name == "ListRuns":
                         break

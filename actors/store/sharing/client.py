@@ -1,4 +1,4 @@
-"""Standing in for the store actor while another process holds the store."""
+"""A client's store actor: it passes each request to the process that holds the store."""
 
 import itertools
 from collections.abc import Iterator
@@ -24,11 +24,11 @@ from affidavit.actors.store.sharing.wire import (
     fields_of,
     fitting,
     refusal_of,
+    request_problem,
     unreadable,
 )
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.typecheck import mismatch
 
 
 async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:
@@ -97,7 +97,7 @@ class StoreClient:
                 elif entry.kind in LIVE_AFTER:
                     self._live.pop((entry.tenant, entry.run_id), None)
         try:
-            if isinstance(message, sm.Query) and (problem := mismatch(message, type(message))):
+            if isinstance(message, sm.Lookup) and (problem := request_problem(message)):
                 raise Refusal("option.invalid", f"The store can't look that up: {problem}.")
             # Payloads go one by one, since the limits promise only that each fits in a message.
             fields = fields_of(message)
@@ -107,7 +107,7 @@ class StoreClient:
             ]
             frames.append(wire.frame((number, type(message).__name__, fields, durability)))
         except Refusal as unsendable:
-            # Events may depend on what no one waits for, so losing that must stop the runtime.
+            # A commit has no reply to fail, and later events depend on it, so the runtime stops.
             if (reply := getattr(message, "reply", None)) is None:
                 raise
             reply.fail(unsendable)

@@ -1,4 +1,7 @@
-"""Holding the store, or being a client of whoever does, and changing from one to the other."""
+"""Opening a folder store: as its holder, or as a client of the process that holds it.
+
+When the holder goes, its clients race to take its place, and the others connect to the winner.
+"""
 
 import socket
 from collections.abc import Callable
@@ -21,7 +24,7 @@ from affidavit.storage import failures
 from affidavit.storage.disk import Disk
 from affidavit.storage.local import sharing
 from affidavit.storage.local.folder import FolderLocked
-from affidavit.storage.local.sharing import Owners
+from affidavit.storage.local.sharing import FileRunLocks, Mailboxes
 from affidavit.storage.local.store import FolderStore
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.protocols import PayloadStore
@@ -32,6 +35,8 @@ _RETRY_SECONDS = 0.02
 
 
 class SharedStore:
+    """One runtime's store actor, in whichever of the two roles it has."""
+
     def __init__(
         self,
         path: Path,
@@ -46,7 +51,9 @@ class SharedStore:
         self._inbox = inbox
         self._max_message_bytes = max_message_bytes
         self._client = StoreClient()
-        self._ownership = Ownership(inbox, Owners(path) if disk.blocking else None)
+        # No other runtime can reach a simulated disk.
+        self._locks = FileRunLocks(path) if disk.blocking else None
+        self._ownership = Ownership(inbox, self._locks)
         self.last_word = self._ownership.last_word
         self._thread = StoreThread(blocking=disk.blocking)
         self._wire: Wire | None = None
@@ -76,7 +83,7 @@ class SharedStore:
                 await self._client.serve(wire, receive)
                 await self.attach()
             assert self._store is not None
-            actor = StoreActor(self._inbox, self._store, self._path, self._thread)
+            actor = StoreActor(self._inbox, self._store, self._locks, Mailboxes(), self._thread)
             unwritable = (
                 (self.unwritable.code, self.unwritable.message) if self.unwritable else None
             )

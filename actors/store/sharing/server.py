@@ -1,4 +1,4 @@
-"""Serving the store actor's messages to the other processes that have the store open."""
+"""The holder's end of the socket: it puts clients' requests in the store actor's inbox."""
 
 import itertools
 import socket
@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from attrs import astuple, fields_dict
+from attrs import astuple, evolve, fields_dict
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
@@ -20,16 +20,19 @@ from affidavit.actors.store.sharing.wire import (
     Hangup,
     Wire,
     fitting,
+    refusal_of,
+    request_problem,
     unreadable,
 )
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.refusals import Refusal
 
 _REQUEST = tuple[int, str, dict[str, Any], sm.Durability]
-_LAST_WORD_SECONDS = 1.0
+_REFUSAL_SECONDS = 1.0
+"""How long a client has to read why its connection is being closed."""
 
 
-class _Forwarded(Reply[Any]):
+class _RemoteReply(Reply[Any]):
     """A reply whose waiter is in another process."""
 
     def __init__(self, number: int, put: Callable[[object], None]) -> None:
@@ -72,11 +75,11 @@ async def _serve_peer(
 ) -> None:
     with connection:
         async with await Wire.over(connection) as wire:
-            await _Peer(wire, number, inbox).serve(greeting)
+            await _Connection(wire, number, inbox).serve(greeting)
     await inbox.send(sm.Detach(number))
 
 
-class _Peer:
+class _Connection:
     def __init__(self, wire: Wire, number: int, inbox: Inbox[sm.ToStore]) -> None:
         self._wire = wire
         self._number = number
@@ -104,7 +107,7 @@ class _Peer:
                 # A peer that only saw the socket close would come back with the same message.
                 self._put(_refused(NO_REQUEST, refusal))
                 self._refused = True
-                tasks.cancel_scope.deadline = anyio.current_time() + _LAST_WORD_SECONDS
+                tasks.cancel_scope.deadline = anyio.current_time() + _REFUSAL_SECONDS
 
     async def _shake_hands(self, greeting: Greeting) -> None:
         self._put((PROTOCOL, astuple(greeting, recurse=False)))
@@ -115,10 +118,10 @@ class _Peer:
 
     def _message(
         self, number: int, name: str, fields: dict[str, Any], durability: sm.Durability
-    ) -> sm.ToStore:
+    ) -> sm.Request:
         if (kind := MESSAGES.get(name)) is None or not 0 < number < 2**53:
             raise unreadable(f"its name ({name!r:.80}) or its number is no request's")
-        reply, declared = _Forwarded(number, self._put), fields_dict(kind)
+        reply, declared = _RemoteReply(number, self._put), fields_dict(kind)
         own: dict[str, object] = {
             "peer": self._number,
             "reply": reply,
@@ -127,11 +130,17 @@ class _Peer:
         }
         self._payloads.clear()
         try:
-            message = kind(**fields, **{key: own[key] for key in own.keys() & declared.keys()})
+            message: sm.Request = kind(
+                **fields, **{key: own[key] for key in own.keys() & declared.keys()}
+            )
         except TypeError:
             raise unreadable(f"its fields are not those of {name}") from None
-        checked: sm.ToStore = fitting(message, kind)
-        return checked
+        if problem := request_problem(message):
+            raise unreadable(problem)
+        if isinstance(message, sm.Handled) and message.refusal is not None:
+            known = refusal_of(*message.refusal)
+            return evolve(message, refusal=(known.code, known.message))
+        return message
 
     def _put(self, reply: object) -> None:
         self._replies.append(self._wire.frame(reply))

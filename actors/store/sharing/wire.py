@@ -1,9 +1,17 @@
-"""The store's messages on a socket: a length, then one value in the store's own codec."""
+"""The socket's format. Each frame is a length, then one value in the codec of payloads.
+
+The holder begins with its protocol and a `Greeting`, and the client answers with its protocol and
+size limit. A request is then its number, its message's name and fields, and the durability that a
+commit waits for. An answer is that number, then `None` and the value, or a refusal's code and text.
+
+Only `MESSAGES` may be sent, with values of the `CARRIED` classes, and each side checks what it
+reads against the annotations.
+"""
 
 import socket
 import struct
 from types import GenericAlias, TracebackType
-from typing import Any, Self, get_args
+from typing import Any, Self, get_args, get_type_hints
 
 import anyio
 from anyio.abc import UNIXSocketStream
@@ -22,22 +30,25 @@ from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.typecheck import mismatch
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
+from affidavit.storage.protocols import Answered, ForwardedRequest, NewSecret
 
 PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""
 MESSAGES = {cls.__name__: cls for cls in get_args(sm.Request) if cls not in (sm.Tick, sm.Detach)}
+_SIGNATURES = {name: [*get_type_hints(method).values()] for name, method in sm.QUERIES.items()}
+"""The annotation of each query's parameters, and last of its result."""
 
 PAYLOAD = "payload"
 """The name of a frame that has one payload of the next commit."""
 NO_REQUEST = 0
-"""The number of such a frame, and of the holder's last word to a peer."""
+"""The number of such a frame, and of the refusal with which a holder ends a connection."""
 
 _LENGTH = struct.Struct(">I")
 _HANDSHAKE_BYTES = 1 << 16
 CARRIED = GenericAlias(
     tuple,
     (
-        *(Entry, Payload, sm.Stored, sm.Durability, sm.ForwardedRequest, sm.Answered, sm.NewSecret),
+        *(Entry, Payload, sm.Stored, sm.Durability, ForwardedRequest, Answered, NewSecret),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
         *(NextSeal, SealRange),
     ),
@@ -59,13 +70,26 @@ class Greeting:
 
 
 def fields_of(message: object) -> dict[str, Any]:
-    """All but what means something only in the sender's process, or goes in frames of its own."""
+    """The fields to send. The holder makes its own replies, and payloads go in separate frames."""
     values = asdict(message, recurse=False)  # type: ignore[arg-type]
     apart = "reply", "acks", "peer", "payloads"
     return {name: value for name, value in values.items() if name not in apart}
 
 
+def request_problem(message: sm.Request) -> str | None:
+    """Where it doesn't fit its annotations, or a query those of the method that it names."""
+    problem = mismatch(message, type(message))
+    if problem or not isinstance(message, sm.Query):
+        return problem
+    if message.method not in _SIGNATURES:
+        return f"{message.method!r:.80} is no query"
+    *parameters, _ = _SIGNATURES[message.method]
+    return mismatch(message.arguments, GenericAlias(tuple, tuple(parameters)))
+
+
 def answer_type(message: sm.Request) -> Any:
+    if isinstance(message, sm.Query):
+        return _SIGNATURES[message.method][-1]
     return get_args(fields(type(message)).reply.type)[0]
 
 
@@ -78,19 +102,19 @@ def unreadable(why: object) -> Refusal:
 
 
 def refusal_of(code: str, message: str) -> Refusal:
-    """Another version, though it speaks this protocol, may know more codes."""
+    """A refusal from the other side, which may be of a later version that has more codes."""
     return Refusal(code, message) if code in CODES else unreadable(f"{message} [{code}]")
 
 
 def fitting(value: Any, annotation: Any) -> Any:
-    """The codec rebuilds classes without looking at their fields, and the actors rely on those."""
+    """Refuse a value that doesn't fit. The codec rebuilds classes without checking their fields."""
     if problem := mismatch(value, annotation):
         raise unreadable(problem)
     return value
 
 
 class Wire:
-    """What can't be sent or read is refused, and then nothing more should be read."""
+    """One connection. After `receive` has refused a frame, nothing more should be read."""
 
     def __init__(self, stream: UNIXSocketStream, descriptor: int) -> None:
         self.max_bytes = _HANDSHAKE_BYTES

@@ -13,9 +13,9 @@ pytestmark = pytest.mark.anyio
 OTHERS = """
 import sys, duckdb
 from pathlib import Path
-from affidavit.storage.local.sharing import Owners
+from affidavit.storage.local.sharing import FileRunLocks
 
-print(Owners(Path(sys.argv[1])).claim(("default", "one")))
+print(FileRunLocks(Path(sys.argv[1])).acquire(("default", "one")))
 try:
     duckdb.connect(sys.argv[1] + "/store.duckdb", read_only=True)
 except duckdb.IOException as error:

@@ -25,6 +25,8 @@ from affidavit.actors.store.sharing import holder as hosting
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import next_entry
 from affidavit.contracts.record.requests import Cancellation
+from affidavit.storage.local.sharing import Mailboxes
+from affidavit.storage.protocols import ForwardedRequest
 from tests.processes import HEALTHCHECK_SECONDS, PATIENCE_SECONDS, eventually, python, uvicorn
 
 HERE = Path(__file__).parent
@@ -170,7 +172,7 @@ def test_nothing_more_is_taken_from_a_dead_client_once_one_of_its_commits_was_dr
         entries = (next_entry(None, "t", run_id, e.RunResumed(), 0, ()) for run_id in run_ids)
         return sm.Commit(tuple(entries), (), peer=peer)
 
-    peers = Peers()
+    peers = Peers(Mailboxes())
     peers.fence(("t", "taken"), peer=2)
     assert not peers.is_fenced(commit(1, "other"))
     assert peers.is_fenced(commit(1, "taken", "other"))
@@ -184,14 +186,14 @@ async def test_word_of_a_forwarded_request_of_the_last_holders_confirms_none_of_
         heard, done = Reply(), Reply()
         peers.attach(sm.Attach((("t", "one"),)))
         peers.listen(sm.Listen(Reply()))
-        peers.relay(sm.Forward(sm.ForwardedRequest("t", "one", Cancellation(None)), done))
+        peers.forward(sm.Forward(ForwardedRequest("t", "one", Cancellation(None)), done))
         peers.listen(sm.Listen(heard))
         return (await heard.wait())[0].number, done
 
-    new = Peers()
-    (stale, _), (number, done) = await forward_at(Peers()), await forward_at(new)
-    new.done(sm.Handled(stale, None))
-    new.done(sm.Handled(number, ("run.sealed", "It has ended.")))
+    new = Peers(Mailboxes())
+    (stale, _), (number, done) = await forward_at(Peers(Mailboxes())), await forward_at(new)
+    new.handled(sm.Handled(stale, None))
+    new.handled(sm.Handled(number, ("run.sealed", "It has ended.")))
     with pytest.raises(af.Refusal, match="ended"):
         await done.wait()
 

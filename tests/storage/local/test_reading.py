@@ -51,7 +51,7 @@ def listed(store, monkeypatch):
 def test_runs_are_listed_newest_first_by_what_is_asked(listed, options, expected):
     own = {name: options[name] for name in options.keys() & {"limit", "before", "running"}}
     wanted = Selection(**{name: options[name] for name in options.keys() - own.keys()})
-    assert listed.run_ids("acme", wanted, **own) == expected.split()
+    assert listed.run_ids("acme", wanted, **own) == tuple(expected.split())
 
 
 def test_paging_from_another_tenants_run_is_refused(listed):
@@ -92,9 +92,9 @@ def test_citing_runs_are_the_tenants_own_and_no_replays(store):
         for _ in range(2):
             run.event("artifact.cited", source="r~x" if run.id == "other" else "r~é'\"")
         store.write(run.entries, [], sync=False)
-    assert store.citing_runs("acme", "r~é'\"") == ["b", "a"]
-    assert store.citing_runs("acme", "r~") == []
-    assert store.citing_runs("acme", ("r~x", "r~é'\"")) == ["b", "a", "other"]
+    assert store.citing_runs("acme", ("r~é'\"",)) == ("b", "a")
+    assert store.citing_runs("acme", ("r~",)) == ()
+    assert store.citing_runs("acme", ("r~x", "r~é'\"")) == ("b", "a", "other")
 
 
 def test_citations_are_found_from_the_oldest_of_the_cited_runs_on(store):
@@ -104,5 +104,5 @@ def test_citations_are_found_from_the_oldest_of_the_cited_runs_on(store):
         if source:
             run.event("artifact.cited", source=source)
         store.write(run.entries, [], sync=False)
-    assert store.citing_runs("acme", ("new~x", "old~x")) == ["a", "b"]
-    assert store.citing_runs("acme", "new~x") == ["b"]
+    assert store.citing_runs("acme", ("new~x", "old~x")) == ("a", "b")
+    assert store.citing_runs("acme", ("new~x",)) == ("b",)

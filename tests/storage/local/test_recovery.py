@@ -73,7 +73,7 @@ def test_what_a_reader_sees_is_durable(path):
         assert "fdatasync" in disk.log
         run.step(store, 2, sync=False)
         disk.log.clear()
-        assert store.tenants() == ["acme"]
+        assert store.tenants() == ("acme",)
         assert disk.log.index("fdatasync") < disk.log.index("commit")
         assert store.unflushed_rows == 0
 
