@@ -1,5 +1,6 @@
 """The limits and patience of one runtime."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -7,11 +8,11 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from affidavit.actors.instruments import Instruments
-from affidavit.actors.vault import Vault
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import Call
+from affidavit.contracts.secrets.redactor import Redactor
 
 RunTool: TypeAlias = Callable[[Tool, Call, Callable[[], Any]], Any]
 
@@ -34,7 +35,9 @@ class Settings:
     grace_seconds: float
     settle_seconds: float = 10.0
     limits: Limits = field(factory=Limits)
-    vault: Vault = field(factory=Vault)
+    look_up_secret: Callable[[str], str | None] = os.environ.get
+    redactor: Redactor = field(factory=Redactor)
+    """What is masked from the start. Secrets that are looked up later add to it."""
     instruments: Instruments = field(factory=Instruments)
     now_us: Callable[[], int] = system_time_us
     run_tool: RunTool = run_directly

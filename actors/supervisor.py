@@ -9,9 +9,11 @@ import anyio
 
 from affidavit.actors.executors.actor import Executors
 from affidavit.actors.executors.call_site import Workers
+from affidavit.actors.executors.vault import Vault
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.actor import Planner
 from affidavit.actors.recorder import Recorder
+from affidavit.actors.redaction import RedactorFeed
 from affidavit.actors.settings import Settings
 from affidavit.actors.store.sharing.holder import SharedStore
 from affidavit.actors.system import System
@@ -62,15 +64,18 @@ class _Actors:
         self.close_failure: Refusal | None = None
         self._system = system
         self._workers = workers
+        self._verifiers_feed = RedactorFeed(system.settings.redactor)
         self._running = anyio.CancelScope(shield=True)
 
     async def run(self) -> None:
         system, inboxes = self._system, self._system.inboxes
+        settings, feeds = system.settings, (system.redactor_feed, self._verifiers_feed)
+        vault = Vault(settings.look_up_secret, settings.redactor, [feed.sender for feed in feeds])
         loops = (
-            Planner(inboxes, system.settings).serve,
-            partial(Executors(inboxes, system.settings, self._workers).serve, self.store.last_word),
+            Planner(inboxes, settings).serve,
+            partial(Executors(inboxes, settings, vault, self._workers).serve, self.store.last_word),
             Recorder(inboxes).serve,
-            Verifier(inboxes, system.settings).serve,
+            Verifier(inboxes, settings, self._verifiers_feed).serve,
             self.store.serve,
             system.listen,
         )
@@ -94,6 +99,8 @@ class _Actors:
     async def let_go(self) -> None:
         self._system.stop(closed_runtime())
         self._system.inboxes.close()
+        self._system.redactor_feed.close()
+        self._verifiers_feed.close()
         try:
             await self.store.close()
         except Refusal as refusal:

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
@@ -13,10 +14,12 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, InboxClosed, Reply
 from affidavit.actors.mail.loop import backend
 from affidavit.actors.planner.conflicts import check_same_run
+from affidavit.actors.redaction import RedactorFeed
 from affidavit.actors.settings import Settings
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.vocabulary import Status
 from affidavit.storage.protocols import (
     Answered,
@@ -107,6 +110,7 @@ class System:
         self.settings = settings
         self.loop = HostLoop()
         self.inboxes = m.Inboxes()
+        self.redactor_feed = RedactorFeed(settings.redactor)
         self.unwritable: Refusal | None = None
         self.stopped: Refusal | None = None
         self.on_answer: Callable[[Answered], None] = lambda _: None
@@ -118,6 +122,11 @@ class System:
         if self.stopped is not None:
             raise _copy(self.stopped)
         self.loop.check_awaiting()
+
+    def redactor(self) -> Redactor:
+        """One that masks every secret known so far. Use it on all that a caller gives to store."""
+        self.check_caller()
+        return self.redactor_feed.current()
 
     async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
         """If cancelled once the message is sent, what it asked for still happens."""
@@ -169,7 +178,7 @@ class System:
     async def learn_secrets(self) -> None:
         """Those that the store has used stay masked, whichever run meets their values next."""
         try:
-            self.settings.vault.learn(await self.query(Queries.secret_names))
+            await self._learn(await self.query(Queries.secret_names))
         except Refusal as refusal:
             self.unwritable = self.unwritable or refusal
 
@@ -184,7 +193,7 @@ class System:
                     if isinstance(notice, ForwardedRequest):
                         tasks.start_soon(self._carry_out, notice)
                     elif isinstance(notice, NewSecret):
-                        self.settings.vault.learn([notice.name])
+                        await self._learn([notice.name])
                     else:
                         self.on_answer(notice)
 
@@ -192,6 +201,9 @@ class System:
         self.stopped = self.stopped or why
         for reply in self._awaited:
             reply.fail(_copy(self.stopped))
+
+    async def _learn(self, names: Iterable[str]) -> None:
+        await self.ask(self.inboxes.executors, partial(m.LearnSecrets, tuple(names)))
 
     async def _send(self, inbox: Inbox[M], message: M) -> None:
         try:

@@ -12,6 +12,7 @@ from affidavit.actors.executors.divergence import ending_for_refusal
 from affidavit.actors.executors.endings import ending_of
 from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import ExecutorServices, StepPass
+from affidavit.actors.executors.vault import Vault
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
@@ -26,9 +27,12 @@ from affidavit.contracts.refusals import Refusal
 
 
 class Executors:
-    def __init__(self, inboxes: m.Inboxes, settings: Settings, workers: Workers | None) -> None:
+    def __init__(
+        self, inboxes: m.Inboxes, settings: Settings, vault: Vault, workers: Workers | None
+    ) -> None:
         self._inboxes = inboxes
         self._settings = settings
+        self._vault = vault
         self._passes: dict[m.Token, StepPass] = {}
         self._writing: dict[Canceller, m.Token] = {}
         self._workers = workers
@@ -47,6 +51,7 @@ class Executors:
                 StoreAccess(self._inboxes.planner),
                 Containment(self._settings.max_threads),
                 self._settings,
+                self._vault,
                 tasks,
                 loop.from_thread(),
                 threading.get_ident(),
@@ -57,7 +62,10 @@ class Executors:
                     for message in batch:
                         if isinstance(message, m.RunStep):
                             step_pass = self._passes[message.token] = StepPass(message, services)
-                            message.context.run(tasks.start_soon, self._pass, step_pass)
+                            message.context.copy().run(tasks.start_soon, self._pass, step_pass)
+                        elif isinstance(message, m.LearnSecrets):
+                            self._vault.learn(message.names)
+                            message.reply.send(None)
                         elif message.token not in self._passes:
                             continue
                         elif isinstance(message, m.ExtendDeadline):
@@ -110,7 +118,7 @@ class Executors:
             step_pass.canceller,
         )
         program, function, key = assignment.program, assignment.function, assignment.token.key
-        services.settings.vault.learn(assignment.secrets)
+        services.vault.learn(assignment.secrets)
         if assignment.spec.timeout_seconds is not None and not step_pass.replaying:
             canceller.deadline = min(
                 canceller.deadline, anyio.current_time() + assignment.spec.timeout_seconds

@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from attrs import field, frozen
 
 from affidavit.actors.executors.object_labels import receiver_of
+from affidavit.actors.executors.vault import Vault
 from affidavit.actors.offload import offload
-from affidavit.actors.settings import Settings
-from affidavit.actors.vault import Vault
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.matching.incoming import Receiver
@@ -45,7 +44,6 @@ class BoundCall:
     """Of the arguments, or of what the tool's `identity` picks. It is part of the call's id."""
     unrecorded: Mapping[str, Any]
     """The arguments that are not stored, and are given to the tool as they are."""
-    vault: Vault
     secrets: tuple[str, ...]
     returns: tuple[Payload, ...] = field(default=(), kw_only=True)
     """The stored type of a write's result, if that needs a payload."""
@@ -60,18 +58,29 @@ class BoundCall:
         own = (self.arguments, self.preset) if self.preset else (self.arguments,)
         return own + self.returns
 
-    def values(self, *, revealed: bool = False) -> dict[str, Any]:
-        """A fresh copy by parameter name, with `**kwargs` spread out."""
-        reveal = self.vault.reveal if revealed else None
+    def secrets_to_send(self) -> tuple[str, ...]:
+        """A call that is sent again has its recorded arguments, which may name other secrets."""
+        if self.arguments.ref in self.clear:
+            return self.secrets
+        return _secret_names(self.tool, self.arguments.data, self.unrecorded)
+
+    def values(self, secrets: Mapping[str, str] | None = None) -> dict[str, Any]:
+        """A fresh copy by parameter name, with `**kwargs` spread out.
+
+        With the values of `secrets_to_send`, it is what the tool gets. Otherwise it is as recorded.
+        """
+        reveal = None if secrets is None else secrets.__getitem__
         unrecorded = {
             name: reveal(value.name) if reveal and type(value) is Secret else value
             for name, value in self.unrecorded.items()
         }
         recorded = self.arguments
-        data = self.clear.get(recorded.ref, recorded.data) if revealed else recorded.data
+        data = self.clear.get(recorded.ref, recorded.data) if reveal else recorded.data
         return {**read_arguments(data, self.tool, reveal), **unrecorded}
 
-    def for_worker(self, receiver: tuple[object, ...]) -> dict[str, Any]:
+    def for_worker(
+        self, receiver: tuple[object, ...], secrets: Mapping[str, str]
+    ) -> dict[str, Any]:
         """The values, without the `self` and the defaults that a worker has its own of."""
         parameters = self.tool.signature.parameters
         theirs = {*list(parameters)[: len(receiver)]} | {
@@ -79,14 +88,16 @@ class BoundCall:
             for name, value in self.unrecorded.items()
             if name in parameters and value is parameters[name].default
         }
-        return {name: v for name, v in self.values(revealed=True).items() if name not in theirs}
+        return {name: v for name, v in self.values(secrets).items() if name not in theirs}
 
-    def invocation(self, context: object) -> Callable[[], Any]:
-        return invocation(self.tool, self.values(revealed=True), context)
+    def invocation(self, context: object, secrets: Mapping[str, str]) -> Callable[[], Any]:
+        return invocation(self.tool, self.values(secrets), context)
 
-    def rule_call(self, rule: Function, context: object = None) -> Callable[[], Any]:
+    def rule_call(
+        self, rule: Function, context: object = None, secrets: Mapping[str, str] | None = None
+    ) -> Callable[[], Any]:
         """A call of the tool's `approval`, `reserve` or `reconcile` with these arguments."""
-        return _rule_call(rule, self.values(revealed=rule is self.tool.reconcile), context)
+        return _rule_call(rule, self.values(secrets), context)
 
     def needs_approval(self) -> bool:
         if self.tool.approval is None:
@@ -110,7 +121,12 @@ def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callabl
 
 
 async def bind(
-    tool: Tool, args: tuple[Any, ...], kwargs: Mapping[str, Any], settings: Settings, edition: int
+    tool: Tool,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    limits: Limits,
+    vault: Vault,
+    edition: int,
 ) -> BoundCall:
     """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
     try:
@@ -118,21 +134,42 @@ async def bind(
     except TypeError as error:
         raise TypeError(f"{tool.spec.name}(): {error}") from None
     recorded = [value for name, value in given.items() if name not in tool.spec.unrecorded]
-    return await offload(is_large(recorded), partial(_bound, tool, given, settings, edition))
+    large = is_large(recorded)
+    encoded = await offload(large, partial(_encode, tool, given, limits))
+    vault.learn(encoded.secrets)
+    redactor = vault.redactor.of_edition(edition)
+    return await offload(large, partial(_bound, tool, encoded, limits, redactor))
 
 
-def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: int) -> BoundCall:
-    vault, limits = settings.vault, settings.limits
-    trees, unrecorded = _encoded(tool, given, limits, Forms.ALL)
+class _Encoded(NamedTuple):
+    """A call's arguments before they are redacted."""
+
+    trees: dict[str, Json]
+    unrecorded: dict[str, Any]
+    data: bytes
+    written: bytes
+    """As `data`, but with the values of pydantic's secret fields."""
+    secrets: tuple[str, ...]
+
+
+def _encode(tool: Tool, given: Mapping[str, Any], limits: Limits) -> _Encoded:
+    trees, unrecorded = _trees(tool, given, limits, Forms.ALL)
     written = data = dumps(trees)
     limits.check_payload(f"The arguments of {tool.spec.name}", len(data))
     if holds(data, _SECRET_FIELD):
-        written = dumps(_encoded(tool, given, limits, Forms.CLEAR)[0])
-    secrets = [value.name for value in unrecorded.values() if type(value) is Secret]
+        written = dumps(_trees(tool, given, limits, Forms.CLEAR)[0])
+    return _Encoded(trees, unrecorded, data, written, _secret_names(tool, data, unrecorded))
+
+
+def _secret_names(tool: Tool, data: bytes, unrecorded: Mapping[str, Any]) -> tuple[str, ...]:
+    names = [value.name for value in unrecorded.values() if type(value) is Secret]
     if holds(data, b'"$secret"'):
-        read_arguments(data, tool, lambda name: secrets.append(name) or "")  # type: ignore[func-returns-value]
-    vault.learn(secrets)
-    redactor = vault.redactor.of_edition(edition)
+        read_arguments(data, tool, lambda name: names.append(name) or "")  # type: ignore[func-returns-value]
+    return tuple(names)
+
+
+def _bound(tool: Tool, encoded: _Encoded, limits: Limits, redactor: Redactor) -> BoundCall:
+    trees, unrecorded, data, written, secrets = encoded
     arguments = redactor.pack(data)
     sent = _to_send(tool, written, arguments)
     identity: Json = loads(arguments.data) if arguments.redactions else trees
@@ -145,15 +182,14 @@ def _bound(tool: Tool, given: Mapping[str, Any], settings: Settings, edition: in
         arguments,
         digest(identity),
         unrecorded,
-        vault,
-        (*secrets,),
+        secrets,
         _preset(tool, limits, redactor) if tool.preset else None,
         _receiver(tool, unrecorded),
         {arguments.ref: sent},
     )
 
 
-def _encoded(
+def _trees(
     tool: Tool, given: Mapping[str, Any], limits: Limits, forms: Forms
 ) -> tuple[dict[str, Json], dict[str, Any]]:
     """The recorded arguments as trees, and the others as they are."""

@@ -12,6 +12,7 @@ from affidavit.actors.executors.divergence import TEMPORARY_REFUSALS, park_at
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, offload
+from affidavit.actors.redaction import public_name
 from affidavit.contracts.artifacts.context.compiler import ContextPackage, Source, compile_context
 from affidavit.contracts.artifacts.records import (
     Artifact,
@@ -63,7 +64,7 @@ class StepArtifacts:
         scope: Scope = Scope.WORKING,
     ) -> Artifact:
         await self._check_site()
-        vault = self._services.settings.vault
+        redactor = self._services.vault.redactor
         if problem := schema_problem(value):
             raise Refusal("artifact.schema", f"The artifact doesn't fit its schema: {problem}.")
         annotation = own_type(value)
@@ -86,10 +87,10 @@ class StepArtifacts:
             len(payload.data),
             *schema_of(value),
             scope=scope,
-            name=None if name is None else vault.name("an artifact's name", name),
+            name=None if name is None else public_name(redactor, "an artifact's name", name),
             sources=tuple(dict.fromkeys(record.id for record in (*cited, revised) if record)),
             revises=revised.id if revised else None,
-            role=None if role is None else vault.name("a role", role),
+            role=None if role is None else public_name(redactor, "a role", role),
             visibility=Visibility.narrowest(visibility, self._token.visibility),
         )
         event = evolve(
@@ -119,7 +120,7 @@ class StepArtifacts:
             if detail
             else None
         )
-        name = self._services.settings.vault.name("a kind of evidence", kind)
+        name = public_name(self._services.vault.redactor, "a kind of evidence", kind)
         event = e.EvidenceGiven(
             "",
             self._token.step,

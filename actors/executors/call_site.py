@@ -11,6 +11,7 @@ from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Outcome
 from affidavit.contracts.matching.incoming import MAIN, Counts
@@ -140,8 +141,8 @@ def calling_thread() -> int | None:
     return caller if isinstance(caller, int) and task is loop.current_task() else None
 
 
-def callers_context() -> Context:
+def callers_context() -> Snapshot[Context]:
     """Steps see the context variables of whoever started the run, but are not inside its step."""
     context = copy_context()
     context.run(current_site.set, None)
-    return context
+    return Snapshot(context, Context.copy)

@@ -10,7 +10,6 @@ from affidavit.actors.offload import are_large, offload
 from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.actors.usercode.errors.payloads import rebuild_error
-from affidavit.actors.vault import Vault
 from affidavit.contracts.answers.expectations import Expected
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.matching.history import History
@@ -20,6 +19,7 @@ from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.arguments import read_result
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.vocabulary import CallStatus, Visibility
 
 _BATCH_BYTES = 2**20
@@ -77,9 +77,9 @@ def result_type(tool: Tool) -> str | bytes:
     return Expected.of(GenericAlias(list, returns) | None if tool.streams else returns).stored()
 
 
-def stored_type(stored: str | bytes, vault: Vault) -> tuple[str, tuple[Payload, ...]]:
+def stored_type(stored: str | bytes, redactor: Redactor) -> tuple[str, tuple[Payload, ...]]:
     """What goes in `Call.returns`, and any payload that it refers to."""
     if isinstance(stored, str):
         return stored, ()
-    payload = vault.pack(stored)
+    payload = redactor.pack(stored)
     return payload.ref, (payload,)

@@ -12,17 +12,18 @@ from typing import NoReturn
 import anyio
 from attrs import define, field, frozen
 
+from affidavit.actors.executors.vault import Vault
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.mail.loop import TaskGroup
 from affidavit.actors.offload import offload
+from affidavit.actors.redaction import redacted, redaction_warnings
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller, Unwound
 from affidavit.actors.usercode.containment import Containment
 from affidavit.actors.usercode.entropy import Entropy
-from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.matching.forks import NO_MOVED_WRITES, MovedWrites
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
@@ -42,6 +43,7 @@ class ExecutorServices:
     store: StoreAccess
     containment: Containment
     settings: Settings
+    vault: Vault
     tasks: TaskGroup
     soon: Callable[[Callable[[], object]], object]
     """Any thread can call it to have the runtime's loop run a function."""
@@ -148,7 +150,7 @@ class StepPass:
 
     @property
     def redactor(self) -> Redactor:
-        return self.services.settings.vault.redactor.of_edition(self.token.run.redaction)
+        return self.services.vault.redactor.of_edition(self.token.run.redaction)
 
     def is_over(self, inside: PendingCall | None) -> bool:
         """Whether the step's code, or that of the tool it is `inside`, may no longer make calls."""
@@ -162,14 +164,14 @@ class StepPass:
 
     async def add_payload(self, data: bytes, what: str) -> Payload:
         """Redact and hash `data`, and queue it for the store. `what` names it in a warning."""
-        pack = partial(self.services.settings.vault.pack, data, self.token.run.redaction)
+        pack = partial(redacted, self.redactor, data)
         payload = await offload(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
         self.unsent_payloads.append(payload)
         return payload
 
     def pack(self, data: bytes, what: str) -> Payload:
-        payload = self.services.settings.vault.pack(data, self.token.run.redaction)
+        payload = redacted(self.redactor, data)
         self.warn_of_redactions(what, payload)
         return payload
 

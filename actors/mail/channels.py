@@ -1,6 +1,6 @@
-"""How actors hear from each other: bounded inboxes, and one-shot replies."""
+"""How actors hear from each other: bounded inboxes, one-shot replies, and snapshots to send."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 import anyio
@@ -100,3 +100,15 @@ class Reply(Generic[T]):
         self.answered = True
         if self._arrival is not None:
             self._arrival.set()
+
+
+class Snapshot(Generic[T]):
+    """A mutable value in a form that a message can carry: it hands out only copies."""
+
+    __slots__ = ("_copier", "_value")
+
+    def __init__(self, value: T, copier: Callable[[T], T]) -> None:
+        self._value, self._copier = copier(value), copier
+
+    def copy(self) -> T:
+        return self._copier(self._value)

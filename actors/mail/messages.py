@@ -3,14 +3,14 @@
 All are deeply frozen, but for the `Reply` that some carry and the caller's context variables.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import Context
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
-from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.mail.channels import Inbox, Reply, Snapshot
 from affidavit.actors.mail.store_messages import (
     Ack,
     Claim,
@@ -18,7 +18,6 @@ from affidavit.actors.mail.store_messages import (
     Fetch,
     Read,
     Release,
-    Stored,
     ToStore,
 )
 from affidavit.contracts.artifacts.records import ArtifactRecord
@@ -39,6 +38,9 @@ from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
 from affidavit.storage.protocols import ForwardedRequest
 
 # What messages carry
+
+Simulators: TypeAlias = Mapping[str, Callable[..., Any] | Snapshot[Any]]
+"""In a dry run, the function or the result that stands in for each tool."""
 
 
 @frozen(eq=False)
@@ -158,7 +160,7 @@ class Start:
     run_id: str
     reply: Reply[Record]
     program: Program
-    context: Context
+    context: Snapshot[Context]
     wait: bool
     """Reply when the run has paused or is sealed, and not as soon as it is running."""
     started: e.RunStarted
@@ -172,7 +174,7 @@ class Start:
     """For a replay, the record to follow and how the plan has changed since."""
     observed: tuple[tuple[e.Event, int], ...] = ()
     """Work that was done elsewhere, with its own times."""
-    simulators: Mapping[str, Any] = MappingProxyType({})
+    simulators: Simulators = MappingProxyType({})
 
 
 @frozen(kw_only=True)
@@ -181,7 +183,7 @@ class Resume:
     run_id: str
     reply: Reply[Record]
     program: Program
-    context: Context
+    context: Snapshot[Context]
     wait: bool
     unasked: bool = False
     """No caller would see a refusal, so one for a changed plan is noted on the run."""
@@ -351,7 +353,7 @@ class RunChild:
     path: str
     program: Program
     admission: e.Admission
-    context: Context
+    context: Snapshot[Context]
     reply: Reply[Record | Parked | Unrecorded]
 
 
@@ -419,11 +421,9 @@ class CannotVerify:
 
 @frozen
 class RunLoaded:
+    """From a task of the planner's own: the run that it claimed has been read, or can't be."""
+
     key: RunKey
-    stored: Stored
-    events: tuple[tuple[e.Event, int], ...]
-    plan: Plan | None
-    error: Exception | None = None
 
 
 @frozen
@@ -460,7 +460,7 @@ class RunStep:
     program: Program
     spec: StepSpec
     values: tuple[tuple[str, Ref], ...]
-    context: Context
+    context: Snapshot[Context]
     delay_seconds: float
     policy: Policy
     history: History
@@ -469,7 +469,7 @@ class RunStep:
     orphans: frozenset[str]
     """Those of them that their own steps will not ask for."""
     secrets: tuple[str, ...]
-    simulators: Mapping[str, Any]
+    simulators: Simulators
     verdict: e.Found | None
     """For a judge, its finding but for the result."""
     calls: CallsByStep
@@ -500,7 +500,15 @@ class ExtendDeadline:
     seconds: float
 
 
-ToExecutors: TypeAlias = RunStep | Unwind | ExtendDeadline
+@frozen
+class LearnSecrets:
+    """From the host: the store has used secrets of these names, so their values must be masked."""
+
+    names: tuple[str, ...]
+    reply: Reply[None]
+
+
+ToExecutors: TypeAlias = RunStep | Unwind | ExtendDeadline | LearnSecrets
 
 
 # To the verifier
@@ -516,7 +524,7 @@ class RunCheck:
     visibility: Visibility
     values: tuple[tuple[str, Ref], ...]
     calls: CallsByStep
-    context: Context
+    context: Snapshot[Context]
     deadline: float
 
 
@@ -551,7 +559,7 @@ class RunGuards:
     arguments: bytes
     visibility: Visibility
     scopes: tuple[GuardScope, ...]
-    context: Context
+    context: Snapshot[Context]
     deadline: float
 
 

@@ -6,6 +6,7 @@ from collections import deque
 
 import anyio
 from anyio.abc import TaskGroup
+from attrs import define
 
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
@@ -21,11 +22,22 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.record.chain import fold_run, read_events
-from affidavit.contracts.record.events import RunStarted
+from affidavit.contracts.record.events import Event, RunStarted
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
 from affidavit.storage.protocols import ERASED
+
+
+@define
+class _Loading:
+    """A stored run that is being claimed and read, and the requests that wait for that."""
+
+    requests: list[m.HostRequest]
+    stored: sm.Stored = sm.Stored((), live=False)  # noqa: RUF009 (it is frozen)
+    events: tuple[tuple[Event, int], ...] = ()
+    plan: Plan | None = None
+    refusal: Refusal | None = None
 
 
 class Planner:
@@ -39,7 +51,7 @@ class Planner:
         self._pool = Pool(settings.max_steps)
         self._tickets = itertools.count()
         self._runs: dict[RunKey, LiveRun] = {}
-        self._loading: dict[RunKey, list[m.HostRequest]] = {}
+        self._loading: dict[RunKey, _Loading] = {}
         self._unadmitted: deque[m.Start | m.Resume] = deque()
         self._closing = False
         self._closed: Reply[None] | None = None
@@ -99,7 +111,7 @@ class Planner:
                     if key in self._runs and (session := self._runs[key].session):
                         session.excuse(message.seconds)
             case m.RunLoaded():
-                self._take_over(message)
+                self._take_over(message.key)
             case m.Shutdown():
                 self._shut_down(message.reply)
             case _:
@@ -175,7 +187,7 @@ class Planner:
     def _route(self, request: m.HostRequest) -> None:
         key = _key(request)
         if key in self._loading:
-            self._loading[key].append(request)
+            self._loading[key].requests.append(request)
         elif key in self._runs:
             self._serve(request)
         elif isinstance(request, m.AppendRecord) or (
@@ -185,7 +197,7 @@ class Planner:
             self._serve(request)
             self._release_unless_held(key)
         else:
-            self._loading[key] = [request]
+            self._loading[key] = _Loading([request])
             stored: Reply[sm.Stored] = Reply()
             self._outbox.recorder.append(sm.Claim(key, stored))
             self._tasks.start_soon(self._load, key, stored)
@@ -258,34 +270,33 @@ class Planner:
         return self._touch(fold.key)
 
     async def _load(self, key: RunKey, reply: Reply[sm.Stored]) -> None:
-        stored = sm.Stored((), live=False)
+        loading = self._loading[key]
         try:
-            stored = await reply.wait()
-            events, plan = read_events(stored.entries), None
+            loading.stored = await reply.wait()
+            events = loading.events = read_events(loading.stored.entries)
             if events and isinstance(first := events[0][0], RunStarted):
                 data = (await self._store.fetch(key, [first.flow.plan]))[first.flow.plan]
-                plan = None if data == ERASED else read_plan(data)
-            loaded = m.RunLoaded(key, stored, events, plan)
+                loading.plan = None if data == ERASED else read_plan(data)
         except Refusal as refusal:
-            loaded = m.RunLoaded(key, stored, (), None, refusal)
-        await self._inboxes.planner.send(loaded)
+            loading.refusal = refusal
+        await self._inboxes.planner.send(m.RunLoaded(key))
 
-    def _take_over(self, loaded: m.RunLoaded) -> None:
-        requests, entries = self._loading.pop(loaded.key), loaded.stored.entries
-        error = loaded.error
-        if entries and error is None:
+    def _take_over(self, key: RunKey) -> None:
+        loaded = self._loading.pop(key)
+        stored, refusal = loaded.stored, loaded.refusal
+        if stored.entries and refusal is None:
             try:
-                fold = fold_run(*loaded.key, loaded.events)
-                self._outbox.recorder.append(m.ResumeChain(entries[-1], loaded.events))
-                self._hold(fold, loaded.plan, self._settings.now_us(), loaded.stored.backed_up)
-            except Refusal as refusal:
-                error = refusal
-        for request in requests:
-            if error is None:
+                fold = fold_run(*key, loaded.events)
+                self._outbox.recorder.append(m.ResumeChain(stored.entries[-1], loaded.events))
+                self._hold(fold, loaded.plan, self._settings.now_us(), stored.backed_up)
+            except Refusal as illegal:
+                refusal = illegal
+        for request in loaded.requests:
+            if refusal is None:
                 self._serve(request)
             else:
-                request.reply.fail(error)
-        self._release_unless_held(loaded.key)
+                request.reply.fail(refusal)
+        self._release_unless_held(key)
 
     def _shut_down(self, reply: Reply[None]) -> None:
         self._closing, self._closed = True, reply

@@ -206,7 +206,7 @@ class CallGate:
                 arguments=proposal.message.arguments,
                 visibility=visibility,
                 scopes=tuple(scopes),
-                context=proposal.by.frame.context.copy(),
+                context=proposal.by.frame.context,
                 deadline=proposal.by.deadline.at,
             )
         )

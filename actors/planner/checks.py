@@ -57,7 +57,7 @@ class Checks:
                 visibility=self._session.visibility(frame, names, calls),
                 values=self._session.values(frame, of_values),
                 calls=calls,
-                context=frame.context.copy(),
+                context=frame.context,
                 deadline=deadline.at,
             )
         )

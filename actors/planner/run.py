@@ -11,7 +11,7 @@ from attrs import evolve
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.mail.channels import Reply
+from affidavit.actors.mail.channels import Reply, Snapshot
 from affidavit.actors.planner.call_gate import has_consequences
 from affidavit.actors.planner.closing import arbitrate, record_decision
 from affidavit.actors.planner.conflicts import (
@@ -273,7 +273,7 @@ class LiveRun:
         self, message: m.Start | m.Resume, source: Record | None, drift: tuple[str, ...]
     ) -> None:
         program: Program = message.program
-        context: Context = message.context
+        context = message.context.copy()
         fold = self.fold
         context.run(
             self.log.outbox.instruments.tell,
@@ -305,7 +305,7 @@ class LiveRun:
             self._divergence_seconds,
         )
         self._reply(message.reply, wait=message.wait)
-        self.session.open(ROOT, program, context)
+        self.session.open(ROOT, program, Snapshot(context, Context.copy))
 
     def _reply(self, reply: Reply[Record], *, wait: bool) -> None:
         if wait:

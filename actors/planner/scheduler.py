@@ -1,15 +1,15 @@
 """One stretch of running, from a start or resume until nothing is in flight."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from contextvars import Context
 from functools import lru_cache, partial
-from typing import Any
 
 from attrs import evolve
 
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.planner.call_gate import CallGate, Escalation
 from affidavit.actors.planner.checks import Checks, findings_of
 from affidavit.actors.planner.children import Children
@@ -56,7 +56,7 @@ class Session:
         tickets: "itertools.count[int]",
         executing: dict[str, e.Call],
         source: Record | None,
-        simulators: Mapping[str, Any],
+        simulators: m.Simulators,
         on_quiet: Callable[[bool], None],
         divergence_seconds: float,
     ) -> None:
@@ -81,7 +81,11 @@ class Session:
         self.steps, self.checks, self.children = Steps(self), Checks(self), Children(self)
 
     def open(
-        self, path: str, program: Program, context: Context, child: m.RunChild | None = None
+        self,
+        path: str,
+        program: Program,
+        context: Snapshot[Context],
+        child: m.RunChild | None = None,
     ) -> None:
         caller = self.passes[child.token] if child else None
         if self._observing and not path:

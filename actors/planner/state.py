@@ -11,6 +11,7 @@ from enum import IntEnum
 from attrs import define, field
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.planner.log import Deadline
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import CheckWork, Schedule, StepWork, Work
@@ -32,7 +33,7 @@ class Frame:
 
     path: str
     program: Program
-    context: Context
+    context: Snapshot[Context]
     schedule: Schedule
     caller: "Pass | None" = None
     waiters: list[m.RunChild] = field(factory=list)

@@ -124,7 +124,7 @@ class Steps:
                 program=frame.program,
                 spec=spec,
                 values=self._session.values(frame, names),
-                context=frame.context.copy(),
+                context=frame.context,
                 delay_seconds=delay_seconds,
                 policy=self._policy(path, attempt),
                 history=history,

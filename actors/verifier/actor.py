@@ -13,6 +13,7 @@ from attrs import evolve
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, offload
+from affidavit.actors.redaction import RedactorFeed, redacted, redaction_warnings
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller
@@ -24,7 +25,6 @@ from affidavit.actors.usercode.checks import (
     seen_calls,
 )
 from affidavit.actors.usercode.containment import Containment, Error, Outcome, wrong_loop
-from affidavit.actors.vault import Vault, redaction_warnings
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
@@ -34,6 +34,7 @@ from affidavit.contracts.plans.schedule import Duty
 from affidavit.contracts.record.events import Found, Stop, Warned
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.verdicts.arbitration import arbitrate
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, PAYLOAD_HASH
 from affidavit.contracts.vocabulary import Result, Status
@@ -58,8 +59,8 @@ class EvidenceAccess(StoreAccess):
                 raise Outage(refusal) from None
             raise
 
-    async def stop_for(self, outage: Outage, key: RunKey, vault: Vault) -> Stop:
-        detail = vault.pack(detail_of(str(outage)))
+    async def stop_for(self, outage: Outage, key: RunKey, redactor: Redactor) -> Stop:
+        detail = redacted(redactor, detail_of(str(outage)))
         await self.offer(key, detail)
         return Stop(
             Status.INTERRUPTED, outage.code, "The run can't be verified yet", detail=detail.ref
@@ -67,11 +68,11 @@ class EvidenceAccess(StoreAccess):
 
 
 class Verifier:
-    def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
+    def __init__(self, inboxes: m.Inboxes, settings: Settings, feed: RedactorFeed) -> None:
         self._inboxes = inboxes
         self._store = EvidenceAccess(inboxes.planner)
         self._containment = Containment(settings.max_threads)
-        self._vault = settings.vault
+        self._feed = feed
         self._cancellers: dict[int, Canceller] = {}
         self._histories: WeakKeyDictionary[m.Token, dict[bool, CallHistory]] = WeakKeyDictionary()
 
@@ -87,7 +88,7 @@ class Verifier:
                 for scope in message.scopes if isinstance(message, m.RunGuards) else ():
                     self._history(scope).update(scope.earlier.changed, scope.earlier.removed)
                 self._cancellers[message.ticket] = Canceller(message.deadline)
-                message.context.run(tasks.start_soon, self._verify, message)
+                message.context.copy().run(tasks.start_soon, self._verify, message)
             case m.CancelCheck():
                 if canceller := self._cancellers.get(message.ticket):
                     canceller.cancel()
@@ -109,7 +110,7 @@ class Verifier:
             else:
                 answer = await self._guard(message, canceller)
         except Outage as outage:
-            stop = await self._store.stop_for(outage, key, self._vault)
+            stop = await self._store.stop_for(outage, key, self._feed.current())
             answer = m.CannotVerify(key, stop, ticket=message.ticket)
         del self._cancellers[message.ticket]
         await self._inboxes.planner.send(answer)
@@ -251,7 +252,7 @@ class Verifier:
         findings, warnings = [], list[Warned]()
         for finding, reason in verdicts:
             if reason is not None:
-                payload = self._vault.pack(reason)
+                payload = redacted(self._feed.current(), reason)
                 await self._store.offer(key, payload)
                 warnings += redaction_warnings(f"a finding of {finding.rule!r}", [payload])
                 finding = evolve(finding, reason=payload.ref)
@@ -263,7 +264,7 @@ class Verifier:
             answer: m.ToPlanner = await self._decide(message)
         except Outage as outage:
             key = message.record.key
-            stop = await self._store.stop_for(outage, key, self._vault)
+            stop = await self._store.stop_for(outage, key, self._feed.current())
             answer = m.CannotVerify(key, stop, flow=message.flow)
         await self._inboxes.planner.send(answer)
 
@@ -281,6 +282,6 @@ class Verifier:
         )
         decided = m.Decided(record.key, message.flow, message.problems, decision, findings=hashes)
         if source is not None and message.flow == ROOT:
-            decided = await judge_replay(message, source, decided, self._store, self._vault)
+            decided = await judge_replay(message, source, decided, self._store, self._feed)
             await self._store.fetch(record.key, (), secured=True)
         return decided

@@ -5,8 +5,8 @@ from typing import Any
 from attrs import asdict, evolve
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.redaction import RedactorFeed
 from affidavit.actors.store_access import StoreAccess
-from affidavit.actors.vault import Vault
 from affidavit.contracts.plans.envelope import EXACT
 from affidavit.contracts.plans.plan import read_plan
 from affidavit.contracts.record.state import Record
@@ -26,7 +26,7 @@ from affidavit.contracts.vocabulary import Status
 
 
 async def judge_replay(
-    message: m.Arbitrate, source: Record, decided: m.Decided, store: StoreAccess, vault: Vault
+    message: m.Arbitrate, source: Record, decided: m.Decided, store: StoreAccess, feed: RedactorFeed
 ) -> m.Decided:
     record = message.record
     try:
@@ -39,7 +39,7 @@ async def judge_replay(
         "drift": message.drift,
         "warnings": warnings,
     }
-    report = vault.pack(dumps(encode(fields)))
+    report = feed.current().pack(dumps(encode(fields)))
     await store.offer(decided.key, report)
     return evolve(
         decided,

@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors.vault import Vault
+from affidavit.actors.redaction import public_name
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import composed
@@ -19,6 +19,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import annotations_of
 from affidavit.contracts.record.calls import call_id
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import digest, dumps, loads
@@ -53,12 +54,12 @@ def _times(step: ObservedStep) -> list[int]:
 class Recording:
     """Builds the events of one observed run, with redacted payloads. It stores nothing."""
 
-    def __init__(self, program: Program, vault: Vault, limits: Limits, gaps: Gaps) -> None:
+    def __init__(self, program: Program, redactor: Redactor, limits: Limits, gaps: Gaps) -> None:
         self.payloads: dict[Ref, Payload] = {}
         self.content: list[object] = []
         """What was reported, without the order of keys or the time of import."""
         self._program = program
-        self._vault = vault
+        self._redactor = redactor
         self._limits = limits
         self._gaps = gaps
         self._occurrences = Counter[tuple[str, str, str]]()
@@ -75,7 +76,7 @@ class Recording:
         clock = min((at for step in steps for at in _times(step)), default=now_us)
         events: list[Timed] = []
         for step in steps:
-            self._vault.name("a step's id", step.id)
+            public_name(self._redactor, "a step's id", step.id)
             with located(f"step {step.id!r}"):
                 events += self._step(step, clock)
             clock = events[-1][1]
@@ -124,7 +125,7 @@ class Recording:
     def _call(self, step: str, call: ObservedCall, number: int) -> Iterator[e.Event]:
         name, place = composed(call.tool), f"call {number} of {step}"
         tool = self._tools.get((step, name)) or self._tools.get((_ANY_STEP, name))
-        self._vault.name("a tool's name", call.tool)
+        public_name(self._redactor, "a tool's name", call.tool)
         name = tool.spec.name if tool else name
         effect = tool.spec.effect if tool else call.effect
         if effect is None:
@@ -174,7 +175,7 @@ class Recording:
 
     def _keep(self, role: str, data: bytes) -> Payload:
         self._limits.check_payload(role, len(data))
-        payload = self._vault.pack(data)
+        payload = self._redactor.pack(data)
         self.payloads[payload.ref] = payload
         self.content.append([role, digest(loads(payload.data))])
         return payload

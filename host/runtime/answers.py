@@ -3,9 +3,9 @@
 from attrs import frozen
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.redaction import public_name, redacted, redaction_warnings
 from affidavit.actors.system import System
 from affidavit.actors.usercode.errors.payloads import record_error
-from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.answers.expectations import expected_of, refs_of_expected
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.calls import ToolError
@@ -101,14 +101,14 @@ async def _respond(
 ) -> Run:
     """Send the answer to the planner. `checked_for` is the call whose type `content` fits."""
     system, reader, run_id, request = who.system, who.reader, who.run_id, who.request
-    vault = system.settings.vault
+    redactor = system.redactor()
     system.settings.limits.check_payload("The answer", len(content or b""))
-    value = None if content is None else vault.pack(content)
+    value = None if content is None else redacted(redactor, content)
     warnings = tuple(redaction_warnings("a person's answer", [value] if value else []))
     response = Response(
         kinds=kinds,
         request=request,
-        by=vault.name("the name of who answers", who.by),
+        by=public_name(redactor, "the name of who answers", who.by),
         granted=granted,
         value=value.ref if value else None,
         budget=budget,

@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 import anyio
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
 from affidavit.buckets import Location, bucket_at
 from affidavit.contracts.limits import microseconds
@@ -47,7 +48,7 @@ async def archive(
         raise Refusal("option.invalid", "Give drop=True or drop_before=, or neither.")
     if drop or drop_before is not None:
         before_us = 2**62 if drop else microseconds("drop_before", drop_before)
-        order = before_us, system.settings.vault.name("the name of who drops runs (by=)", by)
+        order = before_us, public_name(system.redactor(), "the name of who drops runs (by=)", by)
     archiver = await Archiver.at(system, tenant, location)
     last = await archiver.catch_up()
     erased = await archiver.drop(last, *order) if order and last else None
@@ -67,7 +68,7 @@ class Archiver:
     def __init__(self, system: System, index: ArchiveIndex) -> None:
         self._system = system
         self._index = index
-        self.location = system.settings.vault.redactor.redact_text(index.bucket.location)[0]
+        self.location = system.redactor().redact_text(index.bucket.location)[0]
         """Redacted, as it is recorded and reported."""
         self.runs = self.batches = 0
 

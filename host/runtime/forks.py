@@ -42,7 +42,9 @@ async def fork(
     values = {**recorded, **inputs}
     program = await resolve(flow, reader.tenant, values, limits=system.settings.limits)
     values, notices = await launcher.read_artifacts(reader, program, values)
-    started, payloads = launcher.first_event(system, program, values, Mode.LIVE, parent, inputs)
+    started, payloads = launcher.first_event(
+        system, system.redactor(), program, values, Mode.LIVE, parent, inputs
+    )
     grant = system.settings.grant
     if problems := authority_problems(program, tenant=reader.tenant, mode=Mode.LIVE, grant=grant):
         raise Refusal.of(problems)

@@ -3,6 +3,7 @@
 from attrs import evolve
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.redaction import public_name, redacted
 from affidavit.actors.system import System
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.plans.manifest import Policy
@@ -36,8 +37,8 @@ async def rejudge(
         raise Refusal("run.conflict", f"Only a sealed run can be judged, and {run_id} isn't one.")
     decision = await _decision(reader, source, policy)
     fingerprint = policy_fingerprint(policy)
-    stored = system.settings.vault.pack(dumps(unstructure(policy)))
-    who = None if by is None else system.settings.vault.name("the name of who judges", by)
+    stored = redacted(system.redactor(), dumps(unstructure(policy)))
+    who = None if by is None else public_name(system.redactor(), "the name of who judges", by)
     flow = evolve(source.started.flow, inputs=(), policy=fingerprint)
     events = (
         e.Judged(decision.status, stored.ref, decision.stop, who),

@@ -11,8 +11,8 @@ from attrs import evolve
 from affidavit.actors.executors.call_site import callers_context
 from affidavit.actors.mail import messages as m
 from affidavit.actors.offload import offload
+from affidavit.actors.redaction import redacted, redaction_warnings
 from affidavit.actors.system import System
-from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
 from affidavit.contracts.payloads import Payload, detail_of
@@ -21,6 +21,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.editions import LATEST_EDITION
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.codec import decode, encode, is_large
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.placeholders import Withheld
@@ -45,10 +46,12 @@ async def launch(
     values, notices = await read_artifacts(reader, program, inputs)
     started, payloads = await offload(
         is_large(values),
-        partial(first_event, system, program, values, options.mode, edition=edition),
+        partial(
+            first_event, system, system.redactor(), program, values, options.mode, edition=edition
+        ),
     )
     if options.mode is Mode.UNSAFE:
-        reason = system.settings.vault.pack(detail_of(options.reason or ""))
+        reason = redacted(system.redactor(), detail_of(options.reason or ""))
         summary = f"UNSAFE: this run drops {', '.join(options.drops)}. The reason given:"
         notices, payloads = (
             (e.Warned("mode.unsafe", summary, reason.ref), *notices),
@@ -148,6 +151,7 @@ async def resume(
 
 def first_event(
     system: System,
+    redactor: Redactor,
     program: Program,
     inputs: Mapping[str, object],
     mode: Mode,
@@ -161,14 +165,14 @@ def first_event(
     unless they are `replaced`.
     """
     edition = earlier.started.redaction if earlier else edition
-    pack = system.settings.vault.redactor.of_edition(edition).pack
+    pack = redactor.of_edition(edition).pack
     admission, payloads = admit(program, inputs, pack, system.settings.limits)
     if earlier is not None:
         old = {i.name: i for i in earlier.started.flow.inputs if i.name not in replaced}
         admission = evolve(
             admission, inputs=tuple(_inherited_input(i, old.get(i.name)) for i in admission.inputs)
         )
-    origins = (system.settings.vault.pack(dumps(encode(program.origin))),) if program.origin else ()
+    origins = (redactor.pack(dumps(encode(program.origin))),) if program.origin else ()
     origin = origins[0].ref if origins else None
     seed, backend = secrets.token_hex(16), system.loop.backend
     started = e.RunStarted(

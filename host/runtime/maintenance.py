@@ -11,6 +11,7 @@ import anyio.from_thread
 from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
 from affidavit.buckets import Location
 from affidavit.contracts.budgets import checked_seconds
@@ -53,7 +54,7 @@ async def erase(
 ) -> ErasureReport:
     named = None if run_id is None else OneRun(reader.checked_id(run_id), archive is not None)
     scope = _what_to_erase(named, before, everything)
-    who = system.settings.vault.name("the name of who erases", by)
+    who = public_name(system.redactor(), "the name of who erases", by)
     erasure = Erasure(reader.tenant, scope, who, system.settings.now_us())
     archiver = None if archive is None else await Archiver.at(system, reader.tenant, archive)
     reached = archiver.location if archiver and await archiver.check() else None
@@ -94,7 +95,7 @@ async def back_up(system: System, path: str | os.PathLike[str]) -> BackupReport:
 
 async def confirm_restore(system: System, tenant: str, by: str) -> bool:
     """An empty `tenant` stands for all of them."""
-    who = system.settings.vault.name("the name of who confirms", by)
+    who = public_name(system.redactor(), "the name of who confirms", by)
     return await system.query(Maintenance.confirm_restore, tenant, who)
 
 

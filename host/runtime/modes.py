@@ -7,6 +7,8 @@ from typing import Any
 
 from attrs import frozen
 
+from affidavit.actors.mail.channels import Snapshot
+from affidavit.actors.mail.messages import Simulators
 from affidavit.contracts.plans.manifest import chosen, strings
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.calls import ASK
@@ -23,7 +25,7 @@ _RUNNABLE = (Mode.LIVE, Mode.DRY_RUN, Mode.UNSAFE)
 @frozen
 class ModeOptions:
     mode: Mode = Mode.LIVE
-    simulators: Mapping[str, Any] = MappingProxyType({})
+    simulators: Simulators = MappingProxyType({})
     reason: str | None = None
     drops: tuple[Guarantee, ...] = ()
 
@@ -33,8 +35,11 @@ class ModeOptions:
 
 
 def _digest(simulator: object) -> str:
+    if not isinstance(simulator, Snapshot):
+        return ""
+    result = simulator.copy()
     try:
-        return "" if callable(simulator) else digest(encode(simulator, own_type(simulator)))[:8]
+        return digest(encode(result, own_type(result)))[:8]
     except Refusal:
         return ""
 
@@ -90,7 +95,7 @@ def _by_name(program: Program, simulators: object) -> dict[str, Any]:
 def _snapshot(name: str, simulator: object) -> object:
     """A copy, so that the host can't change a simulated result once the run has begun."""
     try:
-        return simulator if callable(simulator) else copy.deepcopy(simulator)
+        return simulator if callable(simulator) else Snapshot(simulator, copy.deepcopy)
     except (TypeError, copy.Error) as error:
         message = f"The simulator of {name!r} is no function, and no value to store: {error}."
         raise Refusal("option.invalid", message) from None

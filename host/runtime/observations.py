@@ -7,9 +7,9 @@ from typing import Any
 import anyio
 from attrs import evolve, frozen
 
+from affidavit.actors.redaction import public_name, redaction_warnings
 from affidavit.actors.resolution import resolve
 from affidavit.actors.system import System
-from affidavit.actors.vault import redaction_warnings
 from affidavit.contracts.limits import Limits, how_to_raise
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
@@ -60,7 +60,7 @@ async def record_observations(
 ) -> list[Run]:
     """Prepare them all before any is recorded, so that a refusal leaves nothing behind."""
     if run_id is not None:
-        system.settings.vault.name("a run id", run_id, forbidden=CHILD_MARK)
+        public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
     program = await resolve(
         _flow_without_rules() if flow is None else flow,
         reader.tenant,
@@ -91,13 +91,13 @@ def _prepare(
     system: System, tenant: str, observation: Observation, program: Program, has_flow: bool
 ) -> _Prepared:
     settings, gaps = system.settings, Gaps()
-    recording = Recording(program, settings.vault, settings.limits, gaps)
+    recording = Recording(program, system.redactor(), settings.limits, gaps)
     steps = placed_steps(observation, program, gaps) if has_flow else observation.steps
     _check_size(steps, len(observation.gaps), program.plan, settings.limits)
     events = recording.events(steps, settings.now_us())
     inputs, types = {}, dict(program.types)
     for name, value in observation.inputs.items():
-        settings.vault.name("an input's name", name, forbidden="/")
+        public_name(system.redactor(), "an input's name", name, forbidden="/")
         if name in program.steps or any(step.id == name for step in steps):
             raise invalid(f"{name!r} is both an input and a step. Rename one of them.")
         inputs[name] = recording.fitted(value, types.setdefault(name, Any), f"input {name}")
@@ -105,9 +105,9 @@ def _prepare(
         if port.required and port.name not in inputs:
             gaps.add("An input of the flow was not reported", port.name)
     started, admitted = launcher.first_event(
-        system, evolve(program, types=types), inputs, Mode.OBSERVE
+        system, system.redactor(), evolve(program, types=types), inputs, Mode.OBSERVE
     )
-    told = [settings.vault.name("a gap", gap) for gap in observation.gaps]
+    told = [public_name(system.redactor(), "a gap", gap) for gap in observation.gaps]
     payloads = tuple(recording.payloads.values())
     warnings = (
         *(e.Warned("observe.gap", gap) for gap in (*told, *gaps)),

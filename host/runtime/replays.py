@@ -121,7 +121,9 @@ class Replayer:
         drift: tuple[str, ...],
     ) -> ReplayReport:
         """Replay once. With fresh tools, the flow's envelope may ask for several samples."""
-        started, kept = launcher.first_event(self._system, program, inputs, Mode.REPLAY, source)
+        started, kept = launcher.first_event(
+            self._system, self._system.redactor(), program, inputs, Mode.REPLAY, source
+        )
         started = evolve(started, seed=source.started.seed, parent=source.run_id, fresh=fresh)
         link = Replays(source.run_id)
         replay = await launcher.start(

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.redaction import public_name
 from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK, ROOT
@@ -64,7 +65,7 @@ async def run(
     asked_us = system.settings.now_us()
     options = checked_mode(program, *given_mode)
     if run_id is not None:
-        system.settings.vault.name("a run id", run_id, forbidden=CHILD_MARK)
+        public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
     system.check_caller()
     async with admission.admitted(run_id):
         record = await launcher.launch(system, reader, program, inputs, run_id, options, wait=wait)
@@ -115,7 +116,7 @@ async def wait(system: System, reader: Reader, run_id: str, flow: Flow | None) -
 
 
 async def cancel(system: System, reader: Reader, run_id: str, by: str | None) -> Run:
-    who = None if by is None else system.settings.vault.name("the name of who cancels", by)
+    who = None if by is None else public_name(system.redactor(), "the name of who cancels", by)
     record: Record = await system.drive(
         lambda r: m.Cancel(
             tenant=reader.tenant,

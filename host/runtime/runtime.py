@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 
+from affidavit.actors.redaction import public_name
 from affidavit.actors.resolution import planned
 from affidavit.actors.system import System
 from affidavit.buckets import Location
@@ -545,7 +546,9 @@ class Runtime:
     def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
         """The tenant's reader, if the grant covers it and, `to_write`, the store is fit."""
         name = (
-            self._tenant if tenant is None else self._system.settings.vault.name("a tenant", tenant)
+            self._tenant
+            if tenant is None
+            else public_name(self._system.redactor(), "a tenant", tenant)
         )
         if name is None:
             raise Refusal("tenant.required", "This runtime has no tenant of its own. Give tenant=.")

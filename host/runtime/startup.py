@@ -10,13 +10,13 @@ from affidavit.actors.instruments import Instrument, Instruments
 from affidavit.actors.resolution import planned
 from affidavit.actors.settings import RunTool, Settings, run_directly, system_time_us
 from affidavit.actors.supervisor import open_system
-from affidavit.actors.vault import Secrets, Vault
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import Limits, checked_count, checked_limits
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.flows.flow import Flow
 from affidavit.runtime.auto_resume import AutoResumer
@@ -29,6 +29,7 @@ from affidavit.workers.dispatcher import WorkerDispatcher
 from affidavit.workers.protocol import WorkerBackend
 
 StorePath: TypeAlias = str | os.PathLike[str]
+Secrets: TypeAlias = Mapping[str, str] | Callable[[str], str | None]
 
 
 def _folder(store: StorePath | None) -> Path:
@@ -88,10 +89,14 @@ async def open_runtime(
     if not isinstance(executor, WorkerBackend | None):
         message = f"executor={executor!r:.80} is not valid. Give an af.RayExecutor."
         raise Refusal("option.invalid", message)
+    source = os.environ if secrets is None else secrets
+    # Most of the environment is no secret, so a variable is masked only once it is used as one.
+    given = source if isinstance(source, Mapping) and source is not os.environ else {}
     settings = Settings(
         grant=grant or Grant(),
         instruments=Instruments(instruments),
-        vault=Vault(secrets, redaction),
+        look_up_secret=source.get if isinstance(source, Mapping) else source,
+        redactor=Redactor(redaction, given),
         now_us=_now_us,
         run_tool=_run_tool,
         limits=checked_limits(limits),

@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
 
 from affidavit.actors.instruments import Instrument
-from affidavit.actors.vault import Secrets
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.refusals import Refusal
@@ -25,7 +24,7 @@ from affidavit.flows.backends import default_backend
 from affidavit.flows.flow import Flow
 from affidavit.runtime.portal import Portal, open_portal, run_to_end, running_backend
 from affidavit.runtime.runtime import Runtime
-from affidavit.runtime.startup import StorePath, open_runtime
+from affidavit.runtime.startup import Secrets, StorePath, open_runtime
 from affidavit.storage.protocols import PayloadStore
 from affidavit.workers.protocol import WorkerBackend
 

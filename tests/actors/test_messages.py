@@ -1,16 +1,20 @@
 """What the actors send each other, and the tables that they share."""
 
-import contextvars
+import copy
 import inspect
+import re
+from datetime import datetime
 from decimal import Decimal
 from enum import Enum
+from pathlib import PurePath
 from types import MappingProxyType
 
 import attrs
 import pytest
 
 import affidavit as af
-from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.mail import messages, store_messages
+from affidavit.actors.mail.channels import Inbox, Reply, Snapshot
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record import transitions as t
@@ -18,19 +22,23 @@ from affidavit.contracts.record import transitions as t
 pytestmark = pytest.mark.anyio
 
 ATOMS = (type(None), str, bytes, int, float, Decimal, Enum)
-# The way back, the caller's variables, and the user's own functions.
-CARRIED = (Reply, contextvars.Context, Program)
+OPAQUE = (Reply, Snapshot, PurePath, datetime, inspect.Signature)
+"""The way back, what hands out only copies, and immutable classes of the standard library."""
+USERS_CODE = {"call", "annotation", "returns", "variadics", "types", "raises", "preset"}
+"""The fields of a program that hold the user's functions and annotations."""
 
 
 def mutable_parts(value, path):
-    if isinstance(value, ATOMS + CARRIED):
+    if isinstance(value, ATOMS + OPAQUE) or inspect.isfunction(value):
         return
     if isinstance(value, tuple | frozenset):
         parts = [("[]", item) for item in value]
     elif isinstance(value, MappingProxyType):
         parts = [("[]", item) for item in value.items()]
     elif attrs.has(type(value)) and is_frozen(value):
-        parts = [("." + f.name, getattr(value, f.name)) for f in attrs.fields(type(value))]
+        skipped = USERS_CODE if type(value).__module__ == Program.__module__ else ()
+        names = [f.name for f in attrs.fields(type(value)) if f.name not in skipped]
+        parts = [("." + name, getattr(value, name)) for name in names]
     else:
         yield f"{path} is a {type(value).__name__}"
         return
@@ -46,7 +54,24 @@ def test_the_walk_finds_a_list_deep_in_a_frozen_value():
     assert list(mutable_parts((af.Coverage(checked=([],)),), "")) == ["[].checked[] is a list"]
 
 
-async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monkeypatch):
+@pytest.mark.parametrize("module", [messages, store_messages])
+def test_every_kind_of_message_is_frozen_and_declares_nothing_mutable(module):
+    own = [cls for cls in vars(module).values() if isinstance(cls, type) and attrs.has(cls)]
+    assert len(own) > 10
+    assert [cls for cls in own if not is_frozen(object.__new__(cls))] == []
+    fields = [f"{cls.__name__}.{f.name}: {f.type}" for cls in own for f in attrs.fields(cls)]
+    assert [field for field in fields if re.search(r"\b(list|dict|set|deque)\[", field)] == []
+
+
+def test_a_snapshot_changes_with_neither_its_source_nor_its_copies():
+    source = [[1]]
+    snapshot = Snapshot(source, copy.deepcopy)
+    source[0].append(2)
+    snapshot.copy()[0].append(3)
+    assert snapshot.copy() == [[1]]
+
+
+async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monkeypatch, tmp_path):
     traffic = []
     for carrier in (Inbox, Reply):
 
@@ -67,6 +92,8 @@ async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monk
     @flow.step(tools=[pay])
     async def agent(ctx: af.Context, lines: list):
         await ctx.run(child)
+        await ctx.artifact(lines, name="lines")
+        await ctx.evidence("counted", passed=True)
         return [ctx.now(), await ctx.ask("why?"), await pay(lines)]
 
     @flow.guard(tools=[pay])
@@ -86,8 +113,16 @@ async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monk
     await runtime.fork(run.id, flow)
     await runtime.runs()
     await runtime.audit()
+    await runtime.run(flow, {"lines": []}, mode="dry-run", simulators={pay: {"lines": [1]}})
+    await runtime.cancel((await runtime.run(flow, {"lines": []})).id)
+    await runtime.rejudge(run.id, af.Policy())
+    await runtime.activity()
+    await runtime.export(run.id, tmp_path / "packet.zip")
+    await runtime.backup(tmp_path / "backup")
+    await runtime.archive(tmp_path / "archive")
+    await runtime.erase(run_id=run.id, by="ops", archive=tmp_path / "archive")
     kinds = {type(message).__name__ for message, _ in traffic}
-    assert kinds >= {"Start", "RunStep", "Propose", "RunCheck", "RunGuards", "Batch", "Commit"}
+    assert kinds >= {"Start", "RunStep", "ProposeCall", "RunCheck", "RunGuards", "Batch", "Commit"}
     assert {p for sent, _ in traffic for p in mutable_parts(sent, type(sent).__name__)} == set()
     assert [type(sent) for sent, text in traffic if repr(sent) != text] == []
 

@@ -78,7 +78,7 @@ class CallDispatcher:
         """Reveal its secrets, run `reserve` and `approval`, and give what a person is asked."""
         bound, runner = self._bound, self._runner
         for name in () if runner.simulated else bound.secrets:
-            bound.vault.reveal(name)
+            self._step_pass.services.vault.reveal(name)
             self._step_pass.unsent_notices.append(e.SecretUsed(name))
         runner.reserve = bound.reserve()
         if self._repeats is not None:

@@ -8,6 +8,8 @@ from typing import Any
 import anyio
 
 from affidavit.actors.executors.arguments import BoundCall
+from affidavit.actors.mail.channels import Snapshot
+from affidavit.actors.mail.messages import Simulators
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Tool
@@ -17,7 +19,7 @@ from affidavit.contracts.values.samples import sample_of
 
 
 def simulation(
-    bound: BoundCall, simulators: Mapping[str, Any], limits: Limits
+    bound: BoundCall, simulators: Simulators, limits: Limits
 ) -> tuple[Callable[[], Any], bool]:
     """The work that stands in for a call, and whether it is async. Secrets stay references.
 
@@ -29,8 +31,8 @@ def simulation(
     async def work() -> Any:
         if callable(simulator):
             result = await _called(simulator, asked_for(simulator, bound.values()))
-        elif simulator is not None or tool.spec.name in simulators:
-            result = simulator
+        elif simulator is not None:
+            result = simulator.copy()
         else:
             result = _sample(tool)
         # Were it found unstorable any later, a simulated write would have an unknown outcome.
@@ -74,7 +76,9 @@ def asked_for(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[s
     return {name: value for name, value in values.items() if takes_rest or name in parameters}
 
 
-def simulated_answer(values: Mapping[str, Any], simulators: Mapping[str, Any], sample: Any) -> Any:
+def simulated_answer(values: Mapping[str, Any], simulators: Simulators, sample: Any) -> Any:
     """For `ctx.ask`: the simulator of that name, else the sample."""
     simulator = simulators.get(ASK, sample)
+    if isinstance(simulator, Snapshot):
+        return simulator.copy()
     return simulator(**asked_for(simulator, values)) if callable(simulator) else simulator

@@ -1,6 +1,6 @@
 """One send of a granted call: running the tool's code, and reporting its outcome to the planner."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import aclosing, nullcontext
 from functools import partial
@@ -19,6 +19,7 @@ from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import offload
+from affidavit.actors.redaction import redaction_warning
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import (
     Cancelled,
@@ -34,7 +35,6 @@ from affidavit.actors.usercode.errors.payloads import (
     unwrap_group,
     was_lost,
 )
-from affidavit.actors.vault import redaction_warning
 from affidavit.contracts.budgets import NO_COST, Cost, retry_after_worker_loss
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, NO_HISTORY, History, Policy
@@ -162,7 +162,7 @@ class ToolRunner:
             work, is_async = simulation(
                 self._bound, step_pass.assignment.simulators, step_pass.limits
             )
-            return await self._run(site, lambda _: work, canceller, is_async)
+            return await self._run(site, lambda *_: work, canceller, is_async, with_secrets=False)
         if self._workers is None:
             return await self._run(site, self._invocation, canceller, self._tool.function.is_async)
         current_site.set(site)
@@ -179,7 +179,8 @@ class ToolRunner:
 
     async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
         try:
-            arguments = self._bound.for_worker(self._step_pass.tools[self._call.tool].receiver)
+            receiver = self._step_pass.tools[self._call.tool].receiver
+            arguments = self._bound.for_worker(receiver, self._secrets())
         except Refusal as unreadable:
             return Error(ToolError(unreadable.message)), False
         try:
@@ -211,14 +212,17 @@ class ToolRunner:
     async def _run(
         self,
         site: CallSite,
-        work_for: Callable[[object], Callable[[], Any]],
+        work_for: Callable[[object, Mapping[str, str]], Callable[[], Any]],
         canceller: Canceller,
         is_async: bool,
+        *,
+        with_secrets: bool = True,
     ) -> Outcome:
         current_site.set(site)
         try:
             large = len(self._bound.arguments.data) > LARGE_BYTES
-            work = await offload(large, partial(work_for, site.context_at(site)))
+            secrets = self._secrets() if with_secrets else {}
+            work = await offload(large, partial(work_for, site.context_at(site), secrets))
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
         depth = 2 if self._site.inside else self._step_pass.depth + 1
@@ -233,9 +237,13 @@ class ToolRunner:
             return Cancelled()
         return outcome
 
-    def _invocation(self, context: object) -> Callable[[], Any]:
+    def _secrets(self) -> dict[str, str]:
+        """Looked up at each send, since a value may have been rotated."""
+        return self._services.vault.reveal_all(self._bound.secrets_to_send())
+
+    def _invocation(self, context: object, secrets: Mapping[str, str]) -> Callable[[], Any]:
         run_tool = self._services.settings.run_tool
-        invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context))
+        invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context, secrets))
         if not self._tool.streams:
             return invoke
         self._chunks = self._live_buffer or StreamBuffer()

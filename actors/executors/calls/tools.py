@@ -66,7 +66,12 @@ async def _bound(
         if spec.effect is Effect.WRITE:
             check_may_write(site, f"tool {spec.name!r}")
         bound = await bind(
-            tool, args, kwargs, step_pass.services.settings, step_pass.token.run.redaction
+            tool,
+            args,
+            kwargs,
+            step_pass.limits,
+            step_pass.services.vault,
+            step_pass.token.run.redaction,
         )
         step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
         if spec.effect is Effect.WRITE:
@@ -86,7 +91,9 @@ class _ToolCall(OpenCall):
     def __init__(self, site: CallSite, bound: BoundCall) -> None:
         spec, returns = bound.tool.spec, ""
         if spec.effect is Effect.WRITE:
-            returns, payloads = stored_type(result_type(bound.tool), bound.vault)
+            returns, payloads = stored_type(
+                result_type(bound.tool), site.step_pass.services.vault.redactor
+            )
             bound = evolve(bound, returns=payloads) if payloads else bound
         incoming = IncomingCall(
             path=site.path,

@@ -56,7 +56,7 @@ class _Wait(OpenCall):
         data = dumps(trees)
         limits.check_payload("The question", len(data))
         arguments = step_pass.pack(data, "a question")
-        returns, shape = stored_type(returns, step_pass.services.settings.vault)
+        returns, shape = stored_type(returns, step_pass.services.vault.redactor)
         self.payloads = (arguments, *shape)
         identity = loads(arguments.data)
         identity.pop(_OBJECTION, None)  # A validator's words may differ between passes.

@@ -1,0 +1,73 @@
+"""Redacting all that is stored, and telling each actor of the secrets that the vault learns."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import anyio
+from attrs import field, frozen
+
+from affidavit.actors.usercode.errors.writer import bounded
+from affidavit.contracts.names import checked_name
+from affidavit.contracts.payloads import Detail, Payload, ref_of
+from affidavit.contracts.record.events import Warned
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.redactor import Redactor
+
+
+@frozen
+class SecretLearned:
+    """From the executors, who own the vault. It is sent before any tool is given the value."""
+
+    name: str
+    value: str = field(repr=False)
+
+
+class RedactorFeed:
+    """A redactor for the verifier or the host, which the vault keeps current by message.
+
+    The messages have a channel of their own, which is emptied each time the redactor is asked for.
+    So nothing is stored with one still unread. It holds at most one for each value of a secret.
+    """
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self.sender, self._receiver = anyio.create_memory_object_stream[SecretLearned](math.inf)
+
+    def current(self) -> Redactor:
+        """Call it on the event loop. Any thread can use what it gives, which never changes."""
+        with suppress(anyio.WouldBlock, anyio.ClosedResourceError):
+            while True:
+                learned = self._receiver.receive_nowait()
+                self._redactor = self._redactor.with_secret(learned.name, learned.value)
+        return self._redactor
+
+    def close(self) -> None:
+        self.current()
+        self.sender.close()
+        self._receiver.close()
+
+
+def redacted(redactor: Redactor, content: bytes | Payload) -> Payload:
+    """`content` as it is to be stored. The text of a `Detail` is cut once it is redacted."""
+    if not isinstance(content, Detail):
+        return redactor.pack(content)
+    whole = redactor.pack(bytes(content))
+    data = bounded(whole.data)
+    return whole if data is whole.data else Payload(ref_of(data), data, whole.redactions)
+
+
+def public_name(redactor: Redactor, what: str, name: object, *, forbidden: str = "") -> str:
+    """A name that goes into an event. Events are never redacted, so it may hold no secret."""
+    text = checked_name(what, name, forbidden=forbidden)
+    if rules := redactor.redact_text(text)[1]:
+        raise Refusal("name.invalid", f"A secret ({rules[0]}) can't be part of {what}.")
+    return text
+
+
+def redaction_warning(where: str, rule: str) -> Warned:
+    return Warned("redaction", f"A secret ({rule}) was redacted from {where}.")
+
+
+def redaction_warnings(where: str, payloads: Iterable[Payload]) -> Iterator[Warned]:
+    return (redaction_warning(where, rule) for payload in payloads for rule in payload.redactions)
