@@ -24,7 +24,7 @@ from affidavit.contracts.values.codec import Forms, encode, is_large
 from affidavit.contracts.values.jsontext import Json, digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret
 from affidavit.contracts.values.stored import library
-from affidavit.contracts.values.typecheck import own_type
+from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.vocabulary import Effect
 
 T = TypeVar("T")

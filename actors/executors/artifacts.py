@@ -37,7 +37,7 @@ from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import digest, loads
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.values.schemas import schema_of, schema_problem
-from affidavit.contracts.values.typecheck import own_type
+from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.vocabulary import Scope, Visibility
 
 Citable: TypeAlias = ArtifactRecord | ContextPackage | str

@@ -21,7 +21,7 @@ from affidavit.contracts.record.events import MapFailed
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import Forms, encode
 from affidavit.contracts.values.jsontext import digest
-from affidavit.contracts.values.typecheck import own_type
+from affidavit.contracts.values.stored.class_index import own_type
 
 RunItem: TypeAlias = Callable[[int, CallSite, Canceller], Awaitable[Outcome]]
 

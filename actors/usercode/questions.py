@@ -14,7 +14,8 @@ from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.values.samples import sample_of
-from affidavit.contracts.values.typecheck import mismatch, own_type
+from affidavit.contracts.values.stored.class_index import own_type
+from affidavit.contracts.values.typecheck import mismatch
 
 
 @frozen

@@ -19,8 +19,8 @@ from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.values.locations import Fault
+from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.values.strict_json import parse_json
-from affidavit.contracts.values.typecheck import own_type
 
 
 class Notation(Enum):

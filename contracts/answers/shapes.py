@@ -14,14 +14,14 @@ A shape is a name in `PLAIN`, or `UNKNOWN`, or an object with one of these sets 
 
 import json
 import re
-from collections import Counter, abc
+from collections import Counter, abc, deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+from typing import Annotated, Any, TypeAlias, get_args, get_origin
 from uuid import UUID
 
 from affidavit.contracts.phrases import exact, listed, shortened
@@ -30,10 +30,9 @@ from affidavit.contracts.values import hints
 from affidavit.contracts.values.codec import decode_plain, encode
 from affidavit.contracts.values.hints import NoneType, describe
 from affidavit.contracts.values.jsontext import Json, digest
-from affidavit.contracts.values.samples import required_fields
+from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.values.stored.decoder import tag_of
 from affidavit.contracts.values.strict_json import parse_json
-from affidavit.contracts.values.typecheck import own_type
 
 Shape: TypeAlias = Json
 
@@ -52,10 +51,7 @@ PLAIN = (ANY, "dict", "list", "Path", *SCALARS)
 _BOUNDS = ("gt", "ge", "lt", "le", "min_length", "max_length", "multiple_of", "decimal_places")
 _PYDANTIC = re.compile(r"\w+(Url|Dsn|Date|Datetime)|EmailStr|IPvAny\w+")
 
-_LISTS = (
-    *(list, tuple, set, frozenset, abc.Sequence, abc.MutableSequence),
-    *(abc.Set, abc.MutableSet, abc.Collection, abc.Iterable),
-)
+_UNCHECKED_COLLECTIONS = (deque, abc.Container, abc.Reversible)
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 _DEEPEST = 16
 _MOST_PARTS = 2_000
@@ -78,55 +74,42 @@ class _Builder:
 
     def shape(self, annotation: Any, around: tuple[Any, ...], notes: Iterable[Any] = ()) -> Shape:
         self._parts_left -= 1
-        bare = hints.bare(annotation)
-        if self._parts_left < 0 or len(around) > _DEEPEST or bare in around:
+        form = hints.form_of(annotation)
+        if self._parts_left < 0 or len(around) > _DEEPEST or form.annotation in around:
             return UNKNOWN
         if get_origin(annotation) is Annotated:
             notes = (*notes, *get_args(annotation)[1:])
         try:
-            shape, bounds = self._unbounded(bare, (*around, bare)), _bounds(notes)
+            shape, bounds = self._unbounded(form, (*around, form.annotation)), _bounds(notes)
         except Exception:  # An annotation can be any object, and must not stop a write.
             return UNKNOWN
         return {"bounded": shape, "bounds": bounds} if bounds and shape else shape
 
-    def _unbounded(self, annotation: Any, around: tuple[Any, ...]) -> Shape:
-        cls, arguments = get_origin(annotation) or annotation, get_args(annotation)
-        if cls is Any or cls is object:
-            return ANY
-        if hints.is_union(annotation):
-            return {"union": [self.shape(member, around) for member in arguments]}
-        if cls is Literal:
-            return _one_of(arguments, annotation)
-        if not isinstance(cls, type) or issubclass(cls, Flag):
-            return UNKNOWN
-        if cls.__module__.startswith("pydantic.") and is_checked_by_pydantic(cls.__name__):
-            return {"pydantic": cls.__name__}
-        if issubclass(cls, Enum):
-            return _one_of(cls, cls)
-        if cls in (Path, PurePath, PurePosixPath):
-            return "Path"
-        if cls in SCALARS.values():
-            return describe(cls)
-        if (fixed := hints.tuple_items(annotation)) is not None:
-            return {"items": [self.shape(item, around) for item in fixed]}
-        if cls in _LISTS:
-            each = self.shape(hints.item_hint(annotation), around)
-            return "list" if each == ANY else {"each": each}
-        if cls in _MAPPINGS:
-            keys, values = (self.shape(part, around) for part in arguments or (Any, Any))
-            return "dict" if keys == values == ANY else {"keys": keys, "values": values}
-        if hints.is_model(cls):
-            return self._model(cls, around)
-        if hints.has_fields(cls) or hints.is_typed_dict(cls):
-            return self._class(annotation, cls, around)
+    def _unbounded(self, form: hints.Form, around: tuple[Any, ...]) -> Shape:
+        cls = form.cls
+        match form:
+            case _ if cls is Any or cls is object:
+                return ANY
+            case hints.Union():
+                return {"union": [self.shape(member, around) for member in form.arguments]}
+            case hints.Choices():
+                return _one_of(form.arguments, form.annotation)
+            case hints.FixedTuple():
+                return {"items": [self.shape(item, around) for item in form.arguments]}
+            case hints.Items() if cls not in _UNCHECKED_COLLECTIONS:
+                each = self.shape(form.item, around)
+                return "list" if each == ANY else {"each": each}
+            case hints.Entries() if cls in _MAPPINGS:
+                keys, values = (self.shape(part, around) for part in form.key_and_value)
+                return "dict" if keys == values == ANY else {"keys": keys, "values": values}
+            case hints.Fields() if hints.is_model(cls):
+                return self._model(cls, around)
+            case hints.Fields(hints=types, required=required):
+                fields = [[n, self.shape(types[n], around), n in required] for n in form.accepted]
+                return {"class": cls.__name__, "fields": fields, "open": False}
+            case hints.Scalar():
+                return _scalar_shape(cls)
         return UNKNOWN
-
-    def _class(self, annotation: Any, cls: type, around: tuple[Any, ...]) -> Shape:
-        types, required = hints.field_hints(annotation), required_fields(cls).values()
-        takes_all = hints.is_typed_dict(cls) or hints.is_named_tuple(cls)
-        names = types if takes_all else hints.init_names(cls)
-        fields = [[name, self.shape(types[name], around), name in required] for name in names]
-        return {"class": cls.__name__, "fields": fields, "open": False}
 
     def _model(self, cls: Any, around: tuple[Any, ...]) -> Shape:
         if cls.__pydantic_root_model__:
@@ -141,6 +124,16 @@ class _Builder:
             shape = self.shape(types[name], around, field.metadata)
             fields.append([key, shape, field.is_required()])
         return {"class": cls.__name__, "fields": fields, "open": config.get("extra") == "allow"}
+
+
+def _scalar_shape(cls: type) -> Shape:
+    if cls.__module__.startswith("pydantic.") and is_checked_by_pydantic(cls.__name__):
+        return {"pydantic": cls.__name__}
+    if issubclass(cls, Enum):
+        return UNKNOWN if issubclass(cls, Flag) else _one_of(cls, cls)
+    if cls in (Path, PurePath, PurePosixPath):
+        return "Path"
+    return describe(cls) if cls in SCALARS.values() else UNKNOWN
 
 
 def _one_of(values: Iterable[Any], annotation: Any) -> Shape:

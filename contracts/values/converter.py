@@ -1,4 +1,8 @@
-"""The one strict converter between plain JSON or TOML data and typed values."""
+"""The one strict converter between plain JSON or TOML data and typed values.
+
+cattrs builds classes and caches a hook for each annotation. Its hooks for scalars and collections
+coerce, so that `"false"` would be true and `"ab"` a list of two. Those are replaced here.
+"""
 
 from collections import Counter, abc, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +12,7 @@ from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
 from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, Literal, TypeAlias, get_args, get_origin
+from typing import Any, TypeAlias, get_args
 from uuid import UUID
 
 import cattrs
@@ -169,8 +173,8 @@ def _choice(data: Any, annotation: Any) -> Any:
     raise _expected(f"one of {', '.join(map(repr, values))}", data, advice)
 
 
-def _union(annotation: Any) -> _Hook:
-    members = [hints.bare(member) for member in get_args(annotation)]
+def _union(form: hints.Union) -> _Hook:
+    members = [hints.form_of(member).annotation for member in form.arguments]
     others = [member for member in members if member is not NoneType]
     as_given = {NoneType, str, int, float, bool}.intersection(
         member for member in members if isinstance(member, type)
@@ -189,14 +193,12 @@ def _union(annotation: Any) -> _Hook:
         close = [error for error in errors if not isinstance(error, Fault)]
         if len(errors) == 1 or close:
             raise min(close or errors, key=lambda error: len(list(_faults(error, ""))))
-        raise _expected(describe(annotation), data)
+        raise _expected(describe(form.annotation), data)
 
     return hook
 
 
-def _collection(annotation: Any) -> _Hook:
-    build = _COLLECTIONS[get_origin(annotation) or annotation]
-    fixed, each = hints.tuple_items(annotation), hints.item_hint(annotation)
+def _collection(build: type, fixed: tuple[Any, ...] | None = None, each: Any = Any) -> _Hook:
 
     def hook(data: Any, _: Any) -> Any:
         if type(data) not in (list, tuple, build):
@@ -208,9 +210,8 @@ def _collection(annotation: Any) -> _Hook:
     return hook
 
 
-def _mapping(annotation: Any) -> _Hook:
-    cls = get_origin(annotation) or annotation
-    key_hint, value_hint = (*get_args(annotation), Any, Any)[:2]
+def _mapping(form: hints.Entries) -> _Hook:
+    key_hint, value_hint = form.key_and_value
 
     def hook(data: Any, _: Any) -> Any:
         if not isinstance(data, dict):
@@ -223,7 +224,7 @@ def _mapping(annotation: Any) -> _Hook:
         result = dict(zip(flat[::2], flat[1::2], strict=True))
         if len(result) != len(data):
             raise Fault(f"two keys spell the same {describe(key_hint)}. Remove one.")
-        return Counter(result) if cls is Counter else result
+        return Counter(result) if form.cls is Counter else result
 
     return hook
 
@@ -238,12 +239,12 @@ def _unknown_keys(data: dict[Any, Any], known: Iterable[str]) -> list[tuple[str,
     ]
 
 
-def _keyed(data: Any, annotation: Any, required: abc.Set[str]) -> dict[str, Any]:
+def _keyed(data: Any, form: hints.Fields) -> dict[str, Any]:
     if not isinstance(data, dict):
-        raise _expected(f"an object for {describe(annotation)}", data)
-    fields = hints.field_hints(annotation)
+        raise _expected(f"an object for {describe(form.annotation)}", data)
+    fields = form.hints
     faults = _unknown_keys(data, fields)
-    faults += [(segment(n), Fault(_MISSING)) for n in fields if n in required and n not in data]
+    faults += [(segment(name), Fault(_MISSING)) for name in form.required if name not in data]
     try:
         values = _each((key, data[key], fields[key]) for key in data if key in fields)
     except _Faults as inner:
@@ -253,17 +254,13 @@ def _keyed(data: Any, annotation: Any, required: abc.Set[str]) -> dict[str, Any]
     return dict(zip(data, values, strict=True))
 
 
-def _typed_dict(data: Any, annotation: Any) -> Any:
-    return _keyed(data, annotation, hints.required_keys(get_origin(annotation) or annotation))
-
-
-def _named_tuple(data: Any, annotation: Any) -> Any:
-    cls = get_origin(annotation) or annotation
+def _named_tuple(data: Any, form: hints.Fields) -> Any:
+    cls = form.cls
     if isinstance(data, list | tuple):
         if len(data) > len(cls._fields):
             raise Fault(f"expected {len(cls._fields)} items, got {len(data)}.")
         data = dict(zip(cls._fields, data, strict=False))
-    return cls(**_keyed(data, annotation, set(cls._fields) - set(cls._field_defaults)))
+    return cls(**_keyed(data, form))
 
 
 def _model(data: Any, cls: Any) -> Any:
@@ -276,16 +273,17 @@ def _model(data: Any, cls: Any) -> Any:
         raise _Faults([(step, Fault(f"{text}.")) for step, text in found]) from None
 
 
-def _instance(annotation: Any) -> _Hook:
-    cls = get_origin(annotation) or annotation
+def _instance(form: hints.Fields) -> _Hook:
+    """cattrs' own hook for an attrs class or a dataclass, with our wording for its faults."""
+    annotation, cls = form.annotation, form.cls
     # cattrs doesn't resolve a name inside a type, as in `list["Tree"]`.
     resolved: dict[str, Any] = {
         name: cattrs.override(struct_hook=partial(_as_hinted, hint))
-        for name, hint in hints.field_hints(annotation).items()
+        for name, hint in form.hints.items()
         if get_args(hint) and hint != getattr(cls, "__annotations__", {}).get(name)
     }
     build = make_dict_structure_fn(annotation, _converter, **resolved)
-    names = hints.init_names(cls)
+    names = form.accepted
     known = frozenset(names)
 
     def hook(data: Any, _: Any) -> Any:
@@ -317,28 +315,29 @@ def _field_fault(error: Exception, data: dict[str, Any]) -> tuple[str, Exception
 
 
 def _hook_for(annotation: Any) -> _Hook:
-    inner = hints.bare(annotation)
-    if inner is not annotation:
-        return lambda data, _: _structured(data, inner)
-    cls = get_origin(annotation) or annotation
-    if hints.is_union(annotation):
-        return _union(annotation)
-    if cls is Literal:
-        return _choice
-    if cls is Any or not isinstance(cls, type):
-        return lambda data, _: data
-    if cls in _COLLECTIONS:
-        return _collection(annotation)
-    if cls in _MAPPINGS:
-        return _mapping(annotation)
-    if hints.is_typed_dict(cls):
-        return _typed_dict
-    if hints.is_named_tuple(cls):
-        return _named_tuple
-    if hints.is_model(cls):
-        return _model
-    if hints.has_fields(cls) and not issubclass(cls, Enum):
-        return _instance(annotation)
+    form = hints.form_of(annotation)
+    cls = form.cls
+    match form:
+        case _ if form.annotation is not annotation:
+            return partial(_as_hinted, form.annotation)
+        case hints.Opaque():
+            return lambda data, _: data
+        case hints.Union():
+            return _union(form)
+        case hints.Choices():
+            return _choice
+        case hints.FixedTuple():
+            return _collection(tuple, fixed=form.arguments)
+        case hints.Items() if cls in _COLLECTIONS:
+            return _collection(_COLLECTIONS[cls], each=form.item)
+        case hints.Entries() if cls in _MAPPINGS:
+            return _mapping(form)
+        case hints.Fields() as keyed if hints.is_typed_dict(cls):
+            return lambda data, _: _keyed(data, keyed)
+        case hints.Fields() as named if hints.is_named_tuple(cls):
+            return lambda data, _: _named_tuple(data, named)
+        case hints.Fields():
+            return _model if hints.is_model(cls) else _instance(form)
     return lambda data, _: _scalar(data, cls)
 
 

@@ -1,22 +1,133 @@
-"""Reading type annotations, however they were spelled."""
+"""Reading type annotations, however they were spelled.
+
+`form_of` is the one place that takes an annotation apart. Checking, converting, sampling and
+describing an answer each `match` on the form that it gives, and say only what they do with it.
+"""
 
 import dataclasses
 import sys
 import types
 import typing
+from collections import abc, deque
 from collections.abc import Mapping
 from enum import Enum
 from functools import lru_cache
 from typing import Any, ForwardRef, Literal, TypeVar, get_args, get_origin
 
 import attrs
+from attrs import frozen
 
 NoneType = type(None)
 _QUALIFIERS = frozenset({"Annotated", "Required", "NotRequired", "ReadOnly", "Final"})
 _TOO_GENERAL = frozenset({"builtins", "abc", "collections", "collections.abc", "typing"})
+_COLLECTIONS = frozenset(
+    {list, tuple, set, frozenset, deque, abc.Sequence, abc.MutableSequence, abc.Set}
+    | {abc.MutableSet, abc.Collection, abc.Iterable, abc.Container, abc.Reversible}
+)
 
 
-def bare(annotation: Any) -> Any:
+@frozen
+class Form:
+    """The outermost level of an annotation."""
+
+    annotation: Any
+    """Without aliases and wrappers."""
+    cls: Any
+    """The annotation without its arguments: `list`, for `list[int]`."""
+    arguments: tuple[Any, ...]
+
+
+class Opaque(Form):
+    """`Any`, a type variable, or anything else that names no class."""
+
+
+class Union(Form):
+    """Its arguments are its members."""
+
+
+class Choices(Form):
+    """A `Literal`, whose arguments are its values."""
+
+
+class FixedTuple(Form):
+    """Its arguments are the annotations of its items, one for each."""
+
+
+class Items(Form):
+    """A built-in or abstract collection of any length."""
+
+    @property
+    def item(self) -> Any:
+        items = self.arguments
+        return items[0] if len(items) == 1 or items[1:] == (...,) else Any
+
+
+class Entries(Form):
+    """A built-in or abstract mapping."""
+
+    @property
+    def key_and_value(self) -> tuple[Any, Any]:
+        key, value, *_ = (*self.arguments, Any, Any)
+        return key, value
+
+
+class Fields(Form):
+    """An attrs class, a dataclass, a named tuple, a pydantic model or a `TypedDict`."""
+
+    @property
+    def hints(self) -> Mapping[str, Any]:
+        return field_hints(self.annotation)
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        """The fields that its constructor takes."""
+        cls = self.cls
+        if is_typed_dict(cls) or is_named_tuple(cls) or is_model(cls):
+            return field_names(cls)
+        fields: Any = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
+        return tuple(field.name for field in fields if field.init)
+
+    @property
+    def required(self) -> Mapping[str, str]:
+        """The fields that have no default, each with the keyword that the constructor takes."""
+        return _required_fields(self.cls)
+
+
+class Scalar(Form):
+    """Any other class, an enum too."""
+
+
+def form_of(annotation: Any) -> Form:
+    annotation = _bare(annotation)
+    origin = get_origin(annotation)
+    if origin is None:
+        is_class = isinstance(annotation, type)
+        return _form_of_class(annotation) if is_class else Opaque(annotation, annotation, ())
+    arguments = get_args(annotation)
+    if origin is typing.Union or origin is types.UnionType:
+        return Union(annotation, origin, arguments)
+    if origin is Literal:
+        return Choices(annotation, origin, arguments)
+    if origin is tuple and _has_fixed_length(annotation):
+        return FixedTuple(annotation, origin, arguments)
+    return type(form_of(origin))(annotation, origin, arguments)
+
+
+@lru_cache(maxsize=1024)
+def _form_of_class(cls: Any) -> Form:
+    kind: type[Form] = Scalar
+    if cls is Any:
+        kind = Opaque
+    elif is_typed_dict(cls) or (has_fields(cls) and not issubclass(cls, Enum)):
+        kind = Fields
+    elif cls in _COLLECTIONS:
+        kind = Items
+    elif issubclass(cls, Mapping) and cls.__module__.startswith(("builtins", "collections")):
+        kind = Entries
+    return kind(cls, cls, ())
+
+
+def _bare(annotation: Any) -> Any:
     """The annotation without aliases, `NewType`, `Annotated` and other such wrappers."""
     for _ in range(64):  # An alias can be defined as itself.
         if type(annotation) is type:
@@ -51,10 +162,10 @@ def _aliased(alias: Any, arguments: tuple[Any, ...]) -> Any:
         value = _resolved(alias.__value__, alias.__module__, {alias.__name__: alias})
     except NameError:
         return Any
-    return substituted(value, dict(zip(alias.__type_params__, arguments, strict=False)))
+    return _substituted(value, dict(zip(alias.__type_params__, arguments, strict=False)))
 
 
-def substituted(annotation: Any, bound: Mapping[Any, Any]) -> Any:
+def _substituted(annotation: Any, bound: Mapping[Any, Any]) -> Any:
     """`annotation` with its type variables replaced by what they are `bound` to."""
     if isinstance(annotation, TypeVar):
         return bound.get(annotation, annotation)
@@ -62,10 +173,6 @@ def substituted(annotation: Any, bound: Mapping[Any, Any]) -> Any:
     if bound and variables and get_origin(annotation) is not None:
         return annotation[tuple(bound.get(variable, variable) for variable in variables)]
     return annotation
-
-
-def is_union(annotation: Any) -> bool:
-    return get_origin(annotation) in (typing.Union, types.UnionType)
 
 
 def names_subclasses(cls: type) -> bool:
@@ -103,12 +210,6 @@ def field_names(cls: Any) -> tuple[str, ...]:
     if attrs.has(cls):
         return tuple(field.name for field in attrs.fields(cls))
     return tuple(field.name for field in dataclasses.fields(cls))
-
-
-def init_names(cls: Any) -> tuple[str, ...]:
-    """The fields of an attrs class or a dataclass that its constructor takes."""
-    fields: Any = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
-    return tuple(field.name for field in fields if field.init)
 
 
 def declared_hints(cls: Any) -> dict[str, Any]:
@@ -153,11 +254,28 @@ def field_hints(annotation: Any) -> Mapping[str, Any]:
     if cls is None:
         return _field_hints(annotation)
     bound = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
-    return {name: substituted(hint, bound) for name, hint in _field_hints(cls).items()}
+    return {name: _substituted(hint, bound) for name, hint in _field_hints(cls).items()}
 
 
 @lru_cache(maxsize=1024)
-def required_keys(cls: Any) -> frozenset[str]:
+def _required_fields(cls: Any) -> Mapping[str, str]:
+    if attrs.has(cls):
+        return {f.name: f.alias for f in attrs.fields(cls) if f.init and f.default is attrs.NOTHING}
+    if is_typed_dict(cls):
+        keys = _required_keys(cls)
+        names = [name for name in field_names(cls) if name in keys]
+    elif is_model(cls):
+        names = [name for name, field in cls.model_fields.items() if field.is_required()]
+    elif is_named_tuple(cls):
+        names = [name for name in cls._fields if name not in cls._field_defaults]
+    else:
+        unset = dataclasses.MISSING
+        fields = dataclasses.fields(cls)
+        names = [f.name for f in fields if f.init and f.default is f.default_factory is unset]
+    return {name: name for name in names}
+
+
+def _required_keys(cls: Any) -> set[str]:
     """`__required_keys__` misses `Required` and `NotRequired` inside quoted annotations."""
     required = set(cls.__required_keys__)
     for name, hint in _field_hints(cls).items():
@@ -167,21 +285,13 @@ def required_keys(cls: Any) -> frozenset[str]:
             elif origin.__name__ == "NotRequired":
                 required.discard(name)
             hint = get_args(hint)[0]
-    return frozenset(required)
+    return required
 
 
-def tuple_items(annotation: Any) -> tuple[Any, ...] | None:
-    """The item types of a tuple annotation of fixed length, else `None`."""
-    if get_origin(annotation) is not tuple or not hasattr(annotation, "__args__"):
-        return None
-    items = get_args(annotation)
-    return None if ... in items or any(map(_is_unpacked, items)) else items
-
-
-def item_hint(annotation: Any) -> Any:
-    """The type of every item in a collection of any length."""
-    items = get_args(annotation)
-    return items[0] if len(items) == 1 or items[1:] == (...,) else Any
+def _has_fixed_length(annotation: Any) -> bool:
+    """A bare `typing.Tuple` has no `__args__`, where `tuple[()]` has empty ones."""
+    items = getattr(annotation, "__args__", (...,))
+    return ... not in items and not any(map(_is_unpacked, items))
 
 
 def _is_unpacked(item: Any) -> bool:
@@ -200,21 +310,18 @@ def _described(annotation: Any, aliases: tuple[Any, ...]) -> str:
         aliases = (*aliases, alias)
     elif _is_qualifier(get_origin(annotation)):
         return _described(get_args(annotation)[0], aliases)
-    annotation = bare(annotation)
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if is_union(annotation):
-        members = {_described(member, aliases) for member in arguments}
-        return " | ".join(sorted(members, key=lambda text: (text == "None", text)))
-    if origin is Literal:
-        return f"Literal[{', '.join(sorted(map(_literal, arguments)))}]"
-    if origin is not None:
-        if tuple_items(annotation) == ():
+    match form := form_of(annotation):
+        case Union():
+            members = {_described(member, aliases) for member in form.arguments}
+            return " | ".join(sorted(members, key=lambda text: (text == "None", text)))
+        case Choices():
+            return f"Literal[{', '.join(sorted(map(_literal, form.arguments)))}]"
+        case FixedTuple(arguments=()):
             return "tuple[()]"
-        inner = ", ".join(_described(argument, aliases) for argument in arguments)
-        return f"{_name(origin)}[{inner}]" if inner else _name(origin)
-    if isinstance(annotation, list | tuple):
-        return f"[{', '.join(_described(item, aliases) for item in annotation)}]"
-    return _name(annotation)
+        case Opaque(annotation=list() | tuple() as items):  # The parameters of a `Callable`.
+            return f"[{', '.join(_described(item, aliases) for item in items)}]"
+    inner = ", ".join(_described(argument, aliases) for argument in form.arguments)
+    return f"{_name(form.cls)}[{inner}]" if inner else _name(form.cls)
 
 
 def _literal(value: object) -> str:

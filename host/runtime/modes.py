@@ -15,7 +15,7 @@ from affidavit.contracts.record.calls import ASK
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest
-from affidavit.contracts.values.typecheck import own_type
+from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.vocabulary import Guarantee, Mode
 from affidavit.flows.tools import granted
 

@@ -22,7 +22,7 @@ from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import Forms, decode, encode
 from affidavit.contracts.values.jsontext import Json
-from affidavit.contracts.values.typecheck import own_type
+from affidavit.contracts.values.stored.class_index import own_type
 
 PROTOCOL = 2
 """A worker refuses a job from a host with another."""

@@ -24,7 +24,8 @@ from affidavit.contracts.values.codec import decode, decode_plain, encode, read,
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.difference import changes
 from affidavit.contracts.values.jsontext import canonical, digest, dumps, loads
-from affidavit.contracts.values.typecheck import mismatch, own_type
+from affidavit.contracts.values.stored.class_index import own_type
+from affidavit.contracts.values.typecheck import mismatch
 
 
 class Level(IntEnum):

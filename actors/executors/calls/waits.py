@@ -22,7 +22,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import ASK, SLEEP
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest, dumps, loads
-from affidavit.contracts.values.typecheck import own_type
+from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, Mode, RequestKind
 
 _NOTHING = Payload.of(dumps(None))

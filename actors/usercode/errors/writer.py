@@ -23,8 +23,8 @@ from affidavit.contracts.phrases import MOST_CHARACTERS, cut
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import Json, dumps, loads
+from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.values.stored.instances import layout_of
-from affidavit.contracts.values.typecheck import own_type
 
 _DEEPEST = 16
 """Levels of errors and containers. With a value's own levels, they fit in what JSON may have."""

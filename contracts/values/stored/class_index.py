@@ -1,19 +1,29 @@
-"""The classes that an annotation reaches. Stored names are looked up here, never imported."""
+"""Finding a stored value's class by its name, among the classes that an annotation reaches.
+
+An annotation reaches its arguments, their fields' types and their loaded subclasses. Nothing is
+imported. Our own classes go by their package, as in `affidavit.Passage`, so that they can be moved.
+"""
 
 import sys
+from collections import deque
 from collections.abc import Iterator
 from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
+from types import GenericAlias
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 from weakref import WeakValueDictionary
 
+from affidavit.contracts.class_names import is_ours, stored_name
 from affidavit.contracts.values import hints
+from affidavit.contracts.values.stored import instances, library
 
 AnyLoaded: TypeAlias = Annotated[Any, "of any class that is loaded"]
 """For values that nobody can annotate. It reaches each class by its whole dotted name."""
 
 _MESSAGE_MODULES = ("pydantic_ai.messages", "langchain_core.messages")
+_LEAVES = (str, int, float, bool, bytes, type(None))
+_PUBLIC_MODULES = ("affidavit", "affidavit.schemas")
 _by_whole_name: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
@@ -22,20 +32,31 @@ def reaches_all(annotation: Any) -> bool:
 
 
 def whole_name(cls: type) -> str:
-    """Of several classes with this name, such as a function makes, `cls` is from now on meant."""
-    name = f"{_module_name(cls)}.{cls.__qualname__}"
+    """Its dotted name. If several classes have that name, it means `cls` from now on."""
+    name = ".".join(_module_and_name(cls))
     _by_whole_name[name] = cls
     return name
 
 
 def _loaded(name: str) -> list[type]:
-    pending: list[type] = [] if name in _by_whole_name else [object]
+    """The loaded class with that whole name, if any: the newest, or of ours the public one."""
+    if (known := _by_whole_name.get(name)) is not None:
+        return [known]
+    found, pending = [], list[type]([object])
     while pending:
         cls = pending.pop()
         pending += reversed(_subclasses(cls))
-        if name.endswith(f".{cls.__qualname__}"):
-            whole_name(cls)
-    return [cls for cls in (_by_whole_name.get(name),) if cls is not None]
+        if name.endswith(f".{cls.__qualname__}") and name == ".".join(_module_and_name(cls)):
+            found.append(cls)
+    if found:
+        _by_whole_name[name] = next(filter(_is_public, found), found[-1])
+    return [_by_whole_name[name]] if found else []
+
+
+def _is_public(cls: type) -> bool:
+    """`af.Call` shares its name with the `Call` that events hold, which no user has."""
+    modules = map(sys.modules.get, _PUBLIC_MODULES) if is_ours(cls.__module__) else ()
+    return any(getattr(module, cls.__name__, None) is cls for module in modules)
 
 
 def classes_named(name: str, annotation: Any, expected: type | None = None) -> list[type]:
@@ -96,16 +117,19 @@ def _by_name(classes: Iterator[type]) -> dict[str, list[type]]:
 
 def _dotted_names(cls: type) -> Iterator[str]:
     name = hints.describe(cls)
-    around = cls.__qualname__.partition("[")[0].split(".")[:-1]
-    for part in reversed([*_module_name(cls).split("."), *around]):
+    module, qualified = _module_and_name(cls)
+    around = qualified.partition("[")[0].split(".")[:-1]
+    for part in reversed([*module.split("."), *around]):
         name = f"{part}.{name}"
         yield name
 
 
-def _module_name(cls: type) -> str:
+def _module_and_name(cls: type) -> tuple[str, str]:
     """A script has the name that it would be imported by, however it was started."""
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return PurePath(file).stem if file and cls.__module__ == "__main__" else cls.__module__
+    if file and cls.__module__ == "__main__":
+        return PurePath(file).stem, cls.__qualname__
+    return stored_name(cls)
 
 
 def _walk(annotation: Any, *, subclasses: bool = False) -> Iterator[type]:
@@ -116,27 +140,29 @@ def _walk(annotation: Any, *, subclasses: bool = False) -> Iterator[type]:
         if id(hint) in seen:
             continue
         seen[id(hint)] = hint
-        origin = get_origin(hint)
-        if origin is Literal:
-            pending += [type(value) for value in get_args(hint)]
-        elif origin is not None and hints.is_alias(origin):
-            pending += [origin, *get_args(hint)]
-        elif (inner := hints.bare(hint)) is not hint:
-            pending.append(inner)
-        elif origin is not None:
-            pending += [origin, *get_args(hint)]
-        elif isinstance(hint, TypeVar):
-            pending += [hint.__bound__, *hint.__constraints__]
-        elif isinstance(hint, type) and hints.names_subclasses(hint):
-            yield hint
-            pending += _mentioned_by(hint)
-            pending += _subclasses(hint) if subclasses else ()
+        if hints.is_alias(origin := get_origin(hint)):
+            pending += [origin, *get_args(hint)]  # Filling in a recursive alias would never end.
+            continue
+        match form := hints.form_of(hint):
+            case _ if form.annotation is not hint:
+                pending.append(form.annotation)
+            case hints.Choices():
+                pending += map(type, form.arguments)
+            case _ if origin is not None:
+                pending += [origin, *form.arguments]
+            case hints.Opaque() if isinstance(hint, TypeVar):
+                pending += [hint.__bound__, *hint.__constraints__]
+            case hints.Fields() | hints.Scalar() if hints.names_subclasses(hint):
+                yield hint
+                pending += _mentioned_by(form)
+                pending += _subclasses(hint) if subclasses else ()
 
 
-def _mentioned_by(cls: type) -> list[Any]:
+def _mentioned_by(form: hints.Form) -> list[Any]:
+    cls = form.cls
     if issubclass(cls, Enum):
         return [type(member.value) for member in cls.__members__.values()]
-    if not (hints.has_fields(cls) or hints.is_typed_dict(cls)):
+    if not isinstance(form, hints.Fields):
         return []
     generic = getattr(cls, "__pydantic_generic_metadata__", {})
     bases = getattr(cls, "__orig_bases__", ())
@@ -156,3 +182,30 @@ def _subclasses(cls: type) -> list[type]:
         for sub in found
         if "__slots__" in vars(sub) or (sub.__module__, sub.__name__) not in slotted
     ]
+
+
+def own_type(value: object) -> Any:
+    """An annotation that reaches the class of everything inside `value`."""
+    classes: dict[type, None] = {}
+    seen, waiting = set(), [value]
+    while waiting:
+        part = waiting.pop()
+        if type(part) not in _LEAVES and id(part) not in seen:
+            seen.add(id(part))
+            classes[type(part)] = None
+            waiting += _members(part)
+    return GenericAlias(tuple, tuple(classes)) if classes else Any
+
+
+def _members(value: Any) -> list[object]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return list(value)
+    cls: Any = type(value)
+    if cls.__name__ == "ndarray" and library.conversion_of(cls):
+        return list(value.flat) if value.dtype.hasobject else []
+    if (layout := instances.layout_of(cls)) is None:
+        return []
+    sections = instances.take_apart(value, layout)
+    return [part for name in instances.VALUE_SECTIONS for part in sections.get(name, {}).values()]

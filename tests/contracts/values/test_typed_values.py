@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import subprocess
 import sys
 from dataclasses import dataclass, make_dataclass
 from datetime import datetime
@@ -12,8 +13,9 @@ import pydantic
 import pytest
 from typing_extensions import TypeAliasType
 
+import affidavit as af
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import decode, decode_plain, encode
+from affidavit.contracts.values.codec import AnyLoaded, decode, decode_plain, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 
 T = TypeVar("T")
@@ -163,6 +165,24 @@ def test_two_classes_of_one_name_are_not_mistaken_for_each_other():
     assert "another class" in refusal(encode, both[1], twin | triplet).message
     assert "another class" in refusal(encode, twin(1, 2), Point).message
     assert refusal(decode, encode(Point(1), Point), Point | twin).code == "value.unrebuildable"
+
+
+def test_our_own_classes_are_stored_by_their_package_and_not_their_module():
+    twin, ours = make_dataclass("Citation", []), af.Citation("hash", "quote")
+    for annotation in (af.Citation | twin, AnyLoaded):
+        assert encode(ours, annotation)["$object"]["class"] == "affidavit.Citation"
+        assert stored(ours, annotation) == ours
+
+
+@pytest.mark.slow
+def test_a_new_process_takes_such_a_name_for_the_public_class():
+    values = [af.Call(tool="t", effect=af.Effect.READ, arguments={}), af.schemas.Change("1", "d")]
+    script = """
+import sys, affidavit as af, affidavit.schemas, affidavit.contracts.values.difference
+from affidavit.contracts.values.codec import AnyLoaded, read
+assert list(map(type, read(sys.argv[1].encode(), AnyLoaded))) == [af.Call, af.schemas.Change]
+"""
+    subprocess.run([sys.executable, "-c", script, dumps(encode(values, AnyLoaded))], check=True)
 
 
 @pytest.mark.parametrize("decorate", [attrs.frozen, dataclass, dataclass(slots=True)])
