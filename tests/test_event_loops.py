@@ -11,6 +11,7 @@ import trio
 from pytest_trio.plugin import canary
 
 import affidavit as af
+from affidavit.storage.local.store import FolderStore
 from affidavit.storage.protocols import Store
 from tests.event_loops import in_virtual_time
 
@@ -56,8 +57,8 @@ async def test_a_run_takes_exactly_the_virtual_time_that_it_sleeps(store, monkey
 
         return slow
 
-    monkeypatch.setattr(Store, "open", slowly(Store.open))
-    monkeypatch.setattr(Store, "entries", slowly(Store.entries))
+    monkeypatch.setattr(FolderStore, "open", slowly(FolderStore.open))
+    monkeypatch.setattr(FolderStore, "entries", slowly(FolderStore.entries))
     flow = af.Flow("nap")
     flow.step(lambda: slowly(int)(), id="in_a_thread")
 
