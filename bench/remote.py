@@ -3,8 +3,8 @@
 Run it with no way out: python scripts/loopback.py python bench/remote.py
 """
 
-import runpy
 import statistics
+import sys
 import time
 from argparse import ArgumentParser
 from pathlib import Path
@@ -14,7 +14,6 @@ from limits import Figure, accepted
 
 import affidavit as af
 
-SERVERS = Path(__file__).parents[1] / "tests" / "servers.py"
 ROUNDS, ITEMS, CALLS = 5, 8, 50
 
 
@@ -90,9 +89,12 @@ def figures(runtimes):
 def main():
     parser = ArgumentParser(description=__doc__)
     add_folder_option(parser)
+    sys.path.append(str(Path(__file__).resolve().parents[1]))
+    from tests.servers import ray_cluster
+
     with (
         scratch(parser.parse_args().folder) as folder,
-        runpy.run_path(str(SERVERS))["ray_cluster"](cpus_each=1) as address,
+        ray_cluster(cpus_each=1) as address,
         af.open_sync_runtime(folder / "here") as here,
         af.open_sync_runtime(folder / "there", executor=af.RayExecutor(address)) as there,
     ):

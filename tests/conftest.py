@@ -101,7 +101,10 @@ def trio_case_goes_to_pytest_trio(request):
     """anyio's plugin is left with the asyncio case."""
     if "anyio_backend" not in request.fixturenames or not iscoroutinefunction(request.function):
         return
-    if request.getfixturevalue("anyio_backend") != "trio":
+    backend = request.getfixturevalue("anyio_backend_name")
+    asked_for = getattr(getattr(request.node, "callspec", None), "params", {}).get("anyio_backend")
+    assert asked_for in (backend, None), "a fixture overrides the loop that this test asks for"
+    if backend != "trio":
         return
     virtual = "virtual_time" in request.fixturenames
     clock = request.getfixturevalue("virtual_time") if virtual else None

@@ -28,6 +28,7 @@ WAYS_TO_AWAIT_A_THREAD = (
 )
 
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"], indirect=True)
+on_trio = pytest.mark.parametrize("anyio_backend", ["trio"], indirect=True)
 
 
 def in_virtual_time(test):

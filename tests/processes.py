@@ -5,23 +5,15 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 
 import httpx2
 
-PATIENCE_SECONDS = 50
+from tests.paths import ROOT
+
 HEALTHCHECK_SECONDS = 60
 """Long, or uvicorn would kill a worker that is slow to start. It also waits this long before it
 replaces a worker that died between a ping and the answer."""
-
-
-def eventually(look, seconds=PATIENCE_SECONDS):
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.03)
-    return found
 
 
 @contextmanager
@@ -46,7 +38,7 @@ def uvicorn(module, store, *, workers=1):
             *("--fd", descriptor, "--workers", workers, "--log-level", "warning"),
             *("--timeout-worker-healthcheck", HEALTHCHECK_SECONDS),
         )
-        environment = {**os.environ, "AFFIDAVIT_STORE": str(store)}
+        environment = {**os.environ, "AFFIDAVIT_STORE": str(store), "PYTHONPATH": str(ROOT)}
         # A connection for each request, so that they spread over the workers.
         limits = httpx2.Limits(max_keepalive_connections=0)
         with (

@@ -3,12 +3,11 @@
 import os
 import socket
 import subprocess
-import time
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]  # Not imported, since bench/remote.py runs this file by its path.
+from tests.paths import ROOT
+from tests.waiting import eventually
 
 
 @contextmanager
@@ -65,11 +64,12 @@ class S3:
                 cwd=self._folder,
                 env={**os.environ, **self.environment},
             )
-        deadline = time.monotonic() + 120
-        while not self._takes_writes():
-            alive = self._process.poll() is None and time.monotonic() < deadline
-            assert alive, (self._folder / "log").read_text()[-3000:]
-            time.sleep(0.2)
+        try:
+            eventually(lambda: self._process.poll() is not None or self._takes_writes(), 120, 0.2)
+            assert self._process.poll() is None
+        except AssertionError as failure:
+            failure.add_note((self._folder / "log").read_text()[-3000:])
+            raise
 
     def stop(self):
         if self._process is not None:

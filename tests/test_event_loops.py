@@ -12,8 +12,7 @@ from pytest_trio.plugin import canary
 
 import affidavit as af
 from affidavit.storage.local.store import FolderStore
-from affidavit.storage.protocols import Store
-from tests.event_loops import in_virtual_time
+from tests.event_loops import in_virtual_time, on_trio
 
 pytestmark = pytest.mark.anyio
 
@@ -41,7 +40,7 @@ class TestWhereAFixtureChoosesTrio:
         assert runner() == runner_of_fixture == ("trio", True)
 
 
-@pytest.mark.parametrize("anyio_backend", ["trio"])
+@on_trio
 @in_virtual_time
 async def test_the_virtual_clock_of_trio_is_pytest_trios(virtual_time, request):
     assert trio.lowlevel.current_clock() is virtual_time

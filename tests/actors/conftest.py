@@ -5,6 +5,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.waiting import until
 
 
 class Bank:
@@ -43,9 +44,7 @@ class Bank:
         return af.Happened(f"found {cents}") if cents in self.paid else af.NotHappened()
 
     async def receives(self, count):
-        with anyio.fail_after(20):
-            while len(self.sent) < count:
-                await anyio.sleep(0.005)
+        await until(lambda: len(self.sent) >= count)
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ import pytest
 
 import affidavit as af
 from tests.crashes import keeper
-from tests.processes import eventually, python
+from tests.processes import python
+from tests.waiting import eventually
 
 KILLS = int(os.environ.get("KILLS", 25))
 """Set it to 200 for a longer trial."""

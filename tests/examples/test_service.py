@@ -4,7 +4,8 @@ import signal
 import pytest
 
 from tests.paths import ROOT
-from tests.processes import eventually, uvicorn
+from tests.processes import uvicorn
+from tests.waiting import eventually
 
 SERVICE = ROOT / "examples" / "hosts" / "fastapi_service.py"
 

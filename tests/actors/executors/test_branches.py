@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -78,6 +79,7 @@ async def test_a_retry_sends_a_dropped_stream_anew_if_no_write_followed_its_last
     assert (run.status, sends, bank.sent) == ("accepted", [0, 1, 2], [5])
 
 
+@in_virtual_time
 async def test_a_replayed_stream_fails_only_after_the_answers_that_came_meanwhile(
     runtime, bank, flow_of, replays
 ):
@@ -107,6 +109,7 @@ async def test_a_replayed_stream_fails_only_after_the_answers_that_came_meanwhil
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_replay_goes_on_past_a_child_that_was_left_waiting(runtime, bank, flow_of, replays):
     pay, paid, parked = bank.tool(), anyio.Event(), anyio.Event()
 
@@ -134,6 +137,7 @@ async def test_a_replay_goes_on_past_a_child_that_was_left_waiting(runtime, bank
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_replay_does_not_take_a_further_write_for_a_change_to_one_put_to_a_person(
     runtime, bank, flow_of, replays
 ):
@@ -153,6 +157,7 @@ async def test_a_replay_does_not_take_a_further_write_for_a_change_to_one_put_to
 
 
 @pytest.mark.parametrize("waits_for", ["answer", "approval"])
+@in_virtual_time
 async def test_a_replay_passes_over_a_request_that_its_step_ended_without(
     runtime, bank, flow_of, replays, waits_for
 ):
@@ -178,6 +183,7 @@ async def test_a_replay_passes_over_a_request_that_its_step_ended_without(
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_replay_does_not_show_a_step_a_refusal_that_came_too_late_for_it(
     runtime, bank, flow_of, replays
 ):

@@ -7,6 +7,7 @@ import pytest
 
 import affidavit as af
 from tests.actors.planner.budgets.rigs import CENT, HANG_SECONDS, assert_replays, ending, noting
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -199,6 +200,7 @@ async def test_a_retried_step_retries_its_failed_child_and_repeats_no_write(runt
     await assert_replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_finished_child_is_not_run_again_on_resume_and_a_changed_one_diverges(runtime):
     write, sent = noting("write", "write")
     child, flow, given = af.Flow("child"), af.Flow("parent"), {"item": 1}

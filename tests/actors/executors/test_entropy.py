@@ -81,7 +81,7 @@ async def test_a_keyed_uuid_depends_on_its_key_and_not_on_when_it_is_asked_for(r
     assert len({one for _, one in passes[0]}) == 2
 
 
-@pytest.mark.anyio
+@in_virtual_time
 async def test_a_tool_that_is_sent_again_draws_the_same(runtime):
     readings = []
 

@@ -4,6 +4,8 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -15,8 +17,7 @@ def failing_beside(request, flow_of):
     def build(pay, is_time, *branches):
         @af.tool(effect="read")
         async def look():
-            while not is_time():
-                await anyio.sleep(0.005)
+            await until(is_time)
             if request.param == "the tool":
                 raise af.ToolError("gone")
 
@@ -43,6 +44,7 @@ def mapping(pay, amounts, limit):
 
 
 @pytest.mark.parametrize("limit", [1, 2])
+@in_virtual_time
 async def test_it_meets_the_writes_of_a_map_beside_the_failure(
     runtime, bank, failing_beside, replays, limit
 ):
@@ -53,6 +55,7 @@ async def test_it_meets_the_writes_of_a_map_beside_the_failure(
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_it_takes_an_item_no_further_than_the_failure_let_it_get(
     runtime, bank, failing_beside, replays
 ):
@@ -79,6 +82,7 @@ async def test_a_new_write_beside_the_failure_is_a_difference(runtime, bank, fai
     assert not bank.sent
 
 
+@in_virtual_time
 async def test_it_counts_the_writes_that_the_failure_cut_short_and_only_those_it_makes(
     runtime, bank, failing_beside, replays
 ):

@@ -8,6 +8,7 @@ import pytest
 
 import affidavit as af
 from tests.actors.planner.budgets.rigs import HANG_SECONDS, assert_replays, ending, noting
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -180,6 +181,7 @@ async def test_reordered_and_added_items_on_resume_repeat_no_write(runtime):
     await assert_replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_changed_or_dropped_item_on_resume_diverges_and_sends_nothing(runtime):
     for later in (["a", "B"], ["a"]):
         write, sent = noting("write", "write")
@@ -193,6 +195,7 @@ async def test_a_changed_or_dropped_item_on_resume_diverges_and_sends_nothing(ru
         assert (await runtime.resume(run.id, flow)).status == "accepted"
 
 
+@in_virtual_time
 async def test_reordered_items_that_cannot_be_recorded_repeat_no_write(runtime):
     write, sent = noting("write", "write")
 

@@ -9,9 +9,9 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.planner.call_gate import CallGate
+from tests.event_loops import in_virtual_time, on_asyncio
 
 pytestmark = pytest.mark.anyio
-asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 def impatient(pay, cents=5, tries=3):
@@ -24,6 +24,7 @@ def impatient(pay, cents=5, tries=3):
     return work
 
 
+@in_virtual_time
 async def test_a_timeout_and_retry_loop_does_not_repeat_a_write(runtime, bank, flow_of, replays):
     pay = bank.tool("hang")
     flow = flow_of(impatient(pay), pay)
@@ -43,6 +44,7 @@ async def test_a_write_that_the_step_timed_out_is_reconciled(runtime, bank, flow
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_timeout_during_reconcile_does_not_repeat_the_write(runtime, bank, flow_of):
     asked = []
 
@@ -59,6 +61,7 @@ async def test_a_timeout_during_reconcile_does_not_repeat_the_write(runtime, ban
     assert (run.status, bank.paid) == ("waiting", [5])
 
 
+@in_virtual_time
 async def test_a_write_that_always_outlasts_the_timeout_is_not_sent_for_ever(
     runtime, bank, flow_of
 ):
@@ -67,6 +70,7 @@ async def test_a_write_that_always_outlasts_the_timeout_is_not_sent_for_ever(
     assert bank.paid == [], f"{run.status} after {len(bank.sent)} sends"
 
 
+@in_virtual_time
 async def test_a_write_given_up_before_it_was_sent_resumes_and_replays(
     runtime, bank, flow_of, replays, carry_on
 ):
@@ -88,6 +92,7 @@ async def test_a_write_given_up_before_it_was_sent_resumes_and_replays(
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_timeout_cannot_hide_a_divergence(runtime, bank, flow_of, carry_on):
     pay, amounts, tries = bank.tool(), [5, 6], []
 
@@ -107,6 +112,7 @@ async def test_a_timeout_cannot_hide_a_divergence(runtime, bank, flow_of, carry_
     assert (run.status, run.failure.code, bank.sent) == ("interrupted", "resume.diverged", [5])
 
 
+@in_virtual_time
 async def test_a_polling_task_cannot_hide_a_divergence(runtime, bank, flow_of, carry_on):
     pay, amounts = bank.tool(), [5, 6]
 
@@ -133,6 +139,7 @@ async def test_a_polling_task_cannot_hide_a_divergence(runtime, bank, flow_of, c
     assert (run.status, bank.sent) == ("interrupted", [5])
 
 
+@in_virtual_time
 async def test_a_read_that_the_step_timed_out_times_out_again(
     runtime, bank, flow_of, replays, carry_on
 ):
@@ -156,6 +163,7 @@ async def test_a_read_that_the_step_timed_out_times_out_again(
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_race_has_the_same_winner_on_resume(runtime, bank, flow_of, replays, carry_on):
     pay = bank.tool(approval=True)
 
@@ -218,6 +226,7 @@ async def test_a_catch_all_in_a_thread_cannot_get_past_a_stop(runtime, flow_of, 
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_write_cancelled_by_a_failing_sibling_is_unknown(runtime, bank, flow_of, replays):
     pay = bank.tool("hang")
 
@@ -237,7 +246,7 @@ async def test_a_write_cancelled_by_a_failing_sibling_is_unknown(runtime, bank, 
     await replays(runtime, run, flow)
 
 
-@asyncio_only
+@on_asyncio
 async def test_gather_cannot_collect_a_stop_as_a_result(runtime, bank, flow_of, replays):
     pay = bank.tool("succeed", "lose")
 
@@ -255,7 +264,8 @@ async def test_gather_cannot_collect_a_stop_as_a_result(runtime, bank, flow_of, 
     await replays(runtime, run, flow)
 
 
-@asyncio_only
+@on_asyncio
+@in_virtual_time
 async def test_wait_for_and_a_retry_loop_do_not_repeat_a_write(runtime, bank, flow_of, replays):
     pay = bank.tool("hang", reconcile=bank.look_up)
 
@@ -270,7 +280,7 @@ async def test_wait_for_and_a_retry_loop_do_not_repeat_a_write(runtime, bank, fl
     await replays(runtime, run, flow)
 
 
-@asyncio_only
+@on_asyncio
 async def test_a_forgotten_task_cannot_hide_an_unknown_write(runtime, bank, flow_of):
     tasks, returning = [], anyio.Event()
 
@@ -334,6 +344,7 @@ def slow_child(pay):
     return child
 
 
+@in_virtual_time
 async def test_a_timeout_and_retry_loop_joins_the_child_that_it_left(
     runtime, bank, flow_of, replays
 ):
@@ -351,6 +362,7 @@ async def test_a_timeout_and_retry_loop_joins_the_child_that_it_left(
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_resent_tool_joins_the_child_of_its_earlier_send(runtime, bank, flow_of):
     pay = bank.tool()
     child = slow_child(pay)
@@ -400,6 +412,7 @@ async def test_a_try_that_was_never_sent_approves_no_other_arguments(runtime, fl
 
 
 @pytest.mark.slow
+@in_virtual_time
 async def test_a_long_timeout_that_left_an_unsent_write_runs_out_again(
     reopen, bank, flow_of, carry_on
 ):

@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -59,6 +60,7 @@ async def test_a_resent_tool_is_held_to_the_child_that_it_ran(
     assert (run.status, bank.sent) == (status, [5])
 
 
+@in_virtual_time
 async def test_a_tool_is_not_resent_while_its_child_is_still_writing(runtime, bank, flow_of):
     pay, dues = bank.tool(), [5, 6]
 

@@ -7,6 +7,8 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -75,6 +77,7 @@ async def test_a_declined_write_is_retried_with_one_key_up_to_its_attempts(
 
 
 @pytest.mark.parametrize("level", ["tool", "step"])
+@in_virtual_time
 async def test_a_retry_waits_out_its_backoff(runtime, bank, paying, level):
     slowly = {"retry": af.Retry(2, backoff_seconds=30)}
     pay = bank.tool("decline", **(slowly if level == "tool" else {}))
@@ -84,6 +87,7 @@ async def test_a_retry_waits_out_its_backoff(runtime, bank, paying, level):
     assert ((await runtime.cancel(run.id)).status, bank.sent) == ("cancelled", [5])
 
 
+@in_virtual_time
 async def test_a_read_that_times_out_is_retried_and_then_raises(runtime, flow_of, replays):
     tries = []
 
@@ -112,6 +116,7 @@ async def test_a_step_retry_makes_only_its_failed_calls_anew(runtime, bank, payi
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_step_retry_that_changes_its_write_diverges(runtime, bank, flow_of):
     pay = bank.tool()
 
@@ -123,6 +128,7 @@ async def test_a_step_retry_that_changes_its_write_diverges(runtime, bank, flow_
     assert (run.status, run.failure.code, bank.sent) == ("interrupted", "resume.diverged", [5])
 
 
+@in_virtual_time
 async def test_a_step_that_times_out_is_retried_without_its_write(runtime, bank, flow_of, replays):
     pay, naps = bank.tool(), [60]
 
@@ -137,6 +143,7 @@ async def test_a_step_that_times_out_is_retried_without_its_write(runtime, bank,
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_step_timeout_that_cuts_a_write_does_not_resend_it(runtime, bank, paying, replays):
     flow = paying(bank.tool("hang"), 5, timeout=0.3, retry=QUICKLY)
     run = await runtime.run(flow)
@@ -202,6 +209,7 @@ async def test_a_step_retry_does_not_redo_a_write_that_a_second_round_replaced(
 @pytest.mark.parametrize("sent", ["ab", "ba"])
 @pytest.mark.parametrize("at_first", ["ab", "ba"])
 @pytest.mark.parametrize("at_last", ["ab", "ba"])
+@in_virtual_time
 async def test_every_pass_meets_a_retrys_errors_in_the_order_of_its_last_attempt(
     runtime, bank, flow_of, carry_on, replays, sent, at_first, at_last
 ):
@@ -210,8 +218,7 @@ async def test_every_pass_meets_a_retrys_errors_in_the_order_of_its_last_attempt
 
     @af.tool(effect="read")
     async def look(name: str):
-        while orders[0][len(seen)] != name:
-            await anyio.sleep(0.005)
+        await until(lambda: orders[0][len(seen)] == name)
         raise af.ToolError(name)
 
     async def tries(name):

@@ -4,6 +4,8 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
+from tests.waiting import until, until_run
 
 pytestmark = pytest.mark.anyio
 
@@ -35,6 +37,7 @@ def blocking(bank, release):
 
 
 @pytest.mark.parametrize("fault", ["lose", "hang"])
+@in_virtual_time
 async def test_no_retry_resends_an_unknown_write(runtime, bank, paying, replays, fault):
     flow = paying(bank.tool(fault, timeout=0.1, retry=QUICKLY), 5, 6, retry=QUICKLY)
     run = await runtime.resume((await runtime.run(flow)).id, flow)
@@ -73,6 +76,7 @@ async def test_a_result_that_cannot_be_stored_leaves_the_write_unknown(runtime, 
     assert (run.status, bank.paid) == ("waiting", [5])
 
 
+@in_virtual_time
 async def test_an_idempotent_write_is_resent_with_its_key(runtime, bank, paying, replays):
     flow = paying(bank.tool("drop", "stall", idempotent=True, timeout=0.1, retry=QUICKLY), 5)
     run = await runtime.run(flow)
@@ -133,9 +137,7 @@ async def test_a_thread_past_its_timeout_cannot_be_resolved_and_its_receipt_is_k
         await runtime.resolve(run.id, happened=False, by="ops")
     assert (await runtime.resume(run.id, flow)).status == "waiting"
     release.set()
-    with anyio.fail_after(20):
-        while (await runtime.get(run.id)).waiting_on:
-            await anyio.sleep(0.01)
+    await until_run(runtime, run.id, lambda run: not run.waiting_on)
     run = await runtime.resume(run.id, flow)
     assert (run.outputs, bank.sent) == ({"work": ["late"]}, [5])
     await replays(runtime, run, flow)
@@ -168,7 +170,10 @@ async def test_a_thread_that_outlives_its_runtime_keeps_the_run_from_the_next(
         with refused("run.busy"):
             await runtime.resolve("order-1", happened=False, by="ops")
         release.set()
-        with anyio.fail_after(20):
-            while isinstance(run := (await runtime.resume_all(flow))["order-1"], af.Refusal):
-                await anyio.sleep(0.01)
+
+        async def resumed():
+            run = (await runtime.resume_all(flow))["order-1"]
+            return None if isinstance(run, af.Refusal) else run
+
+        run = await until(resumed)
     assert (run.status, bank.sent) == ("accepted", [5])

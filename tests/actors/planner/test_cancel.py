@@ -2,6 +2,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -17,6 +18,7 @@ async def test_a_cancel_that_races_the_finish_reports_the_one_outcome(runtime, b
     assert (await runtime.audit()).ok
 
 
+@in_virtual_time
 async def test_a_write_in_flight_gets_its_grace_and_nothing_follows(store, bank, paying, replays):
     @af.tool(effect="write")
     async def pay(cents: int):

@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -38,6 +39,7 @@ def finding(run, rule):
 
 
 @pytest.mark.parametrize("passes", [True, False])
+@in_virtual_time
 async def test_a_step_waits_for_the_checks_on_all_its_ancestors_and_inputs(runtime, passes):
     log = []
     flow = af.Flow("line")
@@ -63,6 +65,7 @@ async def test_a_step_waits_for_the_checks_on_all_its_ancestors_and_inputs(runti
 
 
 @pytest.mark.parametrize("passes", [True, False])
+@in_virtual_time
 async def test_a_write_waits_for_a_check_on_another_branch_and_a_read_does_not(runtime, passes):
     log, read = [], anyio.Event()
     step, tools = writer(log)
@@ -87,6 +90,7 @@ async def test_a_write_waits_for_a_check_on_another_branch_and_a_read_does_not(r
     )
 
 
+@in_virtual_time
 async def test_a_write_waits_for_a_check_that_needs_only_earlier_writes(runtime):
     log = []
     step, tools = writer(log)
@@ -270,6 +274,7 @@ async def test_a_check_cut_short_by_closing_still_gates_the_write_on_resume(anyi
         assert ((await runtime.resume(run.id, flow)).status, log) == ("rejected", [])
 
 
+@in_virtual_time
 async def test_a_check_that_never_answers_cannot_outlast_the_budget_or_a_cancel(runtime):
     for budget, status in [(af.Budget(seconds=0.3), "failed"), (None, "cancelled")]:
         flow = af.Flow("silent", budget=budget)

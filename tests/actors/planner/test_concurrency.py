@@ -7,6 +7,8 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -29,8 +31,7 @@ class Crowd:
         visitor = self.enter()
         # Lingering gives a visitor too many the chance to come in.
         await anyio.sleep(0.02)
-        while not self.full.is_set():
-            await anyio.sleep(0.01)
+        await until(self.full.is_set)
         self.inside.remove(visitor)
 
     def visit_in_thread(self):
@@ -47,6 +48,7 @@ def wide_flow(step, width, tools=()):
     return flow
 
 
+@in_virtual_time
 async def test_steps_overlap_up_to_max_steps(anyio_backend, store):
     crowd = Crowd(3)
     async with af.open_runtime(store, max_steps=3) as runtime:
@@ -55,6 +57,7 @@ async def test_steps_overlap_up_to_max_steps(anyio_backend, store):
     assert crowd.most == 3
 
 
+@in_virtual_time
 async def test_runs_overlap_up_to_max_runs(anyio_backend, store):
     crowd = Crowd(2)
     flow = wide_flow(crowd.visit, 1)
@@ -125,8 +128,7 @@ async def test_a_hundred_blocked_threads_starve_neither_the_store_nor_the_host(
         try:
             with anyio.fail_after(30):
                 slow = await runtime.start(wide_flow(block, 100))
-                while len(blocked) < 100:
-                    await anyio.sleep(0.01)
+                await until(lambda: len(blocked) >= 100)
                 assert await anyio.to_thread.run_sync(len, blocked) == 100
                 anyio.to_thread.current_default_thread_limiter().total_tokens = 1
                 async with anyio.to_thread.current_default_thread_limiter():
@@ -189,6 +191,7 @@ async def test_a_full_runtime_still_answers_about_runs_that_it_already_has(anyio
             assert (await runtime.run(quick)).status == "accepted"
 
 
+@in_virtual_time
 async def test_a_caller_past_the_limit_has_nothing_copied_until_its_turn(anyio_backend, store):
     flow, release, seen = af.Flow("held"), anyio.Event(), []
 
@@ -200,10 +203,9 @@ async def test_a_caller_past_the_limit_has_nothing_copied_until_its_turn(anyio_b
     notes = ["early"]
     async with af.open_runtime(store, max_runs=1) as runtime, anyio.create_task_group() as tasks:
         tasks.start_soon(runtime.run, flow, {"notes": ["first"]})
-        while not seen:
-            await anyio.sleep(0.01)
+        await until(lambda: seen)
         tasks.start_soon(runtime.run, flow, {"notes": notes})
-        await anyio.sleep(0.05)
+        await anyio.sleep(1)
         notes.append("late")
         release.set()
     assert seen == [["first"], ["early", "late"]]

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -75,6 +76,7 @@ async def test_a_result_given_to_the_host_survives_a_crash(runtime, bank, paying
     assert (kept.status, kept.outputs) == ("accepted", run.outputs)
 
 
+@in_virtual_time
 async def test_a_slow_write_has_one_owner_and_is_sent_once(runtime, bank, paying):
     @af.tool(effect="write", idempotent=True)
     async def pay(cents: int):

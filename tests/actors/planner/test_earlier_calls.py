@@ -11,6 +11,7 @@ import pytest
 import affidavit as af
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.usercode import checks
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -102,6 +103,7 @@ async def test_calls_that_a_guard_keeps_stay_as_they_were(runtime, flow_of, repl
     assert statuses == [[], [], ["returned"] * 2, ["returned"] * 2, ["sent"], ["sent"]]
 
 
+@in_virtual_time
 async def test_a_call_that_is_tried_again_is_not_among_its_own_earlier_calls(runtime, flow_of):
     seen, errors = [], [af.ToolError("busy")]
 
@@ -178,6 +180,7 @@ async def test_earlier_calls_are_let_go_once_their_step_has_ended(runtime, flow_
     assert held() <= before + 1
 
 
+@in_virtual_time
 async def test_a_call_that_waits_for_a_budget_is_not_guarded_at_every_settlement(runtime, flow_of):
     asked = []
 

@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -53,6 +54,7 @@ async def test_a_fork_seals_its_parent_and_takes_no_unused_approval(runtime, ban
     assert ((await runtime.resume(run.id, flow)).status, bank.sent) == ("cancelled", [])
 
 
+@in_virtual_time
 async def test_a_changed_write_is_held_until_it_is_adopted(
     runtime, bank, pay, paying, failed, replays
 ):
@@ -96,6 +98,7 @@ async def test_a_write_set_aside_holds_nothing_back_and_is_reported(
 
 
 @pytest.mark.parametrize("cents", [5, 6])
+@in_virtual_time
 async def test_renaming_a_step_does_not_repeat_its_write(runtime, bank, pay, paying, failed, cents):
     flow = paying(pay, cents, id="renamed")
     assert (await runtime.fork(failed.id, flow)).failure.code == "resume.diverged"
@@ -104,6 +107,7 @@ async def test_renaming_a_step_does_not_repeat_its_write(runtime, bank, pay, pay
 
 
 @pytest.mark.parametrize("into", ["map", "tool", "child"])
+@in_virtual_time
 async def test_moving_a_write_to_another_path_does_not_repeat_it(
     runtime, bank, pay, paying, flow_of, failed, into
 ):

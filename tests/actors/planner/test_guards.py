@@ -4,6 +4,8 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -44,6 +46,7 @@ async def test_an_uncaught_refusal_rejects_the_run_unsent(runtime, bank, paying,
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_guard_sees_concurrent_calls_that_are_still_in_flight(runtime, flow_of, replays):
     paid = []
 
@@ -58,6 +61,7 @@ async def test_a_guard_sees_concurrent_calls_that_are_still_in_flight(runtime, f
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_guard_replays_when_calls_returned_out_of_order(runtime, flow_of, replays):
     second_returned = anyio.Event()
 
@@ -157,13 +161,14 @@ async def test_guards_and_checks_see_each_call_once_across_a_resume(
 
 
 @pytest.mark.parametrize("first", ["refusal", "answer"])
+@in_virtual_time
 async def test_a_replay_gives_a_refusal_its_recorded_turn(runtime, bank, flow_of, replays, first):
     pay, note = bank.tool(), bank.tool(name="note")
     seen, live = [], True
 
     async def after_the_other(which):
-        while live and which != first and not seen:
-            await anyio.sleep(0.005)
+        if live and which != first:
+            await until(lambda: seen)
 
     @af.tool(effect="read")
     async def price(part: int) -> None:

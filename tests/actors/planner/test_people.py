@@ -4,10 +4,13 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
+from tests.waiting import until, until_run
 
 pytestmark = pytest.mark.anyio
 
 
+@in_virtual_time
 async def test_a_waiting_run_holds_no_task_and_survives_restarts(reopen, bank, flow_of, replays):
     pay, unwound = bank.tool(approval=True), []
 
@@ -24,9 +27,8 @@ async def test_a_waiting_run_holds_no_task_and_survives_restarts(reopen, bank, f
         idle = len(anyio.get_running_tasks())
         run = await runtime.run(flow)
         assert unwound == [True]
-        with anyio.fail_after(20):  # the store's own timers run out first
-            while len(anyio.get_running_tasks()) > idle:
-                await anyio.sleep(0.01)
+        # The store's own timers run out first.
+        await until(lambda: len(anyio.get_running_tasks()) <= idle)
     async with reopen() as runtime:
         [asked] = (await runtime.resume(run.id, flow)).waiting_on
         assert (asked.kind, asked.step, asked.tool) == ("approval", "work", "pay")
@@ -144,6 +146,7 @@ async def test_a_caught_denial_asks_again_for_the_same_call(
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_calls_in_flight_finish_and_each_concurrent_call_has_its_own_approval(
     runtime, flow_of, carry_on, replays
 ):
@@ -226,9 +229,7 @@ async def test_a_running_run_takes_an_answer_at_once(runtime, bank, paying):
         await bank.receives(1)
 
     run = await runtime.start(flow)
-    with anyio.fail_after(20):
-        while not (await runtime.get(run.id)).waiting_on:
-            await anyio.sleep(0.01)
+    await until_run(runtime, run.id, lambda run: run.waiting_on)
     await runtime.approve(run.id, by="ops")
     assert ((await runtime.wait(run.id)).status, bank.sent) == ("accepted", [5])
 

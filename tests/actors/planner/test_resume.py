@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -59,6 +60,7 @@ async def test_keys_differ_by_occurrence_path_and_run(runtime, bank, flow_of):
     assert len(set(bank.keys)) == len(bank.keys) == 12
 
 
+@in_virtual_time
 async def test_concurrent_calls_met_in_another_order_are_matched(
     runtime, bank, flow_of, carry_on, replays
 ):
@@ -84,6 +86,7 @@ async def test_concurrent_calls_met_in_another_order_are_matched(
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_concurrent_answers_come_in_their_recorded_order(runtime, flow_of, carry_on):
     orders = []
 
@@ -126,6 +129,7 @@ async def test_a_read_that_is_never_repeated_is_skipped(runtime, bank, flow_of, 
 
 
 @pytest.mark.parametrize("effect", ["write", "model"])
+@in_virtual_time
 async def test_a_diverged_path_sends_nothing_and_can_be_put_right(
     runtime, flow_of, carry_on, effect
 ):
@@ -150,6 +154,7 @@ async def test_a_diverged_path_sends_nothing_and_can_be_put_right(
     assert (run.outputs, run.failure, sent) == ({"work": "yes"}, None, [500])
 
 
+@in_virtual_time
 async def test_a_pass_that_omits_a_recorded_write_is_not_accepted(runtime, bank, flow_of, carry_on):
     pay = bank.tool()
 
@@ -163,6 +168,7 @@ async def test_a_pass_that_omits_a_recorded_write_is_not_accepted(runtime, bank,
     assert (run.status, run.failure.code) == ("interrupted", "resume.diverged")
 
 
+@in_virtual_time
 async def test_a_conflict_behind_a_lock_is_reported_and_does_not_hang(
     runtime, bank, flow_of, carry_on
 ):

@@ -8,6 +8,7 @@ import anyio
 from fastapi import FastAPI, Request
 
 import affidavit as af
+from tests.waiting import until
 
 FOLDER = Path(os.environ["AFFIDAVIT_STORE"]).parent
 
@@ -37,8 +38,8 @@ async def payments(order: str) -> list[int]:
     log("entered", order)
     paid = [await pay(order, part) for part in range(3)]
     # Some runs of each worker stay open across the kill, whatever the machine's speed.
-    while order.startswith("slow") and not (FOLDER / "go").exists():
-        await anyio.sleep(0.05)
+    if order.startswith("slow"):
+        await until((FOLDER / "go").exists, seconds=600)
     return paid + [await pay(order, part) for part in range(3, 6)]
 
 

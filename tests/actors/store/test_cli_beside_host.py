@@ -16,6 +16,7 @@ import trio
 
 import affidavit as af
 from tests.processes import python
+from tests.waiting import until_run
 
 pytestmark = pytest.mark.anyio
 WHILE_OPEN = {"store.socket", "owners.lock", "journal"}
@@ -55,9 +56,7 @@ async def test_the_command_line_lists_shows_approves_and_cancels_beside_a_host(
         assert (await affidavit("cancel", "hangs"))["status"] == "cancelled"
         assert paid == []
         await affidavit("approve", "asks", "--by", "ops")
-        with anyio.fail_after(30):
-            while (await host.get("asks")).status != "accepted":
-                await anyio.sleep(0.01)
+        await until_run(host, "asks", lambda run: run.status == "accepted")
         assert (await host.audit()).ok
     assert paid == [5]
 

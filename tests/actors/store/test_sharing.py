@@ -13,6 +13,7 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.store.sharing import client
+from tests.waiting import until_run
 
 pytestmark = pytest.mark.anyio
 
@@ -35,13 +36,6 @@ def shop(paid, *, approval=False, gate=None):
             await gate.wait()
 
     return flow
-
-
-async def until(runtime, run_id, wanted, **options):
-    with anyio.fail_after(20):
-        while not wanted(run := await runtime.get(run_id, **options)):
-            await anyio.sleep(0.01)
-    return run
 
 
 async def test_a_client_runs_reads_replays_and_audits_through_the_holder(runtime, store):
@@ -68,7 +62,7 @@ async def test_a_running_run_is_shown_answered_and_joined_from_elsewhere(
     async with af.open_runtime(store) as second:
         owner, visitor = (runtime, second) if owner_holds else (second, runtime)
         await owner.start(flow, {"cents": 5}, run_id="one")
-        assert (await until(visitor, "one", lambda run: run.waiting_on)).status == "running"
+        assert (await until_run(visitor, "one", lambda run: run.waiting_on)).status == "running"
         assert [run.id for run in await visitor.runs(status="running")] == ["one"]
         with pytest.raises(af.Refusal) as conflict:
             await visitor.run(flow, {"cents": 6}, run_id="one")
@@ -121,10 +115,10 @@ async def test_a_host_resumes_its_flows_once_they_are_answered_even_while_it_was
     early, late = [await runtime.run(flow, {"cents": n}, tenant="acme") for n in (1, 2)]
     await runtime.approve(early.id, by="ops", tenant="acme")
     async with af.open_runtime(store, tenant=tenant, flows=[flow]):
-        await until(runtime, early.id, lambda run: run.status == "accepted", tenant="acme")
+        await until_run(runtime, early.id, lambda run: run.status == "accepted", tenant="acme")
         assert paid == [1]
         await runtime.approve(late.id, by="ops", tenant="acme")
-        await until(runtime, late.id, lambda run: run.status == "accepted", tenant="acme")
+        await until_run(runtime, late.id, lambda run: run.status == "accepted", tenant="acme")
     assert paid == [1, 2]
 
 
@@ -136,7 +130,7 @@ async def test_an_approval_that_new_code_cannot_act_on_shows_on_the_run(runtime,
     await runtime.approve(run.id, by="ops")
     for logged in (1, 2):
         async with af.open_runtime(store, flows=[new]):
-            await until(runtime, run.id, lambda _, n=logged: caplog.text.count("'added'") == n)
+            await until_run(runtime, run.id, lambda _, n=logged: caplog.text.count("'added'") == n)
     run = await runtime.get(run.id)
     assert (run.status, paid) == ("waiting", [])
     assert ["fork it" in warning for warning in run.warnings] == [True]

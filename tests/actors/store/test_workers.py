@@ -27,7 +27,8 @@ from affidavit.contracts.record.chain import next_entry
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.storage.local.sharing import Mailboxes
 from affidavit.storage.protocols import ForwardedRequest
-from tests.processes import HEALTHCHECK_SECONDS, PATIENCE_SECONDS, eventually, python, uvicorn
+from tests.processes import HEALTHCHECK_SECONDS, python, uvicorn
+from tests.waiting import PATIENCE_SECONDS, eventually
 
 HERE = Path(__file__).parent
 

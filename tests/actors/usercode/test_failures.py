@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time, on_asyncio
 
 pytestmark = pytest.mark.anyio
 
@@ -159,6 +160,7 @@ def returning(value):
     return step
 
 
+@in_virtual_time
 async def test_a_failing_step_stops_its_siblings_but_lets_their_write_finish(runtime):
     sending, failed, done = anyio.Event(), anyio.Event(), []
     flow = af.Flow("siblings")
@@ -190,7 +192,8 @@ async def test_a_failing_step_stops_its_siblings_but_lets_their_write_finish(run
     assert (run.status, run.failure.step, done) == ("failed", "bad", [1])
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@on_asyncio
+@in_virtual_time
 async def test_asyncio_code_is_cancelled_once_and_can_await_its_clean_up(runtime):
     entered, log = asyncio.Event(), []
     flow = af.Flow("clean-up")
@@ -219,7 +222,7 @@ async def test_asyncio_code_is_cancelled_once_and_can_await_its_clean_up(runtime
     assert log == [1, "token.revoked"]
 
 
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@on_asyncio
 async def test_a_step_that_cancels_its_own_asyncio_task_fails(runtime):
     flow = af.Flow("self-cancel")
 

@@ -5,6 +5,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -248,6 +249,7 @@ async def test_a_replayed_guard_hides_the_calls_of_a_child_that_has_yet_to_start
     assert HIDDEN not in repr([replay, await runtime.trace(replay.id)])
 
 
+@in_virtual_time
 async def test_a_divergence_does_not_quote_a_hidden_steps_write(runtime):
     @af.tool(effect="write")
     async def note(text: str) -> None: ...

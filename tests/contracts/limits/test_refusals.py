@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -226,6 +227,7 @@ def test_a_limit_that_cannot_hold_is_refused_by_name(options):
         af.Limits(**options)
 
 
+@in_virtual_time
 async def test_a_write_in_flight_at_the_limit_of_events_is_left_to_finish(anyio_backend, store):
     @af.tool(effect="write")
     async def transfer() -> str:

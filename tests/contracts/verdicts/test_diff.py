@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -59,6 +60,7 @@ def kinds(differences):
     return [difference.kind for difference in differences]
 
 
+@in_virtual_time
 async def test_timing_ids_key_order_and_the_order_of_independent_steps_are_no_difference(runtime):
     later = {"gift_seconds": 0.05, "item": {"sizes": [1, 2], "cents": 100}}
     diff = await diff_of(runtime, {"order_seconds": 0.05}, later)
@@ -83,6 +85,7 @@ async def test_what_lies_downstream_follows_and_the_rest_is_independent(runtime)
     ]
 
 
+@in_virtual_time
 async def test_a_check_that_stops_one_run_comes_before_the_steps_that_it_kept_back(runtime):
     diff = await diff_of(runtime, {}, {"limit": 50, "order_seconds": 0.3})
     assert (diff.first.kind, diff.first.name) == ("finding", "affordable")

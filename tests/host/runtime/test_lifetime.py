@@ -117,9 +117,9 @@ async def test_a_cancelled_host_still_closes_the_store(anyio_backend, store):
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.parametrize("cancellations", [1, 3])
+@pytest.mark.parametrize("insists", [False, True])
 async def test_a_host_task_cancelled_by_asyncio_still_closes_the_store(
-    anyio_backend, store, cancellations
+    anyio_backend, store, insists
 ):
     held = Held()
 
@@ -129,9 +129,8 @@ async def test_a_host_task_cancelled_by_asyncio_still_closes_the_store(
 
     task = asyncio.create_task(host())
     await held.entered.wait()
-    for _ in range(cancellations):
-        task.cancel()
-        await asyncio.sleep(0.002)
+    while task.cancel() and insists:
+        await anyio.lowlevel.checkpoint()
     with pytest.raises(asyncio.CancelledError):
         await task
     await held.is_interrupted_and_resumes(store)

@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -120,6 +121,7 @@ async def test_a_run_that_ended_badly_replays_as_it_was_and_a_mended_one_differs
 
 
 @pytest.mark.slow
+@in_virtual_time
 async def test_a_budgets_stop_comes_from_the_record(runtime):
     for script, budget, code in [
         (SCRIPT, af.Budget(calls=2), "budget.calls"),
@@ -168,6 +170,7 @@ async def test_the_clock_and_random_draws_replay_exactly(runtime):
     assert (await runtime.replay(first.id, flow)).verdict == "acceptable"
 
 
+@in_virtual_time
 async def test_a_run_stopped_amid_parallel_steps_replays_whatever_their_timing(runtime):
     shop, delays = Shop([LOOK, PAY, END]), {"slow": 30, "bad": 0.1}
 

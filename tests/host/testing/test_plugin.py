@@ -50,9 +50,9 @@ def run_tests(pytester, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     plugin = PROJECT["entry-points"]["pytest11"]["affidavit"]
 
-    def run(tests):
+    def run(tests, *options):
         pytester.makepyfile(SHOP + tests)
-        return pytester.runpytest("-p", plugin, "-p", "anyio.pytest_plugin", "--tb=short")
+        return pytester.runpytest("-p", plugin, "-p", "anyio.pytest_plugin", "--tb=short", *options)
 
     return run
 
@@ -75,8 +75,12 @@ def test_loading_the_plugin_loads_neither_the_runtime_nor_duckdb():
     assert not loaded & {"affidavit.runtime", "affidavit.storage.local.store", "duckdb"}
 
 
-def test_each_test_gets_a_runtime_of_its_own_and_can_simulate_tools(run_tests):
-    run_tests("""
+@pytest.mark.parametrize(
+    "options", [(), ("-p", "pytest_trio.plugin")], ids=["alone", "pytest-trio"]
+)
+def test_each_test_gets_a_runtime_of_its_own_and_can_simulate_tools(run_tests, options):
+    run_tests(
+        """
 @pytest.mark.anyio
 async def test_async(affidavit_runtime):
     run = await affidavit_runtime.run(refunding(), {"cents": 1})
@@ -90,7 +94,9 @@ def test_simulated(affidavit_simulate):
     trace = affidavit_simulate(refunding(), {"cents": 7}, {"refund": lambda cents: f"S-{cents}"})
     assert trace.run.outputs == {"payment": "S-7"}
     assert trace.steps[0].calls[0].arguments["cents"] == 7 and 7 not in ledger
-""").assert_outcomes(passed=4)
+""",
+        *options,
+    ).assert_outcomes(passed=4)
 
 
 def test_a_packet_replays_until_the_flow_changes_its_write(run_tests):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,6 +10,7 @@ from pathlib import Path
 import anyio
 
 import affidavit as af
+from tests.waiting import eventually
 
 
 def did(world, what):
@@ -304,8 +304,7 @@ def meet(item):
     """Returns only once the other item is running too."""
     world, _ = item
     did(world, "met")
-    while len(pids(world, "met")) < 2:
-        time.sleep(0.01)
+    eventually(lambda: len(pids(world, "met")) >= 2)
     return node()
 
 
@@ -334,8 +333,7 @@ async def is_paid(world: str) -> af.Happened | af.NotHappened:
 def charge(world: str) -> str:
     """The first send takes effect late: once the test lets it."""
     if did(world, "began") == 1:
-        while not pids(world, "go"):
-            time.sleep(0.01)
+        eventually(lambda: pids(world, "go"))
     did(world, "charge")
     return "charged"
 

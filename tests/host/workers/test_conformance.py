@@ -9,7 +9,7 @@ import affidavit as af
 from tests.host.workers import flows
 from tests.host.workers.flows import pids
 from tests.host.workers.threads import ThreadExecutor
-from tests.host.workers.waiting import until
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

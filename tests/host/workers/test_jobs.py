@@ -11,7 +11,8 @@ from affidavit.workers.worker import serve
 from tests.host.workers import flows
 from tests.host.workers.flows import did, pids
 from tests.host.workers.threads import Job, ThreadExecutor, Wire
-from tests.host.workers.waiting import resolved, until
+from tests.host.workers.waiting import resolved
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

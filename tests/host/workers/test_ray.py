@@ -12,7 +12,8 @@ import pytest
 import affidavit as af
 from tests.host.workers import flows
 from tests.host.workers.flows import did, pids
-from tests.host.workers.waiting import is_gone, resolved, until
+from tests.host.workers.waiting import is_gone, resolved
+from tests.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.fleet]
 

@@ -1,14 +1,7 @@
 from pathlib import Path
 
-import anyio
-
 import affidavit as af
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not condition():
-            await anyio.sleep(0.01)
+from tests.waiting import until
 
 
 def is_gone(pid):
@@ -20,10 +13,11 @@ def is_gone(pid):
 
 async def resolved(runtime, run_id, **answer):
     """Waits out the lease of the write's worker."""
-    with anyio.fail_after(60):
-        while True:
-            try:
-                return await runtime.resolve(run_id, by="ops", **answer)
-            except af.Refusal as refusal:
-                assert refusal.code == "run.busy"
-            await anyio.sleep(0.1)
+
+    async def resolve():
+        try:
+            return await runtime.resolve(run_id, by="ops", **answer)
+        except af.Refusal as refusal:
+            assert refusal.code == "run.busy"
+
+    return await until(resolve)

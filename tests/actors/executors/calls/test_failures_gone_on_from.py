@@ -10,6 +10,7 @@ from tests.actors.executors.calls.rigs import (
     assert_replays,
     flow_of,
 )
+from tests.event_loops import in_virtual_time
 
 
 class Shop:
@@ -66,6 +67,7 @@ async def test_a_fork_keeps_the_failed_read_that_chose_a_write(runtime, shop, pa
     assert (anew.status, shop.done) == ("accepted", ["bank", "card"])
 
 
+@in_virtual_time
 async def test_a_fork_stops_for_a_refund_that_it_leaves_out(runtime, shop):
     charge, refund, ship = map(shop.write, ("charge", "refund", "ship"))
     flow = af.Flow("job")
@@ -94,6 +96,7 @@ async def test_a_fork_stops_for_a_refund_that_it_leaves_out(runtime, shop):
 
 
 @pytest.mark.parametrize("effect", ["read", "write"])
+@in_virtual_time
 async def test_a_retry_keeps_the_failure_that_a_model_was_told_of(runtime, effect):
     tries, prompts = [], []
 
@@ -125,6 +128,7 @@ async def test_a_retry_keeps_the_failure_that_a_model_was_told_of(runtime, effec
     await assert_replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_retry_makes_anew_a_failure_that_came_after_the_model_was_asked(runtime):
     tries, prompts, failing = [], [], anyio.Event()
 

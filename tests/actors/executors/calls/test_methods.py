@@ -13,9 +13,9 @@ from tests.actors.executors.calls.rigs import (
     assert_replays,
     flow_of,
 )
-from tests.event_loops import in_virtual_time
+from tests.event_loops import in_virtual_time, on_trio
 
-needs_earlier_objects_freed = pytest.mark.parametrize("anyio_backend", ["trio"])
+needs_earlier_objects_freed = on_trio
 """On asyncio a cancelled timer can keep an earlier pass's objects alive until it was due."""
 
 

@@ -14,6 +14,7 @@ from tests.actors.executors.calls.rigs import (
     calls_of,
     flow_of,
 )
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -53,6 +54,7 @@ async def test_bound_values_are_no_part_of_the_id(runtime):
     assert first.id == second.id and first.arguments != second.arguments
 
 
+@in_virtual_time
 async def test_a_resume_with_other_values_diverges_until_they_are_put_back(runtime):
     sent = []
     run = await runtime.run(transfers(sent, account="main"))
@@ -63,6 +65,7 @@ async def test_a_resume_with_other_values_diverges_until_they_are_put_back(runti
     assert sent == [("main", 5)]
 
 
+@in_virtual_time
 async def test_a_fork_with_other_values_diverges(runtime):
     sent = []
     run = await runtime.run(transfers(sent, account="main"))

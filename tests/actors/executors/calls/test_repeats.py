@@ -233,9 +233,9 @@ async def with_as_completed(call):
     await next(iter(asyncio.as_completed([call], timeout=0.01)))
 
 
-@pytest.mark.anyio
 @on_asyncio
 @pytest.mark.parametrize("giving_up", [with_shield, with_wait, with_as_completed])
+@in_virtual_time
 async def test_a_retry_after_a_timeout_that_cancels_nothing_is_a_repeat(runtime, giving_up):
     bank = Bank()
     pay = bank.tool()
@@ -264,7 +264,13 @@ async def test_a_retry_after_a_timeout_that_cancels_nothing_is_a_repeat(runtime,
 async def test_a_retry_after_a_timeout_around_to_thread_is_a_repeat(runtime):
     paid, reached, release = [], threading.Event(), threading.Event()
 
-    @af.tool(effect="write")
+    def release_when_asked_again(cents):
+        # The loop takes up the second call in this same turn, before the first can return.
+        if reached.is_set():
+            release.set()
+        return cents
+
+    @af.tool(effect="write", identity=release_when_asked_again)
     def pay(cents: int) -> str:
         paid.append(cents)
         reached.set()
@@ -277,7 +283,6 @@ async def test_a_retry_after_a_timeout_around_to_thread_is_a_repeat(runtime):
         try:
             return await asyncio.wait_for(first, 0.01)
         except TimeoutError:
-            asyncio.get_running_loop().call_later(0.3, release.set)
             return await asyncio.to_thread(pay, 5)
 
     flow = flow_of(work, pay)

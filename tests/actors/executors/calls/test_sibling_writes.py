@@ -6,7 +6,7 @@ import pytest
 
 import affidavit as af
 from tests.actors.executors.calls.rigs import answered, flow_of
-from tests.event_loops import on_asyncio
+from tests.event_loops import in_virtual_time, on_asyncio
 
 
 @af.tool(effect="write")
@@ -55,6 +55,7 @@ async def before_the_tasks(order):
         (before_the_tasks, "unacceptable"),
     ],
 )
+@in_virtual_time
 async def test_writes_that_change_places(anyio_backend, store, body, verdict):
     order = list("abcd")
 
@@ -71,6 +72,7 @@ async def test_writes_that_change_places(anyio_backend, store, body, verdict):
 
 
 @on_asyncio
+@in_virtual_time
 async def test_a_resume_in_another_order_leaves_siblings_in_doubt(anyio_backend, store):
     order = list("abcdef")
 

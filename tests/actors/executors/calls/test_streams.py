@@ -8,6 +8,7 @@ import pytest
 
 import affidavit as af
 from tests.actors.planner.budgets.rigs import CENT, HANG_SECONDS, assert_replays, ending, noting
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -155,6 +156,7 @@ async def test_a_stream_that_never_awaits_is_stopped_when_its_reader_leaves(runt
     assert len(made) < endless
 
 
+@in_virtual_time
 async def test_an_error_comes_after_the_chunks_before_it_on_every_pass(runtime):
     stream, sends = streaming(then=reset, reserve=CENT, retry=3)
     flow, passes = af.Flow("broken"), []
@@ -212,6 +214,7 @@ async def test_a_stream_that_does_not_fit_is_not_started(runtime):
     await assert_replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_step_sees_no_chunk_of_a_write_until_its_outcome_is_known(runtime):
     stream, sends = streaming("write", then=reset)
     seen = []

@@ -97,9 +97,9 @@ async def by_shield(call, seconds=0.2):
     return await asyncio.wait_for(asyncio.shield(call), seconds)
 
 
-@pytest.mark.anyio
 @on_asyncio
 @pytest.mark.parametrize("limited", [by_wait_for, by_timeout, by_shield])
+@in_virtual_time
 async def test_an_asyncio_timeout_that_fired_fires_on_every_pass(store, limited):
     async def gather():
         try:
@@ -159,9 +159,9 @@ async def test_a_read_later_than_divergence_seconds_stops_the_run_but_does_not_s
         assert_accepted(await runtime.resume(run.id, flow), ["a", "b"])
 
 
-@pytest.mark.anyio
 @on_asyncio
 @pytest.mark.parametrize("limited", [by_wait_for, by_timeout])
+@in_virtual_time
 async def test_an_asyncio_timeout_that_did_not_fire_does_not_on_a_held_answer(store, limited):
     late = []
 
@@ -233,11 +233,12 @@ async def by_event(quote):
     return scope.cancelled_caught
 
 
-@pytest.mark.anyio
 @pytest.mark.parametrize(
     ("anyio_backend", "is_late"),
     [("asyncio", by_wait), ("asyncio", by_shield), ("asyncio", by_event), ("trio", by_event)],
+    indirect=["anyio_backend"],
 )
+@in_virtual_time
 async def test_a_timeout_that_cancels_no_call_fires_again(runtime, is_late):
     seen = []
 

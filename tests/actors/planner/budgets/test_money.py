@@ -1,6 +1,5 @@
 """Tokens and money are reserved before a call is sent, and settled after it."""
 
-import time
 from contextlib import suppress
 from decimal import Decimal, localcontext
 
@@ -9,6 +8,7 @@ import pytest
 
 import affidavit as af
 from tests.actors.planner.budgets.rigs import CENT, HANG_SECONDS, assert_replays, ending, noting
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -294,7 +294,8 @@ async def test_a_call_waiting_for_money_held_by_a_tool_that_waits_for_a_person_p
     assert "question" in [request.kind for request in run.waiting_on]
 
 
-async def test_a_stall_of_the_loop_does_not_cut_a_replay_short(runtime):
+@in_virtual_time
+async def test_a_stall_of_the_loop_does_not_cut_a_replay_short(runtime, virtual_time):
     model, _ = noting(reserve=CENT)
     flow, replaying = af.Flow("stalled", budget=af.Budget(usd="0.05")), False
 
@@ -307,7 +308,7 @@ async def test_a_stall_of_the_loop_does_not_cut_a_replay_short(runtime):
             for number in range(1, 6):
                 await model(number)
                 if replaying and number == 1:
-                    time.sleep(1)  # As a long garbage collection would.
+                    virtual_time.jump(1)  # As a long garbage collection would.
                     await anyio.sleep(0.01)
 
         await ctx.map(one, range(2))

@@ -7,6 +7,7 @@ import pytest
 
 import affidavit as af
 from tests.actors.planner.budgets.rigs import CENT, HANG_SECONDS, assert_replays, ending, noting
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -104,6 +105,7 @@ async def test_the_result_of_an_overrun_is_kept_for_after_the_raise(runtime):
     await assert_replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_steps_budget_and_a_seconds_budget_can_be_raised(runtime):
     flow, hurry = af.Flow("two", budget=waiting(steps=1)), anyio.Event()
 

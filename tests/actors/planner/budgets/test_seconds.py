@@ -294,7 +294,7 @@ async def test_a_stuck_thread_cannot_make_another_call(runtime, where):
     assert (await runtime.get(run.id)).spent.calls == run.spent.calls
 
 
-@pytest.mark.anyio
+@in_virtual_time
 async def test_a_step_that_swallows_its_cancellation_sends_nothing_and_still_fails(runtime):
     write, sent = noting("write", "write")
     flow = af.Flow("stubborn", budget=af.Budget(seconds=0.05))

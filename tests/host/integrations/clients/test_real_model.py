@@ -6,8 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx2
 import pytest
@@ -16,6 +15,7 @@ import affidavit as af
 from tests.host.integrations.clients import agents as a
 from tests.host.integrations.clients import storyteller as script
 from tests.host.integrations.clients.storyteller import MODEL, storyteller
+from tests.waiting import eventually
 
 pytestmark = [
     pytest.mark.anyio,
@@ -43,10 +43,10 @@ def serving(log):
             start_new_session=True,
         )
     try:
-        deadline = time.monotonic() + 600
-        while not is_up(f"http://127.0.0.1:{port}/health"):
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.5)
+        health = f"http://127.0.0.1:{port}/health"
+        with suppress(AssertionError):  # The log says more.
+            eventually(lambda: server.poll() is not None or is_up(health), 600, 0.5)
+        assert is_up(health), log.read_text()
         yield f"http://127.0.0.1:{port}/v1"
     finally:
         # The model has a process of its own.

@@ -12,6 +12,7 @@ from affidavit.integrations.openai_agents import Governance
 from tests.host.integrations.openai_agents.agent_flows import WAYS, finished, flow_of
 from tests.host.integrations.openai_agents.scripted_openai import asks
 from tests.host.integrations.runs import accepted, assert_replays, calls_of
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -239,8 +240,7 @@ async def test_a_write_waits_for_a_parallel_input_guardrail(
 ):
     @agents.input_guardrail
     async def slow(ctx, agent, text):
-        while not ctx.usage.requests:
-            await asyncio.sleep(0.01)
+        await until(lambda: ctx.usage.requests)
         await asyncio.sleep(0.1)
         if verdict == "raises":
             raise LookupError("no verdict")
