@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 async def offload(large: bool, work: Callable[[], T]) -> T:
-    """If `large`, in a thread that doesn't queue behind the host's. Otherwise this never yields."""
+    """Call `work`: if `large`, in a thread of its own, and otherwise here, without yielding."""
     if large:
         return await anyio.to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))
     return work()

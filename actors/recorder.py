@@ -21,6 +21,8 @@ class _Chain:
 
 
 class Recorder:
+    """Turns each `Batch` from the planner into one `Commit` for the store actor."""
+
     def __init__(self, inboxes: m.Inboxes) -> None:
         self._inboxes = inboxes
         self._chains: defaultdict[RunKey, _Chain] = defaultdict(_Chain)
@@ -72,13 +74,18 @@ class Recorder:
         return chain.head
 
     def _named_by(self, entry: Entry) -> Iterator[tuple[str, Payload]]:
-        """So the store never holds a payload that an erasure could take for a leftover."""
+        """The offered payloads that `entry` is the first to name.
+
+        They are committed with it, so the store never holds one that an erasure could take for a
+        leftover.
+        """
         offered = self._chains[entry.tenant, entry.run_id].offered
         for ref in refs_in(entry.body) if offered else ():
             if payload := offered.pop(ref, None):
                 yield entry.tenant, payload
 
     def _finalize(self, message: m.Arbitrate) -> m.Arbitrate:
+        """Add what is wrong with a root flow's causal trace, if anything, for the verifier."""
         if message.flow != ROOT:
             return message
         chain = self._chains[message.record.key]

@@ -1,4 +1,4 @@
-"""The limits and patience of one runtime."""
+"""The options of one runtime, which every actor reads and none changes."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""An actor's way to the payloads that the store keeps."""
+"""An actor's way to the store: offering payloads, fetching them, and reading other runs."""
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping
@@ -43,12 +43,14 @@ class RecentPayloads:
 
 
 class StoreAccess:
+    """Its requests go by way of the planner and the recorder, so they follow the run's events."""
+
     def __init__(self, planner: Inbox[m.ToPlanner], cache_bytes: int = 8 * 2**20) -> None:
         self._planner = planner
         self._recent = RecentPayloads(cache_bytes)
 
     async def offer(self, key: RunKey, *payloads: Payload) -> None:
-        """Call it just before the planner is told of what names them."""
+        """Hand over payloads, just before the planner is told of the event that names them."""
         for payload in payloads:
             self._recent.add(key[0], payload.ref, payload.data)
         await self._planner.send(m.OfferPayloads(key, payloads))
@@ -62,7 +64,11 @@ class StoreAccess:
     async def fetch(
         self, key: RunKey, refs: Iterable[Ref | None], *, secured: bool = False
     ) -> Mapping[Ref, bytes]:
-        """Refuses if any is missing or corrupt."""
+        """Refuses if any is missing or corrupt.
+
+        With `secured`, it also refuses unless all the tenant's payloads have reached the payload
+        store.
+        """
         tenant, found, wanted = key[0], {}, []
         for ref in filter(None, refs):
             data = self._recent.get(tenant, ref)

@@ -104,7 +104,10 @@ _CLOSED = closed_runtime().code
 
 
 class System:
-    """Once the actors have stopped, every request gets the reason. Make it on their loop."""
+    """The host's handle on the running actors. Make it on their event loop.
+
+    Once they have stopped, every request is refused with the reason.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -118,7 +121,7 @@ class System:
         self._awaited: dict[Reply[Any], None] = {}
 
     def check_caller(self) -> None:
-        """Refuse a caller who could get no answer, before they touch what is the loop's."""
+        """Refuse if the actors have stopped, or the caller is on another loop or process."""
         if self.stopped is not None:
             raise _copy(self.stopped)
         self.loop.check_awaiting()
@@ -129,7 +132,7 @@ class System:
         return self.redactor_feed.current()
 
     async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
-        """If cancelled once the message is sent, what it asked for still happens."""
+        """Send a request and wait for its reply. Once it is sent, a cancel does not undo it."""
         self.check_caller()
         reply: Reply[T] = Reply()
         self._awaited[reply] = None
@@ -176,7 +179,7 @@ class System:
         self._chores.append(chore)
 
     async def learn_secrets(self) -> None:
-        """Those that the store has used stay masked, whichever run meets their values next."""
+        """Have the vault mask every secret that the store has used, wherever it turns up."""
         try:
             await self._learn(await self.query(Queries.secret_names))
         except Refusal as refusal:
@@ -198,6 +201,7 @@ class System:
                         self.on_answer(notice)
 
     def stop(self, why: Refusal) -> None:
+        """Fail every request that is waiting, and all later ones."""
         self.stopped = self.stopped or why
         for reply in self._awaited:
             reply.fail(_copy(self.stopped))

@@ -120,9 +120,11 @@ class StepPass:
         """Which pool its threads come from. A tool's child flow can't use those that wait for it.
         """
         self.moved_writes = NO_MOVED_WRITES
-        if assignment.policy.sends and (assignment.history.inherited or assignment.foreign):
-            inherited_calls = (*assignment.history.inherited, *assignment.foreign)
-            self.moved_writes = MovedWrites(token.step, inherited_calls, assignment.orphans)
+        if assignment.policy.sends and (
+            assignment.history.inherited or assignment.other_steps_writes
+        ):
+            inherited_calls = (*assignment.history.inherited, *assignment.other_steps_writes)
+            self.moved_writes = MovedWrites(token.step, inherited_calls, assignment.unowned_writes)
         self.pending: dict[PendingCall, None] = {}
         self.pending_by_key: dict[str, PendingCall] = {}
         """A call that is asked for again while it is still under way waits for itself to end."""

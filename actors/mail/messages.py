@@ -1,6 +1,7 @@
 """The messages between the actors, grouped by who receives them. The store's have a module.
 
-All are deeply frozen, but for the `Reply` that some carry and the caller's context variables.
+All are deeply immutable. What is mutable by nature travels as a `Snapshot`, and a request carries
+the `Reply` for its answer.
 """
 
 from collections.abc import Callable, Mapping
@@ -50,7 +51,7 @@ class Token:
     tenant: str
     run_id: str
     run: e.RunStarted
-    """Names the mode."""
+    """The run's first event, which has its mode."""
     step: str
     attempt: int
     tools: frozenset[str]
@@ -70,9 +71,9 @@ class Granted:
     state: e.CallState
     now_us: int
     inside: History = NO_HISTORY
-    """What its tool did when it was sent before."""
+    """The calls that its tool made itself, if it was sent before."""
     may_be_made: bool = False
-    """It is not to be sent, since the run may have sent it after the store's backup was made."""
+    """Treat it as of unknown outcome: it may have been sent after the store's backup was made."""
 
 
 @frozen
@@ -87,8 +88,11 @@ class Unrecorded:
 
 @frozen
 class Recorded:
+    """The call has this outcome on record."""
+
     state: e.CallState
     overrun: bool = False
+    """Its cost has taken a budget past its limit."""
 
 
 Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded
@@ -96,24 +100,32 @@ Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded
 
 @frozen
 class Returned:
+    """The step's function returned."""
+
     finished: e.StepFinished
     mismatch: Ref | None
+    """Why the output doesn't fit its annotation, if it doesn't."""
     finding: e.Found | None = None
     """What a judge found."""
 
 
 @frozen
 class Raised:
+    """The step's function raised."""
+
     stop: e.Stop
     retryable: bool
     timed_out: bool = False
     lost: bool = False
-    """Its worker was, which earns a retry whether or not the step asks for any."""
+    """Its worker was lost, which earns a retry even if the step declares none."""
 
 
 @frozen
 class Suspended:
-    stray: e.Call | None = None
+    """The pass was unwound, and the step is to be entered again later."""
+
+    unmatched: e.Call | None = None
+    """In a replay, a call that the record doesn't have."""
     again: bool = False
     """Enter it again at once, unless it has left a write of unknown outcome."""
     paced: bool = False
@@ -132,7 +144,7 @@ class Diverged:
 
 @frozen
 class OutOfTime:
-    pass
+    """The pass was cut at its token's deadline."""
 
 
 StepEvent: TypeAlias = (
@@ -170,8 +182,9 @@ class Start:
     fresh_id: bool
     """The id was just made up, so the store need not be asked about it."""
     source: Record | None = None
+    """For a replay, the record to follow."""
     drift: tuple[str, ...] = ()
-    """For a replay, the record to follow and how the plan has changed since."""
+    """For a replay, how the plan has changed since the run."""
     observed: tuple[tuple[e.Event, int], ...] = ()
     """Work that was done elsewhere, with its own times."""
     simulators: Simulators = MappingProxyType({})
@@ -186,7 +199,7 @@ class Resume:
     context: Snapshot[Context]
     wait: bool
     unasked: bool = False
-    """No caller would see a refusal, so one for a changed plan is noted on the run."""
+    """The runtime is resuming by itself, so a changed plan is also noted on the run."""
 
 
 @frozen(kw_only=True)
@@ -198,6 +211,8 @@ class Wait:
 
 @frozen(kw_only=True)
 class Respond:
+    """A person's answer to an open request."""
+
     tenant: str
     run_id: str
     reply: Reply[Record]
@@ -214,6 +229,7 @@ class Cancel:
 
 
 def forwarded(forwarded: ForwardedRequest, reply: Reply[Record]) -> Respond | Cancel:
+    """The planner's form of an answer or a cancellation that came from another runtime."""
     tenant, run_id, order = forwarded.tenant, forwarded.run_id, forwarded.order
     if isinstance(order, Response):
         return Respond(
@@ -255,7 +271,7 @@ class OfferPayloads:
 
 @frozen
 class AskStore:
-    """It goes by way of the recorder, and so comes after all the run's events so far."""
+    """A request for the store actor, passed on behind all the run's events so far."""
 
     key: RunKey
     request: Fetch | Read | Ack
@@ -263,6 +279,8 @@ class AskStore:
 
 @frozen
 class ProposeCall:
+    """Asks whether a call may be sent."""
+
     token: Token
     call: e.Call
     arguments: bytes
@@ -271,8 +289,9 @@ class ProposeCall:
     """What a person must give before the call can have an outcome."""
     reply: Reply[Ruling]
     lease_us: int = 0
+    """For a remote call, how long its worker may go on after the host has lost touch."""
     repeats: str | None = None
-    """For a repeat, the write that has happened."""
+    """The id of an identical write that has happened, if this one may be a retry of it."""
 
 
 @frozen
@@ -298,7 +317,7 @@ class ReuseCall:
 
 @frozen
 class CallEnded:
-    """An outcome. It needs no token, so that a late receipt is kept."""
+    """A call's outcome. It needs no token, so that a late receipt is kept too."""
 
     key: RunKey
     outcome: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
@@ -317,6 +336,8 @@ class WillReconcile:
 
 @frozen
 class ToolExited:
+    """The code of a call that was given up on has stopped running."""
+
     key: RunKey
     call: str
 
@@ -331,6 +352,8 @@ class RecordEvents:
 
 @frozen
 class RecordProduct:
+    """An artifact or a piece of evidence."""
+
     token: Token
     event: e.ArtifactMade | e.EvidenceGiven
     blocking: bool
@@ -340,7 +363,7 @@ class RecordProduct:
 
 @frozen
 class FindArtifact:
-    """For the artifact at a path of this run."""
+    """Asks for the artifact at a path of this run."""
 
     token: Token
     path: str
@@ -367,7 +390,7 @@ class Revoke:
 
 @frozen
 class CallStuck:
-    """The tools that enclose `path` wait on a call that won't return, so they won't settle."""
+    """A call at `path` won't return in this pass, so nor will the tools that enclose it."""
 
     token: Token
     path: str
@@ -382,23 +405,26 @@ class PassEnded:
 @frozen
 class CheckEnded:
     key: RunKey
-    ticket: int
+    check_id: int
     findings: tuple[e.Found, ...]
-    """None if time ran out first."""
+    """Empty if time ran out first."""
     warnings: tuple[e.Warned, ...] = ()
 
 
 @frozen
 class GuardsEnded:
     key: RunKey
-    ticket: int
+    check_id: int
     objection: e.Found | None
+    """The finding of the first guard that did not pass."""
     out_of_time: bool = False
     warnings: tuple[e.Warned, ...] = ()
 
 
 @frozen
 class Decided:
+    """The verifier's answer to `Arbitrate`."""
+
     key: RunKey
     flow: str
     problems: tuple[str, ...]
@@ -406,16 +432,16 @@ class Decided:
     verdict: Verdict | None = None
     report: Ref | None = None
     findings: tuple[e.Found, ...] = ()
-    """Built-in ones that took a look at the store."""
+    """Built-in findings that took a read of the store."""
 
 
 @frozen
 class CannotVerify:
-    """In place of the answer to a `ticket`, or of the decision on a `flow`. A resume asks again."""
+    """A check, a guard or the decision on `flow` can't be had for now. A resume asks again."""
 
     key: RunKey
     stop: e.Stop
-    ticket: int | None = None
+    check_id: int | None = None
     flow: str | None = None
 
 
@@ -428,7 +454,7 @@ class RunLoaded:
 
 @frozen
 class StoreStalled:
-    """By the store."""
+    """The store has kept these runs waiting for so long."""
 
     keys: tuple[RunKey, ...]
     seconds: float
@@ -456,37 +482,40 @@ ToPlanner: TypeAlias = HostRequest | Shutdown | AboutStore | FromStep | AboutCal
 
 @frozen(kw_only=True)
 class RunStep:
+    """Execute one pass through a step, and answer with `PassEnded`."""
+
     token: Token
     program: Program
     spec: StepSpec
     values: tuple[tuple[str, Ref], ...]
+    """The step's arguments, as references to outputs and inputs."""
     context: Snapshot[Context]
     delay_seconds: float
     policy: Policy
     history: History
-    foreign: tuple[e.CallInherited, ...]
+    other_steps_writes: tuple[e.CallInherited, ...]
     """In a fork, the writes of other steps that this one could repeat."""
-    orphans: frozenset[str]
-    """Those of them that their own steps will not ask for."""
+    unowned_writes: frozenset[str]
+    """The ids of those that their own steps will not ask for."""
     secrets: tuple[str, ...]
+    """The names of the secrets that the run has used."""
     simulators: Simulators
     verdict: e.Found | None
     """For a judge, its finding but for the result."""
     calls: CallsByStep
     draws: tuple[e.Drawn, ...]
+    is_unwritten: bool = False
+    """`history` may hold an outcome that is not yet in the journal, so wait until it is."""
 
     @property
     def function(self) -> Function:
         program = self.program
         return program.checks[self.verdict.rule] if self.verdict else program.steps[self.spec.id]
 
-    is_unwritten: bool = False
-    """`history` may hold an outcome that a kill could still lose, which the step must not see."""
-
 
 @frozen
 class Unwind:
-    """Stop a step. Its calls in flight finish first, or with a grace, only writes and only then."""
+    """Stop a pass. Its calls in flight finish, or with a grace, only writes get that long."""
 
     token: Token
     grace_seconds: float | None
@@ -517,7 +546,7 @@ ToExecutors: TypeAlias = RunStep | Unwind | ExtendDeadline | LearnSecrets
 @frozen(kw_only=True)
 class RunCheck:
     key: RunKey
-    ticket: int
+    check_id: int
     flow: str
     program: Program
     work: CheckWork
@@ -554,7 +583,7 @@ class GuardScope:
 @frozen(kw_only=True)
 class RunGuards:
     key: RunKey
-    ticket: int
+    check_id: int
     call: e.Call
     arguments: bytes
     visibility: Visibility
@@ -567,7 +596,7 @@ class RunGuards:
 class CancelCheck:
     """The answer to this check or guard is no longer wanted."""
 
-    ticket: int
+    check_id: int
 
 
 @frozen(kw_only=True)
@@ -598,7 +627,7 @@ class NewEvent:
 
 @frozen
 class ResumeChain:
-    """Take up a stored run's chain where it ends."""
+    """Go on with a stored run's hash chain from where it ends."""
 
     head: Entry
     events: tuple[tuple[e.Event, int], ...]
@@ -606,6 +635,8 @@ class ResumeChain:
 
 @frozen
 class CloseChain:
+    """The run is no longer owned here."""
+
     key: RunKey
 
 
@@ -626,7 +657,7 @@ Recordable: TypeAlias = (
 
 @frozen
 class Batch:
-    """All that the planner decided in one turn. Its events form one commit."""
+    """All that the planner decided on one batch of its inbox. The events form one commit."""
 
     items: tuple[Recordable, ...]
 

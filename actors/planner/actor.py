@@ -1,4 +1,4 @@
-"""The planner's loop: admits runs, takes stored ones in hand, and routes their messages."""
+"""The planner's loop: admits new runs, loads stored ones, and routes each run's messages."""
 
 import itertools
 import math
@@ -13,9 +13,8 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.log import Outbox, RunLog
-from affidavit.actors.planner.run import LiveRun
-from affidavit.actors.planner.state import Pool
-from affidavit.actors.planner.steps import look, note, produce
+from affidavit.actors.planner.run import OwnedRun
+from affidavit.actors.planner.state import StepSlots
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
 from affidavit.contracts.names import RunKey
@@ -41,6 +40,8 @@ class _Loading:
 
 
 class Planner:
+    """Handles a batch of messages without awaiting, and then sends all that it has decided."""
+
     _tasks: TaskGroup
 
     def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
@@ -48,21 +49,21 @@ class Planner:
         self._settings = settings
         self._outbox = Outbox(inboxes, settings.instruments)
         self._store = StoreAccess(inboxes.planner, cache_bytes=2**20)
-        self._pool = Pool(settings.max_steps)
-        self._tickets = itertools.count()
-        self._runs: dict[RunKey, LiveRun] = {}
+        self._slots = StepSlots(settings.max_steps)
+        self._check_ids = itertools.count()
+        self._runs: dict[RunKey, OwnedRun] = {}
         self._loading: dict[RunKey, _Loading] = {}
-        self._unadmitted: deque[m.Start | m.Resume] = deque()
+        self._admission_queue: deque[m.Start | m.Resume] = deque()
         self._closing = False
         self._closed: Reply[None] | None = None
-        self._touched: dict[RunKey, LiveRun] = {}
+        self._changed: dict[RunKey, OwnedRun] = {}
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as self._tasks:
             while True:
                 for message in await self._receive():
                     self._handle(message)
-                self._pool.ring_alarms(loop.now())
+                self._slots.run_due_timers(loop.now())
                 self._follow_up()
                 if self._outbox.stalls.needs_watching():
                     self._tasks.start_soon(self._outbox.stalls.watch, self._tell_of_stall)
@@ -72,9 +73,9 @@ class Planner:
         await self._inboxes.planner.send(m.StoreStalled(stalled, seconds))
 
     async def _receive(self) -> list[m.ToPlanner]:
-        if self._pool.next_alarm == math.inf:
+        if self._slots.next_timer == math.inf:
             return await self._inboxes.planner.receive_batch()
-        with loop.cancel_scope(self._pool.next_alarm):
+        with loop.cancel_scope(self._slots.next_timer):
             return await self._inboxes.planner.receive_batch()
         return []
 
@@ -89,27 +90,29 @@ class Planner:
                 self._outbox.recorder.append(message.request)
                 self._outbox.stalls.note(message.key, message.request.reply)
             case m.CallEnded():
-                self._touch(message.key).settle(message)
+                self._changing(message.key).settle(message)
             case m.WillReconcile():
-                self._touch(message.key).settling(message.call)
+                self._changing(message.key).settling(message.call)
             case m.ToolExited():
-                self._touch(message.key).exited(message.call)
+                self._changing(message.key).exited(message.call)
             case m.Decided():
-                self._touch(message.key).decided(message)
+                self._changing(message.key).decided(message)
             case m.CannotVerify() if message.key in self._runs:
-                self._touch(message.key).stalled(message)
+                self._changing(message.key).stalled(message)
             case m.CannotVerify():
                 pass
             case m.CheckEnded() | m.GuardsEnded():
-                session = self._touch(message.key).session if message.key in self._runs else None
-                if session is not None and isinstance(message, m.CheckEnded):
-                    session.checks.checked(message)
-                elif session is not None and isinstance(message, m.GuardsEnded):
-                    session.gate.guarded(message)
+                scheduler = (
+                    self._changing(message.key).scheduler if message.key in self._runs else None
+                )
+                if scheduler is not None and isinstance(message, m.CheckEnded):
+                    scheduler.checks.checked(message)
+                elif scheduler is not None and isinstance(message, m.GuardsEnded):
+                    scheduler.gate.guarded(message)
             case m.StoreStalled():
                 for key in message.keys:
-                    if key in self._runs and (session := self._runs[key].session):
-                        session.excuse(message.seconds)
+                    if key in self._runs and (scheduler := self._runs[key].scheduler):
+                        scheduler.extend_deadlines(message.seconds)
             case m.RunLoaded():
                 self._take_over(message.key)
             case m.Shutdown():
@@ -119,7 +122,7 @@ class Planner:
 
     def _from_step(self, message: m.FromStep) -> None:
         key = message.token.key
-        session = self._touch(key).session if key in self._runs else None
+        scheduler = self._changing(key).scheduler if key in self._runs else None
         match message:
             case (
                 m.ProposeCall()
@@ -128,48 +131,49 @@ class Planner:
                 | m.RunChild()
                 | m.RecordProduct()
                 | m.FindArtifact()
-            ) if session is None:
+            ) if scheduler is None:
                 message.reply.send(m.Parked())
-            case _ if session is None:
+            case _ if scheduler is None:
                 pass
             case m.ProposeCall() | m.ReuseCall() | m.RefuseCall():
-                session.gate.propose(session.passes.get(message.token), message)
+                scheduler.gate.propose(scheduler.run.passes.get(message.token), message)
             case m.PassEnded():
-                session.steps.ended(message)
+                scheduler.steps.ended(message)
             case m.RecordEvents():
-                note(session, message)
+                scheduler.steps.record_events(message)
             case m.RecordProduct():
-                produce(session, message)
+                scheduler.steps.record_product(message)
             case m.FindArtifact():
-                look(session, message)
+                scheduler.steps.find_artifact(message)
             case m.RunChild():
-                session.children.start(message)
+                scheduler.children.start(message)
             case m.CallStuck():
-                session.gate.stuck(message.path)
+                scheduler.gate.stuck(message.path)
             case m.Revoke():
-                session.revoke(message)
+                scheduler.revoke(message)
 
-    def _touch(self, key: RunKey) -> LiveRun:
-        run = self._touched[key] = self._runs[key]
+    def _changing(self, key: RunKey) -> OwnedRun:
+        """The run, noted so that `_follow_up` looks at it after this batch."""
+        run = self._changed[key] = self._runs[key]
         return run
 
     def _follow_up(self) -> None:
-        """Fill free slots, let go of idle runs, and admit others in their place."""
+        """Fill free slots, release idle runs, and admit waiting ones in their place."""
         while True:
-            for run in list(self._touched.values()):
+            for run in list(self._changed.values()):
                 if run.fold.seq > self._settings.limits.max_run_events:
-                    run.outgrow(self._settings.limits)
-            self._pool.fill()
-            for key, run in self._touched.items():
+                    run.stop_at_limit(self._settings.limits)
+            self._slots.fill()
+            for key, run in self._changed.items():
                 if run.idle:
                     del self._runs[key]
                     self._outbox.recorder.append(m.CloseChain(key))
                     self._outbox.recorder.append(sm.Release(key))
-            self._touched.clear()
-            if not (self._unadmitted and self._has_room()):
+            self._changed.clear()
+            if not (self._admission_queue and self._has_room()):
                 break
-            while self._unadmitted and self._has_room():
-                self._route(self._unadmitted.popleft())
+            while self._admission_queue and self._has_room():
+                self._route(self._admission_queue.popleft())
         if self._closed and not self._loading and not any(r.active for r in self._runs.values()):
             self._outbox.recorder.append(sm.Ack(sm.Durability.SYNCED, self._closed, None))
             self._closed = None
@@ -180,11 +184,12 @@ class Planner:
     def _from_host(self, request: m.HostRequest) -> None:
         if isinstance(request, m.Start | m.Resume):
             known = _key(request) in self._runs or _key(request) in self._loading
-            if not known and (self._unadmitted or not self._has_room()):
-                return self._unadmitted.append(request)
+            if not known and (self._admission_queue or not self._has_room()):
+                return self._admission_queue.append(request)
         self._route(request)
 
     def _route(self, request: m.HostRequest) -> None:
+        """Serve a request, first claiming its run from the store actor if it isn't owned here."""
         key = _key(request)
         if key in self._loading:
             self._loading[key].requests.append(request)
@@ -195,20 +200,20 @@ class Planner:
         ):
             self._outbox.recorder.append(sm.ClaimNew(key))
             self._serve(request)
-            self._release_unless_held(key)
+            self._release_unless_owned(key)
         else:
             self._loading[key] = _Loading([request])
             stored: Reply[sm.Stored] = Reply()
             self._outbox.recorder.append(sm.Claim(key, stored))
             self._tasks.start_soon(self._load, key, stored)
 
-    def _release_unless_held(self, key: RunKey) -> None:
+    def _release_unless_owned(self, key: RunKey) -> None:
         if key not in self._runs:
             self._outbox.recorder.append(sm.Release(key))
 
     def _serve(self, request: m.HostRequest) -> None:
-        """Act on a request whose run is in hand, or known not to exist."""
-        run = self._touch(_key(request)) if _key(request) in self._runs else None
+        """Act on a request whose run is owned here, or is known not to exist."""
+        run = self._changing(_key(request)) if _key(request) in self._runs else None
         try:
             if self._closing:
                 raise closed_runtime()
@@ -236,7 +241,7 @@ class Planner:
             request.reply.fail(refusal)
 
     def _authorise(self, request: m.Start | m.Resume, mode: Mode) -> None:
-        """The authority gate. Past it, each pass through a step is minted a token."""
+        """The authority gate: refuse a plan that this runtime's grant doesn't cover."""
         grant = self._settings.grant
         if problems := authority_problems(
             request.program, tenant=request.tenant, mode=mode, grant=grant
@@ -255,19 +260,24 @@ class Planner:
 
     def _open(
         self, request: m.Start | m.AppendRecord, plan: Plan | None, began_us: int | None
-    ) -> LiveRun:
+    ) -> OwnedRun:
         now_us = self._settings.now_us()
         fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
         self._outbox.recorder.append(m.OfferPayloads(fold.key, request.payloads))
         self._outbox.happened(fold.tenant, fold.run_id, fold.started, fold.at_us)
-        return self._hold(fold, plan, now_us)
+        return self._own(fold, plan, now_us)
 
-    def _hold(self, fold: Fold, plan: Plan | None, now_us: int, backed_up: int = 0) -> LiveRun:
+    def _own(self, fold: Fold, plan: Plan | None, now_us: int, backed_up: int = 0) -> OwnedRun:
         log = RunLog(fold, self._outbox, now_us, backed_up)
-        self._runs[fold.key] = LiveRun(
-            log, self._pool, self._tickets, plan, self._touch, self._settings.divergence_seconds
+        self._runs[fold.key] = OwnedRun(
+            log,
+            self._slots,
+            self._check_ids,
+            plan,
+            self._changing,
+            self._settings.divergence_seconds,
         )
-        return self._touch(fold.key)
+        return self._changing(fold.key)
 
     async def _load(self, key: RunKey, reply: Reply[sm.Stored]) -> None:
         loading = self._loading[key]
@@ -288,7 +298,7 @@ class Planner:
             try:
                 fold = fold_run(*key, loaded.events)
                 self._outbox.recorder.append(m.ResumeChain(stored.entries[-1], loaded.events))
-                self._hold(fold, loaded.plan, self._settings.now_us(), stored.backed_up)
+                self._own(fold, loaded.plan, self._settings.now_us(), stored.backed_up)
             except Refusal as illegal:
                 refusal = illegal
         for request in loaded.requests:
@@ -296,14 +306,14 @@ class Planner:
                 self._serve(request)
             else:
                 request.reply.fail(refusal)
-        self._release_unless_held(key)
+        self._release_unless_owned(key)
 
     def _shut_down(self, reply: Reply[None]) -> None:
         self._closing, self._closed = True, reply
-        while self._unadmitted:
-            self._unadmitted.popleft().reply.fail(closed_runtime())
+        while self._admission_queue:
+            self._admission_queue.popleft().reply.fail(closed_runtime())
         for key in list(self._runs):
-            self._touch(key).interrupt(self._settings.grace_seconds)
+            self._changing(key).interrupt(self._settings.grace_seconds)
 
 
 def _key(request: m.HostRequest) -> RunKey:

@@ -1,4 +1,4 @@
-"""The calls that would fit their budget if open reservations settled for less."""
+"""Calls that wait for room in a budget, which reservations of calls in flight have taken up."""
 
 import heapq
 import itertools
@@ -23,8 +23,8 @@ class _Waiter(Generic[T]):
     enclosing: list[str]
 
 
-class _Line(Generic[T]):
-    """Calls that are short of the same thing, by their numbers."""
+class _Group(Generic[T]):
+    """Waiting calls that are short of the same thing in the same budget, oldest first."""
 
     def __init__(self) -> None:
         self.waiters: OrderedDict[int, _Waiter[T]] = OrderedDict()
@@ -43,7 +43,7 @@ class BudgetQueue(Generic[T]):
     """Finds the next call to decide without looking at all that wait."""
 
     def __init__(self) -> None:
-        self._lines: dict[tuple[Shortfall, bool], _Line[T]] = {}
+        self._groups: dict[tuple[Shortfall, bool], _Group[T]] = {}
         self._numbers = itertools.count()
         self._holders: set[str] = set()
         self._stuck: set[str] = set()
@@ -64,7 +64,7 @@ class BudgetQueue(Generic[T]):
         return held
 
     def mark_stuck(self, path: str) -> None:
-        """The calls that enclose `path` won't settle in this pass."""
+        """The tools that enclose `path` wait for a person, so their reservations stay open."""
         stuck = self._holders.intersection(enclosing_calls(path))
         self._holders -= stuck
         self._stuck |= stuck
@@ -77,36 +77,36 @@ class BudgetQueue(Generic[T]):
         self, proposal: T, call: e.Call, account: Account, need: Amounts, shortfall: Shortfall
     ) -> None:
         waiter = _Waiter(proposal, account, need, enclosing_calls(call.path))
-        line = self._lines.setdefault((shortfall, bool(waiter.enclosing)), _Line())
+        group = self._groups.setdefault((shortfall, bool(waiter.enclosing)), _Group())
         number = next(self._numbers)
-        line.waiters[number] = waiter
-        heapq.heappush(line.by_need, (need[shortfall.dimension], number))
+        group.waiters[number] = waiter
+        heapq.heappush(group.by_need, (need[shortfall.dimension], number))
         self._waiting_inside.update(waiter.enclosing)
 
     def take_next(self) -> T | None:
         """A call that now fits or never will, or else one that has nothing left to wait for."""
         for key, number in self._candidates():
-            waiter = self._lines[key].waiters[number]
+            waiter = self._groups[key].waiters[number]
             shortfall = waiter.account.shortfall(waiter.need)
             if shortfall != key[0]:
                 return self._remove(key, number)
         for key, number in self._candidates():
-            if not self._can_settle(self._lines[key].waiters[number].enclosing):
+            if not self._can_settle(self._groups[key].waiters[number].enclosing):
                 return self._remove(key, number)
         return None
 
     def keep_only(self, wanted: Callable[[T], bool]) -> None:
-        for key, line in list(self._lines.items()):
-            for number, waiter in list(line.waiters.items()):
+        for key, group in list(self._groups.items()):
+            for number, waiter in list(group.waiters.items()):
                 if not wanted(waiter.proposal):
                     self._remove(key, number)
 
     def _candidates(self) -> Iterator[tuple[tuple[Shortfall, bool], int]]:
-        """The oldest go first. If the smallest of a line doesn't fit, none of it does."""
+        """The oldest go first. If the smallest of a group doesn't fit, none of it does."""
         yield from sorted(
-            ((key, line.oldest()) for key, line in self._lines.items()), key=lambda pair: pair[1]
+            ((key, group.oldest()) for key, group in self._groups.items()), key=lambda pair: pair[1]
         )
-        yield from [(key, line.smallest()) for key, line in self._lines.items()]
+        yield from [(key, group.smallest()) for key, group in self._groups.items()]
 
     def _can_settle(self, enclosing: list[str]) -> bool:
         if not enclosing:
@@ -114,9 +114,9 @@ class BudgetQueue(Generic[T]):
         return any(not (self._waiting_inside[call] or call in enclosing) for call in self._holders)
 
     def _remove(self, key: tuple[Shortfall, bool], number: int) -> T:
-        line = self._lines[key]
-        waiter = line.waiters.pop(number)
-        if not line.waiters:
-            del self._lines[key]
+        group = self._groups[key]
+        waiter = group.waiters.pop(number)
+        if not group.waiters:
+            del self._groups[key]
         self._waiting_inside.subtract(waiter.enclosing)
         return waiter.proposal

@@ -1,24 +1,22 @@
-"""The way from a proposed call to its intent: token, guards, approval, then the budget."""
+"""The gate between a proposed call and its intent: token, guards, approval, then the budget."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
 
 from attrs import evolve, frozen
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.planner.budget_queue import BudgetQueue
-from affidavit.actors.planner.earlier_calls import Earlier
-from affidavit.actors.planner.inherited_calls import Loans
-from affidavit.actors.planner.log import RunLog
-from affidavit.actors.planner.state import Authority, Pass
+from affidavit.actors.planner.earlier_calls import EarlierCallTracker
+from affidavit.actors.planner.inherited_calls import InheritedCalls
+from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import covers, entropy_source
 from affidavit.contracts.record.fold import DISPATCH, WAIT
-from affidavit.contracts.record.ledger import Shortfall, amounts_of, limits_of
+from affidavit.contracts.record.ledger import amounts_of, limits_of
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import (
@@ -34,123 +32,121 @@ from affidavit.contracts.vocabulary import (
 
 @frozen(eq=False)
 class _Proposal:
-    by: Pass
+    by: ActivePass
     message: m.Proposal
 
 
-@frozen
-class Escalation:
-    """What the gate asks of its session when a call can't go on."""
-
-    exhaust: Callable[[Shortfall], None]
-    out_of_time: Callable[[Pass], None]
-    guard_crashed: Callable[[e.Found], None]
-    allows_entropy: Callable[[Pass, str | None], bool]
-
-
 class CallGate:
-    def __init__(self, log: RunLog, loans: Loans, tickets: Iterator[int], up: Escalation) -> None:
-        self._log = log
-        self._fold = log.fold
-        self._loans = loans
-        self._tickets = tickets
-        self._up = up
+    """Takes each proposed call through `_consider`, `_admit`, `_reserve` and `_grant`.
+
+    Every proposal gets one reply: it may be sent, it has an outcome, or its step must stop.
+    """
+
+    def __init__(self, run: ActiveRun, control: FlowControl, inherited: InheritedCalls) -> None:
+        log = self._log = run.log
+        self._fold = run.fold
+        self._inherited = inherited
+        self._check_ids = run.check_ids
+        self._control = control
         self._replaying = log.fold.started.mode is Mode.REPLAY
         # One call at a time is guarded, so that each guard sees every call sent before it.
-        self._to_guard: deque[_Proposal] = deque()
+        self._guard_queue: deque[_Proposal] = deque()
         self._guarding: int | None = None
-        self._earlier = Earlier(log.fold, loans)
-        self._to_fund = BudgetQueue[_Proposal]()
+        self._earlier = EarlierCallTracker(log.fold, inherited)
+        self._budget_queue = BudgetQueue[_Proposal]()
         self._woken: _Proposal | None = None
         """A call that waited for a budget, and is with its guards again."""
         self._waking = False
 
-    def propose(self, by: Pass | None, message: m.Proposal) -> None:
+    def propose(self, by: ActivePass | None, message: m.Proposal) -> None:
         if by is None:
             message.reply.send(m.Parked())
         else:
             self._consider(_Proposal(by, message))
 
     def guarded(self, message: m.GuardsEnded) -> None:
-        if message.ticket != self._guarding:
+        """The verifier has run the guards of the call at the head of the queue."""
+        if message.check_id != self._guarding:
             return
         proposal = self._take_guarded()
         call, reply, objection = proposal.message.call, proposal.message.reply, message.objection
         self._log.note(message.warnings)
         if message.out_of_time:
             reply.send(m.Parked())
-            self._up.out_of_time(proposal.by)
-        elif not self._is_open(proposal):
+            proposal.by.reenter |= not self._control.out_of_time(proposal.by.deadline)
+        elif not self._is_undecided(proposal):
             pass
         elif objection is None:
             self._admit(proposal)
         elif objection.result is Result.ERROR:
             self._log.emit(objection)
             reply.send(m.Parked())
-            self._up.guard_crashed(objection)
+            self._control.stop_for_finding(objection)
         else:
             self._log.emit(objection)
             # The step and its readers get the reason only if it is no more hidden than the step.
             shown = objection.visibility == proposal.by.token.visibility
             self._log.emit(e.CallDenied(call, objection.rule, objection.reason if shown else None))
             reply.send(m.Recorded(self._fold.calls[call.id]))
-        self._go_on()
+        self._advance_queues()
 
-    def put_off(self, ticket: int) -> None:
-        if ticket == self._guarding:
+    def postpone(self, check_id: int) -> None:
+        """The guards can't be run for now, so the call is left for a resume."""
+        if check_id == self._guarding:
             self._take_guarded().message.reply.send(m.Parked())
-            self._go_on()
+            self._advance_queues()
 
     def settled(self, call: str) -> None:
-        if self._to_fund.release(call):
-            self._go_on()
+        """The call has its outcome, so what it reserved and didn't spend is free for others."""
+        if self._budget_queue.release(call):
+            self._advance_queues()
 
     def stuck(self, path: str) -> None:
-        self._to_fund.mark_stuck(path)
-        self._go_on()
+        self._budget_queue.mark_stuck(path)
+        self._advance_queues()
 
     def withdraw(self) -> None:
         """Turn away the waiting calls whose tokens no longer allow them."""
-        if self._guarding is not None and not self._is_open(self._to_guard[0]):
+        if self._guarding is not None and not self._is_undecided(self._guard_queue[0]):
             self._log.outbox.verifier.append(m.CancelCheck(self._guarding))
             self._guarding = None
-        self._to_guard = deque(filter(self._is_open, self._to_guard))
-        if self._woken not in self._to_guard:
+        self._guard_queue = deque(filter(self._is_undecided, self._guard_queue))
+        if self._woken not in self._guard_queue:
             self._woken = None
-        self._to_fund.keep_only(self._is_open)
-        self._go_on()
+        self._budget_queue.keep_only(self._is_undecided)
+        self._advance_queues()
 
     def _take_guarded(self) -> _Proposal:
         self._guarding = None
-        proposal = self._to_guard.popleft()
+        proposal = self._guard_queue.popleft()
         if proposal is self._woken:
             self._woken = None
         return proposal
 
-    def _go_on(self) -> None:
-        """Calls are woken one at a time, since the room for one may be all that there is."""
+    def _advance_queues(self) -> None:
+        """Guard the next call, and wake one that waits for a budget, which may fit only one."""
         self._guard_next()
         # A woken call may exhaust its budget, and the stop that follows comes back here.
         if self._waking:
             return
         self._waking = True
-        while self._woken is None and (proposal := self._to_fund.take_next()):
+        while self._woken is None and (proposal := self._budget_queue.take_next()):
             self._consider(proposal)
-            if self._to_guard and self._to_guard[-1] is proposal:
+            if self._guard_queue and self._guard_queue[-1] is proposal:
                 self._woken = proposal
         self._waking = False
 
-    def _is_open(self, proposal: _Proposal) -> bool:
+    def _is_undecided(self, proposal: _Proposal) -> bool:
         """Whether the call is still to be decided. If not, this gives it its reply."""
         by, call, reply = proposal.by, proposal.message.call, proposal.message.reply
         nested = f"/{CALL_SEGMENT}" in call.path.removeprefix(call.step)
         needed = Authority.FINISHING if nested else Authority.FULL
         allowed = call.effect is Effect.WAIT or call.tool in by.token.tools
         state = self._fold.calls.get(call.id)
-        is_lent = state and state.source and isinstance(proposal.message, m.ReuseCall)
+        is_reused = state and state.source and isinstance(proposal.message, m.ReuseCall)
         if by.authority < needed or not allowed or (state and state.status is CallStatus.SENT):
             reply.send(m.Parked())
-        elif state and (state.status in (CallStatus.RETURNED, CallStatus.DENIED) or is_lent):
+        elif state and (state.status in (CallStatus.RETURNED, CallStatus.DENIED) or is_reused):
             reply.send(m.Recorded(state))
         elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:
             reply.send(m.Parked())
@@ -163,31 +159,32 @@ class CallGate:
         return by.frame.program.tools[by.work.spec.id][proposal.message.call.tool].tool
 
     def _consider(self, proposal: _Proposal) -> None:
-        if not self._is_open(proposal):
+        """First the token, then the guards."""
+        if not self._is_undecided(proposal):
             return
         if isinstance(message := proposal.message, m.RefuseCall):
             self._log.emit(e.CallRefused(message.call, message.error))
             return message.reply.send(m.Recorded(self._fold.calls[message.call.id]))
-        # A write that may have happened, or that a fork inherits, is past refusing.
+        # It is too late for a guard to refuse a write that may have happened or is inherited.
         made = proposal.message.call.id in self._fold.unknown_writes or (
             isinstance(proposal.message, m.ReuseCall) and not self._replaying
         )
         if made or not any(self._guards(by, proposal) for by in proposal.by.enclosing()):
             self._admit(proposal)
         else:
-            self._to_guard.append(proposal)
+            self._guard_queue.append(proposal)
             self._guard_next()
 
-    def _guards(self, by: Pass, proposal: _Proposal) -> tuple[str, ...]:
+    def _guards(self, by: ActivePass, proposal: _Proposal) -> tuple[str, ...]:
         tool = proposal.message.call.tool
         if Guarantee.GUARDS in self._fold.started.drops:
             return ()
         return tuple(g.name for g in by.frame.program.plan.manifest.guards if tool in g.tools)
 
     def _guard_next(self) -> None:
-        if self._guarding is not None or not self._to_guard:
+        if self._guarding is not None or not self._guard_queue:
             return
-        proposal = self._to_guard[0]
+        proposal = self._guard_queue[0]
         assert not isinstance(proposal.message, m.RefuseCall)
         call = proposal.message.call
         scopes, visibility = [], proposal.by.token.visibility
@@ -197,11 +194,11 @@ class CallGate:
                 step = last_segment(by.token.step)
                 scopes.append(m.GuardScope(by.frame.path, step, by.frame.program, guards, earlier))
                 visibility = Visibility.narrowest(visibility, shown)
-        self._guarding = next(self._tickets)
+        self._guarding = next(self._check_ids)
         self._log.outbox.verifier.append(
             m.RunGuards(
                 key=self._fold.key,
-                ticket=self._guarding,
+                check_id=self._guarding,
                 call=call,
                 arguments=proposal.message.arguments,
                 visibility=visibility,
@@ -212,13 +209,14 @@ class CallGate:
         )
 
     def _admit(self, proposal: _Proposal) -> None:
+        """The guards have passed. Answer from another run, ask a person, or go on to the budget."""
         message = proposal.message
         assert not isinstance(message, m.RefuseCall)
         call, state = message.call, self._fold.calls.get(message.call.id)
-        if not (state or self._up.allows_entropy(proposal.by, entropy_source(call))):
+        if not (state or self._control.allows_entropy(proposal.by, entropy_source(call))):
             message.reply.send(m.Parked())
         elif isinstance(message, m.ReuseCall):
-            reused = self._loans.take(call, message.source)
+            reused = self._inherited.take(call, message.source)
             for event in reused:
                 self._log.emit(event)
             message.reply.send(m.Recorded(self._fold.calls[call.id]) if reused else m.Unrecorded())
@@ -228,11 +226,11 @@ class CallGate:
             self._log.ask(message.needs, call.step, call, repeats=message.repeats)
             message.reply.send(m.Parked())
         else:
-            self._fund(proposal, message)
+            self._reserve(proposal, message)
 
     def _needs_a_person(self, message: m.ProposeCall, state: e.CallState | None) -> bool:
         started = self._fold.started
-        # `identity` can give other arguments the same id, and those were never cleared.
+        # `identity` can give other arguments the same id, and no one has approved those.
         if state and (state.approved or state.tries) and covers(state, message.call):
             return False
         dropped = Guarantee.APPROVALS in started.drops and message.needs is RequestKind.APPROVAL
@@ -242,12 +240,13 @@ class CallGate:
             return False
         return True
 
-    def _fund(self, proposal: _Proposal, message: m.ProposeCall) -> None:
+    def _reserve(self, proposal: _Proposal, message: m.ProposeCall) -> None:
+        """Grant the call if its budgets have room. Otherwise queue it, or exhaust the budget."""
         call, reserve = message.call, message.reserve
         account = self._fold.accounts[call.step]
         paid = call.effect is not Effect.WAIT and self._tool(proposal).spec.is_paid
-        if paid and (unpriced := self._unpriced(message)):
-            message.reply.fail(unpriced)
+        if paid and (refusal := self._missing_reserve(message)):
+            message.reply.fail(refusal)
             return
         need = {**(WAIT if call.effect is Effect.WAIT else DISPATCH), **amounts_of(reserve)}
         shortfall = account.shortfall(need)
@@ -255,15 +254,15 @@ class CallGate:
             self._grant(
                 message, streams=call.effect is not Effect.WAIT and self._tool(proposal).streams
             )
-        elif shortfall.for_now and self._to_fund.can_settle(call):
-            self._to_fund.add(proposal, call, account, need, shortfall)
-        elif shortfall.for_now and self._to_fund.has_stuck_reservations:
+        elif shortfall.for_now and self._budget_queue.can_settle(call):
+            self._budget_queue.add(proposal, call, account, need, shortfall)
+        elif shortfall.for_now and self._budget_queue.has_stuck_reservations:
             message.reply.send(m.Parked())
         else:
             message.reply.send(m.Parked())
-            self._up.exhaust(evolve(shortfall, tool=call.tool))
+            self._control.exhaust(evolve(shortfall, tool=call.tool))
 
-    def _unpriced(self, message: m.ProposeCall) -> Refusal | None:
+    def _missing_reserve(self, message: m.ProposeCall) -> Refusal | None:
         for account in self._fold.accounts[message.call.step].enclosing():
             for dimension in ("tokens", "usd"):
                 if dimension in limits_of(account.budget) and (
@@ -277,12 +276,13 @@ class CallGate:
         return None
 
     def _grant(self, message: m.ProposeCall, *, streams: bool) -> None:
+        """Record the intent. A write's or a paid call's grant is sent only once that is synced."""
         call = message.call
         may_be_made = call.effect is Effect.WRITE and self._is_past_the_backup(call)
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
         if amounts_of(message.reserve):
-            self._to_fund.reserve(call.id)
-        state, inside = self._fold.calls[call.id], self._loans.inside(call)
+            self._budget_queue.reserve(call.id)
+        state, inside = self._fold.calls[call.id], self._inherited.inside(call)
         granted = m.Granted(state, self._fold.at_us, inside, may_be_made)
         if has_consequences(call.effect, message.reserve):
             self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)

@@ -1,15 +1,16 @@
-"""Putting a flow's checks to the verifier, and acting on their findings."""
+"""Sending a flow's checks and its arbitration to the verifier, and acting on the findings."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.state import Frame
+from affidavit.actors.planner.log import RunLog
+from affidavit.actors.planner.state import ActiveRun, FlowControl, FlowFrame
 from affidavit.contracts.names import join
-from affidavit.contracts.plans.program import Role
+from affidavit.contracts.plans.program import Program, Role
 from affidavit.contracts.plans.schedule import CheckWork, Duty, Work
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import sent_calls
+from affidavit.contracts.record.state import Record
 from affidavit.contracts.verdicts.arbitration import (
     ASKING_MODES,
     Bearing,
@@ -17,21 +18,20 @@ from affidavit.contracts.verdicts.arbitration import (
     bearing,
     is_cleared,
 )
-from affidavit.contracts.verdicts.builtin_checks import BUILTIN, held_to_contract
+from affidavit.contracts.verdicts.builtin_checks import BUILTIN, builtin_findings, held_to_contract
 from affidavit.contracts.vocabulary import Result
-
-if TYPE_CHECKING:
-    from affidavit.actors.planner.scheduler import Session
 
 
 class Checks:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        self._log = session.log
-        self._fold = session.fold
-        self._checks: dict[int, Frame] = {}
+    def __init__(self, run: ActiveRun, control: FlowControl) -> None:
+        self._run = run
+        self._control = control
+        self._log = run.log
+        self._fold = run.fold
+        self._frames: dict[int, FlowFrame] = {}
+        """The flow of each check that the verifier has, by the check's id."""
 
-    def start(self, frame: Frame, work: CheckWork) -> None:
+    def start(self, frame: FlowFrame, work: CheckWork) -> None:
         names = [port.name for port in work.spec.takes]
         match work.duty:
             case Duty.CHECK:
@@ -44,61 +44,61 @@ class Checks:
                 of_calls, of_values = [], names
             case Duty.GUARD:
                 of_calls, of_values = names, []
-        ticket, deadline = next(self._session.tickets), self._session.deadline(frame.path)
-        frame.checks[ticket], self._checks[ticket] = (work, deadline), frame
+        check_id, deadline = next(self._run.check_ids), self._run.deadline(frame.path)
+        frame.checks[check_id], self._frames[check_id] = (work, deadline), frame
         calls = self.calls(frame, of_calls)
         self._log.outbox.verifier.append(
             m.RunCheck(
                 key=self._fold.key,
-                ticket=ticket,
+                check_id=check_id,
                 flow=frame.path,
                 program=frame.program,
                 work=work,
-                visibility=self._session.visibility(frame, names, calls),
-                values=self._session.values(frame, of_values),
+                visibility=self._run.visibility(frame, names, calls),
+                values=self._run.values(frame, of_values),
                 calls=calls,
                 context=frame.context,
                 deadline=deadline.at,
             )
         )
 
-    def calls(self, frame: Frame, steps: Iterable[str]) -> m.CallsByStep:
+    def calls(self, frame: FlowFrame, steps: Iterable[str]) -> m.CallsByStep:
         return tuple(
             (name, tuple(sent_calls(self._fold.calls_under(join(frame.path, name)))))
             for name in steps
         )
 
     def checked(self, message: m.CheckEnded) -> None:
-        frame = self._checks.get(message.ticket)
+        frame = self._frames.get(message.check_id)
         if frame is None:
             return
-        work, deadline = frame.checks[message.ticket]
+        work, deadline = frame.checks[message.check_id]
         ready: list[Work] = []
         if message.findings:
             self._log.note(message.warnings)
             for finding in message.findings:
                 self._log.emit(finding)
             ready = self.act_on(frame, work, message.findings)
-        elif self._session.out_of_time(deadline):
+        elif self._control.out_of_time(deadline):
             frame.suspended[work] = None
         else:
             ready = [work]
-        del frame.checks[message.ticket], self._checks[message.ticket]
-        self._session.advance(frame, ready)
+        del frame.checks[message.check_id], self._frames[message.check_id]
+        self._control.advance(frame, ready)
 
-    def put_off(self, ticket: int) -> None:
-        if frame := self._checks.pop(ticket, None):
-            frame.suspended[frame.checks.pop(ticket)[0]] = None
-            self._session.close_if_quiet(frame)
+    def postpone(self, check_id: int) -> None:
+        if frame := self._frames.pop(check_id, None):
+            frame.suspended[frame.checks.pop(check_id)[0]] = None
+            self._control.close_if_idle(frame)
 
-    def act_on(self, frame: Frame, work: Work, findings: Sequence[e.Found]) -> list[Work]:
+    def act_on(self, frame: FlowFrame, work: Work, findings: Sequence[e.Found]) -> list[Work]:
         """Stop the flow, or wait for a person, or give what may now start."""
         policy = frame.program.plan.manifest.policy
-        # What is false outranks what is missing.
+        # A failed check goes first, so that it and not a mere error is why the flow stops.
         for finding in sorted(findings, key=lambda found: found.result is not Result.FAILED):
             effect = bearing(finding, policy) if acts_at_once(finding, policy) else Bearing.NONE
             if effect is Bearing.STOPS:
-                self._session.objected(finding)
+                self._control.stop_for_finding(finding)
             elif (
                 effect is Bearing.ESCALATES
                 and self._fold.started.mode in ASKING_MODES
@@ -109,15 +109,16 @@ class Checks:
                 return []
         return frame.schedule.after(work)
 
-    def drop(self, frame: Frame) -> None:
-        for ticket in frame.checks:
-            self._log.outbox.verifier.append(m.CancelCheck(ticket))
-            del self._checks[ticket]
+    def drop(self, frame: FlowFrame) -> None:
+        """Cancel the flow's checks that are under way."""
+        for check_id in frame.checks:
+            self._log.outbox.verifier.append(m.CancelCheck(check_id))
+            del self._frames[check_id]
         frame.checks.clear()
 
 
 def findings_of(work: Work, findings: Iterable[e.Found]) -> list[e.Found]:
-    """Those that a check or a judge has already given."""
+    """The findings that `work`, a check or a judge, has already given."""
     spec = work.spec if isinstance(work, CheckWork) else work.judge
     if spec is None:
         return []
@@ -135,3 +136,26 @@ def findings_of(work: Work, findings: Iterable[e.Found]) -> list[e.Found]:
             engine = "guard"
     wanted = engine, spec.name, targets
     return [found for found in findings if (found.engine, found.rule, found.targets) == wanted]
+
+
+def arbitrate(
+    log: RunLog, flow: str, program: Program | None, source: Record | None, drift: tuple[str, ...]
+) -> None:
+    """Add the built-in findings, and send the flow on to be finalized and decided."""
+    for finding in builtin_findings(log.fold.steps_of(flow), log.fold.findings.get(flow, ()), flow):
+        log.emit(finding)
+    plan = program.plan if program else None
+    record = log.fold.freeze(flow)
+    log.outbox.recorder.append(
+        m.Arbitrate(record=record, flow=flow, plan=plan, source=source, drift=drift)
+    )
+
+
+def record_decision(log: RunLog, decided: m.Decided) -> bool:
+    """Record what arbitration found. Says whether it left the flow waiting for a person."""
+    for finding in decided.findings:
+        if finding not in log.fold.findings.get(decided.flow, ()):
+            log.emit(finding)
+    for rule in decided.decision.escalations:
+        log.escalate(decided.flow, rule)
+    return bool(decided.decision.escalations)

@@ -1,12 +1,10 @@
 """Child flows: their authority gate, their start, and the way back to the step that waits."""
 
-from typing import TYPE_CHECKING
-
 from attrs import evolve
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.closing import record_decision
-from affidavit.actors.planner.state import Authority, Frame, Pass
+from affidavit.actors.planner.checks import record_decision
+from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl, FlowFrame
 from affidavit.contracts.names import parent, within
 from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.program import Program
@@ -18,21 +16,19 @@ from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.verdicts.comparison.pair import was_cut
 from affidavit.contracts.vocabulary import Mode
 
-if TYPE_CHECKING:
-    from affidavit.actors.planner.scheduler import Session
-
 MAX_CHILD_DEPTH = 32
 
 
 class Children:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        self._log = session.log
-        self._fold = session.fold
+    def __init__(self, run: ActiveRun, control: FlowControl) -> None:
+        self._run = run
+        self._control = control
+        self._log = run.log
+        self._fold = run.fold
 
     def start(self, message: m.RunChild) -> None:
-        caller, fold = self._session.passes.get(message.token), self._fold
-        source = self._session.source
+        caller, fold = self._run.passes.get(message.token), self._fold
+        source = self._run.source
         unreached = (
             source
             and message.path not in source.flows
@@ -46,20 +42,18 @@ class Children:
             message.reply.fail(Refusal.of(problems))
         elif recorded and recorded.admission.fingerprint != message.admission.fingerprint:
             message.reply.send(m.Unrecorded())
-        elif running := self._session.frames.get(message.path):
+        elif running := self._run.frames.get(message.path):
             running.waiters.append(message)
         elif recorded and recorded.status and not self._is_retried(message.path, recorded, caller):
             message.reply.send(fold.freeze(message.path))
         else:
-            admission = evolve(
-                message.admission, budget=self._session.budget(message.admission.budget)
-            )
+            admission = evolve(message.admission, budget=self._run.budget(message.admission.budget))
             self._log.emit(e.ChildStarted(message.path, caller.token.step, admission))
             if not enclosing_calls(message.path):
-                self._session.release_slot(caller)
-            self._session.open(message.path, message.program, message.context, message)
+                self._run.release_slot(caller)
+            self._control.open(message.path, message.program, message.context, message)
 
-    def _is_retried(self, path: str, child: FlowState, caller: Pass) -> bool:
+    def _is_retried(self, path: str, child: FlowState, caller: ActivePass) -> bool:
         """A failed child runs again in its step's retry, unless a write may have replaced it."""
         fold, step, ended_us = self._fold, caller.token.step, child.ended_us or 0
         if not (
@@ -79,35 +73,36 @@ class Children:
 
     def decided(self, message: m.Decided) -> None:
         if record_decision(self._log, message):
-            return self.leave(self._session.frames[message.flow], m.Parked())
+            return self.leave(self._run.frames[message.flow], m.Parked())
         self._log.emit(e.ChildEnded(message.flow, message.decision.status, message.decision.stop))
-        self.leave(self._session.frames[message.flow], self._fold.freeze(message.flow))
+        self.leave(self._run.frames[message.flow], self._fold.freeze(message.flow))
 
-    def leave(self, frame: Frame, outcome: Record | m.Parked) -> None:
+    def leave(self, frame: FlowFrame, outcome: Record | m.Parked) -> None:
+        """Close a child's frame and answer its step, which must first get a slot back."""
         caller = frame.caller
         assert caller is not None
-        del self._session.frames[frame.path], caller.children[frame]
+        del self._run.frames[frame.path], caller.children[frame]
 
         def answer() -> None:
             for waiter in frame.waiters:
                 waiter.reply.send(outcome)
 
         def hand_back() -> bool:
-            caller.hear_of_children()
-            if caller.holds_slot or caller.children or caller.token not in self._session.passes:
+            caller.deliver_children()
+            if caller.holds_slot or caller.children or caller.token not in self._run.passes:
                 return False
             caller.holds_slot = True
             return True
 
         is_stopping = isinstance(outcome, m.Parked) or caller.authority is not Authority.FULL
-        if is_stopping or caller.children or not frame.pooled:
+        if is_stopping or caller.children or not frame.takes_slots:
             answer()
         else:
-            caller.answers.append(answer)
-            self._session.pool.submit(hand_back, first=True)
+            caller.ended_children.append(answer)
+            self._run.slots.submit(hand_back, first=True)
 
 
-def _problems(fold: Fold, caller: Pass, child: Program) -> list[Problem]:
+def _problems(fold: Fold, caller: ActivePass, child: Program) -> list[Problem]:
     """A child gets no tool that its step lacks, and runs under every budget that encloses it.
 
     The host's grant needs no second look: it allowed the step's tools.

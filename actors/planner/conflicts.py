@@ -1,4 +1,4 @@
-"""What a request must share with the run that it joins or resumes."""
+"""Refusing a request that conflicts with the stored run that it would join or resume."""
 
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.plans.changes import plan_changes

@@ -4,19 +4,19 @@ from collections import Counter
 from weakref import WeakKeyDictionary
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.inherited_calls import Loans
+from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import sent_calls
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.vocabulary import Effect, Visibility
 
 
-class Earlier:
-    """What is kept for a pass lasts as long as its token, here and in the verifier."""
+class EarlierCallTracker:
+    """Remembers what the verifier was sent for each pass, for as long as its token lives."""
 
-    def __init__(self, fold: Fold, loans: Loans) -> None:
+    def __init__(self, fold: Fold, inherited: InheritedCalls) -> None:
         self._fold = fold
-        self._loans = loans
+        self._inherited = inherited
         self._own: WeakKeyDictionary[m.Token, _OwnCalls] = WeakKeyDictionary()
         self._recorded: WeakKeyDictionary[m.Token, _RecordedCalls] = WeakKeyDictionary()
 
@@ -25,20 +25,20 @@ class Earlier:
 
         A replay answers calls in another order than they were sent, so it asks the record.
         """
-        as_of = self._loans.guarded_at(call.id)
+        as_of = self._inherited.guarded_at(call.id)
         if as_of is None:
             if token not in self._own:
-                self._own[token] = _OwnCalls(self._fold, self._loans, token.step)
+                self._own[token] = _OwnCalls(self._fold, self._inherited, token.step)
             return self._own[token].without(call.id, token)
         if token not in self._recorded:
-            self._recorded[token] = _RecordedCalls(self._loans, token.step)
+            self._recorded[token] = _RecordedCalls(self._inherited, token.step)
         return self._recorded[token].as_of(as_of, token)
 
 
 class _OwnCalls:
-    def __init__(self, fold: Fold, loans: Loans, step: str) -> None:
+    def __init__(self, fold: Fold, inherited: InheritedCalls, step: str) -> None:
         self._fold = fold
-        self._loans = loans
+        self._inherited = inherited
         self._stale = {state.call.id for state in fold.calls_under(step)}
         self._shown: dict[str, Visibility] = {}
         self._counts = Counter[Visibility]()
@@ -52,30 +52,30 @@ class _OwnCalls:
         for call_id in were_shown:
             self._counts[self._shown.pop(call_id)] -= 1
         for state in changed:
-            visibility = self._shown[state.call.id] = self._loans.visibility_of(state.call.step)
+            visibility = self._shown[state.call.id] = self._inherited.visibility_of(state.call.step)
             self._counts[visibility] += 1
         removed = tuple(sorted(i for i in were_shown if i not in self._shown))
         return m.EarlierCalls(token, tuple(changed), removed), Visibility.narrowest(*+self._counts)
 
 
 class _RecordedCalls:
-    def __init__(self, loans: Loans, step: str) -> None:
-        self._untold: list[e.CallState] = []
+    def __init__(self, inherited: InheritedCalls, step: str) -> None:
+        self._unsent: list[e.CallState] = []
         self._undone: list[e.CallState] = []
         """Sent and answered, but void or denied in the end. Each is seen only while in flight."""
         self._first_opened: dict[Visibility, int] = {}
-        for state in sorted(loans.recorded_under(step), key=lambda state: state.opened):
+        for state in sorted(inherited.recorded_under(step), key=lambda state: state.opened):
             if sent_calls([state]):
-                self._untold.append(state)
+                self._unsent.append(state)
             elif state.tries and state.call.effect is not Effect.WAIT:
-                (self._undone if state.closed else self._untold).append(state)
+                (self._undone if state.closed else self._unsent).append(state)
             else:
                 continue
-            self._first_opened.setdefault(loans.visibility_of(state.call.step), state.opened)
+            self._first_opened.setdefault(inherited.visibility_of(state.call.step), state.opened)
 
     def as_of(self, seq: int, token: m.Token) -> tuple[m.EarlierCalls, Visibility]:
-        changed = (*self._untold, *(state for state in self._undone if state.closed >= seq))
+        changed = (*self._unsent, *(state for state in self._undone if state.closed >= seq))
         removed = tuple(state.call.id for state in self._undone if state.closed < seq)
-        self._untold = []
+        self._unsent = []
         seen = (visibility for visibility, opened in self._first_opened.items() if opened < seq)
         return m.EarlierCalls(token, changed, removed, seq), Visibility.narrowest(*seen)

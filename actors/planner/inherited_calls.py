@@ -1,10 +1,10 @@
-"""The outcomes that a fork or a replay can borrow from another run."""
+"""The calls of another run that can answer this one's: a fork's parent, or a replay's source."""
 
 from collections.abc import Iterable, Mapping
 
 from attrs import evolve
 
-from affidavit.actors.planner.state import Frame
+from affidavit.actors.planner.state import FlowFrame
 from affidavit.contracts.matching.history import NO_HISTORY, History
 from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, within
 from affidavit.contracts.record import events as e
@@ -14,23 +14,25 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
 
 
-class Loans:
+class InheritedCalls:
+    """Indexes those calls, and builds the `History` that the executors match new calls against."""
+
     def __init__(self, fold: Fold, source: Record | None) -> None:
         self._fold = fold
         self._source = source
-        self._offers = fold.inherited if source is None else _all_calls(source)
+        self._calls = fold.inherited if source is None else _all_calls(source)
         self._asked_again = frozenset() if source is None else _refused_by_guards(source)
-        """Offered only so that each keeps its turn among the answers, and never lent."""
+        """Calls that a guard denied. They keep their place in the order, but are guarded anew."""
         self._by_step: dict[str, list[str]] = {}
         self._nested: dict[str, list[str]] = {}
         self._writes: list[str] = []
-        for call_id, offer in self._offers.items():
-            call = offer.state.call
+        for call_id, each in self._calls.items():
+            call = each.state.call
             for path in lineage(call.step):
                 self._by_step.setdefault(path, []).append(call_id)
             for outer in enclosing_calls(call.path):
                 self._nested.setdefault(outer, []).append(call_id)
-            if source is None and may_have_written(offer.state):
+            if source is None and may_have_written(each.state):
                 self._writes.append(call_id)
         self._children: dict[str, list[str]] = {}
         for child in filter(None, fold.started.children if source is None else source.flows):
@@ -38,9 +40,9 @@ class Loans:
                 self._children.setdefault(path, []).append(child)
 
     def history(self, step: str) -> History:
-        """All that a pass through `step` is held to or answered from."""
+        """The recorded calls, child flows and order for a pass through `step`."""
         fold, source = self._fold, self._source
-        inherited = self._offered(self._by_step.get(step, ()))
+        inherited = self._found(self._by_step.get(step, ()))
         children = tuple((child, 0) for child in self._children.get(step, ()))
         if source is not None:
             order = source.orders.get(step, NO_ORDER)
@@ -59,31 +61,34 @@ class Loans:
         return NO_HISTORY if history == NO_HISTORY else history
 
     def inside(self, call: e.Call) -> History:
-        """The same for the code of a tool that is about to be sent."""
+        """The history of the calls that a tool made itself when `call` was sent before."""
         path = join(call.path, CALL_SEGMENT + call.id)
         states, children = self._fold.inside(call.id)
         children += ((child, 0) for child in self._children.get(path, ()))
-        inherited = self._offered(self._nested.get(call.id, ()))
+        inherited = self._found(self._nested.get(call.id, ()))
         if not (states or children or inherited):
             return NO_HISTORY
         order = self._fold.order(path)
         return History(calls=(*states,), inherited=inherited, children=(*children,), order=order)
 
-    def foreign(
-        self, step: str, tools: frozenset[str], frames: Mapping[str, Frame]
+    def other_steps_writes(
+        self, step: str, tools: frozenset[str], frames: Mapping[str, FlowFrame]
     ) -> tuple[tuple[e.CallInherited, ...], frozenset[str]]:
-        """In a fork, other steps' writes that this one could repeat, and which are orphans."""
-        offers = tuple(
-            offer
-            for offer in self._offered(self._writes)
-            if offer.state.call.tool in tools and not within(offer.state.call.step, step)
-        )
-        calls = (offer.state.call for offer in offers)
-        return offers, frozenset(call.id for call in calls if self._is_orphan(call, frames))
+        """In a fork, the parent's writes in other steps that this step could repeat.
 
-    def _offered(self, ids: Iterable[str]) -> tuple[e.CallInherited, ...]:
-        offers = (self._offers[call_id] for call_id in ids if call_id in self._offers)
-        return tuple(o for o in offers if RECONCILE_SEGMENT not in o.state.call.path)
+        Also gives the ids of those that the step which made them will no longer ask for.
+        """
+        calls = tuple(
+            each
+            for each in self._found(self._writes)
+            if each.state.call.tool in tools and not within(each.state.call.step, step)
+        )
+        writes = (each.state.call for each in calls)
+        return calls, frozenset(call.id for call in writes if self._is_unowned(call, frames))
+
+    def _found(self, ids: Iterable[str]) -> tuple[e.CallInherited, ...]:
+        calls = (self._calls[call_id] for call_id in ids if call_id in self._calls)
+        return tuple(o for o in calls if RECONCILE_SEGMENT not in o.state.call.path)
 
     def guarded_at(self, call: str) -> int | None:
         """In a replay, the sequence number at which a recorded call was guarded."""
@@ -95,7 +100,7 @@ class Loans:
     def recorded_under(self, step: str) -> list[e.CallState]:
         """In a replay, a step's recorded calls but for those that its guards refused."""
         ids = (i for i in self._by_step.get(step, ()) if i not in self._asked_again)
-        return [self._offers[call_id].state for call_id in ids]
+        return [self._calls[call_id].state for call_id in ids]
 
     def visibility_of(self, step: str) -> Visibility:
         """A replay's guard may see the calls of a step that so far only the record has started."""
@@ -107,20 +112,20 @@ class Loans:
 
     def take(self, call: e.Call, source: str) -> list[e.CallReused]:
         """Events that give `call` the outcome of `source`, and copy the calls made inside that."""
-        if source not in self._offers or source in self._asked_again:
+        if source not in self._calls or source in self._asked_again:
             return []
         inner = [
-            self._offers[call_id].state
+            self._calls[call_id].state
             for call_id in self._nested.get(source, ())
-            if call_id in self._offers and call_id not in self._fold.calls
+            if call_id in self._calls and call_id not in self._fold.calls
         ]
         states = [
-            evolve(self._offers[source].state, call=call, source=source),
+            evolve(self._calls[source].state, call=call, source=source),
             *(evolve(s, call=evolve(s.call, step=call.step), source=s.call.id) for s in inner),
         ]
         return [e.CallReused(state) for state in states]
 
-    def _is_orphan(self, call: e.Call, frames: Mapping[str, Frame]) -> bool:
+    def _is_unowned(self, call: e.Call, frames: Mapping[str, FlowFrame]) -> bool:
         """Whether the step that made a write is gone, has lost the tool, or is done without it."""
         frame = next(frames[path] for path in lineage(call.step) if path in frames)
         name = call.step.removeprefix(join(frame.path, "")).partition("/")[0]

@@ -1,4 +1,4 @@
-"""One run's fold, and the way from its new events to the recorder."""
+"""How the planner records: it applies each event to the run's state, and queues it to be sent."""
 
 import math
 from collections.abc import Awaitable, Callable, Iterable
@@ -24,8 +24,11 @@ from affidavit.contracts.vocabulary import RequestKind, Status
 TICK_SECONDS = 0.1
 
 
-class Stalls:
-    """Time is given back tick by tick, so code that blocks the loop can't pass for the store."""
+class StallWatcher:
+    """Measures how long the store keeps runs waiting, since that time isn't charged to them.
+
+    It counts ticks and not elapsed time, so that code which blocks the loop is still charged.
+    """
 
     def __init__(self) -> None:
         self._waits: list[tuple[RunKey, Reply[Any]]] = []
@@ -50,11 +53,14 @@ class Stalls:
 
 
 class Outbox:
-    """The planner's rules never await, so nothing can come between a check and its event."""
+    """The messages that the planner has decided on, and sends after each batch.
+
+    Its rules never await, so nothing can come between a check and the event that it allows.
+    """
 
     def __init__(self, inboxes: m.Inboxes, instruments: Instruments) -> None:
         self.instruments = instruments
-        self.stalls = Stalls()
+        self.stalls = StallWatcher()
         self._inboxes = inboxes
         self.recorder: list[m.Recordable] = []
         self.executors: list[m.ToExecutors] = []
@@ -78,7 +84,7 @@ class Outbox:
 
 @frozen
 class Deadline:
-    """On the event loop's clock, with the budget that set it."""
+    """When a `seconds` budget runs out, on the event loop's clock, and which budget that is."""
 
     at: float = math.inf
     account: str = ROOT
@@ -89,17 +95,19 @@ _NO_DEADLINE = Deadline()
 
 
 class RunLog:
+    """One run's state (its `fold`) and clock. Every event of the run goes through `emit`."""
+
     def __init__(self, fold: Fold, outbox: Outbox, wall_us: int, backed_up: int = 0) -> None:
         self.fold = fold
         self.outbox = outbox
         self.backed_up = backed_up
-        """If set, the run may have had other events after this many, in the store that was lost."""
+        """In a restored backup, how many events it had. The original store may have had more."""
         self.settling: set[str] = set()
-        """Unknown writes that `reconcile` is yet to be asked about again, and so no person."""
+        """Unknown writes that `reconcile` will be asked about again. No person is asked yet."""
         self.last_outcome: Reply[m.Recorded] | None = None
-        """It is answered once the latest outcome that matters, and so every one, is written."""
+        """Once this is answered, the outcome of every write and paid call is in the journal."""
         self._stalled_us = 0
-        """Time to be given back, which goes on record with the next event."""
+        """Time spent waiting for the store, which goes on record with the next event."""
         # Times advance with the loop's clock, so a jump of the system's can't move a budget.
         self._offset_us = max(wall_us, fold.at_us) - round(loop.now() * 10**6)
 
@@ -115,16 +123,18 @@ class RunLog:
         self.outbox.happened(fold.tenant, fold.run_id, event, at_us)
 
     def note(self, notices: Iterable[m.StepEvent]) -> None:
-        """A pass that comes the same way again adds no second warning or citation."""
+        """Emit those that are not on record yet, since a later pass would repeat them."""
         for notice in notices:
             if notice not in self.fold.noted:
                 self.emit(notice)
 
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
+        """Have the store actor send `value` once all events so far are that durable."""
         self.outbox.recorder.append(sm.Ack(durability, reply, value))
         self.outbox.stalls.note(self.fold.key, reply)
 
-    def excuse(self, seconds: float) -> None:
+    def extend_deadlines(self, seconds: float) -> None:
+        """Don't count these seconds, for which the store kept the run waiting."""
         self._stalled_us += round(seconds * 10**6)
 
     def deadline(self, path: str) -> Deadline:

@@ -1,8 +1,7 @@
-"""A run that the planner has in hand: its life from start or resume to pause or seal."""
+"""A run that this planner owns: its life from start or resume to pause or seal."""
 
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from types import MappingProxyType
 
@@ -13,15 +12,15 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply, Snapshot
 from affidavit.actors.planner.call_gate import has_consequences
-from affidavit.actors.planner.closing import arbitrate, record_decision
+from affidavit.actors.planner.checks import arbitrate, record_decision
 from affidavit.actors.planner.conflicts import (
     changed_plan_warnings,
     check_same_run,
     check_simulators,
 )
 from affidavit.actors.planner.log import RunLog
-from affidavit.actors.planner.scheduler import Session
-from affidavit.actors.planner.state import Pool
+from affidavit.actors.planner.scheduler import Scheduler
+from affidavit.actors.planner.state import ActiveRun, StepSlots
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
@@ -39,21 +38,23 @@ _EVENTS_TO_FINISH = 1000
 """How far past the limit tools in flight may go with calls of their own, before they are cut."""
 
 
-class LiveRun:
+class OwnedRun:
+    """Takes the host's requests and calls' outcomes. While it executes, it has a `Scheduler`."""
+
     def __init__(
         self,
         log: RunLog,
-        pool: Pool,
-        tickets: "itertools.count[int]",
+        slots: StepSlots,
+        check_ids: Iterator[int],
         plan: Plan | None,
         on_pause: Callable[[RunKey], object],
         divergence_seconds: float,
     ) -> None:
         self.log = log
         self.fold = log.fold
-        self.session: Session | None = None
-        self._pool = pool
-        self._tickets = tickets
+        self.scheduler: Scheduler | None = None
+        self._slots = slots
+        self._check_ids = check_ids
         self._plan = plan
         self._on_pause = on_pause
         self._divergence_seconds = divergence_seconds
@@ -66,7 +67,7 @@ class LiveRun:
 
     @property
     def active(self) -> bool:
-        return self.session is not None or self._deciding
+        return self.scheduler is not None or self._deciding
 
     @property
     def idle(self) -> bool:
@@ -84,7 +85,7 @@ class LiveRun:
         self._run(message, message.source, message.drift)
 
     def resume(self, message: m.Start | m.Resume) -> None:
-        """Also for `run` with the id of a run that exists."""
+        """Go on with a stored run, or join it if it executes. `run` with its id comes here too."""
         fold = self.fold
         if isinstance(message, m.Resume) and message.unasked and not fold.status.sealed:
             self.log.note(changed_plan_warnings(fold.started, message.program.plan))
@@ -113,12 +114,14 @@ class LiveRun:
             self.report(reply)
 
     def report(self, reply: Reply[Record]) -> None:
+        """Reply with the run's record, once that is synced."""
         record = self.fold.freeze()
         if record.status is Status.RUNNING and not self.active:
             record = evolve(record, status=Status.INTERRUPTED)
         self.log.acknowledge(reply, record, sm.Durability.SYNCED)
 
     def respond(self, message: m.Respond) -> None:
+        """Record a person's answer, and wake what waited for it."""
         response, fold = message.order, self.fold
         if not (self.active or fold.status.sealed):
             self._recover()
@@ -141,8 +144,8 @@ class LiveRun:
             summary = f"{response.by!r} decided against {request.rule!r} when it was escalated"
             stop = e.Stop(Status.REJECTED, "escalation.denied", summary, detail=response.value)
             self._stop(request.account or ROOT, stop, response.by, None)
-        if self.session is not None:
-            self.session.nudge(None if request.call is None else request.step)
+        if self.scheduler is not None:
+            self.scheduler.wake(None if request.call is None else request.step)
         self._seal_if_stopped()
         self._reply(message.reply, wait=self._deciding)
 
@@ -178,21 +181,25 @@ class LiveRun:
         self.wait(message.reply)
 
     def interrupt(self, grace_seconds: float) -> None:
+        """The runtime is closing."""
         self._closing = True
         self.log.settling.clear()
-        if self.session is not None:
-            self.session.halt(ROOT, grace_seconds)
+        if self.scheduler is not None:
+            self.scheduler.halt(ROOT, grace_seconds)
 
-    def outgrow(self, limits: Limits) -> None:
-        """Leave it open, so that nothing is lost to a limit that was only set too low."""
-        if self.session is not None and self.session.divergence is None:
-            self.session.interrupt(
+    def stop_at_limit(self, limits: Limits) -> None:
+        """Interrupt a run with too many events. It stays open, in case the limit is raised."""
+        if self.scheduler is not None and self.scheduler.interruption is None:
+            self.scheduler.interrupt(
                 e.Stop(Status.INTERRUPTED, "run.limit", limits.past_events()[:-1])
             )
-        elif self.session is not None and self.fold.seq > limits.max_run_events + _EVENTS_TO_FINISH:
-            self.session.halt(ROOT, 0.0)
+        elif (
+            self.scheduler is not None and self.fold.seq > limits.max_run_events + _EVENTS_TO_FINISH
+        ):
+            self.scheduler.halt(ROOT, 0.0)
 
     def settle(self, message: m.CallEnded) -> None:
+        """Record a call's outcome. A write's or a paid call's is confirmed once it is written."""
         outcome, fold = message.outcome, self.fold
         before = fold.calls[outcome.id]
         self.log.emit(outcome)
@@ -208,10 +215,10 @@ class LiveRun:
             self.log.last_outcome = message.reply
         else:
             message.reply.send(settled)
-        if overrun is not None and self.session is not None:
-            self.session.exhaust(overrun)
-        if self.session is not None:
-            self.session.gate.settled(call.id)
+        if overrun is not None and self.scheduler is not None:
+            self.scheduler.exhaust(overrun)
+        if self.scheduler is not None:
+            self.scheduler.gate.settled(call.id)
         if message.executing:
             self._executing[call.id] = call
         else:
@@ -223,6 +230,7 @@ class LiveRun:
             self.log.settling.add(call.id)
 
     def exited(self, call_id: str) -> None:
+        """The call's code is no longer running, so a step that waited for that can go on."""
         if call := self._executing.pop(call_id, None):
             # A tool that was cut as it waited for a person would only be cut again.
             top = call.step.partition("/")[0]
@@ -233,16 +241,17 @@ class LiveRun:
             self.log.settling.discard(call_id)
             if self.fold.idle:
                 self.log.emit(e.RunIdle())  # Deadlines are counted from the last event.
-            if self.session is not None and not waits:
-                self.session.nudge(call.step)
-            if self.session is not None:
-                self.session.close_if_quiet(self.session.frames[ROOT])
+            if self.scheduler is not None and not waits:
+                self.scheduler.wake(call.step)
+            if self.scheduler is not None:
+                self.scheduler.close_if_idle(self.scheduler.run.frames[ROOT])
             self._seal_if_stopped()
 
     def decided(self, message: m.Decided) -> None:
+        """Arbitration has ended: seal the run, unless it must wait for a person."""
         if message.flow != ROOT:
-            assert self.session is not None
-            return self.session.children.decided(message)
+            assert self.scheduler is not None
+            return self.scheduler.children.decided(message)
         decision, policy = message.decision, self.fold.started.flow.policy
         self._deciding = False
         if record_decision(self.log, message):
@@ -254,17 +263,17 @@ class LiveRun:
                 e.RunSealed(decision.status, policy, decision.stop, *verdict, self.fold.totals())
             )
             self._release_waiters()
-        self._take_up_cancels()
+        self._retry_cancels()
 
     def stalled(self, message: m.CannotVerify) -> None:
         if message.flow == ROOT:
             self._deciding = False
             self._pause(message.stop)
-            self._take_up_cancels()
-        elif self.session is not None:
-            self.session.stalled(message)
+            self._retry_cancels()
+        elif self.scheduler is not None:
+            self.scheduler.stalled(message)
 
-    def _take_up_cancels(self) -> None:
+    def _retry_cancels(self) -> None:
         cancels, self._cancels = self._cancels, []
         for cancel in cancels:
             self.cancel(*cancel)
@@ -284,28 +293,29 @@ class LiveRun:
             fold.at_us,
         )
 
-        def on_quiet(decidable: bool) -> None:
-            assert self.session is not None
-            divergence, self.session = self.session.divergence, None
-            if decidable and not (source and (self._closing or divergence)):
+        def on_idle(decidable: bool) -> None:
+            assert self.scheduler is not None
+            interruption, self.scheduler = self.scheduler.interruption, None
+            if decidable and not (source and (self._closing or interruption)):
                 self._deciding = True
                 arbitrate(self.log, ROOT, program, source, drift)
             else:
-                self._pause(divergence)
+                self._pause(interruption)
 
         simulators = message.simulators if isinstance(message, m.Start) else MappingProxyType({})
-        self.session = Session(
-            self.log,
-            self._pool,
-            self._tickets,
-            self._executing,
-            source,
-            simulators,
-            on_quiet,
-            self._divergence_seconds,
+        run = ActiveRun(
+            log=self.log,
+            fold=fold,
+            slots=self._slots,
+            check_ids=self._check_ids,
+            executing=self._executing,
+            source=source,
+            simulators=simulators,
+            divergence_seconds=self._divergence_seconds,
         )
+        self.scheduler = Scheduler(run, on_idle)
         self._reply(message.reply, wait=message.wait)
-        self.session.open(ROOT, program, Snapshot(context, Context.copy))
+        self.scheduler.open(ROOT, program, Snapshot(context, Context.copy))
 
     def _reply(self, reply: Reply[Record], *, wait: bool) -> None:
         if wait:
@@ -313,18 +323,18 @@ class LiveRun:
         else:
             self.report(reply)
 
-    def _pause(self, divergence: e.Stop | None) -> None:
+    def _pause(self, interruption: e.Stop | None) -> None:
         fold = self.fold
         if fold.started.mode is not Mode.REPLAY:
             self.log.ask_about_unknown_writes()
         stopped = fold.flows[ROOT].stop is not None
-        waits = fold.pending() and (stopped or not (divergence or self._closing))
-        self.log.emit(e.RunPaused(Status.WAITING if waits else Status.INTERRUPTED, divergence))
+        waits = fold.pending() and (stopped or not (interruption or self._closing))
+        self.log.emit(e.RunPaused(Status.WAITING if waits else Status.INTERRUPTED, interruption))
         self._release_waiters()
         self._on_pause(fold.key)
 
     def _recover(self) -> None:
-        """Close the books on a process that died with the run in hand."""
+        """If the last owner died, record that, and make its calls in flight unknown."""
         if self.fold.status is Status.RUNNING:
             self.log.emit(e.RunPaused(Status.INTERRUPTED))
         if self.log.backed_up:
@@ -339,11 +349,11 @@ class LiveRun:
     def _stop(self, flow: str, stop: e.Stop, by: str | None, grace_seconds: float | None) -> None:
         if self.fold.flows[flow].stop is None:
             self.log.emit(e.FlowStopped(flow, stop, by))
-        if self.session is not None:
-            self.session.halt(flow, grace_seconds)
+        if self.scheduler is not None:
+            self.scheduler.halt(flow, grace_seconds)
 
     def _seal_if_stopped(self) -> None:
-        """A stopped run needs no code to end, only the outcomes of its writes."""
+        """Send a stopped run to be decided, once its writes' outcomes are known."""
         fold = self.fold
         ready = self.idle and not (fold.unknown_writes or fold.status.sealed)
         if ready and fold.flows[ROOT].stop is not None:
@@ -365,7 +375,9 @@ class LiveRun:
                 f"A worker may still be executing the call to {call.tool}. Its lease ends in "
                 f"{math.ceil(seconds)} s. Look at the outcome after that, and try again.",
             )
-        if call.id in self._executing or (self.session and self.session.is_running(call.step)):
+        if call.id in self._executing or (
+            self.scheduler and self.scheduler.run.is_running(call.step)
+        ):
             raise Refusal(
                 "run.busy",
                 f"The call to {call.tool} is still executing or being reconciled, so its outcome "

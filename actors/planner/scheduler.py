@@ -1,27 +1,23 @@
-"""One stretch of running, from a start or resume until nothing is in flight."""
+"""Scheduling the steps and checks of one run, from a start or resume until it is idle."""
 
-import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from contextvars import Context
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from attrs import evolve
 
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Snapshot
-from affidavit.actors.planner.call_gate import CallGate, Escalation
-from affidavit.actors.planner.checks import Checks, findings_of
+from affidavit.actors.planner.call_gate import CallGate
+from affidavit.actors.planner.checks import Checks, arbitrate, findings_of
 from affidavit.actors.planner.children import Children
-from affidavit.actors.planner.closing import arbitrate
-from affidavit.actors.planner.entropy import allows_entropy
-from affidavit.actors.planner.inherited_calls import Loans
-from affidavit.actors.planner.log import Deadline, RunLog
-from affidavit.actors.planner.state import Authority, Frame, Pass, Pool
+from affidavit.actors.planner.inherited_calls import InheritedCalls
+from affidavit.actors.planner.log import Deadline
+from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowFrame
 from affidavit.actors.planner.steps import Steps
-from affidavit.contracts.budgets import Budget
 from affidavit.contracts.names import ROOT, join, within
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.determinism import Violation
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import (
     Graph,
@@ -35,8 +31,8 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.verdicts.arbitration import stop_for
-from affidavit.contracts.verdicts.builtin_checks import ENTROPY
-from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Visibility
+from affidavit.contracts.verdicts.builtin_checks import BUILTIN, ENTROPY
+from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Result, Status
 
 _ROUNDING_SECONDS = 0.001
 
@@ -46,39 +42,25 @@ def _graph(program: Program, gated: bool, checked: bool) -> Graph:
     return graph_of(program.plan, gated=gated, checked=checked)
 
 
-class Session:
-    """Starts what is ready, and hears how it ended. With a `source`, it replays that record."""
+class Scheduler:
+    """Starts each step and check of a run once it is ready, and stops or closes its flows.
 
-    def __init__(
-        self,
-        log: RunLog,
-        pool: Pool,
-        tickets: "itertools.count[int]",
-        executing: dict[str, e.Call],
-        source: Record | None,
-        simulators: m.Simulators,
-        on_quiet: Callable[[bool], None],
-        divergence_seconds: float,
-    ) -> None:
-        self.log = log
-        self.fold = log.fold
-        self.pool = pool
-        self.tickets = tickets
-        self.executing = executing
-        self.source = source
-        self.simulators = simulators
-        self.divergence_seconds = divergence_seconds
-        self._observing = log.fold.started.mode is Mode.OBSERVE
-        self._on_quiet = on_quiet
-        self.loans = Loans(log.fold, source)
-        self.frames: dict[str, Frame] = {}
-        self.passes: dict[m.Token, Pass] = {}
-        self.divergence: e.Stop | None = None
-        escalation = Escalation(
-            self.exhaust, self._guard_out_of_time, self.objected, partial(allows_entropy, self)
-        )
-        self.gate = CallGate(log, self.loans, tickets, escalation)
-        self.steps, self.checks, self.children = Steps(self), Checks(self), Children(self)
+    `on_idle` is called when nothing is in flight, with whether the run can now be decided.
+    """
+
+    def __init__(self, run: ActiveRun, on_idle: Callable[[bool], None]) -> None:
+        self.run = run
+        self.log = run.log
+        self.fold = run.fold
+        self._observing = run.fold.started.mode is Mode.OBSERVE
+        self._on_idle = on_idle
+        self.interruption: e.Stop | None = None
+        """Why the run is to be left open, such as a divergence from its record."""
+        inherited = InheritedCalls(run.fold, run.source)
+        self.gate = CallGate(run, self, inherited)
+        self.checks = Checks(run, self)
+        self.steps = Steps(run, self, inherited, self.checks)
+        self.children = Children(run, self)
 
     def open(
         self,
@@ -87,7 +69,8 @@ class Session:
         context: Snapshot[Context],
         child: m.RunChild | None = None,
     ) -> None:
-        caller = self.passes[child.token] if child else None
+        """Begin to execute the root flow, or a child flow at `path`."""
+        caller = self.run.passes[child.token] if child else None
         if self._observing and not path:
             steps = self.fold.steps_of(path)
             values = [name for name, step in steps.items() if step.finished]
@@ -95,16 +78,16 @@ class Session:
             graph = Graph(dict.fromkeys(observed_work(program.plan, steps, values), 0), {})
         else:
             checked = Guarantee.CHECKS not in self.fold.started.drops
-            graph = _graph(program, self.source is None, checked)
+            graph = _graph(program, self.run.source is None, checked)
         schedule = Schedule(graph)
-        frame = self.frames[path] = Frame(path, program, context, schedule, caller)
+        frame = self.run.frames[path] = FlowFrame(path, program, context, schedule, caller)
         if caller is not None and child is not None:
             frame.waiters.append(child)
             caller.children[frame] = None
         frame.halted = self.fold.flows[path].stop is not None
         self.advance(frame, schedule.first())
 
-    def advance(self, frame: Frame, ready: list[Work]) -> None:
+    def advance(self, frame: FlowFrame, ready: list[Work]) -> None:
         """Start what is ready, passing over what the record already holds."""
         fold = self.fold
         for work in ready:
@@ -120,33 +103,36 @@ class Session:
             elif state and state.output:
                 ready += frame.schedule.after(work)
             elif isinstance(work, StepWork):
-                if not self._was_stopped(frame) or (self.source and path in self.source.steps):
+                if not self._was_stopped(frame) or (
+                    self.run.source and path in self.run.source.steps
+                ):
                     self.steps.submit(frame, work)
             elif not self._was_stopped(frame) or findings_of(work, self._recorded_findings(frame)):
                 self.checks.start(frame, work)
-        self.close_if_quiet(frame)
+        self.close_if_idle(frame)
 
-    def _was_stopped(self, frame: Frame) -> bool:
+    def _was_stopped(self, frame: FlowFrame) -> bool:
         """In a replay, whether the recorded flow was stopped. What it never reached is left out."""
-        flow = self.source.flows.get(frame.path) if self.source else None
+        flow = self.run.source.flows.get(frame.path) if self.run.source else None
         return flow is not None and (flow.stop is not None or flow.status is None)
 
-    def _recorded_findings(self, frame: Frame) -> tuple[e.Found, ...]:
-        return self.source.findings.get(frame.path, ()) if self.source else ()
+    def _recorded_findings(self, frame: FlowFrame) -> tuple[e.Found, ...]:
+        return self.run.source.findings.get(frame.path, ()) if self.run.source else ()
 
-    def stop(self, flow: str, stop: e.Stop, grace_seconds: float | None = None) -> None:
+    def stop(self, flow: str, stop: e.Stop) -> None:
         """Record why a flow ends, and halt it.
 
-        A replay goes as far as its record did instead, and an observation has every rule put to it.
+        A replay is not stopped, but goes as far as its record. An observed run gets every check.
         """
-        if self.source is not None or self._observing:
+        if self.run.source is not None or self._observing:
             return
         if self.fold.flows[flow].stop is None:
             self.log.emit(e.FlowStopped(flow, stop))
-        self.halt(flow, grace_seconds)
+        self.halt(flow, None)
 
     def halt(self, flow: str, grace_seconds: float | None) -> None:
-        frame = self.frames.get(flow)
+        """Start nothing more in the flow, and unwind its steps in flight."""
+        frame = self.run.frames.get(flow)
         if frame is None:
             return
         frame.halted = True
@@ -156,41 +142,43 @@ class Session:
         for running in list(frame.passes.values()):
             self.log.outbox.executors.append(m.Unwind(running.token, grace_seconds))
             self.revoke(m.Revoke(running.token, grace_seconds))
-        self.close_if_quiet(frame)
+        self.close_if_idle(frame)
 
     def interrupt(self, why: e.Stop) -> None:
         """Let calls in flight finish, and then leave the run open."""
-        self.divergence = self.divergence or why
+        self.interruption = self.interruption or why
         self.halt(ROOT, None)
 
     def stalled(self, message: m.CannotVerify) -> None:
         self.interrupt(message.stop)
         if message.flow is not None:
-            self.children.leave(self.frames[message.flow], m.Parked())
-        elif message.ticket is not None:
-            self.checks.put_off(message.ticket)
-            self.gate.put_off(message.ticket)
+            self.children.leave(self.run.frames[message.flow], m.Parked())
+        elif message.check_id is not None:
+            self.checks.postpone(message.check_id)
+            self.gate.postpone(message.check_id)
 
     def revoke(self, message: m.Revoke) -> None:
-        if revoked := self.passes.get(message.token):
+        """Take back a pass's authority to make calls, and halt its child flows."""
+        if revoked := self.run.passes.get(message.token):
             left = Authority.FINISHING if message.grace_seconds is None else Authority.NOTHING
             revoked.authority = min(revoked.authority, left)
-            revoked.hear_of_children()  # It needs no slot to stop.
+            revoked.deliver_children()  # It needs no slot to stop.
             for child in list(revoked.children):
                 self.halt(child.path, message.grace_seconds)
             self.gate.withdraw()
 
     def exhaust(self, shortfall: Shortfall) -> None:
+        """A budget has run out: ask a person to raise it, or stop its flow."""
         if self.log.waits_for(shortfall):
             self.log.ask(RequestKind.BUDGET, shortfall.account or None, shortfall=shortfall)
         else:
             self.stop(*self.log.budget_stop(shortfall))
 
-    def nudge(self, step: str | None) -> None:
-        """Enter again what may have waited on something under `step`, or with `None`, anything."""
-        for running in self.passes.values():
-            running.nudged |= step is None or within(step, running.token.step)
-        for frame in list(self.frames.values()):
+    def wake(self, step: str | None) -> None:
+        """Enter again the suspended steps at or around `step`, or with `None`, all work."""
+        for running in self.run.passes.values():
+            running.reenter |= step is None or within(step, running.token.step)
+        for frame in list(self.run.frames.values()):
             woken = [
                 work
                 for work in frame.suspended
@@ -202,18 +190,16 @@ class Session:
             if woken:
                 self.advance(frame, woken)
 
-    def is_running(self, step: str) -> bool:
-        return any(running.token.step == step for running in self.passes.values())
-
-    def close_if_quiet(self, frame: Frame) -> None:
+    def close_if_idle(self, frame: FlowFrame) -> None:
+        """If the flow has nothing in flight, send it to be decided, or leave it waiting."""
         if frame.busy or frame.closed:
             return
         if frame.caller is None and self.log.settling:
             return None if self.fold.idle else self.log.emit(e.RunIdle())
         frame.closed = True
         fold = self.fold
-        if self.source is not None:
-            decidable = self._follow_recorded_end(frame, self.source)
+        if self.run.source is not None:
+            decidable = self._follow_recorded_end(frame, self.run.source)
         else:
             stopped = fold.flows[frame.path].stop is not None
             done = stopped or not (frame.halted or frame.suspended)
@@ -221,13 +207,13 @@ class Session:
                 done or (self._observing and not frame.halted)
             ) and not fold.unknown_writes_under(frame.path)
         if frame.caller is None:
-            self._on_quiet(decidable)
+            self._on_idle(decidable)
         elif decidable:
-            arbitrate(self.log, frame.path, frame.program, self.source, ())
+            arbitrate(self.log, frame.path, frame.program, self.run.source, ())
         else:
             self.children.leave(frame, m.Parked())
 
-    def _follow_recorded_end(self, frame: Frame, source: Record) -> bool:
+    def _follow_recorded_end(self, frame: FlowFrame, source: Record) -> bool:
         """A replayed flow takes its stop from the record. Says whether it can be decided."""
         recorded = source.flows.get(frame.path)
         for finding in self._recorded_findings(frame):
@@ -239,41 +225,10 @@ class Session:
         ended = recorded is None or recorded.status is not None
         return frame.caller is None or (ended and not (frame.suspended or frame.halted))
 
-    def budget(self, declared: Budget | None) -> Budget | None:
-        return None if Guarantee.BUDGETS in self.fold.started.drops else declared
-
-    def release_slot(self, running: Pass) -> None:
-        if running.holds_slot:
-            running.holds_slot = False
-            self.pool.release()
-
-    def deadline(self, path: str) -> Deadline:
-        return self.log.deadline(path) if self.source is None else Deadline()
-
-    def values(self, frame: Frame, names: Iterable[str]) -> tuple[tuple[str, Ref], ...]:
-        """References to those of a flow's outputs and inputs that exist."""
-        inputs = {given.name: given.value for given in self.fold.flows[frame.path].admission.inputs}
-        values = []
-        for name in names:
-            step = self.fold.steps.get(join(frame.path, name))
-            if ref := (step.output if step else inputs.get(name)):
-                values.append((name, ref))
-        return tuple(values)
-
-    def visibility(self, frame: Frame, names: Collection[str], calls: m.CallsByStep) -> Visibility:
-        """What is said of outputs, inputs and calls is as hidden as the most hidden of them."""
-        steps = (self.fold.steps.get(join(frame.path, name)) for name in names)
-        inputs = self.fold.flows[frame.path].admission.inputs
-        return Visibility.narrowest(
-            *(step.started.visibility for step in steps if step),
-            *(given.visibility for given in inputs if given.name in names),
-            self.fold.visibility_of(state for _, states in calls for state in states),
-        )
-
-    def excuse(self, seconds: float) -> None:
-        """The store has kept the run waiting for so long."""
-        self.log.excuse(seconds)
-        for running in self.passes.values():
+    def extend_deadlines(self, seconds: float) -> None:
+        """The store has kept the run waiting, so its steps' deadlines move by as much."""
+        self.log.extend_deadlines(seconds)
+        for running in self.run.passes.values():
             running.deadline = evolve(running.deadline, at=running.deadline.at + seconds)
             self.log.outbox.executors.append(m.ExtendDeadline(running.token, seconds))
 
@@ -285,8 +240,31 @@ class Session:
         self.exhaust(Shortfall(deadline.account, "seconds"))
         return True
 
-    def objected(self, finding: e.Found) -> None:
+    def stop_for_finding(self, finding: e.Found) -> None:
         self.stop(finding.flow, stop_for(finding))
 
-    def _guard_out_of_time(self, guarded: Pass) -> None:
-        guarded.nudged |= not self.out_of_time(guarded.deadline)
+    def allows_entropy(self, by: ActivePass, next_use: str | None) -> bool:
+        """Hold the flows around a pass to the entropy that they declared. False if that stops one.
+
+        `next_use` is the source of entropy that is about to be used once more, if any.
+        """
+        for frame in () if self.run.source else (outer.frame for outer in by.enclosing()):
+            declared = frame.program.plan.manifest.determinism
+            if declared is None:
+                continue
+            for code, summary in declared.violations(
+                self.fold.accounts[frame.path].spent, next_use
+            ):
+                if declared.on_violation is Violation.HALT:
+                    self.stop(frame.path, e.Stop(Status.FAILED, code, summary, by.token.step))
+                    return False
+                if declared.on_violation is Violation.DEGRADE:
+                    self.log.note([e.Warned("entropy.degraded", f"{summary}, so it is degraded.")])
+                    continue
+                self.log.note([e.Warned(code, f"{summary}, so it can't be certified.")])
+                finding = e.Found(
+                    frame.path, ENTROPY, (), Result.ERROR, blocking=False, engine=BUILTIN
+                )
+                if finding not in self.fold.findings.get(frame.path, ()):
+                    self.log.emit(finding)
+        return True

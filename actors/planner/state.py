@@ -1,21 +1,30 @@
-"""What the planner keeps about the flows and steps that are in flight."""
+"""What the planner keeps about a run while it executes: its flows, steps and their slots."""
 
 import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import Context
 from enum import IntEnum
+from typing import Protocol
 
 from attrs import define, field
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Snapshot
-from affidavit.actors.planner.log import Deadline
+from affidavit.actors.planner.log import Deadline, RunLog
+from affidavit.contracts.budgets import Budget
+from affidavit.contracts.names import join
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import CheckWork, Schedule, StepWork, Work
+from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.record.ledger import Shortfall
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.vocabulary import Guarantee, Visibility
 
 
 class Authority(IntEnum):
@@ -28,26 +37,30 @@ class Authority(IntEnum):
 
 
 @define(eq=False)
-class Frame:
-    """The root flow or a child, while it runs."""
+class FlowFrame:
+    """The root flow or a child flow, while it executes."""
 
     path: str
     program: Program
     context: Snapshot[Context]
     schedule: Schedule
-    caller: "Pass | None" = None
+    caller: "ActivePass | None" = None
+    """For a child flow, the pass that started it."""
     waiters: list[m.RunChild] = field(factory=list)
-    """Those who asked for this child. One that asks again, after a timeout, joins it."""
+    """The requests for this child. A step that asks again after a timeout joins it."""
     queued: dict[StepWork, None] = field(factory=dict)
-    passes: dict[m.Token, "Pass"] = field(factory=dict)
+    """Steps that are ready, and wait for a slot."""
+    passes: dict[m.Token, "ActivePass"] = field(factory=dict)
     checks: dict[int, tuple[CheckWork, Deadline]] = field(factory=dict)
     suspended: dict[Work, None] = field(factory=dict)
+    """Steps and checks that were stopped to wait for a person, a budget or a write."""
     halted: bool = False
+    """Nothing more is started."""
     closed: bool = False
 
     @property
-    def pooled(self) -> bool:
-        """A tool's child takes no slot: the step with the last may wait for that tool's reserve."""
+    def takes_slots(self) -> bool:
+        """False inside a tool: the step that has the last slot may be waiting for that tool."""
         return not enclosing_calls(self.path)
 
     @property
@@ -56,43 +69,46 @@ class Frame:
 
 
 @define(eq=False)
-class Pass:
-    """One pass through a step: an attempt, or the re-entry of one."""
+class ActivePass:
+    """A pass in flight: one execution of a step's function from the top."""
 
     token: m.Token
-    frame: Frame
+    frame: FlowFrame
     work: StepWork
     deadline: Deadline
     authority: Authority = Authority.FULL
     holds_slot: bool = True
-    children: dict[Frame, None] = field(factory=dict)
-    answers: list[Callable[[], None]] = field(factory=list)
-    """Each tells it of a child that has ended, and is held back until it has a slot again."""
-    nudged: bool = False
-    """Something that it may be waiting for has come since it began."""
+    children: dict[FlowFrame, None] = field(factory=dict)
+    ended_children: list[Callable[[], None]] = field(factory=list)
+    """Each sends the step the result of a child flow, once the step has a slot again."""
+    reenter: bool = False
+    """What it may stop to wait for has come meanwhile, so it is entered again if it does."""
 
-    def hear_of_children(self) -> None:
-        while self.answers:
-            self.answers.pop(0)()
+    def deliver_children(self) -> None:
+        while self.ended_children:
+            self.ended_children.pop(0)()
 
-    def enclosing(self) -> Iterator["Pass"]:
-        current: Pass | None = self
+    def enclosing(self) -> Iterator["ActivePass"]:
+        """This pass, then the one that started its flow, and so on up to the root flow."""
+        current: ActivePass | None = self
         while current is not None:
             yield current
             current = current.frame.caller
 
 
-class Pool:
+class StepSlots:
+    """The `max_steps` slots that all runs share. A step holds one while it executes."""
+
     def __init__(self, size: int) -> None:
         self._free = size
         self._unbounded: deque[Callable[[], bool]] = deque()
         self._queue: deque[Callable[[], bool]] = deque()
-        self._alarms: list[tuple[float, int, Callable[[], None]]] = []
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._numbers = itertools.count()
 
     @property
-    def next_alarm(self) -> float:
-        return self._alarms[0][0] if self._alarms else math.inf
+    def next_timer(self) -> float:
+        return self._timers[0][0] if self._timers else math.inf
 
     def submit(self, start: Callable[[], bool], *, first: bool = False) -> None:
         """`start` is called when a slot is free, and says whether it took it."""
@@ -105,14 +121,14 @@ class Pool:
         """For work that runs in a slot which is already taken."""
         self._unbounded.append(start)
 
-    def set_alarm(self, at: float, ring: Callable[[], None]) -> None:
-        """For work whose time can run out in the queue. It may not ring once the queue is empty."""
+    def set_timer(self, at: float, on_due: Callable[[], None]) -> None:
+        """For work whose time can run out in the queue. Timers are dropped once that is empty."""
         if at < math.inf:
-            heapq.heappush(self._alarms, (at, next(self._numbers), ring))
+            heapq.heappush(self._timers, (at, next(self._numbers), on_due))
 
-    def ring_alarms(self, now: float) -> None:
-        while self.next_alarm <= now:
-            heapq.heappop(self._alarms)[2]()
+    def run_due_timers(self, now: float) -> None:
+        while self.next_timer <= now:
+            heapq.heappop(self._timers)[2]()
 
     def release(self) -> None:
         self._free += 1
@@ -124,4 +140,76 @@ class Pool:
             elif self._queue.popleft()():
                 self._free -= 1
         if not self._queue:
-            self._alarms.clear()
+            self._timers.clear()
+
+
+@define(eq=False, kw_only=True)
+class ActiveRun:
+    """A run from one start or resume until nothing of it is in flight."""
+
+    log: RunLog
+    fold: Fold
+    slots: StepSlots
+    check_ids: Iterator[int]
+    executing: dict[str, e.Call]
+    """Writes that were given up on, and whose code is still running."""
+    source: Record | None
+    """In a replay, the record to follow."""
+    simulators: m.Simulators
+    divergence_seconds: float
+    frames: dict[str, FlowFrame] = field(factory=dict)
+    passes: dict[m.Token, ActivePass] = field(factory=dict)
+
+    def budget(self, declared: Budget | None) -> Budget | None:
+        """The budget that applies, which is none in an unsafe run that drops budgets."""
+        return None if Guarantee.BUDGETS in self.fold.started.drops else declared
+
+    def release_slot(self, running: ActivePass) -> None:
+        if running.holds_slot:
+            running.holds_slot = False
+            self.slots.release()
+
+    def deadline(self, path: str) -> Deadline:
+        """When the nearest `seconds` budget around `path` runs out. A replay has none."""
+        return self.log.deadline(path) if self.source is None else Deadline()
+
+    def values(self, frame: FlowFrame, names: Iterable[str]) -> tuple[tuple[str, Ref], ...]:
+        """References to those of a flow's outputs and inputs that exist."""
+        inputs = {given.name: given.value for given in self.fold.flows[frame.path].admission.inputs}
+        values = []
+        for name in names:
+            step = self.fold.steps.get(join(frame.path, name))
+            if ref := (step.output if step else inputs.get(name)):
+                values.append((name, ref))
+        return tuple(values)
+
+    def visibility(
+        self, frame: FlowFrame, names: Collection[str], calls: m.CallsByStep
+    ) -> Visibility:
+        """The narrowest visibility of these outputs, inputs and calls, for a finding on them."""
+        steps = (self.fold.steps.get(join(frame.path, name)) for name in names)
+        inputs = self.fold.flows[frame.path].admission.inputs
+        return Visibility.narrowest(
+            *(step.started.visibility for step in steps if step),
+            *(given.visibility for given in inputs if given.name in names),
+            self.fold.visibility_of(state for _, states in calls for state in states),
+        )
+
+    def is_running(self, step: str) -> bool:
+        return any(running.token.step == step for running in self.passes.values())
+
+
+class FlowControl(Protocol):
+    """What steps, checks, children and the call gate can have the `Scheduler` do to a flow."""
+
+    def open(
+        self, path: str, program: Program, context: Snapshot[Context], child: m.RunChild | None
+    ) -> None: ...
+    def advance(self, frame: FlowFrame, ready: list[Work]) -> None: ...
+    def close_if_idle(self, frame: FlowFrame) -> None: ...
+    def stop(self, flow: str, stop: e.Stop) -> None: ...
+    def stop_for_finding(self, finding: e.Found) -> None: ...
+    def interrupt(self, why: e.Stop) -> None: ...
+    def exhaust(self, shortfall: Shortfall) -> None: ...
+    def out_of_time(self, deadline: Deadline) -> bool: ...
+    def allows_entropy(self, by: ActivePass, next_use: str | None) -> bool: ...

@@ -1,14 +1,14 @@
 """Starting a pass through a step with a fresh token, and recording how it ended."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import anyio
 from attrs import evolve
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.planner.entropy import allows_entropy
-from affidavit.actors.planner.state import Authority, Frame, Pass
+from affidavit.actors.planner.checks import Checks
+from affidavit.actors.planner.inherited_calls import InheritedCalls
+from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl, FlowFrame
 from affidavit.contracts.artifacts.records import artifact_at
 from affidavit.contracts.budgets import Retry, retry_after_worker_loss
 from affidavit.contracts.matching.history import Policy
@@ -21,56 +21,60 @@ from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, SCHEMA
 from affidavit.contracts.verdicts.comparison.pair import was_cut
 from affidavit.contracts.vocabulary import Cut, Result, Status, StepKind, StepStatus, Visibility
 
-if TYPE_CHECKING:
-    from affidavit.actors.planner.scheduler import Session
-
 _FIRST_ATTEMPT = {**NEW_STEP, **ATTEMPT}
 
 
 class Steps:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        self._log = session.log
-        self._fold = session.fold
+    def __init__(
+        self, run: ActiveRun, control: FlowControl, inherited: InheritedCalls, checks: Checks
+    ) -> None:
+        self._run = run
+        self._control = control
+        self._inherited = inherited
+        self._checks = checks
+        self._log = run.log
+        self._fold = run.fold
         self._paced: set[str] = set()
         self._resent: dict[str, int] = {}
         """How often each write had been sent when its step was last entered to resend it."""
 
-    def submit(self, frame: Frame, work: StepWork, delay_seconds: float = 0.0) -> None:
+    def submit(self, frame: FlowFrame, work: StepWork, delay_seconds: float = 0.0) -> None:
+        """Queue a pass, which starts when a slot is free."""
         frame.queued[work] = None
-        pool, start = self._session.pool, partial(self._start_step, frame, work, delay_seconds)
-        if frame.pooled:
-            pool.submit(start)
+        slots, start = self._run.slots, partial(self._start_step, frame, work, delay_seconds)
+        if frame.takes_slots:
+            slots.submit(start)
             self._watch_clock(frame, work)
         else:
-            pool.submit_unbounded(start)
+            slots.submit_unbounded(start)
 
-    def _watch_clock(self, frame: Frame, work: StepWork) -> None:
+    def _watch_clock(self, frame: FlowFrame, work: StepWork) -> None:
         """A step that waits for a slot must not keep its flow going past the deadline."""
 
-        def ring() -> None:
+        def on_due() -> None:
             if work not in frame.queued:
                 return
-            if self._session.deadline(frame.path).at <= anyio.current_time():
+            if self._run.deadline(frame.path).at <= anyio.current_time():
                 self._start_step(frame, work, 0.0)
             else:
                 self._watch_clock(frame, work)
 
-        self._session.pool.set_alarm(self._session.deadline(frame.path).at, ring)
+        self._run.slots.set_timer(self._run.deadline(frame.path).at, on_due)
 
-    def _start_step(self, frame: Frame, work: StepWork, delay_seconds: float) -> bool:
+    def _start_step(self, frame: FlowFrame, work: StepWork, delay_seconds: float) -> bool:
+        """Record `step.started` and send the executors `RunStep`. False if no pass was started."""
         if work not in frame.queued:
             return False
         fold, spec = self._fold, work.spec
         path = join(frame.path, spec.id)
         state = fold.steps.get(path)
         shortfall = self._shortfall(frame, path, ATTEMPT if work.judge else _FIRST_ATTEMPT)
-        if shortfall or any(within(call.step, path) for call in self._session.executing.values()):
+        if shortfall or any(within(call.step, path) for call in self._run.executing.values()):
             frame.suspended[work] = None
             if shortfall:
-                self._session.exhaust(shortfall)
+                self._control.exhaust(shortfall)
             frame.queued.pop(work, None)
-            self._session.close_if_quiet(frame)
+            self._control.close_if_idle(frame)
             return False
         del frame.queued[work]
         attempt = state.started.attempt + (state.status is StepStatus.RETRYING) if state else 1
@@ -78,8 +82,8 @@ class Steps:
         visibility, of_calls, calls = spec.visibility, [], m.NO_CALLS
         if judge is not None:
             of_calls = [port.name for port in spec.takes if port.type == "af.Calls"]
-            calls = self._session.checks.calls(frame, of_calls)
-            visibility = self._session.visibility(frame, work.sources, calls)
+            calls = self._checks.calls(frame, of_calls)
+            visibility = self._run.visibility(frame, work.sources, calls)
         if frame.caller is not None:
             visibility = Visibility.narrowest(visibility, frame.caller.token.visibility)
         self._log.emit(
@@ -88,21 +92,23 @@ class Steps:
                 attempt,
                 work.sources,
                 spec.kind,
-                self._session.budget(spec.budget),
+                self._run.budget(spec.budget),
                 spec.role,
                 visibility,
                 bool(judge),
             )
         )
-        deadline = self._session.deadline(path)
+        deadline = self._run.deadline(path)
         tools = frozenset(frame.program.tools[spec.id])
         token = m.Token(
             fold.tenant, fold.run_id, fold.started, path, attempt, tools, visibility, deadline.at
         )
-        frame.passes[token] = self._session.passes[token] = Pass(
-            token, frame, work, deadline, holds_slot=frame.pooled
+        frame.passes[token] = self._run.passes[token] = ActivePass(
+            token, frame, work, deadline, holds_slot=frame.takes_slots
         )
-        foreign, orphans = self._session.loans.foreign(path, tools, self._session.frames)
+        other_steps_writes, unowned_writes = self._inherited.other_steps_writes(
+            path, tools, self._run.frames
+        )
         names, verdict = [port.name for port in spec.takes], None
         if judge is not None:
             verdict = e.Found(
@@ -117,31 +123,32 @@ class Steps:
             names = [name for name in names if name not in of_calls]
         elif frame.program.steps[spec.id].takes_rest:
             names = list(work.sources)
-        history, last = self._session.loans.history(path), self._log.last_outcome
+        history, last = self._inherited.history(path), self._log.last_outcome
         self._log.outbox.executors.append(
             m.RunStep(
                 token=token,
                 program=frame.program,
                 spec=spec,
-                values=self._session.values(frame, names),
+                values=self._run.values(frame, names),
                 context=frame.context,
                 delay_seconds=delay_seconds,
                 policy=self._policy(path, attempt),
                 history=history,
                 is_unwritten=bool(history.calls and last and not last.answered),
-                foreign=foreign,
+                other_steps_writes=other_steps_writes,
                 secrets=tuple(fold.secrets),
-                simulators=self._session.simulators,
+                simulators=self._run.simulators,
                 verdict=verdict,
                 calls=calls,
-                orphans=orphans,
-                draws=self._session.loans.draws(path),
+                unowned_writes=unowned_writes,
+                draws=self._inherited.draws(path),
             )
         )
         return True
 
     def _policy(self, step: str, attempt: int) -> Policy:
-        source = self._session.source
+        """How the executors are to match the pass's calls against the record."""
+        source = self._run.source
         if source is None:
             return Policy(attempt=attempt, repeats=frozenset(dict(self._fold.started.repeats)))
         recorded = source.steps.get(step)
@@ -153,12 +160,12 @@ class Steps:
             fresh=frozenset(self._fold.started.fresh),
             was_cut=was_cut(recorded),
             paced=step in self._paced,
-            may_pace_us=round(self._session.divergence_seconds * 10**6),
+            may_pace_us=round(self._run.divergence_seconds * 10**6),
         )
 
-    def _shortfall(self, frame: Frame, step: str, first: Amounts) -> Shortfall | None:
+    def _shortfall(self, frame: FlowFrame, step: str, first: Amounts) -> Shortfall | None:
         """The budget that has no room for another pass through `step`."""
-        if self._session.source is not None:
+        if self._run.source is not None:
             return None
         state = self._fold.steps.get(step)
         path = step if state else frame.path
@@ -169,53 +176,98 @@ class Steps:
         return self._fold.accounts[path].shortfall(need if state else first)
 
     def ended(self, message: m.PassEnded) -> None:
-        ended = self._session.passes[message.token]
+        """Record how a pass ended, and start what that makes ready."""
+        ended = self._run.passes[message.token]
         frame, work, step = ended.frame, ended.work, message.token.step
         ended.authority = Authority.NOTHING
-        self._session.release_slot(ended)
+        self._run.release_slot(ended)
         ready: list[Work] = []
         match message.ending:
             case m.Returned() as returned:
                 ready = self._finish(ended, returned)
             case m.Raised() as raised:
                 self._fail(ended, raised)
-            case m.Suspended(stray, again, paced, doubt):
+            case m.Suspended(unmatched, again, paced, doubt):
                 resends = again and self._may_resend(frame, step)
-                ended.nudged |= paced or resends
+                ended.reenter |= paced or resends
                 self._paced.update([step] * paced)
-                self._suspend(ended, stray, doubt, asks=not resends)
+                self._suspend(ended, unmatched, doubt, asks=not resends)
             case m.OutOfTime():
-                ended.nudged |= not self._session.out_of_time(ended.deadline)
+                ended.reenter |= not self._control.out_of_time(ended.deadline)
                 self._suspend(ended)
             case m.Diverged(detail, code, summary):
                 visibility = message.token.visibility
                 self._suspend(ended)
-                self._session.interrupt(
+                self._control.interrupt(
                     e.Stop(Status.INTERRUPTED, code, summary, step, detail, visibility=visibility)
                 )
-        del self._session.passes[message.token], frame.passes[message.token]
-        if ended.nudged and work in frame.suspended:
+        del self._run.passes[message.token], frame.passes[message.token]
+        if ended.reenter and work in frame.suspended:
             del frame.suspended[work]
             ready = [work]
-        self._session.advance(frame, ready)
+        self._control.advance(frame, ready)
 
-    def _finish(self, ended: Pass, returned: m.Returned) -> list[Work]:
+    def record_events(self, message: m.RecordEvents) -> None:
+        if by := self._run.passes.get(message.token):
+            self._log.note(message.events)
+            self._control.allows_entropy(by, None)
+
+    def find_artifact(self, message: m.FindArtifact) -> None:
+        """A replay answers from its source, so that a step sees the same times and positions."""
+        own = artifact_at(self._fold, message.path)
+        recorded = artifact_at(self._run.source, message.path) if own and self._run.source else None
+        if own and recorded:
+            own = evolve(own, position=recorded.position, created_at=recorded.created_at)
+        message.reply.send(own)
+
+    def record_product(self, message: m.RecordProduct) -> None:
+        """Record an artifact or evidence, unless an earlier pass has."""
+        fold, event, by = self._fold, message.event, self._run.passes.get(message.token)
+        if by is None or by.authority is Authority.NOTHING:
+            return message.reply.send(m.Parked())
+        if event.path not in fold.products:
+            shortfall = fold.accounts[event.step].shortfall(need_of(event))
+            if shortfall is not None and self._run.source is None:
+                message.reply.send(m.Parked())
+                return self._control.exhaust(shortfall)
+            self._log.emit(event)
+            if isinstance(event, e.EvidenceGiven) and not event.passed:
+                failure = e.Found(
+                    by.frame.path,
+                    event.evidence_kind,
+                    (by.work.spec.id,),
+                    Result.FAILED,
+                    message.blocking,
+                    event.deterministic,
+                    "evidence",
+                    event.detail,
+                    OWNERS[by.work.spec.kind],
+                    message.token.visibility,
+                )
+                self._log.emit(failure)
+                if message.blocking and self._run.source is None:
+                    message.reply.send(m.Parked())
+                    return self._control.stop_for_finding(failure)
+        recorded = self._run.source.products.get(event.path) if self._run.source else None
+        message.reply.send(recorded or fold.products[event.path])
+
+    def _finish(self, ended: ActivePass, returned: m.Returned) -> list[Work]:
         step, frame = ended.token.step, ended.frame
         need = {} if returned.finding else need_of(returned.finished)
         overrun = self._fold.accounts[step].shortfall(need)
-        if overrun is not None and self._session.source is None:
-            self._session.exhaust(overrun)
+        if overrun is not None and self._run.source is None:
+            self._control.exhaust(overrun)
             self._suspend(ended)
             return []
         self._log.emit(returned.finished)
         if returned.finding is not None:
             self._log.emit(returned.finding)
-            return self._session.checks.act_on(frame, ended.work, [returned.finding])
+            return self._checks.act_on(frame, ended.work, [returned.finding])
         if returned.mismatch is not None:
             # Evidence of the wrong shape is malformed, which is not the same as false.
             result = Result.FAILED if ended.work.spec.kind is StepKind.STEP else Result.ERROR
             targets, reason = (ended.work.spec.id,), returned.mismatch
-            misfit = e.Found(
+            mismatch = e.Found(
                 frame.path,
                 SCHEMA,
                 targets,
@@ -225,29 +277,29 @@ class Steps:
                 owner=OWNERS[ended.work.spec.kind],
                 visibility=ended.token.visibility,
             )
-            self._log.emit(misfit)
-            self._session.objected(misfit)
+            self._log.emit(mismatch)
+            self._control.stop_for_finding(mismatch)
         return frame.schedule.after(ended.work)
 
-    def _fail(self, ended: Pass, raised: m.Raised) -> None:
+    def _fail(self, ended: ActivePass, raised: m.Raised) -> None:
         stop, retryable = raised.stop, raised.retryable
         retry, attempt = ended.work.spec.retry, ended.token.attempt
         retry = retry_after_worker_loss(retry) if raised.lost else retry
         assert stop.detail is not None
-        if retryable and self._session.source is None and retry and attempt < retry.attempts:
+        if retryable and self._run.source is None and retry and attempt < retry.attempts:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, final=False))
             if not ended.frame.halted:
                 self.submit(ended.frame, ended.work, retry.pause_after(attempt))
         else:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, timed_out=raised.timed_out))
-            self._session.stop(ended.frame.path, stop)
+            self._control.stop(ended.frame.path, stop)
 
-    def _may_resend(self, frame: Frame, step: str) -> bool:
+    def _may_resend(self, frame: FlowFrame, step: str) -> bool:
         """Whether another pass can settle all the step's unknown writes, if it has any."""
         for state in self._fold.unknown_writes_under(step):
             call = state.call
             tools = frame.program.tools.get(step.rpartition("/")[2], {})
-            if call.step != step or call.tool not in tools or call.id in self._session.executing:
+            if call.step != step or call.tool not in tools or call.id in self._run.executing:
                 return False
             spec = tools[call.tool].tool.spec
             has_tries = state.tries - state.stops < (spec.retry or Retry()).attempts
@@ -260,64 +312,13 @@ class Steps:
 
     def _suspend(
         self,
-        ended: Pass,
-        stray: e.Call | None = None,
+        ended: ActivePass,
+        unmatched: e.Call | None = None,
         doubt: str | None = None,
         *,
         asks: bool = True,
     ) -> None:
-        self._log.emit(e.StepSuspended(ended.token.step, stray, doubt))
-        if asks and self._session.source is None:
+        self._log.emit(e.StepSuspended(ended.token.step, unmatched, doubt))
+        if asks and self._run.source is None:
             self._log.ask_about_unknown_writes(ended.token.step)
         ended.frame.suspended[ended.work] = None
-
-
-if TYPE_CHECKING:
-    from affidavit.actors.planner.scheduler import Session
-
-
-def note(session: "Session", message: m.RecordEvents) -> None:
-    if by := session.passes.get(message.token):
-        session.log.note(message.events)
-        allows_entropy(session, by, None)
-
-
-def look(session: "Session", message: m.FindArtifact) -> None:
-    """A replay answers from its source, so that a step sees the same times and positions."""
-    own = artifact_at(session.fold, message.path)
-    recorded = artifact_at(session.source, message.path) if own and session.source else None
-    if own and recorded:
-        own = evolve(own, position=recorded.position, created_at=recorded.created_at)
-    message.reply.send(own)
-
-
-def produce(session: "Session", message: m.RecordProduct) -> None:
-    """Record an artifact or evidence once, however many passes come this way."""
-    fold, event, by = session.fold, message.event, session.passes.get(message.token)
-    if by is None or by.authority is Authority.NOTHING:
-        return message.reply.send(m.Parked())
-    if event.path not in fold.products:
-        shortfall = fold.accounts[event.step].shortfall(need_of(event))
-        if shortfall is not None and session.source is None:
-            message.reply.send(m.Parked())
-            return session.exhaust(shortfall)
-        session.log.emit(event)
-        if isinstance(event, e.EvidenceGiven) and not event.passed:
-            failure = e.Found(
-                by.frame.path,
-                event.evidence_kind,
-                (by.work.spec.id,),
-                Result.FAILED,
-                message.blocking,
-                event.deterministic,
-                "evidence",
-                event.detail,
-                OWNERS[by.work.spec.kind],
-                message.token.visibility,
-            )
-            session.log.emit(failure)
-            if message.blocking and session.source is None:
-                message.reply.send(m.Parked())
-                return session.objected(failure)
-    recorded = session.source.products.get(event.path) if session.source else None
-    message.reply.send(recorded or fold.products[event.path])

@@ -39,11 +39,14 @@ from affidavit.contracts.verdicts.arbitration import arbitrate
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, PAYLOAD_HASH
 from affidavit.contracts.vocabulary import Result, Status
 
-CODE = "payload.unavailable"
+_UNAVAILABLE = "payload.unavailable"
 
 
 class Outage(Exception):
-    """No `Refusal`, which a check takes for missing evidence."""
+    """Evidence is out of reach for now, which must decide nothing.
+
+    It is no `Refusal`, since a check takes that for missing evidence.
+    """
 
     def __init__(self, refusal: Refusal) -> None:
         super().__init__(refusal.message)
@@ -51,11 +54,13 @@ class Outage(Exception):
 
 
 class EvidenceAccess(StoreAccess):
+    """Raises `Outage` where the payload store is unavailable."""
+
     async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
         try:
             return await reply.wait()
         except Refusal as refusal:
-            if refusal.code == CODE:
+            if refusal.code == _UNAVAILABLE:
                 raise Outage(refusal) from None
             raise
 
@@ -87,10 +92,10 @@ class Verifier:
             case m.RunCheck() | m.RunGuards():
                 for scope in message.scopes if isinstance(message, m.RunGuards) else ():
                     self._history(scope).update(scope.earlier.changed, scope.earlier.removed)
-                self._cancellers[message.ticket] = Canceller(message.deadline)
+                self._cancellers[message.check_id] = Canceller(message.deadline)
                 message.context.copy().run(tasks.start_soon, self._verify, message)
             case m.CancelCheck():
-                if canceller := self._cancellers.get(message.ticket):
+                if canceller := self._cancellers.get(message.check_id):
                     canceller.cancel()
             case m.Arbitrate():
                 tasks.start_soon(self._arbitrate, message)
@@ -103,7 +108,7 @@ class Verifier:
         return histories[recorded]
 
     async def _verify(self, message: m.RunCheck | m.RunGuards) -> None:
-        key, canceller = message.key, self._cancellers[message.ticket]
+        key, canceller = message.key, self._cancellers[message.check_id]
         try:
             if isinstance(message, m.RunCheck):
                 answer: m.ToPlanner = await self._check(message, canceller)
@@ -111,8 +116,8 @@ class Verifier:
                 answer = await self._guard(message, canceller)
         except Outage as outage:
             stop = await self._store.stop_for(outage, key, self._feed.current())
-            answer = m.CannotVerify(key, stop, ticket=message.ticket)
-        del self._cancellers[message.ticket]
+            answer = m.CannotVerify(key, stop, check_id=message.check_id)
+        del self._cancellers[message.check_id]
         await self._inboxes.planner.send(answer)
 
     async def _check(self, message: m.RunCheck, canceller: Canceller) -> m.CheckEnded:
@@ -141,7 +146,7 @@ class Verifier:
         )
         match message.work.duty:
             case Duty.CHECK:
-                outcome = await self._consult(program.checks[spec.name], prepare, canceller)
+                outcome = await self._run_rule(program.checks[spec.name], prepare, canceller)
                 verdicts = read_verdict(blank, outcome)
             case Duty.CONTRACT:
                 verdicts = await contract_verdicts(message, blank, values)
@@ -151,12 +156,14 @@ class Verifier:
                 verdicts = await self._guard_observed(
                     message, evolve(blank, engine="guard"), canceller
                 )
-        return m.CheckEnded(message.key, message.ticket, *await self._kept(message.key, verdicts))
+        return m.CheckEnded(
+            message.key, message.check_id, *await self._with_reasons(message.key, verdicts)
+        )
 
     async def _guard_observed(
         self, message: m.RunCheck, blank: Found, canceller: Canceller
     ) -> Verdicts:
-        """What a guard would have said of the calls made without it. The first no counts."""
+        """Put each call of an observed step to a guard, up to the first that it objects to."""
         program, ((step, states),) = message.program, message.calls
         guard = program.guards[blank.rule]
         tools = next(spec.tools for spec in program.plan.manifest.guards if spec.name == blank.rule)
@@ -177,7 +184,7 @@ class Verifier:
         for index, state in enumerate(states):
             if state.call.tool in tools:
                 verdicts = read_verdict(
-                    blank, await self._consult(guard, partial(prepare, index), canceller)
+                    blank, await self._run_rule(guard, partial(prepare, index), canceller)
                 )
                 if not verdicts or verdicts[0][0].result is not Result.PASSED:
                     return verdicts
@@ -204,6 +211,8 @@ class Verifier:
         )
 
     async def _guard(self, message: m.RunGuards, canceller: Canceller) -> m.GuardsEnded:
+        """Run the guards of a proposed call, innermost flow first, until one objects."""
+
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
             history, tools = self._history(scope), scope.program.tools[scope.step]
             await history.fetch(self._store, message.key)
@@ -213,7 +222,7 @@ class Verifier:
         for scope in message.scopes:
             for name in scope.guards:
                 guard = scope.program.guards[name]
-                outcome = await self._consult(guard, partial(prepare, scope, guard), canceller)
+                outcome = await self._run_rule(guard, partial(prepare, scope, guard), canceller)
                 blank = Found(
                     scope.flow,
                     name,
@@ -225,13 +234,13 @@ class Verifier:
                 )
                 verdicts = read_verdict(blank, outcome)
                 if not verdicts:
-                    return m.GuardsEnded(message.key, message.ticket, None, out_of_time=True)
+                    return m.GuardsEnded(message.key, message.check_id, None, out_of_time=True)
                 if verdicts[0][0].result is not Result.PASSED:
-                    (finding,), warnings = await self._kept(message.key, verdicts)
-                    return m.GuardsEnded(message.key, message.ticket, finding, warnings=warnings)
-        return m.GuardsEnded(message.key, message.ticket, None)
+                    (finding,), warnings = await self._with_reasons(message.key, verdicts)
+                    return m.GuardsEnded(message.key, message.check_id, finding, warnings=warnings)
+        return m.GuardsEnded(message.key, message.check_id, None)
 
-    async def _consult(
+    async def _run_rule(
         self,
         rule: Function,
         prepare: Callable[[], Awaitable[Callable[[], Any]]],
@@ -246,9 +255,10 @@ class Verifier:
             raise Outage(mismatch)
         return outcome
 
-    async def _kept(
+    async def _with_reasons(
         self, key: RunKey, verdicts: Verdicts
     ) -> tuple[tuple[Found, ...], tuple[Warned, ...]]:
+        """The findings, with each one's reason redacted and stored."""
         findings, warnings = [], list[Warned]()
         for finding, reason in verdicts:
             if reason is not None:

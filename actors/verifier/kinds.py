@@ -28,7 +28,7 @@ from affidavit.contracts.vocabulary import Owner, Result, StepKind
 async def contract_verdicts(
     check: m.RunCheck, blank: Found, values: Callable[[], Awaitable[Mapping[str, object]]]
 ) -> Verdicts:
-    """One finding for each rule, result and owner, with all that is to be said of it."""
+    """One finding for each rule, result and owner, with its reasons joined."""
     rules, owner = RULES[check.work.kind], OWNERS[check.work.kind]
     try:
         objections = await _objections(check, await values())
