@@ -1,4 +1,4 @@
-"""The places that users name: a folder, or `s3://BUCKET/PREFIX`."""
+"""Opens the bucket or payload store at a location: a folder, or `s3://BUCKET/PREFIX`."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What an audit of a store or an archive has found, and the anchors that it checks."""
+"""What audits of stores and of archives share: the list of problems, and anchors."""
 
 import re
 from collections.abc import Hashable
@@ -10,10 +10,12 @@ MOST_PROBLEMS = 50
 
 
 class TooMany(Exception):
-    """Ends an audit whose verdict is settled and whose list is full."""
+    """Ends an audit that has found as many problems as a report can list."""
 
 
 class AuditProblems:
+    """With a tenant as `viewer`, other tenants' problems are reported without their details."""
+
     def __init__(self, viewer: str | None) -> None:
         self._viewer = viewer
         self._texts: dict[Hashable, str] = {}
@@ -29,7 +31,7 @@ class AuditProblems:
         return tenant is None or self._viewer in (None, tenant)
 
     def add(self, tenant: str | None, text: str, subject: Hashable = None) -> None:
-        """Each subject is reported once. A problem of no tenant is the whole store's."""
+        """Only the first problem of each `subject` is kept. With no tenant, it is the store's."""
         if self.sees(tenant):
             where = f" (tenant {tenant})" if tenant is not None and self._viewer is None else ""
             self._texts.setdefault(subject or text, text + where)
@@ -52,6 +54,8 @@ ANCHOR = re.compile(r"([0-9a-f]{32}):([0-9]{1,18}):([0-9a-f]{64}|\1)")
 
 
 class Anchor(NamedTuple):
+    """A commit or batch, named by its hash. Kept elsewhere, it shows any later rewriting."""
+
     store: str
     number: int
     hash: str

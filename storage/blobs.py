@@ -11,7 +11,7 @@ has grown is cut as it was before.
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from hashlib import sha256
 from typing import NamedTuple
@@ -65,7 +65,7 @@ _SMALLEST_PIECE_BYTES = 256
 
 
 def cuts(data: bytes) -> list[int]:
-    """Rising offsets, from 0 to `len(data)`."""
+    """Where to cut it into pieces: rising offsets, from 0 to `len(data)`."""
     unescaped = data.replace(b'\\"', b"__")
     found = [0]
     for string in _LONG_STRING.finditer(unescaped):
@@ -91,13 +91,13 @@ _REMEMBERED_BLOBS = 1 << 15
 
 
 class Deduplicator:
-    """Remembers recent blobs. One that it forgot is journalled again, and dropped by the fold."""
+    """Remembers recent blobs. One that it forgot is journalled again, but gets no second row."""
 
     def __init__(self) -> None:
         self._recent: OrderedDict[tuple[str, Ref], None] = OrderedDict()
 
     def new_blobs(self, tenant: str, payload: Payload) -> list[Blob]:
-        """Each comes after its parts. The caller must store them all."""
+        """The payload's blobs that weren't seen before, parts first. All must be stored."""
         ref, data = payload.ref, payload.data
         if not self._is_new(tenant, ref):
             return []
@@ -127,7 +127,7 @@ class Deduplicator:
             yield Blob(tenant, prefixes[end], offsets[end], Form.RECIPE, digests)
 
     def _is_new(self, tenant: str, ref: Ref) -> bool:
-        """From now on it isn't."""
+        """Whether it wasn't seen before. Asking counts as seeing it."""
         key = tenant, ref
         if key in self._recent:
             self._recent.move_to_end(key)
@@ -139,7 +139,7 @@ class Deduplicator:
 
 
 def _prefix_refs(data: bytes, offsets: list[int]) -> dict[int, Ref]:
-    """By their number of pieces."""
+    """The reference of each prefix that may be a blob, by its number of pieces."""
     hasher, view, refs = sha256(), memoryview(data), {}
     for count in range(_RADIX, len(offsets) - 1, _RADIX):
         hasher.update(view[offsets[count - _RADIX] : offsets[count]])
@@ -148,14 +148,28 @@ def _prefix_refs(data: bytes, offsets: list[int]) -> dict[int, Ref]:
 
 
 def _base(count: int) -> int:
+    """The length of the prefix that the prefix of `count` pieces builds on."""
     step = _RADIX
     while count % (step * _RADIX) == 0:
         step *= _RADIX
     return count - step
 
 
+def with_parts(
+    refs: Iterable[Ref], find: Callable[[set[Ref]], Mapping[Ref, Blob]]
+) -> dict[Ref, Blob]:
+    """These blobs and all that they are made from. `find` is called once for each level."""
+    blobs: dict[Ref, Blob] = {}
+    wanted = set(refs)
+    while wanted:
+        level = find(wanted)
+        blobs.update(level)
+        wanted = {part for blob in level.values() for part in blob.parts if part not in blobs}
+    return blobs
+
+
 def assemble(ref: Ref, blobs: Mapping[Ref, Blob]) -> bytes | None:
-    """`None` if a part is missing or the recipes don't add up."""
+    """A payload's bytes, unchecked. `None` if a part is missing or the recipes don't add up."""
     pieces, stack = [], [ref]
     while stack:
         blob = blobs.get(stack.pop())

@@ -1,4 +1,4 @@
-"""What payloads and archives need of a place."""
+"""Buckets of named objects, for archives and payloads: the protocol, and one in a folder."""
 
 import os
 import re
@@ -13,6 +13,11 @@ from affidavit.storage import platform
 from affidavit.storage.disk import Disk
 from affidavit.storage.locks import lock_folder
 
+_LOCK_POLL_SECONDS = 0.05
+_FORMAT_1_DRAFTS = f".{'[0-9a-f]' * 32}.partial"
+# A password can hold a slash, and a bucket's name can't hold a colon.
+_CREDENTIALS = re.compile(r"(?<=://)([^/]*@|[^/]*:.*?@)")
+
 
 class Bucket(Protocol):
     """An object appears whole and durable, or not at all. Calls block, and fail with `OSError`."""
@@ -20,10 +25,10 @@ class Bucket(Protocol):
     location: str
 
     def create(self, name: str, data: bytes) -> bool:
-        """False, and no change, if the name is taken."""
+        """Add an object. False, and no change, if the name is taken."""
 
     def exchange(self, name: str, old: bytes, new: bytes) -> bool:
-        """False, and no change, if the object is no longer `old`."""
+        """Replace an object. False, and no change, if it is no longer `old`."""
 
     def read(self, name: str) -> bytes | None: ...
 
@@ -38,10 +43,6 @@ class MutableBucket(Bucket, Protocol):
         """One that isn't there is no error."""
 
 
-# A password can hold a slash, and a bucket's name can't hold a colon.
-_CREDENTIALS = re.compile(r"(?<=://)([^/]*@|[^/]*:.*?@)")
-
-
 def without_credentials(location: str) -> str:
     """A URL without its user, password, query and fragment, none of which obstore reads."""
     if "://" not in location:
@@ -49,11 +50,9 @@ def without_credentials(location: str) -> str:
     return re.split("[?#]", _CREDENTIALS.sub("", location, count=1))[0]
 
 
-_LOCK_POLL_SECONDS = 0.05
-_FORMAT_1_DRAFTS = f".{'[0-9a-f]' * 32}.partial"
-
-
 class FolderBucket:
+    """A `Bucket` in a folder, which other machines may share."""
+
     def __init__(self, root: Path) -> None:
         self.location = str(root)
         self._root = root
@@ -74,7 +73,7 @@ class FolderBucket:
         return created
 
     def exchange(self, name: str, old: bytes, new: bytes) -> bool:
-        """The lock holds among one machine's processes. Only a store's own exchange its files."""
+        """A lock on one machine is enough, since a store exchanges only its own files."""
         path = self._root / name
         while (unlock := lock_folder(path.parent)) is None:
             time.sleep(_LOCK_POLL_SECONDS)
@@ -116,7 +115,7 @@ class FolderBucket:
             self._disk.sync_folder(path.parent)
 
     def _make(self, folder: Path) -> None:
-        """Other hosts and readers use it too, so only the top of it is closed to strangers."""
+        """Other hosts and readers use the bucket too, so only its top folders are private."""
         if not folder.is_dir():
             self._make(folder.parent)
             folder.mkdir(0o770 if folder.parent == self._root else 0o777, exist_ok=True)
@@ -124,7 +123,7 @@ class FolderBucket:
 
 
 def _remove_drafts(path: Path, *, but: Path) -> None:
-    """One that a kill left behind may hold what has since been erased."""
+    """A draft that a kill left behind may hold what has since been erased."""
     for name in os.listdir(path.parent):
         if name.startswith(f".{path.name}.") and name != but.name:
             path.with_name(name).unlink(missing_ok=True)

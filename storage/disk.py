@@ -1,11 +1,4 @@
-"""Every primitive by which a store touches its folder. A simulator overrides them.
-
-DuckDB writes data to free blocks and then switches its header, but it rewrites its metadata blocks
-in place. A kill or a power cut can stop that write between two pages, and the database then fails
-its checksum and never opens again.
-
-The copy is the file's headers, and then each block after its offset and length.
-"""
+"""Every call by which a store touches its folder. Tests override them to inject faults."""
 
 import errno
 import fcntl
@@ -24,47 +17,16 @@ from affidavit.storage import locks, platform
 from affidavit.storage.sql import DUCKDB_SETTINGS, Connection, hide_progress, literal
 
 _HEADERS_BYTES = 3 * 4096
-_PLACE = struct.Struct("<QQ")
+_OFFSET_AND_LENGTH = struct.Struct("<QQ")
 _METADATA_BLOCKS = f"""
     SELECT {_HEADERS_BYTES} + block_id * block_size, block_size
     FROM pragma_metadata_info(), pragma_database_size()
     WHERE database_name = current_database()
 """
-
-
-def rollback_path(database: Path) -> Path:
-    return database.with_name(database.name + ".rollback")
-
-
-def copy(connection: duckdb.DuckDBPyConnection, file: int) -> bytes:
-    parts = [os.pread(file, _HEADERS_BYTES, 0)]
-    for offset, length in connection.execute(_METADATA_BLOCKS).fetchall():
-        block = os.pread(file, length, offset)
-        parts += _PLACE.pack(offset, len(block)), block
-    return b"".join(parts)
-
-
-def blocks_to_restore(saved: bytes, file: int) -> Iterator[tuple[bytes, int]]:
-    """Each with its offset. None once the header has changed: a checkpoint writes that last."""
-    if os.pread(file, _HEADERS_BYTES, 0) != saved[:_HEADERS_BYTES]:
-        return
-    at = _HEADERS_BYTES
-    while at + _PLACE.size <= len(saved):
-        offset, length = _PLACE.unpack_from(saved, at)
-        at += _PLACE.size + length
-        yield saved[at - length : at], offset
-
-
-def is_needed(saved: bytes, database: Path) -> bool:
-    """A disk that fills mostly stops a checkpoint before it has overwritten anything."""
-    with database.open("rb") as file:
-        blocks = blocks_to_restore(saved, file.fileno())
-        return any(os.pread(file.fileno(), len(block), at) != block for block, at in blocks)
-
-
 _ZEROS = bytes(1 << 20)
 _ROW_GROUP_ROWS = 122_880
 _connected: dict[Connection, tuple[Path, locks.LockFile]] = {}
+"""The database file of each open connection, and our lock on it."""
 
 
 class Disk:
@@ -140,7 +102,7 @@ class Disk:
         path.unlink(missing_ok=True)
 
     def lock(self, folder: Path) -> Callable[[], None] | None:
-        """What unlocks the folder, or `None` if someone else has it."""
+        """Lock the folder and give what unlocks it, or `None` if it is locked already."""
         return locks.lock_folder(folder)
 
     def connect(self, path: Path) -> Connection:
@@ -160,9 +122,9 @@ class Disk:
 
     @contextmanager
     def _repaired(self, database: Path) -> Iterator[Path]:
-        """Itself, or a copy if a checkpoint was cut short. An open copy outlives its name."""
+        """The database, or a repaired copy if a checkpoint was cut short. Open it in the block."""
         saved = rollback_path(database)
-        if not (self.exists(saved) and is_needed(self.read(saved), database)):
+        if not (self.exists(saved) and _needs_rollback(self.read(saved), database)):
             yield database
             return
         with TemporaryDirectory(prefix="affidavit-") as scratch:
@@ -175,7 +137,7 @@ class Disk:
     def _roll_back(self, database: Path) -> None:
         saved = rollback_path(database)
         with closing(_locked(database, read_only=False)) as file:
-            for block, offset in blocks_to_restore(self.read(saved), file.descriptor):
+            for block, offset in _blocks_to_restore(self.read(saved), file.descriptor):
                 self.pwrite(file.descriptor, block, offset)
             self.fdatasync(file.descriptor)
         self.remove(saved)
@@ -187,13 +149,13 @@ class Disk:
         connection.execute(query).fetchall()
 
     def commit(self, connection: Connection) -> None:
-        """Ends the transaction of a fold or a migration."""
+        """Ends the transaction of a journal's flush or a migration."""
         connection.execute("COMMIT")
 
     def checkpoint(self, connection: Connection) -> None:
         database, file = _connected[connection]
         saved = rollback_path(database)
-        self.replace(saved, copy(connection, file.descriptor))
+        self.replace(saved, _rollback_data(connection, file.descriptor))
         connection.execute("CHECKPOINT")
         self.remove(saved)
 
@@ -223,3 +185,40 @@ def _locked(database: Path, *, read_only: bool) -> locks.LockFile:
         file.close()
         raise BlockingIOError(errno.EAGAIN, "it is locked")
     return file
+
+
+def rollback_path(database: Path) -> Path:
+    """Where the database's metadata blocks are saved for the length of a checkpoint.
+
+    DuckDB writes data to free blocks and then switches its header, but it rewrites its metadata
+    blocks in place. A kill or a power cut can stop that write between two pages, and the database
+    would then fail its checksum and never open again.
+    """
+    return database.with_name(database.name + ".rollback")
+
+
+def _rollback_data(connection: Connection, file: int) -> bytes:
+    """The file's headers, and then each metadata block after its offset and length."""
+    parts = [os.pread(file, _HEADERS_BYTES, 0)]
+    for offset, length in connection.execute(_METADATA_BLOCKS).fetchall():
+        block = os.pread(file, length, offset)
+        parts += _OFFSET_AND_LENGTH.pack(offset, len(block)), block
+    return b"".join(parts)
+
+
+def _blocks_to_restore(saved: bytes, file: int) -> Iterator[tuple[bytes, int]]:
+    """Each with its offset. None if the header has changed, since then the checkpoint finished."""
+    if os.pread(file, _HEADERS_BYTES, 0) != saved[:_HEADERS_BYTES]:
+        return
+    at = _HEADERS_BYTES
+    while at + _OFFSET_AND_LENGTH.size <= len(saved):
+        offset, length = _OFFSET_AND_LENGTH.unpack_from(saved, at)
+        at += _OFFSET_AND_LENGTH.size + length
+        yield saved[at - length : at], offset
+
+
+def _needs_rollback(saved: bytes, database: Path) -> bool:
+    """Whether a block was overwritten. A full disk mostly stops a checkpoint before that."""
+    with database.open("rb") as file:
+        blocks = _blocks_to_restore(saved, file.fileno())
+        return any(os.pread(file.fileno(), len(block), at) != block for block, at in blocks)

@@ -12,7 +12,7 @@ from affidavit.contracts.refusals import Refusal
 
 FAULTS = (OSError, duckdb.Error)
 DISK_CODES = ("store.full", "store.io")
-"""The codes of refusals that say nothing against the record."""
+"""The codes that blame the disk, and so don't mean that the record is damaged."""
 RESTORE = "Restore the whole folder from a backup, or use a new store."
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -20,7 +20,7 @@ _CORRUPT = ("corrupt", "could not read enough bytes", "replaying wal")
 
 
 class NewerFormat(Exception):
-    """From a parser, which doesn't know whose file it reads. `refusing` makes it a refusal."""
+    """A file is of a later format. `refusing` turns this into a refusal that names the store."""
 
     def __init__(self, file: str, found: int, ours: int) -> None:
         super().__init__(f"its {file} has format {found!s:.20}, and ours is {ours}")
@@ -79,7 +79,7 @@ def connect_refusal(folder: Path, error: BaseException, *, has_head: bool) -> Re
 
 
 def side_refusal(code: str, what: str, error: BaseException) -> Refusal:
-    """For work beside the store, whose failure leaves it running."""
+    """For a backup, export or the like, whose failure leaves the store running."""
     return Refusal(
         code, f"{what}: {_cause(error)}. The store is as it was. Fix that and try again."
     )

@@ -1,4 +1,4 @@
-"""What erasure, archiving, backup and queries are asked to do, and what they hand back."""
+"""The requests and reports of erasure, archiving, backup and SQL queries."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from attrs import frozen
 class OneRun:
     run_id: str
     may_be_dropped: bool = False
-    """Such a run is refused, unless the erasure goes on to an archive."""
+    """Accept a run that the store has dropped, because the erasure goes on to an archive."""
 
 
 @frozen
@@ -26,11 +26,11 @@ class EveryRun:
 
 @frozen
 class Archived:
-    """Runs that an archive was just seen to hold whole. Their events go too."""
+    """Runs to drop, events and all, since an archive has just been checked to hold them."""
 
     location: str
     last_hashes: tuple[str, ...]
-    """Of each run's last event, which stands for all of the run."""
+    """The hash of each run's last event, which identifies the run and all that it did."""
     sealed_before_us: int
 
 
@@ -63,7 +63,7 @@ class ErasureReport:
 
 
 def combined(reports: Sequence[ErasureReport]) -> ErasureReport:
-    """Of one erasure in several places. A payload counts once for each copy."""
+    """Add up the reports of one erasure in several places. Each copy of a payload counts."""
     return ErasureReport(
         runs=tuple(dict.fromkeys(run_id for report in reports for run_id in report.runs)),
         payloads=sum(report.payloads for report in reports),
@@ -101,19 +101,19 @@ class QueryResult:
 
 @frozen
 class SealRange:
-    """The runs whose seals have positions from past `after` to `last`, all on one UTC `day`."""
+    """The runs sealed past position `after`, up to and including `last`, all on one UTC `day`."""
 
     after: int
     last: int
     day: str
     commit: int
     commit_hash: str
-    """Of the commit that holds `last`. It tells this store from a copy that went another way."""
+    """The commit that holds `last`. It tells this store from a restored copy that has diverged."""
 
 
 @frozen
 class NextSeal:
     store_id: str
     position: int | None
+    """`None` if no run was sealed past the position that was asked about."""
     sealed_us: int
-    """The position and time of the first seal past the position that was asked about."""

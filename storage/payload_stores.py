@@ -1,8 +1,4 @@
-"""The two `PayloadStore`s that we supply: a file for each blob, or an object in a bucket.
-
-A receipt must not be lost because its result can't be sent away. So in an outage blobs wait in the
-store's own folder, commits go on, and only sealing waits.
-"""
+"""The `PayloadStore`s that we supply, and the spool that carries any through an outage."""
 
 import os
 import re
@@ -22,8 +18,15 @@ from affidavit.storage.buckets import MutableBucket
 from affidavit.storage.disk import Disk
 from affidavit.storage.protocols import PayloadStore
 
+T = TypeVar("T")
+
+_REQUESTS_AT_ONCE = 16
+_DRAINED_AT_ONCE = 16
+
 
 class PayloadFiles:
+    """A `PayloadStore` with a folder for each tenant and a file for each blob."""
+
     def __init__(self, root: Path, disk: Disk) -> None:
         self._root = root
         self._disk = disk
@@ -77,12 +80,9 @@ class FolderPayloadStore(PayloadFiles):
         return own
 
 
-T = TypeVar("T")
-
-_REQUESTS_AT_ONCE = 16
-
-
 class BucketPayloadStore:
+    """A `PayloadStore` with an object for each blob."""
+
     def __init__(self, bucket: MutableBucket) -> None:
         self._bucket = bucket
         self._prefix = ""
@@ -126,66 +126,70 @@ def _each(request: Callable[[Ref], T], refs: Collection[Ref]) -> dict[Ref, T]:
         return dict(zip(refs, threads.map(request, refs), strict=True))
 
 
-_DRAINED_AT_ONCE = 16
-
-
 class Spool:
-    def __init__(self, away: PayloadStore, waiting: PayloadFiles, kind: str) -> None:
+    """Wraps a user's `PayloadStore`, which may be out of reach.
+
+    A receipt must not be lost because its result can't be uploaded. So in an outage blobs wait in
+    the store's own folder, commits go on, and only sealing waits.
+    """
+
+    def __init__(self, remote: PayloadStore, waiting: PayloadFiles, kind: str) -> None:
         self.kind = kind
-        self.away = away
+        self._remote = remote
         self._waiting = waiting
         self._refs: dict[str, set[Ref]] = {}
 
     def put(self, tenant: str, blobs: Mapping[Ref, bytes]) -> None:
         # Once some are waiting, another try would only make each commit as slow as a timeout.
-        if not self._behind(tenant):
+        if not self._waiting_refs(tenant):
             with suppress(OSError):
-                return self.away.put(tenant, blobs)
+                return self._remote.put(tenant, blobs)
         self._waiting.put(tenant, blobs)
-        self._behind(tenant).update(blobs)
+        self._waiting_refs(tenant).update(blobs)
 
     def get(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, bytes]:
-        found = self._waiting.get(tenant, self._behind(tenant).intersection(refs))
+        found = self._waiting.get(tenant, self._waiting_refs(tenant).intersection(refs))
         if others := [ref for ref in refs if ref not in found]:
-            with _reaching():
-                found.update(self.away.get(tenant, others))
+            with _refusing_outage():
+                found.update(self._remote.get(tenant, others))
         return found
 
     def delete(self, tenant: str, refs: Collection[Ref]) -> None:
         self._release(tenant, refs)
-        with _reaching():
-            self.away.delete(tenant, refs)
+        with _refusing_outage():
+            self._remote.delete(tenant, refs)
 
     def list(self, tenant: str) -> set[Ref]:
-        with _reaching():
-            return self._behind(tenant).union(self.away.list(tenant))
+        with _refusing_outage():
+            return self._waiting_refs(tenant).union(self._remote.list(tenant))
 
     def drain(self, tenant: str) -> None:
         """Returns once the payload store has all of the tenant's blobs."""
-        waiting = [*self._behind(tenant)]
+        waiting = [*self._waiting_refs(tenant)]
         for start in range(0, len(waiting), _DRAINED_AT_ONCE):
             blobs = self._waiting.get(tenant, waiting[start : start + _DRAINED_AT_ONCE])
-            with _reaching():
-                self.away.put(tenant, blobs)
+            with _refusing_outage():
+                self._remote.put(tenant, blobs)
         if waiting:
             self._release(tenant, waiting)
 
     def _release(self, tenant: str, refs: Collection[Ref]) -> None:
-        self._waiting.delete(tenant, self._behind(tenant).intersection(refs))
-        self._behind(tenant).difference_update(refs)
+        self._waiting.delete(tenant, self._waiting_refs(tenant).intersection(refs))
+        self._waiting_refs(tenant).difference_update(refs)
 
-    def _behind(self, tenant: str) -> set[Ref]:
+    def _waiting_refs(self, tenant: str) -> set[Ref]:
         if tenant not in self._refs:
             self._refs[tenant] = set(self._waiting.list(tenant))
         return self._refs[tenant]
 
 
 def kind_of(external: PayloadStore) -> str:
+    """Its class's name. An unfinished erasure has this on disk, so don't rename those classes."""
     return external.kind if isinstance(external, Spool) else type(external).__name__
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _refusing_outage() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Ordered scans of a table, and scratch DuckDB instances."""
+"""What all our uses of DuckDB share: settings, quoting, long scans and scratch databases."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -41,7 +41,7 @@ def identifier(name: str) -> str:
 def windows(
     connection: Connection, table: str, columns: str, order: str, width: int
 ) -> Iterator[list[tuple[Any, ...]]]:
-    """Rows by ranges of the integer column `order`, skipping the ranges that are empty."""
+    """The table's rows in lists, one for each range of `width` in the integer column `order`."""
     [(low,)] = connection.execute(f"SELECT min({order}) FROM {table}").fetchall()
     while low is not None:
         high = min(low + width - 1, 2**63 - 1)
@@ -52,7 +52,7 @@ def windows(
 
 
 def streamed(connection: Connection, query: str) -> Iterator[tuple[Any, ...]]:
-    """On a cursor of its own, so that other queries can run meanwhile."""
+    """The query's rows, from a cursor of its own so that other queries can run meanwhile."""
     with connection.cursor() as cursor:
         cursor.execute(query)
         while rows := cursor.fetchmany(2048):
@@ -61,7 +61,7 @@ def streamed(connection: Connection, query: str) -> Iterator[tuple[Any, ...]]:
 
 @contextmanager
 def scratch_database(folder: Path) -> Iterator[Connection]:
-    """In memory. What doesn't fit there spills into `folder`."""
+    """A database in memory. What doesn't fit there spills into `folder`."""
     settings = {**DUCKDB_SETTINGS, "temp_directory": str(folder / "spill")}
     with closing(duckdb.connect(":memory:", config={**settings})) as connection:
         hide_progress(connection)

@@ -14,7 +14,7 @@ from affidavit.storage.sql import Connection, literal, scratch_database
 
 EVENTS_FILE = "extract.duckdb"
 _POLL_SECONDS = 0.02
-_LOCKS = """
+_RESTRICTIONS = """
     SET TimeZone = 'UTC';
     SET max_temp_directory_size = '4GB';
     SET enable_external_access = false;
@@ -25,7 +25,7 @@ _LOCKS = """
 def run_query(
     scratch: Path, query: str, max_rows: int, timeout_seconds: float, poll: Callable[[], None]
 ) -> QueryResult:
-    """On what `extract` left in `scratch`. Whatever `poll` raises stops the query."""
+    """Query the events that `copy_events` left in `scratch`. Whatever `poll` raises stops it."""
     try:
         with (
             scratch_database(scratch) as connection,
@@ -73,7 +73,7 @@ def _load(connection: Connection, file: Path) -> None:
     """)
     file.unlink()
     add_views(connection)
-    connection.execute(_LOCKS)
+    connection.execute(_RESTRICTIONS)
 
 
 def _fetch(connection: Connection, query: str, max_rows: int) -> QueryResult:

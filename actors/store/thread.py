@@ -42,12 +42,12 @@ class StoreThread:
         self._brief_in_a_row = self._brief_in_a_row + 1 if seconds < _BRIEF_SECONDS else 0
 
     async def call_at_length(self, work: Callable[[], None]) -> None:
-        """As `call`, for work after which the disk may be busy."""
+        """As `call`, for long work. The disk may then be busy, so brief work leaves the loop."""
         self._brief_in_a_row = 0
         await self.call(work)
 
     async def finish(self, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
-        """Leaves only once `work` has ended. An asyncio cancellation is held until then."""
+        """As `call`, but a cancellation waits for `work`, and its result goes to `if_abandoned`."""
         if not self.blocking:
             return work()
         done = self._submit(work)

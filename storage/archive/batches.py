@@ -1,7 +1,6 @@
-"""A batch's runs and payloads, read back and checked.
+"""Writing a batch into an archive, and reading its runs and payloads back, checked.
 
-An amendment is claimed before the file is replaced, and entered afterwards. So at any moment the
-file is one that the record allows, and an older one can't be put back unnoticed.
+A batch is first claimed and then published, so that a kill at any point repeats no run.
 """
 
 import re
@@ -22,7 +21,7 @@ from affidavit.contracts.values.jsontext import dumps
 from affidavit.storage.archive import parquet
 from affidavit.storage.archive.index import FORMAT, ArchiveIndex, Batch, damaged, tenant_folder
 from affidavit.storage.archive.parquet import scratch_folder
-from affidavit.storage.blobs import Blob, assemble
+from affidavit.storage.blobs import Blob, assemble, with_parts
 from affidavit.storage.maintenance import SealRange
 
 _NAME = re.compile(r".*/([0-9]{10})\.(json|claim)")
@@ -30,6 +29,8 @@ _NAME = re.compile(r".*/([0-9]{10})\.(json|claim)")
 
 @frozen(kw_only=True)
 class Amendment:
+    """The record of an erasure that replaced a batch's file of payloads."""
+
     format: int
     by: str | None
     """`None` for runs that the store had erased before it archived them."""
@@ -42,7 +43,11 @@ class Amendment:
 
 @frozen
 class Amendments:
-    """Those of one batch, as they were when this was made. They are numbered from 1."""
+    """One batch's amendments, numbered from 1, as they were when they were listed.
+
+    An amendment is claimed before the file is replaced, and entered afterwards. So at any moment
+    the file is one that the record allows, and an older one can't be put back unnoticed.
+    """
 
     index: ArchiveIndex
     batch: Batch
@@ -62,7 +67,7 @@ class Amendments:
         return set(self._read(number).runs) if number else set()
 
     def allow(self, payloads_hash: str) -> bool:
-        """Whether the file may be this one, at any time since they were listed."""
+        """Whether the file of payloads may have had this hash at any time since the listing."""
         if not self.entered and payloads_hash == self.batch.files.get("payloads"):
             return True
         numbers = range(self.entered or 1, self.of(self.index, self.batch).claimed + 1)
@@ -101,6 +106,8 @@ def _folder(index: ArchiveIndex, batch: Batch) -> str:
 
 @frozen
 class Contents:
+    """A batch's events by run, its blobs, and the references that were erased."""
+
     runs: Mapping[str, list[Entry]]
     blobs: Mapping[Ref, Blob]
     erased: Collection[Ref]
@@ -121,13 +128,11 @@ class Contents:
         return {ref for run in run_ids for entry in self.runs[run] for ref in refs_in(entry.body)}
 
     def without_payloads_of(self, run_ids: Collection[str]) -> Self:
-        """What the batch's other runs need stays."""
-        needed: dict[Ref, Blob] = {}
-        wanted = self.refs_of(self.runs.keys() - set(run_ids))
-        while wanted:
-            level = {ref: self.blobs[ref] for ref in wanted if ref in self.blobs}
-            needed |= level
-            wanted = {part for blob in level.values() for part in blob.parts if part not in needed}
+        """Keeps the blobs that the batch's other runs need."""
+        needed = with_parts(
+            self.refs_of(self.runs.keys() - set(run_ids)),
+            lambda refs: {ref: self.blobs[ref] for ref in refs if ref in self.blobs},
+        )
         return type(self)(self.runs, needed, self.refs_of(self.runs) - needed.keys())
 
     def write_payloads(self, index: ArchiveIndex, scratch: Path) -> None:
@@ -147,7 +152,7 @@ class Contents:
 
 
 def fetch(index: ArchiveIndex, batch: Batch, table: str, scratch: Path) -> None:
-    """One of the batch's files, checked against its hash."""
+    """Download one of the batch's files into `scratch`, checked against its hash."""
     name = index.file_name(table, batch.number, batch.span.day)
     # Listed first, so that an erasure which is made meanwhile doesn't look like damage.
     amendments = Amendments.of(index, batch) if table == "payloads" else None
@@ -185,7 +190,7 @@ def checked_record(index: ArchiveIndex, batch: Batch, scratch: Path) -> Contents
 
 
 def claim(index: ArchiveIndex, number: int, span: SealRange, scratch: Path) -> Contents | None:
-    """What the store left in `scratch`. `None` if another process claimed other runs first."""
+    """Check and claim the runs in `scratch`. `None` if another process claimed others first."""
     contents = Contents.in_folder(scratch)
     if problem := next(contents.problems(index.tenant), None):
         raise Refusal("record.tampered", f"Archiving stopped, because {problem}. Audit the store.")
@@ -200,7 +205,7 @@ def publish(
     erased: Collection[str],
     scratch: Path,
 ) -> Batch | None:
-    """Without the payloads of the `erased` runs. `None` if another process had its turn first."""
+    """Write a claimed batch, less the `erased` runs' payloads. `None` if another process has."""
     number = previous.number + 1 if previous else 1
     if erased:
         contents.without_payloads_of(erased).write_payloads(index, scratch)

@@ -20,7 +20,7 @@ from affidavit.storage.maintenance import (
 def erase(
     index: ArchiveIndex, scope: ErasureScope, spared: Set[str], by: str, at_us: int
 ) -> ErasureReport:
-    """A damaged batch is refused, once the others have been erased."""
+    """Erase in every batch. A damaged one is refused, once the others are done."""
     reports, chooser, damage = [], _Chooser(index, scope), None
     for number in range(1, index.length() + 1):
         try:
@@ -34,7 +34,7 @@ def erase(
 
 
 def may_hold(index: ArchiveIndex, scope: ErasureScope) -> bool:
-    """False only if the archive is there, and is seen to have none of those runs unerased."""
+    """False only if the archive is there, and has none of those runs or has erased them."""
     length, chooser = index.length(), _Chooser(index, scope)
     if not length or index.claimed(length + 1):
         return True
@@ -88,7 +88,7 @@ def _report(before: Contents, after: Contents, run_ids: set[str]) -> ErasureRepo
 
 
 class _Chooser:
-    """Is shown the batches in order, since a replay goes with a run of an earlier one."""
+    """Picks the runs to erase. Give it the batches in order, since replays go with their runs."""
 
     def __init__(self, index: ArchiveIndex, scope: ErasureScope) -> None:
         self._index = index

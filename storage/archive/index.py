@@ -1,7 +1,7 @@
-"""What an archive holds of one tenant from one store: numbered batches, each naming the last.
+"""An archive's index: numbered batches of one tenant's runs from one store, each naming the last.
 
 A batch's claim settles which runs it has, so a second try writes the same files under the same
-names. Its listing comes last, says that it is whole, and is never changed.
+names. Its listing is written last, says that it is whole, and is never changed.
 """
 
 import re
@@ -21,12 +21,14 @@ from affidavit.storage.buckets import Bucket
 from affidavit.storage.maintenance import SealRange
 
 FORMAT = 2
-"""That of new batches. One archive may hold batches of every format up to it."""
+"""The format of new batches. One archive may hold batches of every format up to it."""
 _LISTING = re.compile(r"[^/]+/batches/([0-9a-f]{32})/([0-9]{10})\.(json|claim)")
 
 
 @frozen(kw_only=True)
 class Batch:
+    """A batch's listing, as it is stored."""
+
     format: int = field(validator=validators.in_(range(1, FORMAT + 1)))
     store: str
     tenant: str
@@ -139,6 +141,7 @@ def damaged(what: str) -> Damaged:
 
 @contextmanager
 def reaching(bucket: Bucket) -> Iterator[None]:
+    """Turn a failure to read or write the archive into a refusal."""
     try:
         yield
     except failures.FAULTS as error:

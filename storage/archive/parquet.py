@@ -18,8 +18,9 @@ from affidavit.storage.sql import EVENT_COLUMNS, Connection, literal, scratch_da
 
 VIEWS = ("runs", "steps", "calls", "artifacts", "evidence", "findings", "replays")
 RECORD = ("events", "payloads")
-"""The others follow from these."""
+"""The tables from which those of `VIEWS` are derived."""
 
+_SCRATCH_PREFIX = "affidavit-batch-"
 _PAYLOADS = """
     CREATE TABLE payloads (
         store VARCHAR, tenant VARCHAR, ref VARCHAR, size BIGINT,
@@ -45,18 +46,18 @@ def write_payloads(
     tenant: str,
     blobs: Sequence[Blob],
     erased: Collection[Ref],
-    away: Mapping[Ref, bytes],
+    external: Mapping[Ref, bytes],
 ) -> None:
     """Long blobs go in slices, so that a reader's memory is bounded. What is lost is left out.
 
-    `away` has the bytes of those that are external.
+    `external` has the bytes of those that are external.
     """
 
     def rows() -> Iterator[tuple[object, ...]]:
         for _, ref, size, form, content in blobs:
             if form is Form.RECIPE:
                 yield ref, size, 0, None, content
-            elif (data := content if form is Form.INLINE else away.get(ref)) is not None:
+            elif (data := content if form is Form.INLINE else external.get(ref)) is not None:
                 for number, start in enumerate(range(0, len(data) or 1, LARGEST_INLINE_BYTES)):
                     yield ref, size, number, data[start : start + LARGEST_INLINE_BYTES], None
         yield from ((ref, None, 0, None, None) for ref in sorted(erased))
@@ -119,21 +120,21 @@ def _read(scratch: Path, table: str) -> str:
     return f"read_parquet({literal(file_of(scratch, table))}, hive_partitioning = false)"
 
 
-_PREFIX = "affidavit-batch-"
-
-
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """A temporary folder, locked so that `remove_abandoned` passes it over."""
     with ExitStack() as stack:
-        name = stack.enter_context(TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True))
+        name = stack.enter_context(
+            TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True)
+        )
         if unlock := lock_folder(Path(name)):
             stack.callback(unlock)
         yield Path(name)
 
 
 def remove_abandoned() -> None:
-    """This user's that no process has locked. An empty one may be about to be."""
-    for folder in Path(gettempdir()).glob(f"{_PREFIX}*"):
+    """Remove this user's scratch folders that no process has locked. An empty one may be new."""
+    for folder in Path(gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
         with suppress(OSError):
             own = folder.lstat().st_uid == os.getuid()
             if own and os.listdir(folder) and (unlock := lock_folder(folder)):

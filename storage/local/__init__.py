@@ -1,1 +1,1 @@
-"""The folder store: DuckDB, a journal and file locks, in one folder."""
+"""The folder store. `store` is its entry, and `committer` takes a write to the disk."""

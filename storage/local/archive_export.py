@@ -1,22 +1,22 @@
-"""The store's part in archiving: copying a stretch of sealed runs into Parquet files."""
+"""The store's part in archiving: copying a range of sealed runs into Parquet files."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from affidavit.contracts.names import REF_PATTERN
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.archive import parquet
-from affidavit.storage.blobs import Blob, Form
+from affidavit.storage.blobs import Blob, Form, with_parts
 from affidavit.storage.local.tables import erasures, payloads
 from affidavit.storage.local.tables.commits import commit_hashes
+from affidavit.storage.local.tables.events import REFS_IN_BODY
 from affidavit.storage.maintenance import NextSeal, SealRange
 from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, literal
 
 BATCH_EVENTS = 100_000
 BATCH_PAYLOAD_BYTES = 64 << 20
-"""A batch passes these only if one run does."""
+"""A batch is larger than these only if it has just one run."""
 
 _SEALS = """
     SELECT position, seq, make_timestamp(at_us)::DATE::VARCHAR, commit_number FROM events
@@ -41,7 +41,7 @@ def export(
     claimed: SealRange | None,
     scratch: Path,
 ) -> SealRange:
-    """Writes `events` and `payloads`, unless the span that it returns is empty."""
+    """Writes the files `events` and `payloads`, unless the range that it gives is empty."""
     for span in filter(None, (earlier, claimed)):
         if span.commit_hash not in commit_hashes(connection, span.commit):
             raise _conflict(f"commit {span.commit} is not the one that was archived")
@@ -70,6 +70,7 @@ def export(
 
 
 def _fitting(seals: Sequence[tuple[int, int, str, int]]) -> int:
+    """How many of the runs fit in one batch, which has those of one day only."""
     events = 0
     for count, (_, length, day, _) in enumerate(seals):
         events += length
@@ -89,18 +90,17 @@ def _rows_of(tenant: str, after: int, last: int) -> str:
 
 
 def _blobs(connection: Connection, tenant: str, rows: str) -> tuple[list[Blob], Collection[Ref]]:
-    """All that those events need, and the references that were erased."""
-    pattern = f'[:,[]"({REF_PATTERN})"'
-    query = f"SELECT DISTINCT unnest(regexp_extract_all(body, '{pattern}', 1)) {rows}"
-    wanted = refs = {ref for (ref,) in connection.execute(query).fetchall()}
+    """All the blobs that those events need, and the references that were erased."""
+    query = f"SELECT DISTINCT unnest({REFS_IN_BODY}) {rows}"
+    refs = {ref for (ref,) in connection.execute(query).fetchall()}
     seen: dict[Ref, Blob] = {}
-    needed: dict[Ref, Blob] = {}
-    while wanted:
-        seen |= {b.ref: b for b in payloads.find(connection, tenant, wanted - seen.keys())}
-        level = {ref: seen[ref] for ref in wanted if ref in seen}
-        needed |= level
-        wanted = {part for blob in level.values() for part in blob.parts if part not in needed}
-    erased = erasures.latest(connection, tenant, refs - needed.keys())
+
+    def find(wanted: set[Ref]) -> dict[Ref, Blob]:
+        seen.update((b.ref, b) for b in payloads.find(connection, tenant, wanted - seen.keys()))
+        return {ref: seen[ref] for ref in wanted if ref in seen}
+
+    needed = with_parts(refs, find)
+    erased = erasures.tombstones(connection, tenant, refs - needed.keys())
     return [needed[ref] for ref in sorted(needed)], erased
 
 

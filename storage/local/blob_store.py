@@ -1,8 +1,4 @@
-"""Takes payloads in as blobs, and puts them together again, checked.
-
-A backup has them in its folder. A store of format 1 has them at the top of its
-`FolderPayloadStore`, where other stores may have theirs, so its upgrade notes which are its own.
-"""
+"""A folder store's payloads: cut into blobs as they are written, joined and checked when read."""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -11,7 +7,7 @@ from attrs import frozen
 
 from affidavit.contracts.payloads import Payload, Ref, ref_of
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.blobs import Blob, Deduplicator, Form, assemble
+from affidavit.storage.blobs import Blob, Deduplicator, Form, assemble, with_parts
 from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.journal import Commit, JournalTail
 from affidavit.storage.local.tables import erasures
@@ -21,6 +17,8 @@ from affidavit.storage.sql import Connection
 
 
 class BlobStore:
+    """Blobs of up to `inline_bytes` are kept in the database, and larger ones in `external`."""
+
     def __init__(
         self, connection: Connection, tail: JournalTail, external: PayloadStore, inline_bytes: int
     ) -> None:
@@ -30,8 +28,8 @@ class BlobStore:
         self._inline_bytes = inline_bytes
         self._deduplicator = Deduplicator()
 
-    def take(self, payloads: Sequence[tuple[str, Payload]]) -> list[Blob]:
-        """The blobs that the commit must carry. External ones are durable on return."""
+    def prepare(self, payloads: Sequence[tuple[str, Payload]]) -> list[Blob]:
+        """The blobs to commit for these payloads. Large ones are durable in `external` by then."""
         blobs = []
         leaving: dict[str, dict[Ref, bytes]] = {}
         for tenant, payload in payloads:
@@ -62,28 +60,26 @@ class BlobStore:
         return found
 
     def _erased(self, tenant: str, refs: Collection[Ref]) -> set[Ref]:
-        """One that has a row was stored again since, and is lost rather than erased."""
-        names = {(tenant, ref) for ref in erasures.latest(self._connection, tenant, refs)}
+        """Those with a tombstone, less any that was stored again since and so is lost instead."""
+        names = {(tenant, ref) for ref in erasures.tombstones(self._connection, tenant, refs)}
         names -= payload_rows.stored(self._connection, names)
         return {ref for _, ref in names} - {blob.ref for blob in self._tail.blobs(tenant, refs)}
 
     def gather(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, Blob]:
         """These blobs and all their parts, unchecked, with at most one look-up for each level."""
-        blobs: dict[Ref, Blob] = {}
         rows: dict[Ref, Blob] = {}
-        wanted = set(refs)
-        while wanted:
+
+        def find(wanted: set[Ref]) -> dict[Ref, Blob]:
             if unread := wanted - rows.keys():
-                rows |= {b.ref: b for b in payload_rows.find(self._connection, tenant, unread)}
-            # A fold keeps a row that is there already, so the row counts, even a damaged one.
+                rows.update((b.ref, b) for b in payload_rows.find(self._connection, tenant, unread))
+            # A flush never replaces a row, so the row is what counts, even a damaged one.
             latest = self._tail.blobs(tenant, wanted - rows.keys())
-            level = self.fetched(tenant, [*(rows[ref] for ref in wanted & rows.keys()), *latest])
-            blobs.update(level)
-            wanted = {part for blob in level.values() for part in blob.parts if part not in blobs}
-        return blobs
+            return self.fetched(tenant, [*(rows[ref] for ref in wanted & rows.keys()), *latest])
+
+        return with_parts(refs, find)
 
     def fetched(self, tenant: str, blobs: Collection[Blob]) -> dict[Ref, Blob]:
-        """With external ones made inline, or left out if the payload store lacks them."""
+        """The blobs with their content. External ones that can't be found are left out."""
         away = [blob.ref for blob in blobs if blob.form is Form.EXTERNAL]
         contents = self._external.get(tenant, away) if away else {}
         found = {}
@@ -114,7 +110,12 @@ def _refusal(ref: Ref, blobs: Mapping[Ref, Blob]) -> Refusal:
 
 @frozen
 class WithOlderBlobs:
-    """A `PayloadStore` that puts nothing in `earlier`, and deletes there only what is `owned`."""
+    """A `PayloadStore` for a store that has its older blobs in another place, `earlier`.
+
+    A backup has them in its folder. A store of format 1 has them at the top of its
+    `FolderPayloadStore`, where other stores may have theirs. So nothing is put in `earlier`, and
+    only what is `owned` is deleted there.
+    """
 
     part: PayloadStore
     earlier: PayloadStore
@@ -138,6 +139,7 @@ class WithOlderBlobs:
 
 
 def note_format_1(folder: Folder, connection: Connection, tail: Iterable[Commit]) -> None:
+    """As a store of format 1 is upgraded, write down which external blobs are its own."""
     tenants = connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall()
     refs = {tenant: [*payload_rows.external(connection, tenant)] for (tenant,) in tenants}
     for blob in (blob for commit in tail for blob in commit.blobs):
@@ -147,7 +149,8 @@ def note_format_1(folder: Folder, connection: Connection, tail: Iterable[Commit]
         folder.disk.replace(folder.format_1_blobs, json.dumps(refs).encode())
 
 
-def of_format_1(folder: Folder, top: PayloadStore, tenant: str) -> set[Ref]:
+def format_1_refs(folder: Folder, top: PayloadStore, tenant: str) -> set[Ref]:
+    """The blobs at the top of the payload folder that are this store's."""
     if not folder.disk.exists(folder.format_1_blobs):
         return set()
     if folder.disk.exists(folder.format_1_alone):
@@ -155,10 +158,10 @@ def of_format_1(folder: Folder, top: PayloadStore, tenant: str) -> set[Ref]:
     return set(json.loads(folder.disk.read(folder.format_1_blobs)).get(tenant, ()))
 
 
-def check_unshared(folder: Folder, top: PayloadStore, tenant: str, doomed: Iterable[Ref]) -> None:
-    """Format 1 kept equal bytes once, so another store there may need any blob of this one's."""
-    owned = of_format_1(folder, top, tenant)
-    if owned and not owned.isdisjoint(doomed) and not owned.issuperset(top.list(tenant)):
+def check_unshared(folder: Folder, top: PayloadStore, tenant: str, deleted: Iterable[Ref]) -> None:
+    """Refuse to erase a blob of format 1 that another store in the payload folder may share."""
+    owned = format_1_refs(folder, top, tenant)
+    if owned and not owned.isdisjoint(deleted) and not owned.issuperset(top.list(tenant)):
         raise Refusal(
             "option.invalid",
             "Nothing was erased, because the payload folder has blobs of format 1 that this store "

@@ -1,4 +1,9 @@
-"""The way of a commit: into the journal, then into DuckDB, then under the head."""
+"""Takes each commit to the disk.
+
+A commit is appended to the journal, and is durable once that is synced. A flush moves many commits
+into DuckDB at once. A checkpoint makes them durable there, and saves the head file to say so, after
+which the journal can be reused or removed.
+"""
 
 from collections.abc import Sequence
 
@@ -15,7 +20,7 @@ MOST_TAIL_BYTES = 8 << 20
 
 
 class Committer:
-    """After any of its methods has raised, only `release` may be called."""
+    """After any of its methods has raised, only `close` may be called."""
 
     def __init__(
         self, folder: Folder, connection: Connection, state: StoreState, journal_bytes: int
@@ -34,7 +39,7 @@ class Committer:
         self._blocks_checked = False
 
     def has_room_for(self, rows: int, size: int) -> bool:
-        """Whether appending that much needs no allocation, fold or checkpoint first or after."""
+        """Whether appending that much needs no allocation, flush or checkpoint first or after."""
         return (
             self._journal is not None
             and self._journal.is_allocated(size)
@@ -73,7 +78,7 @@ class Committer:
             self.tail_rows = self._tail_bytes = 0
 
     def check_blocks(self) -> None:
-        """Before the first change, so that damage isn't found by a checkpoint that is half done."""
+        """Look for damage before the first change, so that no checkpoint meets it halfway."""
         if self.tip.commit and not self._blocks_checked:
             for table in ("events", "commits", "payloads"):
                 self._disk.read_last_rows(self._connection, table)
@@ -84,22 +89,22 @@ class Committer:
             self.retire_journal()
 
     def retire_journal(self) -> None:
-        """Frames that were dropped go with it, so none of them can follow a later commit."""
+        """Checkpoint, and remove the journal, so that no torn frame can follow a later commit."""
         self._checkpoint(journal=False)
         self._disk.remove(self._folder.journal)
 
     def renew_journal(self) -> None:
         """Leaves every commit in the database file, and a head that allows for later ones."""
         self.retire_journal()
-        self.release()
+        self.close()
         self._journal = None
         self._start_journal()
 
     def start_head(self) -> None:
-        self._settle_names()
-        self.save_head(journal=False)
+        self._sync_folder()
+        self._save_head(journal=False)
 
-    def save_head(self, *, journal: bool) -> None:
+    def _save_head(self, *, journal: bool) -> None:
         tip, was = self.tip, self.head
         backup = (was.backup, was.confirmed_by, was.backup_id) if was else ()
         self.put_head(Head(self._store_id, tip.commit, tip.hash, tip.payloads, journal, *backup))
@@ -108,7 +113,7 @@ class Committer:
         self._disk.replace(self._folder.head, head.encode())
         self.head = head
 
-    def release(self) -> None:
+    def close(self) -> None:
         if self._journal:
             self._journal.close()
 
@@ -116,16 +121,16 @@ class Committer:
         # DuckDB can lose rows from a damaged write-ahead log with no error: don't rely on it.
         self.flush_journal()
         self._disk.checkpoint(self._connection)
-        self.save_head(journal=journal)
+        self._save_head(journal=journal)
 
-    def _settle_names(self) -> None:
-        """A killed process may have left unsynced the name of a file that the next one needs."""
+    def _sync_folder(self) -> None:
+        """A killed process may have created a file that we rely on, and not synced its name."""
         self._disk.sync_folder(self._folder.path)
 
     def _start_journal(self) -> Journal:
-        self._settle_names()
+        self._sync_folder()
         file = self._disk.create(self._folder.journal)
         self._journal = Journal(self._disk, file, self.tip.commit, self._journal_bytes)
         self._journal.prepare(self._folder.journal, self._store_id)
-        self.save_head(journal=True)
+        self._save_head(journal=True)
         return self._journal

@@ -1,4 +1,7 @@
-"""Copies and backups: a new database written from the open one, whose file is never copied."""
+"""Copies of the database, for backups, erasures and users' SQL.
+
+Each is a new database written from the open one. Its file is never copied.
+"""
 
 import os
 import shutil
@@ -29,7 +32,7 @@ def attached(connection: Connection, path: Path) -> Iterator[None]:
 
 
 def copy_database(connection: Connection, **conditions: str) -> None:
-    """Into `draft`, with the user's own tables. `conditions` pick the rows of ours, by table."""
+    """Copy every table into `draft`, users' own too. `conditions` pick rows of ours, by table."""
     connection.execute("COPY FROM DATABASE store TO draft (SCHEMA)")
     # In the order of their making, so that a foreign key finds its rows.
     tables = """
@@ -89,7 +92,7 @@ def _copy_blobs(connection: Connection, external: PayloadStore, files: PayloadFi
 
 
 def copy_events(connection: Connection, tenant: str, scratch: Path) -> None:
-    """Without the store's positions and commit numbers, whose gaps are other tenants' events."""
+    """Leaves out the positions and commit numbers, whose gaps would show other tenants' work."""
     with attached(connection, scratch / EVENTS_FILE):
         connection.execute(
             f"""

@@ -3,15 +3,15 @@
 DuckDB's `DELETE` neither scrubs nor frees. The file `erasing` names the tenant from before the
 draft is begun until its payload store has been swept, so that the next open finishes the work.
 
-`erasing_runs` has each run and whether it is chosen, `erasing_rows` the rows of `payloads` that go,
-and `erasing_refs` those of them that an event refers to, which get tombstones.
+The plan is in temporary tables, since a tenant may outgrow memory. `erasing_runs` has each run and
+whether it is chosen, `erasing_rows` the rows of `payloads` that go, and `erasing_refs` those of
+them that an event refers to, which get tombstones.
 """
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import assert_never
 
-from affidavit.contracts.names import REF_PATTERN
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import commit_hash
 from affidavit.contracts.refusals import Refusal
@@ -32,119 +32,6 @@ from affidavit.storage.maintenance import (
 from affidavit.storage.payload_stores import kind_of
 from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import Connection, literal
-
-_CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
-
-
-def doomed_rows(connection: Connection) -> int:
-    [(rows,)] = connection.execute("SELECT count(*) FROM erasing_rows").fetchall()
-    return int(rows)
-
-
-def doomed_refs(connection: Connection) -> Iterator[Ref]:
-    query = "SELECT ref FROM payloads SEMI JOIN erasing_rows USING (position)"
-    yield from (ref for (ref,) in connection.execute(query).fetchall())
-
-
-def check_reach(connection: Connection, external: PayloadStore, tenant: str) -> None:
-    """Through the wrong payload store, an erasure would be recorded and leave every byte."""
-    away = payloads.external(connection, tenant)
-    if away and away.isdisjoint(external.list(tenant)):
-        raise Refusal(
-            "payload.missing",
-            f"Nothing was erased, because the payload store has none of the blobs that tenant "
-            f"{tenant!r} put there. Open the store with the payload_store that it was written "
-            "with, or audit it.",
-        )
-
-
-def begin(folder: Folder, external: PayloadStore, tenant: str) -> None:
-    folder.disk.replace(folder.erasing, f"{kind_of(external)}\n{tenant}".encode())
-
-
-def draft(
-    folder: Folder, connection: Connection, tip: Tip, erasure: Erasure, report: ErasureReport
-) -> None:
-    """The database as it will be, with the erasure as its next commit."""
-    tenant = erasure.tenant
-    archive = erasure.scope.location if isinstance(erasure.scope, Archived) else None
-    refs = connection.execute("SELECT ref FROM erasing_refs ORDER BY ref")
-    seal = erasures.seal_of(
-        ref for rows in iter(lambda: refs.fetchmany(2048), []) for (ref,) in rows
-    )
-    entry = erasures.next_erasure(
-        connection,
-        tenant,
-        at_us=erasure.at_us,
-        by=erasure.by,
-        runs=report.runs,
-        rows=doomed_rows(connection),
-        seal=seal,
-        payloads=report.payloads,
-        archive=archive,
-        secrets=events.secret_names(connection, tenant) if archive else (),
-    )
-    leaving = (
-        "false" if archive is None else f"tenant = {literal(tenant)} AND run_id IN ({_CHOSEN})"
-    )
-    number, position = tip.commit + 1, tip.events + 1
-    commit = [number, position, members([entry]), commit_hash(tip.hash, number, [entry.hash])]
-    folder.remove_draft()
-    try:
-        with attached(connection, folder.draft):
-            staying = "position NOT IN (SELECT position FROM erasing_rows)"
-            copy_database(connection, payloads=staying, events=f"NOT ({leaving})")
-            connection.execute(f"""
-                INSERT INTO draft.dropped
-                SELECT position, commit_number, tenant, run_id, seq, hash FROM events
-                WHERE {leaving} ORDER BY position
-            """)
-            connection.execute(
-                "INSERT INTO draft.events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [position, number, *entry],
-            )
-            connection.execute("INSERT INTO draft.commits VALUES (?, ?, ?, ?)", commit)
-            connection.execute(
-                "INSERT INTO draft.tombstones SELECT ?, ?, ref FROM erasing_refs",
-                [tenant, entry.seq],
-            )
-    except failures.FAULTS:
-        with suppress(OSError):
-            folder.remove_draft()
-        raise
-
-
-def swap(folder: Folder) -> None:
-    """The database must be checkpointed and closed, and the journal empty."""
-    disk = folder.disk
-    disk.remove(folder.write_ahead_log)
-    if disk.exists(folder.spill):
-        for name in disk.names(folder.spill):
-            disk.remove(folder.spill / name)
-    # The old write-ahead log must not come back beside the new database.
-    disk.sync_folder(folder.path)
-    disk.rename(folder.draft, folder.database)
-
-
-def finish(folder: Folder, connection: Connection, external: PayloadStore) -> None:
-    """Right whether or not the rename happened, once every commit has been folded."""
-    if folder.disk.exists(unborn := folder.erasing.with_suffix(".new")):
-        folder.disk.remove(unborn)
-    if not folder.disk.exists(folder.erasing):
-        return
-    folder.remove_draft()
-    kind, _, tenant = folder.disk.read(folder.erasing).decode(errors="replace").partition("\n")
-    # The command line can open a store without the payload store that its host gives it.
-    if kind == kind_of(external):
-        sweep(connection, external, tenant)
-        folder.disk.sync_folder(folder.path)
-        folder.disk.remove(folder.erasing)
-
-
-def sweep(connection: Connection, external: PayloadStore, tenant: str) -> None:
-    """Deletes the blobs that have no row, those whose commit a crash lost among them."""
-    external.delete(tenant, set(external.list(tenant)) - payloads.external(connection, tenant))
-
 
 _MARK = """
     UPDATE erasing_runs SET chosen = true
@@ -168,16 +55,6 @@ _SPARE = """
     )
     UPDATE erasing_runs SET chosen = false WHERE chosen AND run_id IN (SELECT run_id FROM needed)
 """
-
-
-def _mark_archived(connection: Connection, tenant: str, scope: Archived) -> int:
-    """Spares, and counts, those that a run which stays forks, replays, judges or cites."""
-    hashes = ",".join(scope.last_hashes)
-    connection.execute(
-        _MARK, {"tenant": tenant, "before": scope.sealed_before_us, "hashes": hashes}
-    )
-    [(spared,)] = connection.execute(_SPARE, {"tenant": tenant}).fetchall()
-    return int(spared)
 
 
 _RUNS = f"""
@@ -205,7 +82,7 @@ _WANTED = f"""
     CREATE TEMP TABLE erasing_wanted AS
     SELECT ref, bool_or(NOT coalesce(chosen OR erased, false)) AS kept, bool_or(chosen) AS chosen
     FROM (
-        SELECT run_id, unnest(regexp_extract_all(body, '[:,[]"({REF_PATTERN})"', 1)) AS ref
+        SELECT run_id, unnest({events.REFS_IN_BODY}) AS ref
         FROM events WHERE tenant = $tenant
     ) LEFT JOIN erasing_runs USING (run_id)
     GROUP BY ref
@@ -245,6 +122,9 @@ _FIRST = """
         SELECT position FROM dropped WHERE tenant = $tenant AND run_id = coalesce($run, run_id)
     )
 """
+
+
+_CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
 
 
 @contextmanager
@@ -305,18 +185,28 @@ def _mark(connection: Connection, tenant: str, scope: ErasureScope | Archived) -
     return int(left_open)
 
 
+def _mark_archived(connection: Connection, tenant: str, scope: Archived) -> int:
+    """Gives how many must stay, because a run that stays forks, replays, judges or cites them."""
+    hashes = ",".join(scope.last_hashes)
+    connection.execute(
+        _MARK, {"tenant": tenant, "before": scope.sealed_before_us, "hashes": hashes}
+    )
+    [(spared,)] = connection.execute(_SPARE, {"tenant": tenant}).fetchall()
+    return int(spared)
+
+
 def _archives(
     connection: Connection, tenant: str, scope: ErasureScope | Archived
 ) -> tuple[str, ...]:
-    """Those that may have a chosen run. The store no longer knows when a dropped one was sealed."""
+    """The archives that may have a chosen run. For a dropped one, any since it began."""
     named = scope.run_id if isinstance(scope, OneRun) else None
     [(first,)] = connection.execute(_FIRST, {"tenant": tenant, "run": named}).fetchall()
-    return () if first is None else erasures.reaching(connection, tenant, first)
+    return () if first is None else erasures.archives_since(connection, tenant, first)
 
 
 def _check_named(connection: Connection, tenant: str, scope: OneRun) -> None:
     run_id = scope.run_id
-    if erasures.has(connection, tenant, run_id):
+    if erasures.is_dropped(connection, tenant, run_id):
         if scope.may_be_dropped:
             return
         places = " or ".join(_archives(connection, tenant, scope))
@@ -344,3 +234,113 @@ def _check_named(connection: Connection, tenant: str, scope: OneRun) -> None:
                 "run.busy",
                 f"Run {run_id} is being replayed, or an open run cites it. Erase it afterwards.",
             )
+
+
+def rows_to_delete(connection: Connection) -> int:
+    [(rows,)] = connection.execute("SELECT count(*) FROM erasing_rows").fetchall()
+    return int(rows)
+
+
+def refs_to_delete(connection: Connection) -> Iterator[Ref]:
+    query = "SELECT ref FROM payloads SEMI JOIN erasing_rows USING (position)"
+    yield from (ref for (ref,) in connection.execute(query).fetchall())
+
+
+def check_payload_store(connection: Connection, external: PayloadStore, tenant: str) -> None:
+    """Refuse the wrong payload store, where an erasure would be recorded and remove nothing."""
+    away = payloads.external(connection, tenant)
+    if away and away.isdisjoint(external.list(tenant)):
+        raise Refusal(
+            "payload.missing",
+            f"Nothing was erased, because the payload store has none of the blobs that tenant "
+            f"{tenant!r} put there. Open the store with the payload_store that it was written "
+            "with, or audit it.",
+        )
+
+
+def begin(folder: Folder, external: PayloadStore, tenant: str) -> None:
+    folder.disk.replace(folder.erasing, f"{kind_of(external)}\n{tenant}".encode())
+
+
+def write_draft(
+    folder: Folder, connection: Connection, tip: Tip, erasure: Erasure, report: ErasureReport
+) -> None:
+    """Write the database as it will be, with the erasure as its next commit."""
+    tenant = erasure.tenant
+    archive = erasure.scope.location if isinstance(erasure.scope, Archived) else None
+    refs = connection.execute("SELECT ref FROM erasing_refs ORDER BY ref")
+    tombstones = erasures.tombstones_hash(
+        ref for rows in iter(lambda: refs.fetchmany(2048), []) for (ref,) in rows
+    )
+    entry = erasures.next_erasure(
+        connection,
+        tenant,
+        at_us=erasure.at_us,
+        by=erasure.by,
+        runs=report.runs,
+        rows=rows_to_delete(connection),
+        tombstones=tombstones,
+        payloads=report.payloads,
+        archive=archive,
+        secrets=events.secret_names(connection, tenant) if archive else (),
+    )
+    leaving = (
+        "false" if archive is None else f"tenant = {literal(tenant)} AND run_id IN ({_CHOSEN})"
+    )
+    number, position = tip.commit + 1, tip.events + 1
+    commit = [number, position, members([entry]), commit_hash(tip.hash, number, [entry.hash])]
+    folder.remove_draft()
+    try:
+        with attached(connection, folder.draft):
+            staying = "position NOT IN (SELECT position FROM erasing_rows)"
+            copy_database(connection, payloads=staying, events=f"NOT ({leaving})")
+            connection.execute(f"""
+                INSERT INTO draft.dropped
+                SELECT position, commit_number, tenant, run_id, seq, hash FROM events
+                WHERE {leaving} ORDER BY position
+            """)
+            connection.execute(
+                "INSERT INTO draft.events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                [position, number, *entry],
+            )
+            connection.execute("INSERT INTO draft.commits VALUES (?, ?, ?, ?)", commit)
+            connection.execute(
+                "INSERT INTO draft.tombstones SELECT ?, ?, ref FROM erasing_refs",
+                [tenant, entry.seq],
+            )
+    except failures.FAULTS:
+        with suppress(OSError):
+            folder.remove_draft()
+        raise
+
+
+def swap(folder: Folder) -> None:
+    """Put the draft in place. The database must be checkpointed and closed, the journal empty."""
+    disk = folder.disk
+    disk.remove(folder.write_ahead_log)
+    if disk.exists(folder.spill):
+        for name in disk.names(folder.spill):
+            disk.remove(folder.spill / name)
+    # The old write-ahead log must not come back beside the new database.
+    disk.sync_folder(folder.path)
+    disk.rename(folder.draft, folder.database)
+
+
+def finish(folder: Folder, connection: Connection, external: PayloadStore) -> None:
+    """Clean up after an erasure, swapped or not. The journal must have been flushed."""
+    if folder.disk.exists(half_written := folder.erasing.with_suffix(".new")):
+        folder.disk.remove(half_written)
+    if not folder.disk.exists(folder.erasing):
+        return
+    folder.remove_draft()
+    kind, _, tenant = folder.disk.read(folder.erasing).decode(errors="replace").partition("\n")
+    # The command line can open a store without the payload store that its host gives it.
+    if kind == kind_of(external):
+        sweep(connection, external, tenant)
+        folder.disk.sync_folder(folder.path)
+        folder.disk.remove(folder.erasing)
+
+
+def sweep(connection: Connection, external: PayloadStore, tenant: str) -> None:
+    """Delete the blobs that have no row, including any whose commit was lost in a crash."""
+    external.delete(tenant, set(external.list(tenant)) - payloads.external(connection, tenant))

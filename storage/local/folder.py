@@ -1,4 +1,4 @@
-"""A store's folder: taking it, creating the database in it, and the head file beside that."""
+"""The files in a store's folder: their names, the head file, and creating the database."""
 
 import json
 import time
@@ -17,6 +17,7 @@ from affidavit.storage.migrations.runner import migrate
 from affidavit.storage.sql import Connection
 
 FORMAT = 1
+_LOCK_POLL_SECONDS = 0.02
 
 
 def _is_count(_head: object, _field: object, value: int) -> None:
@@ -26,6 +27,8 @@ def _is_count(_head: object, _field: object, value: int) -> None:
 
 @frozen
 class Head:
+    """The file `head`. It names the last checkpoint, so a database that lost commits is noticed."""
+
     format: int = field(default=FORMAT, validator=validators.in_([FORMAT]), kw_only=True)
     store: str = field(validator=validators.instance_of(str))
     commit: int = field(validator=_is_count)
@@ -44,9 +47,10 @@ class Head:
     backup_id: str | None = field(
         default=None, validator=validators.optional(validators.matches_re("[0-9a-f]{32}"))
     )
-    """Names a backup's part of a payload store, since it has the id of the store that it copies."""
+    """Names a backup's part of a payload store, since its store id is that of the original."""
 
     def is_in_doubt(self, tenant: str) -> bool:
+        """Whether this is a backup whose restore no one has confirmed for the tenant."""
         return self.backup is not None and not {"", tenant} & (self.confirmed_by or {}).keys()
 
     def encode(self) -> bytes:
@@ -63,9 +67,6 @@ class Head:
             return cls(**fields)
         except (ValueError, TypeError, RecursionError):
             return None
-
-
-_LOCK_POLL_SECONDS = 0.02
 
 
 class FolderLocked(Refusal):
@@ -131,7 +132,7 @@ class Folder:
             self.disk.remove(leftover)
 
     def has_store(self) -> bool:
-        """Or what is left of one, which a new database must not take for its own."""
+        """True too for what is left of one, which a new database must not take for its own."""
         parts = self.database, self.head, self.journal, self.write_ahead_log
         return any(map(self.disk.exists, parts))
 

@@ -1,4 +1,4 @@
-"""Compares database, head and journal at open, changing none of them."""
+"""Checks, as a store opens, that its database, head and journal agree. It changes none of them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ class IntegrityProblem:
     code: str
     what: str
     in_rows: bool = False
-    """An audit can say which rows."""
+    """The problem lies in rows that an audit can name."""
 
     def refusal(self, folder: Path) -> Refusal:
         return Refusal(
@@ -32,6 +32,8 @@ class IntegrityProblem:
 
 @frozen
 class StoreState:
+    """What was found in the folder when the database was opened."""
+
     store_id: str
     tip: Tip
     head: Head | None
@@ -39,6 +41,7 @@ class StoreState:
     dropped: int
     """How many events have gone to an archive."""
     tail: Sequence[Commit] = ()
+    """The commits that a crash left in the journal only."""
 
 
 def check_integrity(folder: Folder, connection: Connection, head: Head | None) -> StoreState:

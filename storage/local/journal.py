@@ -1,4 +1,9 @@
-"""The bytes of a journal: its first page, and each commit as one frame."""
+"""The journal: the file that makes a commit durable before DuckDB has it.
+
+Its first page has a label, with the store's id, and a mark, which says how far the file has been
+synced. Each commit then follows as one frame with a checksum. After a crash, the mark tells a frame
+that was torn before anyone relied on it from one that was acknowledged and has been damaged.
+"""
 
 import re
 import struct
@@ -18,7 +23,7 @@ from affidavit.storage.failures import NewerFormat
 
 FORMAT = 1
 PAGE_BYTES = 4096
-"""The first page holds the label and the mark. The file is a whole number of pages."""
+"""The file is a whole number of pages."""
 MARK_OFFSET = 512
 MAGIC = b"\xffAF1"
 """No UTF-8 text holds its first byte."""
@@ -31,7 +36,9 @@ HEADER_BYTES = _START.size + _FIELDS.size
 _ENTRY_LINES = len(Entry._fields)
 _LABELLED_FORMAT = re.compile(rb"affidavit journal ([0-9]{1,9})\b")
 _MOST_PASSES = 16
-"""Torn frames hardly overlap, so a crash leaves far less than this to checksum in vain."""
+"""How many times the file's size may be checksummed in vain. A crash leaves far less."""
+_FIRST_BYTES = 256 << 10
+_MOST_GROWTH_BYTES = 4 << 20
 
 
 class Malformed(Exception):
@@ -53,6 +60,100 @@ class Frame(NamedTuple):
     """The latest commit that was durable when this frame was written."""
     body: bytes
     end: int
+
+
+class Journal:
+    """Appends frames. Space is allocated ahead in steps, so a short session pays for little."""
+
+    def __init__(self, disk: Disk, file: int, last_commit: int, limit_bytes: int) -> None:
+        self._disk = disk
+        self._file = file
+        self._limit_bytes = limit_bytes
+        self._allocated = 0
+        self._offset = PAGE_BYTES
+        self._written = self._synced = last_commit
+
+    def prepare(self, path: Path, store_id: str) -> None:
+        """Makes the new file, its first page and its name durable."""
+        self._disk.pwrite(self._file, first_page(store_id, self._synced), 0)
+        self._allocated = PAGE_BYTES
+        self._allocate(2 * PAGE_BYTES)
+        self._disk.sync_folder(path.parent)
+
+    def has_room(self, body: bytes) -> bool:
+        """An empty journal takes a frame of any size."""
+        return self._offset == PAGE_BYTES or self._end_after(body) <= self._limit_bytes
+
+    def is_allocated(self, size: int) -> bool:
+        return self._offset + size <= min(self._allocated, self._limit_bytes)
+
+    def append(self, number: int, body: bytes) -> None:
+        if (end := self._end_after(body)) > self._allocated:
+            self._allocate(end)
+        frame = encode_frame(number, self._synced, body)
+        self._disk.pwrite(self._file, frame, self._offset)
+        self._offset += len(frame)
+        self._written = number
+
+    def sync(self) -> None:
+        if self._synced < self._written:
+            self._disk.fdatasync(self._file)
+            self._synced = self._written
+            # Without this mark, damage to the last frames would pass for a torn write.
+            self._disk.pwrite(self._file, encode_mark(self._synced), MARK_OFFSET)
+
+    def rewind(self) -> None:
+        """Only once the database's checkpoint and the head cover every frame."""
+        self._offset = PAGE_BYTES
+
+    def close(self) -> None:
+        self._disk.close(self._file)
+
+    def _end_after(self, body: bytes) -> int:
+        return self._offset + len(body) + HEADER_BYTES
+
+    def _allocate(self, needed: int) -> None:
+        step = min(max(self._allocated, _FIRST_BYTES), _MOST_GROWTH_BYTES)
+        wanted = max(needed, min(self._allocated + step, self._limit_bytes))
+        size = -(-wanted // PAGE_BYTES) * PAGE_BYTES
+        self._disk.preallocate(self._file, self._allocated, size)
+        self._disk.fdatasync(self._file)
+        self._allocated = size
+
+
+class JournalTail:
+    """The commits that are in the journal only, kept in memory so that a look-up needs no flush.
+
+    They are indexed only when they are read, so that writing pays nothing.
+    """
+
+    def __init__(self, commits: Iterable[Commit]) -> None:
+        self.commits = list(commits)
+        self._indexed = 0
+        self._runs: dict[RunKey, list[Entry]] = {}
+        self._blobs: dict[tuple[str, Ref], Blob] = {}
+
+    def entries(self, tenant: str, run_id: str) -> list[Entry]:
+        self._index()
+        return self._runs.get((tenant, run_id), [])
+
+    def blobs(self, tenant: str, refs: Collection[Ref]) -> list[Blob]:
+        self._index()
+        return [self._blobs[tenant, ref] for ref in refs if (tenant, ref) in self._blobs]
+
+    def clear(self) -> None:
+        self.commits.clear()
+        self._runs.clear()
+        self._blobs.clear()
+        self._indexed = 0
+
+    def _index(self) -> None:
+        for commit in self.commits[self._indexed :]:
+            for entry in commit.entries:
+                self._runs.setdefault((entry.tenant, entry.run_id), []).append(entry)
+            for blob in commit.blobs:
+                self._blobs.setdefault((blob.tenant, blob.ref), blob)
+        self._indexed = len(self.commits)
 
 
 def label(store_id: str) -> bytes:
@@ -153,78 +254,17 @@ def intact_frames(data: bytes) -> Iterator[Frame]:
         offset = data.find(MAGIC, offset + 1)
 
 
-_FIRST_BYTES = 256 << 10
-_MOST_GROWTH_BYTES = 4 << 20
-
-
-class Journal:
-    """Space is allocated ahead in steps, so that a short session doesn't pay for all of it."""
-
-    def __init__(self, disk: Disk, file: int, last_commit: int, limit_bytes: int) -> None:
-        self._disk = disk
-        self._file = file
-        self._limit_bytes = limit_bytes
-        self._allocated = 0
-        self._offset = PAGE_BYTES
-        self._written = self._synced = last_commit
-
-    def prepare(self, path: Path, store_id: str) -> None:
-        """Makes the new file, its first page and its name durable."""
-        self._disk.pwrite(self._file, first_page(store_id, self._synced), 0)
-        self._allocated = PAGE_BYTES
-        self._allocate(2 * PAGE_BYTES)
-        self._disk.sync_folder(path.parent)
-
-    def has_room(self, body: bytes) -> bool:
-        """An empty journal takes a frame of any size."""
-        return self._offset == PAGE_BYTES or self._end_after(body) <= self._limit_bytes
-
-    def is_allocated(self, size: int) -> bool:
-        return self._offset + size <= min(self._allocated, self._limit_bytes)
-
-    def append(self, number: int, body: bytes) -> None:
-        if (end := self._end_after(body)) > self._allocated:
-            self._allocate(end)
-        frame = encode_frame(number, self._synced, body)
-        self._disk.pwrite(self._file, frame, self._offset)
-        self._offset += len(frame)
-        self._written = number
-
-    def sync(self) -> None:
-        if self._synced < self._written:
-            self._disk.fdatasync(self._file)
-            self._synced = self._written
-            # Without this mark, damage to the last frames would pass for a torn write.
-            self._disk.pwrite(self._file, encode_mark(self._synced), MARK_OFFSET)
-
-    def rewind(self) -> None:
-        """Only once the database's checkpoint and the head cover every frame."""
-        self._offset = PAGE_BYTES
-
-    def close(self) -> None:
-        self._disk.close(self._file)
-
-    def _end_after(self, body: bytes) -> int:
-        return self._offset + len(body) + HEADER_BYTES
-
-    def _allocate(self, needed: int) -> None:
-        step = min(max(self._allocated, _FIRST_BYTES), _MOST_GROWTH_BYTES)
-        wanted = max(needed, min(self._allocated + step, self._limit_bytes))
-        size = -(-wanted // PAGE_BYTES) * PAGE_BYTES
-        self._disk.preallocate(self._file, self._allocated, size)
-        self._disk.fdatasync(self._file)
-        self._allocated = size
-
-
 @frozen
 class Damage:
+    """Why a journal can't be trusted to have every acknowledged commit."""
+
     what: str
 
 
 def recover(data: bytes, store_id: str, number: int, last_hash: str) -> list[Commit] | Damage:
     """The commits that follow the database's last, which has this number and hash.
 
-    Frames from before the journal was reused, and those already folded, don't follow it.
+    Frames from before the journal was reused, and those already flushed, don't follow it.
     Raises `NewerFormat`.
     """
     check_format(data)
@@ -239,7 +279,7 @@ def recover(data: bytes, store_id: str, number: int, last_hash: str) -> list[Com
 
 
 def _has_mark(data: bytes) -> bool:
-    """Without it, a journal that has lost every frame would pass for one that had none.
+    """Without the mark, a journal that has lost every frame would pass for one that had none.
 
     A failed write can tear it, but only once some frame has been synced.
     """
@@ -248,7 +288,7 @@ def _has_mark(data: bytes) -> bool:
 
 
 def holds_later(data: bytes, number: int, last_hash: str) -> bool:
-    """For a journal that was being made or removed, and so should have nothing to recover."""
+    """Whether it has later commits, which one that was being made or removed can't have."""
     check_format(data)
     try:
         return _following(data, number, last_hash) != []
@@ -267,35 +307,3 @@ def _following(data: bytes, number: int, last_hash: str) -> list[Commit] | Damag
     if synced > number:
         return Damage(f"commit {number + 1} was acknowledged, but its journal frame is unreadable")
     return commits
-
-
-class JournalTail:
-    """Indexed only when it is read, so that writing pays nothing."""
-
-    def __init__(self, commits: Iterable[Commit]) -> None:
-        self.commits = list(commits)
-        self._indexed = 0
-        self._runs: dict[RunKey, list[Entry]] = {}
-        self._blobs: dict[tuple[str, Ref], Blob] = {}
-
-    def entries(self, tenant: str, run_id: str) -> list[Entry]:
-        self._index()
-        return self._runs.get((tenant, run_id), [])
-
-    def blobs(self, tenant: str, refs: Collection[Ref]) -> list[Blob]:
-        self._index()
-        return [self._blobs[tenant, ref] for ref in refs if (tenant, ref) in self._blobs]
-
-    def clear(self) -> None:
-        self.commits.clear()
-        self._runs.clear()
-        self._blobs.clear()
-        self._indexed = 0
-
-    def _index(self) -> None:
-        for commit in self.commits[self._indexed :]:
-            for entry in commit.entries:
-                self._runs.setdefault((entry.tenant, entry.run_id), []).append(entry)
-            for blob in commit.blobs:
-                self._blobs.setdefault((blob.tenant, blob.ref), blob)
-        self._indexed = len(self.commits)

@@ -1,4 +1,4 @@
-"""Checks every blob against its hash, and that events refer only to payloads in blob_store."""
+"""Audits every blob against its hash, and that each payload an event names is stored or erased."""
 
 import json
 from collections import OrderedDict, defaultdict
@@ -15,7 +15,20 @@ from affidavit.storage.local.tables import erasures
 from affidavit.storage.local.tables.payloads import COLUMNS, PayloadRow, stored
 from affidavit.storage.sql import Connection, literal, streamed, windows
 
-_REMOVES_NOTHING: dict[str, Any] = {"rows": 0, "tombstones": erasures.seal_of(())}
+if TYPE_CHECKING:
+    from hashlib import _Hash
+
+Name: TypeAlias = tuple[str, Ref]
+
+_WINDOW_ROWS = 1024
+_BATCH_BYTES = 64 << 20
+_BATCH_REFS = 20_000
+_REMEMBERED = 1 << 15
+_COPYING_KINDS = ("call.inherited", "call.reused", "artifact.cited")
+"""These take their references from another run, which may have been erased a moment before."""
+
+
+_REMOVES_NOTHING: dict[str, Any] = {"rows": 0, "tombstones": erasures.tombstones_hash(())}
 _UNACCOUNTED = f"""
     WITH runs AS (SELECT DISTINCT tenant, run_id FROM dropped)
     (
@@ -30,65 +43,9 @@ _UNACCOUNTED = f"""
 """
 
 
-class ErasureAudit:
-    """Is shown each erasure as the events go by in order."""
-
-    def __init__(self, connection: Connection, problems: AuditProblems) -> None:
-        self._connection = connection
-        self._problems = problems
-        self._passed: dict[str, int] = {}
-        self.removed_rows = 0
-
-    def follow(self, entry: Entry) -> None:
-        self._passed[entry.tenant] = entry.seq
-        query = f"""
-            SELECT ref FROM tombstones
-            WHERE tenant = {literal(entry.tenant)} AND erasure = {entry.seq} ORDER BY ref
-        """
-        seal = erasures.seal_of(ref for (ref,) in streamed(self._connection, query))
-        try:
-            fields = _REMOVES_NOTHING if entry.kind == erasures.ARCHIVED else json.loads(entry.body)
-            self.removed_rows += fields["rows"]
-            sound = fields["tombstones"] == seal
-        except (ValueError, TypeError, KeyError):
-            sound = False
-        if not sound:
-            self._problems.add(entry.tenant, f"the tombstones of erasure {entry.seq} were changed")
-
-    def excused(self, tenant: str, absent: Collection[Ref], copied: Collection[Ref]) -> set[Ref]:
-        """Those that an erasure still to come removed, and of `copied` those that any did.
-
-        An event after an erasure had its bytes stored again, so the old tombstone won't do.
-        """
-        passed = self._passed.get(tenant, 0)
-        found = erasures.latest(self._connection, tenant, absent)
-        return {ref for ref, erasure in found.items() if erasure > passed or ref in copied}
-
-    def finish(self) -> None:
-        for tenant, run_id in self._connection.execute(_UNACCOUNTED).fetchall():
-            self._problems.add(tenant, f"run {run_id} was dropped in part, or not on record")
-        query = "SELECT DISTINCT tenant, erasure FROM tombstones ORDER BY ALL"
-        for tenant, erasure in self._connection.execute(query).fetchall():
-            if not 1 <= erasure <= self._passed.get(tenant, 0):
-                self._problems.add(
-                    tenant, f"tombstones name erasure {erasure}, which is not on record"
-                )
-
-
-if TYPE_CHECKING:
-    from hashlib import _Hash
-
-Name: TypeAlias = tuple[str, Ref]
-
-_WINDOW_ROWS = 1024
-_BATCH_BYTES = 64 << 20
-_BATCH_REFS = 20_000
-_REMEMBERED = 1 << 15
-_COPYING_KINDS = ("call.inherited", "call.reused", "artifact.cited")
-"""These take their references from another run, which may have been erased a moment before."""
-
-
 class PayloadAudit:
+    """Call `check_rows`, then `follow` with each event in order, and then `finish`."""
+
     def __init__(
         self, connection: Connection, blob_store: BlobStore, problems: AuditProblems
     ) -> None:
@@ -126,7 +83,7 @@ class PayloadAudit:
                     self._check_plain(tenant, [b for b in batch if b.form is not Form.RECIPE])
                     self._check_recipes(tenant, [b for b in batch if b.form is Form.RECIPE])
 
-    def want(self, entry: Entry) -> None:
+    def follow(self, entry: Entry) -> None:
         if entry.run_id == erasures.CHAIN:
             self._check_wanted()
             return self._erasures.follow(entry)
@@ -228,6 +185,52 @@ class PayloadAudit:
     def _spoil(self, name: Name, culprit: Name) -> None:
         if len(self._spoiled) < 8 * _REMEMBERED:
             self._spoiled[name] = culprit
+
+
+class ErasureAudit:
+    """Checks that tombstones and dropped runs match the erasures on record, shown in order."""
+
+    def __init__(self, connection: Connection, problems: AuditProblems) -> None:
+        self._connection = connection
+        self._problems = problems
+        self._passed: dict[str, int] = {}
+        self.removed_rows = 0
+
+    def follow(self, entry: Entry) -> None:
+        self._passed[entry.tenant] = entry.seq
+        query = f"""
+            SELECT ref FROM tombstones
+            WHERE tenant = {literal(entry.tenant)} AND erasure = {entry.seq} ORDER BY ref
+        """
+        expected = erasures.tombstones_hash(ref for (ref,) in streamed(self._connection, query))
+        try:
+            fields = _REMOVES_NOTHING if entry.kind == erasures.ARCHIVED else json.loads(entry.body)
+            self.removed_rows += fields["rows"]
+            sound = fields["tombstones"] == expected
+        except (ValueError, TypeError, KeyError):
+            sound = False
+        if not sound:
+            self._problems.add(entry.tenant, f"the tombstones of erasure {entry.seq} were changed")
+
+    def excused(self, tenant: str, absent: Collection[Ref], copied: Collection[Ref]) -> set[Ref]:
+        """The absent payloads that were erased after the events that name them.
+
+        An event after an erasure had its bytes stored again, so an older tombstone is no excuse,
+        unless the event only `copied` the reference from another run.
+        """
+        passed = self._passed.get(tenant, 0)
+        found = erasures.tombstones(self._connection, tenant, absent)
+        return {ref for ref, erasure in found.items() if erasure > passed or ref in copied}
+
+    def finish(self) -> None:
+        for tenant, run_id in self._connection.execute(_UNACCOUNTED).fetchall():
+            self._problems.add(tenant, f"run {run_id} was dropped in part, or not on record")
+        query = "SELECT DISTINCT tenant, erasure FROM tombstones ORDER BY ALL"
+        for tenant, erasure in self._connection.execute(query).fetchall():
+            if not 1 <= erasure <= self._passed.get(tenant, 0):
+                self._problems.add(
+                    tenant, f"tombstones name erasure {erasure}, which is not on record"
+                )
 
 
 def _batches(blobs: Sequence[Blob]) -> Iterator[list[Blob]]:

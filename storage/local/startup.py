@@ -10,7 +10,12 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.blobs import LARGEST_INLINE_BYTES
 from affidavit.storage.local import erasure
-from affidavit.storage.local.blob_store import BlobStore, WithOlderBlobs, note_format_1, of_format_1
+from affidavit.storage.local.blob_store import (
+    BlobStore,
+    WithOlderBlobs,
+    format_1_refs,
+    note_format_1,
+)
 from affidavit.storage.local.committer import Committer
 from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.integrity import StoreState, check_integrity
@@ -20,29 +25,16 @@ from affidavit.storage.payload_stores import FolderPayloadStore, PayloadFiles, S
 from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import Connection, identifier
 
-TAIL_PREFIX = "unflushed_"
-"""How the names of the tables in memory begin."""
+_TAIL_PREFIX = "unflushed_"
+"""Of the tables in memory that take the journal's commits when the store is only read."""
 _GROWING = ("events", "commits", "payloads")
-
-
-def overlay(connection: Connection) -> None:
-    """From here on, each table's name means its stored rows and those in memory."""
-    tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'store'"
-    names = connection.execute(f"{tables} AND schema_name = 'main'").fetchall()
-    connection.execute("USE memory")
-    for (name,) in names:
-        rows = f"FROM store.{identifier(name)}"
-        if name in _GROWING:
-            connection.execute(f"CREATE TABLE {TAIL_PREFIX}{name} AS {rows} LIMIT 0")
-            rows += f" UNION ALL FROM {TAIL_PREFIX}{name}"
-        connection.execute(f"CREATE VIEW {identifier(name)} AS {rows}")
-
-
 _FORMAT_1_SCHEMA = 2
 
 
 @frozen
 class Setup:
+    """What a store was opened with."""
+
     folder: Folder
     migrations: Sequence[str]
     journal_bytes: int
@@ -53,6 +45,7 @@ class Setup:
         return LARGEST_INLINE_BYTES if self.payload_store is None else 0
 
     def external(self, state: StoreState) -> PayloadStore:
+        """Where the blobs go that are too large for the database."""
         folder, given = self.folder, self.payload_store
         local = PayloadFiles(folder.payloads, folder.disk)
         if given is None:
@@ -63,7 +56,7 @@ class Setup:
         if backup_id:
             own = WithOlderBlobs(own, local, local.list)
         elif isinstance(given, FolderPayloadStore):
-            own = WithOlderBlobs(own, given, partial(of_format_1, folder, given))
+            own = WithOlderBlobs(own, given, partial(format_1_refs, folder, given))
         return Spool(own, PayloadFiles(folder.spool, folder.disk), kind)
 
 
@@ -80,7 +73,7 @@ class Database:
 
 
 def open_or_read_only(setup: Setup) -> tuple[Database, Refusal | None]:
-    """On a disk that is full or read-only, it opens to be read, and this says why."""
+    """On a disk that is full or read-only, it opens only to be read, and also gives the reason."""
     folder = setup.folder
     try:
         with failures.refusing(folder.path, failures.write_refusal):
@@ -106,12 +99,12 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
             version = runner.checked_version(folder.path, connection, setup.migrations)
             state = check_integrity(folder, connection, head)
         if to_read:
-            overlay(connection)
+            _overlay(connection)
             if commits := state.tail:
-                tip = insert_commits(disk, connection, state.tip, commits, TAIL_PREFIX)
+                tip = insert_commits(disk, connection, state.tip, commits, _TAIL_PREFIX)
                 state = evolve(state, tip=tip, tail=())
         committer = Committer(folder, connection, state, setup.journal_bytes)
-        resources.callback(committer.release)
+        resources.callback(committer.close)
         external = setup.external(state)
         if not (state.problem or to_read):
             if version < len(setup.migrations) or disk.exists(folder.journal):
@@ -126,3 +119,16 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
             erasure.finish(folder, connection, external)
         blob_store = BlobStore(connection, committer.tail, external, setup.inline_bytes)
         return Database(connection, state, committer, external, blob_store, resources.pop_all())
+
+
+def _overlay(connection: Connection) -> None:
+    """From here on, each table's name means its stored rows and those in memory."""
+    tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'store'"
+    names = connection.execute(f"{tables} AND schema_name = 'main'").fetchall()
+    connection.execute("USE memory")
+    for (name,) in names:
+        rows = f"FROM store.{identifier(name)}"
+        if name in _GROWING:
+            connection.execute(f"CREATE TABLE {_TAIL_PREFIX}{name} AS {rows} LIMIT 0")
+            rows += f" UNION ALL FROM {_TAIL_PREFIX}{name}"
+        connection.execute(f"CREATE VIEW {identifier(name)} AS {rows}")

@@ -143,7 +143,7 @@ class FolderStore:
         lines = entry_lines(entries)
         try:
             self._committer.check_blocks()
-            blobs = self._blob_store.take(payloads)
+            blobs = self._blob_store.prepare(payloads)
             if entries or blobs:
                 self._committer.append(entries, lines, blobs)
             if sync:
@@ -246,7 +246,9 @@ class FolderStore:
 
     def has_dropped(self, tenant: str, run_id: str) -> bool:
         with self._looking_up():
-            return bool(self._state.dropped) and erasures.has(self._connection, tenant, run_id)
+            return bool(self._state.dropped) and erasures.is_dropped(
+                self._connection, tenant, run_id
+            )
 
     def next_seal(self, tenant: str, after: int) -> NextSeal:
         with self._reading():
@@ -291,14 +293,14 @@ class FolderStore:
             _side_work("erasure.io", "Nothing was erased"),
             erasing.planned(connection, tenant, erasure.scope, running) as report,
         ):
-            erasing.check_reach(connection, external, tenant)
-            if not (report.runs or erasing.doomed_rows(connection)):
+            erasing.check_payload_store(connection, external, tenant)
+            if not (report.runs or erasing.rows_to_delete(connection)):
                 erasing.sweep(connection, external, tenant)
                 return report
             if isinstance(given := self._setup.payload_store, FolderPayloadStore):
-                check_unshared(folder, given, tenant, erasing.doomed_refs(connection))
+                check_unshared(folder, given, tenant, erasing.refs_to_delete(connection))
             erasing.begin(folder, external, tenant)
-            erasing.draft(folder, connection, self._committer.tip, erasure, report)
+            erasing.write_draft(folder, connection, self._committer.tip, erasure, report)
         self._change(self._take_draft)
         return report
 

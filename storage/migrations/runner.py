@@ -89,7 +89,7 @@ def _hash(contract: str) -> str:
 
 
 def add_views(connection: Connection) -> None:
-    """The store's, over a table `events`."""
+    """Create the store's views in a scratch database that has a table `events`."""
     for migration in shipped():
         for view in _VIEW.findall(migration):
             connection.execute(view)

@@ -1,1 +1,1 @@
-"""Rows into DuckDB and out of it."""
+"""The SQL that reads and fills the database, by table."""

@@ -41,7 +41,7 @@ def spans(keys: Iterable[tuple[str, str, int]]) -> list[tuple[str, str, int, int
 
 @frozen
 class Tip:
-    """How far the database has come."""
+    """The database's last commit, and the positions of its last event and payload row."""
 
     commit: int
     hash: str

@@ -1,4 +1,7 @@
-"""What is on record of removals: erasures, their tombstones, archives, and dropped events."""
+"""The store's own record of erasures and archiving, with the tables `tombstones` and `dropped`.
+
+Each tenant has one chain of such events, kept in `events` as if it were a run.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,12 +14,13 @@ from affidavit.storage.maintenance import SealRange
 from affidavit.storage.sql import Connection
 
 CHAIN = "~erasures"
-"""In place of a run id, which can't hold a `~`."""
+"""The run id of those events. No run's id can hold a `~`."""
 ERASED = "store.erased"
+ARCHIVED = "store.archived"
 
 
-def seal_of(refs: Iterable[Ref]) -> str:
-    """What an erasure's event says of its tombstones, which come here in order."""
+def tombstones_hash(refs: Iterable[Ref]) -> str:
+    """The hash of an erasure's sorted tombstones, which its event records."""
     hasher = sha256()
     for ref in refs:
         hasher.update(f"{ref}\n".encode())
@@ -31,13 +35,13 @@ def next_erasure(
     by: str,
     runs: Sequence[str],
     rows: int,
-    seal: str,
+    tombstones: str,
     payloads: int,
     archive: str | None,
     secrets: Sequence[str],
 ) -> Entry:
-    """`rows` counts those that leave `payloads`, so that an audit can account for the gaps."""
-    fields = {"by": by, "runs": runs, "payloads": payloads, "rows": rows, "tombstones": seal}
+    """An erasure's event. `rows` counts those it deletes, so an audit can explain the gaps."""
+    fields = {"by": by, "runs": runs, "payloads": payloads, "rows": rows, "tombstones": tombstones}
     fields |= {} if archive is None else {"archive": archive}
     fields |= {"secrets": secrets} if secrets else {}
     return next_entry(connection, tenant, at_us, ERASED, fields)
@@ -52,7 +56,7 @@ def next_entry(
     return Entry(*columns, entry_hash(previous, *columns))
 
 
-def latest(connection: Connection, tenant: str, refs: Collection[Ref]) -> dict[Ref, int]:
+def tombstones(connection: Connection, tenant: str, refs: Collection[Ref]) -> dict[Ref, int]:
     """For those that have a tombstone, the `seq` of the last erasure that left one."""
     if not refs:
         return {}
@@ -62,8 +66,6 @@ def latest(connection: Connection, tenant: str, refs: Collection[Ref]) -> dict[R
     """
     return dict(connection.execute(query, [tenant, ",".join(refs)]).fetchall())
 
-
-ARCHIVED = "store.archived"
 
 # Format 1 recorded only drops.
 _REACHED = f"""
@@ -90,8 +92,8 @@ _ERASED = f"""
 """
 
 
-def reaching(connection: Connection, tenant: str, position: int) -> tuple[str, ...]:
-    """Those that may have a run which was sealed at `position` or later."""
+def archives_since(connection: Connection, tenant: str, position: int) -> tuple[str, ...]:
+    """The archives that may have a run which was sealed at `position` or later."""
     rows = connection.execute(_REACHED, [tenant, position]).fetchall()
     return tuple(dict.fromkeys(without_credentials(location) for (location,) in rows))
 
@@ -99,7 +101,7 @@ def reaching(connection: Connection, tenant: str, position: int) -> tuple[str, .
 def next_note(
     connection: Connection, tenant: str, location: str, span: SealRange, at_us: int
 ) -> Entry | None:
-    """`None` if the record already says that the archive reaches that far."""
+    """The event that says how far an archive reaches. `None` if the record says so already."""
     if connection.execute(_NOTED, [tenant, location, span.last]).fetchall():
         return None
     return next_entry(
@@ -112,6 +114,6 @@ def erased_in(connection: Connection, tenant: str, span: SealRange) -> tuple[str
     return tuple(run_id for (run_id,) in connection.execute(_ERASED, values).fetchall())
 
 
-def has(connection: Connection, tenant: str, run_id: str) -> bool:
+def is_dropped(connection: Connection, tenant: str, run_id: str) -> bool:
     query = "SELECT 1 FROM dropped WHERE run_id = ? AND tenant = ? LIMIT 1"
     return bool(connection.execute(query, [run_id, tenant]).fetchall())

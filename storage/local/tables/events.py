@@ -1,11 +1,15 @@
-"""Questions put to the table `events`."""
+"""Queries of the table `events`."""
 
 from collections.abc import Collection
 
 from affidavit.contracts.artifacts.records import split_id
+from affidavit.contracts.names import REF_PATTERN
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.local.tables.erasures import CHAIN, ERASED
 from affidavit.storage.sql import EVENT_COLUMNS, Connection
+
+REFS_IN_BODY = f"""regexp_extract_all(body, '[:,[]"({REF_PATTERN})"', 1)"""
+"""SQL for the list of payloads that an event refers to."""
 
 
 def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) -> list[Entry]:
@@ -31,7 +35,7 @@ def tenants(connection: Connection) -> list[str]:
 
 
 def secret_names(connection: Connection, tenant: str | None = None) -> list[str]:
-    """A drop's own event keeps the names, for the runs that it removes."""
+    """The names of dropped runs' secrets are kept in the event that dropped them."""
     query = f"""
         SELECT DISTINCT unnest(try(
             if(run_id = '{CHAIN}', body ->> '$.secrets[*]', [body ->> 'name'])
@@ -42,7 +46,7 @@ def secret_names(connection: Connection, tenant: str | None = None) -> list[str]
 
 
 def cited_by_open_runs(connection: Connection, tenant: str) -> list[str]:
-    """An open run reads what it cites again on each pass. No replay is ever resumed."""
+    """An open run rereads what it cites on each pass. Replays don't count: none is resumed."""
     query = """
         SELECT DISTINCT split_part(try(body ->> 'source'), '~', 1) FROM events
         WHERE tenant = $tenant AND kind = 'artifact.cited' AND run_id NOT IN (
@@ -58,7 +62,7 @@ def cited_by_open_runs(connection: Connection, tenant: str) -> list[str]:
 def entries_of(
     connection: Connection, tenant: str, run_ids: Collection[str], start: int
 ) -> dict[str, list[Entry]]:
-    """None of the runs began before position `start`."""
+    """The scan skips the positions before `start`, where none of the runs may have begun."""
     found: dict[str, list[Entry]] = {run_id: [] for run_id in run_ids}
     query = f"""
         SELECT {EVENT_COLUMNS} FROM events

@@ -51,7 +51,7 @@ def key_of(tenant: str, ref: Ref) -> int:
 
 
 def find(connection: Connection, tenant: str, refs: Collection[Ref]) -> list[Blob]:
-    """Those that have a row, and others of the tenant's that are likely to be parts of them.
+    """The blobs that have a row, and others of the tenant's that are likely to be their parts.
 
     New parts are stored just before their recipe, and reading them now saves a look-up.
     """

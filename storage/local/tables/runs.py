@@ -23,7 +23,7 @@ class RunFilter:
 def run_ids(
     connection: Connection, wanted: RunFilter, end: int, before: str | None, limit: int | None
 ) -> dict[str, int]:
-    """With where each began. It looks back from `end` in widening windows, to read few events."""
+    """Each run's first position. It looks back from `end` in widening windows, to read little."""
     high = end + 1 if before is None else _start_of(connection, wanted.tenant, before)
     if limit is None:
         return _started_between(connection, wanted, 0, high, None)

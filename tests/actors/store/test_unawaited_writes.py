@@ -52,16 +52,18 @@ async def test_events_that_no_one_waits_for_are_synced_within_50_ms(
 
 @in_virtual_time
 async def test_an_idle_store_flushes_its_journal_without_being_read(store, monkeypatch):
-    folded, seen = [], []
-    fold = FolderStore.flush_journal
+    flushed, seen = [], []
+    flush = FolderStore.flush_journal
     monkeypatch.setattr(
-        FolderStore, "flush_journal", lambda self: folded.append(self.unflushed_rows) or fold(self)
+        FolderStore,
+        "flush_journal",
+        lambda self: flushed.append(self.unflushed_rows) or flush(self),
     )
 
     async def linger():
-        folded.clear()
+        flushed.clear()
         await anyio.sleep(60)
-        seen.extend(folded)
+        seen.extend(flushed)
 
     async with af.open_runtime(store) as runtime:
         await runtime.run(reading_then(linger))

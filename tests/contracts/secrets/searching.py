@@ -21,7 +21,7 @@ def places_holding(store, text):
         subprocess.run(["cp", "-r", store, copy], check=True)
         files = [path for path in copy.rglob("*") if path.is_file()]
         contents = {"files": [bytes(path) + path.read_bytes().rstrip(b"\0") for path in files]}
-        FolderStore.open(copy).close()  # Folds the journal into the tables.
+        FolderStore.open(copy).close()  # Flushes the journal into the tables.
         contents["tables"], refs = _cells(copy)
         contents["payloads"] = _payloads(copy, refs)
     joined = {place: b"\n".join(parts) for place, parts in contents.items()}

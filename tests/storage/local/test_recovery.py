@@ -78,7 +78,7 @@ def test_what_a_reader_sees_is_durable(path):
         assert store.unflushed_rows == 0
 
 
-def test_a_look_up_joins_the_database_and_the_journal_without_a_fold(store):
+def test_a_look_up_joins_the_database_and_the_journal_without_a_flush(store):
     run, late = Run("r"), Run("late")
     run.step(store, 1)
     store.flush_journal()
