@@ -25,7 +25,7 @@ from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.stored.class_index import own_type
 
 PROTOCOL = 2
-"""A worker refuses a job from a host with another."""
+"""A worker refuses a job from a host whose number differs."""
 _MAIN = "__main__"
 
 

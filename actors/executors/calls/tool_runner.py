@@ -99,11 +99,8 @@ class ToolRunner:
         pending.writes_inside.update(s.call.id for s in granted.inside.calls if may_have_written(s))
         self.sends += 1
         self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
-        with (
-            nullcontext()
-            if spec.timeout_seconds is None
-            else canceller.within(spec.timeout_seconds)
-        ):
+        timeout = spec.timeout_seconds
+        with nullcontext() if timeout is None else canceller.within(timeout):
             outcome = await self._run_tool(granted.inside)
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()
@@ -120,7 +117,7 @@ class ToolRunner:
         return settled
 
     async def reconcile(self, canceller: Canceller) -> Outcome:
-        """Run the tool's `reconcile`. It must see the present, so no read of its is recalled."""
+        """Run the tool's `reconcile`. It must see the present, so all its reads are sent."""
         rule = self._tool.reconcile
         assert rule is not None
         site = self._site_for_tool(NO_HISTORY, canceller, RECONCILE_SEGMENT)
