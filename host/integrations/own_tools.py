@@ -1,4 +1,4 @@
-"""The tools that an integration declares on its user's behalf."""
+"""Keeping the tools that an integration declares from changing the fingerprints of plans."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def tool_of(function: Callable[..., Any]) -> Tool:
-    """Of a function that `af.tool` is known to have returned."""
+    """The `Tool` behind a function that `af.tool` returned."""
     found = granted(function)
     assert found is not None
     return found.tool

@@ -82,14 +82,14 @@ def provider_at(url: str) -> str | None:
 
 
 @frozen
-class Tariff:
+class ModelPrices:
     """One model's prices, in each of its variants."""
 
     listing: listed.ModelInfo | None
     own: Price | None
 
     @classmethod
-    def of(cls, model: str, provider: str | None, prices: Prices) -> "Tariff":
+    def of(cls, model: str, provider: str | None, prices: Prices) -> "ModelPrices":
         try:
             listing = get_snapshot().find_provider_model(model, None, provider, None)[1]
         except LookupError:
@@ -114,7 +114,7 @@ class Tariff:
         except ValueError:  # Counts that contradict each other, such as more cached than read.
             return None
 
-    def dearest(
+    def highest(
         self,
         inputs: Sequence[int],
         output_tokens: int,

@@ -31,7 +31,7 @@ CORE = {
 def _classes_of_integrations():
     from affidavit.integrations.clients.exchange import Declined as HttpDeclined
     from affidavit.integrations.clients.exchange import Failed
-    from affidavit.integrations.frameworks.relay import NoAnswer
+    from affidavit.integrations.frameworks.calls import NoAnswer
     from affidavit.integrations.langgraph.tools import Declined as LangGraphDeclined
     from affidavit.integrations.mcp import ServerError
     from affidavit.integrations.pydantic_ai.toolset import Declined as PydanticDeclined

@@ -37,6 +37,8 @@ _BEFORE_SENDING = (
     httpx2.PoolTimeout,
     httpx2.UnsupportedProtocol,
 )
+_LONGEST_PAUSE_SECONDS = 120
+"""Past this, `openai` gives up instead of waiting, and must do so on a later pass too."""
 
 
 @stored_as("affidavit.integrations.clients", "Failed")
@@ -59,6 +61,8 @@ class Declined(Failed, ToolError):
 
 @define
 class Exchange:
+    """One HTTP request of an SDK, and how to send it and record its response."""
+
     request: httpx2.Request
     send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
     api: Api
@@ -132,7 +136,7 @@ class Exchange:
         return failure(f"HTTP {status}: {text:.300}", reply=reply)
 
     def _scrubbed(self, text: str) -> str:
-        """Gateways quote a key that they reject, and so does h11 if it ends in a newline."""
+        """Mask the request's credentials, which gateways and h11 quote when they reject one."""
         for name, value in self.request.headers.items():
             if any(word in name for word in _CREDENTIALS):
                 for part in value.split():
@@ -164,10 +168,6 @@ def unparsed(value: dict[str, Any], key: str) -> str:
     return json.dumps(value[key]) if key in value else value.get("text", "")
 
 
-# Past this, `openai` gives up instead of waiting, and must do so again on a later pass.
-_LONGEST_PAUSE_SECONDS = 120
-
-
 def whole_response(reply: Body, request: httpx2.Request) -> httpx2.Response:
     return _response(reply, request, httpx2.ByteStream(unparsed(reply, "body").encode()))
 
@@ -196,6 +196,8 @@ def failed_response(
 
 
 class LiveBody(httpx2.AsyncByteStream):
+    """A response body that hands the SDK a recorded call's events as they come."""
+
     def __init__(
         self,
         events: AsyncGenerator[Event, None],

@@ -10,20 +10,28 @@ from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import partial
 from typing import Any
 
-import anyio
 import httpx2
 
 from affidavit.actors.executors.step_api import Step
-from affidavit.integrations.clients import exchange as responses
-from affidavit.integrations.clients.exchange import Exchange, Failed
+from affidavit.integrations.clients.exchange import (
+    Exchange,
+    Failed,
+    LiveBody,
+    buffered_response,
+    failed_response,
+    live_response,
+    whole_response,
+)
 from affidavit.integrations.clients.tool_results import ToolResults
 from affidavit.integrations.meter.api import Api, Event
-from affidavit.integrations.meter.calls import ModelCalls, note_metered
+from affidavit.integrations.meter.calls import ModelCalls, in_own_thread, note_metered
 from affidavit.integrations.meter.meter import unsupported
 from affidavit.integrations.prices import provider_at
 
 
-class Governed:
+class GovernedHttp:
+    """What the async and the blocking client share. `inner` is the HTTP client that sends."""
+
     def __init__(self, inner: Any, apis: Sequence[Api], calls: ModelCalls, *, alone: bool) -> None:
         """`alone`: no framework's `Governance` sees to the tools that the model asks for."""
         self.inner, self.calls, self.alone = inner, calls, alone
@@ -61,15 +69,15 @@ class Governed:
         names = step.local(ToolResults).unrecorded_in(step, exchange.body)
         return step.after_unrecorded(names) if names else nullcontext()
 
-    def _objection(self, exchange: Exchange, reply: Any) -> str | None:
+    def _reason_to_stop(self, exchange: Exchange, reply: Any) -> str | None:
         """Why the step must not have this reply, or this part of one."""
         if not self.alone:
             return None
         step = Step.required("A governed model")
-        return step.local(ToolResults).hand_over(step, exchange, reply, self.calls)
+        return step.local(ToolResults).check_reply(step, exchange, reply, self.calls)
 
 
-class AsyncHttp(Governed, httpx2.AsyncClient):
+class AsyncHttp(GovernedHttp, httpx2.AsyncClient):
     async def send(
         self, request: httpx2.Request, *, stream: bool = False, **options: Any
     ) -> httpx2.Response:
@@ -78,7 +86,7 @@ class AsyncHttp(Governed, httpx2.AsyncClient):
             with self._noting_results(exchange):
                 response = await self._call(request, exchange)
         except Failed as failure:
-            response = responses.failed_response(failure, exchange, request)
+            response = failed_response(failure, exchange, request)
         if not stream:
             await response.aread()
         return response
@@ -87,28 +95,28 @@ class AsyncHttp(Governed, httpx2.AsyncClient):
         api, body = exchange.api, exchange.body
         if not body.get("stream"):
             reply = await self.calls.whole(exchange)
-            return responses.whole_response(await self._handed_over(exchange, reply), request)
+            return whole_response(await self._checked(exchange, reply), request)
         events = self._events(exchange)
         head = await anext(events)
         wanted = partial(api.as_asked, body)
-        live = responses.LiveBody(events, request, ends=api.ends, wanted=wanted)
-        return responses.live_response(head, live, request)
+        live = LiveBody(events, request, ends=api.ends, wanted=wanted)
+        return live_response(head, live, request)
 
     async def _events(self, exchange: Exchange) -> AsyncGenerator[Event, None]:
         async with aclosing(self.calls.streamed(exchange)) as events:
             async for event in events:
-                yield await self._handed_over(exchange, event)
+                yield await self._checked(exchange, event)
 
-    async def _handed_over(self, exchange: Exchange, reply: Any) -> Any:
-        if objection := self._objection(exchange, reply):
-            await Step.required("A governed model").stop(objection)
+    async def _checked(self, exchange: Exchange, reply: Any) -> Any:
+        if reason := self._reason_to_stop(exchange, reply):
+            await Step.required("A governed model").stop(reason)
         return reply
 
     async def aclose(self) -> None:
         await self.inner.aclose()
 
 
-class SyncHttp(Governed, httpx2.Client):
+class SyncHttp(GovernedHttp, httpx2.Client):
     def send(
         self, request: httpx2.Request, *, stream: bool = False, **options: Any
     ) -> httpx2.Response:
@@ -117,7 +125,7 @@ class SyncHttp(Governed, httpx2.Client):
             with self._noting_results(exchange):
                 response = self._call(request, exchange)
         except Failed as failure:
-            response = responses.failed_response(failure, exchange, request)
+            response = failed_response(failure, exchange, request)
         if not stream:
             response.read()
         return response
@@ -126,20 +134,15 @@ class SyncHttp(Governed, httpx2.Client):
         # The same tools as an async client's: only a streaming tool is redacted across its chunks.
         streams = bool(exchange.body.get("stream"))
         result = self.calls.blocking(exchange, streams=streams)
-        if objection := self._objection(exchange, result):
-            Step.required("A governed model").stop_blocking(objection)
+        if reason := self._reason_to_stop(exchange, result):
+            Step.required("A governed model").stop_blocking(reason)
         if not streams:
-            return responses.whole_response(result, request)
+            return whole_response(result, request)
         events = (event for event in result[1:] if exchange.api.as_asked(exchange.body, event))
-        return responses.buffered_response(result[0], events, request)
+        return buffered_response(result[0], events, request)
 
     async def _in_thread(self, options: dict[str, Any], request: httpx2.Request) -> httpx2.Response:
-        # Each caller holds a thread already, so their number needs no second limit.
-        read = await anyio.to_thread.run_sync(
-            partial(self.inner.send, request, **options),
-            abandon_on_cancel=True,
-            limiter=anyio.CapacityLimiter(1),
-        )
+        read = await in_own_thread(partial(self.inner.send, request, **options))
         headers = read.headers.copy()
         headers.pop("content-encoding", None)
         return httpx2.Response(

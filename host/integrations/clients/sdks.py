@@ -11,7 +11,7 @@ import httpx2
 from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.plans.manifest import strings
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.clients.http import AsyncHttp, Governed, SyncHttp
+from affidavit.integrations.clients.http import AsyncHttp, GovernedHttp, SyncHttp
 from affidavit.integrations.meter import anthropic_api, openai_api
 from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.meter.meter import Meter, unsupported
@@ -34,13 +34,13 @@ def can_be_metered(client: Any) -> bool:
 
 
 def is_under_a_framework(client: Any) -> bool:
-    return isinstance(http := getattr(client, "_client", None), Governed) and not http.alone
+    return isinstance(http := getattr(client, "_client", None), GovernedHttp) and not http.alone
 
 
 def governed_alone(
     client: C, sdk: str, name: str, prices: Prices | None, inline: Iterable[str]
 ) -> C:
-    """What `govern` returns."""
+    """The copy that `govern` returns, for use with no framework's `Governance`."""
     given: Any = client
     if sdk_of(client) != sdk:
         blocking, awaited = _CLASSES[sdk]
@@ -48,7 +48,7 @@ def governed_alone(
             "option.invalid",
             f"This govern() takes an {blocking}() or an {awaited}(), not {client!r:.80}.",
         )
-    if isinstance(inner := given._client, Governed):
+    if isinstance(inner := given._client, GovernedHttp):
         raise Refusal("option.invalid", "This client is governed already. Use it as it is.")
     if not can_be_metered(client):
         raise Refusal(
@@ -63,10 +63,13 @@ def governed_alone(
 
 
 def under_a_framework(client: C, calls: ModelCalls) -> C:
-    """Of a client that is governed already, only its prices are kept, so it is charged once."""
+    """A copy that sends through a framework's model calls.
+
+    Of a client that is governed already only the prices are kept, so that it is charged once.
+    """
     given: Any = client
     inner = given._client
-    if isinstance(inner, Governed):
+    if isinstance(inner, GovernedHttp):
         calls.meter.learn_prices(inner.calls.meter)
         inner = inner.inner
     return _copy(given, inner, calls, alone=False)  # type: ignore[no-any-return]
@@ -103,7 +106,7 @@ _NO_ADDRESS = property(lambda _: _NoAddress(), lambda _, __: None)
 
 @cache
 def _without_web_sockets(cls: type) -> type:
-    """The SDK opens them without its HTTP client, at this address. Its copies keep their class."""
+    """A subclass that refuses WebSockets, which the SDK opens without its HTTP client."""
     if getattr(cls, "websocket_base_url", None) is _NO_ADDRESS:
         return cls
     members = {"__module__": cls.__module__, "websocket_base_url": _NO_ADDRESS}
@@ -112,7 +115,10 @@ def _without_web_sockets(cls: type) -> type:
 
 @cache
 def _unwrapper() -> type:
-    """Anthropic's SDK takes any error under it for a lost connection, and would retry a refusal."""
+    """Middleware that lets our errors out of Anthropic's SDK.
+
+    The SDK would take them for a lost connection, and retry.
+    """
     import anthropic
 
     @contextmanager

@@ -21,10 +21,11 @@ _ANSWERS = ("tool_call_id", "call_id", "tool_use_id")
 
 
 class ToolResults:
-    """Pairs each tool that a reply asks for with a call that follows it.
+    """Pairs each tool that a reply asks for with a recorded call that follows it.
 
-    One that the step lists under that name is recorded whenever it runs. Any other must lead to a
-    call of a name that the model doesn't know, and no mere read: a function may read and then pay.
+    A tool that the step lists under that name is always recorded. Any other counts as recorded only
+    if a call follows whose name the model wasn't offered, and which is no listed read: a function
+    may read and then pay.
     """
 
     def __init__(self) -> None:
@@ -33,9 +34,10 @@ class ToolResults:
         self._taken: set[int] = set()
         self._unrecorded: set[str] | None = None
 
-    def hand_over(
+    def check_reply(
         self, step: Step, exchange: Exchange, reply: Any, calls: ModelCalls
     ) -> str | None:
+        """Note the tools that a reply asks for. Gives the reason to stop, if there is one."""
         for asked, name in _tools_asked(reply):
             is_listed = any(tool.spec.name == name for tool in step.tools)
             if is_listed or name in calls.meter.inline or name not in _offered(exchange.body):
@@ -52,6 +54,7 @@ class ToolResults:
         return None
 
     def unrecorded_in(self, step: Step, body: Body) -> tuple[str, ...]:
+        """The tools whose results this request sends back, with no call on record for them."""
         if not self._open:
             return ()
         items = dicts_in([body.get("messages"), body.get("input")], ("content",))
@@ -62,6 +65,7 @@ class ToolResults:
         return tuple(sorted({name for name, at in results if not self._take(step, at, others)}))
 
     def _take(self, step: Step, since: int, others: set[str]) -> bool:
+        """Claim the first unclaimed call after `since` whose tool is not among `others`."""
         for index, asked in enumerate(step.calls_asked[since:], since):
             if asked not in others and index not in self._taken:
                 self._taken.add(index)
@@ -88,7 +92,7 @@ def _name_of(part: Body) -> str | None:
 
 
 def _offered(body: Body) -> set[str]:
-    """A model may make a name up, and then no tool runs."""
+    """The names of the tools in a request. A model may make up another, and then none runs."""
     items = dicts_in(body.get("input"), ())
     tools = dicts_in([body.get("tools"), *(item.get("tools") for item in items)], ("tools",))
     return {name for tool in tools if (name := _name_of(tool))}

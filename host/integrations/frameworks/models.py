@@ -1,4 +1,4 @@
-"""A framework's own request and answer as the call, for a model whose client can't be metered."""
+"""Recording a model whose client can't be metered, by the framework's own request and reply."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
@@ -6,14 +6,13 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, TypeAlias
 
-import anyio
 from attrs import frozen
 
 from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.calls import ToolError
-from affidavit.integrations.frameworks.relay import run_on
+from affidavit.integrations.frameworks.calls import run_on
 from affidavit.integrations.meter.api import Body, counts
-from affidavit.integrations.meter.calls import ModelCalls, watch_for_metered
+from affidavit.integrations.meter.calls import ModelCalls, in_own_thread, watch_for_metered
 from affidavit.integrations.meter.meter import Quote
 from affidavit.integrations.meter.other_api import COUNTING, OTHER
 
@@ -38,7 +37,7 @@ class ModelRequest:
     counts_only: bool = False
 
     def blocking(self, calls: ModelCalls, send: Callable[[], list[Chunk]]) -> list[Chunk]:
-        chunks: list[Chunk] = calls.blocking(self._attempt(calls, partial(_in_thread, send)))
+        chunks: list[Chunk] = calls.blocking(self._attempt(calls, partial(in_own_thread, send)))
         return chunks
 
     async def awaited(
@@ -46,7 +45,7 @@ class ModelRequest:
     ) -> list[Chunk]:
         """`send` runs on the caller's loop, which in a `def` step is not the runtime's."""
         if not Step.required("A governed model").on_loop:
-            send = partial(_in_thread, partial(run_on, asyncio.get_running_loop(), send))
+            send = partial(in_own_thread, partial(run_on, asyncio.get_running_loop(), send))
         chunks: list[Chunk] = await calls.whole(self._attempt(calls, send))
         return chunks
 
@@ -100,6 +99,7 @@ class _Attempt:
                 yield self._billed(chunk, metered) if "usage" in chunk else chunk
 
     def _begin(self, recorded: Body) -> list[None]:
+        """Refuse a masked request. Gives a list that grows if a governed client sends it."""
         if recorded != self.arguments:
             why = "The request holds a secret, which can't be masked for this model"
             raise ToolError(
@@ -108,13 +108,8 @@ class _Attempt:
         return watch_for_metered()
 
     def _billed(self, last: Chunk, metered: list[None]) -> Chunk:
+        """Mark the last chunk with how it is charged: here, or already by a governed client."""
         return last | ({"charged_inside": True} if metered else {"billing": self.quote.billing})
-
-
-async def _in_thread(send: Callable[[], list[Chunk]]) -> list[Chunk]:
-    # Each caller holds a thread already, so their number needs no second limit.
-    limiter = anyio.CapacityLimiter(1)
-    return await anyio.to_thread.run_sync(send, abandon_on_cancel=True, limiter=limiter)
 
 
 def usage_of(input_tokens: int, output_tokens: int, **details: int | None) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The `af.tool` that stands for each of a framework's own tools. Undeclared, it is a write."""
+"""The `af.tool` that wraps each of a framework's own tools, and running a request only once."""
 
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -16,7 +16,7 @@ from affidavit.contracts.vocabulary import Effect
 from affidavit.flows.functions import Declared
 from affidavit.flows.sources import PINNED_SOURCE
 from affidavit.flows.tools import granted, one_or_several, tool
-from affidavit.integrations.frameworks.relay import Entry, as_json
+from affidavit.integrations.frameworks.calls import WrappedCall, as_json
 from affidavit.integrations.own_tools import tool_of
 
 INLINE = "inline"
@@ -32,10 +32,17 @@ _OPTIONS = (
 )
 SEND = "_affidavit_send"
 """The unrecorded parameter that takes the closure."""
-_RELAY_SOURCE = "40d010d0f8c3da05dd60d5dec7f90313dbfdcd56d4c711d1fe9099d348f4de0f"
+_WRAPPER_SOURCE = "40d010d0f8c3da05dd60d5dec7f90313dbfdcd56d4c711d1fe9099d348f4de0f"
+"""Stands for the wrapper's source in users' plans, and so can't change."""
 
 
-class Roster:
+class ToolTable:
+    """By name, how each of a framework's tools runs: as its own `af.tool`, inline, or wrapped.
+
+    A wrapped tool that isn't declared is a write. One that is first met during a run goes through
+    the tool `<prefix>.tool`.
+    """
+
     def __init__(self, prefix: str, declarations: Declarations | None) -> None:
         if not isinstance(declarations, Mapping | None):
             raise Refusal(
@@ -44,18 +51,18 @@ class Roster:
                 'in {"search": "read"}.',
             )
         self.inline = {name for name, given in (declarations or {}).items() if given == INLINE}
-        self._relays = {
-            name: _relay(name, _options(name, given))
+        self._wrappers = {
+            name: _wrapper_tool(name, _options(name, given))
             for name, given in (declarations or {}).items()
             if name not in self.inline
         }
-        self._declared = frozenset(self._relays)
+        self._declared = frozenset(self._wrappers)
         self._own: dict[Any, None] = {}
-        self._unlisted = _relay(f"{prefix}.tool", {})
+        self._unlisted = _wrapper_tool(f"{prefix}.tool", {})
 
     @property
     def tools(self) -> tuple[Callable[..., Any], ...]:
-        return (*self._own, *self._relays.values(), self._unlisted)
+        return (*self._own, *self._wrappers.values(), self._unlisted)
 
     def is_inline(self, name: str) -> bool:
         return name in self.inline
@@ -63,11 +70,11 @@ class Roster:
     def is_declared(self, name: str) -> bool:
         return name in self._declared
 
-    def enlist(self, name: str, function: object) -> bool:
+    def register(self, name: str, function: object) -> bool:
         """Make a tool known before its step is declared. True if it is an `af.tool` already."""
         if granted(function) is None:
-            if name not in self._relays and name not in self.inline:
-                self._relays[name] = _relay(name, {})
+            if name not in self._wrappers and name not in self.inline:
+                self._wrappers[name] = _wrapper_tool(name, {})
             return False
         if name in self._declared:
             raise Refusal(
@@ -86,12 +93,14 @@ class Roster:
                 + suggestion(name, known),
             )
 
-    def entry(self, name: str, arguments: dict[str, Any]) -> Entry:
+    def call_of(self, name: str, arguments: dict[str, Any]) -> WrappedCall:
         """`arguments` are as the framework has validated them."""
-        if name not in self._relays:
-            return Entry(self._unlisted, {"name": name, "arguments": as_json(arguments)})
-        hidden = tool_of(relay := self._relays[name]).spec.unrecorded
-        return Entry(relay, {k: v if k in hidden else as_json(v) for k, v in arguments.items()})
+        if name not in self._wrappers:
+            return WrappedCall(self._unlisted, {"name": name, "arguments": as_json(arguments)})
+        hidden = tool_of(wrapper := self._wrappers[name]).spec.unrecorded
+        return WrappedCall(
+            wrapper, {k: v if k in hidden else as_json(v) for k, v in arguments.items()}
+        )
 
 
 def is_write(function: object) -> bool:
@@ -111,21 +120,21 @@ def _options(name: str, given: str | Mapping[str, Any]) -> Mapping[str, Any]:
     return options
 
 
-def _relay(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
-    def relay(send: Callable[[dict[str, Any]], Any], /, **arguments: Any) -> Any:
+def _wrapper_tool(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
+    def wrapper(send: Callable[[dict[str, Any]], Any], /, **arguments: Any) -> Any:
         return send(arguments)
 
     make = inspect.Parameter
     named = [make(SEND, make.POSITIONAL_ONLY), *_asked(options), make("_rest", make.VAR_KEYWORD)]
     signature = inspect.Signature(named, return_annotation=AnyLoaded)
-    vars(relay).update({"__signature__": signature, PINNED_SOURCE: _RELAY_SOURCE})
+    vars(wrapper).update({"__signature__": signature, PINNED_SOURCE: _WRAPPER_SOURCE})
     unrecorded = (SEND, *one_or_several(options.get("unrecorded", ())))
     given = {"effect": Effect.WRITE, "name": name, **options, "unrecorded": unrecorded}
-    return tool(**given)(relay)
+    return tool(**given)(wrapper)
 
 
 def _asked(options: Mapping[str, Any]) -> list[inspect.Parameter]:
-    """What the rules ask for, since `af.tool` gives a rule only parameters that the tool names."""
+    """The parameters that the rules take. `af.tool` gives a rule only those that its tool names."""
     asked = {
         name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
         for name in one_or_several(options.get("unrecorded", ()))
@@ -143,7 +152,9 @@ def _asked(options: Mapping[str, Any]) -> list[inspect.Parameter]:
 
 
 @define
-class Request:
+class ToolRequest:
+    """One request of the model's for a tool, over all the tries that middleware makes of it."""
+
     arguments: Any
     wrote: bool = False
     is_answered: bool = False
@@ -151,23 +162,24 @@ class Request:
     error: Exception | None = None
 
 
-class _Requests(dict[Hashable, Request]):
+class _Requests(dict[Hashable, ToolRequest]):
     pass
 
 
 @contextmanager
-def once(
+def once_per_request(
     key: Hashable, name: str, arguments: Any, *, is_write: bool, context: object = None
-) -> Iterator[Request]:
-    """Unless the request `is_answered`, run the tool and set its `result`.
+) -> Iterator[ToolRequest]:
+    """Keep middleware that retries a tool from sending its write again.
 
-    `key` tells this request from all others of the step, though a model may use an id twice.
-    `is_write`: the tool is itself one write, so an error from it means that nothing happened.
+    Inside the block, run the tool and set the request's `result`, unless it `is_answered`. `key`
+    tells this request from all others of the step, though a model may use an id twice. With
+    `is_write` the tool is itself one write, so an error from it means that nothing happened.
     `context` is the user's object that the tool is given, such as the customer whom it serves.
     """
     step = Step.required(f"Tool {name!r}")
     requests = step.local(_Requests)
-    request = requests.get(key) or Request(arguments)
+    request = requests.get(key) or ToolRequest(arguments)
     if request.error is not None:
         raise request.error
     if request.wrote and (request.arguments != arguments or not (request.is_answered or is_write)):

@@ -25,13 +25,13 @@ from affidavit.integrations.frameworks.models import (
     without_credentials,
 )
 from affidavit.integrations.langgraph import values
-from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed
+from affidavit.integrations.langgraph.callbacks import MARK, check_graph_is_governed
 from affidavit.integrations.meter.api import dicts_in
 from affidavit.integrations.meter.calls import ModelCalls
+from affidavit.integrations.meter.other_api import OUTPUT_LIMITS
 
 M = TypeVar("M", bound=BaseChatModel)
 
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _CLIENTS = {"root_client": "client", "root_async_client": "async_client"}
 """Where `ChatOpenAI` has its SDK's clients, and their `chat.completions`."""
 _LAZY_CLIENTS = ("_client", "_async_client")
@@ -85,7 +85,7 @@ def _subclass(base: Any, calls: ModelCalls) -> type:
             return base._generate(model, messages, stop=stop, run_manager=run_manager, **kwargs)
 
         def send() -> list[Chunk]:
-            return _answer(_as(base._generate, self, messages, stop, kwargs))
+            return _answer(_call_provider(base._generate, self, messages, stop, kwargs))
 
         return _result(_recorded(self, messages, stop, kwargs).blocking(calls, send))
 
@@ -98,7 +98,7 @@ def _subclass(base: Any, calls: ModelCalls) -> type:
             )
 
         async def send() -> list[Chunk]:
-            return _answer(await _as(base._agenerate, self, messages, stop, kwargs))
+            return _answer(await _call_provider(base._agenerate, self, messages, stop, kwargs))
 
         return _result(await _recorded(self, messages, stop, kwargs).awaited(calls, send))
 
@@ -110,7 +110,7 @@ def _subclass(base: Any, calls: ModelCalls) -> type:
             return
 
         def send() -> list[Chunk]:
-            parts = list(_as(base._stream, self, messages, stop, kwargs))
+            parts = list(_call_provider(base._stream, self, messages, stop, kwargs))
             return [*map(_dumped, parts), _stream_usage(parts)]
 
         request = _recorded(self, messages, stop, {**kwargs, "stream": True})
@@ -127,7 +127,7 @@ def _subclass(base: Any, calls: ModelCalls) -> type:
 
         async def send() -> AsyncGenerator[Chunk, None]:
             parts = []
-            async for part in _as(base._astream, self, messages, stop, kwargs):
+            async for part in _call_provider(base._astream, self, messages, stop, kwargs):
                 parts.append(part)
                 yield _dumped(part)
             yield _stream_usage(parts)
@@ -151,7 +151,9 @@ def _subclass(base: Any, calls: ModelCalls) -> type:
     return subclass
 
 
-def _as(method: Callable[..., Any], model: Any, messages: Any, stop: Any, kwargs: Any) -> Any:
+def _call_provider(
+    method: Callable[..., Any], model: Any, messages: Any, stop: Any, kwargs: Any
+) -> Any:
     """Call the provider's own method. The variable ends with the call's task or thread."""
     _sending.set(model)
     return method(model, messages, stop=stop, **kwargs)
@@ -162,7 +164,7 @@ def _recorded(
 ) -> ModelRequest:
     described = model._get_ls_params(stop=stop, **kwargs)
     given = {"stop": stop, "temperature": described.get("ls_temperature"), **kwargs}
-    limit = next(filter(None, map(given.get, _OUTPUT_LIMITS)), described.get("ls_max_tokens"))
+    limit = next(filter(None, map(given.get, OUTPUT_LIMITS)), described.get("ls_max_tokens"))
     settings = without_credentials({**given, "max_tokens": limit})
     options = to_jsonable_python(
         {key: value for key, value in settings.items() if value is not None}, fallback=_described

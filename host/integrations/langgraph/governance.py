@@ -13,9 +13,9 @@ from langgraph.pregel import Pregel
 from langgraph.pregel._read import DEFAULT_BOUND, PregelNode
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.frameworks.governor import Governor
+from affidavit.integrations.frameworks.governance import GovernanceCore
 from affidavit.integrations.frameworks.tools import Declarations
-from affidavit.integrations.langgraph import memory
+from affidavit.integrations.langgraph import checkpointer
 from affidavit.integrations.langgraph.chat import governed_model
 from affidavit.integrations.langgraph.graphs import governed_graph
 from affidavit.integrations.langgraph.nodes import GovernedNode, governed_writer
@@ -44,15 +44,15 @@ class Governance:
         name: str = "graph",
         on_denial: str = "stop",
     ) -> None:
-        self._governor = Governor("langgraph", name, tools, prices, on_denial)
-        self._roster, self._calls = self._governor.roster, self._governor.calls
+        self._core = GovernanceCore("langgraph", name, tools, prices, on_denial)
+        self._table, self._calls = self._core.table, self._core.calls
         self._names: set[str] = set()
 
     @property
     def __affidavit_tools__(self) -> tuple[Callable[..., Any], ...]:
         if self._names:
-            self._roster.check_names(self._names)
-        return (*self._governor.tools, *memory.TOOLS)
+            self._table.check_names(self._names)
+        return (*self._core.tools, *checkpointer.TOOLS)
 
     def model(self, model: M) -> M:
         """A copy of a chat model, bound to tools or not, whose requests are recorded calls."""
@@ -70,7 +70,7 @@ class Governance:
         """Governed copies, for tools that a node calls itself. `graph` finds a `ToolNode`'s."""
         given = [tool if isinstance(tool, BaseTool) else as_tool(tool) for tool in tools]
         self._names.update(tool.name for tool in given)
-        return [governed_tool(tool, self._governor) for tool in given]
+        return [governed_tool(tool, self._core) for tool in given]
 
     def graph(self, graph: G) -> G:
         """A copy of a compiled graph that runs no ungoverned tool or model, and no write twice."""

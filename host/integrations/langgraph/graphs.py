@@ -15,38 +15,8 @@ from langgraph.pregel._read import PregelNode
 from langgraph.store.base import BaseStore, Op, PutOp, Result
 
 from affidavit.actors.executors.step_api import Step, refused
-from affidavit.integrations.langgraph.memory import Memory, saver_here
-from affidavit.integrations.langgraph.oversight import marked
-
-
-class GuardedStore(BaseStore):
-    def __init__(self, store: BaseStore) -> None:
-        self._store = store
-        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_store"), name)
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return self._store.batch(_checked(list(ops)))
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self._store.abatch(_checked(list(ops)))
-
-
-def _checked(ops: list[Op]) -> list[Op]:
-    step = Step.here()
-    if step is None or step.in_call or (step.has_format_1_calls and not step.is_replay):
-        return ops
-    if any(isinstance(op, PutOp) for op in ops):
-        raise refused(
-            "a store",
-            "call.ungoverned",
-            "A node's own code can't write to the graph's store, since each resume and replay "
-            "would write again. Put or delete inside a write tool.",
-        )
-    return ops
-
+from affidavit.integrations.langgraph.callbacks import graph_metadata
+from affidavit.integrations.langgraph.checkpointer import RecordedCheckpointer, saver_here
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
@@ -76,75 +46,84 @@ class _Governed:
 
     def stream(self, input: Any, config: Any = None, **kwargs: Any) -> Iterator[Any]:
         Step.required("A governed graph")
-        memory, whole = self._memory(config)
+        recorded, whole = self._to_save(config)
         held: list[Any] = []
-        with closing(self._base.stream(input, _marked(config, whole), **kwargs)) as chunks:
+        with closing(
+            self._base.stream(input, _with_graph_metadata(config, whole), **kwargs)
+        ) as chunks:
             for chunk in chunks:
-                if held or (memory and _tells_of_an_interrupt(chunk)):
+                if held or (recorded and _tells_of_an_interrupt(chunk)):
                     held.append(chunk)
                 else:
                     yield chunk
-        if memory:
-            memory.save(whole, self.channels)
+        if recorded:
+            recorded.save(whole, self.channels)
         yield from held
 
     async def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
         Step.required("A governed graph")
-        memory, whole = self._memory(config)
+        recorded, whole = self._to_save(config)
         held: list[Any] = []
-        async with aclosing(self._base.astream(input, _marked(config, whole), **kwargs)) as chunks:
+        async with aclosing(
+            self._base.astream(input, _with_graph_metadata(config, whole), **kwargs)
+        ) as chunks:
             async for chunk in chunks:
-                if held or (memory and _tells_of_an_interrupt(chunk)):
+                if held or (recorded and _tells_of_an_interrupt(chunk)):
                     held.append(chunk)
                 else:
                     yield chunk
-        if memory:
-            await memory.asave(whole, self.channels)
+        if recorded:
+            await recorded.asave(whole, self.channels)
         for chunk in held:
             yield chunk
 
     def bulk_update_state(self, config: Any, supersteps: Any) -> Any:
-        memory, whole = self._memory(config)
+        recorded, whole = self._to_save(config)
         updated = self._base.bulk_update_state(config, supersteps)
-        if memory:
-            memory.save(whole, self.channels)
+        if recorded:
+            recorded.save(whole, self.channels)
         return updated
 
     async def abulk_update_state(self, config: Any, supersteps: Any) -> Any:
-        memory, whole = self._memory(config)
+        recorded, whole = self._to_save(config)
         updated = await self._base.abulk_update_state(config, supersteps)
-        if memory:
-            await memory.asave(whole, self.channels)
+        if recorded:
+            await recorded.asave(whole, self.channels)
         return updated
 
     def _resolve_checkpointer(self, config: RunnableConfig) -> Any:
-        """Before LangGraph's own, whose allowlist makes a new copy of the saver each time."""
+        """Swap ours in before LangGraph's own method runs, which copies the saver each time."""
         configurable = config.get("configurable", {})
         saver = configurable.get(CONFIG_KEY_CHECKPOINTER, self.checkpointer)
         if self.checkpointer is not False and isinstance(saver, BaseCheckpointSaver):
             saver = saver_here(saver, governed_in_step=self._governed_in_step)
             config = {"configurable": {**configurable, CONFIG_KEY_CHECKPOINTER: saver}}
-        if isinstance(saver, Memory):
+        if isinstance(saver, RecordedCheckpointer):
             _check_channels(self.channels)
         return self._base._resolve_checkpointer(config)
 
     def _defaults(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return tuple(map(_guarded, self._base._defaults(*args, **kwargs)))
 
-    def _memory(self, config: Any) -> tuple[Memory | None, RunnableConfig]:
-        """The one to save when the graph returns, which a subgraph hasn't, and the whole config."""
+    def _to_save(self, config: Any) -> tuple[RecordedCheckpointer | None, RunnableConfig]:
+        """The checkpointer to save when the graph returns, and the whole config.
+
+        A subgraph has none to save, since it inherits that of the graph around it.
+        """
         whole = ensure_config(self.config, config)
         saver = self._resolve_checkpointer(whole)
-        is_lent = saver is whole["configurable"].get(CONFIG_KEY_CHECKPOINTER)
-        return saver if isinstance(saver, Memory) and not is_lent else None, whole
+        is_inherited = saver is whole["configurable"].get(CONFIG_KEY_CHECKPOINTER)
+        return saver if isinstance(
+            saver, RecordedCheckpointer
+        ) and not is_inherited else None, whole
 
     @property
     def _base(self) -> Any:
         return super()
 
 
-def _marked(config: RunnableConfig | None, whole: RunnableConfig) -> RunnableConfig:
-    return {**(config or {}), "metadata": marked(whole["metadata"])}
+def _with_graph_metadata(config: RunnableConfig | None, whole: RunnableConfig) -> RunnableConfig:
+    return {**(config or {}), "metadata": graph_metadata(whole["metadata"])}
 
 
 def _guarded(part: Any) -> Any:
@@ -171,3 +150,34 @@ def _check_channels(channels: dict[str, Any]) -> None:
                 f"Channel {name!r} is a TranscriptChannel, whose entries can't be recorded. Use "
                 "add_messages or a DeltaChannel.",
             )
+
+
+class GuardedStore(BaseStore):
+    """The graph's store, which refuses a write from a node's own code."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_store"), name)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return self._store.batch(_checked(list(ops)))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._store.abatch(_checked(list(ops)))
+
+
+def _checked(ops: list[Op]) -> list[Op]:
+    step = Step.here()
+    if step is None or step.in_call or (step.has_format_1_calls and not step.is_replay):
+        return ops
+    if any(isinstance(op, PutOp) for op in ops):
+        raise refused(
+            "a store",
+            "call.ungoverned",
+            "A node's own code can't write to the graph's store, since each resume and replay "
+            "would write again. Put or delete inside a write tool.",
+        )
+    return ops

@@ -19,7 +19,7 @@ from langgraph.pregel._write import ChannelWrite
 
 from affidavit.actors.executors.step_api import Step
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.langgraph.oversight import looking_out
+from affidavit.integrations.langgraph.callbacks import watching_node
 
 
 @define
@@ -94,7 +94,7 @@ def _watching(node: str, config: RunnableConfig | None, *, from_the_top: bool) -
         raise writes.error or _repeat(f"Node {node!r}", writes.tools[0])
     metadata = (config or {}).get("metadata", {})
     try:
-        with step.watching_writes(writes.note), looking_out(writes.note_chain, metadata):
+        with step.watching_writes(writes.note), watching_node(writes.note_chain, metadata):
             yield
     except Exception as error:
         if writes.tools and not isinstance(error, GraphBubbleUp):

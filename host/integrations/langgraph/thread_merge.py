@@ -14,7 +14,7 @@ from langgraph.constants import START
 from langgraph.pregel._checkpoint import _replay
 
 from affidavit.contracts.class_names import stored_as
-from affidavit.integrations.langgraph.threads import form
+from affidavit.integrations.langgraph.threads import comparable
 
 Channels: TypeAlias = Mapping[str, Any]
 
@@ -35,7 +35,7 @@ class Conflict(Exception):
 
 @frozen
 class Turn:
-    """The channels' values before and after it, and what it wrote to them, in order."""
+    """What a pass did to a thread: the channels' values before and after, and its writes."""
 
     before: dict[str, Any]
     after: dict[str, Any]
@@ -44,7 +44,10 @@ class Turn:
     def on_top_of(
         self, theirs: dict[str, Any], channels: Channels, histories: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """`histories` are of their delta channels, which a checkpoint doesn't hold."""
+        """The state that has both turns. `histories` are of their delta channels.
+
+        A checkpoint doesn't hold the values of those.
+        """
         state = {}
         for name in {**theirs, **self.after, **histories}:
             channel, writes = channels.get(name), [w for w in self.writes if w[1] == name]
@@ -66,7 +69,9 @@ def is_unfinished(checkpoint: Any, writes: Any) -> bool:
     return bool(writes or is_due or state.get(TASKS))
 
 
-def following(ours: Any, theirs: Any, state: dict[str, Any], after: Callable[..., Any]) -> Any:
+def checkpoint_after_both(
+    ours: Any, theirs: Any, state: dict[str, Any], after: Callable[..., Any]
+) -> Any:
     """Our checkpoint with that state, at a version after both. The same nodes are due."""
     own = ours["channel_versions"]
     versions = [*own.values(), *theirs["channel_versions"].values()]
@@ -132,4 +137,6 @@ def _is_message(item: Any) -> bool:
 
 
 def _same(one: Any, other: Any) -> bool:
-    return one is other if one is MISSING or other is MISSING else form(one) == form(other)
+    return (
+        one is other if one is MISSING or other is MISSING else comparable(one) == comparable(other)
+    )

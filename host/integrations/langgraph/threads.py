@@ -22,7 +22,9 @@ LATEST, ALL = "latest", "all"
 
 
 @frozen
-class Point:
+class CheckpointEntry:
+    """A checkpoint that the pass read or made, with its place in the thread."""
+
     namespace: str
     checkpoint: Any
     metadata: Any
@@ -43,7 +45,7 @@ class Point:
 
 
 @frozen
-class Batch:
+class TaskWrites:
     """What one task wrote after a checkpoint."""
 
     writes: list[tuple[str, Any]]
@@ -57,12 +59,12 @@ class Thread:
     label: str
     """What the record calls it."""
     config: RunnableConfig
-    read: dict[Key, Point] = field(factory=dict)
-    made: dict[Key, Point] = field(factory=dict)
-    batches: dict[Key, list[Batch]] = field(factory=dict)
+    read: dict[Key, CheckpointEntry] = field(factory=dict)
+    made: dict[Key, CheckpointEntry] = field(factory=dict)
+    batches: dict[Key, list[TaskWrites]] = field(factory=dict)
     unsaved: set[Key] = field(factory=set)
-    twins: dict[Key, str] = field(factory=dict)
-    """Each pass draws new ids. These are what an earlier pass saved the same checkpoints as."""
+    saved_ids: dict[Key, str] = field(factory=dict)
+    """The ids under which an earlier pass saved the same checkpoints. Each pass draws new ones."""
     saved: set[Key] = field(factory=set)
     merged: list[str] = field(factory=list)
     """The ids of saves that went on top of another's turn, which this pass doesn't see."""
@@ -80,7 +82,7 @@ class Thread:
         key = namespace, wanted
         return None if key in self._asked or key in self.read or key in self.made else key
 
-    def learn(self, asked: Key, points: Sequence[Point]) -> None:
+    def learn(self, asked: Key, points: Sequence[CheckpointEntry]) -> None:
         newest = _latest(self.read, asked[0])
         for point in points:
             # What came later is this run's own, perhaps under an earlier pass's ids.
@@ -88,31 +90,31 @@ class Thread:
                 self.read.setdefault(point.key, point)
         self._asked.add(asked)
 
-    def add(self, point: Point) -> None:
+    def add(self, point: CheckpointEntry) -> None:
         self.made[point.key] = point
         self.unsaved.add(point.key)
 
-    def add_writes(self, key: Key, batch: Batch) -> None:
+    def add_writes(self, key: Key, batch: TaskWrites) -> None:
         self.batches.setdefault(key, []).append(batch)
         self.unsaved.add(key)
 
-    def find(self, key: Key) -> Point | None:
+    def find(self, key: Key) -> CheckpointEntry | None:
         if key[1] == LATEST:
             return _latest(self.made, key[0]) or _latest(self.read, key[0])
         return self.made.get(key) or self.read.get(key)
 
-    def history(self, namespace: str) -> list[Point]:
+    def history(self, namespace: str) -> list[CheckpointEntry]:
         points = {**self.read, **self.made}
         return [points[key] for key in sorted(points, reverse=True) if key[0] == namespace]
 
-    def lineage(self) -> list[Point | None]:
+    def lineage(self) -> list[CheckpointEntry | None]:
         """The newest checkpoint that the saver had, or `None`, and what the pass put on it."""
         line = [point := self.find(("", LATEST))]
         while point and point.key not in self.read and point.key not in self.saved:
             line.append(point := self.find(("", point.parent)) if point.parent else None)
         return line[::-1]
 
-    def as_tuple(self, point: Point) -> CheckpointTuple:
+    def as_tuple(self, point: CheckpointEntry) -> CheckpointTuple:
         namespace, own = point.key
         parent = self.address(namespace, point.parent) if point.parent else None
         config, writes = self.address(namespace, own), self._writes(point)
@@ -122,7 +124,7 @@ class Thread:
         place = {"thread_id": self.id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}
         return {"configurable": place}
 
-    def _writes(self, point: Point) -> list[tuple[str, str, Any]]:
+    def _writes(self, point: CheckpointEntry) -> list[tuple[str, str, Any]]:
         """A task's first writes stand, but a later error, interrupt or answer replaces its like."""
         found: dict[tuple[str, int], tuple[str, str, Any]] = {}
         for task, channel, value in point.writes:
@@ -156,29 +158,32 @@ def key_of(config: RunnableConfig) -> Key:
     return configurable.get("checkpoint_ns", ""), configurable.get("checkpoint_id") or LATEST
 
 
-def _latest(points: dict[Key, Point], namespace: str) -> Point | None:
+def _latest(points: dict[Key, CheckpointEntry], namespace: str) -> CheckpointEntry | None:
     keys = [key for key in list(points) if key[0] == namespace]
     return points[max(keys)] if keys else None
 
 
-def count(value: Any) -> int:
+def count_masks(value: Any) -> int:
     """How many of the items in it, at any depth of lists and dicts, hold a mask."""
     if isinstance(value, dict):
-        return count(list(value.items()))
+        return count_masks(list(value.items()))
     if isinstance(value, list | tuple):
-        return sum(map(count, value))
-    return holds_mask(form(value))
+        return sum(map(count_masks, value))
+    return holds_mask(comparable(value))
 
 
-def lifted(checkpoint: Any, seen: Point, real: CheckpointTuple) -> Any:
-    """`checkpoint` comes after `real`, which the pass read as `seen`."""
+def with_secrets_restored(checkpoint: Any, seen: CheckpointEntry, real: CheckpointTuple) -> Any:
+    """`checkpoint` with the secrets put back that the pass read as masks.
+
+    It follows `real` in the saver, which the pass read, masked, as `seen`.
+    """
     state = dict(checkpoint["channel_values"])
     for channel, value in state.items():
         was_seen = _held(channel, seen.checkpoint, seen.writes)
         was = _held(channel, real.checkpoint, real.pending_writes or ())
-        if count(was_seen) > count(was):
+        if count_masks(was_seen) > count_masks(was):
             state[channel] = _restored(value, was_seen[0], was[0])
-            if count(state[channel]) > count(was):
+            if count_masks(state[channel]) > count_masks(was):
                 raise ToolError(
                     f"The thread's {channel!r} holds a secret, which the graph got as a mask and "
                     "has changed. Nothing was saved, since the mask would replace the secret. "
@@ -193,7 +198,7 @@ def _held(channel: str, checkpoint: Any, writes: Any) -> list[Any]:
 
 
 def _restored(new: Any, seen: Any, real: Any) -> Any:
-    if form(new) == form(seen):
+    if comparable(new) == comparable(seen):
         return real
     if type(new) is type(seen) is type(real) is dict:
         kept = seen.keys() & real.keys()
@@ -201,13 +206,13 @@ def _restored(new: Any, seen: Any, real: Any) -> Any:
     if type(new) is type(seen) is type(real) is list:
         reals: dict[bytes, list[Any]] = {}
         for masked, item in zip(seen, real, strict=True):
-            reals.setdefault(form(masked), []).append(item)
-        return [like.pop(0) if (like := reals.get(form(item))) else item for item in new]
+            reals.setdefault(comparable(masked), []).append(item)
+        return [like.pop(0) if (like := reals.get(comparable(item))) else item for item in new]
     return new
 
 
-def form(value: Any) -> bytes:
-    """Equal for equal values, also those that hold a masked `SecretStr`, which refuses `==`."""
+def comparable(value: Any) -> bytes:
+    """Bytes that are equal for equal values, even with a masked `SecretStr`, which refuses `==`."""
     try:
         return dumps(encode(values.dump(value), AnyLoaded, forms=Forms.CLEAR))
     except Refusal:

@@ -21,11 +21,16 @@ from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.tools import granted
-from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.relay import Entry, NoAnswer
-from affidavit.integrations.frameworks.tools import Request, Roster, is_write, once
+from affidavit.integrations.frameworks.calls import NoAnswer, WrappedCall
+from affidavit.integrations.frameworks.governance import GovernanceCore
+from affidavit.integrations.frameworks.tools import (
+    ToolRequest,
+    ToolTable,
+    is_write,
+    once_per_request,
+)
 from affidavit.integrations.langgraph import values
-from affidavit.integrations.langgraph.oversight import MARK, check_graph_is_governed, request_key
+from affidavit.integrations.langgraph.callbacks import MARK, check_graph_is_governed, request_key
 
 
 @stored_as("affidavit.integrations.langgraph", "Declined")
@@ -34,30 +39,34 @@ class Declined(ToolError):
 
 
 @frozen
-class _ToolCall:
+class _ModelsRequest:
     id: str
     arguments: Any
 
 
-_answering: ContextVar[_ToolCall | None] = ContextVar("affidavit_answering", default=None)
+_current_request: ContextVar[_ModelsRequest | None] = ContextVar(
+    "affidavit_answering", default=None
+)
 """LangChain doesn't tell a tool's body which request of the model's it answers, if any."""
 
 
-def governed_tool(tool: BaseTool, governor: Governor) -> BaseTool:
+def governed_tool(tool: BaseTool, core: GovernanceCore) -> BaseTool:
     if (tool.metadata or {}).get(MARK):
         return tool
     copy = tool.model_copy(update={"metadata": {**(tool.metadata or {}), MARK: True}})
-    roster = governor.roster
-    is_own_code = _enlist(tool, roster) or roster.is_inline(tool.name)
-    body = _own_code(tool) if is_own_code else _recorded(tool, roster)
+    table = core.table
+    is_own_code = _register(tool, table) or table.is_inline(tool.name)
+    body = _own_code(tool) if is_own_code else _recorded(tool, table)
     # On the instance, since `ToolNode` and models read the tool's class and its schema.
-    vars(copy).update(body, **_entrances(copy, governor))
+    vars(copy).update(body, **_public_methods(copy, core))
     return copy
 
 
-def _entrances(tool: BaseTool, governor: Governor) -> dict[str, Any]:
+def _public_methods(tool: BaseTool, core: GovernanceCore) -> dict[str, Any]:
+    """`run` and `arun`, which note the model's request and turn a denial into its answer."""
+
     def told(denial: Denied | Refusal, call_id: str | None) -> Any:
-        text = governor.told_of(denial)
+        text = core.denial_text(denial)
         if call_id is None:
             return text
         return ToolMessage(text, tool_call_id=call_id, name=tool.name, status="error")
@@ -65,11 +74,11 @@ def _entrances(tool: BaseTool, governor: Governor) -> dict[str, Any]:
     @contextmanager
     def answering(given: Any, call_id: str | None) -> Iterator[None]:
         asked = tool._filter_injected_args(given) if isinstance(given, dict) else given
-        token = _answering.set(None if call_id is None else _ToolCall(call_id, asked))
+        token = _current_request.set(None if call_id is None else _ModelsRequest(call_id, asked))
         try:
             yield
         finally:
-            _answering.reset(token)
+            _current_request.reset(token)
 
     def run(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -109,68 +118,68 @@ def _own_code(tool: BaseTool) -> dict[str, Any]:
     return {"_run": run, "_arun": arun}
 
 
-def _recorded(tool: BaseTool, roster: Roster) -> dict[str, Any]:
-    def entry_for(body: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entry:
+def _recorded(tool: BaseTool, table: ToolTable) -> dict[str, Any]:
+    def call_for(body: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> WrappedCall:
         check_graph_is_governed(f"Tool {tool.name!r}")
         shown = tool._filter_injected_args(kwargs)
         shown.pop(_get_runnable_config_param(body) or "", None)
-        return roster.entry(tool.name, {"input": args, **shown} if args else shown)
+        return table.call_of(tool.name, {"input": args, **shown} if args else shown)
 
-    def send_blocking(entry: Entry, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
-        with _recording_refusal(entry):
-            return _stored(tool, entry, tool._run(*args, **kwargs), as_text=as_text)
+    def send_blocking(call: WrappedCall, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
+        with _recording_tool_exception(call):
+            return _stored(tool, call, tool._run(*args, **kwargs), as_text=as_text)
 
-    async def send_awaited(entry: Entry, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
-        with _recording_refusal(entry):
-            return _stored(tool, entry, await tool._arun(*args, **kwargs), as_text=as_text)
+    async def send_awaited(call: WrappedCall, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
+        with _recording_tool_exception(call):
+            return _stored(tool, call, await tool._arun(*args, **kwargs), as_text=as_text)
 
     @wraps(tool._run)
     def run(*args: Any, **kwargs: Any) -> Any:
         if isinstance(tool, StructuredTool | Tool) and tool.func is None:
             # LangChain's own complaint, which inside a write would leave its outcome unknown.
             return tool._run(*args, **kwargs)
-        entry, as_text = entry_for(tool._run, args, kwargs), _answering.get() is not None
-        with _restoring_refusal(), _once(tool, writes=entry.writes) as request:
+        call, as_text = call_for(tool._run, args, kwargs), _current_request.get() is not None
+        with _restoring_tool_exception(), _once(tool, writes=call.writes) as request:
             if not request.is_answered:
-                send = partial(send_blocking, entry, as_text, *args, **kwargs)
-                request.result = entry.blocking(send)
+                send = partial(send_blocking, call, as_text, *args, **kwargs)
+                request.result = call.blocking(send)
         return values.load(request.result)
 
     @wraps(tool._arun)
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        entry = entry_for(tool._arun if _is_async(tool) else tool._run, args, kwargs)
-        as_text = _answering.get() is not None
-        with _restoring_refusal(), _once(tool, writes=entry.writes) as request:
+        call = call_for(tool._arun if _is_async(tool) else tool._run, args, kwargs)
+        as_text = _current_request.get() is not None
+        with _restoring_tool_exception(), _once(tool, writes=call.writes) as request:
             if request.is_answered:
                 pass
             elif _is_async(tool):
-                send = partial(send_awaited, entry, as_text, *args, **kwargs)
-                request.result = await entry.awaited(send)
+                send = partial(send_awaited, call, as_text, *args, **kwargs)
+                request.result = await call.awaited(send)
             else:
                 if manager := kwargs.get("run_manager"):
                     kwargs["run_manager"] = manager.get_sync()
-                block = partial(send_blocking, entry, as_text, *args, **kwargs)
-                request.result = await entry.in_thread(block)
+                block = partial(send_blocking, call, as_text, *args, **kwargs)
+                request.result = await call.in_thread(block)
         return values.load(request.result)
 
     return {"_run": run, "_arun": arun}
 
 
-def _once(tool: BaseTool, *, writes: bool) -> AbstractContextManager[Request]:
-    call = _answering.get()
-    if call is None or Step.here() is None:
-        return nullcontext(Request(None))
+def _once(tool: BaseTool, *, writes: bool) -> AbstractContextManager[ToolRequest]:
+    asked = _current_request.get()
+    if asked is None or Step.here() is None:
+        return nullcontext(ToolRequest(None))
     configurable = (var_child_runnable_config.get() or {}).get("configurable", {})
     context = getattr(configurable.get(CONFIG_KEY_RUNTIME), "context", None) if writes else None
-    key = request_key(tool.name, call.id)
-    return once(key, tool.name, call.arguments, is_write=writes, context=context)
+    key = request_key(tool.name, asked.id)
+    return once_per_request(key, tool.name, asked.arguments, is_write=writes, context=context)
 
 
-def _stored(tool: BaseTool, entry: Entry, result: Any, *, as_text: bool) -> Any:
+def _stored(tool: BaseTool, call: WrappedCall, result: Any, *, as_text: bool) -> Any:
     """`as_text`: LangChain will make a message of the result, so only the model reads it."""
     is_pair = tool.response_format == "content_and_artifact" and type(result) is tuple
     content = result[0] if is_pair and result else result
-    if entry.writes and _reports_an_error(content):
+    if call.writes and _reports_an_error(content):
         raise NoAnswer(str(content.content))
     if as_text:
         content = values.or_its_text(content)
@@ -188,7 +197,7 @@ def _bodies(tool: BaseTool) -> list[Any]:
     return [body for name in ("func", "coroutine") if (body := getattr(tool, name, None))]
 
 
-def _enlist(tool: BaseTool, roster: Roster) -> bool:
+def _register(tool: BaseTool, table: ToolTable) -> bool:
     """Whether the tool's code is an `af.tool` already."""
     bodies = _bodies(tool)
     if len({granted(body) is None for body in bodies}) > 1:
@@ -197,8 +206,8 @@ def _enlist(tool: BaseTool, roster: Roster) -> bool:
             f"Only one of the func and coroutine of tool {tool.name!r} is an af.tool. Make it "
             "both or neither.",
         )
-    enlisted = [roster.enlist(tool.name, body) for body in bodies or [None]]
-    return all(enlisted)
+    registered = [table.register(tool.name, body) for body in bodies or [None]]
+    return all(registered)
 
 
 def _is_async(tool: BaseTool) -> bool:
@@ -208,16 +217,16 @@ def _is_async(tool: BaseTool) -> bool:
 
 
 @contextmanager
-def _recording_refusal(entry: Entry) -> Iterator[None]:
+def _recording_tool_exception(call: WrappedCall) -> Iterator[None]:
     try:
         yield
     except ToolException as error:
-        entry.check_declined(error, ToolException)
+        call.check_nothing_happened(error, ToolException)
         raise Declined(str(error)) from error
 
 
 @contextmanager
-def _restoring_refusal() -> Iterator[None]:
+def _restoring_tool_exception() -> Iterator[None]:
     try:
         yield
     except Declined as declined:

@@ -14,8 +14,8 @@ from pydantic_core import from_json, to_json
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import AnyLoaded, encode, readable, write
+from affidavit.integrations.frameworks.calls import as_saved, with_plain_text
 from affidavit.integrations.frameworks.models import Ordinals
-from affidavit.integrations.frameworks.relay import as_saved, with_plain_text
 
 _KIND = "langchain"
 _GENERATED_ID = "lc_"

@@ -9,13 +9,13 @@ from affidavit.integrations.meter.api import (
     Bounds,
     Event,
     Usage,
-    classed,
+    by_kind,
     counts,
     limit_of,
     part_of,
 )
 
-_FIELDS = classed(
+_FIELDS = by_kind(
     harmless="""betas billing_policy cache_control diagnostics fallback_credit_token metadata model
     output_config resumption server_timeout_minutes service_tier stop_sequences stream system
     temperature thinking tool_choice top_k top_p user_profile_id workspace_id""",
@@ -23,7 +23,7 @@ _FIELDS = classed(
     unbounded="compaction fallbacks",
     side_effect="container mcp_servers",
 )
-_ITEMS = classed(
+_ITEMS = by_kind(
     harmless="""fallback message redacted_thinking server_tool_use text thinking tool_addition
     tool_reference tool_removal tool_result tool_search_tool_result tool_search_tool_result_error
     tool_search_tool_search_result tool_use""",
@@ -39,13 +39,13 @@ _ITEMS = classed(
     web_fetch_result web_fetch_tool_result web_fetch_tool_result_error web_search_result
     web_search_tool_result web_search_tool_result_error""",
 )
-_TOOLS = classed(
+_TOOLS = by_kind(
     harmless="custom tool_definition tool_reference",
     priced="bash browser_toolset computer computer_toolset memory text_editor web_fetch web_search",
     unbounded="advisor tool_search_tool_bm25 tool_search_tool_regex wait",
     side_effect="code_execution mcp_tool_reference mcp_toolset mcp_toolset_reference",
 )
-_USAGE_FIELDS = classed(
+_USAGE_FIELDS = by_kind(
     harmless="""ephemeral_5m_input_tokens fallback_credit output_tokens_details reason
     remove_to_redeem status thinking_tokens web_fetch_requests""",
     priced="""cache_creation cache_creation_input_tokens cache_read_input_tokens

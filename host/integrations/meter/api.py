@@ -1,4 +1,4 @@
-"""What has to be known of an API to meter it, and the terms in which it is said."""
+"""The description of a provider's API that the meter needs, and helpers to read its JSON."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ class Kind(Enum):
     SIDE_EFFECT = auto()
 
 
-def classed(**names: str) -> Mapping[str, Kind]:
+def by_kind(**names: str) -> Mapping[str, Kind]:
     """`classed(harmless="a b")` gives `{"a": Kind.HARMLESS, "b": Kind.HARMLESS}`."""
     return {name: Kind[kind.upper()] for kind, listed in names.items() for name in listed.split()}
 
@@ -77,6 +77,8 @@ class Usage:
 
 @frozen(kw_only=True)
 class Api:
+    """One endpoint: what each part of a request means for the bill, and how to read a reply."""
+
     path: str
     provider: str | None
     """Whose prices apply at an address that no known provider has, such as a gateway's."""

@@ -4,7 +4,9 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
+
+import anyio
 
 from affidavit.actors.executors.step_api import call_sync
 from affidavit.contracts.budgets import Cost
@@ -15,6 +17,9 @@ from affidavit.flows.tools import tool
 from affidavit.integrations.meter.api import Body
 from affidavit.integrations.meter.meter import Meter, Quote
 from affidavit.integrations.own_tools import identified_by, tool_of
+
+T = TypeVar("T")
+_requests: ContextVar[list[None] | None] = ContextVar("affidavit_metered", default=None)
 
 
 class Attempt(Protocol):
@@ -30,7 +35,11 @@ class Attempt(Protocol):
 
 
 class ModelCalls:
-    """A result holds its own `billing`: an object at the top, or in a list, at either end."""
+    """Declares the two model tools, with the meter's reserve and cost, and calls them.
+
+    A recorded result carries the `billing` that prices it: at its top, or in a stream's first or
+    last chunk.
+    """
 
     def __init__(
         self, meter: Meter, names: tuple[str, str], source: str, unrecorded: tuple[str, ...]
@@ -125,7 +134,7 @@ class ModelCalls:
 
 @contextmanager
 def _explained(attempt: Attempt) -> Iterator[None]:
-    """The runtime's own advice is for those who wrote the tool."""
+    """Reword refusals whose advice is meant for a tool's author, which here is not the user."""
     try:
         yield
     except Refusal as refusal:
@@ -140,11 +149,8 @@ def _explained(attempt: Attempt) -> Iterator[None]:
         raise
 
 
-_requests: ContextVar[list[None] | None] = ContextVar("affidavit_metered", default=None)
-
-
 def watch_for_metered() -> list[None]:
-    """It gets an item for each request that this task or thread makes through a governed client."""
+    """A list that gets an item for each request that a governed client sends from here."""
     _requests.set(requests := list[None]())
     return requests
 
@@ -152,3 +158,9 @@ def watch_for_metered() -> list[None]:
 def note_metered() -> None:
     if (requests := _requests.get()) is not None:
         requests.append(None)
+
+
+async def in_own_thread(send: Callable[[], T]) -> T:
+    """Make a blocking request. Each caller holds a thread already, so no second limit applies."""
+    limiter = anyio.CapacityLimiter(1)
+    return await anyio.to_thread.run_sync(send, abandon_on_cancel=True, limiter=limiter)

@@ -21,7 +21,7 @@ from affidavit.integrations.meter.api import (
     dicts_in,
     size_of,
 )
-from affidavit.integrations.prices import Price, Tariff
+from affidavit.integrations.prices import ModelPrices, Price
 
 # Providers put text of their own before a prompt, and more if it has tools.
 _TEMPLATE_TOKENS = 128
@@ -29,53 +29,6 @@ _TOOL_PROMPT_TOKENS = 1024
 _INSIDE_AN_ITEM = ("content", "output", "tool_changes")
 _AROUND_A_TOOL = ("tools", "add", "definition", "reference")
 _DATE = re.compile(r"_\d{4}[\d_]*$")
-
-
-def bounds_of(api: Api, body: Body) -> Bounds:
-    bounds = Bounds(size_of(body) + _TEMPLATE_TOKENS)
-    for name, value in body.items():
-        if name not in api.fields and value is not None:
-            bounds.unpriced.append(name)
-        elif value:
-            _note(bounds, api.fields[name], name, f"{name}=")
-    items = list(dicts_in(body.get(api.prompt), _INSIDE_AN_ITEM))
-    for name in dict.fromkeys(map(api.item_kind, items)):
-        if name not in api.items:
-            bounds.unpriced.append(name)
-        _note(bounds, api.items.get(name, Kind.HIDDEN_INPUT), name, f"the item {name!r:.60}")
-    tools = list(tools_in(body, items))
-    bounds.add_input(_TOOL_PROMPT_TOKENS if tools or body.get("functions") else 0)
-    priced = []
-    for tool in tools:
-        name = family(api.tool_kind(tool))
-        kind = api.tools.get(name, Kind.SIDE_EFFECT)
-        _note(bounds, kind, name, f"the tool {name!r:.60}")
-        priced += [tool] if kind is Kind.PRICED else []
-    api.bounds(body, priced, bounds)
-    return bounds
-
-
-def tools_in(body: Body, items: list[Body]) -> Iterator[Body]:
-    """Items can declare tools too, and one tool can hold others."""
-    places = [body.get("tools"), *(item.get(key) for item in items for key in ("tools", "tool"))]
-    for found in dicts_in(places, _AROUND_A_TOOL):
-        if "type" in found or not found.keys() & {*_AROUND_A_TOOL, "remove"}:
-            yield found
-
-
-def family(tool_type: str) -> str:
-    return _DATE.sub("", tool_type)
-
-
-def _note(bounds: Bounds, kind: Kind, name: str, said: str) -> None:
-    if kind is Kind.HIDDEN_INPUT:
-        bounds.add_input(None)
-    elif kind is Kind.UNBOUNDED:
-        bounds.unbounded = f"has {said}, with which the provider does as much as it sees fit"
-    elif kind is Kind.SIDE_EFFECT:
-        bounds.side_effects[name] = said
-
-
 _APIS = {
     api.path: api
     for api in (*openai_api.APIS, *anthropic_api.APIS, other_api.OTHER, other_api.COUNTING)
@@ -110,6 +63,8 @@ class Quote:
 
 @frozen
 class Meter:
+    """Screens and quotes a request before it is sent, and prices its reply."""
+
     prices: dict[str, Price]
     inline: Collection[str] = ()
     """Among these may be kinds of tool that the provider runs, and the user says are safe."""
@@ -135,7 +90,7 @@ class Meter:
             billing["unpriced"] = bounds.unpriced
         if bounds.unbounded:
             return Quote(billing, named, bounds.unbounded)
-        tokens, usd = _most(bounds, Tariff.of(model, provider, self.prices))
+        tokens, usd = _most(bounds, ModelPrices.of(model, provider, self.prices))
         return Quote(billing, evolve(named, tokens=tokens, usd=usd), _lack(model, bounds, tokens))
 
     def _screen(self, bounds: Bounds) -> None:
@@ -193,10 +148,10 @@ class Meter:
     ) -> tuple[Decimal | None, bool]:
         """Also says whether that is exact. What isn't is charged high."""
         model = billing["model"]
-        tariff = Tariff.of(usage.model or model, billing["provider"], self.prices)
-        if not unsure and (usd := tariff.exact(usage.counts, variant)) is not None:
+        model_prices = ModelPrices.of(usage.model or model, billing["provider"], self.prices)
+        if not unsure and (usd := model_prices.exact(usage.counts, variant)) is not None:
             return usd * usage.surcharge, usage.surcharge == 1
-        usd = tariff.dearest(
+        usd = model_prices.highest(
             [usage.counts["input_tokens"]],
             usage.counts.get("output_tokens", 0),
             sum(usage.counts.get(key, 0) for key in ("web_searches", "storage_searches")),
@@ -221,8 +176,9 @@ def unsupported(what: str, advice: str = "") -> Refusal:
     )
 
 
-def _most(bounds: Bounds, tariff: Tariff) -> tuple[int | None, Decimal | None]:
-    window = tariff.window
+def _most(bounds: Bounds, model_prices: ModelPrices) -> tuple[int | None, Decimal | None]:
+    """The most tokens and dollars that a request within these bounds can cost."""
+    window = model_prices.window
     read = window if bounds.input_tokens is None else bounds.input_tokens
     written = window if bounds.output_tokens is None else bounds.output_tokens
     found = window if bounds.search_tokens is None else bounds.search_tokens
@@ -234,7 +190,9 @@ def _most(bounds: Bounds, tariff: Tariff) -> tuple[int | None, Decimal | None]:
         inputs.append(min(inputs[-1] + written + found, max(window or 2**40, read)))
     written *= bounds.choices * len(inputs)
     listed = not bounds.unpriced
-    usd = tariff.dearest(inputs, written, bounds.searches, bounds.variants, listed_searches=listed)
+    usd = model_prices.highest(
+        inputs, written, bounds.searches, bounds.variants, listed_searches=listed
+    )
     return min(sum(inputs) + written, 2**52), None if usd is None else usd * bounds.surcharge
 
 
@@ -243,6 +201,7 @@ def _total(charges: list[tuple[Decimal | None, bool]]) -> Decimal:
 
 
 def _lack(model: str, bounds: Bounds, tokens: int | None) -> str:
+    """Why a request has no reserve, and what to give, as the end of a sentence."""
     price = f"prices={{{model!r}: Price(input=..., output=..."
     if tokens is not None:
         return f'is for a model of unknown price. Give {price})}}, with "0" if it is free'
@@ -264,3 +223,50 @@ def _variant(fields: Body) -> dict[str, str]:
 
 def _label(name: str | None) -> str | None:
     return "".join(filter(str.isprintable, name or ""))[:LONGEST_LABEL] or None
+
+
+def bounds_of(api: Api, body: Body) -> Bounds:
+    """Read all of a request for what it can cost or change. What is unknown counts high."""
+    bounds = Bounds(size_of(body) + _TEMPLATE_TOKENS)
+    for name, value in body.items():
+        if name not in api.fields and value is not None:
+            bounds.unpriced.append(name)
+        elif value:
+            _note(bounds, api.fields[name], name, f"{name}=")
+    items = list(dicts_in(body.get(api.prompt), _INSIDE_AN_ITEM))
+    for name in dict.fromkeys(map(api.item_kind, items)):
+        if name not in api.items:
+            bounds.unpriced.append(name)
+        _note(bounds, api.items.get(name, Kind.HIDDEN_INPUT), name, f"the item {name!r:.60}")
+    tools = list(tools_in(body, items))
+    bounds.add_input(_TOOL_PROMPT_TOKENS if tools or body.get("functions") else 0)
+    priced = []
+    for tool in tools:
+        name = family(api.tool_kind(tool))
+        kind = api.tools.get(name, Kind.SIDE_EFFECT)
+        _note(bounds, kind, name, f"the tool {name!r:.60}")
+        priced += [tool] if kind is Kind.PRICED else []
+    api.bounds(body, priced, bounds)
+    return bounds
+
+
+def tools_in(body: Body, items: list[Body]) -> Iterator[Body]:
+    """Items can declare tools too, and one tool can hold others."""
+    places = [body.get("tools"), *(item.get(key) for item in items for key in ("tools", "tool"))]
+    for found in dicts_in(places, _AROUND_A_TOOL):
+        if "type" in found or not found.keys() & {*_AROUND_A_TOOL, "remove"}:
+            yield found
+
+
+def family(tool_type: str) -> str:
+    """A tool's type without its date."""
+    return _DATE.sub("", tool_type)
+
+
+def _note(bounds: Bounds, kind: Kind, name: str, said: str) -> None:
+    if kind is Kind.HIDDEN_INPUT:
+        bounds.add_input(None)
+    elif kind is Kind.UNBOUNDED:
+        bounds.unbounded = f"has {said}, with which the provider does as much as it sees fit"
+    elif kind is Kind.SIDE_EFFECT:
+        bounds.side_effects[name] = said

@@ -9,7 +9,7 @@ from affidavit.integrations.meter.api import (
     Bounds,
     Event,
     Usage,
-    classed,
+    by_kind,
     counts,
     limit_of,
     part_of,
@@ -20,7 +20,7 @@ _SHARED_HARMLESS = """
     model metadata moderation parallel_tool_calls prompt_cache_key prompt_cache_retention
     safety_identifier store stream stream_options temperature tool_choice top_logprobs top_p user
 """
-_CHAT_FIELDS = classed(
+_CHAT_FIELDS = by_kind(
     harmless=_SHARED_HARMLESS
     + """audio frequency_penalty function_call functions logit_bias logprobs modalities
     presence_penalty reasoning_effort response_format seed stop verbosity"""
@@ -31,7 +31,7 @@ _CHAT_FIELDS = classed(
     # Of Azure, OpenRouter, xAI and Alibaba: each has the server search, or pick another model.
     unbounded="data_sources plugins models search_parameters enable_search",
 )
-_RESPONSE_FIELDS = classed(
+_RESPONSE_FIELDS = by_kind(
     harmless=_SHARED_HARMLESS
     + """access_programs background_options betas image include instructions storage_routing text
     truncation""",
@@ -42,7 +42,7 @@ _RESPONSE_FIELDS = classed(
     # A stored prompt can bring tools that the request doesn't show.
     side_effect="background conversation prompt",
 )
-_ITEMS = classed(
+_ITEMS = by_kind(
     harmless="""additional_tools apply_patch_call apply_patch_call_output computer_call
     configuration_update current_time_reminder custom_tool_call custom_tool_call_output
     function_call function_call_output input_text local_shell_call local_shell_call_output message
@@ -57,21 +57,21 @@ _ITEMS = classed(
     unbounded="compaction_trigger",
     side_effect="mcp_approval_response",
 )
-_TOOLS = classed(
+_TOOLS = by_kind(
     harmless="function custom namespace client_tool_search",
     priced="""apply_patch computer computer_use_preview local_shell file_search tool_search
     web_search web_search_preview""",
     unbounded="clock video_read",
     side_effect="code_interpreter image_generation mcp programmatic_tool_calling shell",
 )
-_USAGE_FIELDS = classed(
+_USAGE_FIELDS = by_kind(
     harmless="""accepted_prediction_tokens image_tokens reasoning_tokens rejected_prediction_tokens
     text_tokens ttl_30m_tokens""",
     priced="""audio_tokens cache_write_tokens cache_write_tokens_details cached_tokens
     completion_tokens completion_tokens_details cost input_tokens input_tokens_details output_tokens
     output_tokens_details prompt_tokens prompt_tokens_details total_tokens ttl_12h_tokens""",
 )
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _DEFINITION_TOKENS = 8192
 """For a tool that the caller runs and the provider describes, in text that isn't in the request."""
 _WEB_SEARCH_TOKENS = 128_000
@@ -202,7 +202,7 @@ def _as_asked(body: Body, event: Event) -> bool:
 
 
 def _ends_response(event: Event) -> bool:
-    return part_of(event, "data").get("type") in _LAST_EVENTS
+    return part_of(event, "data").get("type") in LAST_EVENTS
 
 
 CHAT = Api(
@@ -239,7 +239,7 @@ RESPONSES = Api(
 EMBEDDINGS = Api(
     path="embeddings",
     provider="openai",
-    fields=classed(harmless="dimensions encoding_format input model user"),
+    fields=by_kind(harmless="dimensions encoding_format input model user"),
     usage_fields=_USAGE_FIELDS,
     bounds=_embedding_bounds,
     usage=lambda reply: _usage(reply, "prompt_tokens", ""),

@@ -1,14 +1,20 @@
-"""Getting denials and refusals past the SDK, which wraps errors or turns them into text."""
+"""Which errors the SDK may wrap or turn into text for the model.
+
+Denials and refusals it may not.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from agents import AgentsException, RunContextWrapper
+from attrs import define
 
 from affidavit.actors.executors.step_api import unwrap_group
 from affidavit.contracts.calls import Denied
 from affidavit.contracts.refusals import Refusal
+
+_KEPT = "_affidavit_request"
 
 
 def ours_in(error: BaseException | None) -> Denied | Refusal | None:
@@ -31,10 +37,41 @@ def unwrapped() -> Iterator[None]:
         raise ours from ours.__cause__
 
 
-def sparing_ours(handler: Callable[..., Any]) -> Callable[..., Any]:
+def passing_ours_on(handler: Callable[..., Any]) -> Callable[..., Any]:
     def spare(context: RunContextWrapper[Any], error: Exception) -> Any:
         if ours_in(error):
             raise error
         return handler(context, error)
 
     return spare
+
+
+@define(eq=False)
+class RequestErrors:
+    """Kept on the SDK's context for one request of the model's, which it also identifies."""
+
+    may_reach_model: bool = True
+    """Whether an error may become text for the model, which would invite it to ask again."""
+
+    @staticmethod
+    def of(context: object) -> "RequestErrors":
+        request: RequestErrors = vars(context).setdefault(_KEPT, RequestErrors())
+        return request
+
+    @contextmanager
+    def calling(self, *, writes: bool) -> Iterator[None]:
+        """Around the request's call. Once a write may have happened, no error reaches the model.
+
+        An error that the call itself raises says that nothing happened, and so may.
+        """
+        self.may_reach_model = not writes
+        try:
+            yield
+        except BaseException as error:
+            self.may_reach_model = isinstance(error, Exception)
+            raise
+
+
+def may_reach_model(context: object) -> bool:
+    request: RequestErrors | None = getattr(context, _KEPT, None)
+    return request is None or request.may_reach_model

@@ -10,7 +10,7 @@ from agents.sandbox import SandboxAgent
 
 from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.refusals import Refusal
-from affidavit.integrations.frameworks.governor import Governor
+from affidavit.integrations.frameworks.governance import GovernanceCore
 from affidavit.integrations.frameworks.tools import Declarations
 from affidavit.integrations.openai_agents import errors, hooks, sessions, tools
 from affidavit.integrations.prices import Prices
@@ -36,26 +36,26 @@ class Governance:
         name: str = "agents",
         on_denial: str = "stop",
     ) -> None:
-        governor = Governor(hooks.FRAMEWORK, name, tools, prices, on_denial)
-        self._mark = hooks.Mark(governor, sessions.SessionCalls(name))
+        core = GovernanceCore(hooks.FRAMEWORK, name, tools, prices, on_denial)
+        self._governance = hooks.AgentGovernance(core, sessions.SessionCalls(name))
         self._agents: list[Agent[Any]] = []
 
     @property
     def __affidavit_tools__(self) -> tuple[Callable[..., Any], ...]:
-        governor = self._mark.governor
+        core = self._governance.core
         found = [one for a in self._agents for t in a.tools if (one := tools.invoker_of(t))]
         for invoker in found:
             if not invoker.runs_an_agent:
-                governor.roster.enlist(invoker.name, invoker.function)
+                core.table.register(invoker.name, invoker.function)
         if self._agents and not any(agent.mcp_servers for agent in self._agents):
-            governor.roster.check_names({invoker.name for invoker in found})
-        return (*governor.tools, *self._mark.session_calls.tools)
+            core.table.check_names({invoker.name for invoker in found})
+        return (*core.tools, *self._governance.session_calls.tools)
 
     def agent(self, agent: A) -> A:
         """A governed copy, with copies of the agents that it hands off to or has as tools."""
         if not isinstance(agent, Agent):
             raise Refusal("option.invalid", f"agent() takes an Agent, not {agent!r:.80}.")
-        if hooks.mark_of(agent) not in (None, self._mark):
+        if hooks.governance_of(agent) not in (None, self._governance):
             raise Refusal(
                 "option.invalid",
                 f"Agent {agent.name!r} has another Governance already. Give agent() the original.",
@@ -68,7 +68,7 @@ class Governance:
         return governed
 
     def _copy(self, agent: A, copies: dict[int, A]) -> A:
-        if hooks.mark_of(agent):
+        if hooks.governance_of(agent):
             return agent
         if id(agent) in copies:
             return copies[id(agent)]
@@ -82,7 +82,7 @@ class Governance:
         # Unlike `clone`, this runs no code of a subclass, and keeps what it set in `__init__`.
         governed = copies[id(agent)] = copy.copy(agent)
         vars(governed).update({k: list(v) for k, v in vars(agent).items() if type(v) is list})
-        vars(governed)[hooks.MARK] = self._mark
+        vars(governed)[hooks.ATTRIBUTE] = self._governance
         governed.tools = [self._tool(tool, copies) for tool in agent.tools]
         governed.handoffs = [self._handoff(handoff, copies) for handoff in agent.handoffs]
         return governed
@@ -92,7 +92,7 @@ class Governance:
             tools.check_is_hosted(tool)
             return tool
         inner = tool._agent_instance
-        return tools.governed(tool, self._mark.governor, inner and self._copy(inner, copies))
+        return tools.governed(tool, self._governance.core, inner and self._copy(inner, copies))
 
     def _handoff(self, handoff: Any, copies: dict[int, Any]) -> Any:
         if not isinstance(handoff, Handoff):
@@ -109,7 +109,7 @@ class Governance:
         if known:
             governed._agent_ref = weakref.ref(known)
         if handler := handoff.failure_error_function:
-            governed.failure_error_function = errors.sparing_ours(handler)
+            governed.failure_error_function = errors.passing_ours_on(handler)
         return governed
 
 

@@ -18,33 +18,31 @@ from agents.run_internal import guardrails, run_loop, tool_execution, turn_resol
 from attrs import frozen
 
 from affidavit.actors.executors.step_api import Step
-from affidavit.integrations.clients.http import Governed
-from affidavit.integrations.frameworks.governor import (
-    Governor,
+from affidavit.integrations.clients.http import GovernedHttp
+from affidavit.integrations.frameworks.governance import (
+    GovernanceCore,
     in_a_call,
     must_be_governed,
     ungoverned,
 )
 from affidavit.integrations.openai_agents import errors, models, tools
-from affidavit.integrations.openai_agents import tools as mcp_calls
-from affidavit.integrations.openai_agents import tools as requests
-from affidavit.integrations.openai_agents.sessions import Draft, SessionCalls
+from affidavit.integrations.openai_agents.sessions import BufferedSession, SessionCalls
 
 FRAMEWORK = "openai-agents"
-MARK = "_affidavit_governance"
+ATTRIBUTE = "_affidavit_governance"
 
 
 @frozen(eq=False)
-class Mark:
-    """What a governed agent carries."""
+class AgentGovernance:
+    """The parts of its `Governance` that a governed agent carries."""
 
-    governor: Governor
+    core: GovernanceCore
     session_calls: SessionCalls
 
 
-def mark_of(agent: object) -> Mark | None:
-    mark = getattr(agent, MARK, None)
-    return mark if isinstance(mark, Mark) else None
+def governance_of(agent: object) -> AgentGovernance | None:
+    governance = getattr(agent, ATTRIBUTE, None)
+    return governance if isinstance(governance, AgentGovernance) else None
 
 
 def install() -> None:
@@ -60,7 +58,7 @@ def install() -> None:
     _wrap(tool._FailureHandlingFunctionToolInvoker, "__call__", _invoke_tool)
     for model in (*models.ON_THE_OPENAI_SDK, OpenAIResponsesWSModel):
         _wrap(model, "_fetch_response", _fetch_response)
-    mcp_calls.install()
+    tools.install_mcp_hooks()
 
 
 def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
@@ -75,12 +73,12 @@ def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
     setattr(owner, name, wraps(inner)(awaited if inspect.iscoroutinefunction(inner) else plain))
 
 
-def _checked(agent: Agent[Any]) -> Mark | None:
-    if mark := mark_of(agent):
+def _checked(agent: Agent[Any]) -> AgentGovernance | None:
+    if governance := governance_of(agent):
         Step.required(f"The governed agent {agent.name!r}")
     elif must_be_governed(FRAMEWORK):
         raise _ungoverned(f"Agent {agent.name!r}", "Use the copy that governance.agent() returns")
-    return mark
+    return governance
 
 
 def _ungoverned(what: str, advice: str) -> Exception:
@@ -88,56 +86,56 @@ def _ungoverned(what: str, advice: str) -> Exception:
     return ungoverned("an agent, model or tool", message)
 
 
-def _admitted(agent: Agent[Any], given: object, options: dict[str, Any]) -> bool:
-    """Whether the run is governed. If so, its session in `options` is now a draft."""
+def _prepare_run(agent: Agent[Any], given: object, options: dict[str, Any]) -> bool:
+    """Whether the run is governed. If so, its session in `options` is now buffered."""
     resumed = given._current_agent if isinstance(given, RunState) else None
-    mark = _checked(resumed or agent)
-    if mark and options.get("session") is not None:
-        options["session"] = Draft(options["session"], mark.session_calls)
-    return mark is not None
+    governance = _checked(resumed or agent)
+    if governance and options.get("session") is not None:
+        options["session"] = BufferedSession(options["session"], governance.session_calls)
+    return governance is not None
 
 
-async def _to_its_end(inner: Any, *args: Any, **options: Any) -> Any:
+async def _run_and_save(inner: Any, *args: Any, **options: Any) -> Any:
     session = options.get("session")
-    async with session.saving() if isinstance(session, Draft) else nullcontext():
+    async with session.saving() if isinstance(session, BufferedSession) else nullcontext():
         with errors.unwrapped():
             return await inner(*args, **options)
 
 
 def _run(inner: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
-    if _admitted(starting_agent, input, options):
-        return _to_its_end(inner, runner, starting_agent, input, **options)
+    if _prepare_run(starting_agent, input, options):
+        return _run_and_save(inner, runner, starting_agent, input, **options)
     return inner(runner, starting_agent, input, **options)
 
 
 def _run_streamed(inner: Any, runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
-    _admitted(starting_agent, input, options)
+    _prepare_run(starting_agent, input, options)
     return inner(runner, starting_agent, input, **options)
 
 
 def _start_streaming(inner: Any, **options: Any) -> Any:
     """The stream's reader waits for this, so the session is saved by the time the events end."""
-    if mark_of(options["streamed_result"].current_agent):
-        return _to_its_end(inner, **options)
+    if governance_of(options["streamed_result"].current_agent):
+        return _run_and_save(inner, **options)
     return inner(**options)
 
 
 def _get_model(inner: Any, agent: Agent[Any], config: Any) -> Any:
-    mark = _checked(agent)
+    governance = _checked(agent)
     model = inner(agent, config)
-    return models.governed(model, mark.governor.calls) if mark else model
+    return models.governed(model, governance.core.calls) if governance else model
 
 
 async def _get_all_tools(inner: Any, agent: Agent[Any], context: Any) -> Any:
-    mark = _checked(agent)
+    governance = _checked(agent)
     found = await inner(agent, context)
-    return [_governed_tool(one, mark.governor) for one in found] if mark else found
+    return [_governed_tool(one, governance.core) for one in found] if governance else found
 
 
 async def _act_on_reply(inner: Any, **options: Any) -> Any:
     """The SDK lets tools race parallel input guardrails, which a wait for approval would cut."""
     gate = guardrails._input_guardrail_tool_gate.get()
-    if gate and gate.task and mark_of(options["bindings"].public_agent):
+    if gate and gate.task and governance_of(options["bindings"].public_agent):
         await asyncio.wait([gate.task])
         if gate.rejection is not None:
             raise InputGuardrailTripwireTriggered(gate.rejection)
@@ -145,24 +143,24 @@ async def _act_on_reply(inner: Any, **options: Any) -> Any:
     return await inner(**options)
 
 
-def _governed_tool(one: Any, governor: Governor) -> Any:
+def _governed_tool(one: Any, core: GovernanceCore) -> Any:
     """Those of MCP servers are made anew for each turn."""
     if not isinstance(one, FunctionTool):
         tools.check_is_hosted(one)
     elif tools.invoker_of(one) is None:
         if not one._mcp_tool_binding:
             raise _ungoverned(f"Tool {one.name!r}", "Add it before calling governance.agent()")
-        return tools.governed(one, governor, None)
+        return tools.governed(one, core, None)
     return one
 
 
 async def _text_for_error(inner: Any, *, function_tool: Any, context: Any, error: Any) -> Any:
-    """With None, the SDK raises the error."""
+    """The text that the model gets for a tool's error, or `None` to have the SDK raise it."""
     if tools.invoker_of(function_tool):
         is_stop = not isinstance(error, Exception)  # The runtime cancels a step that must wait.
-        if is_stop or errors.ours_in(error) or not requests.may_be_told(context):
+        if is_stop or errors.ours_in(error) or not errors.may_reach_model(context):
             return None
-    elif not requests.may_be_told(context) and not isinstance(error, ModelBehaviorError):
+    elif not errors.may_reach_model(context) and not isinstance(error, ModelBehaviorError):
         return None  # A `function_tool` that the code of a governed write has wrapped.
     return await inner(function_tool=function_tool, context=context, error=error)
 
@@ -175,7 +173,7 @@ def _invoke_tool(inner: Any, invoker: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _fetch_response(inner: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-    is_metered = isinstance(getattr(model._client, "_client", None), Governed)
+    is_metered = isinstance(getattr(model._client, "_client", None), GovernedHttp)
     if must_be_governed(FRAMEWORK) and not is_metered:
         raise _ungoverned(f"The model {model.model!r}", "Give it to a governed agent")
     return inner(model, *args, **kwargs)

@@ -23,16 +23,17 @@ from pydantic import TypeAdapter
 
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.integrations.clients import sdks
+from affidavit.integrations.frameworks.calls import as_json
 from affidavit.integrations.frameworks.models import (
     Chunk,
     ModelRequest,
     usage_of,
     without_credentials,
 )
-from affidavit.integrations.frameworks.relay import as_json
 from affidavit.integrations.meter.api import dicts_in
 from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.meter.meter import unsupported
+from affidavit.integrations.meter.openai_api import LAST_EVENTS
 from affidavit.integrations.openai_agents.errors import ours_in
 from affidavit.integrations.prices import provider_at
 
@@ -41,7 +42,6 @@ _USAGE = TypeAdapter(Usage)
 _ASKED = inspect.signature(Model.get_response)
 _PARTS = {"input_image": "image", "input_file": "file", "input_audio": "audio"}
 _OF_THE_RUNNER = ("retry", "preserve_raw_usage", "prompt_cache_key", "extra_args", "extra_body")
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _OF_A_RESPONSE = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
 
 
@@ -95,7 +95,7 @@ async def _events(
                         "end_turn": control.end_turn,
                         "checkpoint_reason": control.checkpoint_reason,
                     }
-                if event.type in _LAST_EVENTS and "event" not in last:
+                if event.type in LAST_EVENTS and "event" not in last:
                     last = {**chunk, "usage": _usage(event.response.usage)}
                 else:
                     yield chunk

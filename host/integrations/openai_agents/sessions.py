@@ -17,7 +17,7 @@ from affidavit.actors.executors.step_api import refused
 from affidavit.contracts.calls import Happened, NotHappened
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.flows.tools import tool
-from affidavit.integrations.frameworks.relay import Entry, as_json, as_saved, run_on
+from affidavit.integrations.frameworks.calls import WrappedCall, as_json, as_saved, run_on
 from affidavit.integrations.own_tools import outside_the_plan
 
 _ALL = 2**31 - 1
@@ -32,6 +32,8 @@ _ENDINGS = (
 
 
 class SessionCalls:
+    """The two tools that read and save a session."""
+
     def __init__(self, name: str) -> None:
         def read(send: Callable[..., Any], session: str, limit: int | None) -> Any:
             return send({})
@@ -59,8 +61,8 @@ class SessionCalls:
         self.tools = outside_the_plan(self.read), outside_the_plan(self.save)
 
 
-class Draft:
-    """What the runner takes for the session. It keeps what is added until the agent is done."""
+class BufferedSession:
+    """Stands for the user's session, and keeps what is added until the agent is done."""
 
     def __init__(self, session: Session, calls: SessionCalls) -> None:
         uses_provider = protocol.is_openai_responses_compaction_aware_session(session)
@@ -102,7 +104,10 @@ class Draft:
 
     @asynccontextmanager
     async def saving(self) -> AsyncIterator[None]:
-        """Any other error saves nothing: a later pass may get further, and must save the same."""
+        """Save when the agent returns, or ends in one of the SDK's own ways.
+
+        Any other error saves nothing: a later pass may get further, and must save the same.
+        """
         try:
             yield
         except _ENDINGS:
@@ -127,7 +132,7 @@ class Draft:
         if self._held is None:
             self._wrapper = protocol._get_session_wrapper(self._session, wrapper)
             arguments = {"session": self.session_id, "limit": limit}
-            self._held = await Entry(self._calls.read, arguments).awaited(send)
+            self._held = await WrappedCall(self._calls.read, arguments).awaited(send)
         return self._held
 
     async def _save(self) -> None:
@@ -138,7 +143,7 @@ class Draft:
         if self._added:
             items = as_saved(as_json(self._added))
             arguments = {"session": self.session_id, "items": items, "draft": self}
-            await Entry(self._calls.save, arguments).awaited(send)
+            await WrappedCall(self._calls.save, arguments).awaited(send)
 
     async def _since_read(self) -> list[Any] | None:
         """What the session has gained, or None if it has lost or changed what it held."""

@@ -19,118 +19,16 @@ from agents import Agent, FunctionTool, Tool
 from agents.mcp import server as servers
 from agents.mcp import util
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _FailureHandlingFunctionToolInvoker
-from attrs import define, frozen
+from attrs import frozen
 from mcp.types import CallToolResult
 
 from affidavit.actors.executors.step_api import call_async, refused
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.tools import granted
-from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.relay import Entry, NoAnswer, as_json, with_plain_text
-from affidavit.integrations.frameworks.tools import is_write, once
-from affidavit.integrations.openai_agents.errors import ours_in
-
-_KEPT = "_affidavit_request"
-
-
-@define(eq=False)
-class ToolRequest:
-    may_be_told: bool = True
-    """Whether an error may become text for the model, which would invite it to ask again."""
-
-    @staticmethod
-    def of(context: object) -> "ToolRequest":
-        request: ToolRequest = vars(context).setdefault(_KEPT, ToolRequest())
-        return request
-
-    @contextmanager
-    def calling(self, *, writes: bool) -> Iterator[None]:
-        """Around its call. An error that a write's caller gets says that nothing happened."""
-        self.may_be_told = not writes
-        try:
-            yield
-        except BaseException as error:
-            self.may_be_told = isinstance(error, Exception)
-            raise
-
-
-def may_be_told(context: object) -> bool:
-    request: ToolRequest | None = getattr(context, _KEPT, None)
-    return request is None or request.may_be_told
-
-
-@frozen
-class _Invocation:
-    entry_for: Callable[[dict[str, Any]], Entry]
-    request: ToolRequest
-
-    async def call(self, call_tool: Any, name: str, arguments: dict[str, Any], **meta: Any) -> Any:
-        _invocation.set(None)  # This task is the request's own.
-        server = getattr(call_tool, "__self__", None)
-        if isinstance(server, servers._MCPServerWithClientSession):
-            # Inside a write, this complaint to the model would leave its outcome unknown.
-            server._validate_required_parameters(name, arguments)
-        entry = self.entry_for(arguments)
-
-        async def send() -> Any:
-            token = _unsent.set([name] if entry.writes else None)
-            try:
-                result = await call_tool(name, arguments, **meta)
-            finally:
-                _unsent.reset(token)
-            dumped = result.model_dump(mode="json", by_alias=True, exclude_unset=True)
-            if entry.writes and dumped.get("isError"):
-                raise NoAnswer(f"The server answered with an error: {dumped['content']!r:.300}")
-            return dumped
-
-        with self.request.calling(writes=entry.writes):
-            answer = await entry.awaited(send)
-        return _as_result(answer)
-
-
-_invocation: ContextVar[_Invocation | None] = ContextVar("invocation", default=None)
-_unsent: ContextVar[list[str] | None] = ContextVar("unsent", default=None)
-"""Within a write, its name until it has been sent. The SDK's tasks share the list."""
-
-
-@contextmanager
-def recorded(entry_for: Callable[[dict[str, Any]], Entry], request: ToolRequest) -> Iterator[None]:
-    token = _invocation.set(_Invocation(entry_for, request))
-    try:
-        yield
-    finally:
-        _invocation.reset(token)
-
-
-def _as_result(answer: Any) -> CallToolResult:
-    """A person, `reconcile` or `simulate` may give just what the model is to read."""
-    if not (isinstance(answer, dict) and isinstance(answer.get("content"), list)):
-        text = answer if isinstance(answer, str) else json.dumps(as_json(answer))
-        answer = {"content": [{"type": "text", "text": text}]}
-    return CallToolResult.model_validate(answer)
-
-
-def install() -> None:
-    start = vars(util)["_start_if_active"]
-    attempt = servers._MCPServerWithClientSession._call_tool_with_session
-
-    def start_recorded(call_tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if invocation := _invocation.get():
-            call_tool = partial(invocation.call, call_tool)
-        return start(call_tool, *args, **kwargs)
-
-    @wraps(attempt)
-    async def attempt_once(*args: Any, **kwargs: Any) -> Any:
-        if (unsent := _unsent.get()) is not None:
-            if not unsent:
-                # The one error that ends each of the SDK's retry loops.
-                raise servers._MCPToolDefinitionError("The write got no answer, and isn't resent.")
-            unsent.clear()
-        return await attempt(*args, **kwargs)
-
-    vars(util)["_start_if_active"] = start_recorded
-    servers._MCPServerWithClientSession._call_tool_with_session = attempt_once  # type: ignore[method-assign]
-
+from affidavit.integrations.frameworks.calls import NoAnswer, WrappedCall, as_json, with_plain_text
+from affidavit.integrations.frameworks.governance import GovernanceCore
+from affidavit.integrations.frameworks.tools import is_write, once_per_request
+from affidavit.integrations.openai_agents.errors import RequestErrors, ours_in
 
 _INVOKER = "_affidavit_invoker"
 _HOSTED = (
@@ -168,7 +66,7 @@ def invoker_in(on_invoke_tool: object) -> "Invoker | None":
     return invoker if owner is invoke else None
 
 
-def governed(tool: FunctionTool, governor: Governor, agent: Agent[Any] | None) -> FunctionTool:
+def governed(tool: FunctionTool, core: GovernanceCore, agent: Agent[Any] | None) -> FunctionTool:
     """`agent` is the governed copy of the one that the tool runs, if it is from `as_tool`."""
     tool = copy.copy(tool)
     before = invoker_of(tool)
@@ -177,7 +75,7 @@ def governed(tool: FunctionTool, governor: Governor, agent: Agent[Any] | None) -
         inner, tool._agent_instance = _rebound(inner, self=agent), agent
     if tool._mcp_tool_binding and "server" not in _cells(inner):
         raise _unfamiliar()
-    invoker = Invoker(tool, governor, inner)
+    invoker = Invoker(tool, core, inner)
     invoker.check_declaration()
 
     @wraps(inner)
@@ -196,8 +94,10 @@ def governed(tool: FunctionTool, governor: Governor, agent: Agent[Any] | None) -
 
 @frozen
 class Invoker:
+    """Runs one governed function tool for each request of the model's."""
+
     tool: FunctionTool
-    governor: Governor
+    core: GovernanceCore
     inner: Callable[[Any, str], Awaitable[Any]]
     """Takes the model's arguments as text. Of a `function_tool`, it validates them first."""
 
@@ -218,11 +118,11 @@ class Invoker:
     def writes(self) -> bool:
         if granted(self.function) is not None:
             return is_write(self.function)
-        return not self._is_inline and self.governor.roster.entry(self.name, {}).writes
+        return not self._is_inline and self.core.table.call_of(self.name, {}).writes
 
     @property
     def _is_inline(self) -> bool:
-        return self.runs_an_agent or self.governor.roster.is_inline(self.name)
+        return self.runs_an_agent or self.core.table.is_inline(self.name)
 
     @property
     def _validated(self) -> Any:
@@ -239,7 +139,7 @@ class Invoker:
 
     def check_declaration(self) -> None:
         """Options that were given for this tool must not go unused."""
-        is_declared, binding = self.governor.roster.is_declared, self.tool._mcp_tool_binding
+        is_declared, binding = self.core.table.is_declared, self.tool._mcp_tool_binding
         short = binding[1] if binding else self.tool.name
         if self.runs_an_agent and is_declared(self.name):
             why = f"{self.name!r} is an agent, whose calls are the step's own. Declare its tools"
@@ -250,23 +150,25 @@ class Invoker:
         raise Refusal("option.invalid", f"tools= is not valid: {why}.")
 
     async def invoke(self, context: Any, arguments: str) -> Any:
-        request = ToolRequest.of(context)
+        request = RequestErrors.of(context)
         try:
             writes = self.writes
             own = context.context if writes and self._takes_context else None
-            with once(request, self.name, arguments, is_write=writes, context=own) as asked:
+            with once_per_request(
+                request, self.name, arguments, is_write=writes, context=own
+            ) as asked:
                 if not asked.is_answered:
                     asked.result = await self._run(request, context, arguments)
         except Exception as error:
             if (denial := ours_in(error)) is None:
                 raise
-            told = self.governor.told_of(denial)
+            told = self.core.denial_text(denial)
             # Like the SDK's own text for an error, it needn't fit the tool's output schema.
             setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
             return told
         return asked.result
 
-    async def _run(self, request: ToolRequest, context: Any, arguments: str) -> Any:
+    async def _run(self, request: RequestErrors, context: Any, arguments: str) -> Any:
         if self._is_inline and granted(self.function) is None:
             return await self.inner(context, arguments)
         if self._validated:
@@ -274,17 +176,17 @@ class Invoker:
             inner = _rebound(self.inner, the_func=call, is_sync_function_tool=False)
             return await inner(context, arguments)
         if self.tool._mcp_tool_binding:
-            with recorded(partial(self.governor.roster.entry, self.name), request):
+            with recording_mcp_call(partial(self.core.table.call_of, self.name), request):
                 return await self.inner(context, arguments)
         return await self._call(request, _parsed(arguments), (context, arguments), {})
 
-    async def _call_validated(self, request: ToolRequest, /, *args: Any, **kwargs: Any) -> Any:
+    async def _call_validated(self, request: RequestErrors, /, *args: Any, **kwargs: Any) -> Any:
         schema = _cells(self.inner)["schema"].cell_contents
         named = list(schema.signature.bind_partial(*args).arguments.items())
         return await self._call(request, dict(named[schema.takes_context :]) | kwargs, args, kwargs)
 
     async def _call(
-        self, request: ToolRequest, shown: dict[str, Any], args: Any, kwargs: dict[str, Any]
+        self, request: RequestErrors, shown: dict[str, Any], args: Any, kwargs: dict[str, Any]
     ) -> Any:
         function = self.function
         blocks = self._validated and not inspect.iscoroutinefunction(function)
@@ -299,10 +201,10 @@ class Invoker:
                 if granted(getattr(function, "__wrapped__", None)):  # A decorator of the user's.
                     return await asyncio.to_thread(function, *args, **kwargs)
                 return await call_async(own.tool, (*own.receiver, *args), kwargs)
-            entry = self.governor.roster.entry(self.name, shown)
+            call = self.core.table.call_of(self.name, shown)
             if blocks:
-                return await entry.in_thread(lambda: with_plain_text(function(*args, **kwargs)))
-            return await entry.awaited(send)
+                return await call.in_thread(lambda: with_plain_text(function(*args, **kwargs)))
+            return await call.awaited(send)
 
 
 def _unhandled(on_invoke_tool: Any) -> Any:
@@ -344,3 +246,82 @@ def _rebound(function: Any, **values: Any) -> Any:
     made = FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))
     vars(made).update(vars(function))
     return made
+
+
+@frozen
+class _McpCall:
+    """Records the request to an MCP server that the SDK is about to make for a tool."""
+
+    call_for: Callable[[dict[str, Any]], WrappedCall]
+    request: RequestErrors
+
+    async def call(self, call_tool: Any, name: str, arguments: dict[str, Any], **meta: Any) -> Any:
+        _mcp_call.set(None)  # This task is the request's own.
+        server = getattr(call_tool, "__self__", None)
+        if isinstance(server, servers._MCPServerWithClientSession):
+            # Inside a write, this complaint to the model would leave its outcome unknown.
+            server._validate_required_parameters(name, arguments)
+        call = self.call_for(arguments)
+
+        async def send() -> Any:
+            token = _unsent.set([name] if call.writes else None)
+            try:
+                result = await call_tool(name, arguments, **meta)
+            finally:
+                _unsent.reset(token)
+            dumped = result.model_dump(mode="json", by_alias=True, exclude_unset=True)
+            if call.writes and dumped.get("isError"):
+                raise NoAnswer(f"The server answered with an error: {dumped['content']!r:.300}")
+            return dumped
+
+        with self.request.calling(writes=call.writes):
+            answer = await call.awaited(send)
+        return _as_result(answer)
+
+
+_mcp_call: ContextVar[_McpCall | None] = ContextVar("invocation", default=None)
+
+_unsent: ContextVar[list[str] | None] = ContextVar("unsent", default=None)
+"""Within a write, its name until it has been sent. The SDK's tasks share the list."""
+
+
+@contextmanager
+def recording_mcp_call(
+    call_for: Callable[[dict[str, Any]], WrappedCall], request: RequestErrors
+) -> Iterator[None]:
+    token = _mcp_call.set(_McpCall(call_for, request))
+    try:
+        yield
+    finally:
+        _mcp_call.reset(token)
+
+
+def _as_result(answer: Any) -> CallToolResult:
+    """A person, `reconcile` or `simulate` may give just what the model is to read."""
+    if not (isinstance(answer, dict) and isinstance(answer.get("content"), list)):
+        text = answer if isinstance(answer, str) else json.dumps(as_json(answer))
+        answer = {"content": [{"type": "text", "text": text}]}
+    return CallToolResult.model_validate(answer)
+
+
+def install_mcp_hooks() -> None:
+    """Have the SDK's MCP requests recorded, and a write sent only once whatever it retries."""
+    start = vars(util)["_start_if_active"]
+    attempt = servers._MCPServerWithClientSession._call_tool_with_session
+
+    def start_recorded(call_tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if invocation := _mcp_call.get():
+            call_tool = partial(invocation.call, call_tool)
+        return start(call_tool, *args, **kwargs)
+
+    @wraps(attempt)
+    async def attempt_once(*args: Any, **kwargs: Any) -> Any:
+        if (unsent := _unsent.get()) is not None:
+            if not unsent:
+                # The one error that ends each of the SDK's retry loops.
+                raise servers._MCPToolDefinitionError("The write got no answer, and isn't resent.")
+            unsent.clear()
+        return await attempt(*args, **kwargs)
+
+    vars(util)["_start_if_active"] = start_recorded
+    servers._MCPServerWithClientSession._call_tool_with_session = attempt_once  # type: ignore[method-assign]

@@ -30,13 +30,13 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 from pydantic_core import to_jsonable_python
 
 from affidavit.actors.executors.step_api import Step, refused
-from affidavit.integrations.frameworks.governor import (
-    Governor,
+from affidavit.integrations.frameworks.governance import (
+    GovernanceCore,
     exempt,
     must_be_governed,
     ungoverned,
 )
-from affidavit.integrations.frameworks.tools import Declarations, Roster
+from affidavit.integrations.frameworks.tools import Declarations, ToolTable
 from affidavit.integrations.prices import Prices
 from affidavit.integrations.pydantic_ai.model import governed, is_governed, steady
 from affidavit.integrations.pydantic_ai.toolset import GovernedToolset
@@ -44,7 +44,7 @@ from affidavit.integrations.pydantic_ai.toolset import GovernedToolset
 FRAMEWORK = "pydantic-ai"
 
 
-def watch(governance: type) -> None:
+def _refuse_ungoverned_agents(governance: type) -> None:
     def has_it(agent: Agent[Any, Any], options: dict[str, Any]) -> bool:
         found: list[object] = []
         for capability in (agent.root_capability, *(options.get("capabilities") or ())):
@@ -75,10 +75,12 @@ def _guarded(function: Any, is_allowed: Callable[..., bool], message: str) -> An
 
 
 class Operations(JournalCallableOperationBackend[None]):
-    def __init__(self, agent_name: str, roster: Roster) -> None:
+    """Runs other capabilities' durable operations, such as a workspace's, as recorded calls."""
+
+    def __init__(self, agent_name: str, table: ToolTable) -> None:
         config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
         super().__init__(agent_name=agent_name, config=config)
-        self._roster = roster
+        self._table = table
 
     async def execute(
         self,
@@ -92,7 +94,7 @@ class Operations(JournalCallableOperationBackend[None]):
         # Models and tools are wrapped directly, so nothing else is ever bound to this backend.
         assert isinstance(operation_id, CapabilityOperationId)
         name = f"{operation_id.capability_id}.{operation_id.operation}"
-        if self._roster.is_inline(name):
+        if self._table.is_inline(name):
             return await body()
 
         async def send() -> object:
@@ -100,8 +102,8 @@ class Operations(JournalCallableOperationBackend[None]):
                 return await body()
 
         given = cache_key[0] if isinstance(cache_key[0], WorkspaceCall) else cache_key[1]
-        entry = self._roster.entry(name, steady(to_jsonable_python(given, bytes_mode="base64")))
-        return await entry.awaited(send)
+        call = self._table.call_of(name, steady(to_jsonable_python(given, bytes_mode="base64")))
+        return await call.awaited(send)
 
 
 class Governance(BaseDurabilityCapability[Any]):
@@ -133,8 +135,8 @@ class Governance(BaseDurabilityCapability[Any]):
     ) -> None:
         super().__init__(name=name)
         # Each agent gets a shallow copy of this object, so these are shared with them all.
-        self._governor = Governor(FRAMEWORK, name, tools, prices, on_denial)
-        self._roster, self._calls = self._governor.roster, self._governor.calls
+        self._core = GovernanceCore(FRAMEWORK, name, tools, prices, on_denial)
+        self._table, self._calls = self._core.table, self._core.calls
         self._agents: dict[int, AbstractAgent[Any, Any]] = {}
 
     @property
@@ -142,10 +144,10 @@ class Governance(BaseDurabilityCapability[Any]):
         toolsets = [toolset for agent in self._agents.values() for toolset in agent.toolsets]
         functions = [named for toolset in toolsets for named in _functions(toolset)]
         for name, function in functions:
-            self._roster.enlist(name, function)
+            self._table.register(name, function)
         if self._agents and all(map(_shows_all_its_tools, toolsets)):
-            self._roster.check_names({*dict(functions), *self._operation_names})
-        return self._governor.tools
+            self._table.check_names({*dict(functions), *self._operation_names})
+        return self._core.tools
 
     @property
     def _operation_names(self) -> set[str]:
@@ -158,7 +160,7 @@ class Governance(BaseDurabilityCapability[Any]):
         return Step.here() is not None
 
     def get_durable_operation_backend(self) -> Operations:
-        return Operations(self.name, self._roster)
+        return Operations(self.name, self._table)
 
     def _bind_to_agent(self, agent: AbstractAgent[Any, Any]) -> None:
         if not self.in_durable_context:
@@ -199,7 +201,7 @@ class Governance(BaseDurabilityCapability[Any]):
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any
     ) -> Any:
         name = output_context.function_name or "the output function"
-        if output_context.has_function and not self._roster.is_inline(name):
+        if output_context.has_function and not self._table.is_inline(name):
             raise refused(
                 "an output function",
                 "call.ungoverned",
@@ -238,7 +240,7 @@ class _AllTools(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         governance = self.governance
-        return GovernedToolset(toolset, governance._governor, governance._tool_run_context_scope)
+        return GovernedToolset(toolset, governance._core, governance._tool_run_context_scope)
 
 
-watch(Governance)
+_refuse_ungoverned_agents(Governance)

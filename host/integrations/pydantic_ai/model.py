@@ -38,10 +38,14 @@ from affidavit.integrations.prices import provider_at
 
 _OF_A_MESSAGE = ("kind", "instructions")
 _VARYING_IN_A_PART = ("timestamp", "metadata", "tool_call_id")
+_LINKS = ("image-url", "audio-url", "video-url", "document-url", "uploaded-file", "binary")
 
 
 def steady_messages(dumped: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Only the envelope is touched: a `timestamp` in a tool's result is the model's to read."""
+    """Messages without the times and ids that differ on each pass.
+
+    Only the envelope is touched: a `timestamp` in a tool's result is the model's to read.
+    """
     ids = Ordinals()
     return [
         {
@@ -71,9 +75,6 @@ def _steady_part(part: dict[str, Any], ids: Ordinals) -> dict[str, Any]:
     if part.get("tool_call_id") and part.get("tool_name"):
         kept["call"] = ids[part["tool_call_id"]]
     return kept
-
-
-_LINKS = ("image-url", "audio-url", "video-url", "document-url", "uploaded-file", "binary")
 
 
 def governed(model: Model, calls: ModelCalls) -> Model:

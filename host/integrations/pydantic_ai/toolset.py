@@ -23,9 +23,14 @@ from affidavit.contracts.calls import Denied, ToolError
 from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.tools import granted
-from affidavit.integrations.frameworks.governor import Governor
-from affidavit.integrations.frameworks.relay import Entry, NoAnswer, to_its_end, with_plain_text
-from affidavit.integrations.frameworks.tools import is_write, once
+from affidavit.integrations.frameworks.calls import (
+    NoAnswer,
+    WrappedCall,
+    uncancellable,
+    with_plain_text,
+)
+from affidavit.integrations.frameworks.governance import GovernanceCore
+from affidavit.integrations.frameworks.tools import is_write, once_per_request
 
 _OUTCOME = "pydantic_ai"
 """In a recorded result, what pydantic-ai needs besides the value, which is then at `_VALUE`."""
@@ -46,37 +51,37 @@ class Declined(ToolError):
 
 @dataclass
 class GovernedToolset(WrapperToolset[Any]):
-    governor: Governor
+    core: GovernanceCore
     unit_scope: Callable[[RunContext[Any]], AbstractContextManager[RunContext[Any]]]
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        roster, source = self.governor.roster, _source(tool)
-        function, entry = _function(source), None
-        is_own_code = roster.is_inline(name) or type(source.toolset).__module__ in _BOOKKEEPING
+        table, source = self.core.table, _source(tool)
+        function, call = _function(source), None
+        is_own_code = table.is_inline(name) or type(source.toolset).__module__ in _BOOKKEEPING
         if granted(function) is None and not is_own_code:
             self._check_renamed(name, source)
-            entry = roster.entry(name, tool_args)
-        writes = entry.writes if entry else is_write(function)
+            call = table.call_of(name, tool_args)
+        writes = call.writes if call else is_write(function)
         _check_timeout(name, tool, writes=writes)
         key = ctx.run_id, ctx.run_step, ctx.tool_call_id, name
         try:
             deps = ctx.deps if writes and _takes_context(source) else None
-            with once(key, name, tool_args, is_write=writes, context=deps) as request:
+            with once_per_request(key, name, tool_args, is_write=writes, context=deps) as request:
                 if request.is_answered:
                     pass
-                elif entry is None:
+                elif call is None:
                     request.result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
                 else:
-                    request.result = await self._record(entry, name, tool_args, ctx, tool)
+                    request.result = await self._record(call, name, tool_args, ctx, tool)
         except (Denied, Refusal) as denial:
-            return self.governor.told_of(denial)
+            return self.core.denial_text(denial)
         return request.result
 
     async def _record(
         self,
-        entry: Entry,
+        call: WrappedCall,
         name: str,
         tool_args: dict[str, Any],
         ctx: RunContext[Any],
@@ -84,15 +89,15 @@ class GovernedToolset(WrapperToolset[Any]):
     ) -> Any:
         async def run() -> Any:
             with self.unit_scope(ctx) as inside:
-                return await _outcome(entry, self.wrapped.call_tool(name, tool_args, inside, tool))
+                return await _outcome(call, self.wrapped.call_tool(name, tool_args, inside, tool))
 
         def send() -> Coroutine[Any, Any, Any]:
-            return to_its_end(run()) if entry.writes and _blocks(_source(tool)) else run()
+            return uncancellable(run()) if call.writes and _blocks(_source(tool)) else run()
 
         error = None
         with unit_bodies_run_here() as run_here:
             try:
-                recorded = await entry.awaited(send)
+                recorded = await call.awaited(send)
             except Declined as declined:
                 recorded, error = declined.outcome, declined.__cause__
         if not _is_outcome(recorded):
@@ -104,9 +109,9 @@ class GovernedToolset(WrapperToolset[Any]):
         return recorded[_VALUE] if _VALUE in recorded else unwrap_tool_call_result(outcome)
 
     def _check_renamed(self, name: str, source: ToolsetTool[Any]) -> None:
-        roster = self.governor.roster
+        table = self.core.table
         original = getattr(source, "original_name", None) or source.tool_def.name
-        if roster.is_declared(original) and not roster.is_declared(name):
+        if table.is_declared(original) and not table.is_declared(name):
             raise Refusal(
                 "option.invalid",
                 f"tools= declares {original!r}, but the model calls it {name!r}, so it was not "
@@ -114,20 +119,20 @@ class GovernedToolset(WrapperToolset[Any]):
             )
 
 
-async def _outcome(entry: Entry, call: Awaitable[Any]) -> Any:
+async def _outcome(call: WrappedCall, running: Awaitable[Any]) -> Any:
     """The value is kept from pydantic-ai's own codec, which would give it back as JSON data."""
     returned, raised = {}, None
 
     async def checked() -> None:
         nonlocal raised
         try:
-            returned[_VALUE] = with_plain_text(await call)
+            returned[_VALUE] = with_plain_text(await running)
         except (ModelRetry, ToolFailed) as error:
-            entry.check_declined(raised := error, ModelRetry, ToolFailed)
+            call.check_nothing_happened(raised := error, ModelRetry, ToolFailed)
             raise
         except ValidationError as error:
             # The model would be told to try again, but it may be the reply that didn't parse.
-            if entry.writes:
+            if call.writes:
                 raise NoAnswer(str(error)) from error
             raise
 

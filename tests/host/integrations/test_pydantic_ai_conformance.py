@@ -8,7 +8,7 @@ import pytest
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 import affidavit as af
-from affidavit.integrations.frameworks import relay
+from affidavit.integrations.frameworks import calls as tool_calls
 from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.pydantic_ai import Governance
 
@@ -75,7 +75,7 @@ class Engine:
                 yield chunk
 
         with self.monkeypatch.context() as patch:
-            patch.setattr(relay, "call_async", partial(gated_call, relay.call_async))
+            patch.setattr(tool_calls, "call_async", partial(gated_call, tool_calls.call_async))
             whole = ModelCalls.whole
             patch.setattr(ModelCalls, "whole", lambda *args: gated_call(whole, *args))
             patch.setattr(ModelCalls, "streamed", gated_stream)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 import affidavit as af
-from affidavit.integrations.prices import Price, Tariff
+from affidavit.integrations.prices import ModelPrices, Price
 from tests.host.integrations.clients import agents as a
 from tests.host.integrations.clients.provider import INPUT, OUTPUT, Reply
 
@@ -105,13 +105,13 @@ async def test_a_growing_transcript_is_stored_once(store, provider):
 
 
 def test_a_reserve_covers_the_dearest_way_to_use_its_tokens():
-    tariff = Tariff.of("claude-sonnet-4-5", "anthropic", {})
+    tariff = ModelPrices.of("claude-sonnet-4-5", "anthropic", {})
     for tokens in (1000, 300_000):
         plain = {"input_tokens": tokens, "output_tokens": 100}
         dearest = tariff.exact(
             plain | {"cache_write_tokens": tokens, "cache_write_1h_tokens": tokens}, {}
         )
-        assert tariff.exact(plain, {}) < dearest == tariff.dearest([tokens], 100, 0, [{}])
+        assert tariff.exact(plain, {}) < dearest == tariff.highest([tokens], 100, 0, [{}])
 
 
 def test_a_price_must_be_exact():

@@ -1,4 +1,4 @@
-"""What each framework's `Governance` is made of."""
+"""What the frameworks' `Governance` classes share, and when ungoverned code is refused."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Effect
-from affidavit.integrations.frameworks.tools import SEND, Declarations, Roster
+from affidavit.integrations.frameworks.tools import SEND, Declarations, ToolTable
 from affidavit.integrations.meter.calls import ModelCalls
 from affidavit.integrations.meter.meter import Meter
 from affidavit.integrations.own_tools import tool_of
@@ -23,7 +23,9 @@ _exempt = ContextVar("affidavit_exempt", default=False)
 _MASKED = "The call was not sent, since its arguments hold a secret or the mask of one."
 
 
-class Governor:
+class GovernanceCore:
+    """A `Governance`'s model calls, its table of tools, and what it does with a denial."""
+
     def __init__(
         self,
         framework: str,
@@ -33,19 +35,20 @@ class Governor:
         on_denial: str,
     ) -> None:
         self.name = name
-        self.roster = Roster(name, tools)
-        self.calls = ModelCalls.of_a_framework(name, Meter(checked(prices), self.roster.inline))
+        self.table = ToolTable(name, tools)
+        self.calls = ModelCalls.of_a_framework(name, Meter(checked(prices), self.table.inline))
         self._stops = chosen("on_denial", on_denial, ("stop", "continue")) == "stop"
         _frameworks[tool_of(self.calls.tools[0])] = framework
 
     @property
     def tools(self) -> tuple[Callable[..., Any], ...]:
-        return (*self.calls.tools, *self.roster.tools)
+        return (*self.calls.tools, *self.table.tools)
 
-    def told_of(self, denial: Denied | Refusal) -> str:
-        """What the model gets as the denied tool's result. By default the denial is raised.
+    def denial_text(self, denial: Denied | Refusal) -> str:
+        """The text that the model gets for a denied call, if `on_denial` is "continue".
 
-        So is any refusal but that of a secret in the arguments, which the model can leave out.
+        Otherwise this raises the denial. It raises every refusal too, except that of a secret in
+        the arguments, which the model can leave out.
         """
         if self._stops or (isinstance(denial, Refusal) and denial.code != "call.masked"):
             raise denial
@@ -65,6 +68,7 @@ def must_be_governed(framework: str) -> bool:
 
 
 def _is_watched(tool: Tool | None) -> bool:
+    """Whether `tool` wraps a framework's own tool, inside which models must be governed too."""
     if tool is None or tool.spec.effect is Effect.MODEL or _exempt.get():
         return False
     return SEND in tool.spec.unrecorded
@@ -72,7 +76,7 @@ def _is_watched(tool: Tool | None) -> bool:
 
 @contextmanager
 def exempt() -> Iterator[None]:
-    """Around code that a call runs, if it isn't a tool that a model asked for."""
+    """Allow ungoverned models in this block: code that a call runs, but no model asked for."""
     token = _exempt.set(True)
     try:
         yield
@@ -86,6 +90,7 @@ def in_a_call() -> bool:
 
 
 def ungoverned(what: str, message: str) -> Refusal:
+    """The recorded refusal of an agent, graph, model or tool that isn't governed."""
     if in_a_call():
         message += ' Declare the tool around it "inline", or "model" to leave it ungoverned.'
     return refused(what, "call.ungoverned", message)

@@ -16,12 +16,19 @@ from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.secrets.rules import MASK
 from affidavit.contracts.values.codec import AnyLoaded
 from affidavit.flows.tools import tool
-from affidavit.integrations.frameworks.governor import must_be_governed
-from affidavit.integrations.frameworks.relay import Entry
-from affidavit.integrations.langgraph import transfers, values
+from affidavit.integrations.frameworks.calls import WrappedCall
+from affidavit.integrations.frameworks.governance import must_be_governed
+from affidavit.integrations.langgraph import thread_io, values
+from affidavit.integrations.langgraph.thread_io import Operation, Saver
 from affidavit.integrations.langgraph.thread_merge import OWN_CHANNELS, Channels
-from affidavit.integrations.langgraph.threads import LATEST, Batch, Key, Point, Thread, key_of
-from affidavit.integrations.langgraph.transfers import Saver, Transfer
+from affidavit.integrations.langgraph.threads import (
+    LATEST,
+    CheckpointEntry,
+    Key,
+    TaskWrites,
+    Thread,
+    key_of,
+)
 from affidavit.integrations.own_tools import outside_the_plan
 
 
@@ -47,21 +54,23 @@ def _save(send: Callable[..., Any], /, thread: str, state: Any) -> dict[str, lis
 TOOLS = _read, _save
 
 
-class _Memories(dict[int, "Memory"]):
+class _Checkpointers(dict[int, "RecordedCheckpointer"]):
     pass
 
 
 def saver_here(saver: Saver, *, governed_in_step: bool) -> Saver:
     """What a graph that has `saver` is to use here."""
     step, in_memory = Step.here(), isinstance(saver, InMemorySaver)
-    if step is None or step.in_call or isinstance(saver, Memory):
+    if step is None or step.in_call or isinstance(saver, RecordedCheckpointer):
         return saver
     if step.has_format_1_calls:
         # Such a run has recorded no thread, so it began each pass with an empty one.
         return step.local(InMemorySaver) if step.is_replay and not in_memory else saver
     if must_be_governed("langgraph"):
         numbered = in_memory and governed_in_step
-        return step.local(_Memories).setdefault(id(saver), Memory(saver, numbered=numbered))
+        return step.local(_Checkpointers).setdefault(
+            id(saver), RecordedCheckpointer(saver, numbered=numbered)
+        )
     if in_memory:
         return saver
     raise refused(
@@ -72,8 +81,12 @@ def saver_here(saver: Saver, *, governed_in_step: bool) -> Saver:
     )
 
 
-class Memory(BaseCheckpointSaver[Any]):
-    """`numbered`: the saver may be new on each pass, and its threads' ids random."""
+class RecordedCheckpointer(BaseCheckpointSaver[Any]):
+    """Stands for the user's `saver` during one pass of a step.
+
+    With `numbered`, threads are recorded by number and not by id, since the saver may be new on
+    each pass, and its threads' ids random.
+    """
 
     def __init__(self, saver: Saver, *, numbered: bool) -> None:
         super().__init__(serde=saver.serde)
@@ -83,13 +96,13 @@ class Memory(BaseCheckpointSaver[Any]):
 
     def save(self, config: RunnableConfig, channels: Channels) -> None:
         if (thread := self._thread(config)).unsaved:
-            saving = partial(transfers.saving, self._saver, thread, channels)
-            transfers.note_saved(thread, self._blocking(_save_of(thread), saving))
+            save_thread = partial(thread_io.save_thread, self._saver, thread, channels)
+            thread_io.note_saved(thread, self._blocking(_save_of(thread), save_thread))
 
     async def asave(self, config: RunnableConfig, channels: Channels) -> None:
         if (thread := self._thread(config)).unsaved:
-            saving = partial(transfers.saving, self._saver, thread, channels)
-            transfers.note_saved(thread, await self._awaited(_save_of(thread), saving))
+            save_thread = partial(thread_io.save_thread, self._saver, thread, channels)
+            thread_io.note_saved(thread, await self._awaited(_save_of(thread), save_thread))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return _found(self._loaded(config), config)
@@ -106,7 +119,7 @@ class Memory(BaseCheckpointSaver[Any]):
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> RunnableConfig:
         thread, (namespace, parent) = self._thread(config), key_of(config)
-        point = Point(
+        point = CheckpointEntry(
             namespace,
             deepcopy(checkpoint),
             deepcopy(get_checkpoint_metadata(config, metadata)),
@@ -126,7 +139,7 @@ class Memory(BaseCheckpointSaver[Any]):
     ) -> None:
         # A checkpointer keeps only an error's text, and not every error can be copied.
         kept = [(c, repr(v) if isinstance(v, BaseException) else deepcopy(v)) for c, v in writes]
-        self._thread(config).add_writes(key_of(config), Batch(kept, task_id, task_path))
+        self._thread(config).add_writes(key_of(config), TaskWrites(kept, task_id, task_path))
 
     async def aput_writes(
         self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -148,7 +161,9 @@ class Memory(BaseCheckpointSaver[Any]):
     def _loaded(self, config: RunnableConfig, *, history: bool = False) -> Thread:
         thread = self._thread(config)
         while key := thread.unread(config, history=history):
-            read = self._blocking(_read_of(thread, key), partial(transfers.reading, thread, key))
+            read = self._blocking(
+                _read_of(thread, key), partial(thread_io.read_thread, thread, key)
+            )
             if because := _learn(thread, key, read):
                 Step.required("A checkpointer").stop_blocking(because)
         return thread
@@ -156,12 +171,14 @@ class Memory(BaseCheckpointSaver[Any]):
     async def _aloaded(self, config: RunnableConfig, *, history: bool = False) -> Thread:
         thread = self._thread(config)
         while key := thread.unread(config, history=history):
-            reading = partial(transfers.reading, thread, key)
-            if because := _learn(thread, key, await self._awaited(_read_of(thread, key), reading)):
+            read_thread = partial(thread_io.read_thread, thread, key)
+            if because := _learn(
+                thread, key, await self._awaited(_read_of(thread, key), read_thread)
+            ):
                 await Step.required("A checkpointer").stop(because)
         return thread
 
-    def _blocking(self, entry: Entry, transfer: Callable[[], Transfer]) -> Any:
+    def _blocking(self, call: WrappedCall, operation: Callable[[], Operation]) -> Any:
         if Step.required("A checkpointer").on_loop:
             raise refused(
                 "a checkpointer",
@@ -169,18 +186,18 @@ class Memory(BaseCheckpointSaver[Any]):
                 "A graph's thread is read and saved by recorded calls, which here would block the "
                 "event loop. Await ainvoke, aget_state or aupdate_state, or use a `def` step.",
             )
-        return entry.blocking(lambda: transfers.blocking(self._saver, transfer()))
+        return call.blocking(lambda: thread_io.blocking(self._saver, operation()))
 
-    async def _awaited(self, entry: Entry, transfer: Callable[[], Transfer]) -> Any:
-        return await entry.awaited(lambda: transfers.awaited(self._saver, transfer()))
-
-
-def _read_of(thread: Thread, key: Key) -> Entry:
-    return Entry(_read, {"thread": thread.label, "namespace": key[0], "checkpoint": key[1]})
+    async def _awaited(self, call: WrappedCall, operation: Callable[[], Operation]) -> Any:
+        return await call.awaited(lambda: thread_io.awaited(self._saver, operation()))
 
 
-def _save_of(thread: Thread) -> Entry:
-    """The checkpoints themselves differ on each pass, so the record has the state they lead to."""
+def _read_of(thread: Thread, key: Key) -> WrappedCall:
+    return WrappedCall(_read, {"thread": thread.label, "namespace": key[0], "checkpoint": key[1]})
+
+
+def _save_of(thread: Thread) -> WrappedCall:
+    """The call that saves a thread. It records the state, since checkpoints differ on each pass."""
     latest = thread.find(("", LATEST))
     channels = latest.checkpoint["channel_values"] if latest else {}
     state = {name: value for name, value in channels.items() if not name.startswith(OWN_CHANNELS)}
@@ -188,13 +205,15 @@ def _save_of(thread: Thread) -> Entry:
         sorted(point.checkpoint["channel_values"].items(), key=lambda item: item[0])
         for point in reversed(thread.history(""))
     ]
-    return Entry(_save, {"thread": thread.label, "state": values.steady_state(state, history)})
+    return WrappedCall(
+        _save, {"thread": thread.label, "state": values.steady_state(state, history)}
+    )
 
 
 def _learn(thread: Thread, key: Key, recorded: Any) -> str | None:
-    """Gives the reason to stop, if the record is of another thread."""
+    """Add what was read to the thread. Gives the reason to stop, if it is of another thread."""
     read = values.load(recorded)
-    points = [Point(key[0], **fields) for fields in read.get("found", ())]
+    points = [CheckpointEntry(key[0], **fields) for fields in read.get("found", ())]
     if points and read["thread"] != thread.id and not MASK.search(read["thread"]):
         return f"The graph asked for another thread than it had as {thread.label}."
     thread.learn(key, points)

@@ -1,4 +1,4 @@
-"""Refusing the tool, chat model or graph that the user forgot to govern."""
+"""LangChain callbacks that refuse the tool, chat model or graph that the user forgot to govern."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph._internal._constants import PULL
 
 from affidavit.actors.executors.step_api import Step, refused
-from affidavit.integrations.frameworks.governor import in_a_call, must_be_governed, ungoverned
+from affidavit.integrations.frameworks.governance import in_a_call, must_be_governed, ungoverned
 
 MARK = "affidavit_governed"
 """In the metadata of a governed tool or model. Their own metadata is not inherited."""
@@ -29,7 +29,7 @@ OnChain = Callable[[UUID, UUID | None], None]
 """Told of each runnable that starts, and of the `with_retry` that is trying it again, if one is."""
 
 
-class _Lookout(BaseCallbackHandler):
+class _Handler(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
@@ -61,36 +61,38 @@ class _Lookout(BaseCallbackHandler):
         if step := Step.here():
             for choice in (choice for choices in response.generations for choice in choices):
                 for call in getattr(getattr(choice, "message", None), "tool_calls", ()):
-                    step.local(_Turns)[_task(), call["name"], call["id"]] += 1
+                    step.local(_IdUses)[_task(), call["name"], call["id"]] += 1
 
 
-class _Turns(Counter[Hashable]):
-    """Goes up when a model uses a tool call's id again within one task, as in a node's own loop."""
+class _IdUses(Counter[Hashable]):
+    """By task, how often a model has used each tool call's id, as it may in a node's loop."""
 
 
 class _Hook:
     """LangChain adds what `get` returns to the handlers of every call, even one with no config."""
 
-    _outside_nodes = _Lookout(lambda chain, retried_by: None, {})
+    _outside_nodes = _Handler(lambda chain, retried_by: None, {})
 
-    def get(self) -> _Lookout | None:
-        return _lookout.get() or (self._outside_nodes if must_be_governed("langgraph") else None)
+    def get(self) -> _Handler | None:
+        return _node_handler.get() or (
+            self._outside_nodes if must_be_governed("langgraph") else None
+        )
 
 
-_lookout: ContextVar[_Lookout | None] = ContextVar("affidavit_lookout", default=None)
+_node_handler: ContextVar[_Handler | None] = ContextVar("affidavit_node_handler", default=None)
 register_configure_hook(cast(Any, _Hook()), inheritable=True)
 
 
 @contextmanager
-def looking_out(on_chain: OnChain, node: Metadata) -> Iterator[None]:
-    token = _lookout.set(_Lookout(on_chain, node))
+def watching_node(on_chain: OnChain, node: Metadata) -> Iterator[None]:
+    token = _node_handler.set(_Handler(on_chain, node))
     try:
         yield
     finally:
-        _lookout.reset(token)
+        _node_handler.reset(token)
 
 
-def marked(metadata: Metadata) -> dict[str, Any]:
+def graph_metadata(metadata: Metadata) -> dict[str, Any]:
     """The metadata for a governed graph that is about to start."""
     thread = str(metadata.get("thread_id"))
     return {**metadata, _THREAD: thread, _DEPTH: metadata.get(_DEPTH, 0) + 1}
@@ -99,7 +101,7 @@ def marked(metadata: Metadata) -> dict[str, Any]:
 def request_key(tool: str, call_id: str) -> Hashable:
     """Tells the request that is being answered here from all others of the step."""
     request = _task(), tool, call_id
-    return request, Step.required(f"Tool {tool!r}").local(_Turns)[request]
+    return request, Step.required(f"Tool {tool!r}").local(_IdUses)[request]
 
 
 def _task() -> str:
@@ -110,7 +112,7 @@ def _task() -> str:
 def check_graph_is_governed(what: str) -> None:
     config = var_child_runnable_config.get() or {}
     in_graph = "langgraph_node" in config.get("metadata", {})
-    if in_graph and _lookout.get() is None and not in_a_call():
+    if in_graph and _node_handler.get() is None and not in_a_call():
         raise refused(
             "a model or tool",
             "call.ungoverned",

@@ -1,4 +1,7 @@
-"""A call whose code is a closure that the framework supplies each time."""
+"""Running a framework's own tool as a recorded call.
+
+The call goes to a wrapper tool from `ToolTable`, which is given the framework's code as a closure.
+"""
 
 import asyncio
 import json
@@ -28,28 +31,31 @@ _ADAPTERS = ("agents", "fastmcp", "langchain", "langgraph", "mcp", "pydantic_ai"
 
 @stored_as("affidavit.integrations.frameworks", "NoAnswer")
 class NoAnswer(Exception):
-    """A write said "try again" without knowing how its own try had gone."""
+    """A write told the model to try again, without showing that it had not happened itself."""
 
 
 @frozen
-class Entry:
-    """One call to make. `send` gives any value that can be stored, and the caller gets a copy."""
+class WrappedCall:
+    """One call of a wrapper tool. Each method takes the code to run as `send`.
 
-    relay: Callable[..., Any]
+    `send` may return any value that can be stored, and the caller gets a copy from the record.
+    """
+
+    wrapper: Callable[..., Any]
     """A plain `def` tool that returns what its closure does. The runtime awaits a coroutine."""
     arguments: dict[str, Any]
     """As JSON data, for the record, rules and guards. The closure has the real ones."""
 
     @property
     def writes(self) -> bool:
-        return tool_of(self.relay).spec.effect is Effect.WRITE
+        return tool_of(self.wrapper).spec.effect is Effect.WRITE
 
     def blocking(self, send: Callable[[], Any]) -> Any:
-        return self.relay(partial(self._send, send), **self.arguments)
+        return self.wrapper(partial(self._send, send), **self.arguments)
 
     async def in_thread(self, send: Callable[[], Any]) -> Any:
         """`send` gets one of the runtime's threads, so the runtime knows for how long it runs."""
-        return await call_async(tool_of(self.relay), (partial(self._send, send),), self.arguments)
+        return await call_async(tool_of(self.wrapper), (partial(self._send, send),), self.arguments)
 
     async def awaited(self, send: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         """`send` runs on the caller's loop, which in a `def` step is not the runtime's."""
@@ -57,11 +63,13 @@ class Entry:
             return await self.in_thread(send)
         return await self.in_thread(partial(run_on, asyncio.get_running_loop(), send))
 
-    def check_declined(self, error: Exception, *kinds: type[Exception]) -> None:
-        """`error` is of the framework's `kinds` that tell the model. Raises `NoAnswer` unless it
-        shows that a write didn't happen: the tool's own code raised it, for no undeclared error.
+    def check_nothing_happened(self, error: Exception, *kinds: type[Exception]) -> None:
+        """Raise `NoAnswer` unless `error` shows that a write didn't happen.
+
+        `kinds` are the framework's errors that are told to the model. One shows it only if the
+        tool's own code raised it, with no other error behind it that `raises=` doesn't declare.
         """
-        raises = tool_of(self.relay).raises
+        raises = tool_of(self.wrapper).raises
         cause: BaseException = error
         seen = {id(error)}
         while self.writes and not says_nothing_happened(cause, raises):
@@ -76,7 +84,7 @@ class Entry:
             seen.add(id(cause := behind))
 
     def _send(self, send: Callable[[], Any], recorded: dict[str, Any]) -> Any:
-        if tool_of(self.relay).identity and any(
+        if tool_of(self.wrapper).identity and any(
             recorded.get(name) != value for name, value in self.arguments.items()
         ):
             raise ToolError(
@@ -108,9 +116,10 @@ def _unrecordable(value: object) -> NoReturn:
 
 
 def as_saved(data: Any) -> Any:
-    """JSON data that stands in the record for what a pass saves to the user's own memory.
+    """The arguments to record for a write that saves `data` to the user's own memory.
 
-    It is the same on each pass. It holds no mask, since a pasted key must not get the save refused.
+    They are the same on each pass. They hold no mask, since a pasted key must not get the save
+    refused.
     """
     return json.loads(MASK.sub("(masked)", json.dumps(steady(data))))
 
@@ -125,8 +134,11 @@ def with_plain_text(result: Any) -> Any:
     return str.__str__(result) if is_text else result
 
 
-async def to_its_end(work: Coroutine[Any, Any, Any]) -> Any:
-    """A thread can't be cancelled, and the runtime must see a write as running while it is."""
+async def uncancellable(work: Coroutine[Any, Any, Any]) -> Any:
+    """Await work that runs in a thread, which goes on even if its caller is cancelled.
+
+    The runtime must see a write as running for as long as it is.
+    """
     task = asyncio.ensure_future(work)
     while not task.done():
         with suppress(asyncio.CancelledError):
@@ -135,6 +147,7 @@ async def to_its_end(work: Coroutine[Any, Any, Any]) -> Any:
 
 
 def run_on(loop: asyncio.AbstractEventLoop, send: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """From another thread, run `send` on `loop`, and block until it ends or the loop stops."""
     future = asyncio.run_coroutine_threadsafe(send(), loop)
     while not wait([future], _POLL_SECONDS).done:
         if not loop.is_running() and future.cancel():
@@ -143,6 +156,7 @@ def run_on(loop: asyncio.AbstractEventLoop, send: Callable[[], Coroutine[Any, An
 
 
 def _is_an_adapters(error: BaseException) -> bool:
+    """Whether a framework or an MCP library raised it, and not the tool's own code."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
     package = modules[-1].partition(".")[0] if modules else ""
     return any(package == name or package.startswith(f"{name}_") for name in _ADAPTERS)

@@ -1,6 +1,6 @@
 """What is asked of the user's checkpointer, inside the recorded calls that read and save a thread.
 
-Each transfer is a generator of requests, so that blocking and async checkpointers share it.
+Each operation is a generator of requests, so that blocking and async checkpointers share it.
 """
 
 from collections import defaultdict
@@ -18,10 +18,10 @@ from affidavit.actors.executors.step_api import current
 from affidavit.contracts.calls import ToolError
 from affidavit.integrations.langgraph import thread_merge, threads, values
 from affidavit.integrations.langgraph.thread_merge import Channels, Conflict
-from affidavit.integrations.langgraph.threads import ALL, LATEST, Key, Point, Thread
+from affidavit.integrations.langgraph.threads import ALL, LATEST, CheckpointEntry, Key, Thread
 
 Saver: TypeAlias = BaseCheckpointSaver[Any]
-Transfer: TypeAlias = Generator[tuple[str, tuple[Any, ...], dict[str, Any]], Any, Any]
+Operation: TypeAlias = Generator[tuple[str, tuple[Any, ...], dict[str, Any]], Any, Any]
 """Yields a method's name with its arguments, and is sent the result."""
 
 _SAVE = "affidavit_save"
@@ -30,29 +30,31 @@ _MERGED = "affidavit_merged"
 """There too if it holds two turns. In place of a namespace, it gives that checkpoint's id."""
 
 
-def blocking(saver: Saver, transfer: Transfer) -> Any:
+def blocking(saver: Saver, operation: Operation) -> Any:
+    """Carry out an operation with a checkpointer's blocking methods."""
     result = None
     while True:
         try:
-            name, args, kwargs = transfer.send(result)
+            name, args, kwargs = operation.send(result)
         except StopIteration as end:
             return end.value
         result = getattr(saver, name)(*args, **kwargs)
         result = list(result) if name == "list" else result
 
 
-async def awaited(saver: Saver, transfer: Transfer) -> Any:
+async def awaited(saver: Saver, operation: Operation) -> Any:
+    """Carry out an operation with a checkpointer's async methods."""
     result = None
     while True:
         try:
-            name, args, kwargs = transfer.send(result)
+            name, args, kwargs = operation.send(result)
         except StopIteration as end:
             return end.value
         pending = getattr(saver, f"a{name}")(*args, **kwargs)
         result = [found async for found in pending] if name == "list" else await pending
 
 
-def reading(thread: Thread, key: Key) -> Transfer:
+def read_thread(thread: Thread, key: Key) -> Operation:
     namespace, wanted = key
     config = _config(thread, namespace, None if wanted in (LATEST, ALL) else wanted)
     if wanted == ALL:
@@ -71,7 +73,7 @@ def _fields(found: CheckpointTuple) -> dict[str, Any]:
     }
 
 
-def due(thread: Thread) -> list[Point]:
+def checkpoints_to_save(thread: Thread) -> list[CheckpointEntry]:
     """The checkpoints to save: a subgraph's before those of the graph around it, else in order."""
     points = [
         point
@@ -81,93 +83,102 @@ def due(thread: Thread) -> list[Point]:
     return sorted(points, key=lambda p: (not p.namespace, -p.namespace.count("|"), p.key))
 
 
-def saving(saver: Saver, thread: Thread, channels: Channels) -> Transfer:
-    """Gives, by namespace, the ids under which the saver now has the checkpoints that were due.
+def save_thread(saver: Saver, thread: Thread, channels: Channels) -> Operation:
+    """Save what the pass added. Gives, by namespace, the ids that the saver now has it under.
 
     What an earlier send of this call saved is not saved again, though it has other ids.
     """
     mark = {_SAVE: current().idempotency_key}
-    points = yield from _with_real_secrets(thread, due(thread))
+    points = yield from _with_real_secrets(thread, checkpoints_to_save(thread))
     _check_serializable(saver, thread, points)
-    landed = yield from _landed(thread, mark)
-    if landed[_MERGED]:
-        return {_MERGED: landed[_MERGED]}
+    already_saved = yield from _already_saved(thread, mark)
+    if already_saved[_MERGED]:
+        return {_MERGED: already_saved[_MERGED]}
     merged, roots = None, sum(not point.namespace for point in points)
-    if not 0 < roots <= len(landed[""]):
-        merged = yield from _merged(saver, thread, channels, landed)
+    if not 0 < roots <= len(already_saved[""]):
+        merged = yield from _merged(saver, thread, channels, already_saved)
     if merged:
         points = [*(point for point in points if point.namespace), merged]
-        landed[""].clear()
-    twins, saved = dict(thread.twins), defaultdict[str, list[str]](list)
+        already_saved[""].clear()
+    saved_ids, saved = dict(thread.saved_ids), defaultdict[str, list[str]](list)
     skipped = set[Key]()
     for point in points:
-        twins.pop(point.key, None)
-        if landed[point.namespace]:
-            twins[point.key] = landed[point.namespace].pop()
+        saved_ids.pop(point.key, None)
+        if already_saved[point.namespace]:
+            saved_ids[point.key] = already_saved[point.namespace].pop()
             skipped.add(point.key)
     for key in sorted(thread.unsaved.intersection(thread.read)):
         if key[0] or not merged:
-            yield from _writing(saver, thread, key)
+            yield from _put_writes(saver, thread, key)
     for point in points:
         if point.key not in skipped and not point.enclosing & skipped:
             # Its writes go first, so that a checkpoint that is there is there whole.
-            yield from _writing(saver, thread, point.key)
-            twin = None if point is merged else twins.get((point.namespace, point.parent or ""))
-            # A twin keeps its channels' values under other versions, so none can be left out.
-            versions = point.checkpoint["channel_versions"] if twin else point.versions
-            config = _config(thread, point.namespace, twin or point.parent)
+            yield from _put_writes(saver, thread, point.key)
+            saved_id = (
+                None if point is merged else saved_ids.get((point.namespace, point.parent or ""))
+            )
+            # A parent that an earlier pass saved has other versions, so no channel is left out.
+            versions = point.checkpoint["channel_versions"] if saved_id else point.versions
+            config = _config(thread, point.namespace, saved_id or point.parent)
             yield "put", (config, point.checkpoint, {**point.metadata, **mark}, versions), {}
-        saved[point.namespace].append(twins.get(point.key, point.key[1]))
+        saved[point.namespace].append(saved_ids.get(point.key, point.key[1]))
     if merged:
         saved[_MERGED] = saved.pop("")
     return dict(saved)
 
 
 def note_saved(thread: Thread, saved: dict[str, list[str]]) -> None:
-    for point in reversed(due(thread)):
-        thread.twins.pop(point.key, None)
-        if (ids := saved.get(point.namespace)) and (twin := ids.pop()) != point.key[1]:
-            thread.twins[point.key] = twin
+    """Bring the thread up to date with a save's result, which may come from the record."""
+    for point in reversed(checkpoints_to_save(thread)):
+        thread.saved_ids.pop(point.key, None)
+        if (ids := saved.get(point.namespace)) and (saved_id := ids.pop()) != point.key[1]:
+            thread.saved_ids[point.key] = saved_id
     thread.merged += saved.get(_MERGED, ())
     thread.saved |= thread.unsaved
     thread.unsaved.clear()
 
 
-def _landed(thread: Thread, mark: dict[str, str]) -> Transfer:
-    """By namespace, the ids that have this mark, newest first."""
+def _already_saved(thread: Thread, mark: dict[str, str]) -> Operation:
+    """By namespace, the ids of the checkpoints that this same call has saved, newest first."""
     config = _config(thread, "", None)
     del config["configurable"]["checkpoint_ns"]
     found = yield "list", (config,), {"filter": mark}
-    landed = defaultdict(list)
+    already_saved = defaultdict(list)
     for one in sorted(found, key=lambda one: one.checkpoint["id"], reverse=True):
         if one.metadata.get(_SAVE) == mark[_SAVE]:
             namespace = one.config["configurable"]["checkpoint_ns"]
-            landed[_MERGED if one.metadata.get(_MERGED) else namespace].append(one.checkpoint["id"])
-    return landed
+            already_saved[_MERGED if one.metadata.get(_MERGED) else namespace].append(
+                one.checkpoint["id"]
+            )
+    return already_saved
 
 
-def _newest(thread: Thread, namespace: str, landed: dict[str, list[str]]) -> Transfer:
+def _newest(thread: Thread, namespace: str, already_saved: dict[str, list[str]]) -> Operation:
     """The saver's newest checkpoint, and whether this run has neither read nor saved it."""
     newest = yield "get_tuple", (_config(thread, namespace, None),), {}
     known = {key[1] for key in (*thread.read, *thread.made)}
-    known.update(thread.twins.values(), thread.merged, landed[namespace])
+    known.update(thread.saved_ids.values(), thread.merged, already_saved[namespace])
     return newest, newest is not None and newest.checkpoint["id"] not in known
 
 
 def _merged(
-    saver: Saver, thread: Thread, channels: Channels, landed: dict[str, list[str]]
-) -> Transfer:
+    saver: Saver, thread: Thread, channels: Channels, already_saved: dict[str, list[str]]
+) -> Operation:
     """One checkpoint to save in place of the pass's own, if those would hide another's turn."""
-    theirs, is_foreign = yield from _newest(thread, "", landed)
+    theirs, is_foreign = yield from _newest(thread, "", already_saved)
     if not (is_foreign or (theirs and thread.merged)):
         return None
     if is_foreign and thread_merge.is_unfinished(theirs.checkpoint, theirs.pending_writes):
         raise Conflict("it has yet to end, so answer its interrupt first")
-    for namespace in {p.namespace for p in due(thread) if p.namespace and not p.enclosing}:
-        if (yield from _newest(thread, namespace, landed))[1]:
+    for namespace in {
+        p.namespace for p in checkpoints_to_save(thread) if p.namespace and not p.enclosing
+    }:
+        if (yield from _newest(thread, namespace, already_saved))[1]:
             raise Conflict(f"both turns changed what subgraph {namespace!r} remembers")
     # Their turn follows whatever part of ours a cut save left.
-    left = sum(not point.namespace for point in due(thread)) - len(landed[""])
+    left = sum(not point.namespace for point in checkpoints_to_save(thread)) - len(
+        already_saved[""]
+    )
     line = thread.lineage()[-left - 1 :]
     found = [point for point in line if point]
     *earlier, ours = yield from _with_real_secrets(thread, found)
@@ -176,7 +187,7 @@ def _merged(
     turn = thread_merge.Turn(before, ours.checkpoint["channel_values"], writes)
     histories = yield from _delta_histories(theirs, channels)
     state = turn.on_top_of(theirs.checkpoint["channel_values"], channels, histories)
-    checkpoint = thread_merge.following(
+    checkpoint = thread_merge.checkpoint_after_both(
         ours.checkpoint, theirs.checkpoint, state, saver.get_next_version
     )
     if checkpoint["id"] <= theirs.checkpoint["id"]:
@@ -186,10 +197,10 @@ def _merged(
         checkpoint["id"] = str(uuid6(clock_seq=ours.metadata["step"]))
     metadata = {**ours.metadata, _MERGED: True}
     versions = checkpoint["channel_versions"]
-    return Point("", checkpoint, metadata, theirs.checkpoint["id"], versions=versions)
+    return CheckpointEntry("", checkpoint, metadata, theirs.checkpoint["id"], versions=versions)
 
 
-def _delta_histories(found: CheckpointTuple, channels: Channels) -> Transfer:
+def _delta_histories(found: CheckpointTuple, channels: Channels) -> Operation:
     held = found.checkpoint["channel_values"]
     names = [name for name, channel in channels.items() if isinstance(channel, DeltaChannel)]
     histories = {name: {"seed": held[name], "writes": []} for name in names if name in held}
@@ -199,20 +210,23 @@ def _delta_histories(found: CheckpointTuple, channels: Channels) -> Transfer:
     return histories
 
 
-def _writing(saver: Saver, thread: Thread, key: Key) -> Transfer:
+def _put_writes(saver: Saver, thread: Thread, key: Key) -> Operation:
     takes_path = put_writes_accepts_task_path(saver.put_writes)
     for batch in thread.batches.get(key, ()):
         path = {"task_path": batch.path} if takes_path else {}
         yield "put_writes", (_config(thread, *key), batch.writes, batch.task), path
 
 
-def _with_real_secrets(thread: Thread, points: list[Point]) -> Transfer:
+def _with_real_secrets(thread: Thread, points: list[CheckpointEntry]) -> Operation:
+    """The checkpoints with each secret that the pass read as a mask put back."""
     for seen in thread.read.values():
-        if threads.count([seen.checkpoint["channel_values"], seen.writes]) and (
+        if threads.count_masks([seen.checkpoint["channel_values"], seen.writes]) and (
             real := (yield "get_tuple", (_config(thread, *seen.key),), {})
         ):
             points = [
-                evolve(point, checkpoint=threads.lifted(point.checkpoint, seen, real))
+                evolve(
+                    point, checkpoint=threads.with_secrets_restored(point.checkpoint, seen, real)
+                )
                 if point.namespace == seen.namespace
                 else point
                 for point in points
@@ -220,7 +234,7 @@ def _with_real_secrets(thread: Thread, points: list[Point]) -> Transfer:
     return points
 
 
-def _check_serializable(saver: Saver, thread: Thread, points: list[Point]) -> None:
+def _check_serializable(saver: Saver, thread: Thread, points: list[CheckpointEntry]) -> None:
     """Before anything is saved, while a failure still shows that nothing was."""
     batches = (batch for key in thread.unsaved for batch in thread.batches.get(key, ()))
     try:
