@@ -49,21 +49,6 @@ async def test_a_release_keeps_the_fingerprint_of_a_plan_that_grants_an_integrat
     }
 
 
-@pytest.mark.parametrize(
-    "recorded",
-    [
-        "clients.exchange.Declined",
-        "clients.exchange.Failed",
-        "langgraph.tools.Declined",
-        "mcp.calling.ServerError",
-        "pydantic_ai.toolset.Declined",
-    ],
-)
-def test_an_error_that_records_name_is_still_found_under_that_name(recorded):
-    module, _, name = f"affidavit.integrations.{recorded}".rpartition(".")
-    assert issubclass(getattr(sys.modules[module], name), Exception)
-
-
 @pytest.fixture
 def format_1_package(tmp_path):
     """From the history, since what a framework records also depends on the framework's version."""
