@@ -36,7 +36,7 @@ class Charts:
     length: timedelta
 
 
-def charts(activity: af.Activity) -> Charts:
+def draw_charts(activity: af.Activity) -> Charts:
     periods, length = activity.periods, timedelta(seconds=activity.period_seconds)
     usd, tokens = sum((p.usd for p in periods), Decimal(0)), sum(p.tokens for p in periods)
     spends: list[Decimal | int] = [period.usd if usd else period.tokens for period in periods]

@@ -13,7 +13,7 @@ from affidavit.contracts.answers.expectations import Notation, Written
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.record.requests import RepeatedAnswer
 from affidavit.contracts.values.strict_json import parse_json
-from affidavit.ui import charts
+from affidavit.ui.charts import HEIGHT, OUTCOMES, draw_charts
 from affidavit.ui.run_page import run_values
 from affidavit.ui.templating import render, who_and_how
 from affidavit.ui.timeline import aligned_steps
@@ -46,9 +46,9 @@ class Pages:
 
     async def activity(self, query: Query) -> str:
         activity = await self._runtime.activity(**_filters(query))
-        drawn = charts.charts(activity)
+        drawn = draw_charts(activity)
         return await render(
-            "activity", activity=activity, charts=drawn, height=charts.HEIGHT, order=charts.OUTCOMES
+            "activity", activity=activity, charts=drawn, height=HEIGHT, order=OUTCOMES
         )
 
     async def run(self, query: Query) -> str:
