@@ -24,6 +24,7 @@ def checked_count(option: str, count: object, least: int = 1, most: int = 2**63 
 
 
 def microseconds(option: str, when: object) -> int:
+    """A host's `datetime` as events give times: in microseconds since the epoch."""
     if not isinstance(when, datetime) or when.utcoffset() is None:
         raise Refusal(
             "option.invalid",

@@ -66,7 +66,7 @@ def withheld_for(fields: object) -> str | None:
 
 
 def read_object(data: bytes) -> dict[str, Any]:
-    """Only a record that was rewritten whole, hashes and all, has anything else in such a place."""
+    """A payload that we wrote as a JSON object. Anything else means that the record was forged."""
     if not isinstance(fields := loads(data), dict):
         raise Refusal("record.tampered", "The record can't be trusted: a payload is misshapen.")
     return fields

@@ -23,6 +23,19 @@ _BEYOND_ASCII = re.compile("[^ -~]")
 _UNSAFE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
 
+MOST_CHARACTERS = 50_000
+_MASK_REACH = 300
+
+_ANSWERS = {
+    RequestKind.APPROVAL: ("denied a call", "approved a call"),
+    RequestKind.QUESTION: ("declined a question", "answered a question"),
+    RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
+    RequestKind.REPEAT: ("gave a repeated write the first one's result", "let a write be repeated"),
+    RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
+    RequestKind.ESCALATION: ("decided against an escalated finding", "let a finding pass"),
+}
+
+
 def harmless(text: str, *, keep: str = "") -> str:
     """With each character that could hide or reorder others spelled out, except `keep`."""
     if text.isprintable():
@@ -38,6 +51,7 @@ def _escaped(character: str) -> str:
 
 
 def exact(value: Any, *, indent: int | None = None) -> str:
+    """`value` as JSON text, never shortened."""
     if isinstance(value, Withheld):
         return "(erased)" if value.reason == "erased" else f"(withheld: {value.reason})"
     return json.dumps(readable(value), ensure_ascii=False, indent=indent)
@@ -103,30 +117,16 @@ def limits(budget: Budget) -> str:
     return " · ".join(amount(name, value) for name, value in values.items() if value is not None)
 
 
-_ANSWERS = {
-    RequestKind.APPROVAL: ("denied a call", "approved a call"),
-    RequestKind.QUESTION: ("declined a question", "answered a question"),
-    RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
-    RequestKind.REPEAT: ("gave a repeated write the first one's result", "let a write be repeated"),
-    RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
-    RequestKind.ESCALATION: ("decided against an escalated finding", "let a finding pass"),
-}
-
-
-def deed_of(kind: RequestKind, granted: bool) -> str:
+def answer_words(kind: RequestKind, granted: bool) -> str:
     return _ANSWERS[kind][granted]
 
 
 def answered(answer: Answer) -> str:
-    return deed_of(answer.kind, answer.granted)
-
-
-MOST_CHARACTERS = 50_000
-_MASK_REACH = 300
+    return answer_words(answer.kind, answer.granted)
 
 
 def cut(text: str, most: int = MOST_CHARACTERS) -> str:
-    """Give it only redacted text: no rule would know the half of a secret.
+    """`text` without its middle, if it is too long. Redact it first: no rule knows half a secret.
 
     It leaves room, so that an error which quotes this one isn't cut again. The hash lets a replay
     tell apart two texts that differ only in what was cut.

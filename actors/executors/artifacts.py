@@ -20,8 +20,8 @@ from affidavit.contracts.artifacts.records import (
     Evidence,
     artifact_at,
     artifact_id,
+    artifact_run_id,
     as_evidence,
-    namesake,
     not_live,
     split_id,
     with_payload,
@@ -49,7 +49,7 @@ class StepArtifacts:
         self._step_pass = site.step_pass
         self._token = token = site.step_pass.token
         self._services = site.step_pass.services
-        self._run_id = namesake(token.run_id, token.run)
+        self._run_id = artifact_run_id(token.run_id, token.run)
 
     async def artifact(
         self,

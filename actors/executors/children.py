@@ -20,7 +20,7 @@ from affidavit.actors.resolution import Resolvable, resolve
 from affidavit.actors.usercode.cancellation import raise_if_cancelled
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.artifacts.inputs import admit
-from affidavit.contracts.artifacts.records import artifact_id, namesake
+from affidavit.contracts.artifacts.records import artifact_id, artifact_run_id
 from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.names import CHILD_SEGMENT, branch_path, parent
 from affidavit.contracts.payloads import Payload
@@ -104,7 +104,7 @@ class _Child(OpenCall):
             return m.Parked()
         stored = await step_pass.services.store.fetch(token.key, refs_of_run(record, path))
         outputs = (s for s, state in record.steps.items() if state.output and parent(s) == path)
-        owner = namesake(token.run_id, token.run)
+        owner = artifact_run_id(token.run_id, token.run)
         step_pass.cites.update({artifact_id(owner, step): None for step in outputs})
         run = partial(run_of, record, stored, flow=path, types=self._program.types, to_parent=True)
         return Value(await offload(are_large(stored.values()), run))

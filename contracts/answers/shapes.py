@@ -85,7 +85,7 @@ class _Builder:
             return UNKNOWN
         return {"bounded": shape, "bounds": bounds} if bounds and shape else shape
 
-    def _unbounded(self, form: hints.Form, around: tuple[Any, ...]) -> Shape:
+    def _unbounded(self, form: hints.TypeForm, around: tuple[Any, ...]) -> Shape:
         cls = form.cls
         match form:
             case _ if cls is Any or cls is object:
@@ -165,6 +165,9 @@ def _is_portable(pattern: object) -> bool:
     return True
 
 
+# Choosing among the values of a `one_of`
+
+
 def labels(choices: Sequence[Json]) -> list[str]:
     """What a person sees and types for each. No two are alike, so `1` and `"1"` differ."""
     for label in (_short, _full):
@@ -175,7 +178,7 @@ def labels(choices: Sequence[Json]) -> list[str]:
 
 
 def index_of(value: object, choices: Sequence[Json]) -> int | None:
-    """The choice that is `value`, or else the only one that is so without its class."""
+    """The choice that equals `value`, or else the only one that does as plain data."""
     wanted = digest(encode(value, own_type(value), path="answer"))
     digests = [digest(choice) for choice in choices]
     if wanted in digests:
@@ -214,6 +217,8 @@ def _full(choice: Json) -> str:
     name = _member_name(choice)
     return f"{choice['$enum']['class']}.{name}" if name else exact(decode_plain(choice))
 
+
+# A shape in words, for the person who is to answer
 
 _WORDS = {
     "None": "nothing",

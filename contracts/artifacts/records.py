@@ -62,8 +62,8 @@ class Evidence:
     created_at: datetime
 
 
-class Holdings(Protocol):
-    """A fold or a record."""
+class RunState(Protocol):
+    """What a live `Fold` and a frozen `Record` both have."""
 
     @property
     def tenant(self) -> str: ...
@@ -88,8 +88,8 @@ def split_id(artifact: str) -> tuple[str, str]:
     return run_id, path
 
 
-def namesake(run_id: str, started: RunStarted) -> str:
-    """The run whose id a run's artifacts bear. A replay makes its source's again."""
+def artifact_run_id(run_id: str, started: RunStarted) -> str:
+    """The run id in the ids of a run's artifacts: its own, or for a replay its source's."""
     return started.parent if started.mode is Mode.REPLAY and started.parent else run_id
 
 
@@ -103,9 +103,9 @@ def with_payload(record: ArtifactRecord, payload: object, narrative: str | None 
     return Artifact(**asdict(record, recurse=False), payload=payload, narrative=narrative)
 
 
-def declared_sources(run: Holdings, step: str) -> tuple[str, ...]:
+def declared_sources(run: RunState, step: str) -> tuple[str, ...]:
     """The ids of the outputs and inputs that a step depends on."""
-    flow, owner = parent(step), namesake(run.run_id, run.started)
+    flow, owner = parent(step), artifact_run_id(run.run_id, run.started)
     inputs = {given.name for given in run.flows[flow].admission.inputs}
     paths = (join(flow, name) for name in run.steps[step].started.sources)
     return tuple(
@@ -115,7 +115,7 @@ def declared_sources(run: Holdings, step: str) -> tuple[str, ...]:
     )
 
 
-def artifact_at(run: Holdings, path: str) -> ArtifactRecord | None:
+def artifact_at(run: RunState, path: str) -> ArtifactRecord | None:
     if step := run.steps.get(path):
         return _output(run, path, step)
     if (product := run.products.get(path)) and isinstance(product.event, ArtifactMade):
@@ -127,13 +127,13 @@ def artifact_at(run: Holdings, path: str) -> ArtifactRecord | None:
     return None
 
 
-def artifacts_of(run: Holdings) -> list[ArtifactRecord]:
+def artifacts_of(run: RunState) -> list[ArtifactRecord]:
     inputs = (join(p, i.name) for p, flow in run.flows.items() for i in flow.admission.inputs)
     found = (artifact_at(run, path) for path in (*inputs, *run.steps, *run.products))
     return sorted(filter(None, found), key=lambda record: record.position)
 
 
-def evidence_of(run: Holdings) -> Iterator[tuple[Product, EvidenceGiven]]:
+def evidence_of(run: RunState) -> Iterator[tuple[Product, EvidenceGiven]]:
     for product in run.products.values():
         if isinstance(product.event, EvidenceGiven):
             yield product, product.event
@@ -157,8 +157,8 @@ def as_evidence(
     )
 
 
-def _identity(run: Holdings, path: str, seq: int, at_us: int) -> dict[str, Any]:
-    owner = namesake(run.run_id, run.started)
+def _identity(run: RunState, path: str, seq: int, at_us: int) -> dict[str, Any]:
+    owner = artifact_run_id(run.run_id, run.started)
     return {
         "id": artifact_id(owner, path),
         "run_id": owner,
@@ -172,7 +172,7 @@ def _role(step: StepState) -> str:
     return step.started.role or step.started.step_kind.value
 
 
-def _output(run: Holdings, path: str, step: StepState) -> ArtifactRecord | None:
+def _output(run: RunState, path: str, step: StepState) -> ArtifactRecord | None:
     finished = step.finished
     if finished is None or step.started.judge:
         return None
@@ -194,11 +194,11 @@ def _output(run: Holdings, path: str, step: StepState) -> ArtifactRecord | None:
     )
 
 
-def _is_evidence(run: Holdings, path: str) -> bool:
+def _is_evidence(run: RunState, path: str) -> bool:
     return path in run.products and isinstance(run.products[path].event, EvidenceGiven)
 
 
-def _made(run: Holdings, product: Product, event: ArtifactMade) -> ArtifactRecord:
+def _made(run: RunState, product: Product, event: ArtifactMade) -> ArtifactRecord:
     declared = () if event.scope is Scope.CONTEXT else declared_sources(run, event.step)
     return ArtifactRecord(
         **_identity(run, event.path, product.seq, product.at_us),
@@ -216,7 +216,7 @@ def _made(run: Holdings, product: Product, event: ArtifactMade) -> ArtifactRecor
     )
 
 
-def _input(run: Holdings, path: str, flow: FlowState, given: Input) -> ArtifactRecord:
+def _input(run: RunState, path: str, flow: FlowState, given: Input) -> ArtifactRecord:
     caller = run.steps.get(flow.step or "")
     sources = declared_sources(run, flow.step) if caller and flow.step else ()
     return ArtifactRecord(

@@ -19,6 +19,23 @@ _PARTS = {
 }
 
 
+DRIFT_CODES = {
+    "flow.deprecated": "plan",
+    "dataset.deprecated": "dataset",
+    "dataset.changed": "dataset",
+    "dataset.missing": "dataset",
+    "environment.python": "environment",
+    "environment.package": "environment",
+}
+"""What would refuse a new run, and in a replay is drift of the kind given."""
+
+_KINDS = {
+    "policy": ("policy", "envelope", "determinism"),
+    "dataset": ("dataset ",),
+    "environment": ("python:", "packages:"),
+}
+
+
 def plan_changes(old: Plan, new: Plan) -> list[str]:
     """Everything that the fingerprint covers, and edits to sources under a `version` too."""
     return list(_changes(old.manifest, new.manifest, "", ""))
@@ -79,23 +96,6 @@ def _shown(value: object) -> str:
             return f"[{', '.join(map(str, value))}]"
         case _:
             return str(value)
-
-
-DRIFT_CODES = {
-    "flow.deprecated": "plan",
-    "dataset.deprecated": "dataset",
-    "dataset.changed": "dataset",
-    "dataset.missing": "dataset",
-    "environment.python": "environment",
-    "environment.package": "environment",
-}
-"""What would refuse a new run, and in a replay is drift of the kind given."""
-
-_KINDS = {
-    "policy": ("policy", "envelope", "determinism"),
-    "dataset": ("dataset ",),
-    "environment": ("python:", "packages:"),
-}
 
 
 def drift_between(old: Plan, new: Plan, problems: Iterable[Problem] = ()) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from affidavit.contracts.refusals import Refusal, suggestion
 
 SOURCES = ("random", "clock", "data", "model", "human")
 PREFIX = "entropy."
-"""Before a source's name, it makes the ledger's dimension for it."""
+"""The budget ledger counts the uses of a source under this and its name, as `entropy.clock`."""
 
 
 class DeterminismLevel(StrEnum):

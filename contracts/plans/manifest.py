@@ -3,9 +3,11 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
-from typing import TypeVar
+from functools import partial
+from types import MappingProxyType
+from typing import Any, TypeVar
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from affidavit.contracts.budgets import Budget, Cost, Retry
 from affidavit.contracts.names import JUDGE_SEGMENT
@@ -13,45 +15,6 @@ from affidavit.contracts.plans.determinism import Determinism
 from affidavit.contracts.plans.envelope import Envelope
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
-
-
-def _amount(value: float) -> float:
-    if type(value) not in (int, float) or not 0 <= value < math.inf:
-        raise Refusal("option.invalid", f"{value!r:.80} is no amount. Give zero or more.")
-    return float(value)
-
-
-def _amounts(given: Mapping[str, float]) -> dict[str, float]:
-    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
-        raise Refusal("option.invalid", f"resources={given!r:.80} is not valid. Give a dict.")
-    return {name: _amount(given[name]) for name in sorted(given)}
-
-
-@frozen(kw_only=True)
-class Remote:
-    """Where code runs is no part of a plan's identity, so a run can resume elsewhere."""
-
-    cpus: float = field(default=1.0, converter=_amount)
-    gpus: float = field(default=0.0, converter=_amount)
-    memory_bytes: float = field(default=0.0, converter=_amount)
-    resources: dict[str, float] = field(factory=dict, converter=_amounts, hash=False)
-    """Amounts of the cluster's own named resources."""
-
-    @property
-    def only_cpus(self) -> bool:
-        """CPUs are all that a waiting worker can lend to the work that it waits for."""
-        return not (self.gpus or self.memory_bytes or any(self.resources.values()))
-
-
-def as_remote(given: object) -> Remote | None:
-    if isinstance(given, bool):
-        return Remote() if given else None
-    if not isinstance(given, Remote | None):
-        raise Refusal(
-            "option.invalid", f"remote={given!r:.80} is not valid. Give True or an af.Remote."
-        )
-    return given
-
 
 TOOL_EFFECTS = (Effect.READ, Effect.MODEL, Effect.WRITE)
 
@@ -79,6 +42,51 @@ def strings(what: str, given: object) -> tuple[str, ...]:
         if not isinstance(item, str):
             raise Refusal("option.invalid", f"{what} must be strings, and {item!r:.80} isn't one.")
     return tuple(sorted(set(map(str, items))))
+
+
+def _amount(value: float) -> float:
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise Refusal("option.invalid", f"{value!r:.80} is no amount. Give zero or more.")
+    return float(value)
+
+
+def _amounts(given: Mapping[str, float]) -> Mapping[str, float]:
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise Refusal("option.invalid", f"resources={given!r:.80} is not valid. Give a dict.")
+    return MappingProxyType({name: _amount(given[name]) for name in sorted(given)})
+
+
+@frozen(kw_only=True)
+class Remote:
+    """What a worker must have. It is no part of the fingerprint, so a run can resume elsewhere."""
+
+    cpus: float = field(default=1.0, converter=_amount)
+    gpus: float = field(default=0.0, converter=_amount)
+    memory_bytes: float = field(default=0.0, converter=_amount)
+    resources: Mapping[str, float] = field(
+        factory=dict, converter=_amounts, hash=False, repr=lambda amounts: repr(dict(amounts))
+    )
+    """Amounts of the cluster's own named resources."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A read-only mapping can't be pickled or copied."""
+        options: dict[str, Any] = asdict(self) | {"resources": dict(self.resources)}
+        return partial(Remote, **options), ()
+
+    @property
+    def only_cpus(self) -> bool:
+        """CPUs are all that a waiting worker can lend to the work that it waits for."""
+        return not (self.gpus or self.memory_bytes or any(self.resources.values()))
+
+
+def as_remote(given: object) -> Remote | None:
+    if isinstance(given, bool):
+        return Remote() if given else None
+    if not isinstance(given, Remote | None):
+        raise Refusal(
+            "option.invalid", f"remote={given!r:.80} is not valid. Give True or an af.Remote."
+        )
+    return given
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

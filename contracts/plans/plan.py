@@ -20,6 +20,19 @@ from affidavit.contracts.plans.manifest import (
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import digest, loads
 
+KEYS: dict[type, str] = {
+    StepSpec: "id",
+    Dataset: "id",
+    ToolSpec: "name",
+    CheckSpec: "name",
+    GuardSpec: "name",
+    Port: "name",
+}
+"""The field that identifies each kind of part. Plans are compared by it, and not by position."""
+
+PLACEMENT = {"location", "remote"}
+"""The fields that say only where data lies or code runs, which no fingerprint covers."""
+
 
 @frozen(kw_only=True)
 class Environment:
@@ -60,20 +73,6 @@ def read_plan(data: bytes) -> Plan:
     return plan
 
 
-KEYS: dict[type, str] = {
-    StepSpec: "id",
-    Dataset: "id",
-    ToolSpec: "name",
-    CheckSpec: "name",
-    GuardSpec: "name",
-    Port: "name",
-}
-"""The field that tells apart the parts of each kind, whose order is of no account."""
-
-PLACEMENT = {"location", "remote"}
-"""The fields that say only where things are."""
-
-
 def by_key(parts: Iterable[Any]) -> dict[str, Any]:
     return {getattr(part, KEYS[type(part)]): part for part in parts}
 
@@ -84,7 +83,7 @@ def plan_fingerprint(manifest: Manifest) -> str:
 
 
 def code_fingerprint(manifest: Manifest) -> str:
-    """With every function's source, which a `version` doesn't stand in for here."""
+    """As `plan_fingerprint`, but with every function's source even if the flow has a `version`."""
     return digest(_Identity(PLACEMENT).of(manifest))
 
 

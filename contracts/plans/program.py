@@ -66,9 +66,9 @@ class Tool:
     """Stands in for it in a dry run. It is no part of the plan, and nor are the next two."""
     repeatable: bool = False
     preset: Mapping[str, Any] = MappingProxyType({})
-    """What it has bound by name, if it is a `partial`, less what is unrecorded."""
+    """If it is a `partial`, the arguments that it has bound, without the unrecorded ones."""
     in_plan: bool = True
-    """False for those that keep a framework's own memory, which every `Governance` brings."""
+    """False for the tools by which an integration reads and saves its framework's own memory."""
 
 
 @frozen

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import TypeAlias
 
 from attrs import frozen
@@ -23,12 +24,14 @@ class StepWork:
 
 
 class Duty(Enum):
+    """What kind of check the verifier is asked to make."""
+
     CHECK = auto()
     CONTRACT = auto()
     """Hold a retrieval, reasoning or agent step to its kind's contract."""
     CONTRADICTION = auto()
     GUARD = auto()
-    """Put a guard to each of an observed step's calls."""
+    """Run a guard on each call of an observed step."""
 
 
 @frozen(eq=False)
@@ -45,10 +48,10 @@ Work: TypeAlias = StepWork | CheckWork
 
 @frozen
 class Graph:
-    """The same for every run of a plan."""
+    """How many things each step or check waits for, and what waits for it. Runs share one."""
 
     prerequisites: Mapping[Work, int]
-    followers: Mapping[Work, list[Work]]
+    followers: Mapping[Work, tuple[Work, ...]]
 
 
 def graph_of(plan: Plan, *, gated: bool = True, checked: bool = True) -> Graph:
@@ -76,7 +79,10 @@ def graph_of(plan: Plan, *, gated: bool = True, checked: bool = True) -> Graph:
     for work, before in needs.items():
         for earlier in before:
             followers[earlier].append(work)
-    return Graph({work: len(before) for work, before in needs.items()}, followers)
+    return Graph(
+        MappingProxyType({work: len(before) for work, before in needs.items()}),
+        MappingProxyType({work: tuple(after) for work, after in followers.items()}),
+    )
 
 
 def check_work(spec: CheckSpec) -> Work:
@@ -85,7 +91,7 @@ def check_work(spec: CheckSpec) -> Work:
 
 
 def observed_work(plan: Plan, reported: Collection[str], values: Collection[str]) -> list[Work]:
-    """The rules that can be put to the steps, outputs and inputs that were observed."""
+    """The checks and guards that can run on the steps, outputs and inputs that were observed."""
     manifest = plan.manifest
 
     def is_there(port: Port) -> bool:

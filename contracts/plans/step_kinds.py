@@ -1,6 +1,6 @@
 """Retrieval, reasoning and agent steps: what each returns, and the contract that it is held to.
 
-None of these validates itself: a false record must be kept as it was given, and then judged.
+A passage, claim or result doesn't validate itself: a false one must be kept, and then judged.
 """
 
 import math
@@ -141,7 +141,7 @@ def judge(
     datasets: Collection[str],
     calls: int,
 ) -> list[Objection]:
-    """Everything that is wrong with a step's output. A record may be a dict of its fields."""
+    """All that is wrong with a step's output. A passage, claim or result may be given as a dict."""
     match kind:
         case StepKind.STEP:
             return []

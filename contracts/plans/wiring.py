@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Union
 
 from attrs import frozen
@@ -16,8 +17,103 @@ from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.typecheck import assignable
 from affidavit.contracts.vocabulary import StepKind
 
+_MAX_SUGGESTIONS = 25
+_MAX_CYCLE_SHOWN = 20
 
-def ordered(parents: Mapping[str, Sequence[str]]) -> tuple[list[str], list[list[str]]]:
+
+class Suggestions:
+    """Near misses for one refusal. Each costs a pass over all names, so only the first get one."""
+
+    def __init__(self) -> None:
+        self._left = _MAX_SUGGESTIONS
+
+    def __call__(self, word: str, known: Iterable[str]) -> str:
+        self._left -= 1
+        return suggestion(word, known) if self._left >= 0 else ""
+
+
+@frozen
+class _Consumer:
+    """A parameter that takes a value, and its step or check, in a message's words."""
+
+    owner: str
+    parameter: Parameter
+
+
+@frozen(kw_only=True)
+class FlowInput:
+    port: Port
+    annotations: tuple[Any, ...]
+    """Each distinct type that a consumer asks for. A value must fit them all."""
+    taken_by: str
+
+
+@frozen(kw_only=True)
+class Wiring:
+    """How a flow's parts connect. `order` holds only if there are no problems."""
+
+    order: tuple[Node, ...]
+    inputs: Mapping[str, FlowInput]
+    types: Mapping[str, Any]
+    problems: tuple[Problem, ...]
+
+
+def wire(manifest: Manifest, steps: Sequence[Function], checks: Sequence[Function]) -> Wiring:
+    """`steps` and `checks` are the functions of the manifest's, in the same order."""
+    suggest = Suggestions()
+    returns = {spec.id: step.returns for spec, step in zip(manifest.steps, steps, strict=True)}
+    owners = [
+        *((f"step {s.id!r}", step) for s, step in zip(manifest.steps, steps, strict=True)),
+        *((f"check {c.name!r}", check) for c, check in zip(manifest.checks, checks, strict=True)),
+    ]
+    consumers = _consumers(owners, Role.VALUE)
+    parents = _parents(manifest)
+    order, cycles = _ordered(parents)
+    inputs = {
+        name: _input(name, consumers[name]) for name in sorted(consumers) if name not in returns
+    }
+    types = {name: _union(wanted.annotations) for name, wanted in inputs.items()}
+    for name, returned in returns.items():
+        types[name] = _union(_annotations(consumers.get(name, ()))) if returned is Any else returned
+    for spec in manifest.steps:
+        if spec.kind in CONTRACT_TYPES and spec.kind is not StepKind.STEP:
+            types[spec.id] = Union[types[spec.id], CONTRACT_TYPES[spec.kind]]  # noqa: UP007
+    return Wiring(
+        order=tuple(Node(step, parents[step]) for step in order),
+        inputs=MappingProxyType(inputs),
+        types=MappingProxyType(types),
+        problems=(
+            *_emptiness(manifest),
+            *_duplicates(manifest),
+            *_reserved(manifest),
+            *map(_cycle, cycles),
+            *_unknown_steps(manifest, _consumers(owners, Role.CALLS), suggest),
+            *_unknown_tools(manifest, suggest),
+            *_unknown_checks(manifest, suggest),
+            *_mismatches(returns, consumers),
+            *_unknown_hidden_inputs(manifest, inputs, suggest),
+        ),
+    )
+
+
+def _consumers(owners: Iterable[tuple[str, Function]], role: Role) -> dict[str, list[_Consumer]]:
+    consumers: dict[str, list[_Consumer]] = {}
+    for owner, function in owners:
+        for parameter in function.parameters:
+            if parameter.role is role:
+                consumers.setdefault(parameter.name, []).append(_Consumer(owner, parameter))
+    return consumers
+
+
+def _parents(manifest: Manifest) -> dict[str, tuple[str, ...]]:
+    parents: dict[str, tuple[str, ...]] = {step.id: () for step in manifest.steps}
+    for step in manifest.steps:
+        named = {*parents[step.id], *step.needs, *(port.name for port in step.takes)}
+        parents[step.id] = tuple(sorted(name for name in named if name in parents))
+    return parents
+
+
+def _ordered(parents: Mapping[str, Sequence[str]]) -> tuple[list[str], list[list[str]]]:
     """Every id after its parents, otherwise as given, and the cycles met on the way.
 
     In a cycle each id waits for the next, and the last for the first. Cycles that close on a
@@ -47,105 +143,11 @@ def ordered(parents: Mapping[str, Sequence[str]]) -> tuple[list[str], list[list[
     return list(done), cycles
 
 
-_MAX_SUGGESTIONS = 25
-_MAX_CYCLE_SHOWN = 20
-
-
-class Suggestions:
-    """Near misses for one refusal. Each costs a pass over all names, so only the first get one."""
-
-    def __init__(self) -> None:
-        self._left = _MAX_SUGGESTIONS
-
-    def __call__(self, word: str, known: Iterable[str]) -> str:
-        self._left -= 1
-        return suggestion(word, known) if self._left >= 0 else ""
-
-
-@frozen
-class Taker:
-    """A parameter of a step or check, with its owner as a message names it."""
-
-    owner: str
-    parameter: Parameter
-
-
-@frozen(kw_only=True)
-class FlowInput:
-    port: Port
-    annotations: tuple[Any, ...]
-    """Each distinct type that a taker asks for. A value must fit them all."""
-    taken_by: str
-
-
-@frozen(kw_only=True)
-class Wiring:
-    """How a flow's parts connect. `order` holds only if there are no problems."""
-
-    order: tuple[Node, ...]
-    inputs: Mapping[str, FlowInput]
-    types: Mapping[str, Any]
-    problems: tuple[Problem, ...]
-
-
-def wire(manifest: Manifest, steps: Sequence[Function], checks: Sequence[Function]) -> Wiring:
-    """`steps` and `checks` are the functions of the manifest's, in the same order."""
-    suggest = Suggestions()
-    returns = {spec.id: step.returns for spec, step in zip(manifest.steps, steps, strict=True)}
-    owners = [
-        *((f"step {s.id!r}", step) for s, step in zip(manifest.steps, steps, strict=True)),
-        *((f"check {c.name!r}", check) for c, check in zip(manifest.checks, checks, strict=True)),
-    ]
-    takers = _takers(owners, Role.VALUE)
-    parents = _parents(manifest)
-    order, cycles = ordered(parents)
-    inputs = {name: _input(name, takers[name]) for name in sorted(takers) if name not in returns}
-    types = {name: _union(wanted.annotations) for name, wanted in inputs.items()}
-    for name, returned in returns.items():
-        types[name] = _union(_annotations(takers.get(name, ()))) if returned is Any else returned
-    for spec in manifest.steps:
-        if spec.kind in CONTRACT_TYPES and spec.kind is not StepKind.STEP:
-            types[spec.id] = Union[types[spec.id], CONTRACT_TYPES[spec.kind]]  # noqa: UP007
-    return Wiring(
-        order=tuple(Node(step, parents[step]) for step in order),
-        inputs=inputs,
-        types=types,
-        problems=(
-            *_emptiness(manifest),
-            *_duplicates(manifest),
-            *_reserved(manifest),
-            *map(_cycle, cycles),
-            *_unknown_steps(manifest, _takers(owners, Role.CALLS), suggest),
-            *_unknown_tools(manifest, suggest),
-            *_unknown_checks(manifest, suggest),
-            *_mismatches(returns, takers),
-            *_unknown_hidden_inputs(manifest, inputs, suggest),
-        ),
-    )
-
-
-def _takers(owners: Iterable[tuple[str, Function]], role: Role) -> dict[str, list[Taker]]:
-    takers: dict[str, list[Taker]] = {}
-    for owner, function in owners:
-        for parameter in function.parameters:
-            if parameter.role is role:
-                takers.setdefault(parameter.name, []).append(Taker(owner, parameter))
-    return takers
-
-
-def _parents(manifest: Manifest) -> dict[str, tuple[str, ...]]:
-    parents: dict[str, tuple[str, ...]] = {step.id: () for step in manifest.steps}
-    for step in manifest.steps:
-        named = {*parents[step.id], *step.needs, *(port.name for port in step.takes)}
-        parents[step.id] = tuple(sorted(name for name in named if name in parents))
-    return parents
-
-
-def _annotations(takers: Iterable[Taker]) -> tuple[Any, ...]:
+def _annotations(consumers: Iterable[_Consumer]) -> tuple[Any, ...]:
     # Annotations need not be hashable, and their order must not follow that of declaration.
     distinct: list[Any] = []
-    for taker in takers:
-        annotation = taker.parameter.annotation
+    for consumer in consumers:
+        annotation = consumer.parameter.annotation
         if annotation is not Any and annotation not in distinct:
             distinct.append(annotation)
     return tuple(sorted(distinct, key=describe))
@@ -157,14 +159,14 @@ def _union(annotations: tuple[Any, ...]) -> Any:
     return annotations[0] if annotations else Any
 
 
-def _input(name: str, takers: Sequence[Taker]) -> FlowInput:
-    annotations = _annotations(takers)
-    insisting = [taker for taker in takers if taker.parameter.required]
+def _input(name: str, consumers: Sequence[_Consumer]) -> FlowInput:
+    annotations = _annotations(consumers)
+    requiring = [consumer for consumer in consumers if consumer.parameter.required]
     text = " | ".join(map(describe, annotations or (Any,)))
     return FlowInput(
-        port=Port(name, text, bool(insisting)),
+        port=Port(name, text, bool(requiring)),
         annotations=annotations,
-        taken_by=(insisting or takers)[0].owner,
+        taken_by=(requiring or consumers)[0].owner,
     )
 
 
@@ -219,15 +221,15 @@ def _cycle(steps: Sequence[str]) -> Problem:
 
 
 def _unknown_steps(
-    manifest: Manifest, calls_takers: Mapping[str, Sequence[Taker]], suggest: Suggestions
+    manifest: Manifest, calls_consumers: Mapping[str, Sequence[_Consumer]], suggest: Suggestions
 ) -> Iterator[Problem]:
     ids = {step.id for step in manifest.steps}
     mentions = [
         *((f"Step {s.id!r} needs", n) for s in manifest.steps for n in s.needs if n not in ids),
         *(
-            (f"In {taker.owner}, af.Calls asks for the calls of", name)
-            for name, takers in calls_takers.items()
-            for taker in takers
+            (f"In {consumer.owner}, af.Calls asks for the calls of", name)
+            for name, consumers in calls_consumers.items()
+            for consumer in consumers
         ),
         *(("The policy's checked_steps has", name) for name in manifest.policy.checked_steps),
     ]
@@ -274,14 +276,14 @@ def _unknown_hidden_inputs(
 
 
 def _mismatches(
-    returns: Mapping[str, Any], takers: Mapping[str, Sequence[Taker]]
+    returns: Mapping[str, Any], consumers: Mapping[str, Sequence[_Consumer]]
 ) -> Iterator[Problem]:
     for name, given in returns.items():
-        for taker in takers.get(name, ()):
-            wanted = taker.parameter.annotation
+        for consumer in consumers.get(name, ()):
+            wanted = consumer.parameter.annotation
             if given is not wanted and not assignable(given, wanted):
                 yield Problem(
                     "type.mismatch",
-                    f"Step {name!r} returns {describe(given)}, but {taker.owner} takes it as "
+                    f"Step {name!r} returns {describe(given)}, but {consumer.owner} takes it as "
                     f"{describe(wanted)}. Change one of the two annotations.",
                 )

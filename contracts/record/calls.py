@@ -174,7 +174,7 @@ def after_answer(
     return after_outcome(before, receipt, seq, at_us)
 
 
-def joined(second: CallState, first: CallState, by: str, seq: int, at_us: int) -> CallState:
+def denied_repeat(second: CallState, first: CallState, by: str, seq: int, at_us: int) -> CallState:
     """A repeat that a person denied has the result of the write that it would have repeated."""
     return evolve(
         second,
@@ -206,7 +206,7 @@ def denied(before: CallState, by: str, reason: str | None, seq: int, at_us: int)
 
 
 def for_next_attempt(before: CallState) -> CallState:
-    """A new attempt is given the answers that the last one stopped waiting for."""
+    """Clears `left` on an answered call, so that a step's retry gets the answer that it missed."""
     answered = before.status in (CallStatus.RETURNED, CallStatus.DENIED)
     return evolve(before, left=False) if before.left and answered else before
 
@@ -220,12 +220,12 @@ def sent_calls(states: Iterable[CallState]) -> list[CallState]:
 
 
 def lease_left_seconds(state: CallState, now_us: int) -> float:
-    """Until it has passed, no one can say that a write of unknown outcome didn't happen."""
+    """How much longer a worker could still be executing a write whose outcome is unknown."""
     return min(state.lease_us, max(0, state.ended_us + state.lease_us - now_us)) / 10**6
 
 
 def settle_left_seconds(state: CallState, settle_seconds: float, now_us: int) -> float:
-    """Until it has passed, the request or thread of a write that was cut may still land."""
+    """How much longer the request or thread of an interrupted write could still take effect."""
     if state.cut in (Cut.ERROR, Cut.RESTORED):
         return 0.0
     return min(settle_seconds, max(0.0, settle_seconds - (now_us - state.ended_us) / 10**6))
@@ -238,6 +238,8 @@ def may_have_written(state: CallState) -> bool:
 
 @frozen
 class Order:
+    """The order in which one step's or tool's code asked for its calls and got their answers."""
+
     attempt: int = 0
     turns: tuple[Turn, ...] = ()
     """Those of the latest pass."""
@@ -254,6 +256,8 @@ NO_ORDER = Order()
 
 @define
 class GrowingOrder:
+    """An `Order` while the fold is still adding `calls.ordered` events to it."""
+
     attempt: int = 0
     turns: list[Turn] = field(factory=list)
     earlier: tuple[Turn, ...] = ()

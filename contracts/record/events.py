@@ -100,6 +100,8 @@ class Call:
 
 @frozen
 class Turn:
+    """One thing that a step's or tool's code did about a call: asked, got the answer, or left."""
+
     kind: TurnKind
     key: str
     """The id of a call, or the path of a child flow or map."""
@@ -176,11 +178,11 @@ class RunStarted:
     parent: str | None = None
     """The run that this one forks or replays."""
     first_run: str | None = None
-    """For a fork, the run that began its line, and whose idempotency keys it keeps."""
+    """For a fork, its earliest ancestor, whose idempotency keys it keeps."""
     repeats: tuple[tuple[str, str], ...] = ()
     """Writes that a fork was told to repeat, each with that fork's id, which renews its key."""
     children: tuple[str, ...] = ()
-    """For a fork, the child flows that its line has started, whether or not they made a call."""
+    """For a fork, the child flows that its ancestors started, whether or not they made a call."""
     fresh: tuple[str, ...] = ()
     """In a replay, the read and model tools that are executed and not answered from the record."""
     drops: tuple[Guarantee, ...] = ()
@@ -204,14 +206,14 @@ class RunResumed:
 
 @frozen
 class RunIdle:
-    """The run only waits for a cut write to settle. The time until its next event is free."""
+    """The run only waits for a cut write to settle. No budget counts the time to its next event."""
 
     kind: ClassVar = "run.idle"
 
 
 @frozen
 class RunStalled:
-    """So much of the time since the last event was a wait for the store, and is free."""
+    """So much of the time since the last event was a wait for the store, which no budget counts."""
 
     kind: ClassVar = "run.stalled"
     waited_us: int
@@ -410,7 +412,7 @@ class CallGivenUp:
 
 @frozen
 class CallsOrdered:
-    """The turns that the code at `path` took, where its calls' own events don't tell them."""
+    """The order of the calls at `path`, where they overlap and their own events don't show it."""
 
     kind: ClassVar = "calls.ordered"
     path: str
@@ -423,7 +425,7 @@ class CallsOrdered:
 
 @frozen
 class MapFailed:
-    """The code that ran a map has just heard of these items' errors, and of none before."""
+    """A map has just raised these items' errors, for the first time, in the code that ran it."""
 
     kind: ClassVar = "map.failed"
     items: tuple[str, ...]
@@ -519,6 +521,8 @@ class RequestAnswered:
 
 @frozen
 class Found:
+    """What a check, a guard or one of the runtime's own rules found."""
+
     kind: ClassVar = "check.found"
     flow: str
     rule: str
@@ -569,7 +573,7 @@ class EvidenceGiven:
 
 @frozen
 class SecretUsed:
-    """So that a later pass redacts its value although the call is answered from the record."""
+    """A tool was given this secret. A later pass redacts it too, even if the tool doesn't run."""
 
     kind: ClassVar = "secret.used"
     name: str

@@ -60,6 +60,8 @@ def need_of(event: e.StepFinished | e.ArtifactMade | e.EvidenceGiven) -> dict[st
 
 
 class Fold:
+    """A run's state so far. `apply` takes the next event, and `freeze` gives a `Record` of it."""
+
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
         self.tenant = tenant
         self.run_id = run_id
@@ -193,7 +195,7 @@ class Fold:
         return changed
 
     def inside(self, call: str) -> tuple[list[CallState], list[tuple[str, int]]]:
-        """The calls and child flows under a call's tool."""
+        """The calls that a call's tool made, and its child flows with the `seq` of their starts."""
         keys = self._inside.get(call, ())
         children = [(path, self.flows[path].opened) for path in keys if path in self.flows]
         return [self.calls[key] for key in keys if key in self.calls], children
@@ -415,7 +417,7 @@ class Fold:
 
     def _open_request(self, event: e.RequestOpened) -> None:
         self.requests[event.id] = RequestState(event, self.seq)
-        self._asked[_topic(event)] = event.id
+        self._asked[_request_key(event)] = event.id
         if event.call is not None:
             before = self.calls.get(event.call.id)
             if before is None or not (calls.covers(before, event.call) or is_unknown_write(before)):
@@ -429,13 +431,13 @@ class Fold:
             raise IllegalEvent(f"request {event.id} was already answered")
         self.requests[event.id] = evolve(state, answer=event, answered_us=self.at_us)
         request = state.request
-        del self._asked[_topic(request)]
+        del self._asked[_request_key(request)]
         if request.call is not None:
             before = self.calls[request.call.id]
             after = calls.after_answer(before, request.request_kind, event, self.seq, self.at_us)
             if request.repeats is not None and not event.granted:
                 first = self.calls[request.repeats]
-                self._put(calls.joined(before, first, event.by, self.seq, self.at_us))
+                self._put(calls.denied_repeat(before, first, event.by, self.seq, self.at_us))
             elif request.request_kind is RequestKind.UNKNOWN_OUTCOME:
                 self._settle(before, after)
             else:
@@ -488,7 +490,7 @@ class Fold:
         self._end_flow(ROOT, event.status, event.stop)
 
 
-def _topic(request: e.RequestOpened) -> tuple[RequestKind, str]:
+def _request_key(request: e.RequestOpened) -> tuple[RequestKind, str]:
     subject = (
         request.call.id
         if request.call

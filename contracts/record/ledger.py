@@ -51,6 +51,8 @@ def dollars(units: int) -> Decimal:
 
 @frozen
 class Shortfall:
+    """The budget and dimension that something doesn't fit."""
+
     account: str
     dimension: str
     for_now: bool = False

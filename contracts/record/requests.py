@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.phrases import deed_of
+from affidavit.contracts.phrases import answer_words
 from affidavit.contracts.record.events import Call, RequestAnswered, RequestOpened, Warned
 from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.refusals import Refusal, suggestion
@@ -87,7 +87,10 @@ def named(record: Record, wanted: str | None) -> RequestState | None:
 
 
 def call_meant(record: Record, wanted: str | None) -> Call | None:
-    """The call that a value is for. After a crash, only the answer opens a write's request."""
+    """The call of the request that is being answered.
+
+    A write that a crash cut has no request until it is answered, so a lone such write counts too.
+    """
     if state := named(record, wanted):
         return state.request.call
     cut = (CallStatus.SENT, CallStatus.UNKNOWN)
@@ -110,7 +113,7 @@ def closed(state: RequestState, response: Response | None = None, said: str = ""
         message = f"Request {request.id} needs no answer now. Nothing was changed."
         return Refusal("request.answered", message)
     at = datetime.fromtimestamp(state.answered_us // 10**6, UTC)
-    deed = deed_of(request.request_kind, answer.granted) + (f" ({said})" if said else "")
+    deed = answer_words(request.request_kind, answer.granted) + (f" ({said})" if said else "")
     how = f"{answer.by!r} {deed} at {at:%Y-%m-%d %H:%M:%S} UTC"
     if response is not None and _repeats(response, request, answer):
         message = f"Request {request.id} already has this answer, which stands: {how}."

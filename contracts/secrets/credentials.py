@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from attrs import evolve
 
-from affidavit.contracts.secrets.rules import Family, Shape, is_example
+from affidavit.contracts.secrets.rules import DefaultRule, Family, is_example
 
 _REACH = 128
 _NAME = re.compile(r"(?:[a-z]++\d{0,4}+[-_.])++[a-z]*+\d{0,4}")
@@ -36,14 +36,16 @@ def _looks_random(text: str) -> bool:
 _URL_USER = r""":\\*+/\\*+/[^\s/:"<>\\\[?#]{0,128}+:"""
 _URL_PASSWORD = r"""[^\s/"<>\\]"""
 _PORT_OR_TEMPLATE = r"\d{1,5}[?#,;')|]|\$?\{|\$[A-Z_]+@|\*+@|%s@"
-_IN_URL = Shape("url-password", f"{_URL_USER}(?!{_PORT_OR_TEMPLATE})(?P<secret>{_URL_PASSWORD}+)@")
+_IN_URL = DefaultRule(
+    "url-password", f"{_URL_USER}(?!{_PORT_OR_TEMPLATE})(?P<secret>{_URL_PASSWORD}+)@"
+)
 
 ANY_URL_PASSWORD = Family(
-    shapes=(_IN_URL,),
+    rules=(_IN_URL,),
     clues=(rb'/(?<=[:\\]/)\\*+/[^\s/:"<>\[?#]*+:[^\s/@"<>]*+@',),
     unfinished=(("/", f"{_URL_USER}{_URL_PASSWORD}*+"),),
 )
-URL_PASSWORD = evolve(ANY_URL_PASSWORD, shapes=(evolve(_IN_URL, test=_is_real),))
+URL_PASSWORD = evolve(ANY_URL_PASSWORD, rules=(evolve(_IN_URL, test=_is_real),))
 
 # Headers
 
@@ -86,9 +88,9 @@ def _login(encoded: str) -> str:
 
 
 HEADERS = Family(
-    shapes=(
+    rules=(
         *(
-            Shape(
+            DefaultRule(
                 "authorization",
                 f"{name}(?P<scheme>{_SCHEME})?(?P<secret>{_CREDENTIAL}{{8,}}+)",
                 _is_header,
@@ -96,8 +98,8 @@ HEADERS = Family(
             for name in (_AUTHORIZATION, _KEY_HEADER)
         ),
         # In a dict of headers, the value is a text of its own.
-        Shape("authorization", f"Bearer (?P<secret>{_CREDENTIAL}{{16,}}+)", _is_bare_token),
-        Shape(
+        DefaultRule("authorization", f"Bearer (?P<secret>{_CREDENTIAL}{{16,}}+)", _is_bare_token),
+        DefaultRule(
             "authorization", rf"B{_BASIC}(?P<secret>(?:[A-Za-z0-9+/]|\\++/){{8,}}+=*)", _is_login
         ),
     ),
@@ -152,19 +154,21 @@ def _is_in_query(match: re.Match[str]) -> bool:
     return bool(is_first or _before(match, _SURE_NAME)) and _is_real(match)
 
 
-def _in_connection(pattern: str, before: re.Pattern[str], after: re.Pattern[str]) -> Shape:
+def _in_connection(pattern: str, before: re.Pattern[str], after: re.Pattern[str]) -> DefaultRule:
     """Beside another setting, and so not a keyword argument in source code."""
 
     def test(match: re.Match[str]) -> bool:
         is_inside = _before(match, before) or after.match(match.string, match.end())
         return bool(is_inside) and _is_real(match)
 
-    return Shape("connection-string", pattern, test)
+    return DefaultRule("connection-string", pattern, test)
 
 
 SETTINGS = Family(
-    shapes=(
-        Shape("query-key", rf"""{_NAME_END}(?P<secret>[^\s&#"'<>\\`)]{{6,}}+)""", _is_in_query),
+    rules=(
+        DefaultRule(
+            "query-key", rf"""{_NAME_END}(?P<secret>[^\s&#"'<>\\`)]{{6,}}+)""", _is_in_query
+        ),
         _in_connection(
             rf"""=(?<=password=){_QUOTE}(?P<secret>{_QUOTED}|[^\s"'\\]++)""",
             _LIBPQ_BEFORE,
@@ -202,7 +206,7 @@ _USER = rf"{_FIRST}3[Aa](?:{_NEXT}2[Ff]|\\*+/){{2}}(?:[\w.~+-]|{_NEXT}25){{0,128
 _PASSWORD = f"(?:(?!/|{_NEXT}2[Ff]){_PLAIN})"
 
 
-def _encoded(name: str, pattern: str, plain: Family) -> Shape:
+def _encoded(name: str, pattern: str, plain: Family) -> DefaultRule:
     """It is a secret if the rules for a plain URL find one there once it is decoded."""
 
     def test(match: re.Match[str]) -> bool:
@@ -213,14 +217,14 @@ def _encoded(name: str, pattern: str, plain: Family) -> Shape:
         )
         for _ in range(1 + len(match["depth"]) // 2):
             before, rest = unquote(before), unquote(rest)
-        spans = (span for shape in plain.shapes for span in shape.spans(before + rest))
+        spans = (span for rule in plain.rules for span in rule.spans(before + rest))
         return any(span.start == len(before) for span in spans)
 
-    return Shape(name, pattern, test)
+    return DefaultRule(name, pattern, test)
 
 
 NESTED = Family(
-    shapes=(
+    rules=(
         _encoded("query-key", f"{_EQUALS}(?P<secret>{_VALUE}{{6,}}+)", SETTINGS),
         _encoded("url-password", f"{_USER}(?P<secret>{_PASSWORD}+){_NEXT}40", URL_PASSWORD),
     ),

@@ -21,8 +21,8 @@ from affidavit.contracts.secrets.rules import (
     ALNUM,
     TOKEN,
     Clue,
+    DefaultRule,
     Family,
-    Shape,
     compiled,
     is_example,
     word,
@@ -48,23 +48,27 @@ _PREFIXES = (
 )
 
 KEYS = Family(
-    shapes=(
-        Shape("anthropic", f"{_SK}ant-{TOKEN}{{20,}}"),
-        Shape(
+    rules=(
+        DefaultRule("anthropic", f"{_SK}ant-{TOKEN}{{20,}}"),
+        DefaultRule(
             "openai",
             f"{_SK}(?:(?:proj|svcacct|admin)-{TOKEN}{{20}}|(?:{ALNUM}{{1,10}}-){{0,2}}{ALNUM}{{20}})"
             f"{TOKEN}*",
         ),
-        Shape("github", f"gh[pousr]_{ALNUM}{{30,}}|github_pat_{ALNUM}{{20}}[A-Za-z0-9_]*"),
-        Shape("aws", word("A[KS]IA", 4) + f"[A-Z0-9]{{16}}(?!{ALNUM})"),
-        Shape("aws", f"(?:{'|'.join(_AWS_NAMES)}){_ASSIGNED}(?P<secret>[A-Za-z0-9/+]{{40,}})"),
-        Shape("slack", rf"x(?:ox[abeprs]|app)-\d{TOKEN}{{9,}}"),
-        Shape(
+        DefaultRule("github", f"gh[pousr]_{ALNUM}{{30,}}|github_pat_{ALNUM}{{20}}[A-Za-z0-9_]*"),
+        DefaultRule("aws", word("A[KS]IA", 4) + f"[A-Z0-9]{{16}}(?!{ALNUM})"),
+        DefaultRule(
+            "aws", f"(?:{'|'.join(_AWS_NAMES)}){_ASSIGNED}(?P<secret>[A-Za-z0-9/+]{{40,}})"
+        ),
+        DefaultRule("slack", rf"x(?:ox[abeprs]|app)-\d{TOKEN}{{9,}}"),
+        DefaultRule(
             "slack",
             r"hooks\.slack\.com\\*+/services\\*+/(?P<secret>T(?:[A-Z0-9]++\\*+/){2}\w{20,})",
         ),
-        Shape("stripe", word("[sr]k_", 3) + f"(?:live|test)_{ALNUM}{{16,}}|whsec_{ALNUM}{{24,}}"),
-        Shape("private-key", _PRIVATE_KEY),
+        DefaultRule(
+            "stripe", word("[sr]k_", 3) + f"(?:live|test)_{ALNUM}{{16,}}|whsec_{ALNUM}{{24,}}"
+        ),
+        DefaultRule("private-key", _PRIVATE_KEY),
     ),
     clues=(
         rb"-(?:(?<=sk-)[\w-]{20}|(?<=xox.-)\d|(?<=xapp-)|----BEGIN )",
@@ -118,8 +122,8 @@ def _start(prefix: str) -> str:
     return word(re.escape(prefix), len(prefix))
 
 
-def _provider(name: str, prefix: str, rest: str) -> Shape:
-    return Shape(name, _start(prefix) + rest, lambda m: not is_example(m[0][len(prefix) :]))
+def _provider(name: str, prefix: str, rest: str) -> DefaultRule:
+    return DefaultRule(name, _start(prefix) + rest, lambda m: not is_example(m[0][len(prefix) :]))
 
 
 def _after(separator: str) -> bytes:
@@ -129,9 +133,9 @@ def _after(separator: str) -> bytes:
 
 
 TOKENS = Family(
-    shapes=(
+    rules=(
         *(_provider(name, p, rest) for name, prefixes, rest in _PROVIDERS for p in prefixes),
-        Shape("jwt", rf"{_JWT_START}{TOKEN}{{8,}}+\.e[wy]{TOKEN}{{8,}}+\.{TOKEN}*+"),
+        DefaultRule("jwt", rf"{_JWT_START}{TOKEN}{{8,}}+\.e[wy]{TOKEN}{{8,}}+\.{TOKEN}*+"),
     ),
     clues=(
         *map(_after, "_-."),
@@ -157,16 +161,16 @@ _WORD_START = re.compile(word("", 0))
 
 class Edition:
     def __init__(self, families: tuple[Family, ...]) -> None:
-        self.shapes = tuple(shape for family in families for shape in family.shapes)
+        self.rules = tuple(rule for family in families for rule in family.rules)
         self._clues = _joined(clue for family in families for clue in family.clues)
         # Each is searched for alone: `re` is many times slower on an alternation than on a literal.
         self._unfinished = tuple(pair for family in families for pair in family.unfinished)
-        self._cuts = _beginnings(p for family in families for p in family.prefixes)
-        self._word_cuts = _beginnings(p for family in families for p in family.word_prefixes)
-        self._longest_cut = max(map(len, self._cuts | self._word_cuts))
+        self._partial_prefixes = _beginnings(p for family in families for p in family.prefixes)
+        self._partial_words = _beginnings(p for family in families for p in family.word_prefixes)
+        self._longest_partial = max(map(len, self._partial_prefixes | self._partial_words))
 
     def may_match(self, data: bytes) -> bool:
-        """False only if no shape matches in `data`, which is text or JSON."""
+        """False only if no rule matches in `data`, which is text or JSON."""
         for clue in self._clues:  # noqa: SIM110 (a generator would double the time)
             if clue.is_in(data):
                 return True
@@ -177,9 +181,9 @@ class Edition:
         end = len(text)
         starts = [
             at
-            for at in range(max(0, end - self._longest_cut), end)
-            if (cut := text[at:]) in self._cuts
-            or (cut in self._word_cuts and _WORD_START.match(text, at))
+            for at in range(max(0, end - self._longest_partial), end)
+            if (cut := text[at:]) in self._partial_prefixes
+            or (cut in self._partial_words and _WORD_START.match(text, at))
         ]
         starts += [
             match.start()

@@ -14,11 +14,11 @@ from attrs import field, frozen
 from affidavit.contracts.payloads import Payload, ref_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.editions import LATEST_EDITION, edition
-from affidavit.contracts.secrets.rewriter import Path, Rewriter
+from affidavit.contracts.secrets.rewriter import Rewriter, Trail
 from affidavit.contracts.secrets.rules import (
     MASK,
+    DefaultRule,
     RedactionRule,
-    Shape,
     Span,
     holds,
     masked,
@@ -35,6 +35,8 @@ _MAX_NESTING = 6
 
 @frozen
 class Registered:
+    """A secret whose value is known, with each way in which escaping could spell it."""
+
     label: str
     spellings: tuple[str, ...] = field(repr=False)
     clue: bytes = field(repr=False)
@@ -128,9 +130,9 @@ class Redactor:
         self._known = known
         self._registered = tuple(known[pair] for pair in sorted(known))
         self._clues = tuple({secret.clue for secret in self._registered})
-        self._labels = {secret.label for secret in self._registered} | {library.LABEL}
+        self._labels = {secret.label for secret in self._registered} | {library.SECRET_LABEL}
         self._labels |= {rule.name for rule in self._rules}
-        self._labels |= {shape.name for shape in self.defaults.shapes}
+        self._labels |= {rule.name for rule in self.defaults.rules}
 
     @property
     def rules(self) -> tuple[RedactionRule, ...]:
@@ -188,9 +190,9 @@ class Redactor:
 
     def spans(self, text: str) -> list[Span]:
         """What to mask in `text`, in order and without overlaps. Our own masks are left out."""
-        finders: Sequence[Registered | RedactionRule | Shape] = self._rules
+        finders: Sequence[Registered | RedactionRule | DefaultRule] = self._rules
         if self._suspects(text.encode(errors="surrogatepass")):
-            finders = (*self._registered, *self._rules, *self.defaults.shapes)
+            finders = (*self._registered, *self._rules, *self.defaults.rules)
         found = [span for finder in finders for span in finder.spans(text)]
         if not found:
             return found
@@ -215,7 +217,7 @@ class _Masker(Rewriter):
         self.fired = fired
         self.number = number
 
-    def text(self, text: str, path: Path) -> str:
+    def text(self, text: str, path: Trail) -> str:
         if path and type(name := path[-1]) is str and _HEADER_NAME.search(name):
             line, at = f"{name}: {text}", len(name) + 2
             spans = [s for s in self.redactor.spans(line) if s.start >= at and s.name == _HEADER]

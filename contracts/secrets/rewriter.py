@@ -12,7 +12,8 @@ from affidavit.contracts.values.locations import Fault
 from affidavit.contracts.values.stored import library, scalars
 from affidavit.contracts.values.stored.decoder import decode_plain, is_names, tag_of
 
-Path: TypeAlias = tuple[Hashable, ...]
+Trail: TypeAlias = tuple[Hashable, ...]
+"""The keys and indexes that lead to a text."""
 
 _PATHS = ("$path", "$posixpath", "$windowspath")
 
@@ -26,13 +27,13 @@ class Rewriter(ABC):
     bytes_as = "utf-8"
 
     @abstractmethod
-    def text(self, text: str, path: Path) -> str: ...
+    def text(self, text: str, path: Trail) -> str: ...
 
     def key(self, tree: Json, number: int) -> Json:
         """A key or a set's member. A `number` above 1 asks for another result than before."""
         return tree
 
-    def tree(self, tree: Json, path: Path = ()) -> Json:
+    def tree(self, tree: Json, path: Trail = ()) -> Json:
         kind = type(tree)
         if kind is str:
             return self.text(tree, path)
@@ -49,7 +50,7 @@ class Rewriter(ABC):
                 pass  # Plain data that only looks like a tag.
         return self._entries(tree, self._distinct(tree), path)
 
-    def _tagged(self, tag: str, body: Json, path: Path) -> Json:
+    def _tagged(self, tag: str, body: Json, path: Trail) -> Json:
         if tag in scalars.BY_TAG:
             return self._scalar(scalars.BY_TAG[tag], body, path)
         match tag, body:
@@ -72,7 +73,9 @@ class Rewriter(ABC):
                 return self._converted(library.BY_LABEL[label], body, path)
         raise Fault("it is not a stored form")
 
-    def _converted(self, conversion: library.Conversion, body: dict[str, Json], path: Path) -> Json:
+    def _converted(
+        self, conversion: library.Conversion, body: dict[str, Json], path: Trail
+    ) -> Json:
         """A class that can't hold a mask, such as an IP address, gives way to its plain value."""
         value = self.tree(body["value"], path)
         if value != body["value"]:
@@ -82,7 +85,7 @@ class Rewriter(ABC):
                 return value
         return {library.TAG: body | {"value": value}}
 
-    def _scalar(self, form: scalars.Form, body: Json, path: Path) -> Json:
+    def _scalar(self, form: scalars.Form, body: Json, path: Trail) -> Json:
         value = scalars.read(form, body)
         if isinstance(value, bytes | bytearray):
             text = self.text(value.decode(self.bytes_as, "surrogateescape"), (*path, bytes))
@@ -99,7 +102,7 @@ class Rewriter(ABC):
             return {form.tag: form.write(form.kind(text))}
         return text
 
-    def _section(self, body: dict[str, Json], name: str, path: Path) -> Json:
+    def _section(self, body: dict[str, Json], name: str, path: Trail) -> Json:
         """Names that the class declares stay, or it couldn't be rebuilt. Extras are data."""
         match name, body[name]:
             case "fields" | "state" | "private", dict(content):
@@ -113,7 +116,7 @@ class Rewriter(ABC):
                 return content
         return self.tree(body[name], path)
 
-    def _entries(self, tree: dict[str, Json], keys: Iterable[str], path: Path) -> Json:
+    def _entries(self, tree: dict[str, Json], keys: Iterable[str], path: Trail) -> Json:
         pairs = zip(keys, tree.items(), strict=True)
         return {new: self.tree(item, (*path, old)) for new, (old, item) in pairs}
 

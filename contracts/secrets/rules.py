@@ -30,7 +30,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 
 @frozen
-class Shape:
+class DefaultRule:
     """Masks each match that passes `test`, or only its group named `secret` if it has one."""
 
     name: str
@@ -47,14 +47,15 @@ class Shape:
 
 @frozen(kw_only=True)
 class Family:
-    """Some shapes, with what it takes to find them quickly, and in a stream."""
+    """Related default rules, with what it takes to find them quickly, and in a stream."""
 
-    shapes: tuple[Shape, ...]
+    rules: tuple[DefaultRule, ...]
     clues: tuple[bytes, ...]
     """Each match holds one of these, however often it was escaped. A clue starts with a rare
     byte: `in` rules that out at memory speed, and `re` skips ahead to it."""
     unfinished: tuple[tuple[str, str], ...]
-    """Patterns for an end of text that more could make a match, each after a literal in it."""
+    """Pairs of a literal and a pattern that holds it. The pattern matches the end of a stream's
+    text if more text could complete a secret there."""
     prefixes: tuple[str, ...] = ()
     """Those that are masked with the rest, so that a stream must hold back their beginnings."""
     word_prefixes: tuple[str, ...] = ()
@@ -71,7 +72,7 @@ def word(prefix: str, width: int, letters: str = ALNUM) -> str:
     return f"{prefix}(?:(?<!{letters}.{{{width}}}){escapes})"
 
 
-_LONGEST = 80
+_LONGEST_EXAMPLE = 80
 
 _NOUN = "password|passwd|pass|pwd|secret|key|token|changeme"
 _ADJECTIVE = "your|my|the|some|example|sample|dummy|fake|insert|db|api|access|auth|bearer|secret"
@@ -83,7 +84,7 @@ _EXAMPLE = re.compile(
 
 def is_example(text: str) -> bool:
     """As in `YOUR_API_KEY`, `password`, `<token>`, `${KEY}` or `xxxx`."""
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST_EXAMPLE:
         return False
     return bool(_EXAMPLE.fullmatch(text) or _EXAMPLE.fullmatch(text.rstrip("`.,;)")))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from attrs import define, field, frozen
 
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.secrets.rewriter import Path, Rewriter
+from affidavit.contracts.secrets.rewriter import Rewriter, Trail
 from affidavit.contracts.secrets.rules import Span, masked
 from affidavit.contracts.values.jsontext import Json, dumps
 
@@ -25,7 +25,7 @@ _TELLING_LENGTH = 8
 
 @define
 class _Joined:
-    """The text at one path. Positions count from the start of the stream."""
+    """The text at one path, joined across chunks. Positions count from the start of the stream."""
 
     text: str = ""
     offset: int = 0
@@ -59,6 +59,8 @@ class _Joined:
 
 @frozen
 class _Piece:
+    """What one chunk added to the text at one path."""
+
     joined: _Joined
     start: int
     text: str
@@ -88,9 +90,9 @@ class _Reader(Rewriter):
     bytes_as = "latin-1"  # A chunk may end inside a character.
 
     def __init__(self) -> None:
-        self.found: list[tuple[Path, str]] = []
+        self.found: list[tuple[Trail, str]] = []
 
-    def text(self, text: str, path: Path) -> str:
+    def text(self, text: str, path: Trail) -> str:
         self.found.append((path, text))
         return text
 
@@ -101,7 +103,7 @@ class _Writer(Rewriter):
     def __init__(self, texts: Iterable[str]) -> None:
         self.texts = iter(texts)
 
-    def text(self, text: str, path: Path) -> str:
+    def text(self, text: str, path: Trail) -> str:
         return next(self.texts)
 
 
@@ -113,7 +115,7 @@ class StreamRedactor:
 
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
-        self._paths: dict[Path, _Joined] = {}
+        self._paths: dict[Trail, _Joined] = {}
         self._held: deque[tuple[Json, list[_Piece]]] = deque()
         self._count = 0
         self._fired: set[str] = set()
@@ -139,7 +141,7 @@ class StreamRedactor:
             joined.settle(joined.end)
         return list(self._release())
 
-    def _append(self, path: Path, text: str) -> _Piece:
+    def _append(self, path: Trail, text: str) -> _Piece:
         joined = self._paths.get(path) or self._paths.setdefault(path, _Joined())
         piece = _Piece(joined, joined.end, text)
         if text:

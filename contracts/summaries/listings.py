@@ -18,7 +18,7 @@ from affidavit.contracts.values.jsontext import dumps
 
 @frozen(kw_only=True)
 class Selection:
-    """What is left out chooses any, except that replays and judgments need their mode named."""
+    """A filter on runs. An empty field matches all, but replays and judgments need `modes`."""
 
     statuses: tuple[str, ...] = ()
     flow: str | None = None
@@ -34,7 +34,7 @@ LARGEST_LISTED_BYTES = 2**20
 
 
 def text_refs(records: Iterable[Record]) -> set[Ref]:
-    """Their errors, reasons and warnings, but for any whose bytes are also a value."""
+    """The payloads that a listing may cut: errors, reasons and warnings, but never a value."""
     texts, values = set[Ref | None](), set[Ref | None]()
     for record in records:
         stops = [record.divergence, *(flow.stop for flow in record.flows.values())]
@@ -66,6 +66,8 @@ _LENGTHS_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 28
 
 
 class Count(NamedTuple):
+    """The runs of one flow that were sealed with one status in one period."""
+
     start_us: int
     flow: str
     status: str
@@ -76,7 +78,7 @@ class Count(NamedTuple):
 
 @frozen
 class Counted:
-    """One stretch of the store."""
+    """The counts from one page of the store's sealed runs."""
 
     counts: tuple[Count, ...]
     times_us: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""A record as a `Run`."""
+"""A run's record as the `Run` that a host gets: its outputs, reason, requests and warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
@@ -70,75 +70,6 @@ _CAUSES = {
 _LONGEST_ERROR = 300
 
 
-def need_of(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
-    call, why = request.call, request.why
-    state = record.calls.get(call.id) if call else None
-    if state and state.cut and request.request_kind is RequestKind.UNKNOWN_OUTCOME:
-        visibility = record.steps[state.call.step].started.visibility
-        error = read_detail(payloads, state.error, visibility)
-        why = _CAUSES[state.cut] + (f": {error[:_LONGEST_ERROR]}" if error else "")
-    need = _NEEDS[request.request_kind].format(tool=call.tool if call else None)
-    return f"{need} ({why})" if why else need
-
-
-def run_warnings(
-    record: Record, flow: str, findings: Sequence[Finding], payloads: Mapping[Ref, bytes]
-) -> Iterator[str]:
-    for warning in record.warnings:
-        if flow == ROOT or warning.code.startswith("mode."):
-            said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
-            yield f"{warning.summary} {said}" if said else warning.summary
-    yield from _of_findings(record, flow, findings)
-    yield from _of_steps(record, flow)
-    yield from _of_calls(record)
-
-
-def _of_findings(record: Record, flow: str, findings: Sequence[Finding]) -> Iterator[str]:
-    for asked in record.requests:
-        request, answer = asked.request, asked.answer
-        if request.rule and answer and answer.granted and within(request.account or ROOT, flow):
-            yield f"{answer.by!r} let {request.rule!r} pass when it was escalated."
-    accepted = record.flows[flow].status is Status.ACCEPTED
-    for found in findings:
-        if found.result is Result.FAILED and (accepted or not found.blocking):
-            said = f": {found.reason}" if found.reason else "."
-            yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
-
-
-def _of_steps(record: Record, flow: str) -> Iterator[str]:
-    for path, child in record.flows.items():
-        if child.stop and path != flow and within(path, flow):
-            yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
-    for path, step in record.steps.items():
-        if step.output and step.error and parent(path) == flow:
-            failed = step.started.attempt - 1
-            yield f"Step {last_segment(path)!r} finished after {failed} failed attempt(s)."
-
-
-def _of_calls(record: Record) -> Iterator[str]:
-    estimated, unrecorded = set(), set[tuple[str, str]]()
-    for state in record.calls.values():
-        call = state.call
-        unrecorded.update((call.step, name) for name in call.unrecorded_tools)
-        if state.estimated:
-            estimated.add(call.tool)
-        if state.status is CallStatus.DENIED:
-            yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
-    for step, name in sorted(unrecorded):
-        yield (
-            f"Step {step!r} gave a model the result of {name!r}, and no call was recorded for it. "
-            "Make it an af.tool of that name, or if it is safe to run again, name it in "
-            "govern(client, inline=[...])."
-        )
-    if estimated and record.started.mode is not Mode.OBSERVE:
-        tools = ", ".join(sorted(estimated))
-        yield f"The spend is an estimate: calls to {tools} of unknown cost are charged high."
-    for inherited in record.inherited.values():
-        call = inherited.state.call
-        if may_have_written(inherited.state) and record.status.sealed:
-            yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."
-
-
 _FREE = Cost(tokens=0, usd="0")
 
 
@@ -208,7 +139,7 @@ def run_of(
             checked=tuple(name for name in outputs if name in checked),
             unchecked=tuple(name for name in outputs if name not in checked),
         ),
-        warnings=tuple(run_warnings(record, flow, findings, payloads)),
+        warnings=tuple(_warnings(record, flow, findings, payloads)),
         failure=failure,
         spent=spent_of(record.spent[flow]),
         entropy=entropy_of(
@@ -352,7 +283,7 @@ def _reason(
     findings: tuple[Finding, ...],
 ) -> str:
     if status is Status.WAITING and record.pending:
-        needs = dict.fromkeys(need_of(request, record, payloads) for request in record.pending)
+        needs = dict.fromkeys(_waited_for(request, record, payloads) for request in record.pending)
         return f"It waits for {', and for '.join(needs)}."
     if failure is not None:
         return failure.message.removesuffix(".") + "."
@@ -368,3 +299,72 @@ def _reason(
         Status.WAITING: "It has its answers, and goes on when it is resumed.",
         Status.INTERRUPTED: "Its runtime closed or died. It goes on when it is resumed.",
     }.get(status, f"Its mode is {record.started.mode}, and only a live run can be accepted.")
+
+
+def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
+    call, why = request.call, request.why
+    state = record.calls.get(call.id) if call else None
+    if state and state.cut and request.request_kind is RequestKind.UNKNOWN_OUTCOME:
+        visibility = record.steps[state.call.step].started.visibility
+        error = read_detail(payloads, state.error, visibility)
+        why = _CAUSES[state.cut] + (f": {error[:_LONGEST_ERROR]}" if error else "")
+    need = _NEEDS[request.request_kind].format(tool=call.tool if call else None)
+    return f"{need} ({why})" if why else need
+
+
+def _warnings(
+    record: Record, flow: str, findings: Sequence[Finding], payloads: Mapping[Ref, bytes]
+) -> Iterator[str]:
+    for warning in record.warnings:
+        if flow == ROOT or warning.code.startswith("mode."):
+            said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
+            yield f"{warning.summary} {said}" if said else warning.summary
+    yield from _finding_warnings(record, flow, findings)
+    yield from _step_warnings(record, flow)
+    yield from _call_warnings(record)
+
+
+def _finding_warnings(record: Record, flow: str, findings: Sequence[Finding]) -> Iterator[str]:
+    for asked in record.requests:
+        request, answer = asked.request, asked.answer
+        if request.rule and answer and answer.granted and within(request.account or ROOT, flow):
+            yield f"{answer.by!r} let {request.rule!r} pass when it was escalated."
+    accepted = record.flows[flow].status is Status.ACCEPTED
+    for found in findings:
+        if found.result is Result.FAILED and (accepted or not found.blocking):
+            said = f": {found.reason}" if found.reason else "."
+            yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
+
+
+def _step_warnings(record: Record, flow: str) -> Iterator[str]:
+    for path, child in record.flows.items():
+        if child.stop and path != flow and within(path, flow):
+            yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
+    for path, step in record.steps.items():
+        if step.output and step.error and parent(path) == flow:
+            failed = step.started.attempt - 1
+            yield f"Step {last_segment(path)!r} finished after {failed} failed attempt(s)."
+
+
+def _call_warnings(record: Record) -> Iterator[str]:
+    estimated, unrecorded = set(), set[tuple[str, str]]()
+    for state in record.calls.values():
+        call = state.call
+        unrecorded.update((call.step, name) for name in call.unrecorded_tools)
+        if state.estimated:
+            estimated.add(call.tool)
+        if state.status is CallStatus.DENIED:
+            yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
+    for step, name in sorted(unrecorded):
+        yield (
+            f"Step {step!r} gave a model the result of {name!r}, and no call was recorded for it. "
+            "Make it an af.tool of that name, or if it is safe to run again, name it in "
+            "govern(client, inline=[...])."
+        )
+    if estimated and record.started.mode is not Mode.OBSERVE:
+        tools = ", ".join(sorted(estimated))
+        yield f"The spend is an estimate: calls to {tools} of unknown cost are charged high."
+    for inherited in record.inherited.values():
+        call = inherited.state.call
+        if may_have_written(inherited.state) and record.status.sealed:
+            yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."

@@ -17,7 +17,6 @@ from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.locations import Fault
 from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored import library
-from affidavit.contracts.values.stored import library as secret_fields
 from affidavit.contracts.values.stored.scalars import is_unicode
 
 # Python refuses to print more than 4,300 digits, and so would `json.dumps`.
@@ -57,7 +56,7 @@ def _readable(value: Any, enclosing: set[int]) -> Json:
 def _converted(value: Any, conversion: library.Conversion, enclosing: set[int]) -> Json:
     with suppress(Fault):
         plain = conversion.take_apart(value)[0]
-        return _readable(secret_fields.masked(plain) if conversion.is_secret else plain, enclosing)
+        return _readable(library.masked_secret(plain) if conversion.is_secret else plain, enclosing)
     return _scalar(value)
 
 

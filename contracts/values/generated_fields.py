@@ -31,10 +31,10 @@ _USERS_OWN = ("args", "arguments", "artifact", "function", "input", "metadata")
 
 def steady(tree: Any) -> Any:
     """JSON data or a stored tree, with generated ids numbered in order and times left out."""
-    return _Steadier().value(tree)
+    return _Normalizer().value(tree)
 
 
-class _Steadier:
+class _Normalizer:
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
         self._found = False
@@ -49,7 +49,7 @@ class _Steadier:
         if type(encoded := tree.get("$bytes")) is str and encoded.startswith(("W3si", "eyJ")):
             with suppress(ValueError):
                 text = base64.b64decode(encoded).decode()
-                return tree if (steadied := self._text(text)) is text else steadied
+                return tree if (normalized := self._text(text)) is text else normalized
         if "billing" in tree and "status" in tree and "headers" in tree:
             tree = {**tree, "headers": None}
         if "model" in tree and ("messages" in tree or "input" in tree):
@@ -57,19 +57,19 @@ class _Steadier:
                 **tree,
                 **{key: self._member(tree, key, tree.get(key)) for key in _OF_A_REQUEST},
             }
-        if not _is_envelope(tree):
+        if not _is_generated(tree):
             return {key: self.value(item) for key, item in tree.items()}
         self._found = True
         return {key: self._member(tree, key, item) for key, item in tree.items()}
 
-    def _member(self, envelope: Mapping[str, Any], key: str, item: Any) -> Any:
+    def _member(self, message: Mapping[str, Any], key: str, item: Any) -> Any:
         if key in _IDS and type(item) is str:
             return self._numbers.setdefault(item, len(self._numbers))
         if key in _NOISE:
             return None
         if key == "provider_data" and type(item) is dict:  # The Agents SDK adds it to each item.
             return {**item, "response_id": None}
-        is_result = key == "content" and "part_kind" in envelope
+        is_result = key == "content" and "part_kind" in message
         if key in _USERS_OWN or is_result or type(item) is str:
             return item
         return self.value(item)
@@ -78,14 +78,14 @@ class _Steadier:
         """A history may be kept as JSON text."""
         if not text.startswith(('[{"', '{"')):
             return text
-        inner = _Steadier()
+        inner = _Normalizer()
         with suppress(ValueError, RecursionError):
-            steadied = inner.value(json.loads(text))
-            return json.dumps(steadied) if inner._found else text
+            normalized = inner.value(json.loads(text))
+            return json.dumps(normalized) if inner._found else text
         return text
 
 
-def _is_envelope(fields: Mapping[str, Any]) -> bool:
+def _is_generated(fields: Mapping[str, Any]) -> bool:
     kind = fields.get("type")
     if type(kind) is str and (
         kind in _CALLS_AND_RESULTS

@@ -27,7 +27,7 @@ _COLLECTIONS = frozenset(
 
 
 @frozen
-class Form:
+class TypeForm:
     """The outermost level of an annotation."""
 
     annotation: Any
@@ -37,23 +37,23 @@ class Form:
     arguments: tuple[Any, ...]
 
 
-class Opaque(Form):
+class Opaque(TypeForm):
     """`Any`, a type variable, or anything else that names no class."""
 
 
-class Union(Form):
+class Union(TypeForm):
     """Its arguments are its members."""
 
 
-class Choices(Form):
+class Choices(TypeForm):
     """A `Literal`, whose arguments are its values."""
 
 
-class FixedTuple(Form):
+class FixedTuple(TypeForm):
     """Its arguments are the annotations of its items, one for each."""
 
 
-class Items(Form):
+class Items(TypeForm):
     """A built-in or abstract collection of any length."""
 
     @property
@@ -62,7 +62,7 @@ class Items(Form):
         return items[0] if len(items) == 1 or items[1:] == (...,) else Any
 
 
-class Entries(Form):
+class Entries(TypeForm):
     """A built-in or abstract mapping."""
 
     @property
@@ -71,7 +71,7 @@ class Entries(Form):
         return key, value
 
 
-class Fields(Form):
+class Fields(TypeForm):
     """An attrs class, a dataclass, a named tuple, a pydantic model or a `TypedDict`."""
 
     @property
@@ -93,11 +93,11 @@ class Fields(Form):
         return _required_fields(self.cls)
 
 
-class Scalar(Form):
+class Scalar(TypeForm):
     """Any other class, an enum too."""
 
 
-def form_of(annotation: Any) -> Form:
+def form_of(annotation: Any) -> TypeForm:
     annotation = _bare(annotation)
     origin = get_origin(annotation)
     if origin is None:
@@ -114,8 +114,8 @@ def form_of(annotation: Any) -> Form:
 
 
 @lru_cache(maxsize=1024)
-def _form_of_class(cls: Any) -> Form:
-    kind: type[Form] = Scalar
+def _form_of_class(cls: Any) -> TypeForm:
+    kind: type[TypeForm] = Scalar
     if cls is Any:
         kind = Opaque
     elif is_typed_dict(cls) or (has_fields(cls) and not issubclass(cls, Enum)):

@@ -17,6 +17,13 @@ MEMBER = "[<member>]"
 KEY = "[<key>]"
 
 
+_PART = re.compile(
+    r"""\.(?P<name>[^.\[\]]+) | \[(?P<index>[0-9]{1,18}|\*)\]
+    | \[(?P<quote>['"])(?P<key>.*?)(?P=quote)\]""",
+    re.VERBOSE,
+)
+
+
 def segment(key: object) -> str:
     """The step to a field, an index or a key. Other keys are values, so only their type shows."""
     if type(key) is str:
@@ -54,13 +61,6 @@ class Fault(Exception):
 
 class Unfit(Fault):
     """The stored tree is sound, but the program no longer has what it takes to rebuild it."""
-
-
-_PART = re.compile(
-    r"""\.(?P<name>[^.\[\]]+) | \[(?P<index>[0-9]{1,18}|\*)\]
-    | \[(?P<quote>['"])(?P<key>.*?)(?P=quote)\]""",
-    re.VERBOSE,
-)
 
 
 @frozen

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any
 
 from affidavit.contracts.values import hints
-from affidavit.contracts.values.hints import Form, NoneType, describe, form_of
+from affidavit.contracts.values.hints import NoneType, TypeForm, describe, form_of
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret
 from affidavit.contracts.values.stored import instances, library, scalars
@@ -43,7 +43,7 @@ def mismatch(value: object, annotation: Any) -> str | None:
     return None
 
 
-def _class_of(form: Form) -> type | None:
+def _class_of(form: TypeForm) -> type | None:
     """The class that instances must have, if the annotation names one that can be tested."""
     cls: type = form.cls
     if isinstance(form, _CLASSLESS) or getattr(cls, "_is_protocol", False):
@@ -67,7 +67,7 @@ def _is_kind_of(given: type, wanted: type) -> bool:
     return issubclass(given, wanted)
 
 
-def _wrong(value: object, form: Form) -> Fault:
+def _wrong(value: object, form: TypeForm) -> Fault:
     return Fault(f"expected {describe(form.annotation)}, got {describe(type(value))}")
 
 
@@ -76,7 +76,7 @@ def _check(value: Any, annotation: Any, enclosing: set[int]) -> None:
         _check_form(value, form_of(annotation), enclosing)
 
 
-def _check_form(value: Any, form: Form, enclosing: set[int]) -> None:
+def _check_form(value: Any, form: TypeForm, enclosing: set[int]) -> None:
     match form:
         case hints.Union():
             _check_union(value, form, enclosing)
@@ -94,7 +94,7 @@ def _check_form(value: Any, form: Form, enclosing: set[int]) -> None:
                     enclosing.remove(id(value))
 
 
-def _check_union(value: Any, union: Form, enclosing: set[int]) -> None:
+def _check_union(value: Any, union: TypeForm, enclosing: set[int]) -> None:
     if type(value) in _SIMPLE and type(value) in union.arguments:
         return None
     inside = []
@@ -110,7 +110,7 @@ def _check_union(value: Any, union: Form, enclosing: set[int]) -> None:
     raise inside[0] if len(inside) == 1 else _wrong(value, union)
 
 
-def _check_parts(value: Any, form: Form, enclosing: set[int]) -> None:
+def _check_parts(value: Any, form: TypeForm, enclosing: set[int]) -> None:
     for key, part, hint in _parts(value, form):
         try:
             _check(part, hint, enclosing)
@@ -119,7 +119,7 @@ def _check_parts(value: Any, form: Form, enclosing: set[int]) -> None:
             raise
 
 
-def _parts(value: Any, form: Form) -> abc.Iterator[tuple[Any, Any, Any]]:
+def _parts(value: Any, form: TypeForm) -> abc.Iterator[tuple[Any, Any, Any]]:
     """Each part of `value` that the annotation speaks of: its key, itself and its annotation."""
     kind: Any = type(value)
     match form:
@@ -178,7 +178,7 @@ def _assignable(one: Any, other: Any, assumed: tuple[Any, ...]) -> bool:
     return pairs is not None and all(_assignable(*pair, assumed) for pair in pairs)
 
 
-def _values_of(form: Form) -> tuple[Any, ...] | None:
+def _values_of(form: TypeForm) -> tuple[Any, ...] | None:
     """All the values of an annotation that has only a few."""
     if isinstance(form, hints.Choices):
         return form.arguments
@@ -192,7 +192,7 @@ def _values_of(form: Form) -> tuple[Any, ...] | None:
 
 
 def _paired_parts(
-    given: Form, wanted: Form, *, is_same_class: bool
+    given: TypeForm, wanted: TypeForm, *, is_same_class: bool
 ) -> list[tuple[Any, Any]] | None:
     """The inner annotations that must fit in turn, or `None` if the shapes already clash."""
     have, want = _arguments(given), _arguments(wanted)
@@ -220,12 +220,12 @@ def _paired_parts(
     return []
 
 
-def _arguments(form: Form) -> tuple[Any, ...]:
+def _arguments(form: TypeForm) -> tuple[Any, ...]:
     generic = getattr(form.annotation, "__pydantic_generic_metadata__", {})
     return form.arguments or generic.get("args", ())
 
 
-def _iterated(form: Form) -> tuple[Any, ...]:
+def _iterated(form: TypeForm) -> tuple[Any, ...]:
     """The annotation of what a loop over such a value gives, if that is known."""
     match form:
         case hints.Items():

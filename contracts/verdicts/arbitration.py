@@ -20,7 +20,7 @@ QUORUM = "policy/quorum"
 """The rule that a missed quorum is escalated under. No check's name holds a slash."""
 
 ASKING_MODES = (Mode.LIVE, Mode.UNSAFE)
-"""Where tools really run, an escalation waits for a person."""
+"""The modes in which tools really run. Only in these does an escalation wait for a person."""
 
 
 @frozen
@@ -122,7 +122,7 @@ def decide(
         for finding in findings
         if bearing(finding, policy) is Bearing.ESCALATES and finding.rule not in cleared
     ]
-    stops = [*_failures(record, flow, policy), *_overdrawn(record, flow, manifest)]
+    stops = [*_failures(record, flow, policy), *_entropy_violations(record, flow, manifest)]
     gaps = _gaps(record, flow, manifest, policy, problems)
     if missed := _missed_quorum(findings, manifest, policy, {*cleared, *escalations}):
         if policy.on_failure is OnFailure.REJECT:
@@ -152,8 +152,8 @@ def _failures(record: Record, flow: str, policy: Policy) -> Iterator[Stop]:
                 yield stop_for(finding)
 
 
-def _overdrawn(record: Record, flow: str, manifest: Manifest) -> Iterator[Stop]:
-    """Entropy that halted nothing: it was inherited, or used once the flow had been stopped."""
+def _entropy_violations(record: Record, flow: str, manifest: Manifest) -> Iterator[Stop]:
+    """Overuse that should have halted the flow but came too late: inherited, or after a stop."""
     declared = manifest.determinism
     if (
         declared

@@ -12,6 +12,13 @@ from attrs import evolve, frozen
 from affidavit.contracts.plans.envelope import EXACT, Envelope
 from affidavit.contracts.vocabulary import Verdict
 
+_BEST_FIRST = (
+    Verdict.ACCEPTABLE,
+    Verdict.ACCEPTABLE_WITH_WARNINGS,
+    Verdict.NON_CERTIFIABLE,
+    Verdict.UNACCEPTABLE,
+)
+
 
 @frozen(kw_only=True)
 class Difference:
@@ -103,14 +110,6 @@ class RunDiff:
     drift: tuple[str, ...]
 
 
-_BEST_FIRST = (
-    Verdict.ACCEPTABLE,
-    Verdict.ACCEPTABLE_WITH_WARNINGS,
-    Verdict.NON_CERTIFIABLE,
-    Verdict.UNACCEPTABLE,
-)
-
-
 def is_lost(samples: Sequence[ReplayReport], envelope: Envelope, planned: int) -> bool:
     """Whether the verdict is unacceptable whatever the remaining samples give."""
     failed = sum(sample.verdict is Verdict.UNACCEPTABLE for sample in samples)
@@ -118,6 +117,7 @@ def is_lost(samples: Sequence[ReplayReport], envelope: Envelope, planned: int) -
 
 
 def over_samples(samples: Sequence[ReplayReport], envelope: Envelope, planned: int) -> ReplayReport:
+    """One report for the repeated replays of a run: the worst, unless the pass rate allows it."""
     worst = max(samples, key=lambda s: (_alters_a_write(s), _BEST_FIRST.index(s.verdict)))
     taken = tuple(Sample(id=sample.id, verdict=sample.verdict) for sample in samples if sample.id)
     report = evolve(worst, envelope=envelope, samples=taken)

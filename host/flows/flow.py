@@ -26,10 +26,10 @@ from affidavit.contracts.plans.program import GrantedTool, Program
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.vocabulary import Effect, State, StepKind, Visibility
 from affidavit.flows.datasets import dataset_problems
-from affidavit.flows.functions import Declared, has_colour, name_of
+from affidavit.flows.functions import Declared, is_function_kind, name_of
 from affidavit.flows.origins import OwnCode, declaring_modules, found_origin
 from affidavit.flows.resolution import Resolution, Step, resolve
-from affidavit.flows.tools import granted, one_or_several, settle, spread
+from affidavit.flows.tools import granted, one_or_several, refresh_annotations, tools_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -280,7 +280,7 @@ class Flow:
         name: str | None = None,
     ) -> Any:
         """Add a rule `(call, calls)` that must pass before each call to one of `tools` is sent."""
-        planned = [t for t in spread(tools) if isinstance(t, str) or _tool(t).tool.in_plan]
+        planned = [t for t in tools_in(tools) if isinstance(t, str) or _tool(t).tool.in_plan]
         names = {t if isinstance(t, str) else _tool(t).tool.spec.name for t in planned}
         if not names:
             raise Refusal("flow.invalid", "A guard needs tools to guard. Give it tools=[...].")
@@ -334,7 +334,7 @@ class Flow:
 
     def _resolve(self) -> Resolution:
         for given in self._tools.values():
-            settle(given)
+            refresh_annotations(given)
         origin = self._origin or found_origin(self, self._modules)
         self._resolution = resolve(
             self._header, self._steps, self._checks, self._guards, origin, self._folder
@@ -350,7 +350,7 @@ class Flow:
 
     def _grants(self, tools: object) -> tuple[GrantedTool, ...]:
         grants = {}
-        for given in spread(tools):
+        for given in tools_in(tools):
             grant = _tool(given)
             if id(grant.tool) not in self._tools:
                 self.own_code.others.append(grant.tool.function.call)
@@ -403,7 +403,7 @@ def _check_function(what: str, call: object) -> None:
             "flow.invalid",
             f"A {what} is a function, and {call!r:.80} isn't one. Give options by keyword.",
         )
-    if has_colour(call, inspect.isgeneratorfunction) or has_colour(
+    if is_function_kind(call, inspect.isgeneratorfunction) or is_function_kind(
         call, inspect.isasyncgenfunction
     ):
         raise Refusal(

@@ -1,8 +1,4 @@
-"""Reading a user's callable: its name, colour, parameters and annotations.
-
-A tool's colour must be known before it is called, so this is read from the wrapper's source.
-Whatever can't be shown to hand one on counts as a plain function, which may block.
-"""
+"""Reading a user's callable: its name, parameters and annotations, and whether it is async."""
 
 import ast
 import inspect
@@ -10,7 +6,16 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import CellType, CodeType, FrameType, FunctionType, NoneType, SimpleNamespace, UnionType
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    NoneType,
+    SimpleNamespace,
+    UnionType,
+)
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from affidavit.actors.executors.context import Context
@@ -20,93 +25,6 @@ from affidavit.flows.sources import definition_of, innermost, source_digest
 
 _Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 _NOT_PLAIN = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-
-
-def returned_calls(wrapper: Callable[..., Any]) -> list[Any]:
-    """The callables whose results `wrapper` returns. Empty if it may return anything else."""
-    function = wrapper.__func__ if inspect.ismethod(wrapper) else wrapper
-    owner = None
-    if not isinstance(function, FunctionType):
-        function, owner = type(function).__call__, function
-    if not isinstance(function, FunctionType) or function.__code__.co_flags & _NOT_PLAIN:
-        return []
-    if (definition := definition_of(function)) is None:
-        return []
-    body = _Body(function, list(_own_nodes(definition)), owner)
-    if isinstance(definition, ast.Lambda):
-        results: list[ast.expr | None] = [definition.body]
-    else:
-        results = [node.value for node in body.nodes if isinstance(node, ast.Return)]
-    called = [each for result in results for each in body.makers(result, frozenset())]
-    return called if all(map(callable, called)) else []
-
-
-class _Body:
-    """What a function's expressions stand for, as far as can be told. `None` is the unknown."""
-
-    def __init__(self, function: FunctionType, nodes: list[ast.AST], owner: object) -> None:
-        self.nodes = nodes
-        self._function = function
-        self._owner = owner
-
-    def makers(self, result: ast.expr | None, followed: frozenset[str]) -> Iterator[object]:
-        match result:
-            case ast.Call(func=callee):
-                yield self._value(callee)
-            case ast.IfExp(body=one, orelse=other):
-                yield from self.makers(one, followed)
-                yield from self.makers(other, followed)
-            case ast.Name(id=name) if name not in followed:
-                for value in self._assigned(name) or [None]:
-                    yield from self.makers(value, followed | {name})
-            case _:
-                yield None
-
-    def _assigned(self, name: str) -> list[ast.expr | None]:
-        values: dict[ast.AST, ast.expr | None] = {}
-        for node in self.nodes:
-            if isinstance(node, ast.Assign):
-                values.update(dict.fromkeys(node.targets, node.value))
-            elif isinstance(node, ast.AnnAssign | ast.NamedExpr):
-                values[node.target] = node.value
-        return [
-            values.get(node)
-            for node in self.nodes
-            if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
-        ]
-
-    def _value(self, expression: ast.expr) -> object:
-        match expression:
-            case ast.Name(id=name):
-                return self._variable(name)
-            case ast.Attribute(value=inner, attr=name):
-                return inspect.getattr_static(self._value(inner), name, None)
-        return None
-
-    def _variable(self, name: str) -> object:
-        code = self._function.__code__
-        if self._owner is not None and code.co_argcount and name == code.co_varnames[0]:
-            return self._owner
-        if name in code.co_freevars:
-            cell = (self._function.__closure__ or ())[code.co_freevars.index(name)]
-            try:
-                return cell.cell_contents
-            except ValueError:  # It has no value yet.
-                return None
-        if name not in (*code.co_varnames, *code.co_cellvars):
-            return self._function.__globals__.get(name)
-        inner = [c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name]
-        if len(inner) != 1:
-            return None
-        # Never called: it only shows the colour of a function that the wrapper defines.
-        return FunctionType(inner[0], {}, closure=tuple(CellType() for _ in inner[0].co_freevars))
-
-
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, _Scope):
-            yield child
-            yield from _own_nodes(child)
 
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -144,17 +62,18 @@ class Declared:
     def function(self) -> Function:
         signature = _signature(self.call)
         parameters = signature.parameters.values()
+        variadics = {
+            "**" if p.kind is p.VAR_KEYWORD else p.name: self._annotation(p.annotation)
+            for p in parameters
+            if p.kind in _VARIADIC
+        }
         return Function(
             self.call,
             tuple(self._parameter(p) for p in parameters if p.kind not in _VARIADIC),
             any(p.kind is p.VAR_KEYWORD for p in parameters),
             self._annotation(signature.return_annotation),
-            has_colour(self.call, inspect.iscoroutinefunction),
-            {
-                "**" if p.kind is p.VAR_KEYWORD else p.name: self._annotation(p.annotation)
-                for p in parameters
-                if p.kind in _VARIADIC
-            },
+            is_function_kind(self.call, inspect.iscoroutinefunction),
+            MappingProxyType(variadics),
         )
 
     def positional_only(self) -> list[str]:
@@ -203,15 +122,16 @@ def name_of(call: Callable[..., Any]) -> str | None:
     return None if name == "<lambda>" else name
 
 
-def has_colour(call: Callable[..., Any], test: Callable[[Any], bool]) -> bool:
-    """`test` is one of inspect's, which look neither at an object's `__call__` nor under wrappers.
+def is_function_kind(call: Callable[..., Any], test: Callable[[Any], bool]) -> bool:
+    """A `test` such as `inspect.iscoroutinefunction`, applied through wrappers and `__call__`.
 
-    A plain wrapper has the colour of the function under it if it only hands on such results.
+    Whether a tool is async must be known before it is called, so a plain wrapper's source is read.
+    It passes only if all that it returns comes from calls to functions that pass.
     """
-    return _has_colour(call, test, ())
+    return _is_function_kind(call, test, ())
 
 
-def _has_colour(call: Any, test: Callable[[Any], bool], around: tuple[int, ...]) -> bool:
+def _is_function_kind(call: Any, test: Callable[[Any], bool], around: tuple[int, ...]) -> bool:
     while isinstance(call, partial):
         call = call.func
     if test(call) or test(type(call).__call__):
@@ -220,8 +140,10 @@ def _has_colour(call: Any, test: Callable[[Any], bool], around: tuple[int, ...])
         call = type(call).__call__
     if id(call) in around or not hasattr(call, "__wrapped__") or not test(innermost(call)):
         return False
-    called = returned_calls(call)
-    return bool(called) and all(_has_colour(each, test, (*around, id(call))) for each in called)
+    called = _returned_calls(call)
+    return bool(called) and all(
+        _is_function_kind(each, test, (*around, id(call))) for each in called
+    )
 
 
 def _signature(call: Callable[..., Any]) -> inspect.Signature:
@@ -280,3 +202,90 @@ def closure_of(function: FunctionType, wanted: set[str] | None = None) -> dict[s
             except ValueError:
                 continue
     return values
+
+
+def _returned_calls(wrapper: Callable[..., Any]) -> list[Any]:
+    """The callables whose results `wrapper` returns. Empty if it may return anything else."""
+    function = wrapper.__func__ if inspect.ismethod(wrapper) else wrapper
+    owner = None
+    if not isinstance(function, FunctionType):
+        function, owner = type(function).__call__, function
+    if not isinstance(function, FunctionType) or function.__code__.co_flags & _NOT_PLAIN:
+        return []
+    if (definition := definition_of(function)) is None:
+        return []
+    body = _Body(function, list(_own_nodes(definition)), owner)
+    if isinstance(definition, ast.Lambda):
+        results: list[ast.expr | None] = [definition.body]
+    else:
+        results = [node.value for node in body.nodes if isinstance(node, ast.Return)]
+    called = [each for result in results for each in body.callees(result, frozenset())]
+    return called if all(map(callable, called)) else []
+
+
+class _Body:
+    """Works out which functions a wrapper's source calls for its result. `None` is the unknown."""
+
+    def __init__(self, function: FunctionType, nodes: list[ast.AST], owner: object) -> None:
+        self.nodes = nodes
+        self._function = function
+        self._owner = owner
+
+    def callees(self, result: ast.expr | None, followed: frozenset[str]) -> Iterator[object]:
+        match result:
+            case ast.Call(func=callee):
+                yield self._value(callee)
+            case ast.IfExp(body=one, orelse=other):
+                yield from self.callees(one, followed)
+                yield from self.callees(other, followed)
+            case ast.Name(id=name) if name not in followed:
+                for value in self._assigned(name) or [None]:
+                    yield from self.callees(value, followed | {name})
+            case _:
+                yield None
+
+    def _assigned(self, name: str) -> list[ast.expr | None]:
+        values: dict[ast.AST, ast.expr | None] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.Assign):
+                values.update(dict.fromkeys(node.targets, node.value))
+            elif isinstance(node, ast.AnnAssign | ast.NamedExpr):
+                values[node.target] = node.value
+        return [
+            values.get(node)
+            for node in self.nodes
+            if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
+        ]
+
+    def _value(self, expression: ast.expr) -> object:
+        match expression:
+            case ast.Name(id=name):
+                return self._variable(name)
+            case ast.Attribute(value=inner, attr=name):
+                return inspect.getattr_static(self._value(inner), name, None)
+        return None
+
+    def _variable(self, name: str) -> object:
+        code = self._function.__code__
+        if self._owner is not None and code.co_argcount and name == code.co_varnames[0]:
+            return self._owner
+        if name in code.co_freevars:
+            cell = (self._function.__closure__ or ())[code.co_freevars.index(name)]
+            try:
+                return cell.cell_contents
+            except ValueError:  # It has no value yet.
+                return None
+        if name not in (*code.co_varnames, *code.co_cellvars):
+            return self._function.__globals__.get(name)
+        inner = [c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name]
+        if len(inner) != 1:
+            return None
+        # Never called: it only shows whether a function that the wrapper defines is async.
+        return FunctionType(inner[0], {}, closure=tuple(CellType() for _ in inner[0].co_freevars))
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, _Scope):
+            yield child
+            yield from _own_nodes(child)

@@ -28,102 +28,6 @@ from affidavit.flows.flow import Flow
 from affidavit.flows.modules import absolute, import_file, import_named, missing_file
 from affidavit.flows.tools import granted, tool
 
-
-@define
-class Place:
-    """Somewhere in a manifest. Faults are gathered, so that one refusal can list them all."""
-
-    label: str
-    problems: list[Problem]
-
-    def inner(self, label: str) -> "Place":
-        return Place(f"{self.label}, {label}", self.problems)
-
-    def fault(self, message: str, code: str = "manifest.invalid") -> None:
-        self.problems.append(Problem(code, f"{self.label}: {message}"))
-
-    @contextmanager
-    def gathering(self) -> Iterator[None]:
-        try:
-            yield
-        except Refusal as refusal:
-            for problem in refusal.problems:
-                if problem.code == "value.malformed":
-                    # The converter's paths start at the value that this place names.
-                    message = self.label + problem.message.removeprefix("$")
-                    self.problems.append(Problem("manifest.invalid", message))
-                else:
-                    self.fault(problem.message, problem.code)
-
-    def table(
-        self, data: Mapping[str, Any], keys: Mapping[str, Any], required: tuple[str, ...] = ()
-    ) -> dict[str, Any]:
-        """The values of `data` that are of the types in `keys`. A null counts as left out.
-
-        Where a key has a pair of types, the first is for a table and the second for the rest.
-        """
-        values = {}
-        for key, value in data.items():
-            if key not in keys:
-                advice = suggestion(key, keys) or f" The keys here are: {', '.join(keys)}."
-                self.fault(f"{key!r:.80} is not a known key.{advice}")
-            elif value is not None:
-                wanted = keys[key]
-                if isinstance(wanted, tuple):
-                    wanted = wanted[not isinstance(value, dict)]
-                with self.inner(key).gathering():
-                    typed = structure(plain := _numbers(key, value), wanted)
-                    dumps(plain)  # Or the plan would be refused later, with no place.
-                    values[key] = typed
-        for key in required:
-            if data.get(key) is None:
-                self.fault(f"{key!r} is missing. Add it.")
-        return values
-
-    def entries(
-        self, data: Mapping[str, Any], key: str
-    ) -> Iterator[tuple["Place", dict[str, Any]]]:
-        """The tables of one of the manifest's lists."""
-        listed = data.get(key)
-        if listed is not None and not isinstance(listed, list):
-            self.fault(f"{key} must be a list of tables. In TOML, start each with [[{key}]].")
-            return
-        for index, entry in enumerate(listed or ()):
-            if not isinstance(entry, dict):
-                self.inner(f"{key}[{index}]").fault(f"expected a table, not {entry!r:.80}.")
-                continue
-            name = entry.get("id") or entry.get("name")
-            yield self.inner(f"{key}[{index}]" + (f" ({name!r:.80})" if name else "")), entry
-
-
-def _numbers(key: str, value: Any) -> Any:
-    """Money keeps the digits that were written. Any other fraction is a float."""
-    if isinstance(value, dict):
-        return {inner: _numbers(inner, item) for inner, item in value.items()}
-    if isinstance(value, list):
-        return [_numbers("", item) for item in value]
-    if key == "usd" and type(value) in (Decimal, int):
-        return str(value)
-    return float(value) if isinstance(value, Decimal) else value
-
-
-def read_policy(file: str, limits: Limits) -> Policy:
-    """No module that a manifest names is imported."""
-    data = composed(read_table(file, limits, "manifest.invalid", example='{"coverage": 0.8}'))
-    place = Place(file, [])
-    if not data:  # More likely a failed save than a wish for the most lenient policy.
-        place.fault("it is empty. Give a policy's keys, such as coverage or required_checks.")
-    for key in data:
-        if "policy" in data and key in fields_dict(Policy):
-            place.fault(f"{key!r} is beside the policy, where it would be ignored. Move it inside.")
-    given = {"policy": data.get("policy", None if "steps" in data else data)}
-    table = place.table(given, {"policy": Policy}, required=("policy",))
-    if place.problems:
-        raise Refusal.of(place.problems)
-    policy: Policy = table["policy"]
-    return policy
-
-
 _LISTS = ("datasets", "tools", "steps", "checks", "guards")
 _FLOW = {
     "name": str,
@@ -182,6 +86,84 @@ _GUARD = {"name": str, "function": str, "tools": list[str]}
 _PATHS = ("location", "function", "raises", *_RULES)
 
 
+@define
+class _Section:
+    """A table or key of a manifest. Faults are collected, so that one refusal lists them all."""
+
+    label: str
+    problems: list[Problem]
+
+    def inner(self, label: str) -> "_Section":
+        return _Section(f"{self.label}, {label}", self.problems)
+
+    def fault(self, message: str, code: str = "manifest.invalid") -> None:
+        self.problems.append(Problem(code, f"{self.label}: {message}"))
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            for problem in refusal.problems:
+                if problem.code == "value.malformed":
+                    # The converter's paths start at the value that this section names.
+                    message = self.label + problem.message.removeprefix("$")
+                    self.problems.append(Problem("manifest.invalid", message))
+                else:
+                    self.fault(problem.message, problem.code)
+
+    def table(
+        self, data: Mapping[str, Any], keys: Mapping[str, Any], required: tuple[str, ...] = ()
+    ) -> dict[str, Any]:
+        """The values of `data` that are of the types in `keys`. A null counts as left out.
+
+        Where a key has a pair of types, the first is for a table and the second for the rest.
+        """
+        values = {}
+        for key, value in data.items():
+            if key not in keys:
+                advice = suggestion(key, keys) or f" The keys here are: {', '.join(keys)}."
+                self.fault(f"{key!r:.80} is not a known key.{advice}")
+            elif value is not None:
+                wanted = keys[key]
+                if isinstance(wanted, tuple):
+                    wanted = wanted[not isinstance(value, dict)]
+                with self.inner(key).collecting():
+                    typed = structure(plain := _numbers(key, value), wanted)
+                    dumps(plain)  # Or the plan would be refused later, with no place.
+                    values[key] = typed
+        for key in required:
+            if data.get(key) is None:
+                self.fault(f"{key!r} is missing. Add it.")
+        return values
+
+    def entries(
+        self, data: Mapping[str, Any], key: str
+    ) -> Iterator[tuple["_Section", dict[str, Any]]]:
+        """The tables of one of the manifest's lists."""
+        listed = data.get(key)
+        if listed is not None and not isinstance(listed, list):
+            self.fault(f"{key} must be a list of tables. In TOML, start each with [[{key}]].")
+            return
+        for index, entry in enumerate(listed or ()):
+            if not isinstance(entry, dict):
+                self.inner(f"{key}[{index}]").fault(f"expected a table, not {entry!r:.80}.")
+                continue
+            name = entry.get("id") or entry.get("name")
+            yield self.inner(f"{key}[{index}]" + (f" ({name!r:.80})" if name else "")), entry
+
+
+def _numbers(key: str, value: Any) -> Any:
+    """Money keeps the digits that were written. Any other fraction is a float."""
+    if isinstance(value, dict):
+        return {inner: _numbers(inner, item) for inner, item in value.items()}
+    if isinstance(value, list):
+        return [_numbers("", item) for item in value]
+    if key == "usd" and type(value) in (Decimal, int):
+        return str(value)
+    return float(value) if isinstance(value, Decimal) else value
+
+
 def load_manifest(path: Path, limits: Limits) -> Flow:
     """`path` is absolute. If the manifest has faults, those of the flow are listed with them."""
     if not os.path.exists(path):
@@ -190,7 +172,7 @@ def load_manifest(path: Path, limits: Limits) -> Flow:
     written = read_table(
         path, limits, "manifest.invalid", example=example, called=path.name, fraction=Decimal
     )
-    top, data = Place(path.name, []), composed(written, but=_PATHS)
+    top, data = _Section(path.name, []), composed(written, but=_PATHS)
     flow = _flow(top, data, path.parent)
     builder = _Builder(flow, path.parent)
     for key, add in (
@@ -199,32 +181,51 @@ def load_manifest(path: Path, limits: Limits) -> Flow:
         ("checks", builder.add_check),
         ("guards", builder.add_guard),
     ):
-        for place, entry in top.entries(data, key):
-            with place.gathering():
-                add(place, entry)
+        for section, entry in top.entries(data, key):
+            with section.collecting():
+                add(section, entry)
     flow.loaded_from(str(path), path.parent)
     if top.problems:
-        with top.gathering():
+        with top.collecting():
             flow.program()
         raise Refusal.of(top.problems)
     return flow
 
 
-def _flow(top: Place, data: Mapping[str, Any], folder: Path) -> Flow:
+def read_policy(file: str, limits: Limits) -> Policy:
+    """No module that a manifest names is imported."""
+    data = composed(read_table(file, limits, "manifest.invalid", example='{"coverage": 0.8}'))
+    section = _Section(file, [])
+    if not data:  # More likely a failed save than a wish for the most lenient policy.
+        section.fault("it is empty. Give a policy's keys, such as coverage or required_checks.")
+    for key in data:
+        if "policy" in data and key in fields_dict(Policy):
+            section.fault(
+                f"{key!r} is beside the policy, where it would be ignored. Move it inside."
+            )
+    given = {"policy": data.get("policy", None if "steps" in data else data)}
+    table = section.table(given, {"policy": Policy}, required=("policy",))
+    if section.problems:
+        raise Refusal.of(section.problems)
+    policy: Policy = table["policy"]
+    return policy
+
+
+def _flow(top: _Section, data: Mapping[str, Any], folder: Path) -> Flow:
     options = top.table({k: v for k, v in data.items() if k not in _LISTS}, _FLOW, ("name",))
     datasets = []
-    for place, entry in top.entries(data, "datasets"):
+    for section, entry in top.entries(data, "datasets"):
         required = ("id", "version", "hash", "location")
-        values = place.table(entry, _DATASET, required)
+        values = section.table(entry, _DATASET, required)
         if all(key in values for key in required):
             values["location"] = _as_on_disk(folder, values["location"])
-            with place.gathering():
+            with section.collecting():
                 datasets.append(Dataset(**values))
     # Options are tried in turn, so that one bad value hides neither the others nor the steps'.
     sound: dict[str, Any] = {"name": "unnamed"}
     options["datasets"] = datasets
     for key, value in options.items():
-        with top.inner(key).gathering():
+        with top.inner(key).collecting():
             Flow(**sound | {key: value})
             sound[key] = value
     return Flow(**sound)
@@ -243,127 +244,133 @@ class _Builder:
         self._plain: dict[str, Callable[..., Any]] = {}
         self._uses: dict[int, list[str]] = {}
 
-    def add_tool(self, place: Place, entry: Mapping[str, Any]) -> None:
-        options = place.table(entry, _TOOL, ("function",))
+    def add_tool(self, section: _Section, entry: Mapping[str, Any]) -> None:
+        options = section.table(entry, _TOOL, ("function",))
         reference = options.pop("function", None)
-        function = self._named(place, reference)
+        function = self._named(section, reference)
         declared = granted(function)
         own = declared.tool.spec.name if declared else _last_name(reference)
         name = options.get("name", own)
         if name in self._tools:
-            place.fault(
+            section.fault(
                 f"another tool is named {name!r}. Give each its own name.", "tool.duplicate"
             )
             return
         if name is not None:
             self._tools[name] = None
-        if not self._load_options(place, options) or function is None:
+        if not self._load_options(section, options) or function is None:
             return
         if declared is not None:
             self._tools[name] = function
-            _compare(place, options, declared.tool)
+            _compare(section, options, declared.tool)
         elif "effect" in options:
             self._tools[name] = tool(**options | {"name": name})(function)
             self._plain[name] = function
         elif "effect" not in entry:
-            place.fault(f'{reference} is not an @af.tool. Add effect = "read", "model" or "write".')
+            section.fault(
+                f'{reference} is not an @af.tool. Add effect = "read", "model" or "write".'
+            )
 
-    def add_step(self, place: Place, entry: Mapping[str, Any]) -> None:
-        options = place.table(entry, _STEP, ("function",))
-        options["tools"] = self._tools_named(place, options.get("tools", ()))
-        self._declare(place, self._flow.step, "id", options)
+    def add_step(self, section: _Section, entry: Mapping[str, Any]) -> None:
+        options = section.table(entry, _STEP, ("function",))
+        options["tools"] = self._tools_named(section, options.get("tools", ()))
+        self._declare(section, self._flow.step, "id", options)
 
-    def add_check(self, place: Place, entry: Mapping[str, Any]) -> None:
-        options = place.table(entry, _CHECK, ("function",))
-        options["tools"] = self._tools_named(place, options.get("tools", ()))
-        self._declare(place, self._flow.check, "name", options)
+    def add_check(self, section: _Section, entry: Mapping[str, Any]) -> None:
+        options = section.table(entry, _CHECK, ("function",))
+        options["tools"] = self._tools_named(section, options.get("tools", ()))
+        self._declare(section, self._flow.check, "name", options)
 
-    def add_guard(self, place: Place, entry: Mapping[str, Any]) -> None:
-        options = place.table(entry, _GUARD, ("function", "tools"))
+    def add_guard(self, section: _Section, entry: Mapping[str, Any]) -> None:
+        options = section.table(entry, _GUARD, ("function", "tools"))
         listed = options.get("tools")
-        options["tools"] = self._tools_named(place, listed or ())
+        options["tools"] = self._tools_named(section, listed or ())
         if options["tools"] or listed == []:
-            self._declare(place, self._flow.guard, "name", options)
+            self._declare(section, self._flow.guard, "name", options)
 
     def _declare(
-        self, place: Place, declare: Callable[..., Any], key: str, options: dict[str, Any]
+        self, section: _Section, declare: Callable[..., Any], key: str, options: dict[str, Any]
     ) -> None:
         reference = options.pop("function", None)
         name = options.setdefault(key, _last_name(reference))
-        if (function := self._named(place, reference)) is not None:
-            self._refuse_bypass(place, function)
-            with place.gathering():
+        if (function := self._named(section, reference)) is not None:
+            self._refuse_bypass(section, function)
+            with section.collecting():
                 declare(function, **options)
                 return
         # The cause has been reported, and a second refusal here would only repeat it.
-        with Place("", []).gathering():
+        with _Section("", []).collecting():
             kept = {k: options[k] for k in (key, "needs", "tools") if k in options}
             if name is not None:
                 declare(_unloaded, **kept)
 
-    def _refuse_bypass(self, place: Place, function: Callable[..., Any]) -> None:
+    def _refuse_bypass(self, section: _Section, function: Callable[..., Any]) -> None:
         if not self._plain:
             return
         if id(function) not in self._uses:
             self._uses[id(function)] = direct_uses(function, self._plain)
         for name in self._uses[id(function)]:
-            place.fault(
+            section.fault(
                 f"its code refers directly to the plain function of tool {name!r}, and such a call "
                 f"would be neither governed nor recorded. Use `await ctx.call({name!r}, ...)`, or "
                 "decorate the function with @af.tool.",
                 "tool.invalid",
             )
 
-    def _tools_named(self, place: Place, names: list[str] | tuple[()]) -> list[Callable[..., Any]]:
+    def _tools_named(
+        self, section: _Section, names: list[str] | tuple[()]
+    ) -> list[Callable[..., Any]]:
         for name in names:
             if name not in self._tools:
-                place.fault(
+                section.fault(
                     f"there is no tool {name!r}. Declare it under tools."
                     + suggestion(name, self._tools),
                     "tool.unknown",
                 )
         return [found for name in names if (found := self._tools.get(name)) is not None]
 
-    def _load_options(self, place: Place, options: dict[str, Any]) -> bool:
+    def _load_options(self, section: _Section, options: dict[str, Any]) -> bool:
         """Replace the names of functions and errors by what they name. False if one is missing."""
         loaded = []
         for key in _RULES:
             if isinstance(options.get(key), str):
-                options[key] = self._named(place.inner(key), options[key])
+                options[key] = self._named(section.inner(key), options[key])
                 loaded.append(options[key])
         if "raises" in options:
             options["raises"] = [
-                vars(builtins).get(name) or self._named(place.inner("raises"), name)
+                vars(builtins).get(name) or self._named(section.inner("raises"), name)
                 for name in options["raises"]
             ]
             loaded.extend(options["raises"])
         return all(found is not None for found in loaded)
 
-    def _named(self, place: Place, reference: str | None) -> Callable[..., Any] | None:
+    def _named(self, section: _Section, reference: str | None) -> Callable[..., Any] | None:
         if reference is None:
             return None
         where, _, path = reference.rpartition(":")
         if not where or not path or "\0" in where:
-            place.fault(f"{reference!r} names no function. Write 'file.py:name' or 'module:name'.")
+            section.fault(
+                f"{reference!r} names no function. Write 'file.py:name' or 'module:name'."
+            )
             return None
-        found: Any = self._module(place, where)
+        found: Any = self._module(section, where)
         if found is None:
             return None
         for name in composed(path).split("."):
             if not hasattr(found, name):
-                place.fault(f"{where} has no {path!r}.{suggestion(name, dir(found))}")
+                section.fault(f"{where} has no {path!r}.{suggestion(name, dir(found))}")
                 return None
             found = getattr(found, name)
         if not callable(found):
-            place.fault(f"{reference} is of type {type(found).__name__}. Name a function.")
+            section.fault(f"{reference} is of type {type(found).__name__}. Name a function.")
             return None
         return found  # type: ignore[no-any-return]
 
-    def _module(self, place: Place, where: str) -> ModuleType | None:
+    def _module(self, section: _Section, where: str) -> ModuleType | None:
         """A module that fails is reported once, however many functions name it."""
         if where not in self._modules:
             self._modules[where] = None
-            with place.gathering():
+            with section.collecting():
                 self._modules[where] = (
                     import_file(absolute(_as_on_disk(self._folder, where), self._folder))
                     if where.endswith(".py")
@@ -382,7 +389,7 @@ def _last_name(reference: str | None) -> Any:
     return composed(reference or "").rpartition(":")[2].rpartition(".")[2] or None
 
 
-def _compare(place: Place, options: Mapping[str, Any], declared: Tool) -> None:
+def _compare(section: _Section, options: Mapping[str, Any], declared: Tool) -> None:
     """A manifest may restate an @af.tool's options, but not override them."""
     spec = declared.spec
     actual = {
@@ -407,7 +414,7 @@ def _compare(place: Place, options: Mapping[str, Any], declared: Tool) -> None:
         if isinstance(value, list):
             stated = set(value) - {"self", "cls"}
         if stated != actual[key]:
-            place.fault(
+            section.fault(
                 f"{key} is {value!r} here, and {actual[key]!r} in its @af.tool. "
                 "Make them agree, or leave it out here.",
                 "tool.invalid",

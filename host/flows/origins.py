@@ -8,7 +8,10 @@ from typing import Any
 
 from attrs import define, field
 
-from affidavit.flows.functions import has_colour
+from affidavit.flows.functions import is_function_kind
+
+_NEEDS_ASYNCIO = "__affidavit_needs_asyncio__"
+"""True on an integration whose library's async methods run only on asyncio."""
 
 
 def declaring_modules(caller: FrameType) -> list[tuple[str, dict[str, Any]]]:
@@ -24,6 +27,7 @@ def declaring_modules(caller: FrameType) -> list[tuple[str, dict[str, Any]]]:
 
 
 def found_origin(flow: object, modules: list[tuple[str, dict[str, Any]]]) -> str | None:
+    """`file.py:name` for the variable that holds `flow`, or else just the file that made it."""
     for file, scope in modules:
         for name, value in list(scope.items()):
             if value is flow:
@@ -31,26 +35,22 @@ def found_origin(flow: object, modules: list[tuple[str, dict[str, Any]]]) -> str
     return modules[0][0] if modules else None
 
 
-_NEEDS_ASYNCIO = "__affidavit_needs_asyncio__"
-"""True on an integration whose library's async methods run only on asyncio."""
-
-
 @define
 class OwnCode:
-    """No part of the plan."""
+    """The functions that a flow declares, from which its default event loop is chosen."""
 
     module: str
-    """The name of the one that made the flow."""
+    """The name of the module that made the flow."""
     steps: list[Callable[..., Any]] = field(factory=list)
     others: list[Callable[..., Any]] = field(factory=list)
     """Tools, checks and guards, which may be a library's functions."""
     lists_integration: bool = False
-    """One that needs asyncio. A plain `def` can use it under trio, on a loop of its own."""
+    """A step or check lists an integration that needs asyncio."""
     awaits_integration: bool = False
-    """An `async def` lists it."""
+    """An `async def` does, so the flow needs asyncio. A plain `def` can have a loop of its own."""
 
     def note_listed(self, call: Callable[..., Any], listed: Iterable[object]) -> None:
         """`listed` is the `tools=` of a step or a check."""
         if any(getattr(type(one), _NEEDS_ASYNCIO, False) for one in listed):
             self.lists_integration = True
-            self.awaits_integration |= has_colour(call, inspect.iscoroutinefunction)
+            self.awaits_integration |= is_function_kind(call, inspect.iscoroutinefunction)

@@ -53,13 +53,13 @@ class Resolution:
     manifest: Manifest
     wiring: Wiring
     problems: tuple[Problem, ...]
-    """All that hold whatever the tenant and inputs."""
+    """Those that don't depend on the tenant or the inputs."""
     program: Program | None
     """`None` if the flow's structure is at fault."""
 
 
 @frozen
-class _Reading:
+class _Signature:
     """A function as the manifest describes it. Many steps may share one."""
 
     function: Function
@@ -77,24 +77,24 @@ def resolve(
     folder: Path,
 ) -> Resolution:
     read_step = cache(lambda declared: _read(declared, calls_allowed=False))
-    step_readings = [read_step(step.declared) for step in steps]
-    check_readings = [_read(declared, calls_allowed=True) for _, declared, _ in checks]
+    step_signatures = [read_step(step.declared) for step in steps]
+    check_signatures = [_read(declared, calls_allowed=True) for _, declared, _ in checks]
     manifest = evolve(
         header,
-        steps=tuple(map(_step_spec, steps, step_readings)),
+        steps=tuple(map(_step_spec, steps, step_signatures)),
         checks=tuple(
-            evolve(spec, takes=reading.takes)
-            for (spec, *_), reading in zip(checks, check_readings, strict=True)
+            evolve(spec, takes=signature.takes)
+            for (spec, *_), signature in zip(checks, check_signatures, strict=True)
         ),
         guards=tuple(spec for spec, _ in guards),
     )
-    step_functions = [reading.function for reading in step_readings]
-    check_functions = [reading.function for reading in check_readings]
+    step_functions = [signature.function for signature in step_signatures]
+    check_functions = [signature.function for signature in check_signatures]
     wiring = wire(manifest, step_functions, check_functions)
     ids, check_names = [step.id for step in steps], [spec.name for spec, *_ in checks]
     structural = (
-        *_faults("Step", ids, step_readings),
-        *_faults("Check", check_names, check_readings),
+        *_faults("Step", ids, step_signatures),
+        *_faults("Check", check_names, check_signatures),
         *(
             Problem(
                 "flow.invalid", f"Check {spec.name!r} takes af.Context, which needs tools=[...]."
@@ -124,7 +124,7 @@ def resolve(
         ),
         checks=MappingProxyType(dict(zip(check_names, check_functions, strict=True))),
         guards=MappingProxyType({spec.name: declared.function() for spec, declared in guards}),
-        types=MappingProxyType(wiring.types),
+        types=wiring.types,
         dataset_paths=MappingProxyType(
             {
                 dataset.id: str((folder / os.path.expanduser(dataset.location)).absolute())
@@ -137,7 +137,7 @@ def resolve(
     return Resolution(manifest=manifest, wiring=wiring, problems=problems, program=program)
 
 
-def _read(declared: Declared, *, calls_allowed: bool) -> _Reading:
+def _read(declared: Declared, *, calls_allowed: bool) -> _Signature:
     function = declared.function()
     faults = [
         f"gets its values by name, so {name!r} can't be positional-only. Remove the '/'."
@@ -153,14 +153,14 @@ def _read(declared: Declared, *, calls_allowed: bool) -> _Reading:
                 takes.append(Port(parameter.name, "af.Calls"))
             case Role.CALLS:
                 faults.append(f"takes {parameter.name!r} as af.Calls, which only a check can do.")
-    return _Reading(function, tuple(takes), describe(function.returns), tuple(faults))
+    return _Signature(function, tuple(takes), describe(function.returns), tuple(faults))
 
 
-def _faults(what: str, names: Sequence[str], readings: Sequence[_Reading]) -> list[Problem]:
+def _faults(what: str, names: Sequence[str], signatures: Sequence[_Signature]) -> list[Problem]:
     return [
         Problem("flow.invalid", f"{what} {name!r} {fault}")
-        for name, reading in zip(names, readings, strict=True)
-        for fault in reading.faults
+        for name, signature in zip(names, signatures, strict=True)
+        for fault in signature.faults
     ]
 
 
@@ -177,12 +177,12 @@ def _unstorable_results(steps: Sequence[Step]) -> Iterator[Problem]:
             )
 
 
-def _step_spec(step: Step, reading: _Reading) -> StepSpec:
+def _step_spec(step: Step, signature: _Signature) -> StepSpec:
     return StepSpec(
         id=step.id,
         kind=step.kind,
-        takes=reading.takes,
-        returns=reading.returns,
+        takes=signature.takes,
+        returns=signature.returns,
         needs=step.needs,
         tools=tuple([granted.tool.spec for granted in step.tools if granted.tool.in_plan]),
         budget=step.budget,

@@ -28,7 +28,7 @@ from affidavit.contracts.plans.manifest import TOOL_EFFECTS, Remote, ToolSpec, a
 from affidavit.contracts.plans.program import Function, GrantedTool, Role, Tool
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect
-from affidavit.flows.functions import Declared, has_colour, name_of
+from affidavit.flows.functions import Declared, is_function_kind, name_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -63,7 +63,7 @@ def tool(
     simulate: Callable[..., Any] | None = None,
     remote: Remote | bool = False,
 ) -> ToolDecorator:
-    """Declare a tool. It keeps its colour, docstring and signature, less any `af.Context`.
+    """Declare a tool. It keeps its docstring, its `async` and its signature, less `af.Context`.
 
     `effect` is required: "read", "model" (paid or random, changes nothing) or "write".
     Functions given as `approval`, `reserve`, `identity` and `reconcile` take, by name, whichever
@@ -116,13 +116,13 @@ def granted(given: object) -> GrantedTool | None:
     return GrantedTool(found, (given.__self__,) if inspect.ismethod(given) else ())
 
 
-def spread(given: object) -> list[Any]:
+def tools_in(given: object) -> list[Any]:
     """One or several tools, where an object such as a governed client stands for all of its own."""
     several = (given,) if hasattr(given, _TOOLS) else one_or_several(given)
     return [tool for one in several for tool in getattr(one, _TOOLS, (one,))]
 
 
-def settle(given: object) -> None:
+def refresh_annotations(given: object) -> None:
     """Resolve a tool's annotations again, for classes that were defined after it.
 
     The `Tool` is changed in place because calls are matched to grants by its identity.
@@ -204,7 +204,7 @@ def _check_function(function: object) -> None:
         raise _invalid(f"af.tool decorates a function, and {function!r:.80} isn't one.")
     if (found := granted(function)) is not None:
         raise _invalid(f"{found.tool.spec.name!r} is a tool already. Decorate a plain function.")
-    if has_colour(function, inspect.isgeneratorfunction):
+    if is_function_kind(function, inspect.isgeneratorfunction):
         raise _invalid(
             f"Tool {name_of(function)!r} is a plain generator. Make it `async def` to stream, or "
             "return a list."
@@ -219,7 +219,7 @@ def _name(name: str | None, function: Callable[..., Any]) -> str:
 
 def _function(declared: Declared) -> Function:
     function = declared.function()
-    if has_colour(declared.call, inspect.isasyncgenfunction):
+    if is_function_kind(declared.call, inspect.isasyncgenfunction):
         chunk = next(iter(get_args(function.returns)), Any)
         return evolve(function, returns=chunk, is_async=True)
     return function
@@ -255,7 +255,7 @@ def _built(
         ),
         function=function,
         signature=signature,
-        streams=has_colour(declared.call, inspect.isasyncgenfunction),
+        streams=is_function_kind(declared.call, inspect.isasyncgenfunction),
         raises=errors,
         approval=asking.get("approval"),
         reserve=asking.get("reserve"),
@@ -280,7 +280,7 @@ def _preset(call: Callable[..., Any]) -> dict[str, Any]:
 def _unrecorded(
     name: str, hidden: tuple[Any, ...], signature: inspect.Signature, preset: Iterable[str]
 ) -> tuple[str, ...]:
-    """What a partial has bound is no part of the plan, and nor is leaving it out."""
+    """The parameters that are kept out of the record. Those that a partial binds aren't listed."""
     parameters = list(signature.parameters)
     hidden = tuple(parameter for parameter in hidden if parameter not in [*preset])
     for parameter in hidden:
@@ -331,7 +331,7 @@ def _cost(spec: ToolSpec, rule: Declared | None) -> Callable[[Any], Cost | None]
 
 
 def _stand_in(declared: Declared, built: Tool) -> Callable[..., Any]:
-    """A real function of the tool's colour, since frameworks choose how to call it by that."""
+    """What a step calls: a real function, async if the tool is, since frameworks test for that."""
 
     async def stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
         async with aclosing(entry.call_stream(built, args, kwargs)) as chunks:

@@ -38,7 +38,7 @@ from affidavit.contracts.verdicts.reports import (
 )
 from affidavit.contracts.vocabulary import Effect, Mode, Status, Verdict
 from affidavit.flows.flow import Flow
-from affidavit.flows.tools import granted, spread
+from affidavit.flows.tools import granted, tools_in
 from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader, Statuses, folded, selection
 from affidavit.storage.failures import DISK_CODES
@@ -158,7 +158,7 @@ def _names(fresh: Fresh) -> tuple[str, ...]:
             f"{given!r:.80} can't be fresh. Give tools, their names, 'read' or 'model'.",
         )
 
-    return tuple(map(name, spread(fresh)))
+    return tuple(map(name, tools_in(fresh)))
 
 
 def _refuse_all_but_drift(problems: Iterable[Problem]) -> None:

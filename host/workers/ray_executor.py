@@ -192,7 +192,7 @@ def _resources(needs: Remote) -> dict[str, Any]:
         "num_cpus": needs.cpus,
         "num_gpus": needs.gpus,
         "memory": round(needs.memory_bytes) or None,
-        "resources": needs.resources,
+        "resources": dict(needs.resources),
     }
 
 

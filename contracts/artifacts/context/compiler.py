@@ -86,7 +86,7 @@ def compile_context(
 def _fitted(sources: Sequence[Source], limit: int, scale: Scale) -> ContextPackage:
     """Tokens don't add up, and notes on gaps take room, so measure the whole and try again."""
     values, selector = [source.value for source in sources], Selector(scale)
-    room, boldness = limit - scale.of_text("".join(map(_heading, sources))), 1
+    room, factor = limit - scale.of_text("".join(map(_heading, sources))), 1
     while True:
         parts = selector.share(values, room) if room > 0 else [None] * len(sources)
         text = "\n".join(map(_section, sources, parts))
@@ -100,8 +100,8 @@ def _fitted(sources: Sequence[Source], limit: int, scale: Scale) -> ContextPacka
                 f"measure {limit + excess}. Raise the limit, or compile fewer inputs.",
             )
         used = min(room, sum(part.size for part in parts if part))
-        room = max(min(room - excess * boldness, used - 1), used // 2)
-        boldness *= 2
+        room = max(min(room - excess * factor, used - 1), used // 2)
+        factor *= 2
 
 
 def _package(text: str, sources: Sequence[Source], parts: Sequence[Part | None]) -> ContextPackage:

@@ -19,6 +19,28 @@ _AS_THEY_ARE = frozenset({str, int, float, bool, type(None), *scalars.BY_TYPE})
 _JOINER = "\u200d"
 
 
+@frozen
+class Gap:
+    """`count` of the `total` units at `path` are left out."""
+
+    count: int
+    total: int
+    unit: str
+    path: str = ""
+
+    def under(self, segment: str) -> "Gap":
+        return evolve(self, path=segment + self.path)
+
+
+@frozen
+class Part:
+    """What is kept of a value, its size, and what was left out."""
+
+    value: Any
+    size: int
+    gaps: tuple[Gap, ...] = ()
+
+
 def opened(value: Any) -> Any:
     """The outer level of `value` as a mapping, a list, a tuple or a scalar that can be stored."""
     cls = type(value)
@@ -114,11 +136,11 @@ class Scale:
     """Sizes of parts. They guide the selection; only the size of the whole text is relied on."""
 
     measure: Callable[[str], int]
-    tare: int
+    overhead: int
     """What the measure charges for any text at all, such as a start token."""
 
     def of_text(self, text: str) -> int:
-        return max(self.measure(text) - self.tare, 0)
+        return max(self.measure(text) - self.overhead, 0)
 
     def weigh(self, value: object, room: int, *, quoted: bool = True) -> int:
         """The size of `value`, or `room + 1` as soon as it is known not to fit."""
@@ -172,23 +194,3 @@ def _is_inside(text: str, place: int) -> bool:
 
 def _is_flag_half(character: str) -> bool:
     return "\U0001f1e6" <= character <= "\U0001f1ff"
-
-
-@frozen
-class Gap:
-    """`count` of the `total` units at `path` are left out."""
-
-    count: int
-    total: int
-    unit: str
-    path: str = ""
-
-    def under(self, segment: str) -> "Gap":
-        return evolve(self, path=segment + self.path)
-
-
-@frozen
-class Part:
-    value: Any
-    size: int
-    gaps: tuple[Gap, ...] = ()

@@ -158,7 +158,7 @@ def _walk(annotation: Any, *, subclasses: bool = False) -> Iterator[type]:
                 pending += _subclasses(hint) if subclasses else ()
 
 
-def _mentioned_by(form: hints.Form) -> list[Any]:
+def _mentioned_by(form: hints.TypeForm) -> list[Any]:
     cls = form.cls
     if issubclass(cls, Enum):
         return [type(member.value) for member in cls.__members__.values()]

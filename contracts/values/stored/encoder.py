@@ -13,7 +13,6 @@ from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER, Json, canonica
 from affidavit.contracts.values.locations import KEY, MEMBER, Fault, segment
 from affidavit.contracts.values.placeholders import Secret, Withheld
 from affidavit.contracts.values.stored import instances, library, scalars
-from affidavit.contracts.values.stored import library as secret_fields
 from affidavit.contracts.values.stored.class_index import (
     classes_named,
     holds_messages,
@@ -28,6 +27,8 @@ _BUILTINS = (dict, list, tuple, set, frozenset, *scalars.BY_TYPE)
 
 
 class Forms(Enum):
+    """Which stored forms `encode` may use."""
+
     ALL = auto()
     CLEAR = auto()
     """With the values of pydantic's secret types. Such a tree is handed on, and never stored."""
@@ -133,7 +134,7 @@ class _Encoder:
         value, details = conversion.take_apart(instance)
         if conversion.is_secret:
             self.secrets += 1
-            value = value if self.forms is Forms.CLEAR else secret_fields.masked(value)
+            value = value if self.forms is Forms.CLEAR else library.masked_secret(value)
         body = {"class": conversion.label, "value": self.value(value, depth + 2)}
         return {library.TAG: body if details is None else body | {"details": details}}
 

@@ -19,112 +19,6 @@ from affidavit.contracts.limits import MAX_ITEMS
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.locations import Fault, Unfit
 
-_EXACT_DTYPE = re.compile(r"[<>|](?:b1|[iu][1248]|f[248]|c8|c16|O|[US]\d{1,7}|[Mm]8(?:\[\w+\])?)")
-"""Those whose items Python's own types hold without loss."""
-
-_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-
-
-def is_scalar_type(kind: Any) -> bool:
-    base = getattr(sys.modules.get("numpy"), "generic", ())
-    return isinstance(kind, type) and issubclass(kind, base) and kind.__module__ == "numpy"
-
-
-def number_type(kind: type) -> type:
-    """Python's own type for one of numpy's numbers. Any other class is given back."""
-    if not is_scalar_type(kind):
-        return kind
-    try:
-        return _PYTHON_TYPES.get(sys.modules["numpy"].dtype(kind).kind, kind)
-    except TypeError:  # An abstract one, such as `floating`.
-        return kind
-
-
-def array_parts(array: Any) -> tuple[Any, Any]:
-    dtype = array.dtype
-    if not _EXACT_DTYPE.fullmatch(dtype.str):
-        raise Fault(
-            f"its dtype, {dtype.name}, has no stored form. Convert it with astype or tolist"
-        )
-    if math.prod(size or 1 for size in array.shape) > MAX_ITEMS:
-        raise Fault(f"this array has more than {MAX_ITEMS:,} items. Split it, or store it as bytes")
-    if dtype.kind in "Mm":  # `tolist` would give dates for some units, and numbers for others.
-        native = array.astype(dtype.newbyteorder("="))
-        array = native.astype(str if dtype.kind == "M" else "int64")
-    return array.tolist(), {"dtype": dtype.str, "shape": list(array.shape)}
-
-
-def array_of(_: Any, nested: Any, details: Any) -> Any:
-    numpy, dtype, shape = sys.modules["numpy"], details["dtype"], details["shape"]
-    if not _EXACT_DTYPE.fullmatch(dtype):
-        raise ValueError
-    items = [nested]
-    for _size in shape:
-        items = [item for row in items for item in row]
-    if dtype[1] == "O":
-        return numpy.fromiter(items, dtype, len(items)).reshape(shape)
-    if dtype[1] in "US" and any(len(item) > int(dtype[2:]) for item in items):
-        dtype = dtype[:2]  # A mask can be longer than the text that it replaced.
-    return numpy.array(items, dtype).reshape(shape)
-
-
-def scalar_parts(scalar: Any) -> tuple[Any, Any]:
-    value, details = array_parts(sys.modules["numpy"].asarray(scalar))
-    return value, {"dtype": details["dtype"]}
-
-
-def scalar_of(cls: Any, value: Any, details: Any) -> Any:
-    return array_of(cls, value, {"dtype": details["dtype"], "shape": []})[()]
-
-
-LABEL = "secret-field"
-MASK = f"[redacted:{LABEL}]"
-
-
-def take_apart(secret: Any) -> tuple[Any, None]:
-    """The value in the clear, if it is still known."""
-    return MASK if isinstance(secret, _StandIn) else secret.get_secret_value(), None
-
-
-def masked(value: Any) -> Any:
-    """An empty one gives nothing away, and code may ask whether it was set."""
-    return value if type(value) in (str, bytes) and not value else MASK
-
-
-def put_together(cls: Any, value: Any, _: Any) -> Any:
-    return object.__new__(_stand_in(cls)) if type(value) is str and value == MASK else cls(value)
-
-
-def stands_for(kind: Any) -> Any:
-    return kind.__bases__[1] if isinstance(kind, type) and _StandIn in kind.__bases__ else kind
-
-
-class _StandIn:
-    def get_secret_value(self) -> str:
-        # To write a model as JSON, pydantic asks for the value only to see whether it is empty.
-        if sys._getframe(1).f_code.co_name == "_serialize_secret_field":
-            return MASK
-        raise Refusal(
-            "value.unrebuildable",
-            f"The value of this {type(self).__name__} was kept out of the record, so this copy "
-            "doesn't have it. Pass af.Secret(name) to the tool that needs it, or have that tool "
-            "fetch it.",
-        )
-
-    _secret_value = property(get_secret_value)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def _display(self) -> str:
-        return "**********"
-
-
-@cache
-def _stand_in(cls: type) -> type:
-    return type(cls.__name__, (_StandIn, cls), {})
-
-
 TAG = "$library"
 
 
@@ -137,13 +31,15 @@ class Parts(NamedTuple):
 
 @frozen
 class Conversion:
+    """How the instances of one class become a plain value, and come back."""
+
     module: str
     name: str
     take_apart: Callable[[Any], tuple[Any, Any]]
     put_together: Callable[[Any, Any, Any], Any]
     """Takes the class, the value and the details."""
     sample: Any = None
-    """The value of a plain instance, for those that handwritten data can spell as their value."""
+    """The value of a plain instance, if JSON or TOML data may give one as its value."""
 
     @property
     def label(self) -> str:
@@ -155,7 +51,7 @@ class Conversion:
 
     @property
     def is_secret(self) -> bool:
-        return self.put_together is put_together
+        return self.put_together is _secret
 
     def rebuilt(self, value: Any, details: Any = None) -> Any:
         if (cls := self.cls) is None:
@@ -167,6 +63,9 @@ class Conversion:
             return self.put_together(cls, value, details)
         except Exception:  # Each class has its own errors, and they quote the value.
             raise Fault(f"it is not a valid {self.label}") from None
+
+
+# The standard library, and pydantic's URLs
 
 
 def _called(cls: Any, value: Any, _: Any) -> Any:
@@ -231,6 +130,118 @@ def _counter_parts(counter: Any) -> Parts:
     if vars(counter):
         raise Fault("this Counter has attributes, which would be lost. Convert it to a dict")
     return Parts(dict(counter))
+
+
+# numpy
+
+_EXACT_DTYPE = re.compile(r"[<>|](?:b1|[iu][1248]|f[248]|c8|c16|O|[US]\d{1,7}|[Mm]8(?:\[\w+\])?)")
+"""Those whose items Python's own types hold without loss."""
+
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def _is_numpy_scalar(kind: Any) -> bool:
+    base = getattr(sys.modules.get("numpy"), "generic", ())
+    return isinstance(kind, type) and issubclass(kind, base) and kind.__module__ == "numpy"
+
+
+def number_type(kind: type) -> type:
+    """Python's own type for one of numpy's numbers. Any other class is given back."""
+    if not _is_numpy_scalar(kind):
+        return kind
+    try:
+        return _PYTHON_TYPES.get(sys.modules["numpy"].dtype(kind).kind, kind)
+    except TypeError:  # An abstract one, such as `floating`.
+        return kind
+
+
+def _array_parts(array: Any) -> tuple[Any, Any]:
+    dtype = array.dtype
+    if not _EXACT_DTYPE.fullmatch(dtype.str):
+        raise Fault(
+            f"its dtype, {dtype.name}, has no stored form. Convert it with astype or tolist"
+        )
+    if math.prod(size or 1 for size in array.shape) > MAX_ITEMS:
+        raise Fault(f"this array has more than {MAX_ITEMS:,} items. Split it, or store it as bytes")
+    if dtype.kind in "Mm":  # `tolist` would give dates for some units, and numbers for others.
+        native = array.astype(dtype.newbyteorder("="))
+        array = native.astype(str if dtype.kind == "M" else "int64")
+    return array.tolist(), {"dtype": dtype.str, "shape": list(array.shape)}
+
+
+def _array(_: Any, nested: Any, details: Any) -> Any:
+    numpy, dtype, shape = sys.modules["numpy"], details["dtype"], details["shape"]
+    if not _EXACT_DTYPE.fullmatch(dtype):
+        raise ValueError
+    items = [nested]
+    for _size in shape:
+        items = [item for row in items for item in row]
+    if dtype[1] == "O":
+        return numpy.fromiter(items, dtype, len(items)).reshape(shape)
+    if dtype[1] in "US" and any(len(item) > int(dtype[2:]) for item in items):
+        dtype = dtype[:2]  # A mask can be longer than the text that it replaced.
+    return numpy.array(items, dtype).reshape(shape)
+
+
+def _scalar_parts(scalar: Any) -> tuple[Any, Any]:
+    value, details = _array_parts(sys.modules["numpy"].asarray(scalar))
+    return value, {"dtype": details["dtype"]}
+
+
+def _scalar(cls: Any, value: Any, details: Any) -> Any:
+    return _array(cls, value, {"dtype": details["dtype"], "shape": []})[()]
+
+
+# pydantic's secret types
+
+SECRET_LABEL = "secret-field"
+MASK = f"[redacted:{SECRET_LABEL}]"
+
+
+def _secret_parts(secret: Any) -> tuple[Any, None]:
+    """The value in the clear, if it is still known."""
+    return MASK if isinstance(secret, _StandIn) else secret.get_secret_value(), None
+
+
+def masked_secret(value: Any) -> Any:
+    """An empty one gives nothing away, and code may ask whether it was set."""
+    return value if type(value) in (str, bytes) and not value else MASK
+
+
+def _secret(cls: Any, value: Any, _: Any) -> Any:
+    return object.__new__(_stand_in(cls)) if type(value) is str and value == MASK else cls(value)
+
+
+def _original_class(kind: Any) -> Any:
+    return kind.__bases__[1] if isinstance(kind, type) and _StandIn in kind.__bases__ else kind
+
+
+class _StandIn:
+    """Mixed into one of pydantic's secret types, for a copy whose value was not stored."""
+
+    def get_secret_value(self) -> str:
+        # To write a model as JSON, pydantic asks for the value only to see whether it is empty.
+        if sys._getframe(1).f_code.co_name == "_serialize_secret_field":
+            return MASK
+        raise Refusal(
+            "value.unrebuildable",
+            f"The value of this {type(self).__name__} was kept out of the record, so this copy "
+            "doesn't have it. Pass af.Secret(name) to the tool that needs it, or have that tool "
+            "fetch it.",
+        )
+
+    _secret_value = property(get_secret_value)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _display(self) -> str:
+        return "**********"
+
+
+@cache
+def _stand_in(cls: type) -> type:
+    return type(cls.__name__, (_StandIn, cls), {})
 
 
 _IP_SAMPLES = {
@@ -312,11 +323,11 @@ CONVERSIONS = (
     ),
     Conversion("pydantic.types", "ByteSize", lambda size: Parts(int(size)), _called, 0),
     *(
-        Conversion("pydantic.types", name, take_apart, put_together)
+        Conversion("pydantic.types", name, _secret_parts, _secret)
         for name in ("SecretStr", "SecretBytes", "Secret")
     ),
-    Conversion("numpy", "ndarray", array_parts, array_of),
-    Conversion("numpy", "generic", scalar_parts, scalar_of),
+    Conversion("numpy", "ndarray", _array_parts, _array),
+    Conversion("numpy", "generic", _scalar_parts, _scalar),
 )
 BY_LABEL = {conversion.label: conversion for conversion in CONVERSIONS}
 
@@ -324,9 +335,9 @@ BY_LABEL = {conversion.label: conversion for conversion in CONVERSIONS}
 @lru_cache(maxsize=1024)
 def conversion_of(kind: Any) -> Conversion | None:
     """`None` for a user's subclass too, which would come back as its base."""
-    if is_scalar_type(kind):
+    if _is_numpy_scalar(kind):
         return BY_LABEL["numpy.generic"]
-    kind = stands_for(kind)
+    kind = _original_class(kind)
     return next((conversion for conversion in CONVERSIONS if conversion.cls is kind), None)
 
 

@@ -9,7 +9,7 @@ from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.record.calls import may_have_written, same_bound
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.record.state import StepState
-from affidavit.contracts.verdicts.comparison.pair import Pair, Place, Side, matched, was_cut
+from affidavit.contracts.verdicts.comparison.pair import Pair, Side, Trail, matched, was_cut
 from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
 
@@ -89,7 +89,7 @@ def _about(*calls: Call, kind: str = "call") -> Difference:
     )
 
 
-def _place(*calls: Call, part: Place = ()) -> Place | None:
+def _place(*calls: Call, part: Trail = ()) -> Trail | None:
     harmless = all(call.effect in (Effect.READ, Effect.MODEL) for call in calls)
     return (f"tool:{calls[0].tool}", *part) if harmless else None
 

@@ -45,15 +45,17 @@ def _within_a_path(pair: Pair) -> Iterator[Difference]:
             found = Difference(kind="write", message=message, step=call.step, tool=call.tool)
             if one is not None and two is not None and one.is_sibling_of(two):
                 found = evolve(found, message=message + _BY_TASKS)
-                found = evolve(found, kind="evidence") if one.spell == two.spell else found
+                found = evolve(found, kind="evidence") if one.stretch == two.stretch else found
             yield found
         latest[call.path] = was, now
 
 
 @frozen
 class _Asking:
+    """Which task asked for a call, and when."""
+
     lane: int
-    spell: int
+    stretch: int
     """Numbers the stretches in which its path always had a call under way."""
 
     def is_sibling_of(self, other: "_Asking") -> bool:
@@ -61,20 +63,20 @@ class _Asking:
 
 
 def _askings(record: Record, step: str) -> dict[str, _Asking]:
-    """A call that a resume waited for in vain, and met later, counts as under way meanwhile."""
+    """By call id. A call that a resume skipped and then asked for is under way in between."""
     turns = record.orders.get(step, NO_ORDER).turns
     asked = {turn.key for turn in turns if turn.kind is TurnKind.ASK}
     found: dict[str, _Asking] = {}
     under_way: defaultdict[str, set[str]] = defaultdict(set)
-    spells: Counter[str] = Counter()
+    stretches: Counter[str] = Counter()
     for turn in turns:
         if turn.key not in asked or (state := record.calls.get(turn.key)) is None:
             continue
         path = state.call.path
         if turn.kind is TurnKind.ASK or (turn.kind is TurnKind.SKIP and turn.key not in found):
-            spells[path] += not under_way[path]
+            stretches[path] += not under_way[path]
             under_way[path].add(turn.key)
-            found[turn.key] = _Asking(turn.lane, spells[path])
+            found[turn.key] = _Asking(turn.lane, stretches[path])
         else:
             under_way[path].discard(turn.key)
     return found

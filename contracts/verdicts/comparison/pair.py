@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
-from fractions import Fraction
 from functools import cached_property
 from typing import TypeVar
 
@@ -13,66 +11,20 @@ from affidavit.contracts.matching.differences import brief
 from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
 from affidavit.contracts.payloads import Ref, withheld_for
 from affidavit.contracts.phrases import cut
-from affidavit.contracts.plans.envelope import EXACT, Envelope
+from affidavit.contracts.plans.envelope import EXACT, Envelope, may_differ, tolerates
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.state import Product, Record, StepState
 from affidavit.contracts.values.difference import Change, changes
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.values.locations import covers, parsed
 from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import StepStatus, TurnKind, Visibility
 
-_MAX_EXPONENT = 1000
-"""Exact arithmetic on a `Decimal` such as 1e999999999 would not end."""
-
-
-def may_differ(envelope: Envelope, place: Sequence[object]) -> bool:
-    return any(covers(parsed(path), place) for path in envelope.may_differ)
-
-
-def tolerates(envelope: Envelope, place: Sequence[object], before: object, after: object) -> bool:
-    """Where tolerances name a place, all of them must hold, whatever else may differ around it."""
-    tolerances = dict(envelope.tolerances)
-    bounds = [str(bound) for path, bound in tolerances.items() if covers(parsed(path), place)]
-    old, new = _exactly(before), _exactly(after)
-    if not bounds or old is None:
-        return may_differ(envelope, place) and not _holds_bounded(envelope, place, before)
-    return new is not None and all(abs(new - old) <= _width(bound, old) for bound in bounds)
-
-
-def _holds_bounded(envelope: Envelope, place: Sequence[object], before: object) -> bool:
-    """Whether a bounded number went with a whole container that was removed or replaced."""
-    if not envelope.tolerances:
-        return False
-    if isinstance(before, dict | list | tuple):
-        parts = before.items() if isinstance(before, dict) else enumerate(before)
-        return any(_holds_bounded(envelope, (*place, key), part) for key, part in parts)
-    paths = dict(envelope.tolerances)
-    return _exactly(before) is not None and any(covers(parsed(path), place) for path in paths)
-
-
-def _width(bound: str, recorded: Fraction) -> Fraction:
-    if bound.endswith("%"):
-        return abs(recorded) * Fraction(bound[:-1]) / 100
-    return Fraction(bound)
-
-
-def _exactly(value: object) -> Fraction | None:
-    """A float counts as it is written, so that 0.8 and 0.85 are 0.05 apart."""
-    if type(value) is int:
-        return Fraction(value)
-    number = Decimal(repr(value)) if type(value) is float else value
-    if isinstance(number, Decimal) and number.is_finite():
-        return Fraction(number) if abs(number.adjusted()) <= _MAX_EXPONENT else None
-    return None
-
-
 T = TypeVar("T")
 
-Place = tuple[object, ...]
-"""Where something is, in the terms of an envelope's paths."""
+Trail = tuple[object, ...]
+"""The keys that lead to a value, as an envelope's paths name them."""
 
 MOST_TOLERATED = 10
 """How many tolerated changes of one value are listed."""
@@ -174,10 +126,10 @@ class Pair:
     payloads: Mapping[Ref, bytes]
     envelope: Envelope = EXACT
     is_replay: bool = False
-    """`new` ran against `old`'s record, so it could go no further, and no tool made calls."""
+    """`new` is a replay of `old`. It can't get past that record, and ran no tool's own calls."""
 
     def steps(self) -> list[tuple[StepState | None, StepState | None]]:
-        """Each after those that it depends on."""
+        """The steps of both records, paired up, each after those that it depends on."""
 
         def named(side: Side) -> list[tuple[str, StepState]]:
             steps = side.record.steps
@@ -191,7 +143,7 @@ class Pair:
 
     @cached_property
     def stalled(self) -> frozenset[str]:
-        """Replayed steps that got no further because of a doubt, or for want of a fresh call."""
+        """Replayed steps that got no further because the record or a fresh call fell short."""
         old, new = self.old.record, self.new.record
         doubtful = {outer for path, s in new.steps.items() if s.doubt for outer in lineage(path)}
         if not (self.is_replay and new.started.fresh):
@@ -205,17 +157,18 @@ class Pair:
         )
 
     def sees(self, path: str) -> bool:
+        """Whether both records can have `path`. A replay has nothing from inside a tool."""
         return not (self.is_replay and enclosing_calls(path))
 
     def both(self, subject: str, was: object, now: object) -> str:
         return f"{subject} {was} in {self.old.words}, and {now} in {self.new.words}"
 
-    def whole(self, difference: Difference, place: Place | None) -> Difference:
+    def whole(self, difference: Difference, place: Trail | None) -> Difference:
         """A difference in all of what lies at `place`. With no place, nothing tolerates it."""
         return evolve(difference, tolerated=place is not None and may_differ(self.envelope, place))
 
     def values(
-        self, about: Difference, place: Place | None, old: Ref, new: Ref
+        self, about: Difference, place: Trail | None, old: Ref, new: Ref
     ) -> Iterator[Difference]:
         """The tolerated changes up to the first that isn't. `about.message` names the value."""
         if old == new:

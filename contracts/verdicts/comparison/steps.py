@@ -223,7 +223,7 @@ def _description(pair: Pair, made: _Made) -> dict[str, object]:
 
 
 def finding_differences(pair: Pair, *, relied_on: bool = False) -> Iterator[Difference]:
-    """`relied_on`: something was tolerated on the strength of the checks, so none may be gone."""
+    """With `relied_on`, a change was tolerated as the checks hold, so a removed check counts."""
     flows = pair.old.record.flows
     stopped = {path for path, flow in flows.items() if flow.stop is not None}
     calls = pair.old.record.calls.values()

@@ -249,7 +249,7 @@ def test_the_prefilter_misses_no_match_and_redaction_is_idempotent():
     matched = 0
     for _ in range(2000):
         text = "".join(part[: draw.choice([9, 30, 999])] for part in draw.choices(parts, k=3))
-        if any(any(rule.spans(text)) for rule in DEFAULT.defaults.shapes):
+        if any(any(rule.spans(text)) for rule in DEFAULT.defaults.rules):
             matched += 1
             assert all(map(DEFAULT.defaults.may_match, (text.encode(), dumps(text)))), text
         once, _ = redactor.redact_text(text)

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 import affidavit as af
-from affidavit.contracts.verdicts.comparison.pair import tolerates
+from affidavit.contracts.plans.envelope import tolerates
 
 
 @pytest.mark.parametrize(

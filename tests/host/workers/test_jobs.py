@@ -1,5 +1,6 @@
 """Claims, leases and code that doesn't match, with workers that misbehave on cue."""
 
+import copy
 import json
 import threading
 
@@ -123,3 +124,10 @@ def test_where_a_step_runs_is_no_part_of_the_plan(tmp_path):
 def test_bad_resources_are_refused(given):
     with pytest.raises(af.Refusal, match="Give"):
         af.Remote(**given)
+
+
+def test_what_a_worker_needs_cannot_be_changed_and_can_be_copied():
+    remote = af.Remote(cpus=2, resources={"disk": 1})
+    with pytest.raises(TypeError):
+        remote.resources["disk"] = 2
+    assert copy.deepcopy(remote) == remote and remote.resources == {"disk": 1}
