@@ -53,6 +53,7 @@ class _InGivenOrder(click.Group):
 @click.group(
     "affidavit",
     cls=_InGivenOrder,
+    no_args_is_help=False,
     commands=[command for group in GROUPS for command in group.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 success; 1 rejected, failed, cancelled, unacceptable or tampered; "
@@ -80,12 +81,12 @@ def invoke(arguments: Sequence[str], streams: ExitStack) -> int:
     terminal = Terminal(streams)
     try:
         with cli.make_context("affidavit", list(arguments), obj=terminal) as context:
+            if not arguments:
+                terminal.note(context.get_help())
+                return Exit.REFUSED
             return int(cli.invoke(context))
     except click.exceptions.Exit as finished:
         return finished.exit_code
-    except click.exceptions.NoArgsIsHelpError as bare:
-        terminal.note(bare.format_message())
-        return Exit.REFUSED
     except click.UsageError as misuse:
         # Parsing stopped, perhaps before it reached the flag.
         if "--json" in arguments:

@@ -39,7 +39,7 @@ class Batch:
     runs: dict[str, str]
     """The hash of each run's last event, by its id."""
     files: dict[str, str] = field(
-        validator=validators.deep_mapping(key_validator=validators.matches_re("[a-z_]+"))
+        validator=validators.deep_iterable(validators.matches_re("[a-z_]+"))
     )
     """The hash of each file, by its table."""
 

@@ -5,7 +5,6 @@ import pytest
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as gen_ai
 from opentelemetry.trace import StatusCode
 
 import affidavit as af
@@ -101,14 +100,13 @@ async def test_spans_nest_from_the_callers_down_to_the_users_own_and_hold_no_con
     [root], [chat], [tool] = map(
         seen.named, ("invoke_workflow support", "chat model", "execute_tool lookup")
     )
-    operations = gen_ai.GenAiOperationNameValues
-    assert [span.attributes[gen_ai.GEN_AI_OPERATION_NAME] for span in (root, chat, tool)] == [
-        operations.INVOKE_WORKFLOW.value,
-        operations.CHAT.value,
-        operations.EXECUTE_TOOL.value,
+    assert [span.attributes["gen_ai.operation.name"] for span in (root, chat, tool)] == [
+        "invoke_workflow",
+        "chat",
+        "execute_tool",
     ]
-    assert root.attributes[gen_ai.GEN_AI_WORKFLOW_NAME] == "support"
-    assert tool.attributes[gen_ai.GEN_AI_TOOL_NAME] == "lookup"
+    assert root.attributes["gen_ai.workflow.name"] == "support"
+    assert tool.attributes["gen_ai.tool.name"] == "lookup"
     assert tool.attributes["affidavit.run.id"] == run.id
     assert chat.attributes["affidavit.cost.tokens"] == 9
     assert chat.attributes["affidavit.cost.usd"] == "0.0000001"
@@ -126,8 +124,8 @@ async def test_content_is_given_on_request_but_never_a_secret_or_a_hidden_steps(
         flow.step(lambda: fetch(), id="get", tools=[fetch])
         await runtime.run(flow)
     tool = seen.named("execute_tool lookup")[0].attributes
-    assert json.loads(tool[gen_ai.GEN_AI_TOOL_CALL_ARGUMENTS]) == {"name": "Ada"}
-    assert json.loads(tool[gen_ai.GEN_AI_TOOL_CALL_RESULT]) == "Ada Lovelace"
+    assert json.loads(tool["gen_ai.tool.call.arguments"]) == {"name": "Ada"}
+    assert json.loads(tool["gen_ai.tool.call.result"]) == "Ada Lovelace"
     assert "Dear Ada" in seen.named("chat model")[0].attributes["affidavit.call.result"]
     everything = "".join(span.to_json() for span in seen.spans)
     assert "it is " in everything
@@ -189,10 +187,25 @@ async def test_a_model_span_has_its_model_provider_and_tokens(seen, store, provi
         await runtime.run(agents.calling(provider.openai(), agents.chat))
     [span] = seen.named("chat gpt-4o")
     assert {name: span.attributes[name] for name in span.attributes if "gen_ai" in name} == {
-        gen_ai.GEN_AI_OPERATION_NAME: "chat",
-        gen_ai.GEN_AI_PROVIDER_NAME: "openai",
-        gen_ai.GEN_AI_REQUEST_MODEL: "gpt-4o",
-        gen_ai.GEN_AI_USAGE_INPUT_TOKENS: 20,
-        gen_ai.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 16,
-        gen_ai.GEN_AI_USAGE_OUTPUT_TOKENS: 5,
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "openai",
+        "gen_ai.request.model": "gpt-4o",
+        "gen_ai.usage.input_tokens": 20,
+        "gen_ai.usage.cache_read.input_tokens": 16,
+        "gen_ai.usage.output_tokens": 5,
     }
+
+
+async def test_gen_ai_names_are_those_of_the_semantic_conventions(seen, store, provider):
+    pytest.importorskip("opentelemetry.semconv.version", minversion="0.63b0")
+    from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
+
+    provider.script = [Reply(usage={"prompt_tokens_details": {"cached_tokens": 16}})]
+    async with seen.open_runtime(store, content=True) as runtime:
+        await runtime.run(support(seen), {"name": "Ada"})
+        await runtime.run(agents.calling(provider.openai(), agents.chat))
+    names = {name for span in seen.spans for name in span.attributes if "gen_ai" in name}
+    assert [name for name in names if name not in vars(conventions).values()] == []
+    operations = {span.attributes.get("gen_ai.operation.name") for span in seen.spans} - {None}
+    assert operations <= {known.value for known in conventions.GenAiOperationNameValues}
+    assert operations >= {"chat", "execute_tool", "invoke_workflow"}
