@@ -4,6 +4,7 @@
 python3 scripts/dev.py example        run examples/refund.py
 python3 scripts/dev.py test [ARGS]    run the tests; ARGS go to pytest, and `-m slow` runs the rest
 python3 scripts/dev.py oldest [ARGS]  the same, with each dependency at its lower bound
+python3 scripts/dev.py resolve        check that it can be installed beside CrewAI and others
 python3 scripts/dev.py fleet [ARGS]   run the Ray and S3 tests; they need `weed` on the PATH
 python3 scripts/dev.py lint [ARGS]    run ruff, mypy and import-linter; ARGS go to ruff check
 python3 scripts/dev.py bench [ARGS]   compare with LangGraph and DBOS; ARGS go to bench/compare.py
@@ -27,13 +28,20 @@ OLDEST_PYTHON = (3, 11)
 MOST_WORKERS = 4
 NOT_PINNED = ("bench", "lint", "model-test", "oldest-test", "openai-agents", "ray", "test")
 """Extras for development, and those that `oldest` doesn't install."""
+INSTALLABLE_TOGETHER = (
+    (".", "crewai>=1.15.44"),
+    (".[otel]", "google-adk>=2.17.1"),
+    (".[otel]", "traceloop-sdk>=0.62.4"),
+)
+"""Without a recent lower bound, the resolver could go back to any old release that fits."""
 
 
-def call(*command):
+def call(*command, **options):
     path = os.pathsep.join([str(BIN), os.environ.get("PATH", os.defpath)])
     # Tests start hundreds of processes, and without bytecode each would compile the package anew.
     environment = {**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": ""}
-    return subprocess.call([str(word) for word in command], cwd=ROOT, env=environment)
+    words = [str(word) for word in command]
+    return subprocess.run(words, cwd=ROOT, env=environment, **options).returncode
 
 
 def layout():
@@ -57,11 +65,16 @@ def set_up(*extras, pins=()):
     print(f"Installing into {VENV} ...", file=sys.stderr, flush=True)
     if not (BIN / "pip").exists() and call(sys.executable, "-m", "venv", VENV):
         sys.exit("Can't make .venv. On Debian and Ubuntu, install the package python3-venv.")
-    install = [BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    target = f".[{','.join(extras)}]" if extras else "."
-    editable = ["-e", target, "--config-settings", "editable_mode=strict"]
-    if call(*install, *editable, *pins):
-        sys.exit("pip failed: see its message above. To start afresh, delete .venv.")
+    pip = [BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    editable = ["-e", f".[{','.join(extras)}]" if extras else "."]
+    if pins:
+        # pip would download hundreds of releases to find the test tools that fit old pins.
+        uv = [BIN / "uv", "pip", "install", "--quiet", "--python", BIN / "python"]
+        failed = call(*pip, "uv") or call(*uv, "--reinstall-package=affidavit", *editable, *pins)
+    else:
+        failed = call(*pip, *editable, "--config-settings", "editable_mode=strict")
+    if failed:
+        sys.exit("Installing failed: see the message above. To start afresh, delete .venv.")
     STAMP.write_text(" ".join([layout(), *extras]))
 
 
@@ -88,6 +101,17 @@ def oldest(arguments):
     bounded = [need for needs in (project["dependencies"], *for_users) for need in needs]
     set_up("oldest-test", pins=[need.replace(">=", "==") for need in bounded if ">=" in need])
     return test(arguments, "oldest-test")
+
+
+def resolve(arguments):
+    set_up("lint")
+    failed = False
+    for pair in INSTALLABLE_TOGETHER:
+        print("Resolving {} beside {}".format(*pair), flush=True)
+        command = [BIN / "uv", "pip", "compile", "--quiet", "--python", BIN / "python", "-"]
+        requirements = "\n".join(pair).encode()
+        failed |= call(*command, input=requirements, stdout=subprocess.DEVNULL) != 0
+    return int(failed)
 
 
 def fleet(arguments):
@@ -117,6 +141,7 @@ def main(arguments):
         "example": example,
         "test": test,
         "oldest": oldest,
+        "resolve": resolve,
         "fleet": fleet,
         "lint": lint,
         "bench": bench,
