@@ -1,0 +1,20 @@
+"""The architecture page sends its reader only to files and functions that exist."""
+
+import re
+
+from tests.paths import ROOT
+
+PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+
+
+def test_every_path_exists():
+    paths = re.findall(r"`((?:contracts|storage|actors|host|tests)/[^`]*)`", PAGE)
+    assert len(paths) > 30
+    assert [path for path in paths if not any(ROOT.glob(path.rstrip("/")))] == []
+
+
+def test_each_step_of_a_write_starts_at_a_function_of_its_file():
+    steps = re.findall(r"\| `([\w/]+\.py)` \| `(\w+)` \|$", PAGE, re.MULTILINE)
+    assert len(steps) >= 10
+    for path, function in steps:
+        assert f"def {function}(" in (ROOT / path).read_text(encoding="utf-8"), path
