@@ -26,6 +26,7 @@ from affidavit.contracts.values.strict_json import (
 
 _CHUNK_BYTES = 1 << 20
 _NOT_SPACE = re.compile(r"\S")
+_TOML_POSITION = re.compile(r"\(at line (\d+), column (\d+)\)$")
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?m)(?:^[ \t]*+\[*+|[{{,])(?:{_KEY_PART}\.){{{DEEPEST_NESTING + 1}}}")
 """A TOML key with more dotted parts than `max_nesting` allows. `tomllib` takes quadratic memory for
@@ -106,10 +107,9 @@ def _parsing(place: str, code: str) -> Iterator[None]:
         message = f"{place}, line {line}: This is not UTF-8 text. Save it as UTF-8, uncompressed."
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-        cut = "" if error.doc[error.pos :].strip() else " The file seems to be cut short."
-        message = f"{place}: This is not valid JSON: {cause}.{cut}"
-    except tomllib.TOMLDecodeError as error:
-        message = f"{place}: This is not valid TOML: {error}."
+        rest = error.doc[error.pos :]
+        clue = _found(rest[0]) if rest.strip() else " The file seems to be cut short."
+        message = f"{place}: This is not valid JSON: {cause}.{clue}"
     except Unreadable as fault:
         path = fault.path("").removeprefix(".")
         message = f"{place}, {path}: {fault.reason}" if path else f"{place}: {fault.reason}"
@@ -124,10 +124,17 @@ def _toml(text: str, fraction: Callable[[str], object]) -> Any:
         raise Unreadable(TOO_DEEP).under(f"line {line}")
     try:
         table = tomllib.loads(text, parse_float=partial(read_fraction, fraction))
-    except tomllib.TOMLDecodeError:
-        raise
+    except tomllib.TOMLDecodeError as error:
+        at, lines = _TOML_POSITION.search(str(error)), re.split("\r?\n", text)
+        clue = _found(lines[int(at[1]) - 1][int(at[2]) - 1 :][:1]) if at else ""
+        raise Unreadable(f"This is not valid TOML: {error}.{clue}") from None
     except RecursionError:
         raise Unreadable(TOO_DEEP) from None
     except ValueError:  # From `int`, which takes 4,300 digits.
         raise Unreadable(TOO_LONG) from None
     return checked(table)
+
+
+def _found(character: str) -> str:
+    """A no-break space or a curly quote is hard to see, so the character is spelled out."""
+    return f" The character there is {character!a}." if character.strip(" \n") else ""

@@ -128,6 +128,8 @@ def test_an_inputs_file_is_read_as_people_save_it(cli, shop, sent, name, content
         ("in.toml", b"cents = 1\ncents = 2\n", "line 2"),
         ("in.json", b'{"cents": 1,\n}', "line "),
         ("in.json", b"[1]", "one object"),
+        ("in.json", '{"cents":\u00a07}'.encode(), r"The character there is '\xa0'"),
+        ("in.toml", 'to = "a"\r\ncents =\u00a07'.encode(), r"The character there is '\xa0'"),
         ("in.json", b'{"to": [1, NaN]}', "in.json, to[1]: NaN is not a JSON number"),
         ("in.toml", b"cents = 1e999", "in.toml, cents: The number 1e999 is out of range"),
         ("in.json", '{"\u00e9": 1, "e\u0301": 2}'.encode(), "\u00e9 is given twice"),
