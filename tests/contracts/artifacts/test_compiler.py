@@ -217,9 +217,9 @@ def test_a_providers_message_objects_become_dicts_without_nulls_it_never_sent():
 
 def test_the_work_follows_the_limit_and_not_the_length_of_a_chat():
     class Counted(dict):
-        def get(self, key):
+        def get(self, key, default=None):
             touched.add(id(self))
-            return super().get(key)
+            return super().get(key, default)
 
         def items(self):
             touched.add(id(self))
