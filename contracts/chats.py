@@ -22,7 +22,6 @@ _FRAMEWORK_ROLES = {
     "system": "system",
     "tool": "tool",
 }
-_ABSENT = object()
 
 
 class Form(Enum):
@@ -52,10 +51,8 @@ class ToolCall:
     """Whether it has both a name and arguments."""
 
 
-def field_of(holder: Any, name: str, default: Any = None) -> Any:
-    if isinstance(holder, Mapping):
-        return holder.get(name, default)
-    return getattr(holder, name, default)
+def field_of(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
 def type_of(holder: Any) -> str:
@@ -67,9 +64,7 @@ def is_provider_message(item: Any) -> bool:
     """Whether it is OpenAI's or Anthropic's. Any other `role` could be a person's job."""
     if field_of(item, "role") not in ROLES:
         return type_of(item).endswith(("_call", "_call_output")) or type_of(item) == "reasoning"
-    return bool(awaited_ids(item)) or "content" in (
-        item if isinstance(item, Mapping) else dir(item)
-    )
+    return bool(awaited_ids(item)) or _has(item, "content")
 
 
 def speaker_of(item: Any) -> str | None:
@@ -135,8 +130,12 @@ def answered_ids(message: Any) -> set[str | None]:
 
 def _call(form: Form, call_id: Any, holder: Any, arguments_key: str) -> ToolCall:
     name, arguments = field_of(holder, "name"), field_of(holder, arguments_key)
-    is_complete = all(field_of(holder, k, _ABSENT) is not _ABSENT for k in ("name", arguments_key))
+    is_complete = _has(holder, "name") and _has(holder, arguments_key)
     return ToolCall(form, call_id, name, arguments, is_complete)
+
+
+def _has(holder: Any, name: str) -> bool:
+    return name in holder if isinstance(holder, Mapping) else hasattr(holder, name)
 
 
 def _list_at(message: Any, name: str) -> list[Any]:
