@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors.redaction import public_name
+from affidavit.actors.redaction import public_name, redacted
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import composed
@@ -175,7 +175,7 @@ class Recording:
 
     def _keep(self, role: str, data: bytes) -> Payload:
         self._limits.check_payload(role, len(data))
-        payload = self._redactor.pack(data)
+        payload = redacted(self._redactor, data)
         self.payloads[payload.ref] = payload
         self.content.append([role, digest(loads(payload.data))])
         return payload
