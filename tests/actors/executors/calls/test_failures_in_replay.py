@@ -83,9 +83,9 @@ async def test_a_slow_failure_is_acceptable_once_the_other_work_has_ended(store)
         await assert_replays(runtime, await runtime.run(flow), flow)
 
 
-@pytest.mark.anyio
 @on_asyncio
 @either_ending
+@in_virtual_time
 async def test_a_new_write_beside_a_failure_in_gather_is_a_difference(store, caught):
     timing = {"fails_after": 0.4, "side_takes": 0.02, "caught": caught, "together": in_gather}
     async with af.open_runtime(store) as runtime:
