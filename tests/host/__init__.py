@@ -1,0 +1,1 @@
+"""A package, because tests/host/workers must be one all the way up."""
