@@ -14,7 +14,9 @@ _PINNED = "__affidavit_name__"
 
 
 def stored_name(cls: type) -> tuple[str, str]:
-    return vars(cls).get(_PINNED) or (stored_module(cls.__module__), cls.__qualname__)
+    # An extension's class may have no `__module__`, or one that is not a string.
+    module = getattr(cls, "__module__", "")
+    return vars(cls).get(_PINNED) or (stored_module(module), cls.__qualname__)
 
 
 def stored_module(module: str) -> str:
@@ -25,8 +27,8 @@ def stored_module(module: str) -> str:
     return ".".join(parts[: 3 if parts[1:2] == ["integrations"] else 1])
 
 
-def is_ours(module: str) -> bool:
-    return module == "affidavit" or module.startswith("affidavit.")
+def is_ours(module: object) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] == "affidavit"
 
 
 def stored_as(package: str, name: str) -> Callable[[C], C]:

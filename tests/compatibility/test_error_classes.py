@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import affidavit as af
-from affidavit.actors.usercode.errors.classes import is_copy_class, with_subclasses
+from affidavit.actors.usercode.errors.classes import is_copy_class, value_class, with_subclasses
 from affidavit.actors.usercode.errors.payloads import rebuild_error, record_error
+from affidavit.actors.usercode.questions import Question
 from affidavit.contracts.class_names import is_ours, stored_as, stored_name
 from affidavit.extras import MissingExtra
 from affidavit.workers.protocol import WireCodec
@@ -131,3 +132,10 @@ def test_a_users_class_with_the_name_of_one_of_ours_stays_the_users(module):
         assert not isinstance(copy, af.WorkerLost)
     for record in (ours, record_error(af.WorkerLost("no"))):
         assert type(rebuild_error(record, (theirs,))) is af.WorkerLost
+
+
+def test_a_loaded_class_whose_module_is_no_string_hides_no_other():
+    odd = type("Odd", (Exception,), {"__module__": property()})
+    assert stored_name(odd)[1] == "Odd"
+    assert type(rebuild_error(RECORDS["contracts.calls.Denied"])) is af.Denied
+    assert value_class("affidavit", "Question") is Question
