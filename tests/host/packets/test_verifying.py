@@ -118,7 +118,7 @@ async def test_securesystemslib_verifies_our_signature(copy, out, private):
     envelope = Envelope.from_dict(json.loads(unzip(out)["attestation.json"]))
     key = SSlibKey.from_crypto(private.public_key(), keyid=signer)
     assert list(envelope.verify([key], 1)) == [signer]
-    assert independent.verify(out, load_trusted(pair.public).made) == "accepted"
+    assert independent.verify(out, load_trusted(pair.public).verifies) == "accepted"
     envelope.payload = envelope.payload.replace(b"live", b"evil")
     with pytest.raises(VerificationError):
         envelope.verify([key], 1)
