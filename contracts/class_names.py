@@ -5,6 +5,7 @@ place of its module: `affidavit.integrations.<name>` for an integration's, and `
 other. So our modules can be moved without changing what a step catches from an old record.
 """
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,17 +13,23 @@ C = TypeVar("C", bound=type)
 
 _PINNED = "__affidavit_name__"
 
+COPY_MARK = "__copy_"
+"""A flow's file whose module name is taken is imported with this and a hash after that name.
+Stored names leave both out, so that they don't depend on what else a process has loaded."""
+_COPY_SUFFIX = re.compile(rf"{COPY_MARK}[0-9a-f]{{8}}\Z")
+
 
 def stored_name(cls: type) -> tuple[str, str]:
     # An extension's class may have no `__module__`, or one that is not a string.
     module = getattr(cls, "__module__", "")
+    module = module if isinstance(module, str) else ""
     return vars(cls).get(_PINNED) or (stored_module(module), cls.__qualname__)
 
 
 def stored_module(module: str) -> str:
     """Readers apply it too, because format 1 stored the whole path of our modules."""
     if not is_ours(module):
-        return module
+        return _COPY_SUFFIX.sub("", module)
     parts = module.split(".")
     return ".".join(parts[: 3 if parts[1:2] == ["integrations"] else 1])
 

@@ -32,6 +32,8 @@ _DEEP_KEY = re.compile(rf"(?m)(?:^[ \t]*+\[*+|[{{,])(?:{_KEY_PART}\.){{{DEEPEST_
 """A TOML key with more dotted parts than `max_nesting` allows. `tomllib` takes quadratic memory for
 one, gigabytes for 100 kB, so without this search that limit would give no quick refusal. It
 knows nothing of strings, so it also refuses a line in one that reads as such a key."""
+_HUGE_NUMBER = re.compile(r"[=\[,]\s*+[+-]?\d[\da-fA-Fxo_.+-]{100000}")
+"""Likewise for the limit on digits: `tomllib` takes a hundred bytes for each digit of a number."""
 
 
 def read_file(file: str | os.PathLike[str], limits: Limits, code: str) -> bytes:
@@ -119,9 +121,10 @@ def _parsing(place: str, code: str) -> Iterator[None]:
 
 
 def _toml(text: str, fraction: Callable[[str], object]) -> Any:
-    if key := _DEEP_KEY.search(text):
-        line = text.count("\n", 0, key.start()) + 1
-        raise Unreadable(TOO_DEEP).under(f"line {line}")
+    for pattern, reason in ((_DEEP_KEY, TOO_DEEP), (_HUGE_NUMBER, TOO_LONG)):
+        if found := pattern.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise Unreadable(reason).under(f"line {line}")
     try:
         table = tomllib.loads(text, parse_float=partial(read_fraction, fraction))
     except tomllib.TOMLDecodeError as error:

@@ -9,7 +9,7 @@ from affidavit.contracts.names import composed
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.flows.flow import Flow
 from affidavit.flows.manifests import load_manifest
-from affidavit.flows.modules import absolute, import_file, import_named, missing_file, refuse_edited
+from affidavit.flows.modules import absolute, import_file, import_named, missing_file
 
 
 def load_flow(target: str | os.PathLike[str], *, limits: Limits | None = None) -> Flow:
@@ -18,7 +18,6 @@ def load_flow(target: str | os.PathLike[str], *, limits: Limits | None = None) -
     This runs the modules that are named, and puts their folders on `sys.path`. Of `limits`,
     only `max_import_bytes` is used, for a manifest.
     """
-    refuse_edited()
     text = os.fspath(target)
     if text.lower().endswith((".toml", ".json")):
         return load_manifest(absolute(text), checked_limits(limits))

@@ -1,7 +1,8 @@
 """Importing the user's modules with `importlib`, and reporting how that failed.
 
-Python keeps one module of each name for the life of a process, and nothing here replaces one. Where
-that would give a flow another folder's module, or one that has been edited since, it is refused.
+Python keeps one module of each name for the life of a process, and nothing here replaces one. A
+file that is asked for by its path gets another name if its own is taken. Where an `import` would
+give another folder's module, or one that has been edited since, loading is refused.
 """
 
 import importlib
@@ -11,14 +12,20 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from glob import glob
 from hashlib import sha256
 from importlib import machinery, util
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from affidavit.contracts.class_names import COPY_MARK
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.flows.sources import imported_among, is_installed
+
+_importing = ContextVar("importing", default=False)
+_only_by_path: dict[str, bool] = {}
+"""By file, whether no module and no `module:name` has asked for it, so that it can be run anew."""
 
 
 class _SourceLoader(machinery.SourceFileLoader):
@@ -75,11 +82,28 @@ def import_file(path: Path) -> ModuleType:
     if root != path.parent:
         _put_on_path(path.parent)
     _put_on_path(root, wanted=None if root == path.parent else parts[0])
+    is_alone = root == path.parent and not _importing.get()
+    _only_by_path[str(path)] = _only_by_path.get(str(path), True) and is_alone
+    _refuse_edited()
     with _users_code(str(path)):
-        if not _leads_to(name, path):
-            name = f"{path.stem.replace('.', '_')}_{sha256(bytes(path)).hexdigest()[:8]}"
-            _finder_of(str(path.parent)).aliases[name] = str(path)
-        return importlib.import_module(name)
+        if (alias := _free_name(name, path)) != name:
+            _finder_of(str(path.parent)).aliases[alias] = str(path)
+        return importlib.import_module(alias)
+
+
+def _free_name(name: str, path: Path) -> str:
+    """`name`, unless that means another module or an earlier text of this file."""
+    if not _leads_to(name, path):
+        if "." not in name and name != "__main__" and _imported_from(name):
+            return _name_of_copy(name, path)
+        name = f"{path.stem.replace('.', '_')}_{sha256(bytes(path)).hexdigest()[:8]}"
+    loader = _attribute(sys.modules.get(name), "__loader__")
+    is_stale = isinstance(loader, _SourceLoader) and loader.is_edited()
+    return _name_of_copy(name, path) if is_stale else name
+
+
+def _name_of_copy(name: str, path: Path) -> str:
+    return f"{name}{COPY_MARK}{sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
 
 
 def import_named(name: str, folder: Path) -> ModuleType:
@@ -87,6 +111,9 @@ def import_named(name: str, folder: Path) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise missing_file(folder / name)
     _put_on_path(folder, wanted=name.partition(".")[0])
+    if isinstance(file := _attribute(sys.modules.get(name), "__file__"), str):
+        _only_by_path[file] = False
+    _refuse_edited()
     with _users_code(name):
         try:
             return importlib.import_module(name)
@@ -108,11 +135,15 @@ def missing_file(path: Path) -> Refusal:
     )
 
 
-def refuse_edited() -> None:
-    """Refuse if a module that was loaded here no longer has the text that it ran."""
+def _refuse_edited() -> None:
+    """Refuse if a module that was loaded here has been edited, and an import could reach it."""
     for module in list(sys.modules.values()):
         loader = _attribute(module, "__loader__")
-        if isinstance(loader, _SourceLoader) and loader.is_edited():
+        if not (isinstance(loader, _SourceLoader) and loader.is_edited()):
+            continue
+        file = Path(loader.path)
+        beside = list(_modules_in(file.parent).values())
+        if not _only_by_path.get(loader.path) or _is_imported(file.stem, beside):
             raise Refusal(
                 "flow.invalid",
                 f"{loader.path} has been edited since this process imported it, so the old code "
@@ -205,6 +236,7 @@ def _leads_to(name: str, path: Path) -> bool:
 
 @contextmanager
 def _users_code(what: str) -> Iterator[None]:
+    outer = _importing.set(True)
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -215,6 +247,8 @@ def _users_code(what: str) -> Iterator[None]:
         raise Refusal(
             code, f"Importing {what} failed:\n{_users_traceback(error)}{advice}"
         ) from None
+    finally:
+        _importing.reset(outer)
 
 
 def _users_traceback(error: BaseException) -> str:

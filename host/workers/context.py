@@ -186,7 +186,8 @@ class WorkerContext(Context):
     def _name_of(self, thing: object) -> list[str]:
         """A flow, class or function can't cross, so the host uses its own of the same name."""
         codec = self._session.codec
-        its_module = stored_module(getattr(thing, "__module__", None) or "")
+        its_module = getattr(thing, "__module__", None) or ""
+        its_module = its_module if its_module == codec.flow_module else stored_module(its_module)
         own = codec.name(its_module, getattr(thing, "__qualname__", ""))
         if codec.named(own) is thing:
             return own

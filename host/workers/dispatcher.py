@@ -27,8 +27,8 @@ from affidavit.contracts.values.codec import is_large
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.vocabulary import Effect
-from affidavit.workers.jobs import Job, code_of
-from affidavit.workers.protocol import WireCodec, WorkerBackend
+from affidavit.workers.jobs import Job, code_of, codec_for
+from affidavit.workers.protocol import WorkerBackend
 from affidavit.workers.requests import Requests
 
 
@@ -42,18 +42,20 @@ class WorkerDispatcher:
     async def run_step(
         self, site: CallSite, arguments: Mapping[str, Any], canceller: Canceller
     ) -> Outcome:
-        given = await offload(is_large(arguments), partial(WireCodec().pack, arguments, "input"))
-        return await _Work(self._backend, HostSite(site), {"kind": "step"}).run(given, canceller)
+        here = HostSite(site)
+        pack = partial(codec_for(here.program).pack, arguments, "input")
+        given = await offload(is_large(arguments), pack)
+        return await _Work(self._backend, here, {"kind": "step"}).run(given, canceller)
 
     async def run_tool(
         self, site: CallSite, arguments: Mapping[str, Any], canceller: Canceller
     ) -> tuple[Outcome, bool]:
+        here = HostSite(site)
         try:
-            pack = partial(WireCodec().pack, arguments, "arguments")
+            pack = partial(codec_for(here.program).pack, arguments, "arguments")
             given = await offload(is_large(arguments), pack)
         except Refusal as unsendable:
             return Error(ToolError(unsendable.message)), False
-        here = HostSite(site)
         assert here.call is not None
         work = _Work(self._backend, here, {"kind": "tool", "tool": here.call.tool})
         return await work.run(given, canceller), work.may_be_running
@@ -119,7 +121,7 @@ class _Work:
             "backend": loop.backend(),
         }
         writes = tool is not None and site.call is not None and site.call.effect is Effect.WRITE
-        return Job(self._backend, job_spec, needs, writes=writes)
+        return Job(self._backend, job_spec, needs, codec_for(site.program), writes=writes)
 
     async def _follow(self, job: Job, given: Json, canceller: Canceller) -> Outcome:
         requests = Requests(job, self._site, partial(_run_item, self._backend))

@@ -19,6 +19,7 @@ import anyio
 from affidavit.actors.mail import loop
 from affidavit.actors.usercode.containment import CLEAN_UP_SECONDS, Error, Value
 from affidavit.contracts.calls import WorkerLost
+from affidavit.contracts.class_names import COPY_MARK
 from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.plans.plan import code_fingerprint
 from affidavit.contracts.plans.program import Program
@@ -28,10 +29,17 @@ from affidavit.workers.protocol import PROTOCOL, WireCodec, WorkerBackend
 
 class Job:
     def __init__(
-        self, backend: WorkerBackend, job_spec: Json, needs: Remote, *, writes: bool
+        self,
+        backend: WorkerBackend,
+        job_spec: Json,
+        needs: Remote,
+        codec: WireCodec,
+        *,
+        writes: bool,
     ) -> None:
         self.outcome: Future[Value | Error] = Future()
         self.outcome.set_running_or_notify_cancel()
+        self.codec = codec
         self.granted = False
         self.finished = False
         """The worker itself said that the work is over."""
@@ -87,7 +95,7 @@ class Job:
             case ["end", outcome, draws]:
                 self._pass_on(["drew", draws])
                 self.finished = not self.outcome.done()
-                self._set_outcome(WireCodec().unpack_outcome(outcome))
+                self._set_outcome(self.codec.unpack_outcome(outcome))
             case _:
                 self._pass_on(message)
 
@@ -114,18 +122,28 @@ def code_of(program: Program) -> Json:
     """
     origin = program.origin or ""
     file, _, variable = origin.rpartition(":") if ".py:" in origin else (origin, "", "")
-    modules = modules_from(file)
+    modules = _modules_from(file)
     targets = [os.path.relpath(origin), origin] if origin else []
-    targets += [f"{name}:{variable}" for name in modules if variable and name != "__main__"]
+    named = [name for name in modules if name != "__main__" and COPY_MARK not in name]
+    targets += [f"{name}:{variable}" for name in named if variable]
     return {
         "flow": program.plan.manifest.name,
         "fingerprint": code_fingerprint(program.plan.manifest),
         "targets": targets,
-        "is_script": "__main__" in modules,
     }
 
 
-def modules_from(file: str) -> list[str]:
+@lru_cache(maxsize=64)
+def codec_for(program: Program) -> WireCodec:
+    """This side's codec for the program's jobs."""
+    modules = _modules_from((program.origin or "").rpartition(":")[0])
+    # A file may be loaded twice: as a script and by name, or before and after an edit.
+    of_steps = {getattr(step.call, "__module__", None) for step in program.steps.values()}
+    modules = [name for name in modules if name in of_steps] or modules
+    return WireCodec("__main__" if "__main__" in modules else next(reversed(modules), None))
+
+
+def _modules_from(file: str) -> list[str]:
     return [
         name
         for name, module in list(sys.modules.items())

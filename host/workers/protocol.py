@@ -26,7 +26,7 @@ from affidavit.contracts.values.stored.class_index import own_type
 
 PROTOCOL = 2
 """A worker refuses a job from a host whose number differs."""
-_MAIN = "__main__"
+_FLOW_MODULE = "<flow>"
 
 
 class WorkerLink(Protocol):
@@ -72,12 +72,12 @@ class WorkerBackend(Protocol):
 class WireCodec:
     """Values and errors in the record's own codec. Reading one never imports anything."""
 
-    script: str = _MAIN
-    """This side's name for the module that the host runs as its script."""
+    flow_module: str | None = None
+    """This side's name for the flow's module. On the host it may be `__main__`, or a copy's."""
 
     def pack(self, value: object, path: str) -> Json:
         annotation = own_type(value)
-        names = [self.name(*stored_name(cls)) for cls in get_args(annotation)]
+        names = [self._class_name(cls) for cls in get_args(annotation)]
         return [encode(value, annotation, path=path, forms=Forms.CLEAR), names]
 
     def unpack(self, packed: Json) -> Any:
@@ -109,15 +109,20 @@ class WireCodec:
             return Error(unreadable)
 
     def name(self, module: str, qualname: str) -> list[str]:
-        return [_MAIN if module == self.script else module, qualname]
+        return [_FLOW_MODULE if module == self.flow_module else module, qualname]
 
     def named(self, name: list[str]) -> Any:
         """What a module that is loaded has under that name, or `None`."""
         module = sys.modules.get(self._own(name[0]))
         return reduce(lambda owner, part: getattr(owner, part, None), name[1].split("."), module)
 
+    def _class_name(self, cls: type) -> list[str]:
+        if cls.__module__ == self.flow_module:
+            return [_FLOW_MODULE, cls.__qualname__]
+        return list(stored_name(cls))
+
     def _own(self, module: str) -> str:
-        return self.script if module == _MAIN else module
+        return self.flow_module if self.flow_module and module == _FLOW_MODULE else module
 
     def _failure(self, error: BaseException, *, harmless: bool) -> Json:
         record = record_error(error).decode()

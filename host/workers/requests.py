@@ -23,7 +23,6 @@ from affidavit.workers.protocol import WireCodec
 RunItem: TypeAlias = Callable[[HostSite, Json, Canceller], Awaitable[Outcome]]
 
 _PASSED_ON = ("call", "sleep", "artifact", "evidence")
-_CODEC = WireCodec()
 
 
 class _ItemFailed(Exception):
@@ -78,7 +77,9 @@ class Requests:
         if outcome is None:
             return self._job.send("withdrawn", number)
         large = isinstance(outcome, Value) and is_large(outcome.value)
-        self._job.send("reply", number, await offload(large, partial(_CODEC.pack_outcome, outcome)))
+        self._job.send(
+            "reply", number, await offload(large, partial(self._job.codec.pack_outcome, outcome))
+        )
 
     async def _act(self, number: int, site: HostSite | None, verb: str, given: Json) -> Any:
         if site is None:
@@ -86,19 +87,21 @@ class Requests:
         context = site.enter()
         if verb == "map":
             return await self._map(number, site, *given)
-        args, kwargs = await offload(is_large(given), partial(_CODEC.unpack, given))
+        args, kwargs = await offload(is_large(given), partial(self._job.codec.unpack, given))
         match verb:
             case "now":
                 return context.now()
             case "ask":
                 return await site.ask(*args)
             case "run":
-                return await context.run(_loaded(args[0]), args[1])
+                return await context.run(_loaded(self._job.codec, args[0]), args[1])
             case "compile":
                 counter = kwargs.pop("counter")
-                return await context.compile(**kwargs, counter=counter and _loaded(counter))
+                return await context.compile(
+                    **kwargs, counter=counter and _loaded(self._job.codec, counter)
+                )
             case "load":
-                return await context.load(args[0], args[1] and _loaded(args[1]))
+                return await context.load(args[0], args[1] and _loaded(self._job.codec, args[1]))
         assert verb in _PASSED_ON
         return await getattr(context, verb)(*args, **kwargs)
 
@@ -135,8 +138,8 @@ class Requests:
             del self._sites[site], self._items[site]
 
 
-def _loaded(name: list[str]) -> Any:
-    if (found := _CODEC.named(name)) is None:
+def _loaded(codec: WireCodec, name: list[str]) -> Any:
+    if (found := codec.named(name)) is None:
         raise Refusal(
             "call.unsupported",
             f"A remote step named {name[1]!r} in module {name[0]!r}, and the host has no such "

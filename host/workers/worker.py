@@ -25,7 +25,7 @@ from affidavit.flows.loader import load_flow
 from affidavit.flows.sources import source_digest
 from affidavit.workers.connection import HostConnection
 from affidavit.workers.context import JobSession, WorkerSite
-from affidavit.workers.jobs import modules_from
+from affidavit.workers.jobs import codec_for
 from affidavit.workers.protocol import PROTOCOL, HostLink, WireCodec
 
 _ADVICE = "Give the workers the host's code, or resume the run without an executor."
@@ -128,7 +128,7 @@ def code_for(job_spec: Json) -> Code:
     """Refuses unless the plan is the host's, down to the source of each step, tool and check."""
     if job_spec["protocol"] != PROTOCOL:
         raise _mismatch("it has another version of Affidavit")
-    key = repr([job_spec[name] for name in ("fingerprint", "targets", "is_script")])
+    key = repr([job_spec[name] for name in ("fingerprint", "targets")])
     if key not in _loaded:
         _loaded[key] = _load(job_spec)
     return _loaded[key]
@@ -155,15 +155,9 @@ def _load(job_spec: Json) -> Code:
         elif problems := list(environment_problems(manifest, program.plan.environment)):
             faults.append((False, problems[0].message.rstrip(".")))
         else:
-            return Code(
-                program, WireCodec(_module_of(program)) if job_spec["is_script"] else WireCodec()
-            )
+            return Code(program, codec_for(program))
     why = min(faults)[1] if faults else f"flow {name!r} is in no file"
     raise _mismatch(f"{why}. A remote flow must be a variable at the top level of its module")
-
-
-def _module_of(program: Program) -> str:
-    return modules_from((program.origin or "").rpartition(":")[0])[-1]
 
 
 def _mismatch(why: str) -> Refusal:

@@ -42,9 +42,8 @@ def test_a_monstrous_file_is_refused_in_little_memory_and_time(shop):
         "header.toml": ("[a" + " . a" * levels + "]", "line 1: This is nested too deeply"),
         "whole.json": (f'{{"a": [{digits}]}}', "a[0]: A number has more than 3,000 digits"),
         "fraction.json": (f'{{"a": 0.{digits}}}', "a: A number has more than 3,000 digits"),
-        # tomllib takes a hundred bytes for each digit.
-        "whole.toml": (f"a = 0x{digits[:300_000]}", "a: A number has more than 3,000 digits"),
-        "fraction.toml": (f"a = 0.{digits[:300_000]}", "a: A number has more than 3,000 digits"),
+        "whole.toml": (f"a = 0x{digits}", "line 1: A number has more than 3,000 digits"),
+        "fraction.toml": (f"a = 0.{digits}", "line 1: A number has more than 3,000 digits"),
         "huge.json": ("", "larger than the limit of 134,217,728 bytes"),
         "endless.json": ("", "larger than the limit of 134,217,728 bytes"),
     }

@@ -12,7 +12,6 @@ from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import policy_fingerprint
 from affidavit.flows.loader import load_flow
 from affidavit.flows.sources import source_digest, syntax_digest
-from tests.modules import forget_flow_modules
 
 IMPORTS = """
 from dataclasses import dataclass
@@ -54,11 +53,7 @@ FLOW = IMPORTS + HEAD + ORDER + REST
 
 @pytest.fixture
 def plan(write):
-    def plan(text, name="flow.py"):
-        forget_flow_modules()
-        return load_flow(write(name, text)).program().plan
-
-    return plan
+    return lambda text, name="flow.py": load_flow(write(name, text)).program().plan
 
 
 @pytest.mark.parametrize(
@@ -165,7 +160,6 @@ def test_an_edit_that_keeps_size_and_time_is_seen(plan, write):
     stat = os.stat(write("flow.py", FLOW))
     old = load_flow("flow.py").program().plan
     os.utime(write("flow.py", FLOW.replace("n=1", "n=2")), ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    forget_flow_modules()
     assert load_flow("flow.py").program().plan.fingerprint != old.fingerprint
 
 

@@ -127,6 +127,57 @@ def test_an_edit_is_refused_until_a_restart_whatever_its_size_and_time(write, mo
     assert load_flow("flow.py").name == "b"
 
 
+@pytest.mark.parametrize("name", ["flow.py", "my flow.py", "email.py"])
+def test_an_edited_flow_file_runs_anew_and_the_earlier_flow_keeps_its_code(write, name):
+    text = "WORD = {!r}\n" + flow_text(name="WORD") + "@flow.step\ndef word(): return WORD\n"
+    flows = [load_flow(write(name, text.format(word))) for word in ("one", "two", "three", "two")]
+    assert [flow.program().steps["word"].call() for flow in flows] == ["one", "two", "three", "two"]
+    assert load_flow(name) is flows[1]
+
+
+@pytest.mark.parametrize(
+    ("other", "target"),
+    [
+        ("import child\n", "other.py"),
+        ("import affidavit\naffidavit.load_flow('child.py')\n", "other.py"),
+        ("", "child:flow"),
+    ],
+    ids=["import", "load_flow", "by name"],
+)
+def test_an_edited_flow_file_is_refused_if_its_old_code_could_be_reached(write, other, target):
+    load_flow(write("child.py", flow_text()))
+    write("other.py", other + flow_text())
+    load_flow(target)
+    write("child.py", flow_text(name="'edited'"))
+    assert "child.py has been edited" in refused(target).message
+
+
+CATCHING = """import affidavit as af
+class Declined(Exception): ...
+@af.tool(effect="read")
+def check(): raise Declined
+flow = af.Flow("f")
+@flow.step(tools=[check])
+def s():
+    try:
+        check()
+    except Declined:
+        return "caught"
+"""
+
+
+@pytest.mark.anyio
+async def test_a_stored_error_is_caught_whichever_name_its_file_was_imported_by(runtime, write):
+    load_flow(write("a/flow.py", flow_text()))
+    run = await runtime.run(load_flow(write("b/flow.py", CATCHING)))
+    assert run.outputs == {"s": "caught"}
+    forget_flow_modules()
+    first = load_flow("b/flow.py")
+    edited = load_flow(write("b/flow.py", CATCHING + "# A comment.\n"))
+    for flow in (first, edited):
+        assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
 def test_a_file_that_failed_to_import_loads_once_it_is_mended(write):
     for name in ("flow.py", "my flow.py"):
         refused(write(name, "1 / 0"))

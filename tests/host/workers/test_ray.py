@@ -152,6 +152,34 @@ def test_a_script_runs_on_workers_unless_its_file_has_changed(tmp_path, ray_addr
     assert printed("edited.py", ray_address, "--edit").strip() == "worker.mismatch"
 
 
+PARENT = """
+import affidavit as af
+
+child = af.Flow("child")
+
+@child.step
+def word() -> str:
+    return {!r}
+
+flow = af.Flow("parent")
+
+@flow.step(remote=True)
+async def heard(ctx: af.Context) -> str:
+    return (await ctx.run(child)).outputs["word"]
+"""
+
+
+async def test_files_of_one_name_and_edits_never_stand_in_for_each_other(
+    store, tmp_path, ray_address
+):
+    async with af.open_runtime(store, executor=af.RayExecutor(ray_address)) as runtime:
+        for folder, word in (("a", "first"), ("b", "second"), ("b", "edited"), ("a", "first")):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            (tmp_path / folder / "parent.py").write_text(PARENT.format(word))
+            run = await runtime.run(af.load_flow(tmp_path / folder / "parent.py"))
+            assert run.outputs == {"heard": word}, run.reason
+
+
 def test_a_message_that_comes_as_the_host_exits_does_not_reach_ray(store, world, ray_address):
     script = f"""
 import atexit, time
