@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from hashlib import sha256
 from itertools import islice
 from pathlib import PurePath
@@ -34,9 +35,10 @@ _labels: dict[int, str] = {}
 
 
 def receiver_of(given: object) -> Receiver:
+    """It doesn't hold `given`. The caller must, or another object could get its `identity`."""
     if isinstance(given, _SCALARS):
         name = _digest(_text(given, 0))
-        return Receiver(f"{name}.", 0, set, given)
+        return Receiver(f"{name}.", 0, set)
     label = _labels.get(id(given))
     if label is None:
         label = _label(given)
@@ -45,13 +47,14 @@ def receiver_of(given: object) -> Receiver:
             _labels[id(given)] = label
         except TypeError:
             pass
-    return Receiver(label, id(given), lambda: _labels_of_others(given), given)
+    return Receiver(label, id(given), partial(_labels_of_others, type(given), id(given)))
 
 
-def _labels_of_others(given: object) -> set[str]:
+def _labels_of_others(cls: type, identity: int) -> set[str]:
     def others() -> list[object]:
-        cls = type(given)
-        return [each for each in gc.get_referrers(cls) if type(each) is cls and each is not given]
+        return [
+            each for each in gc.get_referrers(cls) if type(each) is cls and id(each) != identity
+        ]
 
     if others():
         gc.collect()  # An earlier pass's object may only be waiting to be freed.

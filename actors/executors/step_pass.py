@@ -132,6 +132,9 @@ class StepPass:
         """Once set, whatever the step's code returns or raises is ignored."""
         self.on_ending: Callable[[m.Ending], None] = lambda _: None
         self.on_close: dict[Callable[[], None], None] = {}
+        self.receivers: dict[int, object] = {}
+        """Holds the objects that methods were called on, by `id`. They are let go when it closes,
+        since an asyncio timer can keep it alive, and a later pass would take them for others."""
         self.parked = False
         """One of its calls can't go on. The pass ends once it has caught up with its record."""
         self.unsent_notices: list[m.StepEvent] = []
@@ -314,6 +317,7 @@ class StepPass:
         self._changed()
         while self.on_close:
             self.on_close.popitem()[0]()
+        self.receivers.clear()
 
     def _unwind_if_clear(self) -> None:
         if self.ending and all(p.effect is Effect.WAIT or p.parked_inside for p in self.pending):

@@ -29,11 +29,21 @@ class Canceller:
         """How many seconds `extend` has added."""
         self.cancelled = False
         self.outcome: Future[Any] | None = None
-        """That of the latest work in a thread, an asyncio task or a worker, which may go on."""
+        """That of work in a thread, an asyncio task or a worker, for as long as it runs."""
         self.on_cancel: Callable[[], None] | None = None
         """Called by `cancel`, to wake code that has shielded itself from the scope."""
         self._stop: Callable[[], None] | None = None
         self._scope: loop.CancelScope | None = None
+
+    def track(self, outcome: "Future[Any]") -> None:
+        """Keep `outcome` until it is done, after which an error in it would keep users' objects."""
+
+        def forget(_: object) -> None:
+            if self.outcome is outcome:
+                self.outcome = None
+
+        self.outcome = outcome
+        outcome.add_done_callback(forget)
 
     def extend(self, seconds: float) -> None:
         if not self.expired:

@@ -109,7 +109,7 @@ class Containment:
                 except BaseException as error:
                     future.set_result(Error(error))
 
-        canceller.outcome = future
+        canceller.track(future)
         limiter = (self._threads, self._tool_threads, self._spare_threads)[min(depth, 2)]
         with canceller.scope() as scope:
             await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=limiter)
@@ -146,7 +146,7 @@ class Containment:
 
         task = asyncio.get_running_loop().create_task(run())
         future.set_running_or_notify_cancel()
-        canceller.outcome = future
+        canceller.track(future)
         try:
             await canceller.wait_for(finished)
             if future.done():

@@ -87,8 +87,6 @@ class Receiver:
     identity: int
     others: Callable[[], Collection[str]] = frozenset
     """The labels of the other objects of its class that exist. It is slow."""
-    itself: object = None
-    """Held, so that no other object gets its `identity`."""
 
 
 @define(eq=False, kw_only=True)

@@ -128,7 +128,7 @@ class _Work:
         with canceller.scope() as scope:
             async with anyio.create_task_group() as tasks:
                 if nonce := await self._receive_claim(job):
-                    canceller.outcome = job.outcome
+                    canceller.track(job.outcome)
                     job.grant(nonce, {"given": given, "place": self._site.facts()})
                     await self._serve_requests(job, requests, tasks)
         self.asked = requests.asked

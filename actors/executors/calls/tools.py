@@ -95,6 +95,8 @@ class _ToolCall(OpenCall):
                 result_type(bound.tool), site.step_pass.services.vault.redactor
             )
             bound = evolve(bound, returns=payloads) if payloads else bound
+        if receiver := bound.receiver or _context_of(site, bound.tool):
+            site.step_pass.receivers[receiver.identity] = bound.unrecorded, site.on_behalf_of
         incoming = IncomingCall(
             path=site.path,
             counts=site.visit.counts,
@@ -103,7 +105,7 @@ class _ToolCall(OpenCall):
             effect=spec.effect,
             arguments=bound.arguments.ref,
             bound=bound.preset.ref if bound.preset else None,
-            receiver=bound.receiver or _context_of(site, bound.tool),
+            receiver=receiver,
             returns=returns,
             streams=self.live_buffer is not None,
             repeatable=bound.tool.repeatable,

@@ -1,5 +1,7 @@
 """Calls of a method on two objects are different calls."""
 
+import contextvars
+import itertools
 import uuid
 
 import anyio
@@ -13,10 +15,7 @@ from tests.actors.executors.calls.rigs import (
     assert_replays,
     flow_of,
 )
-from tests.event_loops import in_virtual_time, on_trio
-
-needs_earlier_objects_freed = on_trio
-"""On asyncio a cancelled timer can keep an earlier pass's objects alive until it was due."""
+from tests.event_loops import in_virtual_time
 
 
 def account_class(paid, **options):
@@ -106,7 +105,6 @@ async def test_an_unpaid_object_that_comes_first_in_a_resume_is_paid_once(store)
 
 
 @pytest.mark.parametrize("lives", ["in the step", "in the program", "in each process"])
-@needs_earlier_objects_freed
 @in_virtual_time
 async def test_one_object_works_unchanged_although_its_state_changes(store, lives):
     paid = []
@@ -198,7 +196,6 @@ async def test_lookalikes_that_change_places_between_passes_are_not_paid_twice(s
 
 
 @pytest.mark.parametrize("approval", [False, True])
-@needs_earlier_objects_freed
 @in_virtual_time
 async def test_another_object_gets_neither_the_result_nor_the_approval_of_the_first(
     store, approval
@@ -224,7 +221,36 @@ async def test_another_object_gets_neither_the_result_nor_the_approval_of_the_fi
     assert paid == ["ann"]
 
 
-@needs_earlier_objects_freed
+@pytest.mark.parametrize("where", ["step", "tool"])
+@in_virtual_time
+async def test_a_context_that_outlives_a_pass_keeps_none_of_its_objects(store, where):
+    """asyncio's timers keep the context that they were set in, even once they are cancelled."""
+    contexts, sessions = {}, itertools.count()
+
+    class Order:
+        def __init__(self):
+            self.order_id, self.session_id = 7, next(sessions)
+
+        @af.tool(effect="write")
+        async def refund(self) -> int:
+            contexts.setdefault("tool", contextvars.copy_context())
+            raise af.ToolError("declined")
+
+    async def work(ctx: af.Context):
+        contexts.setdefault("step", contextvars.copy_context())
+        order = Order()
+        with pytest.raises(af.ToolError):
+            await order.refund()
+        await ctx.ask("go on?")
+        return order.order_id
+
+    flow = flow_of(work, Order.refund)
+    async with af.open_runtime(store) as runtime:
+        run = await runtime.run(flow)
+        contexts.update({other: None for other in contexts if other != where})
+        assert_accepted(await answered(runtime, run, flow), 7)
+
+
 @in_virtual_time
 async def test_objects_that_are_loaded_anew_are_known_by_their_ids(store):
     rows, refunded = {7: "paid", 8: "paid"}, []
