@@ -1,4 +1,4 @@
-"""Taking a flow through the resolution gate, for a run or for a child."""
+"""Validating a flow and its inputs before it runs, as a run or a child, to get its `Program`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial

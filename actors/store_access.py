@@ -62,12 +62,12 @@ class StoreAccess:
         await reply.wait()
 
     async def fetch(
-        self, key: RunKey, refs: Iterable[Ref | None], *, secured: bool = False
+        self, key: RunKey, refs: Iterable[Ref | None], *, require_delivered: bool = False
     ) -> Mapping[Ref, bytes]:
         """Refuses if any is missing or corrupt.
 
-        With `secured`, it also refuses unless all the tenant's payloads have reached the payload
-        store.
+        With `require_delivered`, it also refuses unless all the tenant's payloads have reached the
+        payload store.
         """
         tenant, found, wanted = key[0], {}, []
         for ref in filter(None, refs):
@@ -76,9 +76,9 @@ class StoreAccess:
                 wanted.append(ref)
             else:
                 found[ref] = data
-        if wanted or secured:
+        if wanted or require_delivered:
             reply: Reply[Mapping[Ref, bytes]] = Reply()
-            fetch = sm.Fetch(tenant, frozenset(wanted), reply, secured=secured)
+            fetch = sm.Fetch(tenant, frozenset(wanted), reply, require_delivered=require_delivered)
             await self._planner.send(m.AskStore(key, fetch))
             for ref, data in (await self._fetched(reply)).items():
                 found[ref] = data

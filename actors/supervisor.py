@@ -73,7 +73,10 @@ class _Actors:
         vault = Vault(settings.look_up_secret, settings.redactor, [feed.sender for feed in feeds])
         loops = (
             Planner(inboxes, settings).serve,
-            partial(Executors(inboxes, settings, vault, self._workers).serve, self.store.last_word),
+            partial(
+                Executors(inboxes, settings, vault, self._workers).serve,
+                self.store.writes_at_shutdown,
+            ),
             Recorder(inboxes).serve,
             Verifier(inboxes, settings, self._verifiers_feed).serve,
             self.store.serve,

@@ -160,9 +160,9 @@ class Maintenance(Protocol):
         """
 
     def confirm_restore(self, tenant: str, by: str) -> bool:
-        """Record durably that the runs sent nothing after the backup. "" stands for all tenants.
+        """Record durably that `by` says no call was sent after the backup was taken.
 
-        False if there was nothing to confirm.
+        An empty `tenant` stands for all. False if there was nothing to confirm.
         """
 
     def copy_events(self, tenant: str, scratch: Path) -> None:
@@ -185,7 +185,7 @@ class Maintenance(Protocol):
     ) -> tuple[str, ...]:
         """Record durably that the range's runs may be in that archive, for later erasures to name.
 
-        Gives those of the runs that are erased already.
+        Gives the ids of the range's runs that are erased already.
         """
 
 

@@ -23,7 +23,7 @@ from tests.paths import PUBLIC_DATA, ROOT
 BACKENDS = ("trio", "asyncio")
 SLOW_PLACES = (
     "actors/store/test_cli_beside_host.py",
-    "actors/store/test_workers.py",
+    "actors/store/test_takeover.py",
     "docs/test_code.py",
     "docs/test_fleet.py",
     "examples/test_airline.py",

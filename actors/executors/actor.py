@@ -37,12 +37,12 @@ class Executors:
         self._writing: dict[Canceller, m.Token] = {}
         self._workers = workers
 
-    async def serve(self, last_word: MemoryObjectSendStream[sm.StillExecuting]) -> None:
+    async def serve(self, writes_at_shutdown: MemoryObjectSendStream[sm.StillExecuting]) -> None:
         """On stopping, tells the store actor which runs it must go on owning."""
         try:
             await self._serve()
         finally:
-            last_word.send_nowait(self._still_executing())
+            writes_at_shutdown.send_nowait(self._still_executing())
 
     async def _serve(self) -> None:
         async with loop.open_task_group() as tasks:
@@ -101,7 +101,7 @@ class Executors:
         outcome = await self._run(CallSite(step_pass, driver, Visit(step), Context, self._workers))
         # A thread or a blocked loop can't be stopped on time, so the clock is read on return too.
         late = canceller.expired
-        driver.end()
+        driver.code_ended()
         await step_pass.finish_pending(interrupted=isinstance(outcome, Cancelled))
         ending = await ending_of(step_pass, driver, outcome, late=late or canceller.expired)
         if not isinstance(ending, m.Diverged):
@@ -139,7 +139,7 @@ class Executors:
         current_site.set(site)
         services.settings.instruments.tell("entered", assignment.token.key, assignment.token.step)
         is_async = function.is_async
-        work = site.visit.noting_owner(partial(function.call, **arguments), is_async=is_async)
+        work = site.visit.noting_main_task(partial(function.call, **arguments), is_async=is_async)
         return await services.containment.run(
             work, canceller, is_async=is_async, depth=step_pass.depth
         )

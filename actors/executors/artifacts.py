@@ -252,13 +252,13 @@ class StepArtifacts:
             other = await self._services.store.record(self._token.key, run_id)
             record = artifact_at(other, path) if other else None
             if other and record:
-                self._step_pass.unsent_notices += not_live(wanted, other.started.mode)
+                self._step_pass.unsent_events += not_live(wanted, other.started.mode)
         if record is None or record.id != wanted:
             raise Refusal(
                 "artifact.unknown", f"Tenant {self._token.tenant!r} has no artifact {wanted!r}."
             )
         if run_id != self._run_id:
-            self._step_pass.unsent_notices.append(e.Cited(wanted))
+            self._step_pass.unsent_events.append(e.Cited(wanted))
         self._step_pass.cites[wanted] = None
         return record
 

@@ -49,7 +49,7 @@ class Visit:
     """For a map item, what stops it."""
     counts: Counts = field(factory=Counts)
     """How many calls and draws of each kind it has made, which numbers the next."""
-    owner: Hashable = None
+    main_task: Hashable = None
     """The task or thread that the code was started in."""
 
     @property
@@ -57,11 +57,11 @@ class Visit:
         cancelled = self.canceller is not None and self.canceller.cancelled
         return cancelled or (self.outer is not None and self.outer.is_stopped)
 
-    def noting_owner(self, work: Callable[[], Any], *, is_async: bool) -> Callable[[], Any]:
+    def noting_main_task(self, work: Callable[[], Any], *, is_async: bool) -> Callable[[], Any]:
         """`work`, which first notes the task or thread that it runs in."""
 
         def begin() -> Any:
-            self.owner = loop.current_task() if is_async else threading.get_ident()
+            self.main_task = loop.current_task() if is_async else threading.get_ident()
             return work()
 
         return begin
@@ -103,7 +103,7 @@ class CallSite:
         me: Hashable = loop.current_task()
         if (acting := acting_for.get()) is not None and acting[0] is me:
             me = acting[1]
-        if me != self.visit.owner:
+        if me != self.visit.main_task:
             return me
         return self.path if self.visit.outer else MAIN
 

@@ -74,7 +74,7 @@ class _Child(OpenCall):
             tool=CHILD_SEGMENT,
             digest=digest([admission.name, admission.inputs_digest])[:16],
             effect=None,
-            acts=bool(effects - {Effect.READ}),
+            child_has_effects=bool(effects - {Effect.READ}),
         )
         super().__init__(site, incoming)
 

@@ -42,7 +42,7 @@ async def map_items(
 
     async def run(index: int, here: CallSite, canceller: Canceller) -> Outcome:
         current_site.set(here)
-        work = here.visit.noting_owner(partial(function, items[index]), is_async=is_async)
+        work = here.visit.noting_main_task(partial(function, items[index]), is_async=is_async)
         return await containment.run(work, canceller, is_async=is_async, depth=2)
 
     name = getattr(function, "__name__", "")
@@ -88,7 +88,7 @@ class _Map(OpenCall):
         except BaseException:
             if self._errors and not (self._left or self.step_pass.replaying):
                 items = tuple(self.incoming.items[index] for index in sorted(self._errors))
-                self.step_pass.unsent_notices.append(MapFailed(items))
+                self.step_pass.unsent_events.append(MapFailed(items))
             if self._left:
                 with anyio.CancelScope(shield=True):
                     await self._ended.wait()

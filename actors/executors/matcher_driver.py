@@ -13,7 +13,7 @@ from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.cancellation import Canceller
-from affidavit.contracts.matching.history import NO_HISTORY, History, Policy
+from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.matching.incoming import Action, IncomingCall
 from affidavit.contracts.matching.matcher import Matcher
 from affidavit.contracts.record.events import CallsOrdered
@@ -38,7 +38,7 @@ class MatcherDriver:
         step_pass: StepPass,
         path: str,
         canceller: Canceller,
-        policy: Policy,
+        policy: MatchPolicy,
         history: History,
         outer: "MatcherDriver | None" = None,
     ) -> None:
@@ -57,8 +57,8 @@ class MatcherDriver:
         self._outer = outer
         self._began = loop.now()
         self._progress = 0
-        self._owner: object = None
-        self._owners_wait = _UNSEEN
+        self._main_task: object = None
+        self._main_tasks_wait = _UNSEEN
         self._waiting_since: float | None = None
         self._timer: loop.CancelScope | None = None
         self._running_thread: tuple[int, loop.CancelScope] | None = None
@@ -95,15 +95,15 @@ class MatcherDriver:
     def elapsed_us(self) -> int:
         return round((loop.now() - self._began) * 10**6)
 
-    def watch(self, owner: object) -> None:
+    def watch(self, main_task: object) -> None:
         """Note what the code's own task waits on, for `has_moved_on`. `None` stops that."""
-        self._owner, self._owners_wait = owner, _UNSEEN
-        if owner is not None and self.callers and not self._closed:
+        self._main_task, self._main_tasks_wait = main_task, _UNSEEN
+        if main_task is not None and self.callers and not self._closed:
             self._step_pass.services.tasks.start_soon(self._note_owners_wait)
 
     def has_moved_on(self) -> bool:
         """Whether that task has got further since the last turn by itself, as by a timeout."""
-        return self._owners_wait not in (_UNSEEN, loop.wait_of(self._owner))
+        return self._main_tasks_wait not in (_UNSEEN, loop.wait_of(self._main_task))
 
     @property
     def has_record(self) -> bool:
@@ -156,11 +156,11 @@ class MatcherDriver:
     def note_turns(self, *, ended: bool = False) -> None:
         """Queue the turns for the record, ahead of anything that depends on them."""
         if self.is_used and (taken := self.matcher.take_turns(ended=ended)):
-            self._step_pass.unsent_notices.append(
+            self._step_pass.unsent_events.append(
                 CallsOrdered(self.path, self.policy.attempt, *taken)
             )
 
-    def end(self) -> None:
+    def code_ended(self) -> None:
         """The step's or tool's code has ended."""
         if self.is_used:
             self.matcher.end()
@@ -168,10 +168,10 @@ class MatcherDriver:
         self._stop_timer()
         self._wake_callers()
 
-    def finish(self) -> None:
-        """As `end`, for a tool. Its turns are recorded in case it is sent again."""
+    def tool_ended(self) -> None:
+        """As `code_ended`, for a tool. Its turns are recorded in case it is sent again."""
         if self.is_used:
-            self.end()
+            self.code_ended()
             self.note_turns()
 
     def close(self) -> None:
@@ -189,7 +189,7 @@ class MatcherDriver:
     async def _note_owners_wait(self) -> None:
         """An answer passes through the tasks that wait on its caller first, as in `gather`."""
         await loop.let_others_run(4 if loop.on_trio() else 10)
-        self._owners_wait = loop.wait_of(self._owner)
+        self._main_tasks_wait = loop.wait_of(self._main_task)
 
     async def _wait_for_yield(self) -> None:
         if self._running_thread is not None:

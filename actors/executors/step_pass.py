@@ -137,7 +137,7 @@ class StepPass:
         since an asyncio timer can keep it alive, and a later pass would take them for others."""
         self.parked = False
         """One of its calls can't go on. The pass ends once it has caught up with its record."""
-        self.unsent_notices: list[m.StepEvent] = []
+        self.unsent_events: list[m.StepEvent] = []
         """Events that go to the planner ahead of this pass's next message."""
         self.unsent_payloads: list[Payload] = []
         """Payloads that those events, or that message, may refer to."""
@@ -183,25 +183,26 @@ class StepPass:
     def warn_of_redactions(self, what: str, *payloads: Payload) -> None:
         for payload in payloads:
             if payload.redactions:
-                self.unsent_notices += redaction_warnings(
+                self.unsent_events += redaction_warnings(
                     f"{what} in step {self.token.step!r}", [payload]
                 )
 
     async def tell_planner(self, message: m.ToPlanner) -> None:
-        """Draws go first, so that nothing that depends on one is recorded without it.
+        """Send the queued payloads and events, the step's draws among them, and then `message`.
 
-        Large payloads are waited for, which bounds the bytes that are not yet on disk.
+        So nothing is recorded without a draw that it depends on. Large payloads are waited for,
+        which bounds the bytes that are not yet on disk.
         """
         size = await self._offer()
-        await self.send_notices()
+        await self.send_events()
         await self.services.planner.send(message)
         if size > _UNACKNOWLEDGED_BYTES:
             await self.services.store.written(self.token.key)
 
-    async def send_notices(self) -> None:
+    async def send_events(self) -> None:
         await self._offer()
-        if notices := (*self.entropy.take_unsent(), *self.unsent_notices):
-            self.unsent_notices.clear()
+        if notices := (*self.entropy.take_unsent(), *self.unsent_events):
+            self.unsent_events.clear()
             await self.services.planner.send(m.RecordEvents(self.token, notices))
 
     async def _offer(self) -> int:
@@ -270,7 +271,7 @@ class StepPass:
                 await self._next_change()
 
     def extend(self, seconds: float) -> None:
-        """Move the deadlines back, by time that the run spent waiting for the store."""
+        """Postpone the deadlines by time that the run spent waiting for the store."""
         for canceller in (self.canceller, *(pending.canceller for pending in self.pending)):
             canceller.extend(seconds)
 

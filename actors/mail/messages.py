@@ -23,7 +23,7 @@ from affidavit.actors.mail.store_messages import (
 )
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
-from affidavit.contracts.matching.history import NO_HISTORY, History, Policy
+from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.manifest import StepSpec
@@ -72,8 +72,8 @@ class Granted:
     now_us: int
     inside: History = NO_HISTORY
     """The calls that its tool made itself, if it was sent before."""
-    may_be_made: bool = False
-    """Treat it as of unknown outcome: it may have been sent after the store's backup was made."""
+    maybe_sent_before_restore: bool = False
+    """Don't send it: the store was restored from a backup, and the original may have."""
 
 
 @frozen
@@ -131,6 +131,7 @@ class Suspended:
     paced: bool = False
     """Replay it again, at the pace of the run."""
     doubt: str | None = None
+    """In a replay, why the record can't tell whether a call matches."""
 
 
 @frozen
@@ -491,7 +492,7 @@ class RunStep:
     """The step's arguments, as references to outputs and inputs."""
     context: Snapshot[Context]
     delay_seconds: float
-    policy: Policy
+    policy: MatchPolicy
     history: History
     other_steps_writes: tuple[e.CallInherited, ...]
     """In a fork, the writes of other steps that this one could repeat."""
@@ -515,7 +516,10 @@ class RunStep:
 
 @frozen
 class Unwind:
-    """Stop a pass. Its calls in flight finish, or with a grace, only writes get that long."""
+    """Stop a pass, once its calls in flight have ended.
+
+    With `grace_seconds`, writes get that long, and other calls are cut at once.
+    """
 
     token: Token
     grace_seconds: float | None

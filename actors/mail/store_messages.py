@@ -73,7 +73,7 @@ class Fetch:
     """Skip the cache, and leave out what is missing or corrupt instead of refusing."""
     mark_erased: bool = False
     """With `from_disk`, give the placeholder of what was erased, as other fetches always do."""
-    secured: bool = False
+    require_delivered: bool = False
     """Refuse unless the payload store has all of the tenant's payloads, as sealing a run needs."""
 
 

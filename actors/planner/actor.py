@@ -90,15 +90,15 @@ class Planner:
                 self._outbox.recorder.append(message.request)
                 self._outbox.stalls.note(message.key, message.request.reply)
             case m.CallEnded():
-                self._changing(message.key).settle(message)
+                self._changing(message.key).record_outcome(message)
             case m.WillReconcile():
-                self._changing(message.key).settling(message.call)
+                self._changing(message.key).will_reconcile(message.call)
             case m.ToolExited():
                 self._changing(message.key).exited(message.call)
             case m.Decided():
                 self._changing(message.key).decided(message)
             case m.CannotVerify() if message.key in self._runs:
-                self._changing(message.key).stalled(message)
+                self._changing(message.key).cannot_verify(message)
             case m.CannotVerify():
                 pass
             case m.CheckEnded() | m.GuardsEnded():

@@ -45,7 +45,7 @@ class BudgetQueue(Generic[T]):
     def __init__(self) -> None:
         self._groups: dict[tuple[Shortfall, bool], _Group[T]] = {}
         self._numbers = itertools.count()
-        self._holders: set[str] = set()
+        self._reserving: set[str] = set()
         self._stuck: set[str] = set()
         self._waiting_inside = Counter[str]()
 
@@ -54,19 +54,19 @@ class BudgetQueue(Generic[T]):
         return bool(self._stuck)
 
     def reserve(self, call: str) -> None:
-        self._holders.add(call)
+        self._reserving.add(call)
 
     def release(self, call: str) -> bool:
         """Says whether the call had a reservation."""
-        held = call in self._holders or call in self._stuck
-        self._holders.discard(call)
+        held = call in self._reserving or call in self._stuck
+        self._reserving.discard(call)
         self._stuck.discard(call)
         return held
 
     def mark_stuck(self, path: str) -> None:
         """The tools that enclose `path` wait for a person, so their reservations stay open."""
-        stuck = self._holders.intersection(enclosing_calls(path))
-        self._holders -= stuck
+        stuck = self._reserving.intersection(enclosing_calls(path))
+        self._reserving -= stuck
         self._stuck |= stuck
 
     def can_settle(self, call: e.Call) -> bool:
@@ -110,8 +110,10 @@ class BudgetQueue(Generic[T]):
 
     def _can_settle(self, enclosing: list[str]) -> bool:
         if not enclosing:
-            return bool(self._holders)
-        return any(not (self._waiting_inside[call] or call in enclosing) for call in self._holders)
+            return bool(self._reserving)
+        return any(
+            not (self._waiting_inside[call] or call in enclosing) for call in self._reserving
+        )
 
     def _remove(self, key: tuple[Shortfall, bool], number: int) -> T:
         group = self._groups[key]

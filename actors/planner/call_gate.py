@@ -74,7 +74,7 @@ class CallGate:
         if message.out_of_time:
             reply.send(m.Parked())
             proposal.by.reenter |= not self._control.out_of_time(proposal.by.deadline)
-        elif not self._is_undecided(proposal):
+        elif not self._reply_unless_undecided(proposal):
             pass
         elif objection is None:
             self._admit(proposal)
@@ -107,13 +107,13 @@ class CallGate:
 
     def withdraw(self) -> None:
         """Turn away the waiting calls whose tokens no longer allow them."""
-        if self._guarding is not None and not self._is_undecided(self._guard_queue[0]):
+        if self._guarding is not None and not self._reply_unless_undecided(self._guard_queue[0]):
             self._log.outbox.verifier.append(m.CancelCheck(self._guarding))
             self._guarding = None
-        self._guard_queue = deque(filter(self._is_undecided, self._guard_queue))
+        self._guard_queue = deque(filter(self._reply_unless_undecided, self._guard_queue))
         if self._woken not in self._guard_queue:
             self._woken = None
-        self._budget_queue.keep_only(self._is_undecided)
+        self._budget_queue.keep_only(self._reply_unless_undecided)
         self._advance_queues()
 
     def _take_guarded(self) -> _Proposal:
@@ -136,8 +136,8 @@ class CallGate:
                 self._woken = proposal
         self._waking = False
 
-    def _is_undecided(self, proposal: _Proposal) -> bool:
-        """Whether the call is still to be decided. If not, this gives it its reply."""
+    def _reply_unless_undecided(self, proposal: _Proposal) -> bool:
+        """True if the call is still to be decided. Otherwise this sends its reply."""
         by, call, reply = proposal.by, proposal.message.call, proposal.message.reply
         nested = f"/{CALL_SEGMENT}" in call.path.removeprefix(call.step)
         needed = Authority.FINISHING if nested else Authority.FULL
@@ -160,7 +160,7 @@ class CallGate:
 
     def _consider(self, proposal: _Proposal) -> None:
         """First the token, then the guards."""
-        if not self._is_undecided(proposal):
+        if not self._reply_unless_undecided(proposal):
             return
         if isinstance(message := proposal.message, m.RefuseCall):
             self._log.emit(e.CallRefused(message.call, message.error))
@@ -278,22 +278,26 @@ class CallGate:
     def _grant(self, message: m.ProposeCall, *, streams: bool) -> None:
         """Record the intent. A write's or a paid call's grant is sent only once that is synced."""
         call = message.call
-        may_be_made = call.effect is Effect.WRITE and self._is_past_the_backup(call)
+        maybe_sent_before_restore = (
+            call.effect is Effect.WRITE and self._may_be_sent_before_restore(call)
+        )
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
         if amounts_of(message.reserve):
             self._budget_queue.reserve(call.id)
         state, inside = self._fold.calls[call.id], self._inherited.inside(call)
-        granted = m.Granted(state, self._fold.at_us, inside, may_be_made)
+        granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore)
         if has_consequences(call.effect, message.reserve):
             self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)
         else:
             message.reply.send(granted)
 
-    def _is_past_the_backup(self, call: e.Call) -> bool:
-        """Whether this would be its first intent since a restore that no one has confirmed."""
+    def _may_be_sent_before_restore(self, call: e.Call) -> bool:
+        """Whether the original store may have sent this write after the backup was taken."""
         backed_up, state = self._log.backed_up, self._fold.calls.get(call.id)
-        is_settled = state and state.tries and max(state.opened, state.resent) > backed_up
-        return bool(backed_up and not is_settled) and self._fold.started.mode is not Mode.DRY_RUN
+        was_sent_since = state and state.tries and max(state.opened, state.resent) > backed_up
+        return (
+            bool(backed_up and not was_sent_since) and self._fold.started.mode is not Mode.DRY_RUN
+        )
 
 
 def has_consequences(effect: Effect, cost: Cost) -> bool:

@@ -101,8 +101,8 @@ class RunLog:
         self.fold = fold
         self.outbox = outbox
         self.backed_up = backed_up
-        """In a restored backup, how many events it had. The original store may have had more."""
-        self.settling: set[str] = set()
+        """This run's number of events in the backup that the store was restored from, or 0."""
+        self.awaiting_reconcile: set[str] = set()
         """Unknown writes that `reconcile` will be asked about again. No person is asked yet."""
         self.last_outcome: Reply[m.Recorded] | None = None
         """Once this is answered, the outcome of every write and paid call is in the journal."""
@@ -173,7 +173,7 @@ class RunLog:
 
     def ask_about_unknown_writes(self, under: str = ROOT) -> None:
         for state in self.fold.unknown_writes_under(under):
-            if state.call.id not in self.settling:
+            if state.call.id not in self.awaiting_reconcile:
                 self.ask(RequestKind.UNKNOWN_OUTCOME, state.call.step, state.call)
 
     def waits_for(self, shortfall: Shortfall) -> bool:

@@ -183,7 +183,7 @@ class OwnedRun:
     def interrupt(self, grace_seconds: float) -> None:
         """The runtime is closing."""
         self._closing = True
-        self.log.settling.clear()
+        self.log.awaiting_reconcile.clear()
         if self.scheduler is not None:
             self.scheduler.halt(ROOT, grace_seconds)
 
@@ -198,7 +198,7 @@ class OwnedRun:
         ):
             self.scheduler.halt(ROOT, 0.0)
 
-    def settle(self, message: m.CallEnded) -> None:
+    def record_outcome(self, message: m.CallEnded) -> None:
         """Record a call's outcome. A write's or a paid call's is confirmed once it is written."""
         outcome, fold = message.outcome, self.fold
         before = fold.calls[outcome.id]
@@ -209,12 +209,12 @@ class OwnedRun:
             summary = f"A call to {call.tool} cost more than its reserve."
             self.log.note([e.Warned("cost.above_reserve", summary)])
         overrun = fold.accounts[call.step].shortfall({})
-        settled = m.Recorded(state, overrun is not None)
+        recorded = m.Recorded(state, overrun is not None)
         if has_consequences(call.effect, state.cost):
-            self.log.acknowledge(message.reply, settled, sm.Durability.WRITTEN)
+            self.log.acknowledge(message.reply, recorded, sm.Durability.WRITTEN)
             self.log.last_outcome = message.reply
         else:
-            message.reply.send(settled)
+            message.reply.send(recorded)
         if overrun is not None and self.scheduler is not None:
             self.scheduler.exhaust(overrun)
         if self.scheduler is not None:
@@ -224,21 +224,21 @@ class OwnedRun:
         else:
             self.exited(call.id)
 
-    def settling(self, call: e.Call) -> None:
+    def will_reconcile(self, call: e.Call) -> None:
         self._executing[call.id] = call
         if not self._closing:
-            self.log.settling.add(call.id)
+            self.log.awaiting_reconcile.add(call.id)
 
     def exited(self, call_id: str) -> None:
         """The call's code is no longer running, so a step that waited for that can go on."""
         if call := self._executing.pop(call_id, None):
-            # A tool that was cut as it waited for a person would only be cut again.
+            # Don't wake the step while a request around it is open: its tool would be cut again.
             top = call.step.partition("/")[0]
-            waits = call_id in self.log.settling and any(
+            waits = call_id in self.log.awaiting_reconcile and any(
                 within(top, request.step or ROOT) or within(request.step or ROOT, top)
                 for request in self.fold.pending()
             )
-            self.log.settling.discard(call_id)
+            self.log.awaiting_reconcile.discard(call_id)
             if self.fold.idle:
                 self.log.emit(e.RunIdle())  # Deadlines are counted from the last event.
             if self.scheduler is not None and not waits:
@@ -265,13 +265,13 @@ class OwnedRun:
             self._release_waiters()
         self._retry_cancels()
 
-    def stalled(self, message: m.CannotVerify) -> None:
+    def cannot_verify(self, message: m.CannotVerify) -> None:
         if message.flow == ROOT:
             self._deciding = False
             self._pause(message.stop)
             self._retry_cancels()
         elif self.scheduler is not None:
-            self.scheduler.stalled(message)
+            self.scheduler.cannot_verify(message)
 
     def _retry_cancels(self) -> None:
         cancels, self._cancels = self._cancels, []

@@ -149,7 +149,7 @@ class Scheduler:
         self.interruption = self.interruption or why
         self.halt(ROOT, None)
 
-    def stalled(self, message: m.CannotVerify) -> None:
+    def cannot_verify(self, message: m.CannotVerify) -> None:
         self.interrupt(message.stop)
         if message.flow is not None:
             self.children.leave(self.run.frames[message.flow], m.Parked())
@@ -194,7 +194,7 @@ class Scheduler:
         """If the flow has nothing in flight, send it to be decided, or leave it waiting."""
         if frame.busy or frame.closed:
             return
-        if frame.caller is None and self.log.settling:
+        if frame.caller is None and self.log.awaiting_reconcile:
             return None if self.fold.idle else self.log.emit(e.RunIdle())
         frame.closed = True
         fold = self.fold

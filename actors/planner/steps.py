@@ -11,7 +11,7 @@ from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl, FlowFrame
 from affidavit.contracts.artifacts.records import artifact_at
 from affidavit.contracts.budgets import Retry, retry_after_worker_loss
-from affidavit.contracts.matching.history import Policy
+from affidavit.contracts.matching.history import MatchPolicy
 from affidavit.contracts.names import join, within
 from affidavit.contracts.plans.schedule import StepWork, Work
 from affidavit.contracts.record import events as e
@@ -146,14 +146,14 @@ class Steps:
         )
         return True
 
-    def _policy(self, step: str, attempt: int) -> Policy:
+    def _policy(self, step: str, attempt: int) -> MatchPolicy:
         """How the executors are to match the pass's calls against the record."""
         source = self._run.source
         if source is None:
-            return Policy(attempt=attempt, repeats=frozenset(dict(self._fold.started.repeats)))
+            return MatchPolicy(attempt=attempt, repeats=frozenset(dict(self._fold.started.repeats)))
         recorded = source.steps.get(step)
         products = source.products.items() if was_cut(recorded) else ()
-        return Policy(
+        return MatchPolicy(
             artifact_paths=frozenset(path for path, made in products if made.event.step == step),
             attempt=recorded.started.attempt if recorded else 1,
             sends=False,

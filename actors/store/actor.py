@@ -151,12 +151,12 @@ class StoreActor:
         if entries or payloads:
             self._unsynced = True
             if not self._store.write_nowait(entries, payloads):
-                await self._thread.call_at_length(partial(self._store.write, entries, payloads))
+                await self._thread.call_slow(partial(self._store.write, entries, payloads))
         for ack in acks:
             if ack.durability is sm.Durability.WRITTEN:
                 ack.reply.send(ack.value)
         if sync and self._unsynced:
-            await self._thread.call_briefly(self._store.sync)
+            await self._thread.call_inline_if_fast(self._store.sync)
             self._unsynced = False
         for ack in acks:
             if ack.durability is sm.Durability.SYNCED:
@@ -256,7 +256,7 @@ class StoreActor:
             cached = ((ref, self._recent.get(message.tenant, ref)) for ref in message.refs)
             found = {ref: data for ref, data in cached if data is not None}
         wanted = message.refs - found.keys()
-        must_deliver = message.secured and self._store.defers_payloads
+        must_deliver = message.require_delivered and self._store.defers_payloads
         if not (wanted or must_deliver):
             return message.reply.send(MappingProxyType(found))
         await self._write(sync=True)

@@ -34,8 +34,10 @@ class Ownership:
         # After `close`, the thread of a write that returns releases its run.
         self._mutex = threading.Lock()
         self._closed = False
-        self.last_word, self._last_word = anyio.create_memory_object_stream[sm.StillExecuting](1)
-        """Where the executors send as they stop, when no one reads the inbox any more."""
+        self.writes_at_shutdown, self._writes_at_shutdown = anyio.create_memory_object_stream[
+            sm.StillExecuting
+        ](1)
+        """As they stop, the executors name here the writes whose runs must stay locked."""
 
     async def receive_batch(self, tasks: TaskGroup) -> list[sm.Request]:
         """The messages that are for the store itself, in order, once there are some."""
@@ -63,9 +65,9 @@ class Ownership:
         """Release every run, each once the last of its writes has returned."""
         if self._closed:
             return
-        with self.last_word, self._last_word:
+        with self.writes_at_shutdown, self._writes_at_shutdown:
             try:
-                writes = self._last_word.receive_nowait().writes
+                writes = self._writes_at_shutdown.receive_nowait().writes
             except anyio.WouldBlock:  # The executors never started.
                 writes = ()
         self._closed = True

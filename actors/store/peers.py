@@ -46,7 +46,7 @@ class Peers:
         self._numbers = itertools.count(secrets.randbits(52))
 
     def running(self, tenant: str) -> list[str]:
-        return [run_id for owner, run_id in self.live if owner == tenant]
+        return [run_id for its_tenant, run_id in self.live if its_tenant == tenant]
 
     def reconnecting(self) -> list[RunKey]:
         return [key for key, peer in self.live.items() if peer == RECONNECTING]

@@ -32,7 +32,7 @@ class StoreThread:
             return work()
         return (await _ended(self._submit(work))).result()
 
-    async def call_briefly(self, work: Callable[[], None]) -> None:
+    async def call_inline_if_fast(self, work: Callable[[], None]) -> None:
         """As `call`, for work that is often over sooner than a thread can wake and answer.
 
         For as long as it keeps being so, it is done on the loop.
@@ -41,7 +41,7 @@ class StoreThread:
         seconds = timed() if self._brief_in_a_row >= _BRIEF_IN_A_ROW else await self.call(timed)
         self._brief_in_a_row = self._brief_in_a_row + 1 if seconds < _BRIEF_SECONDS else 0
 
-    async def call_at_length(self, work: Callable[[], None]) -> None:
+    async def call_slow(self, work: Callable[[], None]) -> None:
         """As `call`, for long work. The disk may then be busy, so brief work leaves the loop."""
         self._brief_in_a_row = 0
         await self.call(work)

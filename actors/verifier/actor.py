@@ -198,7 +198,9 @@ class Verifier:
             if step.output and parent(path) == flow and not step.started.judge
         }
         try:
-            payloads = await self._store.fetch(record.key, outputs.values(), secured=flow == ROOT)
+            payloads = await self._store.fetch(
+                record.key, outputs.values(), require_delivered=flow == ROOT
+            )
             intact = await offload(
                 are_large(payloads.values()),
                 lambda: all(ref_of(data) == ref for ref, data in payloads.items()),
@@ -293,5 +295,5 @@ class Verifier:
         decided = m.Decided(record.key, message.flow, message.problems, decision, findings=hashes)
         if source is not None and message.flow == ROOT:
             decided = await judge_replay(message, source, decided, self._store, self._feed)
-            await self._store.fetch(record.key, (), secured=True)
+            await self._store.fetch(record.key, (), require_delivered=True)
         return decided

@@ -1,7 +1,7 @@
 """Whether a call is answered from the record, sent, held or a divergence. There is no clock here.
 
 Each execution of a step's or a tool's code, with its map items, has one `Matcher`. That is given
-the code's `History` and a `Policy`, and is then told of every `IncomingCall`.
+the code's `History` and a `MatchPolicy`, and is then told of every `IncomingCall`.
 
 A *turn* is one moment in the order of the calls: the code asks for a call, gets its answer, or
 gives up on it. A *lane* is the number that turns give to the task which asked. A *binding* call is

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from affidavit.contracts.matching.history import (
     History,
-    Policy,
+    MatchPolicy,
     RecordedCall,
     has_outcome,
     is_binding,
@@ -96,7 +96,7 @@ class Replacements:
 
 
 class RecordedOutcomes:
-    def __init__(self, history: History, policy: Policy) -> None:
+    def __init__(self, history: History, policy: MatchPolicy) -> None:
         self._history = history
         self._attempt = policy.attempt
 

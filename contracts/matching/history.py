@@ -73,7 +73,7 @@ def is_own(path: str, root: str) -> bool:
 
 
 @frozen(kw_only=True)
-class Policy:
+class MatchPolicy:
     """A first pass and a resume differ only in their history, and a fork in what it inherits."""
 
     attempt: int = 1

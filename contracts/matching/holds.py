@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from enum import Enum, auto
 
 from affidavit.contracts.matching.forks import MovedWrites
-from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, Policy, RecordedCall
+from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, MatchPolicy, RecordedCall
 from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall, Phase
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.matching.recorded_calls import RecordedCalls
@@ -42,16 +42,15 @@ class HeldCalls:
 
     def waiting_on_code(self) -> Iterator[IncomingCall]:
         """Those that wait for what the code may never do, and not for another write to return."""
-        for reason, tickets in self._held.items():
+        for reason, calls in self._held.items():
             if not isinstance(reason, IncomingCall):
-                yield from tickets
+                yield from calls
 
 
 class DuplicateWrites:
-    """Finds, for a write, an equal one that its caller may not have seen the outcome of.
+    """Finds an equal, earlier write whose outcome the caller may not have seen.
 
-    That one is still open, as when its caller only stopped looking at it. Or its caller cancelled
-    it in an earlier pass, and may ask again without having seen that it has an answer.
+    The earlier write is still in flight, or its caller cancelled it in an earlier pass.
     """
 
     def __init__(self) -> None:
@@ -98,7 +97,7 @@ class Pacing:
     """
 
     def __init__(
-        self, policy: Policy, order: RecordedOrder, own: Mapping[str, RecordedCall]
+        self, policy: MatchPolicy, order: RecordedOrder, own: Mapping[str, RecordedCall]
     ) -> None:
         self._policy = policy
         self._failures: set[IncomingCall] = set()
@@ -155,9 +154,11 @@ class Wait(Enum):
 
 
 class Obstacles:
+    """Decides whether a call goes now, waits, or ends its pass."""
+
     def __init__(
         self,
-        policy: Policy,
+        policy: MatchPolicy,
         record: RecordedCalls,
         sequencer: Sequencer,
         moved: MovedWrites,
@@ -166,7 +167,7 @@ class Obstacles:
         self._policy, self._record, self._sequencer = policy, record, sequencer
         self._moved, self._pacing = moved, pacing
 
-    def before(self, incoming: IncomingCall) -> EndPass | Hashable | None:
+    def obstacle_for(self, incoming: IncomingCall) -> EndPass | Hashable | None:
         """`None` if the call can go now, an `EndPass` if it never can, or what it waits for."""
         slot, recorded = incoming.slot, incoming.recorded
         if incoming.effect is None and self._record.covers(incoming):
@@ -199,10 +200,10 @@ class Obstacles:
         return self.outstanding_before(incoming)
 
     def outstanding_before(self, incoming: IncomingCall) -> Hashable | None:
-        binds = incoming.acts or incoming.effect in (Effect.WRITE, Effect.MODEL)
+        binds = incoming.child_has_effects or incoming.effect in (Effect.WRITE, Effect.MODEL)
         if self._record.covers(incoming) or not binds:
             return None
-        writes = incoming.acts or self._may_be_a_copy(incoming)
+        writes = incoming.child_has_effects or self._may_be_a_copy(incoming)
         reason = self._record.outstanding.reason_to_hold(
             incoming.path, incoming.tool, incoming.digest, writes=writes
         )

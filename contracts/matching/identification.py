@@ -6,7 +6,7 @@ from affidavit.contracts.matching.failures import RecordedOutcomes
 from affidavit.contracts.matching.forks import MovedWrites
 from affidavit.contracts.matching.history import (
     History,
-    Policy,
+    MatchPolicy,
 )
 from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall
 from affidavit.contracts.matching.receivers import Ambiguity, Receivers
@@ -21,7 +21,7 @@ class CallIdentifier:
     def __init__(
         self,
         step: str,
-        policy: Policy,
+        policy: MatchPolicy,
         history: History,
         record: RecordedCalls,
         sequencer: Sequencer,

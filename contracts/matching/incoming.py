@@ -101,11 +101,12 @@ class IncomingCall:
     caller: Hashable = MAIN
     arguments: Ref = ""
     bound: Ref | None = None
+    """The values that the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
     returns: str = ""
     streams: bool = False
     repeatable: bool = False
-    acts: bool = False
+    child_has_effects: bool = False
     """It is a child flow that can write or call a model."""
     items: tuple[str, ...] = ()
     """The paths of a map's items."""
@@ -127,7 +128,7 @@ class IncomingCall:
     ask_is_logged: bool = False
     """This pass's `TurnLog` has its `ASK` turn."""
     in_task_order: bool = False
-    """Its task has asked again for all that it asked for before this call in the run."""
+    """Its task has repeated every call that it made before this one in the record."""
     reordered: bool = False
     """It is a map whose items were in another order in the run."""
     cancelled: bool = False

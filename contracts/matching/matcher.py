@@ -12,7 +12,13 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 
 from affidavit.contracts.matching.forks import NO_MOVED_WRITES, MovedWrites
-from affidavit.contracts.matching.history import History, Policy, RecordedCall, is_binding, is_own
+from affidavit.contracts.matching.history import (
+    History,
+    MatchPolicy,
+    RecordedCall,
+    is_binding,
+    is_own,
+)
 from affidavit.contracts.matching.holds import DuplicateWrites, HeldCalls, Obstacles, Pacing, Wait
 from affidavit.contracts.matching.identification import CallIdentifier
 from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall, Phase
@@ -31,7 +37,7 @@ class Matcher:
         self,
         step: str,
         root: str,
-        policy: Policy,
+        policy: MatchPolicy,
         history: History,
         moved: MovedWrites = NO_MOVED_WRITES,
         outer: "Matcher | None" = None,
@@ -327,7 +333,7 @@ class Matcher:
             if sends and not is_answered:
                 sequencer.leave_order(incoming)  # It is sent, and answered when it returns.
         if incoming.phase is Phase.HELD:
-            if isinstance(obstacle := self._obstacles.before(incoming), EndPass):
+            if isinstance(obstacle := self._obstacles.obstacle_for(incoming), EndPass):
                 self._refuse(incoming, obstacle)
             elif obstacle is not None:
                 self._held.add(incoming, obstacle)

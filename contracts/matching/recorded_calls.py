@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from affidavit.contracts.matching.differences import counterpart
 from affidavit.contracts.matching.history import (
     History,
-    Policy,
+    MatchPolicy,
     RecordedCall,
     is_own,
     recorded_calls,
@@ -110,7 +110,7 @@ class OutstandingCalls:
 
 class RecordedCalls:
     def __init__(
-        self, root: str, history: History, policy: Policy, outer: "RecordedCalls | None"
+        self, root: str, history: History, policy: MatchPolicy, outer: "RecordedCalls | None"
     ) -> None:
         """For a tool's code, `outer` is that of the step or tool which called it."""
         self.calls: dict[str, RecordedCall] = {}

@@ -13,7 +13,7 @@ from attrs import define, evolve
 from affidavit.contracts.matching.history import (
     ANOTHER_ATTEMPT,
     History,
-    Policy,
+    MatchPolicy,
     RecordedCall,
     has_outcome,
 )
@@ -48,7 +48,9 @@ class Slot:
 
 
 class RecordedOrder:
-    def __init__(self, history: History, policy: Policy, own: Mapping[str, RecordedCall]) -> None:
+    def __init__(
+        self, history: History, policy: MatchPolicy, own: Mapping[str, RecordedCall]
+    ) -> None:
         self.turns: deque[tuple[Turn, Slot]] = deque()
         self.lanes: dict[int, deque[Slot]] = {}
         self._slots: dict[str, deque[Slot]] = {}
@@ -166,7 +168,9 @@ def _first_untaken(slots: deque[Slot] | None) -> Slot | None:
     return slots[0] if slots else None
 
 
-def _is_this_attempt(history: History, policy: Policy, own: Mapping[str, RecordedCall]) -> bool:
+def _is_this_attempt(
+    history: History, policy: MatchPolicy, own: Mapping[str, RecordedCall]
+) -> bool:
     """Whether the recorded calls were made by the present attempt.
 
     A later attempt lists its order in `calls.ordered` events, but in format 1 none did.

@@ -60,7 +60,7 @@ class Shortfall:
     needed: int = field(default=0, eq=False)
     left: int = field(default=0, eq=False)
     tool: str | None = field(default=None, eq=False)
-    """That of the call that didn't fit, if a call didn't."""
+    """The tool whose call didn't fit, if it was a call."""
 
     def explained(self) -> str | None:
         """What didn't fit, what was left, and how to need less."""

@@ -30,28 +30,28 @@ class _Joined:
     text: str = ""
     offset: int = 0
     """Where `text` starts. What came before it can no longer matter."""
-    settled: int = 0
+    decided: int = 0
     """No more text can change what is masked before here."""
     open_from: int = 0
     """Where a known secret or key may have started."""
     last_chunk: int = 0
     spans: deque[Span] = field(factory=deque)
-    unsettled: list[Span] = field(factory=list)
+    undecided: list[Span] = field(factory=list)
 
     @property
     def end(self) -> int:
         return self.offset + len(self.text)
 
-    def settle(self, position: int) -> None:
-        for span in self.unsettled:
+    def decide_up_to(self, position: int) -> None:
+        for span in self.undecided:
             if span.start < position < span.end:
                 position = span.start
-        if position <= self.settled:
+        if position <= self.decided:
             return
-        for start, end, name in self.unsettled:
-            if self.settled < end <= position:
-                self.spans.append(Span(max(start, self.settled), end, name))
-        self.settled = position
+        for start, end, name in self.undecided:
+            if self.decided < end <= position:
+                self.spans.append(Span(max(start, self.decided), end, name))
+        self.decided = position
         if (surplus := position - WINDOW - self.offset) > 0:
             self.text = self.text[surplus:]
             self.offset += surplus
@@ -66,8 +66,8 @@ class _Piece:
     text: str
 
     @property
-    def is_settled(self) -> bool:
-        return not self.text or self.start + len(self.text) <= self.joined.settled
+    def is_decided(self) -> bool:
+        return not self.text or self.start + len(self.text) <= self.joined.decided
 
     def release(self, fired: set[str]) -> str:
         """The mask goes in the piece where its secret starts. Later pieces just lose their part."""
@@ -138,7 +138,7 @@ class StreamRedactor:
         for joined in self._paths.values():
             self._scan(joined)
             self._mask_cut_secret(joined)
-            joined.settle(joined.end)
+            joined.decide_up_to(joined.end)
         return list(self._release())
 
     def _append(self, path: Trail, text: str) -> _Piece:
@@ -149,13 +149,13 @@ class StreamRedactor:
             joined.last_chunk = self._count
             self._scan(joined)
             window = WINDOW if self.redactor.rules else 0
-            joined.settle(min(joined.open_from, joined.end - window))
+            joined.decide_up_to(min(joined.open_from, joined.end - window))
         return piece
 
     def _scan(self, joined: _Joined) -> None:
         text, offset = joined.text, joined.offset
         spans = self.redactor.spans(text)
-        joined.unsettled = [Span(start + offset, end + offset, name) for start, end, name in spans]
+        joined.undecided = [Span(start + offset, end + offset, name) for start, end, name in spans]
         starts = [self.redactor.defaults.unfinished_at(text)]
         starts += [_cut_at(text, secret.spellings) for secret in self.redactor.registered]
         if spans and spans[-1].end == len(text):
@@ -167,9 +167,9 @@ class StreamRedactor:
             start = joined.offset + _cut_at(joined.text, secret.spellings)
             shortest = min(map(len, secret.spellings))
             if joined.end - start >= min(_TELLING_LENGTH, shortest * 3 // 4):
-                before = [span for span in joined.unsettled if span.end <= start]
-                start = min([start, *(span.start for span in joined.unsettled[len(before) :])])
-                joined.unsettled = [*before, Span(start, joined.end, secret.label)]
+                before = [span for span in joined.undecided if span.end <= start]
+                start = min([start, *(span.start for span in joined.undecided[len(before) :])])
+                joined.undecided = [*before, Span(start, joined.end, secret.label)]
 
     def _release(self) -> Iterator[Json]:
         while self._held and all(map(self._is_free, self._held[0][1])):
@@ -185,10 +185,10 @@ class StreamRedactor:
     def _is_free(self, piece: _Piece) -> bool:
         joined = piece.joined
         patience = WINDOW_PATIENCE if self.redactor.rules else HARMLESS_PATIENCE
-        if not piece.is_settled and self._count - joined.last_chunk >= patience:
+        if not piece.is_decided and self._count - joined.last_chunk >= patience:
             harmless = joined.end - joined.open_from <= HARMLESS_LENGTH
-            joined.settle(joined.end if harmless else joined.open_from)
-        return piece.is_settled
+            joined.decide_up_to(joined.end if harmless else joined.open_from)
+        return piece.is_decided
 
 
 def _cut_at(text: str, words: Iterable[str]) -> int:

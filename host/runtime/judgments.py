@@ -22,7 +22,7 @@ from affidavit.runtime.launcher import new_run_id
 from affidavit.runtime.reader import Reader
 
 _FROM_FINDINGS = ("check.", "policy.", "trace.")
-"""How the codes begin of the stops that another policy could decide otherwise."""
+"""Prefixes of the stop codes that another policy could overturn."""
 
 
 async def rejudge(

@@ -34,7 +34,7 @@ class Mailbox:
             if isinstance(message, bytes) and job in self._to_workers:
                 self._to_workers[job].put_nowait(message)
             elif job in self._to_workers:
-                # It goes round by here, so as to follow all that its worker said.
+                # The job's end is queued here, so that it reaches the host after its messages.
                 self._to_workers.pop(job).put_nowait(None)
                 self._cpus_needed.pop(job).release()
                 self._to_host.put_nowait((job, message))
@@ -95,7 +95,7 @@ class _HostLink:
                 ray.get(self._mailbox.until_cpus_needed.remote(self._job))
 
     def end_process_in(self, seconds: float | None) -> None:
-        # Its watchdog is a thread of C's, which needs no turn at the interpreter.
+        # faulthandler's watchdog doesn't need the GIL, so stuck code can't hold it up.
         if seconds is None:
             faulthandler.cancel_dump_traceback_later()
         else:

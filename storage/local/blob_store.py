@@ -9,7 +9,7 @@ from affidavit.contracts.payloads import Payload, Ref, ref_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.blobs import Blob, Deduplicator, Form, assemble, with_parts
 from affidavit.storage.local.folder import Folder
-from affidavit.storage.local.journal import Commit, JournalTail
+from affidavit.storage.local.journal import JournalCommit, JournalTail
 from affidavit.storage.local.tables import erasures
 from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.protocols import ERASED, PayloadStore
@@ -138,7 +138,7 @@ class WithOlderBlobs:
         return earlier.union(self.part.list(tenant))
 
 
-def note_format_1(folder: Folder, connection: Connection, tail: Iterable[Commit]) -> None:
+def note_format_1(folder: Folder, connection: Connection, tail: Iterable[JournalCommit]) -> None:
     """As a store of format 1 is upgraded, write down which external blobs are its own."""
     tenants = connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall()
     refs = {tenant: [*payload_rows.external(connection, tenant)] for (tenant,) in tenants}

@@ -11,7 +11,7 @@ from affidavit.contracts.record.chain import Entry, commit_hash
 from affidavit.storage.blobs import Blob
 from affidavit.storage.local.folder import Folder, Head
 from affidavit.storage.local.integrity import StoreState
-from affidavit.storage.local.journal import Commit, Journal, JournalTail, encode_body
+from affidavit.storage.local.journal import Journal, JournalCommit, JournalTail, encode_body
 from affidavit.storage.local.tables.commits import insert_commits
 from affidavit.storage.sql import Connection
 
@@ -26,7 +26,9 @@ class Committer:
         self, folder: Folder, connection: Connection, state: StoreState, journal_bytes: int
     ) -> None:
         self.tip = state.tip
+        """The last commit that is in DuckDB."""
         self.head = state.head
+        """What the head file says of the last checkpoint."""
         self.tail_rows = 0
         self._folder = folder
         self._disk = folder.disk
@@ -35,6 +37,7 @@ class Committer:
         self._journal_bytes = journal_bytes
         self._journal: Journal | None = None
         self.tail = JournalTail(state.tail)
+        """The commits that are only in the journal."""
         self._tail_bytes = 0
         self._blocks_checked = False
 
@@ -54,7 +57,7 @@ class Committer:
         else:
             number, previous = self.tip.commit + 1, self.tip.hash
         own_hash = commit_hash(previous, number, [entry.hash for entry in entries])
-        commit = Commit(number, previous, own_hash, tuple(entries), blobs)
+        commit = JournalCommit(number, previous, own_hash, tuple(entries), blobs)
         body = encode_body(commit, lines)
         if not journal.has_room(body):
             self._checkpoint(journal=True)

@@ -8,7 +8,7 @@ from attrs import frozen
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.local.folder import Folder, Head
-from affidavit.storage.local.journal import Commit, Damage, holds_later, recover
+from affidavit.storage.local.journal import Damage, JournalCommit, holds_later, recover
 from affidavit.storage.local.tables.commits import Tip, commit_hashes
 from affidavit.storage.sql import Connection
 
@@ -40,7 +40,7 @@ class StoreState:
     problem: IntegrityProblem | None
     dropped: int
     """How many events have gone to an archive."""
-    tail: Sequence[Commit] = ()
+    tail: Sequence[JournalCommit] = ()
     """The commits that a crash left in the journal only."""
 
 
@@ -107,7 +107,7 @@ def _miscount(connection: Connection, tip: Tip, dropped: int) -> IntegrityProble
     return IntegrityProblem("store.damaged", what, in_rows=True)
 
 
-def _journalled(folder: Folder, head: Head, tip: Tip) -> list[Commit] | Damage:
+def _journalled(folder: Folder, head: Head, tip: Tip) -> list[JournalCommit] | Damage:
     data = folder.disk.read(folder.journal) if folder.disk.exists(folder.journal) else None
     if not head.journal:
         if data and holds_later(data, tip.commit, tip.hash):

@@ -45,7 +45,7 @@ class Malformed(Exception):
     """Bytes that no writer wrote, and that no crash can explain."""
 
 
-class Commit(NamedTuple):
+class JournalCommit(NamedTuple):
     number: int
     previous: str
     hash: str
@@ -127,7 +127,7 @@ class JournalTail:
     They are indexed only when they are read, so that writing pays nothing.
     """
 
-    def __init__(self, commits: Iterable[Commit]) -> None:
+    def __init__(self, commits: Iterable[JournalCommit]) -> None:
         self.commits = list(commits)
         self._indexed = 0
         self._runs: dict[RunKey, list[Entry]] = {}
@@ -181,7 +181,7 @@ def entry_lines(entries: Sequence[Entry]) -> bytes:
     return text.encode()
 
 
-def encode_body(commit: Commit, lines: bytes) -> bytes:
+def encode_body(commit: JournalCommit, lines: bytes) -> bytes:
     """`lines` is `entry_lines(commit.entries)`."""
     hashes = f"{commit.previous}\n{commit.hash}".encode()
     parts = [_LENGTH.pack(len(hashes) + len(lines)), hashes, lines]
@@ -191,7 +191,7 @@ def encode_body(commit: Commit, lines: bytes) -> bytes:
     return b"".join(parts)
 
 
-def decode_commit(frame: Frame) -> Commit:
+def decode_commit(frame: Frame) -> JournalCommit:
     """Raises `Malformed` unless the body is exactly that of a commit which the tables can hold."""
     try:
         commit = _parsed(frame)
@@ -202,16 +202,16 @@ def decode_commit(frame: Frame) -> Commit:
     return commit
 
 
-def _parsed(frame: Frame) -> Commit:
+def _parsed(frame: Frame) -> JournalCommit:
     body = frame.body
     end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
     previous, own, *lines = body[_LENGTH.size : end].decode().split("\n")
     rows = zip(*[iter(lines)] * _ENTRY_LINES, strict=True)
     entries = [Entry(t, r, int(s), int(a), k, b, h) for t, r, s, a, k, b, h in rows]
-    return Commit(frame.number, previous, own, entries, list(_blobs(body, end)))
+    return JournalCommit(frame.number, previous, own, entries, list(_blobs(body, end)))
 
 
-def _is_sound(commit: Commit, body: bytes) -> bool:
+def _is_sound(commit: JournalCommit, body: bytes) -> bool:
     number, previous, own_hash, entries, blobs = commit
     integers = [n for entry in entries for n in (entry.seq, entry.at_us)] + [b.size for b in blobs]
     return (
@@ -261,7 +261,9 @@ class Damage:
     what: str
 
 
-def recover(data: bytes, store_id: str, number: int, last_hash: str) -> list[Commit] | Damage:
+def recover(
+    data: bytes, store_id: str, number: int, last_hash: str
+) -> list[JournalCommit] | Damage:
     """The commits that follow the database's last, which has this number and hash.
 
     Frames from before the journal was reused, and those already flushed, don't follow it.
@@ -296,7 +298,7 @@ def holds_later(data: bytes, number: int, last_hash: str) -> bool:
         return True
 
 
-def _following(data: bytes, number: int, last_hash: str) -> list[Commit] | Damage:
+def _following(data: bytes, number: int, last_hash: str) -> list[JournalCommit] | Damage:
     commits = []
     synced = 0
     for frame in intact_frames(data):

@@ -13,8 +13,9 @@ def test_every_path_exists():
     assert [path for path in paths if not any(ROOT.glob(path.rstrip("/")))] == []
 
 
-def test_each_step_of_a_write_starts_at_a_function_of_its_file():
-    steps = re.findall(r"\| `([\w/]+\.py)` \| `(\w+)` \|$", PAGE, re.MULTILINE)
+def test_each_step_of_a_write_names_functions_of_its_file():
+    steps = re.findall(r"^\| \d+ \|.*\| `([\w/]+\.py)` \| (.*) \|$", PAGE, re.MULTILINE)
     assert len(steps) >= 10
-    for path, function in steps:
-        assert f"def {function}(" in (ROOT / path).read_text(encoding="utf-8"), path
+    for path, functions in steps:
+        for function in functions.replace("`", "").split(", "):
+            assert f"def {function}(" in (ROOT / path).read_text(encoding="utf-8"), path

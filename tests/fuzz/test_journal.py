@@ -20,8 +20,8 @@ from affidavit.storage.local.journal import (
     MAGIC,
     MARK_OFFSET,
     PAGE_BYTES,
-    Commit,
     Damage,
+    JournalCommit,
     recover,
 )
 from affidavit.storage.local.store import FolderStore
@@ -69,7 +69,7 @@ def chained(made):
     commits, previous = [], STORE_ID
     for number, (own_entries, own_blobs) in enumerate(made, 1):
         own = commit_hash(previous, number, [entry.hash for entry in own_entries])
-        commits.append(Commit(number, previous, own, own_entries, own_blobs))
+        commits.append(JournalCommit(number, previous, own, own_entries, own_blobs))
         previous = own
     return commits
 

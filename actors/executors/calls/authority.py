@@ -59,7 +59,7 @@ def note_refusal(site: CallSite, what: str, refusal: Refusal) -> None:
         detail = step_pass.pack(detail_of(refusal.message), "a refusal")
         step_pass.unsent_payloads.append(detail)
     summary = f"Step {step_pass.token.step!r} was refused a call to {what} ({refusal.code})."
-    step_pass.unsent_notices.append(Warned("call.refused", summary, detail.ref if detail else None))
+    step_pass.unsent_events.append(Warned("call.refused", summary, detail.ref if detail else None))
 
 
 @contextmanager

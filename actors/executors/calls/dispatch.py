@@ -5,7 +5,7 @@ import anyio
 from affidavit.actors.executors.arguments import BoundCall
 from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.authority import note_refusal
-from affidavit.actors.executors.calls.tool_runner import Settlement, StreamBuffer, ToolRunner
+from affidavit.actors.executors.calls.tool_runner import OutcomeEvent, StreamBuffer, ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
@@ -68,18 +68,21 @@ class CallDispatcher:
         except BaseException as error:
             ruling = await self._refuse(error)
         else:
-            ruling = await self._send_until_settled(needs)
+            ruling = await self._send_until_answered(needs)
         state = ruling.state if isinstance(ruling, m.Recorded) else self._runner.state
         for outer in () if state and may_have_written(state) else around:
             outer.writes_inside.discard(call.id)
         return ruling
 
     def _apply_tool_rules(self) -> RequestKind | None:
-        """Reveal its secrets, run `reserve` and `approval`, and give what a person is asked."""
+        """Look up the call's secrets, and run the tool's `reserve` and `approval`.
+
+        Gives the kind of request that a person must answer first, if any.
+        """
         bound, runner = self._bound, self._runner
         for name in () if runner.simulated else bound.secrets:
             self._step_pass.services.vault.reveal(name)
-            self._step_pass.unsent_notices.append(e.SecretUsed(name))
+            self._step_pass.unsent_events.append(e.SecretUsed(name))
         runner.reserve = bound.reserve()
         if self._repeats is not None:
             return RequestKind.REPEAT
@@ -99,7 +102,7 @@ class CallDispatcher:
         await self._site.tell_planner(m.RefuseCall(step_pass.token, self._call, detail.ref, reply))
         return await reply.wait()
 
-    async def _send_until_settled(self, needs: RequestKind | None) -> m.Ruling:
+    async def _send_until_answered(self, needs: RequestKind | None) -> m.Ruling:
         runner, pending = self._runner, self._pending
         while True:
             if runner.state is not None and is_unknown_write(runner.state):
@@ -107,7 +110,7 @@ class CallDispatcher:
                     return ruling
             elif runner.sends and not await self._back_off():
                 if pending.cut is Cut.ABANDONED and self._call.effect is not Effect.WRITE:
-                    await runner.settle(e.CallUnknown(self._call.id, Cut.ABANDONED))
+                    await runner.report_outcome(e.CallUnknown(self._call.id, Cut.ABANDONED))
                 return m.Parked()
             try:
                 ruling = await self._propose(needs)
@@ -115,12 +118,12 @@ class CallDispatcher:
                 return await self._refuse(refusal)
             if not isinstance(ruling, m.Granted):
                 return ruling
-            settled = await runner.execute(ruling)
-            if settled.overrun:
+            recorded = await runner.execute(ruling)
+            if recorded.overrun:
                 return m.Parked()
-            if has_outcome(settled.state):
-                return settled
-            if not (settled.state.status is CallStatus.FAILED or is_unknown_write(settled.state)):
+            if has_outcome(recorded.state):
+                return recorded
+            if not (recorded.state.status is CallStatus.FAILED or is_unknown_write(recorded.state)):
                 return m.Parked()
 
     async def _propose(self, needs: RequestKind | None) -> m.Ruling:
@@ -170,11 +173,11 @@ class CallDispatcher:
             return m.Parked()
         spent = runner.sends >= self._retry.attempts
         if not tool.spec.idempotent or spent or pending.is_stopped:
-            settled = await self._reconcile_once_settled()
-            if settled is None or settled.overrun:
+            recorded = await self._reconcile_once_settled()
+            if recorded is None or recorded.overrun:
                 return m.Parked()
-            if settled.state.status is not CallStatus.VOID:
-                return settled
+            if recorded.state.status is not CallStatus.VOID:
+                return recorded
         return None if not runner.sends or await self._back_off() else m.Parked()
 
     async def _reconcile_once_settled(self) -> m.Recorded | None:
@@ -193,18 +196,18 @@ class CallDispatcher:
                 self._step_pass.services.tasks.start_soon(self._reconcile_after, seconds)
                 return None
             finding = await self._reconcile()
-        return await self._settle_as(finding) if finding else None
+        return await self._report_finding(finding) if finding else None
 
     async def _reconcile_after(self, seconds: float) -> None:
         """Its pass has ended by then, so that the wait counts against no deadline."""
         await anyio.sleep(seconds)
         if finding := await self._ask_reconcile(Canceller(), RECOVERY_SECONDS):
-            await self._settle_as(finding)
+            await self._report_finding(finding)
         else:
             key = self._step_pass.token.key
             await self._step_pass.services.planner.send(m.ToolExited(key, self._call.id))
 
-    async def _settle_as(self, finding: Settlement) -> m.Recorded:
+    async def _report_finding(self, finding: OutcomeEvent) -> m.Recorded:
         """A write that didn't happen fails once it has had all its tries."""
         state = self._runner.state
         assert state is not None
@@ -218,9 +221,9 @@ class CallDispatcher:
                     )
                 ).ref
             finding = e.CallFailed(self._call.id, error) if error else finding
-        return await self._runner.settle(finding)
+        return await self._runner.report_outcome(finding)
 
-    async def _reconcile(self) -> Settlement | None:
+    async def _reconcile(self) -> OutcomeEvent | None:
         pending = self._pending
         if self._tool.reconcile is None or self._runner.simulated:
             return None
@@ -231,7 +234,7 @@ class CallDispatcher:
         # Also after a stop: otherwise the run could not be sealed without a person.
         return await self._ask_reconcile(Canceller(), self._settings.grace_seconds)
 
-    async def _ask_reconcile(self, canceller: Canceller, seconds: float) -> Settlement | None:
+    async def _ask_reconcile(self, canceller: Canceller, seconds: float) -> OutcomeEvent | None:
         with canceller.within(seconds):
             outcome = await self._runner.reconcile(canceller)
         match outcome:

@@ -55,7 +55,7 @@ class OpenCall(ABC):
         self._asked_at = loop.now()
         self._woken: loop.Event | None = None
         self._cancellation: BaseException | None = None
-        self._owner_moved_on = False
+        self._main_task_moved_on = False
 
     @abstractmethod
     async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
@@ -87,7 +87,7 @@ class OpenCall(ABC):
         if incoming.caller is MAIN or incoming.streams:
             driver.watch(None)  # This call's turns, or its chunks, are what moves it on.
         elif site.visit.outer is None and len(driver.callers) == 1:
-            driver.watch(site.visit.owner)
+            driver.watch(site.visit.main_task)
         if self._thread is not None:
             driver.thread_yielded(self._thread)
         driver.matcher.ask(incoming)
@@ -119,7 +119,9 @@ class OpenCall(ABC):
                 self.waiter = None
 
     def take_outcome(self) -> Any:
-        waited_us = self.driver.elapsed_us() - self.incoming.at_us if self._owner_moved_on else 0
+        waited_us = (
+            self.driver.elapsed_us() - self.incoming.at_us if self._main_task_moved_on else 0
+        )
         self._close()
         if self._thread is not None:
             self.driver.follow(self._thread, self.incoming)
@@ -135,7 +137,8 @@ class OpenCall(ABC):
         """The caller has stopped waiting, say by a timeout of its own, and may ask again."""
         step_pass, incoming, over = self.step_pass, self.incoming, self.site.is_over
         if not over and self.pending is None and self._is_unknown_write():
-            self._start(self._send)  # It is stopped below, and so only reconciled.
+            # Started only so that `reconcile` runs. Stopping it below prevents a resend.
+            self._start(self._send)
         if (pending := self.pending) is not None:
             outlives_step = step_pass.returned and pending.serves_a_write
             if not (pending.finished or outlives_step or incoming.from_record):
@@ -144,7 +147,7 @@ class OpenCall(ABC):
                 # The step can't go on in the belief that the write didn't happen.
                 step_pass.end_with(m.Suspended(again=True))
                 if not self.site.visit.is_stopped:
-                    step_pass.unsent_notices.append(CallGivenUp(incoming.key))
+                    step_pass.unsent_events.append(CallGivenUp(incoming.key))
         if over:
             self.driver.matcher.stop()
         self._close()
@@ -154,7 +157,7 @@ class OpenCall(ABC):
     def _close(self) -> None:
         del self.driver.callers[self.incoming]
         if self.incoming.caller is MAIN:
-            self.driver.watch(self.site.visit.owner)
+            self.driver.watch(self.site.visit.main_task)
 
     # From the driver
 
@@ -169,7 +172,7 @@ class OpenCall(ABC):
             case Action.RECALL:
                 self._start(self._recall)
             case Action.DELIVER:
-                self._owner_moved_on = self.driver.has_moved_on()
+                self._main_task_moved_on = self.driver.has_moved_on()
                 self.wake()
             case Action.LET_CANCEL:
                 self.wake()
@@ -321,7 +324,7 @@ class OpenCall(ABC):
                 f"Step {state.call.step!r} had other work running when {state.call.tool} failed, "
                 "after longer than divergence_seconds, so a write by that work can't be ruled out"
             )
-            step_pass.unsent_notices.append(Warned(UNSURE, summary))
+            step_pass.unsent_events.append(Warned(UNSURE, summary))
 
     def _has_other_work(self) -> bool:
         calls = [call for call in self.driver.callers.values() if isinstance(call, OpenCall)]

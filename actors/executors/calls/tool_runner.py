@@ -37,7 +37,7 @@ from affidavit.actors.usercode.errors.payloads import (
 )
 from affidavit.contracts.budgets import NO_COST, Cost, retry_after_worker_loss
 from affidavit.contracts.calls import ToolError
-from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, NO_HISTORY, History, Policy
+from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
@@ -50,7 +50,7 @@ from affidavit.contracts.values.codec import LARGE_BYTES, encode, is_large, read
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.vocabulary import Cut, Effect, Mode
 
-Settlement: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
+OutcomeEvent: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
 _PUBLISH_SECONDS = 0.05
 """How often a stream under way is recorded for followers. A quick one costs only its receipt."""
@@ -90,8 +90,8 @@ class ToolRunner:
         pending, spec, canceller = self._pending, self._tool.spec, self._pending.canceller
         self._was_unknown = self.state is not None and is_unknown_write(self.state)
         self.state = granted.state
-        if granted.may_be_made:
-            return await self.settle(e.CallUnknown(self._call.id, Cut.RESTORED))
+        if granted.maybe_sent_before_restore:
+            return await self.report_outcome(e.CallUnknown(self._call.id, Cut.RESTORED))
         if spec.effect is Effect.WRITE:
             self._services.writing[canceller] = self._step_pass.token
         pending.dispatched = pending.dispatched or not pending.is_stopped
@@ -110,11 +110,13 @@ class ToolRunner:
         executing = late_future is not None and spec.effect is Effect.WRITE
         if not executing:
             self._services.writing.pop(canceller, None)
-        settled = await self.settle(await self._settlement(outcome), executing=executing)
+        recorded = await self.report_outcome(
+            await self._outcome_event(outcome), executing=executing
+        )
         if executing and late_future is not None:
             self.late = Reply()
             self._services.tasks.start_soon(self._keep_late_outcome, late_future, self.late)
-        return settled
+        return recorded
 
     async def reconcile(self, canceller: Canceller) -> Outcome:
         """Run the tool's `reconcile`. It must see the present, so all its reads are sent."""
@@ -137,20 +139,20 @@ class ToolRunner:
         cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)
         return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
 
-    async def settle(self, outcome: Settlement, *, executing: bool = False) -> m.Recorded:
+    async def report_outcome(self, outcome: OutcomeEvent, *, executing: bool = False) -> m.Recorded:
         """Have the outcome recorded. `executing` says that the tool's code is still running."""
         if self._may_be_running and isinstance(outcome, e.CallUnknown):
             outcome = evolve(outcome, lease_us=self.lease_us)
         reply: Reply[m.Recorded] = Reply()
         step_pass = self._step_pass
         await step_pass.tell_planner(m.CallEnded(step_pass.token.key, outcome, executing, reply))
-        settled = await reply.wait()
-        self.state = settled.state
-        if is_unknown_write(settled.state):
+        recorded = await reply.wait()
+        self.state = recorded.state
+        if is_unknown_write(recorded.state):
             step_pass.unknown_writes.add(self._call.id)
         else:
             step_pass.unknown_writes.discard(self._call.id)
-        return settled
+        return recorded
 
     async def _run_tool(self, inside: History) -> Outcome:
         step_pass, canceller = self._step_pass, self._pending.canceller
@@ -166,7 +168,7 @@ class ToolRunner:
         try:
             outcome, self._may_be_running = await self._run_on_worker(self._workers, site)
         finally:
-            site.driver.finish()
+            site.driver.tool_ended()
         self._chunks = None
         if self._tool.streams and isinstance(outcome, Value):
             self._chunks = self._live_buffer or StreamBuffer()
@@ -191,7 +193,7 @@ class ToolRunner:
         site, outer = self._site, self._site.driver
         path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
         sends, fresh, repeats = outer.policy.sends, outer.policy.fresh, outer.policy.repeats
-        policy = Policy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
+        policy = MatchPolicy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
         driver = MatcherDriver(self._step_pass, path, canceller, policy, history, outer)
         self._services.settings.instruments.tell(
             "entered", self._step_pass.token.key, self._call.id
@@ -223,11 +225,11 @@ class ToolRunner:
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
         depth = 2 if self._site.inside else self._step_pass.depth + 1
-        work = site.visit.noting_owner(work, is_async=is_async)
+        work = site.visit.noting_main_task(work, is_async=is_async)
         outcome = await self._services.containment.run(
             work, canceller, is_async=is_async, depth=depth
         )
-        site.driver.finish()
+        site.driver.tool_ended()
         if is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
             await stop_at_refusal(self._step_pass, mismatch)
             self._pending.stop(Cut.STOPPED)
@@ -246,7 +248,7 @@ class ToolRunner:
         self._chunks = self._live_buffer or StreamBuffer()
         return partial(self._chunks.drain, invoke, self._step_pass, self._call, self._tool)
 
-    async def _settlement(self, outcome: Outcome, *, last: bool = False) -> Settlement:
+    async def _outcome_event(self, outcome: Outcome, *, last: bool = False) -> OutcomeEvent:
         call, pending = self._call, self._pending
         match outcome:
             case Value(value):
@@ -302,7 +304,7 @@ class ToolRunner:
 
     async def _failure(
         self, error: BaseException, cut: Cut, *, harmless: bool, last: bool
-    ) -> Settlement:
+    ) -> OutcomeEvent:
         call = self._call
         detail = await self._step_pass.add_payload(record_error(error), f"an error of {call.tool}")
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
@@ -328,15 +330,15 @@ class ToolRunner:
         self, late: "Future[Value | Error]", reply: Reply[m.Recorded | None]
     ) -> None:
         """Wait for a write whose code could not be stopped, and record how it ended."""
-        settlement = await self._settlement(await wait_for_late(late), last=True)
+        event = await self._outcome_event(await wait_for_late(late), last=True)
         self._services.writing.pop(self._pending.canceller, None)
-        if isinstance(settlement, e.CallUnknown):
+        if isinstance(event, e.CallUnknown):
             await self._services.planner.send(
                 m.ToolExited(self._step_pass.token.key, self._call.id)
             )
             reply.send(None)
         else:
-            reply.send(await self.settle(settlement))
+            reply.send(await self.report_outcome(event))
 
 
 def _cut_by(error: BaseException) -> Cut:
@@ -381,7 +383,7 @@ class StreamBuffer:
             self._flowing = False
             self.trees += redactor.close()
             where = f"a stream of {call.tool} in step {call.step!r}"
-            step_pass.unsent_notices += (redaction_warning(where, rule) for rule in redactor.fired)
+            step_pass.unsent_events += (redaction_warning(where, rule) for rule in redactor.fired)
 
     async def _publish(self, step_pass: StepPass, call: Call) -> None:
         while self._published < len(self.trees):
@@ -391,8 +393,8 @@ class StreamBuffer:
             first, self._published = self._published, len(self.trees)
             batch = await step_pass.add_payload(dumps(self.trees[first:]), "a stream")
             if self._flowing:
-                step_pass.unsent_notices.append(CallChunks(call.id, first, batch.ref))
-                await step_pass.send_notices()
+                step_pass.unsent_events.append(CallChunks(call.id, first, batch.ref))
+                await step_pass.send_events()
         self._publishing = False
 
 

@@ -121,7 +121,7 @@ class _ToolCall(OpenCall):
                 f"The object that {call.tool} is called on has other attributes than the record's, "
                 "and was taken for it. If it can be another, give an identity= that takes self."
             )
-            self.step_pass.unsent_notices.append(Warned("call.object_changed", summary))
+            self.step_pass.unsent_events.append(Warned("call.object_changed", summary))
         super().carry_out(action)
 
     async def send(self, pending: PendingCall) -> m.Ruling:

@@ -92,9 +92,9 @@ class _Wait(OpenCall):
         outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, self._result.ref)
         if scope.cancelled_caught:
             outcome = e.CallUnknown(call.id, pending.cut or Cut.STOPPED)
-        settled: Reply[m.Recorded] = Reply()
-        await step_pass.tell_planner(m.CallEnded(token.key, outcome, False, settled))
-        state = await settled.wait()
+        recorded: Reply[m.Recorded] = Reply()
+        await step_pass.tell_planner(m.CallEnded(token.key, outcome, False, recorded))
+        state = await recorded.wait()
         return m.Parked() if scope.cancelled_caught else state
 
 

@@ -24,7 +24,8 @@ from affidavit.storage import failures
 from affidavit.storage.disk import Disk
 from affidavit.storage.local import sharing
 from affidavit.storage.local.folder import FolderLocked
-from affidavit.storage.local.sharing import FileRunLocks, Mailboxes
+from affidavit.storage.local.run_locks import FileRunLocks
+from affidavit.storage.local.sharing import Mailboxes
 from affidavit.storage.local.store import FolderStore
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.protocols import PayloadStore
@@ -54,7 +55,7 @@ class SharedStore:
         # No other runtime can reach a simulated disk.
         self._locks = FileRunLocks(path) if disk.blocking else None
         self._ownership = Ownership(inbox, self._locks)
-        self.last_word = self._ownership.last_word
+        self.writes_at_shutdown = self._ownership.writes_at_shutdown
         self._thread = StoreThread(blocking=disk.blocking)
         self._wire: Wire | None = None
         self._store: FolderStore | None = None

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Disk
-from affidavit.storage.local.journal import Commit
+from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import PayloadRow, unstored
 from affidavit.storage.sql import Connection
 
@@ -50,7 +50,7 @@ class Tip:
 
 
 def insert_commits(
-    disk: Disk, connection: Connection, tip: Tip, commits: Sequence[Commit], prefix: str = ""
+    disk: Disk, connection: Connection, tip: Tip, commits: Sequence[JournalCommit], prefix: str = ""
 ) -> Tip:
     """Adds the commits that follow `tip`, all or none, to the tables with this prefix."""
     event_rows: list[tuple[Any, ...]] = []

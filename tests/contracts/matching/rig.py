@@ -22,7 +22,7 @@ import pytest
 from attrs import evolve
 
 from affidavit.contracts.matching.forks import MovedWrites
-from affidavit.contracts.matching.history import History, Policy
+from affidavit.contracts.matching.history import History, MatchPolicy
 from affidavit.contracts.matching.incoming import MAIN, Action, Counts, IncomingCall, Receiver
 from affidavit.contracts.matching.matcher import Matcher
 from affidavit.contracts.record.calls import NO_ORDER, Order, call_id
@@ -41,13 +41,13 @@ EFFECTS = {
 }
 STREAM = "words"
 NOTHING = History()
-LIVE, RETRY, REPLAY = Policy(), Policy(attempt=2), Policy(sends=False)
+LIVE, RETRY, REPLAY = MatchPolicy(), MatchPolicy(attempt=2), MatchPolicy(sends=False)
 
 
 class Row(NamedTuple):
     rule: str
     history: History
-    policy: Policy
+    policy: MatchPolicy
     lines: list[str]
 
 
@@ -197,7 +197,7 @@ class Rig:
             receiver=self._receiver(options),
             streams=tool == STREAM,
             repeatable="repeatable" in options,
-            acts=tool == "flow",
+            child_has_effects=tool == "flow",
             items=tuple(map(item_path, digest)) if tool == "map" else (),
         )
         self._names[key_of(name)] = name.rstrip("'")

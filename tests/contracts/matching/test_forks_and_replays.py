@@ -1,6 +1,6 @@
 """Passes that are answered from another run's record."""
 
-from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, Policy
+from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, MatchPolicy
 from affidavit.contracts.vocabulary import Cut
 from tests.contracts.matching.rig import (
     LIVE,
@@ -17,10 +17,10 @@ from tests.contracts.matching.rig import (
 )
 
 SLOW_READ = inherited(returned("look:a", took_us=300))
-MAY_PACE = Policy(sends=False, may_pace_us=1000)
-PACED = Policy(sends=False, may_pace_us=1000, paced=True)
-REPEAT_PAY = Policy(repeats=frozenset({key_of("pay:a")}))
-CUT = Policy(sends=False, was_cut=True)
+MAY_PACE = MatchPolicy(sends=False, may_pace_us=1000)
+PACED = MatchPolicy(sends=False, may_pace_us=1000, paced=True)
+REPEAT_PAY = MatchPolicy(repeats=frozenset({key_of("pay:a")}))
+CUT = MatchPolicy(sends=False, was_cut=True)
 
 
 @table(
@@ -197,7 +197,7 @@ def test_a_fork_repeats_no_write_of_its_parent(row):
     (
         "an unrecorded read in a tool's code diverges at once",
         NOTHING,
-        Policy(sends=False, attempt=ANOTHER_ATTEMPT),
+        MatchPolicy(sends=False, attempt=ANOTHER_ATTEMPT),
         "ask look:a -> diverge",
     ),
     (
@@ -209,7 +209,7 @@ def test_a_fork_repeats_no_write_of_its_parent(row):
     (
         "a fresh tool is sent and the others are recalled",
         inherited(returned("think:a"), returned("pay:a")),
-        Policy(sends=False, fresh=frozenset({"think"})),
+        MatchPolicy(sends=False, fresh=frozenset({"think"})),
         "ask think:a -> send",
         "finish think:a",
         "ask pay:a -> recall",
@@ -217,7 +217,7 @@ def test_a_fork_repeats_no_write_of_its_parent(row):
     (
         "a fresh tool is sent with new arguments too",
         inherited(returned("think:a")),
-        Policy(sends=False, fresh=frozenset({"think"})),
+        MatchPolicy(sends=False, fresh=frozenset({"think"})),
         "ask think:b -> send",
     ),
     (

@@ -20,7 +20,7 @@ def stalls(monkeypatch):
         return await call(thread, work)
 
     monkeypatch.setattr(StoreThread, "call", slow_call)
-    monkeypatch.setattr(StoreThread, "call_briefly", slow_call)
+    monkeypatch.setattr(StoreThread, "call_inline_if_fast", slow_call)
     return coming
 
 

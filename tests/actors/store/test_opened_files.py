@@ -13,7 +13,7 @@ pytestmark = pytest.mark.anyio
 OTHERS = """
 import sys, duckdb
 from pathlib import Path
-from affidavit.storage.local.sharing import FileRunLocks
+from affidavit.storage.local.run_locks import FileRunLocks
 
 print(FileRunLocks(Path(sys.argv[1])).acquire(("default", "one")))
 try:
