@@ -63,7 +63,7 @@ async def read_outcome(
         message = f"{state.by!r} denied the call to {name}" + (f": {reason}" if reason else "")
         return Error(Denied(message, tool=name, by=state.by or ""))
     if state.status is CallStatus.FAILED and state.error is not None:
-        return Error(rebuild_error(payloads[state.error], tool.raises if tool else ()))
+        return Error(rebuild_error(payloads[state.error], tool))
     return Value(None)
 
 

@@ -24,8 +24,8 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.flows.sources import imported_among, is_installed
 
 _importing = ContextVar("importing", default=False)
-_only_by_path: dict[str, bool] = {}
-"""By file, whether no module and no `module:name` has asked for it, so that it can be run anew."""
+_loaded_by_modules: set[str] = set()
+"""The files that a module has loaded by their paths, and whose old code it may therefore hold."""
 
 
 class _SourceLoader(machinery.SourceFileLoader):
@@ -82,9 +82,9 @@ def import_file(path: Path) -> ModuleType:
     if root != path.parent:
         _put_on_path(path.parent)
     _put_on_path(root, wanted=None if root == path.parent else parts[0])
-    is_alone = root == path.parent and not _importing.get()
-    _only_by_path[str(path)] = _only_by_path.get(str(path), True) and is_alone
-    _refuse_edited()
+    if _importing.get():
+        _loaded_by_modules.add(str(path))
+    _refuse_edited([root, path.parent], wanted=None if root == path.parent else parts[0])
     with _users_code(str(path)):
         if (alias := _free_name(name, path)) != name:
             _finder_of(str(path.parent)).aliases[alias] = str(path)
@@ -111,9 +111,7 @@ def import_named(name: str, folder: Path) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise missing_file(folder / name)
     _put_on_path(folder, wanted=name.partition(".")[0])
-    if isinstance(file := _attribute(sys.modules.get(name), "__file__"), str):
-        _only_by_path[file] = False
-    _refuse_edited()
+    _refuse_edited([folder], wanted=name.partition(".")[0])
     with _users_code(name):
         try:
             return importlib.import_module(name)
@@ -135,15 +133,23 @@ def missing_file(path: Path) -> Refusal:
     )
 
 
-def _refuse_edited() -> None:
-    """Refuse if a module that was loaded here has been edited, and an import could reach it."""
-    for module in list(sys.modules.values()):
-        loader = _attribute(module, "__loader__")
-        if not (isinstance(loader, _SourceLoader) and loader.is_edited()):
-            continue
-        file = Path(loader.path)
-        beside = list(_modules_in(file.parent).values())
-        if not _only_by_path.get(loader.path) or _is_imported(file.stem, beside):
+def _refuse_edited(folders: list[Path], wanted: str | None) -> None:
+    """Refuse if code in `folders` could reach a module that has been edited since it was loaded.
+
+    `wanted` is a top-level module that is about to be imported by its name.
+    """
+    loaders = (_attribute(module, "__loader__") for module in list(sys.modules.values()))
+    ours = [loader for loader in loaders if isinstance(loader, _SourceLoader)]
+    if not (edited := [loader for loader in ours if loader.is_edited()]):
+        return
+    # The modules in `folders`, and those that they import from other flows' folders.
+    code = [path for folder in folders for path in _modules_in(folder).values()]
+    unreached = {loader.name.partition(".")[0] for loader in ours}
+    while reached := {name for name in unreached if name == wanted or _is_imported(name, code)}:
+        unreached -= reached
+        code += filter(None, map(_imported_from, reached))
+    for loader in edited:
+        if loader.name.partition(".")[0] not in unreached or loader.path in _loaded_by_modules:
             raise Refusal(
                 "flow.invalid",
                 f"{loader.path} has been edited since this process imported it, so the old code "

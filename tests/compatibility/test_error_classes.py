@@ -14,6 +14,7 @@ from affidavit.actors.usercode.errors.payloads import rebuild_error, record_erro
 from affidavit.actors.usercode.questions import Question
 from affidavit.contracts.class_names import is_ours, stored_as, stored_name
 from affidavit.extras import MissingExtra
+from affidavit.flows.tools import granted
 from affidavit.workers.protocol import WireCodec
 
 RECORDS = {
@@ -126,12 +127,13 @@ def test_a_users_class_with_the_name_of_one_of_ours_stays_the_users(module):
     old = json.dumps(json.loads(ours) | {"module": module}).encode()
     assert not isinstance(rebuild_error(old), af.WorkerLost)
     theirs = type("WorkerLost", (Exception,), {"__module__": module})
+    tool = granted(af.tool(effect="read", name="t", raises=theirs)(lambda: None)).tool
     for record in (old, record_error(theirs("no"))):
-        copy = rebuild_error(record, (theirs,))
+        copy = rebuild_error(record, tool)
         assert isinstance(copy, theirs)
         assert not isinstance(copy, af.WorkerLost)
     for record in (ours, record_error(af.WorkerLost("no"))):
-        assert type(rebuild_error(record, (theirs,))) is af.WorkerLost
+        assert type(rebuild_error(record, tool)) is af.WorkerLost
 
 
 def test_a_loaded_class_whose_module_is_no_string_hides_no_other():

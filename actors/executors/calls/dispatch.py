@@ -97,7 +97,8 @@ class CallDispatcher:
             raise error if isinstance(error, Refusal) else Refusal("tool.invalid", safe_text(error))
         if isinstance(error, Refusal):
             note_refusal(self._site, self._call.tool, error)
-        detail = await step_pass.add_payload(record_error(error), f"an error of {self._call.tool}")
+        record = record_error(error, self._bound.tool)
+        detail = await step_pass.add_payload(record, f"an error of {self._call.tool}")
         reply: Reply[m.Ruling] = Reply()
         await self._site.tell_planner(m.RefuseCall(step_pass.token, self._call, detail.ref, reply))
         return await reply.wait()

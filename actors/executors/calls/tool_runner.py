@@ -306,7 +306,8 @@ class ToolRunner:
         self, error: BaseException, cut: Cut, *, harmless: bool, last: bool
     ) -> OutcomeEvent:
         call = self._call
-        detail = await self._step_pass.add_payload(record_error(error), f"an error of {call.tool}")
+        record = record_error(error, self._tool)
+        detail = await self._step_pass.add_payload(record, f"an error of {call.tool}")
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
             return e.CallUnknown(call.id, cut, detail.ref)
         retry, seen = (

@@ -10,7 +10,9 @@ from types import TracebackType
 from affidavit.actors.usercode.errors.reader import ErrorReader, rebuild_format1
 from affidavit.actors.usercode.errors.writer import ErrorWriter, message_of
 from affidavit.contracts.calls import Denied, ToolError, WorkerLost
+from affidavit.contracts.class_names import stored_module
 from affidavit.contracts.payloads import Detail, storable
+from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.values.jsontext import dumps, loads
 
 _TOOL_TRACEBACK = "__affidavit_traceback__"
@@ -76,9 +78,20 @@ def is_denial(error: BaseException) -> bool:
     return isinstance(error, Denied)
 
 
-def record_error(error: BaseException) -> Detail:
-    """A tool's error, with all that is needed to make a copy."""
-    return Detail(_record(error))
+def record_error(error: BaseException, tool: Tool | None = None) -> Detail:
+    """A tool's error, with all that is needed to make a copy.
+
+    A record that names a class of the tool's own module says which module that is, so that the
+    class is still found after the file has been renamed.
+    """
+    data, module = _record(error), tool and _module_of(tool)
+    if module and dumps(module) in data:
+        data = dumps({**loads(data), "tool_module": module})
+    return Detail(data)
+
+
+def _module_of(tool: Tool) -> str:
+    return stored_module(str(getattr(tool.function.call, "__module__", "")))
 
 
 def describe_error(error: BaseException) -> Detail:
@@ -97,11 +110,12 @@ def _record(error: BaseException) -> bytes:
         return dumps({"message": message_of(error), "module": "", "type": ""})
 
 
-def rebuild_error(data: bytes, known: tuple[type[BaseException], ...] = ()) -> Exception:
+def rebuild_error(data: bytes, tool: Tool | None = None) -> Exception:
     """A copy of a recorded exception, or a `ToolError` if nothing of its class is loaded."""
-    fields = loads(bytes(data))
+    fields, known = loads(bytes(data)), tool.raises if tool else ()
     if "lineage" in fields:
-        reader = ErrorReader(known)
+        was = fields.get("tool_module")
+        reader = ErrorReader(known, {was: _module_of(tool)} if was and tool else {})
         error, copies = reader.error(fields), reader.copies
     else:
         copies = [error := rebuild_format1(fields, known)]

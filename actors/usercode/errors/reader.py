@@ -1,5 +1,6 @@
 """Making a copy of an exception from its record, without running its class's constructor."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from types import BuiltinFunctionType, GenericAlias
@@ -27,11 +28,19 @@ _CAUSE = vars(BaseException)["__cause__"]
 class ErrorReader:
     """Reads one record. Of several classes with one name, it prefers those under `known`."""
 
-    def __init__(self, known: tuple[type, ...]) -> None:
+    def __init__(self, known: tuple[type, ...], renamed: Mapping[str, str]) -> None:
+        """`renamed` has the present names of recorded modules."""
+
+        def now(module: str, name: str) -> str:
+            new = renamed.get(module, module)
+            return new if new == module or value_class(new, name) else module
+
         self.copies: list[Exception] = []
         """Every error that it made, at any depth."""
-        self._class_for = cache(lambda lineage: class_for(lineage, known))
-        self._value_class = cache(value_class)
+        self._class_for = cache(
+            lambda lineage: class_for([(now(m, n), n, shape) for m, n, shape in lineage], known)
+        )
+        self._value_class = cache(lambda module, name: value_class(now(module, name), name))
 
     def error(self, fields: Json) -> Exception:
         error = None

@@ -152,6 +152,22 @@ def test_an_edited_flow_file_is_refused_if_its_old_code_could_be_reached(write, 
     assert "child.py has been edited" in refused(target).message
 
 
+def test_an_edited_helper_is_refused_only_to_flows_that_can_reach_it(write):
+    write("a/helper.py", "import deeper")
+    write("a/deeper.py", "")
+    load_flow(write("a/flow.py", "import helper\n" + flow_text()))
+    write("a/deeper.py", "EDITED = True")
+    assert load_flow(write("b/apart.py", flow_text())).name == "f"
+    for target in ("a/flow.py", write("c/borrowing.py", "import helper\n" + flow_text())):
+        assert "deeper.py has been edited" in refused(target).message
+
+
+def test_an_edited_file_in_a_package_is_refused(write):
+    write("app/__init__.py", "")
+    load_flow(write("app/flows.py", flow_text()))
+    assert "flows.py has been edited" in refused(write("app/flows.py", flow_text() + "#")).message
+
+
 CATCHING = """import affidavit as af
 class Declined(Exception): ...
 @af.tool(effect="read")
@@ -176,6 +192,20 @@ async def test_a_stored_error_is_caught_whichever_name_its_file_was_imported_by(
     edited = load_flow(write("b/flow.py", CATCHING + "# A comment.\n"))
     for flow in (first, edited):
         assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("restart", [True, False])
+async def test_a_stored_error_is_caught_after_its_file_is_renamed(runtime, write, restart):
+    text = CATCHING.replace("def s():", "def s(ctx: af.Context):").replace(
+        '"caught"', 'ctx.ask("?")'
+    )
+    run = await runtime.run(load_flow(write("old_name.py", text)))
+    await runtime.answer(run.id, "caught", by="ops")
+    if restart:
+        forget_flow_modules()
+    run = await runtime.resume(run.id, load_flow(write("new_name.py", text)))
+    assert (run.status, run.outputs) == ("accepted", {"s": "caught"})
 
 
 def test_a_file_that_failed_to_import_loads_once_it_is_mended(write):
