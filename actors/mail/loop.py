@@ -10,7 +10,8 @@ import asyncio
 import math
 import sys
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -111,6 +112,18 @@ def from_thread() -> Callable[[Callable[[], object]], object]:
         return trio.lowlevel.current_trio_token().run_sync_soon
     call_soon = asyncio.get_running_loop().call_soon_threadsafe
     return lambda work: call_soon(_call_on_asyncio, work)
+
+
+async def until_done(future: "Future[Any]") -> None:
+    """Wait for a future that any thread may complete. A cancellation leaves it to go on."""
+    done, soon = new_event(), from_thread()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            soon(done.set)
+
+    future.add_done_callback(wake)
+    await done.wait()
 
 
 def _call_on_asyncio(work: Callable[[], object]) -> None:

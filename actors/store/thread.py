@@ -30,7 +30,9 @@ class StoreThread:
         """If cancelled, `work` still runs to its end, so that no commit is torn."""
         if not self.blocking:
             return work()
-        return (await _ended(self._submit(work))).result()
+        done = self._submit(work)
+        await loop.until_done(done)
+        return done.result()
 
     async def call_inline_if_fast(self, work: Callable[[], None]) -> None:
         """As `call`, for work that is often over sooner than a thread can wake and answer.
@@ -75,21 +77,9 @@ def _seconds_taken(work: Callable[[], None]) -> float:
 
 async def _ended_whatever_cancels(done: "Future[T]") -> None:
     try:
-        await _ended(done)
+        await loop.until_done(done)
     except asyncio.CancelledError:
         while not done.done():
             with suppress(asyncio.CancelledError):
-                await _ended(done)
+                await loop.until_done(done)
         raise
-
-
-async def _ended(done: "Future[T]") -> "Future[T]":
-    event, soon = loop.new_event(), loop.from_thread()
-
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            soon(event.set)
-
-    done.add_done_callback(wake)
-    await event.wait()
-    return done

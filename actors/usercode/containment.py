@@ -5,7 +5,6 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import anyio
@@ -43,14 +42,7 @@ Outcome: TypeAlias = Value | Error | Cancelled
 async def wait_for_late(late: "Future[Value | Error]") -> Value | Error:
     """Any thread may set `late`. A cancellation leaves it to go on."""
     if not late.done():
-        ended, soon = loop.new_event(), loop.from_thread()
-
-        def wake(_: object) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                soon(ended.set)
-
-        late.add_done_callback(wake)
-        await ended.wait()
+        await loop.until_done(late)
     return late.result()
 
 
