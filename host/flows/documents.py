@@ -28,12 +28,17 @@ _CHUNK_BYTES = 1 << 20
 _NOT_SPACE = re.compile(r"\S")
 _TOML_POSITION = re.compile(r"\(at line (\d+), column (\d+)\)$")
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+"""
-_DEEP_KEY = re.compile(rf"(?m)(?:^[ \t]*+\[*+|[{{,])(?:{_KEY_PART}\.){{{DEEPEST_NESTING + 1}}}")
-"""A TOML key with more dotted parts than `max_nesting` allows. `tomllib` takes quadratic memory for
-one, gigabytes for 100 kB, so without this search that limit would give no quick refusal. It
-knows nothing of strings, so it also refuses a line in one that reads as such a key."""
-_HUGE_NUMBER = re.compile(r"[=\[,]\s*+[+-]?\d[\da-fA-Fxo_.+-]{100000}")
-"""Likewise for the limit on digits: `tomllib` takes a hundred bytes for each digit of a number."""
+_TOML_EXCESS = re.compile(
+    rf"(?P<deep>(?:^[ \t]*+\[*+|[{{,])(?:{_KEY_PART}\.){{{DEEPEST_NESTING + 1}}})"
+    r"|(?P<long>[=\[,]\s*+[+-]?\d[\da-fA-Fxo_.+-]{100000})"
+    # Strings and comments may hold anything. One that is left open is for `tomllib` to refuse.
+    r'''|"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"*+|"(?:[^"\\\n]++|\\.)*+"?'''
+    r"|'''(?:[^']++|'(?!''))*+'*+|'[^'\n]*+'?|#.*",
+    re.MULTILINE,
+)
+"""A key with more dotted parts than `max_nesting` allows, or a number far too long. `tomllib` takes
+gigabytes for 100 kB of such a key, and a hundred bytes for each digit, so without this search those
+limits would give no quick refusal."""
 
 
 def read_file(file: str | os.PathLike[str], limits: Limits, code: str) -> bytes:
@@ -121,10 +126,10 @@ def _parsing(place: str, code: str) -> Iterator[None]:
 
 
 def _toml(text: str, fraction: Callable[[str], object]) -> Any:
-    for pattern, reason in ((_DEEP_KEY, TOO_DEEP), (_HUGE_NUMBER, TOO_LONG)):
-        if found := pattern.search(text):
+    for found in _TOML_EXCESS.finditer(text):
+        if found.lastgroup:
             line = text.count("\n", 0, found.start()) + 1
-            raise Unreadable(reason).under(f"line {line}")
+            raise Unreadable(TOO_DEEP if found["deep"] else TOO_LONG).under(f"line {line}")
     try:
         table = tomllib.loads(text, parse_float=partial(read_fraction, fraction))
     except tomllib.TOMLDecodeError as error:

@@ -164,8 +164,7 @@ def test_any_policy_file_is_refused_or_read_as_written(folder, written):
 
 
 DIGITS, DOTS = "7" * (LONGEST_NUMBER + 1), ".a" * 300
-# The semicolon keeps a line of a string from reading as a deep key, which would be refused.
-INSIDE = st.lists(st.sampled_from([DIGITS, f";{DOTS}", *"\"'\\#\n =", '\\"', "\\\\"]), max_size=6)
+INSIDE = st.lists(st.sampled_from([DIGITS, DOTS, *"\"'\\#\n =", '\\"', "\\\\"]), max_size=6)
 QUOTED = st.builds(
     lambda quote, inside: quote + "".join(inside) + quote,
     st.sampled_from(['"', "'", '"""', "'''"]),
@@ -174,6 +173,7 @@ QUOTED = st.builds(
 
 
 @given(st.lists(QUOTED, max_size=3), INSIDE, st.sampled_from([f"n = {DIGITS}", f"n{DOTS} = 1"]))
+@example([f"'''\na{DOTS}'''", f'",a{DOTS}"'], [",a", DOTS], f"n{DOTS} = 1")
 @example(['"""a""""', f'"{DIGITS}"'], [], f"n = {DIGITS}")
 def test_toml_strings_hold_anything_and_hide_no_excess_after_them(folder, strings, note, excess):
     comment = "".join(note).replace("\n", "")
