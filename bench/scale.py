@@ -5,7 +5,7 @@ import json
 import sys
 
 from apart import add_folder_option, scratch
-from limits import archiving, history, importing, memory, payloads, real, steps, viewing
+from limits import archiving, history, importing, memory, payloads, real, redaction, steps, viewing
 
 MEASURES = {
     "in_flight": memory.in_flight,
@@ -17,6 +17,7 @@ MEASURES = {
     "airline": real.airline,
     "graph": real.graph,
     "payload": payloads.large_payload,
+    "redaction": redaction.near_misses,
     "import": importing.import_time,
 }
 

@@ -1,6 +1,5 @@
 import json
 import random
-import time
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path, PureWindowsPath
@@ -220,26 +219,6 @@ def test_a_bad_rule_or_secret_is_refused_with_its_cause(build, cause):
         build()
     assert caught.value.code == "option.invalid"
     assert "hunter2" not in caught.value.message
-
-
-@pytest.mark.parametrize(
-    "unit",
-    [
-        *("eyJ-", "eyJaaaaaaaa.", "hf_", "SG.", "glpat-", "Bearer ", "Basic aaaa", "\\"),
-        *("Authorization=", "api-key:", "?key=", "&key=1&", "host=a ", "password=", ";pwd={"),
-        *("password='", "host=a password=b ", "a=b;pwd=c;", "://a:"),
-        *("%3Fkey%3D", "%3A%2F%2Fa%3A", "%253Fkey%253D1%2526"),
-    ],
-)
-def test_text_that_keeps_starting_a_secret_takes_linear_time(unit):
-    def seconds(length):
-        text = f"{OPENAI} {unit * (length // len(unit))} é\n"
-        began = time.process_time()
-        DEFAULT.redact(dumps(text))
-        DEFAULT.defaults.unfinished_at(text)
-        return time.process_time() - began
-
-    assert seconds(160_000) < 24 * seconds(20_000) + 0.05
 
 
 def test_the_prefilter_misses_no_match_and_redaction_is_idempotent():
