@@ -1,4 +1,4 @@
-"""Redacting all that is stored, and telling each actor of the secrets that the vault learns."""
+"""Telling each actor of the secrets that the vault learns, and warning of what was redacted."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -7,9 +7,8 @@ from contextlib import suppress
 import anyio
 from attrs import field, frozen
 
-from affidavit.actors.usercode.errors.writer import bounded
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.payloads import Detail, Payload, ref_of
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
@@ -46,15 +45,6 @@ class RedactorFeed:
         self.current()
         self.sender.close()
         self._receiver.close()
-
-
-def redacted(redactor: Redactor, content: bytes | Payload) -> Payload:
-    """`content` as it is to be stored. The text of a `Detail` is cut once it is redacted."""
-    if not isinstance(content, Detail):
-        return redactor.pack(content)
-    whole = redactor.pack(bytes(content))
-    data = bounded(whole.data)
-    return whole if data is whole.data else Payload(ref_of(data), data, whole.redactions)
 
 
 def public_name(redactor: Redactor, what: str, name: object, *, forbidden: str = "") -> str:

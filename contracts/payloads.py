@@ -9,7 +9,7 @@ from attrs import field, frozen
 
 from affidavit.contracts.names import REF_PATTERN
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.contracts.vocabulary import Visibility
 
@@ -43,14 +43,6 @@ class Payload:
 def storable(text: str) -> str:
     """`text` with any lone surrogate spelled out, since JSON bytes can't hold one."""
     return text.encode(errors="backslashreplace").decode()
-
-
-class Detail(bytes):
-    """The JSON of a message or an error, whole. The vault cuts it, once it has redacted it."""
-
-
-def detail_of(message: str) -> Detail:
-    return Detail(dumps({"message": storable(message)}))
 
 
 def shown(payloads: Mapping[Ref, bytes], ref: Ref, visibility: str) -> bytes:

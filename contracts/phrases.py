@@ -5,12 +5,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from hashlib import sha256
 from typing import Any
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.results import Answer
-from affidavit.contracts.secrets.rules import MASK
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import RequestKind
@@ -22,9 +20,6 @@ _BEYOND_ASCII = re.compile("[^ -~]")
 # Controls, format characters (the bidirectional ones among them), surrogates and line breaks.
 _UNSAFE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 
-
-MOST_CHARACTERS = 50_000
-_MASK_REACH = 300
 
 _ANSWERS = {
     RequestKind.APPROVAL: ("denied a call", "approved a call"),
@@ -123,21 +118,3 @@ def answer_words(kind: RequestKind, granted: bool) -> str:
 
 def answered(answer: Answer) -> str:
     return answer_words(answer.kind, answer.granted)
-
-
-def cut(text: str, most: int = MOST_CHARACTERS) -> str:
-    """`text` without its middle, if it is too long. Redact it first: no rule knows half a secret.
-
-    It leaves room, so that an error which quotes this one isn't cut again. The hash lets a replay
-    tell apart two texts that differ only in what was cut.
-    """
-    if len(text) <= most:
-        return text
-    start, end = _outside_masks(text, most * 3 // 5), _outside_masks(text, len(text) - most // 5)
-    fingerprint = sha256(text[start:end].encode(errors="surrogatepass")).hexdigest()[:16]
-    return f"{text[:start]}[{end - start:,} characters cut here, hash {fingerprint}]{text[end:]}"
-
-
-def _outside_masks(text: str, at: int) -> int:
-    masks = MASK.finditer(text, max(at - _MASK_REACH, 0), at + _MASK_REACH)
-    return next((mask.start() for mask in masks if mask.start() < at < mask.end()), at)

@@ -27,11 +27,12 @@ from affidavit.contracts.artifacts.records import (
     with_payload,
 )
 from affidavit.contracts.names import join, parent
-from affidavit.contracts.payloads import detail_of, withheld_for
+from affidavit.contracts.payloads import withheld_for
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Product
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.values.codec import decode, decode_plain, is_large, read, write
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import digest, loads

@@ -6,9 +6,9 @@ from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.contracts.matching.differences import describe_divergence
-from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.details import detail_of
 
 _ADVICE = (
     "Make the step repeat its recorded calls (use ctx.now, ctx.uuid and ctx.random, or a tool's "

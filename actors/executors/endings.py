@@ -27,9 +27,9 @@ from affidavit.actors.usercode.errors.payloads import (
     unwrap_group,
     was_lost,
 )
-from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.record.events import Found, StepFinished, Stop
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.values.codec import is_large, write
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.values.schemas import schema_of, schema_problem

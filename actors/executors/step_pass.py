@@ -18,7 +18,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.mail.loop import TaskGroup
 from affidavit.actors.offload import offload
-from affidavit.actors.redaction import redacted, redaction_warnings
+from affidavit.actors.redaction import redaction_warnings
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller, Unwound
@@ -169,14 +169,14 @@ class StepPass:
 
     async def add_payload(self, data: bytes, what: str) -> Payload:
         """Redact and hash `data`, and queue it for the store. `what` names it in a warning."""
-        pack = partial(redacted, self.redactor, data)
+        pack = partial(self.redactor.pack, data)
         payload = await offload(len(data) > LARGE_BYTES, pack)
         self.warn_of_redactions(what, payload)
         self.unsent_payloads.append(payload)
         return payload
 
     def pack(self, data: bytes, what: str) -> Payload:
-        payload = redacted(self.redactor, data)
+        payload = self.redactor.pack(data)
         self.warn_of_redactions(what, payload)
         return payload
 

@@ -17,12 +17,13 @@ from affidavit.actors.usercode.errors.payloads import describe_error
 from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.payloads import Ref, detail_of, read_detail
+from affidavit.contracts.payloads import Ref, read_detail
 from affidavit.contracts.plans.program import GrantedTool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import read_arguments, read_result
 from affidavit.contracts.record.events import CallState, Found
 from affidavit.contracts.results import Finding
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.values.codec import LARGE_BYTES
 from affidavit.contracts.vocabulary import CallStatus, Result, Visibility
 

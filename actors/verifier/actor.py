@@ -13,7 +13,7 @@ from attrs import evolve
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, offload
-from affidavit.actors.redaction import RedactorFeed, redacted, redaction_warnings
+from affidavit.actors.redaction import RedactorFeed, redaction_warnings
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller
@@ -28,12 +28,13 @@ from affidavit.actors.usercode.containment import Containment, Error, Outcome, w
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
-from affidavit.contracts.payloads import Ref, detail_of, ref_of
+from affidavit.contracts.payloads import Ref, ref_of
 from affidavit.contracts.plans.program import Function
 from affidavit.contracts.plans.schedule import Duty
 from affidavit.contracts.record.events import Found, Stop, Warned
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.verdicts.arbitration import arbitrate
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, PAYLOAD_HASH
@@ -65,7 +66,7 @@ class EvidenceAccess(StoreAccess):
             raise
 
     async def stop_for(self, outage: Outage, key: RunKey, redactor: Redactor) -> Stop:
-        detail = redacted(redactor, detail_of(str(outage)))
+        detail = redactor.pack(detail_of(str(outage)))
         await self.offer(key, detail)
         return Stop(
             Status.INTERRUPTED, outage.code, "The run can't be verified yet", detail=detail.ref
@@ -264,7 +265,7 @@ class Verifier:
         findings, warnings = [], list[Warned]()
         for finding, reason in verdicts:
             if reason is not None:
-                payload = redacted(self._feed.current(), reason)
+                payload = self._feed.current().pack(reason)
                 await self._store.offer(key, payload)
                 warnings += redaction_warnings(f"a finding of {finding.rule!r}", [payload])
                 finding = evolve(finding, reason=payload.ref)

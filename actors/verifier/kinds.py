@@ -10,7 +10,6 @@ from attrs import evolve
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.checks import Verdicts
 from affidavit.actors.usercode.errors.writer import safe_text
-from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.plans.step_kinds import (
     RULES,
     Objection,
@@ -21,6 +20,7 @@ from affidavit.contracts.plans.step_kinds import (
     source_objections,
 )
 from affidavit.contracts.record.events import Found
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, contradictions
 from affidavit.contracts.vocabulary import Owner, Result, StepKind
 

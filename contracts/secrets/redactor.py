@@ -13,6 +13,7 @@ from attrs import field, frozen
 
 from affidavit.contracts.payloads import Payload, ref_of
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.details import Detail, bounded
 from affidavit.contracts.secrets.editions import LATEST_EDITION, edition
 from affidavit.contracts.secrets.rewriter import Rewriter, Trail
 from affidavit.contracts.secrets.rules import (
@@ -161,7 +162,10 @@ class Redactor:
         return other
 
     def pack(self, content: bytes | Payload) -> Payload:
-        """A payload that needs no redaction is given back as it is, without hashing it again."""
+        """`content` as it is to be stored. A clean payload is given back, and not hashed again."""
+        if isinstance(content, Detail):
+            data, rules = self.redact(bytes(content))
+            return Payload(ref_of(data := bounded(data)), data, rules)
         data, rules = self.redact(content.data if isinstance(content, Payload) else content)
         if isinstance(content, Payload) and not rules:
             return content

@@ -10,9 +10,9 @@ from attrs import frozen
 
 from affidavit.contracts.limits import moment
 from affidavit.contracts.payloads import Ref, read_object
-from affidavit.contracts.phrases import MOST_CHARACTERS, cut
 from affidavit.contracts.record.ledger import dollars
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.secrets.details import MOST_CHARACTERS, cut
 from affidavit.contracts.values.jsontext import dumps
 
 

@@ -9,16 +9,17 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors.redaction import public_name, redacted
+from affidavit.actors.redaction import public_name
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import composed
-from affidavit.contracts.payloads import Payload, Ref, detail_of
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Program, Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import annotations_of
 from affidavit.contracts.record.calls import call_id
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.converter import structure
@@ -175,7 +176,7 @@ class Recording:
 
     def _keep(self, role: str, data: bytes) -> Payload:
         self._limits.check_payload(role, len(data))
-        payload = redacted(self._redactor, data)
+        payload = self._redactor.pack(data)
         self.payloads[payload.ref] = payload
         self.content.append([role, digest(loads(payload.data))])
         return payload

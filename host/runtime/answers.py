@@ -3,19 +3,20 @@
 from attrs import frozen
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.redaction import public_name, redacted, redaction_warnings
+from affidavit.actors.redaction import public_name, redaction_warnings
 from affidavit.actors.system import System
 from affidavit.actors.usercode.errors.payloads import record_error
 from affidavit.contracts.answers.expectations import expected_of, refs_of_expected
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.calls import ToolError
-from affidavit.contracts.payloads import detail_of, read_detail, shown
+from affidavit.contracts.payloads import read_detail, shown
 from affidavit.contracts.phrases import exact, limits, shortened
 from affidavit.contracts.record.arguments import read_result
 from affidavit.contracts.record.requests import Response, call_meant, closed, named
 from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import RequestKind, Visibility
 from affidavit.runtime.reader import Reader
@@ -103,7 +104,7 @@ async def _respond(
     system, reader, run_id, request = who.system, who.reader, who.run_id, who.request
     redactor = system.redactor()
     system.settings.limits.check_payload("The answer", len(content or b""))
-    value = None if content is None else redacted(redactor, content)
+    value = None if content is None else redactor.pack(content)
     warnings = tuple(redaction_warnings("a person's answer", [value] if value else []))
     response = Response(
         kinds=kinds,

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from affidavit.actors.mail import messages as m
-from affidavit.actors.redaction import public_name, redacted
+from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.plans.manifest import Policy
@@ -37,7 +37,7 @@ async def rejudge(
         raise Refusal("run.conflict", f"Only a sealed run can be judged, and {run_id} isn't one.")
     decision = await _decision(reader, source, policy)
     fingerprint = policy_fingerprint(policy)
-    stored = redacted(system.redactor(), dumps(unstructure(policy)))
+    stored = system.redactor().pack(dumps(unstructure(policy)))
     who = None if by is None else public_name(system.redactor(), "the name of who judges", by)
     flow = evolve(source.started.flow, inputs=(), policy=fingerprint)
     events = (

@@ -11,15 +11,16 @@ from attrs import evolve
 from affidavit.actors.executors.call_site import callers_context
 from affidavit.actors.mail import messages as m
 from affidavit.actors.offload import offload
-from affidavit.actors.redaction import redacted, redaction_warnings
+from affidavit.actors.redaction import redaction_warnings
 from affidavit.actors.system import System
 from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
-from affidavit.contracts.payloads import Payload, detail_of
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.codec import decode, encode, is_large
@@ -51,7 +52,7 @@ async def launch(
         ),
     )
     if options.mode is Mode.UNSAFE:
-        reason = redacted(system.redactor(), detail_of(options.reason or ""))
+        reason = system.redactor().pack(detail_of(options.reason or ""))
         summary = f"UNSAFE: this run drops {', '.join(options.drops)}. The reason given:"
         notices, payloads = (
             (e.Warned("mode.unsafe", summary, reason.ref), *notices),

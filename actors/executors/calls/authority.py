@@ -7,10 +7,10 @@ from typing import Any
 import anyio
 
 from affidavit.actors.executors.call_site import CallSite
-from affidavit.contracts.payloads import detail_of
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.vocabulary import Effect, Visibility
 
 

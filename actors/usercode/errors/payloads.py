@@ -11,8 +11,9 @@ from affidavit.actors.usercode.errors.reader import ErrorReader, rebuild_format1
 from affidavit.actors.usercode.errors.writer import ErrorWriter, message_of
 from affidavit.contracts.calls import Denied, ToolError, WorkerLost
 from affidavit.contracts.class_names import stored_module
-from affidavit.contracts.payloads import Detail, storable
+from affidavit.contracts.payloads import storable
 from affidavit.contracts.plans.program import Tool
+from affidavit.contracts.secrets.details import Detail
 from affidavit.contracts.values.jsontext import dumps, loads
 
 _TOOL_TRACEBACK = "__affidavit_traceback__"

@@ -10,11 +10,11 @@ from attrs import evolve, frozen
 from affidavit.contracts.matching.differences import brief
 from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
 from affidavit.contracts.payloads import Ref, withheld_for
-from affidavit.contracts.phrases import cut
 from affidavit.contracts.plans.envelope import EXACT, Envelope, may_differ, tolerates
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.state import Product, Record, StepState
+from affidavit.contracts.secrets.details import cut
 from affidavit.contracts.values.difference import Change, changes
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.values.jsontext import loads

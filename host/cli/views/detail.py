@@ -20,7 +20,7 @@ UNSAFE_STYLE = "bold red"
 
 
 @define
-class Detail:
+class Brevity:
     """Shortens values and lists unless `everything` is asked for, and remembers if it did."""
 
     everything: bool

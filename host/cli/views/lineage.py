@@ -8,7 +8,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from affidavit.cli.terminal import line, mark, moment, paragraph, spaced, status_word
-from affidavit.cli.views.detail import Detail, unsafe_view
+from affidavit.cli.views.detail import Brevity, unsafe_view
 from affidavit.contracts.artifacts.records import (
     ArtifactRecord,
     Consumer,
@@ -28,7 +28,7 @@ def lineage_view(
     lineage: Lineage, runs: Mapping[str, Run], *, everything: bool
 ) -> Iterator[RenderableType]:
     """`runs` holds the artifact's own run and those of its ancestors."""
-    artifact, detail = lineage.artifact, Detail(everything)
+    artifact, detail = lineage.artifact, Brevity(everything)
     yield line(artifact.id, "bold")
     yield paragraph(lineage.reason, indent="  ")
     mode = Text(f"{runs[artifact.run_id].mode} run:")
@@ -58,7 +58,7 @@ def artifact_row(record: ArtifactRecord, *more: str) -> Text:
     return spaced(line(record.id), line(" · ".join(filter(None, notes)), "dim"))
 
 
-def _tree(lineage: Lineage, runs: Mapping[str, Run], detail: Detail) -> Tree:
+def _tree(lineage: Lineage, runs: Mapping[str, Run], detail: Brevity) -> Tree:
     artifact = lineage.artifact
     made = (moment(artifact.created_at), f"hash {short_hash(artifact.content_hash)}")
     tree = Tree(artifact_row(artifact, *made), guide_style="dim")
@@ -84,7 +84,7 @@ def _tree(lineage: Lineage, runs: Mapping[str, Run], detail: Detail) -> Tree:
     return tree
 
 
-def _add_sources(branch: Tree, lineage: Lineage, runs: Mapping[str, Run], detail: Detail) -> None:
+def _add_sources(branch: Tree, lineage: Lineage, runs: Mapping[str, Run], detail: Brevity) -> None:
     """Each ancestor appears once, under the nearest artifact that was made from it."""
 
     def row(record: ArtifactRecord) -> Text:
@@ -114,7 +114,7 @@ def _origin(origin: Origin) -> Text:
     )
 
 
-def _evidence(evidence: Evidence, detail: Detail) -> Text:
+def _evidence(evidence: Evidence, detail: Brevity) -> Text:
     notes = [evidence.id, "" if evidence.deterministic else "not deterministic"]
     return spaced(
         spaced(mark("passed" if evidence.passed else "failed"), line(evidence.kind), between=" "),

@@ -8,7 +8,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from affidavit.cli.terminal import line, paragraph, spaced
-from affidavit.cli.views.detail import Detail
+from affidavit.cli.views.detail import Brevity
 from affidavit.contracts.phrases import counted, limits, listed
 from affidavit.contracts.plans.manifest import CheckSpec, Port, StepSpec, ToolSpec
 from affidavit.contracts.plans.plan import Node, Plan
@@ -17,7 +17,7 @@ from affidavit.contracts.vocabulary import Effect, StepKind
 
 def plan_view(plan: Plan, *, everything: bool) -> Iterator[RenderableType]:
     manifest = plan.manifest
-    detail = Detail(everything)
+    detail = Brevity(everything)
     name = f"{manifest.name} {manifest.version}" if manifest.version else manifest.name
     size = f"{counted(len(manifest.steps), 'step')}, {counted(len(manifest.checks), 'check')}"
     yield spaced(Text("✓ admitted", "bold green"), line(name, "bold"), Text(size, "dim"))
@@ -28,7 +28,7 @@ def plan_view(plan: Plan, *, everything: bool) -> Iterator[RenderableType]:
         yield Text("For all of it, add --all.", "dim")
 
 
-def _tree(plan: Plan, detail: Detail) -> Tree:
+def _tree(plan: Plan, detail: Brevity) -> Tree:
     manifest = plan.manifest
     tree = Tree(line(f"plan {plan.fingerprint}", "dim"), guide_style="dim")
     if plan.inputs:
@@ -54,7 +54,7 @@ def _tree(plan: Plan, detail: Detail) -> Tree:
     return tree
 
 
-def _add_steps(branch: Tree, plan: Plan, detail: Detail) -> None:
+def _add_steps(branch: Tree, plan: Plan, detail: Brevity) -> None:
     specs = {step.id: step for step in plan.manifest.steps}
     shown = detail.add_some(
         branch,
@@ -76,7 +76,7 @@ def _input(port: Port) -> Text:
     return _noted(f"{port.name}: {port.type}", "" if port.required else "optional")
 
 
-def _step(node: Node, step: StepSpec, detail: Detail) -> Text:
+def _step(node: Node, step: StepSpec, detail: Brevity) -> Text:
     return _noted(
         step.id,
         "" if step.kind is StepKind.STEP else step.kind,
@@ -99,7 +99,7 @@ def _tool(tool: ToolSpec) -> Text:
     )
 
 
-def _check(check: CheckSpec, detail: Detail) -> Text:
+def _check(check: CheckSpec, detail: Brevity) -> Text:
     return _noted(
         check.name,
         f"on {listed((port.name for port in check.takes), most=detail.most_names)}",

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from rich.text import Text
 
 from affidavit.cli.terminal import line, paragraph, spaced, status_word
-from affidavit.cli.views.detail import ROWS, Detail
+from affidavit.cli.views.detail import ROWS, Brevity
 from affidavit.contracts.phrases import counted, exact, listed
 from affidavit.contracts.verdicts.reports import (
     Difference,
@@ -95,7 +95,7 @@ def _section(heading: str, rows: Sequence[str]) -> Iterator[Text]:
 def _differences(
     differences: Sequence[Difference], sides: tuple[str, str], everything: bool
 ) -> Iterator[Text]:
-    detail = Detail(everything)
+    detail = Brevity(everything)
     shown = differences[: None if everything else ROWS]
     for difference in shown:
         yield Text()
@@ -104,7 +104,7 @@ def _differences(
         yield Text(f"\n… {counted(rest, 'more difference')}. For all of them, add --all.", "dim")
 
 
-def _difference(difference: Difference, sides: tuple[str, str], detail: Detail) -> Iterator[Text]:
+def _difference(difference: Difference, sides: tuple[str, str], detail: Brevity) -> Iterator[Text]:
     if difference.tolerated:
         yield spaced(line(place_of(difference), "yellow"), Text("tolerated", "dim"))
     else:

@@ -9,7 +9,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from affidavit.cli.terminal import CommandLine, line, mark, moment, paragraph, spaced, status_word
-from affidavit.cli.views.detail import ROWS, Detail, unsafe_view, unsafe_warning
+from affidavit.cli.views.detail import ROWS, Brevity, unsafe_view, unsafe_warning
 from affidavit.cli.views.lineage import artifact_row
 from affidavit.cli.views.requests import next_view
 from affidavit.contracts.artifacts.records import ArtifactRecord
@@ -64,7 +64,7 @@ def run_view(
     tried: str | None = None,
 ) -> Iterator[RenderableType]:
     run = trace.run
-    detail = Detail(everything)
+    detail = Brevity(everything)
     yield from _headline(run)
     yield Text()
     yield _tree(trace, artifacts, detail)
@@ -87,7 +87,7 @@ def _headline(run: Run) -> Iterator[Text]:
         yield line(f"  {run.failure.code}, owner: {run.failure.owner}", "dim")
 
 
-def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Detail) -> Tree:
+def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Brevity) -> Tree:
     run = trace.run
     tree = Tree(_context(run), guide_style="dim")
     if trace.inputs:
@@ -124,7 +124,7 @@ def _context(run: Run) -> Text:
     return line(" · ".join(parts), "dim")
 
 
-def _add_steps(branch: Tree, trace: Trace, detail: Detail) -> None:
+def _add_steps(branch: Tree, trace: Trace, detail: Brevity) -> None:
     if len(trace.steps) > ROWS:
         states = Counter(step.status for step in trace.steps)
         tally = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
@@ -157,7 +157,7 @@ def _step(step: StepTrace) -> Text:
     return spaced(name, Text(" · ".join(filter(None, notes)), "dim"))
 
 
-def _add_calls(node: Tree, calls: Sequence[CallTrace], detail: Detail) -> None:
+def _add_calls(node: Tree, calls: Sequence[CallTrace], detail: Brevity) -> None:
     if len(calls) > ROWS:
         tools = Counter(call.tool for call in calls).most_common()
         tally = listed((f"{number:,} {tool}" for tool, number in tools), most=detail.most_names)
@@ -172,7 +172,7 @@ def _add_calls(node: Tree, calls: Sequence[CallTrace], detail: Detail) -> None:
     )
 
 
-def _call(call: CallTrace, detail: Detail) -> Text:
+def _call(call: CallTrace, detail: Brevity) -> Text:
     """What matters most comes first, because a narrow terminal cuts the end."""
     writes = call.effect is Effect.WRITE
     notes = [
@@ -196,7 +196,7 @@ def _call(call: CallTrace, detail: Detail) -> Text:
     )
 
 
-def _outcome(call: CallTrace, detail: Detail) -> Text | None:
+def _outcome(call: CallTrace, detail: Brevity) -> Text | None:
     if call.status is CallStatus.RETURNED:
         return line(f"→ {detail.cut(exact(call.result), 60)}", "dim")
     return line(detail.cut(call.error), "red") if call.error else None
@@ -210,7 +210,7 @@ def _cost(tokens: int | None, usd: Decimal | None, *, estimated: bool) -> list[s
     ]
 
 
-def _add_findings(branch: Tree, run: Run, detail: Detail) -> None:
+def _add_findings(branch: Tree, run: Run, detail: Brevity) -> None:
     routine = [each for each in run.findings if each.engine == "builtin" and each.passed]
     shown = [each for each in run.findings if each.engine != "builtin" or not each.passed]
     detail.add_some(
@@ -228,7 +228,7 @@ def _add_findings(branch: Tree, run: Run, detail: Detail) -> None:
         branch.add(line(f"no check of the flow's own covers {names}", "dim"))
 
 
-def _finding(finding: Finding, detail: Detail) -> Text:
+def _finding(finding: Finding, detail: Brevity) -> Text:
     notes = [
         f"on {listed(finding.targets, most=detail.most_names)}" if finding.targets else "",
         "" if finding.engine == "check" else finding.engine,

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 import affidavit as af
-from affidavit.actors import redaction
+from affidavit.contracts.secrets import redactor
 
 pytestmark = pytest.mark.anyio
 
@@ -150,7 +150,7 @@ async def test_a_response_with_a_large_body_keeps_no_message_from_a_listing(runt
 
 async def test_a_listing_does_not_read_a_text_that_was_stored_whole(store, tmp_path, monkeypatch):
     with monkeypatch.context() as as_in_format_1:
-        as_in_format_1.setattr(redaction, "bounded", lambda data: data)
+        as_in_format_1.setattr(redactor, "bounded", lambda data: data)
         async with af.open_runtime(store, payload_store=Watched(tmp_path / "blobs")) as runtime:
             run = await runtime.run(failing(ValueError(LONG)))
             await runtime.run(failing(ValueError(LONG[-70_000:])))
