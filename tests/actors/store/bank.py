@@ -4,7 +4,6 @@ import os
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import anyio
 from fastapi import FastAPI, Request
 
 import affidavit as af
@@ -26,7 +25,9 @@ def was_paid(order: str, part: int):
 @af.tool(effect="write", reconcile=was_paid)
 async def pay(order: str, part: int) -> int:
     log("paid", order, part)
-    await anyio.sleep(0.01)
+    # One run of each worker has paid and has no receipt yet when the kill comes.
+    if order.startswith("slow") and order.endswith("-0") and part == 2:
+        await until((FOLDER / "go").exists, seconds=600)
     return part
 
 

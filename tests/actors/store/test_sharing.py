@@ -13,7 +13,7 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.store.sharing import client
-from tests.waiting import until_run
+from tests.waiting import PATIENCE_SECONDS, until_run
 
 pytestmark = pytest.mark.anyio
 
@@ -138,13 +138,13 @@ async def test_an_approval_that_new_code_cannot_act_on_shows_on_the_run(runtime,
 
 
 HOLDER = """
-    import os, sys, time, trio, affidavit as af
+    import os, sys, trio, affidavit as af
 
     async def main():
         async with af.open_runtime(sys.argv[1]):
             child = os.fork()
             if not child:
-                time.sleep(60)
+                sys.stdin.read()
                 os._exit(0)
             print(child, flush=True)
             await trio.sleep_forever()
@@ -156,7 +156,7 @@ HOLDER = """
 async def test_a_client_takes_over_from_a_killed_holder_whose_forked_child_lives_on(tmp_path):
     store = tmp_path / ("deep " * 30) / "store"
     command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(HOLDER), store]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as holder:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         child = int(holder.stdout.readline())
         paid, flow = [], af.Flow("many")
 
@@ -172,7 +172,8 @@ async def test_a_client_takes_over_from_a_killed_holder_whose_forked_child_lives
 
         try:
             async with af.open_runtime(store) as runtime:
-                assert (await runtime.run(flow)).status == "accepted"
+                with anyio.fail_after(PATIENCE_SECONDS):
+                    assert (await runtime.run(flow)).status == "accepted"
                 assert (await runtime.audit()).ok
         finally:
             holder.kill()

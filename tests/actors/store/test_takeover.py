@@ -56,7 +56,7 @@ def test_four_workers_lose_and_repeat_nothing_when_the_holder_is_killed(store, t
                 acknowledged.add(f"order-{order}")
 
     with uvicorn(HERE / "bank.py", store, workers=4) as (server, client):
-        eventually(lambda: len(logged("entered")) >= 12)
+        eventually(lambda: sum(part == "2" for *_, part in logged("paid")) == 12)
         workers, holder = {pid for (pid,) in logged("ready")}, holder_of(store)
         assert len(workers) == 4
         assert holder in workers

@@ -13,7 +13,7 @@ from tests.host.workers import flows
 from tests.host.workers.flows import did, pids
 from tests.host.workers.threads import Job, ThreadExecutor, Wire
 from tests.host.workers.waiting import resolved
-from tests.waiting import until
+from tests.waiting import PATIENCE_SECONDS, until
 
 pytestmark = pytest.mark.anyio
 
@@ -95,15 +95,21 @@ async def test_no_one_can_resolve_a_lost_write_until_its_lease_is_over(store, wo
         assert (await runtime.resume(run.id, flows.paying)).outputs == {"paid": "wired"}
 
 
-async def test_reconcile_waits_for_a_worker_that_was_only_cut_off(store, world):
-    executor = ThreadExecutor()
-    executor.lease_seconds = 3
+async def test_reconcile_waits_for_a_worker_that_was_only_cut_off(store, world, monkeypatch):
+    executor, sleep = ThreadExecutor(), anyio.sleep
+    executor.lease_seconds = 3600
+
+    async def land_during_the_lease(seconds):
+        if seconds < executor.lease_seconds - PATIENCE_SECONDS:
+            return await sleep(seconds)
+        did(world, "go")
+        await until(lambda: pids(world, "charge"))
+
+    monkeypatch.setattr(anyio, "sleep", land_during_the_lease)
     async with af.open_runtime(store, executor=executor) as runtime:
         run = await runtime.start(flows.charging, {"world": world})
         await until(lambda: pids(world, "began"))
         executor.jobs[0].end("the node is gone")
-        await anyio.sleep(0.5)
-        did(world, "go")
         assert (await runtime.wait(run.id)).outputs == {"charged": "found"}
     assert len(pids(world, "charge")) == 1
 
