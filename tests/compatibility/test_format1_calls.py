@@ -7,8 +7,9 @@ import pytest
 
 import affidavit as af
 from tests.compatibility.unpacking import unpacked
+from tests.event_loops import in_virtual_time, on_asyncio
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, on_asyncio]
 
 FOLDER = Path(__file__).parent / "format1_calls"
 LINES = {
@@ -25,11 +26,6 @@ LINES = {
     "fork": "A",
 }
 """What each step had made of its calls when it asked a person."""
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
 
 
 @pytest.fixture
@@ -81,6 +77,7 @@ async def test_an_open_run_that_is_resumed_too_early_still_goes_on(case, ids, fl
 
 
 @pytest.mark.parametrize("case", LINES)
+@in_virtual_time
 async def test_a_new_fork_of_an_open_run_repeats_no_write(case, ids, flows, opened):
     writes, _ = made()
     fork = await opened.fork(ids[f"{case}-open"], flows[case])

@@ -36,6 +36,7 @@ async def test_a_timeout_and_retry_loop_does_not_repeat_a_write(runtime, bank, f
     await replays(runtime, run, flow)
 
 
+@in_virtual_time
 async def test_a_write_that_the_step_timed_out_is_reconciled(runtime, bank, flow_of, replays):
     pay = bank.tool("hang", reconcile=bank.look_up)
     flow = flow_of(impatient(pay), pay)

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from decimal import Decimal
 from http import HTTPStatus
 
@@ -16,15 +17,16 @@ from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 
 import affidavit as af
 from affidavit.integrations.pydantic_ai import Governance
+from tests.event_loops import in_virtual_time
 from tests.host.integrations.runs import accepted, assert_replays, calls_of
 from tests.host.integrations.scripted_agents import Script, flow_of, governed_flow
 
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
+@pytest.fixture(params=["asyncio"])
+def anyio_backend(anyio_backend):
+    return anyio_backend
 
 
 async def test_parallel_tools_of_every_kind_are_recorded_paid_for_and_replayed(runtime):
@@ -169,6 +171,7 @@ class Receipt(BaseModel):
 @pytest.mark.parametrize(
     "after", [hangs, loses_its_connection, wraps_an_undeclared_error, cannot_parse_the_reply]
 )
+@in_virtual_time
 async def test_a_write_that_may_have_happened_is_never_handed_back_for_a_retry(runtime, after):
     paid = []
 
@@ -198,7 +201,7 @@ async def test_a_blocking_write_is_not_sent_again_while_its_thread_runs(runtime)
     def pay() -> str:
         overlaps.append(running.locked())
         with running:
-            threading.Event().wait(1.4)
+            time.sleep(1.4)  # Past the timeout and the pause, when a second send would come.
         return "paid"
 
     declared = {"pay": {"idempotent": True, "timeout": 0.1}}

@@ -5,6 +5,7 @@ import pytest
 
 import affidavit as af
 from tests.actors.planner.budgets.rigs import HANG_SECONDS, noting
+from tests.event_loops import in_virtual_time
 
 pytestmark = pytest.mark.anyio
 
@@ -38,6 +39,7 @@ async def test_start_returns_a_running_run_and_every_waiter_gets_its_end(runtime
     assert ends == [{"work": "done"}] * 3
 
 
+@in_virtual_time
 async def test_cancelling_the_hosts_await_does_not_stop_the_run(runtime):
     gate = anyio.Event()
     run = await runtime.start(gated(gate), run_id="mine")

@@ -95,7 +95,7 @@ async def test_parallel_writes_reads_streams_and_questions_recover(ledger):
 
     @af.tool(effect="write")
     async def pay(cents: int):
-        await anyio.sleep(0.01 * cents)
+        await anyio.sleep(0.01 * cents)  # A crash waits in real time for a write in flight.
         ledger.append(cents)
         yield cents
 

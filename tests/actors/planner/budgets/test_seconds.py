@@ -254,11 +254,11 @@ async def test_a_write_cut_by_the_deadline_is_resolved_before_the_run_is_sealed(
         await assert_replays(runtime, run, flow)
 
 
-@pytest.mark.anyio
 @pytest.mark.parametrize("where", ["step", "map item", "tool"])
-async def test_a_stuck_thread_cannot_make_another_call(runtime, where):
+@in_virtual_time
+async def test_a_stuck_thread_cannot_make_another_call(runtime, virtual_time, where):
     sent, refusals = [], []
-    unstuck, tried = threading.Event(), threading.Event()
+    entered, unstuck, tried = (threading.Event() for _ in range(3))
 
     @af.tool(effect="write")
     def pay():
@@ -269,6 +269,7 @@ async def test_a_stuck_thread_cannot_make_another_call(runtime, where):
         stuck()
 
     def stuck(_=None):
+        entered.set()
         unstuck.wait(HANG_SECONDS)
         try:
             (read if where == "tool" else pay)()
@@ -286,7 +287,10 @@ async def test_a_stuck_thread_cannot_make_another_call(runtime, where):
     flow = af.Flow("stuck", budget=af.Budget(seconds=0.5))
     work = {"step": stuck, "map item": mapped, "tool": called}[where]
     flow.step(work, tools=[pay, read])
-    run = await runtime.run(flow)
+    run = await runtime.start(flow)
+    assert await anyio.to_thread.run_sync(entered.wait, HANG_SECONDS)
+    virtual_time.jump(1)
+    run = await runtime.wait(run.id)
     assert (ending(run), tried.is_set()) == (OUT_OF_TIME, False)
     unstuck.set()
     assert await anyio.to_thread.run_sync(tried.wait, HANG_SECONDS)

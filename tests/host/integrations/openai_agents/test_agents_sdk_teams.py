@@ -241,7 +241,7 @@ async def test_a_write_waits_for_a_parallel_input_guardrail(
     @agents.input_guardrail
     async def slow(ctx, agent, text):
         await until(lambda: ctx.usage.requests)
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(0.1)  # The chance to go ahead, which the write may not take.
         if verdict == "raises":
             raise LookupError("no verdict")
         return GuardrailFunctionOutput(None, tripwire_triggered=verdict == "trips")
