@@ -1,4 +1,4 @@
-"""Steps a second on the four workloads, for Affidavit, LangGraph and DBOS.
+"""Steps a second on each workload, for Affidavit, LangGraph and DBOS.
 
 Each round measures every engine once, on one disk, and the order turns from round to round.
 """
@@ -16,11 +16,13 @@ from apart import add_folder_option, apart, scratch
 from workloads import WORKLOADS, Tally
 
 OURS = [("affidavit", "trio"), ("affidavit", "asyncio")]
+GOVERNED = [(engine, f"{setting}, governed") for engine, setting in OURS]
 PEERS = [(peer, setting) for peer in ("langgraph", "dbos") for setting in ("threads", "asyncio")]
 
 
 def steps_per_second(engine, setting, workload, folder):
-    tally = Tally()
+    tally, (setting, _, governed) = Tally(), setting.partition(", ")
+    workload = workload._replace(governed=bool(governed))
     with scratch(folder) as store:
         module = importlib.import_module(f"engines.on_{engine}")
         seconds = module.seconds(setting, workload, store, tally)
@@ -53,14 +55,14 @@ def measure(name, engines, options):
 
 
 def print_table(rows):
-    print(f"{'workload':<14}{'engine':<20}{'steps/s':>8}{'slowest':>9}{'fastest':>9}  to best peer")
+    print(f"{'workload':<14}{'engine':<30}{'steps/s':>8}{'slowest':>9}{'fastest':>9}  to best peer")
     for row in rows:
         engine = f"{row['engine']}, {row['setting']}"
         speeds = f"{row['median']:>8,.0f}{min(row['samples']):>9,.0f}{max(row['samples']):>9,.0f}"
         ratio = f"{row['ratio']:>6.2f}x" if row["ratio"] else ""
         if row["ratio"] and row["target"]:
             ratio += f"  {'meets' if row['ratio'] >= row['target'] else 'MISSES'} {row['target']}x"
-        print(f"{row['workload']:<14}{engine:<20}{speeds}{ratio}")
+        print(f"{row['workload']:<14}{engine:<30}{speeds}{ratio}")
 
 
 def main():
@@ -72,7 +74,7 @@ def main():
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    engines = OURS if options.no_peers else OURS + PEERS
+    engines = OURS + GOVERNED + ([] if options.no_peers else PEERS)
     versions = {engine: version(engine) for engine, _ in engines}
     rows = [
         row for name in options.workload or WORKLOADS for row in measure(name, engines, options)

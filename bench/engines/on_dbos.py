@@ -10,9 +10,9 @@ import time
 from contextlib import closing
 
 from dbos import DBOS
-from workloads import VALUE
+from workloads import FIRST
 
-from engines import WARM_UP
+from engines import warm_up
 
 
 def plain_driver(tally):
@@ -28,16 +28,33 @@ def plain_driver(tally):
             value = step(value, writes)
         return value
 
+    @DBOS.step()
+    def model(transcript):
+        return tally.model(transcript)
+
+    @DBOS.step()
+    def act(value):
+        return tally.tool(value)
+
+    @DBOS.workflow()
+    def agent(value, length, writes):
+        transcript = []
+        for _ in range(length):
+            transcript.append(model(transcript))
+            transcript.append(act({"n": transcript[-1]["n"]}))
+        return len(transcript)
+
     async def drive(workload):
-        arguments, runs = (VALUE, workload.length, workload.writes), range(workload.runs)
+        flow = agent if workload.agent else chain
+        arguments, runs = (FIRST, workload.length, workload.writes), range(workload.runs)
 
         def run_all():
             if workload.at_once:
-                for handle in [DBOS.start_workflow(chain, *arguments) for _ in runs]:
+                for handle in [DBOS.start_workflow(flow, *arguments) for _ in runs]:
                     handle.get_result()
             else:
                 for _ in runs:
-                    chain(*arguments)
+                    flow(*arguments)
 
         await asyncio.to_thread(run_all)
 
@@ -57,13 +74,30 @@ def async_driver(tally):
             value = await step(value, writes)
         return value
 
+    @DBOS.step()
+    async def model(transcript):
+        return tally.model(transcript)
+
+    @DBOS.step()
+    async def act(value):
+        return tally.tool(value)
+
+    @DBOS.workflow()
+    async def agent(value, length, writes):
+        transcript = []
+        for _ in range(length):
+            transcript.append(await model(transcript))
+            transcript.append(await act({"n": transcript[-1]["n"]}))
+        return len(transcript)
+
     async def drive(workload):
-        arguments, runs = (VALUE, workload.length, workload.writes), range(workload.runs)
+        flow = agent if workload.agent else chain
+        arguments, runs = (FIRST, workload.length, workload.writes), range(workload.runs)
         if workload.at_once:
-            await asyncio.gather(*(chain(*arguments) for _ in runs))
+            await asyncio.gather(*(flow(*arguments) for _ in runs))
         else:
             for _ in runs:
-                await chain(*arguments)
+                await flow(*arguments)
 
     return drive
 
@@ -76,7 +110,7 @@ def seconds(setting, workload, folder, tally):
     drive = plain_driver(tally) if setting == "threads" else async_driver(tally)
 
     async def timed():
-        await drive(WARM_UP)
+        await drive(warm_up(workload))
         tally.clear()
         began = time.perf_counter()
         await drive(workload)

@@ -6,17 +6,18 @@ crash could lose their record. The pure chain gets `"async"`.
 """
 
 import asyncio
+import operator
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
-from workloads import VALUE
+from workloads import FIRST
 
-from engines import WARM_UP
+from engines import warm_up
 
 
 class State(TypedDict):
@@ -33,25 +34,55 @@ def chain(workload, tally, saver):
     def route(state):
         return "step" if state["done"] < workload.length else END
 
-    async def async_step(state):
-        return step(state)
-
-    async def async_route(state):
-        return route(state)
-
-    on_asyncio = isinstance(saver, AsyncSqliteSaver)
     graph = StateGraph(State)
-    graph.add_node("step", async_step if on_asyncio else step)
+    graph.add_node("step", _for(saver, step))
     graph.add_edge(START, "step")
     if workload.length > 1:
-        graph.add_conditional_edges("step", async_route if on_asyncio else route)
+        graph.add_conditional_edges("step", _for(saver, route))
     return graph.compile(checkpointer=saver)
+
+
+class AgentState(State):
+    transcript: Annotated[list, operator.add]
+
+
+def agent(workload, tally, saver):
+    def model(state):
+        return {"transcript": [tally.model(state["transcript"])]}
+
+    def act(state):
+        result = tally.tool({"n": state["transcript"][-1]["n"]})
+        return {"transcript": [result], "done": state["done"] + 1}
+
+    def route(state):
+        return "model" if state["done"] < workload.length else END
+
+    graph = StateGraph(AgentState)
+    graph.add_node("model", _for(saver, model))
+    graph.add_node("act", _for(saver, act))
+    graph.add_edge(START, "model")
+    graph.add_edge("model", "act")
+    graph.add_conditional_edges("act", _for(saver, route))
+    return graph.compile(checkpointer=saver)
+
+
+def _for(saver, function):
+    """On asyncio, LangGraph would send a plain function to a thread."""
+
+    async def on_loop(state):
+        return function(state)
+
+    return on_loop if isinstance(saver, AsyncSqliteSaver) else function
+
+
+def graph_of(workload, tally, saver):
+    return (agent if workload.agent else chain)(workload, tally, saver)
 
 
 def invoke(method, workload):
     config = {"configurable": {"thread_id": uuid.uuid4().hex}, "recursion_limit": 10**6}
     durability = "sync" if workload.writes else "async"
-    return method({"value": VALUE, "done": 0}, config, durability=durability)
+    return method({"value": FIRST, "done": 0}, config, durability=durability)
 
 
 def in_threads(workload, path, tally):
@@ -64,8 +95,8 @@ def in_threads(workload, path, tally):
                 invoke(graph.invoke, workload)
 
     with SqliteSaver.from_conn_string(path) as saver:
-        graph = chain(workload, tally, saver)
-        drive(chain(WARM_UP, tally, saver), WARM_UP)
+        graph, first = graph_of(workload, tally, saver), warm_up(workload)
+        drive(graph_of(first, tally, saver), first)
         tally.clear()
         began = time.perf_counter()
         drive(graph, workload)
@@ -81,8 +112,8 @@ async def on_asyncio(workload, path, tally):
                 await invoke(graph.ainvoke, workload)
 
     async with AsyncSqliteSaver.from_conn_string(path) as saver:
-        graph = chain(workload, tally, saver)
-        await drive(chain(WARM_UP, tally, saver), WARM_UP)
+        graph, first = graph_of(workload, tally, saver), warm_up(workload)
+        await drive(graph_of(first, tally, saver), first)
         tally.clear()
         began = time.perf_counter()
         await drive(graph, workload)
