@@ -98,6 +98,10 @@ class Scalar(TypeForm):
 
 
 def form_of(annotation: Any) -> TypeForm:
+    if type(annotation) is type:
+        return _form_of_class(annotation)
+    if type(annotation) is types.GenericAlias and (cls := annotation.__origin__) in (list, dict):
+        return (Items if cls is list else Entries)(annotation, cls, annotation.__args__)
     annotation = _bare(annotation)
     origin = get_origin(annotation)
     if origin is None:

@@ -14,6 +14,7 @@ from affidavit.contracts.values.typecheck import mismatch
 _Class = TypeVar("_Class", bound=type)
 _MARK = "__affidavit_schema__"
 _FLAT = frozenset({str, int, float, bool, type(None)})
+_UNTYPED = frozenset({str, int, float, bool, dict})
 
 
 def schema(name: str, *, version: int = 1) -> Callable[[_Class], _Class]:
@@ -43,6 +44,8 @@ def schema(name: str, *, version: int = 1) -> Callable[[_Class], _Class]:
 
 def schema_of(value: object) -> tuple[str, int]:
     cls = type(value)
+    if cls in _UNTYPED:
+        return cls.__name__, 1
     if (item := _item_class(value)) is not None:
         name, version = _declared(item) or (item.__name__, 1)
         return f"{cls.__name__}[{name}]", version

@@ -111,12 +111,30 @@ def _check_union(value: Any, union: TypeForm, enclosing: set[int]) -> None:
 
 
 def _check_parts(value: Any, form: TypeForm, enclosing: set[int]) -> None:
+    if _has_simple_parts(value, form):
+        return
     for key, part, hint in _parts(value, form):
         try:
             _check(part, hint, enclosing)
         except Fault as fault:
             fault.under(key if key is KEY or key is MEMBER else segment(key))
             raise
+
+
+def _has_simple_parts(value: Any, form: TypeForm) -> bool:
+    """Whether the classes of its parts are enough to show that it conforms, as for `list[str]`."""
+    match form.arguments:
+        case (each,) if type(value) is form.cls is list:
+            return _are_all(value, each)
+        case (keys, values) if type(value) is form.cls is dict:
+            return _are_all(value, keys) and _are_all(value.values(), values)
+    return False
+
+
+def _are_all(values: Iterable[Any], annotation: Any) -> bool:
+    if type(annotation) is type and annotation in _SIMPLE:
+        return {annotation}.issuperset(map(type, values))
+    return annotation is Any
 
 
 def _parts(value: Any, form: TypeForm) -> abc.Iterator[tuple[Any, Any, Any]]:

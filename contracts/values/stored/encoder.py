@@ -172,7 +172,9 @@ class _Encoder:
         tree: list[Json] = []
         try:
             for item in items:
-                tree.append(self.value(item, depth))
+                tree.append(
+                    self.mapping(item, depth) if type(item) is dict else self.value(item, depth)
+                )
         except Fault as fault:
             fault.under(segment(len(tree)))
             raise
@@ -196,15 +198,21 @@ class _Encoder:
 
     def named(self, mapping: dict[str, Any], depth: int) -> dict[str, Json]:
         self.enter(mapping, depth)
-        tree = {}
+        tree = dict(mapping)
         try:
-            for key, item in mapping.items():
-                if type(item) is str and item.isascii():
-                    self.spend(len(key) + len(item))
-                    tree[key] = item
+            for key, item in tree.items():
+                # Most values are short texts and numbers, for which a call would cost the most.
+                kind = type(item)
+                if kind is str and item.isascii():
+                    self.bytes_left -= len(key) + len(item)
+                elif kind is int and abs(item) <= MAX_SAFE_INTEGER:
+                    self.bytes_left -= len(key)
                 else:
                     self.spend(len(key))
                     tree[key] = self.value(item, depth)
+                    continue
+                if self.bytes_left < 0:
+                    self.spend(0)
         except Fault as fault:
             fault.under(segment(key))
             raise
