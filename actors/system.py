@@ -3,19 +3,24 @@
 import asyncio
 import os
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
+from anyio.abc import TaskGroup
 from attrs import evolve
 
+from affidavit.actors.admission import AdmissionQueue
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, InboxClosed, Reply
 from affidavit.actors.mail.loop import backend
+from affidavit.actors.packed_plans import PackedPlans
 from affidavit.actors.planner.conflicts import check_same_run
 from affidavit.actors.redaction import RedactorFeed
 from affidavit.actors.settings import Settings
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
@@ -114,11 +119,14 @@ class System:
         self.loop = HostLoop()
         self.inboxes = m.Inboxes()
         self.redactor_feed = RedactorFeed(settings.redactor)
+        self.admission = AdmissionQueue(settings.max_runs)
+        self.packed_plans = PackedPlans()
         self.unwritable: Refusal | None = None
         self.stopped: Refusal | None = None
         self.on_answer: Callable[[Answered], None] = lambda _: None
         self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._awaited: dict[Reply[Any], None] = {}
+        self._tasks: TaskGroup | None = None
 
     def check_caller(self) -> None:
         """Refuse if the actors have stopped, or the caller is on another loop or process."""
@@ -178,6 +186,12 @@ class System:
         """Have a loop of the host's run for as long as the actors do. Call it before any await."""
         self._chores.append(chore)
 
+    def keep_place(self, key: RunKey, ended: Reply[Record]) -> None:
+        """Count a run that goes on without its caller against `max_runs`, until it has `ended`."""
+        if self._tasks is not None and not ended.answered:
+            self.admission.take(key)
+            self._tasks.start_soon(self._give_back_place, key, ended)
+
     async def learn_secrets(self) -> None:
         """Have the vault mask every secret that the store has used, wherever it turns up."""
         try:
@@ -190,21 +204,34 @@ class System:
         async with anyio.create_task_group() as tasks:
             for chore in self._chores:
                 tasks.start_soon(chore)
-            while True:
-                notices: tuple[Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
-                for notice in notices:
-                    if isinstance(notice, ForwardedRequest):
-                        tasks.start_soon(self._carry_out, notice)
-                    elif isinstance(notice, NewSecret):
-                        await self._learn([notice.name])
-                    else:
-                        self.on_answer(notice)
+            self._tasks = tasks
+            try:
+                await self._heed(tasks)
+            finally:
+                self._tasks = None
 
     def stop(self, why: Refusal) -> None:
         """Fail every request that is waiting, and all later ones."""
         self.stopped = self.stopped or why
         for reply in self._awaited:
             reply.fail(_copy(self.stopped))
+        self.admission.dismiss()
+
+    async def _give_back_place(self, key: RunKey, ended: Reply[Record]) -> None:
+        with suppress(Refusal):
+            await ended.wait()
+        self.admission.give_back(key)
+
+    async def _heed(self, tasks: TaskGroup) -> None:
+        while True:
+            notices: tuple[Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
+            for notice in notices:
+                if isinstance(notice, ForwardedRequest):
+                    tasks.start_soon(self._carry_out, notice)
+                elif isinstance(notice, NewSecret):
+                    await self._learn([notice.name])
+                else:
+                    self.on_answer(notice)
 
     async def _learn(self, names: Iterable[str]) -> None:
         await self.ask(self.inboxes.executors, partial(m.LearnSecrets, tuple(names)))

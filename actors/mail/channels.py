@@ -96,6 +96,10 @@ class Reply(Generic[T]):
             raise self._error
         return self._value
 
+    def peek(self) -> T | None:
+        """The value, if one has been sent."""
+        return self._value if self.answered and self._error is None else None
+
     def _wake(self) -> None:
         self.answered = True
         if self._arrival is not None:

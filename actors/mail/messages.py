@@ -189,6 +189,10 @@ class Start:
     observed: tuple[tuple[e.Event, int], ...] = ()
     """Work that was done elsewhere, with its own times."""
     simulators: Simulators = MappingProxyType({})
+    ended: Reply[Record] | None = None
+    """For a caller who doesn't `wait`: answered once the run isn't executing here."""
+    shown: Reply[Mapping[Ref, bytes]] | None = None
+    """For one who does: it may be sent the payloads of the `Run`, to save a trip to the store."""
 
 
 @frozen(kw_only=True)

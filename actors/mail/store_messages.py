@@ -75,6 +75,8 @@ class Fetch:
     """With `from_disk`, give the placeholder of what was erased, as other fetches always do."""
     require_delivered: bool = False
     """Refuse unless the payload store has all of the tenant's payloads, as sealing a run needs."""
+    cached_only: bool = False
+    """Leave out what isn't in the cache."""
 
 
 class OwnedElsewhere(Refusal):

@@ -238,7 +238,9 @@ class Planner:
                 case m.Cancel():
                     run.cancel(request, self._settings.grace_seconds)
         except Refusal as refusal:
-            request.reply.fail(refusal)
+            return _refuse(request, refusal)
+        if isinstance(request, m.Start) and request.ended:
+            self._runs[_key(request)].wait(request.ended)
 
     def _authorise(self, request: m.Start | m.Resume, mode: Mode) -> None:
         """The authority gate: refuse a plan that this runtime's grant doesn't cover."""
@@ -305,7 +307,7 @@ class Planner:
             if refusal is None:
                 self._serve(request)
             else:
-                request.reply.fail(refusal)
+                _refuse(request, refusal)
         self._release_unless_owned(key)
 
     def _shut_down(self, reply: Reply[None]) -> None:
@@ -314,6 +316,12 @@ class Planner:
             self._admission_queue.popleft().reply.fail(closed_runtime())
         for key in list(self._runs):
             self._changing(key).interrupt(self._settings.grace_seconds)
+
+
+def _refuse(request: m.HostRequest, refusal: Refusal) -> None:
+    request.reply.fail(refusal)
+    if isinstance(request, m.Start) and request.ended:
+        request.ended.fail(refusal)
 
 
 def _key(request: m.HostRequest) -> RunKey:

@@ -1,7 +1,7 @@
 """A run that this planner owns: its life from start or resume to pause or seal."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import Context
 from types import MappingProxyType
 
@@ -23,6 +23,7 @@ from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.state import ActiveRun, StepSlots
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
@@ -32,6 +33,7 @@ from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import addressed, answer_to
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.summaries.runs import refs_of_run
 from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status
 
 _EVENTS_TO_FINISH = 1000
@@ -61,6 +63,7 @@ class OwnedRun:
         self._executing: dict[str, e.Call] = {}
         """Writes that were given up on, and whose code is still running."""
         self._waiters: list[Reply[Record]] = []
+        self._shown: Reply[Mapping[Ref, bytes]] | None = None
         self._cancels: list[tuple[m.Cancel, float]] = []
         self._deciding = False
         self._closing = False
@@ -74,6 +77,7 @@ class OwnedRun:
         return not (self.active or self._executing)
 
     def begin(self, message: m.Start) -> None:
+        self._shown = message.shown
         for event in message.preamble:
             self.log.emit(event, self.fold.at_us)
         if message.observed:
@@ -365,6 +369,10 @@ class OwnedRun:
         for reply in self._waiters:
             self.log.acknowledge(reply, record, sm.Durability.SYNCED)
         self._waiters.clear()
+        if self._shown and (refs := frozenset(refs_of_run(record))):
+            fetch = sm.Fetch(record.tenant, refs, self._shown, cached_only=True)
+            self.log.outbox.recorder.append(fetch)
+        self._shown = None
 
     def _refuse_while_executing(self, request: e.RequestOpened) -> None:
         assert request.call is not None

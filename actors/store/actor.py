@@ -257,7 +257,7 @@ class StoreActor:
             found = {ref: data for ref, data in cached if data is not None}
         wanted = message.refs - found.keys()
         must_deliver = message.require_delivered and self._store.defers_payloads
-        if not (wanted or must_deliver):
+        if message.cached_only or not (wanted or must_deliver):
             return message.reply.send(MappingProxyType(found))
         await self._write(sync=True)
         with self._refusals_to(message.reply):

@@ -30,10 +30,12 @@ def admit(
     pack: Callable[[bytes | Payload], Payload],
     limits: Limits,
     at_most: str = Visibility.OPERATOR,
+    plan: Payload | None = None,
 ) -> tuple[Admission, tuple[Payload, ...]]:
     """The admission of `program`, and the payloads that it refers to, as `pack` redacted them.
 
-    An input that is an artifact is cited, and stays as hidden as that was.
+    An input that is an artifact is cited, and stays as hidden as that was. Give `plan` if
+    it has been packed already.
     """
     manifest, payloads, trees, recorded = program.plan.manifest, [], {}, []
     for name, value in _plain_inputs(inputs).items():
@@ -59,7 +61,7 @@ def admit(
                 source.id if source else None,
             )
         )
-    plan = pack(program.stored_plan)
+    plan = plan or pack(program.stored_plan)
     admission = Admission(
         name=manifest.name,
         fingerprint=program.plan.fingerprint,

@@ -10,12 +10,13 @@ from attrs import evolve
 
 from affidavit.actors.executors.call_site import callers_context
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import offload
 from affidavit.actors.redaction import redaction_warnings
 from affidavit.actors.system import System
 from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
-from affidavit.contracts.payloads import Payload
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.state import Record
@@ -23,8 +24,8 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.values.codec import decode, encode, is_large
-from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.codec import decode, is_large
+from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Guarantee, Mode, Visibility
 from affidavit.runtime.lineage import LineageReader
@@ -41,9 +42,14 @@ async def launch(
     options: ModeOptions,
     *,
     wait: bool,
+    ended: Reply[Record] | None,
+    shown: Reply[Mapping[Ref, bytes]] | None,
     edition: int = LATEST_EDITION,
 ) -> Record:
-    """Start a live, dry or unsafe run. `edition` is that of the redaction rules to use."""
+    """Start a live, dry or unsafe run. `edition` is that of the redaction rules to use.
+
+    `wait`, `ended` and `shown` are as in `m.Start`.
+    """
     values, notices = await read_artifacts(reader, program, inputs)
     started, payloads = await offload(
         is_large(values),
@@ -75,6 +81,8 @@ async def launch(
             wait=wait,
             preamble=notices,
             simulators=options.simulators,
+            ended=ended,
+            shown=shown,
         )
     except Refusal as refusal:
         # A run of this id may have begun under older redaction rules, which give the same inputs
@@ -83,7 +91,18 @@ async def launch(
         found = await reader.still_stored([run_id]) if is_conflict and run_id else []
         if not found or (theirs := folded(found[0]).record.started.redaction) == edition:
             raise
-    return await launch(system, reader, program, inputs, run_id, options, wait=wait, edition=theirs)
+    return await launch(
+        system,
+        reader,
+        program,
+        inputs,
+        run_id,
+        options,
+        wait=wait,
+        ended=ended,
+        shown=shown,
+        edition=theirs,
+    )
 
 
 async def start(
@@ -100,6 +119,8 @@ async def start(
     drift: tuple[str, ...] = (),
     observed: tuple[tuple[e.Event, int], ...] = (),
     simulators: Mapping[str, Any] = MappingProxyType({}),
+    ended: Reply[Record] | None = None,
+    shown: Reply[Mapping[Ref, bytes]] | None = None,
 ) -> Record:
     """Send the planner a run of any mode. `preamble` is recorded right after `started`."""
     warnings = tuple(e.Warned("plan.warning", text) for text in program.plan.warnings)
@@ -123,6 +144,8 @@ async def start(
             drift=drift,
             observed=observed,
             simulators=simulators,
+            ended=ended,
+            shown=shown,
         ),
     )
 
@@ -167,19 +190,19 @@ def first_event(
     """
     edition = earlier.started.redaction if earlier else edition
     pack = redactor.of_edition(edition).pack
-    admission, payloads = admit(program, inputs, pack, system.settings.limits)
+    packed = system.packed_plans.of(program, redactor, edition)
+    admission, payloads = admit(program, inputs, pack, system.settings.limits, plan=packed.plan)
     if earlier is not None:
         old = {i.name: i for i in earlier.started.flow.inputs if i.name not in replaced}
         admission = evolve(
             admission, inputs=tuple(_inherited_input(i, old.get(i.name)) for i in admission.inputs)
         )
-    origins = (redactor.pack(dumps(encode(program.origin))),) if program.origin else ()
-    origin = origins[0].ref if origins else None
+    origin = packed.origin.ref if packed.origin else None
     seed, backend = secrets.token_hex(16), system.loop.backend
     started = e.RunStarted(
         admission, mode, seed, origin, format=e.FORMAT, backend=backend, redaction=edition
     )
-    return started, (*payloads, *origins)
+    return started, (*payloads, packed.origin) if packed.origin else payloads
 
 
 def _inherited_input(given: e.Input, old: e.Input | None) -> e.Input:

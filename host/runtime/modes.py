@@ -34,6 +34,9 @@ class ModeOptions:
         return tuple(sorted((name, _digest(given)) for name, given in self.simulators.items()))
 
 
+_LIVE = ModeOptions()
+
+
 def _digest(simulator: object) -> str:
     if not isinstance(simulator, Snapshot):
         return ""
@@ -51,6 +54,8 @@ def checked_mode(
     reason: str | None,
     drops: Iterable[str],
 ) -> ModeOptions:
+    if (mode, simulators, reason, drops) == (Mode.LIVE, None, None, ()):
+        return _LIVE
     if mode not in _RUNNABLE:
         method = {Mode.JUDGMENT: "rejudge"}.get(mode, mode)  # type: ignore[call-overload]
         instead = (

@@ -208,16 +208,27 @@ class Reader:
             )
         return matches[0]
 
-    async def _summary(self, found: FoldedRun, program: Program | None = None) -> Run:
+    async def _summary(
+        self, found: FoldedRun, program: Program | None, at_hand: Mapping[Ref, bytes] | None = None
+    ) -> Run:
         record, flow = found.record, found.flow
-        payloads = await self.payloads(refs_of_run(record, flow))
+        refs = refs_of_run(record, flow)
+        payloads = at_hand if at_hand and refs <= at_hand.keys() else await self.payloads(refs)
         types = program.types if program else None
         run = partial(run_of, record, payloads, flow=flow, types=types, live=found.live)
         return await offload(are_large(payloads.values()), run)
 
-    async def current_run(self, record: Record, program: Program | None = None) -> Run:
-        """The `Run` of a record that the planner has just given: if it says running, it is."""
-        return await self._summary(FoldedRun(record, live=True), program)
+    async def current_run(
+        self,
+        record: Record,
+        program: Program | None = None,
+        at_hand: Mapping[Ref, bytes] | None = None,
+    ) -> Run:
+        """The `Run` of a record that the planner has just given: if it says running, it is.
+
+        `at_hand` are the payloads that came with it.
+        """
+        return await self._summary(FoldedRun(record, live=True), program, at_hand)
 
     async def runs(self, run_ids: Sequence[str]) -> list[Run]:
         """A run that was tampered with is listed as such, and doesn't hide the others."""

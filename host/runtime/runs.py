@@ -1,17 +1,18 @@
 """Running, resuming, awaiting and cancelling runs."""
 
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.redaction import public_name
 from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK, ROOT
+from affidavit.contracts.payloads import Ref
+from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
@@ -19,40 +20,13 @@ from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Status
 from affidavit.flows.flow import Flow
 from affidavit.runtime import launcher
-from affidavit.runtime.modes import checked_mode
+from affidavit.runtime.modes import ModeOptions, checked_mode
 from affidavit.runtime.reader import Reader
-
-
-class AdmissionQueue:
-    """Makes callers wait while `max_runs` others are served, before their inputs are copied.
-
-    The planner enforces `max_runs` itself. This only bounds the memory of those who wait for it.
-    """
-
-    def __init__(self, max_runs: int) -> None:
-        self._slots = anyio.Semaphore(max_runs, fast_acquire=True)
-        self._admitted: Counter[str | None] = Counter()
-
-    @asynccontextmanager
-    async def admitted(self, run_id: str | None) -> AsyncIterator[None]:
-        """A caller who only joins a run that is admitted already doesn't wait."""
-        if run_id is not None and run_id in self._admitted:
-            yield
-            return
-        async with self._slots:
-            self._admitted[run_id] += 1
-            try:
-                yield
-            finally:
-                self._admitted[run_id] -= 1
-                if not self._admitted[run_id]:
-                    del self._admitted[run_id]
 
 
 async def run(
     system: System,
     reader: Reader,
-    admission: AdmissionQueue,
     flow: Flow,
     inputs: Mapping[str, Any] | None,
     run_id: str | None,
@@ -62,16 +36,50 @@ async def run(
 ) -> Run:
     inputs = {} if inputs is None else inputs
     program = await resolve(flow, reader.tenant, inputs, limits=system.settings.limits)
-    asked_us = system.settings.now_us()
     options = checked_mode(program, *given_mode)
     if run_id is not None:
         public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
     system.check_caller()
-    async with admission.admitted(run_id):
-        record = await launcher.launch(system, reader, program, inputs, run_id, options, wait=wait)
+    admission, claimant = system.admission, (reader.tenant, run_id)
+    if run_id is not None and admission.has(claimant):  # To join a run takes no place.
+        return await _launch(system, reader, program, inputs, run_id, options, wait=wait)
+    if queued := admission.is_full:
+        await admission.wait(claimant)
+    else:
+        admission.take(claimant)
+    try:
+        if queued:  # The inputs are copied only now, and their owner may have changed them.
+            system.check_caller()
+            program = await resolve(flow, reader.tenant, inputs, limits=system.settings.limits)
+        return await _launch(
+            system, reader, program, inputs, run_id, options, wait=wait, keep_place=not wait
+        )
+    finally:
+        admission.give_back(claimant)
+
+
+async def _launch(
+    system: System,
+    reader: Reader,
+    program: Program,
+    inputs: Mapping[str, Any],
+    run_id: str | None,
+    options: ModeOptions,
+    *,
+    wait: bool,
+    keep_place: bool = False,
+) -> Run:
+    asked_us = system.settings.now_us()
+    ended: Reply[Record] | None = Reply() if keep_place else None
+    shown: Reply[Mapping[Ref, bytes]] | None = Reply() if wait else None
+    record = await launcher.launch(
+        system, reader, program, inputs, run_id, options, wait=wait, ended=ended, shown=shown
+    )
+    if ended:
+        system.keep_place(record.key, ended)
     if record.flows[ROOT].started_us < asked_us:  # It was in the store already.
         await reader.check_payloads(record)
-    return await reader.current_run(record, program)
+    return await reader.current_run(record, program, shown.peek() if shown else None)
 
 
 async def resume(system: System, reader: Reader, run_id: str, flow: Flow, *, wait: bool) -> Run:

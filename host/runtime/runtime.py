@@ -68,7 +68,6 @@ class Runtime:
     def __init__(self, system: System, tenant: str | None) -> None:
         self._system = system
         self._tenant = tenant
-        self._admission = runs.AdmissionQueue(system.settings.max_runs)
 
     @property
     def damage(self) -> Refusal | None:
@@ -104,9 +103,7 @@ class Runtime:
         `unsafe` run needs a `reason`, and the guarantees that it `drops`.
         """
         reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
-        return await runs.run(
-            self._system, reader, self._admission, flow, inputs, run_id, options, wait=True
-        )
+        return await runs.run(self._system, reader, flow, inputs, run_id, options, wait=True)
 
     async def start(
         self,
@@ -122,9 +119,7 @@ class Runtime:
     ) -> Run:
         """As `run`, but return as soon as the run is on record."""
         reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
-        return await runs.run(
-            self._system, reader, self._admission, flow, inputs, run_id, options, wait=False
-        )
+        return await runs.run(self._system, reader, flow, inputs, run_id, options, wait=False)
 
     async def wait(
         self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None
