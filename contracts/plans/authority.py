@@ -1,6 +1,7 @@
 """The execution authority gate: whether a resolved plan may run here, for this tenant."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from attrs import field, frozen
 
@@ -18,6 +19,11 @@ from affidavit.contracts.refusals import Problem, suggestion
 from affidavit.contracts.vocabulary import Effect, Mode, StepKind
 
 _KINDS = frozenset(StepKind)
+_BOUNDS = ("seconds", "calls", "tokens", "usd", "events")
+"""The dimensions that end an agent's loop. Those that a call can reserve are among them."""
+
+_plan_problems: WeakKeyDictionary[Program, dict[object, tuple[Problem, ...]]] = WeakKeyDictionary()
+"""By the effects granted and the dimensions that enclosing budgets bound. Nothing else matters."""
 
 
 def _tenants(names: Iterable[str] | None) -> frozenset[str] | None:
@@ -49,15 +55,20 @@ def authority_problems(
     program: Program, *, tenant: str, mode: Mode, grant: Grant, enclosing: Sequence[Budget] = ()
 ) -> list[Problem]:
     """`enclosing` holds the budgets of the runs and steps that a child flow runs inside."""
-    manifest = program.plan.manifest
-    return [
-        *_grant_problems(grant, tenant, mode),
-        *_effect_problems(manifest, grant),
-        *_coverage_problems(manifest),
-        *_executor_problems(program),
-        *_reserve_problems(manifest, enclosing),
-        *_unbounded_agents(manifest, enclosing),
-    ]
+    bounded = frozenset(
+        name for budget in enclosing for name in _BOUNDS if getattr(budget, name) is not None
+    )
+    known = _plan_problems.get(program) or _plan_problems.setdefault(program, {})
+    if (grant.effects, bounded) not in known:
+        manifest = program.plan.manifest
+        known[grant.effects, bounded] = (
+            *_effect_problems(manifest, grant),
+            *_coverage_problems(manifest),
+            *_executor_problems(program),
+            *_reserve_problems(manifest, bounded),
+            *_unbounded_agents(manifest, bounded),
+        )
+    return [*_grant_problems(grant, tenant, mode), *known[grant.effects, bounded]]
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -132,12 +143,12 @@ def _executor_problems(program: Program) -> Iterator[Problem]:
             )
 
 
-def _unbounded_agents(manifest: Manifest, enclosing: Sequence[Budget]) -> Iterator[Problem]:
-    for step in manifest.steps:
+def _unbounded_agents(manifest: Manifest, bounded: frozenset[str]) -> Iterator[Problem]:
+    for step in () if bounded else manifest.steps:
         if step.kind is StepKind.AGENT and all(
             getattr(budget, dimension, None) is None
-            for budget in (*enclosing, manifest.budget, step.budget)
-            for dimension in ("seconds", "calls", "tokens", "usd", "events")
+            for budget in (manifest.budget, step.budget)
+            for dimension in _BOUNDS
         ):
             yield Problem(
                 "agent.unbounded",
@@ -146,15 +157,17 @@ def _unbounded_agents(manifest: Manifest, enclosing: Sequence[Budget]) -> Iterat
             )
 
 
-def _reserve_problems(manifest: Manifest, enclosing: Sequence[Budget]) -> Iterator[Problem]:
+def _reserve_problems(manifest: Manifest, bounded: frozenset[str]) -> Iterator[Problem]:
     reported: set[tuple[str, str]] = set()
     for step in manifest.tool_users:
         for tool in step.tools:
             if not tool.is_paid or "reserve" in tool.rules:
                 continue
-            budgets = (*enclosing, manifest.budget, step.budget)
+            budgets = (manifest.budget, step.budget)
             for dimension, example in (("tokens", "tokens=4000"), ("usd", 'usd="0.05"')):
-                limited = any(getattr(budget, dimension, None) is not None for budget in budgets)
+                limited = dimension in bounded or any(
+                    getattr(budget, dimension, None) is not None for budget in budgets
+                )
                 stated = getattr(tool.reserve or tool.cost, dimension, None) is not None
                 if limited and not stated and (tool.name, dimension) not in reported:
                     reported.add((tool.name, dimension))

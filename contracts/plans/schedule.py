@@ -139,27 +139,41 @@ def _add_gates(
     """A step waits for the blocking checks that need only its ancestors.
 
     A step that can write also waits for those that need other steps, so long as none of those
-    can write. Sets of steps are bit masks here.
+    can write. Only the first of such steps are made to wait, since the rest come after those.
+    Sets of steps are bit masks here, in the plan's order.
     """
     if not checks:
         return
-    bit = {node.id: 1 << index for index, node in enumerate(plan.order)}
-    ancestors: dict[str, int] = {}
+    ids = [node.id for node in plan.order]
+    bit = {name: 1 << index for index, name in enumerate(ids)}
+    ancestors, descendants = dict.fromkeys(ids, 0), dict.fromkeys(ids, 0)
     writers = 0
     for node in plan.order:
-        ancestors[node.id] = 0
         for name in node.parents:
             ancestors[node.id] |= ancestors[name] | bit[name]
         if any(tool.effect is Effect.WRITE for tool in steps[node.id].spec.tools):
             writers |= bit[node.id]
+    for node in reversed(plan.order):
+        for name in node.parents:
+            descendants[name] |= descendants[node.id] | bit[node.id]
+
+    def after_all(earlier: int) -> int:
+        later = (1 << len(ids)) - 1
+        while earlier:
+            last = ids[earlier.bit_length() - 1]
+            later &= descendants[last]
+            earlier &= ~(ancestors[last] | bit[last])
+        return later
+
     for check, spec in checks.items():
         needed = 0
         for port in spec.takes:
             needed |= ancestors.get(port.name, 0) | bit.get(port.name, 0)
-        for name, step in steps.items():
-            beyond = needed & ~ancestors[name]
-            if not (beyond & writers if bit[name] & writers else beyond):
-                needs[step].append(check)
+        waiting = after_all(needed) | (after_all(needed & writers) & writers)
+        while waiting:
+            first = ids[(waiting & -waiting).bit_length() - 1]
+            needs[steps[first]].append(check)
+            waiting &= ~(descendants[first] | bit[first])
 
 
 class Schedule:
