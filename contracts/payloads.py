@@ -16,7 +16,8 @@ from affidavit.contracts.vocabulary import Visibility
 Ref: TypeAlias = str
 """`sha256:` and the hex digest of a payload's bytes."""
 
-_REF_IN_BODY = re.compile(f'[:,[]"({REF_PATTERN})"')
+# A search is fastest for a pattern that starts with fixed text, so this looks back from its end.
+_REF_IN_BODY = re.compile(f'"({REF_PATTERN})"(?<=[:,[].{{73}})')
 
 
 def ref_of(data: bytes) -> Ref:

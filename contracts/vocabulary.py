@@ -157,8 +157,16 @@ class Visibility(StrEnum):
 
     @classmethod
     def narrowest(cls, *given: str) -> "Visibility":
-        found = set(map(cls, given))
-        return next((level for level in (cls.SECRET, cls.FLOW) if level in found), cls.OPERATOR)
+        narrowest = "operator"
+        for level in given:
+            if level == "flow":
+                narrowest = level
+            elif level != "operator":
+                return cls.SECRET
+        return _VISIBILITIES[narrowest]
+
+
+_VISIBILITIES = {level.value: level for level in Visibility}
 
 
 class Scope(StrEnum):

@@ -6,10 +6,9 @@ from types import MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import anyio
-from anyio.abc import TaskGroup
 from attrs import evolve
 
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, offload
@@ -83,12 +82,12 @@ class Verifier:
         self._histories: WeakKeyDictionary[m.Token, dict[bool, CallHistory]] = WeakKeyDictionary()
 
     async def serve(self) -> None:
-        async with anyio.create_task_group() as tasks:
+        async with loop.open_task_group() as tasks:
             async for batch in self._inboxes.verifier:
                 for message in batch:
                     self._receive(message, tasks)
 
-    def _receive(self, message: m.ToVerifier, tasks: TaskGroup) -> None:
+    def _receive(self, message: m.ToVerifier, tasks: loop.TaskGroup) -> None:
         match message:
             case m.RunCheck() | m.RunGuards():
                 for scope in message.scopes if isinstance(message, m.RunGuards) else ():

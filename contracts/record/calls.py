@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from hashlib import sha256
+from operator import attrgetter
 
 from attrs import define, evolve, field, frozen
 
@@ -14,14 +15,18 @@ from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 ASK = "ctx.ask"
 SLEEP = "ctx.sleep"
 _SOURCES = {Effect.READ: "data", Effect.MODEL: "model"}
+_UNSENT = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
+_NOT_THE_TOOLS_DOING = (Cut.STOPPED, Cut.CRASH, Cut.RESTORED)
+_WAIT = Effect.WAIT
+_OPENED = attrgetter("opened")
 
 
-def _hash(*parts: object) -> str:
-    return sha256("\n".join(map(str, parts)).encode()).hexdigest()
+def _hash(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
 
 
 def call_id(path: str, tool: str, digest: str, occurrence: int) -> str:
-    return _hash(path, tool, digest, occurrence)[:32]
+    return _hash(f"{path}\n{tool}\n{digest}\n{occurrence}")[:32]
 
 
 def enclosing_calls(path: str) -> list[str]:
@@ -31,7 +36,7 @@ def enclosing_calls(path: str) -> list[str]:
 
 
 def entropy_source(call: e.Call) -> str | None:
-    if call.effect is Effect.WAIT:
+    if call.effect is _WAIT:
         return "human" if call.tool == ASK else None
     return _SOURCES.get(call.effect)
 
@@ -39,7 +44,7 @@ def entropy_source(call: e.Call) -> str | None:
 def idempotency_key(tenant: str, run_id: str, started: RunStarted, call: str) -> str:
     """The same for every resend of a call, in forks too, unless a fork was told to repeat it."""
     owner = dict(started.repeats).get(call) or started.first_run or run_id
-    return _hash(tenant, owner, call)
+    return _hash(f"{tenant}\n{owner}\n{call}")
 
 
 def covers(state: CallState, call: e.Call) -> bool:
@@ -127,34 +132,42 @@ def after_outcome(
         case e.CallVoid():
             status, cost, estimated = CallStatus.VOID, NO_COST, False
             by, closed = event.by, before.closed
+    failed_again = seq if before.closed and status is CallStatus.FAILED else 0
+    stops = before.stops + (cut in _NOT_THE_TOOLS_DOING)
+    failures = before.failures + (not final)
+    left = before.left and (status is CallStatus.VOID or before.call.effect is not Effect.WRITE)
+    lease_us = event.lease_us if isinstance(event, e.CallUnknown) else 0
+    ended_us, source = at_us, None
+    # So many keywords would take as long as all the rest.
     return CallState(
         before.call,
         status,
         before.attempt,
         before.opened,
         before.started_us,
-        closed=closed,
-        resent=before.resent,
-        failed_again=seq if before.closed and status is CallStatus.FAILED else 0,
-        ended_us=at_us,
-        tries=before.tries,
-        stops=before.stops + (cut in (Cut.STOPPED, Cut.CRASH, Cut.RESTORED)),
-        failures=before.failures + (not final),
-        left=before.left and (status is CallStatus.VOID or before.call.effect is not Effect.WRITE),
-        waited_us=before.waited_us,
-        result=result,
-        error=error,
-        final=final,
-        cut=cut,
-        approved=before.approved,
-        by=by,
-        cost=cost,
-        estimated=estimated,
-        lease_us=event.lease_us if isinstance(event, e.CallUnknown) else 0,
-        asked=before.asked,
-        sent_us=before.sent_us,
-        repeats=before.repeats,
-        given_up=before.given_up,
+        closed,
+        before.resent,
+        failed_again,
+        ended_us,
+        before.tries,
+        stops,
+        failures,
+        left,
+        before.waited_us,
+        result,
+        error,
+        final,
+        cut,
+        before.approved,
+        by,
+        cost,
+        estimated,
+        source,
+        lease_us,
+        before.asked,
+        before.sent_us,
+        before.repeats,
+        before.given_up,
     )
 
 
@@ -213,10 +226,8 @@ def for_next_attempt(before: CallState) -> CallState:
 
 def sent_calls(states: Iterable[CallState]) -> list[CallState]:
     """What `af.Calls` holds: the tool calls that were sent, in the order first sent."""
-    unsent = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
-    tried = (s for s in states if s.tries and s.status not in unsent)
-    sent = (s for s in tried if s.call.effect is not Effect.WAIT)
-    return sorted(sent, key=lambda state: state.opened)
+    sent = [s for s in states if s.tries and s.status not in _UNSENT and s.call.effect is not _WAIT]
+    return sorted(sent, key=_OPENED)
 
 
 def lease_left_seconds(state: CallState, now_us: int) -> float:

@@ -8,8 +8,8 @@ from affidavit.contracts.record.events import EVENT_CLASSES, Event
 from affidavit.contracts.record.fold import Fold, fold_events
 from affidavit.contracts.record.transitions import IllegalEvent
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.converter import structure, unstructure
-from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.converter import structure, unstructurer
+from affidavit.contracts.values.jsontext import dumps_text, loads
 
 
 class Entry(NamedTuple):
@@ -63,9 +63,10 @@ def next_entry(
     at_us: int,
     causes: Sequence[int],
 ) -> Entry:
-    fields = unstructure(event)
+    cls: type = type(event)
+    fields = unstructurer(cls)(event)
     fields["causes"] = causes
-    body = dumps(fields).decode()
+    body = dumps_text(fields)
     seq, link = (previous.seq + 1, previous.hash) if previous else (1, "")
     digest = entry_hash(link, tenant, run_id, seq, at_us, event.kind, body)
     return Entry(tenant, run_id, seq, at_us, event.kind, body, digest)

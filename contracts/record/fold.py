@@ -1,7 +1,8 @@
 """The one fold over a run's events. Live runs, resume, replay and readers all use it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import MappingProxyType
+from typing import Any
 
 from attrs import evolve
 
@@ -47,6 +48,9 @@ ATTEMPT = {"events": 2}
 DISPATCH = {"calls": 1, "events": 2}
 WAIT = {"events": 2}
 _ESTIMATE = {"estimates": 1}
+# Python 3.11 is slow to find an enum's member, and these are needed for nearly every event.
+_RUNNING, _SENT, _WAIT = Status.RUNNING, CallStatus.SENT, Effect.WAIT
+_STEP_RUNNING, _STEP_FINISHED = StepStatus.RUNNING, StepStatus.FINISHED
 
 
 def need_of(event: e.StepFinished | e.ArtifactMade | e.EvidenceGiven) -> dict[str, int]:
@@ -67,7 +71,7 @@ class Fold:
         self.run_id = run_id
         self.key = tenant, run_id
         self.started = started
-        self.status = Status.RUNNING
+        self.status: Status = _RUNNING
         self.seq = 1
         self.at_us = at_us
         self.active_us = 0
@@ -87,7 +91,10 @@ class Fold:
         self.judged: e.Judged | None = None
         self._draw_counts: dict[tuple[str, str], int] = {}
         self.requests: dict[str, RequestState] = {}
-        self.accounts = {ROOT: Account(ROOT, None, started.flow.budget, active_since=0)}
+        self.accounts = {ROOT: Account(ROOT, None, started.flow.budget)}
+        self.accounts[ROOT].active_since = 0
+        self._inner: dict[str, list[Account]] = {}
+        """By an account's path, those directly under it."""
         self.idle = False
         """Its last event says that it only waits for a write to settle."""
         self.failed_items: dict[str, int] = {}
@@ -103,33 +110,29 @@ class Fold:
     def apply(self, event: e.Event, at_us: int) -> None:
         transitions.check_run(self.status, event)
         # A pause may be written long after a crash, and that downtime is free.
-        if self.status is Status.RUNNING and type(event) is not e.RunPaused and not self.idle:
-            free_us = event.waited_us if type(event) is e.RunStalled else 0
-            self.active_us += max(0, at_us - self.at_us - free_us)
-        self.at_us, self.idle = at_us, type(event) is e.RunIdle
+        kind = type(event)
+        if self.status is _RUNNING and kind is not e.RunPaused and not self.idle:
+            passed_us = at_us - self.at_us - (event.waited_us if type(event) is e.RunStalled else 0)
+            if passed_us > 0:
+                self.active_us += passed_us
+        self.at_us, self.idle = at_us, kind is e.RunIdle
         self.seq += 1
+        _RULES.get(kind, Fold._apply_other)(self, event)
+
+    def _apply_other(self, event: e.Event) -> None:
         match event:
-            case e.StepStarted():
-                self._start_step(event)
-            case e.StepFinished() | e.StepFailed() | e.StepSuspended():
-                self._end_step(event)
-            case e.CallIntent():
-                self._send(event)
-            case e.CallReceipt() | e.CallFailed() | e.CallUnknown() | e.CallVoid():
-                before = self.calls.get(event.id)
-                transitions.check_call(before.status if before else None, event)
-                assert before is not None
-                self._settle(before, calls.after_outcome(before, event, self.seq, at_us))
             case e.CallDenied():
                 before = self.calls.get(event.call.id)
                 transitions.check_call(before.status if before else None, event)
                 before = before or self._unsent(event.call)
-                self._put(calls.denied(before, event.guard, event.reason, self.seq, at_us))
+                self._put(calls.denied(before, event.guard, event.reason, self.seq, self.at_us))
             case e.CallRefused():
                 before = self.calls.get(event.call.id)
                 transitions.check_call(before.status if before else None, event)
                 before, step = before or self._unsent(event.call), self.steps[event.call.step]
-                self._put(calls.refused(before, event.error, step.started.attempt, self.seq, at_us))
+                self._put(
+                    calls.refused(before, event.error, step.started.attempt, self.seq, self.at_us)
+                )
             case e.CallsOrdered():
                 self._orders.setdefault(event.path, GrowingOrder()).apply(event)
                 for turn in event.turns:
@@ -150,10 +153,8 @@ class Fold:
                 self.inherited[event.state.call.id] = event
             case e.Drawn():
                 self._draw(event)
-            case e.Found():
-                self.findings.setdefault(event.flow, []).append(event)
             case e.ArtifactMade() | e.EvidenceGiven():
-                self.products[event.path] = Product(event, self.seq, at_us)
+                self.products[event.path] = Product(event, self.seq, self.at_us)
                 self.accounts[event.step].charge(need_of(event))
             case e.Warned() | e.Cited() | e.SecretUsed() | e.WorkerUsed():
                 self.noted[event] = None
@@ -177,14 +178,20 @@ class Fold:
             case e.RunResumed():
                 self.status, self.divergence = Status.RUNNING, None
                 self.accounts[ROOT].active_since = self.active_us
-            case e.RunFinalized():
-                self.finalized = event
-            case e.RunSealed():
-                self._seal(event)
+
+    def accounts_under(self, path: str) -> list[Account]:
+        """That of a step or flow, and all beneath it, each ahead of its own."""
+        accounts = [self.accounts[path]]
+        for inner in self._inner.get(path, ()):
+            if inner.path in self._inner:
+                accounts += self.accounts_under(inner.path)
+            else:
+                accounts.append(inner)
+        return accounts
 
     def calls_under(self, path: str) -> Iterator[CallState]:
         """The calls of a step or flow, with those of all the child flows beneath it."""
-        for account in self.accounts[path].subtree():
+        for account in self.accounts_under(path):
             for call_id in self._calls_of.get(account.path, ()):
                 yield self.calls[call_id]
 
@@ -205,7 +212,7 @@ class Fold:
 
     def children_under(self, step: str) -> tuple[tuple[str, int], ...]:
         """The child flows beneath a step, each with the sequence number of its start."""
-        paths = (account.path for account in self.accounts[step].subtree())
+        paths = (account.path for account in self.accounts_under(step))
         return tuple((path, self.flows[path].opened) for path in paths if path in self.flows)
 
     def visibility_of(self, states: Iterable[CallState]) -> Visibility:
@@ -215,10 +222,12 @@ class Fold:
 
     def steps_of(self, flow: str) -> dict[str, StepState]:
         """A flow's own steps, by id."""
-        steps = (self.steps[account.path] for account in self.accounts[flow].children)
+        steps = (self.steps[account.path] for account in self._inner.get(flow, ()))
         return {last_segment(s.started.step): s for s in steps if not s.started.judge}
 
     def pending(self) -> tuple[e.RequestOpened, ...]:
+        if not self.requests:
+            return ()
         return pending_requests(self.requests.values(), self.flows, self.steps)
 
     def is_asked(self, kind: RequestKind, subject: str) -> bool:
@@ -234,8 +243,8 @@ class Fold:
         return e.Totals(started.flow.name, started.mode, spent.get("tokens", 0), usd)
 
     def freeze(self, flow: str = ROOT) -> Record:
-        accounts = list(self.accounts[flow].subtree())
-        paths = [account.path for account in accounts]
+        accounts = {account.path: account for account in self.accounts_under(flow)}
+        noted, draws = self.noted, self.draws
         return Record(
             tenant=self.tenant,
             run_id=self.run_id,
@@ -243,98 +252,104 @@ class Fold:
             status=self.status,
             sealed=self.sealed,
             divergence=self.divergence,
-            warnings=tuple(event for event in self.noted if isinstance(event, e.Warned)),
-            workers=tuple(event for event in self.noted if isinstance(event, e.WorkerUsed)),
+            warnings=tuple([event for event in noted if isinstance(event, e.Warned)]),
+            workers=tuple([event for event in noted if isinstance(event, e.WorkerUsed)]),
             problems=self.finalized.problems if self.finalized else (),
             judged=self.judged,
             secrets=tuple(self.secrets),
-            flows=MappingProxyType({p: self.flows[p] for p in paths if p in self.flows}),
-            steps=MappingProxyType({p: self.steps[p] for p in paths if p in self.steps}),
-            calls=MappingProxyType({state.call.id: state for state in self.calls_under(flow)}),
+            flows=MappingProxyType({p: self.flows[p] for p in accounts if p in self.flows}),
+            steps=MappingProxyType({p: self.steps[p] for p in accounts if p in self.steps}),
+            calls=MappingProxyType(
+                {i: self.calls[i] for p in accounts for i in self._calls_of.get(p, ())}
+            ),
             inherited=MappingProxyType({} if flow else dict(self.inherited)),
             orders=MappingProxyType({} if flow else {p: self.order(p) for p in self._orders}),
             failed_items=MappingProxyType({} if flow else dict(self.failed_items)),
             draws=MappingProxyType(
-                {
-                    p: tuple(self.draws[p])
-                    for p in (paths if flow else self.draws)
-                    if p in self.draws
-                }
+                {p: tuple(draws[p]) for p in (accounts if flow else draws) if p in draws}
             ),
             findings=MappingProxyType(
-                {p: tuple(self.findings[p]) for p in paths if p in self.findings}
+                {p: tuple(self.findings[p]) for p in accounts if p in self.findings}
             ),
             products=MappingProxyType(
                 {p: made for p, made in self.products.items() if within(p, flow)}
             ),
             requests=tuple(self.requests.values()),
-            pending=tuple(r for r in self.pending() if within(r.step or ROOT, flow)),
-            spent=MappingProxyType({a.path: a.statement(self.active_us) for a in accounts}),
-            budgets=MappingProxyType({a.path: a.budget for a in accounts}),
+            pending=tuple([r for r in self.pending() if within(r.step or ROOT, flow)]),
+            spent=MappingProxyType(
+                {p: account.statement(self.active_us) for p, account in accounts.items()}
+            ),
+            budgets=MappingProxyType({p: account.budget for p, account in accounts.items()}),
         )
 
-    def _open_account(self, path: str, under: str, event: e.StepStarted | e.Admission) -> None:
-        self.accounts[path] = Account(path, self.accounts[under], event.budget)
-        self.accounts[under].children.append(self.accounts[path])
+    def _open_account(self, path: str, under: str, event: e.StepStarted | e.Admission) -> Account:
+        account = self.accounts[path] = Account(path, self.accounts[under], event.budget)
+        self._inner.setdefault(under, []).append(account)
+        return account
+
+    def _stop_clocks(self, path: str) -> None:
+        for account in self.accounts_under(path):
+            account.stop_clock(self.active_us)
 
     def _start_step(self, event: e.StepStarted) -> None:
         path, before = event.step, self.steps.get(event.step)
         transitions.check_step(before.status if before else None, event)
         self._entered[path] = self.seq
+        flow = self.accounts[parent(path)]
         if before is None:
-            self._open_account(path, parent(path), event)
-            self.accounts[parent(path)].charge({} if event.judge else NEW_STEP)
-            self.steps[path] = StepState(event, StepStatus.RUNNING, self.at_us, self.seq)
+            account = self._open_account(path, flow.path, event)
+            if not event.judge:
+                flow.charge(NEW_STEP)
+            self.steps[path] = StepState(event, _STEP_RUNNING, self.at_us, self.seq)
         else:
-            self.steps[path] = evolve(before, started=event, status=StepStatus.RUNNING)
+            account = self.accounts[path]
+            self.steps[path] = before._replace(started=event, status=_STEP_RUNNING)
             if event.attempt > before.started.attempt:
                 for call_id in self._calls_of.get(path, ()):
                     self.calls[call_id] = calls.for_next_attempt(self.calls[call_id])
-        account = self.accounts[path]
         if before is None or before.status is StepStatus.RETRYING:
             account.charge(ATTEMPT)
         account.active_since = self.active_us
-        if account.parent is not None and account.parent.active_since is None:
-            account.parent.active_since = self.active_us
+        if flow.active_since is None:
+            flow.active_since = self.active_us
 
-    def _end_step(self, event: e.StepFinished | e.StepFailed | e.StepSuspended) -> None:
+    def _end_step(self, event: e.StepFinished | e.StepFailed | e.StepSuspended) -> StepState:
+        """Stop the step's clocks, and give its state as it was."""
         before = self.steps.get(event.step)
         transitions.check_step(before.status if before else None, event)
         assert before is not None
-        match event:
-            case e.StepFinished():
-                after = StepState(
-                    before.started,
-                    StepStatus.FINISHED,
-                    before.started_us,
-                    before.opened,
-                    self.seq,
-                    self.at_us,
-                    event,
-                    before.error,
-                )
-                self.accounts[event.step].charge({} if before.started.judge else need_of(event))
-            case e.StepFailed():
-                status = StepStatus.FAILED if event.final else StepStatus.RETRYING
-                after = evolve(
-                    before,
-                    status=status,
-                    error=event.error,
-                    closed=self.seq,
-                    timed_out=event.timed_out,
-                )
-            case e.StepSuspended():
-                after = evolve(
-                    before, status=StepStatus.SUSPENDED, stray=event.stray, doubt=event.doubt
-                )
-        self.steps[event.step] = after
-        account = self.accounts[event.step]
-        account.stop_clocks(self.active_us)
-        flow = account.parent
+        self._stop_clocks(event.step)
+        return before
+
+    def _finish_step(self, event: e.StepFinished) -> None:
+        before = self._end_step(event)
+        self.steps[event.step] = StepState(
+            before.started,
+            _STEP_FINISHED,
+            before.started_us,
+            before.opened,
+            self.seq,
+            self.at_us,
+            event,
+            before.error,
+        )
+        if not before.started.judge:
+            self.accounts[event.step].charge(need_of(event))
+
+    def _fail_step(self, event: e.StepFailed) -> None:
+        status = StepStatus.FAILED if event.final else StepStatus.RETRYING
+        self.steps[event.step] = self._end_step(event)._replace(
+            status=status, error=event.error, closed=self.seq, timed_out=event.timed_out
+        )
+
+    def _suspend_step(self, event: e.StepSuspended) -> None:
+        self.steps[event.step] = self._end_step(event)._replace(
+            status=StepStatus.SUSPENDED, stray=event.stray, doubt=event.doubt
+        )
         # A child flow that waits is not active, even while the step that ran it goes on.
-        waits = after.status is StepStatus.SUSPENDED and flow is not None and flow.path != ROOT
-        if flow and waits and all(step.active_since is None for step in flow.children):
-            flow.stop_clocks(self.active_us)
+        flow = parent(event.step)
+        if flow != ROOT and all(step.active_since is None for step in self._inner[flow]):
+            self._stop_clocks(flow)
 
     def _draw(self, event: e.Drawn) -> None:
         self.draws.setdefault(event.step, []).append(event)
@@ -357,9 +372,11 @@ class Fold:
                 self.accounts[call.step].charge({PREFIX + source: 1})
         self.calls[call.id] = state
         if self._changed_under:
-            for account in self.accounts[call.step].enclosing():
+            account: Account | None = self.accounts[call.step]
+            while account is not None:
                 if account.path in self._changed_under:
                     self._changed_under[account.path].add(call.id)
+                account = account.parent
         if is_unknown_write(state) and self.started.mode is not Mode.OBSERVE:
             self.unknown_writes[call.id] = state
         elif self.unknown_writes.pop(call.id, None) and (
@@ -380,17 +397,27 @@ class Fold:
         call, before = event.call, self.calls.get(event.call.id)
         transitions.check_call(before.status if before else None, event)
         attempt = self.steps[call.step].started.attempt
-        when = {"format": self.started.format, "entered": self._entered.get(call.step, 0)}
-        self._put(calls.after_intent(before, event, attempt, self.seq, self.at_us, **when))
+        format, entered = self.started.format, self._entered.get(call.step, 0)
+        self._put(
+            calls.after_intent(
+                before, event, attempt, self.seq, self.at_us, format=format, entered=entered
+            )
+        )
         account = self.accounts[call.step]
-        account.charge(WAIT if call.effect is Effect.WAIT else DISPATCH)
+        account.charge(WAIT if call.effect is _WAIT else DISPATCH)
         account.reserve(amounts_of(event.reserve))
+
+    def _end_call(self, event: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid) -> None:
+        before = self.calls.get(event.id)
+        transitions.check_call(before.status if before else None, event)
+        assert before is not None
+        self._settle(before, calls.after_outcome(before, event, self.seq, self.at_us))
 
     def _settle(self, before: CallState, after: CallState) -> None:
         """Put an outcome's cost in place of the reserve, or of the estimate that it corrects."""
         self._put(after)
         account = self.accounts[after.call.step]
-        if before.status is CallStatus.SENT:
+        if before.status is _SENT:
             account.reserve(amounts_of(before.cost), -1)
         else:
             _charge(account, before, -1)
@@ -443,7 +470,7 @@ class Fold:
             else:
                 self._put(after)
         elif event.budget is not None:
-            self.accounts[request.account or ROOT].budget = event.budget
+            self.accounts[request.account or ROOT].set_budget(event.budget)
 
     def _start_child(self, event: e.ChildStarted) -> None:
         path, before = event.flow, self.flows.get(event.flow)
@@ -455,24 +482,40 @@ class Fold:
             self.flows[path] = FlowState(
                 event.admission, self.at_us, event.step, attempt, opened=self.seq
             )
-            for account in self.accounts[path].children:
+            for account in self._inner.get(path, ()):
                 step = self.steps[account.path]
                 if step.status is StepStatus.FAILED:
-                    self.steps[account.path] = evolve(step, status=StepStatus.RETRYING)
+                    self.steps[account.path] = step._replace(status=StepStatus.RETRYING)
         self.accounts[path].active_since = self.active_us
 
     def _end_flow(self, path: str, status: Status, stop: e.Stop | None) -> None:
-        self.flows[path] = evolve(self.flows[path], status=status, stop=stop, ended_us=self.at_us)
-        self.accounts[path].stop_clocks(self.active_us)
+        was = self.flows[path]
+        self.flows[path] = FlowState(
+            was.admission,
+            was.started_us,
+            was.step,
+            was.attempt,
+            stop,
+            status,
+            self.at_us,
+            was.opened,
+        )
+        self._stop_clocks(path)
 
     def _pause(self, event: e.RunPaused) -> None:
         if event.status not in (Status.WAITING, Status.INTERRUPTED):
             raise IllegalEvent(f"a run can't pause as {event.status}")
         self.status, self.divergence = event.status, event.stop
-        self.accounts[ROOT].stop_clocks(self.active_us)
+        self._stop_clocks(ROOT)
         for path, step in self.steps.items():
             if step.status is StepStatus.RUNNING:
-                self.steps[path] = evolve(step, status=StepStatus.SUSPENDED)
+                self.steps[path] = step._replace(status=StepStatus.SUSPENDED)
+
+    def _find(self, event: e.Found) -> None:
+        self.findings.setdefault(event.flow, []).append(event)
+
+    def _finalize(self, event: e.RunFinalized) -> None:
+        self.finalized = event
 
     def _seal(self, event: e.RunSealed) -> None:
         if self.finalized is None or not event.status.sealed:
@@ -488,6 +531,20 @@ class Fold:
             raise IllegalEvent("a run that was stopped, incomplete or not live can't be accepted")
         self.status, self.sealed, self.divergence = event.status, event, None
         self._end_flow(ROOT, event.status, event.stop)
+
+
+_RULES: dict[type, Callable[[Fold, Any], None]] = {
+    e.StepStarted: Fold._start_step,
+    e.StepFinished: Fold._finish_step,
+    e.StepFailed: Fold._fail_step,
+    e.StepSuspended: Fold._suspend_step,
+    e.CallIntent: Fold._send,
+    **dict.fromkeys((e.CallReceipt, e.CallFailed, e.CallUnknown, e.CallVoid), Fold._end_call),
+    e.Found: Fold._find,
+    e.RunFinalized: Fold._finalize,
+    e.RunSealed: Fold._seal,
+}
+"""For the events of which most runs are made, since `match` tries its cases one by one."""
 
 
 def _request_key(request: e.RequestOpened) -> tuple[RequestKind, str]:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import TypeAlias
 
-from attrs import define, field, frozen
+from attrs import field, frozen
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget, Cost
 from affidavit.contracts.results import Spent
@@ -22,13 +22,18 @@ Amounts: TypeAlias = Mapping[str, int]
 _USD_PLACES = 18
 
 
-@lru_cache(maxsize=256)
 def amounts_of(cost: Cost) -> Amounts:
+    return _amounts(cost.tokens, cost.usd)
+
+
+@lru_cache(maxsize=256)
+def _amounts(tokens: int | None, usd: Decimal | None) -> Amounts:
     amounts = {}
-    if cost.tokens:
-        amounts["tokens"] = cost.tokens
-    if cost.usd:
-        amounts["usd"] = math.ceil(Fraction(cost.usd) * 10**_USD_PLACES)
+    if tokens:
+        amounts["tokens"] = tokens
+    if usd:
+        numerator, denominator = usd.as_integer_ratio()
+        amounts["usd"] = -(-numerator * 10**_USD_PLACES // denominator)
     return MappingProxyType(amounts)
 
 
@@ -79,18 +84,27 @@ class Shortfall:
         )
 
 
-@define(eq=False)
 class Account:
-    """The run, a step or a child flow. What it spends, every account that encloses it spends."""
+    """The run, a step or a child flow. What it spends, every account that encloses it spends.
 
-    path: str
-    parent: "Account | None"
-    budget: Budget | None
-    children: list["Account"] = field(factory=list)
-    spent: dict[str, int] = field(factory=dict)
-    reserved: dict[str, int] = field(factory=dict)
-    active_since: int | None = None
-    """The run's active time when this account's clock was last started."""
+    It doesn't know the accounts under it. That would be a cycle, and a finished run's state would
+    have to wait for the garbage collector.
+    """
+
+    __slots__ = ("active_since", "budget", "limits", "parent", "path", "reserved", "spent")
+
+    def __init__(self, path: str, parent: "Account | None", budget: Budget | None) -> None:
+        self.path = path
+        self.parent = parent
+        self.spent: dict[str, int] = {}
+        self.reserved: dict[str, int] = {}
+        self.active_since: int | None = None
+        """The run's active time when this account's clock was last started."""
+        self.set_budget(budget)
+
+    def set_budget(self, budget: Budget | None) -> None:
+        self.budget = budget
+        self.limits = limits_of(budget)
 
     def enclosing(self) -> Iterator["Account"]:
         account: Account | None = self
@@ -98,43 +112,41 @@ class Account:
             yield account
             account = account.parent
 
-    def subtree(self) -> Iterator["Account"]:
-        yield self
-        for child in self.children:
-            yield from child.subtree()
-
     def charge(self, amounts: Amounts, sign: int = 1) -> None:
-        account: Account | None = self
-        while account is not None:
-            _add(account.spent, amounts, sign)
-            account = account.parent
+        for dimension, amount in amounts.items():
+            account: Account | None = self
+            while account is not None:
+                account.spent[dimension] = account.spent.get(dimension, 0) + sign * amount
+                account = account.parent
 
     def reserve(self, amounts: Amounts, sign: int = 1) -> None:
-        if amounts:
-            for account in self.enclosing():
-                _add(account.reserved, amounts, sign)
+        for dimension, amount in amounts.items():
+            account: Account | None = self
+            while account is not None:
+                account.reserved[dimension] = account.reserved.get(dimension, 0) + sign * amount
+                account = account.parent
 
     def shortfall(self, need: Amounts) -> Shortfall | None:
         """The budget that `need` doesn't fit. With no need, the one that is already overrun."""
         found = None
-        for account in self.enclosing():
-            if account.budget is None:
-                continue
-            for dimension, limit in limits_of(account.budget).items():
+        account: Account | None = self
+        while account is not None:
+            for dimension, limit in account.limits.items():
                 if dimension == "seconds":
                     continue
                 needed, left = need.get(dimension, 0), limit - account.spent.get(dimension, 0)
-                unreserved = left - account.reserved.get(dimension, 0)
                 if needed > left:
                     found = Shortfall(account.path, dimension, False, needed, left)
-                elif dimension in need and needed > unreserved and found is None:
-                    found = Shortfall(account.path, dimension, True, needed, unreserved)
+                elif dimension in need and found is None:
+                    unreserved = left - account.reserved.get(dimension, 0)
+                    if needed > unreserved:
+                        found = Shortfall(account.path, dimension, True, needed, unreserved)
+            account = account.parent
         return found
 
-    def stop_clocks(self, active_us: int) -> None:
-        for account in self.subtree():
-            account.spent["seconds"] = account.elapsed_us(active_us)
-            account.active_since = None
+    def stop_clock(self, active_us: int) -> None:
+        self.spent["seconds"] = self.elapsed_us(active_us)
+        self.active_since = None
 
     def elapsed_us(self, active_us: int) -> int:
         running = 0 if self.active_since is None else active_us - self.active_since
@@ -143,20 +155,17 @@ class Account:
     def time_left(self, active_us: int) -> tuple[int, "Account"] | None:
         """Microseconds until the nearest enclosing `seconds` limit, and whose that is."""
         nearest = None
-        for account in self.enclosing():
-            if account.budget is not None and account.budget.seconds is not None:
-                left = limits_of(account.budget)["seconds"] - account.elapsed_us(active_us)
+        account: Account | None = self
+        while account is not None:
+            if "seconds" in account.limits:
+                left = account.limits["seconds"] - account.elapsed_us(active_us)
                 if nearest is None or left <= nearest[0]:
                     nearest = (left, account)
+            account = account.parent
         return nearest
 
     def statement(self, active_us: int) -> Amounts:
         return MappingProxyType({**self.spent, "seconds": self.elapsed_us(active_us)})
-
-
-def _add(totals: dict[str, int], amounts: Amounts, sign: int) -> None:
-    for dimension, amount in amounts.items():
-        totals[dimension] = totals.get(dimension, 0) + sign * amount
 
 
 def spent_of(amounts: Amounts) -> Spent:

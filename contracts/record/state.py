@@ -1,6 +1,7 @@
 """A run's state at one moment: what its events fold into."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -31,6 +32,8 @@ from affidavit.contracts.record.events import (
 from affidavit.contracts.record.ledger import Amounts
 from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
 
+_UNKNOWN = CallStatus.UNKNOWN
+
 
 @frozen
 class FlowState:
@@ -49,8 +52,7 @@ class FlowState:
     opened: int = 1
 
 
-@frozen
-class StepState:
+class StepState(NamedTuple):
     started: StepStarted
     status: StepStatus
     started_us: int
@@ -129,7 +131,7 @@ class Record:
 
 
 def is_unknown_write(state: CallState) -> bool:
-    return state.status is CallStatus.UNKNOWN and state.call.effect is Effect.WRITE
+    return state.status is _UNKNOWN and state.call.effect is Effect.WRITE
 
 
 def pending_requests(

@@ -48,13 +48,16 @@ CALL_FROM: Mapping[type[e.Event], frozenset[C | None]] = {
     e.CallReused: frozenset({None, C.VOID}),
 }
 
+_NOT_IN: Mapping[Status, frozenset[type[e.Event]]] = {
+    Status.RUNNING: frozenset({e.RunStarted, e.RunResumed}),
+    Status.WAITING: ONLY_WHILE_RUNNING | {e.RunStarted},
+    Status.INTERRUPTED: ONLY_WHILE_RUNNING | {e.RunStarted},
+}
+"""What can't happen in a run of each status. In a sealed one, nothing can."""
+
 
 def check_run(status: Status, event: e.Event) -> None:
-    if status is Status.RUNNING:
-        legal = type(event) not in (e.RunStarted, e.RunResumed)
-    else:
-        legal = not status.sealed and type(event) not in (e.RunStarted, *ONLY_WHILE_RUNNING)
-    if not legal:
+    if status not in _NOT_IN or type(event) in _NOT_IN[status]:
         raise IllegalEvent(f"{event.kind} can't happen in a run that is {status}")
 
 

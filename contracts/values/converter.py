@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, TypeAlias, get_args
 from uuid import UUID
@@ -73,6 +73,12 @@ def structure_input(data: Json, annotation: Any) -> Any:
 def unstructure(instance: object) -> Json:
     """One of our own contract values as JSON, without the fields that are at their defaults."""
     return _converter.unstructure(instance)
+
+
+@cache
+def unstructurer(cls: type) -> Callable[[Any], Json]:
+    """`unstructure` for one of our own classes, with no search for the way to do it."""
+    return _converter.get_unstructure_hook(cls)
 
 
 def _structured(data: Any, annotation: Any) -> Any:

@@ -26,6 +26,13 @@ def dumps(tree: Json) -> bytes:
     return bytes(memoryview(data)) if len(data) < _ORJSON_BUFFER_BYTES else data
 
 
+def dumps_text(tree: Json) -> str:
+    try:
+        return orjson.dumps(tree).decode()
+    except orjson.JSONEncodeError as error:
+        raise _not_json(error) from None
+
+
 def loads(data: bytes | str) -> Json:
     try:
         return orjson.loads(data)

@@ -1,0 +1,52 @@
+"""What the fold holds, and which payloads a stored event names."""
+
+import gc
+
+import pytest
+
+from affidavit.contracts.payloads import ref_of, refs_in
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.fold import fold_events
+from affidavit.contracts.values.jsontext import dumps_text
+from affidavit.contracts.vocabulary import Mode
+
+REF = ref_of(b"")
+FLOW = e.Admission("flow", "", REF, (), "", "")
+
+
+def nested_run():
+    events = (
+        e.RunStarted(FLOW, Mode.LIVE, ""),
+        e.StepStarted("a"),
+        e.StepStarted("b"),
+        e.ChildStarted("a/flow:1", "a", FLOW),
+        e.StepStarted("a/flow:1/c"),
+    )
+    return fold_events("tenant", "run", ((event, 0) for event in events))
+
+
+def test_nothing_in_a_runs_accounts_leads_back_to_itself():
+    for account in nested_run().accounts.values():
+        parts = gc.get_referents(account)
+        for part in parts:
+            assert part is not account
+            if isinstance(part, dict | list | type(account)):
+                parts += gc.get_referents(part)
+
+
+def test_each_account_comes_just_ahead_of_those_beneath_it():
+    paths = [account.path for account in nested_run().accounts_under("")]
+    assert paths == ["", "a", "a/flow:1", "a/flow:1/c", "b"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "count"),
+    [
+        ({"a": REF, "b": [REF, REF]}, 3),
+        ({"a": f'said "{REF}'}, 0),
+        ({"a": f':"{REF}"'}, 0),
+        ({"a": REF + "0", "b": REF[:-1], "c": " " + REF}, 0),
+    ],
+)
+def test_only_a_whole_string_is_a_reference(fields, count):
+    assert refs_in(dumps_text(fields)) == [REF] * count
