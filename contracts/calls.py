@@ -1,11 +1,13 @@
 """What steps, tools, checks and guards say to the runtime about calls, and hear from it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from attrs import frozen
 
 from affidavit.contracts.vocabulary import CallStatus, Effect
+
+T = TypeVar("T")
 
 
 class ToolError(Exception):
@@ -41,16 +43,16 @@ class NotHappened:
 
 
 class _Deferred:
-    """Lets a call leave fields unset until they are read. This slot is no field of its own."""
+    """Lets a call leave fields unset until they are read. These slots are no fields of its own."""
 
-    __slots__ = ("_read",)
+    __slots__ = ("_read", "_source")
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
             if name not in ("arguments", "result", "error"):
                 raise AttributeError(f"'Call' object has no attribute {name!r}", name=name)
-            value = self._read(name)
+            value = self._read(self._source, name)
             object.__setattr__(self, name, value)
             return value
 
@@ -118,11 +120,22 @@ class Calls(Sequence[Call]):
         return repr(tuple(self))
 
 
-def lazy_call(tool: str, effect: Effect, status: CallStatus, read: Callable[[str], Any]) -> Call:
-    """A call whose `arguments`, `result` and `error` each come from `read` when first used."""
+# A guard may go through hundreds of calls, and these are the quickest way into a frozen one.
+_set_tool, _set_effect, _set_status, _set_read, _set_source = (
+    getattr(Call, name).__set__ for name in ("tool", "effect", "status", "_read", "_source")
+)
+
+
+def lazy_call(
+    tool: str, effect: Effect, status: CallStatus, read: Callable[[T, str], Any], source: T
+) -> Call:
+    """A call whose `arguments`, `result` and `error` are each read from `source` on first use."""
     call = object.__new__(Call)
-    for name, value in (("tool", tool), ("effect", effect), ("status", status), ("_read", read)):
-        object.__setattr__(call, name, value)
+    _set_tool(call, tool)
+    _set_effect(call, effect)
+    _set_status(call, status)
+    _set_read(call, read)
+    _set_source(call, source)
     return call
 
 

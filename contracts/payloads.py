@@ -24,6 +24,18 @@ def ref_of(data: bytes) -> Ref:
     return "sha256:" + sha256(data).hexdigest()
 
 
+def shared_length(one: bytes, other: bytes) -> int:
+    """How many bytes at their start are the same."""
+    low, high, view = 0, min(len(one), len(other)), memoryview(other)
+    while low < high:
+        middle = (low + high + 1) // 2
+        if one.startswith(view[low:middle], low):
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
 def refs_in(body: str) -> list[Ref]:
     """The payloads that a stored event refers to."""
     return _REF_IN_BODY.findall(body)

@@ -10,13 +10,14 @@ has grown is cut as it was before.
 """
 
 import re
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from affidavit.contracts.payloads import Payload, Ref, ref_of
+from affidavit.contracts.payloads import Payload, Ref, ref_of, shared_length
 
 _SCHEME = "sha256:"
 _DIGEST_BYTES = 32
@@ -64,22 +65,26 @@ _ITEM_END = re.compile(rb'\}(?:,\{|\])|","|\],\[')
 _SMALLEST_PIECE_BYTES = 256
 
 
-def cuts(data: bytes) -> list[int]:
-    """Where to cut it into pieces: rising offsets, from 0 to `len(data)`."""
-    unescaped = data.replace(b'\\"', b"__")
+_LOOKAHEAD_BYTES = 1100
+"""How far past a cut the bytes can be that decide it: enough to tell whether a string is long."""
+
+
+def cuts(data: bytes, start: int = 0) -> list[int]:
+    """Where to cut it into pieces: rising offsets, from `start`, which is one, to `len(data)`."""
+    rest = data[start:].replace(b'\\"', b"__")
     found = [0]
-    for string in _LONG_STRING.finditer(unescaped):
-        found += _item_ends(unescaped, found[-1], string.start())
+    for string in _LONG_STRING.finditer(rest):
+        found += _item_ends(rest, found[-1], string.start(), start)
         found += string.span()
-    found += _item_ends(unescaped, found[-1], len(data))
-    return list(dict.fromkeys([*found, len(data)]))
+    found += _item_ends(rest, found[-1], len(rest), start)
+    return [start + at for at in dict.fromkeys([*found, len(rest)])]
 
 
-def _item_ends(data: bytes, start: int, end: int) -> Iterator[int]:
+def _item_ends(data: bytes, at: int, end: int, before: int) -> Iterator[int]:
     # Pieces grow with the offset, or a long list of tiny items would cost more cut than whole.
-    while item := _ITEM_END.search(data, start + max(_SMALLEST_PIECE_BYTES, start >> 12), end):
-        start = item.start()
-        yield start
+    while item := _ITEM_END.search(data, at + max(_SMALLEST_PIECE_BYTES, (before + at) >> 12), end):
+        at = item.start()
+        yield at
 
 
 SMALLEST_SHARED_BYTES = 2048
@@ -88,6 +93,39 @@ LARGEST_SHARED_BYTES = 16 << 20
 
 _RADIX = 4
 _REMEMBERED_BLOBS = 1 << 15
+_SMALLEST_KEPT_BYTES = 8 << 10
+_KEPT_PAYLOADS, _KEPT_BYTES = 256, 32 << 20
+
+
+class _Cut(NamedTuple):
+    """A payload in pieces."""
+
+    tenant: str
+    data: bytes
+    offsets: list[int]
+    hashes: list[Any]
+    """The state of SHA-256 after each multiple of four pieces, from none, short of the whole."""
+    half: memoryview
+    """A payload that starts with this is taken to go on from it."""
+
+    def prefix_ref(self, pieces: int) -> Ref:
+        return ref_from(self.hashes[pieces // _RADIX].digest())
+
+
+def _cut(tenant: str, data: bytes, earlier: _Cut | None) -> _Cut:
+    """What it shares with `earlier` is neither searched nor hashed again."""
+    offsets, hashes, view = [0], [sha256()], memoryview(data)
+    if earlier:
+        settled = bisect_right(
+            earlier.offsets, shared_length(data, earlier.data) - _LOOKAHEAD_BYTES
+        )
+        offsets = earlier.offsets[:settled]
+        hashes = earlier.hashes[: (settled - 1) // _RADIX + 1]
+    offsets[-1:] = cuts(data, offsets[-1])
+    for count in range(len(hashes) * _RADIX, len(offsets) - 1, _RADIX):
+        hashes.append(hashes[-1].copy())
+        hashes[-1].update(view[offsets[count - _RADIX] : offsets[count]])
+    return _Cut(tenant, data, offsets, hashes, view[: len(data) // 2])
 
 
 class Deduplicator:
@@ -95,6 +133,9 @@ class Deduplicator:
 
     def __init__(self) -> None:
         self._recent: OrderedDict[tuple[str, Ref], None] = OrderedDict()
+        self._kept: list[_Cut] = []
+        """The last large payloads, oldest first, each until one goes on from it."""
+        self._kept_bytes = 0
 
     def new_blobs(self, tenant: str, payload: Payload) -> list[Blob]:
         """The payload's blobs that weren't seen before, parts first. All must be stored."""
@@ -102,29 +143,45 @@ class Deduplicator:
         if not self._is_new(tenant, ref):
             return []
         shared = SMALLEST_SHARED_BYTES <= len(data) <= LARGEST_SHARED_BYTES
-        if shared and len(offsets := cuts(data)) > 2:
-            return list(self._chain(tenant, payload, offsets))
+        if shared and len((cut := self._cut(tenant, data)).offsets) > 2:
+            return list(self._chain(cut, ref))
         return [Blob(tenant, ref, len(data), Form.INLINE, data)]
 
-    def _chain(self, tenant: str, payload: Payload, offsets: list[int]) -> Iterator[Blob]:
-        data = payload.data
-        prefixes = _prefix_refs(data, offsets)
+    def _cut(self, tenant: str, data: bytes) -> _Cut:
+        if len(data) < _SMALLEST_KEPT_BYTES:
+            return _cut(tenant, data, None)
+        earlier = None
+        for index in reversed(range(len(self._kept))):
+            if data.startswith(self._kept[index].half) and self._kept[index].tenant == tenant:
+                earlier = self._forget(index)
+                break
+        self._kept.append(cut := _cut(tenant, data, earlier))
+        self._kept_bytes += len(data)
+        while len(self._kept) > _KEPT_PAYLOADS or self._kept_bytes > _KEPT_BYTES:
+            self._forget(0)
+        return cut
+
+    def _forget(self, index: int) -> _Cut:
+        self._kept_bytes -= len(self._kept[index].data)
+        return self._kept.pop(index)
+
+    def _chain(self, cut: _Cut, ref: Ref) -> Iterator[Blob]:
+        tenant, data, offsets = cut.tenant, cut.data, cut.offsets
         end = len(offsets) - 1
-        prefixes[end] = payload.ref
         start = (end - 1) // _RADIX * _RADIX
-        links = [(start, end)]
-        while start and self._is_new(tenant, prefixes[start]):
+        links = [(start, end, ref)]
+        while start and self._is_new(tenant, prefix := cut.prefix_ref(start)):
             start, end = _base(start), start
-            links.append((start, end))
-        for start, end in reversed(links):
-            parts = [prefixes[start]] if start else []
+            links.append((start, end, prefix))
+        for start, end, whole in reversed(links):
+            parts = [cut.prefix_ref(start)] if start else []
             for index in range(start, end):
                 piece = data[offsets[index] : offsets[index + 1]]
                 parts.append(ref_of(piece))
                 if self._is_new(tenant, parts[-1]):
                     yield Blob(tenant, parts[-1], len(piece), Form.INLINE, piece)
             digests = b"".join(map(digest_of, parts))
-            yield Blob(tenant, prefixes[end], offsets[end], Form.RECIPE, digests)
+            yield Blob(tenant, whole, offsets[end], Form.RECIPE, digests)
 
     def _is_new(self, tenant: str, ref: Ref) -> bool:
         """Whether it wasn't seen before. Asking counts as seeing it."""
@@ -136,15 +193,6 @@ class Deduplicator:
         if len(self._recent) > _REMEMBERED_BLOBS:
             self._recent.popitem(last=False)
         return True
-
-
-def _prefix_refs(data: bytes, offsets: list[int]) -> dict[int, Ref]:
-    """The reference of each prefix that may be a blob, by its number of pieces."""
-    hasher, view, refs = sha256(), memoryview(data), {}
-    for count in range(_RADIX, len(offsets) - 1, _RADIX):
-        hasher.update(view[offsets[count - _RADIX] : offsets[count]])
-        refs[count] = ref_from(hasher.digest())
-    return refs
 
 
 def _base(count: int) -> int:

@@ -1,27 +1,31 @@
 """From a call as the step wrote it to its recorded arguments, and back to the tool's."""
 
-import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
+from types import GenericAlias
 from typing import Any, NamedTuple, TypeVar
 
 from attrs import field, frozen
 
+from affidavit.actors.executors import transcripts
+from affidavit.actors.executors.binder import Default, binder_of
 from affidavit.actors.executors.object_labels import receiver_of
+from affidavit.actors.executors.transcripts import Transcript
 from affidavit.actors.executors.vault import Vault
 from affidavit.actors.offload import offload
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.matching.incoming import Receiver
-from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.payloads import Payload, Ref, ref_of
 from affidavit.contracts.plans.program import Function, Role, Tool
 from affidavit.contracts.record.arguments import read_arguments, stored_annotations
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import holds, holds_mask
 from affidavit.contracts.values.codec import Forms, encode, is_large
-from affidavit.contracts.values.jsontext import Json, digest, dumps, loads
+from affidavit.contracts.values.heads import Head, has_list, next_head
+from affidavit.contracts.values.jsontext import Json, canonical, digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret
 from affidavit.contracts.values.stored import library
 from affidavit.contracts.values.stored.class_index import own_type
@@ -29,9 +33,32 @@ from affidavit.contracts.vocabulary import Effect
 
 T = TypeVar("T")
 
-_KWARG_PREFIX = "**"
 _SECRET_FIELD = library.MASK.encode()
-_REST = inspect.Parameter.VAR_KEYWORD
+
+
+class _Stored(NamedTuple):
+    """Arguments as JSON, but for the head of a list, if they have been cut."""
+
+    data: bytes
+    head: Head | None = None
+
+    def read(
+        self, tool: Tool, reveal: Callable[[str], str] | None = None, rule: Function | None = None
+    ) -> dict[str, Any]:
+        """A fresh copy. For a `rule`, only the members that it takes are sure to be whole."""
+        values = read_arguments(self.data, tool, reveal)
+        if self.head and (rule is None or _takes(rule, self.head.keys[0])):
+            self.head.restore(values)
+        return values
+
+
+class _Own(NamedTuple):
+    """The arguments as this pass gave them."""
+
+    ref: Ref
+    recorded: _Stored
+    sent: _Stored
+    """What the tool gets in place of recorded arguments that have masks. It is never stored."""
 
 
 @frozen
@@ -50,8 +77,7 @@ class BoundCall:
     preset: Payload | None = None
     """What the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
-    clear: Mapping[Ref, bytes] = field(factory=dict, repr=False)
-    """What the tool gets in place of recorded arguments that have masks. It is never stored."""
+    own: _Own = field(kw_only=True, repr=False)
 
     @property
     def payloads(self) -> tuple[Payload, ...]:
@@ -60,23 +86,26 @@ class BoundCall:
 
     def secrets_to_send(self) -> tuple[str, ...]:
         """A call that is sent again has its recorded arguments, which may name other secrets."""
-        if self.arguments.ref in self.clear:
+        if self.arguments.ref == self.own.ref:
             return self.secrets
         return _secret_names(self.tool, self.arguments.data, self.unrecorded)
 
-    def values(self, secrets: Mapping[str, str] | None = None) -> dict[str, Any]:
+    def values(
+        self, secrets: Mapping[str, str] | None = None, rule: Function | None = None
+    ) -> dict[str, Any]:
         """A fresh copy by parameter name, with `**kwargs` spread out.
 
         With the values of `secrets_to_send`, it is what the tool gets. Otherwise it is as recorded.
         """
         reveal = None if secrets is None else secrets.__getitem__
-        unrecorded = {
-            name: reveal(value.name) if reveal and type(value) is Secret else value
-            for name, value in self.unrecorded.items()
-        }
-        recorded = self.arguments
-        data = self.clear.get(recorded.ref, recorded.data) if reveal else recorded.data
-        return {**read_arguments(data, self.tool, reveal), **unrecorded}
+        if self.arguments.ref != self.own.ref:
+            stored = _Stored(self.arguments.data)
+        else:
+            stored = self.own.sent if reveal else self.own.recorded
+        values = stored.read(self.tool, reveal, rule)
+        for name, value in self.unrecorded.items():
+            values[name] = reveal(value.name) if reveal and type(value) is Secret else value
+        return values
 
     def for_worker(
         self, receiver: tuple[object, ...], secrets: Mapping[str, str]
@@ -91,13 +120,13 @@ class BoundCall:
         return {name: v for name, v in self.values(secrets).items() if name not in theirs}
 
     def invocation(self, context: object, secrets: Mapping[str, str]) -> Callable[[], Any]:
-        return invocation(self.tool, self.values(secrets), context)
+        return binder_of(self.tool).invocation(self.values(secrets), context)
 
     def rule_call(
         self, rule: Function, context: object = None, secrets: Mapping[str, str] | None = None
     ) -> Callable[[], Any]:
         """A call of the tool's `approval`, `reserve` or `reconcile` with these arguments."""
-        return _rule_call(rule, self.values(secrets), context)
+        return _rule_call(rule, self.values(secrets, rule), context)
 
     def needs_approval(self) -> bool:
         if self.tool.approval is None:
@@ -111,13 +140,7 @@ class BoundCall:
 
 
 def invocation(tool: Tool, given: Mapping[str, Any], context: object) -> Callable[[], Any]:
-    values = {**given, **_contexts(tool.function, context)}
-    whole, rest = _whole_signature(tool)
-    named = {name: values.pop(name) for name in whole.parameters if name in values and name != rest}
-    if rest is not None:
-        named[rest] = {key.removeprefix(_KWARG_PREFIX): value for key, value in values.items()}
-    bound = inspect.BoundArguments(whole, named)
-    return partial(tool.function.call, *bound.args, **bound.kwargs)
+    return binder_of(tool).invocation(given, context)
 
 
 async def bind(
@@ -127,18 +150,23 @@ async def bind(
     limits: Limits,
     vault: Vault,
     edition: int,
+    kept: list[Transcript],
 ) -> BoundCall:
-    """Raises `TypeError`, as a plain function would, if the arguments don't fit."""
-    try:
-        given = tool.signature.bind(*args, **kwargs).arguments
-    except TypeError as error:
-        raise TypeError(f"{tool.spec.name}(): {error}") from None
-    recorded = [value for name, value in given.items() if name not in tool.spec.unrecorded]
-    large = is_large(recorded)
-    encoded = await offload(large, partial(_encode, tool, given, limits))
-    vault.learn(encoded.secrets)
-    redactor = vault.redactor.of_edition(edition)
-    return await offload(large, partial(_bound, tool, encoded, limits, redactor))
+    """Raises `TypeError`, as a plain function would, if the arguments don't fit.
+
+    `kept` is for the calls of one visit. It changes what they cost, and nothing else.
+    """
+    members, unrecorded = binder_of(tool).members(args, kwargs)
+    encoded = _encode_cut(tool, members, unrecorded, limits, vault, kept) if kept else None
+    large = encoded is None and is_large(members)
+    if encoded is None:
+        encoded = await offload(large, partial(_encode, tool, members, unrecorded, limits))
+        vault.learn(encoded.secrets)
+    work = partial(_bound, tool, encoded, limits, vault.redactor, edition)
+    bound, transcript = await offload(large, work)
+    if transcript:
+        transcripts.keep(kept, transcript, encoded.earlier)
+    return bound
 
 
 class _Encoded(NamedTuple):
@@ -150,66 +178,121 @@ class _Encoded(NamedTuple):
     written: bytes
     """As `data`, but with the values of pydantic's secret fields."""
     secrets: tuple[str, ...]
+    earlier: Transcript | None
+    """What has been cut out of them."""
 
 
-def _encode(tool: Tool, given: Mapping[str, Any], limits: Limits) -> _Encoded:
-    trees, unrecorded = _trees(tool, given, limits, Forms.ALL)
+def _encode(
+    tool: Tool,
+    members: Mapping[str, Any],
+    unrecorded: dict[str, Any],
+    limits: Limits,
+    earlier: Transcript | None = None,
+) -> _Encoded:
+    trees = _trees(tool, members, limits, Forms.ALL)
     written = data = dumps(trees)
     limits.check_payload(f"The arguments of {tool.spec.name}", len(data))
     if holds(data, _SECRET_FIELD):
-        written = dumps(_trees(tool, given, limits, Forms.CLEAR)[0])
-    return _Encoded(trees, unrecorded, data, written, _secret_names(tool, data, unrecorded))
+        written = dumps(_trees(tool, members, limits, Forms.CLEAR))
+    secrets = _secret_names(tool, data, unrecorded)
+    return _Encoded(trees, unrecorded, data, written, secrets, earlier)
+
+
+def _encode_cut(
+    tool: Tool,
+    members: Mapping[str, Any],
+    unrecorded: dict[str, Any],
+    limits: Limits,
+    vault: Vault,
+    kept: list[Transcript],
+) -> _Encoded | None:
+    """Without what an earlier call had too. `None` if they must be taken whole, or be refused."""
+    found = transcripts.find(kept, tool, vault.redactor, members)
+    if found is None or is_large(found[1]):
+        return None
+    earlier, cut = found
+    try:
+        encoded = _encode(tool, cut, unrecorded, limits, earlier)
+    except Refusal:  # It would give a wrong index.
+        return None
+    fits = len(encoded.data) + earlier.given.most_json_bytes <= limits.max_payload_bytes
+    if not (fits and has_list(encoded.trees, earlier.given)):
+        return None
+    vault.learn(encoded.secrets)
+    return encoded if vault.redactor is earlier.redactor else None
 
 
 def _secret_names(tool: Tool, data: bytes, unrecorded: Mapping[str, Any]) -> tuple[str, ...]:
     names = [value.name for value in unrecorded.values() if type(value) is Secret]
-    if holds(data, b'"$secret"'):
+    if holds(data, b'$secret"'):
         read_arguments(data, tool, lambda name: names.append(name) or "")  # type: ignore[func-returns-value]
     return tuple(names)
 
 
-def _bound(tool: Tool, encoded: _Encoded, limits: Limits, redactor: Redactor) -> BoundCall:
-    trees, unrecorded, data, written, secrets = encoded
-    arguments = redactor.pack(data)
-    sent = _to_send(tool, written, arguments)
-    identity: Json = loads(arguments.data) if arguments.redactions else trees
-    if tool.identity is not None:
-        values = {**read_arguments(arguments.data, tool), **unrecorded}
-        picked = _rule_call(tool.identity, values, None)()
-        identity = encode(picked, tuple[(*stored_annotations(tool).values(),)], path="identity")  # type: ignore[misc]
-    return BoundCall(
+def _bound(
+    tool: Tool, encoded: _Encoded, limits: Limits, latest: Redactor, edition: int
+) -> tuple[BoundCall, Transcript | None]:
+    """Also gives what the next call may go on from."""
+    trees, unrecorded, data, written, secrets, earlier = encoded
+    redactor = latest.of_edition(edition)
+    masked, rules = redactor.redact(data)
+    stored = loads(masked) if rules else trees
+    given, head = (earlier.given, earlier.stored) if earlier else (None, None)
+    arguments = (
+        _payload(stored, earlier, rules) if earlier else Payload(ref_of(masked), masked, rules)
+    )
+    recorded = _Stored(masked, head)
+    sent = _to_send(tool, _Stored(written, given), recorded, arguments.redactions)
+    is_long = transcripts.SMALLEST_BYTES <= len(arguments.data) <= transcripts.LARGEST_BYTES
+    picked = None
+    if tool.identity is None:
+        identity = head.hexdigest(stored, canonical) if head else digest(stored)
+    else:
+        values = {**recorded.read(tool, rule=tool.identity), **unrecorded}
+        value = _rule_call(tool.identity, values, None)()
+        identity, picked = _digest_of_picked(tool, value, earlier and earlier.picked, is_long)
+    bound = BoundCall(
         tool,
         arguments,
-        digest(identity),
+        identity,
         unrecorded,
         secrets,
         _preset(tool, limits, redactor) if tool.preset else None,
         _receiver(tool, unrecorded),
-        {arguments.ref: sent},
+        own=_Own(arguments.ref, recorded, sent),
     )
+    given = next_head(given, trees, len(data)) if is_long else None
+    if given and (made := transcripts.redacted(given, earlier, arguments, redactor)):
+        return bound, Transcript(tool, latest, given, *made, picked)
+    return bound, None
 
 
-def _trees(
-    tool: Tool, given: Mapping[str, Any], limits: Limits, forms: Forms
-) -> tuple[dict[str, Json], dict[str, Any]]:
-    """The recorded arguments as trees, and the others as they are."""
-    annotations, encoded = stored_annotations(tool), partial(encode, limits=limits, forms=forms)
-    trees: dict[str, Json] = {}
-    unrecorded: dict[str, Any] = {}
-    for name, parameter in tool.signature.parameters.items():
-        annotation = annotations.get(name, Any)
-        if name not in given:
-            _apply_default(tool, parameter, annotation, trees, unrecorded)
-        elif name in tool.spec.unrecorded:
-            unrecorded.update(
-                _spread(tool, given[name]) if parameter.kind is _REST else {name: given[name]}
-            )
-        elif parameter.kind is _REST:
-            for key, value in _spread(tool, given[name]).items():
-                trees[key] = encoded(value, annotations[_KWARG_PREFIX], path=key)
-        else:
-            trees[name] = encoded(given[name], annotation, path=name)
-    return trees, unrecorded
+def _payload(cut: Json, earlier: Transcript, rules: tuple[str, ...]) -> Payload:
+    head, fired = earlier.stored, tuple(sorted(earlier.redactions.union(rules)))
+    return Payload(f"sha256:{head.hexdigest(cut, dumps)}", dumps(head.whole(cut)), fired)
+
+
+def _digest_of_picked(
+    tool: Tool, value: object, head: Head | None, is_long: bool
+) -> tuple[str, Head | None]:
+    """Of what `identity` returned, which may hold a list that grows as the arguments' does."""
+    annotation = GenericAlias(tuple, tuple(stored_annotations(tool).values()))
+    if head and (cut := head.cut(value)) is not None:
+        with suppress(Refusal):
+            if has_list(tree := encode(cut, annotation), head):
+                return head.hexdigest(tree, canonical), next_head(head, tree, len(dumps(tree)))
+    tree = encode(value, annotation, path="identity")
+    return digest(tree), next_head(None, tree, 0) if is_long else None
+
+
+def _trees(tool: Tool, members: Mapping[str, Any], limits: Limits, forms: Forms) -> dict[str, Json]:
+    annotation = binder_of(tool).annotation
+    return {
+        name: value.tree
+        if type(value) is Default
+        else encode(value, annotation(name), path=name, limits=limits, forms=forms)
+        for name, value in members.items()
+    }
 
 
 def _preset(tool: Tool, limits: Limits, redactor: Redactor) -> Payload:
@@ -226,8 +309,8 @@ def _preset(tool: Tool, limits: Limits, redactor: Redactor) -> Payload:
 
 def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:
     """The object of a method, unless its `identity` function takes that into account."""
-    name = next(iter(tool.signature.parameters), None)
-    if name not in ("self", "cls") or name not in unrecorded:
+    name = binder_of(tool).receiver
+    if name is None or name not in unrecorded:
         return None
     rule = tool.identity
     if rule is not None and any(parameter.name == name for parameter in rule.parameters):
@@ -235,7 +318,9 @@ def _receiver(tool: Tool, unrecorded: Mapping[str, Any]) -> Receiver | None:
     return receiver_of(unrecorded[name])
 
 
-def _to_send(tool: Tool, written: bytes, recorded: Payload) -> bytes:
+def _to_send(
+    tool: Tool, written: _Stored, recorded: _Stored, redactions: tuple[str, ...]
+) -> _Stored:
     """The arguments that the tool gets.
 
     A model gets the redacted ones, so that it is never shown a secret. A write that holds a secret
@@ -243,10 +328,10 @@ def _to_send(tool: Tool, written: bytes, recorded: Payload) -> bytes:
     """
     effect = tool.spec.effect
     if effect is not Effect.WRITE:
-        return recorded.data if effect is Effect.MODEL and recorded.redactions else written
-    if recorded.redactions:
-        held = f"a secret ({recorded.redactions[0]})"
-    elif holds_mask(written):
+        return recorded if effect is Effect.MODEL and redactions else written
+    if redactions:
+        held = f"a secret ({redactions[0]})"
+    elif holds_mask(written.data):
         held = "the mask of a redacted secret"
     else:
         return written
@@ -257,39 +342,8 @@ def _to_send(tool: Tool, written: bytes, recorded: Payload) -> bytes:
     )
 
 
-def _spread(tool: Tool, rest: Mapping[str, Any]) -> dict[str, Any]:
-    """`**kwargs` as members beside the named arguments, marking any that could pass for one."""
-    names = _whole_signature(tool)[0].parameters
-    return {
-        _KWARG_PREFIX + key if key in names or key.startswith((_KWARG_PREFIX, "$")) else key: value
-        for key, value in rest.items()
-    }
-
-
-def _apply_default(
-    tool: Tool,
-    parameter: inspect.Parameter,
-    annotation: Any,
-    trees: dict[str, Json],
-    unrecorded: dict[str, Any],
-) -> None:
-    """Record a default as if it were given. One that can't be stored, or is mutable, is not."""
-    name, default = parameter.name, parameter.default
-    if default is parameter.empty:
-        return
-    if name not in tool.spec.unrecorded and isinstance(default, Hashable):
-        try:
-            trees[name] = encode(default, annotation, forms=Forms.BASIC)
-        except Refusal:
-            unrecorded[name] = default
-    else:
-        unrecorded[name] = default
-
-
-@lru_cache(maxsize=1024)
-def _whole_signature(tool: Tool) -> tuple[inspect.Signature, str | None]:
-    whole = inspect.signature(tool.function.call)
-    return whole, next((p.name for p in whole.parameters.values() if p.kind is _REST), None)
+def _takes(rule: Function, name: str) -> bool:
+    return rule.takes_rest or any(parameter.name == name for parameter in rule.parameters)
 
 
 def _contexts(function: Function, context: object) -> dict[str, object]:

@@ -9,6 +9,7 @@ from attrs import define, field, frozen
 
 from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
+from affidavit.actors.executors.transcripts import Transcript
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Snapshot
@@ -51,6 +52,7 @@ class Visit:
     """How many calls and draws of each kind it has made, which numbers the next."""
     main_task: Hashable = None
     """The task or thread that the code was started in."""
+    transcripts: list[Transcript] = field(factory=list, repr=False)
 
     @property
     def is_stopped(self) -> bool:

@@ -17,17 +17,19 @@ from affidavit.actors.usercode.errors.payloads import describe_error
 from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.payloads import Ref, read_detail
+from affidavit.contracts.payloads import Ref, read_detail, read_object, shared_length
 from affidavit.contracts.plans.program import GrantedTool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import read_arguments, read_result
 from affidavit.contracts.record.events import CallState, Found
 from affidavit.contracts.results import Finding
 from affidavit.contracts.secrets.details import detail_of
+from affidavit.contracts.secrets.rules import holds
 from affidavit.contracts.values.codec import LARGE_BYTES
 from affidavit.contracts.vocabulary import CallStatus, Result, Visibility
 
 _BLOCK_BYTES = 4096
+_LARGEST_LAST_BYTES = 4 << 20
 _REFS_PER_FETCH = 32
 _OPENED = attrgetter("opened")
 
@@ -44,11 +46,22 @@ async def seen_calls(
 
 async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTool]) -> Call:
     """A call as it was before it was sent. Refuses if `data`, its arguments, can't be read."""
+    if _BLOCK_BYTES < len(data) <= LARGE_BYTES and not _may_hold_tag(data):
+        # Reading it can't fail, and a guard of a model call seldom looks at the transcript.
+        return lazy_call(call.tool, call.effect, CallStatus.REQUESTED, _read_proposed, data)
     granted = tools.get(call.tool)
     read = partial(read_arguments, data, granted.tool if granted else None)
     return Call(
         tool=call.tool, effect=call.effect, arguments=await offload(len(data) > LARGE_BYTES, read)
     )
+
+
+def _may_hold_tag(data: bytes) -> bool:
+    return holds(data, b"$") and holds(data, b'{"$')
+
+
+def _read_proposed(data: bytes, name: str) -> Any:
+    return read_object(data) if name == "arguments" else None
 
 
 class CallHistory:
@@ -116,6 +129,8 @@ class _SharedBlocks:
     def __init__(self) -> None:
         self._blocks: dict[bytes, bytes] = {}
         self._payloads: dict[Ref, tuple[bytes, ...]] = {}
+        self._last: tuple[bytes, tuple[bytes, ...]] = b"", ()
+        """The latest of several blocks, which the next is likely to go on from."""
 
     def __contains__(self, ref: Ref) -> bool:
         return ref in self._payloads
@@ -124,8 +139,16 @@ class _SharedBlocks:
         return b"".join(self._payloads[ref])
 
     def add(self, ref: Ref, data: bytes) -> None:
-        blocks = (data[at : at + _BLOCK_BYTES] for at in range(0, len(data), _BLOCK_BYTES))
-        self._payloads[ref] = tuple(self._blocks.setdefault(block, block) for block in blocks)
+        if len(data) <= _BLOCK_BYTES:
+            self._payloads[ref] = (data,)
+            return
+        last, its_blocks = self._last
+        shared = its_blocks[: shared_length(data, last) // _BLOCK_BYTES]
+        starts = range(len(shared) * _BLOCK_BYTES, len(data), _BLOCK_BYTES)
+        new = (data[at : at + _BLOCK_BYTES] for at in starts)
+        blocks = self._payloads[ref] = (*shared, *(self._blocks.setdefault(b, b) for b in new))
+        if len(data) <= _LARGEST_LAST_BYTES:
+            self._last = data, blocks
 
 
 class _Reader:
@@ -139,21 +162,20 @@ class _Reader:
         as_of: int | None,
     ) -> None:
         self._states = states
-        self._tools = tools
-        self._payloads = payloads
+        self._read = partial(_read_field, tools, payloads)
         self._as_of = as_of
 
     def call_at(self, index: int) -> Call:
         state = self._states[index]
         if self._as_of is not None and state.tries and not 0 < state.closed < self._as_of:
             state = evolve(state, status=CallStatus.SENT, result=None, error=None)
-        read = partial(_read_field, state, self._tools.get(state.call.tool), self._payloads)
-        return lazy_call(state.call.tool, state.call.effect, state.status, read)
+        return lazy_call(state.call.tool, state.call.effect, state.status, self._read, state)
 
 
 def _read_field(
-    state: CallState, granted: GrantedTool | None, payloads: _SharedBlocks, name: str
+    tools: Mapping[str, GrantedTool], payloads: _SharedBlocks, state: CallState, name: str
 ) -> Any:
+    granted = tools.get(state.call.tool)
     tool = granted.tool if granted else None
     if name == "arguments":
         return read_arguments(payloads[state.call.arguments], tool)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from math import inf
 from types import GenericAlias
 from typing import Any
 
@@ -12,6 +13,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.plain import is_plain
 from affidavit.contracts.values.typecheck import mismatch
 
 
@@ -29,6 +31,8 @@ def read_arguments(
 ) -> dict[str, Any]:
     """A fresh copy. Without the tool, typed values come back as plain ones."""
     fields = read_object(data)
+    if is_plain(fields, inf):
+        return fields
     members = fields.items()
     if tool is None:
         if withheld_for(fields):

@@ -172,7 +172,7 @@ class Edition:
     def may_match(self, data: bytes) -> bool:
         """False only if no rule matches in `data`, which is text or JSON."""
         for clue in self._clues:  # noqa: SIM110 (a generator would double the time)
-            if clue.is_in(data):
+            if clue.first in data and clue.search(data):
                 return True
         return False
 

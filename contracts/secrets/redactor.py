@@ -21,7 +21,6 @@ from affidavit.contracts.secrets.rules import (
     DefaultRule,
     RedactionRule,
     Span,
-    holds,
     masked,
     stored_bytes,
 )
@@ -205,7 +204,7 @@ class Redactor:
 
     def _suspects(self, data: bytes) -> bool:
         for clue in self._clues:
-            if holds(data, clue):
+            if data.find(clue) >= 0:  # `in` first tries its operand as an int, which is slow.
                 return True
         return self.defaults.may_match(data)
 

@@ -93,15 +93,16 @@ class Clue:
     """A quick test of whether bytes may hold a secret: one byte, and a pattern that follows it."""
 
     def __init__(self, first: bytes, rest: bytes) -> None:
-        self._first = first[0]
-        self._regex = re.compile(b"%s(?:%s)" % (re.escape(first), rest))
+        self.first = first[0]
+        self.search = re.compile(b"%s(?:%s)" % (re.escape(first), rest)).search
 
     def is_in(self, data: bytes) -> bool:
-        return self._first in data and self._regex.search(data) is not None
+        return self.first in data and self.search(data) is not None
 
 
 def holds(data: bytes, literal: bytes) -> bool:
-    return data.find(literal) >= 0  # `in` first tries its operand as an int, which is slow.
+    """A search for one byte is many times quicker, so a literal should start with a rare one."""
+    return literal[0] in data and data.find(literal) >= 0
 
 
 LABEL = "[A-Za-z0-9_.-]{1,64}"

@@ -72,6 +72,7 @@ async def _bound(
             step_pass.limits,
             step_pass.services.vault,
             step_pass.token.run.redaction,
+            site.visit.transcripts,
         )
         step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
         if spec.effect is Effect.WRITE:

@@ -1,0 +1,169 @@
+"""The start of a list that is passed again and again as it grows, such as a transcript.
+
+Once a value is *cut*, with that start taken out of its list, the rest is small. It is encoded,
+searched and decoded as any value is, and the head then completes the result.
+"""
+
+import marshal
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from math import inf
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from attrs import field, frozen
+
+from affidavit.contracts.values.jsontext import Json, dumps
+from affidavit.contracts.values.plain import is_plain
+
+Keys: TypeAlias = tuple[str, ...]
+Spelling: TypeAlias = Callable[[Json], bytes]
+
+_LAST_ITEMS = 4
+"""Left out of a head, since callers often mark the last messages, or add one for a single turn."""
+_DEEPEST_LIST = 4
+_LIST_HEADER_BYTES = 5
+_CONTAINERS = frozenset({dict, list})
+
+
+def _image(items: list[Any]) -> bytes:
+    """Equal only for values of the very same types, with keys in the same order, unlike `==`.
+
+    Later versions of the format also tell which objects are shared.
+    """
+    return marshal.dumps(items, 2)
+
+
+class _Hashed(NamedTuple):
+    before: bytes
+    items: int
+    state: Any
+
+
+@frozen(eq=False, repr=False)
+class Head:
+    """The first items of the list that `keys` lead to: plain JSON, which nobody else has."""
+
+    keys: Keys
+    items: list[Json] = field(factory=list)
+    _image: bytes = _image([])
+    _is_flat: bool = True
+    _hashed: dict[Spelling, _Hashed] = field(factory=dict)
+
+    @property
+    def size_bytes(self) -> int:
+        """Near that of its JSON."""
+        return len(self._image)
+
+    @property
+    def most_json_bytes(self) -> int:
+        return 6 * len(self._image)  # A byte can become `\u0000`, or `false,`.
+
+    def cut(self, value: Any) -> Any | None:
+        """`value` without these items, or `None` unless it still has them just as they were."""
+        items, count = _list_at(value, self.keys), len(self.items)
+        if items is None:
+            return None
+        first = items[:count]
+        try:
+            # `==` comes first since it stops at a difference, and so bounds what is marshalled.
+            if self.items != first or _image(first) != self._image:
+                return None
+        except Exception:  # From an object that is no plain JSON.
+            return None
+        return _replaced(value, self.keys, items[count:])
+
+    def whole(self, cut: Json) -> Json:
+        """The tree with these items put back, to be read and not kept."""
+        return _replaced(cut, self.keys, self.items + self._rest(cut))
+
+    def restore(self, cut: Any) -> None:
+        """Put a fresh copy of these items back into a value."""
+        copy = map(dict.copy, self.items) if self._is_flat else marshal.loads(self._image)
+        self._rest(cut)[:0] = copy
+
+    def hexdigest(self, cut: Json, spell: Spelling) -> str:
+        """The SHA-256 of `spell(self.whole(cut))`, going on from where an earlier one left off."""
+        before, after = _around(cut, self.keys, spell)
+        known = self._hashed.get(spell)
+        if known is None or known.before != before:
+            known = _Hashed(before, 0, sha256(before + b"["))
+        state = known.state.copy()
+        state.update(_following(known.items, self.items[known.items :], spell))
+        self._hashed[spell] = _Hashed(before, len(self.items), state.copy())
+        state.update(_following(len(self.items), self._rest(cut), spell) + b"]" + after)
+        return str(state.hexdigest())
+
+    def extended(self, more: list[Json]) -> Self:
+        items = self.items + more
+        parts = (memoryview(image)[_LIST_HEADER_BYTES:] for image in (self._image, _image(more)))
+        image = b"".join((b"[", len(items).to_bytes(4, "little"), *parts))
+        is_flat = self._is_flat and all(
+            type(item) is dict and _CONTAINERS.isdisjoint(map(type, item.values())) for item in more
+        )
+        return type(self)(self.keys, items, image, is_flat, dict(self._hashed))
+
+    def _rest(self, cut: Any) -> list[Any]:
+        for key in self.keys:
+            cut = cut[key]
+        return cut  # type: ignore[no-any-return]
+
+
+def next_head(head: Head | None, cut: Json, cut_bytes: int) -> Head | None:
+    """The head to try on the next value, after this one, which `head` has cut if there is one.
+
+    It takes over the items of `cut`, which must be a fresh tree.
+    """
+    if head is None or cut_bytes > head.size_bytes:
+        whole = head.whole(cut) if head else cut
+        if (keys := _longest_list(whole)) is None:
+            return None
+        if head is None or keys != head.keys:
+            head, cut = Head(keys), whole
+    more = head._rest(cut)[:-_LAST_ITEMS]
+    if more and is_plain(more, inf):
+        return head.extended(more)
+    return head if head.items else None
+
+
+def has_list(tree: Json, head: Head) -> bool:
+    """False if encoding has put a tag on the way to the head's list."""
+    return _list_at(tree, head.keys) is not None
+
+
+def _list_at(value: Any, keys: Keys) -> list[Any] | None:
+    for key in keys:
+        value = value.get(key) if type(value) is dict else None
+    return value if type(value) is list else None
+
+
+def _replaced(value: Any, keys: Keys, part: object) -> Any:
+    return {**value, keys[0]: _replaced(value[keys[0]], keys[1:], part)} if keys else part
+
+
+def _around(tree: Json, keys: Keys, spell: Spelling) -> list[bytes]:
+    """The text before the list, and the text after it."""
+    mark = "~"
+    while len(parts := spell(_replaced(tree, keys, mark)).split(f'"{mark}"'.encode())) > 2:
+        mark += mark
+    return parts
+
+
+def _following(count: int, items: list[Json], spell: Spelling) -> bytes:
+    """The text of items that come after `count` others."""
+    return (b"," if count else b"") + spell(items)[1:-1] if items else b""
+
+
+def _longest_list(tree: Json) -> Keys | None:
+    found = list(_lists(tree, ()))
+    if len(found) > 1:
+        return max(found, key=lambda keys: len(dumps(_list_at(tree, keys))))
+    return found[0] if found else None
+
+
+def _lists(tree: Json, keys: Keys) -> Iterator[Keys]:
+    if type(tree) is list and len(tree) > _LAST_ITEMS:
+        yield keys
+    elif type(tree) is dict and len(keys) < _DEEPEST_LIST:
+        for key, part in tree.items():
+            if type(part) in _CONTAINERS and not key.startswith("$"):
+                yield from _lists(part, (*keys, key))
