@@ -1,7 +1,6 @@
 """The recorder: numbers each run's events, links their causes, chains them, and finalizes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from attrs import define, evolve, field
 
@@ -18,6 +17,20 @@ class _Chain:
     head: Entry | None = None
     causality: Causality = field(factory=Causality)
     offered: dict[Ref, Payload] = field(factory=dict)
+
+    def append(self, new: m.NewEvent) -> Entry:
+        (tenant, run_id), causes = new.key, self.causality.note(new.event)
+        self.head = next_entry(self.head, tenant, run_id, new.event, new.at_us, causes)
+        return self.head
+
+    def take_named_by(self, entry: Entry) -> list[tuple[str, Payload]]:
+        """The offered payloads that `entry` is the first to name.
+
+        They are committed with it, so the store never holds one that an erasure could take for a
+        leftover.
+        """
+        offered = self.offered
+        return [(entry.tenant, offered.pop(ref)) for ref in refs_in(entry.body) if ref in offered]
 
 
 class Recorder:
@@ -39,10 +52,14 @@ class Recorder:
         for item in batch.items:
             match item:
                 case m.NewEvent():
-                    entries.append(self._append(item))
-                    payloads += self._named_by(entries[-1])
+                    chain = self._chains[item.key]
+                    entries.append(entry := chain.append(item))
+                    if chain.offered:
+                        payloads += chain.take_named_by(entry)
                 case m.OfferPayloads():
-                    self._chains[item.key].offered.update({p.ref: p for p in item.payloads})
+                    offered = self._chains[item.key].offered
+                    for payload in item.payloads:
+                        offered[payload.ref] = payload
                 case sm.Ack():
                     acks.append(item)
                 case m.ResumeChain():
@@ -64,25 +81,6 @@ class Recorder:
             await self._inboxes.store.send(read)
         for message in finalized:
             await self._inboxes.verifier.send(message)
-
-    def _append(self, happened: m.NewEvent) -> Entry:
-        chain = self._chains[happened.tenant, happened.run_id]
-        causes = chain.causality.note(happened.event)
-        chain.head = next_entry(
-            chain.head, happened.tenant, happened.run_id, happened.event, happened.at_us, causes
-        )
-        return chain.head
-
-    def _named_by(self, entry: Entry) -> Iterator[tuple[str, Payload]]:
-        """The offered payloads that `entry` is the first to name.
-
-        They are committed with it, so the store never holds one that an erasure could take for a
-        leftover.
-        """
-        offered = self._chains[entry.tenant, entry.run_id].offered
-        for ref in refs_in(entry.body) if offered else ():
-            if payload := offered.pop(ref, None):
-                yield entry.tenant, payload
 
     def _finalize(self, message: m.Arbitrate) -> m.Arbitrate:
         """Add what is wrong with a root flow's causal trace, if anything, for the verifier."""

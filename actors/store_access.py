@@ -51,9 +51,16 @@ class StoreAccess:
 
     async def offer(self, key: RunKey, *payloads: Payload) -> None:
         """Hand over payloads, just before the planner is told of the event that names them."""
+        self.remember(key, payloads)
+        await self._planner.send(m.OfferPayloads(key, payloads))
+
+    def remember(self, key: RunKey, payloads: Iterable[Payload]) -> int:
+        """Keep payloads that are on their way to the store for `fetch`. Gives their bytes."""
+        size = 0
         for payload in payloads:
             self._recent.add(key[0], payload.ref, payload.data)
-        await self._planner.send(m.OfferPayloads(key, payloads))
+            size += len(payload.data)
+        return size
 
     async def written(self, key: RunKey) -> None:
         """Returns once all that the planner has been told so far is in the journal."""
@@ -93,10 +100,11 @@ class StoreAccess:
     ) -> dict[str, Any]:
         """Fresh copies of outputs and inputs, by name."""
         payloads = await self.fetch(key, [ref for _, ref in refs])
-        return await offload(
-            are_large(payloads.values()),
-            lambda: {name: read(payloads[ref], types[name]) for name, ref in refs},
-        )
+
+        def read_all() -> dict[str, Any]:
+            return {name: read(payloads[ref], types[name]) for name, ref in refs}
+
+        return await offload(True, read_all) if are_large(payloads.values()) else read_all()
 
     async def record(self, key: RunKey, run_id: str) -> Record | None:
         """Another run of the tenant's, as it is stored."""

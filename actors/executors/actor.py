@@ -54,6 +54,7 @@ class Executors:
                 self._vault,
                 tasks,
                 loop.from_thread(),
+                loop.clock(),
                 threading.get_ident(),
                 self._writing,
             )
@@ -133,13 +134,12 @@ class Executors:
         except Refusal as refusal:  # An input can't be read, or there is no worker.
             step_pass.end_with(await ending_for_refusal(step_pass, refusal))
             return Cancelled(started=False)
-        arguments.update(
-            {p.name: Context(site) for p in function.parameters if p.role is Role.CONTEXT}
-        )
+        for parameter in function.parameters:
+            if parameter.role is Role.CONTEXT:
+                arguments[parameter.name] = Context(site)
         current_site.set(site)
         services.settings.instruments.tell("entered", assignment.token.key, assignment.token.step)
-        is_async = function.is_async
-        work = site.visit.noting_main_task(partial(function.call, **arguments), is_async=is_async)
-        return await services.containment.run(
-            work, canceller, is_async=is_async, depth=step_pass.depth
+        work = partial(function.call, **arguments)
+        return await site.visit.run(
+            services.containment, work, canceller, is_async=function.is_async, depth=step_pass.depth
         )

@@ -14,7 +14,7 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.usercode.cancellation import Canceller
-from affidavit.actors.usercode.containment import Outcome
+from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
 from affidavit.contracts.matching.incoming import MAIN, Counts
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
@@ -59,14 +59,25 @@ class Visit:
         cancelled = self.canceller is not None and self.canceller.cancelled
         return cancelled or (self.outer is not None and self.outer.is_stopped)
 
-    def noting_main_task(self, work: Callable[[], Any], *, is_async: bool) -> Callable[[], Any]:
-        """`work`, which first notes the task or thread that it runs in."""
+    async def run(
+        self,
+        containment: Containment,
+        work: Callable[[], Any],
+        canceller: Canceller,
+        *,
+        is_async: bool,
+        depth: int,
+    ) -> Outcome:
+        """As `Containment.run`, and notes the task or thread for as long as `work` runs in it."""
 
         def begin() -> Any:
             self.main_task = loop.current_task() if is_async else threading.get_ident()
             return work()
 
-        return begin
+        outcome = await containment.run(begin, canceller, is_async=is_async, depth=depth)
+        if not isinstance(outcome, Cancelled):
+            self.main_task = None  # The task's context refers back to this.
+        return outcome
 
 
 @frozen
@@ -124,7 +135,7 @@ class CallSite:
         """A step that is stopping starts no calls, but a tool that is under way still may."""
         return self.step_pass.ending is None or self.inside is not None
 
-    async def tell_planner(self, message: m.ToPlanner) -> None:
+    async def tell_planner(self, message: m.FromStep | m.AboutCalls) -> None:
         self.driver.note_turns()
         await self.step_pass.tell_planner(message)
 

@@ -42,8 +42,8 @@ async def map_items(
 
     async def run(index: int, here: CallSite, canceller: Canceller) -> Outcome:
         current_site.set(here)
-        work = here.visit.noting_main_task(partial(function, items[index]), is_async=is_async)
-        return await containment.run(work, canceller, is_async=is_async, depth=2)
+        work = partial(function, items[index])
+        return await here.visit.run(containment, work, canceller, is_async=is_async, depth=2)
 
     name = getattr(function, "__name__", "")
     return await fan_out(site, name, [item_identity(item) for item in items], run, limit)

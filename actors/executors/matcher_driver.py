@@ -55,7 +55,10 @@ class MatcherDriver:
         self._step_pass = step_pass
         self._history = history
         self._outer = outer
-        self._began = loop.now()
+        self._now = step_pass.services.now
+        self._began = self._now()
+        self.is_used = False
+        """Whether it has a `matcher` yet."""
         self._progress = 0
         self._main_task: object = None
         self._main_tasks_wait = _UNSEEN
@@ -70,6 +73,7 @@ class MatcherDriver:
     def matcher(self) -> Matcher:
         """Made at the first call, so that code which makes none pays for none."""
         step_pass, outer = self._step_pass, self._outer.matcher if self._outer else None
+        self.is_used = True
         self.canceller.on_cancel = self._wake_callers
         step_pass.on_close[self.close] = None
         if outer is None:
@@ -88,12 +92,8 @@ class MatcherDriver:
         step_pass = self._step_pass
         return RecordedPayloads(step_pass.services.store, step_pass.token.key, self._history)
 
-    @property
-    def is_used(self) -> bool:
-        return "matcher" in vars(self)
-
     def elapsed_us(self) -> int:
-        return round((loop.now() - self._began) * 10**6)
+        return round((self._now() - self._began) * 10**6)
 
     def watch(self, main_task: object) -> None:
         """Note what the code's own task waits on, for `has_moved_on`. `None` stops that."""
@@ -103,7 +103,8 @@ class MatcherDriver:
 
     def has_moved_on(self) -> bool:
         """Whether that task has got further since the last turn by itself, as by a timeout."""
-        return self._main_tasks_wait not in (_UNSEEN, loop.wait_of(self._main_task))
+        wait = self._main_tasks_wait
+        return wait is not _UNSEEN and wait != loop.wait_of(self._main_task)
 
     @property
     def has_record(self) -> bool:
@@ -118,7 +119,7 @@ class MatcherDriver:
             left = self._step_pass.services.settings.divergence_seconds - self._waited_in_vain
             slack = max(0.0, _SLACK_SECONDS - self._waited_in_vain)
             seconds = min(gap_us / 10**6 + slack / 2, left / 2)
-            self._running_thread = thread, loop.cancel_scope(loop.now() + seconds)
+            self._running_thread = thread, loop.cancel_scope(self._now() + seconds)
 
     def thread_yielded(self, thread: int) -> None:
         """It has made its next call, or its work has ended."""
@@ -151,7 +152,8 @@ class MatcherDriver:
             step_pass.services.tasks.start_soon(self._wait_for_yield)
         if matcher.cannot_go_on and step_pass.ending is None:
             step_pass.end_with(m.Suspended())
-        self._set_timer()
+        if (due := self._due()) is not None:
+            self._set_timer(due)
 
     def note_turns(self, *, ended: bool = False) -> None:
         """Queue the turns for the record, ahead of anything that depends on them."""
@@ -193,11 +195,11 @@ class MatcherDriver:
 
     async def _wait_for_yield(self) -> None:
         if self._running_thread is not None:
-            began = loop.now()
+            began = self._now()
             with self._running_thread[1] as wait:
                 await anyio.sleep_forever()
             self._running_thread = None
-            if loop.now() >= wait.deadline:
+            if self._now() >= wait.deadline:
                 self._waited_in_vain += wait.deadline - began
         await self._note_owners_wait()
         self._awaits_yield = False
@@ -212,13 +214,11 @@ class MatcherDriver:
         if self._closed or self._step_pass.canceller.cancelled or not matcher.is_waiting:
             return None
         if self._waiting_since is None:
-            self._waiting_since = loop.now()
+            self._waiting_since = self._now()
         patience = self._step_pass.services.settings.divergence_seconds
         return self._waiting_since + patience + matcher.extra_patience_us / 10**6
 
-    def _set_timer(self) -> None:
-        if (due := self._due()) is None:
-            return
+    def _set_timer(self, due: float) -> None:
         if self._timer is None:
             self._timer = loop.cancel_scope(due)
             self._step_pass.services.tasks.start_soon(self._time_out, self._timer)
@@ -229,11 +229,11 @@ class MatcherDriver:
         with timer:
             await anyio.sleep_forever()
         self._timer = None
-        if (due := self._due()) is not None and due <= max(loop.now(), timer.deadline):
+        if (due := self._due()) is not None and due <= max(self._now(), timer.deadline):
             # While the loop was blocked, the code had no chance to go on. It gets one more.
             self._waiting_since = None
             self._was_given_more_time = (
-                not self._was_given_more_time and loop.now() - due > _LATE_SECONDS
+                not self._was_given_more_time and self._now() - due > _LATE_SECONDS
             )
             if not self._was_given_more_time:
                 self.matcher.stall()
@@ -241,6 +241,7 @@ class MatcherDriver:
 
     def _stop_timer(self) -> None:
         self._closed = True
+        self.watch(None)
         if self._running_thread is not None:
             self._running_thread[1].cancel()
         if self._timer is not None:

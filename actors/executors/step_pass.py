@@ -47,6 +47,8 @@ class ExecutorServices:
     tasks: TaskGroup
     soon: Callable[[Callable[[], object]], object]
     """Any thread can call it to have the runtime's loop run a function."""
+    now: Callable[[], float]
+    """The loop's clock."""
     loop_thread: int
     writing: dict[Canceller, m.Token] = field(factory=dict)
     """The writes whose code is executing."""
@@ -103,6 +105,10 @@ class PendingCall:
             await self._end.wait()
 
 
+def _ignore(_: m.Ending) -> None:
+    pass
+
+
 class StepPass:
     def __init__(self, assignment: m.RunStep, services: ExecutorServices) -> None:
         self.assignment = assignment
@@ -130,7 +136,7 @@ class StepPass:
         """A call that is asked for again while it is still under way waits for itself to end."""
         self.ending: m.Ending | None = None
         """Once set, whatever the step's code returns or raises is ignored."""
-        self.on_ending: Callable[[m.Ending], None] = lambda _: None
+        self.on_ending: Callable[[m.Ending], None] = _ignore
         self.on_close: dict[Callable[[], None], None] = {}
         self.receivers: dict[int, object] = {}
         """Holds the objects that methods were called on, by `id`. They are let go when it closes,
@@ -151,7 +157,8 @@ class StepPass:
         """The step's own code has ended."""
         self.closed = False
         self._change: anyio.Event | None = None
-        self._offering: loop.Event | None = None
+        self._is_telling = False
+        self._told: loop.Event | None = None
 
     @property
     def redactor(self) -> Redactor:
@@ -169,9 +176,12 @@ class StepPass:
 
     async def add_payload(self, data: bytes, what: str) -> Payload:
         """Redact and hash `data`, and queue it for the store. `what` names it in a warning."""
-        pack = partial(self.redactor.pack, data)
-        payload = await offload(len(data) > LARGE_BYTES, pack)
-        self.warn_of_redactions(what, payload)
+        pack = self.redactor.pack
+        payload = (
+            await offload(True, partial(pack, data)) if len(data) > LARGE_BYTES else pack(data)
+        )
+        if payload.redactions:
+            self.warn_of_redactions(what, payload)
         self.unsent_payloads.append(payload)
         return payload
 
@@ -187,46 +197,32 @@ class StepPass:
                     f"{what} in step {self.token.step!r}", [payload]
                 )
 
-    async def tell_planner(self, message: m.ToPlanner) -> None:
-        """Send the queued payloads and events, the step's draws among them, and then `message`.
+    async def tell_planner(self, message: m.FromStep | m.AboutCalls | None) -> None:
+        """Send `message` behind the queued payloads and events, the step's draws among them.
 
         So nothing is recorded without a draw that it depends on. Large payloads are waited for,
         which bounds the bytes that are not yet on disk.
         """
-        size = await self._offer()
-        await self.send_events()
-        await self.services.planner.send(message)
+        while self._is_telling:  # Another task waits for room, and may have taken our payloads.
+            self._told = self._told or loop.new_event()
+            await self._told.wait()
+        services, payloads = self.services, tuple(self.unsent_payloads)
+        events = (*self.entropy.take_unsent(), *self.unsent_events)
+        self.unsent_payloads, self.unsent_events, self._is_telling = [], [], True
+        size = services.store.remember(self.token.key, payloads)
+        try:
+            await services.planner.send(m.FromPass(self.token, payloads, events, message))
+        except BaseException:
+            self.unsent_payloads += payloads
+            self.unsent_events[:0] = events
+            raise
+        finally:
+            self._is_telling = False
+            if self._told is not None:
+                self._told.set()
+                self._told = None
         if size > _UNACKNOWLEDGED_BYTES:
-            await self.services.store.written(self.token.key)
-
-    async def send_events(self) -> None:
-        await self._offer()
-        if notices := (*self.entropy.take_unsent(), *self.unsent_events):
-            self.unsent_events.clear()
-            await self.services.planner.send(m.RecordEvents(self.token, notices))
-
-    async def _offer(self) -> int:
-        """Gives the bytes that it sent. It waits for another task's offer, which may hold ours."""
-        size = 0
-        while self._offering is not None or self.unsent_payloads:
-            if self._offering is not None:
-                await self._offering.wait()
-                continue
-            offered, self.unsent_payloads, self._offering = (
-                self.unsent_payloads,
-                [],
-                loop.new_event(),
-            )
-            try:
-                await self.services.store.offer(self.token.key, *offered)
-            except BaseException:
-                self.unsent_payloads += offered
-                raise
-            finally:
-                self._offering.set()
-                self._offering = None
-            size += sum([len(payload.data) for payload in offered])
-        return size
+            await services.store.written(self.token.key)
 
     def publish_content(self, call: Call, part: str, content: Payload) -> None:
         """Show a call's arguments or result to the instruments, if its step isn't hidden."""
@@ -319,6 +315,8 @@ class StepPass:
         while self.on_close:
             self.on_close.popitem()[0]()
         self.receivers.clear()
+        # These refer back to the pass, and a circle would be left to the garbage collector.
+        self.on_ending, self.canceller.on_cancel = _ignore, None
 
     def _unwind_if_clear(self) -> None:
         if self.ending and all(p.effect is Effect.WAIT or p.parked_inside for p in self.pending):

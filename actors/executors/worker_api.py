@@ -116,7 +116,7 @@ class HostSite:
     async def record_worker(self, environment: Environment) -> None:
         step_pass = self._site.step_pass
         step_pass.unsent_events.append(WorkerUsed(step_pass.token.step, environment))
-        await step_pass.send_events()
+        await step_pass.tell_planner(None)
 
     def record_draw(self, path: str, source: str, index: int) -> None:
         self._site.step_pass.entropy.note(path, source, index)

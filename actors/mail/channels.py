@@ -1,13 +1,15 @@
 """How actors hear from each other: bounded inboxes, one-shot replies, and snapshots to send."""
 
-from collections.abc import AsyncIterator, Callable
-from typing import Generic, TypeVar
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import anyio
 
 from affidavit.actors.mail import loop
 
 T = TypeVar("T")
+_Errors: TypeAlias = tuple[type[Exception], ...]
 
 INBOX_SIZE = 1024
 
@@ -16,17 +18,66 @@ class InboxClosed(Exception):
     pass
 
 
+class _AsyncioChannel(Generic[T]):
+    """An `asyncio.Queue` as both ends of a memory channel, with the names of trio's.
+
+    anyio's memory stream costs five times as much, which would slow a write step by a third.
+    """
+
+    def __init__(self) -> None:
+        self._queue = asyncio.Queue[T](INBOX_SIZE)
+        self._senders_waiting = 0
+        self._closed = False
+        self.receive, self.receive_nowait = self._queue.get, self._queue.get_nowait
+
+    def send_nowait(self, message: T) -> None:
+        if self._closed:
+            raise InboxClosed
+        if self._senders_waiting:
+            raise asyncio.QueueFull
+        self._queue.put_nowait(message)
+
+    async def send(self, message: T) -> None:
+        self._senders_waiting += 1
+        try:
+            if not self._queue.full():
+                await asyncio.sleep(0)  # Those that waited for this room go first.
+            await self._queue.put(message)
+        finally:
+            self._senders_waiting -= 1
+        if self._closed:
+            self.close()
+            raise InboxClosed
+
+    def close(self) -> None:
+        """Making room wakes the senders that wait, and each of them does the same."""
+        self._closed = True
+        while not self._queue.empty():
+            self._queue.get_nowait()
+
+
 class Inbox(Generic[T]):
-    """A bounded memory channel with one reader: trio's on trio, and anyio's on asyncio.
+    """A bounded memory channel with one reader: trio's on trio, and a queue on asyncio.
 
     An actor's loop blocks only on inboxes that are further from the planner than its own, and
     everything that flows back is sent by a task or through a `Reply`. So full inboxes slow
     senders down but can't deadlock.
     """
 
+    _sender: Any
+    _receiver: Any
+    _would_block: _Errors = asyncio.QueueFull, asyncio.QueueEmpty
+    _closed: _Errors = ()
+
     def __init__(self) -> None:
-        self._library = loop.library()
-        self._sender, self._receiver = loop.open_memory_channel(INBOX_SIZE)
+        if loop.on_trio():
+            import trio
+
+            self._sender, self._receiver = trio.open_memory_channel[T](INBOX_SIZE)
+            self._would_block = (trio.WouldBlock,)
+            self._closed = trio.BrokenResourceError, trio.ClosedResourceError
+        else:
+            self._sender = self._receiver = _AsyncioChannel[T]()
 
     async def send(self, message: T) -> None:
         """Yields to the scheduler only when the inbox is full. If cancelled, nothing was sent.
@@ -36,9 +87,9 @@ class Inbox(Generic[T]):
         try:
             try:
                 self._sender.send_nowait(message)
-            except self._library.WouldBlock:
+            except self._would_block:
                 await self._sender.send(message)
-        except (self._library.BrokenResourceError, self._library.ClosedResourceError):
+        except self._closed:
             raise InboxClosed from None
 
     async def receive_batch(self) -> list[T]:
@@ -47,15 +98,15 @@ class Inbox(Generic[T]):
         try:
             while len(batch) < INBOX_SIZE:
                 batch.append(self._receiver.receive_nowait())
-        except self._library.WouldBlock:
+        except self._would_block:
             pass
         return batch
 
     def __aiter__(self) -> AsyncIterator[list[T]]:
         return self
 
-    async def __anext__(self) -> list[T]:
-        return await self.receive_batch()
+    def __anext__(self) -> Awaitable[list[T]]:
+        return self.receive_batch()
 
     def close(self) -> None:
         self._sender.close()

@@ -1,7 +1,7 @@
-"""The running event loop's primitives: trio's own on trio, and anyio's on asyncio.
+"""The running event loop's primitives: trio's own on trio, and asyncio's own on asyncio.
 
-anyio would serve for both, but its wrappers around trio add a quarter to the cost of a pure step.
-The two mix freely, and code that isn't on every step's path uses anyio directly.
+anyio would serve for both, but its wrappers add a quarter to the cost of a pure step on trio, and
+more on asyncio. They all mix freely, and code that isn't on every step's path uses anyio directly.
 
 trio is imported only once it is running, since it takes a sixth of the package's import time.
 """
@@ -9,10 +9,9 @@ trio is imported only once it is running, since it takes a sixth of the package'
 import asyncio
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, suppress
-from types import ModuleType
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import anyio
@@ -21,8 +20,12 @@ import sniffio
 if TYPE_CHECKING:
     import trio
 
-Event: TypeAlias = "trio.Event | anyio.Event"
+Event: TypeAlias = "trio.Event | asyncio.Event"
 CancelScope: TypeAlias = "trio.CancelScope | anyio.CancelScope"
+
+
+_CANCEL_AGAIN_SECONDS = 0.05
+_thread = sniffio.thread_local
 
 
 class TaskGroup(Protocol):
@@ -30,59 +33,88 @@ class TaskGroup(Protocol):
 
 
 def on_trio() -> bool:
-    return sniffio.current_async_library() == "trio"
+    return _thread.name == "trio"
 
 
 def backend() -> str:
-    return "trio" if on_trio() else "asyncio"
+    """Raises if no loop is running."""
+    return "trio" if sniffio.current_async_library() == "trio" else "asyncio"
+
+
+def clock() -> Callable[[], float]:
+    """A function that gives this loop's time."""
+    if on_trio():
+        import trio
+
+        return trio.lowlevel.current_clock().current_time
+    return asyncio.get_running_loop().time
 
 
 def now() -> float:
     """As `anyio.current_time`."""
-    if on_trio():
-        import trio
-
-        return trio.current_time()
-    return asyncio.get_running_loop().time()
-
-
-def library() -> ModuleType:
-    """trio or anyio, which have the same names for events, scopes and channels' errors."""
-    return sys.modules["trio"] if on_trio() else anyio
+    return clock()()
 
 
 def new_event() -> Event:
-    event: Event = library().Event()
+    event: Event = sys.modules["trio"].Event() if on_trio() else asyncio.Event()
     return event
 
 
 def cancel_scope(deadline: float = math.inf) -> CancelScope:
-    scope: CancelScope = library().CancelScope(deadline=deadline)
+    library = sys.modules["trio"] if on_trio() else anyio
+    scope: CancelScope = library.CancelScope(deadline=deadline)
     return scope
 
 
 def open_task_group() -> AbstractAsyncContextManager[TaskGroup]:
+    """For a block that ends only by a cancellation or an error, its own or a task's."""
     if on_trio():
         import trio
 
         return trio.open_nursery()
-    return anyio.create_task_group()
+    return _AsyncioTasks().opened()
 
 
-def open_memory_channel(size: int) -> tuple[Any, Any]:
-    """Its sending end and its receiving end."""
-    if on_trio():
-        import trio
+class _AsyncioTasks:
+    """anyio's task group takes 36 µs for a task and this 8, which is a seventh of a pure step.
 
-        return trio.open_memory_channel[Any](size)
-    return anyio.create_memory_object_stream[Any](size)
+    asyncio's own cancels each task only once, which a shielded wait can swallow.
+    """
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any] | None] = set()
+        self._errors: list[Exception] = []
+        self._block = anyio.CancelScope()
+        self._loop = asyncio.get_running_loop()
+
+    def start_soon(self, work: Callable[..., Any], /, *arguments: Any) -> None:
+        self._running.add(self._loop.create_task(self._run(work, arguments)))
+
+    async def _run(self, work: Callable[..., Any], arguments: Any) -> None:
+        try:
+            await work(*arguments)
+        except Exception as error:
+            self._errors.append(error)
+            self._block.cancel()
+        finally:
+            self._running.discard(asyncio.current_task(self._loop))
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[TaskGroup]:
+        with self._block:
+            try:
+                yield self
+            finally:
+                with anyio.CancelScope(shield=True):
+                    while left := [task for task in self._running if task and task.cancel()]:
+                        await asyncio.wait(left, timeout=_CANCEL_AGAIN_SECONDS)
+        if self._errors:
+            raise self._errors[0]
 
 
 def current_task() -> object:
     if on_trio():
-        import trio
-
-        return trio.lowlevel.current_task()
+        return sys.modules["trio"].lowlevel.current_task()
     return asyncio.current_task()
 
 
@@ -128,8 +160,8 @@ async def until_done(future: "Future[Any]") -> None:
 
 def _call_on_asyncio(work: Callable[[], object]) -> None:
     """anyio finds its loop by the current task, and a callback has none, so it must be told."""
-    before, sniffio.thread_local.name = sniffio.thread_local.name, "asyncio"
+    before, _thread.name = _thread.name, "asyncio"
     try:
         work()
     finally:
-        sniffio.thread_local.name = before
+        _thread.name = before

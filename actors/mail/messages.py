@@ -48,8 +48,7 @@ Simulators: TypeAlias = Mapping[str, Callable[..., Any] | Snapshot[Any]]
 class Token:
     """Authority for one pass through one step. The planner revokes it when that pass ends."""
 
-    tenant: str
-    run_id: str
+    key: RunKey
     run: e.RunStarted
     """The run's first event, which has its mode."""
     step: str
@@ -60,8 +59,12 @@ class Token:
     """When the nearest `seconds` budget runs out, on the event loop's clock."""
 
     @property
-    def key(self) -> RunKey:
-        return self.tenant, self.run_id
+    def tenant(self) -> str:
+        return self.key[0]
+
+    @property
+    def run_id(self) -> str:
+        return self.key[1]
 
 
 @frozen
@@ -348,14 +351,6 @@ class ToolExited:
 
 
 @frozen
-class RecordEvents:
-    """Events that a step adds to its own trace."""
-
-    token: Token
-    events: tuple[StepEvent, ...]
-
-
-@frozen
 class RecordProduct:
     """An artifact or a piece of evidence."""
 
@@ -467,19 +462,27 @@ class StoreStalled:
 
 Proposal: TypeAlias = ProposeCall | ReuseCall | RefuseCall
 FromStep: TypeAlias = (
-    Proposal
-    | RecordEvents
-    | RecordProduct
-    | FindArtifact
-    | RunChild
-    | Revoke
-    | CallStuck
-    | PassEnded
+    Proposal | RecordProduct | FindArtifact | RunChild | Revoke | CallStuck | PassEnded
 )
 FromVerifier: TypeAlias = CheckEnded | GuardsEnded | Decided | CannotVerify
 AboutStore: TypeAlias = OfferPayloads | AskStore | StoreStalled | RunLoaded
 AboutCalls: TypeAlias = CallEnded | WillReconcile | ToolExited
-ToPlanner: TypeAlias = HostRequest | Shutdown | AboutStore | FromStep | AboutCalls | FromVerifier
+
+
+@frozen
+class FromPass:
+    """A message from a pass, behind the payloads and events that it has queued since its last."""
+
+    token: Token
+    payloads: tuple[Payload, ...]
+    """As in `OfferPayloads`."""
+    events: tuple[StepEvent, ...]
+    message: FromStep | AboutCalls | None
+
+
+ToPlanner: TypeAlias = (
+    HostRequest | Shutdown | AboutStore | FromPass | FromStep | AboutCalls | FromVerifier
+)
 
 
 # To the executors
@@ -627,8 +630,7 @@ ToVerifier: TypeAlias = RunCheck | RunGuards | CancelCheck | Arbitrate
 
 @frozen
 class NewEvent:
-    tenant: str
-    run_id: str
+    key: RunKey
     event: e.Event
     at_us: int
 

@@ -1,11 +1,8 @@
 """The planner's loop: admits new runs, loads stored ones, and routes each run's messages."""
 
 import itertools
-import math
 from collections import deque
 
-import anyio
-from anyio.abc import TaskGroup
 from attrs import define
 
 from affidavit.actors.mail import loop
@@ -42,7 +39,7 @@ class _Loading:
 class Planner:
     """Handles a batch of messages without awaiting, and then sends all that it has decided."""
 
-    _tasks: TaskGroup
+    _tasks: loop.TaskGroup
 
     def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
         self._inboxes = inboxes
@@ -59,28 +56,34 @@ class Planner:
         self._changed: dict[RunKey, OwnedRun] = {}
 
     async def serve(self) -> None:
-        async with anyio.create_task_group() as self._tasks:
+        inbox, outbox, slots = self._inboxes.planner, self._outbox, self._slots
+        async with loop.open_task_group() as self._tasks:
             while True:
-                for message in await self._receive():
+                for message in await (
+                    self._until_timer() if slots.timers else inbox.receive_batch()
+                ):
                     self._handle(message)
-                self._slots.run_due_timers(loop.now())
+                if slots.timers:
+                    slots.run_due_timers(loop.now())
                 self._follow_up()
-                if self._outbox.stalls.needs_watching():
-                    self._tasks.start_soon(self._outbox.stalls.watch, self._tell_of_stall)
-                await self._outbox.flush()
+                if outbox.stalls.needs_watching():
+                    self._tasks.start_soon(outbox.stalls.watch, self._tell_of_stall)
+                await outbox.flush()
 
     async def _tell_of_stall(self, stalled: tuple[RunKey, ...], seconds: float) -> None:
         await self._inboxes.planner.send(m.StoreStalled(stalled, seconds))
 
-    async def _receive(self) -> list[m.ToPlanner]:
-        if self._slots.next_timer == math.inf:
-            return await self._inboxes.planner.receive_batch()
+    async def _until_timer(self) -> list[m.ToPlanner]:
         with loop.cancel_scope(self._slots.next_timer):
             return await self._inboxes.planner.receive_batch()
         return []
 
     def _handle(self, message: m.ToPlanner) -> None:
         match message:
+            case m.FromPass():
+                self._from_pass(message)
+            case m.CallEnded():
+                self._changing(message.key).record_outcome(message)
             case _ if isinstance(message, m.FromStep):
                 self._from_step(message)
             case m.OfferPayloads():
@@ -89,8 +92,6 @@ class Planner:
             case m.AskStore():
                 self._outbox.recorder.append(message.request)
                 self._outbox.stalls.note(message.key, message.request.reply)
-            case m.CallEnded():
-                self._changing(message.key).record_outcome(message)
             case m.WillReconcile():
                 self._changing(message.key).will_reconcile(message.call)
             case m.ToolExited():
@@ -120,27 +121,26 @@ class Planner:
             case _:
                 self._from_host(message)
 
+    def _from_pass(self, sent: m.FromPass) -> None:
+        key = sent.token.key
+        if sent.payloads and key in self._runs:
+            self._outbox.recorder.append(m.OfferPayloads(key, sent.payloads))
+        if sent.events and key in self._runs and (scheduler := self._changing(key).scheduler):
+            scheduler.steps.record_events(sent.token, sent.events)
+        if sent.message is not None:
+            self._handle(sent.message)
+
     def _from_step(self, message: m.FromStep) -> None:
         key = message.token.key
         scheduler = self._changing(key).scheduler if key in self._runs else None
         match message:
-            case (
-                m.ProposeCall()
-                | m.ReuseCall()
-                | m.RefuseCall()
-                | m.RunChild()
-                | m.RecordProduct()
-                | m.FindArtifact()
-            ) if scheduler is None:
-                message.reply.send(m.Parked())
             case _ if scheduler is None:
-                pass
-            case m.ProposeCall() | m.ReuseCall() | m.RefuseCall():
-                scheduler.gate.propose(scheduler.run.passes.get(message.token), message)
+                if not isinstance(message, m.PassEnded | m.CallStuck | m.Revoke):
+                    message.reply.send(m.Parked())
             case m.PassEnded():
                 scheduler.steps.ended(message)
-            case m.RecordEvents():
-                scheduler.steps.record_events(message)
+            case m.ProposeCall() | m.ReuseCall() | m.RefuseCall():
+                scheduler.gate.propose(scheduler.run.passes.get(message.token), message)
             case m.RecordProduct():
                 scheduler.steps.record_product(message)
             case m.FindArtifact():
@@ -166,7 +166,7 @@ class Planner:
             self._slots.fill()
             for key, run in self._changed.items():
                 if run.idle:
-                    del self._runs[key]
+                    self._runs.pop(key).release()
                     self._outbox.recorder.append(m.CloseChain(key))
                     self._outbox.recorder.append(sm.Release(key))
             self._changed.clear()
@@ -266,7 +266,7 @@ class Planner:
         now_us = self._settings.now_us()
         fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
         self._outbox.recorder.append(m.OfferPayloads(fold.key, request.payloads))
-        self._outbox.happened(fold.tenant, fold.run_id, fold.started, fold.at_us)
+        self._outbox.happened(fold.key, fold.started, fold.at_us)
         return self._own(fold, plan, now_us)
 
     def _own(self, fold: Fold, plan: Plan | None, now_us: int, backed_up: int = 0) -> OwnedRun:

@@ -169,17 +169,11 @@ class CallGate:
         made = proposal.message.call.id in self._fold.unknown_writes or (
             isinstance(proposal.message, m.ReuseCall) and not self._replaying
         )
-        if made or not any(self._guards(by, proposal) for by in proposal.by.enclosing()):
-            self._admit(proposal)
-        else:
-            self._guard_queue.append(proposal)
-            self._guard_next()
-
-    def _guards(self, by: ActivePass, proposal: _Proposal) -> tuple[str, ...]:
-        tool = proposal.message.call.tool
-        if Guarantee.GUARDS in self._fold.started.drops:
-            return ()
-        return tuple(g.name for g in by.frame.program.plan.manifest.guards if tool in g.tools)
+        for by in () if made else proposal.by.enclosing():
+            if message.call.tool in by.frame.guards:
+                self._guard_queue.append(proposal)
+                return self._guard_next()
+        self._admit(proposal)
 
     def _guard_next(self) -> None:
         if self._guarding is not None or not self._guard_queue:
@@ -189,7 +183,7 @@ class CallGate:
         call = proposal.message.call
         scopes, visibility = [], proposal.by.token.visibility
         for by in proposal.by.enclosing():
-            if guards := self._guards(by, proposal):
+            if guards := by.frame.guards.get(call.tool):
                 earlier, shown = self._earlier.before(call, by.token)
                 step = last_segment(by.token.step)
                 scopes.append(m.GuardScope(by.frame.path, step, by.frame.program, guards, earlier))
@@ -244,16 +238,17 @@ class CallGate:
         """Grant the call if its budgets have room. Otherwise queue it, or exhaust the budget."""
         call, reserve = message.call, message.reserve
         account = self._fold.accounts[call.step]
-        paid = call.effect is not Effect.WAIT and self._tool(proposal).spec.is_paid
-        if paid and (refusal := self._missing_reserve(message)):
+        tool = None if call.effect is Effect.WAIT else self._tool(proposal)
+        if tool and tool.spec.is_paid and (refusal := self._missing_reserve(message)):
             message.reply.fail(refusal)
             return
-        need = {**(WAIT if call.effect is Effect.WAIT else DISPATCH), **amounts_of(reserve)}
+        amounts = amounts_of(reserve)
+        need = {**(DISPATCH if tool else WAIT), **amounts}
         shortfall = account.shortfall(need)
         if shortfall is None:
-            self._grant(
-                message, streams=call.effect is not Effect.WAIT and self._tool(proposal).streams
-            )
+            self._grant(message, streams=tool is not None and tool.streams)
+            if amounts:
+                self._budget_queue.reserve(call.id)
         elif shortfall.for_now and self._budget_queue.can_settle(call):
             self._budget_queue.add(proposal, call, account, need, shortfall)
         elif shortfall.for_now and self._budget_queue.has_stuck_reservations:
@@ -277,14 +272,12 @@ class CallGate:
 
     def _grant(self, message: m.ProposeCall, *, streams: bool) -> None:
         """Record the intent. A write's or a paid call's grant is sent only once that is synced."""
-        call = message.call
+        call, is_new = message.call, message.call.id not in self._fold.calls
         maybe_sent_before_restore = (
             call.effect is Effect.WRITE and self._may_be_sent_before_restore(call)
         )
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
-        if amounts_of(message.reserve):
-            self._budget_queue.reserve(call.id)
-        state, inside = self._fold.calls[call.id], self._inherited.inside(call)
+        state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
         granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore)
         if has_consequences(call.effect, message.reserve):
             self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)

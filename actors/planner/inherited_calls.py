@@ -38,9 +38,13 @@ class InheritedCalls:
         for child in filter(None, fold.started.children if source is None else source.flows):
             for path in lineage(child):
                 self._children.setdefault(path, []).append(child)
+        self._is_original = not (source or fold.started.parent) and fold.started.format == e.FORMAT
+        """It is neither a fork nor a replay, and was begun in the present format."""
 
-    def history(self, step: str) -> History:
+    def history(self, step: str, *, is_new: bool) -> History:
         """The recorded calls, child flows and order for a pass through `step`."""
+        if is_new and self._is_original:
+            return NO_HISTORY
         fold, source = self._fold, self._source
         inherited = self._found(self._by_step.get(step, ()))
         children = tuple((child, 0) for child in self._children.get(step, ()))
@@ -60,8 +64,10 @@ class InheritedCalls:
         )
         return NO_HISTORY if history == NO_HISTORY else history
 
-    def inside(self, call: e.Call) -> History:
+    def inside(self, call: e.Call, *, is_new: bool) -> History:
         """The history of the calls that a tool made itself when `call` was sent before."""
+        if is_new and self._is_original:
+            return NO_HISTORY
         path = join(call.path, CALL_SEGMENT + call.id)
         states, children = self._fold.inside(call.id)
         children += ((child, 0) for child in self._children.get(path, ()))
@@ -78,6 +84,8 @@ class InheritedCalls:
 
         Also gives the ids of those that the step which made them will no longer ask for.
         """
+        if not self._writes:
+            return (), frozenset()
         calls = tuple(
             each
             for each in self._found(self._writes)

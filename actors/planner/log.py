@@ -60,15 +60,16 @@ class Outbox:
 
     def __init__(self, inboxes: m.Inboxes, instruments: Instruments) -> None:
         self.instruments = instruments
+        self.clock = loop.clock()
         self.stalls = StallWatcher()
         self._inboxes = inboxes
         self.recorder: list[m.Recordable] = []
         self.executors: list[m.ToExecutors] = []
         self.verifier: list[m.ToVerifier] = []
 
-    def happened(self, tenant: str, run_id: str, event: Event, at_us: int) -> None:
-        self.recorder.append(m.NewEvent(tenant, run_id, event, at_us))
-        self.instruments.happened(tenant, run_id, event, at_us)
+    def happened(self, key: RunKey, event: Event, at_us: int) -> None:
+        self.recorder.append(m.NewEvent(key, event, at_us))
+        self.instruments.happened(key[0], key[1], event, at_us)
 
     async def flush(self) -> None:
         if self.recorder:
@@ -99,6 +100,7 @@ class RunLog:
 
     def __init__(self, fold: Fold, outbox: Outbox, wall_us: int, backed_up: int = 0) -> None:
         self.fold = fold
+        self.key = fold.key
         self.outbox = outbox
         self.backed_up = backed_up
         """This run's number of events in the backup that the store was restored from, or 0."""
@@ -108,11 +110,12 @@ class RunLog:
         """Once this is answered, the outcome of every write and paid call is in the journal."""
         self._stalled_us = 0
         """Time spent waiting for the store, which goes on record with the next event."""
+        self._clock = outbox.clock
         # Times advance with the loop's clock, so a jump of the system's can't move a budget.
-        self._offset_us = max(wall_us, fold.at_us) - round(loop.now() * 10**6)
+        self._offset_us = max(wall_us, fold.at_us) - round(self._clock() * 10**6)
 
     def now_us(self) -> int:
-        return self._offset_us + round(loop.now() * 10**6)
+        return self._offset_us + round(self._clock() * 10**6)
 
     def emit(self, event: e.Event, at_us: int | None = None) -> None:
         fold, at_us = self.fold, self.now_us() if at_us is None else at_us
@@ -120,7 +123,7 @@ class RunLog:
             stalled, self._stalled_us = e.RunStalled(self._stalled_us), 0
             self.emit(stalled, at_us)
         fold.apply(event, at_us)
-        self.outbox.happened(fold.tenant, fold.run_id, event, at_us)
+        self.outbox.happened(self.key, event, at_us)
 
     def note(self, notices: Iterable[m.StepEvent]) -> None:
         """Emit those that are not on record yet, since a later pass would repeat them."""
@@ -131,7 +134,7 @@ class RunLog:
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
         """Have the store actor send `value` once all events so far are that durable."""
         self.outbox.recorder.append(sm.Ack(durability, reply, value))
-        self.outbox.stalls.note(self.fold.key, reply)
+        self.outbox.stalls.note(self.key, reply)
 
     def extend_deadlines(self, seconds: float) -> None:
         """Don't count these seconds, for which the store kept the run waiting."""

@@ -55,6 +55,7 @@ class OwnedRun:
         self.log = log
         self.fold = log.fold
         self.scheduler: Scheduler | None = None
+        self._idle_schedulers: list[Scheduler] = []
         self._slots = slots
         self._check_ids = check_ids
         self._plan = plan
@@ -75,6 +76,11 @@ class OwnedRun:
     @property
     def idle(self) -> bool:
         return not (self.active or self._executing)
+
+    def release(self) -> None:
+        """The planner no longer owns it."""
+        while self._idle_schedulers:
+            self._idle_schedulers.pop().take_apart()
 
     def begin(self, message: m.Start) -> None:
         self._shown = message.shown
@@ -299,6 +305,7 @@ class OwnedRun:
 
         def on_idle(decidable: bool) -> None:
             assert self.scheduler is not None
+            self._idle_schedulers.append(self.scheduler)
             interruption, self.scheduler = self.scheduler.interruption, None
             if decidable and not (source and (self._closing or interruption)):
                 self._deciding = True

@@ -1,6 +1,6 @@
 """Scheduling the steps and checks of one run, from a start or resume until it is idle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import Context
 from functools import lru_cache
 
@@ -42,6 +42,13 @@ def _graph(program: Program, gated: bool, checked: bool) -> Graph:
     return graph_of(program.plan, gated=gated, checked=checked)
 
 
+@lru_cache(maxsize=64)
+def _guards_by_tool(program: Program) -> Mapping[str, tuple[str, ...]]:
+    guards = program.plan.manifest.guards
+    tools = {tool for guard in guards for tool in guard.tools}
+    return {tool: tuple(guard.name for guard in guards if tool in guard.tools) for tool in tools}
+
+
 class Scheduler:
     """Starts each step and check of a run once it is ready, and stops or closes its flows.
 
@@ -61,6 +68,10 @@ class Scheduler:
         self.checks = Checks(run, self)
         self.steps = Steps(run, self, inherited, self.checks)
         self.children = Children(run, self)
+
+    def take_apart(self) -> None:
+        """Once it is idle. Its parts refer back to it, which would keep the run in memory."""
+        del self.gate, self.checks, self.steps, self.children
 
     def open(
         self,
@@ -84,7 +95,11 @@ class Scheduler:
         if caller is not None and child is not None:
             frame.waiters.append(child)
             caller.children[frame] = None
-        frame.halted = self.fold.flows[path].stop is not None
+        flow = self.fold.flows[path]
+        frame.halted = flow.stop is not None
+        frame.inputs = {given.name: given.value for given in flow.admission.inputs}
+        if Guarantee.GUARDS not in self.fold.started.drops:
+            frame.guards = _guards_by_tool(program)
         self.advance(frame, schedule.first())
 
     def advance(self, frame: FlowFrame, ready: list[Work]) -> None:
@@ -248,7 +263,8 @@ class Scheduler:
 
         `next_use` is the source of entropy that is about to be used once more, if any.
         """
-        for frame in () if self.run.source else (outer.frame for outer in by.enclosing()):
+        for outer in () if self.run.source else by.enclosing():
+            frame = outer.frame
             declared = frame.program.plan.manifest.determinism
             if declared is None:
                 continue

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import Context
 from enum import IntEnum
 from typing import Protocol
@@ -57,11 +57,14 @@ class FlowFrame:
     halted: bool = False
     """Nothing more is started."""
     closed: bool = False
+    takes_slots: bool = field(init=False)
+    """False inside a tool: the step that has the last slot may be waiting for that tool."""
+    inputs: dict[str, Ref] = field(factory=dict)
+    guards: Mapping[str, tuple[str, ...]] = field(factory=dict)
+    """The names of the guards that apply to each tool."""
 
-    @property
-    def takes_slots(self) -> bool:
-        """False inside a tool: the step that has the last slot may be waiting for that tool."""
-        return not enclosing_calls(self.path)
+    def __attrs_post_init__(self) -> None:
+        self.takes_slots = not enclosing_calls(self.path)
 
     @property
     def busy(self) -> bool:
@@ -88,12 +91,10 @@ class ActivePass:
         while self.ended_children:
             self.ended_children.pop(0)()
 
-    def enclosing(self) -> Iterator["ActivePass"]:
+    def enclosing(self) -> tuple["ActivePass", ...]:
         """This pass, then the one that started its flow, and so on up to the root flow."""
-        current: ActivePass | None = self
-        while current is not None:
-            yield current
-            current = current.frame.caller
+        caller = self.frame.caller
+        return (self,) if caller is None else (self, *caller.enclosing())
 
 
 class StepSlots:
@@ -103,12 +104,13 @@ class StepSlots:
         self._free = size
         self._unbounded: deque[Callable[[], bool]] = deque()
         self._queue: deque[Callable[[], bool]] = deque()
-        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self.timers: list[tuple[float, int, Callable[[], None]]] = []
         self._numbers = itertools.count()
+        self._if_queued: list[Callable[[], None]] = []
 
     @property
     def next_timer(self) -> float:
-        return self._timers[0][0] if self._timers else math.inf
+        return self.timers[0][0] if self.timers else math.inf
 
     def submit(self, start: Callable[[], bool], *, first: bool = False) -> None:
         """`start` is called when a slot is free, and says whether it took it."""
@@ -121,14 +123,18 @@ class StepSlots:
         """For work that runs in a slot which is already taken."""
         self._unbounded.append(start)
 
+    def if_queued(self, then: Callable[[], None]) -> None:
+        """Call `then` after the next `fill`, unless that leaves nothing waiting."""
+        self._if_queued.append(then)
+
     def set_timer(self, at: float, on_due: Callable[[], None]) -> None:
         """For work whose time can run out in the queue. Timers are dropped once that is empty."""
         if at < math.inf:
-            heapq.heappush(self._timers, (at, next(self._numbers), on_due))
+            heapq.heappush(self.timers, (at, next(self._numbers), on_due))
 
     def run_due_timers(self, now: float) -> None:
         while self.next_timer <= now:
-            heapq.heappop(self._timers)[2]()
+            heapq.heappop(self.timers)[2]()
 
     def release(self) -> None:
         self._free += 1
@@ -139,8 +145,12 @@ class StepSlots:
                 self._unbounded.popleft()()
             elif self._queue.popleft()():
                 self._free -= 1
-        if not self._queue:
-            self._timers.clear()
+        if self._queue:
+            for then in self._if_queued:
+                then()
+        else:
+            self.timers.clear()
+        self._if_queued.clear()
 
 
 @define(eq=False, kw_only=True)
@@ -175,11 +185,10 @@ class ActiveRun:
 
     def values(self, frame: FlowFrame, names: Iterable[str]) -> tuple[tuple[str, Ref], ...]:
         """References to those of a flow's outputs and inputs that exist."""
-        inputs = {given.name: given.value for given in self.fold.flows[frame.path].admission.inputs}
         values = []
         for name in names:
             step = self.fold.steps.get(join(frame.path, name))
-            if ref := (step.output if step else inputs.get(name)):
+            if ref := (step.output if step else frame.inputs.get(name)):
                 values.append((name, ref))
         return tuple(values)
 

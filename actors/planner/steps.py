@@ -1,6 +1,6 @@
 """Starting a pass through a step with a fresh token, and recording how it ended."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import anyio
 from attrs import evolve
@@ -24,6 +24,11 @@ from affidavit.contracts.vocabulary import Cut, Result, Status, StepKind, StepSt
 _FIRST_ATTEMPT = {**NEW_STEP, **ATTEMPT}
 
 
+@lru_cache(maxsize=16)
+def _sending(attempt: int, repeats: tuple[tuple[str, str], ...]) -> MatchPolicy:
+    return MatchPolicy(attempt=attempt, repeats=frozenset(dict(repeats)))
+
+
 class Steps:
     def __init__(
         self, run: ActiveRun, control: FlowControl, inherited: InheritedCalls, checks: Checks
@@ -44,7 +49,7 @@ class Steps:
         slots, start = self._run.slots, partial(self._start_step, frame, work, delay_seconds)
         if frame.takes_slots:
             slots.submit(start)
-            self._watch_clock(frame, work)
+            slots.if_queued(partial(self._watch_clock, frame, work))
         else:
             slots.submit_unbounded(start)
 
@@ -59,7 +64,8 @@ class Steps:
             else:
                 self._watch_clock(frame, work)
 
-        self._run.slots.set_timer(self._run.deadline(frame.path).at, on_due)
+        if work in frame.queued:
+            self._run.slots.set_timer(self._run.deadline(frame.path).at, on_due)
 
     def _start_step(self, frame: FlowFrame, work: StepWork, delay_seconds: float) -> bool:
         """Record `step.started` and send the executors `RunStep`. False if no pass was started."""
@@ -67,9 +73,9 @@ class Steps:
             return False
         fold, spec = self._fold, work.spec
         path = join(frame.path, spec.id)
-        state = fold.steps.get(path)
+        state, executing = fold.steps.get(path), self._run.executing
         shortfall = self._shortfall(frame, path, ATTEMPT if work.judge else _FIRST_ATTEMPT)
-        if shortfall or any(within(call.step, path) for call in self._run.executing.values()):
+        if shortfall or (executing and any(within(call.step, path) for call in executing.values())):
             frame.suspended[work] = None
             if shortfall:
                 self._control.exhaust(shortfall)
@@ -100,9 +106,7 @@ class Steps:
         )
         deadline = self._run.deadline(path)
         tools = frozenset(frame.program.tools[spec.id])
-        token = m.Token(
-            fold.tenant, fold.run_id, fold.started, path, attempt, tools, visibility, deadline.at
-        )
+        token = m.Token(self._log.key, fold.started, path, attempt, tools, visibility, deadline.at)
         frame.passes[token] = self._run.passes[token] = ActivePass(
             token, frame, work, deadline, holds_slot=frame.takes_slots
         )
@@ -123,7 +127,7 @@ class Steps:
             names = [name for name in names if name not in of_calls]
         elif frame.program.steps[spec.id].takes_rest:
             names = list(work.sources)
-        history, last = self._inherited.history(path), self._log.last_outcome
+        history, last = self._inherited.history(path, is_new=not state), self._log.last_outcome
         self._log.outbox.executors.append(
             m.RunStep(
                 token=token,
@@ -150,7 +154,7 @@ class Steps:
         """How the executors are to match the pass's calls against the record."""
         source = self._run.source
         if source is None:
-            return MatchPolicy(attempt=attempt, repeats=frozenset(dict(self._fold.started.repeats)))
+            return _sending(attempt, self._fold.started.repeats)
         recorded = source.steps.get(step)
         products = source.products.items() if was_cut(recorded) else ()
         return MatchPolicy(
@@ -171,7 +175,7 @@ class Steps:
         path = step if state else frame.path
         need = ATTEMPT if state and state.status is StepStatus.RETRYING else {}
         deadline = self._log.deadline(path)
-        if deadline.budget is not None and deadline.at <= anyio.current_time():
+        if deadline.budget is not None and deadline.at <= self._log.outbox.clock():
             return Shortfall(deadline.account, "seconds")
         return self._fold.accounts[path].shortfall(need if state else first)
 
@@ -207,9 +211,9 @@ class Steps:
             ready = [work]
         self._control.advance(frame, ready)
 
-    def record_events(self, message: m.RecordEvents) -> None:
-        if by := self._run.passes.get(message.token):
-            self._log.note(message.events)
+    def record_events(self, token: m.Token, events: tuple[m.StepEvent, ...]) -> None:
+        if by := self._run.passes.get(token):
+            self._log.note(events)
             self._control.allows_entropy(by, None)
 
     def find_artifact(self, message: m.FindArtifact) -> None:

@@ -38,8 +38,8 @@ class Canceller:
     def track(self, outcome: "Future[Any]") -> None:
         """Keep `outcome` until it is done, after which an error in it would keep users' objects."""
 
-        def forget(_: object) -> None:
-            if self.outcome is outcome:
+        def forget(done: object) -> None:
+            if self.outcome is done:
                 self.outcome = None
 
         self.outcome = outcome
@@ -81,7 +81,7 @@ class Canceller:
             scope.cancel()
         return scope
 
-    async def wait_for(self, event: anyio.Event) -> None:
+    async def wait_for(self, event: asyncio.Event) -> None:
         """Wait within `scope()`. With no deadline it saves the scope, and `cancel` sets `event`."""
         if self.cancelled or self.deadline != math.inf:
             with self.scope():

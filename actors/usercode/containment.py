@@ -53,7 +53,7 @@ class Containment:
         self._threads = anyio.CapacityLimiter(max_threads)
         self._tool_threads = anyio.CapacityLimiter(max_threads)
         self._spare_threads = anyio.CapacityLimiter(math.inf)
-        self._on_asyncio = not loop.on_trio()
+        self._asyncio_loop = None if loop.on_trio() else asyncio.get_running_loop()
         self._stragglers: set[asyncio.Task[Any]] = set()
 
     async def run(
@@ -68,8 +68,8 @@ class Containment:
             return Cancelled(started=False)
         if not is_async:
             return await self._in_thread(work, canceller, depth)
-        if self._on_asyncio:
-            return await self._in_asyncio_task(work, canceller)
+        if self._asyncio_loop is not None:
+            return await self._in_asyncio_task(work, canceller, self._asyncio_loop)
         return await self._in_trio_scope(work, canceller)
 
     async def _in_trio_scope(
@@ -118,7 +118,10 @@ class Containment:
         return outcome
 
     async def _in_asyncio_task(
-        self, work: Callable[[], Awaitable[Any]], canceller: Canceller
+        self,
+        work: Callable[[], Awaitable[Any]],
+        canceller: Canceller,
+        on: asyncio.AbstractEventLoop,
     ) -> Outcome:
         """The wait for the code is inside the cancel scope, and passes it on as `task.cancel()`.
 
@@ -126,28 +129,25 @@ class Containment:
         scope around the code would cancel too. A second cancellation follows after
         `CLEAN_UP_SECONDS`.
         """
-        finished = anyio.Event()
-        future: Future[Value | Error] = Future()
-
-        async def run() -> None:
-            try:
-                future.set_result(Value(await work()))
-            except BaseException as error:
-                future.set_result(Error(error))
-            finished.set()
-
-        task = asyncio.get_running_loop().create_task(run())
-        future.set_running_or_notify_cancel()
-        canceller.track(future)
+        code = _AsyncioCode()
+        task = on.create_task(code.run(work))
         try:
-            await canceller.wait_for(finished)
-            if future.done():
-                return future.result()
+            await asyncio.sleep(0)  # Code that never waits has ended by now, and needs no scope.
+            if code.outcome is None:
+                code.ended = asyncio.Event()
+                await canceller.wait_for(code.ended)
+            if code.outcome is not None:
+                return code.outcome
         finally:
-            if not future.done():
+            if code.outcome is None:
+                code.late = Future()
+                code.late.set_running_or_notify_cancel()
+                canceller.track(code.late)
                 task.cancel()
                 self._stragglers.add(task)
                 task.add_done_callback(self._stragglers.discard)
+        future = code.late
+        assert future is not None
         with anyio.move_on_after(CLEAN_UP_SECONDS):
             await asyncio.wait([task])
         if task.cancelled() and not future.done():  # It may have ended with a cancel pending.
@@ -158,6 +158,24 @@ class Containment:
         elif isinstance(late := future.result(), Error) and _is_ours(late.error):
             return Cancelled()
         return Cancelled(future)
+
+
+class _AsyncioCode:
+    """Code in an asyncio task, and who is to hear of its outcome."""
+
+    outcome: Value | Error | None = None
+    ended: asyncio.Event | None = None
+    late: "Future[Value | Error] | None" = None
+
+    async def run(self, work: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            self.outcome = Value(await work())
+        except BaseException as error:
+            self.outcome = Error(error)
+        if self.ended is not None:
+            self.ended.set()
+        if self.late is not None:
+            self.late.set_result(self.outcome)
 
 
 def _done(outcome: Value | Error) -> "Future[Value | Error]":

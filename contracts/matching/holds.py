@@ -1,6 +1,6 @@
 """What keeps a call from being sent or answered, for now or for the rest of its pass."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum, auto
 
 from affidavit.contracts.matching.forks import MovedWrites
@@ -31,7 +31,7 @@ class HeldCalls:
         self._held.setdefault(reason, {})[incoming] = None
 
     def remove(self, incoming: IncomingCall) -> None:
-        if (held := self._held.get(incoming.held_by)) is not None:
+        if self._held and (held := self._held.get(incoming.held_by)) is not None:
             held.pop(incoming, None)
             if not held:
                 del self._held[incoming.held_by]
@@ -40,11 +40,12 @@ class HeldCalls:
     def release(self, reason: Hashable) -> Iterable[IncomingCall]:
         return self._held.pop(reason, ())
 
-    def waiting_on_code(self) -> Iterator[IncomingCall]:
-        """Those that wait for what the code may never do, and not for another write to return."""
+    def first_waiting_on_code(self) -> IncomingCall | None:
+        """One that waits for what the code may never do, and not for another write to return."""
         for reason, calls in self._held.items():
             if not isinstance(reason, IncomingCall):
-                yield from calls
+                return next(iter(calls))
+        return None
 
 
 class DuplicateWrites:
@@ -59,24 +60,24 @@ class DuplicateWrites:
 
     def add(self, incoming: IncomingCall) -> None:
         if not incoming.repeatable:
-            same = self._open.setdefault(_sameness(incoming), [])
-            given_up = self._given_up.pop(_sameness(incoming), None)
-            others = (other for other in (*same[:2], given_up) if other is not None)
-            incoming.duplicate_of = next(
-                (other for other in others if other.key != incoming.key), None
-            )
+            sameness = _sameness(incoming)
+            same = self._open.setdefault(sameness, [])
+            for other in (*same[:2], self._given_up.pop(sameness, None)):
+                if other is not None and other.key != incoming.key:
+                    incoming.duplicate_of = other
+                    break
             same.append(incoming)
 
     def remove(self, incoming: IncomingCall) -> None:
         """If it didn't happen, the next equal write takes its place."""
-        same = self._open.get(_sameness(incoming), [])
+        same = self._open.get(sameness := _sameness(incoming), [])
         if incoming not in same:
             return
         same.remove(incoming)
         if incoming.happened and incoming.recorded and incoming.recorded.state.given_up:
-            self._given_up[_sameness(incoming)] = incoming
+            self._given_up[sameness] = incoming
         if not same:
-            del self._open[_sameness(incoming)]
+            del self._open[sameness]
         elif not incoming.happened:
             for other in same:
                 if other.duplicate_of is incoming:
@@ -101,8 +102,10 @@ class Pacing:
     ) -> None:
         self._policy = policy
         self._failures: set[IncomingCall] = set()
-        answers = () if policy.sends else order.turns
-        keys = [turn.key for turn, _ in answers if turn.kind is TurnKind.ANSWER]
+        self._last, self._total_us = None, 0
+        if policy.sends:
+            return
+        keys = [turn.key for turn, _ in order.turns if turn.kind is TurnKind.ANSWER]
         self._last = keys[-1] if keys and not policy.was_cut else None
         timed = [own[key].state for key in keys if key in own and _took_us(own[key].state)]
         began_us = min((state.ended_us - _took_us(state) for state in timed), default=0)

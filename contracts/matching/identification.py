@@ -1,5 +1,6 @@
 """Which call an incoming one is: its id, its record, and its place in the recorded order."""
 
+from functools import cached_property
 from typing import Literal
 
 from affidavit.contracts.matching.failures import RecordedOutcomes
@@ -31,8 +32,12 @@ class CallIdentifier:
         self._record, self._sequencer, self._moved = record, sequencer, moved
         self._is_format_1 = history.format == 1 and not history.order.is_known
         self._outcomes = RecordedOutcomes(history, policy)
-        calls = (recorded.state.call for recorded in record.calls.values())
-        self._receivers = Receivers(calls, (*history.order.turns, *history.order.earlier))
+        self._history, self._recorded_at_first = history, tuple(record.calls.values())
+
+    @cached_property
+    def _receivers(self) -> Receivers:
+        order, calls = self._history.order, (r.state.call for r in self._recorded_at_first)
+        return Receivers(calls, (*order.turns, *order.earlier))
 
     def identify(
         self, incoming: IncomingCall, *, waited: bool

@@ -100,10 +100,9 @@ class Matcher:
     def is_waiting(self) -> bool:
         """Only the user's code can get the pass any further, so a `stall` may come due."""
         sequencer = self._sequencer
-        holds = next(self._held.waiting_on_code(), None)
         waits = (
             sequencer.waiting
-            or holds
+            or self._held.first_waiting_on_code()
             or self._ready_when_caught_up
             or self._parked
             or self._policy.was_cut
@@ -349,7 +348,8 @@ class Matcher:
             and not (slot and slot.was_given_up)
         ):
             self._deliver(incoming)
-        self._let_cancel(incoming)
+        if incoming.cancelled:
+            self._let_cancel(incoming)
 
     def _let_cancel(self, incoming: IncomingCall) -> None:
         """A cancellation is a turn too, so that it overtakes no answer on its way to its caller."""
@@ -386,7 +386,7 @@ class Matcher:
         return incoming.effect is Effect.READ and incoming.from_record and is_early
 
     def _give_up_holding(self) -> None:
-        if (incoming := next(self._held.waiting_on_code(), None)) is None:
+        if (incoming := self._held.first_waiting_on_code()) is None:
             return
         self._held.remove(incoming)
         if self._policy.sends:
@@ -405,16 +405,17 @@ class Matcher:
             self._let_cancel(self._cancelled.popleft())
         for incoming in sequencer.advance():
             self._take_further(incoming)
-        if self.caught_up and self._was_behind:
+        if self._was_behind and self.caught_up:
             self._was_behind = False
             for incoming in [t for t in sequencer.waiting.values() if not t.ask_is_logged]:
                 self._take_further(incoming)
             self._release(Wait.CATCHING_UP)
             self._advance()
-        for ready in (self._ready, self._ready_when_caught_up)[: 1 + self.caught_up]:
-            while ready and sequencer.is_free:
-                if (incoming := ready.popleft()).phase is Phase.READY:
-                    self._deliver(incoming)
+        while (
+            ready := self._ready or (not sequencer.required_turns and self._ready_when_caught_up)
+        ) and sequencer.is_free:
+            if (incoming := ready.popleft()).phase is Phase.READY:
+                self._deliver(incoming)
 
     def _fetch(self, incoming: IncomingCall) -> None:
         self._held.remove(incoming)

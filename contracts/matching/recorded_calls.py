@@ -1,6 +1,6 @@
 """The recorded calls of a step or tool, and the binding ones that a pass has yet to ask for."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from affidavit.contracts.matching.differences import counterpart
@@ -34,8 +34,8 @@ class OutstandingCalls:
         self._root = root
         self._binding: dict[str, dict[str, RecordedCall]] = {}
         self._by_path: dict[str, dict[str, RecordedCall]] = {}
-        self._not_inherited_by_path: Counter[str] = Counter()
-        self._writes: Counter[tuple[str, str]] = Counter()
+        self._not_inherited_by_path: defaultdict[str, int] = defaultdict(int)
+        self._writes: defaultdict[tuple[str, str], int] = defaultdict(int)
 
     def bind(self, recorded: RecordedCall) -> None:
         """Make it outstanding in every `visit` to its path that begins from now on."""
@@ -133,11 +133,13 @@ class RecordedCalls:
 
     def covers(self, incoming: IncomingCall) -> bool:
         """Whether it can be fetched at once: fetching it does nothing that hasn't been done."""
-        is_branch = incoming.effect is None
-        is_known = incoming.tool == MAP_SEGMENT or incoming.slot or incoming.key in self.paths
-        return incoming.from_record or bool(is_branch and is_known)
+        if incoming.from_record or incoming.effect is not None:
+            return incoming.from_record
+        return bool(incoming.tool == MAP_SEGMENT or incoming.slot or incoming.key in self.paths)
 
     def unasked(self, item: str | None) -> Call | None:
+        if not self.paths:
+            return None
         owed = list(self.outstanding.on_path(item or self._root))
         owed += () if item else self._unasked()
         states = [recorded.state for recorded in owed if recorded.must_be_asked]

@@ -56,11 +56,17 @@ class RecordedOrder:
         self._slots: dict[str, deque[Slot]] = {}
         self._open: dict[str, deque[Slot]] = {}
         order = history.order
-        self._has_lanes = any(turn.lane for turn in order.turns)
         self.stored = order.turns if ANOTHER_ATTEMPT != order.attempt == policy.attempt else ()
         """The required turns, if `calls.ordered` events list them."""
         self.implied = not order.is_known and _is_this_attempt(history, policy, own)
         """Whether the required turns follow from the order of the calls' own events."""
+        self.required_turns = 0
+        if own or order.turns or order.earlier:
+            self._read(history, policy, own)
+
+    def _read(self, history: History, policy: MatchPolicy, own: Mapping[str, RecordedCall]) -> None:
+        order = history.order
+        self._has_lanes = any(turn.lane for turn in order.turns)
         states = [recorded.state for recorded in own.values()]
         required = (
             implied_turns(states, history.format, policy.attempt) if self.implied else self.stored
@@ -177,6 +183,8 @@ def _is_this_attempt(
     """
     if not policy.sends:
         return policy.attempt != ANOTHER_ATTEMPT
+    if not own:
+        return True
     current = [r.state.attempt == policy.attempt for r in own.values()]
     borrows = any(recorded.inherited for recorded in own.values())
     return not borrows and (all(current) or (history.format == 1 and any(current)))

@@ -1,6 +1,6 @@
 """Keeps a pass to its recorded order, and logs the order that the pass takes from there on."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from zlib import crc32
 
@@ -91,10 +91,10 @@ class Sequencer:
         self.waiting: dict[Slot, IncomingCall] = {}
         """The open calls that have a slot."""
         self._root, self._order, self._own = root, order, own
-        self._open: Counter[str] = Counter()
+        self._open: dict[str, int] = {}
         self._lanes: dict[Hashable, int] = {MAIN: MAIN_LANE}
         self._last_lane = max((MAIN_LANE, *order.lanes))
-        self._missed: Counter[str] = Counter()
+        self._missed: defaultdict[str, int] = defaultdict(int)
         """By tool, how often this pass has waited in vain for one of its recorded calls."""
         self._last_turn_us = 0
 
@@ -123,7 +123,7 @@ class Sequencer:
     def open(self, incoming: IncomingCall) -> None:
         if incoming.caller is not MAIN or self._open or incoming.effect is None:
             self.log.implied = False
-        self._open[incoming.path] += 1
+        self._open[incoming.path] = self._open.get(incoming.path, 0) + 1
 
     def take_slot(self, incoming: IncomingCall) -> None:
         """Give a call its place in the recorded order, if it has one."""
@@ -144,7 +144,7 @@ class Sequencer:
             self._last_lane = self._lanes[incoming.caller] = self._last_lane + 1
         # A timeout in the user's code may be all that leads from an open call to this one.
         waited_us = incoming.at_us - (0 if incoming.duplicate_of else self._last_turn_us)
-        alone = len(self._open) == 1 == self._open[incoming.path]
+        alone = len(self._open) == 1 == self._open.get(incoming.path)
         lane, waited_us = self._lanes[incoming.caller], 0 if alone else max(0, waited_us)
         count = number_of(incoming.call.receiver) if incoming.call else checksum(incoming.items)
         self.log.add(Turn(TurnKind.ASK, incoming.key, lane, waited_us, count))
@@ -246,7 +246,8 @@ class Sequencer:
             self.skip(slot)
 
     def stop_waiting_for(self, tools: set[str]) -> None:
-        self._missed.update(dict.fromkeys(tools, _MOST_WAITS))
+        for tool in tools:
+            self._missed[tool] += _MOST_WAITS
 
     def make_advisory(self) -> None:
         """From here on the order only sorts recorded answers, and new calls don't wait for it."""
@@ -267,7 +268,8 @@ class Sequencer:
                 missed.append(slot)
         else:
             return next(iter(self.waiting.values()), None)
-        self._missed.update({self._tool_of(slot) for slot in missed})
+        for tool in {self._tool_of(slot) for slot in missed}:
+            self._missed[tool] += 1
         for other in missed:
             self.skip(other)
         self.progress += len(missed)
@@ -319,5 +321,7 @@ class Sequencer:
         if not (beside := self._open[incoming.path]):
             del self._open[incoming.path]
         # Nothing races with the code's own task while it has no other call, nor with a map's item.
-        is_item = incoming.caller == incoming.path and not beside and self._open[self._root] <= 1
+        is_item = (
+            incoming.caller == incoming.path and not beside and self._open.get(self._root, 0) <= 1
+        )
         self.caller_is_running |= not (is_item or (incoming.caller is MAIN and not self._open))

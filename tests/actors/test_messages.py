@@ -122,7 +122,7 @@ async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monk
     await runtime.archive(tmp_path / "archive")
     await runtime.erase(run_id=run.id, by="ops", archive=tmp_path / "archive")
     kinds = {type(message).__name__ for message, _ in traffic}
-    assert kinds >= {"Start", "RunStep", "ProposeCall", "RunCheck", "RunGuards", "Batch", "Commit"}
+    assert kinds >= {"Start", "RunStep", "FromPass", "RunCheck", "RunGuards", "Batch", "Commit"}
     assert {p for sent, _ in traffic for p in mutable_parts(sent, type(sent).__name__)} == set()
     assert [type(sent) for sent, text in traffic if repr(sent) != text] == []
 

@@ -57,7 +57,8 @@ class CallDispatcher:
     async def send(self) -> m.Ruling:
         """Make the call until it has an outcome for the step, or can't get one."""
         step_pass, call = self._step_pass, self._call
-        around = list(self._pending.lineage())[1:] if call.effect is Effect.WRITE else ()
+        inside = self._pending.outer
+        around = list(inside.lineage()) if inside and call.effect is Effect.WRITE else ()
         for outer in around:
             outer.writes_inside.add(call.id)
         step_pass.unsent_payloads += self._bound.payloads
@@ -70,8 +71,9 @@ class CallDispatcher:
         else:
             ruling = await self._send_until_answered(needs)
         state = ruling.state if isinstance(ruling, m.Recorded) else self._runner.state
-        for outer in () if state and may_have_written(state) else around:
-            outer.writes_inside.discard(call.id)
+        for outer in around:
+            if not (state and may_have_written(state)):
+                outer.writes_inside.discard(call.id)
         return ruling
 
     def _apply_tool_rules(self) -> RequestKind | None:

@@ -48,11 +48,11 @@ class OpenCall(ABC):
         self.count = 0
         """How many items a map has started, or how much the caller has had of a stream."""
         self.in_thread = acting_for.get() is not None
-        self._thread = calling_thread()
+        self._thread = calling_thread() if self.in_thread else None
         self.waiter: object = None
         """The caller's task, while it waits here."""
         self.context = copy_context()
-        self._asked_at = loop.now()
+        self._asked_at = self.step_pass.services.now()
         self._woken: loop.Event | None = None
         self._cancellation: BaseException | None = None
         self._main_task_moved_on = False
@@ -138,7 +138,7 @@ class OpenCall(ABC):
         step_pass, incoming, over = self.step_pass, self.incoming, self.site.is_over
         if not over and self.pending is None and self._is_unknown_write():
             # Started only so that `reconcile` runs. Stopping it below prevents a resend.
-            self._start(self._send)
+            self._start(self._send_and_load)
         if (pending := self.pending) is not None:
             outlives_step = step_pass.returned and pending.serves_a_write
             if not (pending.finished or outlives_step or incoming.from_record):
@@ -168,7 +168,7 @@ class OpenCall(ABC):
     def carry_out(self, action: Action) -> None:
         match action:
             case Action.SEND:
-                self._start(self._send)
+                self._start(self._send_and_load)
             case Action.RECALL:
                 self._start(self._recall)
             case Action.DELIVER:
@@ -190,7 +190,9 @@ class OpenCall(ABC):
 
     def _start(self, work: Callable[[PendingCall], Coroutine[Any, Any, CallState | None]]) -> None:
         site, step_pass, incoming = self.site, self.step_pass, self.incoming
-        if step_pass.closed or (work == self._send and (site.is_over or not site.may_begin)):
+        if step_pass.closed or (
+            work == self._send_and_load and (site.is_over or not site.may_begin)
+        ):
             return
         earlier = step_pass.pending_by_key.get(incoming.key)
         pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside)
@@ -202,7 +204,8 @@ class OpenCall(ABC):
             state = None
             try:
                 state = await work(pending)
-                await self._let_timeouts_fire(pending)
+                if incoming.slot is not None:
+                    await self._let_timeouts_fire(pending)
             except Refusal as refusal:
                 await stop_at_refusal(step_pass, refusal)
             step_pass.finish(incoming.key, pending)
@@ -237,7 +240,7 @@ class OpenCall(ABC):
             recorded is not None and recorded.inherited is None and is_unknown_write(recorded.state)
         )
 
-    async def _send(self, pending: PendingCall) -> CallState | None:
+    async def _send_and_load(self, pending: PendingCall) -> CallState | None:
         return await self._apply_ruling(await self.send(pending), pending)
 
     async def _recall(self, pending: PendingCall) -> CallState | None:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import aclosing, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from types import GenericAlias
 from typing import Any, TypeAlias
 
@@ -52,6 +52,7 @@ from affidavit.contracts.vocabulary import Cut, Effect, Mode
 
 OutcomeEvent: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
+_NO_TIMEOUT = nullcontext()
 _PUBLISH_SECONDS = 0.05
 """How often a stream under way is recorded for followers. A quick one costs only its receipt."""
 
@@ -96,11 +97,12 @@ class ToolRunner:
             self._services.writing[canceller] = self._step_pass.token
         pending.dispatched = pending.dispatched or not pending.is_stopped
         pending.parked_inside = False
-        pending.writes_inside.update(s.call.id for s in granted.inside.calls if may_have_written(s))
+        for state in filter(may_have_written, granted.inside.calls):
+            pending.writes_inside.add(state.call.id)
         self.sends += 1
         self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
         timeout = spec.timeout_seconds
-        with nullcontext() if timeout is None else canceller.within(timeout):
+        with _NO_TIMEOUT if timeout is None else canceller.within(timeout):
             outcome = await self._run_tool(granted.inside)
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()
@@ -192,8 +194,7 @@ class ToolRunner:
     def _site_for_tool(self, history: History, canceller: Canceller, *segments: str) -> CallSite:
         site, outer = self._site, self._site.driver
         path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
-        sends, fresh, repeats = outer.policy.sends, outer.policy.fresh, outer.policy.repeats
-        policy = MatchPolicy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
+        policy = _policy_in_tool(outer.policy.sends, outer.policy.fresh, outer.policy.repeats)
         driver = MatcherDriver(self._step_pass, path, canceller, policy, history, outer)
         self._services.settings.instruments.tell(
             "entered", self._step_pass.token.key, self._call.id
@@ -225,9 +226,8 @@ class ToolRunner:
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
         depth = 2 if self._site.inside else self._step_pass.depth + 1
-        work = site.visit.noting_main_task(work, is_async=is_async)
-        outcome = await self._services.containment.run(
-            work, canceller, is_async=is_async, depth=depth
+        outcome = await site.visit.run(
+            self._services.containment, work, canceller, is_async=is_async, depth=depth
         )
         site.driver.tool_ended()
         if is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
@@ -342,6 +342,11 @@ class ToolRunner:
             reply.send(await self.report_outcome(event))
 
 
+@lru_cache(maxsize=16)
+def _policy_in_tool(sends: bool, fresh: frozenset[str], repeats: frozenset[str]) -> MatchPolicy:
+    return MatchPolicy(attempt=ANOTHER_ATTEMPT, sends=sends, fresh=fresh, repeats=repeats)
+
+
 def _cut_by(error: BaseException) -> Cut:
     """A client library's own timeout leaves its request under way, just as ours does."""
     names = (cls.__name__.lower() for cls in type(error).__mro__)
@@ -395,7 +400,7 @@ class StreamBuffer:
             batch = await step_pass.add_payload(dumps(self.trees[first:]), "a stream")
             if self._flowing:
                 step_pass.unsent_events.append(CallChunks(call.id, first, batch.ref))
-                await step_pass.send_events()
+                await step_pass.tell_planner(None)
         self._publishing = False
 
 

@@ -11,7 +11,7 @@ from affidavit.actors.executors.calls.authority import (
     check_authority,
     check_may_write,
     grant_of,
-    noting_refusals,
+    note_refusal,
 )
 from affidavit.actors.executors.calls.dispatch import CallDispatcher
 from affidavit.actors.executors.calls.open_call import OpenCall
@@ -25,6 +25,7 @@ from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import CallState, Warned
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode
@@ -34,7 +35,7 @@ async def call_tool(
     site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """For a stream, the list of its chunks."""
-    return await _ToolCall(site, await _bound(site, tool, args, kwargs)).result()
+    return await _ToolCall(site, await _check_and_bind(site, tool, args, kwargs)).result()
 
 
 async def stream_tool(
@@ -45,7 +46,7 @@ async def stream_tool(
         for chunk in await call_tool(site, tool, args, kwargs) or ():
             yield chunk
         return
-    stream = _Stream(site, await _bound(site, tool, args, kwargs))
+    stream = _Stream(site, await _check_and_bind(site, tool, args, kwargs))
     await stream.ask()
     try:
         while await stream.has_more():
@@ -56,12 +57,12 @@ async def stream_tool(
     stream.take_outcome()
 
 
-async def _bound(
+async def _check_and_bind(
     site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> BoundCall:
     step_pass, spec = site.step_pass, tool.spec
     await check_authority(site)
-    with noting_refusals(site, spec.name):
+    try:
         grant_of(step_pass.assignment.spec.id, step_pass.tools, tool, args)
         if spec.effect is Effect.WRITE:
             check_may_write(site, f"tool {spec.name!r}")
@@ -74,9 +75,13 @@ async def _bound(
             step_pass.token.run.redaction,
             site.visit.transcripts,
         )
-        step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
+        if bound.arguments.redactions:
+            step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
         if spec.effect is Effect.WRITE:
             site.before_write(spec.name)
+    except Refusal as refusal:
+        note_refusal(site, spec.name, refusal)
+        raise
     return bound
 
 

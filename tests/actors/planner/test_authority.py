@@ -126,4 +126,4 @@ async def test_values_travel_as_references_except_on_their_way_to_the_store(runt
     flow.check(lambda told: af.Finding(True, told), name="quoted")
     run = await runtime.run(flow, {"what": "the goods"})
     assert run.outputs["told"] == "shipped the goods."
-    assert carrying == {"Start", "OfferPayloads", "ProposeCall", "Batch", "Commit"}
+    assert carrying == {"Start", "FromPass", "OfferPayloads", "Batch", "Commit"}
