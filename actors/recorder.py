@@ -86,5 +86,5 @@ class Recorder:
         """Add what is wrong with a root flow's causal trace, if anything, for the verifier."""
         if message.flow != ROOT:
             return message
-        chain = self._chains[message.record.key]
-        return evolve(message, problems=chain.causality.problems())
+        problems = self._chains[message.record.key].causality.problems()
+        return evolve(message, problems=problems) if problems else message

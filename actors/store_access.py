@@ -87,12 +87,12 @@ class StoreAccess:
             reply: Reply[Mapping[Ref, bytes]] = Reply()
             fetch = sm.Fetch(tenant, frozenset(wanted), reply, require_delivered=require_delivered)
             await self._planner.send(m.AskStore(key, fetch))
-            for ref, data in (await self._fetched(reply)).items():
+            for ref, data in (await self.fetched(reply)).items():
                 found[ref] = data
                 self._recent.add(tenant, ref, data)
         return found
 
-    async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
+    async def fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
         return await reply.wait()
 
     async def values(

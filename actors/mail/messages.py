@@ -619,6 +619,8 @@ class Arbitrate:
     plan: Plan | None
     source: Record | None
     drift: tuple[str, ...]
+    outputs: Reply[Mapping[Ref, bytes]]
+    """The store's answer to a `Fetch` of the flow's outputs, which travels beside this."""
     problems: tuple[str, ...] = ()
 
 

@@ -1,15 +1,19 @@
 """Sending a flow's checks and its arbitration to the verifier, and acting on the findings."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.state import ActiveRun, FlowControl, FlowFrame
-from affidavit.contracts.names import join
+from affidavit.contracts.names import ROOT, join
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program, Role
 from affidavit.contracts.plans.schedule import CheckWork, Duty, Work
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import sent_calls
+from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.verdicts.arbitration import (
     ASKING_MODES,
@@ -117,6 +121,17 @@ class Checks:
         frame.checks.clear()
 
 
+def findings_so_far(work: Work, fold: Fold, flow: str) -> list[e.Found]:
+    """As `findings_of`, for a run in flight, without reading all of its findings."""
+    if isinstance(work, CheckWork):
+        subject = work.spec.name if work.duty is Duty.CHECK else work.spec.takes[0].name
+    elif work.judge is not None:
+        subject = work.judge.name
+    else:
+        return []
+    return findings_of(work, fold.findings_about(flow, subject))
+
+
 def findings_of(work: Work, findings: Iterable[e.Found]) -> list[e.Found]:
     """The findings that `work`, a check or a judge, has already given."""
     spec = work.spec if isinstance(work, CheckWork) else work.judge
@@ -142,12 +157,19 @@ def arbitrate(
     log: RunLog, flow: str, program: Program | None, source: Record | None, drift: tuple[str, ...]
 ) -> None:
     """Add the built-in findings, and send the flow on to be finalized and decided."""
-    for finding in builtin_findings(log.fold.steps_of(flow), log.fold.findings.get(flow, ()), flow):
+    fold, outbox = log.fold, log.outbox
+    steps = fold.steps_of(flow)
+    for finding in builtin_findings(steps, fold.findings.get(flow, ()), flow):
         log.emit(finding)
-    plan = program.plan if program else None
-    record = log.fold.freeze(flow)
-    log.outbox.recorder.append(
-        m.Arbitrate(record=record, flow=flow, plan=plan, source=source, drift=drift)
+    outputs: Reply[Mapping[Ref, bytes]] = Reply()
+    refs = frozenset([step.finished.output for step in steps.values() if step.finished])
+    outbox.recorder.append(sm.Fetch(fold.tenant, refs, outputs, require_delivered=flow == ROOT))
+    outbox.stalls.note(fold.key, outputs)
+    plan, record = program.plan if program else None, fold.freeze(flow)
+    outbox.recorder.append(
+        m.Arbitrate(
+            record=record, flow=flow, plan=plan, source=source, drift=drift, outputs=outputs
+        )
     )
 
 

@@ -10,7 +10,7 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.planner.call_gate import CallGate
-from affidavit.actors.planner.checks import Checks, arbitrate, findings_of
+from affidavit.actors.planner.checks import Checks, arbitrate, findings_of, findings_so_far
 from affidavit.actors.planner.children import Children
 from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.actors.planner.log import Deadline
@@ -110,7 +110,7 @@ class Scheduler:
                 break
             path = join(frame.path, work.spec.id) if isinstance(work, StepWork) else None
             state = fold.steps.get(path) if path else None
-            if findings := findings_of(work, fold.findings.get(frame.path, ())):
+            if findings := findings_so_far(work, fold, frame.path):
                 # The frame must stay open while a finding acts on it.
                 frame.closed = True
                 ready += self.checks.act_on(frame, work, findings)

@@ -1,6 +1,6 @@
 """The verifier: runs checks and guards, and arbitrates once a flow has nothing in flight."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -23,7 +23,7 @@ from affidavit.actors.usercode.checks import (
     read_verdict,
     seen_calls,
 )
-from affidavit.actors.usercode.containment import Containment, Error, Outcome, wrong_loop
+from affidavit.actors.usercode.containment import Containment, Error, Outcome, Value, wrong_loop
 from affidavit.actors.verifier.kinds import contract_verdicts, contradiction_verdicts
 from affidavit.actors.verifier.replays import judge_replay
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
@@ -31,7 +31,6 @@ from affidavit.contracts.payloads import Ref, ref_of
 from affidavit.contracts.plans.program import Function
 from affidavit.contracts.plans.schedule import Duty
 from affidavit.contracts.record.events import Found, Stop, Warned
-from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.secrets.redactor import Redactor
@@ -56,9 +55,9 @@ class Outage(Exception):
 class EvidenceAccess(StoreAccess):
     """Raises `Outage` where the payload store is unavailable."""
 
-    async def _fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
+    async def fetched(self, reply: Reply[Mapping[Ref, bytes]]) -> Mapping[Ref, bytes]:
         try:
-            return await reply.wait()
+            return reply.peek() or await reply.wait()
         except Refusal as refusal:
             if refusal.code == _UNAVAILABLE:
                 raise Outage(refusal) from None
@@ -190,20 +189,18 @@ class Verifier:
                     return verdicts
         return [(evolve(blank, result=Result.PASSED), None)]
 
-    async def _check_hashes(self, record: Record, flow: str) -> tuple[Found, ...]:
+    async def _check_hashes(self, message: m.Arbitrate) -> tuple[Found, ...]:
         """Whether the store gives back each step's output as the trace names it."""
+        flow = message.flow
         outputs = {
-            last_segment(path): step.output
-            for path, step in record.steps.items()
-            if step.output and parent(path) == flow and not step.started.judge
+            last_segment(path): step.finished.output
+            for path, step in message.record.steps.items()
+            if step.finished and parent(path) == flow and not step.started.judge
         }
         try:
-            payloads = await self._store.fetch(
-                record.key, outputs.values(), require_delivered=flow == ROOT
-            )
+            payloads = await self._store.fetched(message.outputs)
             intact = await offload(
-                are_large(payloads.values()),
-                lambda: all(ref_of(data) == ref for ref, data in payloads.items()),
+                are_large(payloads.values()), partial(_are_intact, outputs.values(), payloads)
             )
         except Refusal:
             intact = False
@@ -225,6 +222,8 @@ class Verifier:
             for name in scope.guards:
                 guard = scope.program.guards[name]
                 outcome = await self._run_rule(guard, partial(prepare, scope, guard), canceller)
+                if isinstance(outcome, Value) and outcome.value is True:
+                    continue
                 blank = Found(
                     scope.flow,
                     name,
@@ -282,13 +281,14 @@ class Verifier:
 
     async def _decide(self, message: m.Arbitrate) -> m.Decided:
         record, source = message.record, message.source
-        hashes = await self._check_hashes(record, message.flow)
-        findings = {
-            **record.findings,
-            message.flow: (*record.findings.get(message.flow, ()), *hashes),
-        }
-        record = evolve(record, findings=MappingProxyType(findings))
-        message, approvals = evolve(message, record=record), source.requests if source else None
+        hashes = await self._check_hashes(message)
+        # A built-in finding that passed bears on no decision, but a replay compares them all.
+        if source is not None or any(found.result is not Result.PASSED for found in hashes):
+            own = (*record.findings.get(message.flow, ()), *hashes)
+            findings = MappingProxyType({**record.findings, message.flow: own})
+            record = evolve(record, findings=findings)
+            message = evolve(message, record=record)
+        approvals = source.requests if source else None
         decision = arbitrate(
             record, message.flow, message.plan, message.problems, approvals=approvals
         )
@@ -297,3 +297,7 @@ class Verifier:
             decided = await judge_replay(message, source, decided, self._store, self._feed)
             await self._store.fetch(record.key, (), require_delivered=True)
         return decided
+
+
+def _are_intact(refs: Iterable[Ref], payloads: Mapping[Ref, bytes]) -> bool:
+    return all(ref in payloads and ref_of(payloads[ref]) == ref for ref in set(refs))

@@ -1,6 +1,6 @@
 """The one fold over a run's events. Live runs, resume, replay and readers all use it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -85,6 +85,7 @@ class Fold:
         self.inherited: dict[str, e.CallInherited] = {}
         self.draws: dict[str, list[e.Drawn]] = {}
         self.findings: dict[str, list[e.Found]] = {}
+        self._about: dict[tuple[str, str], list[e.Found]] = {}
         self.products: dict[str, Product] = {}
         self.noted: dict[e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed, None] = {}
         self.secrets: list[str] = []
@@ -194,6 +195,10 @@ class Fold:
         for account in self.accounts_under(path):
             for call_id in self._calls_of.get(account.path, ()):
                 yield self.calls[call_id]
+
+    def findings_about(self, flow: str, subject: str) -> Sequence[e.Found]:
+        """A check's findings go by its name, and any others by their first target."""
+        return self._about.get((flow, subject), ())
 
     def take_changed_calls(self, step: str) -> set[str]:
         """The ids of the calls under a step that have changed since this was last asked of it."""
@@ -513,6 +518,8 @@ class Fold:
 
     def _find(self, event: e.Found) -> None:
         self.findings.setdefault(event.flow, []).append(event)
+        subject = event.rule if event.engine == "check" or not event.targets else event.targets[0]
+        self._about.setdefault((event.flow, subject), []).append(event)
 
     def _finalize(self, event: e.RunFinalized) -> None:
         self.finalized = event
