@@ -19,6 +19,7 @@ MEASURES = {
     "payload": payloads.large_payload,
     "redaction": redaction.near_misses,
     "import": importing.import_time,
+    "help": importing.help_time,
 }
 
 

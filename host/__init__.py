@@ -3,90 +3,87 @@
 import importlib as _importlib
 import typing as _typing
 
-from affidavit.actors.executors.context import Context, current
-from affidavit.contracts.artifacts.context.compiler import ContextPackage, Excerpt, Omission
-from affidavit.contracts.artifacts.records import (
-    Artifact,
-    ArtifactRecord,
-    Consumer,
-    Evidence,
-    Lineage,
-    Origin,
-    Stale,
-)
-from affidavit.contracts.budgets import Budget, Cost, Retry
-from affidavit.contracts.calls import (
-    Call,
-    Calls,
-    Denied,
-    Happened,
-    NotHappened,
-    ToolError,
-    WorkerLost,
-)
-from affidavit.contracts.limits import Limits
-from affidavit.contracts.plans.authority import Grant
-from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
-from affidavit.contracts.plans.envelope import Envelope
-from affidavit.contracts.plans.manifest import Dataset, Policy, Remote
-from affidavit.contracts.plans.plan import Environment, Plan
-from affidavit.contracts.plans.step_kinds import AgentResult, Citation, Claim, Passage
-from affidavit.contracts.refusals import Problem, Refusal
-from affidavit.contracts.results import (
-    Answer,
-    AuditReport,
-    CallTrace,
-    Coverage,
-    Failure,
-    Finding,
-    Judgment,
-    Request,
-    Run,
-    RunEvent,
-    Spent,
-    StepTrace,
-    Trace,
-)
-from affidavit.contracts.secrets.rules import RedactionRule
-from affidavit.contracts.summaries.listings import Activity, Period
-from affidavit.contracts.values.placeholders import Secret, Withheld
-from affidavit.contracts.values.schemas import schema
-from affidavit.contracts.verdicts.reports import (
-    Difference,
-    ReplayGroup,
-    ReplayReport,
-    ReplaySummary,
-    RunDiff,
-    Sample,
-)
-from affidavit.contracts.vocabulary import (
-    CallStatus,
-    Category,
-    Effect,
-    Gate,
-    Guarantee,
-    Mode,
-    Owner,
-    RequestKind,
-    Result,
-    Scope,
-    State,
-    Status,
-    StepKind,
-    StepStatus,
-    Verdict,
-    Visibility,
-)
-from affidavit.flows.datasets import dataset_hash
-from affidavit.flows.flow import Flow
-from affidavit.flows.tools import tool
-from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
-from affidavit.storage.protocols import PayloadStore
-
 if _typing.TYPE_CHECKING:
     from affidavit import schemas
+    from affidavit.actors.executors.context import Context, current
     from affidavit.buckets import S3PayloadStore
+    from affidavit.contracts.artifacts.context.compiler import ContextPackage, Excerpt, Omission
+    from affidavit.contracts.artifacts.records import (
+        Artifact,
+        ArtifactRecord,
+        Consumer,
+        Evidence,
+        Lineage,
+        Origin,
+        Stale,
+    )
+    from affidavit.contracts.budgets import Budget, Cost, Retry
+    from affidavit.contracts.calls import (
+        Call,
+        Calls,
+        Denied,
+        Happened,
+        NotHappened,
+        ToolError,
+        WorkerLost,
+    )
+    from affidavit.contracts.limits import Limits
+    from affidavit.contracts.plans.authority import Grant
+    from affidavit.contracts.plans.determinism import Determinism, DeterminismLevel, Entropy
+    from affidavit.contracts.plans.envelope import Envelope
+    from affidavit.contracts.plans.manifest import Dataset, Policy, Remote
+    from affidavit.contracts.plans.plan import Environment, Plan
+    from affidavit.contracts.plans.step_kinds import AgentResult, Citation, Claim, Passage
+    from affidavit.contracts.refusals import Problem, Refusal
+    from affidavit.contracts.results import (
+        Answer,
+        AuditReport,
+        CallTrace,
+        Coverage,
+        Failure,
+        Finding,
+        Judgment,
+        Request,
+        Run,
+        RunEvent,
+        Spent,
+        StepTrace,
+        Trace,
+    )
+    from affidavit.contracts.secrets.rules import RedactionRule
+    from affidavit.contracts.summaries.listings import Activity, Period
+    from affidavit.contracts.values.placeholders import Secret, Withheld
+    from affidavit.contracts.values.schemas import schema
+    from affidavit.contracts.verdicts.reports import (
+        Difference,
+        ReplayGroup,
+        ReplayReport,
+        ReplaySummary,
+        RunDiff,
+        Sample,
+    )
+    from affidavit.contracts.vocabulary import (
+        CallStatus,
+        Category,
+        Effect,
+        Gate,
+        Guarantee,
+        Mode,
+        Owner,
+        RequestKind,
+        Result,
+        Scope,
+        State,
+        Status,
+        StepKind,
+        StepStatus,
+        Verdict,
+        Visibility,
+    )
+    from affidavit.flows.datasets import dataset_hash
+    from affidavit.flows.flow import Flow
     from affidavit.flows.loader import load_flow
+    from affidavit.flows.tools import tool
     from affidavit.importers.files import read_observations
     from affidavit.importers.observations import (
         NOT_REPORTED,
@@ -106,14 +103,98 @@ if _typing.TYPE_CHECKING:
     from affidavit.runtime.runtime import Runtime
     from affidavit.runtime.startup import open_runtime, plan, store_exists
     from affidavit.runtime.sync import SyncRuntime, open_sync_runtime, run
+    from affidavit.storage.maintenance import (
+        ArchiveReport,
+        BackupReport,
+        ErasureReport,
+        QueryResult,
+    )
     from affidavit.storage.payload_stores import FolderPayloadStore
+    from affidavit.storage.protocols import PayloadStore
     from affidavit.workers.ray_executor import RayExecutor
 
-# Declaring a flow needs none of these, nor DuckDB. Each is loaded when it is first used.
-_LATER = {
-    "affidavit.offline": ("audit_archive", "open_archived", "open_packet", "replay_packet"),
+# Each name is loaded when it is first used. So `affidavit --help` loads none of these modules, and
+# declaring a flow loads neither the runtime nor DuckDB.
+_EXPORTS = {
+    "affidavit.actors.executors.context": ("Context", "current"),
     "affidavit.buckets": ("S3PayloadStore",),
+    "affidavit.contracts.artifacts.context.compiler": ("ContextPackage", "Excerpt", "Omission"),
+    "affidavit.contracts.artifacts.records": (
+        "Artifact",
+        "ArtifactRecord",
+        "Consumer",
+        "Evidence",
+        "Lineage",
+        "Origin",
+        "Stale",
+    ),
+    "affidavit.contracts.budgets": ("Budget", "Cost", "Retry"),
+    "affidavit.contracts.calls": (
+        "Call",
+        "Calls",
+        "Denied",
+        "Happened",
+        "NotHappened",
+        "ToolError",
+        "WorkerLost",
+    ),
+    "affidavit.contracts.limits": ("Limits",),
+    "affidavit.contracts.plans.authority": ("Grant",),
+    "affidavit.contracts.plans.determinism": ("Determinism", "DeterminismLevel", "Entropy"),
+    "affidavit.contracts.plans.envelope": ("Envelope",),
+    "affidavit.contracts.plans.manifest": ("Dataset", "Policy", "Remote"),
+    "affidavit.contracts.plans.plan": ("Environment", "Plan"),
+    "affidavit.contracts.plans.step_kinds": ("AgentResult", "Citation", "Claim", "Passage"),
+    "affidavit.contracts.refusals": ("Problem", "Refusal"),
+    "affidavit.contracts.results": (
+        "Answer",
+        "AuditReport",
+        "CallTrace",
+        "Coverage",
+        "Failure",
+        "Finding",
+        "Judgment",
+        "Request",
+        "Run",
+        "RunEvent",
+        "Spent",
+        "StepTrace",
+        "Trace",
+    ),
+    "affidavit.contracts.secrets.rules": ("RedactionRule",),
+    "affidavit.contracts.summaries.listings": ("Activity", "Period"),
+    "affidavit.contracts.values.placeholders": ("Secret", "Withheld"),
+    "affidavit.contracts.values.schemas": ("schema",),
+    "affidavit.contracts.verdicts.reports": (
+        "Difference",
+        "ReplayGroup",
+        "ReplayReport",
+        "ReplaySummary",
+        "RunDiff",
+        "Sample",
+    ),
+    "affidavit.contracts.vocabulary": (
+        "CallStatus",
+        "Category",
+        "Effect",
+        "Gate",
+        "Guarantee",
+        "Mode",
+        "Owner",
+        "RequestKind",
+        "Result",
+        "Scope",
+        "State",
+        "Status",
+        "StepKind",
+        "StepStatus",
+        "Verdict",
+        "Visibility",
+    ),
+    "affidavit.flows.datasets": ("dataset_hash",),
+    "affidavit.flows.flow": ("Flow",),
     "affidavit.flows.loader": ("load_flow",),
+    "affidavit.flows.tools": ("tool",),
     "affidavit.importers.files": ("read_observations",),
     "affidavit.importers.observations": (
         "NOT_REPORTED",
@@ -121,6 +202,7 @@ _LATER = {
         "ObservedCall",
         "ObservedStep",
     ),
+    "affidavit.offline": ("audit_archive", "open_archived", "open_packet", "replay_packet"),
     "affidavit.packets.results": (
         "ExportReport",
         "Link",
@@ -129,11 +211,18 @@ _LATER = {
         "Signature",
     ),
     "affidavit.packets.verification": ("verify_packet",),
-    "affidavit.workers.ray_executor": ("RayExecutor",),
-    "affidavit.runtime.sync": ("SyncRuntime", "open_sync_runtime", "run"),
-    "affidavit.runtime.startup": ("open_runtime", "plan", "store_exists"),
     "affidavit.runtime.runtime": ("Runtime",),
+    "affidavit.runtime.startup": ("open_runtime", "plan", "store_exists"),
+    "affidavit.runtime.sync": ("SyncRuntime", "open_sync_runtime", "run"),
+    "affidavit.storage.maintenance": (
+        "ArchiveReport",
+        "BackupReport",
+        "ErasureReport",
+        "QueryResult",
+    ),
     "affidavit.storage.payload_stores": ("FolderPayloadStore",),
+    "affidavit.storage.protocols": ("PayloadStore",),
+    "affidavit.workers.ray_executor": ("RayExecutor",),
 }
 
 __all__ = [
@@ -259,7 +348,7 @@ if not _typing.TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name == "schemas":
             return _importlib.import_module("affidavit.schemas")
-        for module, names in _LATER.items():
+        for module, names in _EXPORTS.items():
             if name in names:
                 globals()[name] = getattr(_importlib.import_module(module), name)
                 return globals()[name]

@@ -1,4 +1,4 @@
-"""What all commands share: their options, the store, the event loop, and giving the result."""
+"""What all commands share: their settings, the store, the event loop, and giving the result."""
 
 import functools
 import inspect
@@ -18,6 +18,7 @@ from rich.console import RenderableType
 import affidavit as af
 from affidavit.buckets import payload_store_at
 from affidavit.cli.exits import Exit, exit_if
+from affidavit.cli.options import DEFAULT_STORE, DEFAULT_TENANT, STORE_VARIABLE
 from affidavit.cli.terminal import Terminal
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
@@ -25,11 +26,10 @@ from affidavit.contracts.values.codec import readable
 from affidavit.flows.backends import default_backend
 from affidavit.runtime.portal import check_unpatched
 
-T = TypeVar("T")
+# Not on first use: by then a flow's folder is on the path, and could hide DuckDB.
+from affidavit.runtime.startup import open_runtime
 
-DEFAULT_STORE = ".affidavit"
-DEFAULT_TENANT = "default"
-STORE_VARIABLE = "AFFIDAVIT_STORE"
+T = TypeVar("T")
 
 
 @frozen
@@ -77,7 +77,7 @@ class Invocation:
     @asynccontextmanager
     async def runtime(self, *, create: bool = False) -> AsyncIterator[af.Runtime]:
         payloads, ray = os.environ.get("AFFIDAVIT_PAYLOADS"), os.environ.get("AFFIDAVIT_RAY")
-        async with af.open_runtime(
+        async with open_runtime(
             self.store,
             create=create,
             payload_store=payload_store_at(payloads) if payloads else None,
@@ -120,34 +120,24 @@ def on_loop(work: Callable[[], Awaitable[T]], backend: str = "trio") -> T:
     return anyio.run(work, backend=backend)
 
 
-def command(name: str) -> Callable[[Body], click.Command]:
-    """Make a command of a function that takes an `Invocation` and its own parameters.
+def carry_out(body: Body, store: str, tenant: str, as_json: bool, **parameters: Any) -> Exit:
+    """Call a command's function with an `Invocation` and its own parameters, and show the outcome.
 
     A coroutine runs on trio. One that executes a flow's code is a plain function, which loads the
     flow and then chooses a loop for it.
     """
-
-    def declare(body: Body) -> click.Command:
-        @functools.wraps(body)
-        def callback(store: str, tenant: str, as_json: bool, **parameters: Any) -> Exit:
-            terminal: Terminal = click.get_current_context().obj
-            if as_json:
-                terminal.reserve_for_json()
-            executing = {key: parameters.pop(key, None) for key in ("backend", "settle_seconds")}
-            invocation = Invocation(_store_path(store), tenant, _limits(), terminal, **executing)
-            work: Callable[[], Any] = functools.partial(body, invocation, **parameters)
-            outcome: Outcome = on_loop(work) if inspect.iscoroutinefunction(body) else work()
-            if as_json:
-                terminal.show_json(readable(outcome.data))
-            else:
-                terminal.show(outcome.view)
-            return outcome.status or exit_if(ok=terminal.damage is None)
-
-        declared = click.command(name)(callback)
-        declared.params.extend(_shared_options())
-        return declared
-
-    return declare
+    terminal: Terminal = click.get_current_context().obj()
+    if as_json:
+        terminal.reserve_for_json()
+    executing = {key: parameters.pop(key, None) for key in ("backend", "settle_seconds")}
+    invocation = Invocation(_store_path(store), tenant, _limits(), terminal, **executing)
+    work: Callable[[], Any] = functools.partial(body, invocation, **parameters)
+    outcome: Outcome = on_loop(work) if inspect.iscoroutinefunction(body) else work()
+    if as_json:
+        terminal.show_json(readable(outcome.data))
+    else:
+        terminal.show(outcome.view)
+    return outcome.status or exit_if(ok=terminal.damage is None)
 
 
 def _store_path(text: str) -> Path:
@@ -168,17 +158,3 @@ def _limits() -> Limits:
     except Refusal as refusal:
         message = re.sub("|".join(variables), lambda name: variables[name[0]], refusal.message)
         raise Refusal(refusal.code, message) from None
-
-
-def _shared_options() -> list[click.Option]:
-    return [
-        click.Option(
-            ["--store"],
-            metavar="DIR",
-            envvar=STORE_VARIABLE,
-            default=DEFAULT_STORE,
-            help=f"The store's folder. Default: ${STORE_VARIABLE}, else {DEFAULT_STORE}.",
-        ),
-        click.Option(["--tenant"], metavar="NAME", default=DEFAULT_TENANT, help="Whose runs."),
-        click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."),
-    ]

@@ -1,4 +1,4 @@
-"""The entry point: it gathers the commands, and turns whatever ends one into an exit status."""
+"""The entry point: it parses a command line, and turns whatever ends it into an exit status."""
 
 import atexit
 import os
@@ -6,43 +6,19 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import NoReturn
+from functools import cache, partial
+from typing import TYPE_CHECKING, NoReturn
 
 import click
-from rich.text import Text
 
-from affidavit.cli.commands import (
-    answers,
-    audit,
-    explanations,
-    flows,
-    maintenance,
-    observe,
-    packets,
-    recovery,
-    replays,
-    runs,
-    stress,
-)
 from affidavit.cli.exits import Exit
-from affidavit.cli.terminal import Terminal, paragraph, spaced
+from affidavit.cli.syntax import COMMANDS
 from affidavit.contracts.refusals import Refusal
 
+if TYPE_CHECKING:
+    from affidavit.cli.terminal import Terminal
+
 _IDLE_THREAD_SECONDS = 1.0
-_DAMAGED = "A store in that state can only be read and audited."
-GROUPS = (
-    flows,
-    runs,
-    recovery,
-    answers,
-    explanations,
-    replays,
-    audit,
-    packets,
-    observe,
-    maintenance,
-    stress,
-)
 
 
 class _InGivenOrder(click.Group):
@@ -54,7 +30,7 @@ class _InGivenOrder(click.Group):
     "affidavit",
     cls=_InGivenOrder,
     no_args_is_help=False,
-    commands=[command for group in GROUPS for command in group.COMMANDS],
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 success; 1 rejected, failed, cancelled, unacceptable or tampered; "
     "2 refused or misused; 3 non-certifiable; 4 waiting or interrupted.",
@@ -78,11 +54,11 @@ def main() -> NoReturn:
 
 def invoke(arguments: Sequence[str], streams: ExitStack) -> int:
     """Carry out one command line. Closing `streams` undoes what it did to standard output."""
-    terminal = Terminal(streams)
+    terminal = cache(partial(_open_terminal, streams))
     try:
         with cli.make_context("affidavit", list(arguments), obj=terminal) as context:
             if not arguments:
-                terminal.note(context.get_help())
+                terminal().note(context.get_help())
                 return Exit.REFUSED
             return int(cli.invoke(context))
     except click.exceptions.Exit as finished:
@@ -90,15 +66,23 @@ def invoke(arguments: Sequence[str], streams: ExitStack) -> int:
     except click.UsageError as misuse:
         # Parsing stopped, perhaps before it reached the flag.
         if "--json" in arguments:
-            terminal.reserve_for_json()
-        return _refuse(terminal, _as_refusal(misuse))
+            terminal().reserve_for_json()
+        terminal().refuse(_as_refusal(misuse))
+        return Exit.REFUSED
     except Refusal as refusal:
-        return _refuse(terminal, refusal)
+        terminal().refuse(refusal)
+        return Exit.REFUSED
     except KeyboardInterrupt:
-        terminal.note("Interrupted.")
+        terminal().note("Interrupted.")
         return Exit.OPEN
     except BrokenPipeError:
         return Exit.SUCCESS  # Only click's own help gets here: `Terminal` handles the rest.
+
+
+def _open_terminal(streams: ExitStack) -> "Terminal":
+    from affidavit.cli.terminal import Terminal  # Help and the version are printed without it.
+
+    return Terminal(streams)
 
 
 def _as_refusal(misuse: click.UsageError) -> Refusal:
@@ -114,29 +98,6 @@ def _advice(misuse: click.UsageError) -> str:
     if misuse.option_name[1:].isdigit():
         return "Give a negative number last, after `--`. "
     return "" if misuse.ctx and misuse.ctx.parent else "Options go after the command's name. "
-
-
-def _refuse(terminal: Terminal, refusal: Refusal) -> Exit:
-    if terminal.wants_json:
-        terminal.show_json(_refusal_data(refusal))
-    has_code, message = len(refusal.problems) == 1, refusal.message
-    if (damage := terminal.damage) and damage.code == refusal.code:
-        # The warning has given the code, and usually the very same message.
-        has_code, message = False, _DAMAGED if message == damage.message else message
-    heading = Text(f"Refused [{refusal.code}]:" if has_code else "Refused:", "bold red")
-    terminal.show_on_stderr([spaced(heading, paragraph(message), between=" ")])
-    return Exit.REFUSED
-
-
-def _refusal_data(refusal: Refusal) -> dict[str, object]:
-    return {
-        "code": refusal.code,
-        "gate": refusal.gate,
-        "category": refusal.category,
-        "owner": refusal.owner,
-        "message": refusal.message,
-        "problems": [{"code": each.code, "message": each.message} for each in refusal.problems],
-    }
 
 
 def _has_abandoned_thread() -> bool:

@@ -1,15 +1,24 @@
-"""Arguments and options that several commands take."""
+"""Arguments and options for the commands to declare."""
 
 import getpass
 import math
 import os
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
 
 import click
 
-from affidavit.flows.backends import BACKENDS
+from affidavit.contracts.budgets import DIMENSIONS
+from affidavit.defaults import BACKENDS
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+DEFAULT_STORE = ".affidavit"
+DEFAULT_TENANT = "default"
+STORE_VARIABLE = "AFFIDAVIT_STORE"
+TABLE_ROWS = 50
 _UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 """There is no `m`: whoever meant months would erase all but the last few minutes."""
 _AGE = re.compile(rf"([0-9]+) ?({'|'.join(_UNITS)})")
@@ -89,3 +98,42 @@ def age_or_moment(text: str) -> datetime:
         raise click.BadParameter(
             f"{text!r:.80} is not a time. Give 2025-01-31, 2025-01-31T09:00Z, or {_AGES}."
         ) from None
+
+
+request_option = click.option(
+    "--request",
+    metavar="ID",
+    help="The request, as `show` prints it. Needed unless it is the only one that the run has had.",
+)
+
+
+def _flag(dimension: str) -> str:
+    return "--" + dimension.replace("_", "-")
+
+
+def limit_options(function: _F) -> _F:
+    for dimension in reversed(DIMENSIONS):
+        kind = {"seconds": float, "usd": str}.get(dimension, int)
+        words = f"The new limit of {dimension.replace('_', ' ')}."
+        function = click.option(_flag(dimension), type=kind, metavar="N", help=words)(function)
+    return function
+
+
+def number_option(name: str, kind: Any, default: float, text: str) -> Callable[[_F], _F]:
+    return click.option(
+        name, type=kind, default=default, show_default=True, callback=finite, metavar="N", help=text
+    )
+
+
+def shared_options() -> list[click.Option]:
+    return [
+        click.Option(
+            ["--store"],
+            metavar="DIR",
+            envvar=STORE_VARIABLE,
+            default=DEFAULT_STORE,
+            help=f"The store's folder. Default: ${STORE_VARIABLE}, else {DEFAULT_STORE}.",
+        ),
+        click.Option(["--tenant"], metavar="NAME", default=DEFAULT_TENANT, help="Whose runs."),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."),
+    ]

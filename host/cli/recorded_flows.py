@@ -16,7 +16,7 @@ from affidavit.cli.invocation import Invocation
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.record.events import RunResumed, RunStarted
 from affidavit.contracts.refusals import Refusal
-from affidavit.flows.backends import BACKENDS
+from affidavit.defaults import BACKENDS
 
 _ORIGIN = re.compile(r"(?P<manifest>/[^\0]*\.(?ai:toml|json))|(?P<module>/[^\0]*\.py)(:\w+)?")
 

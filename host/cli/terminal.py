@@ -15,6 +15,7 @@ from affidavit.contracts.phrases import harmless
 from affidavit.contracts.refusals import Refusal
 
 UNLIMITED_WIDTH = 1_000_000
+_DAMAGED = "A store in that state can only be read and audited."
 
 GOOD, BAD, OPEN, DOUBT = ("✓", "green"), ("✗", "red"), ("•", "yellow"), ("?", "magenta")
 _LOOKS = {
@@ -128,6 +129,27 @@ class Terminal:
         if self.damage is None:
             self.damage = damage
             self.note(f"Warning [{damage.code}]: {damage.message}")
+
+    def refuse(self, refusal: Refusal) -> None:
+        if self.wants_json:
+            self.show_json(_refusal_data(refusal))
+        has_code, message = len(refusal.problems) == 1, refusal.message
+        if (damage := self.damage) and damage.code == refusal.code:
+            # The warning has given the code, and usually the very same message.
+            has_code, message = False, _DAMAGED if message == damage.message else message
+        heading = Text(f"Refused [{refusal.code}]:" if has_code else "Refused:", "bold red")
+        self.show_on_stderr([spaced(heading, paragraph(message), between=" ")])
+
+
+def _refusal_data(refusal: Refusal) -> dict[str, object]:
+    return {
+        "code": refusal.code,
+        "gate": refusal.gate,
+        "category": refusal.category,
+        "owner": refusal.owner,
+        "message": refusal.message,
+        "problems": [{"code": each.code, "message": each.message} for each in refusal.problems],
+    }
 
 
 def _print(console: Console, view: Iterable[RenderableType]) -> None:

@@ -7,10 +7,9 @@ from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 from affidavit.actors.resolution import checked_flow
+from affidavit.defaults import BACKENDS
 from affidavit.flows.flow import Flow
 from affidavit.flows.sources import imported_among, innermost, is_installed
-
-BACKENDS = ("trio", "asyncio")
 
 Scope: TypeAlias = dict[str, Any]
 """A module's globals."""

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO, TypeAlias
 
 from affidavit.contracts.refusals import Refusal
+from affidavit.defaults import PACKET_BYTES
 from affidavit.storage import platform
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -20,7 +21,7 @@ ENTRIES = "entries.jsonl"
 GROUPS = "groups.json"
 ATTESTATION = "attestation.json"
 PAYLOADS = "payloads/"
-MAX_BYTES = 512 << 20
+MAX_BYTES = PACKET_BYTES
 MAX_MEMBERS = 1_000_000
 """It grows in step with a `max_bytes` that is above `MAX_BYTES`."""
 _LISTED = b"PK\x01\x02"

@@ -34,9 +34,6 @@ from affidavit.storage.maintenance import (
 from affidavit.storage.protocols import Maintenance
 from affidavit.storage.user_sql import run_query
 
-MAX_ROWS = 100_000
-TIMEOUT_SECONDS = 30.0
-
 
 async def audit(system: System, tenant: str | None, anchor: str | None) -> AuditReport:
     """With no `tenant`, the whole store is audited."""

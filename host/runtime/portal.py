@@ -12,7 +12,7 @@ from anyio.from_thread import BlockingPortal
 
 from affidavit.actors.system import HostLoop
 from affidavit.contracts.refusals import Refusal, closed_runtime
-from affidavit.flows.backends import BACKENDS
+from affidavit.defaults import BACKENDS
 
 T = TypeVar("T")
 _NEEDED_AS_THEY_ARE = ("threading", "queue", "select", "selectors", "socket")

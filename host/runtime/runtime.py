@@ -32,6 +32,7 @@ from affidavit.contracts.results import AuditReport, Judgment, Run, RunEvent, Tr
 from affidavit.contracts.summaries.listings import Activity
 from affidavit.contracts.verdicts.reports import ReplayReport, ReplaySummary, RunDiff
 from affidavit.contracts.vocabulary import Guarantee, Mode, Status
+from affidavit.defaults import SQL_ROWS, SQL_SECONDS
 from affidavit.flows.flow import Flow
 from affidavit.importers.files import read_observations
 from affidavit.importers.observations import Observation
@@ -527,8 +528,8 @@ class Runtime:
         self,
         query: str,
         *,
-        max_rows: int = maintenance.MAX_ROWS,
-        timeout_seconds: float = maintenance.TIMEOUT_SECONDS,
+        max_rows: int = SQL_ROWS,
+        timeout_seconds: float = SQL_SECONDS,
         tenant: str | None = None,
     ) -> QueryResult:
         """Run one SELECT on a copy of the tenant's `events` and of the views over them.

@@ -1,36 +1,19 @@
 """People's answers: `approve`, `deny`, `answer`, `resolve` and `raise-budget`."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 import affidavit as af
-from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.options import by_option, run_argument
+from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.views.requests import answered_view
 from affidavit.contracts.answers.expectations import Notation, Written
-from affidavit.contracts.budgets import DIMENSIONS, Budget
+from affidavit.contracts.budgets import Budget
 from affidavit.contracts.results import Run
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 
-request_option = click.option(
-    "--request",
-    metavar="ID",
-    help="The request, as `show` prints it. Needed unless it is the only one that the run has had.",
-)
-
-
-@command("approve")
-@run_argument
-@request_option
-@by_option
 async def approve(invocation: Invocation, run: str, request: str | None, by: str) -> Outcome:
-    """Let a waiting call be sent, once, when the run is resumed.
-
-    If it repeats a write that has happened, that write is then made a second time.
-    """
     return await _record_answer(
         invocation,
         run,
@@ -39,18 +22,9 @@ async def approve(invocation: Invocation, run: str, request: str | None, by: str
     )
 
 
-@command("deny")
-@run_argument
-@click.option("--reason", metavar="TEXT", help="Why, for the record and for the step.")
-@request_option
-@by_option
 async def deny(
     invocation: Invocation, run: str, reason: str | None, request: str | None, by: str
 ) -> Outcome:
-    """Refuse a waiting call.
-
-    If it repeats a write that has happened, it gets that one's result, and the step goes on.
-    """
     return await _record_answer(
         invocation,
         run,
@@ -59,19 +33,9 @@ async def deny(
     )
 
 
-@command("answer")
-@run_argument
-@click.argument("value")
-@request_option
-@by_option
 async def answer(
     invocation: Invocation, run: str, value: str, request: str | None, by: str
 ) -> Outcome:
-    """Answer a step's question.
-
-    VALUE is one of its choices, or is read by its type. If it has neither, VALUE is JSON, such as
-    42, true or '"42"', and anything else is text.
-    """
     written = Written(value, Notation.COMMAND_LINE)
     return await _record_answer(
         invocation,
@@ -81,18 +45,6 @@ async def answer(
     )
 
 
-@command("resolve")
-@run_argument
-@click.option("--happened", is_flag=True, help="The write took effect.")
-@click.option("--not-happened", is_flag=True, help="It didn't and won't: resume sends it again.")
-@click.option("--result", metavar="VALUE", help="What the tool returned, read by its return type.")
-@click.option(
-    "--error",
-    metavar="TEXT",
-    help="With --not-happened: give the step this error, and don't resend.",
-)
-@request_option
-@by_option
 async def resolve(
     invocation: Invocation,
     run: str,
@@ -103,7 +55,6 @@ async def resolve(
     request: str | None,
     by: str,
 ) -> Outcome:
-    """Say what became of a write whose outcome is unknown."""
     if happened == not_happened:
         raise click.UsageError("Give exactly one of --happened and --not-happened.")
     if not_happened and result is not None:
@@ -123,30 +74,9 @@ async def resolve(
     )
 
 
-def _flag(dimension: str) -> str:
-    return "--" + dimension.replace("_", "-")
-
-
-def _limit_options(function: _F) -> _F:
-    for dimension in reversed(DIMENSIONS):
-        kind = {"seconds": float, "usd": str}.get(dimension, int)
-        words = f"The new limit of {dimension.replace('_', ' ')}."
-        function = click.option(_flag(dimension), type=kind, metavar="N", help=words)(function)
-    return function
-
-
-@command("raise-budget")
-@run_argument
-@_limit_options
-@request_option
-@by_option
 async def raise_budget(
     invocation: Invocation, run: str, request: str | None, by: str, **limits: Any
 ) -> Outcome:
-    """Raise the budget that a run has used up.
-
-    Each limit is the new total, and not an amount to add.
-    """
     if all(limit is None for limit in limits.values()):
         raise click.UsageError("Give a new limit, such as --usd 2.50 or --calls 100.")
     budget = Budget(**limits)
@@ -165,6 +95,3 @@ async def _record_answer(
         await give(runtime, run_id)
         trace = await runtime.trace(run_id)
     return Outcome(trace.run, answered_view(done, trace, invocation.command_line))
-
-
-COMMANDS = (approve, deny, answer, resolve, raise_budget)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 import affidavit as af
 from affidavit.cli.exits import Exit, exit_if
-from affidavit.cli.invocation import Invocation, Outcome, command
+from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.terminal import line, paragraph, spaced
 from affidavit.contracts.phrases import counted
 from affidavit.contracts.refusals import Refusal
@@ -37,21 +37,9 @@ def audit_view(report: AuditReport) -> Iterator[Text]:
     yield line(f"  {report.head}", "cyan")
 
 
-@command("audit")
-@click.option(
-    "--anchor", metavar="FILE_OR_HEAD", help="An earlier audit's head, or a file that holds it."
-)
-@click.option(
-    "--write-anchor",
-    "keep_in",
-    metavar="FILE",
-    help="If all is intact, keep the head in this file. An anchor already there is checked first.",
-)
-@click.option("--archive", metavar="PLACE", help="Check this archive, and not the store.")
 async def audit(
     invocation: Invocation, anchor: str | None, keep_in: str | None, archive: str | None
 ) -> Outcome:
-    """Check the store or an archive for damage and edits."""
     if archive is not None:
         if keep_in is not None:
             raise click.UsageError("--write-anchor is for a store. Keep the head that is printed")
@@ -101,6 +89,3 @@ def _no_anchor(path: Path, why: str) -> Refusal:
         f"{path} is not an anchor: {why}. An anchor is the whole head that an audit printed, "
         "STORE_ID:COMMIT_NUMBER:HASH, or a file that --write-anchor made.",
     )
-
-
-COMMANDS = (audit,)

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-import click
 from rich.text import Text
 
 from affidavit.cli.exits import exit_for
-from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.options import all_option, by_option, run_argument
+from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.terminal import line, paragraph, spaced, status_word
 from affidavit.cli.views.detail import unsafe_view
 from affidavit.cli.views.lineage import lineage_view
@@ -43,15 +41,7 @@ def _reason(judgment: Judgment, run: Run) -> str:
     return f"Its mode is {run.mode}, and only a live run can be accepted."
 
 
-@command("why")
-@click.argument("artifact", metavar="ARTIFACT")
-@all_option
 async def why(invocation: Invocation, artifact: str, everything: bool) -> Outcome:
-    """Show where an artifact came from, and what consumed it.
-
-    ARTIFACT is RUN~STEP, RUN~INPUT, or another id that `show` prints. RUN may be a unique prefix
-    or `last`.
-    """
     run, path = split_id(artifact)
     if not (run and path):
         raise Refusal(
@@ -69,21 +59,7 @@ async def why(invocation: Invocation, artifact: str, everything: bool) -> Outcom
     return Outcome(lineage, lineage_view(lineage, runs, everything=everything))
 
 
-@command("rejudge")
-@run_argument
-@click.option(
-    "--policy",
-    "file",
-    metavar="FILE",
-    required=True,
-    help="A TOML or JSON file of a policy's keys, or a manifest that has a policy.",
-)
-@by_option
 async def rejudge(invocation: Invocation, run: str, file: str, by: str) -> Outcome:
-    """Judge a sealed run's findings under another policy.
-
-    No code runs. The run stays as it is, and the judgment is a record of its own.
-    """
     policy = read_policy(file, invocation.limits)
     async with invocation.run_named(run) as (runtime, run_id):
         judgment = await runtime.rejudge(run_id, policy, by=by)
@@ -92,6 +68,3 @@ async def rejudge(invocation: Invocation, run: str, file: str, by: str) -> Outco
         invocation.terminal.show_on_stderr(unsafe_view(judged))
     view = judgment_view(judgment, judged)
     return Outcome(judgment, view, exit_for(judgment.status, judged.mode))
-
-
-COMMANDS = (why, rejudge)

@@ -9,14 +9,7 @@ import click
 
 import affidavit as af
 from affidavit.cli.inputs import read_inputs
-from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
-from affidavit.cli.options import (
-    all_option,
-    backend_option,
-    input_option,
-    inputs_option,
-    settle_option,
-)
+from affidavit.cli.invocation import Invocation, Outcome, on_loop
 from affidavit.cli.progress import run_and_report
 from affidavit.cli.recorded_flows import recorded_backend
 from affidavit.cli.terminal import line, paragraph
@@ -25,12 +18,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Guarantee, Mode
 
 STARTER = Path("flow.py")
-_MODES = (Mode.LIVE, Mode.PLAN, Mode.DRY_RUN, Mode.UNSAFE)
 
 
-@command("init")
 async def init(invocation: Invocation) -> Outcome:
-    """Write a flow.py that runs as it is."""
     source = files("affidavit.cli").joinpath("starter.txt").read_text(encoding="utf-8")
     try:
         with STARTER.open("x", encoding="utf-8") as file:
@@ -44,14 +34,6 @@ async def init(invocation: Invocation) -> Outcome:
     return Outcome({"path": str(STARTER.absolute())}, [paragraph(advice)])
 
 
-@command("plan")
-@click.argument("target", metavar="FLOW")
-@input_option
-@inputs_option
-@all_option
-@click.option(
-    "--mermaid", "as_mermaid", is_flag=True, help="Print its graph as a Mermaid flowchart."
-)
 def plan(
     invocation: Invocation,
     target: str,
@@ -60,11 +42,6 @@ def plan(
     everything: bool,
     as_mermaid: bool,
 ) -> Outcome:
-    """Check a flow and print its plan, without running it.
-
-    FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest. Inputs are checked
-    only if you give some.
-    """
     flow = invocation.load(target)
     inputs = (
         read_inputs(flow.program(), pairs, file, invocation.limits)
@@ -77,28 +54,6 @@ def plan(
     return _show_plan(invocation, flow, inputs, everything=everything)
 
 
-@command("run")
-@click.argument("target", metavar="FLOW")
-@input_option
-@inputs_option
-@click.option(
-    "--mode",
-    type=click.Choice([mode.value for mode in _MODES]),
-    default=Mode.LIVE.value,
-    help="Default: live. A dry run executes no tool. An unsafe run needs --reason and --drop.",
-)
-@click.option("--reason", metavar="TEXT", help="Why the run is unsafe, for the record.")
-@click.option(
-    "--drop",
-    "drops",
-    type=click.Choice([guarantee.value for guarantee in Guarantee]),
-    multiple=True,
-    help="A guarantee that the unsafe run goes without. Repeat it for several.",
-)
-@click.option("--run-id", metavar="ID", help="With a known id, resume or return that run.")
-@backend_option
-@settle_option
-@all_option
 def run(
     invocation: Invocation,
     target: str,
@@ -110,10 +65,6 @@ def run(
     run_id: str | None,
     everything: bool,
 ) -> Outcome:
-    """Run a flow.
-
-    FLOW is file.py, file.py:name, module:name, or a TOML or JSON manifest.
-    """
     _check_unsafe_options(mode, reason, drops)
     flow = invocation.load(target)
     inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
@@ -159,6 +110,3 @@ def _show_plan(
 ) -> Outcome:
     admitted = on_loop(partial(invocation.plan, flow, inputs))
     return Outcome(admitted, plan_view(admitted, everything=everything))
-
-
-COMMANDS = (init, plan, run)

@@ -7,12 +7,10 @@ import click
 from rich.text import Text
 
 from affidavit.cli.exits import Exit
-from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.options import age_or_moment, ago, by_option
+from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.terminal import line, spaced
 from affidavit.contracts.phrases import counted, exact
 from affidavit.contracts.values.codec import readable
-from affidavit.runtime.maintenance import MAX_ROWS, TIMEOUT_SECONDS
 from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
 
@@ -69,20 +67,6 @@ def _cell(value: object) -> Text:
     return line(plain if isinstance(plain, str) else exact(value))
 
 
-@command("erase")
-@click.argument("run", metavar="[RUN]", required=False)
-@click.option(
-    "--before",
-    metavar="TIME",
-    type=age_or_moment,
-    help="Runs sealed before this, such as 2025-01-31 or 2025-01-31T09:00Z. Local unless zoned.",
-)
-@click.option(
-    "--older-than", "aged", metavar="AGE", type=ago, help="Runs sealed longer ago, such as 30d."
-)
-@click.option("--all", "everything", is_flag=True, help="Every sealed run of the tenant.")
-@click.option("--archive", metavar="PLACE", help="Erase them in this archive too, dropped or not.")
-@by_option
 async def erase(
     invocation: Invocation,
     run: str | None,
@@ -92,10 +76,6 @@ async def erase(
     archive: str | None,
     by: str,
 ) -> Outcome:
-    """Erase the payloads of sealed runs, for good. Their events stay.
-
-    It exits 1 if an archive still has copies of them.
-    """
     if sum(given is not None for given in (run, before, aged)) + everything != 1:
         raise click.UsageError(
             "Say what to erase with one of RUN, --before, --older-than and --all."
@@ -111,17 +91,9 @@ async def erase(
     return Outcome(report, erasure_view(report), Exit.BAD if report.archives else Exit.SUCCESS)
 
 
-@command("archive")
-@click.option("--out", metavar="PLACE", required=True, help="A folder, or s3://BUCKET/PREFIX.")
-@click.option("--drop", is_flag=True, help="Then drop the archived runs from the store.")
-@click.option(
-    "--older-than", "before", metavar="AGE", type=ago, help="Drop only those this old, such as 30d."
-)
-@by_option
 async def archive(
     invocation: Invocation, out: str, drop: bool, before: datetime | None, by: str
 ) -> Outcome:
-    """Add the tenant's sealed runs to a Parquet archive. Many stores can share one."""
     if before is not None and not drop:
         raise click.UsageError("--older-than says which runs to drop, so it needs --drop.")
     async with invocation.runtime() as runtime:
@@ -129,19 +101,13 @@ async def archive(
     return Outcome(report, archive_view(report, dropping=drop))
 
 
-@command("backup")
-@click.option("--out", metavar="DIR", required=True, help="A folder that doesn't exist yet.")
 async def backup(invocation: Invocation, out: str) -> Outcome:
-    """Copy the whole store, with every tenant, to a new folder."""
     async with invocation.runtime() as runtime:
         report = await runtime.backup(out)
     return Outcome(report, backup_view(report))
 
 
-@command("confirm-restore")
-@by_option
 async def confirm_restore(invocation: Invocation, by: str) -> Outcome:
-    """Say that the tenant's open runs in a backup sent no write after it was made."""
     async with invocation.runtime() as runtime:
         confirmed = await runtime.confirm_restore(by=by)
     said = (
@@ -152,21 +118,7 @@ async def confirm_restore(invocation: Invocation, by: str) -> Outcome:
     return Outcome({"confirmed": confirmed}, [said])
 
 
-@command("sql")
-@click.argument("query")
-@click.option("--max-rows", type=int, metavar="N", default=MAX_ROWS, help=f"Default: {MAX_ROWS:,}.")
-@click.option(
-    "--timeout",
-    type=float,
-    metavar="SECONDS",
-    default=TIMEOUT_SECONDS,
-    help=f"Default: {TIMEOUT_SECONDS:g}.",
-)
 async def sql(invocation: Invocation, query: str, max_rows: int, timeout: float) -> Outcome:
-    """Query a copy of the tenant's record. SHOW TABLES lists what is there."""
     async with invocation.runtime() as runtime:
         result = await runtime.sql(query, max_rows=max_rows, timeout_seconds=timeout)
     return Outcome(result, query_view(result))
-
-
-COMMANDS = (erase, archive, backup, confirm_restore, sql)

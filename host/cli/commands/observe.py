@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import click
 from rich.text import Text
 
 import affidavit as af
 from affidavit.cli.exits import Exit, exit_for
-from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
-from affidavit.cli.options import backend_option
+from affidavit.cli.invocation import Invocation, Outcome, on_loop
 from affidavit.cli.terminal import CommandLine, line, paragraph, spaced, status_word
 from affidavit.contracts.phrases import counted
 from affidavit.contracts.vocabulary import Status
@@ -39,18 +37,7 @@ def observed_view(
     yield paragraph(command_line("show", shown.id), indent="  ")
 
 
-@command("observe")
-@click.argument("file", metavar="FILE")
-@click.option(
-    "--flow", "target", metavar="FLOW", help="Apply its checks and guards. Its steps never run."
-)
-@backend_option
 def observe(invocation: Invocation, file: str, target: str | None) -> Outcome:
-    """Record and check work that ran elsewhere.
-
-    FILE holds OpenTelemetry traces (OTLP JSON or JSON Lines, Tempo, Jaeger) or chat transcripts
-    (OpenAI or Anthropic messages). Each trace or conversation becomes a run, once.
-    """
     observations = read_observations(file, limits=invocation.limits)
     flow = None if target is None else invocation.load(target)
 
@@ -65,6 +52,3 @@ def observe(invocation: Invocation, file: str, target: str | None) -> Outcome:
     statuses = {exit_for(run.status, run.mode) for run in runs} - {Exit.SUCCESS}
     view = observed_view(observations, runs, invocation.command_line)
     return Outcome(runs, view, min(statuses, default=Exit.SUCCESS))
-
-
-COMMANDS = (observe,)

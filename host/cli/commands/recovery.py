@@ -2,22 +2,10 @@
 
 from functools import partial
 
-import click
-
 import affidavit as af
 from affidavit.cli.exits import Exit
 from affidavit.cli.inputs import read_inputs
-from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
-from affidavit.cli.options import (
-    all_option,
-    backend_option,
-    by_option,
-    flow_option,
-    input_option,
-    inputs_option,
-    run_argument,
-    settle_option,
-)
+from affidavit.cli.invocation import Invocation, Outcome, on_loop
 from affidavit.cli.progress import interruptible, run_and_report, run_outcome
 from affidavit.cli.recorded_flows import Recorded, flow_of, read_recorded
 from affidavit.cli.views.runs import summary_view
@@ -26,14 +14,7 @@ from affidavit.contracts.vocabulary import Status
 _FORK_INTERRUPTED = "If the new run had begun, `affidavit list` shows it, and you can resume it."
 
 
-@command("resume")
-@run_argument
-@flow_option
-@backend_option
-@settle_option
-@all_option
 def resume(invocation: Invocation, run: str, target: str | None, everything: bool) -> Outcome:
-    """Go on with a waiting or interrupted run."""
     recorded = on_loop(partial(_recorded, invocation, run, target))
     flow = flow_of(invocation, recorded, target)
 
@@ -44,27 +25,6 @@ def resume(invocation: Invocation, run: str, target: str | None, everything: boo
     return on_loop(work, invocation.backend_for(flow, recorded.backend))
 
 
-@command("fork")
-@run_argument
-@flow_option
-@input_option
-@inputs_option
-@click.option(
-    "--adopt",
-    metavar="WRITE",
-    multiple=True,
-    help="Let this recorded write stand in for the one that now differs.",
-)
-@click.option("--repeat", metavar="WRITE", multiple=True, help="Send this recorded write again.")
-@click.option(
-    "--set-aside",
-    metavar="WRITE",
-    multiple=True,
-    help="Don't hold new writes for this recorded one.",
-)
-@backend_option
-@settle_option
-@all_option
 def fork(
     invocation: Invocation,
     run: str,
@@ -76,11 +36,6 @@ def fork(
     set_aside: tuple[str, ...],
     everything: bool,
 ) -> Outcome:
-    """Go on from a changed, diverged or failed run, as a new run.
-
-    The new run keeps the old one's receipts and any input that you don't give again. WRITE is a
-    call's id, a prefix of one, or a tool's name.
-    """
     recorded = on_loop(partial(_recorded, invocation, run, target))
     flow = flow_of(invocation, recorded, target)
     inputs = read_inputs(flow.program(), pairs, file, invocation.limits)
@@ -107,11 +62,7 @@ async def _recorded(invocation: Invocation, run: str, target: str | None) -> Rec
         return await read_recorded(runtime, run_id, target)
 
 
-@command("cancel")
-@run_argument
-@by_option
 async def cancel(invocation: Invocation, run: str, by: str) -> Outcome:
-    """End an open run for good."""
     async with invocation.run_named(run) as (runtime, run_id):
         await runtime.cancel(run_id, by=by)
         trace = await runtime.trace(run_id)
@@ -126,6 +77,3 @@ def _cancel_status(status: Status) -> Exit:
     if status is Status.CANCELLED:
         return Exit.SUCCESS
     return Exit.BAD if status.sealed else Exit.OPEN
-
-
-COMMANDS = (resume, fork, cancel)

@@ -13,8 +13,7 @@ import click
 
 import affidavit as af
 from affidavit.cli.exits import FOR_VERDICT
-from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
-from affidavit.cli.options import age_or_moment, all_option, backend_option, flow_option
+from affidavit.cli.invocation import Invocation, Outcome, on_loop
 from affidavit.cli.progress import interruptible
 from affidavit.cli.recorded_flows import Recorded, flow_of, read_recorded
 from affidavit.cli.views.replays import (
@@ -26,7 +25,8 @@ from affidavit.cli.views.replays import (
 )
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.verdicts.reports import ReplayReport, ReplaySummary, summarise
-from affidavit.flows.backends import BACKENDS, default_backend
+from affidavit.defaults import BACKENDS
+from affidavit.flows.backends import default_backend
 from affidavit.offline import open_packet
 from affidavit.runtime.replays import SEALED
 
@@ -37,37 +37,6 @@ _Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[tuple[af.Runtime, 
 """Opens the place where a run is, and gives the run's id."""
 
 
-@command("replay")
-@click.argument("run", metavar="[RUN | FILE]", required=False)
-@flow_option
-@click.option(
-    "--fresh",
-    metavar="TOOL",
-    multiple=True,
-    help="Execute this tool, or all with the effect 'read' or 'model'. Never a write.",
-)
-@click.option(
-    "--all",
-    "everything",
-    is_flag=True,
-    help="Replay every sealed live run. With a RUN or FILE: leave nothing out of its report.",
-)
-@click.option("--name", metavar="NAME", help="With --all, only runs of the flow with this name.")
-@click.option(
-    "--status",
-    type=click.Choice([status.value for status in SEALED]),
-    multiple=True,
-    help="With --all, only runs with this status; repeat it for several.",
-)
-@click.option("--since", metavar="TIME", type=age_or_moment, help="With --all: 7d, 12h or a date.")
-@click.option("--until", metavar="TIME", type=age_or_moment, help="With --all, as --since.")
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="With --all, the newest N.")
-@click.option(
-    "--jobs", type=click.IntRange(1), metavar="N", help="With --all, runs at once. Default: 8."
-)
-@click.option("--archive", metavar="PLACE", help="Take RUN from this archive, and not the store.")
-@click.option("--junit", metavar="FILE", help="Also write the results there as JUnit XML.")
-@backend_option
 def replay(
     invocation: Invocation,
     run: str | None,
@@ -78,10 +47,6 @@ def replay(
     archive: str | None,
     **selection: Any,
 ) -> Outcome:
-    """Run a flow's code against the record. It never writes.
-
-    Name a run, or the file of a packet, or give --all.
-    """
     given = {option: value for option, value in selection.items() if value}
     if run is None and not everything:
         raise click.UsageError("Name a run or a packet to replay, or give --all")
@@ -278,15 +243,7 @@ def _write_junit(file: str, text: str) -> None:
         ) from None
 
 
-@command("diff")
-@click.argument("a", metavar="A")
-@click.argument("b", metavar="B")
-@all_option
 async def diff(invocation: Invocation, a: str, b: str, everything: bool) -> Outcome:
-    """Show where run B parts from run A, and what follows."""
     async with invocation.run_named(a) as (runtime, first):
         found = await runtime.diff(first, await runtime.find(b))
     return Outcome(found, diff_view(found, everything=everything))
-
-
-COMMANDS = (replay, diff)

@@ -8,18 +8,17 @@ import click
 from rich.text import Text
 
 import affidavit as af
-from affidavit.cli.invocation import Invocation, Outcome, command
-from affidavit.cli.options import all_option, by_option, run_argument
+from affidavit.cli.invocation import Invocation, Outcome
+from affidavit.cli.options import TABLE_ROWS
 from affidavit.cli.progress import stop_on_signal
 from affidavit.cli.terminal import line, moment, spaced, status_word
 from affidavit.cli.views.detail import UNSAFE_STYLE, unsafe_view
 from affidavit.cli.views.runs import run_view
 from affidavit.contracts.phrases import dollars, duration
 from affidavit.contracts.results import Run
-from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.contracts.vocabulary import Mode
 from affidavit.packets.container import checked_path, replacing
 
-TABLE_ROWS = 50
 _HEADINGS = ("RUN", "STATUS", "FLOW", "MODE", "STARTED", "TIME", "CALLS", "USD")
 _FIGURES = ("TIME", "CALLS", "USD")
 
@@ -56,27 +55,6 @@ def _cells(run: Run) -> list[Text]:
     ]
 
 
-@command("list")
-@click.option(
-    "--status",
-    "statuses",
-    type=click.Choice([status.value for status in Status]),
-    metavar="STATUS",
-    multiple=True,
-    help=f"Only runs with this status; repeat it for several. One of {', '.join(Status)}.",
-)
-@click.option("--flow", metavar="NAME", help="Only runs of the flow with this name.")
-@click.option(
-    "--mode",
-    type=click.Choice([mode.value for mode in Mode if mode is not Mode.PLAN]),
-    help="Only runs in this mode.",
-)
-@click.option(
-    "--limit",
-    type=click.IntRange(1, 2**31),
-    metavar="N",
-    help=f"At most this many. Default: {TABLE_ROWS}, or all with --json.",
-)
 async def list_runs(
     invocation: Invocation,
     statuses: tuple[str, ...],
@@ -84,7 +62,6 @@ async def list_runs(
     mode: str | None,
     limit: int | None,
 ) -> Outcome:
-    """List runs, newest first."""
     if limit is None and not invocation.terminal.wants_json:
         limit = TABLE_ROWS
     found: list[Run] = []
@@ -98,15 +75,7 @@ async def list_runs(
     return Outcome(runs, listing_view(runs, more=len(found) > len(runs), filtered=filtered))
 
 
-@command("show")
-@run_argument
-@all_option
-@click.option("--html", metavar="FILE", help="Also write the run's page, as one file to pass on.")
 async def show(invocation: Invocation, run: str, everything: bool, html: str | None) -> Outcome:
-    """Show what happened in a run, and what it waits for.
-
-    RUN is an id, a unique prefix of one, or `last`.
-    """
     async with invocation.run_named(run) as (runtime, run_id):
         trace = await runtime.trace(run_id)
         artifacts = await runtime.artifacts(run_id)
@@ -127,13 +96,7 @@ async def _write_page(runtime: af.Runtime, run_id: str, path: Path) -> None:
         file.write(page.encode())
 
 
-@command("ui")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: any free one."
-)
-@by_option
 async def ui(invocation: Invocation, port: int, by: str) -> Outcome:
-    """Serve the run viewer on this machine, until Ctrl-C."""
     from affidavit.ui.server import Viewer  # It needs the `ui` extra.
 
     terminal = invocation.terminal
@@ -148,6 +111,3 @@ async def ui(invocation: Invocation, port: int, by: str) -> Outcome:
             with scope:
                 await viewer.serve()
     raise click.exceptions.Exit(0)
-
-
-COMMANDS = (list_runs, show, ui)

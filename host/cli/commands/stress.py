@@ -7,14 +7,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
-import click
 from attrs import define, field, frozen
 from rich.console import RenderableType
 from rich.live import Live
@@ -24,14 +23,12 @@ from rich.text import Text
 
 import affidavit as af
 from affidavit.cli.exits import exit_if
-from affidavit.cli.invocation import Invocation, Outcome, command, on_loop
-from affidavit.cli.options import backend_option, finite, settle_option
+from affidavit.cli.invocation import Invocation, Outcome, on_loop
 from affidavit.cli.progress import stop_on_signal
 from affidavit.cli.terminal import paragraph
 from affidavit.contracts.phrases import counted, duration
 from affidavit.contracts.refusals import Refusal
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _LOG_SECONDS = 5
 _RATIO = 1.02
 _SHORTEST_SECONDS = 1e-6
@@ -268,28 +265,7 @@ def stress_view(report: StressReport) -> Iterator[Text]:
         yield paragraph(problem, indent="    ")
 
 
-def _option(name: str, kind: Any, default: float, text: str) -> Callable[[_Command], _Command]:
-    return click.option(
-        name, type=kind, default=default, show_default=True, callback=finite, metavar="N", help=text
-    )
-
-
-@command("stress")
-@_option("--runs", click.IntRange(1, 10**9), 1000, "How many runs in all.")
-@_option("--concurrency", click.IntRange(1, 10**6), 100, "How many runs at once.")
-@_option("--steps", click.IntRange(1, 10**5), 10, "Steps in a run. Each makes one write.")
-@_option("--payload-bytes", click.IntRange(0, 2 * 10**8), 200, "The size of a write's result.")
-@_option("--tool-seconds", click.FloatRange(0, 3600), 0, "How long a write takes.")
-@_option("--failure-rate", click.FloatRange(0, 1), 0, "The share of steps that meet a failure.")
-@_option("--seed", click.IntRange(0, 2**64), 0, "Of the failures and payloads.")
-@backend_option
-@settle_option
 def stress(invocation: Invocation, **shape: Any) -> Outcome:
-    """Measure this machine under a synthetic load.
-
-    It makes a scratch store on the disk of --store, audits it, and removes it. Your own is not
-    touched.
-    """
     return on_loop(partial(_stress, invocation, Shape(**shape)), invocation.backend or "trio")
 
 
@@ -334,6 +310,3 @@ async def _show_progress(invocation: Invocation, load: Load) -> None:
     while True:
         invocation.terminal.note(progress_line(load))
         await anyio.sleep(_LOG_SECONDS)
-
-
-COMMANDS = (stress,)

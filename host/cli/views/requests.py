@@ -12,7 +12,7 @@ from affidavit.cli.views.detail import unsafe_view
 from affidavit.contracts.phrases import exact
 from affidavit.contracts.results import Request, Trace
 from affidavit.contracts.vocabulary import Effect, Mode, RequestKind, Status
-from affidavit.flows.backends import BACKENDS
+from affidavit.defaults import BACKENDS
 
 _WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION)
 _NAMED_CALL = re.compile(r" \(([0-9a-f]{8})\)")

@@ -77,5 +77,6 @@ def test_an_installed_package_inits_runs_and_replays(tmp_path, source, package):
 
 
 def test_importing_the_package_loads_no_database_and_no_extra():
-    loaded = run(sys.executable, "-c", "import sys, affidavit; print(*sys.modules)").split()
+    script = "import sys; from affidavit import Flow, Run, tool; print(*sys.modules)"
+    loaded = run(sys.executable, "-c", script).split()
     assert not {"duckdb", "jinja2", "obstore", "ray", "rich", "trio"} & set(loaded)
