@@ -9,6 +9,7 @@ from limits import archiving, history, importing, memory, payloads, real, redact
 
 MEASURES = {
     "in_flight": memory.in_flight,
+    "waiting": memory.waiting,
     "in_a_row": memory.in_a_row,
     "long_flow": steps.long_flow,
     "large_store": history.large_store,
