@@ -121,6 +121,13 @@ class Disk:
             return _set_up(connection, attach, path, read_only=True)
 
     @contextmanager
+    def second_connection(self, connection: Connection) -> Iterator[Connection]:
+        """To the same database, for reading while another thread uses the first."""
+        with connection.cursor() as second:
+            hide_progress(second)
+            yield second
+
+    @contextmanager
     def _repaired(self, database: Path) -> Iterator[Path]:
         """The database, or a repaired copy if a checkpoint was cut short. Open it in the block."""
         saved = rollback_path(database)

@@ -25,7 +25,7 @@ else:
 def lock_bytes(file: int, command: int, kind: int, start: int, length: int) -> int:
     """An open file description lock. Gives the kind that `FIND_LOCK` found in the way."""
     fields = {"kind": kind, "whence": os.SEEK_SET, "start": start, "length": length, "pid": 0}
-    answer = fcntl.fcntl(file, command, _LOCK.pack(*(fields[name] for name in _LOCK_FIELDS)))
+    answer = fcntl.fcntl(file, command, _LOCK.pack(*map(fields.get, _LOCK_FIELDS)))
     return int(_LOCK.unpack(answer)[_LOCK_FIELDS.index("kind")])
 
 

@@ -71,6 +71,13 @@ class Log(Protocol):
         """Return once none of the tenant's payloads is waiting. A refusal must lose none."""
 
     @property
+    def is_busy(self) -> bool:
+        """Whether it is doing long work of its own, which uses the disk. Doesn't block.
+
+        Writing and reading runs and payloads go on meanwhile. Other calls may wait for its end.
+        """
+
+    @property
     def has_idle_work(self) -> bool:
         """Whether `do_idle_work` has anything to do. Doesn't block."""
 

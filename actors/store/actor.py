@@ -16,7 +16,7 @@ from anyio.abc import TaskGroup
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.store.ownership import Receive
-from affidavit.actors.store.peers import RECONNECTING, Peers, runs_still_running
+from affidavit.actors.store.peers import NOTED_KINDS, RECONNECTING, Peers, runs_still_running
 from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store_access import RecentPayloads
 from affidavit.contracts.names import RunKey
@@ -35,6 +35,7 @@ _IDLE_TICKS = 25
 _MAX_UNWRITTEN_ENTRIES = 4096
 _MAX_UNWRITTEN_BYTES = 4 * 2**20
 _CACHE_BYTES = 32 * 2**20
+_WRITTEN = sm.Durability.WRITTEN
 
 
 class StoreActor:
@@ -64,6 +65,8 @@ class StoreActor:
         self._changed: set[RunKey] = set()
         """The runs whose watchers are to be answered at the next tick."""
         self._expects_peers = False
+        self._put_off: list[sm.Request] = []
+        """Queries that would have to wait for the store, and would hold up commits meanwhile."""
 
     async def serve(self, batch: list[sm.Request], receive: Receive) -> None:
         """`batch` is what this runtime had sent to an earlier holder, and got no answer to."""
@@ -71,20 +74,24 @@ class StoreActor:
         async with anyio.create_task_group() as tasks:
             while True:
                 for message in batch:
-                    await self._handle(message)
+                    if isinstance(message, sm.Commit) and not message.again:
+                        self._gather(message)
+                    else:
+                        await self._handle(message)
                 if (
                     self._acks
                     or len(self._entries) > _MAX_UNWRITTEN_ENTRIES
                     or self._payload_bytes > _MAX_UNWRITTEN_BYTES
                 ):
                     await self._write()
-                self._keep_ticking(tasks)
+                if not self._ticking:
+                    self._keep_ticking(tasks)
                 batch = await receive()
 
     async def _handle(self, message: sm.Request) -> None:
         match message:
             case sm.Commit():
-                await self._gather(message)
+                self._gather(message, is_stored=await self._is_stored(message))
             case sm.Fetch():
                 await self._fetch(message)
             case sm.Tick():
@@ -95,6 +102,8 @@ class StoreActor:
                 await self._answer(message.reply, partial(self._load, *message.key))
             case sm.Read():
                 await self._answer(message.reply, partial(self._read, message))
+            case sm.ListRuns() | sm.Query() if self._store.is_busy:
+                self._put_off.append(message)
             case sm.ListRuns():
                 await self._answer(message.reply, partial(self._list_runs, message))
             case sm.Query():
@@ -117,14 +126,14 @@ class StoreActor:
             case _:
                 assert_never(message)
 
-    async def _gather(self, commit: sm.Commit) -> None:
+    def _gather(self, commit: sm.Commit, *, is_stored: bool = False) -> None:
         if self._peers.is_fenced(commit):
             for ack in commit.acks:
                 ack.reply.fail(
                     Refusal("run.busy", "Another runtime has taken over a run of this one.")
                 )
             return
-        if not (commit.again and commit.entries and await self._is_stored(commit.entries[0])):
+        if not is_stored:
             self._entries += commit.entries
         self._acks += commit.acks
         self._quiet_ticks = 0
@@ -133,38 +142,44 @@ class StoreActor:
                 self._recent.add(tenant, payload.ref, payload.data)
                 self._payloads.append((tenant, payload))
                 self._payload_bytes += len(payload.data)
+        if self._watchers:
+            self._changed |= self._watchers.keys() & {entry[:2] for entry in commit.entries}
         for entry in commit.entries:
-            if (key := (entry.tenant, entry.run_id)) in self._watchers:
-                self._changed.add(key)
-            self._peers.note(entry, commit.peer)
+            if entry.kind in NOTED_KINDS:
+                self._peers.note(entry, commit.peer)
 
-    async def _is_stored(self, entry: Entry) -> bool:
+    async def _is_stored(self, commit: sm.Commit) -> bool:
+        if not commit.entries:
+            return False
         await self._write(sync=True)
-        read = partial(self._store.entries, entry.tenant, entry.run_id, after_seq=entry.seq - 1)
+        tenant, run_id, seq = commit.entries[0][:3]
+        read = partial(self._store.entries, tenant, run_id, after_seq=seq - 1)
         return bool(await self._call(read))
 
     async def _write(self, *, sync: bool = False) -> None:
         """Write what was gathered, and send each acknowledgement as soon as it is true."""
         entries, payloads, acks = self._entries, self._payloads, self._acks
         self._entries, self._payloads, self._acks, self._payload_bytes = [], [], [], 0
-        sync = sync or any(ack.durability is sm.Durability.SYNCED for ack in acks)
         if entries or payloads:
             self._unsynced = True
             if not self._store.write_nowait(entries, payloads):
-                await self._thread.call_slow(partial(self._store.write, entries, payloads))
+                await self._call(partial(self._store.write, entries, payloads))
+        after_sync = []
         for ack in acks:
-            if ack.durability is sm.Durability.WRITTEN:
+            if ack.durability is _WRITTEN:
                 ack.reply.send(ack.value)
-        if sync and self._unsynced:
-            await self._thread.call_inline_if_fast(self._store.sync)
+            else:
+                after_sync.append(ack)
+        if (sync or after_sync) and self._unsynced:
+            call = self._call if self._store.is_busy else self._thread.call_inline_if_fast
+            await call(self._store.sync)
             self._unsynced = False
-        for ack in acks:
-            if ack.durability is sm.Durability.SYNCED:
-                ack.reply.send(ack.value)
+        for ack in after_sync:
+            ack.reply.send(ack.value)
 
     def _keep_ticking(self, tasks: TaskGroup) -> None:
-        busy = self._entries or self._payloads or self._unsynced or self._changed
-        if not self._ticking and (busy or self._expects_peers or self._store.has_idle_work):
+        busy = self._entries or self._payloads or self._unsynced or self._changed or self._put_off
+        if busy or self._expects_peers or self._store.has_idle_work:
             self._ticking = True
             tasks.start_soon(self._send_tick)
 
@@ -182,7 +197,10 @@ class StoreActor:
         for key in changed:
             for watch in self._watchers.pop(key, ()):
                 await self._watch(watch)
-        if self._quiet_ticks >= _IDLE_TICKS:
+        put_off, self._put_off = self._put_off, []
+        for query in put_off:
+            await self._handle(query)
+        if self._quiet_ticks >= _IDLE_TICKS and not self._store.is_busy:
             await self._call(self._store.do_idle_work)
 
     async def _expect_peers(self) -> None:

@@ -3,11 +3,10 @@
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeAlias
 
 import anyio
-from anyio.abc import TaskGroup
-from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
@@ -39,12 +38,14 @@ class Ownership:
         ](1)
         """As they stop, the executors name here the writes whose runs must stay locked."""
 
-    async def receive_batch(self, tasks: TaskGroup) -> list[sm.Request]:
+    async def receive_batch(self) -> list[sm.Request]:
         """The messages that are for the store itself, in order, once there are some."""
         requests: list[sm.Request] = []
         while not requests:
             for message in await self._inbox.receive_batch():
                 match message:
+                    case sm.Commit():
+                        requests.append(message)
                     case sm.ClaimNew():
                         self._claim(message.key)
                     case sm.Claim():
@@ -55,8 +56,8 @@ class Ownership:
                             message.reply.fail(refusal)
                     case sm.Release():
                         if self._locks is not None:
-                            written = _acknowledged(requests)
-                            tasks.start_soon(self._release_once_written, message.key, written)
+                            # Any sooner, and the next owner would load too few events.
+                            _once_written(requests, partial(self._release, message.key))
                     case _:
                         requests.append(message)
         return requests
@@ -92,11 +93,6 @@ class Ownership:
                 "still be executing there. Try again once that has ended.",
             )
 
-    async def _release_once_written(self, key: RunKey, written: Reply[None]) -> None:
-        """Any sooner, and the next owner would load too few events."""
-        await written.wait()
-        self._release(key)
-
     def _release(self, key: RunKey) -> None:
         assert self._locks is not None
         with self._mutex:
@@ -108,11 +104,23 @@ class Ownership:
                 self._locks.close()
 
 
-def _acknowledged(requests: list[sm.Request]) -> Reply[None]:
-    """Have the reply answered once all of `requests` is written, if possible by the last commit."""
-    ack = sm.Ack(sm.Durability.WRITTEN, Reply(), None)
+class _Callback(Reply[None]):
+    """A reply that the store actor acts on itself, so that no task has to wait for it."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def send(self, value: None) -> None:
+        self._action()
+
+    def fail(self, error: BaseException) -> None:
+        raise error
+
+
+def _once_written(requests: list[sm.Request], action: Callable[[], None]) -> None:
+    """Have `action` called once all of `requests` is written, if possible by the last commit."""
+    ack = sm.Ack(sm.Durability.WRITTEN, _Callback(action), None)
     if requests and isinstance(last := requests[-1], sm.Commit) and last.peer == sm.HOLDER:
-        requests[-1] = evolve(last, acks=(*last.acks, ack))
+        requests[-1] = sm.Commit(last.entries, (*last.acks, ack), last.payloads, last.again)
     else:
         requests.append(sm.Commit((), (ack,)))
-    return ack.reply

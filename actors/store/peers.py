@@ -24,6 +24,8 @@ LIVE_AFTER = {
     e.RunSealed.kind: False,
 }
 """Whether a run is running after each kind of event that changes that."""
+NOTED_KINDS = frozenset({*LIVE_AFTER, e.RequestAnswered.kind, e.SecretUsed.kind})
+"""The kinds of event that `Peers.note` must be shown."""
 RECONNECTING = -1
 """The peer number of any runtime that was a client of the last holder, until it connects."""
 _MOST_FENCES = 50_000
@@ -84,8 +86,9 @@ class Peers:
         All later commits of that peer are refused too, or its other runs would have gaps.
         """
         owners, peer = self._loaded_by, commit.peer
-        if owners and any(owners.get(entry[:2], peer) != peer for entry in commit.entries):
-            self._fenced.add(peer)
+        for entry in commit.entries if owners else ():
+            if owners.get(entry[:2], peer) != peer:
+                self._fenced.add(peer)
         return peer in self._fenced
 
     def note(self, entry: Entry, peer: int) -> None:

@@ -16,7 +16,8 @@ from affidavit.actors.mail import loop
 T = TypeVar("T")
 
 _BRIEF_SECONDS = 0.001
-_BRIEF_IN_A_ROW = 16
+_WEIGHT = 1 / 8
+"""Of the latest duration in the moving average."""
 
 
 class StoreThread:
@@ -24,7 +25,7 @@ class StoreThread:
         """A disk that never blocks gets no thread."""
         self.blocking = blocking
         self._thread = ThreadPoolExecutor(1, "affidavit-store")
-        self._brief_in_a_row = 0
+        self._average_seconds = 2 * _BRIEF_SECONDS  # The disk has yet to show that it is fast.
 
     async def call(self, work: Callable[[], T]) -> T:
         """If cancelled, `work` still runs to its end, so that no commit is torn."""
@@ -37,16 +38,13 @@ class StoreThread:
     async def call_inline_if_fast(self, work: Callable[[], None]) -> None:
         """As `call`, for work that is often over sooner than a thread can wake and answer.
 
-        For as long as it keeps being so, it is done on the loop.
+        While it is so on average, it is done on the loop. Even a fast disk is slow now and then.
         """
-        timed = partial(_seconds_taken, work)
-        seconds = timed() if self._brief_in_a_row >= _BRIEF_IN_A_ROW else await self.call(timed)
-        self._brief_in_a_row = self._brief_in_a_row + 1 if seconds < _BRIEF_SECONDS else 0
-
-    async def call_slow(self, work: Callable[[], None]) -> None:
-        """As `call`, for long work. The disk may then be busy, so brief work leaves the loop."""
-        self._brief_in_a_row = 0
-        await self.call(work)
+        if self._average_seconds < _BRIEF_SECONDS:
+            seconds = _seconds_taken(work)
+        else:
+            seconds = await self.call(partial(_seconds_taken, work))
+        self._average_seconds += (seconds - self._average_seconds) * _WEIGHT
 
     async def finish(self, work: Callable[[], T], if_abandoned: Callable[[T], object]) -> T:
         """As `call`, but a cancellation waits for `work`, and its result goes to `if_abandoned`."""

@@ -94,9 +94,10 @@ def _blobs(connection: Connection, tenant: str, rows: str) -> tuple[list[Blob], 
     query = f"SELECT DISTINCT unnest({REFS_IN_BODY}) {rows}"
     refs = {ref for (ref,) in connection.execute(query).fetchall()}
     seen: dict[Ref, Blob] = {}
+    finder = payloads.Finder(connection)
 
     def find(wanted: set[Ref]) -> dict[Ref, Blob]:
-        seen.update((b.ref, b) for b in payloads.find(connection, tenant, wanted - seen.keys()))
+        seen.update(finder.find(tenant, wanted - seen.keys()))
         return {ref: seen[ref] for ref in wanted if ref in seen}
 
     needed = with_parts(refs, find)

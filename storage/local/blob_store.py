@@ -24,6 +24,7 @@ class BlobStore:
     ) -> None:
         self._tail = tail
         self._connection = connection
+        self.finder = payload_rows.Finder(connection)
         self._external = external
         self._inline_bytes = inline_bytes
         self._deduplicator = Deduplicator()
@@ -71,7 +72,7 @@ class BlobStore:
 
         def find(wanted: set[Ref]) -> dict[Ref, Blob]:
             if unread := wanted - rows.keys():
-                rows.update((b.ref, b) for b in payload_rows.find(self._connection, tenant, unread))
+                rows.update(self.finder.find(tenant, unread))
             # A flush never replaces a row, so the row is what counts, even a damaged one.
             latest = self._tail.blobs(tenant, wanted - rows.keys())
             return self.fetched(tenant, [*(rows[ref] for ref in wanted & rows.keys()), *latest])

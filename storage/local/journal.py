@@ -3,6 +3,9 @@
 Its first page has a label, with the store's id, and a mark, which says how far the file has been
 synced. Each commit then follows as one frame with a checksum. After a crash, the mark tells a frame
 that was torn before anyone relied on it from one that was acknowledged and has been damaged.
+
+Frames fill the two halves of the file in turn, so that one can be written while a checkpoint frees
+the other.
 """
 
 import re
@@ -70,7 +73,9 @@ class Journal:
         self._file = file
         self._limit_bytes = limit_bytes
         self._allocated = 0
+        self._middle = (PAGE_BYTES + limit_bytes) // 2
         self._offset = PAGE_BYTES
+        self._half_end = self._middle
         self._written = self._synced = last_commit
 
     def prepare(self, path: Path, store_id: str) -> None:
@@ -82,17 +87,18 @@ class Journal:
 
     def has_room(self, body: bytes) -> bool:
         """An empty journal takes a frame of any size."""
-        return self._offset == PAGE_BYTES or self._end_after(body) <= self._limit_bytes
+        return self._offset == PAGE_BYTES or self._end_after(body) <= self._half_end
 
     def is_allocated(self, size: int) -> bool:
-        return self._offset + size <= min(self._allocated, self._limit_bytes)
+        end = self._offset + size
+        return end <= self._allocated and end <= self._half_end
 
     def append(self, number: int, body: bytes) -> None:
-        if (end := self._end_after(body)) > self._allocated:
-            self._allocate(end)
         frame = encode_frame(number, self._synced, body)
+        if (end := self._offset + len(frame)) > self._allocated:
+            self._allocate(end)
         self._disk.pwrite(self._file, frame, self._offset)
-        self._offset += len(frame)
+        self._offset = end
         self._written = number
 
     def sync(self) -> None:
@@ -102,9 +108,21 @@ class Journal:
             # Without this mark, damage to the last frames would pass for a torn write.
             self._disk.pwrite(self._file, encode_mark(self._synced), MARK_OFFSET)
 
+    def change_halves(self, body: bytes) -> bool:
+        """Only once a checkpoint and the head cover every frame in the other half.
+
+        False, with nothing done, if this frame or the last is too large for a half.
+        """
+        first, second = (PAGE_BYTES, self._middle), (self._middle, self._limit_bytes)
+        start, end = second if self._half_end == self._middle else first
+        if self._offset > self._half_end or start + HEADER_BYTES + len(body) > end:
+            return False
+        self._offset, self._half_end = start, end
+        return True
+
     def rewind(self) -> None:
-        """Only once the database's checkpoint and the head cover every frame."""
-        self._offset = PAGE_BYTES
+        """Only once a checkpoint and the head cover every frame."""
+        self._offset, self._half_end = PAGE_BYTES, self._middle
 
     def close(self) -> None:
         self._disk.close(self._file)
@@ -141,8 +159,9 @@ class JournalTail:
         self._index()
         return [self._blobs[tenant, ref] for ref in refs if (tenant, ref) in self._blobs]
 
-    def clear(self) -> None:
-        self.commits.clear()
+    def drop(self, count: int) -> None:
+        """Forget the first commits, which the database now has."""
+        del self.commits[:count]
         self._runs.clear()
         self._blobs.clear()
         self._indexed = 0
@@ -301,7 +320,7 @@ def holds_later(data: bytes, number: int, last_hash: str) -> bool:
 def _following(data: bytes, number: int, last_hash: str) -> list[JournalCommit] | Damage:
     commits = []
     synced = 0
-    for frame in intact_frames(data):
+    for frame in sorted(intact_frames(data), key=lambda frame: frame.number):
         synced = max(synced, frame.synced)
         if frame.number == number + 1 and (commit := decode_commit(frame)).previous == last_hash:
             commits.append(commit)

@@ -23,9 +23,11 @@ class FileRunLocks:
         self._file: LockFile | None = None
 
     def acquire(self, key: RunKey) -> bool:
-        with failures.refusing(self._folder, failures.write_refusal):
+        try:
             self._file = self._file or _opened(self._folder / _LOCK_FILE)
             return self._file.try_lock(_offset(key), 1)
+        except OSError as error:
+            raise failures.write_refusal(self._folder, error) from error
 
     def release(self, key: RunKey) -> None:
         if self._file is not None:

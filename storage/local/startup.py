@@ -65,6 +65,10 @@ class Database:
     """All that belongs to one database file. An erasure replaces the file, and so all of this."""
 
     connection: Connection
+    look_ups: Connection
+    """For reading runs and payloads, which goes on while a flush has `connection`."""
+    has_places: bool
+    """Whether the table `places` is there and up to date."""
     state: StoreState
     committer: Committer
     external: PayloadStore
@@ -101,9 +105,12 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
         if to_read:
             _overlay(connection)
             if commits := state.tail:
-                tip = insert_commits(disk, connection, state.tip, commits, _TAIL_PREFIX)
+                tip = insert_commits(
+                    disk, connection, state.tip, commits, _TAIL_PREFIX, has_places=False
+                )
                 state = evolve(state, tip=tip, tail=())
-        committer = Committer(folder, connection, state, setup.journal_bytes)
+        has_places = not (state.problem or to_read) and len(setup.migrations) > _FORMAT_1_SCHEMA
+        committer = Committer(folder, connection, state, setup.journal_bytes, has_places=has_places)
         resources.callback(committer.close)
         external = setup.external(state)
         if not (state.problem or to_read):
@@ -117,8 +124,18 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
             elif disk.exists(folder.journal):
                 committer.retire_journal()
             erasure.finish(folder, connection, external)
-        blob_store = BlobStore(connection, committer.tail, external, setup.inline_bytes)
-        return Database(connection, state, committer, external, blob_store, resources.pop_all())
+        look_ups = resources.enter_context(disk.second_connection(connection))
+        blob_store = BlobStore(look_ups, committer.tail, external, setup.inline_bytes)
+        return Database(
+            connection,
+            look_ups,
+            has_places,
+            state,
+            committer,
+            external,
+            blob_store,
+            resources.pop_all(),
+        )
 
 
 def _overlay(connection: Connection) -> None:

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.events import RunSealed
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import Counted, Selection
@@ -24,14 +25,14 @@ from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
 from affidavit.storage.local.journal import entry_lines
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
-from affidavit.storage.local.tables import erasures, events, runs
+from affidavit.storage.local.tables import erasures, events, places, runs
 from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 from affidavit.storage.migrations import runner
 from affidavit.storage.payload_stores import FolderPayloadStore, Spool
 from affidavit.storage.protocols import PayloadStore
 
-JOURNAL_BYTES = 32 << 20
+JOURNAL_BYTES = 64 << 20
 _EVERY_RUN = Selection()
 _QUICK_BYTES = 512 << 10
 _ROW_BYTES = 256
@@ -54,6 +55,8 @@ class FolderStore:
     ) -> None:
         self._setup = setup
         self._folder = folder = setup.folder
+        self._inline_bytes = setup.inline_bytes
+        self._quick_bytes = _QUICK_BYTES if folder.disk.quick_appends else 0
         self._unlock: Callable[[], None] | None = unlock
         self._stopped: Refusal | None = None
         self._has_gap: bool | None = None
@@ -64,13 +67,13 @@ class FolderStore:
 
     def _use(self, database: Database) -> None:
         self._connection = database.connection
+        self._look_ups = database.look_ups
         self._state = database.state
         self._committer = database.committer
         self._external = database.external
         self._blob_store = database.blob_store
         self._resources = database.resources
-        self._listed: dict[tuple[str, str], int] = {}
-        """Where the runs of the last listing began. They are what is most likely read next."""
+        self._has_places = database.has_places
 
     @classmethod
     def open(
@@ -106,6 +109,10 @@ class FolderStore:
         return self._committer.tail_rows
 
     @property
+    def is_busy(self) -> bool:
+        return self._committer.is_checkpointing
+
+    @property
     def has_idle_work(self) -> bool:
         return self.unflushed_rows > 0
 
@@ -115,22 +122,20 @@ class FolderStore:
     def write_nowait(
         self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]
     ) -> bool:
-        if is_quick := self._is_quick(entries, payloads):
-            self.write(entries, payloads)
-        return is_quick
-
-    def _is_quick(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> bool:
-        """Whether a `write` would only copy a little into the system's page cache."""
-        if not self._folder.disk.quick_appends:
-            return False
-        rows, size = 1 + len(entries), sum([len(entry.body) for entry in entries])
+        """Writes if that would only copy a little into the system's page cache."""
+        rows, size = 1 + len(entries), 0
+        for entry in entries:
+            size += len(entry.body)
         for _, payload in payloads:
-            if len(payload.data) > self._setup.inline_bytes:
+            if (length := len(payload.data)) > self._inline_bytes:
                 return False
-            rows += 1 + len(payload.data) // _ROW_BYTES * 2  # It may be cut into pieces.
-            size += len(payload.data)
+            rows += 1 + length // _ROW_BYTES * 2  # It may be cut into pieces.
+            size += length
         size += rows * _ROW_BYTES
-        return size <= _QUICK_BYTES and self._committer.has_room_for(rows, size)
+        if size > self._quick_bytes or not self._committer.has_room_for(rows, size):
+            return False
+        self._append(entries, payloads)
+        return True
 
     def write(
         self,
@@ -140,14 +145,19 @@ class FolderStore:
         sync: bool = False,
     ) -> None:
         self._check_writable()
+        self._change(self._committer.check_blocks)
+        self._append(entries, payloads)
+        self._change(self._committer.keep_up)
+        if sync:
+            self.sync()
+
+    def _append(self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]) -> None:
+        self._check_writable()
         lines = entry_lines(entries)
         try:
-            self._committer.check_blocks()
-            blobs = self._blob_store.prepare(payloads)
+            blobs = self._blob_store.prepare(payloads) if payloads else ()
             if entries or blobs:
                 self._committer.append(entries, lines, blobs)
-            if sync:
-                self._committer.sync()
         except BaseException as error:
             self._stop(error)
 
@@ -160,7 +170,9 @@ class FolderStore:
 
     def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
         with self._looking_up():
-            stored = events.entries(self._connection, tenant, run_id, after_seq)
+            stored = events.entries(
+                self._look_ups, tenant, run_id, after_seq, self._committer.last_before_tail
+            )
         return stored + [
             entry for entry in self._committer.tail.entries(tenant, run_id) if entry.seq > after_seq
         ]
@@ -184,13 +196,26 @@ class FolderStore:
             return tuple(events.secret_names(self._connection))
 
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
+        """The table `places` says where to look, but only a run's own entries show it is whole."""
+        tail, end = self._committer.tail, self._committer.last_before_tail + 1
+        read = partial(events.entries_of, self._look_ups, tenant)
         with self._looking_up():
-            start = min((self._listed.get((tenant, run), 0) for run in run_ids), default=0)
-            stored = events.entries_of(self._connection, tenant, run_ids, start)
-        return {
-            run_id: found + self._committer.tail.entries(tenant, run_id)
-            for run_id, found in stored.items()
-        }
+            place = places.around(self._look_ups, tenant, run_ids if self._has_places else ())
+            self._blob_store.finder.likely = place.payloads
+            stop = min(place.events.stop, end)
+            found = read(run_ids, range(place.events.start, stop))
+            unended = []
+            for run_id, entries in found.items():
+                if latest := tail.entries(tenant, run_id):
+                    entries += latest
+                elif entries and entries[-1].kind != RunSealed.kind:
+                    unended.append(run_id)
+            for run_id, later in read(unended, range(stop, end)).items():
+                found[run_id] += later
+            broken = [run_id for run_id, entries in found.items() if not _is_unbroken(entries)]
+            for run_id, entries in read(broken, range(end)).items():
+                found[run_id] = entries + tail.entries(tenant, run_id)
+        return found
 
     def citing_runs(self, tenant: str, artifact_ids: tuple[str, ...]) -> tuple[str, ...]:
         with self._reading():
@@ -208,9 +233,7 @@ class FolderStore:
         wanted = runs.RunFilter(tenant, selection, running)
         with self._reading():
             end = self._committer.tip.events
-            starts = runs.run_ids(self._connection, wanted, end, before, limit)
-        self._listed = {(tenant, run_id): start for run_id, start in starts.items()}
-        return tuple(starts)
+            return tuple(dict.fromkeys(runs.run_ids(self._connection, wanted, end, before, limit)))
 
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         with self._reading():
@@ -246,9 +269,7 @@ class FolderStore:
 
     def has_dropped(self, tenant: str, run_id: str) -> bool:
         with self._looking_up():
-            return bool(self._state.dropped) and erasures.is_dropped(
-                self._connection, tenant, run_id
-            )
+            return bool(self._state.dropped) and erasures.is_dropped(self._look_ups, tenant, run_id)
 
     def next_seal(self, tenant: str, after: int) -> NextSeal:
         with self._reading():
@@ -327,10 +348,11 @@ class FolderStore:
         if head is None or not (head.backup and head.is_in_doubt(tenant)):
             return {}
         with self._looking_up():
-            return events.counts_up_to(self._connection, tenant, run_ids, head.backup)
+            return events.counts_up_to(self._look_ups, tenant, run_ids, head.backup)
 
     def confirm_restore(self, tenant: str, by: str) -> bool:
         self._check_writable()
+        self.flush_journal()
         head = self._committer.head
         if head is None or not head.is_in_doubt(tenant):
             return False
@@ -392,6 +414,10 @@ class FolderStore:
         if isinstance(error, failures.FAULTS):
             raise self._stopped from error
         raise error
+
+
+def _is_unbroken(entries: Sequence[Entry]) -> bool:
+    return bool(entries) and all(entry.seq == seq for seq, entry in enumerate(entries, 1))
 
 
 def _side_work(code: str, what: str) -> AbstractContextManager[None]:

@@ -1,5 +1,20 @@
 -- Format 2 has kinds of event and fields that format 1 doesn't, and changes no stored row.
 
+-- Where to look first for a run. `key` is made from its tenant and id, as in `payloads`.
+CREATE TABLE places (
+    key UINTEGER NOT NULL,
+    first_event BIGINT NOT NULL,
+    last_event BIGINT NOT NULL,
+    first_payload BIGINT NOT NULL,
+    last_payload BIGINT NOT NULL
+);
+
+INSERT INTO places
+SELECT
+    ('0x' || left(sha256(tenant || chr(10) || run_id), 8))::UINTEGER,
+    min(position), max(position), 1, 0
+FROM events GROUP BY tenant, run_id;
+
 CREATE OR REPLACE VIEW calls AS
 WITH own AS (
     SELECT

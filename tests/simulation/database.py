@@ -13,7 +13,12 @@ from affidavit.storage.sql import DUCKDB_SETTINGS
 from tests.simulation.lookups import looked_up
 
 STORE_ID = "5" * 32
-_NUMBERED_BY = {"events": "position", "commits": "number", "payloads": "position"}
+_NUMBERED_BY = {
+    "events": "position",
+    "commits": "number",
+    "payloads": "position",
+    "places": "last_event",
+}
 # No seed changes the schema, and checking it would cost more than all the rest of an open.
 _CONSTANT = ("DESCRIBE ", "SELECT version::", "SELECT id FROM store")
 
@@ -78,7 +83,8 @@ class Database:
         for table, length in self._states[-1].items():
             del self._rows[table][length:]
             if length < self._loaded[table]:
-                self._real.execute(f"DELETE FROM {table} WHERE {_NUMBERED_BY[table]} > {length}")
+                last = self._states[-1]["events"] if table == "places" else length
+                self._real.execute(f"DELETE FROM {table} WHERE {_NUMBERED_BY[table]} > {last}")
                 self._loaded[table] = length
 
     def lose_power(self, random):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
 
@@ -156,6 +157,9 @@ class FaultyDisk(Disk):
 
     def connect_to_read(self, path):
         raise _error(errno.EIO)
+
+    def second_connection(self, connection):
+        return nullcontext(connection)
 
     def read_last_rows(self, connection, table):
         pass  # The database is in memory, and has no blocks.

@@ -9,9 +9,14 @@ from collections import Counter
 from affidavit.contracts.record.chain import Entry
 
 _ENTRIES = "SELECT tenant, run_id, seq, at_us, kind, body, hash FROM events WHERE "
+_PLACES = re.compile(
+    r"SELECT min\(first_event\), max\(last_event\), min\(first_payload\), max\(last_payload\) "
+    r"FROM places WHERE key (.*)"
+)
 _PAYLOADS = re.compile(
     r"SELECT ([\w, ]+) FROM payloads WHERE (key|position) "
     r"(?:= (\d+)|IN \(SELECT unnest\(string_split\('([-\d,]+)', ','\)\)::\w+\))"
+    r"(?: AND position BETWEEN (\d+) AND (\d+))?"
 )
 
 
@@ -22,7 +27,14 @@ def looked_up(tables, query, parameters):
     if asked := _PAYLOADS.fullmatch(query):
         columns, wanted = asked[1].split(", "), set(map(int, (asked[3] or asked[4]).split(",")))
         rows = (row for row in payloads if getattr(row, asked[2]) in wanted)
+        if asked[5]:
+            rows = (row for row in rows if int(asked[5]) <= row.position <= int(asked[6]))
         return [tuple(getattr(row, column) for column in columns) for row in rows]
+    if asked := _PLACES.fullmatch(query):
+        wanted = set(map(int, re.findall(r"\d+", asked[1])))
+        rows = [row for row in tables["places"] if row[0] in wanted]
+        picks = enumerate((min, max, min, max), 1)
+        return [tuple(pick((row[n] for row in rows), default=None) for n, pick in picks)]
     match query.removeprefix(_ENTRIES):
         case "SELECT count(*) FROM events":
             return [(len(events),)]
@@ -40,15 +52,17 @@ def looked_up(tables, query, parameters):
             return [(own,) for number, _, _, own in commits if number == parameters[0]]
         case _ if "'secret.used'" in query:
             return []  # No seed has a secret.
-        case "run_id = ? AND tenant = ? AND seq > ? ORDER BY seq, position":
-            run_id, tenant, seq = parameters
-            return [e for e in _in_order(events) if e[:2] == (tenant, run_id) and e.seq > seq]
+        case "run_id = ? AND tenant = ? AND seq > ? AND position <= ? ORDER BY seq, position":
+            run_id, tenant, seq, last = parameters
+            return [
+                e for e in _in_order(events[:last]) if e[:2] == (tenant, run_id) and e.seq > seq
+            ]
         case (
-            "run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position >= ? "
+            "run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position BETWEEN ? AND ? "
             "ORDER BY seq, position"
         ):
-            run_ids, tenant, start = parameters
-            later = _in_order(row for row in events if row[0] >= start)
+            run_ids, tenant, first, last = parameters
+            later = _in_order(row for row in events if first <= row[0] <= last)
             return [e for e in later if e.run_id in run_ids and e.tenant == tenant]
     return None
 

@@ -53,8 +53,8 @@ def never_wake_a_call_that_waits_for_money(patch):
 def reuse_the_journal_without_a_checkpoint(patch):
     real = Committer._checkpoint
 
-    def checkpoint(committer, *, journal):
-        return committer.flush_journal() if journal else real(committer, journal=False)
+    def checkpoint(committer, tip, *, journal):
+        return None if journal else real(committer, tip, journal=False)
 
     patch.setattr(Committer, "_checkpoint", checkpoint)
 

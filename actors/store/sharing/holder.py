@@ -78,7 +78,7 @@ class SharedStore:
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as tasks:
-            receive = partial(self._ownership.receive_batch, tasks)
+            receive = self._ownership.receive_batch
             while self._wire is not None:
                 wire, self._wire = self._wire, None
                 await self._client.serve(wire, receive)

@@ -9,9 +9,12 @@ from attrs import frozen
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.journal import JournalCommit
+from affidavit.storage.local.tables import places
 from affidavit.storage.local.tables.payloads import PayloadRow, unstored
 from affidavit.storage.sql import Connection
 
+_ROWS_AT_ONCE = 512
+"""The appender holds the interpreter's lock, which the event loop may be waiting for."""
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -50,9 +53,17 @@ class Tip:
 
 
 def insert_commits(
-    disk: Disk, connection: Connection, tip: Tip, commits: Sequence[JournalCommit], prefix: str = ""
+    disk: Disk,
+    connection: Connection,
+    tip: Tip,
+    commits: Sequence[JournalCommit],
+    prefix: str = "",
+    *,
+    has_places: bool,
 ) -> Tip:
     """Adds the commits that follow `tip`, all or none, to the tables with this prefix."""
+    if not commits:
+        return tip
     event_rows: list[tuple[Any, ...]] = []
     commit_rows = []
     position = tip.events
@@ -66,6 +77,9 @@ def insert_commits(
     _append(connection, f"{prefix}events", event_rows)
     _append(connection, f"{prefix}commits", commit_rows)
     _append(connection, f"{prefix}payloads", payload_rows)
+    if has_places:
+        new_payloads = range(tip.payloads + 1, tip.payloads + len(blobs) + 1)
+        _append(connection, "places", places.rows_for(event_rows, new_payloads))
     disk.commit(connection)
     return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))
 
@@ -73,4 +87,5 @@ def insert_commits(
 def _append(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
     if rows:
         with connection.appender(table) as appender:
-            appender.append_rows(rows)
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                appender.append_rows(rows[start : start + _ROWS_AT_ONCE])

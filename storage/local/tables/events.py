@@ -12,14 +12,17 @@ REFS_IN_BODY = f"""regexp_extract_all(body, '[:,[]"({REF_PATTERN})"', 1)"""
 """SQL for the list of payloads that an event refers to."""
 
 
-def entries(connection: Connection, tenant: str, run_id: str, after_seq: int) -> list[Entry]:
+def entries(
+    connection: Connection, tenant: str, run_id: str, after_seq: int, last_position: int
+) -> list[Entry]:
     if run_id == CHAIN:
         return []
     query = f"""
-        SELECT {EVENT_COLUMNS} FROM events WHERE run_id = ? AND tenant = ? AND seq > ?
+        SELECT {EVENT_COLUMNS} FROM events
+        WHERE run_id = ? AND tenant = ? AND seq > ? AND position <= ?
         ORDER BY seq, position
     """
-    rows = connection.execute(query, [run_id, tenant, after_seq]).fetchall()
+    rows = connection.execute(query, [run_id, tenant, after_seq, last_position]).fetchall()
     return list(map(Entry._make, rows))
 
 
@@ -60,17 +63,20 @@ def cited_by_open_runs(connection: Connection, tenant: str) -> list[str]:
 
 
 def entries_of(
-    connection: Connection, tenant: str, run_ids: Collection[str], start: int
+    connection: Connection, tenant: str, run_ids: Collection[str], positions: range
 ) -> dict[str, list[Entry]]:
-    """The scan skips the positions before `start`, where none of the runs may have begun."""
+    """Those of each run's entries that lie at these positions."""
     found: dict[str, list[Entry]] = {run_id: [] for run_id in run_ids}
+    wanted = list(found.keys() - {CHAIN})
+    if not (wanted and positions):
+        return found
     query = f"""
         SELECT {EVENT_COLUMNS} FROM events
-        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position >= ?
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position BETWEEN ? AND ?
         ORDER BY seq, position
     """
-    for row in connection.execute(query, [list(found.keys() - {CHAIN}), tenant, start]).fetchall():
-        entry = Entry._make(row)
+    values = [wanted, tenant, positions.start, positions.stop - 1]
+    for entry in map(Entry._make, connection.execute(query, values).fetchall()):
         found[entry.run_id].append(entry)
     return found
 

@@ -2,8 +2,10 @@
 
 An index on references would live in memory and grow for ever. Instead a look-up scans `key`, one
 narrow column of integers, and then fetches rows by `position`, whose order lets DuckDB skip blocks.
+Most of a run's payloads were stored with its events, and need no scan beyond those positions.
 """
 
+from collections import OrderedDict
 from collections.abc import Collection, Iterable
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
@@ -44,23 +46,48 @@ class PayloadRow(NamedTuple):
 COLUMNS = ", ".join(PayloadRow._fields)
 _ROWS_BEFORE = 24
 _MOST_GUESSES = 1000
+_MOST_REMEMBERED = 4096
 
 
-def key_of(tenant: str, ref: Ref) -> int:
-    return int.from_bytes(sha256(f"{tenant}\n{ref}".encode()).digest()[:4])
+def key_of(tenant: str, name: str) -> int:
+    return int.from_bytes(sha256(f"{tenant}\n{name}".encode()).digest()[:4])
 
 
-def find(connection: Connection, tenant: str, refs: Collection[Ref]) -> list[Blob]:
-    """The blobs that have a row, and others of the tenant's that are likely to be their parts.
+class Finder:
+    """Looks for payloads where they are likely to be, and only then everywhere."""
 
-    New parts are stored just before their recipe, and reading them now saves a look-up.
-    """
-    positions: set[int] = set()
-    for position, size in _located(connection, {key_of(tenant, ref) for ref in refs}):
-        more = len(positions) < _MOST_GUESSES and size >= SMALLEST_SHARED_BYTES
-        positions.update(range(position - _ROWS_BEFORE * more, position + 1))
-    blobs = (PayloadRow(*row).blob for row in _rows(connection, COLUMNS, positions))
-    return [blob for blob in blobs if blob.tenant == tenant]
+    def __init__(self, connection: Connection) -> None:
+        self.likely = range(0)
+        """The positions of the payloads that were stored with the runs that were read last."""
+        self._connection = connection
+        self._elsewhere: OrderedDict[int, tuple[int, int]] = OrderedDict()
+        """By key, the position and size of those that took a scan. Many runs share such ones."""
+
+    def find(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, Blob]:
+        """The blobs that have a row, and others of the tenant's that may be their parts."""
+        keys = {ref: key_of(tenant, ref) for ref in refs}
+        wanted = set(keys.values())
+        located = {key: self._elsewhere[key] for key in wanted if key in self._elsewhere}
+        if self.likely:
+            near = _located(self._connection, wanted - located.keys(), self.likely)
+            located |= {key: (position, size) for key, position, size in near}
+        found = self._read(tenant, located.values())
+        if missed := {key for ref, key in keys.items() if ref not in found}:
+            scanned = _located(self._connection, missed)
+            found |= self._read(tenant, [(position, size) for _, position, size in scanned])
+            self._elsewhere.update((key, (position, size)) for key, position, size in scanned)
+            while len(self._elsewhere) > _MOST_REMEMBERED:
+                self._elsewhere.popitem(last=False)
+        return found
+
+    def _read(self, tenant: str, located: Iterable[tuple[int, int]]) -> dict[Ref, Blob]:
+        """New parts are stored just before their recipe, and reading them now saves a look-up."""
+        positions: set[int] = set()
+        for position, size in located:
+            more = len(positions) < _MOST_GUESSES and size >= SMALLEST_SHARED_BYTES
+            positions.update(range(position - _ROWS_BEFORE * more, position + 1))
+        blobs = (PayloadRow(*row).blob for row in _rows(self._connection, COLUMNS, positions))
+        return {blob.ref: blob for blob in blobs if blob.tenant == tenant}
 
 
 def unstored(connection: Connection, blobs: Iterable[Blob]) -> list[Blob]:
@@ -75,7 +102,7 @@ def unstored(connection: Connection, blobs: Iterable[Blob]) -> list[Blob]:
 def stored(connection: Connection, names: Collection[tuple[str, Ref]]) -> set[tuple[str, Ref]]:
     """Those pairs of tenant and reference that have a row."""
     located = _located(connection, {key_of(*name) for name in names})
-    rows = _rows(connection, "tenant, ref", [position for position, _ in located])
+    rows = _rows(connection, "tenant, ref", [position for _, position, _ in located])
     return {(tenant, ref) for tenant, ref in rows if (tenant, ref) in names}
 
 
@@ -83,7 +110,7 @@ def larger_than(
     connection: Connection, tenant: str, refs: Collection[Ref], size_bytes: int
 ) -> dict[Ref, int]:
     located = _located(connection, {key_of(tenant, ref) for ref in refs})
-    large = [position for position, size in located if size > size_bytes]
+    large = [position for _, position, size in located if size > size_bytes]
     rows = _rows(connection, "tenant, ref, size", large)
     return {ref: size for owner, ref, size in rows if owner == tenant and ref in refs}
 
@@ -94,10 +121,15 @@ def external(connection: Connection, tenant: str) -> set[Ref]:
     return {ref for (ref,) in connection.execute(query, [tenant]).fetchall()}
 
 
-def _located(connection: Connection, keys: Collection[int]) -> list[tuple[int, int]]:
+def _located(
+    connection: Connection, keys: Collection[int], within: range | None = None
+) -> list[tuple[int, int, int]]:
+    """The key, position and size of each row that has one of the keys."""
     if not keys:
         return []
-    query = f"SELECT position, size FROM payloads WHERE {_among('key', keys)}"
+    query = f"SELECT key, position, size FROM payloads WHERE {among('key', keys)}"
+    if within is not None:
+        query += f" AND position BETWEEN {within.start} AND {within.stop - 1}"
     return connection.execute(query).fetchall()
 
 
@@ -106,11 +138,11 @@ def _rows(
 ) -> list[tuple[Any, ...]]:
     if not positions:
         return []
-    query = f"SELECT {columns} FROM payloads WHERE {_among('position', positions)}"
+    query = f"SELECT {columns} FROM payloads WHERE {among('position', positions)}"
     return connection.execute(query).fetchall()
 
 
-def _among(column: str, numbers: Collection[int]) -> str:
+def among(column: str, numbers: Collection[int]) -> str:
     listed = ",".join(map(str, numbers))
     if len(numbers) == 1:
         return f"{column} = {listed}"

@@ -22,15 +22,15 @@ class RunFilter:
 
 def run_ids(
     connection: Connection, wanted: RunFilter, end: int, before: str | None, limit: int | None
-) -> dict[str, int]:
-    """Each run's first position. It looks back from `end` in widening windows, to read little."""
+) -> list[str]:
+    """It looks back from `end` in widening windows, to read little."""
     high = end + 1 if before is None else _start_of(connection, wanted.tenant, before)
     if limit is None:
         return _started_between(connection, wanted, 0, high, None)
-    found: dict[str, int] = {}
+    found: list[str] = []
     width = _FIRST_WINDOW_EVENTS
     while high > 1 and len(found) < limit:
-        found |= _started_between(connection, wanted, high - width, high, limit - len(found))
+        found += _started_between(connection, wanted, high - width, high, limit - len(found))
         high, width = high - width, width * 8
     return found
 
@@ -46,7 +46,7 @@ def _start_of(connection: Connection, tenant: str, run_id: str) -> int:
 
 def _started_between(
     connection: Connection, runs: RunFilter, low: int, high: int, limit: int | None
-) -> dict[str, int]:
+) -> list[str]:
     wanted = runs.selection
     values: dict[str, Any] = {"tenant": runs.tenant, "low": low, "high": high, "most": limit}
     mode = "coalesce(try(body ->> 'mode'), '')"
@@ -72,12 +72,12 @@ def _started_between(
         conditions.append(_AMONG_THE_OPEN if only_open else f"run_id IN ({_WITH_STATUS})")
         values |= {"statuses": list(map(str, wanted.statuses)), "running": list(runs.running)}
     query = f"""
-        SELECT run_id, position FROM events
+        SELECT run_id FROM events
         WHERE kind = 'run.started' AND tenant = $tenant AND position >= $low AND position < $high
             AND {" AND ".join(conditions)}
         ORDER BY position DESC LIMIT $most
     """
-    return dict(connection.execute(query, values).fetchall())
+    return [run_id for (run_id,) in connection.execute(query, values).fetchall()]
 
 
 _WITH_STATUS = """

@@ -41,6 +41,18 @@ def test_after_a_checkpoint_the_database_file_stands_alone(connection, tmp_path)
         assert plain.execute("SELECT text FROM t").fetchall() == [("kept",)]
 
 
+def test_a_checkpoint_is_whole_though_a_reader_began_before_its_rows(connection, tmp_path):
+    with Disk().second_connection(connection) as reader:
+        for number in range(3):
+            reader.execute("BEGIN; FROM t").fetchall()
+            connection.execute("INSERT INTO t VALUES ('kept', NULL)")
+            Disk().checkpoint(connection)
+            alone = shutil.copy(tmp_path / "a.duckdb", tmp_path / f"{number}.duckdb")
+            with duckdb.connect(alone) as plain:
+                assert plain.execute("SELECT text FROM t").fetchall() == [("kept",)] * (number + 1)
+            reader.execute("COMMIT")
+
+
 def test_json_is_built_in_and_no_extension_is_fetched(connection):
     assert connection.execute("""SELECT '{"a":"b"}' ->> 'a'""").fetchall() == [("b",)]
     query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"

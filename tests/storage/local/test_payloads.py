@@ -117,13 +117,15 @@ def test_a_transcript_that_grows_by_a_message_costs_a_message(path):
 
 def test_long_chains_take_few_look_ups_to_read_and_linear_work_to_audit(store, monkeypatch):
     last = converse(store, Run("r"), messages(256, 400))
-    real, batches = payloads.find, []
-    monkeypatch.setattr(payloads, "find", lambda *a: batches.append(real(*a)) or batches[-1])
+    real, batches = payloads.Finder.find, []
+    monkeypatch.setattr(payloads.Finder, "find", lambda *a: batches.append(real(*a)) or batches[-1])
     assert store.payloads("acme", [last.ref]) == {last.ref: last.data}
     assert len(batches) < 15
     batches.clear()
     assert store.audit(None).ok
-    assert sum(len(blob.content) for batch in batches for blob in batch) < 4 * len(last.data)
+    assert sum(len(blob.content) for batch in batches for blob in batch.values()) < 4 * len(
+        last.data
+    )
 
 
 @pytest.mark.slow

@@ -194,7 +194,7 @@ def test_a_crash_at_any_change_keeps_all_that_was_acknowledged(path, tmp_path):
         run, acknowledged = Run("r"), 0
         disk.fail(Crash, at=at)
         try:
-            with opened(copy, disk=disk, journal_bytes=8192) as store:
+            with opened(copy, disk=disk, journal_bytes=12_288) as store:
                 run = Run("r", entries=store.entries("acme", "r"))
                 for value in ("a" * 1900, "b" * 100_000, "c" * 1900):
                     run.step(store, value)
