@@ -20,7 +20,7 @@ import sniffio
 if TYPE_CHECKING:
     import trio
 
-Event: TypeAlias = "trio.Event | asyncio.Event"
+Event: TypeAlias = "trio.Event | _AsyncioEvent"
 CancelScope: TypeAlias = "trio.CancelScope | anyio.CancelScope"
 
 
@@ -30,6 +30,33 @@ _thread = sniffio.thread_local
 
 class TaskGroup(Protocol):
     def start_soon(self, work: Callable[..., Any], /, *arguments: Any) -> object: ...
+
+
+class _AsyncioEvent:
+    """As `asyncio.Event`, without the deque that makes each of those take 800 bytes."""
+
+    __slots__ = ("_waiters",)
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] | None = []
+
+    def is_set(self) -> bool:
+        return self._waiters is None
+
+    def set(self) -> None:
+        waiters, self._waiters = self._waiters, None
+        for waiter in waiters or ():
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def wait(self) -> None:
+        if (waiters := self._waiters) is not None:
+            waiters.append(waiter := asyncio.get_running_loop().create_future())
+            try:
+                await waiter
+            finally:
+                if self._waiters is not None:
+                    waiters.remove(waiter)
 
 
 def on_trio() -> bool:
@@ -56,7 +83,7 @@ def now() -> float:
 
 
 def new_event() -> Event:
-    event: Event = sys.modules["trio"].Event() if on_trio() else asyncio.Event()
+    event: Event = sys.modules["trio"].Event() if on_trio() else _AsyncioEvent()
     return event
 
 
