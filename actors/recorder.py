@@ -48,7 +48,7 @@ class Recorder:
     async def _record(self, batch: m.Batch) -> None:
         entries, acks, finalized = [], [], []
         payloads: list[tuple[str, Payload]] = []
-        reads: list[sm.Claim | sm.Release | sm.Fetch | sm.Read] = []
+        requests: list[sm.ToStore] = []
         for item in batch.items:
             match item:
                 case m.NewEvent():
@@ -70,15 +70,15 @@ class Recorder:
                     self._chains.pop(item.key, None)
                 case sm.ClaimNew():
                     await self._inboxes.store.send(item)
-                case sm.Claim() | sm.Release() | sm.Fetch() | sm.Read():
-                    reads.append(item)
                 case m.Arbitrate():
                     finalized.append(self._finalize(item))
+                case _:
+                    requests.append(item)
         if entries or acks:
             await self._inboxes.store.send(sm.Commit(tuple(entries), tuple(acks), tuple(payloads)))
         # Passing these on from here means that they see every event that came before them.
-        for read in reads:
-            await self._inboxes.store.send(read)
+        for request in requests:
+            await self._inboxes.store.send(request)
         for message in finalized:
             await self._inboxes.verifier.send(message)
 

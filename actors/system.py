@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -238,6 +238,8 @@ class System:
 
     async def _send(self, inbox: Inbox[M], message: M) -> None:
         try:
+            if inbox is self.inboxes.store:  # It must follow the events that the planner holds.
+                return await self.inboxes.planner.send(m.PassOn(cast(sm.Request, message)))
             return await inbox.send(message)
         except InboxClosed:
             pass

@@ -19,6 +19,7 @@ from affidavit.actors.mail.store_messages import (
     Fetch,
     Read,
     Release,
+    Request,
     ToStore,
 )
 from affidavit.contracts.artifacts.records import ArtifactRecord
@@ -259,6 +260,13 @@ class AppendRecord:
 
 
 @frozen
+class PassOn:
+    """The host's request for the store actor, which is to see all events so far."""
+
+    request: Request
+
+
+@frozen
 class Shutdown:
     reply: Reply[None]
 
@@ -460,12 +468,17 @@ class StoreStalled:
     seconds: float
 
 
+@frozen
+class SendHeld:
+    """From a timer of the planner's own: send the recorder the events that were held back."""
+
+
 Proposal: TypeAlias = ProposeCall | ReuseCall | RefuseCall
 FromStep: TypeAlias = (
     Proposal | RecordProduct | FindArtifact | RunChild | Revoke | CallStuck | PassEnded
 )
 FromVerifier: TypeAlias = CheckEnded | GuardsEnded | Decided | CannotVerify
-AboutStore: TypeAlias = OfferPayloads | AskStore | StoreStalled | RunLoaded
+AboutStore: TypeAlias = OfferPayloads | AskStore | PassOn | SendHeld | StoreStalled | RunLoaded
 AboutCalls: TypeAlias = CallEnded | WillReconcile | ToolExited
 
 
@@ -661,8 +674,7 @@ Recordable: TypeAlias = (
     | Claim
     | ClaimNew
     | Release
-    | Fetch
-    | Read
+    | Request
     | Arbitrate
 )
 

@@ -68,7 +68,7 @@ class Planner:
                 self._follow_up()
                 if outbox.stalls.needs_watching():
                     self._tasks.start_soon(outbox.stalls.watch, self._tell_of_stall)
-                await outbox.flush()
+                await outbox.flush(self._tasks)
 
     async def _tell_of_stall(self, stalled: tuple[RunKey, ...], seconds: float) -> None:
         await self._inboxes.planner.send(m.StoreStalled(stalled, seconds))
@@ -88,7 +88,11 @@ class Planner:
                 self._from_step(message)
             case m.OfferPayloads():
                 if message.key in self._runs:
-                    self._outbox.recorder.append(message)
+                    self._outbox.offer(message.key, message.payloads)
+            case m.PassOn():
+                self._outbox.recorder.append(message.request)
+            case m.SendHeld():
+                self._outbox.stop_holding()
             case m.AskStore():
                 self._outbox.recorder.append(message.request)
                 self._outbox.stalls.note(message.key, message.request.reply)
@@ -124,7 +128,7 @@ class Planner:
     def _from_pass(self, sent: m.FromPass) -> None:
         key = sent.token.key
         if sent.payloads and key in self._runs:
-            self._outbox.recorder.append(m.OfferPayloads(key, sent.payloads))
+            self._outbox.offer(key, sent.payloads)
         if sent.events and key in self._runs and (scheduler := self._changing(key).scheduler):
             scheduler.steps.record_events(sent.token, sent.events)
         if sent.message is not None:
@@ -265,7 +269,7 @@ class Planner:
     ) -> OwnedRun:
         now_us = self._settings.now_us()
         fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
-        self._outbox.recorder.append(m.OfferPayloads(fold.key, request.payloads))
+        self._outbox.offer(fold.key, request.payloads)
         self._outbox.happened(fold.key, fold.started, fold.at_us)
         return self._own(fold, plan, now_us)
 

@@ -14,6 +14,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.budgets import Budget, Exhaustion
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.fold import Fold
@@ -22,6 +23,9 @@ from affidavit.contracts.record.requests import request_id
 from affidavit.contracts.vocabulary import RequestKind, Status
 
 TICK_SECONDS = 0.1
+_HOLD_SECONDS = 0.01
+_MOST_HELD = 256
+_ROUTINE = frozenset({e.StepStarted, e.StepFinished, e.CallIntent, e.CallReceipt, e.Found})
 
 
 class StallWatcher:
@@ -56,6 +60,8 @@ class Outbox:
     """The messages that the planner has decided on, and sends after each batch.
 
     Its rules never await, so nothing can come between a check and the event that it allows.
+    Routine events that no one waits for are held back to go with the next that someone does, or for
+    `_HOLD_SECONDS`, which saves waking the recorder and the store actor for each.
     """
 
     def __init__(self, inboxes: m.Inboxes, instruments: Instruments) -> None:
@@ -66,21 +72,40 @@ class Outbox:
         self.recorder: list[m.Recordable] = []
         self.executors: list[m.ToExecutors] = []
         self.verifier: list[m.ToVerifier] = []
+        self._held = 0
+        """How many of the items for the recorder can wait."""
+        self._timer_is_set = False
+
+    def offer(self, key: RunKey, payloads: tuple[Payload, ...]) -> None:
+        self.recorder.append(m.OfferPayloads(key, payloads))
+        self._held += 1
 
     def happened(self, key: RunKey, event: Event, at_us: int) -> None:
         self.recorder.append(m.NewEvent(key, event, at_us))
+        self._held += type(event) in _ROUTINE
         self.instruments.happened(key[0], key[1], event, at_us)
 
-    async def flush(self) -> None:
-        if self.recorder:
+    def stop_holding(self) -> None:
+        self._held, self._timer_is_set = 0, False
+
+    async def flush(self, tasks: loop.TaskGroup) -> None:
+        if len(self.recorder) > min(self._held, _MOST_HELD):
             await self._inboxes.recorder.send(m.Batch(tuple(self.recorder)))
             self.recorder.clear()
+            self._held = 0
+        elif self.recorder and not self._timer_is_set:
+            self._timer_is_set = True
+            tasks.start_soon(self._remind)
         for order in self.executors:
             await self._inboxes.executors.send(order)
         self.executors.clear()
         for request in self.verifier:
             await self._inboxes.verifier.send(request)
         self.verifier.clear()
+
+    async def _remind(self) -> None:
+        await anyio.sleep(_HOLD_SECONDS)
+        await self._inboxes.planner.send(m.SendHeld())
 
 
 @frozen

@@ -144,7 +144,7 @@ class OwnedRun:
         if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
             self._refuse_while_executing(request)
         answer = answer_to(record, request, response)
-        self.log.outbox.recorder.append(m.OfferPayloads(fold.key, message.payloads))
+        self.log.outbox.offer(fold.key, message.payloads)
         self.log.emit(answer)
         self.log.note(response.warnings)
         if request.request_kind is RequestKind.BUDGET and not response.granted:
