@@ -16,7 +16,7 @@ from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import covers, entropy_source
 from affidavit.contracts.record.fold import DISPATCH, WAIT
-from affidavit.contracts.record.ledger import amounts_of, limits_of
+from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import (
@@ -260,9 +260,7 @@ class CallGate:
     def _missing_reserve(self, message: m.ProposeCall) -> Refusal | None:
         for account in self._fold.accounts[message.call.step].enclosing():
             for dimension in ("tokens", "usd"):
-                if dimension in limits_of(account.budget) and (
-                    getattr(message.reserve, dimension) is None
-                ):
+                if dimension in account.limits and (getattr(message.reserve, dimension) is None):
                     return Refusal(
                         "budget.unreserved",
                         f"The reserve of tool {message.call.tool!r} gives no {dimension}, and the "

@@ -66,6 +66,14 @@ def need_of(event: e.StepFinished | e.ArtifactMade | e.EvidenceGiven) -> dict[st
 class Fold:
     """A run's state so far. `apply` takes the next event, and `freeze` gives a `Record` of it."""
 
+    __slots__ = (
+        "_about", "_asked", "_calls_of", "_changed_under", "_draw_counts", "_entered",
+        "_first_asked", "_inner", "_inside", "_orders", "accounts", "active_us", "at_us", "calls",
+        "divergence", "draws", "failed_items", "finalized", "findings", "flows", "idle",
+        "inherited", "judged", "key", "noted", "products", "requests", "run_id", "sealed",
+        "secrets", "seq", "started", "status", "steps", "tenant", "unknown_writes",
+    )  # fmt: skip
+
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
         self.tenant = tenant
         self.run_id = run_id

@@ -57,8 +57,7 @@ def _written_as_is(value: object, limits: Limits | None) -> bytes | None:
 
 
 def read(data: bytes, annotation: Any = Any) -> Any:
-    tree = loads(data)
-    return tree if is_plain(tree, inf) else decode(tree, annotation)
+    return decode(loads(data), annotation)
 
 
 def is_large(value: object) -> bool:

@@ -15,7 +15,7 @@ _ITEMS = MAX_ITEMS // 100
 def is_plain(value: object, max_text_length: float) -> bool:
     """Whether `value` is shallow JSON with no tag in it, that holds no more text than that.
 
-    False means only that the encoder or the decoder must judge it. Surrogates are left for
+    False means only that the encoder must judge it. Surrogates are left for
     `dumps` to find, since it reads all the text anyway.
     """
     room, length = _ITEMS, 0

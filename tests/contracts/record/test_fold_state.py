@@ -2,13 +2,16 @@
 
 import gc
 
+import attrs
 import pytest
 
+from affidavit.contracts.budgets import Cost
 from affidavit.contracts.payloads import ref_of, refs_in
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import after_outcome
 from affidavit.contracts.record.fold import fold_events
 from affidavit.contracts.values.jsontext import dumps_text
-from affidavit.contracts.vocabulary import Mode
+from affidavit.contracts.vocabulary import CallStatus, Effect, Mode
 
 REF = ref_of(b"")
 FLOW = e.Admission("flow", "", REF, (), "", "")
@@ -50,3 +53,21 @@ def test_each_account_comes_just_ahead_of_those_beneath_it():
 )
 def test_only_a_whole_string_is_a_reference(fields, count):
     assert refs_in(dumps_text(fields)) == [REF] * count
+
+
+def test_an_outcome_changes_only_its_own_fields_of_a_call():
+    call = e.Call("id", "a", "a", "look", Effect.READ, "", REF)
+    numbers = [field.name for field in attrs.fields(e.CallState) if field.type is int]
+    distinct = {name: number for number, name in enumerate(numbers, 1)}
+    before = e.CallState(call, CallStatus.SENT, **distinct, approved=True, repeats="other")
+    receipt = e.CallReceipt("id", REF, Cost(tokens=5), by="reconcile")
+    assert after_outcome(before, receipt, 100, 200) == attrs.evolve(
+        before,
+        status=CallStatus.RETURNED,
+        result=REF,
+        cost=receipt.cost,
+        by="reconcile",
+        ended_us=200,
+        failed_again=0,
+        lease_us=0,
+    )

@@ -1,4 +1,4 @@
-"""Plain JSON skips the encoder and the decoder, and nobody can tell."""
+"""Plain JSON skips the encoder, and nobody can tell."""
 
 from collections import OrderedDict
 from enum import IntEnum, StrEnum
@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.codec import decode, encode, read, write
-from affidavit.contracts.values.jsontext import dumps, loads
+from affidavit.contracts.values.codec import encode, write
+from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.values.typecheck import mismatch
 
 LOWEST = Limits(max_payload_bytes=1024, max_nesting=16)
@@ -88,18 +88,6 @@ def test_a_list_that_is_inside_itself_many_times_is_refused():
     circle = []
     circle += [circle] * 1000
     assert_written_alike(circle, None)
-
-
-@given(VALUES)
-@example({"$tuple": [1]})
-@example([{"$float": "1.0"}, 1.0])
-def test_read_gives_the_value_or_the_refusal_of_the_decoder(tree):
-    try:
-        data = dumps(tree)
-    except Refusal:
-        return
-    for text in (data, data.replace(b"$", b"\\u0024")):
-        assert outcome(read, text) == outcome(decode, loads(text))
 
 
 @given(VALUES, st.sampled_from([Any, str, int, float, bool, dict, list]))
