@@ -24,7 +24,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import holds, holds_mask
 from affidavit.contracts.values.codec import Forms, encode, is_large
-from affidavit.contracts.values.heads import Head, has_list, next_head
+from affidavit.contracts.values.heads import MOST_KEPT_BYTES, Head, has_list, next_head
 from affidavit.contracts.values.jsontext import Json, canonical, digest, dumps, loads
 from affidavit.contracts.values.placeholders import Secret
 from affidavit.contracts.values.stored import library
@@ -243,7 +243,7 @@ def _bound(
     )
     recorded = _Stored(masked, head)
     sent = _to_send(tool, _Stored(written, given), recorded, arguments.redactions)
-    is_long = transcripts.SMALLEST_BYTES <= len(arguments.data) <= transcripts.LARGEST_BYTES
+    is_long = transcripts.SMALLEST_BYTES <= len(arguments.data) <= MOST_KEPT_BYTES
     picked = None
     if tool.identity is None:
         identity = head.hexdigest(stored, canonical) if head else digest(stored)

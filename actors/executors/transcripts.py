@@ -1,19 +1,17 @@
 """The long lists that some code has lately passed to tools, so that it pays only for new items."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.secrets.redactor import Redactor
-from affidavit.contracts.values.heads import Head
+from affidavit.contracts.values.heads import Head, newest
 from affidavit.contracts.values.jsontext import dumps, loads
 
 SMALLEST_BYTES = 4096
 """Shorter arguments cost less to handle anew."""
-LARGEST_BYTES = 4 << 20
-"""For all that one visit keeps. Checking that a head is unchanged holds up the event loop."""
-_MOST_KEPT = 8
 
 
 class Transcript(NamedTuple):
@@ -59,6 +57,4 @@ def find(
 
 def keep(kept: list[Transcript], new: Transcript, in_place_of: Transcript | None) -> None:
     others = (old for old in kept if old is not in_place_of and old.redactor is new.redactor)
-    kept[:] = [new, *others][:_MOST_KEPT]
-    while sum(transcript.given.size_bytes for transcript in kept) > LARGEST_BYTES:
-        kept.pop()
+    kept[:] = newest([new, *others], attrgetter("given"))

@@ -8,7 +8,9 @@ import base64
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
+
+from affidavit.contracts.values.heads import Folds
 
 _OPENAI_OBJECTS = ("chat.completion", "chat.completion.chunk", "response")
 _CALLS_AND_RESULTS = frozenset(
@@ -27,21 +29,39 @@ _NOISE = frozenset(
 )
 _OF_A_REQUEST = ("previous_response_id", "prompt_cache_key")
 _USERS_OWN = ("args", "arguments", "artifact", "function", "input", "metadata")
+_LONG_LIST = 16
 
 
-def steady(tree: Any) -> Any:
-    """JSON data or a stored tree, with generated ids numbered in order and times left out."""
-    return _Normalizer().value(tree)
+Steadied: TypeAlias = tuple[list[Any], dict[str, int]]
+"""Some items of a list made steady, and the numbers of all the ids up to there."""
+
+
+def steady(tree: Any, folds: Folds[Steadied] | None = None) -> Any:
+    """JSON data or a stored tree, with generated ids numbered in order and times left out.
+
+    With `folds`, the messages of a request that were seen before cost little. Only read the result.
+    """
+    return _Normalizer({}, folds).value(tree)
+
+
+def _steadied(before: Steadied, items: list[Any]) -> Steadied:
+    numbers = dict(before[1])
+    return before[0] + _Normalizer(numbers).value(items), numbers
 
 
 class _Normalizer:
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+    def __init__(self, numbers: dict[str, int], folds: Folds[Steadied] | None = None) -> None:
+        self._numbers = numbers
+        self._folds = folds
         self._found = False
 
     def value(self, tree: Any) -> Any:
         if type(tree) is list:
-            return [self.value(item) for item in tree]
+            if self._folds is None or len(tree) < _LONG_LIST:
+                return [self.value(item) for item in tree]
+            items, numbers = self._folds.fold(([], self._numbers), tree, _steadied)
+            self._numbers = dict(numbers)
+            return items
         if type(tree) is str:
             return self._text(tree)
         if type(tree) is not dict:
@@ -78,7 +98,7 @@ class _Normalizer:
         """A history may be kept as JSON text."""
         if not text.startswith(('[{"', '{"')):
             return text
-        inner = _Normalizer()
+        inner = _Normalizer({})
         with suppress(ValueError, RecursionError):
             normalized = inner.value(json.loads(text))
             return json.dumps(normalized) if inner._found else text

@@ -7,19 +7,25 @@ searched and decoded as any value is, and the head then completes the result.
 import marshal
 from collections.abc import Callable, Iterator
 from hashlib import sha256
+from itertools import accumulate
 from math import inf
-from typing import Any, NamedTuple, Self, TypeAlias
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.values.plain import is_plain
 
+S = TypeVar("S")
 Keys: TypeAlias = tuple[str, ...]
 Spelling: TypeAlias = Callable[[Json], bytes]
 
 _LAST_ITEMS = 4
 """Left out of a head, since callers often mark the last messages, or add one for a single turn."""
+MOST_KEPT_BYTES = 4 << 20
+"""Checking that a head is unchanged holds up the event loop."""
+_MOST_KEPT = 8
 _DEEPEST_LIST = 4
 _LIST_HEADER_BYTES = 5
 _CONTAINERS = frozenset({dict, list})
@@ -123,6 +129,33 @@ def next_head(head: Head | None, cut: Json, cut_bytes: int) -> Head | None:
     if more and is_plain(more, inf):
         return head.extended(more)
     return head if head.items else None
+
+
+class Folds(Generic[S]):
+    """What a function made of the heads of the last few lists, so that it reads only the rest."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[S, Head, S]] = []
+
+    def fold(self, start: S, items: list[Json], after: Callable[[S, list[Json]], S]) -> S:
+        """`after(start, items)`, if it changes neither, and gives the same in stages as at once."""
+        earlier, head, state = None, None, start
+        for kept in self._kept:
+            if kept[0] == start and (cut := kept[1].cut(items)) is not None:
+                earlier, (_, head, state), items = kept, kept, cut
+                break
+        if longer := next_head(head, items, 0):
+            taken = len(longer.items) - len(head.items if head else ())
+            state, items = after(state, items[:taken]), items[taken:]
+            others = (kept for kept in self._kept if kept is not earlier)
+            self._kept = newest([(start, longer, state), *others], itemgetter(1))
+        return after(state, items)
+
+
+def newest(kept: list[S], head_of: Callable[[S], Head]) -> list[S]:
+    """As many from the start as may be kept."""
+    totals = accumulate(head_of(each).size_bytes for each in kept[:_MOST_KEPT])
+    return kept[: sum(total <= MOST_KEPT_BYTES for total in totals)]
 
 
 def has_list(tree: Json, head: Head) -> bool:

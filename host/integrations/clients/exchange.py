@@ -15,7 +15,8 @@ from attrs import define
 
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.class_names import stored_as
-from affidavit.contracts.values.generated_fields import steady
+from affidavit.contracts.values.generated_fields import Steadied, steady
+from affidavit.contracts.values.heads import Folds
 from affidavit.integrations.meter.api import Api, Body, Event
 from affidavit.integrations.meter.meter import Quote, is_free
 
@@ -71,6 +72,7 @@ class Exchange:
     quote: Quote
     ids_count: bool
     """Whether the call is known by the ids in its messages too, as in format 1."""
+    steadied: Folds[Steadied]
     sent: bool = False
     """Stays false if the record answers."""
 
@@ -79,7 +81,7 @@ class Exchange:
         return {"endpoint": self.api.path, "body": self.body}
 
     def identity(self, arguments: Body) -> Any:
-        return arguments if self.ids_count else steady(arguments)
+        return arguments if self.ids_count else steady(arguments, self.steadied)
 
     async def whole(self, arguments: Body) -> Body:
         async with self._opened(arguments["body"]) as response:

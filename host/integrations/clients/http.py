@@ -13,6 +13,8 @@ from typing import Any
 import httpx2
 
 from affidavit.actors.executors.step_api import Step
+from affidavit.contracts.values.generated_fields import Steadied
+from affidavit.contracts.values.heads import Folds
 from affidavit.integrations.clients.exchange import (
     Exchange,
     Failed,
@@ -25,8 +27,16 @@ from affidavit.integrations.clients.exchange import (
 from affidavit.integrations.clients.tool_results import ToolResults
 from affidavit.integrations.meter.api import Api, Event
 from affidavit.integrations.meter.calls import ModelCalls, in_own_thread, note_metered
-from affidavit.integrations.meter.meter import unsupported
+from affidavit.integrations.meter.meter import Prompt, unsupported
 from affidavit.integrations.prices import provider_at
+
+
+class _EarlierRequests:
+    """What is known of the messages that a step has sent, and is likely to send again."""
+
+    def __init__(self) -> None:
+        self.prompts = Folds[Prompt]()
+        self.steadied = Folds[Steadied]()
 
 
 class GovernedHttp:
@@ -57,10 +67,11 @@ class GovernedHttp:
         if request.method != "POST" or api is None:
             raise unsupported(f"{request.method} {path} is not a model call")
         body = json.loads(request.read())
-        quote = self.calls.meter.quote(api, body, provider_at(str(request.url)))
-        step = Step.required("A governed model")
+        earlier = step.local(_EarlierRequests) if (step := Step.here()) else _EarlierRequests()
+        quote = self.calls.meter.quote(api, body, provider_at(str(request.url)), earlier.prompts)
+        ids_count = Step.required("A governed model").has_format_1_calls
         note_metered()
-        return Exchange(request, send, api, body, quote, step.has_format_1_calls)
+        return Exchange(request, send, api, body, quote, ids_count, earlier.steadied)
 
     def _noting_results(self, exchange: Exchange) -> AbstractContextManager[None]:
         if not self.alone:

@@ -105,6 +105,8 @@ class ModelCalls:
             raise ToolError(f"A dry run has no reply to make up for {name!r}. Give it a simulator.")
 
         make = inspect.Parameter
+        # A rule that takes the arguments too is given a copy of them.
+        reserve.__signature__ = inspect.Signature([make(self._attempt, make.KEYWORD_ONLY)])  # type: ignore[attr-defined]
         function.__signature__ = inspect.Signature(
             [make(self._attempt, make.POSITIONAL_ONLY), make("arguments", make.VAR_KEYWORD)],
             return_annotation=returns,

@@ -1,15 +1,16 @@
 """What a request may do and cost, and what its reply did cost."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
 from affidavit.actors.executors.step_api import refused
 from affidavit.contracts.budgets import LONGEST_LABEL, Cost
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.heads import Folds
 from affidavit.integrations.meter import anthropic_api, openai_api, other_api
 from affidavit.integrations.meter.api import (
     Api,
@@ -72,7 +73,9 @@ class Meter:
     def learn_prices(self, other: "Meter") -> None:
         self.prices.update(other.prices | self.prices)
 
-    def quote(self, api: Api, body: Body, provider: str | None) -> Quote:
+    def quote(
+        self, api: Api, body: Body, provider: str | None, folds: "Folds[Prompt] | None" = None
+    ) -> Quote:
         """Refuses a request that could change something, since a model call may be sent again."""
         model, provider = str(body.get("model", "")), provider or api.provider
         billing: Body = {
@@ -84,7 +87,7 @@ class Meter:
         named = Cost(provider=_label(provider), model=_label(model))
         if api.free:
             return Quote(billing, evolve(named, tokens=0, usd=0), "")
-        bounds = bounds_of(api, body)
+        bounds = bounds_of(api, body, folds)
         self._screen(bounds)
         if bounds.unpriced or (bounds.unbounded and api is other_api.OTHER):
             billing["unpriced"] = bounds.unpriced
@@ -225,20 +228,44 @@ def _label(name: str | None) -> str | None:
     return "".join(filter(str.isprintable, name or ""))[:LONGEST_LABEL] or None
 
 
-def bounds_of(api: Api, body: Body) -> Bounds:
+class Prompt(NamedTuple):
+    """What the bounds depend on in some items of a request."""
+
+    api: Api
+    size: int = 0
+    """Those of two lists add up, since a comma and a space take as much room as the brackets."""
+    kinds: tuple[str, ...] = ()
+    with_tools: tuple[Body, ...] = ()
+
+    def after(self, more: Any) -> "Prompt":
+        items = list(dicts_in(more, _INSIDE_AN_ITEM))
+        return Prompt(
+            self.api,
+            self.size + (size_of(more) if more else 0),
+            tuple(dict.fromkeys([*self.kinds, *map(self.api.item_kind, items)])),
+            (*self.with_tools, *(item for item in items if "tools" in item or "tool" in item)),
+        )
+
+
+def bounds_of(api: Api, body: Body, folds: Folds[Prompt] | None = None) -> Bounds:
     """Read all of a request for what it can cost or change. What is unknown counts high."""
-    bounds = Bounds(size_of(body) + _TEMPLATE_TOKENS)
+    given = body.get(api.prompt)
+    if folds and type(given) is list and given:
+        prompt = folds.fold(Prompt(api), given, Prompt.after)
+    else:
+        prompt = Prompt(api).after(given)
+    size = size_of({**body, api.prompt: []}) - len("[]") + prompt.size if given else size_of(body)
+    bounds = Bounds(size + _TEMPLATE_TOKENS)
     for name, value in body.items():
         if name not in api.fields and value is not None:
             bounds.unpriced.append(name)
         elif value:
             _note(bounds, api.fields[name], name, f"{name}=")
-    items = list(dicts_in(body.get(api.prompt), _INSIDE_AN_ITEM))
-    for name in dict.fromkeys(map(api.item_kind, items)):
+    for name in prompt.kinds:
         if name not in api.items:
             bounds.unpriced.append(name)
         _note(bounds, api.items.get(name, Kind.HIDDEN_INPUT), name, f"the item {name!r:.60}")
-    tools = list(tools_in(body, items))
+    tools = list(tools_in(body, prompt.with_tools))
     bounds.add_input(_TOOL_PROMPT_TOKENS if tools or body.get("functions") else 0)
     priced = []
     for tool in tools:
@@ -250,7 +277,7 @@ def bounds_of(api: Api, body: Body) -> Bounds:
     return bounds
 
 
-def tools_in(body: Body, items: list[Body]) -> Iterator[Body]:
+def tools_in(body: Body, items: Iterable[Body]) -> Iterator[Body]:
     """Items can declare tools too, and one tool can hold others."""
     places = [body.get("tools"), *(item.get(key) for item in items for key in ("tools", "tool"))]
     for found in dicts_in(places, _AROUND_A_TOOL):

@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import affidavit as af
-from affidavit.actors.executors import transcripts
 from affidavit.actors.executors.arguments import bind
 from affidavit.actors.executors.binder import binder_of
 from affidavit.actors.executors.vault import Vault
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.contracts.values import heads
 from affidavit.flows.tools import granted
 
 KEY = "sk-" + "a1B2" * 8
@@ -200,7 +200,7 @@ def test_what_is_kept_is_bounded(monkeypatch):
     for number in range(30):
         bound(TOOLS[0], (0, [number, *messages(10)]), vault, kept)
     assert len(kept) == 8
-    monkeypatch.setattr(transcripts, "LARGEST_BYTES", 20_000)
+    monkeypatch.setattr(heads, "MOST_KEPT_BYTES", 20_000)
     bound(TOOLS[0], (0, messages(10)), vault, kept)
     assert len(kept) == 3
 
