@@ -602,6 +602,8 @@ class GuardScope:
     program: Program
     guards: tuple[str, ...]
     earlier: EarlierCalls
+    payloads: tuple[Payload, ...]
+    """Some that the step's calls have made since the last message. The store has all the others."""
 
 
 @frozen(kw_only=True)

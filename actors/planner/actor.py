@@ -127,8 +127,10 @@ class Planner:
 
     def _from_pass(self, sent: m.FromPass) -> None:
         key = sent.token.key
-        if sent.payloads and key in self._runs:
+        if sent.payloads and (run := self._runs.get(key)):
             self._outbox.offer(key, sent.payloads)
+            if run.scheduler and (by := run.scheduler.run.passes.get(sent.token)):
+                by.keep_for_guards(sent.payloads)
         if sent.events and key in self._runs and (scheduler := self._changing(key).scheduler):
             scheduler.steps.record_events(sent.token, sent.events)
         if sent.message is not None:

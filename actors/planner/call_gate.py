@@ -186,7 +186,10 @@ class CallGate:
             if guards := by.frame.guards.get(call.tool):
                 earlier, shown = self._earlier.before(call, by.token)
                 step = last_segment(by.token.step)
-                scopes.append(m.GuardScope(by.frame.path, step, by.frame.program, guards, earlier))
+                frame, payloads = by.frame, by.take_for_guards()
+                scopes.append(
+                    m.GuardScope(frame.path, step, frame.program, guards, earlier, payloads)
+                )
                 visibility = Visibility.narrowest(visibility, shown)
         self._guarding = next(self._check_ids)
         self._log.outbox.verifier.append(

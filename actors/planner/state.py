@@ -16,7 +16,7 @@ from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.planner.log import Deadline, RunLog
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.names import join
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import CheckWork, Schedule, StepWork, Work
 from affidavit.contracts.record import events as e
@@ -25,6 +25,9 @@ from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.vocabulary import Guarantee, Visibility
+
+_FOR_GUARDS_BYTES = 2 << 20
+_PAYLOAD_OVERHEAD_BYTES = 300
 
 
 class Authority(IntEnum):
@@ -86,6 +89,21 @@ class ActivePass:
     """Each sends the step the result of a child flow, once the step has a slot again."""
     reenter: bool = False
     """What it may stop to wait for has come meanwhile, so it is entered again if it does."""
+    for_guards: list[Payload] = field(factory=list)
+    """The latest payloads of its calls, which the verifier would otherwise ask the store for."""
+    for_guards_bytes: int = 0
+
+    def keep_for_guards(self, payloads: tuple[Payload, ...]) -> None:
+        for by in self.enclosing():
+            for payload in payloads if by.frame.guards else ():
+                by.for_guards.append(payload)
+                by.for_guards_bytes += len(payload.data) + _PAYLOAD_OVERHEAD_BYTES
+            if by.for_guards_bytes > _FOR_GUARDS_BYTES:
+                by.take_for_guards()
+
+    def take_for_guards(self) -> tuple[Payload, ...]:
+        taken, self.for_guards, self.for_guards_bytes = self.for_guards, [], 0
+        return tuple(taken)
 
     def deliver_children(self) -> None:
         while self.ended_children:

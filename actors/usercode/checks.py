@@ -17,7 +17,7 @@ from affidavit.actors.usercode.errors.payloads import describe_error
 from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.payloads import Ref, read_detail, read_object, shared_length
+from affidavit.contracts.payloads import Payload, Ref, read_detail, read_object, shared_length
 from affidavit.contracts.plans.program import GrantedTool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import read_arguments, read_result
@@ -77,6 +77,7 @@ class CallHistory:
         self._opened: dict[str, int] = {}
         self._payloads = _SharedBlocks()
         self._unfetched: dict[str, CallState] = {}
+        self._offered: dict[Ref, bytes] = {}
         self._readers: WeakSet[_Reader] = WeakSet()
 
     def update(self, changed: Iterable[CallState], removed: Iterable[str] = ()) -> None:
@@ -94,6 +95,15 @@ class CallHistory:
                 insort(self._states, state, key=_OPENED)
                 self._opened[call_id] = state.opened
             self._unfetched[call_id] = state
+
+    def offer(self, payloads: Iterable[Payload]) -> None:
+        """Take what the updates need of these. The rest wait one round, as a guarded call's do."""
+        offered = {payload.ref: payload.data for payload in payloads}
+        for state in self._unfetched.values():
+            for ref in self._missing(state):
+                if data := offered.pop(ref, None) or self._offered.get(ref):
+                    self._payloads.add(ref, data)
+        self._offered = offered
 
     async def fetch(self, store: StoreAccess, key: RunKey) -> None:
         """Get the bytes that the updates need. What this doesn't get, the next try asks for."""

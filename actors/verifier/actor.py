@@ -90,7 +90,9 @@ class Verifier:
         match message:
             case m.RunCheck() | m.RunGuards():
                 for scope in message.scopes if isinstance(message, m.RunGuards) else ():
-                    self._history(scope).update(scope.earlier.changed, scope.earlier.removed)
+                    history = self._history(scope)
+                    history.update(scope.earlier.changed, scope.earlier.removed)
+                    history.offer(scope.payloads)
                 self._cancellers[message.check_id] = Canceller(message.deadline)
                 message.context.copy().run(tasks.start_soon, self._verify, message)
             case m.CancelCheck():

@@ -168,6 +168,49 @@ async def test_the_verifier_hears_of_each_call_a_bounded_number_of_times(
     assert len(told) <= 2 * 40
 
 
+@pytest.mark.parametrize("room", [1 << 20, 0])
+async def test_a_guard_asks_the_store_only_for_what_the_planner_had_no_room_for(
+    runtime, flow_of, monkeypatch, room
+):
+    fetched, seen, fetch = [], [], checks.StoreAccess.fetch
+
+    def spy(self, key, refs, **options):
+        fetched.extend(refs if isinstance(refs, list) else ())
+        return fetch(self, key, refs, **options)
+
+    def note(call, calls):
+        seen[:] = [(earlier.arguments, earlier.result) for earlier in calls]
+        return True
+
+    monkeypatch.setattr(checks.StoreAccess, "fetch", spy)
+    monkeypatch.setattr("affidavit.actors.planner.state._FOR_GUARDS_BYTES", room)
+    run = await runtime.run(guarded(posting(flow_of, 6), post, note, is_async=True))
+    assert run.status == "accepted"
+    assert [result for _, result in seen] == [[n] for n in range(5)]
+    assert len(fetched) == (0 if room else 10)
+
+
+@pytest.mark.parametrize("item", ["$5 " * 600, ("word " * 400,)])
+async def test_each_guard_has_its_own_copy_of_every_long_transcript(runtime, flow_of, item):
+    @af.tool(effect="read")
+    async def talk(transcript: list) -> None:
+        transcript.clear()
+
+    async def work():
+        for count in range(12):
+            await talk([item] * count)
+
+    def sees_all(call, calls):
+        transcripts = [each.arguments["transcript"] for each in (*calls, call)]
+        is_whole = transcripts == [[item] * count for count in range(len(transcripts))]
+        for transcript in transcripts:
+            transcript.clear()
+        return is_whole and (call.status, call.result, call.error) == ("requested", None, None)
+
+    run = await runtime.run(guarded(flow_of(work, talk), talk, sees_all, is_async=True))
+    assert run.status == "accepted"
+
+
 async def test_earlier_calls_are_let_go_once_their_step_has_ended(runtime, flow_of):
     def held():
         gc.collect()
