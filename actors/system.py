@@ -141,14 +141,8 @@ class System:
 
     async def ask(self, inbox: Inbox[M], message_for: Callable[[Reply[T]], M]) -> T:
         """Send a request and wait for its reply. Once it is sent, a cancel does not undo it."""
-        self.check_caller()
         reply: Reply[T] = Reply()
-        self._awaited[reply] = None
-        try:
-            await self._send(inbox, message_for(reply))
-            return await reply.wait()
-        finally:
-            del self._awaited[reply]
+        return await self._exchange(inbox, message_for(reply), reply)
 
     async def query(self, method: Callable[[Store, *Arguments], T], *arguments: *Arguments) -> T:
         """Have the store actor call one of `sm.QUERIES`, in whichever process holds the store."""
@@ -160,14 +154,14 @@ class System:
         self.check_caller()
         await self._send(inbox, message)
 
-    async def drive(self, request_for: Callable[[Reply[Record]], m.HostRequest]) -> Record:
+    async def drive(self, request: m.HostRequest) -> Record:
         """Ask the planner, or else the runtime that owns the run."""
         give_up_at = None
         while True:
             try:
-                return await self.ask(self.inboxes.planner, request_for)
+                return await self._exchange(self.inboxes.planner, request, request.reply)
             except sm.OwnedElsewhere as busy:
-                request = request_for(Reply())
+                request = evolve(request, reply=Reply())
                 stored = await self._stored(request)
                 # After a takeover, word that a run is live can come before its first event.
                 running = stored.live and stored.entries
@@ -235,6 +229,15 @@ class System:
 
     async def _learn(self, names: Iterable[str]) -> None:
         await self.ask(self.inboxes.executors, partial(m.LearnSecrets, tuple(names)))
+
+    async def _exchange(self, inbox: Inbox[M], message: M, reply: Reply[T]) -> T:
+        self.check_caller()
+        self._awaited[reply] = None
+        try:
+            await self._send(inbox, message)
+            return await reply.wait()
+        finally:
+            del self._awaited[reply]
 
     async def _send(self, inbox: Inbox[M], message: M) -> None:
         try:

@@ -140,7 +140,7 @@ class MatcherDriver:
     def act(self) -> None:
         matcher, step_pass = self.matcher, self._step_pass
         while matcher.actions:
-            action, incoming = matcher.actions.popleft()
+            action, incoming = matcher.actions.pop(0)
             if caller := self.callers.get(incoming):
                 caller.carry_out(action)
         if self._closed:

@@ -1,7 +1,5 @@
 """The gate between a proposed call and its intent: token, guards, approval, then the budget."""
 
-from collections import deque
-
 from attrs import evolve, frozen
 
 from affidavit.actors.mail import messages as m
@@ -50,7 +48,7 @@ class CallGate:
         self._control = control
         self._replaying = log.fold.started.mode is Mode.REPLAY
         # One call at a time is guarded, so that each guard sees every call sent before it.
-        self._guard_queue: deque[_Proposal] = deque()
+        self._guard_queue: list[_Proposal] = []
         self._guarding: int | None = None
         self._earlier = EarlierCallTracker(log.fold, inherited)
         self._budget_queue = BudgetQueue[_Proposal]()
@@ -110,7 +108,7 @@ class CallGate:
         if self._guarding is not None and not self._reply_unless_undecided(self._guard_queue[0]):
             self._log.outbox.verifier.append(m.CancelCheck(self._guarding))
             self._guarding = None
-        self._guard_queue = deque(filter(self._reply_unless_undecided, self._guard_queue))
+        self._guard_queue = list(filter(self._reply_unless_undecided, self._guard_queue))
         if self._woken not in self._guard_queue:
             self._woken = None
         self._budget_queue.keep_only(self._reply_unless_undecided)
@@ -118,7 +116,7 @@ class CallGate:
 
     def _take_guarded(self) -> _Proposal:
         self._guarding = None
-        proposal = self._guard_queue.popleft()
+        proposal = self._guard_queue.pop(0)
         if proposal is self._woken:
             self._woken = None
         return proposal

@@ -81,7 +81,7 @@ class Canceller:
             scope.cancel()
         return scope
 
-    async def wait_for(self, event: asyncio.Event) -> None:
+    async def wait_for(self, event: loop.Event) -> None:
         """Wait within `scope()`. With no deadline it saves the scope, and `cancel` sets `event`."""
         if self.cancelled or self.deadline != math.inf:
             with self.scope():

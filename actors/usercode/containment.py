@@ -134,7 +134,7 @@ class Containment:
         try:
             await asyncio.sleep(0)  # Code that never waits has ended by now, and needs no scope.
             if code.outcome is None:
-                code.ended = asyncio.Event()
+                code.ended = loop.new_event()
                 await canceller.wait_for(code.ended)
             if code.outcome is not None:
                 return code.outcome
@@ -164,7 +164,7 @@ class _AsyncioCode:
     """Code in an asyncio task, and who is to hear of its outcome."""
 
     outcome: Value | Error | None = None
-    ended: asyncio.Event | None = None
+    ended: "loop.Event | None" = None
     late: "Future[Value | Error] | None" = None
 
     async def run(self, work: Callable[[], Awaitable[Any]]) -> None:

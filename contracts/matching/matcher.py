@@ -8,7 +8,6 @@ up. Every input may add to `actions`, which the driver carries out. Only `stall`
 `Sequencer` whose turn it is. Only the matcher orders actions.
 """
 
-from collections import deque
 from collections.abc import Hashable, Sequence
 
 from affidavit.contracts.matching.forks import NO_MOVED_WRITES, MovedWrites
@@ -43,7 +42,7 @@ class Matcher:
         outer: "Matcher | None" = None,
     ) -> None:
         """`root` is the path of the step or of the tool call, and `outer` matched that call."""
-        self.actions: deque[tuple[Action, IncomingCall]] = deque()
+        self.actions: list[tuple[Action, IncomingCall]] = []
         self.gave_up_on_held = False
         """The code gave up on a held call, and has asked for no binding one since."""
         self._root, self._policy = root, policy
@@ -69,9 +68,10 @@ class Matcher:
         self._obstacles = Obstacles(policy, self._record, self._sequencer, moved, self._pacing)
         self._duplicates = DuplicateWrites()
         self._held = HeldCalls()
-        self._cancelled: deque[IncomingCall] = deque()
-        self._ready: deque[IncomingCall] = deque()
-        self._ready_when_caught_up: deque[IncomingCall] = deque()
+        # Not deques: these are nearly always empty, and a deque takes 760 bytes even then.
+        self._cancelled: list[IncomingCall] = []
+        self._ready: list[IncomingCall] = []
+        self._ready_when_caught_up: list[IncomingCall] = []
         self._fetching: set[IncomingCall] = set()
         """The record's own calls that are under way. Other turns may depend on them."""
         self._was_behind = not self.caught_up
@@ -402,7 +402,7 @@ class Matcher:
     def _advance(self) -> None:
         sequencer = self._sequencer
         while self._cancelled and sequencer.is_free:
-            self._let_cancel(self._cancelled.popleft())
+            self._let_cancel(self._cancelled.pop(0))
         for incoming in sequencer.advance():
             self._take_further(incoming)
         if self._was_behind and self.caught_up:
@@ -414,7 +414,7 @@ class Matcher:
         while (
             ready := self._ready or (not sequencer.required_turns and self._ready_when_caught_up)
         ) and sequencer.is_free:
-            if (incoming := ready.popleft()).phase is Phase.READY:
+            if (incoming := ready.pop(0)).phase is Phase.READY:
                 self._deliver(incoming)
 
     def _fetch(self, incoming: IncomingCall) -> None:

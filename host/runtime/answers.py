@@ -3,6 +3,7 @@
 from attrs import frozen
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.redaction import public_name, redaction_warnings
 from affidavit.actors.system import System
 from affidavit.actors.usercode.errors.payloads import record_error
@@ -117,11 +118,11 @@ async def _respond(
         checked_for=checked_for,
     )
     try:
-        record: Record = await system.drive(
-            lambda r: m.Respond(
+        record = await system.drive(
+            m.Respond(
                 tenant=reader.tenant,
                 run_id=reader.checked_id(run_id),
-                reply=r,
+                reply=Reply(),
                 order=response,
                 payloads=(value,) if value else (),
             ),

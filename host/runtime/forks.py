@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from attrs import evolve
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.contracts.matching.forks import fork_id, inheritance
@@ -51,8 +52,11 @@ async def fork(
     # Whatever can be refused is refused before the parent is sealed.
     inheritance(parent, new_id, **choices)
     parent = await system.drive(
-        lambda r: m.Cancel(
-            tenant=reader.tenant, run_id=parent.run_id, reply=r, order=Cancellation(None, new_id)
+        m.Cancel(
+            tenant=reader.tenant,
+            run_id=parent.run_id,
+            reply=Reply(),
+            order=Cancellation(None, new_id),
         ),
     )
     if not parent.status.sealed:
@@ -67,7 +71,7 @@ async def fork(
         repeats=inherited.repeats,
         children=inherited.children,
     )
-    record = await launcher.start(
+    request = launcher.start_request(
         system,
         reader.tenant,
         program,
@@ -76,7 +80,7 @@ async def fork(
         new_id,
         preamble=(*notices, *inherited.events),
     )
-    return await reader.current_run(record, flow.program())
+    return await reader.current_run(await system.drive(request), flow.program())
 
 
 async def _newest_fork(reader: Reader, run_id: str) -> tuple[Record, str]:

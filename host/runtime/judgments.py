@@ -3,6 +3,7 @@
 from attrs import evolve
 
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
 from affidavit.contracts.names import ROOT
@@ -46,10 +47,8 @@ async def rejudge(
         e.RunSealed(Status.NON_CERTIFIABLE, fingerprint),
     )
     started = e.RunStarted(flow, Mode.JUDGMENT, source.started.seed, parent=run_id)
-    record: Record = await system.drive(
-        lambda reply: m.AppendRecord(
-            reader.tenant, new_run_id(system), started, events, (stored,), reply
-        ),
+    record = await system.drive(
+        m.AppendRecord(reader.tenant, new_run_id(system), started, events, (stored,), Reply()),
     )
     stop = decision.stop
     payloads = await reader.payloads([stop.detail] if stop and stop.detail else [])

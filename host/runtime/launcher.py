@@ -1,4 +1,4 @@
-"""Building a run's first event from its inputs, and asking the planner to start or resume it."""
+"""Building a run's first event from its inputs, and the requests that start or resume it."""
 
 import secrets
 from collections.abc import Collection, Mapping
@@ -30,26 +30,22 @@ from affidavit.contracts.values.placeholders import Withheld
 from affidavit.contracts.vocabulary import Guarantee, Mode, Visibility
 from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.modes import ModeOptions
-from affidavit.runtime.reader import Reader, folded
+from affidavit.runtime.reader import Reader
 
 
-async def launch(
+async def run_request(
     system: System,
     reader: Reader,
     program: Program,
     inputs: Mapping[str, object],
     run_id: str | None,
     options: ModeOptions,
+    edition: int,
     *,
     wait: bool,
-    ended: Reply[Record] | None,
-    shown: Reply[Mapping[Ref, bytes]] | None,
-    edition: int = LATEST_EDITION,
-) -> Record:
-    """Start a live, dry or unsafe run. `edition` is that of the redaction rules to use.
-
-    `wait`, `ended` and `shown` are as in `m.Start`.
-    """
+    keep_place: bool,
+) -> m.Start:
+    """What starts a live, dry or unsafe run. `edition` is that of the redaction rules to use."""
     values, notices = await read_artifacts(reader, program, inputs)
     started, payloads = await offload(
         is_large(values),
@@ -70,42 +66,22 @@ async def launch(
         summary = "This is a dry run: no tool was executed, and every result is simulated."
         notices = (e.Warned("mode.dry-run", summary), *notices)
         started = evolve(started, simulators=options.simulator_digests())
-    try:
-        return await start(
-            system,
-            reader.tenant,
-            program,
-            started,
-            payloads,
-            run_id,
-            wait=wait,
-            preamble=notices,
-            simulators=options.simulators,
-            ended=ended,
-            shown=shown,
-        )
-    except Refusal as refusal:
-        # A run of this id may have begun under older redaction rules, which give the same inputs
-        # another digest. To look that up first would cost every named run a read of the store.
-        is_conflict = refusal.code == "run.conflict"
-        found = await reader.still_stored([run_id]) if is_conflict and run_id else []
-        if not found or (theirs := folded(found[0]).record.started.redaction) == edition:
-            raise
-    return await launch(
+    return start_request(
         system,
-        reader,
+        reader.tenant,
         program,
-        inputs,
+        started,
+        payloads,
         run_id,
-        options,
         wait=wait,
-        ended=ended,
-        shown=shown,
-        edition=theirs,
+        preamble=notices,
+        simulators=options.simulators,
+        ended=Reply() if keep_place else None,
+        shown=Reply() if wait else None,
     )
 
 
-async def start(
+def start_request(
     system: System,
     tenant: str,
     program: Program,
@@ -121,32 +97,30 @@ async def start(
     simulators: Mapping[str, Any] = MappingProxyType({}),
     ended: Reply[Record] | None = None,
     shown: Reply[Mapping[Ref, bytes]] | None = None,
-) -> Record:
-    """Send the planner a run of any mode. `preamble` is recorded right after `started`."""
-    warnings = tuple(e.Warned("plan.warning", text) for text in program.plan.warnings)
+) -> m.Start:
+    """What starts a run of any mode. `preamble` is recorded right after `started`."""
+    warnings = [e.Warned("plan.warning", text) for text in program.plan.warnings]
     redactions = redaction_warnings("the run's inputs", payloads)
-    citations = (e.Cited(given.source) for given in started.flow.inputs if given.source)
+    citations = [e.Cited(given.source) for given in started.flow.inputs if given.source]
     if started.mode is Mode.OBSERVE:
         started = evolve(started, flow=evolve(started.flow, budget=None))
-    return await system.drive(
-        lambda reply: m.Start(
-            tenant=tenant,
-            run_id=run_id or new_run_id(system),
-            reply=reply,
-            program=program,
-            context=callers_context(),
-            wait=wait,
-            started=started,
-            payloads=payloads,
-            preamble=(*warnings, *redactions, *citations, *preamble),
-            fresh_id=run_id is None,
-            source=source,
-            drift=drift,
-            observed=observed,
-            simulators=simulators,
-            ended=ended,
-            shown=shown,
-        ),
+    return m.Start(
+        tenant=tenant,
+        run_id=run_id or new_run_id(system),
+        reply=Reply(),
+        program=program,
+        context=callers_context(),
+        wait=wait,
+        started=started,
+        payloads=payloads,
+        preamble=(*warnings, *redactions, *citations, *preamble),
+        fresh_id=run_id is None,
+        source=source,
+        drift=drift,
+        observed=observed,
+        simulators=simulators,
+        ended=ended,
+        shown=shown,
     )
 
 
@@ -161,10 +135,10 @@ async def resume(
 ) -> Record:
     """`unasked` is set when the runtime resumes an answered run by itself."""
     return await system.drive(
-        lambda reply: m.Resume(
+        m.Resume(
             tenant=reader.tenant,
             run_id=reader.checked_id(run_id),
-            reply=reply,
+            reply=Reply(),
             program=program,
             context=callers_context(),
             wait=wait,

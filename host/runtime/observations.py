@@ -80,10 +80,10 @@ async def record_observations(
     runs = []
     for one in prepared:
         name = run_id or one.run_id
-        record = await launcher.start(
+        request = launcher.start_request(
             system, reader.tenant, program, one.started, one.payloads, name, observed=one.events
         )
-        runs.append(await reader.current_run(record, program))
+        runs.append(await reader.current_run(await system.drive(request), program))
     return runs
 
 

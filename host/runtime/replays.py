@@ -126,7 +126,7 @@ class Replayer:
         )
         started = evolve(started, seed=source.started.seed, parent=source.run_id, fresh=fresh)
         link = Replays(source.run_id)
-        replay = await launcher.start(
+        request = launcher.start_request(
             self._system,
             self._reader.tenant,
             program,
@@ -137,6 +137,7 @@ class Replayer:
             source=source,
             drift=drift,
         )
+        replay = await self._system.drive(request)
         if (report := await recorded_report(self._reader, replay)) is None:
             if replay.divergence is not None and replay.divergence.code == "run.limit":
                 raise Refusal("run.limit", self._system.settings.limits.past_events())

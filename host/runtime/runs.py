@@ -11,17 +11,16 @@ from affidavit.actors.redaction import public_name
 from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
 from affidavit.contracts.names import CHILD_MARK, ROOT
-from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.requests import Cancellation
-from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
+from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.vocabulary import Status
 from affidavit.flows.flow import Flow
 from affidavit.runtime import launcher
 from affidavit.runtime.modes import ModeOptions, checked_mode
-from affidavit.runtime.reader import Reader
+from affidavit.runtime.reader import Reader, folded
 
 
 async def run(
@@ -69,17 +68,37 @@ async def _launch(
     wait: bool,
     keep_place: bool = False,
 ) -> Run:
-    asked_us = system.settings.now_us()
-    ended: Reply[Record] | None = Reply() if keep_place else None
-    shown: Reply[Mapping[Ref, bytes]] | None = Reply() if wait else None
-    record = await launcher.launch(
-        system, reader, program, inputs, run_id, options, wait=wait, ended=ended, shown=shown
-    )
-    if ended:
-        system.keep_place(record.key, ended)
+    asked_us, edition = system.settings.now_us(), LATEST_EDITION
+    while True:
+        request = await launcher.run_request(
+            system,
+            reader,
+            program,
+            inputs,
+            run_id,
+            options,
+            edition,
+            wait=wait,
+            keep_place=keep_place,
+        )
+        try:
+            record = await system.drive(request)
+            break
+        except Refusal as refusal:
+            # A run of this id may have begun under older redaction rules, which give the same
+            # inputs another digest. To look that up first would cost every named run a read.
+            is_conflict = refusal.code == "run.conflict"
+            found = await reader.still_stored([run_id]) if is_conflict and run_id else []
+            if not found or (theirs := folded(found[0]).record.started.redaction) == edition:
+                raise
+            edition = theirs
+    if request.ended:
+        system.keep_place(record.key, request.ended)
     if record.flows[ROOT].started_us < asked_us:  # It was in the store already.
         await reader.check_payloads(record)
-    return await reader.current_run(record, program, shown.peek() if shown else None)
+    return await reader.current_run(
+        record, program, request.shown.peek() if request.shown else None
+    )
 
 
 async def resume(system: System, reader: Reader, run_id: str, flow: Flow, *, wait: bool) -> Run:
@@ -117,19 +136,19 @@ async def resume_all(
 
 
 async def wait(system: System, reader: Reader, run_id: str, flow: Flow | None) -> Run:
-    record: Record = await system.drive(
-        lambda r: m.Wait(tenant=reader.tenant, run_id=reader.checked_id(run_id), reply=r),
+    record = await system.drive(
+        m.Wait(tenant=reader.tenant, run_id=reader.checked_id(run_id), reply=Reply()),
     )
     return await reader.current_run(record, checked_flow(flow).program() if flow else None)
 
 
 async def cancel(system: System, reader: Reader, run_id: str, by: str | None) -> Run:
     who = None if by is None else public_name(system.redactor(), "the name of who cancels", by)
-    record: Record = await system.drive(
-        lambda r: m.Cancel(
+    record = await system.drive(
+        m.Cancel(
             tenant=reader.tenant,
             run_id=reader.checked_id(run_id),
-            reply=r,
+            reply=Reply(),
             order=Cancellation(who),
         ),
     )
