@@ -50,7 +50,7 @@ class CallGate:
         # One call at a time is guarded, so that each guard sees every call sent before it.
         self._guard_queue: list[_Proposal] = []
         self._guarding: int | None = None
-        self._earlier = EarlierCallTracker(log.fold, inherited)
+        self._earlier: EarlierCallTracker | None = None
         self._budget_queue = BudgetQueue[_Proposal]()
         self._woken: _Proposal | None = None
         """A call that waited for a budget, and is with its guards again."""
@@ -182,6 +182,7 @@ class CallGate:
         scopes, visibility = [], proposal.by.token.visibility
         for by in proposal.by.enclosing():
             if guards := by.frame.guards.get(call.tool):
+                self._earlier = self._earlier or EarlierCallTracker(self._fold, self._inherited)
                 earlier, shown = self._earlier.before(call, by.token)
                 step = last_segment(by.token.step)
                 frame, payloads = by.frame, by.take_for_guards()

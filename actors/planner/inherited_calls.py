@@ -13,6 +13,8 @@ from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
 
+_NO_IDS: frozenset[str] = frozenset()
+
 
 class InheritedCalls:
     """Indexes those calls, and builds the `History` that the executors match new calls against."""
@@ -21,7 +23,7 @@ class InheritedCalls:
         self._fold = fold
         self._source = source
         self._calls = fold.inherited if source is None else _all_calls(source)
-        self._asked_again = frozenset() if source is None else _refused_by_guards(source)
+        self._asked_again = _NO_IDS if source is None else _refused_by_guards(source)
         """Calls that a guard denied. They keep their place in the order, but are guarded anew."""
         self._by_step: dict[str, list[str]] = {}
         self._nested: dict[str, list[str]] = {}
@@ -85,7 +87,7 @@ class InheritedCalls:
         Also gives the ids of those that the step which made them will no longer ask for.
         """
         if not self._writes:
-            return (), frozenset()
+            return (), _NO_IDS
         calls = tuple(
             each
             for each in self._found(self._writes)

@@ -47,11 +47,15 @@ class Slot:
         return self.end is not None and self.end.kind is not TurnKind.ANSWER
 
 
+_NO_TURNS: deque[tuple[Turn, Slot]] = deque(maxlen=0)
+"""Shared by all first passes, since an empty deque is large."""
+
+
 class RecordedOrder:
     def __init__(
         self, history: History, policy: MatchPolicy, own: Mapping[str, RecordedCall]
     ) -> None:
-        self.turns: deque[tuple[Turn, Slot]] = deque()
+        self.turns = _NO_TURNS
         self.lanes: dict[int, deque[Slot]] = {}
         self._slots: dict[str, deque[Slot]] = {}
         self._open: dict[str, deque[Slot]] = {}
@@ -65,6 +69,7 @@ class RecordedOrder:
             self._read(history, policy, own)
 
     def _read(self, history: History, policy: MatchPolicy, own: Mapping[str, RecordedCall]) -> None:
+        self.turns = deque()
         order = history.order
         self._has_lanes = any(turn.lane for turn in order.turns)
         states = [recorded.state for recorded in own.values()]

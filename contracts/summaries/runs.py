@@ -1,6 +1,7 @@
 """A run's record as the `Run` that a host gets: its outputs, reason, requests and warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -222,11 +223,25 @@ def _classification(found: Found) -> Category:
 
 
 def _finding(record: Record, found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
-    judged = record.spent.get(join(found.flow, JUDGE_SEGMENT + found.rule))
-    spent = spent_of(judged) if judged and found.engine == "check" else None
+    is_check = found.engine == "check"
+    judged = record.spent.get(join(found.flow, JUDGE_SEGMENT + found.rule)) if is_check else None
+    if found.reason is None and not judged:
+        return _bare_finding(found)
+    spent = spent_of(judged) if judged else None
+    cost = Cost(tokens=spent.tokens, usd=spent.usd) if spent else _FREE
+    return _finding_with(found, read_detail(payloads, found.reason, found.visibility), cost)
+
+
+@lru_cache(maxsize=256)
+def _bare_finding(found: Found) -> Finding:
+    """Most findings are the same in every run of a flow, and say nothing that is in a payload."""
+    return _finding_with(found, None, _FREE)
+
+
+def _finding_with(found: Found, reason: str | None, cost: Cost) -> Finding:
     return Finding(
         found.result is Result.PASSED,
-        read_detail(payloads, found.reason, found.visibility),
+        reason,
         rule=found.rule,
         targets=found.targets,
         result=found.result,
@@ -236,7 +251,7 @@ def _finding(record: Record, found: Found, payloads: Mapping[Ref, bytes]) -> Fin
         owner=found.owner,
         escalate=found.result is Result.ESCALATED,
         classification=_classification(found),
-        cost=Cost(tokens=spent.tokens, usd=spent.usd) if spent else _FREE,
+        cost=cost,
     )
 
 
