@@ -5,7 +5,19 @@ import json
 import sys
 
 from apart import add_folder_option, scratch
-from limits import archiving, history, importing, memory, payloads, real, redaction, steps, viewing
+from limits import (
+    archiving,
+    crowded,
+    history,
+    importing,
+    memory,
+    payloads,
+    real,
+    redaction,
+    sharing,
+    steps,
+    viewing,
+)
 
 MEASURES = {
     "in_flight": memory.in_flight,
@@ -13,6 +25,9 @@ MEASURES = {
     "in_a_row": memory.in_a_row,
     "long_flow": steps.long_flow,
     "large_store": history.large_store,
+    "checkpoints": crowded.checkpoints,
+    "one_run": crowded.one_run,
+    "two_processes": sharing.two_processes,
     "one_store": archiving.one_store,
     "viewer": viewing.many_runs,
     "airline": real.airline,

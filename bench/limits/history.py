@@ -2,6 +2,7 @@
 
 import random
 import time
+from itertools import chain, count, islice
 
 import anyio
 from apart import apart
@@ -22,19 +23,27 @@ def id_of(number):
     return f"{number:011x}{'0' * 16}"
 
 
-def _copy(entries, run_id, draw, payloads):
-    """A real run under another id, with results of its own."""
-    link = ""
-    for tenant, _, seq, at_us, kind, body, _ in entries:
-        if kind == "call.receipt":
-            result = Payload.of(b'"%b"' % draw.randbytes(100).hex().encode())
-            payloads.append((tenant, result))
-            body = body.replace(refs_in(body)[0], result.ref)
-        link = entry_hash(link, tenant, run_id, seq, at_us, kind, body)
-        yield Entry(tenant, run_id, seq, at_us, kind, body, link)
+def copies(original, run_ids):
+    """For each id, the entries of a real run under that id, and results of its own."""
+    for run_id in run_ids:
+        entries, payloads, link, draw = [], [], "", random.Random(run_id)
+        for tenant, _, seq, at_us, kind, body, _ in original:
+            if kind == "call.receipt":
+                result = Payload.of(b'"%b"' % draw.randbytes(100).hex().encode())
+                payloads.append((tenant, result))
+                body = body.replace(refs_in(body)[0], result.ref)
+            link = entry_hash(link, tenant, run_id, seq, at_us, kind, body)
+            entries.append(Entry(tenant, run_id, seq, at_us, kind, body, link))
+        yield entries, payloads
 
 
-def fill(path, steps, runs=None, events=None):
+def together(runs):
+    """The entries and payloads of so many of `copies` as go in one commit."""
+    entries, payloads = zip(*islice(runs, RUNS_IN_A_COMMIT), strict=True)
+    return [*chain(*entries)], [*chain(*payloads)]
+
+
+def fill(path, steps, runs=None, events=None, name=id_of):
     """Copies go straight to the store, which is ten times as fast as running each."""
 
     one_run = Shape(
@@ -52,14 +61,13 @@ def fill(path, steps, runs=None, events=None):
             await Load(one_run).drive(runtime)
             return await runtime.find("last")
 
-    original, draw = anyio.run(record), random.Random(0)
+    original = anyio.run(record)
     store = FolderStore.open(path)
     entries = store.entries("default", original)
     runs = runs or events // len(entries)
-    for first in range(0, runs, RUNS_IN_A_COMMIT):
-        payloads, numbers = [], range(first, first + RUNS_IN_A_COMMIT)
-        copies = [entry for n in numbers for entry in _copy(entries, id_of(n), draw, payloads)]
-        store.write(copies, payloads, sync=False)
+    made = copies(entries, map(name, count()))
+    for _ in range(0, runs, RUNS_IN_A_COMMIT):
+        store.write(*together(made), sync=False)
     store.close()
     return runs
 

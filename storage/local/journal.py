@@ -22,6 +22,7 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry, commit_hash
 from affidavit.storage.blobs import Blob, Form, digest_of, ref_from
 from affidavit.storage.disk import Disk
+from affidavit.storage.entry_lines import entry_lines, parse_entries
 from affidavit.storage.failures import NewerFormat
 
 FORMAT = 1
@@ -36,7 +37,6 @@ _FIELDS = struct.Struct("<QQQ")  # number, synced, length of the body
 _BLOB = struct.Struct("<BI32sQI")  # form, length of the tenant, digest, size, length of the content
 _LENGTH = struct.Struct("<Q")
 HEADER_BYTES = _START.size + _FIELDS.size
-_ENTRY_LINES = len(Entry._fields)
 _LABELLED_FORMAT = re.compile(rb"affidavit journal ([0-9]{1,9})\b")
 _MOST_PASSES = 16
 """How many times the file's size may be checksummed in vain. A crash leaves far less."""
@@ -193,13 +193,6 @@ def encode_mark(synced: int) -> bytes:
     return encode_frame(0, synced, b"")
 
 
-def entry_lines(entries: Sequence[Entry]) -> bytes:
-    text = "".join([f"\n{t}\n{r}\n{s}\n{a}\n{k}\n{b}\n{h}" for t, r, s, a, k, b, h in entries])
-    if text.count("\n") != _ENTRY_LINES * len(entries):
-        raise ValueError("A field of an entry holds a line break, so it can't be stored.")
-    return text.encode()
-
-
 def encode_body(commit: JournalCommit, lines: bytes) -> bytes:
     """`lines` is `entry_lines(commit.entries)`."""
     hashes = f"{commit.previous}\n{commit.hash}".encode()
@@ -225,16 +218,13 @@ def _parsed(frame: Frame) -> JournalCommit:
     body = frame.body
     end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
     previous, own, *lines = body[_LENGTH.size : end].decode().split("\n")
-    rows = zip(*[iter(lines)] * _ENTRY_LINES, strict=True)
-    entries = [Entry(t, r, int(s), int(a), k, b, h) for t, r, s, a, k, b, h in rows]
-    return JournalCommit(frame.number, previous, own, entries, list(_blobs(body, end)))
+    return JournalCommit(frame.number, previous, own, parse_entries(lines), list(_blobs(body, end)))
 
 
 def _is_sound(commit: JournalCommit, body: bytes) -> bool:
     number, previous, own_hash, entries, blobs = commit
-    integers = [n for entry in entries for n in (entry.seq, entry.at_us)] + [b.size for b in blobs]
     return (
-        all(abs(integer) < 2**63 for integer in integers)
+        all(blob.size < 2**63 for blob in blobs)
         and own_hash == commit_hash(previous, number, [entry.hash for entry in entries])
         and body == encode_body(commit, entry_lines(entries))
     )

@@ -18,12 +18,12 @@ from affidavit.contracts.summaries.listings import Counted, Selection
 from affidavit.storage import failures
 from affidavit.storage.audits import Anchor
 from affidavit.storage.disk import Disk
+from affidavit.storage.entry_lines import entry_lines
 from affidavit.storage.local import archive_export, copies
 from affidavit.storage.local import erasure as erasing
 from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
-from affidavit.storage.local.journal import entry_lines
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
 from affidavit.storage.local.tables import erasures, events, places, runs
 from affidavit.storage.local.tables import payloads as payload_rows

@@ -12,6 +12,7 @@ from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.record.chain import Entry, commit_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.blobs import Blob, Form
+from affidavit.storage.entry_lines import entry_lines
 from affidavit.storage.failures import NewerFormat
 from affidavit.storage.local import journal
 from affidavit.storage.local.folder import Head
@@ -75,7 +76,7 @@ def chained(made):
 
 
 def body_of(commit):
-    return journal.encode_body(commit, journal.entry_lines(commit.entries))
+    return journal.encode_body(commit, entry_lines(commit.entries))
 
 
 def journal_of(bodies, synced):

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.store.sharing import wire
+from affidavit.actors.store.sharing.commit_frames import CommitFrame, decode_commit
 from affidavit.contracts.payloads import Payload
+from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.refusals import CODES
 from affidavit.contracts.summaries.listings import Selection
@@ -42,11 +44,11 @@ REQUESTS = [
     sm.Attach((("default", "other"),)),
     sm.Forward(ForwardedRequest("default", "r1", Cancellation("ops")), None),
     sm.Handled(1, ("run.busy", "busy")),
-    sm.Commit((), ()),
     sm.Query("confirm_restore", ("default", "ops"), None),
 ]
 
-AHEAD = 0, wire.PAYLOAD, {wire.PAYLOAD: ("default", Payload.of(b"1"))}, sm.Durability.WRITTEN
+ENTRY = Entry("default", "other", 1, 0, "run.resumed", "{}", "0" * 64)
+COMMIT = CommitFrame(1, sm.Durability.SYNCED, False, [ENTRY], [("default", Payload.of(b"1"))])
 
 oddities = st.sampled_from(
     [
@@ -83,7 +85,7 @@ def stored(value):
 
 
 def request(message, number=1):
-    return stored((number, type(message).__name__, wire.fields_of(message), sm.Durability.SYNCED))
+    return stored((number, type(message).__name__, wire.fields_of(message)))
 
 
 @st.composite
@@ -137,7 +139,7 @@ def listing(**fields):
 
 @given(
     hello=st.just(framed(stored(HELLO))),
-    data=spoiled([*map(request, REQUESTS), stored(AHEAD)]),
+    data=spoiled([*map(request, REQUESTS)]),
 )
 @example(hello=framed(stored(HELLO)), data=listing(limit=-1))
 @example(hello=framed(stored(HELLO)), data=listing(limit=2**200))
@@ -163,6 +165,7 @@ def test_the_unspoiled_requests_are_all_taken(holder):
         sm.Query("write", ((), ()), None),
         sm.Query("tenants", ("default",), None),
         sm.Query("replay_ids", ("default", 1), None),
+        sm.Commit((), ()),
         sm.ClaimNew(("default", "r1")),
         sm.Release(("default", "r1")),
     ],
@@ -171,6 +174,51 @@ def test_the_unspoiled_requests_are_all_taken(holder):
 def test_a_holder_takes_only_the_listed_requests_with_the_arguments_they_declare(holder, message):
     ((number, code, _),) = talk(holder[1], framed(stored(HELLO)), framed(request(message)))
     assert (number, code) == (wire.NO_REQUEST, "store.protocol")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        COMMIT.encode()[:5],
+        COMMIT.encode()[:-1],
+        COMMIT.encode() + b"x",
+        COMMIT.encode().replace(b"other", b"ot\ner"),
+        COMMIT.encode().replace(b"other", b"ot\xffer"),
+        COMMIT.encode().replace(b"\ndefault", b"x\nefault"),
+        COMMIT._replace(number=wire.NO_REQUEST).encode(),
+        COMMIT._replace(number=2**53).encode(),
+        COMMIT._replace(durability=3).encode(),
+        COMMIT._replace(entries=[ENTRY._replace(seq="one")]).encode(),
+        COMMIT._replace(entries=[ENTRY._replace(at_us=2**63)]).encode(),
+    ],
+    ids=len,
+)
+def test_a_holder_stores_nothing_of_a_malformed_commit(holder, data):
+    runtime, folder = holder
+    before = runtime.audit()
+    ((number, code, _),) = talk(folder, framed(stored(HELLO)), struct.pack(">I", len(data)) + data)
+    assert (number, code) == (wire.NO_REQUEST, "store.protocol")
+    assert runtime.audit() == before
+
+
+one_line = st.text(st.characters(codec="utf-8", exclude_characters="\n"), max_size=8)
+int64 = st.integers(1 - 2**63, 2**63 - 1)
+commit_frames = st.builds(
+    CommitFrame,
+    st.integers(0, 2**53),
+    st.sampled_from(sm.Durability),
+    st.booleans(),
+    st.lists(st.builds(Entry, one_line, one_line, int64, int64, *[one_line] * 3), max_size=2),
+    st.lists(st.tuples(one_line, st.builds(Payload.of, st.binary())), max_size=2),
+)
+
+
+@given(commit_frames, st.integers(1, 200), st.integers(0, 8), st.binary(max_size=8))
+def test_a_commit_arrives_exactly_and_a_spoiled_one_can_be_stored_or_is_refused(sent, at, cut, new):
+    data = sent.encode()
+    assert decode_commit(data) == sent
+    if (spoilt := decode_commit(data[:at] + new + data[at + cut :])) is not None:
+        assert decode_commit(spoilt.encode()) == spoilt
 
 
 def test_a_peer_is_told_why_before_the_holder_hangs_up(holder):

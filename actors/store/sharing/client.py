@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from types import MappingProxyType
 from typing import Any
 
@@ -13,14 +13,15 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import INBOX_SIZE
 from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.peers import LIVE_AFTER
+from affidavit.actors.store.sharing.commit_frames import CommitFrame, decode_ack
 from affidavit.actors.store.sharing.wire import (
     NO_REQUEST,
-    PAYLOAD,
     PROTOCOL,
     Greeting,
     Hangup,
     Wire,
     answer_type,
+    decoded,
     fields_of,
     fitting,
     refusal_of,
@@ -29,6 +30,8 @@ from affidavit.actors.store.sharing.wire import (
 )
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.refusals import Refusal
+
+_ANSWER = tuple[int, str | None, Any]
 
 
 async def shake_hands(wire: Wire, max_message_bytes: int) -> Greeting:
@@ -52,7 +55,7 @@ class StoreClient:
         self._numbers = itertools.count(1)
         self._unacknowledged: dict[int, sm.Request] = {}
         self._live: dict[RunKey, None] = {}
-        self._room = anyio.Event()
+        self._room: anyio.Event | None = None
 
     def backlog(self) -> Iterator[sm.Request]:
         """What a new holder must be told, in order. The old one may have stored some of it."""
@@ -63,58 +66,61 @@ class StoreClient:
 
     async def serve(self, wire: Wire, receive: Receive) -> None:
         """Returns when the holder is gone."""
-        async with wire, anyio.create_task_group() as tasks:
-            tasks.start_soon(self._send, wire, receive, self._frames(wire, list(self.backlog())))
-            with suppress(Hangup):
-                while True:
-                    self._deliver(*await wire.receive(tuple[int, str | None, Any]))
-            tasks.cancel_scope.cancel()
+        with closing(wire):
+            async with anyio.create_task_group() as tasks:
+                backlog = self._frames(wire, list(self.backlog()))
+                tasks.start_soon(self._send, wire, receive, backlog)
+                with suppress(Hangup):
+                    while True:
+                        data = await wire.receive_bytes()
+                        if (number := decode_ack(data)) is not None:
+                            self._deliver(number, None, None)
+                        else:
+                            self._deliver(*decoded(data, _ANSWER))
+                tasks.cancel_scope.cancel()
 
-    async def _send(self, wire: Wire, receive: Receive, frames: list[bytes]) -> None:
-        with suppress(Hangup):
-            while True:
-                await wire.send(*frames)
-                while self._commits_in_flight() > INBOX_SIZE:
-                    self._room = anyio.Event()
-                    await self._room.wait()
-                frames = self._frames(wire, await receive())
+    async def _send(self, wire: Wire, receive: Receive, frames: bytes) -> None:
+        while True:
+            await wire.send(frames)
+            while self._commits_in_flight() > INBOX_SIZE:
+                self._room = anyio.Event()
+                await self._room.wait()
+            frames = self._frames(wire, await receive())
 
     def _commits_in_flight(self) -> int:
         if len(self._unacknowledged) <= INBOX_SIZE:
             return 0
         return sum(isinstance(message, sm.Commit) for message in self._unacknowledged.values())
 
-    def _frames(self, wire: Wire, messages: list[sm.Request]) -> list[bytes]:
-        return [self._frame(wire, message) for message in messages]
+    def _frames(self, wire: Wire, messages: list[sm.Request]) -> bytes:
+        return b"".join([self._frame(wire, message) for message in messages])
 
     def _frame(self, wire: Wire, message: sm.Request) -> bytes:
-        number, durability = next(self._numbers), sm.Durability.WRITTEN
-        if isinstance(message, sm.Commit):
-            durability = max((ack.durability for ack in message.acks), default=durability)
-            for entry in message.entries:
-                if LIVE_AFTER.get(entry.kind):
-                    self._live[entry.tenant, entry.run_id] = None
-                elif entry.kind in LIVE_AFTER:
-                    self._live.pop((entry.tenant, entry.run_id), None)
+        number = next(self._numbers)
         try:
-            if isinstance(message, sm.Lookup) and (problem := request_problem(message)):
+            if isinstance(message, sm.Commit):
+                self._follow(message)
+                frame = _commit_frames(wire, number, message)
+            elif isinstance(message, sm.Lookup) and (problem := request_problem(message)):
                 raise Refusal("option.invalid", f"The store can't look that up: {problem}.")
-            # Payloads go one by one, since the limits promise only that each fits in a message.
-            fields = fields_of(message)
-            ahead = message.payloads if isinstance(message, sm.Commit) else ()
-            frames = [
-                wire.frame((NO_REQUEST, PAYLOAD, {PAYLOAD: each}, durability)) for each in ahead
-            ]
-            frames.append(wire.frame((number, type(message).__name__, fields, durability)))
+            else:
+                frame = wire.frame((number, type(message).__name__, fields_of(message)))
         except Refusal as unsendable:
             # A commit has no reply to fail, and later events depend on it, so the runtime stops.
             if (reply := getattr(message, "reply", None)) is None:
                 raise
             reply.fail(unsendable)
             return b""
-        if not isinstance(message, sm.Attach | sm.Handled):
+        if not isinstance(message, (sm.Attach, sm.Handled)):
             self._unacknowledged[number] = message
-        return b"".join(frames)
+        return frame
+
+    def _follow(self, commit: sm.Commit) -> None:
+        for entry in commit.entries:
+            if LIVE_AFTER.get(entry.kind):
+                self._live[entry.tenant, entry.run_id] = None
+            elif entry.kind in LIVE_AFTER:
+                self._live.pop((entry.tenant, entry.run_id), None)
 
     def _deliver(self, number: int, refusal_code: str | None, value: object) -> None:
         refusal = None if refusal_code is None else refusal_of(refusal_code, str(value))
@@ -123,7 +129,8 @@ class StoreClient:
         if number not in self._unacknowledged:
             raise unreadable("it answers no request")
         message = self._unacknowledged.pop(number)
-        self._room.set()
+        if self._room is not None:
+            self._room.set()
         if isinstance(message, sm.Commit):
             if refusal is not None:
                 raise refusal
@@ -134,3 +141,14 @@ class StoreClient:
         elif reply is not None:
             fitting(value, answer_type(message))
             reply.send(MappingProxyType(value) if isinstance(value, dict) else value)
+
+
+def _commit_frames(wire: Wire, number: int, commit: sm.Commit) -> bytes:
+    durability = max([ack.durability for ack in commit.acks], default=sm.Durability.WRITTEN)
+    whole = CommitFrame(number, durability, commit.again, commit.entries, commit.payloads)
+    if len(data := whole.encode()) <= wire.max_bytes:
+        return wire.frame_bytes(data)
+    # The limits promise only that each payload fits in a message.
+    frames = [CommitFrame(NO_REQUEST, durability, False, (), [each]) for each in commit.payloads]
+    frames.append(whole._replace(payloads=()))
+    return b"".join([wire.frame_bytes(frame.encode()) for frame in frames])

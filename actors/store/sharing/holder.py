@@ -106,7 +106,7 @@ class SharedStore:
                 sharing.remove_socket(self._path)
         try:
             if wire is not None:
-                await wire.aclose()
+                wire.close()
             if store is not None:
                 await self._thread.finish(store.close, lambda _: None)
         finally:
@@ -117,7 +117,7 @@ class SharedStore:
         connection = sharing.connect(self._path)
         if connection is None:
             return False
-        wire = await Wire.over(connection)
+        wire = Wire(connection)
         try:
             with anyio.fail_after(ATTACH_SECONDS):
                 greeting = await shake_hands(wire, self._max_message_bytes)
@@ -133,7 +133,7 @@ class SharedStore:
             return False
         finally:
             if self._wire is None:
-                await wire.aclose()
+                wire.close()
         return True
 
     async def _hold(self) -> None:

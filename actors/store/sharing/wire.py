@@ -1,8 +1,9 @@
 """The socket's format. Each frame is a length, then one value in the codec of payloads.
 
 The holder begins with its protocol and a `Greeting`, and the client answers with its protocol and
-size limit. A request is then its number, its message's name and fields, and the durability that a
-commit waits for. An answer is that number, then `None` and the value, or a refusal's code and text.
+size limit. A request is then its number, and its message's name and fields. An answer is that
+number, then `None` and the value, or a refusal's code and text. Commits and their acknowledgements
+have a form of their own, in `commit_frames`.
 
 Only `MESSAGES` may be sent, with values of the `CARRIED` classes, and each side checks what it
 reads against the annotations.
@@ -10,12 +11,11 @@ reads against the annotations.
 
 import socket
 import struct
-from types import GenericAlias, TracebackType
-from typing import Any, Self, get_args, get_type_hints
+from contextlib import suppress
+from types import GenericAlias
+from typing import Any, get_args, get_type_hints
 
 import anyio
-from anyio.abc import UNIXSocketStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 from attrs import asdict, fields, frozen
 
 from affidavit.actors.mail import store_messages as sm
@@ -34,21 +34,23 @@ from affidavit.storage.protocols import Answered, ForwardedRequest, NewSecret
 
 PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""
-MESSAGES = {cls.__name__: cls for cls in get_args(sm.Request) if cls not in (sm.Tick, sm.Detach)}
+MESSAGES = {
+    cls.__name__: cls for cls in get_args(sm.Request) if cls not in (sm.Commit, sm.Tick, sm.Detach)
+}
 _SIGNATURES = {name: [*get_type_hints(method).values()] for name, method in sm.QUERIES.items()}
 """The annotation of each query's parameters, and last of its result."""
 
-PAYLOAD = "payload"
-"""The name of a frame that has one payload of the next commit."""
 NO_REQUEST = 0
-"""The number of such a frame, and of the refusal with which a holder ends a connection."""
+"""The number of a frame that has only a payload of the next commit, and of the refusal with which a
+holder ends a connection."""
 
 _LENGTH = struct.Struct(">I")
 _HANDSHAKE_BYTES = 1 << 16
+_RECEIVE_BYTES = 1 << 16
 CARRIED = GenericAlias(
     tuple,
     (
-        *(Entry, Payload, sm.Stored, sm.Durability, ForwardedRequest, Answered, NewSecret),
+        *(Entry, Payload, sm.Stored, ForwardedRequest, Answered, NewSecret),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
         *(NextSeal, SealRange),
     ),
@@ -70,10 +72,9 @@ class Greeting:
 
 
 def fields_of(message: object) -> dict[str, Any]:
-    """The fields to send. The holder makes its own replies, and payloads go in separate frames."""
+    """The fields to send. The holder makes its own replies, and knows who is asking."""
     values = asdict(message, recurse=False)  # type: ignore[arg-type]
-    apart = "reply", "acks", "peer", "payloads"
-    return {name: value for name, value in values.items() if name not in apart}
+    return {name: value for name, value in values.items() if name not in ("reply", "peer")}
 
 
 def request_problem(message: sm.Request) -> str | None:
@@ -113,47 +114,87 @@ def fitting(value: Any, annotation: Any) -> Any:
     return value
 
 
-class Wire:
-    """One connection. After `receive` has refused a frame, nothing more should be read."""
+def decoded(data: bytes, annotation: Any) -> Any:
+    try:
+        value = decode(loads(data), CARRIED)
+    except Refusal as malformed:
+        raise unreadable(malformed.message.rstrip(".")) from None
+    return fitting(value, annotation)
 
-    def __init__(self, stream: UNIXSocketStream, descriptor: int) -> None:
+
+class Wire:
+    """One connection. After `receive` has refused a frame, nothing more should be read.
+
+    It uses the socket itself, so that sending what the socket has room for needs no task.
+    """
+
+    def __init__(self, connection: socket.socket) -> None:
         self.max_bytes = _HANDSHAKE_BYTES
         """After the handshake, the lower of the two sides' limits."""
-        self._stream = stream
-        self._buffered = BufferedByteReceiveStream(stream)
-        self._forget = keep_from_forks(descriptor)
-
-    @classmethod
-    async def over(cls, connection: socket.socket) -> Self:
-        descriptor = connection.fileno()
-        return cls(await UNIXSocketStream.from_socket(connection), descriptor)
+        connection.setblocking(False)
+        self._socket = connection
+        self._unsent = bytearray()
+        self._unread = bytearray()
+        self._forget = keep_from_forks(connection.fileno())
 
     def frame(self, value: object) -> bytes:
         try:
-            data = dumps(encode(value, CARRIED))
+            return self.frame_bytes(dumps(encode(value, CARRIED)))
         except Refusal as refusal:
             raise Refusal("message.limit", refusal.message) from None
+
+    def frame_bytes(self, data: bytes) -> bytes:
         self._check_size(len(data))
         return _LENGTH.pack(len(data)) + data
 
-    async def send(self, *frames: bytes) -> None:
+    def send_nowait(self, frames: bytes) -> bool:
+        """False if some of it is left for `send`. A failure shows as a `Hangup` in `receive`."""
+        self._unsent += frames
         try:
-            await self._stream.send(b"".join(frames))
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
-            raise Hangup from None
+            while self._unsent:
+                del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            return False
+        except OSError:
+            self._unsent.clear()
+            with suppress(OSError):  # Nothing may follow what was lost.
+                self._socket.shutdown(socket.SHUT_WR)
+        return True
+
+    async def send(self, frames: bytes = b"") -> None:
+        """Returns once these and all before them are sent. Only one task may wait here."""
+        is_sent = self.send_nowait(frames)
+        while not is_sent:
+            await anyio.wait_writable(self._socket)
+            is_sent = self.send_nowait(b"")
 
     async def receive(self, annotation: Any) -> Any:
-        try:
-            (length,) = _LENGTH.unpack(await self._buffered.receive_exactly(_LENGTH.size))
-            self._check_size(length)
-            data = await self._buffered.receive_exactly(length)
-        except (anyio.IncompleteRead, anyio.BrokenResourceError, OSError):
-            raise Hangup from None
-        try:
-            value = decode(loads(data), CARRIED)
-        except Refusal as malformed:
-            raise unreadable(malformed.message.rstrip(".")) from None
-        return fitting(value, annotation)
+        return decoded(await self.receive_bytes(), annotation)
+
+    async def receive_bytes(self) -> bytes:
+        unread = self._unread
+        if len(unread) < _LENGTH.size:
+            await self._read_until(_LENGTH.size)
+        (length,) = _LENGTH.unpack_from(unread)
+        self._check_size(length)
+        if len(unread) < (end := _LENGTH.size + length):
+            await self._read_until(end)
+        data = bytes(memoryview(unread)[_LENGTH.size : end])
+        del unread[:end]
+        return data
+
+    async def _read_until(self, size_bytes: int) -> None:
+        while (missing := size_bytes - len(self._unread)) > 0:
+            await anyio.wait_readable(self._socket)
+            try:
+                data = self._socket.recv(_RECEIVE_BYTES * (16 if missing > _RECEIVE_BYTES else 1))
+            except BlockingIOError:
+                continue
+            except OSError:
+                raise Hangup from None
+            if not data:
+                raise Hangup
+            self._unread += data
 
     def _check_size(self, size_bytes: int) -> None:
         if size_bytes > self.max_bytes:
@@ -164,15 +205,7 @@ class Wire:
                 + how_to_raise("max_message_bytes"),
             )
 
-    async def aclose(self) -> None:
+    def close(self) -> None:
+        """Only once no task is waiting for it."""
         self._forget()
-        with anyio.CancelScope(shield=True):
-            await self._stream.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        await self.aclose()
+        self._socket.close()
