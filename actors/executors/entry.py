@@ -3,13 +3,13 @@
 The function that `af.tool` returns calls one of these in place of the user's own.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 from functools import partial
 from typing import Any
 
 from affidavit.actors.executors.bridge import from_thread, on_runtime_loop
-from affidavit.actors.executors.call_site import CallSite
+from affidavit.actors.executors.call_site import CallSite, current_site
 from affidavit.actors.executors.calls.tools import call_tool, stream_tool
 from affidavit.actors.executors.context import current_proxy, site_or_refusal
 from affidavit.contracts.plans.program import Tool
@@ -17,14 +17,17 @@ from affidavit.contracts.refusals import Refusal
 
 
 def _site_for(tool: Tool) -> CallSite:
-    return site_or_refusal(f"Tool {tool.spec.name!r}")
+    return current_site.get() or site_or_refusal(f"Tool {tool.spec.name!r}")
 
 
-async def call_async(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_async(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
+    """Await it at once. As a coroutine itself, it would add a frame to each call in flight."""
     if proxy := current_proxy.get():
-        return await proxy.call(tool, args, kwargs)
+        return proxy.call(tool, args, kwargs)
     site = _site_for(tool)
-    return await on_runtime_loop(site, partial(call_tool, site, tool, args, kwargs))
+    if site.step_pass.services.on_loop():
+        return call_tool(site, tool, args, kwargs)
+    return on_runtime_loop(site, partial(call_tool, site, tool, args, kwargs))
 
 
 def call_sync(tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
