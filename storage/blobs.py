@@ -15,6 +15,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from affidavit.contracts.payloads import Payload, Ref, ref_of, shared_length
@@ -147,14 +148,36 @@ class Deduplicator:
             return list(self._chain(cut, ref))
         return [Blob(tenant, ref, len(data), Form.INLINE, data)]
 
+    def pieces_to_store(self, tenant: str, payload: Payload, within_bytes: int) -> list[int] | None:
+        """The sizes of all the pieces that `new_blobs` could give, if that is quickly told.
+
+        It is for a payload that differs from a recent one only `within_bytes` of its end.
+        """
+        data = payload.data
+        index = self._earlier(tenant, data) if len(data) <= LARGEST_SHARED_BYTES else None
+        if index is None or not self._kept[index].data.startswith(memoryview(data)[:-within_bytes]):
+            return None
+        cut = self._cut(tenant, data)
+        start = (len(cut.offsets) - 2) // _RADIX * _RADIX
+        while start and (prefix := (tenant, cut.prefix_ref(start))) not in self._recent:
+            start = _base(start)
+        if start:
+            self._recent.move_to_end(prefix)  # So that it isn't forgotten in the meantime.
+        return [end - at for at, end in pairwise(cut.offsets[start:])]
+
+    def _earlier(self, tenant: str, data: bytes) -> int | None:
+        for index in reversed(range(len(self._kept))):
+            if data.startswith(self._kept[index].half) and self._kept[index].tenant == tenant:
+                return index
+        return None
+
     def _cut(self, tenant: str, data: bytes) -> _Cut:
         if len(data) < _SMALLEST_KEPT_BYTES:
             return _cut(tenant, data, None)
-        earlier = None
-        for index in reversed(range(len(self._kept))):
-            if data.startswith(self._kept[index].half) and self._kept[index].tenant == tenant:
-                earlier = self._forget(index)
-                break
+        index = self._earlier(tenant, data)
+        if index is not None and self._kept[index].data is data:
+            return self._kept[index]
+        earlier = None if index is None else self._forget(index)
         self._kept.append(cut := _cut(tenant, data, earlier))
         self._kept_bytes += len(data)
         while len(self._kept) > _KEPT_PAYLOADS or self._kept_bytes > _KEPT_BYTES:

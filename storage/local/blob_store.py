@@ -15,6 +15,8 @@ from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.protocols import ERASED, PayloadStore
 from affidavit.storage.sql import Connection
 
+_QUICKLY_CUT_BYTES = 64 << 10
+
 
 class BlobStore:
     """Blobs of up to `inline_bytes` are kept in the database, and larger ones in `external`."""
@@ -42,6 +44,13 @@ class BlobStore:
         for tenant, contents in leaving.items():
             self._external.put(tenant, contents)
         return blobs
+
+    def inline_bytes_of(self, tenant: str, payload: Payload) -> int | None:
+        """The most that `prepare` can make of it, or `None` unless that is quick and all inline."""
+        if len(payload.data) <= self._inline_bytes:
+            return len(payload.data)
+        sizes = self._deduplicator.pieces_to_store(tenant, payload, _QUICKLY_CUT_BYTES)
+        return sum(sizes) if sizes and max(sizes) <= self._inline_bytes else None
 
     def read(
         self, tenant: str, refs: Collection[Ref], *, missing_ok: bool, mark_erased: bool

@@ -55,7 +55,6 @@ class FolderStore:
     ) -> None:
         self._setup = setup
         self._folder = folder = setup.folder
-        self._inline_bytes = setup.inline_bytes
         self._quick_bytes = _QUICK_BYTES if folder.disk.quick_appends else 0
         self._unlock: Callable[[], None] | None = unlock
         self._stopped: Refusal | None = None
@@ -126,8 +125,8 @@ class FolderStore:
         rows, size = 1 + len(entries), 0
         for entry in entries:
             size += len(entry.body)
-        for _, payload in payloads:
-            if (length := len(payload.data)) > self._inline_bytes:
+        for tenant, payload in payloads:
+            if (length := self._blob_store.inline_bytes_of(tenant, payload)) is None:
                 return False
             rows += 1 + length // _ROW_BYTES * 2  # It may be cut into pieces.
             size += length

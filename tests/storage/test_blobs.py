@@ -1,12 +1,14 @@
 """A payload that goes on from an earlier one is cut as it would be alone, for less work."""
 
+from collections import Counter
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from affidavit.contracts.payloads import Payload, ref_of, shared_length
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.storage import blobs
-from affidavit.storage.blobs import Deduplicator, assemble
+from affidavit.storage.blobs import Deduplicator, Form, assemble
 
 TEXTS = st.builds(
     lambda unit, count: unit * count,
@@ -36,7 +38,10 @@ def test_the_blobs_are_the_same_whatever_is_kept(turns):
         items = items[: len(items) - dropped] + more
         payload = Payload.of(dumps({"messages": items, "after": after}))
         forgetting._kept, forgetting._kept_bytes = [], 0
+        foretold = keeping.pieces_to_store("t", payload, 4096)
         new = keeping.new_blobs("t", payload)
+        if foretold is not None:
+            assert Counter(b.size for b in new if b.form is Form.INLINE) <= Counter(foretold)
         assert new == forgetting.new_blobs("t", payload)
         stored |= {blob.ref: blob for blob in new}
         assert assemble(payload.ref, stored) == payload.data
@@ -60,3 +65,15 @@ def test_each_tenant_gets_every_blob_of_its_own():
     deduplicator.new_blobs("one", Payload.of(dumps(messages(39))))
     new = deduplicator.new_blobs("other", payload)
     assert assemble(payload.ref, {blob.ref: blob for blob in new}) == payload.data
+
+
+def test_only_a_payload_that_goes_on_from_a_recent_one_is_foretold():
+    deduplicator = Deduplicator()
+    deduplicator.new_blobs("t", Payload.of(dumps(messages(40))))
+
+    def foretold(items, tenant="t"):
+        return deduplicator.pieces_to_store(tenant, Payload.of(dumps(items)), 4096)
+
+    assert foretold(messages(42, by="b")) is foretold(messages(42), "other") is None
+    assert foretold(messages(60)) is None
+    assert sum(foretold(messages(42))) < 4096
