@@ -27,7 +27,8 @@ MOST_KEPT_BYTES = 4 << 20
 """Checking that a head is unchanged holds up the event loop."""
 _MOST_KEPT = 8
 _DEEPEST_LIST = 4
-_LIST_HEADER_BYTES = 5
+_SEGMENT_BYTES = 16 << 10
+"""Work on this much at a time needs no fresh pages of memory, which cost more than the work."""
 _CONTAINERS = frozenset({dict, list})
 
 
@@ -37,6 +38,20 @@ def _image(items: list[Any]) -> bytes:
     Later versions of the format also tell which objects are shared.
     """
     return marshal.dumps(items, 2)
+
+
+class _Segment(NamedTuple):
+    items: list[Json]
+    image: bytes
+    is_flat: bool
+
+    @classmethod
+    def of(cls, items: list[Json]) -> Self:
+        is_flat = all(
+            type(item) is dict and _CONTAINERS.isdisjoint(map(type, item.values()))
+            for item in items
+        )
+        return cls(items, _image(items), is_flat)
 
 
 class _Hashed(NamedTuple):
@@ -51,32 +66,29 @@ class Head:
 
     keys: Keys
     items: list[Json] = field(factory=list)
-    _image: bytes = _image([])
-    _is_flat: bool = True
+    size_bytes: int = 0
+    """Near that of its JSON."""
+    _segments: tuple[_Segment, ...] = ()
     _hashed: dict[Spelling, _Hashed] = field(factory=dict)
 
     @property
-    def size_bytes(self) -> int:
-        """Near that of its JSON."""
-        return len(self._image)
-
-    @property
     def most_json_bytes(self) -> int:
-        return 6 * len(self._image)  # A byte can become `\u0000`, or `false,`.
+        return 6 * self.size_bytes  # A byte can become `\u0000`, or `false,`.
 
     def cut(self, value: Any) -> Any | None:
         """`value` without these items, or `None` unless it still has them just as they were."""
-        items, count = _list_at(value, self.keys), len(self.items)
-        if items is None:
+        if (items := _list_at(value, self.keys)) is None:
             return None
-        first = items[:count]
+        end = 0
         try:
-            # `==` comes first since it stops at a difference, and so bounds what is marshalled.
-            if self.items != first or _image(first) != self._image:
-                return None
+            for own, image, _ in self._segments:
+                theirs = items[end : (end := end + len(own))]
+                # `==` comes first since it stops at a difference, and so bounds what is marshalled.
+                if own != theirs or _image(theirs) != image:
+                    return None
         except Exception:  # From an object that is no plain JSON.
             return None
-        return _replaced(value, self.keys, items[count:])
+        return _replaced(value, self.keys, items[end:])
 
     def whole(self, cut: Json) -> Json:
         """The tree with these items put back, to be read and not kept."""
@@ -84,7 +96,9 @@ class Head:
 
     def restore(self, cut: Any) -> None:
         """Put a fresh copy of these items back into a value."""
-        copy = map(dict.copy, self.items) if self._is_flat else marshal.loads(self._image)
+        copy: list[Json] = []
+        for items, image, is_flat in self._segments:
+            copy += map(dict.copy, items) if is_flat else marshal.loads(image)
         self._rest(cut)[:0] = copy
 
     def hexdigest(self, cut: Json, spell: Spelling) -> str:
@@ -100,13 +114,12 @@ class Head:
         return str(state.hexdigest())
 
     def extended(self, more: list[Json]) -> Self:
-        items = self.items + more
-        parts = (memoryview(image)[_LIST_HEADER_BYTES:] for image in (self._image, _image(more)))
-        image = b"".join((b"[", len(items).to_bytes(4, "little"), *parts))
-        is_flat = self._is_flat and all(
-            type(item) is dict and _CONTAINERS.isdisjoint(map(type, item.values())) for item in more
-        )
-        return type(self)(self.keys, items, image, is_flat, dict(self._hashed))
+        full, last = self._segments, more
+        if full and len(full[-1].image) < _SEGMENT_BYTES:
+            full, last = full[:-1], full[-1].items + more
+        segments = (*full, _Segment.of(last))
+        size_bytes = sum(len(segment.image) for segment in segments)
+        return type(self)(self.keys, self.items + more, size_bytes, segments, dict(self._hashed))
 
     def _rest(self, cut: Any) -> list[Any]:
         for key in self.keys:
