@@ -17,9 +17,9 @@ from affidavit.actors.offload import offload
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.matching.incoming import Receiver
-from affidavit.contracts.payloads import Payload, Ref, ref_of
+from affidavit.contracts.payloads import Payload, Ref, read_object, ref_of
 from affidavit.contracts.plans.program import Function, Role, Tool
-from affidavit.contracts.record.arguments import read_arguments, stored_annotations
+from affidavit.contracts.record.arguments import holds_tag, read_arguments, stored_annotations
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import holds, holds_mask
@@ -46,7 +46,8 @@ class _Stored(NamedTuple):
         self, tool: Tool, reveal: Callable[[str], str] | None = None, rule: Function | None = None
     ) -> dict[str, Any]:
         """A fresh copy. For a `rule`, only the members that it takes are sure to be whole."""
-        values = read_arguments(self.data, tool, reveal)
+        data = self.data
+        values = read_arguments(data, tool, reveal) if holds_tag(data) else read_object(data)
         if self.head and (rule is None or _takes(rule, self.head.keys[0])):
             self.head.restore(values)
         return values
@@ -160,10 +161,11 @@ async def bind(
     encoded = _encode_cut(tool, members, unrecorded, limits, vault, kept) if kept else None
     large = encoded is None and is_large(members)
     if encoded is None:
-        encoded = await offload(large, partial(_encode, tool, members, unrecorded, limits))
+        whole = partial(_encode, tool, members, unrecorded, limits)
+        encoded = await offload(large, whole) if large else whole()
         vault.learn(encoded.secrets)
     work = partial(_bound, tool, encoded, limits, vault.redactor, edition)
-    bound, transcript = await offload(large, work)
+    bound, transcript = await offload(large, work) if large else work()
     if transcript:
         transcripts.keep(kept, transcript, encoded.earlier)
     return bound

@@ -20,11 +20,10 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref, read_detail, read_object, shared_length
 from affidavit.contracts.plans.program import GrantedTool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.arguments import read_arguments, read_result
+from affidavit.contracts.record.arguments import holds_tag, read_arguments, read_result
 from affidavit.contracts.record.events import CallState, Found
 from affidavit.contracts.results import Finding
 from affidavit.contracts.secrets.details import detail_of
-from affidavit.contracts.secrets.rules import holds
 from affidavit.contracts.values.codec import LARGE_BYTES
 from affidavit.contracts.vocabulary import CallStatus, Result, Visibility
 
@@ -46,7 +45,7 @@ async def seen_calls(
 
 async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTool]) -> Call:
     """A call as it was before it was sent. Refuses if `data`, its arguments, can't be read."""
-    if _BLOCK_BYTES < len(data) <= LARGE_BYTES and not _may_hold_tag(data):
+    if len(data) <= LARGE_BYTES and not holds_tag(data):
         # Reading it can't fail, and a guard of a model call seldom looks at the transcript.
         return lazy_call(call.tool, call.effect, CallStatus.REQUESTED, _read_proposed, data)
     granted = tools.get(call.tool)
@@ -54,10 +53,6 @@ async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTo
     return Call(
         tool=call.tool, effect=call.effect, arguments=await offload(len(data) > LARGE_BYTES, read)
     )
-
-
-def _may_hold_tag(data: bytes) -> bool:
-    return holds(data, b"$") and holds(data, b'{"$')
 
 
 def _read_proposed(data: bytes, name: str) -> Any:

@@ -10,6 +10,7 @@ from affidavit.contracts.payloads import Ref, read_object, shown, withheld_for
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.secrets.rules import holds
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
@@ -41,6 +42,11 @@ def read_arguments(
     annotations = stored_annotations(tool)
     rest = annotations["**"]
     return {n: decode(tree, annotations.get(n, rest), reveal=reveal) for n, tree in members}
+
+
+def holds_tag(data: bytes) -> bool:
+    """For JSON that we wrote. If it has none, parsing it is all that decoding it takes."""
+    return holds(data, b"$") and holds(data, b'{"$')
 
 
 def shown_arguments(call: Call, payloads: Mapping[Ref, bytes], visibility: str) -> dict[str, Any]:
