@@ -23,7 +23,8 @@ _METADATA_BLOCKS = f"""
     FROM pragma_metadata_info(), pragma_database_size()
     WHERE database_name = current_database()
 """
-_ZEROS = bytes(1 << 20)
+_ZEROS = bytes(16 << 10)
+"""Linux caches a file in pieces as large as its first writes, and a sync walks a whole piece."""
 _ROW_GROUP_ROWS = 122_880
 _connected: dict[Connection, tuple[Path, locks.LockFile]] = {}
 """The database file of each open connection, and our lock on it."""
