@@ -108,11 +108,11 @@ MOVES = st.lists(
 )
 
 
-@settings(max_examples=150, deadline=None)
-@given(st.sampled_from(TOOLS), st.booleans(), st.none() | NAMES, MOVES)
-def test_a_call_is_bound_alike_whatever_came_before_it(tool, has_rule, inside, moves):
+@settings(max_examples=300, deadline=None)
+@given(st.sampled_from(TOOLS), st.booleans(), st.none() | NAMES, st.just("hi") | HIDDEN, MOVES)
+def test_a_call_is_bound_alike_whatever_came_before_it(tool, has_rule, inside, first, moves):
     vault, kept = vault_of(*[RULE] * has_rule), []
-    transcript, before, beside = messages(6), 0, {}
+    transcript, before, beside = [first, *messages(6)], 0, {}
     for move, number, value in moves:
         match move:
             case "append":
