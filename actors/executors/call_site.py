@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import Context, ContextVar, copy_context
+from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from attrs import define, field, frozen
@@ -69,15 +70,15 @@ class Visit:
         depth: int,
     ) -> Outcome:
         """As `Containment.run`, and notes the task or thread for as long as `work` runs in it."""
-
-        def begin() -> Any:
-            self.main_task = loop.current_task() if is_async else threading.get_ident()
-            return work()
-
+        begin = partial(self._begin, work, is_async)
         outcome = await containment.run(begin, canceller, is_async=is_async, depth=depth)
         if not isinstance(outcome, Cancelled):
             self.main_task = None  # The task's context refers back to this.
         return outcome
+
+    def _begin(self, work: Callable[[], Any], is_async: bool) -> Any:
+        self.main_task = loop.current_task() if is_async else threading.get_ident()
+        return work()
 
 
 @frozen

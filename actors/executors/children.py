@@ -87,7 +87,7 @@ class _Child(OpenCall):
     async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
         step_pass, token, path = self.step_pass, self.step_pass.token, self.incoming.key
         for outer in pending.lineage() if self._writes else ():
-            outer.writes_inside.add(path)
+            outer.writes_inside[path] = None
         reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()
         step_pass.unsent_payloads += self.payloads
         request = m.RunChild(token, path, self._program, self._admission, callers_context(), reply)

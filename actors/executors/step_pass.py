@@ -70,7 +70,7 @@ class PendingCall:
     """Its tool may have been run, in this pass or an earlier one."""
     parked_inside: bool = False
     """A call that it made will never return, so it can't finish."""
-    writes_inside: set[str] = field(factory=set)
+    writes_inside: dict[str, None] = field(factory=dict)
     """The writes, and the child flows that can write, that its tool may have carried out."""
     finished: bool = False
     _end: "loop.Event | None" = None
@@ -110,6 +110,13 @@ def _ignore(_: m.Ending) -> None:
 
 
 class StepPass:
+    __slots__ = (
+        "__weakref__", "_change", "_is_telling", "_told", "assignment", "canceller", "cites",
+        "closed", "depth", "ending", "entropy", "limits", "moved_writes", "on_close", "on_ending",
+        "parked", "pending", "pending_by_key", "receivers", "replaying", "returned", "services",
+        "stopped_in_time", "token", "tools", "unknown_writes", "unsent_events", "unsent_payloads",
+    )  # fmt: skip
+
     def __init__(self, assignment: m.RunStep, services: ExecutorServices) -> None:
         self.assignment = assignment
         self.services = services
@@ -149,7 +156,7 @@ class StepPass:
         """Payloads that those events, or that message, may refer to."""
         self.cites: dict[str, None] = {}
         """The ids of the artifacts that the step has made or read."""
-        self.unknown_writes: set[str] = set()
+        self.unknown_writes: dict[str, None] = {}
         """The writes that this pass has left with an unknown outcome."""
         self.stopped_in_time = False
         """`ending` was decided before the deadline, and not by the calls that the deadline cut."""

@@ -33,7 +33,7 @@ class TaskGroup(Protocol):
 
 
 class _AsyncioEvent:
-    """As `asyncio.Event`, without the deque that makes each of those take 800 bytes."""
+    """As `asyncio.Event`, whose deque would add half to what a caller waiting for a place holds."""
 
     __slots__ = ("_waiters",)
 
@@ -51,12 +51,10 @@ class _AsyncioEvent:
 
     async def wait(self) -> None:
         if (waiters := self._waiters) is not None:
-            waiters.append(waiter := asyncio.get_running_loop().create_future())
-            try:
-                await waiter
-            finally:
-                if self._waiters is not None:
-                    waiters.remove(waiter)
+            while waiters and waiters[-1].cancelled():
+                waiters.pop()
+            waiters.append(asyncio.get_running_loop().create_future())
+            await waiters[-1]
 
 
 def on_trio() -> bool:

@@ -1,5 +1,7 @@
 """The gate between a proposed call and its intent: token, guards, approval, then the budget."""
 
+from functools import cached_property
+
 from attrs import evolve, frozen
 
 from affidavit.actors.mail import messages as m
@@ -51,10 +53,14 @@ class CallGate:
         self._guard_queue: list[_Proposal] = []
         self._guarding: int | None = None
         self._earlier: EarlierCallTracker | None = None
-        self._budget_queue = BudgetQueue[_Proposal]()
+        self._has_reserved = False
         self._woken: _Proposal | None = None
         """A call that waited for a budget, and is with its guards again."""
         self._waking = False
+
+    @cached_property
+    def _budget_queue(self) -> BudgetQueue[_Proposal]:
+        return BudgetQueue()
 
     def propose(self, by: ActivePass | None, message: m.Proposal) -> None:
         if by is None:
@@ -96,7 +102,7 @@ class CallGate:
 
     def settled(self, call: str) -> None:
         """The call has its outcome, so what it reserved and didn't spend is free for others."""
-        if self._budget_queue.release(call):
+        if self._has_reserved and self._budget_queue.release(call):
             self._advance_queues()
 
     def stuck(self, path: str) -> None:
@@ -250,6 +256,7 @@ class CallGate:
         if shortfall is None:
             self._grant(message, streams=tool is not None and tool.streams)
             if amounts:
+                self._has_reserved = True
                 self._budget_queue.reserve(call.id)
         elif shortfall.for_now and self._budget_queue.can_settle(call):
             self._budget_queue.add(proposal, call, account, need, shortfall)

@@ -39,7 +39,7 @@ class Steps:
         self._checks = checks
         self._log = run.log
         self._fold = run.fold
-        self._paced: set[str] = set()
+        self._paced: tuple[str, ...] = ()
         self._resent: dict[str, int] = {}
         """How often each write had been sent when its step was last entered to resend it."""
 
@@ -194,7 +194,7 @@ class Steps:
             case m.Suspended(unmatched, again, paced, doubt):
                 resends = again and self._may_resend(frame, step)
                 ended.reenter |= paced or resends
-                self._paced.update([step] * paced)
+                self._paced += (step,) * paced
                 self._suspend(ended, unmatched, doubt, asks=not resends)
             case m.OutOfTime():
                 ended.reenter |= not self._control.out_of_time(ended.deadline)

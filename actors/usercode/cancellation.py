@@ -4,12 +4,14 @@ import asyncio
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import anyio
 
 from affidavit.actors.mail import loop
+
+_NO_SCOPE = nullcontext()
 
 
 class Canceller:
@@ -81,14 +83,12 @@ class Canceller:
             scope.cancel()
         return scope
 
-    async def wait_for(self, event: loop.Event) -> None:
-        """Wait within `scope()`. With no deadline it saves the scope, and `cancel` sets `event`."""
+    def scope_or(self, stop: Callable[[], None]) -> AbstractContextManager[object]:
+        """As `scope`. With no deadline it saves making one, and `cancel` calls `stop` instead."""
         if self.cancelled or self.deadline != math.inf:
-            with self.scope():
-                await event.wait()
-        else:
-            self._stop = event.set
-            await event.wait()
+            return self.scope()
+        self._stop = stop
+        return _NO_SCOPE
 
 
 class Unwound(asyncio.CancelledError):

@@ -56,21 +56,21 @@ class Containment:
         self._asyncio_loop = None if loop.on_trio() else asyncio.get_running_loop()
         self._stragglers: set[asyncio.Task[Any]] = set()
 
-    async def run(
+    def run(
         self, work: Callable[[], Any], canceller: Canceller, *, is_async: bool, depth: int = 0
-    ) -> Outcome:
+    ) -> Awaitable[Outcome]:
         """Run `work` under the cancel scope of `canceller`, which holds its deadline.
 
         Work at each `depth` has its own threads, since its caller may hold the last of another's.
         The depth of a step is 0 and of its tools 1. Deeper work is bounded by those above it.
         """
         if canceller.cancelled or canceller.expired:
-            return Cancelled(started=False)
+            return _not_started()
         if not is_async:
-            return await self._in_thread(work, canceller, depth)
+            return self._in_thread(work, canceller, depth)
         if self._asyncio_loop is not None:
-            return await self._in_asyncio_task(work, canceller, self._asyncio_loop)
-        return await self._in_trio_scope(work, canceller)
+            return self._in_asyncio_task(work, canceller, self._asyncio_loop)
+        return self._in_trio_scope(work, canceller)
 
     async def _in_trio_scope(
         self, work: Callable[[], Awaitable[Any]], canceller: Canceller
@@ -135,7 +135,8 @@ class Containment:
             await asyncio.sleep(0)  # Code that never waits has ended by now, and needs no scope.
             if code.outcome is None:
                 code.ended = loop.new_event()
-                await canceller.wait_for(code.ended)
+                with canceller.scope_or(code.ended.set):
+                    await code.ended.wait()
             if code.outcome is not None:
                 return code.outcome
         finally:
@@ -176,6 +177,10 @@ class _AsyncioCode:
             self.ended.set()
         if self.late is not None:
             self.late.set_result(self.outcome)
+
+
+async def _not_started() -> Outcome:
+    return Cancelled(started=False)
 
 
 def _done(outcome: Value | Error) -> "Future[Value | Error]":

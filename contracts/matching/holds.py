@@ -101,7 +101,7 @@ class Pacing:
         self, policy: MatchPolicy, order: RecordedOrder, own: Mapping[str, RecordedCall]
     ) -> None:
         self._policy = policy
-        self._failures: set[IncomingCall] = set()
+        self._failures: dict[IncomingCall, None] = {}
         self._last, self._total_us = None, 0
         if policy.sends:
             return
@@ -122,10 +122,10 @@ class Pacing:
             and incoming.recorded
             and incoming.recorded.state.status is CallStatus.FAILED
         ):
-            self._failures.add(incoming)
+            self._failures[incoming] = None
 
     def closed(self, incoming: IncomingCall) -> None:
-        self._failures.discard(incoming)
+        self._failures.pop(incoming, None)
 
     def time_for(self, incoming: IncomingCall) -> int:
         policy = self._policy

@@ -58,9 +58,9 @@ class Matcher:
         )
         self._sequencer = Sequencer(root, order, log, self._own)
         children = history.children if order.implied or policy.was_cut else ()
-        self._unstarted = {child for child, _ in children if is_own(parent(child), root)}
+        self._unstarted = {child: None for child, _ in children if is_own(parent(child), root)}
         """Child flows that may have no turn, in format 1 or in an attempt that was cut early."""
-        self._unmade = set(policy.artifact_paths)
+        self._unmade = dict.fromkeys(sorted(policy.artifact_paths))
         self._pacing = Pacing(policy, order, self._own)
         self._identifier = CallIdentifier(
             step, policy, history, self._record, self._sequencer, moved
@@ -68,11 +68,11 @@ class Matcher:
         self._obstacles = Obstacles(policy, self._record, self._sequencer, moved, self._pacing)
         self._duplicates = DuplicateWrites()
         self._held = HeldCalls()
-        # Not deques: these are nearly always empty, and a deque takes 760 bytes even then.
+        # These are nearly always empty, when a deque takes 760 bytes and a set 216.
         self._cancelled: list[IncomingCall] = []
         self._ready: list[IncomingCall] = []
         self._ready_when_caught_up: list[IncomingCall] = []
-        self._fetching: set[IncomingCall] = set()
+        self._fetching: dict[IncomingCall, None] = {}
         """The record's own calls that are under way. Other turns may depend on them."""
         self._was_behind = not self.caught_up
         self._parked = self._stuck = self._ended = False
@@ -169,12 +169,12 @@ class Matcher:
         self._outstanding.visit(path)
 
     def made(self, path: str) -> None:
-        self._unmade.discard(path)
+        self._unmade.pop(path, None)
 
     def fetched(self, incoming: IncomingCall, state: CallState | None = None) -> None:
         """A `SEND` or a `RECALL` has ended, with the call in this state."""
         self._sequencer.progress += incoming in self._fetching
-        self._fetching.discard(incoming)
+        self._fetching.pop(incoming, None)
         if state is not None:
             incoming.happened = state.status is CallStatus.RETURNED
             if incoming.path != self._root and not incoming.from_record:
@@ -311,7 +311,7 @@ class Matcher:
                     self._mark_asked(incoming)
 
     def _mark_asked(self, incoming: IncomingCall) -> None:
-        self._unstarted.discard(incoming.key)
+        self._unstarted.pop(incoming.key, None)
         freed = [*self._outstanding.mark_asked(incoming.path, incoming.key, incoming.recorded)]
         for item in incoming.items:
             freed += self._outstanding.mark_asked(incoming.path, item)
@@ -422,7 +422,7 @@ class Matcher:
         incoming.phase, incoming.pace_us = Phase.FETCHING, self._pacing.time_for(incoming)
         is_awaited = incoming.recorded or incoming.slot or incoming.key in self._record.paths
         if (is_awaited or not self._policy.sends) and incoming.tool != MAP_SEGMENT:
-            self._fetching.add(incoming)
+            self._fetching[incoming] = None
         recalls = incoming.from_record or (incoming.slot is not None and incoming.call is not None)
         self.actions.append((Action.RECALL if recalls else Action.SEND, incoming))
 

@@ -60,7 +60,7 @@ class CallDispatcher:
         inside = self._pending.outer
         around = list(inside.lineage()) if inside and call.effect is Effect.WRITE else ()
         for outer in around:
-            outer.writes_inside.add(call.id)
+            outer.writes_inside[call.id] = None
         step_pass.unsent_payloads += self._bound.payloads
         try:
             needs = self._apply_tool_rules()
@@ -73,7 +73,7 @@ class CallDispatcher:
         state = ruling.state if isinstance(ruling, m.Recorded) else self._runner.state
         for outer in around:
             if not (state and may_have_written(state)):
-                outer.writes_inside.discard(call.id)
+                outer.writes_inside.pop(call.id, None)
         return ruling
 
     def _apply_tool_rules(self) -> RequestKind | None:
@@ -195,7 +195,7 @@ class CallDispatcher:
                 await self._step_pass.tell_planner(
                     m.WillReconcile(self._step_pass.token.key, self._call)
                 )
-                self._step_pass.unknown_writes.add(self._call.id)
+                self._step_pass.unknown_writes[self._call.id] = None
                 self._step_pass.services.tasks.start_soon(self._reconcile_after, seconds)
                 return None
             finding = await self._reconcile()

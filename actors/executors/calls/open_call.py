@@ -7,7 +7,7 @@ that no cancellation of the caller can come between a tool's effect and the reco
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from contextvars import copy_context
-from typing import Any, assert_never
+from typing import Any, TypeAlias, assert_never
 
 import anyio
 
@@ -29,6 +29,8 @@ from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.verdicts.comparison.replays import UNSURE
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect
+
+_Work: TypeAlias = Callable[[PendingCall], Coroutine[Any, Any, CallState | None]]
 
 _SHORTEST_PAUSE_SECONDS = 0.002
 
@@ -188,7 +190,7 @@ class OpenCall(ABC):
 
     # In a task of its own
 
-    def _start(self, work: Callable[[PendingCall], Coroutine[Any, Any, CallState | None]]) -> None:
+    def _start(self, work: _Work) -> None:
         site, step_pass, incoming = self.site, self.step_pass, self.incoming
         if step_pass.closed or (
             work == self._send_and_load and (site.is_over or not site.may_begin)
@@ -197,26 +199,26 @@ class OpenCall(ABC):
         earlier = step_pass.pending_by_key.get(incoming.key)
         pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside)
         pending.dispatched = self._is_unknown_write()
+        self.context.run(step_pass.services.tasks.start_soon, self._fetch, work, pending, earlier)
 
-        async def run() -> None:
-            if earlier is not None and incoming.effect is not None:
-                await earlier.wait()
-            state = None
-            try:
-                state = await work(pending)
-                if incoming.slot is not None:
-                    await self._let_timeouts_fire(pending)
-            except Refusal as refusal:
-                await stop_at_refusal(step_pass, refusal)
-            step_pass.finish(incoming.key, pending)
-            self.driver.matcher.fetched(incoming, state)
-            if self.outcome is not None:
-                self.on_outcome(state)
-            elif incoming.phase is not Phase.CLOSED and not site.is_over:
-                await step_pass.mark_stuck(site.inside, site.path)
-            self.driver.act()
-
-        self.context.run(step_pass.services.tasks.start_soon, run)
+    async def _fetch(self, work: _Work, pending: PendingCall, earlier: PendingCall | None) -> None:
+        site, step_pass, incoming = self.site, self.step_pass, self.incoming
+        if earlier is not None and incoming.effect is not None:
+            await earlier.wait()
+        state = None
+        try:
+            state = await work(pending)
+            if incoming.slot is not None:
+                await self._let_timeouts_fire(pending)
+        except Refusal as refusal:
+            await stop_at_refusal(step_pass, refusal)
+        step_pass.finish(incoming.key, pending)
+        self.driver.matcher.fetched(incoming, state)
+        if self.outcome is not None:
+            self.on_outcome(state)
+        elif incoming.phase is not Phase.CLOSED and not site.is_over:
+            await step_pass.mark_stuck(site.inside, site.path)
+        self.driver.act()
 
     async def _let_timeouts_fire(self, pending: PendingCall) -> None:
         """Delay the answer as in the run, if a timeout that cancels nothing came before it then.

@@ -19,6 +19,7 @@ _WOKEN_BY_TASKS = (
 )
 _TIMERS = "affidavit.actors.executors.matcher_driver"
 _JOINING = {
+    (loop.__name__, "wait"),
     ("asyncio.tasks", "wait_for"),
     ("asyncio.tasks", "_cancel_and_wait"),
     ("anyio._backends._asyncio", "__aexit__"),

@@ -98,7 +98,7 @@ class ToolRunner:
         pending.dispatched = pending.dispatched or not pending.is_stopped
         pending.parked_inside = False
         for state in filter(may_have_written, granted.inside.calls):
-            pending.writes_inside.add(state.call.id)
+            pending.writes_inside[state.call.id] = None
         self.sends += 1
         self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
         timeout = spec.timeout_seconds
@@ -151,9 +151,9 @@ class ToolRunner:
         recorded = await reply.wait()
         self.state = recorded.state
         if is_unknown_write(recorded.state):
-            step_pass.unknown_writes.add(self._call.id)
+            step_pass.unknown_writes[self._call.id] = None
         else:
-            step_pass.unknown_writes.discard(self._call.id)
+            step_pass.unknown_writes.pop(self._call.id, None)
         return recorded
 
     async def _run_tool(self, inside: History) -> Outcome:
