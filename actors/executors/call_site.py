@@ -54,6 +54,7 @@ class Visit:
     main_task: Hashable = None
     """The task or thread that the code was started in."""
     transcripts: list[Transcript] = field(factory=list, repr=False)
+    caches: dict[object, Any] = field(factory=dict, repr=False)
 
     @property
     def is_stopped(self) -> bool:
@@ -72,6 +73,9 @@ class Visit:
         """As `Containment.run`, and notes the task or thread for as long as `work` runs in it."""
         begin = partial(self._begin, work, is_async)
         outcome = await containment.run(begin, canceller, is_async=is_async, depth=depth)
+        # These can take megabytes, and an error's traceback or a timer may keep the visit alive.
+        self.transcripts.clear()
+        self.caches.clear()
         if not isinstance(outcome, Cancelled):
             self.main_task = None  # The task's context refers back to this.
         return outcome

@@ -89,6 +89,14 @@ class Step:
         found: T = kept[make] if make in kept else kept.setdefault(make, make())
         return found
 
+    def cached(self, make: Callable[[], T]) -> T:
+        """As `local`, for what only saves work. It is dropped as soon as that code ends."""
+        visit = self._site.visit
+        while visit.outer is not None:
+            visit = visit.outer
+        found: T = visit.caches.get(make) or visit.caches.setdefault(make, make())
+        return found
+
     def watching_writes(self, before_write: Callable[[str], None]) -> Any:
         """Within it, `before_write` is told what is about to write, and may refuse it."""
         outer = self._site.before_write

@@ -67,7 +67,7 @@ class GovernedHttp:
         if request.method != "POST" or api is None:
             raise unsupported(f"{request.method} {path} is not a model call")
         body = json.loads(request.read())
-        earlier = step.local(_EarlierRequests) if (step := Step.here()) else _EarlierRequests()
+        earlier = step.cached(_EarlierRequests) if (step := Step.here()) else _EarlierRequests()
         quote = self.calls.meter.quote(api, body, provider_at(str(request.url)), earlier.prompts)
         ids_count = Step.required("A governed model").has_format_1_calls
         note_metered()

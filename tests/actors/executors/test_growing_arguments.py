@@ -1,6 +1,7 @@
 """Arguments that go on from an earlier call's cost less, and come out just as they would alone."""
 
 import inspect
+import weakref
 from collections import OrderedDict
 from decimal import Decimal
 from enum import StrEnum
@@ -14,6 +15,8 @@ from hypothesis import strategies as st
 import affidavit as af
 from affidavit.actors.executors.arguments import bind
 from affidavit.actors.executors.binder import binder_of
+from affidavit.actors.executors.call_site import current_site
+from affidavit.actors.executors.step_api import Step
 from affidavit.actors.executors.vault import Vault
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.secrets.editions import LATEST_EDITION
@@ -203,6 +206,45 @@ def test_what_is_kept_is_bounded(monkeypatch):
     monkeypatch.setattr(heads, "MOST_KEPT_BYTES", 20_000)
     bound(TOOLS[0], (0, messages(10)), vault, kept)
     assert len(kept) == 3
+
+
+class Cache:
+    pass
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("ending", ["accepted", "failed", "waiting"])
+async def test_what_is_kept_goes_when_the_code_ends_however_it_ends(runtime, ending):
+    visits, caches = [], []
+
+    @af.tool(effect="read")
+    async def count(transcript: list) -> int:
+        return len(transcript)
+
+    @af.tool(effect="write", approval=True)
+    async def pay() -> None: ...
+
+    async def talk(number):
+        await count([number, *messages(10)])
+        visits.append(visit := current_site.get().visit)
+        caches.append(weakref.ref(Step.here().cached(Cache)))
+        assert visit.transcripts
+        assert caches[0]() is caches[-1]() is not None
+
+    flow = af.Flow("talks")
+
+    @flow.step(tools=[count, pay])
+    async def work(ctx: af.Context) -> None:
+        await ctx.map(talk, [1, 2])
+        await talk(3)
+        if ending == "failed":
+            raise ValueError
+        if ending == "waiting":
+            await pay()
+
+    assert (await runtime.run(flow)).status == ending
+    assert [visit.transcripts for visit in visits] == [[], [], []]
+    assert caches[0]() is None
 
 
 def plain(a, b=2): ...
