@@ -217,7 +217,7 @@ def _encode_cut(
         encoded = _encode(tool, cut, unrecorded, limits, earlier)
     except Refusal:  # It would give a wrong index.
         return None
-    fits = len(encoded.data) + earlier.given.most_json_bytes <= limits.max_payload_bytes
+    fits = len(encoded.data) + earlier.given.size_bytes <= limits.max_payload_bytes
     if not (fits and has_list(encoded.trees, earlier.given)):
         return None
     vault.learn(encoded.secrets)

@@ -4,8 +4,8 @@ Once a value is *cut*, with that start taken out of its list, the rest is small.
 searched and decoded as any value is, and the head then completes the result.
 """
 
-import marshal
 from collections.abc import Callable, Iterator
+from gc import get_referents
 from hashlib import sha256
 from itertools import accumulate
 from math import inf
@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from attrs import field, frozen
 
-from affidavit.contracts.values.jsontext import Json, dumps
+from affidavit.contracts.values.jsontext import Json, dumps, loads
 from affidavit.contracts.values.plain import is_plain
 
 S = TypeVar("S")
@@ -30,19 +30,19 @@ _DEEPEST_LIST = 4
 _SEGMENT_BYTES = 16 << 10
 """Work on this much at a time needs no fresh pages of memory, which cost more than the work."""
 _CONTAINERS = frozenset({dict, list})
+_JSON_TYPES = _CONTAINERS | {str, int, float, bool, type(None)}
 
 
-def _image(items: list[Any]) -> bytes:
-    """Equal only for values of the very same types, with keys in the same order, unlike `==`.
-
-    Later versions of the format also tell which objects are shared.
-    """
-    return marshal.dumps(items, 2)
+def _has_only_json_types(level: list[Any]) -> bool:
+    """Neither `==` nor JSON text tells a subclass, such as an enum, from its plain value."""
+    while level and _JSON_TYPES.issuperset(map(type, level)):
+        level = get_referents(*level)  # The members of all the lists and dicts, in one call.
+    return not level
 
 
 class _Segment(NamedTuple):
     items: list[Json]
-    image: bytes
+    text: bytes
     is_flat: bool
 
     @classmethod
@@ -51,7 +51,7 @@ class _Segment(NamedTuple):
             type(item) is dict and _CONTAINERS.isdisjoint(map(type, item.values()))
             for item in items
         )
-        return cls(items, _image(items), is_flat)
+        return cls(items, dumps(items), is_flat)
 
 
 class _Hashed(NamedTuple):
@@ -67,13 +67,9 @@ class Head:
     keys: Keys
     items: list[Json] = field(factory=list)
     size_bytes: int = 0
-    """Near that of its JSON."""
+    """At least that of its JSON."""
     _segments: tuple[_Segment, ...] = ()
     _hashed: dict[Spelling, _Hashed] = field(factory=dict)
-
-    @property
-    def most_json_bytes(self) -> int:
-        return 6 * self.size_bytes  # A byte can become `\u0000`, or `false,`.
 
     def cut(self, value: Any) -> Any | None:
         """`value` without these items, or `None` unless it still has them just as they were."""
@@ -81,10 +77,11 @@ class Head:
             return None
         end = 0
         try:
-            for own, image, _ in self._segments:
+            for own, text, _ in self._segments:
                 theirs = items[end : (end := end + len(own))]
-                # `==` comes first since it stops at a difference, and so bounds what is marshalled.
-                if own != theirs or _image(theirs) != image:
+                # `==` comes first since it stops at a difference, and so bounds the rest. The text
+                # also tells 1 from True, and one order of keys from another.
+                if own != theirs or dumps(theirs) != text or not _has_only_json_types(theirs):
                     return None
         except Exception:  # From an object that is no plain JSON.
             return None
@@ -97,8 +94,8 @@ class Head:
     def restore(self, cut: Any) -> None:
         """Put a fresh copy of these items back into a value."""
         copy: list[Json] = []
-        for items, image, is_flat in self._segments:
-            copy += map(dict.copy, items) if is_flat else marshal.loads(image)
+        for items, text, is_flat in self._segments:
+            copy += map(dict.copy, items) if is_flat else loads(text)
         self._rest(cut)[:0] = copy
 
     def hexdigest(self, cut: Json, spell: Spelling) -> str:
@@ -115,10 +112,10 @@ class Head:
 
     def extended(self, more: list[Json]) -> Self:
         full, last = self._segments, more
-        if full and len(full[-1].image) < _SEGMENT_BYTES:
+        if full and len(full[-1].text) < _SEGMENT_BYTES:
             full, last = full[:-1], full[-1].items + more
         segments = (*full, _Segment.of(last))
-        size_bytes = sum(len(segment.image) for segment in segments)
+        size_bytes = sum(len(segment.text) for segment in segments)
         return type(self)(self.keys, self.items + more, size_bytes, segments, dict(self._hashed))
 
     def _rest(self, cut: Any) -> list[Any]:
