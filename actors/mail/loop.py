@@ -108,17 +108,20 @@ class _AsyncioTasks:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any] | None] = set()
-        self._errors: list[Exception] = []
+        self._errors: list[BaseException] = []
         self._block = anyio.CancelScope()
         self._loop = asyncio.get_running_loop()
 
     def start_soon(self, work: Callable[..., Any], /, *arguments: Any) -> None:
-        self._running.add(self._loop.create_task(self._run(work, arguments)))
+        # `create_task` would run it at once, inside the caller, if the host's tasks start eagerly.
+        self._running.add(asyncio.Task(self._run(work, arguments), loop=self._loop))
 
     async def _run(self, work: Callable[..., Any], arguments: Any) -> None:
         try:
             await work(*arguments)
-        except Exception as error:
+        except (asyncio.CancelledError, GeneratorExit):
+            raise
+        except BaseException as error:
             self._errors.append(error)
             self._block.cancel()
         finally:
