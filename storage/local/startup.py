@@ -68,7 +68,7 @@ class Database:
     look_ups: Connection
     """For reading runs and payloads, which goes on while a flush has `connection`."""
     has_places: bool
-    """Whether the table `places` is there and up to date."""
+    """Whether the table `run_places` is there and up to date."""
     state: StoreState
     committer: Committer
     external: PayloadStore
@@ -109,7 +109,9 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
                     disk, connection, state.tip, commits, _TAIL_PREFIX, has_places=False
                 )
                 state = evolve(state, tip=tip, tail=())
-        has_places = not (state.problem or to_read) and len(setup.migrations) > _FORMAT_1_SCHEMA
+        has_places = not (state.problem or to_read) and runner.will_have(
+            connection, "run_places", setup.migrations[version:]
+        )
         committer = Committer(folder, connection, state, setup.journal_bytes, has_places=has_places)
         resources.callback(committer.close)
         external = setup.external(state)

@@ -195,7 +195,7 @@ class FolderStore:
             return tuple(events.secret_names(self._connection))
 
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
-        """The table `places` says where to look, but only a run's own entries show it is whole."""
+        """`run_places` says where to look, but only a run's own entries show that it is whole."""
         tail, end = self._committer.tail, self._committer.last_before_tail + 1
         read = partial(events.entries_of, self._look_ups, tenant)
         with self._looking_up():

@@ -1,7 +1,7 @@
 -- Format 2 has kinds of event and fields that format 1 doesn't, and changes no stored row.
 
 -- Where to look first for a run. `key` is made from its tenant and id, as in `payloads`.
-CREATE TABLE places (
+CREATE TABLE run_places (
     key UINTEGER NOT NULL,
     first_event BIGINT NOT NULL,
     last_event BIGINT NOT NULL,
@@ -9,7 +9,7 @@ CREATE TABLE places (
     last_payload BIGINT NOT NULL
 );
 
-INSERT INTO places
+INSERT INTO run_places
 SELECT
     ('0x' || left(sha256(tenant || chr(10) || run_id), 8))::UINTEGER,
     min(position), max(position), 1, 0

@@ -58,6 +58,20 @@ def checked_version(folder: Path, connection: Connection, migrations: Sequence[s
     return version
 
 
+def will_have(connection: Connection, table: str, pending: Sequence[str]) -> bool:
+    """Whether the database has this table, or gets it from the migrations yet to be applied."""
+    if any(name == table for sql in pending for _, name in _CREATED.findall(sql)):
+        return True
+    return _columns(connection, table) is not None
+
+
+def _columns(connection: Connection, name: str) -> list[tuple[str, ...]] | None:
+    try:
+        return connection.execute(f"DESCRIBE {name}").fetchall()
+    except (duckdb.CatalogException, duckdb.BinderException):
+        return None
+
+
 def _latest(connection: Connection) -> tuple[int, str, str] | None:
     query = "SELECT version::INTEGER, contract, contract_hash FROM migrations ORDER BY 1 DESC"
     try:
@@ -72,9 +86,7 @@ def _contract(connection: Connection, migrations: Sequence[str]) -> dict[str, st
     kinds = {name: kind for sql in migrations for kind, name in _CREATED.findall(sql)}
     contract = {}
     for name in sorted(kinds):
-        try:
-            columns = connection.execute(f"DESCRIBE {name}").fetchall()
-        except (duckdb.CatalogException, duckdb.BinderException):
+        if (columns := _columns(connection, name)) is None:
             continue
         required = " NOT NULL" if kinds[name] == "TABLE" else ""
         contract[name] = ", ".join(

@@ -17,7 +17,7 @@ _NUMBERED_BY = {
     "events": "position",
     "commits": "number",
     "payloads": "position",
-    "places": "last_event",
+    "run_places": "last_event",
 }
 # No seed changes the schema, and checking it would cost more than all the rest of an open.
 _CONSTANT = ("DESCRIBE ", "SELECT version::", "SELECT id FROM store")
@@ -83,7 +83,7 @@ class Database:
         for table, length in self._states[-1].items():
             del self._rows[table][length:]
             if length < self._loaded[table]:
-                last = self._states[-1]["events"] if table == "places" else length
+                last = self._states[-1]["events"] if table == "run_places" else length
                 self._real.execute(f"DELETE FROM {table} WHERE {_NUMBERED_BY[table]} > {last}")
                 self._loaded[table] = length
 

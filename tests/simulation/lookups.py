@@ -11,7 +11,7 @@ from affidavit.contracts.record.chain import Entry
 _ENTRIES = "SELECT tenant, run_id, seq, at_us, kind, body, hash FROM events WHERE "
 _PLACES = re.compile(
     r"SELECT min\(first_event\), max\(last_event\), min\(first_payload\), max\(last_payload\) "
-    r"FROM places WHERE key (.*)"
+    r"FROM run_places WHERE key (.*)"
 )
 _PAYLOADS = re.compile(
     r"SELECT ([\w, ]+) FROM payloads WHERE (key|position) "
@@ -32,7 +32,7 @@ def looked_up(tables, query, parameters):
         return [tuple(getattr(row, column) for column in columns) for row in rows]
     if asked := _PLACES.fullmatch(query):
         wanted = set(map(int, re.findall(r"\d+", asked[1])))
-        rows = [row for row in tables["places"] if row[0] in wanted]
+        rows = [row for row in tables["run_places"] if row[0] in wanted]
         picks = enumerate((min, max, min, max), 1)
         return [tuple(pick((row[n] for row in rows), default=None) for n, pick in picks)]
     match query.removeprefix(_ENTRIES):

@@ -79,7 +79,7 @@ def insert_commits(
     _append(connection, f"{prefix}payloads", payload_rows)
     if has_places:
         new_payloads = range(tip.payloads + 1, tip.payloads + len(blobs) + 1)
-        _append(connection, "places", places.rows_for(event_rows, new_payloads))
+        _append(connection, "run_places", places.rows_for(event_rows, new_payloads))
     disk.commit(connection)
     return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))
 

@@ -1,4 +1,4 @@
-"""The table `places`: where each flush put a run's events, and the payloads that came with them.
+"""The table `run_places`: where each flush put a run's events, and the payloads beside them.
 
 It is only a hint, so no audit checks it. A reader that doesn't find there all that it needs looks
 everywhere, and nothing that decides whether a call is sent reads it at all.
@@ -36,7 +36,7 @@ def around(connection: Connection, tenant: str, run_ids: Collection[str]) -> Pla
         return NOWHERE
     query = f"""
         SELECT min(first_event), max(last_event), min(first_payload), max(last_payload)
-        FROM places WHERE {among("key", {key_of(tenant, run_id) for run_id in run_ids})}
+        FROM run_places WHERE {among("key", {key_of(tenant, run_id) for run_id in run_ids})}
     """
     [(first_event, last_event, first_payload, last_payload)] = connection.execute(query).fetchall()
     if first_event is None:

@@ -1,4 +1,4 @@
-"""The table `places` makes reading a run cheap, and can't change what is read."""
+"""The table `run_places` makes reading a run cheap, and can't change what is read."""
 
 import pytest
 
@@ -51,13 +51,15 @@ def test_a_sealed_run_is_read_from_its_own_positions(path, runs, monkeypatch):
 @pytest.mark.parametrize(
     "edit",
     [
-        "DELETE FROM places",
-        "DELETE FROM places WHERE last_event % 2 = 0",
-        "UPDATE places SET first_event = first_event + 1, first_payload = first_payload + 1",
-        "UPDATE places SET last_event = last_event - 1, last_payload = last_payload - 1",
-        "UPDATE places SET first_event = 1, last_event = 2, first_payload = 9, last_payload = 1",
-        "UPDATE places SET first_event = -9223372036854775808, last_event = 9223372036854775807",
-        "UPDATE places SET first_payload = -9223372036854775808, last_payload = 1e18",
+        "DELETE FROM run_places",
+        "DELETE FROM run_places WHERE last_event % 2 = 0",
+        "UPDATE run_places SET first_event = first_event + 1, first_payload = first_payload + 1",
+        "UPDATE run_places SET last_event = last_event - 1, last_payload = last_payload - 1",
+        "UPDATE run_places "
+        "SET first_event = 1, last_event = 2, first_payload = 9, last_payload = 1",
+        "UPDATE run_places "
+        "SET first_event = -9223372036854775808, last_event = 9223372036854775807",
+        "UPDATE run_places SET first_payload = -9223372036854775808, last_payload = 1e18",
     ],
 )
 def test_wrong_places_hide_nothing(path, runs, edit):
@@ -71,7 +73,31 @@ def test_wrong_places_hide_nothing(path, runs, edit):
 
 
 def test_an_upgrade_gives_older_runs_the_places_that_a_flush_would_have(path, runs):
-    query = "SELECT key, min(first_event), max(last_event) FROM places GROUP BY key ORDER BY key"
+    query = (
+        "SELECT key, min(first_event), max(last_event) FROM run_places GROUP BY key ORDER BY key"
+    )
     flushed = sql(path, query)
-    sql(path, f"DROP TABLE places; {shipped()[2]}")
+    sql(path, f"DROP TABLE run_places; {shipped()[2]}")
     assert sql(path, query) == flushed
+
+
+def test_an_upgrade_leaves_a_users_table_of_places_alone(tmp_path):
+    path = tmp_path / "older"
+    with opened(path, migrations=shipped()[:2]):
+        pass
+    sql(path, "CREATE TABLE places AS SELECT 'Oslo' AS city")
+    with opened(path) as store:
+        Run("r").step(store, "value")
+    assert sql(path, "FROM places") == [("Oslo",)]
+
+
+def test_a_store_of_format_2_from_before_the_table_does_without(tmp_path):
+    path = tmp_path / "older"
+    views = shipped()[2][shipped()[2].index("CREATE OR REPLACE VIEW") :]
+    run = Run("r")
+    with opened(path, migrations=(*shipped()[:2], views)) as store:
+        run.step(store, "before")
+    with opened(path) as store:
+        run.step(store, "after")
+        assert store.audit(None).problems == ()
+        assert store.entries_of("acme", ["r"]) == {"r": run.entries}
