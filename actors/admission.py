@@ -10,7 +10,7 @@ Claimant: TypeAlias = tuple[str, str | None]
 
 
 class AdmissionQueue:
-    """Gives out places in order of arrival, before a caller's inputs are copied.
+    """Gives out places in order of arrival, before a caller's inputs are encoded.
 
     The planner enforces `max_runs` itself. This keeps the callers who wait for that small, and lets
     them withdraw.

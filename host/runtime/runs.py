@@ -1,6 +1,7 @@
 """Running, resuming, awaiting and cancelling runs."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import anyio
@@ -42,19 +43,25 @@ async def run(
     admission, claimant = system.admission, (reader.tenant, run_id)
     if run_id is not None and admission.has(claimant):  # To join a run takes no place.
         return await _launch(system, reader, program, inputs, run_id, options, wait=wait)
-    if queued := admission.is_full:
+    if admission.is_full:
+        inputs = {name: _copy(value) for name, value in inputs.items()}
         await admission.wait(claimant)
     else:
         admission.take(claimant)
     try:
-        if queued:  # The inputs are copied only now, and their owner may have changed them.
-            system.check_caller()
-            program = await resolve(flow, reader.tenant, inputs, limits=system.settings.limits)
         return await _launch(
             system, reader, program, inputs, run_id, options, wait=wait, keep_place=not wait
         )
     finally:
         admission.give_back(claimant)
+
+
+def _copy(value: object) -> object:
+    """An input as it is now, since its owner may change it while the run waits for a place."""
+    try:
+        return deepcopy(value)
+    except TypeError:  # An artifact or a read-only view, or what will be refused anyway.
+        return value
 
 
 async def _launch(

@@ -192,7 +192,7 @@ async def test_a_full_runtime_still_answers_about_runs_that_it_already_has(anyio
 
 
 @in_virtual_time
-async def test_a_caller_past_the_limit_has_nothing_copied_until_its_turn(anyio_backend, store):
+async def test_a_caller_past_the_limit_runs_with_the_inputs_that_it_gave(anyio_backend, store):
     flow, release, seen = af.Flow("held"), anyio.Event(), []
 
     @flow.step
@@ -208,4 +208,4 @@ async def test_a_caller_past_the_limit_has_nothing_copied_until_its_turn(anyio_b
         await anyio.sleep(1)
         notes.append("late")
         release.set()
-    assert seen == [["first"], ["early", "late"]]
+    assert seen == [["first"], ["early"]]

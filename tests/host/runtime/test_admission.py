@@ -85,27 +85,19 @@ async def test_bad_inputs_are_refused_without_waiting(anyio_backend, store):
     assert held.refusals == ["input.invalid"]
 
 
-@pytest.mark.parametrize(
-    ("changed", "code"),
-    [
-        ({}, "input.missing"),
-        ({"number": "one"}, "input.invalid"),
-        ({"number": 1, "other": 2}, "input.unknown"),
-    ],
-)
 @in_virtual_time
-async def test_inputs_that_are_spoilt_during_the_wait_are_refused(
-    anyio_backend, store, changed, code
-):
-    held, inputs = Held(), {"number": 1}
+async def test_a_run_that_waits_has_its_inputs_as_they_were_at_the_call(anyio_backend, store):
+    held, flow, inputs = Held(), af.Flow("pays"), {"order": {"cents": [5]}}
+    flow.step(lambda order: order, id="paid")
     async with af.open_runtime(store, max_runs=1) as runtime, anyio.create_task_group() as tasks:
         await runtime.start(held.flow, {"number": 0})
-        await held.queue(tasks, runtime.run, inputs)
+        tasks.start_soon(lambda: runtime.run(flow, inputs, run_id="waits"))
+        await anyio.sleep(0.1)
+        inputs["order"]["cents"][0] = 500
         inputs.clear()
-        inputs.update(changed)
         held.release.set()
-        await runtime.run(held.flow, {"number": 2})
-    assert (held.entered, held.refusals) == ([0, 2], [code])
+        await runtime.run(held.flow, {"number": 1})
+        assert (await runtime.get("waits")).outputs == {"paid": {"cents": [5]}}
 
 
 @in_virtual_time
