@@ -112,7 +112,7 @@ class _Actors:
     async def _watched(self, loop: Callable[[], Awaitable[None]]) -> None:
         try:
             await loop()
-        except Exception as error:
+        except* Exception as error:  # On trio, its group may hold cancellations too.
             self._system.stop(_breakdown(unwrap_group(error)))
             self._running.cancel()
 

@@ -6,6 +6,7 @@ other. So our modules can be moved without changing what a step catches from an 
 """
 
 import re
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -36,6 +37,12 @@ def stored_module(module: str) -> str:
 
 def is_ours(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "affidavit"
+
+
+def public_class(module: str, name: str) -> type | None:
+    """The class that `affidavit` exports under a stored name. It loads each at its first use."""
+    found = getattr(sys.modules[module], name, None) if module == "affidavit" else None
+    return found if isinstance(found, type) else None
 
 
 def stored_as(package: str, name: str) -> Callable[[C], C]:

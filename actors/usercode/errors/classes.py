@@ -12,7 +12,13 @@ from types import new_class
 from typing import Any, Never
 from weakref import ref
 
-from affidavit.contracts.class_names import is_ours, stored_as, stored_module, stored_name
+from affidavit.contracts.class_names import (
+    is_ours,
+    public_class,
+    stored_as,
+    stored_module,
+    stored_name,
+)
 
 _LOST = "__affidavit_lost__"
 
@@ -142,7 +148,7 @@ def _may_be_one_script(*modules: str) -> bool:
 
 def value_class(module: str, name: str) -> type | None:
     """The loaded class with that stored name, even one that a function defined."""
-    found = loaded(stored_module(module), name)
+    found = public_class(stored_module(module), name) or loaded(stored_module(module), name)
     if isinstance(found, type):
         return found
     return next(reversed(classes_named(module, name, [(object,)])), None)

@@ -14,7 +14,7 @@ from types import GenericAlias
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 from weakref import WeakValueDictionary
 
-from affidavit.contracts.class_names import is_ours, stored_name
+from affidavit.contracts.class_names import is_ours, public_class, stored_name
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.stored import instances, library
 
@@ -42,6 +42,8 @@ def _loaded(name: str) -> list[type]:
     """The loaded class with that whole name, if any: the newest, or of ours the public one."""
     if (known := _by_whole_name.get(name)) is not None:
         return [known]
+    if public := public_class(*name.rpartition(".")[::2]):
+        return [public]
     found, pending = [], list[type]([object])
     while pending:
         cls = pending.pop()

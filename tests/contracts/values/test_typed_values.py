@@ -175,6 +175,17 @@ def test_our_own_classes_are_stored_by_their_package_and_not_their_module():
 
 
 @pytest.mark.slow
+def test_a_new_process_takes_such_a_name_in_an_error_for_the_public_class():
+    script = """
+import affidavit as af, affidavit.contracts.record.events
+from affidavit.actors.usercode.errors.classes import value_class
+assert value_class("affidavit", "Call") is af.Call
+assert value_class("affidavit", "Judgment") is af.Judgment
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.slow
 def test_a_new_process_takes_such_a_name_for_the_public_class():
     values = [af.Call(tool="t", effect=af.Effect.READ, arguments={}), af.schemas.Change("1", "d")]
     script = """
