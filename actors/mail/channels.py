@@ -21,7 +21,7 @@ class InboxClosed(Exception):
 class _AsyncioChannel(Generic[T]):
     """An `asyncio.Queue` as both ends of a memory channel, with the names of trio's.
 
-    anyio's memory stream costs five times as much, which would slow a write step by a third.
+    anyio's memory stream would add a quarter to the cost of a step.
     """
 
     def __init__(self) -> None:

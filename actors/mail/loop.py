@@ -101,7 +101,7 @@ def open_task_group() -> AbstractAsyncContextManager[TaskGroup]:
 
 
 class _AsyncioTasks:
-    """anyio's task group takes 36 µs for a task and this 8, which is a seventh of a pure step.
+    """anyio's task group would add a quarter to the cost of a pure step, and a tenth to a write's.
 
     asyncio's own cancels each task only once, which a shielded wait can swallow.
     """
