@@ -152,10 +152,12 @@ async def bind(
     vault: Vault,
     edition: int,
     kept: list[Transcript],
+    is_recorded: Callable[[Ref], bool] | None = None,
 ) -> BoundCall:
     """Raises `TypeError`, as a plain function would, if the arguments don't fit.
 
-    `kept` is for the calls of one visit. It changes what they cost, and nothing else.
+    `kept` is for the calls of one visit. It changes what they cost, and nothing else. Arguments
+    that `is_recorded` knows with a secret unmasked, from before its first use, stay as they were.
     """
     members, unrecorded = binder_of(tool).members(args, kwargs)
     encoded = _encode_cut(tool, members, unrecorded, limits, vault, kept) if kept else None
@@ -164,6 +166,12 @@ async def bind(
         whole = partial(_encode, tool, members, unrecorded, limits)
         encoded = await offload(large, whole) if large else whole()
         vault.learn(encoded.secrets)
+    if is_recorded and vault.redactor.registered:
+        redactor = vault.redactor.of_edition(edition)
+        search = partial(_earlier_forms, tool, members, encoded, limits, redactor)
+        for ref, bind_as_then in (await offload(large, search)).items():
+            if is_recorded(ref):
+                return (await offload(large, partial(bind_as_then, edition)))[0]
     work = partial(_bound, tool, encoded, limits, vault.redactor, edition)
     bound, transcript = await offload(large, work) if large else work()
     if transcript:
@@ -222,6 +230,17 @@ def _encode_cut(
         return None
     vault.learn(encoded.secrets)
     return encoded if vault.redactor is earlier.redactor else None
+
+
+def _earlier_forms(
+    tool: Tool, members: Mapping[str, Any], encoded: _Encoded, limits: Limits, redactor: Redactor
+) -> dict[Ref, Callable[[int], tuple[BoundCall, object]]]:
+    if (head := encoded.earlier) is not None:
+        if not (head.redactions or redactor.redact(encoded.data)[1]):
+            return {}
+        encoded = _encode(tool, members, encoded.unrecorded, limits)
+    forms = redactor.earlier_forms(encoded.data).items()
+    return {ref: partial(_bound, tool, encoded, limits, earlier) for ref, earlier in forms}
 
 
 def _secret_names(tool: Tool, data: bytes, unrecorded: Mapping[str, Any]) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
 from affidavit.contracts.matching.incoming import MAIN, Counts
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 
@@ -115,6 +116,10 @@ class CallSite:
     @property
     def is_over(self) -> bool:
         return self.step_pass.is_over(self.inside)
+
+    def awaits(self, arguments: Ref) -> bool:
+        """Whether the record has a call from here with these arguments, yet to be asked for."""
+        return self.driver.has_record and self.driver.matcher.awaits(self.path, arguments)
 
     def caller(self) -> Hashable:
         """The task or thread that is asking, as the matcher knows it."""

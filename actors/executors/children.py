@@ -43,7 +43,7 @@ async def run_child(site: CallSite, flow: Resolvable, inputs: Mapping[str, objec
     overlooked = DRIFT_CODES if step_pass.replaying else ()
     program = await resolve(flow, token.tenant, inputs, overlooked, limits=step_pass.limits)
     inputs = await StepArtifacts(site).as_stored(inputs, program)
-    pack = step_pass.redactor.pack
+    pack = step_pass.packed
     admitted = partial(admit, program, inputs, pack, step_pass.limits, token.visibility)
     admission, payloads = await offload(is_large(inputs), admitted)
     step_pass.warn_of_redactions("a child flow's input", *payloads)

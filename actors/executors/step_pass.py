@@ -183,7 +183,7 @@ class StepPass:
 
     async def add_payload(self, data: bytes, what: str) -> Payload:
         """Redact and hash `data`, and queue it for the store. `what` names it in a warning."""
-        pack = self.redactor.pack
+        pack = self.packed
         payload = (
             await offload(True, partial(pack, data)) if len(data) > LARGE_BYTES else pack(data)
         )
@@ -192,8 +192,12 @@ class StepPass:
         self.unsent_payloads.append(payload)
         return payload
 
+    def packed(self, content: bytes | Payload) -> Payload:
+        """Any thread can call it."""
+        return self.redactor.pack_as_recorded(content, self.assignment.recorded)
+
     def pack(self, data: bytes, what: str) -> Payload:
-        payload = self.redactor.pack(data)
+        payload = self.packed(data)
         self.warn_of_redactions(what, payload)
         return payload
 

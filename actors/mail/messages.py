@@ -525,6 +525,8 @@ class RunStep:
     """For a judge, its finding but for the result."""
     calls: CallsByStep
     draws: tuple[e.Drawn, ...]
+    recorded: frozenset[Ref] = frozenset()
+    """The inputs of its recorded child flows, and in a replay all else that the step gave."""
     is_unwritten: bool = False
     """`history` may hold an outcome that is not yet in the journal, so wait until it is."""
 

@@ -1,12 +1,14 @@
 """The calls of another run that can answer this one's: a fork's parent, or a replay's source."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 from attrs import evolve
 
 from affidavit.actors.planner.state import FlowFrame
 from affidavit.contracts.matching.history import NO_HISTORY, History
 from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, within
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import NO_ORDER, enclosing_calls, may_have_written
 from affidavit.contracts.record.fold import Fold
@@ -65,6 +67,26 @@ class InheritedCalls:
             format=fold.started.format,
         )
         return NO_HISTORY if history == NO_HISTORY else history
+
+    def payloads(self, step: str, history: History) -> frozenset[Ref]:
+        """The value for `RunStep.recorded`."""
+        if history is NO_HISTORY:
+            return _NO_IDS
+        flows = (self._source or self._fold).flows
+        children = (flows[child] for child, _ in history.children if child in flows)
+        refs: list[Ref | None] = [i.value for child in children for i in child.admission.inputs]
+        if self._source and (state := self._source.steps.get(step)):
+            refs += state.output, state.error, *self._products.get(step, ())
+        return frozenset(filter(None, refs))
+
+    @cached_property
+    def _products(self) -> dict[str, list[Ref | None]]:
+        found: dict[str, list[Ref | None]] = {}
+        for product in self._source.products.values() if self._source else ():
+            made = product.event
+            ref = made.value if isinstance(made, e.ArtifactMade) else made.detail
+            found.setdefault(made.step, []).append(ref)
+        return found
 
     def inside(self, call: e.Call, *, is_new: bool) -> History:
         """The history of the calls that a tool made itself when `call` was sent before."""

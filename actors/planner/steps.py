@@ -138,6 +138,7 @@ class Steps:
                 delay_seconds=delay_seconds,
                 policy=self._policy(path, attempt),
                 history=history,
+                recorded=self._inherited.payloads(path, history),
                 is_unwritten=bool(history.calls and last and not last.answered),
                 other_steps_writes=other_steps_writes,
                 secrets=tuple(fold.secrets),

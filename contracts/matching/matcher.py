@@ -26,6 +26,7 @@ from affidavit.contracts.matching.recorded_calls import RecordedCalls
 from affidavit.contracts.matching.recorded_order import UNKNOWN_LANE, RecordedOrder, Slot
 from affidavit.contracts.matching.sequencer import Sequencer, TurnLog
 from affidavit.contracts.names import MAP_SEGMENT, parent
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.events import Call, CallState, Turn
 from affidavit.contracts.vocabulary import CallStatus, Effect
@@ -133,6 +134,9 @@ class Matcher:
 
     def has_path(self, path: str) -> bool:
         return path in self._record.paths
+
+    def awaits(self, path: str, arguments: Ref) -> bool:
+        return self._record.awaits(path, arguments)
 
     def start_order(self, incoming: IncomingCall) -> Sequence[int]:
         """The positions of a map's items. If they have been reordered, they start as they did."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 
 from affidavit.contracts.matching.differences import counterpart
 from affidavit.contracts.matching.history import (
@@ -13,6 +14,7 @@ from affidavit.contracts.matching.history import (
 )
 from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.names import CALL_SEGMENT, MAP_SEGMENT, join, last_segment, lineage, parent
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.vocabulary import Effect
 
@@ -144,6 +146,18 @@ class RecordedCalls:
         owed += () if item else self._unasked()
         states = [recorded.state for recorded in owed if recorded.must_be_asked]
         return min(states, key=lambda state: state.opened).call if states else None
+
+    def awaits(self, path: str, arguments: Ref) -> bool:
+        """Whether a call with these arguments is on record here, and has yet to be asked for."""
+        return any(not each.asked for each in self._by_arguments.get((path, arguments), ()))
+
+    @cached_property
+    def _by_arguments(self) -> dict[tuple[str, Ref], list[RecordedCall]]:
+        found: dict[tuple[str, Ref], list[RecordedCall]] = {}
+        for recorded in self.calls.values():
+            call = recorded.state.call
+            found.setdefault((call.path, call.arguments), []).append(recorded)
+        return found
 
     def skipped(self) -> tuple[str, ...]:
         return tuple(key for key, r in self.calls.items() if not r.asked and r.inherited is None)

@@ -3,15 +3,16 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from itertools import combinations
 from types import MappingProxyType
 from typing import Self
 from urllib.parse import quote, quote_plus
 
 from attrs import field, frozen
 
-from affidavit.contracts.payloads import Payload, ref_of
+from affidavit.contracts.payloads import Payload, Ref, ref_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.details import Detail, bounded
 from affidavit.contracts.secrets.editions import LATEST_EDITION, edition
@@ -31,6 +32,8 @@ MIN_LENGTH = 8
 """A shorter value would turn up in ordinary text, and its masks would give it away."""
 
 _MAX_NESTING = 6
+_MOST_LATE_SECRETS = 4
+"""With more in one value, it is tried only with all of them unknown."""
 
 
 @frozen
@@ -169,6 +172,32 @@ class Redactor:
         if isinstance(content, Payload) and not rules:
             return content
         return Payload(ref_of(data), data, rules)
+
+    def earlier_forms(self, content: bytes) -> dict[Ref, Self]:
+        """By what each would have stored, the redactors that lack some secrets in `content`.
+
+        A secret is known only from its first use, so a record can hold its value from before then.
+        A later pass must make the same payload of it, or it would no longer match that record.
+        """
+        labels = {secret.label for secret in self._registered}
+        found = sorted(labels.intersection(self.redact(bytes(content))[1])) if labels else []
+        sizes = range(1, len(found) + 1) if len(found) <= _MOST_LATE_SECRETS else [len(found)]
+        forms = {}
+        for unknown in (each for size in sizes for each in combinations(found, size)):
+            earlier = copy(self)
+            earlier._learn({k: v for k, v in self._known.items() if v.label not in unknown})
+            forms[earlier.pack(content).ref] = earlier
+        return forms
+
+    def pack_as_recorded(self, content: bytes | Payload, recorded: Collection[Ref]) -> Payload:
+        """As `pack`, unless `recorded` has only one of the content's `earlier_forms`."""
+        payload = self.pack(content)
+        if recorded and payload.redactions and payload.ref not in recorded:
+            data = content.data if isinstance(content, Payload) else content
+            for ref, earlier in self.earlier_forms(data).items():
+                if ref in recorded:
+                    return earlier.pack(content)
+        return payload
 
     def redact(self, data: bytes) -> tuple[bytes, tuple[str, ...]]:
         """A payload's JSON with its secrets masked, and the names on the new masks.

@@ -163,7 +163,8 @@ def first_event(
     unless they are `replaced`.
     """
     edition = earlier.started.redaction if earlier else edition
-    pack = redactor.of_edition(edition).pack
+    recorded = [given.value for given in earlier.started.flow.inputs] if earlier else ()
+    pack = partial(redactor.of_edition(edition).pack_as_recorded, recorded=recorded)
     packed = system.packed_plans.of(program, redactor, edition)
     admission, payloads = admit(program, inputs, pack, system.settings.limits, plan=packed.plan)
     if earlier is not None:

@@ -74,6 +74,7 @@ async def _check_and_bind(
             step_pass.services.vault,
             step_pass.token.run.redaction,
             site.visit.transcripts,
+            site.awaits if site.driver.has_record else None,
         )
         if bound.arguments.redactions:
             step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
