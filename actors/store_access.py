@@ -100,11 +100,10 @@ class StoreAccess:
     ) -> dict[str, Any]:
         """Fresh copies of outputs and inputs, by name."""
         payloads = await self.fetch(key, [ref for _, ref in refs])
-
-        def read_all() -> dict[str, Any]:
-            return {name: read(payloads[ref], types[name]) for name, ref in refs}
-
-        return await offload(True, read_all) if are_large(payloads.values()) else read_all()
+        return await offload(
+            are_large(payloads.values()),
+            lambda: {name: read(payloads[ref], types[name]) for name, ref in refs},
+        )
 
     async def record(self, key: RunKey, run_id: str) -> Record | None:
         """Another run of the tenant's, as it is stored."""

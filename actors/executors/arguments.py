@@ -121,7 +121,7 @@ class BoundCall:
         return {name: v for name, v in self.values(secrets).items() if name not in theirs}
 
     def invocation(self, context: object, secrets: Mapping[str, str]) -> Callable[[], Any]:
-        return binder_of(self.tool).invocation(self.values(secrets), context)
+        return invocation(self.tool, self.values(secrets), context)
 
     def rule_call(
         self, rule: Function, context: object = None, secrets: Mapping[str, str] | None = None
@@ -163,8 +163,7 @@ async def bind(
     encoded = _encode_cut(tool, members, unrecorded, limits, vault, kept) if kept else None
     large = encoded is None and is_large(members)
     if encoded is None:
-        whole = partial(_encode, tool, members, unrecorded, limits)
-        encoded = await offload(large, whole) if large else whole()
+        encoded = await offload(large, partial(_encode, tool, members, unrecorded, limits))
         vault.learn(encoded.secrets)
     if is_recorded and vault.redactor.registered:
         redactor = vault.redactor.of_edition(edition)
@@ -173,7 +172,7 @@ async def bind(
             if is_recorded(ref):
                 return (await offload(large, partial(bind_as_then, edition)))[0]
     work = partial(_bound, tool, encoded, limits, vault.redactor, edition)
-    bound, transcript = await offload(large, work) if large else work()
+    bound, transcript = await offload(large, work)
     if transcript:
         transcripts.keep(kept, transcript, encoded.earlier)
     return bound

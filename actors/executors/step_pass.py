@@ -183,12 +183,8 @@ class StepPass:
 
     async def add_payload(self, data: bytes, what: str) -> Payload:
         """Redact and hash `data`, and queue it for the store. `what` names it in a warning."""
-        pack = self.packed
-        payload = (
-            await offload(True, partial(pack, data)) if len(data) > LARGE_BYTES else pack(data)
-        )
-        if payload.redactions:
-            self.warn_of_redactions(what, payload)
+        payload = await offload(len(data) > LARGE_BYTES, partial(self.packed, data))
+        self.warn_of_redactions(what, payload)
         self.unsent_payloads.append(payload)
         return payload
 

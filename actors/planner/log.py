@@ -125,7 +125,6 @@ class RunLog:
 
     def __init__(self, fold: Fold, outbox: Outbox, wall_us: int, backed_up: int = 0) -> None:
         self.fold = fold
-        self.key = fold.key
         self.outbox = outbox
         self.backed_up = backed_up
         """This run's number of events in the backup that the store was restored from, or 0."""
@@ -148,7 +147,7 @@ class RunLog:
             stalled, self._stalled_us = e.RunStalled(self._stalled_us), 0
             self.emit(stalled, at_us)
         fold.apply(event, at_us)
-        self.outbox.happened(self.key, event, at_us)
+        self.outbox.happened(fold.key, event, at_us)
 
     def note(self, notices: Iterable[m.StepEvent]) -> None:
         """Emit those that are not on record yet, since a later pass would repeat them."""
@@ -159,7 +158,7 @@ class RunLog:
     def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
         """Have the store actor send `value` once all events so far are that durable."""
         self.outbox.recorder.append(sm.Ack(durability, reply, value))
-        self.outbox.stalls.note(self.key, reply)
+        self.outbox.stalls.note(self.fold.key, reply)
 
     def extend_deadlines(self, seconds: float) -> None:
         """Don't count these seconds, for which the store kept the run waiting."""

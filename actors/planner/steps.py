@@ -106,7 +106,7 @@ class Steps:
         )
         deadline = self._run.deadline(path)
         tools = frozenset(frame.program.tools[spec.id])
-        token = m.Token(self._log.key, fold.started, path, attempt, tools, visibility, deadline.at)
+        token = m.Token(fold.key, fold.started, path, attempt, tools, visibility, deadline.at)
         frame.passes[token] = self._run.passes[token] = ActivePass(
             token, frame, work, deadline, holds_slot=frame.takes_slots
         )

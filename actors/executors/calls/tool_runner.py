@@ -52,7 +52,6 @@ from affidavit.contracts.vocabulary import Cut, Effect, Mode
 
 OutcomeEvent: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
-_NO_TIMEOUT = nullcontext()
 _PUBLISH_SECONDS = 0.05
 """How often a stream under way is recorded for followers. A quick one costs only its receipt."""
 
@@ -102,7 +101,7 @@ class ToolRunner:
         self.sends += 1
         self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
         timeout = spec.timeout_seconds
-        with _NO_TIMEOUT if timeout is None else canceller.within(timeout):
+        with nullcontext() if timeout is None else canceller.within(timeout):
             outcome = await self._run_tool(granted.inside)
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()

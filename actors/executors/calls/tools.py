@@ -11,7 +11,7 @@ from affidavit.actors.executors.calls.authority import (
     check_authority,
     check_may_write,
     grant_of,
-    note_refusal,
+    noting_refusals,
 )
 from affidavit.actors.executors.calls.dispatch import CallDispatcher
 from affidavit.actors.executors.calls.open_call import OpenCall
@@ -25,7 +25,6 @@ from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import CallState, Warned
-from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode
@@ -62,7 +61,7 @@ async def _check_and_bind(
 ) -> BoundCall:
     step_pass, spec = site.step_pass, tool.spec
     await check_authority(site)
-    try:
+    with noting_refusals(site, spec.name):
         grant_of(step_pass.assignment.spec.id, step_pass.tools, tool, args)
         if spec.effect is Effect.WRITE:
             check_may_write(site, f"tool {spec.name!r}")
@@ -76,13 +75,9 @@ async def _check_and_bind(
             site.visit.transcripts,
             site.awaits if site.driver.has_record else None,
         )
-        if bound.arguments.redactions:
-            step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
+        step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
         if spec.effect is Effect.WRITE:
             site.before_write(spec.name)
-    except Refusal as refusal:
-        note_refusal(site, spec.name, refusal)
-        raise
     return bound
 
 
