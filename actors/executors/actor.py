@@ -1,7 +1,9 @@
 """The executors' loop: each step that the planner sends is run in a task of its own."""
 
 import threading
+from collections.abc import Awaitable, Mapping
 from functools import partial
+from typing import Any
 
 import anyio
 from anyio.streams.memory import MemoryObjectSendStream
@@ -10,7 +12,7 @@ from affidavit.actors.executors.call_site import CallSite, Visit, Workers, curre
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import ending_for_refusal
 from affidavit.actors.executors.endings import ending_of
-from affidavit.actors.executors.matcher_driver import MatcherDriver
+from affidavit.actors.executors.execution import Execution
 from affidavit.actors.executors.step_pass import ExecutorServices, StepPass
 from affidavit.actors.executors.vault import Vault
 from affidavit.actors.mail import loop
@@ -21,7 +23,6 @@ from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.checks import seen_calls
 from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
-from affidavit.contracts.matching.history import NO_HISTORY
 from affidavit.contracts.plans.program import Role
 from affidavit.contracts.refusals import Refusal
 
@@ -96,22 +97,25 @@ class Executors:
                 await anyio.sleep(assignment.delay_seconds)
         if assignment.is_unwritten:
             await step_pass.services.store.written(assignment.token.key)
-        driver = MatcherDriver(step_pass, step, canceller, assignment.policy, assignment.history)
-        if assignment.history is not NO_HISTORY or assignment.policy.was_cut:
-            driver.act()
-        outcome = await self._run(CallSite(step_pass, driver, Visit(step), Context, self._workers))
+        execution = Execution(step_pass, step, canceller, assignment.policy, assignment.history)
+        if execution.has_record or assignment.policy.was_cut:
+            execution.drive().act()
+        site = CallSite(step_pass, execution, Visit(step), Context, self._workers)
+        outcome = await (await self._prepare(site))
         # A thread or a blocked loop can't be stopped on time, so the clock is read on return too.
         late = canceller.expired
-        driver.code_ended()
+        if (driver := execution.driver) is not None:
+            driver.code_ended()
         await step_pass.finish_pending(interrupted=isinstance(outcome, Cancelled))
         ending = await ending_of(step_pass, driver, outcome, late=late or canceller.expired)
-        if not isinstance(ending, m.Diverged):
+        if driver is not None and not isinstance(ending, m.Diverged):
             driver.note_turns(ended=isinstance(ending, m.Returned | m.Raised))
         step_pass.close()
         del self._passes[step_pass.token]
         await step_pass.tell_planner(m.PassEnded(step_pass.token, ending))
 
-    async def _run(self, site: CallSite) -> Outcome:
+    async def _prepare(self, site: CallSite) -> Awaitable[Outcome]:
+        """Load the step's inputs, and give what runs it. No frame is left waiting for that."""
         step_pass = site.step_pass
         assignment, services, canceller = (
             step_pass.assignment,
@@ -129,17 +133,28 @@ class Executors:
             for name, states in assignment.calls:
                 tools = program.tools.get(name, {})
                 arguments[name] = await seen_calls(services.store, key, states, tools)
-            if assignment.spec.remote and self._workers and not step_pass.replaying:
-                return await self._workers.run_step(site, arguments, canceller)
-        except Refusal as refusal:  # An input can't be read, or there is no worker.
-            step_pass.end_with(await ending_for_refusal(step_pass, refusal))
-            return Cancelled(started=False)
+        except Refusal as refusal:  # An input can't be read.
+            return _refused(step_pass, refusal)
+        if assignment.spec.remote and self._workers and not step_pass.replaying:
+            return _run_on_worker(self._workers, site, arguments)
         for parameter in function.parameters:
             if parameter.role is Role.CONTEXT:
                 arguments[parameter.name] = Context(site)
         current_site.set(site)
         services.settings.instruments.tell("entered", assignment.token.key, assignment.token.step)
         work = partial(function.call, **arguments)
-        return await site.visit.run(
+        return site.visit.run(
             services.containment, work, canceller, is_async=function.is_async, depth=step_pass.depth
         )
+
+
+async def _run_on_worker(workers: Workers, site: CallSite, arguments: Mapping[str, Any]) -> Outcome:
+    try:
+        return await workers.run_step(site, arguments, site.step_pass.canceller)
+    except Refusal as no_worker:
+        return await _refused(site.step_pass, no_worker)
+
+
+async def _refused(step_pass: StepPass, refusal: Refusal) -> Outcome:
+    step_pass.end_with(await ending_for_refusal(step_pass, refusal))
+    return Cancelled(started=False)

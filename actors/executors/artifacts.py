@@ -228,7 +228,8 @@ class StepArtifacts:
             self._step_pass.end_with(m.Suspended())
             await self._site.park()
         self._step_pass.cites[artifact_id(self._run_id, event.path)] = None
-        if (driver := self._site.driver).policy.artifact_paths:
+        if self._site.execution.policy.artifact_paths:
+            driver = self._site.execution.drive()
             driver.matcher.made(event.path)
             driver.act()
         return outcome

@@ -46,8 +46,8 @@ async def on_runtime_loop(site: CallSite, work: Callable[[], Awaitable[T]]) -> T
 def from_thread(site: CallSite, work: Callable[[], Awaitable[Any]]) -> Any:
     """Block this thread until `work` has run on the runtime's loop."""
     done, thread = threading.Event(), threading.get_ident()
-    if site.driver.has_record:
-        at_end_of_work(site.driver.end_notice(thread))
+    if site.execution.has_record:
+        at_end_of_work(site.execution.end_notice(thread))
     forwarded = _ForwardedCall(site, work, thread, done.set)
     done.wait()
     return forwarded.result()

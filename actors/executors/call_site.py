@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol
 
 from attrs import define, field, frozen
 
-from affidavit.actors.executors.matcher_driver import MatcherDriver
+from affidavit.actors.executors.execution import Execution
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.executors.transcripts import Transcript
 from affidavit.actors.mail import loop
@@ -91,7 +91,7 @@ class CallSite:
     """What a call needs to know about the code that makes it. `current_site` holds it."""
 
     step_pass: StepPass
-    driver: MatcherDriver
+    execution: Execution
     visit: Visit
     context_at: Callable[["CallSite"], object]
     """Makes the `af.Context` of a tool that is called from here."""
@@ -119,7 +119,8 @@ class CallSite:
 
     def awaits(self, arguments: Ref) -> bool:
         """Whether the record has a call from here with these arguments, yet to be asked for."""
-        return self.driver.has_record and self.driver.matcher.awaits(self.path, arguments)
+        execution = self.execution
+        return execution.has_record and execution.drive().matcher.awaits(self.path, arguments)
 
     def caller(self) -> Hashable:
         """The task or thread that is asking, as the matcher knows it."""
@@ -146,7 +147,8 @@ class CallSite:
         return self.step_pass.ending is None or self.inside is not None
 
     async def tell_planner(self, message: m.FromStep | m.AboutCalls) -> None:
-        self.driver.note_turns()
+        if (driver := self.execution.driver) is not None:
+            driver.note_turns()
         await self.step_pass.tell_planner(message)
 
     async def park(self) -> NoReturn:

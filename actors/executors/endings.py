@@ -39,7 +39,7 @@ from affidavit.contracts.vocabulary import Owner, Status, StepKind
 
 
 async def ending_of(
-    step_pass: StepPass, driver: MatcherDriver, outcome: Outcome, *, late: bool
+    step_pass: StepPass, driver: MatcherDriver | None, outcome: Outcome, *, late: bool
 ) -> m.Ending:
     """The first rule that applies wins. `late` says that the step's deadline has passed."""
     decided = step_pass.ending
@@ -51,12 +51,12 @@ async def ending_of(
         return m.OutOfTime()
     if refusal := _temporary_refusal(step_pass, driver, outcome):
         return await ending_for_refusal(step_pass, refusal)
-    if step_pass.replaying and (decided or driver.policy.was_cut):
+    if step_pass.replaying and (decided or step_pass.assignment.policy.was_cut):
         return decided if isinstance(decided, m.Suspended) else m.Suspended()
     is_stopped = (decided or step_pass.parked) and (step_pass.stopped_in_time or not late)
     if is_stopped or step_pass.unknown_writes:
         return decided or m.Suspended()
-    matcher = driver.matcher if driver.is_used else None
+    matcher = driver.matcher if driver else None
     # A step that gave up on a held call has diverged, whatever it raised then.
     is_bound = matcher and (matcher.gave_up_on_held or isinstance(outcome, Value))
     if matcher and is_bound and (missed := matcher.unasked()):
@@ -78,17 +78,17 @@ async def ending_of(
 
 
 def _temporary_refusal(
-    step_pass: StepPass, driver: MatcherDriver, outcome: Outcome
+    step_pass: StepPass, driver: MatcherDriver | None, outcome: Outcome
 ) -> Refusal | None:
     """The refusal behind an error that is no fault of the step's, if a resume may get past it."""
     if not isinstance(outcome, Error) or step_pass.ending is not None:
         return None
     if isinstance(cause := unwrap_group(outcome.error), Refusal):
         # Only a limit lower than the run had can keep a step from its recorded calls so.
-        lowered = cause.code in ("value.limit", "plan.limit") and driver.is_used
+        lowered = cause.code in ("value.limit", "plan.limit")
         return (
             cause
-            if cause.code in TEMPORARY_REFUSALS or (lowered and driver.matcher.unasked())
+            if cause.code in TEMPORARY_REFUSALS or (lowered and driver and driver.matcher.unasked())
             else None
         )
     return wrong_loop(outcome.error) if step_pass.assignment.function.is_async else None

@@ -1,10 +1,6 @@
 """Connects the matcher of a step or tool to the event loop: its actions, and its one timer."""
 
-import weakref
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import anyio
 
@@ -13,7 +9,7 @@ from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.cancellation import Canceller
-from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
+from affidavit.contracts.matching.history import History, MatchPolicy
 from affidavit.contracts.matching.incoming import Action, IncomingCall
 from affidavit.contracts.matching.matcher import Matcher
 from affidavit.contracts.record.events import CallsOrdered
@@ -33,6 +29,13 @@ class Caller(Protocol):
 class MatcherDriver:
     """After any input to `matcher`, call `act` to carry out what it has decided."""
 
+    __slots__ = (
+        "_awaits_yield", "_began", "_closed", "_history", "_main_task", "_main_tasks_wait", "_now",
+        "_payloads", "_progress", "_running_thread", "_step_pass", "_timer", "_waited_in_vain",
+        "_waiting_since", "_was_given_more_time", "callers", "canceller", "matcher",
+        "paced_seconds", "path", "policy",
+    )  # fmt: skip
+
     def __init__(
         self,
         step_pass: StepPass,
@@ -40,25 +43,28 @@ class MatcherDriver:
         canceller: Canceller,
         policy: MatchPolicy,
         history: History,
-        outer: "MatcherDriver | None" = None,
+        outer: "MatcherDriver | None",
+        began: float,
     ) -> None:
         self.path = path
         self.canceller = canceller
         self.policy = policy
+        self.matcher: Matcher = Matcher(
+            step_pass.token.step,
+            path,
+            policy,
+            history,
+            step_pass.moved_writes,
+            outer.matcher if outer else None,
+        )
         self.callers: dict[IncomingCall, Caller] = {}
-        self.asked: list[str] = []
-        """The name of each tool, wait, map or child flow that the code has asked for."""
-        self.locals: dict[object, Any] = {}
-        """What integrations keep for as long as the code runs."""
         self.paced_seconds = 0.0
         """How long a replay has held its answers back."""
         self._step_pass = step_pass
         self._history = history
-        self._outer = outer
+        self._payloads: RecordedPayloads | None = None
         self._now = step_pass.services.now
-        self._began = self._now()
-        self.is_used = False
-        """Whether it has a `matcher` yet."""
+        self._began = began
         self._progress = 0
         self._main_task: object = None
         self._main_tasks_wait = _UNSEEN
@@ -68,29 +74,17 @@ class MatcherDriver:
         """The thread that got the last answer, and the wait for it to yield."""
         self._waited_in_vain = 0.0
         self._awaits_yield = self._was_given_more_time = self._closed = False
-
-    @cached_property
-    def matcher(self) -> Matcher:
-        """Made at the first call, so that code which makes none pays for none."""
-        step_pass, outer = self._step_pass, self._outer.matcher if self._outer else None
-        self.is_used = True
-        self.canceller.on_cancel = self._wake_callers
+        canceller.on_cancel = self._wake_callers
         step_pass.on_close[self.close] = None
         if outer is None:
             step_pass.on_ending = self._stop_noting
-        return Matcher(
-            step_pass.token.step,
-            self.path,
-            self.policy,
-            self._history,
-            step_pass.moved_writes,
-            outer,
-        )
 
-    @cached_property
+    @property
     def payloads(self) -> RecordedPayloads:
-        step_pass = self._step_pass
-        return RecordedPayloads(step_pass.services.store, step_pass.token.key, self._history)
+        if self._payloads is None:
+            store, key = self._step_pass.services.store, self._step_pass.token.key
+            self._payloads = RecordedPayloads(store, key, self._history)
+        return self._payloads
 
     def elapsed_us(self) -> int:
         return round((self._now() - self._began) * 10**6)
@@ -105,10 +99,6 @@ class MatcherDriver:
         """Whether that task has got further since the last turn by itself, as by a timeout."""
         wait = self._main_tasks_wait
         return wait is not _UNSEEN and wait != loop.wait_of(self._main_task)
-
-    @property
-    def has_record(self) -> bool:
-        return self._history is not NO_HISTORY
 
     def follow(self, thread: int, incoming: IncomingCall) -> None:
         """A thread got an answer. Hold the next until it yields, or for as long as in the run.
@@ -125,17 +115,6 @@ class MatcherDriver:
         """It has made its next call, or its work has ended."""
         if self._running_thread is not None and self._running_thread[0] == thread:
             self._running_thread[1].cancel()
-
-    def end_notice(self, thread: int) -> Callable[[], None]:
-        """A function by which any thread can call `thread_yielded`. It keeps no pass alive."""
-        weak = weakref.ref(self)
-
-        def tell() -> None:
-            if (driver := weak()) is not None and not driver._closed:
-                with suppress(RuntimeError):  # The runtime's loop has closed.
-                    driver._step_pass.services.soon(lambda: driver.thread_yielded(thread))
-
-        return tell
 
     def act(self) -> None:
         matcher, step_pass = self.matcher, self._step_pass
@@ -157,24 +136,17 @@ class MatcherDriver:
 
     def note_turns(self, *, ended: bool = False) -> None:
         """Queue the turns for the record, ahead of anything that depends on them."""
-        if self.is_used and (taken := self.matcher.take_turns(ended=ended)):
+        if taken := self.matcher.take_turns(ended=ended):
             self._step_pass.unsent_events.append(
                 CallsOrdered(self.path, self.policy.attempt, *taken)
             )
 
     def code_ended(self) -> None:
         """The step's or tool's code has ended."""
-        if self.is_used:
-            self.matcher.end()
-            self.act()
+        self.matcher.end()
+        self.act()
         self._stop_timer()
         self._wake_callers()
-
-    def tool_ended(self) -> None:
-        """As `code_ended`, for a tool. Its turns are recorded in case it is sent again."""
-        if self.is_used:
-            self.code_ended()
-            self.note_turns()
 
     def close(self) -> None:
         self._step_pass.on_close.pop(self.close, None)

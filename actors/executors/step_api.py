@@ -75,7 +75,7 @@ class Step:
     @property
     def calls_asked(self) -> Sequence[str]:
         """The names of all that this step's or tool's code has asked for in this pass, in order."""
-        return self._site.driver.asked
+        return self._site.execution.asked
 
     def unrecorded_tools(self) -> set[str]:
         """Those that earlier passes ran for a model without making a call."""
@@ -85,7 +85,7 @@ class Step:
 
     def local(self, make: Callable[[], T]) -> T:
         """The one `make()` of this execution of the step's or tool's code."""
-        kept = self._site.driver.locals
+        kept = self._site.execution.locals
         found: T = kept[make] if make in kept else kept.setdefault(make, make())
         return found
 

@@ -52,6 +52,7 @@ class ExecutorServices:
     loop_thread: int
     writing: dict[Canceller, m.Token] = field(factory=dict)
     """The writes whose code is executing."""
+    first_draw: threading.Lock = field(factory=threading.Lock)
 
     def on_loop(self) -> bool:
         return threading.get_ident() == self.loop_thread
@@ -111,8 +112,8 @@ def _ignore(_: m.Ending) -> None:
 
 class StepPass:
     __slots__ = (
-        "__weakref__", "_change", "_is_telling", "_told", "assignment", "canceller", "cites",
-        "closed", "depth", "ending", "entropy", "limits", "moved_writes", "on_close", "on_ending",
+        "__weakref__", "_change", "_entropy", "_is_telling", "_told", "assignment", "canceller",
+        "cites", "closed", "depth", "ending", "limits", "moved_writes", "on_close", "on_ending",
         "parked", "pending", "pending_by_key", "receivers", "replaying", "returned", "services",
         "stopped_in_time", "token", "tools", "unknown_writes", "unsent_events", "unsent_payloads",
     )  # fmt: skip
@@ -124,9 +125,6 @@ class StepPass:
         self.limits = services.settings.limits
         self.tools = assignment.program.tools[assignment.spec.id]
         self.replaying = not assignment.policy.sends
-        self.entropy = Entropy(
-            token.run.seed, token.step, assignment.draws, services.settings.now_us
-        )
         self.canceller = Canceller(token.deadline)
         """Cancels the step's code, at the nearest deadline of its `seconds` budgets or sooner."""
         self.depth = 2 if enclosing_calls(token.step) else 0
@@ -164,8 +162,21 @@ class StepPass:
         """The step's own code has ended."""
         self.closed = False
         self._change: anyio.Event | None = None
+        self._entropy: Entropy | None = None
         self._is_telling = False
         self._told: loop.Event | None = None
+
+    @property
+    def entropy(self) -> Entropy:
+        """Made at the first draw, which several threads may come to at once."""
+        if self._entropy is None:
+            token, services = self.token, self.services
+            made = Entropy(
+                token.run.seed, token.step, self.assignment.draws, services.settings.now_us
+            )
+            with services.first_draw:
+                self._entropy = self._entropy or made
+        return self._entropy
 
     @property
     def redactor(self) -> Redactor:
@@ -214,7 +225,8 @@ class StepPass:
             self._told = self._told or loop.new_event()
             await self._told.wait()
         services, payloads = self.services, tuple(self.unsent_payloads)
-        events = (*self.entropy.take_unsent(), *self.unsent_events)
+        draws = self._entropy.take_unsent() if self._entropy else ()
+        events = (*draws, *self.unsent_events)
         self.unsent_payloads, self.unsent_events, self._is_telling = [], [], True
         size = services.store.remember(self.token.key, payloads)
         try:

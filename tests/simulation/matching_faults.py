@@ -1,6 +1,6 @@
 """Faults to plant in the matcher, one for each of its rules."""
 
-from affidavit.actors.executors.calls import dispatch
+from affidavit.actors.executors.calls import recovery
 from affidavit.contracts.matching import forks, history, identification
 from affidavit.contracts.matching.failures import RecordedOutcomes, Replacements
 from affidavit.contracts.matching.forks import MovedWrites
@@ -110,7 +110,7 @@ def a_duplicate_write_is_sent_at_once(patch):
 
 
 def not_happened_counts_at_once(patch):
-    _always(patch, dispatch, "settle_left_seconds", 0.0)
+    _always(patch, recovery, "settle_left_seconds", 0.0)
 
 
 def bound_values_are_not_compared(patch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from affidavit.actors.executors.calls.dispatch import CallDispatcher
+from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.call_gate import CallGate
 from affidavit.actors.planner.log import RunLog
@@ -33,12 +33,12 @@ def answer_the_host_before_the_sync(patch):
 
 
 def resend_any_unknown_write(patch):
-    real = CallDispatcher._recover
+    real = Recovery.recover
 
-    async def recover(dispatch):
-        return await real(dispatch) if dispatch._runner.sends else None
+    async def recover(recovery):
+        return await real(recovery) if recovery._runner.sends else None
 
-    patch.setattr(CallDispatcher, "_recover", recover)
+    patch.setattr(Recovery, "recover", recover)
     patch.setattr("affidavit.actors.planner.call_gate.is_unknown_write", lambda _: False)
 
 

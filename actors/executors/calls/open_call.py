@@ -5,7 +5,7 @@ that no cancellation of the caller can come between a tool's effect and the reco
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import Any, TypeAlias, assert_never
 
@@ -30,7 +30,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.verdicts.comparison.replays import UNSURE
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect
 
-_Work: TypeAlias = Callable[[PendingCall], Coroutine[Any, Any, CallState | None]]
+_Work: TypeAlias = Callable[[PendingCall], Awaitable[m.Ruling | Value | Error | None]]
 
 _SHORTEST_PAUSE_SECONDS = 0.002
 
@@ -44,7 +44,7 @@ class OpenCall(ABC):
 
     def __init__(self, site: CallSite, incoming: IncomingCall) -> None:
         self.site, self.incoming = site, incoming
-        self.step_pass, self.driver = site.step_pass, site.driver
+        self.step_pass, self.driver = site.step_pass, site.execution.drive()
         self.pending: PendingCall | None = None
         self.outcome: Value | Error | None = None
         self.count = 0
@@ -60,7 +60,7 @@ class OpenCall(ABC):
         self._main_task_moved_on = False
 
     @abstractmethod
-    async def send(self, pending: PendingCall) -> m.Ruling | Value | Error:
+    def send(self, pending: PendingCall) -> Awaitable[m.Ruling | Value | Error]:
         """Make the call. A refusal that it raises stops the pass for now."""
 
     # In the caller's task
@@ -69,7 +69,7 @@ class OpenCall(ABC):
         """Ask, wait and return the outcome. A write that is cancelled under way ends the pass."""
         await self.ask()
         try:
-            await self.wait_until(lambda: self.incoming.phase is Phase.DELIVERING)
+            await self.wait_until(self.is_delivering)
         except BaseException:
             self.leave()
             raise
@@ -85,7 +85,7 @@ class OpenCall(ABC):
             await site.park()
         incoming.caller, incoming.at_us = site.caller(), driver.elapsed_us()
         driver.callers[incoming] = self
-        driver.asked.append(incoming.tool)
+        site.execution.asked.append(incoming.tool)
         if incoming.caller is MAIN or incoming.streams:
             driver.watch(None)  # This call's turns, or its chunks, are what moves it on.
         elif site.visit.outer is None and len(driver.callers) == 1:
@@ -120,6 +120,9 @@ class OpenCall(ABC):
             finally:
                 self.waiter = None
 
+    def is_delivering(self) -> bool:
+        return self.incoming.phase is Phase.DELIVERING
+
     def take_outcome(self) -> Any:
         waited_us = (
             self.driver.elapsed_us() - self.incoming.at_us if self._main_task_moved_on else 0
@@ -140,7 +143,7 @@ class OpenCall(ABC):
         step_pass, incoming, over = self.step_pass, self.incoming, self.site.is_over
         if not over and self.pending is None and self._is_unknown_write():
             # Started only so that `reconcile` runs. Stopping it below prevents a resend.
-            self._start(self._send_and_load)
+            self._start(self.send)
         if (pending := self.pending) is not None:
             outlives_step = step_pass.returned and pending.serves_a_write
             if not (pending.finished or outlives_step or incoming.from_record):
@@ -170,7 +173,7 @@ class OpenCall(ABC):
     def carry_out(self, action: Action) -> None:
         match action:
             case Action.SEND:
-                self._start(self._send_and_load)
+                self._start(self.send)
             case Action.RECALL:
                 self._start(self._recall)
             case Action.DELIVER:
@@ -192,9 +195,7 @@ class OpenCall(ABC):
 
     def _start(self, work: _Work) -> None:
         site, step_pass, incoming = self.site, self.step_pass, self.incoming
-        if step_pass.closed or (
-            work == self._send_and_load and (site.is_over or not site.may_begin)
-        ):
+        if step_pass.closed or (work == self.send and (site.is_over or not site.may_begin)):
             return
         earlier = step_pass.pending_by_key.get(incoming.key)
         pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside)
@@ -207,7 +208,8 @@ class OpenCall(ABC):
             await earlier.wait()
         state = None
         try:
-            state = await work(pending)
+            if (ruling := await work(pending)) is not None:
+                state = await self._apply_ruling(ruling, pending)
             if incoming.slot is not None:
                 await self._let_timeouts_fire(pending)
         except Refusal as refusal:
@@ -242,10 +244,7 @@ class OpenCall(ABC):
             recorded is not None and recorded.inherited is None and is_unknown_write(recorded.state)
         )
 
-    async def _send_and_load(self, pending: PendingCall) -> CallState | None:
-        return await self._apply_ruling(await self.send(pending), pending)
-
-    async def _recall(self, pending: PendingCall) -> CallState | None:
+    async def _recall(self, pending: PendingCall) -> m.Ruling:
         incoming, recorded = self.incoming, self.incoming.recorded
         assert recorded is not None and incoming.call is not None
         ruling: m.Ruling = m.Recorded(recorded.state)
@@ -260,7 +259,7 @@ class OpenCall(ABC):
             ruling = await reply.wait()
         if incoming.pace_us:
             await self._pace(pending, recorded.state)
-        return await self._apply_ruling(ruling, pending)
+        return ruling
 
     async def _apply_ruling(
         self, ruling: m.Ruling | Value | Error, pending: PendingCall

@@ -32,7 +32,7 @@ def has_other_work(site: CallSite, callers: Container[object], *, in_threads: in
     me, busy = loop.current_task(), 0
     for task, context, frames in _trio_tasks() if loop.on_trio() else _asyncio_tasks():
         theirs = context.get(current_site) if context is not None else None
-        if task is not me and theirs is not None and theirs.driver is site.driver:
+        if task is not me and theirs is not None and theirs.execution is site.execution:
             busy += not (task in callers or any(map(_only_waits, frames)))
     return busy > in_threads
 

@@ -1,6 +1,6 @@
 """One send of a granted call: running the tool's code, and reporting its outcome to the planner."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import aclosing, nullcontext
 from functools import lru_cache, partial
@@ -14,7 +14,7 @@ from affidavit.actors.executors.arguments import BoundCall
 from affidavit.actors.executors.call_site import CallSite, Visit, Workers, current_site
 from affidavit.actors.executors.calls.simulation import simulation
 from affidavit.actors.executors.divergence import stop_at_refusal
-from affidavit.actors.executors.matcher_driver import MatcherDriver
+from affidavit.actors.executors.execution import Execution
 from affidavit.actors.executors.step_pass import PendingCall, StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
@@ -35,7 +35,7 @@ from affidavit.actors.usercode.errors.payloads import (
     unwrap_group,
     was_lost,
 )
-from affidavit.contracts.budgets import NO_COST, Cost, retry_after_worker_loss
+from affidavit.contracts.budgets import NO_COST, Cost, Retry, retry_after_worker_loss
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join
@@ -52,6 +52,8 @@ from affidavit.contracts.vocabulary import Cut, Effect, Mode
 
 OutcomeEvent: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
+_NO_TIMEOUT = nullcontext()
+_RESENDS = Retry()
 _PUBLISH_SECONDS = 0.05
 """How often a stream under way is recorded for followers. A quick one costs only its receipt."""
 
@@ -73,8 +75,8 @@ class ToolRunner:
         self.late: Reply[m.Recorded | None] | None = None
         """Set while the code of a write that was given up on is still running."""
         self.simulated = site.step_pass.token.run.mode is Mode.DRY_RUN
-        self._site, self._step_pass, self._services = site, site.step_pass, site.step_pass.services
-        self._pending, self._call, self._bound, self._tool = pending, call, bound, bound.tool
+        self.site, self.step_pass, self._services = site, site.step_pass, site.step_pass.services
+        self.pending, self.call, self.bound, self.tool = pending, call, bound, bound.tool
         self._workers = None if self.simulated or not bound.tool.spec.remote else site.workers
         is_write = call.effect is Effect.WRITE
         self.lease_us = self._workers.lease_us if self._workers and is_write else 0
@@ -85,23 +87,38 @@ class ToolRunner:
         self._live_buffer = live_buffer
         self._chunks: StreamBuffer | None = None
 
+    @property
+    def retry(self) -> Retry:
+        return self.tool.spec.retry or _RESENDS
+
+    async def back_off(self) -> bool:
+        """Pause between two sends. Says whether the next may still be made."""
+        await self.sleep(self.retry.pause_after(self.sends))
+        return not self.pending.is_stopped and self.site.may_begin
+
+    async def sleep(self, seconds: float) -> bool:
+        """Says whether it slept to the end."""
+        with self.pending.canceller.scope() as scope:
+            await anyio.sleep(seconds)
+        return not scope.cancelled_caught
+
     async def execute(self, granted: m.Granted) -> m.Recorded:
         """Run the tool once, and return when its outcome is recorded."""
-        pending, spec, canceller = self._pending, self._tool.spec, self._pending.canceller
+        pending, spec, canceller = self.pending, self.tool.spec, self.pending.canceller
         self._was_unknown = self.state is not None and is_unknown_write(self.state)
         self.state = granted.state
         if granted.maybe_sent_before_restore:
-            return await self.report_outcome(e.CallUnknown(self._call.id, Cut.RESTORED))
+            return await self.report_outcome(e.CallUnknown(self.call.id, Cut.RESTORED))
         if spec.effect is Effect.WRITE:
-            self._services.writing[canceller] = self._step_pass.token
+            self._services.writing[canceller] = self.step_pass.token
         pending.dispatched = pending.dispatched or not pending.is_stopped
         pending.parked_inside = False
         for state in filter(may_have_written, granted.inside.calls):
             pending.writes_inside[state.call.id] = None
         self.sends += 1
-        self._step_pass.publish_content(self._call, "arguments", self._bound.arguments)
+        self.step_pass.publish_content(self.call, "arguments", self.bound.arguments)
         timeout = spec.timeout_seconds
-        with nullcontext() if timeout is None else canceller.within(timeout):
+        with _NO_TIMEOUT if timeout is None else canceller.within(timeout):
             outcome = await self._run_tool(granted.inside)
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()
@@ -121,91 +138,92 @@ class ToolRunner:
 
     async def reconcile(self, canceller: Canceller) -> Outcome:
         """Run the tool's `reconcile`. It must see the present, so all its reads are sent."""
-        rule = self._tool.reconcile
+        rule = self.tool.reconcile
         assert rule is not None
         site = self._site_for_tool(NO_HISTORY, canceller, RECONCILE_SEGMENT)
         site = evolve(site, salt=f"@{self._services.settings.now_us()}")
-        return await self._run(site, partial(self._bound.rule_call, rule), canceller, rule.is_async)
+        return await self._run(site, partial(self.bound.rule_call, rule), canceller, rule.is_async)
 
     async def receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:
-        returns, step_pass = self._tool.function.returns, self._step_pass
-        annotation = GenericAlias(list, returns) if self._tool.streams else returns
+        returns, step_pass = self.tool.function.returns, self.step_pass
+        annotation = GenericAlias(list, returns) if self.tool.streams else returns
         if streamed and self._chunks:
             data = dumps(self._chunks.trees)
         else:
             writing = partial(write, value, annotation, path="result", limits=step_pass.limits)
             data = await offload(is_large(value), writing)
-        result = await step_pass.add_payload(data, f"a result of {self._call.tool}")
-        step_pass.publish_content(self._call, "result", result)
+        result = await step_pass.add_payload(data, f"a result of {self.call.tool}")
+        step_pass.publish_content(self.call, "result", result)
         cost, estimated = self._cost(lambda: read(data, annotation) if streamed else value)
-        return e.CallReceipt(self._call.id, result.ref, cost, estimated, by)
+        return e.CallReceipt(self.call.id, result.ref, cost, estimated, by)
 
     async def report_outcome(self, outcome: OutcomeEvent, *, executing: bool = False) -> m.Recorded:
         """Have the outcome recorded. `executing` says that the tool's code is still running."""
         if self._may_be_running and isinstance(outcome, e.CallUnknown):
             outcome = evolve(outcome, lease_us=self.lease_us)
         reply: Reply[m.Recorded] = Reply()
-        step_pass = self._step_pass
+        step_pass = self.step_pass
         await step_pass.tell_planner(m.CallEnded(step_pass.token.key, outcome, executing, reply))
         recorded = await reply.wait()
         self.state = recorded.state
         if is_unknown_write(recorded.state):
-            step_pass.unknown_writes[self._call.id] = None
+            step_pass.unknown_writes[self.call.id] = None
         else:
-            step_pass.unknown_writes.pop(self._call.id, None)
+            step_pass.unknown_writes.pop(self.call.id, None)
         return recorded
 
-    async def _run_tool(self, inside: History) -> Outcome:
-        step_pass, canceller = self._step_pass, self._pending.canceller
+    def _run_tool(self, inside: History) -> Awaitable[Outcome]:
+        step_pass, canceller = self.step_pass, self.pending.canceller
         site = self._site_for_tool(inside, canceller)
         if self.simulated:
             work, is_async = simulation(
-                self._bound, step_pass.assignment.simulators, step_pass.limits
+                self.bound, step_pass.assignment.simulators, step_pass.limits
             )
-            return await self._run(site, lambda *_: work, canceller, is_async, with_secrets=False)
+            return self._run(site, lambda *_: work, canceller, is_async, with_secrets=False)
         if self._workers is None:
-            return await self._run(site, self._invocation, canceller, self._tool.function.is_async)
+            return self._run(site, self._invocation, canceller, self.tool.function.is_async)
+        return self._run_remotely(self._workers, site)
+
+    async def _run_remotely(self, workers: Workers, site: CallSite) -> Outcome:
         current_site.set(site)
         try:
-            outcome, self._may_be_running = await self._run_on_worker(self._workers, site)
+            outcome, self._may_be_running = await self._run_on_worker(workers, site)
         finally:
-            site.driver.tool_ended()
+            site.execution.tool_ended()
         self._chunks = None
-        if self._tool.streams and isinstance(outcome, Value):
+        if self.tool.streams and isinstance(outcome, Value):
             self._chunks = self._live_buffer or StreamBuffer()
             invoke = partial(as_stream, outcome.value)
-            await self._chunks.drain(invoke, step_pass, self._call, self._tool)
+            await self._chunks.drain(invoke, self.step_pass, self.call, self.tool)
         return outcome
 
     async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
         try:
-            receiver = self._step_pass.tools[self._call.tool].receiver
-            arguments = self._bound.for_worker(receiver, self._secrets())
+            receiver = self.step_pass.tools[self.call.tool].receiver
+            arguments = self.bound.for_worker(receiver, self._secrets())
         except Refusal as unreadable:
             return Error(ToolError(unreadable.message)), False
         try:
-            return await workers.run_tool(site, arguments, self._pending.canceller)
+            return await workers.run_tool(site, arguments, self.pending.canceller)
         except Refusal as no_worker:
-            await stop_at_refusal(self._step_pass, no_worker)
-            self._pending.stop(Cut.STOPPED)
+            await stop_at_refusal(self.step_pass, no_worker)
+            self.pending.stop(Cut.STOPPED)
             return Cancelled(started=False), False
 
     def _site_for_tool(self, history: History, canceller: Canceller, *segments: str) -> CallSite:
-        site, outer = self._site, self._site.driver
-        path = "/".join((join(self._call.path, CALL_SEGMENT + self._call.id), *segments))
+        site, outer = self.site, self.site.execution.drive()
+        path = "/".join((join(self.call.path, CALL_SEGMENT + self.call.id), *segments))
         policy = _policy_in_tool(outer.policy.sends, outer.policy.fresh, outer.policy.repeats)
-        driver = MatcherDriver(self._step_pass, path, canceller, policy, history, outer)
-        self._services.settings.instruments.tell(
-            "entered", self._step_pass.token.key, self._call.id
-        )
+        execution = Execution(self.step_pass, path, canceller, policy, history, outer)
+        self._services.settings.instruments.tell("entered", self.step_pass.token.key, self.call.id)
         return CallSite(
             site.step_pass,
-            driver,
+            execution,
             Visit(path),
             site.context_at,
             site.workers,
-            self._call,
-            self._pending,
+            self.call,
+            self.pending,
         )
 
     async def _run(
@@ -219,40 +237,40 @@ class ToolRunner:
     ) -> Outcome:
         current_site.set(site)
         try:
-            large = len(self._bound.arguments.data) > LARGE_BYTES
+            large = len(self.bound.arguments.data) > LARGE_BYTES
             secrets = self._secrets() if with_secrets else {}
             work = await offload(large, partial(work_for, site.context_at(site), secrets))
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
-        depth = 2 if self._site.inside else self._step_pass.depth + 1
+        depth = 2 if self.site.inside else self.step_pass.depth + 1
         outcome = await site.visit.run(
             self._services.containment, work, canceller, is_async=is_async, depth=depth
         )
-        site.driver.tool_ended()
+        site.execution.tool_ended()
         if is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
-            await stop_at_refusal(self._step_pass, mismatch)
-            self._pending.stop(Cut.STOPPED)
+            await stop_at_refusal(self.step_pass, mismatch)
+            self.pending.stop(Cut.STOPPED)
             return Cancelled()
         return outcome
 
     def _secrets(self) -> dict[str, str]:
         """Looked up at each send, since a value may have been rotated."""
-        return self._services.vault.reveal_all(self._bound.secrets_to_send())
+        return self._services.vault.reveal_all(self.bound.secrets_to_send())
 
     def _invocation(self, context: object, secrets: Mapping[str, str]) -> Callable[[], Any]:
         run_tool = self._services.settings.run_tool
-        invoke = partial(run_tool, self._tool, self._call, self._bound.invocation(context, secrets))
-        if not self._tool.streams:
+        invoke = partial(run_tool, self.tool, self.call, self.bound.invocation(context, secrets))
+        if not self.tool.streams:
             return invoke
         self._chunks = self._live_buffer or StreamBuffer()
-        return partial(self._chunks.drain, invoke, self._step_pass, self._call, self._tool)
+        return partial(self._chunks.drain, invoke, self.step_pass, self.call, self.tool)
 
     async def _outcome_event(self, outcome: Outcome, *, last: bool = False) -> OutcomeEvent:
-        call, pending = self._call, self._pending
+        call, pending = self.call, self.pending
         match outcome:
             case Value(value):
                 try:
-                    streamed = self._tool.streams and not self.simulated
+                    streamed = self.tool.streams and not self.simulated
                     return await self.receipt(value, streamed=streamed)
                 except Exception as unstorable:
                     return await self._failure(unstorable, Cut.ERROR, harmless=False, last=True)
@@ -270,21 +288,21 @@ class ToolRunner:
         return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=False, last=last)
 
     def _timeout(self) -> TimeoutError:
-        spec = self._tool.spec
+        spec = self.tool.spec
         return TimeoutError(f"{spec.name} took more than its {spec.timeout_seconds} seconds")
 
     def _is_harmless(self, error: BaseException) -> bool:
         """A tool can't say that nothing happened when a write inside it may have."""
         if self.simulated:
             return True
-        declared = says_nothing_happened(unwrap_group(error), self._tool.raises)
-        return declared and not self._pending.writes_inside
+        declared = says_nothing_happened(unwrap_group(error), self.tool.raises)
+        return declared and not self.pending.writes_inside
 
     def _cost(self, result: Callable[[], Any]) -> tuple[Cost, bool]:
         """What to charge, and whether any of that is a guess."""
-        reserve, rule = self.reserve, self._tool.cost
+        reserve, rule = self.reserve, self.tool.cost
         if rule is None:
-            return reserve, self._call.effect is Effect.MODEL and reserve != NO_COST
+            return reserve, self.call.effect is Effect.MODEL and reserve != NO_COST
         try:
             cost = rule(result())
         except (Exception, SystemExit):
@@ -304,13 +322,13 @@ class ToolRunner:
     async def _failure(
         self, error: BaseException, cut: Cut, *, harmless: bool, last: bool
     ) -> OutcomeEvent:
-        call = self._call
-        record = record_error(error, self._tool)
-        detail = await self._step_pass.add_payload(record, f"an error of {call.tool}")
+        call = self.call
+        record = record_error(error, self.tool)
+        detail = await self.step_pass.add_payload(record, f"an error of {call.tool}")
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
             return e.CallUnknown(call.id, cut, detail.ref)
         retry, seen = (
-            self._tool.spec.retry,
+            self.tool.spec.retry,
             self._live_buffer is not None and self._live_buffer.trees,
         )
         retry = retry_after_worker_loss(retry) if was_lost(error) else retry
@@ -324,18 +342,16 @@ class ToolRunner:
     async def _chunks_so_far(self) -> str | None:
         if self._live_buffer is None or not self._live_buffer.trees:
             return None
-        return (await self._step_pass.add_payload(dumps(self._live_buffer.trees), "a stream")).ref
+        return (await self.step_pass.add_payload(dumps(self._live_buffer.trees), "a stream")).ref
 
     async def _keep_late_outcome(
         self, late: "Future[Value | Error]", reply: Reply[m.Recorded | None]
     ) -> None:
         """Wait for a write whose code could not be stopped, and record how it ended."""
         event = await self._outcome_event(await wait_for_late(late), last=True)
-        self._services.writing.pop(self._pending.canceller, None)
+        self._services.writing.pop(self.pending.canceller, None)
         if isinstance(event, e.CallUnknown):
-            await self._services.planner.send(
-                m.ToolExited(self._step_pass.token.key, self._call.id)
-            )
+            await self._services.planner.send(m.ToolExited(self.step_pass.token.key, self.call.id))
             reply.send(None)
         else:
             reply.send(await self.report_outcome(event))

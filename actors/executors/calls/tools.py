@@ -1,6 +1,6 @@
 """A call to a tool, whole or as a stream."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from typing import Any
 
 from attrs import evolve
@@ -13,18 +13,18 @@ from affidavit.actors.executors.calls.authority import (
     grant_of,
     noting_refusals,
 )
-from affidavit.actors.executors.calls.dispatch import CallDispatcher
+from affidavit.actors.executors.calls.dispatch import dispatch
 from affidavit.actors.executors.calls.open_call import OpenCall
-from affidavit.actors.executors.calls.tool_runner import StreamBuffer
+from affidavit.actors.executors.calls.tool_runner import StreamBuffer, ToolRunner
 from affidavit.actors.executors.object_labels import receiver_of
 from affidavit.actors.executors.outcomes import result_type, stored_type
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
-from affidavit.contracts.matching.incoming import Action, IncomingCall, Phase, Receiver
+from affidavit.contracts.matching.incoming import Action, IncomingCall, Receiver
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.record.events import CallState, Warned
+from affidavit.contracts.record.events import Call, CallState, Warned
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode
@@ -73,7 +73,7 @@ async def _check_and_bind(
             step_pass.services.vault,
             step_pass.token.run.redaction,
             site.visit.transcripts,
-            site.awaits if site.driver.has_record else None,
+            site.awaits if site.execution.has_record else None,
         )
         step_pass.warn_of_redactions(f"the arguments of {spec.name}", bound.arguments)
         if spec.effect is Effect.WRITE:
@@ -126,8 +126,8 @@ class _ToolCall(OpenCall):
             self.step_pass.unsent_events.append(Warned("call.object_changed", summary))
         super().carry_out(action)
 
-    async def send(self, pending: PendingCall) -> m.Ruling:
-        incoming, call, bound = self.incoming, self.incoming.call, self.bound
+    def send(self, pending: PendingCall) -> Awaitable[m.Ruling]:
+        incoming, call = self.incoming, self.incoming.call
         assert call is not None
         recorded = (
             incoming.recorded.state
@@ -138,21 +138,25 @@ class _ToolCall(OpenCall):
             call.effect is Effect.WRITE or recorded.approved or not recorded.tries
         )
         if recorded and pinned and recorded.call.arguments != call.arguments:
-            # `identity` lets arguments vary. What was approved, or sent before, is what is sent.
-            call, ref = recorded.call, recorded.call.arguments
-            stored = await self.step_pass.services.store.fetch(self.step_pass.token.key, [ref])
-            bound = evolve(bound, arguments=Payload(ref, stored[ref]))
+            return self._send_as_recorded(pending, recorded)
+        return self._dispatch(pending, call, self.bound, recorded)
+
+    async def _send_as_recorded(self, pending: PendingCall, recorded: CallState) -> m.Ruling:
+        """`identity` lets arguments vary. What was approved, or sent before, is what is sent."""
+        ref = recorded.call.arguments
+        stored = await self.step_pass.services.store.fetch(self.step_pass.token.key, [ref])
+        bound = evolve(self.bound, arguments=Payload(ref, stored[ref]))
+        return await self._dispatch(pending, recorded.call, bound, recorded)
+
+    def _dispatch(
+        self, pending: PendingCall, call: Call, bound: BoundCall, recorded: CallState | None
+    ) -> Awaitable[m.Ruling]:
         if self.site.unrecorded_tools:
             call = evolve(call, unrecorded_tools=self.site.unrecorded_tools)
-        first = (
-            incoming.duplicate_of.key
-            if incoming.duplicate_of and incoming.duplicate_of.happened
-            else None
-        )
-        repeats = recorded.repeats if recorded else first
-        return await CallDispatcher(
-            self.site, pending, call, bound, recorded, repeats, self.live_buffer
-        ).send()
+        twin = self.incoming.duplicate_of
+        first = twin.key if twin and twin.happened else None
+        runner = ToolRunner(self.site, pending, call, bound, recorded, self.live_buffer)
+        return dispatch(runner, recorded.repeats if recorded else first)
 
 
 class _Stream(_ToolCall):
@@ -173,7 +177,7 @@ class _Stream(_ToolCall):
             return True
         self.driver.matcher.ready(incoming)
         self.driver.act()
-        await self.wait_until(lambda: incoming.phase is Phase.DELIVERING)
+        await self.wait_until(self.is_delivering)
         return False
 
     def _has_chunk(self) -> bool:

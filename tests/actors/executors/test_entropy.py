@@ -1,11 +1,14 @@
 """`ctx.now`, `uuid`, `random` and `sleep` give a step the same world on every pass."""
 
+import threading
 from datetime import UTC, timedelta
 
 import anyio
 import pytest
 
 import affidavit as af
+from affidavit.actors.executors import step_pass
+from affidavit.actors.usercode.entropy import Entropy
 from tests.actors.planner.budgets.rigs import assert_replays, ending, noting
 from tests.event_loops import in_virtual_time
 
@@ -186,3 +189,23 @@ async def test_a_sleep_until_a_moment_that_has_passed_says_what_is_wrong(runtime
     run = await runtime.run(flow)
     assert ending(run)[0] == "failed"
     assert "seconds=-1" in run.failure.message
+
+
+@pytest.mark.anyio
+async def test_threads_that_make_a_steps_first_draws_together_all_have_theirs_recorded(
+    store, monkeypatch
+):
+    flow, together = af.Flow("draws"), threading.Barrier(2, timeout=30)
+
+    def made_by_both(*arguments):
+        together.wait()
+        return Entropy(*arguments)
+
+    @flow.step
+    async def work(ctx: af.Context) -> list[str]:
+        return await ctx.map(lambda _: ctx.now().isoformat(), [1, 2])
+
+    monkeypatch.setattr(step_pass, "Entropy", made_by_both)
+    async with af.open_runtime(store) as runtime:
+        run = await runtime.run(flow)
+    assert (run.status, run.entropy.clock) == ("accepted", 2)
