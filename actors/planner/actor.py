@@ -2,6 +2,8 @@
 
 import itertools
 from collections import deque
+from collections.abc import Callable
+from typing import Any, get_args
 
 from attrs import define
 
@@ -11,6 +13,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.log import Outbox, RunLog
 from affidavit.actors.planner.run import OwnedRun
+from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.state import StepSlots
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
@@ -62,7 +65,7 @@ class Planner:
                 for message in await (
                     self._until_timer() if slots.timers else inbox.receive_batch()
                 ):
-                    self._handle(message)
+                    _HANDLERS[type(message)](self, message)
                 if slots.timers:
                     slots.run_due_timers(loop.now())
                 self._follow_up()
@@ -78,85 +81,69 @@ class Planner:
             return await self._inboxes.planner.receive_batch()
         return []
 
-    def _handle(self, message: m.ToPlanner) -> None:
-        match message:
-            case m.FromPass():
-                self._from_pass(message)
-            case m.CallEnded():
-                self._changing(message.key).record_outcome(message)
-            case _ if isinstance(message, m.FromStep):
-                self._from_step(message)
-            case m.OfferPayloads():
-                if message.key in self._runs:
-                    self._outbox.offer(message.key, message.payloads)
-            case m.PassOn():
-                self._outbox.recorder.append(message.request)
-            case m.SendHeld():
-                self._outbox.stop_holding()
-            case m.AskStore():
-                self._outbox.recorder.append(message.request)
-                self._outbox.stalls.note(message.key, message.request.reply)
-            case m.WillReconcile():
-                self._changing(message.key).will_reconcile(message.call)
-            case m.ToolExited():
-                self._changing(message.key).exited(message.call)
-            case m.Decided():
-                self._changing(message.key).decided(message)
-            case m.CannotVerify() if message.key in self._runs:
-                self._changing(message.key).cannot_verify(message)
-            case m.CannotVerify():
-                pass
-            case m.CheckEnded() | m.GuardsEnded():
-                scheduler = (
-                    self._changing(message.key).scheduler if message.key in self._runs else None
-                )
-                if scheduler is not None and isinstance(message, m.CheckEnded):
-                    scheduler.checks.checked(message)
-                elif scheduler is not None and isinstance(message, m.GuardsEnded):
-                    scheduler.gate.guarded(message)
-            case m.StoreStalled():
-                for key in message.keys:
-                    if key in self._runs and (scheduler := self._runs[key].scheduler):
-                        scheduler.extend_deadlines(message.seconds)
-            case m.RunLoaded():
-                self._take_over(message.key)
-            case m.Shutdown():
-                self._shut_down(message.reply)
-            case _:
-                self._from_host(message)
-
     def _from_pass(self, sent: m.FromPass) -> None:
         key = sent.token.key
         if sent.payloads and (run := self._runs.get(key)):
             self._outbox.offer(key, sent.payloads)
             if run.scheduler and (by := run.scheduler.run.passes.get(sent.token)):
                 by.keep_for_guards(sent.payloads)
-        if sent.events and key in self._runs and (scheduler := self._changing(key).scheduler):
+        if sent.events and (scheduler := self._scheduler(key)):
             scheduler.steps.record_events(sent.token, sent.events)
         if sent.message is not None:
-            self._handle(sent.message)
+            _HANDLERS[type(sent.message)](self, sent.message)
 
     def _from_step(self, message: m.FromStep) -> None:
-        key = message.token.key
-        scheduler = self._changing(key).scheduler if key in self._runs else None
-        match message:
-            case _ if scheduler is None:
-                if not isinstance(message, m.PassEnded | m.CallStuck | m.Revoke):
-                    message.reply.send(m.Parked())
-            case m.PassEnded():
-                scheduler.steps.ended(message)
-            case m.ProposeCall() | m.ReuseCall() | m.RefuseCall():
-                scheduler.gate.propose(scheduler.run.passes.get(message.token), message)
-            case m.RecordProduct():
-                scheduler.steps.record_product(message)
-            case m.FindArtifact():
-                scheduler.steps.find_artifact(message)
-            case m.RunChild():
-                scheduler.children.start(message)
-            case m.CallStuck():
-                scheduler.gate.stuck(message.path)
-            case m.Revoke():
-                scheduler.revoke(message)
+        if scheduler := self._scheduler(message.token.key):
+            _STEP_HANDLERS[type(message)](scheduler, message)
+        elif not isinstance(message, m.PassEnded | m.CallStuck | m.Revoke):
+            message.reply.send(m.Parked())
+
+    def _call_ended(self, message: m.CallEnded) -> None:
+        self._changing(message.key).record_outcome(message)
+
+    def _will_reconcile(self, message: m.WillReconcile) -> None:
+        self._changing(message.key).will_reconcile(message.call)
+
+    def _tool_exited(self, message: m.ToolExited) -> None:
+        self._changing(message.key).exited(message.call)
+
+    def _check_ended(self, message: m.CheckEnded) -> None:
+        if scheduler := self._scheduler(message.key):
+            scheduler.checks.checked(message)
+
+    def _guards_ended(self, message: m.GuardsEnded) -> None:
+        if scheduler := self._scheduler(message.key):
+            scheduler.gate.guarded(message)
+
+    def _decided(self, message: m.Decided) -> None:
+        self._changing(message.key).decided(message)
+
+    def _cannot_verify(self, message: m.CannotVerify) -> None:
+        if message.key in self._runs:
+            self._changing(message.key).cannot_verify(message)
+
+    def _offer_payloads(self, message: m.OfferPayloads) -> None:
+        if message.key in self._runs:
+            self._outbox.offer(message.key, message.payloads)
+
+    def _ask_store(self, message: m.AskStore) -> None:
+        self._outbox.recorder.append(message.request)
+        self._outbox.stalls.note(message.key, message.request.reply)
+
+    def _pass_on(self, message: m.PassOn) -> None:
+        self._outbox.recorder.append(message.request)
+
+    def _send_held(self, _: m.SendHeld) -> None:
+        self._outbox.stop_holding()
+
+    def _store_stalled(self, message: m.StoreStalled) -> None:
+        for key in message.keys:
+            if key in self._runs and (scheduler := self._runs[key].scheduler):
+                scheduler.extend_deadlines(message.seconds)
+
+    def _scheduler(self, key: RunKey) -> Scheduler | None:
+        """That of a run which executes here. The run is noted as by `_changing`."""
+        return self._changing(key).scheduler if key in self._runs else None
 
     def _changing(self, key: RunKey) -> OwnedRun:
         """The run, noted so that `_follow_up` looks at it after this batch."""
@@ -299,7 +286,8 @@ class Planner:
             loading.refusal = refusal
         await self._inboxes.planner.send(m.RunLoaded(key))
 
-    def _take_over(self, key: RunKey) -> None:
+    def _take_over(self, message: m.RunLoaded) -> None:
+        key = message.key
         loaded = self._loading.pop(key)
         stored, refusal = loaded.stored, loaded.refusal
         if stored.entries and refusal is None:
@@ -316,12 +304,47 @@ class Planner:
                 _refuse(request, refusal)
         self._release_unless_owned(key)
 
-    def _shut_down(self, reply: Reply[None]) -> None:
-        self._closing, self._closed = True, reply
+    def _shut_down(self, message: m.Shutdown) -> None:
+        self._closing, self._closed = True, message.reply
         while self._admission_queue:
             self._admission_queue.popleft().reply.fail(closed_runtime())
         for key in list(self._runs):
             self._changing(key).interrupt(self._settings.grace_seconds)
+
+
+_STEP_HANDLERS: dict[type, Callable[[Scheduler, Any], None]] = {
+    **dict.fromkeys(
+        get_args(m.Proposal), lambda to, sent: to.gate.propose(to.run.passes.get(sent.token), sent)
+    ),
+    m.PassEnded: lambda to, sent: to.steps.ended(sent),
+    m.RecordProduct: lambda to, sent: to.steps.record_product(sent),
+    m.FindArtifact: lambda to, sent: to.steps.find_artifact(sent),
+    m.RunChild: lambda to, sent: to.children.start(sent),
+    m.CallStuck: lambda to, sent: to.gate.stuck(sent.path),
+    m.Revoke: Scheduler.revoke,
+}
+"""What a run's scheduler does with each of `m.FromStep`."""
+
+_HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
+    **dict.fromkeys(get_args(m.HostRequest), Planner._from_host),
+    **dict.fromkeys(_STEP_HANDLERS, Planner._from_step),
+    m.FromPass: Planner._from_pass,
+    m.CallEnded: Planner._call_ended,
+    m.WillReconcile: Planner._will_reconcile,
+    m.ToolExited: Planner._tool_exited,
+    m.CheckEnded: Planner._check_ended,
+    m.GuardsEnded: Planner._guards_ended,
+    m.Decided: Planner._decided,
+    m.CannotVerify: Planner._cannot_verify,
+    m.OfferPayloads: Planner._offer_payloads,
+    m.AskStore: Planner._ask_store,
+    m.PassOn: Planner._pass_on,
+    m.SendHeld: Planner._send_held,
+    m.StoreStalled: Planner._store_stalled,
+    m.RunLoaded: Planner._take_over,
+    m.Shutdown: Planner._shut_down,
+}
+"""What the planner does with each of `m.ToPlanner`."""
 
 
 def _refuse(request: m.HostRequest, refusal: Refusal) -> None:

@@ -8,6 +8,7 @@ from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import MappingProxyType
+from typing import get_args
 
 import attrs
 import pytest
@@ -15,6 +16,7 @@ import pytest
 import affidavit as af
 from affidavit.actors.mail import messages, store_messages
 from affidavit.actors.mail.channels import Inbox, Reply, Snapshot
+from affidavit.actors.planner import actor as planner
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record import transitions as t
@@ -61,6 +63,11 @@ def test_every_kind_of_message_is_frozen_and_declares_nothing_mutable(module):
     assert [cls for cls in own if not is_frozen(object.__new__(cls))] == []
     fields = [f"{cls.__name__}.{f.name}: {f.type}" for cls in own for f in attrs.fields(cls)]
     assert [field for field in fields if re.search(r"\b(list|dict|set|deque)\[", field)] == []
+
+
+def test_the_planner_has_a_handler_for_every_message_that_it_can_be_sent():
+    assert planner._HANDLERS.keys() == set(get_args(messages.ToPlanner))
+    assert planner._STEP_HANDLERS.keys() == set(get_args(messages.FromStep))
 
 
 def test_a_snapshot_changes_with_neither_its_source_nor_its_copies():
