@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -144,15 +144,14 @@ class System:
         reply: Reply[T] = Reply()
         return await self._exchange(inbox, message_for(reply), reply)
 
+    async def ask_store(self, request_for: Callable[[Reply[T]], sm.Request]) -> T:
+        """As `ask`, but by way of the planner, so that it follows the events held back there."""
+        reply: Reply[T] = Reply()
+        return await self._exchange(self.inboxes.planner, m.PassOn(request_for(reply)), reply)
+
     async def query(self, method: Callable[[Store, *Arguments], T], *arguments: *Arguments) -> T:
         """Have the store actor call one of `sm.QUERIES`, in whichever process holds the store."""
-        return await self.ask(
-            self.inboxes.store, lambda reply: sm.Query(method.__name__, arguments, reply)
-        )
-
-    async def tell(self, inbox: Inbox[M], message: M) -> None:
-        self.check_caller()
-        await self._send(inbox, message)
+        return await self.ask_store(lambda reply: sm.Query(method.__name__, arguments, reply))
 
     async def drive(self, request: m.HostRequest) -> Record:
         """Ask the planner, or else the runtime that owns the run."""
@@ -218,7 +217,7 @@ class System:
 
     async def _heed(self, tasks: TaskGroup) -> None:
         while True:
-            notices: tuple[Notice, ...] = await self.ask(self.inboxes.store, sm.Listen)
+            notices: tuple[Notice, ...] = await self.ask_store(sm.Listen)
             for notice in notices:
                 if isinstance(notice, ForwardedRequest):
                     tasks.start_soon(self._carry_out, notice)
@@ -241,21 +240,19 @@ class System:
 
     async def _send(self, inbox: Inbox[M], message: M) -> None:
         try:
-            if inbox is self.inboxes.store:  # It must follow the events that the planner holds.
-                return await self.inboxes.planner.send(m.PassOn(cast(sm.Request, message)))
             return await inbox.send(message)
         except InboxClosed:
             pass
         raise _copy(self.stopped or closed_runtime())
 
     async def _stored(self, request: m.HostRequest) -> sm.Stored:
-        read: tuple[sm.Stored, ...] = await self.ask(
-            self.inboxes.store, lambda reply: sm.Read(request.tenant, (request.run_id,), reply)
+        read: tuple[sm.Stored, ...] = await self.ask_store(
+            lambda reply: sm.Read(request.tenant, (request.run_id,), reply)
         )
         return read[0]
 
     async def _through_owner(self, request: m.HostRequest, stored: sm.Stored) -> Record | None:
-        tenant, run_id, store = request.tenant, request.run_id, self.inboxes.store
+        tenant, run_id = request.tenant, request.run_id
         if isinstance(request, m.Respond | m.Cancel):
             payloads = request.payloads if isinstance(request, m.Respond) else ()
             done = await self._relay(ForwardedRequest(tenant, run_id, request.order, payloads))
@@ -266,7 +263,7 @@ class System:
                 return _record(stored)
         seq = stored.entries[-1].seq
         while stored.live:
-            stored = await self.ask(store, lambda r, seq=seq: sm.Watch(tenant, run_id, seq, r))  # type: ignore[misc]
+            stored = await self.ask_store(lambda r, seq=seq: sm.Watch(tenant, run_id, seq, r))  # type: ignore[misc]
             seq += len(stored.entries)
         record = _record(await self._stored(request))
         # If its owner died, or only lost the store for a moment, ask again.
@@ -274,7 +271,7 @@ class System:
 
     async def _relay(self, forwarded: ForwardedRequest) -> bool:
         try:
-            return await self.ask(self.inboxes.store, lambda reply: sm.Forward(forwarded, reply))
+            return await self.ask_store(lambda reply: sm.Forward(forwarded, reply))
         except Refusal as refusal:
             if refusal.code == _CLOSED and self.stopped is None:
                 return False  # It is the owner that has let go of the run, not this runtime.
@@ -288,7 +285,8 @@ class System:
             refusal = _CLOSED, moved.message
         except Refusal as refused:
             refusal = refused.code, refused.message
-        await self.tell(self.inboxes.store, sm.Handled(forwarded.number, refusal))
+        self.check_caller()
+        await self._send(self.inboxes.planner, m.PassOn(sm.Handled(forwarded.number, refusal)))
 
 
 def _record(stored: sm.Stored) -> Record:

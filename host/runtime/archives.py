@@ -140,7 +140,7 @@ class Archiver:
             )
         scope = Archived(self.location, tuple(hashes), before_us)
         erasure = Erasure(index.tenant, scope, by, system.settings.now_us())
-        return await system.ask(system.inboxes.store, partial(sm.Erase, erasure))
+        return await system.ask_store(partial(sm.Erase, erasure))
 
     async def check(self) -> bool:
         """Whether this store has begun to add to the archive. Refuses if it is no archive."""

@@ -55,7 +55,7 @@ async def erase(
     erasure = Erasure(reader.tenant, scope, who, system.settings.now_us())
     archiver = None if archive is None else await Archiver.at(system, reader.tenant, archive)
     reached = archiver.location if archiver and await archiver.check() else None
-    report: ErasureReport = await system.ask(system.inboxes.store, partial(sm.Erase, erasure))
+    report: ErasureReport = await system.ask_store(partial(sm.Erase, erasure))
     places = [place for place in report.archives if place != reached]
     if archiver:
         try:

@@ -95,7 +95,6 @@ class Reader:
 
     def __init__(self, system: System, tenant: str) -> None:
         self._system = system
-        self._store = system.inboxes.store
         self.tenant = tenant
 
     def checked_id(self, run_id: str) -> str:
@@ -106,9 +105,7 @@ class Reader:
 
     async def stored_runs(self, run_ids: Sequence[str]) -> tuple[sm.Stored, ...]:
         """The entries of each run, which are none for an unknown one."""
-        return await self._system.ask(
-            self._store, lambda r: sm.Read(self.tenant, tuple(run_ids), r)
-        )
+        return await self._system.ask_store(lambda r: sm.Read(self.tenant, tuple(run_ids), r))
 
     async def still_stored(self, run_ids: Sequence[str]) -> list[sm.Stored]:
         """The entries of runs that were listed or cited, less those dropped to an archive since."""
@@ -130,9 +127,7 @@ class Reader:
 
     async def watch(self, run_id: str, after_seq: int) -> sm.Stored:
         """Wait for a run's entries after `after_seq`, or for it to stop running."""
-        return await self._system.ask(
-            self._store, lambda r: sm.Watch(self.tenant, run_id, after_seq, r)
-        )
+        return await self._system.ask_store(lambda r: sm.Watch(self.tenant, run_id, after_seq, r))
 
     async def payloads(
         self, refs: Iterable[Ref], *, from_disk: bool = False
@@ -141,8 +136,7 @@ class Reader:
         wanted = frozenset(refs)
         if not wanted:
             return {}
-        return await self._system.ask(
-            self._store,
+        return await self._system.ask_store(
             lambda r: sm.Fetch(self.tenant, wanted, r, from_disk, mark_erased=True),
         )
 
@@ -260,8 +254,8 @@ class Reader:
         self, selection: Selection, *, before: str | None = None, limit: int | None = None
     ) -> tuple[str, ...]:
         ask = partial(sm.ListRuns, tenant=self.tenant, selection=selection)
-        return await self._system.ask(
-            self._store, lambda reply: ask(reply=reply, before=before, limit=limit)
+        return await self._system.ask_store(
+            lambda reply: ask(reply=reply, before=before, limit=limit)
         )
 
     async def replay_ids(self, run_id: str) -> tuple[str, ...]:
