@@ -8,6 +8,7 @@ from typing import Any
 from attrs import field, frozen
 
 from affidavit.contracts.budgets import NO_COST, Budget, Cost
+from affidavit.contracts.lazy_fields import LazyFields
 from affidavit.contracts.plans.determinism import Entropy
 from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.vocabulary import (
@@ -110,7 +111,7 @@ class Coverage:
 
 
 @frozen(kw_only=True)
-class Run:
+class Run(LazyFields):
     id: str
     flow: str
     tenant: str

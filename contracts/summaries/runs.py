@@ -1,12 +1,14 @@
 """A run's record as the `Run` that a host gets: its outputs, reason, requests and warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 from affidavit.contracts.answers.expectations import Expected, expected_of, refs_of_expected
 from affidavit.contracts.budgets import Cost
+from affidavit.contracts.lazy_fields import lazily
 from affidavit.contracts.limits import moment
 from affidavit.contracts.names import (
     CHILD_MARK,
@@ -24,8 +26,8 @@ from affidavit.contracts.record.arguments import shown_arguments
 from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import Found, RequestOpened, Stop
-from affidavit.contracts.record.ledger import spent_of
-from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.ledger import Amounts, spent_of
+from affidavit.contracts.record.state import FlowState, Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run, Spent
 from affidavit.contracts.values.codec import decode, decode_plain
@@ -118,41 +120,80 @@ def run_of(
     if status is Status.ACCEPTED and record.started.mode is not Mode.LIVE and not to_parent:
         status = Status.NON_CERTIFIABLE
     outputs = _outputs(record, payloads, flow, types or {}, to_parent=to_parent)
-    findings = tuple(_finding(record, found, payloads) for found in record.findings.get(flow, ()))
-    checked = {name for found in findings if found.engine == "check" for name in found.targets}
+    found = record.findings.get(flow, ())
     stop = _stop(record, flow)
     failure = failure_of(stop, payloads) if stop else None
     waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
     # A child's Run goes to its parent's code, which must see the same id in a replay.
     replayed = record.started.parent if record.started.mode is Mode.REPLAY else None
     owner = replayed or record.run_id
-    return Run(
+    rest = _RestOfRun(
+        state,
+        tuple(outputs),
+        found,
+        {each: finding for each in found if (finding := _detailed_finding(record, each, payloads))},
+        record.spent[flow],
+        any(warning.code.startswith("entropy.") for warning in record.warnings),
+    )
+    failed = [rest.finding(each) for each in found if each.result is Result.FAILED]
+    return lazily(
+        Run,
+        rest,
         id=child_id(owner, flow) if flow else record.run_id,
         flow=state.admission.name,
         tenant=record.tenant,
         mode=Mode.LIVE if flow and replayed else record.started.mode,
         status=status,
         reason=("UNSAFE. " if record.started.mode is Mode.UNSAFE else "")
-        + _reason(record, payloads, status, failure, findings),
+        + _reason(record, payloads, status, failure, found),
         outputs=outputs,
-        findings=findings,
-        coverage=Coverage(
-            checked=tuple(name for name in outputs if name in checked),
-            unchecked=tuple(name for name in outputs if name not in checked),
-        ),
-        warnings=tuple(_warnings(record, flow, findings, payloads)),
+        warnings=tuple(_warnings(record, flow, failed, payloads)),
         failure=failure,
-        spent=spent_of(record.spent[flow]),
-        entropy=entropy_of(
-            record.spent[flow], degraded=any(w.code.startswith("entropy.") for w in record.warnings)
-        ),
         budget=record.budgets[flow],
         waiting_on=waiting_on,
         fingerprint=state.admission.fingerprint,
         parent=owner if flow else record.started.parent,
-        started_at=moment(state.started_us),
-        ended_at=None if state.ended_us is None else moment(state.ended_us),
     )
+
+
+class _RestOfRun(NamedTuple):
+    """Works out the fields of a `Run` that wait until they are read.
+
+    Those that need a payload or the whole record don't wait. Decoding may be slow, run users' code
+    or refuse, and a `Run` that is kept must not keep its record, or bytes that it withholds.
+    """
+
+    state: FlowState
+    outputs: tuple[str, ...]
+    found: tuple[Found, ...]
+    detailed: Mapping[Found, Finding]
+    amounts: Amounts
+    degraded: bool
+
+    def finding(self, found: Found) -> Finding:
+        return self.detailed.get(found) or _bare_finding(found)
+
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(map(self.finding, self.found))
+
+    def coverage(self) -> Coverage:
+        checked = {name for each in self.found if each.engine == "check" for name in each.targets}
+        return Coverage(
+            checked=tuple(name for name in self.outputs if name in checked),
+            unchecked=tuple(name for name in self.outputs if name not in checked),
+        )
+
+    def spent(self) -> Spent:
+        return spent_of(self.amounts)
+
+    def entropy(self) -> Entropy:
+        return entropy_of(self.amounts, degraded=self.degraded)
+
+    def started_at(self) -> datetime:
+        return moment(self.state.started_us)
+
+    def ended_at(self) -> datetime | None:
+        return None if self.state.ended_us is None else moment(self.state.ended_us)
 
 
 def _outputs(
@@ -222,11 +263,14 @@ def _classification(found: Found) -> Category:
     return Category.STRUCTURAL if structural or found.result is Result.ERROR else Category.SEMANTIC
 
 
-def _finding(record: Record, found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
+def _detailed_finding(
+    record: Record, found: Found, payloads: Mapping[Ref, bytes]
+) -> Finding | None:
+    """None unless it has a reason or a cost."""
     is_check = found.engine == "check"
     judged = record.spent.get(join(found.flow, JUDGE_SEGMENT + found.rule)) if is_check else None
     if found.reason is None and not judged:
-        return _bare_finding(found)
+        return None
     spent = spent_of(judged) if judged else None
     cost = Cost(tokens=spent.tokens, usd=spent.usd) if spent else _FREE
     return _finding_with(found, read_detail(payloads, found.reason, found.visibility), cost)
@@ -295,7 +339,7 @@ def _reason(
     payloads: Mapping[Ref, bytes],
     status: Status,
     failure: Failure | None,
-    findings: tuple[Finding, ...],
+    findings: tuple[Found, ...],
 ) -> str:
     if status is Status.WAITING and record.pending:
         needs = dict.fromkeys(_waited_for(request, record, payloads) for request in record.pending)
@@ -307,7 +351,7 @@ def _reason(
     if record.judged is not None:
         return f"It is a judgment, by which run {record.started.parent} is {record.judged.status}."
     if status is Status.ACCEPTED:
-        passed = sum(found.passed for found in findings)
+        passed = sum(found.result is Result.PASSED for found in findings)
         return f"Every step finished, and {passed} of {len(findings)} checks passed."
     return {
         Status.RUNNING: "It is running.",
@@ -328,25 +372,25 @@ def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, b
 
 
 def _warnings(
-    record: Record, flow: str, findings: Sequence[Finding], payloads: Mapping[Ref, bytes]
+    record: Record, flow: str, failed: Sequence[Finding], payloads: Mapping[Ref, bytes]
 ) -> Iterator[str]:
     for warning in record.warnings:
         if flow == ROOT or warning.code.startswith("mode."):
             said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
             yield f"{warning.summary} {said}" if said else warning.summary
-    yield from _finding_warnings(record, flow, findings)
+    yield from _finding_warnings(record, flow, failed)
     yield from _step_warnings(record, flow)
     yield from _call_warnings(record)
 
 
-def _finding_warnings(record: Record, flow: str, findings: Sequence[Finding]) -> Iterator[str]:
+def _finding_warnings(record: Record, flow: str, failed: Sequence[Finding]) -> Iterator[str]:
     for asked in record.requests:
         request, answer = asked.request, asked.answer
         if request.rule and answer and answer.granted and within(request.account or ROOT, flow):
             yield f"{answer.by!r} let {request.rule!r} pass when it was escalated."
     accepted = record.flows[flow].status is Status.ACCEPTED
-    for found in findings:
-        if found.result is Result.FAILED and (accepted or not found.blocking):
+    for found in failed:
+        if accepted or not found.blocking:
             said = f": {found.reason}" if found.reason else "."
             yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
 
