@@ -18,7 +18,6 @@ from types import (
 )
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from affidavit.actors.executors.context import Context
 from affidavit.contracts.calls import Calls
 from affidavit.contracts.plans.program import Function, Parameter, Role
 from affidavit.flows.sources import definition_of, innermost, source_digest
@@ -29,10 +28,6 @@ _NOT_PLAIN = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENE
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _WORD = re.compile(r"[^\W\d]\w*")
-
-_ROLES = {"Context": Context, "Calls": Calls}
-_OURS = _ROLES | dict.fromkeys(("af", "affidavit"), SimpleNamespace(**_ROLES))
-"""Known even if imported under TYPE_CHECKING: they decide what a parameter is given."""
 
 
 class Declared:
@@ -110,7 +105,7 @@ class Declared:
     def _scopes(self, module: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield self._locals
         # A local class may have been defined since, in a function that is still running.
-        ours = {name: value for name, value in _OURS.items() if name not in module}
+        ours = {name: value for name, value in _our_names().items() if name not in module}
         yield ours | _local_names(self._inner) | self._locals
 
 
@@ -166,9 +161,23 @@ def _role(annotation: Any) -> Role:
         return _role(arguments[0])
     if origin in (Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
         return _role(arguments[arguments[0] is NoneType])
-    if annotation is Context:
+    if _is_context(annotation):
         return Role.CONTEXT
     return Role.CALLS if annotation is Calls else Role.VALUE
+
+
+def _is_context(annotation: object) -> bool:
+    """Its module loads the executors, which a flow that doesn't name it can be declared without."""
+    module = sys.modules.get("affidavit.actors.executors.context")
+    return annotation is not None and annotation is getattr(module, "Context", None)
+
+
+def _our_names() -> dict[str, Any]:
+    """Known even if imported under TYPE_CHECKING: they decide what a parameter is given."""
+    from affidavit.actors.executors.context import Context
+
+    roles = {"Context": Context, "Calls": Calls}
+    return roles | dict.fromkeys(("af", "affidavit"), SimpleNamespace(**roles))
 
 
 def _local_names(function: object) -> dict[str, Any]:

@@ -6,8 +6,9 @@ import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from hashlib import sha256
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import (
+    TYPE_CHECKING,
     Any,
     Concatenate,
     Never,
@@ -20,8 +21,6 @@ from typing import (
 
 from attrs import evolve
 
-from affidavit.actors.executors import entry
-from affidavit.actors.executors.context import Context
 from affidavit.contracts.budgets import Cost, Retry, as_retry
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.manifest import TOOL_EFFECTS, Remote, ToolSpec, as_remote, chosen
@@ -29,6 +28,9 @@ from affidavit.contracts.plans.program import Function, GrantedTool, Role, Tool
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect
 from affidavit.flows.functions import Declared, is_function_kind, name_of
+
+if TYPE_CHECKING:
+    from affidavit.actors.executors.context import Context
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,7 +42,7 @@ _DECLARED = "__affidavit_declared__"
 
 class ToolDecorator(Protocol):
     @overload
-    def __call__(self, function: Callable[Concatenate[Context, P], R], /) -> Callable[P, R]: ...
+    def __call__(self, function: Callable[Concatenate["Context", P], R], /) -> Callable[P, R]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> Callable[P, R]: ...
 
@@ -330,19 +332,27 @@ def _cost(spec: ToolSpec, rule: Declared | None) -> Callable[[Any], Cost | None]
     return rule.call
 
 
+@functools.cache
+def _entry() -> ModuleType:
+    """It loads the executors, which declaring a tool doesn't need."""
+    from affidavit.actors.executors import entry
+
+    return entry
+
+
 def _stand_in(declared: Declared, built: Tool) -> Callable[..., Any]:
     """What a step calls: a real function, async if the tool is, since frameworks test for that."""
 
     async def stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
-        async with aclosing(entry.call_stream(built, args, kwargs)) as chunks:
+        async with aclosing(_entry().call_stream(built, args, kwargs)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        return await entry.call_async(built, args, kwargs)
+        return await _entry().call_async(built, args, kwargs)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        return entry.call_sync(built, args, kwargs)
+        return _entry().call_sync(built, args, kwargs)
 
     stand_in: Any = stream if built.streams else awaited if built.function.is_async else plain
     stand_in.__name__ = stand_in.__qualname__ = built.spec.name

@@ -1,6 +1,8 @@
 """Rules about the package as a whole."""
 
 import ast
+import subprocess
+import sys
 from enum import Enum, StrEnum
 
 import affidavit as af
@@ -25,3 +27,24 @@ def test_nothing_is_pickled():
                     imported.add(node.module)
     assert "orjson" in imported
     assert not imported & {"pickle", "cloudpickle", "dill", "marshal", "shelve"}
+
+
+def test_declaring_a_flow_loads_no_actor_and_a_context_is_known_once_it_is_loaded():
+    script = """
+import sys
+import affidavit as af
+
+@af.tool(effect="read")
+async def look(key: str) -> str: ...
+
+flow = af.Flow("plain")
+flow.step(lambda: 1, id="one", tools=[look])
+flow.program()
+assert not [name for name in sys.modules if name.startswith("affidavit.actors")]
+
+@flow.step
+async def two(ctx: af.Context, one: int) -> int: ...
+
+assert flow.program().plan.inputs == ()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
