@@ -127,11 +127,12 @@ def run_of(
     # A child's Run goes to its parent's code, which must see the same id in a replay.
     replayed = record.started.parent if record.started.mode is Mode.REPLAY else None
     owner = replayed or record.run_id
+    detailed = ((each, _detailed_finding(record, each, payloads)) for each in found)
     rest = _RestOfRun(
         state,
         tuple(outputs),
         found,
-        {each: finding for each in found if (finding := _detailed_finding(record, each, payloads))},
+        {each: finding for each, finding in detailed if finding is not None},
         record.spent[flow],
         any(warning.code.startswith("entropy.") for warning in record.warnings),
     )
@@ -171,7 +172,7 @@ class _RestOfRun(NamedTuple):
     degraded: bool
 
     def finding(self, found: Found) -> Finding:
-        return self.detailed.get(found) or _bare_finding(found)
+        return self.detailed[found] if found in self.detailed else _bare_finding(found)
 
     def findings(self) -> tuple[Finding, ...]:
         return tuple(map(self.finding, self.found))

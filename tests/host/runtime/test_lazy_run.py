@@ -33,6 +33,7 @@ def flow():
 async def test_an_unread_run_is_like_one_made_from_its_fields(runtime, flow, use):
     read = await runtime.run(flow)
     whole = af.Run(**attrs.asdict(read, recurse=False))
+    assert "it is odd" in [found.reason for found in whole.findings]
     unread = await runtime.get(read.id, flow)
     if use is pickle.dumps:
         assert pickle.loads(pickle.dumps(unread)) == whole
