@@ -14,14 +14,17 @@ from affidavit.contracts.record.chain import Entry, next_entry
 
 @define
 class _Chain:
-    head: Entry | None = None
+    seq: int = 0
+    hash: str = ""
+    """Of the last entry, whose body is not worth keeping."""
     causality: Causality = field(factory=Causality)
     offered: dict[Ref, Payload] = field(factory=dict)
 
     def append(self, new: m.NewEvent) -> Entry:
         (tenant, run_id), causes = new.key, self.causality.note(new.event)
-        self.head = next_entry(self.head, tenant, run_id, new.event, new.at_us, causes)
-        return self.head
+        entry = next_entry(self, tenant, run_id, new.event, new.at_us, causes)
+        self.seq, self.hash = entry.seq, entry.hash
+        return entry
 
     def take_named_by(self, entry: Entry) -> list[tuple[str, Payload]]:
         """The offered payloads that `entry` is the first to name.
@@ -30,7 +33,10 @@ class _Chain:
         leftover.
         """
         offered = self.offered
-        return [(entry.tenant, offered.pop(ref)) for ref in refs_in(entry.body) if ref in offered]
+        named = [(entry.tenant, offered.pop(ref)) for ref in refs_in(entry.body) if ref in offered]
+        if not offered:
+            offered.clear()  # This frees its table, which `pop` doesn't.
+        return named
 
 
 class Recorder:
@@ -63,7 +69,8 @@ class Recorder:
                 case sm.Ack():
                     acks.append(item)
                 case m.ResumeChain():
-                    chain = self._chains[item.head.tenant, item.head.run_id] = _Chain(item.head)
+                    head = item.head
+                    chain = self._chains[head.tenant, head.run_id] = _Chain(head.seq, head.hash)
                     for event, _ in item.events:
                         chain.causality.note(event)
                 case m.CloseChain():

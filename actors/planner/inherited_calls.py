@@ -1,7 +1,8 @@
 """The calls of another run that can answer this one's: a fork's parent, or a replay's source."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from attrs import evolve
 
@@ -18,6 +19,35 @@ from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
 _NO_IDS: frozenset[str] = frozenset()
 
 
+class _Index(NamedTuple):
+    by_step: Mapping[str, Sequence[str]]
+    """The ids of the calls at or under each path."""
+    nested: Mapping[str, Sequence[str]]
+    """The ids of the calls inside each call."""
+    writes: Sequence[str]
+    children: Mapping[str, Sequence[str]]
+    """The child flows at or under each path."""
+
+
+def _index_of(calls: Mapping[str, e.CallInherited], flows: Iterable[str]) -> _Index:
+    by_step: dict[str, list[str]] = {}
+    nested: dict[str, list[str]] = {}
+    for call_id, each in calls.items():
+        for path in lineage(each.state.call.step):
+            by_step.setdefault(path, []).append(call_id)
+        for outer in enclosing_calls(each.state.call.path):
+            nested.setdefault(outer, []).append(call_id)
+    children: dict[str, list[str]] = {}
+    for child in filter(None, flows):
+        for path in lineage(child):
+            children.setdefault(path, []).append(child)
+    writes = [call_id for call_id, each in calls.items() if may_have_written(each.state)]
+    return _Index(by_step, nested, writes, children)
+
+
+_NO_INDEX = _index_of({}, ())
+
+
 class InheritedCalls:
     """Indexes those calls, and builds the `History` that the executors match new calls against."""
 
@@ -27,21 +57,8 @@ class InheritedCalls:
         self._calls = fold.inherited if source is None else _all_calls(source)
         self._asked_again = _NO_IDS if source is None else _refused_by_guards(source)
         """Calls that a guard denied. They keep their place in the order, but are guarded anew."""
-        self._by_step: dict[str, list[str]] = {}
-        self._nested: dict[str, list[str]] = {}
-        self._writes: list[str] = []
-        for call_id, each in self._calls.items():
-            call = each.state.call
-            for path in lineage(call.step):
-                self._by_step.setdefault(path, []).append(call_id)
-            for outer in enclosing_calls(call.path):
-                self._nested.setdefault(outer, []).append(call_id)
-            if source is None and may_have_written(each.state):
-                self._writes.append(call_id)
-        self._children: dict[str, list[str]] = {}
-        for child in filter(None, fold.started.children if source is None else source.flows):
-            for path in lineage(child):
-                self._children.setdefault(path, []).append(child)
+        children = fold.started.children if source is None else source.flows
+        self._index = _index_of(self._calls, children) if self._calls or children else _NO_INDEX
         self._is_original = not (source or fold.started.parent) and fold.started.format == e.FORMAT
         """It is neither a fork nor a replay, and was begun in the present format."""
 
@@ -50,8 +67,8 @@ class InheritedCalls:
         if is_new and self._is_original:
             return NO_HISTORY
         fold, source = self._fold, self._source
-        inherited = self._found(self._by_step.get(step, ()))
-        children = tuple((child, 0) for child in self._children.get(step, ()))
+        inherited = self._found(self._index.by_step.get(step, ()))
+        children = tuple((child, 0) for child in self._index.children.get(step, ()))
         if source is not None:
             order = source.orders.get(step, NO_ORDER)
             return History(
@@ -94,8 +111,8 @@ class InheritedCalls:
             return NO_HISTORY
         path = join(call.path, CALL_SEGMENT + call.id)
         states, children = self._fold.inside(call.id)
-        children += ((child, 0) for child in self._children.get(path, ()))
-        inherited = self._found(self._nested.get(call.id, ()))
+        children += ((child, 0) for child in self._index.children.get(path, ()))
+        inherited = self._found(self._index.nested.get(call.id, ()))
         if not (states or children or inherited):
             return NO_HISTORY
         order = self._fold.order(path)
@@ -108,11 +125,11 @@ class InheritedCalls:
 
         Also gives the ids of those that the step which made them will no longer ask for.
         """
-        if not self._writes:
+        if self._source or not self._index.writes:
             return (), _NO_IDS
         calls = tuple(
             each
-            for each in self._found(self._writes)
+            for each in self._found(self._index.writes)
             if each.state.call.tool in tools and not within(each.state.call.step, step)
         )
         writes = (each.state.call for each in calls)
@@ -131,7 +148,7 @@ class InheritedCalls:
 
     def recorded_under(self, step: str) -> list[e.CallState]:
         """In a replay, a step's recorded calls but for those that its guards refused."""
-        ids = (i for i in self._by_step.get(step, ()) if i not in self._asked_again)
+        ids = (i for i in self._index.by_step.get(step, ()) if i not in self._asked_again)
         return [self._calls[call_id].state for call_id in ids]
 
     def visibility_of(self, step: str) -> Visibility:
@@ -148,7 +165,7 @@ class InheritedCalls:
             return []
         inner = [
             self._calls[call_id].state
-            for call_id in self._nested.get(source, ())
+            for call_id in self._index.nested.get(source, ())
             if call_id in self._calls and call_id not in self._fold.calls
         ]
         states = [

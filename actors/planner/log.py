@@ -128,7 +128,7 @@ class RunLog:
         self.outbox = outbox
         self.backed_up = backed_up
         """This run's number of events in the backup that the store was restored from, or 0."""
-        self.awaiting_reconcile: set[str] = set()
+        self.awaiting_reconcile: dict[str, None] = {}
         """Unknown writes that `reconcile` will be asked about again. No person is asked yet."""
         self.last_outcome: Reply[m.Recorded] | None = None
         """Once this is answered, the outcome of every write and paid call is in the journal."""

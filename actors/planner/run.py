@@ -55,7 +55,7 @@ class OwnedRun:
         self.log = log
         self.fold = log.fold
         self.scheduler: Scheduler | None = None
-        self._idle_schedulers: list[Scheduler] = []
+        self._idle_schedulers: tuple[Scheduler, ...] = ()
         self._slots = slots
         self._check_ids = check_ids
         self._plan = plan
@@ -65,7 +65,7 @@ class OwnedRun:
         """Writes that were given up on, and whose code is still running."""
         self._waiters: list[Reply[Record]] = []
         self._shown: Reply[Mapping[Ref, bytes]] | None = None
-        self._cancels: list[tuple[m.Cancel, float]] = []
+        self._cancels: tuple[tuple[m.Cancel, float], ...] = ()
         self._deciding = False
         self._closing = False
 
@@ -79,8 +79,9 @@ class OwnedRun:
 
     def release(self) -> None:
         """The planner no longer owns it."""
-        while self._idle_schedulers:
-            self._idle_schedulers.pop().take_apart()
+        for scheduler in self._idle_schedulers:
+            scheduler.take_apart()
+        self._idle_schedulers = ()
 
     def begin(self, message: m.Start) -> None:
         self._shown = message.shown
@@ -163,7 +164,8 @@ class OwnedRun:
         fold = self.fold
         if self._deciding:
             # Arbitration may yet leave the run waiting, and then this must still stop it.
-            return self._cancels.append((message, grace_seconds))
+            self._cancels += ((message, grace_seconds),)
+            return None
         if fold.status.sealed:
             return self.report(message.reply)
         if not self.active:
@@ -237,7 +239,7 @@ class OwnedRun:
     def will_reconcile(self, call: e.Call) -> None:
         self._executing[call.id] = call
         if not self._closing:
-            self.log.awaiting_reconcile.add(call.id)
+            self.log.awaiting_reconcile[call.id] = None
 
     def exited(self, call_id: str) -> None:
         """The call's code is no longer running, so a step that waited for that can go on."""
@@ -248,7 +250,7 @@ class OwnedRun:
                 within(top, request.step or ROOT) or within(request.step or ROOT, top)
                 for request in self.fold.pending()
             )
-            self.log.awaiting_reconcile.discard(call_id)
+            self.log.awaiting_reconcile.pop(call_id, None)
             if self.fold.idle:
                 self.log.emit(e.RunIdle())  # Deadlines are counted from the last event.
             if self.scheduler is not None and not waits:
@@ -284,7 +286,7 @@ class OwnedRun:
             self.scheduler.cannot_verify(message)
 
     def _retry_cancels(self) -> None:
-        cancels, self._cancels = self._cancels, []
+        cancels, self._cancels = self._cancels, ()
         for cancel in cancels:
             self.cancel(*cancel)
 
@@ -303,16 +305,6 @@ class OwnedRun:
             fold.at_us,
         )
 
-        def on_idle(decidable: bool) -> None:
-            assert self.scheduler is not None
-            self._idle_schedulers.append(self.scheduler)
-            interruption, self.scheduler = self.scheduler.interruption, None
-            if decidable and not (source and (self._closing or interruption)):
-                self._deciding = True
-                arbitrate(self.log, ROOT, program, source, drift)
-            else:
-                self._pause(interruption)
-
         simulators = message.simulators if isinstance(message, m.Start) else MappingProxyType({})
         run = ActiveRun(
             log=self.log,
@@ -321,12 +313,23 @@ class OwnedRun:
             check_ids=self._check_ids,
             executing=self._executing,
             source=source,
+            drift=drift,
             simulators=simulators,
             divergence_seconds=self._divergence_seconds,
         )
-        self.scheduler = Scheduler(run, on_idle)
+        self.scheduler = Scheduler(run, self._on_idle)
         self._reply(message.reply, wait=message.wait)
         self.scheduler.open(ROOT, program, Snapshot(context, Context.copy))
+
+    def _on_idle(self, decidable: bool) -> None:
+        assert self.scheduler is not None
+        self._idle_schedulers += (self.scheduler,)
+        run, interruption, self.scheduler = self.scheduler.run, self.scheduler.interruption, None
+        if decidable and not (run.source and (self._closing or interruption)):
+            self._deciding = True
+            arbitrate(self.log, ROOT, run.frames[ROOT].program, run.source, run.drift)
+        else:
+            self._pause(interruption)
 
     def _reply(self, reply: Reply[Record], *, wait: bool) -> None:
         if wait:

@@ -67,11 +67,14 @@ class Scheduler:
         self.gate = CallGate(run, self, inherited)
         self.checks = Checks(run, self)
         self.steps = Steps(run, self, inherited, self.checks)
-        self.children = Children(run, self)
+
+    @property
+    def children(self) -> Children:
+        return Children(self.run, self)
 
     def take_apart(self) -> None:
         """Once it is idle. Its parts refer back to it, which would keep the run in memory."""
-        del self.gate, self.checks, self.steps, self.children
+        del self.gate, self.checks, self.steps
 
     def open(
         self,
@@ -95,9 +98,7 @@ class Scheduler:
         if caller is not None and child is not None:
             frame.waiters.append(child)
             caller.children[frame] = None
-        flow = self.fold.flows[path]
-        frame.halted = flow.stop is not None
-        frame.inputs = {given.name: given.value for given in flow.admission.inputs}
+        frame.halted = self.fold.flows[path].stop is not None
         if Guarantee.GUARDS not in self.fold.started.drops:
             frame.guards = _guards_by_tool(program)
         self.advance(frame, schedule.first())

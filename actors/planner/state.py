@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import Context
 from enum import IntEnum
+from types import MappingProxyType
 from typing import Protocol
 
 from attrs import define, field
@@ -28,6 +29,7 @@ from affidavit.contracts.vocabulary import Guarantee, Visibility
 
 _FOR_GUARDS_BYTES = 2 << 20
 _PAYLOAD_OVERHEAD_BYTES = 300
+_NO_GUARDS: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
 
 class Authority(IntEnum):
@@ -62,8 +64,7 @@ class FlowFrame:
     closed: bool = False
     takes_slots: bool = field(init=False)
     """False inside a tool: the step that has the last slot may be waiting for that tool."""
-    inputs: dict[str, Ref] = field(factory=dict)
-    guards: Mapping[str, tuple[str, ...]] = field(factory=dict)
+    guards: Mapping[str, tuple[str, ...]] = _NO_GUARDS
     """The names of the guards that apply to each tool."""
 
     def __attrs_post_init__(self) -> None:
@@ -183,6 +184,7 @@ class ActiveRun:
     """Writes that were given up on, and whose code is still running."""
     source: Record | None
     """In a replay, the record to follow."""
+    drift: tuple[str, ...]
     simulators: m.Simulators
     divergence_seconds: float
     frames: dict[str, FlowFrame] = field(factory=dict)
@@ -204,9 +206,10 @@ class ActiveRun:
     def values(self, frame: FlowFrame, names: Iterable[str]) -> tuple[tuple[str, Ref], ...]:
         """References to those of a flow's outputs and inputs that exist."""
         values = []
+        inputs = {given.name: given.value for given in self.fold.flows[frame.path].admission.inputs}
         for name in names:
             step = self.fold.steps.get(join(frame.path, name))
-            if ref := (step.output if step else frame.inputs.get(name)):
+            if ref := (step.output if step else inputs.get(name)):
                 values.append((name, ref))
         return tuple(values)
 

@@ -29,6 +29,11 @@ def _sending(attempt: int, repeats: tuple[tuple[str, str], ...]) -> MatchPolicy:
     return MatchPolicy(attempt=attempt, repeats=frozenset(dict(repeats)))
 
 
+@lru_cache(maxsize=256)
+def _shared_set(*names: str) -> frozenset[str]:
+    return frozenset(names)
+
+
 class Steps:
     def __init__(
         self, run: ActiveRun, control: FlowControl, inherited: InheritedCalls, checks: Checks
@@ -83,6 +88,8 @@ class Steps:
             self._control.close_if_idle(frame)
             return False
         del frame.queued[work]
+        if not frame.queued:
+            frame.queued.clear()  # This frees its table, which `del` doesn't.
         attempt = state.started.attempt + (state.status is StepStatus.RETRYING) if state else 1
         judge = work.judge
         visibility, of_calls, calls = spec.visibility, [], m.NO_CALLS
@@ -105,7 +112,7 @@ class Steps:
             )
         )
         deadline = self._run.deadline(path)
-        tools = frozenset(frame.program.tools[spec.id])
+        tools = _shared_set(*frame.program.tools[spec.id])
         token = m.Token(fold.key, fold.started, path, attempt, tools, visibility, deadline.at)
         frame.passes[token] = self._run.passes[token] = ActivePass(
             token, frame, work, deadline, holds_slot=frame.takes_slots

@@ -179,18 +179,21 @@ def _add_gates(
 class Schedule:
     """One run's progress through a graph."""
 
+    __slots__ = ("_graph", "_met")
+
     def __init__(self, graph: Graph) -> None:
-        self._followers = graph.followers
-        self._remaining = dict(graph.prerequisites)
+        self._graph = graph
+        self._met: dict[Work, int] = {}
+        """How many of its prerequisites are done, for the work that has any done."""
 
     def first(self) -> list[Work]:
-        return [work for work, count in self._remaining.items() if not count]
+        return [work for work, count in self._graph.prerequisites.items() if not count]
 
     def after(self, done: Work) -> list[Work]:
         """What becomes ready now that a step has finished or a check has passed."""
         ready = []
-        for work in self._followers.get(done, ()):
-            self._remaining[work] -= 1
-            if not self._remaining[work]:
+        for work in self._graph.followers.get(done, ()):
+            met = self._met[work] = self._met.get(work, 0) + 1
+            if met == self._graph.prerequisites[work]:
                 ready.append(work)
         return ready

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from affidavit.contracts.record.events import EVENT_CLASSES, Event
 from affidavit.contracts.record.fold import Fold, fold_events
@@ -55,8 +55,17 @@ def link_problem(previous: Entry | None, entry: Entry) -> str | None:
     return None
 
 
+class Link(Protocol):
+    """All that the next entry needs of the one before it."""
+
+    @property
+    def seq(self) -> int: ...
+    @property
+    def hash(self) -> str: ...
+
+
 def next_entry(
-    previous: Entry | None,
+    previous: Link | None,
     tenant: str,
     run_id: str,
     event: Event,

@@ -48,6 +48,8 @@ ATTEMPT = {"events": 2}
 DISPATCH = {"calls": 1, "events": 2}
 WAIT = {"events": 2}
 _ESTIMATE = {"estimates": 1}
+_EMPTY: Any = MappingProxyType({})
+"""Stands for each dict that most runs never add to, until the rule that does makes one."""
 # Python 3.11 is slow to find an enum's member, and these are needed for nearly every event.
 _RUNNING, _SENT, _WAIT = Status.RUNNING, CallStatus.SENT, Effect.WAIT
 _STEP_RUNNING, _STEP_FINISHED = StepStatus.RUNNING, StepStatus.FINISHED
@@ -91,30 +93,30 @@ class Fold:
         self.calls: dict[str, CallState] = {}
         self.unknown_writes: dict[str, CallState] = {}
         self.inherited: dict[str, e.CallInherited] = {}
-        self.draws: dict[str, list[e.Drawn]] = {}
+        self.draws: dict[str, list[e.Drawn]] = _EMPTY
         self.findings: dict[str, list[e.Found]] = {}
         self._about: dict[tuple[str, str], list[e.Found]] = {}
-        self.products: dict[str, Product] = {}
+        self.products: dict[str, Product] = _EMPTY
         self.noted: dict[e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed, None] = {}
         self.secrets: list[str] = []
         self.judged: e.Judged | None = None
-        self._draw_counts: dict[tuple[str, str], int] = {}
-        self.requests: dict[str, RequestState] = {}
+        self._draw_counts: dict[tuple[str, str], int] = _EMPTY
+        self.requests: dict[str, RequestState] = _EMPTY
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget)}
         self.accounts[ROOT].active_since = 0
         self._inner: dict[str, list[Account]] = {}
         """By an account's path, those directly under it."""
         self.idle = False
         """Its last event says that it only waits for a write to settle."""
-        self.failed_items: dict[str, int] = {}
-        self._orders: dict[str, GrowingOrder] = {}
+        self.failed_items: dict[str, int] = _EMPTY
+        self._orders: dict[str, GrowingOrder] = _EMPTY
         self._entered: dict[str, int] = {}
-        self._first_asked: dict[str, int] = {}
-        self._inside: dict[str, list[str]] = {}
+        self._first_asked: dict[str, int] = _EMPTY
+        self._inside: dict[str, list[str]] = _EMPTY
         """By a call's id, the ids of the calls and the paths of the child flows under it."""
         self._calls_of: dict[str, list[str]] = {}
-        self._changed_under: dict[str, set[str]] = {}
-        self._asked: dict[tuple[RequestKind, str], str] = {}
+        self._changed_under: dict[str, set[str]] = _EMPTY
+        self._asked: dict[tuple[RequestKind, str], str] = _EMPTY
 
     def apply(self, event: e.Event, at_us: int) -> None:
         transitions.check_run(self.status, event)
@@ -143,11 +145,14 @@ class Fold:
                     calls.refused(before, event.error, step.started.attempt, self.seq, self.at_us)
                 )
             case e.CallsOrdered():
+                self._orders = self._orders or {}
+                self._first_asked = self._first_asked or {}
                 self._orders.setdefault(event.path, GrowingOrder()).apply(event)
                 for turn in event.turns:
                     if turn.kind is TurnKind.ASK and turn.key not in self.calls:
                         self._first_asked.setdefault(turn.key, self.seq)
             case e.MapFailed():
+                self.failed_items = self.failed_items or {}
                 for item in event.items:
                     self.failed_items.setdefault(item, self.seq)
             case e.CallGivenUp() if event.id in self.calls:
@@ -163,6 +168,7 @@ class Fold:
             case e.Drawn():
                 self._draw(event)
             case e.ArtifactMade() | e.EvidenceGiven():
+                self.products = self.products or {}
                 self.products[event.path] = Product(event, self.seq, self.at_us)
                 self.accounts[event.step].charge(need_of(event))
             case e.Warned() | e.Cited() | e.SecretUsed() | e.WorkerUsed():
@@ -211,6 +217,7 @@ class Fold:
     def take_changed_calls(self, step: str) -> set[str]:
         """The ids of the calls under a step that have changed since this was last asked of it."""
         changed = self._changed_under.get(step, set())
+        self._changed_under = self._changed_under or {}
         self._changed_under[step] = set()
         return changed
 
@@ -365,6 +372,8 @@ class Fold:
             self._stop_clocks(flow)
 
     def _draw(self, event: e.Drawn) -> None:
+        self.draws = self.draws or {}
+        self._draw_counts = self._draw_counts or {}
         self.draws.setdefault(event.step, []).append(event)
         source, uses = "clock", 1
         if event.value is None:
@@ -379,8 +388,8 @@ class Fold:
         if call.id not in self.calls:
             self._calls_of.setdefault(call.step, []).append(call.id)
             self._note_inside(call.path, call.id)
-            if asked_at := self._first_asked.pop(call.id, 0):
-                state = evolve(state, asked=asked_at)
+            if call.id in self._first_asked:
+                state = evolve(state, asked=self._first_asked.pop(call.id))
             if source := calls.entropy_source(call):
                 self.accounts[call.step].charge({PREFIX + source: 1})
         self.calls[call.id] = state
@@ -392,13 +401,15 @@ class Fold:
                 account = account.parent
         if is_unknown_write(state) and self.started.mode is not Mode.OBSERVE:
             self.unknown_writes[call.id] = state
-        elif self.unknown_writes.pop(call.id, None) and (
-            asked := self._asked.pop((RequestKind.UNKNOWN_OUTCOME, call.id), None)
+        elif self.unknown_writes.pop(call.id, None) and self.is_asked(
+            RequestKind.UNKNOWN_OUTCOME, call.id
         ):
+            asked = self._asked.pop((RequestKind.UNKNOWN_OUTCOME, call.id))
             self.requests[asked] = evolve(self.requests[asked], overtaken=True)
 
     def _note_inside(self, path: str, key: str) -> None:
         if CALL_SEGMENT in path and RECONCILE_SEGMENT not in path:
+            self._inside = self._inside or {}
             for outer in calls.enclosing_calls(path):
                 self._inside.setdefault(outer, []).append(key)
 
@@ -456,6 +467,8 @@ class Fold:
         )
 
     def _open_request(self, event: e.RequestOpened) -> None:
+        self.requests = self.requests or {}
+        self._asked = self._asked or {}
         self.requests[event.id] = RequestState(event, self.seq)
         self._asked[_request_key(event)] = event.id
         if event.call is not None:
