@@ -27,7 +27,7 @@ async def test_only_outputs_too_large_for_the_cache_take_a_trip_to_the_store(
     exchange, fetches = System._exchange, []
 
     def counting(system, inbox, message, reply):
-        fetches.extend([message] * isinstance(message, sm.Fetch))
+        fetches.extend([message] * isinstance(getattr(message, "request", None), sm.Fetch))
         return exchange(system, inbox, message, reply)
 
     monkeypatch.setattr(System, "_exchange", counting)
