@@ -26,7 +26,7 @@ STAMP = VENV / "affidavit-installed.txt"
 SOURCE_FOLDERS = ("actors", "contracts", "host", "storage")
 OLDEST_PYTHON = (3, 11)
 MOST_WORKERS = 4
-NOT_PINNED = ("bench", "lint", "model-test", "oldest-test", "openai-agents", "ray", "test")
+NOT_PINNED = ("bench", "lint", "model-test", "oldest-test", "openai-agents", "test")
 """Extras for development, and those that `oldest` doesn't install."""
 INSTALLABLE_TOGETHER = (
     (".", "crewai>=1.15.44"),
@@ -97,6 +97,8 @@ def oldest(arguments):
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
+    if sys.version_info[:2] > OLDEST_PYTHON:
+        del extras["ray"]  # Its lower bound has no wheel for a later Python.
     for_users = [needs for name, needs in extras.items() if name not in NOT_PINNED]
     bounded = [need for needs in (project["dependencies"], *for_users) for need in needs]
     set_up("oldest-test", pins=[need.replace(">=", "==") for need in bounded if ">=" in need])

@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable
+from concurrent.futures import wait
 from enum import Enum, auto
 from functools import partial
 from typing import Any, TypeAlias
@@ -19,6 +20,8 @@ from affidavit.contracts.values.jsontext import loads
 from affidavit.extras import needs
 
 _EXIT_SECONDS = 5.0
+_CHECK_SECONDS = 0.5
+_SHUT_DOWN = "Ray was shut down"
 
 _connecting = threading.Lock()
 
@@ -38,7 +41,7 @@ class _WorkerLink:
     job_spec: bytes
     needs: Remote
     deliver: Callable[[bytes | str], None]
-    outbox: queue.SimpleQueue[_Outgoing]
+    outbox: queue.SimpleQueue[_Outgoing | None]
     task: Any = None
 
     def send(self, message: bytes) -> None:
@@ -84,7 +87,7 @@ class _MailboxClient:
         self.broken = False
         self._lock = lock
         self._links: dict[str, _WorkerLink] = {}
-        self._outbox: queue.SimpleQueue[_Outgoing] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[_Outgoing | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
         self._in_thread(partial(self._send, options))
 
@@ -123,7 +126,10 @@ class _MailboxClient:
         while not self.broken:
             batch = [self._outbox.get(), *(self._outbox.get() for _ in range(self._outbox.qsize()))]
             with self._sending:
-                self._send_batch(ray, mailbox, tasks, batch)
+                # Using Ray after the host has shut it down would start a new cluster.
+                if not ray.is_initialized():
+                    raise ConnectionError(_SHUT_DOWN)
+                self._send_batch(ray, mailbox, tasks, [sent for sent in batch if sent])
 
     def _send_batch(
         self, ray: Any, mailbox: Any, tasks: dict[str, Any], batch: list[_Outgoing]
@@ -152,7 +158,7 @@ class _MailboxClient:
 
     def _collect(self, ray: Any, mailbox: Any) -> None:
         while not self.broken:
-            for job, message in ray.get(mailbox.for_host.remote()):
+            for job, message in _result(ray, mailbox.for_host.remote()):
                 link = (
                     self._links.pop(job, None) if isinstance(message, str) else self._links.get(job)
                 )
@@ -163,7 +169,6 @@ class _MailboxClient:
         """Before Ray's exit handler, after which a use of Ray can end the process in error."""
         self.broken = True
         self._sending.acquire(timeout=_EXIT_SECONDS)  # For good.
-        # Using Ray after the host has shut it down would start a new cluster.
         if collector.is_alive() and ray.is_initialized():
             mailbox.from_worker.remote("", b"")  # For no job: it only wakes the collector.
             collector.join(_EXIT_SECONDS)
@@ -175,6 +180,7 @@ class _MailboxClient:
         for link in links:
             link.deliver(_cause(error))
             link.kill()
+        self._outbox.put(None)  # It wakes the sending thread, which then ends.
 
 
 def _connected_ray(options: dict[str, Any]) -> Any:
@@ -185,6 +191,15 @@ def _connected_ray(options: dict[str, Any]) -> Any:
         if not ray.is_initialized():
             ray.init(**options)
     return ray
+
+
+def _result(ray: Any, ref: Any) -> Any:
+    """As `ray.get`, but it waits outside Ray, which the host may shut down at any moment."""
+    future = ref.future()
+    while not wait([future], _CHECK_SECONDS).done:
+        if not ray.is_initialized():
+            raise ConnectionError(_SHUT_DOWN)
+    return future.result()
 
 
 def _resources(needs: Remote) -> dict[str, Any]:

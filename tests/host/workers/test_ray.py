@@ -215,17 +215,9 @@ def test_a_host_that_shut_ray_down_itself_does_not_start_it_again_to_exit(
     store, world, ray_address
 ):
     script = f"""
-import threading
 import affidavit as af, ray
 from tests.host.workers import flows
 
-def get(ref, get=ray.get):
-    try:
-        return get(ref)
-    except Exception:
-        threading.Event().wait()  # Sometimes Ray's own never returns once it is shut down.
-
-ray.get = get
 with af.open_sync_runtime({str(store)!r}, executor=af.RayExecutor({ray_address!r})) as runtime:
     print(runtime.run(flows.charging, {{"world": {world!r}}}).status)
 ray.shutdown()
@@ -234,3 +226,24 @@ ray.init = lambda *_, **__: print("started again")
     did(world, "go")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "accepted"), done.stderr
+
+
+def test_no_thread_is_left_in_ray_once_the_host_has_shut_it_down(store, world, ray_address):
+    script = f"""
+import threading
+import affidavit as af, ray
+from tests.host.workers import flows
+
+threading.excepthook = lambda failure: print(failure.exc_type)
+with af.open_sync_runtime({str(store)!r}, executor=af.RayExecutor({ray_address!r})) as runtime:
+    runtime.run(flows.charging, {{"world": {world!r}}})
+ours = [thread for thread in threading.enumerate() if thread.name == "affidavit-ray"]
+print(len(ours), flush=True)
+ray.shutdown()
+for thread in ours:
+    thread.join()
+print(ray.is_initialized())
+"""
+    did(world, "go")
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-2:]) == (0, ["2", "False"]), done.stderr
