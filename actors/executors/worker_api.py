@@ -9,7 +9,7 @@ from typing import Any
 
 from attrs import frozen
 
-from affidavit.actors.executors.arguments import invocation
+from affidavit.actors.executors.bound_call import invocation
 from affidavit.actors.executors.call_site import CallSite, current_site
 from affidavit.actors.executors.calls import waits
 from affidavit.actors.executors.calls.authority import grant_of

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from affidavit.actors.executors.arguments import BoundCall
+from affidavit.actors.executors.bound_call import BoundCall
 from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.mail.messages import Simulators
 from affidavit.contracts.calls import ToolError

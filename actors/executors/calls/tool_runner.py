@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import anyio
 from attrs import evolve
 
-from affidavit.actors.executors.arguments import BoundCall
+from affidavit.actors.executors.bound_call import BoundCall
 from affidavit.actors.executors.call_site import CallSite, Visit, Workers, current_site
 from affidavit.actors.executors.calls.simulation import simulation
 from affidavit.actors.executors.divergence import stop_at_refusal

@@ -5,7 +5,8 @@ from typing import Any
 
 from attrs import evolve
 
-from affidavit.actors.executors.arguments import BoundCall, bind
+from affidavit.actors.executors.arguments import bind
+from affidavit.actors.executors.bound_call import BoundCall
 from affidavit.actors.executors.call_site import CallSite
 from affidavit.actors.executors.calls.authority import (
     check_authority,
