@@ -1,7 +1,7 @@
 """Where in a run some code is: in which pass, on which path, and inside which call."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, NoReturn, Protocol
@@ -62,7 +62,7 @@ class Visit:
         cancelled = self.canceller is not None and self.canceller.cancelled
         return cancelled or (self.outer is not None and self.outer.is_stopped)
 
-    async def run(
+    def run(
         self,
         containment: Containment,
         work: Callable[[], Any],
@@ -70,10 +70,13 @@ class Visit:
         *,
         is_async: bool,
         depth: int,
-    ) -> Outcome:
-        """As `Containment.run`, and notes the task or thread for as long as `work` runs in it."""
+    ) -> Awaitable[Outcome]:
+        """As `Containment.run`, and notes the task or thread that `work` runs in."""
         begin = partial(self._begin, work, is_async)
-        outcome = await containment.run(begin, canceller, is_async=is_async, depth=depth)
+        return self._until_ended(containment.run(begin, canceller, is_async=is_async, depth=depth))
+
+    async def _until_ended(self, running: Awaitable[Outcome]) -> Outcome:
+        outcome = await running
         # These can take megabytes, and an error's traceback or a timer may keep the visit alive.
         self.transcripts.clear()
         self.caches.clear()

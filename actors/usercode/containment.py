@@ -78,7 +78,9 @@ class Containment:
         """The code runs inside the cancel scope, and gets `trio.Cancelled` at each checkpoint."""
         with canceller.scope() as scope:
             try:
-                return Value(await work())
+                running = work()
+                del work  # Or all code in flight would hold the partials that began it.
+                return Value(await running)
             except BaseException as error:
                 if _is_ours(error):
                     raise
@@ -131,6 +133,7 @@ class Containment:
         """
         code = _AsyncioCode()
         task = on.create_task(code.run(work))
+        del work  # Or all code in flight would hold the partials that began it.
         try:
             await asyncio.sleep(0)  # Code that never waits has ended by now, and needs no scope.
             if code.outcome is None:
@@ -170,7 +173,9 @@ class _AsyncioCode:
 
     async def run(self, work: Callable[[], Awaitable[Any]]) -> None:
         try:
-            self.outcome = Value(await work())
+            running = work()
+            del work
+            self.outcome = Value(await running)
         except BaseException as error:
             self.outcome = Error(error)
         if self.ended is not None:

@@ -31,8 +31,11 @@ class CallIdentifier:
         self._step, self._policy = step, policy
         self._record, self._sequencer, self._moved = record, sequencer, moved
         self._is_format_1 = history.format == 1 and not history.order.is_known
-        self._outcomes = RecordedOutcomes(history, policy)
         self._history, self._recorded_at_first = history, tuple(record.calls.values())
+
+    @cached_property
+    def _outcomes(self) -> RecordedOutcomes:
+        return RecordedOutcomes(self._history, self._policy)
 
     @cached_property
     def _receivers(self) -> Receivers:

@@ -23,7 +23,7 @@ from affidavit.contracts.matching.identification import CallIdentifier
 from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall, Phase
 from affidavit.contracts.matching.receivers import Ambiguity
 from affidavit.contracts.matching.recorded_calls import RecordedCalls
-from affidavit.contracts.matching.recorded_order import UNKNOWN_LANE, RecordedOrder, Slot
+from affidavit.contracts.matching.recorded_order import UNKNOWN_LANE, Slot, order_of
 from affidavit.contracts.matching.sequencer import Sequencer, TurnLog
 from affidavit.contracts.names import MAP_SEGMENT, parent
 from affidavit.contracts.payloads import Ref
@@ -51,7 +51,7 @@ class Matcher:
             root, history, policy, outer._record if outer else None
         )
         self._own, self._outstanding = self._record.calls, self._record.outstanding
-        order = RecordedOrder(history, policy, self._own)
+        order = order_of(history, policy, self._own)
         log = TurnLog(
             order.stored,
             implied=order.implied and history.format > 1,

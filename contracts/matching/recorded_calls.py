@@ -117,7 +117,8 @@ class RecordedCalls:
         """For a tool's code, `outer` is that of the step or tool which called it."""
         self.calls: dict[str, RecordedCall] = {}
         """By id, those that the code made itself or in its map items."""
-        self.paths = {path for child, _ in history.children for path in lineage(child)}
+        self.paths = {path: None for child, _ in history.children for path in lineage(child)}
+        """Every path that has a record. An empty set would take three times the room."""
         self.outstanding = OutstandingCalls(root)
         self._root, self._outer = root, outer
         for recorded in recorded_calls(history, inherited_bind=policy.sends):
@@ -127,7 +128,7 @@ class RecordedCalls:
     def remember(self, recorded: RecordedCall) -> None:
         call = recorded.state.call
         if call.path not in self.paths:
-            self.paths.update(lineage(call.path))
+            self.paths.update(dict.fromkeys(lineage(call.path)))
         if is_own(call.path, self._root):
             self.calls[call.id] = recorded
         if recorded.binding:

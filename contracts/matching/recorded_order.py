@@ -12,6 +12,7 @@ from attrs import define, evolve
 
 from affidavit.contracts.matching.history import (
     ANOTHER_ATTEMPT,
+    NO_HISTORY,
     History,
     MatchPolicy,
     RecordedCall,
@@ -48,7 +49,7 @@ class Slot:
 
 
 _NO_TURNS: deque[tuple[Turn, Slot]] = deque(maxlen=0)
-"""Shared by all first passes, since an empty deque is large."""
+"""Shared by all orders with no turns, since an empty deque is large."""
 
 
 class RecordedOrder:
@@ -199,3 +200,14 @@ def _may_have_fed_a_binding_call(stream: CallState, last_bound: int) -> bool:
     """Whether a binding call may have been made from what an unfinished stream gave."""
     left = stream.cut is Cut.ABANDONED and stream.result is not None
     return left and last_bound > (stream.resent or stream.opened)
+
+
+_NOTHING_RECORDED = RecordedOrder(NO_HISTORY, MatchPolicy(), {})
+
+
+def order_of(
+    history: History, policy: MatchPolicy, own: Mapping[str, RecordedCall]
+) -> RecordedOrder:
+    """All first passes share one. It has no slots, so nothing can change it."""
+    is_first = history is NO_HISTORY and policy.sends
+    return _NOTHING_RECORDED if is_first else RecordedOrder(history, policy, own)

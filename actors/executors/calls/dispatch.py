@@ -1,8 +1,11 @@
 """Sending a call until it has an outcome: its intent and its retries."""
 
+from collections.abc import Awaitable
+
 from affidavit.actors.executors.calls.authority import note_refusal
 from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
+from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.errors.payloads import record_error
@@ -17,24 +20,24 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
 
-async def dispatch(runner: ToolRunner, repeats: str | None) -> m.Ruling:
+def dispatch(runner: ToolRunner, repeats: str | None) -> Awaitable[m.Ruling]:
     """Make the call until it has an outcome for the step, or can't get one.
 
     `repeats` is the identical write that happened while this one was held.
     """
-    call, inside = runner.call, runner.pending.outer
-    around = list(inside.lineage()) if inside and call.effect is Effect.WRITE else ()
+    if (inside := runner.pending.outer) is not None and runner.call.effect is Effect.WRITE:
+        return _write_inside(list(inside.lineage()), runner, repeats)
+    return _send_until_answered(runner, repeats)
+
+
+async def _write_inside(
+    around: list[PendingCall], runner: ToolRunner, repeats: str | None
+) -> m.Ruling:
+    """The tools `around` a write can't say that nothing happened while it may have."""
+    call = runner.call
     for outer in around:
         outer.writes_inside[call.id] = None
-    runner.step_pass.unsent_payloads += runner.bound.payloads
-    try:
-        needs = _apply_tool_rules(runner, repeats)
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        ruling = await _refuse(runner, error)
-    else:
-        ruling = await _send_until_answered(runner, needs, repeats)
+    ruling = await _send_until_answered(runner, repeats)
     state = ruling.state if isinstance(ruling, m.Recorded) else runner.state
     for outer in around:
         if not (state and may_have_written(state)):
@@ -73,9 +76,14 @@ async def _refuse(runner: ToolRunner, error: BaseException) -> m.Ruling:
     return await reply.wait()
 
 
-async def _send_until_answered(
-    runner: ToolRunner, needs: RequestKind | None, repeats: str | None
-) -> m.Ruling:
+async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Ruling:
+    runner.step_pass.unsent_payloads += runner.bound.payloads
+    try:
+        needs = _apply_tool_rules(runner, repeats)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return await _refuse(runner, error)
     while True:
         if runner.state is not None and is_unknown_write(runner.state):
             if (ruling := await Recovery(runner).recover()) is not None:

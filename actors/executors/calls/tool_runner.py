@@ -243,9 +243,11 @@ class ToolRunner:
         except Refusal as refusal:
             return Error(ToolError(refusal.message))
         depth = 2 if self.site.inside else self.step_pass.depth + 1
-        outcome = await site.visit.run(
+        running = site.visit.run(
             self._services.containment, work, canceller, is_async=is_async, depth=depth
         )
+        del work  # Or each call in flight would hold it.
+        outcome = await running
         site.execution.tool_ended()
         if is_async and isinstance(outcome, Error) and (mismatch := wrong_loop(outcome.error)):
             await stop_at_refusal(self.step_pass, mismatch)
