@@ -27,6 +27,8 @@ from affidavit.contracts.vocabulary import Result
 
 
 class Checks:
+    __slots__ = ("_control", "_fold", "_frames", "_log", "_run")
+
     def __init__(self, run: ActiveRun, control: FlowControl) -> None:
         self._run = run
         self._control = control

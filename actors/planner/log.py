@@ -123,6 +123,11 @@ _NO_DEADLINE = Deadline()
 class RunLog:
     """One run's state (its `fold`) and clock. Every event of the run goes through `emit`."""
 
+    __slots__ = (
+        "_clock", "_offset_us", "_stalled_us", "awaiting_reconcile", "backed_up", "fold",
+        "last_outcome", "outbox",
+    )  # fmt: skip
+
     def __init__(self, fold: Fold, outbox: Outbox, wall_us: int, backed_up: int = 0) -> None:
         self.fold = fold
         self.outbox = outbox

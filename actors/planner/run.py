@@ -43,6 +43,12 @@ _EVENTS_TO_FINISH = 1000
 class OwnedRun:
     """Takes the host's requests and calls' outcomes. While it executes, it has a `Scheduler`."""
 
+    __slots__ = (
+        "_cancels", "_check_ids", "_closing", "_deciding", "_divergence_seconds", "_executing",
+        "_idle_schedulers", "_on_pause", "_plan", "_shown", "_slots", "_waiters", "fold", "log",
+        "scheduler",
+    )  # fmt: skip
+
     def __init__(
         self,
         log: RunLog,

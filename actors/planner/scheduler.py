@@ -55,6 +55,10 @@ class Scheduler:
     `on_idle` is called when nothing is in flight, with whether the run can now be decided.
     """
 
+    __slots__ = (
+        "_observing", "_on_idle", "checks", "fold", "gate", "interruption", "log", "run", "steps",
+    )  # fmt: skip
+
     def __init__(self, run: ActiveRun, on_idle: Callable[[bool], None]) -> None:
         self.run = run
         self.log = run.log

@@ -35,6 +35,8 @@ def _shared_set(*names: str) -> frozenset[str]:
 
 
 class Steps:
+    __slots__ = ("_checks", "_control", "_fold", "_inherited", "_log", "_paced", "_resent", "_run")
+
     def __init__(
         self, run: ActiveRun, control: FlowControl, inherited: InheritedCalls, checks: Checks
     ) -> None:

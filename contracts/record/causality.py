@@ -10,6 +10,8 @@ from affidavit.contracts.record import events as e
 class Causality:
     """Follows one run's events, remembering the latest about each flow, step, call and request."""
 
+    __slots__ = ("_finished", "_latest", "_open_calls", "_open_steps", "_seq")
+
     def __init__(self) -> None:
         self._seq = 0
         self._latest: dict[str, int] = {}

@@ -93,6 +93,8 @@ def lost_payload(ref: Ref) -> Refusal:
 class Reader:
     """One tenant's view of the store. All that it gives is durable."""
 
+    __slots__ = ("_system", "tenant")
+
     def __init__(self, system: System, tenant: str) -> None:
         self._system = system
         self.tenant = tenant
