@@ -52,7 +52,7 @@ def printed(script, folder, hidden=()):
 def test_importing_affidavit_loads_no_extra(beyond_core, tmp_path):
     script = """
         before = set(sys.modules)
-        from affidavit import Flow, tool
+        from affidavit import Context, Flow, tool
         print(json.dumps([name.split(".")[0] for name in set(sys.modules) - before]))
     """
     loaded = set(printed(script, tmp_path))
