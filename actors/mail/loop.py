@@ -20,7 +20,7 @@ import sniffio
 if TYPE_CHECKING:
     import trio
 
-Event: TypeAlias = "_TrioEvent | _AsyncioEvent"
+Event: TypeAlias = "trio.Event | _AsyncioEvent"
 CancelScope: TypeAlias = "trio.CancelScope | anyio.CancelScope"
 
 
@@ -57,47 +57,6 @@ class _AsyncioEvent:
             await waiters[-1]
 
 
-class _TrioWait:
-    """One task's wait for a `_TrioEvent`. trio calls it to cancel that wait."""
-
-    __slots__ = ("task",)
-
-    def __init__(self, task: "trio.lowlevel.Task") -> None:
-        self.task: trio.lowlevel.Task | None = task
-
-    def __call__(self, _: object) -> Any:
-        self.task = None
-        return sys.modules["trio"].lowlevel.Abort.SUCCEEDED
-
-
-class _TrioEvent:
-    """As `trio.Event`, whose set and closure would add 400 bytes to each wait."""
-
-    __slots__ = ("_waiters",)
-
-    def __init__(self) -> None:
-        self._waiters: list[_TrioWait] | None = []
-
-    def is_set(self) -> bool:
-        return self._waiters is None
-
-    def set(self) -> None:
-        waiters, self._waiters = self._waiters, None
-        for waiter in waiters or ():
-            if waiter.task is not None:
-                sys.modules["trio"].lowlevel.reschedule(waiter.task)
-
-    async def wait(self) -> None:
-        lowlevel = sys.modules["trio"].lowlevel
-        if (waiters := self._waiters) is None:
-            await lowlevel.checkpoint()
-            return
-        while waiters and waiters[-1].task is None:
-            waiters.pop()
-        waiters.append(_TrioWait(lowlevel.current_task()))
-        await lowlevel.wait_task_rescheduled(waiters[-1])
-
-
 def on_trio() -> bool:
     return _thread.name == "trio"
 
@@ -122,7 +81,8 @@ def now() -> float:
 
 
 def new_event() -> Event:
-    return _TrioEvent() if on_trio() else _AsyncioEvent()
+    event: Event = sys.modules["trio"].Event() if on_trio() else _AsyncioEvent()
+    return event
 
 
 def cancel_scope(deadline: float = math.inf) -> CancelScope:
