@@ -114,6 +114,26 @@ class RequestKind(StrEnum):
     ESCALATION = "escalation"
     REPEAT = "repeat"
     """A write was asked for while the same one was under way, and that one has happened."""
+    SIGNAL = "signal"
+    TIMER = "timer"
+
+    @property
+    def needs_a_person(self) -> bool:
+        return self not in (RequestKind.SIGNAL, RequestKind.TIMER)
+
+
+class Withdrawal(StrEnum):
+    """Why a request ended without an answer."""
+
+    EXPIRED = "expired"
+    MET = "met"
+    """Its signal was received, or its time came."""
+    GIVEN_UP = "given_up"
+    """Its step stopped waiting for it."""
+    OVERTAKEN = "overtaken"
+    """The unknown outcome that it asked about became known."""
+    ENDED = "ended"
+    """Its step or flow has ended, or was stopped."""
 
 
 class Result(StrEnum):

@@ -27,6 +27,7 @@ from affidavit.contracts.vocabulary import (
     TurnKind,
     Verdict,
     Visibility,
+    Withdrawal,
 )
 
 FORMAT = 2
@@ -225,6 +226,8 @@ class RunPaused:
     status: Status
     stop: Stop | None = None
     """The divergence that paused it, if one did."""
+    due_us: int | None = None
+    """When it can next go on with no one's help. It is recorded again if a signal changes that."""
 
 
 @frozen
@@ -505,6 +508,17 @@ class RequestOpened:
     """For a repeat, the id of the write that has happened."""
     why: str | None = None
     """For a budget, what didn't fit, in the runtime's own words."""
+    expires_us: int | None = None
+    """Its deadline, which for a timer is its time."""
+
+
+@frozen
+class RequestWithdrawn:
+    """An open request has ended without an answer. Format 1 doesn't say."""
+
+    kind: ClassVar = "request.withdrawn"
+    id: str
+    why: Withdrawal
 
 
 @frozen
@@ -648,6 +662,7 @@ Event: TypeAlias = (
     | Drawn
     | RequestOpened
     | RequestAnswered
+    | RequestWithdrawn
     | Found
     | ArtifactMade
     | EvidenceGiven

@@ -113,6 +113,10 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
         case RequestKind.ESCALATION:
             title = "Waiting for a decision: approve lets this finding pass, deny rejects the run"
             return title, [("approve",), ("deny",)]
+        case RequestKind.SIGNAL:
+            return "Waiting for a signal", []
+        case RequestKind.TIMER:
+            return "Waiting for a time", []
         case _:
             assert_never(request.kind)
 
