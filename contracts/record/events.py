@@ -196,6 +196,8 @@ class RunStarted:
     """Those that a dry run was given, each by name, with a digest if it is a plain result."""
     redaction: int = 1
     """The edition of the default redaction rules. A fork or a replay has its source's."""
+    session: str | None = None
+    """The conversation that it is a turn of. A fork or a replay has its source's."""
 
 
 @frozen
