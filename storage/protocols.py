@@ -117,6 +117,9 @@ class Queries(Protocol):
         One that is neither paused nor sealed is interrupted, unless it is among `running`.
         """
 
+    def unpaused_runs(self) -> tuple[RunKey, ...]:
+        """The runs of every tenant that are neither paused nor sealed, from `OPEN_RUNS`."""
+
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         """The run's replays, newest first."""
 

@@ -1,6 +1,6 @@
 """What all our uses of DuckDB share: settings, quoting, long scans and scratch databases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -28,6 +28,8 @@ DUCKDB_SETTINGS: dict[str, str] = {
 }
 
 EVENT_COLUMNS = ", ".join(Entry._fields)
+_ROWS_AT_ONCE = 512
+"""The appender holds the interpreter's lock, which the event loop may be waiting for."""
 
 
 def literal(text: object) -> str:
@@ -36,6 +38,13 @@ def literal(text: object) -> str:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def append_rows(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    if rows:
+        with connection.appender(table) as appender:
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                appender.append_rows(rows[start : start + _ROWS_AT_ONCE])
 
 
 def windows(

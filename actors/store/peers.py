@@ -12,9 +12,7 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.storage.protocols import Answered, NewSecret, Notice, Notifications, RunLocks, Store
 
 LIVE_AFTER = {
@@ -138,12 +136,6 @@ def runs_still_running(store: Store, locks: RunLocks) -> tuple[RunKey, ...]:
     """The runs that the record shows as running, and whose lock some runtime still has."""
     if store.unwritable or not locks.in_use():
         return ()
-    found = []
-    selection = Selection(statuses=(Status.INTERRUPTED,), modes=tuple(Mode))
-    for tenant in store.tenants():
-        unended = store.run_ids(tenant, selection, running=(), before=None, limit=None)
-        owned = [run_id for _, run_id in locks.locked_among((tenant, r) for r in unended)]
-        for run_id, entries in store.entries_of(tenant, owned).items() if owned else ():
-            if [LIVE_AFTER[entry.kind] for entry in entries if entry.kind in LIVE_AFTER][-1]:
-                found.append((tenant, run_id))
-    return tuple(found)
+    unpaused = store.unpaused_runs()
+    locked = locks.locked_among(unpaused)
+    return tuple(key for key in unpaused if key in locked)

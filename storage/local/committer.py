@@ -51,7 +51,7 @@ class Committer:
         state: StoreState,
         journal_bytes: int,
         *,
-        has_places: bool,
+        has_indexes: bool,
     ) -> None:
         self.tip = state.tip
         """The last commit before the tail. DuckDB has it, and during a flush may have more."""
@@ -61,7 +61,7 @@ class Committer:
         self._folder = folder
         self._disk = folder.disk
         self._connection = connection
-        self._insert = partial(insert_commits, folder.disk, connection, has_places=has_places)
+        self._insert = partial(insert_commits, folder.disk, connection, has_indexes=has_indexes)
         self._store_id = state.store_id
         self._journal_bytes = journal_bytes
         self._journal: Journal | None = None
@@ -114,7 +114,7 @@ class Committer:
     def keep_up(self) -> None:
         """Begin a flush if one is due. It waits only if the tail would outgrow its bounds."""
         if self._flush and self._flush.new_tip.done():
-            self._end_flush()
+            self.end_flush()
         if self.tail_rows > MOST_TAIL_ROWS or self._tail_bytes > MOST_TAIL_BYTES:
             self.flush_journal()
         elif not self._flush and (self.tail_rows > FLUSH_ROWS or self._tail_bytes > FLUSH_BYTES):
@@ -126,7 +126,7 @@ class Committer:
 
     def flush_journal(self) -> None:
         """On return DuckDB has every commit, and the thread is idle."""
-        self._end_flush()
+        self.end_flush()
         if commits := self.tail.commits:
             self.sync()
             self.tip = self._insert(self.tip, commits)
@@ -134,7 +134,7 @@ class Committer:
             self.tail_rows = self._tail_bytes = 0
 
     def _make_room(self, journal: Journal, body: bytes) -> None:
-        self._end_flush()  # By then the checkpoint that frees the other half has ended.
+        self.end_flush()  # By then the checkpoint that frees the other half has ended.
         if journal.change_halves(body):
             self._begin_flush(checkpoint=True)
         else:
@@ -159,7 +159,7 @@ class Committer:
             new_tip.set_result(flush())
         self._flush = _Flush(new_tip, checkpoint, len(commits), self.tail_rows, self._tail_bytes)
 
-    def _end_flush(self) -> None:
+    def end_flush(self) -> None:
         """Wait for the thread, and raise what it raised."""
         if flush := self._flush:
             self.tip = flush.new_tip.result()

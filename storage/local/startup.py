@@ -19,6 +19,7 @@ from affidavit.storage.local.blob_store import (
 from affidavit.storage.local.committer import Committer
 from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.integrity import StoreState, check_integrity
+from affidavit.storage.local.tables import indexes
 from affidavit.storage.local.tables.commits import insert_commits
 from affidavit.storage.migrations import runner
 from affidavit.storage.payload_stores import FolderPayloadStore, PayloadFiles, Spool
@@ -67,8 +68,8 @@ class Database:
     connection: Connection
     look_ups: Connection
     """For reading runs and payloads, which goes on while a flush has `connection`."""
-    has_places: bool
-    """Whether the table `run_places` is there and up to date."""
+    has_indexes: bool
+    """Whether `run_places` and the other indexes are there and up to date."""
     state: StoreState
     committer: Committer
     external: PayloadStore
@@ -106,13 +107,15 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
             _overlay(connection)
             if commits := state.tail:
                 tip = insert_commits(
-                    disk, connection, state.tip, commits, _TAIL_PREFIX, has_places=False
+                    disk, connection, state.tip, commits, _TAIL_PREFIX, has_indexes=False
                 )
                 state = evolve(state, tip=tip, tail=())
-        has_places = not (state.problem or to_read) and runner.will_have(
+        has_indexes = not (state.problem or to_read) and runner.will_have(
             connection, "run_places", setup.migrations[version:]
         )
-        committer = Committer(folder, connection, state, setup.journal_bytes, has_places=has_places)
+        committer = Committer(
+            folder, connection, state, setup.journal_bytes, has_indexes=has_indexes
+        )
         resources.callback(committer.close)
         external = setup.external(state)
         if not (state.problem or to_read):
@@ -120,7 +123,7 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
                 committer.check_blocks()
             if version == _FORMAT_1_SCHEMA:
                 note_format_1(folder, connection, state.tail)
-            runner.migrate(disk, connection, setup.migrations, version)
+            runner.migrate(disk, connection, setup.migrations, version, indexes.fill)
             if state.head is None:
                 committer.start_head()
             elif disk.exists(folder.journal):
@@ -131,7 +134,7 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
         return Database(
             connection,
             look_ups,
-            has_places,
+            has_indexes,
             state,
             committer,
             external,

@@ -4,14 +4,16 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 from uuid import uuid4
 
 from attrs import evolve
 
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed
+from affidavit.contracts.record.indexes import OPEN_RUNS, Index
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import Counted, Selection
@@ -25,7 +27,7 @@ from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
-from affidavit.storage.local.tables import erasures, events, places, runs
+from affidavit.storage.local.tables import erasures, events, indexes, open_runs, places, runs
 from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 from affidavit.storage.migrations import runner
@@ -72,7 +74,8 @@ class FolderStore:
         self._external = database.external
         self._blob_store = database.blob_store
         self._resources = database.resources
-        self._has_places = database.has_places
+        self._has_indexes = database.has_indexes
+        self._tail_changes = indexes.TailChanges()
 
     @classmethod
     def open(
@@ -199,7 +202,7 @@ class FolderStore:
         tail, end = self._committer.tail, self._committer.last_before_tail + 1
         read = partial(events.entries_of, self._look_ups, tenant)
         with self._looking_up():
-            place = places.around(self._look_ups, tenant, run_ids if self._has_places else ())
+            place = places.around(self._look_ups, tenant, run_ids if self._has_indexes else ())
             self._blob_store.finder.likely = place.payloads
             stop = min(place.events.stop, end)
             found = read(run_ids, range(place.events.start, stop))
@@ -233,6 +236,10 @@ class FolderStore:
         with self._reading():
             end = self._committer.tip.events
             return tuple(dict.fromkeys(runs.run_ids(self._connection, wanted, end, before, limit)))
+
+    def unpaused_runs(self) -> tuple[RunKey, ...]:
+        with self._looking_up():
+            return open_runs.unpaused(self._look_ups, self._indexed(OPEN_RUNS))
 
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         with self._reading():
@@ -399,6 +406,15 @@ class FolderStore:
         """For a query that adds the journal's tail by itself. Syncs, so all it reads is durable."""
         self.sync()
         return failures.refusing(self._folder.path, failures.query_refusal)
+
+    def _indexed(self, index: Index[Any]) -> str:
+        """SQL for an index's rows as of the last commit, for `_look_ups`. It begins no flush."""
+        if not self._has_indexes:
+            return indexes.from_scratch(self._look_ups, index).as_sql(with_table=False)
+        committer = self._committer
+        self._change(committer.end_flush)
+        tail, after = committer.tail.commits, committer.tip.events
+        return self._tail_changes.of(self._look_ups, index, tail, after).as_sql(with_table=True)
 
     def _change(self, action: Callable[[], None]) -> None:
         if self._stopped:

@@ -15,6 +15,28 @@ SELECT
     min(position), max(position), 1, 0
 FROM events GROUP BY tenant, run_id;
 
+-- Indexes, which the store fills and keeps by the rules in `contracts/record/indexes.py`.
+CREATE TABLE open_runs (
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    position BIGINT NOT NULL,
+    changed_us BIGINT NOT NULL,
+    flow VARCHAR,
+    fingerprint VARCHAR,
+    mode VARCHAR,
+    session VARCHAR,
+    paused BOOLEAN NOT NULL,
+    due_us BIGINT
+);
+
+CREATE TABLE open_requests (
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    position BIGINT NOT NULL,
+    id VARCHAR,
+    kind VARCHAR
+);
+
 CREATE OR REPLACE VIEW calls AS
 WITH own AS (
     SELECT

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -26,10 +26,19 @@ def shipped() -> tuple[str, ...]:
     return tuple(file.read_text("utf-8") for file in sorted(found, key=lambda file: file.name))
 
 
-def migrate(disk: Disk, connection: Connection, migrations: Sequence[str], version: int) -> None:
+def migrate(
+    disk: Disk,
+    connection: Connection,
+    migrations: Sequence[str],
+    version: int,
+    fill: Callable[[Connection, list[str]], None] | None = None,
+) -> None:
+    """`fill` is given the names of what each migration has created, in its transaction."""
     for number, sql in enumerate(migrations[version:], version + 1):
         connection.execute("BEGIN")
         connection.execute(sql)
+        if fill:
+            fill(connection, [name for _, name in _CREATED.findall(sql)])
         contract = json.dumps(_contract(connection, migrations[:number]))
         connection.execute(
             "INSERT INTO migrations VALUES (?, ?, ?)", [number, contract, _hash(contract)]

@@ -1,5 +1,6 @@
 """One in-memory DuckDB that every seed reuses, and a model of which of its rows are durable."""
 
+import re
 from collections import Counter
 from contextlib import nullcontext
 from functools import cache
@@ -8,8 +9,9 @@ from types import SimpleNamespace
 import duckdb
 
 from affidavit.storage.disk import Disk
+from affidavit.storage.local.tables.indexes import INDEXES
 from affidavit.storage.migrations import runner
-from affidavit.storage.sql import DUCKDB_SETTINGS
+from affidavit.storage.sql import DUCKDB_SETTINGS, append_rows
 from tests.simulation.lookups import looked_up
 
 STORE_ID = "5" * 32
@@ -19,6 +21,8 @@ _NUMBERED_BY = {
     "payloads": "position",
     "run_places": "last_event",
 }
+_INDEXED = tuple(index.table for index in INDEXES)
+_DELETE = re.compile(r"DELETE FROM (\w+) WHERE position (.*)")
 # No seed changes the schema, and checking it would cost more than all the rest of an open.
 _CONSTANT = ("DESCRIBE ", "SELECT version::", "SELECT id FROM store")
 
@@ -29,7 +33,7 @@ def shared_database():
 
 
 class Database:
-    """Stands in for a connection. Rows are only appended, so a state is each table's length.
+    """Stands in for a connection. A state is each table's length, and each index's rows.
 
     DuckDB is given the committed rows only when a query needs it.
     """
@@ -44,9 +48,9 @@ class Database:
         self._real.execute("INSERT INTO store VALUES (?)", [STORE_ID])
         self._constants = {}
         self._deleted_events = 0
-        self._rows = {table: [] for table in _NUMBERED_BY}
-        self._loaded = self._lengths()
-        self._states = [self._lengths()]
+        self._rows = {table: [] for table in (*_NUMBERED_BY, *_INDEXED)}
+        self._loaded = self._state()
+        self._states = [self._state()]
         """The last checkpoint, then each commit since."""
 
     def execute(self, query, parameters=()):
@@ -56,11 +60,15 @@ class Database:
             if query not in self._constants:
                 self._constants[query] = self._real.execute(query).fetchall()
             return SimpleNamespace(fetchall=self._constants[query].copy)
+        if asked := _DELETE.fullmatch(query):
+            gone, rows = set(map(int, re.findall(r"\d+", asked[2]))), self._rows[asked[1]]
+            rows[:] = [row for row in rows if row.position not in gone]
+            return None
         found = looked_up(self._rows, query, parameters)
         if found is None:
-            return self._loaded_database().execute(query, parameters)
+            return self._loaded_database(query).execute(query, parameters)
         if self.checks_lookups:
-            real = self._loaded_database().execute(query, parameters).fetchall()
+            real = self._loaded_database(query).execute(query, parameters).fetchall()
             # Without ORDER BY, DuckDB may give the same rows in any order.
             as_promised = list if "ORDER BY" in query else Counter
             same = as_promised(found) == as_promised(real)
@@ -74,13 +82,16 @@ class Database:
         return nullcontext(SimpleNamespace(append_rows=self._rows[table].extend))
 
     def commit(self):
-        self._states.append(self._lengths())
+        self._states.append(self._state())
 
     def checkpoint(self):
         del self._states[:-1]
 
     def roll_back(self):
-        for table, length in self._states[-1].items():
+        for table in _INDEXED:
+            self._rows[table] = list(self._states[-1][table])
+        for table in _NUMBERED_BY:
+            length = self._states[-1][table]
             del self._rows[table][length:]
             if length < self._loaded[table]:
                 last = self._states[-1]["events"] if table == "run_places" else length
@@ -94,7 +105,7 @@ class Database:
 
     def empty(self):
         self._deleted_events += self._loaded["events"]
-        self._states = [dict.fromkeys(_NUMBERED_BY, 0)]
+        self._states = [dict.fromkeys(_NUMBERED_BY, 0) | dict.fromkeys(_INDEXED, ())]
         self.roll_back()
         if self._deleted_events > 500:
             self._deleted_events = 0
@@ -103,13 +114,22 @@ class Database:
     def rows(self, table, *, durable):
         return self._rows[table][: self._states[0 if durable else -1][table]]
 
-    def _loaded_database(self):
-        for table, length in self._states[-1].items():
+    def _loaded_database(self, query=""):
+        for table in _INDEXED:
+            if table in query and (rows := self._states[-1][table]) != self._loaded[table]:
+                self._real.execute(f"DELETE FROM {table}")
+                append_rows(self._real, table, rows)
+                self._loaded[table] = rows
+        for table in _NUMBERED_BY:
+            length = self._states[-1][table]
             if rows := self._rows[table][self._loaded[table] : length]:
                 with self._real.appender(table) as appender:
                     appender.append_rows(rows)
                 self._loaded[table] = length
         return self._real
 
-    def _lengths(self):
-        return {table: len(rows) for table, rows in self._rows.items()}
+    def _state(self):
+        return {
+            table: tuple(rows) if table in _INDEXED else len(rows)
+            for table, rows in self._rows.items()
+        }

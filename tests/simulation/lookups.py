@@ -13,6 +13,9 @@ _PLACES = re.compile(
     r"SELECT min\(first_event\), max\(last_event\), min\(first_payload\), max\(last_payload\) "
     r"FROM run_places WHERE key (.*)"
 )
+_INDEXED = re.compile(
+    r"SELECT \* FROM (\w+) WHERE run_id IN \(SELECT unnest\(string_split\(\?, chr\(10\)\)\)\)"
+)
 _PAYLOADS = re.compile(
     r"SELECT ([\w, ]+) FROM payloads WHERE (key|position) "
     r"(?:= (\d+)|IN \(SELECT unnest\(string_split\('([-\d,]+)', ','\)\)::\w+\))"
@@ -30,6 +33,8 @@ def looked_up(tables, query, parameters):
         if asked[5]:
             rows = (row for row in rows if int(asked[5]) <= row.position <= int(asked[6]))
         return [tuple(getattr(row, column) for column in columns) for row in rows]
+    if asked := _INDEXED.fullmatch(query):
+        return [row for row in tables[asked[1]] if row.run_id in parameters[0].split("\n")]
     if asked := _PLACES.fullmatch(query):
         wanted = set(map(int, re.findall(r"\d+", asked[1])))
         rows = [row for row in tables["run_places"] if row[0] in wanted]

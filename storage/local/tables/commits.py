@@ -9,12 +9,10 @@ from attrs import frozen
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.journal import JournalCommit
-from affidavit.storage.local.tables import places
+from affidavit.storage.local.tables import indexes, places
 from affidavit.storage.local.tables.payloads import PayloadRow, unstored
-from affidavit.storage.sql import Connection
+from affidavit.storage.sql import Connection, append_rows
 
-_ROWS_AT_ONCE = 512
-"""The appender holds the interpreter's lock, which the event loop may be waiting for."""
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -59,7 +57,7 @@ def insert_commits(
     commits: Sequence[JournalCommit],
     prefix: str = "",
     *,
-    has_places: bool,
+    has_indexes: bool,
 ) -> Tip:
     """Adds the commits that follow `tip`, all or none, to the tables with this prefix."""
     if not commits:
@@ -74,18 +72,12 @@ def insert_commits(
     blobs = unstored(connection, (blob for commit in commits for blob in commit.blobs))
     payload_rows = [PayloadRow.of(at, blob) for at, blob in enumerate(blobs, tip.payloads + 1)]
     connection.execute("BEGIN")
-    _append(connection, f"{prefix}events", event_rows)
-    _append(connection, f"{prefix}commits", commit_rows)
-    _append(connection, f"{prefix}payloads", payload_rows)
-    if has_places:
+    append_rows(connection, f"{prefix}events", event_rows)
+    append_rows(connection, f"{prefix}commits", commit_rows)
+    append_rows(connection, f"{prefix}payloads", payload_rows)
+    if has_indexes:
         new_payloads = range(tip.payloads + 1, tip.payloads + len(blobs) + 1)
-        _append(connection, "run_places", places.rows_for(event_rows, new_payloads))
+        append_rows(connection, "run_places", places.rows_for(event_rows, new_payloads))
+        indexes.keep(connection, commits, tip.events)
     disk.commit(connection)
     return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))
-
-
-def _append(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    if rows:
-        with connection.appender(table) as appender:
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                appender.append_rows(rows[start : start + _ROWS_AT_ONCE])

@@ -4,6 +4,7 @@ import pytest
 
 from affidavit.contracts.payloads import refs_in
 from affidavit.storage.local.tables import events, payloads
+from affidavit.storage.local.tables.indexes import INDEXES
 from affidavit.storage.migrations.runner import shipped
 from tests.storage.records import Run, opened, sql
 
@@ -77,7 +78,8 @@ def test_an_upgrade_gives_older_runs_the_places_that_a_flush_would_have(path, ru
         "SELECT key, min(first_event), max(last_event) FROM run_places GROUP BY key ORDER BY key"
     )
     flushed = sql(path, query)
-    sql(path, f"DROP TABLE run_places; {shipped()[2]}")
+    others = "".join(f"DROP TABLE {index.table};" for index in INDEXES)
+    sql(path, f"DROP TABLE run_places; {others} {shipped()[2]}")
     assert sql(path, query) == flushed
 
 

@@ -1,0 +1,140 @@
+"""Tables that are derived from events, as rules that any store can apply.
+
+An index only says where to look. No audit checks one, so whatever decides whether a call is sent
+reads the run's own events. A rule never raises, whatever a body holds: that would stop the store.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from attrs import frozen
+
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.vocabulary import Status, Withdrawal
+
+Row = TypeVar("Row", bound=tuple[Any, ...])
+T = TypeVar("T")
+
+AT_ONCE = 0
+"""The due time of a run that can go on already, whatever a host's clock says."""
+_REST_US = 5_000_000
+"""For a run whose pass left it due for the same reason, so that no host spins on it."""
+
+
+@frozen
+class Index(Generic[Row]):
+    table: str
+    row: type[Row]
+    """A `NamedTuple` of the table's columns, each a `str`, `int` or `bool`, or else `None`.
+
+    It begins with `tenant`, `run_id`, and the `position` of the event that last changed the row.
+    """
+    kinds: frozenset[str]
+    """The kinds of event that `after` is shown."""
+    after: Callable[[tuple[Row, ...], int, Entry], tuple[Row, ...]]
+    """A run's rows after an event at a position, from its rows before."""
+    only_grows: bool = False
+    """If so, `after` only adds rows, and may not be shown the earlier ones. They outlive a drop.
+
+    If not, a run's rows go when it is sealed, and no two rows have the same position.
+    """
+
+
+def read_field(entry: Entry, kind: type[T], *path: str) -> T | None:
+    """What a body has under these keys, if that is of this kind and fits a column."""
+    try:
+        found = loads(entry.body)
+        for key in path:
+            found = found[key]
+    except (Refusal, ValueError, KeyError, TypeError):
+        return None
+    too_large = isinstance(found, int) and abs(found) >= 2**63
+    return found if type(found) is kind and not too_large else None
+
+
+class OpenRun(NamedTuple):
+    tenant: str
+    run_id: str
+    position: int
+    changed_us: int
+    flow: str | None
+    fingerprint: str | None
+    mode: str | None
+    session: str | None
+    paused: bool = False
+    due_us: int | None = None
+    """When a paused run can go on with no one's help."""
+
+
+def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[OpenRun, ...]:
+    if entry.kind == e.RunStarted.kind:
+        paths = ("flow", "name"), ("flow", "fingerprint"), ("mode",), ("session",)
+        flow, fingerprint, mode, session = (read_field(entry, str, *path) for path in paths)
+        return (OpenRun(*entry[:2], position, entry.at_us, flow, fingerprint, mode, session),)
+    if not rows:
+        return ()
+    run = rows[0]
+    if entry.kind == e.RunResumed.kind:
+        run = run._replace(paused=False, due_us=None)
+    elif entry.kind == e.RunPaused.kind:
+        run = run._replace(paused=True, due_us=_due_after_pause(run, entry))
+    elif run.paused and settles_a_request(entry):
+        run = run._replace(due_us=AT_ONCE)
+    else:
+        return rows
+    return (run._replace(position=position, changed_us=entry.at_us),)
+
+
+def settles_a_request(entry: Entry) -> bool:
+    """Whether it is an answer, or the outcome of a write that a person was asked about."""
+    if entry.kind == e.RequestWithdrawn.kind:
+        return read_field(entry, str, "why") == Withdrawal.OVERTAKEN
+    return entry.kind == e.RequestAnswered.kind
+
+
+def _due_after_pause(run: OpenRun, entry: Entry) -> int | None:
+    if run.due_us == AT_ONCE:  # No pass has used what made it due.
+        return AT_ONCE
+    if (due_us := read_field(entry, int, "due_us")) is None:
+        return None
+    if not run.paused:
+        if read_field(entry, dict, "stop") is not None:  # Another pass would stop there too.
+            return None
+        if due_us < run.changed_us and read_field(entry, str, "status") == Status.WAITING:
+            return min(entry.at_us + _REST_US, 2**63 - 1)
+    return AT_ONCE if due_us <= entry.at_us else due_us
+
+
+class OpenRequest(NamedTuple):
+    """Format 1 records no withdrawal, so such a request's row stays until its run is sealed."""
+
+    tenant: str
+    run_id: str
+    position: int
+    id: str | None
+    kind: str | None
+
+
+def _requests_after(
+    rows: tuple[OpenRequest, ...], position: int, entry: Entry
+) -> tuple[OpenRequest, ...]:
+    request_id = read_field(entry, str, "id")
+    if entry.kind != e.RequestOpened.kind:
+        return tuple([row for row in rows if row.id != request_id])
+    kind = read_field(entry, str, "request_kind")
+    return (*rows, OpenRequest(*entry[:2], position, request_id, kind))
+
+
+_CLOSING = frozenset({e.RequestAnswered.kind, e.RequestWithdrawn.kind})
+OPEN_RUNS = Index(
+    "open_runs",
+    OpenRun,
+    _CLOSING | {e.RunStarted.kind, e.RunResumed.kind, e.RunPaused.kind},
+    _run_after,
+)
+OPEN_REQUESTS = Index(
+    "open_requests", OpenRequest, _CLOSING | {e.RequestOpened.kind}, _requests_after
+)
