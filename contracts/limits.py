@@ -12,6 +12,8 @@ DEEPEST_NESTING = 200
 """Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
 MAX_ITEMS = 10_000_000
 """Items in all of a value's containers. A shared part counts each time that it is reached."""
+MAX_APPENDED_ITEMS = 10_000
+"""In one append to a session."""
 
 
 def checked_count(option: str, count: object, least: int = 1, most: int = 2**63 - 1) -> int:

@@ -28,6 +28,7 @@ _CLASSES = {
         run.unknown run.ambiguous request.unknown request.ambiguous answer.invalid
         call.unknown call.on_loop call.inside_tool call.unsupported
         run.limit agent.unbounded artifact.unknown artifact.schema secret.unknown
+        session.missing
     """,
     (Gate.AUTHORITY, Category.SEMANTIC): """
         run.conflict run.open run.sealed run.busy run.unresolved request.answered policy.coverage

@@ -131,6 +131,7 @@ class Run(LazyFields):
     fingerprint: str
     parent: str | None
     """The run that it forks, replays or is a child of."""
+    session: str | None
     started_at: datetime
     ended_at: datetime | None
 

@@ -196,6 +196,7 @@ class Scope(StrEnum):
     OUTPUT = "output"
     WORKING = "working"
     CONTEXT = "context"
+    SESSION = "session"
 
 
 class Gate(StrEnum):

@@ -15,6 +15,11 @@ class OneRun:
 
 
 @frozen
+class OneSession:
+    session: str
+
+
+@frozen
 class SealedBefore:
     at_us: int
 
@@ -34,7 +39,7 @@ class Archived:
     sealed_before_us: int
 
 
-ErasureScope: TypeAlias = OneRun | SealedBefore | EveryRun
+ErasureScope: TypeAlias = OneRun | OneSession | SealedBefore | EveryRun
 """What a person can ask to have erased."""
 
 

@@ -19,6 +19,7 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
+from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import Counted, Selection
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
@@ -133,7 +134,22 @@ class Queries(Protocol):
         """The runs that cite any of the artifacts, oldest citation first and without replays."""
 
     def cited_by_open_runs(self, tenant: str) -> tuple[str, ...]:
-        """The runs whose artifacts an open run cites. No erasure may touch them."""
+        """The runs whose artifacts or items an open run cites or has read. No erasure takes one."""
+
+    def session_length(self, tenant: str, session: str) -> int:
+        """How many appends the session has had, the erased and dropped among them."""
+
+    def latest_appends(self, tenant: str, session: str, last: int | None) -> tuple[Entry, ...]:
+        """The `session.appended` entries that a new read takes, as `sessions.latest` picks them.
+
+        Those of erased and dropped runs are skipped. Any other that is missing is refused.
+        """
+
+    def appends_at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:
+        """The same for these numbers, in order. It gives fewer if any is erased or missing."""
+
+    def queued(self, keys: Collection[RunKey]) -> Sequence[tuple[str, str, str]]:
+        """The tenant, id and session of those that have a `session.queued`, by their last one."""
 
     def larger_than(
         self, tenant: str, refs: tuple[Ref, ...], size_bytes: int

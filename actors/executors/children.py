@@ -74,7 +74,8 @@ class _Child(OpenCall):
             tool=CHILD_SEGMENT,
             digest=digest([admission.name, admission.inputs_digest])[:16],
             effect=None,
-            child_has_effects=bool(effects - {Effect.READ}),
+            # Any step of a session's run may append, which its plan doesn't show.
+            child_has_effects=bool(effects - {Effect.READ} or site.step_pass.token.run.session),
         )
         super().__init__(site, incoming)
 

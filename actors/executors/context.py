@@ -13,12 +13,13 @@ from affidavit.actors.executors import children, maps
 from affidavit.actors.executors.artifacts import Citable, StepArtifacts
 from affidavit.actors.executors.bridge import on_runtime_loop
 from affidavit.actors.executors.call_site import CallSite, current_site
-from affidavit.actors.executors.calls import waits
+from affidavit.actors.executors.calls import sessions, waits
 from affidavit.actors.executors.calls.authority import noting_refusals, undeclared
 from affidavit.actors.executors.calls.tools import call_tool
 from affidavit.actors.resolution import Resolvable
 from affidavit.actors.usercode import questions
 from affidavit.actors.usercode.entropy import CLOCK, RANDOM, UUID, RecordedRandom
+from affidavit.actors.usercode.sessions import Session
 from affidavit.contracts.artifacts.context.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
@@ -81,6 +82,13 @@ class Context:
         if site.call is None:
             raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
         return idempotency_key(token.tenant, token.run_id, token.run, site.call.id)
+
+    @property
+    def session(self) -> Session:
+        """The list that this run shares with the others of its session."""
+        read = partial(self._on_loop, sessions.read)
+        append = partial(self._on_loop, sessions.append)
+        return Session(self._home.step_pass.token.run.session, read, append)
 
     def now(self) -> datetime:
         """The time in UTC. A pass that comes this way again gets the same answer."""

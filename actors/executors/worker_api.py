@@ -11,7 +11,7 @@ from attrs import frozen
 
 from affidavit.actors.executors.bound_call import invocation
 from affidavit.actors.executors.call_site import CallSite, current_site
-from affidavit.actors.executors.calls import waits
+from affidavit.actors.executors.calls import sessions, waits
 from affidavit.actors.executors.calls.authority import grant_of
 from affidavit.actors.executors.context import (
     Context,
@@ -86,6 +86,7 @@ class HostSite:
             "run_id": context.run_id,
             "tenant": context.tenant,
             "seed": run.seed,
+            "session": run.session,
             "path": self.path,
             "dry_run": run.mode is Mode.DRY_RUN,
             "idempotency_key": context.idempotency_key if self.call else None,
@@ -98,6 +99,9 @@ class HostSite:
 
     async def ask(self, question: Question) -> GivenAnswer:
         return await waits.ask(self._site, question)
+
+    async def session_items(self, last: int | None) -> list[bytes]:
+        return await sessions.read(self._site, last)
 
     async def map(
         self,

@@ -17,6 +17,7 @@ from affidavit.actors.mail.store_messages import (
     Claim,
     ClaimNew,
     Fetch,
+    Query,
     Read,
     Release,
     Request,
@@ -160,6 +161,7 @@ StepEvent: TypeAlias = (
     | e.CallChunks
     | e.Warned
     | e.Cited
+    | e.SessionRead
     | e.SecretUsed
     | e.WorkerUsed
 )
@@ -290,7 +292,7 @@ class AskStore:
     """A request for the store actor, passed on behind all the run's events so far."""
 
     key: RunKey
-    request: Fetch | Read | Ack
+    request: Fetch | Read | Query | Ack
 
 
 @frozen
@@ -367,6 +369,25 @@ class RecordProduct:
     blocking: bool
     """Evidence that didn't pass stops the flow."""
     reply: Reply[Product | Parked]
+
+
+@frozen
+class Appending:
+    items: tuple[e.ArtifactMade, ...]
+    replace: bool
+    length: int
+    """How many appends the session had when the store was asked."""
+
+
+@frozen
+class UseSession:
+    """Record a call that reads the run's session or appends to it, together with its result."""
+
+    token: Token
+    call: e.Call
+    result: Ref
+    appending: Appending | None
+    reply: Reply[Ruling]
 
 
 @frozen
@@ -461,6 +482,16 @@ class RunLoaded:
 
 
 @frozen
+class TurnAnswered:
+    """From a task of the planner's own: the answer to an `AwaitTurn`."""
+
+    key: RunKey
+    seq: int
+    """Of the event with which the run queued."""
+    is_turn: bool
+
+
+@frozen
 class StoreStalled:
     """The store has kept these runs waiting for so long."""
 
@@ -475,10 +506,12 @@ class SendHeld:
 
 Proposal: TypeAlias = ProposeCall | ReuseCall | RefuseCall
 FromStep: TypeAlias = (
-    Proposal | RecordProduct | FindArtifact | RunChild | Revoke | CallStuck | PassEnded
+    Proposal | RecordProduct | FindArtifact | UseSession | RunChild | Revoke | CallStuck | PassEnded
 )
 FromVerifier: TypeAlias = CheckEnded | GuardsEnded | Decided | CannotVerify
-AboutStore: TypeAlias = OfferPayloads | AskStore | PassOn | SendHeld | StoreStalled | RunLoaded
+AboutStore: TypeAlias = (
+    OfferPayloads | AskStore | PassOn | SendHeld | StoreStalled | RunLoaded | TurnAnswered
+)
 AboutCalls: TypeAlias = CallEnded | WillReconcile | ToolExited
 
 

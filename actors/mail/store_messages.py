@@ -157,6 +157,18 @@ class Watch:
 
 
 @frozen
+class AwaitTurn:
+    """Whether it is a queued run's turn in its session.
+
+    With `wait`, the reply comes only once it is, or once the run has stopped running.
+    """
+
+    key: RunKey
+    wait: bool
+    reply: Reply[bool]
+
+
+@frozen
 class Erase:
     """As `Maintenance.erase`, for which the actor knows which runs are running."""
 
@@ -183,6 +195,9 @@ QUERIES: Mapping[str, Callable[..., Any]] = {
         Queries.larger_than,
         Queries.tenants,
         Queries.secret_names,
+        Queries.session_length,
+        Queries.latest_appends,
+        Queries.appends_at,
         Maintenance.audit,
         Maintenance.backup,
         Maintenance.confirm_restore,
@@ -245,7 +260,18 @@ class Tick:
 
 Lookup: TypeAlias = Load | Read | ListRuns | Query
 Request: TypeAlias = (
-    Commit | Fetch | Watch | Erase | Lookup | Attach | Detach | Listen | Forward | Handled | Tick
+    Commit
+    | Fetch
+    | Watch
+    | Erase
+    | Lookup
+    | Attach
+    | Detach
+    | Listen
+    | Forward
+    | Handled
+    | Tick
+    | AwaitTurn
 )
 """What the process that holds the store acts on."""
 ToStore: TypeAlias = Request | Claim | ClaimNew | Release

@@ -14,7 +14,9 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.log import Outbox, RunLog
 from affidavit.actors.planner.run import OwnedRun
 from affidavit.actors.planner.scheduler import Scheduler
+from affidavit.actors.planner.sessions import use_session
 from affidavit.actors.planner.state import StepSlots
+from affidavit.actors.planner.turns import Turns
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
 from affidavit.contracts.names import RunKey
@@ -57,6 +59,7 @@ class Planner:
         self._closing = False
         self._closed: Reply[None] | None = None
         self._changed: dict[RunKey, OwnedRun] = {}
+        self._turns = Turns(self._outbox, inboxes.planner.send, self._start_soon)
 
     async def serve(self) -> None:
         inbox, outbox, slots = self._inboxes.planner, self._outbox, self._slots
@@ -72,6 +75,9 @@ class Planner:
                 if outbox.stalls.needs_watching():
                     self._tasks.start_soon(outbox.stalls.watch, self._tell_of_stall)
                 await outbox.flush(self._tasks)
+
+    def _start_soon(self, work: Callable[..., Any], *arguments: object) -> None:
+        self._tasks.start_soon(work, *arguments)
 
     async def _tell_of_stall(self, stalled: tuple[RunKey, ...], seconds: float) -> None:
         await self._inboxes.planner.send(m.StoreStalled(stalled, seconds))
@@ -141,6 +147,10 @@ class Planner:
             if key in self._runs and (scheduler := self._runs[key].scheduler):
                 scheduler.extend_deadlines(message.seconds)
 
+    def _turn_answered(self, message: m.TurnAnswered) -> None:
+        if message.key in self._runs:
+            self._turns.answered(self._changing(message.key), message)
+
     def _scheduler(self, key: RunKey) -> Scheduler | None:
         """That of a run which executes here. The run is noted as by `_changing`."""
         return self._changing(key).scheduler if key in self._runs else None
@@ -158,12 +168,16 @@ class Planner:
                     run.stop_at_limit(self._settings.limits)
             self._slots.fill()
             for key, run in self._changed.items():
+                if run.fold.started.session:
+                    self._turns.follow(run)
                 if run.idle:
                     self._runs.pop(key).release()
                     self._outbox.recorder.append(m.CloseChain(key))
                     self._outbox.recorder.append(sm.Release(key))
             self._changed.clear()
-            if not (self._admission_queue and self._has_room()):
+            while self._has_room() and (due := self._turns.start_next()):
+                self._changing(due)
+            if not (self._changed or (self._admission_queue and self._has_room())):
                 break
             while self._admission_queue and self._has_room():
                 self._route(self._admission_queue.popleft())
@@ -172,7 +186,8 @@ class Planner:
             self._closed = None
 
     def _has_room(self) -> bool:
-        return len(self._runs) + len(self._loading) < self._settings.max_runs
+        taken = len(self._runs) + len(self._loading) - len(self._turns.without_room)
+        return taken < self._settings.max_runs
 
     def _from_host(self, request: m.HostRequest) -> None:
         if isinstance(request, m.Start | m.Resume):
@@ -319,6 +334,7 @@ _STEP_HANDLERS: dict[type, Callable[[Scheduler, Any], None]] = {
     m.PassEnded: lambda to, sent: to.steps.ended(sent),
     m.RecordProduct: lambda to, sent: to.steps.record_product(sent),
     m.FindArtifact: lambda to, sent: to.steps.find_artifact(sent),
+    m.UseSession: use_session,
     m.RunChild: lambda to, sent: to.children.start(sent),
     m.CallStuck: lambda to, sent: to.gate.stuck(sent.path),
     m.Revoke: Scheduler.revoke,
@@ -342,6 +358,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     m.SendHeld: Planner._send_held,
     m.StoreStalled: Planner._store_stalled,
     m.RunLoaded: Planner._take_over,
+    m.TurnAnswered: Planner._turn_answered,
     m.Shutdown: Planner._shut_down,
 }
 """What the planner does with each of `m.ToPlanner`."""

@@ -15,6 +15,7 @@ def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | 
         "plan": was.flow.fingerprint == message.program.plan.fingerprint,
         "inputs": was.flow.inputs_digest == now.flow.inputs_digest,
         "parent": was.parent == now.parent,
+        "session": was.session == now.session,
         "dropped guarantees": was.drops == now.drops,
     }
     if not same["plan"] and same["inputs"]:

@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import sent_calls
+from affidavit.contracts.record.calls import is_tool_call, sent_calls
 from affidavit.contracts.record.fold import Fold
-from affidavit.contracts.vocabulary import Effect, Visibility
+from affidavit.contracts.vocabulary import Visibility
 
 
 class EarlierCallTracker:
@@ -67,7 +67,7 @@ class _RecordedCalls:
         for state in sorted(inherited.recorded_under(step), key=lambda state: state.opened):
             if sent_calls([state]):
                 self._unsent.append(state)
-            elif state.tries and state.call.effect is not Effect.WAIT:
+            elif state.tries and is_tool_call(state.call):
                 (self._undone if state.closed else self._unsent).append(state)
             else:
                 continue

@@ -11,7 +11,12 @@ from affidavit.contracts.matching.history import NO_HISTORY, History
 from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, within
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import NO_ORDER, enclosing_calls, may_have_written
+from affidavit.contracts.record.calls import (
+    NO_ORDER,
+    enclosing_calls,
+    is_tool_call,
+    may_have_written,
+)
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
@@ -180,7 +185,8 @@ class InheritedCalls:
         name = call.step.removeprefix(join(frame.path, "")).partition("/")[0]
         state = self._fold.steps.get(join(frame.path, name))
         finished = state is not None and state.status is StepStatus.FINISHED
-        return finished or call.tool not in frame.program.tools.get(name, ())
+        tools = frame.program.tools.get(name)
+        return finished or tools is None or (is_tool_call(call) and call.tool not in tools)
 
 
 def _all_calls(source: Record) -> dict[str, e.CallInherited]:

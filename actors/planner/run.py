@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import Context
+from functools import partial
 from types import MappingProxyType
+from typing import NamedTuple
 
 from attrs import evolve
 
@@ -33,11 +35,20 @@ from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import addressed, answer_to
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
 from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status
 
 _EVENTS_TO_FINISH = 1000
 """How far past the limit tools in flight may go with calls of their own, before they are cut."""
+
+
+class Queued(NamedTuple):
+    """A run that waits for its turn in its session."""
+
+    seq: int
+    """Of its `session.queued`."""
+    execute: Callable[[], None]
 
 
 class OwnedRun:
@@ -46,7 +57,7 @@ class OwnedRun:
     __slots__ = (
         "_cancels", "_check_ids", "_closing", "_deciding", "_divergence_seconds", "_executing",
         "_idle_schedulers", "_on_pause", "_plan", "_shown", "_slots", "_waiters", "fold", "log",
-        "scheduler",
+        "queued", "scheduler",
     )  # fmt: skip
 
     def __init__(
@@ -61,6 +72,7 @@ class OwnedRun:
         self.log = log
         self.fold = log.fold
         self.scheduler: Scheduler | None = None
+        self.queued: Queued | None = None
         self._idle_schedulers: tuple[Scheduler, ...] = ()
         self._slots = slots
         self._check_ids = check_ids
@@ -77,7 +89,7 @@ class OwnedRun:
 
     @property
     def active(self) -> bool:
-        return self.scheduler is not None or self._deciding
+        return self.scheduler is not None or self._deciding or self.queued is not None
 
     @property
     def idle(self) -> bool:
@@ -123,6 +135,11 @@ class OwnedRun:
             drift = plan_changes(self._plan, plan) + environment_changes(self._plan, plan)
             self.log.note(e.Warned("resume.drift", f"Resumed with drift: {line}") for line in drift)
         self._run(message, None, ())
+
+    def take_turn(self) -> None:
+        assert self.queued is not None
+        queued, self.queued = self.queued, None
+        queued.execute()
 
     def wait(self, reply: Reply[Record]) -> None:
         if self.active:
@@ -174,6 +191,8 @@ class OwnedRun:
             return None
         if fold.status.sealed:
             return self.report(message.reply)
+        if message.order.fork is None:
+            self.queued = None
         if not self.active:
             self._recover()
             self.log.ask_about_unknown_writes()
@@ -197,11 +216,16 @@ class OwnedRun:
         self._stop(ROOT, stop, message.order.by, grace_seconds)
         self._seal_if_stopped()
         self.wait(message.reply)
+        if not self.active:
+            self._release_waiters()
 
     def interrupt(self, grace_seconds: float) -> None:
         """The runtime is closing."""
         self._closing = True
         self.log.awaiting_reconcile.clear()
+        if self.queued is not None:
+            self.queued = None
+            self._pause(None)
         if self.scheduler is not None:
             self.scheduler.halt(ROOT, grace_seconds)
 
@@ -323,8 +347,23 @@ class OwnedRun:
             simulators=simulators,
             divergence_seconds=self._divergence_seconds,
         )
+        if fold.started.session and takes_turns(fold.started):
+            self.log.emit(e.SessionQueued(fold.started.session))
+            self.queued = Queued(fold.seq, partial(self._execute, run, program, context))
+            self._reply(message.reply, wait=message.wait)
+        else:
+            self._execute(run, program, context, message)
+
+    def _execute(
+        self,
+        run: ActiveRun,
+        program: Program,
+        context: Context,
+        asked: m.Start | m.Resume | None = None,
+    ) -> None:
         self.scheduler = Scheduler(run, self._on_idle)
-        self._reply(message.reply, wait=message.wait)
+        if asked is not None:
+            self._reply(asked.reply, wait=asked.wait)
         self.scheduler.open(ROOT, program, Snapshot(context, Context.copy))
 
     def _on_idle(self, decidable: bool) -> None:

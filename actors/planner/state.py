@@ -189,6 +189,8 @@ class ActiveRun:
     divergence_seconds: float
     frames: dict[str, FlowFrame] = field(factory=dict)
     passes: dict[m.Token, ActivePass] = field(factory=dict)
+    session_length: int = 0
+    """Its session has at least this many appends."""
 
     def budget(self, declared: Budget | None) -> Budget | None:
         """The budget that applies, which is none in an unsafe run that drops budgets."""

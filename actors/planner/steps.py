@@ -15,6 +15,7 @@ from affidavit.contracts.matching.history import MatchPolicy
 from affidavit.contracts.names import join, within
 from affidavit.contracts.plans.schedule import StepWork, Work
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import SESSION_CALLS
 from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
 from affidavit.contracts.record.ledger import Amounts, Shortfall
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, SCHEMA
@@ -115,6 +116,7 @@ class Steps:
         )
         deadline = self._run.deadline(path)
         tools = _shared_set(*frame.program.tools[spec.id])
+        tools = tools | SESSION_CALLS if fold.started.session else tools
         token = m.Token(fold.key, fold.started, path, attempt, tools, visibility, deadline.at)
         frame.passes[token] = self._run.passes[token] = ActivePass(
             token, frame, work, deadline, holds_slot=frame.takes_slots
@@ -168,7 +170,9 @@ class Steps:
         recorded = source.steps.get(step)
         products = source.products.items() if was_cut(recorded) else ()
         return MatchPolicy(
-            artifact_paths=frozenset(path for path, made in products if made.event.step == step),
+            artifact_paths=frozenset(
+                path for path, made in products if made.is_made_again_by(step)
+            ),
             attempt=recorded.started.attempt if recorded else 1,
             sends=False,
             fresh=frozenset(self._fold.started.fresh),

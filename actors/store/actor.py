@@ -78,6 +78,8 @@ class StoreActor:
                         self._gather(message)
                     else:
                         await self._handle(message)
+                while due := self._peers.turns.due:
+                    self._acks.append(sm.Ack(_WRITTEN, due.pop(), True))
                 if (
                     self._acks
                     or len(self._entries) > _MAX_UNWRITTEN_ENTRIES
@@ -111,6 +113,8 @@ class StoreActor:
                 await self._answer(message.reply, partial(method, *message.arguments))
             case sm.Watch():
                 await self._watch(message)
+            case sm.AwaitTurn():
+                self._peers.turns.ask(message.key, message.reply, wait=message.wait)
             case sm.Erase():
                 await self._erase(message)
             case sm.Attach():
@@ -210,6 +214,11 @@ class StoreActor:
                 running = await self._call(partial(runs_still_running, self._store, self._locks))
                 self._peers.attach(sm.Attach(running, RECONNECTING))
                 self._expects_peers = bool(running)
+                queued = (
+                    await self._call(partial(self._store.queued, {*running})) if running else ()
+                )
+                for tenant, run_id, session in queued:
+                    self._peers.turns.join((tenant, run_id), session)
 
     async def _forget_dead_peers(self) -> None:
         """A run whose lock came free before its runtime connected is interrupted."""
@@ -217,7 +226,7 @@ class StoreActor:
         expected = self._peers.reconnecting()
         locked = await self._call(partial(self._locks.locked_among, expected))
         for key in set(expected) - locked:
-            del self._peers.live[key]
+            self._peers.stopped(key)
             self._changed.add(key)
         self._expects_peers = bool(locked)
 

@@ -8,6 +8,7 @@ from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.store.turns import Turns
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -22,7 +23,9 @@ LIVE_AFTER = {
     e.RunSealed.kind: False,
 }
 """Whether a run is running after each kind of event that changes that."""
-NOTED_KINDS = frozenset({*LIVE_AFTER, e.RequestAnswered.kind, e.SecretUsed.kind})
+NOTED_KINDS = frozenset(
+    {*LIVE_AFTER, e.RequestAnswered.kind, e.SecretUsed.kind, e.SessionQueued.kind}
+)
 """The kinds of event that `Peers.note` must be shown."""
 RECONNECTING = -1
 """The peer number of any runtime that was a client of the last holder, until it connects."""
@@ -35,6 +38,7 @@ class Peers:
     def __init__(self, notifications: Notifications) -> None:
         self.live: dict[RunKey, int] = {}
         """The peer of each run that is running now."""
+        self.turns = Turns()
         self._loaded_by: OrderedDict[RunKey, int] = OrderedDict()
         self._fenced: set[int] = set()
         self._notifications = notifications
@@ -51,6 +55,10 @@ class Peers:
     def reconnecting(self) -> list[RunKey]:
         return [key for key, peer in self.live.items() if peer == RECONNECTING]
 
+    def stopped(self, key: RunKey) -> None:
+        self.live.pop(key, None)
+        self.turns.leave(key)
+
     def attach(self, message: sm.Attach) -> None:
         for key in message.live:
             if self._loaded_by.get(key, message.peer) == message.peer:
@@ -60,7 +68,7 @@ class Peers:
         """Gives the runs that this leaves interrupted."""
         left = [key for key, owner in self.live.items() if owner == peer]
         for key in left:
-            del self.live[key]
+            self.stopped(key)
         self._notifications.unsubscribe(peer)
         self._listening.pop(peer, None)
         for reply in self._forwarded.pop(peer, {}).values():
@@ -72,7 +80,7 @@ class Peers:
 
         A former owner that died may have left commits in its socket that are yet to be read.
         """
-        self.live.pop(key, None)
+        self.stopped(key)
         self._loaded_by[key] = peer
         self._loaded_by.move_to_end(key)
         if len(self._loaded_by) > _MOST_FENCES:
@@ -95,7 +103,9 @@ class Peers:
         if LIVE_AFTER.get(entry.kind):
             self.live[key] = peer
         elif entry.kind in LIVE_AFTER:
-            self.live.pop(key, None)
+            self.stopped(key)
+        elif entry.kind == e.SessionQueued.kind:
+            self.turns.join(key, loads(entry.body)["session"])
         elif entry.kind == e.RequestAnswered.kind and key not in self.live:
             self._notifications.broadcast(Answered(entry.tenant, entry.run_id))
             self._deliver()

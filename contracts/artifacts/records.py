@@ -309,6 +309,8 @@ def reason_for(artifact: ArtifactRecord, flow: str) -> str:
             return f"It is input {artifact.name!r} of a child flow that was run by {maker}."
         case Scope.OUTPUT:
             return f"It is the output of {maker}."
+        case Scope.SESSION:
+            return f"It is an item that was appended to the run's session by {maker}."
         case Scope.CONTEXT:
             return f"It is a context that was compiled for {maker}."
     return f"It was made along the way by {maker}."

@@ -14,6 +14,9 @@ from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
 ASK = "ctx.ask"
 SLEEP = "ctx.sleep"
+ITEMS = "ctx.session.items"
+APPEND = "ctx.session.append"
+SESSION_CALLS = frozenset({ITEMS, APPEND})
 _SOURCES = {Effect.READ: "data", Effect.MODEL: "model"}
 _UNSENT = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
 _NOT_THE_TOOLS_DOING = (Cut.STOPPED, Cut.CRASH, Cut.RESTORED)
@@ -33,6 +36,11 @@ def enclosing_calls(path: str) -> list[str]:
     """The ids of the calls whose tools made what lies at `path`."""
     parts = path.split("/")[1:]
     return [part.removeprefix(CALL_SEGMENT) for part in parts if part.startswith(CALL_SEGMENT)]
+
+
+def is_tool_call(call: e.Call) -> bool:
+    """False for the calls that the runtime answers itself."""
+    return call.effect is not _WAIT and call.tool not in SESSION_CALLS
 
 
 def entropy_source(call: e.Call) -> str | None:
@@ -226,7 +234,7 @@ def for_next_attempt(before: CallState) -> CallState:
 
 def sent_calls(states: Iterable[CallState]) -> list[CallState]:
     """What `af.Calls` holds: the tool calls that were sent, in the order first sent."""
-    sent = [s for s in states if s.tries and s.status not in _UNSENT and s.call.effect is not _WAIT]
+    sent = [s for s in states if s.tries and s.status not in _UNSENT and is_tool_call(s.call)]
     return sorted(sent, key=_OPENED)
 
 

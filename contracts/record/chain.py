@@ -88,14 +88,19 @@ def read_events(entries: Sequence[Entry]) -> tuple[tuple[Event, int], ...]:
     for entry in entries:
         if problem := link_problem(previous, entry):
             raise _tampered(problem)
-        try:
-            fields = loads(entry.body)
-            del fields["causes"]
-            events.append((structure(fields, EVENT_CLASSES[entry.kind]), entry.at_us))
-        except (Refusal, KeyError, TypeError):
-            raise _tampered(f"event {entry.seq} of run {entry.run_id} is malformed") from None
+        events.append((read_event(entry), entry.at_us))
         previous = entry
     return tuple(events)
+
+
+def read_event(entry: Entry) -> Event:
+    try:
+        fields = loads(entry.body)
+        del fields["causes"]
+        event: Event = structure(fields, EVENT_CLASSES[entry.kind])
+    except (Refusal, KeyError, TypeError):
+        raise _tampered(f"event {entry.seq} of run {entry.run_id} is malformed") from None
+    return event
 
 
 def fold_run(tenant: str, run_id: str, events: Sequence[tuple[Event, int]]) -> Fold:

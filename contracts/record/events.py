@@ -209,7 +209,10 @@ class RunResumed:
 
 @frozen
 class RunIdle:
-    """The run only waits for a cut write to settle. No budget counts the time to its next event."""
+    """The run only waits: for a cut write to settle, or for its turn in its session.
+
+    No budget counts the time to its next event.
+    """
 
     kind: ClassVar = "run.idle"
 
@@ -588,6 +591,40 @@ class EvidenceGiven:
 
 
 @frozen
+class SessionQueued:
+    """The run executes once all that queued before it in its session have stopped running."""
+
+    kind: ClassVar = "session.queued"
+    session: str
+
+
+@frozen
+class SessionAppended:
+    """It is stored in one commit with its items' `artifact.made`, and its call's events."""
+
+    kind: ClassVar = "session.appended"
+    session: str
+    step: str
+    number: int
+    """How many appends the session had before it."""
+    items: tuple[Ref, ...]
+    replace: bool = False
+    visibility: str = Visibility.OPERATOR
+    private: bool = False
+    """It is a dry run's, and no part of the session. Its `number` orders it within that run."""
+
+
+@frozen
+class SessionRead:
+    """While this run is open, no erasure or drop takes these appends."""
+
+    kind: ClassVar = "session.read"
+    session: str
+    spans: tuple[tuple[int, int], ...]
+    """Their numbers, as pairs of the first and the one after the last."""
+
+
+@frozen
 class SecretUsed:
     """A tool was given this secret. A later pass redacts it too, even if the tool doesn't run."""
 
@@ -669,6 +706,9 @@ Event: TypeAlias = (
     | ArtifactMade
     | EvidenceGiven
     | Cited
+    | SessionQueued
+    | SessionAppended
+    | SessionRead
     | SecretUsed
     | WorkerUsed
     | Judged

@@ -33,7 +33,6 @@ from affidavit.contracts.record.state import (
 from affidavit.contracts.record.transitions import IllegalEvent
 from affidavit.contracts.vocabulary import (
     CallStatus,
-    Effect,
     Mode,
     RequestKind,
     Status,
@@ -51,7 +50,7 @@ _ESTIMATE = {"estimates": 1}
 _EMPTY: Any = MappingProxyType({})
 """Stands for each dict that most runs never add to, until the rule that does makes one."""
 # Python 3.11 is slow to find an enum's member, and these are needed for nearly every event.
-_RUNNING, _SENT, _WAIT = Status.RUNNING, CallStatus.SENT, Effect.WAIT
+_RUNNING, _SENT = Status.RUNNING, CallStatus.SENT
 _STEP_RUNNING, _STEP_FINISHED = StepStatus.RUNNING, StepStatus.FINISHED
 
 
@@ -97,7 +96,7 @@ class Fold:
         self.findings: dict[str, list[e.Found]] = {}
         self._about: dict[tuple[str, str], list[e.Found]] = {}
         self.products: dict[str, Product] = _EMPTY
-        self.noted: dict[e.Warned | e.Cited | e.SecretUsed | e.WorkerUsed, None] = {}
+        self.noted: dict[e.Event, None] = {}
         self.secrets: list[str] = []
         self.judged: e.Judged | None = None
         self._draw_counts: dict[tuple[str, str], int] = _EMPTY
@@ -171,7 +170,7 @@ class Fold:
                 self.products = self.products or {}
                 self.products[event.path] = Product(event, self.seq, self.at_us)
                 self.accounts[event.step].charge(need_of(event))
-            case e.Warned() | e.Cited() | e.SecretUsed() | e.WorkerUsed():
+            case e.Warned() | e.Cited() | e.SecretUsed() | e.WorkerUsed() | e.SessionRead():
                 self.noted[event] = None
                 if isinstance(event, e.SecretUsed):
                     self.secrets.append(event.name)
@@ -428,7 +427,7 @@ class Fold:
             )
         )
         account = self.accounts[call.step]
-        account.charge(WAIT if call.effect is _WAIT else DISPATCH)
+        account.charge(DISPATCH if calls.is_tool_call(call) else WAIT)
         account.reserve(amounts_of(event.reserve))
 
     def _end_call(self, event: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid) -> None:

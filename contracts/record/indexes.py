@@ -138,3 +138,30 @@ OPEN_RUNS = Index(
 OPEN_REQUESTS = Index(
     "open_requests", OpenRequest, _CLOSING | {e.RequestOpened.kind}, _requests_after
 )
+
+
+class SessionAppend(NamedTuple):
+    tenant: str
+    run_id: str
+    position: int
+    seq: int
+    session: str | None
+    number: int | None
+
+
+def _appends_after(
+    rows: tuple[SessionAppend, ...], position: int, entry: Entry
+) -> tuple[SessionAppend, ...]:
+    if read_field(entry, bool, "private"):
+        return rows
+    session, number = read_field(entry, str, "session"), read_field(entry, int, "number")
+    return (*rows, SessionAppend(*entry[:2], position, entry.seq, session, number))
+
+
+SESSION_APPENDS = Index(
+    "session_appends",
+    SessionAppend,
+    frozenset({e.SessionAppended.kind}),
+    _appends_after,
+    only_grows=True,
+)

@@ -30,7 +30,14 @@ from affidavit.contracts.record.events import (
     WorkerUsed,
 )
 from affidavit.contracts.record.ledger import Amounts
-from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Status, StepStatus
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Effect,
+    RequestKind,
+    Scope,
+    Status,
+    StepStatus,
+)
 
 _UNKNOWN = CallStatus.UNKNOWN
 
@@ -79,6 +86,11 @@ class Product:
     event: ArtifactMade | EvidenceGiven
     seq: int
     at_us: int
+
+    def is_made_again_by(self, step: str) -> bool:
+        """In a replay. A session's items aren't, since their append is answered from the record."""
+        is_item = isinstance(self.event, ArtifactMade) and self.event.scope is Scope.SESSION
+        return self.event.step == step and not is_item
 
 
 @frozen

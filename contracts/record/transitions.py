@@ -26,6 +26,8 @@ ONLY_WHILE_RUNNING: frozenset[type[e.Event]] = frozenset(
         e.CallInherited,
         e.ArtifactMade,
         e.EvidenceGiven,
+        e.SessionQueued,
+        e.SessionAppended,
     }
 )
 

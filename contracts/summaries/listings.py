@@ -22,6 +22,7 @@ class Selection:
 
     statuses: tuple[str, ...] = ()
     flow: str | None = None
+    session: str | None = None
     modes: tuple[str, ...] = ()
     prefix: str = ""
     since_us: int | None = None

@@ -154,6 +154,7 @@ def run_of(
         waiting_on=waiting_on,
         fingerprint=state.admission.fingerprint,
         parent=owner if flow else record.started.parent,
+        session=record.started.session,
     )
 
 
@@ -234,6 +235,7 @@ def untrusted_run(first: Entry, why: Refusal) -> Run:
         waiting_on=(),
         fingerprint="",
         parent=None,
+        session=None,
         started_at=moment(min(max(first.at_us, 0), 2**57)),
         ended_at=None,
     )

@@ -93,6 +93,7 @@ def plan() -> None:
     help="A guarantee that the unsafe run goes without. Repeat it for several.",
 )
 @click.option("--run-id", metavar="ID", help="With a known id, resume or return that run.")
+@click.option("--session", metavar="ID", help="Run it as the next turn of this session.")
 @backend_option
 @settle_option
 @all_option
@@ -113,6 +114,7 @@ def run() -> None:
     help=f"Only runs with this status; repeat it for several. One of {', '.join(Status)}.",
 )
 @click.option("--flow", metavar="NAME", help="Only runs of the flow with this name.")
+@click.option("--session", metavar="ID", help="Only runs of this session.")
 @click.option(
     "--mode",
     type=click.Choice([mode.value for mode in Mode if mode is not Mode.PLAN]),
@@ -389,6 +391,7 @@ def observe() -> None:
 
 @_command("erase", "maintenance")
 @click.argument("run", metavar="[RUN]", required=False)
+@click.option("--session", metavar="ID", help="The runs of this session, and so its items.")
 @click.option(
     "--before",
     metavar="TIME",

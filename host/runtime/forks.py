@@ -21,7 +21,7 @@ from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import Mode
 from affidavit.flows.flow import Flow
-from affidavit.runtime import launcher
+from affidavit.runtime import launcher, sessions
 from affidavit.runtime.reader import Reader, folded
 from affidavit.storage.protocols import ERASED
 
@@ -39,6 +39,7 @@ async def fork(
     lost, erased = await reader.lost_and_erased(refs_of_trace(parent))
     if lost or erased:
         raise _unforkable(parent)
+    await sessions.check_still_there(system, reader, parent)
     recorded = await launcher.recorded_inputs(reader, parent, checked_flow(flow).program())
     values = {**recorded, **inputs}
     program = await resolve(flow, reader.tenant, values, limits=system.settings.limits)

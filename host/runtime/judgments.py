@@ -10,6 +10,7 @@ from affidavit.contracts.names import ROOT
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan, policy_fingerprint
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import is_tool_call
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Judgment
@@ -18,7 +19,7 @@ from affidavit.contracts.summaries.traces import refs_of_trace
 from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.verdicts.arbitration import Decision, decide
-from affidavit.contracts.vocabulary import Effect, Mode, Status
+from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.runtime.launcher import new_run_id
 from affidavit.runtime.reader import Reader
 
@@ -66,7 +67,7 @@ async def rejudge(
 async def _decision(reader: Reader, source: Record, policy: Policy) -> Decision:
     lost, erased = await reader.lost_and_erased(refs_of_trace(source))
     stop = source.flows[ROOT].stop
-    used = {state.call.effect for state in source.calls.values() if state.tries} - {Effect.WAIT}
+    used = {s.call.effect for s in source.calls.values() if s.tries and is_tool_call(s.call)}
     if lost or erased:
         stop = e.Stop(Status.NON_CERTIFIABLE, "payload.missing", "Some payloads are lost or erased")
     elif forbidden := used.difference(policy.effects):

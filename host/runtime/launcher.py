@@ -40,6 +40,7 @@ async def run_request(
     inputs: Mapping[str, object],
     run_id: str | None,
     options: ModeOptions,
+    session: str | None,
     edition: int,
     *,
     wait: bool,
@@ -53,6 +54,7 @@ async def run_request(
             first_event, system, system.redactor(), program, values, options.mode, edition=edition
         ),
     )
+    started = started if session is None else evolve(started, session=session)
     if options.mode is Mode.UNSAFE:
         reason = system.redactor().pack(detail_of(options.reason or ""))
         summary = f"UNSAFE: this run drops {', '.join(options.drops)}. The reason given:"
@@ -175,7 +177,14 @@ def first_event(
     origin = packed.origin.ref if packed.origin else None
     seed, backend = secrets.token_hex(16), system.loop.backend
     started = e.RunStarted(
-        admission, mode, seed, origin, format=e.FORMAT, backend=backend, redaction=edition
+        admission,
+        mode,
+        seed,
+        origin,
+        format=e.FORMAT,
+        backend=backend,
+        redaction=edition,
+        session=earlier.started.session if earlier else None,
     )
     return started, (*payloads, packed.origin) if packed.origin else payloads
 

@@ -16,6 +16,7 @@ from affidavit.actors.system import System
 from affidavit.buckets import Location
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import checked_count, microseconds
+from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.runtime.archives import Archiver, may_hold
@@ -27,6 +28,7 @@ from affidavit.storage.maintenance import (
     ErasureScope,
     EveryRun,
     OneRun,
+    OneSession,
     QueryResult,
     SealedBefore,
     combined,
@@ -44,13 +46,14 @@ async def erase(
     system: System,
     reader: Reader,
     run_id: str | None,
+    session: str | None,
     before: datetime | None,
     everything: bool,
     by: str,
     archive: Location | None,
 ) -> ErasureReport:
     named = None if run_id is None else OneRun(reader.checked_id(run_id), archive is not None)
-    scope = _what_to_erase(named, before, everything)
+    scope = _what_to_erase(named, session, before, everything)
     who = public_name(system.redactor(), "the name of who erases", by)
     erasure = Erasure(reader.tenant, scope, who, system.settings.now_us())
     archiver = None if archive is None else await Archiver.at(system, reader.tenant, archive)
@@ -67,18 +70,22 @@ async def erase(
     return evolve(report, archives=tuple(left))
 
 
-def _what_to_erase(named: OneRun | None, before: object, everything: object) -> ErasureScope:
-    match named, before, everything:
-        case OneRun() as run, None, False:
+def _what_to_erase(
+    named: OneRun | None, session: object, before: object, everything: object
+) -> ErasureScope:
+    match named, session, before, everything:
+        case OneRun() as run, None, None, False:
             return run
-        case None, None, True:
+        case None, given, None, False if given is not None:
+            return OneSession(checked_name("a session", given))
+        case None, None, None, True:
             return EveryRun()
-        case None, given, False if given is not None:
+        case None, None, given, False if given is not None:
             return SealedBefore(microseconds("before", given))
         case _:
             raise Refusal(
                 "option.invalid",
-                "Say what to erase with one of run_id, before and everything=True.",
+                "Say what to erase with one of run_id, session, before and everything=True.",
             )
 
 

@@ -53,12 +53,14 @@ def selection(
     mode: Mode | str | None,
     since: datetime | None,
     until: datetime | None,
+    session: str | None = None,
 ) -> Selection:
     """Check the options that choose among runs."""
     statuses = [status] if isinstance(status, str) else status or ()
     return Selection(
         statuses=tuple(chosen("a status", name, Status).value for name in statuses),
         flow=flow and checked_name("a flow's name", flow),
+        session=None if session is None else checked_name("a session", session),
         modes=() if mode is None else (chosen("a mode", mode, Mode).value,),
         since_us=None if since is None else microseconds("since", since),
         until_us=None if until is None else microseconds("until", until),

@@ -31,6 +31,7 @@ async def run(
     inputs: Mapping[str, Any] | None,
     run_id: str | None,
     given_mode: tuple[str, Mapping[Any, Any] | None, str | None, Iterable[str]],
+    session: str | None,
     *,
     wait: bool,
 ) -> Run:
@@ -39,18 +40,31 @@ async def run(
     options = checked_mode(program, *given_mode)
     if run_id is not None:
         public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
+    if session is not None:
+        public_name(system.redactor(), "a session", session)
     system.check_caller()
     admission, claimant = system.admission, (reader.tenant, run_id)
     if run_id is not None and admission.has(claimant):  # To join a run takes no place.
-        return await _launch(system, reader, program, inputs, run_id, options, wait=wait)
+        return await _launch(system, reader, program, inputs, run_id, options, session, wait=wait)
     if admission.is_full:
         inputs = {name: _copy(value) for name, value in inputs.items()}
         await admission.wait(claimant)
     else:
         admission.take(claimant)
+    if session is not None:  # It may queue behind its session, and the planner keeps `max_runs`.
+        admission.give_back(claimant)
+        return await _launch(system, reader, program, inputs, run_id, options, session, wait=wait)
     try:
         return await _launch(
-            system, reader, program, inputs, run_id, options, wait=wait, keep_place=not wait
+            system,
+            reader,
+            program,
+            inputs,
+            run_id,
+            options,
+            session,
+            wait=wait,
+            keep_place=not wait,
         )
     finally:
         admission.give_back(claimant)
@@ -71,6 +85,7 @@ async def _launch(
     inputs: Mapping[str, Any],
     run_id: str | None,
     options: ModeOptions,
+    session: str | None,
     *,
     wait: bool,
     keep_place: bool = False,
@@ -84,6 +99,7 @@ async def _launch(
             inputs,
             run_id,
             options,
+            session,
             edition,
             wait=wait,
             keep_place=keep_place,
@@ -135,10 +151,17 @@ async def resume_all(
         except Refusal as refusal:
             outcomes[run.id] = refusal
 
+    async def resume_in_order(runs: list[Run]) -> None:
+        for run in runs:
+            await resume_one(run)
+
+    by_session: dict[str | tuple[str], list[Run]] = {}
+    for run in reversed(open_runs):
+        if run.flow in by_name and (run.status is Status.INTERRUPTED or not run.waiting_on):
+            by_session.setdefault(run.session or (run.id,), []).append(run)
     async with anyio.create_task_group() as tasks:
-        for run in reversed(open_runs):
-            if run.flow in by_name and (run.status is Status.INTERRUPTED or not run.waiting_on):
-                tasks.start_soon(resume_one, run)
+        for runs in by_session.values():
+            tasks.start_soon(resume_in_order, runs)
     return outcomes
 
 

@@ -49,6 +49,7 @@ from affidavit.runtime import (
     maintenance,
     replays,
     runs,
+    sessions,
 )
 from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
@@ -91,6 +92,7 @@ class Runtime:
         inputs: Mapping[str, Any] | None = None,
         *,
         run_id: str | None = None,
+        session: str | None = None,
         mode: Mode | str = Mode.LIVE,
         simulators: Mapping[Any, Any] | None = None,
         reason: str | None = None,
@@ -101,10 +103,13 @@ class Runtime:
 
         With the id of a run of the same plan and inputs, this joins, resumes or returns that run.
         A `dry-run` takes results from `simulators`: values or functions, by tool or name. An
-        `unsafe` run needs a `reason`, and the guarantees that it `drops`.
+        `unsafe` run needs a `reason`, and the guarantees that it `drops`. The runs of one `session`
+        share `ctx.session`, and execute one at a time.
         """
         reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
-        return await runs.run(self._system, reader, flow, inputs, run_id, options, wait=True)
+        return await runs.run(
+            self._system, reader, flow, inputs, run_id, options, session, wait=True
+        )
 
     async def start(
         self,
@@ -112,6 +117,7 @@ class Runtime:
         inputs: Mapping[str, Any] | None = None,
         *,
         run_id: str | None = None,
+        session: str | None = None,
         mode: Mode | str = Mode.LIVE,
         simulators: Mapping[Any, Any] | None = None,
         reason: str | None = None,
@@ -120,7 +126,9 @@ class Runtime:
     ) -> Run:
         """As `run`, but return as soon as the run is on record."""
         reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
-        return await runs.run(self._system, reader, flow, inputs, run_id, options, wait=False)
+        return await runs.run(
+            self._system, reader, flow, inputs, run_id, options, session, wait=False
+        )
 
     async def wait(
         self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None
@@ -206,6 +214,7 @@ class Runtime:
         *,
         status: Statuses = None,
         flow: str | None = None,
+        session: str | None = None,
         mode: Mode | str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
@@ -219,9 +228,15 @@ class Runtime:
         """
         if limit is not None:
             checked_count("limit", limit, least=0)
-        reader, wanted = self._reader(tenant), selection(status, flow, mode, since, until)
+        reader, wanted = self._reader(tenant), selection(status, flow, mode, since, until, session)
         run_ids = await reader.ids(wanted, before=before and reader.checked_id(before), limit=limit)
         return await reader.runs(run_ids)
+
+    async def session_items(
+        self, session: str, type: Any = None, *, last: int | None = None, tenant: str | None = None
+    ) -> list[Any]:
+        """What `ctx.session.items` would give now, with an `af.Withheld` for each hidden item."""
+        return await sessions.items(self._system, self._reader(tenant), session, type, last)
 
     async def activity(
         self,
@@ -484,13 +499,14 @@ class Runtime:
         self,
         *,
         run_id: str | None = None,
+        session: str | None = None,
         before: datetime | None = None,
         everything: bool = False,
         by: str,
         archive: Location | None = None,
         tenant: str | None = None,
     ) -> ErasureReport:
-        """Erase the payloads of one sealed run, of those sealed `before` a time, or of all.
+        """Erase the payloads of one sealed run, a `session`'s, those sealed `before`, or all.
 
         Their replays go with them. Events stay, as does whatever a run that is kept needs. With
         `archive` they are erased there too, dropped runs included. The report's `archives` names
@@ -501,7 +517,7 @@ class Runtime:
         """
         reader = self._reader(tenant, to_write=True)
         return await maintenance.erase(
-            self._system, reader, run_id, before, everything, by, archive
+            self._system, reader, run_id, session, before, everything, by, archive
         )
 
     async def backup(self, path: str | os.PathLike[str]) -> BackupReport:

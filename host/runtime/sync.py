@@ -85,6 +85,7 @@ class SyncRuntime:
     get = _blocking(Runtime.get)
     trace = _blocking(Runtime.trace)
     runs = _blocking(Runtime.runs)
+    session_items = _blocking(Runtime.session_items)
     activity = _blocking(Runtime.activity)
     find = _blocking(Runtime.find)
     follow = _iterating(Runtime.follow)
@@ -159,6 +160,7 @@ def run(
     *,
     store: StorePath | None = None,
     run_id: str | None = None,
+    session: str | None = None,
     mode: Mode | str = Mode.LIVE,
     simulators: Mapping[Any, Any] | None = None,
     reason: str | None = None,
@@ -180,6 +182,7 @@ def run(
                 flow,
                 inputs,
                 run_id=run_id,
+                session=session,
                 mode=mode,
                 simulators=simulators,
                 reason=reason,

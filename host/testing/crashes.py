@@ -50,6 +50,7 @@ class CrashReport:
 class _Scenario:
     flow: Callable[[], Flow]
     inputs: Mapping[str, Any] | None
+    session: str | None
     reset: Callable[[], object]
     world: Callable[[], Any]
     outcome: Callable[[Run], Any]
@@ -61,6 +62,7 @@ async def check_recovery(
     flow: Flow | Callable[[], Flow],
     inputs: Mapping[str, Any] | None = None,
     *,
+    session: str | None = None,
     reset: Callable[[], object] = lambda: None,
     world: Callable[[], Any] = lambda: None,
     outcome: Callable[[Run], Any] = lambda run: dict(run.outputs),
@@ -75,12 +77,14 @@ async def check_recovery(
     and `world` reads them after it. A function given as `flow` is called anew after each crash, so
     that what the flow holds in memory is lost. `answer` gives a person's answer to an approval, a
     repeat or a question; by default every call is approved. With `resolve`, a write may need a
-    person, who says truthfully what became of it. `options` are those of `open_runtime`.
+    person, who says truthfully what became of it. With `session`, each run has a new session whose
+    name begins so. `options` are those of `open_runtime`.
     """
     __tracebackhide__ = True
     scenario = _Scenario(
         flow=flow if callable(flow) else lambda: flow,
         inputs=inputs,
+        session=session,
         reset=reset,
         world=world,
         outcome=outcome,
@@ -183,9 +187,10 @@ class _Host:
         return await self._drive(run_id)
 
     async def _drive(self, run_id: str) -> Run:
-        flow = self._scenario.flow()
+        flow, inputs = self._scenario.flow(), self._scenario.inputs
+        session = self._scenario.session and f"{self._scenario.session}-{self._trials}"
         while True:
-            run = await self._runtime.run(flow, self._scenario.inputs, run_id=run_id)
+            run = await self._runtime.run(flow, inputs, run_id=run_id, session=session)
             if not any([await self._respond(run_id, request) for request in run.waiting_on]):
                 return run
 

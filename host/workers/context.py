@@ -30,6 +30,7 @@ from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Containment, Error, Value
 from affidavit.actors.usercode.entropy import RANDOM, UUID, Entropy, RecordedRandom
 from affidavit.actors.usercode.errors.payloads import as_plain_copy
+from affidavit.actors.usercode.sessions import Session
 from affidavit.contracts.class_names import stored_module
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.refusals import Refusal
@@ -130,6 +131,15 @@ class WorkerContext(Context):
         if (key := self._session.facts["idempotency_key"]) is None:
             raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
         return str(key)
+
+    @property
+    def session(self) -> Session:
+        async def ask(verb: str, *args: object) -> Any:
+            return await self._here.ask(verb, *args)
+
+        return Session(
+            self._session.facts["session"], partial(ask, "items"), partial(ask, "append")
+        )
 
     def now(self) -> datetime:
         moment: datetime = self._here.ask_blocking("now")

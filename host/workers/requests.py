@@ -93,6 +93,10 @@ class Requests:
                 return context.now()
             case "ask":
                 return await site.ask(*args)
+            case "items":
+                return await site.session_items(*args)
+            case "append":
+                return await context.session.append(*args[0], replace=args[1])
             case "run":
                 return await context.run(_loaded(self._job.codec, args[0]), args[1])
             case "compile":

@@ -116,6 +116,16 @@ def read_endings(scratch: Path) -> list[tuple[str, int, str | None]]:
         return connection.execute(query).fetchall()
 
 
+def read_session(scratch: Path, session: str) -> list[str]:
+    """The ids of the session's runs."""
+    query = f"""
+        SELECT run_id FROM {_read(scratch, "events")}
+        WHERE kind = 'run.started' AND try(body ->> 'session') = ?
+    """
+    with scratch_database(scratch) as connection:
+        return [run_id for (run_id,) in connection.execute(query, [session]).fetchall()]
+
+
 def _read(scratch: Path, table: str) -> str:
     return f"read_parquet({literal(file_of(scratch, table))}, hive_partitioning = false)"
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import duckdb
 
+from affidavit.storage.local.tables.sessions import misindexed
 from affidavit.contracts.record.chain import Entry, commit_hash, entry_hash, link_problem
 from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
@@ -41,6 +42,8 @@ def audit(
     saved: Head | None,
     tenant: str | None,
     anchor: str | None,
+    *,
+    has_indexes: bool,
 ) -> AuditReport:
     """`saved` is the head that the file has now."""
     texts = [] if anchor is None else _against_anchor(connection, state.store_id, anchor)
@@ -50,6 +53,8 @@ def audit(
     ending = []
     try:
         _check_rows(connection, blob_store, state, problems)
+        for owner, session in misindexed(connection) if has_indexes and not problems else ():
+            problems.add(owner, f"the index of session {session!r} was changed")
     except TooMany:
         ending = ["the audit stopped here, and there may be more problems"]
     except duckdb.Error as error:

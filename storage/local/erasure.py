@@ -18,7 +18,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.local.copies import attached, copy_database
 from affidavit.storage.local.folder import Folder
-from affidavit.storage.local.tables import erasures, events, payloads
+from affidavit.storage.local.tables import erasures, events, payloads, sessions
 from affidavit.storage.local.tables.commits import Tip, members
 from affidavit.storage.maintenance import (
     Archived,
@@ -27,6 +27,7 @@ from affidavit.storage.maintenance import (
     ErasureScope,
     EveryRun,
     OneRun,
+    OneSession,
     SealedBefore,
 )
 from affidavit.storage.payload_stores import kind_of
@@ -71,7 +72,8 @@ _RUNS = f"""
             max(at_us) FILTER (kind = 'run.sealed') AS sealed_us,
             max(if(
                 try(body ->> 'mode') IN ('replay', 'judgment'), try(body ->> 'parent'), NULL
-            )) AS source
+            )) AS source,
+            max(try(body ->> 'session')) AS session
         FROM events WHERE tenant = $tenant AND kind IN ('run.started', 'run.sealed')
         GROUP BY run_id
     )
@@ -125,6 +127,12 @@ _FIRST = """
 
 
 _CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
+_CHOSEN_ANEW = f"{_CHOSEN} AND NOT erased"
+
+
+def needed_by_open_runs(connection: Connection, tenant: str) -> list[str]:
+    cited = events.cited_by_open_runs(connection, tenant)
+    return cited + sessions.read_by_open_runs(connection, tenant)
 
 
 @contextmanager
@@ -136,7 +144,7 @@ def planned(
     The report's `archives` are all that may have copies. Only a look at them can tell which do.
     """
     try:
-        busy = [*running, *events.cited_by_open_runs(connection, tenant)]
+        busy = [*running, *needed_by_open_runs(connection, tenant)]
         connection.execute(_RUNS, {"tenant": tenant, "running": busy})
         left_open = _mark(connection, tenant, scope)
         for statement in (_WANTED, _ROWS):
@@ -169,6 +177,8 @@ def _mark(connection: Connection, tenant: str, scope: ErasureScope | Archived) -
             meant, values = "run_id = ?", [run_id]
         case SealedBefore(at_us):
             meant, values = "source IS NULL AND coalesce(sealed_us, started_us) < ?", [at_us]
+        case OneSession(session):
+            meant, values = "source IS NULL AND session = ?", [session]
         case EveryRun():
             meant, values = "source IS NULL", []
         case _:
@@ -232,7 +242,8 @@ def _check_named(connection: Connection, tenant: str, scope: OneRun) -> None:
         case [(_, True)]:
             raise Refusal(
                 "run.busy",
-                f"Run {run_id} is being replayed, or an open run cites it. Erase it afterwards.",
+                f"Run {run_id} is being replayed, or an open run cites it or has read its items. "
+                "Erase it afterwards.",
             )
 
 
@@ -283,6 +294,7 @@ def write_draft(
         payloads=report.payloads,
         archive=archive,
         secrets=events.secret_names(connection, tenant) if archive else (),
+        appends=sessions.removals_of(connection, tenant, _CHOSEN if archive else _CHOSEN_ANEW),
     )
     leaving = (
         "false" if archive is None else f"tenant = {literal(tenant)} AND run_id IN ({_CHOSEN})"

@@ -9,6 +9,10 @@ from uuid import uuid4
 
 from attrs import evolve
 
+from affidavit.storage.local.tables import sessions
+from affidavit.contracts.sessions import Spans
+from affidavit.storage.local.session_lists import SessionLists
+from affidavit.contracts.record.indexes import SESSION_APPENDS
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
@@ -16,6 +20,7 @@ from affidavit.contracts.record.events import RunSealed
 from affidavit.contracts.record.indexes import OPEN_RUNS, Index
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
+from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import Counted, Selection
 from affidavit.storage import failures
 from affidavit.storage.audits import Anchor
@@ -76,6 +81,8 @@ class FolderStore:
         self._resources = database.resources
         self._has_indexes = database.has_indexes
         self._tail_changes = indexes.TailChanges()
+        appends = partial(self._indexed, SESSION_APPENDS)
+        self._sessions = SessionLists(database.look_ups, database.committer.tail, appends)
 
     @classmethod
     def open(
@@ -191,7 +198,23 @@ class FolderStore:
 
     def cited_by_open_runs(self, tenant: str) -> tuple[str, ...]:
         with self._reading():
-            return tuple(events.cited_by_open_runs(self._connection, tenant))
+            return tuple(erasing.needed_by_open_runs(self._connection, tenant))
+
+    def session_length(self, tenant: str, session: str) -> int:
+        with self._looking_up():
+            return self._sessions.length(tenant, session)
+
+    def latest_appends(self, tenant: str, session: str, last: int | None) -> tuple[Entry, ...]:
+        with self._looking_up():
+            return self._sessions.latest(tenant, session, last)
+
+    def appends_at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:
+        with self._looking_up():
+            return self._sessions.at(tenant, session, spans)
+
+    def queued(self, keys: Collection[RunKey]) -> list[tuple[str, str, str]]:
+        with self._reading():
+            return sessions.queued(self._connection, keys)
 
     def secret_names(self) -> tuple[str, ...]:
         with self._reading():
@@ -375,7 +398,7 @@ class FolderStore:
         with self._reading():
             state = evolve(self._state, tip=self._committer.tip, head=self._committer.head)
             saved = self._folder.saved_head()
-            return audit(self._connection, self._blob_store, state, saved, tenant, anchor)
+            return audit(self._connection, self._blob_store, state, saved, tenant, anchor, has_indexes=self._has_indexes)
 
     def close(self) -> None:
         """Releases everything even if it raises. A store that has stopped is left as it is."""

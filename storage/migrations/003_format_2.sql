@@ -37,6 +37,15 @@ CREATE TABLE open_requests (
     kind VARCHAR
 );
 
+CREATE TABLE session_appends (
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    position BIGINT NOT NULL,
+    seq BIGINT NOT NULL,
+    session VARCHAR,
+    number BIGINT
+);
+
 CREATE OR REPLACE VIEW calls AS
 WITH own AS (
     SELECT
@@ -131,3 +140,37 @@ SELECT
     provider,
     model
 FROM latest LEFT JOIN charges USING (tenant, run_id, id);
+
+CREATE OR REPLACE VIEW runs AS
+WITH latest AS (
+    SELECT
+        tenant, run_id, arg_min(body, seq) AS started, arg_min(at_us, seq) AS started_us,
+        arg_max(kind, seq) AS last_kind, arg_max(body, seq) AS last_body,
+        arg_max(at_us, seq) AS changed_us
+    FROM events WHERE kind IN ('run.started', 'run.resumed', 'run.paused', 'run.sealed')
+    GROUP BY tenant, run_id
+), spent AS (
+    SELECT
+        tenant, run_id,
+        sum(dispatches) FILTER (effect <> 'wait' AND tool NOT LIKE 'ctx.session.%') AS calls,
+        sum(tokens) AS tokens, sum(usd) AS usd
+    FROM calls GROUP BY tenant, run_id
+)
+SELECT
+    tenant, run_id,
+    started ->> '$.flow.name' AS flow,
+    started ->> 'mode' AS mode,
+    -- Another client can open the database only while no runtime has it, so nothing is running.
+    coalesce(last_body ->> 'status', 'interrupted') AS status,
+    make_timestamp(started_us) AS started_at,
+    make_timestamp(if(last_kind = 'run.sealed', changed_us, NULL)) AS ended_at,
+    coalesce(calls, 0)::BIGINT AS calls,
+    coalesce(tokens, 0)::BIGINT AS tokens,
+    coalesce(usd, 0)::DECIMAL(38, 18) AS usd,
+    last_body ->> '$.stop.code' AS stop_code,
+    last_body ->> '$.stop.summary' AS stop_summary,
+    started ->> 'parent' AS parent,
+    started ->> '$.flow.fingerprint' AS fingerprint,
+    started ->> 'session' AS session
+FROM latest LEFT JOIN spent USING (tenant, run_id)
+WHERE (started ->> 'mode') NOT IN ('replay', 'judgment');

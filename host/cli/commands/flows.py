@@ -63,6 +63,7 @@ def run(
     reason: str | None,
     drops: tuple[str, ...],
     run_id: str | None,
+    session: str | None,
     everything: bool,
 ) -> Outcome:
     _check_unsafe_options(mode, reason, drops)
@@ -73,7 +74,7 @@ def run(
 
     async def begin(runtime: af.Runtime) -> af.Run:
         return await runtime.start(
-            flow, inputs, run_id=run_id, mode=mode, reason=reason, drops=drops
+            flow, inputs, run_id=run_id, session=session, mode=mode, reason=reason, drops=drops
         )
 
     async def work() -> Outcome:

@@ -70,15 +70,16 @@ def _cell(value: object) -> Text:
 async def erase(
     invocation: Invocation,
     run: str | None,
+    session: str | None,
     before: datetime | None,
     aged: datetime | None,
     everything: bool,
     archive: str | None,
     by: str,
 ) -> Outcome:
-    if sum(given is not None for given in (run, before, aged)) + everything != 1:
+    if sum(given is not None for given in (run, session, before, aged)) + everything != 1:
         raise click.UsageError(
-            "Say what to erase with one of RUN, --before, --older-than and --all."
+            "Say what to erase with one of RUN, --session, --before, --older-than and --all."
         )
     if run is not None:
         async with invocation.run_named(run) as (runtime, run_id):
@@ -86,7 +87,11 @@ async def erase(
     else:
         async with invocation.runtime() as runtime:
             report = await runtime.erase(
-                before=before or aged, everything=everything, by=by, archive=archive
+                session=session,
+                before=before or aged,
+                everything=everything,
+                by=by,
+                archive=archive,
             )
     return Outcome(report, erasure_view(report), Exit.BAD if report.archives else Exit.SUCCESS)
 

@@ -59,6 +59,7 @@ async def list_runs(
     invocation: Invocation,
     statuses: tuple[str, ...],
     flow: str | None,
+    session: str | None,
     mode: str | None,
     limit: int | None,
 ) -> Outcome:
@@ -68,10 +69,14 @@ async def list_runs(
     if af.store_exists(invocation.store):
         async with invocation.runtime() as runtime:
             found = await runtime.runs(
-                status=statuses or None, flow=flow, mode=mode, limit=limit and limit + 1
+                status=statuses or None,
+                flow=flow,
+                session=session,
+                mode=mode,
+                limit=limit and limit + 1,
             )
     runs = found[:limit]
-    filtered = bool(statuses or flow or mode)
+    filtered = bool(statuses or flow or session or mode)
     return Outcome(runs, listing_view(runs, more=len(found) > len(runs), filtered=filtered))
 
 

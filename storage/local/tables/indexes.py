@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias, get_args, get_type_hints
 
+from affidavit.contracts.record.indexes import SESSION_APPENDS
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed
@@ -17,7 +18,7 @@ from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, literal
 
-INDEXES: tuple[Index[Any], ...] = (OPEN_RUNS, OPEN_REQUESTS)
+INDEXES: tuple[Index[Any], ...] = (OPEN_RUNS, OPEN_REQUESTS, SESSION_APPENDS)
 
 Placed: TypeAlias = tuple[int, Entry]
 """An entry with its position."""

@@ -63,6 +63,9 @@ def _started_between(
     if wanted.flow is not None:
         conditions.append("try(body ->> '$.flow.name') = $flow")
         values["flow"] = wanted.flow
+    if wanted.session is not None:
+        conditions.append("try(body ->> 'session') = $session")
+        values["session"] = wanted.session
     for name, test, at_us in (("since", ">=", wanted.since_us), ("until", "<", wanted.until_us)):
         if at_us is not None:
             conditions.append(f"at_us {test} ${name}")

@@ -1,0 +1,86 @@
+"""What erasure, audit and a new holder ask about sessions. These read events, and no index."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import groupby, islice
+from operator import itemgetter
+
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.sessions import Append, Removal, Spans, joined, kept, latest
+from affidavit.storage.local.tables.erasures import CHAIN, ERASED
+from affidavit.storage.local.tables.payloads import among
+from affidavit.storage.sql import EVENT_COLUMNS, Connection
+
+
+SHARED_APPENDS = """
+    SELECT position, tenant, run_id, seq, try(body ->> 'session') AS session,
+        try((body ->> 'number')::BIGINT) AS number,
+        coalesce(try(body ->> 'replace'), '') = 'true' AS replace
+    FROM events WHERE kind = 'session.appended' AND try(body ->> 'private') IS NULL
+"""
+
+
+def read_by_open_runs(connection: Connection, tenant: str) -> list[str]:
+    """The runs whose items an open run has read, or will read again as a fork of one that has."""
+    query = f"""
+        WITH open AS (
+            SELECT run_id FROM events WHERE tenant = $tenant AND kind = 'run.started'
+            EXCEPT
+            SELECT run_id FROM events
+            WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays')
+        ), readers AS (
+            FROM open
+            UNION
+            SELECT try(body ->> 'parent') FROM events
+            WHERE tenant = $tenant AND kind = 'run.started' AND run_id IN (FROM open)
+        ), reads AS (
+            SELECT try(body ->> 'session') AS session,
+                unnest(try((body -> 'spans')::BIGINT[][])) AS span
+            FROM events
+            WHERE tenant = $tenant AND kind = 'session.read' AND run_id IN (FROM readers)
+        )
+        SELECT DISTINCT run_id FROM ({SHARED_APPENDS}) JOIN reads USING (session)
+        WHERE tenant = $tenant AND number >= span[1] AND number < span[2]
+    """
+    return [run_id for (run_id,) in connection.execute(query, {"tenant": tenant}).fetchall()]
+
+
+def removals_of(connection: Connection, tenant: str, runs: str) -> list[Mapping[str, object]]:
+    """What an erasure's event says of the appends of `runs`, which is a query."""
+    query = f"""
+        SELECT session, number, replace FROM ({SHARED_APPENDS})
+        WHERE tenant = ? AND run_id IN ({runs}) ORDER BY session
+    """
+    by_session = groupby(connection.execute(query, [tenant]).fetchall(), itemgetter(0))
+    return [
+        {"session": session, **removal._asdict()}
+        for session, rows in by_session
+        for removal in joined(Removal(number, number + 1, replace) for _, number, replace in rows)
+    ]
+
+
+def queued(connection: Connection, keys: Collection[tuple[str, str]]) -> list[tuple[str, str, str]]:
+    """The tenant, id and session of each of these runs that has one, as they last queued."""
+    query = """
+        SELECT tenant, run_id, arg_max(body, position) ->> 'session' FROM events
+        WHERE kind = 'session.queued' AND run_id IN (SELECT unnest(?::VARCHAR[]))
+        GROUP BY tenant, run_id ORDER BY max(position)
+    """
+    rows = connection.execute(query, [[run_id for _, run_id in keys]]).fetchall()
+    return [row for row in rows if row[:2] in keys]
+
+
+def misindexed(connection: Connection) -> list[tuple[str, str]]:
+    """The tenant and name of each session whose rows in `session_appends` aren't its events'.
+
+    A read can't tell that the last ones are missing, so an audit does.
+    """
+    columns = "position, tenant, run_id, seq, session, number"
+    query = f"""
+        WITH recorded AS (SELECT {columns} FROM ({SHARED_APPENDS})),
+        indexed AS (SELECT {columns} FROM session_appends ANTI JOIN dropped USING (position))
+        SELECT DISTINCT tenant, session
+        FROM ((FROM recorded EXCEPT FROM indexed) UNION ALL (FROM indexed EXCEPT FROM recorded))
+        ORDER BY ALL
+    """
+    return connection.execute(query).fetchall()

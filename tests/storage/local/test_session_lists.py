@@ -1,0 +1,34 @@
+"""A session's items come from events, whatever is done to the index."""
+
+import duckdb
+import pytest
+
+import affidavit as af
+from tests.host.runtime.sessions.chats import CHAT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("change", "read"),
+    [
+        ("UPDATE session_appends SET number = 1 - number WHERE session = 's'", ["a", "b"]),
+        ("UPDATE session_appends SET session = 's', number = 2 WHERE session = 't'", None),
+        ("DELETE FROM session_appends WHERE number = 0", None),
+        ("DELETE FROM session_appends WHERE number = 1", ["a"]),
+        ("UPDATE events SET at_us = 0 WHERE kind = 'session.appended'", None),
+    ],
+)
+def test_no_change_gives_other_items_and_an_audit_finds_each(store, change, read):
+    with af.open_sync_runtime(store) as runtime:
+        for session, item in ("sa", "sb", "tx"):
+            runtime.run(CHAT, {"say": [item]}, session=session)
+    with duckdb.connect(store / "store.duckdb") as connection:
+        connection.execute(change)
+    with af.open_sync_runtime(store) as runtime:
+        if read is None:
+            with pytest.raises(af.Refusal, match="can't be trusted"):
+                runtime.session_items("s")
+        else:
+            assert runtime.session_items("s") == read
+        assert not runtime.audit().ok
