@@ -3,16 +3,23 @@
 from functools import partial
 from typing import Any
 
-from affidavit.contracts.sessions import Reading, digest_of
-from affidavit.contracts.record.calls import ITEMS
-from affidavit.contracts.record.state import Record
-from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.converter import structure
-from affidavit.contracts.values.jsontext import loads
 from affidavit.actors.offload import are_large, offload
 from affidavit.actors.system import System
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.sessions import Append, checked_last, rebuilt, refs_of, shown_items
+from affidavit.contracts.record.calls import ITEMS
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.sessions import (
+    Append,
+    Reading,
+    checked_last,
+    digest_of,
+    rebuilt,
+    refs_of,
+    shown_items,
+)
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import loads
 from affidavit.runtime.reader import Reader
 from affidavit.storage.protocols import Queries
 

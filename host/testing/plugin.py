@@ -88,9 +88,10 @@ def affidavit_simulate(
         flow: af.Flow,
         inputs: Mapping[str, Any] | None = None,
         simulators: Mapping[Any, Any] | None = None,
+        session: str | None = None,
     ) -> af.Trace:
         with runtime_for(flow) as runtime:
-            run = runtime.run(flow, inputs, mode="dry-run", simulators=simulators)
+            run = runtime.run(flow, inputs, session=session, mode="dry-run", simulators=simulators)
             return evolve(runtime.trace(run.id), run=run)
 
     return simulate

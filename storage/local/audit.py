@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import duckdb
 
-from affidavit.storage.local.tables.sessions import misindexed
 from affidavit.contracts.record.chain import Entry, commit_hash, entry_hash, link_problem
 from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
@@ -24,6 +23,7 @@ from affidavit.storage.local.integrity import StoreState
 from affidavit.storage.local.payload_audit import PayloadAudit
 from affidavit.storage.local.tables.commits import commit_hashes, members, spans
 from affidavit.storage.local.tables.erasures import CHAIN
+from affidavit.storage.local.tables.sessions import misindexed
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, streamed, windows
 
 EventKey: TypeAlias = tuple[str, str, int]

@@ -9,15 +9,11 @@ from uuid import uuid4
 
 from attrs import evolve
 
-from affidavit.storage.local.tables import sessions
-from affidavit.contracts.sessions import Spans
-from affidavit.storage.local.session_lists import SessionLists
-from affidavit.contracts.record.indexes import SESSION_APPENDS
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed
-from affidavit.contracts.record.indexes import OPEN_RUNS, Index
+from affidavit.contracts.record.indexes import OPEN_RUNS, SESSION_APPENDS, Index
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
@@ -31,8 +27,17 @@ from affidavit.storage.local import erasure as erasing
 from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
+from affidavit.storage.local.session_lists import SessionLists
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
-from affidavit.storage.local.tables import erasures, events, indexes, open_runs, places, runs
+from affidavit.storage.local.tables import (
+    erasures,
+    events,
+    indexes,
+    open_runs,
+    places,
+    runs,
+    sessions,
+)
 from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 from affidavit.storage.migrations import runner
@@ -398,7 +403,15 @@ class FolderStore:
         with self._reading():
             state = evolve(self._state, tip=self._committer.tip, head=self._committer.head)
             saved = self._folder.saved_head()
-            return audit(self._connection, self._blob_store, state, saved, tenant, anchor, has_indexes=self._has_indexes)
+            return audit(
+                self._connection,
+                self._blob_store,
+                state,
+                saved,
+                tenant,
+                anchor,
+                has_indexes=self._has_indexes,
+            )
 
     def close(self) -> None:
         """Releases everything even if it raises. A store that has stopped is left as it is."""

@@ -9,11 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias, get_args, get_type_hints
 
-from affidavit.contracts.record.indexes import SESSION_APPENDS
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed
-from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, Index
+from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_APPENDS, Index
 from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, literal

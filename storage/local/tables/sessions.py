@@ -1,16 +1,11 @@
 """What erasure, audit and a new holder ask about sessions. These read events, and no index."""
 
-from collections.abc import Collection, Iterator, Mapping
-from itertools import groupby, islice
+from collections.abc import Collection, Mapping
+from itertools import groupby
 from operator import itemgetter
 
-from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.sessions import Append, Removal, Spans, joined, kept, latest
-from affidavit.storage.local.tables.erasures import CHAIN, ERASED
-from affidavit.storage.local.tables.payloads import among
-from affidavit.storage.sql import EVENT_COLUMNS, Connection
-
+from affidavit.contracts.sessions import Removal, joined
+from affidavit.storage.sql import Connection
 
 SHARED_APPENDS = """
     SELECT position, tenant, run_id, seq, try(body ->> 'session') AS session,

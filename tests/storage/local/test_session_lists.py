@@ -19,7 +19,8 @@ pytestmark = pytest.mark.slow
         ("UPDATE events SET at_us = 0 WHERE kind = 'session.appended'", None),
     ],
 )
-def test_no_change_gives_other_items_and_an_audit_finds_each(store, change, read):
+def test_no_change_gives_other_items_and_an_audit_finds_each(tmp_path, change, read):
+    store = tmp_path / "store"
     with af.open_sync_runtime(store) as runtime:
         for session, item in ("sa", "sb", "tx"):
             runtime.run(CHAT, {"say": [item]}, session=session)
