@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from attrs import frozen
+from attrs import field, frozen
 
 from affidavit.contracts.vocabulary import CallStatus, Effect
 
@@ -20,10 +20,14 @@ class ToolError(Exception):
 class Denied(Exception):
     """A person or a guard refused a call. It is the one stop that a step may catch."""
 
-    def __init__(self, message: str, *, tool: str = "", by: str = "") -> None:
+    def __init__(
+        self, message: str, *, tool: str = "", by: str = "", reason: str | None = None
+    ) -> None:
         super().__init__(message)
         self.tool = tool
         self.by = by
+        self.reason = reason
+        """What the person or guard said, if anything."""
 
 
 class WorkerLost(Exception):
@@ -50,7 +54,7 @@ class _Deferred:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            if name not in ("arguments", "result", "error"):
+            if name not in ("arguments", "requested_arguments", "result", "error"):
                 raise AttributeError(f"'Call' object has no attribute {name!r}", name=name)
             value = self._read(self._source, name)
             object.__setattr__(self, name, value)
@@ -67,6 +71,12 @@ class Call(_Deferred):
     result: Any = None
     status: CallStatus = CallStatus.REQUESTED
     error: str | None = None
+    requested_arguments: Mapping[str, Any] = field(repr=False)
+    """What the step asked for. They are `arguments`, unless a person approved an edit."""
+
+    @requested_arguments.default
+    def _unedited(self) -> Mapping[str, Any]:
+        return self.arguments
 
 
 class Calls(Sequence[Call]):
@@ -129,7 +139,7 @@ _set_tool, _set_effect, _set_status, _set_read, _set_source = (
 def lazy_call(
     tool: str, effect: Effect, status: CallStatus, read: Callable[[T, str], Any], source: T
 ) -> Call:
-    """A call whose `arguments`, `result` and `error` are each read from `source` on first use."""
+    """A call whose arguments, `result` and `error` are each read from `source` on first use."""
     call = object.__new__(Call)
     _set_tool(call, tool)
     _set_effect(call, effect)

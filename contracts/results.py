@@ -100,6 +100,8 @@ class Request:
     """What to enter, in words."""
     options: tuple[str, ...] = ()
     """If the answers are a fixed set, a distinct label for each, in order."""
+    objection: str | None = None
+    """If an approval is asked for again, why the last one's edit was refused."""
 
 
 @frozen(kw_only=True)
@@ -154,6 +156,8 @@ class CallTrace:
     """Its outcome came from the run that this one forks or replays."""
     started_at: datetime
     seconds: float
+    requested_arguments: Mapping[str, Any] | None = None
+    """What the step asked for, if a person approved other `arguments`."""
 
 
 @frozen(kw_only=True)

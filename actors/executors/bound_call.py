@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from attrs import field, frozen
 
 from affidavit.actors.executors.binder import binder_of
+from affidavit.actors.mail.messages import Edit
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.matching.incoming import Receiver
 from affidavit.contracts.payloads import Payload, Ref, read_object
@@ -63,11 +64,17 @@ class BoundCall:
     """What the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
     own: OwnArguments = field(kw_only=True, repr=False)
+    edit: Edit | None = field(default=None, kw_only=True)
+    """A person's changes. The tool and its rules get them, while `arguments` stay as asked for."""
 
     @property
     def payloads(self) -> tuple[Payload, ...]:
         own = (self.arguments, self.preset) if self.preset else (self.arguments,)
         return own + self.returns
+
+    @property
+    def sent(self) -> Payload:
+        return self.edit.arguments if self.edit else self.arguments
 
     def secrets_to_send(self) -> tuple[str, ...]:
         """A call that is sent again has its recorded arguments, which may name other secrets."""
@@ -88,6 +95,8 @@ class BoundCall:
         else:
             stored = self.own.sent if reveal else self.own.recorded
         values = stored.read(self.tool, reveal, rule)
+        if self.edit is not None:
+            values |= read_arguments(self.edit.changes, self.tool)
         for name, value in self.unrecorded.items():
             values[name] = reveal(value.name) if reveal and type(value) is Secret else value
         return values

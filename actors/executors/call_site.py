@@ -41,6 +41,19 @@ class Workers(Protocol):
         """Also says whether the worker could still be executing the tool."""
 
 
+class Editor(Protocol):
+    """Stands in for a tool's annotations, where a framework holds the real arguments."""
+
+    def types(self) -> Mapping[str, Any]:
+        """The annotation of each argument that a person may change."""
+
+    def fit(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The changes as they are to be recorded. It raises if they don't fit."""
+
+    def use(self, changes: dict[str, Any]) -> None:
+        """Every send from now on is to have these recorded changes."""
+
+
 @define(eq=False)
 class Visit:
     """One execution of the code at a path: a step's, a tool's or a map item's."""
@@ -111,6 +124,9 @@ class CallSite:
     """The value for `Call.unrecorded_tools` in a call that is made from here."""
     on_behalf_of: object = None
     """What a framework gives its tools besides their arguments. It counts as a method's object."""
+    editor: Editor | None = None
+    on_edit: Callable[[str, dict[str, Any]], None] | None = None
+    """Told the tool and the changed arguments of an edited call, ahead of its outcome."""
 
     @property
     def path(self) -> str:

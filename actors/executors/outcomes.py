@@ -61,7 +61,7 @@ async def read_outcome(
     if state.status is CallStatus.DENIED:
         reason, name = read_detail(payloads, state.error, Visibility.OPERATOR), state.call.tool
         message = f"{state.by!r} denied the call to {name}" + (f": {reason}" if reason else "")
-        return Error(Denied(message, tool=name, by=state.by or ""))
+        return Error(Denied(message, tool=name, by=state.by or "", reason=reason))
     if state.status is CallStatus.FAILED and state.error is not None:
         return Error(rebuild_error(payloads[state.error], tool))
     return Value(None)

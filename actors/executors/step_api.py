@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 from attrs import evolve, frozen
 
 from affidavit.actors.executors.bridge import from_thread, on_runtime_loop
-from affidavit.actors.executors.call_site import CallSite, current_site
+from affidavit.actors.executors.call_site import CallSite, Editor, current_site
 from affidavit.actors.executors.calls.authority import note_refusal
 from affidavit.actors.executors.context import current, site_or_refusal
 from affidavit.actors.executors.divergence import diverge
@@ -114,6 +114,14 @@ class Step:
     def on_behalf_of(self, context: object) -> Any:
         """A tool's call within it is told apart by `context`, as a method's is by its object."""
         return self._as(on_behalf_of=context)
+
+    def edited_by(self, editor: Editor) -> Any:
+        """An edit of a call within it is held to `editor`, in place of the tool's annotations."""
+        return self._as(editor=editor)
+
+    def watching_edits(self, on_edit: Callable[[str, dict[str, Any]], None]) -> Any:
+        """Within it, `on_edit` is told the tool and the changes of each call that was edited."""
+        return self._as(on_edit=on_edit)
 
     async def stop(self, because: str) -> NoReturn:
         """Leave the run open, or give a replay no verdict. No handler of the step's sees it."""

@@ -100,7 +100,28 @@ class Recorded:
     """Its cost has taken a budget past its limit."""
 
 
-Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded
+@frozen
+class Edited:
+    """The proposal doesn't have the edit that is on record. Propose the call again, with that."""
+
+    state: e.CallState
+
+
+Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded | Edited
+
+
+@frozen
+class Edit:
+    """A person's edit of a call's arguments, as a pass would send it."""
+
+    approved: Ref
+    """The `edited` of the call's state, from which this was made."""
+    arguments: Payload
+    """All of them, with the changed ones fitted to the tool's types."""
+    changes: bytes
+    """Only the changed ones."""
+    objection: Ref | None = None
+    """Why it doesn't fit, if it doesn't. The person is then asked again."""
 
 
 @frozen
@@ -310,6 +331,9 @@ class ProposeCall:
     """For a remote call, how long its worker may go on after the host has lost touch."""
     repeats: str | None = None
     """The id of an identical write that has happened, if this one may be a retry of it."""
+    editable: Ref | None = None
+    """For the request, if it `needs` one."""
+    edit: Edit | None = None
 
 
 @frozen
@@ -647,6 +671,8 @@ class RunGuards:
     check_id: int
     call: e.Call
     arguments: bytes
+    edited: bytes | Ref | None
+    """The arguments that a person approved in their place."""
     visibility: Visibility
     scopes: tuple[GuardScope, ...]
     context: Snapshot[Context]

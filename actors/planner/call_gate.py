@@ -1,6 +1,7 @@
 """The gate between a proposed call and its intent: token, guards, approval, then the budget."""
 
 from functools import cached_property
+from typing import TypeGuard
 
 from attrs import evolve, frozen
 
@@ -12,6 +13,7 @@ from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.names import CALL_SEGMENT, last_segment
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import covers, entropy_source
@@ -82,6 +84,10 @@ class CallGate:
             pass
         elif objection is None:
             self._admit(proposal)
+        elif self._has_unsent_edit(proposal.message):
+            shown = objection.visibility == proposal.by.token.visibility
+            why = f"guard {objection.rule!r} refused the edit"
+            self._ask(proposal.message, why, objection.reason if shown else None)
         elif objection.result is Result.ERROR:
             self._log.emit(objection)
             reply.send(m.Parked())
@@ -154,9 +160,38 @@ class CallGate:
             reply.send(m.Recorded(state))
         elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:
             reply.send(m.Parked())
+        elif state and _lacks_edit(proposal.message, state):
+            reply.send(m.Edited(state))
         else:
             return True
         return False
+
+    def _has_unsent_edit(self, message: m.Proposal) -> TypeGuard[m.ProposeCall]:
+        """If so, an objection goes back to the person who made it, and the step sees none."""
+        is_edited = isinstance(message, m.ProposeCall) and message.edit is not None
+        return is_edited and not self._fold.calls[message.call.id].tries
+
+    def _edited(self, message: m.ProposeCall | m.ReuseCall) -> bytes | Ref | None:
+        if isinstance(message, m.ReuseCall):
+            return self._inherited.sent_edit(message.source)
+        return message.edit.arguments.data if message.edit else None
+
+    def _ask(
+        self, message: m.ProposeCall, why: str | None = None, objection: Ref | None = None
+    ) -> None:
+        """Put the call to a person. With `why`, it is asked again, since their edit was refused."""
+        assert message.needs is not None
+        call = message.call
+        self._log.ask(
+            message.needs,
+            call.step,
+            call,
+            repeats=message.repeats,
+            editable=message.editable,
+            why=why,
+            objection=objection,
+        )
+        message.reply.send(m.Parked())
 
     def _tool(self, proposal: _Proposal) -> Tool:
         by = proposal.by
@@ -169,6 +204,8 @@ class CallGate:
         if isinstance(message := proposal.message, m.RefuseCall):
             self._log.emit(e.CallRefused(message.call, message.error))
             return message.reply.send(m.Recorded(self._fold.calls[message.call.id]))
+        if isinstance(message, m.ProposeCall) and message.edit and message.edit.objection:
+            return self._ask(message, "the edit doesn't fit", message.edit.objection)
         # It is too late for a guard to refuse a write that may have happened or is inherited.
         made = proposal.message.call.id in self._fold.unknown_writes or (
             isinstance(proposal.message, m.ReuseCall) and not self._replaying
@@ -203,6 +240,7 @@ class CallGate:
                 check_id=self._guarding,
                 call=call,
                 arguments=proposal.message.arguments,
+                edited=self._edited(proposal.message),
                 visibility=visibility,
                 scopes=tuple(scopes),
                 context=proposal.by.frame.context,
@@ -225,8 +263,7 @@ class CallGate:
         elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
         elif message.needs is not None and self._needs_a_person(message, state):
-            self._log.ask(message.needs, call.step, call, repeats=message.repeats)
-            message.reply.send(m.Parked())
+            self._ask(message)
         else:
             self._reserve(proposal, message)
 
@@ -283,7 +320,8 @@ class CallGate:
         maybe_sent_before_restore = (
             call.effect is Effect.WRITE and self._may_be_sent_before_restore(call)
         )
-        self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us))
+        edited = message.edit.arguments.ref if message.edit else None
+        self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us, edited))
         state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
         granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore)
         if has_consequences(call.effect, message.reserve):
@@ -298,6 +336,15 @@ class CallGate:
         return (
             bool(backed_up and not was_sent_since) and self._fold.started.mode is not Mode.DRY_RUN
         )
+
+
+def _lacks_edit(message: m.Proposal, state: e.CallState) -> bool:
+    """Whether a proposal has other arguments than a person last approved."""
+    if not isinstance(message, m.ProposeCall):
+        return False
+    if message.edit is None:
+        return state.edited is not None
+    return state.edited not in (message.edit.approved, message.edit.arguments.ref)
 
 
 def has_consequences(effect: Effect, cost: Cost) -> bool:

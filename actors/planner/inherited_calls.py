@@ -151,6 +151,11 @@ class InheritedCalls:
             return None
         return recorded.closed if call in self._asked_again else recorded.opened
 
+    def sent_edit(self, call: str) -> Ref | None:
+        """The arguments that a recorded call was sent with, if a person had edited them."""
+        state = self._calls[call].state if call in self._calls else None
+        return state.edited if state and state.tries else None
+
     def recorded_under(self, step: str) -> list[e.CallState]:
         """In a replay, a step's recorded calls but for those that its guards refused."""
         ids = (i for i in self._index.by_step.get(step, ()) if i not in self._asked_again)

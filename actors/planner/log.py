@@ -14,7 +14,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.budgets import Budget, Exhaustion
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
-from affidavit.contracts.payloads import Payload
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.fold import Fold
@@ -186,15 +186,30 @@ class RunLog:
         shortfall: Shortfall | None = None,
         *,
         repeats: str | None = None,
+        editable: Ref | None = None,
+        why: str | None = None,
+        objection: Ref | None = None,
     ) -> None:
         """Put a request to a person, unless the same one is open."""
         fold = self.fold
         account, dimension = (shortfall.account, shortfall.dimension) if shortfall else (None, None)
         if not fold.is_asked(kind, call.id if call else f"{account}\n{dimension}"):
             request = request_id(fold.run_id, len(fold.requests))
-            why = shortfall.explained() if shortfall else None
+            why = shortfall.explained() if shortfall else why
             self.emit(
-                e.RequestOpened(request, kind, step, call, account, dimension, None, repeats, why)
+                e.RequestOpened(
+                    request,
+                    kind,
+                    step,
+                    call,
+                    account,
+                    dimension,
+                    None,
+                    repeats,
+                    why,
+                    editable=editable,
+                    objection=objection,
+                )
             )
 
     def escalate(self, flow: str, rule: str) -> None:

@@ -21,6 +21,7 @@ from affidavit.contracts.payloads import Payload, Ref, read_detail, read_object,
 from affidavit.contracts.plans.program import GrantedTool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.arguments import holds_tag, read_arguments, read_result
+from affidavit.contracts.record.calls import arguments_of
 from affidavit.contracts.record.events import CallState, Found
 from affidavit.contracts.results import Finding
 from affidavit.contracts.secrets.details import detail_of
@@ -43,8 +44,16 @@ async def seen_calls(
     return history.calls()
 
 
-async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTool]) -> Call:
+async def proposed_call(
+    call: e.Call, data: bytes, tools: Mapping[str, GrantedTool], edited: bytes | None = None
+) -> Call:
     """A call as it was before it was sent. Refuses if `data`, its arguments, can't be read."""
+    if edited is not None:
+        asked, sent = (
+            await proposed_call(call, data, tools),
+            await proposed_call(call, edited, tools),
+        )
+        return evolve(sent, requested_arguments=asked.arguments)
     if len(data) <= LARGE_BYTES and not holds_tag(data):
         # Reading it can't fail, and a guard of a model call seldom looks at the transcript.
         return lazy_call(call.tool, call.effect, CallStatus.REQUESTED, _read_proposed, data)
@@ -56,7 +65,7 @@ async def proposed_call(call: e.Call, data: bytes, tools: Mapping[str, GrantedTo
 
 
 def _read_proposed(data: bytes, name: str) -> Any:
-    return read_object(data) if name == "arguments" else None
+    return read_object(data) if name.endswith("arguments") else None
 
 
 class CallHistory:
@@ -116,7 +125,7 @@ class CallHistory:
         return lazy_calls(length, reader.call_at)
 
     def _missing(self, state: CallState) -> list[Ref]:
-        refs = state.call.arguments, state.result, state.error
+        refs = state.call.arguments, state.edited, state.result, state.error
         return [ref for ref in refs if ref and ref not in self._payloads]
 
     def _count_before(self, seq: int) -> int:
@@ -183,6 +192,8 @@ def _read_field(
     granted = tools.get(state.call.tool)
     tool = granted.tool if granted else None
     if name == "arguments":
+        return read_arguments(payloads[arguments_of(state)], tool)
+    if name == "requested_arguments":
         return read_arguments(payloads[state.call.arguments], tool)
     if name == "result" and state.result is not None:
         return read_result(payloads[state.result], tool, by_person=state.by is not None)

@@ -12,7 +12,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.hints import describe
-from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.contracts.values.samples import sample_of
 from affidavit.contracts.values.stored.class_index import own_type
 from affidavit.contracts.values.typecheck import mismatch
@@ -88,6 +88,11 @@ def _value(data: bytes, choices: list[Any] | None, annotation: Any) -> Any:
         return decode(tree, own_type(choices))
     if annotation is None:
         return decode_plain(tree)
+    return typed_value(tree, annotation)
+
+
+def typed_value(tree: Json, annotation: Any) -> Any:
+    """What a person gave, as a value of `annotation`. Refuses if that type's own code objects."""
     value = decode(tree, annotation)
     if mismatch(value, annotation):
         value = structure(value, annotation)

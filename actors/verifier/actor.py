@@ -217,7 +217,9 @@ class Verifier:
         async def prepare(scope: m.GuardScope, guard: Function) -> Callable[[], Any]:
             history, tools = self._history(scope), scope.program.tools[scope.step]
             await history.fetch(self._store, message.key)
-            call = await proposed_call(message.call, message.arguments, tools)
+            if isinstance(edited := message.edited, str):
+                edited = (await self._store.fetch(message.key, [edited]))[edited]
+            call = await proposed_call(message.call, message.arguments, tools, edited)
             return partial(guard.call, call, history.calls(as_of=scope.earlier.as_of))
 
         for scope in message.scopes:

@@ -49,9 +49,11 @@ def holds_tag(data: bytes) -> bool:
     return holds(data, b"$") and holds(data, b'{"$')
 
 
-def shown_arguments(call: Call, payloads: Mapping[Ref, bytes], visibility: str) -> dict[str, Any]:
+def shown_arguments(
+    call: Call, payloads: Mapping[Ref, bytes], visibility: str, edited: Ref | None = None
+) -> dict[str, Any]:
     """As a person sees them: with what a `partial` has bound."""
-    arguments = read_arguments(shown(payloads, call.arguments, visibility))
+    arguments = read_arguments(shown(payloads, edited or call.arguments, visibility))
     bound = read_arguments(shown(payloads, call.bound, visibility)) if call.bound else {}
     return {**bound, **arguments}
 

@@ -8,6 +8,7 @@ from attrs import define, evolve, field, frozen
 
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.names import CALL_SEGMENT
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallsOrdered, CallState, RunStarted, Turn
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
@@ -58,6 +59,11 @@ def idempotency_key(tenant: str, run_id: str, started: RunStarted, call: str) ->
 def covers(state: CallState, call: e.Call) -> bool:
     """Whether what was approved or sent under the id of `call` was that very call."""
     return state.call.arguments == call.arguments and same_bound(state.call, call)
+
+
+def arguments_of(state: CallState) -> Ref:
+    """Those that it was sent with, or is to be."""
+    return state.edited or state.call.arguments
 
 
 def same_bound(recorded: e.Call, call: e.Call) -> bool:
@@ -113,6 +119,7 @@ def after_intent(
         sent_us=before.sent_us if is_own_retry or format == 1 else at_us,
         repeats=before.repeats,
         given_up=before.given_up and is_unknown,
+        edited=event.edited,
     )
 
 
@@ -176,6 +183,7 @@ def after_outcome(
         before.sent_us,
         before.repeats,
         before.given_up,
+        before.edited,
     )
 
 
@@ -189,7 +197,7 @@ def after_answer(
     if not answer.granted:
         return denied(before, answer.by, answer.value, seq, at_us)
     if kind in (RequestKind.APPROVAL, RequestKind.REPEAT):
-        return evolve(before, approved=True)
+        return evolve(before, approved=True, edited=answer.edited)
     assert answer.value is not None
     receipt = e.CallReceipt(before.call.id, answer.value, before.cost, before.estimated, answer.by)
     return after_outcome(before, receipt, seq, at_us)
@@ -204,6 +212,7 @@ def denied_repeat(second: CallState, first: CallState, by: str, seq: int, at_us:
         error=None,
         by=by,
         source=first.call.id,
+        edited=first.edited,
         closed=seq,
         ended_us=at_us,
     )

@@ -167,6 +167,8 @@ class CallState:
     """The id of the identical write that it may be a retry of."""
     given_up: bool = False
     """Its caller cancelled this write after it was sent."""
+    edited: Ref | None = None
+    """The arguments that a person approved in place of the call's own, and that every send has."""
 
 
 @frozen
@@ -355,6 +357,8 @@ class CallIntent:
     streams: bool = False
     lease_us: int = 0
     """For a write that goes to a worker: how long that may go on without word from the host."""
+    edited: Ref | None = None
+    """The arguments that are sent, if a person changed those of `call`."""
 
 
 @frozen
@@ -512,9 +516,13 @@ class RequestOpened:
     repeats: str | None = None
     """For a repeat, the id of the write that has happened."""
     why: str | None = None
-    """For a budget, what didn't fit, in the runtime's own words."""
+    """For a budget or a refused edit, what didn't fit, in the runtime's own words."""
     expires_us: int | None = None
     """Its deadline, which for a timer is its time."""
+    editable: Ref | None = None
+    """For an approval or a repeat, the shape of each argument that a person may change."""
+    objection: Ref | None = None
+    """If it is asked again because an edit was refused, the reason, like a stop's `detail`."""
 
 
 @frozen
@@ -536,6 +544,8 @@ class RequestAnswered:
     value: Ref | None = None
     """The answer, the result, the reason for a denial, or the error of a write that failed."""
     budget: Budget | None = None
+    edited: Ref | None = None
+    """For an approval that changes the call's arguments, all of them as approved."""
 
 
 @frozen

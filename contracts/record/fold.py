@@ -474,6 +474,8 @@ class Fold:
             before = self.calls.get(event.call.id)
             if before is None or not (calls.covers(before, event.call) or is_unknown_write(before)):
                 self._put(self._unsent(event.call))
+            elif before.edited and not before.tries:  # The edit was refused.
+                self._put(evolve(before, approved=False, edited=None))
             if event.repeats is not None:
                 self._put(evolve(self.calls[event.call.id], repeats=event.repeats))
 

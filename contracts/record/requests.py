@@ -37,6 +37,7 @@ class Response:
     warnings: tuple[Warned, ...] = ()
     checked_for: str | None = None
     """The id of the call whose type `value` was held to."""
+    edited: Ref | None = None
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.request, str | None):
@@ -127,6 +128,7 @@ def _repeats(response: Response, request: RequestOpened, answer: RequestAnswered
     return (
         request.request_kind in response.kinds
         and (response.by, response.granted) == (answer.by, answer.granted)
+        and response.edited == answer.edited
         and (response.value == answer.value or request.repeats is not None)
         and all(getattr(answer.budget, name, None) == limit for name, limit in limits.items())
     )
@@ -144,7 +146,9 @@ def answer_to(record: Record, request: RequestOpened, response: Response) -> Req
     value = response.value
     if request.repeats is not None and not response.granted:
         value = record.calls[request.repeats].result
-    return RequestAnswered(request.id, response.by, response.granted, value, budget)
+    return RequestAnswered(
+        request.id, response.by, response.granted, value, budget, response.edited
+    )
 
 
 def _limits(given: Budget) -> dict[str, Any]:

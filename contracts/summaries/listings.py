@@ -45,7 +45,8 @@ def text_refs(records: Iterable[Record]) -> set[Ref]:
         values |= {step.output for step in record.steps.values()}
         for call in (request.call for request in record.pending if request.call):
             texts.add(asked.error if (asked := record.calls.get(call.id)) else None)
-            values |= {call.arguments, call.bound}
+            values |= {call.arguments, call.bound, asked.edited if asked else None}
+        texts |= {request.objection for request in record.pending}
     return {ref for ref in texts - values if ref}
 
 

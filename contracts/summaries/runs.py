@@ -88,7 +88,8 @@ def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
     for call in (request.call for request in record.pending if request.call):
         asked = record.calls.get(call.id)
         refs |= {call.arguments, call.bound, asked.error if asked else None}
-        refs |= refs_of_expected(call)
+        refs |= {asked.edited if asked else None, *refs_of_expected(call)}
+    refs |= {request.objection for request in record.pending}
     refs |= {warning.detail for warning in record.warnings}
     refs |= {
         f.reason
@@ -308,7 +309,8 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         # A question is put to the operator, whatever else its step keeps from them.
         visibility = record.steps[call.step].started.visibility
         visibility = Visibility.OPERATOR if kind is RequestKind.QUESTION else visibility
-        arguments = shown_arguments(call, payloads, visibility)
+        edited = record.calls[call.id].edited if call.id in record.calls else None
+        arguments = shown_arguments(call, payloads, visibility, edited)
     elif request.rule is not None:
         found = (
             f for f in record.findings.get(request.account or ROOT, ()) if f.rule == request.rule
@@ -334,7 +336,16 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         type=expected.name,
         hint=expected.hint,
         options=expected.options,
+        objection=_objection(record, request, payloads),
     )
+
+
+def _objection(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> str | None:
+    if request.call is None or request.why is None:
+        return None
+    visibility = record.steps[request.call.step].started.visibility
+    said = read_detail(payloads, request.objection, visibility)
+    return f"{request.why}: {said}" if said else request.why
 
 
 def _reason(
@@ -364,7 +375,7 @@ def _reason(
 
 
 def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
-    call, why = request.call, request.why
+    call, why = request.call, _objection(record, request, payloads) or request.why
     state = record.calls.get(call.id) if call else None
     if state and state.cut and request.request_kind is RequestKind.UNKNOWN_OUTCOME:
         visibility = record.steps[state.call.step].started.visibility

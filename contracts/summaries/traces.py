@@ -23,7 +23,7 @@ def refs_of_trace(record: Record, flow: str = ROOT) -> set[Ref]:
     refs |= {p.event.value for p in record.products.values() if isinstance(p.event, ArtifactMade)}
     refs |= {ref for step in record.steps.values() for ref in (step.error, step.output)}
     for state in record.calls.values():
-        refs |= {state.call.arguments, state.call.bound, state.result, state.error}
+        refs |= {state.call.arguments, state.call.bound, state.edited, state.result, state.error}
     return {ref for ref in refs if ref} | refs_of_run(record, flow)
 
 
@@ -89,7 +89,8 @@ def _call(
         tool=call.tool,
         effect=call.effect,
         status=CallStatus.UNKNOWN if cut_by_crash else state.status,
-        arguments=shown_arguments(call, payloads, visibility),
+        arguments=shown_arguments(call, payloads, visibility, state.edited),
+        requested_arguments=shown_arguments(call, payloads, visibility) if state.edited else None,
         result=read_result(shown(payloads, state.result, visibility), None)
         if state.result
         else None,

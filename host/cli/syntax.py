@@ -198,6 +198,13 @@ def cancel() -> None:
 
 @_command("approve", "answers")
 @run_argument
+@click.option(
+    "--argument",
+    "edits",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Send the call with this argument changed. VALUE is read by the argument's type.",
+)
 @request_option
 @by_option
 def approve() -> None:

@@ -1,5 +1,7 @@
 """Recording people's answers to a run's requests: approvals, questions, outcomes and budgets."""
 
+from collections.abc import Mapping
+
 from attrs import frozen
 
 from affidavit.actors.mail import messages as m
@@ -7,10 +9,11 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.redaction import public_name, redaction_warnings
 from affidavit.actors.system import System
 from affidavit.actors.usercode.errors.payloads import record_error
+from affidavit.contracts.answers.edits import edited_arguments
 from affidavit.contracts.answers.expectations import expected_of, refs_of_expected
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.calls import ToolError
-from affidavit.contracts.payloads import read_detail, shown
+from affidavit.contracts.payloads import Payload, read_detail, shown
 from affidavit.contracts.phrases import exact, limits, shortened
 from affidavit.contracts.record.arguments import read_result
 from affidavit.contracts.record.requests import Response, call_meant, closed, named
@@ -21,6 +24,8 @@ from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.values.jsontext import dumps
 from affidavit.contracts.vocabulary import RequestKind, Visibility
 from affidavit.runtime.reader import Reader
+
+_OF_A_CALL = (RequestKind.APPROVAL, RequestKind.REPEAT)
 
 
 @frozen
@@ -34,9 +39,38 @@ class Respondent:
     by: str
 
 
-async def approve(who: Respondent) -> Run:
-    kinds = (RequestKind.APPROVAL, RequestKind.REPEAT, RequestKind.ESCALATION)
-    return await _respond(who, kinds, granted=True)
+async def approve(who: Respondent, arguments: Mapping[str, object] | None = None) -> Run:
+    if not isinstance(arguments, Mapping | None):
+        message = f"arguments={arguments!r:.80} is not valid. Give a dict of the ones to change."
+        raise Refusal("answer.invalid", message)
+    if arguments:
+        return await _approve_edit(who, arguments)
+    return await _respond(who, (*_OF_A_CALL, RequestKind.ESCALATION), granted=True)
+
+
+async def _approve_edit(who: Respondent, changes: Mapping[str, object]) -> Run:
+    """Refuses what the recorded types rule out. Validators and guards wait for the flow."""
+    system, reader = who.system, who.reader
+    record = (await reader.find(who.run_id)).record
+    state = named(record, who.request)
+    if state is None or state.request.call is None or state.request.request_kind not in _OF_A_CALL:
+        if state and state.request.request_kind is RequestKind.ESCALATION:
+            message = f"Request {state.request.id} is about a finding, which has no arguments."
+            raise Refusal("answer.invalid", message)
+        # The planner refuses it, with the precise reason.
+        return await _respond(who, _OF_A_CALL, granted=True, checked_for="")
+    request, call = state.request, state.request.call
+    payloads = await reader.payloads(filter(None, (call.arguments, request.editable)))
+    redactor = system.redactor().of_edition(record.started.redaction)
+    try:
+        data = edited_arguments(request, changes, payloads, redactor, system.settings.limits)
+    except Refusal:
+        if request not in record.pending:
+            raise await _too_late(reader, record, state) from None
+        raise
+    system.settings.limits.check_payload("The edited arguments", len(data or b""))
+    edited = None if data is None else Payload.of(data)
+    return await _respond(who, _OF_A_CALL, granted=True, checked_for=call.id, edited=edited)
 
 
 async def deny(who: Respondent, reason: str | None) -> Run:
@@ -100,6 +134,7 @@ async def _respond(
     content: bytes | None = None,
     budget: Budget | None = None,
     checked_for: str | None = None,
+    edited: Payload | None = None,
 ) -> Run:
     """Send the answer to the planner. `checked_for` is the call whose type `content` fits."""
     system, reader, run_id, request = who.system, who.reader, who.run_id, who.request
@@ -116,6 +151,7 @@ async def _respond(
         budget=budget,
         warnings=warnings,
         checked_for=checked_for,
+        edited=edited.ref if edited else None,
     )
     try:
         record = await system.drive(
@@ -124,7 +160,7 @@ async def _respond(
                 run_id=reader.checked_id(run_id),
                 reply=Reply(),
                 order=response,
-                payloads=(value,) if value else (),
+                payloads=tuple(filter(None, (value, edited))),
             ),
         )
     except Refusal as refusal:
@@ -143,6 +179,8 @@ async def _too_late(
     request, answer, said = state.request, state.answer, None
     if answer and answer.budget:
         said = limits(answer.budget)
+    elif answer and answer.edited:
+        said = "with edited arguments"
     elif answer and answer.value and request.repeats is None:
         step = record.steps.get(request.step or "")
         visibility = step.started.visibility if step else Visibility.OPERATOR

@@ -281,13 +281,20 @@ class Runtime:
     # is resumed; a running one takes the answer at once.
 
     async def approve(
-        self, run_id: str, *, by: str, request: str | None = None, tenant: str | None = None
+        self,
+        run_id: str,
+        *,
+        by: str,
+        request: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        tenant: str | None = None,
     ) -> Run:
         """Let one call be sent, once, with exactly the arguments shown, or a finding pass.
 
-        For a `repeat`, that call is the second of two identical writes.
+        `arguments` changes some of them first. If a validator or a guard then objects, nothing is
+        sent and the run asks again. For a `repeat`, the call is the second of two identical writes.
         """
-        return await answers.approve(self._respondent(run_id, request, by, tenant))
+        return await answers.approve(self._respondent(run_id, request, by, tenant), arguments)
 
     async def deny(
         self,

@@ -197,8 +197,11 @@ class _Host:
     async def _respond(self, run_id: str, request: Request) -> bool:
         runtime, answer = self._runtime, self._scenario.answer
         match request.kind:
-            case RequestKind.APPROVAL | RequestKind.REPEAT if answer is None or answer(request):
-                await runtime.approve(run_id, by=_WHO, request=request.id)
+            case RequestKind.APPROVAL | RequestKind.REPEAT if said := answer is None or answer(
+                request
+            ):
+                edit = said if isinstance(said, dict) else None
+                await runtime.approve(run_id, by=_WHO, request=request.id, arguments=edit)
             case RequestKind.ESCALATION if answer is not None and answer(request):
                 await runtime.approve(run_id, by=_WHO, request=request.id)
             case kind if kind in _DENIABLE and answer is not None:

@@ -110,6 +110,11 @@ WITH own AS (
     SELECT
         tenant, run_id, id, min(seq) AS seq, arg_min(call, seq) AS call,
         coalesce(arg_max(status, seq), 'requested') AS status,
+        -- A person's edit stands until the call is put to a person again.
+        nullif(arg_max(coalesce(body ->> 'edited', body ->> '$.state.edited', ''), seq) FILTER (
+            kind IN ('call.intent', 'call.reused') OR (body ->> 'edited') IS NOT NULL
+            OR (body ->> 'request_kind') IN ('approval', 'repeat')
+        ), '') AS edited,
         coalesce(min(at_us) FILTER (kind = 'call.intent'), min(at_us)) AS started_us,
         arg_max(coalesce(body ->> '$.cost.provider', body ->> '$.reserve.provider'), seq) AS provider,
         arg_max(coalesce(body ->> '$.cost.model', body ->> '$.reserve.model'), seq) AS model,
@@ -130,7 +135,7 @@ SELECT
     tokens::BIGINT AS tokens,
     usd::DECIMAL(38, 18) AS usd,
     coalesce(estimated, false) AS estimated,
-    call ->> 'arguments' AS arguments,
+    coalesce(edited, call ->> 'arguments') AS arguments,
     if(status = 'returned', coalesce(outcome ->> 'result', outcome ->> 'value'), NULL) AS result,
     if(
         status = 'returned', NULL,
@@ -138,7 +143,8 @@ SELECT
     ) AS error,
     coalesce(outcome ->> 'by', outcome ->> 'guard') AS decided_by,
     provider,
-    model
+    model,
+    call ->> 'arguments' AS requested_arguments
 FROM latest LEFT JOIN charges USING (tenant, run_id, id);
 
 CREATE OR REPLACE VIEW runs AS

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 
 from affidavit.actors.executors.calls.authority import note_refusal
+from affidavit.actors.executors.calls.edits import editable_types, with_edit
 from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
@@ -54,11 +55,12 @@ def _apply_tool_rules(runner: ToolRunner, repeats: str | None) -> RequestKind | 
     for name in () if runner.simulated else bound.secrets:
         step_pass.services.vault.reveal(name)
         step_pass.unsent_events.append(e.SecretUsed(name))
-    runner.reserve = bound.reserve()
+    if not (bound.edit and bound.edit.objection):
+        runner.reserve = bound.reserve()
     if repeats is not None:
         return RequestKind.REPEAT
     asked = runner.state is not None and runner.state.status is CallStatus.REQUESTED
-    return RequestKind.APPROVAL if asked or bound.needs_approval() else None
+    return RequestKind.APPROVAL if asked or bound.edit or bound.needs_approval() else None
 
 
 async def _refuse(runner: ToolRunner, error: BaseException) -> m.Ruling:
@@ -78,6 +80,8 @@ async def _refuse(runner: ToolRunner, error: BaseException) -> m.Ruling:
 
 async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Ruling:
     runner.step_pass.unsent_payloads += runner.bound.payloads
+    if runner.state is not None and (runner.state.edited or runner.bound.edit):
+        runner.bound = await with_edit(runner.site, runner.bound, runner.state)
     try:
         needs = _apply_tool_rules(runner, repeats)
     except KeyboardInterrupt:
@@ -96,6 +100,9 @@ async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Rul
             ruling = await _propose(runner, needs, repeats)
         except Refusal as refusal:
             return await _refuse(runner, refusal)
+        if isinstance(ruling, m.Edited):  # The answer came after this pass had begun.
+            runner.state = ruling.state
+            return await _send_until_answered(runner, repeats)
         if not isinstance(ruling, m.Granted):
             return ruling
         recorded = await runner.execute(ruling)
@@ -113,9 +120,19 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
         return m.Parked()
     reply: Reply[m.Ruling] = Reply()
     token, call, arguments = runner.step_pass.token, runner.call, runner.bound.arguments.data
+    editable = editable_types(runner.site, runner.bound) if needs else None
     await runner.site.tell_planner(
         m.ProposeCall(
-            token, call, arguments, runner.reserve, needs, reply, runner.lease_us, repeats
+            token,
+            call,
+            arguments,
+            runner.reserve,
+            needs,
+            reply,
+            runner.lease_us,
+            repeats,
+            editable=editable,
+            edit=runner.bound.edit,
         )
     )
     return await reply.wait()

@@ -116,7 +116,7 @@ class ToolRunner:
         for state in filter(may_have_written, granted.inside.calls):
             pending.writes_inside[state.call.id] = None
         self.sends += 1
-        self.step_pass.publish_content(self.call, "arguments", self.bound.arguments)
+        self.step_pass.publish_content(self.call, "arguments", self.bound.sent)
         timeout = spec.timeout_seconds
         with _NO_TIMEOUT if timeout is None else canceller.within(timeout):
             outcome = await self._run_tool(granted.inside)
@@ -237,7 +237,7 @@ class ToolRunner:
     ) -> Outcome:
         current_site.set(site)
         try:
-            large = len(self.bound.arguments.data) > LARGE_BYTES
+            large = len(self.bound.sent.data) > LARGE_BYTES
             secrets = self._secrets() if with_secrets else {}
             work = await offload(large, partial(work_for, site.context_at(site), secrets))
         except Refusal as refusal:

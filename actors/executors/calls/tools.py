@@ -15,6 +15,7 @@ from affidavit.actors.executors.calls.authority import (
     noting_refusals,
 )
 from affidavit.actors.executors.calls.dispatch import dispatch
+from affidavit.actors.executors.calls.edits import tell_of_edit
 from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.calls.tool_runner import StreamBuffer, ToolRunner
 from affidavit.actors.executors.object_labels import receiver_of
@@ -126,6 +127,11 @@ class _ToolCall(OpenCall):
             )
             self.step_pass.unsent_events.append(Warned("call.object_changed", summary))
         super().carry_out(action)
+
+    async def load_outcome(self, state: CallState) -> None:
+        if state.edited is not None:
+            await tell_of_edit(self.site, state)
+        await super().load_outcome(state)
 
     def send(self, pending: PendingCall) -> Awaitable[m.Ruling]:
         incoming, call = self.incoming, self.incoming.call

@@ -6,7 +6,7 @@ from attrs import evolve
 
 from affidavit.contracts.matching.differences import counterpart
 from affidavit.contracts.matching.history import is_own
-from affidavit.contracts.record.calls import may_have_written, same_bound
+from affidavit.contracts.record.calls import arguments_of, may_have_written, same_bound
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.record.state import StepState
 from affidavit.contracts.verdicts.comparison.pair import Pair, Side, Trail, matched, was_cut
@@ -114,6 +114,10 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
     if was.call.digest != now.call.digest or _writes(*calls):
         place = _place(*calls, part=("arguments",))
         yield from pair.values(about, place, was.call.arguments, now.call.arguments)
+    # Two runs may have asked for the same, and sent what different people made of it.
+    if was.edited != now.edited and not pair.is_replay:
+        place = _place(*calls, part=("arguments",))
+        yield from pair.values(about, place, arguments_of(was), arguments_of(now))
     if was.call.bound and now.call.bound:
         yield from pair.values(
             about, _place(*calls, part=("arguments",)), was.call.bound, now.call.bound

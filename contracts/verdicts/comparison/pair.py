@@ -11,7 +11,7 @@ from affidavit.contracts.matching.differences import brief
 from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
 from affidavit.contracts.payloads import Ref, withheld_for
 from affidavit.contracts.plans.envelope import EXACT, Envelope, may_differ, tolerates
-from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.calls import arguments_of, enclosing_calls
 from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.state import Product, Record, StepState
 from affidavit.contracts.secrets.details import cut
@@ -70,6 +70,7 @@ def refs_to_compare(old: Record, new: Record) -> set[Ref]:
                 yield from (("stray", ref) for s in sides for ref in (s.arguments, s.bound))
         for call_id, state in record.calls.items():
             yield ("arguments", call_id), state.call.arguments
+            yield ("sent", call_id), arguments_of(state)
             yield ("bound", call_id), state.call.bound
             yield ("result", call_id), state.result
             yield (state.status, call_id), state.error

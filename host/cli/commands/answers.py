@@ -1,6 +1,6 @@
 """People's answers: `approve`, `deny`, `answer`, `resolve` and `raise-budget`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import click
@@ -13,12 +13,22 @@ from affidavit.contracts.budgets import Budget
 from affidavit.contracts.results import Run
 
 
-async def approve(invocation: Invocation, run: str, request: str | None, by: str) -> Outcome:
+async def approve(
+    invocation: Invocation, run: str, edits: Sequence[str], request: str | None, by: str
+) -> Outcome:
+    arguments = {}
+    for edit in edits:
+        name, equals, value = edit.partition("=")
+        if not equals or name in arguments:
+            raise click.UsageError(f"--argument {edit!r:.80}: give KEY=VALUE, once for each key.")
+        arguments[name] = Written(value, Notation.COMMAND_LINE)
     return await _record_answer(
         invocation,
         run,
-        f"Approved by {by}.",
-        lambda runtime, run_id: runtime.approve(run_id, by=by, request=request),
+        f"Approved by {by}, with {', '.join(arguments)} edited." if edits else f"Approved by {by}.",
+        lambda runtime, run_id: runtime.approve(
+            run_id, by=by, request=request, arguments=arguments
+        ),
     )
 
 

@@ -83,6 +83,8 @@ def _request(request: Request, run_id: str, command_line: CommandLine) -> Iterat
     for name, value in request.arguments.items():
         if value is not None or request.kind not in _WITH_OPTIONAL_PARTS:
             yield line(f"    {name} = {exact(value)}")
+    if request.objection:
+        yield line(f"  Asked again, because {request.objection}", "yellow")
     if any("VALUE" in answer for answer in answers):
         yield line(f"  VALUE is {request.hint or _UNTYPED}", "dim")
     for name, *options in answers:

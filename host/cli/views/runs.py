@@ -182,6 +182,7 @@ def _call(call: CallTrace, detail: Brevity) -> Text:
         _CALL_STATES.get(call.status, ""),
         f"by {call.by}" if call.by else "",
         "from the record" if call.reused else duration(call.seconds) if call.seconds else "",
+        "edited" if call.requested_arguments is not None else "",
         f"{call.tries} tries" if call.tries > 1 else "",
         *_cost(call.cost.tokens, call.cost.usd, estimated=call.estimated),
     ]

@@ -7,13 +7,13 @@ import asyncio
 import json
 from collections.abc import Callable, Coroutine
 from concurrent.futures import wait
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import Enum
 from functools import partial
 from traceback import walk_tb
 from typing import Any, NoReturn
 
-from attrs import frozen
+from attrs import field, frozen
 from pydantic_core import to_jsonable_python
 
 from affidavit.actors.executors.step_api import Step, call_async, refused, says_nothing_happened
@@ -22,6 +22,7 @@ from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.secrets.rules import MASK
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.vocabulary import Effect
+from affidavit.integrations.frameworks.edits import ArgumentEditor
 from affidavit.integrations.own_tools import tool_of
 
 _POLL_SECONDS = 0.1
@@ -45,17 +46,23 @@ class WrappedCall:
     """A plain `def` tool that returns what its closure does. The runtime awaits a coroutine."""
     arguments: dict[str, Any]
     """As JSON data, for the record, rules and guards. The closure has the real ones."""
+    editor: ArgumentEditor = field(factory=ArgumentEditor)
+    """The closure must put its `values` in place of those."""
 
     @property
     def writes(self) -> bool:
         return tool_of(self.wrapper).spec.effect is Effect.WRITE
 
     def blocking(self, send: Callable[[], Any]) -> Any:
-        return self.wrapper(partial(self._send, send), **self.arguments)
+        with self._editing():
+            return self.wrapper(partial(self._send, send), **self.arguments)
 
     async def in_thread(self, send: Callable[[], Any]) -> Any:
         """`send` gets one of the runtime's threads, so the runtime knows for how long it runs."""
-        return await call_async(tool_of(self.wrapper), (partial(self._send, send),), self.arguments)
+        with self._editing():
+            return await call_async(
+                tool_of(self.wrapper), (partial(self._send, send),), self.arguments
+            )
 
     async def awaited(self, send: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         """`send` runs on the caller's loop, which in a `def` step is not the runtime's."""
@@ -83,9 +90,14 @@ class WrappedCall:
                 return
             seen.add(id(cause := behind))
 
+    def _editing(self) -> AbstractContextManager[None]:
+        step = Step.here()
+        return step.edited_by(self.editor) if step else nullcontext()
+
     def _send(self, send: Callable[[], Any], recorded: dict[str, Any]) -> Any:
         if tool_of(self.wrapper).identity and any(
-            recorded.get(name) != value for name, value in self.arguments.items()
+            recorded.get(name) != value
+            for name, value in (self.arguments | self.editor.changes).items()
         ):
             raise ToolError(
                 "It was approved or sent with other arguments, which its identity= leaves out. "

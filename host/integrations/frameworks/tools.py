@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from attrs import define
+from attrs import define, field
 
 from affidavit.actors.executors.step_api import Step, refused
 from affidavit.contracts.calls import Denied
@@ -17,6 +17,7 @@ from affidavit.flows.functions import Declared
 from affidavit.flows.sources import PINNED_SOURCE
 from affidavit.flows.tools import granted, one_or_several, tool
 from affidavit.integrations.frameworks.calls import WrappedCall, as_json
+from affidavit.integrations.frameworks.edits import ArgumentEditor, notice
 from affidavit.integrations.own_tools import tool_of
 
 INLINE = "inline"
@@ -93,13 +94,17 @@ class ToolTable:
                 + suggestion(name, known),
             )
 
-    def call_of(self, name: str, arguments: dict[str, Any]) -> WrappedCall:
+    def call_of(
+        self, name: str, arguments: dict[str, Any], editor: ArgumentEditor | None = None
+    ) -> WrappedCall:
         """`arguments` are as the framework has validated them."""
         if name not in self._wrappers:
             return WrappedCall(self._unlisted, {"name": name, "arguments": as_json(arguments)})
         hidden = tool_of(wrapper := self._wrappers[name]).spec.unrecorded
         return WrappedCall(
-            wrapper, {k: v if k in hidden else as_json(v) for k, v in arguments.items()}
+            wrapper,
+            {k: v if k in hidden else as_json(v) for k, v in arguments.items()},
+            editor or ArgumentEditor(),
         )
 
 
@@ -160,6 +165,8 @@ class ToolRequest:
     is_answered: bool = False
     result: Any = None
     error: Exception | None = None
+    edits: list[str] = field(factory=list)
+    """What the model is to be told of the calls that a person edited."""
 
 
 class _Requests(dict[Hashable, ToolRequest]):
@@ -193,8 +200,15 @@ def once_per_request(
     def before_write(_: str) -> None:
         request.wrote, requests[key] = True, request
 
+    def on_edit(tool: str, changes: dict[str, Any]) -> None:
+        request.edits.append(notice(tool, changes))
+
     try:
-        with step.watching_writes(before_write), Step.required(name).on_behalf_of(context):
+        with (
+            step.watching_writes(before_write),
+            Step.required(name).on_behalf_of(context),
+            Step.required(name).watching_edits(on_edit),
+        ):
             yield request
     except Exception as error:
         if is_write and not isinstance(error, Denied):  # A person is not asked twice.

@@ -4,17 +4,19 @@ Validation, injected arguments and `handle_tool_error` stay outside the call, as
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.tools.base import _get_runnable_config_param
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME
+from langgraph.types import Command
 
 from affidavit.actors.executors.step_api import Step
 from affidavit.contracts.calls import Denied, ToolError
@@ -22,6 +24,7 @@ from affidavit.contracts.class_names import stored_as
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.tools import granted
 from affidavit.integrations.frameworks.calls import NoAnswer, WrappedCall
+from affidavit.integrations.frameworks.edits import ArgumentEditor
 from affidavit.integrations.frameworks.governance import GovernanceCore
 from affidavit.integrations.frameworks.tools import (
     ToolRequest,
@@ -42,6 +45,7 @@ class Declined(ToolError):
 class _ModelsRequest:
     id: str
     arguments: Any
+    tries: list[ToolRequest] = field(factory=list)
 
 
 _current_request: ContextVar[_ModelsRequest | None] = ContextVar(
@@ -83,18 +87,42 @@ def _public_methods(tool: BaseTool, core: GovernanceCore) -> dict[str, Any]:
     def run(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             with answering(tool_input, kwargs.get("tool_call_id")):
-                return type(tool).run(tool, tool_input, *args, **kwargs)
+                return _with_edits(type(tool).run(tool, tool_input, *args, **kwargs))
         except (Denied, Refusal) as denial:
             return told(denial, kwargs.get("tool_call_id"))
 
     async def arun(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             with answering(tool_input, kwargs.get("tool_call_id")):
-                return await type(tool).arun(tool, tool_input, *args, **kwargs)
+                return _with_edits(await type(tool).arun(tool, tool_input, *args, **kwargs))
         except (Denied, Refusal) as denial:
             return told(denial, kwargs.get("tool_call_id"))
 
     return {"run": run, "arun": arun}
+
+
+def _with_edits(result: Any) -> Any:
+    """The message that answers the model's request also says what a person changed."""
+    asked = _current_request.get()
+    if asked is None or not (edits := [edit for each in asked.tries for edit in each.edits]):
+        return result
+
+    def told(part: Any) -> Any:
+        match part:
+            case ToolMessage(content=str(text)) if part.tool_call_id == asked.id:
+                return part.model_copy(update={"content": "\n\n".join([text, *edits])})
+            case ToolMessage(content=list(blocks)) if part.tool_call_id == asked.id:
+                more = [{"type": "text", "text": edit} for edit in edits]
+                return part.model_copy(update={"content": [*blocks, *more]})
+            case Command():
+                return replace(part, update=told(part.update))
+            case list() if type(part) is list:
+                return list(map(told, part))
+            case dict() if type(part) is dict:
+                return {key: told(value) for key, value in part.items()}
+        return part
+
+    return told(result)
 
 
 def _own_code(tool: BaseTool) -> dict[str, Any]:
@@ -123,13 +151,23 @@ def _recorded(tool: BaseTool, table: ToolTable) -> dict[str, Any]:
         check_graph_is_governed(f"Tool {tool.name!r}")
         shown = tool._filter_injected_args(kwargs)
         shown.pop(_get_runnable_config_param(body) or "", None)
-        return table.call_of(tool.name, {"input": args, **shown} if args else shown)
+        asked = _current_request.get()
+
+        def validate(edited: dict[str, Any]) -> Any:
+            added = ("run_manager", _get_runnable_config_param(body))
+            injected = {name: value for name, value in kwargs.items() if name not in added}
+            return tool._parse_input(injected | edited, asked.id if asked else None)
+
+        editor = ArgumentEditor(shown, lambda: tool.args, validate)
+        return table.call_of(tool.name, {"input": args, **shown} if args else shown, editor)
 
     def send_blocking(call: WrappedCall, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
+        kwargs |= call.editor.values()
         with _recording_tool_exception(call):
             return _stored(tool, call, tool._run(*args, **kwargs), as_text=as_text)
 
     async def send_awaited(call: WrappedCall, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:
+        kwargs |= call.editor.values()
         with _recording_tool_exception(call):
             return _stored(tool, call, await tool._arun(*args, **kwargs), as_text=as_text)
 
@@ -165,14 +203,18 @@ def _recorded(tool: BaseTool, table: ToolTable) -> dict[str, Any]:
     return {"_run": run, "_arun": arun}
 
 
-def _once(tool: BaseTool, *, writes: bool) -> AbstractContextManager[ToolRequest]:
+@contextmanager
+def _once(tool: BaseTool, *, writes: bool) -> Iterator[ToolRequest]:
     asked = _current_request.get()
     if asked is None or Step.here() is None:
-        return nullcontext(ToolRequest(None))
+        yield ToolRequest(None)
+        return
     configurable = (var_child_runnable_config.get() or {}).get("configurable", {})
     context = getattr(configurable.get(CONFIG_KEY_RUNTIME), "context", None) if writes else None
     key = request_key(tool.name, asked.id)
-    return once_per_request(key, tool.name, asked.arguments, is_write=writes, context=context)
+    with once_per_request(key, tool.name, asked.arguments, is_write=writes, context=context) as one:
+        asked.tries.append(one)
+        yield one
 
 
 def _stored(tool: BaseTool, call: WrappedCall, result: Any, *, as_text: bool) -> Any:

@@ -7,12 +7,13 @@ import asyncio
 import copy
 import inspect
 import json
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial, wraps
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import agents
 from agents import Agent, FunctionTool, Tool
@@ -26,10 +27,12 @@ from affidavit.actors.executors.step_api import call_async, refused
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.tools import granted
 from affidavit.integrations.frameworks.calls import NoAnswer, WrappedCall, as_json, with_plain_text
+from affidavit.integrations.frameworks.edits import ArgumentEditor
 from affidavit.integrations.frameworks.governance import GovernanceCore
 from affidavit.integrations.frameworks.tools import is_write, once_per_request
 from affidavit.integrations.openai_agents.errors import RequestErrors, ours_in
 
+_Given: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 _INVOKER = "_affidavit_invoker"
 _HOSTED = (
     agents.CodeInterpreterTool,
@@ -166,7 +169,10 @@ class Invoker:
             # Like the SDK's own text for an error, it needn't fit the tool's output schema.
             setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
             return told
-        return asked.result
+        if not asked.edits:
+            return asked.result
+        setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
+        return _with_edits(asked.result, asked.edits)
 
     async def _run(self, request: RequestErrors, context: Any, arguments: str) -> Any:
         if self._is_inline and granted(self.function) is None:
@@ -176,35 +182,77 @@ class Invoker:
             inner = _rebound(self.inner, the_func=call, is_sync_function_tool=False)
             return await inner(context, arguments)
         if self.tool._mcp_tool_binding:
-            with recording_mcp_call(partial(self.core.table.call_of, self.name), request):
+            with recording_mcp_call(self._call_of, request):
                 return await self.inner(context, arguments)
-        return await self._call(request, _parsed(arguments), (context, arguments), {})
+        shown = _parsed(arguments)
+
+        def given(edit: dict[str, Any]) -> _Given:
+            return (context, json.dumps(as_json(shown | edit)) if edit else arguments), {}
+
+        return await self._call(request, shown, given)
+
+    def _call_of(self, shown: dict[str, Any]) -> WrappedCall:
+        def validate(edited: dict[str, Any]) -> Any:
+            schema = _cells(self.inner).get("schema")
+            if schema is None:
+                return edited
+            model = schema.cell_contents.params_pydantic_model
+            return vars(model.model_validate(edited, by_name=True))
+
+        properties = self.tool.params_json_schema.get("properties", {})
+        return self.core.table.call_of(
+            self.name, shown, ArgumentEditor(shown, lambda: properties, validate)
+        )
 
     async def _call_validated(self, request: RequestErrors, /, *args: Any, **kwargs: Any) -> Any:
         schema = _cells(self.inner)["schema"].cell_contents
-        named = list(schema.signature.bind_partial(*args).arguments.items())
-        return await self._call(request, dict(named[schema.takes_context :]) | kwargs, args, kwargs)
+        named = schema.signature.bind_partial(*args).arguments
+
+        def given(edit: dict[str, Any]) -> _Given:
+            positional = {name: edit.get(name, value) for name, value in named.items()}
+            others = {name: edit.get(name, value) for name, value in kwargs.items()}
+            return inspect.BoundArguments(schema.signature, OrderedDict(positional)).args, others
+
+        shown = dict(list(named.items())[schema.takes_context :]) | kwargs
+        return await self._call(request, shown, given)
 
     async def _call(
-        self, request: RequestErrors, shown: dict[str, Any], args: Any, kwargs: dict[str, Any]
+        self,
+        request: RequestErrors,
+        shown: dict[str, Any],
+        given: Callable[[dict[str, Any]], _Given],
     ) -> Any:
+        """`given` makes the function's arguments, with those that a person has edited."""
         function = self.function
         blocks = self._validated and not inspect.iscoroutinefunction(function)
 
+        def run() -> Any:
+            args, kwargs = given(call.editor.values())
+            return function(*args, **kwargs)
+
         async def send() -> Any:
-            return with_plain_text(await function(*args, **kwargs))
+            return with_plain_text(await run())
 
         with request.calling(writes=self.writes):
             if own := granted(function):
+                args, kwargs = given({})
                 if not blocks:
                     return await function(*args, **kwargs)
                 if granted(getattr(function, "__wrapped__", None)):  # A decorator of the user's.
                     return await asyncio.to_thread(function, *args, **kwargs)
                 return await call_async(own.tool, (*own.receiver, *args), kwargs)
-            call = self.core.table.call_of(self.name, shown)
+            call = self._call_of(shown)
             if blocks:
-                return await call.in_thread(lambda: with_plain_text(function(*args, **kwargs)))
+                return await call.in_thread(lambda: with_plain_text(run()))
             return await call.awaited(send)
+
+
+def _with_edits(result: Any, edits: list[str]) -> Any:
+    """What the model is to read: the result, and then what a person changed."""
+    if isinstance(text := agents.ItemHelpers._convert_tool_output(result), str):
+        return "\n\n".join([text, *edits])
+    parts = result if isinstance(result, list | tuple) else [result]
+    return [*parts, *(agents.ToolOutputText(text=edit) for edit in edits)]
 
 
 def _unhandled(on_invoke_tool: Any) -> Any:
@@ -266,7 +314,7 @@ class _McpCall:
         async def send() -> Any:
             token = _unsent.set([name] if call.writes else None)
             try:
-                result = await call_tool(name, arguments, **meta)
+                result = await call_tool(name, arguments | call.editor.values(), **meta)
             finally:
                 _unsent.reset(token)
             dumped = result.model_dump(mode="json", by_alias=True, exclude_unset=True)

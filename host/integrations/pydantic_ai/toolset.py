@@ -1,12 +1,12 @@
 """Every tool that a pydantic-ai agent can call, run as a recorded call."""
 
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_ai import ModelRetry, RunContext
+from pydantic_ai import ModelRetry, RunContext, ToolReturn
 from pydantic_ai._enqueue import unit_bodies_run_here
 from pydantic_ai.durable_exec import JSON_CODEC, CallToolResult
 from pydantic_ai.durable_exec._toolset import (
@@ -29,6 +29,7 @@ from affidavit.integrations.frameworks.calls import (
     uncancellable,
     with_plain_text,
 )
+from affidavit.integrations.frameworks.edits import ArgumentEditor
 from affidavit.integrations.frameworks.governance import GovernanceCore
 from affidavit.integrations.frameworks.tools import is_write, once_per_request
 
@@ -62,13 +63,16 @@ class GovernedToolset(WrapperToolset[Any]):
         is_own_code = table.is_inline(name) or type(source.toolset).__module__ in _BOOKKEEPING
         if granted(function) is None and not is_own_code:
             self._check_renamed(name, source)
-            call = table.call_of(name, tool_args)
+            call = table.call_of(name, tool_args, _editor(tool, tool_args, ctx))
         writes = call.writes if call else is_write(function)
         _check_timeout(name, tool, writes=writes)
         key = ctx.run_id, ctx.run_step, ctx.tool_call_id, name
         try:
             deps = ctx.deps if writes and _takes_context(source) else None
-            with once_per_request(key, name, tool_args, is_write=writes, context=deps) as request:
+            with (
+                once_per_request(key, name, tool_args, is_write=writes, context=deps) as request,
+                _errors_with(request.edits),
+            ):
                 if request.is_answered:
                     pass
                 elif call is None:
@@ -77,7 +81,7 @@ class GovernedToolset(WrapperToolset[Any]):
                     request.result = await self._record(call, name, tool_args, ctx, tool)
         except (Denied, Refusal) as denial:
             return self.core.denial_text(denial)
-        return request.result
+        return _with_edits(request.result, request.edits) if request.edits else request.result
 
     async def _record(
         self,
@@ -89,7 +93,8 @@ class GovernedToolset(WrapperToolset[Any]):
     ) -> Any:
         async def run() -> Any:
             with self.unit_scope(ctx) as inside:
-                return await _outcome(call, self.wrapped.call_tool(name, tool_args, inside, tool))
+                given = tool_args | call.editor.values()
+                return await _outcome(call, self.wrapped.call_tool(name, given, inside, tool))
 
         def send() -> Coroutine[Any, Any, Any]:
             return uncancellable(run()) if call.writes and _blocks(_source(tool)) else run()
@@ -117,6 +122,32 @@ class GovernedToolset(WrapperToolset[Any]):
                 f"tools= declares {original!r}, but the model calls it {name!r}, so it was not "
                 "run. Declare it by that name.",
             )
+
+
+def _editor(tool: ToolsetTool[Any], given: dict[str, Any], ctx: RunContext[Any]) -> ArgumentEditor:
+    return ArgumentEditor(
+        given,
+        lambda: tool.tool_def.parameters_json_schema.get("properties", {}),
+        lambda edited: tool.args_validator.validate_python(edited, context=ctx.validation_context),
+    )
+
+
+def _with_edits(result: Any, edits: list[str]) -> Any:
+    """What the model is to read: the result, and then what a person changed."""
+    if isinstance(result, ToolReturn):
+        return replace(result, return_value=_with_edits(result.return_value, edits))
+    if isinstance(result, str):
+        return "\n\n".join([result, *edits])
+    return [*result, *edits] if isinstance(result, list) else [result, *edits]
+
+
+@contextmanager
+def _errors_with(edits: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (ModelRetry, ToolFailed) as error:
+        error.message = _with_edits(error.message, edits)
+        raise
 
 
 async def _outcome(call: WrappedCall, running: Awaitable[Any]) -> Any:

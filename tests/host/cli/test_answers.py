@@ -177,3 +177,12 @@ def test_a_result_is_read_by_its_tools_type(cli, write_flow, sent):
     assert cli("resolve", "last", "--happened", "--result", "884213").status == 0
     assert cli("resume", "last", "--json").json["outputs"] == {"transfer": "884213"}
     assert len(sent()) == 1
+
+
+def test_an_argument_is_edited_by_its_type(cli, shop, sent):
+    approve = cli("run", shop, "--input", "cents=500").command("approve")
+    for wrong in "cents=lots", "cents", "price=5":
+        assert cli(*approve, "--argument", wrong).status == 2
+    approved = cli(*approve, "--argument", "cents=50", "--argument", "to=7")
+    assert cli(*approved.command("resume")).status == 0
+    assert sent() == ["7 50"]

@@ -1,0 +1,69 @@
+"""A person's edit of a call's arguments: what can be edited, and what an edit has changed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from affidavit.contracts.answers.expectations import Expected
+from affidavit.contracts.limits import Limits
+from affidavit.contracts.payloads import Ref, read_object, withheld_for
+from affidavit.contracts.phrases import listed
+from affidavit.contracts.record.events import RequestOpened
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.contracts.secrets.rules import holds, holds_mask
+from affidavit.contracts.values.jsontext import Json, dumps
+from affidavit.contracts.values.stored import library
+
+
+def is_secret(tree: Json) -> bool:
+    """Whether a stored value has a secret's name or mask anywhere in it."""
+    data = dumps(tree)
+    return holds(data, b'$secret"') or holds(data, library.MASK.encode()) or holds_mask(data)
+
+
+def stored_types(annotations: Mapping[str, Any]) -> bytes:
+    """The payload of `RequestOpened.editable`."""
+    return dumps({name: Expected.of(hint).shape for name, hint in annotations.items()})
+
+
+def edited_arguments(
+    request: RequestOpened,
+    changes: Mapping[str, object],
+    payloads: Mapping[Ref, bytes],
+    redactor: Redactor,
+    limits: Limits,
+) -> bytes | None:
+    """All the call's arguments, with `changes` made. `None` if they change nothing."""
+    assert request.call is not None
+    asked = read_object(payloads[request.call.arguments])
+    if withheld_for(asked):
+        raise _refusal(f"The arguments of {request.call.tool} were erased, and can't be edited.")
+    if request.editable:
+        shapes = read_object(payloads[request.editable])
+    else:  # Format 1 has no types, so only the flow can judge the values.
+        shapes = {name: Expected().shape for name, tree in asked.items() if not is_secret(tree)}
+    edited = dict(asked)
+    for name, value in changes.items():
+        if name not in shapes:
+            raise _refusal(
+                f"{name!r:.80} is no argument of {request.call.tool} that can be edited."
+                f"{suggestion(str(name), shapes)} Bound, unrecorded and secret arguments can't "
+                f"be. These can: {listed(shapes, most=20) if shapes else 'none'}."
+            )
+        tree = edited[name] = Expected(None, shapes[name]).accept(value, f"argument {name}", limits)
+        if is_secret(tree) or redactor.pack(dumps({name: tree})).redactions:
+            raise _refusal(f"The argument {name} holds a secret, which an edit can't give a tool.")
+    return dumps(edited) if changed(asked, edited) else None
+
+
+def changed(asked: Mapping[str, Json], edited: Mapping[str, Json]) -> dict[str, Json]:
+    """The members of `edited` that differ. They are compared as JSON, where 1 is not `true`."""
+    return {
+        name: tree
+        for name, tree in edited.items()
+        if name not in asked or dumps(tree) != dumps(asked[name])
+    }
+
+
+def _refusal(message: str) -> Refusal:
+    return Refusal("answer.invalid", f"{message} The request is still open.")

@@ -1,0 +1,72 @@
+"""A person's edit of a call that a model asked for: making it, and telling the model of it."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from attrs import define, field
+from pydantic_core import to_jsonable_python
+
+from affidavit.contracts.calls import ToolError
+
+_JSON_TYPES = {
+    "integer": int,
+    "number": float,
+    "string": str,
+    "boolean": bool,
+    "array": list,
+    "object": dict,
+}
+
+
+@define
+class ArgumentEditor:
+    """Holds an edit to a framework's schema and validators. By default nothing can be edited."""
+
+    given: Mapping[str, Any] = field(factory=dict)
+    """The model's arguments, as the framework has validated them."""
+    properties: Callable[[], Mapping[str, Any]] = dict
+    """Gives the JSON schema of each."""
+    validate: Callable[[dict[str, Any]], Mapping[str, Any]] = dict
+    changes: dict[str, Any] = field(factory=dict, init=False)
+    """The edit that is on record, as JSON data."""
+    _values: dict[str, Any] = field(factory=dict, init=False)
+
+    def types(self) -> Mapping[str, Any]:
+        properties = self.properties()
+        return {name: _annotation(properties.get(name)) for name in self.given}
+
+    def fit(self, changes: dict[str, Any]) -> dict[str, Any]:
+        validated = self.validate({**self.given, **changes})
+        self._values = {name: validated[name] for name in changes}
+        return _as_data(self._values)
+
+    def use(self, changes: dict[str, Any]) -> None:
+        self.changes = changes
+
+    def values(self) -> dict[str, Any]:
+        """The changes as the tool's own code takes them. A resend must have just the same."""
+        if not self.changes:
+            return {}
+        if self.changes != _as_data(self._values) and self.changes != self.fit(self.changes):
+            raise ToolError("Its validators no longer give the edited arguments that were sent.")
+        return self._values
+
+
+def notice(tool: str, changes: Mapping[str, Any]) -> str:
+    """Recorded model calls quote these words, so they can't change."""
+    listed = json.dumps(
+        to_jsonable_python(changes, fallback=str), ensure_ascii=False, sort_keys=True
+    )
+    return f"A person approved the call to {tool} with these arguments changed: {listed}"
+
+
+def _as_data(values: dict[str, Any]) -> dict[str, Any]:
+    data: dict[str, Any] = to_jsonable_python(values, bytes_mode="base64")
+    return data
+
+
+def _annotation(schema: object) -> Any:
+    """Only a plain type. The framework's own validation judges the rest."""
+    kind = schema.get("type") if isinstance(schema, dict) and "format" not in schema else None
+    return _JSON_TYPES.get(kind, Any) if isinstance(kind, str) else Any

@@ -1,0 +1,55 @@
+"""In each framework, a person's edit reaches the tool, and the model is told of it."""
+
+from datetime import date
+
+import pytest
+
+import affidavit as af
+from tests.host.integrations import scripted_agents
+from tests.host.integrations.runs import assert_replays
+from tests.host.integrations.test_frameworks_alike import anyio_backend, flow_of, framework
+
+__all__ = ["anyio_backend", "framework"]
+pytestmark = pytest.mark.anyio
+
+NOTICE = 'with these arguments changed: {"cents": 50, "on": "2030-01-02"}'
+
+
+@pytest.mark.parametrize("kind", ["async", "def", "af.tool"])
+async def test_the_tool_gets_the_edit_and_the_model_hears_of_it(runtime, framework, kind):
+    paid = []
+
+    def refund(order: str, cents: int, on: date) -> str:
+        paid.append((order, cents, on))
+        if len(paid) == 1:
+            raise ConnectionError("reset")
+        return "paid"
+
+    async def awaited(order: str, cents: int, on: date) -> str:
+        return refund(order, cents, on)
+
+    awaited.__name__ = "refund"
+    function, tools = refund if kind == "def" else awaited, {"refund": {"approval": True}}
+    if kind == "af.tool":
+        function, tools = af.tool(effect="write", approval=True, name="refund")(awaited), {}
+    governance = framework[0](tools=tools, prices=scripted_agents.PRICES)
+    ask = framework[1](governance, function, order="A", cents=500, on="2030-01-01")
+    flow = flow_of(ask, governance)
+    run = await runtime.run(flow)
+
+    async def approved(**arguments):
+        await runtime.approve(run.id, by="ops", request=run.waiting_on[0].id, arguments=arguments)
+        return await runtime.resume(run.id, flow)
+
+    with pytest.raises(af.Refusal, match="whole number"):
+        await approved(cents="lots")
+    if kind != "af.tool":
+        run = await approved(on="soon")
+        assert "valid date" in run.waiting_on[0].objection
+    run = await approved(cents=50, on="2030-01-02")
+    await runtime.resolve(run.id, happened=False, by="ops", request=run.waiting_on[0].id)
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, paid) == ("accepted", [("A", 50, date(2030, 1, 2))] * 2)
+    assert "paid" in run.outputs["answer"]
+    assert NOTICE in run.outputs["answer"].replace('\\"', '"')
+    await assert_replays(runtime, run, flow)
