@@ -8,12 +8,15 @@ from attrs import Attribute, field, frozen
 from affidavit.contracts.refusals import Refusal
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_LAST_US = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1)
 DEEPEST_NESTING = 200
 """Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
 MAX_ITEMS = 10_000_000
 """Items in all of a value's containers. A shared part counts each time that it is reached."""
 MAX_APPENDED_ITEMS = 10_000
 """In one append to a session."""
+MAX_TIMEOUT_SECONDS = 36_525 * 86_400
+MAX_UNRECEIVED_SIGNALS = 10_000
 
 
 def checked_count(option: str, count: object, least: int = 1, most: int = 2**63 - 1) -> int:
@@ -33,6 +36,11 @@ def microseconds(option: str, when: object) -> int:
             f"{option}={when!r:.80} is not valid. Give a datetime with a time zone.",
         )
     return (when - _EPOCH) // timedelta(microseconds=1)
+
+
+def wake_time_us(when: object) -> int:
+    """Kept to the times that can be written in UTC. All those in the past mean the same."""
+    return min(max(0, microseconds("when", when)), _LAST_US)
 
 
 def moment(at_us: int) -> datetime:

@@ -81,12 +81,13 @@ class Spent:
 
 @frozen(kw_only=True)
 class Request:
-    """Something that a run needs from a person.
+    """Something that a run waits for: a person, a signal or a time.
 
     A question's `arguments` are `question` and `choices`, its `type` if it has one, and an
     `objection` if that type's own code refused the last answer. A budget's are `dimension`,
     `limit` and `spent`, and its `step` is the budget's owner, or `None` for the run's own. An
-    escalation's are the `rule` and the `reason` that it gave.
+    escalation's are the `rule` and the `reason` that it gave. A signal's is its `name`, and a
+    timer's is `when`.
     """
 
     id: str
@@ -102,6 +103,10 @@ class Request:
     """If the answers are a fixed set, a distinct label for each, in order."""
     objection: str | None = None
     """If an approval is asked for again, why the last one's edit was refused."""
+    run_id: str = ""
+    created_at: datetime | None = None
+    expires_at: datetime | None = None
+    """Its deadline, which for a timer is its time."""
 
 
 @frozen(kw_only=True)
@@ -136,6 +141,8 @@ class Run(LazyFields):
     session: str | None
     started_at: datetime
     ended_at: datetime | None
+    due_at: datetime | None = None
+    """If it is parked, when it can go on with no one's help. That may have passed."""
 
 
 @frozen(kw_only=True)

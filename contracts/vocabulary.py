@@ -10,7 +10,7 @@ class Effect(StrEnum):
     MODEL = "model"
     WRITE = "write"
     WAIT = "wait"
-    """The runtime's own `ctx.sleep` and `ctx.ask`. No tool can declare it."""
+    """The runtime's own sleeps, `ctx.ask` and `ctx.receive`. No tool can declare it."""
 
 
 class Mode(StrEnum):
@@ -121,6 +121,11 @@ class RequestKind(StrEnum):
     def needs_a_person(self) -> bool:
         return self not in (RequestKind.SIGNAL, RequestKind.TIMER)
 
+    @property
+    def is_a_wait(self) -> bool:
+        """Whether its call stays open in its pass, where it can be raced against others."""
+        return self in (RequestKind.APPROVAL, RequestKind.QUESTION) or not self.needs_a_person
+
 
 class Withdrawal(StrEnum):
     """Why a request ended without an answer."""
@@ -131,7 +136,7 @@ class Withdrawal(StrEnum):
     GIVEN_UP = "given_up"
     """Its step stopped waiting for it."""
     OVERTAKEN = "overtaken"
-    """The unknown outcome that it asked about became known."""
+    """Its call got an outcome in another way."""
     ENDED = "ended"
     """Its step or flow has ended, or was stopped."""
 

@@ -16,7 +16,7 @@ from attrs import frozen
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Cancellation, Response
+from affidavit.contracts.record.requests import Cancellation, Response, Signal
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
@@ -248,7 +248,7 @@ class ForwardedRequest:
 
     tenant: str
     run_id: str
-    order: Response | Cancellation
+    order: Response | Signal | Cancellation
     payloads: tuple[Payload, ...] = ()
     number: int = 0
     """The store actor gives it, and the runtime quotes it when it reports back."""

@@ -23,7 +23,7 @@ from affidavit.actors.usercode.sessions import Session
 from affidavit.contracts.artifacts.context.compiler import ContextPackage
 from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
-from affidavit.contracts.limits import checked_count, moment
+from affidavit.contracts.limits import checked_count, moment, wake_time_us
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.record.calls import idempotency_key
 from affidavit.contracts.refusals import Refusal
@@ -149,15 +149,35 @@ class Context:
         return await self._on_loop(children.run_child, flow, {} if inputs is None else inputs)
 
     async def ask(
-        self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
+        self,
+        question: object,
+        *,
+        choices: Iterable[Any] | None = None,
+        type: Any = None,
+        timeout: float | timedelta | None = None,
     ) -> Any:
         """A person's answer: one of `choices`, or a value of `type`. No other is taken.
 
-        Until there is one the run waits, and holds no task.
+        Until there is one the run waits, and holds no task. After `timeout`, `TimeoutError`.
         """
         dry_run = self._home.step_pass.token.run.mode is Mode.DRY_RUN
         put = partial(self._on_loop, waits.ask)
-        return await questions.ask(put, question, choices, type, dry_run=dry_run)
+        return await questions.ask(put, question, choices, type, timeout, dry_run=dry_run)
+
+    async def receive(
+        self, name: str, type: Any = None, *, timeout: float | timedelta | None = None
+    ) -> Any:
+        """The value of the next signal of that name, as `type`. After `timeout`, `TimeoutError`.
+
+        Until there is one the run waits, and holds no task. A cancellation uses up no signal.
+        """
+        dry_run = self._home.step_pass.token.run.mode is Mode.DRY_RUN
+        wait = partial(self._on_loop, waits.receive)
+        return await questions.receive(wait, name, type, timeout, dry_run=dry_run)
+
+    async def sleep_until(self, when: datetime) -> None:
+        """Until then the run waits, and holds no task. Work `when` out from `ctx.now()`."""
+        await self._on_loop(waits.sleep_until, wake_time_us(when))
 
     async def sleep(self, seconds: float | timedelta) -> None:
         """After a restart, sleep only what is left. A replay doesn't sleep."""

@@ -20,7 +20,21 @@ _SLACK_SECONDS = 0.1
 _UNSEEN = object()
 
 
+class Watcher(Protocol):
+    """Looks after the code's open waits."""
+
+    def changed(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Caller(Protocol):
+    @property
+    def is_in_flight(self) -> bool: ...
+
+    @property
+    def is_on_another_loop(self) -> bool: ...
+
     def carry_out(self, action: Action) -> None: ...
 
     def wake(self) -> None: ...
@@ -30,10 +44,29 @@ class MatcherDriver:
     """After any input to `matcher`, call `act` to carry out what it has decided."""
 
     __slots__ = (
-        "_awaits_yield", "_began", "_closed", "_history", "_main_task", "_main_tasks_wait", "_now",
-        "_payloads", "_progress", "_running_thread", "_step_pass", "_timer", "_waited_in_vain",
-        "_waiting_since", "_was_given_more_time", "callers", "canceller", "matcher",
-        "paced_seconds", "path", "policy",
+        "_awaits_yield",
+        "_began",
+        "_closed",
+        "_history",
+        "_main_task",
+        "_main_tasks_wait",
+        "_now",
+        "_payloads",
+        "_progress",
+        "_running_thread",
+        "_step_pass",
+        "_timer",
+        "_waited_in_vain",
+        "_waiting_since",
+        "_was_given_more_time",
+        "callers",
+        "canceller",
+        "has_winner",
+        "matcher",
+        "paced_seconds",
+        "path",
+        "policy",
+        "watcher",
     )  # fmt: skip
 
     def __init__(
@@ -60,6 +93,9 @@ class MatcherDriver:
         self.callers: dict[IncomingCall, Caller] = {}
         self.paced_seconds = 0.0
         """How long a replay has held its answers back."""
+        self.watcher: Watcher | None = None
+        self.has_winner = False
+        """A wait has ended beside other calls, which its code may be about to give up."""
         self._step_pass = step_pass
         self._history = history
         self._payloads: RecordedPayloads | None = None
@@ -129,7 +165,13 @@ class MatcherDriver:
         elif not self._awaits_yield:
             self._awaits_yield = True
             step_pass.services.tasks.start_soon(self._wait_for_yield)
-        if matcher.cannot_go_on and step_pass.ending is None:
+        if self.watcher is not None:
+            self.watcher.changed()
+        if (
+            matcher.cannot_go_on
+            and step_pass.ending is None
+            and not (self.watcher and matcher.only_children_parked)
+        ):
             step_pass.end_with(m.Suspended())
         if (due := self._due()) is not None:
             self._set_timer(due)
@@ -214,6 +256,9 @@ class MatcherDriver:
     def _stop_timer(self) -> None:
         self._closed = True
         self.watch(None)
+        if self.watcher is not None:
+            self.watcher.close()
+            self.watcher = None
         if self._running_thread is not None:
             self._running_thread[1].cancel()
         if self._timer is not None:

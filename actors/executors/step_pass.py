@@ -73,6 +73,8 @@ class PendingCall:
     """A call that it made will never return, so it can't finish."""
     writes_inside: dict[str, None] = field(factory=dict)
     """The writes, and the child flows that can write, that its tool may have carried out."""
+    is_waiting: bool = False
+    """It only waits to be released, so a pass that stops need not wait for it."""
     finished: bool = False
     _end: "loop.Event | None" = None
 
@@ -148,7 +150,7 @@ class StepPass:
         since an asyncio timer can keep it alive, and a later pass would take them for others."""
         self.parked = False
         """One of its calls can't go on. The pass ends once it has caught up with its record."""
-        self.unsent_events: list[m.StepEvent] = []
+        self.unsent_events: list[m.StepEvent | m.WaitClosed] = []
         """Events that go to the planner ahead of this pass's next message."""
         self.unsent_payloads: list[Payload] = []
         """Payloads that those events, or that message, may refer to."""
@@ -309,6 +311,10 @@ class StepPass:
             if self.pending:
                 self.services.tasks.start_soon(self._cut_after, grace_seconds)
 
+    def mark_waiting(self, pending: PendingCall) -> None:
+        pending.is_waiting = True
+        self._unwind_if_clear()
+
     async def mark_stuck(self, inside: PendingCall | None, path: str) -> None:
         """The call at `path` will never return, so the tools around it can't finish."""
         if inside is not None:
@@ -338,7 +344,9 @@ class StepPass:
         self.on_ending, self.canceller.on_cancel = _ignore, None
 
     def _unwind_if_clear(self) -> None:
-        if self.ending and all(p.effect is Effect.WAIT or p.parked_inside for p in self.pending):
+        if self.ending and all(
+            p.effect is Effect.WAIT or p.is_waiting or p.parked_inside for p in self.pending
+        ):
             self.canceller.cancel()
             self._changed()
 

@@ -25,7 +25,7 @@ from affidavit.actors.executors.entry import would_block
 from affidavit.actors.executors.maps import fan_out, item_identity
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Outcome
-from affidavit.actors.usercode.questions import GivenAnswer, Question
+from affidavit.actors.usercode.questions import Expectation, GivenAnswer, Question
 from affidavit.contracts.plans.manifest import Remote
 from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.plans.program import Program
@@ -102,6 +102,9 @@ class HostSite:
 
     async def session_items(self, last: int | None) -> list[bytes]:
         return await sessions.read(self._site, last)
+
+    async def receive(self, expectation: Expectation) -> GivenAnswer:
+        return await waits.receive(self._site, expectation)
 
     async def map(
         self,

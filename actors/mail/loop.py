@@ -27,6 +27,8 @@ CancelScope: TypeAlias = "trio.CancelScope | anyio.CancelScope"
 _CANCEL_AGAIN_SECONDS = 0.05
 _thread = sniffio.thread_local
 
+_MOST_ROUNDS = 100
+
 
 class TaskGroup(Protocol):
     def start_soon(self, work: Callable[..., Any], /, *arguments: Any) -> object: ...
@@ -157,6 +159,21 @@ async def let_others_run(rounds: int) -> None:
         await asyncio.sleep(0)
         if not ready:
             return
+
+
+async def let_ready_tasks_run() -> None:
+    """Until no other task is ready, or for long enough to pass an answer through nested tasks."""
+    if not on_trio():
+        return await let_others_run(_MOST_ROUNDS)
+    import trio
+
+    quiet = 0
+    for _ in range(_MOST_ROUNDS):
+        await trio.lowlevel.checkpoint()
+        # The tasks of the present round aren't counted, and may come after this one.
+        quiet = 0 if trio.lowlevel.current_statistics().tasks_runnable else quiet + 1
+        if quiet == 3:
+            return None
 
 
 def wait_of(task: object) -> object:

@@ -34,8 +34,9 @@ from affidavit.contracts.plans.program import Function, Program
 from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Cancellation, Response
+from affidavit.contracts.record.requests import Cancellation, Response, Signal
 from affidavit.contracts.record.state import Product, Record
+from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.verdicts.arbitration import Decision
 from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
 from affidavit.storage.protocols import ForwardedRequest
@@ -107,9 +108,6 @@ class Edited:
     state: e.CallState
 
 
-Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded | Edited
-
-
 @frozen
 class Edit:
     """A person's edit of a call's arguments, as a pass would send it."""
@@ -122,6 +120,33 @@ class Edit:
     """Only the changed ones."""
     objection: Ref | None = None
     """Why it doesn't fit, if it doesn't. The person is then asked again."""
+
+
+@frozen
+class Waiting:
+    """The call waits for a request. It stays open until its code is `AtRest`."""
+
+
+Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded | Edited | Waiting
+
+
+@frozen
+class Released:
+    """Of the waits of code that is at rest, this one was met first."""
+
+    call: str
+    signal: e.SignalSent | None
+    """It is only offered. `WaitClosed` says whether it was handed over."""
+    by_deadline: bool
+
+
+@frozen
+class WaitClosed:
+    """It travels among a pass's events, so that it is recorded with the turn that it belongs to."""
+
+    call: str
+    outcome: e.CallReceipt | e.CallFailed | None
+    """What the code was handed, or `None` if it stopped waiting."""
 
 
 @frozen
@@ -243,12 +268,12 @@ class Wait:
 
 @frozen(kw_only=True)
 class Respond:
-    """A person's answer to an open request."""
+    """A person's answer to an open request, or a signal."""
 
     tenant: str
     run_id: str
     reply: Reply[Record]
-    order: Response
+    order: Response | Signal
     payloads: tuple[Payload, ...] = ()
 
 
@@ -263,7 +288,7 @@ class Cancel:
 def forwarded(forwarded: ForwardedRequest, reply: Reply[Record]) -> Respond | Cancel:
     """The planner's form of an answer or a cancellation that came from another runtime."""
     tenant, run_id, order = forwarded.tenant, forwarded.run_id, forwarded.order
-    if isinstance(order, Response):
+    if isinstance(order, Response | Signal):
         return Respond(
             tenant=tenant, run_id=run_id, reply=reply, order=order, payloads=forwarded.payloads
         )
@@ -334,6 +359,16 @@ class ProposeCall:
     editable: Ref | None = None
     """For the request, if it `needs` one."""
     edit: Edit | None = None
+    terms: Terms = NO_TERMS
+
+
+@frozen
+class AtRest:
+    """A step's or a tool's code only waits, for these calls, which are in the order asked."""
+
+    token: Token
+    calls: tuple[str, ...]
+    reply: Reply[Released | Parked]
 
 
 @frozen
@@ -528,9 +563,24 @@ class SendHeld:
     """From a timer of the planner's own: send the recorder the events that were held back."""
 
 
+@frozen
+class WaitDue:
+    """From a timer of the planner's own: a parked step is due, while its run goes on."""
+
+    key: RunKey
+
+
 Proposal: TypeAlias = ProposeCall | ReuseCall | RefuseCall
 FromStep: TypeAlias = (
-    Proposal | RecordProduct | FindArtifact | UseSession | RunChild | Revoke | CallStuck | PassEnded
+    Proposal
+    | AtRest
+    | RecordProduct
+    | FindArtifact
+    | UseSession
+    | RunChild
+    | Revoke
+    | CallStuck
+    | PassEnded
 )
 FromVerifier: TypeAlias = CheckEnded | GuardsEnded | Decided | CannotVerify
 AboutStore: TypeAlias = (
@@ -546,12 +596,12 @@ class FromPass:
     token: Token
     payloads: tuple[Payload, ...]
     """As in `OfferPayloads`."""
-    events: tuple[StepEvent, ...]
+    events: tuple[StepEvent | WaitClosed, ...]
     message: FromStep | AboutCalls | None
 
 
 ToPlanner: TypeAlias = (
-    HostRequest | Shutdown | AboutStore | FromPass | FromStep | AboutCalls | FromVerifier
+    HostRequest | Shutdown | WaitDue | AboutStore | FromPass | FromStep | AboutCalls | FromVerifier
 )
 
 

@@ -142,6 +142,10 @@ class Planner:
     def _send_held(self, _: m.SendHeld) -> None:
         self._outbox.stop_holding()
 
+    def _wait_due(self, message: m.WaitDue) -> None:
+        if scheduler := self._scheduler(message.key):
+            scheduler.wake_due()
+
     def _store_stalled(self, message: m.StoreStalled) -> None:
         for key in message.keys:
             if key in self._runs and (scheduler := self._runs[key].scheduler):
@@ -332,6 +336,7 @@ _STEP_HANDLERS: dict[type, Callable[[Scheduler, Any], None]] = {
         get_args(m.Proposal), lambda to, sent: to.gate.propose(to.run.passes.get(sent.token), sent)
     ),
     m.PassEnded: lambda to, sent: to.steps.ended(sent),
+    m.AtRest: lambda to, sent: to.gate.at_rest(to.run.passes.get(sent.token), sent),
     m.RecordProduct: lambda to, sent: to.steps.record_product(sent),
     m.FindArtifact: lambda to, sent: to.steps.find_artifact(sent),
     m.UseSession: use_session,
@@ -356,6 +361,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     m.AskStore: Planner._ask_store,
     m.PassOn: Planner._pass_on,
     m.SendHeld: Planner._send_held,
+    m.WaitDue: Planner._wait_due,
     m.StoreStalled: Planner._store_stalled,
     m.RunLoaded: Planner._take_over,
     m.TurnAnswered: Planner._turn_answered,

@@ -11,6 +11,7 @@ from affidavit.actors.planner.budget_queue import BudgetQueue
 from affidavit.actors.planner.earlier_calls import EarlierCallTracker
 from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl
+from affidavit.actors.planner.waits import Waits
 from affidavit.contracts.budgets import NO_COST, Cost
 from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.payloads import Ref
@@ -20,6 +21,7 @@ from affidavit.contracts.record.calls import covers, entropy_source
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
+from affidavit.contracts.record.waits import Terms
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import (
     CallStatus,
@@ -59,6 +61,9 @@ class CallGate:
         self._woken: _Proposal | None = None
         """A call that waited for a budget, and is with its guards again."""
         self._waking = False
+        self._run = run
+        self.waits: Waits | None = None
+        """Made at the first wait."""
 
     @cached_property
     def _budget_queue(self) -> BudgetQueue[_Proposal]:
@@ -67,8 +72,25 @@ class CallGate:
     def propose(self, by: ActivePass | None, message: m.Proposal) -> None:
         if by is None:
             message.reply.send(m.Parked())
+        elif self._awaits_release(by, message):
+            message.reply.send(self.open_waits().hold(by, message.call))
         else:
             self._consider(_Proposal(by, message))
+
+    def open_waits(self) -> Waits:
+        self.waits = self.waits or Waits(self._run, self._control.wake)
+        return self.waits
+
+    def at_rest(self, by: ActivePass | None, message: m.AtRest) -> None:
+        message.reply.send(self.open_waits().release(by, message.calls) if by else m.Parked())
+
+    def _awaits_release(self, by: ActivePass, message: m.Proposal) -> bool:
+        """An answered call gets to its guards only in its turn, so they see all before it."""
+        return (
+            bool(self._fold.requests)
+            and isinstance(message, m.ProposeCall)
+            and self.open_waits().awaits_release(by, message.call)
+        )
 
     def guarded(self, message: m.GuardsEnded) -> None:
         """The verifier has run the guards of the call at the head of the queue."""
@@ -87,7 +109,7 @@ class CallGate:
         elif self._has_unsent_edit(proposal.message):
             shown = objection.visibility == proposal.by.token.visibility
             why = f"guard {objection.rule!r} refused the edit"
-            self._ask(proposal.message, why, objection.reason if shown else None)
+            self._ask(proposal.by, proposal.message, why, objection.reason if shown else None)
         elif objection.result is Result.ERROR:
             self._log.emit(objection)
             reply.send(m.Parked())
@@ -177,21 +199,32 @@ class CallGate:
         return message.edit.arguments.data if message.edit else None
 
     def _ask(
-        self, message: m.ProposeCall, why: str | None = None, objection: Ref | None = None
+        self,
+        by: ActivePass,
+        message: m.ProposeCall,
+        why: str | None = None,
+        objection: Ref | None = None,
     ) -> None:
-        """Put the call to a person. With `why`, it is asked again, since their edit was refused."""
+        """Open the call's request. With `why`, it is asked again, since an edit was refused."""
         assert message.needs is not None
-        call = message.call
+        call, kind, terms = message.call, message.needs, message.terms
+        account = self._fold.accounts[call.step]
+        if not kind.needs_a_person and (shortfall := account.shortfall(WAIT)):
+            message.reply.send(m.Parked())
+            return self._control.exhaust(evolve(shortfall, tool=call.tool))
+        if why is not None and (first := self._fold.request_for(call.id)):
+            terms = Terms(until_us=first.request.expires_us)
         self._log.ask(
-            message.needs,
+            kind,
             call.step,
             call,
             repeats=message.repeats,
             editable=message.editable,
             why=why,
             objection=objection,
+            terms=terms,
         )
-        message.reply.send(m.Parked())
+        message.reply.send(self.open_waits().hold(by, call) if kind.is_a_wait else m.Parked())
 
     def _tool(self, proposal: _Proposal) -> Tool:
         by = proposal.by
@@ -205,7 +238,7 @@ class CallGate:
             self._log.emit(e.CallRefused(message.call, message.error))
             return message.reply.send(m.Recorded(self._fold.calls[message.call.id]))
         if isinstance(message, m.ProposeCall) and message.edit and message.edit.objection:
-            return self._ask(message, "the edit doesn't fit", message.edit.objection)
+            return self._ask(proposal.by, message, "the edit doesn't fit", message.edit.objection)
         # It is too late for a guard to refuse a write that may have happened or is inherited.
         made = proposal.message.call.id in self._fold.unknown_writes or (
             isinstance(proposal.message, m.ReuseCall) and not self._replaying
@@ -263,7 +296,7 @@ class CallGate:
         elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
         elif message.needs is not None and self._needs_a_person(message, state):
-            self._ask(message)
+            self._ask(proposal.by, message)
         else:
             self._reserve(proposal, message)
 
@@ -292,6 +325,9 @@ class CallGate:
         shortfall = account.shortfall(need)
         if shortfall is None:
             self._grant(message, streams=tool is not None and tool.streams)
+            if tool is None:
+                ends_us = message.terms.deadline_us(self._fold.calls[call.id].started_us)
+                self.open_waits().note_sleep(proposal.by, call, ends_us or 0)
             if amounts:
                 self._has_reserved = True
                 self._budget_queue.reserve(call.id)

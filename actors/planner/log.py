@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import anyio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from affidavit.actors.instruments import Instruments
 from affidavit.actors.mail import loop
@@ -20,12 +20,16 @@ from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import request_id
-from affidavit.contracts.vocabulary import RequestKind, Status
+from affidavit.contracts.record.state import pending_requests
+from affidavit.contracts.record.waits import NO_TERMS, Terms
+from affidavit.contracts.vocabulary import RequestKind, Status, Withdrawal
 
 TICK_SECONDS = 0.1
 _HOLD_SECONDS = 0.01
 _MOST_HELD = 256
 _ROUTINE = frozenset({e.StepStarted, e.StepFinished, e.CallIntent, e.CallReceipt, e.Found})
+_ENDINGS = (e.StepFinished, e.StepFailed, e.FlowStopped, e.ChildEnded)
+_OUTCOMES = (e.CallReceipt, e.CallFailed, e.CallVoid, e.CallIntent, e.CallDenied, e.CallRefused)
 
 
 class StallWatcher:
@@ -75,6 +79,12 @@ class Outbox:
         self._held = 0
         """How many of the items for the recorder can wait."""
         self._timer_is_set = False
+        self._alarms: list[tuple[RunKey, float, loop.CancelScope]] = []
+
+    def set_alarm(self, key: RunKey, seconds: float) -> loop.CancelScope:
+        """The planner is sent `WaitDue` after so long, unless the scope is cancelled."""
+        self._alarms.append((key, seconds, scope := loop.cancel_scope(math.inf)))
+        return scope
 
     def offer(self, key: RunKey, payloads: tuple[Payload, ...]) -> None:
         self.recorder.append(m.OfferPayloads(key, payloads))
@@ -96,12 +106,19 @@ class Outbox:
         elif self.recorder and not self._timer_is_set:
             self._timer_is_set = True
             tasks.start_soon(self._remind)
+        while self._alarms:
+            tasks.start_soon(self._ring, *self._alarms.pop())
         for order in self.executors:
             await self._inboxes.executors.send(order)
         self.executors.clear()
         for request in self.verifier:
             await self._inboxes.verifier.send(request)
         self.verifier.clear()
+
+    async def _ring(self, key: RunKey, seconds: float, scope: loop.CancelScope) -> None:
+        with scope:
+            await anyio.sleep(seconds)
+            await self._inboxes.planner.send(m.WaitDue(key))
 
     async def _remind(self) -> None:
         await anyio.sleep(_HOLD_SECONDS)
@@ -153,6 +170,27 @@ class RunLog:
             self.emit(stalled, at_us)
         fold.apply(event, at_us)
         self.outbox.happened(fold.key, event, at_us)
+        if fold.unclosed:
+            self._withdraw_after(event)
+
+    def withdraw(self, request: str, why: Withdrawal) -> None:
+        if request in self.fold.unclosed:
+            self.emit(e.RequestWithdrawn(request, why))
+
+    def _withdraw_after(self, event: e.Event) -> None:
+        """Withdraw the requests whose answers `event` has made needless."""
+        fold = self.fold
+        if isinstance(event, _OUTCOMES):
+            call = event.call.id if hasattr(event, "call") else event.id
+            for request in fold.overtaken_by(call):
+                self.withdraw(request, Withdrawal.OVERTAKEN)
+        elif isinstance(event, (*_ENDINGS, e.RequestOpened)):
+            ids = [event.id] if isinstance(event, e.RequestOpened) else list(fold.unclosed)
+            states = (fold.requests[request] for request in ids)
+            needed = {each.id for each in pending_requests(states, fold.flows, fold.steps)}
+            for request in ids:
+                if request not in needed:
+                    self.withdraw(request, Withdrawal.ENDED)
 
     def note(self, notices: Iterable[m.StepEvent]) -> None:
         """Emit those that are not on record yet, since a later pass would repeat them."""
@@ -189,27 +227,30 @@ class RunLog:
         editable: Ref | None = None,
         why: str | None = None,
         objection: Ref | None = None,
+        terms: Terms = NO_TERMS,
     ) -> None:
-        """Put a request to a person, unless the same one is open."""
+        """Open a request, unless the same one is open."""
         fold = self.fold
         account, dimension = (shortfall.account, shortfall.dimension) if shortfall else (None, None)
         if not fold.is_asked(kind, call.id if call else f"{account}\n{dimension}"):
             request = request_id(fold.run_id, len(fold.requests))
             why = shortfall.explained() if shortfall else why
+            opened = e.RequestOpened(
+                request,
+                kind,
+                step,
+                call,
+                account,
+                dimension,
+                None,
+                repeats,
+                why,
+                editable=editable,
+                objection=objection,
+            )
+            now_us = self.now_us()
             self.emit(
-                e.RequestOpened(
-                    request,
-                    kind,
-                    step,
-                    call,
-                    account,
-                    dimension,
-                    None,
-                    repeats,
-                    why,
-                    editable=editable,
-                    objection=objection,
-                )
+                evolve(opened, expires_us=terms.deadline_us(now_us), signal=terms.signal), now_us
             )
 
     def escalate(self, flow: str, rule: str) -> None:

@@ -22,6 +22,7 @@ from affidavit.actors.planner.conflicts import (
 )
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.scheduler import Scheduler
+from affidavit.actors.planner.signals import record_signal
 from affidavit.actors.planner.state import ActiveRun, StepSlots
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
@@ -32,12 +33,12 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import lease_left_seconds
 from affidavit.contracts.record.ledger import Shortfall
-from affidavit.contracts.record.requests import addressed, answer_to
+from affidavit.contracts.record.requests import Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
-from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status
+from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status, Withdrawal
 
 _EVENTS_TO_FINISH = 1000
 """How far past the limit tools in flight may go with calls of their own, before they are cut."""
@@ -157,19 +158,21 @@ class OwnedRun:
     def respond(self, message: m.Respond) -> None:
         """Record a person's answer, and wake what waited for it."""
         response, fold = message.order, self.fold
+        if isinstance(response, Signal):
+            return self._signal(message, response)
         if not (self.active or fold.status.sealed):
             self._recover()
             if RequestKind.UNKNOWN_OUTCOME in response.kinds:
                 self.log.ask_about_unknown_writes()
-        record = fold.freeze()
-        request = addressed(record, response)
+        record, now_us = fold.freeze(), self.log.now_us()
+        request = addressed(record, response, now_us)
         if self._deciding or fold.status.sealed:
             raise Refusal("run.sealed", f"Run {fold.run_id} has ended, and takes no answers.")
         if request.request_kind is RequestKind.UNKNOWN_OUTCOME:
             self._refuse_while_executing(request)
         answer = answer_to(record, request, response)
         self.log.outbox.offer(fold.key, message.payloads)
-        self.log.emit(answer)
+        self.log.emit(answer, now_us)
         self.log.note(response.warnings)
         if request.request_kind is RequestKind.BUDGET and not response.granted:
             shortfall = Shortfall(request.account or ROOT, request.dimension or "")
@@ -182,6 +185,15 @@ class OwnedRun:
             self.scheduler.wake(None if request.call is None else request.step)
         self._seal_if_stopped()
         self._reply(message.reply, wait=self._deciding)
+
+    def _signal(self, message: m.Respond, signal: Signal) -> None:
+        if signal.id not in self.fold.signals:
+            if not (self.active or self.fold.status.sealed):
+                self._recover()
+            record_signal(self.log, signal, message.payloads, is_ending=self._deciding)
+            if self.scheduler is not None:
+                self.scheduler.wake_due()
+        self.report(message.reply)
 
     def cancel(self, message: m.Cancel, grace_seconds: float) -> None:
         fold = self.fold
@@ -299,6 +311,8 @@ class OwnedRun:
         if record_decision(self.log, message):
             self._pause(None)
         else:
+            for request in list(self.fold.unclosed):
+                self.log.withdraw(request, Withdrawal.ENDED)
             self.log.emit(e.RunFinalized(message.problems))
             verdict = message.verdict, message.report
             self.log.emit(
@@ -369,12 +383,14 @@ class OwnedRun:
     def _on_idle(self, decidable: bool) -> None:
         assert self.scheduler is not None
         self._idle_schedulers += (self.scheduler,)
+        if (waits := self.scheduler.gate.waits) is not None:
+            waits.stop_alarm()
         run, interruption, self.scheduler = self.scheduler.run, self.scheduler.interruption, None
         if decidable and not (run.source and (self._closing or interruption)):
             self._deciding = True
             arbitrate(self.log, ROOT, run.frames[ROOT].program, run.source, run.drift)
         else:
-            self._pause(interruption)
+            self._pause(interruption, waits.due_us() if waits else None)
 
     def _reply(self, reply: Reply[Record], *, wait: bool) -> None:
         if wait:
@@ -382,13 +398,16 @@ class OwnedRun:
         else:
             self.report(reply)
 
-    def _pause(self, interruption: e.Stop | None) -> None:
+    def _pause(self, interruption: e.Stop | None, due_us: int | None = None) -> None:
         fold = self.fold
         if fold.started.mode is not Mode.REPLAY:
             self.log.ask_about_unknown_writes()
         stopped = fold.flows[ROOT].stop is not None
         waits = fold.pending() and (stopped or not (interruption or self._closing))
-        self.log.emit(e.RunPaused(Status.WAITING if waits else Status.INTERRUPTED, interruption))
+        status = Status.WAITING if waits else Status.INTERRUPTED
+        self.log.emit(
+            e.RunPaused(status, interruption, None if interruption or stopped else due_us)
+        )
         self._release_waiters()
         self._on_pause(fold.key)
 

@@ -210,6 +210,16 @@ class Scheduler:
             if woken:
                 self.advance(frame, woken)
 
+    def close_wait(self, by: ActivePass, closed: m.WaitClosed) -> None:
+        self.gate.open_waits().close(by, closed)
+
+    def park_waits(self, by: ActivePass) -> bool:
+        return self.gate.waits is not None and self.gate.waits.pass_ended(by)
+
+    def wake_due(self) -> None:
+        if self.gate.waits is not None:
+            self.gate.waits.wake_due()
+
     def close_if_idle(self, frame: FlowFrame) -> None:
         """If the flow has nothing in flight, send it to be decided, or leave it waiting."""
         if frame.busy or frame.closed:

@@ -219,15 +219,20 @@ class Steps:
                 self._control.interrupt(
                     e.Stop(Status.INTERRUPTED, code, summary, step, detail, visibility=visibility)
                 )
+        ended.reenter |= self._control.park_waits(ended)
         del self._run.passes[message.token], frame.passes[message.token]
         if ended.reenter and work in frame.suspended:
             del frame.suspended[work]
             ready = [work]
         self._control.advance(frame, ready)
 
-    def record_events(self, token: m.Token, events: tuple[m.StepEvent, ...]) -> None:
+    def record_events(self, token: m.Token, events: tuple[m.StepEvent | m.WaitClosed, ...]) -> None:
         if by := self._run.passes.get(token):
-            self._log.note(events)
+            for event in events:
+                if isinstance(event, m.WaitClosed):
+                    self._control.close_wait(by, event)
+                else:
+                    self._log.note([event])
             self._control.allows_entropy(by, None)
 
     def find_artifact(self, message: m.FindArtifact) -> None:

@@ -1,4 +1,4 @@
-"""`ctx.ask` where its caller runs, on the host or a worker: only there are its classes known."""
+"""`ctx.ask` and `ctx.receive` where their caller runs: only there are its classes known."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.answers.expectations import Expected
 from affidavit.contracts.answers.shapes import UNKNOWN
+from affidavit.contracts.record.waits import checked_timeout
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.converter import structure
@@ -29,6 +30,17 @@ class Question:
     """The answer in a dry run that has no simulator for it."""
     objection: str | None = None
     """Why the type's own code refused the last answer."""
+    timeout_seconds: float | None = None
+
+
+@frozen
+class Expectation:
+    """Of a signal."""
+
+    name: Any
+    timeout_seconds: float | None
+    sample: Any = None
+    """Its value in a dry run that has no simulator for it."""
 
 
 @frozen
@@ -42,6 +54,7 @@ async def ask(
     text: object,
     choices: Iterable[Any] | None,
     annotation: Any,
+    timeout: object,
     *,
     dry_run: bool,
 ) -> Any:
@@ -51,6 +64,7 @@ async def ask(
     asked again.
     """
     question = _question(text, None if choices is None else list(choices), annotation, dry_run)
+    question = evolve(question, timeout_seconds=checked_timeout("timeout", timeout))
     while True:
         answer = await put(question)
         try:
@@ -60,6 +74,26 @@ async def ask(
                 raise
             reasons = (problem.message.removeprefix("$: ") for problem in refusal.problems)
             question = evolve(question, objection=" ".join(reasons))
+
+
+async def receive(
+    wait: Callable[[Expectation], Awaitable[GivenAnswer]],
+    name: object,
+    annotation: Any,
+    timeout: object,
+    *,
+    dry_run: bool,
+) -> Any:
+    expectation = Expectation(name, checked_timeout("timeout", timeout))
+    if dry_run and annotation is not None:
+        with suppress(Exception):  # As for a question.
+            expectation = evolve(expectation, sample=sample_of(annotation))
+    signal = await wait(expectation)
+    try:
+        return _value(signal.data, None, annotation)
+    except Refusal as misfit:
+        message = f"Signal {name!r} doesn't fit type={describe(annotation)}: {misfit.message}"
+        raise Refusal("value.malformed", message) from None
 
 
 def _question(text: object, choices: list[Any] | None, annotation: Any, dry_run: bool) -> Question:

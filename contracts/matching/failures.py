@@ -110,6 +110,8 @@ class RecordedOutcomes:
             return has_outcome(state)
         if recorded.inherited or state.source or state.attempt == self._attempt:
             return True
+        if call.effect is Effect.WAIT:
+            return True  # A timeout counts from when the wait was first recorded.
         if self._model_calls.replaced(state) and self._was_seen_first(call):
             return True  # The model may have been told of it, and the step is held to that call.
         if call.effect is Effect.WRITE:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from affidavit.contracts.matching.failures import Replacements
 from affidavit.contracts.matching.history import is_own
@@ -20,6 +20,7 @@ from affidavit.contracts.record.events import (
     CallState,
     Drawn,
     SecretUsed,
+    SignalSent,
     Turn,
 )
 from affidavit.contracts.record.state import Record
@@ -32,7 +33,7 @@ _FAILURES = (CallStatus.FAILED, CallStatus.DENIED)
 
 @frozen
 class Inheritance:
-    events: tuple[CallInherited | CallsOrdered | Drawn | SecretUsed, ...]
+    events: tuple[CallInherited | CallsOrdered | Drawn | SecretUsed | SignalSent, ...]
     repeats: tuple[tuple[str, str], ...]
     children: tuple[str, ...]
 
@@ -52,8 +53,8 @@ def inheritance(
 ) -> Inheritance:
     """Receipts and clock readings pass on, and a failure only if a write may depend on it."""
     unclaimed = [event.state for event in parent.inherited.values()]
-    own = sorted(parent.calls.values(), key=lambda state: state.closed)
-    replaced = _replaced_failures(parent)
+    own = sorted(_without_lost_races(parent), key=lambda state: state.closed)
+    replaced = _replaced_failures(parent) | _outlived_timeouts(own)
     passed_on = (s for s in own if s.status is CallStatus.RETURNED or s.call.id in replaced)
     receipts = {state.call.id: state for state in (*unclaimed, *passed_on)}
     writes = list(filter(may_have_written, receipts.values()))
@@ -76,7 +77,27 @@ def inheritance(
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})
     secrets = map(SecretUsed, parent.secrets)
     orders = _orders(parent, [inherited_call.state for inherited_call in calls])
-    return Inheritance((*calls, *orders, *clock, *secrets), tuple(repeats.items()), tuple(children))
+    return Inheritance(
+        (*calls, *orders, *clock, *secrets, *parent.signals),
+        tuple(repeats.items()),
+        tuple(children),
+    )
+
+
+def _without_lost_races(parent: Record) -> Iterator[CallState]:
+    """The parent's calls. An answer that its step never got passes on only if it still waited."""
+    last = {turn.key: turn.kind for order in parent.orders.values() for turn in order.turns}
+    for state in parent.calls.values():
+        if not state.held:
+            yield state
+        elif last.get(state.call.id) is TurnKind.ASK and not parent.steps[state.call.step].finished:
+            yield evolve(state, held=False)
+
+
+def _outlived_timeouts(states: Sequence[CallState]) -> set[str]:
+    """Waits that timed out before a signal was received. Made anew, one could get a later one."""
+    last = max((state.closed for state in states if state.signal), default=0)
+    return {s.call.id for s in states if s.call.effect is Effect.WAIT and s.closed < last}
 
 
 def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrdered]:

@@ -43,7 +43,8 @@ class RecordedCall:
 
 
 def has_outcome(state: CallState) -> bool:
-    answered = state.status in (CallStatus.RETURNED, CallStatus.DENIED)
+    """An answer that is held has none yet: the planner says when its turn comes."""
+    answered = state.status in (CallStatus.RETURNED, CallStatus.DENIED) and not state.held
     return answered or (state.status is CallStatus.FAILED and state.final)
 
 

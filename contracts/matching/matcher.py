@@ -76,7 +76,7 @@ class Matcher:
         self._fetching: dict[IncomingCall, None] = {}
         """The record's own calls that are under way. Other turns may depend on them."""
         self._was_behind = not self.caught_up
-        self._parked = self._stuck = self._ended = False
+        self._parked = self._stuck = self._ended = self._has_parked_call = False
         self._was_stopped_midway: bool | None = None
         """Set by `stop`: whether the pass was still getting through its record then."""
 
@@ -121,6 +121,11 @@ class Matcher:
         if self._policy.was_cut and not self._stuck:
             return self._has_run_out and not self._unmade
         return self._stuck or (self._parked and self.caught_up)
+
+    @property
+    def only_children_parked(self) -> bool:
+        """If that is why it `cannot_go_on`, its other branches may, until the code is at rest."""
+        return self._policy.sends and not (self._stuck or self._has_parked_call)
 
     @property
     def _has_run_out(self) -> bool:
@@ -239,6 +244,7 @@ class Matcher:
         slot, policy = incoming.slot, self._policy
         blocks_order = slot is not None and slot.end is not None and not slot.was_given_up
         self._parked = True
+        self._has_parked_call |= incoming.effect is not None
         self._stuck |= blocks_order or not (policy.sends or policy.was_cut)
 
     def stall(self) -> None:

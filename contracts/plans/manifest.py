@@ -191,6 +191,7 @@ class ToolSpec:
     idempotent: bool = False
     approval: bool = False
     """Whether any call can need approval. A rule that decides it is among `rules`."""
+    approval_timeout_seconds: float | None = None
     reserve: Cost | None = None
     cost: Cost | None = None
     """The cost of every call, where it is a constant."""

@@ -14,11 +14,14 @@ from affidavit.contracts.record.events import CallsOrdered, CallState, RunStarte
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
 ASK = "ctx.ask"
+RECEIVE = "ctx.receive"
 SLEEP = "ctx.sleep"
+SLEEP_UNTIL = "ctx.sleep_until"
 ITEMS = "ctx.session.items"
 APPEND = "ctx.session.append"
 SESSION_CALLS = frozenset({ITEMS, APPEND})
 _SOURCES = {Effect.READ: "data", Effect.MODEL: "model"}
+_WAITS_SOURCES = {ASK: "human", RECEIVE: "data"}
 _UNSENT = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
 _NOT_THE_TOOLS_DOING = (Cut.STOPPED, Cut.CRASH, Cut.RESTORED)
 _WAIT = Effect.WAIT
@@ -46,7 +49,7 @@ def is_tool_call(call: e.Call) -> bool:
 
 def entropy_source(call: e.Call) -> str | None:
     if call.effect is _WAIT:
-        return "human" if call.tool == ASK else None
+        return _WAITS_SOURCES.get(call.tool)
     return _SOURCES.get(call.effect)
 
 
@@ -257,6 +260,11 @@ def settle_left_seconds(state: CallState, settle_seconds: float, now_us: int) ->
     if state.cut in (Cut.ERROR, Cut.RESTORED):
         return 0.0
     return min(settle_seconds, max(0.0, settle_seconds - (now_us - state.ended_us) / 10**6))
+
+
+def is_unreleased(state: CallState) -> bool:
+    """Whether it waits for a request, or for its turn once that is answered."""
+    return state.held or state.status is CallStatus.REQUESTED
 
 
 def may_have_written(state: CallState) -> bool:

@@ -67,7 +67,7 @@ class Causality:
                 return self._after(event.state.call.step)
             case e.Drawn() | e.ArtifactMade() | e.EvidenceGiven() | e.WorkerUsed():
                 return self._after(event.step) or self._after(ROOT)
-            case e.RequestOpened() | e.RequestAnswered():
+            case e.RequestOpened() | e.RequestAnswered() | e.RequestWithdrawn():
                 return self._request(event)
             case e.ChildStarted():
                 return self._after(event.step) + self._continue(event.flow)
@@ -82,9 +82,11 @@ class Causality:
             *(f"call {call} has no recorded outcome" for call in sorted(self._open_calls)),
         )
 
-    def _request(self, event: e.RequestOpened | e.RequestAnswered) -> list[int]:
+    def _request(
+        self, event: e.RequestOpened | e.RequestAnswered | e.RequestWithdrawn
+    ) -> list[int]:
         causes = self._continue("//" + event.id)
-        if isinstance(event, e.RequestAnswered):
+        if not isinstance(event, e.RequestOpened):
             return causes
         about_call = self._continue("/" + event.call.id) if event.call else []
         return about_call or self._after(event.step or ROOT)

@@ -169,6 +169,10 @@ class CallState:
     """Its caller cancelled this write after it was sent."""
     edited: Ref | None = None
     """The arguments that a person approved in place of the call's own, and that every send has."""
+    signal: str | None = None
+    """The id of the signal that it received."""
+    held: bool = False
+    """A person gave its outcome while it may have been in a race. Its code has yet to get it."""
 
 
 @frozen
@@ -379,6 +383,8 @@ class CallReceipt:
     cost: Cost = NO_COST
     estimated: bool = False
     by: str | None = None
+    signal: str | None = None
+    """The id of the signal that this uses up."""
 
 
 @frozen
@@ -523,6 +529,18 @@ class RequestOpened:
     """For an approval or a repeat, the shape of each argument that a person may change."""
     objection: Ref | None = None
     """If it is asked again because an edit was refused, the reason, like a stop's `detail`."""
+    signal: str | None = None
+    """The name of the signal that it waits for."""
+
+
+@frozen
+class SignalSent:
+    kind: ClassVar = "signal.sent"
+    id: str
+    name: str
+    value: Ref
+    sent_us: int
+    """The store's time when it came, which a fork keeps."""
 
 
 @frozen
@@ -712,6 +730,7 @@ Event: TypeAlias = (
     | RequestOpened
     | RequestAnswered
     | RequestWithdrawn
+    | SignalSent
     | Found
     | ArtifactMade
     | EvidenceGiven

@@ -12,6 +12,7 @@ from affidavit.contracts.names import (
     RECONCILE_SEGMENT,
     ROOT,
     last_segment,
+    lineage,
     parent,
     within,
 )
@@ -39,6 +40,7 @@ from affidavit.contracts.vocabulary import (
     StepStatus,
     TurnKind,
     Visibility,
+    Withdrawal,
 )
 
 # A start is charged for the event that will end it too, so that an end can always be recorded.
@@ -68,11 +70,48 @@ class Fold:
     """A run's state so far. `apply` takes the next event, and `freeze` gives a `Record` of it."""
 
     __slots__ = (
-        "_about", "_asked", "_calls_of", "_changed_under", "_draw_counts", "_entered",
-        "_first_asked", "_inner", "_inside", "_orders", "accounts", "active_us", "at_us", "calls",
-        "divergence", "draws", "failed_items", "finalized", "findings", "flows", "idle",
-        "inherited", "judged", "key", "noted", "products", "requests", "run_id", "sealed",
-        "secrets", "seq", "started", "status", "steps", "tenant", "unknown_writes",
+        "_about",
+        "_asked",
+        "_calls_of",
+        "_changed_under",
+        "_draw_counts",
+        "_entered",
+        "_first_asked",
+        "_inner",
+        "_inside",
+        "_orders",
+        "_overtaken",
+        "_waits",
+        "accounts",
+        "active_us",
+        "at_us",
+        "calls",
+        "divergence",
+        "draws",
+        "due_us",
+        "failed_items",
+        "finalized",
+        "findings",
+        "flows",
+        "idle",
+        "inherited",
+        "judged",
+        "key",
+        "noted",
+        "products",
+        "requests",
+        "run_id",
+        "sealed",
+        "secrets",
+        "seq",
+        "signals",
+        "started",
+        "status",
+        "steps",
+        "tenant",
+        "unclosed",
+        "unknown_writes",
+        "unreceived",
     )  # fmt: skip
 
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
@@ -116,6 +155,15 @@ class Fold:
         self._calls_of: dict[str, list[str]] = {}
         self._changed_under: dict[str, set[str]] = _EMPTY
         self._asked: dict[tuple[RequestKind, str], str] = _EMPTY
+        self._waits: dict[str, str] = _EMPTY
+        """By a call's id, that of the latest request for which it waits within its pass."""
+        self._overtaken: dict[str, str] = _EMPTY
+        self.unclosed: dict[str, int] = _EMPTY
+        """When each request was opened that no event has answered or withdrawn."""
+        self.signals: dict[str, e.SignalSent] = _EMPTY
+        self.unreceived: dict[str, dict[str, e.SignalSent]] = _EMPTY
+        """By name and then by id, in the order sent."""
+        self.due_us: int | None = None
 
     def apply(self, event: e.Event, at_us: int) -> None:
         transitions.check_run(self.status, event)
@@ -150,6 +198,8 @@ class Fold:
                 for turn in event.turns:
                     if turn.kind is TurnKind.ASK and turn.key not in self.calls:
                         self._first_asked.setdefault(turn.key, self.seq)
+                    elif turn.key in self._waits and turn.kind is TurnKind.ANSWER:
+                        self._put(evolve(self.calls[turn.key], held=False))
             case e.MapFailed():
                 self.failed_items = self.failed_items or {}
                 for item in event.items:
@@ -180,6 +230,10 @@ class Fold:
                 self._open_request(event)
             case e.RequestAnswered():
                 self._answer(event)
+            case e.RequestWithdrawn():
+                self._withdraw(event)
+            case e.SignalSent():
+                self._keep_signal(event)
             case e.ChildStarted():
                 self._start_child(event)
             case e.ChildEnded():
@@ -190,7 +244,7 @@ class Fold:
             case e.RunPaused():
                 self._pause(event)
             case e.RunResumed():
-                self.status, self.divergence = Status.RUNNING, None
+                self.status, self.divergence, self.due_us = Status.RUNNING, None, None
                 self.accounts[ROOT].active_since = self.active_us
 
     def accounts_under(self, path: str) -> list[Account]:
@@ -245,9 +299,22 @@ class Fold:
         return {last_segment(s.started.step): s for s in steps if not s.started.judge}
 
     def pending(self) -> tuple[e.RequestOpened, ...]:
-        if not self.requests:
+        if not self.unclosed:
             return ()
-        return pending_requests(self.requests.values(), self.flows, self.steps)
+        return pending_requests(
+            map(self.requests.__getitem__, self.unclosed), self.flows, self.steps
+        )
+
+    def overtaken_by(self, call: str) -> list[str]:
+        """The unclosed requests about a call that has got on without their answers."""
+        ids = [self._overtaken.get(call)]
+        if self.calls[call].status is not CallStatus.REQUESTED:
+            ids.append(self._waits.get(call))
+        return [request for request in ids if request and request in self.unclosed]
+
+    def request_for(self, call: str) -> RequestState | None:
+        """The approval, question, signal or time that a call waits for, or last did."""
+        return self.requests[self._waits[call]] if call in self._waits else None
 
     def is_asked(self, kind: RequestKind, subject: str) -> bool:
         """Whether such a request is unanswered. Its subject is a call's id, or a budget."""
@@ -294,6 +361,9 @@ class Fold:
                 {p: made for p, made in self.products.items() if within(p, flow)}
             ),
             requests=tuple(self.requests.values()),
+            opened_us=MappingProxyType(dict(self.unclosed)) if self.unclosed else _EMPTY,
+            signals=() if flow else tuple(self.signals.values()),
+            due_us=None if flow or self.sealed else self.due_us,
             pending=tuple([r for r in self.pending() if within(r.step or ROOT, flow)]),
             spent=MappingProxyType(
                 {p: account.statement(self.active_us) for p, account in accounts.items()}
@@ -404,7 +474,9 @@ class Fold:
             RequestKind.UNKNOWN_OUTCOME, call.id
         ):
             asked = self._asked.pop((RequestKind.UNKNOWN_OUTCOME, call.id))
-            self.requests[asked] = evolve(self.requests[asked], overtaken=True)
+            self.requests[asked] = evolve(self.requests[asked], withdrawn=Withdrawal.OVERTAKEN)
+            self._overtaken = self._overtaken or {}
+            self._overtaken[call.id] = asked
 
     def _note_inside(self, path: str, key: str) -> None:
         if CALL_SEGMENT in path and RECONCILE_SEGMENT not in path:
@@ -434,7 +506,22 @@ class Fold:
         before = self.calls.get(event.id)
         transitions.check_call(before.status if before else None, event)
         assert before is not None
-        self._settle(before, calls.after_outcome(before, event, self.seq, self.at_us))
+        after = calls.after_outcome(before, event, self.seq, self.at_us)
+        if self.signals and isinstance(event, e.CallReceipt) and event.signal is not None:
+            if not self._use_signal(event.signal):
+                raise IllegalEvent(f"signal {event.signal} is not there to be received")
+            after = evolve(after, signal=event.signal)
+        self._settle(before, after)
+
+    def _keep_signal(self, event: e.SignalSent) -> None:
+        if event.id in self.signals:
+            raise IllegalEvent(f"signal {event.id} was already sent")
+        self.signals, self.unreceived = self.signals or {}, self.unreceived or {}
+        self.signals[event.id] = self.unreceived.setdefault(event.name, {})[event.id] = event
+
+    def _use_signal(self, signal: str | None) -> bool:
+        sent = self.signals.get(signal or "")
+        return sent is not None and self.unreceived[sent.name].pop(sent.id, None) is not None
 
     def _settle(self, before: CallState, after: CallState) -> None:
         """Put an outcome's cost in place of the reserve, or of the estimate that it corrects."""
@@ -450,6 +537,7 @@ class Fold:
         before = self.calls.get(event.state.call.id)
         transitions.check_call(before.status if before else None, event)
         self.inherited.pop(event.state.source or "", None)
+        self._use_signal(event.state.signal)
         attempt = self.steps[event.state.call.step].started.attempt
         self._put(
             evolve(
@@ -469,6 +557,8 @@ class Fold:
         self.requests = self.requests or {}
         self._asked = self._asked or {}
         self.requests[event.id] = RequestState(event, self.seq)
+        self.unclosed = self.unclosed or {}
+        self.unclosed[event.id] = self.at_us
         self._asked[_request_key(event)] = event.id
         if event.call is not None:
             before = self.calls.get(event.call.id)
@@ -478,14 +568,33 @@ class Fold:
                 self._put(evolve(before, approved=False, edited=None))
             if event.repeats is not None:
                 self._put(evolve(self.calls[event.call.id], repeats=event.repeats))
+            if event.request_kind.is_a_wait:
+                self._waits = self._waits or {}
+                self._waits[event.call.id] = event.id
+
+    def _withdraw(self, event: e.RequestWithdrawn) -> None:
+        if event.id not in self.unclosed:
+            raise IllegalEvent(f"request {event.id} is not open")
+        del self.unclosed[event.id]
+        state = self.requests[event.id]
+        self.requests[event.id] = evolve(state, withdrawn=event.why)
+        if self._asked.get(key := _request_key(state.request)) == event.id:
+            del self._asked[key]
+
+    def _may_be_raced(self, call: e.Call) -> bool:
+        """Whether the step or tool that made it has had calls side by side."""
+        roots = (p for p in lineage(call.path) if p == call.step or _is_a_tools(p))
+        return next(roots, None) in self._orders and RECONCILE_SEGMENT not in call.path
 
     def _answer(self, event: e.RequestAnswered) -> None:
         state = self.requests[event.id]
-        if state.answer is not None or state.overtaken:
+        if state.answer is not None or state.withdrawn is not None:
             raise IllegalEvent(f"request {event.id} was already answered")
         self.requests[event.id] = evolve(state, answer=event, answered_us=self.at_us)
         request = state.request
-        del self._asked[_request_key(request)]
+        del self._asked[_request_key(request)], self.unclosed[event.id]
+        if self.status is not _RUNNING:
+            self.due_us = min(self.at_us, self.due_us or self.at_us)
         if request.call is not None:
             before = self.calls[request.call.id]
             after = calls.after_answer(before, request.request_kind, event, self.seq, self.at_us)
@@ -495,7 +604,9 @@ class Fold:
             elif request.request_kind is RequestKind.UNKNOWN_OUTCOME:
                 self._settle(before, after)
             else:
-                self._put(after)
+                has_outcome = after.status is not CallStatus.REQUESTED
+                is_held = has_outcome and self._may_be_raced(request.call)
+                self._put(evolve(after, held=True) if is_held else after)
         elif event.budget is not None:
             self.accounts[request.account or ROOT].set_budget(event.budget)
 
@@ -532,7 +643,7 @@ class Fold:
     def _pause(self, event: e.RunPaused) -> None:
         if event.status not in (Status.WAITING, Status.INTERRUPTED):
             raise IllegalEvent(f"a run can't pause as {event.status}")
-        self.status, self.divergence = event.status, event.stop
+        self.status, self.divergence, self.due_us = event.status, event.stop, event.due_us
         self._stop_clocks(ROOT)
         for path, step in self.steps.items():
             if step.status is StepStatus.RUNNING:
@@ -583,6 +694,10 @@ def _request_key(request: e.RequestOpened) -> tuple[RequestKind, str]:
         else f"{request.account}\n{request.dimension or request.rule}"
     )
     return request.request_kind, subject
+
+
+def _is_a_tools(path: str) -> bool:
+    return last_segment(path).startswith(CALL_SEGMENT)
 
 
 def _charge(account: Account, state: CallState, sign: int) -> None:

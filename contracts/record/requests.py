@@ -12,7 +12,7 @@ from affidavit.contracts.phrases import answer_words
 from affidavit.contracts.record.events import Call, RequestAnswered, RequestOpened, Warned
 from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind
+from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Withdrawal
 
 _HOW = {
     RequestKind.APPROVAL: "approve or deny",
@@ -21,6 +21,8 @@ _HOW = {
     RequestKind.ESCALATION: "approve or deny",
     RequestKind.REPEAT: "approve or deny",
     RequestKind.BUDGET: "raise_budget or deny",
+    RequestKind.SIGNAL: "signal",
+    RequestKind.TIMER: "resume once its time has come",
 }
 
 
@@ -45,6 +47,16 @@ class Response:
 
 
 @frozen
+class Signal:
+    """One on its way to a run. A second with the same id adds nothing."""
+
+    id: str
+    name: str
+    value: Ref
+    warnings: tuple[Warned, ...] = ()
+
+
+@frozen
 class Cancellation:
     by: str | None
     fork: str | None = None
@@ -55,12 +67,14 @@ def request_id(run_id: str, number: int) -> str:
     return "req-" + sha256(f"{run_id}\n{number}".encode()).hexdigest()[:10]
 
 
-def addressed(record: Record, response: Response) -> RequestOpened:
+def addressed(record: Record, response: Response, now_us: int) -> RequestOpened:
     """The open request that `response` answers."""
-    known = {state.request.id: state for state in record.requests}
+    known = {state.request.id: state for state in _put_to_people(record)}
     wanted = response.request
     if wanted is None and len(known) > 1:
-        open_ids = ", ".join(request.id for request in record.pending) or "none"
+        open_ids = (
+            ", ".join(request.id for request in record.pending if request.id in known) or "none"
+        )
         raise Refusal(
             "request.ambiguous",
             f"Run {record.run_id} has had {len(known)} requests, so name the one that you mean "
@@ -78,12 +92,19 @@ def addressed(record: Record, response: Response) -> RequestOpened:
             f"Request {request.id} is of kind {request.request_kind}: "
             f"use {_HOW[request.request_kind]}.",
         )
+    if request.expires_us is not None and request.expires_us <= now_us:
+        raise closed(evolve(state, withdrawn=Withdrawal.EXPIRED))
     return request
 
 
+def _put_to_people(record: Record) -> list[RequestState]:
+    return [state for state in record.requests if state.request.request_kind.needs_a_person]
+
+
 def named(record: Record, wanted: str | None) -> RequestState | None:
-    """The request with that id, or with no id, the only one that the run has had."""
-    found = [state for state in record.requests if wanted in (None, state.request.id)]
+    """The request with that id, or with no id, the only one that the run has put to a person."""
+    found = [state for state in record.requests if state.request.id == wanted]
+    found = _put_to_people(record) if wanted is None else found
     return found[0] if len(found) == 1 else None
 
 
@@ -100,7 +121,7 @@ def call_meant(record: Record, wanted: str | None) -> Call | None:
         for state in record.calls.values()
         if state.call.effect is Effect.WRITE and state.status in cut
     ]
-    return writes[0] if len(writes) == 1 and wanted is None and not record.requests else None
+    return writes[0] if len(writes) == 1 and wanted is None and not _put_to_people(record) else None
 
 
 class RepeatedAnswer(Refusal):
@@ -110,6 +131,10 @@ class RepeatedAnswer(Refusal):
 def closed(state: RequestState, response: Response | None = None, said: str = "") -> Refusal:
     """For an answer that comes too late. `said` is the value of the first one, in words."""
     request, answer = state.request, state.answer
+    if state.withdrawn is Withdrawal.EXPIRED and request.expires_us is not None:
+        at = datetime.fromtimestamp(request.expires_us // 10**6, UTC)
+        message = f"Request {request.id} expired at {at:%Y-%m-%d %H:%M:%S} UTC."
+        return Refusal("request.answered", f"{message} This answer was not recorded.")
     if answer is None:
         message = f"Request {request.id} needs no answer now. Nothing was changed."
         return Refusal("request.answered", message)

@@ -23,6 +23,7 @@ from affidavit.contracts.record.events import (
     RequestOpened,
     RunSealed,
     RunStarted,
+    SignalSent,
     StepFinished,
     StepStarted,
     Stop,
@@ -37,6 +38,7 @@ from affidavit.contracts.vocabulary import (
     Scope,
     Status,
     StepStatus,
+    Withdrawal,
 )
 
 _UNKNOWN = CallStatus.UNKNOWN
@@ -99,8 +101,7 @@ class RequestState:
     opened: int
     answer: RequestAnswered | None = None
     answered_us: int = 0
-    overtaken: bool = False
-    """The unknown outcome that it asked about became known without an answer."""
+    withdrawn: Withdrawal | None = None
 
 
 @frozen(kw_only=True)
@@ -136,6 +137,12 @@ class Record:
     spent: Mapping[str, Amounts]
     budgets: Mapping[str, Budget | None]
     """As they stand now, after any raise."""
+    opened_us: Mapping[str, int]
+    """When each request that may be `pending` was opened."""
+    signals: tuple[SignalSent, ...] = ()
+    """Received or not, in the order sent."""
+    due_us: int | None = None
+    """If it is paused, when it can go on with no one's help."""
 
     @property
     def key(self) -> RunKey:
@@ -163,7 +170,7 @@ def pending_requests(
         state.request
         for state in requests
         if state.answer is None
-        and not state.overtaken
+        and state.withdrawn is None
         and (
             state.request.request_kind is RequestKind.UNKNOWN_OUTCOME
             or not any(map(is_over, lineage(state.request.step or "")))

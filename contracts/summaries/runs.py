@@ -43,6 +43,7 @@ from affidavit.contracts.vocabulary import (
     CallStatus,
     Category,
     Cut,
+    Effect,
     Mode,
     RequestKind,
     Result,
@@ -56,6 +57,8 @@ _NEEDS = {
     RequestKind.UNKNOWN_OUTCOME: "someone to say whether a call to {tool} happened",
     RequestKind.ESCALATION: "a person's decision on a finding",
     RequestKind.BUDGET: "a higher budget",
+    RequestKind.SIGNAL: "a signal",
+    RequestKind.TIMER: "a time",
     RequestKind.REPEAT: (
         "someone to say whether to send a second call to {tool}, which may be a retry of one "
         "that has happened"
@@ -153,6 +156,7 @@ def run_of(
         failure=failure,
         budget=record.budgets[flow],
         waiting_on=waiting_on,
+        due_at=None if record.due_us is None else moment(record.due_us),
         fingerprint=state.admission.fingerprint,
         parent=owner if flow else record.started.parent,
         session=record.started.session,
@@ -305,7 +309,9 @@ def _finding_with(found: Found, reason: str | None, cost: Cost) -> Finding:
 
 def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> Request:
     call, kind = request.call, request.request_kind
-    if call is not None:
+    if request.signal is not None:
+        arguments: Mapping[str, Any] = {"name": request.signal}
+    elif call is not None:
         # A question is put to the operator, whatever else its step keeps from them.
         visibility = record.steps[call.step].started.visibility
         visibility = Visibility.OPERATOR if kind is RequestKind.QUESTION else visibility
@@ -324,7 +330,7 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
             "limit": getattr(record.budgets[account], dimension),
             "spent": getattr(spent_of(record.spent[account]), dimension),
         }
-    tool = call.tool if call and kind is not RequestKind.QUESTION else None
+    tool = call.tool if call and call.effect is not Effect.WAIT else None
     takes_a_value = kind in (RequestKind.QUESTION, RequestKind.UNKNOWN_OUTCOME)
     expected = expected_of(call, payloads) if call and takes_a_value else Expected()
     return Request(
@@ -337,6 +343,9 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         hint=expected.hint,
         options=expected.options,
         objection=_objection(record, request, payloads),
+        run_id=record.run_id,
+        created_at=moment(record.opened_us[request.id]),
+        expires_at=None if request.expires_us is None else moment(request.expires_us),
     )
 
 
@@ -376,6 +385,9 @@ def _reason(
 
 def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
     call, why = request.call, _objection(record, request, payloads) or request.why
+    why = why or request.signal
+    if request.request_kind is RequestKind.TIMER:
+        why = f"{moment(request.expires_us or 0):%Y-%m-%d %H:%M:%S} UTC"
     state = record.calls.get(call.id) if call else None
     if state and state.cut and request.request_kind is RequestKind.UNKNOWN_OUTCOME:
         visibility = record.steps[state.call.step].started.visibility

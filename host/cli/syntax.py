@@ -239,6 +239,18 @@ def answer() -> None:
     """
 
 
+@_command("signal", "answers")
+@run_argument
+@click.argument("name")
+@click.argument("value", required=False)
+@click.option("--idempotency-key", metavar="KEY", help="A second signal with it adds nothing.")
+def signal() -> None:
+    """Send a run a signal, for `ctx.receive`.
+
+    VALUE is JSON, such as 42, true or '"42"', and anything else is text. Without it, it is null.
+    """
+
+
 @_command("resolve", "answers")
 @run_argument
 @click.option("--happened", is_flag=True, help="The write took effect.")

@@ -5,6 +5,7 @@ import inspect
 import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
+from datetime import timedelta
 from hashlib import sha256
 from types import MappingProxyType, ModuleType
 from typing import (
@@ -25,6 +26,7 @@ from affidavit.contracts.budgets import Cost, Retry, as_retry
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.manifest import TOOL_EFFECTS, Remote, ToolSpec, as_remote, chosen
 from affidavit.contracts.plans.program import Function, GrantedTool, Role, Tool
+from affidavit.contracts.record.waits import checked_timeout
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect
 from affidavit.flows.functions import Declared, is_function_kind, name_of
@@ -54,6 +56,7 @@ def tool(
     idempotent: bool = False,
     repeatable: bool = False,
     approval: bool | Callable[..., bool] = False,
+    approval_timeout: float | timedelta | None = None,
     reserve: Cost | Callable[..., Cost] | None = None,
     cost: Cost | Callable[[Any], Cost | None] | None = None,
     raises: type[Exception] | Iterable[type[Exception]] = (),
@@ -72,7 +75,8 @@ def tool(
     of the call's arguments they ask for. One given as `cost` takes the result. `raises` lists the
     errors that prove that nothing happened. `timeout` is in seconds. `simulate` stands in for the
     tool in a dry run, and takes arguments as `approval` does. `remote` runs it on a worker.
-    `repeatable` lets identical writes be under way at once without asking a person.
+    `repeatable` lets identical writes be under way at once without asking a person. A call that
+    isn't approved within `approval_timeout` is denied.
     """
     if bare or effect == "":
         raise _invalid(
@@ -83,12 +87,17 @@ def tool(
         effect=chosen("a tool's effect", effect, TOOL_EFFECTS, "tool.invalid"),
         idempotent=_option("idempotent", idempotent, bool, "True or False"),
         approval=_option("approval", approval, bool, "True, False", or_function=True) is not False,
+        approval_timeout_seconds=checked_timeout(
+            "approval_timeout", approval_timeout, "tool.invalid"
+        ),
         reserve=_constant("reserve", reserve),
         cost=_constant("cost", cost),
         timeout_seconds=_timeout(timeout),
         retry=_retry(retry),
         remote=as_remote(remote),
     )
+    if approval_timeout is not None and not options.approval:
+        raise _invalid("approval_timeout= needs approval=True, or a function that decides it.")
     _check_recovery(options, reconcile)
     _option("repeatable", repeatable, bool, "True or False")
     errors = _errors(raises)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from datetime import datetime
 from typing import Any
 
 import anyio
@@ -136,6 +137,7 @@ async def resume_all(
     open_runs: Sequence[Run],
     flows: Flow | Iterable[Flow],
     resume: Callable[[str, Flow], Awaitable[Run]],
+    now: datetime,
 ) -> dict[str, Run | Refusal]:
     """`open_runs` come newest first, and are resumed oldest first."""
     by_name: dict[str, list[Flow]] = {}
@@ -157,7 +159,8 @@ async def resume_all(
 
     by_session: dict[str | tuple[str], list[Run]] = {}
     for run in reversed(open_runs):
-        if run.flow in by_name and (run.status is Status.INTERRUPTED or not run.waiting_on):
+        is_due = not run.waiting_on or (run.due_at is not None and run.due_at <= now)
+        if run.flow in by_name and (run.status is Status.INTERRUPTED or is_due):
             by_session.setdefault(run.session or (run.id,), []).append(run)
     async with anyio.create_task_group() as tasks:
         for runs in by_session.values():

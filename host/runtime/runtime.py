@@ -24,7 +24,7 @@ from affidavit.contracts.artifacts.records import (
     artifacts_of,
 )
 from affidavit.contracts.budgets import Budget
-from affidavit.contracts.limits import checked_count
+from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
@@ -50,6 +50,7 @@ from affidavit.runtime import (
     replays,
     runs,
     sessions,
+    signals,
 )
 from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
@@ -149,13 +150,15 @@ class Runtime:
     async def resume_all(
         self, flows: Flow | Iterable[Flow], *, wait: bool = True, tenant: str | None = None
     ) -> dict[str, Run | Refusal]:
-        """Resume every open run of these flows that isn't only waiting for a person.
+        """Resume every open run of these flows that is interrupted, or is waiting and due.
 
         A run that is refused, say for a changed plan, gives its refusal and stops no other.
         """
         open_runs = await self.runs(status=(Status.INTERRUPTED, Status.WAITING), tenant=tenant)
         resume = partial(self.resume if wait else self.start_resume, tenant=tenant)
-        return await runs.resume_all(open_runs, flows, resume)
+        return await runs.resume_all(
+            open_runs, flows, resume, moment(self._system.settings.now_us())
+        )
 
     async def fork(
         self,
@@ -322,6 +325,22 @@ class Runtime:
     ) -> Run:
         """Answer a `ctx.ask`. One that doesn't fit its choices or type leaves it open."""
         return await answers.answer(self._respondent(run_id, request, by, tenant), value)
+
+    async def signal(
+        self,
+        run_id: str,
+        name: str,
+        value: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        tenant: str | None = None,
+    ) -> Run:
+        """Give the run a value for `ctx.receive(name)`. It is durable on return, and may be early.
+
+        A key that the run has had before adds nothing. If this is cancelled, it may have been sent.
+        """
+        reader = self._reader(tenant, to_write=True)
+        return await signals.send(self._system, reader, run_id, name, value, idempotency_key)
 
     async def resolve(
         self,

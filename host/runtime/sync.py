@@ -93,6 +93,7 @@ class SyncRuntime:
     approve = _blocking(Runtime.approve)
     deny = _blocking(Runtime.deny)
     answer = _blocking(Runtime.answer)
+    signal = _blocking(Runtime.signal)
     resolve = _blocking(Runtime.resolve)
     raise_budget = _blocking(Runtime.raise_budget)
     rejudge = _blocking(Runtime.rejudge)

@@ -73,7 +73,9 @@ class Pages:
         )
         return await render(
             "inbox",
-            runs=[run for run in (*busy, *runs) if run.waiting_on],
+            runs=[
+                run for run in (*busy, *runs) if any(r.kind.needs_a_person for r in run.waiting_on)
+            ],
             answered=[run for run in runs if not run.waiting_on],
             older=older,
             by=self._by,

@@ -124,7 +124,8 @@ def _gates(run: af.Run, replays: Sequence[af.ReplayReport]) -> list[GateState]:
 def _authority(run: af.Run, code: str) -> tuple[str, str]:
     if code.startswith(_UNAUTHORISED) or (code in CODES and CODES[code][0] is af.Gate.AUTHORITY):
         return FAILED, f"Stopped by {code}"
-    if any(request.kind is not af.RequestKind.ESCALATION for request in run.waiting_on):
+    kinds = {request.kind for request in run.waiting_on} - {af.RequestKind.ESCALATION}
+    if any(kind.needs_a_person for kind in kinds):
         return OPEN, "A person must answer"
     if run.mode is af.Mode.OBSERVE:
         return UNTRIED, "The work was done elsewhere"

@@ -172,10 +172,24 @@ class WorkerContext(Context):
         return await self._here.ask("run", self._name_of(checked_flow(flow)), inputs)
 
     async def ask(
-        self, question: object, *, choices: Iterable[Any] | None = None, type: Any = None
+        self,
+        question: object,
+        *,
+        choices: Iterable[Any] | None = None,
+        type: Any = None,
+        timeout: float | timedelta | None = None,
     ) -> Any:
         put, dry_run = partial(self._here.ask, "ask"), self._session.facts["dry_run"]
-        return await questions.ask(put, question, choices, type, dry_run=dry_run)
+        return await questions.ask(put, question, choices, type, timeout, dry_run=dry_run)
+
+    async def receive(
+        self, name: str, type: Any = None, *, timeout: float | timedelta | None = None
+    ) -> Any:
+        wait, dry_run = partial(self._here.ask, "receive"), self._session.facts["dry_run"]
+        return await questions.receive(wait, name, type, timeout, dry_run=dry_run)
+
+    async def sleep_until(self, when: datetime) -> None:
+        await self._here.ask("sleep_until", when)
 
     async def sleep(self, seconds: float | timedelta) -> None:
         await self._here.ask("sleep", seconds)

@@ -22,7 +22,7 @@ from affidavit.workers.protocol import WireCodec
 
 RunItem: TypeAlias = Callable[[HostSite, Json, Canceller], Awaitable[Outcome]]
 
-_PASSED_ON = ("call", "sleep", "artifact", "evidence")
+_PASSED_ON = ("call", "sleep", "sleep_until", "artifact", "evidence")
 
 
 class _ItemFailed(Exception):
@@ -97,6 +97,8 @@ class Requests:
                 return await site.session_items(*args)
             case "append":
                 return await context.session.append(*args[0], replace=args[1])
+            case "receive":
+                return await site.receive(*args)
             case "run":
                 return await context.run(_loaded(self._job.codec, args[0]), args[1])
             case "compile":

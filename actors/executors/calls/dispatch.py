@@ -17,6 +17,7 @@ from affidavit.contracts.record.calls import (
     may_have_written,
 )
 from affidavit.contracts.record.state import is_unknown_write
+from affidavit.contracts.record.waits import NO_TERMS, Terms, as_microseconds
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
@@ -120,6 +121,9 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
         return m.Parked()
     reply: Reply[m.Ruling] = Reply()
     token, call, arguments = runner.step_pass.token, runner.call, runner.bound.arguments.data
+    timeout_seconds, terms = runner.tool.spec.approval_timeout_seconds, NO_TERMS
+    if timeout_seconds is not None and needs is RequestKind.APPROVAL:
+        terms = Terms(as_microseconds(timeout_seconds))
     editable = editable_types(runner.site, runner.bound) if needs else None
     await runner.site.tell_planner(
         m.ProposeCall(
@@ -133,6 +137,7 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
             repeats,
             editable=editable,
             edit=runner.bound.edit,
+            terms=terms,
         )
     )
     return await reply.wait()

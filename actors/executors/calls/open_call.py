@@ -7,11 +7,13 @@ that no cancellation of the caller can come between a tool's effect and the reco
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeAlias, assert_never
 
 import anyio
 
 from affidavit.actors.executors.call_site import CallSite, acting_for, calling_thread
+from affidavit.actors.executors.calls.rest import Rest
 from affidavit.actors.executors.calls.sibling_tasks import has_other_work
 from affidavit.actors.executors.divergence import diverge, stop_at_refusal
 from affidavit.actors.executors.outcomes import read_outcome
@@ -24,7 +26,14 @@ from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.matching.incoming import MAIN, Action, IncomingCall, Phase
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.record.events import CallGivenUp, CallState, Warned
+from affidavit.contracts.record.calls import is_unreleased
+from affidavit.contracts.record.events import (
+    CallFailed,
+    CallGivenUp,
+    CallReceipt,
+    CallState,
+    Warned,
+)
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.verdicts.comparison.replays import UNSURE
@@ -41,6 +50,10 @@ class OpenCall(ABC):
     tool: Tool | None = None
     payloads: tuple[Payload, ...] = ()
     """The payloads that `incoming` refers to."""
+    receipt: CallReceipt | CallFailed | None = None
+    """For a wait, an outcome that is recorded only if the caller takes it."""
+    _rest: Rest | None = None
+    """Set if it waits for a request, or did in an earlier pass."""
 
     def __init__(self, site: CallSite, incoming: IncomingCall) -> None:
         self.site, self.incoming = site, incoming
@@ -62,6 +75,14 @@ class OpenCall(ABC):
     @abstractmethod
     def send(self, pending: PendingCall) -> Awaitable[m.Ruling | Value | Error]:
         """Make the call. A refusal that it raises stops the pass for now."""
+
+    @property
+    def is_in_flight(self) -> bool:
+        return self.pending is not None and not self.pending.finished
+
+    @property
+    def is_on_another_loop(self) -> bool:
+        return self.in_thread and self._thread is None
 
     # In the caller's task
 
@@ -131,6 +152,10 @@ class OpenCall(ABC):
         if self._thread is not None:
             self.driver.follow(self._thread, self.incoming)
         self.driver.matcher.delivered(self.incoming, self.count, waited_us)
+        if self.driver.callers and (self._rest or self.incoming.effect is Effect.WAIT):
+            self.driver.has_winner |= self.site.visit.outer is None
+        if self.receipt is not None:
+            self._close_wait(self.receipt)
         self.driver.act()
         if self._cancellation is not None:
             cancel_again(self._cancellation)
@@ -155,12 +180,25 @@ class OpenCall(ABC):
                     step_pass.unsent_events.append(CallGivenUp(incoming.key))
         if over:
             self.driver.matcher.stop()
+        was_asked = incoming.recorded and is_unreleased(incoming.recorded.state)
+        was_given_up = incoming.slot is not None and incoming.slot.was_given_up
         self._close()
         self.driver.matcher.leave(incoming, self.driver.elapsed_us(), self.count)
+        is_wait = self._rest or was_asked or incoming.effect is Effect.WAIT
+        if is_wait and not (over or was_given_up or step_pass.replaying or step_pass.ending):
+            self._close_wait(None)
         self.driver.act()
+
+    def _close_wait(self, outcome: CallReceipt | CallFailed | None) -> None:
+        """The planner is told at once, since the code's next call may be a long way off."""
+        self.driver.note_turns()
+        self.step_pass.unsent_events.append(m.WaitClosed(self.incoming.key, outcome))
+        self.step_pass.services.tasks.start_soon(self.step_pass.tell_planner, None)
 
     def _close(self) -> None:
         del self.driver.callers[self.incoming]
+        if self._rest is not None:
+            self._rest.rivals.discard(self.incoming)
         if self.incoming.caller is MAIN:
             self.driver.watch(self.site.visit.main_task)
 
@@ -200,7 +238,31 @@ class OpenCall(ABC):
         earlier = step_pass.pending_by_key.get(incoming.key)
         pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside)
         pending.dispatched = self._is_unknown_write()
+        state = incoming.recorded and incoming.recorded.state
+        if state and (state.approved or state.by or is_unreleased(state)):
+            self.enter_race()
         self.context.run(step_pass.services.tasks.start_soon, self._fetch, work, pending, earlier)
+
+    def rest(self) -> Rest:
+        driver = self.driver
+        if not isinstance(driver.watcher, Rest):
+            driver.watcher = Rest(self.site, partial(_has_other_work, self.site))
+        return driver.watcher
+
+    def enter_race(self) -> None:
+        """From here on, a sleep beside this call ends only in its turn."""
+        if self.incoming.phase is not Phase.CLOSED:
+            self._rest = self.rest()
+            self._rest.rivals.add(self.incoming)
+
+    async def until_released(self, pending: PendingCall) -> m.Released | m.Parked | None:
+        """After the ruling `Waiting`. `None` if its caller no longer waits."""
+        if pending.is_stopped or self.site.is_over:
+            if pending.cut is Cut.ABANDONED and not self.site.is_over:
+                self._close_wait(None)  # It gave up before the request was opened.
+            return None
+        self.enter_race()
+        return await self.rest().wait(self.incoming, pending)
 
     async def _fetch(self, work: _Work, pending: PendingCall, earlier: PendingCall | None) -> None:
         site, step_pass, incoming = self.site, self.step_pass, self.incoming
@@ -208,7 +270,10 @@ class OpenCall(ABC):
             await earlier.wait()
         state = None
         try:
-            if (ruling := await work(pending)) is not None:
+            ruling = await work(pending)
+            while isinstance(ruling, m.Waiting):
+                ruling = await self.after_waiting(pending)
+            if ruling is not None:
                 state = await self._apply_ruling(ruling, pending)
             if incoming.slot is not None:
                 await self._let_timeouts_fire(pending)
@@ -221,6 +286,10 @@ class OpenCall(ABC):
         elif incoming.phase is not Phase.CLOSED and not site.is_over:
             await step_pass.mark_stuck(site.inside, site.path)
         self.driver.act()
+
+    async def after_waiting(self, pending: PendingCall) -> m.Ruling | Value | Error | None:
+        released = await self.until_released(pending)
+        return await self.send(pending) if isinstance(released, m.Released) else released
 
     async def _let_timeouts_fire(self, pending: PendingCall) -> None:
         """Delay the answer as in the run, if a timeout that cancels nothing came before it then.
@@ -298,6 +367,8 @@ class OpenCall(ABC):
         step_pass.parked = True
         if self.site.inside is not None:
             step_pass.end_with(m.Suspended())
+        elif self.incoming.effect is None and self.driver.policy.sends:
+            self.rest().child_parked()
         step_pass.stopped_in_time |= not step_pass.canceller.expired
         self.driver.matcher.park(self.incoming)
 
@@ -316,21 +387,22 @@ class OpenCall(ABC):
         """In a replay or a fork, give the work beside this call the time that it had in the run."""
         driver, step_pass = self.driver, self.step_pass
         due = self._asked_at + self.incoming.pace_us / 10**6 - loop.now()
-        if due < _SHORTEST_PAUSE_SECONDS or not (driver.policy.paced or self._has_other_work()):
+        if due < _SHORTEST_PAUSE_SECONDS or not (driver.policy.paced or _has_other_work(self.site)):
             return
         seconds = min(due, step_pass.services.settings.divergence_seconds - driver.paced_seconds)
         driver.paced_seconds += seconds
         with pending.canceller.scope():
             await anyio.sleep(seconds)
         is_cut_short = seconds < due and step_pass.replaying
-        if is_cut_short and state.status is CallStatus.FAILED and self._has_other_work():
+        if is_cut_short and state.status is CallStatus.FAILED and _has_other_work(self.site):
             summary = (
                 f"Step {state.call.step!r} had other work running when {state.call.tool} failed, "
                 "after longer than divergence_seconds, so a write by that work can't be ruled out"
             )
             step_pass.unsent_events.append(Warned(UNSURE, summary))
 
-    def _has_other_work(self) -> bool:
-        calls = [call for call in self.driver.callers.values() if isinstance(call, OpenCall)]
-        in_threads = sum(call.in_thread for call in calls)
-        return has_other_work(self.site, {call.waiter for call in calls}, in_threads=in_threads)
+
+def _has_other_work(site: CallSite) -> bool:
+    calls = [call for call in site.execution.drive().callers.values() if isinstance(call, OpenCall)]
+    in_threads = sum(call.in_thread for call in calls)
+    return has_other_work(site, {call.waiter for call in calls}, in_threads=in_threads)

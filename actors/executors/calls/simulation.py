@@ -13,7 +13,6 @@ from affidavit.actors.mail.messages import Simulators
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.record.calls import ASK
 from affidavit.contracts.values.codec import write
 from affidavit.contracts.values.samples import sample_of
 
@@ -76,9 +75,11 @@ def asked_for(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[s
     return {name: value for name, value in values.items() if takes_rest or name in parameters}
 
 
-def simulated_answer(values: Mapping[str, Any], simulators: Simulators, sample: Any) -> Any:
-    """For `ctx.ask`: the simulator of that name, else the sample."""
-    simulator = simulators.get(ASK, sample)
+def simulated_answer(
+    name: str, values: Mapping[str, Any], simulators: Simulators, sample: Any
+) -> Any:
+    """For `ctx.ask` or `ctx.receive`: the simulator of that name, else the sample."""
+    simulator = simulators.get(name, sample)
     if isinstance(simulator, Snapshot):
         return simulator.copy()
     return simulator(**asked_for(simulator, values)) if callable(simulator) else simulator

@@ -1,4 +1,4 @@
-"""People's answers: `approve`, `deny`, `answer`, `resolve` and `raise-budget`."""
+"""People's answers: `approve`, `deny`, `answer`, `resolve` and `raise-budget`. Also `signal`."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -52,6 +52,20 @@ async def answer(
         run,
         f"Answered by {by}.",
         lambda runtime, run_id: runtime.answer(run_id, written, by=by, request=request),
+    )
+
+
+async def signal(
+    invocation: Invocation, run: str, name: str, value: str | None, idempotency_key: str | None
+) -> Outcome:
+    written = None if value is None else Written(value, Notation.COMMAND_LINE)
+    return await _record_answer(
+        invocation,
+        run,
+        "The run has the signal.",
+        lambda runtime, run_id: runtime.signal(
+            run_id, name, written, idempotency_key=idempotency_key
+        ),
     )
 
 

@@ -85,6 +85,10 @@ def _request(request: Request, run_id: str, command_line: CommandLine) -> Iterat
             yield line(f"    {name} = {exact(value)}")
     if request.objection:
         yield line(f"  Asked again, because {request.objection}", "yellow")
+    if request.expires_at is not None and request.kind is not RequestKind.TIMER:
+        yield line(f"  Its deadline is {request.expires_at:%Y-%m-%d %H:%M:%S} UTC", "dim")
+    if request.kind is RequestKind.SIGNAL:
+        yield _command(command_line("signal", run_id, request.arguments["name"], "VALUE"))
     if any("VALUE" in answer for answer in answers):
         yield line(f"  VALUE is {request.hint or _UNTYPED}", "dim")
     for name, *options in answers:

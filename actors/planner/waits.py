@@ -1,0 +1,166 @@
+"""The waits of a run's passes: releasing the one that was met first, and waking parked steps."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from attrs import define, field
+
+from affidavit.actors.mail import loop
+from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority
+from affidavit.contracts.names import ROOT
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import is_unreleased
+from affidavit.contracts.record.waits import EXPIRY, Met, earliest, when_met
+from affidavit.contracts.vocabulary import CallStatus, RequestKind, StepStatus, Withdrawal
+
+
+@define
+class _PassWaits:
+    """One pass's open waits, each by the id of its call."""
+
+    since_us: dict[str, float] = field(factory=dict)
+    """Only a wait that is met after this makes the step due. A pass that was stopped by something
+    else while it had a met wait would otherwise be entered for ever."""
+    sleeps_until_us: dict[str, int] = field(factory=dict)
+    released: set[str] = field(factory=set)
+    """Those that a person answered, and that may now go through the gate."""
+
+
+class Waits:
+    def __init__(self, run: ActiveRun, wake: Callable[[str], None]) -> None:
+        self._run, self._log, self._fold, self._wake = run, run.log, run.fold, wake
+        self._running: dict[str, _PassWaits] = {}
+        self._parked: dict[str, _PassWaits] = {}
+        """Both are by step."""
+        self._offered: dict[str, str] = {}
+        """By a call's id, the signal that is on its way to it, which no other call may have."""
+        self._alarm: loop.CancelScope | None = None
+
+    # A pass in flight
+
+    def hold(self, by: ActivePass, call: e.Call) -> m.Waiting:
+        self._of(by).since_us[call.id] = self._log.now_us()
+        self._of(by).released.discard(call.id)
+        return m.Waiting()
+
+    def note_sleep(self, by: ActivePass, call: e.Call, until_us: int) -> None:
+        self.hold(by, call)
+        self._of(by).sleeps_until_us[call.id] = until_us
+
+    def awaits_release(self, by: ActivePass, call: e.Call) -> bool:
+        """Whether a person has answered it, and its turn among the step's waits is yet to come."""
+        asked = self._fold.request_for(call.id)
+        is_answered = bool(asked and asked.answer) and is_unreleased(self._fold.calls[call.id])
+        return is_answered and call.id not in self._of(by).released
+
+    def release(self, by: ActivePass, calls: tuple[str, ...]) -> m.Released | m.Parked:
+        """The code that asked for `calls` is at rest. Release the one that was met first."""
+        waits = self._of(by)
+        met = earliest(self._when_met(waits, call) for call in calls)
+        if by.authority is Authority.NOTHING or met is None or met.at_us > self._log.now_us():
+            waits.since_us.update(dict.fromkeys(calls, -math.inf))
+            return m.Parked()
+        waits.since_us.pop(met.call, None)
+        asked = self._fold.request_for(met.call)
+        if met.signal is not None:
+            self._offered[met.call] = met.signal.id
+        elif asked and asked.answer:
+            waits.released.add(met.call)
+        elif asked and asked.request.request_kind is RequestKind.APPROVAL:
+            self._log.withdraw(asked.request.id, Withdrawal.EXPIRED)
+            self._log.emit(e.CallDenied(self._fold.calls[met.call].call, EXPIRY))
+        return m.Released(met.call, met.signal, met.by_deadline)
+
+    def close(self, by: ActivePass, closed: m.WaitClosed) -> None:
+        """The step has been handed a signal, a time or a timeout, or has stopped waiting."""
+        waits, outcome, asked = self._of(by), closed.outcome, self._fold.request_for(closed.call)
+        waits.since_us.pop(closed.call, None)
+        waits.released.discard(closed.call)
+        was_offered = self._offered.pop(closed.call, None) is not None
+        why = Withdrawal.GIVEN_UP
+        if outcome is not None:
+            why = Withdrawal.MET if isinstance(outcome, e.CallReceipt) else Withdrawal.EXPIRED
+        if asked is not None:
+            self._log.withdraw(asked.request.id, why)
+        if outcome is not None:
+            self._log.emit(e.CallIntent(self._fold.calls[closed.call].call))
+            self._log.emit(outcome)
+        elif was_offered:
+            self.wake_due()
+
+    def pass_ended(self, by: ActivePass) -> bool:
+        """Whether its step has a met wait already. If not, it is woken once it has."""
+        step, is_due = by.token.step, False
+        self._parked.pop(step, None)
+        if (waits := self._running.pop(step, None)) is not None:
+            for call in [c for c in self._offered if self._fold.calls[c].call.step == step]:
+                del self._offered[call]
+            if by.work in by.frame.suspended and waits.since_us:
+                met = self._next_met(waits)
+                is_due = met is not None and met.at_us <= self._log.now_us()
+                if not is_due:
+                    self._parked[step] = waits
+        if self._parked:
+            self.wake_due()
+        return is_due
+
+    # Parked steps
+
+    def wake_due(self) -> None:
+        """Enter again each parked step that has a met wait, and set the alarm for the next."""
+        now_us, times = self._log.now_us(), dict(self._due_times())
+        self.stop_alarm()
+        if later := [at_us for at_us in times.values() if at_us > now_us]:
+            seconds = (min(later) - now_us) / 10**6
+            self._alarm = self._log.outbox.set_alarm(self._fold.key, seconds)
+        for step, at_us in times.items():
+            if at_us <= now_us and self._parked.pop(step, None) is not None:
+                self._wake(step)
+
+    def due_us(self) -> int | None:
+        return min((at_us for _, at_us in self._due_times()), default=None)
+
+    def stop_alarm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None
+
+    def _due_times(self) -> Iterator[tuple[str, int]]:
+        for step, waits in self._parked.items():
+            if self._fold.steps[step].status is StepStatus.SUSPENDED and (
+                met := self._next_met(waits)
+            ):
+                yield step, met.at_us
+
+    def _next_met(self, waits: _PassWaits) -> Met | None:
+        each = (self._when_met(waits, call) for call in waits.since_us)
+        return earliest(met for met in each if met and met.at_us > waits.since_us[met.call])
+
+    def _of(self, by: ActivePass) -> _PassWaits:
+        if by.token.step not in self._running:
+            self._running[by.token.step] = _PassWaits()
+        return self._running[by.token.step]
+
+    def _when_met(self, waits: _PassWaits, call: str) -> Met | None:
+        if call in waits.sleeps_until_us:
+            has_ended = self._fold.calls[call].status is CallStatus.RETURNED
+            return None if has_ended else Met(call, waits.sleeps_until_us[call], by_deadline=True)
+        if (asked := self._fold.request_for(call)) is None:
+            return None
+        return when_met(call, asked, self._next_signal(asked.request.signal))
+
+    def _next_signal(self, name: str | None) -> e.SignalSent | None:
+        if name is None or not (kept := self._fold.unreceived.get(name)):
+            return None
+        spoken_for = {*self._offered.values(), *self._inherited_signals()}
+        return next((signal for signal in kept.values() if signal.id not in spoken_for), None)
+
+    def _inherited_signals(self) -> Iterator[str]:
+        """In a fork, those that the parent received in a step which may yet ask for them again."""
+        for inherited in self._fold.inherited.values():
+            if (signal := inherited.state.signal) is not None:
+                name = inherited.state.call.step.partition("/")[0]
+                step = self._fold.steps.get(name)
+                if name in self._run.frames[ROOT].program.steps and not (step and step.finished):
+                    yield signal

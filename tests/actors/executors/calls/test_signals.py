@@ -1,0 +1,190 @@
+"""`ctx.receive` and `runtime.signal`: each signal is received once, in the order sent."""
+
+from dataclasses import dataclass
+
+import anyio
+import pytest
+
+import affidavit as af
+from affidavit.actors.planner import signals
+from tests.event_loops import in_virtual_time
+from tests.waiting import until_run
+
+pytestmark = pytest.mark.anyio
+
+
+@dataclass
+class Payment:
+    cents: int
+
+
+def flow_of(body, name="orders", **options):
+    flow = af.Flow(name)
+    flow.step(**options)(body)
+    return flow
+
+
+async def two(ctx: af.Context) -> list[int]:
+    return [await ctx.receive("n"), await ctx.receive("n")]
+
+
+async def test_a_run_parks_for_a_signal_and_gets_it_typed(runtime):
+    async def paid(ctx: af.Context) -> int:
+        return (await ctx.receive("paid", Payment)).cents
+
+    flow = flow_of(paid)
+    run = await runtime.run(flow, {})
+    (request,) = run.waiting_on
+    assert (request.kind, request.arguments, request.tool) == ("signal", {"name": "paid"}, None)
+    assert (request.run_id, request.expires_at, run.due_at) == (run.id, None, None)
+    assert request.created_at >= run.started_at
+    assert (await runtime.signal(run.id, "other")).due_at is None
+    assert await runtime.resume_all(flow) == {}
+    await runtime.signal(run.id, "paid", {"cents": 5})
+    assert (await runtime.resume_all(flow))[run.id].outputs == {"paid": 5}
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+    assert (await runtime.audit()).ok
+
+
+async def test_a_repeated_key_adds_nothing_even_once_the_run_is_sealed(runtime):
+    flow = flow_of(two)
+    run = await runtime.run(flow, {})
+    for value, key in [(1, "a"), (9, "a"), (2, None), (3, None)]:
+        await runtime.signal(run.id, "n", value, idempotency_key=key)
+    assert (await runtime.resume(run.id, flow)).outputs == {"two": [1, 2]}
+    assert (await runtime.signal(run.id, "n", 1, idempotency_key="a")).status == "accepted"
+    with pytest.raises(af.Refusal, match="takes no signals"):
+        await runtime.signal(run.id, "n", 4)
+
+
+async def test_a_signal_that_does_not_fit_raises_and_is_used_up(runtime):
+    async def paid(ctx: af.Context) -> int:
+        with pytest.raises(af.Refusal, match="Signal 'paid' doesn't fit"):
+            await ctx.receive("paid", Payment)
+        return (await ctx.receive("paid", Payment)).cents
+
+    flow = flow_of(paid)
+    run = await runtime.run(flow, {})
+    await runtime.signal(run.id, "paid", "junk")
+    await runtime.signal(run.id, "paid", Payment(7))
+    assert (await runtime.resume(run.id, flow)).outputs == {"paid": 7}
+
+
+@in_virtual_time
+async def test_a_retry_of_the_step_gets_the_same_signals(runtime):
+    seen = []
+
+    async def flaky(ctx: af.Context) -> int:
+        seen.append(await ctx.receive("n"))
+        if len(seen) == 1:
+            raise ValueError("once")
+        return await ctx.receive("n")
+
+    flow = flow_of(flaky, retry=2)
+    run = await runtime.run(flow, {})
+    for value in (1, 2):
+        await runtime.signal(run.id, "n", value)
+    assert (await runtime.resume(run.id, flow)).outputs == {"flaky": 2}
+    assert seen == [1, 1]
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+async def test_a_fork_has_its_parents_signals_received_or_not(runtime, renamed):
+    async def both(ctx: af.Context) -> list[int]:
+        return await two(ctx)
+
+    flow = flow_of(two)
+    run = await runtime.run(flow, {})
+    await runtime.signal(run.id, "n", 1)
+    await runtime.resume(run.id, flow)
+    await runtime.signal(run.id, "n", 2)
+    fork = await runtime.fork(run.id, flow_of(both) if renamed else flow)
+    assert list(fork.outputs.values()) == [[1, 2]]
+
+
+async def test_steps_items_and_children_never_share_a_signal(runtime):
+    child, flow = flow_of(two, "child"), af.Flow("many")
+
+    @flow.step
+    async def items(ctx: af.Context) -> list[int]:
+        return await ctx.map(lambda _: ctx.receive("n"), range(2))
+
+    @flow.step
+    async def parent(ctx: af.Context) -> list[int]:
+        return (await ctx.run(child)).outputs["two"]
+
+    run = await runtime.run(flow, {})
+    for value in range(4):
+        assert run.status == "waiting"
+        await runtime.signal(run.id, "n", value)
+        run = await runtime.resume(run.id, flow)
+    assert sorted(run.outputs["items"] + run.outputs["parent"]) == [0, 1, 2, 3]
+
+
+async def test_a_signal_from_another_runtime_wakes_a_step_of_a_run_that_goes_on(store):
+    flow, received = af.Flow("beside"), anyio.Event()
+
+    @flow.step
+    async def listen(ctx: af.Context) -> int:
+        value = await ctx.receive("n")
+        received.set()
+        return value
+
+    @flow.step
+    async def busy() -> None:
+        await received.wait()
+
+    async with af.open_runtime(store) as owner, af.open_runtime(store) as other:
+        run = await owner.start(flow, {})
+        await until_run(other, run.id, lambda run: run.waiting_on)
+        await other.signal(run.id, "n", 3)
+        assert (await owner.wait(run.id)).outputs["listen"] == 3
+
+
+@in_virtual_time
+async def test_a_signal_after_the_deadline_is_kept_for_the_next_receive(runtime):
+    async def late(ctx: af.Context) -> int:
+        with pytest.raises(TimeoutError):
+            await ctx.receive("n", timeout=60)
+        return await ctx.receive("n")
+
+    flow = flow_of(late)
+    run = await runtime.run(flow, {})
+    await anyio.sleep(61)
+    await runtime.signal(run.id, "n", 1)
+    assert (await runtime.resume(run.id, flow)).outputs == {"late": 1}
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+async def test_only_a_persons_requests_count_toward_naming_one(runtime):
+    async def chat(ctx: af.Context) -> str:
+        await ctx.receive("go")
+        return await ctx.ask("Who?")
+
+    flow = flow_of(chat)
+    run = await runtime.run(flow, {})
+    with pytest.raises(af.Refusal, match="use signal"):
+        await runtime.approve(run.id, by="ann", request=run.waiting_on[0].id)
+    await runtime.signal(run.id, "go")
+    await runtime.resume(run.id, flow)
+    await runtime.answer(run.id, "me", by="ann")
+    assert (await runtime.resume(run.id, flow)).outputs == {"chat": "me"}
+
+
+async def test_a_dry_run_waits_for_no_signal(runtime):
+    run = await runtime.run(flow_of(two), {}, mode="dry-run", simulators={"ctx.receive": 4})
+    assert run.outputs == {"two": [4, 4]}
+
+
+async def test_bad_signals_are_refused_and_lose_nothing(runtime, monkeypatch):
+    monkeypatch.setattr(signals, "MAX_UNRECEIVED_SIGNALS", 2)
+    flow = flow_of(two)
+    run = await runtime.run(flow, {})
+    for name, value, key in [("", 1, None), ("n", object(), None), ("n", 1, 5)]:
+        with pytest.raises(af.Refusal):
+            await runtime.signal(run.id, name, value, idempotency_key=key)
+    for value in (1, 2):
+        await runtime.signal(run.id, "n", value)
+    with pytest.raises(af.Refusal, match="which is the limit"):
+        await runtime.signal(run.id, "n", 3)
+    assert (await runtime.resume(run.id, flow)).outputs == {"two": [1, 2]}
