@@ -182,8 +182,11 @@ class _Append(_SessionCall):
                     visibility=token.visibility,
                 )
             )
-        length = await self._query(Queries.session_length) if takes_turns(token.run) else 0
-        return _NOTHING, m.Appending(tuple(made), self._replace, length)
+        # The store is asked once, since the planner counts this run's own appends from there.
+        known = self.site.execution.locals
+        if _Append not in known:
+            known[_Append] = takes_turns(token.run) and await self._query(Queries.session_length)
+        return _NOTHING, m.Appending(tuple(made), self._replace, int(known[_Append]))
 
 
 class _Read(_SessionCall):
