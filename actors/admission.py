@@ -18,12 +18,13 @@ class AdmissionQueue:
 
     def __init__(self, max_runs: int) -> None:
         self._free = max_runs
+        self._asleep = 0
         self._places: dict[Claimant, int] = {}
         self._waiting: OrderedDict[Reply[None], Claimant] = OrderedDict()
 
     @property
     def is_full(self) -> bool:
-        return self._free <= 0
+        return self._free + self._asleep <= 0
 
     def has(self, claimant: Claimant) -> bool:
         return claimant in self._places
@@ -47,6 +48,14 @@ class AdmissionQueue:
         self._free += 1
         if others := self._places.pop(claimant) - 1:
             self._places[claimant] = others
+        self._fill()
+
+    def allow_for_sleepers(self, count: int) -> None:
+        """So many runs only sleep. They keep their places, and as many more are given out."""
+        self._asleep = count
+        self._fill()
+
+    def _fill(self) -> None:
         while self._waiting and not self.is_full:
             self._admit_next()
 

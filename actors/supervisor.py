@@ -72,7 +72,7 @@ class _Actors:
         settings, feeds = system.settings, (system.redactor_feed, self._verifiers_feed)
         vault = Vault(settings.look_up_secret, settings.redactor, [feed.sender for feed in feeds])
         loops = (
-            Planner(inboxes, settings).serve,
+            Planner(inboxes, settings, system.admission.allow_for_sleepers).serve,
             partial(
                 Executors(inboxes, settings, vault, self._workers).serve,
                 self.store.writes_at_shutdown,

@@ -15,6 +15,7 @@ from affidavit.actors.planner.log import Outbox, RunLog
 from affidavit.actors.planner.run import OwnedRun
 from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.sessions import use_session
+from affidavit.actors.planner.sleepers import Sleepers, is_sleep
 from affidavit.actors.planner.state import StepSlots
 from affidavit.actors.planner.turns import Turns
 from affidavit.actors.settings import Settings
@@ -46,7 +47,9 @@ class Planner:
 
     _tasks: loop.TaskGroup
 
-    def __init__(self, inboxes: m.Inboxes, settings: Settings) -> None:
+    def __init__(
+        self, inboxes: m.Inboxes, settings: Settings, count_sleepers: Callable[[int], None]
+    ) -> None:
         self._inboxes = inboxes
         self._settings = settings
         self._outbox = Outbox(inboxes, settings.instruments)
@@ -60,6 +63,7 @@ class Planner:
         self._closed: Reply[None] | None = None
         self._changed: dict[RunKey, OwnedRun] = {}
         self._turns = Turns(self._outbox, inboxes.planner.send, self._start_soon)
+        self._sleepers = Sleepers(self._handle, count_sleepers)
 
     async def serve(self) -> None:
         inbox, outbox, slots = self._inboxes.planner, self._outbox, self._slots
@@ -95,8 +99,14 @@ class Planner:
                 by.keep_for_guards(sent.payloads)
         if sent.events and (scheduler := self._scheduler(key)):
             scheduler.steps.record_events(sent.token, sent.events)
-        if sent.message is not None:
-            _HANDLERS[type(sent.message)](self, sent.message)
+        if (message := sent.message) is None:
+            return
+        is_watched = key in self._sleepers.watched or (is_sleep(message) and key in self._runs)
+        if not (is_watched and self._sleepers.holds(self._changing(key), sent.token, message)):
+            _HANDLERS[type(message)](self, message)
+
+    def _handle(self, message: m.ToPlanner) -> None:
+        _HANDLERS[type(message)](self, message)
 
     def _from_step(self, message: m.FromStep) -> None:
         if scheduler := self._scheduler(message.token.key):
@@ -171,6 +181,8 @@ class Planner:
                 if run.fold.seq > self._settings.limits.max_run_events:
                     run.stop_at_limit(self._settings.limits)
             self._slots.fill()
+            while self._sleepers.watched and self._sleepers.follow(self._changed.values()):
+                self._slots.fill()
             for key, run in self._changed.items():
                 if run.fold.started.session:
                     self._turns.follow(run)
@@ -179,7 +191,9 @@ class Planner:
                     self._outbox.recorder.append(m.CloseChain(key))
                     self._outbox.recorder.append(sm.Release(key))
             self._changed.clear()
-            while self._has_room() and (due := self._turns.start_next()):
+            while self._has_room() and (
+                due := self._turns.start_next() or self._sleepers.start_next()
+            ):
                 self._changing(due)
             if not (self._changed or (self._admission_queue and self._has_room())):
                 break
@@ -191,7 +205,7 @@ class Planner:
 
     def _has_room(self) -> bool:
         taken = len(self._runs) + len(self._loading) - len(self._turns.without_room)
-        return taken < self._settings.max_runs
+        return taken - len(self._sleepers.without_room) < self._settings.max_runs
 
     def _from_host(self, request: m.HostRequest) -> None:
         if isinstance(request, m.Start | m.Resume):

@@ -69,6 +69,10 @@ class CallGate:
     def _budget_queue(self) -> BudgetQueue[_Proposal]:
         return BudgetQueue()
 
+    @property
+    def is_guarding(self) -> bool:
+        return bool(self._guard_queue)
+
     def propose(self, by: ActivePass | None, message: m.Proposal) -> None:
         if by is None:
             message.reply.send(m.Parked())
