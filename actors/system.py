@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
@@ -27,10 +27,10 @@ from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.vocabulary import Status
 from affidavit.storage.protocols import (
-    Answered,
     ForwardedRequest,
     NewSecret,
-    Notice,
+    Notification,
+    Owing,
     Queries,
     Store,
 )
@@ -123,7 +123,10 @@ class System:
         self.packed_plans = PackedPlans()
         self.unwritable: Refusal | None = None
         self.stopped: Refusal | None = None
-        self.on_answer: Callable[[Answered], None] = lambda _: None
+        self.on_due: Callable[[int], None] = lambda _: None
+        self.on_owing: Callable[[], None] = lambda: None
+        self.wake: Callable[[RunKey], Awaitable[bool]] | None = None
+        """On a host with `flows`: resume a run if it is due, and say whether it is running."""
         self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._awaited: dict[Reply[Any], None] = {}
         self._tasks: TaskGroup | None = None
@@ -193,7 +196,7 @@ class System:
             self.unwritable = self.unwritable or refusal
 
     async def listen(self) -> None:
-        """Carry out what other runtimes ask of this one's runs, and pass on word of answers."""
+        """Carry out what other runtimes ask of this one's runs, and pass on word of due runs."""
         async with anyio.create_task_group() as tasks:
             for chore in self._chores:
                 tasks.start_soon(chore)
@@ -217,14 +220,16 @@ class System:
 
     async def _heed(self, tasks: TaskGroup) -> None:
         while True:
-            notices: tuple[Notice, ...] = await self.ask_store(sm.Listen)
+            notices: tuple[Notification, ...] = await self.ask_store(sm.Listen)
             for notice in notices:
                 if isinstance(notice, ForwardedRequest):
                     tasks.start_soon(self._carry_out, notice)
                 elif isinstance(notice, NewSecret):
                     await self._learn([notice.name])
+                elif isinstance(notice, Owing):
+                    self.on_owing()
                 else:
-                    self.on_answer(notice)
+                    self.on_due(notice.at_us)
 
     async def _learn(self, names: Iterable[str]) -> None:
         await self.ask(self.inboxes.executors, partial(m.LearnSecrets, tuple(names)))

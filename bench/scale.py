@@ -11,6 +11,7 @@ from limits import (
     history,
     importing,
     memory,
+    parked,
     payloads,
     real,
     redaction,
@@ -23,6 +24,7 @@ from limits import (
 MEASURES = {
     "in_flight": memory.in_flight,
     "waiting": memory.waiting,
+    "parked": parked.parked,
     "in_a_row": memory.in_a_row,
     "long_flow": steps.long_flow,
     "long_session": sessions.long_session,

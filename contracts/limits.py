@@ -17,6 +17,8 @@ MAX_APPENDED_ITEMS = 10_000
 """In one append to a session."""
 MAX_TIMEOUT_SECONDS = 36_525 * 86_400
 MAX_UNRECEIVED_SIGNALS = 10_000
+NOTIFY_SECONDS = 60.0
+"""A call of `notify` that takes longer has failed."""
 
 
 def checked_count(option: str, count: object, least: int = 1, most: int = 2**63 - 1) -> int:

@@ -145,6 +145,19 @@ class Run(LazyFields):
     """If it is parked, when it can go on with no one's help. That may have passed."""
 
 
+@frozen
+class Notice:
+    """What `notify` is called with."""
+
+    id: str
+    """The same each time that this notice is sent."""
+    kind: str
+    """`request.opened`, `request.closed` or `run.sealed`."""
+    run: Run
+    """As it is when the notice is sent, which may be later than the event."""
+    request: Request | None
+
+
 @frozen(kw_only=True)
 class CallTrace:
     id: str

@@ -20,9 +20,16 @@ from affidavit.contracts.record.requests import Cancellation, Response, Signal
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
-from affidavit.contracts.summaries.listings import Counted, Selection
+from affidavit.contracts.summaries.listings import (
+    Counted,
+    DueRun,
+    DueSelection,
+    RequestSelection,
+    Selection,
+)
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
+from affidavit.storage.notices import Owed, OwedBatch, Tenants
 
 ERASED = withheld_bytes("erased")
 """What a store gives in place of a payload that was erased."""
@@ -121,6 +128,19 @@ class Queries(Protocol):
     def unpaused_runs(self) -> tuple[RunKey, ...]:
         """The runs of every tenant that are neither paused nor sealed, from `OPEN_RUNS`."""
 
+    def due_runs(
+        self, wanted: DueSelection, after: tuple[int, int], limit: int
+    ) -> tuple[int, tuple[DueRun, ...]]:
+        """The store's last position, and from `OPEN_RUNS` the next runs that have a due time.
+
+        They are in order, follow the due time and position `after`, and may not be due yet.
+        """
+
+    def open_requests(
+        self, tenant: str, wanted: RequestSelection
+    ) -> tuple[tuple[int, str, str], ...]:
+        """The position, run and id of each, from `OPEN_REQUESTS`, oldest first. No replay's."""
+
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         """The run's replays, newest first."""
 
@@ -215,7 +235,20 @@ class Maintenance(Protocol):
         """
 
 
-class Store(Log, Queries, Maintenance, Protocol):
+class Notices(Protocol):
+    """Which events are owed a notice, by the rules of `NoticeProgress`."""
+
+    def begin_notices(self, tenants: Tenants) -> None:
+        """Record durably that the tenants' events are owed from now on, unless they are already."""
+
+    def owed_notices(self, tenants: Tenants, now_us: int) -> OwedBatch:
+        """The next to try. Each must be settled, in order, or it is given again."""
+
+    def settle_notice(self, tenants: Tenants, owed: Owed, failed_us: int | None) -> None:
+        """It was delivered, or it failed at that time. A crash may forget the last few of these."""
+
+
+class Store(Log, Queries, Maintenance, Notices, Protocol):
     """An open store, whose only user is the store actor."""
 
 
@@ -255,11 +288,10 @@ class ForwardedRequest:
 
 
 @frozen
-class Answered:
-    """A paused run has had an answer. With no id, any run may have."""
+class Due:
+    """Some paused run may be due at this time. `Queries.due_runs` says which."""
 
-    tenant: str | None
-    run_id: str | None
+    at_us: int
 
 
 @frozen
@@ -269,7 +301,12 @@ class NewSecret:
     name: str
 
 
-Notice: TypeAlias = ForwardedRequest | Answered | NewSecret
+@frozen
+class Owing:
+    """Notices may be owed, and it may be this runtime's turn to send them."""
+
+
+Notification: TypeAlias = ForwardedRequest | Due | NewSecret | Owing
 
 
 class Notifications(Protocol):
@@ -281,19 +318,19 @@ class Notifications(Protocol):
     def subscribe(self, peer: int) -> None:
         """Start keeping its notices, unless that has begun.
 
-        The first must be `Answered(None, None)`, since it may have missed answers until now.
+        The first must be `Due(AT_ONCE)` and `Owing()`, since it may have missed such until now.
         """
 
     def unsubscribe(self, peer: int) -> None:
         """Forget it, with the notices that it hasn't taken."""
 
-    def broadcast(self, notice: Answered | NewSecret) -> None:
-        """To every subscriber, except that one which is far behind may be passed over."""
+    def broadcast(self, notice: Due | NewSecret) -> None:
+        """To every subscriber. Of the `Due`s that one has yet to take, the earliest is enough."""
 
-    def send(self, peer: int, request: ForwardedRequest) -> bool:
+    def send(self, peer: int, request: ForwardedRequest | Owing) -> bool:
         """To one subscriber, however far behind. False if there is no such subscriber."""
 
-    def take(self, peer: int) -> tuple[Notice, ...]:
+    def take(self, peer: int) -> tuple[Notification, ...]:
         """Remove and give the notices that are waiting for a subscriber."""
 
 

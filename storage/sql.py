@@ -1,6 +1,6 @@
 """What all our uses of DuckDB share: settings, quoting, long scans and scratch databases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -38,6 +38,13 @@ def literal(text: object) -> str:
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def one_of(column: str, texts: Collection[str] | None) -> str:
+    """A condition. With `None`, every row meets it."""
+    if texts is None:
+        return "true"
+    return f"{column} IN ({', '.join(map(literal, texts))})" if texts else "false"
 
 
 def append_rows(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -257,6 +257,10 @@ class Resume:
     wait: bool
     unasked: bool = False
     """The runtime is resuming by itself, so a changed plan is also noted on the run."""
+    seen_seq: int | None = None
+    """If so, the event by which it judged the run to be due. After a later one, it is refused."""
+    ended: Reply[Record] | None = None
+    """As in `Start`."""
 
 
 @frozen(kw_only=True)

@@ -14,7 +14,14 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.storage.maintenance import Erasure, ErasureReport
-from affidavit.storage.protocols import ForwardedRequest, Maintenance, Notice, Queries
+from affidavit.storage.notices import OwedBatch, Tenants
+from affidavit.storage.protocols import (
+    ForwardedRequest,
+    Maintenance,
+    Notices,
+    Notification,
+    Queries,
+)
 
 HOLDER = 0
 """The peer number of the runtime that holds the store. Each client's connection gets another."""
@@ -188,6 +195,8 @@ class Query:
 QUERIES: Mapping[str, Callable[..., Any]] = {
     method.__name__: method
     for method in (
+        Queries.due_runs,
+        Queries.open_requests,
         Queries.replay_ids,
         Queries.count,
         Queries.citing_runs,
@@ -205,6 +214,8 @@ QUERIES: Mapping[str, Callable[..., Any]] = {
         Maintenance.next_seal,
         Maintenance.export_sealed,
         Maintenance.note_archive,
+        Notices.begin_notices,
+        Notices.settle_notice,
     )
 }
 """The methods that change no run and need nothing that the actor knows. What crosses the socket
@@ -230,7 +241,20 @@ class Detach:
 class Listen:
     """Ask for this runtime's notices. The reply waits until there are some."""
 
-    reply: Reply[tuple[Notice, ...]]
+    reply: Reply[tuple[Notification, ...]]
+    peer: int = HOLDER
+
+
+@frozen
+class TakeNotices:
+    """End this runtime's turn at sending notices, and begin another if it may.
+
+    If it is given none, it gets an `Owing` when it should ask again.
+    """
+
+    tenants: Tenants
+    now_us: int
+    reply: Reply[OwedBatch]
     peer: int = HOLDER
 
 
@@ -258,7 +282,7 @@ class Tick:
     """From the store actor's own timer."""
 
 
-Lookup: TypeAlias = Load | Read | ListRuns | Query
+Lookup: TypeAlias = Load | Read | ListRuns | Query | TakeNotices
 Request: TypeAlias = (
     Commit
     | Fetch

@@ -265,7 +265,7 @@ class Planner:
                     run.cancel(request, self._settings.grace_seconds)
         except Refusal as refusal:
             return _refuse(request, refusal)
-        if isinstance(request, m.Start) and request.ended:
+        if isinstance(request, m.Start | m.Resume) and request.ended:
             self._runs[_key(request)].wait(request.ended)
 
     def _authorise(self, request: m.Start | m.Resume, mode: Mode) -> None:
@@ -386,7 +386,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
 
 def _refuse(request: m.HostRequest, refusal: Refusal) -> None:
     request.reply.fail(refusal)
-    if isinstance(request, m.Start) and request.ended:
+    if isinstance(request, m.Start | m.Resume) and request.ended:
         request.ended.fail(refusal)
 
 

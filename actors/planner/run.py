@@ -117,6 +117,8 @@ class OwnedRun:
     def resume(self, message: m.Start | m.Resume) -> None:
         """Go on with a stored run, or join it if it executes. `run` with its id comes here too."""
         fold = self.fold
+        if isinstance(message, m.Resume) and message.seen_seq not in (None, fold.seq):
+            raise Refusal("run.busy", f"Run {fold.run_id} has changed since it was found due.")
         if isinstance(message, m.Resume) and message.unasked and not fold.status.sealed:
             self.log.note(changed_plan_warnings(fold.started, message.program.plan))
         if isinstance(message, m.Start) or not fold.status.sealed:

@@ -25,6 +25,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal, archived_run
 from affidavit.storage.failures import DISK_CODES
+from affidavit.storage.notices import OwedBatch
 from affidavit.storage.protocols import ERASED, Notifications, RunLocks, Store
 
 T = TypeVar("T")
@@ -123,6 +124,8 @@ class StoreActor:
                 self._changed.update(self._peers.detach(message.peer))
             case sm.Listen():
                 self._peers.listen(message)
+            case sm.TakeNotices():
+                await self._take_notices(message)
             case sm.Forward():
                 self._peers.forward(message)
             case sm.Handled():
@@ -308,6 +311,16 @@ class StoreActor:
             if data != ERASED:
                 self._recent.add(fetch.tenant, ref, data)
         return found
+
+    async def _take_notices(self, message: sm.TakeNotices) -> None:
+        notifiers, peer, tenants = self._peers.notifiers, message.peer, message.tenants
+        if not notifiers.may_take(peer, tenants):
+            return message.reply.send(OwedBatch())
+        await self._write(sync=True)
+        with self._refusals_to(message.reply):
+            batch = await self._call(partial(self._store.owed_notices, tenants, message.now_us))
+            notifiers.took(peer, tenants, any_owed=bool(batch.owed))
+            message.reply.send(batch)
 
     async def _erase(self, message: sm.Erase) -> None:
         running = self._peers.running(message.erasure.tenant)

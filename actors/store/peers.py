@@ -8,13 +8,24 @@ from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.store.notifiers import Notifiers
 from affidavit.actors.store.turns import Turns
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.indexes import OPEN_RUNS, earliest_due_us
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import loads
-from affidavit.storage.protocols import Answered, NewSecret, Notice, Notifications, RunLocks, Store
+from affidavit.storage.notices import NOTICE_KINDS
+from affidavit.storage.protocols import (
+    Due,
+    NewSecret,
+    Notification,
+    Notifications,
+    Owing,
+    RunLocks,
+    Store,
+)
 
 LIVE_AFTER = {
     e.RunStarted.kind: True,
@@ -24,7 +35,7 @@ LIVE_AFTER = {
 }
 """Whether a run is running after each kind of event that changes that."""
 NOTED_KINDS = frozenset(
-    {*LIVE_AFTER, e.RequestAnswered.kind, e.SecretUsed.kind, e.SessionQueued.kind}
+    {*LIVE_AFTER, *OPEN_RUNS.kinds, *NOTICE_KINDS, e.SecretUsed.kind, e.SessionQueued.kind}
 )
 """The kinds of event that `Peers.note` must be shown."""
 RECONNECTING = -1
@@ -42,7 +53,8 @@ class Peers:
         self._loaded_by: OrderedDict[RunKey, int] = OrderedDict()
         self._fenced: set[int] = set()
         self._notifications = notifications
-        self._listening: dict[int, Reply[tuple[Notice, ...]]] = {}
+        self.notifiers = Notifiers(self._tell_notifier)
+        self._listening: dict[int, Reply[tuple[Notification, ...]]] = {}
         self._secrets: set[str] = set()
         self._forwarded: dict[int, dict[int, Reply[bool]]] = {}
         """The requests that each peer has yet to report on, by their numbers."""
@@ -71,6 +83,7 @@ class Peers:
             self.stopped(key)
         self._notifications.unsubscribe(peer)
         self._listening.pop(peer, None)
+        self.notifiers.detach(peer)
         for reply in self._forwarded.pop(peer, {}).values():
             reply.send(False)
         return left
@@ -106,15 +119,17 @@ class Peers:
             self.stopped(key)
         elif entry.kind == e.SessionQueued.kind:
             self.turns.join(key, loads(entry.body)["session"])
-        elif entry.kind == e.RequestAnswered.kind and key not in self.live:
-            self._notifications.broadcast(Answered(entry.tenant, entry.run_id))
-            self._deliver()
         elif entry.kind == e.SecretUsed.kind:
             name = loads(entry.body)["name"]
             if name not in self._secrets:
                 self._secrets.add(name)
                 self._notifications.broadcast(NewSecret(name))
                 self._deliver()
+        if entry.kind in NOTICE_KINDS:
+            self.notifiers.more_is_owed()
+        if key not in self.live and (at_us := earliest_due_us(entry)) is not None:
+            self._notifications.broadcast(Due(at_us))
+            self._deliver()
 
     def listen(self, message: sm.Listen) -> None:
         self._notifications.subscribe(message.peer)
@@ -135,6 +150,10 @@ class Peers:
                 reply.send(True)
             else:
                 reply.fail(Refusal(*message.refusal))
+
+    def _tell_notifier(self, peer: int) -> None:
+        self._notifications.send(peer, Owing())
+        self._deliver()
 
     def _deliver(self) -> None:
         for peer in list(self._listening):

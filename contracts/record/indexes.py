@@ -4,7 +4,7 @@ An index only says where to look. No audit checks one, so whatever decides wheth
 reads the run's own events. A rule never raises, whatever a body holds: that would stop the store.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from attrs import frozen
@@ -13,13 +13,14 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import Status, Withdrawal
+from affidavit.contracts.vocabulary import Mode, Status, Withdrawal
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 T = TypeVar("T")
 
 AT_ONCE = 0
 """The due time of a run that can go on already, whatever a host's clock says."""
+UNWOKEN_MODES = (Mode.DRY_RUN, Mode.REPLAY)
 _REST_US = 5_000_000
 """For a run whose pass left it due for the same reason, so that no host spins on it."""
 
@@ -81,14 +82,14 @@ def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[
         run = run._replace(paused=False, due_us=None)
     elif entry.kind == e.RunPaused.kind:
         run = run._replace(paused=True, due_us=_due_after_pause(run, entry))
-    elif run.paused and settles_a_request(entry):
+    elif run.paused and _settles_a_request(entry):
         run = run._replace(due_us=AT_ONCE)
     else:
         return rows
     return (run._replace(position=position, changed_us=entry.at_us),)
 
 
-def settles_a_request(entry: Entry) -> bool:
+def _settles_a_request(entry: Entry) -> bool:
     """Whether it is an answer, or the outcome of a write that a person was asked about."""
     if entry.kind == e.RequestWithdrawn.kind:
         return read_field(entry, str, "why") == Withdrawal.OVERTAKEN
@@ -165,3 +166,20 @@ SESSION_APPENDS = Index(
     _appends_after,
     only_grows=True,
 )
+
+
+def open_run(entries: Sequence[Entry]) -> OpenRun | None:
+    """The row that a run's own entries give, but for its position."""
+    rows: tuple[OpenRun, ...] = ()
+    for entry in entries:
+        if entry.kind in OPEN_RUNS.kinds:
+            rows = _run_after(rows, 0, entry)
+    return rows[0] if rows and entries[-1].kind != e.RunSealed.kind else None
+
+
+def earliest_due_us(entry: Entry) -> int | None:
+    """The earliest time at which an event of a paused run may have made it due."""
+    if entry.kind != e.RunPaused.kind:
+        return AT_ONCE if _settles_a_request(entry) else None
+    due_us = read_field(entry, int, "due_us")
+    return AT_ONCE if due_us is not None and due_us <= entry.at_us else due_us

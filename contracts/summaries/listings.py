@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from attrs import frozen
 
@@ -28,6 +28,34 @@ class Selection:
     since_us: int | None = None
     until_us: int | None = None
     """The first time that is left out."""
+
+
+@frozen(kw_only=True)
+class DueSelection:
+    """Which parked runs a host has yet to look at."""
+
+    tenants: tuple[str, ...] | None
+    """`None` for all."""
+    flows: tuple[str, ...]
+    plans: tuple[str, ...]
+    other_plans: bool = False
+    """The runs of `flows` that have none of these fingerprints, and not those that have one."""
+    seen_position: int = 0
+    seen_us: int = -1
+    """A run that was due by this time, and hasn't changed since that position, is left out."""
+
+
+DueRun: TypeAlias = tuple[int, int, str, str]
+"""A run's due time, the position of its last change, its tenant and its id."""
+
+
+@frozen(kw_only=True)
+class RequestSelection:
+    kind: str | None
+    session: str | None
+    limit: int
+    after: int = 0
+    """A position."""
 
 
 LARGEST_LISTED_BYTES = 2**20

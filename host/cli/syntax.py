@@ -27,7 +27,7 @@ from affidavit.cli.options import (
     settle_option,
     shared_options,
 )
-from affidavit.contracts.vocabulary import Guarantee, Mode, Status
+from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Status
 from affidavit.defaults import PACKET_BYTES, SQL_ROWS, SQL_SECONDS
 
 COMMANDS: list[click.Command] = []
@@ -139,6 +139,24 @@ def show() -> None:
 
     RUN is an id, a unique prefix of one, or `last`.
     """
+
+
+@_command("requests", "requests")
+@click.option(
+    "--kind",
+    type=click.Choice([kind.value for kind in RequestKind]),
+    metavar="KIND",
+    help=f"Only requests of this kind. One of {', '.join(RequestKind)}.",
+)
+@click.option("--session", metavar="ID", help="Only those of this session's runs.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 2**31),
+    metavar="N",
+    help=f"At most this many. Default: {TABLE_ROWS}, or all with --json.",
+)
+def requests() -> None:
+    """List what open runs wait for, oldest first."""
 
 
 @_command("ui", "runs")

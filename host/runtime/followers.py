@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import define, evolve
 
+from affidavit.actors.system import System
 from affidavit.contracts.limits import moment
 from affidavit.contracts.payloads import shown
 from affidavit.contracts.record import events as e
@@ -30,7 +31,9 @@ class _Call:
     complete: bool = False
 
 
-async def follow(reader: Reader, run_id: str, after: int) -> AsyncGenerator[RunEvent, None]:
+async def follow(
+    system: System, reader: Reader, run_id: str, after: int
+) -> AsyncGenerator[RunEvent, None]:
     follower, stored, seq = _Follower(reader), await reader.stored_run(run_id), 0
     while True:
         for entry in stored.entries:
@@ -38,9 +41,14 @@ async def follow(reader: Reader, run_id: str, after: int) -> AsyncGenerator[RunE
             for event in await follower.read(entry):
                 if seq > after:
                     yield event
-        if not stored.live:
-            return
+        goes_on = stored.live
+        if not goes_on:
+            if system.wake is None:
+                return
+            goes_on = await system.wake((reader.tenant, run_id))
         stored = await reader.watch(run_id, seq)
+        if not (goes_on or stored.entries):
+            return
 
 
 class _Follower:

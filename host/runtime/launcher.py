@@ -133,9 +133,7 @@ async def resume(
     run_id: str,
     *,
     wait: bool,
-    unasked: bool = False,
 ) -> Record:
-    """`unasked` is set when the runtime resumes an answered run by itself."""
     return await system.drive(
         m.Resume(
             tenant=reader.tenant,
@@ -144,7 +142,6 @@ async def resume(
             program=program,
             context=callers_context(),
             wait=wait,
-            unasked=unasked,
         ),
     )
 

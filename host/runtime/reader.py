@@ -177,7 +177,7 @@ class Reader:
         found = await self.find(run_id)
         if not found.flow:
             await self.check_payloads(found.record)
-        return await self._summary(found, checked_flow(flow).program() if flow else None)
+        return await self.summary(found, checked_flow(flow).program() if flow else None)
 
     async def trace(self, run_id: str) -> Trace:
         found = await self.find(run_id)
@@ -206,8 +206,11 @@ class Reader:
             )
         return matches[0]
 
-    async def _summary(
-        self, found: FoldedRun, program: Program | None, at_hand: Mapping[Ref, bytes] | None = None
+    async def summary(
+        self,
+        found: FoldedRun,
+        program: Program | None = None,
+        at_hand: Mapping[Ref, bytes] | None = None,
     ) -> Run:
         record, flow = found.record, found.flow
         refs = refs_of_run(record, flow)
@@ -226,7 +229,7 @@ class Reader:
 
         `at_hand` are the payloads that came with it.
         """
-        return await self._summary(FoldedRun(record, live=True), program, at_hand)
+        return await self.summary(FoldedRun(record, live=True), program, at_hand)
 
     async def runs(self, run_ids: Sequence[str]) -> list[Run]:
         """A run that was tampered with is listed as such, and doesn't hide the others."""

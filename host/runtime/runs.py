@@ -169,9 +169,12 @@ async def resume_all(
 
 
 async def wait(system: System, reader: Reader, run_id: str, flow: Flow | None) -> Run:
-    record = await system.drive(
-        m.Wait(tenant=reader.tenant, run_id=reader.checked_id(run_id), reply=Reply()),
-    )
+    key = reader.tenant, reader.checked_id(run_id)
+    while True:
+        goes_on = system.wake is not None and await system.wake(key)
+        record = await system.drive(m.Wait(tenant=reader.tenant, run_id=run_id, reply=Reply()))
+        if record.status.sealed or not goes_on:
+            break
     return await reader.current_run(record, checked_flow(flow).program() if flow else None)
 
 

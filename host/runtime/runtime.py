@@ -28,10 +28,10 @@ from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import AuditReport, Judgment, Run, RunEvent, Trace
+from affidavit.contracts.results import AuditReport, Judgment, Request, Run, RunEvent, Trace
 from affidavit.contracts.summaries.listings import Activity
 from affidavit.contracts.verdicts.reports import ReplayReport, ReplaySummary, RunDiff
-from affidavit.contracts.vocabulary import Guarantee, Mode, Status
+from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Status
 from affidavit.defaults import SQL_ROWS, SQL_SECONDS
 from affidavit.flows.flow import Flow
 from affidavit.importers.files import read_observations
@@ -56,6 +56,7 @@ from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
 from affidavit.runtime.reader import Reader, Statuses, selection
 from affidavit.runtime.replays import Fresh, Progress
+from affidavit.runtime.requests import open_requests
 from affidavit.storage.failures import DISK_CODES
 from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
@@ -134,7 +135,7 @@ class Runtime:
     async def wait(
         self, run_id: str, flow: Flow | None = None, *, tenant: str | None = None
     ) -> Run:
-        """The run, once it is no longer running."""
+        """The run, once it is no longer running. With `flows`, one that is due goes on first."""
         return await runs.wait(self._system, self._reader(tenant), run_id, flow)
 
     async def resume(self, run_id: str, flow: Flow, *, tenant: str | None = None) -> Run:
@@ -208,7 +209,8 @@ class Runtime:
         output comes as `stream.chunk` events, labelled with call `id`, `attempt` and `position`,
         and `stream.replaced` takes back an attempt's chunks when another follows it.
         """
-        async with aclosing(followers.follow(self._reader(tenant), run_id, after)) as events:
+        reader = self._reader(tenant)
+        async with aclosing(followers.follow(self._system, reader, run_id, after)) as events:
             async for event in events:
                 yield event
 
@@ -240,6 +242,17 @@ class Runtime:
     ) -> list[Any]:
         """What `ctx.session.items` would give now, with an `af.Withheld` for each hidden item."""
         return await sessions.items(self._system, self._reader(tenant), session, type, last)
+
+    async def requests(
+        self,
+        *,
+        kind: RequestKind | str | None = None,
+        session: str | None = None,
+        limit: int | None = None,
+        tenant: str | None = None,
+    ) -> list[Request]:
+        """The open requests of all runs, oldest first."""
+        return await open_requests(self._system, self._reader(tenant), kind, session, limit)
 
     async def activity(
         self,

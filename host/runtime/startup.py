@@ -19,9 +19,10 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.flows.flow import Flow
-from affidavit.runtime.auto_resume import AutoResumer
+from affidavit.runtime.notifier import Notifier, Notify
 from affidavit.runtime.portal import check_unpatched
 from affidavit.runtime.runtime import Runtime
+from affidavit.runtime.waker import Waker
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.store import FolderStore
 from affidavit.storage.protocols import PayloadStore
@@ -41,12 +42,20 @@ def store_exists(store: StorePath | None = None) -> bool:
     return FolderStore.exists(_folder(store))
 
 
+def _served(own: str | None, grant: Grant) -> tuple[str, ...] | None:
+    """The tenants whose runs a runtime attends to unasked, or `None` for all."""
+    if own is None:
+        return None if grant.tenants is None else tuple(grant.tenants)
+    return (own,) if grant.tenants is None or own in grant.tenants else ()
+
+
 @asynccontextmanager
 async def open_runtime(
     store: StorePath | None = None,
     *,
     tenant: str | None = "default",
     flows: Iterable[Flow] = (),
+    notify: Notify | None = None,
     grant: Grant | None = None,
     secrets: Secrets | None = None,
     redaction: Sequence[RedactionRule] = (),
@@ -76,7 +85,8 @@ async def open_runtime(
     still land, so `af.NotHappened` counts only `settle_seconds` later.
 
     Any number of runtimes, in any of one user's processes, can have a store open. One with `flows`
-    resumes their runs by itself once they are answered.
+    resumes their runs by itself once they are due. `notify` is called with an `af.Notice`, at least
+    once, when a person's request opens or closes and when a run is sealed.
 
     `secrets` gives the values of `af.Secret`s, and is by default the environment. They are
     redacted from all that is stored, as is what the default rules and `redaction` match.
@@ -88,6 +98,9 @@ async def open_runtime(
         raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
     if not isinstance(executor, WorkerBackend | None):
         message = f"executor={executor!r:.80} is not valid. Give an af.RayExecutor."
+        raise Refusal("option.invalid", message)
+    if not (notify is None or callable(notify)):
+        message = f"notify={notify!r:.80} is not valid. Give a function that takes an af.Notice."
         raise Refusal("option.invalid", message)
     source = os.environ if secrets is None else secrets
     # Most of the environment is no secret, so a variable is masked only once it is used as one.
@@ -108,6 +121,7 @@ async def open_runtime(
         settle_seconds=checked_seconds("settle_seconds", settle_seconds),
     )
     own = None if tenant is None else checked_name("a tenant", tenant)
+    served = _served(own, settings.grant)
     folder = _folder(store)
     if not create and not FolderStore.exists(folder):
         raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
@@ -115,8 +129,12 @@ async def open_runtime(
     async with open_system(folder, settings, _disk or Disk(), payload_store, workers) as system:
         runtime = Runtime(system, own)
         if registered := [flows] if isinstance(flows, Flow) else list(flows):
-            system.alongside(AutoResumer(system, runtime, own, registered).serve)
+            system.alongside(Waker(system, served, registered).serve)
+        if notifier := None if notify is None else Notifier(system, served, notify):
+            system.alongside(notifier.serve)
         await system.learn_secrets()
+        if notifier:
+            await notifier.begin()
         yield runtime
 
 

@@ -22,6 +22,7 @@ from affidavit.contracts.secrets.rules import RedactionRule
 from affidavit.contracts.vocabulary import Guarantee, Mode
 from affidavit.flows.backends import default_backend
 from affidavit.flows.flow import Flow
+from affidavit.runtime.notifier import Notify
 from affidavit.runtime.portal import Portal, open_portal, run_to_end, running_backend
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.startup import Secrets, StorePath, open_runtime
@@ -86,6 +87,7 @@ class SyncRuntime:
     trace = _blocking(Runtime.trace)
     runs = _blocking(Runtime.runs)
     session_items = _blocking(Runtime.session_items)
+    requests = _blocking(Runtime.requests)
     activity = _blocking(Runtime.activity)
     find = _blocking(Runtime.find)
     follow = _iterating(Runtime.follow)
@@ -127,6 +129,7 @@ class Options(TypedDict, total=False):
     payload_store: PayloadStore | None
     executor: WorkerBackend | None
     flows: Iterable[Flow]
+    notify: Notify | None
     instruments: Sequence[Instrument]
     create: bool
     limits: Limits | None

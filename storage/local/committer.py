@@ -82,6 +82,11 @@ class Committer:
         """The position up to which to read `events`, so that none is also read from the tail."""
         return self.tip.events if self._flush else 2**63 - 1
 
+    @property
+    def last_position(self) -> int:
+        """That of the last event, in the tail or before it."""
+        return self.tip.events + sum(len(commit.entries) for commit in self.tail.commits)
+
     def has_room_for(self, rows: int, size: int) -> bool:
         """Whether appending that much needs no allocation, and no flush to begin or end."""
         if self._journal is None or not self._journal.is_allocated(size):

@@ -58,6 +58,8 @@ def back_up(
         with attached(connection, copy.database):
             copy_database(connection)
         _copy_blobs(connection, external, PayloadFiles(copy.payloads, disk))
+        if disk.exists(source.notices):
+            disk.replace(copy.notices, disk.read(source.notices))
         disk.replace(copy.head, head.encode())
         # Renaming a folder replaces nothing but an empty one, whatever has appeared meanwhile.
         disk.rename(copy.path, target)

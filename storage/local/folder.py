@@ -96,6 +96,10 @@ class Folder:
         return self.path / "head"
 
     @property
+    def notices(self) -> Path:
+        return self.path / "notices"
+
+    @property
     def journal(self) -> Path:
         return self.path / "journal"
 

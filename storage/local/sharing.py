@@ -7,11 +7,11 @@ their mailboxes.
 import socket
 from pathlib import Path
 
+from affidavit.contracts.record.indexes import AT_ONCE
 from affidavit.storage.platform import socket_address
-from affidavit.storage.protocols import Answered, ForwardedRequest, NewSecret, Notice
+from affidavit.storage.protocols import Due, ForwardedRequest, NewSecret, Notification, Owing
 
 _SOCKET_FILE = "store.socket"
-_MOST_NOTICES = 10_000
 
 
 def listen(folder: Path) -> socket.socket:
@@ -51,24 +51,26 @@ class Mailboxes:
     """`Notifications` in the holder's memory. Its clients fetch theirs over the socket."""
 
     def __init__(self) -> None:
-        self._waiting: dict[int, list[Notice]] = {}
+        self._waiting: dict[int, list[Notification]] = {}
 
     def subscribe(self, peer: int) -> None:
-        self._waiting.setdefault(peer, [Answered(None, None)])
+        self._waiting.setdefault(peer, [Due(AT_ONCE), Owing()])
 
     def unsubscribe(self, peer: int) -> None:
         self._waiting.pop(peer, None)
 
-    def broadcast(self, notice: Answered | NewSecret) -> None:
+    def broadcast(self, notice: Due | NewSecret) -> None:
         for notices in self._waiting.values():
-            if len(notices) < _MOST_NOTICES:
+            if isinstance(notice, Due) and notices and isinstance(last := notices[-1], Due):
+                notices[-1] = Due(min(last.at_us, notice.at_us))
+            else:
                 notices.append(notice)
 
-    def send(self, peer: int, request: ForwardedRequest) -> bool:
+    def send(self, peer: int, request: ForwardedRequest | Owing) -> bool:
         if peer in self._waiting:
             self._waiting[peer].append(request)
         return peer in self._waiting
 
-    def take(self, peer: int) -> tuple[Notice, ...]:
+    def take(self, peer: int) -> tuple[Notification, ...]:
         notices, self._waiting[peer] = self._waiting[peer], []
         return tuple(notices)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn, Self
 from uuid import uuid4
@@ -13,16 +13,22 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed
-from affidavit.contracts.record.indexes import OPEN_RUNS, SESSION_APPENDS, Index
+from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_APPENDS, Index
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
-from affidavit.contracts.summaries.listings import Counted, Selection
+from affidavit.contracts.summaries.listings import (
+    Counted,
+    DueRun,
+    DueSelection,
+    RequestSelection,
+    Selection,
+)
 from affidavit.storage import failures
 from affidavit.storage.audits import Anchor
 from affidavit.storage.disk import Disk
 from affidavit.storage.entry_lines import entry_lines
-from affidavit.storage.local import archive_export, copies
+from affidavit.storage.local import archive_export, copies, notices
 from affidavit.storage.local import erasure as erasing
 from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
@@ -41,11 +47,13 @@ from affidavit.storage.local.tables import (
 from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 from affidavit.storage.migrations import runner
+from affidavit.storage.notices import NoticeProgress, Owed, OwedBatch, Tenants
 from affidavit.storage.payload_stores import FolderPayloadStore, Spool
 from affidavit.storage.protocols import PayloadStore
 
 JOURNAL_BYTES = 64 << 20
 _EVERY_RUN = Selection()
+_MOST_UNSAVED_NOTICES = 100
 _QUICK_BYTES = 512 << 10
 _ROW_BYTES = 256
 """About the most that a row takes beside its content."""
@@ -71,6 +79,7 @@ class FolderStore:
         self._unlock: Callable[[], None] | None = unlock
         self._stopped: Refusal | None = None
         self._has_gap: bool | None = None
+        self._unsaved_notices = 0
         self._use(database)
         self.unwritable = (
             self._state.problem.refusal(folder.path) if self._state.problem else unwritable
@@ -128,10 +137,11 @@ class FolderStore:
 
     @property
     def has_idle_work(self) -> bool:
-        return self.unflushed_rows > 0
+        return self.unflushed_rows > 0 or self._unsaved_notices > 0
 
     def do_idle_work(self) -> None:
         self.flush_journal()
+        self._save_notices()
 
     def write_nowait(
         self, entries: Sequence[Entry], payloads: Sequence[tuple[str, Payload]]
@@ -269,6 +279,20 @@ class FolderStore:
         with self._looking_up():
             return open_runs.unpaused(self._look_ups, self._indexed(OPEN_RUNS))
 
+    def due_runs(
+        self, wanted: DueSelection, after: tuple[int, int], limit: int
+    ) -> tuple[int, tuple[DueRun, ...]]:
+        with self._looking_up():
+            due = open_runs.due(self._look_ups, self._indexed(OPEN_RUNS), wanted, after, limit)
+        return self._committer.last_position, due
+
+    def open_requests(
+        self, tenant: str, wanted: RequestSelection
+    ) -> tuple[tuple[int, str, str], ...]:
+        with self._looking_up():
+            tables = self._indexed(OPEN_REQUESTS), self._indexed(OPEN_RUNS)
+            return open_runs.requests(self._look_ups, *tables, tenant, wanted)
+
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         with self._reading():
             return tuple(events.replay_ids(self._connection, tenant, run_id))
@@ -304,6 +328,36 @@ class FolderStore:
     def has_dropped(self, tenant: str, run_id: str) -> bool:
         with self._looking_up():
             return bool(self._state.dropped) and erasures.is_dropped(self._look_ups, tenant, run_id)
+
+    def begin_notices(self, tenants: Tenants) -> None:
+        self._check_writable()
+        with self._looking_up():
+            self._unsaved_notices += self._notices.begin(tenants, self._committer.last_position)
+        self._save_notices()
+
+    def owed_notices(self, tenants: Tenants, now_us: int) -> OwedBatch:
+        with self._looking_up():
+            new = notices.untried(self._look_ups, self._committer, self._notices.of(tenants))
+        if not new:
+            self._notices.advance(tenants, self._committer.last_position)
+        return self._notices.batch(tenants, new, now_us)
+
+    def settle_notice(self, tenants: Tenants, owed: Owed, failed_us: int | None) -> None:
+        self._check_writable()
+        with self._looking_up():
+            self._notices.settle(tenants, owed, failed_us)
+        self._unsaved_notices += 1
+        if self._unsaved_notices >= _MOST_UNSAVED_NOTICES:
+            self._save_notices()
+
+    @cached_property
+    def _notices(self) -> NoticeProgress:
+        return notices.saved_progress(self._folder)
+
+    def _save_notices(self) -> None:
+        if self._unsaved_notices:
+            self._change(partial(notices.save_progress, self._folder, self._notices))
+            self._unsaved_notices = 0
 
     def next_seal(self, tenant: str, after: int) -> NextSeal:
         with self._reading():
@@ -370,6 +424,7 @@ class FolderStore:
         if self._state.problem:
             self._check_writable()
         self.flush_journal()
+        self._save_notices()
         tip, store_id = self._committer.tip, self._state.store_id
         head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
         head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
@@ -418,6 +473,7 @@ class FolderStore:
         try:
             if not self._stopped:
                 self._change(self._committer.finish)
+                self._save_notices()
         finally:
             self._stopped = self._stopped or Refusal(
                 "runtime.closed", f"The store {self._folder.path} is closed. Open it again."

@@ -16,6 +16,7 @@ import pytest
 import affidavit as af
 from affidavit.contracts.values.codec import readable
 from tests.compatibility.holding import lost_from
+from tests.waiting import eventually
 
 HERE = Path(__file__).parent
 STATUSES = {
@@ -122,6 +123,14 @@ def test_open_runs_go_on_and_repeat_no_write(work, opened):
         report = opened.replay(run_id, refund if run.flow == "refund" else stocktake)
         assert is_faithful(report), [d.message for d in report.differences]
     assert opened.audit(work["head"]).ok
+
+
+def test_open_requests_are_listed_and_a_host_wakes_the_runs_that_are_answered(work, opened):
+    waiting_on = [request for run in opened.runs() for request in run.waiting_on]
+    assert sorted(opened.requests(), key=repr) == sorted(waiting_on, key=repr) != []
+    opened.approve("waiting", by="ops")
+    with af.open_sync_runtime("store", flows=flows()):
+        eventually(lambda: opened.get("waiting").status == "accepted")
 
 
 def test_sealed_runs_replay_from_the_store(opened):

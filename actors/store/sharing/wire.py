@@ -24,13 +24,19 @@ from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
-from affidavit.contracts.summaries.listings import Counted, Selection
+from affidavit.contracts.summaries.listings import (
+    Counted,
+    DueSelection,
+    RequestSelection,
+    Selection,
+)
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.typecheck import mismatch
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
-from affidavit.storage.protocols import Answered, ForwardedRequest, NewSecret
+from affidavit.storage.notices import Owed, OwedBatch
+from affidavit.storage.protocols import Due, ForwardedRequest, NewSecret, Owing
 
 PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""
@@ -50,7 +56,8 @@ _RECEIVE_BYTES = 1 << 16
 CARRIED = GenericAlias(
     tuple,
     (
-        *(Entry, Payload, sm.Stored, ForwardedRequest, Answered, NewSecret),
+        *(Entry, Payload, sm.Stored, ForwardedRequest, Due, NewSecret),
+        *(DueSelection, RequestSelection, Owed, OwedBatch, Owing),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
         *(NextSeal, SealRange),
     ),

@@ -39,7 +39,7 @@ def next_view(trace: Trace, command_line: CommandLine, tried: str | None = None)
         return
     for request in run.waiting_on:
         yield Text()
-        yield from _request(request, run.id, command_line)
+        yield from request_view(request, run.id, command_line)
     flow = () if is_local(trace.origin) else ("--flow", trace.origin or "FLOW")
     yield Text()
     if run.failure and run.failure.code == "backend.mismatch":
@@ -75,7 +75,7 @@ def _inherited_write(trace: Trace) -> str | None:
     return named[1] if all(call.effect is Effect.WRITE for call in calls) else None
 
 
-def _request(request: Request, run_id: str, command_line: CommandLine) -> Iterator[Text]:
+def request_view(request: Request, run_id: str, command_line: CommandLine) -> Iterator[Text]:
     title, answers = _wording(request)
     where = line(f"in step {request.step}", "dim") if request.step else None
     yield spaced(line(title, "bold yellow"), where)

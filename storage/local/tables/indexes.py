@@ -15,7 +15,7 @@ from affidavit.contracts.record.events import RunSealed
 from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_APPENDS, Index
 from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among
-from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, literal
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, literal, one_of
 
 INDEXES: tuple[Index[Any], ...] = (OPEN_RUNS, OPEN_REQUESTS, SESSION_APPENDS)
 
@@ -132,7 +132,7 @@ def _stored_events(connection: Connection, index: Index[Any]) -> Iterator[list[P
     connection.execute(f"""
         SELECT position, {EVENT_COLUMNS} FROM events
         ANTI JOIN (SELECT tenant, run_id FROM events WHERE {sealed}) USING (tenant, run_id)
-        WHERE kind IN ({", ".join(map(literal, index.kinds))}) ORDER BY position
+        WHERE {one_of("kind", index.kinds)} ORDER BY position
     """)
     while rows := connection.fetchmany(2048):
         yield [(row[0], Entry._make(row[1:])) for row in rows]

@@ -1,9 +1,46 @@
 """Queries of the indexes `open_runs` and `open_requests`, each given as SQL for its rows."""
 
 from affidavit.contracts.names import RunKey
-from affidavit.storage.sql import Connection
+from affidavit.contracts.record.indexes import UNWOKEN_MODES
+from affidavit.contracts.summaries.listings import DueRun, DueSelection, RequestSelection
+from affidavit.contracts.vocabulary import Mode
+from affidavit.storage.sql import Connection, one_of
 
 
 def unpaused(connection: Connection, runs: str) -> tuple[RunKey, ...]:
     query = f"SELECT tenant, run_id FROM {runs} WHERE NOT paused ORDER BY position"
     return tuple(connection.execute(query).fetchall())
+
+
+def due(
+    connection: Connection, runs: str, wanted: DueSelection, after: tuple[int, int], limit: int
+) -> tuple[DueRun, ...]:
+    query = f"""
+        SELECT due_us, position, tenant, run_id FROM {runs}
+        WHERE due_us >= $due AND (due_us > $due OR position > $position)
+            AND (position > $seen_position OR due_us > $seen_us)
+            AND {one_of("tenant", wanted.tenants)} AND {one_of("flow", wanted.flows)}
+            AND {"NOT" if wanted.other_plans else ""} {one_of("fingerprint", wanted.plans)}
+            AND NOT {one_of("mode", UNWOKEN_MODES)}
+        ORDER BY due_us, position LIMIT $most
+    """
+    values = {"due": after[0], "position": after[1], "most": limit}
+    values |= {"seen_position": wanted.seen_position, "seen_us": wanted.seen_us}
+    return tuple(connection.execute(query, values).fetchall())
+
+
+def requests(
+    connection: Connection, rows: str, runs: str, tenant: str, wanted: RequestSelection
+) -> tuple[tuple[int, str, str], ...]:
+    values: dict[str, object] = {"tenant": tenant, "after": wanted.after, "most": wanted.limit}
+    values |= {"kind": wanted.kind, "session": wanted.session}
+    query = f"""
+        SELECT position, run_id, id FROM {rows}
+        WHERE tenant = $tenant AND position > $after AND id IS NOT NULL
+            AND kind = coalesce($kind, kind) AND run_id IN (
+                SELECT run_id FROM {runs} WHERE tenant = $tenant AND mode <> '{Mode.REPLAY}'
+                    AND ($session::VARCHAR IS NULL OR session = $session)
+            )
+        ORDER BY position LIMIT $most
+    """
+    return tuple(connection.execute(query, values).fetchall())

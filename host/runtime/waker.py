@@ -1,0 +1,188 @@
+"""Resuming a host's parked runs when they are due, whichever process parked or answered them.
+
+It keeps nothing for a run that it isn't waking. The store's index says which runs to look at, and
+each run's own events say whether it is due.
+"""
+
+import math
+from collections.abc import Iterable
+
+import anyio
+from anyio.abc import TaskGroup
+from attrs import evolve
+
+from affidavit.actors.executors.call_site import callers_context
+from affidavit.actors.instruments import log
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.channels import Reply
+from affidavit.actors.resolution import checked_flow, resolve
+from affidavit.actors.system import HANDOVER_SECONDS, System
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record.indexes import UNWOKEN_MODES, open_run
+from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.summaries.listings import DueSelection
+from affidavit.flows.flow import Flow
+from affidavit.runtime.alarm import Alarm
+from affidavit.runtime.reader import Reader
+from affidavit.storage.protocols import Queries
+
+_PAGE = 64
+_MOST_STARTING = 16
+"""Each start reads the store, which the runs in flight are waiting for too."""
+_FIRST_RETRY_SECONDS = 0.02
+_LONGEST_RETRY_SECONDS = 10.0
+
+
+class Waker:
+    def __init__(
+        self, system: System, tenants: tuple[str, ...] | None, flows: Iterable[Flow]
+    ) -> None:
+        """`tenants` are those that it serves, or `None` for all."""
+        self._system = system
+        self._tenants = tenants
+        self._by_plan = {checked_flow(flow).program().plan.fingerprint: flow for flow in flows}
+        self._by_name = {flow.name: flow for flow in reversed(self._by_plan.values())}
+        self._context = callers_context()
+        self._alarms = Alarm(system.settings.now_us), Alarm(system.settings.now_us)
+        self._waking: dict[RunKey, anyio.Event] = {}
+        self._busy: set[RunKey] = set()
+        system.on_due = self._on_due
+        system.wake = self._wake_for_caller
+
+    async def serve(self) -> None:
+        if self._system.unwritable is not None:
+            return
+        ours = DueSelection(
+            tenants=self._tenants, flows=tuple(self._by_name), plans=tuple(self._by_plan)
+        )
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._watch, tasks, ours, self._alarms[0], _MOST_STARTING)
+            # These only get a warning. A deploy can leave any number, so they queue apart.
+            changed = evolve(ours, other_plans=True)
+            tasks.start_soon(self._watch, tasks, changed, self._alarms[1], 1)
+
+    def _on_due(self, at_us: int) -> None:
+        for alarm in self._alarms:
+            alarm.set(at_us)
+
+    async def _watch(self, tasks: TaskGroup, wanted: DueSelection, alarm: Alarm, most: int) -> None:
+        """Try each run once when it comes due, and again only if its record changes."""
+        starting = anyio.Semaphore(most)
+        while True:
+            await alarm.wait()
+            try:
+                wanted = await self._sweep(tasks, wanted, alarm, starting)
+            except Refusal as refusal:
+                self._warn("Could not look for runs that are due", refusal)
+                alarm.set(self._system.settings.now_us() + int(_LONGEST_RETRY_SECONDS * 10**6))
+
+    async def _sweep(
+        self, tasks: TaskGroup, wanted: DueSelection, alarm: Alarm, starting: anyio.Semaphore
+    ) -> DueSelection:
+        """Wake what is due now, set the alarm for the next, and give what is left to look for."""
+        now_us = self._system.settings.now_us()
+        wanted = evolve(
+            wanted, seen_us=min(wanted.seen_us, now_us)
+        )  # The clock may have gone back.
+        end, page = await self._system.query(Queries.due_runs, wanted, (-1, 0), _PAGE)
+        while page:
+            for due_us, _, tenant, run_id in page:
+                if due_us > now_us:
+                    alarm.set(due_us)
+                    break
+                await starting.acquire()
+                tasks.start_soon(self._start, (tenant, run_id), starting)
+            if len(page) < _PAGE or page[-1][0] > now_us:
+                break
+            _, page = await self._system.query(Queries.due_runs, wanted, page[-1][:2], _PAGE)
+        return evolve(wanted, seen_position=end, seen_us=now_us)
+
+    async def _start(self, key: RunKey, starting: anyio.Semaphore) -> None:
+        try:
+            is_busy = await self._attempt(key) is None
+        finally:
+            starting.release()
+        if is_busy and key not in self._busy:
+            self._busy.add(key)
+            await self._retry(key, math.inf)
+            self._busy.remove(key)
+
+    async def _wake_for_caller(self, key: RunKey) -> bool:
+        if self._system.unwritable or not (self._tenants is None or key[0] in self._tenants):
+            return False
+        goes_on = await self._attempt(key)
+        return await self._retry(key, HANDOVER_SECONDS) if goes_on is None else goes_on
+
+    async def _retry(self, key: RunKey, patience_seconds: float) -> bool:
+        """No event says when another runtime lets go of a run."""
+        seconds = _FIRST_RETRY_SECONDS
+        while seconds < patience_seconds:
+            await anyio.sleep(seconds)
+            if (goes_on := await self._attempt(key)) is not None:
+                return goes_on
+            seconds = min(2 * seconds, _LONGEST_RETRY_SECONDS)
+        return False
+
+    async def _attempt(self, key: RunKey) -> bool | None:
+        """Whether the run is running, once woken if it is due. `None` if it is too busy to tell."""
+        while key in self._waking:
+            await self._waking[key].wait()
+        self._waking[key] = anyio.Event()
+        try:
+            return await self._wake(key)
+        except Refusal as refusal:
+            if refusal.code == "run.busy":
+                return None
+            self._warn(f"Run {key[1]} is due, but was not resumed", refusal)
+            return False
+        finally:
+            self._waking.pop(key).set()
+
+    async def _wake(self, key: RunKey) -> bool:
+        settings, (tenant, run_id) = self._system.settings, key
+        [stored] = await Reader(self._system, tenant).stored_runs([run_id])
+        if stored.live or (run := open_run(stored.entries)) is None:
+            return stored.live
+        flow = self._by_plan.get(run.fingerprint or "") or self._by_name.get(run.flow or "")
+        is_due = run.due_us is not None and run.due_us <= settings.now_us()
+        if flow is None or not is_due or run.mode in UNWOKEN_MODES:
+            return False
+        program = await resolve(flow, tenant, None, limits=settings.limits)
+        await self._resume(key, program, stored.entries[-1].seq, run.session)
+        return True
+
+    async def _resume(
+        self, key: RunKey, program: Program, seen_seq: int, session: str | None
+    ) -> None:
+        system, admission = self._system, self._system.admission
+        ended: Reply[Record] = Reply()
+
+        def request(reply: Reply[Record]) -> m.Resume:
+            return m.Resume(
+                tenant=key[0],
+                run_id=key[1],
+                reply=reply,
+                program=program,
+                context=self._context,
+                wait=False,
+                unasked=True,
+                seen_seq=seen_seq,
+                ended=ended,
+            )
+
+        if admission.is_full:
+            await admission.wait(key)
+        else:
+            admission.take(key)
+        try:
+            await system.ask(system.inboxes.planner, request)
+            if session is None:  # Else it may queue there, and the planner keeps `max_runs`.
+                system.keep_place(key, ended)
+        finally:
+            admission.give_back(key)
+
+    def _warn(self, what: str, refusal: Refusal) -> None:
+        if refusal.code != "runtime.closed":
+            log.warning("%s: %s", what, refusal)

@@ -1,0 +1,36 @@
+"""`runtime.requests` lists what is open, oldest first."""
+
+import pytest
+
+import affidavit as af
+from tests.host.runtime.parked import approved, interview, payment
+from tests.storage.records import sql
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_requests_are_the_tenants_open_ones_oldest_first(runtime):
+    flow, talk = payment([]), interview()
+    asking = await runtime.run(talk)
+    paying = await runtime.run(flow, {"cents": 1})
+    await approved(runtime, flow, 2)
+    await runtime.cancel((await runtime.run(flow, {"cents": 3})).id)
+    await runtime.run(flow, {"cents": 4}, tenant="other")
+    assert await runtime.requests() == [*asking.waiting_on, *paying.waiting_on]
+    await runtime.answer(asking.id, "Ann", by="ann")
+    asking = await runtime.resume(asking.id, talk)
+    assert await runtime.requests() == [*paying.waiting_on, *asking.waiting_on]
+    assert await runtime.requests(limit=1) == [*paying.waiting_on]
+    assert await runtime.requests(kind="question") == [*asking.waiting_on]
+    assert await runtime.requests(session="none") == await runtime.requests(limit=0) == []
+    for bad in ({"kind": "approvals"}, {"limit": -1}, {"session": 3}):
+        with pytest.raises(af.Refusal):
+            await runtime.requests(**bad)
+
+
+async def test_a_row_whose_request_has_ended_is_passed_over(store):
+    async with af.open_runtime(store) as runtime:
+        run = await runtime.run(payment([]), {"cents": 1})
+    sql(store, f"INSERT INTO open_requests VALUES ('default', '{run.id}', 1, 'old', 'approval')")
+    async with af.open_runtime(store) as runtime:
+        assert await runtime.requests(limit=1) == [*run.waiting_on]

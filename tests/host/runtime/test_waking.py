@@ -1,0 +1,165 @@
+"""A host with `flows` wakes the runs that are due, and only those."""
+
+import anyio
+import pytest
+
+import affidavit as af
+from affidavit.runtime import waker
+from affidavit.storage.local.run_locks import FileRunLocks
+from affidavit.storage.local.store import FolderStore
+from tests.event_loops import in_virtual_time
+from tests.host.runtime.parked import approved, interview, payment
+from tests.storage.records import sql
+from tests.waiting import until_run
+
+pytestmark = pytest.mark.anyio
+A_DAY = 86400
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The ids of the runs that the store has read, and `None` for each look at what is due."""
+    found, entries_of, due_runs = [], FolderStore.entries_of, FolderStore.due_runs
+
+    def read(store, tenant, run_ids):
+        found.extend(run_ids)
+        return entries_of(store, tenant, run_ids)
+
+    def look(*arguments):
+        found.append(None)
+        return due_runs(*arguments)
+
+    monkeypatch.setattr(FolderStore, "entries_of", read)
+    monkeypatch.setattr(FolderStore, "due_runs", look)
+    return found
+
+
+async def test_wait_and_follow_after_an_answer_go_on_to_the_next_state(store):
+    flow = interview()
+    async with af.open_runtime(store, flows=[flow]) as host:
+        run = await host.run(flow)
+        assert (await host.wait(run.id)).waiting_on == run.waiting_on
+        await host.answer(run.id, "Ann", by="ann")
+        [second] = (await host.wait(run.id)).waiting_on
+        assert second.arguments["question"] == "City?"
+        await host.answer(run.id, "Oslo", by="ann", request=second.id)
+        kinds = [event.kind async for event in host.follow(run.id)]
+    assert (kinds.count("run.resumed"), kinds[-1]) == (2, "run.sealed")
+
+
+@in_virtual_time
+async def test_a_host_reads_only_its_due_runs_and_then_leaves_the_store_alone(
+    store, reads, monkeypatch, caplog
+):
+    monkeypatch.setattr(waker, "_PAGE", 2)
+    paid = []
+    flow, old = payment(paid), payment(paid)
+    old.step(lambda: None, id="removed")
+    async with af.open_runtime(store, tenant="acme") as runtime:
+        await runtime.run(flow, {"cents": 0})
+        await approved(runtime, payment(paid, "another"), 0)
+        await approved(runtime, flow, 0, tenant="not-granted")
+        changed = await approved(runtime, old, 0)
+        due = [await approved(runtime, flow, cents) for cents in range(1, 6)]
+    grant = af.Grant(tenants=["acme"])
+    async with af.open_runtime(store, tenant=None, grant=grant, flows=[flow]) as host:
+        await anyio.sleep(1)
+        assert sorted(paid) == [1, 2, 3, 4, 5]
+        assert sorted(filter(None, reads)) == sorted(run.id for run in (changed, *due))
+        reads.clear()
+        await anyio.sleep(A_DAY)
+        assert reads == []
+        await approved(host, flow, 6, tenant="acme")
+        await anyio.sleep(1)
+        assert (paid[-1], caplog.text.count("was not resumed")) == (6, 1)
+        assert (await host.wait(changed.id, tenant="acme")).status == "waiting"
+
+
+@in_virtual_time
+async def test_woken_runs_keep_to_max_runs(store):
+    flow, running, counts = af.Flow("slow"), set(), []
+
+    @flow.step
+    async def work(ctx: af.Context, cents: int) -> None:
+        await ctx.ask("Go?")
+        running.add(cents)
+        counts.append(len(running))
+        await anyio.sleep(10)
+        running.remove(cents)
+
+    async with af.open_runtime(store) as runtime:
+        for cents in range(5):
+            await runtime.answer((await runtime.run(flow, {"cents": cents})).id, "yes", by="ann")
+    async with af.open_runtime(store, flows=[flow], max_runs=2) as host:
+        await anyio.sleep(60)
+        assert {run.status for run in await host.runs()} == {"accepted"}
+    assert (len(counts), max(counts)) == (5, 2)
+
+
+@in_virtual_time
+async def test_a_run_that_is_locked_elsewhere_holds_up_no_other_and_is_woken_once_free(store):
+    flow = payment(paid := [])
+    async with af.open_runtime(store) as runtime:
+        locked, _ = [await approved(runtime, flow, cents) for cents in (1, 2)]
+    elsewhere = FileRunLocks(store)
+    elsewhere.acquire(("default", locked.id))
+    async with af.open_runtime(store, flows=[flow], max_runs=1):
+        await anyio.sleep(5)
+        assert paid == [2]
+        elsewhere.release(("default", locked.id))
+        elsewhere.close()
+        await anyio.sleep(30)
+    assert paid == [2, 1]
+
+
+@in_virtual_time
+async def test_a_run_that_diverges_is_woken_once(store):
+    flow, amounts = af.Flow("fickle"), iter(range(10))
+
+    @af.tool(effect="write")
+    async def pay(cents: int) -> None: ...
+
+    @flow.step(tools=[pay])
+    async def ask(ctx: af.Context) -> str:
+        await pay(next(amounts))
+        return await ctx.ask("Go on?")
+
+    async with af.open_runtime(store, flows=[flow]) as host:
+        run = await host.answer((await host.run(flow)).id, "yes", by="ann")
+        await anyio.sleep(A_DAY)
+        assert (await host.wait(run.id)).failure.code == "resume.diverged"
+    assert next(amounts) == 2
+
+
+@in_virtual_time
+async def test_an_index_that_was_changed_resumes_nothing(store):
+    flow = payment([])
+    async with af.open_runtime(store) as runtime:
+        run = await runtime.run(flow, {"cents": 1})
+    sql(store, "UPDATE open_runs SET due_us = 0")
+    async with af.open_runtime(store, flows=[flow]) as host:
+        await anyio.sleep(60)
+        assert "run.resumed" not in [event.kind async for event in host.follow(run.id)]
+
+
+async def test_two_hosts_wake_a_run_once_and_one_goes_on_after_a_takeover(store):
+    flow = payment(paid := [])
+    async with anyio.create_task_group() as tasks:
+        gone, closed = anyio.Event(), anyio.Event()
+
+        async def hold(task_status):
+            async with af.open_runtime(store, flows=[flow]):
+                task_status.started()
+                await gone.wait()
+            closed.set()
+
+        await tasks.start(hold)
+        async with af.open_runtime(store, flows=[flow]) as host:
+            first = await approved(host, flow, 1)
+            assert (await host.wait(first.id)).status == "accepted"
+            assert [e.kind async for e in host.follow(first.id)].count("run.resumed") == 1
+            gone.set()
+            await closed.wait()
+            second = await approved(host, flow, 2)
+            await until_run(host, second.id, lambda run: run.status == "accepted")
+    assert paid == [1, 2]
