@@ -23,7 +23,7 @@ from affidavit.actors.settings import Settings
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
+from affidavit.contracts.refusals import Refusal, closed_runtime, running_run, unknown_run
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.vocabulary import Status
 from affidavit.storage.protocols import (
@@ -262,6 +262,8 @@ class System:
             payloads = request.payloads if isinstance(request, m.Respond) else ()
             done = await self._relay(ForwardedRequest(tenant, run_id, request.order, payloads))
             return _record(await self._stored(request)) if done else None
+        if isinstance(request, m.Upgrade):
+            raise running_run(run_id)
         if isinstance(request, m.Start | m.Resume):
             check_same_run(_record(stored).started, request, None)
             if not request.wait:

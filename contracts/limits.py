@@ -11,6 +11,8 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_US = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1)
 DEEPEST_NESTING = 200
 """Levels of JSON, tags included. orjson stops at 254, which leaves room for what encloses it."""
+TRIAL_SECONDS = 60.0
+"""How much longer than a run has been active an upgrade may take to try it."""
 MAX_ITEMS = 10_000_000
 """Items in all of a value's containers. A shared part counts each time that it is reached."""
 MAX_APPENDED_ITEMS = 10_000

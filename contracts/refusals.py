@@ -16,7 +16,7 @@ _CLASSES = {
         observation.invalid observation.limit plan.limit file.limit
     """,
     (Gate.RESOLUTION, Category.SEMANTIC): """
-        flow.deprecated dataset.deprecated type.mismatch plan.changed
+        flow.deprecated dataset.deprecated type.mismatch plan.changed upgrade.refused
     """,
     (Gate.RESOLUTION, Category.ENVIRONMENTAL): """
         dataset.changed dataset.missing environment.python environment.package
@@ -107,6 +107,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def closed_runtime() -> Refusal:
     return Refusal("runtime.closed", "The runtime has closed. Open another to go on.")
+
+
+def running_run(run_id: str) -> Refusal:
+    return Refusal("run.busy", f"Run {run_id} is running. Upgrade it once it waits, if it does.")
 
 
 def archived_run(run_id: str) -> Refusal:

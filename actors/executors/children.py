@@ -99,7 +99,8 @@ class _Child(OpenCall):
         except Refusal as refusal:
             return Error(refusal)
         if isinstance(record, m.Unrecorded):
-            changed = f"The plan of {self._what} has changed. Restore it, or fork the run"
+            changed = f"The plan of {self._what} has changed. Run `affidavit upgrade FLOW`, "
+            changed += "restore it, or fork the run"
             await diverge(step_pass, None, None, because=changed)
         if not isinstance(record, Record):
             return m.Parked()

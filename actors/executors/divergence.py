@@ -12,7 +12,8 @@ from affidavit.contracts.secrets.details import detail_of
 
 _ADVICE = (
     "Make the step repeat its recorded calls (use ctx.now, ctx.uuid and ctx.random, or a tool's "
-    "identity=) and resume, or fork the run and say which writes to adopt, repeat or set aside"
+    "identity=) and resume. If the code has changed, run `affidavit upgrade FLOW`. Or fork the "
+    "run, and say which writes to adopt, repeat or set aside"
 )
 TEMPORARY_REFUSALS = (
     "payload.unavailable",
@@ -69,7 +70,8 @@ async def divergence(
             refs = {r for side in (made, recorded) if side for r in (side.arguments, side.bound)}
             payloads = {payload.ref: payload.data for payload in step_pass.unsent_payloads}
             payloads |= await store.fetch(key, refs - payloads.keys())
-            because = f"{describe_divergence(made, recorded, payloads)}. {_ADVICE}"
+            because = describe_divergence(made, recorded, payloads)
+            because += "" if step_pass.assignment.policy.trial else f". {_ADVICE}"
         except Refusal as lost:
             because = lost.message
     return m.Diverged((await step_pass.add_payload(detail_of(because), "a difference")).ref)

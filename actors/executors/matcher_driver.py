@@ -186,6 +186,8 @@ class MatcherDriver:
     def code_ended(self) -> None:
         """The step's or tool's code has ended."""
         self.matcher.end()
+        if self.policy.trial:
+            self._step_pass.unsent_events.append(self.matcher.matched())
         self.act()
         self._stop_timer()
         self._wake_callers()

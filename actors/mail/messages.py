@@ -26,7 +26,7 @@ from affidavit.actors.mail.store_messages import (
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
-from affidavit.contracts.names import RunKey
+from affidavit.contracts.names import CHILD_MARK, RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.manifest import StepSpec
 from affidavit.contracts.plans.plan import Plan
@@ -37,6 +37,7 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation, Response, Signal
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.record.waits import NO_TERMS, Terms
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.verdicts.arbitration import Decision
 from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
 from affidavit.storage.protocols import ForwardedRequest
@@ -67,7 +68,8 @@ class Token:
 
     @property
     def run_id(self) -> str:
-        return self.key[1]
+        """The key of an upgrade's trial has more after it."""
+        return self.key[1].partition(CHILD_MARK)[0]
 
 
 @frozen
@@ -202,6 +204,7 @@ class OutOfTime:
 StepEvent: TypeAlias = (
     e.Drawn
     | e.CallsOrdered
+    | e.CallsMatched
     | e.CallGivenUp
     | e.MapFailed
     | e.CallChunks
@@ -289,6 +292,48 @@ class Cancel:
     order: Cancellation
 
 
+@frozen(kw_only=True)
+class Upgrade:
+    """Record the events of a trial, in one commit."""
+
+    tenant: str
+    run_id: str
+    reply: Reply[Record]
+    after: int
+    """How many events the run had when it was tried. With more, the reply is `Outdated`."""
+    events: tuple[e.Event, ...]
+    payloads: tuple[Payload, ...]
+
+
+class Outdated(Refusal):
+    """The run has changed since its trial."""
+
+
+@frozen
+class Tried:
+    refusal: e.Stop | None
+    events: tuple[e.Event, ...] = ()
+    """What to record. There are none if the run needs no upgrade."""
+    payloads: tuple[Payload, ...] = ()
+
+
+@frozen
+class TryUpgrade:
+    """Try a run's open steps under new code, with only reads sent and nothing recorded."""
+
+    reply: Reply[Tried]
+    key: RunKey
+    """The trial's own: the run's id, `CHILD_MARK`, and something unique."""
+    events: tuple[tuple[e.Event, int], ...]
+    program: Program
+    admission: e.Admission
+    origin: Ref | None
+    payloads: tuple[Payload, ...]
+    """The new plan and origin, and every plan that the run has had."""
+    by: str
+    context: Snapshot[Context]
+
+
 def forwarded(forwarded: ForwardedRequest, reply: Reply[Record]) -> Respond | Cancel:
     """The planner's form of an answer or a cancellation that came from another runtime."""
     tenant, run_id, order = forwarded.tenant, forwarded.run_id, forwarded.order
@@ -323,7 +368,7 @@ class Shutdown:
     reply: Reply[None]
 
 
-HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel | AppendRecord
+HostRequest: TypeAlias = Start | Resume | Wait | Respond | Cancel | Upgrade | AppendRecord
 
 
 # To the planner, from the other actors and its own tasks
@@ -605,7 +650,15 @@ class FromPass:
 
 
 ToPlanner: TypeAlias = (
-    HostRequest | Shutdown | WaitDue | AboutStore | FromPass | FromStep | AboutCalls | FromVerifier
+    HostRequest
+    | WaitDue
+    | TryUpgrade
+    | Shutdown
+    | AboutStore
+    | FromPass
+    | FromStep
+    | AboutCalls
+    | FromVerifier
 )
 
 

@@ -17,6 +17,7 @@ from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.sessions import use_session
 from affidavit.actors.planner.sleepers import Sleepers, is_sleep
 from affidavit.actors.planner.state import StepSlots
+from affidavit.actors.planner.trials import Trial
 from affidavit.actors.planner.turns import Turns
 from affidavit.actors.settings import Settings
 from affidavit.actors.store_access import StoreAccess
@@ -24,7 +25,7 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.record.chain import fold_run, read_events
-from affidavit.contracts.record.events import Event, RunStarted
+from affidavit.contracts.record.events import Event, FlowUpgraded, RunStarted
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
@@ -94,7 +95,7 @@ class Planner:
     def _from_pass(self, sent: m.FromPass) -> None:
         key = sent.token.key
         if sent.payloads and (run := self._runs.get(key)):
-            self._outbox.offer(key, sent.payloads)
+            run.log.outbox.offer(key, sent.payloads)
             if run.scheduler and (by := run.scheduler.run.passes.get(sent.token)):
                 by.keep_for_guards(sent.payloads)
         if sent.events and (scheduler := self._scheduler(key)):
@@ -139,12 +140,24 @@ class Planner:
             self._changing(message.key).cannot_verify(message)
 
     def _offer_payloads(self, message: m.OfferPayloads) -> None:
-        if message.key in self._runs:
-            self._outbox.offer(message.key, message.payloads)
+        if run := self._runs.get(message.key):
+            run.log.outbox.offer(message.key, message.payloads)
 
     def _ask_store(self, message: m.AskStore) -> None:
-        self._outbox.recorder.append(message.request)
-        self._outbox.stalls.note(message.key, message.request.reply)
+        request, run = message.request, self._runs.get(message.key)
+        if isinstance(run, Trial) and isinstance(request, sm.Fetch):
+            request = run.fetch(request, self._tasks)
+        self._outbox.recorder.append(request)
+        self._outbox.stalls.note(message.key, request.reply)
+
+    def _try_upgrade(self, message: m.TryUpgrade) -> None:
+        if self._closing:
+            return message.reply.fail(closed_runtime())
+        trial = self._runs[message.key] = Trial(
+            message, self._outbox, self._settings, self._slots, self._check_ids, self._changing
+        )
+        self._changing(message.key)
+        trial.start()
 
     def _pass_on(self, message: m.PassOn) -> None:
         self._outbox.recorder.append(message.request)
@@ -188,8 +201,9 @@ class Planner:
                     self._turns.follow(run)
                 if run.idle:
                     self._runs.pop(key).release()
-                    self._outbox.recorder.append(m.CloseChain(key))
-                    self._outbox.recorder.append(sm.Release(key))
+                    if not isinstance(run, Trial):
+                        self._outbox.recorder.append(m.CloseChain(key))
+                        self._outbox.recorder.append(sm.Release(key))
             self._changed.clear()
             while self._has_room() and (
                 due := self._turns.start_next() or self._sleepers.start_next()
@@ -261,6 +275,8 @@ class Planner:
                     run.wait(request.reply)
                 case m.Respond():
                     run.respond(request)
+                case m.Upgrade():
+                    run.upgrade(request)
                 case m.Cancel():
                     run.cancel(request, self._settings.grace_seconds)
         except Refusal as refusal:
@@ -313,7 +329,9 @@ class Planner:
             loading.stored = await reply.wait()
             events = loading.events = read_events(loading.stored.entries)
             if events and isinstance(first := events[0][0], RunStarted):
-                data = (await self._store.fetch(key, [first.flow.plan]))[first.flow.plan]
+                later = (u for u, _ in events if isinstance(u, FlowUpgraded) and not u.flow)
+                ref = [first.flow, *(upgrade.admission for upgrade in later)][-1].plan
+                data = (await self._store.fetch(key, [ref]))[ref]
                 loading.plan = None if data == ERASED else read_plan(data)
         except Refusal as refusal:
             loading.refusal = refusal
@@ -379,6 +397,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     m.StoreStalled: Planner._store_stalled,
     m.RunLoaded: Planner._take_over,
     m.TurnAnswered: Planner._turn_answered,
+    m.TryUpgrade: Planner._try_upgrade,
     m.Shutdown: Planner._shut_down,
 }
 """What the planner does with each of `m.ToPlanner`."""

@@ -40,7 +40,10 @@ class Children:
         recorded = fold.flows.get(message.path)
         if problems := _problems(fold, caller, message.program):
             message.reply.fail(Refusal.of(problems))
-        elif recorded and recorded.admission.fingerprint != message.admission.fingerprint:
+        elif (
+            recorded
+            and fold.admission_of(message.path).fingerprint != message.admission.fingerprint
+        ):
             message.reply.send(m.Unrecorded())
         elif running := self._run.frames.get(message.path):
             running.waiters.append(message)

@@ -24,7 +24,8 @@ def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | 
         raise Refusal(
             "plan.changed",
             f"The plan has changed since run {message.run_id} began.{lines}\n"
-            "Go back to the flow that it began with, or fork the run to go on with this one.",
+            "Move it to this plan with `affidavit upgrade FLOW` (`runtime.upgrade`), go back to "
+            "the flow that it had, or fork it.",
         )
     if other := [name for name, equal in same.items() if not equal]:
         raise Refusal(
@@ -47,6 +48,6 @@ def check_simulators(was: e.RunStarted, message: m.Start | m.Resume) -> None:
 def changed_plan_warnings(was: e.RunStarted, plan: Plan) -> list[e.Warned]:
     summary = (
         f"A host could not resume this run, because its plan ({plan.fingerprint[:12]}) is another. "
-        "Resume it with the flow that it began with, or fork it."
+        "Run `affidavit upgrade FLOW`, resume it with the flow that it had, or fork it."
     )
     return [] if was.flow.fingerprint == plan.fingerprint else [e.Warned("plan.changed", summary)]

@@ -87,6 +87,7 @@ class InheritedCalls:
             failed_items=tuple(each for each in fold.failed_items.items() if within(each[0], step)),
             order=fold.order(step),
             format=fold.started.format,
+            replies_bind_from=fold.upgrades.at if fold.steps[step].started.judge else 0,
         )
         return NO_HISTORY if history == NO_HISTORY else history
 
@@ -128,17 +129,27 @@ class InheritedCalls:
     ) -> tuple[tuple[e.CallInherited, ...], frozenset[str]]:
         """In a fork, the parent's writes in other steps that this step could repeat.
 
+        After an upgrade, likewise those of finished steps which may have moved to this one.
         Also gives the ids of those that the step which made them will no longer ask for.
         """
+        fold = self._fold
+        moved = tuple(
+            e.CallInherited(fold.calls[call])
+            for upgrade in fold.upgrades.events
+            for to, call in upgrade.moved
+            if within(step, to)
+        )
         if self._source or not self._index.writes:
-            return (), _NO_IDS
+            return moved, _NO_IDS
         calls = tuple(
             each
             for each in self._found(self._index.writes)
             if each.state.call.tool in tools and not within(each.state.call.step, step)
         )
         writes = (each.state.call for each in calls)
-        return calls, frozenset(call.id for call in writes if self._is_unowned(call, frames))
+        return calls + moved, frozenset(
+            call.id for call in writes if self._is_unowned(call, frames)
+        )
 
     def _found(self, ids: Iterable[str]) -> tuple[e.CallInherited, ...]:
         calls = (self._calls[call_id] for call_id in ids if call_id in self._calls)

@@ -192,6 +192,13 @@ class RunLog:
                 if request not in needed:
                     self.withdraw(request, Withdrawal.ENDED)
 
+    def emit_at_once(self, events: Iterable[e.Event]) -> None:
+        """Exactly these, and all at one moment, so that they take up no `seconds`."""
+        now_us = self.now_us()
+        for event in events:
+            self.fold.apply(event, now_us)
+            self.outbox.happened(self.fold.key, event, now_us)
+
     def note(self, notices: Iterable[m.StepEvent]) -> None:
         """Emit those that are not on record yet, since a later pass would repeat them."""
         for notice in notices:

@@ -35,7 +35,7 @@ from affidavit.contracts.record.calls import lease_left_seconds
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import Refusal, running_run
 from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
 from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status, Withdrawal
@@ -195,6 +195,17 @@ class OwnedRun:
             record_signal(self.log, signal, message.payloads, is_ending=self._deciding)
             if self.scheduler is not None:
                 self.scheduler.wake_due()
+        self.report(message.reply)
+
+    def upgrade(self, message: m.Upgrade) -> None:
+        """Record what a trial found, unless the run has changed since."""
+        if not self.idle:
+            raise running_run(self.fold.run_id)
+        if self.fold.seq != message.after:
+            raise m.Outdated("run.busy", f"Run {self.fold.run_id} has changed since its trial.")
+        self.log.outbox.offer(self.fold.key, message.payloads)
+        self.log.emit_at_once(message.events)
+        self._plan = None  # It is read again with the run.
         self.report(message.reply)
 
     def cancel(self, message: m.Cancel, grace_seconds: float) -> None:

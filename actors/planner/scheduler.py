@@ -20,10 +20,12 @@ from affidavit.contracts.names import ROOT, join, within
 from affidavit.contracts.plans.determinism import Violation
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.plans.schedule import (
+    CheckWork,
     Graph,
     Schedule,
     StepWork,
     Work,
+    checks_first,
     graph_of,
     observed_work,
 )
@@ -95,8 +97,7 @@ class Scheduler:
             values += (given.name for given in self.fold.started.flow.inputs)
             graph = Graph(dict.fromkeys(observed_work(program.plan, steps, values), 0), {})
         else:
-            checked = Guarantee.CHECKS not in self.fold.started.drops
-            graph = _graph(program, self.run.source is None, checked)
+            graph = self.graph_for(path, program)
         schedule = Schedule(graph)
         frame = self.run.frames[path] = FlowFrame(path, program, context, schedule, caller)
         if caller is not None and child is not None:
@@ -106,6 +107,22 @@ class Scheduler:
         if Guarantee.GUARDS not in self.fold.started.drops:
             frame.guards = _guards_by_tool(program)
         self.advance(frame, schedule.first())
+
+    def graph_for(self, path: str, program: Program) -> Graph:
+        fold = self.fold
+        graph = _graph(program, self.run.source is None, Guarantee.CHECKS not in fold.started.drops)
+        if not (upgrades := fold.upgrades.of(path)):
+            return graph
+        rechecks = {rule for upgrade in upgrades for rule in upgrade.rechecks}
+        finished = {name for name, step in fold.steps_of(path).items() if step.finished}
+
+        def is_new(work: Work) -> bool:
+            spec = work.spec if isinstance(work, CheckWork) else work.judge
+            return (spec is not None and spec.name in rechecks) or not findings_so_far(
+                work, fold, path
+            )
+
+        return checks_first(graph, lambda work: work.spec.id in finished, is_new)
 
     def advance(self, frame: FlowFrame, ready: list[Work]) -> None:
         """Start what is ready, passing over what the record already holds."""

@@ -187,6 +187,8 @@ class ActiveRun:
     drift: tuple[str, ...]
     simulators: m.Simulators
     divergence_seconds: float
+    trial_deadline: Deadline | None = None
+    """In an upgrade's trial, it takes the place of every `seconds` budget."""
     frames: dict[str, FlowFrame] = field(factory=dict)
     passes: dict[m.Token, ActivePass] = field(factory=dict)
     session_length: int = 0
@@ -203,7 +205,7 @@ class ActiveRun:
 
     def deadline(self, path: str) -> Deadline:
         """When the nearest `seconds` budget around `path` runs out. A replay has none."""
-        return self.log.deadline(path) if self.source is None else Deadline()
+        return self.trial_deadline or (Deadline() if self.source else self.log.deadline(path))
 
     def values(self, frame: FlowFrame, names: Iterable[str]) -> tuple[tuple[str, Ref], ...]:
         """References to those of a flow's outputs and inputs that exist."""

@@ -100,6 +100,8 @@ class Steps:
             of_calls = [port.name for port in spec.takes if port.type == "af.Calls"]
             calls = self._checks.calls(frame, of_calls)
             visibility = self._run.visibility(frame, work.sources, calls)
+        if state is not None:  # An upgrade can't bring into view the calls that it has made.
+            visibility = Visibility.narrowest(visibility, state.started.visibility)
         if frame.caller is not None:
             visibility = Visibility.narrowest(visibility, frame.caller.token.visibility)
         self._log.emit(
@@ -166,7 +168,8 @@ class Steps:
         """How the executors are to match the pass's calls against the record."""
         source = self._run.source
         if source is None:
-            return _sending(attempt, self._fold.started.repeats)
+            policy, pairs = _sending(attempt, self._fold.started.repeats), self._fold.upgrades.pairs
+            return evolve(policy, pairs=pairs) if pairs else policy
         recorded = source.steps.get(step)
         products = source.products.items() if was_cut(recorded) else ()
         return MatchPolicy(
@@ -175,6 +178,7 @@ class Steps:
             ),
             attempt=recorded.started.attempt if recorded else 1,
             sends=False,
+            pairs=source.upgrades.pairs,
             fresh=frozenset(self._fold.started.fresh),
             was_cut=was_cut(recorded),
             paced=step in self._paced,

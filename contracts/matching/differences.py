@@ -47,6 +47,8 @@ def describe_divergence(
         return f"{where} the call to {call.tool} is not in the record"
     if made is None:
         return f"{where} the recorded call to {call.tool} ({recorded.id[:8]}) was not made"
+    if made is recorded:
+        return f"{where} the call to {made.tool} is in the record, but at another place"
     # Another step's arguments are never quoted, since that step may be more hidden.
     if (made.step, made.tool) == (recorded.step, recorded.tool) and (
         found := first_difference(*map(loads, _values(recorded, made, payloads)))

@@ -16,6 +16,7 @@ from affidavit.contracts.record.calls import NO_ORDER, enclosing_calls, may_have
 from affidavit.contracts.record.events import (
     Call,
     CallInherited,
+    CallsMatched,
     CallsOrdered,
     CallState,
     Drawn,
@@ -33,7 +34,9 @@ _FAILURES = (CallStatus.FAILED, CallStatus.DENIED)
 
 @frozen
 class Inheritance:
-    events: tuple[CallInherited | CallsOrdered | Drawn | SecretUsed | SignalSent, ...]
+    events: tuple[
+        CallInherited | CallsMatched | CallsOrdered | Drawn | SecretUsed | SignalSent, ...
+    ]
     repeats: tuple[tuple[str, str], ...]
     children: tuple[str, ...]
 
@@ -77,8 +80,10 @@ def inheritance(
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})
     secrets = map(SecretUsed, parent.secrets)
     orders = _orders(parent, [inherited_call.state for inherited_call in calls])
+    pairs = tuple(parent.upgrades.pairs.items())
+    paired = [CallsMatched(pairs=pairs)] if pairs else []
     return Inheritance(
-        (*calls, *orders, *clock, *secrets, *parent.signals),
+        (*calls, *paired, *orders, *clock, *secrets, *parent.signals),
         tuple(repeats.items()),
         tuple(children),
     )

@@ -1,6 +1,7 @@
 """What a matcher is given: the recorded calls of a step or tool, and the policy of this pass."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 
 from attrs import define, frozen
 
@@ -22,6 +23,8 @@ class History:
     """The path of each map item that failed, with the sequence number at which its map raised."""
     order: Order = NO_ORDER
     format: int = FORMAT
+    replies_bind_from: int = 0
+    """Model calls before this sequence number may be left out: they are an upgraded judge's."""
 
 
 NO_HISTORY = History()
@@ -64,7 +67,8 @@ def recorded_calls(history: History, *, inherited_bind: bool) -> Iterable[Record
         )
         yield RecordedCall(inherited_call.state, inherited_call, binding and inherited_bind)
     for state in history.calls:
-        yield RecordedCall(state, None, is_binding(state))
+        is_excused = is_paid_for(state) and state.opened < history.replies_bind_from
+        yield RecordedCall(state, None, is_binding(state) and not is_excused)
 
 
 def is_own(path: str, root: str) -> bool:
@@ -95,6 +99,12 @@ class MatchPolicy:
 
     It shows whether a write that the record lacks was reached only because answers came at once.
     """
+    pairs: Mapping[str, str] = MappingProxyType({})
+    """The model calls that upgrades have paired with recorded ones."""
+    trial: bool = False
+    """An upgrade is trying the code. Only reads are sent, and changed model calls are paired."""
+    owed: frozenset[str] | None = None
+    """What a trial looks for. Once all of it has been asked for, no more reads are sent."""
 
 
 ANOTHER_ATTEMPT = 0

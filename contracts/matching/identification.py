@@ -3,19 +3,23 @@
 from functools import cached_property
 from typing import Literal
 
+from attrs import evolve
+
 from affidavit.contracts.matching.failures import RecordedOutcomes
 from affidavit.contracts.matching.forks import MovedWrites
 from affidavit.contracts.matching.history import (
     History,
     MatchPolicy,
 )
-from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall
+from affidavit.contracts.matching.incoming import MAIN, Action, EndPass, IncomingCall
+from affidavit.contracts.matching.pairing import Pairing
 from affidavit.contracts.matching.receivers import Ambiguity, Receivers
 from affidavit.contracts.matching.recorded_calls import RecordedCalls
 from affidavit.contracts.matching.sequencer import Sequencer
 from affidavit.contracts.names import branch_path, lineage
 from affidavit.contracts.record.calls import call_id, same_bound
-from affidavit.contracts.record.events import Call
+from affidavit.contracts.record.events import Call, CallsMatched
+from affidavit.contracts.vocabulary import Effect
 
 
 class CallIdentifier:
@@ -42,6 +46,19 @@ class CallIdentifier:
         order, calls = self._history.order, (r.state.call for r in self._recorded_at_first)
         return Receivers(calls, (*order.turns, *order.earlier))
 
+    @cached_property
+    def _pairing(self) -> Pairing:
+        return Pairing(self._policy, self._history, self._record.calls)
+
+    @cached_property
+    def _asked(self) -> dict[str, None]:
+        """In a trial, the recorded calls that were asked for, even if the pass then stopped."""
+        return {}
+
+    def matched(self) -> CallsMatched:
+        """What a trial has found."""
+        return CallsMatched(tuple(self._asked), tuple(self._pairing.found.items()))
+
     def identify(
         self, incoming: IncomingCall, *, waited: bool
     ) -> EndPass | Literal[Ambiguity.FOR_NOW] | None:
@@ -56,6 +73,8 @@ class CallIdentifier:
         if stop := self._find_record(incoming):
             return stop
         self._sequencer.take_slot(incoming)
+        if self._policy.trial and (stop := self._note_in_trial(incoming)):
+            return stop
         if incoming.slot is None and self._sequencer.head is not None and self._policy.sends:
             self._note_departure(incoming)
         return None
@@ -79,12 +98,19 @@ class CallIdentifier:
         )
 
     def _find_record(self, incoming: IncomingCall) -> EndPass | None:
+        call, is_paired = incoming.call, False
+        if call and call.effect is Effect.MODEL and (self._policy.pairs or self._policy.trial):
+            key = self._pairing.id_for(call, in_sequence=incoming.caller in (MAIN, incoming.path))
+            if key is None:
+                return EndPass(Action.DIVERGE, call)
+            incoming.key, incoming.call = key, evolve(call, id=key)
+            is_paired = self._pairing.is_paired(call)
         recorded = (
             None if incoming.tool in self._policy.fresh else self._record.calls.get(incoming.key)
         )
         if recorded is None:
             return None
-        if incoming.call and not same_bound(recorded.state.call, incoming.call):
+        if call and not (is_paired or same_bound(recorded.state.call, call)):
             if recorded.inherited is None or not self._policy.sends:
                 return EndPass(Action.DIVERGE, recorded.state.call)
             self._sequencer.skip_call(incoming.key)
@@ -95,6 +121,20 @@ class CallIdentifier:
             self._outcomes.answers_again(recorded, later_maps),
         )
         self._moved.claim(incoming.key)
+        return None
+
+    def _note_in_trial(self, incoming: IncomingCall) -> EndPass | None:
+        """New code is expected to differ, so a trial doesn't wait to see whether it does."""
+        if incoming.recorded or incoming.slot:
+            self._asked[incoming.key] = None
+        elif incoming.effect is Effect.READ and self._sequencer.required_turns:
+            self._sequencer.make_advisory()
+        elif incoming.effect is Effect.WRITE and (
+            slot := self._sequencer.replaced_by(incoming, in_any_task=False)
+        ):
+            recorded = self._record.calls[slot.ask.key]
+            if slot.ask.key in (self._policy.owed or ()):
+                return EndPass(Action.DIVERGE, recorded.state.call)
         return None
 
     def _note_departure(self, incoming: IncomingCall) -> None:

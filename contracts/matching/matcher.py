@@ -28,7 +28,7 @@ from affidavit.contracts.matching.sequencer import Sequencer, TurnLog
 from affidavit.contracts.names import MAP_SEGMENT, parent
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.calls import may_have_written
-from affidavit.contracts.record.events import Call, CallState, Turn
+from affidavit.contracts.record.events import Call, CallsMatched, CallState, Turn
 from affidavit.contracts.vocabulary import CallStatus, Effect
 
 
@@ -155,6 +155,13 @@ class Matcher:
 
     def skipped(self) -> tuple[str, ...]:
         return self._record.skipped()
+
+    def matched(self) -> CallsMatched:
+        return self._identifier.matched()
+
+    def may_send(self, incoming: IncomingCall) -> bool:
+        """A trial sends only reads, and only while they may lead to more of its record."""
+        return not self._policy.trial or self._record.is_read_for(self._policy.owed, incoming)
 
     def take_turns(self, *, ended: bool = False) -> tuple[int, tuple[Turn, ...]] | None:
         """What the record lacks of this pass's order. `ended` says that its attempt is over."""

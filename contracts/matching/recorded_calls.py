@@ -160,6 +160,20 @@ class RecordedCalls:
             found.setdefault((call.path, call.arguments), []).append(recorded)
         return found
 
+    def is_read_for(self, owed: frozenset[str] | None, incoming: IncomingCall) -> bool:
+        """Whether it has no effect of its own, and something `owed` may come in it or after it."""
+        was = incoming.recorded.state.call.effect if incoming.recorded else incoming.effect
+        if incoming.effect is None or {was, incoming.effect} != {Effect.READ}:
+            return incoming.effect is None
+        if owed is None or incoming.key in owed:
+            return True
+        return any(
+            not self.calls[key].asked
+            if key in self.calls
+            else key != self._root and key in self.paths
+            for key in owed
+        )
+
     def skipped(self) -> tuple[str, ...]:
         return tuple(key for key, r in self.calls.items() if not r.asked and r.inherited is None)
 

@@ -1,6 +1,6 @@
 """What must be done before each step or check of a plan may start."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
 from types import MappingProxyType
 from typing import TypeAlias
@@ -53,6 +53,17 @@ class Graph:
     prerequisites: Mapping[Work, int]
     followers: Mapping[Work, tuple[Work, ...]]
 
+    @classmethod
+    def of(cls, needs: Mapping[Work, list[Work]]) -> "Graph":
+        followers: dict[Work, list[Work]] = {work: [] for work in needs}
+        for work, before in needs.items():
+            for earlier in before:
+                followers[earlier].append(work)
+        return cls(
+            MappingProxyType({work: len(before) for work, before in needs.items()}),
+            MappingProxyType({work: tuple(after) for work, after in followers.items()}),
+        )
+
 
 def graph_of(plan: Plan, *, gated: bool = True, checked: bool = True) -> Graph:
     """Without `gated`, steps don't wait for checks: a replay follows the record instead."""
@@ -75,14 +86,25 @@ def graph_of(plan: Plan, *, gated: bool = True, checked: bool = True) -> Graph:
         _add_gates(
             plan, steps, {check: spec for check, spec in checks.items() if spec.blocking}, needs
         )
-    followers: dict[Work, list[Work]] = {work: [] for work in needs}
-    for work, before in needs.items():
-        for earlier in before:
-            followers[earlier].append(work)
-    return Graph(
-        MappingProxyType({work: len(before) for work, before in needs.items()}),
-        MappingProxyType({work: tuple(after) for work, after in followers.items()}),
-    )
+    return Graph.of(needs)
+
+
+def checks_first(
+    graph: Graph, is_finished: Callable[[StepWork], bool], is_new: Callable[[Work], bool]
+) -> Graph:
+    """After an upgrade, every unfinished step waits for the new checks of the finished ones."""
+    needs: dict[Work, list[Work]] = {work: [] for work in graph.prerequisites}
+    for work, followers in graph.followers.items():
+        for follower in followers:
+            needs[follower].append(work)
+    steps = [work for work in needs if isinstance(work, StepWork) and work.judge is None]
+    unfinished = {work for work in steps if not is_finished(work)}
+    checks = needs.keys() - set(steps)
+    due = [w for w in needs if w in checks and unfinished.isdisjoint(needs[w]) and is_new(w)]
+    needs.update((check, []) for check in due)
+    for work in unfinished:
+        needs[work] += due
+    return Graph.of(needs)
 
 
 def check_work(spec: CheckSpec) -> Work:

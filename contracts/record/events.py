@@ -289,6 +289,35 @@ class FlowStopped:
 
 
 @frozen
+class FlowUpgraded:
+    """The flow goes on under another plan. A child that has ended keeps its result and its plan."""
+
+    kind: ClassVar = "flow.upgraded"
+    flow: str
+    admission: Admission
+    by: str
+    origin: Ref | None = None
+    changes: Ref | None = None
+    """An object like a stop's `detail`, which says how the plans differ."""
+    rechecks: tuple[str, ...] = ()
+    """The rules that are new, changed or gone. What was found or decided on them is void."""
+    budgets: tuple[tuple[str, Budget | None], ...] = ()
+    """Those that change, by their owner's path."""
+    moved: tuple[tuple[str, str], ...] = ()
+    """Steps, each with the id of another step's write which it must not repeat."""
+
+
+@frozen
+class CallsMatched:
+    """How the new code of an upgrade met the recorded calls of a step or tool."""
+
+    kind: ClassVar = "calls.matched"
+    asked: tuple[str, ...] = ()
+    pairs: tuple[tuple[str, str], ...] = ()
+    """Model calls that have changed, each with the id of the one whose reply it takes."""
+
+
+@frozen
 class ChildStarted:
     kind: ClassVar = "child.started"
     flow: str
@@ -706,6 +735,8 @@ Event: TypeAlias = (
     | RunSealed
     | Warned
     | FlowStopped
+    | FlowUpgraded
+    | CallsMatched
     | ChildStarted
     | ChildEnded
     | StepStarted

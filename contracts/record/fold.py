@@ -9,8 +9,10 @@ from attrs import evolve
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.names import (
     CALL_SEGMENT,
+    JUDGE_SEGMENT,
     RECONCILE_SEGMENT,
     ROOT,
+    join,
     last_segment,
     lineage,
     parent,
@@ -32,6 +34,7 @@ from affidavit.contracts.record.state import (
     pending_requests,
 )
 from affidavit.contracts.record.transitions import IllegalEvent
+from affidavit.contracts.record.upgrades import NO_UPGRADES
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Mode,
@@ -70,48 +73,12 @@ class Fold:
     """A run's state so far. `apply` takes the next event, and `freeze` gives a `Record` of it."""
 
     __slots__ = (
-        "_about",
-        "_asked",
-        "_calls_of",
-        "_changed_under",
-        "_draw_counts",
-        "_entered",
-        "_first_asked",
-        "_inner",
-        "_inside",
-        "_orders",
-        "_overtaken",
-        "_waits",
-        "accounts",
-        "active_us",
-        "at_us",
-        "calls",
-        "divergence",
-        "draws",
-        "due_us",
-        "failed_items",
-        "finalized",
-        "findings",
-        "flows",
-        "idle",
-        "inherited",
-        "judged",
-        "key",
-        "noted",
-        "products",
-        "requests",
-        "run_id",
-        "sealed",
-        "secrets",
-        "seq",
-        "signals",
-        "started",
-        "status",
-        "steps",
-        "tenant",
-        "unclosed",
-        "unknown_writes",
-        "unreceived",
+        "_about", "_asked", "_calls_of", "_changed_under", "_draw_counts", "_entered",
+        "_first_asked", "_inner", "_inside", "_orders", "_overtaken", "_waits", "accounts",
+        "active_us", "at_us", "calls", "divergence", "draws", "due_us", "failed_items", "finalized",
+        "findings", "flows", "idle", "inherited", "judged", "key", "noted", "products", "requests",
+        "run_id", "sealed", "secrets", "seq", "signals", "started", "status", "steps", "tenant",
+        "unclosed", "unknown_writes", "unreceived", "upgrades",
     )  # fmt: skip
 
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
@@ -138,6 +105,7 @@ class Fold:
         self.noted: dict[e.Event, None] = {}
         self.secrets: list[str] = []
         self.judged: e.Judged | None = None
+        self.upgrades = NO_UPGRADES
         self._draw_counts: dict[tuple[str, str], int] = _EMPTY
         self.requests: dict[str, RequestState] = _EMPTY
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget)}
@@ -234,6 +202,10 @@ class Fold:
                 self._withdraw(event)
             case e.SignalSent():
                 self._keep_signal(event)
+            case e.FlowUpgraded():
+                self._upgrade(event)
+            case e.CallsMatched() if event.pairs:
+                self.upgrades = self.upgrades.with_pairs(event)
             case e.ChildStarted():
                 self._start_child(event)
             case e.ChildEnded():
@@ -287,6 +259,11 @@ class Fold:
         """The child flows beneath a step, each with the sequence number of its start."""
         paths = (account.path for account in self.accounts_under(step))
         return tuple((path, self.flows[path].opened) for path in paths if path in self.flows)
+
+    def admission_of(self, flow: str) -> e.Admission:
+        """The plan that a flow's code must have. A child may have ended under an older one."""
+        upgrades = self.upgrades.of(flow)
+        return upgrades[-1].admission if upgrades else self.flows[flow].admission
 
     def visibility_of(self, states: Iterable[CallState]) -> Visibility:
         """That of the most hidden step among those that made the calls."""
@@ -342,6 +319,7 @@ class Fold:
             workers=tuple([event for event in noted if isinstance(event, e.WorkerUsed)]),
             problems=self.finalized.problems if self.finalized else (),
             judged=self.judged,
+            upgrades=self.upgrades,
             secrets=tuple(self.secrets),
             flows=MappingProxyType({p: self.flows[p] for p in accounts if p in self.flows}),
             steps=MappingProxyType({p: self.steps[p] for p in accounts if p in self.steps}),
@@ -392,7 +370,8 @@ class Fold:
             self.steps[path] = StepState(event, _STEP_RUNNING, self.at_us, self.seq)
         else:
             account = self.accounts[path]
-            self.steps[path] = before._replace(started=event, status=_STEP_RUNNING)
+            opened = self.seq if self._has_new_source(event, before) else before.opened
+            self.steps[path] = before._replace(started=event, status=_STEP_RUNNING, opened=opened)
             if event.attempt > before.started.attempt:
                 for call_id in self._calls_of.get(path, ()):
                     self.calls[call_id] = calls.for_next_attempt(self.calls[call_id])
@@ -401,6 +380,12 @@ class Fold:
         account.active_since = self.active_us
         if flow.active_since is None:
             flow.active_since = self.active_us
+
+    def _has_new_source(self, event: e.StepStarted, before: StepState) -> bool:
+        """Whether an upgrade has made it depend on a step that finished after it first began."""
+        sources = (self.steps.get(join(parent(event.step), name)) for name in event.sources)
+        was_upgraded = self.upgrades.at > before.opened
+        return was_upgraded and any(step and step.closed > before.opened for step in sources)
 
     def _end_step(self, event: e.StepFinished | e.StepFailed | e.StepSuspended) -> StepState:
         """Stop the step's clocks, and give its state as it was."""
@@ -625,6 +610,36 @@ class Fold:
                 if step.status is StepStatus.FAILED:
                     self.steps[account.path] = step._replace(status=StepStatus.RETRYING)
         self.accounts[path].active_since = self.active_us
+
+    def _upgrade(self, event: e.FlowUpgraded) -> None:
+        path, flow = event.flow, self.flows[event.flow]
+        self.upgrades = self.upgrades.with_event(event, flow.admission, self.seq)
+        if flow.status is not None:
+            return
+        self.flows[path] = evolve(flow, admission=event.admission)
+        if path == ROOT:
+            self.started = evolve(self.started, flow=event.admission, origin=event.origin)
+        for owner, budget in event.budgets:
+            self.accounts[owner].set_budget(budget)
+        void = {
+            found
+            for rule in event.rechecks
+            for found in self.findings_about(path, rule)
+            if found.engine == "check"
+        }
+        if void:
+            self.findings[path] = [found for found in self.findings[path] if found not in void]
+            for about in {(path, found.rule) for found in void}:
+                self._about[about] = [found for found in self._about[about] if found not in void]
+        for key, state in self.requests.items():
+            if state.request.account == path and state.request.rule in event.rechecks:
+                self.requests[key] = evolve(state, superseded=True)
+        # A judge begins a new attempt, unless it has given a finding that still holds.
+        rejudged = {join(path, JUDGE_SEGMENT + rule) for rule in event.rechecks}
+        for account in self._inner.get(path, ()):
+            step = self.steps[account.path]
+            if step.started.judge and (account.path in rejudged or not step.finished):
+                self.steps[account.path] = step._replace(status=StepStatus.RETRYING, finished=None)
 
     def _end_flow(self, path: str, status: Status, stop: e.Stop | None) -> None:
         was = self.flows[path]

@@ -31,6 +31,7 @@ from affidavit.contracts.record.events import (
     WorkerUsed,
 )
 from affidavit.contracts.record.ledger import Amounts
+from affidavit.contracts.record.upgrades import Upgrades
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Effect,
@@ -102,6 +103,8 @@ class RequestState:
     answer: RequestAnswered | None = None
     answered_us: int = 0
     withdrawn: Withdrawal | None = None
+    superseded: bool = False
+    """An upgrade has changed the rule that was escalated, so the answer clears nothing."""
 
 
 @frozen(kw_only=True)
@@ -143,6 +146,14 @@ class Record:
     """Received or not, in the order sent."""
     due_us: int | None = None
     """If it is paused, when it can go on with no one's help."""
+    upgrades: Upgrades
+    """After one, `started` has the new plan and origin."""
+
+    @property
+    def plans(self) -> set[Ref]:
+        """All that its flows have, or have had."""
+        had = (*self.upgrades.replaced, *(event.admission for event in self.upgrades.events))
+        return {each.plan for each in (*had, *(flow.admission for flow in self.flows.values()))}
 
     @property
     def key(self) -> RunKey:

@@ -19,7 +19,7 @@ from affidavit.contracts.vocabulary import CallStatus, StepStatus
 
 def refs_of_trace(record: Record, flow: str = ROOT) -> set[Ref]:
     refs: set[Ref | None] = {given.value for given in record.flows[flow].admission.inputs}
-    refs |= {record.started.origin, *(state.admission.plan for state in record.flows.values())}
+    refs |= {record.started.origin, *record.plans}
     refs |= {p.event.value for p in record.products.values() if isinstance(p.event, ArtifactMade)}
     refs |= {ref for step in record.steps.values() for ref in (step.error, step.output)}
     for state in record.calls.values():

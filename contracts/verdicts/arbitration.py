@@ -67,7 +67,7 @@ def acts_at_once(finding: Found, policy: Policy) -> bool:
 def is_cleared(requests: Iterable[RequestState], flow: str, rule: str) -> bool:
     """Whether a person has let an escalated finding pass."""
     return any(
-        state.answer is not None and state.answer.granted
+        state.answer is not None and state.answer.granted and not state.superseded
         for state in requests
         if state.request.rule == rule and state.request.account == flow
     )

@@ -178,6 +178,16 @@ def resume() -> None:
     """Go on with a waiting or interrupted run."""
 
 
+@_command("upgrade", "upgrades")
+@click.argument("target", metavar="FLOW")
+@click.option("--run", "runs", metavar="RUN", multiple=True, help="Only this run. Default: all.")
+@click.option("--check", is_flag=True, help="Say what would happen, and record nothing.")
+@by_option
+@backend_option
+def upgrade() -> None:
+    """Move a flow's open runs to its new code."""
+
+
 @_command("fork", "recovery")
 @run_argument
 @flow_option

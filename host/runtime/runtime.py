@@ -51,6 +51,7 @@ from affidavit.runtime import (
     runs,
     sessions,
     signals,
+    upgrades,
 )
 from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
@@ -160,6 +161,23 @@ class Runtime:
         return await runs.resume_all(
             open_runs, flows, resume, moment(self._system.settings.now_us())
         )
+
+    async def upgrade(
+        self,
+        flow: Flow,
+        *,
+        by: str,
+        run_ids: Iterable[str] | None = None,
+        check: bool = False,
+        tenant: str | None = None,
+    ) -> dict[str, Refusal | None]:
+        """Move the flow's open runs to this code. Each id maps to `None`, or to a refusal.
+
+        Only reads are sent. With `check`, nothing is recorded. A run is moved whole or not at all,
+        so after a cancellation or a crash, call it again.
+        """
+        reader = self._reader(tenant, to_write=not check)
+        return await upgrades.upgrade(self._system, reader, flow, by, run_ids, check=check)
 
     async def fork(
         self,

@@ -81,6 +81,7 @@ class SyncRuntime:
     resume = _blocking(Runtime.resume)
     start_resume = _blocking(Runtime.start_resume)
     resume_all = _blocking(Runtime.resume_all)
+    upgrade = _blocking(Runtime.upgrade)
     fork = _blocking(Runtime.fork)
     cancel = _blocking(Runtime.cancel)
     get = _blocking(Runtime.get)

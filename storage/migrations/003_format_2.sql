@@ -161,6 +161,9 @@ WITH latest AS (
         sum(dispatches) FILTER (effect <> 'wait' AND tool NOT LIKE 'ctx.session.%') AS calls,
         sum(tokens) AS tokens, sum(usd) AS usd
     FROM calls GROUP BY tenant, run_id
+), upgrades AS (
+    SELECT tenant, run_id, arg_max(body ->> '$.admission.fingerprint', seq) AS upgraded_to
+    FROM events WHERE kind = 'flow.upgraded' AND (body ->> 'flow') = '' GROUP BY tenant, run_id
 )
 SELECT
     tenant, run_id,
@@ -176,7 +179,7 @@ SELECT
     last_body ->> '$.stop.code' AS stop_code,
     last_body ->> '$.stop.summary' AS stop_summary,
     started ->> 'parent' AS parent,
-    started ->> '$.flow.fingerprint' AS fingerprint,
+    coalesce(upgraded_to, started ->> '$.flow.fingerprint') AS fingerprint,
     started ->> 'session' AS session
-FROM latest LEFT JOIN spent USING (tenant, run_id)
+FROM latest LEFT JOIN spent USING (tenant, run_id) LEFT JOIN upgrades USING (tenant, run_id)
 WHERE (started ->> 'mode') NOT IN ('replay', 'judgment');

@@ -235,6 +235,8 @@ class OpenCall(ABC):
         site, step_pass, incoming = self.site, self.step_pass, self.incoming
         if step_pass.closed or (work == self.send and (site.is_over or not site.may_begin)):
             return
+        if work == self.send and not self._may_send():
+            work = self._withhold
         earlier = step_pass.pending_by_key.get(incoming.key)
         pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside)
         pending.dispatched = self._is_unknown_write()
@@ -263,6 +265,14 @@ class OpenCall(ABC):
             return None
         self.enter_race()
         return await self.rest().wait(self.incoming, pending)
+
+    def _may_send(self) -> bool:
+        """An upgrade's trial doesn't even read a framework's own memory."""
+        is_memory = self.driver.policy.trial and self.tool is not None and not self.tool.in_plan
+        return not is_memory and self.driver.matcher.may_send(self.incoming)
+
+    async def _withhold(self, pending: PendingCall) -> m.Ruling:
+        return m.Parked()
 
     async def _fetch(self, work: _Work, pending: PendingCall, earlier: PendingCall | None) -> None:
         site, step_pass, incoming = self.site, self.step_pass, self.incoming

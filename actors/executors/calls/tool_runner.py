@@ -214,6 +214,8 @@ class ToolRunner:
         site, outer = self.site, self.site.execution.drive()
         path = "/".join((join(self.call.path, CALL_SEGMENT + self.call.id), *segments))
         policy = _policy_in_tool(outer.policy.sends, outer.policy.fresh, outer.policy.repeats)
+        if outer.policy.pairs or outer.policy.trial:
+            policy = evolve(policy, pairs=outer.policy.pairs, trial=outer.policy.trial)
         execution = Execution(self.step_pass, path, canceller, policy, history, outer)
         self._services.settings.instruments.tell("entered", self.step_pass.token.key, self.call.id)
         return CallSite(

@@ -111,14 +111,15 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
     if was.call.effect is not now.call.effect and _writes(*calls):
         yield _restated(pair, about, f"is a {was.call.effect}", f"is a {now.call.effect}")
     # A tool's `identity` can leave an argument out, but a write is still sent with all of them.
-    if was.call.digest != now.call.digest or _writes(*calls):
+    is_paired = pair.is_replay and was.call.id == now.call.id and was.call.id in pair.paired
+    if (was.call.digest != now.call.digest and not is_paired) or _writes(*calls):
         place = _place(*calls, part=("arguments",))
         yield from pair.values(about, place, was.call.arguments, now.call.arguments)
     # Two runs may have asked for the same, and sent what different people made of it.
     if was.edited != now.edited and not pair.is_replay:
         place = _place(*calls, part=("arguments",))
         yield from pair.values(about, place, arguments_of(was), arguments_of(now))
-    if was.call.bound and now.call.bound:
+    if was.call.bound and now.call.bound and not is_paired:
         yield from pair.values(
             about, _place(*calls, part=("arguments",)), was.call.bound, now.call.bound
         )

@@ -8,6 +8,7 @@ from typing import TypeVar
 from attrs import evolve, frozen
 
 from affidavit.contracts.matching.differences import brief
+from affidavit.contracts.matching.history import is_binding
 from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
 from affidavit.contracts.payloads import Ref, withheld_for
 from affidavit.contracts.plans.envelope import EXACT, Envelope, may_differ, tolerates
@@ -19,7 +20,7 @@ from affidavit.contracts.values.difference import Change, changes
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.verdicts.reports import Difference
-from affidavit.contracts.vocabulary import StepStatus, TurnKind, Visibility
+from affidavit.contracts.vocabulary import Effect, StepStatus, TurnKind, Visibility
 
 T = TypeVar("T")
 
@@ -147,15 +148,38 @@ class Pair:
         """Replayed steps that got no further because the record or a fresh call fell short."""
         old, new = self.old.record, self.new.record
         doubtful = {outer for path, s in new.steps.items() if s.doubt for outer in lineage(path)}
+        doubtful |= {
+            outer for path in new.steps if self.left_old_code(path) for outer in lineage(path)
+        }
         if not (self.is_replay and new.started.fresh):
             return frozenset(doubtful & new.steps.keys())
         strayed = {outer for path, s in new.steps.items() if s.stray for outer in lineage(path)}
-        return frozenset(
+        left = {outer for path in new.steps if self.left_old_code(path) for outer in lineage(path)}
+        return frozenset(left & new.steps.keys()) | frozenset(
             path
             for path, step in new.steps.items()
             if was_cut(step) and not step.error and path not in strayed
             if not any(was_cut(old.steps.get(outer)) for outer in lineage(path))
         )
+
+    @cached_property
+    def paired(self) -> frozenset[str]:
+        """The ids of the model calls whose replies an upgrade gave to changed ones."""
+        return frozenset(self.old.record.upgrades.pairs.values())
+
+    def is_before_upgrade(self, path: str) -> bool:
+        """Whether the replay of a step got no further than the run had when it was upgraded."""
+        at, step = self.old.record.upgrades.at, self.old.record.steps.get(path)
+        if not (self.is_replay and at and step):
+            return False
+        earlier = (s for s in self.old.calls.get(path, ()) if s.opened < at and is_binding(s))
+        missed = (s for s in earlier if s.call.id not in self.new.record.calls)
+        return 0 < step.closed < at or any(self.sees(state.call.path) for state in missed)
+
+    def left_old_code(self, path: str) -> bool:
+        """Whether a step stopped at a read or model call that differs from older code's."""
+        stray = self.new.record.steps[path].stray
+        return bool(stray and stray.effect is not Effect.WRITE and self.is_before_upgrade(path))
 
     def sees(self, path: str) -> bool:
         """Whether both records can have `path`. A replay has nothing from inside a tool."""

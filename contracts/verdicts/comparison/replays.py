@@ -13,13 +13,16 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.verdicts.comparison.order import reordered_writes
 from affidavit.contracts.verdicts.comparison.pair import Pair, Side
 from affidavit.contracts.verdicts.comparison.steps import every_step, finding_differences
+from affidavit.contracts.verdicts.comparison.upgrades import before_upgrade_in_doubt
 from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import Effect, Status, Verdict
 
 UNSURE = "replay.unsure"
 """The code of a replay's warning that it can't rule out a write."""
 
-_DOUBTS = ("entropy.degraded", "call.object_changed")
+UPGRADED = "run.upgraded"
+
+_DOUBTS = ("entropy.degraded", "call.object_changed", UPGRADED)
 
 
 def compare(
@@ -41,6 +44,7 @@ def compare(
         found.append(
             Difference(kind="status", message=message, recorded=source.status, replayed=status)
         )
+    found = before_upgrade_in_doubt(pair, found)
     unsure = (warned.summary for warned in replay.warnings if warned.code == UNSURE)
     return (*found, *(Difference(kind="evidence", message=summary) for summary in unsure))
 

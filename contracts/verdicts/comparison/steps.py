@@ -79,6 +79,11 @@ def _everything(
     if pair.is_replay and before and not after and (runner := _moved_on_from(pair, before)):
         yield from (each for each in calls if each.kind == "write" and runner.finished)
         return
+    if after and after.stray and pair.left_old_code(path := after.started.step):
+        message = f"In step {path!r}, the call to {after.stray.tool} is not in the record, "
+        message += "which older code made before an upgrade"
+        yield Difference(kind="evidence", message=message, step=path, tool=after.stray.tool)
+        return
     if after and (path := after.started.step) in pair.stalled:
         yield from calls
         message = (
@@ -86,6 +91,8 @@ def _everything(
             "needed a person. Raise the budget, or make fewer tools fresh"
         )
         doubts = (s.doubt for p, s in pair.new.record.steps.items() if s.doubt and within(p, path))
+        if any(pair.left_old_code(p) for p in pair.new.record.steps if within(p, path)):
+            return
         yield Difference(kind="evidence", message=next(doubts, message), step=path)
         return
     if not (before and after):

@@ -57,6 +57,8 @@ def next_view(trace: Trace, command_line: CommandLine, tried: str | None = None)
                 yield _command(command_line("fork", run.id, *flow, option, write))
             yield Text("Or make the flow repeat its recorded calls, and go on with:")
         else:
+            yield Text("If the code has changed, move the run to it:")
+            yield _command(command_line("upgrade", trace.origin or "FLOW", "--run", run.id))
             yield Text("Make the flow repeat its recorded calls and resume, or go on as a new run:")
             yield _command(command_line("fork", run.id, *flow))
     else:

@@ -1,0 +1,1 @@
+"""What must hold for an open run to go on under new code."""

@@ -1,0 +1,62 @@
+"""Conversations that wait for approval go on after a deploy, in each client and framework."""
+
+import logging
+
+import pytest
+
+import affidavit as af
+from tests.host.integrations.clients.provider import Reply
+from tests.host.integrations.conformance.agents import EVERY, Setup
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    "build", [build for build, api in EVERY if api == "chat"], ids=lambda build: build.__name__
+)
+async def test_a_new_prompt_and_tool_repeat_no_call(runtime, provider, build, streams):
+    paid = []
+
+    async def refund(cents: int) -> str:
+        """Pay it back."""
+        paid.append(cents)
+        return "paid"
+
+    async def track(parcel: str) -> str:
+        """Find a parcel."""
+        return "on its way"
+
+    tools = {refund: {"effect": "write", "approval": lambda cents: cents > 100}}
+    old, new = af.Flow("support"), af.Flow("support")
+    old_tools, old_agent = build(Setup(provider.url, "chat", tools, streams))
+    tools = {**tools, track: {"effect": "read"}}
+    new_tools, new_agent = build(Setup(provider.url, "chat", tools, streams))
+
+    @old.step(tools=old_tools)
+    async def answer():
+        return (await old_agent("Help"))[0]
+
+    @new.step(id="answer", tools=new_tools)
+    async def answer_kindly():
+        logging.getLogger("support").info("answering")
+        return (await new_agent("Help, and be kind"))[0]
+
+    runs = []
+    for cents in (500, 600):
+        provider.script = [Reply(calls=[("refund", {"cents": n})]) for n in (cents // 100, cents)]
+        runs.append(await runtime.run(old))
+    assert await runtime.upgrade(new, by="ci") == {run.id: None for run in runs}
+    assert (paid, len(provider.requests)) == ([5, 6], 4)
+    for run in runs:
+        await runtime.approve(run.id, by="ops")
+        done = await runtime.resume(run.id, new)
+        assert done.status == "accepted", done.failure
+        report = await runtime.replay(run.id, new)
+        assert (report.verdict, report.differences) == ("acceptable_with_warnings", ())
+    assert (paid, len(provider.requests)) == ([5, 6, 500, 600], 6)
