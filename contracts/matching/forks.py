@@ -9,6 +9,7 @@ from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.matching.recorded_order import (
     implied_turns,
     is_branch,
+    is_lost_race,
     without_stale_lanes,
 )
 from affidavit.contracts.names import ROOT, lineage, within
@@ -29,6 +30,7 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
 
 _SHORTEST_PREFIX = 6
+_INHERITED_TURNS = (TurnKind.ASK, TurnKind.ANSWER, TurnKind.SKIP)
 _FAILURES = (CallStatus.FAILED, CallStatus.DENIED)
 
 
@@ -114,18 +116,19 @@ def _orders(parent: Record, passed_on: Sequence[CallState]) -> Iterator[CallsOrd
     for step, states in by_step.items():
         order = parent.orders.get(step, NO_ORDER)
         implied = implied_turns(states.values(), parent.started.format)
-        turns: dict[tuple[TurnKind, str], Turn] = {}
+        turns, seen = list[Turn](), set[tuple[TurnKind, str]]()
         skipped = {turn.key for turn in order.turns if turn.kind is TurnKind.SKIP}
         older = (turn for turn in (*order.earlier, *implied) if turn.key not in skipped)
         asked = {turn.key for turn in order.turns if turn.kind is TurnKind.ASK}
         for turn in (*order.turns, *without_stale_lanes(older, asked)):
-            if (turn.key in states or is_branch(turn.key)) and turn.kind in (
-                TurnKind.ASK,
-                TurnKind.ANSWER,
-                TurnKind.SKIP,
-            ):
-                turns.setdefault((turn.kind, turn.key), turn)
-        yield CallsOrdered(step, turns=tuple(turns.values()))
+            is_new = turn.kind in _INHERITED_TURNS and (turn.kind, turn.key) not in seen
+            if turn.key in states and is_lost_race(turn, states[turn.key], seen):
+                seen.discard((TurnKind.ASK, turn.key))
+                turns.append(turn)
+            elif is_new and (turn.key in states or is_branch(turn.key)):
+                seen.add((turn.kind, turn.key))
+                turns.append(turn)
+        yield CallsOrdered(step, turns=tuple(turns))
 
 
 def _owed_writes(parent: Record, excused: set[str]) -> set[str]:

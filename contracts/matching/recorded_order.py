@@ -130,11 +130,16 @@ class RecordedOrder:
         unseen = [turn for turn in rest if self._open.get(turn.key)]
         done = {(turn.kind, turn.key) for turn, _ in self.turns}
         last_bound = max((r.state.opened for r in own.values() if r.binding), default=0)
+        required = {key for _, key in done}
         for turn in (*unseen, *older, *rest):
             if (turn.kind, turn.key) in done or (TurnKind.SKIP, turn.key) in done:
                 continue
-            done.add((turn.kind, turn.key))
             state = own[turn.key].state if turn.key in own else None
+            if state and turn.key not in required and is_lost_race(turn, state, done):
+                done.discard((TurnKind.ASK, turn.key))
+                yield turn
+                continue
+            done.add((turn.kind, turn.key))
             if is_branch(turn.key) or (state and has_outcome(state)):
                 if turn.kind in (TurnKind.ASK, TurnKind.ANSWER):
                     yield turn
@@ -161,6 +166,16 @@ def implied_turns(states: Iterable[CallState], format: int, attempt: int = 0) ->
         elif has_outcome(state):
             placed.append((max(closed, state.failed_again), 1, Turn(TurnKind.ANSWER, key)))
     return [turn for *_, turn in sorted(placed, key=lambda each: each[:2])]
+
+
+def is_lost_race(turn: Turn, state: CallState, seen: Collection[tuple[TurnKind, str]]) -> bool:
+    """Whether at this turn a wait was given up that got its outcome when it was asked for again.
+
+    A retry or a fork gives it up there too. Otherwise the loser would take the outcome with it.
+    """
+    was_awaited = state.call.effect is Effect.WAIT or state.approved or state.by is not None
+    is_open = (TurnKind.ASK, turn.key) in seen and (TurnKind.ANSWER, turn.key) not in seen
+    return turn.kind is TurnKind.LEAVE and is_open and was_awaited and has_outcome(state)
 
 
 def without_stale_lanes(turns: Iterable[Turn], latest: Collection[str]) -> Iterator[Turn]:

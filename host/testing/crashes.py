@@ -76,9 +76,9 @@ async def check_recovery(
     Its tools really execute, many times, so give them fakes. `reset` empties those before each run,
     and `world` reads them after it. A function given as `flow` is called anew after each crash, so
     that what the flow holds in memory is lost. `answer` gives a person's answer to an approval, a
-    repeat or a question; by default every call is approved. With `resolve`, a write may need a
-    person, who says truthfully what became of it. With `session`, each run has a new session whose
-    name begins so. `options` are those of `open_runtime`.
+    repeat or a question, and a signal's value; by default every call is approved. With `resolve`, a
+    write may need a person, who says truthfully what became of it. With `session`, each run has a
+    new session whose name begins so. `options` are those of `open_runtime`.
     """
     __tracebackhide__ = True
     scenario = _Scenario(
@@ -120,6 +120,7 @@ class _Host:
         }
         self._trials = 0
         self._resolved: list[str] = []
+        self._signalled: set[str] = set()
 
     async def crash_everywhere(self, expect: Status | str) -> CrashReport:
         await self._restart()
@@ -208,6 +209,10 @@ class _Host:
                 await runtime.deny(run_id, by=_WHO, request=request.id)
             case RequestKind.QUESTION if answer is not None:
                 await runtime.answer(run_id, answer(request), by=_WHO, request=request.id)
+            case RequestKind.SIGNAL if answer is not None and request.id not in self._signalled:
+                name, value = request.arguments["name"], answer(request)
+                await runtime.signal(run_id, name, value, idempotency_key=request.id)
+                self._signalled.add(request.id)
             case RequestKind.UNKNOWN_OUTCOME if self._scenario.resolve:
                 return await self._resolve(run_id, request)
             case _:
@@ -241,7 +246,7 @@ def _differences(wanted: dict[str, Any], found: dict[str, Any]) -> list[str]:
 def _reason(run: Run) -> str:
     reason = f"{run.failure.code}: {run.failure.message}" if run.failure else run.reason
     asks = {request.kind for request in run.waiting_on}
-    needs_answer = asks & {RequestKind.QUESTION, RequestKind.ESCALATION}
+    needs_answer = asks & {RequestKind.QUESTION, RequestKind.ESCALATION, RequestKind.SIGNAL}
     return f"{reason} Give answer= to speak for the person." if needs_answer else reason
 
 

@@ -186,3 +186,17 @@ def test_an_argument_is_edited_by_its_type(cli, shop, sent):
     approved = cli(*approve, "--argument", "cents=50", "--argument", "to=7")
     assert cli(*approved.command("resume")).status == 0
     assert sent() == ["7 50"]
+
+
+def test_a_signal_is_sent_by_the_command_that_the_run_shows(cli, write_flow):
+    flow = write_flow("""
+        flow = af.Flow("listens")
+        @flow.step
+        async def paid(ctx: af.Context):
+            return await ctx.receive("paid", timeout=3600)
+    """)
+    waiting = cli("run", flow)
+    assert "Its deadline is" in waiting.out
+    command = replacing(waiting.command("signal"), "VALUE", '{"cents": 5}')
+    assert cli(*command, "--idempotency-key", "k", "--json").json["due_at"]
+    assert cli("resume", "last", "--json").json["outputs"] == {"paid": {"cents": 5}}

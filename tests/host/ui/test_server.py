@@ -44,6 +44,19 @@ def test_strangers_can_neither_read_nor_answer(host, client):
     assert "default-src 'none'" in policy and "unsafe" not in policy
 
 
+def test_a_signal_is_shown_on_its_run_and_asks_nothing_of_a_person(host, client):
+    flow = af.Flow("listens")
+
+    @flow.step
+    async def paid(ctx: af.Context) -> None:
+        await ctx.receive("<b>paid", timeout=60)
+
+    page = client.get(f"run?id={host.run(flow, {}).id}").text
+    assert "Waiting for a signal" in page and "<b>paid" not in page
+    assert "A person must answer" not in page and 'value="approve"' not in page
+    assert "waits for an answer" in client.get("inbox").text
+
+
 def test_a_refusal_that_leaves_a_body_unread_says_that_the_connection_closes(client):
     for path, origin, status in ("answer", {"Origin": "null"}, 403), ("inbox", {}, 405):
         refusal = client.post(path, data={"by": "ops"}, headers=origin)

@@ -149,6 +149,19 @@ async def orders(ctx: af.Context) -> list[Order]:
     return await ctx.ask("Which orders?", type=list[Order])
 
 
+listening = af.Flow("listening")
+
+
+@listening.step(tools=[refund], remote=True)
+async def first(world: str, ctx: af.Context) -> Order:
+    await ctx.sleep_until(ctx.now())
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(refund, world)
+        order = await ctx.receive("order", Order, timeout=3600)
+        tasks.cancel_scope.cancel()
+    return order
+
+
 governed = af.Flow("governed", budget=af.Budget(usd="0.25"))
 
 

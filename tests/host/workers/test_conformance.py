@@ -113,6 +113,17 @@ async def test_an_answer_is_held_to_its_type_and_rebuilt(runtime):
     assert (await runtime.run(flows.entering, mode="dry-run")).outputs == {"orders": []}
 
 
+@pytest.mark.slow
+async def test_a_signal_that_came_before_an_approval_wins_the_race(runtime, world):
+    run = await runtime.run(flows.listening, {"world": world})
+    assert {asked.kind for asked in run.waiting_on} == {"approval", "signal"}
+    await runtime.signal(run.id, "order", flows.Order("A", Decimal(1)))
+    await runtime.approve(run.id, by="ops")
+    run = await runtime.resume(run.id, flows.listening)
+    assert run.outputs == {"first": flows.Order("A", Decimal(1))}
+    assert run.spent.calls == 0
+
+
 async def test_a_write_that_raises_waits_for_a_person(runtime, world):
     run = await runtime.run(flows.paying, {"world": world, "fate": "raise"})
     assert [asked.kind for asked in run.waiting_on] == ["unknown_outcome"]

@@ -111,16 +111,95 @@ async def test_the_wait_that_was_met_first_wins_in_asyncio_wait(runtime, order, 
 async def test_a_signal_that_lost_a_race_is_still_there(runtime):
     flow = af.Flow("lost")
 
-    @flow.step
+    seen = []
+
+    @flow.step(retry=2)
     async def step(ctx: af.Context) -> list:
         won = await in_a_task_group(a=lambda: ctx.receive("a"), b=lambda: ctx.receive("b"))
-        return [*won, await ctx.receive("a")]
+        seen.append([*won, await ctx.receive("a")])
+        if len(seen) == 1:
+            raise ValueError("once")
+        return seen[-1]
 
     run = await runtime.run(flow, {})
     for name in "ba":
         await anyio.sleep(1)
         await runtime.signal(run.id, name, name.upper())
-    assert (await runtime.resume(run.id, flow)).outputs == {"step": ["b", "A"]}
+    assert (await runtime.resume(run.id, flow)).status == "accepted"
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+    assert (await runtime.fork(run.id, flow)).status == "accepted"
+    assert seen == [["b", "A"]] * 4
+
+
+@on_asyncio
+@in_virtual_time
+@pytest.mark.parametrize("late", ["approval", "answer"])
+async def test_a_step_may_return_as_soon_as_it_has_cancelled_the_loser(runtime, late):
+    paid, flow = [], af.Flow("hasty")
+
+    @af.tool(effect="write", approval=True)
+    async def refund() -> None:
+        paid.append(1)
+
+    @flow.step(tools=[refund])
+    async def step(ctx: af.Context) -> list[str]:
+        person = refund if late == "approval" else lambda: ctx.ask("Well?")
+        return await with_asyncio_wait(person=person, sleep=lambda: ctx.sleep(HOUR))
+
+    run = await runtime.run(flow, {})
+    await anyio.sleep(2 * HOUR)
+    if late == "approval":
+        await runtime.approve(run.id, by="ann")
+    else:
+        await runtime.answer(run.id, "yes", by="ann")
+    assert (await runtime.resume(run.id, flow)).outputs == {"step": ["sleep"]}
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+    assert (await runtime.fork(run.id, flow)).outputs == {"step": ["sleep"]}
+    assert not paid
+
+
+@in_virtual_time
+async def test_reminders_until_an_approval_are_each_sent_once_through_a_retry(runtime):
+    sent, flow = [], af.Flow("reminders")
+
+    @af.tool(effect="write", approval=lambda what: what == "refund")
+    async def send(what: str) -> None:
+        sent.append(what)
+
+    @flow.step(tools=[send], retry=2)
+    async def step(ctx: af.Context) -> None:
+        rivals = {"paid": lambda: send("refund"), "sleep": lambda: ctx.sleep(HOUR)}
+        while await in_a_task_group(**rivals) == ["sleep"]:
+            await send("reminder")
+        if "failed" not in sent:
+            sent.append("failed")
+            raise ValueError("once")
+
+    run = await runtime.run(flow, {})
+    for _ in range(2):
+        await anyio.sleep(HOUR + 1)
+        run = await runtime.resume(run.id, flow)
+    await runtime.approve(run.id, by="ann", request=run.waiting_on[0].id)
+    assert (await runtime.resume(run.id, flow)).status == "accepted"
+    assert (await runtime.fork(run.id, flow)).status == "accepted"
+    assert sent == ["reminder", "reminder", "refund", "failed"]
+
+
+@on_asyncio
+@in_virtual_time
+async def test_a_wait_that_times_out_in_gather_withdraws_the_others(runtime):
+    flow = af.Flow("all")
+
+    @flow.step
+    async def step(ctx: af.Context) -> list:
+        return await asyncio.gather(ctx.ask("Well?"), ctx.receive("paid", timeout=HOUR))
+
+    run = await runtime.run(flow, {})
+    await anyio.sleep(2 * HOUR)
+    await runtime.signal(run.id, "paid")
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, run.waiting_on) == ("failed", ())
+    assert "no signal 'paid' came" in run.failure.message
 
 
 @in_virtual_time

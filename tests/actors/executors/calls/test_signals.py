@@ -1,5 +1,6 @@
 """`ctx.receive` and `runtime.signal`: each signal is received once, in the order sent."""
 
+import asyncio
 from dataclasses import dataclass
 
 import anyio
@@ -7,6 +8,7 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.planner import signals
+from affidavit.testing import check_recovery
 from tests.event_loops import in_virtual_time
 from tests.waiting import until_run
 
@@ -169,6 +171,63 @@ async def test_only_a_persons_requests_count_toward_naming_one(runtime):
     await runtime.resume(run.id, flow)
     await runtime.answer(run.id, "me", by="ann")
     assert (await runtime.resume(run.id, flow)).outputs == {"chat": "me"}
+
+
+async def test_a_plain_step_and_a_tool_can_receive(runtime):
+    @af.tool(effect="read")
+    async def listen() -> int:
+        return await af.current().receive("n")
+
+    def plain(ctx: af.Context) -> list[int]:
+        return [asyncio.run(ctx.receive("n")), asyncio.run(ctx.call(listen))]
+
+    flow = flow_of(plain, tools=[listen])
+    run = await runtime.run(flow, {})
+    for value in (1, 2):
+        await runtime.signal(run.id, "n", value)
+        run = await runtime.resume(run.id, flow)
+    assert run.outputs == {"plain": [1, 2]}
+
+
+async def test_signals_are_in_packets_and_sql_and_go_with_an_erasure(runtime, tmp_path):
+    flow = flow_of(two)
+    run = await runtime.run(flow, {})
+    for value in (1, 2, "never received"):
+        await runtime.signal(run.id, "n", value)
+    await runtime.resume(run.id, flow)
+    await runtime.export(run.id, tmp_path / "run.packet")
+    assert af.verify_packet(tmp_path / "run.packet").ok
+    rows = (await runtime.sql("SELECT tool, status FROM calls")).rows
+    assert [tuple(row) for row in rows] == [("ctx.receive", "returned")] * 2
+    await runtime.erase(run_id=run.id, by="ann")
+    assert (await runtime.audit()).ok
+
+
+@pytest.mark.slow
+async def test_wherever_it_crashes_each_signal_pays_once(anyio_backend):
+    paid, sent = [], {}
+
+    @af.tool(effect="write", idempotent=True)
+    async def pay(number: int, ctx: af.Context) -> None:
+        if (number, ctx.idempotency_key) not in paid:
+            paid.append((number, ctx.idempotency_key))
+
+    def answer(request):
+        return sent.setdefault(request.id, len(sent))
+
+    async def paying(ctx: af.Context) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ctx.sleep, 3600)
+            for _ in range(2):
+                await pay(await ctx.receive("n"))
+            tasks.cancel_scope.cancel()
+
+    await check_recovery(
+        flow_of(paying, tools=[pay]),
+        answer=answer,
+        reset=lambda: (paid.clear(), sent.clear()),
+        world=lambda: [number for number, _ in paid],
+    )
 
 
 async def test_a_dry_run_waits_for_no_signal(runtime):
