@@ -120,6 +120,47 @@ async def test_an_edit_from_another_runtime_reaches_a_pass_that_began_before_it(
     assert ((await runtime.get(run.id)).status, bank.sent) == ("accepted", [50])
 
 
+@in_virtual_time
+async def test_edits_reach_a_step_that_is_still_running(runtime, bank, flow_of, replays):
+    pay, passes, go_on = bank.tool(approval=True), [], anyio.Event()
+
+    @af.tool(effect="read")
+    async def browse() -> None:
+        await go_on.wait()
+
+    async def work():
+        passes.append(None)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(browse)
+            await pay(500)
+
+    flow = flow_of(work, pay, browse)
+    run = await runtime.start(flow)
+    await until_run(runtime, run.id, lambda run: run.waiting_on)
+    await runtime.approve(run.id, by="ops", arguments={"cents": 50})
+    go_on.set()
+    with anyio.fail_after(60):
+        run = await runtime.wait(run.id)
+    assert (run.status, bank.sent, len(passes)) == ("accepted", [50], 1)
+    await replays(runtime, run, flow)
+
+
+@in_virtual_time
+async def test_a_refused_edit_does_not_put_off_the_deadline(runtime, bank, paying, edited):
+    flow = paying(bank.tool(approval=True, approval_timeout=3600), 500)
+
+    @flow.guard(tools=["pay"])
+    def no_more(call: af.Call, earlier: af.Calls) -> bool:
+        return call.arguments["cents"] <= call.requested_arguments["cents"]
+
+    first = await runtime.run(flow)
+    await anyio.sleep(3000)
+    run = await edited(first, flow, cents=900)
+    assert run.waiting_on[0].expires_at == first.waiting_on[0].expires_at
+    await anyio.sleep(601)
+    assert ((await runtime.resume(run.id, flow)).status, bank.sent) == ("rejected", [])
+
+
 async def test_what_the_record_rules_out_is_refused_at_once(
     runtime, flow_of, edited, refused, monkeypatch
 ):
