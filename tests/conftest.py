@@ -40,6 +40,7 @@ SLOW_PLACES = (
 """Most of their tests start processes or servers, or sweep many cases."""
 NEED_THE_AGENTS_SDK = [
     "host/integrations/openai_agents",
+    "host/integrations/test_edits_in_frameworks.py",
     "host/integrations/test_frameworks_alike.py",
 ]
 collect_ignore = [] if find_spec("agents") else NEED_THE_AGENTS_SDK

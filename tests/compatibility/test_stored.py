@@ -133,6 +133,17 @@ def test_open_requests_are_listed_and_a_host_wakes_the_runs_that_are_answered(wo
         eventually(lambda: opened.get("waiting").status == "accepted")
 
 
+@pytest.mark.slow
+def test_an_open_approval_can_be_edited_though_it_recorded_no_types(opened):
+    refund, _ = flows()
+    opened.approve("waiting", by="ops", arguments={"cents": "lots"})
+    (again,) = opened.resume("waiting", refund).waiting_on
+    assert "doesn't fit" in again.objection
+    opened.approve("waiting", by="ops", request=again.id, arguments={"cents": 100})
+    opened.resume("waiting", refund)
+    assert refunded() == [100, 2_500, 4_900, 4_900]
+
+
 def test_sealed_runs_replay_from_the_store(opened):
     refund, stocktake = flows()
     assert [report.verdict for report in opened.replays("counted")] == ["acceptable"]

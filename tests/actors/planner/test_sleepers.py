@@ -28,7 +28,10 @@ class Work:
 
 @in_virtual_time
 @either_limit
-@pytest.mark.parametrize("shape", ["plain", "child", "beside", "cut"])
+@pytest.mark.parametrize(
+    "shape",
+    ["plain", *(pytest.param(s, marks=pytest.mark.slow) for s in ("child", "beside", "cut"))],
+)
 async def test_sleepers_let_others_in_and_wake_within_the_limit(reopen, flow_of, limit, shape):
     work, asleep = Work(), []
 
@@ -62,6 +65,7 @@ async def test_sleepers_let_others_in_and_wake_within_the_limit(reopen, flow_of,
 @in_virtual_time
 @either_limit
 @pytest.mark.parametrize("end", ["cancel", "budget", "close"])
+@pytest.mark.slow
 async def test_a_sleeper_that_waits_for_room_can_still_be_stopped(reopen, flow_of, limit, end):
     woke = []
 

@@ -179,6 +179,7 @@ def test_a_result_is_read_by_its_tools_type(cli, write_flow, sent):
     assert len(sent()) == 1
 
 
+@pytest.mark.slow
 def test_an_argument_is_edited_by_its_type(cli, shop, sent):
     approve = cli("run", shop, "--input", "cents=500").command("approve")
     for wrong in "cents=lots", "cents", "price=5":

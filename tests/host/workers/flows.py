@@ -357,3 +357,21 @@ charging = af.Flow("charging")
 @charging.step(tools=[charge])
 def charged(world: str) -> str:
     return charge(world)
+
+
+@af.tool(effect="write", approval=True, remote=True)
+def bill(price: Decimal) -> Decimal:
+    return price * 2
+
+
+billing = af.Flow("billing")
+
+
+@billing.step(tools=[bill], remote=True)
+def billed() -> list:
+    paid = bill(Decimal(9))
+    try:
+        bill(Decimal(1))
+    except af.Denied as denial:
+        return [paid, denial.reason]
+    return [paid]

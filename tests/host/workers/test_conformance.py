@@ -153,3 +153,12 @@ async def test_a_step_that_gives_up_on_a_write_and_asks_again_never_repeats_it(r
         run = await runtime.run(flows.impatient, inputs)
         assert run.status in ("accepted", "waiting")
         assert len(pids(world, "write")) <= 1
+
+
+async def test_an_edit_reaches_the_tool_and_a_denials_reason_the_step(runtime):
+    run = await runtime.run(flows.billing)
+    await runtime.approve(run.id, by="ops", arguments={"price": "2.50"})
+    run = await runtime.resume(run.id, flows.billing)
+    await runtime.deny(run.id, by="ops", request=run.waiting_on[0].id, reason="enough")
+    run = await runtime.resume(run.id, flows.billing)
+    assert run.outputs == {"billed": [Decimal(5), "enough"]}

@@ -68,6 +68,7 @@ async def test_rules_guards_checks_and_readers_see_the_edit(runtime, bank, payin
 
 @in_virtual_time
 @pytest.mark.parametrize("how", ["tool retry", "step retry", "idempotent", "reconcile"])
+@pytest.mark.slow
 async def test_every_send_has_the_edit(runtime, bank, paying, edited, replays, how):
     options = {
         "tool retry": {"retry": af.Retry(attempts=2)},
@@ -91,6 +92,7 @@ async def test_an_unknown_outcome_shows_and_resends_the_edit(runtime, bank, payi
     assert ((await runtime.resume(run.id, flow)).status, bank.sent) == ("accepted", [50, 50])
 
 
+@pytest.mark.slow
 async def test_a_fork_asks_again_about_an_edit_that_was_not_sent(runtime, bank, paying):
     flow = paying(bank.tool(approval=True), 500)
     run = await runtime.run(flow)
@@ -99,6 +101,7 @@ async def test_a_fork_asks_again_about_an_edit_that_was_not_sent(runtime, bank, 
     assert ([asked.kind for asked in fork.waiting_on], bank.sent) == (["approval"], [])
 
 
+@pytest.mark.slow
 async def test_an_edit_from_another_runtime_reaches_a_pass_that_began_before_it(
     runtime, reopen, bank, flow_of
 ):
@@ -146,6 +149,7 @@ async def test_edits_reach_a_step_that_is_still_running(runtime, bank, flow_of, 
 
 
 @in_virtual_time
+@pytest.mark.slow
 async def test_a_refused_edit_does_not_put_off_the_deadline(runtime, bank, paying, edited):
     flow = paying(bank.tool(approval=True, approval_timeout=3600), 500)
 
@@ -238,6 +242,7 @@ async def test_the_person_is_asked_again_if_the_flow_objects(runtime, flow_of, e
     await replays(runtime, run, flow)
 
 
+@pytest.mark.slow
 async def test_a_packet_holds_the_edit_and_two_runs_differ_by_it(
     runtime, bank, paying, edited, tmp_path
 ):
@@ -247,6 +252,28 @@ async def test_a_packet_holds_the_edit_and_two_runs_differ_by_it(
     assert (diff.first.kind, diff.first.recorded, diff.first.replayed) == ("write", 50, 60)
     await runtime.export(one.id, tmp_path / "run.zip")
     await check_replay(tmp_path / "run.zip", flow)
+
+
+@pytest.mark.slow
+async def test_an_edit_in_a_hidden_child_is_for_its_own_map_item(runtime, bank, flow_of, replays):
+    pay = bank.tool(approval=True)
+
+    async def each(ctx: af.Context):
+        await ctx.map(pay, [500, 600])
+
+    async def work(ctx: af.Context):
+        await ctx.run(flow_of(each, pay, name="child"), {})
+
+    flow = flow_of(work, pay, visibility="flow")
+    run = await runtime.run(flow)
+    first, second = run.waiting_on
+    await runtime.approve(run.id, by="ops", request=first.id, arguments={"cents": 50})
+    await runtime.approve(run.id, by="ops", request=second.id)
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, sorted(bank.sent)) == ("accepted", [50, 600])
+    calls = [call for step in (await runtime.trace(run.id)).steps for call in step.calls]
+    assert ["cents" in call.arguments for call in calls] == [False, False]
+    await replays(runtime, run, flow)
 
 
 async def test_a_denial_has_its_reason(runtime, bank, flow_of, replays):
