@@ -49,10 +49,10 @@ def test_a_signal_is_shown_on_its_run_and_asks_nothing_of_a_person(host, client)
 
     @flow.step
     async def paid(ctx: af.Context) -> None:
-        await ctx.receive("<b>paid", timeout=60)
+        await ctx.receive("<u>paid", timeout=60)
 
     page = client.get(f"run?id={host.run(flow, {}).id}").text
-    assert "Waiting for a signal" in page and "<b>paid" not in page
+    assert "Waiting for a signal" in page and "<u>paid" not in page
     assert "A person must answer" not in page and 'value="approve"' not in page
     assert "waits for an answer" in client.get("inbox").text
 

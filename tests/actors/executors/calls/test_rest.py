@@ -86,9 +86,10 @@ async def check_race(runtime, race, order):
 ORDERS = [
     "sleep approval answer signal",
     "approval sleep signal answer",
-    "signal answer approval sleep",
-    "answer approval",
-    "sleep",
+    *(
+        pytest.param(order, marks=pytest.mark.slow)
+        for order in ("signal answer approval sleep", "answer approval", "sleep")
+    ),
 ]
 
 

@@ -109,7 +109,7 @@ async def test_steps_items_and_children_never_share_a_signal(runtime):
 
     @flow.step
     async def items(ctx: af.Context) -> list[int]:
-        return await ctx.map(lambda _: ctx.receive("n"), range(2))
+        return await ctx.map(ctx.receive, ["n", "n"])
 
     @flow.step
     async def parent(ctx: af.Context) -> list[int]:
@@ -247,3 +247,25 @@ async def test_bad_signals_are_refused_and_lose_nothing(runtime, monkeypatch):
     with pytest.raises(af.Refusal, match="which is the limit"):
         await runtime.signal(run.id, "n", 3)
     assert (await runtime.resume(run.id, flow)).outputs == {"two": [1, 2]}
+
+
+@in_virtual_time
+async def test_an_upgrade_keeps_signals_and_deadlines(runtime):
+    async def before(ctx: af.Context) -> list[int]:
+        return [await ctx.receive("n"), await ctx.receive("n", timeout=60)]
+
+    async def after(ctx: af.Context) -> list[int]:
+        return [-await ctx.receive("n"), -await ctx.receive("n", timeout=60)]
+
+    async def forgetful(ctx: af.Context) -> list[int]:
+        return [await ctx.receive("other")]
+
+    old, new, bad = (flow_of(body, id="step") for body in (before, after, forgetful))
+    run = await runtime.run(old, {})
+    await runtime.signal(run.id, "n", 1)
+    run = await runtime.resume(run.id, old)
+    assert isinstance((await runtime.upgrade(bad, by="ci"))[run.id], af.Refusal)
+    await runtime.signal(run.id, "n", 2)
+    await anyio.sleep(120)
+    assert await runtime.upgrade(new, by="ci") == {run.id: None}
+    assert (await runtime.resume_all(new))[run.id].outputs == {"step": [-1, -2]}
