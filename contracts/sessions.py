@@ -12,7 +12,12 @@ from attrs import frozen
 from affidavit.contracts.limits import checked_count
 from affidavit.contracts.payloads import Ref, shown
 from affidavit.contracts.record.chain import Entry, read_event
-from affidavit.contracts.record.events import RunStarted, SessionAppended
+from affidavit.contracts.record.events import (
+    RunStarted,
+    SessionAppended,
+    SessionSignalled,
+    SignalSent,
+)
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.jsontext import digest, loads
@@ -22,6 +27,8 @@ from affidavit.contracts.vocabulary import Mode, Visibility
 
 Spans: TypeAlias = tuple[tuple[int, int], ...]
 """Numbers of appends, in order, as pairs of the first and the one after the last."""
+SIGNAL_CHAIN = "~signal:"
+"""With a signal's id, what stands for a run's id in its entry. No run's id can hold a `~`."""
 
 
 class Append(NamedTuple):
@@ -60,6 +67,13 @@ class Reading:
 def takes_turns(started: RunStarted) -> bool:
     """Whether the run's appends reach its session, so that it must have the session to itself."""
     return started.session is not None and started.mode in (Mode.LIVE, Mode.UNSAFE)
+
+
+def as_sent(entry: Entry) -> SignalSent:
+    """A session's signal, as the run that receives it records it."""
+    event = read_event(entry)
+    assert isinstance(event, SessionSignalled)
+    return SignalSent(event.id, event.name, event.value, entry.at_us)
 
 
 def checked_last(last: object) -> int | None:

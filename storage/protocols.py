@@ -16,7 +16,8 @@ from attrs import frozen
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Cancellation, Response, Signal
+from affidavit.contracts.record.events import SessionSignalled
+from affidavit.contracts.record.requests import Cancellation, Reminder, Response, Signal
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
@@ -168,6 +169,17 @@ class Queries(Protocol):
     def appends_at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:
         """The same for these numbers, in order. It gives fewer if any is erased or missing."""
 
+    def signal_entry(self, tenant: str, signal: SessionSignalled, at_us: int) -> Entry | None:
+        """What to commit for a signal to a session, or `None` if one of that id ever was."""
+
+    def unreceived_signals(self, tenant: str, session: str) -> tuple[Entry, ...]:
+        """The session's `session.signalled` entries, oldest first, less the received and erased."""
+
+    def awaiting_signals(
+        self, tenants: tuple[str, ...] | None, session: str | None, now_us: int
+    ) -> tuple[RunKey, ...]:
+        """The paused runs, not yet due, that wait for such a signal sent since they last queued."""
+
     def queued(self, keys: Collection[RunKey]) -> Sequence[tuple[str, str, str]]:
         """The tenant, id and session of those that have a `session.queued`, by their last one."""
 
@@ -281,7 +293,7 @@ class ForwardedRequest:
 
     tenant: str
     run_id: str
-    order: Response | Signal | Cancellation
+    order: Response | Signal | Reminder | Cancellation
     payloads: tuple[Payload, ...] = ()
     number: int = 0
     """The store actor gives it, and the runtime quotes it when it reports back."""

@@ -34,7 +34,7 @@ from affidavit.contracts.plans.program import Function, Program
 from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Cancellation, Response, Signal
+from affidavit.contracts.record.requests import Cancellation, Reminder, Response, Signal
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.refusals import Refusal
@@ -280,7 +280,7 @@ class Respond:
     tenant: str
     run_id: str
     reply: Reply[Record]
-    order: Response | Signal
+    order: Response | Signal | Reminder
     payloads: tuple[Payload, ...] = ()
 
 
@@ -337,7 +337,7 @@ class TryUpgrade:
 def forwarded(forwarded: ForwardedRequest, reply: Reply[Record]) -> Respond | Cancel:
     """The planner's form of an answer or a cancellation that came from another runtime."""
     tenant, run_id, order = forwarded.tenant, forwarded.run_id, forwarded.order
-    if isinstance(order, Response | Signal):
+    if isinstance(order, Response | Signal | Reminder):
         return Respond(
             tenant=tenant, run_id=run_id, reply=reply, order=order, payloads=forwarded.payloads
         )
@@ -590,13 +590,14 @@ class RunLoaded:
 
 
 @frozen
-class TurnAnswered:
-    """From a task of the planner's own: the answer to an `AwaitTurn`."""
+class TurnNews:
+    """From a task of the planner's own: the store's answer about a run's turn in its session."""
 
     key: RunKey
     seq: int
     """Of the event with which the run queued."""
-    is_turn: bool
+    news: bool | tuple[Entry, ...] | e.Warned
+    """The answer to `AwaitTurn` or `AwaitSignal`, the unreceived signals, or why there are none."""
 
 
 @frozen
@@ -633,7 +634,7 @@ FromStep: TypeAlias = (
 )
 FromVerifier: TypeAlias = CheckEnded | GuardsEnded | Decided | CannotVerify
 AboutStore: TypeAlias = (
-    OfferPayloads | AskStore | PassOn | SendHeld | StoreStalled | RunLoaded | TurnAnswered
+    OfferPayloads | AskStore | PassOn | SendHeld | StoreStalled | RunLoaded | TurnNews
 )
 AboutCalls: TypeAlias = CallEnded | WillReconcile | ToolExited
 

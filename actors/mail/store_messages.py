@@ -11,6 +11,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.events import SessionSignalled
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.storage.maintenance import Erasure, ErasureReport
@@ -176,6 +177,25 @@ class AwaitTurn:
 
 
 @frozen
+class AwaitSignal:
+    """From a run that has its turn. True once its session has a new signal, false if it stops."""
+
+    key: RunKey
+    reply: Reply[bool]
+
+
+@frozen
+class SignalSession:
+    """Keep a signal for a session, unless it has had that one. The reply follows the sync."""
+
+    tenant: str
+    signal: SessionSignalled
+    value: Payload
+    at_us: int
+    reply: Reply[None]
+
+
+@frozen
 class Erase:
     """As `Maintenance.erase`, for which the actor knows which runs are running."""
 
@@ -207,6 +227,8 @@ QUERIES: Mapping[str, Callable[..., Any]] = {
         Queries.session_length,
         Queries.latest_appends,
         Queries.appends_at,
+        Queries.unreceived_signals,
+        Queries.awaiting_signals,
         Maintenance.audit,
         Maintenance.backup,
         Maintenance.confirm_restore,
@@ -296,6 +318,8 @@ Request: TypeAlias = (
     | Handled
     | Tick
     | AwaitTurn
+    | AwaitSignal
+    | SignalSession
 )
 """What the process that holds the store acts on."""
 ToStore: TypeAlias = Request | Claim | ClaimNew | Release

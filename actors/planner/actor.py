@@ -64,7 +64,8 @@ class Planner:
         self._closed: Reply[None] | None = None
         self._changed: dict[RunKey, OwnedRun] = {}
         self._turns = Turns(self._outbox, inboxes.planner.send, self._start_soon)
-        self._sleepers = Sleepers(self._handle, count_sleepers)
+        self._sleepers = Sleepers(self._handle, self._count_roomless)
+        self._count_sleepers, self._queued = count_sleepers, 0
 
     async def serve(self) -> None:
         inbox, outbox, slots = self._inboxes.planner, self._outbox, self._slots
@@ -174,7 +175,7 @@ class Planner:
             if key in self._runs and (scheduler := self._runs[key].scheduler):
                 scheduler.extend_deadlines(message.seconds)
 
-    def _turn_answered(self, message: m.TurnAnswered) -> None:
+    def _turn_news(self, message: m.TurnNews) -> None:
         if message.key in self._runs:
             self._turns.answered(self._changing(message.key), message)
 
@@ -213,9 +214,16 @@ class Planner:
                 break
             while self._admission_queue and self._has_room():
                 self._route(self._admission_queue.popleft())
+        if self._queued != len(self._turns.without_room):
+            self._count_roomless(len(self._sleepers.without_room))
         if self._closed and not self._loading and not any(r.active for r in self._runs.values()):
             self._outbox.recorder.append(sm.Ack(sm.Durability.SYNCED, self._closed, None))
             self._closed = None
+
+    def _count_roomless(self, asleep: int) -> None:
+        """The host gives out a place for each queued run too, as it does for each that sleeps."""
+        self._queued = len(self._turns.without_room)
+        self._count_sleepers(asleep + self._queued)
 
     def _has_room(self) -> bool:
         taken = len(self._runs) + len(self._loading) - len(self._turns.without_room)
@@ -396,8 +404,8 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     m.WaitDue: Planner._wait_due,
     m.StoreStalled: Planner._store_stalled,
     m.RunLoaded: Planner._take_over,
-    m.TurnAnswered: Planner._turn_answered,
     m.TryUpgrade: Planner._try_upgrade,
+    m.TurnNews: Planner._turn_news,
     m.Shutdown: Planner._shut_down,
 }
 """What the planner does with each of `m.ToPlanner`."""

@@ -142,7 +142,7 @@ class RunLog:
 
     __slots__ = (
         "_clock", "_offset_us", "_stalled_us", "awaiting_reconcile", "backed_up", "fold",
-        "last_outcome", "outbox",
+        "last_outcome", "outbox", "session_signals",
     )  # fmt: skip
 
     def __init__(self, fold: Fold, outbox: Outbox, wall_us: int, backed_up: int = 0) -> None:
@@ -154,6 +154,8 @@ class RunLog:
         """Unknown writes that `reconcile` will be asked about again. No person is asked yet."""
         self.last_outcome: Reply[m.Recorded] | None = None
         """Once this is answered, the outcome of every write and paid call is in the journal."""
+        self.session_signals: tuple[e.SignalSent, ...] = ()
+        """During its turn, those of its session that no run had received when last looked for."""
         self._stalled_us = 0
         """Time spent waiting for the store, which goes on record with the next event."""
         self._clock = outbox.clock

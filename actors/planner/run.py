@@ -22,7 +22,7 @@ from affidavit.actors.planner.conflicts import (
 )
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.scheduler import Scheduler
-from affidavit.actors.planner.signals import record_signal
+from affidavit.actors.planner.signals import make_due, record_signal
 from affidavit.actors.planner.state import ActiveRun, StepSlots
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
@@ -33,7 +33,7 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import lease_left_seconds
 from affidavit.contracts.record.ledger import Shortfall
-from affidavit.contracts.record.requests import Signal, addressed, answer_to
+from affidavit.contracts.record.requests import Reminder, Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, running_run
 from affidavit.contracts.sessions import takes_turns
@@ -160,6 +160,9 @@ class OwnedRun:
     def respond(self, message: m.Respond) -> None:
         """Record a person's answer, and wake what waited for it."""
         response, fold = message.order, self.fold
+        if isinstance(response, Reminder):
+            make_due(self.log)
+            return self.report(message.reply)
         if isinstance(response, Signal):
             return self._signal(message, response)
         if not (self.active or fold.status.sealed):

@@ -27,8 +27,20 @@ def record_signal(
     log.outbox.offer(fold.key, payloads)
     log.emit(e.SignalSent(signal.id, signal.name, signal.value, now_us), now_us)
     log.note(signal.warnings)
-    is_due = fold.due_us is not None and fold.due_us <= now_us
-    if fold.status is Status.RUNNING or fold.divergence or is_due:
-        return
     if any(request.signal == signal.name for request in fold.pending()):
+        make_due(log)
+
+
+def make_due(log: RunLog) -> None:
+    """If the run is parked, record that it can go on."""
+    fold, now_us = log.fold, log.now_us()
+    is_due = fold.due_us is not None and fold.due_us <= now_us
+    if not (fold.status is Status.RUNNING or fold.status.sealed or fold.divergence or is_due):
         log.emit(e.RunPaused(fold.status, due_us=now_us))
+
+
+def take_from_session(log: RunLog, signal: str) -> None:
+    """A session's signal becomes the run's own only in the commit in which it is received."""
+    if signal not in log.fold.signals:
+        log.emit(e.SessionReceived(signal))
+        log.emit(next(each for each in log.session_signals if each.id == signal))

@@ -1,5 +1,6 @@
 """The waits of a run's passes: releasing the one that was met first, and waking parked steps."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterator
 
@@ -7,6 +8,7 @@ from attrs import define, field
 
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.signals import take_from_session
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.record import events as e
@@ -83,6 +85,8 @@ class Waits:
             why = Withdrawal.MET if isinstance(outcome, e.CallReceipt) else Withdrawal.EXPIRED
         if asked is not None:
             self._log.withdraw(asked.request.id, why)
+        if isinstance(outcome, e.CallReceipt) and outcome.signal is not None:
+            take_from_session(self._log, outcome.signal)
         if outcome is not None:
             self._log.emit(e.CallIntent(self._fold.calls[closed.call].call))
             self._log.emit(outcome)
@@ -151,10 +155,14 @@ class Waits:
         return when_met(call, asked, self._next_signal(asked.request.signal))
 
     def _next_signal(self, name: str | None) -> e.SignalSent | None:
-        if name is None or not (kept := self._fold.unreceived.get(name)):
+        """The run's own and its session's, which are each in order, take turns by their times."""
+        if name is None:
             return None
+        own, taken = self._fold.unreceived.get(name, {}).values(), self._fold.signals
+        shared = (s for s in self._log.session_signals if s.name == name and s.id not in taken)
+        kept = heapq.merge(own, shared, key=lambda signal: signal.sent_us)
         spoken_for = {*self._offered.values(), *self._inherited_signals()}
-        return next((signal for signal in kept.values() if signal.id not in spoken_for), None)
+        return next((signal for signal in kept if signal.id not in spoken_for), None)
 
     def _inherited_signals(self) -> Iterator[str]:
         """In a fork, those that the parent received in a step which may yet ask for them again."""

@@ -19,7 +19,7 @@ from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.peers import NOTED_KINDS, RECONNECTING, Peers, runs_still_running
 from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store_access import RecentPayloads
-from affidavit.contracts.names import RunKey
+from affidavit.contracts.names import RunKey, checked_name
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -115,7 +115,11 @@ class StoreActor:
             case sm.Watch():
                 await self._watch(message)
             case sm.AwaitTurn():
-                self._peers.turns.ask(message.key, message.reply, wait=message.wait)
+                self._peers.turns.await_turn(message.key, message.reply, wait=message.wait)
+            case sm.AwaitSignal():
+                self._peers.turns.await_signal(message.key, message.reply)
+            case sm.SignalSession():
+                await self._keep_signal(message)
             case sm.Erase():
                 await self._erase(message)
             case sm.Attach():
@@ -221,7 +225,7 @@ class StoreActor:
                     await self._call(partial(self._store.queued, {*running})) if running else ()
                 )
                 for tenant, run_id, session in queued:
-                    self._peers.turns.join((tenant, run_id), session)
+                    self._peers.turns.join((tenant, run_id), session, from_last_holder=True)
 
     async def _forget_dead_peers(self) -> None:
         """A run whose lock came free before its runtime connected is interrupted."""
@@ -321,6 +325,17 @@ class StoreActor:
             batch = await self._call(partial(self._store.owed_notices, tenants, message.now_us))
             notifiers.took(peer, tenants, any_owed=bool(batch.owed))
             message.reply.send(batch)
+
+    async def _keep_signal(self, message: sm.SignalSession) -> None:
+        await self._write(sync=True)
+        with self._refusals_to(message.reply):
+            tenant = checked_name("a tenant", message.tenant)
+            make = partial(self._store.signal_entry, tenant, message.signal, message.at_us)
+            if (entry := await self._call(make)) is None:
+                return message.reply.send(None)
+            ack = sm.Ack(sm.Durability.SYNCED, message.reply, None)
+            self._gather(sm.Commit((entry,), (ack,), ((tenant, message.value),)))
+            self._peers.signalled(tenant, message.signal.session)
 
     async def _erase(self, message: sm.Erase) -> None:
         running = self._peers.running(message.erasure.tenant)

@@ -13,7 +13,7 @@ from affidavit.actors.store.turns import Turns
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.indexes import OPEN_RUNS, earliest_due_us
+from affidavit.contracts.record.indexes import AT_ONCE, OPEN_RUNS, earliest_due_us
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import loads
 from affidavit.storage.notices import NOTICE_KINDS
@@ -69,7 +69,16 @@ class Peers:
 
     def stopped(self, key: RunKey) -> None:
         self.live.pop(key, None)
-        self.turns.leave(key)
+        if self.turns.leave(key):
+            self._tell_of_due(AT_ONCE)
+
+    def signalled(self, tenant: str, session: str) -> None:
+        self.turns.signalled(tenant, session)
+        self._tell_of_due(AT_ONCE)
+
+    def _tell_of_due(self, at_us: int) -> None:
+        self._notifications.broadcast(Due(at_us))
+        self._deliver()
 
     def attach(self, message: sm.Attach) -> None:
         for key in message.live:
@@ -128,8 +137,7 @@ class Peers:
         if entry.kind in NOTICE_KINDS:
             self.notifiers.more_is_owed()
         if key not in self.live and (at_us := earliest_due_us(entry)) is not None:
-            self._notifications.broadcast(Due(at_us))
-            self._deliver()
+            self._tell_of_due(at_us)
 
     def listen(self, message: sm.Listen) -> None:
         self._notifications.subscribe(message.peer)

@@ -682,6 +682,25 @@ class SessionRead:
 
 
 @frozen
+class SessionSignalled:
+    """A signal for whichever run of the session first receives it. It is no run's event."""
+
+    kind: ClassVar = "session.signalled"
+    session: str
+    id: str
+    name: str
+    value: Ref
+
+
+@frozen
+class SessionReceived:
+    """This run has taken a session's signal. Its `signal.sent` and receipt are in this commit."""
+
+    kind: ClassVar = "session.received"
+    id: str
+
+
+@frozen
 class SecretUsed:
     """A tool was given this secret. A later pass redacts it too, even if the tool doesn't run."""
 
@@ -769,6 +788,8 @@ Event: TypeAlias = (
     | SessionQueued
     | SessionAppended
     | SessionRead
+    | SessionSignalled
+    | SessionReceived
     | SecretUsed
     | WorkerUsed
     | Judged

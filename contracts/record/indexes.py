@@ -68,6 +68,8 @@ class OpenRun(NamedTuple):
     paused: bool = False
     due_us: int | None = None
     """When a paused run can go on with no one's help."""
+    queued: int | None = None
+    """The position of its last `session.queued`, unless it has diverged since."""
 
 
 def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[OpenRun, ...]:
@@ -81,7 +83,10 @@ def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[
     if entry.kind == e.RunResumed.kind:
         run = run._replace(paused=False, due_us=None)
     elif entry.kind == e.RunPaused.kind:
-        run = run._replace(paused=True, due_us=_due_after_pause(run, entry))
+        queued = run.queued if run.queued and read_field(entry, dict, "stop") is None else None
+        run = run._replace(paused=True, due_us=_due_after_pause(run, entry), queued=queued)
+    elif entry.kind == e.SessionQueued.kind:
+        run = run._replace(queued=position)
     elif run.paused and _settles_a_request(entry):
         run = run._replace(due_us=AT_ONCE)
     else:
@@ -117,6 +122,7 @@ class OpenRequest(NamedTuple):
     position: int
     id: str | None
     kind: str | None
+    signal: str | None
 
 
 def _requests_after(
@@ -125,15 +131,15 @@ def _requests_after(
     request_id = read_field(entry, str, "id")
     if entry.kind != e.RequestOpened.kind:
         return tuple([row for row in rows if row.id != request_id])
-    kind = read_field(entry, str, "request_kind")
-    return (*rows, OpenRequest(*entry[:2], position, request_id, kind))
+    kind, signal = (read_field(entry, str, key) for key in ("request_kind", "signal"))
+    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal))
 
 
 _CLOSING = frozenset({e.RequestAnswered.kind, e.RequestWithdrawn.kind})
 OPEN_RUNS = Index(
     "open_runs",
     OpenRun,
-    _CLOSING | {e.RunStarted.kind, e.RunResumed.kind, e.RunPaused.kind},
+    _CLOSING | {e.RunStarted.kind, e.RunResumed.kind, e.RunPaused.kind, e.SessionQueued.kind},
     _run_after,
 )
 OPEN_REQUESTS = Index(
@@ -164,6 +170,35 @@ SESSION_APPENDS = Index(
     SessionAppend,
     frozenset({e.SessionAppended.kind}),
     _appends_after,
+    only_grows=True,
+)
+
+
+class SessionSignal(NamedTuple):
+    """That a signal was sent to a session, or with only its `id`, that it was `received`."""
+
+    tenant: str
+    run_id: str
+    position: int
+    id: str | None
+    session: str | None
+    name: str | None
+    received: bool
+
+
+def _signals_after(
+    rows: tuple[SessionSignal, ...], position: int, entry: Entry
+) -> tuple[SessionSignal, ...]:
+    signal, session, name = (read_field(entry, str, key) for key in ("id", "session", "name"))
+    received = entry.kind == e.SessionReceived.kind
+    return (*rows, SessionSignal(*entry[:2], position, signal, session, name, received))
+
+
+SESSION_SIGNALS = Index(
+    "session_signals",
+    SessionSignal,
+    frozenset({e.SessionSignalled.kind, e.SessionReceived.kind}),
+    _signals_after,
     only_grows=True,
 )
 

@@ -57,6 +57,11 @@ class Signal:
 
 
 @frozen
+class Reminder:
+    """The run's session has a signal that it waits for, so if it is parked it is due."""
+
+
+@frozen
 class Cancellation:
     by: str | None
     fork: str | None = None

@@ -268,12 +268,11 @@ def answer() -> None:
 
 
 @_command("signal", "answers")
-@run_argument
-@click.argument("name")
-@click.argument("value", required=False)
+@click.argument("words", metavar="[RUN] NAME [VALUE]", nargs=-1, required=True)
+@click.option("--session", metavar="ID", help="In place of RUN: its first run to receive it.")
 @click.option("--idempotency-key", metavar="KEY", help="A second signal with it adds nothing.")
 def signal() -> None:
-    """Send a run a signal, for `ctx.receive`.
+    """Send a run or a session a signal, for `ctx.receive`.
 
     VALUE is JSON, such as 42, true or '"42"', and anything else is text. Without it, it is null.
     """

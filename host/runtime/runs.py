@@ -52,9 +52,6 @@ async def run(
         await admission.wait(claimant)
     else:
         admission.take(claimant)
-    if session is not None:  # It may queue behind its session, and the planner keeps `max_runs`.
-        admission.give_back(claimant)
-        return await _launch(system, reader, program, inputs, run_id, options, session, wait=wait)
     try:
         return await _launch(
             system,

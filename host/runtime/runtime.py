@@ -156,6 +156,7 @@ class Runtime:
 
         A run that is refused, say for a changed plan, gives its refusal and stops no other.
         """
+        await sessions.remind(self._system, (self._reader(tenant).tenant,))
         open_runs = await self.runs(status=(Status.INTERRUPTED, Status.WAITING), tenant=tenant)
         resume = partial(self.resume if wait else self.start_resume, tenant=tenant)
         return await runs.resume_all(
@@ -372,6 +373,22 @@ class Runtime:
         """
         reader = self._reader(tenant, to_write=True)
         return await signals.send(self._system, reader, run_id, name, value, idempotency_key)
+
+    async def signal_session(
+        self,
+        session: str,
+        name: str,
+        value: Any = None,
+        *,
+        idempotency_key: str | None = None,
+        tenant: str | None = None,
+    ) -> None:
+        """As `signal`, for whichever run of the session first receives it. There may be none yet.
+
+        A key that the session has had before adds nothing.
+        """
+        reader = self._reader(tenant, to_write=True)
+        await sessions.signal(self._system, reader, session, name, value, idempotency_key)
 
     async def resolve(
         self,

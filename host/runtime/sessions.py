@@ -1,12 +1,19 @@
-"""A session's list, as seen from outside its runs."""
+"""A session from outside its runs: reading its list, and sending it signals."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from affidavit.actors.mail import messages as m
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, offload
+from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.record.calls import ITEMS
+from affidavit.contracts.record.events import SessionSignalled
+from affidavit.contracts.record.requests import Reminder
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.sessions import (
@@ -19,7 +26,8 @@ from affidavit.contracts.sessions import (
     shown_items,
 )
 from affidavit.contracts.values.converter import structure
-from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.jsontext import digest, loads
+from affidavit.runtime import signals
 from affidavit.runtime.reader import Reader
 from affidavit.storage.protocols import Queries
 
@@ -31,6 +39,32 @@ async def items(
     appends = list(map(Append.of, await system.query(Queries.latest_appends, *wanted)))
     shown = shown_items(appends, await reader.payloads(refs_of(appends)))
     return await offload(are_large(shown), partial(rebuilt, shown, annotation))
+
+
+async def signal(
+    system: System, reader: Reader, session: str, name: str, value: object, key: str | None
+) -> None:
+    session = public_name(system.redactor(), "a session", session)
+    sent, payload = signals.packed(system, name, value, key)
+    # With the session's name in its id, it can't be taken for a run's signal of the same key.
+    event = SessionSignalled(
+        session, "sig-" + digest([session, sent.id])[:32], sent.name, sent.value
+    )
+    now_us = system.settings.now_us()
+    await system.ask_store(partial(sm.SignalSession, reader.tenant, event, payload, now_us))
+    await remind(system, (reader.tenant,), session)
+
+
+async def remind(
+    system: System, tenants: tuple[str, ...] | None, session: str | None = None
+) -> None:
+    """Make due the parked runs that wait for a signal which their sessions have been sent."""
+    now_us = system.settings.now_us()
+    for tenant, run_id in await system.query(Queries.awaiting_signals, tenants, session, now_us):
+        with suppress(Refusal):  # The signal is kept, and whoever looks next reminds the run.
+            await system.drive(
+                m.Respond(tenant=tenant, run_id=run_id, reply=Reply(), order=Reminder())
+            )
 
 
 async def check_still_there(system: System, reader: Reader, record: Record) -> None:

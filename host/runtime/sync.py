@@ -97,6 +97,7 @@ class SyncRuntime:
     deny = _blocking(Runtime.deny)
     answer = _blocking(Runtime.answer)
     signal = _blocking(Runtime.signal)
+    signal_session = _blocking(Runtime.signal_session)
     resolve = _blocking(Runtime.resolve)
     raise_budget = _blocking(Runtime.raise_budget)
     rejudge = _blocking(Runtime.rejudge)

@@ -24,6 +24,7 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import DueSelection
 from affidavit.flows.flow import Flow
+from affidavit.runtime import sessions
 from affidavit.runtime.alarm import Alarm
 from affidavit.runtime.reader import Reader
 from affidavit.storage.protocols import Queries
@@ -86,6 +87,8 @@ class Waker:
         wanted = evolve(
             wanted, seen_us=min(wanted.seen_us, now_us)
         )  # The clock may have gone back.
+        if not wanted.other_plans:  # In case a signal's sender died before it could.
+            await sessions.remind(self._system, self._tenants)
         end, page = await self._system.query(Queries.due_runs, wanted, (-1, 0), _PAGE)
         while page:
             for due_us, _, tenant, run_id in page:
@@ -150,12 +153,10 @@ class Waker:
         if flow is None or not is_due or run.mode in UNWOKEN_MODES:
             return False
         program = await resolve(flow, tenant, None, limits=settings.limits)
-        await self._resume(key, program, stored.entries[-1].seq, run.session)
+        await self._resume(key, program, stored.entries[-1].seq)
         return True
 
-    async def _resume(
-        self, key: RunKey, program: Program, seen_seq: int, session: str | None
-    ) -> None:
+    async def _resume(self, key: RunKey, program: Program, seen_seq: int) -> None:
         system, admission = self._system, self._system.admission
         ended: Reply[Record] = Reply()
 
@@ -178,8 +179,7 @@ class Waker:
             admission.take(key)
         try:
             await system.ask(system.inboxes.planner, request)
-            if session is None:  # Else it may queue there, and the planner keeps `max_runs`.
-                system.keep_place(key, ended)
+            system.keep_place(key, ended)
         finally:
             admission.give_back(key)
 

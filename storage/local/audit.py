@@ -22,7 +22,6 @@ from affidavit.storage.local.folder import Head
 from affidavit.storage.local.integrity import StoreState
 from affidavit.storage.local.payload_audit import PayloadAudit
 from affidavit.storage.local.tables.commits import commit_hashes, members, spans
-from affidavit.storage.local.tables.erasures import CHAIN
 from affidavit.storage.local.tables.sessions import misindexed
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, streamed, windows
 
@@ -53,8 +52,8 @@ def audit(
     ending = []
     try:
         _check_rows(connection, blob_store, state, problems)
-        for owner, session in misindexed(connection) if has_indexes and not problems else ():
-            problems.add(owner, f"the index of session {session!r} was changed")
+        for owner, table in misindexed(connection) if has_indexes and not problems else ():
+            problems.add(owner, f"the index {table} was changed")
     except TooMany:
         ending = ["the audit stopped here, and there may be more problems"]
     except duckdb.Error as error:
@@ -95,8 +94,8 @@ def _against_anchor(connection: Connection, store_id: str, anchor: str) -> list[
 
 
 def _counts(connection: Connection, tenant: str | None) -> tuple[int, int, int]:
-    query = f"""
-        SELECT count(*) FILTER (seq = 1 AND run_id <> '{CHAIN}'), count(*),
+    query = """
+        SELECT count(*) FILTER (seq = 1 AND run_id NOT LIKE '~%'), count(*),
             (SELECT count(*) FROM payloads WHERE $1::VARCHAR IS NULL OR tenant = $1)
         FROM events WHERE $1::VARCHAR IS NULL OR tenant = $1
     """

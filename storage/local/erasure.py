@@ -5,7 +5,8 @@ draft is begun until its payload store has been swept, so that the next open fin
 
 The plan is in temporary tables, since a tenant may outgrow memory. `erasing_runs` has each run and
 whether it is chosen, `erasing_rows` the rows of `payloads` that go, and `erasing_refs` those of
-them that an event refers to, which get tombstones.
+them that an event refers to, which get tombstones. `erasing_signals` has the signals that were sent
+to sessions, and whether each is over or is discarded now.
 """
 
 from collections.abc import Collection, Iterator
@@ -79,6 +80,31 @@ _RUNS = f"""
     )
 """
 
+# A session's signal is kept until it is received, or is erased with a session that has no open run.
+_SIGNALS = f"""
+    CREATE TEMP TABLE erasing_signals AS
+    WITH signals AS (FROM ({sessions.SIGNALS}) WHERE tenant = $tenant), sent AS (
+        SELECT run_id, id, session, id IN (
+            SELECT id FROM signals WHERE received
+            UNION SELECT id FROM ({sessions.DISCARDED_SIGNALS}) WHERE tenant = $tenant
+        ) AS past
+        FROM signals WHERE NOT received
+    )
+    SELECT run_id, id, past, if(
+        past,
+        $drops AND id IN (SELECT id FROM signals JOIN erasing_runs USING (run_id) WHERE chosen),
+        ($all OR session = $session) AND session NOT IN (
+            SELECT session FROM erasing_runs
+            WHERE session IS NOT NULL AND source IS NULL AND sealed_us IS NULL
+        )
+    ) AS discarded
+    FROM sent
+"""
+_LET_SIGNALS_GO = """
+    INSERT INTO erasing_runs (run_id, chosen, erased)
+    SELECT run_id, false, true FROM erasing_signals WHERE past OR discarded
+"""
+
 # A run that has lost its start is not in `erasing_runs`, and so keeps its payloads.
 _WANTED = f"""
     CREATE TEMP TABLE erasing_wanted AS
@@ -147,6 +173,10 @@ def planned(
         busy = [*running, *needed_by_open_runs(connection, tenant)]
         connection.execute(_RUNS, {"tenant": tenant, "running": busy})
         left_open = _mark(connection, tenant, scope)
+        values = {"tenant": tenant, "all": isinstance(scope, EveryRun)}
+        values["session"] = scope.session if isinstance(scope, OneSession) else ""
+        connection.execute(_SIGNALS, {**values, "drops": isinstance(scope, Archived)})
+        connection.execute(_LET_SIGNALS_GO)
         for statement in (_WANTED, _ROWS):
             connection.execute(statement, {"tenant": tenant})
         connection.execute(_REFS)
@@ -158,7 +188,7 @@ def planned(
             runs, payloads, size, shared, left_open, _archives(connection, tenant, scope)
         )
     finally:
-        for table in ("runs", "wanted", "rows", "refs"):
+        for table in ("runs", "signals", "wanted", "rows", "refs"):
             connection.execute(f"DROP TABLE IF EXISTS temp.erasing_{table}")
 
 
@@ -252,6 +282,12 @@ def rows_to_delete(connection: Connection) -> int:
     return int(rows)
 
 
+def signals(connection: Connection) -> list[str]:
+    """The ids of the signals that the erasure's event must name, so that none is received later."""
+    query = "SELECT id FROM erasing_signals WHERE discarded ORDER BY id"
+    return [signal for (signal,) in connection.execute(query).fetchall()]
+
+
 def refs_to_delete(connection: Connection) -> Iterator[Ref]:
     query = "SELECT ref FROM payloads SEMI JOIN erasing_rows USING (position)"
     yield from (ref for (ref,) in connection.execute(query).fetchall())
@@ -294,6 +330,7 @@ def write_draft(
         payloads=report.payloads,
         archive=archive,
         secrets=events.secret_names(connection, tenant) if archive else (),
+        signals=signals(connection),
         appends=sessions.removals_of(connection, tenant, _CHOSEN if archive else _CHOSEN_ANEW),
     )
     leaving = (

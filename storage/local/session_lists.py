@@ -5,6 +5,7 @@ from itertools import islice
 
 from affidavit.contracts.record.chain import Entry, link_problem
 from affidavit.contracts.record.events import SessionAppended
+from affidavit.contracts.record.indexes import SessionAppend
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.sessions import Append, Removal, Spans, kept, latest
 from affidavit.storage.local.journal import JournalTail
@@ -24,13 +25,19 @@ _REMOVALS = f"""
 
 
 class SessionLists:
-    def __init__(self, connection: Connection, tail: JournalTail, index: Callable[[], str]) -> None:
-        """`index` gives SQL for the index's rows as of the last commit."""
+    def __init__(
+        self,
+        connection: Connection,
+        tail: JournalTail,
+        index: Callable[[Callable[[SessionAppend], bool]], str],
+    ) -> None:
+        """`index` gives SQL for the index's present rows, or at least for those picked."""
         self._connection, self._tail, self._index = connection, tail, index
         self._has_removals: bool | None = None
 
     def length(self, tenant: str, session: str) -> int:
-        query = f"SELECT max(number) + 1 FROM {self._index()} WHERE tenant = ? AND session = ?"
+        rows = self._index(lambda row: row.session == session)
+        query = f"SELECT max(number) + 1 FROM {rows} WHERE tenant = ? AND session = ?"
         [(indexed,)] = self._connection.execute(query, [tenant, session]).fetchall()
         return max([indexed or 0, *(removal.stop for removal in self._removals(tenant, session))])
 
@@ -62,8 +69,10 @@ class SessionLists:
         self, tenant: str, session: str, numbers: Collection[int]
     ) -> dict[int, tuple[Entry, Append]]:
         """By the number that each event itself gives. Each must follow the one before it."""
+        wanted = set(numbers)
+        index = self._index(lambda row: row.session == session and row.number in wanted)
         query = f"""
-            SELECT position, run_id, seq FROM {self._index()}
+            SELECT position, run_id, seq FROM {index}
             WHERE tenant = ? AND session = ? AND {among("number", numbers)}
         """
         rows = self._connection.execute(query, [tenant, session]).fetchall()

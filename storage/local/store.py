@@ -12,7 +12,7 @@ from attrs import evolve
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.events import RunSealed
+from affidavit.contracts.record.events import RunSealed, SessionSignalled
 from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_APPENDS, Index
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
@@ -34,6 +34,7 @@ from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
 from affidavit.storage.local.session_lists import SessionLists
+from affidavit.storage.local.session_signals import SessionSignals
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
 from affidavit.storage.local.tables import (
     erasures,
@@ -97,6 +98,7 @@ class FolderStore:
         self._tail_changes = indexes.TailChanges()
         appends = partial(self._indexed, SESSION_APPENDS)
         self._sessions = SessionLists(database.look_ups, database.committer.tail, appends)
+        self._signals = SessionSignals(database.look_ups, database.committer.tail, self._indexed)
 
     @classmethod
     def open(
@@ -226,6 +228,21 @@ class FolderStore:
     def appends_at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:
         with self._looking_up():
             return self._sessions.at(tenant, session, spans)
+
+    def signal_entry(self, tenant: str, signal: SessionSignalled, at_us: int) -> Entry | None:
+        self._check_writable()
+        with self._looking_up():
+            return self._signals.entry_for(tenant, signal, at_us)
+
+    def unreceived_signals(self, tenant: str, session: str) -> tuple[Entry, ...]:
+        with self._looking_up():
+            return self._signals.unreceived(tenant, session)
+
+    def awaiting_signals(
+        self, tenants: tuple[str, ...] | None, session: str | None, now_us: int
+    ) -> tuple[RunKey, ...]:
+        with self._looking_up():
+            return self._signals.awaited(tenants, session, now_us)
 
     def queued(self, keys: Collection[RunKey]) -> list[tuple[str, str, str]]:
         with self._reading():
@@ -403,7 +420,9 @@ class FolderStore:
             erasing.planned(connection, tenant, erasure.scope, running) as report,
         ):
             erasing.check_payload_store(connection, external, tenant)
-            if not (report.runs or erasing.rows_to_delete(connection)):
+            if not (
+                report.runs or erasing.rows_to_delete(connection) or erasing.signals(connection)
+            ):
                 erasing.sweep(connection, external, tenant)
                 return report
             if isinstance(given := self._setup.payload_store, FolderPayloadStore):
@@ -499,14 +518,18 @@ class FolderStore:
         self.sync()
         return failures.refusing(self._folder.path, failures.query_refusal)
 
-    def _indexed(self, index: Index[Any]) -> str:
+    def _indexed(self, index: Index[Any], wanted: Callable[[Any], bool] | None = None) -> str:
         """SQL for an index's rows as of the last commit, for `_look_ups`. It begins no flush."""
         if not self._has_indexes:
-            return indexes.from_scratch(self._look_ups, index).as_sql(with_table=False)
+            return indexes.from_scratch(self._look_ups, index).as_sql(
+                with_table=False, wanted=wanted
+            )
         committer = self._committer
         self._change(committer.end_flush)
         tail, after = committer.tail.commits, committer.tip.events
-        return self._tail_changes.of(self._look_ups, index, tail, after).as_sql(with_table=True)
+        return self._tail_changes.of(self._look_ups, index, tail, after).as_sql(
+            with_table=True, wanted=wanted
+        )
 
     def _change(self, action: Callable[[], None]) -> None:
         if self._stopped:

@@ -26,7 +26,8 @@ CREATE TABLE open_runs (
     mode VARCHAR,
     session VARCHAR,
     paused BOOLEAN NOT NULL,
-    due_us BIGINT
+    due_us BIGINT,
+    queued BIGINT
 );
 
 CREATE TABLE open_requests (
@@ -34,7 +35,18 @@ CREATE TABLE open_requests (
     run_id VARCHAR NOT NULL,
     position BIGINT NOT NULL,
     id VARCHAR,
-    kind VARCHAR
+    kind VARCHAR,
+    signal VARCHAR
+);
+
+CREATE TABLE session_signals (
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    position BIGINT NOT NULL,
+    id VARCHAR,
+    session VARCHAR,
+    name VARCHAR,
+    received BOOLEAN NOT NULL
 );
 
 CREATE TABLE session_appends (

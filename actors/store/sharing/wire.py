@@ -22,6 +22,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.limits import how_to_raise
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.events import SessionSignalled
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import (
@@ -59,7 +60,7 @@ CARRIED = GenericAlias(
         *(Entry, Payload, sm.Stored, ForwardedRequest, Due, NewSecret),
         *(DueSelection, RequestSelection, Owed, OwedBatch, Owing),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
-        *(NextSeal, SealRange),
+        *(NextSeal, SealRange, SessionSignalled),
     ),
 )
 

@@ -56,9 +56,16 @@ async def answer(
 
 
 async def signal(
-    invocation: Invocation, run: str, name: str, value: str | None, idempotency_key: str | None
+    invocation: Invocation, words: Sequence[str], session: str | None, idempotency_key: str | None
 ) -> Outcome:
-    written = None if value is None else Written(value, Notation.COMMAND_LINE)
+    run, *rest = words if session is None else ("", *words)
+    if len(rest) not in (1, 2):
+        raise click.UsageError("Give RUN NAME [VALUE], or --session ID NAME [VALUE].")
+    name, written = rest[0], Written(rest[1], Notation.COMMAND_LINE) if rest[1:] else None
+    if session is not None:
+        async with invocation.runtime(create=True) as runtime:
+            await runtime.signal_session(session, name, written, idempotency_key=idempotency_key)
+        return Outcome({"session": session, "name": name}, ["The session has the signal."])
     return await _record_answer(
         invocation,
         run,

@@ -39,12 +39,14 @@ def next_erasure(
     payloads: int,
     archive: str | None,
     secrets: Sequence[str],
+    signals: Sequence[str],
     appends: Sequence[Mapping[str, object]],
 ) -> Entry:
     """An erasure's event. `rows` counts those it deletes, so an audit can explain the gaps."""
     fields = {"by": by, "runs": runs, "payloads": payloads, "rows": rows, "tombstones": tombstones}
     fields |= {} if archive is None else {"archive": archive}
     fields |= {"secrets": secrets} if secrets else {}
+    fields |= {"signals": signals} if signals else {}
     fields |= {"appends": appends} if appends else {}
     return next_entry(connection, tenant, at_us, ERASED, fields)
 

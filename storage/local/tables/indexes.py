@@ -5,19 +5,25 @@ leave them behind the record. To add one, list it in `INDEXES`, and create its t
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias, get_args, get_type_hints
 
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed
-from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_APPENDS, Index
+from affidavit.contracts.record.indexes import (
+    OPEN_REQUESTS,
+    OPEN_RUNS,
+    SESSION_APPENDS,
+    SESSION_SIGNALS,
+    Index,
+)
 from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, literal, one_of
 
-INDEXES: tuple[Index[Any], ...] = (OPEN_RUNS, OPEN_REQUESTS, SESSION_APPENDS)
+INDEXES: tuple[Index[Any], ...] = (OPEN_RUNS, OPEN_REQUESTS, SESSION_APPENDS, SESSION_SIGNALS)
 
 Placed: TypeAlias = tuple[int, Entry]
 """An entry with its position."""
@@ -84,9 +90,13 @@ class Changes:
             connection.execute(f"DELETE FROM {self._index.table} WHERE {among('position', gone)}")
         append_rows(connection, self._index.table, new)
 
-    def as_sql(self, *, with_table: bool) -> str:
-        """The table as it would be after `write`, to follow a FROM."""
+    def as_sql(self, *, with_table: bool, wanted: Callable[[Any], bool] | None = None) -> str:
+        """The table as it would be after `write`, to follow a FROM.
+
+        It may lack the rows that aren't `wanted`, since each new one is spelled out.
+        """
         gone, new = self._gone_and_new()
+        new = list(filter(wanted, new))
         columns = _columns(self._index.row)
         parts = []
         if with_table:

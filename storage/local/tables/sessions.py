@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping
 from itertools import groupby
 from operator import itemgetter
 
+from affidavit.contracts.record.indexes import SESSION_APPENDS, SESSION_SIGNALS
 from affidavit.contracts.sessions import Removal, joined
+from affidavit.storage.local.tables.erasures import CHAIN, ERASED
 from affidavit.storage.sql import Connection
 
 SHARED_APPENDS = """
@@ -12,6 +14,16 @@ SHARED_APPENDS = """
         try((body ->> 'number')::BIGINT) AS number,
         coalesce(try(body ->> 'replace'), '') = 'true' AS replace
     FROM events WHERE kind = 'session.appended' AND try(body ->> 'private') IS NULL
+"""
+DISCARDED_SIGNALS = f"""
+    SELECT tenant, unnest(try(body ->> '$.signals[*]')) AS id FROM events
+    WHERE run_id = '{CHAIN}' AND kind = '{ERASED}'
+"""
+"""Those that were erased, or whose receivers were dropped."""
+SIGNALS = """
+    SELECT position, tenant, run_id, try(body ->> 'id') AS id, try(body ->> 'session') AS session,
+        try(body ->> 'name') AS name, kind = 'session.received' AS received
+    FROM events WHERE kind IN ('session.signalled', 'session.received')
 """
 
 
@@ -66,16 +78,19 @@ def queued(connection: Connection, keys: Collection[tuple[str, str]]) -> list[tu
 
 
 def misindexed(connection: Connection) -> list[tuple[str, str]]:
-    """The tenant and name of each session whose rows in `session_appends` aren't its events'.
+    """Each tenant and index of sessions whose rows aren't those of its events.
 
-    A read can't tell that the last ones are missing, so an audit does.
+    A read can't tell that some are missing, such as the last ones, so an audit does.
     """
-    columns = "position, tenant, run_id, seq, session, number"
-    query = f"""
-        WITH recorded AS (SELECT {columns} FROM ({SHARED_APPENDS})),
-        indexed AS (SELECT {columns} FROM session_appends ANTI JOIN dropped USING (position))
-        SELECT DISTINCT tenant, session
-        FROM ((FROM recorded EXCEPT FROM indexed) UNION ALL (FROM indexed EXCEPT FROM recorded))
-        ORDER BY ALL
-    """
-    return connection.execute(query).fetchall()
+    found: list[tuple[str, str]] = []
+    for index, events in ((SESSION_APPENDS, SHARED_APPENDS), (SESSION_SIGNALS, SIGNALS)):
+        columns = ", ".join(index.row._fields)
+        query = f"""
+            WITH recorded AS (SELECT {columns} FROM ({events})),
+            indexed AS (SELECT {columns} FROM {index.table} ANTI JOIN dropped USING (position))
+            SELECT DISTINCT tenant, '{index.table}'
+            FROM ((FROM recorded EXCEPT FROM indexed) UNION ALL (FROM indexed EXCEPT FROM recorded))
+            ORDER BY ALL
+        """
+        found += connection.execute(query).fetchall()
+    return found

@@ -8,6 +8,13 @@ from tests.host.runtime.sessions.chats import CHAT, go_on, say, seen
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture
+def anyio_backend():
+    """The store does all this in its own thread, and each erasure copies the database."""
+    return "trio"
+
+
+@pytest.mark.slow
 async def test_new_reads_skip_erased_items_and_a_replay_that_needs_one_has_no_verdict(runtime):
     runs = [await say(runtime, item) for item in ("a", "yes", "yes")]
     await runtime.erase(run_id=runs[1].id, by="ann")

@@ -101,6 +101,7 @@ async def test_a_retry_and_a_fork_append_nothing_twice(runtime):
     assert (await runtime.replay(fork.id, flow)).verdict == "acceptable"
 
 
+@pytest.mark.slow
 async def test_a_fork_whose_append_has_moved_to_another_step_stops_until_it_is_adopted(runtime):
     async def old(ctx: af.Context) -> None:
         await ctx.session.append("a")
@@ -169,6 +170,7 @@ async def test_a_dry_run_sees_its_own_appends_and_keeps_them_to_itself(runtime):
     assert seen(await say(runtime, "b")) == ["a"]
 
 
+@pytest.mark.slow
 async def test_an_item_is_a_redacted_artifact_and_as_hidden_as_its_step(runtime, tmp_path):
     key = "sk-ant-api03-" + "aB3dE6gH9" * 10
 

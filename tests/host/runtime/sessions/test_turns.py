@@ -87,6 +87,7 @@ async def test_a_queued_run_that_is_cancelled_never_executes(runtime):
     assert ("b" in turns.entered, await runtime.session_items("s")) == (False, ["c"])
 
 
+@pytest.mark.slow
 async def test_runs_that_were_queued_at_a_shutdown_are_resumed_in_order(anyio_backend, store):
     turns, names = Turns(), [*"abcdef"]
     async with af.open_runtime(store, grace_seconds=0) as runtime:
@@ -100,6 +101,7 @@ async def test_runs_that_were_queued_at_a_shutdown_are_resumed_in_order(anyio_ba
         assert await runtime.session_items("s") == names
 
 
+@pytest.mark.slow
 async def test_the_order_holds_across_runtimes_and_outlives_the_holder(anyio_backend, store):
     turns, close = Turns(), anyio.Event()
 

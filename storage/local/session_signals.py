@@ -1,0 +1,106 @@
+"""The signals that were sent to sessions. Each is the one event of a chain of its own."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from affidavit.contracts.limits import MAX_SESSION_SIGNALS
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.record.chain import Entry, link_problem, next_entry, read_event
+from affidavit.contracts.record.events import SessionSignalled
+from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_SIGNALS, Index
+from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.sessions import SIGNAL_CHAIN
+from affidavit.storage.local.journal import JournalTail
+from affidavit.storage.local.tables.payloads import among
+from affidavit.storage.local.tables.sessions import DISCARDED_SIGNALS
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, literal, one_of
+
+
+class SessionSignals:
+    def __init__(
+        self, connection: Connection, tail: JournalTail, indexed: Callable[[Index[Any]], str]
+    ) -> None:
+        """`indexed` gives SQL for an index's rows as of the last commit."""
+        self._connection, self._tail, self._indexed = connection, tail, indexed
+        self._has_any: bool | None = None
+
+    def entry_for(self, tenant: str, signal: SessionSignalled, at_us: int) -> Entry | None:
+        """The entry to commit, or `None` if the session has had that signal."""
+        self._are_there_any()
+        self._has_any = True
+        every = self._indexed(SESSION_SIGNALS)
+        query = f"""
+            SELECT (SELECT count(*) FROM {every} WHERE tenant = $1 AND id = $3),
+                (SELECT count(*) FROM ({self._unreceived()}) WHERE tenant = $1 AND session = $2)
+        """
+        values = [tenant, signal.session, signal.id]
+        [(known, kept)] = self._connection.execute(query, values).fetchall()
+        if kept >= MAX_SESSION_SIGNALS and not known:
+            raise Refusal(
+                "run.limit",
+                f"Session {signal.session!r} has {MAX_SESSION_SIGNALS:,} signals that no run has "
+                "received, which is the limit. Have a run receive some, and send this one again.",
+            )
+        return (
+            None if known else next_entry(None, tenant, SIGNAL_CHAIN + signal.id, signal, at_us, ())
+        )
+
+    def unreceived(self, tenant: str, session: str) -> tuple[Entry, ...]:
+        if not self._are_there_any():
+            return ()
+        query = f"""
+            SELECT position, run_id FROM ({self._unreceived()})
+            WHERE tenant = ? AND session = ? ORDER BY position
+        """
+        rows = self._connection.execute(query, [tenant, session]).fetchall()
+        found = {e.run_id: e for _, chain in rows for e in self._tail.entries(tenant, chain)}
+        if stored := [position for position, chain in rows if chain not in found]:
+            query = f"SELECT {EVENT_COLUMNS} FROM events WHERE {among('position', stored)}"
+            found |= {r[1]: Entry._make(r) for r in self._connection.execute(query).fetchall()}
+        return tuple(_checked(found.get(chain), tenant, session) for _, chain in rows)
+
+    def awaited(
+        self, tenants: Collection[str] | None, session: str | None, now_us: int
+    ) -> tuple[RunKey, ...]:
+        if not self._are_there_any():
+            return ()
+        query = f"""
+            SELECT tenant, runs.run_id
+            FROM {self._indexed(OPEN_RUNS)} runs
+            JOIN {self._indexed(OPEN_REQUESTS)} requests USING (tenant, run_id)
+            JOIN ({self._unreceived()}) signals USING (tenant, session)
+            WHERE paused AND coalesce(due_us > {now_us:d}, true)
+                AND signals.name = requests.signal AND signals.position > runs.queued
+                AND {one_of("tenant", tenants)}
+                AND {"true" if session is None else f"session = {literal(session)}"}
+            GROUP BY ALL ORDER BY min(requests.position)
+        """
+        return tuple(self._connection.execute(query).fetchall())
+
+    def _unreceived(self) -> str:
+        return f"""
+            WITH signals AS (FROM {self._indexed(SESSION_SIGNALS)})
+            FROM signals
+            ANTI JOIN (SELECT tenant, id FROM signals WHERE received) USING (tenant, id)
+            ANTI JOIN discarded_signals USING (tenant, id)
+        """
+
+    def _are_there_any(self) -> bool:
+        """Erasures' events are read once, since the next erasure makes a new database."""
+        if self._has_any is None:
+            self._connection.execute(f"CREATE TEMP TABLE discarded_signals AS {DISCARDED_SIGNALS}")
+            query = f"FROM {self._indexed(SESSION_SIGNALS)} LIMIT 1"
+            self._has_any = bool(self._connection.execute(query).fetchall())
+        return self._has_any
+
+
+def _checked(entry: Entry | None, tenant: str, session: str) -> Entry:
+    if entry and entry.tenant == tenant and not link_problem(None, entry):
+        event = read_event(entry)
+        if isinstance(event, SessionSignalled) and event.session == session:
+            return entry
+    raise Refusal(
+        "record.tampered",
+        f"The record can't be trusted: a signal to session {session!r} is missing or was changed. "
+        "Audit the store.",
+    )

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+
+CHAT = """
+import affidavit as af
+
+flow = af.Flow("chat")
+
+@flow.step
+async def turn(ctx: af.Context) -> list:
+    await ctx.session.append(await ctx.receive("said"))
+    return await ctx.session.items()
+"""
+
+
+@pytest.mark.slow
+def test_a_session_is_signalled_run_listed_and_erased(cli):
+    Path("chat.py").write_text(CHAT)
+    assert cli("signal", "--session=s", "said", "hi", "--json").json["session"] == "s"
+    run = cli("run", "chat.py", "--session=s", "--json").json
+    assert (run["session"], run["outputs"]) == ("s", {"turn": ["hi"]})
+    assert "ctx.session.append" in cli("show", run["id"]).out
+    assert [each["id"] for each in cli("list", "--session=s", "--json").json] == [run["id"]]
+    assert cli("list", "--session=t", "--json").json == []
+    assert cli("erase", "--session=s", "--json").json["runs"] == [run["id"]]
+    assert "Give RUN NAME" in cli("signal", "--session=s", "said", "hi", "more").err
