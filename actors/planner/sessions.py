@@ -20,6 +20,8 @@ def use_session(scheduler: Scheduler, message: m.UseSession) -> None:
     if call.id not in fold.calls:
         if fold.started.mode is Mode.REPLAY:
             return reply.send(m.Unrecorded())
+        if message.appending and run.trial_deadline:  # An upgrade's trial has no turn.
+            return reply.send(m.Parked())
         if not scheduler.allows_entropy(by, entropy_source(call)):
             return reply.send(m.Parked())
         if shortfall := fold.accounts[call.step].shortfall(_need(message.appending)):

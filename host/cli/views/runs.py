@@ -116,6 +116,8 @@ def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Brevity) ->
 
 def _context(run: Run) -> Text:
     parts = [f"{run.mode} run, started {moment(run.started_at)}"]
+    if run.session:
+        parts.append(f"session {run.session}")
     if run.parent:
         parts.append(f"{_LINKS.get(run.mode, 'comes from')} {run.parent}")
     if run.tenant != "default":

@@ -21,6 +21,8 @@ def test_a_session_is_signalled_run_listed_and_erased(cli):
     run = cli("run", "chat.py", "--session=s", "--json").json
     assert (run["session"], run["outputs"]) == ("s", {"turn": ["hi"]})
     assert "ctx.session.append" in cli("show", run["id"]).out
+    cli("show", run["id"], "--html", "run.html")
+    assert "ctx.session.append" in Path("run.html").read_text(encoding="utf-8")
     assert [each["id"] for each in cli("list", "--session=s", "--json").json] == [run["id"]]
     assert cli("list", "--session=t", "--json").json == []
     assert cli("erase", "--session=s", "--json").json["runs"] == [run["id"]]

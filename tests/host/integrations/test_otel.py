@@ -11,6 +11,7 @@ import affidavit as af
 from affidavit.integrations.otel import Tracing
 from tests.host.integrations.clients import agents
 from tests.host.integrations.clients.provider import Reply
+from tests.host.runtime.sessions.chats import say
 
 pytestmark = pytest.mark.anyio
 
@@ -209,3 +210,10 @@ async def test_gen_ai_names_are_those_of_the_semantic_conventions(seen, store, p
     operations = {span.attributes.get("gen_ai.operation.name") for span in seen.spans} - {None}
     assert operations <= {known.value for known in conventions.GenAiOperationNameValues}
     assert operations >= {"chat", "execute_tool", "invoke_workflow"}
+
+
+async def test_an_append_to_a_session_has_a_span(anyio_backend, store):
+    collector = Collector()
+    async with collector.open_runtime(store) as runtime:
+        await say(runtime, "a")
+    assert sum("ctx.session.append" in span.name for span in collector.spans) == 1

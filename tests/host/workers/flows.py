@@ -375,3 +375,12 @@ def billed() -> list:
     except af.Denied as denial:
         return [paid, denial.reason]
     return [paid]
+
+
+chat = af.Flow("chat")
+
+
+@chat.step(remote=True)
+async def turn(ctx: af.Context) -> list[Order]:
+    await ctx.session.append(Order(ctx.session.id, Decimal(1)))
+    return await ctx.session.items(Order)

@@ -162,3 +162,9 @@ async def test_an_edit_reaches_the_tool_and_a_denials_reason_the_step(runtime):
     await runtime.deny(run.id, by="ops", request=run.waiting_on[0].id, reason="enough")
     run = await runtime.resume(run.id, flows.billing)
     assert run.outputs == {"billed": [Decimal(5), "enough"]}
+
+
+@pytest.mark.slow
+async def test_a_step_shares_its_session(runtime):
+    runs = [await runtime.run(flows.chat, session="s") for _ in range(2)]
+    assert runs[1].outputs == {"turn": [flows.Order("s", Decimal(1))] * 2}, runs[1].failure

@@ -192,6 +192,41 @@ async def test_an_item_is_a_redacted_artifact_and_as_hidden_as_its_step(runtime,
     assert len((await runtime.export(run.id, tmp_path / "run.zip")).contents.withheld) >= 2
 
 
+@pytest.mark.slow
+async def test_an_upgrade_must_make_the_recorded_appends_and_makes_no_new_one(runtime):
+    def deployed(version, *appends):
+        async def turn(ctx: af.Context) -> None:
+            await ctx.session.items(last=int(version))
+            for item in appends:
+                await ctx.session.append(item)
+            await ctx.ask("Go on?")
+
+        flow = af.Flow("chat", version=version)
+        flow.step(turn)
+        return flow
+
+    run, new = await runtime.run(deployed("1", "a"), session="s"), deployed("3", "a", "b")
+    assert (await runtime.upgrade(deployed("2"), by="ann"))[run.id].code == "upgrade.refused"
+    assert await runtime.upgrade(new, by="ann") == {run.id: None}
+    assert await runtime.session_items("s") == ["a"]
+    await runtime.resume(run.id, new)
+    assert await runtime.session_items("s") == ["a", "b"]
+
+
+async def test_a_run_that_was_cancelled_after_an_append_replays(runtime):
+    run = await runtime.cancel((await say(runtime, "a", asks=True)).id)
+    assert (await runtime.replay(run.id, CHAT)).verdict == "acceptable"
+
+
+@pytest.mark.slow
+async def test_a_packet_replays_unless_its_run_read_another_runs_items(runtime, tmp_path):
+    for verdict in ("acceptable", "non_certifiable"):
+        run, packet = await say(runtime, "a"), tmp_path / f"{verdict}.zip"
+        await runtime.export(run.id, packet)
+        async with af.open_packet(packet) as (copy, run_id):
+            assert (await copy.replay(run_id, CHAT)).verdict == verdict
+
+
 async def test_an_append_that_a_budget_has_no_room_for_adds_nothing(runtime):
     run = await say(runtime, "a", "b", "c", flow=chat(budget=af.Budget(artifacts=2)))
     assert (run.failure.code, await runtime.session_items("s")) == ("budget.artifacts", [])
