@@ -198,11 +198,15 @@ class _Read(_SessionCall):
     async def prepare(self, call: e.Call) -> tuple[Payload, None]:
         token = self.step_pass.token
         mine = {token.run_id, *filter(None, [token.run.parent, token.run.first_run])}
+        reading = None
         while self._loaded is None:  # Again only if an erasure came before the read was on record.
             shared = map(Append.of, await self._query(Queries.latest_appends, self._last))
             taken = latest(reversed([*shared, *await self._private()]), self._last)
             private = [append for append in taken if append.event.private]
-            reading = reading_of(taken[: len(taken) - len(private)], private, mine)
+            missed, reading = reading, reading_of(taken[: len(taken) - len(private)], private, mine)
+            if reading == missed:
+                message = f"The index of session {self._session!r} was changed. Audit the store."
+                raise Refusal("record.tampered", message)
             if (items := await self._load(reading)) is not None:
                 self._loaded = reading, items
         return Payload.of(dumps(unstructure(self._loaded[0]))), None
