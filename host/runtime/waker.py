@@ -30,7 +30,7 @@ from affidavit.runtime.reader import Reader
 from affidavit.storage.protocols import Queries
 
 _PAGE = 64
-_MOST_STARTING = 16
+_MOST_STARTING = 4
 """Each start reads the store, which the runs in flight are waiting for too."""
 _FIRST_RETRY_SECONDS = 0.02
 _LONGEST_RETRY_SECONDS = 10.0

@@ -1,6 +1,8 @@
 """`notify` hears of each request and seal at least once, and holds nothing up."""
 
 import shutil
+from contextlib import suppress
+from datetime import timedelta
 
 import anyio
 import pytest
@@ -62,6 +64,7 @@ async def test_a_notice_that_keeps_failing_backs_off_silences_no_other_and_outli
     assert {notice.id for notice in heard[1:]} == {each for each, _ in tries}
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_a_notify_that_hangs_holds_up_neither_runs_nor_closing(store):
     flow, begun = payment([]), []
@@ -78,6 +81,7 @@ async def test_a_notify_that_hangs_holds_up_neither_runs_nor_closing(store):
     assert kinds(begun) == ALL_THREE[:2]
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_what_a_crash_or_a_backup_left_unsent_is_sent_with_the_same_id(store, tmp_path):
     flow, first, heard = payment([]), [], []
@@ -94,6 +98,28 @@ async def test_what_a_crash_or_a_backup_left_unsent_is_sent_with_the_same_id(sto
         async with af.open_runtime(tmp_path / copy, notify=heard.append):
             await anyio.sleep(1)
     assert [notice.id for notice in heard] == first * 2
+
+
+@in_virtual_time
+async def test_a_request_that_expires_in_a_child_flow_is_announced_and_a_timer_is_not(store):
+    child, flow, heard = af.Flow("child"), af.Flow("parent"), []
+
+    @child.step
+    async def ask(ctx: af.Context) -> None:
+        await ctx.sleep_until(ctx.now() + timedelta(seconds=10))
+        with suppress(TimeoutError):
+            await ctx.ask("There?", timeout=10)
+
+    @flow.step(children=[child])
+    async def parent(ctx: af.Context) -> None:
+        await ctx.run(child)
+
+    async with af.open_runtime(store, flows=[flow], notify=heard.append) as host:
+        run = await host.run(flow)
+        await anyio.sleep(30)
+    assert kinds(heard) == ALL_THREE
+    assert heard[0].request == heard[1].request
+    assert (heard[0].request.run_id, heard[2].run.status) == (run.id, "accepted")
 
 
 async def test_hosts_that_share_tenants_send_each_notice_once_between_them(store):
@@ -120,7 +146,8 @@ def test_a_busy_notifier_gives_way_and_one_that_dies_hands_over():
     assert (told, notifiers.may_take(1, ("acme",))) == ([2, 1], True)
 
 
-@pytest.mark.parametrize("backend", ["trio", pytest.param("asyncio", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["trio", "asyncio"])
 def test_a_plain_notify_can_use_the_sync_runtime(store, backend):
     flow, heard = payment([]), []
 

@@ -1,8 +1,10 @@
 """`runtime.requests` lists what is open, oldest first."""
 
+import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 from tests.host.runtime.parked import approved, interview, payment
 from tests.storage.records import sql
 
@@ -28,6 +30,23 @@ async def test_requests_are_the_tenants_open_ones_oldest_first(runtime):
             await runtime.requests(**bad)
 
 
+@in_virtual_time
+async def test_a_sessions_request_is_listed_until_its_deadline_even_with_no_host(store):
+    flow = af.Flow("brief")
+
+    @flow.step
+    async def ask(ctx: af.Context) -> str:
+        return await ctx.ask("There?", timeout=60)
+
+    async with af.open_runtime(store) as runtime:
+        await runtime.run(flow)
+        run = await runtime.run(flow, session="chat")
+        assert [request.run_id for request in await runtime.requests(session="chat")] == [run.id]
+        await anyio.sleep(61)
+        assert await runtime.requests() == []
+
+
+@pytest.mark.slow
 async def test_a_row_whose_request_has_ended_is_passed_over(store):
     async with af.open_runtime(store) as runtime:
         run = await runtime.run(payment([]), {"cents": 1})

@@ -1,9 +1,13 @@
 """A host with `flows` wakes the runs that are due, and only those."""
 
+from contextlib import suppress
+from datetime import timedelta
+
 import anyio
 import pytest
 
 import affidavit as af
+from affidavit.actors.settings import system_time_us
 from affidavit.runtime import waker
 from affidavit.storage.local.run_locks import FileRunLocks
 from affidavit.storage.local.store import FolderStore
@@ -75,6 +79,52 @@ async def test_a_host_reads_only_its_due_runs_and_then_leaves_the_store_alone(
         assert (await host.wait(changed.id, tenant="acme")).status == "waiting"
 
 
+def reminder(woken):
+    flow = af.Flow("reminder")
+
+    @flow.step
+    async def remind(ctx: af.Context, hours: int) -> None:
+        with suppress(TimeoutError):
+            await ctx.receive("early", timeout=timedelta(hours=hours))
+        woken.append((hours, round(anyio.current_time() / 3600)))
+
+    return flow
+
+
+@in_virtual_time
+async def test_a_run_is_woken_at_its_deadline_or_by_its_signal(store):
+    flow = reminder(woken := [])
+    async with af.open_runtime(store) as runtime:
+        await runtime.run(flow, {"hours": 3})
+    async with af.open_runtime(store, flows=[flow]) as host:
+        _, early, _ = [await host.run(flow, {"hours": hours}) for hours in (2, 4, 1)]
+        await host.signal(early.id, "early")
+        assert (await host.wait(early.id)).status == "accepted"
+        await anyio.sleep(5 * 3600)
+    assert woken == [(4, 0), (1, 1), (2, 2), (3, 3)]
+
+
+@pytest.mark.slow
+@in_virtual_time
+async def test_timers_follow_the_system_clock_when_it_jumps(store):
+    flow, ahead_hours = reminder(woken := []), 0
+
+    def now_us():
+        return system_time_us() + ahead_hours * 3600 * 10**6
+
+    async with af.open_runtime(store, flows=[flow], _now_us=now_us) as host:
+        await host.run(flow, {"hours": 24})
+        await anyio.sleep(600)
+        ahead_hours = 24
+        await anyio.sleep(61)
+        assert woken == [(24, 0)]
+        ahead_hours = 0
+        await host.run(flow, {"hours": 1})
+        await anyio.sleep(3601)
+    assert woken == [(24, 0), (1, 1)]
+
+
+@pytest.mark.slow
 @in_virtual_time
 async def test_woken_runs_keep_to_max_runs(store):
     flow, running, counts = af.Flow("slow"), set(), []
@@ -96,6 +146,7 @@ async def test_woken_runs_keep_to_max_runs(store):
     assert (len(counts), max(counts)) == (5, 2)
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_a_run_that_is_locked_elsewhere_holds_up_no_other_and_is_woken_once_free(store):
     flow = payment(paid := [])
@@ -112,6 +163,7 @@ async def test_a_run_that_is_locked_elsewhere_holds_up_no_other_and_is_woken_onc
     assert paid == [2, 1]
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_a_run_that_diverges_is_woken_once(store):
     flow, amounts = af.Flow("fickle"), iter(range(10))
@@ -131,6 +183,7 @@ async def test_a_run_that_diverges_is_woken_once(store):
     assert next(amounts) == 2
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_an_index_that_was_changed_resumes_nothing(store):
     flow = payment([])
@@ -142,6 +195,7 @@ async def test_an_index_that_was_changed_resumes_nothing(store):
         assert "run.resumed" not in [event.kind async for event in host.follow(run.id)]
 
 
+@pytest.mark.slow
 async def test_two_hosts_wake_a_run_once_and_one_goes_on_after_a_takeover(store):
     flow = payment(paid := [])
     async with anyio.create_task_group() as tasks:
