@@ -214,6 +214,8 @@ def open_run(entries: Sequence[Entry]) -> OpenRun | None:
 
 def earliest_due_us(entry: Entry) -> int | None:
     """The earliest time at which an event of a paused run may have made it due."""
+    if entry.kind == e.FlowUpgraded.kind:  # It is now the business of hosts with the new plan.
+        return AT_ONCE
     if entry.kind != e.RunPaused.kind:
         return AT_ONCE if _settles_a_request(entry) else None
     due_us = read_field(entry, int, "due_us")

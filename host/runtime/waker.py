@@ -30,6 +30,7 @@ from affidavit.runtime.reader import Reader
 from affidavit.storage.protocols import Queries
 
 _PAGE = 64
+_PASSING_REFUSALS = ("run.busy", "payload.unavailable")
 _MOST_STARTING = 4
 """Each start reads the store, which the runs in flight are waiting for too."""
 _FIRST_RETRY_SECONDS = 0.02
@@ -48,7 +49,7 @@ class Waker:
         self._context = callers_context()
         self._alarms = Alarm(system.settings.now_us), Alarm(system.settings.now_us)
         self._waking: dict[RunKey, anyio.Event] = {}
-        self._busy: set[RunKey] = set()
+        self._retrying: set[RunKey] = set()
         system.on_due = self._on_due
         system.wake = self._wake_for_caller
 
@@ -104,13 +105,13 @@ class Waker:
 
     async def _start(self, key: RunKey, starting: anyio.Semaphore) -> None:
         try:
-            is_busy = await self._attempt(key) is None
+            must_retry = await self._attempt(key) is None
         finally:
             starting.release()
-        if is_busy and key not in self._busy:
-            self._busy.add(key)
+        if must_retry and key not in self._retrying:
+            self._retrying.add(key)
             await self._retry(key, math.inf)
-            self._busy.remove(key)
+            self._retrying.remove(key)
 
     async def _wake_for_caller(self, key: RunKey) -> bool:
         if self._system.unwritable or not (self._tenants is None or key[0] in self._tenants):
@@ -119,7 +120,7 @@ class Waker:
         return await self._retry(key, HANDOVER_SECONDS) if goes_on is None else goes_on
 
     async def _retry(self, key: RunKey, patience_seconds: float) -> bool:
-        """No event says when another runtime lets go of a run."""
+        """No event says when another runtime lets go of a run, or a payload store is back."""
         seconds = _FIRST_RETRY_SECONDS
         while seconds < patience_seconds:
             await anyio.sleep(seconds)
@@ -129,17 +130,16 @@ class Waker:
         return False
 
     async def _attempt(self, key: RunKey) -> bool | None:
-        """Whether the run is running, once woken if it is due. `None` if it is too busy to tell."""
+        """Whether the run is running, once woken if it is due. `None` means to try again."""
         while key in self._waking:
             await self._waking[key].wait()
         self._waking[key] = anyio.Event()
         try:
             return await self._wake(key)
         except Refusal as refusal:
-            if refusal.code == "run.busy":
-                return None
-            self._warn(f"Run {key[1]} is due, but was not resumed", refusal)
-            return False
+            if refusal.code != "run.busy":
+                self._warn(f"Run {key[1]} is due, but was not resumed", refusal)
+            return None if refusal.code in _PASSING_REFUSALS else False
         finally:
             self._waking.pop(key).set()
 

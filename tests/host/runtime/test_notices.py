@@ -110,7 +110,7 @@ async def test_a_request_that_expires_in_a_child_flow_is_announced_and_a_timer_i
         with suppress(TimeoutError):
             await ctx.ask("There?", timeout=10)
 
-    @flow.step(children=[child])
+    @flow.step
     async def parent(ctx: af.Context) -> None:
         await ctx.run(child)
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -89,6 +90,40 @@ def reminder(woken):
         woken.append((hours, round(anyio.current_time() / 3600)))
 
     return flow
+
+
+@pytest.mark.slow
+@in_virtual_time
+async def test_a_run_that_is_upgraded_beside_a_host_keeps_its_timer(store):
+    old, new = reminder(woken := []), reminder(woken)
+    new.step(lambda: None, id="added")
+    async with af.open_runtime(store, flows=[new]) as host:
+        run = await host.run(old, {"hours": 1})
+        await anyio.sleep(60)
+        assert await host.upgrade(new, by="ops") == {run.id: None}
+        await anyio.sleep(3600)
+        assert (await host.get(run.id)).status == "accepted"
+
+
+@pytest.mark.slow
+@in_virtual_time
+async def test_a_due_run_is_woken_once_its_payload_store_is_back(store, tmp_path):
+    class Flaky(af.FolderPayloadStore):
+        def get(self, tenant, refs):
+            if bucket.is_down:
+                raise OSError("down")
+            return super().get(tenant, refs)
+
+    flow, bucket = payment(paid := []), SimpleNamespace(is_down=False)
+    async with af.open_runtime(store, payload_store=Flaky(tmp_path / "blobs")) as runtime:
+        await approved(runtime, flow, 1)
+    bucket.is_down = True
+    async with af.open_runtime(store, payload_store=Flaky(tmp_path / "blobs"), flows=[flow]):
+        await anyio.sleep(60)
+        assert paid == []
+        bucket.is_down = False
+        await anyio.sleep(11)
+    assert paid == [1]
 
 
 @in_virtual_time

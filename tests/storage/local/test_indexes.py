@@ -1,5 +1,7 @@
 """An index says the same of the same events, wherever they are and however they got there."""
 
+import errno
+
 import pytest
 
 from affidavit.storage.local.store import FolderStore
@@ -71,6 +73,16 @@ def test_they_outlive_a_crash_an_erasure_and_a_backup(path, expected, tmp_path):
         assert store.unpaused_runs() == UNPAUSED
         store.backup(tmp_path / "copy")
     assert rows(path) == rows(tmp_path / "copy") == expected
+
+
+@pytest.mark.slow
+def test_a_store_that_can_only_be_read_shows_what_a_crash_left_in_its_journal(path):
+    store = FolderStore.open(path, disk=(disk := FaultyDisk()))
+    store.write(history(), [], sync=True)
+    abandon(store, disk)
+    (full := FaultyDisk()).fail(OSError(errno.ENOSPC, "full"), named="create pwrite checkpoint")
+    with opened(path, disk=full) as store:
+        assert (store.unwritable.code, store.unpaused_runs()) == ("store.full", UNPAUSED)
 
 
 def test_no_body_stops_a_flush(path):
