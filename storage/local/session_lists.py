@@ -34,6 +34,8 @@ class SessionLists:
         """`index` gives SQL for the index's present rows, or at least for those picked."""
         self._connection, self._tail, self._index = connection, tail, index
         self._has_removals: bool | None = None
+        self._just_taken: tuple[tuple[str, str, list[int]], tuple[Entry, ...]] | None = None
+        """A step's read asks for the same appends again at once, after recording that it has."""
 
     def length(self, tenant: str, session: str) -> int:
         rows = self._index(lambda row: row.session == session)
@@ -55,13 +57,19 @@ class SessionLists:
                     yield found[number][1]
                 size *= 4
 
-        return tuple(found[append.event.number][0] for append in latest(newest_first(), last))
+        taken = [append.event.number for append in latest(newest_first(), last)]
+        entries = tuple(found[number][0] for number in taken)
+        self._just_taken = (tenant, session, taken), entries
+        return entries
 
     def at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:
+        numbers = [number for span in spans for number in range(*span)]
+        taken, self._just_taken = self._just_taken, None
+        if taken is not None and taken[0] == (tenant, session, numbers):
+            return taken[1]
         removals = self._removals(tenant, session)
         if any(r.start < stop and start < r.stop for start, stop in spans for r in removals):
             return ()
-        numbers = [number for span in spans for number in range(*span)]
         found = self._find(tenant, session, numbers) if numbers else {}
         return tuple(found[number][0] for number in numbers if number in found)
 
