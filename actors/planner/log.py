@@ -195,9 +195,14 @@ class RunLog:
                     self.withdraw(request, Withdrawal.ENDED)
 
     def emit_at_once(self, events: Iterable[e.Event]) -> None:
-        """Exactly these, and all at one moment, so that they take up no `seconds`."""
+        """Exactly these, and all at one moment, so that they take up no `seconds`.
+
+        A run that has come due since they were drafted is due from that moment.
+        """
         now_us = self.now_us()
         for event in events:
+            if isinstance(event, e.RunPaused) and event.due_us is not None:
+                event = evolve(event, due_us=max(event.due_us, now_us))
             self.fold.apply(event, now_us)
             self.outbox.happened(self.fold.key, event, now_us)
 

@@ -90,11 +90,15 @@ class Trial(OwnedRun):
         self._recover()
         self._status, self._due_us = fold.status, fold.due_us
         self.owed = owed_calls(fold)
-        self._changes_something = any(
+        self._changes_something = any(  # An open judge is freed of its recorded replies.
             is_paid_for(state) and state.opened > fold.upgrades.at
             for path, step in fold.steps.items()
             if step.started.judge and not step.finished
             for state in fold.calls_under(path)
+        )
+        # Code that was rolled back changes nothing, but the run that it stopped can go on.
+        self._changes_something |= bool(
+            fold.divergence and fold.divergence.code == "resume.diverged"
         )
         if refusal := self.take_plan(ROOT, message.admission):
             return message.reply.send(m.Tried(refusal))
@@ -185,10 +189,8 @@ class Trial(OwnedRun):
             return m.Tried(None)
         for request in outdated:
             self.log.withdraw(request.id, Withdrawal.GIVEN_UP)
-        now_us, due_us = self.log.now_us(), self._due_us
         is_ready = outdated or self._status is Status.INTERRUPTED or not fold.pending()
-        if is_ready or (due_us is not None and due_us < now_us):
-            due_us = now_us
+        due_us = self.log.now_us() if is_ready else self._due_us
         self.log.emit(e.RunPaused(self._status, due_us=due_us))
         return m.Tried(None, tuple(self.draft.events))
 

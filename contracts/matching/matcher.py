@@ -20,7 +20,7 @@ from affidavit.contracts.matching.history import (
 )
 from affidavit.contracts.matching.holds import DuplicateWrites, HeldCalls, Obstacles, Pacing, Wait
 from affidavit.contracts.matching.identification import CallIdentifier
-from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall, Phase
+from affidavit.contracts.matching.incoming import MAIN, Action, EndPass, IncomingCall, Phase
 from affidavit.contracts.matching.receivers import Ambiguity
 from affidavit.contracts.matching.recorded_calls import RecordedCalls
 from affidavit.contracts.matching.recorded_order import UNKNOWN_LANE, Slot, order_of
@@ -120,7 +120,12 @@ class Matcher:
         """The pass can get no further, and is to be unwound."""
         if self._policy.was_cut and not self._stuck:
             return self._has_run_out and not self._unmade
-        return self._stuck or (self._parked and self.caught_up)
+        return self._stuck or (self._parked and self.caught_up and not self._looks_for_more)
+
+    @property
+    def _looks_for_more(self) -> bool:
+        """One task of a trial is parked, and another may yet ask for more of the record."""
+        return self._policy.trial and self._record.lacks_any(self._policy.owed or ())
 
     @property
     def only_children_parked(self) -> bool:
@@ -253,6 +258,7 @@ class Matcher:
         self._parked = True
         self._has_parked_call |= incoming.effect is not None
         self._stuck |= blocks_order or not (policy.sends or policy.was_cut)
+        self._stuck |= policy.trial and incoming.caller is MAIN and self._sequencer.has_one_lane
 
     def stall(self) -> None:
         """The code has gone for `divergence_seconds` without doing what its record says."""
@@ -293,6 +299,9 @@ class Matcher:
         self._advance()
         if before == (self.progress, len(self.actions)):
             self._stuck |= self._policy.was_cut and not self._held
+            self._stuck |= (
+                self._policy.trial and self._parked and not self._held.first_waiting_on_code()
+            )
             self._give_up_holding()
 
     def end(self) -> None:
@@ -329,6 +338,7 @@ class Matcher:
 
     def _mark_asked(self, incoming: IncomingCall) -> None:
         self._unstarted.pop(incoming.key, None)
+        self._record.unasked_children.pop(incoming.key, None)
         freed = [*self._outstanding.mark_asked(incoming.path, incoming.key, incoming.recorded)]
         for item in incoming.items:
             freed += self._outstanding.mark_asked(incoming.path, item)

@@ -1,7 +1,7 @@
 """The recorded calls of a step or tool, and the binding ones that a pass has yet to ask for."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from functools import cached_property
 
 from affidavit.contracts.matching.differences import counterpart
@@ -120,6 +120,9 @@ class RecordedCalls:
         self.paths = {path: None for child, _ in history.children for path in lineage(child)}
         """Every path that has a record. An empty set would take three times the room."""
         self.outstanding = OutstandingCalls(root)
+        children = history.children if policy.trial else ()
+        self.unasked_children = {path: None for path, _ in children if is_own(parent(path), root)}
+        """In a trial, those that the code itself has yet to ask for."""
         self._root, self._outer = root, outer
         for recorded in recorded_calls(history, inherited_bind=policy.sends):
             self.remember(recorded)
@@ -165,14 +168,13 @@ class RecordedCalls:
         was = incoming.recorded.state.call.effect if incoming.recorded else incoming.effect
         if incoming.effect is None or {was, incoming.effect} != {Effect.READ}:
             return incoming.effect is None
-        if owed is None or incoming.key in owed:
-            return True
-        return any(
-            not self.calls[key].asked
-            if key in self.calls
-            else key != self._root and key in self.paths
-            for key in owed
-        )
+        return owed is None or incoming.key in owed or self.lacks_any(owed)
+
+    def lacks_any(self, keys: Collection[str]) -> bool:
+        """Whether one of these calls or child flows has yet to be asked for."""
+        own = (self.calls[key] for key in keys if key in self.calls)
+        children = (key for key in keys if key in self.unasked_children)
+        return any(not recorded.asked for recorded in own) or any(children)
 
     def skipped(self) -> tuple[str, ...]:
         return tuple(key for key, r in self.calls.items() if not r.asked and r.inherited is None)

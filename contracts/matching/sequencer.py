@@ -106,6 +106,11 @@ class Sequencer:
     def is_free(self) -> bool:
         return not self.caller_is_running and self.delivering is None
 
+    @property
+    def has_one_lane(self) -> bool:
+        """Only the code's own task has made calls, in the record and in this pass."""
+        return self._last_lane == MAIN_LANE and UNKNOWN_LANE not in self._order.lanes
+
     def has_turn(self, incoming: IncomingCall) -> bool:
         slot = incoming.slot
         return slot is not None and slot.end is not None and slot.end is self.head and self.is_free

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from attrs import frozen
 
+from affidavit.contracts.names import ROOT
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
@@ -82,6 +83,8 @@ def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[
     run = rows[0]
     if entry.kind == e.RunResumed.kind:
         run = run._replace(paused=False, due_us=None)
+    elif entry.kind == e.FlowUpgraded.kind and read_field(entry, str, "flow") == ROOT:
+        run = run._replace(fingerprint=read_field(entry, str, "admission", "fingerprint"))
     elif entry.kind == e.RunPaused.kind:
         queued = run.queued if run.queued and read_field(entry, dict, "stop") is None else None
         run = run._replace(paused=True, due_us=_due_after_pause(run, entry), queued=queued)
@@ -139,7 +142,7 @@ _CLOSING = frozenset({e.RequestAnswered.kind, e.RequestWithdrawn.kind})
 OPEN_RUNS = Index(
     "open_runs",
     OpenRun,
-    _CLOSING | {e.RunStarted.kind, e.RunResumed.kind, e.RunPaused.kind, e.SessionQueued.kind},
+    _CLOSING | {e.RunStarted.kind, e.RunResumed.kind, e.RunPaused.kind, e.SessionQueued.kind, e.FlowUpgraded.kind},
     _run_after,
 )
 OPEN_REQUESTS = Index(

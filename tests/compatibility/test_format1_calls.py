@@ -94,3 +94,20 @@ async def test_a_sealed_run_replays_and_makes_no_call(case, ids, flows, opened):
     assert (await opened.get(run_id)).outputs == {"result": f"done: {LINES[case]}"}
     assert_faithful(await opened.replay(run_id, flows[case]))
     assert made() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", LINES)
+async def test_an_open_run_is_upgraded_and_repeats_no_call(case, ids, flows, opened):
+    run_id, (writes, reads), flow = ids[f"{case}-open"], made(), flows[case]
+    flow.check(_is_text)
+    assert await opened.upgrade(flow, by="ci", run_ids=[run_id]) == {run_id: None}
+    await opened.answer(run_id, "go", by="ops")
+    run = await opened.resume(run_id, flow)
+    assert (run.status, run.outputs) == ("accepted", {"result": f"go: {LINES[case]}"}), run.reason
+    assert_faithful(await opened.replay(run_id, flow))
+    assert made() == [[*writes, f"{case}-open go: {LINES[case]}"], reads]
+
+
+def _is_text(result: str) -> bool:
+    return isinstance(result, str)

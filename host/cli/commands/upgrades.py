@@ -35,6 +35,8 @@ def upgrade(
                 return await runtime.upgrade(flow, by=by, run_ids=run_ids, check=check)
 
     outcomes = on_loop(work, invocation.backend_for(flow, backend))
+    if run_ids is None:  # One that ended while it was checked is no longer an open run.
+        outcomes = {i: r for i, r in outcomes.items() if r is None or r.code != "run.sealed"}
     data = {
         run_id: refusal and {"code": refusal.code, "message": refusal.message}
         for run_id, refusal in outcomes.items()
