@@ -290,6 +290,8 @@ class CallGate:
         message = proposal.message
         assert not isinstance(message, m.RefuseCall)
         call, state = message.call, self._fold.calls.get(message.call.id)
+        if self._fold.upgrades.at and state is None:
+            message = self._as_repeat(proposal, message)
         if not (state or self._control.allows_entropy(proposal.by, entropy_source(call))):
             message.reply.send(m.Parked())
         elif isinstance(message, m.ReuseCall):
@@ -303,6 +305,15 @@ class CallGate:
             self._ask(proposal.by, message)
         else:
             self._reserve(proposal, message)
+
+    def _as_repeat(
+        self, proposal: _Proposal, message: m.ProposeCall | m.ReuseCall
+    ) -> m.ProposeCall | m.ReuseCall:
+        """No plan shows every move of a write, so a person says whether a second is meant."""
+        first = self._inherited.written_before_upgrade(message.call)
+        if first is None or isinstance(message, m.ReuseCall) or self._tool(proposal).repeatable:
+            return message
+        return evolve(message, needs=RequestKind.REPEAT, repeats=message.repeats or first)
 
     def _needs_a_person(self, message: m.ProposeCall, state: e.CallState | None) -> bool:
         started = self._fold.started

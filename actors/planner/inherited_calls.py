@@ -8,7 +8,7 @@ from attrs import evolve
 
 from affidavit.actors.planner.state import FlowFrame
 from affidavit.contracts.matching.history import NO_HISTORY, History
-from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, within
+from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, parent, within
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import (
@@ -150,6 +150,22 @@ class InheritedCalls:
         return calls + moved, frozenset(
             call.id for call in writes if self._is_unowned(call, frames)
         )
+
+    def written_before_upgrade(self, call: e.Call) -> str | None:
+        """The id of the same write in a step that older code finished. It may have moved since."""
+        keys = ((flow, call.tool, call.digest) for flow in lineage(call.step))
+        return next((self._old_writes[key] for key in keys if key in self._old_writes), None)
+
+    @cached_property
+    def _old_writes(self) -> dict[tuple[str, str, str], str]:
+        """By the flow of each step around them that had finished, their tool and their digest."""
+        fold = self._fold
+        return {
+            (parent(path), state.call.tool, state.call.digest): state.call.id
+            for path, step in fold.steps.items()
+            if step.finished and step.closed < fold.upgrades.at
+            for state in filter(may_have_written, fold.calls_under(path))
+        }
 
     def _found(self, ids: Iterable[str]) -> tuple[e.CallInherited, ...]:
         calls = (self._calls[call_id] for call_id in ids if call_id in self._calls)

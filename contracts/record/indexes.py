@@ -142,7 +142,14 @@ _CLOSING = frozenset({e.RequestAnswered.kind, e.RequestWithdrawn.kind})
 OPEN_RUNS = Index(
     "open_runs",
     OpenRun,
-    _CLOSING | {e.RunStarted.kind, e.RunResumed.kind, e.RunPaused.kind, e.SessionQueued.kind, e.FlowUpgraded.kind},
+    _CLOSING
+    | {
+        e.RunStarted.kind,
+        e.RunResumed.kind,
+        e.RunPaused.kind,
+        e.SessionQueued.kind,
+        e.FlowUpgraded.kind,
+    },
     _run_after,
 )
 OPEN_REQUESTS = Index(

@@ -169,3 +169,37 @@ async def test_a_crash_leaves_a_run_as_it_was_or_upgraded(runtime, shop, crash_i
         assert (await later.get(run.id)) == run
         assert (await carry_on(later, run, shop.flow())).status == "accepted"
     assert (await runtime.audit()).ok
+
+
+@pytest.mark.parametrize("is_meant", [True, False])
+async def test_a_person_decides_on_a_write_that_may_have_moved(runtime, shop, carry_on, is_meant):
+    def flow(version):
+        async def first():
+            return await shop.hold(1) if version == "1" else None
+
+        async def second(first):
+            await shop.pay(5)
+            return await shop.hold(1) if version == "2" else None
+
+        made = af.Flow("shop", version=version)
+        for step in (first, second):
+            made.step(step, tools=shop.tools)
+        return made
+
+    run, new = await runtime.run(flow("1")), flow("2")
+    [request] = (await carry_on(runtime, await upgraded(runtime, run, new), new)).waiting_on
+    assert (request.kind, shop.bank.sent) == ("repeat", [1, 5])
+    await (runtime.approve if is_meant else runtime.deny)(run.id, by="ops", request=request.id)
+    assert (await runtime.resume(run.id, new)).outputs["second"] == "paid 1"
+    assert shop.bank.sent == [1, 5, *[1] * is_meant]
+
+
+async def test_a_packet_has_both_plans_and_erasure_takes_them(runtime, shop, carry_on, tmp_path):
+    run, new = await runtime.run(shop.flow()), shop.flow("2", prompts=["b"])
+    await carry_on(runtime, await upgraded(runtime, run, new), new)
+    await runtime.export(run.id, tmp_path / "run.zip")
+    async with af.open_packet(tmp_path / "run.zip") as (packed, run_id):
+        assert (await packed.replay(run_id, new)).verdict == "acceptable_with_warnings"
+    await runtime.erase(run_id=run.id, by="ops")
+    assert "version: 1 -> 2" not in repr(await runtime.get(run.id))
+    assert (await runtime.audit()).ok
