@@ -157,7 +157,7 @@ class StoreActor:
             self._changed |= self._watchers.keys() & {entry[:2] for entry in commit.entries}
         for entry in commit.entries:
             if entry.kind in NOTED_KINDS:
-                self._peers.note(entry, commit.peer)
+                self._peers.note(entry, commit.peer, is_stored=is_stored)
 
     async def _is_stored(self, commit: sm.Commit) -> bool:
         if not commit.entries:

@@ -34,9 +34,7 @@ LIVE_AFTER = {
     e.RunSealed.kind: False,
 }
 """Whether a run is running after each kind of event that changes that."""
-NOTED_KINDS = frozenset(
-    {*LIVE_AFTER, *OPEN_RUNS.kinds, *NOTICE_KINDS, e.SecretUsed.kind, e.SessionQueued.kind}
-)
+NOTED_KINDS = frozenset({*LIVE_AFTER, *OPEN_RUNS.kinds, *NOTICE_KINDS, e.SecretUsed.kind})
 """The kinds of event that `Peers.note` must be shown."""
 RECONNECTING = -1
 """The peer number of any runtime that was a client of the last holder, until it connects."""
@@ -119,14 +117,19 @@ class Peers:
                 self._fenced.add(peer)
         return peer in self._fenced
 
-    def note(self, entry: Entry, peer: int) -> None:
-        """Follow an entry that is being committed, and tell all peers if it concerns them."""
+    def note(self, entry: Entry, peer: int, *, is_stored: bool) -> None:
+        """Follow an entry that is being committed, and tell all peers if it concerns them.
+
+        The turns were read from the record, so one that the last holder stored must not move them.
+        """
         key = entry.tenant, entry.run_id
         if LIVE_AFTER.get(entry.kind):
             self.live[key] = peer
+        elif entry.kind in LIVE_AFTER and is_stored:
+            self.live.pop(key, None)
         elif entry.kind in LIVE_AFTER:
             self.stopped(key)
-        elif entry.kind == e.SessionQueued.kind:
+        elif entry.kind == e.SessionQueued.kind and not is_stored:
             self.turns.join(key, loads(entry.body)["session"])
         elif entry.kind == e.SecretUsed.kind:
             name = loads(entry.body)["name"]

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 import affidavit as af
+from affidavit.actors.store.sharing.client import StoreClient
 from tests.event_loops import in_virtual_time
 from tests.waiting import until
 
@@ -121,3 +122,40 @@ async def test_the_order_holds_across_runtimes_and_outlives_the_holder(anyio_bac
             assert turns.entered == ["a"]
             assert await turns.finish(one, *"acde") == ["accepted"] * 4
             assert await two.session_items("s") == [*"acde"]
+
+
+@pytest.mark.slow
+async def test_a_run_keeps_its_turn_when_its_commit_is_sent_again_to_a_new_holder(
+    anyio_backend, store, tmp_path, monkeypatch
+):
+    before, turns, close, closed = Turns(), Turns(), anyio.Event(), anyio.Event()
+    async with af.open_runtime(tmp_path / "original", grace_seconds=0) as runtime:
+        await before.start(runtime, "a")
+        await runtime.backup(store)
+    deliver = StoreClient._deliver
+
+    def lose_the_ack_of_a_recovery(client, number, *answer):
+        entries = getattr(client._unacknowledged[number], "entries", ())
+        if close.is_set() or not any(entry.kind == "run.paused" for entry in entries):
+            deliver(client, number, *answer)
+
+    async def hold(task_status):
+        async with af.open_runtime(store) as runtime:
+            await runtime.confirm_restore(by="ops")
+            task_status.started()
+            await close.wait()
+        closed.set()
+
+    monkeypatch.setattr(StoreClient, "_deliver", lose_the_ack_of_a_recovery)
+    async with anyio.create_task_group() as tasks:
+        await tasks.start(hold)
+        async with af.open_runtime(store) as runtime, anyio.create_task_group() as resuming:
+            resuming.start_soon(runtime.resume, "a", turns.flow)
+            await until(lambda: turns.entered)
+            await turns.start(runtime, "b")
+            turns.gates["b"].set()
+            close.set()
+            await closed.wait()
+            await turns.start(runtime, "x", session="other")
+            await turns.finish(runtime, "x", "a", "b")
+            assert await runtime.session_items("s") == ["a", "b"]
