@@ -28,18 +28,20 @@ SIGNALS = """
 
 
 def read_by_open_runs(connection: Connection, tenant: str) -> list[str]:
-    """The runs whose items an open run has read, or will read again as a fork of one that has."""
+    """The runs whose items an open run has read, or may read again since it descends from one."""
     query = f"""
-        WITH open AS (
+        WITH RECURSIVE open AS (
             SELECT run_id FROM events WHERE tenant = $tenant AND kind = 'run.started'
             EXCEPT
             SELECT run_id FROM events
             WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays')
-        ), readers AS (
+        ), parents AS MATERIALIZED (
+            SELECT run_id, try(body ->> 'parent') AS parent FROM events
+            WHERE tenant = $tenant AND kind = 'run.started'
+        ), readers(run_id) AS (
             FROM open
             UNION
-            SELECT try(body ->> 'parent') FROM events
-            WHERE tenant = $tenant AND kind = 'run.started' AND run_id IN (FROM open)
+            SELECT parent FROM parents JOIN readers USING (run_id) WHERE parent IS NOT NULL
         ), reads AS (
             SELECT try(body ->> 'session') AS session,
                 unnest(try((body -> 'spans')::BIGINT[][])) AS span

@@ -62,3 +62,24 @@ async def test_a_session_is_erased_in_an_archive_too(runtime, tmp_path):
     assert (await runtime.erase(session="s", by="ann")).archives
     report = await runtime.erase(session="s", by="ann", archive=archive)
     assert (report.runs, report.archives) == ((mine.id,), ())
+
+
+@pytest.mark.slow
+async def test_a_fork_of_a_fork_keeps_the_items_that_it_has_yet_to_read_again(runtime):
+    flow = af.Flow("gated")
+
+    @flow.step
+    async def gate(ctx: af.Context, asks: bool) -> None:
+        if asks:
+            await ctx.ask("Go on?")
+
+    @flow.step
+    async def turn(ctx: af.Context, gate: None) -> list[str]:
+        return await ctx.session.items()
+
+    old = await say(runtime, "a")
+    first = await runtime.run(flow, {"asks": False}, session="s")
+    for _ in range(2):
+        fork = await runtime.fork(first.id, flow, inputs={"asks": True})
+    assert old.id not in (await runtime.erase(session="s", by="ann")).runs
+    assert seen(await go_on(runtime, fork, flow)) == ["a"]
