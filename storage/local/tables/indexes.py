@@ -152,7 +152,7 @@ class TailChanges:
     """What the journal's tail does to each index. It is worked out only when one is read."""
 
     def __init__(self) -> None:
-        self._after = 0
+        self._first_commit: int | None = None
         self._known: dict[str, tuple[Changes, int, int]] = {}
         """For each table, also how many commits that covers, and their last position."""
 
@@ -160,8 +160,9 @@ class TailChanges:
         self, connection: Connection, index: Index[Any], tail: Sequence[JournalCommit], after: int
     ) -> Changes:
         """The database must end at position `after`, with no flush under way."""
-        if after != self._after:
-            self._after, self._known = after, {}
+        # A flush needn't move `after`, since a commit may have only payloads.
+        if (first := tail[0].number if tail else None) != self._first_commit:
+            self._first_commit, self._known = first, {}
         changes, count, last = self._known.pop(index.table, (Changes(index), 0, after))
         later = tail[count:]
         changes.add(placed(later, last, _KINDS), connection)

@@ -8,7 +8,7 @@ from affidavit.storage.local.store import FolderStore
 from affidavit.storage.local.tables.indexes import INDEXES
 from affidavit.storage.maintenance import Erasure, EveryRun
 from affidavit.storage.migrations.runner import shipped
-from tests.storage.records import FaultyDisk, Run, abandon, opened, sql
+from tests.storage.records import FaultyDisk, Run, abandon, opened, payload, sql
 
 UNPAUSED = (("acme", "it's"), ("other", "parked"), ("acme", "resumed"))
 
@@ -95,3 +95,12 @@ def test_no_body_stops_a_flush(path):
     with opened(path) as store:
         store.write(entries, [])
     assert sql(path, "SELECT flow, paused, due_us FROM open_runs") == [(None, True, None)]
+
+
+def test_a_flush_of_only_payloads_hides_no_later_event(path):
+    with opened(path) as store:
+        store.write([], [("acme", payload("sent again"))])
+        assert store.unpaused_runs() == ()
+        store.flush_journal()
+        store.write([Run("later").started()], [])
+        assert store.unpaused_runs() == (("acme", "later"),)
