@@ -63,7 +63,7 @@ async def signal(
         raise click.UsageError("Give RUN NAME [VALUE], or --session ID NAME [VALUE].")
     name, written = rest[0], Written(rest[1], Notation.COMMAND_LINE) if rest[1:] else None
     if session is not None:
-        async with invocation.runtime(create=True) as runtime:
+        async with invocation.runtime() as runtime:
             await runtime.signal_session(session, name, written, idempotency_key=idempotency_key)
         return Outcome({"session": session, "name": name}, ["The session has the signal."])
     return await _record_answer(

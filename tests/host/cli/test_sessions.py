@@ -17,6 +17,8 @@ async def turn(ctx: af.Context) -> list:
 @pytest.mark.slow
 def test_a_session_is_signalled_run_listed_and_erased(cli):
     Path("chat.py").write_text(CHAT)
+    assert "There is no store" in cli("signal", "--session=s", "said", "lost").err
+    cli("run", "chat.py", "--session=another")
     assert cli("signal", "--session=s", "said", "hi", "--json").json["session"] == "s"
     run = cli("run", "chat.py", "--session=s", "--json").json
     assert (run["session"], run["outputs"]) == ("s", {"turn": ["hi"]})
