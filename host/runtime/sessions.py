@@ -1,6 +1,5 @@
 """A session from outside its runs: reading its list, and sending it signals."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -57,14 +56,20 @@ async def signal(
 
 async def remind(
     system: System, tenants: tuple[str, ...] | None, session: str | None = None
-) -> None:
-    """Make due the parked runs that wait for a signal which their sessions have been sent."""
-    now_us = system.settings.now_us()
+) -> dict[str, Refusal]:
+    """Make due the parked runs that wait for a signal which their sessions have been sent.
+
+    Gives those that refused, by id. Their signals are kept, for whoever looks next.
+    """
+    now_us, refused = system.settings.now_us(), {}
     for tenant, run_id in await system.query(Queries.awaiting_signals, tenants, session, now_us):
-        with suppress(Refusal):  # The signal is kept, and whoever looks next reminds the run.
+        try:
             await system.drive(
                 m.Respond(tenant=tenant, run_id=run_id, reply=Reply(), order=Reminder())
             )
+        except Refusal as refusal:
+            refused[run_id] = refusal
+    return refused
 
 
 async def check_still_there(system: System, reader: Reader, record: Record) -> None:

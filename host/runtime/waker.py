@@ -78,18 +78,22 @@ class Waker:
                 wanted = await self._sweep(tasks, wanted, alarm, starting)
             except Refusal as refusal:
                 self._warn("Could not look for runs that are due", refusal)
-                alarm.set(self._system.settings.now_us() + int(_LONGEST_RETRY_SECONDS * 10**6))
+                self._look_again_later(alarm)
+
+    def _look_again_later(self, alarm: Alarm) -> None:
+        alarm.set(self._system.settings.now_us() + int(_LONGEST_RETRY_SECONDS * 10**6))
 
     async def _sweep(
         self, tasks: TaskGroup, wanted: DueSelection, alarm: Alarm, starting: anyio.Semaphore
     ) -> DueSelection:
         """Wake what is due now, set the alarm for the next, and give what is left to look for."""
         now_us = self._system.settings.now_us()
-        wanted = evolve(
-            wanted, seen_us=min(wanted.seen_us, now_us)
-        )  # The clock may have gone back.
+        # The clock may have gone back.
+        wanted = evolve(wanted, seen_us=min(wanted.seen_us, now_us))
         if not wanted.other_plans:  # In case a signal's sender died before it could.
-            await sessions.remind(self._system, self._tenants)
+            for run_id, refusal in (await sessions.remind(self._system, self._tenants)).items():
+                if self._is_passing(run_id, refusal):
+                    self._look_again_later(alarm)
         end, page = await self._system.query(Queries.due_runs, wanted, (-1, 0), _PAGE)
         while page:
             for due_us, _, tenant, run_id in page:
@@ -137,21 +141,25 @@ class Waker:
         try:
             return await self._wake(key)
         except Refusal as refusal:
-            if refusal.code != "run.busy":
-                self._warn(f"Run {key[1]} is due, but was not resumed", refusal)
-            return None if refusal.code in _PASSING_REFUSALS else False
+            return None if self._is_passing(key[1], refusal) else False
         finally:
             self._waking.pop(key).set()
 
-    async def _wake(self, key: RunKey) -> bool:
+    async def _wake(self, key: RunKey, *, reminded: bool = False) -> bool:
         settings, (tenant, run_id) = self._system.settings, key
         [stored] = await Reader(self._system, tenant).stored_runs([run_id])
         if stored.live or (run := open_run(stored.entries)) is None:
             return stored.live
         flow = self._by_plan.get(run.fingerprint or "") or self._by_name.get(run.flow or "")
         is_due = run.due_us is not None and run.due_us <= settings.now_us()
-        if flow is None or not is_due or run.mode in UNWOKEN_MODES:
+        if flow is None or run.mode in UNWOKEN_MODES:
             return False
+        if not is_due:
+            if run.session is None or reminded:
+                return False
+            # It may have parked just as its session was signalled, and a sweep has yet to see that.
+            await sessions.remind(self._system, (tenant,), run.session)
+            return await self._wake(key, reminded=True)
         program = await resolve(flow, tenant, None, limits=settings.limits)
         await self._resume(key, program, stored.entries[-1].seq)
         return True
@@ -182,6 +190,12 @@ class Waker:
             system.keep_place(key, ended)
         finally:
             admission.give_back(key)
+
+    def _is_passing(self, run_id: str, refusal: Refusal) -> bool:
+        """Whether to try a due run again. It warns, unless another runtime just has the run."""
+        if refusal.code != "run.busy":
+            self._warn(f"Run {run_id} is due, but was not resumed", refusal)
+        return refusal.code in _PASSING_REFUSALS
 
     def _warn(self, what: str, refusal: Refusal) -> None:
         if refusal.code != "runtime.closed":

@@ -5,6 +5,7 @@ import pytest
 
 import affidavit as af
 from affidavit.runtime import sessions
+from affidavit.runtime.waker import Waker
 from tests.event_loops import in_virtual_time
 from tests.waiting import until, until_run
 
@@ -22,6 +23,17 @@ async def paid(ctx: af.Context, timeout: float | None = None) -> object:
 
 async def receive(runtime, session="s", **inputs):
     return await runtime.run(flow, inputs, session=session)
+
+
+async def signal_unheard(sender, monkeypatch):
+    """The signal is stored, and its sender dies before it has made any run due."""
+
+    async def die(*_):
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(sessions, "remind", die)
+        await sender.signal_session("s", "paid", 1)
 
 
 async def test_early_signals_are_received_in_order_and_each_by_one_run(runtime):
@@ -59,18 +71,48 @@ async def test_it_wakes_a_parked_run_from_another_runtime_and_only_one_gets_it(
 async def test_it_wakes_a_run_even_if_its_sender_died_as_soon_as_it_was_stored(
     anyio_backend, store, monkeypatch, has_flows
 ):
-    async def die(*_):
-        raise SystemExit
-
     async with af.open_runtime(store) as sender:
         run = await receive(sender)
-        with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            patch.setattr(sessions, "remind", die)
-            await sender.signal_session("s", "paid", 1)
+        await signal_unheard(sender, monkeypatch)
     async with af.open_runtime(store, flows=[flow] if has_flows else []) as host:
         if not has_flows:
             await host.resume_all(flow)
         assert (await until_run(host, run.id, lambda run: run.status.sealed)).outputs["paid"] == 1
+
+
+@pytest.mark.slow
+async def test_wait_goes_on_after_a_signal_that_the_run_parked_without_hearing(store, monkeypatch):
+    async def never_sweep(_):
+        pass
+
+    monkeypatch.setattr(Waker, "serve", never_sweep)
+    async with af.open_runtime(store, flows=[flow]) as host:
+        run = await receive(host)
+        await signal_unheard(host, monkeypatch)
+        assert (await host.wait(run.id)).status == "accepted"
+
+
+@pytest.mark.slow
+@in_virtual_time
+async def test_it_wakes_a_run_that_could_not_be_read_when_it_came(store, tmp_path, monkeypatch):
+    class Flaky(af.FolderPayloadStore):
+        def get(self, tenant, refs):
+            if is_down:
+                raise OSError("down")
+            return super().get(tenant, refs)
+
+    is_down = False
+    async with af.open_runtime(store, payload_store=Flaky(tmp_path / "blobs")) as sender:
+        run = await receive(sender)
+        await signal_unheard(sender, monkeypatch)
+    is_down = True
+    async with af.open_runtime(
+        store, payload_store=Flaky(tmp_path / "blobs"), flows=[flow]
+    ) as host:
+        await anyio.sleep(60)
+        is_down = False
+        await anyio.sleep(11)
+        assert (await host.get(run.id)).status == "accepted"
 
 
 async def test_it_reaches_a_run_that_is_executing(runtime):
