@@ -565,6 +565,13 @@ class Fold:
         self.requests[event.id] = evolve(state, withdrawn=event.why)
         if self._asked.get(key := _request_key(state.request)) == event.id:
             del self._asked[key]
+        if event.why is Withdrawal.OVERTAKEN:
+            self._come_due()
+
+    def _come_due(self) -> None:
+        """The index of open runs must do likewise, at the same events."""
+        if self.status is not _RUNNING:
+            self.due_us = min(self.at_us, self.due_us or self.at_us)
 
     def _may_be_raced(self, call: e.Call) -> bool:
         """Whether the step or tool that made it has had calls side by side."""
@@ -578,8 +585,7 @@ class Fold:
         self.requests[event.id] = evolve(state, answer=event, answered_us=self.at_us)
         request = state.request
         del self._asked[_request_key(request)], self.unclosed[event.id]
-        if self.status is not _RUNNING:
-            self.due_us = min(self.at_us, self.due_us or self.at_us)
+        self._come_due()
         if request.call is not None:
             before = self.calls[request.call.id]
             after = calls.after_answer(before, request.request_kind, event, self.seq, self.at_us)

@@ -1,5 +1,6 @@
 """A host with `flows` wakes the runs that are due, and only those."""
 
+import threading
 from contextlib import suppress
 from datetime import timedelta
 from types import SimpleNamespace
@@ -252,3 +253,27 @@ async def test_two_hosts_wake_a_run_once_and_one_goes_on_after_a_takeover(store)
             second = await approved(host, flow, 2)
             await until_run(host, second.id, lambda run: run.status == "accepted")
     assert paid == [1, 2]
+
+
+@pytest.mark.slow
+async def test_a_late_receipt_makes_a_run_due_for_resume_all_too(runtime):
+    flow, lands = af.Flow("late"), threading.Event()
+
+    @af.tool(effect="write", timeout=0.2)
+    def pay() -> int:
+        lands.wait()
+        return 1
+
+    @flow.step(tools=[pay])
+    async def settle(ctx: af.Context) -> int:
+        return await ctx.call(pay)
+
+    @flow.step
+    async def listen(ctx: af.Context) -> None:
+        await ctx.receive("never")
+
+    run = await runtime.run(flow)
+    lands.set()
+    assert len(run.waiting_on) == 2
+    await until_run(runtime, run.id, lambda run: len(run.waiting_on) == 1)
+    assert (await runtime.resume_all(flow))[run.id].outputs["settle"] == 1
