@@ -95,7 +95,7 @@ class ArchiveReport:
     """An anchor for audits of the archive, once it has anything from this store."""
     dropped: int
     spared: int
-    """Archived runs that were not dropped, because a run that stays links to them."""
+    """Archived runs that were not dropped, because a run that stays or a notice needs them."""
 
 
 @frozen

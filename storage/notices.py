@@ -47,6 +47,16 @@ class OwedBatch:
     """When the first of those that have failed is to be tried again."""
 
 
+@frozen
+class Backlog:
+    """The events of one tenant that may yet give a notice."""
+
+    after: int = 2**63 - 1
+    """All that are past this position."""
+    failed: tuple[int, ...] = ()
+    """And those at these positions."""
+
+
 @define
 class NoticeProgress:
     positions: dict[str, int] = Factory(dict)
@@ -61,6 +71,11 @@ class NoticeProgress:
 
     def of(self, tenants: Tenants) -> dict[str, int]:
         return {t: at for t, at in self.positions.items() if tenants is None or t in tenants}
+
+    def backlog(self, tenant: str) -> Backlog:
+        after = self.positions.get(tenant, self.positions.get(_OTHERS))
+        failed = tuple(owed.position for owed in self.failed.values() if owed.tenant == tenant)
+        return Backlog() if after is None else Backlog(after, failed)
 
     def advance(self, tenants: Tenants, position: int) -> None:
         self.positions |= {t: max(at, position) for t, at in self.of(tenants).items()}

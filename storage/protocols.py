@@ -208,6 +208,7 @@ class Maintenance(Protocol):
         """Remove for good the payloads that only the chosen runs need, and record that as a commit.
 
         Open runs are left whole, as are those that they cite and those that `running` replays.
+        No run is dropped while it may be owed a notice.
         After a crash, either nothing was erased or the next open finishes the work.
         """
 
@@ -257,7 +258,11 @@ class Notices(Protocol):
         """The next to try. Each must be settled, in order, or it is given again."""
 
     def settle_notice(self, tenants: Tenants, owed: Owed, failed_us: int | None) -> None:
-        """It was delivered, or it failed at that time. A crash may forget the last few of these."""
+        """It was delivered, or it failed at that time. A crash may forget the last few of these.
+
+        But a first failure is durable on return. Its sender may outlive this process and settle the
+        next, which moves the position past it.
+        """
 
 
 class Store(Log, Queries, Maintenance, Notices, Protocol):

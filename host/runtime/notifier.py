@@ -14,7 +14,6 @@ from affidavit.actors.system import System
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Containment, Error, Value
 from affidavit.contracts.limits import NOTIFY_SECONDS
-from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.indexes import AT_ONCE, read_field
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Notice
@@ -68,10 +67,9 @@ class Notifier:
         return await self._system.ask_store(partial(sm.TakeNotices, self._tenants, now_us))
 
     async def _send(self, batch: Sequence[Owed]) -> None:
-        system, runs = self._system, await self._runs_of(batch)
+        system = self._system
         for owed in batch:
-            stored = runs[owed.tenant, owed.run_id]
-            if (error := await self._deliver(owed, stored)) is not None:
+            if (error := await self._deliver(owed)) is not None:
                 what = "The notice of event %d of run %s was not delivered, and will be tried again"
                 log.warning(what, owed.seq, owed.run_id, exc_info=error)
             failed_us = None if error is None else system.settings.now_us()
@@ -81,18 +79,10 @@ class Notifier:
                 await anyio.sleep(self._pause_seconds)
                 self._pause_seconds = min(2 * self._pause_seconds, _LONGEST_PAUSE_SECONDS)
 
-    async def _runs_of(self, batch: Sequence[Owed]) -> dict[RunKey, sm.Stored]:
-        runs: dict[RunKey, sm.Stored] = {}
-        for tenant in dict.fromkeys(owed.tenant for owed in batch):
-            ids = list(dict.fromkeys(owed.run_id for owed in batch if owed.tenant == tenant))
-            found = await Reader(self._system, tenant).stored_runs(ids)
-            runs |= {(tenant, run_id): stored for run_id, stored in zip(ids, found, strict=True)}
-        return runs
-
-    async def _deliver(self, owed: Owed, stored: sm.Stored) -> BaseException | None:
+    async def _deliver(self, owed: Owed) -> BaseException | None:
         """Gives why it failed, if it did."""
         try:
-            notice = await _notice_of(Reader(self._system, owed.tenant), stored, owed.seq)
+            notice = await _notice_of(Reader(self._system, owed.tenant), owed.run_id, owed.seq)
         except Refusal as refusal:
             return refusal
         if notice is None:
@@ -110,8 +100,9 @@ class Notifier:
         return TimeoutError(f"notify took more than {NOTIFY_SECONDS:g} seconds")
 
 
-async def _notice_of(reader: Reader, stored: sm.Stored, seq: int) -> Notice | None:
-    """`None` if the event is no one's business, or its run was dropped for an archive."""
+async def _notice_of(reader: Reader, run_id: str, seq: int) -> Notice | None:
+    """`None` if the event is no one's business, or was announced and its run dropped since."""
+    [stored] = await reader.stored_runs([run_id])
     if len(stored.entries) < seq:
         return None
     found, entry = folded(stored), stored.entries[seq - 1]

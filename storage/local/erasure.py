@@ -31,13 +31,14 @@ from affidavit.storage.maintenance import (
     OneSession,
     SealedBefore,
 )
+from affidavit.storage.notices import Backlog
 from affidavit.storage.payload_stores import kind_of
 from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import Connection, literal
 
 _MARK = """
     UPDATE erasing_runs SET chosen = true
-    WHERE NOT busy AND sealed_us < $before AND run_id IN (
+    WHERE sealed_us < $before AND run_id IN (
         SELECT run_id FROM events
         WHERE tenant = $tenant AND kind = 'run.sealed'
             AND hash IN (SELECT unnest(string_split($hashes, ',')))
@@ -51,7 +52,7 @@ _SPARE = """
         ) AS target
         FROM events WHERE tenant = $tenant AND kind IN ('run.started', 'artifact.cited')
     ), needed(run_id) AS (
-        SELECT run_id FROM erasing_runs WHERE NOT chosen
+        SELECT run_id FROM erasing_runs WHERE busy OR NOT chosen
         UNION
         SELECT target FROM links JOIN needed USING (run_id) WHERE target IS NOT NULL
     )
@@ -163,15 +164,20 @@ def needed_by_open_runs(connection: Connection, tenant: str) -> list[str]:
 
 @contextmanager
 def planned(
-    connection: Connection, tenant: str, scope: ErasureScope | Archived, running: Collection[str]
+    connection: Connection,
+    tenant: str,
+    scope: ErasureScope | Archived,
+    running: Collection[str],
+    backlog: Backlog,
 ) -> Iterator[ErasureReport]:
-    """What erasing would do. The tables last as long as the block.
+    """What erasing would do, sparing the runs in `backlog`. The tables last as long as the block.
 
     The report's `archives` are all that may have copies. Only a look at them can tell which do.
     """
     try:
         busy = [*running, *needed_by_open_runs(connection, tenant)]
         connection.execute(_RUNS, {"tenant": tenant, "running": busy})
+        _keep_for_notices(connection, tenant, backlog)
         left_open = _mark(connection, tenant, scope)
         values = {"tenant": tenant, "all": isinstance(scope, EveryRun)}
         values["session"] = scope.session if isinstance(scope, OneSession) else ""
@@ -190,6 +196,16 @@ def planned(
     finally:
         for table in ("runs", "signals", "wanted", "rows", "refs"):
             connection.execute(f"DROP TABLE IF EXISTS temp.erasing_{table}")
+
+
+def _keep_for_notices(connection: Connection, tenant: str, backlog: Backlog) -> None:
+    failed = payloads.among("position", backlog.failed) if backlog.failed else "false"
+    query = f"""
+        UPDATE erasing_runs SET busy = true WHERE run_id IN (
+            SELECT run_id FROM events WHERE tenant = ? AND (position > ? OR {failed})
+        )
+    """
+    connection.execute(query, [tenant, backlog.after])
 
 
 def _mark(connection: Connection, tenant: str, scope: ErasureScope | Archived) -> int:
@@ -226,7 +242,7 @@ def _mark(connection: Connection, tenant: str, scope: ErasureScope | Archived) -
 
 
 def _mark_archived(connection: Connection, tenant: str, scope: Archived) -> int:
-    """Gives how many must stay, because a run that stays forks, replays, judges or cites them."""
+    """Gives how many must stay: the busy, and any that a run which stays links to."""
     hashes = ",".join(scope.last_hashes)
     connection.execute(
         _MARK, {"tenant": tenant, "before": scope.sealed_before_us, "hashes": hashes}

@@ -46,9 +46,16 @@ from affidavit.storage.local.tables import (
     sessions,
 )
 from affidavit.storage.local.tables import payloads as payload_rows
-from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
+from affidavit.storage.maintenance import (
+    Archived,
+    BackupReport,
+    Erasure,
+    ErasureReport,
+    NextSeal,
+    SealRange,
+)
 from affidavit.storage.migrations import runner
-from affidavit.storage.notices import NoticeProgress, Owed, OwedBatch, Tenants
+from affidavit.storage.notices import Backlog, NoticeProgress, Owed, OwedBatch, Tenants
 from affidavit.storage.payload_stores import FolderPayloadStore, Spool
 from affidavit.storage.protocols import PayloadStore
 
@@ -364,7 +371,8 @@ class FolderStore:
         with self._looking_up():
             self._notices.settle(tenants, owed, failed_us)
         self._unsaved_notices += 1
-        if self._unsaved_notices >= _MOST_UNSAVED_NOTICES:
+        is_first_failure = failed_us is not None and not owed.failures
+        if is_first_failure or self._unsaved_notices >= _MOST_UNSAVED_NOTICES:
             self._save_notices()
 
     @cached_property
@@ -414,10 +422,12 @@ class FolderStore:
         self._check_writable()
         self.flush_journal()
         folder, connection, external = self._folder, self._connection, self._external
-        tenant = erasure.tenant
+        tenant, scope = erasure.tenant, erasure.scope
+        with self._looking_up():
+            backlog = self._notices.backlog(tenant) if isinstance(scope, Archived) else Backlog()
         with (
             _side_work("erasure.io", "Nothing was erased"),
-            erasing.planned(connection, tenant, erasure.scope, running) as report,
+            erasing.planned(connection, tenant, scope, running, backlog) as report,
         ):
             erasing.check_payload_store(connection, external, tenant)
             if not (

@@ -37,7 +37,7 @@ def archive_view(report: ArchiveReport, *, dropping: bool) -> Iterator[Text]:
     if dropping:
         yield Text(f"  Dropped {counted(report.dropped, 'run')} from the store.")
     if report.spared:
-        yield Text(f"  Kept {counted(report.spared, 'run')} that others here link to.")
+        yield Text(f"  Kept {counted(report.spared, 'run')} that other runs or notices need.")
     if report.head:
         yield Text("  Keep this head somewhere else, for `audit --archive PLACE --anchor HEAD`:")
         yield line(f"  {report.head}", "cyan")

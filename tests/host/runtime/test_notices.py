@@ -9,9 +9,10 @@ import pytest
 
 import affidavit as af
 from affidavit.actors.store.notifiers import Notifiers
+from affidavit.storage.local.store import FolderStore
 from tests.event_loops import in_virtual_time
 from tests.host.runtime.parked import approved, payment
-from tests.storage.records import refused
+from tests.storage.records import FaultyDisk, Run, abandon, opened, refused
 from tests.waiting import eventually, until
 
 pytestmark = pytest.mark.anyio
@@ -171,3 +172,60 @@ async def test_a_bad_notify_or_an_unreadable_file_of_progress_is_refused(store):
         with refused("store.damaged", "remove it"):
             async with af.open_runtime(store, notify=print):
                 pass
+
+
+def test_a_failed_notice_is_still_owed_when_its_sender_outlives_the_holder(store):
+    holder = FolderStore.open(store, disk=(disk := FaultyDisk()))
+    holder.begin_notices(None)
+    holder.write([Run(name).event("run.sealed") for name in "ab"], [])
+    failed, sent = holder.owed_notices(None, 0).owed
+    holder.settle_notice(None, failed, 0)
+    abandon(holder, disk)
+    with opened(store) as successor:
+        successor.settle_notice(None, sent, None)
+        assert [owed.run_id for owed in successor.owed_notices(None, 10**7).owed] == ["a"]
+
+
+@pytest.mark.slow
+@in_virtual_time
+async def test_a_run_is_not_dropped_until_its_notices_are_delivered(store, tmp_path):
+    flow, heard = payment([]), []
+
+    async def notify(notice):
+        if notice.kind == "request.opened" and notice.run.id == "failed":
+            raise OSError("down")
+
+    async def seal(runtime, run_id):
+        await runtime.cancel((await runtime.run(flow, {"cents": 1}, run_id=run_id)).id)
+
+    async with af.open_runtime(store, notify=notify) as host:
+        await seal(host, "sent")
+        await seal(host, "failed")
+        await anyio.sleep(5)
+    async with af.open_runtime(store) as runtime:
+        await seal(runtime, "untried")
+        report = await runtime.archive(tmp_path / "archive", drop=True, by="ann")
+        assert (report.dropped, report.spared) == (1, 2)
+    async with af.open_runtime(store, notify=heard.append) as host:
+        await anyio.sleep(3600)
+        assert sorted(notice.run.id for notice in heard) == ["failed", *["untried"] * 3]
+        assert (await host.archive(tmp_path / "archive", drop=True, by="ann")).dropped == 2
+
+
+@pytest.mark.slow
+@in_virtual_time
+async def test_a_notice_shows_its_run_as_it_is_after_the_notices_before_it(store):
+    flow, statuses = payment([]), []
+
+    async def notify(notice):
+        statuses.append(notice.run.status)
+        await host.cancel("second")
+
+    async with af.open_runtime(store, notify=statuses.append):
+        pass
+    async with af.open_runtime(store) as runtime:
+        for run_id in ("first", "second"):
+            await runtime.run(flow, {"cents": 1}, run_id=run_id)
+    async with af.open_runtime(store, notify=notify) as host:
+        await anyio.sleep(1)
+    assert statuses[:2] == ["waiting", "cancelled"]
