@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from agents import AgentsException, RunContextWrapper
-from attrs import define
+from attrs import define, field
 
 from affidavit.actors.executors.step_api import unwrap_group
 from affidavit.contracts.calls import Denied
@@ -52,11 +52,17 @@ class RequestErrors:
 
     may_reach_model: bool = True
     """Whether an error may become text for the model, which would invite it to ask again."""
+    edits: list[str] = field(factory=list)
+    """What follows that text, if a person edited the call."""
 
     @staticmethod
     def of(context: object) -> "RequestErrors":
         request: RequestErrors = vars(context).setdefault(_KEPT, RequestErrors())
         return request
+
+    @staticmethod
+    def kept_on(context: object) -> "RequestErrors | None":
+        return getattr(context, _KEPT, None)
 
     @contextmanager
     def calling(self, *, writes: bool) -> Iterator[None]:
@@ -73,5 +79,5 @@ class RequestErrors:
 
 
 def may_reach_model(context: object) -> bool:
-    request: RequestErrors | None = getattr(context, _KEPT, None)
+    request = RequestErrors.kept_on(context)
     return request is None or request.may_reach_model

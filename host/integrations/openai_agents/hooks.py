@@ -162,7 +162,9 @@ async def _text_for_error(inner: Any, *, function_tool: Any, context: Any, error
             return None
     elif not errors.may_reach_model(context) and not isinstance(error, ModelBehaviorError):
         return None  # A `function_tool` that the code of a governed write has wrapped.
-    return await inner(function_tool=function_tool, context=context, error=error)
+    text = await inner(function_tool=function_tool, context=context, error=error)
+    request = errors.RequestErrors.kept_on(context)
+    return "\n\n".join([text, *request.edits]) if request and isinstance(text, str) else text
 
 
 def _invoke_tool(inner: Any, invoker: Any, *args: Any, **kwargs: Any) -> Any:

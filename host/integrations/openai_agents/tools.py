@@ -160,6 +160,7 @@ class Invoker:
             with once_per_request(
                 request, self.name, arguments, is_write=writes, context=own
             ) as asked:
+                request.edits = asked.edits
                 if not asked.is_answered:
                     asked.result = await self._run(request, context, arguments)
         except Exception as error:

@@ -5,9 +5,16 @@ from datetime import date
 import pytest
 
 import affidavit as af
+from affidavit.integrations.openai_agents import Governance
 from tests.host.integrations import scripted_agents
+from tests.host.integrations.openai_agents.scripted_openai import serving
 from tests.host.integrations.runs import assert_replays
-from tests.host.integrations.test_frameworks_alike import anyio_backend, flow_of, framework
+from tests.host.integrations.test_frameworks_alike import (
+    anyio_backend,
+    flow_of,
+    framework,
+    on_the_agents_sdk,
+)
 
 __all__ = ["anyio_backend", "framework"]
 pytestmark = pytest.mark.anyio
@@ -53,3 +60,17 @@ async def test_the_tool_gets_the_edit_and_the_model_hears_of_it(runtime, framewo
     assert "paid" in run.outputs["answer"]
     assert NOTICE in run.outputs["answer"].replace('\\"', '"')
     await assert_replays(runtime, run, flow)
+
+
+async def test_the_agents_sdks_text_for_an_error_has_the_edit(runtime):
+    async def refund(cents: int) -> str:
+        raise af.ToolError("declined")
+
+    governance = Governance(tools={"refund": {"approval": True}}, prices=scripted_agents.PRICES)
+    with serving() as provider:
+        flow = flow_of(on_the_agents_sdk(governance, refund, {"cents": 500}, provider), governance)
+        run = await runtime.run(flow)
+        await runtime.approve(run.id, by="ops", arguments={"cents": 50})
+        run = await runtime.resume(run.id, flow)
+        assert run.outputs["answer"].endswith('these arguments changed: {"cents": 50}')
+        await assert_replays(runtime, run, flow)
