@@ -21,7 +21,7 @@ from affidavit.contracts.record.calls import covers, entropy_source
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
-from affidavit.contracts.record.waits import Terms
+from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import (
     CallStatus,
@@ -290,8 +290,9 @@ class CallGate:
         message = proposal.message
         assert not isinstance(message, m.RefuseCall)
         call, state = message.call, self._fold.calls.get(message.call.id)
-        if self._fold.upgrades.at and state is None:
-            message = self._as_repeat(proposal, message)
+        has_new_code = self._fold.upgrades.at or self._fold.started.edited
+        if has_new_code and isinstance(message, m.ProposeCall) and not (state and state.tries):
+            message = self._with_doubts(proposal, message, state)
         if not (state or self._control.allows_entropy(proposal.by, entropy_source(call))):
             message.reply.send(m.Parked())
         elif isinstance(message, m.ReuseCall):
@@ -306,14 +307,19 @@ class CallGate:
         else:
             self._reserve(proposal, message)
 
-    def _as_repeat(
-        self, proposal: _Proposal, message: m.ProposeCall | m.ReuseCall
-    ) -> m.ProposeCall | m.ReuseCall:
-        """No plan shows every move of a write, so a person says whether a second is meant."""
-        first = self._inherited.written_before_upgrade(message.call)
-        if first is None or isinstance(message, m.ReuseCall) or self._tool(proposal).repeatable:
-            return message
-        return evolve(message, needs=RequestKind.REPEAT, repeats=message.repeats or first)
+    def _with_doubts(
+        self, proposal: _Proposal, message: m.ProposeCall, state: e.CallState | None
+    ) -> m.ProposeCall:
+        """What a person must answer, whatever new code says, because of what older code did."""
+        call = message.call
+        # No plan shows every move of a write, so a person says whether a second is meant.
+        first = self._inherited.old_writes.same_as(call) if not state or state.repeats else None
+        if first is not None and not self._tool(proposal).repeatable:
+            repeats = message.repeats or first
+            return evolve(message, needs=RequestKind.REPEAT, repeats=repeats, terms=NO_TERMS)
+        if message.needs is None and (call.tool, call.digest) in self._inherited.edited:
+            return evolve(message, needs=RequestKind.APPROVAL)
+        return message
 
     def _needs_a_person(self, message: m.ProposeCall, state: e.CallState | None) -> bool:
         started = self._fold.started

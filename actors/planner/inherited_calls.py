@@ -7,8 +7,9 @@ from typing import NamedTuple
 from attrs import evolve
 
 from affidavit.actors.planner.state import FlowFrame
+from affidavit.contracts.answers.edits import edited_calls
 from affidavit.contracts.matching.history import NO_HISTORY, History
-from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, parent, within
+from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, lineage, within
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import (
@@ -19,6 +20,7 @@ from affidavit.contracts.record.calls import (
 )
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.upgrades.old_writes import OldWrites
 from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
 
 _NO_IDS: frozenset[str] = frozenset()
@@ -151,21 +153,16 @@ class InheritedCalls:
             call.id for call in writes if self._is_unowned(call, frames)
         )
 
-    def written_before_upgrade(self, call: e.Call) -> str | None:
-        """The id of the same write in a step that older code finished. It may have moved since."""
-        keys = ((flow, call.tool, call.digest) for flow in lineage(call.step))
-        return next((self._old_writes[key] for key in keys if key in self._old_writes), None)
+    @cached_property
+    def old_writes(self) -> OldWrites:
+        return OldWrites(self._fold)
 
     @cached_property
-    def _old_writes(self) -> dict[tuple[str, str, str], str]:
-        """By the flow of each step around them that had finished, their tool and their digest."""
+    def edited(self) -> frozenset[tuple[str, str]]:
+        """The tool and digest of each call that a person edited, before a fork or an upgrade."""
         fold = self._fold
-        return {
-            (parent(path), state.call.tool, state.call.digest): state.call.id
-            for path, step in fold.steps.items()
-            if step.finished and step.closed < fold.upgrades.at
-            for state in filter(may_have_written, fold.calls_under(path))
-        }
+        earlier = (state for state in fold.requests.values() if state.opened < fold.upgrades.at)
+        return frozenset(edited_calls(fold.started, earlier))
 
     def _found(self, ids: Iterable[str]) -> tuple[e.CallInherited, ...]:
         calls = (self._calls[call_id] for call_id in ids if call_id in self._calls)

@@ -144,6 +144,11 @@ class Trial(OwnedRun):
                 budgets=tuple(change.budgets()),
                 moved=tuple(change.moved()),
             )
+        else:
+            ended_under = read_plan(self.draft.payloads[fold.flows[path].admission.plan].data)
+            change = PlanChange(fold, path, ended_under.manifest, new.manifest)
+            if problem := next(change.problems_once_ended(), None):
+                return _refusal(problem)
         self.log.emit(event)
         return None
 

@@ -1,13 +1,14 @@
 """A person's edit of a call's arguments: what can be edited, and what an edit has changed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from affidavit.contracts.answers.expectations import Expected
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Ref, read_object, withheld_for
 from affidavit.contracts.phrases import listed
-from affidavit.contracts.record.events import RequestOpened
+from affidavit.contracts.record.events import RequestOpened, RunStarted
+from affidavit.contracts.record.state import RequestState
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import holds, holds_mask
@@ -40,7 +41,7 @@ def edited_arguments(
         raise _refusal(f"The arguments of {request.call.tool} were erased, and can't be edited.")
     if request.editable:
         shapes = read_object(payloads[request.editable])
-    else:  # Format 1 has no types, so only the flow can judge the values.
+    else:  # The record has no types, so only the flow can judge the values.
         shapes = {name: Expected().shape for name, tree in asked.items() if not is_secret(tree)}
     edited = dict(asked)
     for name, value in changes.items():
@@ -63,6 +64,14 @@ def changed(asked: Mapping[str, Json], edited: Mapping[str, Json]) -> dict[str, 
         for name, tree in edited.items()
         if name not in asked or dumps(tree) != dumps(asked[name])
     }
+
+
+def edited_calls(
+    started: RunStarted, requests: Iterable[RequestState]
+) -> tuple[tuple[str, str], ...]:
+    """The value of `RunStarted.edited` for code that takes over after these requests."""
+    calls = (state.request.call for state in requests if state.answer and state.answer.edited)
+    return tuple(sorted({*started.edited, *((call.tool, call.digest) for call in calls if call)}))
 
 
 def _refusal(message: str) -> Refusal:

@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Iterable, Mapping
 
+from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.values.difference import first_difference
@@ -34,6 +35,19 @@ def _values(recorded: Call, made: Call, payloads: Mapping[Ref, bytes]) -> tuple[
     if recorded.arguments == made.arguments and recorded.bound and made.bound:
         return payloads[recorded.bound], payloads[made.bound]
     return payloads[recorded.arguments], payloads[made.arguments]
+
+
+def describe_ambiguity(incoming: IncomingCall) -> str:
+    if incoming.call is None:
+        return (
+            f"The record can't say which object {incoming.tool} is called on here. Give the "
+            "tool an identity= that tells its objects apart, such as `lambda self, ...: self.id`"
+        )
+    return (
+        f"In step {incoming.call.step!r}, a call to {incoming.tool} has changed, and the record "
+        "can't say which reply is its own: trio tasks or threads made several at once, in no "
+        "fixed order. The items of ctx.map are told apart"
+    )
 
 
 def describe_divergence(

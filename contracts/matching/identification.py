@@ -11,7 +11,7 @@ from affidavit.contracts.matching.history import (
     History,
     MatchPolicy,
 )
-from affidavit.contracts.matching.incoming import MAIN, Action, EndPass, IncomingCall
+from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall
 from affidavit.contracts.matching.pairing import Pairing
 from affidavit.contracts.matching.receivers import Ambiguity, Receivers
 from affidavit.contracts.matching.recorded_calls import RecordedCalls
@@ -100,9 +100,9 @@ class CallIdentifier:
     def _find_record(self, incoming: IncomingCall) -> EndPass | None:
         call, is_paired = incoming.call, False
         if call and call.effect is Effect.MODEL and (self._policy.pairs or self._policy.trial):
-            key = self._pairing.id_for(call, in_sequence=incoming.caller in (MAIN, incoming.path))
-            if key is None:
-                return EndPass(Action.DIVERGE, call)
+            key = self._pairing.id_for(call, incoming)
+            if isinstance(key, EndPass):
+                return key
             incoming.key, incoming.call = key, evolve(call, id=key)
             is_paired = self._pairing.is_paired(call)
         recorded = (

@@ -56,7 +56,7 @@ class Action(Enum):
     DIVERGE = auto()
     """Stop the pass. `against` is the recorded call that this one differs from, if any."""
     AMBIGUOUS = auto()
-    """The record can't say which object a method was called on. Stop the pass."""
+    """The record can't say whose method this is, or which reply a changed call takes. Stop."""
     PACE = auto()
     """Begin the replay of this step again, at the pace of the run."""
 
@@ -112,6 +112,8 @@ class IncomingCall:
     """The paths of a map's items."""
     at_us: int = 0
     """How long the step's or tool's code had been running when it asked."""
+    order_is_chance: bool = False
+    """In a trial, callers that began together may ask in any order, as on trio or in threads."""
 
     # The matcher sets the rest.
     key: str = ""

@@ -4,9 +4,10 @@ An upgrade's trial pairs them by their place among their tool's calls on their p
 call then goes by the recorded one's id, so that its turns and its reply are found like any other's.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import groupby
 
 from affidavit.contracts.matching.history import (
     ANOTHER_ATTEMPT,
@@ -16,8 +17,9 @@ from affidavit.contracts.matching.history import (
     has_outcome,
     is_paid_for,
 )
+from affidavit.contracts.matching.incoming import MAIN, Action, EndPass, IncomingCall
 from affidavit.contracts.record.calls import call_id, same_bound
-from affidavit.contracts.record.events import Call, CallState
+from affidavit.contracts.record.events import Call, CallState, Turn
 from affidavit.contracts.vocabulary import Effect, TurnKind
 
 
@@ -36,19 +38,19 @@ class Pairing:
         self._ids: dict[str, str] = {}
         self._taken: set[str] = set()
         self._changed: set[tuple[str, str]] = set()
-        self._reordered: set[tuple[str, str]] = set()
+        self._early: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        """The recorded calls that have overtaken one which is still to be asked for."""
 
     def is_paired(self, call: Call) -> bool:
         return signature(call) in self.found or signature(call) in self._policy.pairs
 
-    def id_for(self, call: Call, *, in_sequence: bool) -> str | None:
-        """The id that a model call goes by, or `None` if the record has it at another place."""
+    def id_for(self, call: Call, incoming: IncomingCall) -> str | EndPass:
+        """The id that a model call goes by, or why a trial can give it none."""
         asked = signature(call)
         if asked not in self._ids:
-            key: str | None = self._usual_id(call)
-            if self._policy.trial and (key := self._place(call, in_sequence=in_sequence)) is None:
-                return None
-            assert key is not None
+            key = self._place(call, incoming) if self._policy.trial else self._usual_id(call)
+            if isinstance(key, EndPass):
+                return key
             self._ids[asked] = key
             self._taken.add(key)
         return self._ids[asked]
@@ -59,25 +61,31 @@ class Pairing:
             key = call_id(call.path, call.tool, key, 0)
         return key
 
-    def _place(self, call: Call, *, in_sequence: bool) -> str | None:
+    def _place(self, call: Call, incoming: IncomingCall) -> str | EndPass:
         usual, group = self._usual_id(call), (call.path, call.tool)
         if usual in self._record and not self._has_a_place(usual):
             return usual
-        places = self._places.get(group, deque())
+        places, early = self._places.get(group, deque()), self._early[group]
         while places and places[0].id in self._taken:
-            places.popleft()
+            early.discard(places.popleft().id)
         here, is_recorded = places[0] if places else None, self._has_a_place(usual)
         if here and here.id == usual and (same_bound(here, call) or self.is_paired(call)):
             if self.is_paired(call):
                 self._changed.add(group)
             return usual
-        if here and is_recorded and not (here.id == usual or in_sequence or group in self._changed):
-            self._reordered.add(group)  # Tasks may overtake each other, while no call has changed.
-            return usual
+        batch = self._batches.get(here.id) if here else None
+        if here and is_recorded and here.id != usual:
+            # Tasks may overtake each other, if they began together or no call has changed.
+            is_free = incoming.caller not in (MAIN, call.path) and group not in self._changed
+            if is_free or (batch is not None and batch == self._batches.get(usual)):
+                early.add(usual)
+                return usual
+        if batch is not None and incoming.order_is_chance:
+            return EndPass(Action.AMBIGUOUS)
         if not (here and (here.digest, here.receiver) == (call.digest, call.receiver)):
             known = self._policy.pairs.get(signature(call), call.id)
-            if is_recorded or self._has_a_place(known) or (here and group in self._reordered):
-                return None
+            if is_recorded or self._has_a_place(known) or early:
+                return EndPass(Action.DIVERGE, call)
         if here is None:
             return usual
         self._changed.add(group)
@@ -109,3 +117,20 @@ class Pairing:
         for state in sorted(states, key=position):
             places.setdefault((state.call.path, state.call.tool), deque()).append(state.call)
         return places
+
+    @cached_property
+    def _batches(self) -> dict[str, str]:
+        """For unlike calls of one tool that several tasks asked for at once, the first's id."""
+        order, batches = self._history.order, dict[str, str]()
+        for _, turns in groupby((*order.earlier, *order.turns), lambda turn: turn.kind):
+            groups: dict[tuple[str, str], list[tuple[Turn, Call]]] = {}
+            for turn in turns:
+                if turn.kind is TurnKind.ASK and self._has_a_place(turn.key):
+                    call = self._record[turn.key].state.call
+                    groups.setdefault((call.path, call.tool), []).append((turn, call))
+            for asked in groups.values():
+                lanes = {turn.lane for turn, _ in asked}
+                kinds = {(call.digest, call.bound, call.receiver) for _, call in asked}
+                if len(lanes) > 1 and len(kinds) > 1:
+                    batches.update((call.id, asked[0][1].id) for _, call in asked)
+        return batches

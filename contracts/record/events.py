@@ -204,6 +204,8 @@ class RunStarted:
     """The edition of the default redaction rules. A fork or a replay has its source's."""
     session: str | None = None
     """The conversation that it is a turn of. A fork or a replay has its source's."""
+    edited: tuple[tuple[str, str], ...] = ()
+    """For a fork, the tool and digest of each call that a person edited in its ancestors."""
 
 
 @frozen

@@ -13,7 +13,7 @@ from affidavit.contracts.record.events import Call
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import limits_of
 from affidavit.contracts.verdicts.arbitration import QUORUM
-from affidavit.contracts.vocabulary import Effect, Guarantee, StepKind
+from affidavit.contracts.vocabulary import Effect, Guarantee, Result, Status, StepKind
 
 
 class PlanChange:
@@ -46,6 +46,21 @@ class PlanChange:
                     owner = "the flow" if path == self._path else f"step {last_segment(path)!r}"
                     yield f"More has been spent than the new {dimension} budget of {owner} allows"
 
+    def problems_once_ended(self) -> Iterator[str]:
+        """A child flow that has ended isn't judged again, so it can't be given a new gate."""
+        fold, had = self._fold, by_key(self._old.checks)
+        if (
+            fold.flows[self._path].status is Status.REJECTED
+            or Guarantee.CHECKS in fold.started.drops
+        ):
+            return
+        for check in self._new.checks:
+            if check.blocking and had.get(check.name) != check:
+                yield (
+                    f"Child flow {self._new.name!r} has ended, so its new or changed check "
+                    f"{check.name!r} can't be run"
+                )
+
     def budgets(self) -> Iterator[tuple[str, Budget | None]]:
         """Those that change, by path. A finished step's stands."""
         if Guarantee.BUDGETS in self._fold.started.drops:
@@ -61,7 +76,11 @@ class PlanChange:
                 yield path, _keeping_raises(account.budget, old, new)
 
     def rechecks(self) -> tuple[str, ...]:
-        """The rules that are new, changed or gone. What was found or decided on them is void."""
+        """The rules whose findings, and what was decided on them, are void.
+
+        They are those that are new, changed or gone, and those that passed and cost nothing to run
+        again, since no plan shows a change in a check's constants or helpers.
+        """
         old, new = by_key(self._old.checks), by_key(self._new.checks)
         rewired = self._was.keys() ^ self._now.keys()  # Such a name may have been an input's.
         names = [
@@ -69,7 +88,14 @@ class PlanChange:
             for name, spec in (old | new).items()
             if old.get(name) != new.get(name) or any(port.name in rewired for port in spec.takes)
         ]
-        return (*names, QUORUM) if names or self._old.policy != self._new.policy else ()
+        if names or self._old.policy != self._new.policy:
+            names.append(QUORUM)
+        free = (name for name, spec in new.items() if spec.deterministic and not spec.tools)
+        return tuple(dict.fromkeys((*names, *filter(self._has_passed, free))))
+
+    def _has_passed(self, rule: str) -> bool:
+        found = self._fold.findings_about(self._path, rule)
+        return {each.result for each in found if each.engine == "check"} == {Result.PASSED}
 
     def moved(self) -> Iterator[tuple[str, str]]:
         """Each write of a finished step, with each other step to which it may have moved."""

@@ -8,6 +8,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
+from affidavit.contracts.answers.edits import edited_calls
 from affidavit.contracts.matching.forks import fork_id, inheritance
 from affidavit.contracts.payloads import Payload, refs_in
 from affidavit.contracts.plans.authority import authority_problems
@@ -71,6 +72,7 @@ async def fork(
         first_run=parent.started.first_run or parent.run_id,
         repeats=inherited.repeats,
         children=inherited.children,
+        edited=edited_calls(parent.started, parent.requests),
     )
     request = launcher.start_request(
         system,

@@ -122,7 +122,7 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
     reply: Reply[m.Ruling] = Reply()
     token, call, arguments = runner.step_pass.token, runner.call, runner.bound.arguments.data
     timeout_seconds, terms = runner.tool.spec.approval_timeout_seconds, NO_TERMS
-    if timeout_seconds is not None and needs is RequestKind.APPROVAL:
+    if timeout_seconds is not None and needs is not RequestKind.REPEAT:
         terms = Terms(as_microseconds(timeout_seconds))
     editable = editable_types(runner.site, runner.bound) if needs else None
     await runner.site.tell_planner(

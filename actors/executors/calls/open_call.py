@@ -23,6 +23,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.usercode.cancellation import Unwound, cancel_again
 from affidavit.actors.usercode.containment import Error, Value
+from affidavit.contracts.matching.differences import describe_ambiguity
 from affidavit.contracts.matching.incoming import MAIN, Action, IncomingCall, Phase
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
@@ -105,6 +106,9 @@ class OpenCall(ABC):
         if not site.may_begin:
             await site.park()
         incoming.caller, incoming.at_us = site.caller(), driver.elapsed_us()
+        if driver.policy.trial:
+            backends = loop.backend(), self.step_pass.token.run.backend
+            incoming.order_is_chance = self.in_thread or "trio" in backends
         driver.callers[incoming] = self
         site.execution.asked.append(incoming.tool)
         if incoming.caller is MAIN or incoming.streams:
@@ -221,8 +225,10 @@ class OpenCall(ABC):
                 self.wake()
             case Action.PACE:
                 self.step_pass.end_with(m.Suspended(paced=True))
-            case Action.DIVERGE | Action.AMBIGUOUS:
+            case Action.DIVERGE:
                 self._start(self._diverge)
+            case Action.AMBIGUOUS:
+                self._start(partial(self._diverge, because=describe_ambiguity(self.incoming)))
             case _:
                 assert_never(action)
 
@@ -382,14 +388,8 @@ class OpenCall(ABC):
         step_pass.stopped_in_time |= not step_pass.canceller.expired
         self.driver.matcher.park(self.incoming)
 
-    async def _diverge(self, pending: PendingCall) -> None:
-        incoming, because = self.incoming, None
-        if not incoming.key:
-            because = (
-                f"The record can't say which object {incoming.tool} is called on here. Give the "
-                "tool an identity= that tells its objects apart, such as "
-                "`lambda self, ...: self.id`"
-            )
+    async def _diverge(self, pending: PendingCall, because: str | None = None) -> None:
+        incoming = self.incoming
         self.step_pass.unsent_payloads += self.payloads
         await diverge(self.step_pass, incoming.call, incoming.against, because=because)
 

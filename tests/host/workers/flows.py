@@ -377,6 +377,25 @@ def billed() -> list:
     return [paid]
 
 
+@af.tool(effect="model", remote=True)
+def draft(world: str, prompt: str) -> str:
+    did(world, "draft")
+    return prompt
+
+
+quoting, requoting = af.Flow("quoting"), af.Flow("quoting")
+
+
+@quoting.step(id="quote", tools=[draft, bill], remote=True)
+def quote(world: str) -> list:
+    return [draft(world, "old"), bill(Decimal(1))]
+
+
+@requoting.step(id="quote", tools=[draft, bill], remote=True)
+def requote(world: str) -> list:
+    return [draft(world, "new"), bill(Decimal(1)), draft(world, "more")]
+
+
 chat = af.Flow("chat")
 
 

@@ -164,6 +164,15 @@ async def test_an_edit_reaches_the_tool_and_a_denials_reason_the_step(runtime):
     assert run.outputs == {"billed": [Decimal(5), "enough"]}
 
 
+async def test_a_step_is_upgraded_with_its_reply_and_its_edit(runtime, world):
+    run = await runtime.run(flows.quoting, {"world": world})
+    await runtime.approve(run.id, by="ops", arguments={"price": "2"})
+    assert await runtime.upgrade(flows.requoting, by="ci") == {run.id: None}
+    assert len(pids(world, "draft")) == 1
+    run = await runtime.resume(run.id, flows.requoting)
+    assert (run.outputs["quote"], len(pids(world, "draft"))) == (["old", Decimal(4), "more"], 2)
+
+
 @pytest.mark.slow
 async def test_a_step_shares_its_session(runtime):
     runs = [await runtime.run(flows.chat, session="s") for _ in range(2)]

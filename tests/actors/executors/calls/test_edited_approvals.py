@@ -101,6 +101,20 @@ async def test_a_fork_asks_again_about_an_edit_that_was_not_sent(runtime, bank, 
     assert ([asked.kind for asked in fork.waiting_on], bank.sent) == (["approval"], [])
 
 
+async def test_a_fork_that_needs_no_approval_still_asks_about_what_was_edited(
+    runtime, bank, paying, edited, replays
+):
+    run = await runtime.run(paying(bank.tool(approval=True), 500))
+    await runtime.approve(run.id, by="ops", arguments={"cents": 50})
+    flow = paying(bank.tool(), 500, 7)
+    for _ in range(2):
+        run = await runtime.fork(run.id, flow)
+        assert ([asked.kind for asked in run.waiting_on], bank.sent) == (["approval"], [])
+    run = await edited(run, flow, cents=60)
+    assert (run.status, bank.sent) == ("accepted", [60, 7])
+    await replays(runtime, run, flow)
+
+
 @pytest.mark.slow
 async def test_an_edit_from_another_runtime_reaches_a_pass_that_began_before_it(
     runtime, reopen, bank, flow_of

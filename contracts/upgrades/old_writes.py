@@ -1,0 +1,52 @@
+"""The writes that no trial could see new code ask for, and which may therefore have moved."""
+
+from affidavit.contracts.names import CALL_SEGMENT, last_segment, lineage
+from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.events import Call, CallState
+from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.vocabulary import CallStatus, Effect, Status
+
+
+class OldWrites:
+    """Those inside a step, child flow or tool that had ended by the run's latest upgrade."""
+
+    def __init__(self, fold: Fold) -> None:
+        self._fold = fold
+        self._places: dict[tuple[str, str], dict[tuple[str, ...], str]] = {}
+        for state in filter(self._was_not_tried, fold.calls.values()):
+            call = state.call
+            self._places.setdefault((call.tool, call.digest), {})[self._place(call)] = call.id
+
+    def same_as(self, call: Call) -> str | None:
+        """The id of an equal write, unless it is only the same code that is being run again."""
+        places = self._places.get((call.tool, call.digest))
+        if not places:
+            return None
+        here = self._place(call)
+        return next((first for place, first in places.items() if place != here), None)
+
+    def _was_not_tried(self, state: CallState) -> bool:
+        fold, call, at = self._fold, state.call, self._fold.upgrades.at
+        if not (call.effect is Effect.WRITE and state.status is CallStatus.RETURNED):
+            return False
+        paths = list(lineage(call.step))
+        steps = (fold.steps[path] for path in paths if path in fold.steps)
+        tools = (fold.calls[outer] for outer in enclosing_calls(call.path) if outer in fold.calls)
+        flows = (fold.flows[path] for path in paths if path in fold.flows)
+        return state.opened < at and (
+            any(step.finished and step.closed < at for step in steps)
+            or any(0 < tool.closed < at for tool in tools)
+            or any(flow.status not in (None, Status.ACCEPTED) for flow in flows)
+        )
+
+    def _place(self, call: Call) -> tuple[str, ...]:
+        """Where in the code it is made: the names of the tools, steps and flows around it."""
+        fold, names = self._fold, []
+        for path in lineage(call.path):
+            if path in fold.flows:
+                names.append(fold.flows[path].admission.name)
+            elif path in fold.steps:
+                names.append(last_segment(path))
+            elif outer := fold.calls.get(last_segment(path).removeprefix(CALL_SEGMENT)):
+                names.append(outer.call.tool)
+        return tuple(names)
