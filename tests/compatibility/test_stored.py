@@ -3,6 +3,7 @@
 `format1/stored.tar.xz` is never made again. The same tests take a store that another Python makes.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ import pytest
 import affidavit as af
 from affidavit.contracts.values.codec import readable
 from tests.compatibility.holding import lost_from
+from tests.storage.records import FaultyDisk, refused
 from tests.waiting import eventually
 
 HERE = Path(__file__).parent
@@ -131,6 +133,22 @@ def test_open_requests_are_listed_and_a_host_wakes_the_runs_that_are_answered(wo
     opened.approve("waiting", by="ops")
     with af.open_sync_runtime("store", flows=flows()):
         eventually(lambda: opened.get("waiting").status == "accepted")
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["trio"])
+async def test_on_a_full_disk_it_is_read_without_its_indexes_and_left_as_it_is(anyio_backend, work):
+    (full := FaultyDisk()).fail(OSError(errno.ENOSPC, "full"), named="create pwrite checkpoint")
+    before, heard = Path("store/store.duckdb").read_bytes(), []
+    async with af.open_runtime("store", flows=flows(), notify=heard.append, _disk=full) as runtime:
+        waiting_on = [request for run in await runtime.runs() for request in run.waiting_on]
+        assert sorted(await runtime.requests(), key=repr) == sorted(waiting_on, key=repr) != []
+        assert await runtime.session_items("s") == await runtime.requests(session="s") == []
+        assert (await runtime.audit()).ok
+        with refused("store.full"):
+            await runtime.signal_session("s", "paid")
+    assert (Path("store/store.duckdb").read_bytes(), heard) == (before, [])
 
 
 @pytest.mark.slow
