@@ -92,12 +92,17 @@ class _Child(OpenCall):
         reply: Reply[Record | m.Parked | m.Unrecorded] = Reply()
         step_pass.unsent_payloads += self.payloads
         request = m.RunChild(token, path, self._program, self._admission, callers_context(), reply)
-        await self.site.tell_planner(request)
+        askers = step_pass.services.child_askers
+        askers[token.key, path] = self
         try:
+            await self.site.tell_planner(request)
             with noting_refusals(self.site, self._what):
                 record = await reply.wait()
         except Refusal as refusal:
             return Error(refusal)
+        finally:
+            if askers.get((token.key, path)) is self:
+                del askers[token.key, path]
         if isinstance(record, m.Unrecorded):
             changed = f"The plan of {self._what} has changed. Run `affidavit upgrade FLOW`, "
             changed += "restore it, or fork the run"

@@ -55,7 +55,8 @@ async def ending_of(
         return decided if isinstance(decided, m.Suspended) else m.Suspended()
     is_stopped = (decided or step_pass.parked) and (step_pass.stopped_in_time or not late)
     if is_stopped or step_pass.unknown_writes:
-        return decided or m.Suspended()
+        has_ended = isinstance(outcome, Value | Error)
+        return decided or m.Suspended(lost=driver.lost_children() if driver and has_ended else ())
     matcher = driver.matcher if driver else None
     # A step that gave up on a held call has diverged, whatever it raised then.
     is_bound = matcher and (matcher.gave_up_on_held or isinstance(outcome, Value))

@@ -64,9 +64,11 @@ class MatcherDriver:
         "has_winner",
         "matcher",
         "paced_seconds",
+        "parked_children",
         "path",
         "policy",
         "watcher",
+        "wins",
     )  # fmt: skip
 
     def __init__(
@@ -96,6 +98,10 @@ class MatcherDriver:
         self.watcher: Watcher | None = None
         self.has_winner = False
         """A wait has ended beside other calls, which its code may be about to give up."""
+        self.wins = 0
+        """How many waits have."""
+        self.parked_children: tuple[tuple[str, int], ...] = ()
+        """The path of each child flow that was parked, and `wins` when it was asked for."""
         self._step_pass = step_pass
         self._history = history
         self._payloads: RecordedPayloads | None = None
@@ -124,6 +130,10 @@ class MatcherDriver:
 
     def elapsed_us(self) -> int:
         return round((self._now() - self._began) * 10**6)
+
+    def lost_children(self) -> tuple[str, ...]:
+        """Once the code has ended, the parked child flows beside which a wait ended."""
+        return tuple(path for path, wins in self.parked_children if wins < self.wins)
 
     def watch(self, main_task: object) -> None:
         """Note what the code's own task waits on, for `has_moved_on`. `None` stops that."""

@@ -25,6 +25,7 @@ from affidavit.actors.usercode.cancellation import Canceller, Unwound
 from affidavit.actors.usercode.containment import Containment
 from affidavit.actors.usercode.entropy import Entropy
 from affidavit.contracts.matching.forks import NO_MOVED_WRITES, MovedWrites
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call
@@ -52,6 +53,8 @@ class ExecutorServices:
     loop_thread: int
     writing: dict[Canceller, m.Token] = field(factory=dict)
     """The writes whose code is executing."""
+    child_askers: dict[tuple[RunKey, str], object] = field(factory=dict)
+    """By its run and path, the open call that last asked for each child flow in flight."""
     first_draw: threading.Lock = field(factory=threading.Lock)
 
     def on_loop(self) -> bool:
@@ -138,7 +141,8 @@ class StepPass:
         ):
             inherited_calls = (*assignment.history.inherited, *assignment.other_steps_writes)
             self.moved_writes = MovedWrites(token.step, inherited_calls, assignment.unowned_writes)
-        self.pending: dict[PendingCall, None] = {}
+        self.pending: dict[PendingCall, object] = {}
+        """Each with the open call that asked for it."""
         self.pending_by_key: dict[str, PendingCall] = {}
         """A call that is asked for again while it is still under way waits for itself to end."""
         self.ending: m.Ending | None = None
@@ -253,11 +257,13 @@ class StepPass:
 
     # Calls under way
 
-    def begin(self, key: str, effect: Effect | None, outer: PendingCall | None) -> PendingCall:
+    def begin(
+        self, key: str, effect: Effect | None, outer: PendingCall | None, asker: object = None
+    ) -> PendingCall:
         """Track a call. It has the deadline of its caller, in a cancel scope of its own."""
         pending = self.pending_by_key[key] = PendingCall(effect, outer)
         pending.canceller.deadline = (outer.canceller if outer else self.canceller).deadline
-        self.pending[pending] = None
+        self.pending[pending] = asker
         return pending
 
     def finish(self, key: str, pending: PendingCall) -> None:

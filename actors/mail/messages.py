@@ -82,6 +82,8 @@ class Granted:
     """The calls that its tool made itself, if it was sent before."""
     maybe_sent_before_restore: bool = False
     """Don't send it: the store was restored from a backup, and the original may have."""
+    is_raced: bool = False
+    """For a sleep: a tool or child flow beside it, or the code around it, waits for a request."""
 
 
 @frozen
@@ -185,6 +187,8 @@ class Suspended:
     """Replay it again, at the pace of the run."""
     doubt: str | None = None
     """In a replay, why the record can't tell whether a call matches."""
+    lost: tuple[str, ...] = ()
+    """The parked child flows that lost a race with a wait, and are to be cancelled."""
 
 
 @frozen
@@ -412,11 +416,20 @@ class ProposeCall:
 
 
 @frozen
+class OpenWait:
+    token: Token
+    call: str
+    may_end: bool
+    """False if its pass is stopping. It then only holds back those that were met after it."""
+
+
+@frozen
 class AtRest:
-    """A step's or a tool's code only waits, for these calls, which are in the order asked."""
+    """A step's or a tool's code only waits, and so does the code around it."""
 
     token: Token
-    calls: tuple[str, ...]
+    waits: tuple[OpenWait, ...]
+    """From the outermost code inwards, and each one's in the order asked."""
     reply: Reply[Released | Parked]
 
 

@@ -86,7 +86,7 @@ class CallGate:
         return self.waits
 
     def at_rest(self, by: ActivePass | None, message: m.AtRest) -> None:
-        message.reply.send(self.open_waits().release(by, message.calls) if by else m.Parked())
+        message.reply.send(self.open_waits().release(by, message.waits) if by else m.Parked())
 
     def _awaits_release(self, by: ActivePass, message: m.Proposal) -> bool:
         """An answered call gets to its guards only in its turn, so they see all before it."""
@@ -380,7 +380,8 @@ class CallGate:
         edited = message.edit.arguments.ref if message.edit else None
         self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us, edited))
         state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
-        granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore)
+        is_raced = call.effect is Effect.WAIT and not is_new and self.open_waits().is_raced(call)
+        granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore, is_raced)
         if has_consequences(call.effect, message.reserve):
             self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)
         else:

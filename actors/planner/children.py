@@ -47,6 +47,7 @@ class Children:
             message.reply.send(m.Unrecorded())
         elif running := self._run.frames.get(message.path):
             running.waiters.append(message)
+            self._control.rejoin(message.path)
         elif recorded and recorded.status and not self._is_retried(message.path, recorded, caller):
             message.reply.send(fold.freeze(message.path))
         else:

@@ -230,6 +230,10 @@ class Scheduler:
     def close_wait(self, by: ActivePass, closed: m.WaitClosed) -> None:
         self.gate.open_waits().close(by, closed)
 
+    def rejoin(self, child: str) -> None:
+        if self.gate.waits is not None:
+            self.gate.waits.rejoin(child)
+
     def park_waits(self, by: ActivePass) -> bool:
         return self.gate.waits is not None and self.gate.waits.pass_ended(by)
 

@@ -209,11 +209,13 @@ class Steps:
                 ready = self._finish(ended, returned)
             case m.Raised() as raised:
                 self._fail(ended, raised)
-            case m.Suspended(unmatched, again, paced, doubt):
+            case m.Suspended(unmatched, again, paced, doubt, lost):
                 resends = again and self._may_resend(frame, step)
                 ended.reenter |= paced or resends
                 self._paced += (step,) * paced
                 self._suspend(ended, unmatched, doubt, asks=not resends)
+                for child in () if frame.halted else lost:
+                    ended.reenter |= self._cancel_loser(child)
             case m.OutOfTime():
                 ended.reenter |= not self._control.out_of_time(ended.deadline)
                 self._suspend(ended)
@@ -320,6 +322,15 @@ class Steps:
         else:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, timed_out=raised.timed_out))
             self._control.stop(ended.frame.path, stop)
+
+    def _cancel_loser(self, child: str) -> bool:
+        """Says whether it did. The step's next pass then sees the child flow to its end."""
+        flow = self._fold.flows.get(child)
+        if flow is None or flow.status is not None or flow.stop is not None:
+            return False
+        summary = "It lost a race with a wait, and the code that ran it has ended"
+        self._control.stop(child, e.Stop(Status.CANCELLED, "run.cancelled", summary))
+        return True
 
     def _may_resend(self, frame: FlowFrame, step: str) -> bool:
         """Whether another pass can settle all the step's unknown writes, if it has any."""

@@ -10,9 +10,9 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.planner.signals import take_from_session
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority
-from affidavit.contracts.names import ROOT
+from affidavit.contracts.names import ROOT, within
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import is_unreleased
+from affidavit.contracts.record.calls import enclosing_calls, is_unreleased
 from affidavit.contracts.record.waits import EXPIRY, Met, earliest, when_met
 from affidavit.contracts.vocabulary import CallStatus, RequestKind, StepStatus, Withdrawal
 
@@ -56,12 +56,29 @@ class Waits:
         is_answered = bool(asked and asked.answer) and is_unreleased(self._fold.calls[call.id])
         return is_answered and call.id not in self._of(by).released
 
-    def release(self, by: ActivePass, calls: tuple[str, ...]) -> m.Released | m.Parked:
-        """The code that asked for `calls` is at rest. Release the one that was met first."""
-        waits = self._of(by)
-        met = earliest(self._when_met(waits, call) for call in calls)
+    def is_raced(self, sleep: e.Call) -> bool:
+        """Whether code inside or around the sleep's has a request that is open or unreleased."""
+        calls = (state.request.call for state in self._fold.requests.values())
+        return any(
+            (within(call.step, sleep.step) or within(sleep.step, call.step))
+            and (call.step, enclosing_calls(call.path)) != (sleep.step, enclosing_calls(sleep.path))
+            and is_unreleased(self._fold.calls[call.id])
+            and (asked := self._fold.request_for(call.id)) is not None
+            and asked.withdrawn is None
+            for call in filter(None, calls)
+        )
+
+    def release(self, by: ActivePass, open_waits: tuple[m.OpenWait, ...]) -> m.Released | m.Parked:
+        """The code that has these waits is at rest. Release the one that was met first."""
+        passes = self._run.passes
+        of = {w.call: (w, self._of(passes[w.token])) for w in open_waits if w.token in passes}
+        met = earliest(self._when_met(waits, call) for call, (_, waits) in of.items())
         if by.authority is Authority.NOTHING or met is None or met.at_us > self._log.now_us():
-            waits.since_us.update(dict.fromkeys(calls, -math.inf))
+            for call, (_, waits) in of.items():
+                waits.since_us[call] = -math.inf
+            return m.Parked()
+        first, waits = of[met.call]
+        if not first.may_end or passes[first.token].authority is Authority.NOTHING:
             return m.Parked()
         waits.since_us.pop(met.call, None)
         asked = self._fold.request_for(met.call)
@@ -92,6 +109,13 @@ class Waits:
             self._log.emit(outcome)
         elif was_offered:
             self.wake_due()
+
+    def rejoin(self, child: str) -> None:
+        """A child flow is asked for again. It was given none of its met waits meanwhile."""
+        for step, waits in (*self._running.items(), *self._parked.items()):
+            if within(step, child):
+                waits.since_us = dict.fromkeys(waits.since_us, -math.inf)
+        self.wake_due()
 
     def pass_ended(self, by: ActivePass) -> bool:
         """Whether its step has a met wait already. If not, it is woken once it has."""

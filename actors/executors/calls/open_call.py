@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, assert_never
 import anyio
 
 from affidavit.actors.executors.call_site import CallSite, acting_for, calling_thread
-from affidavit.actors.executors.calls.rest import Rest
+from affidavit.actors.executors.calls.rest import Rest, askers_around
 from affidavit.actors.executors.calls.sibling_tasks import has_other_work
 from affidavit.actors.executors.divergence import diverge, stop_at_refusal
 from affidavit.actors.executors.outcomes import read_outcome
@@ -69,6 +69,7 @@ class OpenCall(ABC):
         """The caller's task, while it waits here."""
         self.context = copy_context()
         self._asked_at = self.step_pass.services.now()
+        self._wins_before = self.driver.wins
         self._woken: loop.Event | None = None
         self._cancellation: BaseException | None = None
         self._main_task_moved_on = False
@@ -84,6 +85,12 @@ class OpenCall(ABC):
     @property
     def is_on_another_loop(self) -> bool:
         return self.in_thread and self._thread is None
+
+    @property
+    def has_lost(self) -> bool:
+        """For a call under way: a wait beside it has ended, and its caller has then given it up."""
+        is_given_up = self.incoming.phase is Phase.CLOSED or self.site.is_over
+        return is_given_up and self.driver.wins > self._wins_before
 
     # In the caller's task
 
@@ -157,7 +164,10 @@ class OpenCall(ABC):
             self.driver.follow(self._thread, self.incoming)
         self.driver.matcher.delivered(self.incoming, self.count, waited_us)
         if self.driver.callers and (self._rest or self.incoming.effect is Effect.WAIT):
-            self.driver.has_winner |= self.site.visit.outer is None
+            self.driver.wins += 1
+            # A map's items don't race each other.
+            is_item = self.site.visit.outer is not None
+            self.driver.has_winner |= not is_item or self.rest().is_racing(self.site.path)
         if self.receipt is not None:
             self._close_wait(self.receipt)
         self.driver.act()
@@ -189,7 +199,9 @@ class OpenCall(ABC):
         self._close()
         self.driver.matcher.leave(incoming, self.driver.elapsed_us(), self.count)
         is_wait = self._rest or was_asked or incoming.effect is Effect.WAIT
-        if is_wait and not (over or was_given_up or step_pass.replaying or step_pass.ending):
+        tool_has_lost = self.site.inside is not None and self.site.inside.cut is Cut.ABANDONED
+        goes_on = tool_has_lost or not (over or step_pass.ending)
+        if is_wait and goes_on and not (was_given_up or step_pass.replaying or step_pass.closed):
             self._close_wait(None)
         self.driver.act()
 
@@ -244,7 +256,7 @@ class OpenCall(ABC):
         if work == self.send and not self._may_send():
             work = self._withhold
         earlier = step_pass.pending_by_key.get(incoming.key)
-        pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside)
+        pending = self.pending = step_pass.begin(incoming.key, incoming.effect, site.inside, self)
         pending.dispatched = self._is_unknown_write()
         state = incoming.recorded and incoming.recorded.state
         if state and (state.approved or state.by or is_unreleased(state)):
@@ -381,10 +393,13 @@ class OpenCall(ABC):
         ):
             return
         step_pass.parked = True
+        is_child = self.incoming.effect is None and self.driver.policy.sends
         if self.site.inside is not None:
-            step_pass.end_with(m.Suspended())
-        elif self.incoming.effect is None and self.driver.policy.sends:
-            self.rest().child_parked()
+            has_lost = is_child and any(a.has_lost for a in (self, *askers_around(self.site)))
+            step_pass.end_with(m.Suspended(lost=(self.incoming.key,) * has_lost))
+        elif is_child:
+            self.driver.parked_children += ((self.incoming.key, self._wins_before),)
+            self.rest().child_parked(self.incoming)
         step_pass.stopped_in_time |= not step_pass.canceller.expired
         self.driver.matcher.park(self.incoming)
 

@@ -1,26 +1,54 @@
 """The open waits of a step's or a tool's code, which are released one at a time when it is at rest.
 
 Code is at rest when it has no call in flight and its ready tasks have run. The planner then names
-the wait that was met first. If none is, the pass is parked.
+the wait that was met first. If none is, the pass is parked. The waits of a tool or a child flow
+race with those of the code around it, so the innermost code asks for them all.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Protocol, cast
 
 import anyio
 from attrs import define, field
 
 from affidavit.actors.executors.call_site import CallSite
+from affidavit.actors.executors.calls.sibling_tasks import waits_for_a_task
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.contracts.matching.incoming import IncomingCall
+from affidavit.contracts.matching.incoming import IncomingCall, Phase
+from affidavit.contracts.names import parent
+from affidavit.contracts.vocabulary import Effect
 
-_WINNERS_SECONDS = 1.0
-"""How long code that has just won a race may be busy outside a call before it gives up the rest."""
 _UNSEEN_SECONDS = 0.25
-"""How long code on a worker or another loop must be silent to count as at rest."""
+"""How long code on a worker or another loop, with no race to settle, must be silent to rest."""
 _FIRST_PAUSE_SECONDS = 0.001
+_AT_HAND = (Phase.READY, Phase.DELIVERING)
+
+
+class Asker(Protocol):
+    """The open call that a tool or a child flow runs for."""
+
+    site: CallSite
+    incoming: IncomingCall
+
+    @property
+    def has_lost(self) -> bool: ...
+
+    def rest(self) -> "Rest": ...
+
+
+def askers_around(site: CallSite) -> Iterator[Asker]:
+    """From the innermost outwards."""
+    step_pass, token = site.step_pass, site.step_pass.token
+    if site.inside is not None:
+        found = step_pass.pending.get(site.inside)
+    else:
+        found = step_pass.services.child_askers.get((token.key, parent(token.step)))
+    if found is not None:
+        yield (asker := cast(Asker, found))
+        yield from askers_around(asker.site)
 
 
 @define(eq=False)
@@ -38,12 +66,24 @@ class Rest:
         """The open calls that wait for a request, or did. A sleep may not overtake them."""
         self._site, self._is_busy = site, is_busy
         self._step_pass, self._driver = site.step_pass, site.execution.drive()
+        self._patience = self._step_pass.services.settings.divergence_seconds
         self._waiters: dict[IncomingCall, _Waiter] = {}
+        self._parked_children: set[IncomingCall] = set()
+        self._inner: dict[Rest, IncomingCall] = {}
+        """The code with waits that runs inside this code's calls."""
+        self._blocked: set[IncomingCall] = set()
+        """Approved calls whose tools wait for another task, and so count as at rest."""
+        self._look_for_blocked: loop.CancelScope | None = None
         self._changes = 0
-        self._has_parked_child = self._is_watching = self._closed = False
+        self._is_watching = self._is_asking = self._closed = False
 
     async def wait(
-        self, incoming: IncomingCall, pending: PendingCall, sleep_seconds: float | None = None
+        self,
+        incoming: IncomingCall,
+        pending: PendingCall,
+        sleep_seconds: float | None = None,
+        *,
+        is_raced: bool = False,
     ) -> m.Released | m.Parked | None:
         """Until the call is released or parked. `None` if it was stopped, or its code has ended."""
         waiter = self._waiters[incoming] = _Waiter(needs_rest=False)
@@ -53,7 +93,8 @@ class Rest:
             if sleep_seconds is not None:
                 with loop.cancel_scope(loop.now() + sleep_seconds):
                     await waiter.woken.wait()
-                if waiter.ruling is None and not self.rivals:
+                is_raced |= any(rest.rivals or rest._is_raced_inside() for rest in self._line())
+                if waiter.ruling is None and not is_raced:
                     waiter.ruling = m.Released(incoming.key, None, by_deadline=True)
             if waiter.ruling is None and not self._closed:
                 waiter.needs_rest = True
@@ -63,20 +104,35 @@ class Rest:
         pending.is_waiting = False
         return None if pending.is_stopped else waiter.ruling
 
-    def child_parked(self) -> None:
-        """The pass ends for that, once it has released all that it can."""
-        self._has_parked_child = True
+    def child_parked(self, incoming: IncomingCall) -> None:
+        """If the code still waits for it, the pass ends once it has released all that it can."""
+        self._parked_children.add(incoming)
+
+    def is_racing(self, path: str) -> bool:
+        """Whether code at `path`, or code that waits for it to end, has a wait open."""
+        return any(f"{path}/".startswith(f"{incoming.path}/") for incoming in self._waiters)
 
     def changed(self) -> None:
         self._changes += 1
-        if not self._is_watching and self._needs_rest():
-            self._watch()
+        self._wake_watchers()
 
     def close(self) -> None:
         self._closed = True
         for waiter in self._waiters.values():
             if waiter.needs_rest:
                 waiter.woken.set()
+        if self._look_for_blocked is not None:
+            self._look_for_blocked.cancel()
+        for outer, _ in self._around():
+            outer._inner.pop(self, None)
+        self._wake_watchers()
+
+    # When to ask
+
+    def _wake_watchers(self) -> None:
+        for rest in (self, *self._inner):
+            if not rest._is_watching and rest._needs_rest():
+                rest._watch()
 
     def _watch(self) -> None:
         self._changes += 1
@@ -84,36 +140,102 @@ class Rest:
             self._is_watching = True
             self._step_pass.services.tasks.start_soon(self._act_when_at_rest)
 
+    def _around(self) -> list[tuple["Rest", IncomingCall]]:
+        """The code around this that is still running, each with its call that leads here."""
+        return [(a.rest(), a.incoming) for a in askers_around(self._site) if not a.site.is_over]
+
+    def _line(self) -> list["Rest"]:
+        return [*(outer for outer, _ in reversed(self._around())), self]
+
     def _needs_rest(self) -> bool:
-        is_wanted = self._has_parked_child or any(w.needs_rest for w in self._waiters.values())
+        is_wanted = any(waiter.needs_rest for waiter in self._waiters.values()) or any(
+            child.phase is not Phase.CLOSED for child in self._parked_children
+        )
         return is_wanted and self._site.may_begin and not (self._closed or self._site.is_over)
 
+    def _in_flight(self) -> Iterator[IncomingCall]:
+        for incoming, caller in reversed(self._driver.callers.items()):
+            if caller.is_in_flight and not (incoming in self._waiters or incoming in self._blocked):
+                yield incoming
+
     def _has_nothing_in_flight(self) -> bool:
-        return not self._driver.matcher.caller_is_running and all(
-            incoming in self._waiters or not caller.is_in_flight
-            for incoming, caller in reversed(self._driver.callers.items())
+        return not (self._driver.matcher.caller_is_running or any(self._in_flight()))
+
+    def _is_raced_inside(self) -> bool:
+        return any(inner.rivals for inner in self._inner)
+
+    def _is_deciding(self, leads_in: IncomingCall) -> bool:
+        """Whether a tool in flight here may settle a race, and have the code give `leads_in` up.
+
+        Other child flows don't count, since one may be queued for the slot that this one holds.
+        """
+        if not (self._waiters or self.rivals or self._driver.has_winner):
+            return False
+        if self._is_asking or self._driver.matcher.caller_is_running:
+            return True
+        resting = {
+            call
+            for inner, call in self._inner.items()
+            if inner._needs_rest() and inner._has_nothing_in_flight()
+        }
+        return any(
+            call.effect is not None and call is not leads_in and call not in resting
+            for call in self._in_flight()
+        )
+
+    def _may_ask(self) -> bool:
+        around = self._around()
+        for outer, call in around:
+            outer._inner[self] = call
+        return (
+            self._needs_rest()
+            and not self._is_asking
+            and self._has_nothing_in_flight()
+            and not any(outer._is_deciding(call) for outer, call in around)
         )
 
     async def _act_when_at_rest(self) -> None:
         """Ends when something is in flight, since the end of that is a change."""
-        while self._needs_rest() and self._has_nothing_in_flight():
+        while self._may_ask():
             seen = self._changes
             await self._let_code_run(seen)
-            if seen == self._changes and self._needs_rest():
-                await self._ask_planner(seen)
+            if seen == self._changes and self._may_ask():
+                for rest in self._line():
+                    rest._driver.has_winner = False
+                if not await self._ask_planner(seen):
+                    break
         self._is_watching = False
+        if self._needs_rest() and self._look_for_blocked is None:
+            self._look_for_blocked = loop.cancel_scope(float("inf"))
+            self._step_pass.services.tasks.start_soon(self._find_blocked, self._look_for_blocked)
 
     async def _let_code_run(self, seen: int) -> None:
         """Nothing tells of work outside a call, so this looks again after ever longer pauses."""
         await loop.let_ready_tasks_run()
-        driver, is_unseen = self._driver, self._is_unseen()
-        patience = _WINNERS_SECONDS if driver.has_winner else _UNSEEN_SECONDS * is_unseen
-        until, pause = loop.now() + patience, _FIRST_PAUSE_SECONDS
-        while seen == self._changes and loop.now() < until and (is_unseen or self._is_busy()):
+        began, pause = loop.now(), _FIRST_PAUSE_SECONDS
+        silence = _UNSEEN_SECONDS * self._is_unseen()
+        while seen == self._changes and (
+            loop.now() < began + silence
+            or (loop.now() < began + self._patience and self._is_unsettled())
+        ):
             await anyio.sleep(pause)
             await loop.let_ready_tasks_run()
             pause = min(2 * pause, _UNSEEN_SECONDS / 4)
-        driver.has_winner &= seen != self._changes
+
+    def _is_unsettled(self) -> bool:
+        """Whether a winner may yet give up the rest, or the code around has waits to open."""
+        *around, _ = line = self._line()
+        return any(outer._is_catching_up() for outer in around) or any(
+            rest._driver.has_winner and (rest._is_unseen() or rest._is_busy()) for rest in line
+        )
+
+    def _is_catching_up(self) -> bool:
+        matcher = self._driver.matcher
+        return (
+            not matcher.caught_up
+            or any(call.phase in _AT_HAND for call in self._driver.callers)
+            or any(call.effect is Effect.WAIT or call.from_record for call in self._in_flight())
+        )
 
     def _is_unseen(self) -> bool:
         site, step_pass = self._site, self._step_pass
@@ -122,18 +244,74 @@ class Rest:
         callers = self._driver.callers.values()
         return bool(remote and site.workers) or any(c.is_on_another_loop for c in callers)
 
-    async def _ask_planner(self, seen: int) -> None:
-        waiting = {i.key: i for i in self._driver.callers if i in self._waiters}
+    async def _find_blocked(self, scope: loop.CancelScope) -> None:
+        """An approved tool may need what another wait holds back, and would then never end."""
+        pause = self._patience
+        with scope:
+            while self._needs_rest() and (approved := self._approved_in_flight()):
+                await anyio.sleep(pause)
+                pause *= 2
+                for rest, call in approved:
+                    pending = rest._step_pass.pending_by_key.get(call.key)
+                    if pending is not None and waits_for_a_task(pending):
+                        rest._blocked.add(call)
+                        pause = self._patience
+                self._wake_watchers()
+        self._look_for_blocked = None
+
+    def _approved_in_flight(self) -> list[tuple["Rest", IncomingCall]]:
+        return [(r, call) for r in self._line() for call in r._in_flight() if call in r.rivals]
+
+    # Asking
+
+    async def _ask_planner(self, seen: int) -> bool:
+        """Says whether there is any use in asking again before something changes."""
+        raced = [rest for rest in self._line() if rest is self or rest._contenders()]
+        waiting = {call.key: (rest, call) for rest in raced for call in rest._contenders()}
+        # A child flow that has lost goes on, but gets past no wait unless it is asked for again.
+        has_lost = any(asker.has_lost for asker in askers_around(self._site))
+        calls = tuple(
+            m.OpenWait(rest._step_pass.token, key, rest._site.may_begin)
+            for key, (rest, _) in waiting.items()
+            if not has_lost
+        )
         reply: Reply[m.Released | m.Parked] = Reply()
-        await self._site.tell_planner(m.AtRest(self._step_pass.token, tuple(waiting), reply))
+        for rest in raced:
+            rest._is_asking = True
+        await self._site.tell_planner(m.AtRest(self._step_pass.token, calls, reply))
         ruling = await reply.wait()
+        is_unchanged = seen == self._changes and isinstance(ruling, m.Parked)
+        # A pass can't be parked while a tool of it runs.
+        has_blocked = any(call.phase is not Phase.CLOSED for call in self._blocked)
         if isinstance(ruling, m.Released):
-            self._wake(waiting[ruling.call], ruling)
-        elif seen == self._changes and self._needs_rest():
-            self._has_parked_child, self._step_pass.parked = False, True
-            self._step_pass.end_with(m.Suspended())
-            for incoming in [i for i, waiter in self._waiters.items() if waiter.needs_rest]:
-                self._wake(incoming, ruling)
+            rest, call = waiting[ruling.call]
+            rest._wake(call, ruling)
+            for each in raced:
+                each._blocked.clear()
+            for outer in raced[: raced.index(rest)]:
+                outer._driver.has_winner = True
+        elif is_unchanged and not has_blocked and self._needs_rest():
+            self._park(ruling)
+        for rest in raced:
+            rest._is_asking = False
+            rest._wake_watchers()
+        return not (is_unchanged and has_blocked)
+
+    def _contenders(self) -> list[IncomingCall]:
+        """In the order asked. Code that is stopping may have waits that it never sent."""
+        return [
+            call
+            for call, caller in self._driver.callers.items()
+            if call in self._waiters
+            or not (self._site.may_begin or caller.is_in_flight or call.effect is None)
+        ]
+
+    def _park(self, ruling: m.Parked) -> None:
+        self._parked_children.clear()
+        self._step_pass.parked = True
+        self._step_pass.end_with(m.Suspended())
+        for incoming in [i for i, waiter in self._waiters.items() if waiter.needs_rest]:
+            self._wake(incoming, ruling)
 
     def _wake(self, incoming: IncomingCall, ruling: m.Released | m.Parked) -> None:
         if waiter := self._waiters.pop(incoming, None):

@@ -111,7 +111,10 @@ class _Wait(OpenCall):
         """Counted from the first intent, so a sleep that was cut sleeps only what is left."""
         step_pass, call = self.step_pass, granted.state.call
         left_us = (self._terms.deadline_us(granted.state.started_us) or 0) - granted.now_us
-        released = await self.rest().wait(self.incoming, pending, max(0, left_us) / 10**6)
+        seconds = max(0, left_us) / 10**6
+        released = await self.rest().wait(
+            self.incoming, pending, seconds, is_raced=granted.is_raced
+        )
         outcome: e.CallReceipt | e.CallUnknown = e.CallReceipt(call.id, self._result.ref)
         if not isinstance(released, m.Released):
             outcome = e.CallUnknown(call.id, pending.cut or Cut.STOPPED)

@@ -46,6 +46,7 @@ name = "pay_back"
 function = "shop:refund"
 effect = "write"
 approval = "shop.py:large"
+approval_timeout = 3600
 reserve = {{ usd = 1 }}
 raises = ["KeyError", "shop.py:Declined"]
 retry = {{ attempts = 2, backoff_seconds = 0.5 }}
@@ -77,7 +78,7 @@ from shop import *
 
 pay_back = tool(
     effect="write", name="pay_back", approval=large, reserve=Cost(usd="1"),
-    raises=(Declined, KeyError), retry=Retry(2, backoff_seconds=0.5),
+    raises=(Declined, KeyError), retry=Retry(2, backoff_seconds=0.5), approval_timeout=3600,
 )(refund)
 flow = Flow(
     "refund", state="frozen", python=">=3.11", budget=Budget(seconds=1.5, usd="0.25"),
@@ -151,6 +152,7 @@ def test_bare_money_is_exact_in_a_file_saved_on_windows(load, name, text):
         ('effect = "write"', "", "not an @af.tool"),
         ('effect = "read"', 'effect = "write"', "'write' here, and 'read' in its @af.tool"),
         ("timeout = 2", "approval = true", "True here, and False in its @af.tool"),
+        ("approval_timeout = 3600", "approval_timeout = -1", "approval_timeout=-1"),
         ('"KeyError"', '"Exception"', "tools[1] ('pay_back'): raises=Exception"),
         ('id = "prices"', 'id = ""', "dataset's id"),
     ],

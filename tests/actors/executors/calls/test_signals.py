@@ -230,6 +230,30 @@ async def test_wherever_it_crashes_each_signal_pays_once(anyio_backend):
     )
 
 
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_a_secret_in_a_signal_reaches_neither_the_step_nor_the_store(store, elsewhere):
+    secret, secrets = "hunter2-is-the-password", {"KEY": "hunter2-is-the-password"}
+
+    @af.tool(effect="read")
+    async def log_in(key: str) -> None:
+        pass
+
+    async def listen(ctx: af.Context) -> bool:
+        await log_in(af.Secret("KEY"))
+        return secret in await ctx.receive("n")
+
+    flow = flow_of(listen, tools=[log_in])
+    async with af.open_runtime(store, secrets=secrets) as runtime:
+        run = await runtime.run(flow, {})
+        if not elsewhere:
+            await runtime.signal(run.id, "n", f"it is {secret}")
+    async with af.open_runtime(store, secrets=secrets) as runtime:
+        if elsewhere:
+            await runtime.signal(run.id, "n", f"it is {secret}")
+        assert (await runtime.resume(run.id, flow)).outputs == {"listen": False}
+    assert not any(secret.encode() in f.read_bytes() for f in store.rglob("*") if f.is_file())
+
+
 async def test_a_dry_run_waits_for_no_signal(runtime):
     run = await runtime.run(flow_of(two), {}, mode="dry-run", simulators={"ctx.receive": 4})
     assert run.outputs == {"two": [4, 4]}

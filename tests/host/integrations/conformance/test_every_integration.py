@@ -198,6 +198,14 @@ async def test_a_denial_ends_the_run_or_is_told_to_the_model(
     await assert_replays(runtime, run, flow)
 
 
+async def test_an_approval_that_expires_is_a_denial(runtime, provider, flow_with):
+    paid, provider.script = [], [REFUND]
+    flow = flow_with(tools=refunding(paid, approval=True, approval_timeout=0), on_denial="continue")
+    run = await runtime.run(flow)
+    assert (run.status, paid, len(provider.requests)) == ("accepted", [], 2)
+    await assert_replays(runtime, run, flow)
+
+
 @both_ways
 async def test_a_resume_and_a_replay_pay_for_nothing_again(
     runtime, provider, flow_with, api, streams

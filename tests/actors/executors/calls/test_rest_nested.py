@@ -1,0 +1,284 @@
+"""Races with waits inside tools and child flows, slow winners, and tools that need each other."""
+
+import threading
+
+import anyio
+import pytest
+
+import affidavit as af
+from affidavit.testing import check_recovery
+from tests.actors.executors.calls.test_rest import HOUR, in_a_task_group, with_asyncio_wait
+from tests.event_loops import in_virtual_time, on_asyncio
+
+
+def refunding(paid):
+    @af.tool(effect="write", approval=True)
+    async def refund() -> None:
+        paid.append(1)
+
+    child = af.Flow("child")
+
+    @child.step(tools=[refund])
+    async def pay() -> None:
+        await refund()
+
+    return refund, child
+
+
+def nested(where, rival, paid, race=in_a_task_group):
+    refund, child = refunding(paid)
+    flow = af.Flow("nested")
+
+    @af.tool(effect="write", idempotent=True)
+    async def settle() -> None:
+        await refund()
+
+    @flow.step(tools=[refund, settle])
+    async def step(ctx: af.Context) -> list[str]:
+        won = await race(
+            inner=settle if where == "tool" else lambda: ctx.run(child),
+            outer=lambda: ctx.sleep(HOUR) if rival == "sleep" else ctx.receive("stop"),
+        )
+        await anyio.sleep(0.01)
+        return won
+
+    return flow
+
+
+async def meet(runtime, run, rival, order):
+    (approval,) = (request for request in run.waiting_on if request.kind == "approval")
+    for name in order:
+        await anyio.sleep(1)
+        if name == "inner":
+            await runtime.approve(run.id, by="ann", request=approval.id)
+        else:
+            await (anyio.sleep(HOUR) if rival == "sleep" else runtime.signal(run.id, "stop"))
+
+
+async def check_child(runtime, rival, order, race):
+    paid = []
+    flow = nested("child", rival, paid, race)
+    run = await runtime.run(flow, {})
+    await meet(runtime, run, rival, order)
+    run = (await runtime.resume_all(flow))[run.id]
+    assert (run.status, run.outputs, run.waiting_on) == ("accepted", {"step": [order[0]]}, ())
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+    assert (await runtime.fork(run.id, flow)).outputs == run.outputs
+    assert len(paid) == (order[0] == "inner")
+
+
+ORDERS = [("outer", "inner"), ("inner", "outer"), ("outer",)]
+RIVALS = ["sleep", pytest.param("signal", marks=pytest.mark.slow)]
+
+
+@in_virtual_time
+@pytest.mark.parametrize("order", ORDERS, ids="-".join)
+@pytest.mark.parametrize("rival", RIVALS)
+async def test_an_approval_in_a_child_pays_only_if_it_came_first(runtime, rival, order):
+    await check_child(runtime, rival, order, in_a_task_group)
+
+
+@pytest.mark.slow
+@on_asyncio
+@in_virtual_time
+@pytest.mark.parametrize("order", ORDERS, ids="-".join)
+async def test_so_it_does_if_the_step_does_not_wait_for_the_cancelled(runtime, order):
+    await check_child(runtime, "sleep", order, with_asyncio_wait)
+
+
+@in_virtual_time
+@pytest.mark.parametrize("order", ORDERS[:2], ids="-".join)
+@pytest.mark.parametrize("rival", RIVALS)
+async def test_an_approval_in_a_tool_pays_only_if_it_came_first(runtime, rival, order):
+    paid = []
+    flow = nested("tool", rival, paid)
+    run = await runtime.run(flow, {})
+    await meet(runtime, run, rival, order)
+    run = await runtime.resume(run.id, flow)
+    if order[0] == "outer":  # The write around it was cut, like any that is cancelled.
+        (request,) = run.waiting_on
+        assert request.kind == "unknown_outcome"
+        await runtime.resolve(run.id, happened=False, by="ann", request=request.id)
+        await anyio.sleep(1)
+        run = await runtime.resume(run.id, flow)
+    assert (run.outputs, len(paid)) == ({"step": [order[0]]}, order[0] == "inner")
+
+
+@in_virtual_time
+async def test_a_signal_beside_a_tool_that_waits_is_received(runtime):
+    @af.tool(effect="read")
+    async def confirm(ctx: af.Context) -> str:
+        return await ctx.ask("Well?")
+
+    flow = af.Flow("beside")
+
+    @flow.step(tools=[confirm])
+    async def step(ctx: af.Context) -> list[str]:
+        won = await in_a_task_group(tool=confirm, signal=lambda: ctx.receive("stop"))
+        await ctx.receive("end")
+        return won
+
+    run = await runtime.run(flow, {})
+    await runtime.signal(run.id, "stop")
+    run = await runtime.resume(run.id, flow)
+    assert [request.arguments for request in run.waiting_on] == [{"name": "end"}]
+    await runtime.signal(run.id, "end")
+    assert (await runtime.resume(run.id, flow)).outputs == {"step": ["signal"]}
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+@in_virtual_time
+async def test_a_child_that_lost_and_is_asked_for_again_goes_on(runtime):
+    paid, flow = [], af.Flow("again")
+    refund, child = refunding(paid)
+
+    @flow.step(tools=[refund])
+    async def step(ctx: af.Context) -> int:
+        rivals, rounds = {"child": lambda: ctx.run(child), "sleep": lambda: ctx.sleep(HOUR)}, 1
+        while await in_a_task_group(**rivals) == ["sleep"]:
+            rounds += 1
+        return rounds
+
+    run = await runtime.run(flow, {})
+    await meet(runtime, run, "sleep", ("outer", "inner"))
+    assert ((await runtime.resume(run.id, flow)).outputs, paid) == ({"step": 2}, [1])
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+@in_virtual_time
+@pytest.mark.parametrize("where", ["step", "item", "child"])
+async def test_a_slow_winner_still_stops_a_late_approval(anyio_backend, store, where):
+    paid, flow = [], af.Flow("slow")
+    refund, child = refunding(paid)
+
+    @flow.step(tools=[refund])
+    async def step(ctx: af.Context) -> list[str]:
+        async def outer():
+            await ctx.receive("stop")
+            await anyio.sleep(4)
+
+        async def race(_=None):
+            inner = (lambda: ctx.run(child)) if where == "child" else refund
+            return await in_a_task_group(inner=inner, outer=outer)
+
+        return (await ctx.map(race, [0]))[0] if where == "item" else await race()
+
+    async with af.open_runtime(store) as runtime:
+        run = await runtime.run(flow, {})
+        await meet(runtime, run, "signal", ("outer", "inner"))
+        assert ((await runtime.resume(run.id, flow)).outputs, paid) == ({"step": ["outer"]}, [])
+
+
+async def approved_together(runtime, body, *tools):
+    flow = af.Flow("together")
+    flow.step(id="step", tools=tools)(body)
+    run = await runtime.run(flow, {})
+    for request in run.waiting_on:
+        await runtime.approve(run.id, by="ann", request=request.id)
+    with anyio.fail_after(30):
+        return await runtime.resume(run.id, flow)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("kind", ["async", "stream", "def"])
+async def test_approved_tools_that_need_each_other_both_run(runtime, kind):
+    here, barrier = [anyio.Event(), anyio.Event()], threading.Barrier(2, timeout=20)
+
+    async def plain(side: int) -> None:
+        here[side].set()
+        await here[1 - side].wait()
+
+    async def stream(side: int):
+        await plain(side)
+        yield side
+
+    def blocking(side: int) -> None:
+        barrier.wait()
+
+    function = {"async": plain, "stream": stream, "def": blocking}[kind]
+    tool = af.tool(effect="read", approval=True)(function)
+
+    async def both(ctx: af.Context) -> None:
+        async with anyio.create_task_group() as tasks:
+            for side in (0, 1):
+                tasks.start_soon(ctx.call, tool, side)
+
+    assert (await approved_together(runtime, both, tool)).status == "accepted"
+
+
+@in_virtual_time
+async def test_of_two_approved_calls_in_a_race_only_one_pays_however_slow(runtime):
+    paid = []
+
+    @af.tool(effect="write", approval=True)
+    async def pay(bank: str) -> None:
+        paid.append(bank)
+        await anyio.sleep(HOUR)
+
+    async def either() -> list[str]:
+        return await in_a_task_group(a=lambda: pay("a"), b=lambda: pay("b"))
+
+    flow = af.Flow("either")
+    flow.step(tools=[pay])(either)
+    run = await runtime.run(flow, {})
+    for request in run.waiting_on:
+        await runtime.approve(run.id, by="ann", request=request.id)
+    assert (await runtime.resume(run.id, flow)).outputs == {"either": paid}
+    assert len(paid) == 1
+
+
+@in_virtual_time
+async def test_a_met_wait_beside_an_unknown_outcome_does_not_keep_a_host_waking(
+    anyio_backend, store
+):
+    passes, flow = [], af.Flow("stuck")
+
+    @af.tool(effect="write")
+    async def pay() -> None:
+        await anyio.sleep(1)
+        raise ConnectionError
+
+    @flow.step(tools=[pay])
+    async def step(ctx: af.Context) -> None:
+        passes.append(1)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(pay)
+            tasks.start_soon(lambda: ctx.receive("n", timeout=60))
+
+    async with af.open_runtime(store, flows=[flow]) as runtime:
+        run = await runtime.run(flow, {})
+        await runtime.signal(run.id, "n")
+        await anyio.sleep(600)
+        assert (await runtime.get(run.id)).due_at is None
+        assert len(passes) <= 3
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+@pytest.mark.parametrize("shape", ["own", "child"])
+async def test_wherever_it_crashes_a_race_pays_at_most_its_winner(anyio_backend, shape):
+    paid, flow = [], af.Flow("crashing")
+
+    @af.tool(effect="write", idempotent=True)
+    async def pay(what: str, ctx: af.Context) -> None:
+        if (what, ctx.idempotency_key) not in paid:
+            paid.append((what, ctx.idempotency_key))
+
+    child = af.Flow("child")
+
+    @child.step(tools=[pay])
+    async def second(ctx: af.Context) -> None:
+        await ctx.ask("Second?")
+        await pay("second")
+
+    @flow.step(tools=[pay])
+    async def step(ctx: af.Context) -> None:
+        other = (lambda: ctx.run(child)) if shape == "child" else lambda: ctx.ask("Second?")
+        (won,) = await in_a_task_group(first=lambda: ctx.ask("First?"), second=other)
+        await pay(f"after {won}")
+
+    def world():
+        sent = [what for what, _ in paid]
+        return sent in (["after first"], ["after second"], ["second", "after second"])
+
+    await check_recovery(flow, answer=lambda _: "yes", reset=paid.clear, world=world)
