@@ -168,6 +168,8 @@ class OpenCall(ABC):
             # A map's items don't race each other.
             is_item = self.site.visit.outer is not None
             self.driver.has_winner |= not is_item or self.rest().is_racing(self.site.path)
+        elif isinstance(self.driver.watcher, Rest):
+            self.driver.watcher.note_answer()
         if self.receipt is not None:
             self._close_wait(self.receipt)
         self.driver.act()

@@ -22,7 +22,7 @@ from affidavit.contracts.names import parent
 from affidavit.contracts.vocabulary import Effect
 
 _UNSEEN_SECONDS = 0.25
-"""How long code on a worker or another loop, with no race to settle, must be silent to rest."""
+"""How long code on a worker or another loop, with no answer to act on, must be silent to rest."""
 _FIRST_PAUSE_SECONDS = 0.001
 _AT_HAND = (Phase.READY, Phase.DELIVERING)
 
@@ -111,6 +111,11 @@ class Rest:
     def is_racing(self, path: str) -> bool:
         """Whether code at `path`, or code that waits for it to end, has a wait open."""
         return any(f"{path}/".startswith(f"{incoming.path}/") for incoming in self._waiters)
+
+    def note_answer(self) -> None:
+        """Code that can't be seen may be slow to follow an answer with its next call."""
+        if self.rivals and self._is_unseen():
+            self._driver.has_winner = True
 
     def changed(self) -> None:
         self._changes += 1

@@ -1,5 +1,6 @@
 """Races with waits inside tools and child flows, slow winners, and tools that need each other."""
 
+import asyncio
 import threading
 
 import anyio
@@ -169,6 +170,32 @@ async def test_a_slow_winner_still_stops_a_late_approval(anyio_backend, store, w
         assert ((await runtime.resume(run.id, flow)).outputs, paid) == ({"step": ["outer"]}, [])
 
 
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_a_slow_branch_on_its_own_loop_goes_on_to_open_its_wait(anyio_backend, store):
+    flow = af.Flow("unseen")
+
+    @af.tool(effect="read")
+    async def look() -> None:
+        await anyio.sleep(0.05)
+
+    @flow.step(tools=[look])
+    def step(ctx: af.Context) -> None:
+        async def branch():
+            await ctx.call(look)
+            await asyncio.sleep(0.4)
+            await ctx.receive("stop")
+
+        async def both():
+            await asyncio.gather(ctx.ask("Well?"), branch())
+
+        asyncio.run(both())
+
+    async with af.open_runtime(store, divergence_seconds=2) as runtime:
+        run = await runtime.run(flow, {})
+    assert {request.kind for request in run.waiting_on} == {"question", "signal"}
+
+
 async def approved_together(runtime, body, *tools):
     flow = af.Flow("together")
     flow.step(id="step", tools=tools)(body)
@@ -180,7 +207,9 @@ async def approved_together(runtime, body, *tools):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("kind", ["async", "stream", "def"])
+@pytest.mark.parametrize(
+    "kind", ["async", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("stream", "def"))]
+)
 async def test_approved_tools_that_need_each_other_both_run(runtime, kind):
     here, barrier = [anyio.Event(), anyio.Event()], threading.Barrier(2, timeout=20)
 
@@ -206,6 +235,7 @@ async def test_approved_tools_that_need_each_other_both_run(runtime, kind):
     assert (await approved_together(runtime, both, tool)).status == "accepted"
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_of_two_approved_calls_in_a_race_only_one_pays_however_slow(runtime):
     paid = []
