@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrs import evolve, frozen
 
 from affidavit.contracts.matching.failures import Replacements
-from affidavit.contracts.matching.history import is_own
+from affidavit.contracts.matching.history import has_outcome, is_own
 from affidavit.contracts.matching.recorded_order import (
     implied_turns,
     is_branch,
@@ -13,7 +13,13 @@ from affidavit.contracts.matching.recorded_order import (
     without_stale_lanes,
 )
 from affidavit.contracts.names import ROOT, lineage, within
-from affidavit.contracts.record.calls import NO_ORDER, enclosing_calls, may_have_written
+from affidavit.contracts.record.calls import (
+    NO_ORDER,
+    SLEEP,
+    enclosing_calls,
+    is_unreleased,
+    may_have_written,
+)
 from affidavit.contracts.record.events import (
     Call,
     CallInherited,
@@ -26,8 +32,9 @@ from affidavit.contracts.record.events import (
     Turn,
 )
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.waits import when_met
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
+from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, StepStatus, TurnKind, Withdrawal
 
 _SHORTEST_PREFIX = 6
 _INHERITED_TURNS = (TurnKind.ASK, TurnKind.ANSWER, TurnKind.SKIP)
@@ -92,13 +99,42 @@ def inheritance(
 
 
 def _without_lost_races(parent: Record) -> Iterator[CallState]:
-    """The parent's calls. An answer that its step never got passes on only if it still waited."""
+    """The parent's calls. An answer that its step never got passes on only if it still waited.
+
+    In the fork it is delivered at once, so it must also have been the next to be released.
+    """
     last = {turn.key: turn.kind for order in parent.orders.values() for turn in order.turns}
     for state in parent.calls.values():
         if not state.held:
             yield state
         elif last.get(state.call.id) is TurnKind.ASK and not parent.steps[state.call.step].finished:
-            yield evolve(state, held=False)
+            around = (*lineage(state.call.path), *enclosing_calls(state.call.path))
+            is_given_up = any(last.get(key) is TurnKind.LEAVE for key in around)
+            if not (is_given_up or _may_be_overtaken(parent, state)):
+                yield evolve(state, held=False)
+
+
+def _may_be_overtaken(parent: Record, answered: CallState) -> bool:
+    """Whether another open wait of its code, or of the code around that, may have come first."""
+    asked = {state.request.call.id: state for state in parent.requests if state.request.call}
+    received = {state.signal for state in parent.calls.values()}
+    unreceived = {s.name: s for s in reversed(parent.signals) if s.id not in received}
+    own, at_us = answered.call, asked[answered.call.id].answered_us
+    for state in parent.calls.values():
+        call, inside = state.call, enclosing_calls(state.call.path)
+        is_beside = (call.step, inside) == (own.step, enclosing_calls(own.path))
+        if not within(own.step, call.step) or (is_beside and state.held):
+            continue
+        # How long a sleep lasts is in a payload, which this doesn't have.
+        if call.tool == SLEEP and state.cut in (Cut.STOPPED, Cut.CRASH) and not has_outcome(state):
+            return True
+        if is_unreleased(state) and (request := asked.get(call.id)):
+            if request.withdrawn is Withdrawal.ENDED:  # By this very fork.
+                request = evolve(request, withdrawn=None)
+            met = when_met(call.id, request, unreceived.get(request.request.signal or ""))
+            if met is not None and met.at_us < at_us:
+                return True
+    return False
 
 
 def _outlived_timeouts(states: Sequence[CallState]) -> set[str]:

@@ -189,6 +189,10 @@ class Matcher:
         """A map item begins. The binding calls that it made in any pass become outstanding."""
         self._outstanding.visit(path)
 
+    def list_turns(self) -> None:
+        """The code has a wait that code around it may race, so its answer must wait for a turn."""
+        self._sequencer.log.implied = False
+
     def made(self, path: str) -> None:
         self._unmade.pop(path, None)
 

@@ -276,6 +276,8 @@ class OpenCall(ABC):
         if self.incoming.phase is not Phase.CLOSED:
             self._rest = self.rest()
             self._rest.rivals.add(self.incoming)
+            if self.incoming.recorded is None and any(askers_around(self.site)):
+                self.driver.matcher.list_turns()
 
     async def until_released(self, pending: PendingCall) -> m.Released | m.Parked | None:
         """After the ruling `Waiting`. `None` if its caller no longer waits."""

@@ -106,6 +106,37 @@ async def test_an_approval_in_a_tool_pays_only_if_it_came_first(runtime, rival, 
 
 
 @in_virtual_time
+@pytest.mark.parametrize("first", ["signal", pytest.param("answer", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("where", "how"), [("step", "fork"), ("child", "fork"), ("child", "resume"), ("tool", "resume")]
+)
+async def test_an_answer_counts_only_if_it_came_first(runtime, where, how, first):
+    acted, child, flow = [], af.Flow("child"), af.Flow("answered")
+
+    async def confirm(ctx: af.Context) -> None:
+        acted.append(await ctx.ask("Well?"))
+
+    child.step(confirm)
+    tool = af.tool(effect="read")(confirm)
+
+    @flow.step(tools=[tool])
+    async def step(ctx: af.Context) -> list[str]:
+        ways = {"step": lambda: confirm(ctx), "child": lambda: ctx.run(child), "tool": tool}
+        return await in_a_task_group(answer=ways[where], signal=lambda: ctx.receive("stop"))
+
+    run = await runtime.run(flow, {})
+    meet = [lambda: runtime.signal(run.id, "stop"), lambda: runtime.answer(run.id, "y", by="ann")]
+    for each in meet if first == "signal" else reversed(meet):
+        await anyio.sleep(1)
+        await each()
+    ended = await getattr(runtime, how)(run.id, flow)
+    assert ended.outputs == {"step": [first]}
+    assert (await runtime.replay(ended.id, flow)).verdict == "acceptable"
+    assert (await runtime.fork(ended.id, flow)).outputs == ended.outputs
+    assert bool(acted) == (first == "answer")
+
+
+@in_virtual_time
 async def test_a_signal_beside_a_tool_that_waits_is_received(runtime):
     @af.tool(effect="read")
     async def confirm(ctx: af.Context) -> str:
