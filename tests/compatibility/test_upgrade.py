@@ -63,8 +63,12 @@ def test_one_migration_reaches_format_2_and_changes_no_row(head):
         pass
     assert (schema_version(before), schema_version("store")) == (2, 3)
     now, then = rows("store"), rows(before)
-    # The view of calls gains a provider and a model, which format 1 doesn't record.
-    assert now == then | {"calls": [(*row, None, None) for row in then["calls"]]}
+    # Format 1 has no provider, model or session, and no edits, so what was sent was asked for.
+    arguments = 15
+    assert now == then | {
+        "calls": [(*row, None, None, row[arguments]) for row in then["calls"]],
+        "runs": [(*row, None) for row in then["runs"]],
+    }
 
 
 @pytest.mark.slow
