@@ -36,6 +36,7 @@ from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.chain import fold_run
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.upgrades.old_writes import has_new_old_writes
 from affidavit.contracts.upgrades.owed_calls import first_unused, is_open, owed_calls
 from affidavit.contracts.upgrades.plan_change import PlanChange
 from affidavit.contracts.vocabulary import Effect, Guarantee, RequestKind, Status, Withdrawal
@@ -96,6 +97,7 @@ class Trial(OwnedRun):
             if step.started.judge and not step.finished
             for state in fold.calls_under(path)
         )
+        self._changes_something |= has_new_old_writes(fold)
         # Code that was rolled back changes nothing, but the run that it stopped can go on.
         self._changes_something |= bool(
             fold.divergence and fold.divergence.code == "resume.diverged"

@@ -13,9 +13,10 @@ class OldWrites:
     def __init__(self, fold: Fold) -> None:
         self._fold = fold
         self._places: dict[tuple[str, str], dict[tuple[str, ...], str]] = {}
-        for state in filter(self._was_not_tried, fold.calls.values()):
-            call = state.call
-            self._places.setdefault((call.tool, call.digest), {})[self._place(call)] = call.id
+        for state in fold.calls.values():
+            if _had_ended(fold, state, fold.upgrades.at):
+                call = state.call
+                self._places.setdefault((call.tool, call.digest), {})[self._place(call)] = call.id
 
     def same_as(self, call: Call) -> str | None:
         """The id of an equal write, unless it is only the same code that is being run again."""
@@ -24,20 +25,6 @@ class OldWrites:
             return None
         here = self._place(call)
         return next((first for place, first in places.items() if place != here), None)
-
-    def _was_not_tried(self, state: CallState) -> bool:
-        fold, call, at = self._fold, state.call, self._fold.upgrades.at
-        if not (call.effect is Effect.WRITE and state.status is CallStatus.RETURNED):
-            return False
-        paths = list(lineage(call.step))
-        steps = (fold.steps[path] for path in paths if path in fold.steps)
-        tools = (fold.calls[outer] for outer in enclosing_calls(call.path) if outer in fold.calls)
-        flows = (fold.flows[path] for path in paths if path in fold.flows)
-        return state.opened < at and (
-            any(step.finished and step.closed < at for step in steps)
-            or any(0 < tool.closed < at for tool in tools)
-            or any(flow.status not in (None, Status.ACCEPTED) for flow in flows)
-        )
 
     def _place(self, call: Call) -> tuple[str, ...]:
         """Where in the code it is made: the names of the tools, steps and flows around it."""
@@ -50,3 +37,27 @@ class OldWrites:
             elif outer := fold.calls.get(last_segment(path).removeprefix(CALL_SEGMENT)):
                 names.append(outer.call.tool)
         return tuple(names)
+
+
+def has_new_old_writes(fold: Fold) -> bool:
+    """Whether an upgrade now would add to them. Code can move a write with no change to a plan."""
+    return any(
+        _had_ended(fold, state, fold.seq + 1) and not _had_ended(fold, state, fold.upgrades.at)
+        for state in fold.calls.values()
+    )
+
+
+def _had_ended(fold: Fold, state: CallState, at: int) -> bool:
+    """Whether it is a write that happened inside something which had ended before event `at`."""
+    call = state.call
+    if not (call.effect is Effect.WRITE and state.status is CallStatus.RETURNED):
+        return False
+    paths = list(lineage(call.step))
+    steps = (fold.steps[path] for path in paths if path in fold.steps)
+    tools = (fold.calls[outer] for outer in enclosing_calls(call.path) if outer in fold.calls)
+    flows = (fold.flows[path] for path in paths if path in fold.flows)
+    return state.opened < at and (
+        any(step.finished and step.closed < at for step in steps)
+        or any(0 < tool.closed < at for tool in tools)
+        or any(flow.status not in (None, Status.ACCEPTED) for flow in flows)
+    )

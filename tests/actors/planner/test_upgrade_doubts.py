@@ -42,6 +42,31 @@ async def test_a_write_that_moves_out_of_what_has_ended_is_not_sent_unasked(
     assert (run.status, run.outputs["work"], shop.bank.sent) == ("accepted", "paid 1", [1, 5])
 
 
+async def test_a_write_that_moves_with_no_change_to_the_plan_is_not_sent_unasked(
+    runtime, shop, carry_on
+):
+    holder = "first"
+
+    async def first():
+        return await shop.hold(1) if holder == "first" else None
+
+    async def second(first):
+        await shop.pay(5)
+        return await shop.hold(1) if holder == "second" else None
+
+    flow = af.Flow("shop")
+    for step in (first, second):
+        flow.step(step, tools=shop.tools)
+    run = await runtime.run(flow)
+    holder = "second"
+    await upgraded(runtime, run, flow)
+    run = await upgraded(runtime, run, flow)
+    upgrades = await runtime.sql("SELECT count(*) FROM events WHERE kind = 'flow.upgraded'")
+    run = await carry_on(runtime, run, flow)
+    assert ([request.kind for request in run.waiting_on], shop.bank.sent) == (["repeat"], [1, 5])
+    assert list(upgrades.rows) == [(1,)]
+
+
 @pytest.mark.slow
 async def test_a_child_that_is_run_again_repeats_its_write_as_it_would_have(
     runtime, shop, flow_of, paying, carry_on
