@@ -26,6 +26,7 @@ SLOW_PLACES = (
     "actors/store/test_takeover.py",
     "docs/test_code.py",
     "docs/test_fleet.py",
+    "examples/support/",
     "examples/test_airline.py",
     "fuzz/",
     "host/integrations/",

@@ -29,20 +29,25 @@ def python(*arguments, **options):
 
 
 @contextmanager
-def uvicorn(module, store, *, workers=1):
-    """Gives the server and a client. The socket listens already, so early requests wait."""
+def listening():
+    """Gives a socket's descriptor and a client, whose requests wait until a server takes them."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        url, descriptor = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        # A connection for each request, so that they spread over the workers.
+        limits = httpx2.Limits(max_keepalive_connections=0)
+        with httpx2.Client(base_url=url, timeout=50, trust_env=False, limits=limits) as client:
+            yield listener.fileno(), client
+
+
+@contextmanager
+def uvicorn(module, store, *, workers=1):
+    """Gives the server and a client."""
+    with listening() as (descriptor, client):
         arguments = (
             *("-m", "uvicorn", f"{module.stem}:app", "--app-dir", module.parent),
             *("--fd", descriptor, "--workers", workers, "--log-level", "warning"),
             *("--timeout-worker-healthcheck", HEALTHCHECK_SECONDS),
         )
         environment = {**os.environ, "AFFIDAVIT_STORE": str(store), "PYTHONPATH": str(ROOT)}
-        # A connection for each request, so that they spread over the workers.
-        limits = httpx2.Limits(max_keepalive_connections=0)
-        with (
-            python(*arguments, env=environment, pass_fds=[descriptor]) as server,
-            httpx2.Client(base_url=url, timeout=50, trust_env=False, limits=limits) as client,
-        ):
+        with python(*arguments, env=environment, pass_fds=[descriptor]) as server:
             yield server, client

@@ -3,6 +3,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from tests.docs.pages import PATHS, anchors_of, links_of
+from tests.paths import ROOT
 
 
 def broken_links(path):
@@ -15,7 +16,7 @@ def broken_links(path):
                 yield link
 
 
-@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [*PATHS, *ROOT.glob("examples/*/*.md")], ids=lambda path: path.name)
 def test_every_relative_link_leads_to_a_file_and_a_heading(path):
     assert list(broken_links(path)) == []
 

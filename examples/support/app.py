@@ -1,0 +1,122 @@
+"""The service's HTTP interface. It keeps no state of its own, and authenticates no one."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+import shop
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from flows import FLOWS, chat, purchase
+from pydantic import BaseModel
+from pydantic_ai.messages import ModelMessage
+
+import affidavit as af
+
+
+def notify(notice: af.Notice) -> None:
+    """A notice may come twice, so its id is the post's key."""
+    run, request = notice.run, notice.request
+    match notice.kind:
+        case "request.opened" if request.kind == "approval":
+            amount = shop.dollars(request.arguments["cents"])
+            text = f"Refund {amount} on order {request.arguments['order_id']}?"
+            if request.objection:
+                text += f" The last answer was refused: {request.objection}."
+            shop.tell_staff(notice.id, f"{text} /webhooks/approvals/{run.id}/{request.id}")
+        case "request.opened":
+            shop.tell_staff(notice.id, f"A run needs a person: affidavit show {run.id}")
+        case "run.sealed" if run.status != "accepted":
+            shop.tell_staff(notice.id, f"A run ended as {run.status}: affidavit show {run.id}")
+
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[dict]:
+    # With `flows`, a run goes on by itself at its answer, signal or deadline.
+    async with af.open_runtime(flows=FLOWS, notify=notify) as runtime:
+        await runtime.resume_all(FLOWS, wait=False)  # What a crash or a restart cut short.
+        yield {"runtime": runtime}
+
+
+async def the_runtime(request: Request) -> af.Runtime:
+    return request.state.runtime
+
+
+app = FastAPI(lifespan=lifespan, docs_url=None, redoc_url=None)
+Runtime = Annotated[af.Runtime, Depends(the_runtime)]
+
+
+@app.exception_handler(af.Refusal)
+async def refused(request: Request, refusal: af.Refusal) -> JSONResponse:
+    by_category = {"structural": 400, "authority": 403, "semantic": 409, "environmental": 503}
+    status = 404 if refusal.code.endswith(".unknown") else by_category[refusal.category]
+    return JSONResponse({"code": refusal.code, "message": refusal.message}, status)
+
+
+# For customers. A run's id comes from its request, so a repeated request joins the first.
+
+
+class Message(BaseModel):
+    text: str
+
+
+class Order(BaseModel):
+    item: shop.Item
+
+
+@app.put("/conversations/{conversation}/messages/{number}")
+async def send(conversation: str, number: int, message: Message, runtime: Runtime) -> dict:
+    run_id = f"chat-{conversation}-{number}"
+    run = await runtime.run(chat, {"text": message.text}, run_id=run_id, session=conversation)
+    return {"status": run.status, "reply": run.outputs.get("reply")}
+
+
+@app.put("/conversations/{conversation}/orders/{order_id}")
+async def buy(conversation: str, order_id: str, order: Order, runtime: Runtime) -> dict:
+    inputs = {"order_id": order_id, "item": order.item}
+    run = await runtime.run(purchase, inputs, run_id=f"order-{order_id}", session=conversation)
+    return {"status": run.status}
+
+
+@app.get("/conversations/{conversation}")
+async def transcript(conversation: str, runtime: Runtime) -> list[str]:
+    speakers = {"user-prompt": "customer", "text": "shop"}
+    return [
+        f"{speakers[part.part_kind]}: {part.content}"
+        for message in await runtime.session_items(conversation, ModelMessage)
+        for part in message.parts
+        if part.part_kind in speakers
+    ]
+
+
+# For the payment provider, and for the buttons in the staff's channel.
+
+
+class Payment(BaseModel):
+    event_id: str
+    order_id: str
+
+
+class Decision(BaseModel, extra="forbid"):  # A misspelt `cents` must not approve the whole amount.
+    by: str
+    approved: bool
+    cents: int | None = None
+    reason: str | None = None
+
+
+@app.post("/webhooks/payments", status_code=204)
+async def paid(payment: Payment, runtime: Runtime) -> None:
+    run_id = f"order-{payment.order_id}"
+    await runtime.signal(run_id, "paid", idempotency_key=payment.event_id)
+    # An open run takes a signal even past its deadline, so see which came first.
+    if (await runtime.wait(run_id)).outputs.get("status") == "cancelled":
+        raise HTTPException(409, "The order was cancelled before it was paid.")
+
+
+@app.post("/webhooks/approvals/{run_id}/{request}", status_code=204)
+async def decide(run_id: str, request: str, decision: Decision, runtime: Runtime) -> None:
+    if decision.approved:
+        edits = None if decision.cents is None else {"cents": decision.cents}
+        await runtime.approve(run_id, request=request, by=decision.by, arguments=edits)
+    else:
+        await runtime.deny(run_id, request=request, by=decision.by, reason=decision.reason)
