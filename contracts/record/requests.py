@@ -86,7 +86,9 @@ def addressed(record: Record, response: Response, now_us: int) -> RequestOpened:
             f"with request= or --request. Open now: {open_ids}.",
         )
     if (state := named(record, wanted)) is None:
-        which = f" {wanted!r}.{suggestion(wanted, known)}" if wanted is not None else "."
+        which = (
+            f" {wanted!r}.{suggestion(wanted, known)}" if wanted is not None else " for a person."
+        )
         raise Refusal("request.unknown", f"Run {record.run_id} has no request{which}")
     request = state.request
     if request not in record.pending:

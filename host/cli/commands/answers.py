@@ -7,7 +7,7 @@ import click
 
 import affidavit as af
 from affidavit.cli.invocation import Invocation, Outcome
-from affidavit.cli.views.requests import answered_view
+from affidavit.cli.views.requests import answered_view, signalled_view
 from affidavit.contracts.answers.expectations import Notation, Written
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.results import Run
@@ -66,14 +66,10 @@ async def signal(
         async with invocation.runtime() as runtime:
             await runtime.signal_session(session, name, written, idempotency_key=idempotency_key)
         return Outcome({"session": session, "name": name}, ["The session has the signal."])
-    return await _record_answer(
-        invocation,
-        run,
-        "The run has the signal.",
-        lambda runtime, run_id: runtime.signal(
-            run_id, name, written, idempotency_key=idempotency_key
-        ),
-    )
+    async with invocation.run_named(run) as (runtime, run_id):
+        await runtime.signal(run_id, name, written, idempotency_key=idempotency_key)
+        trace = await runtime.trace(run_id)
+    return Outcome(trace.run, signalled_view(name, trace, invocation.command_line))
 
 
 async def resolve(

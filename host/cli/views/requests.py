@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import assert_never
 
+from attrs import evolve
 from rich.text import Text
 
 from affidavit.cli.recorded_flows import is_local
@@ -30,6 +32,19 @@ def answered_view(done: str, trace: Trace, command_line: CommandLine) -> Iterato
     if trace.run.status.sealed:
         yield line(f"The run is {trace.run.status}. {trace.run.reason}")
     yield from next_view(trace, command_line)
+
+
+def signalled_view(name: str, trace: Trace, command_line: CommandLine) -> Iterator[Text]:
+    """A wait that the signal has met stays open until the run goes on, but needs no other."""
+    run = trace.run
+    if run.due_at is not None and run.due_at <= datetime.now(UTC):
+        unmet = (
+            request
+            for request in run.waiting_on
+            if request.kind is not RequestKind.SIGNAL or request.arguments["name"] != name
+        )
+        trace = evolve(trace, run=evolve(run, waiting_on=tuple(unmet)))
+    return answered_view(f"Run {run.id} has the signal {name!r}.", trace, command_line)
 
 
 def next_view(trace: Trace, command_line: CommandLine, tried: str | None = None) -> Iterator[Text]:

@@ -201,3 +201,20 @@ def test_a_signal_is_sent_by_the_command_that_the_run_shows(cli, write_flow):
     command = replacing(waiting.command("signal"), "VALUE", '{"cents": 5}')
     assert cli(*command, "--idempotency-key", "k", "--json").json["due_at"]
     assert cli("resume", "last", "--json").json["outputs"] == {"paid": {"cents": 5}}
+
+
+def test_a_signal_names_its_run_and_shows_only_what_that_still_waits_for(cli, write_flow):
+    flow = write_flow("""
+        flow = af.Flow("listens")
+        @flow.step
+        async def paid(ctx: af.Context):
+            return await ctx.receive("paid", timeout=3600)
+    """)
+    cli("run", flow, "--run-id", "order-12")
+    assert "has no request for a person" in cli("approve", "order-12").err
+    misspelt, right = cli("signal", "order-12", "payed"), cli("signal", "order-1", "paid")
+    assert "Run order-12 has the signal 'payed'." in misspelt.out
+    assert misspelt.command("signal")[:3] == ["signal", "order-12", "paid"]
+    assert "Run order-12 has the signal 'paid'." in right.out
+    assert "Waiting for" not in right.out
+    assert cli(*right.command("resume")).status == 0
