@@ -16,7 +16,9 @@ def broken_links(path):
                 yield link
 
 
-@pytest.mark.parametrize("path", [*PATHS, *ROOT.glob("examples/*/*.md")], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [*PATHS, *ROOT.glob("examples/*/*.md")], ids=lambda path: path.name
+)
 def test_every_relative_link_leads_to_a_file_and_a_heading(path):
     assert list(broken_links(path)) == []
 
