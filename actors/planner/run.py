@@ -22,7 +22,7 @@ from affidavit.actors.planner.conflicts import (
 )
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.scheduler import Scheduler
-from affidavit.actors.planner.signals import make_due, record_signal
+from affidavit.actors.planner.signals import make_due, record_signal, warn_of_unreceived
 from affidavit.actors.planner.state import ActiveRun, StepSlots
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
@@ -329,6 +329,7 @@ class OwnedRun:
         else:
             for request in list(self.fold.unclosed):
                 self.log.withdraw(request, Withdrawal.ENDED)
+            warn_of_unreceived(self.log)
             self.log.emit(e.RunFinalized(message.problems))
             verdict = message.verdict, message.report
             self.log.emit(

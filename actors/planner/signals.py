@@ -31,6 +31,14 @@ def record_signal(
         make_due(log)
 
 
+def warn_of_unreceived(log: RunLog) -> None:
+    """The run is about to be sealed. Their senders were told that these signals had been taken."""
+    for name, signals in log.fold.unreceived.items():
+        if signals:
+            summary = f"The run ended without receiving {len(signals)} of its signals {name!r}."
+            log.note([e.Warned("signal.unreceived", summary)])
+
+
 def make_due(log: RunLog) -> None:
     """If the run is parked, record that it can go on."""
     fold, now_us = log.fold, log.now_us()

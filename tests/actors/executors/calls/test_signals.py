@@ -293,3 +293,13 @@ async def test_an_upgrade_keeps_signals_and_deadlines(runtime):
     await anyio.sleep(120)
     assert await runtime.upgrade(new, by="ci") == {run.id: None}
     assert (await runtime.resume_all(new))[run.id].outputs == {"step": [-1, -2]}
+
+
+async def test_a_run_that_ends_without_receiving_a_signal_warns_of_it(runtime):
+    flow = flow_of(two)
+    run = await runtime.run(flow)
+    for name in ("n", "misspelt", "n"):
+        await runtime.signal(run.id, name, 1)
+    run = await runtime.resume(run.id, flow)
+    assert run.warnings == ("The run ended without receiving 1 of its signals 'misspelt'.",)
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
