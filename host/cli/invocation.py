@@ -100,6 +100,11 @@ class Invocation:
         async with self.runtime() as runtime:
             yield runtime, await runtime.find(text)
 
+    @asynccontextmanager
+    async def run_to_change(self, text: str) -> AsyncIterator[tuple[af.Runtime, str]]:
+        async with self.run_named(text) as (runtime, run_id):
+            yield runtime, surely_meant(text, run_id)
+
     def command_line(self, name: str, run_id: str, *options: str) -> str:
         """A command on a run of this store and tenant, ready to paste into a shell."""
         words = list(options)
@@ -158,3 +163,14 @@ def _limits() -> Limits:
     except Refusal as refusal:
         message = re.sub("|".join(variables), lambda name: variables[name[0]], refusal.message)
         raise Refusal(refusal.code, message) from None
+
+
+def surely_meant(text: str, run_id: str) -> str:
+    """Refuses the mere start of a chosen id, since `order-1` may be meant and not `order-12`."""
+    if text not in (run_id, "last") and not re.match("[0-9a-f]{27}", run_id):
+        raise Refusal(
+            "run.unknown",
+            f"There is no run {text!r}. If you mean {run_id!r}, give the whole id, since this "
+            "command changes the run.",
+        )
+    return run_id

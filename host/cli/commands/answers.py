@@ -66,7 +66,7 @@ async def signal(
         async with invocation.runtime() as runtime:
             await runtime.signal_session(session, name, written, idempotency_key=idempotency_key)
         return Outcome({"session": session, "name": name}, ["The session has the signal."])
-    async with invocation.run_named(run) as (runtime, run_id):
+    async with invocation.run_to_change(run) as (runtime, run_id):
         await runtime.signal(run_id, name, written, idempotency_key=idempotency_key)
         trace = await runtime.trace(run_id)
     return Outcome(trace.run, signalled_view(name, trace, invocation.command_line))
@@ -118,7 +118,7 @@ async def raise_budget(
 async def _record_answer(
     invocation: Invocation, run: str, done: str, give: Callable[[af.Runtime, str], Awaitable[Run]]
 ) -> Outcome:
-    async with invocation.run_named(run) as (runtime, run_id):
+    async with invocation.run_to_change(run) as (runtime, run_id):
         await give(runtime, run_id)
         trace = await runtime.trace(run_id)
     return Outcome(trace.run, answered_view(done, trace, invocation.command_line))

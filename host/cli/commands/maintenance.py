@@ -82,7 +82,7 @@ async def erase(
             "Say what to erase with one of RUN, --session, --before, --older-than and --all."
         )
     if run is not None:
-        async with invocation.run_named(run) as (runtime, run_id):
+        async with invocation.run_to_change(run) as (runtime, run_id):
             report = await runtime.erase(run_id=run_id, by=by, archive=archive)
     else:
         async with invocation.runtime() as runtime:

@@ -58,12 +58,12 @@ def fork(
 
 
 async def _recorded(invocation: Invocation, run: str, target: str | None) -> Recorded:
-    async with invocation.run_named(run) as (runtime, run_id):
+    async with invocation.run_to_change(run) as (runtime, run_id):
         return await read_recorded(runtime, run_id, target)
 
 
 async def cancel(invocation: Invocation, run: str, by: str) -> Outcome:
-    async with invocation.run_named(run) as (runtime, run_id):
+    async with invocation.run_to_change(run) as (runtime, run_id):
         await runtime.cancel(run_id, by=by)
         trace = await runtime.trace(run_id)
     if (status := _cancel_status(trace.run.status)) is Exit.BAD:

@@ -6,7 +6,7 @@ from rich.text import Text
 
 import affidavit as af
 from affidavit.cli.exits import exit_if
-from affidavit.cli.invocation import Invocation, Outcome, on_loop
+from affidavit.cli.invocation import Invocation, Outcome, on_loop, surely_meant
 from affidavit.cli.progress import interruptible
 from affidavit.cli.recorded_flows import recorded_backend
 from affidavit.cli.terminal import line, paragraph
@@ -22,7 +22,7 @@ def upgrade(
     async def choose() -> tuple[list[str] | None, str | None]:
         """The runs that are named, and the event loop of one that is to be upgraded."""
         async with invocation.runtime() as runtime:
-            named = [await runtime.find(text) for text in runs]
+            named = [surely_meant(text, await runtime.find(text)) for text in runs]
             newest = await runtime.runs(status=("waiting", "interrupted"), flow=flow.name, limit=1)
             some = named or [run.id for run in newest]
             return named or None, await recorded_backend(runtime, some[0]) if some else None

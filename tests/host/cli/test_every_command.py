@@ -30,12 +30,25 @@ def test_a_flow_is_a_file_a_name_in_one_a_module_or_a_manifest(cli, shop):
 
 @pytest.mark.slow
 def test_each_command_takes_a_prefix_of_a_run_id_and_prints_only_json(cli, shop):
-    for number, ((command, *options), status) in enumerate(ON_A_WAITING_RUN):
-        run_id = f"{number}-order-1"
-        cli("run", shop, "--input", "cents=500", "--run-id", run_id)
-        printed = cli(command, f"{number}-o", *options, "--json")
+    for (command, *options), status in ON_A_WAITING_RUN:
+        run_id = cli("run", shop, "--input", "cents=500", "--json").json["id"]
+        printed = cli(command, run_id[:16], *options, "--json")
         assert printed.status == status, command
         assert run_id in repr(printed.json), command
+
+
+def test_no_command_changes_a_run_whose_chosen_id_only_begins_so(cli, shop):
+    cli("run", shop, "--input", "cents=500", "--run-id", "order-12")
+    before = cli("show", "order-12", "--json").json
+    for line in (
+        *([command, "order-1"] for command in ("approve", "deny", "cancel", "resume", "fork")),
+        ["signal", "order-1", "paid"],
+        ["upgrade", shop, "--run", "order-1"],
+    ):
+        printed = cli(*line, "--json")
+        assert (printed.status, printed.json["code"]) == (2, "run.unknown"), line
+        assert "'order-12'" in printed.json["message"]
+    assert cli("show", "order-1", "--json").json == before
 
 
 def test_each_command_that_takes_a_run_exits_2_for_an_unknown_one(cli, shop):
