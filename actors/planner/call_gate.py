@@ -182,6 +182,8 @@ class CallGate:
         is_reused = state and state.source and isinstance(proposal.message, m.ReuseCall)
         if by.authority < needed or not allowed or (state and state.status is CallStatus.SENT):
             reply.send(m.Parked())
+        elif self._awaits_release(by, proposal.message):  # It was answered while guards ran.
+            reply.send(self.open_waits().hold(by, call))
         elif state and (state.status in (CallStatus.RETURNED, CallStatus.DENIED) or is_reused):
             reply.send(m.Recorded(state))
         elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:

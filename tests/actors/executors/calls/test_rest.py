@@ -109,6 +109,39 @@ async def test_the_wait_that_was_met_first_wins_in_asyncio_wait(runtime, order, 
 
 
 @in_virtual_time
+@pytest.mark.parametrize("answer", ["approve", "deny"])
+async def test_an_answer_that_comes_while_a_guard_runs_waits_for_its_turn(runtime, answer):
+    paid, flow, judging, answered = [], af.Flow("guarded"), anyio.Event(), anyio.Event()
+    passes = []
+
+    @af.tool(effect="write", approval=True)
+    async def refund() -> None:
+        paid.append(1)
+
+    @flow.step(tools=[refund])
+    async def step(ctx: af.Context) -> list[str]:
+        passes.append(1)
+        return await in_a_task_group(approval=refund, signal=lambda: ctx.receive("stop"))
+
+    @flow.guard(tools=[refund])
+    async def slowly(call, calls) -> bool:
+        if len(passes) == 2:
+            judging.set()
+            await answered.wait()
+        return True
+
+    run = await runtime.run(flow, {})
+    await runtime.signal(run.id, "stop")
+    await anyio.sleep(1)
+    await runtime.start_resume(run.id, flow)
+    await judging.wait()
+    await getattr(runtime, answer)(run.id, by="ann")
+    answered.set()
+    assert (await runtime.wait(run.id)).outputs == {"step": ["signal"]}
+    assert not paid
+
+
+@in_virtual_time
 async def test_a_signal_that_lost_a_race_is_still_there(runtime):
     flow = af.Flow("lost")
 
