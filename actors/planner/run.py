@@ -31,7 +31,7 @@ from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import lease_left_seconds
+from affidavit.contracts.record.calls import enclosing_calls, lease_left_seconds
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import Reminder, Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
@@ -302,11 +302,8 @@ class OwnedRun:
     def exited(self, call_id: str) -> None:
         """The call's code is no longer running, so a step that waited for that can go on."""
         if call := self._executing.pop(call_id, None):
-            # Don't wake the step while a request around it is open: its tool would be cut again.
-            top = call.step.partition("/")[0]
             waits = call_id in self.log.awaiting_reconcile and any(
-                within(top, request.step or ROOT) or within(request.step or ROOT, top)
-                for request in self.fold.pending()
+                _would_cut(request, call) for request in self.fold.pending()
             )
             self.log.awaiting_reconcile.pop(call_id, None)
             if self.fold.idle:
@@ -482,3 +479,11 @@ class OwnedRun:
                 f"The call to {call.tool} is still executing or being reconciled, so its outcome "
                 "may yet change. Try again once it has ended.",
             )
+
+
+def _would_cut(request: e.RequestOpened, call: e.Call) -> bool:
+    """Whether the call's tool would be cut again, if its step were woken with this request open."""
+    if request.request_kind.is_a_wait and request.call is not None:
+        return call.id in enclosing_calls(request.call.path)  # One beside it lets it end.
+    top, step = call.step.partition("/")[0], request.step or ROOT
+    return within(top, step) or within(step, top)

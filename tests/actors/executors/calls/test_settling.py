@@ -120,6 +120,20 @@ async def test_an_error_that_is_no_timeout_needs_no_time_to_settle(store):
 
 
 @in_virtual_time
+async def test_a_write_beside_a_wait_is_sent_again_once_it_has_settled(runtime):
+    provider = Provider(timeout=1, retry=2)
+
+    async def work():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(af.current().receive, "called-off")
+            result = await provider.pay()
+            tasks.cancel_scope.cancel()
+        return result
+
+    assert_accepted(await runtime.run(flow_of(work, provider.pay)), "resent")
+
+
+@in_virtual_time
 async def test_a_cancelled_run_is_not_sealed_before_its_write_has_settled(store):
     provider = Provider(lands_after=9)
     async with af.open_runtime(store) as runtime:
