@@ -25,6 +25,8 @@ _INDEXED = tuple(index.table for index in INDEXES)
 _DELETE = re.compile(r"DELETE FROM (\w+) WHERE position (.*)")
 # No seed changes the schema, and checking it would cost more than all the rest of an open.
 _CONSTANT = ("DESCRIBE ", "SELECT version::", "SELECT id FROM store")
+# The store's temporary tables hold what was erased, and no seed erases.
+_CONSTANT += ("CREATE TEMP TABLE ",)
 
 
 @cache
@@ -56,7 +58,7 @@ class Database:
     def execute(self, query, parameters=()):
         if query == "BEGIN":
             return None
-        if query.startswith(_CONSTANT):
+        if query.lstrip().startswith(_CONSTANT):
             if query not in self._constants:
                 self._constants[query] = self._real.execute(query).fetchall()
             return SimpleNamespace(fetchall=self._constants[query].copy)

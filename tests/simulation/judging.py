@@ -7,6 +7,8 @@ from tests.simulation.additions import Additions, additions_to
 from tests.simulation.flows import flow_of
 from tests.simulation.focus import focuses_of
 from tests.simulation.scenarios import Scenario, scenario_of
+from tests.simulation.services.kinds import Service, services_of
+from tests.simulation.services.trial import ServiceTrial
 from tests.simulation.trial import GRACE_SECONDS, Trial
 
 COMMAND = "python tests/simulation/run.py"
@@ -15,11 +17,12 @@ COMMAND = "python tests/simulation/run.py"
 @frozen
 class Outcome:
     scenario: Scenario
-    additions: Additions
+    additions: Additions | Service
     options: str
-    trial: Trial
-    """The disturbed one, unless the undisturbed one or a focused one broke a rule."""
+    trial: Trial | ServiceTrial
+    """The disturbed one, unless another broke a rule, or only a service was asked for."""
     focused: tuple = ()
+    services: tuple = ()
 
     @property
     def rules_broken(self):
@@ -31,11 +34,16 @@ class Outcome:
         return "\n".join([*lines, f"  Rerun it with: {COMMAND} {self.options}--seed {seed}"])
 
 
-def simulate(seed, *, backend="trio", plain=False):
+def simulate(seed, *, backend="trio", plain=False, service=None):
+    """With `service`, only one of that kind is run, whether or not the seed has one."""
     flow_of.cache_clear()
     scenario, calm = scenario_of(seed), None
-    additions = Additions() if plain else additions_to(scenario)
     options = f"--backend {backend} " * (backend != "trio") + "--plain " * plain
+    if service:
+        [only] = services_of(seed, service)
+        trial = ServiceTrial(scenario, only, backend).run()
+        return Outcome(scenario, only, f"{options}--service {service} ", trial, (), (trial,))
+    additions = Additions() if plain else additions_to(scenario)
     if scenario.temper != "wild":
         calm = _judged(Trial(scenario, Additions(), backend, disturbed=False).run())
         if calm.world.violations:
@@ -48,7 +56,12 @@ def simulate(seed, *, backend="trio", plain=False):
         focused.append(_judged(Trial(*focus, backend, disturbed=True).run()))
         if focused[-1].world.violations:
             return Outcome(*focus, options, focused[-1])
-    return Outcome(scenario, additions, options, trial, tuple(focused))
+    services = []
+    for each in () if plain or trial.world.violations else services_of(seed):
+        services.append(ServiceTrial(scenario, each, backend).run())
+        if services[-1].world.violations:
+            return Outcome(scenario, each, options, services[-1])
+    return Outcome(scenario, additions, options, trial, tuple(focused), tuple(services))
 
 
 def _judged(trial):

@@ -13,92 +13,92 @@ from affidavit.contracts.matching.recorded_order import RecordedOrder
 from affidavit.contracts.matching.sequencer import Sequencer, TurnLog
 
 
-def _wrap(patch, owner, name, wrapper):
+def wrap(patch, owner, name, wrapper):
     real = getattr(owner, name)
     patch.setattr(owner, name, lambda *args, **kwargs: wrapper(real, *args, **kwargs))
 
 
-def _always(patch, owner, name, value):
+def always(patch, owner, name, value):
     patch.setattr(owner, name, lambda *_, **__: value)
 
 
 def a_returned_write_does_not_bind(patch):
-    _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "write")
+    wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "write")
 
 
 def a_model_call_does_not_bind(patch):
-    _wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "model")
+    wrap(patch, history, "is_binding", lambda real, s: real(s) and s.call.effect != "model")
 
 
 def nothing_is_owed_at_the_end(patch):
-    _always(patch, Matcher, "unasked", None)
+    always(patch, Matcher, "unasked", None)
 
 
 def a_skipped_read_is_waited_for(patch):
-    _always(patch, Sequencer, "_skip_left_out_reads", True)
+    always(patch, Sequencer, "_skip_left_out_reads", True)
 
 
 def a_skipped_read_is_never_passed_over(patch):
-    _always(patch, Sequencer, "skip", None)
+    always(patch, Sequencer, "skip", None)
 
 
 def a_timeout_cuts_a_recorded_answer(patch):
-    _always(patch, Matcher, "_defers_cancellation", False)
+    always(patch, Matcher, "_defers_cancellation", False)
 
 
 def a_replayed_failure_comes_at_once(patch):
-    _always(patch, Pacing, "asked", None)
+    always(patch, Pacing, "asked", None)
 
 
 def outstanding_calls_hold_nothing_back(patch):
-    _always(patch, OutstandingCalls, "reason_to_hold", None)
+    always(patch, OutstandingCalls, "reason_to_hold", None)
 
 
 def a_left_call_is_not_given_back(patch):
-    _always(patch, Counts, "give_back", None)
+    always(patch, Counts, "give_back", None)
 
 
 def a_cancelled_map_gets_new_paths(patch):
     def give_back(real, counts, name, *rest):
         return None if name == "map:" else real(counts, name, *rest)
 
-    _wrap(patch, Counts, "give_back", give_back)
+    wrap(patch, Counts, "give_back", give_back)
 
 
 def a_cancelled_child_is_run_again(patch):
     def give_back(real, counts, name, *rest):
         return None if name == "flow:" else real(counts, name, *rest)
 
-    _wrap(patch, Counts, "give_back", give_back)
+    wrap(patch, Counts, "give_back", give_back)
 
 
 def equal_calls_share_an_id(patch):
-    _wrap(patch, identification, "call_id", lambda real, *parts: real(*parts[:3], 0))
+    wrap(patch, identification, "call_id", lambda real, *parts: real(*parts[:3], 0))
 
 
 def answers_come_in_any_order(patch):
-    _always(patch, RecordedOrder, "_extend", None)
+    always(patch, RecordedOrder, "_extend", None)
 
 
 def the_order_is_not_recorded(patch):
-    _always(patch, TurnLog, "take", None)
+    always(patch, TurnLog, "take", None)
 
 
 def a_retry_forgets_the_order(patch):
-    _always(patch, RecordedOrder, "_advisory_turns", ())
+    always(patch, RecordedOrder, "_advisory_turns", ())
 
 
 def a_reordered_map_starts_as_given(patch):
     patch.setattr(Matcher, "start_order", lambda _, incoming: range(len(incoming.items)))
-    _wrap(patch, Sequencer, "take_slot", lambda real, order, t: None if t.items else real(order, t))
+    wrap(patch, Sequencer, "take_slot", lambda real, order, t: None if t.items else real(order, t))
 
 
 def an_own_timeout_is_not_recorded(patch):
-    _wrap(patch, TurnLog, "add", lambda real, log, t: None if t.kind == "leave" else real(log, t))
+    wrap(patch, TurnLog, "add", lambda real, log, t: None if t.kind == "leave" else real(log, t))
 
 
 def a_replaced_write_is_made_anew(patch):
-    _always(patch, Replacements, "replaced", False)
+    always(patch, Replacements, "replaced", False)
 
 
 def a_retry_makes_nothing_anew(patch):
@@ -106,15 +106,15 @@ def a_retry_makes_nothing_anew(patch):
 
 
 def a_duplicate_write_is_sent_at_once(patch):
-    _always(patch, DuplicateWrites, "add", None)
+    always(patch, DuplicateWrites, "add", None)
 
 
 def not_happened_counts_at_once(patch):
-    _always(patch, recovery, "settle_left_seconds", 0.0)
+    always(patch, recovery, "settle_left_seconds", 0.0)
 
 
 def bound_values_are_not_compared(patch):
-    _always(patch, identification, "same_bound", True)
+    always(patch, identification, "same_bound", True)
 
 
 def all_objects_are_one(patch):
@@ -122,15 +122,15 @@ def all_objects_are_one(patch):
         real(receivers, *args, **kwargs)
         return ""
 
-    _wrap(patch, Receivers, "label", label)
+    wrap(patch, Receivers, "label", label)
 
 
 def a_fork_forgets_replaced_failures(patch):
-    _always(patch, forks, "_replaced_failures", set())
+    always(patch, forks, "_replaced_failures", set())
 
 
 def a_fork_adopts_nothing(patch):
-    _always(patch, MovedWrites, "adopt", None)
+    always(patch, MovedWrites, "adopt", None)
 
 
 def a_write_to_repeat_is_held_like_a_new_one(patch):
@@ -138,27 +138,27 @@ def a_write_to_repeat_is_held_like_a_new_one(patch):
 
 
 def a_repeated_write_keeps_its_key(patch):
-    _wrap(patch, forks, "Inheritance", lambda real, events, _, children: real(events, (), children))
+    wrap(patch, forks, "Inheritance", lambda real, events, _, children: real(events, (), children))
 
 
 def a_write_that_is_set_aside_still_binds(patch):
-    _wrap(patch, forks, "CallInherited", lambda real, state, adopt, **_: real(state, adopt=adopt))
+    wrap(patch, forks, "CallInherited", lambda real, state, adopt, **_: real(state, adopt=adopt))
 
 
 def a_replay_lets_a_new_write_wait(patch):
-    _always(patch, Obstacles, "_unrecorded_in_replay", Wait.TURN)
+    always(patch, Obstacles, "_unrecorded_in_replay", Wait.TURN)
 
 
 def a_parked_call_stops_nothing(patch):
-    _always(patch, Matcher, "park", None)
+    always(patch, Matcher, "park", None)
 
 
 def a_call_waits_for_its_duplicate_for_ever(patch):
-    _always(patch, DuplicateWrites, "remove", None)
+    always(patch, DuplicateWrites, "remove", None)
 
 
 def a_stall_changes_nothing(patch):
-    _always(patch, Matcher, "stall", None)
+    always(patch, Matcher, "stall", None)
 
 
 FIRST_CAUGHT_BY = {

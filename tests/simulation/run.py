@@ -16,7 +16,9 @@ if __name__ in ("__main__", "__mp_main__"):
 from rich.pretty import pprint
 
 from tests.simulation.judging import simulate
+from tests.simulation.services.kinds import KINDS
 from tests.simulation.styles import STYLES
+from tests.simulation.trial import Trial
 
 _SEEDS_IN_A_BATCH = 10
 
@@ -24,7 +26,8 @@ _SEEDS_IN_A_BATCH = 10
 def tell(seed, **options):
     outcome = simulate(seed, **options)
     trial = outcome.trial
-    pprint(outcome.scenario, indent_guides=False)
+    if isinstance(trial, Trial):
+        pprint(outcome.scenario, indent_guides=False)
     pprint(outcome.additions, indent_guides=False)
     print(f"\nThe {'disturbed' if trial.disturbed else 'undisturbed'} run:")
     print(*trial.world.story, sep="\n")
@@ -40,11 +43,15 @@ def summarise(seed, **options):
     """The seed's report if it broke a rule, and what it adds to each tally."""
     outcome = simulate(seed, **options)
     trial, broken = outcome.trial, outcome.rules_broken
+    is_own = isinstance(trial, Trial)
+    unruly = trial.unruly if is_own else ()
     return broken and outcome.report(), {
         "faults": trial.struck,
-        "endings": [] if broken else [str(trial.person.sealed.status)],
-        "unruly runs": [deed for carrier in trial.unruly for deed in sorted(carrier.did)],
+        "endings": [str(trial.person.sealed.status)] if is_own and not broken else [],
+        "unruly runs": [deed for carrier in unruly for deed in sorted(carrier.did)],
         "focused runs": [c.script.flow.name for each in outcome.focused for c in each.unruly],
+        "services": [each.service.kind for each in outcome.services],
+        "in services": [deed for each in outcome.services for deed in sorted(each.world.did)],
         "rules broken": broken[:1],
     }
 
@@ -86,8 +93,9 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="use N processes")
     parser.add_argument("--backend", choices=STYLES, default="trio", help="what the code runs on")
     parser.add_argument("--plain", action="store_true", help="only code that behaves")
+    parser.add_argument("--service", choices=KINDS, help="only a service of this kind")
     options = parser.parse_args()
-    how = {"backend": options.backend, "plain": options.plain}
+    how = {"backend": options.backend, "plain": options.plain, "service": options.service}
     if options.seed is not None:
         return tell(options.seed, **how)
     if options.seeds < 1:

@@ -11,8 +11,10 @@ from affidavit.contracts.record.state import Record
 from affidavit.storage.local.committer import Committer
 from tests.simulation.judging import simulate
 from tests.simulation.matching_faults import FIRST_CAUGHT_BY
+from tests.simulation.services.faults import CAUGHT_AS
 
 MOST_SEEDS = 1000
+MOST_SERVICES = 100
 
 
 def _acknowledge_unsynced(patch, kind):
@@ -89,3 +91,16 @@ def test_a_fault_in_a_rule_of_the_matcher_is_caught(plant):
         caught = next((outcome for outcome in outcomes if outcome.rules_broken), None)
     assert caught is not None
     assert not simulate(caught.scenario.seed).rules_broken
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plant", CAUGHT_AS)
+def test_a_fault_in_a_rule_of_services_is_caught(plant):
+    kind, rule, first = CAUGHT_AS[plant]
+    with pytest.MonkeyPatch.context() as patch:
+        plant(patch)
+        outcomes = (simulate(seed, service=kind) for seed in (first, *range(MOST_SERVICES)))
+        caught = next((outcome for outcome in outcomes if rule in outcome.rules_broken), None)
+    assert caught is not None
+    assert caught.report().endswith(f"--service {kind} --seed {caught.scenario.seed}")
+    assert not simulate(caught.scenario.seed, service=kind).rules_broken

@@ -7,6 +7,7 @@ import pytest
 
 from tests.paths import ROOT
 from tests.simulation.judging import COMMAND, simulate
+from tests.simulation.services.kinds import KINDS
 
 PARTS = 8
 SEEDS_IN_A_PART = 75 if os.environ.get("CI") == "true" else 18
@@ -45,6 +46,20 @@ ONCE_FAULTY = (
 def test_a_seed_that_once_found_a_fault_breaks_no_rule(seed, plain):
     outcome = simulate(seed, plain=plain)
     assert not outcome.rules_broken, outcome.report()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "seed"), [("races", 81)])
+def test_a_service_that_once_found_a_fault_breaks_no_rule(kind, seed):
+    outcome = simulate(seed, service=kind)
+    assert not outcome.rules_broken, outcome.report()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_service_repeats_exactly_whatever_ran_before_it(kind):
+    first, _, again = (simulate(seed, service=kind).trial for seed in (1, 2, 1))
+    assert (first.world.story, first.entries) == (again.world.story, again.entries)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from functools import partial
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
+from uuid import UUID
 
 import anyio
 
@@ -13,7 +14,7 @@ import affidavit as af
 from affidavit.actors.settings import Settings
 from affidavit.actors.supervisor import open_system
 from affidavit.actors.usercode.errors import payloads
-from affidavit.runtime import launcher
+from affidavit.runtime import launcher, signals, upgrades
 from affidavit.storage.local.store import FolderStore
 from tests.simulation.carriers import Carrier, UnrulyCarrier
 from tests.simulation.database import shared_database
@@ -25,7 +26,7 @@ from tests.simulation.styles import STYLES
 from tests.simulation.world import DIVERGENCE_SECONDS, RUN_ID, Setting, World
 
 GRACE_SECONDS = 0.5
-_EPOCH_US = 1_700_000_000 * 10**6
+EPOCH_US = 1_700_000_000 * 10**6
 
 
 class Trial:
@@ -49,9 +50,9 @@ class Trial:
         self.carriers = [self._own, *self.unruly]
 
     def run(self):
-        scenario, now_us, world = self.scenario, _EPOCH_US, self.world
+        scenario, now_us, world = self.scenario, EPOCH_US, self.world
         faults = (*scenario.faults, *self._additions.faults) if self.disturbed else ()
-        with _repeatable(scenario):
+        with repeatable(scenario):
             for fault in (*faults, None):
                 stall_seconds = scenario.longest_stall_seconds
                 process = Process(fault, self._random, now_us, stall_seconds, self._backend)
@@ -143,7 +144,7 @@ class Trial:
 
 
 @contextmanager
-def _repeatable(scenario):
+def repeatable(scenario):
     numbers = itertools.count()
 
     def token_hex(size):
@@ -153,6 +154,8 @@ def _repeatable(scenario):
     with ExitStack() as patches:
         for owner, name, stand_in in (
             (launcher, "secrets", SimpleNamespace(token_hex=token_hex)),
+            (upgrades, "secrets", SimpleNamespace(token_hex=token_hex)),
+            (signals, "uuid", SimpleNamespace(uuid4=lambda: UUID(token_hex(16)))),
             (FolderStore, "open", small_journal),
             # A traceback holds the checkout's path, whose length would move the journal's frames.
             (payloads, "users_traceback", lambda error: ""),

@@ -53,16 +53,34 @@ class Setting:
     idempotent_results: dict = Factory(dict)
 
 
-class World:
+class Witness:
+    """Keeps the story of a trial, and the rules that its living processes broke."""
+
+    def __init__(self, violations, story):
+        self.violations, self.story = violations, story
+        self.process = None
+
+    def tell(self, what):
+        self.story.append(f"{self.process.now_us() / 10**6 % 10**5:10.4f}  {what}")
+
+    def require(self, holds, rule, detail):
+        if self.process.alive and not holds:
+            self.violate(rule, detail)
+
+    def violate(self, rule, detail):
+        self.violations.append((rule, detail))
+        self.tell(f"VIOLATION {rule}: {detail}")
+
+
+class World(Witness):
     """As one run and its fork meet it."""
 
     def __init__(self, setting, run_id, *, dawdles=False):
+        super().__init__(setting.violations, setting.story)
         self.seed, self.disk = setting.seed, setting.disk
-        self.violations, self.story = setting.violations, setting.story
         self.line = (run_id, f"{run_id}.fork1")
         self.run_id = run_id
         """The one of the line that is being carried on."""
-        self.process = None
         self.effects = {}
         """By the id of the call that had them."""
         self.may_never_finish = set()
@@ -126,16 +144,7 @@ class World:
 
     def tell(self, what):
         self._quiet_since = (None, 0)
-        who = "" if self.run_id == RUN_ID else f"[{self.run_id}] "
-        self.story.append(f"{self.process.now_us() / 10**6 % 10**5:10.4f}  {who}{what}")
-
-    def require(self, holds, rule, detail):
-        if self.process.alive and not holds:
-            self.violate(rule, detail)
-
-    def violate(self, rule, detail):
-        self.violations.append((rule, detail))
-        self.tell(f"VIOLATION {rule}: {detail}")
+        super().tell(what if self.run_id == RUN_ID else f"[{self.run_id}] {what}")
 
     def events(self, kind, *, durable=True):
         entries = self.disk.entries(durable=durable)
