@@ -23,7 +23,7 @@ _WOKEN_BY_TASKS = (
 _LOOPS = {"anyio", "asyncio", "trio", "threading", "queue", "contextlib"}
 _ON_A_SOCKET = ("anyio._backends._asyncio", "receive"), ("anyio._backends._asyncio", "send")
 """These wait for an `asyncio.Event`, which no task sets."""
-_TIMERS = "affidavit.actors.executors.matcher_driver"
+_TIMERS = "affidavit.actors.executors.matcher_driver", "affidavit.actors.executors.calls.rest"
 _JOINING = {
     (loop.__name__, "wait"),
     ("asyncio.tasks", "wait_for"),
@@ -74,7 +74,7 @@ def _only_waits(frame: FrameType) -> bool:
     module, name = _place(frame)
     if (module, name) == ("asyncio.tasks", "_wait"):
         return frame.f_locals.get("timeout") is None
-    return module in (*_WOKEN_BY_TASKS, _TIMERS) or (module, name) in _JOINING
+    return module in (*_WOKEN_BY_TASKS, *_TIMERS) or (module, name) in _JOINING
 
 
 def _trio_tasks() -> Iterator[tuple[object, Context | None, Iterator[FrameType]]]:

@@ -343,3 +343,24 @@ async def test_wherever_it_crashes_a_race_pays_at_most_its_winner(anyio_backend,
         return sent in (["after first"], ["after second"], ["second", "after second"])
 
     await check_recovery(flow, answer=lambda _: "yes", reset=paid.clear, world=world)
+
+
+@in_virtual_time
+async def test_a_step_parks_at_once_after_an_approved_call_has_won(store):
+    flow = af.Flow("prompt")
+
+    @af.tool(effect="write", approval=True)
+    async def refund() -> None:
+        await anyio.sleep(0.1)
+
+    @flow.step(tools=[refund])
+    async def step(ctx: af.Context) -> None:
+        await in_a_task_group(approval=refund, signal=lambda: ctx.receive("stop"))
+        await ctx.receive("end")
+
+    async with af.open_runtime(store, divergence_seconds=60) as runtime:
+        run = await runtime.run(flow, {})
+        await runtime.approve(run.id, by="ann")
+        began = anyio.current_time()
+        assert (await runtime.resume(run.id, flow)).status == "waiting"
+        assert anyio.current_time() - began < 1
