@@ -81,6 +81,7 @@ class Races(Case):
         # Threads can't be cancelled, and note their answers in any order.
         self._waits = script.waits[:1] if blocks else script.waits
         self._asked_us = None
+        self._has_rung = False
         self._seen = {}
         """When code first had each outcome, and since when a host had been there to wake it."""
 
@@ -103,7 +104,9 @@ class Races(Case):
             await (code.style.together if self.script.takes_all else code.style.first)(works, 1)
         await code.call("write", f"after {ended}")
         if self.script.parks_again:
-            await code.do(code.ctx.sleep_until, code.ctx.now() + timedelta(seconds=1))
+            when = code.ctx.now() + timedelta(seconds=1)
+            await code.do(code.ctx.sleep_until, when)
+            await code.note(self._note_last_timer, round(when.timestamp() * 10**6))
         return ended
 
     async def nested(self, code):
@@ -154,6 +157,17 @@ class Races(Case):
             hosted_us = world.shift_began_us if world.wakes else math.inf
             self._seen[number, outcome] = world.now_us(), hosted_us
 
+    def _note_last_timer(self, when_us):
+        world = self.world
+        if world.wakes and not (world.replaying or self._has_rung):
+            self._require_prompt(world.now_us() - max(when_us, world.shift_began_us))
+        self._has_rung = True
+
+    def _require_prompt(self, late_us):
+        """In threads the clock doesn't wait for the code."""
+        is_prompt = late_us < _PROMPT_US or self.blocks
+        self.world.require(is_prompt, "woken late", f"by {late_us / 10**6} s")
+
     async def attend(self, runtime):
         await self.start(runtime, "run")
         met = (wait for wait in self._waits if wait.met_after is not None)
@@ -198,10 +212,11 @@ class Races(Case):
 
     def _judge_waking(self, number, outcome, met_us):
         seen_us, hosted_us = self._seen[number, outcome]
-        late_us = seen_us - max(met_us, hosted_us, self._asked_us)
-        # A payment takes its own time, and in threads the clock doesn't wait for the code.
-        is_prompt = late_us < _PROMPT_US or outcome == _CENTS or self.blocks
-        self.world.require(is_prompt, "woken late", f"by {late_us / 10**6} s")
+        # A tool or a child that sleeps is a call in flight, so until then the step isn't at rest.
+        sleeps = (w for w in self._waits if w.kind == "sleep" and w.inside in ("tool", "child"))
+        since_us = max(met_us, hosted_us, self._asked_us, *(self._met(w)[0] for w in sleeps))
+        if outcome != _CENTS:  # A payment takes its own time.
+            self._require_prompt(seen_us - since_us)
         how = "its time" if outcome == "time" else "its answer"
         self.world.did.add(f"{self._waits[number].kind} won by {how}")
         if seen_us - met_us > _PROMPT_US:
