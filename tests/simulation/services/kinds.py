@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 from tests.simulation.scenarios import Fault, fault_among
 from tests.simulation.services import edits, races, sessions, signals, upgrades
 
-_SHARE_OF_SEEDS = 0.04
+_SHARE_OF_SEEDS = 0.03
 """For each kind."""
 _SHARES_AWAY = {"races": 0.6, "expiries": 0.9}
 """How often the host is away for a while, if not as often as usual."""
