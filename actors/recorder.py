@@ -52,6 +52,7 @@ class Recorder:
                 await self._record(batch)
 
     async def _record(self, batch: m.Batch) -> None:
+        """Number and chain the events, and send them as one commit with their payloads and acks."""
         entries, acks, finalized = [], [], []
         payloads: list[tuple[str, Payload]] = []
         requests: list[sm.ToStore] = []

@@ -222,10 +222,11 @@ class StepPass:
                 )
 
     async def tell_planner(self, message: m.FromStep | m.AboutCalls | None) -> None:
-        """Send `message` behind the queued payloads and events, the step's draws among them.
+        """Send `message` behind the queued payloads and events.
 
-        So nothing is recorded without a draw that it depends on. Large payloads are waited for,
-        which bounds the bytes that are not yet on disk.
+        Those include the step's draws (readings of its clock or randomness), so nothing is recorded
+        without a draw that it depends on. Large payloads are waited for, which bounds the bytes
+        that are not yet on disk.
         """
         while self._is_telling:  # Another task waits for room, and may have taken our payloads.
             self._told = self._told or loop.new_event()

@@ -166,6 +166,7 @@ class RunLog:
         return self._offset_us + round(self._clock() * 10**6)
 
     def emit(self, event: e.Event, at_us: int | None = None) -> None:
+        """Apply `event` to the run's state now, and put it in the outbox for the recorder."""
         fold, at_us = self.fold, self.now_us() if at_us is None else at_us
         if self._stalled_us:
             stalled, self._stalled_us = e.RunStalled(self._stalled_us), 0

@@ -80,6 +80,7 @@ async def _refuse(runner: ToolRunner, error: BaseException) -> m.Ruling:
 
 
 async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Ruling:
+    """Propose the call and run its tool once granted, again for each retry. Gives the ruling."""
     runner.step_pass.unsent_payloads += runner.bound.payloads
     if runner.state is not None and (runner.state.edited or runner.bound.edit):
         runner.bound = await with_edit(runner.site, runner.bound, runner.state)

@@ -156,6 +156,7 @@ class OpenCall(ABC):
         return self.incoming.phase is Phase.DELIVERING
 
     def take_outcome(self) -> Any:
+        """Tell the matcher that the call is delivered, and return its value or raise its error."""
         waited_us = (
             self.driver.elapsed_us() - self.incoming.at_us if self._main_task_moved_on else 0
         )
@@ -252,6 +253,7 @@ class OpenCall(ABC):
     # In a task of its own
 
     def _start(self, work: _Work) -> None:
+        """Give the call its own task, in which `_fetch` does `work`."""
         site, step_pass, incoming = self.site, self.step_pass, self.incoming
         if step_pass.closed or (work == self.send and (site.is_over or not site.may_begin)):
             return
@@ -297,6 +299,10 @@ class OpenCall(ABC):
         return m.Parked()
 
     async def _fetch(self, work: _Work, pending: PendingCall, earlier: PendingCall | None) -> None:
+        """Get the outcome by `work`, such as `send` or `_recall`, and tell the matcher.
+
+        `earlier` is the same call, if it is still under way from when it was last asked for.
+        """
         site, step_pass, incoming = self.site, self.step_pass, self.incoming
         if earlier is not None and incoming.effect is not None:
             await earlier.wait()
@@ -365,6 +371,7 @@ class OpenCall(ABC):
     async def _apply_ruling(
         self, ruling: m.Ruling | Value | Error, pending: PendingCall
     ) -> CallState | None:
+        """Set `outcome`, or else diverge or park. Gives the call's state if it is recorded."""
         match ruling:
             case m.Recorded(state):
                 if self.incoming.phase is not Phase.CLOSED:

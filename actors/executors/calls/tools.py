@@ -35,7 +35,7 @@ from affidavit.contracts.vocabulary import Effect, Mode
 async def call_tool(
     site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """For a stream, the list of its chunks."""
+    """Make the call from `site` and return its result: for a stream, the list of its chunks."""
     return await _ToolCall(site, await _check_and_bind(site, tool, args, kwargs)).result()
 
 
@@ -61,6 +61,7 @@ async def stream_tool(
 async def _check_and_bind(
     site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> BoundCall:
+    """Refuse a call that this code may not make. Encode, redact and hash the arguments."""
     step_pass, spec = site.step_pass, tool.spec
     await check_authority(site)
     with noting_refusals(site, spec.name):
