@@ -64,22 +64,30 @@ class SessionSignals:
     ) -> tuple[RunKey, ...]:
         if not self._are_there_any():
             return ()
-        query = f"""
-            SELECT tenant, runs.run_id
-            FROM {self._indexed(OPEN_RUNS)} runs
+        waits = f"""
+            SELECT tenant, run_id, session, queued, signal, requests.position
+            FROM {self._indexed(OPEN_RUNS)}
             JOIN {self._indexed(OPEN_REQUESTS)} requests USING (tenant, run_id)
-            JOIN ({self._unreceived()}) signals USING (tenant, session)
             WHERE paused AND coalesce(due_us > {now_us:d}, true)
-                AND signals.name = requests.signal AND signals.position > runs.queued
+                AND signal IS NOT NULL AND queued IS NOT NULL
                 AND {one_of("tenant", tenants)}
                 AND {"true" if session is None else f"session = {literal(session)}"}
-            GROUP BY ALL ORDER BY min(requests.position)
+        """
+        [(since,)] = self._connection.execute(f"SELECT min(queued) FROM ({waits})").fetchall()
+        if since is None:
+            return ()
+        query = f"""
+            SELECT tenant, waits.run_id
+            FROM ({waits}) waits JOIN ({self._unreceived(since)}) signals USING (tenant, session)
+            WHERE signals.name = waits.signal AND signals.position > waits.queued
+            GROUP BY ALL ORDER BY min(waits.position)
         """
         return tuple(self._connection.execute(query).fetchall())
 
-    def _unreceived(self) -> str:
+    def _unreceived(self, since: int = 0) -> str:
+        """Of those sent after that position. A receipt follows its signal, so none is missed."""
         return f"""
-            WITH signals AS (FROM {self._indexed(SESSION_SIGNALS)})
+            WITH signals AS (FROM {self._indexed(SESSION_SIGNALS)} WHERE position > {since:d})
             FROM signals
             ANTI JOIN (SELECT tenant, id FROM signals WHERE received) USING (tenant, id)
             ANTI JOIN discarded_signals USING (tenant, id)
@@ -89,7 +97,7 @@ class SessionSignals:
         """Erasures' events are read once, since the next erasure makes a new database."""
         if self._has_any is None:
             self._connection.execute(f"CREATE TEMP TABLE discarded_signals AS {DISCARDED_SIGNALS}")
-            query = f"FROM {self._indexed(SESSION_SIGNALS)} LIMIT 1"
+            query = f"SELECT 1 FROM {self._indexed(SESSION_SIGNALS)} LIMIT 1"
             self._has_any = bool(self._connection.execute(query).fetchall())
         return self._has_any
 
