@@ -241,6 +241,8 @@ class Start:
     """Recorded in the same commit as `started`."""
     fresh_id: bool
     """The id was just made up, so the store need not be asked about it."""
+    paused: bool = False
+    """Only put it on record, as `interrupted`, for a `Resume` to start."""
     source: Record | None = None
     """For a replay, the record to follow."""
     drift: tuple[str, ...] = ()

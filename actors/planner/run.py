@@ -106,6 +106,9 @@ class OwnedRun:
         self._shown = message.shown
         for event in message.preamble:
             self.log.emit(event, self.fold.at_us)
+        if message.paused:
+            self.log.emit(e.RunPaused(Status.INTERRUPTED))
+            return self.report(message.reply)
         if message.observed:
             for event, at_us in message.observed:
                 self.log.emit(event, at_us)

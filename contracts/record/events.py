@@ -206,6 +206,8 @@ class RunStarted:
     """The conversation that it is a turn of. A fork or a replay has its source's."""
     edited: tuple[tuple[str, str], ...] = ()
     """For a fork, the tool and digest of each call that a person edited in its ancestors."""
+    ancestors: tuple[str, ...] = ()
+    """For a fork in a session, the runs before it in its line, whose items count as its own."""
 
 
 @frozen

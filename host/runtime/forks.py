@@ -40,7 +40,9 @@ async def fork(
     lost, erased = await reader.lost_and_erased(refs_of_trace(parent))
     if lost or erased:
         raise _unforkable(parent)
-    await sessions.check_still_there(system, reader, parent)
+    readings = await sessions.recorded_readings(reader, parent)
+    if not await sessions.can_read_again(system, parent, readings):
+        raise sessions.unforkable(parent)
     recorded = await launcher.recorded_inputs(reader, parent, checked_flow(flow).program())
     values = {**recorded, **inputs}
     program = await resolve(flow, reader.tenant, values, limits=system.settings.limits)
@@ -65,6 +67,8 @@ async def fork(
         raise Refusal("run.busy", f"Run {parent.run_id} has a write still executing. Try again.")
     inherited = inheritance(parent, new_id, **choices)
     payloads += await _inherited_payloads(reader, parent, inherited.events)
+    readings = await sessions.recorded_readings(reader, parent)
+    reads = dict.fromkeys(e.SessionRead(started.session or "", each.spans) for each in readings)
     started = evolve(
         started,
         seed=parent.started.seed,
@@ -73,6 +77,7 @@ async def fork(
         repeats=inherited.repeats,
         children=inherited.children,
         edited=edited_calls(parent.started, parent.requests),
+        ancestors=(*parent.started.ancestors, parent.run_id) if started.session else (),
     )
     request = launcher.start_request(
         system,
@@ -81,9 +86,19 @@ async def fork(
         started,
         payloads,
         new_id,
-        preamble=(*notices, *inherited.events),
+        preamble=(*notices, *inherited.events, *reads),
     )
-    return await reader.current_run(await system.drive(request), flow.program())
+    record = await system.drive(evolve(request, paused=bool(reads)))
+    if reads:
+        # Nothing kept an erasure off these items between the parent's seal and that first commit.
+        if not await sessions.can_read_again(system, parent, readings):
+            order = Cancellation(None)
+            await system.drive(
+                m.Cancel(tenant=reader.tenant, run_id=new_id, reply=Reply(), order=order)
+            )
+            raise sessions.unforkable(parent)
+        record = await launcher.resume(system, reader, program, new_id, wait=True)
+    return await reader.current_run(record, flow.program())
 
 
 async def _newest_fork(reader: Reader, run_id: str) -> tuple[Record, str]:

@@ -1,5 +1,6 @@
 """A session from outside its runs: reading its list, and sending it signals."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.record.calls import ITEMS
-from affidavit.contracts.record.events import SessionSignalled
+from affidavit.contracts.record.events import SessionRead, SessionSignalled
 from affidavit.contracts.record.requests import Reminder
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
@@ -28,7 +29,7 @@ from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import digest, loads
 from affidavit.runtime import signals
 from affidavit.runtime.reader import Reader
-from affidavit.storage.protocols import Queries
+from affidavit.storage.protocols import ERASED, Queries
 
 
 async def items(
@@ -72,17 +73,38 @@ async def remind(
     return refused
 
 
-async def check_still_there(system: System, reader: Reader, record: Record) -> None:
-    """Refuse to fork a run unless its fork, which reads again what it read, can do so."""
+async def recorded_readings(reader: Reader, record: Record) -> list[Reading]:
+    """What a fork of the run may read again."""
     states = (*record.calls.values(), *(each.state for each in record.inherited.values()))
     results = {state.result for state in states if state.call.tool == ITEMS and state.result}
+    stored = [data for _, data in sorted((await reader.payloads(results)).items())]
+    if ERASED in stored:
+        raise unforkable(record)
+    readings = (structure(loads(data), Reading) for data in stored)
+    return [reading for reading in readings if reading.spans]
+
+
+async def can_read_again(system: System, record: Record, readings: Iterable[Reading]) -> bool:
     session = record.started.session or ""
-    for data in (await reader.payloads(results)).values():
-        reading = structure(loads(data), Reading)
-        found = await system.query(Queries.appends_at, reader.tenant, session, reading.spans)
+    for reading in readings:
+        found = await system.query(Queries.appends_at, record.tenant, session, reading.spans)
         if digest_of(map(Append.of, found)) != reading.digest:
-            raise Refusal(
-                "payload.missing",
-                f"Run {record.run_id} read items of session {session!r} that have been erased or "
-                "dropped since, so it can't be forked. Start a new run in the session.",
-            )
+            return False
+    return True
+
+
+async def are_still_there(system: System, tenant: str, reads: Iterable[SessionRead]) -> bool:
+    """If so, and an open run already has `reads` on record, they stay until it is sealed."""
+    for read in reads:
+        found = await system.query(Queries.appends_at, tenant, read.session, read.spans)
+        if len(found) != sum(stop - start for start, stop in read.spans):
+            return False
+    return True
+
+
+def unforkable(record: Record) -> Refusal:
+    return Refusal(
+        "payload.missing",
+        f"Run {record.run_id} read items of session {record.started.session!r} that have been "
+        "erased or dropped since, so it can't be forked. Start a new run in the session.",
+    )

@@ -29,7 +29,7 @@ from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.verdicts.comparison.replays import UPGRADED
 from affidavit.contracts.vocabulary import Mode, Status, Visibility
 from affidavit.flows.flow import Flow
-from affidavit.runtime import launcher
+from affidavit.runtime import launcher, sessions
 from affidavit.runtime.reader import Reader, selection
 from affidavit.runtime.replays import recorded_plan
 from affidavit.storage.protocols import ERASED
@@ -152,16 +152,38 @@ class _Upgrader:
             raise _refusal(run_id, tried.refusal, payloads)
         if tried.events and not self._check:
             described, changes = self._described(record, tried.events, payloads)
-            await system.drive(
-                m.Upgrade(
-                    tenant=tenant,
-                    run_id=run_id,
-                    reply=Reply(),
-                    after=len(events),
-                    events=described,
-                    payloads=(*tried.payloads, changes),
-                )
+            after = await self._keep_items(record, len(events), described)
+            rest = tuple(event for event in described if not isinstance(event, e.SessionRead))
+            await self._commit(record, after, rest, (*tried.payloads, changes))
+
+    async def _keep_items(self, record: Record, after: int, tried: tuple[e.Event, ...]) -> int:
+        """Record which items the trial read, and give the run's number of events with that.
+
+        No erasure knew of the trial, so only now can it be seen for good that they are all there.
+        """
+        reads = tuple(event for event in tried if isinstance(event, e.SessionRead))
+        if not reads:
+            return after
+        # After a crash, any other event would charge the run for its downtime.
+        crashed = [e.RunPaused(Status.INTERRUPTED)] if record.status is Status.RUNNING else []
+        await self._commit(record, after, (*crashed, *reads), ())
+        if not await sessions.are_still_there(self._system, record.tenant, reads):
+            raise m.Outdated("run.busy", f"Items that run {record.run_id} read have been erased.")
+        return after + len(crashed) + len(reads)
+
+    async def _commit(
+        self, record: Record, after: int, events: tuple[e.Event, ...], payloads: tuple[Payload, ...]
+    ) -> None:
+        await self._system.drive(
+            m.Upgrade(
+                tenant=record.tenant,
+                run_id=record.run_id,
+                reply=Reply(),
+                after=after,
+                events=events,
+                payloads=payloads,
             )
+        )
 
     async def _pass_gates(self, record: Record, *, is_live: bool) -> None:
         run_id, started, program = record.run_id, record.started, self._program

@@ -197,7 +197,7 @@ class _Read(_SessionCall):
 
     async def prepare(self, call: e.Call) -> tuple[Payload, None]:
         token = self.step_pass.token
-        mine = {token.run_id, *filter(None, [token.run.parent, token.run.first_run])}
+        mine = {token.run_id, *token.run.ancestors}
         reading = None
         while self._loaded is None:  # Again only if an erasure came before the read was on record.
             shared = map(Append.of, await self._query(Queries.latest_appends, self._last))

@@ -278,3 +278,18 @@ async def test_no_crash_loses_or_doubles_an_append(anyio_backend):
     report = await check_recovery(flow_of(turn, tools=[send]), session="s")
     assert seen(report.undisturbed) == ["question", "answer", "answer"]
     assert "ctx.session.append" in {crash.point.tool for crash in report.crashes}
+
+
+@pytest.mark.slow
+async def test_a_fork_sees_the_flow_items_of_its_whole_line_and_of_no_other_run(runtime):
+    async def turn(ctx: af.Context, count: int) -> None:
+        for number in range(count):
+            await ctx.session.append(str(number))
+        read[:] = await ctx.session.items(last=10 + count)
+
+    flow, read = flow_of(turn, visibility="flow"), []
+    await say(runtime, "x", flow=chat(visibility="flow"), run_id="first.fork2")
+    await runtime.run(flow, {"count": 1}, session="s", run_id="first")
+    for count in range(2, 6):
+        assert (await runtime.fork("first", flow, inputs={"count": count})).status == "accepted"
+    assert read == [af.Withheld("flow"), *"01234"]
