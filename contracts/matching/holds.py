@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from affidavit.contracts.matching.forks import MovedWrites
 from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, MatchPolicy, RecordedCall
-from affidavit.contracts.matching.incoming import Action, EndPass, IncomingCall, Phase
+from affidavit.contracts.matching.incoming import MAIN, Action, EndPass, IncomingCall, Phase
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.matching.recorded_calls import RecordedCalls
 from affidavit.contracts.matching.recorded_order import RecordedOrder
@@ -200,7 +200,21 @@ class Obstacles:
                 return None
             if same_write_elsewhere := self._moved.same_write_elsewhere(incoming.call):
                 return EndPass(Action.DIVERGE, same_write_elsewhere)
-        return self.outstanding_before(incoming)
+        if (reason := self.outstanding_before(incoming)) is not None:
+            return reason
+        return replaced.id if (replaced := self.replaced_in_trial(incoming)) else None
+
+    def replaced_in_trial(self, incoming: IncomingCall) -> Call | None:
+        """The owed call that a new write waits for, and is compared with if that never comes.
+
+        Another task may yet ask for it, so to refuse at once would make the upgrade a race.
+        """
+        owed = self._policy.owed
+        if not owed or incoming.effect is not Effect.WRITE or incoming.recorded is not None:
+            return None
+        if incoming.caller is MAIN and self._sequencer.has_one_lane:
+            return None
+        return self._record.owed_instead(owed, incoming)
 
     def outstanding_before(self, incoming: IncomingCall) -> Hashable | None:
         binds = incoming.child_has_effects or incoming.effect in (Effect.WRITE, Effect.MODEL)

@@ -349,6 +349,8 @@ class Matcher:
         if incoming.recorded is not None and incoming.recorded.binding:
             self.gave_up_on_held = False
             self._sequencer.progress += incoming.slot is None
+        if self._policy.trial:
+            freed.append(incoming.key)
         for reason in freed:
             self._release(reason)
 
@@ -421,7 +423,8 @@ class Matcher:
             return
         self._held.remove(incoming)
         if self._policy.sends:
-            against = self._record.likely_counterpart(incoming)
+            against = self._obstacles.replaced_in_trial(incoming)
+            against = against or self._record.likely_counterpart(incoming)
             self._refuse(incoming, EndPass(Action.DIVERGE, against))
         elif incoming.call is None and not self._policy.was_cut:
             self._fetch(incoming)

@@ -176,6 +176,12 @@ class RecordedCalls:
         children = (key for key in keys if key in self.unasked_children)
         return any(not recorded.asked for recorded in own) or any(children)
 
+    def owed_instead(self, keys: Collection[str], incoming: IncomingCall) -> Call | None:
+        """The first of these calls, yet to be asked for, that `incoming` may have replaced."""
+        own = (self.calls[key] for key in keys if key in self.calls)
+        states = (r.state for r in own if not r.asked and r.state.call.tool == incoming.tool)
+        return counterpart(incoming.call, states) if incoming.call else None
+
     def skipped(self) -> tuple[str, ...]:
         return tuple(key for key, r in self.calls.items() if not r.asked and r.inherited is None)
 

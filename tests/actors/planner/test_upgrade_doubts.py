@@ -244,3 +244,41 @@ async def test_an_unsafe_run_still_does_without_what_it_dropped(runtime, shop, c
     done = await carry_on(runtime, await upgraded(runtime, run, new), new)
     assert (done.status, done.mode) == ("non_certifiable", "unsafe")
     assert (shop.prompts, shop.bank.sent) == (["a", "bye 2"], [1, 5])
+
+
+def paying_in_tasks(shop, flow_of, delays):
+    """Each payment has a task of its own, as in an agent framework."""
+
+    async def pay(cents):
+        await anyio.sleep(delays[cents])
+        await shop.pay(cents)
+
+    async def work():
+        await shop.think("a")
+        async with anyio.create_task_group() as tasks:
+            for cents in delays:
+                tasks.start_soon(pay, cents)
+
+    return flow_of(work, *shop.tools, version=str(delays))
+
+
+@in_virtual_time
+@pytest.mark.parametrize("is_approved", [False, True])
+async def test_a_write_that_changes_in_another_task_is_refused_with_its_difference(
+    runtime, shop, flow_of, is_approved
+):
+    run = await runtime.run(paying_in_tasks(shop, flow_of, {5: 0}))
+    if is_approved:
+        await runtime.approve(run.id, by="ops")
+    refusal = await refusal_of(runtime, run, paying_in_tasks(shop, flow_of, {6: 0}))
+    assert "differs at $.cents: the record has 5, and now it is 6" in refusal.message
+
+
+@in_virtual_time
+@pytest.mark.parametrize("delays", [{5: 0, 6: 0.01}, {5: 0.01, 6: 0}])
+async def test_a_new_write_beside_a_recorded_one_is_upgraded_whichever_comes_first(
+    runtime, shop, flow_of, delays
+):
+    run = await runtime.run(paying_in_tasks(shop, flow_of, {5: 0}))
+    after = await upgraded(runtime, run, paying_in_tasks(shop, flow_of, delays))
+    assert (after.waiting_on, shop.bank.sent) == (run.waiting_on, [])

@@ -60,3 +60,33 @@ async def test_a_new_prompt_and_tool_repeat_no_call(runtime, provider, build, st
         report = await runtime.replay(run.id, new)
         assert (report.verdict, report.differences) == ("acceptable_with_warnings", ())
     assert (paid, len(provider.requests)) == ([5, 6, 500, 600], 6)
+
+
+@pytest.mark.parametrize(
+    "build", [build for build, api in EVERY if api == "chat"], ids=lambda build: build.__name__
+)
+async def test_a_changed_write_is_refused_with_the_argument_that_differs(tmp_path, provider, build):
+    def support(refund):
+        tools = {refund: {"effect": "write", "approval": True}}
+        declared, agent = build(Setup(provider.url, "chat", tools))
+        flow = af.Flow("support")
+
+        @flow.step(tools=declared)
+        async def answer():
+            return (await agent("Help"))[0]
+
+        return flow
+
+    async def refund(cents: int, currency: str = "usd") -> str:
+        """Pay it back."""
+
+    old = support(refund)
+
+    async def refund(cents: int, currency: str = "eur") -> str:
+        """Pay it back."""
+
+    provider.script = [Reply(calls=[("refund", {"cents": 500})])]
+    async with af.open_runtime(tmp_path / "store", divergence_seconds=1) as runtime:
+        run = await runtime.run(old)
+        refusal = (await runtime.upgrade(support(refund), by="ci"))[run.id]
+    assert "differs at $.currency" in refusal.message, refusal.message
