@@ -117,4 +117,4 @@ def answer_words(kind: RequestKind, granted: bool) -> str:
 
 
 def answered(answer: Answer) -> str:
-    return answer_words(answer.kind, answer.granted)
+    return answer_words(answer.kind, answer.granted) + (" with edits" if answer.edited else "")

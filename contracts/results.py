@@ -205,6 +205,8 @@ class Answer:
     by: str
     granted: bool
     at: datetime
+    edited: bool = False
+    """It approved the call with other arguments than those asked for."""
 
 
 @frozen(kw_only=True)

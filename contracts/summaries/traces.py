@@ -75,6 +75,7 @@ def _answers(record: Record) -> Iterator[Answer]:
                 by=state.answer.by,
                 granted=state.answer.granted,
                 at=moment(state.answered_us),
+                edited=state.answer.edited is not None,
             )
 
 

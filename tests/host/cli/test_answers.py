@@ -187,6 +187,8 @@ def test_an_argument_is_edited_by_its_type(cli, shop, sent):
     approved = cli(*approve, "--argument", "cents=50", "--argument", "to=7")
     assert cli(*approved.command("resume")).status == 0
     assert sent() == ["7 50"]
+    assert "approved a call with edits" in cli("show", "last").out
+    assert [answer["edited"] for answer in cli("show", "last", "--json").json["answers"]] == [True]
 
 
 def test_a_signal_is_sent_by_the_command_that_the_run_shows(cli, write_flow):
