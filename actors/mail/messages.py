@@ -321,6 +321,8 @@ class Tried:
     events: tuple[e.Event, ...] = ()
     """What to record. There are none if the run needs no upgrade."""
     payloads: tuple[Payload, ...] = ()
+    children: tuple[tuple[str, Program], ...] = ()
+    """The recorded child flows that the new code asked for, by path, as it declares them."""
 
 
 @frozen

@@ -80,7 +80,7 @@ class Trial(OwnedRun):
         super().__init__(log, slots, check_ids, None, on_pause, settings.divergence_seconds)
         self.message = message
         self.owed: list[e.CallState] = []
-        self.children_asked: set[str] = set()
+        self.children_asked: dict[str, Program] = {}
         self.objection: e.Stop | None = None
         """Why a step's pass ended as it did, which may explain a call that was left out."""
         self._changes_something = False
@@ -176,7 +176,8 @@ class Trial(OwnedRun):
         if self._closing:
             stop = e.Stop(Status.INTERRUPTED, "runtime.closed", "The runtime closed meanwhile")
         tried = m.Tried(stop) if stop else self._verdict()
-        self.message.reply.send(evolve(tried, payloads=tuple(self.draft.payloads.values())))
+        payloads, children = tuple(self.draft.payloads.values()), tuple(self.children_asked.items())
+        self.message.reply.send(evolve(tried, payloads=payloads, children=children))
         self._on_pause(self.fold.key)
 
     def _verdict(self) -> m.Tried:
@@ -333,7 +334,7 @@ class _TrialChildren(Children):
         caller = self._run.passes.get(message.token)
         if recorded is None or caller is None:
             return message.reply.send(m.Parked())
-        trial.children_asked.add(message.path)
+        trial.children_asked[message.path] = message.program
         if refusal := trial.take_plan(message.path, message.admission):
             self._control.interrupt(refusal)
         if refusal or (recorded.status and self._is_retried(message.path, recorded, caller)):

@@ -1,7 +1,7 @@
 """Moving open runs to new code: a trial on a copy of each run, and then one commit."""
 
 import secrets
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import partial
 
 import anyio
@@ -13,7 +13,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.redaction import public_name
 from affidavit.actors.resolution import resolve
 from affidavit.actors.system import System
-from affidavit.contracts.names import CHILD_MARK, ROOT
+from affidavit.contracts.names import CHILD_MARK, ROOT, join
 from affidavit.contracts.payloads import Payload, Ref, read_detail
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.changes import plan_changes
@@ -31,7 +31,6 @@ from affidavit.contracts.vocabulary import Mode, Status, Visibility
 from affidavit.flows.flow import Flow
 from affidavit.runtime import launcher, sessions
 from affidavit.runtime.reader import Reader, selection
-from affidavit.runtime.replays import recorded_plan
 from affidavit.storage.protocols import ERASED
 
 _AT_ONCE = 16
@@ -123,6 +122,7 @@ class _Upgrader:
         plans = dict(await self._reader.payloads(record.plans))
         if ERASED in plans.values():
             raise Refusal("payload.missing", f"The plan of run {run_id} was erased.")
+        await self._check_outputs(record, plans, ROOT, self._program)
         manifest = self._program.plan.manifest
         tried: m.Tried = await system.ask(
             system.inboxes.planner,
@@ -148,6 +148,8 @@ class _Upgrader:
             ),
         )
         payloads = {payload.ref: payload.data for payload in tried.payloads}
+        for path, child in tried.children:
+            await self._check_outputs(record, plans, path, child)
         if tried.refusal is not None:
             raise _refusal(run_id, tried.refusal, payloads)
         if tried.events and not self._check:
@@ -205,45 +207,64 @@ class _Upgrader:
         problems += authority_problems(program, tenant=tenant, mode=started.mode, grant=grant)
         if problems:
             raise Refusal.of(problems)
-        await self._check_outputs(record)
 
-    async def _check_outputs(self, record: Record) -> None:
+    async def _check_outputs(
+        self, record: Record, plans: dict[Ref, bytes], path: str, program: Program
+    ) -> None:
         """A finished step stands, so its output must fit what the new plan says that it gives."""
-        program = self._program
-        old = await recorded_plan(self._reader, record)
-        declared = {spec.id: spec.returns for spec in old.manifest.steps} if old else {}
-        for spec in program.plan.manifest.steps:
-            state = record.steps.get(spec.id)
+        old, new = read_plan(plans[record.flows[path].admission.plan]), program.plan
+        declared = {spec.id: spec.returns for spec in old.manifest.steps}
+        for spec in new.manifest.steps:
+            state = record.steps.get(join(path, spec.id))
             if state is None or state.output is None or declared.get(spec.id) == spec.returns:
                 continue
             data = (await self._reader.payloads([state.output]))[state.output]
             value = read(data, program.types[spec.id])
             if misfit := mismatch(value, program.steps[spec.id].returns):
                 said = misfit if state.started.visibility == Visibility.OPERATOR else "(withheld)"
-                why = f"The output of step {spec.id!r} doesn't fit its new annotation: {said}"
+                step = repr(spec.id) + (f" of child flow {new.manifest.name!r}" if path else "")
+                why = f"The output of step {step} doesn't fit its new annotation: {said}"
                 raise _refused(record.run_id, why)
 
     def _described(
         self, record: Record, events: tuple[e.Event, ...], plans: dict[Ref, bytes]
     ) -> tuple[tuple[e.Event, ...], Payload]:
         """The trial's events, with the plans' diff and a warning that shows it on the run."""
-        lines: list[str] = []
-        for event in events:
-            if isinstance(event, e.FlowUpgraded):
-                had, now = record.flows[event.flow].admission, event.admission
-                changes = plan_changes(read_plan(plans[had.plan]), read_plan(plans[now.plan]))
-                place = f"child flow {now.name!r}: " if event.flow else ""
-                lines += (place + change for change in changes)
+        lines = [*_plan_lines(record, events, plans), *_ended_children(record)]
         if paired := sum(len(each.pairs) for each in events if isinstance(each, e.CallsMatched)):
             lines.append(f"model calls that changed, and keep their replies: {paired}")
         diff = self._system.redactor().pack(detail_of("; ".join(dict.fromkeys(lines))))
         old, new = record.started.flow.fingerprint, self._program.plan.fingerprint
-        summary = f"{self._by!r} upgraded the run from plan {old[:12]} to {new[:12]}."
+        summary = f"{self._by!r} upgraded the run " + (
+            f"to new code, still under plan {new[:12]}."
+            if old == new
+            else f"from plan {old[:12]} to {new[:12]}."
+        )
         described = (
             evolve(event, changes=diff.ref) if isinstance(event, e.FlowUpgraded) else event
             for event in events[:-1]
         )
         return (*described, e.Warned(UPGRADED, summary, diff.ref), events[-1]), diff
+
+
+def _plan_lines(
+    record: Record, events: tuple[e.Event, ...], plans: dict[Ref, bytes]
+) -> Iterator[str]:
+    for event in events:
+        if isinstance(event, e.FlowUpgraded):
+            flow, now = record.flows[event.flow], event.admission
+            aside = " (not applied, since it has ended)" if flow.status else ""
+            place = f"child flow {now.name!r}{aside}: " if event.flow else ""
+            old, new = read_plan(plans[flow.admission.plan]), read_plan(plans[now.plan])
+            yield from (place + change for change in plan_changes(old, new))
+
+
+def _ended_children(record: Record) -> Iterator[str]:
+    """Under a step or tool that has ended, no trial sees a child's new plan, so all are named."""
+    for path, flow in record.flows.items():
+        if path != ROOT and flow.status is not None:
+            name, plan = flow.admission.name, flow.admission.fingerprint[:12]
+            yield f"child flow {name!r} has ended, and stays under plan {plan} and its checks"
 
 
 def _refusal(run_id: str, stop: e.Stop, payloads: dict[Ref, bytes]) -> Refusal:

@@ -108,7 +108,8 @@ async def test_a_prompt_that_changes_under_the_same_plan_is_paired_and_binds(run
     run, new = await runtime.run(shop.flow()), shop.flow(prompts=["b"])
     await runtime.approve(run.id, by="ops")
     assert "affidavit upgrade" in (await runtime.resume(run.id, new)).failure.message
-    await upgraded(runtime, run, new)
+    warning = " ".join((await upgraded(runtime, run, new)).warnings)
+    assert f"to new code, still under plan {run.fingerprint[:12]}." in warning
     third = await runtime.resume(run.id, shop.flow(prompts=["c"]))
     assert third.failure.code == "resume.diverged"
     assert (await runtime.resume(run.id, new)).status == "accepted"
