@@ -15,7 +15,8 @@ def test_a_deploy_upgrades_the_runs_that_it_can(cli, shop, sent):
     assert checked.json["bob"]["code"] == "upgrade.refused"
     assert cli("resume", "ann").status == 2
     assert "1 of 2 open runs" in cli("upgrade", shop, "--by", "ci").out
-    assert cli("upgrade", shop, "--run", "an").status == 0
+    assert cli("upgrade", shop, "--run", "an").status == 2
+    assert cli("upgrade", shop, "--run", "ann").status == 0
     cli("approve", "ann")
     run = cli("resume", "ann", "--json").json
     assert (run["status"], sent()) == ("accepted", ["ann 500"])
