@@ -43,4 +43,7 @@ async def test_waits_that_time_out_differ_from_each_other_and_leave_nothing_behi
             with anyio.move_on_after(1):
                 await event.wait()
     assert len(set(waits)) == 3
-    assert len(event._waiters) == 1
+    if loop.on_trio():
+        assert event.statistics().tasks_waiting == 0
+    else:
+        assert len(event._waiters) == 1  # The last, which the next wait would drop.

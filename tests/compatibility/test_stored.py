@@ -152,6 +152,7 @@ async def test_on_a_full_disk_it_is_read_without_its_indexes_and_left_as_it_is(a
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stored", ["format1"], indirect=True)  # Format 2 records them.
 def test_an_open_approval_can_be_edited_though_it_recorded_no_types(opened):
     refund, _ = flows()
     opened.approve("waiting", by="ops", arguments={"cents": "lots"})

@@ -214,7 +214,7 @@ def test_a_signal_names_its_run_and_shows_only_what_that_still_waits_for(cli, wr
     """)
     cli("run", flow, "--run-id", "order-12")
     assert "has no request for a person" in cli("approve", "order-12").err
-    misspelt, right = cli("signal", "order-12", "payed"), cli("signal", "order-1", "paid")
+    misspelt, right = cli("signal", "order-12", "payed"), cli("signal", "order-12", "paid")
     assert "Run order-12 has the signal 'payed'." in misspelt.out
     assert misspelt.command("signal")[:3] == ["signal", "order-12", "paid"]
     assert "Run order-12 has the signal 'paid'." in right.out
