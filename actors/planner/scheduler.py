@@ -213,6 +213,9 @@ class Scheduler:
 
     def wake(self, step: str | None) -> None:
         """Enter again the suspended steps at or around `step`, or with `None`, all work."""
+        if self.run.held_wakes is not None:
+            self.run.held_wakes[step] = None
+            return
         for running in self.run.passes.values():
             running.reenter |= step is None or within(step, running.token.step)
         for frame in list(self.run.frames.values()):

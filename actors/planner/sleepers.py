@@ -41,6 +41,7 @@ class Sleepers:
 
     What a sleeping pass sends next, such as the end of its sleep, is held until its run has room
     again and it has a slot. So it makes no call, and starts no other step, beyond either limit.
+    Likewise a parked step of its run is entered only once that has room.
     """
 
     def __init__(self, handle: Callable[[_Message], None], count: Callable[[int], None]) -> None:
@@ -84,6 +85,7 @@ class Sleepers:
         """There is room for one more run, which goes to one that has woken before a new one."""
         if (key := next(iter(self._due), None)) is not None:
             self._take_room(key)
+            _release_wakes(self.watched[key])
             self._count(len(self.without_room))
         return key
 
@@ -108,10 +110,12 @@ class Sleepers:
         woken = {by: sleeper for by, sleeper in asleep.items() if sleeper.held}
         if not (asleep and not busy and _is_quiet(watched)):
             self._take_room(key)
+            moved |= _release_wakes(watched)
         elif not woken:
             self.without_room.add(key)
         if key in self.without_room:
-            self._due |= {key: None} if woken else {}
+            run.held_wakes = run.held_wakes or {}
+            self._due |= {key: None} if woken or run.held_wakes else {}
             return moved
         for by, sleeper in woken.items():
             if not sleeper.has_queued:
@@ -131,9 +135,19 @@ class Sleepers:
         return takes
 
     def _wake(self, watched: _Watched, by: ActivePass) -> None:
+        _release_wakes(watched)  # Its messages may end the run's last pass.
         for message in watched.asleep.pop(by).held:
             _note(watched, message)
             self._handle(message)
+
+
+def _release_wakes(watched: _Watched) -> bool:
+    """Says whether there were any."""
+    run = watched.scheduler.run
+    steps, run.held_wakes = run.held_wakes or {}, None
+    for step in steps:
+        watched.scheduler.wake(step)
+    return bool(steps)
 
 
 def is_sleep(message: _Message) -> bool:

@@ -193,6 +193,8 @@ class ActiveRun:
     passes: dict[m.Token, ActivePass] = field(factory=dict)
     session_length: int = 0
     """Its session has at least this many appends."""
+    held_wakes: dict[str | None, None] | None = None
+    """Set while it sleeps without room under `max_runs`: what is to be woken once it has room."""
 
     def budget(self, declared: Budget | None) -> Budget | None:
         """The budget that applies, which is none in an unsafe run that drops budgets."""

@@ -1,5 +1,7 @@
 """A run that only sleeps takes no room under `max_runs` or `max_steps`."""
 
+from contextlib import suppress
+
 import anyio
 import pytest
 
@@ -88,3 +90,36 @@ async def test_a_sleeper_that_waits_for_room_can_still_be_stopped(reopen, flow_o
     if end == "close":
         async with reopen() as runtime:
             assert (await runtime.get(run.id)).status == "interrupted"
+
+
+@in_virtual_time
+@pytest.mark.parametrize("by", ["answer", "signal", "timeout"])
+async def test_a_sleeping_run_whose_other_step_is_woken_waits_for_room(reopen, flow_of, by):
+    work, flow = Work(), af.Flow("both")
+
+    @flow.step
+    async def nap(ctx: af.Context) -> None:
+        await ctx.sleep(100)
+
+    @flow.step(tools=[work.tool])
+    async def listen(ctx: af.Context) -> None:
+        with suppress(TimeoutError):
+            await (ctx.ask("Well?") if by == "answer" else ctx.receive("go", timeout=5))
+        await work.tool()
+        ended.append(anyio.current_time())
+
+    async def hog():
+        await work.tool()
+
+    async with reopen(max_runs=1) as runtime:
+        ended, began = [], anyio.current_time()
+        run = await runtime.start(flow)
+        other = await runtime.start(flow_of(hog, work.tool, name="hog"))
+        await anyio.sleep(1)
+        if by == "answer":
+            await runtime.answer(run.id, "yes", by="ann")
+        elif by == "signal":
+            await runtime.signal(run.id, "go")
+        assert [(await runtime.wait(r.id)).status for r in (run, other)] == ["accepted"] * 2
+    assert work.most == 1
+    assert ended[0] - began < 30
