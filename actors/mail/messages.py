@@ -435,6 +435,8 @@ class AtRest:
     waits: tuple[OpenWait, ...]
     """From the outermost code inwards, and each one's in the order asked."""
     reply: Reply[Released | Parked]
+    is_busy: bool = False
+    """In a fork that inherits signals: a task is outside any call, and may yet ask for one."""
 
 
 @frozen

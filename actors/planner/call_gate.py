@@ -17,7 +17,7 @@ from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import covers, entropy_source
+from affidavit.contracts.record.calls import covers, entropy_source, may_have_written
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
@@ -86,7 +86,7 @@ class CallGate:
         return self.waits
 
     def at_rest(self, by: ActivePass | None, message: m.AtRest) -> None:
-        message.reply.send(self.open_waits().release(by, message.waits) if by else m.Parked())
+        message.reply.send(self.open_waits().release(by, message) if by else m.Parked())
 
     def _awaits_release(self, by: ActivePass, message: m.Proposal) -> bool:
         """An answered call gets to its guards only in its turn, so they see all before it."""
@@ -299,6 +299,8 @@ class CallGate:
             message.reply.send(m.Parked())
         elif isinstance(message, m.ReuseCall):
             reused = self._inherited.take(call, message.source)
+            if self._has_lost_a_signal(reused):
+                reused = []
             for event in reused:
                 self._log.emit(event)
             message.reply.send(m.Recorded(self._fold.calls[call.id]) if reused else m.Unrecorded())
@@ -308,6 +310,15 @@ class CallGate:
             self._ask(proposal.by, message)
         else:
             self._reserve(proposal, message)
+
+    def _has_lost_a_signal(self, reused: list[e.CallReused]) -> bool:
+        """Whether another call of this fork has a signal that these received. A write stands."""
+        signals = [event.state.signal for event in reused if event.state.signal]
+        return (
+            bool(signals)
+            and not may_have_written(reused[0].state)
+            and any(map(self.open_waits().is_taken, signals))
+        )
 
     def _with_doubts(
         self, proposal: _Proposal, message: m.ProposeCall, state: e.CallState | None

@@ -2,12 +2,13 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from attrs import define, field
 
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
+from affidavit.actors.planner.inherited_signals import InheritedSignals, top_step
 from affidavit.actors.planner.signals import take_from_session
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority
 from affidavit.contracts.names import ROOT, within
@@ -38,6 +39,7 @@ class Waits:
         self._offered: dict[str, str] = {}
         """By a call's id, the signal that is on its way to it, which no other call may have."""
         self._alarm: loop.CancelScope | None = None
+        self._inherited = InheritedSignals(run)
 
     # A pass in flight
 
@@ -68,11 +70,14 @@ class Waits:
             for call in filter(None, calls)
         )
 
-    def release(self, by: ActivePass, open_waits: tuple[m.OpenWait, ...]) -> m.Released | m.Parked:
+    def release(self, by: ActivePass, at_rest: m.AtRest) -> m.Released | m.Parked:
         """The code that has these waits is at rest. Release the one that was met first."""
-        passes = self._run.passes
+        passes, open_waits = self._run.passes, at_rest.waits
+        self._inherited.note_rest(by.token.step, is_busy=at_rest.is_busy)
         of = {w.call: (w, self._of(passes[w.token])) for w in open_waits if w.token in passes}
         met = earliest(self._when_met(waits, call) for call, (_, waits) in of.items())
+        if met and met.by_deadline and self._gets_signal_once_parked(of[met.call][1]):
+            met = None
         if by.authority is Authority.NOTHING or met is None or met.at_us > self._log.now_us():
             for call, (_, waits) in of.items():
                 waits.since_us[call] = -math.inf
@@ -121,6 +126,8 @@ class Waits:
         """Whether its step has a met wait already. If not, it is woken once it has."""
         step, is_due = by.token.step, False
         self._parked.pop(step, None)
+        if self._fold.inherited and by.work in by.frame.suspended:
+            self._note_parked(by)
         if (waits := self._running.pop(step, None)) is not None:
             for call in [c for c in self._offered if self._fold.calls[c].call.step == step]:
                 del self._offered[call]
@@ -163,7 +170,8 @@ class Waits:
 
     def _next_met(self, waits: _PassWaits) -> Met | None:
         each = (self._when_met(waits, call) for call in waits.since_us)
-        return earliest(met for met in each if met and met.at_us > waits.since_us[met.call])
+        met = earliest(met for met in each if met and met.at_us > waits.since_us[met.call])
+        return None if met and met.by_deadline and self._gets_signal_once_parked(waits) else met
 
     def _of(self, by: ActivePass) -> _PassWaits:
         if by.token.step not in self._running:
@@ -176,23 +184,50 @@ class Waits:
             return None if has_ended else Met(call, waits.sleeps_until_us[call], by_deadline=True)
         if (asked := self._fold.request_for(call)) is None:
             return None
-        return when_met(call, asked, self._next_signal(asked.request.signal))
+        return when_met(call, asked, self._next_signal(asked.request))
 
-    def _next_signal(self, name: str | None) -> e.SignalSent | None:
+    def _next_signal(
+        self, request: e.RequestOpened, *, once_parked: bool = False
+    ) -> e.SignalSent | None:
         """The run's own and its session's, which are each in order, take turns by their times."""
-        if name is None:
+        if (name := request.signal) is None:
             return None
-        own, taken = self._fold.unreceived.get(name, {}).values(), self._fold.signals
-        shared = (s for s in self._log.session_signals if s.name == name and s.id not in taken)
-        kept = heapq.merge(own, shared, key=lambda signal: signal.sent_us)
-        spoken_for = {*self._offered.values(), *self._inherited_signals()}
-        return next((signal for signal in kept if signal.id not in spoken_for), None)
+        kept: Iterable[e.SignalSent] = self._fold.unreceived.get(name, {}).values()
+        if self._log.session_signals:
+            taken = self._fold.signals
+            shared = (s for s in self._log.session_signals if s.name == name and s.id not in taken)
+            kept = heapq.merge(kept, shared, key=lambda signal: signal.sent_us)
+        for signal in kept:
+            if signal.id not in self._offered.values() and not self._inherited.is_kept_from(
+                request.step or ROOT, signal, once_parked=once_parked
+            ):
+                return signal
+        return None
 
-    def _inherited_signals(self) -> Iterator[str]:
-        """In a fork, those that the parent received in a step which may yet ask for them again."""
-        for inherited in self._fold.inherited.values():
-            if (signal := inherited.state.signal) is not None:
-                name = inherited.state.call.step.partition("/")[0]
-                step = self._fold.steps.get(name)
-                if name in self._run.frames[ROOT].program.steps and not (step and step.finished):
-                    yield signal
+    # In a fork
+
+    def is_taken(self, signal: str | None) -> bool:
+        """Whether a call has received it in this run, or is about to."""
+        if (sent := self._fold.signals.get(signal or "")) is None:
+            return False
+        return sent.id not in self._fold.unreceived[sent.name] or sent.id in self._offered.values()
+
+    def _gets_signal_once_parked(self, waits: _PassWaits) -> bool:
+        """If so, no deadline of the pass may end before then, since the signal came first."""
+        return bool(self._fold.inherited) and any(
+            self._next_signal(request, once_parked=True) != self._next_signal(request)
+            for request in self._receives(waits)
+        )
+
+    def _note_parked(self, by: ActivePass) -> None:
+        top = top_step(by.token.step)
+        others = (each for each in self._run.passes.values() if each is not by)
+        if not any(within(each.token.step, top) for each in others):
+            inner = (waits for step, waits in self._parked.items() if within(step, top))
+            for waits in filter(None, (self._running.get(by.token.step), *inner)):
+                for request in self._receives(waits):
+                    self._inherited.parked_on(top, request.signal or "")
+
+    def _receives(self, waits: _PassWaits) -> Iterator[e.RequestOpened]:
+        each = map(self._fold.request_for, waits.since_us)
+        return (asked.request for asked in each if asked and asked.request.signal is not None)

@@ -138,6 +138,11 @@ class Matcher:
             self._sequencer.head or self._fetching or self._unstarted or self.caller_is_running
         )
 
+    @property
+    def expects_signal(self) -> bool:
+        """Whether a fork's code has yet to ask for a `receive` that it has inherited."""
+        return any(not recorded.asked for recorded in self._record.inherited_receives)
+
     def gap_us(self, incoming: IncomingCall) -> int | None:
         """For a call that is being delivered, how long its caller had before the next answer."""
         return self._sequencer.gap_after(incoming)
@@ -205,6 +210,16 @@ class Matcher:
             if incoming.path != self._root and not incoming.from_record:
                 # A map that is cancelled and asked for again is held to this.
                 self._record.remember(RecordedCall(state, None, is_binding(state), asked=True))
+
+    def make_anew(self, incoming: IncomingCall) -> None:
+        """A `RECALL` has found that the inherited outcome no longer stands."""
+        self.fetched(incoming)
+        incoming.recorded, incoming.from_record = None, False
+        if incoming.phase is Phase.FETCHING:
+            incoming.phase = Phase.HELD
+            self._sequencer.leave_order(incoming)
+            self._take_further(incoming)
+            self._advance()
 
     def ready(self, incoming: IncomingCall) -> None:
         """The outcome is at hand, and its caller is waiting for it."""

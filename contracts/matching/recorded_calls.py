@@ -163,6 +163,10 @@ class RecordedCalls:
             found.setdefault((call.path, call.arguments), []).append(recorded)
         return found
 
+    @cached_property
+    def inherited_receives(self) -> list[RecordedCall]:
+        return [each for each in self.calls.values() if each.inherited and each.state.signal]
+
     def is_read_for(self, owed: frozenset[str] | None, incoming: IncomingCall) -> bool:
         """Whether it has no effect of its own, and something `owed` may come in it or after it."""
         was = incoming.recorded.state.call.effect if incoming.recorded else incoming.effect

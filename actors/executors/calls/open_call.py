@@ -309,6 +309,10 @@ class OpenCall(ABC):
         state = None
         try:
             ruling = await work(pending)
+            if isinstance(ruling, m.Unrecorded) and self._may_be_made_anew():
+                step_pass.finish(incoming.key, pending)
+                self.driver.matcher.make_anew(incoming)
+                return self.driver.act()
             while isinstance(ruling, m.Waiting):
                 ruling = await self.after_waiting(pending)
             if ruling is not None:
@@ -324,6 +328,14 @@ class OpenCall(ABC):
         elif incoming.phase is not Phase.CLOSED and not site.is_over:
             await step_pass.mark_stuck(site.inside, site.path)
         self.driver.act()
+
+    def _may_be_made_anew(self) -> bool:
+        """A fork is refused an inherited outcome whose signal has gone to another call."""
+        recorded = self.incoming.recorded
+        is_inherited = recorded is not None and recorded.inherited is not None
+        return (
+            is_inherited and self.driver.policy.sends and self.incoming.effect is not Effect.WRITE
+        )
 
     async def after_waiting(self, pending: PendingCall) -> m.Ruling | Value | Error | None:
         released = await self.until_released(pending)

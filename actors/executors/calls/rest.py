@@ -74,6 +74,8 @@ class Rest:
         self._blocked: set[IncomingCall] = set()
         """Approved calls whose tools wait for another task, and so count as at rest."""
         self._look_for_blocked: loop.CancelScope | None = None
+        inherited = self._step_pass.assignment.history.inherited
+        self._inherits_signals = any(each.state.signal for each in inherited)
         self._changes = 0
         self._is_watching = self._is_asking = self._closed = False
 
@@ -228,10 +230,12 @@ class Rest:
             pause = min(2 * pause, _UNSEEN_SECONDS / 4)
 
     def _is_unsettled(self) -> bool:
-        """Whether a winner may yet give up the rest, or the code around has waits to open."""
+        """Whether a winner may yet give up the rest, or the code has recorded waits to open."""
         *around, _ = line = self._line()
         return any(outer._is_catching_up() for outer in around) or any(
-            rest._driver.has_winner and (rest._is_unseen() or rest._is_busy()) for rest in line
+            (rest._driver.has_winner or rest._driver.matcher.expects_signal)
+            and (rest._is_unseen() or rest._is_busy())
+            for rest in line
         )
 
     def _is_catching_up(self) -> bool:
@@ -283,7 +287,8 @@ class Rest:
         reply: Reply[m.Released | m.Parked] = Reply()
         for rest in raced:
             rest._is_asking = True
-        await self._site.tell_planner(m.AtRest(self._step_pass.token, calls, reply))
+        is_busy = any(rest._inherits_signals and rest._is_busy() for rest in self._line())
+        await self._site.tell_planner(m.AtRest(self._step_pass.token, calls, reply, is_busy))
         ruling = await reply.wait()
         is_unchanged = seen == self._changes and isinstance(ruling, m.Parked)
         # A pass can't be parked while a tool of it runs.

@@ -303,3 +303,100 @@ async def test_a_run_that_ends_without_receiving_a_signal_warns_of_it(runtime):
     run = await runtime.resume(run.id, flow)
     assert run.warnings == ("The run ended without receiving 1 of its signals 'misspelt'.",)
     assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+def receiving_at(place, count=1, timeout=None):
+    """A flow that receives `count` signals there, and then one more in its step's own code."""
+    flow = af.Flow("moving")
+
+    async def some(ctx: af.Context) -> list[int]:
+        return [await ctx.receive("n", timeout=timeout) for _ in range(count)]
+
+    @af.tool(effect="read")
+    async def listen(ctx: af.Context) -> list[int]:
+        return await some(ctx)
+
+    @flow.step
+    async def before(ctx: af.Context) -> list[int]:
+        return await some(ctx) if place == "earlier step" else []
+
+    @flow.step(tools=[listen])
+    async def step(ctx: af.Context, before: list[int]) -> list[int]:
+        if place == "item":
+            (before,) = await ctx.map(lambda _: some(ctx), ["only"])
+        elif place == "child":
+            before = (await ctx.run(flow_of(some, "child"))).outputs["some"]
+        elif place == "tool":
+            before = await ctx.call(listen)
+        elif place == "step":
+            before = await some(ctx)
+        return [*before, await ctx.receive("n")]
+
+    return flow
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "timeout"),
+    [
+        *(("step", new, None) for new in ("item", "child", "tool", "earlier step")),
+        *((old, "step", None) for old in ("item", "child", "tool", "earlier step")),
+        ("step", "item", 0),
+        ("step", "child", 0),
+    ],
+)
+@in_virtual_time
+async def test_a_receive_that_has_moved_in_a_fork_gets_each_signal_once(runtime, old, new, timeout):
+    run = await runtime.run(receiving_at(old, 2), {})
+    for value in (1, 2):
+        await runtime.signal(run.id, "n", value)
+    await runtime.resume(run.id, receiving_at(old, 2))
+    flow = receiving_at(new, 2, timeout)
+    fork = await runtime.fork(run.id, flow)
+    assert fork.status == "waiting"
+    await runtime.signal(fork.id, "n", 3)
+    assert (await runtime.resume(fork.id, flow)).outputs.get("step") == [1, 2, 3]
+    assert (await runtime.replay(fork.id, flow)).verdict == "acceptable"
+    assert (await runtime.fork(fork.id, flow)).outputs["step"] == [1, 2, 3]
+
+
+@in_virtual_time
+@pytest.mark.parametrize("seconds", [0.01, 3600])
+async def test_in_a_fork_an_item_that_is_slow_to_ask_again_keeps_its_signal(runtime, seconds):
+    slow, got = [], {}
+
+    async def items(ctx: af.Context) -> None:
+        async def item(name: str) -> None:
+            await anyio.sleep(seconds * (name in slow))
+            got[name] = await ctx.receive("n")
+
+        await ctx.map(item, ["a", "b"])
+
+    flow = flow_of(items)
+    run = await runtime.run(flow, {})
+    await runtime.signal(run.id, "n", 1)
+    await runtime.resume(run.id, flow)
+    slow.append(first := got.popitem()[0])
+    assert (await runtime.fork(run.id, flow)).status == "waiting"
+    assert got == ({first: 1} if seconds < 1 else {})  # The slowest is cut as the other parks.
+
+
+@in_virtual_time
+async def test_a_signal_that_a_write_received_goes_to_no_new_receive_in_a_fork(runtime):
+    shipped = []
+
+    @af.tool(effect="write", idempotent=True)
+    async def ship(ctx: af.Context) -> int:
+        shipped.append(await ctx.receive("n"))
+        return shipped[-1]
+
+    async def step(ctx: af.Context) -> list[int]:
+        return [await ctx.receive("n") for _ in shipped] + [await ctx.call(ship)]
+
+    flow = flow_of(step, tools=[ship])
+    run = await runtime.run(flow, {})
+    await runtime.signal(run.id, "n", 1)
+    assert (await runtime.resume(run.id, flow)).outputs == {"step": [1]}
+    fork = await runtime.fork(run.id, flow)
+    await runtime.signal(fork.id, "n", 2)
+    assert (await runtime.resume(fork.id, flow)).outputs == {"step": [2, 1]}
+    assert shipped == [1]
