@@ -1,14 +1,15 @@
 """Telling each actor of the secrets that the vault learns, and warning of what was redacted."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import anyio
 from attrs import field, frozen
 
+from affidavit.contracts.labels import Labels, checked_labels
 from affidavit.contracts.names import checked_name
-from affidavit.contracts.payloads import Payload
+from affidavit.contracts.payloads import Payload, storable
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
@@ -49,10 +50,22 @@ class RedactorFeed:
 
 def public_name(redactor: Redactor, what: str, name: object, *, forbidden: str = "") -> str:
     """A name that goes into an event. Events are never redacted, so it may hold no secret."""
-    text = checked_name(what, name, forbidden=forbidden)
-    if rules := redactor.redact_text(text)[1]:
+    _check_no_secret(redactor, what, name)
+    return checked_name(what, name, forbidden=forbidden)
+
+
+def public_labels(redactor: Redactor, labels: object, option: str = "labels") -> Labels:
+    """Labels that go into an event, where each key and value is a `public_name`."""
+    for key, value in labels.items() if isinstance(labels, Mapping) else ():
+        _check_no_secret(redactor, "a label's key", key)
+        _check_no_secret(redactor, f"the value of label {key!r:.80}", value)
+    return checked_labels(labels, option)
+
+
+def _check_no_secret(redactor: Redactor, what: str, name: object) -> None:
+    """It comes before the other checks, whose refusals quote the name."""
+    if isinstance(name, str) and (rules := redactor.redact_text(storable(name))[1]):
         raise Refusal("name.invalid", f"A secret ({rules[0]}) can't be part of {what}.")
-    return text
 
 
 def redaction_warning(where: str, rule: str) -> Warned:

@@ -15,6 +15,8 @@ TRIAL_SECONDS = 60.0
 """How much longer than a run has been active an upgrade may take to try it."""
 MAX_ITEMS = 10_000_000
 """Items in all of a value's containers. A shared part counts each time that it is reached."""
+MAX_LABELS = 32
+"""On one run."""
 MAX_APPENDED_ITEMS = 10_000
 """In one append to a session."""
 MAX_SESSION_SIGNALS = 1_000

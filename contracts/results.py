@@ -139,6 +139,7 @@ class Run(LazyFields):
     parent: str | None
     """The run that it forks, replays or is a child of."""
     session: str | None
+    labels: Mapping[str, str] = field(factory=dict)
     started_at: datetime
     ended_at: datetime | None
     due_at: datetime | None = None

@@ -16,6 +16,7 @@ def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | 
         "inputs": was.flow.inputs_digest == now.flow.inputs_digest,
         "parent": was.parent == now.parent,
         "session": was.session == now.session,
+        "labels": was.labels == now.labels,
         "dropped guarantees": was.drops == now.drops,
     }
     if not same["plan"] and same["inputs"]:

@@ -10,6 +10,7 @@ from typing import ClassVar, TypeAlias, get_args
 from attrs import frozen
 
 from affidavit.contracts.budgets import NO_COST, Budget, Cost
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.vocabulary import (
@@ -208,6 +209,8 @@ class RunStarted:
     """For a fork, the tool and digest of each call that a person edited in its ancestors."""
     ancestors: tuple[str, ...] = ()
     """For a fork in a session, the runs before it in its line, whose items count as its own."""
+    labels: Labels = ()
+    """A fork, a replay or a judgment has its source's."""
 
 
 @frozen

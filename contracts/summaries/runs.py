@@ -160,6 +160,7 @@ def run_of(
         fingerprint=state.admission.fingerprint,
         parent=owner if flow else record.started.parent,
         session=record.started.session,
+        labels=dict(record.started.labels),
     )
 
 

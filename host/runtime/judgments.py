@@ -47,7 +47,9 @@ async def rejudge(
         e.RunFinalized(),
         e.RunSealed(Status.NON_CERTIFIABLE, fingerprint),
     )
-    started = e.RunStarted(flow, Mode.JUDGMENT, source.started.seed, parent=run_id)
+    started = e.RunStarted(
+        flow, Mode.JUDGMENT, source.started.seed, parent=run_id, labels=source.started.labels
+    )
     record = await system.drive(
         m.AppendRecord(reader.tenant, new_run_id(system), started, events, (stored,), Reply()),
     )

@@ -16,6 +16,7 @@ from affidavit.actors.redaction import redaction_warnings
 from affidavit.actors.system import System
 from affidavit.contracts.artifacts.inputs import admit
 from affidavit.contracts.artifacts.records import ArtifactRecord, not_live
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
@@ -41,6 +42,7 @@ async def run_request(
     run_id: str | None,
     options: ModeOptions,
     session: str | None,
+    labels: Labels,
     edition: int,
     *,
     wait: bool,
@@ -54,7 +56,8 @@ async def run_request(
             first_event, system, system.redactor(), program, values, options.mode, edition=edition
         ),
     )
-    started = started if session is None else evolve(started, session=session)
+    if session is not None or labels:
+        started = evolve(started, session=session, labels=labels)
     if options.mode is Mode.UNSAFE:
         reason = system.redactor().pack(detail_of(options.reason or ""))
         summary = f"UNSAFE: this run drops {', '.join(options.drops)}. The reason given:"
@@ -182,6 +185,7 @@ def first_event(
         backend=backend,
         redaction=edition,
         session=earlier.started.session if earlier else None,
+        labels=earlier.started.labels if earlier else (),
     )
     return started, (*payloads, packed.origin) if packed.origin else payloads
 

@@ -9,9 +9,10 @@ import anyio
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.redaction import public_name
+from affidavit.actors.redaction import public_labels, public_name
 from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import System
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import CHILD_MARK, ROOT
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.requests import Cancellation
@@ -33,6 +34,7 @@ async def run(
     run_id: str | None,
     given_mode: tuple[str, Mapping[Any, Any] | None, str | None, Iterable[str]],
     session: str | None,
+    given_labels: Mapping[str, str] | None,
     *,
     wait: bool,
 ) -> Run:
@@ -43,10 +45,13 @@ async def run(
         public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
     if session is not None:
         public_name(system.redactor(), "a session", session)
+    labels = () if given_labels is None else public_labels(system.redactor(), given_labels)
     system.check_caller()
     admission, claimant = system.admission, (reader.tenant, run_id)
     if run_id is not None and admission.has(claimant):  # To join a run takes no place.
-        return await _launch(system, reader, program, inputs, run_id, options, session, wait=wait)
+        return await _launch(
+            system, reader, program, inputs, run_id, options, session, labels, wait=wait
+        )
     if admission.is_full:
         inputs = {name: _copy(value) for name, value in inputs.items()}
         await admission.wait(claimant)
@@ -61,6 +66,7 @@ async def run(
             run_id,
             options,
             session,
+            labels,
             wait=wait,
             keep_place=not wait,
         )
@@ -84,6 +90,7 @@ async def _launch(
     run_id: str | None,
     options: ModeOptions,
     session: str | None,
+    labels: Labels,
     *,
     wait: bool,
     keep_place: bool = False,
@@ -98,6 +105,7 @@ async def _launch(
             run_id,
             options,
             session,
+            labels,
             edition,
             wait=wait,
             keep_place=keep_place,

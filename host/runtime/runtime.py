@@ -96,6 +96,7 @@ class Runtime:
         *,
         run_id: str | None = None,
         session: str | None = None,
+        labels: Mapping[str, str] | None = None,
         mode: Mode | str = Mode.LIVE,
         simulators: Mapping[Any, Any] | None = None,
         reason: str | None = None,
@@ -107,11 +108,12 @@ class Runtime:
         With the id of a run of the same plan and inputs, this joins, resumes or returns that run.
         A `dry-run` takes results from `simulators`: values or functions, by tool or name. An
         `unsafe` run needs a `reason`, and the guarantees that it `drops`. The runs of one `session`
-        share `ctx.session`, and execute one at a time.
+        share `ctx.session`, and execute one at a time. `labels` are names to find, total and limit
+        runs by, and are never redacted or erased.
         """
         reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
         return await runs.run(
-            self._system, reader, flow, inputs, run_id, options, session, wait=True
+            self._system, reader, flow, inputs, run_id, options, session, labels, wait=True
         )
 
     async def start(
@@ -121,6 +123,7 @@ class Runtime:
         *,
         run_id: str | None = None,
         session: str | None = None,
+        labels: Mapping[str, str] | None = None,
         mode: Mode | str = Mode.LIVE,
         simulators: Mapping[Any, Any] | None = None,
         reason: str | None = None,
@@ -130,7 +133,7 @@ class Runtime:
         """As `run`, but return as soon as the run is on record."""
         reader, options = self._reader(tenant, to_write=True), (mode, simulators, reason, drops)
         return await runs.run(
-            self._system, reader, flow, inputs, run_id, options, session, wait=False
+            self._system, reader, flow, inputs, run_id, options, session, labels, wait=False
         )
 
     async def wait(
