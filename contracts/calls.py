@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from attrs import field, frozen
 
+from affidavit.contracts.lazy_fields import LazyFields
 from affidavit.contracts.vocabulary import CallStatus, Effect
 
 T = TypeVar("T")
@@ -46,10 +47,10 @@ class NotHappened:
     """From `reconcile`: the write took no effect and never will, so it may be sent again."""
 
 
-class _Deferred:
+class _Deferred(LazyFields):
     """Lets a call leave fields unset until they are read. These slots are no fields of its own."""
 
-    __slots__ = ("_read", "_source")
+    __slots__ = ("_read",)
 
     if not TYPE_CHECKING:
 

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 from attrs import frozen
 
+from affidavit.contracts.lazy_fields import LazyFields
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.locations import Fault, Unfit
 
@@ -104,6 +105,8 @@ def take_apart(instance: Any, layout: Layout) -> dict[str, Any]:
 
 
 def _held(instance: Any, layout: Layout) -> dict[str, Any]:
+    if isinstance(instance, LazyFields):  # Its empty slots are fields that are yet to be read.
+        return {name: getattr(instance, name) for name in layout.fields}
     held = dict(vars(instance)) if layout.cls.__dictoffset__ else {}
     for name, slot in layout.slots.items():
         try:
