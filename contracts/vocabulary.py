@@ -116,15 +116,23 @@ class RequestKind(StrEnum):
     """A write was asked for while the same one was under way, and that one has happened."""
     SIGNAL = "signal"
     TIMER = "timer"
+    ONCE = "once"
+    """The first write with the same `once_per` key is in flight, or its outcome is unknown."""
 
     @property
     def needs_a_person(self) -> bool:
-        return self not in (RequestKind.SIGNAL, RequestKind.TIMER)
+        return self not in (RequestKind.SIGNAL, RequestKind.TIMER) and not self.waits_for_store
+
+    @property
+    def waits_for_store(self) -> bool:
+        """Whether it waits for something that other runs can change."""
+        return self in (RequestKind.ONCE,)
 
     @property
     def is_a_wait(self) -> bool:
         """Whether its call stays open in its pass, where it can be raced against others."""
-        return self in (RequestKind.APPROVAL, RequestKind.QUESTION) or not self.needs_a_person
+        by_a_person = self in (RequestKind.APPROVAL, RequestKind.QUESTION)
+        return by_a_person or self in (RequestKind.SIGNAL, RequestKind.TIMER)
 
 
 class Withdrawal(StrEnum):

@@ -22,6 +22,7 @@ from affidavit.actors.mail.store_messages import (
     Release,
     Request,
     ToStore,
+    Withheld,
 )
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
@@ -34,6 +35,7 @@ from affidavit.contracts.plans.program import Function, Program
 from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.conditions import Reason
 from affidavit.contracts.record.requests import Cancellation, Reminder, Response, Signal
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.record.waits import NO_TERMS, Terms
@@ -131,7 +133,7 @@ class Waiting:
     """The call waits for a request. It stays open until its code is `AtRest`."""
 
 
-Ruling: TypeAlias = Granted | Recorded | Parked | Unrecorded | Edited | Waiting
+Ruling: TypeAlias = Withheld | Granted | Recorded | Parked | Unrecorded | Edited | Waiting
 
 
 @frozen
@@ -420,6 +422,14 @@ class ProposeCall:
 
 
 @frozen
+class TakeBack:
+    """The store withheld this proposal's intent. The proposal has a new `reply`."""
+
+    proposal: ProposeCall
+    reason: Reason
+
+
+@frozen
 class OpenWait:
     token: Token
     call: str
@@ -678,6 +688,7 @@ ToPlanner: TypeAlias = (
     | FromPass
     | FromStep
     | AboutCalls
+    | TakeBack
     | FromVerifier
 )
 

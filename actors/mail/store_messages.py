@@ -39,6 +39,8 @@ class Stored:
     """The store had it, and has dropped it for an archive."""
     backed_up: int = 0
     """In a backup whose restore isn't confirmed, how many of its entries the backup had."""
+    withheld: tuple[Entry, ...] = ()
+    """For a new owner, the store's refusals of intents that the run has yet to take back."""
 
 
 class Durability(IntEnum):
@@ -55,6 +57,8 @@ class Ack:
     durability: Durability
     reply: Reply[Any]
     value: object
+    intent: tuple[str, str, int] | None = None
+    """If `value` is a grant, the tenant, run and `seq` of its intent."""
 
 
 @frozen
@@ -68,6 +72,13 @@ class Commit:
     again: bool = False
     """It was first sent to a holder that has since gone, and which may have stored it."""
     peer: int = HOLDER
+
+
+@frozen
+class Withheld:
+    """What an `Ack` of an intent is answered with, if the store has withheld that."""
+
+    refusal: Entry
 
 
 @frozen
@@ -229,6 +240,7 @@ QUERIES: Mapping[str, Callable[..., Any]] = {
         Queries.appends_at,
         Queries.unreceived_signals,
         Queries.awaiting_signals,
+        Queries.unblocked_runs,
         Maintenance.audit,
         Maintenance.backup,
         Maintenance.confirm_restore,

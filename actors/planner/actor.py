@@ -119,6 +119,9 @@ class Planner:
     def _call_ended(self, message: m.CallEnded) -> None:
         self._changing(message.key).record_outcome(message)
 
+    def _take_back(self, message: m.TakeBack) -> None:
+        self._changing(message.proposal.token.key).take_back(message)
+
     def _will_reconcile(self, message: m.WillReconcile) -> None:
         self._changing(message.key).will_reconcile(message.call)
 
@@ -353,7 +356,8 @@ class Planner:
             try:
                 fold = fold_run(*key, loaded.events)
                 self._outbox.recorder.append(m.ResumeChain(stored.entries[-1], loaded.events))
-                self._own(fold, loaded.plan, self._settings.now_us(), stored.backed_up)
+                run = self._own(fold, loaded.plan, self._settings.now_us(), stored.backed_up)
+                run.withheld = stored.withheld
             except Refusal as illegal:
                 refusal = illegal
         for request in loaded.requests:
@@ -391,6 +395,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     **dict.fromkeys(_STEP_HANDLERS, Planner._from_step),
     m.FromPass: Planner._from_pass,
     m.CallEnded: Planner._call_ended,
+    m.TakeBack: Planner._take_back,
     m.WillReconcile: Planner._will_reconcile,
     m.ToolExited: Planner._tool_exited,
     m.CheckEnded: Planner._check_ended,

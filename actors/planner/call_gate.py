@@ -18,6 +18,7 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import covers, entropy_source, may_have_written
+from affidavit.contracts.record.conditions import Reason
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
@@ -391,14 +392,35 @@ class CallGate:
             call.effect is Effect.WRITE and self._may_be_sent_before_restore(call)
         )
         edited = message.edit.arguments.ref if message.edit else None
-        self._log.emit(e.CallIntent(call, message.reserve, streams, message.lease_us, edited))
+        is_synced = has_consequences(call.effect, message.reserve)
+        gated = not is_synced and self._is_gated(message)
+        self._log.emit(
+            e.CallIntent(call, message.reserve, streams, message.lease_us, edited, gated)
+        )
         state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
         is_raced = call.effect is Effect.WAIT and not is_new and self.open_waits().is_raced(call)
         granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore, is_raced)
-        if has_consequences(call.effect, message.reserve):
-            self._log.acknowledge(message.reply, granted, sm.Durability.SYNCED)
+        if is_synced or gated:
+            durability = sm.Durability.SYNCED if is_synced else sm.Durability.WRITTEN
+            intent = *self._fold.key, state.resent or state.opened
+            self._log.acknowledge(message.reply, granted, durability, intent)
         else:
             message.reply.send(granted)
+
+    def _is_gated(self, message: m.ProposeCall) -> bool:
+        """Whether the store must decide on a call that is free and changes nothing."""
+        return False
+
+    def withheld(self, by: ActivePass | None, message: m.TakeBack) -> None:
+        """The store withheld the call's intent, and the run has taken that back."""
+        if by is None:
+            message.proposal.reply.send(m.Parked())
+        else:
+            self._on_withheld(_Proposal(by, message.proposal), message.reason)
+        self.settled(message.proposal.call.id)
+
+    def _on_withheld(self, proposal: _Proposal, reason: Reason) -> None:
+        proposal.message.reply.send(m.Parked())
 
     def _may_be_sent_before_restore(self, call: e.Call) -> bool:
         """Whether the original store may have sent this write after the backup was taken."""

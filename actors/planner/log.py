@@ -213,9 +213,15 @@ class RunLog:
             if notice not in self.fold.noted:
                 self.emit(notice)
 
-    def acknowledge(self, reply: Reply[Any], value: object, durability: sm.Durability) -> None:
+    def acknowledge(
+        self,
+        reply: Reply[Any],
+        value: object,
+        durability: sm.Durability,
+        intent: tuple[str, str, int] | None = None,
+    ) -> None:
         """Have the store actor send `value` once all events so far are that durable."""
-        self.outbox.recorder.append(sm.Ack(durability, reply, value))
+        self.outbox.recorder.append(sm.Ack(durability, reply, value, intent))
         self.outbox.stalls.note(self.fold.key, reply)
 
     def extend_deadlines(self, seconds: float) -> None:

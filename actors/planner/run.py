@@ -32,6 +32,7 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import enclosing_calls, lease_left_seconds
+from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import Reminder, Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
@@ -58,7 +59,7 @@ class OwnedRun:
     __slots__ = (
         "_cancels", "_check_ids", "_closing", "_deciding", "_divergence_seconds", "_executing",
         "_idle_schedulers", "_on_pause", "_plan", "_shown", "_slots", "_waiters", "fold", "log",
-        "queued", "scheduler",
+        "queued", "scheduler", "withheld",
     )  # fmt: skip
 
     def __init__(
@@ -74,6 +75,8 @@ class OwnedRun:
         self.fold = log.fold
         self.scheduler: Scheduler | None = None
         self.queued: Queued | None = None
+        self.withheld: tuple[Entry, ...] = ()
+        """The refusals of intents that its last owner didn't live to take back."""
         self._idle_schedulers: tuple[Scheduler, ...] = ()
         self._slots = slots
         self._check_ids = check_ids
@@ -136,6 +139,9 @@ class OwnedRun:
         self._recover()
         backend = loop.backend()
         self.log.emit(e.RunResumed(None if backend == fold.started.backend else backend))
+        for request in fold.pending():
+            if request.request_kind.waits_for_store:  # Its call will ask the store again.
+                self.log.withdraw(request.id, Withdrawal.MET)
         if self._plan is not None:
             plan = message.program.plan
             drift = plan_changes(self._plan, plan) + environment_changes(self._plan, plan)
@@ -297,6 +303,14 @@ class OwnedRun:
         else:
             self.exited(call.id)
 
+    def take_back(self, message: m.TakeBack) -> None:
+        proposal = message.proposal
+        self.log.emit(e.CallWithheld(proposal.call.id, message.reason))
+        if self.scheduler is None:
+            proposal.reply.send(m.Parked())
+        else:
+            self.scheduler.gate.withheld(self.scheduler.run.passes.get(proposal.token), message)
+
     def will_reconcile(self, call: e.Call) -> None:
         self._executing[call.id] = call
         if not self._closing:
@@ -422,9 +436,9 @@ class OwnedRun:
         stopped = fold.flows[ROOT].stop is not None
         waits = fold.pending() and (stopped or not (interruption or self._closing))
         status = Status.WAITING if waits else Status.INTERRUPTED
-        self.log.emit(
-            e.RunPaused(status, interruption, None if interruption or stopped else due_us)
-        )
+        due_us = None if interruption or stopped else due_us
+        blocked = any(request.request_kind.waits_for_store for request in fold.pending())
+        self.log.emit(e.RunPaused(status, interruption, due_us, blocked))
         self._release_waiters()
         self._on_pause(fold.key)
 
@@ -437,6 +451,10 @@ class OwnedRun:
                 "This run went on from a backup, and may have done more in the original store."
             )
             self.log.note([e.Warned("store.restored", summary)])
+        refusals, self.withheld = self.withheld, ()
+        for refusal in map(read_event, refusals):
+            assert isinstance(refusal, e.IntentWithheld)
+            self.log.emit(e.CallWithheld(refusal.call, refusal.reason))
         for state in list(self.fold.calls.values()):
             if state.status is CallStatus.SENT and state.source is None:
                 self.log.emit(e.CallUnknown(state.call.id, Cut.CRASH, lease_us=state.lease_us))

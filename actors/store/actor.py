@@ -15,6 +15,12 @@ from anyio.abc import TaskGroup
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
+from affidavit.actors.store.decisions import (
+    Decisions,
+    stored_refusals,
+    unrecorded_refusals,
+    with_refusals,
+)
 from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.peers import NOTED_KINDS, RECONNECTING, Peers, runs_still_running
 from affidavit.actors.store.thread import StoreThread
@@ -52,6 +58,7 @@ class StoreActor:
         self._store = store
         self._locks = locks
         self._peers = Peers(notifications)
+        self._decisions = Decisions()
         self._thread = thread
         self._call = thread.call
         self._recent = RecentPayloads(_CACHE_BYTES)
@@ -75,7 +82,9 @@ class StoreActor:
         async with anyio.create_task_group() as tasks:
             while True:
                 for message in batch:
-                    if isinstance(message, sm.Commit) and not message.again:
+                    if isinstance(message, sm.Commit) and not (
+                        message.again or self._decisions.concerns(message)
+                    ):
                         self._gather(message)
                     else:
                         await self._handle(message)
@@ -94,7 +103,7 @@ class StoreActor:
     async def _handle(self, message: sm.Request) -> None:
         match message:
             case sm.Commit():
-                self._gather(message, is_stored=await self._is_stored(message))
+                await self._decide(message)
             case sm.Fetch():
                 await self._fetch(message)
             case sm.Tick():
@@ -158,6 +167,15 @@ class StoreActor:
         for entry in commit.entries:
             if entry.kind in NOTED_KINDS:
                 self._peers.note(entry, commit.peer, is_stored=is_stored)
+
+    async def _decide(self, commit: sm.Commit) -> None:
+        """One that an earlier holder stored gets that holder's decisions."""
+        if is_stored := commit.again and await self._is_stored(commit):
+            refusals = await self._call(partial(stored_refusals, self._store, commit.entries))
+            commit = with_refusals(commit, refusals)
+        elif self._decisions.concerns(commit) and not self._peers.is_fenced(commit):
+            commit = await self._decisions.amended(commit)
+        self._gather(commit, is_stored=is_stored)
 
     async def _is_stored(self, commit: sm.Commit) -> bool:
         if not commit.entries:
@@ -261,7 +279,8 @@ class StoreActor:
             message = "Events in this store were moved or deleted, so no run can go on. Audit it."
             raise Refusal("record.tampered", message)
         backed_up = self._store.backed_up(tenant, [run_id]).get(run_id, 0)
-        return sm.Stored(entries, live=False, backed_up=backed_up)
+        withheld = unrecorded_refusals(self._store, entries)
+        return sm.Stored(entries, live=False, backed_up=backed_up, withheld=withheld)
 
     def _read(self, message: sm.Read) -> tuple[sm.Stored, ...]:
         tenant, run_ids = message.tenant, message.run_ids

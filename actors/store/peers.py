@@ -74,6 +74,10 @@ class Peers:
         self.turns.signalled(tenant, session)
         self._tell_of_due(AT_ONCE)
 
+    def unblocked(self) -> None:
+        """Something has changed that parked runs may be waiting for."""
+        self._tell_of_due(AT_ONCE)
+
     def _tell_of_due(self, at_us: int) -> None:
         self._notifications.broadcast(Due(at_us))
         self._deliver()

@@ -46,7 +46,7 @@ class Causality:
         return self._after(event.call.step) + self._continue("/" + event.call.id)
 
     def _end_call(
-        self, event: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
+        self, event: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid | e.CallWithheld
     ) -> list[int]:
         self._open_calls.discard(event.id)
         return self._continue("/" + event.id)
@@ -110,6 +110,7 @@ _RULES: dict[type, Callable[[Causality, Any], list[int]]] = {
     e.CallIntent: Causality._send,
     **dict.fromkeys((e.CallDenied, e.CallRefused, e.CallLeft), Causality._ask),
     **dict.fromkeys((e.CallReceipt, e.CallFailed, e.CallUnknown, e.CallVoid), Causality._end_call),
+    e.CallWithheld: Causality._end_call,
     e.Found: Causality._find,
     **dict.fromkeys((e.RunStarted, e.RunResumed), Causality._begin),
     **dict.fromkeys((e.RunFinalized, e.RunSealed), Causality._follow),

@@ -13,6 +13,7 @@ from affidavit.contracts.budgets import NO_COST, Budget, Cost
 from affidavit.contracts.labels import Labels
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.plan import Environment
+from affidavit.contracts.record.conditions import Reason
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Cut,
@@ -246,6 +247,8 @@ class RunPaused:
     """The divergence that paused it, if one did."""
     due_us: int | None = None
     """When it can next go on with no one's help. It is recorded again if a signal changes that."""
+    blocked: bool = False
+    """It waits for something that other runs can change. `Queries.unblocked_runs` finds it then."""
 
 
 @frozen
@@ -399,6 +402,28 @@ class CallIntent:
     """For a write that goes to a worker: how long that may go on without word from the host."""
     edited: Ref | None = None
     """The arguments that are sent, if a person changed those of `call`."""
+    gated: bool = False
+    """It is free and changes nothing, but its grant waits for the store's decision anyway."""
+
+
+@frozen
+class IntentWithheld:
+    """The store's refusal of a run's intent, in the same commit. It is no run's event."""
+
+    kind: ClassVar = "intent.withheld"
+    run: str
+    seq: int
+    call: str
+    reason: Reason
+
+
+@frozen
+class CallWithheld:
+    """Takes back the call's last intent, which the store withheld. It uses no try or budget."""
+
+    kind: ClassVar = "call.withheld"
+    id: str
+    reason: Reason
 
 
 @frozen
@@ -770,6 +795,8 @@ Event: TypeAlias = (
     | StepFailed
     | StepSuspended
     | CallIntent
+    | IntentWithheld
+    | CallWithheld
     | CallChunks
     | CallReceipt
     | CallFailed

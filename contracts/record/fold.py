@@ -73,12 +73,50 @@ class Fold:
     """A run's state so far. `apply` takes the next event, and `freeze` gives a `Record` of it."""
 
     __slots__ = (
-        "_about", "_asked", "_calls_of", "_changed_under", "_draw_counts", "_entered",
-        "_first_asked", "_inner", "_inside", "_orders", "_overtaken", "_waits", "accounts",
-        "active_us", "at_us", "calls", "divergence", "draws", "due_us", "failed_items", "finalized",
-        "findings", "flows", "idle", "inherited", "judged", "key", "noted", "products", "requests",
-        "run_id", "sealed", "secrets", "seq", "signals", "started", "status", "steps", "tenant",
-        "unclosed", "unknown_writes", "unreceived", "upgrades",
+        "_about",
+        "_asked",
+        "_calls_of",
+        "_changed_under",
+        "_draw_counts",
+        "_entered",
+        "_first_asked",
+        "_inner",
+        "_inside",
+        "_orders",
+        "_overtaken",
+        "_undecided",
+        "_waits",
+        "accounts",
+        "active_us",
+        "at_us",
+        "calls",
+        "divergence",
+        "draws",
+        "due_us",
+        "failed_items",
+        "finalized",
+        "findings",
+        "flows",
+        "idle",
+        "inherited",
+        "judged",
+        "key",
+        "noted",
+        "products",
+        "requests",
+        "run_id",
+        "sealed",
+        "secrets",
+        "seq",
+        "signals",
+        "started",
+        "status",
+        "steps",
+        "tenant",
+        "unclosed",
+        "unknown_writes",
+        "unreceived",
+        "upgrades",
     )  # fmt: skip
 
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
@@ -132,6 +170,8 @@ class Fold:
         self.unreceived: dict[str, dict[str, e.SignalSent]] = _EMPTY
         """By name and then by id, in the order sent."""
         self.due_us: int | None = None
+        self._undecided: dict[str, CallState] = _EMPTY
+        """Each call whose last event is an intent that wasn't its first, as it was before that."""
 
     def apply(self, event: e.Event, at_us: int) -> None:
         transitions.check_run(self.status, event)
@@ -159,6 +199,8 @@ class Fold:
                 self._put(
                     calls.refused(before, event.error, step.started.attempt, self.seq, self.at_us)
                 )
+            case e.CallWithheld():
+                self._take_back(event)
             case e.CallsOrdered():
                 self._orders = self._orders or {}
                 self._first_asked = self._first_asked or {}
@@ -476,6 +518,9 @@ class Fold:
     def _send(self, event: e.CallIntent) -> None:
         call, before = event.call, self.calls.get(event.call.id)
         transitions.check_call(before.status if before else None, event)
+        if before is not None:
+            self._undecided = self._undecided or {}
+            self._undecided[call.id] = before
         attempt = self.steps[call.step].started.attempt
         format, entered = self.started.format, self._entered.get(call.step, 0)
         self._put(
@@ -487,10 +532,22 @@ class Fold:
         account.charge(DISPATCH if calls.is_tool_call(call) else WAIT)
         account.reserve(amounts_of(event.reserve))
 
+    def _take_back(self, event: e.CallWithheld) -> None:
+        sent = self.calls.get(event.id)
+        transitions.check_call(sent.status if sent else None, event)
+        assert sent is not None
+        before = self._undecided.pop(event.id, None) if self._undecided else None
+        self._put(before or evolve(sent, status=CallStatus.VOID, tries=0, cost=NO_COST, lease_us=0))
+        account = self.accounts[sent.call.step]
+        account.charge(DISPATCH if calls.is_tool_call(sent.call) else WAIT, -1)
+        account.reserve(amounts_of(sent.cost), -1)
+
     def _end_call(self, event: e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid) -> None:
         before = self.calls.get(event.id)
         transitions.check_call(before.status if before else None, event)
         assert before is not None
+        if self._undecided:
+            self._undecided.pop(event.id, None)
         after = calls.after_outcome(before, event, self.seq, self.at_us)
         if self.signals and isinstance(event, e.CallReceipt) and event.signal is not None:
             if not self._use_signal(event.signal):

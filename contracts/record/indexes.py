@@ -228,5 +228,7 @@ def earliest_due_us(entry: Entry) -> int | None:
         return AT_ONCE
     if entry.kind != e.RunPaused.kind:
         return AT_ONCE if _settles_a_request(entry) else None
+    if read_field(entry, bool, "blocked"):  # That may have ended since it was told so.
+        return AT_ONCE
     due_us = read_field(entry, int, "due_us")
     return AT_ONCE if due_us is not None and due_us <= entry.at_us else due_us

@@ -22,6 +22,7 @@ _HOW = {
     RequestKind.REPEAT: "approve or deny",
     RequestKind.BUDGET: "raise_budget or deny",
     RequestKind.SIGNAL: "signal",
+    RequestKind.ONCE: "resume once the first write with its key has an outcome",
     RequestKind.TIMER: "resume once its time has come",
 }
 
@@ -58,7 +59,7 @@ class Signal:
 
 @frozen
 class Reminder:
-    """The run's session has a signal that it waits for, so if it is parked it is due."""
+    """What the run waits for is there, such as its session's signal. If parked, it is due."""
 
 
 @frozen

@@ -41,6 +41,7 @@ STEP_FROM: Mapping[type[e.Event], frozenset[StepStatus | None]] = {
 # No row leads from `returned`: a call with a receipt is never sent again.
 CALL_FROM: Mapping[type[e.Event], frozenset[C | None]] = {
     e.CallIntent: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
+    e.CallWithheld: frozenset({C.SENT}),
     e.CallReceipt: frozenset({C.SENT, C.UNKNOWN}),
     e.CallFailed: frozenset({C.SENT, C.UNKNOWN}),
     e.CallUnknown: frozenset({C.SENT, C.FAILED}),

@@ -59,6 +59,7 @@ _NEEDS = {
     RequestKind.BUDGET: "a higher budget",
     RequestKind.SIGNAL: "a signal",
     RequestKind.TIMER: "a time",
+    RequestKind.ONCE: "the outcome of the first write with its key",
     RequestKind.REPEAT: (
         "someone to say whether to send a second call to {tool}, which may be a retry of one "
         "that has happened"

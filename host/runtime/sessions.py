@@ -60,10 +60,14 @@ async def remind(
 ) -> dict[str, Refusal]:
     """Make due the parked runs that wait for a signal which their sessions have been sent.
 
+    With no `session`, also those that other runs no longer block.
     Gives those that refused, by id. Their signals are kept, for whoever looks next.
     """
     now_us, refused = system.settings.now_us(), {}
-    for tenant, run_id in await system.query(Queries.awaiting_signals, tenants, session, now_us):
+    runs = await system.query(Queries.awaiting_signals, tenants, session, now_us)
+    if session is None:
+        runs += await system.query(Queries.unblocked_runs, tenants, now_us)
+    for tenant, run_id in runs:
         try:
             await system.drive(
                 m.Respond(tenant=tenant, run_id=run_id, reply=Reply(), order=Reminder())

@@ -251,6 +251,10 @@ class FolderStore:
         with self._looking_up():
             return self._signals.awaited(tenants, session, now_us)
 
+    def unblocked_runs(self, tenants: tuple[str, ...] | None, now_us: int) -> tuple[RunKey, ...]:
+        found: list[RunKey] = []
+        return tuple(dict.fromkeys(found))
+
     def queued(self, keys: Collection[RunKey]) -> list[tuple[str, str, str]]:
         with self._reading():
             return sessions.queued(self._connection, keys)

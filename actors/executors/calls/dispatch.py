@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable
 
+from attrs import evolve
+
 from affidavit.actors.executors.calls.authority import note_refusal
 from affidavit.actors.executors.calls.edits import editable_types, with_edit
 from affidavit.actors.executors.calls.recovery import Recovery
@@ -9,6 +11,7 @@ from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.mail.store_messages import Withheld
 from affidavit.actors.usercode.errors.payloads import record_error
 from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.matching.history import has_outcome
@@ -16,6 +19,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import (
     may_have_written,
 )
+from affidavit.contracts.record.chain import read_event
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.record.waits import NO_TERMS, Terms, as_microseconds
 from affidavit.contracts.refusals import Refusal
@@ -126,19 +130,23 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
     if timeout_seconds is not None and needs is not RequestKind.REPEAT:
         terms = Terms(as_microseconds(timeout_seconds))
     editable = editable_types(runner.site, runner.bound) if needs else None
-    await runner.site.tell_planner(
-        m.ProposeCall(
-            token,
-            call,
-            arguments,
-            runner.reserve,
-            needs,
-            reply,
-            runner.lease_us,
-            repeats,
-            editable=editable,
-            edit=runner.bound.edit,
-            terms=terms,
-        )
+    proposal = m.ProposeCall(
+        token,
+        call,
+        arguments,
+        runner.reserve,
+        needs,
+        reply,
+        runner.lease_us,
+        repeats,
+        editable=editable,
+        edit=runner.bound.edit,
+        terms=terms,
     )
-    return await reply.wait()
+    await runner.site.tell_planner(proposal)
+    while isinstance(ruling := await proposal.reply.wait(), Withheld):
+        withheld = read_event(ruling.refusal)
+        assert isinstance(withheld, e.IntentWithheld)
+        proposal = evolve(proposal, reply=Reply())
+        await runner.step_pass.services.planner.send(m.TakeBack(proposal, withheld.reason))
+    return ruling

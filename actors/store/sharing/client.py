@@ -11,6 +11,7 @@ from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import INBOX_SIZE
+from affidavit.actors.store.decisions import with_refusals
 from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.peers import LIVE_AFTER
 from affidavit.actors.store.sharing.commit_frames import CommitFrame, decode_ack
@@ -29,6 +30,7 @@ from affidavit.actors.store.sharing.wire import (
     unreadable,
 )
 from affidavit.contracts.names import RunKey
+from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 
 _ANSWER = tuple[int, str | None, Any]
@@ -134,7 +136,8 @@ class StoreClient:
         if isinstance(message, sm.Commit):
             if refusal is not None:
                 raise refusal
-            for ack in message.acks:
+            refusals = () if value is None else fitting(value, tuple[Entry, ...])
+            for ack in with_refusals(message, refusals).acks:
                 ack.reply.send(ack.value)
         elif (reply := getattr(message, "reply", None)) is not None and refusal is not None:
             reply.fail(refusal)

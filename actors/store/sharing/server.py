@@ -52,7 +52,9 @@ class _RemoteReply(Reply[Any]):
 
 
 class _RemoteAck(_RemoteReply):
-    def send(self, value: None) -> None:
+    def send(self, value: Any) -> None:
+        if value is not None:  # The refusals of its intents.
+            return super().send(value)
         self._connection.put_frame(self._connection.wire.frame_bytes(encode_ack(self._number)))
 
 

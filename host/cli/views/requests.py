@@ -138,6 +138,8 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
             return title, [("approve",), ("deny",)]
         case RequestKind.SIGNAL:
             return "Waiting for a signal", []
+        case RequestKind.ONCE:
+            return f"Waiting for the outcome of the first call of {request.tool} with this key", []
         case RequestKind.TIMER:
             return "Waiting for a time", []
         case _:
