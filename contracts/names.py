@@ -20,8 +20,9 @@ MAP_SEGMENT = "map:"
 CALL_SEGMENT = "call:"
 CHILD_SEGMENT = "flow:"
 JUDGE_SEGMENT = "check:"
+UNDO_SEGMENT = "undo:"
 RECONCILE_SEGMENT = CALL_SEGMENT + "reconcile"
-RESERVED = (MAP_SEGMENT, CALL_SEGMENT, CHILD_SEGMENT, JUDGE_SEGMENT)
+RESERVED = (MAP_SEGMENT, CALL_SEGMENT, CHILD_SEGMENT, JUDGE_SEGMENT, UNDO_SEGMENT)
 """How the runtime's own segments begin, and no step's id may."""
 CHILD_MARK = "~"
 """No run id holds it. It joins one to a child flow's digest or an artifact's path."""

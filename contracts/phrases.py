@@ -26,6 +26,7 @@ _ANSWERS = {
     RequestKind.QUESTION: ("declined a question", "answered a question"),
     RequestKind.UNKNOWN_OUTCOME: ("said that a write did not happen", "said that a write happened"),
     RequestKind.REPEAT: ("gave a repeated write the first one's result", "let a write be repeated"),
+    RequestKind.UNDO: ("left a write as it is", "had an undo sent"),
     RequestKind.BUDGET: ("refused to raise the budget", "raised the budget"),
     RequestKind.ESCALATION: ("decided against an escalated finding", "let a finding pass"),
 }

@@ -179,6 +179,10 @@ class CallTrace:
     seconds: float
     requested_arguments: Mapping[str, Any] | None = None
     """What the step asked for, if a person approved other `arguments`."""
+    undoes: str | None = None
+    """For an undo, the id of its write."""
+    undone: bool = False
+    """It was undone, by its own undo or that of a call around it."""
 
 
 @frozen(kw_only=True)

@@ -114,6 +114,8 @@ class RequestKind(StrEnum):
     ESCALATION = "escalation"
     REPEAT = "repeat"
     """A write was asked for while the same one was under way, and that one has happened."""
+    UNDO = "undo"
+    """An undo failed, was denied, or would take back a write that another run has reused."""
     SIGNAL = "signal"
     TIMER = "timer"
     ONCE = "once"

@@ -9,6 +9,7 @@ import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 
 from affidavit.actors.executors.call_site import CallSite, Visit, Workers, current_site
+from affidavit.actors.executors.calls.undos import undo_write
 from affidavit.actors.executors.context import Context
 from affidavit.actors.executors.divergence import ending_for_refusal
 from affidavit.actors.executors.endings import ending_of
@@ -122,8 +123,11 @@ class Executors:
             step_pass.services,
             step_pass.canceller,
         )
-        program, function, key = assignment.program, assignment.function, assignment.token.key
         services.vault.learn(assignment.secrets)
+        if assignment.undoing is not None:
+            undo = partial(undo_write, site)
+            return site.visit.run(services.containment, undo, canceller, is_async=True, depth=0)
+        program, function, key = assignment.program, assignment.function, assignment.token.key
         if assignment.spec.timeout_seconds is not None and not step_pass.replaying:
             canceller.deadline = min(
                 canceller.deadline, anyio.current_time() + assignment.spec.timeout_seconds

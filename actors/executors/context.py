@@ -13,7 +13,7 @@ from affidavit.actors.executors import children, maps
 from affidavit.actors.executors.artifacts import Citable, StepArtifacts
 from affidavit.actors.executors.bridge import on_runtime_loop
 from affidavit.actors.executors.call_site import CallSite, current_site
-from affidavit.actors.executors.calls import sessions, waits
+from affidavit.actors.executors.calls import sessions, undos, waits
 from affidavit.actors.executors.calls.authority import noting_refusals, undeclared
 from affidavit.actors.executors.calls.tools import call_tool
 from affidavit.actors.resolution import Resolvable
@@ -25,7 +25,7 @@ from affidavit.contracts.artifacts.records import Artifact, Evidence
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import checked_count, moment, wake_time_us
 from affidavit.contracts.plans.program import GrantedTool, Tool
-from affidavit.contracts.record.calls import idempotency_key
+from affidavit.contracts.record.calls import KEEP, UNDO, idempotency_key
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode, Visibility
@@ -147,6 +147,17 @@ class Context:
         Cancelling this await doesn't stop the child.
         """
         return await self._on_loop(children.run_child, flow, {} if inputs is None else inputs)
+
+    async def undo(self) -> None:
+        """Undo this flow's writes so far that have an undo and aren't kept, newest first.
+
+        Cancelling this await doesn't stop the undos.
+        """
+        await self._on_loop(undos.mark, UNDO)
+
+    async def keep(self) -> None:
+        """Make this flow's writes so far final, so that nothing undoes them."""
+        await self._on_loop(undos.mark, KEEP)
 
     async def ask(
         self,

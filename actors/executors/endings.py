@@ -92,7 +92,7 @@ def _temporary_refusal(
             if cause.code in TEMPORARY_REFUSALS or (lowered and driver and driver.matcher.unasked())
             else None
         )
-    return wrong_loop(outcome.error) if step_pass.assignment.function.is_async else None
+    return wrong_loop(outcome.error) if step_pass.assignment.is_async else None
 
 
 async def _finding_ending(
@@ -110,6 +110,8 @@ async def _finding_ending(
 def _stored_output(step_pass: StepPass, value: object) -> tuple[bytes, str | None, tuple[str, int]]:
     """An output as it is stored, where it doesn't fit its annotation, and its schema."""
     assignment = step_pass.assignment
+    if assignment.undoing is not None:
+        return dumps(None), None, ("", 1)
     data = write(
         value, assignment.program.types[assignment.spec.id], path="output", limits=step_pass.limits
     )

@@ -132,7 +132,7 @@ class StepPass:
         self.replaying = not assignment.policy.sends
         self.canceller = Canceller(token.deadline)
         """Cancels the step's code, at the nearest deadline of its `seconds` budgets or sooner."""
-        self.depth = 2 if enclosing_calls(token.step) else 0
+        self.depth = 2 if assignment.undoing or enclosing_calls(token.step) else 0
         """Which pool its threads come from. A tool's child flow can't use those that wait for it.
         """
         self.moved_writes = NO_MOVED_WRITES

@@ -61,7 +61,8 @@ class HostSite:
 
     @property
     def step(self) -> str:
-        return self._site.step_pass.assignment.spec.id
+        assignment = self._site.step_pass.assignment
+        return (assignment.undoing and assignment.undoing.lender) or assignment.spec.id
 
     @property
     def path(self) -> str:

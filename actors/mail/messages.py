@@ -75,6 +75,15 @@ class Token:
 
 
 @frozen
+class Undoing:
+    """What an undo's step is for."""
+
+    write: e.CallState
+    lender: str | None
+    """The step whose tools it has, unless the flow no longer has the write's tool."""
+
+
+@frozen
 class Granted:
     """The call's intent is on record, as durably as its effect requires. It may be sent once."""
 
@@ -518,13 +527,21 @@ class Appending:
 
 @frozen
 class UseSession:
-    """Record a call that reads the run's session or appends to it, together with its result."""
+    """Record a call to the run's session, `ctx.undo` or `ctx.keep`, together with its result."""
 
     token: Token
     call: e.Call
     result: Ref
     appending: Appending | None
     reply: Reply[Ruling]
+
+
+@frozen
+class AwaitUndos:
+    """After `ctx.undo`. The reply says whether they are done. If not, the step must be unwound."""
+
+    token: Token
+    reply: Reply[bool]
 
 
 @frozen
@@ -656,6 +673,7 @@ FromStep: TypeAlias = (
     | RecordProduct
     | FindArtifact
     | UseSession
+    | AwaitUndos
     | RunChild
     | Revoke
     | CallStuck
@@ -724,6 +742,11 @@ class RunStep:
     """The inputs of its recorded child flows, and in a replay all else that the step gave."""
     is_unwritten: bool = False
     """`history` may hold an outcome that is not yet in the journal, so wait until it is."""
+    undoing: Undoing | None = None
+
+    @property
+    def is_async(self) -> bool:
+        return self.undoing is not None or self.function.is_async
 
     @property
     def function(self) -> Function:

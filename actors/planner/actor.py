@@ -113,6 +113,8 @@ class Planner:
     def _from_step(self, message: m.FromStep) -> None:
         if scheduler := self._scheduler(message.token.key):
             _STEP_HANDLERS[type(message)](scheduler, message)
+        elif isinstance(message, m.AwaitUndos):
+            message.reply.send(False)
         elif not isinstance(message, m.PassEnded | m.CallStuck | m.Revoke):
             message.reply.send(m.Parked())
 
@@ -384,6 +386,7 @@ _STEP_HANDLERS: dict[type, Callable[[Scheduler, Any], None]] = {
     m.RecordProduct: lambda to, sent: to.steps.record_product(sent),
     m.FindArtifact: lambda to, sent: to.steps.find_artifact(sent),
     m.UseSession: use_session,
+    m.AwaitUndos: lambda to, sent: to.undos().wait(sent),
     m.RunChild: lambda to, sent: to.children.start(sent),
     m.CallStuck: lambda to, sent: to.gate.stuck(sent.path),
     m.Revoke: Scheduler.revoke,

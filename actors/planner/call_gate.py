@@ -17,7 +17,7 @@ from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import covers, entropy_source, may_have_written
+from affidavit.contracts.record.calls import MARKS, covers, entropy_source, may_have_written
 from affidavit.contracts.record.conditions import Reason
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import amounts_of
@@ -94,6 +94,7 @@ class CallGate:
         return (
             bool(self._fold.requests)
             and isinstance(message, m.ProposeCall)
+            and not self._is_ordered(message.call)
             and self.open_waits().awaits_release(by, message.call)
         )
 
@@ -115,7 +116,7 @@ class CallGate:
             shown = objection.visibility == proposal.by.token.visibility
             why = f"guard {objection.rule!r} refused the edit"
             self._ask(proposal.by, proposal.message, why, objection.reason if shown else None)
-        elif objection.result is Result.ERROR:
+        elif objection.result is Result.ERROR and not call.undoes:
             self._log.emit(objection)
             reply.send(m.Parked())
             self._control.stop_for_finding(objection)
@@ -178,7 +179,7 @@ class CallGate:
         by, call, reply = proposal.by, proposal.message.call, proposal.message.reply
         nested = f"/{CALL_SEGMENT}" in call.path.removeprefix(call.step)
         needed = Authority.FINISHING if nested else Authority.FULL
-        allowed = call.effect is Effect.WAIT or call.tool in by.token.tools
+        allowed = call.effect is Effect.WAIT or call.tool in by.token.tools or call.tool in MARKS
         state = self._fold.calls.get(call.id)
         is_reused = state and state.source and isinstance(proposal.message, m.ReuseCall)
         if by.authority < needed or not allowed or (state and state.status is CallStatus.SENT):
@@ -250,11 +251,16 @@ class CallGate:
         made = proposal.message.call.id in self._fold.unknown_writes or (
             isinstance(proposal.message, m.ReuseCall) and not self._replaying
         )
+        made |= self._is_ordered(message.call)
         for by in () if made else proposal.by.enclosing():
             if message.call.tool in by.frame.guards:
                 self._guard_queue.append(proposal)
                 return self._guard_next()
         self._admit(proposal)
+
+    def _is_ordered(self, call: e.Call) -> bool:
+        """Whether it is an undo that a person, told why it was held back, has said to send."""
+        return bool(call.undoes) and self._fold.was_ordered(call)
 
     def _guard_next(self) -> None:
         if self._guarding is not None or not self._guard_queue:
@@ -294,6 +300,7 @@ class CallGate:
         assert not isinstance(message, m.RefuseCall)
         call, state = message.call, self._fold.calls.get(message.call.id)
         has_new_code = self._fold.upgrades.at or self._fold.started.edited
+        has_new_code = has_new_code and not call.undoes
         if has_new_code and isinstance(message, m.ProposeCall) and not (state and state.tries):
             message = self._with_doubts(proposal, message, state)
         if not (state or self._control.allows_entropy(proposal.by, entropy_source(call))):
@@ -352,7 +359,8 @@ class CallGate:
         call, reserve = message.call, message.reserve
         account = self._fold.accounts[call.step]
         tool = None if call.effect is Effect.WAIT else self._tool(proposal)
-        if tool and tool.spec.is_paid and (refusal := self._missing_reserve(message)):
+        is_bound = tool and tool.spec.is_paid and not account.is_exempt
+        if is_bound and (refusal := self._missing_reserve(message)):
             message.reply.fail(refusal)
             return
         amounts = amounts_of(reserve)

@@ -64,6 +64,8 @@ class Children:
             child.stop and child.stop.code == "step.failed" and child.attempt < caller.token.attempt
         ):
             return False
+        if fold.undos and any(s.call.id in fold.undos.undone for s in fold.calls_under(path)):
+            return False  # Its steps would be given the results of writes that were undone.
 
         def began_us(state: e.CallState) -> int:
             own = state.call.step == step
@@ -78,6 +80,10 @@ class Children:
     def decided(self, message: m.Decided) -> None:
         if record_decision(self._log, message):
             return self.leave(self._run.frames[message.flow], m.Parked())
+        if (stop := message.decision.stop) and self._fold.owes_undos(message.flow, stop):
+            frame = self._run.frames[message.flow]
+            frame.closed = False
+            return self._control.stop(frame.path, stop)
         self._log.emit(e.ChildEnded(message.flow, message.decision.status, message.decision.stop))
         self.leave(self._run.frames[message.flow], self._fold.freeze(message.flow))
 

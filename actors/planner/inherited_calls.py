@@ -20,6 +20,7 @@ from affidavit.contracts.record.calls import (
 )
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.undos import is_undoing
 from affidavit.contracts.upgrades.old_writes import OldWrites
 from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
 
@@ -134,6 +135,8 @@ class InheritedCalls:
         After an upgrade, likewise those of finished steps which may have moved to this one.
         Also gives the ids of those that the step which made them will no longer ask for.
         """
+        if is_undoing(step):
+            return (), _NO_IDS
         fold = self._fold
         moved = tuple(
             e.CallInherited(fold.calls[call])
@@ -235,5 +238,6 @@ def _refused_by_guards(source: Record) -> frozenset[str]:
         for call_id, state in source.calls.items()
         if state.status is CallStatus.DENIED
         and state.by in guards
+        and not state.call.undoes
         and not (call_id in asked or state.left or enclosing_calls(state.call.path))
     )

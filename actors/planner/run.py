@@ -36,6 +36,7 @@ from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import Reminder, Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.undos import FORKED, is_undoing, write_of
 from affidavit.contracts.refusals import Refusal, running_run
 from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
@@ -195,6 +196,10 @@ class OwnedRun:
             summary = f"{response.by!r} decided against {request.rule!r} when it was escalated"
             stop = e.Stop(Status.REJECTED, "escalation.denied", summary, detail=response.value)
             self._stop(request.account or ROOT, stop, response.by, None)
+        if request.request_kind is RequestKind.UNDO and fold.undos and not response.granted:
+            write = fold.undos.writes[write_of(request.step or ROOT)].call
+            summary = f"The write with {write.tool} ({write.id[:8]}) was not undone"
+            self.log.note([e.Warned("undo.denied", f"{summary}, as {response.by!r} decided.")])
         if self.scheduler is not None:
             self.scheduler.wake(None if request.call is None else request.step)
         self._seal_if_stopped()
@@ -247,9 +252,9 @@ class OwnedRun:
                 f"Run {fold.run_id} has a write of unknown outcome. Resolve it, then fork.",
             )
         else:
-            stop = e.Stop(
-                Status.CANCELLED, "run.forked", f"The run goes on as {message.order.fork}"
-            )
+            stop = e.Stop(Status.CANCELLED, FORKED, f"The run goes on as {message.order.fork}")
+            if fold.flows[ROOT].stop is not None and fold.undos and not fold.undos.handed_over:
+                self.log.emit(e.FlowStopped(ROOT, stop))  # The fork takes over what still stands.
         self._stop(ROOT, stop, message.order.by, grace_seconds)
         self._seal_if_stopped()
         self.wait(message.reply)
@@ -264,7 +269,7 @@ class OwnedRun:
             self.queued = None
             self._pause(None)
         if self.scheduler is not None:
-            self.scheduler.halt(ROOT, grace_seconds)
+            self.scheduler.leave(grace_seconds)
 
     def stop_at_limit(self, limits: Limits) -> None:
         """Interrupt a run with too many events. It stays open, in case the limit is raised."""
@@ -275,7 +280,7 @@ class OwnedRun:
         elif (
             self.scheduler is not None and self.fold.seq > limits.max_run_events + _EVENTS_TO_FINISH
         ):
-            self.scheduler.halt(ROOT, 0.0)
+            self.scheduler.leave(0.0)
 
     def record_outcome(self, message: m.CallEnded) -> None:
         """Record a call's outcome. A write's or a paid call's is confirmed once it is written."""
@@ -340,6 +345,8 @@ class OwnedRun:
         self._deciding = False
         if record_decision(self.log, message):
             self._pause(None)
+        elif decision.stop is not None and self.fold.owes_undos(ROOT, decision.stop):
+            self._undo_first(decision.stop)
         else:
             for request in list(self.fold.unclosed):
                 self.log.withdraw(request, Withdrawal.ENDED)
@@ -351,6 +358,16 @@ class OwnedRun:
             )
             self._release_waiters()
         self._retry_cancels()
+
+    def _undo_first(self, stop: e.Stop) -> None:
+        """Arbitration has found against a run with writes to undo. It is decided again after."""
+        self._stop(ROOT, stop, None, None)
+        if self._closing:
+            return self._pause(None)
+        run = self._idle_schedulers[-1].run
+        root = run.frames.pop(ROOT)
+        self.scheduler = Scheduler(run, self._on_idle)
+        self.scheduler.open(ROOT, root.program, root.context)
 
     def cannot_verify(self, message: m.CannotVerify) -> None:
         if message.flow == ROOT:
@@ -436,7 +453,8 @@ class OwnedRun:
         stopped = fold.flows[ROOT].stop is not None
         waits = fold.pending() and (stopped or not (interruption or self._closing))
         status = Status.WAITING if waits else Status.INTERRUPTED
-        due_us = None if interruption or stopped else due_us
+        is_over = stopped and not fold.owes_undos(ROOT, fold.flows[ROOT].stop)
+        due_us = None if interruption or is_over else due_us
         blocked = any(request.request_kind.waits_for_store for request in fold.pending())
         self.log.emit(e.RunPaused(status, interruption, due_us, blocked))
         self._release_waiters()
@@ -469,9 +487,14 @@ class OwnedRun:
         """Send a stopped run to be decided, once its writes' outcomes are known."""
         fold = self.fold
         ready = self.idle and not (fold.unknown_writes or fold.status.sealed)
-        if ready and fold.flows[ROOT].stop is not None:
+        if not ready or (stop := fold.flows[ROOT].stop) is None:
+            return
+        if not fold.owes_undos(ROOT, stop):
             self._deciding = True
             arbitrate(self.log, ROOT, None, None, ())
+        elif not any(is_undoing(request.step) for request in fold.pending()):
+            # Only its flow has the undos, so it is due wherever that is.
+            self.log.emit(e.RunPaused(Status.WAITING, due_us=self.log.now_us()))
 
     def _release_waiters(self) -> None:
         record = self.fold.freeze()

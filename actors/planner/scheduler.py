@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import Context
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from attrs import evolve
 
@@ -16,6 +16,7 @@ from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.actors.planner.log import Deadline
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowFrame
 from affidavit.actors.planner.steps import Steps
+from affidavit.actors.planner.undoer import Progress, Undoer
 from affidavit.contracts.names import ROOT, join, within
 from affidavit.contracts.plans.determinism import Violation
 from affidavit.contracts.plans.program import Program
@@ -32,6 +33,7 @@ from affidavit.contracts.plans.schedule import (
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.undos import is_undoing
 from affidavit.contracts.verdicts.arbitration import stop_for
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, ENTROPY
 from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Result, Status
@@ -59,6 +61,7 @@ class Scheduler:
 
     __slots__ = (
         "_observing", "_on_idle", "checks", "fold", "gate", "interruption", "log", "run", "steps",
+        "undoer",
     )  # fmt: skip
 
     def __init__(self, run: ActiveRun, on_idle: Callable[[bool], None]) -> None:
@@ -73,6 +76,12 @@ class Scheduler:
         self.gate = CallGate(run, self, inherited)
         self.checks = Checks(run, self)
         self.steps = Steps(run, self, inherited, self.checks)
+        self.undoer: Undoer | None = None
+        """Made once the run has a write that can be undone."""
+
+    def undos(self) -> Undoer:
+        self.undoer = self.undoer or Undoer(self.run, self.steps.submit)
+        return self.undoer
 
     @property
     def children(self) -> Children:
@@ -80,7 +89,7 @@ class Scheduler:
 
     def take_apart(self) -> None:
         """Once it is idle. Its parts refer back to it, which would keep the run in memory."""
-        del self.gate, self.checks, self.steps
+        del self.gate, self.checks, self.steps, self.undoer
 
     def open(
         self,
@@ -126,6 +135,8 @@ class Scheduler:
 
     def advance(self, frame: FlowFrame, ready: list[Work]) -> None:
         """Start what is ready, passing over what the record already holds."""
+        if frame.undoing is not None:
+            return self.undos().pass_ended(frame, [w for w in ready if isinstance(w, StepWork)])
         fold = self.fold
         for work in ready:
             if frame.halted:
@@ -169,9 +180,17 @@ class Scheduler:
 
     def halt(self, flow: str, grace_seconds: float | None) -> None:
         """Start nothing more in the flow, and unwind its steps in flight."""
-        frame = self.run.frames.get(flow)
-        if frame is None:
-            return
+        if frame := self.run.frames.get(flow):
+            self._halt(frame, grace_seconds)
+
+    def leave(self, grace_seconds: float | None) -> None:
+        """Halt all of the run, even its undos, which no flow's stop does."""
+        self.run.is_leaving = True
+        if self.undoer is not None and self.undoer.frame is not None:
+            self._halt(self.undoer.frame, grace_seconds)
+        self.halt(ROOT, grace_seconds)
+
+    def _halt(self, frame: FlowFrame, grace_seconds: float | None) -> None:
         frame.halted = True
         frame.queued.clear()
         if grace_seconds is not None:
@@ -184,7 +203,7 @@ class Scheduler:
     def interrupt(self, why: e.Stop) -> None:
         """Let calls in flight finish, and then leave the run open."""
         self.interruption = self.interruption or why
-        self.halt(ROOT, None)
+        self.leave(None)
 
     def cannot_verify(self, message: m.CannotVerify) -> None:
         self.interrupt(message.stop)
@@ -216,6 +235,9 @@ class Scheduler:
         if self.run.held_wakes is not None:
             self.run.held_wakes[step] = None
             return
+        if self.undoer is not None and (step is None or is_undoing(step)):
+            self.undoer.wake()
+            step = None  # Any step may be waiting for the undo.
         for running in self.run.passes.values():
             running.reenter |= step is None or within(step, running.token.step)
         for frame in list(self.run.frames.values()):
@@ -229,6 +251,8 @@ class Scheduler:
                 del frame.suspended[work]
             if woken:
                 self.advance(frame, woken)
+        if self.undoer is not None:
+            self.close_if_idle(self.run.frames[ROOT])
 
     def close_wait(self, by: ActivePass, closed: m.WaitClosed) -> None:
         self.gate.open_waits().close(by, closed)
@@ -246,7 +270,14 @@ class Scheduler:
 
     def close_if_idle(self, frame: FlowFrame) -> None:
         """If the flow has nothing in flight, send it to be decided, or leave it waiting."""
+        if frame.undoing is not None:
+            return self.undos().pass_ended(frame, [])
         if frame.busy or frame.closed:
+            return
+        undos, source = Progress.DONE, self.run.source
+        if self.fold.undos or (source and source.undos.writes):
+            undos = self.undos().before_end(frame, partial(self.close_if_idle, frame))
+        if undos is Progress.UNDER_WAY:
             return
         if frame.caller is None and self.log.awaiting_reconcile:
             return None if self.fold.idle else self.log.emit(e.RunIdle())
@@ -260,6 +291,7 @@ class Scheduler:
             decidable = (
                 done or (self._observing and not frame.halted)
             ) and not fold.unknown_writes_under(frame.path)
+        decidable &= undos is Progress.DONE
         if frame.caller is None:
             self._on_idle(decidable)
         elif decidable:
@@ -302,7 +334,7 @@ class Scheduler:
 
         `next_use` is the source of entropy that is about to be used once more, if any.
         """
-        for outer in () if self.run.source else by.enclosing():
+        for outer in () if self.run.source or is_undoing(by.token.step) else by.enclosing():
             frame = outer.frame
             declared = frame.program.plan.manifest.determinism
             if declared is None:

@@ -5,10 +5,10 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.state import ActiveRun, Authority
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import entropy_source
+from affidavit.contracts.record.calls import MARKS, entropy_source
 from affidavit.contracts.record.fold import WAIT, need_of
 from affidavit.contracts.sessions import takes_turns
-from affidavit.contracts.vocabulary import Mode
+from affidavit.contracts.vocabulary import Effect, Mode
 
 
 def use_session(scheduler: Scheduler, message: m.UseSession) -> None:
@@ -24,14 +24,15 @@ def use_session(scheduler: Scheduler, message: m.UseSession) -> None:
             return reply.send(m.Parked())
         if not scheduler.allows_entropy(by, entropy_source(call)):
             return reply.send(m.Parked())
-        if shortfall := fold.accounts[call.step].shortfall(_need(message.appending)):
+        shortfall = fold.accounts[call.step].shortfall(_need(message.appending))
+        if shortfall and call.tool not in MARKS:
             reply.send(m.Parked())
             return scheduler.exhaust(shortfall)
         run.log.emit(e.CallIntent(call))
         if message.appending is not None:
             _append(run, message.appending, message.token)
         run.log.emit(e.CallReceipt(call.id, message.result))
-    if message.appending is None:
+    if call.effect is not Effect.WRITE:
         return reply.send(m.Recorded(fold.calls[call.id]))
     run.log.acknowledge(reply, m.Recorded(fold.calls[call.id]), sm.Durability.WRITTEN)
 

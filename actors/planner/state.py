@@ -66,6 +66,8 @@ class FlowFrame:
     """False inside a tool: the step that has the last slot may be waiting for that tool."""
     guards: Mapping[str, tuple[str, ...]] = _NO_GUARDS
     """The names of the guards that apply to each tool."""
+    undoing: m.Undoing | None = None
+    """Set if it holds only the step that undoes a write, and is no flow of the run."""
 
     def __attrs_post_init__(self) -> None:
         self.takes_slots = not enclosing_calls(self.path)
@@ -191,6 +193,8 @@ class ActiveRun:
     """In an upgrade's trial, it takes the place of every `seconds` budget."""
     frames: dict[str, FlowFrame] = field(factory=dict)
     passes: dict[m.Token, ActivePass] = field(factory=dict)
+    is_leaving: bool = False
+    """It is to be left open, so not even an undo is started."""
     session_length: int = 0
     """Its session has at least this many appends."""
     held_wakes: dict[str | None, None] | None = None

@@ -15,14 +15,33 @@ from affidavit.contracts.matching.history import MatchPolicy
 from affidavit.contracts.names import join, within
 from affidavit.contracts.plans.schedule import StepWork, Work
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import SESSION_CALLS
+from affidavit.contracts.record.calls import (
+    SESSION_CALLS,
+    UNDO,
+    arguments_of,
+    call_id,
+    may_have_written,
+)
 from affidavit.contracts.record.fold import ATTEMPT, NEW_STEP, need_of
 from affidavit.contracts.record.ledger import Amounts, Shortfall
+from affidavit.contracts.record.undos import is_undoing
+from affidavit.contracts.verdicts.arbitration import ASKING_MODES
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, OWNERS, SCHEMA
 from affidavit.contracts.verdicts.comparison.pair import was_cut
-from affidavit.contracts.vocabulary import Cut, Result, Status, StepKind, StepStatus, Visibility
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Cut,
+    Effect,
+    RequestKind,
+    Result,
+    Status,
+    StepKind,
+    StepStatus,
+    Visibility,
+)
 
 _FIRST_ATTEMPT = {**NEW_STEP, **ATTEMPT}
+_NOT_DONE = (CallStatus.FAILED, CallStatus.DENIED)
 
 
 @lru_cache(maxsize=16)
@@ -114,6 +133,7 @@ class Steps:
                 spec.role,
                 visibility,
                 bool(judge),
+                frame.undoing.write.call.id if frame.undoing else "",
             )
         )
         deadline = self._run.deadline(path)
@@ -138,7 +158,7 @@ class Steps:
                 visibility=visibility,
             )
             names = [name for name in names if name not in of_calls]
-        elif frame.program.steps[spec.id].takes_rest:
+        elif frame.undoing is None and frame.program.steps[spec.id].takes_rest:
             names = list(work.sources)
         history, last = self._inherited.history(path, is_new=not state), self._log.last_outcome
         self._log.outbox.executors.append(
@@ -160,6 +180,7 @@ class Steps:
                 calls=calls,
                 unowned_writes=unowned_writes,
                 draws=self._inherited.draws(path),
+                undoing=frame.undoing,
             )
         )
         return True
@@ -187,7 +208,7 @@ class Steps:
 
     def _shortfall(self, frame: FlowFrame, step: str, first: Amounts) -> Shortfall | None:
         """The budget that has no room for another pass through `step`."""
-        if self._run.source is not None:
+        if self._run.source is not None or is_undoing(step):
             return None
         state = self._fold.steps.get(step)
         path = step if state else frame.path
@@ -207,6 +228,9 @@ class Steps:
         match message.ending:
             case m.Returned() as returned:
                 ready = self._finish(ended, returned)
+            case m.Raised(stop) if frame.undoing is not None:
+                if self._ask_about_undo(frame.undoing.write, step, stop):
+                    self._suspend(ended)
             case m.Raised() as raised:
                 self._fail(ended, raised)
             case m.Suspended(unmatched, again, paced, doubt, lost):
@@ -289,6 +313,8 @@ class Steps:
             self._suspend(ended)
             return []
         self._log.emit(returned.finished)
+        if frame.undoing is not None:
+            return []
         if returned.finding is not None:
             self._log.emit(returned.finding)
             return self._checks.act_on(frame, ended.work, [returned.finding])
@@ -315,6 +341,7 @@ class Steps:
         retry, attempt = ended.work.spec.retry, ended.token.attempt
         retry = retry_after_worker_loss(retry) if raised.lost else retry
         assert stop.detail is not None
+        retryable &= not self._ends_on_an_undo(ended.token.step)
         if retryable and self._run.source is None and retry and attempt < retry.attempts:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, final=False))
             if not ended.frame.halted:
@@ -322,6 +349,34 @@ class Steps:
         else:
             self._log.emit(e.StepFailed(ended.token.step, stop.detail, timed_out=raised.timed_out))
             self._control.stop(ended.frame.path, stop)
+
+    def _ends_on_an_undo(self, step: str) -> bool:
+        """If so, a retry would be given the results of undone writes, and could not go on."""
+        undos = self._fold.undos
+        writes = filter(may_have_written, self._fold.calls_under(step)) if undos else ()
+        last = max(writes, key=lambda state: state.opened, default=None)
+        return last is not None and (last.call.tool, last.call.step) == (UNDO, step)
+
+    def _ask_about_undo(self, write: e.CallState, step: str, stop: e.Stop) -> bool:
+        """Its step has raised. False where no person is asked, and the write is left as it is."""
+        fold, log, name = self._fold, self._log, write.call.undo
+        assert stop.detail is not None
+        if fold.started.mode not in ASKING_MODES:
+            if self._run.source is None:
+                log.note([e.Warned("undo.failed", f"A live run would wait, since {name} failed.")])
+            log.emit(e.StepFailed(step, stop.detail))
+            return False
+        made = (s for s in fold.calls_under(step) if s.call.undoes and s.status in _NOT_DONE)
+        if (state := max(made, key=lambda each: each.closed, default=None)) is None:
+            # It failed before it had arguments of its own, so the person is shown the write's.
+            call = e.Call(
+                call_id(step, name, "", 0), step, step, name, Effect.WRITE, "", arguments_of(write)
+            )
+        why = "it was denied" if state and state.status is CallStatus.DENIED else "it failed"
+        log.ask(
+            RequestKind.UNDO, step, state.call if state else call, why=why, objection=stop.detail
+        )
+        return True
 
     def _cancel_loser(self, child: str) -> bool:
         """Says whether it did. The step's next pass then sees the child flow to its end."""

@@ -197,7 +197,7 @@ class Verifier:
         outputs = {
             last_segment(path): step.finished.output
             for path, step in message.record.steps.items()
-            if step.finished and parent(path) == flow and not step.started.judge
+            if step.finished and parent(path) == flow and step.started.gives_output
         }
         try:
             payloads = await self._store.fetched(message.outputs)

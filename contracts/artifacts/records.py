@@ -174,7 +174,7 @@ def _role(step: StepState) -> str:
 
 def _output(run: RunState, path: str, step: StepState) -> ArtifactRecord | None:
     finished = step.finished
-    if finished is None or step.started.judge:
+    if finished is None or not step.started.gives_output:
         return None
     evidence = {p for p in (split_id(i)[1] for i in finished.cites) if _is_evidence(run, p)}
     cites = (cited for cited in finished.cites if split_id(cited)[1] not in evidence)

@@ -12,6 +12,7 @@ from affidavit.contracts.matching.recorded_order import (
     is_lost_race,
     without_stale_lanes,
 )
+from affidavit.contracts.matching.undone_writes import check_partly_undone, without_undone
 from affidavit.contracts.names import ROOT, lineage, within
 from affidavit.contracts.record.calls import (
     NO_ORDER,
@@ -64,6 +65,7 @@ def inheritance(
     set_aside: Sequence[str],
 ) -> Inheritance:
     """Receipts and clock readings pass on, and a failure only if a write may depend on it."""
+    parent, anew = without_undone(parent)
     unclaimed = [event.state for event in parent.inherited.values()]
     own = sorted(_without_lost_races(parent), key=lambda state: state.closed)
     replaced = _replaced_failures(parent) | _outlived_timeouts(own)
@@ -78,6 +80,7 @@ def inheritance(
             "option.invalid",
             f"Write {min(both)[:8]} is named by more than one of adopt, repeat and set_aside.",
         )
+    check_partly_undone(parent, adopted | aside | repeated)
     owed = _owed_writes(parent, excused=adopted | aside)
     calls = [
         CallInherited(state, adopt=call in adopted, set_aside=call in aside, owed=call in owed)
@@ -85,7 +88,7 @@ def inheritance(
         if call not in repeated
     ]
     clock = [draw for draws in parent.draws.values() for draw in draws if draw.value is not None]
-    repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated), fork)
+    repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated | anew), fork)
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})
     secrets = map(SecretUsed, parent.secrets)
     orders = _orders(parent, [inherited_call.state for inherited_call in calls])

@@ -95,6 +95,8 @@ class CallIdentifier:
             bound=incoming.bound,
             receiver=label,
             returns=incoming.returns,
+            undo=incoming.undo,
+            undoes=incoming.undoes,
         )
 
     def _find_record(self, incoming: IncomingCall) -> EndPass | None:

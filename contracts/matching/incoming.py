@@ -104,6 +104,8 @@ class IncomingCall:
     """The values that the tool has bound, if it is a `partial`."""
     receiver: Receiver | None = None
     returns: str = ""
+    undo: str = ""
+    undoes: str = ""
     streams: bool = False
     repeatable: bool = False
     child_has_effects: bool = False

@@ -204,6 +204,7 @@ class ToolSpec:
     """Which of `approval`, `reserve`, `cost`, `reconcile` and `identity` are functions."""
     source: str = ""
     """A digest of the tool's own source and that of its rules."""
+    undo: "ToolSpec | None" = None
 
     @property
     def is_paid(self) -> bool:

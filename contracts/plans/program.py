@@ -62,6 +62,7 @@ class Tool:
     reconcile: Function | None
     """These four take, by name, those of the call's arguments that they ask for."""
     cost: Callable[[Any], Cost | None] | None
+    undo: "GrantedTool | None" = None
     simulate: Callable[..., Any] | None = None
     """Stands in for it in a dry run. It is no part of the plan, and nor are the next two."""
     repeatable: bool = False

@@ -241,7 +241,8 @@ def _unknown_steps(
 
 
 def _unknown_tools(manifest: Manifest, suggest: Suggestions) -> Iterator[Problem]:
-    granted = {tool.name for step in manifest.tool_users for tool in step.tools}
+    tools = [tool for step in manifest.tool_users for tool in step.tools]
+    granted = {each.name for tool in tools for each in (tool, tool.undo) if each}
     for guard in manifest.guards:
         for name in guard.tools:
             if name not in granted:

@@ -20,6 +20,10 @@ SLEEP_UNTIL = "ctx.sleep_until"
 ITEMS = "ctx.session.items"
 APPEND = "ctx.session.append"
 SESSION_CALLS = frozenset({ITEMS, APPEND})
+UNDO = "ctx.undo"
+KEEP = "ctx.keep"
+MARKS = frozenset({UNDO, KEEP})
+_OWN_CALLS = SESSION_CALLS | MARKS
 _SOURCES = {Effect.READ: "data", Effect.MODEL: "model"}
 _WAITS_SOURCES = {ASK: "human", RECEIVE: "data"}
 _UNSENT = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
@@ -44,7 +48,7 @@ def enclosing_calls(path: str) -> list[str]:
 
 def is_tool_call(call: e.Call) -> bool:
     """False for the calls that the runtime answers itself."""
-    return call.effect is not _WAIT and call.tool not in SESSION_CALLS
+    return call.effect is not _WAIT and call.tool not in _OWN_CALLS
 
 
 def entropy_source(call: e.Call) -> str | None:
@@ -197,6 +201,9 @@ def after_answer(
         call = before.call.id
         outcome = e.CallFailed(call, answer.value) if answer.value else e.CallVoid(call, answer.by)
         return evolve(after_outcome(before, outcome, seq, at_us), by=answer.by)
+    if kind is RequestKind.UNDO:
+        unsent = CallState(before.call, CallStatus.REQUESTED, before.attempt, seq, at_us)
+        return evolve(unsent, approved=True, edited=before.edited) if answer.granted else before
     if not answer.granted:
         return denied(before, answer.by, answer.value, seq, at_us)
     if kind in (RequestKind.APPROVAL, RequestKind.REPEAT):

@@ -99,6 +99,10 @@ class Call:
     reference to the shape of any other. Format 1 doesn't say."""
     unrecorded_tools: tuple[str, ...] = ()
     """For a model call, the tools whose results it carries although no call gave them."""
+    undo: str = ""
+    """For a write that can be undone, the name of the tool that does so."""
+    undoes: str = ""
+    """For an undo, the id of its write."""
 
 
 @frozen
@@ -175,6 +179,8 @@ class CallState:
     """The id of the signal that it received."""
     held: bool = False
     """A person gave its outcome while it may have been in a race. Its code has yet to get it."""
+    to_undo: Call | None = None
+    """For a write that a fork took from an open parent and may undo, the call as it was sent."""
 
 
 @frozen
@@ -357,6 +363,12 @@ class StepStarted:
     """Of its output, errors and calls. A child's steps are no more visible than their parent."""
     judge: bool = False
     """It is a check with tools. It gives a finding, and no output."""
+    undoes: str = ""
+    """It is the runtime's own step, which undoes the write with this id."""
+
+    @property
+    def gives_output(self) -> bool:
+        return not (self.judge or self.undoes)
 
 
 @frozen

@@ -34,6 +34,7 @@ from affidavit.contracts.record.state import (
     pending_requests,
 )
 from affidavit.contracts.record.transitions import IllegalEvent
+from affidavit.contracts.record.undos import FORKED, NO_UNDOS, Undos, undoes_all, write_of
 from affidavit.contracts.record.upgrades import NO_UPGRADES
 from affidavit.contracts.vocabulary import (
     CallStatus,
@@ -114,6 +115,7 @@ class Fold:
         "steps",
         "tenant",
         "unclosed",
+        "undos",
         "unknown_writes",
         "unreceived",
         "upgrades",
@@ -144,6 +146,7 @@ class Fold:
         self.secrets: list[str] = []
         self.judged: e.Judged | None = None
         self.upgrades = NO_UPGRADES
+        self.undos: Undos | None = None
         self._draw_counts: dict[tuple[str, str], int] = _EMPTY
         self.requests: dict[str, RequestState] = _EMPTY
         self.accounts = {ROOT: Account(ROOT, None, started.flow.budget)}
@@ -224,6 +227,9 @@ class Fold:
                 self._reuse(event)
             case e.CallInherited():
                 self.inherited[event.state.call.id] = event
+                if event.state.to_undo is not None:
+                    self.undos = self.undos or Undos()
+                    self.undos.inherit(event.state)
             case e.Drawn():
                 self._draw(event)
             case e.ArtifactMade() | e.EvidenceGiven():
@@ -255,6 +261,8 @@ class Fold:
             case e.FlowStopped():
                 flow = self.flows[event.flow]
                 self.flows[event.flow] = evolve(flow, stop=flow.stop or event.stop)
+                if self.undos is not None and event.stop.code == FORKED:
+                    self.undos.handed_over = True
             case e.RunPaused():
                 self._pause(event)
             case e.RunResumed():
@@ -315,7 +323,7 @@ class Fold:
     def steps_of(self, flow: str) -> dict[str, StepState]:
         """A flow's own steps, by id."""
         steps = (self.steps[account.path] for account in self._inner.get(flow, ()))
-        return {last_segment(s.started.step): s for s in steps if not s.started.judge}
+        return {last_segment(s.started.step): s for s in steps if s.started.gives_output}
 
     def pending(self) -> tuple[e.RequestOpened, ...]:
         if not self.unclosed:
@@ -362,6 +370,7 @@ class Fold:
             problems=self.finalized.problems if self.finalized else (),
             judged=self.judged,
             upgrades=self.upgrades,
+            undos=NO_UNDOS if flow or self.undos is None else self.undos.freeze(),
             secrets=tuple(self.secrets),
             flows=MappingProxyType({p: self.flows[p] for p in accounts if p in self.flows}),
             steps=MappingProxyType({p: self.steps[p] for p in accounts if p in self.steps}),
@@ -407,7 +416,9 @@ class Fold:
         flow = self.accounts[parent(path)]
         if before is None:
             account = self._open_account(path, flow.path, event)
-            if not event.judge:
+            if event.undoes and self.undos is not None:
+                self.undos.begin(event.undoes)
+            elif event.gives_output:
                 flow.charge(NEW_STEP)
             self.steps[path] = StepState(event, _STEP_RUNNING, self.at_us, self.seq)
         else:
@@ -449,7 +460,7 @@ class Fold:
             event,
             before.error,
         )
-        if not before.started.judge:
+        if before.started.gives_output:
             self.accounts[event.step].charge(need_of(event))
 
     def _fail_step(self, event: e.StepFailed) -> None:
@@ -457,6 +468,8 @@ class Fold:
         self.steps[event.step] = self._end_step(event)._replace(
             status=status, error=event.error, closed=self.seq, timed_out=event.timed_out
         )
+        if self.undos is not None and self.steps[event.step].started.undoes:
+            self.undos.release(write_of(event.step))
 
     def _suspend_step(self, event: e.StepSuspended) -> None:
         self.steps[event.step] = self._end_step(event)._replace(
@@ -488,6 +501,8 @@ class Fold:
                 state = evolve(state, asked=self._first_asked.pop(call.id))
             if source := calls.entropy_source(call):
                 self.accounts[call.step].charge({PREFIX + source: 1})
+        if (call.undo or self.undos) and state.status is CallStatus.RETURNED:
+            self._note_for_undos(state)
         self.calls[call.id] = state
         if self._changed_under:
             account: Account | None = self.accounts[call.step]
@@ -504,6 +519,28 @@ class Fold:
             self.requests[asked] = evolve(self.requests[asked], withdrawn=Withdrawal.OVERTAKEN)
             self._overtaken = self._overtaken or {}
             self._overtaken[call.id] = asked
+
+    def _note_for_undos(self, state: CallState) -> None:
+        before, undos = self.calls.get(state.call.id), self.undos or Undos()
+        if before is None or before.status is not CallStatus.RETURNED:
+            self.undos = undos
+            if state.call.tool in calls.MARKS:
+                undos.mark(state.call, self.calls, self._is_ending)
+            undos.returned(state, self.seq)
+            self.inherited.pop(state.call.undoes, None)
+
+    def _is_ending(self, path: str) -> bool:
+        return path in self.flows and undoes_all(self.flows[path].stop)
+
+    def was_ordered(self, undo: e.Call) -> bool:
+        """Whether a person has approved an `undo` request about this very call."""
+        return self.undos is not None and undo.id in self.undos.ordered
+
+    def owes_undos(self, flow: str, stop: e.Stop | None) -> bool:
+        """Whether it has writes to undo before it can end so. A replay only follows its record."""
+        if self.undos is None or self.started.mode is Mode.REPLAY:
+            return False
+        return self.undos.next_owed(flow, stop) is not None
 
     def _note_inside(self, path: str, key: str) -> None:
         if CALL_SEGMENT in path and RECONCILE_SEGMENT not in path:
@@ -643,6 +680,8 @@ class Fold:
         request = state.request
         del self._asked[_request_key(request)], self.unclosed[event.id]
         self._come_due()
+        if request.request_kind is RequestKind.UNDO and self.undos and request.call:
+            self.undos.answered(request.call, granted=event.granted)
         if request.call is not None:
             before = self.calls[request.call.id]
             after = calls.after_answer(before, request.request_kind, event, self.seq, self.at_us)

@@ -15,6 +15,7 @@ from typing import TypeAlias
 from attrs import field, frozen
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget, Cost
+from affidavit.contracts.names import UNDO_SEGMENT
 from affidavit.contracts.results import Spent
 
 Amounts: TypeAlias = Mapping[str, int]
@@ -91,11 +92,22 @@ class Account:
     have to wait for the garbage collector.
     """
 
-    __slots__ = ("active_since", "budget", "limits", "parent", "path", "reserved", "spent")
+    __slots__ = (
+        "active_since",
+        "budget",
+        "is_exempt",
+        "limits",
+        "parent",
+        "path",
+        "reserved",
+        "spent",
+    )
 
     def __init__(self, path: str, parent: "Account | None", budget: Budget | None) -> None:
         self.path = path
         self.parent = parent
+        self.is_exempt = path.startswith(UNDO_SEGMENT)
+        """It is an undo's, which is charged like any other, and stopped by no budget."""
         self.spent: dict[str, int] = {}
         self.reserved: dict[str, int] = {}
         self.active_since: int | None = None
@@ -129,7 +141,7 @@ class Account:
     def shortfall(self, need: Amounts) -> Shortfall | None:
         """The budget that `need` doesn't fit. With no need, the one that is already overrun."""
         found = None
-        account: Account | None = self
+        account: Account | None = None if self.is_exempt else self
         while account is not None:
             for dimension, limit in account.limits.items():
                 if dimension == "seconds":
@@ -155,7 +167,7 @@ class Account:
     def time_left(self, active_us: int) -> tuple[int, "Account"] | None:
         """Microseconds until the nearest enclosing `seconds` limit, and whose that is."""
         nearest = None
-        account: Account | None = self
+        account: Account | None = None if self.is_exempt else self
         while account is not None:
             if "seconds" in account.limits:
                 left = account.limits["seconds"] - account.elapsed_us(active_us)

@@ -20,6 +20,7 @@ _HOW = {
     RequestKind.UNKNOWN_OUTCOME: "resolve",
     RequestKind.ESCALATION: "approve or deny",
     RequestKind.REPEAT: "approve or deny",
+    RequestKind.UNDO: "approve or deny",
     RequestKind.BUDGET: "raise_budget or deny",
     RequestKind.SIGNAL: "signal",
     RequestKind.ONCE: "resume once the first write with its key has an outcome",

@@ -31,6 +31,7 @@ from affidavit.contracts.record.events import (
     WorkerUsed,
 )
 from affidavit.contracts.record.ledger import Amounts
+from affidavit.contracts.record.undos import NO_UNDOS, UndoRecord, is_undoing
 from affidavit.contracts.record.upgrades import Upgrades
 from affidavit.contracts.vocabulary import (
     CallStatus,
@@ -146,6 +147,7 @@ class Record:
     """Received or not, in the order sent."""
     due_us: int | None = None
     """If it is paused, when it can go on with no one's help."""
+    undos: UndoRecord = NO_UNDOS
     upgrades: Upgrades
     """After one, `started` has the new plan and origin."""
 
@@ -169,7 +171,7 @@ def pending_requests(
     flows: Mapping[str, FlowState],
     steps: Mapping[str, StepState],
 ) -> tuple[RequestOpened, ...]:
-    """The requests whose answers still matter. Only an unknown outcome outlives its flow."""
+    """The requests whose answers still matter. An unknown outcome or an undo outlives a stop."""
 
     def is_over(path: str) -> bool:
         if flow := flows.get(path):
@@ -184,6 +186,10 @@ def pending_requests(
         and state.withdrawn is None
         and (
             state.request.request_kind is RequestKind.UNKNOWN_OUTCOME
-            or not any(map(is_over, lineage(state.request.step or "")))
+            or not any(map(is_over, _owners(state.request.step or "")))
         )
     )
+
+
+def _owners(step: str) -> Iterable[str]:
+    return filter(None, lineage(step)) if is_undoing(step) else lineage(step)

@@ -57,6 +57,7 @@ _NEEDS = {
     RequestKind.UNKNOWN_OUTCOME: "someone to say whether a call to {tool} happened",
     RequestKind.ESCALATION: "a person's decision on a finding",
     RequestKind.BUDGET: "a higher budget",
+    RequestKind.UNDO: "someone to say whether to send the undo {tool}",
     RequestKind.SIGNAL: "a signal",
     RequestKind.TIMER: "a time",
     RequestKind.ONCE: "the outcome of the first write with its key",
@@ -215,7 +216,7 @@ def _outputs(
 ) -> dict[str, Any]:
     outputs = {}
     for path, step in record.steps.items():
-        if step.output and parent(path) == flow and not step.started.judge:
+        if step.output and parent(path) == flow and step.started.gives_output:
             visibility = Visibility.OPERATOR if to_parent else step.started.visibility
             name, tree = last_segment(path), loads(shown(payloads, step.output, visibility))
             outputs[name] = decode(tree, types[name]) if name in types else decode_plain(tree)

@@ -7,6 +7,7 @@ from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import Ref, read_detail, shown
 from affidavit.contracts.plans.plan import Environment
 from affidavit.contracts.record.arguments import read_result, shown_arguments
+from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import ArtifactMade, CallState
 from affidavit.contracts.record.ledger import spent_of
 from affidavit.contracts.record.state import Record
@@ -61,7 +62,9 @@ def _steps(record: Record, payloads: Mapping[Ref, bytes], live: bool) -> Iterato
             started_at=moment(step.started_us),
             spent=spent_of(record.spent[path]),
             error=read_detail(payloads, step.error, visibility),
-            calls=tuple(_call(state, payloads, visibility, live) for state in calls.get(path, ())),
+            calls=tuple(
+                _call(record, state, payloads, visibility, live) for state in calls.get(path, ())
+            ),
             workers=tuple(workers.get(path, ())),
         )
 
@@ -80,7 +83,7 @@ def _answers(record: Record) -> Iterator[Answer]:
 
 
 def _call(
-    state: CallState, payloads: Mapping[Ref, bytes], visibility: str, live: bool
+    record: Record, state: CallState, payloads: Mapping[Ref, bytes], visibility: str, live: bool
 ) -> CallTrace:
     call = state.call
     cut_by_crash = state.status is CallStatus.SENT and not live
@@ -101,6 +104,8 @@ def _call(
         tries=state.tries,
         by=state.by,
         reused=state.source is not None,
+        undoes=call.undoes or None,
+        undone=any(each in record.undos.undone for each in (call.id, *enclosing_calls(call.path))),
         started_at=moment(state.started_us),
         seconds=max(0, state.ended_us - state.started_us) / 10**6,
     )

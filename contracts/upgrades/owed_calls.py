@@ -44,7 +44,7 @@ def is_open(fold: Fold, path: str) -> bool:
     never tried, since it begins anew.
     """
     steps = (fold.steps[outer] for outer in lineage(path) if outer in fold.steps)
-    return not any(step.finished or step.started.judge for step in steps)
+    return not any(step.finished or not step.started.gives_output for step in steps)
 
 
 def keys_for(fold: Fold, state: CallState) -> Iterator[str]:

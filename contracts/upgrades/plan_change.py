@@ -34,6 +34,7 @@ class PlanChange:
                 yield f"{wrote}, which is now declared as a {effect}"
             elif effect is None and (others := self._may_repeat(name, call)):
                 yield f"{wrote}, and step {others[0]!r} now has that tool, so could write again"
+        yield from self._lost_undos()
         for name, spec in self._now.items():
             was = self._was.get(name, spec).kind
             if was not in (spec.kind, StepKind.STEP) and self._is_finished(name):
@@ -45,6 +46,16 @@ class PlanChange:
                 if limit != had.get(dimension) and spent.get(dimension, 0) > limit:
                     owner = "the flow" if path == self._path else f"step {last_segment(path)!r}"
                     yield f"More has been spent than the new {dimension} budget of {owner} allows"
+
+    def _lost_undos(self) -> Iterator[str]:
+        undos = None if self._path else self._fold.undos
+        for call in (state.call for state in undos.standing_under(self._path)) if undos else ():
+            spec = self._now.get(call.step.partition("/")[0])
+            if spec and not any(tool.name == call.tool and tool.undo for tool in spec.tools):
+                yield (
+                    f"The write with {call.tool} ({call.id[:8]}) may yet have to be undone, and "
+                    f"step {spec.id!r} no longer has that tool with an undo"
+                )
 
     def problems_once_ended(self) -> Iterator[str]:
         """A child flow that has ended isn't judged again, so it can't be given a new gate."""

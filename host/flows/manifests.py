@@ -55,6 +55,7 @@ _TOOL = {
     "cost": (Cost, str),
     "raises": list[str],
     "reconcile": str,
+    "undo": str,
     "identity": str,
     "unrecorded": list[str],
     "timeout": float,
@@ -261,6 +262,10 @@ class _Builder:
             self._tools[name] = None
         if not self._load_options(section, options) or function is None:
             return
+        if "undo" in options:
+            if not (undo := self._tools_named(section.inner("undo"), [options["undo"]])):
+                return
+            options["undo"] = granted(undo[0]) if declared else undo[0]
         if declared is not None:
             self._tools[name] = function
             _compare(section, options, declared.tool)
@@ -403,6 +408,7 @@ def _compare(section: _Section, options: Mapping[str, Any], declared: Tool) -> N
         "cost": spec.cost or declared.cost,
         "raises": set(declared.raises),
         "reconcile": declared.reconcile and declared.reconcile.call,
+        "undo": declared.undo,
         "identity": declared.identity and declared.identity.call,
         "unrecorded": set(spec.unrecorded) - {"self", "cls"},
         "timeout": spec.timeout_seconds,
@@ -415,7 +421,9 @@ def _compare(section: _Section, options: Mapping[str, Any], declared: Tool) -> N
             stated = as_remote(value)
         if isinstance(value, list):
             stated = set(value) - {"self", "cls"}
-        if stated != actual[key]:
+        if key == "undo" and stated != declared.undo:
+            section.fault("undo is another in its @af.tool. Leave it out here.", "tool.invalid")
+        elif stated != actual[key]:
             section.fault(
                 f"{key} is {value!r} here, and {actual[key]!r} in its @af.tool. "
                 "Make them agree, or leave it out here.",

@@ -31,6 +31,7 @@ from affidavit.contracts.values.hints import describe
 from affidavit.contracts.values.typecheck import unstorable
 from affidavit.contracts.vocabulary import Effect, StepKind, Visibility
 from affidavit.flows.functions import Declared
+from affidavit.flows.undos import undo_problems
 
 
 @frozen(kw_only=True)
@@ -108,6 +109,7 @@ def resolve(
     problems = (
         *structural,
         *_unstorable_results(steps),
+        *(problem for step in steps for problem in undo_problems(step.id, step.tools)),
         *admission.state_problems(manifest),
         *admission.environment_problems(manifest, environment),
     )
@@ -166,7 +168,8 @@ def _faults(what: str, names: Sequence[str], signatures: Sequence[_Signature]) -
 
 def _unstorable_results(steps: Sequence[Step]) -> Iterator[Problem]:
     """Found out after the write was sent, this would leave its outcome unknown."""
-    for tool in dict.fromkeys(granted.tool for step in steps for granted in step.tools):
+    listed = (granted for step in steps for granted in step.tools)
+    for tool in dict.fromkeys(each.tool for own in listed for each in (own, own.tool.undo) if each):
         returns = tool.function.returns
         if tool.spec.effect is Effect.WRITE and (cls := unstorable(returns)):
             yield Problem(

@@ -30,6 +30,7 @@ from affidavit.contracts.record.waits import checked_timeout
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import Effect
 from affidavit.flows.functions import Declared, is_function_kind, name_of
+from affidavit.flows.undos import check_undo
 
 if TYPE_CHECKING:
     from affidavit.actors.executors.context import Context
@@ -61,6 +62,7 @@ def tool(
     cost: Cost | Callable[[Any], Cost | None] | None = None,
     raises: type[Exception] | Iterable[type[Exception]] = (),
     reconcile: Callable[..., Any] | None = None,
+    undo: Callable[..., Any] | None = None,
     identity: Callable[..., Any] | None = None,
     unrecorded: str | Iterable[str] = (),
     timeout: float | None = None,
@@ -77,6 +79,9 @@ def tool(
     tool in a dry run, and takes arguments as `approval` does. `remote` runs it on a worker.
     `repeatable` lets identical writes be under way at once without asking a person. A call that
     isn't approved within `approval_timeout` is denied.
+
+    `undo` is a write tool that takes this one back if its run fails. It takes, by name, any of the
+    call's arguments and `result`.
     """
     if bare or effect == "":
         raise _invalid(
@@ -100,6 +105,8 @@ def tool(
         raise _invalid("approval_timeout= needs approval=True, or a function that decides it.")
     _check_recovery(options, reconcile)
     _option("repeatable", repeatable, bool, "True or False")
+    if (undoer := granted(undo)) is None and undo is not None:
+        raise _invalid(f'undo={undo!r:.80} is no tool. Declare it with af.tool(effect="write").')
     errors = _errors(raises)
     simulator = _option("simulate", simulate, type(None), "None", or_function=True)
     hidden = one_or_several(unrecorded)
@@ -114,6 +121,9 @@ def tool(
         spec = evolve(options, name=_name(name, function))
         declared = Declared(function)
         built = _built(declared, spec, rules, errors, hidden)
+        if undoer is not None:
+            check_undo(built, undoer)
+            built = evolve(built, spec=evolve(built.spec, undo=undoer.tool.spec), undo=undoer)
         return _stand_in(declared, evolve(built, simulate=simulator, repeatable=repeatable))
 
     return declare

@@ -125,7 +125,7 @@ def _made(bundle: RunBundle) -> Iterator[Link]:
             payload=artifact.content_hash,
         )
     for path, step in run.steps.items():
-        if step.finished is None or step.started.judge:
+        if step.finished is None or not step.started.gives_output:
             yield Link(
                 id=_place(run, path),
                 kind="step",

@@ -45,7 +45,9 @@ async def approve(who: Respondent, arguments: Mapping[str, object] | None = None
         raise Refusal("answer.invalid", message)
     if arguments:
         return await _approve_edit(who, arguments)
-    return await _respond(who, (*_OF_A_CALL, RequestKind.ESCALATION), granted=True)
+    return await _respond(
+        who, (*_OF_A_CALL, RequestKind.ESCALATION, RequestKind.UNDO), granted=True
+    )
 
 
 async def _approve_edit(who: Respondent, changes: Mapping[str, object]) -> Run:
@@ -56,6 +58,9 @@ async def _approve_edit(who: Respondent, changes: Mapping[str, object]) -> Run:
     if state is None or state.request.call is None or state.request.request_kind not in _OF_A_CALL:
         if state and state.request.request_kind is RequestKind.ESCALATION:
             message = f"Request {state.request.id} is about a finding, which has no arguments."
+            raise Refusal("answer.invalid", message)
+        if state and state.request.request_kind is RequestKind.UNDO:
+            message = f"Request {state.request.id} is about an undo, which is sent as it is."
             raise Refusal("answer.invalid", message)
         # The planner refuses it, with the precise reason.
         return await _respond(who, _OF_A_CALL, granted=True, checked_for="")
@@ -77,6 +82,7 @@ async def deny(who: Respondent, reason: str | None) -> Run:
     kinds = (
         RequestKind.APPROVAL,
         RequestKind.REPEAT,
+        RequestKind.UNDO,
         RequestKind.QUESTION,
         RequestKind.BUDGET,
         RequestKind.ESCALATION,

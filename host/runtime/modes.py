@@ -11,6 +11,7 @@ from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.mail.messages import Simulators
 from affidavit.contracts.plans.manifest import chosen, strings
 from affidavit.contracts.plans.program import Program
+from affidavit.contracts.plans.undoing import with_undos
 from affidavit.contracts.record.calls import ASK, RECEIVE
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.codec import encode
@@ -109,7 +110,11 @@ def _snapshot(name: str, simulator: object) -> object:
 def _tool_name(program: Program, given: object) -> str:
     tool = granted(given)
     name = tool.tool.spec.name if tool else str(given)
-    known = {ASK, RECEIVE, *(name for tools in program.tools.values() for name in tools)}
+    known = {
+        ASK,
+        RECEIVE,
+        *(name for tools in program.tools.values() for name in with_undos(tools)),
+    }
     if name not in known:
         raise Refusal(
             "tool.unknown", f"The flow has no tool {name!r} to simulate.{suggestion(name, known)}"

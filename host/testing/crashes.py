@@ -18,7 +18,7 @@ from affidavit.testing.crash_injection import CrashInjector, CrashPoint
 
 _WHO = "crash-check"
 _THREAD_SECONDS = 30.0
-_DENIABLE = (RequestKind.APPROVAL, RequestKind.REPEAT, RequestKind.ESCALATION)
+_DENIABLE = (RequestKind.APPROVAL, RequestKind.REPEAT, RequestKind.ESCALATION, RequestKind.UNDO)
 
 
 @frozen
@@ -203,7 +203,9 @@ class _Host:
             ):
                 edit = said if isinstance(said, dict) else None
                 await runtime.approve(run_id, by=_WHO, request=request.id, arguments=edit)
-            case RequestKind.ESCALATION if answer is not None and answer(request):
+            case RequestKind.ESCALATION | RequestKind.UNDO if answer is not None and answer(
+                request
+            ):
                 await runtime.approve(run_id, by=_WHO, request=request.id)
             case kind if kind in _DENIABLE and answer is not None:
                 await runtime.deny(run_id, by=_WHO, request=request.id)

@@ -188,6 +188,12 @@ class WorkerContext(Context):
         wait, dry_run = partial(self._here.ask, "receive"), self._session.facts["dry_run"]
         return await questions.receive(wait, name, type, timeout, dry_run=dry_run)
 
+    async def undo(self) -> None:
+        await self._here.ask("undo")
+
+    async def keep(self) -> None:
+        await self._here.ask("keep")
+
     async def sleep_until(self, when: datetime) -> None:
         await self._here.ask("sleep_until", when)
 

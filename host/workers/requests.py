@@ -22,7 +22,7 @@ from affidavit.workers.protocol import WireCodec
 
 RunItem: TypeAlias = Callable[[HostSite, Json, Canceller], Awaitable[Outcome]]
 
-_PASSED_ON = ("call", "sleep", "sleep_until", "artifact", "evidence")
+_PASSED_ON = ("call", "undo", "keep", "sleep", "sleep_until", "artifact", "evidence")
 
 
 class _ItemFailed(Exception):

@@ -18,6 +18,7 @@ from affidavit.actors.usercode.entropy import Entropy
 from affidavit.contracts.plans.admission import environment_problems
 from affidavit.contracts.plans.plan import code_fingerprint
 from affidavit.contracts.plans.program import Function, GrantedTool, Program, Role
+from affidavit.contracts.plans.undoing import with_undos
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import Json, loads
@@ -63,7 +64,7 @@ def serve(data: bytes, link: HostLink) -> None:
             outcome = (
                 outcome.late.result() if outcome.late else Error(TimeoutError("it was stopped"))
             )
-        tool = code.program.tools[job_spec["step"]].get(job_spec.get("tool"))
+        tool = with_undos(code.program.tools[job_spec["step"]]).get(job_spec.get("tool"))
         packed = code.codec.pack_outcome(outcome, tool.tool.raises if tool else ())
     finally:
         host.close()
@@ -83,7 +84,7 @@ async def _run(
         containment=Containment(1),
         facts=facts,
         step=step,
-        tools=program.tools[step],
+        tools=with_undos(program.tools[step]),
         spreads_items=job_spec["spreads"],
         loop_thread=threading.get_ident(),
     )

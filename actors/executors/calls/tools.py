@@ -102,6 +102,7 @@ class _ToolCall(OpenCall):
             bound = evolve(bound, returns=payloads) if payloads else bound
         if receiver := bound.receiver or _context_of(site, bound.tool):
             site.step_pass.receivers[receiver.identity] = bound.unrecorded, site.on_behalf_of
+        undoing = site.step_pass.assignment.undoing
         incoming = IncomingCall(
             path=site.path,
             counts=site.visit.counts,
@@ -112,6 +113,8 @@ class _ToolCall(OpenCall):
             bound=bound.preset.ref if bound.preset else None,
             receiver=receiver,
             returns=returns,
+            undo=spec.undo.name if spec.undo else "",
+            undoes=undoing.write.call.id if undoing and site.call is None else "",
             streams=self.live_buffer is not None,
             repeatable=bound.tool.repeatable,
         )

@@ -95,6 +95,7 @@ def _tool(tool: ToolSpec) -> Text:
         tool.effect,
         approval if tool.approval else "",
         "idempotent" if tool.idempotent else "",
+        f"undone by {tool.undo.name}" if tool.undo else "",
         style="yellow" if tool.effect is Effect.WRITE else "cyan",
     )
 

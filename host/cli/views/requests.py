@@ -101,7 +101,8 @@ def request_view(request: Request, run_id: str, command_line: CommandLine) -> It
         if value is not None or request.kind not in _WITH_OPTIONAL_PARTS:
             yield line(f"    {name} = {exact(value)}")
     if request.objection:
-        yield line(f"  Asked again, because {request.objection}", "yellow")
+        asked = "Asked" if request.kind is RequestKind.UNDO else "Asked again"
+        yield line(f"  {asked}, because {request.objection}", "yellow")
     if request.expires_at is not None and request.kind is not RequestKind.TIMER:
         yield line(f"  Its deadline is {request.expires_at:%Y-%m-%d %H:%M:%S} UTC", "dim")
     if request.kind is RequestKind.SIGNAL:
@@ -120,6 +121,12 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
             title = (
                 f"Waiting to hear whether to repeat a call of {request.tool} that has happened: "
                 "approve sends it again, deny gives it the first one's result"
+            )
+            return title, [("approve",), ("deny",)]
+        case RequestKind.UNDO:
+            title = (
+                f"Waiting to hear whether to undo a write with {request.tool}: approve sends it, "
+                "deny leaves the write as it is"
             )
             return title, [("approve",), ("deny",)]
         case RequestKind.QUESTION:

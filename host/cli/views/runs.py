@@ -183,6 +183,7 @@ def _call(call: CallTrace, detail: Brevity) -> Text:
         else call.effect,
         _CALL_STATES.get(call.status, ""),
         f"by {call.by}" if call.by else "",
+        "undone" if call.undone else "",
         "from the record" if call.reused else duration(call.seconds) if call.seconds else "",
         "edited" if call.requested_arguments is not None else "",
         f"{call.tries} tries" if call.tries > 1 else "",

@@ -29,7 +29,7 @@ Declarations: TypeAlias = Mapping[str, str | Mapping[str, Any]]
 _RULES = ("approval", "reserve", "identity", "reconcile", "simulate")
 _OPTIONS = (
     *(*_RULES, "effect", "name", "cost", "raises", "idempotent", "repeatable", "unrecorded"),
-    *("timeout", "retry", "approval_timeout"),
+    *("timeout", "retry", "approval_timeout", "undo"),
 )
 SEND = "_affidavit_send"
 """The unrecorded parameter that takes the closure."""

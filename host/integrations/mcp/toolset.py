@@ -50,6 +50,7 @@ class Toolset:
     Every tool is a write, unless its `options` (those of `af.tool`, by the server's name for the
     tool) say otherwise, or `trust_hints` lets the server say. `only` picks among the tools, and
     `prefix` starts their names. With no `server` they can be replayed and simulated, not executed.
+    An `undo` may be the server's name for another of its tools, which `only` need not list.
     """
 
     def __init__(
@@ -66,16 +67,21 @@ class Toolset:
         listed = {one.name: one for one in listing}
         wanted = list(listed) if only is None else [only] if isinstance(only, str) else list(only)
         _check_known(wanted, listed)
-        _check_known(options or (), wanted)
-        self._listing = {name: listed[name] for name in sorted(wanted)}
-        self._tools = {
-            name: _governed(
-                one,
-                server,
-                _options(one, (options or {}).get(name, {}), prefix, trust_hints=trust_hints),
-            )
-            for name, one in self._listing.items()
-        }
+        given = options or {}
+        undos = {name: undo for name in given if isinstance(undo := _undo(given[name]), str)}
+        _check_known(undos.values(), listed)
+        _check_known(given, needed := {*wanted, *undos.values()})
+        self._listing = {name: listed[name] for name in sorted(needed)}
+        made: dict[str, ServerTool] = {}
+        for name in sorted(needed, key=undos.__contains__):
+            own = _options(listed[name], given.get(name, {}), prefix, trust_hints=trust_hints)
+            if name in undos:
+                if undos[name] in undos:
+                    message = f"MCP tool {undos[name]!r} is an undo, so it can't have one."
+                    raise Refusal("tool.invalid", message)
+                own["undo"] = made[undos[name]]
+            made[name] = _governed(listed[name], server, own)
+        self._tools = {name: made[name] for name in sorted(wanted)}
         self.__affidavit_tools__ = tuple(self._tools.values())
 
     def __getitem__(self, name: str) -> ServerTool:
@@ -131,6 +137,10 @@ def _check_known(names: Iterable[str], known: Iterable[str]) -> None:
                 f"There is no MCP tool {name!r:.80} among {sorted(known)!r:.400}."
                 + suggestion(str(name), known),
             )
+
+
+def _undo(options: object) -> object:
+    return options.get("undo") if isinstance(options, Mapping) else None
 
 
 def _options(
