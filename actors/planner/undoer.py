@@ -12,7 +12,7 @@ from affidavit.contracts.names import ROOT, join, parent
 from affidavit.contracts.plans.manifest import StepSpec
 from affidavit.contracts.plans.program import Function
 from affidavit.contracts.plans.schedule import Graph, Schedule, StepWork
-from affidavit.contracts.plans.undoing import step_that_undoes, with_undos
+from affidavit.contracts.plans.undoing import step_that_undoes, tools_to_undo
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.undos import is_undoing, undo_step, undoes_all, write_of
 from affidavit.contracts.vocabulary import Guarantee, RequestKind, Visibility
@@ -118,7 +118,7 @@ class Undoer:
     def _start(self, write: e.CallState, asker: FlowFrame) -> None:
         root, call, step = self._run.frames[ROOT], write.call, undo_step(write.call.id)
         lender = step_that_undoes(root.program, call.step, call.tool)
-        tools = with_undos(root.program.tools[lender]) if lender else {}
+        tools = tools_to_undo(root.program.tools[lender], call.tool) if lender else {}
         names, guards = self._guards(asker)
         program = evolve(root.program, tools={step: tools}, guards=guards)
         self.frame = FlowFrame(ROOT, program, root.context, Schedule(_NO_GRAPH), guards=names)

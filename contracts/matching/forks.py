@@ -87,6 +87,7 @@ def inheritance(
         for call, state in receipts.items()
         if call not in repeated
     ]
+    calls.sort(key=lambda each: parent.undos.standing.get(each.state.call.id, 0))  # Oldest first.
     clock = [draw for draws in parent.draws.values() for draw in draws if draw.value is not None]
     repeats = dict(parent.started.repeats) | dict.fromkeys(sorted(repeated | anew), fork)
     children = sorted({*parent.started.children, *parent.flows} - {ROOT})

@@ -228,7 +228,7 @@ class Fold:
             case e.CallInherited():
                 self.inherited[event.state.call.id] = event
                 if event.state.to_undo is not None:
-                    self.undos = self.undos or Undos()
+                    self.undos = self.undos or Undos(self.started.mode)
                     self.undos.inherit(event.state)
             case e.Drawn():
                 self._draw(event)
@@ -521,7 +521,7 @@ class Fold:
             self._overtaken[call.id] = asked
 
     def _note_for_undos(self, state: CallState) -> None:
-        before, undos = self.calls.get(state.call.id), self.undos or Undos()
+        before, undos = self.calls.get(state.call.id), self.undos or Undos(self.started.mode)
         if before is None or before.status is not CallStatus.RETURNED:
             self.undos = undos
             if state.call.tool in calls.MARKS:

@@ -10,10 +10,10 @@ from types import MappingProxyType
 
 from attrs import evolve, frozen
 
-from affidavit.contracts.names import UNDO_SEGMENT, lineage, parent
+from affidavit.contracts.names import ROOT, UNDO_SEGMENT, lineage, parent
 from affidavit.contracts.record.calls import UNDO, enclosing_calls
 from affidavit.contracts.record.events import Call, CallState, Stop
-from affidavit.contracts.vocabulary import CallStatus, Status
+from affidavit.contracts.vocabulary import CallStatus, Mode, Status
 
 FORKED = "run.forked"
 """The code of the stop by which a fork takes a run's place, and takes over what stands."""
@@ -42,7 +42,9 @@ def undoes_all(stop: Stop | None) -> bool:
 class UndoRecord:
     writes: Mapping[str, CallState] = MappingProxyType({})
     """Each write that the run could undo, with the call as it was really sent."""
-    standing: frozenset[str] = frozenset()
+    standing: Mapping[str, int] = MappingProxyType({})
+    """Each with its place, from 1 for the oldest."""
+    due: frozenset[str] = frozenset()
     undone: Mapping[str, int] = MappingProxyType({})
     """The sequence number at which each was."""
     handed_over: bool = False
@@ -55,7 +57,9 @@ NO_UNDOS = UndoRecord()
 class Undos:
     """A part of the fold, which makes one at the first write that has an undo."""
 
-    def __init__(self) -> None:
+    def __init__(self, mode: Mode) -> None:
+        self._is_replay = mode is Mode.REPLAY
+        """Its writes stand as if it had sent them, which shows what its code would undo."""
         self.writes: dict[str, CallState] = {}
         self.undone: dict[str, int] = {}
         self.handed_over = False
@@ -85,10 +89,10 @@ class Undos:
             self.undone.setdefault(call.undoes, seq)
             self.release(call.undoes)
         elif state.to_undo is not None:
-            if state.source is not None and state.source != call.id:  # It was adopted.
-                self.release(state.source)
             self.inherit(state)
-        elif call.undo and state.source is None and not is_undoing(call.step):
+            if state.source is not None and state.source != call.id:
+                self._adopt(state.source, call.id)
+        elif call.undo and (state.source is None or self._is_replay) and not is_undoing(call.step):
             self._stand(state)
 
     def inherit(self, state: CallState) -> None:
@@ -99,7 +103,7 @@ class Undos:
 
     def begin(self, write: str) -> None:
         """An undo that has been started is seen to its end."""
-        if write in self._standing.get("", ()):
+        if write in self._standing.get(ROOT, ()):
             self._due.add(write)
 
     def answered(self, undo: Call, *, granted: bool) -> None:
@@ -117,10 +121,19 @@ class Undos:
     def freeze(self) -> UndoRecord:
         return UndoRecord(
             MappingProxyType(dict(self.writes)),
-            frozenset(self._standing.get("", ())),
+            MappingProxyType({i: n for n, i in enumerate(self._standing.get(ROOT, ()), 1)}),
+            frozenset(self._due),
             MappingProxyType(dict(self.undone)),
             self.handed_over,
         )
+
+    def _adopt(self, old: str, new: str) -> None:
+        """A fork has taken an inherited write under another id. It is no newer for that."""
+        order = [new if write == old else write for write in self._standing.get(ROOT, ())]
+        self.release(old)
+        for path in lineage(self.writes[new].call.step):
+            under = self._standing[path]
+            self._standing[path] = dict.fromkeys(write for write in order if write in under)
 
     def _stand(self, state: CallState) -> None:
         call = state.call

@@ -28,6 +28,7 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import Found, RequestOpened, Stop
 from affidavit.contracts.record.ledger import Amounts, spent_of
 from affidavit.contracts.record.state import FlowState, Record
+from affidavit.contracts.record.undos import undoes_all
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run, Spent
 from affidavit.contracts.values.codec import decode, decode_plain
@@ -371,7 +372,10 @@ def _reason(
         needs = dict.fromkeys(_waited_for(request, record, payloads) for request in record.pending)
         return f"It waits for {', and for '.join(needs)}."
     if failure is not None:
-        return failure.message.removesuffix(".") + "."
+        is_paused = status in (Status.WAITING, Status.INTERRUPTED)
+        owes = is_paused and record.undos.standing and undoes_all(record.flows[ROOT].stop)
+        more = " It has writes to undo, and does so when it is resumed." if owes else ""
+        return f"{failure.message.removesuffix('.')}.{more}"
     if record.sealed and record.sealed.verdict and status is not Status.ACCEPTED:
         return f"It is a replay, whose verdict was {record.sealed.verdict}."
     if record.judged is not None:

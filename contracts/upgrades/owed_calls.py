@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from affidavit.contracts.matching.history import has_outcome, is_binding
-from affidavit.contracts.names import lineage
+from affidavit.contracts.names import ROOT, lineage
 from affidavit.contracts.record.calls import ASK, RECEIVE, enclosing_calls
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.fold import Fold
@@ -18,6 +18,8 @@ def owed_calls(fold: Fold) -> list[CallState]:
 
     A call that has been put to a person counts too, so that what they decide on is what is sent.
     """
+    if fold.flows[ROOT].stop is not None:  # It only has writes to undo, and no step runs again.
+        return []
     pending = {request.id for request in fold.pending()}
     put_to_a_person = {
         request.call.id

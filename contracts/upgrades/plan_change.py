@@ -8,10 +8,11 @@ from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.names import JUDGE_SEGMENT, join, last_segment, lineage, parent
 from affidavit.contracts.plans.manifest import Manifest, StepSpec
 from affidavit.contracts.plans.plan import by_key
-from affidavit.contracts.record.calls import APPEND, may_have_written
+from affidavit.contracts.record.calls import APPEND, MARKS, may_have_written
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import limits_of
+from affidavit.contracts.record.undos import is_undoing
 from affidavit.contracts.verdicts.arbitration import QUORUM
 from affidavit.contracts.vocabulary import Effect, Guarantee, Result, Status, StepKind
 
@@ -137,6 +138,8 @@ class PlanChange:
     def _writes(self) -> Iterator[tuple[str, Call]]:
         """Each with the id of the flow's own step that it was made in or under."""
         for state in filter(may_have_written, self._fold.calls_under(self._path)):
+            if is_undoing(state.call.step) or state.call.tool in MARKS:
+                continue
             steps = (p for p in lineage(state.call.step) if p and parent(p) == self._path)
             yield last_segment(next(steps)), state.call
 

@@ -183,7 +183,8 @@ def load_manifest(path: Path, limits: Limits) -> Flow:
         ("checks", builder.add_check),
         ("guards", builder.add_guard),
     ):
-        for section, entry in top.entries(data, key):
+        # An undo is declared before the tools that name it, wherever it is written.
+        for section, entry in sorted(top.entries(data, key), key=lambda each: "undo" in each[1]):
             with section.collecting():
                 add(section, entry)
     flow.loaded_from(str(path), path.parent)

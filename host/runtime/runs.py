@@ -193,4 +193,6 @@ async def cancel(system: System, reader: Reader, run_id: str, by: str | None) ->
             order=Cancellation(who),
         ),
     )
+    if record.due_us is not None and system.wake is not None:  # This host may have its undos.
+        return await wait(system, reader, run_id, None)
     return await reader.current_run(record)

@@ -208,7 +208,8 @@ class Runtime:
         """Stop a run, and return its one outcome, which is its own if it had already ended.
 
         A write in flight gets the runtime's grace to finish. If its outcome is then unknown the
-        run is `waiting`, and is sealed once that is resolved.
+        run is `waiting`, and is sealed once that is resolved. One with writes to undo is likewise
+        `waiting` until it is resumed, unless it is running here or this host has its flow.
         """
         return await runs.cancel(self._system, self._reader(tenant, to_write=True), run_id, by)
 

@@ -22,6 +22,7 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.undos import undoes_all
 from affidavit.contracts.refusals import Refusal, running_run
 from affidavit.contracts.secrets.details import detail_of
 from affidavit.contracts.values.codec import read
@@ -199,7 +200,8 @@ class _Upgrader:
             )
         if is_live:
             raise running_run(run_id)
-        if record.flows[ROOT].stop is not None:
+        stop = record.flows[ROOT].stop
+        if stop is not None and not (undoes_all(stop) and record.undos.standing):
             raise _refused(run_id, "It has been stopped, and only waits to be sealed")
         grant, tenant = self._system.settings.grant, record.tenant
         inputs = await launcher.recorded_inputs(self._reader, record, program)

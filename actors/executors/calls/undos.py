@@ -13,7 +13,7 @@ from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
-from affidavit.contracts.plans.undoing import RESULT, takes_object, undo_of
+from affidavit.contracts.plans.undoing import RESULT, takes_object
 from affidavit.contracts.record.arguments import read_arguments, read_result
 from affidavit.contracts.record.calls import UNDO, arguments_of
 from affidavit.contracts.record.events import CallState
@@ -90,8 +90,9 @@ async def undo_write(site: CallSite) -> None:
     assert undoing is not None
     state, call = undoing.write, undoing.write.call
     write = step_pass.tools.get(call.tool)
-    if write is None or (undo := undo_of(write)) is None:
+    if write is None or write.tool.undo is None:
         raise Refusal("call.undeclared", f"The flow no longer has {call.tool} with an undo.")
+    undo = step_pass.tools[write.tool.undo.tool.spec.name]
     assert state.result is not None
     refs = arguments_of(state), state.result
     stored = await step_pass.services.store.fetch(step_pass.token.key, refs)

@@ -6,9 +6,11 @@ from attrs import evolve
 
 from affidavit.contracts.matching.differences import counterpart
 from affidavit.contracts.matching.history import is_own
+from affidavit.contracts.names import lineage
 from affidavit.contracts.record.calls import arguments_of, may_have_written, same_bound
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.record.state import StepState
+from affidavit.contracts.record.undos import undoes_all
 from affidavit.contracts.verdicts.comparison.pair import Pair, Side, Trail, matched, was_cut
 from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
@@ -110,6 +112,8 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
     about = _about(*calls)
     if was.call.effect is not now.call.effect and _writes(*calls):
         yield _restated(pair, about, f"is a {was.call.effect}", f"is a {now.call.effect}")
+    if pair.is_replay and not (was.call.undo or was.source) and _would_be_undone(pair, now.call):
+        yield _restated(pair, about, "stands", f"would be undone by {now.call.undo}")
     # A tool's `identity` can leave an argument out, but a write is still sent with all of them.
     is_paired = pair.is_replay and was.call.id == now.call.id and was.call.id in pair.paired
     if (was.call.digest != now.call.digest and not is_paired) or _writes(*calls):
@@ -132,6 +136,14 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
     elif (ended := _ending(pair, was)) != (ends := _ending(pair, now)):
         difference = _restated(pair, _about(*calls, kind="result"), ended, ends)
         yield pair.whole(difference, _place(*calls))
+
+
+def _would_be_undone(pair: Pair, call: Call) -> bool:
+    replay = pair.new.record
+    if call.id not in replay.undos.standing or pair.old.record.undos.handed_over:
+        return False
+    stops = (replay.flows[path].stop for path in lineage(call.step) if path in replay.flows)
+    return call.id in replay.undos.due or any(map(undoes_all, stops))
 
 
 def _restated(pair: Pair, about: Difference, was: str, now: str) -> Difference:
