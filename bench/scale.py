@@ -17,6 +17,7 @@ from limits import (
     redaction,
     sessions,
     sharing,
+    spending,
     steps,
     viewing,
 )
@@ -28,6 +29,7 @@ MEASURES = {
     "in_a_row": memory.in_a_row,
     "long_flow": steps.long_flow,
     "long_session": sessions.long_session,
+    "spending": spending.spending,
     "large_store": history.large_store,
     "checkpoints": crowded.checkpoints,
     "one_run": crowded.one_run,

@@ -53,6 +53,7 @@ if _typing.TYPE_CHECKING:
     )
     from affidavit.contracts.secrets.rules import RedactionRule
     from affidavit.contracts.summaries.listings import Activity, Period
+    from affidavit.contracts.summaries.spending import Spending, SpendingGroup
     from affidavit.contracts.values.placeholders import Secret, Withheld
     from affidavit.contracts.values.schemas import schema
     from affidavit.contracts.verdicts.reports import (
@@ -165,6 +166,7 @@ _EXPORTS = {
     ),
     "affidavit.contracts.secrets.rules": ("RedactionRule",),
     "affidavit.contracts.summaries.listings": ("Activity", "Period"),
+    "affidavit.contracts.summaries.spending": ("Spending", "SpendingGroup"),
     "affidavit.contracts.values.placeholders": ("Secret", "Withheld"),
     "affidavit.contracts.values.schemas": ("schema",),
     "affidavit.contracts.verdicts.reports": (
@@ -313,6 +315,8 @@ __all__ = [
     "Scope",
     "Secret",
     "Signature",
+    "Spending",
+    "SpendingGroup",
     "Spent",
     "Stale",
     "State",

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 from attrs import frozen
 
+from affidavit.contracts.labels import Labels
+
 
 @frozen
 class OneRun:
@@ -17,6 +19,12 @@ class OneRun:
 @frozen
 class OneSession:
     session: str
+
+
+@frozen
+class WithLabels:
+    labels: Labels
+    """At least one. A run is meant if it has them all."""
 
 
 @frozen
@@ -39,7 +47,7 @@ class Archived:
     sealed_before_us: int
 
 
-ErasureScope: TypeAlias = OneRun | OneSession | SealedBefore | EveryRun
+ErasureScope: TypeAlias = OneRun | OneSession | WithLabels | SealedBefore | EveryRun
 """What a person can ask to have erased."""
 
 

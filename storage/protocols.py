@@ -28,6 +28,7 @@ from affidavit.contracts.summaries.listings import (
     RequestSelection,
     Selection,
 )
+from affidavit.contracts.summaries.spending import Stretch
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 from affidavit.storage.notices import Owed, OwedBatch, Tenants
@@ -150,6 +151,23 @@ class Queries(Protocol):
 
         The answer says where to go on, so that no one call holds up commits for long.
         """
+
+    def last_position(self) -> int:
+        """That of the latest event, in any tenant. `charges` can then read up to it."""
+
+    def charges(
+        self, tenant: str, after: int, end: int, period_us: tuple[int, int] | None
+    ) -> Stretch:
+        """The entries of `spending.KINDS` in a bounded stretch past position `after`, in order.
+
+        Given a period, it may skip what comes before the next `call.intent` in that period.
+        """
+
+    def starts(self, tenant: str, run_ids: tuple[str, ...]) -> tuple[Entry, ...]:
+        """The `run.started` entries of runs that `charges` has met, less any dropped since."""
+
+    def dropped_since(self, tenant: str, since_us: int) -> int:
+        """How many runs have been dropped for an archive, from that time on."""
 
     def citing_runs(self, tenant: str, artifact_ids: tuple[str, ...]) -> tuple[str, ...]:
         """The runs that cite any of the artifacts, oldest citation first and without replays."""

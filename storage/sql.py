@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import duckdb
 
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.record.chain import Entry
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
@@ -45,6 +46,12 @@ def one_of(column: str, texts: Collection[str] | None) -> str:
     if texts is None:
         return "true"
     return f"{column} IN ({', '.join(map(literal, texts))})" if texts else "false"
+
+
+def has_labels(labels: Labels, stored: str = "body -> 'labels'") -> str:
+    """A condition: that `stored`, the JSON of a run's labels, has all of these."""
+    pairs = ", ".join(f"[{literal(key)}, {literal(value)}]" for key, value in labels)
+    return f"list_has_all(try(({stored})::JSON::VARCHAR[][]), [{pairs}])" if labels else "true"
 
 
 def append_rows(connection: Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -13,7 +13,7 @@ from affidavit.contracts.names import ROOT
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.vocabulary import Mode, Status, Withdrawal
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
@@ -66,6 +66,8 @@ class OpenRun(NamedTuple):
     fingerprint: str | None
     mode: str | None
     session: str | None
+    labels: str | None
+    """As JSON."""
     paused: bool = False
     due_us: int | None = None
     """When a paused run can go on with no one's help."""
@@ -77,7 +79,10 @@ def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[
     if entry.kind == e.RunStarted.kind:
         paths = ("flow", "name"), ("flow", "fingerprint"), ("mode",), ("session",)
         flow, fingerprint, mode, session = (read_field(entry, str, *path) for path in paths)
-        return (OpenRun(*entry[:2], position, entry.at_us, flow, fingerprint, mode, session),)
+        pairs = read_field(entry, list, "labels")
+        labels = dumps(pairs).decode() if pairs else None
+        about = flow, fingerprint, mode, session, labels
+        return (OpenRun(*entry[:2], position, entry.at_us, *about),)
     if not rows:
         return ()
     run = rows[0]

@@ -33,9 +33,13 @@ def _amounts(tokens: int | None, usd: Decimal | None) -> Amounts:
     if tokens:
         amounts["tokens"] = tokens
     if usd:
-        numerator, denominator = usd.as_integer_ratio()
-        amounts["usd"] = -(-numerator * 10**_USD_PLACES // denominator)
+        amounts["usd"] = usd_units(usd)
     return MappingProxyType(amounts)
+
+
+def usd_units(usd: Decimal) -> int:
+    numerator, denominator = usd.as_integer_ratio()
+    return int(-(-numerator * 10**_USD_PLACES // denominator))
 
 
 @lru_cache(maxsize=256)

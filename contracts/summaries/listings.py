@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from attrs import frozen
 
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.limits import moment
 from affidavit.contracts.payloads import Ref, read_object
 from affidavit.contracts.record.ledger import dollars
@@ -23,6 +24,7 @@ class Selection:
     statuses: tuple[str, ...] = ()
     flow: str | None = None
     session: str | None = None
+    labels: Labels = ()
     modes: tuple[str, ...] = ()
     prefix: str = ""
     since_us: int | None = None
@@ -54,6 +56,7 @@ class RequestSelection:
     kind: str | None
     session: str | None
     limit: int
+    labels: Labels = ()
     after: int = 0
     """A position."""
 

@@ -46,6 +46,26 @@ all_option = click.option(
 )
 
 
+def label_pairs(
+    _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str] | None:
+    labels: dict[str, str] = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter("Give KEY=VALUE, such as customer=42.")
+        if labels.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r:.80} is given two values, and a run has only one.")
+    return labels or None
+
+
+def label_option(text: str) -> Callable[[_F], _F]:
+    words = f"{text}; repeat it for several."
+    return click.option(
+        "--label", "labels", metavar="KEY=VALUE", multiple=True, callback=label_pairs, help=words
+    )
+
+
 def finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
     if value is not None and not math.isfinite(value):
         raise click.BadParameter(f"{value} is not a number.")

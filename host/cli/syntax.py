@@ -20,6 +20,7 @@ from affidavit.cli.options import (
     flow_option,
     input_option,
     inputs_option,
+    label_option,
     limit_options,
     number_option,
     request_option,
@@ -94,6 +95,7 @@ def plan() -> None:
 )
 @click.option("--run-id", metavar="ID", help="With a known id, resume or return that run.")
 @click.option("--session", metavar="ID", help="Run it as the next turn of this session.")
+@label_option("A label for the run")
 @backend_option
 @settle_option
 @all_option
@@ -115,6 +117,7 @@ def run() -> None:
 )
 @click.option("--flow", metavar="NAME", help="Only runs of the flow with this name.")
 @click.option("--session", metavar="ID", help="Only runs of this session.")
+@label_option("Only runs with this label")
 @click.option(
     "--mode",
     type=click.Choice([mode.value for mode in Mode if mode is not Mode.PLAN]),
@@ -149,6 +152,7 @@ def show() -> None:
     help=f"Only requests of this kind. One of {', '.join(RequestKind)}.",
 )
 @click.option("--session", metavar="ID", help="Only those of this session's runs.")
+@label_option("Only those of runs with this label")
 @click.option(
     "--limit",
     type=click.IntRange(1, 2**31),
@@ -157,6 +161,27 @@ def show() -> None:
 )
 def requests() -> None:
     """List what open runs wait for, oldest first."""
+
+
+@_command("spend", "spending")
+@click.option(
+    "--by", metavar="WHAT", default="flow", help="flow, tool, model or label:KEY. Default: flow."
+)
+@click.option("--since", metavar="TIME", type=age_or_moment, help="7d, 12h or a date.")
+@click.option("--until", metavar="TIME", type=age_or_moment, help="As --since.")
+@click.option("--flow", metavar="NAME", help="Only runs of the flow with this name.")
+@label_option("Only runs with this label")
+@click.option(
+    "--mode",
+    type=click.Choice([mode.value for mode in Mode if mode not in (Mode.PLAN, Mode.JUDGMENT)]),
+    help="Only runs in this mode. Default: all but dry and observed runs.",
+)
+@all_option
+def spend() -> None:
+    """Add up what calls cost, open runs included.
+
+    Each try of a call counts at the time that it was sent.
+    """
 
 
 @_command("ui", "runs")
@@ -350,6 +375,7 @@ def rejudge() -> None:
     help="Replay every sealed live run. With a RUN or FILE: leave nothing out of its report.",
 )
 @click.option("--name", metavar="NAME", help="With --all, only runs of the flow with this name.")
+@label_option("With --all, only runs with this label")
 @click.option(
     "--status",
     type=click.Choice([status.value for status in Status if status.sealed]),
@@ -426,6 +452,7 @@ def verify() -> None:
 @click.option(
     "--flow", "target", metavar="FLOW", help="Apply its checks and guards. Its steps never run."
 )
+@label_option("A label for each run")
 @backend_option
 def observe() -> None:
     """Record and check work that ran elsewhere.
@@ -438,6 +465,7 @@ def observe() -> None:
 @_command("erase", "maintenance")
 @click.argument("run", metavar="[RUN]", required=False)
 @click.option("--session", metavar="ID", help="The runs of this session, and so its items.")
+@label_option("The runs with this label")
 @click.option(
     "--before",
     metavar="TIME",

@@ -42,6 +42,7 @@ class Tracing:
             "affidavit.run.id": run_id,
             "affidavit.tenant": tenant,
             "affidavit.mode": started.mode.value,
+            **{f"affidavit.label.{key}": value for key, value in started.labels},
         }
         spans = self._runs[tenant, run_id] = _Spans(self._tracer, shared)
         spans.start_flow(ROOT, started.flow, at_us)

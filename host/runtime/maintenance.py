@@ -1,6 +1,7 @@
 """Looking after a store: audit, erasure, backup and SQL."""
 
 import os
+from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
 from affidavit.buckets import Location
 from affidavit.contracts.budgets import checked_seconds
+from affidavit.contracts.labels import checked_labels
 from affidavit.contracts.limits import checked_count, microseconds
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
@@ -31,6 +33,7 @@ from affidavit.storage.maintenance import (
     OneSession,
     QueryResult,
     SealedBefore,
+    WithLabels,
     combined,
 )
 from affidavit.storage.protocols import Maintenance
@@ -47,13 +50,14 @@ async def erase(
     reader: Reader,
     run_id: str | None,
     session: str | None,
+    labels: Mapping[str, str] | None,
     before: datetime | None,
     everything: bool,
     by: str,
     archive: Location | None,
 ) -> ErasureReport:
     named = None if run_id is None else OneRun(reader.checked_id(run_id), archive is not None)
-    scope = _what_to_erase(named, session, before, everything)
+    scope = _what_to_erase(named, session, labels, before, everything)
     who = public_name(system.redactor(), "the name of who erases", by)
     erasure = Erasure(reader.tenant, scope, who, system.settings.now_us())
     archiver = None if archive is None else await Archiver.at(system, reader.tenant, archive)
@@ -71,21 +75,24 @@ async def erase(
 
 
 def _what_to_erase(
-    named: OneRun | None, session: object, before: object, everything: object
+    named: OneRun | None, session: object, labels: object, before: object, everything: object
 ) -> ErasureScope:
-    match named, session, before, everything:
-        case OneRun() as run, None, None, False:
+    match named, session, labels, before, everything:
+        case OneRun() as run, None, None, None, False:
             return run
-        case None, given, None, False if given is not None:
+        case None, given, None, None, False if given is not None:
             return OneSession(checked_name("a session", given))
-        case None, None, None, True:
+        case None, None, given, None, False if pairs := checked_labels(given):
+            return WithLabels(pairs)
+        case None, None, None, None, True:
             return EveryRun()
-        case None, None, given, False if given is not None:
+        case None, None, None, given, False if given is not None:
             return SealedBefore(microseconds("before", given))
         case _:
             raise Refusal(
                 "option.invalid",
-                "Say what to erase with one of run_id, session, before and everything=True.",
+                "Say what to erase with one of run_id, session, labels, before "
+                "and everything=True.",
             )
 
 

@@ -1,15 +1,16 @@
 """Recording work that ran elsewhere, and holding it to a flow's checks and guards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import anyio
 from attrs import evolve, frozen
 
-from affidavit.actors.redaction import public_name, redaction_warnings
+from affidavit.actors.redaction import public_labels, public_name, redaction_warnings
 from affidavit.actors.resolution import resolve
 from affidavit.actors.system import System
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.limits import Limits, how_to_raise
 from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.payloads import Payload
@@ -56,11 +57,13 @@ async def record_observations(
     reader: Reader,
     observations: list[Observation],
     flow: Flow | None,
+    given_labels: Mapping[str, str] | None,
     run_id: str | None = None,
 ) -> list[Run]:
     """Prepare them all before any is recorded, so that a refusal leaves nothing behind."""
     if run_id is not None:
         public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
+    labels = public_labels(system.redactor(), given_labels)
     program = await resolve(
         _flow_without_rules() if flow is None else flow,
         reader.tenant,
@@ -75,7 +78,8 @@ async def record_observations(
             kind = type(observation).__name__
             raise invalid(f"A {kind} is not an af.Observation. For a file, use observe_file.")
         with located(observation.place):
-            prepared.append(_prepare(system, reader.tenant, observation, program, flow is not None))
+            one = _prepare(system, reader.tenant, observation, program, flow is not None)
+        prepared.append(_labelled(one, labels) if labels else one)
         await anyio.lowlevel.checkpoint()
     runs = []
     for one in prepared:
@@ -121,6 +125,12 @@ def _prepare(
         (*admitted, *payloads),
         (*events, *((warning, events[-1][1]) for warning in warnings)),
     )
+
+
+def _labelled(one: _Prepared, labels: Labels) -> _Prepared:
+    """The same work under other labels, such as another customer's, is another run."""
+    run_id = "obs-" + digest([one.run_id, dict(labels)])[:24]
+    return evolve(one, run_id=run_id, started=evolve(one.started, labels=labels))
 
 
 def _check_size(steps: Sequence[ObservedStep], gaps: int, plan: Plan, limits: Limits) -> None:

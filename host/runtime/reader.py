@@ -12,6 +12,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.offload import are_large, offload
 from affidavit.actors.resolution import checked_flow
 from affidavit.actors.system import System
+from affidavit.contracts.labels import checked_labels
 from affidavit.contracts.limits import microseconds
 from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
 from affidavit.contracts.payloads import Ref
@@ -54,6 +55,7 @@ def selection(
     since: datetime | None,
     until: datetime | None,
     session: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Selection:
     """Check the options that choose among runs."""
     statuses = [status] if isinstance(status, str) else status or ()
@@ -61,6 +63,7 @@ def selection(
         statuses=tuple(chosen("a status", name, Status).value for name in statuses),
         flow=flow and checked_name("a flow's name", flow),
         session=None if session is None else checked_name("a session", session),
+        labels=checked_labels(labels),
         modes=() if mode is None else (chosen("a mode", mode, Mode).value,),
         since_us=None if since is None else microseconds("since", since),
         until_us=None if until is None else microseconds("until", until),

@@ -1,6 +1,6 @@
 """Replaying runs, one or many, reading back the reports of replays, and comparing two runs."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeAlias
 
@@ -181,6 +181,7 @@ def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
 async def select_runs(
     reader: Reader,
     name: str | None,
+    labels: Mapping[str, str] | None,
     run_ids: Iterable[str] | None,
     status: Statuses,
     since: datetime | None,
@@ -192,7 +193,8 @@ async def select_runs(
         checked_count("limit", limit)
     statuses = [status] if isinstance(status, str) else status or SEALED
     sealed = [chosen("a status to replay", each, SEALED) for each in statuses]
-    selected = await reader.ids(selection(sealed, name, Mode.LIVE, since, until), limit=limit)
+    matching = selection(sealed, name, Mode.LIVE, since, until, labels=labels)
+    selected = await reader.ids(matching, limit=limit)
     if run_ids is None:
         return list(selected)
     wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)

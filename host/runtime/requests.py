@@ -1,8 +1,11 @@
 """Listing a tenant's open requests."""
 
+from collections.abc import Mapping
+
 from attrs import evolve
 
 from affidavit.actors.system import System
+from affidavit.contracts.labels import checked_labels
 from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.plans.manifest import chosen
@@ -16,13 +19,19 @@ _PAGE = 500
 
 
 async def open_requests(
-    system: System, reader: Reader, kind: str | None, session: str | None, limit: int | None
+    system: System,
+    reader: Reader,
+    kind: str | None,
+    session: str | None,
+    labels: Mapping[str, str] | None,
+    limit: int | None,
 ) -> list[Request]:
     """The index says which runs to read, and each run says whether its request is still open."""
     most = None if limit is None else checked_count("limit", limit, least=0)
     wanted = RequestSelection(
         kind=None if kind is None else chosen("a kind of request", kind, RequestKind).value,
         session=None if session is None else checked_name("a session", session),
+        labels=checked_labels(labels),
         limit=min(most or _PAGE, _PAGE),
     )
     found: list[Request] = []

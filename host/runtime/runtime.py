@@ -30,6 +30,7 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport, Judgment, Request, Run, RunEvent, Trace
 from affidavit.contracts.summaries.listings import Activity
+from affidavit.contracts.summaries.spending import Spending
 from affidavit.contracts.verdicts.reports import ReplayReport, ReplaySummary, RunDiff
 from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Status
 from affidavit.defaults import SQL_ROWS, SQL_SECONDS
@@ -51,6 +52,7 @@ from affidavit.runtime import (
     runs,
     sessions,
     signals,
+    spending,
     upgrades,
 )
 from affidavit.runtime.lineage import LineageReader
@@ -243,6 +245,7 @@ class Runtime:
         status: Statuses = None,
         flow: str | None = None,
         session: str | None = None,
+        labels: Mapping[str, str] | None = None,
         mode: Mode | str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
@@ -252,11 +255,13 @@ class Runtime:
     ) -> list[Run]:
         """Newest first. `before` is the last id of the previous page. Replays need their mode.
 
-        `since` and `until` bound when a run started, and `until` itself is left out.
+        `since` and `until` bound when a run started, and `until` itself is left out. A run must
+        have all of `labels`.
         """
         if limit is not None:
             checked_count("limit", limit, least=0)
-        reader, wanted = self._reader(tenant), selection(status, flow, mode, since, until, session)
+        reader = self._reader(tenant)
+        wanted = selection(status, flow, mode, since, until, session, labels)
         run_ids = await reader.ids(wanted, before=before and reader.checked_id(before), limit=limit)
         return await reader.runs(run_ids)
 
@@ -271,11 +276,12 @@ class Runtime:
         *,
         kind: RequestKind | str | None = None,
         session: str | None = None,
+        labels: Mapping[str, str] | None = None,
         limit: int | None = None,
         tenant: str | None = None,
     ) -> list[Request]:
         """The open requests of all runs, oldest first."""
-        return await open_requests(self._system, self._reader(tenant), kind, session, limit)
+        return await open_requests(self._system, self._reader(tenant), kind, session, labels, limit)
 
     async def activity(
         self,
@@ -292,6 +298,25 @@ class Runtime:
         It reads each run's last event and verifies nothing: `get` and `audit` do that.
         """
         return await self._reader(tenant).activity(selection(status, flow, mode, since, until))
+
+    async def spending(
+        self,
+        *,
+        by: str = "flow",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        flow: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        mode: Mode | str | None = None,
+        tenant: str | None = None,
+    ) -> Spending:
+        """What calls cost, by `flow`, `tool`, `model` or `label:KEY`, with open runs included.
+
+        Each try counts at the time that it was sent, and `until` itself is left out. Dry and
+        observed runs need their `mode`. It verifies nothing: `get` and `audit` do that.
+        """
+        wanted = selection(None, flow, mode, since, until, labels=labels)
+        return await spending.spending(self._system, self._reader(tenant).tenant, by, wanted)
 
     async def find(self, text: str, *, tenant: str | None = None) -> str:
         """The id that `text` stands for: itself, the only one that it begins, or `last`."""
@@ -443,6 +468,7 @@ class Runtime:
         flow: Flow | Callable[[str], Awaitable[Flow]],
         *,
         name: str | None = None,
+        labels: Mapping[str, str] | None = None,
         run_ids: Iterable[str] | None = None,
         status: Status | str | Iterable[Status | str] | None = None,
         since: datetime | None = None,
@@ -465,7 +491,9 @@ class Runtime:
         if not callable(flow):
             await replayer.admit(flow)
             name = flow.name if name is None else name
-        selected = await replays.select_runs(reader, name, run_ids, status, since, until, limit)
+        selected = await replays.select_runs(
+            reader, name, labels, run_ids, status, since, until, limit
+        )
         return await replays.replay_all(replayer, flow, selected, concurrency, progress)
 
     async def replays(
@@ -505,15 +533,16 @@ class Runtime:
         flow: Flow | None = None,
         *,
         run_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
         tenant: str | None = None,
     ) -> Run:
         """Record work that the host ran itself. Of `flow`, only checks and guards execute.
 
-        The run's id comes from the content, the tenant and the plan, so reporting the same work
-        again returns the same run. Cancelling the await leaves the whole run or none of it.
+        The run's id comes from the content, the tenant, the labels and the plan, so reporting the
+        same work again returns the same run. Cancelling the await leaves the whole run or none.
         """
         reader = self._reader(tenant, to_write=True)
-        [run] = await record_observations(self._system, reader, [observation], flow, run_id)
+        [run] = await record_observations(self._system, reader, [observation], flow, labels, run_id)
         return run
 
     async def observe_all(
@@ -521,6 +550,7 @@ class Runtime:
         observations: Iterable[Observation],
         flow: Flow | None = None,
         *,
+        labels: Mapping[str, str] | None = None,
         tenant: str | None = None,
     ) -> list[Run]:
         """A run for each, in order. If one is refused, none is recorded.
@@ -528,14 +558,20 @@ class Runtime:
         Cancelling the await keeps the runs so far, and calling again adds the rest.
         """
         reader = self._reader(tenant, to_write=True)
-        return await record_observations(self._system, reader, list(observations), flow)
+        return await record_observations(self._system, reader, list(observations), flow, labels)
 
     async def observe_file(
-        self, file: str | os.PathLike[str], flow: Flow | None = None, *, tenant: str | None = None
+        self,
+        file: str | os.PathLike[str],
+        flow: Flow | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        tenant: str | None = None,
     ) -> list[Run]:
         """`observe_all` for the traces or conversations in a file."""
         read = partial(read_observations, file, limits=self._system.settings.limits)
-        return await self.observe_all(await anyio.to_thread.run_sync(read), flow, tenant=tenant)
+        observations = await anyio.to_thread.run_sync(read)
+        return await self.observe_all(observations, flow, labels=labels, tenant=tenant)
 
     # Auditing and maintaining the store
 
@@ -578,6 +614,7 @@ class Runtime:
         *,
         run_id: str | None = None,
         session: str | None = None,
+        labels: Mapping[str, str] | None = None,
         before: datetime | None = None,
         everything: bool = False,
         by: str,
@@ -586,16 +623,17 @@ class Runtime:
     ) -> ErasureReport:
         """Erase the payloads of one sealed run, a `session`'s, those sealed `before`, or all.
 
-        Their replays go with them. Events stay, as does whatever a run that is kept needs. With
-        `archive` they are erased there too, dropped runs included. The report's `archives` names
-        any that still have copies.
+        Or erase those of the runs that have all of `labels`. Their replays go with them. Events
+        stay, labels among them, as does whatever a run that is kept needs. With `archive` they are
+        erased there too, dropped runs included. The report's `archives` names any that still have
+        copies.
 
         This can't be undone. Cancelling the await doesn't stop it in the store, but may leave the
         archive for a second try.
         """
         reader = self._reader(tenant, to_write=True)
         return await maintenance.erase(
-            self._system, reader, run_id, session, before, everything, by, archive
+            self._system, reader, run_id, session, labels, before, everything, by, archive
         )
 
     async def backup(self, path: str | os.PathLike[str]) -> BackupReport:

@@ -90,6 +90,7 @@ class SyncRuntime:
     session_items = _blocking(Runtime.session_items)
     requests = _blocking(Runtime.requests)
     activity = _blocking(Runtime.activity)
+    spending = _blocking(Runtime.spending)
     find = _blocking(Runtime.find)
     follow = _iterating(Runtime.follow)
     audit = _blocking(Runtime.audit)

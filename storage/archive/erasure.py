@@ -14,6 +14,7 @@ from affidavit.storage.maintenance import (
     OneRun,
     OneSession,
     SealedBefore,
+    WithLabels,
     combined,
 )
 
@@ -104,9 +105,9 @@ class _Chooser:
             for table in ("runs", "replays"):
                 fetch(self._index, batch, table, scratch)
             endings = parquet.read_endings(scratch)
-            if isinstance(self._wish, OneSession):
+            if isinstance(self._wish, OneSession | WithLabels):
                 fetch(self._index, batch, "events", scratch)
-                self._sources.update(parquet.read_session(scratch, self._wish.session))
+                self._sources.update(parquet.read_run_ids(scratch, self._wish))
         for run_id, sealed_us, source in endings:
             if isinstance(self._wish, SealedBefore) and sealed_us < self._wish.at_us:
                 self._sources.add(run_id)

@@ -13,8 +13,16 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.blobs import LARGEST_INLINE_BYTES, Blob, Form
 from affidavit.storage.locks import lock_folder
+from affidavit.storage.maintenance import OneSession, WithLabels
 from affidavit.storage.migrations.runner import add_views
-from affidavit.storage.sql import EVENT_COLUMNS, Connection, literal, scratch_database, streamed
+from affidavit.storage.sql import (
+    EVENT_COLUMNS,
+    Connection,
+    has_labels,
+    literal,
+    scratch_database,
+    streamed,
+)
 
 VIEWS = ("runs", "steps", "calls", "artifacts", "evidence", "findings", "replays")
 RECORD = ("events", "payloads")
@@ -116,14 +124,14 @@ def read_endings(scratch: Path) -> list[tuple[str, int, str | None]]:
         return connection.execute(query).fetchall()
 
 
-def read_session(scratch: Path, session: str) -> list[str]:
-    """The ids of the session's runs."""
-    query = f"""
-        SELECT run_id FROM {_read(scratch, "events")}
-        WHERE kind = 'run.started' AND try(body ->> 'session') = ?
-    """
+def read_run_ids(scratch: Path, wanted: OneSession | WithLabels) -> list[str]:
+    if isinstance(wanted, OneSession):
+        meant = f"try(body ->> 'session') = {literal(wanted.session)}"
+    else:
+        meant = has_labels(wanted.labels)
+    query = f"SELECT run_id FROM {_read(scratch, 'events')} WHERE kind = 'run.started' AND {meant}"
     with scratch_database(scratch) as connection:
-        return [run_id for (run_id,) in connection.execute(query, [session]).fetchall()]
+        return [run_id for (run_id,) in connection.execute(query).fetchall()]
 
 
 def _read(scratch: Path, table: str) -> str:

@@ -30,11 +30,12 @@ from affidavit.storage.maintenance import (
     OneRun,
     OneSession,
     SealedBefore,
+    WithLabels,
 )
 from affidavit.storage.notices import Backlog
 from affidavit.storage.payload_stores import kind_of
 from affidavit.storage.protocols import PayloadStore
-from affidavit.storage.sql import Connection, literal
+from affidavit.storage.sql import Connection, has_labels, literal
 
 _MARK = """
     UPDATE erasing_runs SET chosen = true
@@ -75,7 +76,8 @@ _RUNS = f"""
             max(if(
                 try(body ->> 'mode') IN ('replay', 'judgment'), try(body ->> 'parent'), NULL
             )) AS source,
-            max(try(body ->> 'session')) AS session
+            max(try(body ->> 'session')) AS session,
+            max(try(body ->> 'labels')) AS labels
         FROM events WHERE tenant = $tenant AND kind IN ('run.started', 'run.sealed')
         GROUP BY run_id
     )
@@ -225,6 +227,8 @@ def _mark(connection: Connection, tenant: str, scope: ErasureScope | Archived) -
             meant, values = "source IS NULL AND coalesce(sealed_us, started_us) < ?", [at_us]
         case OneSession(session):
             meant, values = "source IS NULL AND session = ?", [session]
+        case WithLabels(labels):
+            meant, values = f"source IS NULL AND {has_labels(labels, 'labels')}", []
         case EveryRun():
             meant, values = "source IS NULL", []
         case _:

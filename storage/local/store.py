@@ -24,6 +24,7 @@ from affidavit.contracts.summaries.listings import (
     RequestSelection,
     Selection,
 )
+from affidavit.contracts.summaries.spending import Stretch
 from affidavit.storage import failures
 from affidavit.storage.audits import Anchor
 from affidavit.storage.disk import Disk
@@ -37,6 +38,7 @@ from affidavit.storage.local.session_lists import SessionLists
 from affidavit.storage.local.session_signals import SessionSignals
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
 from affidavit.storage.local.tables import (
+    charges,
     erasures,
     events,
     indexes,
@@ -329,6 +331,24 @@ class FolderStore:
         with self._reading():
             end = self._committer.tip.events
             return runs.count(self._connection, tenant, selection, after, end)
+
+    def last_position(self) -> int:
+        with self._reading():
+            return self._committer.tip.events
+
+    def charges(
+        self, tenant: str, after: int, end: int, period_us: tuple[int, int] | None
+    ) -> Stretch:
+        with self._looking_up():
+            return charges.stretch(self._look_ups, tenant, after, end, period_us)
+
+    def starts(self, tenant: str, run_ids: tuple[str, ...]) -> tuple[Entry, ...]:
+        with self._looking_up():
+            return charges.starts(self._look_ups, tenant, run_ids)
+
+    def dropped_since(self, tenant: str, since_us: int) -> int:
+        with self._reading():
+            return charges.dropped_since(self._connection, tenant, since_us)
 
     def payloads(
         self,

@@ -25,6 +25,7 @@ CREATE TABLE open_runs (
     fingerprint VARCHAR,
     mode VARCHAR,
     session VARCHAR,
+    labels VARCHAR,
     paused BOOLEAN NOT NULL,
     due_us BIGINT,
     queued BIGINT
@@ -192,6 +193,76 @@ SELECT
     last_body ->> '$.stop.summary' AS stop_summary,
     started ->> 'parent' AS parent,
     coalesce(upgraded_to, started ->> '$.flow.fingerprint') AS fingerprint,
-    started ->> 'session' AS session
+    started ->> 'session' AS session,
+    map_from_entries(from_json(coalesce(started -> 'labels', '[]'), '[["VARCHAR"]]').apply(
+        lambda pair: (pair[1], pair[2])
+    )) AS labels
 FROM latest LEFT JOIN spent USING (tenant, run_id) LEFT JOIN upgrades USING (tenant, run_id)
 WHERE (started ->> 'mode') NOT IN ('replay', 'judgment');
+
+-- One row for each try of a tool's call. `contracts/summaries/spending.py` has the same rules.
+CREATE VIEW charges AS
+WITH started AS (
+    SELECT tenant, run_id, body AS started FROM events WHERE kind = 'run.started'
+), doubts AS (
+    SELECT tenant, run_id, body ->> 'id' AS request_id, body ->> '$.call.id' AS id
+    FROM events WHERE kind = 'request.opened' AND (body ->> 'request_kind') = 'unknown_outcome'
+), changes AS (
+    SELECT
+        tenant, run_id, seq, at_us, kind, coalesce(body ->> '$.call.id', body ->> 'id') AS id,
+        body ->> '$.call.step' AS step, body ->> '$.call.tool' AS tool,
+        body ->> '$.call.effect' AS effect,
+        coalesce(body -> 'reserve', body -> 'cost', '{}') AS cost,
+        (body ->> 'estimated') IS NOT DISTINCT FROM 'true' AS guessed
+    FROM events
+    WHERE kind IN (
+        'call.intent', 'call.receipt', 'call.failed', 'call.unknown', 'call.void', 'call.withheld'
+    )
+    UNION ALL
+    SELECT tenant, run_id, seq, at_us, 'call.void', id, NULL, NULL, NULL, '{}', false
+    FROM (
+        SELECT *, body ->> 'id' AS request_id FROM events
+        WHERE kind = 'request.answered' AND (body ->> 'granted') = 'false'
+    ) JOIN doubts USING (tenant, run_id, request_id)
+), standing AS (
+    FROM changes QUALIFY kind <> 'call.withheld' AND
+        lead(kind, 1, '') OVER (PARTITION BY tenant, run_id, id ORDER BY seq) <> 'call.withheld'
+), numbered AS (
+    SELECT *, count(*) FILTER (kind = 'call.intent')
+        OVER (PARTITION BY tenant, run_id, id ORDER BY seq) AS dispatch
+    FROM standing
+), tries AS (
+    SELECT
+        tenant, run_id, id, dispatch, min(seq) AS first_seq, arg_min(at_us, seq) AS sent_us,
+        max(step) AS step, max(tool) AS tool, max(effect) AS effect,
+        arg_max(kind, seq) AS last_kind, arg_max(guessed, seq) AS guessed,
+        arg_max(cost, seq) FILTER (kind <> 'call.unknown') AS charged,
+        arg_max(cost ->> 'provider', seq) AS provider, arg_max(cost ->> 'model', seq) AS named
+    FROM numbered WHERE dispatch > 0 GROUP BY tenant, run_id, id, dispatch
+)
+SELECT
+    tenant, run_id, id AS call_id, dispatch, first_seq AS seq,
+    make_timestamp(sent_us) AS sent_at,
+    started ->> '$.flow.name' AS flow,
+    started ->> 'mode' AS mode,
+    (started ->> 'mode') IN ('live', 'unsafe', 'replay') AS executed,
+    map_from_entries(from_json(coalesce(started -> 'labels', '[]'), '[["VARCHAR"]]').apply(
+        lambda pair: (pair[1], pair[2])
+    )) AS labels,
+    step, tool, effect, provider,
+    coalesce(named, if(effect = 'model', tool, NULL)) AS model,
+    coalesce((charged ->> 'tokens')::BIGINT, 0) AS tokens,
+    -- A budget rounds a finer cost up, where a cast would round it to the nearest.
+    (
+        coalesce(try_cast(
+            regexp_extract(charged ->> 'usd', '^\d+(\.\d{1,18})?') AS DECIMAL(38, 18)
+        ), 0) + if(regexp_matches(charged ->> 'usd', '\.\d{18}0*[1-9]'), 0.000000000000000001, 0)
+    )::DECIMAL(38, 18) AS usd,
+    CASE
+        WHEN last_kind IN ('call.intent', 'call.unknown')
+            THEN effect = 'model' OR coalesce(charged ->> 'tokens', charged ->> 'usd') IS NOT NULL
+        ELSE guessed
+            OR (last_kind = 'call.receipt' AND effect = 'model' AND (charged ->> 'usd') IS NULL)
+    END AS estimated
+FROM tries JOIN started USING (tenant, run_id)
+WHERE effect <> 'wait' AND tool NOT IN ('ctx.session.items', 'ctx.session.append');

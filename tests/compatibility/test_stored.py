@@ -95,6 +95,16 @@ def test_every_run_reads_as_it_did_and_the_old_head_anchors_the_audit(work, open
     assert opened.sql("SELECT count(*), sum(usd) > 0 FROM runs").rows == ((10, True),)
 
 
+def test_spending_adds_up_what_the_old_runs_spent(opened):
+    total, runs = opened.spending(by="label:customer").total, opened.runs()
+    assert all(run.labels == {} for run in runs)
+    assert total.calls == sum(run.spent.calls for run in runs)
+    assert total.usd - total.estimated_usd <= sum(run.spent.usd for run in runs) <= total.usd
+    query = "SELECT count(*), sum(tokens), sum(usd) FROM charges WHERE executed"
+    assert opened.sql(query).rows == ((total.calls, total.tokens, total.usd),)
+    assert total.usd > 0
+
+
 def test_typed_and_unusual_values_come_back_exactly(opened):
     sheet = opened.get("counted", flows()[1]).outputs["sheet"]
     assert repr(sheet.oddities["numbers"]) == f"(1.0, -0.0, {2**80}, Decimal('0.50'), inf)"

@@ -31,6 +31,7 @@ from affidavit.contracts.summaries.listings import (
     RequestSelection,
     Selection,
 )
+from affidavit.contracts.summaries.spending import Stretch
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.typecheck import mismatch
@@ -60,6 +61,7 @@ CARRIED = GenericAlias(
         *(Entry, Payload, sm.Stored, ForwardedRequest, Due, NewSecret),
         *(DueSelection, RequestSelection, Owed, OwedBatch, Owing),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
+        Stretch,
         *(NextSeal, SealRange, SessionSignalled),
     ),
 )

@@ -64,6 +64,7 @@ def run(
     drops: tuple[str, ...],
     run_id: str | None,
     session: str | None,
+    labels: dict[str, str] | None,
     everything: bool,
 ) -> Outcome:
     _check_unsafe_options(mode, reason, drops)
@@ -74,7 +75,14 @@ def run(
 
     async def begin(runtime: af.Runtime) -> af.Run:
         return await runtime.start(
-            flow, inputs, run_id=run_id, session=session, mode=mode, reason=reason, drops=drops
+            flow,
+            inputs,
+            run_id=run_id,
+            session=session,
+            labels=labels,
+            mode=mode,
+            reason=reason,
+            drops=drops,
         )
 
     async def work() -> Outcome:

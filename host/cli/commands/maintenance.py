@@ -71,15 +71,17 @@ async def erase(
     invocation: Invocation,
     run: str | None,
     session: str | None,
+    labels: dict[str, str] | None,
     before: datetime | None,
     aged: datetime | None,
     everything: bool,
     archive: str | None,
     by: str,
 ) -> Outcome:
-    if sum(given is not None for given in (run, session, before, aged)) + everything != 1:
+    if sum(given is not None for given in (run, session, labels, before, aged)) + everything != 1:
         raise click.UsageError(
-            "Say what to erase with one of RUN, --session, --before, --older-than and --all."
+            "Say what to erase with one of RUN, --session, --label, --before, --older-than "
+            "and --all."
         )
     if run is not None:
         async with invocation.run_to_change(run) as (runtime, run_id):
@@ -88,6 +90,7 @@ async def erase(
         async with invocation.runtime() as runtime:
             report = await runtime.erase(
                 session=session,
+                labels=labels,
                 before=before or aged,
                 everything=everything,
                 by=by,

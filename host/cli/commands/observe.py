@@ -37,7 +37,9 @@ def observed_view(
     yield paragraph(command_line("show", shown.id), indent="  ")
 
 
-def observe(invocation: Invocation, file: str, target: str | None) -> Outcome:
+def observe(
+    invocation: Invocation, file: str, target: str | None, labels: dict[str, str] | None
+) -> Outcome:
     observations = read_observations(file, limits=invocation.limits)
     flow = None if target is None else invocation.load(target)
 
@@ -45,7 +47,7 @@ def observe(invocation: Invocation, file: str, target: str | None) -> Outcome:
         if flow is not None:
             await invocation.admit(flow)
         async with invocation.runtime(create=True) as runtime:
-            return await runtime.observe_all(observations, flow)
+            return await runtime.observe_all(observations, flow, labels=labels)
 
     runs = on_loop(work, invocation.backend_for(flow) if flow else invocation.backend or "trio")
     # One that is rejected counts for more than one that is left open.

@@ -53,7 +53,8 @@ def replay(
     if run is None and archive is not None:
         raise click.UsageError("--archive needs the id of a run")
     if run is not None and given:
-        raise click.UsageError(f"--{min(given)} selects runs for --all, so leave out {run!r}")
+        option = min(given).replace("labels", "label")
+        raise click.UsageError(f"--{option} selects runs for --all, so leave out {run!r}")
     if junit is not None:
         _write_junit(junit, "")  # Fails before the work, and leaves no earlier run's results.
     if run is None:

@@ -13,14 +13,20 @@ from affidavit.contracts.results import Request
 
 
 async def requests(
-    invocation: Invocation, kind: str | None, session: str | None, limit: int | None
+    invocation: Invocation,
+    kind: str | None,
+    session: str | None,
+    labels: dict[str, str] | None,
+    limit: int | None,
 ) -> Outcome:
     if limit is None and not invocation.terminal.wants_json:
         limit = TABLE_ROWS
     found: list[Request] = []
     if af.store_exists(invocation.store):
         async with invocation.runtime() as runtime:
-            found = await runtime.requests(kind=kind, session=session, limit=limit and limit + 1)
+            found = await runtime.requests(
+                kind=kind, session=session, labels=labels, limit=limit and limit + 1
+            )
     shown = found[:limit]
     return Outcome(shown, _view(shown, invocation.command_line, more=len(found) > len(shown)))
 

@@ -60,6 +60,7 @@ async def list_runs(
     statuses: tuple[str, ...],
     flow: str | None,
     session: str | None,
+    labels: dict[str, str] | None,
     mode: str | None,
     limit: int | None,
 ) -> Outcome:
@@ -72,11 +73,12 @@ async def list_runs(
                 status=statuses or None,
                 flow=flow,
                 session=session,
+                labels=labels,
                 mode=mode,
                 limit=limit and limit + 1,
             )
     runs = found[:limit]
-    filtered = bool(statuses or flow or session or mode)
+    filtered = bool(statuses or flow or session or labels or mode)
     return Outcome(runs, listing_view(runs, more=len(found) > len(runs), filtered=filtered))
 
 

@@ -118,6 +118,7 @@ def _context(run: Run) -> Text:
     parts = [f"{run.mode} run, started {moment(run.started_at)}"]
     if run.session:
         parts.append(f"session {run.session}")
+    parts += [f"{key}={value}" for key, value in run.labels.items()]
     if run.parent:
         parts.append(f"{_LINKS.get(run.mode, 'comes from')} {run.parent}")
     if run.tenant != "default":

@@ -4,7 +4,7 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.indexes import UNWOKEN_MODES
 from affidavit.contracts.summaries.listings import DueRun, DueSelection, RequestSelection
 from affidavit.contracts.vocabulary import Mode
-from affidavit.storage.sql import Connection, one_of
+from affidavit.storage.sql import Connection, has_labels, one_of
 
 
 def unpaused(connection: Connection, runs: str) -> tuple[RunKey, ...]:
@@ -40,6 +40,7 @@ def requests(
             AND kind = coalesce($kind, kind) AND run_id IN (
                 SELECT run_id FROM {runs} WHERE tenant = $tenant AND mode <> '{Mode.REPLAY}'
                     AND ($session::VARCHAR IS NULL OR session = $session)
+                    AND {has_labels(wanted.labels, "labels")}
             )
         ORDER BY position LIMIT $most
     """

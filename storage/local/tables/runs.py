@@ -8,7 +8,7 @@ from attrs import frozen
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Count, Counted, Selection, period_us
 from affidavit.contracts.vocabulary import Status
-from affidavit.storage.sql import Connection
+from affidavit.storage.sql import Connection, has_labels
 
 _FIRST_WINDOW_EVENTS = 20_000
 
@@ -66,6 +66,8 @@ def _started_between(
     if wanted.session is not None:
         conditions.append("try(body ->> 'session') = $session")
         values["session"] = wanted.session
+    if wanted.labels:
+        conditions.append(has_labels(wanted.labels))
     for name, test, at_us in (("since", ">=", wanted.since_us), ("until", "<", wanted.until_us)):
         if at_us is not None:
             conditions.append(f"at_us {test} ${name}")

@@ -217,3 +217,11 @@ async def test_an_append_to_a_session_has_a_span(anyio_backend, store):
     async with collector.open_runtime(store) as runtime:
         await say(runtime, "a")
     assert sum("ctx.session.append" in span.name for span in collector.spans) == 1
+
+
+async def test_every_span_has_the_runs_labels(seen, store):
+    async with seen.open_runtime(store) as runtime:
+        flow = af.Flow("labelled")
+        flow.step(lambda: None, id="only")
+        await runtime.run(flow, labels={"customer": "42"})
+    assert [span.attributes["affidavit.label.customer"] for span in seen.spans] == ["42", "42"]

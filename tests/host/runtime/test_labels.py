@@ -82,3 +82,77 @@ async def test_a_child_flow_has_its_parents_labels(runtime):
         return dict((await ctx.run(greeting())).labels)
 
     assert (await runtime.run(flow, labels=ANN)).outputs == {"seen": ANN}
+
+
+def asking():
+    flow = af.Flow("asking")
+
+    @flow.step
+    async def ask(ctx: af.Context, who: str) -> str:
+        return await ctx.ask(f"Go on, {who}?")
+
+    return flow
+
+
+async def test_runs_and_requests_are_found_by_all_the_labels_given(runtime):
+    odd = {"it's": '"]], $x ? \\ é'}
+    ann, bob, other, _ = [
+        (await runtime.run(asking(), {"who": "x"}, labels=labels)).id
+        for labels in (ANN, ANN | {"customer": "bob"}, odd, None)
+    ]
+    for labels, ids in [
+        ({"plan": "pro"}, [ann, bob]),
+        (ANN, [ann]),
+        ({"customer": "pro"}, []),
+        ({"ann": "customer"}, []),
+        (odd, [other]),
+    ]:
+        assert [found.run_id for found in await runtime.requests(labels=labels)] == ids
+        assert [run.id for run in await runtime.runs(labels=labels)] == ids[::-1]
+    assert len(await runtime.runs(labels={})) == 4
+    query = "SELECT labels, labels['customer'] FROM runs ORDER BY started_at"
+    rows = (await runtime.sql(query)).rows
+    assert (rows[0], rows[2:]) == ((ANN, "ann"), ((odd, None), ({}, None)))
+
+
+async def test_replay_all_takes_only_the_runs_with_the_labels(runtime):
+    run = await runtime.run(greeting(), labels=ANN)
+    await runtime.run(greeting())
+    summary = await runtime.replay_all(greeting(), labels={"plan": "pro"})
+    assert [report.run_id for report in summary.reports] == [run.id]
+
+
+async def test_the_same_observed_work_under_other_labels_is_another_run(runtime):
+    work = af.Observation(steps=[af.ObservedStep("agent")], inputs={"question": "hi"})
+    plain, ann = await runtime.observe(work), await runtime.observe(work, labels=ANN)
+    assert (plain.labels, ann.labels) == ({}, ANN)
+    assert [run.id for run in await runtime.observe_all([work], labels=ANN)] == [ann.id]
+    assert len(await runtime.runs()) == 2
+
+
+@pytest.mark.slow
+async def test_runs_are_erased_by_label_in_the_store_and_an_archive(runtime, tmp_path):
+    archive = tmp_path / "archive"
+    dropped = await runtime.run(greeting("a"), labels=ANN)
+    await runtime.run(greeting("b"), labels={"customer": "bob"})
+    await runtime.archive(archive, drop=True, by="ops")
+    ann, plain = await runtime.run(greeting("c"), labels=ANN), await runtime.run(greeting("d"))
+    waiting = await runtime.run(asking(), {"who": "ann"}, labels=ANN)
+
+    report = await runtime.erase(labels={"customer": "ann"}, by="ops")
+    assert (report.runs, report.left_open, len(report.archives)) == ((ann.id,), 1, 1)
+    report = await runtime.erase(labels={"customer": "ann"}, by="ops", archive=archive)
+    assert (report.runs, report.archives) == ((dropped.id,), ())
+    erased = await runtime.get(ann.id)
+    assert isinstance(erased.outputs["greet"], af.Withheld)
+    assert erased.labels == ANN
+    assert (await runtime.get(plain.id)).outputs == {"greet": "d"}
+    assert (await runtime.trace(waiting.id)).inputs == {"who": "ann"}
+
+
+async def test_an_erasure_with_no_label_or_with_another_scope_too_is_refused(runtime):
+    run = await runtime.run(greeting(), labels=ANN)
+    for scope in ({"labels": {}}, *({"labels": x, "everything": True} for x in ({}, ANN))):
+        with pytest.raises(af.Refusal, match="Say what to erase"):
+            await runtime.erase(**scope, by="ops")
+    assert (await runtime.get(run.id)).outputs == {"greet": "hello"}

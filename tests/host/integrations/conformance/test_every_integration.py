@@ -122,6 +122,8 @@ async def test_a_call_names_its_model_and_splits_its_tokens(runtime, flow_with, 
     cost, maker = call.cost, "anthropic" if api == "messages" else "openai"
     assert (cost.provider, cost.model) == (maker, MODELS[api])
     assert (cost.input_tokens, cost.cached_tokens, cost.output_tokens) == (INPUT, 0, OUTPUT)
+    [spent] = [group for group in (await runtime.spending(by="model")).groups if group.key]
+    assert (spent.key, spent.usd, spent.estimated) == (MODELS[api], cost.usd, False)
     grouped = await runtime.sql("SELECT provider, model, sum(tokens) FROM calls GROUP BY ALL")
     assert list(grouped.rows) == [(maker, MODELS[api], 25)]
 
