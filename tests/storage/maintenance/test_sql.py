@@ -13,7 +13,7 @@ async def test_a_query_sees_the_views_of_a_live_store(runtime, echo):
     result = await runtime.sql("SELECT run_id, status FROM runs;")
     assert (result.columns, result.rows) == (("run_id", "status"), ((run.id, "accepted"),))
     names = " ".join(name for (name,) in (await runtime.sql("SHOW TABLES")).rows)
-    assert names == "artifacts calls erasures events evidence findings replays runs steps"
+    assert names == "artifacts calls charges erasures events evidence findings replays runs steps"
 
 
 async def test_a_query_changes_nothing_and_reaches_no_file(runtime, tmp_path):
