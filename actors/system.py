@@ -32,6 +32,7 @@ from affidavit.storage.protocols import (
     Notification,
     Owing,
     Queries,
+    QuotaTenants,
     Store,
 )
 
@@ -127,6 +128,8 @@ class System:
         self.on_owing: Callable[[], None] = lambda: None
         self.wake: Callable[[RunKey], Awaitable[bool]] | None = None
         """On a host with `flows`: resume a run if it is due, and say whether it is running."""
+        self.heard: Reply[None] = Reply()
+        """Answered once the store's first notices have been passed on, or the actors stop."""
         self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._awaited: dict[Reply[Any], None] = {}
         self._tasks: TaskGroup | None = None
@@ -211,6 +214,7 @@ class System:
         self.stopped = self.stopped or why
         for reply in self._awaited:
             reply.fail(_copy(self.stopped))
+        self.heard.send(None)
         self.admission.dismiss()
 
     async def _give_back_place(self, key: RunKey, ended: Reply[Record]) -> None:
@@ -226,10 +230,13 @@ class System:
                     tasks.start_soon(self._carry_out, notice)
                 elif isinstance(notice, NewSecret):
                     await self._learn([notice.name])
+                elif isinstance(notice, QuotaTenants):
+                    await self._send(self.inboxes.planner, m.HaveQuotas(frozenset(notice.tenants)))
                 elif isinstance(notice, Owing):
                     self.on_owing()
                 else:
                     self.on_due(notice.at_us)
+            self.heard.send(None)
 
     async def _learn(self, names: Iterable[str]) -> None:
         await self.ask(self.inboxes.executors, partial(m.LearnSecrets, tuple(names)))

@@ -21,6 +21,9 @@ MAX_APPENDED_ITEMS = 10_000
 """In one append to a session."""
 MAX_SESSION_SIGNALS = 1_000
 """That a session has been sent and no run has received. Each of its runs loads them all."""
+MAX_QUOTAS = 1_000
+"""In one tenant."""
+MAX_QUOTA_USD = 10**11
 MAX_TIMEOUT_SECONDS = 36_525 * 86_400
 MAX_UNRECEIVED_SIGNALS = 10_000
 NOTIFY_SECONDS = 60.0

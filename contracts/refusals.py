@@ -14,6 +14,7 @@ _CLASSES = {
         step.cycle step.unknown tool.unknown tool.duplicate tool.invalid check.unknown
         input.missing input.unknown input.invalid budget.invalid option.invalid
         observation.invalid observation.limit plan.limit file.limit
+        quota.invalid quota.unknown
     """,
     (Gate.RESOLUTION, Category.SEMANTIC): """
         flow.deprecated dataset.deprecated type.mismatch plan.changed upgrade.refused

@@ -62,6 +62,8 @@ class Failure:
     step: str | None = None
     traceback: str | None = None
     """Of the user's own code, when an exception caused the failure."""
+    quota: str | None = None
+    """For `quota.exhausted`, the quota's name."""
 
 
 @frozen(kw_only=True)
@@ -87,7 +89,7 @@ class Request:
     `objection` if that type's own code refused the last answer. A budget's are `dimension`,
     `limit` and `spent`, and its `step` is the budget's owner, or `None` for the run's own. An
     escalation's are the `rule` and the `reason` that it gave. A signal's is its `name`, and a
-    timer's is `when`.
+    timer's is `when`. A quota's are `quota`, its label's `value`, `dimension`, `limit` and `used`.
     """
 
     id: str

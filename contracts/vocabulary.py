@@ -118,6 +118,7 @@ class RequestKind(StrEnum):
     """An undo failed, was denied, or would take back a write that another run has reused."""
     SIGNAL = "signal"
     TIMER = "timer"
+    QUOTA = "quota"
     ONCE = "once"
     """The first write with the same `once_per` key is in flight, or its outcome is unknown."""
 
@@ -128,7 +129,7 @@ class RequestKind(StrEnum):
     @property
     def waits_for_store(self) -> bool:
         """Whether it waits for something that other runs can change."""
-        return self in (RequestKind.ONCE,)
+        return self in (RequestKind.ONCE, RequestKind.QUOTA)
 
     @property
     def is_a_wait(self) -> bool:
@@ -149,6 +150,29 @@ class Withdrawal(StrEnum):
     """Its call got an outcome in another way."""
     ENDED = "ended"
     """Its step or flow has ended, or was stopped."""
+
+
+class Period(StrEnum):
+    """How often a quota starts again from zero, in UTC."""
+
+    MINUTE = "minute"
+    HOUR = "hour"
+    DAY = "day"
+    MONTH = "month"
+
+
+class Lack(StrEnum):
+    """Why a quota has no room for a call, the gravest first. The first three fail its run."""
+
+    UNRESERVED = "unreserved"
+    """The call is paid for, and doesn't say how much it may cost."""
+    TOO_LARGE = "too_large"
+    """It reserves more than a whole limit."""
+    SPENT = "spent"
+    PARKED = "parked"
+    """As `SPENT`, in a quota whose runs wait."""
+    RESERVED = "reserved"
+    """It would fit if calls in flight settled for less."""
 
 
 class Result(StrEnum):

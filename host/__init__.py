@@ -34,6 +34,7 @@ if _typing.TYPE_CHECKING:
     from affidavit.contracts.plans.manifest import Dataset, Policy, Remote
     from affidavit.contracts.plans.plan import Environment, Plan
     from affidavit.contracts.plans.step_kinds import AgentResult, Citation, Claim, Passage
+    from affidavit.contracts.quotas.declaration import Quota, QuotaReport, QuotaUse
     from affidavit.contracts.refusals import Problem, Refusal
     from affidavit.contracts.results import (
         Answer,
@@ -147,6 +148,7 @@ _EXPORTS = {
     "affidavit.contracts.plans.manifest": ("Dataset", "Policy", "Remote"),
     "affidavit.contracts.plans.plan": ("Environment", "Plan"),
     "affidavit.contracts.plans.step_kinds": ("AgentResult", "Citation", "Claim", "Passage"),
+    "affidavit.contracts.quotas.declaration": ("Quota", "QuotaReport", "QuotaUse"),
     "affidavit.contracts.refusals": ("Problem", "Refusal"),
     "affidavit.contracts.results": (
         "Answer",
@@ -295,6 +297,9 @@ __all__ = [
     "Policy",
     "Problem",
     "QueryResult",
+    "Quota",
+    "QuotaReport",
+    "QuotaUse",
     "RayExecutor",
     "RedactionRule",
     "Refusal",

@@ -13,10 +13,13 @@ from typing import Protocol, TypeAlias
 
 from attrs import frozen
 
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.quotas.rules import Standing
+from affidavit.contracts.quotas.tally import Charge
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.events import SessionSignalled
+from affidavit.contracts.record.events import QuotaSet, SessionSignalled
 from affidavit.contracts.record.requests import Cancellation, Reminder, Response, Signal
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
@@ -286,7 +289,32 @@ class Notices(Protocol):
         """
 
 
-class Store(Log, Queries, Maintenance, Notices, Protocol):
+QuotaListing: TypeAlias = tuple[QuotaSet, int, int, tuple[tuple[str, int, int, int], ...]]
+"""A quota, when it was first set, how many allowances were used, and the counts of some."""
+
+
+class Quotas(Protocol):
+    """What a `Tally` makes of all the store's entries. No erasure or drop may change that."""
+
+    def quota_state(self) -> tuple[Sequence[tuple[str, Standing]], Sequence[Charge]]:
+        """The quotas in force, each with its tenant, and the calls that count at their reserve."""
+
+    def quota_use(self, wanted: Sequence[tuple[str, str, int, int]]) -> Sequence[Sequence[int]]:
+        """The counts of each quota's id and label value, from one time up to another.
+
+        It may leave out what was written since `quota_state`, and must neither scan nor flush.
+        """
+
+    def run_starts(self, runs: Collection[RunKey]) -> Sequence[Entry]:
+        """The first entry of each that has one."""
+
+    def quota_listing(
+        self, tenant: str, now_us: int, labels: Labels | None, limit: int
+    ) -> tuple[QuotaListing, ...]:
+        """By name, each with up to `limit` allowances. With `labels`, only those of such a run."""
+
+
+class Store(Log, Queries, Maintenance, Notices, Quotas, Protocol):
     """An open store, whose only user is the store actor."""
 
 
@@ -344,7 +372,14 @@ class Owing:
     """Notices may be owed, and it may be this runtime's turn to send them."""
 
 
-Notification: TypeAlias = ForwardedRequest | Due | NewSecret | Owing
+@frozen
+class QuotaTenants:
+    """These are now the tenants that have quotas."""
+
+    tenants: tuple[str, ...]
+
+
+Notification: TypeAlias = ForwardedRequest | Due | NewSecret | Owing | QuotaTenants
 
 
 class Notifications(Protocol):
@@ -362,10 +397,10 @@ class Notifications(Protocol):
     def unsubscribe(self, peer: int) -> None:
         """Forget it, with the notices that it hasn't taken."""
 
-    def broadcast(self, notice: Due | NewSecret) -> None:
+    def broadcast(self, notice: Due | NewSecret | QuotaTenants) -> None:
         """To every subscriber. Of the `Due`s that one has yet to take, the earliest is enough."""
 
-    def send(self, peer: int, request: ForwardedRequest | Owing) -> bool:
+    def send(self, peer: int, request: ForwardedRequest | Owing | QuotaTenants) -> bool:
         """To one subscriber, however far behind. False if there is no such subscriber."""
 
     def take(self, peer: int) -> tuple[Notification, ...]:

@@ -14,6 +14,7 @@ from attrs import field, frozen
 from affidavit.actors.mail.channels import Inbox, Reply, Snapshot
 from affidavit.actors.mail.store_messages import (
     Ack,
+    AwaitRoom,
     Claim,
     ClaimNew,
     Fetch,
@@ -35,7 +36,6 @@ from affidavit.contracts.plans.program import Function, Program
 from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.conditions import Reason
 from affidavit.contracts.record.requests import Cancellation, Reminder, Response, Signal
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.record.waits import NO_TERMS, Terms
@@ -435,7 +435,7 @@ class TakeBack:
     """The store withheld this proposal's intent. The proposal has a new `reply`."""
 
     proposal: ProposeCall
-    reason: Reason
+    reason: e.Shortage
 
 
 @frozen
@@ -660,6 +660,20 @@ class SendHeld:
 
 
 @frozen
+class HaveQuotas:
+    """The store must decide on every call of these tenants."""
+
+    tenants: frozenset[str]
+
+
+@frozen
+class RoomNews:
+    """An `AwaitRoom` has been answered, or its period has ended."""
+
+    asked: AwaitRoom
+
+
+@frozen
 class WaitDue:
     """From a timer of the planner's own: a parked step is due, while its run goes on."""
 
@@ -707,6 +721,8 @@ ToPlanner: TypeAlias = (
     | FromStep
     | AboutCalls
     | TakeBack
+    | HaveQuotas
+    | RoomNews
     | FromVerifier
 )
 

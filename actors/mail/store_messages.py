@@ -11,7 +11,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.events import SessionSignalled
+from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSignalled, Shortage
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.storage.maintenance import Erasure, ErasureReport
@@ -22,6 +22,7 @@ from affidavit.storage.protocols import (
     Notices,
     Notification,
     Queries,
+    Quotas,
 )
 
 HOLDER = 0
@@ -207,6 +208,30 @@ class SignalSession:
 
 
 @frozen
+class AwaitRoom:
+    """The reply waits until a withheld call is worth proposing again, or its run stops running."""
+
+    key: RunKey
+    shortage: Shortage
+    at_us: int
+    """A time in the period that had no room."""
+    need: int
+    """In the ledger's units of the shortage's dimension."""
+    reply: Reply[None]
+
+
+@frozen
+class ChangeQuota:
+    """Record a change, unless the one with that id is stored. The reply follows the sync."""
+
+    tenant: str
+    id: str
+    change: QuotaSet | QuotaRemoved
+    at_us: int
+    reply: Reply[None]
+
+
+@frozen
 class Erase:
     """As `Maintenance.erase`, for which the actor knows which runs are running."""
 
@@ -245,6 +270,7 @@ QUERIES: Mapping[str, Callable[..., Any]] = {
         Queries.unreceived_signals,
         Queries.awaiting_signals,
         Queries.unblocked_runs,
+        Quotas.quota_listing,
         Maintenance.audit,
         Maintenance.backup,
         Maintenance.confirm_restore,
@@ -336,6 +362,8 @@ Request: TypeAlias = (
     | AwaitTurn
     | AwaitSignal
     | SignalSession
+    | ChangeQuota
+    | AwaitRoom
 )
 """What the process that holds the store acts on."""
 ToStore: TypeAlias = Request | Claim | ClaimNew | Release

@@ -175,6 +175,13 @@ class Planner:
         if scheduler := self._scheduler(message.key):
             scheduler.wake_due()
 
+    def _have_quotas(self, message: m.HaveQuotas) -> None:
+        self._outbox.quota_tenants = message.tenants
+
+    def _room_news(self, message: m.RoomNews) -> None:
+        if (scheduler := self._scheduler(message.asked.key)) and scheduler.gate.quota_waits:
+            scheduler.gate.quota_waits.heard(message.asked.reply)
+
     def _store_stalled(self, message: m.StoreStalled) -> None:
         for key in message.keys:
             if key in self._runs and (scheduler := self._runs[key].scheduler):
@@ -388,7 +395,7 @@ _STEP_HANDLERS: dict[type, Callable[[Scheduler, Any], None]] = {
     m.UseSession: use_session,
     m.AwaitUndos: lambda to, sent: to.undos().wait(sent),
     m.RunChild: lambda to, sent: to.children.start(sent),
-    m.CallStuck: lambda to, sent: to.gate.stuck(sent.path),
+    m.CallStuck: lambda to, sent: to.gate.stuck(to.run.passes.get(sent.token), sent.path),
     m.Revoke: Scheduler.revoke,
 }
 """What a run's scheduler does with each of `m.FromStep`."""
@@ -410,6 +417,8 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     m.PassOn: Planner._pass_on,
     m.SendHeld: Planner._send_held,
     m.WaitDue: Planner._wait_due,
+    m.HaveQuotas: Planner._have_quotas,
+    m.RoomNews: Planner._room_news,
     m.StoreStalled: Planner._store_stalled,
     m.RunLoaded: Planner._take_over,
     m.TryUpgrade: Planner._try_upgrade,

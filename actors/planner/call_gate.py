@@ -10,6 +10,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.planner.budget_queue import BudgetQueue
 from affidavit.actors.planner.earlier_calls import EarlierCallTracker
 from affidavit.actors.planner.inherited_calls import InheritedCalls
+from affidavit.actors.planner.quota_waits import QuotaWaits
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl
 from affidavit.actors.planner.waits import Waits
 from affidavit.contracts.budgets import NO_COST, Cost
@@ -17,8 +18,13 @@ from affidavit.contracts.names import CALL_SEGMENT, last_segment
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import MARKS, covers, entropy_source, may_have_written
-from affidavit.contracts.record.conditions import Reason
+from affidavit.contracts.record.calls import (
+    MARKS,
+    covers,
+    entropy_source,
+    is_tool_call,
+    may_have_written,
+)
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
@@ -28,11 +34,14 @@ from affidavit.contracts.vocabulary import (
     CallStatus,
     Effect,
     Guarantee,
+    Lack,
     Mode,
     RequestKind,
     Result,
     Visibility,
 )
+
+_NO_PASSES: frozenset[ActivePass] = frozenset()
 
 
 @frozen(eq=False)
@@ -65,6 +74,8 @@ class CallGate:
         self._run = run
         self.waits: Waits | None = None
         """Made at the first wait."""
+        self.quota_waits: QuotaWaits[_Proposal] | None = None
+        self._stuck_passes = _NO_PASSES
 
     @cached_property
     def _budget_queue(self) -> BudgetQueue[_Proposal]:
@@ -139,7 +150,11 @@ class CallGate:
         if self._has_reserved and self._budget_queue.release(call):
             self._advance_queues()
 
-    def stuck(self, path: str) -> None:
+    def stuck(self, by: ActivePass | None, path: str) -> None:
+        if by is not None and self._fold.tenant in self._log.outbox.quota_tenants:
+            self._stuck_passes = self._stuck_passes.union(by.enclosing())
+        if self.quota_waits is not None:
+            self.quota_waits.keep_only(self._may_wait_in_line)
         self._budget_queue.mark_stuck(path)
         self._advance_queues()
 
@@ -152,6 +167,8 @@ class CallGate:
         if self._woken not in self._guard_queue:
             self._woken = None
         self._budget_queue.keep_only(self._reply_unless_undecided)
+        if self.quota_waits is not None:
+            self.quota_waits.keep_only(self._reply_unless_undecided)
         self._advance_queues()
 
     def _take_guarded(self) -> _Proposal:
@@ -367,7 +384,8 @@ class CallGate:
         need = {**(DISPATCH if tool else WAIT), **amounts}
         shortfall = account.shortfall(need)
         if shortfall is None:
-            self._grant(message, streams=tool is not None and tool.streams)
+            is_priced = tool is not None and tool.cost is not None
+            self._grant(message, streams=tool is not None and tool.streams, is_priced=is_priced)
             if tool is None:
                 ends_us = message.terms.deadline_us(self._fold.calls[call.id].started_us)
                 self.open_waits().note_sleep(proposal.by, call, ends_us or 0)
@@ -393,7 +411,7 @@ class CallGate:
                     )
         return None
 
-    def _grant(self, message: m.ProposeCall, *, streams: bool) -> None:
+    def _grant(self, message: m.ProposeCall, *, streams: bool, is_priced: bool) -> None:
         """Record the intent. A write's or a paid call's grant is sent only once that is synced."""
         call, is_new = message.call, message.call.id not in self._fold.calls
         maybe_sent_before_restore = (
@@ -401,9 +419,10 @@ class CallGate:
         )
         edited = message.edit.arguments.ref if message.edit else None
         is_synced = has_consequences(call.effect, message.reserve)
-        gated = not is_synced and self._is_gated(message)
+        has_quotas = self._fold.tenant in self._log.outbox.quota_tenants and is_tool_call(call)
+        gated, paid = has_quotas and not is_synced, has_quotas and is_priced
         self._log.emit(
-            e.CallIntent(call, message.reserve, streams, message.lease_us, edited, gated)
+            e.CallIntent(call, message.reserve, streams, message.lease_us, edited, gated, paid)
         )
         state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
         is_raced = call.effect is Effect.WAIT and not is_new and self.open_waits().is_raced(call)
@@ -415,10 +434,6 @@ class CallGate:
         else:
             message.reply.send(granted)
 
-    def _is_gated(self, message: m.ProposeCall) -> bool:
-        """Whether the store must decide on a call that is free and changes nothing."""
-        return False
-
     def withheld(self, by: ActivePass | None, message: m.TakeBack) -> None:
         """The store withheld the call's intent, and the run has taken that back."""
         if by is None:
@@ -427,8 +442,27 @@ class CallGate:
             self._on_withheld(_Proposal(by, message.proposal), message.reason)
         self.settled(message.proposal.call.id)
 
-    def _on_withheld(self, proposal: _Proposal, reason: Reason) -> None:
+    def _on_withheld(self, proposal: _Proposal, shortage: e.Shortage) -> None:
+        if not self._reply_unless_undecided(proposal):
+            return
+        message = proposal.message
+        assert isinstance(message, m.ProposeCall)
+        self.quota_waits = self.quota_waits or QuotaWaits(self._log, self._control, self._consider)
+        if shortage.lack is not Lack.RESERVED:
+            message.reply.send(m.Parked())
+            self.quota_waits.exhaust(proposal.by, message.call, shortage)
+        elif self._may_wait_in_line(proposal):
+            self.quota_waits.wait_in_line(proposal, message.reserve, shortage)
+
+    def _may_wait_in_line(self, proposal: _Proposal) -> bool:
+        """A stuck tool's reservation stays open until its step is unwound, which this would delay.
+
+        If not, this sends its reply.
+        """
+        if self._stuck_passes.isdisjoint(proposal.by.enclosing()):
+            return True
         proposal.message.reply.send(m.Parked())
+        return False
 
     def _may_be_sent_before_restore(self, call: e.Call) -> bool:
         """Whether the original store may have sent this write after the backup was taken."""

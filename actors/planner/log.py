@@ -80,10 +80,18 @@ class Outbox:
         """How many of the items for the recorder can wait."""
         self._timer_is_set = False
         self._alarms: list[tuple[RunKey, float, loop.CancelScope]] = []
+        self._rooms: list[tuple[sm.AwaitRoom, float, loop.CancelScope]] = []
+        self.quota_tenants: frozenset[str] = frozenset()
 
     def set_alarm(self, key: RunKey, seconds: float) -> loop.CancelScope:
         """The planner is sent `WaitDue` after so long, unless the scope is cancelled."""
         self._alarms.append((key, seconds, scope := loop.cancel_scope(math.inf)))
+        return scope
+
+    def await_room(self, asked: sm.AwaitRoom, seconds: float) -> loop.CancelScope:
+        """The planner is sent `RoomNews` at the answer or after so long, unless it is cancelled."""
+        self.recorder.append(asked)
+        self._rooms.append((asked, seconds, scope := loop.cancel_scope(math.inf)))
         return scope
 
     def offer(self, key: RunKey, payloads: tuple[Payload, ...]) -> None:
@@ -108,6 +116,8 @@ class Outbox:
             tasks.start_soon(self._remind)
         while self._alarms:
             tasks.start_soon(self._ring, *self._alarms.pop())
+        while self._rooms:
+            tasks.start_soon(self._tell_of_room, *self._rooms.pop())
         for order in self.executors:
             await self._inboxes.executors.send(order)
         self.executors.clear()
@@ -119,6 +129,14 @@ class Outbox:
         with scope:
             await anyio.sleep(seconds)
             await self._inboxes.planner.send(m.WaitDue(key))
+
+    async def _tell_of_room(
+        self, asked: sm.AwaitRoom, seconds: float, scope: loop.CancelScope
+    ) -> None:
+        with scope:
+            with loop.cancel_scope(loop.now() + seconds):
+                await asked.reply.wait()
+            await self._inboxes.planner.send(m.RoomNews(asked))
 
     async def _remind(self) -> None:
         await anyio.sleep(_HOLD_SECONDS)

@@ -92,6 +92,8 @@ class ActivePass:
     """Each sends the step the result of a child flow, once the step has a slot again."""
     reenter: bool = False
     """What it may stop to wait for has come meanwhile, so it is entered again if it does."""
+    doubt: str | None = None
+    """In a replay, why a quota has kept it from a fresh call."""
     for_guards: list[Payload] = field(factory=list)
     """The latest payloads of its calls, which the verifier would otherwise ask the store for."""
     for_guards_bytes: int = 0

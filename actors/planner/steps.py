@@ -411,7 +411,7 @@ class Steps:
         *,
         asks: bool = True,
     ) -> None:
-        self._log.emit(e.StepSuspended(ended.token.step, unmatched, doubt))
+        self._log.emit(e.StepSuspended(ended.token.step, unmatched, doubt or ended.doubt))
         if asks and self._run.source is None:
             self._log.ask_about_unknown_writes(ended.token.step)
         ended.frame.suspended[ended.work] = None

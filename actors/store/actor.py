@@ -23,12 +23,14 @@ from affidavit.actors.store.decisions import (
 )
 from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.peers import NOTED_KINDS, RECONNECTING, Peers, runs_still_running
+from affidavit.actors.store.quotas import QuotaKeeper
 from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store_access import RecentPayloads
 from affidavit.contracts.names import RunKey, checked_name
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.quotas.rules import QUOTA_CHAIN, is_news
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.chain import Entry, next_entry
 from affidavit.contracts.refusals import Refusal, archived_run
 from affidavit.storage.failures import DISK_CODES
 from affidavit.storage.notices import OwedBatch
@@ -58,9 +60,11 @@ class StoreActor:
         self._store = store
         self._locks = locks
         self._peers = Peers(notifications)
-        self._decisions = Decisions()
         self._thread = thread
         self._call = thread.call
+        self._quotas = QuotaKeeper(store, self._peers.live, thread.call, self._write)
+        self._peers.on_stopped = self._quotas.stopped
+        self._decisions = Decisions(self._quotas)
         self._recent = RecentPayloads(_CACHE_BYTES)
         self._entries: list[Entry] = []
         self._payloads: list[tuple[str, Payload]] = []
@@ -79,6 +83,8 @@ class StoreActor:
     async def serve(self, batch: list[sm.Request], receive: Receive) -> None:
         """`batch` is what this runtime had sent to an earlier holder, and got no answer to."""
         await self._expect_peers()
+        if not self._store.unwritable:
+            await self._load_quotas()
         async with anyio.create_task_group() as tasks:
             while True:
                 for message in batch:
@@ -88,6 +94,7 @@ class StoreActor:
                         self._gather(message)
                     else:
                         await self._handle(message)
+                self._quotas.advance()
                 while due := self._peers.turns.due:
                     self._acks.append(sm.Ack(_WRITTEN, due.pop(), True))
                 if (
@@ -129,6 +136,10 @@ class StoreActor:
                 self._peers.turns.await_signal(message.key, message.reply)
             case sm.SignalSession():
                 await self._keep_signal(message)
+            case sm.AwaitRoom():
+                self._quotas.await_room(message)
+            case sm.ChangeQuota():
+                await self._change_quota(message)
             case sm.Erase():
                 await self._erase(message)
             case sm.Attach():
@@ -208,7 +219,8 @@ class StoreActor:
 
     def _keep_ticking(self, tasks: TaskGroup) -> None:
         busy = self._entries or self._payloads or self._unsynced or self._changed or self._put_off
-        if busy or self._expects_peers or self._store.has_idle_work:
+        for_quotas = self._quotas.needs_tick or self._peers.quota_news.is_awaited
+        if busy or for_quotas or self._expects_peers or self._store.has_idle_work:
             self._ticking = True
             tasks.start_soon(self._send_tick)
 
@@ -222,6 +234,8 @@ class StoreActor:
         await self._write(sync=True)
         if self._expects_peers:
             await self._forget_dead_peers()
+        self._quotas.advance(at_tick=True)
+        self._peers.quota_news.tick()
         changed, self._changed = self._changed, set()
         for key in changed:
             for watch in self._watchers.pop(key, ()):
@@ -355,6 +369,23 @@ class StoreActor:
             ack = sm.Ack(sm.Durability.SYNCED, message.reply, None)
             self._gather(sm.Commit((entry,), (ack,), ((tenant, message.value),)))
             self._peers.signalled(tenant, message.signal.session)
+
+    async def _change_quota(self, message: sm.ChangeQuota) -> None:
+        await self._write(sync=True)
+        with self._refusals_to(message.reply):
+            tenant = checked_name("a tenant", message.tenant)
+            chain = QUOTA_CHAIN + checked_name("an id", message.id)
+            is_stored = await self._call(partial(self._store.entries, tenant, chain))
+            if not is_stored and is_news(self._quotas.tally.quotas.get(tenant, {}), message.change):
+                entry = next_entry(None, tenant, chain, message.change, message.at_us, ())
+                self._entries.append(entry)
+                await self._load_quotas()
+                self._peers.unblocked()
+            self._peers.quota_news.once_all_have_heard(message.reply)
+
+    async def _load_quotas(self) -> None:
+        await self._quotas.load()
+        self._peers.tell_of_quotas(tuple(sorted(self._quotas.tally.quotas)))
 
     async def _erase(self, message: sm.Erase) -> None:
         running = self._peers.running(message.erasure.tenant)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.store.quotas import QuotaKeeper
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry, next_entry
-from affidavit.contracts.record.conditions import Reason, withheld_chain
+from affidavit.contracts.record.conditions import withheld_chain
 from affidavit.contracts.record.indexes import read_field
 from affidavit.storage.protocols import Store
 
@@ -18,26 +19,40 @@ _ENDS = frozenset(
 
 
 class Decisions:
+    def __init__(self, quotas: QuotaKeeper) -> None:
+        self._quotas = quotas
+
     def concerns(self, commit: sm.Commit) -> bool:
         """Whether it must go through `amended`."""
-        return False
+        tenants = self._quotas.tally.quotas
+        return bool(tenants) and any(entry.tenant in tenants for entry in commit.entries)
 
     async def amended(self, commit: sm.Commit) -> sm.Commit:
         """With a refusal after each intent that is withheld. It must be gathered next."""
-        entries, refusals = [], []
+        quotas, entries, refusals = self._quotas, [], []
+        await quotas.prepare(commit.entries)
+        ended = None
         for entry in commit.entries:
             entries.append(entry)
-            if (reason := self.judge(entry)) is not None:
+            if (reason := quotas.note(entry)) is None:
+                continue
+            ended = _ended(commit) if ended is None else ended
+            if ended.get((*entry[:2], read_field(entry, str, "call", "id")), 0) < entry.seq:
                 entries.append(refusal := _refusal(entry, reason))
                 refusals.append(refusal)
+                quotas.note(refusal)
+        if not refusals:
+            return commit
         return with_refusals(evolve(commit, entries=tuple(entries)), refusals)
 
-    def judge(self, entry: Entry) -> Reason | None:
-        """Only an intent whose grant waits for its commit may be given a reason."""
-        return None
+
+def _ended(commit: sm.Commit) -> dict[tuple[str, str, str | None], int]:
+    """The `seq` of each call's last outcome. An upgrade's trial commits calls that it has made."""
+    ends = (entry for entry in commit.entries if entry.kind in _ENDS)
+    return {(*entry[:2], read_field(entry, str, "id")): entry.seq for entry in ends}
 
 
-def _refusal(intent: Entry, reason: Reason) -> Entry:
+def _refusal(intent: Entry, reason: e.Shortage) -> Entry:
     call = read_field(intent, str, "call", "id") or ""
     event = e.IntentWithheld(intent.run_id, intent.seq, call, reason)
     chain = withheld_chain(intent.run_id, intent.seq)

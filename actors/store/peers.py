@@ -3,12 +3,14 @@
 import itertools
 import secrets
 from collections import OrderedDict
+from collections.abc import Callable
 
 from attrs import evolve
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.store.notifiers import Notifiers
+from affidavit.actors.store.quota_news import QuotaNews
 from affidavit.actors.store.turns import Turns
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
@@ -23,6 +25,7 @@ from affidavit.storage.protocols import (
     Notification,
     Notifications,
     Owing,
+    QuotaTenants,
     RunLocks,
     Store,
 )
@@ -48,6 +51,8 @@ class Peers:
         self.live: dict[RunKey, int] = {}
         """The peer of each run that is running now."""
         self.turns = Turns()
+        self.quota_news = QuotaNews()
+        self.on_stopped: Callable[[RunKey], None] = lambda _: None
         self._loaded_by: OrderedDict[RunKey, int] = OrderedDict()
         self._fenced: set[int] = set()
         self._notifications = notifications
@@ -66,6 +71,7 @@ class Peers:
         return [key for key, peer in self.live.items() if peer == RECONNECTING]
 
     def stopped(self, key: RunKey) -> None:
+        self.on_stopped(key)
         self.live.pop(key, None)
         if self.turns.leave(key):
             self._tell_of_due(AT_ONCE)
@@ -77,6 +83,11 @@ class Peers:
     def unblocked(self) -> None:
         """Something has changed that parked runs may be waiting for."""
         self._tell_of_due(AT_ONCE)
+
+    def tell_of_quotas(self, tenants: tuple[str, ...]) -> None:
+        if self.quota_news.changed(tenants):
+            self._notifications.broadcast(QuotaTenants(tenants))
+            self._deliver()
 
     def _tell_of_due(self, at_us: int) -> None:
         self._notifications.broadcast(Due(at_us))
@@ -95,6 +106,7 @@ class Peers:
         self._notifications.unsubscribe(peer)
         self._listening.pop(peer, None)
         self.notifiers.detach(peer)
+        self.quota_news.detach(peer)
         for reply in self._forwarded.pop(peer, {}).values():
             reply.send(False)
         return left
@@ -148,6 +160,8 @@ class Peers:
 
     def listen(self, message: sm.Listen) -> None:
         self._notifications.subscribe(message.peer)
+        if self.quota_news.listens(message.peer):
+            self._notifications.send(message.peer, QuotaTenants(self.quota_news.tenants))
         self._listening[message.peer] = message.reply
         self._deliver()
 
@@ -173,6 +187,7 @@ class Peers:
     def _deliver(self) -> None:
         for peer in list(self._listening):
             if notices := self._notifications.take(peer):
+                self.quota_news.was_sent_all(peer)
                 self._listening.pop(peer).send(notices)
 
 

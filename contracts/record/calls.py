@@ -274,6 +274,11 @@ def is_unreleased(state: CallState) -> bool:
     return state.held or state.status is CallStatus.REQUESTED
 
 
+def was_withheld(state: CallState) -> bool:
+    """Whether the store took back its only intent."""
+    return state.status is CallStatus.VOID and not (state.tries or state.left)
+
+
 def may_have_written(state: CallState) -> bool:
     sent = (CallStatus.RETURNED, CallStatus.UNKNOWN)
     return state.call.effect is Effect.WRITE and state.status in sent

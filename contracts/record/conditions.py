@@ -4,16 +4,7 @@ Such an intent is followed in that commit by the one event of a chain of the sto
 run's next owner, and the store's next holder, know that the call was never sent.
 """
 
-from attrs import frozen
-
 WITHHELD_CHAIN = "~withheld:"
-
-
-@frozen
-class Reason:
-    """Why the store withheld an intent."""
-
-    code: str
 
 
 def withheld_chain(run_id: str, seq: int) -> str:

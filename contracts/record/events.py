@@ -9,18 +9,19 @@ from typing import ClassVar, TypeAlias, get_args
 
 from attrs import frozen
 
-from affidavit.contracts.budgets import NO_COST, Budget, Cost
+from affidavit.contracts.budgets import NO_COST, Budget, Cost, Exhaustion
 from affidavit.contracts.labels import Labels
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.plan import Environment
-from affidavit.contracts.record.conditions import Reason
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Cut,
     Effect,
     Guarantee,
+    Lack,
     Mode,
     Owner,
+    Period,
     RequestKind,
     Result,
     Scope,
@@ -75,6 +76,26 @@ class Stop:
     owner: Owner = Owner.RUNTIME
     visibility: str = Visibility.OPERATOR
     """Of `detail`."""
+    quota: str | None = None
+    """The name of the quota that had no room."""
+
+
+@frozen
+class Shortage:
+    """The limit of a quota that a call didn't fit."""
+
+    quota: str
+    revision: str
+    """The id of the change that had last set the quota."""
+    dimension: str
+    lack: Lack
+    limit: Decimal
+    used: Decimal
+    needed: Decimal
+    value: str | None = None
+    """Of the quota's label `per`."""
+    until_us: int | None = None
+    """When the next period brings room, if one does."""
 
 
 @frozen
@@ -416,6 +437,8 @@ class CallIntent:
     """The arguments that are sent, if a person changed those of `call`."""
     gated: bool = False
     """It is free and changes nothing, but its grant waits for the store's decision anyway."""
+    paid: bool = False
+    """Its tool has a `cost` function. This is said only where there are quotas."""
 
 
 @frozen
@@ -426,7 +449,7 @@ class IntentWithheld:
     run: str
     seq: int
     call: str
-    reason: Reason
+    reason: Shortage
 
 
 @frozen
@@ -435,7 +458,7 @@ class CallWithheld:
 
     kind: ClassVar = "call.withheld"
     id: str
-    reason: Reason
+    reason: Shortage
 
 
 @frozen
@@ -604,6 +627,8 @@ class RequestOpened:
     """If it is asked again because an edit was refused, the reason, like a stop's `detail`."""
     signal: str | None = None
     """The name of the signal that it waits for."""
+    shortage: Shortage | None = None
+    """For a quota, what the call didn't fit."""
 
 
 @frozen
@@ -745,6 +770,29 @@ class SessionReceived:
 
 
 @frozen
+class QuotaSet:
+    """It is no run's event. If a quota of that name is in force, its use carries over."""
+
+    kind: ClassVar = "quota.set"
+    name: str
+    by: str
+    calls: int | None = None
+    tokens: int | None = None
+    usd: Decimal | None = None
+    period: Period | None = None
+    per: str | None = None
+    where: Labels = ()
+    on_exhaustion: Exhaustion = Exhaustion.FAIL
+
+
+@frozen
+class QuotaRemoved:
+    kind: ClassVar = "quota.removed"
+    name: str
+    by: str
+
+
+@frozen
 class SecretUsed:
     """A tool was given this secret. A later pass redacts it too, even if the tool doesn't run."""
 
@@ -836,6 +884,8 @@ Event: TypeAlias = (
     | SessionRead
     | SessionSignalled
     | SessionReceived
+    | QuotaSet
+    | QuotaRemoved
     | SecretUsed
     | WorkerUsed
     | Judged

@@ -14,7 +14,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import dumps, loads
-from affidavit.contracts.vocabulary import Mode, Status, Withdrawal
+from affidavit.contracts.vocabulary import Mode, RequestKind, Status, Withdrawal
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 T = TypeVar("T")
@@ -131,6 +131,8 @@ class OpenRequest(NamedTuple):
     id: str | None
     kind: str | None
     signal: str | None
+    quota: str | None = None
+    """The revision of the quota that it waits for."""
 
 
 def _requests_after(
@@ -140,7 +142,8 @@ def _requests_after(
     if entry.kind != e.RequestOpened.kind:
         return tuple([row for row in rows if row.id != request_id])
     kind, signal = (read_field(entry, str, key) for key in ("request_kind", "signal"))
-    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal))
+    quota = read_field(entry, str, "shortage", "revision") if kind == RequestKind.QUOTA else None
+    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal, quota))
 
 
 _CLOSING = frozenset({e.RequestAnswered.kind, e.RequestWithdrawn.kind})
@@ -225,6 +228,12 @@ def open_run(entries: Sequence[Entry]) -> OpenRun | None:
         if entry.kind in OPEN_RUNS.kinds:
             rows = _run_after(rows, 0, entry)
     return rows[0] if rows and entries[-1].kind != e.RunSealed.kind else None
+
+
+def was_blocked(entries: Sequence[Entry]) -> bool:
+    """Whether the run has ever paused for something that other runs can change."""
+    pauses = (entry for entry in entries if entry.kind == e.RunPaused.kind)
+    return any(read_field(entry, bool, "blocked") for entry in pauses)
 
 
 def earliest_due_us(entry: Entry) -> int | None:

@@ -24,6 +24,7 @@ _HOW = {
     RequestKind.BUDGET: "raise_budget or deny",
     RequestKind.SIGNAL: "signal",
     RequestKind.ONCE: "resume once the first write with its key has an outcome",
+    RequestKind.QUOTA: "set_quota with a higher limit, or cancel the run",
     RequestKind.TIMER: "resume once its time has come",
 }
 

@@ -22,6 +22,7 @@ from affidavit.contracts.names import (
 )
 from affidavit.contracts.payloads import Ref, read_detail, shown
 from affidavit.contracts.plans.determinism import Entropy, entropy_of
+from affidavit.contracts.quotas.rules import explained, figures_of
 from affidavit.contracts.record.arguments import shown_arguments
 from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.chain import Entry
@@ -60,6 +61,7 @@ _NEEDS = {
     RequestKind.BUDGET: "a higher budget",
     RequestKind.UNDO: "someone to say whether to send the undo {tool}",
     RequestKind.SIGNAL: "a signal",
+    RequestKind.QUOTA: "room in a quota",
     RequestKind.TIMER: "a time",
     RequestKind.ONCE: "the outcome of the first write with its key",
     RequestKind.REPEAT: (
@@ -265,6 +267,7 @@ def failure_of(stop: Stop, payloads: Mapping[Ref, bytes]) -> Failure:
         message=f"{stop.summary}: {detail}" if detail else stop.summary,
         step=stop.step,
         traceback=read_detail(payloads, stop.detail, stop.visibility, "traceback"),
+        quota=stop.quota,
     )
 
 
@@ -315,6 +318,8 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
     call, kind = request.call, request.request_kind
     if request.signal is not None:
         arguments: Mapping[str, Any] = {"name": request.signal}
+    elif request.shortage is not None:
+        arguments = figures_of(request.shortage)
     elif call is not None:
         # A question is put to the operator, whatever else its step keeps from them.
         visibility = record.steps[call.step].started.visibility
@@ -393,6 +398,8 @@ def _reason(
 def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
     call, why = request.call, _objection(record, request, payloads) or request.why
     why = why or request.signal
+    if call and request.shortage:
+        why = explained(request.shortage, call.tool)
     if request.request_kind is RequestKind.TIMER:
         why = f"{moment(request.expires_us or 0):%Y-%m-%d %H:%M:%S} UTC"
     state = record.calls.get(call.id) if call else None

@@ -64,6 +64,7 @@ class Progress:
         with self._lock:
             running = list(self._latest_tools.items())
             steps, calls = self._seen[events.StepFinished.kind], self._seen[events.CallIntent.kind]
+            calls -= self._seen[events.CallWithheld.kind]
         seconds = time.monotonic() - self._began
         tally = f"{counted(steps, 'step')} done · {counted(calls, 'call')} · {seconds:.0f} s"
         self._spinner.update(

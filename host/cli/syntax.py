@@ -21,6 +21,7 @@ from affidavit.cli.options import (
     input_option,
     inputs_option,
     label_option,
+    label_pairs,
     limit_options,
     number_option,
     request_option,
@@ -28,14 +29,16 @@ from affidavit.cli.options import (
     settle_option,
     shared_options,
 )
-from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Status
+from affidavit.contracts.vocabulary import Guarantee, Mode, Period, RequestKind, Status
 from affidavit.defaults import PACKET_BYTES, SQL_ROWS, SQL_SECONDS
 
 COMMANDS: list[click.Command] = []
 _MODES = (Mode.LIVE, Mode.PLAN, Mode.DRY_RUN, Mode.UNSAFE)
 
 
-def _command(name: str, module: str) -> Callable[[Callable[[], None]], click.Command]:
+def _command(
+    name: str, module: str, group: click.Group | None = None
+) -> Callable[[Callable[[], None]], click.Command]:
     """Declare a command whose code is the function of the same name in `commands/<module>.py`."""
 
     def declare(declaration: Callable[[], None]) -> click.Command:
@@ -48,7 +51,7 @@ def _command(name: str, module: str) -> Callable[[Callable[[], None]], click.Com
         command = click.command(name)(declaration)
         command.callback = callback
         command.params.extend(shared_options())
-        COMMANDS.append(command)
+        (group.add_command if group else COMMANDS.append)(command)
         return command
 
     return declare
@@ -329,6 +332,64 @@ def raise_budget() -> None:
 
     Each limit is the new total, and not an amount to add.
     """
+
+
+_QUOTA = click.Group(
+    "quota", no_args_is_help=False, help="Set, remove and list the limits that runs share."
+)
+COMMANDS.append(_QUOTA)
+
+
+@_command("set", "quotas", _QUOTA)
+@click.argument("name")
+@click.option("--usd", metavar="N", help="The most dollars.")
+@click.option("--tokens", type=int, metavar="N", help="The most tokens.")
+@click.option("--calls", type=int, metavar="N", help="The most calls. 0 stops them all.")
+@click.option(
+    "--period",
+    type=click.Choice([period.value for period in Period]),
+    help="How often it starts again, in UTC. Default: never.",
+)
+@click.option("--per", metavar="KEY", help="Give each value of this label its own allowance.")
+@click.option(
+    "--where",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=label_pairs,
+    help="Bind only runs with this label; repeat it for several.",
+)
+@click.option(
+    "--on-exhaustion",
+    type=click.Choice(["fail", "wait"]),
+    default="fail",
+    help="What a run does when there is no room. Default: fail.",
+)
+@by_option
+def set_quota() -> None:
+    """Set a quota, for open runs too.
+
+    It replaces every option of one with that name, and keeps what that has spent.
+    """
+
+
+@_command("remove", "quotas", _QUOTA)
+@click.argument("name")
+@by_option
+def remove_quota() -> None:
+    """End a quota, and forget its use."""
+
+
+@_command("list", "quotas", _QUOTA)
+@label_option("Only what binds a run with this label")
+@click.option(
+    "--limit",
+    type=int,
+    default=TABLE_ROWS,
+    metavar="N",
+    help=f"At most this many allowances of each, the fullest first. Default: {TABLE_ROWS}.",
+)
+def list_quotas() -> None:
+    """Show each quota's use against its limits."""
 
 
 @_command("why", "explanations")

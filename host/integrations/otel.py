@@ -101,6 +101,8 @@ class _Spans:
                 self._end_call(event.id, at_us, "unknown", event.kind, Cost())
             case e.CallVoid():
                 self._end_call(event.id, at_us, "void", None, Cost())
+            case e.CallWithheld():
+                self._end_call(event.id, at_us, "withheld", None, Cost())
             case e.ChildStarted():
                 self.start_flow(event.flow, event.admission, at_us)
             case e.ChildEnded():

@@ -27,6 +27,7 @@ from affidavit.contracts.budgets import Budget
 from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
+from affidavit.contracts.quotas.declaration import Quota, QuotaReport
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport, Judgment, Request, Run, RunEvent, Trace
 from affidavit.contracts.summaries.listings import Activity
@@ -48,6 +49,7 @@ from affidavit.runtime import (
     forks,
     judgments,
     maintenance,
+    quotas,
     replays,
     runs,
     sessions,
@@ -449,6 +451,31 @@ class Runtime:
     ) -> Run:
         """Give the budget that ran out new totals. Limits that `budget` leaves out stay."""
         return await answers.raise_budget(self._respondent(run_id, request, by, tenant), budget)
+
+    # Limits across runs
+
+    async def set_quota(self, quota: Quota, *, by: str, tenant: str | None = None) -> None:
+        """Record a quota, which from then on binds the tenant's runs in every process.
+
+        One of the same name is replaced, and what it has spent is kept. Cancelling the await
+        doesn't stop the change.
+        """
+        name = self._reader(tenant, to_write=True).tenant
+        await quotas.set_quota(self._system, name, quota, by)
+
+    async def remove_quota(self, name: str, *, by: str, tenant: str | None = None) -> None:
+        """End a quota, and forget its use. Cancelling the await doesn't stop the change."""
+        owner = self._reader(tenant, to_write=True).tenant
+        await quotas.remove_quota(self._system, owner, name, by)
+
+    async def quotas(
+        self, *, labels: Mapping[str, str] | None = None, limit: int = 20, tenant: str | None = None
+    ) -> list[QuotaReport]:
+        """The tenant's quotas by name, each with its `limit` most used allowances.
+
+        With `labels`, those that bind a run with these labels, each with that run's allowance.
+        """
+        return await quotas.reports(self._system, self._reader(tenant).tenant, labels, limit)
 
     # Replaying, comparing and judging again
 

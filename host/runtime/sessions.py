@@ -10,7 +10,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.offload import are_large, offload
 from affidavit.actors.redaction import public_name
 from affidavit.actors.system import System
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.names import RunKey, checked_name
 from affidavit.contracts.record.calls import ITEMS
 from affidavit.contracts.record.events import SessionRead, SessionSignalled
 from affidavit.contracts.record.requests import Reminder
@@ -75,6 +75,12 @@ async def remind(
         except Refusal as refusal:
             refused[run_id] = refusal
     return refused
+
+
+async def remind_if_unblocked(system: System, key: RunKey) -> None:
+    """As `remind`, for a caller who waits for this one run."""
+    if key in await system.query(Queries.unblocked_runs, key[:1], system.settings.now_us()):
+        await system.drive(m.Respond(tenant=key[0], run_id=key[1], reply=Reply(), order=Reminder()))
 
 
 async def recorded_readings(reader: Reader, record: Record) -> list[Reading]:

@@ -133,6 +133,7 @@ async def open_runtime(
         if notifier := None if notify is None else Notifier(system, served, notify):
             system.alongside(notifier.serve)
         await system.learn_secrets()
+        await system.heard.wait()
         if notifier:
             await notifier.begin()
         yield runtime

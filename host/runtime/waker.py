@@ -19,7 +19,7 @@ from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import HANDOVER_SECONDS, System
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.program import Program
-from affidavit.contracts.record.indexes import UNWOKEN_MODES, open_run
+from affidavit.contracts.record.indexes import UNWOKEN_MODES, open_run, was_blocked
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import DueSelection
@@ -155,10 +155,14 @@ class Waker:
         if flow is None or run.mode in UNWOKEN_MODES:
             return False
         if not is_due:
-            if run.session is None or reminded:
+            is_blocked = was_blocked(stored.entries)
+            if reminded or not (run.session or is_blocked):
                 return False
+            if is_blocked:
+                await sessions.remind_if_unblocked(self._system, key)
             # It may have parked just as its session was signalled, and a sweep has yet to see that.
-            await sessions.remind(self._system, (tenant,), run.session)
+            if run.session is not None:
+                await sessions.remind(self._system, (tenant,), run.session)
             return await self._wake(key, reminded=True)
         program = await resolve(flow, tenant, None, limits=settings.limits)
         await self._resume(key, program, stored.entries[-1].seq)

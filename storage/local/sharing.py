@@ -9,7 +9,14 @@ from pathlib import Path
 
 from affidavit.contracts.record.indexes import AT_ONCE
 from affidavit.storage.platform import socket_address
-from affidavit.storage.protocols import Due, ForwardedRequest, NewSecret, Notification, Owing
+from affidavit.storage.protocols import (
+    Due,
+    ForwardedRequest,
+    NewSecret,
+    Notification,
+    Owing,
+    QuotaTenants,
+)
 
 _SOCKET_FILE = "store.socket"
 
@@ -59,14 +66,14 @@ class Mailboxes:
     def unsubscribe(self, peer: int) -> None:
         self._waiting.pop(peer, None)
 
-    def broadcast(self, notice: Due | NewSecret) -> None:
+    def broadcast(self, notice: Due | NewSecret | QuotaTenants) -> None:
         for notices in self._waiting.values():
             if isinstance(notice, Due) and notices and isinstance(last := notices[-1], Due):
                 notices[-1] = Due(min(last.at_us, notice.at_us))
             else:
                 notices.append(notice)
 
-    def send(self, peer: int, request: ForwardedRequest | Owing) -> bool:
+    def send(self, peer: int, request: ForwardedRequest | Owing | QuotaTenants) -> bool:
         if peer in self._waiting:
             self._waiting[peer].append(request)
         return peer in self._waiting

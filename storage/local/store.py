@@ -9,8 +9,11 @@ from uuid import uuid4
 
 from attrs import evolve
 
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.quotas.rules import Standing
+from affidavit.contracts.quotas.tally import Charge
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed, SessionSignalled
 from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_APPENDS, Index
@@ -44,6 +47,7 @@ from affidavit.storage.local.tables import (
     indexes,
     open_runs,
     places,
+    quotas,
     runs,
     sessions,
 )
@@ -59,7 +63,7 @@ from affidavit.storage.maintenance import (
 from affidavit.storage.migrations import runner
 from affidavit.storage.notices import Backlog, NoticeProgress, Owed, OwedBatch, Tenants
 from affidavit.storage.payload_stores import FolderPayloadStore, Spool
-from affidavit.storage.protocols import PayloadStore
+from affidavit.storage.protocols import PayloadStore, QuotaListing
 
 JOURNAL_BYTES = 64 << 20
 _EVERY_RUN = Selection()
@@ -255,11 +259,36 @@ class FolderStore:
 
     def unblocked_runs(self, tenants: tuple[str, ...] | None, now_us: int) -> tuple[RunKey, ...]:
         found: list[RunKey] = []
+        if self._has_indexes:
+            with self._looking_up():
+                found += quotas.unblocked(self._look_ups, self._indexed, tenants, now_us)
         return tuple(dict.fromkeys(found))
 
     def queued(self, keys: Collection[RunKey]) -> list[tuple[str, str, str]]:
         with self._reading():
             return sessions.queued(self._connection, keys)
+
+    def quota_state(self) -> tuple[list[tuple[str, Standing]], list[Charge]]:
+        with self._reading():
+            standing = quotas.standing(self._connection) if self._has_indexes else []
+            return standing, quotas.charges(self._connection) if standing else []
+
+    def quota_use(self, wanted: Sequence[tuple[str, str, int, int]]) -> list[tuple[int, ...]]:
+        with failures.refusing(self._folder.path, failures.query_refusal):
+            return quotas.used(self._look_ups, wanted)
+
+    def run_starts(self, runs: Collection[RunKey]) -> list[Entry]:
+        latest = (self._committer.tail.entries(*run) for run in runs)
+        found = [entries[0] for entries in latest if entries and entries[0].seq == 1]
+        with failures.refusing(self._folder.path, failures.query_refusal):
+            return found + quotas.starts(self._look_ups, {*runs} - {each[:2] for each in found})
+
+    def quota_listing(
+        self, tenant: str, now_us: int, labels: Labels | None, limit: int
+    ) -> tuple[QuotaListing, ...]:
+        self._check_writable()  # A store that is only read doesn't keep its tables up to date.
+        with self._reading():
+            return tuple(quotas.listing(self._connection, tenant, now_us, labels, limit))
 
     def secret_names(self) -> tuple[str, ...]:
         with self._reading():

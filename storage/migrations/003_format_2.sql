@@ -37,7 +37,8 @@ CREATE TABLE open_requests (
     position BIGINT NOT NULL,
     id VARCHAR,
     kind VARCHAR,
-    signal VARCHAR
+    signal VARCHAR,
+    quota VARCHAR
 );
 
 CREATE TABLE session_signals (
@@ -59,16 +60,53 @@ CREATE TABLE session_appends (
     number BIGINT
 );
 
+-- Kept by the rules in `contracts/quotas/tally.py`. Money is in units of 1e-18 dollars.
+CREATE TABLE quotas (
+    tenant VARCHAR NOT NULL,
+    id VARCHAR NOT NULL,
+    first_us BIGINT NOT NULL,
+    revision VARCHAR NOT NULL,
+    terms VARCHAR NOT NULL
+);
+
+CREATE TABLE quota_charges (
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    call VARCHAR NOT NULL,
+    at_us BIGINT NOT NULL,
+    tokens BIGINT NOT NULL,
+    usd HUGEINT NOT NULL,
+    drawn_on VARCHAR NOT NULL,
+    in_flight BOOLEAN NOT NULL,
+    request VARCHAR
+);
+
+CREATE TABLE quota_use (
+    key BIGINT NOT NULL,
+    quota VARCHAR NOT NULL,
+    value VARCHAR NOT NULL,
+    calls BIGINT NOT NULL,
+    tokens HUGEINT NOT NULL,
+    usd HUGEINT NOT NULL,
+    at_us BIGINT NOT NULL,
+    sorted BOOLEAN NOT NULL
+);
+
 CREATE OR REPLACE VIEW calls AS
-WITH own AS (
+WITH recorded AS (
     SELECT
         tenant, run_id, seq, at_us, kind, body,
         coalesce(body -> 'call', body -> '$.state.call') AS call
     FROM events e
     WHERE kind IN (
         'call.intent', 'call.receipt', 'call.failed', 'call.unknown', 'call.void', 'call.denied',
-        'call.refused', 'call.reused', 'request.opened', 'request.answered'
+        'call.refused', 'call.reused', 'call.withheld', 'request.opened', 'request.answered'
     ) AND NOT EXISTS (FROM replays r WHERE r.tenant = e.tenant AND r.replay_id = e.run_id)
+), own AS (
+    -- An intent that was taken back counts for nothing.
+    FROM recorded QUALIFY kind <> 'call.withheld' AND lead(kind, 1, '') OVER (
+        PARTITION BY tenant, run_id, coalesce(call ->> 'id', body ->> 'id') ORDER BY seq
+    ) <> 'call.withheld'
 ), requests AS (
     SELECT
         tenant, run_id, body ->> 'id' AS request_id, call ->> 'id' AS call_id,

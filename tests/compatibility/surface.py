@@ -178,6 +178,8 @@ def flags():
 
     for name, command in cli.commands.items():
         yield f"affidavit {name} {' '.join(map(described, command.params))}"
+        for word, inner in getattr(command, "commands", {}).items():
+            yield f"affidavit {name} {word} {' '.join(map(described, inner.params))}"
 
 
 def keys(trees):

@@ -22,7 +22,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.limits import how_to_raise
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.events import SessionSignalled
+from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSignalled, Shortage
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import (
@@ -38,7 +38,7 @@ from affidavit.contracts.values.typecheck import mismatch
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 from affidavit.storage.notices import Owed, OwedBatch
-from affidavit.storage.protocols import Due, ForwardedRequest, NewSecret, Owing
+from affidavit.storage.protocols import Due, ForwardedRequest, NewSecret, Owing, QuotaTenants
 
 PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""
@@ -62,6 +62,7 @@ CARRIED = GenericAlias(
         *(DueSelection, RequestSelection, Owed, OwedBatch, Owing),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
         Stretch,
+        *(QuotaSet, QuotaRemoved, QuotaTenants, Shortage),
         *(NextSeal, SealRange, SessionSignalled),
     ),
 )

@@ -7,7 +7,12 @@ from attrs import evolve
 from affidavit.contracts.matching.differences import counterpart
 from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.names import lineage
-from affidavit.contracts.record.calls import arguments_of, may_have_written, same_bound
+from affidavit.contracts.record.calls import (
+    arguments_of,
+    may_have_written,
+    same_bound,
+    was_withheld,
+)
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.record.state import StepState
 from affidavit.contracts.record.undos import undoes_all
@@ -54,7 +59,7 @@ def call_differences(
 
 def _calls(pair: Pair, side: Side, step: StepState | None) -> list[CallState]:
     states = side.calls.get(step.started.step, ()) if step else ()
-    return [state for state in states if pair.sees(state.call.path)]
+    return [state for state in states if pair.sees(state.call.path) and not was_withheld(state)]
 
 
 def _counts(pair: Pair, side: Side, state: CallState, step: StepState | None) -> bool:

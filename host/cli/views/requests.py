@@ -16,7 +16,7 @@ from affidavit.contracts.results import Request, Trace
 from affidavit.contracts.vocabulary import Effect, Mode, RequestKind, Status
 from affidavit.defaults import BACKENDS
 
-_WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION)
+_WITH_OPTIONAL_PARTS = (RequestKind.QUESTION, RequestKind.ESCALATION, RequestKind.QUOTA)
 _NAMED_CALL = re.compile(r" \(([0-9a-f]{8})\)")
 _CHOICES = {
     "--adopt": "To take its result for the call that differs, and send nothing:",
@@ -103,7 +103,9 @@ def request_view(request: Request, run_id: str, command_line: CommandLine) -> It
     if request.objection:
         asked = "Asked" if request.kind is RequestKind.UNDO else "Asked again"
         yield line(f"  {asked}, because {request.objection}", "yellow")
-    if request.expires_at is not None and request.kind is not RequestKind.TIMER:
+    if request.expires_at is not None and request.kind is RequestKind.QUOTA:
+        yield line(f"  The next period begins at {request.expires_at:%Y-%m-%d %H:%M} UTC", "dim")
+    elif request.expires_at is not None and request.kind is not RequestKind.TIMER:
         yield line(f"  Its deadline is {request.expires_at:%Y-%m-%d %H:%M:%S} UTC", "dim")
     if request.kind is RequestKind.SIGNAL:
         yield _command(command_line("signal", run_id, request.arguments["name"], "VALUE"))
@@ -147,6 +149,8 @@ def _wording(request: Request) -> tuple[str, list[tuple[str, ...]]]:
             return "Waiting for a signal", []
         case RequestKind.ONCE:
             return f"Waiting for the outcome of the first call of {request.tool} with this key", []
+        case RequestKind.QUOTA:
+            return f"Waiting for room in a quota to call {request.tool}", []
         case RequestKind.TIMER:
             return "Waiting for a time", []
         case _:

@@ -31,7 +31,10 @@ def test_help_loads_no_database_and_no_event_loop(line):
     assert not HEAVY & set(output.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
+LEAVES = [leaf for each in COMMANDS for leaf in getattr(each, "commands", {"": each}).values()]
+
+
+@pytest.mark.parametrize("command", LEAVES, ids=lambda command: command.name)
 def test_a_commands_function_takes_just_what_it_declares(command):
     declared = inspect.getclosurevars(command.callback).nonlocals
     module = import_module(f"affidavit.cli.commands.{declared['module']}")

@@ -1,0 +1,69 @@
+"""Running runs that wait to hear when a call which a quota withheld is worth proposing again."""
+
+from collections import deque
+
+from affidavit.actors.mail import store_messages as sm
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.quotas.rules import DIMENSIONS, Standing
+from affidavit.contracts.quotas.tally import NOTHING, Meter, Tally, meter_of
+from affidavit.contracts.vocabulary import Lack
+
+
+class QuotaQueue:
+    """An answer promises nothing, so one too many is harmless. It keeps a crowd from racing."""
+
+    def __init__(self) -> None:
+        self._by_run: dict[RunKey, list[sm.AwaitRoom]] = {}
+        self._lines: dict[tuple[Meter, int], deque[sm.AwaitRoom]] = {}
+        """Those that wait for reservations, by meter and dimension, oldest first."""
+
+    @property
+    def has_lines(self) -> bool:
+        return bool(self._lines)
+
+    def add(self, asked: sm.AwaitRoom, tally: Tally) -> None:
+        if (quota := _unchanged(asked, tally)) is None:
+            return asked.reply.send(None)
+        shortage = asked.shortage
+        others = [each for each in self._by_run.get(asked.key, ()) if not each.reply.answered]
+        self._by_run[asked.key] = [*others, asked]
+        if shortage.lack is Lack.RESERVED:
+            meter = meter_of(quota, shortage.value or "", asked.at_us)
+            line = meter, DIMENSIONS.index(shortage.dimension)
+            self._lines.setdefault(line, deque()).append(asked)
+
+    def dismiss(self, key: RunKey) -> None:
+        for asked in self._by_run.pop(key, ()):
+            asked.reply.send(None)
+
+    def follow_change(self, tally: Tally) -> None:
+        for of_run in self._by_run.values():
+            for asked in of_run:
+                if _unchanged(asked, tally) is None:
+                    asked.reply.send(None)
+
+    def advance(self, tally: Tally) -> bool:
+        """Answer those that now fit, or never will. True if some were held back for them."""
+        must_look_again = False
+        for (meter, dimension), line in list(self._lines.items()):
+            promised, held = 0, tally.in_flight.get(meter, NOTHING)[dimension]
+            while line:
+                asked = line[0]
+                quota = _unchanged(asked, tally)
+                if quota and meter in tally.use and not asked.reply.answered:
+                    room = (quota.limits[dimension] or 0) - tally.use[meter][dimension]
+                    if asked.need <= room - promised:
+                        promised += asked.need
+                    elif asked.need <= room + held:
+                        # Those that were answered may never come back for their room.
+                        must_look_again |= promised > 0
+                        break
+                line.popleft().reply.send(None)
+            if not line:
+                del self._lines[meter, dimension]
+        return must_look_again
+
+
+def _unchanged(asked: sm.AwaitRoom, tally: Tally) -> Standing | None:
+    quota = tally.quotas.get(asked.key[0], {}).get(asked.shortage.quota)
+    return quota if quota and quota.revision == asked.shortage.revision else None

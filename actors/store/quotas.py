@@ -1,0 +1,133 @@
+"""Holding calls to their tenants' quotas, as the store actor gathers their intents."""
+
+from collections.abc import Awaitable, Callable, Collection, Container, Sequence
+from functools import partial
+from typing import Any
+
+from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.store.quota_queue import QuotaQueue
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.quotas.rules import gravest, period_around, shortage_in
+from affidavit.contracts.quotas.tally import KINDS, NOTHING, Intent, Meter, Tally
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.storage.protocols import Quotas
+
+MOST_KEPT = 20_000
+"""Meters, and runs, beyond those of the calls in flight."""
+_INTENT, _STARTED = e.CallIntent.kind, e.RunStarted.kind
+_OTHER_KINDS = KINDS - {_INTENT, _STARTED}
+
+
+class QuotaKeeper:
+    """A tally of the meters that were touched since the store's own was last brought up to date.
+
+    The store has every other meter right, so a miss is one look-up, and waits for no flush.
+    """
+
+    def __init__(
+        self,
+        store: Quotas,
+        live: Container[RunKey],
+        call: Callable[[Callable[[], Any]], Awaitable[Any]],
+        write: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`call` runs work on the store's thread, and `write` writes what was gathered."""
+        self._store, self._live, self._call, self._write = store, live, call, write
+        self.tally = Tally()
+        self.needs_tick = False
+        self._queue = QuotaQueue()
+        self._must_advance = False
+        self._most_kept = MOST_KEPT
+        self._intents: dict[tuple[str, str, int], Intent] = {}
+        """Those of the commit that was last prepared."""
+
+    async def load(self) -> None:
+        await self._write()
+        tally = self.tally = Tally(*await self._call(self._store.quota_state))
+        charges = [charge for of_run in tally.charges.values() for charge in of_run.values()]
+        await self._load_meters({meter for each in charges for meter in tally.meters_of(each)})
+        self._most_kept = MOST_KEPT + len(tally.use)
+        for key in tally.charges:
+            if key not in self._live:
+                tally.abandon(key)
+        self._queue.follow_change(tally)
+        self._must_advance = True
+
+    async def prepare(self, entries: Sequence[Entry]) -> None:
+        """Read what `note` will need for a commit's entries, so that it needn't wait."""
+        if max(len(self.tally.use), len(self.tally.runs)) > self._most_kept:
+            await self.load()
+        tally, missing = self.tally, set[Meter]()
+        intents = self._intents = {}
+        for entry in entries:
+            if entry.kind == _STARTED and entry.tenant in tally.quotas:
+                tally.note(entry)
+            elif entry.kind == _INTENT and entry.tenant in tally.quotas:
+                if entry[:2] not in tally.runs:
+                    await self._load_runs(entries)
+                if intent := tally.intent_of(entry):
+                    intents[entry[:3]] = intent
+                    missing.update([meter for meter in intent.meters if meter not in tally.use])
+        if missing:
+            await self._load_meters(missing)
+
+    def note(self, entry: Entry) -> e.Shortage | None:
+        """Count an entry. For an intent that must be withheld, this says why."""
+        if entry.kind != _INTENT:
+            if entry.kind in _OTHER_KINDS:
+                self._must_advance = True
+                self.tally.note(entry)
+            return None
+        if (intent := self._intents.get(entry[:3])) is None:
+            return None
+        shortage = self._shortage(intent) if intent.can_be_withheld else None
+        self.tally.reserve(intent)
+        return shortage
+
+    def await_room(self, asked: sm.AwaitRoom) -> None:
+        if asked.key not in self._live:
+            return asked.reply.send(None)
+        self._must_advance = True
+        return self._queue.add(asked, self.tally)
+
+    def stopped(self, key: RunKey) -> None:
+        self._must_advance = True
+        self._queue.dismiss(key)
+        self.tally.abandon(key)
+
+    def advance(self, *, at_tick: bool = False) -> None:
+        """Tell the calls that wait for reservations of what has settled."""
+        if self._must_advance or at_tick:
+            self._must_advance = False
+            self.needs_tick = self._queue.has_lines and self._queue.advance(self.tally)
+
+    def _shortage(self, intent: Intent) -> e.Shortage | None:
+        found = []
+        for allowance, meter in zip(intent.drawn_on, intent.meters, strict=True):
+            used, in_flight = self.tally.use[meter][:3], self.tally.in_flight.get(meter, NOTHING)
+            if shortage := shortage_in(allowance, intent.demand, used, in_flight):
+                found.append(shortage)
+        return gravest(found) if found else None
+
+    async def _load_runs(self, entries: Sequence[Entry]) -> None:
+        tally = self.tally
+        calling = {e[:2] for e in entries if e.kind == _INTENT and e.tenant in tally.quotas}
+        new = {entry[:2] for entry in entries if entry.seq == 1}
+        await self._write()
+        unknown = {key for key in calling - new if key not in tally.runs}
+        for start in await self._call(partial(self._store.run_starts, unknown)):
+            tally.note(start)
+
+    async def _load_meters(self, meters: Collection[Meter]) -> None:
+        if not meters:
+            return
+        periods = {
+            quota.id: quota.terms.period
+            for of_tenant in self.tally.quotas.values()
+            for quota in of_tenant.values()
+        }
+        wanted = [(*meter[:2], *period_around(periods[meter[0]], meter[2])) for meter in meters]
+        found = await self._call(partial(self._store.quota_use, wanted))
+        for meter, counts in zip(meters, found, strict=True):
+            self.tally.use[meter] = [*counts, 0]

@@ -1,0 +1,230 @@
+"""The tables `quotas`, `quota_charges` and `quota_use`, which a `Tally` derives from events.
+
+A flush changes them in the transaction that adds its events. Erasures and drops copy them whole.
+
+`quota_use` has sums to be added up, so that a flush only appends. Now and then it is merged and
+sorted by `key`, and DuckDB's zone maps then lead a look-up to one block, with no index in memory.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+from affidavit.contracts.labels import Labels
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.quotas.rules import (
+    DIMENSIONS,
+    LENGTHS_US,
+    Standing,
+    allowances,
+    period_around,
+)
+from affidavit.contracts.quotas.tally import KINDS, Charge, Meter, Tally
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, Index
+from affidavit.contracts.values.converter import structure, unstructure
+from affidavit.contracts.values.jsontext import dumps_text, loads
+from affidavit.contracts.vocabulary import Mode, Period
+from affidavit.storage.local.journal import JournalCommit
+from affidavit.storage.local.tables.payloads import among, key_of
+from affidavit.storage.protocols import QuotaListing
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, literal, one_of
+
+LEAST_UNSORTED = 32_768
+_UNSORTED_SHARE = 16
+"""The table is sorted anew once so many rows, and more than one in so many, are out of order."""
+_CHANGES = (e.QuotaSet.kind, e.QuotaRemoved.kind)
+
+
+def standing(connection: Connection) -> list[tuple[str, Standing]]:
+    """Each with its tenant."""
+    rows = connection.execute("SELECT * FROM quotas ORDER BY tenant, first_us, id").fetchall()
+    return [(tenant, _standing(*rest)) for tenant, *rest in rows]
+
+
+@lru_cache(maxsize=4096)
+def _standing(quota_id: str, first_us: int, revision: str, terms: str) -> Standing:
+    return Standing.of(quota_id, first_us, revision, structure(loads(terms), e.QuotaSet))
+
+
+def charges(connection: Connection) -> list[Charge]:
+    rows = map(Charge._make, connection.execute("SELECT * FROM quota_charges").fetchall())
+    return [row._replace(drawn_on=tuple(map(tuple, loads(str(row.drawn_on))))) for row in rows]
+
+
+def keep(connection: Connection, commits: Sequence[JournalCommit]) -> None:
+    """Bring the tables up to date with these commits, whose events `events` has already."""
+    before = standing(connection)
+    changed = {each.tenant for c in commits for each in c.entries if each.kind in _CHANGES}
+    if not (tenants := changed | {tenant for tenant, _ in before}):
+        return
+    entries = [
+        entry for c in commits for entry in c.entries if entry.kind in KINDS and entry[0] in tenants
+    ]
+    charged = charges(connection)
+    tally = Tally(before, charged)
+    calling = {entry[:2] for entry in entries if entry.kind == e.CallIntent.kind}
+    earlier = calling - {entry[:2] for entry in entries if entry.seq == 1}
+    for entry in (*starts(connection, earlier), *entries):
+        tally.note(entry)
+    if changed:
+        _replace_quotas(connection, tally)
+    still_charged = [charge for of_run in tally.charges.values() for charge in of_run.values()]
+    if still_charged != charged:
+        connection.execute("DELETE FROM quota_charges")
+        rows = [
+            (*each[:6], dumps_text(each.drawn_on), *each[7:])
+            for each in still_charged
+            if tally.meters_of(each)
+        ]
+        append_rows(connection, "quota_charges", rows)
+    add_use(connection, tally.use)
+
+
+def _replace_quotas(connection: Connection, tally: Tally) -> None:
+    rows = [
+        (tenant, *quota[:3], dumps_text(unstructure(quota.terms)))
+        for tenant, of_tenant in tally.quotas.items()
+        for quota in of_tenant.values()
+    ]
+    connection.execute("DELETE FROM quotas")
+    append_rows(connection, "quotas", rows)
+
+
+def starts(connection: Connection, runs: Collection[RunKey]) -> list[Entry]:
+    """The first entry of each run. `run_places` says where to look first."""
+    if not runs:
+        return []
+    keys = among("key", {key_of(*run) for run in runs})
+    query = f"SELECT min(first_event) FROM run_places WHERE {keys} GROUP BY key"
+    likely = [position for (position,) in connection.execute(query).fetchall()]
+    found: dict[RunKey, Entry] = {}
+    for place in (among("position", likely) if likely else "false", "true"):
+        if missing := {run[1] for run in runs if run not in found}:
+            query = f"""
+                SELECT {EVENT_COLUMNS} FROM events WHERE {place} AND seq = 1
+                    AND run_id IN (SELECT unnest(string_split(?, chr(10))))
+            """
+            rows = connection.execute(query, ["\n".join(missing)]).fetchall()
+            found |= {row[:2]: Entry._make(row) for row in rows if row[:2] in runs}
+    return list(found.values())
+
+
+def _key(quota_id: str, value: str) -> int:
+    return int.from_bytes(sha256(f"{quota_id}\n{value}".encode()).digest()[:8], signed=True)
+
+
+def add_use(connection: Connection, use: Mapping[Meter, Sequence[int]]) -> None:
+    """Each meter comes with what to add to its counts, and the time of its latest intent."""
+    rows = [(_key(*meter[:2]), *meter[:2], *sums, False) for meter, sums in use.items()]
+    if not rows:
+        return
+    append_rows(connection, "quota_use", rows)
+    query = "SELECT count(*) FILTER (NOT sorted), count(*) FROM quota_use"
+    [(unsorted, total)] = connection.execute(query).fetchall()
+    if unsorted > max(LEAST_UNSORTED, total // _UNSORTED_SHARE):
+        _sort(connection, min(sums[-1] for sums in use.values()))
+
+
+def _sort(connection: Connection, now_us: int) -> None:
+    """Older sums are merged into longer periods, which a quota may yet be changed to."""
+    spans = []
+    for shorter, longer in zip(LENGTHS_US.values(), list(Period)[1:], strict=True):
+        # The period before this one too, for a host whose clock is behind.
+        since_us = period_around(longer, period_around(longer, now_us)[0] - 1)[0]
+        spans.append(f"WHEN at_us >= {since_us} THEN at_us - at_us % {shorter}")
+    connection.execute(f"""
+        CREATE TEMP TABLE merged_use AS
+        SELECT key, quota, value, sum(calls), sum(tokens), sum(usd), max(at_us), true
+        FROM quota_use WHERE quota IN (SELECT id FROM quotas)
+        GROUP BY key, quota, value, CASE {" ".join(spans)} END;
+        DELETE FROM quota_use;
+        INSERT INTO quota_use FROM merged_use ORDER BY key;
+        DROP TABLE merged_use
+    """)
+
+
+def used(
+    connection: Connection, wanted: Sequence[tuple[str, str, int, int]]
+) -> list[tuple[int, ...]]:
+    """The counts of each quota's id and label value, from one time up to another."""
+    rows: dict[tuple[str, str], list[tuple[int, ...]]] = {}
+    for allowance in {each[:2] for each in wanted}:
+        query = f"SELECT * FROM quota_use WHERE key = {_key(*allowance)}"
+        found = connection.execute(query).fetchall()
+        rows[allowance] = [row[3:7] for row in found if row[1:3] == allowance]
+    return [
+        tuple(
+            sum(row[column] for row in rows[quota_id, value] if start_us <= row[3] < end_us)
+            for column in range(len(DIMENSIONS))
+        )
+        for quota_id, value, start_us, end_us in wanted
+    ]
+
+
+def unblocked(
+    connection: Connection,
+    indexed: Callable[[Index[Any], Callable[[Any], bool]], str],
+    tenants: Collection[str] | None,
+    now_us: int,
+) -> list[RunKey]:
+    """The paused runs, not yet due, whose quota has been set again or removed since it refused.
+
+    The table `quotas` is never behind, since every change is flushed at once.
+    """
+    current = {
+        revision for (revision,) in connection.execute("SELECT revision FROM quotas").fetchall()
+    }
+    requests = indexed(OPEN_REQUESTS, lambda row: row.quota and row.quota not in current)
+    query = f"""
+        SELECT tenant, run_id, min(position) AS first FROM {requests}
+        WHERE quota IS NOT NULL AND NOT {one_of("quota", current)} AND {one_of("tenant", tenants)}
+        GROUP BY ALL
+    """
+    if not (waiting := {row[:2] for row in connection.execute(query).fetchall()}):
+        return []
+    runs = indexed(OPEN_RUNS, lambda row: row[:2] in waiting)
+    query = f"""
+        SELECT tenant, run_id FROM ({query}) JOIN {runs} USING (tenant, run_id)
+        WHERE paused AND coalesce(due_us > {now_us:d}, true) ORDER BY first
+    """
+    return connection.execute(query).fetchall()
+
+
+def listing(
+    connection: Connection, tenant: str, now_us: int, labels: Labels | None, limit: int
+) -> Iterator[QuotaListing]:
+    own = [quota for its_tenant, quota in standing(connection) if its_tenant == tenant]
+    own.sort(key=lambda quota: quota.terms.name)
+    wanted: Iterable[tuple[Standing, str | None]] = (
+        [(quota, None if quota.terms.per else "") for quota in own]
+        if labels is None
+        else allowances(own, Mode.LIVE, dict(labels))
+    )
+    for quota, value in wanted:
+        count, rows = _most_used(connection, quota, now_us, value, limit)
+        unused = () if value is None else ((value, 0, 0, 0),)
+        yield quota.terms, quota.first_us, count, tuple(rows) or unused
+
+
+def _most_used(
+    connection: Connection, quota: Standing, now_us: int, value: str | None, limit: int
+) -> tuple[int, list[tuple[str, int, int, int]]]:
+    """How many allowances were used in the period, and the counts of those nearest a limit."""
+    start_us, end_us = period_around(quota.terms.period, now_us)
+    shares = [
+        f"sum({dimension}) / {max(most, 1)}"
+        for dimension, most in zip(DIMENSIONS, quota.limits, strict=True)
+        if most is not None
+    ]
+    one = "true" if value is None else f"key = {_key(quota.id, value)} AND value = {literal(value)}"
+    query = f"""
+        SELECT value, sum(calls), sum(tokens), sum(usd), count(*) OVER () FROM quota_use
+        WHERE quota = ? AND at_us >= {start_us} AND at_us < {end_us} AND {one}
+        GROUP BY value HAVING sum(calls) > 0
+        ORDER BY greatest({", ".join(shares)}) DESC, value LIMIT {limit:d}
+    """
+    rows = connection.execute(query, [quota.id]).fetchall()
+    return rows[0][-1] if rows else 0, [row[:-1] for row in rows]
