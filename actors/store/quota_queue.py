@@ -3,6 +3,7 @@
 from collections import deque
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.quotas.rules import DIMENSIONS, Standing
 from affidavit.contracts.quotas.tally import NOTHING, Meter, Tally, meter_of
@@ -13,7 +14,7 @@ class QuotaQueue:
     """An answer promises nothing, so one too many is harmless. It keeps a crowd from racing."""
 
     def __init__(self) -> None:
-        self._by_run: dict[RunKey, list[sm.AwaitRoom]] = {}
+        self._open: dict[RunKey, dict[Reply[None], sm.AwaitRoom]] = {}
         self._lines: dict[tuple[Meter, int], deque[sm.AwaitRoom]] = {}
         """Those that wait for reservations, by meter and dimension, oldest first."""
 
@@ -25,22 +26,20 @@ class QuotaQueue:
         if (quota := _unchanged(asked, tally)) is None:
             return asked.reply.send(None)
         shortage = asked.shortage
-        others = [each for each in self._by_run.get(asked.key, ()) if not each.reply.answered]
-        self._by_run[asked.key] = [*others, asked]
+        self._open.setdefault(asked.key, {})[asked.reply] = asked
         if shortage.lack is Lack.RESERVED:
             meter = meter_of(quota, shortage.value or "", asked.at_us)
             line = meter, DIMENSIONS.index(shortage.dimension)
             self._lines.setdefault(line, deque()).append(asked)
 
     def dismiss(self, key: RunKey) -> None:
-        for asked in self._by_run.pop(key, ()):
-            asked.reply.send(None)
+        for reply in self._open.pop(key, ()):
+            reply.send(None)
 
     def follow_change(self, tally: Tally) -> None:
-        for of_run in self._by_run.values():
-            for asked in of_run:
-                if _unchanged(asked, tally) is None:
-                    asked.reply.send(None)
+        for asked in [each for of_run in self._open.values() for each in of_run.values()]:
+            if _unchanged(asked, tally) is None:
+                self._answer(asked)
 
     def advance(self, tally: Tally) -> bool:
         """Answer those that now fit, or never will. True if some were held back for them."""
@@ -50,7 +49,7 @@ class QuotaQueue:
             while line:
                 asked = line[0]
                 quota = _unchanged(asked, tally)
-                if quota and meter in tally.use and not asked.reply.answered:
+                if quota and meter in tally.use and asked.reply in self._open.get(asked.key, ()):
                     room = (quota.limits[dimension] or 0) - tally.use[meter][dimension]
                     if asked.need <= room - promised:
                         promised += asked.need
@@ -58,10 +57,14 @@ class QuotaQueue:
                         # Those that were answered may never come back for their room.
                         must_look_again |= promised > 0
                         break
-                line.popleft().reply.send(None)
+                self._answer(line.popleft())
             if not line:
                 del self._lines[meter, dimension]
         return must_look_again
+
+    def _answer(self, asked: sm.AwaitRoom) -> None:
+        if self._open.get(asked.key, {}).pop(asked.reply, None):
+            asked.reply.send(None)
 
 
 def _unchanged(asked: sm.AwaitRoom, tally: Tally) -> Standing | None:

@@ -141,6 +141,24 @@ async def test_calls_wait_in_line_for_reservations_in_flight(runtime, cents, acc
     assert refusals.rows[0][0] <= 2 * len(started)
 
 
+async def test_a_call_waits_for_another_runtimes_reservation_only_while_that_lives(runtime, store):
+    model = Model()
+    model.hold()
+    await runtime.set_quota(af.Quota("all", usd="1.50"), by="ann")
+    async with af.open_runtime(store) as client:
+        async with af.open_runtime(store, grace_seconds=0) as leaving:
+            await leaving.start(model.flow)
+            await until(lambda: model.sent)
+            run = await client.start(model.flow)
+
+            async def is_in_line():
+                return "call.withheld" in await kinds_of(client, run.id)
+
+            await until(is_in_line)
+            assert (await client.get(run.id)).status == "running"
+        assert ((await client.wait(run.id)).failure.quota, model.sent) == ("all", [100])
+
+
 @in_virtual_time
 async def test_a_call_in_line_can_be_cancelled_and_goes_on_in_the_next_period(runtime):
     model = Model()
