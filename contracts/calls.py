@@ -55,7 +55,7 @@ class _Deferred(LazyFields):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            if name not in ("arguments", "requested_arguments", "result", "error"):
+            if name not in ("arguments", "requested_arguments", "result", "error", "reused"):
                 raise AttributeError(f"'Call' object has no attribute {name!r}", name=name)
             value = self._read(self._source, name)
             object.__setattr__(self, name, value)
@@ -74,6 +74,8 @@ class Call(_Deferred):
     error: str | None = None
     requested_arguments: Mapping[str, Any] = field(repr=False)
     """What the step asked for. They are `arguments`, unless a person approved an edit."""
+    reused: bool = False
+    """It wasn't sent, and has the result of the first write with its `once_per` key."""
 
     @requested_arguments.default
     def _unedited(self) -> Mapping[str, Any]:

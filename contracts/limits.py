@@ -19,6 +19,9 @@ MAX_LABELS = 32
 """On one run."""
 MAX_APPENDED_ITEMS = 10_000
 """In one append to a session."""
+MAX_KEY_DEPTH = 16
+KEY_WAIT_SECONDS = 30.0
+"""How long a call waits in its step for the write that holds its key, before its run is parked."""
 MAX_SESSION_SIGNALS = 1_000
 """That a session has been sent and no run has received. Each of its runs loads them all."""
 MAX_QUOTAS = 1_000

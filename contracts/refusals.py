@@ -40,7 +40,7 @@ _CLASSES = {
     (Gate.AUTHORITY, Category.AUTHORITY): """
         grant.tenant grant.mode grant.effect policy.effect token.revoked
         call.outside_step call.undeclared call.nested_write call.masked child.tool
-        call.ungoverned call.repeated
+        call.ungoverned call.repeated once.nested
         artifact.withheld
     """,
     (Gate.REPLAY, Category.AUTHORITY): "replay.write",

@@ -176,11 +176,13 @@ class CallTrace:
     tries: int
     by: str | None
     reused: bool
-    """Its outcome came from the run that this one forks or replays."""
+    """Its outcome came from the run that this one forks or replays, or from `reused_from`."""
     started_at: datetime
     seconds: float
     requested_arguments: Mapping[str, Any] | None = None
     """What the step asked for, if a person approved other `arguments`."""
+    reused_from: str | None = None
+    """The run that made the first write with its `once_per` key, if it got that one's result."""
     undoes: str | None = None
     """For an undo, the id of its write."""
     undone: bool = False

@@ -138,6 +138,18 @@ class RequestKind(StrEnum):
         return by_a_person or self in (RequestKind.SIGNAL, RequestKind.TIMER)
 
 
+class KeyState(StrEnum):
+    """What has become of the write that took a `once_per` key."""
+
+    FREE = "free"
+    ASKED = "asked"
+    """It awaits approval."""
+    HELD = "held"
+    """It, or its undo, is in flight or about to be."""
+    UNKNOWN = "unknown"
+    HAPPENED = "happened"
+
+
 class Withdrawal(StrEnum):
     """Why a request ended without an answer."""
 

@@ -15,6 +15,7 @@ from attrs import frozen
 
 from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import RunKey
+from affidavit.contracts.once.table import Holder
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.quotas.rules import Standing
 from affidavit.contracts.quotas.tally import Charge
@@ -314,7 +315,21 @@ class Quotas(Protocol):
         """By name, each with up to `limit` allowances. With `labels`, only those of such a run."""
 
 
-class Store(Log, Queries, Maintenance, Notices, Quotas, Protocol):
+class Keys(Protocol):
+    """Who holds each `once_per` key: `key_after`, folded over all events in the store's order.
+
+    A key's row must outlive the erasure and the drop of its runs. No look-up may grow with the
+    number of keys.
+    """
+
+    def holders(self, keys: Collection[tuple[str, str]]) -> Mapping[tuple[str, str], Holder]:
+        """By tenant and hash, as of the last commit, which needn't be synced."""
+
+    def is_erased(self, tenant: str, run_id: str) -> bool:
+        """Whether an erasure or a drop has taken the run."""
+
+
+class Store(Log, Queries, Maintenance, Notices, Quotas, Keys, Protocol):
     """An open store, whose only user is the store actor."""
 
 

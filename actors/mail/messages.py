@@ -29,6 +29,7 @@ from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.names import CHILD_MARK, RunKey
+from affidavit.contracts.once.table import Lookup
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.manifest import StepSpec
 from affidavit.contracts.plans.plan import Plan
@@ -98,6 +99,15 @@ class Granted:
 
 
 @frozen
+class Claimed:
+    """The call has claimed a key. Bring the store's answer back in `KeyFound`, or propose anew."""
+
+    claim: e.KeyClaimed
+    seq: int
+    found: Reply[Lookup | None]
+
+
+@frozen
 class Parked:
     """The call or child can't go on now, and its step must be unwound."""
 
@@ -142,7 +152,7 @@ class Waiting:
     """The call waits for a request. It stays open until its code is `AtRest`."""
 
 
-Ruling: TypeAlias = Withheld | Granted | Recorded | Parked | Unrecorded | Edited | Waiting
+Ruling: TypeAlias = Claimed | Withheld | Granted | Recorded | Parked | Unrecorded | Edited | Waiting
 
 
 @frozen
@@ -410,6 +420,14 @@ class AskStore:
 
 
 @frozen
+class OnceKey:
+    """The hashes of a call's `once_per` key, and of the arguments that it would be sent with."""
+
+    key: str
+    arguments: str
+
+
+@frozen
 class ProposeCall:
     """Asks whether a call may be sent."""
 
@@ -428,6 +446,26 @@ class ProposeCall:
     """For the request, if it `needs` one."""
     edit: Edit | None = None
     terms: Terms = NO_TERMS
+    once: OnceKey | None = None
+    won: tuple[int, ...] = ()
+    """The sequence numbers of its claims that have taken their keys."""
+
+
+@frozen
+class KeyFound:
+    """The store's answer to a `Claimed`. The proposal has a new `reply`."""
+
+    token: Token
+    proposal: ProposeCall
+    claim: e.KeyClaimed
+    seq: int
+    found: Lookup
+    result: Payload | None
+    """The first write's, if the call is to reuse it."""
+
+    @property
+    def reply(self) -> Reply[Ruling]:
+        return self.proposal.reply
 
 
 @frozen
@@ -682,7 +720,8 @@ class WaitDue:
 
 Proposal: TypeAlias = ProposeCall | ReuseCall | RefuseCall
 FromStep: TypeAlias = (
-    Proposal
+    KeyFound
+    | Proposal
     | AtRest
     | RecordProduct
     | FindArtifact

@@ -9,6 +9,7 @@ from attrs import frozen
 
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.names import RunKey
+from affidavit.contracts.once import table as once
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSignalled, Shortage
@@ -80,6 +81,17 @@ class Withheld:
     """What an `Ack` of an intent is answered with, if the store has withheld that."""
 
     refusal: Entry
+
+
+@frozen
+class FindKey:
+    """Who holds a `once_per` key, as of every commit before this."""
+
+    tenant: str
+    key: str
+    reply: Reply[once.Lookup | None]
+    unlike: once.Holder | None = None
+    """If given, the reply is `None`, and waits while that row stands and its run is running."""
 
 
 @frozen
@@ -359,6 +371,7 @@ Request: TypeAlias = (
     | Forward
     | Handled
     | Tick
+    | FindKey
     | AwaitTurn
     | AwaitSignal
     | SignalSession

@@ -388,6 +388,7 @@ _STEP_HANDLERS: dict[type, Callable[[Scheduler, Any], None]] = {
     **dict.fromkeys(
         get_args(m.Proposal), lambda to, sent: to.gate.propose(to.run.passes.get(sent.token), sent)
     ),
+    m.KeyFound: lambda to, sent: to.gate.key_found(to.run.passes.get(sent.token), sent),
     m.PassEnded: lambda to, sent: to.steps.ended(sent),
     m.AtRest: lambda to, sent: to.gate.at_rest(to.run.passes.get(sent.token), sent),
     m.RecordProduct: lambda to, sent: to.steps.record_product(sent),

@@ -7,6 +7,7 @@ from attrs import evolve, frozen
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.planner import key_claims
 from affidavit.actors.planner.budget_queue import BudgetQueue
 from affidavit.actors.planner.earlier_calls import EarlierCallTracker
 from affidavit.actors.planner.inherited_calls import InheritedCalls
@@ -68,6 +69,8 @@ class CallGate:
         self._guarding: int | None = None
         self._earlier: EarlierCallTracker | None = None
         self._has_reserved = False
+        self._granted_at = 0
+        """The sequence number by which the latest call was granted."""
         self._woken: _Proposal | None = None
         """A call that waited for a budget, and is with its guards again."""
         self._waking = False
@@ -331,10 +334,29 @@ class CallGate:
             message.reply.send(m.Recorded(self._fold.calls[call.id]) if reused else m.Unrecorded())
         elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
+        elif (message.once or call.undoes) and (
+            key := key_claims.unclaimed_key(self._log, message)
+        ):
+            asks = message.needs is not None and self._needs_a_person(message, state)
+            key_claims.claim(self._log, message, key, needs_approval=asks)
         elif message.needs is not None and self._needs_a_person(message, state):
             self._ask(proposal.by, message)
         else:
             self._reserve(proposal, message)
+
+    def key_found(self, by: ActivePass | None, answer: m.KeyFound) -> None:
+        """The store has said who holds the key that a call claimed once its guards had passed."""
+        if by is None:
+            return answer.reply.send(m.Parked())
+        if not self._reply_unless_undecided(_Proposal(by, answer.proposal)):
+            return
+        if (message := key_claims.act_on(self._log, answer)) is None:
+            return
+        # Each guard must see every call that is sent before its own.
+        if self._guard_queue or self._granted_at > answer.seq:
+            self._consider(_Proposal(by, message))
+        else:
+            self._admit(_Proposal(by, message))
 
     def _has_lost_a_signal(self, reused: list[e.CallReused]) -> bool:
         """Whether another call of this fork has a signal that these received. A write stands."""
@@ -424,6 +446,7 @@ class CallGate:
         self._log.emit(
             e.CallIntent(call, message.reserve, streams, message.lease_us, edited, gated, paid)
         )
+        self._granted_at = self._fold.seq
         state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
         is_raced = call.effect is Effect.WAIT and not is_new and self.open_waits().is_raced(call)
         granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore, is_raced)

@@ -14,6 +14,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.budgets import Budget, Exhaustion
 from affidavit.contracts.names import ROOT, RunKey, last_segment, parent
+from affidavit.contracts.once.changes import changes_after
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import Event
@@ -193,6 +194,9 @@ class RunLog:
         self.outbox.happened(fold.key, event, at_us)
         if fold.unclosed:
             self._withdraw_after(event)
+        if fold.claims:
+            for change in changes_after(fold, event):
+                self.emit(change, max(at_us, fold.at_us))
 
     def withdraw(self, request: str, why: Withdrawal) -> None:
         if request in self.fold.unclosed:
@@ -267,6 +271,7 @@ class RunLog:
         why: str | None = None,
         objection: Ref | None = None,
         terms: Terms = NO_TERMS,
+        key: str | None = None,
     ) -> None:
         """Open a request, unless the same one is open."""
         fold = self.fold
@@ -286,6 +291,7 @@ class RunLog:
                 why,
                 editable=editable,
                 objection=objection,
+                once_key=key,
             )
             now_us = self.now_us()
             self.emit(

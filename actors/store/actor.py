@@ -21,12 +21,14 @@ from affidavit.actors.store.decisions import (
     unrecorded_refusals,
     with_refusals,
 )
+from affidavit.actors.store.key_waiters import KeyWaiters
 from affidavit.actors.store.ownership import Receive
 from affidavit.actors.store.peers import NOTED_KINDS, RECONNECTING, Peers, runs_still_running
 from affidavit.actors.store.quotas import QuotaKeeper
 from affidavit.actors.store.thread import StoreThread
 from affidavit.actors.store_access import RecentPayloads
 from affidavit.contracts.names import RunKey, checked_name
+from affidavit.contracts.once.table import Lookup
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.quotas.rules import QUOTA_CHAIN, is_news
 from affidavit.contracts.record import events as e
@@ -44,6 +46,7 @@ _IDLE_TICKS = 25
 _MAX_UNWRITTEN_ENTRIES = 4096
 _MAX_UNWRITTEN_BYTES = 4 * 2**20
 _CACHE_BYTES = 32 * 2**20
+_KEY_CHANGED = e.KeyChanged.kind
 _WRITTEN = sm.Durability.WRITTEN
 
 
@@ -60,6 +63,7 @@ class StoreActor:
         self._store = store
         self._locks = locks
         self._peers = Peers(notifications)
+        self._key_waiters = KeyWaiters()
         self._thread = thread
         self._call = thread.call
         self._quotas = QuotaKeeper(store, self._peers.live, thread.call, self._write)
@@ -130,6 +134,8 @@ class StoreActor:
                 await self._answer(message.reply, partial(method, *message.arguments))
             case sm.Watch():
                 await self._watch(message)
+            case sm.FindKey():
+                await self._find_key(message)
             case sm.AwaitTurn():
                 self._peers.turns.await_turn(message.key, message.reply, wait=message.wait)
             case sm.AwaitSignal():
@@ -145,6 +151,7 @@ class StoreActor:
             case sm.Attach():
                 self._peers.attach(message)
             case sm.Detach():
+                self._key_waiters.release_all()
                 self._changed.update(self._peers.detach(message.peer))
             case sm.Listen():
                 self._peers.listen(message)
@@ -178,6 +185,8 @@ class StoreActor:
         for entry in commit.entries:
             if entry.kind in NOTED_KINDS:
                 self._peers.note(entry, commit.peer, is_stored=is_stored)
+            elif entry.kind == _KEY_CHANGED:
+                self._key_waiters.note(entry)
 
     async def _decide(self, commit: sm.Commit) -> None:
         """One that an earlier holder stored gets that holder's decisions."""
@@ -220,7 +229,8 @@ class StoreActor:
     def _keep_ticking(self, tasks: TaskGroup) -> None:
         busy = self._entries or self._payloads or self._unsynced or self._changed or self._put_off
         for_quotas = self._quotas.needs_tick or self._peers.quota_news.is_awaited
-        if busy or for_quotas or self._expects_peers or self._store.has_idle_work:
+        for_limits = for_quotas or self._key_waiters.changed
+        if busy or for_limits or self._expects_peers or self._store.has_idle_work:
             self._ticking = True
             tasks.start_soon(self._send_tick)
 
@@ -236,6 +246,8 @@ class StoreActor:
             await self._forget_dead_peers()
         self._quotas.advance(at_tick=True)
         self._peers.quota_news.tick()
+        if self._key_waiters.changed:
+            await self._wake_parked_on_keys()
         changed, self._changed = self._changed, set()
         for key in changed:
             for watch in self._watchers.pop(key, ()):
@@ -267,6 +279,7 @@ class StoreActor:
         for key in set(expected) - locked:
             self._peers.stopped(key)
             self._changed.add(key)
+            self._key_waiters.release_all()
         self._expects_peers = bool(locked)
 
     @contextmanager
@@ -386,6 +399,28 @@ class StoreActor:
     async def _load_quotas(self) -> None:
         await self._quotas.load()
         self._peers.tell_of_quotas(tuple(sorted(self._quotas.tally.quotas)))
+
+    async def _find_key(self, asked: sm.FindKey) -> None:
+        await self._write()
+        with self._refusals_to(asked.reply):
+            found = await self._call(partial(self._look_up_key, asked.tenant, asked.key))
+            if asked.unlike is None:
+                asked.reply.send(found)
+            elif found.live and found.holder == asked.unlike:
+                self._key_waiters.add(asked)
+            else:
+                asked.reply.send(None)
+
+    def _look_up_key(self, tenant: str, key: str) -> Lookup:
+        holder = self._store.holders([(tenant, key)])[tenant, key]
+        erased = holder.result is not None and self._store.is_erased(tenant, holder.writer)
+        return Lookup(holder, (tenant, holder.run_id) in self._peers.live, erased)
+
+    async def _wake_parked_on_keys(self) -> None:
+        changed, self._key_waiters.changed = self._key_waiters.changed, set()
+        holders = await self._call(partial(self._store.holders, changed))
+        if any(holder.awaited and not holder.is_busy for holder in holders.values()):
+            self._peers.unblocked()
 
     async def _erase(self, message: sm.Erase) -> None:
         running = self._peers.running(message.erasure.tenant)

@@ -65,6 +65,8 @@ async def proposed_call(
 
 
 def _read_proposed(data: bytes, name: str) -> Any:
+    if name == "reused":
+        return False
     return read_object(data) if name.endswith("arguments") else None
 
 
@@ -189,6 +191,8 @@ class _Reader:
 def _read_field(
     tools: Mapping[str, GrantedTool], payloads: _SharedBlocks, state: CallState, name: str
 ) -> Any:
+    if name == "reused":
+        return bool(state.reused_from)
     granted = tools.get(state.call.tool)
     tool = granted.tool if granted else None
     if name == "arguments":

@@ -201,7 +201,7 @@ class ToolSpec:
     retry: Retry | None = None
     remote: Remote | None = None
     rules: tuple[str, ...] = ()
-    """Which of `approval`, `reserve`, `cost`, `reconcile` and `identity` are functions."""
+    """The options that were given as functions, such as `approval` and `once_per`."""
     source: str = ""
     """A digest of the tool's own source and that of its rules."""
     undo: "ToolSpec | None" = None

@@ -63,6 +63,7 @@ class Tool:
     """These four take, by name, those of the call's arguments that they ask for."""
     cost: Callable[[Any], Cost | None] | None
     undo: "GrantedTool | None" = None
+    once_per: Function | None = None
     simulate: Callable[..., Any] | None = None
     """Stands in for it in a dry run. It is no part of the plan, and nor are the next two."""
     repeatable: bool = False

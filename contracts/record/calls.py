@@ -253,7 +253,8 @@ def for_next_attempt(before: CallState) -> CallState:
 
 def sent_calls(states: Iterable[CallState]) -> list[CallState]:
     """What `af.Calls` holds: the tool calls that were sent, in the order first sent."""
-    sent = [s for s in states if s.tries and s.status not in _UNSENT and is_tool_call(s.call)]
+    made = (s for s in states if s.tries or s.reused_from)
+    sent = [s for s in made if s.status not in _UNSENT and is_tool_call(s.call)]
     return sorted(sent, key=_OPENED)
 
 

@@ -18,6 +18,7 @@ from affidavit.contracts.vocabulary import (
     Cut,
     Effect,
     Guarantee,
+    KeyState,
     Lack,
     Mode,
     Owner,
@@ -200,6 +201,10 @@ class CallState:
     """The id of the signal that it received."""
     held: bool = False
     """A person gave its outcome while it may have been in a race. Its code has yet to get it."""
+    once_key: str = ""
+    """For a write that happened, the hash of the `once_per` key that it took."""
+    reused_from: str = ""
+    """The run whose write with the same `once_per` key gave it its result."""
     to_undo: Call | None = None
     """For a write that a fork took from an open parent and may undo, the call as it was sent."""
 
@@ -462,6 +467,37 @@ class CallWithheld:
 
 
 @frozen
+class KeyClaimed:
+    """The call takes this `once_per` key, if it is free at this place in the store's order."""
+
+    kind: ClassVar = "key.claimed"
+    key: str
+    """A hash of the tenant, the tool's name and the key."""
+    call: str
+    step: str
+    arguments: str = ""
+    """A hash of those that it would be sent with."""
+    needs_approval: bool = False
+    visibility: str = Visibility.OPERATOR
+    undoing: bool = False
+    """The call undoes the key's write. It takes the key unless another run has reused that."""
+    ordered: bool = False
+    """A person has said to undo it even so."""
+
+
+@frozen
+class KeyChanged:
+    """It is in the commit of the event that it follows from, and counts if the call has the key."""
+
+    kind: ClassVar = "key.changed"
+    key: str
+    call: str
+    state: KeyState
+    result: Ref | None = None
+    by: str | None = None
+
+
+@frozen
 class CallChunks:
     """Part of a stream under way, for those who follow the run. Its outcome holds the whole."""
 
@@ -629,6 +665,8 @@ class RequestOpened:
     """The name of the signal that it waits for."""
     shortage: Shortage | None = None
     """For a quota, what the call didn't fit."""
+    once_key: str | None = None
+    """The hash of the key that it waits for."""
 
 
 @frozen
@@ -857,6 +895,8 @@ Event: TypeAlias = (
     | CallIntent
     | IntentWithheld
     | CallWithheld
+    | KeyClaimed
+    | KeyChanged
     | CallChunks
     | CallReceipt
     | CallFailed

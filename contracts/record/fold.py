@@ -25,6 +25,7 @@ from affidavit.contracts.record.calls import NO_ORDER, GrowingOrder, Order
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.ledger import Account, amounts_of, dollars
 from affidavit.contracts.record.state import (
+    Claim,
     FlowState,
     Product,
     Record,
@@ -38,6 +39,7 @@ from affidavit.contracts.record.undos import FORKED, NO_UNDOS, Undos, undoes_all
 from affidavit.contracts.record.upgrades import NO_UPGRADES
 from affidavit.contracts.vocabulary import (
     CallStatus,
+    KeyState,
     Mode,
     RequestKind,
     Status,
@@ -91,6 +93,7 @@ class Fold:
         "active_us",
         "at_us",
         "calls",
+        "claims",
         "divergence",
         "draws",
         "due_us",
@@ -173,6 +176,8 @@ class Fold:
         self.unreceived: dict[str, dict[str, e.SignalSent]] = _EMPTY
         """By name and then by id, in the order sent."""
         self.due_us: int | None = None
+        self.claims: dict[str, dict[str, Claim]] = _EMPTY
+        """By a call's id, and then by key."""
         self._undecided: dict[str, CallState] = _EMPTY
         """Each call whose last event is an intent that wasn't its first, as it was before that."""
 
@@ -202,6 +207,13 @@ class Fold:
                 self._put(
                     calls.refused(before, event.error, step.started.attempt, self.seq, self.at_us)
                 )
+            case e.KeyClaimed():
+                self.claims = self.claims or {}
+                key_state = KeyState.ASKED if event.needs_approval else KeyState.HELD
+                claims = self.claims.setdefault(event.call, {})
+                claims[event.key] = Claim(event, self.seq, key_state)
+            case e.KeyChanged():
+                self._change_key(event)
             case e.CallWithheld():
                 self._take_back(event)
             case e.CallsOrdered():
@@ -569,6 +581,16 @@ class Fold:
         account.charge(DISPATCH if calls.is_tool_call(call) else WAIT)
         account.reserve(amounts_of(event.reserve))
 
+    def _change_key(self, event: e.KeyChanged) -> None:
+        claims = self.claims[event.call]
+        claim = claims.pop(event.key)
+        if event.state not in (KeyState.FREE, KeyState.HAPPENED):
+            claims[event.key] = claim._replace(state=event.state)
+        elif not claims:
+            del self.claims[event.call]
+        if event.result is not None:
+            self.calls[event.call] = evolve(self.calls[event.call], once_key=event.key)
+
     def _take_back(self, event: e.CallWithheld) -> None:
         sent = self.calls.get(event.id)
         transitions.check_call(sent.status if sent else None, event)
@@ -642,8 +664,11 @@ class Fold:
         if event.call is not None:
             before = self.calls.get(event.call.id)
             if before is None or not (calls.covers(before, event.call) or is_unknown_write(before)):
-                self._put(self._unsent(event.call))
-            elif before.edited and not before.tries:  # The edit was refused.
+                unsent = self._unsent(event.call)
+                asks_no_one = event.request_kind.waits_for_store
+                self._put(evolve(unsent, status=CallStatus.VOID) if asks_no_one else unsent)
+            elif before.edited and not (before.tries or event.request_kind.waits_for_store):
+                # The edit was refused.
                 self._put(evolve(before, approved=False, edited=None))
             if event.repeats is not None:
                 self._put(evolve(self.calls[event.call.id], repeats=event.repeats))

@@ -133,6 +133,7 @@ class OpenRequest(NamedTuple):
     signal: str | None
     quota: str | None = None
     """The revision of the quota that it waits for."""
+    once_key: str | None = None
 
 
 def _requests_after(
@@ -143,7 +144,8 @@ def _requests_after(
         return tuple([row for row in rows if row.id != request_id])
     kind, signal = (read_field(entry, str, key) for key in ("request_kind", "signal"))
     quota = read_field(entry, str, "shortage", "revision") if kind == RequestKind.QUOTA else None
-    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal, quota))
+    key = read_field(entry, str, "once_key") if kind == RequestKind.ONCE else None
+    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal, quota, key))
 
 
 _CLOSING = frozenset({e.RequestAnswered.kind, e.RequestWithdrawn.kind})

@@ -19,6 +19,7 @@ from affidavit.contracts.record.events import (
     EvidenceGiven,
     Found,
     Judged,
+    KeyClaimed,
     RequestAnswered,
     RequestOpened,
     RunSealed,
@@ -36,6 +37,7 @@ from affidavit.contracts.record.upgrades import Upgrades
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Effect,
+    KeyState,
     RequestKind,
     Scope,
     Status,
@@ -160,6 +162,14 @@ class Record:
     @property
     def key(self) -> RunKey:
         return self.tenant, self.run_id
+
+
+class Claim(NamedTuple):
+    """A call's latest claim of a `once_per` key, until it has happened or given that up."""
+
+    event: KeyClaimed
+    seq: int
+    state: KeyState
 
 
 def is_unknown_write(state: CallState) -> bool:

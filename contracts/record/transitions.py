@@ -20,6 +20,7 @@ ONLY_WHILE_RUNNING: frozenset[type[e.Event]] = frozenset(
         e.ChildStarted,
         e.ChildEnded,
         e.CallIntent,
+        e.KeyClaimed,
         e.CallDenied,
         e.CallRefused,
         e.CallReused,
@@ -48,7 +49,7 @@ CALL_FROM: Mapping[type[e.Event], frozenset[C | None]] = {
     e.CallVoid: frozenset({C.SENT, C.UNKNOWN}),
     e.CallDenied: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
     e.CallRefused: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
-    e.CallReused: frozenset({None, C.VOID}),
+    e.CallReused: frozenset({None, C.REQUESTED, C.FAILED, C.VOID}),
 }
 
 _NOT_IN: Mapping[Status, frozenset[type[e.Event]]] = {

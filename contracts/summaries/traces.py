@@ -104,6 +104,7 @@ def _call(
         tries=state.tries,
         by=state.by,
         reused=state.source is not None,
+        reused_from=state.reused_from or None,
         undoes=call.undoes or None,
         undone=any(each in record.undos.undone for each in (call.id, *enclosing_calls(call.path))),
         started_at=moment(state.started_us),

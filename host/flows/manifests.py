@@ -57,12 +57,13 @@ _TOOL = {
     "reconcile": str,
     "undo": str,
     "identity": str,
+    "once_per": str,
     "unrecorded": list[str],
     "timeout": float,
     "retry": (Retry, int),
     "remote": (Remote, bool),
 }
-_RULES = ("approval", "reserve", "cost", "reconcile", "identity")
+_RULES = ("approval", "reserve", "cost", "reconcile", "identity", "once_per")
 _STEP = {
     "id": str,
     "function": str,
@@ -411,6 +412,7 @@ def _compare(section: _Section, options: Mapping[str, Any], declared: Tool) -> N
         "reconcile": declared.reconcile and declared.reconcile.call,
         "undo": declared.undo,
         "identity": declared.identity and declared.identity.call,
+        "once_per": declared.once_per and declared.once_per.call,
         "unrecorded": set(spec.unrecorded) - {"self", "cls"},
         "timeout": spec.timeout_seconds,
         "retry": spec.retry,

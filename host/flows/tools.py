@@ -64,6 +64,7 @@ def tool(
     reconcile: Callable[..., Any] | None = None,
     undo: Callable[..., Any] | None = None,
     identity: Callable[..., Any] | None = None,
+    once_per: Callable[..., Any] | None = None,
     unrecorded: str | Iterable[str] = (),
     timeout: float | None = None,
     retry: Retry | int | None = None,
@@ -78,7 +79,8 @@ def tool(
     errors that prove that nothing happened. `timeout` is in seconds. `simulate` stands in for the
     tool in a dry run, and takes arguments as `approval` does. `remote` runs it on a worker.
     `repeatable` lets identical writes be under way at once without asking a person. A call that
-    isn't approved within `approval_timeout` is denied.
+    isn't approved within `approval_timeout` is denied. `once_per` takes arguments as `approval`
+    does, and gives a key: the tool writes once for each, whichever run asks.
 
     `undo` is a write tool that takes this one back if its run fails. It takes, by name, any of the
     call's arguments and `result`.
@@ -104,6 +106,8 @@ def tool(
     if approval_timeout is not None and not options.approval:
         raise _invalid("approval_timeout= needs approval=True, or a function that decides it.")
     _check_recovery(options, reconcile)
+    if once_per is not None and options.effect is not Effect.WRITE:
+        raise _invalid('once_per allows one write for each key, so it needs effect="write".')
     _option("repeatable", repeatable, bool, "True or False")
     if (undoer := granted(undo)) is None and undo is not None:
         raise _invalid(f'undo={undo!r:.80} is no tool. Declare it with af.tool(effect="write").')
@@ -112,7 +116,7 @@ def tool(
     hidden = one_or_several(unrecorded)
     given = {"approval": approval, "reserve": reserve, "cost": cost}
     rules: dict[str, Any] = {key: rule for key, rule in given.items() if callable(rule)}
-    for key, rule in (("identity", identity), ("reconcile", reconcile)):
+    for key, rule in (("identity", identity), ("reconcile", reconcile), ("once_per", once_per)):
         if rule is not None:
             rules[key] = _option(key, rule, (), "None", or_function=True)
 
@@ -282,6 +286,7 @@ def _built(
         reserve=asking.get("reserve"),
         identity=asking.get("identity"),
         reconcile=asking.get("reconcile"),
+        once_per=asking.get("once_per"),
         cost=_cost(spec, read.get("cost")),
     )
 

@@ -22,6 +22,7 @@ from affidavit.storage.local.folder import Head
 from affidavit.storage.local.integrity import StoreState
 from affidavit.storage.local.payload_audit import PayloadAudit
 from affidavit.storage.local.tables.commits import commit_hashes, members, spans
+from affidavit.storage.local.tables.keys import unindexed
 from affidavit.storage.local.tables.sessions import misindexed
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, streamed, windows
 
@@ -52,8 +53,9 @@ def audit(
     ending = []
     try:
         _check_rows(connection, blob_store, state, problems)
-        for owner, table in misindexed(connection) if has_indexes and not problems else ():
-            problems.add(owner, f"the index {table} was changed")
+        if has_indexes and not problems:
+            for owner, table in misindexed(connection) + unindexed(connection):
+                problems.add(owner, f"the index {table} was changed")
     except TooMany:
         ending = ["the audit stopped here, and there may be more problems"]
     except duckdb.Error as error:

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import RunKey
+from affidavit.contracts.once.table import Holder
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.quotas.rules import Standing
 from affidavit.contracts.quotas.tally import Charge
@@ -37,6 +38,7 @@ from affidavit.storage.local import erasure as erasing
 from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
+from affidavit.storage.local.once_keys import OnceKeys
 from affidavit.storage.local.session_lists import SessionLists
 from affidavit.storage.local.session_signals import SessionSignals
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
@@ -111,6 +113,7 @@ class FolderStore:
         self._tail_changes = indexes.TailChanges()
         appends = partial(self._indexed, SESSION_APPENDS)
         self._sessions = SessionLists(database.look_ups, database.committer.tail, appends)
+        self._keys = OnceKeys(database.look_ups, database.committer.tail, self._indexed)
         self._signals = SessionSignals(database.look_ups, database.committer.tail, self._indexed)
 
     @classmethod
@@ -262,7 +265,18 @@ class FolderStore:
         if self._has_indexes:
             with self._looking_up():
                 found += quotas.unblocked(self._look_ups, self._indexed, tenants, now_us)
+                found += self._keys.unblocked(tenants, now_us)
         return tuple(dict.fromkeys(found))
+
+    def holders(self, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Holder]:
+        self._check_writable()
+        self._change(self._committer.end_flush)
+        with failures.refusing(self._folder.path, failures.query_refusal):
+            return self._keys.holders(keys)
+
+    def is_erased(self, tenant: str, run_id: str) -> bool:
+        with failures.refusing(self._folder.path, failures.query_refusal):
+            return self._keys.is_erased(tenant, run_id)
 
     def queued(self, keys: Collection[RunKey]) -> list[tuple[str, str, str]]:
         with self._reading():

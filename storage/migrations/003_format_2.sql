@@ -38,8 +38,29 @@ CREATE TABLE open_requests (
     id VARCHAR,
     kind VARCHAR,
     signal VARCHAR,
-    quota VARCHAR
+    quota VARCHAR,
+    once_key VARCHAR
 );
+
+-- Who holds each `once_per` key, by the rule in `contracts/once/table.py`. Its last version counts.
+CREATE TABLE once_keys (
+    prefix BIGINT NOT NULL,
+    tenant VARCHAR NOT NULL,
+    key VARCHAR NOT NULL,
+    version BIGINT NOT NULL,
+    state VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    call_id VARCHAR NOT NULL,
+    writer VARCHAR NOT NULL,
+    arguments VARCHAR NOT NULL,
+    result VARCHAR,
+    decided_by VARCHAR,
+    visibility VARCHAR NOT NULL,
+    reused BOOLEAN NOT NULL,
+    awaited BOOLEAN NOT NULL
+);
+
+CREATE INDEX once_keys_by_prefix ON once_keys (prefix);
 
 CREATE TABLE session_signals (
     tenant VARCHAR NOT NULL,

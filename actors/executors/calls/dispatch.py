@@ -6,6 +6,7 @@ from attrs import evolve
 
 from affidavit.actors.executors.calls.authority import note_refusal
 from affidavit.actors.executors.calls.edits import editable_types, with_edit
+from affidavit.actors.executors.calls.once import KeyWait, once_key
 from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
@@ -62,6 +63,7 @@ def _apply_tool_rules(runner: ToolRunner, repeats: str | None) -> RequestKind | 
         step_pass.unsent_events.append(e.SecretUsed(name))
     if not (bound.edit and bound.edit.objection):
         runner.reserve = bound.reserve()
+        runner.once = once_key(step_pass.token.key[0], bound)
     if repeats is not None:
         return RequestKind.REPEAT
     asked = runner.state is not None and runner.state.status is CallStatus.REQUESTED
@@ -142,11 +144,20 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
         editable=editable,
         edit=runner.bound.edit,
         terms=terms,
+        once=runner.once,
     )
     await runner.site.tell_planner(proposal)
-    while isinstance(ruling := await proposal.reply.wait(), Withheld):
-        withheld = read_event(ruling.refusal)
-        assert isinstance(withheld, e.IntentWithheld)
+    key_wait = None
+    while isinstance(ruling := await proposal.reply.wait(), Withheld | m.Claimed):
         proposal = evolve(proposal, reply=Reply())
-        await runner.step_pass.services.planner.send(m.TakeBack(proposal, withheld.reason))
+        following: m.ToPlanner | None
+        if isinstance(ruling, Withheld):
+            withheld = read_event(ruling.refusal)
+            assert isinstance(withheld, e.IntentWithheld)
+            following = m.TakeBack(proposal, withheld.reason)
+        else:
+            key_wait = key_wait or KeyWait(runner)
+            if (following := await key_wait.after(ruling, proposal)) is None:
+                return m.Parked()
+        await runner.step_pass.services.planner.send(following)
     return ruling

@@ -8,6 +8,7 @@ from attrs import evolve
 from affidavit.actors.executors.binder import binder_of
 from affidavit.actors.executors.bound_call import BoundCall
 from affidavit.actors.executors.call_site import CallSite
+from affidavit.actors.executors.calls.once import once_key
 from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.actors.usercode.questions import typed_value
@@ -51,6 +52,7 @@ async def _edit(site: CallSite, bound: BoundCall, ref: Ref, *, was_sent: bool) -
         step_pass.limits.check_payload("The edited arguments", len(arguments.data))
         edit = m.Edit(ref, arguments, dumps(changes))
         evolve(bound, edit=edit).reserve()
+        once_key(step_pass.token.key[0], evolve(bound, edit=edit))
     except (Exception, SystemExit) as error:  # Validators and `reserve` are users' code.
         why = await step_pass.add_payload(detail_of(safe_text(error)), "an objection to an edit")
         return m.Edit(ref, approved, dumps({}), why.ref)

@@ -71,6 +71,7 @@ class ToolRunner:
         self.state = state
         """The call's latest recorded state."""
         self.reserve = NO_COST
+        self.once: m.OnceKey | None = None
         self.sends = 0
         self.late: Reply[m.Recorded | None] | None = None
         """Set while the code of a write that was given up on is still running."""

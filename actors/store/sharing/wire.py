@@ -20,6 +20,7 @@ from attrs import asdict, fields, frozen
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.contracts.limits import how_to_raise
+from affidavit.contracts.once.table import Holder, Lookup
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSignalled, Shortage
@@ -63,6 +64,7 @@ CARRIED = GenericAlias(
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
         Stretch,
         *(QuotaSet, QuotaRemoved, QuotaTenants, Shortage),
+        *(Holder, Lookup),
         *(NextSeal, SealRange, SessionSignalled),
     ),
 )

@@ -26,7 +26,7 @@ INLINE = "inline"
 Declarations: TypeAlias = Mapping[str, str | Mapping[str, Any]]
 """By a tool's name, its effect or the options that `af.tool` would be given."""
 
-_RULES = ("approval", "reserve", "identity", "reconcile", "simulate")
+_RULES = ("approval", "reserve", "identity", "reconcile", "simulate", "once_per")
 _OPTIONS = (
     *(*_RULES, "effect", "name", "cost", "raises", "idempotent", "repeatable", "unrecorded"),
     *("timeout", "retry", "approval_timeout", "undo"),

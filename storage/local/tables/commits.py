@@ -9,7 +9,7 @@ from attrs import frozen
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.journal import JournalCommit
-from affidavit.storage.local.tables import indexes, places, quotas
+from affidavit.storage.local.tables import indexes, keys, places, quotas
 from affidavit.storage.local.tables.payloads import PayloadRow, unstored
 from affidavit.storage.sql import Connection, append_rows
 
@@ -80,5 +80,6 @@ def insert_commits(
         append_rows(connection, "run_places", places.rows_for(event_rows, new_payloads))
         indexes.keep(connection, commits, tip.events)
         quotas.keep(connection, commits)
+        keys.keep(connection, commits)
     disk.commit(connection)
     return Tip(commits[-1].number, commits[-1].hash, position, tip.payloads + len(blobs))

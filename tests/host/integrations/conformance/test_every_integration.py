@@ -200,6 +200,16 @@ async def test_a_denial_ends_the_run_or_is_told_to_the_model(
     await assert_replays(runtime, run, flow)
 
 
+async def test_two_conversations_make_one_write_for_a_key(runtime, provider, flow_with):
+    paid = []
+    flow = flow_with(tools=refunding(paid, once_per=lambda cents: cents))
+    for _ in range(2):
+        provider.script = [REFUND]
+        run = await runtime.run(flow)
+        assert (run.status, paid) == ("accepted", [500])
+    await assert_replays(runtime, run, flow)
+
+
 async def test_an_approval_that_expires_is_a_denial(runtime, provider, flow_with):
     paid, provider.script = [], [REFUND]
     flow = flow_with(tools=refunding(paid, approval=True, approval_timeout=0), on_denial="continue")

@@ -1,0 +1,106 @@
+"""What an event of a run does to the keys that its calls have claimed.
+
+The planner records each change in the commit of the event, so the store needs no run's state.
+"""
+
+from affidavit.contracts.names import lineage
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.record.state import Claim
+from affidavit.contracts.vocabulary import CallStatus, KeyState, StepStatus
+
+_STOPS = (e.StepFinished, e.StepFailed, e.StepSuspended, e.FlowStopped, e.ChildEnded, e.RunPaused)
+_OUTCOMES = (e.CallReceipt, e.CallFailed, e.CallUnknown, e.CallVoid, e.CallWithheld)
+_MAY_LAND = (CallStatus.SENT, CallStatus.UNKNOWN)
+
+
+def changes_after(fold: Fold, event: e.Event) -> list[e.KeyChanged]:
+    """`event` has been applied to the fold."""
+    if isinstance(event, _STOPS):
+        idle = (call for call in fold.claims if not _may_go_on(fold, call))
+        return [given_up(claim) for call in idle for claim in fold.claims[call].values()]
+    if (call := _call_of(fold, event)) not in fold.claims:
+        return []
+    changes = ((claim, _change(fold, claim)) for claim in fold.claims[call].values())
+    return [change for claim, change in changes if change.state is not claim.state]
+
+
+def given_up(claim: Claim) -> e.KeyChanged:
+    """The call wasn't sent, or didn't happen. If it is an undo, its write stands."""
+    event = claim.event
+    return e.KeyChanged(
+        event.key, event.call, KeyState.HAPPENED if event.undoing else KeyState.FREE
+    )
+
+
+def keys_undone_by(fold: Fold, undo: e.Call) -> list[str]:
+    """Those of its write, and of the writes inside that which still stand."""
+    if not undo.undoes or fold.undos is None:
+        return []
+    write, undone = undo.undoes, fold.undos.undone
+    states = [fold.calls.get(write) or fold.undos.writes[write], *fold.inside(write)[0]]
+    states += (
+        each.state
+        for each in fold.inherited.values()
+        if write in enclosing_calls(each.state.call.path)
+    )
+    return [
+        state.once_key
+        for state in states
+        if state.once_key
+        and not any(i in undone for i in (state.call.id, *enclosing_calls(state.call.path)))
+    ]
+
+
+def _call_of(fold: Fold, event: e.Event) -> str:
+    if isinstance(event, _OUTCOMES):
+        return event.id
+    if isinstance(event, e.CallIntent | e.CallDenied | e.CallRefused):
+        return event.call.id
+    if isinstance(event, e.CallReused):
+        return event.state.call.id
+    if isinstance(event, e.RequestOpened | e.RequestAnswered | e.RequestWithdrawn):
+        request = fold.requests[event.id].request
+        return request.call.id if request.call else ""
+    return ""
+
+
+def _change(fold: Fold, claim: Claim) -> e.KeyChanged:
+    key, call, undoing = claim.event.key, claim.event.call, claim.event.undoing
+    state = fold.calls[call]
+    if state.status is CallStatus.RETURNED and undoing:
+        return e.KeyChanged(key, call, KeyState.FREE)
+    if state.status is CallStatus.RETURNED and state.source is None:
+        return e.KeyChanged(key, call, KeyState.HAPPENED, state.result, state.by)
+    if state.status is CallStatus.UNKNOWN:
+        return e.KeyChanged(key, call, KeyState.UNKNOWN)
+    if state.status is CallStatus.SENT:
+        return e.KeyChanged(key, call, KeyState.HELD)
+    if _is_with_a_person(fold, call) and not undoing:
+        return e.KeyChanged(key, call, KeyState.HELD if state.approved else KeyState.ASKED)
+    return given_up(claim)
+
+
+def _is_with_a_person(fold: Fold, call: str) -> bool:
+    """Whether it awaits approval, or has that and is yet to be sent."""
+    state, asked = fold.calls.get(call), fold.request_for(call)
+    is_requested = state is not None and state.status is CallStatus.REQUESTED
+    return is_requested and asked is not None and asked.withdrawn is None
+
+
+def _may_go_on(fold: Fold, call: str) -> bool:
+    if call in fold.calls and fold.calls[call].status in _MAY_LAND:
+        return True
+    claim = next(iter(fold.claims[call].values())).event
+    if not claim.undoing and any(_is_over(fold, path) for path in lineage(claim.step)):
+        return False
+    is_running = fold.steps[claim.step].status is StepStatus.RUNNING
+    return is_running or (_is_with_a_person(fold, call) and not claim.undoing)
+
+
+def _is_over(fold: Fold, path: str) -> bool:
+    if flow := fold.flows.get(path):
+        return flow.stop is not None or flow.status is not None
+    step = fold.steps.get(path)
+    return step is not None and step.status in (StepStatus.FINISHED, StepStatus.FAILED)
