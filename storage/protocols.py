@@ -203,7 +203,10 @@ class Queries(Protocol):
         """The paused runs, not yet due, that wait for such a signal sent since they last queued."""
 
     def unblocked_runs(self, tenants: tuple[str, ...] | None, now_us: int) -> tuple[RunKey, ...]:
-        """The paused runs, not yet due, whose request that `waits_for_store` could now be met."""
+        """The paused runs, not yet due, whose request that `waits_for_store` could now be met.
+
+        For a key, those that aren't paused too.
+        """
 
     def queued(self, keys: Collection[RunKey]) -> Sequence[tuple[str, str, str]]:
         """The tenant, id and session of those that have a `session.queued`, by their last one."""

@@ -172,6 +172,10 @@ class OwnedRun:
         response, fold = message.order, self.fold
         if isinstance(response, Reminder):
             make_due(self.log)
+            for request in fold.pending():
+                if request.request_kind is RequestKind.ONCE and self.scheduler is not None:
+                    self.log.withdraw(request.id, Withdrawal.MET)
+                    self.scheduler.wake(request.step)
             return self.report(message.reply)
         if isinstance(response, Signal):
             return self._signal(message, response)

@@ -42,9 +42,10 @@ class OnceKeys:
         return self._has_erasures and (tenant,) in execute(query).fetchall()
 
     def unblocked(self, tenants: Collection[str] | None, now_us: int) -> list[RunKey]:
+        """Running ones too, since one step may be parked while another goes on."""
         query = f"""
             SELECT tenant, run_id, once_key FROM {self._indexed(OPEN_REQUESTS)}
-            WHERE kind = 'once' AND once_key IS NOT NULL AND {one_of("tenant", tenants)}
+            WHERE once_key IS NOT NULL AND {one_of("tenant", tenants)}
             ORDER BY position
         """
         waits = self._connection.execute(query).fetchall()
@@ -54,8 +55,8 @@ class OnceKeys:
             return []
         query = f"""
             SELECT tenant, run_id FROM {self._indexed(OPEN_RUNS)}
-            WHERE paused AND coalesce(due_us > {now_us:d}, true)
+            WHERE coalesce(due_us > {now_us:d}, true)
                 AND {one_of("run_id", {run for _, run in free})}
         """
-        parked = set(self._connection.execute(query).fetchall())
-        return [run for run in free if run in parked]
+        not_due = set(self._connection.execute(query).fetchall())
+        return [run for run in free if run in not_due]

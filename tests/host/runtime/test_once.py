@@ -62,7 +62,7 @@ async def until_claimed(runtime, run_id):
     query = f"SELECT 1 FROM events WHERE run_id = '{run_id}' AND kind = 'key.claimed'"
 
     async def claims():
-        return list(await runtime.sql(query))
+        return (await runtime.sql(query)).rows
 
     await until(claims)
 
@@ -254,6 +254,60 @@ async def test_a_run_parked_on_an_unknown_write_wakes_on_a_host_that_came_later(
         run = await until_run(runtime, "two", lambda run: run.status.sealed)
         assert run.outputs["reply"] == ("by hand" if happened else "receipt 1 for A")
         assert (await runtime.replay("two", shop.flow)).verdict == "acceptable"
+
+
+async def test_a_parked_step_is_woken_while_another_step_of_its_run_goes_on(tmp_path):
+    shop, ends = Shop(), anyio.Event()
+    shop.errors.append(OSError("the line went dead"))
+    other = af.Flow("two steps")
+
+    @other.step(tools=[shop.refund])
+    async def reply() -> str:
+        receipt = await shop.refund("A")
+        ends.set()
+        return receipt
+
+    @other.step
+    async def linger() -> None:
+        await ends.wait()
+
+    async with af.open_runtime(tmp_path / "store", flows=[other]) as runtime:
+        await shop.run(runtime, "one")
+        await runtime.start(other, run_id="two")
+        await until_run(runtime, "two", lambda run: run.waiting_on)
+        await runtime.resolve("one", happened=True, result="by hand", by="ann")
+        run = await until_run(runtime, "two", lambda run: run.status.sealed)
+    assert run.outputs["reply"] == "by hand"
+
+
+async def test_upgrades_keep_the_key_of_an_open_run_and_the_wait_for_one(runtime):
+    old, new = Shop(approval=True), Shop(approval=True, timeout=60)
+    await old.run(runtime, "one")
+    await runtime.approve("one", by="ann")
+    assert [request.kind for request in (await old.run(runtime, "two")).waiting_on] == ["once"]
+    assert await runtime.upgrade(new.flow, by="ci") == {"one": None, "two": None}
+    assert (await runtime.resume("two", new.flow)).status == "waiting"
+    for run_id in "one", "two":
+        assert (await runtime.resume(run_id, new.flow)).outputs["reply"] == "receipt 1 for A"
+
+
+async def test_a_run_that_was_cancelled_while_it_waited_for_a_key_replays(runtime):
+    shop = Shop()
+    shop.errors.append(OSError("the line went dead"))
+    await shop.run(runtime, "one")
+    await shop.run(runtime, "two")
+    await runtime.cancel("two")
+    assert (await runtime.replay("two", shop.flow)).verdict == "acceptable"
+
+
+async def test_a_write_that_a_quota_stops_takes_no_key_and_a_reuse_needs_no_quota(runtime):
+    shop = Shop()
+    await runtime.set_quota(af.Quota("calls", calls=1), by="ann")
+    await shop.run(runtime, "one")
+    assert await shop.reply(runtime, "two") == "receipt 1 for A"
+    assert (await shop.run(runtime, "three", "B")).failure.code == "quota.exhausted"
+    await runtime.remove_quota("calls", by="ann")
+    assert await shop.reply(runtime, "four", "B") == "receipt 2 for B"
 
 
 async def test_a_call_inside_the_one_that_holds_its_key_is_refused(runtime):
