@@ -107,7 +107,7 @@ async def test_replays_and_packets_need_only_the_runs_own_record(runtime, tmp_pa
 
 async def test_tenants_and_dry_runs_take_no_key_from_others(runtime):
     shop = Shop(simulate=lambda: "simulated")
-    assert await shop.reply(runtime, "dry", mode="dry_run") == "simulated"
+    assert await shop.reply(runtime, "dry", mode="dry-run") == "simulated"
     await shop.run(runtime, "one")
     await shop.run(runtime, "one", tenant="other")
     assert len(shop.sent) == 2
@@ -117,7 +117,7 @@ async def test_guards_run_first_and_a_denied_call_takes_no_key(runtime):
     shop, allowed = Shop(), []
 
     @shop.flow.guard(tools=[shop.refund])
-    def in_hours(call: af.Call):
+    def in_hours(call: af.Call, earlier: af.Calls):
         return bool(allowed)
 
     assert (await shop.reply(runtime, "one")).startswith("in_hours")
