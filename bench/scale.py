@@ -21,6 +21,7 @@ from limits import (
     sharing,
     spending,
     steps,
+    undos,
     viewing,
 )
 
@@ -30,6 +31,7 @@ MEASURES = {
     "parked": parked.parked,
     "in_a_row": memory.in_a_row,
     "long_flow": steps.long_flow,
+    "undos": undos.many_writes,
     "long_session": sessions.long_session,
     "spending": spending.spending,
     "quotas": quotas.overhead,

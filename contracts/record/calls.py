@@ -23,7 +23,7 @@ SESSION_CALLS = frozenset({ITEMS, APPEND})
 UNDO = "ctx.undo"
 KEEP = "ctx.keep"
 MARKS = frozenset({UNDO, KEEP})
-_OWN_CALLS = SESSION_CALLS | MARKS
+OWN_CALLS = SESSION_CALLS | MARKS
 _SOURCES = {Effect.READ: "data", Effect.MODEL: "model"}
 _WAITS_SOURCES = {ASK: "human", RECEIVE: "data"}
 _UNSENT = (CallStatus.REQUESTED, CallStatus.DENIED, CallStatus.VOID)
@@ -48,7 +48,7 @@ def enclosing_calls(path: str) -> list[str]:
 
 def is_tool_call(call: e.Call) -> bool:
     """False for the calls that the runtime answers itself."""
-    return call.effect is not _WAIT and call.tool not in _OWN_CALLS
+    return call.effect is not _WAIT and call.tool not in OWN_CALLS
 
 
 def entropy_source(call: e.Call) -> str | None:

@@ -266,7 +266,8 @@ def cancel() -> None:
 def approve() -> None:
     """Let a waiting call be sent, once, when the run is resumed.
 
-    If it repeats a write that has happened, that write is then made a second time.
+    If it repeats a write that has happened, that write is then made a second time. An undo that
+    failed or was denied is sent again.
     """
 
 
@@ -278,7 +279,8 @@ def approve() -> None:
 def deny() -> None:
     """Refuse a waiting call.
 
-    If it repeats a write that has happened, it gets that one's result, and the step goes on.
+    If it repeats a write that has happened, it gets that one's result, and the step goes on. If it
+    is an undo, its write stays as it is, with a warning.
     """
 
 

@@ -129,7 +129,7 @@ def _made(bundle: RunBundle) -> Iterator[Link]:
             yield Link(
                 id=_place(run, path),
                 kind="step",
-                says=f"{step.status}, with no output",
+                says=f"{step.status}, {'as an undo' if step.started.undoes else 'with no output'}",
                 rests_on=(*declared_sources(run, path), *calls.get(_place(run, path), ())),
                 payload=step.error,
             )
@@ -138,10 +138,13 @@ def _made(bundle: RunBundle) -> Iterator[Link]:
 def _calls(run: Record) -> Iterator[Link]:
     for state in run.calls.values():
         by = f", decided by {state.by!r}" if state.by else ""
+        undone = ", and undone" if state.call.id in run.undos.undone else ""
+        write = state.call.undoes
         yield Link(
             id=f"call:{state.call.id}",
             kind="call",
-            says=f"{state.call.effect} {state.call.tool}: {state.status}{by}",
+            says=f"{state.call.effect} {state.call.tool}: {state.status}{by}{undone}",
+            rests_on=(f"call:{write}",) if write in run.calls else (),
             payload=state.result or state.error,
         )
 

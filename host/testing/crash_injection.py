@@ -18,6 +18,7 @@ from attrs import define, frozen
 from affidavit.actors.usercode.errors.payloads import says_nothing_happened, unwrap_group
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import OWN_CALLS
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.values.jsontext import loads
@@ -178,7 +179,8 @@ class CrashInjector:
             self._die()
         write()
         intents = (body["call"] for kind, body in bodies if kind == e.CallIntent.kind)
-        self.writes.release(call["id"] for call in intents if call["effect"] == Effect.WRITE)
+        writes = (call for call in intents if call["effect"] == Effect.WRITE)
+        self.writes.release(call["id"] for call in writes if call["tool"] not in OWN_CALLS)
 
     def _die(self) -> NoReturn:
         """Crash, once other writes in flight have landed, as requests on the wire would."""

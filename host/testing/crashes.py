@@ -76,9 +76,9 @@ async def check_recovery(
     Its tools really execute, many times, so give them fakes. `reset` empties those before each run,
     and `world` reads them after it. A function given as `flow` is called anew after each crash, so
     that what the flow holds in memory is lost. `answer` gives a person's answer to an approval, a
-    repeat or a question, and a signal's value; by default every call is approved. With `resolve`, a
-    write may need a person, who says truthfully what became of it. With `session`, each run has a
-    new session whose name begins so. `options` are those of `open_runtime`.
+    repeat, an undo or a question, and a signal's value; by default every call is approved. With
+    `resolve`, a write may need a person, who says truthfully what became of it. With `session`,
+    each run has a new session whose name begins so. `options` are those of `open_runtime`.
     """
     __tracebackhide__ = True
     scenario = _Scenario(

@@ -146,6 +146,7 @@ WITH recorded AS (
             WHEN 'request.answered' THEN CASE
                 WHEN request_kind = 'unknown_outcome'
                     THEN if((body ->> 'granted') = 'true', 'returned', 'void')
+                WHEN request_kind = 'undo' THEN NULL
                 -- A repeat that is denied takes the first write's result, as the answer's value.
                 WHEN (body ->> 'granted') = 'false'
                     THEN if(request_kind = 'repeat', 'returned', 'denied')
@@ -216,7 +217,8 @@ SELECT
     coalesce(outcome ->> 'by', outcome ->> 'guard') AS decided_by,
     provider,
     model,
-    call ->> 'arguments' AS requested_arguments
+    call ->> 'arguments' AS requested_arguments,
+    call ->> 'undoes' AS undoes
 FROM latest LEFT JOIN charges USING (tenant, run_id, id);
 
 CREATE OR REPLACE VIEW runs AS

@@ -219,3 +219,21 @@ async def test_a_write_for_one_context_is_not_taken_for_anothers(runtime, provid
     assert ((await runtime.replay(run.id, flow)).verdict, paid) == ("acceptable", ["alice"])
     customer[0] = "mallory"
     assert (await runtime.replay(run.id, flow)).verdict in ("unacceptable", "non_certifiable")
+
+
+async def test_a_wrapped_tool_is_undone_when_its_run_is_rejected(runtime, framework):
+    released = []
+
+    async def book(seat: int) -> str:
+        return "R-1"
+
+    @af.tool(effect="write")
+    async def release(seat: int, result) -> None:
+        released.append((seat, result))
+
+    governance = framework[0](tools={"book": {"undo": release}}, prices=scripted_agents.PRICES)
+    flow = flow_of(framework[1](governance, book, seat=4), governance)
+    flow.check(lambda answer: False, name="polite")
+    run = await runtime.run(flow)
+    assert (run.status, released) == ("rejected", [(4, "R-1")])
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"

@@ -15,6 +15,7 @@ pytest.importorskip("mcp")
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.server import Server
+from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, ListToolsResult, Tool
 
 from affidavit.integrations import mcp
@@ -316,3 +317,24 @@ def test_the_example_resumes_in_a_second_process(tmp_path):
     ]
     assert first.startswith("waiting")
     assert second.splitlines() == ["accepted: refunded 4900 cents of A-1001", "replay: acceptable"]
+
+
+async def test_one_of_a_servers_tools_undoes_another_and_need_not_be_granted(runtime, tmp_path):
+    server, held = MCPServer("desk", log_level="CRITICAL"), []
+
+    @server.tool()
+    def book(seat: int) -> str:
+        held.append(seat)
+        return "R-1"
+
+    @server.tool()
+    def release(seat: int, result: str) -> None:
+        held.append((seat, result))
+
+    choices = {"only": ["book"], "options": {"book": {"undo": "release"}}}
+    mcp.save(await mcp.discover(server, **choices), tmp_path / "tools.json")
+    desk = mcp.load(tmp_path / "tools.json", server, **choices)
+    flow = calling(desk, "book", {"seat": 4})
+    flow.check(lambda results: False, name="cheap")
+    assert ((await runtime.run(flow)).status, len(desk)) == ("rejected", 1)
+    assert held == [4, (4, "R-1")]

@@ -403,3 +403,25 @@ chat = af.Flow("chat")
 async def turn(ctx: af.Context) -> list[Order]:
     await ctx.session.append(Order(ctx.session.id, Decimal(1)))
     return await ctx.session.items(Order)
+
+
+@af.tool(effect="write", remote=True)
+def give_back(world: str, what: str) -> None:
+    did(world, f"gave back {what}")
+
+
+@af.tool(effect="write", remote=True, undo=give_back)
+def borrow(world: str, what: str) -> None:
+    pass
+
+
+borrowing = af.Flow("borrowing")
+
+
+@borrowing.step(tools=[borrow], remote=True)
+async def borrowed(ctx: af.Context, world: str) -> None:
+    for what, then in (("pen", ctx.keep), ("ink", ctx.undo)):
+        await ctx.call(borrow, world, what)
+        await then()
+    await ctx.call(borrow, world, "paper")
+    raise ValueError

@@ -177,3 +177,8 @@ async def test_a_step_is_upgraded_with_its_reply_and_its_edit(runtime, world):
 async def test_a_step_shares_its_session(runtime):
     runs = [await runtime.run(flows.chat, session="s") for _ in range(2)]
     assert runs[1].outputs == {"turn": [flows.Order("s", Decimal(1))] * 2}, runs[1].failure
+
+
+async def test_a_remote_step_undoes_and_keeps_with_remote_tools(runtime, world):
+    assert (await runtime.run(flows.borrowing, {"world": world})).status == "failed"
+    assert [len(pids(world, f"gave back {what}")) for what in ("pen", "ink", "paper")] == [0, 1, 1]

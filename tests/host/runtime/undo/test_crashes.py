@@ -1,5 +1,8 @@
 """However a booking ends and wherever it crashes, the world is as it began or fully booked."""
 
+from contextlib import AsyncExitStack, aclosing
+
+import anyio
 import pytest
 
 import affidavit as af
@@ -63,3 +66,32 @@ async def test_undos_that_reconcile_need_no_person():
         travel.flow(fail), reset=travel.reset, world=lambda: [*travel.log], expect="failed"
     )
     assert travel.log == ALL + BACKWARDS
+
+
+@pytest.mark.parametrize("stop", ["cancel", "close"])
+@pytest.mark.parametrize("then", [None, fail, take_the_train])
+async def test_a_booking_is_whole_or_gone_wherever_it_is_stopped(store, stop, then):
+    """The run is stopped as each of its events in turn is seen, those of the undos included."""
+    travel, statuses = Travel(pause=lambda: anyio.sleep(0.002)), set()
+    flow = travel.flow(then)
+    async with AsyncExitStack() as host:
+        runtime = await host.enter_async_context(af.open_runtime(store))
+        events = [event async for event in runtime.follow((await runtime.run(flow)).id)]
+        for number in range(len(events) + 1):
+            travel.reset()
+            run = await runtime.start(flow)
+            async with aclosing(runtime.follow(run.id)) as following:
+                for _ in range(number):
+                    await anext(following, None)
+            if stop == "cancel":
+                run = await runtime.cancel(run.id)
+            else:
+                await host.aclose()
+                runtime = await host.enter_async_context(af.open_runtime(store))
+                run = await runtime.resume(run.id, flow)
+            statuses.add(run.status)
+            left = [[], ["train"]] if then is take_the_train else [[]]
+            assert run.status.sealed
+            assert travel.held in ([ALL] if run.status == "accepted" else left)
+            assert len(set(travel.log)) == len(travel.log)
+    assert ("cancelled" in statuses) == (stop == "cancel")

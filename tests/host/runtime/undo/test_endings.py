@@ -7,6 +7,7 @@ import pytest
 from attrs import frozen
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 from tests.host.runtime.undo.travel import ALL, BACKWARDS, Travel, ask, fail
 
 pytestmark = pytest.mark.anyio
@@ -333,3 +334,73 @@ async def test_a_dry_run_simulates_undos(runtime):
     run = await runtime.run(travel.flow(fail), mode="dry-run", simulators={"release": release})
     assert (run.status, simulated, travel.log) == ("failed", ALL[::-1], [])
     assert any("release failed" in warning for warning in run.warnings)
+
+
+async def test_no_quota_stops_an_undo(runtime):
+    travel = Travel()
+
+    async def stop_everything(ctx):
+        await runtime.set_quota(af.Quota("stop", calls=0), by="ann")
+        await travel.book("train")
+
+    run = await runtime.run(travel.flow(stop_everything))
+    assert (run.failure.code, travel.log) == ("quota.exhausted", ALL + BACKWARDS)
+
+
+@in_virtual_time
+async def test_an_undo_may_sleep_and_ask_long_after_its_runs_time_is_up(runtime):
+    answers = []
+
+    @af.tool(effect="write", idempotent=True)
+    async def release(ctx: af.Context) -> None:
+        await ctx.sleep(3600)
+        answers.append(await ctx.ask("Which desk?"))
+
+    @af.tool(effect="write", undo=release)
+    async def book() -> None:
+        pass
+
+    flow = af.Flow("slow", budget=af.Budget(seconds=60))
+
+    @flow.step(tools=[book])
+    async def trip() -> None:
+        await book()
+        await anyio.sleep_forever()
+
+    run = await runtime.run(flow)
+    question = next(each for each in run.waiting_on if each.kind == "question")
+    await runtime.answer(run.id, "north", by="ann", request=question.id)
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, run.failure.code, answers) == ("failed", "budget.seconds", ["north"])
+
+
+@in_virtual_time
+async def test_an_undo_whose_approval_expires_is_put_to_a_person(store):
+    travel = Travel(release={"approval": True, "approval_timeout": 60})
+    async with af.open_runtime(store, flows=[flow := travel.flow(fail)]) as runtime:
+        run = await runtime.run(flow)
+        await anyio.sleep(61)
+        assert [each.kind for each in (await runtime.wait(run.id)).waiting_on] == ["undo"]
+
+
+@in_virtual_time
+async def test_an_undo_that_timed_out_is_sent_again_once_it_has_settled(runtime):
+    delays = [60]
+    options = {"timeout": 1, "reconcile": lambda: af.NotHappened()}
+    travel = Travel(release=options)
+
+    async def hang_once(ctx):
+        travel.pause = lambda: anyio.sleep(delays.pop() if delays else 0)
+        await fail(ctx)
+
+    run = await runtime.run(travel.flow(hang_once))
+    assert (run.status, delays, travel.log) == ("failed", [], ALL + BACKWARDS)
+
+
+async def test_a_rejected_turn_is_undone_before_the_next_of_its_session_begins(runtime):
+    travel = Travel()
+    flow = travel.flow(policy=af.Policy(arbitration="quorum"))
+    flow.check(lambda trip: False, name="cheap", blocking=False)
+    runs = [await runtime.start(flow, session="chat") for _ in range(2)]
+    assert [(await runtime.wait(run.id)).status for run in runs] == ["rejected"] * 2
+    assert travel.log == (ALL + BACKWARDS) * 2

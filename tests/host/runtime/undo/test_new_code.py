@@ -188,3 +188,24 @@ async def test_a_replay_shows_a_changed_undo(runtime, change):
     report = await runtime.replay(run.id, flow_with(now, fail, "1"))
     assert report.verdict == "unacceptable"
     assert any(each.kind == "write" for each in report.differences)
+
+
+async def test_sql_and_a_packet_show_each_undo_with_its_write(runtime, tmp_path):
+    travel = Travel()
+    travel.broken.add("-seat")
+    run = await runtime.run(travel.flow(fail, things=["seat", "room"]))
+    await runtime.deny(run.id, by="ann")
+    found = await runtime.sql(
+        "SELECT w.tool, u.tool, u.status FROM calls u JOIN calls w ON u.undoes = w.call_id "
+        "ORDER BY u.seq"
+    )
+    assert list(found.rows) == [("book", "release", "returned"), ("book", "release", "failed")]
+    await runtime.export(run.id, tmp_path / "run.zip")
+    report = af.verify_packet(tmp_path / "run.zip")
+    says = {link.id: link.says for link in report.walk}
+    undos = [link for link in report.walk if link.kind == "call" and link.rests_on]
+    assert [(link.says, says[link.rests_on[0]]) for link in undos] == [
+        ("write release: returned", "write book: returned, and undone"),
+        ("write release: failed", "write book: returned"),
+    ]
+    assert "was not undone" in report.contents.warnings[0]

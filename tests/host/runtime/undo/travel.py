@@ -1,5 +1,7 @@
 """A travel agent's three writes, and the outside world that they change."""
 
+import anyio
+
 import affidavit as af
 
 ALL = ["seat", "room", "car"]
@@ -9,13 +11,15 @@ BACKWARDS = ["-car", "-room", "-seat"]
 class Travel:
     """`held` is what is booked now, and `log` each booking and release in turn."""
 
-    def __init__(self, book=None, release=None):
+    def __init__(self, book=None, release=None, pause=anyio.lowlevel.checkpoint):
         self.held, self.log, self.keys, self.broken = [], [], [], set()
+        self.pause = pause
 
         @af.tool(effect="write", name="release", **release or {})
         async def release_(what: str, result: str) -> None:
             if f"-{what}" in self.broken:
                 raise af.ToolError("the desk is closed")
+            await self.pause()
             assert result == f"ref-{what}"
             self.held.remove(what)
             self.log.append(f"-{what}")
@@ -24,6 +28,7 @@ class Travel:
         async def book_(ctx: af.Context, what: str) -> str:
             if what in self.broken:
                 raise af.ToolError("sold out")
+            await self.pause()
             self.held.append(what)
             self.log.append(what)
             self.keys.append(ctx.idempotency_key)
