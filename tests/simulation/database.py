@@ -21,7 +21,8 @@ _NUMBERED_BY = {
     "payloads": "position",
     "run_places": "last_event",
 }
-_INDEXED = tuple(index.table for index in INDEXES)
+_DERIVED = ("quotas", "quota_charges", "quota_use", "once_keys")
+_INDEXED = (*(index.table for index in INDEXES), *_DERIVED)
 _DELETE = re.compile(r"DELETE FROM (\w+) WHERE position (.*)")
 # No seed changes the schema, and checking it would cost more than all the rest of an open.
 _CONSTANT = ("DESCRIBE ", "SELECT version::", "SELECT id FROM store")
@@ -65,6 +66,9 @@ class Database:
         if asked := _DELETE.fullmatch(query):
             gone, rows = set(map(int, re.findall(r"\d+", asked[2]))), self._rows[asked[1]]
             rows[:] = [row for row in rows if row.position not in gone]
+            return None
+        if query.removeprefix("DELETE FROM ") in _DERIVED:
+            self._rows[query.split()[-1]].clear()
             return None
         found = looked_up(self._rows, query, parameters)
         if found is None:
@@ -117,8 +121,10 @@ class Database:
         return self._rows[table][: self._states[0 if durable else -1][table]]
 
     def _loaded_database(self, query=""):
-        for table in _INDEXED:
-            if table in query and (rows := self._states[-1][table]) != self._loaded[table]:
+        for table in (table for table in _INDEXED if table in query):
+            # A flush reads back what it has just added to a derived table.
+            rows = tuple(self._rows[table]) if table in _DERIVED else self._states[-1][table]
+            if rows != self._loaded[table]:
                 self._real.execute(f"DELETE FROM {table}")
                 append_rows(self._real, table, rows)
                 self._loaded[table] = rows

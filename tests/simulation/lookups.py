@@ -21,6 +21,9 @@ _PAYLOADS = re.compile(
     r"(?:= (\d+)|IN \(SELECT unnest\(string_split\('([-\d,]+)', ','\)\)::\w+\))"
     r"(?: AND position BETWEEN (\d+) AND (\d+))?"
 )
+_BY_FIRST_COLUMN = re.compile(
+    r"(?:SELECT \* )?FROM (quota_use|once_keys) WHERE (?:key =|prefix IN) \(?([-\d, ]+)\)?"
+)
 
 
 def looked_up(tables, query, parameters):
@@ -40,9 +43,20 @@ def looked_up(tables, query, parameters):
         rows = [row for row in tables["run_places"] if row[0] in wanted]
         picks = enumerate((min, max, min, max), 1)
         return [tuple(pick((row[n] for row in rows), default=None) for n, pick in picks)]
+    if asked := _BY_FIRST_COLUMN.fullmatch(query):
+        wanted = set(map(int, asked[2].split(",")))
+        return [row for row in tables[asked[1]] if row[0] in wanted]
     match query.removeprefix(_ENTRIES):
         case "SELECT count(*) FROM events":
             return [(len(events),)]
+        case "SELECT * FROM quotas ORDER BY tenant, first_us, id":
+            return sorted(tables["quotas"], key=lambda row: (row[0], row[2], row[1]))
+        case "SELECT revision FROM quotas":
+            return [(row[3],) for row in tables["quotas"]]
+        case "SELECT * FROM quota_charges":
+            return list(tables["quota_charges"])
+        case "SELECT count(*) FILTER (NOT sorted), count(*) FROM quota_use":
+            return [(len(tables["quota_use"]),) * 2]  # No seed has enough rows to sort them.
         case "SELECT count(*) FROM dropped":
             return [(0,)]  # No seed drops a run.
         case "SELECT 1 FROM events GROUP BY tenant, run_id HAVING count(*) <> max(seq) LIMIT 1":

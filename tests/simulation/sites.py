@@ -9,3 +9,7 @@ def call_in_progress():
 
 def step_in_progress():
     return current_site.get().step_pass.token.step
+
+
+def run_in_progress():
+    return current_site.get().step_pass.token.key[1]

@@ -6,6 +6,7 @@ import anyio
 
 from tests.simulation.scenarios import WRITES
 from tests.simulation.services.flows import flow_of
+from tests.simulation.trial import EPOCH_US
 
 MOMENTS = (0, 0, 0.05, 0.4, 1, 1.5, 2.5, 4)
 """When clients act, in seconds after the service first started."""
@@ -22,6 +23,8 @@ class Case:
     """
 
     run_ids = ("run",)
+    write_tools = ("write", "pay")
+    epoch_us = EPOCH_US
 
     def __init__(self, script, world, blocks):
         self.script, self.world, self.blocks = script, world, blocks
@@ -30,14 +33,17 @@ class Case:
     def flow_for(self, run):
         return self.flows[0]
 
+    def may_end_as(self, run):
+        return run.status == "accepted"
+
     def verdict_on(self, run):
         return "acceptable"
 
     async def review(self, runtime):
         """The last look at the runtime, once every run is sealed."""
 
-    async def start(self, runtime, run_id, session=None):
-        start = partial(runtime.start, self.flows[0], {}, run_id=run_id, session=session)
+    async def start(self, runtime, run_id, session=None, **options):
+        start = partial(runtime.start, self.flows[0], {}, run_id=run_id, session=session, **options)
         return await self.world.once(f"start {run_id}", start)
 
     async def request(self, run_id, tool, number=0):

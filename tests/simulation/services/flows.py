@@ -7,7 +7,7 @@ import anyio
 from attrs import frozen
 
 import affidavit as af
-from tests.simulation.sites import call_in_progress
+from tests.simulation.sites import call_in_progress, run_in_progress
 from tests.simulation.styles import to_the_end
 
 MOST_CENTS = 1000
@@ -15,6 +15,16 @@ MOST_CENTS = 1000
 
 current_service = ContextVar("service")
 """The style of the process's code, and the case."""
+
+
+@frozen
+class Declared:
+    """A tool whose code is the case's `work`. Its `options` are pairs, for `af.tool`."""
+
+    name: str
+    effect: str
+    options: tuple = ()
+    undo: "Declared | None" = None
 
 
 @frozen
@@ -26,6 +36,10 @@ class Shape:
     """The last needs all the others."""
     approval_timeout: float | None = None
     version: str = "1"
+    most_calls: int | None = None
+    """The flow's budget."""
+    rejects: bool = False
+    """It has a blocking check that fails."""
 
 
 @frozen
@@ -39,6 +53,10 @@ class Code:
     async def call(self, tool, name, value=0):
         declared = _tool(tool, self.shape.writes, self.shape.approval_timeout, self.style.blocks)
         return await self.style.result(declared(f"{self.ctx.run_id} {name}", value))
+
+    async def use(self, tool, name, value=0):
+        declared = _declared(tool, self.shape.writes, self.style.blocks)
+        return await self.style.result(declared(name, value))
 
     async def do(self, method, *arguments, **options):
         return await self.style.on_loop(partial(method, *arguments, **options))
@@ -64,17 +82,51 @@ def flow_of(shape, blocks):
     def blocking(**needs) -> list:
         return to_the_end(run())
 
-    tools = {
-        name: _tool(name, shape.writes, shape.approval_timeout, blocks) for name in shape.tools
-    }
-    flow = af.Flow("service", version=shape.version)
+    def tool_of(tool):
+        if isinstance(tool, Declared):
+            return tool.name, _declared(tool, shape.writes, blocks)
+        return tool, _tool(tool, shape.writes, shape.approval_timeout, blocks)
+
+    tools = dict(map(tool_of, shape.tools))
+    budget = None if shape.most_calls is None else af.Budget(calls=shape.most_calls)
+    flow = af.Flow("service", version=shape.version, budget=budget)
     flow.loaded_from("simulation")
     for step in shape.steps:
         needs = shape.steps[:-1] if step == shape.steps[-1] else ()
         flow.step(blocking if blocks else run, id=step, needs=needs, tools=list(tools.values()))
-    if "pay" in tools:
-        flow.guard(_guard, tools=[tools["pay"]])
+    if guarded := [tools[name] for name in ("pay", "refund") if name in tools]:
+        flow.guard(_guard, tools=guarded)
+    if shape.rejects:
+        flow.check(_NEVER[shape.steps[-1]], name="never")
     return flow
+
+
+@cache
+def _declared(tool, writes, blocks, *, is_undo=False):
+    kind = writes if tool.effect == "write" else None
+
+    async def undo(name: str, value: int, result: int) -> int:
+        case = current_service.get()[1]
+        return await case.work(current_code(case.script.shape), tool, name, value, result)
+
+    async def whole(name: str, value: int) -> int:
+        return await undo(name, value, None)
+
+    def blocking_undo(name: str, value: int, result: int) -> int:
+        return to_the_end(undo(name, value, result))
+
+    def blocking(name: str, value: int) -> int:
+        return to_the_end(whole(name, value))
+
+    code = (blocking_undo, undo) if is_undo else (blocking, whole)
+    return af.tool(
+        name=tool.name,
+        effect=tool.effect,
+        idempotent=kind == "idempotent",
+        reconcile=_look_up if kind == "reconciled" else None,
+        undo=tool.undo and _declared(tool.undo, writes, blocks, is_undo=True),
+        **dict(tool.options),
+    )(code[not blocks])
 
 
 @cache
@@ -108,10 +160,30 @@ async def _reconcile(name, value):
     world = current_service.get()[1].world
     sent = {send.value for send in world.sends if send.name == name}
     world.require(sent <= {value}, "not the edit", f"{name} had {sent}, but reconcile got {value}")
-    effect = world.effect_of(call_in_progress().id)
+    return _outcome(world)
+
+
+async def _look_up():
+    await anyio.sleep(0.02)
+    return _outcome(current_service.get()[1].world)
+
+
+def _outcome(world):
+    effect = world.effect_of(run_in_progress(), call_in_progress().id)
     return af.Happened(effect.value) if effect else af.NotHappened()
 
 
 async def _guard(call, calls):
     await anyio.sleep(0.01)
     return call.arguments["value"] <= MOST_CENTS
+
+
+async def _fails_the_only_step(only):
+    return False
+
+
+async def _fails_the_child(child):
+    return False
+
+
+_NEVER = {"only": _fails_the_only_step, "child": _fails_the_child}

@@ -6,10 +6,13 @@ from random import Random
 from attrs import evolve, frozen
 
 from tests.simulation.scenarios import Fault, fault_among
-from tests.simulation.services import edits, races, sessions, signals, upgrades
+from tests.simulation.services import edits, keys, quotas, races, sessions, signals, undos, upgrades
 
 _SHARE_OF_SEEDS = 0.03
 """For each kind."""
+_OF_LIMITS = ("quotas", "keys", "undos")
+"""These have more runs and calls, so they are in fewer seeds, and their faults reach further."""
+_SHARE_FOR_LIMITS = 0.015
 _SHARES_AWAY = {"races": 0.6, "expiries": 0.9}
 """How often the host is away for a while, if not as often as usual."""
 _DAYS = 3 * 86_400
@@ -25,6 +28,9 @@ KINDS = {
     "edits": (edits.script_of, edits.Edits),
     "sessions": (sessions.script_of, sessions.Sessions),
     "upgrades": (upgrades.script_of, upgrades.Upgrades),
+    "quotas": (quotas.script_of, quotas.Quotas),
+    "keys": (keys.script_of, keys.Keys),
+    "undos": (undos.script_of, undos.Undos),
 }
 
 
@@ -53,19 +59,21 @@ def services_of(seed, only=None):
     """With `only`, the service of that kind, whether or not the seed has one."""
     for kind, (write, _) in KINDS.items():
         random = Random(f"service {kind} {seed}")
-        is_drawn = random.random() < _SHARE_OF_SEEDS
+        share, reach = (_SHARE_FOR_LIMITS, 2) if kind in _OF_LIMITS else (_SHARE_OF_SEEDS, 1)
+        is_drawn = random.random() < share
         if kind == only or (is_drawn and only is None):
-            script, shifts = write(random), _shifts(random, _SHARES_AWAY.get(kind, 0.35))
+            script, shifts = write(random), _shifts(random, _SHARES_AWAY.get(kind, 0.35), reach)
             yield Service(kind, script, shifts, random.choice((1, 10, 10)), random.random() < 0.2)
 
 
-def _shifts(random, share_away):
+def _shifts(random, share_away, reach):
     def down():
         return random.choice((0.001, 0.001, 0.5, 2, _DAYS))
 
     def struck():
         fault = fault_among(random, 1)
-        return Shift(True, None, evolve(fault, count=random.randint(*_REACH[fault.place])), down())
+        first, last = _REACH[fault.place]
+        return Shift(True, None, evolve(fault, count=random.randint(first, last * reach)), down())
 
     shifts = [struck() for _ in range(random.choice((0, 1, 1, 2)))]
     if random.random() < share_away:

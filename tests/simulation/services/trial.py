@@ -19,7 +19,7 @@ from tests.simulation.services.flows import current_service
 from tests.simulation.services.kinds import KINDS
 from tests.simulation.services.world import ServiceWorld
 from tests.simulation.styles import STYLES
-from tests.simulation.trial import EPOCH_US, GRACE_SECONDS, repeatable
+from tests.simulation.trial import GRACE_SECONDS, repeatable
 from tests.simulation.world import DIVERGENCE_SECONDS
 
 _LOOK_SECONDS = 0.15
@@ -42,7 +42,7 @@ class ServiceTrial:
         self._outputs = None
 
     def run(self):
-        world, now_us = self.world, EPOCH_US
+        world, now_us = self.world, self._case.epoch_us
         stall_seconds = min(self.scenario.longest_stall_seconds, 0.02)
         with repeatable(self.scenario):
             for shift in self.service.shifts:
@@ -65,6 +65,7 @@ class ServiceTrial:
         self.struck.append(fault.kind)
         self.world.tell(f"ended by {fault}")
         if fault.power_cut:
+            self.world.power_cuts += 1
             self.world.disk.lose_power()
 
     async def _host(self, shift):
@@ -144,7 +145,7 @@ class ServiceTrial:
         while True:
             for request in await world.until(world.unknown_outcomes):
                 await anyio.sleep(0.5)
-                effect = world.effect_of(request.body["call"]["id"])
+                effect = world.effect_of(request.run_id, request.body["call"]["id"])
                 world.tell(f"resolving {request.tool}: {effect}")
                 with expecting(world, *TOO_SOON_OR_LATE):
                     await runtime.resolve(
@@ -161,7 +162,7 @@ class ServiceTrial:
         world.replaying = True
         for run_id in case.run_ids:
             run = await runtime.get(run_id)
-            world.require(run.status == "accepted", "ends differently", f"{run_id}: {run.reason}")
+            world.require(case.may_end_as(run), "ends differently", f"{run_id}: {run.reason}")
             replay = await runtime.replay(run_id, case.flow_for(run))
             differences = "; ".join(difference.message for difference in replay.differences)
             detail = f"{run_id} is {replay.verdict}. {differences}"
@@ -179,9 +180,13 @@ class ServiceTrial:
         for run_id in run_ids:
             entries = [entry for entry in self.entries if entry.run_id == run_id]
             calls = fold_run("default", run_id, read_events(entries)).calls.values()
-            returned = (state.call for state in calls if state.status == "returned")
-            writes |= {call.id for call in returned if call.tool in ("write", "pay")}
-        odd = writes ^ {send.call_id for send in world.effects.values()}
+            returned = (
+                state.call for state in calls if state.status == "returned" and not state.source
+            )
+            writes |= {
+                (run_id, call.id) for call in returned if call.tool in self._case.write_tools
+            }
+        odd = writes ^ {(send.run_id, send.call_id) for send in world.effects.values()}
         world.require(not odd, "false outcome", f"the record and the world differ on calls {odd}")
         unowed = world.notices.keys() - world.owed_notices(run_ids)
         world.require(not unowed, "false notice", str(unowed))

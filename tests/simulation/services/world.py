@@ -9,10 +9,10 @@ import anyio
 from attrs import define, frozen
 
 import affidavit as af
-from tests.simulation.sites import call_in_progress
+from tests.simulation.sites import call_in_progress, run_in_progress
 from tests.simulation.world import Witness
 
-_FOR_NO_PERSON = ("signal", "timer")
+_FOR_NO_PERSON = ("signal", "timer", "quota", "once")
 _CLOSINGS = ("request.answered", "request.withdrawn")
 
 
@@ -21,6 +21,7 @@ class Event:
     """An entry as it lies on the disk, read with none of the product's rules."""
 
     run_id: str
+    seq: int
     kind: str
     at_us: int
     body: dict
@@ -47,9 +48,19 @@ class Deed:
 
 @frozen
 class Send:
+    run_id: str
     call_id: str
     name: str
     value: object
+
+
+@define
+class Uptime:
+    """How long a process is known to have been in working order."""
+
+    wakes: bool
+    began_us: int
+    ended_us: int
 
 
 class ServiceWorld(Witness):
@@ -68,6 +79,8 @@ class ServiceWorld(Witness):
         self.shift_began_us = None
         self.wakes = False
         self.began_us = None
+        self.uptimes = []
+        self.power_cuts = 0
         self._events = {}
         self._keys = set()
         self._attempts = Counter()
@@ -77,6 +90,7 @@ class ServiceWorld(Witness):
     def begin(self, *, wakes):
         self.shift_began_us, self.wakes, self.replaying = self.now_us(), wakes, False
         self.began_us = self.began_us or self.shift_began_us
+        self.uptimes.append(Uptime(wakes, self.shift_began_us, self.shift_began_us))
         self._changed = anyio.Event()
 
     def random(self, *parts):
@@ -96,8 +110,8 @@ class ServiceWorld(Witness):
         for entry in self.disk.entries(durable=durable):
             if (not kinds or entry.kind in kinds) and run_id in (None, entry.run_id):
                 if entry.hash not in self._events:
-                    body = json.loads(entry.body)
-                    self._events[entry.hash] = Event(entry.run_id, entry.kind, entry.at_us, body)
+                    fields = entry.run_id, entry.seq, entry.kind, entry.at_us
+                    self._events[entry.hash] = Event(*fields, json.loads(entry.body))
                 found.append(self._events[entry.hash])
         return found
 
@@ -122,6 +136,8 @@ class ServiceWorld(Witness):
 
     def look(self):
         """Wakes those who wait for the record, if that has grown."""
+        if not self.process.struck:
+            self.uptimes[-1].ended_us = self.now_us()
         if (count := len(self.disk.entries(durable=True))) != self._seen:
             self._seen, changed, self._changed = count, self._changed, anyio.Event()
             changed.set()
@@ -136,7 +152,7 @@ class ServiceWorld(Witness):
 
     async def once(self, name, act, *refusals):
         """A client asks again of each new process, until it has had a reply."""
-        await self._if_alive()
+        await self.if_alive()
         deed = self.deeds.setdefault(name, Deed(self.now_us()))
         if not deed.has_ended:
             deed.tries += 1
@@ -147,7 +163,7 @@ class ServiceWorld(Witness):
             except af.Refusal as refusal:
                 if (code := refusal.code) not in refusals:
                     raise
-            await self._if_alive()
+            await self.if_alive()
             deed.ended_us, deed.result, deed.refusal = self.now_us(), result, code
             self.tell(f"{name}: {code or 'done'}")
         return deed
@@ -165,7 +181,7 @@ class ServiceWorld(Witness):
         }
 
     async def notify(self, notice):
-        await self._moment()
+        await self.moment()
         kind, request_id = str(notice.kind), notice.request and notice.request.id
         key = kind, notice.run.id, request_id
         causes = self.events(*_CLOSINGS if kind == "request.closed" else [kind], run_id=key[1])
@@ -178,7 +194,7 @@ class ServiceWorld(Witness):
             self.tell(f"the notice {key} fails")
             self.did.add("notice failed")
             raise ConnectionError("the receiver is down")
-        await self._if_alive()
+        await self.if_alive()
         self.tell(f"notice {key}")
         first = self.notices.setdefault(key, notice.id)
         owners = [other for other, its_id in self.notices.items() if its_id == notice.id]
@@ -189,8 +205,8 @@ class ServiceWorld(Witness):
 
     async def perform(self, effect, name, value, idempotency_key):
         """Gives the tool's result. A write may break once, before or after its effect."""
-        await self._moment()
-        send = Send(call_in_progress().id, name, value)
+        await self.moment()
+        send = Send(run_in_progress(), call_in_progress().id, name, value)
         self.tell(f"sent {name} with {value!r}")
         self.require(not self.replaying, "sent after the end", f"{name} in a replay")
         earlier = [each.call_id for each in self.sends if each.name == name]
@@ -209,25 +225,26 @@ class ServiceWorld(Witness):
         trouble = random.choice((None,) * 8 + ("before", "after"))
         breaks = trouble if effect == "write" and not earlier else None
         await anyio.sleep(seconds)
-        await self._if_alive()
+        await self.if_alive()
         if effect == "write" and breaks != "before" and idempotency_key not in self._keys:
             self.require(name not in self.effects, "write repeated", name)
             self.effects[name] = send
             self._keys.update(filter(None, [idempotency_key]))
-        await self._moment()
+        await self.moment()
         await anyio.sleep(seconds)
         if breaks:
             self.tell(f"{name} breaks {breaks} its effect")
             raise ConnectionError(name)
         return value
 
-    def effect_of(self, call_id):
-        return next((send for send in self.effects.values() if send.call_id == call_id), None)
+    def effect_of(self, run_id, call_id):
+        sends = (send for send in self.effects.values() if send.run_id == run_id)
+        return next((send for send in sends if send.call_id == call_id), None)
 
-    async def _moment(self):
+    async def moment(self):
         self.process.reach("tool")
-        await self._if_alive()
+        await self.if_alive()
 
-    async def _if_alive(self):
+    async def if_alive(self):
         if not self.process.alive:
             await anyio.sleep_forever()
