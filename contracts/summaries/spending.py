@@ -93,8 +93,9 @@ class _Try(NamedTuple):
     tool: str
     is_model: bool
     model: str | None
-    cost: Any
-    estimated: bool
+    tokens: int | None
+    usd_units: int | None
+    estimated: bool = False
 
 
 @define
@@ -229,9 +230,9 @@ class Tally:
             key = sent.tool if sent.is_model and sent.model is None else sent.model
         if (sums := self._sums.get(key)) is None:
             sums = self._sums[key] = _Sums()
-        units = usd_units(Decimal(sent.cost.get("usd", 0)))
+        units = sent.usd_units or 0
         sums.calls += 1
-        sums.tokens += sent.cost.get("tokens", 0)
+        sums.tokens += sent.tokens or 0
         sums.usd_units += units
         if sent.estimated:
             sums.estimated_calls += 1
@@ -242,9 +243,14 @@ def _has_all(labels: dict[str, str], wanted: Labels) -> bool:
     return all(labels.get(key) == value for key, value in wanted)
 
 
+def _amounts(cost: Any) -> tuple[int | None, int | None]:
+    tokens, usd = cost.get("tokens"), cost.get("usd")
+    return None if tokens is None else int(tokens), None if usd is None else usd_units(Decimal(usd))
+
+
 def _sent(call: Any, reserve: Any) -> _Try:
     is_model = call["effect"] == Effect.MODEL
-    return _in_doubt(_Try(call["tool"], is_model, reserve.get("model"), reserve, estimated=True))
+    return _in_doubt(_Try(call["tool"], is_model, reserve.get("model"), *_amounts(reserve)))
 
 
 def _after_outcome(before: _Try, kind: str, body: Any) -> _Try:
@@ -255,16 +261,18 @@ def _after_outcome(before: _Try, kind: str, body: Any) -> _Try:
     cost = body.get("cost", {})
     is_unpriced = before.is_model and kind == e.CallReceipt.kind and "usd" not in cost
     estimated = body.get("estimated", False) or is_unpriced
-    return _Try(before.tool, before.is_model, cost.get("model", before.model), cost, estimated)
+    return _Try(
+        before.tool, before.is_model, cost.get("model", before.model), *_amounts(cost), estimated
+    )
 
 
 def _in_doubt(sent: _Try) -> _Try:
     """It stays at its reserve, which is a guess unless the call is a free one."""
-    return sent._replace(estimated=sent.is_model or "tokens" in sent.cost or "usd" in sent.cost)
+    return sent._replace(estimated=sent.is_model or (sent.tokens, sent.usd_units) != (None, None))
 
 
 def _free(sent: _Try) -> _Try:
-    return sent._replace(cost={}, estimated=False)
+    return sent._replace(tokens=None, usd_units=None, estimated=False)
 
 
 def _group(key: str | None, sums: _Sums) -> SpendingGroup:

@@ -8,7 +8,7 @@ from affidavit.storage.local.tables import erasures
 from affidavit.storage.local.tables.payloads import among
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, one_of
 
-STRETCH_EVENTS = 10_000
+STRETCH_EVENTS = 2_000
 
 
 def stretch(

@@ -15,7 +15,7 @@ from affidavit.contracts.record.ledger import dollars
 from affidavit.contracts.vocabulary import Cut, Effect, Mode, RequestKind, Status
 from affidavit.storage.local.tables import charges
 from tests.host.runtime.spent import COLUMNS, figures, spent
-from tests.storage.records import opened, refused
+from tests.storage.records import opened, refused, sql
 
 pytestmark = pytest.mark.anyio
 
@@ -172,6 +172,16 @@ async def test_a_grouping_or_a_time_that_makes_no_sense_is_refused(runtime):
     with refused("option.invalid", "time zone"):
         await runtime.spending(since=datetime(2025, 1, 1))
     assert (await runtime.spending()).total.usd == 0
+
+
+@pytest.mark.slow
+async def test_a_cost_that_cannot_be_read_is_refused_and_not_left_out(store):
+    async with af.open_runtime(store) as runtime:
+        await runtime.run(answering(), run_id="edited")
+    sql(store, """UPDATE events SET body = replace(body, '"usd":"0.1"', '"usd":"free"')""")
+    async with af.open_runtime(store) as runtime:
+        with refused("record.tampered", "'edited'"):
+            await runtime.spending()
 
 
 COSTS = [
