@@ -9,10 +9,9 @@ import affidavit as af
 from affidavit.contracts.limits import moment
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import next_entry
-from affidavit.contracts.record.conditions import Reason
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import dollars
-from affidavit.contracts.vocabulary import Cut, Effect, Mode, RequestKind, Status
+from affidavit.contracts.vocabulary import Cut, Effect, Lack, Mode, RequestKind, Status
 from affidavit.storage.local.tables import charges
 from tests.host.runtime.spent import COLUMNS, figures, spent
 from tests.storage.records import opened, refused, sql
@@ -130,6 +129,12 @@ async def test_only_calls_that_were_really_sent_count(runtime):
     assert await spent(runtime) == {"answering": (3, 14, "0.202")}
 
 
+async def test_a_call_that_a_quota_stops_costs_nothing(runtime):
+    await runtime.set_quota(af.Quota("one each", calls=1, per="customer"), by="ops")
+    assert (await runtime.run(answering(), labels=ANN)).failure.code == "quota.exhausted"
+    assert await spent(runtime, "tool") == {"think": (1, 7, "0.10")}
+
+
 async def test_a_fork_pays_for_no_call_that_it_inherits(runtime):
     flow = answering(asks=True)
     run = await runtime.run(flow)
@@ -184,6 +189,7 @@ async def test_a_cost_that_cannot_be_read_is_refused_and_not_left_out(store):
             await runtime.spending()
 
 
+NO_ROOM = e.Shortage("daily", "1", "calls", next(iter(Lack)), *map(Decimal, (1, 1, 1)))
 COSTS = [
     af.Cost(),
     af.Cost(tokens=3),
@@ -216,7 +222,7 @@ def history(draw, name):
             ("returned", [asked, e.RequestAnswered(asked.id, "ops", True, "result")]),
             ("new", [asked, e.RequestAnswered(asked.id, "ops", False)]),
         ]
-        withheld = (states[key][-2:][0], [e.CallWithheld(key, Reason("quota.exhausted"))])
+        withheld = (states[key][-2:][0], [e.CallWithheld(key, NO_ROOM)])
         choices = {
             "new": [sending],
             "sent": [*outcomes, doubt, doubt, withheld],
