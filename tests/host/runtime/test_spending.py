@@ -189,7 +189,7 @@ async def test_a_cost_that_cannot_be_read_is_refused_and_not_left_out(store):
             await runtime.spending()
 
 
-NO_ROOM = e.Shortage("daily", "1", "calls", next(iter(Lack)), *map(Decimal, (1, 1, 1)))
+NO_ROOM = e.Shortage("daily", "1", "calls", Lack.SPENT, *map(Decimal, (1, 1, 1)))
 COSTS = [
     af.Cost(),
     af.Cost(tokens=3),
