@@ -95,6 +95,9 @@ def _copy_blobs(connection: Connection, external: PayloadStore, files: PayloadFi
 
 def copy_events(connection: Connection, tenant: str, scratch: Path) -> None:
     """Leaves out the positions and commit numbers, whose gaps would show other tenants' work."""
+    # A holder that died in the middle of this has left its part of the copy.
+    for left in scratch.glob(f"{EVENTS_FILE}*"):
+        left.unlink()
     with attached(connection, scratch / EVENTS_FILE):
         connection.execute(
             f"""
