@@ -138,6 +138,26 @@ async def test_what_could_act_or_overspend_is_not_sent(runtime, provider, flow_w
         assert (run.status, run.failure.code, provider.requests) == ("failed", code, [])
 
 
+@both_ways
+async def test_a_quota_stops_or_parks_a_request_and_the_run_goes_on_once_there_is_room(
+    runtime, provider, flow_with, api, streams
+):
+    flow = flow_with(usd=None, streams=streams)
+    await runtime.set_quota(af.Quota("all", usd="0"), by="ann")
+    failed = await runtime.run(flow)
+    await runtime.set_quota(af.Quota("all", usd="0", on_exhaustion="wait"), by="ann")
+    parked = await runtime.run(flow)
+    assert (failed.failure.quota, parked.waiting_on[0].kind) == ("all", "quota")
+    assert provider.requests == []
+    await runtime.set_quota(af.Quota("all", usd="1"), by="ann")
+    assert (await runtime.resume(parked.id, flow)).status == "accepted"
+    unbounded = await runtime.run(flow_with(usd=None, streams=streams, extra=UNBOUNDED[api]))
+    assert (unbounded.failure.quota, len(provider.requests)) == ("all", 1)
+    assert (await runtime.quotas())[0].use[0].usd * 10**6 == PLAIN[api]
+    for run in (failed, parked):
+        assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
 async def test_an_unknown_field_is_sent_and_charged_high(runtime, provider, flow_with, api):
     run = await accepted(runtime, flow_with(extra={"newly_invented": True}))
     assert provider.requests[0]["newly_invented"] is True

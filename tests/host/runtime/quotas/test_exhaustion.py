@@ -258,6 +258,34 @@ async def test_a_quota_binds_an_open_run_from_another_runtime_but_not_its_call_i
     assert ([run.failure.quota for run in ended], len(sent)) == (["one"] * 3, 3)
 
 
+async def test_an_undo_counts_and_is_never_stopped(runtime):
+    seats = []
+
+    @af.tool(effect="write", reserve=af.Cost(usd="1"))
+    async def release(cents: int) -> None:
+        seats.remove(cents)
+
+    @af.tool(effect="write", undo=release, reserve=af.Cost(usd="1"))
+    async def book(cents: int) -> int:
+        seats.append(cents)
+        return cents
+
+    await runtime.set_quota(af.Quota("all", calls=2, usd="2"), by="ann")
+    run = await runtime.run(calling(book), {"times": 3})
+    use = await use_of(runtime, "all")
+    assert (run.failure.quota, seats, use.calls, use.usd) == ("all", [], 4, 4)
+
+
+async def test_imported_calls_count_nothing_and_an_unsafe_run_is_bound(runtime):
+    model = Model()
+    await runtime.set_quota(af.Quota("stop", calls=0), by="ann")
+    call = af.ObservedCall(tool="ask", effect="model", result=1, cost=af.Cost(usd="1"))
+    await runtime.observe(af.Observation([af.ObservedStep(id="a", calls=[call])]))
+    assert await use_of(runtime, "stop") == af.QuotaUse(value=None)
+    run = await runtime.run(model.flow, mode="unsafe", reason="a test", drops=["budgets"])
+    assert (run.failure.quota, model.sent) == ("stop", [])
+
+
 async def test_dry_runs_replays_and_a_forks_inherited_calls_count_nothing(runtime):
     model = Model()
     await runtime.set_quota(af.Quota("two", calls=2), by="ann")
