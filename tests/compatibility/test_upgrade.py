@@ -63,11 +63,11 @@ def test_one_migration_reaches_format_2_and_changes_no_row(head):
         pass
     assert (schema_version(before), schema_version("store")) == (2, 3)
     now, then = rows("store"), rows(before)
-    # Format 1 has no provider, model, session or undo, and no edits: what was sent was asked for.
+    # Format 1 has no provider, model, session, labels, undo or edits: it sent what was asked for.
     arguments = 15
     assert now == then | {
         "calls": [(*row, None, None, row[arguments], None) for row in then["calls"]],
-        "runs": [(*row, None) for row in then["runs"]],
+        "runs": [(*row, None, {}) for row in then["runs"]],
     }
 
 
