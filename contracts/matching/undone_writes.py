@@ -19,12 +19,20 @@ def without_undone(parent: Record) -> tuple[Record, set[str]]:
     `ctx.undo` and `ctx.keep` are among those, so the fork's code says for itself what is final.
     """
     undos, states = parent.undos, _all_calls(parent)
+    undone_at = {_outcome(undos.writes[write]): seq for write, seq in undos.undone.items()}
+
+    def had_an_undone_result(state: CallState) -> bool:
+        """It wasn't sent, but given the result of an equal write that has been undone since."""
+        was_given = state.reused_from or (state.repeats and not state.tries)
+        given_at = state.closed if state.call.id in parent.calls else 0
+        return bool(was_given) and given_at < undone_at.get(_outcome(state), 0)
+
     gone = {
         call.id: call
         for state in states
         if (call := state.call).tool in (UNDO, KEEP)
         or any(i in undos.undone for i in (call.id, *enclosing_calls(call.path)))
-        or (state.repeats in undos.undone and not state.tries)
+        or had_an_undone_result(state)
     }
     if not (gone or undos.writes or any(state.to_undo for state in states)):
         return parent, set()
@@ -66,6 +74,10 @@ def check_partly_undone(parent: Record, decided: Collection[str]) -> None:
                     f"with {call.tool} was undone. Name it in repeat to send it again, or in "
                     "adopt to keep its result.",
                 )
+
+
+def _outcome(state: CallState) -> tuple[str, str, str | None]:
+    return state.call.tool, state.call.digest, state.result
 
 
 def _all_calls(parent: Record) -> list[CallState]:

@@ -209,3 +209,13 @@ async def test_sql_and_a_packet_show_each_undo_with_its_write(runtime, tmp_path)
         ("write release: failed", "write book: returned"),
     ]
     assert "was not undone" in report.contents.warnings[0]
+
+
+async def test_a_fork_is_not_given_a_reused_result_whose_write_was_undone(runtime):
+    travel = Travel({"once_per": lambda what: what})
+    run = await runtime.run(travel.flow(fail, things=["seat", "seat"]))
+    assert travel.log == ["seat", "-seat"]
+    fork = await runtime.fork(run.id, travel.flow(things=["seat", "seat"]))
+    first, second = (await runtime.trace(fork.id)).steps[0].calls
+    assert (fork.status, travel.held) == ("accepted", ["seat"])
+    assert (first.reused, second.reused_from) == (False, fork.id)
