@@ -12,6 +12,7 @@ from affidavit.storage.local.committer import Committer
 from tests.simulation.judging import simulate
 from tests.simulation.matching_faults import FIRST_CAUGHT_BY
 from tests.simulation.services.faults import CAUGHT_AS
+from tests.simulation.services.limit_faults import CAUGHT_AS as IN_LIMITS
 
 MOST_SEEDS = 1000
 MOST_SERVICES = 100
@@ -94,9 +95,9 @@ def test_a_fault_in_a_rule_of_the_matcher_is_caught(plant):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("plant", CAUGHT_AS)
+@pytest.mark.parametrize("plant", CAUGHT_AS | IN_LIMITS)
 def test_a_fault_in_a_rule_of_services_is_caught(plant):
-    kind, rule, first = CAUGHT_AS[plant]
+    kind, rule, first = (CAUGHT_AS | IN_LIMITS)[plant]
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
         outcomes = (simulate(seed, service=kind) for seed in (first, *range(MOST_SERVICES)))

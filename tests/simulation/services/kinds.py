@@ -12,7 +12,7 @@ _SHARE_OF_SEEDS = 0.03
 """For each kind."""
 _OF_LIMITS = ("quotas", "keys", "undos")
 """These have more runs and calls, so they are in fewer seeds, and their faults reach further."""
-_SHARE_FOR_LIMITS = 0.015
+_SHARE_FOR_LIMITS = 0.02
 _SHARES_AWAY = {"races": 0.6, "expiries": 0.9}
 """How often the host is away for a while, if not as often as usual."""
 _DAYS = 3 * 86_400

@@ -151,12 +151,13 @@ class Tried(Case):
     # Oracles
 
     def require_wake(self, request, met_us):
-        """The run must go on before a host with its flow has been idle for long."""
+        """The call must be taken up again before a host with its flow has been idle for long."""
         events = self.world.events()
-        later = events[events.index(request) :]
-        goes_on = ("call.intent", "call.reused", "call.denied", "request.opened", "run.sealed")
-        own = (e for e in later if e.run_id == request.run_id and e.kind in goes_on)
-        woken_us = next((e.at_us for e in own if e.at_us >= met_us and e is not request), met_us)
+        own = (e for e in events[events.index(request) + 1 :] if e.run_id == request.run_id)
+        call = request.body["call"]
+        woken_us = next(
+            e.at_us for e in own if e.kind == "run.sealed" or e.body.get("call") == call
+        )
         for uptime in filter(lambda each: each.wakes, self.world.uptimes):
             first, last = max(met_us, uptime.began_us), min(woken_us, uptime.ended_us)
             busy = sorted(e.at_us for e in events if first < e.at_us < last)
