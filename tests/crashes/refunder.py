@@ -59,7 +59,6 @@ async def serve(host, runs, orders):
             async with anyio.create_task_group() as tasks:
                 for number in mine[start : start + 4]:
                     tasks.start_soon(ask, runtime, number, number * orders // runs)
-        Path(f"done-{host}").touch()
         while True:
             for run in await runtime.runs(status="interrupted"):
                 with suppress(af.Refusal):

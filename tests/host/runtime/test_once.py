@@ -543,3 +543,17 @@ async def test_an_undo_frees_the_keys_of_the_writes_inside_its_call(runtime):
 
     assert (await runtime.run(flow)).status == "failed"
     assert await shop.reply(runtime, "two") == "receipt 2 for A"
+
+
+async def test_a_child_flow_shares_keys_with_every_run(runtime):
+    shop, flow = Shop(), af.Flow("parent")
+
+    @flow.step(tools=[shop.refund])
+    async def delegate(ctx: af.Context) -> str:
+        child = await ctx.run(shop.flow, {"order": "A", "cents": 100, "then": ""})
+        return child.outputs["reply"]
+
+    runs = [await runtime.run(flow), await runtime.run(flow)]
+    assert [run.outputs["delegate"] for run in runs] == [await shop.reply(runtime, "three")] * 2
+    assert (await runtime.replay(runs[1].id, flow)).verdict == "acceptable"
+    assert len(shop.sent) == 1
