@@ -331,6 +331,9 @@ class Keys(Protocol):
     def is_erased(self, tenant: str, run_id: str) -> bool:
         """Whether an erasure or a drop has taken the run."""
 
+    def is_restored(self, tenant: str) -> bool:
+        """Whether this store is a backup, and `confirm_restore` is yet to be called for it."""
+
 
 class Store(Log, Queries, Maintenance, Notices, Quotas, Keys, Protocol):
     """An open store, whose only user is the store actor."""

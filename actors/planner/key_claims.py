@@ -52,6 +52,11 @@ def act_on(log: RunLog, answer: m.KeyFound) -> m.ProposeCall | None:
     fold, call = log.fold, message.call
     match next_for(answer.found, fold.run_id, call, claim):
         case Next.GO:
+            if answer.found.restored and not claim.undoing:
+                summary = (
+                    f"This store is a backup. The original may have used this key of {call.tool}."
+                )
+                log.note([e.Warned("store.restored", summary)])
             return evolve(message, won=(*message.won, answer.seq))
         case Next.CLAIM_AGAIN:
             return message

@@ -414,7 +414,8 @@ class StoreActor:
     def _look_up_key(self, tenant: str, key: str) -> Lookup:
         holder = self._store.holders([(tenant, key)])[tenant, key]
         erased = holder.result is not None and self._store.is_erased(tenant, holder.writer)
-        return Lookup(holder, (tenant, holder.run_id) in self._peers.live, erased)
+        live = (tenant, holder.run_id) in self._peers.live
+        return Lookup(holder, live, erased, self._store.is_restored(tenant))
 
     async def _wake_parked_on_keys(self) -> None:
         changed, self._key_waiters.changed = self._key_waiters.changed, set()

@@ -53,6 +53,8 @@ class Lookup:
     """A runtime is running the holder's run."""
     erased: bool = False
     """The run that made the write was erased or dropped."""
+    restored: bool = False
+    """The store is a backup, which may lack keys that the original took since."""
 
 
 def key_after(row: Holder, run_id: str, event: KeyClaimed | KeyChanged) -> Holder:

@@ -274,6 +274,10 @@ class FolderStore:
         with failures.refusing(self._folder.path, failures.query_refusal):
             return self._keys.holders(keys)
 
+    def is_restored(self, tenant: str) -> bool:
+        head = self._committer.head
+        return head is not None and head.is_in_doubt(tenant)
+
     def is_erased(self, tenant: str, run_id: str) -> bool:
         with failures.refusing(self._folder.path, failures.query_refusal):
             return self._keys.is_erased(tenant, run_id)

@@ -185,8 +185,11 @@ def _call(call: CallTrace, detail: Brevity) -> Text:
         _CALL_STATES.get(call.status, ""),
         f"by {call.by}" if call.by else "",
         "undone" if call.undone else "",
-        "from the record" if call.reused else duration(call.seconds) if call.seconds else "",
-        f"of run {call.reused_from}" if call.reused_from else "",
+        (f"reused from run {call.reused_from}" if call.reused_from else "from the record")
+        if call.reused
+        else duration(call.seconds)
+        if call.seconds
+        else "",
         "edited" if call.requested_arguments is not None else "",
         f"{call.tries} tries" if call.tries > 1 else "",
         *_cost(call.cost.tokens, call.cost.usd, estimated=call.estimated),

@@ -395,7 +395,11 @@ async def test_a_backup_has_the_keys_of_its_time(runtime, tmp_path):
     await shop.run(runtime, "two", "B")
     async with af.open_runtime(tmp_path / "copy") as restored:
         assert await shop.reply(restored, "three") == "receipt 1 for A"
-        assert await shop.reply(restored, "four", "B") == "receipt 3 for B"
+        forgotten = await shop.run(restored, "four", "B")
+        assert forgotten.outputs["reply"] == "receipt 3 for B"
+        assert any("This store is a backup" in warning for warning in forgotten.warnings)
+        await restored.confirm_restore(by="ann")
+        assert not (await shop.run(restored, "five", "C")).warnings
 
 
 async def test_a_hidden_result_is_not_given_to_a_more_visible_step(runtime):
