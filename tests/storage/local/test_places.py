@@ -1,10 +1,11 @@
 """The table `run_places` makes reading a run cheap, and can't change what is read."""
 
+import re
+
 import pytest
 
 from affidavit.contracts.payloads import refs_in
 from affidavit.storage.local.tables import events, payloads
-from affidavit.storage.local.tables.indexes import INDEXES
 from affidavit.storage.migrations.runner import shipped
 from tests.storage.records import Run, opened, sql
 
@@ -78,8 +79,8 @@ def test_an_upgrade_gives_older_runs_the_places_that_a_flush_would_have(path, ru
         "SELECT key, min(first_event), max(last_event) FROM run_places GROUP BY key ORDER BY key"
     )
     flushed = sql(path, query)
-    others = "".join(f"DROP TABLE {index.table};" for index in INDEXES)
-    sql(path, f"DROP TABLE run_places; {others} {shipped()[2]}")
+    made = re.findall(r"CREATE (TABLE|VIEW) (\w+)", shipped()[2])
+    sql(path, "".join(f"DROP {kind} {name};" for kind, name in made) + shipped()[2])
     assert sql(path, query) == flushed
 
 
