@@ -35,7 +35,7 @@ MEASURES = {
     "long_session": sessions.long_session,
     "spending": spending.spending,
     "quotas": quotas.overhead,
-    "quota_values": quotas.many_values,
+    "many_labels": quotas.many_values,
     "many_keys": keys.many_keys,
     "large_store": history.large_store,
     "checkpoints": crowded.checkpoints,

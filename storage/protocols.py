@@ -309,6 +309,9 @@ class Quotas(Protocol):
         It may leave out what was written since `quota_state`, and must neither scan nor flush.
         """
 
+    def may_have_use(self, quota_id: str, value: str) -> bool:
+        """False only if it had none at the last `quota_state`. Doesn't block."""
+
     def run_starts(self, runs: Collection[RunKey]) -> Sequence[Entry]:
         """The first entry of each that has one."""
 

@@ -120,7 +120,9 @@ class QuotaKeeper:
             tally.note(start)
 
     async def _load_meters(self, meters: Collection[Meter]) -> None:
-        if not meters:
+        unused = {meter for meter in meters if not self._store.may_have_use(*meter[:2])}
+        self.tally.use.update({meter: [0, 0, 0, 0] for meter in unused})
+        if not (meters := [meter for meter in meters if meter not in unused]):
             return
         periods = {
             quota.id: quota.terms.period

@@ -35,12 +35,12 @@ def chain(steps):
     return flow
 
 
-def medians(runtimes, flow, rounds):
-    """Milliseconds a run, each for a new customer. The runtimes take turns, to share any noise."""
+def medians(runtimes, flow, rounds, prefix="new"):
+    """Milliseconds a run, each for another customer. The runtimes take turns, to share any noise."""
 
     def timed(runtime, number):
         began = time.perf_counter()
-        accepted(runtime.run(flow, labels={"customer": f"new-{number}"}))
+        accepted(runtime.run(flow, labels={"customer": f"{prefix}-{number}"}))
         return (time.perf_counter() - began) * 1000
 
     costs = [[timed(runtime, number) for runtime in runtimes] for number in range(rounds)]
@@ -91,9 +91,10 @@ def many_values(share, folder, _):
         af.open_sync_runtime(folder / "few") as one,
         af.open_sync_runtime(folder / "many") as other,
     ):
-        none, before, after = medians((plain, one, other), chain(1), 500)
+        costs = {age: medians((plain, one, other), chain(1), 500, age) for age in ("new", "old")}
         assert other.quotas()[1].allowances >= many
-    yield Figure(f"a run of one paid step for a new label value, among {few:,}", before, "ms")
-    yield Figure("that, to such a run with no quota", before / none, "times")
-    yield Figure(f"among {many:,}, to among {few:,}", after / before, "times", 1.15)
+    for age, (none, before, after) in costs.items():
+        yield Figure(f"a run of one paid step, {age} value among {few:,}", before, "ms")
+        yield Figure("that, to such a run with no quota", before / none, "times")
+        yield Figure(f"among {many:,}, to among {few:,}", after / before, "times", 1.15)
     yield Figure(f"keeping the table, for each of {many:,} values", seconds / many * 10**6, "µs")

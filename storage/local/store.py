@@ -96,6 +96,7 @@ class FolderStore:
         self._stopped: Refusal | None = None
         self._has_gap: bool | None = None
         self._unsaved_notices = 0
+        self._quota_keys: quotas.KeyFilter | None = None
         self._use(database)
         self.unwritable = (
             self._state.problem.refusal(folder.path) if self._state.problem else unwritable
@@ -289,11 +290,15 @@ class FolderStore:
     def quota_state(self) -> tuple[list[tuple[str, Standing]], list[Charge]]:
         with self._reading():
             standing = quotas.standing(self._connection) if self._has_indexes else []
+            self._quota_keys = quotas.KeyFilter(self._connection) if standing else None
             return standing, quotas.charges(self._connection) if standing else []
 
     def quota_use(self, wanted: Sequence[tuple[str, str, int, int]]) -> list[tuple[int, ...]]:
         with failures.refusing(self._folder.path, failures.query_refusal):
             return quotas.used(self._look_ups, wanted)
+
+    def may_have_use(self, quota_id: str, value: str) -> bool:
+        return self._quota_keys is None or self._quota_keys.may_have(quota_id, value)
 
     def run_starts(self, runs: Collection[RunKey]) -> list[Entry]:
         latest = (self._committer.tail.entries(*run) for run in runs)

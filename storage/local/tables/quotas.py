@@ -35,6 +35,8 @@ from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, litera
 LEAST_UNSORTED = 32_768
 _UNSORTED_SHARE = 16
 """The table is sorted anew once so many rows, and more than one in so many, are out of order."""
+_MOST_FILTER_LOG2 = 25
+"""That is 4 MiB."""
 _CHANGES = (e.QuotaSet.kind, e.QuotaRemoved.kind)
 
 
@@ -114,6 +116,20 @@ def starts(connection: Connection, runs: Collection[RunKey]) -> list[Entry]:
 
 def _key(quota_id: str, value: str) -> int:
     return int.from_bytes(sha256(f"{quota_id}\n{value}".encode()).digest()[:8], signed=True)
+
+
+class KeyFilter:
+    """A bit for each key of `quota_use`, which spares most new label values their look-up."""
+
+    def __init__(self, connection: Connection) -> None:
+        [(rows,)] = connection.execute("SELECT count(*) FROM quota_use").fetchall()
+        self._mask = (1 << min(rows.bit_length() + 5, _MOST_FILTER_LOG2)) - 1
+        query = f"SELECT bitstring_agg(key & {self._mask}, 0, {self._mask})::BLOB FROM quota_use"
+        [(self._bits,)] = connection.execute(query).fetchall()
+
+    def may_have(self, quota_id: str, value: str) -> bool:
+        place, bit = divmod(_key(quota_id, value) & self._mask, 8)
+        return self._bits is not None and bool(self._bits[place] & 0x80 >> bit)
 
 
 def add_use(connection: Connection, use: Mapping[Meter, Sequence[int]]) -> None:

@@ -148,6 +148,29 @@ async def test_an_approved_write_that_parks_needs_no_second_approval(store):
         assert ((await host.wait(run.id)).status, paid) == ("accepted", [100])
 
 
+@in_virtual_time
+@pytest.mark.parametrize("on_exhaustion", ["fail", "wait"])
+async def test_a_withheld_write_is_made_once_for_its_key_and_a_reuse_counts_nothing(
+    store, on_exhaustion
+):
+    paid = []
+
+    @af.tool(effect="write", once_per=lambda cents: cents)
+    async def pay(cents: int) -> int:
+        paid.append(cents)
+        return cents
+
+    flow = calling(pay)
+    async with af.open_runtime(store, flows=[flow]) as host:
+        await host.set_quota(af.Quota("pace", calls=0, on_exhaustion=on_exhaustion), by="ann")
+        early = [await host.run(flow) for _ in range(2)]
+        await host.set_quota(waiting(calls=1), by="ann")
+        await anyio.sleep(60)
+        assert [(await host.run(flow)).status for _ in range(2)] == ["accepted"] * 2
+        statuses = {(await host.get(run.id)).status for run in early}
+    assert (statuses, paid) == ({"failed" if on_exhaustion == "fail" else "accepted"}, [100])
+
+
 async def test_a_parked_run_can_be_upgraded_forked_and_cancelled(runtime):
     model = Model()
     await runtime.set_quota(waiting(calls=1), by="ann")

@@ -123,6 +123,15 @@ async def test_use_is_right_when_memory_is_let_go_and_the_table_is_sorted(store,
     assert (everyone.use[0].calls, {use.usd for use in each.use}) == (12, {Decimal("0.40")})
 
 
+async def test_every_values_use_is_found_again_after_a_restart(store):
+    model, customers = Model(), [{"customer": str(number)} for number in range(24)]
+    for status in ("accepted", "failed"):
+        async with af.open_runtime(store) as runtime:
+            await runtime.set_quota(af.Quota("each", calls=1, per="customer"), by="ann")
+            runs = [await runtime.run(model.flow, labels=labels) for labels in customers]
+        assert {run.status for run in runs} == {status}
+
+
 def test_the_sync_runtime_has_quotas(store):
     with af.open_sync_runtime(store) as runtime:
         runtime.set_quota(af.Quota("stop", calls=0), by="ann")
