@@ -36,7 +36,7 @@ def chain(steps):
 
 
 def medians(runtimes, flow, rounds, prefix="new"):
-    """Milliseconds a run, each for another customer. The runtimes take turns, to share any noise."""
+    """Milliseconds a run, each for another customer. Runtimes take turns, to share any noise."""
 
     def timed(runtime, number):
         began = time.perf_counter()

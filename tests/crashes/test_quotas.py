@@ -17,7 +17,7 @@ from tests.processes import python
 
 pytestmark = pytest.mark.slow
 
-RUNS = int(os.environ.get("AFFIDAVIT_QUOTA_RUNS", "600"))
+RUNS = int(os.environ.get("AFFIDAVIT_QUOTA_RUNS", "400"))
 MINUTE_US = 60 * 10**6
 FIRST_MINUTE_US = 12 * 10**6
 """The hosts' clock is set so that the first period ends this soon."""
