@@ -192,7 +192,7 @@ class StoreActor:
         """One that an earlier holder stored gets that holder's decisions."""
         if is_stored := commit.again and await self._is_stored(commit):
             refusals = await self._call(partial(stored_refusals, self._store, commit.entries))
-            commit = with_refusals(commit, refusals)
+            commit = self._peers.without_taken_runs(with_refusals(commit, refusals))
         elif self._decisions.concerns(commit) and not self._peers.is_fenced(commit):
             commit = await self._decisions.amended(commit)
         self._gather(commit, is_stored=is_stored)

@@ -122,6 +122,15 @@ class Peers:
         if len(self._loaded_by) > _MOST_FENCES:
             self._loaded_by.popitem(last=False)
 
+    def without_taken_runs(self, commit: sm.Commit) -> sm.Commit:
+        """For one that is stored already. Its sender may have let go of a run once it was written.
+
+        The last holder then died before it had synced it, and another peer has loaded the run.
+        """
+        owners, peer = self._loaded_by, commit.peer
+        own = [entry for entry in commit.entries if owners.get(entry[:2], peer) == peer]
+        return evolve(commit, entries=tuple(own))
+
     def is_fenced(self, commit: sm.Commit) -> bool:
         """Whether to refuse it, because another peer has taken over one of its runs.
 
