@@ -156,6 +156,8 @@ class Load:
     key: RunKey
     reply: Reply[Stored]
     peer: int = HOLDER
+    claimed_us: int = 0
+    """When it took the lock, by the machine's monotonic clock."""
 
 
 @frozen

@@ -120,7 +120,7 @@ class StoreActor:
             case sm.Tick():
                 await self._tick()
             case sm.Load():
-                self._peers.fence(message.key, message.peer)
+                self._peers.fence(message.key, message.peer, message.claimed_us)
                 self._changed.update(self._watchers.keys() & {message.key})
                 await self._answer(message.reply, partial(self._load, *message.key))
             case sm.Read():

@@ -1,6 +1,7 @@
 """The runs that this runtime owns. Only a run's owner may add to its record or make its calls."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -51,7 +52,8 @@ class Ownership:
                     case sm.Claim():
                         try:
                             self._claim(message.key)
-                            requests.append(sm.Load(message.key, message.reply))
+                            now_us = time.monotonic_ns() // 1000
+                            requests.append(sm.Load(message.key, message.reply, claimed_us=now_us))
                         except Refusal as refusal:
                             message.reply.fail(refusal)
                     case sm.Release():

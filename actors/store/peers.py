@@ -54,6 +54,7 @@ class Peers:
         self.quota_news = QuotaNews()
         self.on_stopped: Callable[[RunKey], None] = lambda _: None
         self._loaded_by: OrderedDict[RunKey, int] = OrderedDict()
+        self._claimed_us: dict[RunKey, int] = {}
         self._fenced: set[int] = set()
         self._notifications = notifications
         self.notifiers = Notifiers(self._tell_notifier)
@@ -111,16 +112,20 @@ class Peers:
             reply.send(False)
         return left
 
-    def fence(self, key: RunKey, peer: int) -> None:
+    def fence(self, key: RunKey, peer: int, claimed_us: int) -> None:
         """Take commits for the run only from its new owner.
 
         A former owner that died may have left commits in its socket that are yet to be read.
+        It may have left its `Load` there too, which must not take the run from a later owner.
         """
+        if claimed_us < self._claimed_us.get(key, 0):
+            return
+        self._claimed_us[key] = claimed_us
         self.stopped(key)
         self._loaded_by[key] = peer
         self._loaded_by.move_to_end(key)
         if len(self._loaded_by) > _MOST_FENCES:
-            self._loaded_by.popitem(last=False)
+            del self._claimed_us[self._loaded_by.popitem(last=False)[0]]
 
     def without_taken_runs(self, commit: sm.Commit) -> sm.Commit:
         """For one that is stored already. Its sender may have let go of a run once it was written.

@@ -174,7 +174,7 @@ def test_nothing_more_is_taken_from_a_dead_client_once_one_of_its_commits_was_dr
         return sm.Commit(tuple(entries), (), peer=peer)
 
     peers = Peers(Mailboxes())
-    peers.fence(("t", "taken"), peer=2)
+    peers.fence(("t", "taken"), peer=2, claimed_us=1)
     assert not peers.is_fenced(commit(1, "other"))
     assert peers.is_fenced(commit(1, "taken", "other"))
     assert peers.is_fenced(commit(1, "other"))
