@@ -4,10 +4,10 @@ import math
 from datetime import timedelta
 from functools import partial
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 import affidavit as af
-from tests.simulation.services.cases import MOMENTS, kind_of_writes, together
+from tests.simulation.services.cases import MOMENTS, PERSON, kind_of_writes, together
 from tests.simulation.services.flows import MOST_CENTS, Declared, Shape
 from tests.simulation.services.tries import Tried
 
@@ -34,12 +34,16 @@ class Client:
     undo_answer: str
     raises: bool
     cancel_after: float | None
+    at_once: bool
+    """It makes its asks side by side."""
 
 
 @frozen
 class Script:
     shape: Shape
     clients: dict
+    quota: af.Quota | None
+    """It is removed after a while."""
 
 
 def _order(name):
@@ -57,20 +61,24 @@ def script_of(random):
 
     def client():
         verb = random.choice(("approve", "approve", "approve", "deny") + (None,) * bool(timeout))
+        asks, at_once = [ask() for _ in range(random.choice((1, 1, 2)))], random.random() < 0.3
         return Client(
             random.choice(MOMENTS[:6]),
-            tuple(ask() for _ in range(random.choice((1, 1, 2)))),
+            tuple(evolve(each, then=None) if at_once and asks[1:] else each for each in asks),
             random.choice((None, None, None, "refuses", "before", "after")),
             (random.choice((0, 0.3, 1.2)), verb),
             random.choice(("approve", "deny")),
             random.random() < (0.4 if has_undo else 0.1),
             random.uniform(0, 1) if random.random() < 0.2 else None,
+            at_once,
         )
 
     options = ("once_per", _order), ("approval", needs_approval), ("approval_timeout", timeout)
     refund = Declared("refund", "write", options, Declared("recall", "write") if has_undo else None)
     clients = {f"run{number}": client() for number in range(random.randint(2, 4))}
-    return Script(Shape(kind_of_writes(random), (refund,)), clients)
+    stop = random.choice((None,) * 7 + ("wait", "wait", "fail"))
+    quota = stop and af.Quota("all", calls=random.randint(0, 1), on_exhaustion=stop)
+    return Script(Shape(kind_of_writes(random), (refund,)), clients, quota)
 
 
 class Keys(Tried):
@@ -94,25 +102,28 @@ class Keys(Tried):
     # The flow
 
     async def step(self, code):
-        ctx = code.ctx
-        client, outcomes = self.script.clients[ctx.run_id], []
-        for number, ask in enumerate(client.asks):
-            await code.note(self._begin, (ctx.run_id, number))
-            try:
-                outcome = ["result", await code.use(self._refund, ask.order, ask.cents)]
-            except af.Denied as denial:
-                outcome = [denial.by, denial.reason]
-            except af.ToolError:
-                outcome = ["error", None]
-            await code.note(self._end, (ctx.run_id, number), outcome)
-            outcomes.append(outcome)
-            if ask.then == "park":
-                await code.do(ctx.sleep_until, ctx.now() + timedelta(seconds=0.8))
-            elif ask.then == "undo":
-                await code.do(ctx.undo)
+        client = self.script.clients[code.ctx.run_id]
+        asks = [partial(self._ask, code, *each) for each in enumerate(client.asks)]
+        for some in [asks] if client.at_once else ([each] for each in asks):
+            await code.style.together(some)
         if client.raises:
             raise ValueError("the conversation went wrong")
-        return outcomes
+        return []
+
+    async def _ask(self, code, number, ask):
+        ctx = code.ctx
+        await code.note(self._begin, (ctx.run_id, number))
+        try:
+            outcome = "result", await code.use(self._refund, ask.order, ask.cents)
+        except af.Denied as denial:
+            outcome = denial.by, denial.reason
+        except af.ToolError:
+            outcome = "error", None
+        await code.note(self._end, (ctx.run_id, number), outcome)
+        if ask.then == "park":
+            await code.do(ctx.sleep_until, ctx.now() + timedelta(seconds=0.8))
+        elif ask.then == "undo":
+            await code.do(ctx.undo)
 
     def _begin(self, key):
         self._asked_us.setdefault(key, self.world.now_us())
@@ -158,7 +169,11 @@ class Keys(Tried):
             if client.cancel_after is not None:
                 await self.at(client.at + client.cancel_after, self.cancel, runtime, run_id)
 
-        clients = (partial(serve, *each) for each in self.script.clients.items())
+        clients = [partial(serve, *each) for each in self.script.clients.items()]
+        if quota := self.script.quota:
+            await self.world.once("set", partial(runtime.set_quota, quota, by=PERSON))
+            remove = partial(runtime.remove_quota, quota.name, by=PERSON)
+            clients.append(partial(self.at, 2, self.world.once, "remove", remove, "quota.unknown"))
         await together([partial(self.answer_all, runtime, self._decision), *clients])
 
     def _decision(self, request):
@@ -176,6 +191,8 @@ class Keys(Tried):
     def may_end_as(self, run):
         if run.status == "cancelled":
             return f"cancel {run.id}" in self.world.deeds
+        if run.failure and run.failure.code == "quota.exhausted":
+            return self.script.quota is not None and self.script.quota.on_exhaustion == "fail"
         if self.script.clients[run.id].raises:
             return run.status == "failed" and "went wrong" in run.failure.message
         return run.status == "accepted"
@@ -212,7 +229,8 @@ class Keys(Tried):
         elif what == "once_per":
             world.did.add("key denied")
             others = {made.run_id for made in standing.values() if made.value != ask.cents}
-            others |= self._awaiting_approval(ask.order, asked_us, got_us) - {run_id}
+            itself = set() if self.script.clients[run_id].at_once else {run_id}
+            others |= self._awaiting_approval(ask.order, asked_us, got_us) - itself
             is_named = any(other in detail for other in others)
             world.require(is_named, "denied a free key", f"{run_id}: {detail}. It isn't {others}")
         elif what == "error":

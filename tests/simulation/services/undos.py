@@ -50,6 +50,8 @@ class Part:
     actions: tuple
     """Marks, children, `park`, and tuples of writes that are made at once."""
     ending: str
+    hurries: bool
+    """If it raises, it does so beside its last writes, which may be under way."""
 
 
 @frozen
@@ -81,12 +83,14 @@ def script_of(random):
             extras.append(part("child", range(random.randint(1, 2))))
         for extra in extras:
             actions.insert(random.randint(1, len(actions)), extra)
-        return Part(name, tuple(actions), random.choice(list(_ENDINGS)))
+        ending = random.choice(list(_ENDINGS))
+        hurries = ending == "raises" and isinstance(actions[-1], tuple) and random.random() < 0.5
+        return Part(name, tuple(actions), ending, hurries)
 
     root = part("only", range(random.randint(2, 3)))
     stop = random.choice((None, None, None, "cancel", "cancel", "budget", "fail", "wait"))
     if stop and random.random() < 0.7:
-        root = evolve(root, ending="returns")
+        root = evolve(root, ending="returns", hurries=False)
     calls = random.randint(1, 3)
     quota = af.Quota("all", calls=calls, on_exhaustion=stop) if stop in ("fail", "wait") else None
     cancels = {"cancel": random.uniform(0, 2), "wait": _LAST_CANCEL_SECONDS}
@@ -145,12 +149,21 @@ class Undos(Tried):
         root = self.script.root
         children = (action for action in root.actions if isinstance(action, Part))
         part = next(children) if code.ctx.step.endswith("child") else root
-        for action in part.actions:
-            await self._act(code, action)
+        *earlier, last = (partial(self._act, code, action) for action in part.actions)
+        for act in earlier:
+            await act()
+        if part.hurries:
+            await code.style.together([last, partial(self._end, code, part)])
+        await last()
+        await self._end(code, part)
+        return []
+
+    async def _end(self, code, part):
+        if part.hurries:
+            await code.do(code.ctx.sleep, 0.05)
         await code.note(self._begun.add, part.name)
         if part.ending == "raises":
             raise ValueError("the booking can't be finished")
-        return []
 
     async def _act(self, code, action):
         ctx = code.ctx
@@ -291,7 +304,8 @@ class Undos(Tried):
         world.did.add(f"booking {run.failure.code if run.failure else run.status}")
         for name, place in self._places.items():
             if name not in self._booked:
-                is_excused = run.status != "accepted" or place.write.trouble == "refuses"
+                is_cut = any(isinstance(fate, Part) and fate.hurries for fate in place.fates)
+                is_excused = run.status != "accepted" or place.write.trouble == "refuses" or is_cut
                 world.require(is_excused, "ends differently", f"{name} was never made")
             elif self._has_own_undo(name):
                 self._judge_write(name, run)
