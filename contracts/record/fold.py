@@ -716,8 +716,9 @@ class Fold:
             elif request.request_kind is RequestKind.UNKNOWN_OUTCOME:
                 self._settle(before, after)
             else:
-                has_outcome = after.status is not CallStatus.REQUESTED
-                is_held = has_outcome and self._may_be_raced(request.call)
+                # To deny an `undo` request leaves the outcome that its step has already had.
+                is_new = after is not before and after.status is not CallStatus.REQUESTED
+                is_held = is_new and self._may_be_raced(request.call)
                 self._put(evolve(after, held=True) if is_held else after)
         elif event.budget is not None:
             self.accounts[request.account or ROOT].set_budget(event.budget)

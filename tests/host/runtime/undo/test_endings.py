@@ -144,16 +144,17 @@ async def test_a_denied_undo_leaves_only_its_own_write_with_a_warning(runtime, w
     await replays(runtime, run, flow)
 
 
-async def test_an_undo_waits_for_its_own_approval_and_asks_if_that_is_denied(runtime):
+@pytest.mark.parametrize(("last", "held"), [("approve", []), ("deny", ["seat"])])
+async def test_an_undo_waits_for_its_own_approval_and_asks_if_that_is_denied(runtime, last, held):
     travel = Travel(release={"approval": True})
     flow = travel.flow(fail, things=["seat", "room"])
     run, kinds = await runtime.run(flow), []
-    for answer in (runtime.approve, runtime.deny, runtime.approve):
+    for answer in (runtime.approve, runtime.deny, getattr(runtime, last)):
         [request] = run.waiting_on
         kinds.append(request.kind)
         await answer(run.id, by="ann", request=request.id)
         run = await runtime.resume(run.id, flow)
-    assert (run.status, kinds, travel.held) == ("failed", ["approval", "approval", "undo"], [])
+    assert (run.status, kinds, travel.held) == ("failed", ["approval", "approval", "undo"], held)
     await replays(runtime, run, flow)
 
 
