@@ -119,8 +119,9 @@ class StepPass:
     __slots__ = (
         "__weakref__", "_change", "_entropy", "_is_telling", "_told", "assignment", "canceller",
         "cites", "closed", "depth", "ending", "limits", "moved_writes", "on_close", "on_ending",
-        "parked", "pending", "pending_by_key", "receivers", "replaying", "returned", "services",
-        "stopped_in_time", "token", "tools", "unknown_writes", "unsent_events", "unsent_payloads",
+        "on_stuck", "parked", "pending", "pending_by_key", "receivers", "replaying", "returned",
+        "services", "stopped_in_time", "token", "tools", "unknown_writes", "unsent_events",
+        "unsent_payloads",
     )  # fmt: skip
 
     def __init__(self, assignment: m.RunStep, services: ExecutorServices) -> None:
@@ -149,6 +150,8 @@ class StepPass:
         """Once set, whatever the step's code returns or raises is ignored."""
         self.on_ending: Callable[[m.Ending], None] = _ignore
         self.on_close: dict[Callable[[], None], None] = {}
+        self.on_stuck: dict[Callable[[], None], None] = {}
+        """Called when a tool is found to be stuck at a parked call."""
         self.receivers: dict[int, object] = {}
         """Holds the objects that methods were called on, by `id`. They are let go when it closes,
         since an asyncio timer can keep it alive, and a later pass would take them for others."""
@@ -327,6 +330,8 @@ class StepPass:
         if inside is not None:
             for pending in inside.lineage():
                 pending.parked_inside = True
+            for tell in self.on_stuck:
+                tell()
             self._unwind_if_clear()
             self._changed()
             if not self.closed:
@@ -347,6 +352,7 @@ class StepPass:
         while self.on_close:
             self.on_close.popitem()[0]()
         self.receivers.clear()
+        self.on_stuck.clear()
         # These refer back to the pass, and a circle would be left to the garbage collector.
         self.on_ending, self.canceller.on_cancel = _ignore, None
 

@@ -78,6 +78,7 @@ class Rest:
         self._inherits_signals = any(each.state.signal for each in inherited)
         self._changes = 0
         self._is_watching = self._is_asking = self._closed = False
+        self._step_pass.on_stuck[self._wake_watchers] = None
 
     async def wait(
         self,
@@ -125,6 +126,7 @@ class Rest:
 
     def close(self) -> None:
         self._closed = True
+        self._step_pass.on_stuck.pop(self._wake_watchers, None)
         for waiter in self._waiters.values():
             if waiter.needs_rest:
                 waiter.woken.set()
@@ -174,7 +176,8 @@ class Rest:
     def _is_deciding(self, leads_in: IncomingCall) -> bool:
         """Whether a tool in flight here may settle a race, and have the code give `leads_in` up.
 
-        Other child flows don't count, since one may be queued for the slot that this one holds.
+        Other child flows don't count, since one may be queued for the slot that this one holds. Nor
+        does a tool that is stuck at a parked call, and so will never end.
         """
         if not (self._waiters or self.rivals or self._driver.has_winner):
             return False
@@ -185,8 +188,12 @@ class Rest:
             for inner, call in self._inner.items()
             if inner._needs_rest() and inner._has_nothing_in_flight()
         }
+        pending = self._step_pass.pending_by_key
         return any(
-            call.effect is not None and call is not leads_in and call not in resting
+            call.effect is not None
+            and call is not leads_in
+            and call not in resting
+            and not (call.key in pending and pending[call.key].parked_inside)
             for call in self._in_flight()
         )
 

@@ -364,3 +364,58 @@ async def test_a_step_parks_at_once_after_an_approved_call_has_won(store):
         began = anyio.current_time()
         assert (await runtime.resume(run.id, flow)).status == "waiting"
         assert anyio.current_time() - began < 1
+
+
+@in_virtual_time
+@pytest.mark.parametrize("pauses", [(0, 0), (0, 1), (1, 0)])
+async def test_two_approved_tools_that_each_ask_a_question_both_park(runtime, pauses):
+    @af.tool(effect="read", approval=True)
+    async def consult(ctx: af.Context, number: int) -> str:
+        await anyio.sleep(pauses[number])
+        return await ctx.ask(f"Question {number}?")
+
+    flow = af.Flow("consulting")
+
+    @flow.step(tools=[consult])
+    async def answers(ctx: af.Context) -> list[str]:
+        async def item(number):
+            return await consult(number=number)
+
+        return await ctx.map(item, [0, 1])
+
+    run = await runtime.run(flow)
+    for request in run.waiting_on:
+        await runtime.approve(run.id, by="ops", request=request.id)
+    with anyio.fail_after(60):
+        run = await runtime.resume(run.id, flow)
+    assert [request.kind for request in run.waiting_on] == ["question", "question"]
+    for request in run.waiting_on:
+        await runtime.answer(run.id, "yes", by="ops", request=request.id)
+    assert (await runtime.resume(run.id, flow)).outputs == {"answers": ["yes", "yes"]}
+
+
+@in_virtual_time
+@pytest.mark.parametrize("pauses", [(0, 1), (1, 0)])
+async def test_a_tool_that_is_stuck_holds_back_no_wait_inside_another(runtime, pauses):
+    @af.tool(effect="read", reserve=af.Cost(usd="5"))
+    async def look_up() -> str:
+        return "found"
+
+    @af.tool(effect="read", approval=True)
+    async def consult(ctx: af.Context, number: int) -> str:
+        await anyio.sleep(pauses[number])
+        return await (look_up() if number else ctx.ask("Well?"))
+
+    flow = af.Flow("consulting", budget=af.Budget(usd="1", on_exhaustion="wait"))
+
+    @flow.step(tools=[consult, look_up])
+    async def answers(ctx: af.Context) -> list[str]:
+        return await ctx.map(lambda number: consult(number=number), [0, 1])
+
+    run = await runtime.run(flow)
+    for request in sorted(run.waiting_on, key=lambda request: request.arguments["number"]):
+        await runtime.approve(run.id, by="ops", request=request.id)
+        await anyio.sleep(1)  # So that the one which asks is released first.
+    with anyio.fail_after(60):
+        run = await runtime.resume(run.id, flow)
+    assert {request.kind for request in run.waiting_on} == {"budget", "question"}
