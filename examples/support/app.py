@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 import shop
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Path, Request
 from fastapi.responses import JSONResponse
-from flows import FLOWS, chat, purchase
+from flows import ALLOWANCE, FLOWS, chat, purchase
 from pydantic import BaseModel
 from pydantic_ai.messages import ModelMessage
 
@@ -34,6 +34,7 @@ def notify(notice: af.Notice) -> None:
 async def lifespan(app: FastAPI) -> AsyncIterator[dict]:
     # With `flows`, a run goes on by itself at its answer, signal or deadline.
     async with af.open_runtime(flows=FLOWS, notify=notify) as runtime:
+        await runtime.set_quota(ALLOWANCE, by="support")  # It keeps what has been spent.
         await runtime.resume_all(FLOWS, wait=False)  # What a crash or a restart cut short.
         yield {"runtime": runtime}
 
@@ -56,6 +57,12 @@ async def refused(request: Request, refusal: af.Refusal) -> JSONResponse:
 # For customers. A run's id comes from its request, so a repeated request joins the first.
 
 
+Name = Annotated[str, Path(pattern=r"^\w+$")]  # No hyphen, so that the ids below are unambiguous.
+CONVERSATION = "/customers/{customer}/conversations/{conversation}"
+USED_UP = "You have reached today's limit. We have your message, and will answer it tomorrow."
+FAILED = "We could not answer that, and have told our staff."
+
+
 class Message(BaseModel):
     text: str
 
@@ -64,26 +71,42 @@ class Order(BaseModel):
     item: shop.Item
 
 
-@app.put("/conversations/{conversation}/messages/{number}")
-async def send(conversation: str, number: int, message: Message, runtime: Runtime) -> dict:
-    run_id = f"chat-{conversation}-{number}"
-    run = await runtime.run(chat, {"text": message.text}, run_id=run_id, session=conversation)
-    return {"status": run.status, "reply": run.outputs.get("reply")}
+@app.put(CONVERSATION + "/messages/{number}")
+async def send(
+    customer: Name, conversation: Name, number: int, message: Message, runtime: Runtime
+) -> dict:
+    run = await runtime.run(
+        chat,
+        {"customer": customer, "text": message.text},
+        run_id=f"chat-{customer}-{conversation}-{number}",
+        session=f"{customer}-{conversation}",
+        labels={"customer": customer},
+    )
+    if any(request.kind == "quota" for request in run.waiting_on):
+        return {"status": run.status, "reply": USED_UP}
+    return {"status": run.status, "reply": FAILED if run.failure else run.outputs.get("reply")}
 
 
-@app.put("/conversations/{conversation}/orders/{order_id}")
-async def buy(conversation: str, order_id: str, order: Order, runtime: Runtime) -> dict:
-    inputs = {"order_id": order_id, "item": order.item}
-    run = await runtime.run(purchase, inputs, run_id=f"order-{order_id}", session=conversation)
+@app.put(CONVERSATION + "/orders/{order_id}")
+async def buy(
+    customer: Name, conversation: Name, order_id: str, order: Order, runtime: Runtime
+) -> dict:
+    run = await runtime.run(
+        purchase,
+        {"customer": customer, "order_id": order_id, "item": order.item},
+        run_id=f"order-{order_id}",
+        session=f"{customer}-{conversation}",
+        labels={"customer": customer},
+    )
     return {"status": run.status}
 
 
-@app.get("/conversations/{conversation}")
-async def transcript(conversation: str, runtime: Runtime) -> list[str]:
+@app.get(CONVERSATION)
+async def transcript(customer: Name, conversation: Name, runtime: Runtime) -> list[str]:
     speakers = {"user-prompt": "customer", "text": "shop"}
     return [
         f"{speakers[part.part_kind]}: {part.content}"
-        for message in await runtime.session_items(conversation, ModelMessage)
+        for message in await runtime.session_items(f"{customer}-{conversation}", ModelMessage)
         for part in message.parts
         if part.part_kind in speakers
     ]
@@ -109,7 +132,8 @@ async def paid(payment: Payment, runtime: Runtime) -> None:
     run_id = f"order-{payment.order_id}"
     await runtime.signal(run_id, "paid", idempotency_key=payment.event_id)
     # An open run takes a signal even past its deadline, so see which came first.
-    if (await runtime.wait(run_id)).outputs.get("status") == "cancelled":
+    run = await runtime.wait(run_id)
+    if run.outputs.get("status", "cancelled" if run.failure else None) == "cancelled":
         raise HTTPException(409, "The order was cancelled before it was paid.")
 
 

@@ -32,6 +32,8 @@ def next_part(messages: list[ModelMessage]) -> TextPart | ToolCallPart:
                 return ToolCallPart("refund", {"order_id": order["id"], "cents": order["cents"]})
             return TextPart(f"Your {order['item']}, order {order['id']}, is {order['status']}.")
         case ToolReturnPart(tool_name="refund", content=str(result)):
+            if "once_per" in result or "earlier call" in result:
+                return TextPart("That order has a refund already, paid or awaiting approval.")
             if "denied" in result:
                 return TextPart("I'm sorry, but I can't refund that.")
             return TextPart(result.splitlines()[0])  # A note of an approver's edit may follow.

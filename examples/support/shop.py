@@ -1,4 +1,4 @@
-"""Stands in for the systems around the service: orders, payments and the staff's chat channel.
+"""Stands in for the systems around the service: orders, stock, payments and the staff's channel.
 
 Each change is safe to ask for twice, as a payment provider's is when it is given a key.
 """
@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Literal
 
-Item = Literal["kettle", "desk"]
-PRICES_CENTS: dict[Item, int] = {"kettle": 4_900, "desk": 25_000}
+Item = Literal["kettle", "desk", "lamp"]
+PRICES_CENTS: dict[Item, int] = {"kettle": 4_900, "desk": 25_000, "lamp": 3_500}
+STOCK: dict[Item, int] = {"kettle": 500, "desk": 200, "lamp": 0}
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS orders (
-    id TEXT PRIMARY KEY, conversation TEXT, item TEXT, cents INTEGER, status TEXT
+    id TEXT PRIMARY KEY, customer TEXT, item TEXT, cents INTEGER, status TEXT
 );
-CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id TEXT UNIQUE, cents INTEGER);
+CREATE TABLE IF NOT EXISTS reservations (order_id TEXT PRIMARY KEY, item TEXT);
+CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id TEXT, cents INTEGER);
 CREATE TABLE IF NOT EXISTS posts (key TEXT PRIMARY KEY, text TEXT);
 """
 
@@ -30,9 +32,9 @@ def database() -> Iterator[sqlite3.Connection]:
         yield db
 
 
-def add_order(order_id: str, conversation: str, item: Item) -> int:
+def add_order(order_id: str, customer: str, item: Item) -> int:
     """Gives its price in cents."""
-    row = [order_id, conversation, item, PRICES_CENTS[item]]
+    row = [order_id, customer, item, PRICES_CENTS[item]]
     with database() as db:
         db.execute("INSERT OR IGNORE INTO orders VALUES (?, ?, ?, ?, 'unpaid')", row)
     return PRICES_CENTS[item]
@@ -43,18 +45,36 @@ def set_status(order_id: str, status: str) -> None:
         db.execute("UPDATE orders SET status = ? WHERE id = ?", [status, order_id])
 
 
-def find_order(order_id: str, conversation: str) -> dict | None:
-    query = "SELECT id, item, cents, status FROM orders WHERE id = ? AND conversation = ?"
+def cancel_order(order_id: str) -> None:
+    set_status(order_id, "cancelled")
+
+
+def reserve(order_id: str, item: Item) -> bool:
+    """False if it is sold out."""
     with database() as db:
-        row = db.execute(query, [order_id, conversation]).fetchone()
+        db.execute("INSERT OR IGNORE INTO reservations VALUES (?, ?)", [order_id, item])
+        [taken] = db.execute("SELECT count(*) FROM reservations WHERE item = ?", [item]).fetchone()
+        if taken > STOCK[item]:
+            db.rollback()
+        return taken <= STOCK[item]
+
+
+def release(order_id: str) -> None:
+    with database() as db:
+        db.execute("DELETE FROM reservations WHERE order_id = ?", [order_id])
+
+
+def find_order(order_id: str, customer: str) -> dict | None:
+    query = "SELECT id, item, cents, status FROM orders WHERE id = ? AND customer = ?"
+    with database() as db:
+        row = db.execute(query, [order_id, customer]).fetchone()
     return dict(row) if row else None
 
 
-def refund(key: str, order_id: str, cents: int) -> bool:
-    """False if the order has been refunded under another key."""
+def refund(key: str, order_id: str, cents: int) -> None:
+    """Pays once for each key, however often the order has been refunded."""
     with database() as db:
         db.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", [key, order_id, cents])
-        return db.execute("SELECT 1 FROM refunds WHERE key = ?", [key]).fetchone() is not None
 
 
 def tell_staff(key: str, text: str) -> None:

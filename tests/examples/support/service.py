@@ -16,7 +16,7 @@ from tests.processes import listening, python
 from tests.waiting import eventually
 
 EXAMPLE = ROOT / "examples" / "support"
-PATIENT = {"SUPPORT_FOLLOW_UP_SECONDS": "0.3"}
+PATIENT = {"SUPPORT_FOLLOW_UP_SECONDS": "0.3", "SUPPORT_DAILY_USD": "0.20"}
 """Nothing expires, however slow the machine is."""
 IMPATIENT = {"SUPPORT_APPROVAL_SECONDS": "0.3", "SUPPORT_PAYMENT_SECONDS": "0.3"}
 """For customers and approvers who never answer."""
@@ -36,6 +36,15 @@ class Service:
 
     def python(self, *arguments, **options):
         return python(*arguments, cwd=self.folder, env=self.environment, **options)
+
+    def command(self, line):
+        with self.python("-m", "affidavit", *line.split(), stdout=subprocess.PIPE) as process:
+            return process.communicate(timeout=120)[0]
+
+    def edit(self, old, new):
+        path = self.folder / "flows.py"
+        assert path.read_text().count(old) == 1
+        path.write_text(path.read_text().replace(old, new))
 
     @contextmanager
     def running(self):
@@ -70,11 +79,15 @@ class Service:
 
 
 class Customer:
-    """Has one conversation, about one order."""
+    """In one conversation, about their one order."""
 
-    def __init__(self, service, number):
-        self._service, self._messages = service, itertools.count(1)
+    def __init__(self, service, number, conversation="web"):
+        self._service, self._number, self._messages = service, number, itertools.count(1)
         self.name, self.order_id = f"c{number}", f"A-{number}"
+        self._path = f"/customers/{self.name}/conversations/{conversation}"
+
+    def on_the_phone(self):
+        return Customer(self._service, self._number, "phone")
 
     def _send(self, method, path, body=None):
         response, _ = self._service.request(method, path, body)
@@ -82,7 +95,7 @@ class Customer:
         return response
 
     def orders(self, item):
-        self._send("PUT", f"/conversations/{self.name}/orders/{self.order_id}", {"item": item})
+        return self._send("PUT", f"{self._path}/orders/{self.order_id}", {"item": item}).json()
 
     def pays(self):
         event = {"event_id": f"evt-{self.name}", "order_id": self.order_id}
@@ -93,19 +106,23 @@ class Customer:
         self._service.shop(row, self.order_id, self.name)
 
     def says(self, text):
-        path = f"/conversations/{self.name}/messages/{next(self._messages)}"
+        path = f"{self._path}/messages/{next(self._messages)}"
         return self._send("PUT", path, {"text": text}).json()
 
     def transcript(self):
-        return self._send("GET", f"/conversations/{self.name}").json()
+        return self._send("GET", self._path).json()
 
     def waits_to_read(self, words):
         eventually(lambda: words in "".join(self.transcript()), pause_seconds=0.2)
 
+    def stock(self):
+        """What is set aside for the order."""
+        return self._service.shop("SELECT item FROM reservations WHERE order_id = ?", self.order_id)
+
     def posts(self):
         """What the staff have been told about this customer."""
-        query = "SELECT text FROM posts WHERE text LIKE ? ORDER BY rowid"
-        return self._service.shop(query, f"%chat-{self.name}-%")
+        query = "SELECT text FROM posts WHERE text LIKE ? OR text LIKE ? ORDER BY rowid"
+        return self._service.shop(query, f"%chat-{self.name}-%", f"%order-{self.order_id}")
 
     def link(self, position=0):
         return eventually(lambda: self.posts()[position:], pause_seconds=0.1)[0].split()[-1]
@@ -121,8 +138,10 @@ class Customer:
         shop, order_id = self._service.shop, self.order_id
         lines = [
             *self.transcript(),
+            *(f"phone, {line}" for line in self.on_the_phone().transcript()),
             *(f"staff: {post.partition(' /webhooks/')[0]}" for post in self.posts()),
             *shop("SELECT 'order: ' || status FROM orders WHERE id = ?", order_id),
+            *(f"stock: {item}" for item in self.stock()),
             *shop("SELECT 'refund: ' || cents FROM refunds WHERE order_id = ?", order_id),
         ]
         return [line.replace(order_id, "A-1") for line in lines]
