@@ -127,6 +127,8 @@ class CallSite:
     editor: Editor | None = None
     on_edit: Callable[[str, dict[str, Any]], None] | None = None
     """Told the tool and the changed arguments of an edited call, ahead of its outcome."""
+    on_reuse: Callable[[str], None] = lambda _: None
+    """Told the tool of a call that gets the result of the first with its `once_per` key."""
 
     @property
     def path(self) -> str:

@@ -123,6 +123,10 @@ class Step:
         """Within it, `on_edit` is told the tool and the changes of each call that was edited."""
         return self._as(on_edit=on_edit)
 
+    def watching_reuse(self, on_reuse: Callable[[str], None]) -> Any:
+        """Within it, `on_reuse` is told the tool of each call that `once_per` answers."""
+        return self._as(on_reuse=on_reuse)
+
     async def stop(self, because: str) -> NoReturn:
         """Leave the run open, or give a replay no verdict. No handler of the step's sees it."""
         await on_runtime_loop(self._site, lambda: self._stop(because))

@@ -135,6 +135,8 @@ class _ToolCall(OpenCall):
     async def load_outcome(self, state: CallState) -> None:
         if state.edited is not None:
             await tell_of_edit(self.site, state)
+        if state.reused_from:
+            self.site.on_reuse(state.call.tool)
         await super().load_outcome(state)
 
     def send(self, pending: PendingCall) -> Awaitable[m.Ruling]:

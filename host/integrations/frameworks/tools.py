@@ -165,8 +165,8 @@ class ToolRequest:
     is_answered: bool = False
     result: Any = None
     error: Exception | None = None
-    edits: list[str] = field(factory=list)
-    """What the model is to be told of the calls that a person edited."""
+    notes: list[str] = field(factory=list)
+    """What the model is to be told of the calls that were edited, or given a reused result."""
 
 
 class _Requests(dict[Hashable, ToolRequest]):
@@ -201,13 +201,20 @@ def once_per_request(
         request.wrote, requests[key] = True, request
 
     def on_edit(tool: str, changes: dict[str, Any]) -> None:
-        request.edits.append(notice(tool, changes))
+        request.notes.append(notice(tool, changes))
+
+    def on_reuse(tool: str) -> None:
+        # Recorded model calls quote these words, so they can't change.
+        request.notes.append(
+            f"This is the result of an earlier call to {tool}. It was not done a second time."
+        )
 
     try:
         with (
             step.watching_writes(before_write),
             Step.required(name).on_behalf_of(context),
             Step.required(name).watching_edits(on_edit),
+            Step.required(name).watching_reuse(on_reuse),
         ):
             yield request
     except Exception as error:

@@ -87,32 +87,32 @@ def _public_methods(tool: BaseTool, core: GovernanceCore) -> dict[str, Any]:
     def run(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             with answering(tool_input, kwargs.get("tool_call_id")):
-                return _with_edits(type(tool).run(tool, tool_input, *args, **kwargs))
+                return _with_notes(type(tool).run(tool, tool_input, *args, **kwargs))
         except (Denied, Refusal) as denial:
             return told(denial, kwargs.get("tool_call_id"))
 
     async def arun(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             with answering(tool_input, kwargs.get("tool_call_id")):
-                return _with_edits(await type(tool).arun(tool, tool_input, *args, **kwargs))
+                return _with_notes(await type(tool).arun(tool, tool_input, *args, **kwargs))
         except (Denied, Refusal) as denial:
             return told(denial, kwargs.get("tool_call_id"))
 
     return {"run": run, "arun": arun}
 
 
-def _with_edits(result: Any) -> Any:
-    """The message that answers the model's request also says what a person changed."""
+def _with_notes(result: Any) -> Any:
+    """The message that answers the model's request also tells of an edit or a reused result."""
     asked = _current_request.get()
-    if asked is None or not (edits := [edit for each in asked.tries for edit in each.edits]):
+    if asked is None or not (notes := [note for each in asked.tries for note in each.notes]):
         return result
 
     def told(part: Any) -> Any:
         match part:
             case ToolMessage(content=str(text)) if part.tool_call_id == asked.id:
-                return part.model_copy(update={"content": "\n\n".join([text, *edits])})
+                return part.model_copy(update={"content": "\n\n".join([text, *notes])})
             case ToolMessage(content=list(blocks)) if part.tool_call_id == asked.id:
-                more = [{"type": "text", "text": edit} for edit in edits]
+                more = [{"type": "text", "text": note} for note in notes]
                 return part.model_copy(update={"content": [*blocks, *more]})
             case Command():
                 return replace(part, update=told(part.update))

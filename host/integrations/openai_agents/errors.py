@@ -52,8 +52,8 @@ class RequestErrors:
 
     may_reach_model: bool = True
     """Whether an error may become text for the model, which would invite it to ask again."""
-    edits: list[str] = field(factory=list)
-    """What follows that text, if a person edited the call."""
+    notes: list[str] = field(factory=list)
+    """What follows that text, if the call was edited or its result reused."""
 
     @staticmethod
     def of(context: object) -> "RequestErrors":

@@ -164,7 +164,7 @@ async def _text_for_error(inner: Any, *, function_tool: Any, context: Any, error
         return None  # A `function_tool` that the code of a governed write has wrapped.
     text = await inner(function_tool=function_tool, context=context, error=error)
     request = errors.RequestErrors.kept_on(context)
-    return "\n\n".join([text, *request.edits]) if request and isinstance(text, str) else text
+    return "\n\n".join([text, *request.notes]) if request and isinstance(text, str) else text
 
 
 def _invoke_tool(inner: Any, invoker: Any, *args: Any, **kwargs: Any) -> Any:

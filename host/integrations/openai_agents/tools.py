@@ -160,7 +160,7 @@ class Invoker:
             with once_per_request(
                 request, self.name, arguments, is_write=writes, context=own
             ) as asked:
-                request.edits = asked.edits
+                request.notes = asked.notes
                 if not asked.is_answered:
                     asked.result = await self._run(request, context, arguments)
         except Exception as error:
@@ -170,10 +170,10 @@ class Invoker:
             # Like the SDK's own text for an error, it needn't fit the tool's output schema.
             setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
             return told
-        if not asked.edits:
+        if not asked.notes:
             return asked.result
         setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
-        return _with_edits(asked.result, asked.edits)
+        return _with_notes(asked.result, asked.notes)
 
     async def _run(self, request: RequestErrors, context: Any, arguments: str) -> Any:
         if self._is_inline and granted(self.function) is None:
@@ -248,12 +248,12 @@ class Invoker:
             return await call.awaited(send)
 
 
-def _with_edits(result: Any, edits: list[str]) -> Any:
+def _with_notes(result: Any, notes: list[str]) -> Any:
     """What the model is to read: the result, and then what a person changed."""
     if isinstance(text := agents.ItemHelpers._convert_tool_output(result), str):
-        return "\n\n".join([text, *edits])
+        return "\n\n".join([text, *notes])
     parts = result if isinstance(result, list | tuple) else [result]
-    return [*parts, *(agents.ToolOutputText(text=edit) for edit in edits)]
+    return [*parts, *(agents.ToolOutputText(text=note) for note in notes)]
 
 
 def _unhandled(on_invoke_tool: Any) -> Any:

@@ -71,7 +71,7 @@ class GovernedToolset(WrapperToolset[Any]):
             deps = ctx.deps if writes and _takes_context(source) else None
             with (
                 once_per_request(key, name, tool_args, is_write=writes, context=deps) as request,
-                _errors_with(request.edits),
+                _errors_with(request.notes),
             ):
                 if request.is_answered:
                     pass
@@ -81,7 +81,7 @@ class GovernedToolset(WrapperToolset[Any]):
                     request.result = await self._record(call, name, tool_args, ctx, tool)
         except (Denied, Refusal) as denial:
             return self.core.denial_text(denial)
-        return _with_edits(request.result, request.edits) if request.edits else request.result
+        return _with_notes(request.result, request.notes) if request.notes else request.result
 
     async def _record(
         self,
@@ -132,21 +132,21 @@ def _editor(tool: ToolsetTool[Any], given: dict[str, Any], ctx: RunContext[Any])
     )
 
 
-def _with_edits(result: Any, edits: list[str]) -> Any:
+def _with_notes(result: Any, notes: list[str]) -> Any:
     """What the model is to read: the result, and then what a person changed."""
     if isinstance(result, ToolReturn):
-        return replace(result, return_value=_with_edits(result.return_value, edits))
+        return replace(result, return_value=_with_notes(result.return_value, notes))
     if isinstance(result, str):
-        return "\n\n".join([result, *edits])
-    return [*result, *edits] if isinstance(result, list) else [result, *edits]
+        return "\n\n".join([result, *notes])
+    return [*result, *notes] if isinstance(result, list) else [result, *notes]
 
 
 @contextmanager
-def _errors_with(edits: list[str]) -> Iterator[None]:
+def _errors_with(notes: list[str]) -> Iterator[None]:
     try:
         yield
     except (ModelRetry, ToolFailed) as error:
-        error.message = _with_edits(error.message, edits)
+        error.message = _with_notes(error.message, notes)
         raise
 
 

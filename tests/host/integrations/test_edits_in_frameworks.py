@@ -1,4 +1,4 @@
-"""In each framework, a person's edit reaches the tool, and the model is told of it."""
+"""In each framework, a person's edit reaches the tool, and the model hears of edits and reuse."""
 
 from datetime import date
 
@@ -60,6 +60,27 @@ async def test_the_tool_gets_the_edit_and_the_model_hears_of_it(runtime, framewo
     assert "paid" in run.outputs["answer"]
     assert NOTICE in run.outputs["answer"].replace('\\"', '"')
     await assert_replays(runtime, run, flow)
+
+
+@pytest.mark.parametrize("is_own", [False, True], ids=["plain", "af.tool"])
+async def test_the_model_hears_that_a_result_is_reused_on_every_pass(runtime, framework, is_own):
+    paid, options = [], {"once_per": lambda order: order}
+
+    async def refund(order: str) -> str:
+        paid.append(order)
+        return "paid"
+
+    function = af.tool(effect="write", name="refund", **options)(refund) if is_own else refund
+    tools = {} if is_own else {"refund": options}
+    for is_reused in (False, True):
+        governance = framework[0](tools=tools, prices=scripted_agents.PRICES)
+        flow = flow_of(framework[1](governance, function, order="A"), governance)
+        run = await runtime.run(flow)
+        await assert_replays(runtime, run, flow)
+        for answer in (run.outputs["answer"], (await runtime.fork(run.id, flow)).outputs["answer"]):
+            assert "paid" in answer
+            assert answer.count("an earlier call to refund. It was not done") == is_reused
+    assert paid == ["A"]
 
 
 async def test_the_agents_sdks_text_for_an_error_has_the_edit(runtime):
