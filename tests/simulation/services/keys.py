@@ -56,7 +56,7 @@ def script_of(random):
     timeout = random.choice((None, 1)) if needs_approval else None
 
     def ask():
-        then = random.choice((None, None, None, "park") + ("undo",) * has_undo)
+        then = random.choice((None, None, None, "park") + ("undo", "park", "park") * has_undo)
         return Ask(random.choice(orders), random.choice(_CENTS), then)
 
     def client():
@@ -68,7 +68,7 @@ def script_of(random):
             random.choice((None, None, None, "refuses", "before", "after")),
             (random.choice((0, 0.3, 1.2)), verb),
             random.choice(("approve", "deny")),
-            random.random() < (0.4 if has_undo else 0.1),
+            random.random() < (0.5 if has_undo else 0.1),
             random.uniform(0, 1) if random.random() < 0.2 else None,
             at_once,
         )
@@ -121,7 +121,7 @@ class Keys(Tried):
             outcome = "error", None
         await code.note(self._end, (ctx.run_id, number), outcome)
         if ask.then == "park":
-            await code.do(ctx.sleep_until, ctx.now() + timedelta(seconds=0.8))
+            await code.do(ctx.sleep_until, ctx.now() + timedelta(seconds=1.2))
         elif ask.then == "undo":
             await code.do(ctx.undo)
 
