@@ -49,7 +49,7 @@ def test_a_seed_that_once_found_a_fault_breaks_no_rule(seed, plain):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "seed"), [("races", 81), ("races", 1071)])
+@pytest.mark.parametrize(("kind", "seed"), [("races", 81), ("races", 1071), ("undos", 17)])
 def test_a_service_that_once_found_a_fault_breaks_no_rule(kind, seed):
     outcome = simulate(seed, service=kind)
     assert not outcome.rules_broken, outcome.report()
