@@ -410,7 +410,10 @@ async def test_a_tool_that_is_stuck_holds_back_no_wait_inside_another(runtime, p
 
     @flow.step(tools=[consult, look_up])
     async def answers(ctx: af.Context) -> list[str]:
-        return await ctx.map(lambda number: consult(number=number), [0, 1])
+        async def item(number):
+            return await consult(number=number)
+
+        return await ctx.map(item, [0, 1])
 
     run = await runtime.run(flow)
     for request in sorted(run.waiting_on, key=lambda request: request.arguments["number"]):
