@@ -262,10 +262,14 @@ class _Builder:
             return
         if name is not None:
             self._tools[name] = None
+        if "undo" in options and options["undo"] == name:
+            section.inner("undo").fault("a tool can't undo itself. Name another.", "tool.invalid")
+            return
         if not self._load_options(section, options) or function is None:
             return
         if "undo" in options:
-            if not (undo := self._tools_named(section.inner("undo"), [options["undo"]])):
+            where = "under tools, and ahead of this one if it has an undo too"
+            if not (undo := self._tools_named(section.inner("undo"), [options["undo"]], where)):
                 return
             options["undo"] = granted(undo[0]) if declared else undo[0]
         if declared is not None:
@@ -326,12 +330,12 @@ class _Builder:
             )
 
     def _tools_named(
-        self, section: _Section, names: list[str] | tuple[()]
+        self, section: _Section, names: list[str] | tuple[()], where: str = "under tools"
     ) -> list[Callable[..., Any]]:
         for name in names:
             if name not in self._tools:
                 section.fault(
-                    f"there is no tool {name!r}. Declare it under tools."
+                    f"there is no tool {name!r}. Declare it {where}."
                     + suggestion(name, self._tools),
                     "tool.unknown",
                 )

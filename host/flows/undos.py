@@ -23,6 +23,11 @@ def _problems(write: Tool, granted: GrantedTool) -> Iterator[str]:
         yield f'is declared as a {undo.spec.effect}. Declare it with effect="write".'
     if undo.spec.name == write.spec.name:
         yield "has that tool's name. Give it one of its own."
+    if undo.once_per is not None:
+        yield (
+            "has once_per, so a second write with that key would count as undone with nothing "
+            "sent. Use a tool without it: an undo is already sent only once for each write."
+        )
     is_method = takes_object(granted)
     if is_method and not (granted.receiver or takes_object(GrantedTool(write))):
         yield "is a method, and the tool isn't. Give it with its object, as in undo=desk.release."

@@ -25,6 +25,7 @@ def book(seat, client=None):
         (write(lambda client: None), {"unrecorded": "client"}, "which is unrecorded"),
         (write(lambda self: None), {}, "is a method, and the tool isn't"),
         (write(lambda seat: None, name="book"), {}, "has that tool's name"),
+        (write(lambda seat: None, once_per=lambda seat: seat), {}, "has once_per"),
     ],
 )
 def test_an_undo_that_could_not_be_called_is_refused_when_declared(undo, options, said):
@@ -81,7 +82,7 @@ steps = [{ function = "desk.py:trip", tools = ["book"] }]
 async def test_a_manifest_names_an_undo_among_its_tools(runtime, tmp_path):
     (tmp_path / "desk.py").write_text(DESK)
     (path := tmp_path / "flow.toml").write_text(MANIFEST % "relaese")
-    with pytest.raises(af.Refusal, match="no tool 'relaese'"):
+    with pytest.raises(af.Refusal, match=r"no tool 'relaese'.*ahead of this one if"):
         load_flow(str(path))
     path.write_text(MANIFEST % "release")
     run = await runtime.run(load_flow(str(path)))
@@ -90,3 +91,10 @@ async def test_a_manifest_names_an_undo_among_its_tools(runtime, tmp_path):
         ("book", "returned"),
         ("release", "returned"),
     ]
+
+
+def test_a_tool_in_a_manifest_cannot_be_its_own_undo(tmp_path):
+    (tmp_path / "desk.py").write_text(DESK)
+    (path := tmp_path / "flow.toml").write_text(MANIFEST % "book")
+    with pytest.raises(af.Refusal, match="undo: a tool can't undo itself"):
+        load_flow(str(path))
