@@ -1,5 +1,6 @@
 """From what a `once_per` function returns to the hash that is all the store keeps of it."""
 
+import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -15,9 +16,10 @@ from affidavit.contracts.values.placeholders import Secret
 
 def key_hash(tenant: str, tool: str, value: object) -> str:
     """Values that read the same are one key, since a model may send 42 once and "42" next."""
-    if value is None:
-        raise _unfit(tool, "None")
-    return digest([tenant, tool, _as_text(tool, value, MAX_KEY_DEPTH)])
+    text = _as_text(tool, value, MAX_KEY_DEPTH)
+    if text in (None, "", []):  # A missing id, which unrelated calls would share.
+        raise _unfit(tool, repr(value))
+    return digest([tenant, tool, text])
 
 
 def _as_text(tool: str, value: object, depth: int) -> Json:
@@ -26,8 +28,10 @@ def _as_text(tool: str, value: object, depth: int) -> Json:
     match value:
         case Enum():
             return _as_text(tool, value.value, depth - 1)
-        case None | bool() | str():
+        case None | bool():
             return value
+        case str():
+            return unicodedata.normalize("NFC", value)
         case int() | float() | Decimal():
             text = f"{Decimal(str(value)):f}"
             return text.rstrip("0").removesuffix(".") if "." in text else text
@@ -36,7 +40,7 @@ def _as_text(tool: str, value: object, depth: int) -> Json:
         case date():
             return value.isoformat()
         case UUID() | PurePath():
-            return str(value)
+            return _as_text(tool, str(value), depth)
         case bytes():
             return value.hex()
         case Secret():
@@ -54,5 +58,5 @@ def _unfit(tool: str, what: str) -> Refusal:
     return Refusal(
         "tool.invalid",
         f"The once_per function of tool {tool!r} returned {what}, so the call was not sent. "
-        "Return a string, a number, a UUID or a date, or a tuple of those.",
+        "Return a string that isn't empty, a number, a UUID or a date, or a tuple of those.",
     )

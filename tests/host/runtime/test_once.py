@@ -410,7 +410,12 @@ async def test_a_hidden_result_is_not_given_to_a_more_visible_step(runtime):
 
 @pytest.mark.parametrize(
     ("keys", "writes"),
-    [([42, "42", 42.0, Decimal("42.00")], 1), ([("a", "bc"), ("ab", "c"), ["a", "bc"]], 2)],
+    [
+        ([42, "42", 42.0, Decimal("42.00")], 1),
+        ([("a", "bc"), ("ab", "c"), ["a", "bc"]], 2),
+        (["Jos\u00e9", "Jose\u0301", "Jose"], 2),
+        ([0, False, "0"], 2),
+    ],
 )
 async def test_keys_that_read_the_same_are_one_key(runtime, keys, writes):
     flow, sent = af.Flow("keys"), []
@@ -433,7 +438,7 @@ def send_step(send):
     return step
 
 
-@pytest.mark.parametrize("key", [None, object()])
+@pytest.mark.parametrize("key", [None, "", (), object()])
 async def test_a_key_that_is_no_plain_value_sends_nothing(runtime, key):
     flow, sent = af.Flow("keys"), []
 
