@@ -163,8 +163,9 @@ class Folder:
             if time.monotonic() >= deadline:
                 raise FolderLocked(
                     "store.locked",
-                    f"The store {self.path} is open in another process or runtime. "
-                    "Wait for that one to close it, or use another store.",
+                    f"The store {self.path} is open in another process or runtime, which can't be "
+                    "joined. See whether that one is suspended or has its event loop blocked, "
+                    "and let it go on or stop it.",
                 )
             time.sleep(_LOCK_POLL_SECONDS)
         return unlock

@@ -56,7 +56,7 @@ def test_names_that_a_killed_process_left_unsynced_are_synced_before_any_is_adde
 
 
 def test_a_second_opener_is_refused_until_the_first_closes(path):
-    with opened(path), refused("store.locked", str(path)):
+    with opened(path), refused("store.locked", str(path), "event loop blocked"):
         FolderStore.open(path, lock_wait_seconds=0.05)
     FolderStore.open(path, lock_wait_seconds=0).close()
 
