@@ -43,8 +43,10 @@ def _dollars(value: Decimal | str | int | None) -> Decimal | None:
 
 
 def _count(_: object, attribute: "Attribute[Any]", value: object) -> None:
-    if value is not None and (type(value) is not int or not 0 <= value < 2**53):
+    if value is not None and (type(value) is not int or value < 0):
         raise _invalid(attribute.name, value, "a whole number of zero or more")
+    if isinstance(value, int) and value >= 2**53:
+        raise _invalid(attribute.name, value, f"at most {2**53 - 1:,}")
 
 
 def _label(_: object, attribute: "Attribute[Any]", value: object) -> None:

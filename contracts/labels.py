@@ -12,7 +12,12 @@ Labels: TypeAlias = tuple[tuple[str, str], ...]
 
 
 def checked_key(key: object) -> str:
-    return checked_name("a label's key", key, forbidden="=")
+    name = checked_name("a label's key", key, forbidden="=")
+    if name != name.strip():  # As in `--where "plan = free"`, which would bind no run.
+        raise Refusal(
+            "name.invalid", f"The label key {name!r} has a space at one end. Use {name.strip()!r}."
+        )
+    return name
 
 
 def checked_labels(labels: object, option: str = "labels") -> Labels:

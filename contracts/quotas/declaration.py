@@ -44,6 +44,10 @@ def _period(period: str | None) -> Period | None:
 
 
 def _per(key: str | None) -> str | None:
+    # That is how `spending` names a label. Here, it would put all runs in one allowance.
+    if isinstance(key, str) and key.startswith("label:"):
+        bare = key.removeprefix("label:")
+        raise _invalid(f"per={key!r:.80} is not valid. Give the label's key alone: {bare!r:.80}.")
     return None if key is None else checked_key(key)
 
 

@@ -180,6 +180,8 @@ def explained(shortage: Shortage, tool: str) -> str:
         f"${amount}" if dimension == "usd" else f"{amount:,}"
         for amount in (shortage.limit, shortage.used, shortage.needed)
     )
+    if dimension != "usd":
+        needed += " " + (dimension.removesuffix("s") if shortage.needed == 1 else dimension)
     quota = f"quota {shortage.quota!r}" + (f" for {shortage.value!r}" if shortage.value else "")
     if shortage.lack is Lack.UNRESERVED:
         return (
@@ -188,10 +190,10 @@ def explained(shortage: Shortage, tool: str) -> str:
         )
     if shortage.lack is Lack.TOO_LARGE:
         return (
-            f"A call to {tool} reserves {needed} in {dimension}, above the whole limit of {limit} "
+            f"A call to {tool} reserves {needed}, above the whole limit of {limit} "
             f"in {quota}. Raise the limit, or lower the tool's reserve"
         )
-    said = f"A call to {tool} needs {needed} in {dimension}, and {quota} has used {used} of {limit}"
+    said = f"A call to {tool} needs {needed}, and {quota} has used {used} of {limit}"
     if shortage.until_us is None:
         return said
     return f"{said} in the period that ends at {moment(shortage.until_us):%Y-%m-%d %H:%M} UTC"

@@ -1,5 +1,6 @@
 """`quota set`, `quota remove` and `quota list`."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,13 @@ from affidavit.contracts.quotas.rules import DIMENSIONS
 
 async def set_quota(invocation: Invocation, name: str, by: str, **terms: Any) -> Outcome:
     quota = Quota(name, **terms)
+    is_new = not af.store_exists(invocation.store)
     async with invocation.runtime(create=True) as runtime:
+        if is_new:  # In the wrong folder, a stop switch would seem to be set and stop nothing.
+            invocation.terminal.note(
+                f"Warning: there was no store at {os.path.abspath(invocation.store)}, so one was "
+                "made. The quota binds only runs there. For another store, give --store."
+            )
         await runtime.set_quota(quota, by=by)
         found = [report for report in await runtime.quotas() if report.quota.name == name]
     return Outcome(found[0] if found else None, [Text("✓ set", "bold green"), *_view(found)])

@@ -107,6 +107,9 @@ def request_view(request: Request, run_id: str, command_line: CommandLine) -> It
         yield line(f"  {asked}, because {request.objection}", "yellow")
     if request.expires_at is not None and request.kind is RequestKind.QUOTA:
         yield line(f"  The next period begins at {request.expires_at:%Y-%m-%d %H:%M} UTC", "dim")
+    elif request.kind is RequestKind.QUOTA:
+        yield line("  No new period will bring room. Raise or remove the quota:", "dim")
+        yield _command(command_line("quota", "list"))
     elif request.expires_at is not None and request.kind is not RequestKind.TIMER:
         yield line(f"  Its deadline is {request.expires_at:%Y-%m-%d %H:%M:%S} UTC", "dim")
     if request.kind is RequestKind.SIGNAL:

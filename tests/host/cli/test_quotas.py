@@ -25,12 +25,21 @@ def test_a_quota_is_set_listed_with_its_use_and_removed(cli, shop):
     assert cli("quota", "list", "--json").json == []
 
 
+def test_a_quota_that_is_set_where_there_was_no_store_comes_with_a_warning(cli):
+    first, second = (cli("quota", "set", "stop", "--calls", 0, "--json") for _ in range(2))
+    assert f"there was no store at {Path('.affidavit').absolute()}" in first.err
+    assert (first.json["quota"]["calls"], second.err) == (0, "")
+
+
 def test_a_parked_run_says_which_quota_it_waits_for(cli, shop):
     cli("quota", "set", "stop", "--calls", 0, "--on-exhaustion", "wait")
     assert cli("run", shop).status == 4
     said = 'Waiting for room in a quota to call pay  in step payment\n    quota = "stop"'
     assert said in cli("show", "last", "--html", "run.html").out
     assert said in cli("requests", "--kind", "quota").out
+    shown = cli("show", "last").out
+    assert "needs 1 call, and quota 'stop' has used 0 of 0" in shown
+    assert "Raise or remove the quota:\n  affidavit quota list" in shown
     assert "Waiting for room in a quota" in Path("run.html").read_text()
     assert cli("quota", "set", "stop", "--calls", 1, "--json").json["quota"]["calls"] == 1
     assert cli("resume", "last").status == 0
@@ -43,6 +52,8 @@ def test_a_parked_run_says_which_quota_it_waits_for(cli, shop):
         (["set", "empty"], "quota.invalid"),
         (["set", "odd", "--usd", "lots"], "quota.invalid"),
         (["set", "odd", "--calls", "1", "--where", "free"], "option.invalid"),
+        (["set", "odd", "--calls", "1", "--where", "plan = free"], "name.invalid"),
+        (["set", "odd", "--calls", "1", "--per", "label:customer"], "quota.invalid"),
         (["remove", "absent"], "store.invalid"),
     ],
 )
