@@ -125,6 +125,8 @@ class CallSite:
     on_behalf_of: object = None
     """What a framework gives its tools besides their arguments. It counts as a method's object."""
     editor: Editor | None = None
+    key_in_doubt: bool = False
+    """In a `reconcile`: the write may have been made with another run's idempotency key."""
     on_edit: Callable[[str, dict[str, Any]], None] | None = None
     """Told the tool and the changed arguments of an edited call, ahead of its outcome."""
     on_reuse: Callable[[str], None] = lambda _: None

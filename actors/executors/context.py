@@ -81,6 +81,12 @@ class Context:
         site, token = self._site, self._home.step_pass.token
         if site.call is None:
             raise Refusal("call.outside_step", "Only a tool's own code has an idempotency key.")
+        if site.key_in_doubt:
+            raise Refusal(
+                "store.restored",
+                "This store is a backup, so the write may have been made with another "
+                "idempotency key. Look for it by its once_per key.",
+            )
         return idempotency_key(token.tenant, token.run_id, token.run, site.call.id)
 
     @property

@@ -82,6 +82,10 @@ class Undoing:
     write: e.CallState
     lender: str | None
     """The step whose tools it has, unless the flow no longer has the write's tool."""
+    flow: str
+    """The path of the flow that undoes it."""
+    lacks_guards: bool
+    """A child flow that guards the undo hasn't been entered since the run was resumed."""
 
 
 @frozen
@@ -92,8 +96,6 @@ class Granted:
     now_us: int
     inside: History = NO_HISTORY
     """The calls that its tool made itself, if it was sent before."""
-    maybe_sent_before_restore: bool = False
-    """Don't send it: the store was restored from a backup, and the original may have."""
     is_raced: bool = False
     """For a sleep: a tool or child flow beside it, or the code around it, waits for a request."""
 
@@ -449,6 +451,8 @@ class ProposeCall:
     once: OnceKey | None = None
     won: tuple[int, ...] = ()
     """The sequence numbers of its claims that have taken their keys."""
+    key_in_doubt: bool = False
+    """It took its key in a backup, and another run may have used that in the original."""
 
 
 @frozen

@@ -31,6 +31,7 @@ from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.verdicts.arbitration import ASKING_MODES
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Effect,
@@ -272,6 +273,9 @@ class CallGate:
             isinstance(proposal.message, m.ReuseCall) and not self._replaying
         )
         made |= self._is_ordered(message.call)
+        if message.call.undoes and not made and (why := self._doubt_about_undo(proposal)):
+            self._log.ask(RequestKind.UNDO, message.call.step, message.call, why=why)
+            return message.reply.send(m.Parked())
         for by in () if made else proposal.by.enclosing():
             if message.call.tool in by.frame.guards:
                 self._guard_queue.append(proposal)
@@ -281,6 +285,12 @@ class CallGate:
     def _is_ordered(self, call: e.Call) -> bool:
         """Whether it is an undo that a person, told why it was held back, has said to send."""
         return bool(call.undoes) and self._fold.was_ordered(call)
+
+    def _doubt_about_undo(self, proposal: _Proposal) -> str | None:
+        undoing = proposal.by.frame.undoing
+        if undoing and undoing.lacks_guards and self._fold.started.mode in ASKING_MODES:
+            return "a guard on it belongs to a child flow that is no longer at hand"
+        return None
 
     def _guard_next(self) -> None:
         if self._guarding is not None or not self._guard_queue:
@@ -350,7 +360,7 @@ class CallGate:
             return answer.reply.send(m.Parked())
         if not self._reply_unless_undecided(_Proposal(by, answer.proposal)):
             return
-        if (message := key_claims.act_on(self._log, answer)) is None:
+        if (message := key_claims.act_on(self._log, answer, by.frame.undoing)) is None:
             return
         # Each guard must see every call that is sent before its own.
         if self._guard_queue or self._granted_at > answer.seq:
@@ -407,7 +417,8 @@ class CallGate:
         shortfall = account.shortfall(need)
         if shortfall is None:
             is_priced = tool is not None and tool.cost is not None
-            self._grant(message, streams=tool is not None and tool.streams, is_priced=is_priced)
+            streams = tool is not None and tool.streams
+            self._grant(message, by=proposal.by, streams=streams, is_priced=is_priced)
             if tool is None:
                 ends_us = message.terms.deadline_us(self._fold.calls[call.id].started_us)
                 self.open_waits().note_sleep(proposal.by, call, ends_us or 0)
@@ -433,23 +444,27 @@ class CallGate:
                     )
         return None
 
-    def _grant(self, message: m.ProposeCall, *, streams: bool, is_priced: bool) -> None:
+    def _grant(
+        self, message: m.ProposeCall, *, by: ActivePass, streams: bool, is_priced: bool
+    ) -> None:
         """Record the intent. A write's or a paid call's grant is sent only once that is synced."""
         call, is_new = message.call, message.call.id not in self._fold.calls
-        maybe_sent_before_restore = (
-            call.effect is Effect.WRITE and self._may_be_sent_before_restore(call)
-        )
+        doubted = call.effect is Effect.WRITE and self._may_be_sent_before_restore(message)
+        if call.undo and (children := _children_that_guard(by, call.undo)):
+            call = evolve(call, undo_guarded_in=children)
         edited = message.edit.arguments.ref if message.edit else None
         is_synced = has_consequences(call.effect, message.reserve)
         has_quotas = self._fold.tenant in self._log.outbox.quota_tenants and is_tool_call(call)
         gated, paid = has_quotas and not is_synced, has_quotas and is_priced
         self._log.emit(
-            e.CallIntent(call, message.reserve, streams, message.lease_us, edited, gated, paid)
+            e.CallIntent(
+                call, message.reserve, streams, message.lease_us, edited, gated, paid, doubted
+            )
         )
         self._granted_at = self._fold.seq
         state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
         is_raced = call.effect is Effect.WAIT and not is_new and self.open_waits().is_raced(call)
-        granted = m.Granted(state, self._fold.at_us, inside, maybe_sent_before_restore, is_raced)
+        granted = m.Granted(state, self._fold.at_us, inside, is_raced)
         if is_synced or gated:
             durability = sm.Durability.SYNCED if is_synced else sm.Durability.WRITTEN
             intent = *self._fold.key, state.resent or state.opened
@@ -487,13 +502,17 @@ class CallGate:
         proposal.message.reply.send(m.Parked())
         return False
 
-    def _may_be_sent_before_restore(self, call: e.Call) -> bool:
+    def _may_be_sent_before_restore(self, message: m.ProposeCall) -> bool:
         """Whether the original store may have sent this write after the backup was taken."""
-        backed_up, state = self._log.backed_up, self._fold.calls.get(call.id)
+        backed_up, state = self._log.backed_up, self._fold.calls.get(message.call.id)
         was_sent_since = state and state.tries and max(state.opened, state.resent) > backed_up
-        return (
-            bool(backed_up and not was_sent_since) and self._fold.started.mode is not Mode.DRY_RUN
-        )
+        is_in_doubt = bool(backed_up or message.key_in_doubt) and not was_sent_since
+        return is_in_doubt and self._fold.started.mode is not Mode.DRY_RUN
+
+
+def _children_that_guard(by: ActivePass, tool: str) -> tuple[str, ...]:
+    frames = (each.frame for each in by.enclosing())
+    return tuple(frame.path for frame in frames if frame.caller and tool in frame.guards)
 
 
 def _lacks_edit(message: m.Proposal, state: e.CallState) -> bool:

@@ -205,9 +205,16 @@ class InheritedCalls:
             for call_id in self._index.nested.get(source, ())
             if call_id in self._calls and call_id not in self._fold.calls
         ]
+
+        def moved(inside: e.Call) -> e.Call:
+            """An adopted call has a new id, by which its undo must find the writes inside it."""
+            rest = inside.path.partition(CALL_SEGMENT + source)[2]
+            path = join(call.path, CALL_SEGMENT + call.id) + rest
+            return evolve(inside, step=call.step, path=path)
+
         states = [
             evolve(self._calls[source].state, call=call, source=source),
-            *(evolve(s, call=evolve(s.call, step=call.step), source=s.call.id) for s in inner),
+            *(evolve(s, call=moved(s.call), source=s.call.id) for s in inner),
         ]
         return [e.CallReused(state) for state in states]
 

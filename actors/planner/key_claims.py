@@ -6,7 +6,13 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.log import RunLog
-from affidavit.contracts.once.changes import given_up, keys_undone_by
+from affidavit.contracts.once.changes import (
+    given_up,
+    is_being_undone,
+    is_reused_outside,
+    keys_partly_undone_by,
+    keys_undone_by,
+)
 from affidavit.contracts.once.table import DENIER, Lookup, Next, next_for, why_denied
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
@@ -22,7 +28,8 @@ def unclaimed_key(log: RunLog, message: m.ProposeCall) -> str | None:
     if fold.started.mode is Mode.DRY_RUN or call.id in fold.unknown_writes:
         return None
     claims = fold.claims.get(call.id, {})
-    keys = keys_undone_by(fold, call) + ([message.once.key] if message.once else [])
+    keys = keys_undone_by(fold, call) + keys_partly_undone_by(fold, call)
+    keys += [message.once.key] if message.once else []
     return next((k for k in keys if k not in claims or claims[k].seq not in message.won), None)
 
 
@@ -32,7 +39,8 @@ def claim(log: RunLog, message: m.ProposeCall, key: str, *, needs_approval: bool
     if once is None or once.key != key:
         asked = (s.answer for s in fold.requests.values() if _is_about(s.request, call, key))
         ordered = any(answer and answer.granted for answer in asked)
-        event = e.KeyClaimed(key, call.id, call.step, undoing=True, ordered=ordered)
+        partly = key in keys_partly_undone_by(fold, call)
+        event = e.KeyClaimed(key, call.id, call.step, undoing=True, ordered=ordered, partly=partly)
     else:
         for earlier in list(fold.claims.get(call.id, {}).values()):
             if earlier.event.key != key and not earlier.event.undoing:  # An edit has changed it.
@@ -46,22 +54,27 @@ def claim(log: RunLog, message: m.ProposeCall, key: str, *, needs_approval: bool
     message.reply.send(m.Claimed(event, fold.seq, found))
 
 
-def act_on(log: RunLog, answer: m.KeyFound) -> m.ProposeCall | None:
+def act_on(log: RunLog, answer: m.KeyFound, undoing: m.Undoing | None) -> m.ProposeCall | None:
     """Give the call its ruling, or else give the proposal with which it goes on."""
     message, claim, row = answer.proposal, answer.claim, answer.found.holder
     fold, call = log.fold, message.call
-    match next_for(answer.found, fold.run_id, call, claim):
+    following = next_for(answer.found, fold.run_id, call, claim)
+    # The store tells only other runs' reuses from the writer's own, so these are settled here.
+    if following is Next.REUSE and is_being_undone(fold, claim.key, since=answer.seq):
+        following = Next.CLAIM_AGAIN
+    elif following is Next.GO and undoing and claim.undoing and not claim.ordered:
+        following = Next.ASK if is_reused_outside(fold, claim.key, undoing.flow) else following
+    match following:
         case Next.GO:
-            if answer.found.restored and not claim.undoing:
-                summary = (
-                    f"This store is a backup. The original may have used this key of {call.tool}."
-                )
-                log.note([e.Warned("store.restored", summary)])
-            return evolve(message, won=(*message.won, answer.seq))
+            in_doubt = message.key_in_doubt or (answer.found.restored and not claim.undoing)
+            return evolve(message, won=(*message.won, answer.seq), key_in_doubt=in_doubt)
         case Next.CLAIM_AGAIN:
             return message
         case Next.REUSE:
             assert answer.result is not None
+            if answer.found.restored:
+                summary = f"This store is a backup. The original may have undone {call.tool} since."
+                log.note([e.Warned("store.restored", summary)])
             log.outbox.offer(fold.key, (answer.result,))
             log.emit(e.CallReused(_reused(log, answer, answer.result)))
             message.reply.send(m.Recorded(fold.calls[call.id]))
@@ -104,6 +117,7 @@ def _reused(log: RunLog, answer: m.KeyFound, result: Payload) -> e.CallState:
         by=row.by,
         source=f"{row.writer}:{answer.claim.key}",
         edited=message.edit.arguments.ref if message.edit else None,
+        once_key=answer.claim.key,
         reused_from=row.writer,
     )
 

@@ -36,7 +36,7 @@ from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import Reminder, Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
-from affidavit.contracts.record.undos import FORKED, is_undoing, write_of
+from affidavit.contracts.record.undos import FORKED, is_undoing, undoes_all, write_of
 from affidavit.contracts.refusals import Refusal, running_run
 from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
@@ -44,6 +44,8 @@ from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, S
 
 _EVENTS_TO_FINISH = 1000
 """How far past the limit tools in flight may go with calls of their own, before they are cut."""
+_ROOM_TO_UNDO = 5
+"""A run that is undoing all its writes may have so many times the limit. An undo can loop too."""
 
 
 class Queued(NamedTuple):
@@ -277,13 +279,16 @@ class OwnedRun:
 
     def stop_at_limit(self, limits: Limits) -> None:
         """Interrupt a run with too many events. It stays open, in case the limit is raised."""
-        if self.scheduler is not None and self.scheduler.interruption is None:
+        fold, most = self.fold, limits.max_run_events
+        if fold.undos is not None and undoes_all(fold.flows[ROOT].stop):
+            most *= _ROOM_TO_UNDO
+        if self.scheduler is None or fold.seq <= most:
+            return
+        if self.scheduler.interruption is None:
             self.scheduler.interrupt(
                 e.Stop(Status.INTERRUPTED, "run.limit", limits.past_events()[:-1])
             )
-        elif (
-            self.scheduler is not None and self.fold.seq > limits.max_run_events + _EVENTS_TO_FINISH
-        ):
+        elif fold.seq > most + _EVENTS_TO_FINISH:
             self.scheduler.leave(0.0)
 
     def record_outcome(self, message: m.CallEnded) -> None:
@@ -483,7 +488,8 @@ class OwnedRun:
             self.log.emit(e.CallWithheld(refusal.call, refusal.reason))
         for state in list(self.fold.calls.values()):
             if state.status is CallStatus.SENT and state.source is None:
-                self.log.emit(e.CallUnknown(state.call.id, Cut.CRASH, lease_us=state.lease_us))
+                cut = state.cut or Cut.CRASH
+                self.log.emit(e.CallUnknown(state.call.id, cut, lease_us=state.lease_us))
 
     def _stop(self, flow: str, stop: e.Stop, by: str | None, grace_seconds: float | None) -> None:
         if self.fold.flows[flow].stop is None:

@@ -115,6 +115,8 @@ class Scheduler:
         frame.halted = self.fold.flows[path].stop is not None
         if Guarantee.GUARDS not in self.fold.started.drops:
             frame.guards = _guards_by_tool(program)
+        if caller is not None and frame.guards:
+            self.run.guarding[path] = program
         self.advance(frame, schedule.first())
 
     def graph_for(self, path: str, program: Program) -> Graph:

@@ -195,6 +195,8 @@ class ActiveRun:
     """In an upgrade's trial, it takes the place of every `seconds` budget."""
     frames: dict[str, FlowFrame] = field(factory=dict)
     passes: dict[m.Token, ActivePass] = field(factory=dict)
+    guarding: dict[str, Program] = field(factory=dict)
+    """By path, the child flows with guards, which may have to judge an undo after their end."""
     is_leaving: bool = False
     """It is to be left open, so not even an undo is started."""
     session_length: int = 0

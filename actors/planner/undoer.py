@@ -119,25 +119,31 @@ class Undoer:
         root, call, step = self._run.frames[ROOT], write.call, undo_step(write.call.id)
         lender = step_that_undoes(root.program, call.step, call.tool)
         tools = tools_to_undo(root.program.tools[lender], call.tool) if lender else {}
-        names, guards = self._guards(asker)
+        names, guards = self._guards(asker, call)
         program = evolve(root.program, tools={step: tools}, guards=guards)
         self.frame = FlowFrame(ROOT, program, root.context, Schedule(_NO_GRAPH), guards=names)
         self.frame.takes_slots = False  # The step that has the last slot may be waiting for it.
-        self.frame.undoing = m.Undoing(write, lender)
+        lacks_guards = any(path not in self._run.guarding for path in call.undo_guarded_in)
+        self.frame.undoing = m.Undoing(write, lender, asker.path, lacks_guards)
         self._submit(self.frame, StepWork(StepSpec(id=step, visibility=self._shown(call)), ()))
 
-    def _guards(self, asker: FlowFrame) -> tuple[dict[str, tuple[str, ...]], dict[str, Function]]:
-        """Those of the flow that undoes and of the flows around it: by tool, and by name."""
+    def _guards(
+        self, asker: FlowFrame, write: e.Call
+    ) -> tuple[dict[str, tuple[str, ...]], dict[str, Function]]:
+        """Those of the flows around the write and the one that undoes it: by tool, and by name."""
         names: dict[str, tuple[str, ...]] = {}
         guards: dict[str, Function] = {}
         if self._run.source or Guarantee.GUARDS in self._fold.started.drops:
             return names, guards
         callers = asker.caller.enclosing() if asker.caller else ()
-        for frame in (asker, *(by.frame for by in callers)):
-            prefix = frame.program.plan.manifest.name if frame.caller else ROOT
-            for tool, own in frame.guards.items():
-                names[tool] = (*names.get(tool, ()), *(join(prefix, name) for name in own))
-                guards |= {join(prefix, name): frame.program.guards[name] for name in own}
+        at_hand = self._run.guarding
+        flows = {path: at_hand[path] for path in write.undo_guarded_in if path in at_hand}
+        flows |= {frame.path: frame.program for frame in (asker, *(by.frame for by in callers))}
+        for path, program in flows.items():
+            for guard in program.plan.manifest.guards:
+                name = join(program.plan.manifest.name if path else ROOT, guard.name)
+                guards[name] = program.guards[guard.name]
+                names |= {tool: (*names.get(tool, ()), name) for tool in guard.tools}
         return names, guards
 
     def _shown(self, write: e.Call) -> Visibility:

@@ -3,9 +3,9 @@
 The planner records each change in the commit of the event, so the store needs no run's state.
 """
 
-from affidavit.contracts.names import lineage
+from affidavit.contracts.names import lineage, within
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import enclosing_calls
+from affidavit.contracts.record.calls import enclosing_calls, may_have_written
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Claim
 from affidavit.contracts.vocabulary import CallStatus, KeyState, StepStatus
@@ -49,8 +49,35 @@ def keys_undone_by(fold: Fold, undo: e.Call) -> list[str]:
         state.once_key
         for state in states
         if state.once_key
+        and not state.reused_from
         and not any(i in undone for i in (state.call.id, *enclosing_calls(state.call.path)))
     ]
+
+
+def keys_partly_undone_by(fold: Fold, undo: e.Call) -> list[str]:
+    """Those of the calls that its write was made inside."""
+    if not undo.undoes or fold.undos is None:
+        return []
+    around = enclosing_calls(fold.undos.writes[undo.undoes].call.path)
+    states = (fold.inherited[i].state if i in fold.inherited else fold.calls.get(i) for i in around)
+    return [state.once_key for state in states if state and state.once_key]
+
+
+def is_reused_outside(fold: Fold, key: str, flow: str) -> bool:
+    """Whether a part of this run that goes on after `flow` has undone the write has its result."""
+    return any(
+        not (within(step, flow) or any(map(fold.is_ending, lineage(step))))
+        for step in fold.reusers.get(key, ())
+    )
+
+
+def is_being_undone(fold: Fold, key: str, *, since: int) -> bool:
+    """Whether this run may have begun to undo the key's write, after its event number `since`."""
+    if fold.undos is None:
+        return False
+    claims = (each[key] for each in fold.claims.values() if key in each)
+    last_undone = next(reversed(fold.undos.undone.values()), 0)
+    return last_undone > since or any(c.event.undoing and c.seq > since for c in claims)
 
 
 def _call_of(fold: Fold, event: e.Event) -> str:
@@ -70,12 +97,14 @@ def _change(fold: Fold, claim: Claim) -> e.KeyChanged:
     key, call, undoing = claim.event.key, claim.event.call, claim.event.undoing
     state = fold.calls[call]
     if state.status is CallStatus.RETURNED and undoing:
-        return e.KeyChanged(key, call, KeyState.FREE)
+        partly = claim.event.partly
+        after = KeyState.HAPPENED if partly else KeyState.FREE
+        return e.KeyChanged(key, call, after, partly_undone=partly)
     if state.status is CallStatus.RETURNED and state.source is None:
         return e.KeyChanged(key, call, KeyState.HAPPENED, state.result, state.by)
     if state.status is CallStatus.UNKNOWN:
         return e.KeyChanged(key, call, KeyState.UNKNOWN)
-    if state.status is CallStatus.SENT:
+    if state.status is CallStatus.SENT or (_is_halfway(fold, call) and not undoing):
         return e.KeyChanged(key, call, KeyState.HELD)
     if _is_with_a_person(fold, call) and not undoing:
         return e.KeyChanged(key, call, KeyState.HELD if state.approved else KeyState.ASKED)
@@ -89,6 +118,12 @@ def _is_with_a_person(fold: Fold, call: str) -> bool:
     return is_requested and asked is not None and asked.withdrawn is None
 
 
+def _is_halfway(fold: Fold, call: str) -> bool:
+    """It is to be sent again, and only in this run will the writes inside it not be repeated."""
+    is_void = call in fold.calls and fold.calls[call].status is CallStatus.VOID
+    return is_void and any(map(may_have_written, fold.inside(call)[0]))
+
+
 def _may_go_on(fold: Fold, call: str) -> bool:
     if call in fold.calls and fold.calls[call].status in _MAY_LAND:
         return True
@@ -96,7 +131,9 @@ def _may_go_on(fold: Fold, call: str) -> bool:
     if not claim.undoing and any(_is_over(fold, path) for path in lineage(claim.step)):
         return False
     is_running = fold.steps[claim.step].status is StepStatus.RUNNING
-    return is_running or (_is_with_a_person(fold, call) and not claim.undoing)
+    return is_running or (
+        not claim.undoing and (_is_with_a_person(fold, call) or _is_halfway(fold, call))
+    )
 
 
 def _is_over(fold: Fold, path: str) -> bool:

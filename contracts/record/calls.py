@@ -89,6 +89,7 @@ def after_intent(
     entered: int,
 ) -> CallState:
     """`entered` is the sequence number at which its step's present pass began."""
+    cut = Cut.RESTORED if event.doubted else None
     if before is None:
         return CallState(
             event.call,
@@ -97,6 +98,7 @@ def after_intent(
             seq,
             at_us,
             tries=1,
+            cut=cut,
             cost=event.reserve,
             lease_us=event.lease_us,
         )
@@ -119,6 +121,7 @@ def after_intent(
         else 0,
         left=before.left and not before.tries,
         waited_us=before.waited_us,
+        cut=cut,
         approved=before.approved and covers(before, event.call),
         cost=event.reserve,
         lease_us=event.lease_us,

@@ -125,6 +125,8 @@ class Call:
     """For a write that can be undone, the name of the tool that does so."""
     undoes: str = ""
     """For an undo, the id of its write."""
+    undo_guarded_in: tuple[str, ...] = ()
+    """For a write that was sent, the child flows around it that have a guard on its undo."""
 
 
 @frozen
@@ -202,7 +204,7 @@ class CallState:
     held: bool = False
     """A person gave its outcome while it may have been in a race. Its code has yet to get it."""
     once_key: str = ""
-    """For a write that happened, the hash of the `once_per` key that it took."""
+    """For a write that happened, the hash of the `once_per` key that it took or reused."""
     reused_from: str = ""
     """The run whose write with the same `once_per` key gave it its result."""
     to_undo: Call | None = None
@@ -444,6 +446,8 @@ class CallIntent:
     """It is free and changes nothing, but its grant waits for the store's decision anyway."""
     paid: bool = False
     """Its tool has a `cost` function. This is said only where there are quotas."""
+    doubted: bool = False
+    """It isn't sent: the store is a backup, and the original may have made this write."""
 
 
 @frozen
@@ -483,6 +487,8 @@ class KeyClaimed:
     """The call undoes the key's write. It takes the key unless another run has reused that."""
     ordered: bool = False
     """A person has said to undo it even so."""
+    partly: bool = False
+    """What it undoes is only a write inside the key's."""
 
 
 @frozen
@@ -495,6 +501,8 @@ class KeyChanged:
     state: KeyState
     result: Ref | None = None
     by: str | None = None
+    partly_undone: bool = False
+    """The key stays used, but its result no longer holds."""
 
 
 @frozen

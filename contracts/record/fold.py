@@ -108,6 +108,7 @@ class Fold:
         "noted",
         "products",
         "requests",
+        "reusers",
         "run_id",
         "sealed",
         "secrets",
@@ -178,6 +179,8 @@ class Fold:
         self.due_us: int | None = None
         self.claims: dict[str, dict[str, Claim]] = _EMPTY
         """By a call's id, and then by key."""
+        self.reusers: dict[str, set[str]] = _EMPTY
+        """By key, the steps that were given its write's result."""
         self._undecided: dict[str, CallState] = _EMPTY
         """Each call whose last event is an intent that wasn't its first, as it was before that."""
 
@@ -537,11 +540,11 @@ class Fold:
         if before is None or before.status is not CallStatus.RETURNED:
             self.undos = undos
             if state.call.tool in calls.MARKS:
-                undos.mark(state.call, self.calls, self._is_ending)
+                undos.mark(state.call, self.calls, self.is_ending)
             undos.returned(state, self.seq)
             self.inherited.pop(state.call.undoes, None)
 
-    def _is_ending(self, path: str) -> bool:
+    def is_ending(self, path: str) -> bool:
         return path in self.flows and undoes_all(self.flows[path].stop)
 
     def was_ordered(self, undo: e.Call) -> bool:
@@ -639,6 +642,9 @@ class Fold:
         transitions.check_call(before.status if before else None, event)
         self.inherited.pop(event.state.source or "", None)
         self._use_signal(event.state.signal)
+        if event.state.reused_from:
+            self.reusers = self.reusers or {}
+            self.reusers.setdefault(event.state.once_key, set()).add(event.state.call.step)
         attempt = self.steps[event.state.call.step].started.attempt
         self._put(
             evolve(

@@ -75,7 +75,7 @@ _CAUSES = {
     Cut.TIMEOUT: "it timed out",
     Cut.STOPPED: "a cancel, a deadline or the closing of its runtime cut it",
     Cut.ABANDONED: "the step's own code cancelled it, as a timeout or a task group does",
-    Cut.RESTORED: "this store is a backup, and the run may have gone on after it was made",
+    Cut.RESTORED: "this store is a backup, and the original may have sent it since",
     Cut.UNREPORTED: "no result was reported",
 }
 _LONGEST_ERROR = 300

@@ -675,6 +675,7 @@ class Runtime:
     async def confirm_restore(self, *, by: str, tenant: str | None = None) -> bool:
         """Say that the tenant's open runs in this backup sent no write after it was made.
 
+        From then on, a `once_per` key that the backup doesn't know is free.
         With no tenant here or in the runtime, it says so of all. `False` if the store is no
         backup, or if that has been said.
         """

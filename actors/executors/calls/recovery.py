@@ -30,7 +30,8 @@ class Recovery:
     async def recover(self) -> m.Ruling | None:
         """Find out whether the write happened. `None` means that it is safe to send again."""
         tool, runner, pending = self._tool, self._runner, self._pending
-        if not (tool.spec.idempotent or tool.reconcile):
+        may_resend = tool.spec.idempotent and not runner.is_key_in_doubt
+        if not (may_resend or tool.reconcile):
             return m.Parked()
         with pending.canceller.scope():
             await self._step_pass.wait_for_children(pending)
@@ -47,7 +48,7 @@ class Recovery:
         if lease_seconds and not await self._runner.sleep(lease_seconds):
             return m.Parked()
         spent = runner.sends >= self._runner.retry.attempts
-        if not tool.spec.idempotent or spent or pending.is_stopped:
+        if not may_resend or spent or pending.is_stopped:
             recorded = await self._reconcile_once_settled()
             if recorded is None or recorded.overrun:
                 return m.Parked()

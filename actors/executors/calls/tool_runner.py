@@ -92,6 +92,11 @@ class ToolRunner:
     def retry(self) -> Retry:
         return self.tool.spec.retry or _RESENDS
 
+    @property
+    def is_key_in_doubt(self) -> bool:
+        """Another run, with another idempotency key, may have made it after the store's backup."""
+        return self.once is not None and self.state is not None and self.state.cut is Cut.RESTORED
+
     async def back_off(self) -> bool:
         """Pause between two sends. Says whether the next may still be made."""
         await self.sleep(self.retry.pause_after(self.sends))
@@ -108,7 +113,7 @@ class ToolRunner:
         pending, spec, canceller = self.pending, self.tool.spec, self.pending.canceller
         self._was_unknown = self.state is not None and is_unknown_write(self.state)
         self.state = granted.state
-        if granted.maybe_sent_before_restore:
+        if granted.state.cut is Cut.RESTORED:
             return await self.report_outcome(e.CallUnknown(self.call.id, Cut.RESTORED))
         if spec.effect is Effect.WRITE:
             self._services.writing[canceller] = self.step_pass.token
@@ -142,7 +147,8 @@ class ToolRunner:
         rule = self.tool.reconcile
         assert rule is not None
         site = self._site_for_tool(NO_HISTORY, canceller, RECONCILE_SEGMENT)
-        site = evolve(site, salt=f"@{self._services.settings.now_us()}")
+        salt = f"@{self._services.settings.now_us()}"
+        site = evolve(site, salt=salt, key_in_doubt=self.is_key_in_doubt)
         return await self._run(site, partial(self.bound.rule_call, rule), canceller, rule.is_async)
 
     async def receipt(self, value: Any, *, streamed: bool, by: str | None = None) -> e.CallReceipt:

@@ -338,3 +338,19 @@ async def test_one_of_a_servers_tools_undoes_another_and_need_not_be_granted(run
     flow.check(lambda results: False, name="cheap")
     assert ((await runtime.run(flow)).status, len(desk)) == ("rejected", 1)
     assert held == [4, (4, "R-1")]
+
+
+async def test_a_servers_tool_writes_once_for_a_key(runtime):
+    server, sent = MCPServer("desk", log_level="CRITICAL"), []
+
+    @server.tool()
+    def refund(order: str, cents: int = 100) -> str:
+        sent.append(order)
+        return f"R-{len(sent)}"
+
+    desk = await mcp.discover(server, options={"refund": {"once_per": lambda order: order}})
+    calls = {"order": "A"}, {"order": "A"}, {"order": "A", "cents": 5}, {"order": "B"}
+    runs = [await runtime.run(calling(desk, "refund", arguments)) for arguments in calls]
+    first, again, other, second = (run.outputs["results"][0] for run in runs)
+    assert (first, again, second, sent) == ("R-1", "R-1", "R-2", ["A", "B"])
+    assert other.startswith("Denied")

@@ -394,10 +394,10 @@ async def test_a_backup_has_the_keys_of_its_time(runtime, tmp_path):
     await runtime.backup(tmp_path / "copy")
     await shop.run(runtime, "two", "B")
     async with af.open_runtime(tmp_path / "copy") as restored:
-        assert await shop.reply(restored, "three") == "receipt 1 for A"
-        forgotten = await shop.run(restored, "four", "B")
-        assert forgotten.outputs["reply"] == "receipt 3 for B"
-        assert any("This store is a backup" in warning for warning in forgotten.warnings)
+        reused = await shop.run(restored, "three")
+        assert reused.outputs["reply"] == "receipt 1 for A"
+        assert any("This store is a backup" in warning for warning in reused.warnings)
+        assert (await shop.run(restored, "four", "B")).status == "waiting"
         await restored.confirm_restore(by="ann")
         assert not (await shop.run(restored, "five", "C")).warnings
 

@@ -415,6 +415,22 @@ def borrow(world: str, what: str) -> None:
     pass
 
 
+@af.tool(effect="write", remote=True, once_per=lambda world: world)
+def greet(world: str, text: str) -> int:
+    return did(world, "greeted")
+
+
+greeting = af.Flow("greeting")
+
+
+@greeting.step(tools=[greet], remote=True)
+async def greeted(ctx: af.Context, world: str, text: str) -> int | str:
+    try:
+        return await ctx.call(greet, world, text)
+    except af.Denied as denied:
+        return denied.by
+
+
 borrowing = af.Flow("borrowing")
 
 

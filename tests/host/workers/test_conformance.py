@@ -182,3 +182,8 @@ async def test_a_step_shares_its_session(runtime):
 async def test_a_remote_step_undoes_and_keeps_with_remote_tools(runtime, world):
     assert (await runtime.run(flows.borrowing, {"world": world})).status == "failed"
     assert [len(pids(world, f"gave back {what}")) for what in ("pen", "ink", "paper")] == [0, 1, 1]
+
+
+async def test_a_remote_tool_writes_once_for_a_key(runtime, world):
+    runs = [await runtime.run(flows.greeting, {"world": world, "text": text}) for text in "aab"]
+    assert [run.outputs["greeted"] for run in runs] == [1, 1, "once_per"]

@@ -405,3 +405,16 @@ async def test_a_rejected_turn_is_undone_before_the_next_of_its_session_begins(r
     runs = [await runtime.start(flow, session="chat") for _ in range(2)]
     assert [(await runtime.wait(run.id)).status for run in runs] == ["rejected"] * 2
     assert travel.log == (ALL + BACKWARDS) * 2
+
+
+@pytest.mark.parametrize("bookings", [20, 100])
+async def test_the_limit_on_events_leaves_room_for_undos(store, bookings):
+    travel = Travel()
+    flow = travel.flow(fail, things=[str(number) for number in range(bookings)])
+    async with af.open_runtime(store, limits=af.Limits(max_run_events=60)) as runtime:
+        run = await runtime.run(flow)
+        if bookings == 100:
+            assert run.failure.code == "run.limit"
+            await runtime.cancel(run.id)
+            run = await runtime.resume(run.id, flow)
+    assert (run.status, travel.held) == ("failed" if bookings == 20 else "cancelled", [])

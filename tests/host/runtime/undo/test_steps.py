@@ -5,7 +5,7 @@ import pytest
 
 import affidavit as af
 from tests.host.runtime.undo.test_endings import replays
-from tests.host.runtime.undo.travel import ALL, BACKWARDS, Travel, ask, fail
+from tests.host.runtime.undo.travel import ALL, BACKWARDS, Travel, ask, ask_and_fail, fail
 
 pytestmark = pytest.mark.anyio
 
@@ -234,3 +234,26 @@ async def test_many_children_that_fail_at_once_each_undo_their_own(runtime):
 
     assert (await runtime.run(travel.flow(fan_out, things=[]))).status == "accepted"
     assert sorted(travel.held) == list("13579")
+
+
+@pytest.mark.parametrize("then", [fail, ask_and_fail], ids=["at hand", "resumed"])
+@pytest.mark.parametrize("answer", ["approve", "deny"])
+async def test_an_ended_childs_guard_still_holds_its_undo(runtime, then, answer):
+    travel = Travel()
+    child = travel.flow(name="child", things=["room"])
+    child.guard(tools=[travel.release], name="never")(lambda call, earlier: False)
+    flow = travel.flow(lambda ctx: ctx.run(child), things=["seat"])
+
+    @flow.step
+    async def pay(ctx: af.Context, trip: str) -> None:
+        await then(ctx)
+
+    run = await runtime.run(flow)
+    if then is ask_and_fail:
+        await runtime.answer(run.id, "yes", by="ann")
+        run = await runtime.resume(run.id, flow)
+    assert ([each.kind for each in run.waiting_on], travel.held) == (["undo"], ["seat", "room"])
+    await getattr(runtime, answer)(run.id, by="ann", request=run.waiting_on[0].id)
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, travel.held) == ("failed", [] if answer == "approve" else ["room"])
+    await replays(runtime, run, flow)
