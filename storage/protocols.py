@@ -9,7 +9,7 @@ A position counts the store's events, of all runs and tenants, in the order of t
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from attrs import frozen
 
@@ -203,10 +203,7 @@ class Queries(Protocol):
         """The paused runs, not yet due, that wait for such a signal sent since they last queued."""
 
     def unblocked_runs(self, tenants: tuple[str, ...] | None, now_us: int) -> tuple[RunKey, ...]:
-        """The paused runs, not yet due, whose request that `waits_for_store` could now be met.
-
-        For a key, those that aren't paused too.
-        """
+        """The runs, paused or not, that aren't due and wait for a key that is no longer busy."""
 
     def queued(self, keys: Collection[RunKey]) -> Sequence[tuple[str, str, str]]:
         """The tenant, id and session of those that have a `session.queued`, by their last one."""
@@ -297,6 +294,27 @@ QuotaListing: TypeAlias = tuple[QuotaSet, int, int, tuple[tuple[str, int, int, i
 """A quota, when it was first set, how many allowances were used, and the counts of some."""
 
 
+class ParkedSelection(NamedTuple):
+    """The paused runs of these tenants and flows that wait for a quota, and aren't due yet."""
+
+    tenants: tuple[str, ...] | None
+    flows: tuple[str, ...]
+    now_us: int
+
+
+class LineHead(NamedTuple):
+    """The `most` oldest runs of a line that need no more than `room`, or more than `whole`."""
+
+    line: str
+    room: int
+    whole: int
+    most: int
+
+
+Parked: TypeAlias = tuple[str, str, str, int]
+"""A run's tenant and id, the name of a line that it waits in, and what it needs there."""
+
+
 class Quotas(Protocol):
     """What a `Tally` makes of all the store's entries. No erasure or drop may change that."""
 
@@ -314,6 +332,14 @@ class Quotas(Protocol):
 
     def run_starts(self, runs: Collection[RunKey]) -> Sequence[Entry]:
         """The first entry of each that has one."""
+
+    def quota_lines(self, wanted: ParkedSelection) -> Sequence[tuple[str, int, int]]:
+        """The name of each `Line` that they wait in, with the least and the greatest need."""
+
+    def first_in_lines(
+        self, wanted: ParkedSelection, heads: Sequence[LineHead]
+    ) -> Sequence[Parked]:
+        """In the order in which the runs were started."""
 
     def quota_listing(
         self, tenant: str, now_us: int, labels: Labels | None, limit: int

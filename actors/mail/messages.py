@@ -363,6 +363,8 @@ class TryUpgrade:
     """The new plan and origin, and every plan that the run has had."""
     by: str
     context: Snapshot[Context]
+    withheld: tuple[Entry, ...]
+    """As in `Stored`."""
 
 
 def forwarded(forwarded: ForwardedRequest, reply: Reply[Record]) -> Respond | Cancel:

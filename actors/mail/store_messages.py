@@ -222,6 +222,16 @@ class SignalSession:
 
 
 @frozen
+class ShareRoom:
+    """Choose the parked runs of these flows that quotas have room for, and when to ask again."""
+
+    tenants: tuple[str, ...] | None
+    flows: tuple[str, ...]
+    now_us: int
+    reply: Reply[tuple[tuple[RunKey, ...], int | None]]
+
+
+@frozen
 class AwaitRoom:
     """The reply waits until a withheld call is worth proposing again, or its run stops running."""
 
@@ -379,6 +389,7 @@ Request: TypeAlias = (
     | SignalSession
     | ChangeQuota
     | AwaitRoom
+    | ShareRoom
 )
 """What the process that holds the store acts on."""
 ToStore: TypeAlias = Request | Claim | ClaimNew | Release

@@ -488,9 +488,10 @@ class CallGate:
         self.quota_waits = self.quota_waits or QuotaWaits(self._log, self._control, self._consider)
         if shortage.lack is not Lack.RESERVED:
             message.reply.send(m.Parked())
-            self.quota_waits.exhaust(proposal.by, message.call, shortage)
+            key = message.once.key if message.once else None
+            self.quota_waits.exhaust(proposal.by, message.call, shortage, key)
         elif self._may_wait_in_line(proposal):
-            self.quota_waits.wait_in_line(proposal, message.reserve, shortage)
+            self.quota_waits.wait_in_line(proposal, shortage)
 
     def _may_wait_in_line(self, proposal: _Proposal) -> bool:
         """A stuck tool's reservation stays open until its step is unwound, which this would delay.

@@ -12,11 +12,10 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.state import ActivePass, FlowControl
-from affidavit.contracts.budgets import Cost
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.quotas.rules import explained
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.ledger import amounts_of
+from affidavit.contracts.record.quota_lines import Line, need_of
 from affidavit.contracts.record.requests import request_id
 from affidavit.contracts.vocabulary import Lack, Mode, RequestKind, Status, Withdrawal
 
@@ -33,11 +32,12 @@ class QuotaWaits(Generic[T]):
         """The proposals that wait for reservations in flight."""
         self._watches: dict[Reply[None], tuple[loop.CancelScope, Callable[[], None]]] = {}
 
-    def wait_in_line(self, proposal: T, reserve: Cost, shortage: e.Shortage) -> None:
-        need = amounts_of(reserve).get(shortage.dimension, 0)
+    def wait_in_line(self, proposal: T, shortage: e.Shortage) -> None:
         reply: Reply[None] = Reply()
         self._in_line[reply] = proposal
-        self._watch(reply, shortage, need, lambda: self._retry(self._in_line.pop(reply)))
+        self._watch(
+            reply, shortage, need_of(shortage), lambda: self._retry(self._in_line.pop(reply))
+        )
 
     def keep_only(self, wanted: Callable[[T], bool]) -> None:
         for reply, proposal in list(self._in_line.items()):
@@ -45,13 +45,13 @@ class QuotaWaits(Generic[T]):
                 del self._in_line[reply]
                 self._watches.pop(reply)[0].cancel()
 
-    def exhaust(self, by: ActivePass, call: e.Call, shortage: e.Shortage) -> None:
+    def exhaust(self, by: ActivePass, call: e.Call, shortage: e.Shortage, key: str | None) -> None:
         """The call has been parked. Open a request for it, or stop the run."""
         summary = explained(shortage, call.tool)
         if self._fold.started.mode is Mode.REPLAY:  # It can't wait, and shows nothing of the run.
             by.doubt = summary
         elif shortage.lack is Lack.PARKED:
-            self._ask(call, shortage)
+            self._ask(call, shortage, key)
         else:
             stop = e.Stop(
                 Status.FAILED, "quota.exhausted", summary, call.step, quota=shortage.quota
@@ -64,11 +64,11 @@ class QuotaWaits(Generic[T]):
             watch[1]()
 
     def close(self) -> None:
-        """The run is idle. If it is parked, the store and its due time wake it from here on."""
+        """The run is idle. If it is parked, the store has it woken from here on."""
         while self._watches:
             self._watches.popitem()[1][0].cancel()
 
-    def _ask(self, call: e.Call, shortage: e.Shortage) -> None:
+    def _ask(self, call: e.Call, shortage: e.Shortage, key: str | None) -> None:
         """One request stands for all of a step's calls that wait for the same quota."""
         fold = self._fold
         others = (other.shortage for other in fold.pending() if other.step == call.step)
@@ -76,8 +76,9 @@ class QuotaWaits(Generic[T]):
             return
         request = request_id(fold.run_id, len(fold.requests))
         opened = e.RequestOpened(request, RequestKind.QUOTA, call.step, call, shortage=shortage)
-        self._log.emit(evolve(opened, expires_us=shortage.until_us))
-        self._watch(Reply(), shortage, 0, partial(self._wake, request, call.step))
+        self._log.emit(evolve(opened, expires_us=shortage.until_us, once_key=key))
+        need = 0 if Line.of(shortage, call).is_nested else need_of(shortage)
+        self._watch(Reply(), shortage, need, partial(self._wake, request, call.step))
 
     def _wake(self, request: str, step: str) -> None:
         self._log.withdraw(request, Withdrawal.MET)

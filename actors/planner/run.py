@@ -464,8 +464,6 @@ class OwnedRun:
         stopped = fold.flows[ROOT].stop is not None
         waits = fold.pending() and (stopped or not (interruption or self._closing))
         status = Status.WAITING if waits else Status.INTERRUPTED
-        resets = (request.expires_us for request in fold.pending() if request.shortage)
-        due_us = min((at_us for at_us in (due_us, *resets) if at_us is not None), default=None)
         is_over = stopped and not fold.owes_undos(ROOT, fold.flows[ROOT].stop)
         due_us = None if interruption or is_over else due_us
         blocked = any(request.request_kind.waits_for_store for request in fold.pending())

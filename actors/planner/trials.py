@@ -14,7 +14,7 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.planner.call_gate import CallGate
+from affidavit.actors.planner.call_gate import CallGate, _Proposal
 from affidavit.actors.planner.children import Children
 from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.actors.planner.log import Deadline, Outbox, RunLog
@@ -23,6 +23,7 @@ from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.state import ActivePass, ActiveRun, FlowFrame, StepSlots
 from affidavit.actors.planner.steps import Steps
 from affidavit.actors.settings import Settings
+from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.limits import TRIAL_SECONDS
 from affidavit.contracts.matching.history import MatchPolicy, is_paid_for
 from affidavit.contracts.names import CHILD_MARK, ROOT, RunKey, join, lineage, within
@@ -79,7 +80,10 @@ class Trial(OwnedRun):
         self.draft = _Draft(outbox)
         log = RunLog(fold, self.draft, settings.now_us())
         super().__init__(log, slots, check_ids, None, on_pause, settings.divergence_seconds)
-        self.message = message
+        self.message, self.withheld = message, message.withheld
+        self.has_quotas = tenant in outbox.quota_tenants
+        self.unpaid: e.Call | None = None
+        """A paid read that wasn't sent, since the store sees no intent of a trial in time."""
         self.owed: list[e.CallState] = []
         self.children_asked: dict[str, Program] = {}
         self.objection: e.Stop | None = None
@@ -190,6 +194,11 @@ class Trial(OwnedRun):
                 f"In step {call.step!r}, the new code doesn't get to the recorded call to "
                 f"{call.tool} ({call.id[:8]})"
             )
+            if self.unpaid is not None:
+                summary += (
+                    f" without a paid call to {self.unpaid.tool}, which no quota could stop or "
+                    "count in a trial"
+                )
             if why is not None and within(call.step, why.step or ROOT):
                 return m.Tried(evolve(why, code="upgrade.refused", summary=summary))
             return m.Tried(_refusal(summary))
@@ -277,6 +286,8 @@ class _TrialScheduler(Scheduler):
 
 
 class _TrialGate(CallGate):
+    _control: _TrialScheduler
+
     def propose(self, by: ActivePass | None, message: m.Proposal) -> None:
         """The executors hold back all but reads. A read that needs a person is held here."""
         if isinstance(message, m.RefuseCall) or (
@@ -285,6 +296,14 @@ class _TrialGate(CallGate):
         ):
             by = None
         super().propose(by, message)
+
+    def _reserve(self, proposal: _Proposal, message: m.ProposeCall) -> None:
+        trial = self._control.trial
+        is_paid = message.reserve != NO_COST or self._tool(proposal).spec.is_paid
+        if trial.has_quotas and is_paid:
+            trial.unpaid = message.call
+            return message.reply.send(m.Parked())
+        return super()._reserve(proposal, message)
 
 
 class _TrialSteps(Steps):

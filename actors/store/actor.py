@@ -16,7 +16,8 @@ from anyio.abc import TaskGroup
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.actors.store.decisions import (
-    Decisions,
+    amended,
+    concerns_quotas,
     stored_refusals,
     unrecorded_refusals,
     with_refusals,
@@ -36,7 +37,7 @@ from affidavit.contracts.record.chain import Entry, next_entry
 from affidavit.contracts.refusals import Refusal, archived_run
 from affidavit.storage.failures import DISK_CODES
 from affidavit.storage.notices import OwedBatch
-from affidavit.storage.protocols import ERASED, Notifications, RunLocks, Store
+from affidavit.storage.protocols import ERASED, Notifications, ParkedSelection, RunLocks, Store
 
 T = TypeVar("T")
 
@@ -68,7 +69,6 @@ class StoreActor:
         self._call = thread.call
         self._quotas = QuotaKeeper(store, self._peers.live, thread.call, self._write)
         self._peers.on_stopped = self._quotas.stopped
-        self._decisions = Decisions(self._quotas)
         self._recent = RecentPayloads(_CACHE_BYTES)
         self._entries: list[Entry] = []
         self._payloads: list[tuple[str, Payload]] = []
@@ -93,12 +93,14 @@ class StoreActor:
             while True:
                 for message in batch:
                     if isinstance(message, sm.Commit) and not (
-                        message.again or self._decisions.concerns(message)
+                        message.again or concerns_quotas(self._quotas, message)
                     ):
                         self._gather(message)
                     else:
                         await self._handle(message)
                 self._quotas.advance()
+                if self._quotas.has_room_for_parked():
+                    self._peers.unblocked()
                 while due := self._peers.turns.due:
                     self._acks.append(sm.Ack(_WRITTEN, due.pop(), True))
                 if (
@@ -144,6 +146,10 @@ class StoreActor:
                 await self._keep_signal(message)
             case sm.AwaitRoom():
                 self._quotas.await_room(message)
+            case sm.ShareRoom() if self._store.is_busy:
+                self._put_off.append(message)
+            case sm.ShareRoom():
+                await self._share_room(message)
             case sm.ChangeQuota():
                 await self._change_quota(message)
             case sm.Erase():
@@ -193,8 +199,8 @@ class StoreActor:
         if is_stored := commit.again and await self._is_stored(commit):
             refusals = await self._call(partial(stored_refusals, self._store, commit.entries))
             commit = self._peers.without_taken_runs(with_refusals(commit, refusals))
-        elif self._decisions.concerns(commit) and not self._peers.is_fenced(commit):
-            commit = await self._decisions.amended(commit)
+        elif concerns_quotas(self._quotas, commit) and not self._peers.is_fenced(commit):
+            commit = await amended(self._quotas, commit)
         self._gather(commit, is_stored=is_stored)
 
     async def _is_stored(self, commit: sm.Commit) -> bool:
@@ -319,6 +325,9 @@ class StoreActor:
                 live=(tenant, run_id) in self._peers.live,
                 dropped=not found[run_id] and self._store.has_dropped(tenant, run_id),
                 backed_up=backed_up.get(run_id, 0),
+                withheld=()
+                if (tenant, run_id) in self._peers.live
+                else unrecorded_refusals(self._store, found[run_id]),
             )
             for run_id in run_ids
         )
@@ -395,6 +404,12 @@ class StoreActor:
                 await self._load_quotas()
                 self._peers.unblocked()
             self._peers.quota_news.once_all_have_heard(message.reply)
+
+    async def _share_room(self, asked: sm.ShareRoom) -> None:
+        await self._write(sync=True)
+        with self._refusals_to(asked.reply):
+            wanted = ParkedSelection(asked.tenants, asked.flows, asked.now_us)
+            asked.reply.send(await self._quotas.share_room(wanted))
 
     async def _load_quotas(self) -> None:
         await self._quotas.load()

@@ -18,32 +18,29 @@ _ENDS = frozenset(
 )
 
 
-class Decisions:
-    def __init__(self, quotas: QuotaKeeper) -> None:
-        self._quotas = quotas
+def concerns_quotas(quotas: QuotaKeeper, commit: sm.Commit) -> bool:
+    """Whether it must go through `amended`."""
+    tenants = quotas.tally.quotas
+    return bool(tenants) and any(entry.tenant in tenants for entry in commit.entries)
 
-    def concerns(self, commit: sm.Commit) -> bool:
-        """Whether it must go through `amended`."""
-        tenants = self._quotas.tally.quotas
-        return bool(tenants) and any(entry.tenant in tenants for entry in commit.entries)
 
-    async def amended(self, commit: sm.Commit) -> sm.Commit:
-        """With a refusal after each intent that is withheld. It must be gathered next."""
-        quotas, entries, refusals = self._quotas, [], []
-        await quotas.prepare(commit.entries)
-        ended = None
-        for entry in commit.entries:
-            entries.append(entry)
-            if (reason := quotas.note(entry)) is None:
-                continue
-            ended = _ended(commit) if ended is None else ended
-            if ended.get((*entry[:2], read_field(entry, str, "call", "id")), 0) < entry.seq:
-                entries.append(refusal := _refusal(entry, reason))
-                refusals.append(refusal)
-                quotas.note(refusal)
-        if not refusals:
-            return commit
-        return with_refusals(evolve(commit, entries=tuple(entries)), refusals)
+async def amended(quotas: QuotaKeeper, commit: sm.Commit) -> sm.Commit:
+    """With a refusal after each intent that is withheld. It must be gathered next."""
+    entries, refusals = [], []
+    await quotas.prepare(commit.entries)
+    ended = None
+    for entry in commit.entries:
+        entries.append(entry)
+        if (reason := quotas.note(entry)) is None:
+            continue
+        ended = _ended(commit) if ended is None else ended
+        if ended.get((*entry[:2], read_field(entry, str, "call", "id")), 0) < entry.seq:
+            entries.append(refusal := _refusal(entry, reason))
+            refusals.append(refusal)
+            quotas.note(refusal)
+    if not refusals:
+        return commit
+    return with_refusals(evolve(commit, entries=tuple(entries)), refusals)
 
 
 def _ended(commit: sm.Commit) -> dict[tuple[str, str, str | None], int]:

@@ -15,8 +15,8 @@ class QuotaQueue:
 
     def __init__(self) -> None:
         self._open: dict[RunKey, dict[Reply[None], sm.AwaitRoom]] = {}
-        self._lines: dict[tuple[Meter, int], deque[sm.AwaitRoom]] = {}
-        """Those that wait for reservations, by meter and dimension, oldest first."""
+        self._lines: dict[tuple[Meter, int, Lack], deque[sm.AwaitRoom]] = {}
+        """Those that wait for reserves, by meter, dimension and lack, oldest first."""
 
     @property
     def has_lines(self) -> bool:
@@ -27,9 +27,9 @@ class QuotaQueue:
             return asked.reply.send(None)
         shortage = asked.shortage
         self._open.setdefault(asked.key, {})[asked.reply] = asked
-        if shortage.lack is Lack.RESERVED:
+        if shortage.lack is Lack.RESERVED or (asked.need and shortage.dimension != "calls"):
             meter = meter_of(quota, shortage.value or "", asked.at_us)
-            line = meter, DIMENSIONS.index(shortage.dimension)
+            line = meter, DIMENSIONS.index(shortage.dimension), shortage.lack
             self._lines.setdefault(line, deque()).append(asked)
 
     def dismiss(self, key: RunKey) -> None:
@@ -44,7 +44,7 @@ class QuotaQueue:
     def advance(self, tally: Tally) -> bool:
         """Answer those that now fit, or never will. True if some were held back for them."""
         must_look_again = False
-        for (meter, dimension), line in list(self._lines.items()):
+        for (meter, dimension, lack), line in list(self._lines.items()):
             promised, held = 0, tally.in_flight.get(meter, NOTHING)[dimension]
             while line:
                 asked = line[0]
@@ -53,13 +53,13 @@ class QuotaQueue:
                     room = (quota.limits[dimension] or 0) - tally.use[meter][dimension]
                     if asked.need <= room - promised:
                         promised += asked.need
-                    elif asked.need <= room + held:
+                    elif asked.need <= room + held or lack is Lack.PARKED:
                         # Those that were answered may never come back for their room.
                         must_look_again |= promised > 0
                         break
                 self._answer(line.popleft())
             if not line:
-                del self._lines[meter, dimension]
+                del self._lines[meter, dimension, lack]
         return must_look_again
 
     def _answer(self, asked: sm.AwaitRoom) -> None:

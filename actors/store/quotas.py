@@ -5,17 +5,18 @@ from functools import partial
 from typing import Any
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.store.quota_lines import QuotaLines, gauges
 from affidavit.actors.store.quota_queue import QuotaQueue
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.quotas.rules import gravest, period_around, shortage_in
 from affidavit.contracts.quotas.tally import KINDS, NOTHING, Intent, Meter, Tally
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.storage.protocols import Quotas
+from affidavit.storage.protocols import ParkedSelection, Quotas
 
 MOST_KEPT = 20_000
 """Meters, and runs, beyond those of the calls in flight."""
-_INTENT, _STARTED = e.CallIntent.kind, e.RunStarted.kind
+_INTENT, _STARTED, _SEALED = e.CallIntent.kind, e.RunStarted.kind, e.RunSealed.kind
 _OTHER_KINDS = KINDS - {_INTENT, _STARTED}
 
 
@@ -37,6 +38,8 @@ class QuotaKeeper:
         self.tally = Tally()
         self.needs_tick = False
         self._queue = QuotaQueue()
+        self._lines = QuotaLines()
+        self._was_loaded = False
         self._must_advance = False
         self._most_kept = MOST_KEPT
         self._intents: dict[tuple[str, str, int], Intent] = {}
@@ -52,6 +55,8 @@ class QuotaKeeper:
             if key not in self._live:
                 tally.abandon(key)
         self._queue.follow_change(tally)
+        self._lines.forget_meters()
+        self._was_loaded = bool(tally.quotas)
         self._must_advance = True
 
     async def prepare(self, entries: Sequence[Entry]) -> None:
@@ -77,12 +82,16 @@ class QuotaKeeper:
         if entry.kind != _INTENT:
             if entry.kind in _OTHER_KINDS:
                 self._must_advance = True
+                self._lines.may_settle(self.tally, entry[:2])
                 self.tally.note(entry)
+                if entry.kind == _SEALED:
+                    self._lines.came(entry[:2])
             return None
         if (intent := self._intents.get(entry[:3])) is None:
             return None
         shortage = self._shortage(intent) if intent.can_be_withheld else None
         self.tally.reserve(intent)
+        self._lines.came(intent.key)
         return shortage
 
     def await_room(self, asked: sm.AwaitRoom) -> None:
@@ -90,6 +99,23 @@ class QuotaKeeper:
             return asked.reply.send(None)
         self._must_advance = True
         return self._queue.add(asked, self.tally)
+
+    async def share_room(self, wanted: ParkedSelection) -> tuple[tuple[RunKey, ...], int | None]:
+        """All that was gathered must have been written."""
+        lines = await self._call(partial(self._store.quota_lines, wanted))
+        tally, now_us = self.tally, wanted.now_us
+        gauged = gauges(tally, (line[0] for line in lines), now_us)
+        await self._load_meters({gauge.place[0] for gauge in gauged.values()} - tally.use.keys())
+        heads = self._lines.heads(tally, lines, gauged, now_us)
+        read = partial(self._store.first_in_lines, wanted, heads)
+        chosen = self._lines.choose(tally, await self._call(read) if heads else (), gauged, now_us)
+        self._most_kept = max(self._most_kept, MOST_KEPT + len(gauged))
+        return chosen, self._lines.next_us(gauged)
+
+    def has_room_for_parked(self) -> bool:
+        """Whether the wakers should ask again."""
+        was_loaded, self._was_loaded = self._was_loaded, False
+        return self._lines.has_news(self.tally) or was_loaded
 
     def stopped(self, key: RunKey) -> None:
         self._must_advance = True

@@ -143,9 +143,8 @@ def shortage_in(
         # No period brings room to a limit of 0.
         until_us = end_us if limit and end_us != FOR_EVER else None
         name, value = quota.terms.name, allowance.value or None
-        found.append(
-            Shortage(name, quota.revision, dimension, lack, most, taken, wanted, value, until_us)
-        )
+        figures = most, taken, wanted, value, until_us
+        found.append(Shortage(name, quota.revision, dimension, lack, *figures, quota.id))
     return gravest(found) if found else None
 
 

@@ -97,6 +97,8 @@ class Shortage:
     """Of the quota's label `per`."""
     until_us: int | None = None
     """When the next period brings room, if one does."""
+    id: str = ""
+    """Of the change that first set the quota."""
 
 
 @frozen
@@ -674,7 +676,7 @@ class RequestOpened:
     shortage: Shortage | None = None
     """For a quota, what the call didn't fit."""
     once_key: str | None = None
-    """The hash of the key that it waits for."""
+    """The hash of the key that it waits for, or for a quota, of the one that its call has."""
 
 
 @frozen

@@ -5,13 +5,15 @@ reads the run's own events. A rule never raises, whatever a body holds: that wou
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from attrs import frozen
 
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.chain import Entry, read_event
+from affidavit.contracts.record.quota_lines import Line, need_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.vocabulary import Mode, RequestKind, Status, Withdrawal
@@ -73,6 +75,8 @@ class OpenRun(NamedTuple):
     """When a paused run can go on with no one's help."""
     queued: int | None = None
     """The position of its last `session.queued`, unless it has diverged since."""
+    started: int | None = None
+    """The position of its first event."""
 
 
 def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[OpenRun, ...]:
@@ -82,7 +86,7 @@ def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[
         pairs = read_field(entry, list, "labels")
         labels = dumps(pairs).decode() if pairs else None
         about = flow, fingerprint, mode, session, labels
-        return (OpenRun(*entry[:2], position, entry.at_us, *about),)
+        return (OpenRun(*entry[:2], position, entry.at_us, *about, started=position),)
     if not rows:
         return ()
     run = rows[0]
@@ -132,8 +136,10 @@ class OpenRequest(NamedTuple):
     kind: str | None
     signal: str | None
     quota: str | None = None
-    """The revision of the quota that it waits for."""
+    """The name of the `Line` that it waits in."""
     once_key: str | None = None
+    need: str | None = None
+    """Of the quota. It is text, since an amount of money may not fit a column."""
 
 
 def _requests_after(
@@ -143,9 +149,18 @@ def _requests_after(
     if entry.kind != e.RequestOpened.kind:
         return tuple([row for row in rows if row.id != request_id])
     kind, signal = (read_field(entry, str, key) for key in ("request_kind", "signal"))
-    quota = read_field(entry, str, "shortage", "revision") if kind == RequestKind.QUOTA else None
+    line, need = _place_in_line(entry) if kind == RequestKind.QUOTA else (None, None)
     key = read_field(entry, str, "once_key") if kind == RequestKind.ONCE else None
-    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal, quota, key))
+    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal, line, key, need))
+
+
+def _place_in_line(entry: Entry) -> tuple[str | None, str | None]:
+    with suppress(Refusal, ArithmeticError, ValueError):
+        request = read_event(entry)
+        if isinstance(request, e.RequestOpened) and request.shortage and request.call:
+            line = Line.of(request.shortage, request.call, is_keyed=bool(request.once_key))
+            return line.name, str(need_of(request.shortage))
+    return None, None
 
 
 _CLOSING = frozenset({e.RequestAnswered.kind, e.RequestWithdrawn.kind})

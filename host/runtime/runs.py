@@ -140,13 +140,13 @@ async def resume(system: System, reader: Reader, run_id: str, flow: Flow, *, wai
 
 async def resume_all(
     open_runs: Sequence[Run],
-    flows: Flow | Iterable[Flow],
+    flows: Iterable[Flow],
     resume: Callable[[str, Flow], Awaitable[Run]],
     now: datetime,
 ) -> dict[str, Run | Refusal]:
     """`open_runs` come newest first, and are resumed oldest first."""
     by_name: dict[str, list[Flow]] = {}
-    for flow in [flows] if isinstance(flows, Flow) else flows:
+    for flow in flows:
         by_name.setdefault(flow.name, []).append(flow)
     outcomes: dict[str, Run | Refusal] = {}
 

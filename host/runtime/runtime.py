@@ -163,7 +163,9 @@ class Runtime:
 
         A run that is refused, say for a changed plan, gives its refusal and stops no other.
         """
-        await sessions.remind(self._system, (self._reader(tenant).tenant,))
+        flows = [flows] if isinstance(flows, Flow) else list(flows)
+        names = tuple(flow.name for flow in flows)
+        await sessions.remind_all(self._system, self._reader(tenant).tenant, names)
         open_runs = await self.runs(status=(Status.INTERRUPTED, Status.WAITING), tenant=tenant)
         resume = partial(self.resume if wait else self.start_resume, tenant=tenant)
         return await runs.resume_all(

@@ -146,6 +146,7 @@ class _Upgrader:
                 ),
                 by=self._by,
                 context=callers_context(),
+                withheld=stored.withheld,
             ),
         )
         payloads = {payload.ref: payload.data for payload in tried.payloads}

@@ -91,7 +91,13 @@ class Waker:
         # The clock may have gone back.
         wanted = evolve(wanted, seen_us=min(wanted.seen_us, now_us))
         if not wanted.other_plans:  # In case a signal's sender died before it could.
-            for run_id, refusal in (await sessions.remind(self._system, self._tenants)).items():
+            refused, next_us = await sessions.remind_of_room(
+                self._system, self._tenants, tuple(self._by_name)
+            )
+            if next_us is not None:
+                alarm.set(next_us)
+            refused |= await sessions.remind(self._system, self._tenants)
+            for run_id, refusal in refused.items():
                 if self._is_passing(run_id, refusal):
                     self._look_again_later(alarm)
         end, page = await self._system.query(Queries.due_runs, wanted, (-1, 0), _PAGE)
@@ -159,7 +165,7 @@ class Waker:
             if reminded or not (run.session or is_blocked):
                 return False
             if is_blocked:
-                await sessions.remind_if_unblocked(self._system, key)
+                await sessions.remind_if_unblocked(self._system, key, tuple(self._by_name))
             # It may have parked just as its session was signalled, and a sweep has yet to see that.
             if run.session is not None:
                 await sessions.remind(self._system, (tenant,), run.session)

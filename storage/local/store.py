@@ -65,7 +65,13 @@ from affidavit.storage.maintenance import (
 from affidavit.storage.migrations import runner
 from affidavit.storage.notices import Backlog, NoticeProgress, Owed, OwedBatch, Tenants
 from affidavit.storage.payload_stores import FolderPayloadStore, Spool
-from affidavit.storage.protocols import PayloadStore, QuotaListing
+from affidavit.storage.protocols import (
+    LineHead,
+    Parked,
+    ParkedSelection,
+    PayloadStore,
+    QuotaListing,
+)
 
 JOURNAL_BYTES = 64 << 20
 _EVERY_RUN = Selection()
@@ -262,12 +268,18 @@ class FolderStore:
             return self._signals.awaited(tenants, session, now_us)
 
     def unblocked_runs(self, tenants: tuple[str, ...] | None, now_us: int) -> tuple[RunKey, ...]:
-        found: list[RunKey] = []
-        if self._has_indexes:
-            with self._looking_up():
-                found += quotas.unblocked(self._look_ups, self._indexed, tenants, now_us)
-                found += self._keys.unblocked(tenants, now_us)
-        return tuple(dict.fromkeys(found))
+        with self._looking_up():
+            return tuple(
+                dict.fromkeys(self._keys.unblocked(tenants, now_us) if self._has_indexes else ())
+            )
+
+    def quota_lines(self, wanted: ParkedSelection) -> list[tuple[str, int, int]]:
+        with self._looking_up():
+            return quotas.lines(self._look_ups, self._indexed, wanted) if self._has_indexes else []
+
+    def first_in_lines(self, wanted: ParkedSelection, heads: Sequence[LineHead]) -> list[Parked]:
+        with self._looking_up():
+            return quotas.first_in_lines(self._look_ups, self._indexed, wanted, heads)
 
     def holders(self, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Holder]:
         self._check_writable()

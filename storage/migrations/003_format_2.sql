@@ -28,7 +28,8 @@ CREATE TABLE open_runs (
     labels VARCHAR,
     paused BOOLEAN NOT NULL,
     due_us BIGINT,
-    queued BIGINT
+    queued BIGINT,
+    started BIGINT
 );
 
 CREATE TABLE open_requests (
@@ -39,7 +40,8 @@ CREATE TABLE open_requests (
     kind VARCHAR,
     signal VARCHAR,
     quota VARCHAR,
-    once_key VARCHAR
+    once_key VARCHAR,
+    need VARCHAR
 );
 
 -- Who holds each `once_per` key, by the rule in `contracts/once/table.py`. Its last version counts.

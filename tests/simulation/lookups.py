@@ -51,8 +51,6 @@ def looked_up(tables, query, parameters):
             return [(len(events),)]
         case "SELECT * FROM quotas ORDER BY tenant, first_us, id":
             return sorted(tables["quotas"], key=lambda row: (row[0], row[2], row[1]))
-        case "SELECT revision FROM quotas":
-            return [(row[3],) for row in tables["quotas"]]
         case "SELECT * FROM quota_charges":
             return list(tables["quota_charges"])
         case "SELECT count(*) FILTER (NOT sorted), count(*) FROM quota_use":

@@ -9,7 +9,7 @@ sorted by `key`, and DuckDB's zone maps then lead a look-up to one block, with n
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeAlias
 
 from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import RunKey
@@ -24,13 +24,21 @@ from affidavit.contracts.quotas.tally import KINDS, Charge, Meter, Tally
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, Index
+from affidavit.contracts.record.quota_lines import NO_LINE, start_of_names
 from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps_text, loads
 from affidavit.contracts.vocabulary import Mode, Period
 from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among, key_of
-from affidavit.storage.protocols import QuotaListing
-from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, literal, one_of
+from affidavit.storage.protocols import LineHead, Parked, ParkedSelection, QuotaListing
+from affidavit.storage.sql import (
+    EVENT_COLUMNS,
+    Connection,
+    append_rows,
+    has_labels,
+    literal,
+    one_of,
+)
 
 LEAST_UNSORTED = 32_768
 _UNSORTED_SHARE = 16
@@ -38,6 +46,7 @@ _UNSORTED_SHARE = 16
 _MOST_FILTER_LOG2 = 25
 """That is 4 MiB."""
 _CHANGES = (e.QuotaSet.kind, e.QuotaRemoved.kind)
+_Indexed: TypeAlias = Callable[[Index[Any], Callable[[Any], bool]], str]
 
 
 def standing(connection: Connection) -> list[tuple[str, Standing]]:
@@ -180,31 +189,54 @@ def used(
     ]
 
 
-def unblocked(
+def _parked(
     connection: Connection,
-    indexed: Callable[[Index[Any], Callable[[Any], bool]], str],
-    tenants: Collection[str] | None,
-    now_us: int,
-) -> list[RunKey]:
-    """The paused runs, not yet due, whose quota has been set again or removed since it refused.
+    indexed: _Indexed,
+    wanted: ParkedSelection,
+) -> str:
+    """The table `quotas` is never behind, since every change is flushed at once."""
+    unbound = [
+        f"starts_with(quota, {literal(start_of_names(quota.id))})"
+        f" AND NOT coalesce({has_labels(quota.terms.where, 'labels')}, false)"
+        for _, quota in standing(connection)
+        if quota.terms.where
+    ]
+    return f"""(
+        SELECT tenant, run_id, started, coalesce(try_cast(need AS HUGEINT), 0) AS need,
+            if({" OR ".join(unbound) or "false"}, '{NO_LINE}', quota) AS line
+        FROM {indexed(OPEN_REQUESTS, lambda row: row.quota is not None)}
+            JOIN {indexed(OPEN_RUNS, lambda row: row.paused)} USING (tenant, run_id)
+        WHERE quota IS NOT NULL AND paused AND coalesce(due_us > {wanted.now_us:d}, true)
+            AND {one_of("tenant", wanted.tenants)} AND {one_of("flow", wanted.flows)}
+    )"""
 
-    The table `quotas` is never behind, since every change is flushed at once.
-    """
-    current = {
-        revision for (revision,) in connection.execute("SELECT revision FROM quotas").fetchall()
-    }
-    requests = indexed(OPEN_REQUESTS, lambda row: row.quota and row.quota not in current)
-    query = f"""
-        SELECT tenant, run_id, min(position) AS first FROM {requests}
-        WHERE quota IS NOT NULL AND NOT {one_of("quota", current)} AND {one_of("tenant", tenants)}
-        GROUP BY ALL
-    """
-    if not (waiting := {row[:2] for row in connection.execute(query).fetchall()}):
+
+def lines(
+    connection: Connection,
+    indexed: _Indexed,
+    wanted: ParkedSelection,
+) -> list[tuple[str, int, int]]:
+    requests = indexed(OPEN_REQUESTS, lambda row: row.quota is not None)
+    if not connection.execute(f"FROM {requests} WHERE quota IS NOT NULL LIMIT 1").fetchall():
         return []
-    runs = indexed(OPEN_RUNS, lambda row: row[:2] in waiting)
+    parked = _parked(connection, indexed, wanted)
+    query = f"SELECT line, min(need), max(need) FROM {parked} GROUP BY line ORDER BY line"
+    return connection.execute(query).fetchall()
+
+
+def first_in_lines(
+    connection: Connection,
+    indexed: _Indexed,
+    wanted: ParkedSelection,
+    heads: Sequence[LineHead],
+) -> list[Parked]:
+    rows = ", ".join(f"({literal(line)}, {a:d}, {b:d}, {most:d})" for line, a, b, most in heads)
     query = f"""
-        SELECT tenant, run_id FROM ({query}) JOIN {runs} USING (tenant, run_id)
-        WHERE paused AND coalesce(due_us > {now_us:d}, true) ORDER BY first
+        SELECT tenant, run_id, line, need FROM {_parked(connection, indexed, wanted)}
+            JOIN (VALUES {rows}) AS heads(line, room, whole, most) USING (line)
+        WHERE need <= room OR need > whole
+        QUALIFY row_number() OVER (PARTITION BY line ORDER BY started, need) <= most
+        ORDER BY started, line, need
     """
     return connection.execute(query).fetchall()
 

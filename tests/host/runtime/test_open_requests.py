@@ -50,7 +50,7 @@ async def test_a_sessions_request_is_listed_until_its_deadline_even_with_no_host
 async def test_a_row_whose_request_has_ended_is_passed_over(store):
     async with af.open_runtime(store) as runtime:
         run = await runtime.run(payment([]), {"cents": 1})
-    row = f"('default', '{run.id}', 1, 'old', 'approval', NULL)"
-    sql(store, f"INSERT INTO open_requests VALUES {row}")
+    row = f"('default', '{run.id}', 1, 'old', 'approval')"
+    sql(store, f"INSERT INTO open_requests (tenant, run_id, position, id, kind) VALUES {row}")
     async with af.open_runtime(store) as runtime:
         assert await runtime.requests(limit=1) == [*run.waiting_on]

@@ -441,3 +441,17 @@ async def borrowed(ctx: af.Context, world: str) -> None:
         await then()
     await ctx.call(borrow, world, "paper")
     raise ValueError
+
+
+@af.tool(effect="model", reserve=af.Cost(usd="0.10"), remote=True)
+async def metered(world: str) -> int:
+    return did(world, "billed")
+
+
+spender = af.Flow("spender")
+
+
+@spender.step(tools=[metered], remote=True)
+async def spend_twice(world: str) -> int:
+    await metered(world)
+    return await metered(world)

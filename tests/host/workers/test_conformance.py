@@ -187,3 +187,16 @@ async def test_a_remote_step_undoes_and_keeps_with_remote_tools(runtime, world):
 async def test_a_remote_tool_writes_once_for_a_key(runtime, world):
     runs = [await runtime.run(flows.greeting, {"world": world, "text": text}) for text in "aab"]
     assert [run.outputs["greeted"] for run in runs] == [1, 1, "once_per"]
+
+
+async def test_a_quota_stops_a_remote_call_until_there_is_room(runtime, world):
+    await runtime.set_quota(af.Quota("cap", usd="0.10", on_exhaustion="wait"), by="ann")
+    run = await runtime.run(flows.spender, {"world": world})
+    assert ([request.kind for request in run.waiting_on], len(pids(world, "billed"))) == (
+        ["quota"],
+        1,
+    )
+    await runtime.set_quota(af.Quota("cap", usd="0.20", on_exhaustion="wait"), by="ann")
+    assert (await runtime.resume_all(flows.spender))[run.id].status == "accepted"
+    [report] = await runtime.quotas()
+    assert (report.use[0].usd, len(pids(world, "billed"))) == (Decimal("0.20"), 2)

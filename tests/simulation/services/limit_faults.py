@@ -5,6 +5,7 @@ from attrs import evolve
 from affidavit.actors.executors.calls import once
 from affidavit.actors.planner import key_claims
 from affidavit.actors.store import quotas as keeper
+from affidavit.actors.store.quota_lines import QuotaLines
 from affidavit.contracts.once import changes, table
 from affidavit.contracts.quotas import tally
 from affidavit.contracts.record.undos import Undos
@@ -43,14 +44,11 @@ def a_call_never_waits_for_a_reserve(patch):
 
 
 def a_raised_limit_wakes_no_run(patch):
-    always(patch, stored, "unblocked", [])
+    always(patch, stored, "first_in_lines", [])
 
 
 def a_new_period_wakes_no_run(patch):
-    def shortage_in(real, *given):
-        return (found := real(*given)) and evolve(found, until_us=None)
-
-    wrap(patch, keeper, "shortage_in", shortage_in)
+    always(patch, QuotaLines, "next_us", None)
 
 
 def a_withheld_call_is_counted(patch):

@@ -32,7 +32,7 @@ async def test_calls_a_minute_is_a_rate_limit(store):
         assert (request.kind, request.tool, request.step) == ("quota", "ask", "spend")
         figures = {"quota": "pace", "value": None, "dimension": "calls", "limit": 2, "used": 2}
         assert request.arguments == figures
-        assert runs[-1].due_at == request.expires_at == report.resets_at
+        assert (runs[-1].due_at, request.expires_at) == (None, report.resets_at)
         assert "waits for room in a quota" in runs[-1].reason
         assert [each.run_id for each in await host.requests(kind="quota")] == [
             run.id for run in runs[1:]
