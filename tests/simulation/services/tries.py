@@ -151,13 +151,10 @@ class Tried(Case):
     # Oracles
 
     def require_wake(self, request, met_us):
-        """The call must be taken up again before a host with its flow has been idle for long."""
+        """Its step must start again before a host with its flow has been idle for long."""
         events = self.world.events()
         own = (e for e in events[events.index(request) + 1 :] if e.run_id == request.run_id)
-        call = request.body["call"]
-        woken_us = next(
-            e.at_us for e in own if e.kind == "run.sealed" or e.body.get("call") == call
-        )
+        woken_us = next(e.at_us for e in own if e.kind in ("step.started", "run.sealed"))
         for uptime in filter(lambda each: each.wakes, self.world.uptimes):
             first, last = max(met_us, uptime.began_us), min(woken_us, uptime.ended_us)
             busy = sorted(e.at_us for e in events if first < e.at_us < last)
