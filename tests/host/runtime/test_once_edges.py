@@ -1,9 +1,14 @@
 """`once_per` where it meets backups, undos, child flows and tools that call tools."""
 
+import shutil
+from collections.abc import AsyncIterator
+from pathlib import Path
+
 import anyio
 import pytest
 
 import affidavit as af
+from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from tests.event_loops import in_virtual_time
 from tests.host.runtime.test_once import Shop, undoable
 from tests.host.runtime.undo.travel import Travel
@@ -296,3 +301,66 @@ async def test_the_result_of_a_call_that_was_partly_undone_is_given_to_no_one(ru
     later = await runtime.run(flow, {"asks": False})
     assert (run.status, later.status, travel.held) == ("failed", "rejected", [])
     assert "a write inside it was undone" in later.reason
+
+
+async def test_a_streamed_write_is_reused_chunk_by_chunk(runtime):
+    flow, sent = af.Flow("streaming"), []
+
+    @af.tool(effect="write", once_per=lambda: "A")
+    async def ship() -> AsyncIterator[int]:
+        for box in range(2):
+            sent.append(box)
+            yield box
+
+    @flow.step(tools=[ship])
+    async def reply() -> list[int]:
+        return [box async for box in ship()]
+
+    assert [(await runtime.run(flow)).outputs["reply"] for _ in range(2)] == [sent] * 2
+
+
+async def test_a_run_that_undoes_a_write_it_asked_for_twice_can_make_it_again(runtime):
+    (shop, undone), flow = undoable(), af.Flow("again")
+
+    @flow.step(tools=[shop.refund])
+    async def reply(ctx: af.Context) -> str:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(2):
+                tasks.start_soon(shop.refund, "A")
+        await ctx.undo()
+        return await shop.refund("A")
+
+    run = await runtime.run(flow)
+    assert (run.outputs["reply"], undone) == ("receipt 2 for A", ["A"])
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+async def test_a_fork_makes_a_keyed_write_anew_that_its_parent_undid(runtime):
+    shop, undone = undoable()
+    await shop.run(runtime, "one", then="fail")
+    await shop.run(runtime, "two")
+    fork = await runtime.fork("one", shop.flow)
+    assert (fork.status, undone, len(shop.sent)) == ("failed", ["A"], 2)
+
+
+async def test_a_crash_does_not_make_a_backup_resend_a_doubted_write(
+    runtime, tmp_path, monkeypatch
+):
+    shop = Shop(idempotent=True)
+    await refund_after_a_backup(runtime, shop, tmp_path / "copy")
+
+    async def copy_first(runner, granted, execute=ToolRunner.execute):
+        monkeypatch.undo()
+        shutil.copytree(tmp_path / "copy", tmp_path / "crashed", ignore=sockets)
+        return await execute(runner, granted)
+
+    def sockets(folder, names):
+        return [name for name in names if Path(folder, name).is_socket()]
+
+    monkeypatch.setattr(ToolRunner, "execute", copy_first)
+    async with af.open_runtime(tmp_path / "copy") as restored:
+        await shop.run(restored, "one")
+    async with af.open_runtime(tmp_path / "crashed") as crashed:
+        await crashed.confirm_restore(by="ann")
+        assert kinds(await crashed.resume("one", shop.flow)) == ["unknown_outcome"]
+    assert len(shop.sent) == 1

@@ -257,3 +257,19 @@ async def test_an_ended_childs_guard_still_holds_its_undo(runtime, then, answer)
     run = await runtime.resume(run.id, flow)
     assert (run.status, travel.held) == ("failed", [] if answer == "approve" else ["room"])
     await replays(runtime, run, flow)
+
+
+async def test_a_waiting_child_that_loses_a_race_undoes_its_writes(runtime):
+    travel = Travel()
+    child = travel.flow(ask, name="child", things=["room"])
+
+    async def race(ctx):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ctx.run, child)
+            await ctx.receive("enough")
+            tasks.cancel_scope.cancel()
+
+    flow = travel.flow(race, things=["seat"])
+    run = await runtime.run(flow)
+    await runtime.signal(run.id, "enough")
+    assert ((await runtime.resume(run.id, flow)).status, travel.held) == ("accepted", ["seat"])
