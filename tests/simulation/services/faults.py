@@ -125,7 +125,7 @@ CAUGHT_AS = {
     a_key_is_ignored: ("signals", "signal received twice", 2),
     signals_with_no_key_are_one: ("signals", "signal lost", 0),
     a_session_keeps_a_received_signal: ("session-signals", "signal received twice", 0),
-    the_newest_signal_goes_first: ("signals", "signal out of order", 0),
+    the_newest_signal_goes_first: ("session-signals", "signal out of order", 0),
     an_answer_is_never_late: ("expiries", "late answer", 0),
     an_answer_is_late_too_soon: ("edits", "answer refused", 2),
     an_answer_beats_an_earlier_deadline: ("races", "wrong winner", 9),
