@@ -353,9 +353,8 @@ def write_draft(
         signals=signals(connection),
         appends=sessions.removals_of(connection, tenant, _CHOSEN if archive else _CHOSEN_ANEW),
     )
-    leaving = (
-        "false" if archive is None else f"tenant = {literal(tenant)} AND run_id IN ({_CHOSEN})"
-    )
+    chosen = f"tenant = {literal(tenant)} AND {erasures.OWNING_RUN} IN ({_CHOSEN})"
+    leaving = "false" if archive is None else chosen
     number, position = tip.commit + 1, tip.events + 1
     commit = [number, position, members([entry]), commit_hash(tip.hash, number, [entry.hash])]
     folder.remove_draft()

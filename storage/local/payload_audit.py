@@ -30,7 +30,7 @@ _COPYING_KINDS = ("call.inherited", "call.reused", "artifact.cited")
 
 _REMOVES_NOTHING: dict[str, Any] = {"rows": 0, "tombstones": erasures.tombstones_hash(())}
 _UNACCOUNTED = f"""
-    WITH runs AS (SELECT DISTINCT tenant, run_id FROM dropped)
+    WITH runs AS (SELECT DISTINCT tenant, {erasures.OWNING_RUN} AS run_id FROM dropped)
     (
         FROM runs
         EXCEPT

@@ -103,6 +103,7 @@ async def test_use_outlives_an_erasure_a_drop_and_a_restart_and_a_backup_has_its
         await runtime.run(model.flow, {"times": 2}, labels=labels)
         await runtime.erase(everything=True, by="ann")
         assert (await runtime.archive(tmp_path / "archive", drop=True, by="ann")).dropped == 2
+        assert not (await runtime.sql("FROM events WHERE kind = 'intent.withheld'")).rows
         assert (await runtime.run(model.flow, labels=labels)).failure.quota == "each"
     async with af.open_runtime(store) as runtime:
         assert (await runtime.run(model.flow, labels=labels)).failure.quota == "each"
