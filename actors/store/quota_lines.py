@@ -14,7 +14,7 @@ from affidavit.storage.protocols import LineHead, Parked
 PROMISE_US = 10 * 10**6
 """How long room is kept for a run that was chosen, before the next in line is chosen too."""
 _MOST_KEPT = 20_000
-_PAGE = 256
+_PAGE = 16
 """Of one line at a time. Those that are made due have the wakers ask again."""
 
 _Place: TypeAlias = tuple[Meter, int]

@@ -91,15 +91,7 @@ class Waker:
         # The clock may have gone back.
         wanted = evolve(wanted, seen_us=min(wanted.seen_us, now_us))
         if not wanted.other_plans:  # In case a signal's sender died before it could.
-            refused, next_us = await sessions.remind_of_room(
-                self._system, self._tenants, tuple(self._by_name)
-            )
-            if next_us is not None:
-                alarm.set(next_us)
-            refused |= await sessions.remind(self._system, self._tenants)
-            for run_id, refusal in refused.items():
-                if self._is_passing(run_id, refusal):
-                    self._look_again_later(alarm)
+            self._note_refused(await sessions.remind(self._system, self._tenants), alarm)
         end, page = await self._system.query(Queries.due_runs, wanted, (-1, 0), _PAGE)
         while page:
             for due_us, _, tenant, run_id in page:
@@ -111,7 +103,18 @@ class Waker:
             if len(page) < _PAGE or page[-1][0] > now_us:
                 break
             _, page = await self._system.query(Queries.due_runs, wanted, page[-1][:2], _PAGE)
+        if not wanted.other_plans:  # Last, so that no more are made due than get started.
+            flows = tuple(self._by_name)
+            refused, next_us = await sessions.remind_of_room(self._system, self._tenants, flows)
+            self._note_refused(refused, alarm)
+            if next_us is not None:
+                alarm.set(next_us)
         return evolve(wanted, seen_position=end, seen_us=now_us)
+
+    def _note_refused(self, refused: dict[str, Refusal], alarm: Alarm) -> None:
+        for run_id, refusal in refused.items():
+            if self._is_passing(run_id, refusal):
+                self._look_again_later(alarm)
 
     async def _start(self, key: RunKey, starting: anyio.Semaphore) -> None:
         try:
