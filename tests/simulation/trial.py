@@ -14,7 +14,7 @@ import affidavit as af
 from affidavit.actors.settings import Settings
 from affidavit.actors.supervisor import open_system
 from affidavit.actors.usercode.errors import payloads
-from affidavit.runtime import launcher, signals, upgrades
+from affidavit.runtime import launcher, quotas, signals, upgrades
 from affidavit.storage.local.store import FolderStore
 from tests.simulation.carriers import Carrier, UnrulyCarrier
 from tests.simulation.database import shared_database
@@ -156,6 +156,7 @@ def repeatable(scenario):
             (launcher, "secrets", SimpleNamespace(token_hex=token_hex)),
             (upgrades, "secrets", SimpleNamespace(token_hex=token_hex)),
             (signals, "uuid", SimpleNamespace(uuid4=lambda: UUID(token_hex(16)))),
+            (quotas, "uuid", SimpleNamespace(uuid4=lambda: UUID(token_hex(16)))),
             (FolderStore, "open", small_journal),
             # A traceback holds the checkout's path, whose length would move the journal's frames.
             (payloads, "users_traceback", lambda error: ""),
