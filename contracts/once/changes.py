@@ -19,7 +19,7 @@ def changes_after(fold: Fold, event: e.Event) -> list[e.KeyChanged]:
     """`event` has been applied to the fold."""
     if isinstance(event, _STOPS):
         idle = (call for call in fold.claims if not _may_go_on(fold, call))
-        return [given_up(claim) for call in idle for claim in fold.claims[call].values()]
+        return [_left(fold, claim) for call in idle for claim in fold.claims[call].values()]
     if (call := _call_of(fold, event)) not in fold.claims:
         return []
     changes = ((claim, _change(fold, claim)) for claim in fold.claims[call].values())
@@ -99,7 +99,7 @@ def _change(fold: Fold, claim: Claim) -> e.KeyChanged:
     if state.status is CallStatus.RETURNED and undoing:
         partly = claim.event.partly
         after = KeyState.HAPPENED if partly else KeyState.FREE
-        return e.KeyChanged(key, call, after, partly_undone=partly)
+        return e.KeyChanged(key, call, after, partial=partly)
     if state.status is CallStatus.RETURNED and state.source is None:
         return e.KeyChanged(key, call, KeyState.HAPPENED, state.result, state.by)
     if state.status is CallStatus.UNKNOWN:
@@ -108,6 +108,14 @@ def _change(fold: Fold, claim: Claim) -> e.KeyChanged:
         return e.KeyChanged(key, call, KeyState.HELD)
     if _is_with_a_person(fold, call) and not undoing:
         return e.KeyChanged(key, call, KeyState.HELD if state.approved else KeyState.ASKED)
+    return _left(fold, claim)
+
+
+def _left(fold: Fold, claim: Claim) -> e.KeyChanged:
+    """The call won't go on. If a write inside it has happened, another run would repeat that."""
+    event = claim.event
+    if not event.undoing and any(map(may_have_written, fold.inside(event.call)[0])):
+        return e.KeyChanged(event.key, event.call, KeyState.HAPPENED, partial=True)
     return given_up(claim)
 
 

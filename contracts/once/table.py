@@ -29,7 +29,7 @@ class Holder:
     writer: str = ""
     """The run that made the write."""
     arguments: str = ""
-    """Those with which a call may be given the result. Empty once a part of the write is undone."""
+    """Those with which a call may be given the result. Empty if only a part of the write stands."""
     result: Ref | None = None
     by: str | None = None
     visibility: str = Visibility.OPERATOR.value
@@ -67,7 +67,7 @@ def key_after(row: Holder, run_id: str, event: KeyClaimed | KeyChanged) -> Holde
             return Holder(awaited=row.awaited)
         if event.result is not None:
             row = evolve(row, result=event.result, by=event.by)
-        arguments = "" if event.partly_undone else row.arguments
+        arguments = "" if event.partial else row.arguments
         return evolve(row, state=event.state.value, arguments=arguments)
     if row.is_busy and not is_own:
         return evolve(row, awaited=True)
@@ -136,7 +136,7 @@ def why_denied(found: Lookup, claim: KeyClaimed) -> str | None:
 
 def _objection(row: Holder, claim: KeyClaimed) -> str | None:
     if not row.arguments:
-        return "and a write inside it was undone"
+        return "but a part of it was undone or never made"
     if row.arguments != claim.arguments:
         return "with other arguments"
     if Visibility.narrowest(row.visibility, claim.visibility) != claim.visibility:

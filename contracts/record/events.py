@@ -503,8 +503,8 @@ class KeyChanged:
     state: KeyState
     result: Ref | None = None
     by: str | None = None
-    partly_undone: bool = False
-    """The key stays used, but its result no longer holds."""
+    partial: bool = False
+    """Only a part of the write stands. The key stays used, and has no result to give."""
 
 
 @frozen

@@ -142,7 +142,8 @@ async def test_a_run_that_asks_about_a_reused_write_is_left_at_rest(tmp_path):
         assert (await runtime.sql("SELECT count(*) FROM events")).rows == before
 
 
-async def test_a_tool_that_is_to_go_on_from_halfway_keeps_its_key(runtime):
+async def stopped_halfway(runtime):
+    """Run `one` has paid a half, and is to pay the other. Run `two` waits for its key."""
     flow, paid = af.Flow("halves"), []
 
     @af.tool(effect="write", approval=lambda half: half == 2)
@@ -162,9 +163,22 @@ async def test_a_tool_that_is_to_go_on_from_halfway_keeps_its_key(runtime):
     await runtime.approve("one", by="ann", request=asked["approval"])
     await runtime.resolve("one", happened=False, by="ann", request=asked["unknown_outcome"])
     assert (kinds(await runtime.run(flow, run_id="two")), paid) == (["once"], [1])
+    return flow, paid
+
+
+async def test_a_tool_that_is_to_go_on_from_halfway_keeps_its_key(runtime):
+    flow, paid = await stopped_halfway(runtime)
     for run_id in "one", "two":
         assert (await runtime.resume(run_id, flow)).status == "accepted"
     assert paid == [1, 2]
+
+
+async def test_a_tool_that_is_cancelled_halfway_is_not_made_again_by_another_run(runtime):
+    flow, paid = await stopped_halfway(runtime)
+    await runtime.cancel("one", by="ann")
+    run = await runtime.resume("two", flow)
+    assert (run.status, paid) == ("rejected", [1])
+    assert "a part of it was undone or never made" in run.reason
 
 
 @in_virtual_time
@@ -300,7 +314,7 @@ async def test_the_result_of_a_call_that_was_partly_undone_is_given_to_no_one(ru
         return
     later = await runtime.run(flow, {"asks": False})
     assert (run.status, later.status, travel.held) == ("failed", "rejected", [])
-    assert "a write inside it was undone" in later.reason
+    assert "a part of it was undone" in later.reason
 
 
 async def test_a_streamed_write_is_reused_chunk_by_chunk(runtime):
