@@ -15,7 +15,7 @@ PROMISE_US = 10 * 10**6
 """How long room is kept for a run that was chosen, before the next in line is chosen too."""
 _MOST_KEPT = 20_000
 _PAGE = 16
-"""Of one line at a time. Those that are made due have the wakers ask again."""
+"""Of one line at a time. A run that can't be made due is on only one page."""
 
 _Place: TypeAlias = tuple[Meter, int]
 """A meter and a dimension."""
@@ -64,7 +64,7 @@ class QuotaLines:
         """To the runs that were chosen and have yet to call."""
         self._promised: Counter[_Place] = Counter()
         self._lapsed: dict[RunKey, None] = {}
-        """Those that didn't come in time. They are chosen again, but hold back no one."""
+        """Those chosen that take no room, or didn't come in time. They hold back no one."""
         self._awaited: dict[_Place, int] = {}
         """The use at or below which a run that was left in line would fit."""
         self._touched: set[_Place] = set()
@@ -92,18 +92,25 @@ class QuotaLines:
 
     def choose(
         self, tally: Tally, parked: Iterable[Parked], gauged: dict[str, Gauge], now_us: int
-    ) -> tuple[RunKey, ...]:
-        """One that needs more than is left is passed over. It is first again in the next period."""
+    ) -> tuple[tuple[RunKey, ...], bool]:
+        """One that needs more than is left is passed over. Also says whether a page was filled."""
         chosen: dict[RunKey, None] = {}
+        pages: Counter[str] = Counter()
         for tenant, run_id, name, need in parked:
             key, gauge = (tenant, run_id), gauged.get(name)
-            if gauge is None or need > gauge.limit or key in self._promises or key in self._lapsed:
-                chosen[key] = None
-            elif need <= gauge.limit - self._taken(tally, gauge.place):
-                chosen[key] = None
-                self._promises[key] = _Promise(gauge.place, need, now_us + PROMISE_US)
-                self._promised[gauge.place] += need
-        return tuple(chosen)
+            if key not in self._promises and key not in self._lapsed:
+                if pages[name] == _PAGE:
+                    continue
+                if gauge is None or need > gauge.limit:
+                    self._lapsed[key] = None
+                elif need <= gauge.limit - self._taken(tally, gauge.place):
+                    self._promises[key] = _Promise(gauge.place, need, now_us + PROMISE_US)
+                    self._promised[gauge.place] += need
+                else:
+                    continue
+                pages[name] += 1
+            chosen[key] = None
+        return tuple(chosen), _PAGE in pages.values()
 
     def next_us(self, gauged: dict[str, Gauge]) -> int | None:
         """When there may be room without any event."""

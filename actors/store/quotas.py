@@ -108,9 +108,10 @@ class QuotaKeeper:
         await self._load_meters({gauge.place[0] for gauge in gauged.values()} - tally.use.keys())
         heads = self._lines.heads(tally, lines, gauged, now_us)
         read = partial(self._store.first_in_lines, wanted, heads)
-        chosen = self._lines.choose(tally, await self._call(read) if heads else (), gauged, now_us)
+        parked = await self._call(read) if heads else ()
+        chosen, has_more = self._lines.choose(tally, parked, gauged, now_us)
         self._most_kept = max(self._most_kept, MOST_KEPT + len(gauged))
-        return chosen, self._lines.next_us(gauged)
+        return chosen, now_us if has_more else self._lines.next_us(gauged)
 
     def has_room_for_parked(self) -> bool:
         """Whether the wakers should ask again."""

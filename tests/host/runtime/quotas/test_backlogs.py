@@ -202,3 +202,40 @@ async def test_a_trial_after_a_crash_knows_that_a_withheld_write_was_never_sent(
         assert "call.unknown" not in await kinds_of(runtime, run.id)
         await runtime.remove_quota("pace", by="ann")
         assert ((await runtime.resume(run.id, newer)).status, paid) == ("accepted", [100])
+
+
+@in_virtual_time
+@pytest.mark.parametrize("lifted_by", ["raise", "removal"])
+async def test_runs_that_have_diverged_hold_up_no_others(store, monkeypatch, lifted_by):
+    monkeypatch.setattr(quota_lines, "_PAGE", 1)
+    model, flow, asked = Model(), af.Flow("fickle"), Counter()
+
+    @af.tool(effect="write")
+    async def note(times: int) -> None: ...
+
+    @flow.step(tools=[model.ask])
+    async def spend() -> int:
+        return await model.ask(1)
+
+    @flow.step(tools=[note, model.ask])
+    async def wander(name: str) -> None:
+        asked[name] += 1
+        await anyio.sleep(1)
+        await note(1 if name == "c" else asked[name])
+        await model.ask(1)
+
+    async with af.open_runtime(store) as runtime:
+        await runtime.set_quota(waiting(usd="0"), by="ann")
+        for name in "abc":
+            await runtime.run(flow, {"name": name}, run_id=name)
+        for name in "ab":
+            run = await runtime.resume(name, flow)
+            assert run.status == "interrupted"
+            assert "quota" in [request.kind for request in run.waiting_on]
+    async with af.open_runtime(store, flows=[flow]) as host:
+        if lifted_by == "raise":
+            await host.set_quota(waiting(usd="2"), by="ann")
+        else:
+            await host.remove_quota("pace", by="ann")
+        await anyio.sleep(60)
+        assert model.sent == [1, 1]
