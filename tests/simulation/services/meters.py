@@ -205,7 +205,7 @@ class Meters:
             self._case.require_wake(request, max(met_us, request.at_us))
 
     def _next_room_us(self, name, charge):
-        """When the quota's period next ends or its limit is raised."""
+        """When the quota's period next ends or its limit is raised enough for the call."""
         quota, at_us = self._in_force(charge.place)[name][0], charge.event.at_us
         limits, times = _limits(quota), [math.inf]
         end_us = at_us - at_us % _MINUTE_US + _MINUTE_US
@@ -214,9 +214,18 @@ class Meters:
         for place, event, change in self._changes:
             if place > charge.place and change.name == name:
                 later = _limits(change.quota) if change.quota else dict.fromkeys(limits, math.inf)
-                times += [event.at_us] * all(later[each] > limits[each] for each in limits)
+                is_raised = all(later[each] > limits[each] for each in limits)
+                times += [event.at_us] * (is_raised and self._fits_after(place, name, charge))
         self._world.did.update(["woken by a new period"] * (min(times) == end_us))
         return min(times)
+
+    def _fits_after(self, place, name, charge):
+        quota, since, event = self._in_force(place + 1).get(name, (None, None, None))
+        if not (allowance := quota and _allowance(quota, charge.labels, event.at_us)):
+            return True
+        total = _total(each.most(place) for each in self._drawn(quota, allowance, since, place))
+        need = amounts(charge.spend.reserve)
+        return all(total[each] + need[each] <= limit for each, limit in _limits(quota).items())
 
     def judge_reports(self, first_us, reports, last_us):
         """`quotas()` was called between the two times, with every run sealed."""
