@@ -21,8 +21,9 @@ MOST_SERVICES = 100
 def _acknowledge_unsynced(patch, kind):
     real = RunLog.acknowledge
 
-    def acknowledge(log, reply, value, durability):
-        real(log, reply, value, durability.WRITTEN if isinstance(value, kind) else durability)
+    def acknowledge(log, reply, value, durability, intent=None):
+        durability = durability.WRITTEN if isinstance(value, kind) else durability
+        real(log, reply, value, durability, intent)
 
     patch.setattr(RunLog, "acknowledge", acknowledge)
 

@@ -151,9 +151,14 @@ def test_a_mistake_gets_a_message_and_exit_2(cli, shop, arguments):
     assert cli(*arguments, "--json").json["message"]
 
 
-@pytest.mark.parametrize("name", group.commands)
+def every_command():
+    for name, command in group.commands.items():
+        yield from [f"{name} {inner}" for inner in getattr(command, "commands", ())] or [name]
+
+
+@pytest.mark.parametrize("name", list(every_command()))
 def test_every_command_takes_the_shared_options(cli, name):
-    printed = cli(name, "--help")
+    printed = cli(*name.split(), "--help")
     assert printed.status == 0
     assert all(option in printed.out for option in ("--store", "--tenant", "--json"))
 
