@@ -200,32 +200,26 @@ class Meters:
         full = [name for name, stop in self._stops(charge) if stop == "wait"]
         world.require(full, "stopped with room", f"{charge.spend.name} was parked")
         world.did.add("parked by a quota" + " inside a tool" * charge.spend.name.endswith("inner"))
-        if full:
-            met_us = max(self._next_room_us(name, charge) for name in full)
-            self._case.require_wake(request, max(met_us, request.at_us))
+        for first_us, last_us in self._case.lulls(request, request.at_us):
+            # Nothing is spent in a lull, so only a new period can make room during it.
+            place = sum(event.at_us <= first_us for event in self._events)
+            minutes = range(first_us - first_us % _MINUTE_US + _MINUTE_US, last_us + 1, _MINUTE_US)
+            times = (at_us for at_us in (first_us, *minutes) if self._fits(charge, place, at_us))
+            if (room_us := next(times, None)) is not None:
+                world.did.update(["woken by a new period"] * (room_us > first_us))
+                self._case.require_short(request, last_us - room_us)
 
-    def _next_room_us(self, name, charge):
-        """When the quota's period next ends or its limit is raised enough for the call."""
-        quota, at_us = self._in_force(charge.place)[name][0], charge.event.at_us
-        limits, times = _limits(quota), [math.inf]
-        end_us = at_us - at_us % _MINUTE_US + _MINUTE_US
-        if all(limits.values()) and _period(quota, end_us) != _period(quota, at_us):
-            times.append(end_us)
-        for place, event, change in self._changes:
-            if place > charge.place and change.name == name:
-                later = _limits(change.quota) if change.quota else dict.fromkeys(limits, math.inf)
-                is_raised = all(later[each] > limits[each] for each in limits)
-                times += [event.at_us] * (is_raised and self._fits_after(place, name, charge))
-        self._world.did.update(["woken by a new period"] * (min(times) == end_us))
-        return min(times)
-
-    def _fits_after(self, place, name, charge):
-        quota, since, event = self._in_force(place + 1).get(name, (None, None, None))
-        if not (allowance := quota and _allowance(quota, charge.labels, event.at_us)):
-            return True
-        total = _total(each.most(place) for each in self._drawn(quota, allowance, since, place))
+    def _fits(self, charge, place, at_us):
+        """Whether every quota surely has room for it, after so many events and at that time."""
         need = amounts(charge.spend.reserve)
-        return all(total[each] + need[each] <= limit for each, limit in _limits(quota).items())
+        seen_from = charge.place if charge.spend.name.endswith("inner") else place
+        for quota, since, _ in self._in_force(place).values():
+            if allowance := _allowance(quota, charge.labels, at_us):
+                drawn = self._drawn(quota, allowance, since, place - 1)
+                total = _total(each.most(seen_from) for each in drawn)
+                if any(total[name] + need[name] > most for name, most in _limits(quota).items()):
+                    return False
+        return True
 
     def judge_reports(self, first_us, reports, last_us):
         """`quotas()` was called between the two times, with every run sealed."""

@@ -152,12 +152,19 @@ class Tried(Case):
 
     def require_wake(self, request, met_us):
         """Its step must start again before a host with its flow has been idle for long."""
+        for first_us, last_us in self.lulls(request, met_us):
+            self.require_short(request, last_us - first_us)
+
+    def lulls(self, request, since_us):
+        """The stretches with no event in which its run was parked, under a host with its flow."""
         events = self.world.events()
         own = (e for e in events[events.index(request) + 1 :] if e.run_id == request.run_id)
         woken_us = next(e.at_us for e in own if e.kind in ("step.started", "run.sealed"))
         for uptime in filter(lambda each: each.wakes, self.world.uptimes):
-            first, last = max(met_us, uptime.began_us), min(woken_us, uptime.ended_us)
+            first, last = max(since_us, uptime.began_us), min(woken_us, uptime.ended_us)
             busy = sorted(e.at_us for e in events if first < e.at_us < last)
-            lull = max(after - before for before, after in pairwise([first, *busy, last]))
-            detail = f"{request.run_id} stayed parked on an idle host for {lull / 10**6} s"
-            self.world.require(lull < _LONGEST_LULL_US, "woken late", detail)
+            yield from pairwise([first, *busy, last] if first < last else [])
+
+    def require_short(self, request, lull_us):
+        detail = f"{request.run_id} stayed parked on an idle host for {lull_us / 10**6} s"
+        self.world.require(lull_us < _LONGEST_LULL_US, "woken late", detail)
