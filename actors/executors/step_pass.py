@@ -78,6 +78,9 @@ class PendingCall:
     """The writes, and the child flows that can write, that its tool may have carried out."""
     is_waiting: bool = False
     """It only waits to be released, so a pass that stops need not wait for it."""
+    proposed_at: float | None = None
+    """While it waits for a ruling on a reserve, since when."""
+    has_reserve: bool = False
     finished: bool = False
     _end: "loop.Event | None" = None
 

@@ -10,11 +10,13 @@ from affidavit.actors.executors.calls.once import KeyWait, once_key
 from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
+from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.mail.store_messages import Withheld
 from affidavit.actors.usercode.errors.payloads import record_error
 from affidavit.actors.usercode.errors.writer import safe_text
+from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.matching.history import has_outcome
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import (
@@ -104,10 +106,13 @@ async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Rul
             if runner.pending.cut is Cut.ABANDONED and runner.call.effect is not Effect.WRITE:
                 await runner.report_outcome(e.CallUnknown(runner.call.id, Cut.ABANDONED))
             return m.Parked()
+        if runner.reserve is not NO_COST:
+            runner.pending.has_reserve, runner.pending.proposed_at = True, loop.now()
         try:
             ruling = await _propose(runner, needs, repeats)
         except Refusal as refusal:
             return await _refuse(runner, refusal)
+        runner.pending.proposed_at = None
         if isinstance(ruling, m.Edited):  # The answer came after this pass had begun.
             runner.state = ruling.state
             return await _send_until_answered(runner, repeats)

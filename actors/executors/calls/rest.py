@@ -72,7 +72,7 @@ class Rest:
         self._inner: dict[Rest, IncomingCall] = {}
         """The code with waits that runs inside this code's calls."""
         self._blocked: set[IncomingCall] = set()
-        """Approved calls whose tools wait for another task, and so count as at rest."""
+        """Calls that may need what a wait holds back, and so count as at rest."""
         self._look_for_blocked: loop.CancelScope | None = None
         inherited = self._step_pass.assignment.history.inherited
         self._inherits_signals = any(each.state.signal for each in inherited)
@@ -261,22 +261,41 @@ class Rest:
         return bool(remote and site.workers) or any(c.is_on_another_loop for c in callers)
 
     async def _find_blocked(self, scope: loop.CancelScope) -> None:
-        """An approved tool may need what another wait holds back, and would then never end."""
+        """A call may need what another wait holds back, and would then never end.
+
+        An approved tool may wait for a task. Any call may wait for room in a budget or a quota,
+        which the reserve of the tool that has this wait has taken.
+        """
         pause = self._patience
         with scope:
-            while self._needs_rest() and (approved := self._approved_in_flight()):
+            while self._needs_rest() and (suspects := self._suspects()):
                 await anyio.sleep(pause)
                 pause *= 2
-                for rest, call in approved:
+                for rest, call in suspects:
                     pending = rest._step_pass.pending_by_key.get(call.key)
-                    if pending is not None and waits_for_a_task(pending):
+                    if pending is not None and (
+                        (call in rest.rivals and waits_for_a_task(pending))
+                        or (self._holds_a_reserve() and rest._waits_for_room(pending))
+                    ):
                         rest._blocked.add(call)
                         pause = self._patience
                 self._wake_watchers()
         self._look_for_blocked = None
 
-    def _approved_in_flight(self) -> list[tuple["Rest", IncomingCall]]:
-        return [(r, call) for r in self._line() for call in r._in_flight() if call in r.rivals]
+    def _suspects(self) -> list[tuple["Rest", IncomingCall]]:
+        every = self._holds_a_reserve()
+        return [(r, c) for r in self._line() for c in r._in_flight() if every or c in r.rivals]
+
+    def _holds_a_reserve(self) -> bool:
+        return any(rest._site.inside and rest._site.inside.has_reserve for rest in self._line())
+
+    def _waits_for_room(self, call: PendingCall) -> bool:
+        """Whether it, or a call inside it, has had no ruling for `divergence_seconds`."""
+        long_ago = loop.now() - self._patience
+        return any(
+            each.proposed_at is not None and each.proposed_at <= long_ago and call in each.lineage()
+            for each in self._step_pass.pending
+        )
 
     # Asking
 

@@ -422,3 +422,39 @@ async def test_a_tool_that_is_stuck_holds_back_no_wait_inside_another(runtime, p
     with anyio.fail_after(60):
         run = await runtime.resume(run.id, flow)
     assert {request.kind for request in run.waiting_on} == {"budget", "question"}
+
+
+@in_virtual_time
+@pytest.mark.parametrize("limited_by", ["budget", "quota"])
+async def test_a_call_that_waits_for_the_reserve_of_a_tool_lets_that_tool_park(runtime, limited_by):
+    paid = {"reserve": af.Cost(usd="0.6"), "cost": lambda _: af.Cost(usd="0.1")}
+
+    @af.tool(effect="read", **paid)
+    async def consult(ctx: af.Context) -> str:
+        await anyio.sleep(2)
+        return await ctx.ask("Well?")
+
+    @af.tool(effect="read", **paid)
+    async def look_up() -> str:
+        return "found"
+
+    flow = af.Flow("consulting", budget=af.Budget(usd="1") if limited_by == "budget" else None)
+
+    @flow.step(tools=[consult, look_up])
+    async def answers(ctx: af.Context) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(consult)
+            tasks.start_soon(ctx.ask, "And you?")
+            await anyio.sleep(1)
+            await look_up()
+
+    if limited_by == "quota":
+        await runtime.set_quota(af.Quota("all", usd="1", on_exhaustion="wait"), by="ops")
+    with anyio.fail_after(60):
+        run = await runtime.run(flow)
+    assert [request.kind for request in run.waiting_on].count("question") == 2
+    if limited_by == "quota":  # The cut tool was charged its reserve.
+        await runtime.remove_quota("all", by="ops")
+        for request in filter(lambda each: each.kind == "question", run.waiting_on):
+            await runtime.answer(run.id, "yes", by="ops", request=request.id)
+        assert (await runtime.resume(run.id, flow)).status == "accepted"
