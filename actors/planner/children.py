@@ -58,11 +58,13 @@ class Children:
             self._control.open(message.path, message.program, message.context, message)
 
     def _is_retried(self, path: str, child: FlowState, caller: ActivePass) -> bool:
-        """A failed child runs again in its step's retry, unless a write may have replaced it."""
+        """A child that failed, or lost a race, runs again in its step's retry.
+
+        It doesn't if a write may have replaced it.
+        """
         fold, step, ended_us = self._fold, caller.token.step, child.ended_us or 0
-        if not (
-            child.stop and child.stop.code == "step.failed" and child.attempt < caller.token.attempt
-        ):
+        may_go_on = child.stop and child.stop.code in ("step.failed", "run.cancelled")
+        if not (may_go_on and child.attempt < caller.token.attempt):
             return False
         if fold.undos and any(s.call.id in fold.undos.undone for s in fold.calls_under(path)):
             return False  # Its steps would be given the results of writes that were undone.

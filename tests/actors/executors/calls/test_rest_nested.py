@@ -458,3 +458,32 @@ async def test_a_call_that_waits_for_the_reserve_of_a_tool_lets_that_tool_park(r
         for request in filter(lambda each: each.kind == "question", run.waiting_on):
             await runtime.answer(run.id, "yes", by="ops", request=request.id)
         assert (await runtime.resume(run.id, flow)).status == "accepted"
+
+
+@in_virtual_time
+async def test_a_retry_goes_on_with_a_child_that_was_waiting_when_an_approved_call_failed(runtime):
+    paid, tries, flow = [], [], af.Flow("retried")
+    refund, child = refunding(paid)
+
+    @af.tool(effect="read", approval=True)
+    async def look_up() -> None:
+        tries.append(1)
+        await anyio.sleep(1)
+        if len(tries) == 1:
+            raise OSError("down")
+
+    @flow.step(tools=[refund, look_up], retry=af.Retry(attempts=2))
+    async def step(ctx: af.Context) -> str:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(look_up)
+            ended = await ctx.run(child)
+        return str(ended.status)
+
+    run = await runtime.run(flow)
+    [request] = (each for each in run.waiting_on if each.tool == "look_up")
+    await runtime.approve(run.id, by="ops", request=request.id)
+    run = await runtime.resume(run.id, flow)
+    assert ([each.tool for each in run.waiting_on], paid) == (["refund"], [])
+    await runtime.approve(run.id, by="ops", request=run.waiting_on[0].id)
+    assert ((await runtime.resume(run.id, flow)).outputs, paid) == ({"step": "accepted"}, [1])
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
