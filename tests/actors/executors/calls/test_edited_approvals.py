@@ -278,9 +278,16 @@ async def test_an_edit_in_a_hidden_child_is_for_its_own_map_item(runtime, bank, 
     async def work(ctx: af.Context):
         await ctx.run(flow_of(each, pay, name="child"), {})
 
-    flow = flow_of(work, pay, visibility="flow")
+    flow, asked = flow_of(work, pay, visibility="flow"), []
+
+    @flow.guard(tools=[pay])
+    def noted(call: af.Call, earlier: af.Calls) -> bool:
+        """Either item may ask first, and the requests don't say which."""
+        asked.append(call.arguments["cents"])
+        return True
+
     run = await runtime.run(flow)
-    first, second = run.waiting_on
+    first, second = run.waiting_on if asked[0] == 500 else reversed(run.waiting_on)
     await runtime.approve(run.id, by="ops", request=first.id, arguments={"cents": 50})
     await runtime.approve(run.id, by="ops", request=second.id)
     run = await runtime.resume(run.id, flow)
