@@ -233,10 +233,10 @@ def test_a_peer_is_told_why_before_the_holder_hangs_up(holder):
     frames=st.tuples(spoiled([stored(GREETING)]), st.just(b""))
     | st.tuples(
         st.just(framed(stored(GREETING))),
-        spoiled([stored((n, None, ("r1",))) for n in (3, 4)] + [stored((4, "store.io", "no"))]),
+        spoiled([stored((n, None, ("r1",))) for n in (4, 5)] + [stored((5, "store.io", "no"))]),
     )
 )
-@example(frames=(framed(stored(GREETING)), framed(stored((4, None, ("dropped since",))))))
+@example(frames=(framed(stored(GREETING)), framed(stored((5, None, ("dropped since",))))))
 def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_factory, frames):
     folder = tmp_path_factory.mktemp("faked")
     listener = sharing.listen(folder)
@@ -250,7 +250,7 @@ def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_f
             connection.sendall(frames[0])
             if frames[1]:
                 for number, name, *_ in (frame["$tuple"] for frame in heard(connection)):
-                    if name == "Query":
+                    if name == "Query" or (name, number) == ("Listen", 3):  # Opening awaits both.
                         connection.sendall(framed(stored((number, None, ()))))
                     elif name == "ListRuns":
                         break
