@@ -23,6 +23,7 @@ from affidavit.contracts.verdicts.arbitration import (
     is_cleared,
 )
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, builtin_findings, held_to_contract
+from affidavit.contracts.verdicts.unread import allowing_for_unread
 from affidavit.contracts.vocabulary import Result
 
 
@@ -82,9 +83,7 @@ class Checks:
         ready: list[Work] = []
         if message.findings:
             self._log.note(message.warnings)
-            for finding in message.findings:
-                self._log.emit(finding)
-            ready = self.act_on(frame, work, message.findings)
+            ready = self.record(frame, work, message.findings)
         elif self._control.out_of_time(deadline):
             frame.suspended[work] = None
         else:
@@ -96,6 +95,14 @@ class Checks:
         if frame := self._frames.pop(check_id, None):
             frame.suspended[frame.checks.pop(check_id)[0]] = None
             self._control.close_if_idle(frame)
+
+    def record(self, frame: FlowFrame, work: Work, given: Sequence[e.Found]) -> list[Work]:
+        """Put a rule's new findings on record, and act on them."""
+        manifest = frame.program.plan.manifest
+        findings = [allowing_for_unread(finding, self._fold, manifest) for finding in given]
+        for finding in findings:
+            self._log.emit(finding)
+        return self.act_on(frame, work, findings)
 
     def act_on(self, frame: FlowFrame, work: Work, findings: Sequence[e.Found]) -> list[Work]:
         """Stop the flow, or wait for a person, or give what may now start."""

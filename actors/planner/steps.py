@@ -316,8 +316,7 @@ class Steps:
         if frame.undoing is not None:
             return []
         if returned.finding is not None:
-            self._log.emit(returned.finding)
-            return self._checks.act_on(frame, ended.work, [returned.finding])
+            return self._checks.record(frame, ended.work, [returned.finding])
         if returned.mismatch is not None:
             # Evidence of the wrong shape is malformed, which is not the same as false.
             result = Result.FAILED if ended.work.spec.kind is StepKind.STEP else Result.ERROR

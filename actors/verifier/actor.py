@@ -164,7 +164,7 @@ class Verifier:
     async def _guard_observed(
         self, message: m.RunCheck, blank: Found, canceller: Canceller
     ) -> Verdicts:
-        """Put each call of an observed step to a guard, up to the first that it objects to."""
+        """Put each call of an observed step to a guard, up to the first that it refuses."""
         program, ((step, states),) = message.program, message.calls
         guard = program.guards[blank.rule]
         tools = next(spec.tools for spec in program.plan.manifest.guards if spec.name == blank.rule)
@@ -182,14 +182,17 @@ class Verifier:
             call = await proposed_call(state.call, stored[state.call.arguments], granted)
             return partial(guard.call, call, history.calls())
 
+        undecided: Verdicts = []
         for index, state in enumerate(states):
             if state.call.tool in tools:
                 verdicts = read_verdict(
                     blank, await self._run_rule(guard, partial(prepare, index), canceller)
                 )
-                if not verdicts or verdicts[0][0].result is not Result.PASSED:
+                if not verdicts or verdicts[0][0].result is Result.FAILED:
                     return verdicts
-        return [(evolve(blank, result=Result.PASSED), None)]
+                if verdicts[0][0].result is not Result.PASSED:
+                    undecided = undecided or verdicts
+        return undecided or [(evolve(blank, result=Result.PASSED), None)]
 
     async def _check_hashes(self, message: m.Arbitrate) -> tuple[Found, ...]:
         """Whether the store gives back each step's output as the trace names it."""

@@ -325,6 +325,17 @@ class Warned:
 
 
 @frozen
+class Unread:
+    """Observed work has a call that wasn't read whole, so no rule that it concerns can pass."""
+
+    kind: ClassVar = "run.unread"
+    reason: Ref
+    """An object like a stop's `detail`, which says where."""
+    call: str = ""
+    """The id of the call, if only its arguments are unknown. Otherwise it could be any call."""
+
+
+@frozen
 class FlowStopped:
     """Nothing more starts in this flow. It ends once what is in flight has."""
 
@@ -893,6 +904,7 @@ Event: TypeAlias = (
     | RunFinalized
     | RunSealed
     | Warned
+    | Unread
     | FlowStopped
     | FlowUpgraded
     | CallsMatched

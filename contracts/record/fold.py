@@ -251,7 +251,14 @@ class Fold:
                 self.products = self.products or {}
                 self.products[event.path] = Product(event, self.seq, self.at_us)
                 self.accounts[event.step].charge(need_of(event))
-            case e.Warned() | e.Cited() | e.SecretUsed() | e.WorkerUsed() | e.SessionRead():
+            case (
+                e.Warned()
+                | e.Unread()
+                | e.Cited()
+                | e.SecretUsed()
+                | e.WorkerUsed()
+                | e.SessionRead()
+            ):
                 self.noted[event] = None
                 if isinstance(event, e.SecretUsed):
                     self.secrets.append(event.name)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from enum import IntEnum
 
+from affidavit.contracts.results import Failure
 from affidavit.contracts.vocabulary import Mode, Status, Verdict
 
 
@@ -33,9 +34,13 @@ FOR_VERDICT: Mapping[Verdict, Exit] = {
 }
 
 
-def exit_for(status: Status, mode: Mode) -> Exit:
-    """No one expects a dry run or an observation to be certified, as they might an unsafe run."""
-    if status is Status.NON_CERTIFIABLE and mode in (Mode.DRY_RUN, Mode.OBSERVE):
+def exit_for(status: Status, mode: Mode, failure: Failure | None) -> Exit:
+    """No one expects a dry run or an observation to be certified, as they might an unsafe run.
+
+    But an observation is made for its rules' verdicts, and has a `failure` if one is missing.
+    """
+    expected = mode is Mode.DRY_RUN or (mode is Mode.OBSERVE and failure is None)
+    if status is Status.NON_CERTIFIABLE and expected:
         return Exit.SUCCESS
     return FOR_STATUS[status]
 

@@ -170,4 +170,4 @@ def run_outcome(invocation: Invocation, trace: Trace, *, everything: bool) -> Ou
     if invocation.terminal.wants_json and not trace.run.status.sealed:
         invocation.terminal.show_on_stderr(next_view(trace, invocation.command_line, tried))
     view = run_view(trace, invocation.command_line, everything=everything, tried=tried)
-    return Outcome(trace.run, view, exit_for(trace.run.status, trace.run.mode))
+    return Outcome(trace.run, view, exit_for(trace.run.status, trace.run.mode, trace.run.failure))

@@ -107,7 +107,10 @@ def _check_ending(
 
 @frozen
 class ObservedCall:
-    """With neither a `result` nor an `error`, its outcome is unknown."""
+    """With neither a `result` nor an `error`, its outcome is unknown.
+
+    With no `arguments` they are unknown, and no rule that is shown the call can pass.
+    """
 
     tool: str = field(converter=_tool)
     arguments: Mapping[str, Any] | None = field(default=None, converter=_arguments)
@@ -158,6 +161,8 @@ class Observation:
     inputs: Mapping[str, Any] = field(factory=dict, converter=_inputs, kw_only=True)
     gaps: tuple[str, ...] = field(default=(), converter=_gaps, kw_only=True)
     """What the reporter knows to be missing. They go in events, so must quote no user's value."""
+    unread: tuple[str, ...] = field(default=(), converter=_gaps, kw_only=True)
+    """Gaps that may hide a call. With any, no rule about calls can pass."""
     place: str = field(default="", eq=False, kw_only=True)
     """Where it was read, for messages. It is not recorded."""
 
@@ -176,15 +181,29 @@ class Gaps:
 
     def __init__(self) -> None:
         self._places: dict[str, dict[str, None]] = {}
+        self._unread: dict[str, dict[str, None]] = {}
 
     def add(self, kind: str, place: str) -> None:
         """`place` is a position or a name, and never a user's value."""
         self._places.setdefault(kind, {})[place] = None
 
+    def add_unread(self, place: str, kind: str = "What looks like a call was not read") -> None:
+        """Add a gap that may hide a call."""
+        self._unread.setdefault(kind, {})[place] = None
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """For `Observation.unread`. Iterating gives only the other gaps."""
+        return tuple(_sentences(self._unread))
+
     def __iter__(self) -> Iterator[str]:
-        for kind, places in self._places.items():
-            # A name is left out whole, since part of a secret would get past the redactor.
-            named = [place for place in places if len(place) <= _LONGEST_NAME][:_MOST_NAMED]
-            rest = len(places) - len(named)
-            more = f" and {rest:,} more" if rest else ""
-            yield f"{kind}: {', '.join(named)}{more}." if named else f"{kind}: {rest:,} in all."
+        return _sentences(self._places)
+
+
+def _sentences(places_by_kind: Mapping[str, Mapping[str, None]]) -> Iterator[str]:
+    for kind, places in places_by_kind.items():
+        # A name is left out whole, since part of a secret would get past the redactor.
+        named = [place for place in places if len(place) <= _LONGEST_NAME][:_MOST_NAMED]
+        rest = len(places) - len(named)
+        more = f" and {rest:,} more" if rest else ""
+        yield f"{kind}: {', '.join(named)}{more}." if named else f"{kind}: {rest:,} in all."

@@ -59,6 +59,7 @@ class Recording:
         self.payloads: dict[Ref, Payload] = {}
         self.content: list[object] = []
         """What was reported, without the order of keys or the time of import."""
+        self.unread: list[e.Unread] = []
         self._program = program
         self._redactor = redactor
         self._limits = limits
@@ -91,6 +92,11 @@ class Recording:
             return structure(value, annotation)
         self._gaps.add("A value doesn't fit the type that the flow declares", place)
         return value
+
+    def add_unread(self, reason: str, call: str = "") -> None:
+        payload = self._redactor.pack(detail_of(reason))
+        self.payloads[payload.ref] = payload
+        self.unread.append(e.Unread(payload.ref, call))
 
     def _step(self, step: ObservedStep, clock: int) -> list[Timed]:
         times = _times(step)
@@ -142,6 +148,8 @@ class Recording:
         self._occurrences[key] += 1
         identity = call_id(*key, occurrence)
         self.content.append([identity, effect, cost.tokens, str(cost.usd), call.arguments is None])
+        if call.arguments is None:
+            self.add_unread(f"The arguments of {name} are unknown: {place}.", identity)
         sent = e.Call(
             identity, step, step, name, effect or Effect.WRITE, key[2], arguments.ref, occurrence
         )

@@ -29,6 +29,7 @@ from affidavit.importers.observations import (
     ObservedStep,
     invalid,
 )
+from affidavit.importers.unread import holds_call, without
 
 MESSAGE_KEYS = ("messages", "traj")
 
@@ -52,8 +53,13 @@ def read_conversation(record: dict[str, Any] | list[Any], place: str) -> Observa
     for number, message in enumerate(messages, start=1):
         with located(f"message {number}"):
             conversation.add(message, number)
+    gaps = conversation.gaps
+    if holds_call(fields):
+        gaps.add_unread("beside the messages")
     step = ObservedStep(DEFAULT_STEP, conversation.calls, output=conversation.last_answer)
-    return Observation([step], inputs={"metadata": fields}, gaps=conversation.gaps, place=place)
+    return Observation(
+        [step], inputs={"metadata": fields}, gaps=gaps, unread=gaps.unread, place=place
+    )
 
 
 class _Conversation:
@@ -78,6 +84,9 @@ class _Conversation:
         if role != "user" or not results or len(results) < len(blocks):
             self._add_turn(role, message, blocks, number)
         _check_calls(message, blocks)
+        others = [b for b in blocks if b["type"] != "text" and not chats.call_in_block(b)]
+        if holds_call([without(message, "content", "tool_calls", "function_call"), others]):
+            self.gaps.add_unread(place)
         requests = list(_requests(message))
         if requests and role != "assistant":
             raise invalid(f"A {role} message can't call tools. Correct its role.")
@@ -120,7 +129,7 @@ class _Conversation:
 
     def _add_result(self, key: object, reply: Message, place: str) -> None:
         if not (waiting := self._unanswered.get(as_text(key))):
-            return self.gaps.add("A tool result answers no call, and is left out", place)
+            return self.gaps.add_unread(place, "A tool result answers no call, and is left out")
         index, content = waiting.popleft(), reply.get("content", NOT_REPORTED)
         if reply.get("is_error") is True:
             error = "" if content is NOT_REPORTED else as_text(content)

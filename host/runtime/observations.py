@@ -97,7 +97,9 @@ def _prepare(
     settings, gaps = system.settings, Gaps()
     recording = Recording(program, system.redactor(), settings.limits, gaps)
     steps = placed_steps(observation, program, gaps) if has_flow else observation.steps
-    _check_size(steps, len(observation.gaps), program.plan, settings.limits)
+    _check_size(
+        steps, len(observation.gaps) + 2 * len(observation.unread), program.plan, settings.limits
+    )
     events = recording.events(steps, settings.now_us())
     inputs, types = {}, dict(program.types)
     for name, value in observation.inputs.items():
@@ -111,19 +113,28 @@ def _prepare(
     started, admitted = launcher.first_event(
         system, system.redactor(), evolve(program, types=types), inputs, Mode.OBSERVE
     )
-    told = [public_name(system.redactor(), "a gap", gap) for gap in observation.gaps]
+    told = [
+        public_name(system.redactor(), "a gap", gap)
+        for gap in (*observation.unread, *observation.gaps)
+    ]
+    for gap in observation.unread:
+        recording.add_unread(gap)
     payloads = tuple(recording.payloads.values())
     warnings = (
         *(e.Warned("observe.gap", gap) for gap in (*told, *gaps)),
         *dict.fromkeys(redaction_warnings("the observed work", payloads)),
     )
+    notes: tuple[e.Event, ...] = (*recording.unread, *warnings)
     # The work is this run's input, so a run id that is reused for other work is refused.
-    content = digest([started.flow.inputs_digest, recording.content, told])
+    reported: list[object] = [started.flow.inputs_digest, recording.content, told]
+    if has_flow and recording.unread:
+        reported.append(len(recording.unread))  # Its rules may have passed where this wasn't said.
+    content = digest(reported)
     return _Prepared(
         "obs-" + digest([tenant, program.plan.fingerprint, content])[:24],
         evolve(started, flow=evolve(started.flow, inputs_digest=content)),
         (*admitted, *payloads),
-        (*events, *((warning, events[-1][1]) for warning in warnings)),
+        (*events, *((note, events[-1][1]) for note in notes)),
     )
 
 
@@ -137,6 +148,7 @@ def _check_size(steps: Sequence[ObservedStep], gaps: int, plan: Plan, limits: Li
     """Refuse up front what would outgrow `max_run_events`, and so be left half recorded."""
     calls, manifest = sum(len(step.calls) for step in steps), plan.manifest
     findings = len(manifest.checks) + len(manifest.guards) * len(steps)
+    gaps += sum(call.arguments is None for step in steps for call in step.calls)
     events = 2 * (len(steps) + calls) + gaps + len(plan.warnings) + findings + _OWN_EVENTS
     if events > limits.max_run_events:
         raise Refusal(

@@ -67,4 +67,4 @@ async def rejudge(invocation: Invocation, run: str, file: str, by: str) -> Outco
     if invocation.terminal.wants_json:
         invocation.terminal.show_on_stderr(unsafe_view(judged))
     view = judgment_view(judgment, judged)
-    return Outcome(judgment, view, exit_for(judgment.status, judged.mode))
+    return Outcome(judgment, view, exit_for(judgment.status, judged.mode, judgment.failure))

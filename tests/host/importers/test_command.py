@@ -100,3 +100,17 @@ def test_a_file_that_cannot_be_read_leaves_no_store(observe, store, tmp_path):
     ):
         status, _, err = observe(file)
         assert (status, said in err, store.exists()) == (2, True, False)
+
+
+def test_a_rule_with_no_verdict_exits_3_unless_a_run_is_rejected(observe, tmp_path, rules):
+    cut, refused = openai_refund("yes"), openai_refund("no")
+    cut[2]["tool_calls"][0]["function"]["arguments"] = '{"cents": 90'
+    refused[2]["tool_calls"][0]["function"]["name"] = "cancel_reservation"
+    status, out, _ = observe(saved(tmp_path, openai_refund("yes"), cut), "--flow", rules)
+    assert status == 3
+    assert re.search(
+        r"line 2\n  changes_follow_a_yes gave no verdict: The arguments of refund", out
+    )
+    assert "1 run got no verdict." in out
+    assert observe(saved(tmp_path, cut, refused), "--flow", rules)[0] == 1
+    assert observe(saved(tmp_path, cut))[0] == 0

@@ -21,7 +21,7 @@ GOOD = json.dumps(openai_refund("yes")).encode() + b"\n"
 def read(tmp_path):
     def read(conversation):
         [observation] = af.read_observations(saved(tmp_path, conversation))
-        return observation.steps[0].calls, observation.gaps
+        return observation.steps[0].calls, observation.gaps + observation.unread
 
     return read
 

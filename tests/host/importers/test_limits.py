@@ -36,7 +36,8 @@ async def test_a_file_past_a_limit_is_refused_whole(store, tmp_path, limit, valu
         assert (refused.value.code, await runtime.runs()) == (code, [])
 
 
-async def test_the_largest_observation_that_is_let_in_is_sealed(store):
+@pytest.mark.parametrize(("arguments", "fewest"), [({}, 16), (None, 14)])
+async def test_the_largest_observation_that_is_let_in_is_sealed(store, arguments, fewest):
     @af.tool(effect="write")
     async def pay(): ...
 
@@ -49,7 +50,7 @@ async def test_the_largest_observation_that_is_let_in_is_sealed(store):
     async with af.open_runtime(store, limits=af.Limits(max_run_events=150)) as runtime:
         with pytest.raises(af.Refusal, match="limit of 150"):
             while True:
-                steps.append(af.ObservedStep(str(len(steps)), [af.ObservedCall("pay")]))
+                steps.append(af.ObservedStep(str(len(steps)), [af.ObservedCall("pay", arguments)]))
                 run = await runtime.observe(af.Observation(steps), flow)
                 assert run.status == "non_certifiable"
-    assert len(steps) > 15
+    assert len(steps) >= fewest
