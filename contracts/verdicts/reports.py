@@ -10,8 +10,12 @@ from typing import Any
 from attrs import evolve, frozen
 
 from affidavit.contracts.plans.envelope import EXACT, Envelope
-from affidavit.contracts.vocabulary import Verdict
+from affidavit.contracts.vocabulary import Effect, Verdict
 
+TRY_AN_EXPERIMENT = (
+    "A replay can't judge a new prompt or model. To see whether it would write anything else, use "
+    "`affidavit experiment FLOW --usd 5` or `runtime.experiment`."
+)
 _BEST_FIRST = (
     Verdict.ACCEPTABLE,
     Verdict.ACCEPTABLE_WITH_WARNINGS,
@@ -40,6 +44,14 @@ class Difference:
     replayed: Any = None
     tolerated: bool = False
     """The run's envelope allows it."""
+    effect: str | None = None
+    """Of the call that it concerns, such as `model`."""
+    unreached: bool = False
+    """It is a recorded write that an earlier difference kept the replay from getting to."""
+
+    @property
+    def changes_a_write(self) -> bool:
+        return self.kind == "write" and not self.unreached
 
 
 @frozen(kw_only=True)
@@ -73,10 +85,16 @@ class ReplayReport:
     def first_divergence(self) -> Difference | None:
         return next((found for found in self.differences if not found.tolerated), None)
 
+    @property
+    def gravest(self) -> Difference | None:
+        """The first changed write, or else the first divergence."""
+        writes = (found for found in self.differences if found.changes_a_write)
+        return next(writes, self.first_divergence)
+
 
 @frozen(kw_only=True)
 class ReplayGroup:
-    """Runs whose replays first diverge at the same place."""
+    """Runs whose replays change the same write, or change none and first diverge at one place."""
 
     place: str
     verdict: Verdict
@@ -91,7 +109,7 @@ class ReplaySummary:
     counts: Mapping[str, int]
     """Of runs, by verdict."""
     groups: tuple[ReplayGroup, ...]
-    """The largest first."""
+    """Changed writes and then the rest, each with the largest first."""
     reports: tuple[ReplayReport, ...]
     """The newest run's first."""
 
@@ -138,6 +156,14 @@ def over_samples(samples: Sequence[ReplayReport], envelope: Envelope, planned: i
     )
 
 
+def with_advice(report: ReplayReport) -> ReplayReport:
+    """Points to experiments if the report is unacceptable, and first differs in a model's call."""
+    first = report.first_divergence
+    if report.verdict is Verdict.UNACCEPTABLE and first and first.effect == Effect.MODEL:
+        return evolve(report, warnings=(*report.warnings, TRY_AN_EXPERIMENT))
+    return report
+
+
 def _needed(envelope: Envelope, planned: int) -> int:
     # In floats, 0.07 * 100 is a little more than 7.
     return ceil(Fraction(repr(envelope.pass_rate)) * planned)
@@ -148,21 +174,23 @@ def _alters_a_write(sample: ReplayReport) -> bool:
 
 
 def summarise(reports: Sequence[ReplayReport]) -> ReplaySummary:
-    members: dict[tuple[str, Verdict], list[tuple[str, Difference]]] = {}
+    members: dict[tuple[str, Verdict, bool], list[tuple[str, Difference]]] = {}
     for report in reports:
-        if first := report.first_divergence:
-            members.setdefault((place_of(first), report.verdict), []).append((report.run_id, first))
+        if found := report.gravest:
+            key = place_of(found), report.verdict, found.changes_a_write
+            members.setdefault(key, []).append((report.run_id, found))
     groups = [
         ReplayGroup(
             place=place, verdict=verdict, example=runs[0][1], run_ids=tuple(run for run, _ in runs)
         )
-        for (place, verdict), runs in members.items()
+        for (place, verdict, _), runs in members.items()
     ]
+    groups.sort(key=lambda g: (not g.example.changes_a_write, -len(g.run_ids), g.place))
     counts = Counter(report.verdict for report in reports)
     return ReplaySummary(
         verdict=max(counts, key=_BEST_FIRST.index, default=Verdict.NON_CERTIFIABLE),
         counts={verdict.value: counts[verdict] for verdict in Verdict},
-        groups=tuple(sorted(groups, key=lambda group: (-len(group.run_ids), group.place))),
+        groups=tuple(groups),
         reports=tuple(reports),
     )
 

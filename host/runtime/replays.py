@@ -35,6 +35,7 @@ from affidavit.contracts.verdicts.reports import (
     is_lost,
     over_samples,
     summarise,
+    with_advice,
 )
 from affidavit.contracts.vocabulary import Effect, Mode, Status, Verdict
 from affidavit.flows.flow import Flow
@@ -93,7 +94,7 @@ class Replayer:
         samples: list[ReplayReport] = []
         while len(samples) < planned and not is_lost(samples, envelope, planned):
             samples.append(await self._sample(source, program, inputs, fresh, drift))
-        return over_samples(samples, envelope, planned)
+        return with_advice(over_samples(samples, envelope, planned))
 
     async def _audited(self, run_id: str) -> tuple[Record | None, list[str]]:
         """A run's record, and all that keeps it from being evidence."""
@@ -292,7 +293,11 @@ async def stored_reports(reader: Reader, run_id: str, limit: int) -> list[Replay
     envelope = (plan and plan.manifest.envelope) or EXACT
     reports = [await recorded_report(reader, record) for record in records]
     return [
-        evolve(report, envelope=envelope, samples=(Sample(id=report.id, verdict=report.verdict),))
+        evolve(
+            with_advice(report),
+            envelope=envelope,
+            samples=(Sample(id=report.id, verdict=report.verdict),),
+        )
         for report in reports
         if report and report.id
     ]

@@ -33,5 +33,6 @@ async def check_replay(
     report = await af.replay_packet(packet, flow, **options)
     if report.verdict not in (af.Verdict.ACCEPTABLE, af.Verdict.ACCEPTABLE_WITH_WARNINGS):
         lines = [f"  {found.message}" for found in report.differences if not found.tolerated]
-        raise AssertionError("\n".join([f"The replay of {packet} is {report.verdict}.", *lines]))
+        headline = f"The replay of {packet} is {report.verdict}."
+        raise AssertionError("\n".join([headline, *lines, *report.warnings]))
     return report

@@ -93,6 +93,7 @@ def _about(*calls: Call, kind: str = "call") -> Difference:
         message=f"In step {call.step!r}, the call to {call.tool} ({call.id[:8]})",
         step=call.step,
         tool=call.tool,
+        effect=calls[-1].effect.value,
     )
 
 
@@ -191,7 +192,8 @@ def _strayed(
     for state in missing:
         if _writes(state.call) and state.call is not recorded:
             message = f"{_about(state.call).message} was not reached in the replay"
-            yield evolve(_alone(pair, state.call, pair.old, pair.new), message=message)
+            missed = _alone(pair, state.call, pair.old, pair.new)
+            yield evolve(missed, message=message, unreached=True)
 
 
 def _unsent_in_its_place(pair: Pair, stray: Call) -> list[CallState]:
@@ -216,5 +218,10 @@ def _in_place_of(pair: Pair, recorded: Call, made: Call) -> Difference:
         f"{recorded.tool} ({recorded.id[:8]}){elsewhere}"
     )
     return evolve(
-        about, message=message, tool=made.tool, recorded=recorded.tool, replayed=made.tool
+        about,
+        message=message,
+        tool=made.tool,
+        recorded=recorded.tool,
+        replayed=made.tool,
+        unreached=_writes(recorded) and not _writes(made),
     )

@@ -74,7 +74,7 @@ def _everything(
     calls = call_differences(pair, before, after)
     if pair.is_replay and before and not after and _is_downstream(pair, before):
         if not pair.stalled:
-            yield from (difference for difference in calls if difference.kind == "write")
+            yield from (evolve(each, unreached=True) for each in calls if each.kind == "write")
         return
     if pair.is_replay and before and not after and (runner := _moved_on_from(pair, before)):
         yield from (each for each in calls if each.kind == "write" and runner.finished)

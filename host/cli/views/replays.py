@@ -10,6 +10,7 @@ from affidavit.cli.terminal import line, paragraph, spaced, status_word
 from affidavit.cli.views.detail import ROWS, Brevity
 from affidavit.contracts.phrases import counted, exact, listed
 from affidavit.contracts.verdicts.reports import (
+    TRY_AN_EXPERIMENT,
     Difference,
     ReplayReport,
     ReplaySummary,
@@ -39,7 +40,7 @@ def replay_view(report: ReplayReport, *, everything: bool) -> Iterator[Text]:
     if len(report.samples) > 1:
         failed = sum(sample.verdict is Verdict.UNACCEPTABLE for sample in report.samples)
         yield Text(f"  {failed} of {len(report.samples)} samples left the envelope.", "dim")
-    worst_first = sorted(report.differences, key=lambda difference: difference.tolerated)
+    worst_first = sorted(report.differences, key=lambda d: (d.tolerated, not d.changes_a_write))
     yield from _differences(worst_first, _REPLAY_SIDES, everything)
     yield from _section("Warnings:", report.warnings)
     yield from _section("Changed since the run:", report.drift)
@@ -68,6 +69,10 @@ def summary_view(summary: ReplaySummary) -> Iterator[Text]:
     if len(drift) > ROWS:
         changes.append(f"… {counted(len(drift) - ROWS, 'more change')}, which --json lists.")
     yield from _section("Changed since the runs:", changes)
+    if runs := sum(TRY_AN_EXPERIMENT in report.warnings for report in summary.reports):
+        yield Text(
+            f"\n{counted(runs, 'run')} first differed in a model's call. {TRY_AN_EXPERIMENT}"
+        )
 
 
 def diff_view(diff: RunDiff, *, everything: bool) -> Iterator[Text]:
@@ -135,10 +140,10 @@ def junit_xml(reports: Sequence[ReplayReport]) -> str:
 def _case(report: ReplayReport) -> Element:
     case = Element("testcase", classname=_SUITE, name=_printable(report.run_id))
     if tag := _ELEMENTS.get(report.verdict):
-        first = report.first_divergence
-        message = place_of(first) if first else "The recorded run was non-certifiable"
+        found = report.gravest
+        message = place_of(found) if found else "The recorded run was non-certifiable"
         problem = SubElement(case, tag, type=report.verdict.value, message=_printable(message))
-        problem.text = _lines(found.message for found in report.differences if not found.tolerated)
+        problem.text = _lines(each.message for each in report.differences if not each.tolerated)
     tolerated = [f"tolerated: {found.message}" for found in report.differences if found.tolerated]
     if notes := _lines([*tolerated, *report.warnings, *report.drift]):
         SubElement(case, "system-out").text = notes

@@ -66,3 +66,22 @@ def test_diff_shows_the_first_divergence_and_exits_zero(cli, paid):
     assert (first["kind"], first["recorded"], first["replayed"]) == ("input", 5, 6)
     assert "alike" in cli("diff", "r5", "r5").out
     assert cli("diff", "r5", "absent").status == 2
+
+
+def test_a_new_prompt_points_to_experiments_once_and_buries_no_write(cli, shop):
+    model = (
+        "@af.tool(effect='model', reserve=af.Cost(usd=0))\nasync def ask(prompt): ...\n\nflow = "
+    )
+    edit(shop, "flow = ", model)
+    edit(shop, "tools=[pay]", "tools=[ask, pay]")
+    edit(shop, "    return await pay", "    await ask('old')\n    return await pay")
+    for cents in (5, 6, 70):
+        cli("run", shop, "--run-id", f"r{cents}", "--input", f"cents={cents}")
+    edit(shop, "'old'", "'new'")
+    edit(shop, "pay(to, price)", "pay(to, min(price, 50))")
+    assert "affidavit experiment" in cli("replay", "r5").out
+    out = cli("replay", "--all", "--fresh", "model", "--junit", "replay.xml").out
+    assert out.index("1 run  write") < out.index("2 runs  call")
+    assert out.count("affidavit experiment") == 1
+    failure = ElementTree.parse("replay.xml").find(".//testcase[@name='r70']/failure")
+    assert failure.get("message").startswith("write")

@@ -102,3 +102,59 @@ async def test_run_ids_narrows_the_runs_that_are_replayed(runtime):
         await runtime.run(flow, run_id=run_id)
     summary = await runtime.replay_all(flow, run_ids=["a", "c", "unknown"])
     assert [report.run_id for report in summary.reports] == ["c", "a"]
+
+
+def desk(prompt, *, spoils=(), one_step=True):
+    @af.tool(effect="model")
+    async def ask(prompt: str, n: int) -> int:
+        return -n if n in spoils else n
+
+    @af.tool(effect="write")
+    async def book(seat: int) -> None: ...
+
+    flow = af.Flow("desk")
+
+    @flow.step(tools=[ask, book])
+    async def seat(n: int) -> int:
+        chosen = await ask(prompt, n)
+        if one_step:
+            await book(chosen)
+        return chosen
+
+    @flow.step(tools=[book])
+    async def booking(seat: int) -> None:
+        if not one_step:
+            await book(seat)
+
+    return flow
+
+
+def points_to_experiments(report):
+    return any("affidavit experiment" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize("one_step", [True, False])
+async def test_changed_writes_lead_the_groups_and_are_not_blamed_on_the_prompt(runtime, one_step):
+    for n in range(1, 6):
+        await runtime.run(desk("old", one_step=one_step), {"n": n}, run_id=f"r{n}")
+    new = desk("new", spoils=[2, 4], one_step=one_step)
+    summary = await runtime.replay_all(new, fresh=["model"])
+    assert [(g.example.tool, g.example.path, g.run_ids) for g in summary.groups] == [
+        ("book", "$.seat", ("r4", "r2")),
+        ("ask", "$.prompt", ("r5", "r3", "r1")),
+    ]
+
+    # With no fresh model each step stops at the prompt, so no write is known to have changed.
+    summary = await runtime.replay_all(new)
+    assert [(g.example.tool, len(g.run_ids)) for g in summary.groups] == [("ask", 5)]
+    assert [found.unreached for found in summary.reports[0].differences] == [False, True]
+
+
+async def test_only_a_replay_that_first_differs_in_a_model_call_points_to_experiments(runtime):
+    await runtime.run(desk("old"), {"n": 1}, run_id="r")
+    assert points_to_experiments(await runtime.replay("r", desk("new")))
+    assert points_to_experiments((await runtime.replays("r"))[0])
+    assert points_to_experiments(await runtime.replay("r", desk("old", spoils=[1]), fresh="model"))
+    assert not points_to_experiments(await runtime.replay("r", desk("old"), fresh="model"))
+    moved = await runtime.replay("r", desk("old", one_step=False))
+    assert moved.verdict == "unacceptable" and not points_to_experiments(moved)
