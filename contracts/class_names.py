@@ -17,7 +17,7 @@ _PINNED = "__affidavit_name__"
 COPY_MARK = "__copy_"
 """A flow's file whose module name is taken is imported with this and a hash after that name.
 Stored names leave both out, so that they don't depend on what else a process has loaded."""
-_COPY_SUFFIX = re.compile(rf"{COPY_MARK}[0-9a-f]{{8}}\Z")
+_COPY_SUFFIX = re.compile(rf"{COPY_MARK}[0-9a-f]{{8}}(?=\.|\Z)")
 
 
 def stored_name(cls: type) -> tuple[str, str]:

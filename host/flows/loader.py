@@ -9,15 +9,23 @@ from affidavit.contracts.names import composed
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.flows.flow import Flow
 from affidavit.flows.manifests import load_manifest
-from affidavit.flows.modules import absolute, import_file, import_named, missing_file
+from affidavit.flows.modules import absolute, import_file, import_named, isolating, missing_file
 
 
-def load_flow(target: str | os.PathLike[str], *, limits: Limits | None = None) -> Flow:
+def load_flow(
+    target: str | os.PathLike[str], *, limits: Limits | None = None, isolated: bool = False
+) -> Flow:
     """Load `file.py`, `file.py:name`, `module:name`, or a TOML or JSON manifest.
 
     This runs the modules that are named, and puts their folders on `sys.path`. Of `limits`,
     only `max_import_bytes` is used, for a manifest.
+
+    `isolated` is for another checkout of code that is loaded, such as an experiment's baseline. Its
+    folder stays off `sys.path`, and its `import` statements give that folder's own modules.
     """
+    if isolated:
+        with isolating():
+            return load_flow(target, limits=limits)
     text = os.fspath(target)
     if text.lower().endswith((".toml", ".json")):
         return load_manifest(absolute(text), checked_limits(limits))

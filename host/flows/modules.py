@@ -19,11 +19,13 @@ from importlib import machinery, util
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from affidavit.contracts.class_names import COPY_MARK
+from affidavit.contracts.class_names import COPY_MARK, stored_module
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.flows.checkouts import Checkout
 from affidavit.flows.sources import imported_among, is_installed
 
 _importing = ContextVar("importing", default=False)
+_isolating = ContextVar("isolating", default=False)
 _loaded_by_modules: set[str] = set()
 """The files that a module has loaded by their paths, and whose old code it may therefore hold."""
 
@@ -79,6 +81,13 @@ def import_file(path: Path) -> ModuleType:
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         parts, root = [root.name, *parts], root.parent
     name = ".".join(parts)
+    if checkout := _checkout_at(root):
+        if "." in path.stem:
+            raise Refusal(
+                "flow.invalid", f"{path} can't be isolated. Leave the dot out of its name."
+            )
+        with _users_code(str(path)):
+            return checkout.import_module(name)
     if root != path.parent:
         _put_on_path(path.parent)
     _put_on_path(root, wanted=None if root == path.parent else parts[0])
@@ -89,6 +98,21 @@ def import_file(path: Path) -> ModuleType:
         if (alias := _free_name(name, path)) != name:
             _finder_of(str(path.parent)).aliases[alias] = str(path)
         return importlib.import_module(alias)
+
+
+@contextmanager
+def isolating() -> Iterator[None]:
+    """Within it, a folder that isn't on `sys.path` stays off it, and gets modules of its own."""
+    outer = _isolating.set(True)
+    try:
+        yield
+    finally:
+        _isolating.reset(outer)
+
+
+def _checkout_at(root: Path) -> Checkout | None:
+    is_apart = _isolating.get() and str(root) not in sys.path
+    return Checkout(root) if is_apart else None
 
 
 def _free_name(name: str, path: Path) -> str:
@@ -110,13 +134,14 @@ def import_named(name: str, folder: Path) -> ModuleType:
     """An installed module, or one in `folder`."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise missing_file(folder / name)
-    _put_on_path(folder, wanted=name.partition(".")[0])
-    _refuse_edited([folder], wanted=name.partition(".")[0])
+    if (checkout := _checkout_at(folder)) is None:
+        _put_on_path(folder, wanted=name.partition(".")[0])
+        _refuse_edited([folder], wanted=name.partition(".")[0])
     with _users_code(name):
         try:
-            return importlib.import_module(name)
+            return (checkout or importlib).import_module(name)
         except ModuleNotFoundError as error:
-            if not f"{name}.".startswith(f"{error.name}."):
+            if not f"{name}.".startswith(f"{stored_module(str(error.name))}."):
                 raise
     raise Refusal(
         "flow.not_found",
