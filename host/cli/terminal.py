@@ -21,9 +21,9 @@ GOOD, BAD, OPEN, DOUBT = ("✓", "green"), ("✗", "red"), ("•", "yellow"), ("
 _LOOKS = {
     word: look
     for look, words in {
-        GOOD: "accepted finished returned passed acceptable acceptable_with_warnings",
-        BAD: "rejected failed cancelled denied unacceptable",
-        DOUBT: "non_certifiable unknown error",
+        GOOD: "accepted finished returned passed acceptable acceptable_with_warnings same better",
+        BAD: "rejected failed cancelled denied unacceptable worse changed",
+        DOUBT: "non_certifiable unknown error unstable inconclusive",
     }.items()
     for word in words.split()
 }

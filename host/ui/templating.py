@@ -20,9 +20,10 @@ from affidavit.ui.conversations import split
 _LOOKS = {
     word: look
     for look, words in {
-        ("good", "✓"): "accepted finished returned passed acceptable acceptable_with_warnings",
-        ("bad", "✗"): "rejected failed cancelled denied unacceptable",
-        ("doubt", "?"): "non_certifiable unknown error",
+        ("good", "✓"): "accepted finished returned passed acceptable acceptable_with_warnings "
+        "same better",
+        ("bad", "✗"): "rejected failed cancelled denied unacceptable worse changed",
+        ("doubt", "?"): "non_certifiable unknown error unstable inconclusive",
         ("open", "●"): "running sent retrying",
         ("open", "‖"): "waiting interrupted suspended requested escalated",
     }.items()

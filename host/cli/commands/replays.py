@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
@@ -16,6 +15,7 @@ from affidavit.cli.exits import FOR_VERDICT
 from affidavit.cli.invocation import Invocation, Outcome, on_loop
 from affidavit.cli.progress import interruptible
 from affidavit.cli.recorded_flows import Recorded, flow_of, read_recorded
+from affidavit.cli.report_files import ReportFile
 from affidavit.cli.views.replays import (
     diff_view,
     junit_xml,
@@ -55,8 +55,7 @@ def replay(
     if run is not None and given:
         option = min(given).replace("labels", "label")
         raise click.UsageError(f"--{option} selects runs for --all, so leave out {run!r}")
-    if junit is not None:
-        _write_junit(junit, "")  # Fails before the work, and leaves no earlier run's results.
+    results = None if junit is None else ReportFile.emptied("--junit", junit)
     if run is None:
         summary = _replay_all(invocation, target, fresh, **given)
         reports = summary.reports
@@ -70,8 +69,8 @@ def replay(
         reports = (report := _replay_one(invocation, run, archive, target, fresh),)
         view = replay_view(report, everything=everything)
         outcome = Outcome(report, view, FOR_VERDICT[report.verdict])
-    if junit is not None:
-        _write_junit(junit, junit_xml(reports))
+    if results is not None:
+        results.write(junit_xml(reports))
     return outcome
 
 
@@ -228,20 +227,6 @@ class _Flows:
         if recorded.origin not in self._by_origin:
             self._by_origin[recorded.origin] = flow_of(self._invocation, recorded, None)
         return self._by_origin[recorded.origin]
-
-
-def _write_junit(file: str, text: str) -> None:
-    path = Path(os.path.expanduser(file))
-    try:
-        # A slip such as `--junit flow.py` must not cost the user that file.
-        if path.is_file() and path.stat().st_size and path.suffix.lower() != ".xml":
-            raise OSError("it exists, and isn't an .xml file")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except (OSError, ValueError) as error:
-        raise Refusal(
-            "option.invalid", f"--junit can't write {file!r}: {error}. Give another path."
-        ) from None
 
 
 async def diff(invocation: Invocation, a: str, b: str, everything: bool) -> Outcome:

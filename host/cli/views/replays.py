@@ -1,13 +1,13 @@
 """The reports of `replay` and `diff`, for a terminal and as JUnit XML."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from affidavit.cli.terminal import line, paragraph, spaced, status_word
 from affidavit.cli.views.detail import ROWS, Brevity
+from affidavit.cli.views.junit import Case, suite_xml
 from affidavit.contracts.phrases import counted, exact, listed
 from affidavit.contracts.verdicts.reports import (
     TRY_AN_EXPERIMENT,
@@ -27,7 +27,6 @@ _MEANINGS = {
 }
 _REPLAY_SIDES = ("recorded", "replayed")
 _DIFF_SIDES = ("A", "B")
-_SUITE = "affidavit.replay"
 _ELEMENTS = {Verdict.UNACCEPTABLE: "failure", Verdict.NON_CERTIFIABLE: "error"}
 
 
@@ -121,39 +120,17 @@ def _difference(difference: Difference, sides: tuple[str, str], detail: Brevity)
 
 
 def junit_xml(reports: Sequence[ReplayReport]) -> str:
-    counts = Counter(report.verdict for report in reports)
-    root = Element("testsuites")
-    suite = SubElement(
-        root,
-        "testsuite",
-        name=_SUITE,
-        tests=str(len(reports)),
-        failures=str(counts[Verdict.UNACCEPTABLE]),
-        errors=str(counts[Verdict.NON_CERTIFIABLE]),
-        skipped="0",
-    )
-    suite.extend([_case(report) for report in reports])
-    indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+    return suite_xml("affidavit.replay", [_case(report) for report in reports])
 
 
-def _case(report: ReplayReport) -> Element:
-    case = Element("testcase", classname=_SUITE, name=_printable(report.run_id))
-    if tag := _ELEMENTS.get(report.verdict):
-        found = report.gravest
-        message = place_of(found) if found else "The recorded run was non-certifiable"
-        problem = SubElement(case, tag, type=report.verdict.value, message=_printable(message))
-        problem.text = _lines(each.message for each in report.differences if not each.tolerated)
+def _case(report: ReplayReport) -> Case:
+    gravest = report.gravest
     tolerated = [f"tolerated: {found.message}" for found in report.differences if found.tolerated]
-    if notes := _lines([*tolerated, *report.warnings, *report.drift]):
-        SubElement(case, "system-out").text = notes
-    return case
-
-
-def _lines(rows: Iterable[str]) -> str:
-    return "\n".join(map(_printable, rows))
-
-
-def _printable(text: str) -> str:
-    """XML has no way to write most control characters, and ElementTree passes them through."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return Case(
+        name=report.run_id,
+        result=_ELEMENTS.get(report.verdict),
+        kind=report.verdict.value,
+        message=place_of(gravest) if gravest else "The recorded run was non-certifiable",
+        details=[found.message for found in report.differences if not found.tolerated],
+        notes=[*tolerated, *report.warnings, *report.drift],
+    )

@@ -3,10 +3,14 @@
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 
 import affidavit as af
+from affidavit.runtime.portal import run_to_end
+from affidavit.ui.experiment_page import experiment_file
+from tests import experiment_reports as reports
 from tests.host.ui import flows
 from tests.paths import ROOT
 
@@ -179,3 +183,23 @@ def test_no_page_is_wider_than_a_phone(page, viewer, host):
     for address in ("", "inbox", f"run?id={other.id}", f"artifact?id={run.id}~order", pair):
         page.goto(url + address, wait_until="networkidle")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+
+
+def test_an_experiments_page_holds_markup_as_text_and_fits_a_phone(page, expect, tmp_path):
+    text = flows.MARKUP
+    write = reports.different({text: 1}, {text: text * 9}, f"$[{text!r}]", tool=text)
+    runs = (
+        reports.tried(text, "worse", write, reports.failing(text)),
+        reports.tried(text + "!", "unstable"),
+    )
+    # Playwright's own event loop is running in this thread.
+    html = run_to_end(
+        partial(experiment_file, reports.report_of(*runs, flow=text, id=text), 0), "trio"
+    )
+    (tmp_path / "experiment.html").write_text(html, encoding="utf-8")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto((tmp_path / "experiment.html").as_uri())
+    expect(page.locator(".headline")).to_have_css("border-left-width", "5px")
+    assert page.locator("#planted, img, script, form, link[rel=stylesheet]").count() == 0
+    assert page.locator("main").text_content().count("<script>alert(2)</script>") >= 7
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
