@@ -1,17 +1,19 @@
 """A file of traces or transcripts as observations. Its content, not its name, tells which."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from affidavit.contracts.limits import Limits, checked_limits
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.documents import json_lines, read_file
-from affidavit.importers.fields import located
+from affidavit.importers.fields import as_text, located
 from affidavit.importers.observations import Observation, invalid
+from affidavit.importers.responses import is_response
 from affidavit.importers.spans import Span, spans_in
 from affidavit.importers.traces import read_trace
-from affidavit.importers.transcripts import MESSAGE_KEYS, read_conversation
+from affidavit.importers.transcripts import is_conversation, is_entry, read_conversation, read_responses
 
 
 def read_observations(
@@ -19,18 +21,30 @@ def read_observations(
 ) -> list[Observation]:
     """One for each conversation, in order, then one for each trace. Any fault refuses them all."""
     name = os.fspath(file)
-    observations: list[Observation] = []
+    conversations: list[tuple[str, Callable[[str], Observation]]] = []
+    chains: dict[str, list[Any]] = {}
+    """Responses that go on from one another, by the id of the last."""
     traces: dict[str, list[Span]] = {}
     for place, record in _records(name, checked_limits(limits)):
         with located(place):
-            if _is_conversation(record):
-                observations.append(read_conversation(record, place))
+            if is_conversation(record):
+                conversations.append((place, partial(read_conversation, record)))
             elif (spans := spans_in(record)) is not None:
                 # A collector spreads one trace over many lines.
                 for span in spans:
                     traces.setdefault(span.trace, []).append(span)
+            elif is_response(record):
+                if not (chain := chains.pop(as_text(record.get("previous_response_id")), [])):
+                    conversations.append((place, partial(read_responses, chain)))
+                chain.append(record)
+                if record.get("id"):
+                    chains[as_text(record["id"])] = chain
             else:
                 raise _unrecognised(record)
+    observations = []
+    for place, read in conversations:
+        with located(place):
+            observations.append(read(place))
     for trace, spans in traces.items():
         with located(place := f"{name}, trace {trace}"):
             observations.append(read_trace(spans, place))
@@ -42,29 +56,21 @@ def read_observations(
 def _records(name: str, limits: Limits) -> Iterator[tuple[str, Any]]:
     code = "observation.invalid"
     documents = list(json_lines(name, read_file(name, limits, code), code))
-    if documents and _is_message(documents[0][1]):
-        yield name, [document for _, document in documents]
+    lines = [document for _, document in documents]
+    if any(map(is_entry, lines)) and not any(map(is_conversation, lines)):
+        yield name, lines
         return
     for place, document in documents:
-        if isinstance(document, list) and not _is_conversation(document):
+        if isinstance(document, list) and not is_conversation(document):
             yield from ((f"{place}, item {n}", item) for n, item in enumerate(document, start=1))
         else:
             yield place, document
-
-
-def _is_message(record: object) -> bool:
-    return isinstance(record, dict) and "role" in record and not _is_conversation(record)
-
-
-def _is_conversation(record: object) -> bool:
-    if isinstance(record, list):
-        return any(map(_is_message, record))
-    return isinstance(record, dict) and any(key in record for key in MESSAGE_KEYS)
 
 
 def _unrecognised(record: object) -> Refusal:
     keys = f" Its keys are {list(record)!r:.120}." if isinstance(record, dict) else ""
     return invalid(
         f"This is neither a trace nor a conversation.{keys} Expected 'resourceSpans' (OTLP), "
-        "'batches' (Tempo), 'data' with 'spans' (Jaeger), 'messages', 'traj' or a list of messages."
+        "'batches' (Tempo), 'data' with 'spans' (Jaeger), 'messages', 'traj', a list of messages, "
+        "an OpenAI response or a coding agent's log."
     )

@@ -36,6 +36,7 @@ from affidavit.importers.observations import (
     ObservedCall,
     ObservedStep,
 )
+from affidavit.importers.tool_names import TURNS, stem
 
 Timed = tuple[e.Event, int]
 
@@ -72,6 +73,7 @@ class Recording:
             for name, granted in tools.items()
             for owner in (step, _ANY_STEP)
         }
+        self._stems = {stem(name) for _, name in self._tools}
 
     def events(self, steps: Sequence[ObservedStep], now_us: int) -> list[Timed]:
         """In order of time. An event with no time of its own bears that of the one before it."""
@@ -135,6 +137,8 @@ class Recording:
         public_name(self._redactor, "a tool's name", call.tool)
         name = tool.spec.name if tool else name
         effect = tool.spec.effect if tool else call.effect
+        if tool is None and stem(name) in self._stems and name not in TURNS.values():
+            self._gaps.add_unread(name, "A tool's name is nearly one that the flow declares")
         if effect is None:
             self._gaps.add("A tool's effect is unknown, so it counts as a write", name)
         if call.arguments is None:

@@ -117,11 +117,11 @@ def _prepare(
         public_name(system.redactor(), "a gap", gap)
         for gap in (*observation.unread, *observation.gaps)
     ]
-    for gap in observation.unread:
+    for gap in (*observation.unread, *gaps.unread):
         recording.add_unread(gap)
     payloads = tuple(recording.payloads.values())
     warnings = (
-        *(e.Warned("observe.gap", gap) for gap in (*told, *gaps)),
+        *(e.Warned("observe.gap", gap) for gap in (*told, *gaps.unread, *gaps)),
         *dict.fromkeys(redaction_warnings("the observed work", payloads)),
     )
     notes: tuple[e.Event, ...] = (*recording.unread, *warnings)

@@ -11,9 +11,12 @@ from tests.host.importers.samples import (
     anthropic_refund,
     asks,
     chat,
+    claude_refund,
+    codex_refund,
     openai_refund,
     otlp,
     replies,
+    responses_refund,
     saved,
     span,
     tool,
@@ -60,8 +63,12 @@ TALKS = (
     {"traj": openai_refund("yes"), "reward": 1.0},
     [{"role": "assistant", "function_call": {"name": "refund"}, "usage": {"total_tokens": 3}}],
     anthropic_refund("yes"),
+    {"id": "r", "input": "yes", "output": responses_refund("yes")[2:], "usage": {"total_tokens": 3}},
 )
+LOGS = (claude_refund("yes"), codex_refund("yes"), responses_refund("yes"))
 WORDS = (
+    *("isSidechain", "parent_tool_use_id", "attachment", "toolResult", "toolCall", "Task", "items"),
+    *("mcp_call", "mcp_approval_request", "web_search_call", "instructions", "tool_calls"),
     *("events", "logs", "fields", "exception.message", "trace", "result", "custom", "is_error"),
     *("gen_ai.usage.total_tokens", "embeddings", "input_tokens", "output_tokens", "function"),
     *("trace_id", "metadata", "model", "support", '{"cents": 1e999}', '{"$a": "\\ud800"}'),
@@ -110,7 +117,7 @@ def test_a_slip_in_the_text_is_refused_or_read_as_the_json_that_it_makes(folder,
         assert [o.steps for o in read(folder, rewritten)] == [o.steps for o in observations]
 
 
-@pytest.mark.parametrize("documents", [TALKS, TRACES], ids=["transcripts", "traces"])
+@pytest.mark.parametrize("documents", [TALKS, LOGS, TRACES], ids=["transcripts", "logs", "traces"])
 def test_any_shape_is_refused_or_recorded_whole_and_never_accepted(folder, runtime, documents):
     @costly
     @given(reshaped(*documents, words=WORDS), st.sampled_from([None, RULES]))
@@ -165,3 +172,27 @@ def test_a_transcript_keeps_every_argument_and_result_as_written(folder, calls):
     text = json.dumps([asks(*wanted), *reversed(answers)], ensure_ascii=False)
     [observation] = read(folder, text.encode())
     assert [(call.result, call.arguments) for call in observation.steps[0].calls[1:]] == calls
+
+
+def places_in(value):
+    """Every object in a document, apart from those in a call's arguments or result."""
+    if isinstance(value, dict):
+        if value.get("type") != "tool_result":
+            yield value
+            data = ("input", "toolUseResult")
+            yield from places_in([item for key, item in value.items() if key not in data])
+    elif isinstance(value, list):
+        for item in value:
+            yield from places_in(item)
+
+
+@pytest.mark.parametrize("document", [*TALKS, *LOGS], ids=lambda document: "")
+def test_a_call_that_is_slipped_in_anywhere_is_noticed(folder, document):
+    missed = []
+    for index in range(len(list(places_in(document)))):
+        spoiled = json.loads(json.dumps(document))
+        place = list(places_in(spoiled))[index]
+        place["more"] = {"type": "tool_use", "id": "slipped", "name": "wire", "input": {}}
+        if not all(one.unread for one in read(folder, json.dumps(spoiled).encode())):
+            missed.append(place)
+    assert missed == []

@@ -34,6 +34,11 @@ def test_every_turn_is_a_call_and_a_tool_result_is_no_customer_turn(read, conver
     assert (calls[3].arguments, calls[3].result, gaps) == ({"cents": 5}, "done", ())
 
 
+def test_a_role_in_capitals_reads_the_same(read):
+    shouted = [{**message, "role": message["role"].upper()} for message in openai_refund("yes")]
+    assert read(shouted) == read(openai_refund("yes"))
+
+
 def test_a_reused_call_id_answers_the_latest_turn_in_order(read):
     twice = asks(("c", "b", "{}"), ("c", "c", "{}"))
     calls, _ = read([asks(("c", "a", "{}")), twice, replies("c", "1"), replies("c", "2")])
@@ -90,7 +95,9 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path):
         (GOOD + b'{"rows": []}', r"line 2: This is neither .*\['rows'\]"),
         (b'{"messages": [{"role": "robot"}]}', "message 1: The role 'robot' is unknown"),
         (b'{"messages": [{"role": "user", "content": 5}]}', "message 1: 'content' is a number"),
-        (json.dumps([asks(("c", "pay\x1b[2J", "{}"))]).encode(), "can't be a tool's name"),
+        (GOOD + b'{"role": "user", "content": ""}', "line 2: This is neither"),
+        (b'{"messages": [{"type": "human"}]}', "no messages that can be read"),
+        (b'{"role": "user", "message": {"content": 5}}', "entry 1: 'content' is a number"),
         (json.dumps(otlp(chat(1), {"traceId": "a"})).encode(), r"spans\[1\]: .* no 'spanId'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -162,3 +162,42 @@ def test_a_transcript_says_where_a_call_was_not_read(tmp_path, conversation, pla
 def test_calls_quoted_in_arguments_and_results_are_data(tmp_path):
     talk = [asks(("c", "log", json.dumps(CALL))), replies("c", [CALL])]
     assert af.read_observations(saved(tmp_path, talk))[0].unread == ()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("refund<|channel|>commentary", "functions.refund", "refund\n", " refund", "", None),
+        *('refund({"cents": 900})', "refund\x1b[2J", "refund" * 50, "Refund", "shop.refund"),
+    ],
+    ids=lambda name: repr(name)[:20],
+)
+def test_a_garbled_name_costs_one_conversation_its_verdict(runtime, tmp_path, name):
+    garbled = openai_refund("yes")
+    garbled[2] = asks(("c1", name, '{"cents": 5}'))
+    spoiled, clean = runtime.observe_file(saved(tmp_path, garbled, openai_refund("yes")), rules())
+    assert (undecided(spoiled), undecided(clean)) == ({"all_small", "judged", "pay", "mail"}, set())
+    assert "900" not in str(spoiled.warnings)
+
+
+@pytest.mark.parametrize("name", ["Read a file's content", "mcp__shop__look-up", "खोज (web)"])
+def test_an_unusual_name_is_not_garbled(runtime, tmp_path, name):
+    talk = [asks(("c", name, "{}")), replies("c", "ok")]
+    [run] = runtime.observe_file(saved(tmp_path, talk), rules())
+    assert (undecided(run), runtime.trace(run.id).steps[0].calls[1].tool) == (set(), name)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "assistant", "content": '<tool_call>{"name": "refund"}</tool_call>'},
+        {"role": "assistant", "content": 'Action:\n{"name": "refund", "arguments": {}}'},
+        {"role": "assistant", "content": '{"name": "refund", "parameters": {"cents": 5}}'},
+        {"role": "user", "parts": [{"text": "no"}]},
+        asks(("c", "call_tool", '{"tool_name": "refund", "arguments": {"cents": 5}}')),
+        asks(("c", "parallel", '{"tool_uses": [{"recipient_name": "functions.refund"}]}')),
+    ],
+)
+def test_a_call_in_a_replys_text_or_inside_another_call_is_unread(tmp_path, message):
+    [observation] = af.read_observations(saved(tmp_path, [message]))
+    assert [gap.split(": ")[1] for gap in observation.unread] == ["message 1."]
