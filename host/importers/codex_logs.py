@@ -20,7 +20,9 @@ _FROM_THE_PROGRAM = re.compile(
 
 
 def is_codex_line(value: object) -> bool:
-    return chats.type_of(value) == "response_item" and isinstance(value, dict) and "payload" in value
+    return (
+        chats.type_of(value) == "response_item" and isinstance(value, dict) and "payload" in value
+    )
 
 
 def turns_in_codex_log(lines: Sequence[Message], gaps: Gaps) -> list[Turn]:

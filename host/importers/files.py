@@ -13,7 +13,12 @@ from affidavit.importers.observations import Observation, invalid
 from affidavit.importers.responses import is_response
 from affidavit.importers.spans import Span, spans_in
 from affidavit.importers.traces import read_trace
-from affidavit.importers.transcripts import is_conversation, is_entry, read_conversation, read_responses
+from affidavit.importers.transcripts import (
+    is_conversation,
+    is_entry,
+    read_conversation,
+    read_responses,
+)
 
 
 def read_observations(

@@ -11,13 +11,36 @@ from affidavit.importers.observations import Gaps
 from affidavit.importers.unread import holds_call, without
 
 _NAMED_CALLS = ("function_call", "custom_tool_call", "mcp_call", "mcp_approval_request")
-_HOSTED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
+_HOSTED_CALLS = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+)
 _BUILT_IN_CALLS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call")
 _CALLS = (*_NAMED_CALLS, *_HOSTED_CALLS, *_BUILT_IN_CALLS, "tool_search_call", "program")
 _OUTPUTS = ("tool_search_output", "program_output", "mcp_approval_response")
-_WITHOUT_CALLS = ("mcp_list_tools", "additional_tools", "configuration_update", "ghost_snapshot", "compaction_trigger", "reasoning_deadline", "current_time_reminder")
+_WITHOUT_CALLS = (
+    "mcp_list_tools",
+    "additional_tools",
+    "configuration_update",
+    "ghost_snapshot",
+    "compaction_trigger",
+    "reasoning_deadline",
+    "current_time_reminder",
+)
 _RESULT_KEYS = ("output", "outputs", "result", "results", "tools")
-_BOOKKEEPING = ("type", "id", "call_id", "status", "error", "caller", "created_by", "fingerprint", "internal_chat_message_metadata_passthrough")
+_BOOKKEEPING = (
+    "type",
+    "id",
+    "call_id",
+    "status",
+    "error",
+    "caller",
+    "created_by",
+    "fingerprint",
+    "internal_chat_message_metadata_passthrough",
+)
 _LISTS = ("input", "output")
 
 
@@ -103,7 +126,9 @@ class Items:
     def add(self, item: Message, number: int, place: str) -> None:
         kind = type_of(item)
         is_known = _is_call_or_output(kind) or kind in (*_WITHOUT_CALLS, "compaction")
-        if is_known and holds_call(without(item, "type", "name", "arguments", "input", *_RESULT_KEYS)):
+        if is_known and holds_call(
+            without(item, "type", "name", "arguments", "input", *_RESULT_KEYS)
+        ):
             self._gaps.add_unread(place)
         if kind in _CALLS:
             self._add_call(item, number, place)

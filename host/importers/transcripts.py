@@ -59,7 +59,9 @@ def read_responses(chain: Sequence[Message], place: str) -> Observation:
 def _turns(entries: list[Message], gaps: Gaps) -> list[Turn]:
     if any(map(is_codex_line, entries)):
         return turns_in_codex_log(entries, gaps)
-    return turns_in_log(entries, gaps) if any(map(is_log_line, entries)) else turns_in(entries, gaps)
+    return (
+        turns_in_log(entries, gaps) if any(map(is_log_line, entries)) else turns_in(entries, gaps)
+    )
 
 
 def _observation(turns: list[Turn], metadata: Message, gaps: Gaps, place: str) -> Observation:

@@ -63,7 +63,12 @@ TALKS = (
     {"traj": openai_refund("yes"), "reward": 1.0},
     [{"role": "assistant", "function_call": {"name": "refund"}, "usage": {"total_tokens": 3}}],
     anthropic_refund("yes"),
-    {"id": "r", "input": "yes", "output": responses_refund("yes")[2:], "usage": {"total_tokens": 3}},
+    {
+        "id": "r",
+        "input": "yes",
+        "output": responses_refund("yes")[2:],
+        "usage": {"total_tokens": 3},
+    },
 )
 LOGS = (claude_refund("yes"), codex_refund("yes"), responses_refund("yes"))
 WORDS = (

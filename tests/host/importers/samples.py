@@ -160,7 +160,10 @@ def codex_event(kind, **fields):
 
 
 def codex_tokens(last, total):
-    info = {"last_token_usage": {"total_tokens": last}, "total_token_usage": {"total_tokens": total}}
+    info = {
+        "last_token_usage": {"total_tokens": last},
+        "total_token_usage": {"total_tokens": total},
+    }
     return codex_event("token_count", info=info)
 
 

@@ -94,7 +94,8 @@ def delegation(**side):
 
 
 @pytest.mark.parametrize(
-    "side", [{"isSidechain": True}, {"isSidechain": True, "agentId": "a"}, {"parent_tool_use_id": "t1"}]
+    "side",
+    [{"isSidechain": True}, {"isSidechain": True, "agentId": "a"}, {"parent_tool_use_id": "t1"}],
 )
 def test_a_sub_agents_calls_go_where_they_happened_and_its_answer_is_not_the_output(read, side):
     main, sub_agent = delegation(**side)
@@ -163,7 +164,11 @@ def test_only_what_a_person_typed_into_codex_is_the_customers(read):
         about = {"internal_chat_message_metadata_passthrough": {"content_item_kinds": kinds}}
         return codex_item({"type": "message", "role": "user", "content": text, **about})
 
-    lines = user("# AGENTS.md instructions for a: yes"), user("yes", "hook"), user("no", "user.text")
+    lines = (
+        user("# AGENTS.md instructions for a: yes"),
+        user("yes", "hook"),
+        user("no", "user.text"),
+    )
     assert heard(read(*lines, user("No."))) == ["no", "No."]
     spawned = {"type": "session_meta", "payload": {"source": {"subagent": "review"}}}
     assert heard(read(spawned, *lines)) == []

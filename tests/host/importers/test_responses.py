@@ -89,7 +89,12 @@ def test_responses_that_go_on_from_one_another_are_one_conversation(tmp_path):
         ),
         (
             [
-                {"type": "custom_tool_call", "call_id": "c", "name": "sql", "input": "DROP TABLE a"},
+                {
+                    "type": "custom_tool_call",
+                    "call_id": "c",
+                    "name": "sql",
+                    "input": "DROP TABLE a",
+                },
                 {"type": "custom_tool_call_output", "call_id": "c", "output": "ok"},
             ],
             af.ObservedCall("sql", {"input": "DROP TABLE a"}, result="ok"),
@@ -121,7 +126,10 @@ def test_responses_that_go_on_from_one_another_are_one_conversation(tmp_path):
             af.ObservedCall("refund", {"cents": 5}, result="ok"),
         ),
         (
-            [ASKED, {"type": "mcp_approval_response", "approval_request_id": "a1", "approve": False}],
+            [
+                ASKED,
+                {"type": "mcp_approval_response", "approval_request_id": "a1", "approve": False},
+            ],
             af.ObservedCall("refund", {"cents": 5}, error="It was not approved."),
         ),
     ],
