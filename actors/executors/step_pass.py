@@ -110,7 +110,8 @@ class PendingCall:
 
     async def wait(self) -> None:
         if not self.finished:
-            self._end = self._end or loop.new_event()
+            if self._end is None:
+                self._end = loop.new_event()
             await self._end.wait()
 
 
@@ -235,7 +236,8 @@ class StepPass:
         that are not yet on disk.
         """
         while self._is_telling:  # Another task waits for room, and may have taken our payloads.
-            self._told = self._told or loop.new_event()
+            if self._told is None:
+                self._told = loop.new_event()
             await self._told.wait()
         services, payloads = self.services, tuple(self.unsent_payloads)
         draws = self._entropy.take_unsent() if self._entropy else ()
@@ -380,7 +382,8 @@ class StepPass:
         self._changed()
 
     async def _next_change(self) -> None:
-        self._change = self._change or anyio.Event()
+        if self._change is None:
+            self._change = anyio.Event()
         await self._change.wait()
 
     def _changed(self) -> None:

@@ -141,7 +141,8 @@ class Reply(Generic[T]):
         if self.answered:
             await anyio.lowlevel.checkpoint()
         else:
-            self._arrival = self._arrival or loop.new_event()
+            if self._arrival is None:
+                self._arrival = loop.new_event()
             await self._arrival.wait()
         if self._error is not None:
             raise self._error

@@ -8,7 +8,7 @@ import pytest
 import affidavit as af
 from affidavit.actors.mail import channels
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.mail.channels import Inbox, InboxClosed
+from affidavit.actors.mail.channels import Inbox, InboxClosed, Reply
 from tests.event_loops import in_virtual_time
 
 
@@ -21,6 +21,16 @@ async def fill(inbox, tasks, messages, send=Inbox.send):
     for message in messages:
         tasks.start_soon(send, inbox, message)
         await anyio.sleep(1)
+
+
+@in_virtual_time
+async def test_a_reply_can_be_waited_for_again_after_a_timeout():
+    reply = Reply()
+    for _ in range(2):
+        with anyio.move_on_after(1):
+            await reply.wait()
+    reply.send("late")
+    assert await reply.wait() == "late"
 
 
 @in_virtual_time
