@@ -122,6 +122,8 @@ class System:
         self.redactor_feed = RedactorFeed(settings.redactor)
         self.admission = AdmissionQueue(settings.max_runs)
         self.packed_plans = PackedPlans()
+        self.experiments: set[RunKey] = set()
+        """Those that this runtime is running."""
         self.unwritable: Refusal | None = None
         self.stopped: Refusal | None = None
         self.on_due: Callable[[int], None] = lambda _: None
@@ -150,10 +152,13 @@ class System:
         reply: Reply[T] = Reply()
         return await self._exchange(inbox, message_for(reply), reply)
 
-    async def ask_store(self, request_for: Callable[[Reply[T]], sm.Request]) -> T:
+    async def ask_store(self, request_for: Callable[[Reply[T]], sm.Request | sm.Claim]) -> T:
         """As `ask`, but by way of the planner, so that it follows the events held back there."""
         reply: Reply[T] = Reply()
         return await self._exchange(self.inboxes.planner, m.PassOn(request_for(reply)), reply)
+
+    async def tell_store(self, message: sm.Release) -> None:
+        await self._send(self.inboxes.planner, m.PassOn(message))
 
     async def query(self, method: Callable[[Store, *Arguments], T], *arguments: *Arguments) -> T:
         """Have the store actor call one of `sm.QUERIES`, in whichever process holds the store."""

@@ -21,7 +21,21 @@ class Mode(StrEnum):
     UNSAFE = "unsafe"
     REPLAY = "replay"
     JUDGMENT = "judgment"
-    """These two are the modes of the linked records that `replay` and `rejudge` leave."""
+    EXPERIMENT = "experiment"
+    """These three are the modes of the records that `replay`, `rejudge` and `experiment` leave."""
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether its records are about other runs, and so are left out of listings."""
+        return self in LINKED_MODES
+
+    @property
+    def reruns(self) -> bool:
+        """Whether it runs a flow's code in its parent's name, and sends no write."""
+        return self is Mode.REPLAY or self is Mode.EXPERIMENT
+
+
+LINKED_MODES = (Mode.REPLAY, Mode.JUDGMENT, Mode.EXPERIMENT)
 
 
 class Guarantee(StrEnum):

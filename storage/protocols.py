@@ -182,10 +182,13 @@ class Queries(Protocol):
     def session_length(self, tenant: str, session: str) -> int:
         """How many appends the session has had, the erased and dropped among them."""
 
-    def latest_appends(self, tenant: str, session: str, last: int | None) -> tuple[Entry, ...]:
+    def latest_appends(
+        self, tenant: str, session: str, last: int | None, length: int | None = None
+    ) -> tuple[Entry, ...]:
         """The `session.appended` entries that a new read takes, as `sessions.latest` picks them.
 
-        Those of erased and dropped runs are skipped. Any other that is missing is refused.
+        Those of erased and dropped runs are skipped. Any other that is missing is refused. With
+        `length`, it is the read that would have been made when the session had so many appends.
         """
 
     def appends_at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:

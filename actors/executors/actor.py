@@ -139,7 +139,7 @@ class Executors:
                 arguments[name] = await seen_calls(services.store, key, states, tools)
         except Refusal as refusal:  # An input can't be read.
             return _refused(step_pass, refusal)
-        if assignment.spec.remote and self._workers and not step_pass.replaying:
+        if assignment.spec.remote and self._workers and not assignment.token.run.mode.reruns:
             return _run_on_worker(self._workers, site, arguments)
         for parameter in function.parameters:
             if parameter.role is Role.CONTEXT:

@@ -75,6 +75,11 @@ class Binder:
                 members[name] = given[name]
         return recorded, unrecorded
 
+    def recorded_defaults(self) -> dict[str, Json]:
+        named = (each for each in self._defaults if each[0] not in self._unrecorded)
+        stored = ((n, self._stored(n, default)) for n, default in named if default is not _P.empty)
+        return {name: default.tree for name, default in stored if default}
+
     def invocation(self, members: Mapping[str, Any], context: object) -> Callable[[], Any]:
         values = dict(members)
         for name in self._contexts:

@@ -63,9 +63,9 @@ class Context:
 
     @property
     def run_id(self) -> str:
-        """In a replay, that of the run being replayed."""
+        """In a replay or an experiment, that of the run being tried again."""
         token = self._home.step_pass.token
-        return (token.run.mode is Mode.REPLAY and token.run.parent) or token.run_id
+        return (token.run.mode.reruns and token.run.parent) or token.run_id
 
     @property
     def tenant(self) -> str:

@@ -28,7 +28,7 @@ async def diverge(
     step_pass: StepPass, made: Call | None, recorded: Call | None, *, because: str | None = None
 ) -> None:
     """End the pass because `made` and `recorded` differ, or `because` of something else."""
-    if step_pass.replaying:
+    if step_pass.replaying or (because and step_pass.assignment.sampling):
         step_pass.end_with(m.Suspended(made, doubt=because))
     else:
         await stop_for(step_pass, await divergence(step_pass, made, recorded, because))

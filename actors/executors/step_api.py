@@ -61,7 +61,12 @@ class Step:
 
     @property
     def is_replay(self) -> bool:
-        return self._site.step_pass.token.run.mode is Mode.REPLAY
+        """Whether it only tries a run again, in a replay or an experiment."""
+        return self._site.step_pass.token.run.mode.reruns
+
+    @property
+    def is_sample(self) -> bool:
+        return self._site.step_pass.token.run.mode is Mode.EXPERIMENT
 
     @property
     def has_format_1_calls(self) -> bool:

@@ -31,7 +31,7 @@ from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.codec import LARGE_BYTES
-from affidavit.contracts.vocabulary import Cut, Effect, Visibility
+from affidavit.contracts.vocabulary import Cut, Effect, Mode, Visibility
 
 _UNACKNOWLEDGED_BYTES = 128 * 1024
 
@@ -194,6 +194,12 @@ class StepPass:
     @property
     def redactor(self) -> Redactor:
         return self.services.vault.redactor.of_edition(self.token.run.redaction)
+
+    def simulates(self, tool: str) -> bool:
+        """Whether a call that is granted runs something else in place of its tool."""
+        run = self.token.run
+        is_sample = self.assignment.sampling is not None
+        return tool not in run.fresh if is_sample else run.mode is Mode.DRY_RUN
 
     def is_over(self, inside: PendingCall | None) -> bool:
         """Whether the step's code, or that of the tool it is `inside`, may no longer make calls."""

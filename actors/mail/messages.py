@@ -1,7 +1,7 @@
 """The messages between the actors, grouped by who receives them. The store's have a module.
 
-All are deeply immutable. What is mutable by nature travels as a `Snapshot`, and a request carries
-the `Reply` for its answer.
+All are deeply immutable. What is mutable by nature travels as a `Snapshot`, a request carries the
+`Reply` for its answer, and a sample the `Purse` that its calls wait for.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from affidavit.actors.mail.channels import Inbox, Reply, Snapshot
+from affidavit.actors.mail.purse import Purse
 from affidavit.actors.mail.store_messages import (
     Ack,
     AwaitRoom,
@@ -27,6 +28,7 @@ from affidavit.actors.mail.store_messages import (
 )
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
+from affidavit.contracts.experiments.script import Script
 from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.names import CHILD_MARK, RunKey
 from affidavit.contracts.once.table import Lookup
@@ -49,6 +51,14 @@ from affidavit.storage.protocols import ForwardedRequest
 
 Simulators: TypeAlias = Mapping[str, Callable[..., Any] | Snapshot[Any]]
 """In a dry run, the function or the result that stands in for each tool."""
+
+
+@frozen
+class Sampling:
+    """What a sample of an experiment runs on."""
+
+    script: Script
+    purse: Purse
 
 
 @frozen(eq=False)
@@ -273,6 +283,7 @@ class Start:
     observed: tuple[tuple[e.Event, int], ...] = ()
     """Work that was done elsewhere, with its own times."""
     simulators: Simulators = MappingProxyType({})
+    sampling: Sampling | None = None
     ended: Reply[Record] | None = None
     """For a caller who doesn't `wait`: answered once the run isn't executing here."""
     shown: Reply[Mapping[Ref, bytes]] | None = None
@@ -393,7 +404,7 @@ class AppendRecord:
 class PassOn:
     """The host's request for the store actor, which is to see all events so far."""
 
-    request: Request
+    request: Request | Claim | Release
 
 
 @frozen
@@ -804,6 +815,7 @@ class RunStep:
     is_unwritten: bool = False
     """`history` may hold an outcome that is not yet in the journal, so wait until it is."""
     undoing: Undoing | None = None
+    sampling: Sampling | None = None
 
     @property
     def is_async(self) -> bool:

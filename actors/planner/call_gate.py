@@ -12,6 +12,7 @@ from affidavit.actors.planner.budget_queue import BudgetQueue
 from affidavit.actors.planner.earlier_calls import EarlierCallTracker
 from affidavit.actors.planner.inherited_calls import InheritedCalls
 from affidavit.actors.planner.quota_waits import QuotaWaits
+from affidavit.actors.planner.samples import SampleGate
 from affidavit.actors.planner.state import ActivePass, ActiveRun, Authority, FlowControl
 from affidavit.actors.planner.waits import Waits
 from affidavit.contracts.budgets import NO_COST, Cost
@@ -80,6 +81,8 @@ class CallGate:
         """Made at the first wait."""
         self.quota_waits: QuotaWaits[_Proposal] | None = None
         self._stuck_passes = _NO_PASSES
+        script = run.sampling.script if run.sampling else None
+        self._sample = SampleGate(log, control, script, self._ask) if script else None
 
     @cached_property
     def _budget_queue(self) -> BudgetQueue[_Proposal]:
@@ -344,6 +347,10 @@ class CallGate:
             message.reply.send(m.Recorded(self._fold.calls[call.id]) if reused else m.Unrecorded())
         elif self._replaying and call.tool not in self._fold.started.fresh:
             message.reply.send(m.Unrecorded())
+        elif self._sample is not None:
+            tool = None if call.effect is Effect.WAIT else self._tool(proposal)
+            if self._sample.is_to_run(proposal.by, message, tool):
+                self._reserve(proposal, message)
         elif (message.once or call.undoes) and (
             key := key_claims.unclaimed_key(self._log, message)
         ):
@@ -456,10 +463,10 @@ class CallGate:
         is_synced = has_consequences(call.effect, message.reserve)
         has_quotas = self._fold.tenant in self._log.outbox.quota_tenants and is_tool_call(call)
         gated, paid = has_quotas and not is_synced, has_quotas and is_priced
+        simulated = self._sample is not None and call.tool not in self._fold.started.fresh
+        flags = gated, paid, doubted, simulated
         self._log.emit(
-            e.CallIntent(
-                call, message.reserve, streams, message.lease_us, edited, gated, paid, doubted
-            )
+            e.CallIntent(call, message.reserve, streams, message.lease_us, edited, *flags)
         )
         self._granted_at = self._fold.seq
         state, inside = self._fold.calls[call.id], self._inherited.inside(call, is_new=is_new)
@@ -508,7 +515,7 @@ class CallGate:
         backed_up, state = self._log.backed_up, self._fold.calls.get(message.call.id)
         was_sent_since = state and state.tries and max(state.opened, state.resent) > backed_up
         is_in_doubt = bool(backed_up or message.key_in_doubt) and not was_sent_since
-        return is_in_doubt and self._fold.started.mode is not Mode.DRY_RUN
+        return is_in_doubt and self._fold.started.mode not in (Mode.DRY_RUN, Mode.EXPERIMENT)
 
 
 def _children_that_guard(by: ActivePass, tool: str) -> tuple[str, ...]:

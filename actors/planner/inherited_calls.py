@@ -17,6 +17,7 @@ from affidavit.contracts.record.calls import (
     enclosing_calls,
     is_tool_call,
     may_have_written,
+    moved_inside,
 )
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import Record
@@ -205,17 +206,8 @@ class InheritedCalls:
             for call_id in self._index.nested.get(source, ())
             if call_id in self._calls and call_id not in self._fold.calls
         ]
-
-        def moved(inside: e.Call) -> e.Call:
-            """An adopted call has a new id, by which its undo must find the writes inside it."""
-            rest = inside.path.partition(CALL_SEGMENT + source)[2]
-            path = join(call.path, CALL_SEGMENT + call.id) + rest
-            return evolve(inside, step=call.step, path=path)
-
-        states = [
-            evolve(self._calls[source].state, call=call, source=source),
-            *(evolve(s, call=moved(s.call), source=s.call.id) for s in inner),
-        ]
+        own = evolve(self._calls[source].state, call=call, source=source)
+        states = own, *moved_inside(inner, source, call)
         return [e.CallReused(state) for state in states]
 
     def _is_unowned(self, call: e.Call, frames: Mapping[str, FlowFrame]) -> bool:

@@ -229,7 +229,7 @@ class RunLog:
             self.fold.apply(event, now_us)
             self.outbox.happened(self.fold.key, event, now_us)
 
-    def note(self, notices: Iterable[m.StepEvent]) -> None:
+    def note(self, notices: Iterable[m.StepEvent | e.CallUnanswered]) -> None:
         """Emit those that are not on record yet, since a later pass would repeat them."""
         for notice in notices:
             if notice not in self.fold.noted:

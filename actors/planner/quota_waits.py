@@ -50,6 +50,10 @@ class QuotaWaits(Generic[T]):
         summary = explained(shortage, call.tool)
         if self._fold.started.mode is Mode.REPLAY:  # It can't wait, and shows nothing of the run.
             by.doubt = summary
+        elif self._fold.started.mode is Mode.EXPERIMENT:  # It goes on when its experiment does.
+            self._control.interrupt(
+                e.Stop(Status.INTERRUPTED, "quota.exhausted", summary, call.step)
+            )
         elif shortage.lack is Lack.PARKED:
             self._ask(call, shortage, key)
         else:

@@ -24,6 +24,7 @@ from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.signals import make_due, record_signal, warn_of_unreceived
 from affidavit.actors.planner.state import ActiveRun, StepSlots
+from affidavit.contracts.experiments.comparison import UNANSWERED
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
 from affidavit.contracts.payloads import Ref
@@ -136,6 +137,10 @@ class OwnedRun:
             return self.report(message.reply)
         if fold.started.mode is Mode.REPLAY:
             raise Refusal("run.conflict", f"Run {fold.run_id} is a replay. Start another instead.")
+        if fold.started.mode is Mode.EXPERIMENT and not isinstance(message, m.Start):
+            raise Refusal(
+                "run.conflict", f"Run {fold.run_id} is a sample. Go on with its experiment."
+            )
         if self.active:
             return self._reply(message.reply, wait=message.wait)
         check_simulators(fold.started, message)
@@ -416,6 +421,7 @@ class OwnedRun:
             source=source,
             drift=drift,
             simulators=simulators,
+            sampling=message.sampling if isinstance(message, m.Start) else None,
             divergence_seconds=self._divergence_seconds,
         )
         if fold.started.session and takes_turns(fold.started):
@@ -445,11 +451,19 @@ class OwnedRun:
         if self.scheduler.gate.quota_waits is not None:
             self.scheduler.gate.quota_waits.close()
         run, interruption, self.scheduler = self.scheduler.run, self.scheduler.interruption, None
+        if run.sampling and not (decidable or self._closing or interruption):
+            decidable = self._end_sample()
         if decidable and not (run.source and (self._closing or interruption)):
             self._deciding = True
             arbitrate(self.log, ROOT, run.frames[ROOT].program, run.source, run.drift)
         else:
             self._pause(interruption, waits.due_us() if waits else None)
+
+    def _end_sample(self) -> bool:
+        """Nothing will come of waiting. Says whether it can be decided."""
+        summary = "The record of its run can take it no further"
+        self._stop(ROOT, e.Stop(Status.NON_CERTIFIABLE, UNANSWERED, summary), None, None)
+        return not self.fold.owes_undos(ROOT, self.fold.flows[ROOT].stop)
 
     def _reply(self, reply: Reply[Record], *, wait: bool) -> None:
         if wait:
@@ -484,8 +498,13 @@ class OwnedRun:
         for refusal in map(read_event, refusals):
             assert isinstance(refusal, e.IntentWithheld)
             self.log.emit(e.CallWithheld(refusal.call, refusal.reason))
+        started = self.fold.started
         for state in list(self.fold.calls.values()):
-            if state.status is CallStatus.SENT and state.source is None:
+            if state.status is not CallStatus.SENT or state.source is not None:
+                continue
+            if started.mode is Mode.EXPERIMENT and state.call.tool not in started.fresh:
+                self.log.emit(e.CallVoid(state.call.id, "runtime"))
+            else:
                 cut = state.cut or Cut.CRASH
                 self.log.emit(e.CallUnknown(state.call.id, cut, lease_us=state.lease_us))
 

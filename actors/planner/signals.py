@@ -16,8 +16,9 @@ def record_signal(
     fold, now_us = log.fold, log.now_us()
     if is_ending or fold.status.sealed:
         raise Refusal("run.sealed", f"Run {fold.run_id} has ended, and takes no signals.")
-    if fold.started.mode is Mode.REPLAY:
-        raise Refusal("run.conflict", f"Run {fold.run_id} is a replay, and takes no signals.")
+    if fold.started.mode.reruns:
+        what = "a replay" if fold.started.mode is Mode.REPLAY else "a sample"
+        raise Refusal("run.conflict", f"Run {fold.run_id} is {what}, and takes no signals.")
     if sum(map(len, fold.unreceived.values())) >= MAX_UNRECEIVED_SIGNALS:
         raise Refusal(
             "run.limit",

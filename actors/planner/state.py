@@ -191,6 +191,7 @@ class ActiveRun:
     drift: tuple[str, ...]
     simulators: m.Simulators
     divergence_seconds: float
+    sampling: m.Sampling | None = None
     trial_deadline: Deadline | None = None
     """In an upgrade's trial, it takes the place of every `seconds` budget."""
     frames: dict[str, FlowFrame] = field(factory=dict)

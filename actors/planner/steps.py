@@ -161,6 +161,7 @@ class Steps:
         elif frame.undoing is None and frame.program.steps[spec.id].takes_rest:
             names = list(work.sources)
         history, last = self._inherited.history(path, is_new=not state), self._log.last_outcome
+        sampling = self._run.sampling
         self._log.outbox.executors.append(
             m.RunStep(
                 token=token,
@@ -179,7 +180,11 @@ class Steps:
                 verdict=verdict,
                 calls=calls,
                 unowned_writes=unowned_writes,
-                draws=self._inherited.draws(path),
+                draws=(
+                    *self._inherited.draws(path),
+                    *(sampling.script.draws.get(path, ()) if sampling else ()),
+                ),
+                sampling=sampling,
                 undoing=frame.undoing,
             )
         )

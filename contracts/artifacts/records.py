@@ -89,8 +89,8 @@ def split_id(artifact: str) -> tuple[str, str]:
 
 
 def artifact_run_id(run_id: str, started: RunStarted) -> str:
-    """The run id in the ids of a run's artifacts: its own, or for a replay its source's."""
-    return started.parent if started.mode is Mode.REPLAY and started.parent else run_id
+    """The run id in the ids of a run's artifacts: its own, or its source's if it reruns one."""
+    return started.parent if started.mode.reruns and started.parent else run_id
 
 
 def not_live(artifact: str, mode: Mode) -> list[Warned]:

@@ -98,7 +98,7 @@ def allowances(
     """Those of a run. A replay's fresh calls are no customer's doing, and a dry run makes none."""
     if mode == Mode.DRY_RUN:
         return ()
-    if mode == Mode.REPLAY:
+    if mode in (Mode.REPLAY, Mode.EXPERIMENT):
         return tuple(Allowance(q, "") for q in quotas if not (q.terms.where or q.terms.per))
     return tuple(
         Allowance(quota, labels.get(quota.terms.per or "", ""))

@@ -110,7 +110,7 @@ class Tally:
         try:
             body = loads(entry.body)
             call, reserve = body["call"], body.get("reserve", _EMPTY)
-            if call["effect"] == _WAIT or call["tool"] in SESSION_CALLS:
+            if call["effect"] == _WAIT or call["tool"] in SESSION_CALLS or "simulated" in body:
                 return None
             if run.mode == _OBSERVE and not call["step"].startswith(JUDGE_SEGMENT):
                 return None

@@ -7,7 +7,7 @@ from operator import attrgetter
 from attrs import define, evolve, field, frozen
 
 from affidavit.contracts.budgets import NO_COST
-from affidavit.contracts.names import CALL_SEGMENT
+from affidavit.contracts.names import CALL_SEGMENT, join
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.events import CallsOrdered, CallState, RunStarted, Turn
@@ -44,6 +44,19 @@ def enclosing_calls(path: str) -> list[str]:
     """The ids of the calls whose tools made what lies at `path`."""
     parts = path.split("/")[1:]
     return [part.removeprefix(CALL_SEGMENT) for part in parts if part.startswith(CALL_SEGMENT)]
+
+
+def moved_inside(states: Iterable[CallState], source: str, call: e.Call) -> list[CallState]:
+    """The calls made inside another run's call `source`, as if `call` had made them.
+
+    An adopted call has a new id, by which its undo must find the writes inside it.
+    """
+
+    def moved(inside: e.Call) -> e.Call:
+        rest = inside.path.partition(CALL_SEGMENT + source)[2]
+        return evolve(inside, step=call.step, path=join(call.path, CALL_SEGMENT + call.id) + rest)
+
+    return [evolve(state, call=moved(state.call), source=state.call.id) for state in states]
 
 
 def is_tool_call(call: e.Call) -> bool:

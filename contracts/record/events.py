@@ -229,7 +229,7 @@ class RunStarted:
     children: tuple[str, ...] = ()
     """For a fork, the child flows that its ancestors started, whether or not they made a call."""
     fresh: tuple[str, ...] = ()
-    """In a replay, the read and model tools that are executed and not answered from the record."""
+    """In a replay or a sample, the read and model tools that are executed."""
     drops: tuple[Guarantee, ...] = ()
     """What an unsafe run does without."""
     format: int = 1
@@ -461,6 +461,8 @@ class CallIntent:
     """Its tool has a `cost` function. This is said only where there are quotas."""
     doubted: bool = False
     """It isn't sent: the store is a backup, and the original may have made this write."""
+    simulated: bool = False
+    """In an experiment, its tool isn't run. It counts in its run's budgets, and nowhere else."""
 
 
 @frozen
@@ -895,6 +897,41 @@ class Replays:
     source: str
 
 
+@frozen
+class ExperimentDefined:
+    """The whole of an experiment's own record. Each of its samples is a record too."""
+
+    kind: ClassVar = "experiment.defined"
+    definition: Ref
+
+
+@frozen
+class Samples:
+    """This run is one of an experiment's tries of its parent."""
+
+    kind: ClassVar = "run.samples"
+    experiment: str
+    fitted: Ref | None = None
+    """By call, an observed parent's arguments as this flow's tools would have been given them."""
+
+
+@frozen
+class CallPaired:
+    """A sample's call is the same as this one of its parent's."""
+
+    kind: ClassVar = "call.paired"
+    id: str
+    source: str
+
+
+@frozen
+class CallUnanswered:
+    """A sample's step stops at this call, for which nothing can stand in."""
+
+    kind: ClassVar = "call.unanswered"
+    call: Call
+
+
 Event: TypeAlias = (
     RunStarted
     | RunResumed
@@ -952,6 +989,10 @@ Event: TypeAlias = (
     | WorkerUsed
     | Judged
     | Replays
+    | ExperimentDefined
+    | Samples
+    | CallPaired
+    | CallUnanswered
 )
 
 EVENT_CLASSES: dict[str, type[Event]] = {cls.kind: cls for cls in get_args(Event)}

@@ -262,6 +262,12 @@ class Fold:
                 self.noted[event] = None
                 if isinstance(event, e.SecretUsed):
                     self.secrets.append(event.name)
+            case e.CallPaired() | e.Samples() | e.ExperimentDefined():
+                self.noted[event] = None
+            case e.CallUnanswered():
+                self.noted[event] = None
+                if event.call.id not in self.calls:
+                    self._put(evolve(self._unsent(event.call), status=CallStatus.VOID))
             case e.Judged():
                 self.judged = event
             case e.RequestOpened():

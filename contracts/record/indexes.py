@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 AT_ONCE = 0
 """The due time of a run that can go on already, whatever a host's clock says."""
-UNWOKEN_MODES = (Mode.DRY_RUN, Mode.REPLAY)
+UNWOKEN_MODES = (Mode.DRY_RUN, Mode.REPLAY, Mode.EXPERIMENT)
 _REST_US = 5_000_000
 """For a run whose pass left it due for the same reason, so that no host spins on it."""
 

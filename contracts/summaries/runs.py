@@ -134,7 +134,7 @@ def run_of(
     failure = failure_of(stop, payloads) if stop else None
     waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
     # A child's Run goes to its parent's code, which must see the same id in a replay.
-    replayed = record.started.parent if record.started.mode is Mode.REPLAY else None
+    replayed = record.started.parent if record.started.mode.reruns else None
     owner = replayed or record.run_id
     detailed = ((each, _detailed_finding(record, each, payloads)) for each in found)
     rest = _RestOfRun(

@@ -19,8 +19,8 @@ from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Effect, Mode, RequestKind
 
-EXECUTED = (Mode.LIVE, Mode.UNSAFE, Mode.REPLAY)
-"""The modes whose calls this runtime really sent. A replay sends only its fresh ones."""
+EXECUTED = (Mode.LIVE, Mode.UNSAFE, Mode.REPLAY, Mode.EXPERIMENT)
+"""The modes whose calls this runtime really sent. The last two send only their fresh ones."""
 KINDS = tuple(
     event.kind
     for event in (
@@ -194,7 +194,7 @@ class Tally:
             if earlier := run.tries.pop(call["id"], None):
                 run.replaced[call["id"]] = earlier
             is_tool = call["effect"] != Effect.WAIT and call["tool"] not in SESSION_CALLS
-            if is_tool and self._is_counted_intent(entry):
+            if is_tool and "simulated" not in body and self._is_counted_intent(entry):
                 run.tries[call["id"]] = _sent(call, body.get("reserve", {}))
         elif entry.kind == e.CallWithheld.kind:
             run.tries.pop(body["id"], None)

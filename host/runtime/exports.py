@@ -12,6 +12,7 @@ from affidavit.contracts.payloads import Ref, ref_of
 from affidavit.contracts.record.chain import read_events
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
+from affidavit.contracts.vocabulary import Mode
 from affidavit.packets.bundle import LINKED_MODES, Chain, RunBundle, refs_of, visible_refs
 from affidavit.packets.container import FilePath, checked_path, write_members
 from affidavit.packets.layout import Holding
@@ -56,6 +57,8 @@ async def _own_chain(reader: Reader, run_id: str) -> Chain:
     owner, mark, _ = reader.checked_id(run_id).partition(CHILD_MARK)
     chain = Chain.of((await reader.stored_run(owner)).entries)
     started = chain.record.started
+    if started.mode is Mode.EXPERIMENT:
+        raise Refusal("option.invalid", f"{run_id} is part of an experiment, which has no packet.")
     if mark or started.mode in LINKED_MODES:
         raise Refusal(
             "option.invalid",

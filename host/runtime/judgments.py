@@ -35,7 +35,7 @@ async def rejudge(
     if (modes := system.settings.grant.modes) is not None and Mode.JUDGMENT not in modes:
         raise Refusal("grant.mode", "This runtime's grant doesn't cover mode 'judgment'.")
     source = await reader.record(run_id)
-    if not source.status.sealed or source.started.mode in (Mode.REPLAY, Mode.JUDGMENT):
+    if not source.status.sealed or source.started.mode.is_linked:
         raise Refusal("run.conflict", f"Only a sealed run can be judged, and {run_id} isn't one.")
     decision = await _decision(reader, source, policy)
     fingerprint = policy_fingerprint(policy)

@@ -100,6 +100,7 @@ def start_request(
     drift: tuple[str, ...] = (),
     observed: tuple[tuple[e.Event, int], ...] = (),
     simulators: Mapping[str, Any] = MappingProxyType({}),
+    sampling: m.Sampling | None = None,
     ended: Reply[Record] | None = None,
     shown: Reply[Mapping[Ref, bytes]] | None = None,
 ) -> m.Start:
@@ -124,6 +125,7 @@ def start_request(
         drift=drift,
         observed=observed,
         simulators=simulators,
+        sampling=sampling,
         ended=ended,
         shown=shown,
     )

@@ -29,6 +29,8 @@ from affidavit.importers.records import Recording, Timed, placed_steps
 from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader
 
+FLOWLESS = "observed"
+"""The flow's name in a run that was observed without one."""
 _OWN_EVENTS = 32
 """Room for a run's start and seal, its built-in findings, and a warning for each kind of gap."""
 
@@ -36,7 +38,7 @@ _OWN_EVENTS = 32
 @cache
 def _flow_without_rules() -> Flow:
     # The version keeps run ids the same when this file is edited.
-    flow = Flow("observed", version="1")
+    flow = Flow(FLOWLESS, version="1")
 
     @flow.step(id=DEFAULT_STEP)
     async def elsewhere() -> Any: ...

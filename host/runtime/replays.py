@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 from attrs import evolve
@@ -44,11 +44,12 @@ from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader, Statuses, folded, selection
 from affidavit.storage.failures import DISK_CODES
 
+T = TypeVar("T")
 Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 Progress: TypeAlias = Callable[[ReplayReport, int, int], object]
 SEALED = tuple(status for status in Status if status.sealed)
 _MOST_FLAWS = 20
-_CONCERN_EVERY_RUN = ("runtime.", "store.", "grant.", "replay.")
+CONCERN_EVERY_RUN = ("runtime.", "store.", "grant.", "replay.")
 """The starts of the refusal codes that end a batch. Any other is one run's own."""
 
 
@@ -58,7 +59,7 @@ class Replayer:
     def __init__(self, system: System, reader: Reader, fresh: Fresh = ()) -> None:
         self._system = system
         self._reader = reader
-        self._fresh = _names(fresh)
+        self._fresh = fresh_names(fresh)
         self._drifted: dict[Resolvable, list[Problem]] = {}
         self._admitting = anyio.Lock()
 
@@ -149,7 +150,7 @@ class Replayer:
         return report
 
 
-def _names(fresh: Fresh) -> tuple[str, ...]:
+def fresh_names(fresh: Fresh) -> tuple[str, ...]:
     def name(given: object) -> str:
         if isinstance(given, str):
             return given
@@ -210,22 +211,33 @@ async def replay_all(
     progress: Progress | None,
 ) -> ReplaySummary:
     checked_count("concurrency", concurrency)
-    waiting = iter(run_ids)
     reports: dict[str, ReplayReport] = {}
 
+    async def one(run_id: str) -> None:
+        report = reports[run_id] = await _replay_one(replayer, flow, run_id)
+        if progress is not None:
+            progress(report, len(reports), len(run_ids))
+
+    await for_each(run_ids, one, concurrency)
+    return summarise([reports[run_id] for run_id in run_ids])
+
+
+async def for_each(
+    items: Sequence[T], act: Callable[[T], Awaitable[None]], concurrency: int
+) -> None:
+    """The first error cancels the rest, and is raised by itself."""
+    waiting = iter(items)
+
     async def work() -> None:
-        for run_id in waiting:
-            report = reports[run_id] = await _replay_one(replayer, flow, run_id)
-            if progress is not None:
-                progress(report, len(reports), len(run_ids))
+        for item in waiting:
+            await act(item)
 
     try:
         async with anyio.create_task_group() as tasks:
-            for _ in range(min(concurrency, len(run_ids))):
+            for _ in range(min(concurrency, len(items))):
                 tasks.start_soon(work)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
-    return summarise([reports[run_id] for run_id in run_ids])
 
 
 async def _replay_one(
@@ -234,7 +246,7 @@ async def _replay_one(
     try:
         return await replayer.replay(run_id, await flow(run_id) if callable(flow) else flow)
     except Refusal as refusal:
-        if refusal.code.startswith(_CONCERN_EVERY_RUN):
+        if refusal.code.startswith(CONCERN_EVERY_RUN):
             raise
         return uncertifiable(run_id, [f"{refusal.message} [{refusal.code}]"])
 

@@ -24,6 +24,7 @@ from affidavit.contracts.artifacts.records import (
     artifacts_of,
 )
 from affidavit.contracts.budgets import Budget
+from affidavit.contracts.experiments.report import ExperimentReport
 from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
@@ -44,6 +45,7 @@ from affidavit.packets.signatures import Key
 from affidavit.runtime import (
     answers,
     archives,
+    experiments,
     exports,
     followers,
     forks,
@@ -524,6 +526,57 @@ class Runtime:
             reader, name, labels, run_ids, status, since, until, limit
         )
         return await replays.replay_all(replayer, flow, selected, concurrency, progress)
+
+    async def experiment(
+        self,
+        flow: Flow,
+        *,
+        budget: Budget,
+        fresh: Fresh = ("model",),
+        may_differ: str | Iterable[str] = (),
+        samples: int = 3,
+        baseline: Flow | None = None,
+        inputs: experiments.Inputs | None = None,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        run_ids: Iterable[str] | None = None,
+        status: Status | str | Iterable[Status | str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+        concurrency: int = 8,
+        progress: experiments.Progress | None = None,
+        experiment_id: str | None = None,
+        tenant: str | None = None,
+    ) -> ExperimentReport:
+        """Find out which writes `flow` would have asked for in past runs, and which rules it keeps.
+
+        The `fresh` tools are executed within `budget`, and the runs' records answer the rest. No
+        write is sent and no person asked. Runs are chosen as for `replay_all`, observed ones too.
+        `inputs` is a function from a run's `Trace` to the flow's inputs.
+
+        If the caller is cancelled, calls in flight end and no other starts. With the same
+        `experiment_id`, it then goes on with the same runs, and what it has spent still counts.
+        """
+        experiment = experiments.Experiment(
+            system=self._system,
+            reader=self._reader(tenant, to_write=True),
+            flow=flow,
+            baseline=baseline,
+            budget=budget,
+            fresh=fresh,
+            may_differ=may_differ,
+            samples=samples,
+            inputs=inputs,
+        )
+        choice = experiments.Choice(name, labels, run_ids, status, since, until, limit)
+        return await experiment.run(experiment_id, choice, concurrency, progress)
+
+    async def experiment_report(
+        self, experiment_id: str, *, tenant: str | None = None
+    ) -> ExperimentReport:
+        """The report of an experiment as far as it has got. It needs no flow, and costs nothing."""
+        return await experiments.stored_report(self._system, self._reader(tenant), experiment_id)
 
     async def replays(
         self, run_id: str, *, limit: int = 20, tenant: str | None = None

@@ -108,6 +108,8 @@ class SyncRuntime:
     replay = _blocking(Runtime.replay)
     replay_all = _blocking(Runtime.replay_all)
     replays = _blocking(Runtime.replays)
+    experiment = _blocking(Runtime.experiment)
+    experiment_report = _blocking(Runtime.experiment_report)
     recorded_plan = _blocking(Runtime.recorded_plan)
     diff = _blocking(Runtime.diff)
     artifact = _blocking(Runtime.artifact)

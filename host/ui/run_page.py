@@ -34,7 +34,7 @@ async def run_values(
     """The timeline has those steps whose ids begin with `prefix`: one page of them, or all."""
     trace = await runtime.trace(run_id)
     run, plan = trace.run, await runtime.recorded_plan(run_id)
-    linked = CHILD_MARK in run_id or run.mode is af.Mode.JUDGMENT
+    linked = CHILD_MARK in run_id or run.mode in (af.Mode.JUDGMENT, af.Mode.EXPERIMENT)
     replays = [] if linked else await runtime.replays(run_id)
     policy = plan.manifest.policy if plan else None
     steps = [step for step in trace.steps if step.id.startswith(prefix)]

@@ -16,6 +16,7 @@ from typing import assert_never
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import commit_hash
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage import failures
 from affidavit.storage.local.copies import attached, copy_database
 from affidavit.storage.local.folder import Folder
@@ -35,7 +36,7 @@ from affidavit.storage.maintenance import (
 from affidavit.storage.notices import Backlog
 from affidavit.storage.payload_stores import kind_of
 from affidavit.storage.protocols import PayloadStore
-from affidavit.storage.sql import Connection, has_labels, literal
+from affidavit.storage.sql import Connection, has_labels, literal, one_of
 
 _MARK = """
     UPDATE erasing_runs SET chosen = true
@@ -74,7 +75,7 @@ _RUNS = f"""
             run_id, min(position) AS position, min(at_us) AS started_us,
             max(at_us) FILTER (kind = 'run.sealed') AS sealed_us,
             max(if(
-                try(body ->> 'mode') IN ('replay', 'judgment'), try(body ->> 'parent'), NULL
+                {one_of("try(body ->> 'mode')", LINKED_MODES)}, try(body ->> 'parent'), NULL
             )) AS source,
             max(try(body ->> 'session')) AS session,
             max(try(body ->> 'labels')) AS labels

@@ -43,8 +43,11 @@ class SessionLists:
         [(indexed,)] = self._connection.execute(query, [tenant, session]).fetchall()
         return max([indexed or 0, *(removal.stop for removal in self._removals(tenant, session))])
 
-    def latest(self, tenant: str, session: str, last: int | None) -> tuple[Entry, ...]:
-        numbers = kept(self.length(tenant, session), self._removals(tenant, session))
+    def latest(
+        self, tenant: str, session: str, last: int | None, length: int | None
+    ) -> tuple[Entry, ...]:
+        length = self.length(tenant, session) if length is None else length
+        numbers = kept(length, [r for r in self._removals(tenant, session) if r.start < length])
         found: dict[int, tuple[Entry, Append]] = {}
 
         def newest_first() -> Iterator[Append]:

@@ -244,9 +244,11 @@ class FolderStore:
         with self._looking_up():
             return self._sessions.length(tenant, session)
 
-    def latest_appends(self, tenant: str, session: str, last: int | None) -> tuple[Entry, ...]:
+    def latest_appends(
+        self, tenant: str, session: str, last: int | None, length: int | None = None
+    ) -> tuple[Entry, ...]:
         with self._looking_up():
-            return self._sessions.latest(tenant, session, last)
+            return self._sessions.latest(tenant, session, last, length)
 
     def appends_at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:
         with self._looking_up():

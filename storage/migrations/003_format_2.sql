@@ -115,6 +115,22 @@ CREATE TABLE quota_use (
     sorted BOOLEAN NOT NULL
 );
 
+CREATE OR REPLACE VIEW replays AS
+SELECT
+    started.tenant,
+    started.run_id AS replay_id,
+    started.body ->> 'mode' AS mode,
+    started.body ->> 'parent' AS run_id,
+    started.body ->> '$.flow.name' AS flow,
+    sealed.body ->> 'verdict' AS verdict,
+    make_timestamp(started.at_us) AS started_at,
+    make_timestamp(sealed.at_us) AS ended_at,
+    sealed.body ->> 'report' AS report
+FROM events started
+LEFT JOIN (FROM events WHERE kind = 'run.sealed') sealed USING (tenant, run_id)
+WHERE started.kind = 'run.started'
+    AND (started.body ->> 'mode') IN ('replay', 'judgment', 'experiment');
+
 CREATE OR REPLACE VIEW calls AS
 WITH recorded AS (
     SELECT
@@ -261,7 +277,7 @@ SELECT
         lambda pair: (pair[1], pair[2])
     )) AS labels
 FROM latest LEFT JOIN spent USING (tenant, run_id) LEFT JOIN upgrades USING (tenant, run_id)
-WHERE (started ->> 'mode') NOT IN ('replay', 'judgment');
+WHERE (started ->> 'mode') NOT IN ('replay', 'judgment', 'experiment');
 
 -- One row for each try of a tool's call. `contracts/summaries/spending.py` has the same rules.
 CREATE VIEW charges AS
@@ -274,7 +290,8 @@ WITH started AS (
     SELECT
         tenant, run_id, seq, at_us, kind, coalesce(body ->> '$.call.id', body ->> 'id') AS id,
         body ->> '$.call.step' AS step, body ->> '$.call.tool' AS tool,
-        body ->> '$.call.effect' AS effect,
+        -- What an experiment only simulates is left out, as a wait is.
+        if((body ->> 'simulated') = 'true', 'wait', body ->> '$.call.effect') AS effect,
         coalesce(body -> 'reserve', body -> 'cost', '{}') AS cost,
         (body ->> 'estimated') IS NOT DISTINCT FROM 'true' AS guessed
     FROM events
@@ -308,7 +325,7 @@ SELECT
     make_timestamp(sent_us) AS sent_at,
     started ->> '$.flow.name' AS flow,
     started ->> 'mode' AS mode,
-    (started ->> 'mode') IN ('live', 'unsafe', 'replay') AS executed,
+    (started ->> 'mode') IN ('live', 'unsafe', 'replay', 'experiment') AS executed,
     map_from_entries(from_json(coalesce(started -> 'labels', '[]'), '[["VARCHAR"]]').apply(
         lambda pair: (pair[1], pair[2])
     )) AS labels,

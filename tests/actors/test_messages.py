@@ -16,6 +16,7 @@ import pytest
 import affidavit as af
 from affidavit.actors.mail import messages, store_messages
 from affidavit.actors.mail.channels import Inbox, Reply, Snapshot
+from affidavit.actors.mail.purse import Purse
 from affidavit.actors.planner import actor as planner
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
@@ -24,8 +25,8 @@ from affidavit.contracts.record import transitions as t
 pytestmark = pytest.mark.anyio
 
 ATOMS = (type(None), str, bytes, int, float, Decimal, Enum)
-OPAQUE = (Reply, Snapshot, PurePath, datetime, inspect.Signature)
-"""The way back, what hands out only copies, and immutable classes of the standard library."""
+OPAQUE = (Reply, Snapshot, Purse, PurePath, datetime, inspect.Signature)
+"""The way back, what hands out only copies, a semaphore, and the library's immutable classes."""
 USERS_CODE = {"call", "annotation", "returns", "variadics", "types", "raises", "preset"}
 """The fields of a program that hold the user's functions and annotations."""
 
@@ -117,6 +118,7 @@ async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monk
     await runtime.approve(run.id, by="ops", request=request.id)
     assert (await runtime.resume(run.id, flow)).status == "accepted"
     assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+    assert (await runtime.experiment(flow, budget=af.Budget(calls=1))).counts["same"] == 1
     await runtime.fork(run.id, flow)
     await runtime.runs()
     await runtime.audit()

@@ -1,12 +1,14 @@
 """Sending a call until it has an outcome: its intent and its retries."""
 
 from collections.abc import Awaitable
+from functools import partial
 
 from attrs import evolve
 
 from affidavit.actors.executors.calls.authority import note_refusal
 from affidavit.actors.executors.calls.edits import editable_types, with_edit
 from affidavit.actors.executors.calls.once import KeyWait, once_key
+from affidavit.actors.executors.calls.purses import paid_from
 from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
@@ -106,25 +108,36 @@ async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Rul
             if runner.pending.cut is Cut.ABANDONED and runner.call.effect is not Effect.WRITE:
                 await runner.report_outcome(e.CallUnknown(runner.call.id, Cut.ABANDONED))
             return m.Parked()
-        if runner.reserve is not NO_COST:
-            runner.pending.has_reserve, runner.pending.proposed_at = True, loop.now()
-        try:
-            ruling = await _propose(runner, needs, repeats)
-        except Refusal as refusal:
-            return await _refuse(runner, refusal)
-        runner.pending.proposed_at = None
+        if (sampling := runner.step_pass.assignment.sampling) is None or runner.simulated:
+            ruling = await _send_once(runner, needs, repeats)
+        else:
+            send = partial(_send_once, runner, needs, repeats)
+            ruling = await paid_from(sampling.purse, runner, send)
         if isinstance(ruling, m.Edited):  # The answer came after this pass had begun.
             runner.state = ruling.state
             return await _send_until_answered(runner, repeats)
-        if not isinstance(ruling, m.Granted):
+        if ruling is not None:
             return ruling
-        recorded = await runner.execute(ruling)
-        if recorded.overrun:
-            return m.Parked()
-        if has_outcome(recorded.state):
-            return recorded
-        if not (recorded.state.status is CallStatus.FAILED or is_unknown_write(recorded.state)):
-            return m.Parked()
+
+
+async def _send_once(
+    runner: ToolRunner, needs: RequestKind | None, repeats: str | None
+) -> m.Ruling | None:
+    """`None` if the call is to be tried again."""
+    if runner.reserve is not NO_COST:
+        runner.pending.has_reserve, runner.pending.proposed_at = True, loop.now()
+    try:
+        ruling = await _propose(runner, needs, repeats)
+    except Refusal as refusal:
+        return await _refuse(runner, refusal)
+    runner.pending.proposed_at = None
+    if not isinstance(ruling, m.Granted):
+        return ruling
+    recorded = await runner.execute(ruling)
+    if has_outcome(recorded.state) and not recorded.overrun:
+        return recorded
+    may_retry = recorded.state.status is CallStatus.FAILED or is_unknown_write(recorded.state)
+    return None if may_retry and not recorded.overrun else m.Parked()
 
 
 async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str | None) -> m.Ruling:

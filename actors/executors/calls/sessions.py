@@ -195,12 +195,21 @@ class _Read(_SessionCall):
         self._last = last
         self._loaded: tuple[Reading, list[bytes]] | None = None
 
+    async def send(self, pending: PendingCall) -> m.Ruling:
+        sampling = self.step_pass.assignment.sampling
+        if sampling is None or sampling.script.session_length is not None:
+            return await super().send(pending)
+        because = "The run didn't use its session, so there is no telling what that held then"
+        await diverge(self.step_pass, None, None, because=because)
+        return m.Parked()
+
     async def prepare(self, call: e.Call) -> tuple[Payload, None]:
         token = self.step_pass.token
         mine = {token.run_id, *token.run.ancestors}
-        reading = None
+        sampling, reading = self.step_pass.assignment.sampling, None
+        length = sampling.script.session_length if sampling else None
         while self._loaded is None:  # Again only if an erasure came before the read was on record.
-            shared = map(Append.of, await self._query(Queries.latest_appends, self._last))
+            shared = map(Append.of, await self._query(Queries.latest_appends, self._last, length))
             taken = latest(reversed([*shared, *await self._private()]), self._last)
             private = [append for append in taken if append.event.private]
             missed, reading = reading, reading_of(taken[: len(taken) - len(private)], private, mine)
@@ -244,9 +253,9 @@ class _Read(_SessionCall):
         return shown_items(appends, payloads, reading.own)
 
     async def _private(self) -> list[Append]:
-        """What a dry run has appended, which is in its own record only."""
+        """What a dry run or a sample has appended, which is in its own record only."""
         token = self.step_pass.token
-        if token.run.mode is not Mode.DRY_RUN:
+        if token.run.mode not in (Mode.DRY_RUN, Mode.EXPERIMENT):
             return []
         stored: tuple[sm.Stored, ...] = await self._ask_store(
             lambda reply: sm.Read(token.tenant, (token.run_id,), reply)

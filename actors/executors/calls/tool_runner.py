@@ -48,7 +48,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.streams import StreamRedactor
 from affidavit.contracts.values.codec import LARGE_BYTES, encode, is_large, read, write
 from affidavit.contracts.values.jsontext import Json, dumps
-from affidavit.contracts.vocabulary import Cut, Effect, Mode
+from affidavit.contracts.vocabulary import Cut, Effect
 
 OutcomeEvent: TypeAlias = e.CallReceipt | e.CallFailed | e.CallUnknown | e.CallVoid
 
@@ -75,7 +75,7 @@ class ToolRunner:
         self.sends = 0
         self.late: Reply[m.Recorded | None] | None = None
         """Set while the code of a write that was given up on is still running."""
-        self.simulated = site.step_pass.token.run.mode is Mode.DRY_RUN
+        self.simulated = site.step_pass.simulates(call.tool)
         self.site, self.step_pass, self._services = site, site.step_pass, site.step_pass.services
         self.pending, self.call, self.bound, self.tool = pending, call, bound, bound.tool
         self._workers = None if self.simulated or not bound.tool.spec.remote else site.workers
@@ -131,7 +131,7 @@ class ToolRunner:
             is_known = isinstance(late, Value) or self._is_harmless(late.error)
             outcome = late if is_known else Cancelled()
         late_future = outcome.late if isinstance(outcome, Cancelled) else None
-        executing = late_future is not None and spec.effect is Effect.WRITE
+        executing = late_future is not None and spec.effect is Effect.WRITE and not self.simulated
         if not executing:
             self._services.writing.pop(canceller, None)
         recorded = await self.report_outcome(
@@ -288,7 +288,9 @@ class ToolRunner:
             case Error(error):
                 harmless, cut = self._is_harmless(error), _cut_by(unwrap_group(error))
                 return await self._failure(unwrap_group(error), cut, harmless=harmless, last=last)
-            case Cancelled(started=False) if not self._was_unknown:
+            case Cancelled(started=started) if (
+                self.simulated or not started
+            ) and not self._was_unknown:
                 if pending.is_stopped:
                     return e.CallVoid(call.id, "runtime")
                 return await self._failure(self._timeout(), Cut.TIMEOUT, harmless=True, last=last)

@@ -29,7 +29,7 @@ from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.events import Call, CallState, Warned
 from affidavit.contracts.values.codec import decode
 from affidavit.contracts.values.jsontext import loads
-from affidavit.contracts.vocabulary import Effect, Mode
+from affidavit.contracts.vocabulary import Effect
 
 
 async def call_tool(
@@ -43,7 +43,7 @@ async def stream_tool(
     site: CallSite, tool: Tool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> AsyncGenerator[Any, None]:
     """A write's chunks come after its receipt, since a step never sees an unknown outcome."""
-    if tool.spec.effect is Effect.WRITE or site.step_pass.token.run.mode is Mode.DRY_RUN:
+    if tool.spec.effect is Effect.WRITE or site.step_pass.simulates(tool.spec.name):
         for chunk in await call_tool(site, tool, args, kwargs) or ():
             yield chunk
         return

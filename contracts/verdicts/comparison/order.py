@@ -35,7 +35,7 @@ def _within_a_path(pair: Pair) -> Iterator[Difference]:
         if was is None or not may_have_written(now) or not pair.sees(call.path):
             continue
         other_was, other_now = latest.get(call.path, (was, now))
-        if _precedes(pair.old, was, other_was) and other_now.closed <= now.opened:
+        if precedes(pair.old, was, other_was) and other_now.closed <= now.opened:
             other = other_was.call
             message = (
                 f"In step {call.step!r}, {call.tool} ({call.id[:8]}) follows {other.tool} "
@@ -82,7 +82,7 @@ def _askings(record: Record, step: str) -> dict[str, _Asking]:
     return found
 
 
-def _precedes(side: Side, first: CallState, second: CallState) -> bool:
+def precedes(side: Side, first: CallState, second: CallState) -> bool:
     """Whether its step had the answer of one before it asked for the other."""
     turns = side.turns.get(first.call.step)
     if turns is None or not is_own(first.call.path, first.call.step):

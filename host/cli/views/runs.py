@@ -47,7 +47,7 @@ _CALL_STATES = {
     CallStatus.DENIED: "denied",
 }
 _ALWAYS_SPENT = ("seconds", "steps", "calls")
-_LINKS = {Mode.REPLAY: "replays", Mode.JUDGMENT: "judges"}
+_LINKS = {Mode.REPLAY: "replays", Mode.JUDGMENT: "judges", Mode.EXPERIMENT: "samples"}
 
 
 def summary_view(trace: Trace, command_line: CommandLine) -> Iterator[RenderableType]:

@@ -42,6 +42,12 @@ class ToolResults:
             is_listed = any(tool.spec.name == name for tool in step.tools)
             if is_listed or name in calls.meter.inline or name not in _offered(exchange.body):
                 continue
+            if step.is_sample:
+                return (
+                    f"The model's reply asks for {name!r}, which is no tool of the step, so an "
+                    "experiment can't keep it from running. Make it an af.tool of that name, or "
+                    "name it in govern(client, inline=[...]) if it is safe to run"
+                )
             if self._unrecorded is None:
                 self._unrecorded = step.unrecorded_tools()
             if name in self._unrecorded and (step.is_replay or not exchange.sent):

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from affidavit.contracts.artifacts.records import split_id
 from affidavit.contracts.names import REF_PATTERN
 from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage.local.tables.erasures import CHAIN, ERASED
-from affidavit.storage.sql import EVENT_COLUMNS, Connection
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, one_of
 
 REFS_IN_BODY = f"""regexp_extract_all(body, '[:,[]"({REF_PATTERN})"', 1)"""
 """SQL for the list of payloads that an event refers to."""
@@ -49,12 +50,12 @@ def secret_names(connection: Connection, tenant: str | None = None) -> list[str]
 
 
 def cited_by_open_runs(connection: Connection, tenant: str) -> list[str]:
-    """An open run rereads what it cites on each pass. Replays don't count: none is resumed."""
+    """An open run rereads what it cites on each pass. Replays and samples don't count."""
     query = """
         SELECT DISTINCT split_part(try(body ->> 'source'), '~', 1) FROM events
         WHERE tenant = $tenant AND kind = 'artifact.cited' AND run_id NOT IN (
             SELECT run_id FROM events
-            WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays')
+            WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays', 'run.samples')
         )
     """
     return [
@@ -110,10 +111,10 @@ def citing_runs(connection: Connection, tenant: str, artifact_ids: Collection[st
     found = [run_id for (run_id,) in rows]
     if not found:
         return []
-    query = """
+    query = f"""
         SELECT run_id FROM events
         WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND kind = 'run.started' AND tenant = ?
-            AND try(body ->> 'mode') IN ('replay', 'judgment')
+            AND {one_of("try(body ->> 'mode')", LINKED_MODES)}
     """
     replays = {run_id for (run_id,) in connection.execute(query, [found, tenant]).fetchall()}
     return [run_id for run_id in found if run_id not in replays]

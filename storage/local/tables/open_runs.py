@@ -3,7 +3,7 @@
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.indexes import UNWOKEN_MODES
 from affidavit.contracts.summaries.listings import DueRun, DueSelection, RequestSelection
-from affidavit.contracts.vocabulary import Mode
+from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage.sql import Connection, has_labels, one_of
 
 
@@ -38,7 +38,8 @@ def requests(
         SELECT position, run_id, id FROM {rows}
         WHERE tenant = $tenant AND position > $after AND id IS NOT NULL
             AND kind = coalesce($kind, kind) AND run_id IN (
-                SELECT run_id FROM {runs} WHERE tenant = $tenant AND mode <> '{Mode.REPLAY}'
+                SELECT run_id FROM {runs} WHERE tenant = $tenant
+                    AND NOT {one_of("mode", LINKED_MODES)}
                     AND ($session::VARCHAR IS NULL OR session = $session)
                     AND {has_labels(wanted.labels, "labels")}
             )

@@ -7,8 +7,8 @@ from attrs import frozen
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Count, Counted, Selection, period_us
-from affidavit.contracts.vocabulary import Status
-from affidavit.storage.sql import Connection, has_labels
+from affidavit.contracts.vocabulary import LINKED_MODES, Status
+from affidavit.storage.sql import Connection, has_labels, one_of
 
 _FIRST_WINDOW_EVENTS = 20_000
 
@@ -51,9 +51,7 @@ def _started_between(
     values: dict[str, Any] = {"tenant": runs.tenant, "low": low, "high": high, "most": limit}
     mode = "coalesce(try(body ->> 'mode'), '')"
     conditions = [
-        f"list_contains($modes, {mode})"
-        if wanted.modes
-        else f"{mode} NOT IN ('replay', 'judgment')"
+        f"list_contains($modes, {mode})" if wanted.modes else f"NOT {one_of(mode, LINKED_MODES)}"
     ]
     if wanted.modes:
         values["modes"] = list(map(str, wanted.modes))
@@ -167,7 +165,10 @@ _COUNTS = f"""
         )), 0)
     FROM sealed
     WHERE said[2] = coalesce($flow::VARCHAR, said[2])
-        AND if($modes::VARCHAR[] = [], said[3] <> 'replay', list_contains($modes, said[3]))
+        AND if(
+            $modes::VARCHAR[] = [], NOT {one_of("said[3]", LINKED_MODES)},
+            list_contains($modes, said[3])
+        )
         AND ($statuses::VARCHAR[] = [] OR list_contains($statuses, said[1]))
     GROUP BY ALL
 """

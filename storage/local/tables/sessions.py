@@ -34,7 +34,7 @@ def read_by_open_runs(connection: Connection, tenant: str) -> list[str]:
             SELECT run_id FROM events WHERE tenant = $tenant AND kind = 'run.started'
             EXCEPT
             SELECT run_id FROM events
-            WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays')
+            WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays', 'run.samples')
         ), parents AS MATERIALIZED (
             SELECT run_id, try(body ->> 'parent') AS parent FROM events
             WHERE tenant = $tenant AND kind = 'run.started'

@@ -1,0 +1,63 @@
+"""How far a sample's arguments may be from its run's, and still be the same call."""
+
+from collections.abc import Iterable, Iterator
+
+from attrs import frozen
+
+from affidavit.contracts.plans.manifest import Manifest
+from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.values.difference import ABSENT, Change, changes
+from affidavit.contracts.values.jsontext import Json
+from affidavit.contracts.values.locations import covers, parsed
+
+_TOOL = "tool:"
+
+
+@frozen
+class Leeway:
+    may_differ: tuple[str, ...]
+    is_observed: bool
+    """The run's arguments are as a model wrote them, where a null may as well be left out."""
+
+    def differences(self, tool: str, then: Json, now: Json) -> Iterator[Change]:
+        return (change for change in changes(then, now) if not self._tolerates(tool, change))
+
+    def allows(self, tool: str, then: Json, now: Json) -> bool:
+        return next(self.differences(tool, then, now), None) is None
+
+    def _tolerates(self, tool: str, change: Change) -> bool:
+        sides = change.before, change.after
+        if {*map(type, sides)} == {int, float} and change.before == change.after:
+            return True
+        if self.is_observed and all(side is None or side is ABSENT for side in sides):
+            return True
+        place = _TOOL + tool, "arguments", *change.trail
+        return any(covers(parsed(path), place) for path in self.may_differ)
+
+
+def check_paths(paths: Iterable[str], manifest: Manifest) -> None:
+    """Refuse a path that can cover nothing, before money is spent on finding that out."""
+    tools = {tool.name for step in manifest.tool_users for tool in step.tools}
+    for path in paths:
+        if not path.startswith(_TOOL):
+            continue  # It is about an output or an artifact, and those are never compared.
+        pattern = parsed(path)
+        starts = [pattern[:size] for size in range(1, len(pattern) + 1)]
+        named = sorted(t for t in tools if any(covers(s, (_TOOL + t,)) for s in starts))
+        if not named:
+            name = path.removeprefix(_TOOL).partition(".")[0]
+            raise Refusal(
+                "tool.unknown",
+                f"may_differ has {path!r:.80}, but flow {manifest.name!r} has no such tool."
+                f"{suggestion(name, tools)}",
+            )
+        for tool in named:
+            rest = pattern[tool.count(".") + 1 :][:1]
+            if covers(rest, ("arguments",)) or covers(rest, ("result",)):
+                break
+        else:
+            raise Refusal(
+                "option.invalid",
+                f"may_differ has {path!r:.80}, which is no place in a call. Write it as "
+                f"'{_TOOL}{named[0]}.arguments.NAME'.",
+            )

@@ -1,0 +1,403 @@
+"""What one sample did otherwise than its run: its writes, its rules and its steps."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
+
+from attrs import frozen
+
+from affidavit.contracts.experiments.arguments import Leeway
+from affidavit.contracts.experiments.outcomes import OUT_OF_BUDGET, PURSE_EMPTY
+from affidavit.contracts.experiments.report import Change
+from affidavit.contracts.matching.differences import brief
+from affidavit.contracts.names import ROOT, last_segment, parent
+from affidavit.contracts.payloads import Ref, read_detail
+from affidavit.contracts.phrases import counted
+from affidavit.contracts.plans.manifest import Manifest
+from affidavit.contracts.record.arguments import read_arguments
+from affidavit.contracts.record.calls import MARKS, enclosing_calls, was_withheld
+from affidavit.contracts.record.events import CallState, Found
+from affidavit.contracts.record.state import Record, StepState
+from affidavit.contracts.summaries.runs import failure_of
+from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.verdicts.comparison.order import precedes
+from affidavit.contracts.verdicts.comparison.pair import Side, was_cut
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Effect,
+    Mode,
+    Result,
+    Status,
+    StepStatus,
+    Visibility,
+    Withdrawal,
+)
+
+UNANSWERED = "experiment.unanswered"
+"""The code of the stop that ends a sample whose run's record can take it no further."""
+
+_MOST_PATHS = 10
+_MOST_CANDIDATES = 20
+"""How many of a tool's unpaired writes are looked through for the one most like a new one."""
+_ENDED = (StepStatus.FINISHED, StepStatus.FAILED)
+
+
+class _Subject(NamedTuple):
+    """A rule or a step, by names that a child flow keeps whatever its inputs."""
+
+    kind: str
+    flow: str
+    name: str
+
+
+@frozen(slots=False)
+class Conduct:
+    """What a run or a sample did."""
+
+    record: Record
+    manifest: Manifest
+    payloads: Mapping[Ref, bytes]
+    """Those of `refs_of_conduct`."""
+
+    @cached_property
+    def failures(self) -> dict[_Subject, Found | StepState]:
+        found = (f for f in self._findings if f.result is not Result.PASSED)
+        if self.is_observed:  # There, an error is a rule that the import couldn't judge.
+            found = (f for f in found if f.result is not Result.ERROR)
+        failed = (s for s in self._steps if s.status is StepStatus.FAILED)
+        every: list[Found | StepState] = [*found, *failed]
+        return {self._subject(each): each for each in reversed(every)}
+
+    @cached_property
+    def passes(self) -> set[_Subject]:
+        found = [f for f in self._findings if f.result is Result.PASSED]
+        finished = [s for s in self._steps if s.status is StepStatus.FINISHED]
+        return {*map(self._subject, found), *map(self._subject, finished)} - self.failures.keys()
+
+    @property
+    def is_observed(self) -> bool:
+        return self.record.started.mode is Mode.OBSERVE
+
+    @property
+    def is_cut_short(self) -> bool:
+        return not self.record.status.sealed or any(map(was_cut, self.record.steps.values()))
+
+    def visibility(self, step: str) -> str:
+        return self.record.steps[step].started.visibility
+
+    def reason(self, failure: Found | StepState) -> str | None:
+        if isinstance(failure, Found):
+            return read_detail(self.payloads, failure.reason, failure.visibility)
+        return read_detail(self.payloads, failure.error, failure.started.visibility)
+
+    @property
+    def _findings(self) -> Iterator[Found]:
+        return (found for each in self.record.findings.values() for found in each)
+
+    @property
+    def _steps(self) -> Iterator[StepState]:
+        return (step for step in self.record.steps.values() if step.started.gives_output)
+
+    def _subject(self, of: Found | StepState) -> _Subject:
+        flow = of.flow if isinstance(of, Found) else parent(of.started.step)
+        name = self.record.flows[flow].admission.name if flow else ROOT
+        if isinstance(of, Found):
+            return _Subject(of.engine, name, of.rule)
+        return _Subject("step", name, last_segment(of.started.step))
+
+
+def refs_of_conduct(record: Record) -> set[Ref]:
+    refs = [s.call.arguments for s in record.calls.values() if s.call.effect is not Effect.MODEL]
+    reasons = [found.reason for each in record.findings.values() for found in each]
+    stops = record.flows[ROOT].stop, record.divergence
+    errors = [step.error for step in record.steps.values()]
+    return set(filter(None, [*refs, *reasons, *errors, *(s.detail for s in stops if s)]))
+
+
+def denied_by_guards(record: Record) -> set[str]:
+    guards = {f.rule for found in record.findings.values() for f in found if f.engine == "guard"}
+    states = record.calls.values()
+    return {s.call.id for s in states if s.status is CallStatus.DENIED and s.by in guards}
+
+
+@frozen(slots=False, kw_only=True)
+class Comparison:
+    then: Conduct
+    now: Conduct
+    pairs: Mapping[str, str]
+    """For each of the sample's calls that has one, the id of the run's."""
+    unanswered: tuple[str, ...]
+    """The ids of the sample's calls at which it stopped."""
+    leeway: Leeway
+    fitted: Mapping[str, bytes]
+    """By call, an observed run's arguments as the flow's tools would have been given them."""
+
+    def changes(self) -> tuple[Change, ...]:
+        """Writes, then rules and steps, then gaps."""
+        writes, unreached = self._writes()
+        found = [*writes, *self._reordered(), *self._rules_and_steps(), *self._stop()]
+        gaps = [*self._gaps()]
+        has_failed = any(change.how == "fails" for change in found)
+        if not (gaps or writes or has_failed) and (untried := self._untried(unreached)):
+            gaps.append(_gap(f"The sample stopped before {untried}"))
+        return (*sorted(found, key=lambda change: change.kind == "gap"), *gaps)
+
+    # Writes
+
+    def _asked_for(self, side: Conduct) -> list[CallState]:
+        """The writes that got past the guards, but for undos and a framework's own memory."""
+        planned = {t.name: t.effect for step in side.manifest.tool_users for t in step.tools}
+        if side.is_observed:  # An import takes any tool that it doesn't know for a write.
+            declared = {t.name: t.effect for s in self.now.manifest.tool_users for t in s.tools}
+            planned = {s.call.tool: s.call.effect for s in side.record.calls.values()} | declared
+        denied = denied_by_guards(side.record)
+        states = (
+            state
+            for state in side.record.calls.values()
+            if (planned.get(state.call.tool) is Effect.WRITE or state.call.tool in MARKS)
+            and not (state.call.id in denied or state.call.undoes)
+            and not enclosing_calls(state.call.path)
+            and (side is self.now or not was_withheld(state))
+        )
+        return sorted(states, key=lambda state: state.opened)
+
+    def _writes(self) -> tuple[list[Change], list[CallState]]:
+        """Also gives the run's writes that the sample didn't get as far as."""
+        taken = set(self.pairs.values())
+        left: dict[str, list[CallState]] = {}
+        for state in self._asked_for(self.then):
+            if state.call.id not in taken:
+                left.setdefault(state.call.tool, []).append(state)
+        self._drop_what_guards_would_have_denied(left)
+        found = []
+        for state in self._asked_for(self.now):
+            if state.call.id not in self.pairs:
+                was = self._take_nearest(state, left.get(state.call.tool, []))
+                if was is None or state.call.tool not in MARKS:
+                    found.append(self._different(was, state) if was else self._new(state))
+        rest = sorted((s for each in left.values() for s in each), key=lambda state: state.opened)
+        found += [self._missing(state) for state in rest if self._was_reached(state)]
+        return found, [state for state in rest if not self._was_reached(state)]
+
+    def _drop_what_guards_would_have_denied(self, left: dict[str, list[CallState]]) -> None:
+        """No guard stopped observed work, so its record goes on past a write that one refuses."""
+        failed = {s.name for s in self.then.failures if s.kind == "guard" and self.then.is_observed}
+        for state in map(self.now.record.calls.__getitem__, denied_by_guards(self.now.record)):
+            same_tool = left.get(state.call.tool, []) if state.by in failed else []
+            if was := next((w for w in same_tool if not self._paths(w, state)), None):
+                same_tool.remove(was)
+                if self._was_stopped_by_a_denial:
+                    for each in left.values():
+                        each[:] = [later for later in each if later.opened < was.opened]
+
+    @property
+    def _was_stopped_by_a_denial(self) -> bool:
+        stop = self.now.record.flows[ROOT].stop
+        return stop is not None and stop.code == "call.denied"
+
+    def _take_nearest(self, now: CallState, candidates: list[CallState]) -> CallState | None:
+        if not candidates:
+            return None
+        was = min(candidates[:_MOST_CANDIDATES], key=lambda was: len(self._paths(was, now)))
+        candidates.remove(was)
+        return was
+
+    def _was_reached(self, was: CallState) -> bool:
+        step, record = was.call.step.partition("/")[0], self.now.record
+        if any(spec.id == step for spec in self.now.manifest.steps):
+            return step in record.steps and record.steps[step].status in _ENDED
+        steps = (record.steps.get(spec.id) for spec in self.now.manifest.steps)
+        return all(each is not None and each.status in _ENDED for each in steps)
+
+    def _arguments(self, side: Conduct, state: CallState) -> bytes:
+        fitted = self.fitted.get(state.call.id) if side is self.then else None
+        return fitted or side.payloads[state.call.arguments]
+
+    def _shown(self, side: Conduct, state: CallState) -> dict[str, Any] | None:
+        is_visible = side.visibility(state.call.step) == Visibility.OPERATOR
+        return read_arguments(self._arguments(side, state)) if is_visible else None
+
+    def _paths(self, was: CallState, now: CallState) -> list[Any]:
+        trees = loads(self._arguments(self.then, was)), loads(self._arguments(self.now, now))
+        return list(islice(self.leeway.differences(now.call.tool, *trees), _MOST_PATHS))
+
+    def _different(self, was: CallState, state: CallState) -> Change:
+        tool, paths = state.call.tool, self._paths(was, state)
+        then, now = self._shown(self.then, was), self._shown(self.now, state)
+        if then is None or now is None:
+            then, now, paths, how = None, None, [], "in a step whose values are withheld"
+        elif paths:
+            how = f"at {paths[0].path}: {brief(paths[0].before)} is now {brief(paths[0].after)}"
+        else:
+            how = "in its object, its bound values, or whether a person is asked"
+        return Change(
+            kind="write",
+            how="different",
+            message=f"The call to {tool} differs {how}",
+            name=tool,
+            step=state.call.step,
+            paths=tuple(change.path for change in paths),
+            then=then,
+            now=now,
+        )
+
+    def _new(self, state: CallState) -> Change:
+        tool, step, stop = state.call.tool, state.call.step, self.then.record.flows[ROOT].stop
+        was = self.then.record.steps.get(step.partition("/")[0])
+        if stop and stop.status is Status.CANCELLED and (was is None or was_cut(was)):
+            return _gap(f"The run was cancelled, so it may or may not have called {tool}", tool)
+        message, now = f"The call to {tool} is new", self._shown(self.now, state)
+        return Change(kind="write", how="new", message=message, name=tool, step=step, now=now)
+
+    def _missing(self, was: CallState) -> Change:
+        tool, step = was.call.tool, was.call.step
+        message, then = f"The call to {tool} is missing", self._shown(self.then, was)
+        return Change(kind="write", how="missing", message=message, name=tool, step=step, then=then)
+
+    def _reordered(self) -> Iterator[Change]:
+        """Writes that were under way together, on either side, have no order."""
+        old, new = Side(self.then.record, ""), Side(self.now.record, "")
+        by_path: dict[tuple[str, str], list[tuple[CallState, CallState]]] = {}
+        for now in self._asked_for(self.now):
+            if was := self.then.record.calls.get(self.pairs.get(now.call.id, "")):
+                by_path.setdefault((was.call.path, now.call.path), []).append((was, now))
+        for writes in by_path.values():
+            for (was_first, first), (was_second, second) in pairwise(writes):
+                if precedes(new, first, second) and precedes(old, was_second, was_first):
+                    tool = first.call.tool
+                    yield Change(
+                        kind="write",
+                        how="reordered",
+                        message=f"The call to {tool} now comes before that to {second.call.tool}",
+                        name=tool,
+                        step=first.call.step,
+                        then=self._shown(self.then, was_first),
+                        now=self._shown(self.now, first),
+                    )
+
+    # Rules and steps
+
+    def _rules_and_steps(self) -> Iterator[Change]:
+        then, now = self.then, self.now
+        has_denial = any(subject.kind == "guard" for subject in now.failures)
+        for subject, failure in reversed(now.failures.items()):
+            is_denied = subject.kind == "step" and has_denial and self._was_stopped_by_a_denial
+            if subject in then.failures or is_denied:
+                continue
+            if self._had_passed(subject):
+                yield _verdict(subject, "fails", now=now.reason(failure))
+            else:
+                yield _gap(
+                    f"{_named(subject)} fails, and the run has no verdict to compare with"
+                    + ". Import it again with its flow" * then.is_observed,
+                    subject.name,
+                )
+        for subject, failure in reversed(then.failures.items()):
+            is_silent = subject.kind not in ("check", "step") and subject not in now.failures
+            if subject in now.passes or (is_silent and not now.is_cut_short and not now.failures):
+                yield _verdict(subject, "passes", then=then.reason(failure))
+
+    def _had_passed(self, subject: _Subject) -> bool:
+        """A live run has no finding for a guard or evidence that passed."""
+        if subject.kind == "step":
+            went_well = self.then.record.flows[ROOT].stop is None or self.then.is_observed
+            has_failed = any(each.kind == "step" for each in self.then.failures)
+            return subject in self.then.passes or (went_well and not has_failed)
+        must_say = subject.kind == "check" or (subject.kind == "guard" and self.then.is_observed)
+        return subject in self.then.passes or not must_say
+
+    def _stop(self) -> Iterator[Change]:
+        """A budget, say, stops a flow with no step or rule having failed."""
+        stop, was = self.now.record.flows[ROOT].stop, self.then.record.flows[ROOT].stop
+        if stop is None or stop.status is not Status.FAILED or (was and was.code == stop.code):
+            return
+        if stop.code.startswith(("budget.", "entropy.")):
+            name = stop.step or self.now.manifest.name
+            message = f"The run now fails: {stop.summary}"
+            yield Change(kind="step", how="fails", message=message, name=name, now=stop.summary)
+
+    # Gaps
+
+    def _gaps(self) -> Iterator[Change]:
+        record, calls = self.now.record, self.now.record.calls
+        writes = {state.call.id for state in self._asked_for(self.now)}
+        for state in map(calls.__getitem__, self.unanswered):
+            call = state.call
+            if call.id in self.pairs or call.id not in writes:  # Or it is a change already.
+                shown = None if call.effect is Effect.MODEL else self._shown(self.now, state)
+                message = f"The run has no answer for this call to {call.tool}"
+                yield _gap(message, call.tool, call.step, shown)
+        for path, step in record.steps.items():
+            if step.doubt and was_cut(step):
+                yield _gap(step.doubt, step=path)
+        yield from self._open_waits()
+        if (stop := record.divergence) is not None and stop.code != PURSE_EMPTY:
+            yield _gap(failure_of(stop, self.now.payloads).message, step=stop.step)
+        elif not record.status.sealed:
+            yield OUT_OF_BUDGET
+
+    def _open_waits(self) -> Iterator[Change]:
+        record = self.now.record
+        stop = record.flows[ROOT].stop
+        for asked in record.requests if stop and stop.code == UNANSWERED else ():
+            request, call = asked.request, asked.request.call
+            if asked.withdrawn is not Withdrawal.ENDED:
+                continue
+            if call is None:
+                yield _gap(f"It would wait for a person: {request.why}", step=request.step)
+            elif was_cut(record.steps[call.step]) and not self._also_ended_at(call.id):
+                shown = self._shown(self.now, record.calls[call.id])
+                message = f"The run has no answer for this {request.request_kind}"
+                yield _gap(message, call.tool, call.step, shown)
+
+    def _also_ended_at(self, wait: str) -> bool:
+        """Whether the run's own record ends where the sample waits."""
+        if wait not in self.pairs:
+            return False
+        was = self.then.record.calls.get(self.pairs[wait])
+        return was is None or was_cut(self.then.record.steps[was.call.step])
+
+    def _untried(self, unreached: list[CallState]) -> str | None:
+        """What a sample with no change can't vouch for, since it never got there."""
+        if unreached:
+            return (
+                f"{counted(len(unreached), 'write')} of the run, from {unreached[0].call.tool} on"
+            )
+        stop, judged = self.now.record.flows[ROOT].stop, self.now.passes | self.now.failures.keys()
+        checks = {_Subject("check", ROOT, check.name) for check in self.now.manifest.checks}
+        due = checks if self.then.is_observed else checks & self.then.passes
+        skipped = sorted(due - judged)
+        if skipped and stop is not None and stop.code == UNANSWERED:
+            return f"check {skipped[0].name!r}, since it waits for more than the run has"
+        return None
+
+
+def same_requests(then: Record, now: Record) -> bool:
+    def requests(record: Record) -> set[tuple[str, str]]:
+        calls = (state.call for state in record.calls.values())
+        return {(call.tool, call.digest) for call in calls if call.effect is Effect.MODEL}
+
+    return requests(now) <= requests(then)
+
+
+def _named(subject: _Subject) -> str:
+    kind = "check" if subject.kind == "builtin" else subject.kind
+    return f"{kind.capitalize()} {subject.name!r}" + f" of {subject.flow!r}" * bool(subject.flow)
+
+
+def _verdict(
+    subject: _Subject, how: str, then: str | None = None, now: str | None = None
+) -> Change:
+    return Change(
+        kind="step" if subject.kind == "step" else "rule",
+        how=how,
+        message=f"{_named(subject)} now {how}" + f": {now}" * bool(now),
+        name=subject.name,
+        then=then,
+        now=now,
+    )
+
+
+def _gap(message: str, name: str | None = None, step: str | None = None, now: Any = None) -> Change:
+    return Change(kind="gap", how="record", message=message, name=name, step=step, now=now)

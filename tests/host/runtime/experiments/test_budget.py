@@ -1,0 +1,206 @@
+"""An experiment over many runs: its budget, going on after a stop, and what it leaves behind."""
+
+from decimal import Decimal
+
+import anyio
+import pytest
+
+import affidavit as af
+from tests.host.runtime.experiments.desk import BUDGET, Desk, look, pay
+
+pytestmark = pytest.mark.anyio
+
+
+async def recorded(runtime, count, **options):
+    """Each makes three model calls, at a cent apiece."""
+    desk = Desk(look(), pay(5))
+    return [await desk.run(runtime, **options) for _ in range(count)]
+
+
+async def test_the_report_has_both_costs_and_groups_the_changes(runtime):
+    runs, seen = await recorded(runtime, 4), []
+    report = await runtime.experiment(
+        Desk(look(), look(), pay(6)).flow, budget=BUDGET, progress=lambda *told: seen.append(told)
+    )
+    assert [run.run_id for run in report.runs] == [run.id for run in reversed(runs)]
+    assert [told[1:] for told in seen] == [(1, 4), (2, 4), (3, 4), (4, 4)]
+    [group] = report.groups
+    assert (group.place, group.outcome, len(group.run_ids)) == ("pay at $.amount", "changed", 4)
+    assert (report.then.calls, report.then.tokens, report.then.usd) == (12, 120, Decimal("0.12"))
+    assert (report.now.calls, report.stopped_early, report.spent.usd) == (12, 4, Decimal("0.36"))
+    assert await runtime.experiment_report(report.id) == report
+
+
+@pytest.mark.parametrize("limit", [{"usd": "0.10"}, {"tokens": 100}, {"calls": 9}])
+async def test_it_stays_within_its_budget_and_goes_on_without_paying_again(runtime, limit):
+    await recorded(runtime, 6)
+    desk = Desk(look(), pay(5), prompt="new")
+    first = await runtime.experiment(desk.flow, budget=af.Budget(**limit), concurrency=4)
+    assert len(desk.sent) == first.spent.calls == 9
+    assert first.out_of_budget and first.counts["inconclusive"] >= 3 and first.exit_status() == 3
+    assert {run.difference.how for run in first.runs if run.difference} == {"budget"}
+    assert await runtime.experiment_report(first.id) == first
+    again = await runtime.experiment(desk.flow, budget=af.Budget(**limit), experiment_id=first.id)
+    assert (again.counts, len(desk.sent)) == (first.counts, 9)
+
+    await recorded(runtime, 1)
+    whole = await runtime.experiment(desk.flow, budget=BUDGET, experiment_id=first.id)
+    assert (whole.counts["same"], len(whole.runs), whole.out_of_budget) == (6, 6, False)
+    assert len(desk.sent) == whole.spent.calls == 18
+
+
+async def test_with_no_seconds_left_nothing_is_tried(runtime):
+    await recorded(runtime, 1)
+    desk = Desk(look(), pay(5))
+    run = await desk.tried(runtime, budget=af.Budget(seconds=0))
+    assert (run.outcome, run.difference.how, desk.sent) == ("inconclusive", "budget", [])
+
+
+async def test_cancelled_it_spends_no_more_and_another_runtime_goes_on(store):
+    desk = Desk(look(), lambda: scope.cancel() or pay(5))
+    async with af.open_runtime(store) as runtime:
+        await recorded(runtime, 3)
+        with anyio.CancelScope() as scope:
+            await runtime.experiment(desk.flow, budget=BUDGET, experiment_id="x", concurrency=1)
+        assert (await runtime.wait("x.1.1")).status == "interrupted"
+        assert len(desk.sent) == 2
+        assert await runtime.resume_all([desk.flow]) == {}
+        with pytest.raises(af.Refusal, match="Go on with its experiment"):
+            await runtime.resume("x.1.1", desk.flow)
+    async with af.open_runtime(store) as runtime:
+        report = await runtime.experiment(desk.flow, budget=BUDGET, experiment_id="x")
+    assert (report.counts["same"], len(desk.sent), report.spent.calls) == (3, 9, 9)
+
+
+async def test_a_sample_that_cannot_repeat_its_calls_is_made_anew(runtime):
+    stamps = iter(range(100))
+
+    @af.tool(effect="model", reserve=af.Cost(tokens=1))
+    async def model(stamp: int) -> str:
+        return "hello"
+
+    flow = af.Flow("restless")
+
+    @flow.step(tools=[model])
+    async def agent():
+        return [await model(next(stamps)), await model(next(stamps))]
+
+    await runtime.run(flow)
+    first = await runtime.experiment(flow, budget=af.Budget(calls=1))
+    report = await runtime.experiment(flow, budget=af.Budget(calls=9), experiment_id=first.id)
+    assert (report.counts["same"], report.spent.calls) == (1, 3)
+
+
+async def test_one_experiment_runs_in_one_place_at_a_time(runtime, store):
+    await recorded(runtime, 1)
+    refused = []
+
+    async def inputs(trace):
+        async with af.open_runtime(store) as other:
+            for each in (runtime, other):
+                with pytest.raises(af.Refusal) as busy:
+                    await each.experiment(desk.flow, budget=BUDGET, experiment_id="x")
+                refused.append(busy.value.code)
+        return {}
+
+    desk = Desk(look(), pay(5))
+    run = await desk.tried(runtime, experiment_id="x", inputs=inputs)
+    assert (run.outcome, refused) == ("same", ["run.busy"] * 2)
+
+
+async def test_samples_are_no_runs_and_only_their_fresh_calls_are_charged(runtime):
+    [source] = await recorded(runtime, 1, labels={"customer": "c"})
+    await runtime.set_quota(af.Quota("all", calls=3), by="ops")
+    desk = Desk(look(), pay(5))
+    assert (await desk.tried(runtime)).outcome == "same"
+    assert [run.id for run in await runtime.runs()] == [source.id]
+    assert await runtime.replays(source.id) == []
+    by_tool = {group.key: group.calls for group in (await runtime.spending(by="tool")).groups}
+    assert by_tool == {"model": 6, "look": 1, "pay": 1}
+    found = await runtime.sql("SELECT tool, count(*) FROM charges WHERE executed GROUP BY tool")
+    assert dict(found.rows) == by_tool
+    assert len((await runtime.sql("FROM runs")).rows) == 1
+
+    stopped = await desk.tried(runtime, experiment_id="x")
+    assert stopped.outcome == "inconclusive" and "all" in stopped.difference.message
+    await runtime.remove_quota("all", by="ops")
+    assert (await desk.tried(runtime, experiment_id="x")).outcome == "same"
+    assert (await runtime.audit()).ok
+
+
+async def test_erasing_a_run_erases_its_samples_even_the_open_ones(runtime):
+    [source] = await recorded(runtime, 1)
+    desk = Desk(look(), pay(777))
+    ids = [
+        sample.id
+        for calls in (1, 9)
+        for sample in (await desk.tried(runtime, budget=af.Budget(calls=calls))).samples
+    ]
+    assert set((await runtime.erase(run_id=source.id, by="ops")).runs) == {source.id, *ids}
+    assert "777" not in repr(await runtime.trace(ids[-1]))
+
+
+async def test_inputs_can_carry_the_new_prompt_while_the_baseline_keeps_the_old(runtime):
+    @af.tool(effect="write")
+    async def post(text: str) -> str:
+        return text
+
+    flow = af.Flow("poster")
+
+    @flow.step(tools=[post])
+    async def agent(prompt: str):
+        return await post(prompt)
+
+    await runtime.run(flow, {"prompt": "old"})
+    report = await runtime.experiment(
+        flow, budget=BUDGET, baseline=flow, inputs=lambda t: {"prompt": t.inputs["prompt"] + "er"}
+    )
+    assert (report.counts["changed"], report.runs[0].difference.now) == (1, {"text": "older"})
+    [run] = (await runtime.experiment(flow, budget=BUDGET, inputs=lambda _: {})).runs
+    assert run.outcome == "inconclusive" and "input.missing" in run.difference.message
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"budget": 5}, "budget.invalid"),
+        ({"budget": af.Budget(steps=5)}, "budget.invalid"),
+        ({"fresh": ["pay"]}, "replay.write"),
+        ({"fresh": ["modle"]}, "tool.unknown"),
+        ({"may_differ": "tool:pey.arguments.note"}, "tool.unknown"),
+        ({"may_differ": "tool:pay.note"}, "option.invalid"),
+        ({"samples": 0}, "option.invalid"),
+        ({"inputs": {}}, "option.invalid"),
+        ({"baseline": "old.py"}, "flow.invalid"),
+        ({"experiment_id": "a run"}, "run.conflict"),
+        ({"experiment_id": "begun", "samples": 2}, "run.conflict"),
+    ],
+)
+async def test_a_mistake_is_refused_before_anything_is_spent(runtime, options, code):
+    desk = Desk(look(), pay(5))
+    await recorded(runtime, 1, run_id="a run")
+    await runtime.experiment(desk.flow, budget=af.Budget(seconds=0), experiment_id="begun")
+    with pytest.raises(af.Refusal) as refused:
+        await desk.tried(runtime, **options)
+    assert (refused.value.code, desk.sent) == (code, [])
+
+
+@pytest.mark.parametrize("reserve", [None, lambda: af.Cost(tokens=5)])
+async def test_a_call_that_money_cannot_bound_ends_the_experiment(runtime, reserve):
+    sent = []
+
+    @af.tool(effect="model", reserve=reserve)
+    async def model() -> str:
+        sent.append("model")
+        return "hello"
+
+    flow = af.Flow("unpriced")
+
+    @flow.step(tools=[model])
+    async def agent():
+        return await model()
+
+    await runtime.run(flow)
+    with pytest.raises(af.Refusal) as refused:
+        await runtime.experiment(flow, budget=BUDGET)
+    assert (refused.value.code, sent) == ("budget.unreserved", ["model"])
