@@ -347,10 +347,11 @@ class ToolRunner:
         retry = retry_after_worker_loss(retry) if was_lost(error) else retry
         assert self.state is not None
         final = last or bool(seen) or retry is None or self.state.failures + 1 >= retry.attempts
-        cost = NO_COST if harmless and not (self._chunks and self._chunks.trees) else self.reserve
-        return e.CallFailed(
-            call.id, detail.ref, cost, cost != NO_COST, final, await self._chunks_so_far()
-        )
+        is_free = harmless and not (self._chunks and self._chunks.trees)
+        cost = NO_COST if is_free else self.reserve
+        estimated = not is_free and (cost != NO_COST or self.tool.cost is not None)
+        chunks = await self._chunks_so_far()
+        return e.CallFailed(call.id, detail.ref, cost, estimated, final, chunks)
 
     async def _chunks_so_far(self) -> str | None:
         if self._live_buffer is None or not self._live_buffer.trees:

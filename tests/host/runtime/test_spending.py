@@ -114,6 +114,21 @@ async def test_what_has_no_exact_price_is_marked_until_it_has_one(runtime):
 
 
 @pytest.mark.slow
+async def test_a_priced_call_that_breaks_with_no_reserve_is_not_taken_for_free(runtime):
+    @af.tool(effect="model", cost=lambda _: af.Cost(usd="0.1"))
+    async def broken() -> None:
+        raise ConnectionResetError
+
+    flow = af.Flow("breaking")
+
+    @flow.step(tools=[broken])
+    async def answer() -> None:
+        await broken()
+
+    assert (await runtime.run(flow)).spent.estimated
+    assert (await runtime.spending(by="tool")).total.estimated
+
+
 async def test_only_calls_that_were_really_sent_count(runtime):
     flow, once = answering(), {"answering": (2, 7, "0.102")}
     run = await runtime.run(flow, labels=ANN, session="chat")

@@ -47,6 +47,13 @@ class Charge:
         cents = self.spend.cents if self.sent and self.sent.effect_us else 0
         return amounts(cents) if self.sent else {}
 
+    def reported(self):
+        """The least and the most to show. With no reserve and no receipt, no one knows its cost."""
+        bounds = self.real(), self.most(math.inf)
+        if self.spend.tool == "unreserved" and self.settled_at == math.inf:
+            return [{"calls": bound.get("calls", 0)} for bound in bounds]
+        return bounds
+
     def most(self, place):
         if self.is_withheld:
             return {}
@@ -233,8 +240,8 @@ class Meters:
                 ("a", "b", None) if first_us // _MINUTE_US == last_us // _MINUTE_US else ()
             ):
                 drawn = self._drawn(quota, (value, _period(quota, last_us)), since, math.inf)
-                least = _total(charge.real() for charge in drawn)
-                most = _total(charge.most(math.inf) for charge in drawn)
+                least = _total(charge.reported()[0] for charge in drawn)
+                most = _total(charge.reported()[1] for charge in drawn)
                 for name in _DIMENSIONS:
                     used = getattr(shown.get(value), name, 0)
                     detail = f"{quota.name} shows {used} {name} for {value}, not {least} to {most}"
