@@ -1,6 +1,7 @@
 """Stands in for a provider's model, so that the service needs no key and no network.
 
-It looks up the order that the customer named last, and refunds it if they say "refund".
+It looks up the order that the customer named last, and refunds it if they say "refund". Of its
+instructions it understands one: "Keep a fee of $5", with any amount.
 """
 
 import os
@@ -21,7 +22,7 @@ from affidavit.integrations.pydantic_ai import Price
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 
 
-def next_part(messages: list[ModelMessage]) -> TextPart | ToolCallPart:
+def next_part(messages: list[ModelMessage], instructions: str) -> TextPart | ToolCallPart:
     parts = [part for message in messages for part in message.parts]
     asked = [str(part.content) for part in parts if isinstance(part, UserPromptPart)]
     match parts[-1]:
@@ -29,7 +30,9 @@ def next_part(messages: list[ModelMessage]) -> TextPart | ToolCallPart:
             return ToolCallPart("get_order", {"order_id": named[-1]})
         case ToolReturnPart(tool_name="get_order", content=dict(order)):
             if "refund" in asked[-1].lower():
-                return ToolCallPart("refund", {"order_id": order["id"], "cents": order["cents"]})
+                fee = re.search(r"Keep a fee of \$(\d+)", instructions)
+                cents = order["cents"] - (int(fee[1]) * 100 if fee else 0)
+                return ToolCallPart("refund", {"order_id": order["id"], "cents": cents})
             return TextPart(f"Your {order['item']}, order {order['id']}, is {order['status']}.")
         case ToolReturnPart(tool_name="refund", content=str(result)):
             if "once_per" in result or "earlier call" in result:
@@ -42,7 +45,7 @@ def next_part(messages: list[ModelMessage]) -> TextPart | ToolCallPart:
 
 
 async def respond(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
-    return ModelResponse(parts=[next_part(messages)])
+    return ModelResponse(parts=[next_part(messages, info.instructions or "")])
 
 
 MODEL = FunctionModel(respond, model_name="stand-in")

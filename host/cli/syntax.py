@@ -461,6 +461,59 @@ def replay() -> None:
     """
 
 
+@_command("experiment", "experiments")
+@click.argument("target", metavar="FLOW")
+@click.option("--usd", metavar="N", help="The most dollars that it may spend in all.")
+@click.option("--tokens", type=int, metavar="N", help="The most tokens.")
+@click.option("--calls", type=int, metavar="N", help="The most calls that are made anew.")
+@click.option("--seconds", type=float, metavar="N", help="The most time.")
+@click.option(
+    "--fresh",
+    metavar="TOOL",
+    multiple=True,
+    help="Also execute this tool, or all with the effect 'read'. Model calls always are.",
+)
+@click.option(
+    "--may-differ",
+    metavar="PATH",
+    multiple=True,
+    help="A part of a write that isn't compared, such as tool:send.arguments.text.",
+)
+@number_option("--samples", click.IntRange(1), 3, "How often a run that differs is tried.")
+@click.option("--baseline", metavar="FLOW", help="The old flow, to tell a change from chance.")
+@click.option(
+    "--inputs",
+    metavar="FILE.py:FUNCTION",
+    help="A function from a run's Trace to the flow's inputs, as observed runs need.",
+)
+@click.option("--name", metavar="NAME", help="Runs of the flow with this name. Default: FLOW's.")
+@label_option("Only runs with this label")
+@click.option(
+    "--status",
+    type=click.Choice([status.value for status in Status if status.sealed]),
+    multiple=True,
+    help="Only runs with this status; repeat it for several.",
+)
+@click.option("--since", metavar="TIME", type=age_or_moment, help="7d, 12h or a date.")
+@click.option("--until", metavar="TIME", type=age_or_moment, help="As --since.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N runs.")
+@number_option("--jobs", click.IntRange(1), 8, "How many runs at once.")
+@number_option(
+    "--tolerate", click.FloatRange(0, 1), 0, "The share that may be unstable or inconclusive."
+)
+@click.option("--id", "given_id", metavar="ID", help="With a known id, go on without paying again.")
+@click.option("--junit", metavar="FILE", help="Also write the results there as JUnit XML.")
+@click.option("--html", metavar="FILE", help="Also write the report there, as one page.")
+@all_option
+@backend_option
+def experiment() -> None:
+    """See what a new prompt or model would have done in past runs.
+
+    Model calls are made anew, within one budget. No write is sent, and no person is asked. It exits
+    1 if a write or a rule changed, and 3 if it can't tell.
+    """
+
+
 @_command("diff", "replays")
 @click.argument("a", metavar="A")
 @click.argument("b", metavar="B")

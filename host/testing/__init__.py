@@ -9,6 +9,7 @@ from typing import Any
 import affidavit as af
 from affidavit.testing.crash_injection import CrashBoundary, CrashPoint
 from affidavit.testing.crashes import Crash, CrashReport, check_recovery
+from affidavit.testing.experiments import check_experiment
 from affidavit.testing.payload_stores import check_payload_store
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "CrashBoundary",
     "CrashPoint",
     "CrashReport",
+    "check_experiment",
     "check_payload_store",
     "check_recovery",
     "check_replay",

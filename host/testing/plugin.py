@@ -16,11 +16,12 @@ from attrs import evolve
 
 import affidavit as af
 from affidavit.flows.backends import default_backend, default_backend_of_factory
-from affidavit.testing import CrashReport, check_recovery, check_replay
+from affidavit.testing import CrashReport, check_experiment, check_recovery, check_replay
 
 __all__ = [
     "affidavit_backend",
     "affidavit_crashes",
+    "affidavit_experiment",
     "affidavit_replays",
     "affidavit_runtime",
     "affidavit_simulate",
@@ -111,6 +112,20 @@ def affidavit_replays(affidavit_backend: str) -> Callable[..., af.ReplayReport]:
         return _checked(partial(check_replay, packet, flow, **options), backend)
 
     return replays
+
+
+@pytest.fixture
+def affidavit_experiment(affidavit_backend: str) -> Callable[..., af.ExperimentReport]:
+    """`(store, flow, budget=)`: fails unless the flow would have acted as the store's runs did."""
+
+    def experiment(store: str | Path, flow: af.Flow, **options: Any) -> af.ExperimentReport:
+        __tracebackhide__ = True
+        backend = affidavit_backend
+        if isinstance(backend, _Default):
+            backend = default_backend(flow, *filter(None, [options.get("baseline")]))
+        return _checked(partial(check_experiment, store, flow, **options), backend)
+
+    return experiment
 
 
 @pytest.fixture

@@ -216,3 +216,38 @@ def test_chosen(affidavit_simulate, affidavit_crashes):
     assert set(loops) == {"trio"}
 """
     run_tests(WHICH + tests).assert_outcomes(passed=1)
+
+
+def test_an_experiment_fails_its_test_with_the_write_that_changed(run_tests):
+    result = run_tests(
+        """
+def asking(prompt):
+    @af.tool(effect="model", reserve=af.Cost(usd="0.01"))
+    def ask(prompt: str) -> str:
+        return "sorry" if "Apologise" in prompt else "thanks"
+
+    @af.tool(effect="write")
+    def refund(note: str) -> None:
+        ledger.append(note)
+
+    flow = af.Flow("refund")
+    flow.step(lambda: refund(ask(prompt)), id="payment", tools=[ask, refund])
+    return flow
+
+
+@pytest.mark.parametrize("prompt", ["Be brief", "Apologise"])
+def test_prompt(affidavit_sync_runtime, affidavit_store, affidavit_experiment, prompt):
+    ledger.clear()
+    affidavit_sync_runtime.run(asking("Help"), run_id="r1")
+    report = affidavit_experiment(affidavit_store, asking(prompt), budget=af.Budget(usd=1))
+    assert (report.counts["same"], ledger) == (1, ["thanks"])
+
+
+def test_no_run(affidavit_sync_runtime, affidavit_store, affidavit_experiment):
+    affidavit_experiment(affidavit_store, asking("Help"), budget=af.Budget(usd=1), tolerate=1)
+"""
+    )
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(
+        ["E*r1 is changed:", 'E*$.note: "thanks" → "sorry"', "E*nothing was tried*"]
+    )
