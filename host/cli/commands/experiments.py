@@ -1,9 +1,11 @@
 """`experiment`."""
 
+import inspect
 import secrets
 import shlex
+import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,7 +59,7 @@ def experiment(
     page = None if html is None else ReportFile.emptied("--html", html)
 
     flow = invocation.load(target)
-    inputs_of = None if inputs is None else _function_named(inputs)
+    inputs_of = None if inputs is None else partial(_inputs_from, _function_named(inputs))
     # Last, so that the flow under test can't be handed any of its modules.
     load_old = partial(af.load_flow, limits=invocation.limits, isolated=True)
     old = None if baseline is None else load_old(baseline)
@@ -102,6 +104,23 @@ def _show_progress(
     if done * _PROGRESS_LINES // total > (done - 1) * _PROGRESS_LINES // total:
         count = Text(f"[{done:>{len(str(total))}}/{total}]", "dim")
         terminal.show_on_stderr([spaced(count, Text(tally(counts)))])
+
+
+async def _inputs_from(function: Callable[..., Any], trace: af.Trace) -> Mapping[str, object]:
+    """A refusal leaves that run inconclusive. An error would exit with 1, as a changed write does."""
+    try:
+        if inspect.isawaitable(given := function(trace)):
+            given = await given
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"--inputs raised {error!r:.200} at {place.filename}:{place.lineno}."
+        raise Refusal("option.invalid", message) from None
+    if not isinstance(given, Mapping):
+        message = (
+            f"--inputs must return a dict from name to value, and gave {type(given).__name__}."
+        )
+        raise Refusal("option.invalid", message)
+    return given
 
 
 def _function_named(target: str) -> Callable[..., Any]:

@@ -133,12 +133,18 @@ def test_observed_runs_take_their_inputs_from_a_function(cli, experiment):
     cli("observe", "chat.json", "--flow", "flow.py", "--label", "from=file")
     Path("history.py").write_text(
         "def inputs(trace):\n"
-        "    [paid] = [call for call in trace.calls if call.tool == 'pay']\n"
-        "    return {'cents': paid.arguments['cents']}"
+        "    [paid] = [call for call in trace.steps[0].calls if call.tool == 'pay']\n"
+        "    return {'cents': paid.arguments['cents']}\n"
+        "def broken(trace): return trace.calls\n"
+        "async def empty(trace): ..."
     )
     prompt("cap it")
     printed = experiment("--usd", "1", "--label", "from=file", "--inputs", "history.py:inputs")
     assert printed.status == 1 and "$.cents  80 → 50" in printed.out
+    for function, named in [("broken", "history.py:4"), ("empty", "NoneType")]:
+        options = "--label", "from=file", "--inputs", f"history.py:{function}"
+        printed = experiment("--usd", "1", *options)
+        assert printed.status == 3 and named in printed.out
 
 
 def test_misuse_is_refused_before_any_money_is_spent(experiment):
