@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import affidavit as af
+from affidavit.contracts.experiments import words
 from affidavit.contracts.experiments.report import ExperimentReport, checked_share
 from affidavit.contracts.phrases import counted, harmless
-from affidavit.contracts.summaries import experiments as words
 
 _RUNS_SHOWN = 10
 _VALUE_LENGTH = 200

@@ -1,7 +1,7 @@
 """An experiment's report as one file, with no script and no request."""
 
+from affidavit.contracts.experiments import words
 from affidavit.contracts.experiments.report import ExperimentReport
-from affidavit.contracts.summaries import experiments as words
 from affidavit.ui.templating import render
 
 

@@ -21,8 +21,8 @@ from affidavit.cli.report_files import ReportFile
 from affidavit.cli.terminal import Terminal, spaced
 from affidavit.cli.views.experiments import experiment_view, junit_xml
 from affidavit.contracts.experiments.report import ExperimentReport, ExperimentRun
+from affidavit.contracts.experiments.words import tally
 from affidavit.contracts.refusals import Refusal, suggestion
-from affidavit.contracts.summaries.experiments import tally
 from affidavit.flows.backends import default_backend
 from affidavit.flows.modules import absolute, import_file, import_named
 from affidavit.ui.experiment_page import experiment_file
@@ -107,7 +107,7 @@ def _show_progress(
 
 
 async def _inputs_from(function: Callable[..., Any], trace: af.Trace) -> Mapping[str, object]:
-    """A refusal leaves that run inconclusive. An error would exit with 1, as a changed write does."""
+    """A refusal leaves that run inconclusive. An error would exit with 1, as a change does."""
     try:
         if inspect.isawaitable(given := function(trace)):
             given = await given

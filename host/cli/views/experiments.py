@@ -7,9 +7,9 @@ from rich.text import Text
 from affidavit.cli.terminal import CommandLine, line, paragraph, spaced, status_word
 from affidavit.cli.views.detail import ROWS, Brevity
 from affidavit.cli.views.junit import Case, suite_xml
+from affidavit.contracts.experiments import words
 from affidavit.contracts.experiments.report import ExperimentGroup, ExperimentReport, ExperimentRun
 from affidavit.contracts.phrases import counted, listed
-from affidavit.contracts.summaries import experiments as words
 
 _EXAMPLES = 3
 _PLACES = 5
