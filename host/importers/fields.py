@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from attrs import frozen
 
 from affidavit.contracts.refusals import Refusal
-from affidavit.importers.observations import Gaps, invalid
+from affidavit.flows.documents import unquoted
+from affidavit.importers.observations import EPOCH, Gaps, invalid
 
 _NUMBER = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 _WORDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", type(None): "missing"}
@@ -53,6 +55,32 @@ def objects(what: str, value: object) -> list[dict[str, Any]]:
     return [an_object(f"{what}[{index}]", item) for index, item in enumerate(value)]
 
 
+def member(value: object, *path: str) -> Any:
+    """What lies under these keys, or `None` if anything on the way is not an object."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def decoded(value: object) -> Any:
+    """As `unquoted`, and text in JSON's quotation marks loses them. Some writers add two pairs."""
+    for _ in range(2):
+        if isinstance(value, str) and value.startswith('"'):
+            match unquoted(f"[{value}]"):
+                case [text]:
+                    value = text
+    return unquoted(value)
+
+
+def iso_time(value: object) -> datetime | None:
+    """`None` if it is unreadable. Langfuse and LangSmith leave out the zone, and mean UTC."""
+    with suppress(TypeError, ValueError):
+        at = datetime.fromisoformat(value)  # type: ignore[arg-type]
+        at = at if at.tzinfo else at.replace(tzinfo=UTC)
+        return at if at > EPOCH and at.year < 9000 else None
+    return None
+
+
 def whole(value: object) -> int | None:
     """A whole number of zero or more, whether quoted or bare, or else `None`."""
     if type(value) not in (int, float, str) or not _NUMBER.fullmatch(text := str(value).strip()):
@@ -77,9 +105,18 @@ class UsageKeys:
 
 
 IN_SPANS = UsageKeys(
-    ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-    ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
-    ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total"),
+    (
+        *("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+        *("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"),
+    ),
+    (
+        *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+        *("llm.token_count.completion", "ai.usage.outputTokens", "ai.usage.completionTokens"),
+    ),
+    (
+        *("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total"),
+        "ai.usage.totalTokens",
+    ),
 )
 IN_MESSAGES = UsageKeys(
     ("input_tokens", "prompt_tokens"),

@@ -9,10 +9,12 @@ from affidavit.contracts.limits import Limits, checked_limits
 from affidavit.contracts.refusals import Refusal
 from affidavit.flows.documents import json_lines, read_file
 from affidavit.importers.fields import as_text, located
+from affidavit.importers.langfuse import langfuse_spans
+from affidavit.importers.langsmith import is_run, langsmith_spans
 from affidavit.importers.observations import Observation, invalid
 from affidavit.importers.responses import is_response
 from affidavit.importers.spans import Span, spans_in
-from affidavit.importers.traces import read_trace
+from affidavit.importers.traces import read_traces
 from affidavit.importers.transcripts import (
     is_conversation,
     is_entry,
@@ -32,9 +34,10 @@ def read_observations(
     traces: dict[str, list[Span]] = {}
     for place, record in _records(name, checked_limits(limits)):
         with located(place):
-            if is_conversation(record):
+            # A LangSmith run has `messages` too.
+            if is_conversation(record) and not is_run(record):
                 conversations.append((place, partial(read_conversation, record)))
-            elif (spans := spans_in(record)) is not None:
+            elif (spans := _spans_in(record)) is not None:
                 # A collector spreads one trace over many lines.
                 for span in spans:
                     traces.setdefault(span.trace, []).append(span)
@@ -50,9 +53,7 @@ def read_observations(
     for place, read in conversations:
         with located(place):
             observations.append(read(place))
-    for trace, spans in traces.items():
-        with located(place := f"{name}, trace {trace}"):
-            observations.append(read_trace(spans, place))
+    observations += read_traces(name, traces)
     if not observations:
         raise invalid(f"{name} holds no spans and no messages, so there is nothing to observe.")
     return observations
@@ -72,10 +73,14 @@ def _records(name: str, limits: Limits) -> Iterator[tuple[str, Any]]:
             yield place, document
 
 
+def _spans_in(record: object) -> list[Span] | None:
+    return langsmith_spans(record) or langfuse_spans(record) or spans_in(record)
+
+
 def _unrecognised(record: object) -> Refusal:
     keys = f" Its keys are {list(record)!r:.120}." if isinstance(record, dict) else ""
     return invalid(
         f"This is neither a trace nor a conversation.{keys} Expected 'resourceSpans' (OTLP), "
         "'batches' (Tempo), 'data' with 'spans' (Jaeger), 'messages', 'traj', a list of messages, "
-        "an OpenAI response or a coding agent's log."
+        "an OpenAI response, a coding agent's log, or an export from Langfuse or LangSmith."
     )

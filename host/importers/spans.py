@@ -7,8 +7,9 @@ from typing import Any
 from attrs import frozen
 
 from affidavit.contracts.names import checked_name
-from affidavit.importers.fields import an_object, as_text, located, objects, whole
+from affidavit.importers.fields import an_object, as_text, located, member, objects, whole
 from affidavit.importers.observations import EPOCH, invalid
+from affidavit.importers.span_events import with_events
 
 Fields = dict[str, Any]
 
@@ -25,6 +26,14 @@ class Span:
     error: str | None
     started_at: datetime | None
     ended_at: datetime | None
+    reporter: str = ""
+    """The instrumentor that wrote it, where the file says."""
+    has_dropped: bool = False
+    """Whether its writer left out attributes or events, to keep within a limit."""
+    descendants: int = 0
+    """How many spans it says are below it, at least."""
+    needs_parent: bool = False
+    """Whether a whole export would have its parent. In OTLP that may be another service's."""
 
 
 def spans_in(document: object) -> list[Span] | None:
@@ -54,29 +63,34 @@ def _otlp(key: str, batches: object) -> Iterator[Span]:
         scopes = f"{key}[{number}].{name}"
         for inner, scope in enumerate(objects(scopes, batch.get(name))):
             spans = f"{scopes}[{inner}].spans"
+            reporter = member(scope.get("scope") or scope.get("instrumentationLibrary"), "name")
             for index, fields in enumerate(objects(spans, scope.get("spans"))):
                 with located(f"{spans}[{index}]"):
-                    span = _otlp_span(fields)
+                    span = _otlp_span(fields, as_text(reporter or ""))
                 yield span
 
 
-def _otlp_span(fields: Fields) -> Span:
+def _otlp_span(fields: Fields, reporter: str) -> Span:
     status = an_object("'status'", fields.get("status") or {})
     attributes = _attributes(fields.get("attributes"))
+    given = objects("events", fields.get("events"))
+    events = [{"event.name": e.get("name"), **_attributes(e.get("attributes"))} for e in given]
+    dropped = [part.get("droppedAttributesCount") for part in (fields, *given)]
     error = None
     if status.get("code") in (2, "2", "STATUS_CODE_ERROR"):
-        events = [_attributes(e.get("attributes")) for e in objects("events", fields.get("events"))]
         error = _error(status.get("message"), attributes, events)
     start, end = whole(fields.get("startTimeUnixNano")), whole(fields.get("endTimeUnixNano"))
     return Span(
-        trace=_id("'traceId'", fields.get("traceId")),
-        id=_id("'spanId'", fields.get("spanId")),
-        parent=_parent(fields.get("parentSpanId")),
+        trace=checked_id("'traceId'", fields.get("traceId")),
+        id=checked_id("'spanId'", fields.get("spanId")),
+        parent=parent_id(fields.get("parentSpanId")),
         name=as_text(fields.get("name", "")),
-        attributes=attributes,
+        attributes=with_events(attributes, events),
         error=error,
         started_at=_moment(start and start // 1000),
         ended_at=_moment(end and end // 1000),
+        reporter=reporter,
+        has_dropped=any(map(whole, (*dropped, fields.get("droppedEventsCount")))),
     )
 
 
@@ -105,11 +119,13 @@ def _jaeger(key: str, spans: object) -> Iterator[Span]:
 
 
 def _jaeger_span(fields: Fields) -> Span:
-    trace, tags = _id("'traceID'", fields.get("traceID")), _tags("tags", fields.get("tags"))
+    trace, tags = checked_id("'traceID'", fields.get("traceID")), _tags("tags", fields.get("tags"))
+    logs = [_tags("fields", log.get("fields")) for log in objects("logs", fields.get("logs"))]
+    events = [{"event.name": log.pop("event", None), **log} for log in logs]
+    dropped = [part.get("otel.dropped_attributes_count") for part in (tags, *logs)]
     error = None
     if tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR":
-        logs = [_tags("fields", log.get("fields")) for log in objects("logs", fields.get("logs"))]
-        error = _error(tags.get("otel.status_description"), tags, logs)
+        error = _error(tags.get("otel.status_description"), tags, events)
     parents = [
         reference.get("spanID")
         for reference in objects("references", fields.get("references"))
@@ -118,13 +134,15 @@ def _jaeger_span(fields: Fields) -> Span:
     start, length = whole(fields.get("startTime")), whole(fields.get("duration"))
     return Span(
         trace=trace,
-        id=_id("'spanID'", fields.get("spanID")),
-        parent=_parent(parents[0] if parents else fields.get("parentSpanID")),
+        id=checked_id("'spanID'", fields.get("spanID")),
+        parent=parent_id(parents[0] if parents else fields.get("parentSpanID")),
         name=as_text(fields.get("operationName", "")),
-        attributes=tags,
+        attributes=with_events(tags, events),
         error=error,
         started_at=_moment(start),
         ended_at=_moment(start + length if start and length is not None else None),
+        reporter=as_text(tags.get("otel.scope.name") or tags.get("otel.library.name") or ""),
+        has_dropped=any(map(whole, (*dropped, tags.get("otel.dropped_events_count")))),
     )
 
 
@@ -138,7 +156,7 @@ def _key(pair: Fields) -> str:
     return key
 
 
-def _id(what: str, given: object) -> str:
+def checked_id(what: str, given: object) -> str:
     """Hex is the same in either case. Tempo's API gives base64, which isn't."""
     if given is None:
         raise invalid(f"The span has no {what}. Export the trace again.")
@@ -146,10 +164,10 @@ def _id(what: str, given: object) -> str:
     return text.lower() if set(text.lower()) <= set("0123456789abcdef") else text
 
 
-def _parent(given: object) -> str | None:
+def parent_id(given: object) -> str | None:
     if given is None or (isinstance(given, str) and not given.strip("0")):
         return None
-    return _id("a parent's id", given)
+    return checked_id("a parent's id", given)
 
 
 def _moment(microseconds: int | None) -> datetime | None:

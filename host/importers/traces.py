@@ -1,15 +1,13 @@
-"""One trace as an observation, with a step for each agent that made calls."""
+"""Each trace as an observation, with a step for each agent that made calls."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-
-from attrs import define
 
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.vocabulary import Effect
 from affidavit.importers import conventions
 from affidavit.importers.conventions import Kind
-from affidavit.importers.fields import IN_SPANS, has_usage, located, tokens_in
+from affidavit.importers.fields import located
 from affidavit.importers.observations import (
     DEFAULT_STEP,
     NOT_REPORTED,
@@ -19,15 +17,38 @@ from affidavit.importers.observations import (
     ObservedStep,
     invalid,
 )
+from affidavit.importers.overlaps import without_repeats
+from affidavit.importers.requests import kinds_of, match_requests
+from affidavit.importers.span_calls import SpanCall, distinct_calls, start_order
 from affidavit.importers.spans import Fields, Span
+from affidavit.importers.tool_names import tool_name
+from affidavit.importers.unread import wraps_call
+from affidavit.importers.unread_spans import CallsRead
 
 
-def read_trace(given: Iterable[Span], place: str) -> Observation:
-    gaps = Gaps()
-    spans = _parents_first(given, gaps)
-    kinds = {span.id: conventions.kind_of(span) for span in spans}
+def read_traces(name: str, traces: Mapping[str, Iterable[Span]]) -> list[Observation]:
+    """A file's traces are read together, since one's prompts may tell of another's calls."""
+    calls_read, read = CallsRead(), []
+    for trace, given in traces.items():
+        with located(place := f"{name}, trace {trace}"):
+            gaps = Gaps()
+            spans = _parents_first(given, gaps)
+            kinds = kinds_of(spans)
+            calls = without_repeats(distinct_calls(spans, kinds, gaps), gaps)
+            match_requests(calls, gaps)
+            calls_read.add_trace(spans, kinds, calls, gaps)
+            read.append((trace, _steps(spans, kinds, calls, gaps), gaps, place))
+    calls_read.report_the_rest()
+    return [
+        Observation(steps, inputs={"trace_id": trace}, gaps=gaps, unread=gaps.unread, place=place)
+        for trace, steps, gaps, place in read
+    ]
+
+
+def _steps(
+    spans: Sequence[Span], kinds: Mapping[str, Kind], counted: Sequence[SpanCall], gaps: Gaps
+) -> list[ObservedStep]:
     owners = _owners(spans, kinds)
-    counted = _distinct_calls(spans, kinds, gaps)
     calls: dict[str, list[ObservedCall]] = {}
     sources: dict[str, dict[str, Span]] = {}
     for call in counted:
@@ -38,118 +59,12 @@ def read_trace(given: Iterable[Span], place: str) -> Observation:
     if not counted:
         gaps.add("No span is a model call or a tool call", f"trace {spans[0].trace}")
         calls[DEFAULT_STEP], sources[DEFAULT_STEP] = [], {spans[0].id: spans[0]}
-    ends = {step: max(sources[step].values(), key=_start_order) for step in calls}
+    ends = {step: max(sources[step].values(), key=start_order) for step in calls}
     recorded = {call.span.id for call in counted} | {span.id for span in ends.values()}
     for span in spans:
         if span.error is not None and span.id not in recorded:
             gaps.add("A span that is not a step or a call reports an error", f"span {span.id}")
-    steps = [_step(step, calls[step], list(sources[step].values()), ends[step]) for step in calls]
-    return Observation(steps, inputs={"trace_id": spans[0].trace}, gaps=gaps, place=place)
-
-
-@define(eq=False)
-class _Call:
-    """A call, with what the other spans that report it add."""
-
-    span: Span
-    kind: Kind
-    attributes: Fields
-    error: str | None
-    tokens: int | None = None
-
-
-@define
-class _Below:
-    """What a span's descendants hold."""
-
-    has_tokens: bool = False
-    models: int = 0
-    latest: _Call | None = None
-    """The model call that started last."""
-    direct_models: int = 0
-    direct: _Call | None = None
-    """Model calls that aren't inside a tool, and so may be the span's own call over again."""
-
-    def take(self, other: "_Below") -> None:
-        self.has_tokens |= other.has_tokens
-        self.models += other.models
-        self.direct_models += other.direct_models
-        self.direct = self.direct or other.direct
-        if other.latest and (
-            not self.latest or _start_order(other.latest.span) > _start_order(self.latest.span)
-        ):
-            self.latest = other.latest
-
-
-def _start_order(span: Span) -> tuple[float, str]:
-    """Exporters list spans in any order."""
-    return span.started_at.timestamp() if span.started_at else float("inf"), span.id
-
-
-def _distinct_calls(spans: Sequence[Span], kinds: Mapping[str, Kind], gaps: Gaps) -> list[_Call]:
-    """Each call once, though nested spans may report it and its tokens several times.
-
-    `spans` has parents before their children.
-    """
-    calls = _tool_calls(spans, kinds)
-    subtrees: dict[str | None, _Below] = {}
-    for span in reversed(spans):
-        below, kind, place = subtrees.pop(span.id, _Below()), kinds[span.id], f"span {span.id}"
-        answers = not conventions.is_embedding(span)
-        tokens = tokens_in(span.attributes, IN_SPANS, gaps, place, answers=answers)
-        is_model_call = (
-            kind in (Kind.AGENT, Kind.OTHER) and not below.models and not below.has_tokens
-        )
-        is_model_call = is_model_call and has_usage(span.attributes, IN_SPANS)
-        if is_model_call and kind is Kind.AGENT:
-            gaps.add("Usage with no model span below it counts as one model call", place)
-        if is_model_call or (kind is Kind.MODEL and not below.direct):
-            call = calls[span.id] = _Call(span, Kind.MODEL, span.attributes, span.error, tokens)
-            below.take(_Below(tokens is not None, 1, call, 1, call))
-        elif kind is Kind.MODEL and below.direct and below.direct_models == 1:
-            call = below.direct
-            call.attributes = {**span.attributes, **call.attributes}
-            if call.tokens is None and tokens is not None:
-                call.tokens, below.has_tokens = tokens, True
-        elif tokens is not None and not below.has_tokens:
-            if below.models > 1:
-                gaps.add("Several calls have only a total of tokens, counted at the last", place)
-            if payer := below.latest or calls.get(span.id):
-                payer.tokens, below.has_tokens = tokens, True
-        if kind is Kind.TOOL:
-            below.direct, below.direct_models = None, 0
-        subtrees.setdefault(span.parent, _Below()).take(below)
-    return sorted(set(calls.values()), key=lambda call: _start_order(call.span))
-
-
-def _tool_calls(spans: Sequence[Span], kinds: Mapping[str, Kind]) -> dict[str, _Call]:
-    """By span id. A client's span and the server's span inside it give the same call."""
-    calls: dict[str, _Call] = {}
-    enclosing: dict[str | None, _Call | None] = {}
-    repeated: set[str] = set()
-    for span in spans:
-        outer = enclosing.get(span.parent)
-        if kinds[span.id] is Kind.TOOL:
-            # A second such span beside the first is a retry, which is a call of its own.
-            if outer and outer.span.id not in repeated and _is_same_call(outer, span):
-                repeated.add(outer.span.id)
-                outer.attributes = {**span.attributes, **outer.attributes}
-                outer.error = outer.error or span.error
-            else:
-                outer = _Call(span, Kind.TOOL, span.attributes, span.error)
-            calls[span.id] = outer
-        enclosing[span.id] = outer if kinds[span.id] in (Kind.TOOL, Kind.OTHER) else None
-    return calls
-
-
-def _is_same_call(outer: _Call, inner: Span) -> bool:
-    pairs = (
-        (read(outer.attributes), read(inner.attributes))
-        for read in (conventions.tool_call_id, conventions.tool_arguments)
-    )
-    return conventions.tool_name(outer.span) == conventions.tool_name(inner) and all(
-        NOT_REPORTED in pair or pair[0] == pair[1] for pair in pairs
-    )
+    return [_step(step, calls[step], list(sources[step].values()), ends[step]) for step in calls]
 
 
 def _parents_first(given: Iterable[Span], gaps: Gaps) -> list[Span]:
@@ -160,12 +75,14 @@ def _parents_first(given: Iterable[Span], gaps: Gaps) -> list[Span]:
             raise invalid(f"Two different spans have the id {span.id}. Remove one.")
     spans: list[Span] = []
     children: dict[str | None, list[Span]] = {}
-    for span in sorted(by_id.values(), key=_start_order):
+    for span in sorted(by_id.values(), key=start_order):
         if span.parent in by_id:
             children.setdefault(span.parent, []).append(span)
             continue
         spans.append(span)
-        if span.parent is not None:
+        if span.parent is not None and span.needs_parent:
+            gaps.add_unread(f"span {span.id}", "A span's parent was left out of the export")
+        elif span.parent is not None:
             gaps.add("A span's parent is not in the file", f"span {span.id}")
     for span in spans:
         spans.extend(children.pop(span.id, ()))
@@ -204,11 +121,13 @@ def _times(span: Span) -> tuple[datetime | None, datetime | None]:
     return start, None if start and end and end < start else end
 
 
-def _call(call: _Call, gaps: Gaps) -> ObservedCall:
+def _call(call: SpanCall, gaps: Gaps) -> ObservedCall:
     attributes, place = call.attributes, f"span {call.span.id}"
     started_at, ended_at = _times(call.span)
     if not (started_at and ended_at):
         gaps.add("A span's times are missing or unreadable", place)
+    arguments: Fields | None
+    error = call.error
     if call.kind is Kind.MODEL:
         tool, effect = "model", Effect.MODEL
         arguments = conventions.model_arguments(attributes)
@@ -216,16 +135,18 @@ def _call(call: _Call, gaps: Gaps) -> ObservedCall:
         if "messages" not in arguments or (call.error is None and "messages" not in result):
             gaps.add("A model call's messages are not in the trace", place)
     else:
-        tool, effect = conventions.tool_name(call.span), None
-        arguments = conventions.tool_arguments(attributes)
-        result = conventions.tool_result(attributes)
-        if arguments is not NOT_REPORTED and not isinstance(arguments, dict):
-            gaps.add("A call's arguments are not one JSON object", place)
+        tool, effect = tool_name(conventions.tool_name(call.span), gaps, place), None
+        arguments, result = call.arguments(), conventions.tool_result(attributes)
+        error = error or conventions.tool_error(attributes)
+        if arguments is None and conventions.tool_arguments(attributes) is not NOT_REPORTED:
+            gaps.add("A call's arguments are not one JSON object of names and values", place)
+        if arguments and wraps_call(arguments):
+            gaps.add_unread(place, "A call's arguments wrap a call to another tool")
     return ObservedCall(
         tool,
-        arguments if isinstance(arguments, dict) else None,
-        result=result if call.error is None else NOT_REPORTED,
-        error=call.error,
+        arguments,
+        result=result if error is None else NOT_REPORTED,
+        error=error,
         effect=effect,
         cost=None if call.tokens is None else Cost(tokens=call.tokens),
         started_at=started_at,
