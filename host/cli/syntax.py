@@ -573,8 +573,8 @@ def verify() -> None:
 def observe() -> None:
     """Record and check work that ran elsewhere.
 
-    FILE holds OpenTelemetry traces (OTLP JSON or JSON Lines, Tempo, Jaeger) or chat transcripts
-    (OpenAI or Anthropic messages). Each trace or conversation becomes a run, once.
+    FILE holds traces (OTLP JSON or JSON Lines, Tempo, Jaeger, Langfuse, LangSmith) or transcripts
+    (OpenAI, Anthropic, coding agents' logs). Each trace or conversation becomes a run, once.
     """
 
 

@@ -37,13 +37,15 @@ def _generated(generation: object) -> object:
     return generation
 
 
-def _message(value: object) -> Fields | None:
+def _message(value: Any) -> Fields | None:
     match value:
         case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
-            pass
-        case {"type": str(kind), "data": dict(fields)} | ({"type": str(kind)} as fields):
-            pass
-        case _:
-            return None
+            return _with_role(kind, fields)
+        case {"type": str(kind), "data": dict(fields)} | {"type": str(kind), **fields}:
+            return _with_role(kind, fields)
+    return None
+
+
+def _with_role(kind: str, fields: dict[Any, Any]) -> Fields | None:
     role = _ROLES.get(kind.removesuffix("Chunk").removesuffix("Message").lower())
     return {"role": role, **{k: v for k, v in fields.items() if k != "type"}} if role else None

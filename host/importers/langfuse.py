@@ -17,7 +17,7 @@ from affidavit.importers.spans import Fields, Span, checked_id, parent_id
 _OWN_METADATA = ("attributes", "resourceAttributes", "scope")
 
 
-def langfuse_spans(document: object) -> list[Span] | None:
+def langfuse_spans(document: Any) -> list[Span] | None:
     """`None` if it isn't Langfuse's."""
     match document:
         case {"observations": [str(), *_]}:
@@ -28,7 +28,9 @@ def langfuse_spans(document: object) -> list[Span] | None:
             return langfuse_spans(trace)
         case {"id": _, "timestamp": _, "observations": list(rows)}:
             return list(_trace(document, rows))
-        case {"data": [first, *_] as rows} | {"observations": [first, *_] as rows} if _is_row(first):
+        case {"data": [first, *_] as rows} | {"observations": [first, *_] as rows} if _is_row(
+            first
+        ):
             return list(_rows("observations" if "observations" in document else "data", rows))
         case {"data": [{"timestamp": _, "observations": _}, *_] as traces}:
             return [span for t in objects("data", traces) for span in _listed_trace(t)]
@@ -64,6 +66,7 @@ def _trace(trace: Fields, rows: object) -> Iterator[Span]:
     """Older SDKs make no observation for the trace itself, and put its output on the trace."""
     key = checked_id("'id'", trace.get("id"))
     said = {"input": trace.get("input"), "output": trace.get("output")}
+    said["metadata"] = {"trace": trace.get("metadata")}  # Its attributes are its root's.
     root = _span({**said, "id": "trace", "traceId": key, "startTime": trace.get("timestamp")})
     spans = list(_rows("observations", rows))
     if not spans:

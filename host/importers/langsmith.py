@@ -17,7 +17,7 @@ _USAGE = (
 """Where a run may have its `total_tokens`. The server's own count is 0 where it has none."""
 
 
-def is_run(record: object) -> bool:
+def is_run(record: Any) -> bool:
     match record:
         case {"run_type": str(), "start_time": _} if "id" in record or "run_id" in record:
             return "inputs" in record or not record.get("messages")
@@ -52,21 +52,21 @@ def _span(given: Fields, above: Span | None) -> Span:
     key = checked_id("'id'", run.get("id") or run.get("run_id"))
     parent = parent_id(run.get("parent_run_id")) or (above.id if above else None)
     trace = run.get("trace_id") or (above.trace if above else None if parent else key)
-    kind, metadata = run.get("run_type"), member(run, "extra", "metadata")
+    kind = run.get("run_type")
+    metadata = member(run, "extra", "metadata") or run.get("custom_metadata")
     tokens = next(filter(None, (member(run, *path, "total_tokens") for path in _USAGE)), None)
     attributes = {
         "langsmith.span.kind": kind,
         # Inputs that were hidden are empty too.
         "input.value": run.get("inputs") or None,
         "output.value": _output(run.get("outputs")),
+        "langsmith.metadata": [metadata, run.get("messages")],
     }
     if kind == "tool":
         attributes["gen_ai.tool.call.id"] = member(run, "extra", "tool_call_id")
     elif kind in ("llm", "embedding"):
         attributes["gen_ai.usage.total_tokens"] = tokens
-        attributes["gen_ai.request.model"] = member(
-            metadata or run.get("custom_metadata"), "ls_model_name"
-        )
+        attributes["gen_ai.request.model"] = member(metadata, "ls_model_name")
     listed = (run.get("child_run_ids"), run.get("direct_child_run_ids"))
     # A chain's tokens are those below it. And a root alone is what a listing of traces gives.
     below = int(kind == "chain" and (bool(tokens) or not parent))
@@ -85,7 +85,7 @@ def _span(given: Fields, above: Span | None) -> Span:
     )
 
 
-def _output(outputs: object) -> Any:
+def _output(outputs: Any) -> Any:
     """LangSmith puts anything that isn't an object under `output`."""
     match outputs:
         case {"output": inner} if len(outputs) == 1:

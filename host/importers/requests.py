@@ -26,9 +26,12 @@ def requests_of(attributes: Fields) -> list[Mention]:
     """What a model's answer asks for. LangChain lists each call twice, and not always by its id."""
     found, _ = mentions_in(conventions.model_result(attributes).get("messages"))
     shapes = conventions.answer_tools(attributes)
-    with_id = {(m.name, m.id, spelling(m.arguments)): m for m in found if m.id}
+    # A streamed block keeps the empty arguments that it began with.
+    filled = {(m.name, m.id) for m in found if m.id and m.arguments}
+    found = [m for m in found if m.arguments or (m.name, m.id) not in filled]
+    with_id = {(m.name, m.id, spelling(m.arguments or {})): m for m in found if m.id}
     listed = {(name, arguments) for name, _, arguments in with_id}
-    others = [m for m in found if not m.id and (m.name, spelling(m.arguments)) not in listed]
+    others = [m for m in found if not m.id and (m.name, spelling(m.arguments or {})) not in listed]
     return [m for m in (*with_id.values(), *others) if m.name not in shapes]
 
 

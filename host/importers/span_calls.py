@@ -30,7 +30,8 @@ class SpanCall:
         """A tool's, or `None` if they are unknown."""
         request = request or self.request
         given = conventions.tool_arguments(self.attributes)
-        return unwrapped(given, conventions.tool_name(self.span), request and request.arguments)
+        asked = request.arguments if request else None
+        return unwrapped(given, conventions.tool_name(self.span), asked)
 
     def absorb(self, other: "SpanCall") -> None:
         """Take in another report of the same call."""

@@ -17,7 +17,7 @@ Key = tuple[str, str | None, str]
 """A call's name, its id and the spelling of its arguments."""
 
 _A_TOOL = r"(mcp[._ ])?(tool([-_. ]?(call|use|execution))?|tools/call|(call|run)[_.]?tool)"
-_TOOL_KIND = re.compile(rf'"?({_A_TOOL}|function([-_]?call)?)"?', re.IGNORECASE)
+_TOOL_KIND = re.compile(rf'"?({_A_TOOL}|function[-_]?call)"?', re.IGNORECASE)
 _KIND_KEY = re.compile(r"(type|kind|op|operation|method)([._]?name)?$", re.IGNORECASE)
 _TOOL_KEY = re.compile(r"tool[._]?(call[._]?)?(name|args|arguments|input)$", re.IGNORECASE)
 _TOOL_SPAN = re.compile(rf"(^|\.){_A_TOOL}($|[.: ])", re.IGNORECASE)
@@ -50,8 +50,13 @@ class CallsRead:
         _fill_empty_arguments(tools, told)
         read = {_key(call.request or as_reported(call)) for call in tools}
         lone = {key[::2] for key in read if not key[1]}
+        for call in tools:
+            if call.request:
+                read.add((call.request.name, call.request.id, spelling(call.arguments())))
+                read.add(_key(as_reported(call)))
         self._in_file |= read
-        read |= {_key(as_reported(call)) for call in tools if call.request}
+        # A copy of a call may lack its arguments.
+        self._in_file |= {(name, key, no) for name, key, _ in read if key for no in ("{}", "null")}
         ids, arguments = {key[:2] for key in read}, {key[::2] for key in read}
         answers = {name for call in calls for name in conventions.answer_tools(call.attributes)}
         for key, place in told.items():
@@ -76,9 +81,10 @@ def _fill_empty_arguments(tools: list[SpanCall], told: Mapping[Key, str]) -> Non
     for name, key, arguments in told:
         given.setdefault((name, key), set()).add(arguments)
     for call in tools:
-        if call.request and conventions.tool_arguments(call.attributes) is NOT_REPORTED:
-            if given.get((call.request.name, call.request.id), set()) - {"null"} == {"{}"}:
-                call.attributes = {**call.attributes, "gen_ai.tool.call.arguments": {}}
+        asked = given.get((call.request.name, call.request.id)) if call.request else None
+        is_empty = asked in ({"{}"}, {"{}", "null"})
+        if is_empty and conventions.tool_arguments(call.attributes) is NOT_REPORTED:
+            call.attributes = {**call.attributes, "gen_ai.tool.call.arguments": {}}
 
 
 def _faults(spans: Sequence[Span], kinds: Mapping[str, Kind]) -> Iterator[tuple[Span, str]]:
@@ -116,7 +122,9 @@ def _has_unreadable_answer(span: Span) -> bool:
 def _looks_like_a_tool(span: Span, *near: str | None) -> bool:
     """`near` are the tools above and below it. A span that names one only reports it again."""
     is_declared = conventions.declares_kind(span)
-    if conventions.is_summary(span) or (is_declared and conventions.kind_of(span) is not Kind.OTHER):
+    if conventions.is_summary(span) or (
+        is_declared and conventions.kind_of(span) is not Kind.OTHER
+    ):
         return False
     texts = {key: value for key, value in span.attributes.items() if isinstance(value, str)}
     named = {*texts.values(), *re.split(r"[.: ]+", span.name)}

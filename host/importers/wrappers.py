@@ -36,7 +36,7 @@ def unwrapped(given: object, tool: str, asked: Fields | None) -> Fields | None:
     return given
 
 
-def _inside(given: object, tool: str, asked: Fields | None) -> object:
+def _inside(given: Any, tool: str, asked: Fields | None) -> object:
     """What one wrapper holds, or `None` if that can't be had, or `given` if it is no wrapper."""
     match given:
         case {"input_str": text, "kwargs": _}:  # OpenLLMetry, for LangChain's tools.

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import affidavit as af
 from tests.fuzz.documents import costly, noise, reshaped, retyped
+from tests.host.importers import exports
 from tests.host.importers.samples import (
     agent,
     anthropic_refund,
@@ -59,6 +60,18 @@ SPANS = (
 )
 NESTED = {"kvlistValue": {"values": [{"key": "cents", "value": {"arrayValue": {"values": []}}}]}}
 TRACES = (otlp(*SPANS), tempo(SPANS[0], tool(2, 1, arguments=NESTED)), jaeger(*SPANS))
+EVENTS = (
+    ("gen_ai.user.message", {"content": "Refund."}),
+    ("gen_ai.choice", {"gen_ai.event.content": {"message": asks(("c1", "refund", "{}"))}}),
+    ("gen_ai.client.inference.operation.details", {"gen_ai.input.messages": []}),
+)
+EXPORTS = (
+    exports.langfuse_download(exports.langfuse_rows()),
+    exports.langfuse_rows(),
+    exports.langsmith_runs(),
+    exports.vercel(),
+    otlp(exports.with_events(chat(1), *EVENTS), tool(2, arguments='{"args": [], "kwargs": {}}')),
+)
 TALKS = (
     {"traj": openai_refund("yes"), "reward": 1.0},
     [{"role": "assistant", "function_call": {"name": "refund"}, "usage": {"total_tokens": 3}}],
@@ -72,6 +85,8 @@ TALKS = (
 )
 LOGS = (claude_refund("yes"), codex_refund("yes"), responses_refund("yes"))
 WORDS = (
+    *("child_runs", "runs", "data", "attributes", "toolCallNames", "usage", "unit", "input_str"),
+    *("{'cents': 5}", "0001-01-01T00:00:00+05:00", "9999-12-31T23:59:59-05:00", '"\\"a\\""'),
     *("isSidechain", "parent_tool_use_id", "attachment", "toolResult", "toolCall", "Task", "items"),
     *("mcp_call", "mcp_approval_request", "web_search_call", "instructions", "tool_calls"),
     *("events", "logs", "fields", "exception.message", "trace", "result", "custom", "is_error"),
@@ -115,14 +130,16 @@ def test_noise_is_no_work(folder, data):
     assert read(folder, data) == []
 
 
-@given(st.one_of([retyped(json.dumps(document)) for document in (*TALKS, *TRACES)]))
+@given(st.one_of([retyped(json.dumps(document)) for document in (*TALKS, *TRACES, *EXPORTS)]))
 def test_a_slip_in_the_text_is_refused_or_read_as_the_json_that_it_makes(folder, data):
     if observations := read(folder, data):
         rewritten = json.dumps(json.loads(data), indent=1).encode()
         assert [o.steps for o in read(folder, rewritten)] == [o.steps for o in observations]
 
 
-@pytest.mark.parametrize("documents", [TALKS, LOGS, TRACES], ids=["transcripts", "logs", "traces"])
+@pytest.mark.parametrize(
+    "documents", [TALKS, LOGS, TRACES, EXPORTS], ids=["transcripts", "logs", "traces", "exports"]
+)
 def test_any_shape_is_refused_or_recorded_whole_and_never_accepted(folder, runtime, documents):
     @costly
     @given(reshaped(*documents, words=WORDS), st.sampled_from([None, RULES]))
@@ -201,3 +218,20 @@ def test_a_call_that_is_slipped_in_anywhere_is_noticed(folder, document):
         if not all(one.unread for one in read(folder, json.dumps(spoiled).encode())):
             missed.append(place)
     assert missed == []
+
+
+@pytest.mark.parametrize("document", EXPORTS, ids=lambda document: "")
+def test_a_trace_without_its_tools_span_is_noticed(folder, document):
+    def without_tools(value):
+        if isinstance(value, list):
+            return [without_tools(item) for item in value if not is_a_tools(item)]
+        return {k: without_tools(v) for k, v in value.items()} if type(value) is dict else value
+
+    def is_a_tools(item):
+        is_span = isinstance(item, dict) and not item.keys().isdisjoint(("traceId", "trace_id"))
+        marks = ('"TOOL"', '"run_type": "tool"', '"ai.toolCall"', "execute_tool")
+        return is_span and any(mark in json.dumps(item) for mark in marks)
+
+    [whole] = read(folder, json.dumps(document).encode())
+    [part] = read(folder, json.dumps(without_tools(document)).encode())
+    assert (bool(whole.unread), bool(part.unread)) == (False, True)

@@ -43,4 +43,7 @@ def test_what_adk_writes_in_place_of_hidden_arguments_is_unknown(tmp_path):
 def test_of_calls_that_start_in_one_millisecond_the_first_to_end_is_first(tmp_path):
     instant = tool(2, at=1)
     instant["endTimeUnixNano"] = instant["startTimeUnixNano"]
-    assert [call[0] for call in outline(read_one(tmp_path, otlp(chat(1), instant)))] == ["refund", "model"]
+    assert [call[0] for call in outline(read_one(tmp_path, otlp(chat(1), instant)))] == [
+        "refund",
+        "model",
+    ]

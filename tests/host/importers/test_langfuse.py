@@ -26,7 +26,9 @@ def in_blob_storage(row):
 
 LAYOUTS = {
     "download": lambda rows: [langfuse_download(rows)],
-    "a trace from the API": lambda rows: [{**langfuse_download(rows)["trace"], "observations": rows}],
+    "a trace from the API": lambda rows: [
+        {**langfuse_download(rows)["trace"], "observations": rows}
+    ],
     "pages of the API": lambda rows: [{"data": rows[2:], "meta": {}}, {"data": rows[:2]}],
     "batch export as JSON": lambda rows: [rows[::-1]],
     "batch export as JSON Lines": lambda rows: rows,

@@ -76,7 +76,10 @@ def test_hidden_inputs_are_unknown_and_not_empty(tmp_path):
 
 @pytest.mark.parametrize(
     "failure",
-    [{"error": "declined"}, {"outputs": {"output": {**PAID, "status": "error", "content": "declined"}}}],
+    [
+        {"error": "declined"},
+        {"outputs": {"output": {**PAID, "status": "error", "content": "declined"}}},
+    ],
 )
 def test_a_tools_failure_is_read_whether_raised_or_returned(tmp_path, failure):
     runs = langsmith_runs()

@@ -53,7 +53,9 @@ def test_messages_in_events_are_read_and_their_calls_need_spans(tmp_path, form, 
 
 def test_a_tools_arguments_and_result_may_be_in_events(tmp_path):
     given = ("gen_ai.tool.message", {"role": "tool", "content": ARGUMENTS, "id": "c1"})
-    call = with_events(tool(2, arguments=None, result=None), given, ("gen_ai.choice", {"message": "paid"}))
+    call = with_events(
+        tool(2, arguments=None, result=None), given, ("gen_ai.choice", {"message": "paid"})
+    )
     found = read_one(tmp_path, otlp(with_events(chat(1), *FORMS["spread"]), call))
     assert (outline(found)[1], found.unread) == (("refund", ARGUMENTS, "paid"), ())
 

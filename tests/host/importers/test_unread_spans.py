@@ -10,11 +10,19 @@ CENTS = {"cents": 5}
 OPENAI = asks(("c1", "refund", json.dumps(CENTS)))
 ANSWERS = {
     "OpenAI": {"choices": [{"message": OPENAI}]},
-    "Responses": {"output": [{"type": "function_call", "name": "refund", "arguments": '{"cents":5}'}]},
+    "Responses": {
+        "output": [{"type": "function_call", "name": "refund", "arguments": '{"cents":5}'}]
+    },
     "Anthropic": {"content": [{"type": "tool_use", "id": "t", "name": "refund", "input": CENTS}]},
     "Gemini": {"content": {"parts": [{"functionCall": {"name": "refund", "args": CENTS}}]}},
     "Bedrock": [{"toolUse": {"toolUseId": "t", "name": "refund", "input": CENTS}}],
     "OTel": [{"parts": [{"type": "tool_call", "id": "t", "name": "refund", "arguments": CENTS}]}],
+    "LangChain, streamed": serialised(
+        "AIMessageChunk",
+        content=[{"type": "tool_use", "id": "t", "name": "refund", "input": {}}],
+        tool_calls=[{"name": "refund", "args": CENTS, "id": "t"}],
+        tool_call_chunks=[{"name": "refund", "args": '{"cents": 5}', "id": "t"}],
+    ),
     "LangChain": serialised(
         "AIMessage",
         additional_kwargs={"function_call": {"name": "refund", "arguments": '{"cents": 5}'}},
