@@ -62,6 +62,8 @@ class _Log:
         if isinstance(line.get("timestamp"), str):
             self._time = line["timestamp"]
         if (message := _message_in(line)) is None:
+            if is_log_line(line) and line.get("type") != "api-request-blob":
+                self._gaps.add_unread(place, "A message on a line of an unknown type was not read")
             return self._passed_over.append((place, line))
         if message is not line:
             self._passed_over.append((place, without(line, "message", "role")))
@@ -141,7 +143,7 @@ def _message_in(line: Message) -> Message | None:
     match line:
         case {"attachment": {"type": "queued_command", "prompt": prompt}}:
             return {"role": "user", "content": prompt}
-        case {"type": str(kind)} if kind.lower() not in ("message", *chats.ROLES):
+        case {"type": str(kind)} if kind.strip().lower() not in ("message", *chats.ROLES):
             return None
         case {"role": "user", "message": {"content": list(blocks)} as message}:
             return {"role": "user", **message, "content": list(map(_query_in, blocks))}

@@ -63,7 +63,9 @@ def _records(name: str, limits: Limits) -> Iterator[tuple[str, Any]]:
     code = "observation.invalid"
     documents = list(json_lines(name, read_file(name, limits, code), code))
     lines = [document for _, document in documents]
-    if any(map(is_entry, lines)) and not any(map(is_conversation, lines)):
+    with located(name):
+        is_one = any(map(is_entry, lines)) and not any(map(_stands_alone, lines))
+    if is_one:
         yield name, lines
         return
     for place, document in documents:
@@ -71,6 +73,10 @@ def _records(name: str, limits: Limits) -> Iterator[tuple[str, Any]]:
             yield from ((f"{place}, item {n}", item) for n, item in enumerate(document, start=1))
         else:
             yield place, document
+
+
+def _stands_alone(line: object) -> bool:
+    return is_conversation(line) or (not is_entry(line) and _spans_in(line) is not None)
 
 
 def _spans_in(record: object) -> list[Span] | None:

@@ -1,5 +1,6 @@
 """The items of OpenAI's Responses API, rewritten as chat messages."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -148,7 +149,8 @@ class Items:
     def _add_message(self, message: Message, number: int, place: str) -> None:
         is_reply = role_of(message) == "assistant"
         has_calls = bool(message.get("tool_calls") or message.get("function_call"))
-        if is_reply and not has_calls and self._is_open and _is_output_text(message):
+        goes_on = self._is_open and _is_output_text(message) and not message.get("usage")
+        if is_reply and not has_calls and goes_on:
             self._add_blocks(message["content"], number, place)
             if holds_call(without(message, "content")):
                 self._gaps.add_unread(place)
@@ -235,7 +237,9 @@ def _chat_call(item: Message, key: str) -> Message:
         fields = without(item, *_BOOKKEEPING, *_RESULT_KEYS)
         given = {field: value for field, value in fields.items() if value is not None}
         arguments = arguments if kind == "tool_search_call" else given or None
-    function = {"name": name, "arguments": None if arguments is None else as_text(arguments)}
+    if isinstance(arguments, dict):
+        arguments = json.dumps(arguments, ensure_ascii=False, sort_keys=True)
+    function = {"name": name, "arguments": arguments}
     return {"id": key, "type": "function", "function": function, **origin}
 
 

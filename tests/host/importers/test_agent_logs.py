@@ -11,8 +11,10 @@ from tests.host.importers.samples import (
     codex_refund,
     codex_tokens,
     function_call,
+    otlp,
     saved,
     tokens_in,
+    tool,
     tool_use,
     tools_in,
 )
@@ -120,6 +122,16 @@ def test_a_call_on_a_line_that_is_no_turn_is_unread_unless_it_is_a_copy(read):
 
     observation = read(*claude_refund("yes"), progress("t1"), progress("t9"))
     assert observation.unread == ("What looks like a call was not read: entry 9.",)
+
+
+def test_a_message_on_a_line_of_an_unknown_type_is_not_dropped_in_silence(read):
+    [gap] = read(*claude_refund("yes"), {**claude_hears("no"), "type": "steering"}).unread
+    assert gap.endswith(": entry 8.")
+
+
+def test_a_trace_among_a_logs_lines_is_refused(read):
+    with pytest.raises(af.Refusal, match="line 1: This is neither"):
+        read(*claude_refund("yes"), otlp(tool(1)))
 
 
 def test_cursors_calls_are_read_and_unwrapped(read):

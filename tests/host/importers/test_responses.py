@@ -61,6 +61,11 @@ def test_a_replys_text_and_parallel_calls_are_one_turn(read):
     assert observation.steps[0].output == "One\nmoment."
 
 
+def test_messages_that_each_have_usage_stay_apart(read):
+    said = [{**output_text("Hi"), "usage": {"total_tokens": count}} for count in (3, 4)]
+    assert tokens_in(read(said)) == [3, 4]
+
+
 def test_responses_that_go_on_from_one_another_are_one_conversation(tmp_path):
     first = response("r1", [REFUND], 7, input="yes", instructions="Ask first.")
     second = response("r2", ITEMS[5:], 8, "r1", input=ITEMS[4:5], instructions="Ask first.")
