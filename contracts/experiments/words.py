@@ -72,7 +72,7 @@ def verdict(report: ExperimentReport, tolerate: float) -> str:
 def cautions(report: ExperimentReport) -> Iterator[str]:
     """What a reader must know before trusting the counts."""
     if report.out_of_budget:
-        yield "The budget ran out. With a higher one, the experiment can go on under its id."
+        yield "It was stopped, or its budget ran out. It can go on under its id."
     if report.same_requests:
         yield (
             f"{report.same_requests:,} of {counted(len(report.runs), 'run')} tested nothing new: "
@@ -201,7 +201,8 @@ def cost_notes(report: ExperimentReport) -> Iterator[str]:
 
 
 def rate_lines(report: ExperimentReport) -> Iterator[str]:
-    for label, rates in (("The flow", report.rates), ("The baseline", report.baseline_rates)):
+    baseline = "The baseline, on the runs that differed"
+    for label, rates in (("The flow", report.rates), (baseline, report.baseline_rates)):
         if rates is not None and rates.samples:
             yield f"{label}: {_rates(rates)}"
 

@@ -143,7 +143,7 @@ def list_runs() -> None:
 def show() -> None:
     """Show what happened in a run, and what it waits for.
 
-    RUN is an id, a unique prefix of one, or `last`.
+    RUN is an id, a unique prefix of one, or `last`. An experiment's id gives its report.
     """
 
 

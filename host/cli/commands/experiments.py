@@ -6,6 +6,7 @@ import shlex
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from affidavit.ui.experiment_page import experiment_file
 
 _LIMITS = ("usd", "tokens", "calls", "seconds")
 _PROGRESS_LINES = 50
+_KEPT = "Its earlier samples are kept. To test a prompt that you have edited since, use a new id."
 
 
 def experiment(
@@ -70,6 +72,9 @@ def experiment(
     async def work() -> ExperimentReport:
         async with invocation.runtime() as runtime:
             invocation.terminal.note(f"Experiment {experiment_id}. If it stops, {same_command}.")
+            with suppress(Refusal):
+                await runtime.get(experiment_id)
+                invocation.terminal.note(_KEPT)
             with interruptible(invocation, "experimenting", advice=advice):
                 return await runtime.experiment(
                     flow,
@@ -95,6 +100,19 @@ def experiment(
         page.write(on_loop(partial(experiment_file, report, tolerate)))
     view = experiment_view(report, tolerate, invocation.command_line, everything=everything)
     return Outcome(report, view, Exit(report.exit_status(tolerate)))
+
+
+async def show_report(
+    invocation: Invocation, runtime: af.Runtime, name: str, everything: bool, html: str | None
+) -> Outcome:
+    """`show`, for the id of an experiment."""
+    report = await runtime.experiment_report(name)
+    if html is not None:
+        ReportFile("--html", html).write(await experiment_file(report, 0))
+        invocation.terminal.note(f"Wrote the page to {html}.")
+    return Outcome(
+        report, experiment_view(report, 0, invocation.command_line, everything=everything)
+    )
 
 
 def _show_progress(

@@ -85,6 +85,10 @@ async def list_runs(
 async def show(invocation: Invocation, run: str, everything: bool, html: str | None) -> Outcome:
     async with invocation.run_named(run) as (runtime, run_id):
         trace = await runtime.trace(run_id)
+        if trace.run.mode is Mode.EXPERIMENT and trace.run.parent is None:
+            from affidavit.cli.commands.experiments import show_report  # It loads Jinja.
+
+            return await show_report(invocation, runtime, run_id, everything, html)
         artifacts = await runtime.artifacts(run_id)
         if html is not None:
             await _write_page(runtime, run_id, checked_path(html, "the page"))

@@ -53,7 +53,8 @@ def experiment_view(
         yield Text("\nTo see all that a sample did:", "dim")
         yield line(f"  {command_line('show', differing.samples[0].id)}", "cyan")
     if detail.left_out:
-        yield line(f"To see every run without paying again, add --all --id {report.id}", "dim")
+        yield Text("To see every run:", "dim")
+        yield line(f"  {command_line('show', report.id, '--all')}", "cyan")
 
 
 def _group(

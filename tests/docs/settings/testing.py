@@ -23,4 +23,5 @@ async def _(page, block):
     Path("tests/packets").mkdir(parents=True)
     run = await accepted(page.runtime, flow)
     await page.runtime.export(run.id, "tests/packets/refund.zip")
+    await page.runtime.backup("runs-copy")
     await block()

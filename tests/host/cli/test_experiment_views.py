@@ -25,7 +25,7 @@ def test_writes_lead_with_each_runs_own_values_and_then_come_rules_and_cost():
         "Two certificates were used",
         'this call to search: {"to": "SEA"}',
         "shaky  ? unstable  3 unstable",
-        "The baseline: of 30 samples, 0 (0.0%) differed",
+        "The baseline, on the runs that differed: of 30 samples, 0 (0.0%) differed",
         "$4.00",
         "$4.50",
         "~$6.125",
@@ -67,7 +67,7 @@ def test_users_text_cannot_steer_the_terminal_or_break_the_xml():
 def test_ten_thousand_runs_fit_a_few_screens_unless_all_is_asked_for():
     text = shown(huge())
     assert text.count("\n") < 90 and len(text) < 10_000
-    assert all(words in text for words in ("5,000 runs", "4,989 more groups", "--all --id e1"))
+    assert all(words in text for words in ("5,000 runs", "4,989 more groups", "show e1 --all"))
     many = report_of(*(tried(f"r{day}", "changed", moved(day)) for day in range(10, 30)))
     assert "05-29" not in shown(many) and "05-29" in shown(many, everything=True)
 

@@ -77,6 +77,8 @@ def test_a_changed_write_exits_1_and_is_in_each_kind_of_report(cli, experiment):
     paid_for, given = asked(), re.search(r"--id (\w+)", printed.err)[1]
     report = experiment("--usd", "1", "--id", given, "--json").json
     assert (report["id"], report["spent"]["usd"], asked()) == (given, "0.05", paid_for)
+    assert cli("show", given, "--json", "--html", "again.html").json == report
+    assert Path("again.html").read_text() == Path("out/e.html").read_text()
     assert report["runs"][0]["changes"][0]["now"] == {"cents": 50, "memo": "thanks"}
 
 
@@ -102,7 +104,9 @@ def test_a_budget_that_runs_out_exits_3_and_says_how_to_go_on(experiment):
     prompt("reworded")
     printed = experiment("--usd", "0.02", "--id", "e1", "--jobs", "1")
     assert printed.status == 3 and "--id e1 and a higher total" in printed.err
-    assert experiment("--usd", "0.02", "--id", "e1", "--tolerate", "0.4").status == 0
+    assert "samples are kept" not in printed.err
+    printed = experiment("--usd", "0.02", "--id", "e1", "--tolerate", "0.4")
+    assert printed.status == 0 and "samples are kept" in printed.err
     assert (experiment("--usd", "0.03", "--id", "e1").status, len(asked())) == (0, 3)
 
 
