@@ -32,8 +32,8 @@ class _InGivenOrder(click.Group):
     no_args_is_help=False,
     commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit status: 0 success; 1 rejected, failed, cancelled, unacceptable, changed or tampered; "
-    "2 refused or misused; 3 non-certifiable or in doubt; 4 waiting or interrupted.",
+    epilog="Exit status: 0 success; 1 rejected, failed, cancelled, unacceptable, changed or "
+    "tampered; 2 refused or misused; 3 non-certifiable or in doubt; 4 waiting or interrupted.",
 )
 @click.version_option(package_name="affidavit", message="%(prog)s %(version)s")
 def cli() -> None:

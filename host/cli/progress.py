@@ -31,7 +31,7 @@ from affidavit.runtime.portal import running_backend
 STEPS_SHOWN = 6
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _STOPPING = "Stopping. Press Ctrl-C again to quit at once, which is also safe."
-_QUITTING = b"\nQuit. Find the run with `affidavit list`, and go on with `affidavit resume RUN`.\n"
+_RESUMING = "Find the run with `affidavit list`, and go on with `affidavit resume RUN`."
 _SHOW_CURSOR = b"\x1b[?25h"
 
 
@@ -79,7 +79,7 @@ class Progress:
 
 
 @contextmanager
-def stop_on_signal(invocation: Invocation) -> Iterator[anyio.CancelScope]:
+def stop_on_signal(invocation: Invocation, advice: str = _RESUMING) -> Iterator[anyio.CancelScope]:
     """A scope, for the caller to enter, that the first Ctrl-C or SIGTERM cancels.
 
     A `KeyboardInterrupt` could land in a step and be taken for the step's own error. The second
@@ -92,7 +92,9 @@ def stop_on_signal(invocation: Invocation) -> Iterator[anyio.CancelScope]:
 
     def quit_now(*_: object) -> None:
         try:
-            os.write(2, _QUITTING + (_SHOW_CURSOR if os.isatty(2) else b""))
+            os.write(
+                2, os.fsencode(f"\nQuit. {advice}\n") + (_SHOW_CURSOR if os.isatty(2) else b"")
+            )
         finally:
             os._exit(Exit.OPEN)
 
@@ -116,7 +118,7 @@ def stop_on_signal(invocation: Invocation) -> Iterator[anyio.CancelScope]:
 def interruptible(invocation: Invocation, doing: str, *, advice: str) -> Iterator[None]:
     """A spinner and Ctrl-C, for work that has no run id to follow until it ends."""
     with (
-        stop_on_signal(invocation) as scope,
+        stop_on_signal(invocation, advice) as scope,
         scope,
         _live(invocation, Spinner("dots", doing, style="yellow")),
     ):

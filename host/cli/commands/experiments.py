@@ -73,8 +73,8 @@ def experiment(
         async with invocation.runtime() as runtime:
             invocation.terminal.note(f"Experiment {experiment_id}. If it stops, {same_command}.")
             with suppress(Refusal):
-                await runtime.get(experiment_id)
-                invocation.terminal.note(_KEPT)
+                if (await runtime.get(experiment_id)).mode is af.Mode.EXPERIMENT:
+                    invocation.terminal.note(_KEPT)
             with interruptible(invocation, "experimenting", advice=advice):
                 return await runtime.experiment(
                     flow,
