@@ -53,6 +53,8 @@ def _steps(
     sources: dict[str, dict[str, Span]] = {}
     for call in counted:
         step, source = owners[call.span.id]
+        if call.span.started_at is None and len(counted) > 1:
+            gaps.add_unread(f"span {call.span.id}", "A call has no start, so its order is unknown")
         with located(f"span {call.span.id}"):
             calls.setdefault(step, []).append(_call(call, gaps))
         sources.setdefault(step, {})[source.id] = source
@@ -96,8 +98,9 @@ def _owners(spans: Sequence[Span], kinds: Mapping[str, Kind]) -> dict[str, tuple
     owners: dict[str, tuple[str, Span]] = {}
     for span in spans:
         if kinds[span.id] is Kind.AGENT:
-            name = conventions.agent_name(span) or DEFAULT_STEP
-            owners[span.id] = name.replace("/", "_"), span
+            # An agent's name is free text, which may end in a line break or join two emoji.
+            name = "".join(filter(str.isprintable, conventions.agent_name(span) or ""))
+            owners[span.id] = name.replace("/", "_") if name.strip() else DEFAULT_STEP, span
         else:
             owners[span.id] = owners.get(span.parent or "", (DEFAULT_STEP, span))
     return owners

@@ -133,7 +133,8 @@ def test_noise_is_no_work(folder, data):
 @given(st.one_of([retyped(json.dumps(document)) for document in (*TALKS, *TRACES, *EXPORTS)]))
 def test_a_slip_in_the_text_is_refused_or_read_as_the_json_that_it_makes(folder, data):
     if observations := read(folder, data):
-        rewritten = json.dumps(json.loads(data), indent=1).encode()
+        text = data.decode("utf-8-sig").strip()  # Any space may stand between documents.
+        rewritten = json.dumps(json.loads(text), indent=1).encode()
         assert [o.steps for o in read(folder, rewritten)] == [o.steps for o in observations]
 
 

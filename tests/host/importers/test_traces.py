@@ -134,3 +134,13 @@ def test_spans_that_contradict_each_other_are_refused(read):
         read(chat(1, 2), chat(2, 1))
     with pytest.raises(af.Refusal, match="Two different spans"):
         read(chat(1), tool(1))
+
+
+def test_an_agents_name_loses_what_cannot_be_printed(read):
+    assert read(agent(1, called="Lead writer\n"), chat(2, 1)).steps[0].id == "Lead writer"
+
+
+def test_calls_whose_order_is_unknown_are_unread(read):
+    untimed = {**tool(2), "startTimeUnixNano": "01/03/2025"}
+    assert "order is unknown: span 0000000000000002" in read(chat(1), untimed).unread[0]
+    assert read(untimed).unread == ()
