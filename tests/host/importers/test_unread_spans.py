@@ -36,6 +36,7 @@ SPREAD = {
 ASKING = {
     **{name: {"output.value": json.dumps(answer)} for name, answer in ANSWERS.items()},
     **{n: {f"{at}.name": "refund", f"{at}.arguments": '{"cents": 5}'} for n, at in SPREAD.items()},
+    "our own spans": {"affidavit.call.result": json.dumps(OPENAI)},
     "in its text": {"gen_ai.completion.0.content": "Action: refund\nAction Input: 5 cents"},
     "only a reason": {"gen_ai.response.finish_reasons": '["tool_calls"]'},
     "only a reason, in a message": {"output.value": '{"stop_reason": "tool_use"}'},
