@@ -8,6 +8,7 @@ from apart import add_folder_option, scratch
 from limits import (
     archiving,
     crowded,
+    experiments,
     history,
     importing,
     keys,
@@ -30,6 +31,7 @@ MEASURES = {
     "waiting": memory.waiting,
     "parked": parked.parked,
     "in_a_row": memory.in_a_row,
+    "experiment": experiments.many_runs,
     "long_flow": steps.long_flow,
     "undos": undos.many_writes,
     "long_session": sessions.long_session,

@@ -28,6 +28,7 @@ SLOW_PLACES = (
     "docs/test_fleet.py",
     "examples/support/",
     "examples/test_airline.py",
+    "examples/test_airline_experiments.py",
     "fuzz/",
     "host/integrations/",
     "host/packets/test_edits.py",

@@ -1,7 +1,7 @@
 """Where in a run some code is: in which pass, on which path, and inside which call."""
 
 import threading
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, NoReturn, Protocol
@@ -16,6 +16,7 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
+from affidavit.contracts.experiments.arguments import Trail
 from affidavit.contracts.matching.incoming import MAIN, Counts
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call
@@ -52,6 +53,9 @@ class Editor(Protocol):
 
     def use(self, changes: dict[str, Any]) -> None:
         """Every send from now on is to have these recorded changes."""
+
+    def defaulted(self, arguments: Any) -> Iterator[Trail]:
+        """The places in the recorded arguments that hold their defaults."""
 
 
 @define(eq=False)

@@ -28,6 +28,7 @@ from affidavit.actors.mail.store_messages import (
 )
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
+from affidavit.contracts.experiments.arguments import Trail
 from affidavit.contracts.experiments.script import Script
 from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.names import CHILD_MARK, RunKey
@@ -466,6 +467,8 @@ class ProposeCall:
     """The sequence numbers of its claims that have taken their keys."""
     key_in_doubt: bool = False
     """It took its key in a backup, and another run may have used that in the original."""
+    defaulted: frozenset[Trail] = frozenset()
+    """In a sample, the places in its arguments that a framework may have filled in."""
 
 
 @frozen

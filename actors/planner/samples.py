@@ -73,6 +73,7 @@ class SampleGate:
         asking = Asking(
             call=message.call,
             arguments=message.arguments,
+            defaulted=message.defaulted,
             visibility=by.token.visibility,
             asks_a_person=message.needs is not None,
             is_memory=tool is not None and not tool.in_plan,

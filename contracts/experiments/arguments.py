@@ -1,6 +1,7 @@
 """How far a sample's arguments may be from its run's, and still be the same call."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import TypeAlias
 
 from attrs import frozen
 
@@ -10,6 +11,8 @@ from affidavit.contracts.values.difference import ABSENT, Change, changes
 from affidavit.contracts.values.jsontext import Json
 from affidavit.contracts.values.locations import covers, parsed
 
+Trail: TypeAlias = tuple[object, ...]
+"""The keys and indexes that lead to a place in a value."""
 _TOOL = "tool:"
 
 
@@ -17,13 +20,18 @@ _TOOL = "tool:"
 class Leeway:
     may_differ: tuple[str, ...]
     is_observed: bool
-    """The run's arguments are as a model wrote them, where a null may as well be left out."""
+    """The run's arguments are as a model wrote them, without defaults or with nulls."""
 
     def differences(self, tool: str, then: Json, now: Json) -> Iterator[Change]:
         return (change for change in changes(then, now) if not self._tolerates(tool, change))
 
-    def allows(self, tool: str, then: Json, now: Json) -> bool:
-        return next(self.differences(tool, then, now), None) is None
+    def allows(self, tool: str, then: Json, now: Json, defaulted: Collection[Trail]) -> bool:
+        """`defaulted` has the places at which `now` holds its defaults."""
+        found = self.differences(tool, then, now)
+        return all(self.may_be_a_default(each) and each.trail in defaulted for each in found)
+
+    def may_be_a_default(self, change: Change) -> bool:
+        return self.is_observed and change.before is ABSENT
 
     def _tolerates(self, tool: str, change: Change) -> bool:
         sides = change.before, change.after

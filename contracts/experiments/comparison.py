@@ -220,7 +220,8 @@ class Comparison:
 
     def _paths(self, was: CallState, now: CallState) -> list[Any]:
         trees = loads(self._arguments(self.then, was)), loads(self._arguments(self.now, now))
-        return list(islice(self.leeway.differences(now.call.tool, *trees), _MOST_PATHS))
+        found = list(islice(self.leeway.differences(now.call.tool, *trees), 10 * _MOST_PATHS))
+        return ([c for c in found if not self.leeway.may_be_a_default(c)] or found)[:_MOST_PATHS]
 
     def _different(self, was: CallState, state: CallState) -> Change:
         tool, paths = state.call.tool, self._paths(was, state)

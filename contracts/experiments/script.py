@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from attrs import frozen
 
-from affidavit.contracts.experiments.arguments import Leeway
+from affidavit.contracts.experiments.arguments import Leeway, Trail
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.payloads import Payload, Ref, read_object
 from affidavit.contracts.record.calls import ASK, RECEIVE
@@ -58,6 +58,7 @@ class Script:
 class Asking:
     call: Call
     arguments: bytes
+    defaulted: frozenset[Trail]
     visibility: str
     asks_a_person: bool
     is_memory: bool
@@ -144,8 +145,9 @@ class Answers:
 
         def fits_loosely(line: Line) -> bool:
             then = self._trees.get(line.state.call.id)
-            is_near = None not in (then, tree) and self._leeway.allows(call.tool, then, tree)
-            return is_near and fits(line)
+            if then is None or tree is None or not fits(line):
+                return False
+            return self._leeway.allows(call.tool, then, tree, asking.defaulted)
 
         searches = [*((key, fits) for key in keys), (lane, fits_loosely)]
         for key, test in [*searches, (lane, fits)] if asking.is_memory else searches:

@@ -28,6 +28,7 @@ from affidavit.contracts.record.chain import read_event
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.record.waits import NO_TERMS, Terms, as_microseconds
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
 
@@ -164,6 +165,8 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
         terms=terms,
         once=runner.once,
     )
+    if runner.step_pass.assignment.sampling and (editor := runner.site.editor):
+        proposal = evolve(proposal, defaulted=frozenset(editor.defaulted(loads(arguments))))
     await runner.site.tell_planner(proposal)
     key_wait = None
     while isinstance(ruling := await proposal.reply.wait(), Withheld | m.Claimed):

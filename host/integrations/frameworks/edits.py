@@ -1,13 +1,14 @@
 """A person's edit of a call that a model asked for: making it, and telling the model of it."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from attrs import define, field
 from pydantic_core import to_jsonable_python
 
 from affidavit.contracts.calls import ToolError
+from affidavit.contracts.experiments.arguments import Trail
 
 _JSON_TYPES = {
     "integer": int,
@@ -25,15 +26,15 @@ class ArgumentEditor:
 
     given: Mapping[str, Any] = field(factory=dict)
     """The model's arguments, as the framework has validated them."""
-    properties: Callable[[], Mapping[str, Any]] = dict
-    """Gives the JSON schema of each."""
+    schema: Callable[[], Mapping[str, Any]] = dict
+    """Gives their JSON schema."""
     validate: Callable[[dict[str, Any]], Mapping[str, Any]] = dict
     changes: dict[str, Any] = field(factory=dict, init=False)
     """The edit that is on record, as JSON data."""
     _values: dict[str, Any] = field(factory=dict, init=False)
 
     def types(self) -> Mapping[str, Any]:
-        properties = self.properties()
+        properties = self.schema().get("properties", {})
         return {name: _annotation(properties.get(name)) for name in self.given}
 
     def fit(self, changes: dict[str, Any]) -> dict[str, Any]:
@@ -43,6 +44,10 @@ class ArgumentEditor:
 
     def use(self, changes: dict[str, Any]) -> None:
         self.changes = changes
+
+    def defaulted(self, arguments: Any) -> Iterator[Trail]:
+        schema = self.schema()
+        return _defaulted(arguments, schema, schema.get("$defs", {}))
 
     def values(self) -> dict[str, Any]:
         """The changes as the tool's own code takes them. A resend must have just the same."""
@@ -59,6 +64,23 @@ def notice(tool: str, changes: Mapping[str, Any]) -> str:
         to_jsonable_python(changes, fallback=str), ensure_ascii=False, sort_keys=True
     )
     return f"A person approved the call to {tool} with these arguments changed: {listed}"
+
+
+def _defaulted(value: Any, schema: Any, definitions: Mapping[str, Any]) -> Iterator[Trail]:
+    if not isinstance(schema, Mapping):
+        return
+    named = definitions.get(str(schema.get("$ref")).rpartition("/")[2], {})
+    for each in (*schema.get("anyOf", ()), *named.get("anyOf", ())):
+        yield from _defaulted(value, each, definitions)
+    fields = {**named, **schema}
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ((index, *t) for t in _defaulted(item, fields.get("items"), definitions))
+    for name, member in value.items() if isinstance(value, dict) else ():
+        part = fields.get("properties", {}).get(name)
+        if isinstance(part, Mapping) and "default" in part and part["default"] == member:
+            yield (name,)
+        yield from ((name, *trail) for trail in _defaulted(member, part, definitions))
 
 
 def _as_data(values: dict[str, Any]) -> dict[str, Any]:

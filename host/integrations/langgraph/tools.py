@@ -15,6 +15,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.tools.base import _get_runnable_config_param
+from langchain_core.utils.pydantic import model_json_schema
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.types import Command
 
@@ -146,6 +147,14 @@ def _own_code(tool: BaseTool) -> dict[str, Any]:
     return {"_run": run, "_arun": arun}
 
 
+def _schema_of(tool: BaseTool) -> dict[str, Any]:
+    whole = tool.tool_call_schema
+    return {
+        **(whole if isinstance(whole, dict) else model_json_schema(whole)),
+        "properties": tool.args,
+    }
+
+
 def _recorded(tool: BaseTool, table: ToolTable) -> dict[str, Any]:
     def call_for(body: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> WrappedCall:
         check_graph_is_governed(f"Tool {tool.name!r}")
@@ -158,7 +167,7 @@ def _recorded(tool: BaseTool, table: ToolTable) -> dict[str, Any]:
             injected = {name: value for name, value in kwargs.items() if name not in added}
             return tool._parse_input(injected | edited, asked.id if asked else None)
 
-        editor = ArgumentEditor(shown, lambda: tool.args, validate)
+        editor = ArgumentEditor(shown, partial(_schema_of, tool), validate)
         return table.call_of(tool.name, {"input": args, **shown} if args else shown, editor)
 
     def send_blocking(call: WrappedCall, as_text: bool, /, *args: Any, **kwargs: Any) -> Any:

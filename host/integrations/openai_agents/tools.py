@@ -200,9 +200,8 @@ class Invoker:
             model = schema.cell_contents.params_pydantic_model
             return vars(model.model_validate(edited, by_name=True))
 
-        properties = self.tool.params_json_schema.get("properties", {})
         return self.core.table.call_of(
-            self.name, shown, ArgumentEditor(shown, lambda: properties, validate)
+            self.name, shown, ArgumentEditor(shown, lambda: self.tool.params_json_schema, validate)
         )
 
     async def _call_validated(self, request: RequestErrors, /, *args: Any, **kwargs: Any) -> Any:

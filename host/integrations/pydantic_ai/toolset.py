@@ -127,7 +127,7 @@ class GovernedToolset(WrapperToolset[Any]):
 def _editor(tool: ToolsetTool[Any], given: dict[str, Any], ctx: RunContext[Any]) -> ArgumentEditor:
     return ArgumentEditor(
         given,
-        lambda: tool.tool_def.parameters_json_schema.get("properties", {}),
+        lambda: tool.tool_def.parameters_json_schema,
         lambda edited: tool.args_validator.validate_python(edited, context=ctx.validation_context),
     )
 

@@ -15,7 +15,15 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLING = {"generation_config": '{"do_sample": true}'}
 
 
-def storyteller(url, *, turns, temperature=0.0, budget=None, after_turn=lambda turn: None):
+def storyteller(
+    url,
+    *,
+    turns,
+    temperature=0.0,
+    budget=None,
+    opening="Tell a story.",
+    after_turn=lambda turn: None,
+):
     """The flow, and a list of the requests that really leave the client."""
     sent = []
 
@@ -43,7 +51,7 @@ def storyteller(url, *, turns, temperature=0.0, budget=None, after_turn=lambda t
     async def story():
         lines = []
         for turn in range(turns):
-            ask = f"Go on: {lines[-1]}" if lines else "Tell a story."
+            ask = f"Go on: {lines[-1]}" if lines else opening
             lines.append(await say([{"role": "user", "content": ask}], stream=turn % 2 == 1))
             after_turn(turn)
         return lines

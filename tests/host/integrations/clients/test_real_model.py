@@ -90,6 +90,19 @@ async def a_fresh_replay_shows_what_sampling_changes(runtime, url):
     assert outputs[0].recorded != outputs[0].replayed
 
 
+async def an_experiment_keeps_to_its_budget_and_has_both_costs(runtime, url):
+    old, _ = storyteller(url, turns=2)
+    runs = [await runtime.run(old) for _ in range(3)]
+    new, sent = storyteller(url, turns=2, opening="Tell a short story about a cat and a ship.")
+    options = {"run_ids": [run.id for run in runs], "experiment_id": "cats", "concurrency": 2}
+    cut = await runtime.experiment(new, budget=af.Budget(tokens=400), **options)
+    assert cut.out_of_budget and 0 < cut.spent.tokens <= 400 and cut.spent.calls == len(sent) < 6
+    whole = await runtime.experiment(new, budget=af.Budget(tokens=2000), **options)
+    assert (whole.counts["same"], whole.same_requests, len(sent)) == (3, 0, 6)
+    assert whole.then.tokens == sum(run.spent.tokens for run in runs)
+    assert whole.then.tokens < whole.now.tokens == whole.spent.tokens <= 2000
+
+
 async def test_a_real_model_is_budgeted_resumed_and_replayed(store, tmp_path):
     with serving(tmp_path / "server.log") as url:
         killed = subprocess.run([sys.executable, script.__file__, url, store], check=False)
@@ -98,6 +111,7 @@ async def test_a_real_model_is_budgeted_resumed_and_replayed(store, tmp_path):
             await a_killed_run_asks_only_for_what_is_left(runtime, url)
             await a_budget_stops_the_loop(runtime, url)
             await a_fresh_replay_shows_what_sampling_changes(runtime, url)
+            await an_experiment_keeps_to_its_budget_and_has_both_costs(runtime, url)
 
     flow, sent = storyteller(url, turns=3)
     async with af.open_runtime(store) as runtime:

@@ -133,6 +133,21 @@ async def test_a_dry_run_has_a_thread_of_its_own(runtime, saver):
     assert (run.outputs["chat"], await saved(saver)) == (["seen 1", "seen 3"], before)
 
 
+async def test_a_sample_has_the_thread_as_its_run_had_it_and_saves_nothing(runtime, saver):
+    governance = Governance()
+    graph = governance.graph(one_node(count, saver))
+
+    def flow_with(turns):
+        return steps(lambda: [said(graph.invoke(HELP, THREAD))[-1] for _ in turns], governance)
+
+    runs = [await accepted(runtime, flow_with("1")) for _ in range(3)]
+    before = await saved(saver)
+    report = await runtime.experiment(flow_with("12"), budget=af.Budget(), run_ids=[runs[1].id])
+    sample = await runtime.get(report.runs[0].samples[0].id)
+    assert (report.counts["same"], sample.outputs["chat"]) == (1, ["seen 3", "seen 5"])
+    assert await saved(saver) == before
+
+
 @pytest.mark.parametrize("kind", ["sync", "memory"])
 async def test_a_crash_around_any_call_needs_no_person_and_saves_nothing_twice(saver):
     governance = Governance()

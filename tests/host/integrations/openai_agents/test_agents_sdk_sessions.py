@@ -180,6 +180,14 @@ async def test_a_dry_run_never_touches_the_session(runtime, provider, session):
     assert (session.touched, provider.requests) == (0, [])
 
 
+async def test_a_sample_has_the_session_as_its_run_had_it(runtime, provider, session):
+    flow = governed_flow([], session=session)
+    await accepted(runtime, flow)
+    session.touched = 0
+    assert (await runtime.experiment(flow, budget=af.Budget())).counts["same"] == 1
+    assert (session.touched, provider.requests[1]) == (0, provider.requests[0])
+
+
 @pytest.mark.parametrize("when", ["before", "during", "after"])
 async def test_a_crash_around_the_save_loses_and_repeats_nothing(provider, session, store, when):
     provider.script += ["Hi"]
