@@ -47,9 +47,12 @@ def check_paths(paths: Iterable[str], manifest: Manifest) -> None:
     """Refuse a path that can cover nothing, before money is spent on finding that out."""
     tools = {tool.name for step in manifest.tool_users for tool in step.tools}
     for path in paths:
-        if not path.startswith(_TOOL):
-            continue  # It is about an output or an artifact, and those are never compared.
         pattern = parsed(path)
+        if not path.startswith(_TOOL):
+            steps = (step.id for step in manifest.steps)
+            if path.startswith("artifact:") or any(covers(pattern[:1], (s,)) for s in steps):
+                continue  # Outputs and artifacts are never compared.
+            raise _misplaced(path, next((t for t in tools if path.startswith(t)), "TOOL"))
         starts = [pattern[:size] for size in range(1, len(pattern) + 1)]
         named = sorted(t for t in tools if any(covers(s, (_TOOL + t,)) for s in starts))
         if not named:
@@ -64,8 +67,12 @@ def check_paths(paths: Iterable[str], manifest: Manifest) -> None:
             if covers(rest, ("arguments",)) or covers(rest, ("result",)):
                 break
         else:
-            raise Refusal(
-                "option.invalid",
-                f"may_differ has {path!r:.80}, which is no place in a call. Write it as "
-                f"'{_TOOL}{named[0]}.arguments.NAME'.",
-            )
+            raise _misplaced(path, named[0])
+
+
+def _misplaced(path: str, tool: str) -> Refusal:
+    return Refusal(
+        "option.invalid",
+        f"may_differ has {path!r:.80}, which is no place in a call. Write it as "
+        f"'{_TOOL}{tool}.arguments.NAME'.",
+    )

@@ -112,7 +112,19 @@ def refs_of_conduct(record: Record) -> set[Ref]:
     reasons = [found.reason for each in record.findings.values() for found in each]
     stops = record.flows[ROOT].stop, record.divergence
     errors = [step.error for step in record.steps.values()]
+    errors += [state.error for state in outages(record)]
     return set(filter(None, [*refs, *reasons, *errors, *(s.detail for s in stops if s)]))
+
+
+def outages(record: Record) -> list[CallState]:
+    """The fresh calls whose failures a sample's steps didn't get over, as in a rate limit."""
+    fresh = record.started.fresh
+    states = sorted(record.calls.values(), key=lambda state: state.closed) if fresh else ()
+    last = {s.call.step: s for s in states}
+    of_models = {s.call.step: s for s in states if s.call.effect is Effect.MODEL}
+    fatal = (s for step, s in last.items() if record.steps[step].status is StepStatus.FAILED)
+    suspects = {state.call.id: state for state in (*of_models.values(), *fatal)}.values()
+    return [s for s in suspects if s.status is CallStatus.FAILED and s.call.tool in fresh]
 
 
 def denied_by_guards(record: Record) -> set[str]:
@@ -135,6 +147,10 @@ class Comparison:
 
     def changes(self) -> tuple[Change, ...]:
         """Writes, then rules and steps, then gaps."""
+        for state in outages(self.now.record) if self.now.record.status.sealed else ():
+            call = state.call
+            error = read_detail(self.now.payloads, state.error, self.now.visibility(call.step))
+            return (_gap(f"A fresh call to {call.tool} failed: {error}", call.tool, call.step),)
         writes, unreached = self._writes()
         found = [*writes, *self._reordered(), *self._rules_and_steps(), *self._stop()]
         gaps = [*self._gaps()]
@@ -374,10 +390,12 @@ class Comparison:
         return None
 
 
-def same_requests(then: Record, now: Record) -> bool:
+def repeats(then: Record, now: Record, *effects: Effect) -> bool:
+    """Whether each of its calls with one of these effects had been made before."""
+
     def requests(record: Record) -> set[tuple[str, str]]:
         calls = (state.call for state in record.calls.values())
-        return {(call.tool, call.digest) for call in calls if call.effect is Effect.MODEL}
+        return {(call.tool, call.digest) for call in calls if call.effect in effects}
 
     return requests(now) <= requests(then)
 

@@ -33,7 +33,8 @@ OUT_OF_BUDGET = Change(
 class Sample:
     id: str
     changes: tuple[Change, ...]
-    is_sealed: bool
+    is_final: bool
+    """Otherwise its experiment goes on with it, or after an outage makes it anew."""
     is_cut_short: bool
     has_failure: bool
     same_requests: bool
@@ -56,7 +57,7 @@ class Sample:
 
     @property
     def is_evidence(self) -> bool:
-        return self.is_sealed and self.outcome is not ExperimentOutcome.INCONCLUSIVE
+        return self.is_final and self.outcome is not ExperimentOutcome.INCONCLUSIVE
 
 
 @define
@@ -74,7 +75,7 @@ class Tries:
         """The list that wants one more. A run that differs is tried until its samples disagree."""
         if not self.own:
             return self.own
-        if not (self.own[0].differs and all(s.is_sealed for s in (*self.own, *self.baseline))):
+        if not (self.own[0].differs and all(s.is_final for s in (*self.own, *self.baseline))):
             return None
         if len(self.own) < most and not self._disagree():
             return self.own
@@ -84,7 +85,7 @@ class Tries:
         """In what differs and where. Two wrong amounts, or two wordings, agree."""
         samples = (sample for sample in self.own if sample.is_evidence)
         return (
-            len({frozenset(_place(c) for c in s.changes if c.kind != "gap") for s in samples}) > 1
+            len({frozenset(place_of(c) for c in s.changes if c.kind != "gap") for s in samples}) > 1
         )
 
     def as_run(self) -> ExperimentRun:
@@ -104,11 +105,11 @@ class Tries:
                 for of in (self.own, self.baseline)
                 for sample in of
             ),
-            same_requests=first.same_requests and first.is_sealed,
+            same_requests=first.same_requests and first.is_final,
         )
 
     @property
-    def is_unfinished(self) -> bool:
+    def is_out_of_budget(self) -> bool:
         last = (change for s in (*self.own, *self.baseline) for change in s.changes[-1:])
         return OUT_OF_BUDGET in (self.obstacle, *last)
 
@@ -121,13 +122,16 @@ class Totals:
         self._rates, self._baseline_rates = Rates(), Rates()
         self._then, self._now = Usage(), Usage()
         self._stopped_early = 0
-        self._is_unfinished = False
+        self._is_out_of_budget = False
+        self.is_finished = True
 
     def add(self, tries: Tries) -> ExperimentRun:
         run = self.runs[tries.run_id] = tries.as_run()
         self._rates = _with(self._rates, tries.own)
         self._baseline_rates = _with(self._baseline_rates, tries.baseline)
-        self._is_unfinished |= tries.is_unfinished
+        self._is_out_of_budget |= tries.is_out_of_budget
+        self.is_finished &= all(sample.is_final for sample in (*tries.own, *tries.baseline))
+        self.is_finished &= not tries.is_out_of_budget
         if tries.own:
             self._then += tries.then
             self._now += tries.own[0].usage
@@ -152,7 +156,7 @@ class Totals:
             stopped_early=self._stopped_early,
             spent=spent,
             same_requests=sum(run.same_requests for run in runs),
-            out_of_budget=self._is_unfinished,
+            out_of_budget=self._is_out_of_budget,
         )
 
 
@@ -163,10 +167,11 @@ def _with(rates: Rates, samples: Sequence[Sample]) -> Rates:
         samples=rates.samples + len(counted),
         differing=rates.differing + sum(sample.differs for sample in counted),
         failing=rates.failing + sum(sample.has_failure for sample in counted),
+        judged=rates.judged + sum(s.has_failure or not s.is_cut_short for s in counted),
     )
 
 
-def _place(change: Change) -> str:
+def place_of(change: Change) -> str:
     if change.kind == "gap":
         return f"no answer for {change.name}" if change.name else f"the {change.how}"
     if change.kind != "write":
@@ -179,7 +184,7 @@ def _groups(runs: Sequence[ExperimentRun]) -> tuple[ExperimentGroup, ...]:
     found: dict[tuple[str, ExperimentOutcome], tuple[Change, dict[str, None]]] = {}
     for run in runs:
         for change in run.changes:
-            _, ids = found.setdefault((_place(change), run.outcome), (change, {}))
+            _, ids = found.setdefault((place_of(change), run.outcome), (change, {}))
             ids[run.run_id] = None
     groups = (
         ExperimentGroup(place=place, outcome=outcome, example=example, run_ids=tuple(ids))

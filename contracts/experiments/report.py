@@ -84,6 +84,8 @@ class Rates:
     differing: int = 0
     failing: int = 0
     """Those in which a rule or a step failed, whether or not it had in the run."""
+    judged: int = 0
+    """What `failing` is out of. A sample that stopped early, with no failure, isn't among them."""
 
 
 @frozen(kw_only=True)

@@ -1,6 +1,5 @@
 """An experiment's report in words, for the terminal, the page, JUnit and a test's failure."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -8,6 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
+from affidavit.contracts.experiments.outcomes import place_of
 from affidavit.contracts.experiments.report import (
     Change,
     ExperimentGroup,
@@ -103,13 +103,8 @@ def examples(
 ) -> Iterator[Example]:
     """The group's first runs, each with its own change."""
     for run in map(runs.__getitem__, group.run_ids[:most]):
-        alike = (change for change in run.changes if _sort_of(change) == _sort_of(group.example))
+        alike = (change for change in run.changes if place_of(change) == place_of(group.example))
         yield Example(run, next(alike))
-
-
-def _sort_of(change: Change) -> object:
-    paths = {re.sub(r"\[[0-9]+\]", "[*]", path) for path in change.paths}
-    return change.kind, change.how, change.name, paths
 
 
 def said(change: Change, length: int | None) -> str:
@@ -208,9 +203,13 @@ def rate_lines(report: ExperimentReport) -> Iterator[str]:
 
 
 def _rates(rates: Rates) -> str:
-    differing, failing = (
-        f"{n:,} ({n / rates.samples:.1%})" for n in (rates.differing, rates.failing)
+    def share(part: int, whole: int) -> str:
+        return f"{part:,} ({part / whole:.1%})"
+
+    text = (
+        f"of {counted(rates.samples, 'sample')}, {share(rates.differing, rates.samples)} differed"
     )
-    return (
-        f"of {counted(rates.samples, 'sample')}, {differing} differed and {failing} had a failure."
-    )
+    if not rates.judged:
+        return f"{text}."
+    which = "" if rates.judged == rates.samples else f" of the {rates.judged:,} that ended"
+    return f"{text} and {share(rates.failing, rates.judged)}{which} had a failure."

@@ -27,6 +27,7 @@ from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.values.schemas import schema_of
 from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Cut, Effect
+from affidavit.flows.documents import unquoted
 from affidavit.importers.fields import located
 from affidavit.importers.observations import (
     EPOCH,
@@ -136,6 +137,8 @@ class Recording:
         tool = self._tools.get((step, name)) or self._tools.get((_ANY_STEP, name))
         public_name(self._redactor, "a tool's name", call.tool)
         name = tool.spec.name if tool else name
+        if tool and call.arguments and _is_wrapper(call.arguments, tool):
+            call = evolve(call, arguments=None)
         effect = tool.spec.effect if tool else call.effect
         if tool is None and stem(name) in self._stems and name not in TURNS.values():
             self._gaps.add_unread(name, "A tool's name is nearly one that the flow declares")
@@ -192,6 +195,17 @@ class Recording:
         self.payloads[payload.ref] = payload
         self.content.append([role, digest(loads(payload.data))])
         return payload
+
+
+def _is_wrapper(arguments: Mapping[str, Any], tool: Tool) -> bool:
+    """Whether the tool's own arguments seem to lie inside one that it doesn't have."""
+    declared = annotations_of(tool).keys()
+    if not declared or not declared.isdisjoint(arguments):
+        return False
+    inner = map(unquoted, arguments.values())
+    if tool.function.takes_rest:
+        return any(isinstance(each, Mapping) and not declared.isdisjoint(each) for each in inner)
+    return any(each and isinstance(each, Mapping | list) for each in inner)
 
 
 def _returns(tool: Tool | None) -> Any:

@@ -45,7 +45,6 @@ from affidavit.packets.signatures import Key
 from affidavit.runtime import (
     answers,
     archives,
-    experiments,
     exports,
     followers,
     forks,
@@ -59,6 +58,7 @@ from affidavit.runtime import (
     spending,
     upgrades,
 )
+from affidavit.runtime.experiments import definitions, runner, walk
 from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
 from affidavit.runtime.reader import Reader, Statuses, selection
@@ -536,7 +536,7 @@ class Runtime:
         may_differ: str | Iterable[str] = (),
         samples: int = 3,
         baseline: Flow | None = None,
-        inputs: experiments.Inputs | None = None,
+        inputs: runner.Inputs | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
         run_ids: Iterable[str] | None = None,
@@ -545,7 +545,7 @@ class Runtime:
         until: datetime | None = None,
         limit: int | None = None,
         concurrency: int = 8,
-        progress: experiments.Progress | None = None,
+        progress: walk.Progress | None = None,
         experiment_id: str | None = None,
         tenant: str | None = None,
     ) -> ExperimentReport:
@@ -557,8 +557,9 @@ class Runtime:
 
         If the caller is cancelled, calls in flight end and no other starts. With the same
         `experiment_id`, it then goes on with the same runs, and what it has spent still counts.
+        One that has finished, or whose flow now makes other calls, is refused.
         """
-        experiment = experiments.Experiment(
+        experiment = runner.Experiment(
             system=self._system,
             reader=self._reader(tenant, to_write=True),
             flow=flow,
@@ -569,14 +570,14 @@ class Runtime:
             samples=samples,
             inputs=inputs,
         )
-        choice = experiments.Choice(name, labels, run_ids, status, since, until, limit)
+        choice = definitions.Choice(name, labels, run_ids, status, since, until, limit)
         return await experiment.run(experiment_id, choice, concurrency, progress)
 
     async def experiment_report(
         self, experiment_id: str, *, tenant: str | None = None
     ) -> ExperimentReport:
         """The report of an experiment as far as it has got. It needs no flow, and costs nothing."""
-        return await experiments.stored_report(self._system, self._reader(tenant), experiment_id)
+        return await runner.stored_report(self._system, self._reader(tenant), experiment_id)
 
     async def replays(
         self, run_id: str, *, limit: int = 20, tenant: str | None = None

@@ -75,9 +75,10 @@ def test_a_changed_write_exits_1_and_is_in_each_kind_of_report(cli, experiment):
     assert "experiment" in cli(*printed.command("show")).out
 
     paid_for, given = asked(), re.search(r"--id (\w+)", printed.err)[1]
-    report = experiment("--usd", "1", "--id", given, "--json").json
+    again = experiment("--usd", "1", "--id", given)
+    assert again.status == 2 and "has finished" in again.err
+    report = cli("show", given, "--json", "--html", "again.html").json
     assert (report["id"], report["spent"]["usd"], asked()) == (given, "0.05", paid_for)
-    assert cli("show", given, "--json", "--html", "again.html").json == report
     assert Path("again.html").read_text() == Path("out/e.html").read_text()
     assert report["runs"][0]["changes"][0]["now"] == {"cents": 50, "memo": "thanks"}
 

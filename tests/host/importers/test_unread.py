@@ -201,3 +201,10 @@ def test_an_unusual_name_is_not_garbled(runtime, tmp_path, name):
 def test_a_call_in_a_replys_text_or_inside_another_call_is_unread(tmp_path, message):
     [observation] = af.read_observations(saved(tmp_path, [message]))
     assert [gap.split(": ")[1] for gap in observation.unread] == ["message 1."]
+
+
+@pytest.mark.parametrize("arguments", [{"payload": {"cents": 900}}, {"raw": '{"cents": 900}'}])
+def test_arguments_inside_one_that_the_tool_lacks_get_no_verdict(runtime, arguments):
+    step = af.ObservedStep("agent", [af.ObservedCall("refund", arguments, result="ok")], output="")
+    run = runtime.observe(af.Observation([step]), flow=rules())
+    assert [found.result for found in run.findings if found.rule == "all_small"] == ["error"]

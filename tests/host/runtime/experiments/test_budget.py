@@ -72,23 +72,42 @@ async def test_cancelled_it_spends_no_more_and_another_runtime_goes_on(store):
     assert (report.counts["same"], len(desk.sent), report.spent.calls) == (3, 9, 9)
 
 
-async def test_a_sample_that_cannot_repeat_its_calls_is_made_anew(runtime):
-    stamps = iter(range(100))
+@pytest.mark.parametrize("calls", [1, 3], ids=["in its first sample", "after it"])
+async def test_it_does_not_go_on_with_a_prompt_that_no_plan_shows_the_edit_of(runtime, calls):
+    await recorded(runtime, 2)
+    options = {"experiment_id": "x", "concurrency": 1}
+    first, edited = Desk(look(), pay(5), prompt="new"), Desk(look(), pay(6), prompt="newer")
+    await runtime.experiment(first.flow, budget=af.Budget(calls=calls), **options)
+    with pytest.raises(af.Refusal, match="no longer makes the calls"):
+        await runtime.experiment(edited.flow, budget=BUDGET, **options)
+    report = await runtime.experiment(first.flow, budget=BUDGET, **options)
+    assert (report.counts["same"], len(first.sent), edited.sent) == (2, 6, [])
 
-    @af.tool(effect="model", reserve=af.Cost(tokens=1))
-    async def model(stamp: int) -> str:
-        return "hello"
 
-    flow = af.Flow("restless")
+async def test_one_that_has_finished_never_stands_for_a_later_version(runtime):
+    await recorded(runtime, 1)
+    assert (await Desk(look(), pay(5)).tried(runtime, experiment_id="x")).outcome == "same"
+    with pytest.raises(af.Refusal, match="has finished"):
+        await Desk(look(), pay(6)).tried(runtime, experiment_id="x")
 
-    @flow.step(tools=[model])
-    async def agent():
-        return [await model(next(stamps)), await model(next(stamps))]
 
-    await runtime.run(flow)
-    first = await runtime.experiment(flow, budget=af.Budget(calls=1))
-    report = await runtime.experiment(flow, budget=af.Budget(calls=9), experiment_id=first.id)
-    assert (report.counts["same"], report.spent.calls) == (1, 3)
+async def test_an_outage_says_nothing_of_the_flow_and_its_sample_is_made_anew(runtime):
+    errors = [ConnectionError("429")]
+
+    def move():
+        if errors:
+            raise errors.pop()
+        return pay(5)
+
+    await recorded(runtime, 1)
+    desk = Desk(look(), move)
+    run = await desk.tried(runtime, experiment_id="x")
+    assert (run.outcome, len(run.samples)) == ("inconclusive", 1)
+    assert "429" in run.difference.message
+    assert (await runtime.experiment_report("x")).runs == (run,)
+    report = await runtime.experiment(desk.flow, budget=BUDGET, experiment_id="x")
+    assert (report.counts["same"], report.spent.calls, report.now.calls) == (1, 5, 3)
+    assert await runtime.experiment_report("x") == report
 
 
 async def test_one_experiment_runs_in_one_place_at_a_time(runtime, store):
@@ -130,14 +149,15 @@ async def test_samples_are_no_runs_and_only_their_fresh_calls_are_charged(runtim
 
 async def test_erasing_a_run_erases_its_samples_even_the_open_ones(runtime):
     [source] = await recorded(runtime, 1)
-    desk = Desk(look(), pay(777))
+    desk = Desk(look(), pay(5, note="for Ann"))
     ids = [
         sample.id
         for calls in (1, 9)
         for sample in (await desk.tried(runtime, budget=af.Budget(calls=calls))).samples
     ]
+    assert "for Ann" in repr(await runtime.trace(ids[-1]))
     assert set((await runtime.erase(run_id=source.id, by="ops")).runs) == {source.id, *ids}
-    assert "777" not in repr(await runtime.trace(ids[-1]))
+    assert "for Ann" not in repr(await runtime.trace(ids[-1]))
 
 
 async def test_inputs_can_carry_the_new_prompt_while_the_baseline_keeps_the_old(runtime):
@@ -169,6 +189,7 @@ async def test_inputs_can_carry_the_new_prompt_while_the_baseline_keeps_the_old(
         ({"fresh": ["modle"]}, "tool.unknown"),
         ({"may_differ": "tool:pey.arguments.note"}, "tool.unknown"),
         ({"may_differ": "tool:pay.note"}, "option.invalid"),
+        ({"may_differ": "pay.note"}, "option.invalid"),
         ({"samples": 0}, "option.invalid"),
         ({"inputs": {}}, "option.invalid"),
         ({"baseline": "old.py"}, "flow.invalid"),

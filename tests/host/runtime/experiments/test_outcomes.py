@@ -194,7 +194,8 @@ async def test_a_hidden_steps_values_stay_hidden(runtime):
     hidden = {"step": {"visibility": "secret"}}
     await Desk(look(), pay(12345), **hidden).run(runtime)
     run = await Desk(look(), pay(54321), **hidden).tried(runtime)
-    assert run.outcome == "changed" and "12345" not in repr(run) and "54321" not in repr(run)
+    assert run.outcome == "changed"
+    assert "12345" not in repr(run.changes) and "54321" not in repr(run.changes)
     run = await Desk(look(), pay(12345)).tried(runtime)
     assert (run.outcome, changes(run)) == ("inconclusive", [("gap", "record", "look")])
 

@@ -1,6 +1,7 @@
 """Reading what an experiment compares: a run that it tries again, and that run's samples."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
 
 from attrs import frozen
 
@@ -10,8 +11,9 @@ from affidavit.contracts.experiments.arguments import Leeway
 from affidavit.contracts.experiments.comparison import (
     Comparison,
     Conduct,
+    outages,
     refs_of_conduct,
-    same_requests,
+    repeats,
 )
 from affidavit.contracts.experiments.outcomes import Sample
 from affidavit.contracts.experiments.report import Usage
@@ -46,17 +48,21 @@ class Stored:
         return cls(stored, fold_run(*stored.entries[0][:2], read_events(stored.entries)))
 
     @property
-    def has_lost_its_way(self) -> bool:
-        """It was resumed, and its code didn't repeat its calls. Only a new sample can tell more."""
+    def had_an_outage(self) -> bool:
+        return self.fold.status.sealed and bool(outages(self.fold.freeze()))
+
+    @property
+    def has_diverged(self) -> bool:
+        """It was resumed, and its code didn't repeat its calls."""
         stop, kinds = self.fold.divergence, (entry.kind for entry in self.entries.entries)
         return stop is not None and stop.code == "resume.diverged" and e.RunResumed.kind in kinds
 
-    def usage(self, tools: Iterable[str] | None = None) -> Usage:
-        """That of `tools`, which by default are the fresh ones."""
+    @property
+    def spent(self) -> Usage:
+        """On every try of its fresh calls."""
         tally = Tally("tool", Selection(modes=(self.fold.started.mode.value,)))
         tally.add(entry for entry in self.entries.entries if entry.kind in KINDS)
-        wanted = set(self.fold.started.fresh if tools is None else tools)
-        groups = (group for group in tally.spending(0).groups if group.key in wanted)
+        groups = (g for g in tally.spending(0).groups if g.key in self.fold.started.fresh)
         each = (
             Usage(calls=g.calls, tokens=g.tokens, usd=g.usd, estimated=g.estimated) for g in groups
         )
@@ -67,7 +73,6 @@ class Stored:
 class Source:
     """A run that is fit to be tried again."""
 
-    stored: Stored
     conduct: Conduct
     session_length: int | None
     leeway: Leeway
@@ -78,7 +83,7 @@ class Source:
         has_model = any(s.call.tool in fresh for s in _model_calls(sample))
         models = {s.call.tool for s in _model_calls(self.conduct.record) if has_model}
         known = {s.call.tool for s in sample.calls.values()}
-        return self.stored.usage(fresh | (models - known))
+        return _usage(self.conduct.record, fresh | (models - known))
 
 
 class SampleReader:
@@ -97,11 +102,9 @@ class SampleReader:
         if any(isinstance(event, e.Unread) for event in stored.fold.noted):
             message = "Its import left a call unread, so not all its writes are known."
             raise Refusal("observation.invalid", message)
-        outcomes = (ref for s in record.calls.values() for ref in (s.result, s.error, s.edited))
-        inputs = (given.value for given in record.started.flow.inputs)
-        conduct = await self._conduct(record, *outcomes, *inputs)
+        conduct = await self.whole_conduct(record)
         leeway = Leeway(self._may_differ, conduct.is_observed)
-        return Source(stored, conduct, await self._session_length(stored, conduct), leeway)
+        return Source(conduct, await self._session_length(stored, conduct), leeway)
 
     async def sample(self, source: Source, stored: Stored) -> Sample:
         record, noted = stored.fold.freeze(), stored.fold.noted
@@ -119,12 +122,18 @@ class SampleReader:
         return Sample(
             id=record.run_id,
             changes=comparison.changes(),
-            is_sealed=record.status.sealed,
+            is_final=record.status.sealed and not outages(record),
             is_cut_short=conduct.is_cut_short,
             has_failure=bool(conduct.failures),
-            same_requests=same_requests(source.conduct.record, record),
-            usage=stored.usage(),
+            same_requests=repeats(source.conduct.record, record, Effect.MODEL),
+            usage=_usage(record, record.started.fresh),
         )
+
+    async def whole_conduct(self, record: Record) -> Conduct:
+        """With all that a script needs."""
+        outcomes = (ref for s in record.calls.values() for ref in (s.result, s.error, s.edited))
+        inputs = (given.value for given in record.started.flow.inputs)
+        return await self._conduct(record, *outcomes, *inputs)
 
     async def _conduct(self, record: Record, *more: Ref | None) -> Conduct:
         payloads = await self._whole({*refs_of_conduct(record), *filter(None, more)})
@@ -153,6 +162,17 @@ class SampleReader:
         own = (Append.of(x) for x in stored.entries.entries if x.kind == e.SessionAppended.kind)
         ends = [r.spans[-1][1] if r.spans else 0 for r in readings]
         return min((*ends, *(append.event.number for append in own)), default=None)
+
+
+def _usage(record: Record, tools: Collection[str]) -> Usage:
+    """Each call counts once, so that a try which a crash cut doesn't make a flow look dearer."""
+    total = Usage()
+    for state in record.calls.values():
+        if state.call.tool in tools and state.tries and state.source is None:
+            tokens, usd = state.cost.tokens or 0, state.cost.usd
+            estimated = state.estimated or (state.call.effect is Effect.MODEL and usd is None)
+            total += Usage(calls=1, tokens=tokens, usd=usd or Decimal(0), estimated=estimated)
+    return total
 
 
 def _model_calls(record: Record | Fold) -> Iterable[e.CallState]:

@@ -1,0 +1,1 @@
+"""Trying past runs again under a new prompt, model or tool."""
