@@ -6,6 +6,7 @@ import shlex
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from affidavit.ui.experiment_page import experiment_file
 
 _LIMITS = ("usd", "tokens", "calls", "seconds")
 _PROGRESS_LINES = 50
+_KEPT = "Its earlier samples are kept. To test a prompt that you have edited since, use a new id."
 
 
 def experiment(
@@ -70,6 +72,9 @@ def experiment(
     async def work() -> ExperimentReport:
         async with invocation.runtime() as runtime:
             invocation.terminal.note(f"Experiment {experiment_id}. If it stops, {same_command}.")
+            with suppress(Refusal):
+                if (await runtime.get(experiment_id)).mode is af.Mode.EXPERIMENT:
+                    invocation.terminal.note(_KEPT)
             with interruptible(invocation, "experimenting", advice=advice):
                 return await runtime.experiment(
                     flow,
