@@ -30,6 +30,10 @@ class Leeway:
         found = self.differences(tool, then, now)
         return all(self.may_be_a_default(each) and each.trail in defaulted for each in found)
 
+    def covers_self(self, tool: str) -> bool:
+        """Whether the state of a method's object may differ."""
+        return self._covers(tool, ("self",))
+
     def may_be_a_default(self, change: Change) -> bool:
         return self.is_observed and change.before is ABSENT
 
@@ -39,7 +43,10 @@ class Leeway:
             return True
         if self.is_observed and all(side is None or side is ABSENT for side in sides):
             return True
-        place = _TOOL + tool, "arguments", *change.trail
+        return self._covers(tool, change.trail)
+
+    def _covers(self, tool: str, trail: Trail) -> bool:
+        place = _TOOL + tool, "arguments", *trail
         return any(covers(parsed(path), place) for path in self.may_differ)
 
 

@@ -11,6 +11,7 @@ from affidavit.contracts.experiments.arguments import Leeway
 from affidavit.contracts.experiments.outcomes import OUT_OF_BUDGET, PURSE_EMPTY
 from affidavit.contracts.experiments.report import Change
 from affidavit.contracts.matching.differences import brief
+from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.names import ROOT, last_segment, parent
 from affidavit.contracts.payloads import Ref, read_detail
 from affidavit.contracts.phrases import counted
@@ -25,6 +26,7 @@ from affidavit.contracts.verdicts.comparison.order import precedes
 from affidavit.contracts.verdicts.comparison.pair import Side, was_cut
 from affidavit.contracts.vocabulary import (
     CallStatus,
+    Cut,
     Effect,
     Mode,
     Result,
@@ -124,7 +126,21 @@ def outages(record: Record) -> list[CallState]:
     of_models = {s.call.step: s for s in states if s.call.effect is Effect.MODEL}
     fatal = (s for step, s in last.items() if record.steps[step].status is StepStatus.FAILED)
     suspects = {state.call.id: state for state in (*of_models.values(), *fatal)}.values()
-    return [s for s in suspects if s.status is CallStatus.FAILED and s.call.tool in fresh]
+    answered = {s.call.step: s.closed for s in states if _is_a_reply(s)}
+    return [
+        state
+        for state in suspects
+        if state.call.tool in fresh
+        and (
+            state.status is CallStatus.FAILED
+            # Unless it only lost a race with another model.
+            or (state.cut is Cut.ABANDONED and answered.get(state.call.step, 0) < state.opened)
+        )
+    ]
+
+
+def _is_a_reply(state: CallState) -> bool:
+    return state.call.effect is Effect.MODEL and state.status is CallStatus.RETURNED
 
 
 def denied_by_guards(record: Record) -> set[str]:
@@ -150,7 +166,8 @@ class Comparison:
         for state in outages(self.now.record) if self.now.record.status.sealed else ():
             call = state.call
             error = read_detail(self.now.payloads, state.error, self.now.visibility(call.step))
-            return (_gap(f"A fresh call to {call.tool} failed: {error}", call.tool, call.step),)
+            how = f"failed: {error}" if error else "was given up, as at a timeout"
+            return (_gap(f"A fresh call to {call.tool} {how}", call.tool, call.step),)
         writes, unreached = self._writes()
         found = [*writes, *self._reordered(), *self._rules_and_steps(), *self._stop()]
         gaps = [*self._gaps()]
@@ -246,8 +263,15 @@ class Comparison:
             then, now, paths, how = None, None, [], "in a step whose values are withheld"
         elif paths:
             how = f"at {paths[0].path}: {brief(paths[0].before)} is now {brief(paths[0].after)}"
+        elif base_label(was.call.receiver) != base_label(state.call.receiver):
+            how = (
+                "in the attributes of its object. If only a prompt or some state has changed, put "
+                f"tool:{tool}.arguments.self in may_differ"
+            )
+        elif was.call.bound != state.call.bound:
+            how = "in the values that its partial has bound"
         else:
-            how = "in its object, its bound values, or whether a person is asked"
+            how = "in that no person would now be asked"
         return Change(
             kind="write",
             how="different",
@@ -289,7 +313,7 @@ class Comparison:
                         message=f"The call to {tool} now comes before that to {second.call.tool}",
                         name=tool,
                         step=first.call.step,
-                        then=self._shown(self.then, was_first),
+                        then=self._shown(self.then, was_second),
                         now=self._shown(self.now, first),
                     )
 
@@ -370,10 +394,8 @@ class Comparison:
 
     def _also_ended_at(self, wait: str) -> bool:
         """Whether the run's own record ends where the sample waits."""
-        if wait not in self.pairs:
-            return False
-        was = self.then.record.calls.get(self.pairs[wait])
-        return was is None or was_cut(self.then.record.steps[was.call.step])
+        was = self.then.record.calls.get(self.pairs.get(wait, ""))
+        return was is not None and was_cut(self.then.record.steps[was.call.step])
 
     def _untried(self, unreached: list[CallState]) -> str | None:
         """What a sample with no change can't vouch for, since it never got there."""
@@ -383,8 +405,7 @@ class Comparison:
             )
         stop, judged = self.now.record.flows[ROOT].stop, self.now.passes | self.now.failures.keys()
         checks = {_Subject("check", ROOT, check.name) for check in self.now.manifest.checks}
-        due = checks if self.then.is_observed else checks & self.then.passes
-        skipped = sorted(due - judged)
+        skipped = sorted((checks & self.then.passes) - judged)
         if skipped and stop is not None and stop.code == UNANSWERED:
             return f"check {skipped[0].name!r}, since it waits for more than the run has"
         return None

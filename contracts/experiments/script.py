@@ -185,14 +185,17 @@ class Answers:
             _may_see(asking, line)
             and (asking.asks_a_person or not line.asked_a_person)
             and (None in (call.bound, then.bound) or call.bound == then.bound)
-            and self._is_same_object(base_label(call.receiver), base_label(then.receiver))
+            and self._is_same_object(
+                call.tool, base_label(call.receiver), base_label(then.receiver)
+            )
         )
 
-    def _is_same_object(self, now: str, then: str) -> bool:
-        """One that the record doesn't know may be a recorded one with a new prompt or state."""
+    def _is_same_object(self, tool: str, now: str, then: str) -> bool:
+        """An attribute may be an amount as well as a prompt, so only the user can excuse one."""
         if now == then or not (now and then):
             return True
-        return now not in self._receivers and now.partition(".")[0] == then.partition(".")[0]
+        has_its_name = now.partition(".")[0] == then.partition(".")[0]
+        return has_its_name and now not in self._receivers and self._leeway.covers_self(tool)
 
     def _next_answer(self, asking: Asking, key: Hashable) -> Line | None:
         """A question that its type's own code has sent back takes only the answer to such a one."""

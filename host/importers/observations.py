@@ -163,6 +163,8 @@ class Observation:
     """What the reporter knows to be missing. They go in events, so must quote no user's value."""
     unread: tuple[str, ...] = field(default=(), converter=_gaps, kw_only=True)
     """Gaps that may hide a call. With any, no rule about calls can pass."""
+    other_spans: frozenset[str] = field(default=frozenset(), eq=False, kw_only=True)
+    """The names of spans that weren't taken for calls. A flow may know one for a tool's."""
     place: str = field(default="", eq=False, kw_only=True)
     """Where it was read, for messages. It is not recorded."""
 

@@ -1,7 +1,7 @@
 """Turning observed steps into the events and payloads of a run."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from types import GenericAlias
@@ -95,6 +95,17 @@ class Recording:
             return structure(value, annotation)
         self._gaps.add("A value doesn't fit the type that the flow declares", place)
         return value
+
+    def note_other_spans(self, names: Iterable[str], steps: Sequence[ObservedStep]) -> None:
+        """An app's own call of a tool may be traced as a plain function is."""
+        called = {stem(call.tool) for step in steps for call in step.calls}
+        declared = {
+            stem(name): name
+            for (_, name), tool in self._tools.items()
+            if tool.spec.effect is not Effect.MODEL
+        }
+        for each in sorted(set(map(stem, names)) & declared.keys() - called):
+            self._gaps.add_unread(declared[each], "A span that is no tool's has a tool's name")
 
     def add_unread(self, reason: str, call: str = "") -> None:
         payload = self._redactor.pack(detail_of(reason))

@@ -37,11 +37,19 @@ def read_traces(name: str, traces: Mapping[str, Iterable[Span]]) -> list[Observa
             calls = without_repeats(distinct_calls(spans, kinds, gaps), gaps)
             match_requests(calls, gaps)
             calls_read.add_trace(spans, kinds, calls, gaps)
-            read.append((trace, _steps(spans, kinds, calls, gaps), gaps, place))
+            others = frozenset(span.name for span in spans if kinds[span.id] is Kind.OTHER)
+            read.append((trace, _steps(spans, kinds, calls, gaps), gaps, others, place))
     calls_read.report_the_rest()
     return [
-        Observation(steps, inputs={"trace_id": trace}, gaps=gaps, unread=gaps.unread, place=place)
-        for trace, steps, gaps, place in read
+        Observation(
+            steps,
+            inputs={"trace_id": trace},
+            gaps=gaps,
+            unread=gaps.unread,
+            other_spans=others,
+            place=place,
+        )
+        for trace, steps, gaps, others, place in read
     ]
 
 

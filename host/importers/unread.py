@@ -26,6 +26,7 @@ _WRAPPED_ARGUMENTS = ("arguments", "args", "tool_input", "tool_args", "parameter
 _CALL_IN_TEXT = re.compile(
     r"<(tool_call|tool_use|function_calls?|use_mcp_tool)>|<function=|<invoke name=|\[TOOL_CALLS\]"
     r"|<\|(python_tag|tool_call\w{0,20})\|>|\bto=functions\.|^Action Input:"
+    r"|'type': '(tool_use|function_call)'|\bToolUseBlock\("
     r'|"(name|tool|tool_name|action)": ?"[^"]{1,200}",\s{0,80}"(arguments|args|action_input)":',
     re.MULTILINE,
 )
@@ -80,7 +81,7 @@ def _is_call(fields: list[tuple[str, Any]]) -> bool:
     for key, value in fields:
         if _FLATTENED_CALL.fullmatch(key) or (_CALL_KEY.fullmatch(key) and _has_objects(value)):
             return True
-        named |= key in _NAMES and isinstance(value, str)
+        named |= key in (*_NAMES, "tool_call_id") and isinstance(value, str)
         given |= key in _ARGUMENTS and not _describes_arguments(key, value, fields)
     return named and given
 

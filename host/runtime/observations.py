@@ -102,6 +102,7 @@ def _prepare(
     _check_size(
         steps, len(observation.gaps) + 2 * len(observation.unread), program.plan, settings.limits
     )
+    recording.note_other_spans(observation.other_spans, steps)
     events = recording.events(steps, settings.now_us())
     inputs, types = {}, dict(program.types)
     for name, value in observation.inputs.items():

@@ -40,7 +40,7 @@ class ToolResults:
         """Note the tools that a reply asks for. Gives the reason to stop, if there is one."""
         for asked, name in _tools_asked(reply):
             is_listed = any(tool.spec.name == name for tool in step.tools)
-            if is_listed or name in calls.meter.inline or name not in _offered(exchange.body):
+            if is_listed or name in calls.meter.inline:
                 continue
             if step.is_sample:
                 return (
@@ -48,6 +48,8 @@ class ToolResults:
                     "experiment can't keep it from running. Make it an af.tool of that name, or "
                     "name it in govern(client, inline=[...]) if it is safe to run"
                 )
+            if name not in _offered(exchange.body):
+                continue
             if self._unrecorded is None:
                 self._unrecorded = step.unrecorded_tools()
             if name in self._unrecorded and (step.is_replay or not exchange.sent):

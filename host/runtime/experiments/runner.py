@@ -75,9 +75,9 @@ class Experiment:
             else:
                 names = dict.fromkeys([self.flow.name, *[FLOWLESS] * (self.inputs is not None)])
                 definition = evolve(wanted, run_ids=await choice.ids(reader, list(names)))
-                await record_definition(
-                    system, reader.tenant, name, definition, self.flow.program()
-                )
+                if definition.run_ids:  # Or else its id would be used up.
+                    program = self.flow.program()
+                    await record_definition(system, reader.tenant, name, definition, program)
                 spent = Usage()
             purse = Purse(self.budget, spent)
 

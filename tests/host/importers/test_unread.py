@@ -208,3 +208,23 @@ def test_arguments_inside_one_that_the_tool_lacks_get_no_verdict(runtime, argume
     step = af.ObservedStep("agent", [af.ObservedCall("refund", arguments, result="ok")], output="")
     run = runtime.observe(af.Observation([step]), flow=rules())
     assert [found.result for found in run.findings if found.rule == "all_small"] == ["error"]
+
+
+PART = {"type": "tool-refund", "toolCallId": "1", "input": {"cents": 900}, "output": "ok"}
+AT = {"traceId": "t", "startTime": "2025-01-01T00:00:00Z", "endTime": "2025-01-01T00:00:01Z"}
+GENERATION = {**AT, "id": "g", "type": "GENERATION", "name": "chat", "input": [], "output": "yes"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        [{"role": "assistant", "content": "done", "parts": [PART]}],
+        [{"role": "assistant", "content": str([{**CALL, "input": {"cents": 900}}])}],
+        [GENERATION, {**AT, "id": "s", "type": "SPAN", "name": "refund", "input": {"cents": 900}}],
+    ],
+    ids=["a part beside content", "blocks as Python prints them", "a plain span of a tool's name"],
+)
+def test_a_call_that_only_shows_at_second_glance_gets_no_verdict(runtime, tmp_path, content):
+    (tmp_path / "file.json").write_text(json.dumps(content))
+    [run] = runtime.observe_file(tmp_path / "file.json", flow=rules())
+    assert [found.result for found in run.findings if found.rule == "all_small"] == ["error"]

@@ -76,11 +76,12 @@ async def test_it_is_a_warning_and_a_replay_stops_short_of_it(
         assert "govern(client, inline=" in report.differences[0].message
 
 
-async def test_a_sample_stops_short_of_it_even_if_its_run_never_asked_for_it(runtime, provider):
+@pytest.mark.parametrize("name", ["refund", "unoffered"])
+async def test_a_sample_stops_short_of_it_even_if_its_run_never_did(runtime, provider, name):
     paid = []
-    flow = flow_for(blocking(provider), {"refund": lambda cents: paid.append(cents) or "paid"})
+    flow = flow_for(blocking(provider), {name: lambda cents: paid.append(cents) or "paid"})
     await accepted(runtime, flow)
-    provider.script = [REFUND]
+    provider.script = [Reply(calls=[(name, {"cents": 500})])]
     [run] = (await runtime.experiment(flow, budget=af.Budget())).runs
     assert (run.outcome, paid) == ("inconclusive", [])
     assert "govern(client, inline=" in run.difference.message

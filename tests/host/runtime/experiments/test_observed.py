@@ -83,10 +83,6 @@ async def tried(runtime, flow, **options):
     return run
 
 
-def orders_once(agent: af.Calls):
-    return sum(call.tool == "order" for call in agent) == 1
-
-
 def never(agent: af.Calls):
     return False
 
@@ -100,11 +96,10 @@ async def test_what_a_model_wrote_and_read_is_fitted_to_the_flows_types(runtime,
     assert (run.outcome, run.difference.paths) == ("changed", ("$.lines[0].item",))
 
 
-async def test_a_flow_that_waits_past_the_end_is_the_same_only_if_no_check_is_left(runtime, file):
+async def test_a_flow_that_waits_past_the_end_may_yet_write_anything(runtime, file):
     await runtime.observe_file(file)
-    assert (await tried(runtime, shop(timeout=None))).outcome == "same"
-    run = await tried(runtime, shop(timeout=None, rule=orders_once))
-    assert run.outcome == "inconclusive" and "orders_once" in run.difference.message
+    run = await tried(runtime, shop(timeout=None))
+    assert (run.outcome, changes(run)) == ("inconclusive", [("gap", "record", "ctx.ask")])
 
 
 async def test_a_failing_rule_needs_the_verdict_of_the_import(runtime, file):

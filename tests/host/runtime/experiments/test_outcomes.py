@@ -219,8 +219,44 @@ async def test_a_write_on_another_object_is_another_write(runtime):
         return flow
 
     await runtime.run(flow_of("a", "old"))
-    assert (await runtime.experiment(flow_of("a", "new"), budget=BUDGET)).counts["same"] == 1
-    assert (await runtime.experiment(flow_of("b", "old"), budget=BUDGET)).counts["changed"] == 1
+    for given, paths, outcome in [
+        (("a", "old"), (), "same"),
+        (("a", "new"), "tool:*.arguments.self", "same"),
+        (("b", "old"), "tool:*.arguments.self", "changed"),
+        (("a", "new"), (), "changed"),
+    ]:
+        [run] = (await runtime.experiment(flow_of(*given), budget=BUDGET, may_differ=paths)).runs
+        assert run.outcome == outcome
+    assert "arguments.self in may_differ" in run.difference.message
+
+
+@pytest.mark.parametrize(("has_rival", "outcome"), [(False, "inconclusive"), (True, "same")])
+async def test_a_model_call_that_the_step_gives_up_says_nothing(runtime, has_rival, outcome):
+    began = anyio.Event()
+
+    @af.tool(effect="model")
+    async def model(is_slow: bool) -> None:
+        if is_slow:
+            began.set()
+            await anyio.sleep_forever()
+
+    def flow_of(is_slow):
+        flow = af.Flow("impatient")
+
+        @flow.step(tools=[model])
+        async def agent():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(model, is_slow)
+                if is_slow:
+                    await began.wait()
+                    if has_rival:
+                        await model(False)
+                    tasks.cancel_scope.cancel()
+
+        return flow
+
+    await runtime.run(flow_of(False))
+    assert (await runtime.experiment(flow_of(True), budget=af.Budget())).counts[outcome] == 1
 
 
 async def test_ids_times_inner_calls_children_and_undos_are_as_in_the_run(runtime):
