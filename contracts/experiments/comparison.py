@@ -1,35 +1,29 @@
 """What one sample did otherwise than its run: its writes, its rules and its steps."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import frozen
 
 from affidavit.contracts.experiments.arguments import Leeway
+from affidavit.contracts.experiments.conduct import Conduct, Subject, denied_by_guards, outages
 from affidavit.contracts.experiments.outcomes import OUT_OF_BUDGET, PURSE_EMPTY
 from affidavit.contracts.experiments.report import Change
 from affidavit.contracts.matching.differences import brief
 from affidavit.contracts.matching.receivers import base_label
-from affidavit.contracts.names import ROOT, last_segment, parent
-from affidavit.contracts.payloads import Ref, read_detail
+from affidavit.contracts.names import ROOT
+from affidavit.contracts.payloads import read_detail
 from affidavit.contracts.phrases import counted
-from affidavit.contracts.plans.manifest import Manifest
 from affidavit.contracts.record.arguments import read_arguments
 from affidavit.contracts.record.calls import MARKS, enclosing_calls, was_withheld
-from affidavit.contracts.record.events import CallState, Found
-from affidavit.contracts.record.state import Record, StepState
+from affidavit.contracts.record.events import CallState
 from affidavit.contracts.summaries.runs import failure_of
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.verdicts.comparison.order import precedes
 from affidavit.contracts.verdicts.comparison.pair import Side, was_cut
 from affidavit.contracts.vocabulary import (
-    CallStatus,
-    Cut,
     Effect,
-    Mode,
-    Result,
     Status,
     StepStatus,
     Visibility,
@@ -43,110 +37,6 @@ _MOST_PATHS = 10
 _MOST_CANDIDATES = 20
 """How many of a tool's unpaired writes are looked through for the one most like a new one."""
 _ENDED = (StepStatus.FINISHED, StepStatus.FAILED)
-
-
-class _Subject(NamedTuple):
-    """A rule or a step, by names that a child flow keeps whatever its inputs."""
-
-    kind: str
-    flow: str
-    name: str
-
-
-@frozen(slots=False)
-class Conduct:
-    """What a run or a sample did."""
-
-    record: Record
-    manifest: Manifest
-    payloads: Mapping[Ref, bytes]
-    """Those of `refs_of_conduct`."""
-
-    @cached_property
-    def failures(self) -> dict[_Subject, Found | StepState]:
-        found = (f for f in self._findings if f.result is not Result.PASSED)
-        if self.is_observed:  # There, an error is a rule that the import couldn't judge.
-            found = (f for f in found if f.result is not Result.ERROR)
-        failed = (s for s in self._steps if s.status is StepStatus.FAILED)
-        every: list[Found | StepState] = [*found, *failed]
-        return {self._subject(each): each for each in reversed(every)}
-
-    @cached_property
-    def passes(self) -> set[_Subject]:
-        found = [f for f in self._findings if f.result is Result.PASSED]
-        finished = [s for s in self._steps if s.status is StepStatus.FINISHED]
-        return {*map(self._subject, found), *map(self._subject, finished)} - self.failures.keys()
-
-    @property
-    def is_observed(self) -> bool:
-        return self.record.started.mode is Mode.OBSERVE
-
-    @property
-    def is_cut_short(self) -> bool:
-        return not self.record.status.sealed or any(map(was_cut, self.record.steps.values()))
-
-    def visibility(self, step: str) -> str:
-        return self.record.steps[step].started.visibility
-
-    def reason(self, failure: Found | StepState) -> str | None:
-        if isinstance(failure, Found):
-            return read_detail(self.payloads, failure.reason, failure.visibility)
-        return read_detail(self.payloads, failure.error, failure.started.visibility)
-
-    @property
-    def _findings(self) -> Iterator[Found]:
-        return (found for each in self.record.findings.values() for found in each)
-
-    @property
-    def _steps(self) -> Iterator[StepState]:
-        return (step for step in self.record.steps.values() if step.started.gives_output)
-
-    def _subject(self, of: Found | StepState) -> _Subject:
-        flow = of.flow if isinstance(of, Found) else parent(of.started.step)
-        name = self.record.flows[flow].admission.name if flow else ROOT
-        if isinstance(of, Found):
-            return _Subject(of.engine, name, of.rule)
-        return _Subject("step", name, last_segment(of.started.step))
-
-
-def refs_of_conduct(record: Record) -> set[Ref]:
-    refs = [s.call.arguments for s in record.calls.values() if s.call.effect is not Effect.MODEL]
-    reasons = [found.reason for each in record.findings.values() for found in each]
-    stops = record.flows[ROOT].stop, record.divergence
-    errors = [step.error for step in record.steps.values()]
-    errors += [state.error for state in outages(record)]
-    return set(filter(None, [*refs, *reasons, *errors, *(s.detail for s in stops if s)]))
-
-
-def outages(record: Record) -> list[CallState]:
-    """The fresh calls whose failures a sample's steps didn't get over, as in a rate limit."""
-    fresh = record.started.fresh
-    states = sorted(record.calls.values(), key=lambda state: state.closed) if fresh else ()
-    last = {s.call.step: s for s in states}
-    of_models = {s.call.step: s for s in states if s.call.effect is Effect.MODEL}
-    fatal = (s for step, s in last.items() if record.steps[step].status is StepStatus.FAILED)
-    suspects = {state.call.id: state for state in (*of_models.values(), *fatal)}.values()
-    answered = {s.call.step: s.closed for s in states if _is_a_reply(s)}
-    return [
-        state
-        for state in suspects
-        if state.call.tool in fresh
-        and (
-            state.status is CallStatus.FAILED
-            # Unless it only lost a race with another model.
-            or (state.cut is Cut.ABANDONED and answered.get(state.call.step, 0) < state.opened)
-        )
-    ]
-
-
-def _is_a_reply(state: CallState) -> bool:
-    return state.call.effect is Effect.MODEL and state.status is CallStatus.RETURNED
-
-
-def denied_by_guards(record: Record) -> set[str]:
-    guards = {f.rule for found in record.findings.values() for f in found if f.engine == "guard"}
-    states = record.calls.values()
-    return {s.call.id for s in states if s.status is CallStatus.DENIED and s.by in guards}
 
 
 @frozen(slots=False, kw_only=True)
@@ -339,7 +229,7 @@ class Comparison:
             if subject in now.passes or (is_silent and not now.is_cut_short and not now.failures):
                 yield _verdict(subject, "passes", then=then.reason(failure))
 
-    def _had_passed(self, subject: _Subject) -> bool:
+    def _had_passed(self, subject: Subject) -> bool:
         """A live run has no finding for a guard or evidence that passed."""
         if subject.kind == "step":
             went_well = self.then.record.flows[ROOT].stop is None or self.then.is_observed
@@ -404,31 +294,22 @@ class Comparison:
                 f"{counted(len(unreached), 'write')} of the run, from {unreached[0].call.tool} on"
             )
         stop, judged = self.now.record.flows[ROOT].stop, self.now.passes | self.now.failures.keys()
-        checks = {_Subject("check", ROOT, check.name) for check in self.now.manifest.checks}
+        checks = {Subject("check", ROOT, check.name) for check in self.now.manifest.checks}
         skipped = sorted((checks & self.then.passes) - judged)
-        if skipped and stop is not None and stop.code == UNANSWERED:
-            return f"check {skipped[0].name!r}, since it waits for more than the run has"
-        return None
+        if stop is None or not (stop.code == UNANSWERED or stop.status is Status.CANCELLED):
+            return None
+        if skipped:
+            return f"check {skipped[0].name!r}"
+        waits = (asked.request.call for asked in self.now.record.requests)
+        return None if any(call and self._also_ended_at(call.id) for call in waits) else "its end"
 
 
-def repeats(then: Record, now: Record, *effects: Effect) -> bool:
-    """Whether each of its calls with one of these effects had been made before."""
-
-    def requests(record: Record) -> set[tuple[str, str]]:
-        calls = (state.call for state in record.calls.values())
-        return {(call.tool, call.digest) for call in calls if call.effect in effects}
-
-    return requests(now) <= requests(then)
-
-
-def _named(subject: _Subject) -> str:
+def _named(subject: Subject) -> str:
     kind = "check" if subject.kind == "builtin" else subject.kind
     return f"{kind.capitalize()} {subject.name!r}" + f" of {subject.flow!r}" * bool(subject.flow)
 
 
-def _verdict(
-    subject: _Subject, how: str, then: str | None = None, now: str | None = None
-) -> Change:
+def _verdict(subject: Subject, how: str, then: str | None = None, now: str | None = None) -> Change:
     return Change(
         kind="step" if subject.kind == "step" else "rule",
         how=how,

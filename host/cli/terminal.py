@@ -11,8 +11,10 @@ from typing import Protocol, TextIO
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from affidavit.contracts.payloads import storable
 from affidavit.contracts.phrases import harmless
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.refusals import Problem, Refusal
+from affidavit.contracts.secrets.redactor import Redactor
 
 UNLIMITED_WIDTH = 1_000_000
 _DAMAGED = "A store in that state can only be read and audited."
@@ -131,6 +133,7 @@ class Terminal:
             self.note(f"Warning [{damage.code}]: {damage.message}")
 
     def refuse(self, refusal: Refusal) -> None:
+        refusal = _masked(refusal)
         if self.wants_json:
             self.show_json(_refusal_data(refusal))
         has_code, message = len(refusal.problems) == 1, refusal.message
@@ -139,6 +142,15 @@ class Terminal:
             has_code, message = False, _DAMAGED if message == damage.message else message
         heading = Text(f"Refused [{refusal.code}]:" if has_code else "Refused:", "bold red")
         self.show_on_stderr([spaced(heading, paragraph(message), between=" ")])
+
+
+def _masked(refusal: Refusal) -> Refusal:
+    """It may quote what was typed, and a job's log is read by more people than its command."""
+    redactor = Redactor()
+    problems = [
+        Problem(p.code, redactor.redact_text(storable(p.message))[0]) for p in refusal.problems
+    ]
+    return Refusal(refusal.code, redactor.redact_text(storable(refusal.message))[0], problems)
 
 
 def _refusal_data(refusal: Refusal) -> dict[str, object]:

@@ -14,7 +14,7 @@ from affidavit.actors.resolution import resolve
 from affidavit.actors.system import System
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.experiments.arguments import Leeway, check_paths
-from affidavit.contracts.experiments.comparison import Conduct, repeats
+from affidavit.contracts.experiments.conduct import Conduct, repeats
 from affidavit.contracts.experiments.report import ExperimentReport, Usage
 from affidavit.contracts.limits import checked_count
 from affidavit.contracts.names import CHILD_MARK

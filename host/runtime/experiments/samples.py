@@ -8,13 +8,8 @@ from attrs import frozen
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.system import System
 from affidavit.contracts.experiments.arguments import Leeway
-from affidavit.contracts.experiments.comparison import (
-    Comparison,
-    Conduct,
-    outages,
-    refs_of_conduct,
-    repeats,
-)
+from affidavit.contracts.experiments.comparison import Comparison
+from affidavit.contracts.experiments.conduct import Conduct, outages, refs_of_conduct, repeats
 from affidavit.contracts.experiments.outcomes import Sample
 from affidavit.contracts.experiments.report import Usage
 from affidavit.contracts.payloads import Ref, read_object

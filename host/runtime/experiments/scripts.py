@@ -12,7 +12,7 @@ from affidavit.actors.usercode.errors.payloads import record_error
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.experiments.arguments import Leeway
-from affidavit.contracts.experiments.comparison import Conduct, denied_by_guards
+from affidavit.contracts.experiments.conduct import Conduct, denied_by_guards
 from affidavit.contracts.experiments.script import CUSTOMER, END, Line, Script
 from affidavit.contracts.names import RECONCILE_SEGMENT
 from affidavit.contracts.once.table import DENIER

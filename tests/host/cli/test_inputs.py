@@ -98,6 +98,12 @@ def test_an_input_that_does_not_fit_is_refused_by_name(cli, echo, annotation, ty
     assert "--input value=" in printed.json["message"]
 
 
+def test_a_refusal_does_not_repeat_a_key_that_was_typed(cli, echo):
+    key = "sk-proj-" + "a1B2" * 12
+    printed = cli("run", echo("int"), "--input", f"value={key}", "--json")
+    assert printed.status == 2 and key[8:24] not in printed.out + printed.err
+
+
 @pytest.mark.parametrize(("pairs", "cause"), [(["to"], "KEY=VALUE"), (["to=a", "to=b"], "twice")])
 def test_a_malformed_or_repeated_pair_is_refused(cli, shop, pairs, cause):
     printed = cli("run", shop, *(f"--input={pair}" for pair in pairs))

@@ -225,3 +225,11 @@ async def test_a_call_that_money_cannot_bound_ends_the_experiment(runtime, reser
     with pytest.raises(af.Refusal) as refused:
         await runtime.experiment(flow, budget=BUDGET)
     assert (refused.value.code, sent) == ("budget.unreserved", ["model"])
+
+
+async def test_a_sample_that_someone_cancels_is_not_the_same(runtime):
+    await recorded(runtime, 1)
+    desk = Desk(look(), pay(5), pay(6))
+    await desk.tried(runtime, budget=af.Budget(calls=2), experiment_id="x")
+    await runtime.cancel("x.1.1")
+    assert (await runtime.experiment_report("x")).counts["inconclusive"] == 1
