@@ -74,5 +74,7 @@ def many_runs(share, folder, _):
     for done, peak, _ in quarters:
         yield Figure(f"an experiment after {done:,} of {runs:,} runs: peak memory", peak, "MB")
     (middle, _, before), (last, _, after) = quarters[1], quarters[-1]
-    yield Figure("  blocks of memory kept for each run", (after - before) / (last - middle), "", 20)
+    limit = 20 if share == 1 else None  # At a tenth, the caches of payloads are still filling.
+    each = (after - before) / (last - middle)
+    yield Figure("  blocks of memory kept for each run of the second half", each, "", limit)
     yield Figure("  runs a second", runs / seconds, "")
