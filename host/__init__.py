@@ -28,7 +28,7 @@ if _typing.TYPE_CHECKING:
         WorkerLost,
     )
     from affidavit.contracts.experiments.report import (
-        Change,
+        ExperimentChange,
         ExperimentGroup,
         ExperimentOutcome,
         ExperimentReport,
@@ -152,7 +152,7 @@ _EXPORTS = {
         "WorkerLost",
     ),
     "affidavit.contracts.experiments.report": (
-        "Change",
+        "ExperimentChange",
         "ExperimentGroup",
         "ExperimentOutcome",
         "ExperimentReport",
@@ -267,7 +267,6 @@ __all__ = [
     "CallTrace",
     "Calls",
     "Category",
-    "Change",
     "Citation",
     "Claim",
     "Consumer",
@@ -287,6 +286,7 @@ __all__ = [
     "ErasureReport",
     "Evidence",
     "Excerpt",
+    "ExperimentChange",
     "ExperimentGroup",
     "ExperimentOutcome",
     "ExperimentReport",

@@ -183,7 +183,7 @@ class Queries(Protocol):
         """How many appends the session has had, the erased and dropped among them."""
 
     def latest_appends(
-        self, tenant: str, session: str, last: int | None, length: int | None = None
+        self, tenant: str, session: str, last: int | None, length: int | None
     ) -> tuple[Entry, ...]:
         """The `session.appended` entries that a new read takes, as `sessions.latest` picks them.
 

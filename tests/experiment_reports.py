@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from decimal import Decimal
 
 from affidavit.contracts.experiments.report import (
-    Change,
+    ExperimentChange,
     ExperimentGroup,
     ExperimentOutcome,
     ExperimentReport,
@@ -21,7 +21,7 @@ def booking(date, note="Aisle, please"):
 
 def different(then, now, *paths, tool="book"):
     message = f"The call to {tool} differs"
-    return Change(
+    return ExperimentChange(
         kind="write", how="different", message=message, name=tool, paths=paths, then=then, now=now
     )
 
@@ -32,12 +32,14 @@ def moved(day=21):
 
 def failing(reason="Two certificates were used"):
     message = f"Check 'payment' now fails: {reason}"
-    return Change(kind="rule", how="fails", message=message, name="payment", now=reason)
+    return ExperimentChange(kind="rule", how="fails", message=message, name="payment", now=reason)
 
 
 def unanswered():
     message = "The run has no answer for this call to search"
-    return Change(kind="gap", how="record", message=message, name="search", now={"to": "SEA"})
+    return ExperimentChange(
+        kind="gap", how="record", message=message, name="search", now={"to": "SEA"}
+    )
 
 
 def tried(run_id, outcome, *changes, same_requests=False):

@@ -9,7 +9,7 @@ from attrs import frozen
 from affidavit.contracts.experiments.arguments import Leeway
 from affidavit.contracts.experiments.conduct import Conduct, Subject, denied_by_guards, outages
 from affidavit.contracts.experiments.outcomes import OUT_OF_BUDGET, PURSE_EMPTY
-from affidavit.contracts.experiments.report import Change
+from affidavit.contracts.experiments.report import ExperimentChange
 from affidavit.contracts.matching.differences import brief
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.names import ROOT
@@ -51,7 +51,7 @@ class Comparison:
     fitted: Mapping[str, bytes]
     """By call, an observed run's arguments as the flow's tools would have been given them."""
 
-    def changes(self) -> tuple[Change, ...]:
+    def changes(self) -> tuple[ExperimentChange, ...]:
         """Writes, then rules and steps, then gaps."""
         for state in outages(self.now.record) if self.now.record.status.sealed else ():
             call = state.call
@@ -85,7 +85,7 @@ class Comparison:
         )
         return sorted(states, key=lambda state: state.opened)
 
-    def _writes(self) -> tuple[list[Change], list[CallState]]:
+    def _writes(self) -> tuple[list[ExperimentChange], list[CallState]]:
         """Also gives the run's writes that the sample didn't get as far as."""
         taken = set(self.pairs.values())
         left: dict[str, list[CallState]] = {}
@@ -146,7 +146,7 @@ class Comparison:
         found = list(islice(self.leeway.differences(now.call.tool, *trees), 10 * _MOST_PATHS))
         return ([c for c in found if not self.leeway.may_be_a_default(c)] or found)[:_MOST_PATHS]
 
-    def _different(self, was: CallState, state: CallState) -> Change:
+    def _different(self, was: CallState, state: CallState) -> ExperimentChange:
         tool, paths = state.call.tool, self._paths(was, state)
         then, now = self._shown(self.then, was), self._shown(self.now, state)
         if then is None or now is None:
@@ -162,7 +162,7 @@ class Comparison:
             how = "in the values that its partial has bound"
         else:
             how = "in that no person would now be asked"
-        return Change(
+        return ExperimentChange(
             kind="write",
             how="different",
             message=f"The call to {tool} differs {how}",
@@ -173,20 +173,24 @@ class Comparison:
             now=now,
         )
 
-    def _new(self, state: CallState) -> Change:
+    def _new(self, state: CallState) -> ExperimentChange:
         tool, step, stop = state.call.tool, state.call.step, self.then.record.flows[ROOT].stop
         was = self.then.record.steps.get(step.partition("/")[0])
         if stop and stop.status is Status.CANCELLED and (was is None or was_cut(was)):
             return _gap(f"The run was cancelled, so it may or may not have called {tool}", tool)
         message, now = f"The call to {tool} is new", self._shown(self.now, state)
-        return Change(kind="write", how="new", message=message, name=tool, step=step, now=now)
+        return ExperimentChange(
+            kind="write", how="new", message=message, name=tool, step=step, now=now
+        )
 
-    def _missing(self, was: CallState) -> Change:
+    def _missing(self, was: CallState) -> ExperimentChange:
         tool, step = was.call.tool, was.call.step
         message, then = f"The call to {tool} is missing", self._shown(self.then, was)
-        return Change(kind="write", how="missing", message=message, name=tool, step=step, then=then)
+        return ExperimentChange(
+            kind="write", how="missing", message=message, name=tool, step=step, then=then
+        )
 
-    def _reordered(self) -> Iterator[Change]:
+    def _reordered(self) -> Iterator[ExperimentChange]:
         """Writes that were under way together, on either side, have no order."""
         old, new = Side(self.then.record, ""), Side(self.now.record, "")
         by_path: dict[tuple[str, str], list[tuple[CallState, CallState]]] = {}
@@ -197,7 +201,7 @@ class Comparison:
             for (was_first, first), (was_second, second) in pairwise(writes):
                 if precedes(new, first, second) and precedes(old, was_second, was_first):
                     tool = first.call.tool
-                    yield Change(
+                    yield ExperimentChange(
                         kind="write",
                         how="reordered",
                         message=f"The call to {tool} now comes before that to {second.call.tool}",
@@ -209,7 +213,7 @@ class Comparison:
 
     # Rules and steps
 
-    def _rules_and_steps(self) -> Iterator[Change]:
+    def _rules_and_steps(self) -> Iterator[ExperimentChange]:
         then, now = self.then, self.now
         has_denial = any(subject.kind == "guard" for subject in now.failures)
         for subject, failure in reversed(now.failures.items()):
@@ -238,7 +242,7 @@ class Comparison:
         must_say = subject.kind == "check" or (subject.kind == "guard" and self.then.is_observed)
         return subject in self.then.passes or not must_say
 
-    def _stop(self) -> Iterator[Change]:
+    def _stop(self) -> Iterator[ExperimentChange]:
         """A budget, say, stops a flow with no step or rule having failed."""
         stop, was = self.now.record.flows[ROOT].stop, self.then.record.flows[ROOT].stop
         if stop is None or stop.status is not Status.FAILED or (was and was.code == stop.code):
@@ -246,11 +250,13 @@ class Comparison:
         if stop.code.startswith(("budget.", "entropy.")):
             name = stop.step or self.now.manifest.name
             message = f"The run now fails: {stop.summary}"
-            yield Change(kind="step", how="fails", message=message, name=name, now=stop.summary)
+            yield ExperimentChange(
+                kind="step", how="fails", message=message, name=name, now=stop.summary
+            )
 
     # Gaps
 
-    def _gaps(self) -> Iterator[Change]:
+    def _gaps(self) -> Iterator[ExperimentChange]:
         record, calls = self.now.record, self.now.record.calls
         writes = {state.call.id for state in self._asked_for(self.now)}
         for state in map(calls.__getitem__, self.unanswered):
@@ -268,7 +274,7 @@ class Comparison:
         elif not record.status.sealed:
             yield OUT_OF_BUDGET
 
-    def _open_waits(self) -> Iterator[Change]:
+    def _open_waits(self) -> Iterator[ExperimentChange]:
         record = self.now.record
         stop = record.flows[ROOT].stop
         for asked in record.requests if stop and stop.code == UNANSWERED else ():
@@ -309,8 +315,10 @@ def _named(subject: Subject) -> str:
     return f"{kind.capitalize()} {subject.name!r}" + f" of {subject.flow!r}" * bool(subject.flow)
 
 
-def _verdict(subject: Subject, how: str, then: str | None = None, now: str | None = None) -> Change:
-    return Change(
+def _verdict(
+    subject: Subject, how: str, then: str | None = None, now: str | None = None
+) -> ExperimentChange:
+    return ExperimentChange(
         kind="step" if subject.kind == "step" else "rule",
         how=how,
         message=f"{_named(subject)} now {how}" + f": {now}" * bool(now),
@@ -320,5 +328,9 @@ def _verdict(subject: Subject, how: str, then: str | None = None, now: str | Non
     )
 
 
-def _gap(message: str, name: str | None = None, step: str | None = None, now: Any = None) -> Change:
-    return Change(kind="gap", how="record", message=message, name=name, step=step, now=now)
+def _gap(
+    message: str, name: str | None = None, step: str | None = None, now: Any = None
+) -> ExperimentChange:
+    return ExperimentChange(
+        kind="gap", how="record", message=message, name=name, step=step, now=now
+    )

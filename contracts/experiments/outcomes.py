@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from attrs import define, evolve, field, frozen
 
 from affidavit.contracts.experiments.report import (
-    Change,
+    ExperimentChange,
     ExperimentGroup,
     ExperimentOutcome,
     ExperimentReport,
@@ -24,7 +24,7 @@ _NO_EVIDENCE = (ExperimentOutcome.SAME, ExperimentOutcome.INCONCLUSIVE)
 
 PURSE_EMPTY = "experiment.budget"
 """The code of the stop that leaves a sample open when the budget has run out."""
-OUT_OF_BUDGET = Change(
+OUT_OF_BUDGET = ExperimentChange(
     kind="gap", how="budget", message="The experiment stopped, or its budget ran out, before this"
 )
 
@@ -32,7 +32,7 @@ OUT_OF_BUDGET = Change(
 @frozen(kw_only=True)
 class Sample:
     id: str
-    changes: tuple[Change, ...]
+    changes: tuple[ExperimentChange, ...]
     is_final: bool
     """Otherwise its experiment goes on with it, or after an outage makes it anew."""
     is_cut_short: bool
@@ -68,7 +68,7 @@ class Tries:
     own: list[Sample] = field(factory=list)
     baseline: list[Sample] = field(factory=list)
     then: Usage = field(factory=Usage)
-    obstacle: Change | None = None
+    obstacle: ExperimentChange | None = None
     """What kept the next sample from starting."""
 
     def next_of(self, most: int, *, has_baseline: bool) -> list[Sample] | None:
@@ -171,7 +171,7 @@ def _with(rates: Rates, samples: Sequence[Sample]) -> Rates:
     )
 
 
-def place_of(change: Change) -> str:
+def place_of(change: ExperimentChange) -> str:
     if change.kind == "gap":
         return f"no answer for {change.name}" if change.name else f"the {change.how}"
     if change.kind != "write":
@@ -181,7 +181,7 @@ def place_of(change: Change) -> str:
 
 
 def _groups(runs: Sequence[ExperimentRun]) -> tuple[ExperimentGroup, ...]:
-    found: dict[tuple[str, ExperimentOutcome], tuple[Change, dict[str, None]]] = {}
+    found: dict[tuple[str, ExperimentOutcome], tuple[ExperimentChange, dict[str, None]]] = {}
     for run in runs:
         for change in run.changes:
             _, ids = found.setdefault((place_of(change), run.outcome), (change, {}))

@@ -22,7 +22,7 @@ class ExperimentOutcome(StrEnum):
 
 
 @frozen(kw_only=True)
-class Change:
+class ExperimentChange:
     """One thing that a sample did otherwise than its run, or why that can't be told."""
 
     kind: str
@@ -55,14 +55,14 @@ class ExperimentSample:
 class ExperimentRun:
     run_id: str
     outcome: ExperimentOutcome
-    changes: tuple[Change, ...] = ()
+    changes: tuple[ExperimentChange, ...] = ()
     """Those of its first sample: writes, then rules and steps, then gaps."""
     samples: tuple[ExperimentSample, ...] = ()
     same_requests: bool = False
     """The run had made each of that sample's model requests, so it tested nothing new."""
 
     @property
-    def difference(self) -> Change | None:
+    def difference(self) -> ExperimentChange | None:
         return self.changes[0] if self.changes else None
 
 
@@ -72,7 +72,7 @@ class ExperimentGroup:
 
     place: str
     outcome: ExperimentOutcome
-    example: Change
+    example: ExperimentChange
     run_ids: tuple[str, ...]
 
 

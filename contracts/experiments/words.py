@@ -9,7 +9,7 @@ from attrs import frozen
 
 from affidavit.contracts.experiments.outcomes import place_of
 from affidavit.contracts.experiments.report import (
-    Change,
+    ExperimentChange,
     ExperimentGroup,
     ExperimentOutcome,
     ExperimentReport,
@@ -49,7 +49,7 @@ class Row:
 @frozen
 class Example:
     run: ExperimentRun
-    change: Change
+    change: ExperimentChange
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -107,7 +107,7 @@ def examples(
         yield Example(run, next(alike))
 
 
-def said(change: Change, length: int | None) -> str:
+def said(change: ExperimentChange, length: int | None) -> str:
     """Its message, with the call that the record couldn't answer or the failure that has gone."""
     text = change.message
     if change.kind == "gap" and change.now is not None:
@@ -117,7 +117,7 @@ def said(change: Change, length: int | None) -> str:
     return text if length is None else shortened(text, length)
 
 
-def rows(change: Change, length: int | None) -> list[Row]:
+def rows(change: ExperimentChange, length: int | None) -> list[Row]:
     """A write's changed arguments, each cut to `length`. Other changes have only their message."""
     is_whole = change.how in ("new", "missing") and (change.then, change.now) != (None, None)
     if not (change.paths or is_whole):

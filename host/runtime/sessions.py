@@ -36,7 +36,7 @@ async def items(
     system: System, reader: Reader, session: str, annotation: Any, last: int | None
 ) -> list[Any]:
     wanted = reader.tenant, checked_name("a session", session), checked_last(last)
-    appends = list(map(Append.of, await system.query(Queries.latest_appends, *wanted)))
+    appends = list(map(Append.of, await system.query(Queries.latest_appends, *wanted, None)))
     shown = shown_items(appends, await reader.payloads(refs_of(appends)))
     return await offload(are_large(shown), partial(rebuilt, shown, annotation))
 

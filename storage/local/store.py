@@ -245,7 +245,7 @@ class FolderStore:
             return self._sessions.length(tenant, session)
 
     def latest_appends(
-        self, tenant: str, session: str, last: int | None, length: int | None = None
+        self, tenant: str, session: str, last: int | None, length: int | None
     ) -> tuple[Entry, ...]:
         with self._looking_up():
             return self._sessions.latest(tenant, session, last, length)

@@ -6,6 +6,8 @@ import sys
 from enum import Enum, StrEnum
 
 import affidavit as af
+import affidavit.schemas
+from affidavit.contracts.class_names import stored_name
 from tests.paths import ROOT
 
 
@@ -48,3 +50,9 @@ async def two(ctx: af.Context, one: int) -> int: ...
 assert flow.program().plan.inputs == ()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_no_two_public_classes_share_a_stored_name():
+    exported = (getattr(module, name) for module in (af, af.schemas) for name in module.__all__)
+    classes = {each for each in exported if isinstance(each, type)}
+    assert len({stored_name(each) for each in classes}) == len(classes)

@@ -7,7 +7,12 @@ from typing import TypeAlias
 
 from affidavit.actors.system import System
 from affidavit.contracts.experiments.outcomes import OUT_OF_BUDGET, Totals, Tries
-from affidavit.contracts.experiments.report import Change, ExperimentReport, ExperimentRun, Usage
+from affidavit.contracts.experiments.report import (
+    ExperimentChange,
+    ExperimentReport,
+    ExperimentRun,
+    Usage,
+)
 from affidavit.contracts.refusals import Refusal
 from affidavit.runtime.experiments.definitions import Definition
 from affidavit.runtime.experiments.samples import SampleReader, Source, Stored
@@ -78,7 +83,7 @@ class Walk:
             if refusal.code.startswith((*CONCERN_EVERY_RUN, "budget.", "run.conflict")):
                 raise
             message = f"{refusal.message} [{refusal.code}]"
-            tries.obstacle = Change(kind="gap", how="record", message=message)
+            tries.obstacle = ExperimentChange(kind="gap", how="record", message=message)
             for is_baseline in (False, True):
                 for sample_id in self._ids(index, is_baseline):
                     if (stored := await self.samples.stored(sample_id)) is None:

@@ -6,7 +6,7 @@ import pytest
 from attrs import evolve
 
 from affidavit.cli.views.experiments import experiment_view, junit_xml
-from affidavit.contracts.experiments.report import Change
+from affidavit.contracts.experiments.report import ExperimentChange
 from tests.experiment_reports import different, failing, huge, mixed, moved, report_of, tried
 
 
@@ -42,9 +42,12 @@ def test_a_cost_that_is_too_low_is_not_called_a_saving():
 @pytest.mark.parametrize(
     ("change", "wanted"),
     [
-        (Change(kind="write", how="new", message="", now={"n": 1}), '(nothing) → {"n": 1}'),
-        (Change(kind="write", how="missing", message="", then={}), "{} → (nothing)"),
-        (Change(kind="write", how="new", message="It is withheld"), "It is withheld"),
+        (
+            ExperimentChange(kind="write", how="new", message="", now={"n": 1}),
+            '(nothing) → {"n": 1}',
+        ),
+        (ExperimentChange(kind="write", how="missing", message="", then={}), "{} → (nothing)"),
+        (ExperimentChange(kind="write", how="new", message="It is withheld"), "It is withheld"),
         (different({"a": None}, {}, "$.a"), "$.a  null → (nothing)"),
         (different({"a b": [1]}, {"a b": [1, 2]}, "$['a b'][1]"), "[1]  (nothing) → 2"),
         (different({"a": {1: 2}}, {"a": {1: 3}}, "$.a[1]"), '{"a": {"1": 2}} → {"a": {"1": 3}}'),
