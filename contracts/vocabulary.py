@@ -25,17 +25,13 @@ class Mode(StrEnum):
     """These three are the modes of the records that `replay`, `rejudge` and `experiment` leave."""
 
     @property
-    def is_linked(self) -> bool:
-        """Whether its records are about other runs, and so are left out of listings."""
-        return self in LINKED_MODES
-
-    @property
     def reruns(self) -> bool:
         """Whether it runs a flow's code in its parent's name, and sends no write."""
         return self is Mode.REPLAY or self is Mode.EXPERIMENT
 
 
 LINKED_MODES = (Mode.REPLAY, Mode.JUDGMENT, Mode.EXPERIMENT)
+"""Their records are about other runs, and so are left out of listings."""
 
 
 class Guarantee(StrEnum):

@@ -16,11 +16,11 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
-from affidavit.contracts.experiments.arguments import Trail
 from affidavit.contracts.matching.incoming import MAIN, Counts
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.locations import Trail
 
 
 class Workers(Protocol):

@@ -21,7 +21,7 @@ from affidavit.actors.usercode import questions
 from affidavit.actors.usercode.entropy import CLOCK, RANDOM, UUID, RecordedRandom
 from affidavit.actors.usercode.sessions import Session
 from affidavit.contracts.artifacts.context.compiler import ContextPackage
-from affidavit.contracts.artifacts.records import Artifact, Evidence
+from affidavit.contracts.artifacts.records import Artifact, Evidence, artifact_run_id
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import checked_count, moment, wake_time_us
 from affidavit.contracts.plans.program import GrantedTool, Tool
@@ -65,7 +65,7 @@ class Context:
     def run_id(self) -> str:
         """In a replay or an experiment, that of the run being tried again."""
         token = self._home.step_pass.token
-        return (token.run.mode.reruns and token.run.parent) or token.run_id
+        return artifact_run_id(token.run_id, token.run)
 
     @property
     def tenant(self) -> str:

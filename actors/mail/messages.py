@@ -28,7 +28,6 @@ from affidavit.actors.mail.store_messages import (
 )
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import Cost
-from affidavit.contracts.experiments.arguments import Trail
 from affidavit.contracts.experiments.script import Script
 from affidavit.contracts.matching.history import NO_HISTORY, History, MatchPolicy
 from affidavit.contracts.names import CHILD_MARK, RunKey
@@ -44,6 +43,7 @@ from affidavit.contracts.record.requests import Cancellation, Reminder, Response
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.locations import Trail
 from affidavit.contracts.verdicts.arbitration import Decision
 from affidavit.contracts.vocabulary import RequestKind, Verdict, Visibility
 from affidavit.storage.protocols import ForwardedRequest

@@ -20,10 +20,10 @@ from affidavit.contracts.record.calls import (
     moved_inside,
 )
 from affidavit.contracts.record.fold import Fold
-from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.state import Record, denied_by_guards
 from affidavit.contracts.record.undos import is_undoing
 from affidavit.contracts.upgrades.old_writes import OldWrites
-from affidavit.contracts.vocabulary import CallStatus, StepStatus, Visibility
+from affidavit.contracts.vocabulary import StepStatus, Visibility
 
 _NO_IDS: frozenset[str] = frozenset()
 
@@ -226,7 +226,7 @@ def _all_calls(source: Record) -> dict[str, e.CallInherited]:
 
 def _refused_by_guards(source: Record) -> frozenset[str]:
     """The refusals of guards that a step saw. A replay asks the guards again."""
-    guards = {f.rule for found in source.findings.values() for f in found if f.engine == "guard"}
+    denied = denied_by_guards(source)
     asked = {
         state.request.call.id
         for state in source.requests
@@ -235,8 +235,7 @@ def _refused_by_guards(source: Record) -> frozenset[str]:
     return frozenset(
         call_id
         for call_id, state in source.calls.items()
-        if state.status is CallStatus.DENIED
-        and state.by in guards
+        if call_id in denied
         and not state.call.undoes
         and not (call_id in asked or state.left or enclosing_calls(state.call.path))
     )

@@ -1,7 +1,6 @@
 """How far a sample's arguments may be from its run's, and still be the same call."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import TypeAlias
 
 from attrs import frozen
 
@@ -9,10 +8,8 @@ from affidavit.contracts.plans.manifest import Manifest
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.values.difference import ABSENT, Change, changes
 from affidavit.contracts.values.jsontext import Json
-from affidavit.contracts.values.locations import covers, parsed
+from affidavit.contracts.values.locations import Trail, covers, parsed
 
-Trail: TypeAlias = tuple[object, ...]
-"""The keys and indexes that lead to a place in a value."""
 _TOOL = "tool:"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import frozen
 
 from affidavit.contracts.experiments.arguments import Leeway
-from affidavit.contracts.experiments.conduct import Conduct, Subject, denied_by_guards, outages
+from affidavit.contracts.experiments.conduct import Conduct, Subject, outages
 from affidavit.contracts.experiments.outcomes import OUT_OF_BUDGET, PURSE_EMPTY
 from affidavit.contracts.experiments.report import ExperimentChange
 from affidavit.contracts.matching.differences import brief
@@ -18,6 +18,7 @@ from affidavit.contracts.phrases import counted
 from affidavit.contracts.record.arguments import read_arguments
 from affidavit.contracts.record.calls import MARKS, enclosing_calls, was_withheld
 from affidavit.contracts.record.events import CallState
+from affidavit.contracts.record.state import denied_by_guards
 from affidavit.contracts.summaries.runs import failure_of
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.verdicts.comparison.order import precedes

@@ -120,12 +120,6 @@ def _is_a_reply(state: CallState) -> bool:
     return state.call.effect is Effect.MODEL and state.status is CallStatus.RETURNED
 
 
-def denied_by_guards(record: Record) -> set[str]:
-    guards = {f.rule for found in record.findings.values() for f in found if f.engine == "guard"}
-    states = record.calls.values()
-    return {s.call.id for s in states if s.status is CallStatus.DENIED and s.by in guards}
-
-
 def repeats(then: Record, now: Record, *effects: Effect) -> bool:
     """Whether each of its calls with one of these effects had been made before."""
 

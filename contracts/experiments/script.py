@@ -6,12 +6,13 @@ from types import MappingProxyType
 
 from attrs import frozen
 
-from affidavit.contracts.experiments.arguments import Leeway, Trail
+from affidavit.contracts.experiments.arguments import Leeway
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.payloads import Payload, Ref, read_object
 from affidavit.contracts.record.calls import ASK, RECEIVE
 from affidavit.contracts.record.events import Call, CallState, Drawn
 from affidavit.contracts.values.jsontext import Json, digest, loads
+from affidavit.contracts.values.locations import Trail
 from affidavit.contracts.vocabulary import Effect, Visibility
 
 CUSTOMER = "customer"

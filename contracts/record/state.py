@@ -176,6 +176,12 @@ def is_unknown_write(state: CallState) -> bool:
     return state.status is _UNKNOWN and state.call.effect is Effect.WRITE
 
 
+def denied_by_guards(record: Record) -> set[str]:
+    guards = {f.rule for found in record.findings.values() for f in found if f.engine == "guard"}
+    states = record.calls.values()
+    return {s.call.id for s in states if s.status is CallStatus.DENIED and s.by in guards}
+
+
 def pending_requests(
     requests: Iterable[RequestState],
     flows: Mapping[str, FlowState],

@@ -13,6 +13,9 @@ from affidavit.contracts.refusals import Refusal
 _MAX_KEY_LENGTH = 60
 _MAX_SEGMENTS = 24
 
+Trail: TypeAlias = tuple[object, ...]
+"""The keys and indexes that lead to a place in a value, as an envelope's paths name them."""
+
 MEMBER = "[<member>]"
 KEY = "[<key>]"
 

@@ -16,7 +16,7 @@ from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Mode, RequestKind, Visibility
 
-LINKED_MODES = (Mode.REPLAY, Mode.JUDGMENT)
+PACKED_MODES = (Mode.REPLAY, Mode.JUDGMENT)
 
 
 @frozen

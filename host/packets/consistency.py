@@ -15,7 +15,7 @@ from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import Json, loads
 from affidavit.contracts.verdicts.arbitration import arbitrate, decide
 from affidavit.contracts.vocabulary import Mode, Result, Status
-from affidavit.packets.bundle import LINKED_MODES, Chain, RunBundle, refs_of, visible_refs
+from affidavit.packets.bundle import PACKED_MODES, Chain, RunBundle, refs_of, visible_refs
 from affidavit.packets.container import ATTESTATION, ENTRIES, GROUPS, INDEX
 from affidavit.packets.groups import groups_of
 from affidavit.packets.layout import Index, member_of
@@ -36,13 +36,13 @@ def member_problems(index: Index, members: Mapping[str, bytes]) -> Iterator[str]
 
 def scope_problems(index: Index, bundle: RunBundle) -> Iterator[str]:
     run, *linked = records = [chain.record for chain in bundle.chains]
-    if (run.tenant, run.run_id) != (index.tenant, index.run_id) or run.started.mode in LINKED_MODES:
+    if (run.tenant, run.run_id) != (index.tenant, index.run_id) or run.started.mode in PACKED_MODES:
         yield f"the entries do not begin with the run that {INDEX} names"
     if len({record.run_id for record in records}) != len(records):
         yield "a record is there twice"
     for record in linked:
         belongs = (record.tenant, record.started.parent) == (run.tenant, run.run_id)
-        if not belongs or record.started.mode not in LINKED_MODES:
+        if not belongs or record.started.mode not in PACKED_MODES:
             yield f"record {record.run_id} is not a replay or a judgment of the run"
     if not ANCHOR.fullmatch(index.head):
         yield f"{index.head!r:.160} is not the head of a store"

@@ -13,7 +13,7 @@ from affidavit.contracts.record.chain import read_events
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import Selection
 from affidavit.contracts.vocabulary import Mode
-from affidavit.packets.bundle import LINKED_MODES, Chain, RunBundle, refs_of, visible_refs
+from affidavit.packets.bundle import PACKED_MODES, Chain, RunBundle, refs_of, visible_refs
 from affidavit.packets.container import FilePath, checked_path, write_members
 from affidavit.packets.layout import Holding
 from affidavit.packets.results import ExportReport
@@ -59,7 +59,7 @@ async def _own_chain(reader: Reader, run_id: str) -> Chain:
     started = chain.record.started
     if started.mode is Mode.EXPERIMENT:
         raise Refusal("option.invalid", f"{run_id} is part of an experiment, which has no packet.")
-    if mark or started.mode in LINKED_MODES:
+    if mark or started.mode in PACKED_MODES:
         raise Refusal(
             "option.invalid",
             f"{run_id} goes in the packet of run {owner if mark else started.parent}. Export that.",
@@ -68,7 +68,7 @@ async def _own_chain(reader: Reader, run_id: str) -> Chain:
 
 
 async def _linked_chains(reader: Reader, run_id: str) -> list[Chain]:
-    modes = tuple(mode.value for mode in LINKED_MODES)
+    modes = tuple(mode.value for mode in PACKED_MODES)
     ids, linked = (await reader.ids(Selection(modes=modes)))[::-1], []
     for start in range(0, len(ids), _PAGE):
         for stored in await reader.still_stored(ids[start : start + _PAGE]):

@@ -19,7 +19,7 @@ from affidavit.contracts.summaries.traces import refs_of_trace
 from affidavit.contracts.values.converter import structure, unstructure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.verdicts.arbitration import Decision, decide
-from affidavit.contracts.vocabulary import Mode, Status
+from affidavit.contracts.vocabulary import LINKED_MODES, Mode, Status
 from affidavit.runtime.launcher import new_run_id
 from affidavit.runtime.reader import Reader
 
@@ -35,7 +35,7 @@ async def rejudge(
     if (modes := system.settings.grant.modes) is not None and Mode.JUDGMENT not in modes:
         raise Refusal("grant.mode", "This runtime's grant doesn't cover mode 'judgment'.")
     source = await reader.record(run_id)
-    if not source.status.sealed or source.started.mode.is_linked:
+    if not source.status.sealed or source.started.mode in LINKED_MODES:
         raise Refusal("run.conflict", f"Only a sealed run can be judged, and {run_id} isn't one.")
     decision = await _decision(reader, source, policy)
     fingerprint = policy_fingerprint(policy)

@@ -193,10 +193,17 @@ async def select_runs(
     """The ids of the sealed live runs that match, newest first."""
     if limit is not None:
         checked_count("limit", limit)
-    statuses = [status] if isinstance(status, str) else status or SEALED
-    sealed = [chosen("a status to replay", each, SEALED) for each in statuses]
+    sealed = sealed_statuses("a status to replay", status)
     matching = selection(sealed, name, Mode.LIVE, since, until, labels=labels)
-    selected = await reader.ids(matching, limit=limit)
+    return among(await reader.ids(matching, limit=limit), run_ids)
+
+
+def sealed_statuses(what: str, status: Statuses) -> list[Status]:
+    statuses = [status] if isinstance(status, str) else status or SEALED
+    return [chosen(what, each, SEALED) for each in statuses]
+
+
+def among(selected: Iterable[str], run_ids: Iterable[str] | None) -> list[str]:
     if run_ids is None:
         return list(selected)
     wanted = {run_ids} if isinstance(run_ids, str) else set(run_ids)

@@ -30,5 +30,5 @@ async def paid_from(
     try:
         return await send()
     finally:
-        was_sent = runner.sends > sends and runner.state is not None
-        purse.settle(reserve, runner.state.cost if runner.state and was_sent else None)
+        sent = runner.state if runner.sends > sends else None
+        purse.settle(reserve, sent.cost if sent else None)

@@ -16,7 +16,8 @@ from affidavit.contracts.record.calls import (
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.record.state import StepState
 from affidavit.contracts.record.undos import undoes_all
-from affidavit.contracts.verdicts.comparison.pair import Pair, Side, Trail, matched, was_cut
+from affidavit.contracts.values.locations import Trail
+from affidavit.contracts.verdicts.comparison.pair import Pair, Side, matched, was_cut
 from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import CallStatus, Effect, StepStatus, TurnKind
 

@@ -19,13 +19,12 @@ from affidavit.contracts.secrets.details import cut
 from affidavit.contracts.values.difference import Change, changes
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.values.jsontext import loads
+from affidavit.contracts.values.locations import Trail
 from affidavit.contracts.verdicts.reports import Difference
 from affidavit.contracts.vocabulary import Effect, StepStatus, TurnKind, Visibility
 
 T = TypeVar("T")
 
-Trail = tuple[object, ...]
-"""The keys that lead to a value, as an envelope's paths name them."""
 
 MOST_TOLERATED = 10
 """How many tolerated changes of one value are listed."""

@@ -8,7 +8,7 @@ from attrs import define, field
 from pydantic_core import to_jsonable_python
 
 from affidavit.contracts.calls import ToolError
-from affidavit.contracts.experiments.arguments import Trail
+from affidavit.contracts.values.locations import Trail
 
 _JSON_TYPES = {
     "integer": int,

@@ -12,7 +12,6 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
 from affidavit.actors.system import System
 from affidavit.contracts.limits import checked_count
-from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.refusals import Refusal
@@ -22,7 +21,7 @@ from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.runtime import launcher
 from affidavit.runtime.experiments.samples import Stored
 from affidavit.runtime.reader import Reader, Statuses, selection
-from affidavit.runtime.replays import SEALED
+from affidavit.runtime.replays import among, sealed_statuses
 from affidavit.storage.protocols import ERASED
 
 
@@ -55,18 +54,14 @@ class Choice:
     async def ids(self, reader: Reader, names: Sequence[str]) -> tuple[str, ...]:
         if self.limit is not None:
             checked_count("limit", self.limit)
-        statuses = [self.status] if isinstance(self.status, str) else self.status or SEALED
-        sealed = [chosen("a status to try again", each, SEALED) for each in statuses]
+        sealed = sealed_statuses("a status to try again", self.status)
         found: list[str] = []
         for name in names if self.name is None else [self.name]:
             wanted = selection(sealed, name, None, self.since, self.until, labels=self.labels)
             modes = Mode.LIVE.value, Mode.OBSERVE.value
             limit = self.limit if self.run_ids is None else None
             found += await reader.ids(evolve(wanted, modes=modes), limit=limit)
-        if self.run_ids is not None:
-            given = {self.run_ids} if isinstance(self.run_ids, str) else set(self.run_ids)
-            found = [run_id for run_id in found if run_id in given]
-        return tuple(found[: self.limit])
+        return tuple(among(found, self.run_ids)[: self.limit])
 
 
 async def record_definition(

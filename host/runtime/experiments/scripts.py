@@ -12,7 +12,7 @@ from affidavit.actors.usercode.errors.payloads import record_error
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.experiments.arguments import Leeway
-from affidavit.contracts.experiments.conduct import Conduct, denied_by_guards
+from affidavit.contracts.experiments.conduct import Conduct
 from affidavit.contracts.experiments.script import CUSTOMER, END, Line, Script
 from affidavit.contracts.names import RECONCILE_SEGMENT
 from affidavit.contracts.once.table import DENIER
@@ -25,7 +25,7 @@ from affidavit.contracts.record.calls import (
     sent_calls,
 )
 from affidavit.contracts.record.events import CallState
-from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.state import Record, denied_by_guards
 from affidavit.contracts.record.undos import is_undoing
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
