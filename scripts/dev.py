@@ -6,10 +6,13 @@ python3 scripts/dev.py test [ARGS]    run the tests; ARGS go to pytest, and `-m 
 python3 scripts/dev.py oldest [ARGS]  the same, with each dependency at its lower bound
 python3 scripts/dev.py resolve        check that it can be installed beside CrewAI and others
 python3 scripts/dev.py fleet [ARGS]   run the Ray and S3 tests; they need `weed` on the PATH
+python3 scripts/dev.py postgres [--pgbouncer] [ARGS]
+                                      run the store's tests on a throwaway PostgreSQL server
 python3 scripts/dev.py lint [ARGS]    run ruff, mypy and import-linter; ARGS go to ruff check
 python3 scripts/dev.py bench [ARGS]   compare with LangGraph and DBOS; ARGS go to bench/compare.py
 
 DEV_VENV names another folder than .venv, as for a second version of Python.
+POSTGRES_BIN names the folder that has `initdb`, as for a second version of PostgreSQL.
 """
 
 import hashlib
@@ -86,10 +89,10 @@ def example(arguments):
     return status
 
 
-def test(arguments, extra="test"):
+def test(arguments, extra="test", module="pytest"):
     set_up(extra)
     workers = min(MOST_WORKERS, os.cpu_count() or 1)
-    return call(BIN / "python", "-m", "pytest", "-n", workers, "--dist=worksteal", *arguments)
+    return call(BIN / "python", "-m", module, "-n", workers, "--dist=worksteal", *arguments)
 
 
 def oldest(arguments):
@@ -122,6 +125,10 @@ def fleet(arguments):
     return call(BIN / "python", "scripts/loopback.py", *tests)
 
 
+def postgres(arguments):
+    return test(arguments, module="tests.postgres")
+
+
 def lint(arguments):
     set_up("test", "lint")
     statuses = [
@@ -145,6 +152,7 @@ def main(arguments):
         "oldest": oldest,
         "resolve": resolve,
         "fleet": fleet,
+        "postgres": postgres,
         "lint": lint,
         "bench": bench,
     }

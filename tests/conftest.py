@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import shutil
 import signal
@@ -19,8 +20,10 @@ from tests import servers
 from tests.event_loops import AsyncioClock, drive_wall_clock, hold_while_threads_work
 from tests.modules import forget_flow_modules
 from tests.paths import PUBLIC_DATA, ROOT
+from tests.postgres.servers import SHARED, Database
 
 BACKENDS = ("trio", "asyncio")
+ON_POSTGRES = os.environ.get("AFFIDAVIT_TEST_STORE") == "postgres"
 SLOW_PLACES = (
     "actors/store/test_cli_beside_host.py",
     "actors/store/test_takeover.py",
@@ -56,10 +59,12 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """The everyday run takes each test on one event loop, half on each, and leaves the other."""
     by_test = defaultdict(dict)
     for item in items:
+        if "postgres_server" in item.fixturenames:
+            item.add_marker("postgres")
         if item.nodeid.removeprefix("tests/").startswith(SLOW_PLACES):
             item.add_marker("slow")
         if loop := getattr(getattr(item, "callspec", None), "params", {}).get("anyio_backend"):
@@ -68,6 +73,21 @@ def pytest_collection_modifyitems(items):
         if len(by_loop) == len(BACKENDS):
             for item in by_loop[BACKENDS[zlib.crc32(name.encode()) % len(BACKENDS)]]:
                 item.add_marker("slow")
+    if ON_POSTGRES:
+        config.hook.pytest_deselected(items=[item for item in items if not runs_on_postgres(item)])
+        items[:] = filter(runs_on_postgres, items)
+
+
+def runs_on_postgres(item):
+    takes_either = "either_store" in item.fixturenames and not item.get_closest_marker(
+        "folder_only"
+    )
+    return takes_either or item.get_closest_marker("postgres")
+
+
+def pytest_runtest_setup(item):
+    if SHARED not in os.environ and (ON_POSTGRES or item.get_closest_marker("postgres")):
+        pytest.skip("it needs PostgreSQL: run `scripts/dev.py postgres`")
 
 
 def pytest_collection_finish():
@@ -153,9 +173,29 @@ def virtual_time(request, anyio_backend, monkeypatch):
     return clock
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    """A `Database` that every worker shares. A test that stops or breaks one makes its own."""
+    return Database(**json.loads(os.environ[SHARED]))
+
+
 @pytest.fixture
-def store(tmp_path):
+def postgres_url(postgres_server):
+    with postgres_server.fresh_schema() as name:
+        yield postgres_server.url(name)
+
+
+@pytest.fixture
+def either_store(request, tmp_path):
+    """Apart from `store`, so that a test whose file overrides that isn't taken for one of these."""
+    if ON_POSTGRES and not request.node.get_closest_marker("folder_only"):
+        return request.getfixturevalue("postgres_url")
     return tmp_path / "store"
+
+
+@pytest.fixture
+def store(either_store):
+    return either_store
 
 
 @pytest.fixture(scope="session")
@@ -168,7 +208,7 @@ def empty_store(tmp_path_factory):
 
 @pytest.fixture
 async def runtime(anyio_backend, store, empty_store):
-    if not store.exists():
+    if isinstance(store, Path) and not store.exists():
         shutil.copytree(empty_store, store)
     async with af.open_runtime(
         store, divergence_seconds=0.3, grace_seconds=0.2, settle_seconds=0.05
