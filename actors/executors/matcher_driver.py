@@ -162,7 +162,7 @@ class MatcherDriver:
         if self._running_thread is not None and self._running_thread[0] == thread:
             self._running_thread[1].cancel()
 
-    def act(self) -> None:
+    def act(self, *, is_change: bool = True) -> None:
         matcher, step_pass = self.matcher, self._step_pass
         while matcher.actions:
             action, incoming = matcher.actions.pop(0)
@@ -175,7 +175,7 @@ class MatcherDriver:
         elif not self._awaits_yield:
             self._awaits_yield = True
             step_pass.services.tasks.start_soon(self._wait_for_yield)
-        if self.watcher is not None:
+        if is_change and self.watcher is not None:
             self.watcher.changed()
         if (
             matcher.cannot_go_on
@@ -254,7 +254,7 @@ class MatcherDriver:
     async def _time_out(self, timer: loop.CancelScope) -> None:
         with timer:
             await anyio.sleep_forever()
-        self._timer = None
+        self._timer, progress = None, self.matcher.progress
         if (due := self._due()) is not None and due <= max(self._now(), timer.deadline):
             # While the loop was blocked, the code had no chance to go on. It gets one more.
             self._waiting_since = None
@@ -263,7 +263,8 @@ class MatcherDriver:
             )
             if not self._was_given_more_time:
                 self.matcher.stall()
-        self.act()
+        # The watcher waits as long as this timer does, and begins again at each change.
+        self.act(is_change=bool(self.matcher.actions) or self.matcher.progress != progress)
 
     def _stop_timer(self) -> None:
         self._closed = True

@@ -487,3 +487,33 @@ async def test_a_retry_goes_on_with_a_child_that_was_waiting_when_an_approved_ca
     await runtime.approve(run.id, by="ops", request=run.waiting_on[0].id)
     assert ((await runtime.resume(run.id, flow)).outputs, paid) == ({"step": "accepted"}, [1])
     assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+@in_virtual_time
+async def test_a_step_that_stays_busy_after_a_sleep_parks_with_a_child_out_of_budget(runtime):
+    child = af.Flow("child", budget=af.Budget(steps=1, on_exhaustion="wait"))
+    flow = af.Flow("beating")
+
+    @child.step
+    async def first() -> None:
+        await anyio.sleep(2)  # So that the child parks after the sleep has ended.
+
+    @child.step
+    async def second(first: None) -> None:
+        pass
+
+    async def beat(ctx):
+        await ctx.sleep(1)
+        while True:
+            await anyio.sleep(1)
+
+    @flow.step
+    async def step(ctx: af.Context) -> list[str]:
+        return await in_a_task_group(child=lambda: ctx.run(child), beat=lambda: beat(ctx))
+
+    with anyio.fail_after(60):
+        run = await runtime.run(flow)
+    assert [request.kind for request in run.waiting_on] == ["budget"]
+    await runtime.raise_budget(run.id, af.Budget(steps=2), by="ops")
+    assert (await runtime.resume(run.id, flow)).outputs == {"step": ["child"]}
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
