@@ -30,6 +30,7 @@ from affidavit.contracts.summaries.listings import (
     DueRun,
     DueSelection,
     RequestSelection,
+    RunnableRun,
     Selection,
 )
 from affidavit.contracts.summaries.spending import Stretch
@@ -140,6 +141,14 @@ class Queries(Protocol):
         """The store's last position, and from `OPEN_RUNS` the next runs that have a due time.
 
         They are in order, follow the due time and position `after`, and may not be due yet.
+        """
+
+    def runnable_runs(
+        self, tenants: tuple[str, ...] | None, flows: tuple[str, ...], seen_position: int
+    ) -> tuple[int, tuple[RunnableRun, ...]]:
+        """The store's last position, and the `runnable` rows of `OPEN_RUNS` in order of `started`.
+
+        It leaves out `UNWOKEN_MODES`, and paused runs that haven't changed since `seen_position`.
         """
 
     def open_requests(

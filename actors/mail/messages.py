@@ -303,6 +303,10 @@ class Resume:
     """The runtime is resuming by itself, so a changed plan is also noted on the run."""
     seen_seq: int | None = None
     """If so, the event by which it judged the run to be due. After a later one, it is refused."""
+    counted: bool = False
+    """None of its code runs until `run.resumed` is written, so that a crash can be counted."""
+    give_up: e.Stop | None = None
+    """If given, the run isn't resumed. It is left `interrupted`, with this stop and a warning."""
     ended: Reply[Record] | None = None
     """As in `Start`."""
 
@@ -705,6 +709,14 @@ class TurnNews:
 
 
 @frozen
+class ResumeWritten:
+    """From a task of the planner's own: a `counted` resume is on record, up to this event."""
+
+    key: RunKey
+    seq: int
+
+
+@frozen
 class StoreStalled:
     """The store has kept these runs waiting for so long."""
 
@@ -754,7 +766,14 @@ FromStep: TypeAlias = (
 )
 FromVerifier: TypeAlias = CheckEnded | GuardsEnded | Decided | CannotVerify
 AboutStore: TypeAlias = (
-    OfferPayloads | AskStore | PassOn | SendHeld | StoreStalled | RunLoaded | TurnNews
+    OfferPayloads
+    | AskStore
+    | PassOn
+    | SendHeld
+    | StoreStalled
+    | RunLoaded
+    | TurnNews
+    | ResumeWritten
 )
 AboutCalls: TypeAlias = CallEnded | WillReconcile | ToolExited
 

@@ -14,7 +14,7 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSignalled, Shortage
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.summaries.listings import Selection
+from affidavit.contracts.summaries.listings import RunnableRun, Selection
 from affidavit.storage.maintenance import Erasure, ErasureReport
 from affidavit.storage.notices import OwedBatch, Tenants
 from affidavit.storage.protocols import (
@@ -178,6 +178,16 @@ class ListRuns:
     selection: Selection
     before: str | None = None
     limit: int | None = None
+
+
+@frozen
+class FindAbandoned:
+    """As `Queries.runnable_runs`, less those that the actor knows to be running."""
+
+    tenants: tuple[str, ...] | None
+    flows: tuple[str, ...]
+    seen_position: int
+    reply: Reply[tuple[int, tuple[RunnableRun, ...]]]
 
 
 @frozen
@@ -370,7 +380,7 @@ class Tick:
     """From the store actor's own timer."""
 
 
-Lookup: TypeAlias = Load | Read | ListRuns | Query | TakeNotices
+Lookup: TypeAlias = Load | Read | ListRuns | FindAbandoned | Query | TakeNotices
 Request: TypeAlias = (
     Commit
     | Fetch

@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_args
 
 from attrs import define
@@ -191,6 +192,16 @@ class Planner:
         if message.key in self._runs:
             self._turns.answered(self._changing(message.key), message)
 
+    async def _once_written(self, message: m.ResumeWritten, written: Reply[None]) -> None:
+        with suppress(Refusal):  # Another runtime has the run, so the store grants it no call.
+            await written.wait()
+        await self._inboxes.planner.send(message)
+
+    def _resume_written(self, message: m.ResumeWritten) -> None:
+        run = self._runs.get(message.key)
+        if run and run.queued and run.queued.seq == message.seq:
+            self._changing(message.key).take_turn()
+
     def _scheduler(self, key: RunKey) -> Scheduler | None:
         """That of a run which executes here. The run is noted as by `_changing`."""
         return self._changing(key).scheduler if key in self._runs else None
@@ -290,7 +301,7 @@ class Planner:
                     run.resume(request)
                 case m.Resume():
                     self._authorise(request, run.fold.started.mode)
-                    run.resume(request)
+                    self._resume(run, request)
                 case m.Wait():
                     run.wait(request.reply)
                 case m.Respond():
@@ -303,6 +314,14 @@ class Planner:
             return _refuse(request, refusal)
         if isinstance(request, m.Start | m.Resume) and request.ended:
             self._runs[_key(request)].wait(request.ended)
+
+    def _resume(self, run: OwnedRun, request: m.Resume) -> None:
+        run.resume(request)
+        if run.queued and not run.fold.started.session:  # A turn follows the write anyway.
+            written: Reply[None] = Reply()
+            run.log.acknowledge(written, None, sm.Durability.WRITTEN)
+            message = m.ResumeWritten(run.fold.key, run.queued.seq)
+            self._tasks.start_soon(self._once_written, message, written)
 
     def _authorise(self, request: m.Start | m.Resume, mode: Mode) -> None:
         """The authority gate: refuse a plan that this runtime's grant doesn't cover."""
@@ -424,6 +443,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     m.RunLoaded: Planner._take_over,
     m.TryUpgrade: Planner._try_upgrade,
     m.TurnNews: Planner._turn_news,
+    m.ResumeWritten: Planner._resume_written,
     m.Shutdown: Planner._shut_down,
 }
 """What the planner does with each of `m.ToPlanner`."""

@@ -46,9 +46,10 @@ def check_simulators(was: e.RunStarted, message: m.Start | m.Resume) -> None:
         )
 
 
-def changed_plan_warnings(was: e.RunStarted, plan: Plan) -> list[e.Warned]:
+def changed_plan_warnings(fingerprint: str | None, plan: Plan) -> list[e.Warned]:
+    """For a run whose own plan has this fingerprint."""
     summary = (
         f"A host could not resume this run, because its plan ({plan.fingerprint[:12]}) is another. "
         "Run `affidavit upgrade FLOW`, resume it with the flow that it had, or fork it."
     )
-    return [] if was.flow.fingerprint == plan.fingerprint else [e.Warned("plan.changed", summary)]
+    return [] if fingerprint == plan.fingerprint else [e.Warned("plan.changed", summary)]

@@ -50,10 +50,10 @@ _ROOM_TO_UNDO = 5
 
 
 class Queued(NamedTuple):
-    """A run that waits for its turn in its session."""
+    """A run that waits for its turn in its session, or for a `counted` resume to be written."""
 
     seq: int
-    """Of its `session.queued`."""
+    """Of its last event then, which in a session is `session.queued`."""
     execute: Callable[[], None]
 
 
@@ -114,13 +114,13 @@ class OwnedRun:
         for event in message.preamble:
             self.log.emit(event, self.fold.at_us)
         if message.paused:
-            self.log.emit(e.RunPaused(Status.INTERRUPTED))
+            self.log.emit(e.RunPaused(Status.INTERRUPTED, held=True))
             return self.report(message.reply)
         if message.observed:
             for event, at_us in message.observed:
                 self.log.emit(event, at_us)
             # The time since the work was done is no part of it.
-            self.log.emit(e.RunPaused(Status.INTERRUPTED))
+            self.log.emit(e.RunPaused(Status.INTERRUPTED, held=True))
             self.log.emit(e.RunResumed())
         self._run(message, message.source, message.drift)
 
@@ -130,7 +130,11 @@ class OwnedRun:
         if isinstance(message, m.Resume) and message.seen_seq not in (None, fold.seq):
             raise Refusal("run.busy", f"Run {fold.run_id} has changed since it was found due.")
         if isinstance(message, m.Resume) and message.unasked and not fold.status.sealed:
-            self.log.note(changed_plan_warnings(fold.started, message.program.plan))
+            if not self.active:  # Or a warning would charge it for the time since a crash.
+                self._recover()
+            self.log.note(
+                changed_plan_warnings(fold.started.flow.fingerprint, message.program.plan)
+            )
         if isinstance(message, m.Start) or not fold.status.sealed:
             check_same_run(fold.started, message, self._plan)
         if fold.status.sealed:
@@ -145,6 +149,10 @@ class OwnedRun:
             return self._reply(message.reply, wait=message.wait)
         check_simulators(fold.started, message)
         self._recover()
+        if isinstance(message, m.Resume) and message.give_up:
+            self.log.emit(e.Warned(message.give_up.code, f"{message.give_up.summary}."))
+            self._pause(message.give_up)
+            return self.report(message.reply)
         backend = loop.backend()
         self.log.emit(e.RunResumed(None if backend == fold.started.backend else backend))
         for request in fold.pending():
@@ -426,10 +434,10 @@ class OwnedRun:
         )
         if fold.started.session and takes_turns(fold.started):
             self.log.emit(e.SessionQueued(fold.started.session))
-            self.queued = Queued(fold.seq, partial(self._execute, run, program, context))
-            self._reply(message.reply, wait=message.wait)
-        else:
-            self._execute(run, program, context, message)
+        elif fold.started.session or not (isinstance(message, m.Resume) and message.counted):
+            return self._execute(run, program, context, message)
+        self.queued = Queued(fold.seq, partial(self._execute, run, program, context))
+        self._reply(message.reply, wait=message.wait)
 
     def _execute(
         self,
@@ -481,14 +489,15 @@ class OwnedRun:
         is_over = stopped and not fold.owes_undos(ROOT, fold.flows[ROOT].stop)
         due_us = None if interruption or is_over else due_us
         blocked = any(request.request_kind.waits_for_store for request in fold.pending())
-        self.log.emit(e.RunPaused(status, interruption, due_us, blocked))
+        held = not (waits or interruption or self._closing)  # Another pass would end as this did.
+        self.log.emit(e.RunPaused(status, interruption, due_us, blocked, held=held))
         self._release_waiters()
         self._on_pause(fold.key)
 
     def _recover(self) -> None:
         """If the last owner died, record that, and make its calls in flight unknown."""
         if self.fold.status is Status.RUNNING:
-            self.log.emit(e.RunPaused(Status.INTERRUPTED))
+            self.log.emit(e.RunPaused(Status.INTERRUPTED, crashed=True))
         if self.log.backed_up:
             summary = (
                 "This run went on from a backup, and may have done more in the original store."

@@ -35,6 +35,7 @@ from affidavit.contracts.quotas.rules import QUOTA_CHAIN, is_news
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry, next_entry
 from affidavit.contracts.refusals import Refusal, archived_run
+from affidavit.contracts.summaries.listings import RunnableRun
 from affidavit.storage.failures import DISK_CODES
 from affidavit.storage.notices import OwedBatch
 from affidavit.storage.protocols import ERASED, Notifications, ParkedSelection, RunLocks, Store
@@ -127,10 +128,12 @@ class StoreActor:
                 await self._answer(message.reply, partial(self._load, *message.key))
             case sm.Read():
                 await self._answer(message.reply, partial(self._read, message))
-            case sm.ListRuns() | sm.Query() if self._store.is_busy:
+            case sm.ListRuns() | sm.FindAbandoned() | sm.Query() if self._store.is_busy:
                 self._put_off.append(message)
             case sm.ListRuns():
                 await self._answer(message.reply, partial(self._list_runs, message))
+            case sm.FindAbandoned():
+                await self._answer(message.reply, partial(self._find_abandoned, message))
             case sm.Query():
                 method = getattr(self._store, sm.QUERIES[message.method].__name__)
                 await self._answer(message.reply, partial(method, *message.arguments))
@@ -282,9 +285,9 @@ class StoreActor:
         assert self._locks is not None
         expected = self._peers.reconnecting()
         locked = await self._call(partial(self._locks.locked_among, expected))
-        for key in set(expected) - locked:
-            self._peers.stopped(key)
-            self._changed.add(key)
+        if left := set(expected) - locked:
+            self._peers.abandoned(left)
+            self._changed |= left
             self._key_waiters.release_all()
         self._expects_peers = bool(locked)
 
@@ -338,6 +341,11 @@ class StoreActor:
         return self._store.run_ids(
             tenant, selection, running=running, before=message.before, limit=message.limit
         )
+
+    def _find_abandoned(self, asked: sm.FindAbandoned) -> tuple[int, tuple[RunnableRun, ...]]:
+        end, runs = self._store.runnable_runs(asked.tenants, asked.flows, asked.seen_position)
+        # One that is paused is given only once, so it is given whatever its owner is doing.
+        return end, tuple(run for run in runs if run[3] or run[:2] not in self._peers.live)
 
     async def _fetch(self, message: sm.Fetch) -> None:
         found: dict[Ref, bytes] = {}

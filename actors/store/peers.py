@@ -3,7 +3,7 @@
 import itertools
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from attrs import evolve
 
@@ -77,6 +77,12 @@ class Peers:
         if self.turns.leave(key):
             self._tell_of_due(AT_ONCE)
 
+    def abandoned(self, keys: Iterable[RunKey]) -> None:
+        """Their owner has gone without pausing them, so other runtimes may take them over."""
+        for key in keys:
+            self.stopped(key)
+        self._tell_of_due(AT_ONCE)
+
     def signalled(self, tenant: str, session: str) -> None:
         self.turns.signalled(tenant, session)
         self._tell_of_due(AT_ONCE)
@@ -102,10 +108,9 @@ class Peers:
     def detach(self, peer: int) -> list[RunKey]:
         """Gives the runs that this leaves interrupted."""
         left = [key for key, owner in self.live.items() if owner == peer]
-        for key in left:
-            self.stopped(key)
         self._notifications.unsubscribe(peer)
         self._listening.pop(peer, None)
+        self.abandoned(left)
         self.notifiers.detach(peer)
         self.quota_news.detach(peer)
         for reply in self._forwarded.pop(peer, {}).values():
@@ -121,7 +126,10 @@ class Peers:
         if claimed_us < self._claimed_us.get(key, 0):
             return
         self._claimed_us[key] = claimed_us
-        self.stopped(key)
+        if key in self.live:  # The claim has come before word of its owner's death.
+            self.abandoned([key])
+        else:
+            self.stopped(key)
         self._loaded_by[key] = peer
         self._loaded_by.move_to_end(key)
         if len(self._loaded_by) > _MOST_FENCES:

@@ -285,6 +285,10 @@ class RunPaused:
     """When it can next go on with no one's help. It is recorded again if a signal changes that."""
     blocked: bool = False
     """It waits for something that other runs can change. `Queries.unblocked_runs` finds it then."""
+    crashed: bool = False
+    """Its owner died, and a later one has recorded that. Format 1 doesn't say."""
+    held: bool = False
+    """It has no `stop`, and yet no crash or close interrupted it. So no host recovers it."""
 
 
 @frozen

@@ -24,6 +24,8 @@ T = TypeVar("T")
 AT_ONCE = 0
 """The due time of a run that can go on already, whatever a host's clock says."""
 UNWOKEN_MODES = (Mode.DRY_RUN, Mode.REPLAY, Mode.EXPERIMENT)
+GIVEN_UP = "recovery.exhausted"
+"""The code of the stop, and of the warning, of a run that hosts no longer recover."""
 _REST_US = 5_000_000
 """For a run whose pass left it due for the same reason, so that no host spins on it."""
 
@@ -77,6 +79,8 @@ class OpenRun(NamedTuple):
     """The position of its last `session.queued`, unless it has diverged since."""
     started: int | None = None
     """The position of its first event."""
+    runnable: bool = True
+    """It isn't paused, or only a crash or a close paused it. With no owner, it is abandoned."""
 
 
 def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[OpenRun, ...]:
@@ -91,12 +95,13 @@ def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[
         return ()
     run = rows[0]
     if entry.kind == e.RunResumed.kind:
-        run = run._replace(paused=False, due_us=None)
+        run = run._replace(paused=False, due_us=None, runnable=True)
     elif entry.kind == e.FlowUpgraded.kind and read_field(entry, str, "flow") == ROOT:
         run = run._replace(fingerprint=read_field(entry, str, "admission", "fingerprint"))
     elif entry.kind == e.RunPaused.kind:
         queued = run.queued if run.queued and read_field(entry, dict, "stop") is None else None
-        run = run._replace(paused=True, due_us=_due_after_pause(run, entry), queued=queued)
+        due_us, runnable = _due_after_pause(run, entry), run.runnable and _leaves_runnable(entry)
+        run = run._replace(paused=True, due_us=due_us, queued=queued, runnable=runnable)
     elif entry.kind == e.SessionQueued.kind:
         run = run._replace(queued=position)
     elif run.paused and _settles_a_request(entry):
@@ -113,7 +118,14 @@ def _settles_a_request(entry: Entry) -> bool:
     return entry.kind == e.RequestAnswered.kind
 
 
+def _leaves_runnable(pause: Entry) -> bool:
+    is_meant = read_field(pause, dict, "stop") is not None or read_field(pause, bool, "held")
+    return read_field(pause, str, "status") == Status.INTERRUPTED and not is_meant
+
+
 def _due_after_pause(run: OpenRun, entry: Entry) -> int | None:
+    if read_field(entry, str, "stop", "code") == GIVEN_UP:
+        return None
     if run.due_us == AT_ONCE:  # No pass has used what made it due.
         return AT_ONCE
     if (due_us := read_field(entry, int, "due_us")) is None:
@@ -260,6 +272,8 @@ def earliest_due_us(entry: Entry) -> int | None:
     if entry.kind != e.RunPaused.kind:
         return AT_ONCE if _settles_a_request(entry) else None
     if read_field(entry, bool, "blocked"):  # That may have ended since it was told so.
+        return AT_ONCE
+    if _leaves_runnable(entry):  # For the hosts that recover runs.
         return AT_ONCE
     due_us = read_field(entry, int, "due_us")
     return AT_ONCE if due_us is not None and due_us <= entry.at_us else due_us

@@ -51,6 +51,10 @@ DueRun: TypeAlias = tuple[int, int, str, str]
 """A run's due time, the position of its last change, its tenant and its id."""
 
 
+RunnableRun: TypeAlias = tuple[str, str, int, bool, str | None, str | None]
+"""The `tenant`, `run_id`, `position`, `paused`, `session` and `fingerprint` of an `OpenRun`."""
+
+
 @frozen(kw_only=True)
 class RequestSelection:
     kind: str | None

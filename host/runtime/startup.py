@@ -55,6 +55,7 @@ async def open_runtime(
     *,
     tenant: str | None = "default",
     flows: Iterable[Flow] = (),
+    recover: bool = False,
     notify: Notify | None = None,
     grant: Grant | None = None,
     secrets: Secrets | None = None,
@@ -85,8 +86,9 @@ async def open_runtime(
     still land, so `af.NotHappened` counts only `settle_seconds` later.
 
     Any number of runtimes, in any of one user's processes, can have a store open. One with `flows`
-    resumes their runs by itself once they are due. `notify` is called with an `af.Notice`, at least
-    once, when a person's request opens or closes and when a run is sealed.
+    resumes their runs by itself once they are due, and with `recover` also those whose owner has
+    died or closed. `notify` is called with an `af.Notice`, at least once, when a person's request
+    opens or closes and when a run is sealed.
 
     `secrets` gives the values of `af.Secret`s, and is by default the environment. They are
     redacted from all that is stored, as is what the default rules and `redaction` match.
@@ -101,6 +103,14 @@ async def open_runtime(
         raise Refusal("option.invalid", message)
     if not (notify is None or callable(notify)):
         message = f"notify={notify!r:.80} is not valid. Give a function that takes an af.Notice."
+        raise Refusal("option.invalid", message)
+    registered = [flows] if isinstance(flows, Flow) else list(flows)
+    if not isinstance(recover, bool):
+        raise Refusal(
+            "option.invalid", f"recover={recover!r:.80} is not valid. Give True or False."
+        )
+    if recover and not registered:
+        message = "recover=True has no flows. Give those whose runs it may take over as flows=."
         raise Refusal("option.invalid", message)
     source = os.environ if secrets is None else secrets
     # Most of the environment is no secret, so a variable is masked only once it is used as one.
@@ -128,8 +138,8 @@ async def open_runtime(
     workers = WorkerDispatcher(executor) if executor else None
     async with open_system(folder, settings, _disk or Disk(), payload_store, workers) as system:
         runtime = Runtime(system, own)
-        if registered := [flows] if isinstance(flows, Flow) else list(flows):
-            system.alongside(Waker(system, served, registered).serve)
+        if registered:
+            system.alongside(Waker(system, served, registered, recover=recover).serve)
         if notifier := None if notify is None else Notifier(system, served, notify):
             system.alongside(notifier.serve)
         await system.learn_secrets()

@@ -137,6 +137,7 @@ class Options(TypedDict, total=False):
     payload_store: PayloadStore | None
     executor: WorkerBackend | None
     flows: Iterable[Flow]
+    recover: bool
     notify: Notify | None
     instruments: Sequence[Instrument]
     create: bool

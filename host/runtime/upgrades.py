@@ -169,7 +169,8 @@ class _Upgrader:
         if not reads:
             return after
         # After a crash, any other event would charge the run for its downtime.
-        crashed = [e.RunPaused(Status.INTERRUPTED)] if record.status is Status.RUNNING else []
+        pause = e.RunPaused(Status.INTERRUPTED, crashed=True)
+        crashed = [pause] if record.status is Status.RUNNING else []
         await self._commit(record, after, (*crashed, *reads), ())
         if not await sessions.are_still_there(self._system, record.tenant, reads):
             raise m.Outdated("run.busy", f"Items that run {record.run_id} read have been erased.")

@@ -1,7 +1,7 @@
 """Resuming a host's parked runs when they are due, whichever process parked or answered them.
 
 It keeps nothing for a run that it isn't waking. The store's index says which runs to look at, and
-each run's own events say whether it is due.
+each run's own events say whether it is due. With `recover`, an abandoned run counts as due.
 """
 
 import math
@@ -19,6 +19,8 @@ from affidavit.actors.resolution import checked_flow, resolve
 from affidavit.actors.system import HANDOVER_SECONDS, System
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.program import Program
+from affidavit.contracts.record.crashes import crashes_of
+from affidavit.contracts.record.events import Stop
 from affidavit.contracts.record.indexes import UNWOKEN_MODES, open_run, was_blocked
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
@@ -27,19 +29,27 @@ from affidavit.flows.flow import Flow
 from affidavit.runtime import sessions
 from affidavit.runtime.alarm import Alarm
 from affidavit.runtime.reader import Reader
+from affidavit.runtime.recovery import Recovery, was_warned
 from affidavit.storage.protocols import Queries
 
 _PAGE = 64
 _PASSING_REFUSALS = ("run.busy", "payload.unavailable")
 _MOST_STARTING = 4
 """Each start reads the store, which the runs in flight are waiting for too."""
+_BETWEEN_RECOVERIES_SECONDS = 0.25
+"""Each look for abandoned runs lists those in flight, and a busy store says `Due` all the time."""
 _FIRST_RETRY_SECONDS = 0.02
 _LONGEST_RETRY_SECONDS = 10.0
 
 
 class Waker:
     def __init__(
-        self, system: System, tenants: tuple[str, ...] | None, flows: Iterable[Flow]
+        self,
+        system: System,
+        tenants: tuple[str, ...] | None,
+        flows: Iterable[Flow],
+        *,
+        recover: bool,
     ) -> None:
         """`tenants` are those that it serves, or `None` for all."""
         self._system = system
@@ -47,7 +57,8 @@ class Waker:
         self._by_plan = {checked_flow(flow).program().plan.fingerprint: flow for flow in flows}
         self._by_name = {flow.name: flow for flow in reversed(self._by_plan.values())}
         self._context = callers_context()
-        self._alarms = Alarm(system.settings.now_us), Alarm(system.settings.now_us)
+        self._recovers = recover
+        self._alarms = [Alarm(system.settings.now_us) for _ in range(3 if recover else 2)]
         self._waking: dict[RunKey, anyio.Event] = {}
         self._retrying: set[RunKey] = set()
         system.on_due = self._on_due
@@ -64,6 +75,8 @@ class Waker:
             # These only get a warning. A deploy can leave any number, so they queue apart.
             changed = evolve(ours, other_plans=True)
             tasks.start_soon(self._watch, tasks, changed, self._alarms[1], 1)
+            if self._recovers:
+                tasks.start_soon(self._recover, tasks, ours, self._alarms[2])
 
     def _on_due(self, at_us: int) -> None:
         for alarm in self._alarms:
@@ -79,6 +92,22 @@ class Waker:
             except Refusal as refusal:
                 self._warn("Could not look for runs that are due", refusal)
                 self._look_again_later(alarm)
+
+    async def _recover(self, tasks: TaskGroup, wanted: DueSelection, alarm: Alarm) -> None:
+        recovery = Recovery(self._system, wanted, self._take_over, tasks, _MOST_STARTING)
+        while True:
+            await alarm.wait()
+            try:
+                await recovery.sweep()
+            except Refusal as refusal:
+                self._warn("Could not look for runs to recover", refusal)
+                self._look_again_later(alarm)
+            await anyio.sleep(_BETWEEN_RECOVERIES_SECONDS)
+
+    async def _take_over(self, key: RunKey, starting: anyio.Semaphore) -> bool:
+        async with starting:
+            goes_on = await self._attempt(key)
+        return await self._retry(key, math.inf) if goes_on is None else goes_on
 
     def _look_again_later(self, alarm: Alarm) -> None:
         alarm.set(self._system.settings.now_us() + int(_LONGEST_RETRY_SECONDS * 10**6))
@@ -157,13 +186,18 @@ class Waker:
     async def _wake(self, key: RunKey, *, reminded: bool = False) -> bool:
         settings, (tenant, run_id) = self._system.settings, key
         [stored] = await Reader(self._system, tenant).stored_runs([run_id])
-        if stored.live or (run := open_run(stored.entries)) is None:
+        if (stored.live and not self._recovers) or (run := open_run(stored.entries)) is None:
             return stored.live
+        is_abandoned = self._recovers and run.runnable
+        if stored.live and run.paused and is_abandoned:
+            raise Refusal("run.busy", f"Run {run_id} is changing hands.")
+        if stored.live:
+            return True
         flow = self._by_plan.get(run.fingerprint or "") or self._by_name.get(run.flow or "")
         is_due = run.due_us is not None and run.due_us <= settings.now_us()
         if flow is None or run.mode in UNWOKEN_MODES:
             return False
-        if not is_due:
+        if not (is_due or is_abandoned):
             is_blocked = was_blocked(stored.entries)
             if reminded or not (run.session or is_blocked):
                 return False
@@ -174,10 +208,17 @@ class Waker:
                 await sessions.remind(self._system, (tenant,), run.session)
             return await self._wake(key, reminded=True)
         program = await resolve(flow, tenant, None, limits=settings.limits)
-        await self._resume(key, program, stored.entries[-1].seq)
-        return True
+        if is_abandoned and was_warned(stored.entries, run.fingerprint, program.plan):
+            return False
+        give_up = crashes_of(stored.entries).stop if is_abandoned else None
+        await self._resume(key, program, stored.entries[-1].seq, give_up)
+        if give_up:
+            log.warning("Run %s is left interrupted: %s.", run_id, give_up.summary)
+        return give_up is None
 
-    async def _resume(self, key: RunKey, program: Program, seen_seq: int) -> None:
+    async def _resume(
+        self, key: RunKey, program: Program, seen_seq: int, give_up: Stop | None
+    ) -> None:
         system, admission = self._system, self._system.admission
         ended: Reply[Record] = Reply()
 
@@ -191,6 +232,8 @@ class Waker:
                 wait=False,
                 unasked=True,
                 seen_seq=seen_seq,
+                counted=self._recovers,
+                give_up=give_up,
                 ended=ended,
             )
 

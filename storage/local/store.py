@@ -26,6 +26,7 @@ from affidavit.contracts.summaries.listings import (
     DueRun,
     DueSelection,
     RequestSelection,
+    RunnableRun,
     Selection,
 )
 from affidavit.contracts.summaries.spending import Stretch
@@ -381,6 +382,14 @@ class FolderStore:
         with self._looking_up():
             due = open_runs.due(self._look_ups, self._indexed(OPEN_RUNS), wanted, after, limit)
         return self._committer.last_position, due
+
+    def runnable_runs(
+        self, tenants: tuple[str, ...] | None, flows: tuple[str, ...], seen_position: int
+    ) -> tuple[int, tuple[RunnableRun, ...]]:
+        with self._looking_up():
+            runs = self._indexed(OPEN_RUNS, lambda run: run.runnable)
+            found = open_runs.runnable(self._look_ups, runs, tenants, flows, seen_position)
+        return self._committer.last_position, found
 
     def open_requests(
         self, tenant: str, wanted: RequestSelection

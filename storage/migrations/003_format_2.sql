@@ -29,7 +29,8 @@ CREATE TABLE open_runs (
     paused BOOLEAN NOT NULL,
     due_us BIGINT,
     queued BIGINT,
-    started BIGINT
+    started BIGINT,
+    runnable BOOLEAN NOT NULL
 );
 
 CREATE TABLE open_requests (

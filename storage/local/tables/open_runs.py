@@ -2,7 +2,12 @@
 
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.indexes import UNWOKEN_MODES
-from affidavit.contracts.summaries.listings import DueRun, DueSelection, RequestSelection
+from affidavit.contracts.summaries.listings import (
+    DueRun,
+    DueSelection,
+    RequestSelection,
+    RunnableRun,
+)
 from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage.sql import Connection, has_labels, one_of
 
@@ -27,6 +32,23 @@ def due(
     values = {"due": after[0], "position": after[1], "most": limit}
     values |= {"seen_position": wanted.seen_position, "seen_us": wanted.seen_us}
     return tuple(connection.execute(query, values).fetchall())
+
+
+def runnable(
+    connection: Connection,
+    runs: str,
+    tenants: tuple[str, ...] | None,
+    flows: tuple[str, ...],
+    seen_position: int,
+) -> tuple[RunnableRun, ...]:
+    query = f"""
+        SELECT tenant, run_id, position, paused, session, fingerprint FROM {runs}
+        WHERE runnable AND (NOT paused OR position > $seen_position)
+            AND {one_of("tenant", tenants)} AND {one_of("flow", flows)}
+            AND NOT {one_of("mode", UNWOKEN_MODES)}
+        ORDER BY started
+    """
+    return tuple(connection.execute(query, {"seen_position": seen_position}).fetchall())
 
 
 def requests(
