@@ -173,7 +173,12 @@ async def test_a_sessions_runs_go_on_oldest_first(store):
 
 @pytest.mark.parametrize("session", [None, "chat"])
 async def test_no_code_runs_before_its_recovery_is_on_record(store, monkeypatch, session):
-    flow, write = slow_work(order := []), FolderStore.write
+    flow, order, write = af.Flow("work"), [], FolderStore.write
+
+    @flow.step
+    async def work() -> None:  # To fetch an input would wait for the store too.
+        order.append("entered")
+        await anyio.sleep_forever()
 
     def write_slowly(store, entries, payloads):
         time.sleep(0.05)
@@ -181,10 +186,10 @@ async def test_no_code_runs_before_its_recovery_is_on_record(store, monkeypatch,
         order.extend(entry.kind for entry in entries if entry.kind == "run.resumed")
 
     async with af.open_runtime(store) as runtime:
-        await runtime.start(flow, {"n": 1}, session=session)
+        await runtime.start(flow, session=session)
         await until(lambda: order)
     monkeypatch.setattr(FolderStore, "write_nowait", lambda *_: False)
     monkeypatch.setattr(FolderStore, "write", write_slowly)
     async with recovering(store, flow):
         await until(lambda: len(order) == 3)
-    assert order == [1, "run.resumed", 1]
+    assert order == ["entered", "run.resumed", "entered"]
