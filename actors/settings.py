@@ -40,5 +40,7 @@ class Settings:
     """What is masked from the start. Secrets that are looked up later add to it."""
     instruments: Instruments = field(factory=Instruments)
     now_us: Callable[[], int] = system_time_us
+    lease_seconds: float | None = None
+    """Set if the store leases its runs. It is then asked before every call of a tool."""
     run_tool: RunTool = run_directly
     """Every execution of a tool's code on this host goes through it, so that a test can watch."""

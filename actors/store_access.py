@@ -68,6 +68,12 @@ class StoreAccess:
         await self._planner.send(m.AskStore(key, sm.Ack(sm.Durability.WRITTEN, reply, None)))
         await reply.wait()
 
+    async def lease_end(self, key: RunKey) -> float | None:
+        """See `CheckLease`."""
+        reply: Reply[float | None] = Reply()
+        await self._planner.send(m.AskStore(key, sm.CheckLease(key, reply)))
+        return await reply.wait()
+
     async def fetch(
         self, key: RunKey, refs: Iterable[Ref | None], *, require_delivered: bool = False
     ) -> Mapping[Ref, bytes]:

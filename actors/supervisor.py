@@ -15,18 +15,20 @@ from affidavit.actors.planner.actor import Planner
 from affidavit.actors.recorder import Recorder
 from affidavit.actors.redaction import RedactorFeed
 from affidavit.actors.settings import Settings
+from affidavit.actors.store.fleet.member import FleetStore
 from affidavit.actors.store.sharing.holder import SharedStore
 from affidavit.actors.system import System
 from affidavit.actors.usercode.errors.payloads import unwrap_group
 from affidavit.actors.verifier.actor import Verifier
 from affidavit.contracts.refusals import Refusal, closed_runtime
+from affidavit.storage.addresses import Address
 from affidavit.storage.disk import Disk
 from affidavit.storage.protocols import PayloadStore
 
 
 @asynccontextmanager
 async def open_system(
-    path: Path,
+    place: Path | Address,
     settings: Settings,
     disk: Disk,
     payload_store: PayloadStore | None = None,
@@ -35,7 +37,11 @@ async def open_system(
     """Closing interrupts the runs in flight and syncs them, even if the host is being cancelled."""
     system = System(settings)
     max_message_bytes = settings.limits.max_message_bytes
-    store = SharedStore(path, disk, payload_store, system.inboxes.store, max_message_bytes)
+    store: SharedStore | FleetStore
+    if isinstance(place, Address):
+        store = FleetStore(place, settings, payload_store, system.inboxes.store)
+    else:
+        store = SharedStore(place, disk, payload_store, system.inboxes.store, max_message_bytes)
     actors = _Actors(system, store, workers)
     error: BaseException | None = None
     try:
@@ -59,7 +65,9 @@ async def open_system(
 
 
 class _Actors:
-    def __init__(self, system: System, store: SharedStore, workers: Workers | None) -> None:
+    def __init__(
+        self, system: System, store: SharedStore | FleetStore, workers: Workers | None
+    ) -> None:
         self.store = store
         self.close_failure: Refusal | None = None
         self._system = system
@@ -92,6 +100,8 @@ class _Actors:
             await self.let_go()
 
     async def shut_down(self) -> None:
+        if isinstance(self.store, FleetStore):
+            self.store.lose_patience()
         try:
             # If the actors have stopped already, those who were waiting have been told.
             with anyio.CancelScope(shield=True), suppress(Refusal):

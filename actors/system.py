@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from attrs import evolve
 
 from affidavit.actors.admission import AdmissionQueue
+from affidavit.actors.instruments import log
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, InboxClosed, Reply
@@ -28,12 +29,14 @@ from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.vocabulary import Status
 from affidavit.storage.protocols import (
     ForwardedRequest,
+    Lost,
     NewSecret,
     Notification,
     Owing,
     Queries,
     QuotaTenants,
     Store,
+    Undelivered,
 )
 
 
@@ -172,6 +175,8 @@ class System:
                 return await self._exchange(self.inboxes.planner, request, request.reply)
             except sm.OwnedElsewhere as busy:
                 request = evolve(request, reply=Reply())
+                if isinstance(request, m.Start):  # It was begun here, and another host took it.
+                    request = evolve(request, fresh_id=False)
                 stored = await self._stored(request)
                 # After a takeover, word that a run is live can come before its first event.
                 running = stored.live and stored.entries
@@ -237,6 +242,10 @@ class System:
                     await self._learn([notice.name])
                 elif isinstance(notice, QuotaTenants):
                     await self._send(self.inboxes.planner, m.HaveQuotas(frozenset(notice.tenants)))
+                elif isinstance(notice, Lost):
+                    await self._send(self.inboxes.planner, m.RunLost(notice.run))
+                elif isinstance(notice, Undelivered):
+                    tasks.start_soon(self._deliver, notice.request)
                 elif isinstance(notice, Owing):
                     self.on_owing()
                 else:
@@ -295,6 +304,18 @@ class System:
             if refusal.code == _CLOSED and self.stopped is None:
                 return False  # It is the owner that has let go of the run, not this runtime.
             raise
+
+    async def _deliver(self, late: ForwardedRequest) -> None:
+        """No event says when this runtime lets go of the run that it has lost."""
+        while True:
+            try:
+                await self.drive(m.forwarded(late, Reply()))
+                return
+            except Refusal as refusal:
+                if refusal.code != "run.busy":
+                    what = "A call of run %s returned after another host took it, unrecorded: %s"
+                    return log.warning(what, late.run_id, refusal)
+            await anyio.sleep(_RETRY_SECONDS)
 
     async def _carry_out(self, forwarded: ForwardedRequest) -> None:
         refusal = None

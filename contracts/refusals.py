@@ -49,7 +49,7 @@ _CLASSES = {
         packet.readonly key.invalid
         value.unsupported value.unrebuildable value.malformed value.limit message.limit
         store.protocol archive.missing archive.newer
-        store.invalid store.newer store.schema store.identity sql.invalid
+        store.invalid store.newer store.schema store.identity store.moved sql.invalid
     """,
     (Gate.PERSISTENCE, Category.SEMANTIC): """
         store.behind store.damaged record.tampered payload.missing payload.corrupt
@@ -58,7 +58,7 @@ _CLASSES = {
     (Gate.PERSISTENCE, Category.ENVIRONMENTAL): """
         file.exists file.io extra.missing
         store.locked store.restored store.full store.io erasure.io backup.io sql.io sql.limit
-        payload.unavailable archive.io
+        payload.unavailable archive.io store.unreachable store.denied store.readonly
     """,
 }
 

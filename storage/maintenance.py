@@ -8,6 +8,10 @@ from attrs import frozen
 
 from affidavit.contracts.labels import Labels
 
+ERASURE_CHAIN = "~erasures"
+"""The run id of a tenant's events of erasure and archiving. No run's id can hold a `~`."""
+ERASED_KIND = "store.erased"
+
 
 @frozen
 class OneRun:

@@ -22,7 +22,7 @@ NOTICE_KINDS = {
 }
 """The kind of notice that each kind of event may give."""
 MOST_NEW = 64
-_MOST_RETRIES = 8
+MOST_RETRIES = 8
 """In one batch. Each may take long to fail again, while new notices wait."""
 _LONGEST_RETRY_US = 3600 * 10**6
 _OTHERS = ""
@@ -97,6 +97,6 @@ class NoticeProgress:
             return owed.retry_us if owed.retry_us <= now_us + _LONGEST_RETRY_US else now_us
 
         ours = (o for o in self.failed.values() if tenants is None or o.tenant in tenants)
-        failed = sorted(ours, key=retry_us)[:_MOST_RETRIES]
+        failed = sorted(ours, key=retry_us)[:MOST_RETRIES]
         again = [owed for owed in failed if retry_us(owed) <= now_us]
         return OwedBatch((*again, *new), retry_us(failed[0]) if failed else None)

@@ -150,17 +150,17 @@ class Spool:
     def get(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, bytes]:
         found = self._waiting.get(tenant, self._waiting_refs(tenant).intersection(refs))
         if others := [ref for ref in refs if ref not in found]:
-            with _refusing_outage():
+            with refusing_outage():
                 found.update(self._remote.get(tenant, others))
         return found
 
     def delete(self, tenant: str, refs: Collection[Ref]) -> None:
         self._release(tenant, refs)
-        with _refusing_outage():
+        with refusing_outage():
             self._remote.delete(tenant, refs)
 
     def list(self, tenant: str) -> set[Ref]:
-        with _refusing_outage():
+        with refusing_outage():
             return self._waiting_refs(tenant).union(self._remote.list(tenant))
 
     def drain(self, tenant: str) -> None:
@@ -168,7 +168,7 @@ class Spool:
         waiting = [*self._waiting_refs(tenant)]
         for start in range(0, len(waiting), _DRAINED_AT_ONCE):
             blobs = self._waiting.get(tenant, waiting[start : start + _DRAINED_AT_ONCE])
-            with _refusing_outage():
+            with refusing_outage():
                 self._remote.put(tenant, blobs)
         if waiting:
             self._release(tenant, waiting)
@@ -189,7 +189,7 @@ def kind_of(external: PayloadStore) -> str:
 
 
 @contextmanager
-def _refusing_outage() -> Iterator[None]:
+def refusing_outage() -> Iterator[None]:
     try:
         yield
     except OSError as error:

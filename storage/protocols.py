@@ -1,8 +1,8 @@
 """What the store actor needs of a store, and what every implementation must guarantee.
 
-`storage.local` implements all of it for a folder. The methods of a `Store` block unless they say
-otherwise, are called one at a time from any thread, and fail with a `Refusal`. Whatever they read
-is durable, and includes every earlier write.
+`storage.local` implements it for a folder, and `storage.postgres` for a database. The methods of a
+`Store` block unless they say otherwise, are called one at a time from any thread, and fail with a
+`Refusal`. Whatever they read is durable, and includes every earlier write.
 
 A position counts the store's events, of all runs and tenants, in the order of their commits.
 """
@@ -21,7 +21,13 @@ from affidavit.contracts.quotas.rules import Standing
 from affidavit.contracts.quotas.tally import Charge
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import QuotaSet, SessionSignalled
-from affidavit.contracts.record.requests import Cancellation, Reminder, Response, Signal
+from affidavit.contracts.record.requests import (
+    Cancellation,
+    LateReceipt,
+    Reminder,
+    Response,
+    Signal,
+)
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
@@ -380,7 +386,7 @@ class Store(Log, Queries, Maintenance, Notices, Quotas, Keys, Protocol):
     """An open store, whose only user is the store actor."""
 
 
-class RunLocks(Protocol):
+class OwnLocks(Protocol):
     """One runtime's locks on runs. Only the runtime that has a run's lock may add to its record.
 
     No two runtimes may ever have the same lock, in one process or in several, and the locks of a
@@ -388,13 +394,20 @@ class RunLocks(Protocol):
     """
 
     def acquire(self, key: RunKey) -> bool:
-        """Take the lock without waiting. True too if this runtime has it already."""
+        """Take the lock without waiting. True too if this runtime has it already.
+
+        A `Fleet` can't know without waiting. It says true, and `Fleet.claim` decides.
+        """
 
     def release(self, key: RunKey) -> None:
         """Drop the lock without waiting, if this runtime has it. The store may have closed."""
 
     def close(self) -> None:
         """The last call, once every lock has been released."""
+
+
+class RunLocks(OwnLocks, Protocol):
+    """Those of a store with one holder, which must find out what the last one's clients run."""
 
     def in_use(self) -> bool:
         """False only if no runtime has any lock. It must be cheaper than `locked_among`."""
@@ -409,7 +422,7 @@ class ForwardedRequest:
 
     tenant: str
     run_id: str
-    order: Response | Signal | Reminder | Cancellation
+    order: Response | Signal | Reminder | LateReceipt | Cancellation
     payloads: tuple[Payload, ...] = ()
     number: int = 0
     """The store actor gives it, and the runtime quotes it when it reports back."""
@@ -441,7 +454,22 @@ class QuotaTenants:
     tenants: tuple[str, ...]
 
 
-Notification: TypeAlias = ForwardedRequest | Due | NewSecret | Owing | QuotaTenants
+@frozen
+class Lost:
+    """Another host has taken this run, while this runtime's lease had lapsed."""
+
+    run: RunKey
+
+
+@frozen
+class Undelivered:
+    """A `LateReceipt` of a lost run, which this runtime must bring to the run's owner."""
+
+    request: ForwardedRequest
+
+
+Direct: TypeAlias = ForwardedRequest | Owing | QuotaTenants | Lost | Undelivered
+Notification: TypeAlias = Direct | Due | NewSecret
 
 
 class Notifications(Protocol):
@@ -462,7 +490,7 @@ class Notifications(Protocol):
     def broadcast(self, notice: Due | NewSecret | QuotaTenants) -> None:
         """To every subscriber. Of the `Due`s that one has yet to take, the earliest is enough."""
 
-    def send(self, peer: int, request: ForwardedRequest | Owing | QuotaTenants) -> bool:
+    def send(self, peer: int, request: Direct) -> bool:
         """To one subscriber, however far behind. False if there is no such subscriber."""
 
     def take(self, peer: int) -> tuple[Notification, ...]:

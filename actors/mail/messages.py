@@ -16,9 +16,11 @@ from affidavit.actors.mail.purse import Purse
 from affidavit.actors.mail.store_messages import (
     Ack,
     AwaitRoom,
+    CheckLease,
     Claim,
     ClaimNew,
     Fetch,
+    Leased,
     Query,
     Read,
     Release,
@@ -39,7 +41,13 @@ from affidavit.contracts.plans.program import Function, Program
 from affidavit.contracts.plans.schedule import CheckWork
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Cancellation, Reminder, Response, Signal
+from affidavit.contracts.record.requests import (
+    Cancellation,
+    LateReceipt,
+    Reminder,
+    Response,
+    Signal,
+)
 from affidavit.contracts.record.state import Product, Record
 from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.refusals import Refusal
@@ -165,7 +173,9 @@ class Waiting:
     """The call waits for a request. It stays open until its code is `AtRest`."""
 
 
-Ruling: TypeAlias = Claimed | Withheld | Granted | Recorded | Parked | Unrecorded | Edited | Waiting
+Ruling: TypeAlias = (
+    Claimed | Withheld | Leased | Granted | Recorded | Parked | Unrecorded | Edited | Waiting
+)
 
 
 @frozen
@@ -325,7 +335,7 @@ class Respond:
     tenant: str
     run_id: str
     reply: Reply[Record]
-    order: Response | Signal | Reminder
+    order: Response | Signal | Reminder | LateReceipt
     payloads: tuple[Payload, ...] = ()
 
 
@@ -386,7 +396,7 @@ class TryUpgrade:
 def forwarded(forwarded: ForwardedRequest, reply: Reply[Record]) -> Respond | Cancel:
     """The planner's form of an answer or a cancellation that came from another runtime."""
     tenant, run_id, order = forwarded.tenant, forwarded.run_id, forwarded.order
-    if isinstance(order, Response | Signal | Reminder):
+    if not isinstance(order, Cancellation):
         return Respond(
             tenant=tenant, run_id=run_id, reply=reply, order=order, payloads=forwarded.payloads
         )
@@ -436,7 +446,7 @@ class AskStore:
     """A request for the store actor, passed on behind all the run's events so far."""
 
     key: RunKey
-    request: Fetch | Read | Query | Ack
+    request: Fetch | Read | Query | Ack | CheckLease
 
 
 @frozen
@@ -737,6 +747,13 @@ class HaveQuotas:
 
 
 @frozen
+class RunLost:
+    """Another host has taken the run. The store drops all that this one still records of it."""
+
+    key: RunKey
+
+
+@frozen
 class RoomNews:
     """An `AwaitRoom` has been answered, or its period has ended."""
 
@@ -800,6 +817,7 @@ ToPlanner: TypeAlias = (
     | AboutCalls
     | TakeBack
     | HaveQuotas
+    | RunLost
     | RoomNews
     | FromVerifier
 )

@@ -43,6 +43,8 @@ class Stored:
     """In a backup whose restore isn't confirmed, how many of its entries the backup had."""
     withheld: tuple[Entry, ...] = ()
     """For a new owner, the store's refusals of intents that the run has yet to take back."""
+    was_taken: bool = False
+    """For a new owner, that the last one had let its lease lapse, and may be alive."""
 
 
 class Durability(IntEnum):
@@ -61,6 +63,8 @@ class Ack:
     value: object
     intent: tuple[str, str, int] | None = None
     """If `value` is a grant, the tenant, run and `seq` of its intent."""
+    reports: RunKey | None = None
+    """If `value` is a run's record, that run. It fails if another host has taken the run."""
 
 
 @frozen
@@ -81,6 +85,23 @@ class Withheld:
     """What an `Ack` of an intent is answered with, if the store has withheld that."""
 
     refusal: Entry
+
+
+@frozen
+class Leased:
+    """What an `Ack` of an intent is answered with otherwise, where runs are leased."""
+
+    grant: object
+    until: float
+    """By `time.time`. No other host can take the run before then. Later, send `CheckLease`."""
+
+
+@frozen
+class CheckLease:
+    """The answer is a new `Leased.until`, or `None` if another host has taken the run."""
+
+    key: RunKey
+    reply: Reply[float | None]
 
 
 @frozen
@@ -113,6 +134,13 @@ class Fetch:
 
 class OwnedElsewhere(Refusal):
     """The answer to a `Claim` of a run that another runtime owns."""
+
+
+def taken_run(key: RunKey) -> OwnedElsewhere:
+    return OwnedElsewhere(
+        "run.busy",
+        f"Another host took run {key[1]} when this one's lease had lapsed. Try again shortly.",
+    )
 
 
 @frozen
@@ -380,6 +408,11 @@ class Tick:
     """From the store actor's own timer."""
 
 
+@frozen
+class Nudge:
+    """From the store actor's own watch on a database: other hosts have changed something."""
+
+
 Lookup: TypeAlias = Load | Read | ListRuns | FindAbandoned | Query | TakeNotices
 Request: TypeAlias = (
     Commit
@@ -393,6 +426,8 @@ Request: TypeAlias = (
     | Forward
     | Handled
     | Tick
+    | Nudge
+    | CheckLease
     | FindKey
     | AwaitTurn
     | AwaitSignal

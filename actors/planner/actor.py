@@ -54,7 +54,9 @@ class Planner:
     ) -> None:
         self._inboxes = inboxes
         self._settings = settings
-        self._outbox = Outbox(inboxes, settings.instruments)
+        self._outbox = Outbox(
+            inboxes, settings.instruments, is_leased=settings.lease_seconds is not None
+        )
         self._store = StoreAccess(inboxes.planner, cache_bytes=2**20)
         self._slots = StepSlots(settings.max_steps)
         self._check_ids = itertools.count()
@@ -179,6 +181,10 @@ class Planner:
     def _have_quotas(self, message: m.HaveQuotas) -> None:
         self._outbox.quota_tenants = message.tenants
 
+    def _run_lost(self, message: m.RunLost) -> None:
+        if message.key in self._runs:
+            self._changing(message.key).lose()
+
     def _room_news(self, message: m.RoomNews) -> None:
         if (scheduler := self._scheduler(message.asked.key)) and scheduler.gate.quota_waits:
             scheduler.gate.quota_waits.heard(message.asked.reply)
@@ -288,6 +294,8 @@ class Planner:
         try:
             if self._closing:
                 raise closed_runtime()
+            if run is not None and run.is_lost:
+                raise sm.taken_run(run.fold.key)
             match request:
                 case m.AppendRecord():
                     self._append(request)
@@ -386,6 +394,8 @@ class Planner:
                 self._outbox.recorder.append(m.ResumeChain(stored.entries[-1], loaded.events))
                 run = self._own(fold, loaded.plan, self._settings.now_us(), stored.backed_up)
                 run.withheld = stored.withheld
+                if stored.was_taken:
+                    run.take_from_last_owner()
             except Refusal as illegal:
                 refusal = illegal
         for request in loaded.requests:
@@ -438,6 +448,7 @@ _HANDLERS: dict[type, Callable[[Planner, Any], None]] = {
     m.SendHeld: Planner._send_held,
     m.WaitDue: Planner._wait_due,
     m.HaveQuotas: Planner._have_quotas,
+    m.RunLost: Planner._run_lost,
     m.RoomNews: Planner._room_news,
     m.StoreStalled: Planner._store_stalled,
     m.RunLoaded: Planner._take_over,

@@ -461,8 +461,10 @@ class CallGate:
             call = evolve(call, undo_guarded_in=children)
         edited = message.edit.arguments.ref if message.edit else None
         is_synced = has_consequences(call.effect, message.reserve)
-        has_quotas = self._fold.tenant in self._log.outbox.quota_tenants and is_tool_call(call)
-        gated, paid = has_quotas and not is_synced, has_quotas and is_priced
+        outbox = self._log.outbox
+        is_decided = outbox.is_leased or self._fold.tenant in outbox.quota_tenants
+        is_decided = is_decided and is_tool_call(call)
+        gated, paid = is_decided and not is_synced, is_decided and is_priced
         simulated = self._sample is not None and call.tool not in self._fold.started.fresh
         flags = gated, paid, doubted, simulated
         self._log.emit(

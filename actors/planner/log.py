@@ -21,7 +21,7 @@ from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import request_id
-from affidavit.contracts.record.state import pending_requests
+from affidavit.contracts.record.state import Record, pending_requests
 from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.vocabulary import RequestKind, Status, Withdrawal
 
@@ -69,8 +69,10 @@ class Outbox:
     `_HOLD_SECONDS`, which saves waking the recorder and the store actor for each.
     """
 
-    def __init__(self, inboxes: m.Inboxes, instruments: Instruments) -> None:
+    def __init__(self, inboxes: m.Inboxes, instruments: Instruments, *, is_leased: bool) -> None:
         self.instruments = instruments
+        self.is_leased = is_leased
+        """Only the store knows whether a run is still this host's, and which quotas bind it."""
         self.clock = loop.clock()
         self.stalls = StallWatcher()
         self._inboxes = inboxes
@@ -245,6 +247,12 @@ class RunLog:
         """Have the store actor send `value` once all events so far are that durable."""
         self.outbox.recorder.append(sm.Ack(durability, reply, value, intent))
         self.outbox.stalls.note(self.fold.key, reply)
+
+    def report(self, reply: Reply[Record], record: Record) -> None:
+        """Have the store actor send the run's record once all its events are synced."""
+        key = self.fold.key
+        self.outbox.recorder.append(sm.Ack(sm.Durability.SYNCED, reply, record, reports=key))
+        self.outbox.stalls.note(key, reply)
 
     def extend_deadlines(self, seconds: float) -> None:
         """Don't count these seconds, for which the store kept the run waiting."""

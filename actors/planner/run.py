@@ -35,13 +35,21 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import enclosing_calls, lease_left_seconds
 from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.ledger import Shortfall
-from affidavit.contracts.record.requests import Reminder, Signal, addressed, answer_to
+from affidavit.contracts.record.requests import LateReceipt, Reminder, Signal, addressed, answer_to
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.record.undos import FORKED, is_undoing, undoes_all, write_of
 from affidavit.contracts.refusals import Refusal, running_run
 from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
-from affidavit.contracts.vocabulary import CallStatus, Cut, Mode, RequestKind, Status, Withdrawal
+from affidavit.contracts.vocabulary import (
+    CallStatus,
+    Cut,
+    Effect,
+    Mode,
+    RequestKind,
+    Status,
+    Withdrawal,
+)
 
 _EVENTS_TO_FINISH = 1000
 """How far past the limit tools in flight may go with calls of their own, before they are cut."""
@@ -62,8 +70,8 @@ class OwnedRun:
 
     __slots__ = (
         "_cancels", "_check_ids", "_closing", "_deciding", "_divergence_seconds", "_executing",
-        "_idle_schedulers", "_on_pause", "_plan", "_shown", "_slots", "_waiters", "fold", "log",
-        "queued", "scheduler", "withheld",
+        "_idle_schedulers", "_kept_late", "_on_pause", "_plan", "_shown", "_slots", "_waiters",
+        "fold", "is_lost", "log", "queued", "scheduler", "withheld",
     )  # fmt: skip
 
     def __init__(
@@ -79,6 +87,8 @@ class OwnedRun:
         self.fold = log.fold
         self.scheduler: Scheduler | None = None
         self.queued: Queued | None = None
+        self.is_lost = False
+        """Another host has taken it. It stays here only until its calls in flight have ended."""
         self.withheld: tuple[Entry, ...] = ()
         """The refusals of intents that its last owner didn't live to take back."""
         self._idle_schedulers: tuple[Scheduler, ...] = ()
@@ -92,6 +102,8 @@ class OwnedRun:
         self._waiters: list[Reply[Record]] = []
         self._shown: Reply[Mapping[Ref, bytes]] | None = None
         self._cancels: tuple[tuple[m.Cancel, float], ...] = ()
+        self._kept_late: tuple[str, ...] = ()
+        """The writes whose receipts came from a host that had lost the run."""
         self._deciding = False
         self._closing = False
 
@@ -180,7 +192,7 @@ class OwnedRun:
         record = self.fold.freeze()
         if record.status is Status.RUNNING and not self.active:
             record = evolve(record, status=Status.INTERRUPTED)
-        self.log.acknowledge(reply, record, sm.Durability.SYNCED)
+        self.log.report(reply, record)
 
     def respond(self, message: m.Respond) -> None:
         """Record a person's answer, and wake what waited for it."""
@@ -194,6 +206,8 @@ class OwnedRun:
             return self.report(message.reply)
         if isinstance(response, Signal):
             return self._signal(message, response)
+        if isinstance(response, LateReceipt):
+            return self._keep_late(message, response.receipt)
         if not (self.active or fold.status.sealed):
             self._recover()
             if RequestKind.UNKNOWN_OUTCOME in response.kinds:
@@ -231,6 +245,24 @@ class OwnedRun:
             record_signal(self.log, signal, message.payloads, is_ending=self._deciding)
             if self.scheduler is not None:
                 self.scheduler.wake_due()
+        self.report(message.reply)
+
+    def _keep_late(self, message: m.Respond, receipt: e.CallReceipt) -> None:
+        fold = self.fold
+        if fold.status.sealed or self._deciding:
+            raise Refusal("run.sealed", f"Run {fold.run_id} has ended.")
+        if not self.active:
+            self._recover()
+        if (state := fold.calls.get(receipt.id)) is not None and state.call.effect is Effect.WRITE:
+            self.log.outbox.offer(fold.key, message.payloads)
+            if state.status is CallStatus.UNKNOWN:
+                is_awaited = receipt.id in self._executing
+                self._executing[receipt.id] = state.call
+                self.record_outcome(m.CallEnded(fold.key, receipt, is_awaited, Reply()))
+                self._kept_late += (receipt.id,)
+            elif state.result != receipt.result:
+                summary = f"A call to {state.call.tool} also returned on a host that lost this run."
+                self.log.note([e.Warned("call.late_receipt", summary, receipt.result)])
         self.report(message.reply)
 
     def upgrade(self, message: m.Upgrade) -> None:
@@ -280,8 +312,21 @@ class OwnedRun:
         if not self.active:
             self._release_waiters()
 
-    def interrupt(self, grace_seconds: float) -> None:
-        """The runtime is closing."""
+    def take_from_last_owner(self) -> None:
+        if not self.fold.status.sealed:
+            self._recover()
+            self.log.emit(e.RunTaken())
+
+    def lose(self) -> None:
+        """Its callers turn to the new owner. A write in flight goes on, for its late receipt."""
+        self.is_lost = True
+        for reply in self._waiters:
+            reply.fail(sm.taken_run(self.fold.key))
+        self._waiters.clear()
+        self.interrupt(None)
+
+    def interrupt(self, grace_seconds: float | None) -> None:
+        """The runtime is closing, or has lost the run."""
         self._closing = True
         self.log.awaiting_reconcile.clear()
         if self.queued is not None:
@@ -308,7 +353,8 @@ class OwnedRun:
         """Record a call's outcome. A write's or a paid call's is confirmed once it is written."""
         outcome, fold = message.outcome, self.fold
         before = fold.calls[outcome.id]
-        self.log.emit(outcome)
+        if outcome.id not in self._kept_late:  # Or `reconcile` has come second.
+            self.log.emit(outcome)
         state = fold.calls[outcome.id]
         call = state.call
         if state.cost is not before.cost and state.cost.exceeds(before.cost):
@@ -539,7 +585,7 @@ class OwnedRun:
     def _release_waiters(self) -> None:
         record = self.fold.freeze()
         for reply in self._waiters:
-            self.log.acknowledge(reply, record, sm.Durability.SYNCED)
+            self.log.report(reply, record)
         self._waiters.clear()
         if self._shown and (refs := frozenset(refs_of_run(record))):
             fetch = sm.Fetch(record.tenant, refs, self._shown, cached_only=True)

@@ -51,6 +51,7 @@ class _Draft(Outbox):
     def __init__(self, outbox: Outbox) -> None:
         vars(self).update(vars(outbox))
         self.quota_tenants = frozenset()  # The store is shown no intent that it could withhold.
+        self.is_leased = False
         self.events: list[e.Event] = []
         self.payloads: dict[Ref, Payload] = {}
 

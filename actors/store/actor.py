@@ -4,6 +4,7 @@ It gathers commits and writes them as one when someone waits for an acknowledgem
 tick. Before it reads anything, it writes and syncs all that it has gathered.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -47,7 +48,7 @@ TICK_SECONDS = 0.04
 _IDLE_TICKS = 25
 _MAX_UNWRITTEN_ENTRIES = 4096
 _MAX_UNWRITTEN_BYTES = 4 * 2**20
-_CACHE_BYTES = 32 * 2**20
+CACHE_BYTES = 32 * 2**20
 _KEY_CHANGED = e.KeyChanged.kind
 _WRITTEN = sm.Durability.WRITTEN
 
@@ -70,7 +71,7 @@ class StoreActor:
         self._call = thread.call
         self._quotas = QuotaKeeper(store, self._peers.live, thread.call, self._write)
         self._peers.on_stopped = self._quotas.stopped
-        self._recent = RecentPayloads(_CACHE_BYTES)
+        self._recent = RecentPayloads(CACHE_BYTES)
         self._entries: list[Entry] = []
         self._payloads: list[tuple[str, Payload]] = []
         self._payload_bytes = 0
@@ -122,10 +123,12 @@ class StoreActor:
                 await self._fetch(message)
             case sm.Tick():
                 await self._tick()
+            case sm.Nudge():
+                await self._settle()
+            case sm.CheckLease():
+                message.reply.send(await self._lease_end(message.key))
             case sm.Load():
-                self._peers.fence(message.key, message.peer, message.claimed_us)
-                self._changed.update(self._watchers.keys() & {message.key})
-                await self._answer(message.reply, partial(self._load, *message.key))
+                await self._hand_over(message)
             case sm.Read():
                 await self._answer(message.reply, partial(self._read, message))
             case sm.ListRuns() | sm.FindAbandoned() | sm.Query() if self._store.is_busy:
@@ -209,7 +212,7 @@ class StoreActor:
     async def _is_stored(self, commit: sm.Commit) -> bool:
         if not commit.entries:
             return False
-        await self._write(sync=True)
+        await self._settle()
         tenant, run_id, seq = commit.entries[0][:3]
         read = partial(self._store.entries, tenant, run_id, after_seq=seq - 1)
         return bool(await self._call(read))
@@ -235,6 +238,19 @@ class StoreActor:
         for ack in after_sync:
             ack.reply.send(ack.value)
 
+    async def _settle(self, *, sync: bool = True) -> None:
+        """Before a read, so that it sees every commit that was sent before it."""
+        await self._write(sync=sync)
+
+    async def _add(self, entry: Entry, *payloads: Payload) -> bool:
+        """Commit an entry of the store's own. False if what it was made from has changed."""
+        self._gather(sm.Commit((entry,), (), tuple((entry.tenant, each) for each in payloads)))
+        await self._settle()
+        return True
+
+    async def _lease_end(self, key: RunKey) -> float | None:
+        return math.inf
+
     def _keep_ticking(self, tasks: TaskGroup) -> None:
         busy = self._entries or self._payloads or self._unsynced or self._changed or self._put_off
         for_quotas = self._quotas.needs_tick or self._peers.quota_news.is_awaited
@@ -250,7 +266,7 @@ class StoreActor:
     async def _tick(self) -> None:
         self._ticking = False
         self._quiet_ticks += 1
-        await self._write(sync=True)
+        await self._settle()
         if self._expects_peers:
             await self._forget_dead_peers()
         self._quotas.advance(at_tick=True)
@@ -303,9 +319,14 @@ class StoreActor:
 
     async def _answer(self, reply: Reply[T], work: Callable[[], T]) -> None:
         """`work` runs on the store's thread, while this loop waits and changes nothing."""
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(reply):
             reply.send(await self._call(work))
+
+    async def _hand_over(self, asked: sm.Load) -> None:
+        self._peers.fence(asked.key, asked.peer, asked.claimed_us)
+        self._changed.update(self._watchers.keys() & {asked.key})
+        await self._answer(asked.reply, partial(self._load, *asked.key))
 
     def _load(self, tenant: str, run_id: str) -> sm.Stored:
         entries = tuple(self._store.entries(tenant, run_id))
@@ -356,7 +377,7 @@ class StoreActor:
         must_deliver = message.require_delivered and self._store.defers_payloads
         if message.cached_only or not (wanted or must_deliver):
             return message.reply.send(MappingProxyType(found))
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(message.reply):
             if must_deliver:
                 await self._call(partial(self._store.deliver_payloads, message.tenant))
@@ -383,38 +404,39 @@ class StoreActor:
         notifiers, peer, tenants = self._peers.notifiers, message.peer, message.tenants
         if not notifiers.may_take(peer, tenants):
             return message.reply.send(OwedBatch())
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(message.reply):
             batch = await self._call(partial(self._store.owed_notices, tenants, message.now_us))
             notifiers.took(peer, tenants, any_owed=bool(batch.owed))
             message.reply.send(batch)
 
     async def _keep_signal(self, message: sm.SignalSession) -> None:
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(message.reply):
             tenant = checked_name("a tenant", message.tenant)
             make = partial(self._store.signal_entry, tenant, message.signal, message.at_us)
-            if (entry := await self._call(make)) is None:
-                return message.reply.send(None)
-            ack = sm.Ack(sm.Durability.SYNCED, message.reply, None)
-            self._gather(sm.Commit((entry,), (ack,), ((tenant, message.value),)))
-            self._peers.signalled(tenant, message.signal.session)
+            while (entry := await self._call(make)) and not await self._add(entry, message.value):
+                pass
+            message.reply.send(None)
 
     async def _change_quota(self, message: sm.ChangeQuota) -> None:
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(message.reply):
             tenant = checked_name("a tenant", message.tenant)
             chain = QUOTA_CHAIN + checked_name("an id", message.id)
-            is_stored = await self._call(partial(self._store.entries, tenant, chain))
-            if not is_stored and is_news(self._quotas.tally.quotas.get(tenant, {}), message.change):
-                entry = next_entry(None, tenant, chain, message.change, message.at_us, ())
-                self._entries.append(entry)
-                await self._load_quotas()
-                self._peers.unblocked()
+            while not await self._call(partial(self._store.entries, tenant, chain)) and is_news(
+                self._quotas.tally.quotas.get(tenant, {}), message.change
+            ):
+                if await self._add(
+                    next_entry(None, tenant, chain, message.change, message.at_us, ())
+                ):
+                    await self._load_quotas()
+                    self._peers.unblocked()
+                    break
             self._peers.quota_news.once_all_have_heard(message.reply)
 
     async def _share_room(self, asked: sm.ShareRoom) -> None:
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(asked.reply):
             wanted = ParkedSelection(asked.tenants, asked.flows, asked.now_us)
             asked.reply.send(await self._quotas.share_room(wanted))
@@ -424,7 +446,7 @@ class StoreActor:
         self._peers.tell_of_quotas(tuple(sorted(self._quotas.tally.quotas)))
 
     async def _find_key(self, asked: sm.FindKey) -> None:
-        await self._write()
+        await self._settle(sync=False)
         with self._refusals_to(asked.reply):
             found = await self._call(partial(self._look_up_key, asked.tenant, asked.key))
             if asked.unlike is None:
@@ -448,15 +470,15 @@ class StoreActor:
 
     async def _erase(self, message: sm.Erase) -> None:
         running = self._peers.running(message.erasure.tenant)
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(message.reply):
             report = await self._call(partial(self._store.erase, message.erasure, running=running))
-            self._recent = RecentPayloads(_CACHE_BYTES)
+            self._recent = RecentPayloads(CACHE_BYTES)
             message.reply.send(report)
 
     async def _watch(self, watch: sm.Watch) -> None:
         key = watch.tenant, watch.run_id
-        await self._write(sync=True)
+        await self._settle()
         with self._refusals_to(watch.reply):
             entries = await self._call(
                 partial(self._store.entries, *key, after_seq=watch.after_seq)

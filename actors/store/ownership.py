@@ -13,7 +13,7 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox, Reply
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.protocols import RunLocks
+from affidavit.storage.protocols import OwnLocks
 
 Receive: TypeAlias = Callable[[], Awaitable[list[sm.Request]]]
 
@@ -25,7 +25,7 @@ class Ownership:
     that runs it. Taking or dropping a lock doesn't wait, and is done on the loop.
     """
 
-    def __init__(self, inbox: Inbox[sm.ToStore], locks: RunLocks | None) -> None:
+    def __init__(self, inbox: Inbox[sm.ToStore], locks: OwnLocks | None) -> None:
         """There are no `locks` where no other runtime can share the store."""
         self._inbox = inbox
         self._locks = locks
@@ -106,8 +106,8 @@ class Ownership:
                 self._locks.close()
 
 
-class _Callback(Reply[None]):
-    """A reply that the store actor acts on itself, so that no task has to wait for it."""
+class Releasing(Reply[None]):
+    """A reply that releases a run when it is sent, so that no task has to wait for it."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
@@ -121,7 +121,7 @@ class _Callback(Reply[None]):
 
 def _once_written(requests: list[sm.Request], action: Callable[[], None]) -> None:
     """Have `action` called once all of `requests` is written, if possible by the last commit."""
-    ack = sm.Ack(sm.Durability.WRITTEN, _Callback(action), None)
+    ack = sm.Ack(sm.Durability.WRITTEN, Releasing(action), None)
     if requests and isinstance(last := requests[-1], sm.Commit) and last.peer == sm.HOLDER:
         requests[-1] = sm.Commit(last.entries, (*last.acks, ack), last.payloads, last.again)
     else:

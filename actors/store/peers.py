@@ -3,7 +3,7 @@
 import itertools
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from attrs import evolve
 
@@ -21,6 +21,7 @@ from affidavit.contracts.values.jsontext import loads
 from affidavit.storage.notices import NOTICE_KINDS
 from affidavit.storage.protocols import (
     Due,
+    Lost,
     NewSecret,
     Notification,
     Notifications,
@@ -28,6 +29,7 @@ from affidavit.storage.protocols import (
     QuotaTenants,
     RunLocks,
     Store,
+    Undelivered,
 )
 
 LIVE_AFTER = {
@@ -37,7 +39,9 @@ LIVE_AFTER = {
     e.RunSealed.kind: False,
 }
 """Whether a run is running after each kind of event that changes that."""
-NOTED_KINDS = frozenset({*LIVE_AFTER, *OPEN_RUNS.kinds, *NOTICE_KINDS, e.SecretUsed.kind})
+NOTED_KINDS = frozenset(
+    {*LIVE_AFTER, *OPEN_RUNS.kinds, *NOTICE_KINDS, e.SecretUsed.kind, e.SessionSignalled.kind}
+)
 """The kinds of event that `Peers.note` must be shown."""
 RECONNECTING = -1
 """The peer number of any runtime that was a client of the last holder, until it connects."""
@@ -83,9 +87,20 @@ class Peers:
             self.stopped(key)
         self._tell_of_due(AT_ONCE)
 
-    def signalled(self, tenant: str, session: str) -> None:
-        self.turns.signalled(tenant, session)
+    def reset(self, live: Mapping[RunKey, int], queued: Iterable[tuple[RunKey, str]]) -> None:
+        """Take a shared database's word for which runs are running, and how they have queued."""
+        self.turns.rearrange(queued)
+        for key in self.live.keys() - live.keys():
+            self.on_stopped(key)
+            del self.live[key]
+        self.live.update(live)
+        self.notifiers.more_is_owed()
         self._tell_of_due(AT_ONCE)
+
+    def tell(self, notice: Lost | Undelivered) -> None:
+        """To this store actor's own runtime."""
+        self._notifications.send(sm.HOLDER, notice)
+        self._deliver()
 
     def unblocked(self) -> None:
         """Something has changed that parked runs may be waiting for."""
@@ -113,9 +128,13 @@ class Peers:
         self.abandoned(left)
         self.notifiers.detach(peer)
         self.quota_news.detach(peer)
+        self.give_up_on(peer)
+        return left
+
+    def give_up_on(self, peer: int) -> None:
+        """It will never report on the requests that were forwarded to it."""
         for reply in self._forwarded.pop(peer, {}).values():
             reply.send(False)
-        return left
 
     def fence(self, key: RunKey, peer: int, claimed_us: int) -> None:
         """Take commits for the run only from its new owner.
@@ -169,6 +188,9 @@ class Peers:
             self.stopped(key)
         elif entry.kind == e.SessionQueued.kind and not is_stored:
             self.turns.join(key, loads(entry.body)["session"])
+        elif entry.kind == e.SessionSignalled.kind:
+            self.turns.signalled(entry.tenant, loads(entry.body)["session"])
+            self._tell_of_due(AT_ONCE)
         elif entry.kind == e.SecretUsed.kind:
             name = loads(entry.body)["name"]
             if name not in self._secrets:

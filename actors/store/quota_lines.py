@@ -144,6 +144,15 @@ class QuotaLines:
                 has_news = True
         return has_news
 
+    @property
+    def meters(self) -> set[Meter]:
+        """Those on which a run in line waits for room."""
+        return {meter for meter, _ in self._awaited}
+
+    def may_have_settled(self) -> None:
+        """Other hosts have changed the counts."""
+        self._touched.update(self._awaited)
+
     def forget_meters(self) -> None:
         """The tally starts anew, so the wakers must look again."""
         self._awaited.clear()

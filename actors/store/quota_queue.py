@@ -22,6 +22,10 @@ class QuotaQueue:
     def has_lines(self) -> bool:
         return bool(self._lines)
 
+    @property
+    def meters(self) -> set[Meter]:
+        return {meter for meter, _, _ in self._lines}
+
     def add(self, asked: sm.AwaitRoom, tally: Tally) -> None:
         if (quota := _unchanged(asked, tally)) is None:
             return asked.reply.send(None)

@@ -8,10 +8,11 @@ from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.store.quota_lines import QuotaLines, gauges
 from affidavit.actors.store.quota_queue import QuotaQueue
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.quotas.rules import gravest, period_around, shortage_in
+from affidavit.contracts.quotas.rules import gravest, period_around, room_left, shortage_in
 from affidavit.contracts.quotas.tally import KINDS, NOTHING, Intent, Meter, Tally
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
+from affidavit.storage.fleet import Ceilings
 from affidavit.storage.protocols import ParkedSelection, Quotas
 
 MOST_KEPT = 20_000
@@ -46,18 +47,29 @@ class QuotaKeeper:
         """Those of the commit that was last prepared."""
 
     async def load(self) -> None:
+        await self._read_state(set())
+        self._start_anew()
+
+    async def _read_state(self, meters: set[Meter]) -> None:
         await self._write()
-        tally = self.tally = Tally(*await self._call(self._store.quota_state))
+        before, tally = self.tally, Tally(*await self._call(self._store.quota_state))
+        self.tally = tally
         charges = [charge for of_run in tally.charges.values() for charge in of_run.values()]
-        await self._load_meters({meter for each in charges for meter in tally.meters_of(each)})
+        charged = {meter for each in charges for meter in tally.meters_of(each)}
+        await self._load_meters(charged | meters if tally.quotas == before.quotas else charged)
         self._most_kept = MOST_KEPT + len(tally.use)
-        for key in tally.charges:
-            if key not in self._live:
-                tally.abandon(key)
-        self._queue.follow_change(tally)
-        self._lines.forget_meters()
-        self._was_loaded = bool(tally.quotas)
+        self._abandon_stopped()
         self._must_advance = True
+
+    def _abandon_stopped(self) -> None:
+        for key in self.tally.charges:
+            if key not in self._live:
+                self.tally.abandon(key)
+
+    def _start_anew(self) -> None:
+        self._queue.follow_change(self.tally)
+        self._lines.forget_meters()
+        self._was_loaded = bool(self.tally.quotas)
 
     async def prepare(self, entries: Sequence[Entry]) -> None:
         """Read what `note` will need for a commit's entries, so that it needn't wait."""
@@ -160,3 +172,50 @@ class QuotaKeeper:
         found = await self._call(partial(self._store.quota_use, wanted))
         for meter, counts in zip(meters, found, strict=True):
             self.tally.use[meter] = [*counts, 0]
+
+
+class SharedQuotaKeeper(QuotaKeeper):
+    """For a store to which other hosts commit too, so that its counts may be out of date.
+
+    A refusal holds, since the counts were read after the call was proposed. A grant holds only if
+    its commit finds the counts within `ceilings`.
+    """
+
+    ceilings: Ceilings
+    """For the commit that was last prepared."""
+
+    async def follow(self) -> None:
+        """Read what other hosts have done to the counts, or forget a commit that wasn't made."""
+        before = self.tally
+        await self._read_state(self._queue.meters | self._lines.meters)
+        if self.tally.quotas == before.quotas:
+            self.tally.runs = before.runs
+            self._lines.may_have_settled()
+        else:
+            self._start_anew()
+            self._was_loaded = True
+
+    async def prepare(self, entries: Sequence[Entry]) -> None:
+        await super().prepare(entries)
+        meters = {meter for intent in self._intents.values() for meter in intent.meters}
+        self._stored = {meter: self.tally.use[meter][:3] for meter in meters}
+        self.ceilings = {}
+
+    def _abandon_stopped(self) -> None:
+        """The store has done that. It may know of runs that this host has yet to hear of."""
+
+    def ended_elsewhere(self, key: RunKey) -> None:
+        """The run has paused or ended. This host never saw the call that it kept room for."""
+        self._lines.came(key)
+
+    def _shortage(self, intent: Intent) -> e.Shortage | None:
+        if shortage := super()._shortage(intent):
+            return shortage
+        for allowance, meter in zip(intent.drawn_on, intent.meters, strict=True):
+            rooms = room_left(allowance, intent.demand, self.tally.use[meter][:3])
+            for dimension, room in enumerate(rooms):
+                if room is not None:
+                    most = self._stored[meter][dimension] + room
+                    place = meter, dimension
+                    self.ceilings[place] = min(most, self.ceilings.get(place, most))
+        return None

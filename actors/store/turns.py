@@ -3,6 +3,8 @@
 That follows from the record alone, so a new holder of the store comes to the same answer.
 """
 
+from collections.abc import Iterable
+
 from attrs import define
 
 from affidavit.actors.mail.channels import Reply
@@ -19,6 +21,10 @@ class _Place:
     was_signalled: bool = False
     """One may have come since it queued."""
 
+    def dismiss(self) -> None:
+        for reply in filter(None, (self.awaiting_turn, self.awaiting_signal)):
+            reply.send(False)
+
 
 class Turns:
     def __init__(self) -> None:
@@ -32,6 +38,26 @@ class Turns:
         if key not in self._places:
             place = _Place(session, has_news=from_last_holder, was_signalled=from_last_holder)
             self._places[key] = self._queues.setdefault((key[0], session), {})[key] = place
+
+    def rearrange(self, queued: Iterable[tuple[RunKey, str]]) -> None:
+        """These are now all the runs that have queued, in order, each with its session."""
+        before, self._places, self._queues = self._places, {}, {}
+        for key, session in queued:
+            place = self._places[key] = before.pop(key, _Place(session))
+            self._queues.setdefault((key[0], session), {})[key] = place
+        for place in before.values():
+            place.dismiss()
+        for queue in self._queues.values():
+            self._call_first(queue)
+
+    def holds_up_another(self, key: RunKey) -> bool:
+        """Whether the run has its session's turn, for which one of this store actor's waits."""
+        queue = (
+            self._queues.get((key[0], place.session), {})
+            if (place := self._places.get(key))
+            else {}
+        )
+        return key == next(iter(queue), None) and any(each.awaiting_turn for each in queue.values())
 
     def await_turn(self, key: RunKey, reply: Reply[bool], *, wait: bool) -> None:
         place = self._places.get(key)
@@ -63,13 +89,16 @@ class Turns:
         """The run is no longer running. True if it may have stopped before it heard of a signal."""
         if (place := self._places.pop(key, None)) is None:
             return False
-        for reply in filter(None, (place.awaiting_turn, place.awaiting_signal)):
-            reply.send(False)
+        place.dismiss()
         queue = self._queues[key[0], place.session]
         del queue[key]
-        if not queue:
+        if queue:
+            self._call_first(queue)
+        else:
             del self._queues[key[0], place.session]
-        elif (first := next(iter(queue.values()))).awaiting_turn is not None:
+        return place.was_signalled
+
+    def _call_first(self, queue: dict[RunKey, _Place]) -> None:
+        if (first := next(iter(queue.values()))).awaiting_turn is not None:
             self.due.append(first.awaiting_turn)
             first.awaiting_turn = None
-        return place.was_signalled

@@ -12,10 +12,13 @@ from typing import NamedTuple, TypeAlias
 from attrs import evolve
 
 from affidavit.contracts.budgets import Budget, Exhaustion
+from affidavit.contracts.labels import Labels
 from affidavit.contracts.limits import MAX_QUOTAS, microseconds, moment
 from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, Shortage
 from affidavit.contracts.record.ledger import dollars, limits_of
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.values.converter import structure
+from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import Lack, Mode, Period
 
 QUOTA_CHAIN = "~quota:"
@@ -60,6 +63,12 @@ class Standing(NamedTuple):
     def of(cls, id: str, first_us: int, revision: str, terms: QuotaSet) -> "Standing":
         limits = limits_of(Budget(calls=terms.calls, tokens=terms.tokens, usd=terms.usd))
         return cls(id, first_us, revision, terms, tuple(map(limits.get, DIMENSIONS)))
+
+
+@lru_cache(maxsize=4096)
+def standing_from(quota_id: str, first_us: int, revision: str, terms: str) -> Standing:
+    """As a store keeps it, with its terms as JSON."""
+    return Standing.of(quota_id, first_us, revision, structure(loads(terms), QuotaSet))
 
 
 class Allowance(NamedTuple):
@@ -107,6 +116,16 @@ def allowances(
     )
 
 
+def listed_allowances(
+    quotas: Iterable[Standing], labels: Labels | None
+) -> Sequence[tuple[Standing, str | None]]:
+    """By name, those of a run with these labels, or else all. `None` stands for every value."""
+    ordered = sorted(quotas, key=lambda quota: quota.terms.name)
+    if labels is not None:
+        return allowances(ordered, Mode.LIVE, dict(labels))
+    return [(quota, None if quota.terms.per else "") for quota in ordered]
+
+
 class Demand(NamedTuple):
     """What a call asks of its quotas."""
 
@@ -146,6 +165,14 @@ def shortage_in(
         figures = most, taken, wanted, value, until_us
         found.append(Shortage(name, quota.revision, dimension, lack, *figures, quota.id))
     return gravest(found) if found else None
+
+
+def room_left(allowance: Allowance, demand: Demand, used: Counts) -> tuple[int | None, ...]:
+    """How much more could have been used in each dimension, for a call that fits to fit still."""
+    return tuple(
+        None if limit is None or not (need or demand.is_paid) else limit - spent - (need or 0)
+        for limit, need, spent in zip(allowance.quota.limits, demand.need, used, strict=True)
+    )
 
 
 _GRAVITY = {lack: rank for rank, lack in enumerate(Lack)}

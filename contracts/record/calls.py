@@ -279,11 +279,26 @@ def lease_left_seconds(state: CallState, now_us: int) -> float:
     return min(state.lease_us, max(0, state.ended_us + state.lease_us - now_us)) / 10**6
 
 
-def settle_left_seconds(state: CallState, settle_seconds: float, now_us: int) -> float:
-    """How much longer the request or thread of an interrupted write could still take effect."""
-    if state.cut in (Cut.ERROR, Cut.RESTORED):
+def may_yet_land(state: CallState) -> bool:
+    """Whether a write of unknown outcome was cut while its request or thread was under way."""
+    return state.cut not in (Cut.ERROR, Cut.RESTORED)
+
+
+def settle_left_seconds(
+    state: CallState, settle_seconds: float, timeout_seconds: float | None, now_us: int
+) -> float | None:
+    """How much longer an interrupted write could still take effect, or `None` if no one knows.
+
+    On a host that has lost its lease, only the tool's timeout ends it.
+    """
+    if not may_yet_land(state):
         return 0.0
-    return min(settle_seconds, max(0.0, settle_seconds - (now_us - state.ended_us) / 10**6))
+    if state.taken_us:
+        if timeout_seconds is None:
+            return None
+        settle_seconds += timeout_seconds
+    passed_seconds = (now_us - max(state.ended_us, state.taken_us)) / 10**6
+    return min(settle_seconds, max(0.0, settle_seconds - passed_seconds))
 
 
 def is_unreleased(state: CallState) -> bool:

@@ -211,6 +211,8 @@ class CallState:
     """The run whose write with the same `once_per` key gave it its result."""
     to_undo: Call | None = None
     """For a write that a fork took from an open parent and may undo, the call as it was sent."""
+    taken_us: int = 0
+    """When its run was last taken from a host that may still have been executing this write."""
 
 
 @frozen
@@ -255,6 +257,13 @@ class RunResumed:
     kind: ClassVar = "run.resumed"
     backend: str | None = None
     """The event loop, if it isn't the one that the run began on."""
+
+
+@frozen
+class RunTaken:
+    """Its owner's lease had lapsed. That host may be alive, and still executing its writes."""
+
+    kind: ClassVar = "run.taken"
 
 
 @frozen
@@ -939,6 +948,7 @@ class CallUnanswered:
 Event: TypeAlias = (
     RunStarted
     | RunResumed
+    | RunTaken
     | RunIdle
     | RunStalled
     | RunPaused

@@ -219,6 +219,10 @@ class Fold:
                 self._change_key(event)
             case e.CallWithheld():
                 self._take_back(event)
+            case e.RunTaken():
+                for state in self.unknown_writes_under(ROOT):
+                    if calls.may_yet_land(state):
+                        self._put(evolve(state, taken_us=self.at_us))
             case e.CallsOrdered():
                 self._orders = self._orders or {}
                 self._first_asked = self._first_asked or {}

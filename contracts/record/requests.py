@@ -9,7 +9,13 @@ from attrs import evolve, frozen
 from affidavit.contracts.budgets import DIMENSIONS, Budget
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.phrases import answer_words
-from affidavit.contracts.record.events import Call, RequestAnswered, RequestOpened, Warned
+from affidavit.contracts.record.events import (
+    Call,
+    CallReceipt,
+    RequestAnswered,
+    RequestOpened,
+    Warned,
+)
 from affidavit.contracts.record.state import Record, RequestState
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.vocabulary import CallStatus, Effect, RequestKind, Withdrawal
@@ -62,6 +68,13 @@ class Signal:
 @frozen
 class Reminder:
     """What the run waits for is there, such as its session's signal. If parked, it is due."""
+
+
+@frozen
+class LateReceipt:
+    """From a host whose write returned after another had taken the run."""
+
+    receipt: CallReceipt
 
 
 @frozen

@@ -13,6 +13,7 @@ from affidavit.contracts.limits import moment
 from affidavit.contracts.payloads import Ref, read_object
 from affidavit.contracts.record.ledger import dollars
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.details import MOST_CHARACTERS, cut
 from affidavit.contracts.values.jsontext import dumps
 
@@ -30,6 +31,11 @@ class Selection:
     since_us: int | None = None
     until_us: int | None = None
     """The first time that is left out."""
+
+
+def unknown_start(run_id: str) -> Refusal:
+    message = f"There is no run {run_id!r} to list from. Give a listed run's id."
+    return Refusal("run.unknown", message)
 
 
 @frozen(kw_only=True)

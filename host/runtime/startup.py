@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from anyio import to_thread
+
 from affidavit.actors.instruments import Instrument, Instruments
 from affidavit.actors.resolution import planned
 from affidavit.actors.settings import RunTool, Settings, run_directly, system_time_us
@@ -18,11 +20,13 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import RedactionRule
+from affidavit.extras import needs
 from affidavit.flows.flow import Flow
 from affidavit.runtime.notifier import Notifier, Notify
 from affidavit.runtime.portal import check_unpatched
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.waker import Waker
+from affidavit.storage.addresses import Address, place_of
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.store import FolderStore
 from affidavit.storage.protocols import PayloadStore
@@ -31,15 +35,29 @@ from affidavit.workers.protocol import WorkerBackend
 
 StorePath: TypeAlias = str | os.PathLike[str]
 Secrets: TypeAlias = Mapping[str, str] | Callable[[str], str | None]
+_LEASES = 1, 3600
 
 
-def _folder(store: StorePath | None) -> Path:
-    chosen = store or os.environ.get("AFFIDAVIT_STORE") or ".affidavit"
-    return Path(chosen).expanduser().absolute()
+def _place(store: StorePath | None) -> Path | Address:
+    if isinstance(place := place_of(store), Address):
+        needs("psycopg", "postgres")
+    return place
 
 
 def store_exists(store: StorePath | None = None) -> bool:
-    return FolderStore.exists(_folder(store))
+    """Whether there is a store there. For a URL this asks the server, and blocks meanwhile."""
+    if isinstance(place := _place(store), Path):
+        return FolderStore.exists(place)
+    from affidavit.storage.postgres import schema
+
+    return schema.exists(place)
+
+
+def _checked_lease(seconds: float) -> float:
+    if not _LEASES[0] <= checked_seconds("lease_seconds", seconds) <= _LEASES[1]:
+        message = f"lease_seconds={seconds!r} is not valid. Give from 1 to 3,600 seconds."
+        raise Refusal("option.invalid", message)
+    return float(seconds)
 
 
 def _served(own: str | None, grant: Grant) -> tuple[str, ...] | None:
@@ -71,12 +89,16 @@ async def open_runtime(
     divergence_seconds: float = 5.0,
     grace_seconds: float = 1.0,
     settle_seconds: float = 10.0,
+    lease_seconds: float = 30.0,
     # For tests and `affidavit.testing`. These are no part of the public interface.
     _now_us: Callable[[], int] = system_time_us,
     _disk: Disk | None = None,
     _run_tool: RunTool = run_directly,
 ) -> AsyncIterator[Runtime]:
-    """Open the store in a folder (else `AFFIDAVIT_STORE`, else `.affidavit`), on trio or asyncio.
+    """Open a store (else `AFFIDAVIT_STORE`, else `.affidavit`), on trio or asyncio.
+
+    `store` is a folder or a `postgresql://` URL. In PostgreSQL, another host may take this one's
+    runs once it has been out of touch for `lease_seconds`.
 
     With `tenant=None` every call must name its tenant. `grant` limits tenants, modes and effects
     whatever a flow asks for. Past `max_runs`, `max_steps` or `max_threads` in flight, more wait.
@@ -85,10 +107,10 @@ async def open_runtime(
     leaving this block, gives writes in flight `grace_seconds` to finish. A write that was cut may
     still land, so `af.NotHappened` counts only `settle_seconds` later.
 
-    Any number of runtimes, in any of one user's processes, can have a store open. One with `flows`
-    resumes their runs by itself once they are due, and with `recover` also those whose owner has
-    died or closed. `notify` is called with an `af.Notice`, at least once, when a person's request
-    opens or closes and when a run is sealed.
+    Any number of runtimes, in one user's processes or in PostgreSQL on any machines, can have a
+    store open. One with `flows` resumes their runs by itself once they are due, and with `recover`
+    also those whose owner has died or closed. `notify` is called with an `af.Notice`, at least
+    once, when a person's request opens or closes and when a run is sealed.
 
     `secrets` gives the values of `af.Secret`s, and is by default the environment. They are
     redacted from all that is stored, as is what the default rules and `redaction` match.
@@ -112,6 +134,7 @@ async def open_runtime(
     if recover and not registered:
         message = "recover=True has no flows. Give those whose runs it may take over as flows=."
         raise Refusal("option.invalid", message)
+    place, lease_seconds = _place(store), _checked_lease(lease_seconds)
     source = os.environ if secrets is None else secrets
     # Most of the environment is no secret, so a variable is masked only once it is used as one.
     given = source if isinstance(source, Mapping) and source is not os.environ else {}
@@ -129,14 +152,17 @@ async def open_runtime(
         divergence_seconds=checked_seconds("divergence_seconds", divergence_seconds),
         grace_seconds=checked_seconds("grace_seconds", grace_seconds),
         settle_seconds=checked_seconds("settle_seconds", settle_seconds),
+        lease_seconds=lease_seconds if isinstance(place, Address) else None,
     )
     own = None if tenant is None else checked_name("a tenant", tenant)
     served = _served(own, settings.grant)
-    folder = _folder(store)
-    if not create and not FolderStore.exists(folder):
-        raise Refusal("store.invalid", f"There is no store in {folder}. Running a flow makes one.")
+    if not create:
+        is_local = isinstance(place, Path)
+        if not (store_exists(store) if is_local else await to_thread.run_sync(store_exists, store)):
+            message = f"There is no store in {place}. Running a flow makes one."
+            raise Refusal("store.invalid", message)
     workers = WorkerDispatcher(executor) if executor else None
-    async with open_system(folder, settings, _disk or Disk(), payload_store, workers) as system:
+    async with open_system(place, settings, _disk or Disk(), payload_store, workers) as system:
         runtime = Runtime(system, own)
         if registered:
             system.alongside(Waker(system, served, registered, recover=recover).serve)

@@ -148,6 +148,7 @@ class Options(TypedDict, total=False):
     divergence_seconds: float
     grace_seconds: float
     settle_seconds: float
+    lease_seconds: float
 
 
 @contextmanager

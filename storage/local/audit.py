@@ -17,11 +17,12 @@ from affidavit.contracts.record.chain import Entry, commit_hash, entry_hash, lin
 from affidavit.contracts.results import AuditReport
 from affidavit.storage import failures
 from affidavit.storage.audits import Anchor, AuditProblems, TooMany
+from affidavit.storage.entry_lines import members, spans
 from affidavit.storage.local.blob_store import BlobStore
 from affidavit.storage.local.folder import Head
 from affidavit.storage.local.integrity import StoreState
 from affidavit.storage.local.payload_audit import PayloadAudit
-from affidavit.storage.local.tables.commits import commit_hashes, members, spans
+from affidavit.storage.local.tables.commits import commit_hashes
 from affidavit.storage.local.tables.keys import unindexed
 from affidavit.storage.local.tables.sessions import misindexed
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, streamed, windows

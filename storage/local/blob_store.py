@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from attrs import frozen
 
-from affidavit.contracts.payloads import Payload, Ref, ref_of
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.refusals import Refusal
-from affidavit.storage.blobs import Blob, Deduplicator, Form, assemble, with_parts
+from affidavit.storage.blobs import Blob, Deduplicator, Form, with_parts
 from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.journal import JournalCommit, JournalTail
 from affidavit.storage.local.tables import erasures
 from affidavit.storage.local.tables import payloads as payload_rows
-from affidavit.storage.protocols import ERASED, PayloadStore
+from affidavit.storage.payload_reading import checked_payloads, with_contents
+from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import Connection
 
 _QUICKLY_CUT_BYTES = 64 << 10
@@ -55,19 +57,8 @@ class BlobStore:
     def read(
         self, tenant: str, refs: Collection[Ref], *, missing_ok: bool, mark_erased: bool
     ) -> dict[Ref, bytes]:
-        blobs = self.gather(tenant, refs)
-        absent = set(refs) - blobs.keys()
-        erased = self._erased(tenant, absent) if mark_erased and absent else set()
-        found = {}
-        for ref in dict.fromkeys(refs):
-            data = assemble(ref, blobs)
-            if data is not None and ref_of(data) == ref:
-                found[ref] = data
-            elif ref in erased:
-                found[ref] = ERASED
-            elif not missing_ok:
-                raise _refusal(ref, blobs)
-        return found
+        erased = partial(self._erased, tenant) if mark_erased else None
+        return checked_payloads(refs, self.gather(tenant, refs), erased, missing_ok=missing_ok)
 
     def _erased(self, tenant: str, refs: Collection[Ref]) -> set[Ref]:
         """Those with a tombstone, less any that was stored again since and so is lost instead."""
@@ -89,33 +80,7 @@ class BlobStore:
         return with_parts(refs, find)
 
     def fetched(self, tenant: str, blobs: Collection[Blob]) -> dict[Ref, Blob]:
-        """The blobs with their content. External ones that can't be found are left out."""
-        away = [blob.ref for blob in blobs if blob.form is Form.EXTERNAL]
-        contents = self._external.get(tenant, away) if away else {}
-        found = {}
-        for blob in blobs:
-            if blob.form is not Form.EXTERNAL:
-                found[blob.ref] = blob
-            elif blob.ref in contents:
-                found[blob.ref] = blob._replace(form=Form.INLINE, content=contents[blob.ref])
-        return found
-
-
-def _lacks_part(ref: Ref, blobs: Mapping[Ref, Blob]) -> bool:
-    seen, level = {ref}, {ref}
-    while level and level <= blobs.keys():
-        level = {part for whole in level for part in blobs[whole].parts} - seen
-        seen |= level
-    return bool(level)
-
-
-def _refusal(ref: Ref, blobs: Mapping[Ref, Blob]) -> Refusal:
-    advice = "Audit the store, and restore it from a backup if it was damaged."
-    if ref not in blobs:
-        return Refusal("payload.missing", f"The store has no payload {ref}. {advice}")
-    if _lacks_part(ref, blobs):
-        return Refusal("payload.missing", f"A part of payload {ref} is missing. {advice}")
-    return Refusal("payload.corrupt", f"Payload {ref} no longer matches its hash. {advice}")
+        return with_contents(self._external, tenant, blobs)
 
 
 @frozen

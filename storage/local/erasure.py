@@ -18,10 +18,11 @@ from affidavit.contracts.record.chain import commit_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage import failures
+from affidavit.storage.entry_lines import members
 from affidavit.storage.local.copies import attached, copy_database
 from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.tables import erasures, events, payloads, sessions
-from affidavit.storage.local.tables.commits import Tip, members
+from affidavit.storage.local.tables.commits import Tip
 from affidavit.storage.maintenance import (
     Archived,
     Erasure,

@@ -1,19 +1,16 @@
-"""Reading sessions' lists. The index `session_appends` says where to look, and events the rest."""
+"""Where a folder store has sessions' appends: in its database, or still in its journal."""
 
-from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from collections.abc import Callable, Collection
 
-from affidavit.contracts.record.chain import Entry, link_problem
-from affidavit.contracts.record.events import SessionAppended
+from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.indexes import SessionAppend
-from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.sessions import Append, Removal, Spans, kept, latest
+from affidavit.contracts.sessions import Removal
 from affidavit.storage.local.journal import JournalTail
 from affidavit.storage.local.tables.erasures import CHAIN, ERASED
 from affidavit.storage.local.tables.payloads import among
+from affidavit.storage.sessions import SessionLists
 from affidavit.storage.sql import EVENT_COLUMNS, Connection
 
-_FIRST_PAGE = 64
 _REMOVALS = f"""
     CREATE TEMP TABLE removals AS
     SELECT tenant, unnest(try(from_json(
@@ -24,7 +21,7 @@ _REMOVALS = f"""
 """
 
 
-class SessionLists:
+class FolderLists(SessionLists):
     def __init__(
         self,
         connection: Connection,
@@ -32,54 +29,19 @@ class SessionLists:
         index: Callable[[Callable[[SessionAppend], bool]], str],
     ) -> None:
         """`index` gives SQL for the index's present rows, or at least for those picked."""
+        super().__init__()
         self._connection, self._tail, self._index = connection, tail, index
         self._has_removals: bool | None = None
-        self._just_taken: tuple[tuple[str, str, list[int]], tuple[Entry, ...]] | None = None
-        """A step's read asks for the same appends again at once, after recording that it has."""
 
-    def length(self, tenant: str, session: str) -> int:
+    def _indexed_length(self, tenant: str, session: str) -> int:
         rows = self._index(lambda row: row.session == session)
         query = f"SELECT max(number) + 1 FROM {rows} WHERE tenant = ? AND session = ?"
         [(indexed,)] = self._connection.execute(query, [tenant, session]).fetchall()
-        return max([indexed or 0, *(removal.stop for removal in self._removals(tenant, session))])
+        return int(indexed or 0)
 
-    def latest(
-        self, tenant: str, session: str, last: int | None, length: int | None
-    ) -> tuple[Entry, ...]:
-        length = self.length(tenant, session) if length is None else length
-        numbers = kept(length, [r for r in self._removals(tenant, session) if r.start < length])
-        found: dict[int, tuple[Entry, Append]] = {}
-
-        def newest_first() -> Iterator[Append]:
-            size = min(last or _FIRST_PAGE, _FIRST_PAGE)
-            while page := list(islice(numbers, size)):
-                found.update(self._find(tenant, session, page))
-                for number in page:
-                    if number not in found:
-                        raise _tampered(f"append {number} of session {session!r} is missing")
-                    yield found[number][1]
-                size *= 4
-
-        taken = [append.event.number for append in latest(newest_first(), last)]
-        entries = tuple(found[number][0] for number in taken)
-        self._just_taken = (tenant, session, taken), entries
-        return entries
-
-    def at(self, tenant: str, session: str, spans: Spans) -> tuple[Entry, ...]:
-        numbers = [number for span in spans for number in range(*span)]
-        taken, self._just_taken = self._just_taken, None
-        if taken is not None and taken[0] == (tenant, session, numbers):
-            return taken[1]
-        removals = self._removals(tenant, session)
-        if any(r.start < stop and start < r.stop for start, stop in spans for r in removals):
-            return ()
-        found = self._find(tenant, session, numbers) if numbers else {}
-        return tuple(found[number][0] for number in numbers if number in found)
-
-    def _find(
+    def _appends(
         self, tenant: str, session: str, numbers: Collection[int]
-    ) -> dict[int, tuple[Entry, Append]]:
-        """By the number that each event itself gives. Each must follow the one before it."""
+    ) -> list[tuple[Entry | None, Entry]]:
         wanted = set(numbers)
         index = self._index(lambda row: row.session == session and row.number in wanted)
         query = f"""
@@ -94,16 +56,11 @@ class SessionLists:
             positions = among("position", {*stored, *(position - 1 for position in stored)})
             read = self._connection.execute(f"SELECT {EVENT_COLUMNS} FROM events WHERE {positions}")
             entries |= {row[:3]: Entry._make(row) for row in read.fetchall()}
-        found = {}
-        for _, run_id, seq in rows:
-            entry = entries.get((tenant, run_id, seq))
-            if entry is not None and entry.kind == SessionAppended.kind:
-                if problem := link_problem(entries.get((tenant, run_id, seq - 1)), entry):
-                    raise _tampered(problem)
-                append = Append.of(entry)
-                if append.event.session == session and not append.event.private:
-                    found[append.event.number] = entry, append
-        return found
+        return [
+            (entries.get((tenant, run_id, seq - 1)), entries[tenant, run_id, seq])
+            for _, run_id, seq in rows
+            if (tenant, run_id, seq) in entries
+        ]
 
     def _removals(self, tenant: str, session: str) -> list[Removal]:
         """Erasures' events are read once, since the next erasure makes a new database."""
@@ -115,7 +72,3 @@ class SessionLists:
             return []
         query = "SELECT start, stop, replace FROM removals WHERE tenant = ? AND session = ?"
         return list(map(Removal._make, connection.execute(query, [tenant, session]).fetchall()))
-
-
-def _tampered(problem: str) -> Refusal:
-    return Refusal("record.tampered", f"The record can't be trusted: {problem}. Audit the store.")

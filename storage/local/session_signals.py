@@ -3,16 +3,14 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from affidavit.contracts.limits import MAX_SESSION_SIGNALS
 from affidavit.contracts.names import RunKey
-from affidavit.contracts.record.chain import Entry, link_problem, next_entry, read_event
+from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import SessionSignalled
 from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_SIGNALS, Index
-from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.sessions import SIGNAL_CHAIN
 from affidavit.storage.local.journal import JournalTail
 from affidavit.storage.local.tables.payloads import among
 from affidavit.storage.local.tables.sessions import DISCARDED_SIGNALS
+from affidavit.storage.sessions import checked_signal, signal_entry
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, literal, one_of
 
 
@@ -35,15 +33,7 @@ class SessionSignals:
         """
         values = [tenant, signal.session, signal.id]
         [(known, kept)] = self._connection.execute(query, values).fetchall()
-        if kept >= MAX_SESSION_SIGNALS and not known:
-            raise Refusal(
-                "run.limit",
-                f"Session {signal.session!r} has {MAX_SESSION_SIGNALS:,} signals that no run has "
-                "received, which is the limit. Have a run receive some, and send this one again.",
-            )
-        return (
-            None if known else next_entry(None, tenant, SIGNAL_CHAIN + signal.id, signal, at_us, ())
-        )
+        return None if known else signal_entry(tenant, signal, at_us, kept)
 
     def unreceived(self, tenant: str, session: str) -> tuple[Entry, ...]:
         if not self._are_there_any():
@@ -57,7 +47,7 @@ class SessionSignals:
         if stored := [position for position, chain in rows if chain not in found]:
             query = f"SELECT {EVENT_COLUMNS} FROM events WHERE {among('position', stored)}"
             found |= {r[1]: Entry._make(r) for r in self._connection.execute(query).fetchall()}
-        return tuple(_checked(found.get(chain), tenant, session) for _, chain in rows)
+        return tuple(checked_signal(found.get(chain), tenant, session) for _, chain in rows)
 
     def awaited(
         self, tenants: Collection[str] | None, session: str | None, now_us: int
@@ -100,15 +90,3 @@ class SessionSignals:
             query = f"SELECT 1 FROM {self._indexed(SESSION_SIGNALS)} LIMIT 1"
             self._has_any = bool(self._connection.execute(query).fetchall())
         return self._has_any
-
-
-def _checked(entry: Entry | None, tenant: str, session: str) -> Entry:
-    if entry and entry.tenant == tenant and not link_problem(None, entry):
-        event = read_event(entry)
-        if isinstance(event, SessionSignalled) and event.session == session:
-            return entry
-    raise Refusal(
-        "record.tampered",
-        f"The record can't be trusted: a signal to session {session!r} is missing or was changed. "
-        "Audit the store.",
-    )

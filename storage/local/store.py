@@ -40,7 +40,7 @@ from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
 from affidavit.storage.local.folder import Folder, Head
 from affidavit.storage.local.once_keys import OnceKeys
-from affidavit.storage.local.session_lists import SessionLists
+from affidavit.storage.local.session_lists import FolderLists
 from affidavit.storage.local.session_signals import SessionSignals
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
 from affidavit.storage.local.tables import (
@@ -120,7 +120,7 @@ class FolderStore:
         self._has_indexes = database.has_indexes
         self._tail_changes = indexes.TailChanges()
         appends = partial(self._indexed, SESSION_APPENDS)
-        self._sessions = SessionLists(database.look_ups, database.committer.tail, appends)
+        self._sessions = FolderLists(database.look_ups, database.committer.tail, appends)
         self._keys = OnceKeys(database.look_ups, database.committer.tail, self._indexed)
         self._signals = SessionSignals(database.look_ups, database.committer.tail, self._indexed)
 

@@ -1,5 +1,6 @@
 """Sending a call until it has an outcome: its intent and its retries."""
 
+import time
 from collections.abc import Awaitable
 from functools import partial
 
@@ -15,7 +16,7 @@ from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.mail.store_messages import Withheld
+from affidavit.actors.mail.store_messages import Leased, Withheld
 from affidavit.actors.usercode.errors.payloads import record_error
 from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.budgets import NO_COST
@@ -132,6 +133,8 @@ async def _send_once(
     except Refusal as refusal:
         return await _refuse(runner, refusal)
     runner.pending.proposed_at = None
+    if isinstance(ruling, Leased):
+        ruling = await _while_leased(runner, ruling)
     if not isinstance(ruling, m.Granted):
         return ruling
     recorded = await runner.execute(ruling)
@@ -139,6 +142,18 @@ async def _send_once(
         return recorded
     may_retry = recorded.state.status is CallStatus.FAILED or is_unknown_write(recorded.state)
     return None if may_retry and not recorded.overrun else m.Parked()
+
+
+async def _while_leased(runner: ToolRunner, leased: Leased) -> m.Ruling:
+    """The grant, once no other host can have taken the run. This one may have been suspended."""
+    step_pass, until = runner.step_pass, leased.until
+    while time.time() >= until:
+        if (later := await step_pass.services.store.lease_end(step_pass.token.key)) is None:
+            await runner.report_outcome(e.CallVoid(runner.call.id, "runtime"))
+            return m.Parked()
+        until = later
+    assert isinstance(leased.grant, m.Granted)
+    return leased.grant
 
 
 async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str | None) -> m.Ruling:

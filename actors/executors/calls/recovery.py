@@ -60,8 +60,11 @@ class Recovery:
         """A request that was cut may still land, so "not happened" counts only after a while."""
         settings, state = self._settings, self._runner.state
         assert state is not None
-        seconds = settle_left_seconds(state, settings.settle_seconds, settings.now_us())
+        timeout = self._tool.spec.timeout_seconds
+        seconds = settle_left_seconds(state, settings.settle_seconds, timeout, settings.now_us())
         finding = await self._reconcile()
+        if isinstance(finding, e.CallVoid) and seconds is None:
+            return None
         if isinstance(finding, e.CallVoid) and seconds:
             # The tool around it is still executing, and unwinding that would cut it too.
             if not (enclosing_calls(self._call.path) and await self._runner.sleep(seconds)):

@@ -14,6 +14,7 @@ import anyio
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Inbox
 from affidavit.actors.store.actor import StoreActor
+from affidavit.actors.store.mailboxes import Mailboxes
 from affidavit.actors.store.ownership import Ownership
 from affidavit.actors.store.sharing.client import StoreClient, shake_hands
 from affidavit.actors.store.sharing.server import serve_peers
@@ -25,7 +26,6 @@ from affidavit.storage.disk import Disk
 from affidavit.storage.local import sharing
 from affidavit.storage.local.folder import FolderLocked
 from affidavit.storage.local.run_locks import FileRunLocks
-from affidavit.storage.local.sharing import Mailboxes
 from affidavit.storage.local.store import FolderStore
 from affidavit.storage.locks import keep_from_forks
 from affidavit.storage.protocols import PayloadStore

@@ -43,9 +43,8 @@ from affidavit.storage.protocols import Due, ForwardedRequest, NewSecret, Owing,
 
 PROTOCOL = 2
 """It rises with the store's format too, since each side reads the events that the other writes."""
-MESSAGES = {
-    cls.__name__: cls for cls in get_args(sm.Request) if cls not in (sm.Commit, sm.Tick, sm.Detach)
-}
+_NOT_SENT = sm.Commit, sm.Tick, sm.Nudge, sm.CheckLease, sm.Detach
+MESSAGES = {cls.__name__: cls for cls in get_args(sm.Request) if cls not in _NOT_SENT}
 _SIGNATURES = {name: [*get_type_hints(method).values()] for name, method in sm.QUERIES.items()}
 """The annotation of each query's parameters, and last of its result."""
 

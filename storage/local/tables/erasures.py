@@ -11,14 +11,12 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.contracts.record.conditions import WITHHELD_CHAIN
 from affidavit.storage.buckets import without_credentials
-from affidavit.storage.maintenance import SealRange
+from affidavit.storage.maintenance import ERASED_KIND, ERASURE_CHAIN, SealRange
 from affidavit.storage.sql import Connection
 
-CHAIN = "~erasures"
-"""The run id of those events. No run's id can hold a `~`."""
+CHAIN, ERASED = ERASURE_CHAIN, ERASED_KIND
 OWNING_RUN = f"regexp_replace(run_id, '^{WITHHELD_CHAIN}(.*):[0-9]+$', '\\1')"
 """SQL for the run that an event is dropped with. The refusal of an intent goes with its run."""
-ERASED = "store.erased"
 ARCHIVED = "store.archived"
 
 

@@ -6,8 +6,7 @@ A flush changes them in the transaction that adds its events. Erasures and drops
 sorted by `key`, and DuckDB's zone maps then lead a look-up to one block, with no index in memory.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, TypeAlias
 
@@ -17,17 +16,18 @@ from affidavit.contracts.quotas.rules import (
     DIMENSIONS,
     LENGTHS_US,
     Standing,
-    allowances,
+    listed_allowances,
     period_around,
+    standing_from,
 )
 from affidavit.contracts.quotas.tally import KINDS, Charge, Meter, Tally
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, Index
 from affidavit.contracts.record.quota_lines import NO_LINE, start_of_names
-from affidavit.contracts.values.converter import structure, unstructure
+from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import dumps_text, loads
-from affidavit.contracts.vocabulary import Mode, Period
+from affidavit.contracts.vocabulary import Period
 from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among, key_of
 from affidavit.storage.protocols import LineHead, Parked, ParkedSelection, QuotaListing
@@ -52,12 +52,7 @@ _Indexed: TypeAlias = Callable[[Index[Any], Callable[[Any], bool]], str]
 def standing(connection: Connection) -> list[tuple[str, Standing]]:
     """Each with its tenant."""
     rows = connection.execute("SELECT * FROM quotas ORDER BY tenant, first_us, id").fetchall()
-    return [(tenant, _standing(*rest)) for tenant, *rest in rows]
-
-
-@lru_cache(maxsize=4096)
-def _standing(quota_id: str, first_us: int, revision: str, terms: str) -> Standing:
-    return Standing.of(quota_id, first_us, revision, structure(loads(terms), e.QuotaSet))
+    return [(tenant, standing_from(*rest)) for tenant, *rest in rows]
 
 
 def charges(connection: Connection) -> list[Charge]:
@@ -245,13 +240,7 @@ def listing(
     connection: Connection, tenant: str, now_us: int, labels: Labels | None, limit: int
 ) -> Iterator[QuotaListing]:
     own = [quota for its_tenant, quota in standing(connection) if its_tenant == tenant]
-    own.sort(key=lambda quota: quota.terms.name)
-    wanted: Iterable[tuple[Standing, str | None]] = (
-        [(quota, None if quota.terms.per else "") for quota in own]
-        if labels is None
-        else allowances(own, Mode.LIVE, dict(labels))
-    )
-    for quota, value in wanted:
+    for quota, value in listed_allowances(own, labels):
         count, rows = _most_used(connection, quota, now_us, value, limit)
         unused = () if value is None else ((value, 0, 0, 0),)
         yield quota.terms, quota.first_us, count, tuple(rows) or unused

@@ -5,8 +5,13 @@ from typing import Any
 
 from attrs import frozen
 
-from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.summaries.listings import Count, Counted, Selection, period_us
+from affidavit.contracts.summaries.listings import (
+    Count,
+    Counted,
+    Selection,
+    period_us,
+    unknown_start,
+)
 from affidavit.contracts.vocabulary import LINKED_MODES, Status
 from affidavit.storage.sql import Connection, has_labels, one_of
 
@@ -39,9 +44,7 @@ def _start_of(connection: Connection, tenant: str, run_id: str) -> int:
     query = "SELECT position FROM events WHERE run_id = ? AND tenant = ? AND kind = 'run.started'"
     for (position,) in connection.execute(query, [run_id, tenant]).fetchall():
         return int(position)
-    raise Refusal(
-        "run.unknown", f"There is no run {run_id!r} to list from. Give a listed run's id."
-    )
+    raise unknown_start(run_id)
 
 
 def _started_between(

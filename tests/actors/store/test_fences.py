@@ -1,10 +1,10 @@
 """Whose commits of a run the holder takes, when messages of several owners cross."""
 
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.store.mailboxes import Mailboxes
 from affidavit.actors.store.peers import Peers
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import next_entry
-from affidavit.storage.local.sharing import Mailboxes
 
 KEY = "default", "run"
 

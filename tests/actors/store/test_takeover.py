@@ -20,12 +20,12 @@ import pytest
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply
+from affidavit.actors.store.mailboxes import Mailboxes
 from affidavit.actors.store.peers import Peers
 from affidavit.actors.store.sharing import holder as hosting
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import next_entry
 from affidavit.contracts.record.requests import Cancellation
-from affidavit.storage.local.sharing import Mailboxes
 from affidavit.storage.protocols import ForwardedRequest
 from tests.processes import HEALTHCHECK_SECONDS, python, uvicorn
 from tests.waiting import PATIENCE_SECONDS, eventually

@@ -24,4 +24,4 @@ ROWS = {
 def test_a_cut_write_may_land_until_settle_seconds_have_passed(cut, settle, passed, left):
     state = unknown("pay:a", cut=cut, ended_us=CUT_AT_SECONDS * 10**6)
     now_us = round((CUT_AT_SECONDS + passed) * 10**6)
-    assert settle_left_seconds(state, settle, now_us) == left
+    assert settle_left_seconds(state, settle, None, now_us) == left

@@ -1,0 +1,1 @@
+"""The tables and functions of a store, as one SQL file for each version."""

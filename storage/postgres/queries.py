@@ -1,0 +1,361 @@
+"""Questions about the record, each answered from an index."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from affidavit.contracts.labels import Labels
+from affidavit.contracts.names import RunKey
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.chain import Entry
+from affidavit.contracts.record.indexes import UNWOKEN_MODES
+from affidavit.contracts.summaries.listings import (
+    Count,
+    Counted,
+    DueRun,
+    DueSelection,
+    RequestSelection,
+    RunnableRun,
+    Selection,
+    period_us,
+    unknown_start,
+)
+from affidavit.contracts.summaries.spending import KINDS, Stretch
+from affidavit.contracts.values.jsontext import dumps_text
+from affidavit.contracts.vocabulary import LINKED_MODES, Status
+from affidavit.storage.maintenance import ERASURE_CHAIN
+from affidavit.storage.postgres.derived import link_target
+from affidavit.storage.postgres.follower import Follower
+from affidavit.storage.postgres.link import Link
+
+EVENT_COLUMNS = ", ".join(Entry._fields)
+_CHARGED_EVENTS = 2_000
+_STRETCH_EVENTS = 100_000
+
+
+class Conditions:
+    """A WHERE clause whose values are all bound."""
+
+    def __init__(self) -> None:
+        self.values: list[object] = []
+        self._parts = ["true"]
+
+    def __str__(self) -> str:
+        return " AND ".join(self._parts)
+
+    def bound(self, value: object) -> str:
+        self.values.append(value)
+        return f"${len(self.values)}"
+
+    def add(self, condition: str, value: object) -> None:
+        """`{}` stands for the value. With `None`, every row meets it."""
+        if value is not None:
+            self._parts.append(condition.format(self.bound(value)))
+
+    def one_of(self, column: str, texts: Iterable[str] | None) -> None:
+        self.add(f"{column} = ANY({{}}::text[])", None if texts is None else [*map(str, texts)])
+
+    def none_of(self, column: str, texts: Iterable[str]) -> None:
+        self.add(f"{column} <> ALL({{}}::text[])", [*map(str, texts)])
+
+    def has_labels(self, labels: Labels) -> None:
+        for pair in labels:
+            self.add("strpos(labels, {}) > 0", label_text(pair))
+
+
+def label_text(pair: tuple[str, str]) -> str:
+    """In the JSON of a run's labels, this can only be that pair, since quotes are escaped."""
+    return dumps_text(pair)
+
+
+def run_starts(link: Link, runs: Collection[RunKey]) -> list[Entry]:
+    query = f"""
+        SELECT {EVENT_COLUMNS} FROM unnest($1::text[], $2::text[]) AS wanted(tenant, run_id)
+        JOIN affidavit.events USING (tenant, run_id) WHERE seq = 1
+    """
+    tenants, run_ids = [run[0] for run in runs], [run[1] for run in runs]
+    return list(map(Entry._make, link.rows(query, tenants, run_ids))) if runs else []
+
+
+class RunQueries:
+    """The part of `Queries` that is about runs."""
+
+    _link: Link
+    _follower: Follower
+
+    def entries(self, tenant: str, run_id: str, *, after_seq: int = 0) -> list[Entry]:
+        query = f"""
+            SELECT {EVENT_COLUMNS} FROM affidavit.events
+            WHERE tenant = $1 AND run_id = $2 AND seq > $3 AND position <= $4 ORDER BY seq
+        """
+        rows = self._link.rows(query, tenant, run_id, after_seq, self.last_position())
+        return [] if run_id == ERASURE_CHAIN else list(map(Entry._make, rows))
+
+    def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
+        found: dict[str, list[Entry]] = {run_id: [] for run_id in run_ids}
+        query = f"""
+            SELECT {EVENT_COLUMNS} FROM unnest($2::text[]) AS wanted(id), LATERAL (
+                SELECT * FROM affidavit.events WHERE tenant = $1 AND run_id = id ORDER BY seq
+            ) AS found WHERE position <= $3
+        """
+        wanted = list(found.keys() - {ERASURE_CHAIN})
+        for row in self._link.rows(query, tenant, wanted, self.last_position()) if wanted else ():
+            found[row[1]].append(Entry._make(row))
+        return found
+
+    def last_position(self) -> int:
+        assert self._follower.position is not None
+        return self._follower.position
+
+    def has_dropped(self, tenant: str, run_id: str) -> bool:
+        query = "SELECT 1 FROM affidavit.dropped WHERE tenant = $1 AND run_id = $2 LIMIT 1"
+        return bool(self._link.rows(query, tenant, run_id))
+
+    def has_gap(self) -> bool:
+        """A trigger counts the statements that could have made one, so it seldom has to look."""
+        head = self._follower.head
+        if head["edits"] == head["checked_edits"]:
+            return False
+        query = """
+            SELECT edits, position <> (SELECT count(*) FROM affidavit.events)
+                    + (SELECT count(*) FROM affidavit.dropped)
+                OR EXISTS (
+                    SELECT FROM affidavit.events GROUP BY tenant, run_id HAVING count(*) <> max(seq)
+                )
+            FROM affidavit.head
+        """
+        [(edits, has_gap)] = self._link.rows(query)
+        if not has_gap:
+            self._link.rows("UPDATE affidavit.head SET checked_edits = $1", edits)
+        return bool(has_gap)
+
+    def is_restored(self, tenant: str) -> bool:
+        head = self._follower.head
+        return head["backup"] is not None and not {"", tenant} & head["confirmed_by"].keys()
+
+    def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
+        if not self.is_restored(tenant):
+            return {}
+        query = """
+            SELECT run_id, max(seq) FROM affidavit.events
+            WHERE tenant = $1 AND run_id = ANY($2::text[]) AND position <= $3 GROUP BY run_id
+        """
+        return dict(self._link.rows(query, tenant, [*run_ids], self._follower.head["backup"]))
+
+    def run_ids(
+        self,
+        tenant: str,
+        selection: Selection,
+        *,
+        running: Collection[str],
+        before: str | None,
+        limit: int | None,
+    ) -> tuple[str, ...]:
+        where = Conditions()
+        where.add("tenant = {}", tenant)
+        where.add("position <= {}", self.last_position())
+        where.add("position < {}", None if before is None else self._start_of(tenant, before))
+        _of_kind(where, selection)
+        where.add("starts_with(run_id, {})", selection.prefix or None)
+        where.add("session = {}", selection.session)
+        where.has_labels(selection.labels)
+        where.add("at_us >= {}", selection.since_us)
+        where.add("at_us < {}", selection.until_us)
+        runs = "affidavit.runs"
+        if statuses := selection.statuses:
+            where.one_of("status", statuses)
+            runs = _with_status(where.bound([*running]), statuses)
+        query = f"""
+            SELECT run_id FROM {runs} WHERE {where}
+            ORDER BY position DESC LIMIT {where.bound(limit)}
+        """
+        return self._link.column(query, *where.values)
+
+    def _start_of(self, tenant: str, run_id: str) -> int:
+        query = """
+            SELECT position FROM affidavit.events
+            WHERE tenant = $1 AND run_id = $2 AND seq = 1 AND kind = 'run.started'
+        """
+        for position in self._link.column(query, tenant, run_id):
+            return int(position)
+        raise unknown_start(run_id)
+
+    def count(self, tenant: str, selection: Selection, after: int) -> Counted:
+        where, high = Conditions(), after + _STRETCH_EVENTS
+        where.add("tenant = {}", tenant)
+        where.add("sealed > {}", after)
+        where.add("sealed <= {}", high)
+        where.add("sealed_us >= {}", selection.since_us)
+        where.add("sealed_us < {}", selection.until_us)
+        position = high if high < self.last_position() else None
+        query = f"SELECT min(sealed_us), max(sealed_us) FROM affidavit.runs WHERE {where}"
+        [times] = self._link.rows(query, *where.values)
+        if times[0] is None:
+            return Counted((), (), position)
+        _of_kind(where, selection)
+        where.one_of("status", selection.statuses or None)
+        length = where.bound(period_us(times[1] - times[0]))
+        query = f"""
+            SELECT sealed_us / {length} * {length}, flow, status, count(*), sum(tokens), sum(usd)
+            FROM affidavit.runs WHERE {where} AND usd IS NOT NULL GROUP BY 1, 2, 3
+        """
+        rows = self._link.rows(query, *where.values)
+        counts = (Count(*row[:4], int(row[4]), int(row[5])) for row in rows)  # type: ignore[call-arg]
+        return Counted(tuple(counts), times, position)
+
+    def unpaused_runs(self) -> tuple[RunKey, ...]:
+        query = """
+            SELECT tenant, run_id FROM affidavit.open_runs
+            WHERE runnable AND NOT paused ORDER BY position
+        """
+        return tuple(self._link.rows(query))
+
+    def due_runs(
+        self, wanted: DueSelection, after: tuple[int, int], limit: int
+    ) -> tuple[int, tuple[DueRun, ...]]:
+        where = _wakeable(wanted.tenants, wanted.flows)
+        (where.none_of if wanted.other_plans else where.one_of)("fingerprint", wanted.plans)
+        due, position, seen_position, seen_us, most = map(
+            where.bound, (*after, wanted.seen_position, wanted.seen_us, limit)
+        )
+        query = f"""
+            SELECT due_us, position, tenant, run_id FROM affidavit.open_runs
+            WHERE {where} AND due_us IS NOT NULL AND (due_us, position) > ({due}, {position})
+                AND (position > {seen_position} OR due_us > {seen_us})
+            ORDER BY due_us, position LIMIT {most}
+        """
+        return self.last_position(), tuple(self._link.rows(query, *where.values))
+
+    def runnable_runs(
+        self, tenants: tuple[str, ...] | None, flows: tuple[str, ...], seen_position: int
+    ) -> tuple[int, tuple[RunnableRun, ...]]:
+        """A run that has changed since the last `follow` is left to the next call."""
+        where = _wakeable(tenants, flows)
+        where.add("(NOT paused OR position > {})", seen_position)
+        where.add("position <= {}", self.last_position())
+        query = f"""
+            SELECT tenant, run_id, position, paused, session, fingerprint FROM affidavit.open_runs
+            WHERE runnable AND {where} ORDER BY started
+        """
+        return self.last_position(), tuple(self._link.rows(query, *where.values))
+
+    def open_requests(
+        self, tenant: str, wanted: RequestSelection
+    ) -> tuple[tuple[int, str, str], ...]:
+        where = Conditions()
+        where.add("tenant = {}", tenant)
+        where.add("request.position > {}", wanted.after)
+        where.add("kind = {}", wanted.kind and str(wanted.kind))
+        where.add("session = {}", wanted.session)
+        where.none_of("mode", LINKED_MODES)
+        where.has_labels(wanted.labels)
+        query = f"""
+            SELECT request.position, run_id, id
+            FROM affidavit.open_requests AS request JOIN affidavit.open_runs USING (tenant, run_id)
+            WHERE {where} AND id IS NOT NULL
+            ORDER BY request.position LIMIT {where.bound(wanted.limit)}
+        """
+        return tuple(self._link.rows(query, *where.values))
+
+    def queued(self, keys: Collection[RunKey]) -> list[tuple[Any, ...]]:
+        query = """
+            SELECT tenant, run_id, session
+            FROM unnest($1::text[], $2::text[]) AS wanted(tenant, run_id)
+            JOIN affidavit.open_runs USING (tenant, run_id) WHERE queued IS NOT NULL ORDER BY queued
+        """
+        return self._link.rows(query, [key[0] for key in keys], [key[1] for key in keys])
+
+    def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
+        query = """
+            SELECT run_id FROM affidavit.links WHERE tenant = $1 AND target = $2
+            ORDER BY position DESC
+        """
+        return self._link.column(query, tenant, link_target(e.Replays.kind, run_id))
+
+    def citing_runs(self, tenant: str, artifact_ids: tuple[str, ...]) -> tuple[str, ...]:
+        query = """
+            SELECT links.run_id FROM affidavit.links
+            JOIN affidavit.events AS start USING (tenant, run_id)
+            JOIN affidavit.runs ON (runs.tenant, runs.position) = (start.tenant, start.position)
+            WHERE links.tenant = $1 AND target = ANY($2::text[]) AND seq = 1
+                AND mode <> ALL($3::text[])
+            GROUP BY links.run_id ORDER BY min(links.position)
+        """
+        targets = [link_target(e.Cited.kind, artifact_id) for artifact_id in artifact_ids]
+        return self._link.column(query, tenant, targets, [*map(str, LINKED_MODES)])
+
+    def charges(
+        self, tenant: str, after: int, end: int, period_us: tuple[int, int] | None
+    ) -> Stretch:
+        if period_us is not None:
+            query = """
+                SELECT position FROM affidavit.events
+                WHERE position > $1 AND position <= $2 AND at_us >= $3 AND at_us < $4
+                    AND tenant || '' = $5 AND kind = 'call.intent'
+                ORDER BY position LIMIT 1
+            """
+            last = min(after + _STRETCH_EVENTS, end)
+            if not (found := self._link.column(query, after, last, *period_us, tenant)):
+                return Stretch((), last)
+            after += (found[0] - 1 - after) // _CHARGED_EVENTS * _CHARGED_EVENTS
+        last = min(after + _CHARGED_EVENTS, end)
+        query = f"""
+            SELECT {EVENT_COLUMNS} FROM affidavit.events
+            WHERE position > $1 AND position <= $2 AND tenant || '' = $3 AND kind = ANY($4::text[])
+            ORDER BY position
+        """
+        rows = self._link.rows(query, after, last, tenant, [*KINDS])
+        return Stretch(tuple(map(Entry._make, rows)), last)
+
+    def run_starts(self, runs: Collection[RunKey]) -> list[Entry]:
+        return run_starts(self._link, runs)
+
+    def starts(self, tenant: str, run_ids: tuple[str, ...]) -> tuple[Entry, ...]:
+        return tuple(run_starts(self._link, {(tenant, run_id) for run_id in run_ids}))
+
+    def dropped_since(self, tenant: str, since_us: int) -> int:
+        query = "SELECT count(*) FROM affidavit.erased_runs WHERE tenant = $1 AND dropped_us >= $2"
+        return int(self._link.value(query, tenant, since_us))
+
+    def tenants(self) -> tuple[str, ...]:
+        query = """
+            WITH RECURSIVE found(name) AS (
+                SELECT min(tenant) FROM affidavit.events
+                UNION ALL
+                SELECT (SELECT min(tenant) FROM affidavit.events WHERE tenant > name)
+                FROM found WHERE name IS NOT NULL
+            )
+            SELECT name FROM found WHERE name IS NOT NULL
+        """
+        return self._link.column(query)
+
+    def secret_names(self) -> tuple[str, ...]:
+        return self._link.column("SELECT name FROM affidavit.secrets ORDER BY name")
+
+
+def _of_kind(where: Conditions, selection: Selection) -> None:
+    where.add("flow = {}", selection.flow)
+    if selection.modes:
+        where.one_of("mode", selection.modes)
+    else:
+        where.none_of("mode", LINKED_MODES)
+
+
+def _with_status(running: str, statuses: Collection[str]) -> str:
+    """The table `runs`, with open ones' status. Few are open, so those alone may be quicker."""
+    join = "LEFT JOIN" if any(Status(status).sealed for status in statuses) else "JOIN"
+    return f"""(
+        SELECT runs.tenant, runs.position, at_us, runs.run_id, runs.mode, runs.flow, runs.session,
+            runs.labels, coalesce(
+                runs.status, open.status,
+                CASE WHEN runs.run_id = ANY({running}::text[]) THEN 'running' ELSE 'interrupted' END
+            ) AS status
+        FROM affidavit.runs {join} affidavit.open_runs AS open ON started = runs.position
+    ) AS runs"""
+
+
+def _wakeable(tenants: tuple[str, ...] | None, flows: tuple[str, ...]) -> Conditions:
+    where = Conditions()
+    where.one_of("tenant", tenants)
+    where.one_of("flow", flows)
+    where.none_of("mode", UNWOKEN_MODES)
+    return where
