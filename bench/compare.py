@@ -1,6 +1,6 @@
 """Steps a second on each workload, for Affidavit, LangGraph and DBOS.
 
-Each round measures every engine once, on one disk, and the order turns from round to round.
+Each round measures every engine once, on one disk or one server, and the order turns from round to round.
 """
 
 import argparse
@@ -13,33 +13,35 @@ import sys
 from importlib.metadata import version
 
 from apart import add_folder_option, apart, scratch
-from workloads import WORKLOADS, Tally
+from database import Schema, add_postgres_option, server
+from workloads import POSTGRES_TARGETS, WORKLOADS, Tally
 
 OURS = [("affidavit", "trio"), ("affidavit", "asyncio")]
 GOVERNED = [(engine, f"{setting}, governed") for engine, setting in OURS]
 PEERS = [(peer, setting) for peer in ("langgraph", "dbos") for setting in ("threads", "asyncio")]
 
 
-def steps_per_second(engine, setting, workload, folder):
+def steps_per_second(engine, setting, workload, folder, url):
     tally, (setting, _, governed) = Tally(), setting.partition(", ")
     workload = workload._replace(governed=bool(governed))
-    with scratch(folder) as store:
+    with Schema(url) if url else scratch(folder) as store:
         module = importlib.import_module(f"engines.on_{engine}")
         seconds = module.seconds(setting, workload, store, tally)
     tally.check(workload)
     return workload.steps / seconds
 
 
-def measure(name, engines, options):
+def measure(name, engines, options, url):
     samples = {engine: [] for engine in engines}
     for number in range(options.rounds):
         print(f"{name}: round {number + 1} of {options.rounds}", file=sys.stderr)
         turn = number % len(engines)
         for engine in engines[turn:] + engines[:turn]:
-            speed = apart(steps_per_second, *engine, WORKLOADS[name], options.folder)
+            speed = apart(steps_per_second, *engine, WORKLOADS[name], options.folder, url)
             samples[engine].append(speed)
     medians = {engine: statistics.median(speeds) for engine, speeds in samples.items()}
     best_peer = max((medians[peer] for peer in engines if peer in PEERS), default=None)
+    target = POSTGRES_TARGETS.get(name) if url else WORKLOADS[name].target
     return [
         {
             "workload": name,
@@ -48,7 +50,7 @@ def measure(name, engines, options):
             "samples": speeds,
             "median": medians[engine],
             "ratio": best_peer and medians[engine] / best_peer,
-            "target": WORKLOADS[name].target if engine in OURS else None,
+            "target": target if engine in OURS else None,
         }
         for engine, speeds in samples.items()
     ]
@@ -71,21 +73,23 @@ def main():
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
     parser.add_argument("--no-peers", action="store_true", help="measure Affidavit alone")
     add_folder_option(parser)
+    add_postgres_option(parser)
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    engines = OURS + GOVERNED + ([] if options.no_peers else PEERS)
+    engines = OURS + ([] if options.postgres else GOVERNED) + ([] if options.no_peers else PEERS)
     versions = {engine: version(engine) for engine, _ in engines}
-    rows = [
-        row for name in options.workload or WORKLOADS for row in measure(name, engines, options)
-    ]
+    with server(options.postgres) as url:
+        names = options.workload or WORKLOADS
+        rows = [row for name in names for row in measure(name, engines, options, url)]
     print_table(rows)
     machine = {
         "system": platform.platform(),
         "cores": os.cpu_count(),
         "python": platform.python_version(),
     }
-    results = options.folder / "compare.json"
+    options.folder.mkdir(parents=True, exist_ok=True)
+    results = options.folder / ("compare-postgres.json" if url else "compare.json")
     results.write_text(json.dumps({**machine, "versions": versions, "rows": rows}, indent=2))
     importlib.import_module("chart").draw(rows, results.with_suffix(".svg"))
     print(f"Wrote {results} and {results.with_suffix('.svg')}")

@@ -5,10 +5,12 @@ import json
 import sys
 
 from apart import add_folder_option, scratch
+from database import THROWAWAY, add_postgres_option
 from limits import (
     archiving,
     crowded,
     experiments,
+    fleet,
     history,
     importing,
     keys,
@@ -44,6 +46,9 @@ MEASURES = {
     "one_run": crowded.one_run,
     "two_processes": sharing.two_processes,
     "one_store": archiving.one_store,
+    "two_hosts": fleet.two_hosts,
+    "large_database": fleet.large_store,
+    "one_database": fleet.one_database,
     "viewer": viewing.many_runs,
     "airline": real.airline,
     "graph": real.graph,
@@ -60,6 +65,7 @@ def main():
     parser.add_argument("--tenth", action="store_true", help="leave out the full sizes")
     real.add_data_options(parser)
     add_folder_option(parser)
+    add_postgres_option(parser, default=THROWAWAY)
     options = parser.parse_args()
     rows = []
     for name in options.only or MEASURES:

@@ -38,6 +38,7 @@ WORKLOADS = {
     "concurrent": Workload(100, 10, writes=True, at_once=True, target=5),
     "agent_loop": Workload(1, 200, writes=True, at_once=False, target=2, agent=True),
 }
+POSTGRES_TARGETS = {"effect_chain": 1, "short_runs": 1, "concurrent": 3}
 
 
 class Tally:

@@ -1,7 +1,8 @@
 """The workloads on each engine.
 
-A module has `seconds(setting, workload, folder, tally)`. It builds the workload, opens a store in
-`folder`, runs its `warm_up`, and gives the time from the first start to the last result.
+A module has `seconds(setting, workload, place, tally)`. It builds the workload, opens a store in
+`place`, which is a folder or a `Schema`, runs its `warm_up`, and gives the time from the first
+start to the last result.
 """
 
 

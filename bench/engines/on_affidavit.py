@@ -4,6 +4,7 @@ import inspect
 import time
 
 import anyio
+from database import store_in
 from workloads import FIRST
 
 import affidavit as af
@@ -126,9 +127,9 @@ async def drive(runtime, flow, workload):
                 await run_accepted(runtime, flow, inputs)
 
 
-async def timed(workload, folder, tally):
+async def timed(workload, place, tally):
     flow, first = flow_of(workload, tally), warm_up(workload)
-    async with af.open_runtime(folder / "store") as runtime:
+    async with af.open_runtime(store_in(place)) as runtime:
         await drive(runtime, flow_of(first, tally), first)
         tally.clear()
         began = time.perf_counter()
@@ -136,5 +137,5 @@ async def timed(workload, folder, tally):
         return time.perf_counter() - began
 
 
-def seconds(setting, workload, folder, tally):
-    return anyio.run(timed, workload, folder, tally, backend=setting)
+def seconds(setting, workload, place, tally):
+    return anyio.run(timed, workload, place, tally, backend=setting)

@@ -1,6 +1,6 @@
-"""DBOS on its SQLite store, with plain (threads) or async (asyncio) workflows.
+"""DBOS on SQLite or PostgreSQL, with plain (threads) or async (asyncio) workflows.
 
-The database is put in WAL mode, which is faster than the rollback journal that DBOS leaves it
+SQLite is put in WAL mode, which is faster than the rollback journal that DBOS leaves it
 with, and still syncs each commit.
 """
 
@@ -9,6 +9,7 @@ import sqlite3
 import time
 from contextlib import closing
 
+from database import Schema
 from dbos import DBOS
 from workloads import FIRST
 
@@ -102,11 +103,17 @@ def async_driver(tally):
     return drive
 
 
-def seconds(setting, workload, folder, tally):
-    path = folder / "dbos.sqlite"
+def database_in(place):
+    if isinstance(place, Schema):
+        return {"system_database_url": place.url, "dbos_system_schema": place.name}
+    path = place / "dbos.sqlite"
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA journal_mode=WAL")
-    DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", "log_level": "ERROR"})
+    return {"system_database_url": f"sqlite:///{path}"}
+
+
+def seconds(setting, workload, place, tally):
+    DBOS(config={"name": "bench", "log_level": "ERROR", **database_in(place)})
     drive = plain_driver(tally) if setting == "threads" else async_driver(tally)
 
     async def timed():

@@ -1,4 +1,4 @@
-"""LangGraph on its SQLite checkpointer, through `invoke` (threads) or `ainvoke` (asyncio).
+"""LangGraph on SQLite or PostgreSQL, through `invoke` (threads) or `ainvoke` (asyncio).
 
 The chain is one node that loops. With a node for each step, every checkpoint would list every
 node, and a 500-step run would be several times slower. Writes need `durability="sync"`, or a
@@ -10,8 +10,12 @@ import operator
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, TypedDict
 
+from database import Schema
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
@@ -72,7 +76,7 @@ def _for(saver, function):
     async def on_loop(state):
         return function(state)
 
-    return on_loop if isinstance(saver, AsyncSqliteSaver) else function
+    return on_loop if isinstance(saver, AsyncSqliteSaver | AsyncPostgresSaver) else function
 
 
 def graph_of(workload, tally, saver):
@@ -85,7 +89,7 @@ def invoke(method, workload):
     return method({"value": FIRST, "done": 0}, config, durability=durability)
 
 
-def in_threads(workload, path, tally):
+def in_threads(workload, opening, tally):
     def drive(graph, workload):
         if workload.at_once:
             with ThreadPoolExecutor(workload.runs) as pool:
@@ -94,7 +98,8 @@ def in_threads(workload, path, tally):
             for _ in range(workload.runs):
                 invoke(graph.invoke, workload)
 
-    with SqliteSaver.from_conn_string(path) as saver:
+    with opening() as saver:
+        saver.setup()
         graph, first = graph_of(workload, tally, saver), warm_up(workload)
         drive(graph_of(first, tally, saver), first)
         tally.clear()
@@ -103,7 +108,7 @@ def in_threads(workload, path, tally):
         return time.perf_counter() - began
 
 
-async def on_asyncio(workload, path, tally):
+async def on_asyncio(workload, opening, tally):
     async def drive(graph, workload):
         if workload.at_once:
             await asyncio.gather(*(invoke(graph.ainvoke, workload) for _ in range(workload.runs)))
@@ -111,7 +116,8 @@ async def on_asyncio(workload, path, tally):
             for _ in range(workload.runs):
                 await invoke(graph.ainvoke, workload)
 
-    async with AsyncSqliteSaver.from_conn_string(path) as saver:
+    async with opening() as saver:
+        await saver.setup()
         graph, first = graph_of(workload, tally, saver), warm_up(workload)
         await drive(graph_of(first, tally, saver), first)
         tally.clear()
@@ -120,8 +126,13 @@ async def on_asyncio(workload, path, tally):
         return time.perf_counter() - began
 
 
-def seconds(setting, workload, folder, tally):
-    path = str(folder / "checkpoints.sqlite")
+def seconds(setting, workload, place, tally):
+    if isinstance(place, Schema):
+        savers = PostgresSaver, AsyncPostgresSaver
+        address = place.url_with(f"options=-csearch_path%3D{place.name}")
+    else:
+        savers, address = (SqliteSaver, AsyncSqliteSaver), str(place / "checkpoints.sqlite")
+    plain, on_loop = (partial(saver.from_conn_string, address) for saver in savers)
     if setting == "threads":
-        return in_threads(workload, path, tally)
-    return asyncio.run(on_asyncio(workload, path, tally))
+        return in_threads(workload, plain, tally)
+    return asyncio.run(on_asyncio(workload, on_loop, tally))

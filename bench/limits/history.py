@@ -37,15 +37,13 @@ def copies(original, run_ids):
         yield entries, payloads
 
 
-def together(runs):
+def together(runs, number=RUNS_IN_A_COMMIT):
     """The entries and payloads of so many of `copies` as go in one commit."""
-    entries, payloads = zip(*islice(runs, RUNS_IN_A_COMMIT), strict=True)
+    entries, payloads = zip(*islice(runs, number), strict=True)
     return [*chain(*entries)], [*chain(*payloads)]
 
 
-def fill(path, steps, runs=None, events=None, name=id_of):
-    """Copies go straight to the store, which is ten times as fast as running each."""
-
+def record_one(path, steps):
     one_run = Shape(
         runs=1,
         concurrency=1,
@@ -61,7 +59,12 @@ def fill(path, steps, runs=None, events=None, name=id_of):
             await Load(one_run).drive(runtime)
             return await runtime.find("last")
 
-    original = anyio.run(record)
+    return anyio.run(record)
+
+
+def fill(path, steps, runs=None, events=None, name=id_of):
+    """Copies go straight to the store, which is ten times as fast as running each."""
+    original = record_one(path, steps)
     store = FolderStore.open(path)
     entries = store.entries("default", original)
     runs = runs or events // len(entries)
