@@ -103,7 +103,9 @@ def large_store(share, _, options):
                 (SELECT count(*) FROM {large.name}.events WHERE kind = 'call.receipt')
             FROM pg_class WHERE relnamespace = '{large.name}'::regnamespace AND relkind = 'r'
         """)
-        yield Figure("a write step in the database, with one new value", int(size / writes), "bytes")
+        yield Figure(
+            "a write step in the database, with one new value", int(size / writes), "bytes"
+        )
 
 
 def two_hosts(share, _, options):

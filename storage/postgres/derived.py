@@ -8,6 +8,7 @@ commit's nth event is -n.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
@@ -27,6 +28,7 @@ from affidavit.contracts.record.indexes import (
     read_field,
 )
 from affidavit.contracts.record.ledger import usd_units
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import dumps_text, loads
 from affidavit.contracts.vocabulary import Period
@@ -143,12 +145,12 @@ def _open_run_after(
 
 
 def _seal(run: OpenRun, position: int, entry: Entry) -> dict[str, object]:
-    body = loads(entry.body)
-    totals = body.get("totals")
-    row = {"tenant": run.tenant, "position": run.started, "status": body.get("status")}
-    if totals is not None:
+    row = {"tenant": run.tenant, "position": run.started}
+    with suppress(Refusal, ArithmeticError, KeyError, TypeError, ValueError):
+        body = loads(entry.body)
+        row["status"], totals = str(body["status"]), dict(body["totals"])
         usd = usd_units(Decimal(totals.get("usd", 0)))
-        row |= {"tokens": str(totals.get("tokens", 0)), "usd": str(usd)}
+        row |= {"tokens": str(int(totals.get("tokens", 0))), "usd": str(usd)}
     return {**row, "sealed": position, "sealed_us": entry.at_us}
 
 

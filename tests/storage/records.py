@@ -10,6 +10,7 @@ import pytest
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.values.converter import unstructure
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.store import FolderStore
 
@@ -32,6 +33,9 @@ class Run:
         self.entries.append(Entry(*columns, entry_hash(previous, *columns)))
         return self.entries[-1]
 
+    def record(self, event):
+        return self.event(event.kind, **unstructure(event))
+
     def started(self, flow="refund", mode="live", inputs=(), **fields):
         admission = {"name": flow, "fingerprint": "f" * 64, "inputs": list(inputs)}
         return self.event("run.started", flow=admission, mode=mode, seed="1", **fields)
@@ -40,7 +44,9 @@ class Run:
         """Commits one event with one payload."""
         output = payload(value)
         entry = self.event("step.finished", step=f"s{len(self.entries)}", output=output.ref)
-        store.write([entry], [(self.tenant, output)], sync=sync)
+        store.write([entry], [(self.tenant, output)])
+        if sync:
+            store.sync()
         return output
 
 

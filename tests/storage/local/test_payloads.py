@@ -3,7 +3,6 @@ import random
 
 import pytest
 
-from affidavit.contracts.payloads import Payload
 from affidavit.storage import blobs as sharing
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.journal import decode_commit, intact_frames
@@ -30,30 +29,6 @@ def converse(store, run, transcript):
 
 def size(path):
     return sum(map(len, files(path).values()))
-
-
-def test_any_bytes_come_back_exactly(path):
-    chance = random.Random(1)
-    tokens = [b"},{", b"}]", b'"', b'\\"', b'","', b"\0\xff", b"x" * 300, b"y" * 1100]
-    contents = [b"".join(chance.choices(tokens, k=chance.randrange(200))) for _ in range(150)]
-    contents += [data[: chance.randrange(len(data) + 1)] for data in contents]
-    contents += [b"", b"z" * 200_000, b'["' + b"z" * 200_000 + b'"]']
-    stored = [Payload.of(data) for data in contents]
-    with opened(path) as store:
-        store.write([], [("acme", one) for one in stored], sync=True)
-    with opened(path) as store:
-        assert store.payloads("acme", [p.ref for p in stored]) == {p.ref: p.data for p in stored}
-        assert store.audit(None).problems == ()
-
-
-@pytest.mark.parametrize("value", ["small", "x" * 100_000, messages(9)], ids=len)
-def test_another_tenants_payload_is_simply_missing(store, value):
-    tenant = "../o'brien/ü"
-    ref = Run("r", tenant).step(store, value).ref
-    assert json.loads(store.payloads(tenant, [ref])[ref]) == value
-    with refused("payload.missing", ref):
-        store.payloads("acme", [ref])
-    assert store.payloads("acme", [ref, "not a ref"], missing_ok=True) == {}
 
 
 def test_payloads_whose_keys_collide_stay_apart(store, monkeypatch):

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from affidavit.contracts.summaries.listings import Selection
+from affidavit.contracts.summaries.spending import Stretch
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.storage.local.tables import runs as listing
 from tests.storage.records import Run, refused
@@ -24,7 +25,7 @@ def listed(store, monkeypatch):
     for run in runs:
         entries += [run.event(kind, **({"status": s} if s else {})) for kind, s in LIVES[run.id]]
     entries += [Run("copy").started(mode="replay"), Run("done", "rival").started()]
-    store.write(entries, [], sync=False)
+    store.write(entries, [])
     return store
 
 
@@ -51,12 +52,14 @@ def listed(store, monkeypatch):
 def test_runs_are_listed_newest_first_by_what_is_asked(listed, options, expected):
     own = {name: options[name] for name in options.keys() & {"limit", "before", "running"}}
     wanted = Selection(**{name: options[name] for name in options.keys() - own.keys()})
-    assert listed.run_ids("acme", wanted, **own) == tuple(expected.split())
+    assert listed.run_ids(
+        "acme", wanted, **{"running": (), "before": None, "limit": None} | own
+    ) == tuple(expected.split())
 
 
 def test_paging_from_another_tenants_run_is_refused(listed):
     with refused("run.unknown"):
-        listed.run_ids("rival", before="fresh")
+        listed.run_ids("rival", Selection(), running=(), before="fresh", limit=None)
 
 
 def test_entries_are_one_tenants_in_order_whatever_the_names_hold(store):
@@ -74,7 +77,7 @@ def test_entries_are_one_tenants_in_order_whatever_the_names_hold(store):
         "unknown": [],
     }
     assert store.entries_of(name, []) == {}
-    assert store.audit(name).ok
+    assert store.audit(name, None).ok
 
 
 def test_calls_may_come_from_different_threads(store):
@@ -91,7 +94,7 @@ def test_citing_runs_are_the_tenants_own_and_no_replays(store):
         run.started(mode="replay" if run.id == "replay" else "live")
         for _ in range(2):
             run.event("artifact.cited", source="r~x" if run.id == "other" else "r~é'\"")
-        store.write(run.entries, [], sync=False)
+        store.write(run.entries, [])
     assert store.citing_runs("acme", ("r~é'\"",)) == ("b", "a")
     assert store.citing_runs("acme", ("r~",)) == ()
     assert store.citing_runs("acme", ("r~x", "r~é'\"")) == ("b", "a", "other")
@@ -103,6 +106,36 @@ def test_citations_are_found_from_the_oldest_of_the_cited_runs_on(store):
         run.started()
         if source:
             run.event("artifact.cited", source=source)
-        store.write(run.entries, [], sync=False)
+        store.write(run.entries, [])
     assert store.citing_runs("acme", ("new~x", "old~x")) == ("a", "b")
     assert store.citing_runs("acme", ("new~x",)) == ("b",)
+
+
+def test_replays_are_found_by_their_source_newest_first(store):
+    runs = [Run("first"), Run("second"), Run("theirs", "rival"), Run("other")]
+    for run in runs:
+        run.started(mode="replay")
+        run.event("run.replays", source="x" if run.id == "other" else "r")
+        store.write(run.entries, [])
+    assert store.replay_ids("acme", "r") == ("second", "first")
+    assert store.citing_runs("acme", ("r",)) == ()
+
+
+def test_sealed_runs_are_counted_and_their_charges_can_be_read(store):
+    runs = [Run("a"), Run("b"), Run("theirs", "rival"), Run("copy")]
+    for run in runs:
+        mode = "replay" if run.id == "copy" else "live"
+        run.started(mode=mode)
+        run.event("secret.used", name=f"KEY_{run.tenant}")
+        totals = {"flow": "refund", "mode": mode, "tokens": 5, "usd": "100.25"}
+        run.event("run.sealed", status="accepted", totals=totals)
+        store.write(run.entries, [])
+    at_us, counted = runs[0].entries[-1].at_us, store.count("acme", Selection(), 0)
+    assert counted.counts == ((at_us, "refund", "accepted", 2, 10, 2005 * 10**17),)
+    assert (counted.times_us, counted.position) == ((at_us, at_us), None)
+    for unlike in ({"flow": "x"}, {"statuses": ("failed",)}, {"until_us": at_us}):
+        assert store.count("acme", Selection(**unlike), 0).counts == ()
+    assert store.charges("acme", 3, 9, None) == Stretch(tuple(runs[1].entries[::2]), 9)
+    assert store.charges("acme", 0, 12, (0, 2**62)) == Stretch((), 12)
+    assert store.starts("acme", ("b", "theirs")) == (runs[1].entries[0],)
+    assert store.secret_names() == ("KEY_acme", "KEY_rival")
