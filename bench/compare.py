@@ -1,6 +1,6 @@
 """Steps a second on each workload, for Affidavit, LangGraph and DBOS.
 
-Each round measures every engine once, on one disk or one server, and the order turns from round to round.
+Each round measures every engine once, on one disk or one server, in an order that turns.
 """
 
 import argparse

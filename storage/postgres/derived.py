@@ -148,7 +148,8 @@ def _seal(run: OpenRun, position: int, entry: Entry) -> dict[str, object]:
     row = {"tenant": run.tenant, "position": run.started}
     with suppress(Refusal, ArithmeticError, KeyError, TypeError, ValueError):
         body = loads(entry.body)
-        row["status"], totals = str(body["status"]), dict(body["totals"])
+        row["status"] = str(body["status"])
+        totals = dict(body["totals"])
         usd = usd_units(Decimal(totals.get("usd", 0)))
         row |= {"tokens": str(int(totals.get("tokens", 0))), "usd": str(usd)}
     return {**row, "sealed": position, "sealed_us": entry.at_us}

@@ -137,6 +137,7 @@ async def test_a_host_task_cancelled_by_asyncio_still_closes_the_store(
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.folder_only
 async def test_a_host_task_cancelled_while_the_store_opens_leaves_no_lock(
     anyio_backend, store, monkeypatch
 ):

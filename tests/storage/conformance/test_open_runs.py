@@ -2,6 +2,7 @@ import pytest
 
 from affidavit.contracts.record.indexes import AT_ONCE
 from affidavit.contracts.summaries.listings import DueSelection, RequestSelection
+from affidavit.contracts.vocabulary import Mode
 from tests.storage.records import Run
 
 LATER = 2 * 10**15
@@ -17,7 +18,7 @@ def store(request, opened):
         answered.started(session="chat", labels=[["a", "b"], ["c", 'd"]']]),
         timer.started("other", labels=[["b", "a"]]),
         *(run.started() for run in (resumed, sealed, closed, Run("timer", "rival"))),
-        dry.started(mode="dry_run"),
+        dry.started(mode=Mode.DRY_RUN),
         answered.event("session.queued", session="chat"),
         *(
             run.event("request.opened", id="a", request_kind="approval")

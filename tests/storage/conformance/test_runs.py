@@ -52,9 +52,8 @@ def listed(store, monkeypatch):
 def test_runs_are_listed_newest_first_by_what_is_asked(listed, options, expected):
     own = {name: options[name] for name in options.keys() & {"limit", "before", "running"}}
     wanted = Selection(**{name: options[name] for name in options.keys() - own.keys()})
-    assert listed.run_ids(
-        "acme", wanted, **{"running": (), "before": None, "limit": None} | own
-    ) == tuple(expected.split())
+    own = {"running": (), "before": None, "limit": None} | own
+    assert listed.run_ids("acme", wanted, **own) == tuple(expected.split())
 
 
 def test_paging_from_another_tenants_run_is_refused(listed):
