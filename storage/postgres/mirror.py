@@ -1,0 +1,164 @@
+"""A scratch copy of the store's record in a folder store's tables, for the code that reads those.
+
+It is read in short statements, since a long snapshot would slow every commit. That is sound because
+only an erasure changes rows of the record, and the copy starts again after one.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from attrs import frozen
+
+from affidavit.storage.blobs import Blob, Form
+from affidavit.storage.disk import Disk
+from affidavit.storage.local.tables.commits import Tip
+from affidavit.storage.local.tables.payloads import PayloadRow
+from affidavit.storage.migrations import runner
+from affidavit.storage.postgres.link import Link, Rows
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows
+
+ROWS_AT_ONCE = 4096
+_BYTES_AT_ONCE = 16 << 20
+_LOWEST = -(2**63)
+_OWN = "($1::text IS NULL OR tenant = $1)"
+
+
+class _Table(NamedTuple):
+    name: str
+    order: str
+    end: str
+    """The column of `head` that has the last value of `order`."""
+    columns: str
+    condition: str = _OWN
+
+
+_NUMBERED = (
+    _Table("events", "position", "position", f"position, commit_number, {EVENT_COLUMNS}"),
+    _Table("dropped", "position", "position", "position, commit_number, tenant, run_id, seq, hash"),
+    _Table(
+        "commits",
+        "number",
+        "number",
+        "number, last_position, members, hash",
+        "number <> 0 AND ($1::text IS NULL OR true)",
+    ),
+    _Table("payloads", "position", "payloads", "position, octet_length(content), form"),
+)
+# Rows past the head are forged. Only the head's own snapshot tells them from later commits.
+_STRAYS = [
+    f"ARRAY(SELECT {order} FROM affidavit.{name} WHERE {order} > head.{end} ORDER BY 1 LIMIT 100)"
+    for name, order, end, *_ in _NUMBERED
+]
+_HEAD = f"SELECT to_jsonb(head), {', '.join(_STRAYS)} FROM affidavit.head"
+_BLOBS = f"""
+    SELECT position, tenant, ref, size, form,
+        CASE WHEN $2 OR form = {Form.RECIPE:d} THEN content ELSE '' END
+    FROM affidavit.payloads WHERE position = ANY($1::bigint[]) ORDER BY position
+"""
+_TOMBSTONES = f"""
+    SELECT tenant, erasure, ref FROM affidavit.tombstones
+    WHERE {_OWN} AND (tenant, ref, erasure) > ($2, $4, $3) ORDER BY tenant, ref, erasure LIMIT $5
+"""
+
+
+@frozen
+class Mirror:
+    connection: Connection
+    """Its catalog is `store`, as in a folder. The tables that are derived from events are empty."""
+    head: Mapping[str, Any]
+    """The row of `head` that it is a copy as of."""
+    scratch: Path
+    """A private folder, which is removed with it."""
+
+    @property
+    def tip(self) -> Tip:
+        head = self.head
+        return Tip(head["number"], head["hash"], head["position"], head["payloads"])
+
+
+@contextmanager
+def mirrored(
+    link: Link, tenant: str | None = None, *, with_contents: bool = True
+) -> Iterator[Mirror]:
+    """With a tenant, only its rows, but every commit. It raises `failures.FAULTS` and refusals.
+
+    Without contents, a blob that is kept in the database has empty `data`. Recipes are whole.
+    """
+    while True:
+        with TemporaryDirectory(prefix="affidavit-") as name, _database(Path(name)) as connection:
+            [(head, *strays)] = link.rows(_HEAD)
+            connection.execute("INSERT INTO store VALUES (?)", [head["store"]])
+            for table, its_strays in zip(_NUMBERED, strays, strict=True):
+                for rows in _pages(link, table, tenant, head[table.end], its_strays):
+                    if table.name == "payloads":
+                        _copy_blobs(link, connection, rows, with_contents=with_contents)
+                    else:
+                        append_rows(connection, table.name, rows)
+            last: tuple[Any, ...] = "", _LOWEST, ""
+            while rows := link.rows(_TOMBSTONES, tenant, *last, ROWS_AT_ONCE):
+                append_rows(connection, "tombstones", rows)
+                last = rows[-1]
+            if not is_erased_since(link, head):
+                yield Mirror(connection, head, Path(name))
+                return
+
+
+def is_erased_since(link: Link, head: Mapping[str, Any]) -> bool:
+    return bool(link.value("SELECT erasures FROM affidavit.head") != head["erasures"])
+
+
+@contextmanager
+def _database(folder: Path) -> Iterator[Connection]:
+    disk = Disk()
+    connection = disk.connect(folder / "store.duckdb")
+    try:
+        runner.migrate(disk, connection, runner.shipped(), 0)
+        # With a folder store's threshold, rows would stay in memory until the end.
+        connection.execute("SET checkpoint_threshold = '32MB'")
+        yield connection
+    finally:
+        disk.disconnect(connection)
+
+
+def _pages(
+    link: Link, table: _Table, tenant: str | None, end: int, strays: Sequence[int]
+) -> Iterator[Rows]:
+    order = table.order
+    query = f"SELECT {table.columns} FROM affidavit.{table.name} WHERE {table.condition} AND"
+    page = f"{query} {order} BETWEEN $2::bigint AND $3 ORDER BY {order} LIMIT $4"
+    first = _LOWEST
+    while rows := link.rows(page, tenant, first, end, ROWS_AT_ONCE):
+        yield rows
+        first = rows[-1][0] + 1
+    if strays:
+        yield link.rows(f"{query} {order} = ANY($2::bigint[]) ORDER BY {order}", tenant, strays)
+
+
+def _copy_blobs(link: Link, connection: Connection, sizes: Rows, *, with_contents: bool) -> None:
+    batches: list[list[int]] = [[]]
+    total = 0
+    for position, length, form in sizes:
+        length *= with_contents or form == Form.RECIPE
+        if (total := total + length) > _BYTES_AT_ONCE:
+            batches.append([])
+            total = length
+        batches[-1].append(position)
+    for positions in filter(None, batches):
+        found = link.rows(_BLOBS, positions, with_contents)
+        rows = [_payload_row(*row, is_whole=with_contents) for row in found]
+        append_rows(connection, "payloads", rows)
+
+
+def _payload_row(
+    position: int, tenant: str, ref: str, size: int, form: int, content: bytes, *, is_whole: bool
+) -> PayloadRow:
+    """A row that no commit could have made gets a wrong checksum, for an audit to find."""
+    is_known = form in tuple(Form)
+    blob = Blob(tenant, ref, size, Form(form) if is_known else Form.INLINE, content)
+    row = PayloadRow.of(position, blob)
+    if not is_known or (is_whole and form == Form.INLINE and size != len(content)):
+        return row._replace(checksum=row.checksum ^ 1)
+    return row
