@@ -138,10 +138,9 @@ class Link:
     def lose_patience(self) -> None:
         """From now on, a call that has waited for `PATIENCE_SECONDS` fails, as do all after it."""
         if self._watchdog is None:
-            self._watchdog = threading.Thread(
-                target=self._watch, name="affidavit-store", daemon=True
-            )
-            self._watchdog.start()
+            watchdog = threading.Thread(target=self._watch, name="affidavit-store", daemon=True)
+            watchdog.start()
+            self._watchdog = watchdog
 
     def _watch(self) -> None:
         began = time.monotonic()
