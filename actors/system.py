@@ -23,6 +23,7 @@ from affidavit.actors.redaction import RedactorFeed
 from affidavit.actors.settings import Settings
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.chain import fold_run, read_events
+from affidavit.contracts.record.events import RunSealed
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, closed_runtime, running_run, unknown_run
 from affidavit.contracts.secrets.redactor import Redactor
@@ -184,7 +185,10 @@ class System:
                     return record
                 if give_up_at is None or stored.live:
                     give_up_at = anyio.current_time() + HANDOVER_SECONDS
-                if anyio.current_time() >= give_up_at:
+                is_overdue = anyio.current_time() >= give_up_at
+                if isinstance(busy, sm.Taken) and (record := _end(request, stored, is_overdue)):
+                    return record
+                if is_overdue:
                     hidden = not stored.entries and not isinstance(request, m.Start)
                     raise (
                         unknown_run(request.run_id, request.tenant) if hidden else _copy(busy)
@@ -334,6 +338,18 @@ def _record(stored: sm.Stored) -> Record:
     record = fold_run(first.tenant, first.run_id, read_events(stored.entries)).freeze()
     cut = record.status is Status.RUNNING and not stored.live
     return evolve(record, status=Status.INTERRUPTED) if cut else record
+
+
+def _end(request: m.HostRequest, stored: sm.Stored, is_overdue: bool) -> Record | None:
+    """Where a lost run has got to, while a write keeps this runtime from letting go of it."""
+    if not (isinstance(request, m.Start | m.Resume | m.Wait) and stored.entries) or stored.live:
+        return None
+    if not (is_overdue or stored.entries[-1].kind == RunSealed.kind):
+        return None
+    record = _record(stored)
+    if isinstance(request, m.Start):
+        check_same_run(record.started, request, None)
+    return record
 
 
 def _copy(refusal: Refusal) -> Refusal:

@@ -92,6 +92,16 @@ class Inbox(Generic[T]):
         except self._closed:
             raise InboxClosed from None
 
+    def offer(self, message: T) -> bool:
+        """As `send`, but false if the inbox is full."""
+        try:
+            self._sender.send_nowait(message)
+        except self._would_block:
+            return False
+        except self._closed:
+            raise InboxClosed from None
+        return True
+
     async def receive_batch(self) -> list[T]:
         """Waits for a message, and gives it with those behind it. If cancelled, none is lost."""
         batch = [await self._receiver.receive()]

@@ -136,8 +136,12 @@ class OwnedElsewhere(Refusal):
     """The answer to a `Claim` of a run that another runtime owns."""
 
 
-def taken_run(key: RunKey) -> OwnedElsewhere:
-    return OwnedElsewhere(
+class Taken(OwnedElsewhere):
+    """The answer to a request about a run that this runtime has lost, and has yet to release."""
+
+
+def taken_run(key: RunKey) -> Taken:
+    return Taken(
         "run.busy",
         f"Another host took run {key[1]} when this one's lease had lapsed. Try again shortly.",
     )

@@ -83,7 +83,7 @@ class Planner:
                 self._follow_up()
                 if outbox.stalls.needs_watching():
                     self._tasks.start_soon(outbox.stalls.watch, self._tell_of_stall)
-                await outbox.flush(self._tasks)
+                await outbox.flush(self._tasks, self._stall_all)
 
     def _start_soon(self, work: Callable[..., Any], *arguments: object) -> None:
         self._tasks.start_soon(work, *arguments)
@@ -191,8 +191,12 @@ class Planner:
 
     def _store_stalled(self, message: m.StoreStalled) -> None:
         for key in message.keys:
-            if key in self._runs and (scheduler := self._runs[key].scheduler):
-                scheduler.extend_deadlines(message.seconds)
+            if key in self._runs:
+                self._runs[key].stalled(message.seconds)
+
+    def _stall_all(self, seconds: float) -> None:
+        for run in self._runs.values():
+            run.stalled(seconds)
 
     def _turn_news(self, message: m.TurnNews) -> None:
         if message.key in self._runs:

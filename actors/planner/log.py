@@ -42,6 +42,8 @@ class StallWatcher:
     def __init__(self) -> None:
         self._waits: list[tuple[RunKey, Reply[Any]]] = []
         self._watching = False
+        self.is_planner_held_up = False
+        """It then counts the time itself, since it can't be told."""
 
     def note(self, key: RunKey, reply: Reply[Any]) -> None:
         self._waits.append((key, reply))
@@ -53,12 +55,20 @@ class StallWatcher:
         return needed
 
     async def watch(self, tell: Callable[[tuple[RunKey, ...], float], Awaitable[None]]) -> None:
+        tick = loop.now()
         while waits := [wait for wait in self._waits if not wait[1].answered]:
             self._waits = list(waits)
-            await anyio.sleep(TICK_SECONDS)
-            if stalled := {key: None for key, reply in waits if not reply.answered}:
+            await anyio.sleep_until(tick := next_tick(tick))
+            stalled = {key: None for key, reply in waits if not reply.answered}
+            if stalled and not self.is_planner_held_up:
                 await tell(tuple(stalled), TICK_SECONDS)
         self._waits, self._watching = [], False
+
+
+def next_tick(last: float) -> float:
+    """Timers are a little late, which must not add up. Ticks that were missed are left out."""
+    now = loop.now()
+    return (last if now < last + TICK_SECONDS else now) + TICK_SECONDS
 
 
 class Outbox:
@@ -109,9 +119,11 @@ class Outbox:
     def stop_holding(self) -> None:
         self._held, self._timer_is_set = 0, False
 
-    async def flush(self, tasks: loop.TaskGroup) -> None:
+    async def flush(self, tasks: loop.TaskGroup, stall_all: Callable[[float], None]) -> None:
+        """`stall_all` is told of the seconds for which the recorder has no room."""
         if len(self.recorder) > min(self._held, _MOST_HELD):
-            await self._inboxes.recorder.send(m.Batch(tuple(self.recorder)))
+            if not self._inboxes.recorder.offer(batch := m.Batch(tuple(self.recorder))):
+                await self._wait_for_room(batch, stall_all)
             self.recorder.clear()
             self._held = 0
         elif self.recorder and not self._timer_is_set:
@@ -121,12 +133,26 @@ class Outbox:
             tasks.start_soon(self._ring, *self._alarms.pop())
         while self._rooms:
             tasks.start_soon(self._tell_of_room, *self._rooms.pop())
-        for order in self.executors:
-            await self._inboxes.executors.send(order)
-        self.executors.clear()
+        if self.executors:
+            await self._send_orders()
         for request in self.verifier:
             await self._inboxes.verifier.send(request)
         self.verifier.clear()
+
+    async def _wait_for_room(self, batch: m.Batch, stall_all: Callable[[float], None]) -> None:
+        self.stalls.is_planner_held_up, tick = True, next_tick(loop.now())
+        while not self._inboxes.recorder.offer(batch):
+            await anyio.sleep(_HOLD_SECONDS)
+            if loop.now() >= tick:
+                tick = next_tick(tick)
+                stall_all(TICK_SECONDS)
+                await self._send_orders()
+        self.stalls.is_planner_held_up = False
+
+    async def _send_orders(self) -> None:
+        for order in self.executors:
+            await self._inboxes.executors.send(order)
+        self.executors.clear()
 
     async def _ring(self, key: RunKey, seconds: float, scope: loop.CancelScope) -> None:
         with scope:

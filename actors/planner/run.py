@@ -312,6 +312,13 @@ class OwnedRun:
         if not self.active:
             self._release_waiters()
 
+    def stalled(self, seconds: float) -> None:
+        """The store has kept it waiting for so long, which isn't charged to it."""
+        if self.scheduler is not None:
+            self.scheduler.extend_deadlines(seconds)
+        elif self.active and not self.fold.idle:
+            self.log.extend_deadlines(seconds)
+
     def take_from_last_owner(self) -> None:
         if not self.fold.status.sealed:
             self._recover()

@@ -47,7 +47,7 @@ class Turns:
             self._take_room(key)
             self._tickets[key] = run.queued.seq
             run.log.session_signals = ()
-            self._ask(key, partial(sm.AwaitTurn, key, False))
+            self._outbox.stalls.note(key, self._ask(key, partial(sm.AwaitTurn, key, False)))
         elif key in self.without_room and not run.fold.idle:
             run.log.emit(RunIdle())
 

@@ -23,7 +23,9 @@ class Canceller:
     can be cancelled before the work starts, and lasts through several pieces of it.
     """
 
-    __slots__ = ("_scope", "_stop", "cancelled", "deadline", "extended", "on_cancel", "outcome")
+    __slots__ = (
+        "_latest", "_scope", "_stop", "cancelled", "deadline", "extended", "on_cancel", "outcome",
+    )  # fmt: skip
 
     def __init__(self, deadline: float = math.inf) -> None:
         self.deadline = deadline
@@ -34,6 +36,7 @@ class Canceller:
         """That of work in a thread, an asyncio task or a worker, for as long as it runs."""
         self.on_cancel: Callable[[], None] | None = None
         """Called by `cancel`, to wake code that has shielded itself from the scope."""
+        self._latest = math.inf
         self._stop: Callable[[], None] | None = None
         self._scope: loop.CancelScope | None = None
 
@@ -49,20 +52,20 @@ class Canceller:
 
     def extend(self, seconds: float) -> None:
         if not self.expired:
-            self.deadline += seconds
+            self.deadline = min(self.deadline + seconds, self._latest)
             self.extended += seconds
             if self._scope is not None:
                 self._scope.deadline = self.deadline
 
     @contextmanager
-    def within(self, seconds: float) -> Iterator[None]:
-        """Brings the deadline forward for the length of a block."""
-        unextended = self.deadline - self.extended
-        self.deadline = min(self.deadline, loop.now() + seconds)
+    def within(self, seconds: float, *, is_firm: bool = False) -> Iterator[None]:
+        """Brings the deadline forward for the length of a block. `extend` can't move a firm one."""
+        unextended, end = self.deadline - self.extended, loop.now() + seconds
+        self.deadline, self._latest = min(self.deadline, end), end if is_firm else math.inf
         try:
             yield
         finally:
-            self.deadline = unextended + self.extended
+            self.deadline, self._latest = unextended + self.extended, math.inf
 
     def cancel(self) -> None:
         self.cancelled = True

@@ -44,6 +44,7 @@ class Link:
         self.is_patient = False
         """Whether to wait for a server that is away. It isn't until the store has been opened."""
         self._connection: psycopg.Connection[Any] | None = None
+        self._results: list[pq.abc.PGresult] = []
         self._waiting_since: float | None = None
         self.has_given_up = False
         self._closed = threading.Event()
@@ -110,6 +111,7 @@ class Link:
 
     def send(self, query: bytes, values: Sequence[bytes | None], formats: Sequence[int]) -> None:
         """Begin a statement that gives one value, without blocking. `answer` must follow."""
+        self._results = []
         self.connection.pgconn.send_query_params(query, values, None, formats)
 
     @property
@@ -120,7 +122,13 @@ class Link:
         """`None` if it hasn't come in so long. It raises psycopg's errors."""
         wire = self.connection.pgconn
         deadline = None if seconds is None else time.perf_counter() + seconds
-        while (is_sending := wire.flush()) or wire.is_busy():
+        # The statement is committed only once the server is ready for the next.
+        while True:
+            if not ((is_sending := wire.flush()) or wire.is_busy()):
+                if (result := wire.get_result()) is None:
+                    break
+                self._results.append(result)
+                continue
             left = None if deadline is None else deadline - time.perf_counter()
             if left is not None and left <= 0:
                 return None
@@ -128,8 +136,7 @@ class Link:
             poll.register(wire.socket, select.POLLIN | select.POLLOUT * is_sending)
             if poll.poll(None if left is None else left * 1000):
                 wire.consume_input()
-        # The statement is committed only once the server is ready for the next.
-        results = list(iter(wire.get_result, None))
+        results, self._results = self._results, []
         for result in results:
             if result.status != pq.ExecStatus.TUPLES_OK:
                 raise psycopg.errors.error_from_result(result)

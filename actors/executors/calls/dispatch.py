@@ -1,6 +1,5 @@
 """Sending a call until it has an outcome: its intent and its retries."""
 
-import time
 from collections.abc import Awaitable
 from functools import partial
 
@@ -134,7 +133,8 @@ async def _send_once(
         return await _refuse(runner, refusal)
     runner.pending.proposed_at = None
     if isinstance(ruling, Leased):
-        ruling = await _while_leased(runner, ruling)
+        assert isinstance(ruling.grant, m.Granted)
+        ruling, runner.leased_until = ruling.grant, ruling.until
     if not isinstance(ruling, m.Granted):
         return ruling
     recorded = await runner.execute(ruling)
@@ -142,18 +142,6 @@ async def _send_once(
         return recorded
     may_retry = recorded.state.status is CallStatus.FAILED or is_unknown_write(recorded.state)
     return None if may_retry and not recorded.overrun else m.Parked()
-
-
-async def _while_leased(runner: ToolRunner, leased: Leased) -> m.Ruling:
-    """The grant, once no other host can have taken the run. This one may have been suspended."""
-    step_pass, until = runner.step_pass, leased.until
-    while time.time() >= until:
-        if (later := await step_pass.services.store.lease_end(step_pass.token.key)) is None:
-            await runner.report_outcome(e.CallVoid(runner.call.id, "runtime"))
-            return m.Parked()
-        until = later
-    assert isinstance(leased.grant, m.Granted)
-    return leased.grant
 
 
 async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str | None) -> m.Ruling:

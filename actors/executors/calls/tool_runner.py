@@ -1,5 +1,6 @@
 """One send of a granted call: running the tool's code, and reporting its outcome to the planner."""
 
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import aclosing, nullcontext
@@ -58,6 +59,10 @@ _PUBLISH_SECONDS = 0.05
 """How often a stream under way is recorded for followers. A quick one costs only its receipt."""
 
 
+class _LeaseRanOut(Exception):
+    """Raised in place of a tool's code."""
+
+
 class ToolRunner:
     def __init__(
         self,
@@ -73,6 +78,8 @@ class ToolRunner:
         self.reserve = NO_COST
         self.once: m.OnceKey | None = None
         self.sends = 0
+        self.leased_until: float | None = None
+        """As `Leased.until`, where runs are leased."""
         self.late: Reply[m.Recorded | None] | None = None
         """Set while the code of a write that was given up on is still running."""
         self.simulated = site.step_pass.simulates(call.tool)
@@ -124,8 +131,17 @@ class ToolRunner:
         self.sends += 1
         self.step_pass.publish_content(self.call, "arguments", self.bound.sent)
         timeout = spec.timeout_seconds
-        with _NO_TIMEOUT if timeout is None else canceller.within(timeout):
-            outcome = await self._run_tool(granted.inside)
+        # A host that takes the run counts on this timeout, however long the store is away.
+        is_firm = self.leased_until is not None and spec.effect is Effect.WRITE
+        while True:
+            with _NO_TIMEOUT if timeout is None else canceller.within(timeout, is_firm=is_firm):
+                outcome = await self._run_tool(granted.inside)
+            if not (isinstance(outcome, Error) and isinstance(outcome.error, _LeaseRanOut)):
+                break
+            self.leased_until = await self._services.store.lease_end(self.step_pass.token.key)
+            if self.leased_until is None:
+                self._services.writing.pop(canceller, None)
+                return await self.report_outcome(e.CallVoid(self.call.id, "runtime"))
         if isinstance(outcome, Cancelled) and outcome.late is not None and outcome.late.done():
             late = outcome.late.result()
             is_known = isinstance(late, Value) or self._is_harmless(late.error)
@@ -205,6 +221,8 @@ class ToolRunner:
         return outcome
 
     async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
+        if _has_passed(self.leased_until):
+            return Error(_LeaseRanOut()), False
         try:
             receiver = self.step_pass.tools[self.call.tool].receiver
             arguments = self.bound.for_worker(receiver, self._secrets())
@@ -271,10 +289,11 @@ class ToolRunner:
     def _invocation(self, context: object, secrets: Mapping[str, str]) -> Callable[[], Any]:
         run_tool = self._services.settings.run_tool
         invoke = partial(run_tool, self.tool, self.call, self.bound.invocation(context, secrets))
-        if not self.tool.streams:
-            return invoke
-        self._chunks = self._live_buffer or StreamBuffer()
-        return partial(self._chunks.drain, invoke, self.step_pass, self.call, self.tool)
+        if self.tool.streams:
+            self._chunks = self._live_buffer or StreamBuffer()
+            invoke = partial(self._chunks.drain, invoke, self.step_pass, self.call, self.tool)
+        until = self.leased_until
+        return invoke if until is None else partial(_begin_before, until, invoke)
 
     async def _outcome_event(self, outcome: Outcome, *, last: bool = False) -> OutcomeEvent:
         call, pending = self.call, self.pending
@@ -369,6 +388,17 @@ class ToolRunner:
             reply.send(None)
         else:
             reply.send(await self.report_outcome(event))
+
+
+def _has_passed(leased_until: float | None) -> bool:
+    return leased_until is not None and time.time() >= leased_until
+
+
+def _begin_before(leased_until: float, invoke: Callable[[], Any]) -> Any:
+    """In the tool's own task or thread: it may have queued, or its host have been suspended."""
+    if _has_passed(leased_until):
+        raise _LeaseRanOut
+    return invoke()
 
 
 @lru_cache(maxsize=16)

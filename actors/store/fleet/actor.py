@@ -14,7 +14,7 @@ from affidavit.actors.store.actor import CACHE_BYTES, StoreActor
 from affidavit.actors.store.decisions import amended, concerns_quotas
 from affidavit.actors.store.fleet import lost_runs
 from affidavit.actors.store.fleet.letters import Letters
-from affidavit.actors.store.ownership import Releasing
+from affidavit.actors.store.ownership import Receive, Releasing
 from affidavit.actors.store.peers import NOTED_KINDS
 from affidavit.actors.store.quotas import SharedQuotaKeeper
 from affidavit.actors.store.thread import StoreThread
@@ -42,11 +42,23 @@ class FleetActor(StoreActor):
         self._letters.subscribe(sm.HOLDER)
         self._stranded: set[RunKey] = set()
         """The runs that have queued in a session, on a host whose lease has lapsed."""
+        self._has_news = False
+
+    async def serve(self, batch: list[sm.Request], receive: Receive) -> None:
+        await super().serve(batch, partial(self._next_batch, receive))
+
+    async def _next_batch(self, receive: Receive) -> list[sm.Request]:
+        """What was learnt in the last commit is acted on without waiting for a message."""
+        await self._follow_up()
+        has_news, self._has_news = self._has_news, False
+        return [] if has_news else await receive()
 
     async def _handle(self, message: sm.Request) -> None:
         if isinstance(message, sm.AwaitTurn | sm.AwaitSignal | sm.AwaitRoom | sm.Forward):
             await self._settle()
         await super()._handle(message)
+
+    async def _follow_up(self) -> None:
         if self._letters.outgoing:
             letters, self._letters.outgoing = self._letters.outgoing, []
             await self._call(partial(self._fleet.post, letters))
@@ -143,7 +155,7 @@ class FleetActor(StoreActor):
     async def _take_news(self) -> None:
         if (news := self._fleet.take_news()) is None:
             return
-        peers, own = self._peers, self._fleet.host
+        peers, own, self._has_news = self._peers, self._fleet.host, True
         for host, entry in news.entries:
             if entry.kind == e.KeyChanged.kind:
                 self._key_waiters.note(entry)
@@ -172,8 +184,10 @@ class FleetActor(StoreActor):
         self._stranded = {key for key, _ in queued if key not in live}
         before, self._letters.hosts = self._letters.hosts, roster.hosts
         self._peers.reset(live, queued)
+        # Letters to this host were dropped while its own lease had lapsed.
+        has_lapsed = roster.hosts.get(self._fleet.host) != before.get(self._fleet.host)
         for host, life in before.items():
-            if roster.hosts.get(host) != life:
+            if has_lapsed or roster.hosts.get(host) != life:
                 self._peers.give_up_on(host)
         self._key_waiters.release_all()
         self._changed.update(key for key in self._watchers if key not in live)

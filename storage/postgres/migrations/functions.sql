@@ -18,6 +18,17 @@ CREATE OR REPLACE FUNCTION affidavit.be_durable() RETURNS text LANGUAGE sql AS $
         THEN set_config('synchronous_commit', 'on', true) END
 $$;
 
+-- For a head that isn't in the table that it was made in. A dump is restored piece by piece, with
+-- its triggers after all rows and indexes. Until then the schema counts as missing.
+CREATE OR REPLACE FUNCTION affidavit.check_restored() RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT EXISTS (
+        SELECT FROM pg_trigger WHERE tgrelid = 'affidavit.events'::regclass AND tgname = 'edited'
+    ) THEN
+        RAISE SQLSTATE '42P01' USING MESSAGE = 'its schema is still being restored';
+    END IF;
+END $$;
+
 -- Locks the head for a host that may write. With no `its_fence`, any will do.
 CREATE OR REPLACE FUNCTION affidavit.lock_head(me bigint, its_fence uuid, seen bigint, seen_hash text)
 RETURNS affidavit.head LANGUAGE plpgsql SET enable_seqscan = off AS $$
@@ -347,6 +358,9 @@ BEGIN
         END IF;
     END IF;
     UPDATE affidavit.head SET one = true WHERE one RETURNING *, tableoid AS here INTO STRICT top;
+    IF top.home <> top.here THEN
+        PERFORM affidavit.check_restored();
+    END IF;
     IF top.home <> top.here OR top.server_started <> pg_postmaster_start_time() THEN
         top.doubted_since := clock_timestamp();
         UPDATE affidavit.head
@@ -355,6 +369,8 @@ BEGIN
         -- No host could renew while the server was away.
         UPDATE affidavit.hosts SET reported = false, expires = clock_timestamp() + lease
         WHERE NOT lapsed;
+        -- Taking a run makes no commit, so it can have been lost unseen.
+        PERFORM affidavit.fence_all();
     END IF;
     IF top.behind IS NULL
         AND NOT EXISTS (SELECT FROM affidavit.commits WHERE number = seen AND hash = seen_hash)
@@ -425,6 +441,9 @@ DECLARE
     told jsonb;
 BEGIN
     SELECT * INTO STRICT top FROM affidavit.head WHERE one;
+    IF top.home <> 'affidavit.head'::regclass::oid THEN
+        PERFORM affidavit.check_restored();
+    END IF;
     last := CASE WHEN after IS NULL THEN top.position ELSE least(top.position, after + most) END;
     told := to_jsonb(top) || jsonb_build_object(
         'last', last,
