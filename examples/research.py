@@ -112,12 +112,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-async def ask(flow: af.Flow, question: str, store: Path) -> int:
+async def ask(flow: af.Flow, question: str, store: str) -> int:
     async with af.open_runtime(store) as runtime:
         run = await runtime.run(flow, {"question": question})
     if run.status == "accepted":
         print(*map(printable, run.outputs["answer"]), sep="\n")
-        where = shlex.quote(str(store))
+        where = "URL" if "://" in store else shlex.quote(store)  # A URL may hold a password.
         print(f"\naccepted. For its sources: affidavit why '{run.id}~answer' --store {where}")
         return 0
     if run.outputs.get("passages") == []:
@@ -131,12 +131,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("question")
-    parser.add_argument("--store", type=Path, default=Path(".affidavit"))
+    parser.add_argument("--store", default=".affidavit")
     parser.add_argument("--forge", action="store_true", help="forge a quote, to see it rejected")
     options = parser.parse_args()
     if not options.folder.is_dir():
         parser.error(f"{str(options.folder)!r} is not a folder")
-    if options.store.resolve().is_relative_to(options.folder.resolve()):
+    is_folder = "://" not in options.store
+    if is_folder and Path(options.store).resolve().is_relative_to(options.folder.resolve()):
         parser.error("the store would change the folder that it is in; give a --store outside it")
     try:
         flow = research(options.folder, forged_quote if options.forge else closest_sentences)

@@ -9,12 +9,24 @@ from attrs import field, frozen
 
 from affidavit.contracts.refusals import Refusal
 
-_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):(/+)")
+_URL = re.compile(r"(?:jdbc:)?([A-Za-z][A-Za-z0-9+.-]+):(/+)")
 _POSTGRESQL = re.compile(r"postgres(ql)?(\+\w+)?")
 """SQLAlchemy's URLs name a driver."""
-_PARTS = re.compile(r"(?:([^@/:]*)(?::[^@/]*)?@)?([^@/?]*)(/[^@?]*)?(?:\?([^@]*))?")
-_HOSTS = re.compile(r"((\[[^]]*\]|[^:,]*)(:[0-9]*)?(,|$))*")
+_QUOTED = re.compile(r"""(["'`])\s*(.*?)\s*\1""", re.DOTALL)
+"""As an env file of Docker's leaves it."""
+_MISTYPED = re.compile(
+    r"://|\bpostgres(ql)?(\+\w+)?(:|;|//|%3A)|:[^/\\]*@|\b(password|dbname)\s*=", re.IGNORECASE
+)
+_PARTS = re.compile(r"(?:([^@/:]*)(?::([^@/]*))?@)?([^@/?]*)(/[^@?]*)?(?:\?([^@]*))?")
+_HOSTS = re.compile(r"((\[[^]]*\]|[^:,[]*)(:[0-9]*)?(,|$))*")
 _SCHEMA = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,62}")
+_PUBLIC = re.compile(
+    r"(host|hostaddr|port|user|dbname|service|passfile|target_session_attrs|channel_binding"
+    r"|require_auth|ssl|sslmode|sslrootcert|sslcert|sslkey|sslcrl)=[\w.,:/~%+-]*"
+)
+"""The parameters that say which server is meant and how to trust it. They hold no secret."""
+_PASSWORD = re.compile(r"(postgres[\w+]*\W+[^\s:/@]*:)\S*(?=@)|(password=)\S*", re.IGNORECASE)
+_FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 DEFAULT_SCHEMA = "affidavit"
 
 
@@ -25,33 +37,59 @@ class Address:
     url: str = field(repr=False)
     """For libpq, with all that it holds but the schema."""
     schema: str
-    shown: str
+    database: str
+    """`url` without its secrets."""
+
+    @property
+    def shown(self) -> str:
+        if self.schema == DEFAULT_SCHEMA:
+            return self.database
+        return f"{self.database}{'&' if '?' in self.database else '?'}schema={self.schema}"
 
     def __str__(self) -> str:
         return self.shown
 
 
-def place_of(store: str | os.PathLike[str] | None) -> Path | Address:
+def place_of(store: str | os.PathLike[str] | Address | None) -> Path | Address:
     """With no `store`, that in `AFFIDAVIT_STORE`, or else `.affidavit`."""
+    if isinstance(store, Address):
+        return store
     chosen = os.fspath(store or os.environ.get("AFFIDAVIT_STORE") or ".affidavit")
-    if (url := _URL.match(chosen)) is None:
-        return Path(chosen).expanduser().absolute()
+    text = quoted[2] if (quoted := _QUOTED.fullmatch(chosen.strip())) else chosen.strip()
+    if (url := _URL.match(text)) is None:
+        return _folder(chosen)
     if not _POSTGRESQL.fullmatch(url[1].lower()):
         raise _invalid(f"a store can't be kept in {url[1]}. Name a folder, or postgresql://")
     if len(url[2]) < 2:
         raise _invalid("it must begin with postgresql://. Give it as text, and not as a Path")
-    return _parsed(chosen[url.start(2) + 2 :].strip())
+    return _parsed(text[url.start(2) + 2 :])
+
+
+def is_like_url(text: str) -> bool:
+    """Whether it seems meant for a server. A folder of that name might hold a password."""
+    return bool(_MISTYPED.search(text)) and not os.path.isdir(os.path.expanduser(text))
+
+
+def without_passwords(text: str) -> str:
+    """For a message that may quote a store's URL, which was typed in the wrong place."""
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}…", text)
+
+
+def _folder(text: str) -> Path:
+    if is_like_url(text):
+        raise _invalid(f"give {_FORM} and nothing else. If you mean a folder, make it first")
+    return Path(text).expanduser().absolute()
 
 
 def _parsed(rest: str) -> Address:
     """No refusal quotes it, since a stray `@` or `/` puts a password's end in another part."""
     parts = _PARTS.fullmatch(rest)
-    if parts is None or not _HOSTS.fullmatch(parts[2]) or not rest.isprintable():
+    if parts is None or not rest.isprintable() or _is_garbled(*parts.groups("")[:4]):
         raise _invalid(
-            "it has the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE. In a name or a "
-            "password, write @ as %40, / as %2F and % as %25"
+            f"it has the form {_FORM}?NAME=VALUE. In a name or a password, write @ as %40, / as "
+            "%2F, ? as %3F and % as %25"
         )
-    user, hosts, database, query = parts.groups("")
+    user, _, hosts, database, query = parts.groups("")
     schema, others = DEFAULT_SCHEMA, []
     for pair in filter(None, query.split("&")):
         if pair.startswith("schema="):
@@ -60,10 +98,24 @@ def _parsed(rest: str) -> Address:
             others.append(pair)
     if not _SCHEMA.fullmatch(schema):
         raise _invalid("its schema must have up to 63 of a-z, 0-9 and _, and begin with a letter")
-    before_query = rest[: parts.start(4) - 1] if parts[4] is not None else rest
-    url = f"postgresql://{before_query}{'?' * bool(others)}{'&'.join(others)}"
-    named = "" if schema == DEFAULT_SCHEMA else f"?schema={schema}"
-    return Address(url, schema, f"postgresql://{user}{'@' * bool(user)}{hosts}{database}{named}")
+    before_query = rest[: parts.start(5) - 1] if parts[5] is not None else rest
+    public = list(filter(_PUBLIC.fullmatch, others))
+    shown = _url(f"{user}{'@' * bool(user)}{hosts}{database}", public)
+    return Address(_url(before_query, others), schema, shown)
+
+
+def _is_garbled(user: str, password: str, hosts: str, database: str) -> bool:
+    """Whether a slip may have put a password in a part that messages show."""
+    return bool(
+        not _HOSTS.fullmatch(hosts)
+        or re.search(r"[:;?=\s]", unquote(user))
+        or re.search(r"\?\w+=", password)
+        or re.search(r"[=;@]", unquote(hosts + database))
+    )
+
+
+def _url(before_query: str, pairs: list[str]) -> str:
+    return f"postgresql://{before_query}{'?' * bool(pairs)}{'&'.join(pairs)}"
 
 
 def _invalid(why: str) -> Refusal:

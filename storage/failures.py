@@ -13,6 +13,8 @@ from affidavit.contracts.refusals import Refusal
 FAULTS = (OSError, duckdb.Error)
 DISK_CODES = ("store.full", "store.io")
 """The codes that blame the disk, and so don't mean that the record is damaged."""
+UNDAMAGED_CODES = (*DISK_CODES, "store.readonly", "store.denied")
+"""Those, and a server's other reasons for taking no writes."""
 RESTORE = "Restore the whole folder from a backup, or use a new store."
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)

@@ -28,6 +28,7 @@ from affidavit.runtime.portal import check_unpatched
 
 # Not on first use: by then a flow's folder is on the path, and could hide DuckDB.
 from affidavit.runtime.startup import open_runtime
+from affidavit.storage.addresses import Address, is_like_url, place_of
 
 T = TypeVar("T")
 
@@ -45,10 +46,11 @@ class Outcome:
 class Invocation:
     """The options and environment that every command has, and the runtime that they open."""
 
-    store: Path
+    store: Path | Address
     tenant: str
     limits: Limits
     terminal: Terminal
+    is_store_from_variable: bool = False
     backend: str | None = None
     settle_seconds: float | None = None
     """These two are `None` unless the command has their options, and they were given."""
@@ -107,13 +109,15 @@ class Invocation:
 
     def command_line(self, name: str, run_id: str, *options: str) -> str:
         """A command on a run of this store and tenant, ready to paste into a shell."""
-        words = list(options)
-        if self.store != Path(DEFAULT_STORE) or os.environ.get(STORE_VARIABLE):
-            words += ["--store", str(self.store)]
+        words, run = list(map(shlex.quote, options)), shlex.quote(run_id)
+        if self.is_store_from_variable and isinstance(self.store, Address):
+            words += ["--store", f'"${STORE_VARIABLE}"']  # The URL as shown has no password.
+        elif self.store != Path(DEFAULT_STORE) or os.environ.get(STORE_VARIABLE):
+            words += ["--store", shlex.quote(str(self.store))]
         if self.tenant != DEFAULT_TENANT:
-            words += ["--tenant", self.tenant]
-        words = [*words, "--", run_id] if run_id.startswith("-") else [run_id, *words]
-        return shlex.join(["affidavit", name, *words])
+            words += ["--tenant", shlex.quote(self.tenant)]
+        words = [*words, "--", run] if run_id.startswith("-") else [run, *words]
+        return " ".join(["affidavit", name, *words])
 
 
 Body: TypeAlias = Callable[..., Awaitable[Outcome] | Outcome]
@@ -135,7 +139,9 @@ def carry_out(body: Body, store: str, tenant: str, as_json: bool, **parameters: 
     if as_json:
         terminal.reserve_for_json()
     executing = {key: parameters.pop(key, None) for key in ("backend", "settle_seconds")}
-    invocation = Invocation(_store_path(store), tenant, _limits(), terminal, **executing)
+    _check_not_store(parameters.get("out"))
+    from_variable = store == os.environ.get(STORE_VARIABLE)
+    invocation = Invocation(_place(store), tenant, _limits(), terminal, from_variable, **executing)
     work: Callable[[], Any] = functools.partial(body, invocation, **parameters)
     outcome: Outcome = on_loop(work) if inspect.iscoroutinefunction(body) else work()
     if as_json:
@@ -145,10 +151,18 @@ def carry_out(body: Body, store: str, tenant: str, as_json: bool, **parameters: 
     return outcome.status or exit_if(ok=terminal.damage is None)
 
 
-def _store_path(text: str) -> Path:
+def _place(text: str) -> Path | Address:
     if not text:  # Usually an unset shell variable, and `Path` would read it as ".".
-        raise Refusal("option.invalid", "--store is empty. Give the store's folder.")
-    return Path(os.path.expanduser(text))
+        raise Refusal("option.invalid", "--store is empty. Give the store's folder or URL.")
+    place = place_of(os.path.expanduser(text))
+    return place if isinstance(place, Address) else Path(os.path.expanduser(text))
+
+
+def _check_not_store(out: str | None) -> None:
+    """As a path it would make a folder with the password in its name."""
+    if out and "postgres" in out.lower() and is_like_url(out):
+        message = "--out can't be a PostgreSQL URL. To put a store there, use `affidavit move`."
+        raise Refusal("option.invalid", message)
 
 
 def _limits() -> Limits:

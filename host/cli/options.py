@@ -149,10 +149,10 @@ def shared_options() -> list[click.Option]:
     return [
         click.Option(
             ["--store"],
-            metavar="DIR",
+            metavar="STORE",
             envvar=STORE_VARIABLE,
             default=DEFAULT_STORE,
-            help=f"The store's folder. Default: ${STORE_VARIABLE}, else {DEFAULT_STORE}.",
+            help=f"A folder or a PostgreSQL URL. Default: ${STORE_VARIABLE}, else {DEFAULT_STORE}.",
         ),
         click.Option(["--tenant"], metavar="NAME", default=DEFAULT_TENANT, help="Whose runs."),
         click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."),

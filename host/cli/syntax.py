@@ -655,6 +655,6 @@ def sql() -> None:
 def stress() -> None:
     """Measure this machine under a synthetic load.
 
-    It makes a scratch store on the disk of --store, audits it, and removes it. Your own is not
-    touched.
+    It makes a scratch store on the disk or in the database of --store, audits it, and removes it.
+    Your own is not touched.
     """

@@ -15,6 +15,7 @@ from affidavit.contracts.payloads import storable
 from affidavit.contracts.phrases import harmless
 from affidavit.contracts.refusals import Problem, Refusal
 from affidavit.contracts.secrets.redactor import Redactor
+from affidavit.storage.addresses import without_passwords
 
 UNLIMITED_WIDTH = 1_000_000
 _DAMAGED = "A store in that state can only be read and audited."
@@ -147,10 +148,12 @@ class Terminal:
 def _masked(refusal: Refusal) -> Refusal:
     """It may quote what was typed, and a job's log is read by more people than its command."""
     redactor = Redactor()
-    problems = [
-        Problem(p.code, redactor.redact_text(storable(p.message))[0]) for p in refusal.problems
-    ]
-    return Refusal(refusal.code, redactor.redact_text(storable(refusal.message))[0], problems)
+
+    def masked(message: str) -> str:
+        return redactor.redact_text(without_passwords(storable(message)))[0]
+
+    problems = [Problem(problem.code, masked(problem.message)) for problem in refusal.problems]
+    return Refusal(refusal.code, masked(refusal.message), problems)
 
 
 def _refusal_data(refusal: Refusal) -> dict[str, object]:

@@ -42,7 +42,7 @@ from affidavit.flows.flow import Flow
 from affidavit.flows.tools import granted, tools_in
 from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader, Statuses, folded, selection
-from affidavit.storage.failures import DISK_CODES
+from affidavit.storage.failures import UNDAMAGED_CODES
 
 T = TypeVar("T")
 Fresh: TypeAlias = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
@@ -170,7 +170,7 @@ def _refuse_all_but_drift(problems: Iterable[Problem]) -> None:
 
 
 def _unfit_to_replay(source: Record, store_fault: Refusal | None) -> list[str]:
-    if store_fault and store_fault.code in DISK_CODES:
+    if store_fault and store_fault.code in UNDAMAGED_CODES:
         raise Refusal(store_fault.code, store_fault.message)
     flaws = [store_fault.message] if store_fault else []
     if source.started.mode is not Mode.LIVE:

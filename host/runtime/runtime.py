@@ -64,7 +64,7 @@ from affidavit.runtime.observations import record_observations
 from affidavit.runtime.reader import Reader, Statuses, selection
 from affidavit.runtime.replays import Fresh, Progress
 from affidavit.runtime.requests import open_requests
-from affidavit.storage.failures import DISK_CODES
+from affidavit.storage.failures import UNDAMAGED_CODES
 from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
 
@@ -84,7 +84,7 @@ class Runtime:
     def damage(self) -> Refusal | None:
         """Why the store can only be read, if opening it showed that it may have lost commits."""
         unwritable = self._system.unwritable
-        return None if unwritable is None or unwritable.code in DISK_CODES else unwritable
+        return None if unwritable is None or unwritable.code in UNDAMAGED_CODES else unwritable
 
     # Running flows
 

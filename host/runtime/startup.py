@@ -33,7 +33,7 @@ from affidavit.storage.protocols import PayloadStore
 from affidavit.workers.dispatcher import WorkerDispatcher
 from affidavit.workers.protocol import WorkerBackend
 
-StorePath: TypeAlias = str | os.PathLike[str]
+StorePath: TypeAlias = str | os.PathLike[str] | Address
 Secrets: TypeAlias = Mapping[str, str] | Callable[[str], str | None]
 _LEASES = 1, 3600
 
@@ -158,7 +158,7 @@ async def open_runtime(
     served = _served(own, settings.grant)
     if not create:
         is_local = isinstance(place, Path)
-        if not (store_exists(store) if is_local else await to_thread.run_sync(store_exists, store)):
+        if not (store_exists(place) if is_local else await to_thread.run_sync(store_exists, place)):
             message = f"There is no store in {place}. Running a flow makes one."
             raise Refusal("store.invalid", message)
     workers = WorkerDispatcher(executor) if executor else None

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import affidavit as af
 from affidavit.contracts.experiments import words
 from affidavit.contracts.experiments.report import ExperimentReport, checked_share
 from affidavit.contracts.phrases import counted, harmless
 
+if TYPE_CHECKING:
+    from affidavit.runtime.startup import StorePath
+
 _RUNS_SHOWN = 10
 _VALUE_LENGTH = 200
 
 
 async def check_experiment(
-    store: str | os.PathLike[str],
+    store: StorePath,
     flow: af.Flow,
     *,
     budget: af.Budget,
@@ -25,7 +27,7 @@ async def check_experiment(
 ) -> ExperimentReport:
     """Raise `AssertionError` where `affidavit experiment` would exit with 1 or 3.
 
-    The runs come from the folder `store`, and the samples are recorded there, as are those that
+    The runs come from `store`, and the samples are recorded there, as are those that
     have ended if it is cancelled. `options` are those of `Runtime.experiment`.
     """
     __tracebackhide__ = True

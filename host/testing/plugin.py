@@ -51,7 +51,7 @@ def affidavit_backend() -> str:
 
 @pytest.fixture
 def affidavit_store(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """The folder of this test's own store."""
+    """The folder of this test's own store. Override it to give a PostgreSQL URL."""
     return tmp_path_factory.mktemp("affidavit") / "store"
 
 
@@ -117,13 +117,15 @@ def affidavit_replays(affidavit_backend: str) -> Callable[..., af.ReplayReport]:
 @pytest.fixture
 def affidavit_experiment(affidavit_backend: str) -> Callable[..., af.ExperimentReport]:
     """`(store, flow, budget=)`: fails unless the flow would have acted as the store's runs did."""
+    from affidavit.storage.addresses import place_of
 
     def experiment(store: str | Path, flow: af.Flow, **options: Any) -> af.ExperimentReport:
         __tracebackhide__ = True
         backend = affidavit_backend
         if isinstance(backend, _Default):
             backend = default_backend(flow, *filter(None, [options.get("baseline")]))
-        return _checked(partial(check_experiment, store, flow, **options), backend)
+        # pytest prints the arguments in a traceback, and an address shows no password.
+        return _checked(partial(check_experiment, place_of(store), flow, **options), backend)
 
     return experiment
 

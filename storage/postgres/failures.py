@@ -1,5 +1,7 @@
 """Which of the server's errors may pass, and the refusals for the rest."""
 
+import re
+
 import psycopg
 
 from affidavit.contracts.refusals import Refusal
@@ -12,7 +14,12 @@ _SCHEMA_IS_GONE = ("3F000", "42P01", "42883", "P0002")
 """As while it is being restored."""
 _READ_ONLY, _CANCELLED, _FULL, _FORBIDDEN = "25006", "57014", "53100", "42501"
 # libpq gives no code when it can't connect.
-_DENIALS = ("authentication failed", "no password supplied", "pg_hba.conf", "permission denied")
+_DENIAL = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|permission denied for|no such user"
+    r'|role ".*" (does not exist|is not permitted to log in)'
+)
+_NO_DATABASE = re.compile(r'database ".*" does not exist|no such database')
+_BAD_OPTION = re.compile(r"invalid (\S+ value|port number)|bad value for|could not match \d+")
 
 
 def is_conflict(error: psycopg.Error) -> bool:
@@ -32,7 +39,11 @@ def may_be_failover(error: psycopg.Error) -> bool:
 
 def cause(error: psycopg.Error) -> str:
     """Only the first line. The later ones may quote a statement's values."""
-    line = str(error).partition("\n")[0].removeprefix("connection failed: ")
+    line, *later = str(error).split("\n")
+    if error.sqlstate is None:  # With several hosts, psycopg lists why each one failed.
+        each = [row.split("': ")[-1] for row in later if row.startswith("- host")]
+        line = "; ".join(dict.fromkeys(each)) or line
+    line = line.replace("connection failed: ", "").replace("FATAL: ", "")
     return " ".join(line.split()).rstrip(".") or type(error).__name__
 
 
@@ -50,16 +61,26 @@ def refusal_for(address: Address, error: psycopg.Error) -> Refusal:
             f"The server of the store {address} is read-only, so it runs nothing. {kept} "
             "Name the primary, or add target_session_attrs=read-write to a URL with several hosts.",
         )
-    if code == _FORBIDDEN or (code is None and any(words in why for words in _DENIALS)):
+    if code == _FORBIDDEN:
         return Refusal(
             "store.denied",
-            f"The server of the store {address} refused this role: {why}. Check the name and the "
-            "password, and that the role owns the schema or may create it.",
+            f"The role lacks a right in the store {address}: {why}. To run flows, it must own the "
+            f"schema {address.schema} or be allowed to create it. To read, it needs USAGE on that "
+            "and SELECT on its tables.",
+        )
+    if code is None and _DENIAL.search(why):
+        return Refusal(
+            "store.denied",
+            f"The server of the store {address} refused this role: {why}. Check its name, and its "
+            "password in the URL or in PGPASSWORD.",
         )
     if isinstance(error, psycopg.DataError):
         return Refusal("option.invalid", f"The store can't look that up: {why}.")
-    if code is None and "does not exist" in why:
-        return Refusal("store.invalid", f"The store {address} can't be opened: {why}. Create it.")
+    if code is None and _NO_DATABASE.search(why):
+        message = f"The store {address} can't be opened: {why}. Check its name, or create it."
+        return Refusal("store.invalid", message)
+    if code is None and _BAD_OPTION.search(why):
+        return Refusal("store.invalid", f"The URL of the store {address} is not valid: {why}.")
     if is_away(error):
         return unreachable(address, why)
     return Refusal(
@@ -76,11 +97,15 @@ def unreachable(address: Address, why: str) -> Refusal:
     )
 
 
-def unparsed(address: Address) -> Refusal:
+def unparsed(address: Address, error: Exception) -> Refusal:
+    """The error may quote the password. So may a parameter's name, after `password=a&`."""
+    unknown = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
+    is_safe = not re.search(r"(password|secret|key)=", address.url, re.IGNORECASE)
+    why = f": libpq has no parameter {unknown[1]}" if unknown and is_safe else ""
     return Refusal(
         "store.invalid",
-        f"The URL of the store {address} is not valid. After its ?, give only `schema` and libpq's "
-        "parameters. In a password, write % as %25 and a space as %20.",
+        f"The URL of the store {address} is not valid{why}. After its ?, give only `schema` and "
+        "libpq's parameters. In a password, write % as %25, & as %26 and a space as %20.",
     )
 
 

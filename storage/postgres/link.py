@@ -178,12 +178,16 @@ class Link:
         self._disconnect()
 
 
-def _connect(address: Address) -> psycopg.Connection[Any]:
+def _given(address: Address) -> dict[str, Any]:
     try:
-        given = conninfo_to_dict(address.url)
-    except (psycopg.Error, UnicodeError):  # Its message may quote the password.
-        raise failures.unparsed(address) from None
-    options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
+        return conninfo_to_dict(address.url)
+    except (psycopg.Error, UnicodeError) as error:
+        refusal = failures.unparsed(address, error)
+    raise refusal  # Out here it has no context, which may quote the password.
+
+
+def _connect(address: Address) -> psycopg.Connection[Any]:
+    options: dict[str, Any] = {**_DEFAULTS, **_given(address), "client_encoding": "UTF8"}
     return psycopg.connect(
         autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **options
     )

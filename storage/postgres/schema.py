@@ -1,9 +1,12 @@
 """Making and migrating a store's schema, safely when many hosts start at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from uuid import uuid4
 from zlib import crc32
+
+from attrs import evolve
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.addresses import Address
@@ -16,16 +19,37 @@ MIGRATIONS: Sequence[str] = [
 ]
 _TABLES = """
     SELECT relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname = $1 AND relkind IN ('r', 'p', 'v', 'm', 'f')
+"""
+_SIZE = """
+    SELECT coalesce(sum(pg_total_relation_size(pg_class.oid)), 0)
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
     WHERE nspname = $1 AND relkind = 'r'
 """
 
 
 def exists(address: Address) -> bool:
-    link = Link(address)
-    try:
+    with closing(Link(address)) as link:
         return link.retrying(lambda: _version(link)) > 0
+
+
+def size(address: Address) -> int:
+    """In bytes, with its indexes."""
+    with closing(Link(address)) as link:
+        return int(link.value(_SIZE, address.schema))
+
+
+@contextmanager
+def scratch(beside: Address, prefix: str) -> Iterator[Address]:
+    """A new schema in the same database, which is dropped on leaving."""
+    address = evolve(beside, schema=f"{prefix}_{uuid4().hex[:12]}")
+    with closing(Link(address)) as link:
+        link.rows(f'CREATE SCHEMA "{address.schema}"')
+    try:
+        yield address
     finally:
-        link.close()
+        with closing(Link(address)) as link:
+            link.rows(f'DROP SCHEMA "{address.schema}" CASCADE')
 
 
 def prepare(link: Link) -> None:
@@ -37,7 +61,7 @@ def _version(link: Link) -> int:
     tables = {name for (name,) in link.once(_TABLES, link.address.schema)}
     if not tables:
         return 0
-    if not {"head", "commits"} <= tables:
+    if not {"head", "commits", "events", "tombstones"} <= tables:
         raise Refusal(
             "store.invalid",
             f"{link.address} is not an Affidavit store: its schema has other tables. Name a new "

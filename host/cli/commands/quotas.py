@@ -1,6 +1,5 @@
 """`quota set`, `quota remove` and `quota list`."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from affidavit.cli.terminal import line, spaced
 from affidavit.contracts.budgets import Exhaustion
 from affidavit.contracts.quotas.declaration import Quota, QuotaReport, QuotaUse
 from affidavit.contracts.quotas.rules import DIMENSIONS
+from affidavit.storage.addresses import place_of
 
 
 async def set_quota(invocation: Invocation, name: str, by: str, **terms: Any) -> Outcome:
@@ -20,7 +20,7 @@ async def set_quota(invocation: Invocation, name: str, by: str, **terms: Any) ->
     async with invocation.runtime(create=True) as runtime:
         if is_new:  # In the wrong folder, a stop switch would seem to be set and stop nothing.
             invocation.terminal.note(
-                f"Warning: there was no store at {os.path.abspath(invocation.store)}, so one was "
+                f"Warning: there was no store at {place_of(invocation.store)}, so one was "
                 "made. The quota binds only runs there. For another store, give --store."
             )
         await runtime.set_quota(quota, by=by)

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,8 @@ from affidavit.cli.progress import stop_on_signal
 from affidavit.cli.terminal import paragraph
 from affidavit.contracts.phrases import counted, duration
 from affidavit.contracts.refusals import Refusal
+from affidavit.extras import needs
+from affidavit.storage.addresses import Address
 
 _LOG_SECONDS = 5
 _RATIO = 1.02
@@ -196,13 +199,13 @@ def peak_memory_bytes() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-async def measure(load: Load, store: Path, options: Mapping[str, Any]) -> StressReport:
+async def measure(load: Load, store: Path | Address, options: Mapping[str, Any]) -> StressReport:
     """`options` are those of `open_runtime`."""
     async with af.open_runtime(store, **options) as runtime:
         began = time.perf_counter()
         await load.drive(runtime)
         seconds, peak = time.perf_counter() - began, peak_memory_bytes()
-    size = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+    size = _size(store)
     async with af.open_runtime(store, **options) as runtime:
         audit = await runtime.audit()
     accepted = load.statuses[af.Status.ACCEPTED] == load.shape.runs
@@ -270,12 +273,12 @@ def stress(invocation: Invocation, **shape: Any) -> Outcome:
 
 
 async def _stress(invocation: Invocation, shape: Shape) -> Outcome:
-    with stop_on_signal(invocation) as scope, scope, _scratch(invocation.store) as folder:
+    with stop_on_signal(invocation) as scope, scope, _scratch(invocation.store) as scratch:
         load = Load(shape)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_show_progress, invocation, load)
-                report = await measure(load, Path(folder), invocation.runtime_options())
+                report = await measure(load, scratch, invocation.runtime_options())
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
             # A full disk, say, is refused to every run in flight.
@@ -288,7 +291,28 @@ async def _stress(invocation: Invocation, shape: Shape) -> Outcome:
     return Outcome(report, stress_view(report), exit_if(ok=report.ok))
 
 
-def _scratch(store: Path) -> "tempfile.TemporaryDirectory[str]":
+@contextmanager
+def _scratch(store: Path | Address) -> Iterator[Path | Address]:
+    if isinstance(store, Path):
+        with _scratch_folder(store) as folder:
+            yield Path(folder)
+        return
+    needs("psycopg", "postgres")
+    from affidavit.storage.postgres import schema
+
+    with schema.scratch(store, "affidavit_stress") as address:
+        yield address
+
+
+def _size(store: Path | Address) -> int:
+    if isinstance(store, Path):
+        return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+    from affidavit.storage.postgres import schema
+
+    return schema.size(store)
+
+
+def _scratch_folder(store: Path) -> "tempfile.TemporaryDirectory[str]":
     beside = next(folder for folder in store.resolve().parents or [store] if folder.is_dir())
     place = store if store.is_mount() else beside
     try:

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+import affidavit as af
 from affidavit.cli.main import invoke
 from tests.modules import forget_flow_modules
 
@@ -51,7 +53,9 @@ class Printed(NamedTuple):
     def command(self, name):
         """The arguments of the one `affidavit NAME` line that was offered for pasting."""
         [offered] = [row for row in self.out.split("\n") if row.startswith(f"  affidavit {name} ")]
-        return shlex.split(offered)[1:]
+        return shlex.split(
+            offered.replace("$AFFIDAVIT_STORE", os.environ.get("AFFIDAVIT_STORE", ""))
+        )[1:]
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +70,10 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(capfd):
+def cli(capfd, project, either_store, monkeypatch):
+    if not isinstance(either_store, Path):
+        monkeypatch.setenv("AFFIDAVIT_STORE", either_store)
+
     def run(*arguments):
         forget_flow_modules()
         capfd.readouterr()
@@ -96,3 +103,7 @@ def shop(write_flow):
 def sent(project):
     record = project / "sent.txt"
     return lambda: record.read_text().splitlines() if record.exists() else []
+
+
+def has_store():
+    return Path(".affidavit").exists() or af.store_exists()

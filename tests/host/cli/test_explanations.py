@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.host.cli.conftest import has_store
+
 UNSAFE = ("--mode", "unsafe", "--reason", "the \x1b[2J outage", "--drop", "budgets")
 WARNING = "UNSAFE: this run drops budgets. The reason given: the \\u001b[2J outage"
 
@@ -78,7 +80,7 @@ def test_the_unsafe_warning_is_in_every_view(cli, shop, sent):
 def test_half_an_unsafe_run_is_refused_and_leaves_no_store(cli, shop, options):
     refused = cli("run", shop, *options)
     assert refused.status == 2 and "--drop" in refused.err
-    assert not Path(".affidavit").exists()
+    assert not has_store()
 
 
 def test_rejudge_reads_a_policy_as_people_save_it(cli, shop):

@@ -5,6 +5,7 @@ import pytest
 
 import affidavit as af
 from affidavit.cli.main import cli as group
+from tests.host.cli.conftest import has_store
 
 
 def test_init_writes_a_flow_that_runs_and_replays_as_it_is(cli):
@@ -32,7 +33,7 @@ def test_a_plan_runs_nothing_and_makes_no_store(cli, shop, sent, arguments):
         assert expected in printed.out
     order = cli(*arguments, shop, "--json").json["order"]
     assert [node["id"] for node in order] == ["price", "payment"]
-    assert (sent(), Path(".affidavit").exists()) == ([], False)
+    assert (sent(), has_store()) == ([], False)
 
 
 def test_plan_checks_inputs_only_when_given_some(cli, write_flow):
@@ -106,7 +107,7 @@ def test_a_refusal_is_json_on_stdout_and_leaves_no_store(cli, shop):
         "problems": [{"code": "input.unknown", "message": message}],
     }
     assert "Did you mean 'cents'?" in message
-    assert not Path(".affidavit").exists()
+    assert not has_store()
 
 
 @pytest.mark.parametrize(

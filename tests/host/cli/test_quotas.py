@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.host.cli.conftest import has_store
+
 
 def test_a_quota_is_set_listed_with_its_use_and_removed(cli, shop):
-    assert cli("quota", "list").out == "No quotas.\n" and not Path(".affidavit").exists()
+    assert cli("quota", "list").out == "No quotas.\n" and not has_store()
     options = "--usd", "0.03", "--calls", 9, "--per", "customer", "--where", "plan=free"
     assert "unused  0 of 9 calls · $0 of $0.03" in cli("quota", "set", "each", *options).out
     for customer, status in [("a", 0), ("a", 1), ("[b]", 0)]:
@@ -59,4 +61,4 @@ def test_a_parked_run_says_which_quota_it_waits_for(cli, shop):
 )
 def test_a_mistake_is_refused_and_makes_no_store(cli, words, code):
     printed = cli("quota", *words, "--json")
-    assert (printed.status, printed.json["code"], Path(".affidavit").exists()) == (2, code, False)
+    assert (printed.status, printed.json["code"], has_store()) == (2, code, False)

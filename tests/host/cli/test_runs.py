@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from affidavit.cli.commands import runs
+from tests.host.cli.conftest import has_store
 
 HOSTILE = "[bold red]x[/] :smile: \x1b[2J\x1b]0;t\x07\x9b\r\u202e\u2066\u2028"
 
@@ -14,7 +15,7 @@ def ids(printed):
 def test_a_store_that_does_not_exist_lists_as_empty_and_is_not_made(cli):
     assert cli("list", "--json")[:2] == (0, "[]\n")
     assert "No runs yet" in cli("list").out
-    assert not Path(".affidavit").exists()
+    assert not has_store()
 
 
 def test_list_is_newest_first_and_filters(cli, shop):
