@@ -84,9 +84,12 @@ class Disk:
         os.replace(source, target)
         self.sync_folder(target.parent)
 
-    def replace(self, path: Path, data: bytes) -> None:
-        """Durably, and so that a crash leaves the old content or the new."""
-        draft = path.with_name(path.name + ".new")
+    def replace(self, path: Path, data: bytes, mark: str = "") -> None:
+        """Durably, and so that a crash leaves the old content or the new.
+
+        Writers that may replace it at once must each give a `mark` of their own.
+        """
+        draft = path.with_name(f"{path.name}{mark}.new")
         file = self.create(draft)
         try:
             self.pwrite(file, data, 0)

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -95,6 +95,11 @@ def refusing(folder: Path, explain: Callable[[Path, BaseException], Refusal]) ->
         raise newer(folder, str(error)) from None
     except FAULTS as error:
         raise explain(folder, error) from error
+
+
+def side_work(code: str, what: str) -> AbstractContextManager[None]:
+    """For work on other files, whose failure is refused with `code` and doesn't stop the store."""
+    return refusing(Path(), lambda _, error: side_refusal(code, what, error))
 
 
 def damaged(folder: Path, what: str) -> Refusal:

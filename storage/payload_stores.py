@@ -35,7 +35,7 @@ class PayloadFiles:
         for folder in (self._root, self._folder(tenant)):
             self._disk.make_folder(folder)
         for ref, data in blobs.items():
-            self._disk.replace(self._path(tenant, ref), data)
+            self._disk.replace(self._path(tenant, ref), data, f".{os.urandom(8).hex()}")
         # A process that was killed may have made the tenant's folder without syncing its name.
         self._disk.sync_folder(self._root)
 

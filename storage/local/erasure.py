@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import assert_never
 
 from affidavit.contracts.payloads import Ref
-from affidavit.contracts.record.chain import commit_hash
+from affidavit.contracts.record.chain import Entry, commit_hash
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage import failures
@@ -157,8 +157,8 @@ _FIRST = """
 """
 
 
-_CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
-_CHOSEN_ANEW = f"{_CHOSEN} AND NOT erased"
+CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
+_CHOSEN_ANEW = f"{CHOSEN} AND NOT erased"
 
 
 def needed_by_open_runs(connection: Connection, tenant: str) -> list[str]:
@@ -310,38 +310,44 @@ def signals(connection: Connection) -> list[str]:
     return [signal for (signal,) in connection.execute(query).fetchall()]
 
 
+def changes_anything(connection: Connection, report: ErasureReport) -> bool:
+    return bool(report.runs or rows_to_delete(connection) or signals(connection))
+
+
 def refs_to_delete(connection: Connection) -> Iterator[Ref]:
     query = "SELECT ref FROM payloads SEMI JOIN erasing_rows USING (position)"
     yield from (ref for (ref,) in connection.execute(query).fetchall())
 
 
-def check_payload_store(connection: Connection, external: PayloadStore, tenant: str) -> None:
-    """Refuse the wrong payload store, where an erasure would be recorded and remove nothing."""
+def is_wrong_payload_store(
+    connection: Connection, external: PayloadStore | None, tenant: str
+) -> bool:
+    """With the wrong one, an erasure would be recorded and remove nothing."""
     away = payloads.external(connection, tenant)
-    if away and away.isdisjoint(external.list(tenant)):
-        raise Refusal(
-            "payload.missing",
-            f"Nothing was erased, because the payload store has none of the blobs that tenant "
-            f"{tenant!r} put there. Open the store with the payload_store that it was written "
-            "with, or audit it.",
-        )
+    return bool(away) and (external is None or away.isdisjoint(external.list(tenant)))
+
+
+def wrong_payload_store(tenant: str) -> Refusal:
+    return Refusal(
+        "payload.missing",
+        f"Nothing was erased, because the payload store has none of the blobs that tenant "
+        f"{tenant!r} put there. Open the store with the payload_store that it was written "
+        "with, or audit it.",
+    )
 
 
 def begin(folder: Folder, external: PayloadStore, tenant: str) -> None:
     folder.disk.replace(folder.erasing, f"{kind_of(external)}\n{tenant}".encode())
 
 
-def write_draft(
-    folder: Folder, connection: Connection, tip: Tip, erasure: Erasure, report: ErasureReport
-) -> None:
-    """Write the database as it will be, with the erasure as its next commit."""
+def entry_for(connection: Connection, erasure: Erasure, report: ErasureReport) -> Entry:
     tenant = erasure.tenant
     archive = erasure.scope.location if isinstance(erasure.scope, Archived) else None
     refs = connection.execute("SELECT ref FROM erasing_refs ORDER BY ref")
     tombstones = erasures.tombstones_hash(
         ref for rows in iter(lambda: refs.fetchmany(2048), []) for (ref,) in rows
     )
-    entry = erasures.next_erasure(
+    return erasures.next_erasure(
         connection,
         tenant,
         at_us=erasure.at_us,
@@ -353,21 +359,32 @@ def write_draft(
         archive=archive,
         secrets=events.secret_names(connection, tenant) if archive else (),
         signals=signals(connection),
-        appends=sessions.removals_of(connection, tenant, _CHOSEN if archive else _CHOSEN_ANEW),
+        appends=sessions.removals_of(connection, tenant, CHOSEN if archive else _CHOSEN_ANEW),
     )
-    chosen = f"tenant = {literal(tenant)} AND {erasures.OWNING_RUN} IN ({_CHOSEN})"
-    leaving = "false" if archive is None else chosen
+
+
+def leaving(erasure: Erasure) -> str:
+    """SQL for whether an event is dropped."""
+    chosen = f"tenant = {literal(erasure.tenant)} AND {erasures.OWNING_RUN} IN ({CHOSEN})"
+    return chosen if isinstance(erasure.scope, Archived) else "false"
+
+
+def write_draft(
+    folder: Folder, connection: Connection, tip: Tip, erasure: Erasure, report: ErasureReport
+) -> None:
+    """Write the database as it will be, with the erasure as its next commit."""
+    entry, dropped = entry_for(connection, erasure, report), leaving(erasure)
     number, position = tip.commit + 1, tip.events + 1
     commit = [number, position, members([entry]), commit_hash(tip.hash, number, [entry.hash])]
     folder.remove_draft()
     try:
         with attached(connection, folder.draft):
             staying = "position NOT IN (SELECT position FROM erasing_rows)"
-            copy_database(connection, payloads=staying, events=f"NOT ({leaving})")
+            copy_database(connection, payloads=staying, events=f"NOT ({dropped})")
             connection.execute(f"""
                 INSERT INTO draft.dropped
                 SELECT position, commit_number, tenant, run_id, seq, hash FROM events
-                WHERE {leaving} ORDER BY position
+                WHERE {dropped} ORDER BY position
             """)
             connection.execute(
                 "INSERT INTO draft.events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -376,7 +393,7 @@ def write_draft(
             connection.execute("INSERT INTO draft.commits VALUES (?, ?, ?, ?)", commit)
             connection.execute(
                 "INSERT INTO draft.tombstones SELECT ?, ?, ref FROM erasing_refs",
-                [tenant, entry.seq],
+                [entry.tenant, entry.seq],
             )
     except failures.FAULTS:
         with suppress(OSError):

@@ -492,10 +492,9 @@ class FolderStore:
     ) -> SealRange:
         self._check_writable()
         self.flush_journal()
-        with _side_work("archive.io", "Runs could not be copied for the archive"):
-            return archive_export.export(
-                self._connection, self._external, tenant, earlier, claimed, scratch
-            )
+        with failures.side_work("archive.io", "Runs could not be copied for the archive"):
+            runs = archive_export.SealedRuns(self._connection, self._external, tenant)
+            return archive_export.export(runs, self._state.store_id, earlier, claimed, scratch)
 
     def larger_than(
         self, tenant: str, refs: tuple[Ref, ...], size_bytes: int
@@ -525,13 +524,12 @@ class FolderStore:
         with self._looking_up():
             backlog = self._notices.backlog(tenant) if isinstance(scope, Archived) else Backlog()
         with (
-            _side_work("erasure.io", "Nothing was erased"),
+            failures.side_work("erasure.io", "Nothing was erased"),
             erasing.planned(connection, tenant, scope, running, backlog) as report,
         ):
-            erasing.check_payload_store(connection, external, tenant)
-            if not (
-                report.runs or erasing.rows_to_delete(connection) or erasing.signals(connection)
-            ):
+            if erasing.is_wrong_payload_store(connection, external, tenant):
+                raise erasing.wrong_payload_store(tenant)
+            if not erasing.changes_anything(connection, report):
                 erasing.sweep(connection, external, tenant)
                 return report
             if isinstance(given := self._setup.payload_store, FolderPayloadStore):
@@ -556,7 +554,7 @@ class FolderStore:
         tip, store_id = self._committer.tip, self._state.store_id
         head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
         head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
-        with _side_work("backup.io", f"No backup was made in {target}"):
+        with failures.side_work("backup.io", f"No backup was made in {target}"):
             copies.back_up(self._folder, self._connection, self._external, head, target)
         return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
 
@@ -579,7 +577,7 @@ class FolderStore:
 
     def copy_events(self, tenant: str, scratch: Path) -> None:
         self.flush_journal()
-        with _side_work("sql.io", "The events could not be copied for the query"):
+        with failures.side_work("sql.io", "The events could not be copied for the query"):
             copies.copy_events(self._connection, tenant, scratch)
 
     def audit(self, tenant: str | None, anchor: str | None = None) -> AuditReport:
@@ -657,11 +655,6 @@ class FolderStore:
 
 def _is_unbroken(entries: Sequence[Entry]) -> bool:
     return bool(entries) and all(entry.seq == seq for seq, entry in enumerate(entries, 1))
-
-
-def _side_work(code: str, what: str) -> AbstractContextManager[None]:
-    """For work on other files, whose failure is refused with `code` and doesn't stop the store."""
-    return failures.refusing(Path(), lambda _, error: failures.side_refusal(code, what, error))
 
 
 def _raise_anew(refusal: Refusal) -> NoReturn:

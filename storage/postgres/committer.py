@@ -239,7 +239,7 @@ class Committer:
         waiting = {(tenant, ref) for tenant, contents in leaving.items() for ref in contents}
         for tenant, contents in leaving.items():
             # Once some are waiting, another try would only make each commit as slow as a timeout.
-            if tenant != self._follower.head["sweeping"] and tenant not in self.undelivered:
+            if tenant not in self.undelivered.union(self._follower.head["sweeping"] or ()):
                 with suppress(OSError):
                     self.external.put(tenant, contents)
                     waiting -= {(tenant, ref) for ref in contents}

@@ -30,7 +30,7 @@ def is_conflict(error: psycopg.Error) -> bool:
 def is_away(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError) or type(error) is psycopg.DatabaseError
-    return error.sqlstate.startswith(("08", "57P", "53300", *_SCHEMA_IS_GONE))
+    return error.sqlstate.startswith(("08", "57P", "25P03", "53300", *_SCHEMA_IS_GONE))
 
 
 def may_be_failover(error: psycopg.Error) -> bool:

@@ -10,15 +10,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
+from affidavit.storage.archive.parquet import scratch_folder
 from affidavit.storage.blobs import Blob, Form
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.tables.commits import Tip
 from affidavit.storage.local.tables.payloads import PayloadRow
 from affidavit.storage.migrations import runner
 from affidavit.storage.postgres.link import Link, Rows
-from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows
+from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, scratch_database
 
 ROWS_AT_ONCE = 4096
 _BYTES_AT_ONCE = 16 << 20
@@ -106,6 +107,30 @@ def mirrored(
                 return
 
 
+def caught_up(link: Link, mirror: Mirror, tenant: str) -> Mirror | None:
+    """Adds the later commits' events and blobs, without contents. `None` after an erasure."""
+    head = link.value("SELECT to_jsonb(head) FROM affidavit.head")
+    events, *_, payloads = _NUMBERED
+    for rows in _pages(link, events, tenant, head["position"], (), mirror.tip.events + 1):
+        append_rows(mirror.connection, "events", rows)
+    for rows in _pages(link, payloads, tenant, head["payloads"], (), mirror.tip.payloads + 1):
+        _copy_blobs(link, mirror.connection, rows, with_contents=False)
+    return None if is_erased_since(link, mirror.head) else evolve(mirror, head=head)
+
+
+@contextmanager
+def scratch_events() -> Iterator[Connection]:
+    """A database with only an empty table `events`, which is much quicker to make than a mirror."""
+    with scratch_folder() as folder, scratch_database(folder) as connection:
+        connection.execute("""
+            CREATE TABLE events (
+                position BIGINT, commit_number BIGINT, tenant VARCHAR, run_id VARCHAR, seq BIGINT,
+                at_us BIGINT, kind VARCHAR, body VARCHAR, hash VARCHAR
+            )
+        """)
+        yield connection
+
+
 def is_erased_since(link: Link, head: Mapping[str, Any]) -> bool:
     return bool(link.value("SELECT erasures FROM affidavit.head") != head["erasures"])
 
@@ -124,12 +149,16 @@ def _database(folder: Path) -> Iterator[Connection]:
 
 
 def _pages(
-    link: Link, table: _Table, tenant: str | None, end: int, strays: Sequence[int]
+    link: Link,
+    table: _Table,
+    tenant: str | None,
+    end: int,
+    strays: Sequence[int],
+    first: int = _LOWEST,
 ) -> Iterator[Rows]:
     order = table.order
     query = f"SELECT {table.columns} FROM affidavit.{table.name} WHERE {table.condition} AND"
     page = f"{query} {order} BETWEEN $2::bigint AND $3 ORDER BY {order} LIMIT $4"
-    first = _LOWEST
     while rows := link.rows(page, tenant, first, end, ROWS_AT_ONCE):
         yield rows
         first = rows[-1][0] + 1

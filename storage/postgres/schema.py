@@ -97,7 +97,8 @@ def migrate(link: Link, store_id: str) -> int:
     # IF NOT EXISTS would need the right to create a schema, even where there is one.
     elif not link.once("SELECT 1 FROM pg_namespace WHERE nspname = $1", schema):
         link.once(f'CREATE SCHEMA "{schema}"')
-    for script in (*MIGRATIONS[version:], _FILES.joinpath("functions.sql").read_text("utf-8")):
+    functions = (_FILES.joinpath(n).read_text("utf-8") for n in ("functions.sql", "erasure.sql"))
+    for script in (*MIGRATIONS[version:], *functions):
         link.once(script)
     if not version:
         first = "INSERT INTO affidavit.head (version, store, hash, home) VALUES (0, $1, $1, 0)"

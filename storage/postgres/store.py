@@ -14,7 +14,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.storage.addresses import Address
 from affidavit.storage.fleet import Draft, Letter, News
 from affidavit.storage.postgres import failures, quotas, schema
+from affidavit.storage.postgres.archive_export import Archiving
 from affidavit.storage.postgres.committer import Committer
+from affidavit.storage.postgres.erasure import Erasing
 from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.keys import KeyQueries
 from affidavit.storage.postgres.lease import Lease
@@ -49,6 +51,8 @@ class PostgresStore(
     PayloadQueries,
     NoticeTables,
     PostgresMaintenance,
+    Erasing,
+    Archiving,
 ):
     """A `Fleet`. Each base implements a part of `Store`, and this adds the log and leases."""
 
@@ -91,6 +95,8 @@ class PostgresStore(
         self._committer.external = external
         self._link.is_patient = True
         self._lease.start()
+        if not self.unwritable:
+            self._finish_erasures()
 
     def commit(self, draft: Draft) -> bool:
         self._check_writable()

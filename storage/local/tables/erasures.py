@@ -49,16 +49,21 @@ def next_erasure(
     fields |= {"secrets": secrets} if secrets else {}
     fields |= {"signals": signals} if signals else {}
     fields |= {"appends": appends} if appends else {}
-    return next_entry(connection, tenant, at_us, ERASED, fields)
+    return _entry_after(tenant, _last(connection, tenant), at_us, ERASED, fields)
 
 
-def next_entry(
-    connection: Connection, tenant: str, at_us: int, kind: str, fields: Mapping[str, object]
-) -> Entry:
+def _last(connection: Connection, tenant: str) -> tuple[int, str]:
     query = "SELECT seq, hash FROM events WHERE run_id = ? AND tenant = ? ORDER BY seq DESC LIMIT 1"
     [(last, previous)] = connection.execute(query, [CHAIN, tenant]).fetchall() or [(0, "")]
-    columns = tenant, CHAIN, last + 1, at_us, kind, json.dumps(fields, separators=(",", ":"))
-    return Entry(*columns, entry_hash(previous, *columns))
+    return last, previous
+
+
+def _entry_after(
+    tenant: str, last: tuple[int, str], at_us: int, kind: str, fields: Mapping[str, object]
+) -> Entry:
+    """`last` is the `seq` and hash of the chain's last event."""
+    columns = tenant, CHAIN, last[0] + 1, at_us, kind, json.dumps(fields, separators=(",", ":"))
+    return Entry(*columns, entry_hash(last[1], *columns))
 
 
 def tombstones(connection: Connection, tenant: str, refs: Collection[Ref]) -> dict[Ref, int]:
@@ -109,9 +114,13 @@ def next_note(
     """The event that says how far an archive reaches. `None` if the record says so already."""
     if connection.execute(_NOTED, [tenant, location, span.last]).fetchall():
         return None
-    return next_entry(
-        connection, tenant, at_us, ARCHIVED, {"archive": location, "through": span.last}
-    )
+    return note_after(tenant, _last(connection, tenant), location, span, at_us)
+
+
+def note_after(
+    tenant: str, last: tuple[int, str], location: str, span: SealRange, at_us: int
+) -> Entry:
+    return _entry_after(tenant, last, at_us, ARCHIVED, {"archive": location, "through": span.last})
 
 
 def erased_in(connection: Connection, tenant: str, span: SealRange) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ CREATE TABLE affidavit.head (
     roster uuid NOT NULL DEFAULT gen_random_uuid(),
     quota_changes bigint NOT NULL DEFAULT 0,
     erasures bigint NOT NULL DEFAULT 0,
-    -- The tenant whose blobs are being deleted from the payload store. None is put there meanwhile.
-    sweeping text,
+    -- The tenants whose blobs are being deleted from the payload store, where none is put meanwhile.
+    sweeping text[],
     -- How many statements have changed or deleted events, and how many of those left no gap.
     edits bigint NOT NULL DEFAULT 0,
     checked_edits bigint NOT NULL DEFAULT 0,
@@ -67,6 +67,17 @@ CREATE TABLE affidavit.payloads (
     PRIMARY KEY (tenant, ref)
 );
 CREATE INDEX ON affidavit.payloads (tenant) WHERE waiting;
+-- The planner's samples of it would outlive an erasure.
+ALTER TABLE affidavit.payloads ALTER content SET STATISTICS 0;
+
+-- A tenant's blobs that have no row are to be deleted from a payload store of this class.
+CREATE TABLE affidavit.sweeps (
+    id uuid PRIMARY KEY,
+    tenant text NOT NULL,
+    kind text NOT NULL,
+    -- The one that is doing it, if any is.
+    host bigint
+);
 
 CREATE TABLE affidavit.tombstones (
     tenant text COLLATE "C",
