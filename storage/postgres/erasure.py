@@ -59,17 +59,19 @@ _BACKLOG = """
         WHERE tenant IN ($1, '')
     ), ARRAY(SELECT position FROM affidavit.failed_notices WHERE tenant = $1)
 """
-# All that `needed_by_open_runs` looks at: open runs, their ancestors, and the appends that they read.
+# All that `needed_by_open_runs` looks at: open runs, their ancestors, and the appends they read.
 _LINKING_EVENTS = r"""
     WITH RECURSIVE readers(run_id) AS (
         SELECT run_id FROM affidavit.open_runs WHERE tenant = $1
         UNION
         SELECT substring(body FROM '"parent":"([^"]*)') FROM readers, LATERAL (
-            SELECT body FROM affidavit.events WHERE tenant = $1 AND run_id = readers.run_id AND seq = 1
+            SELECT body FROM affidavit.events
+            WHERE tenant = $1 AND run_id = readers.run_id AND seq = 1
         ) AS start
     ), own AS (
         SELECT found.* FROM readers, LATERAL (
-            SELECT * FROM affidavit.events WHERE tenant = $1 AND run_id = readers.run_id AND kind IN (
+            SELECT * FROM affidavit.events
+            WHERE tenant = $1 AND run_id = readers.run_id AND kind IN (
                 'run.started', 'run.sealed', 'run.replays', 'run.samples', 'artifact.cited',
                 'session.read'
             )
@@ -77,7 +79,7 @@ _LINKING_EVENTS = r"""
     )
     SELECT * FROM own UNION ALL SELECT * FROM affidavit.events WHERE position = ANY(ARRAY(
         SELECT append.position FROM own,
-            json_array_elements(CASE kind WHEN 'session.read' THEN body::json -> 'spans' END) AS span,
+            json_array_elements(CASE kind WHEN 'session.read' THEN body::json -> 'spans' END) span,
             affidavit.session_appends AS append
         WHERE append.tenant = $1
             AND session = CASE kind WHEN 'session.read' THEN body::json ->> 'session' END
@@ -113,9 +115,7 @@ class Erasing:
             try:
                 sweeper.sweep(erasure.tenant)
             except Refusal as refusal:
-                message = (
-                    "The erasure is recorded, but blobs may be left: erase again to finish it."
-                )
+                message = "The erasure is recorded, but blobs may be left, so erase again."
                 raise Refusal(refusal.code, f"{message} {refusal.message}") from refusal
             sweeper.finish_interrupted()
         return report
@@ -182,7 +182,7 @@ class Erasing:
                     raise erasing.wrong_payload_store(tenant)
 
     def _carry_out(self, plan: Plan) -> bool:
-        """The commit is sent along with the statement, so the head isn't locked for a round trip."""
+        """The commit is sent with the statement, so the head isn't locked for a round trip."""
         link, follower, external = self._link, self._follower, self._committer.external
         connection, kind = link.connection, None if external is None else kind_of(external)
         values = follower.host, *follower.seen, *plan, kind

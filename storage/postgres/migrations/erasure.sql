@@ -16,8 +16,8 @@ BEGIN
             SELECT * FROM affidavit.events
             WHERE position > after AND position <= last AND tenant || '' = its_tenant
         ), needed(name) AS (
-            SELECT found[1]
-            FROM later, regexp_matches(body, '[:,[]"(sha256:[0-9a-f]{64})"', 'g') AS found
+            SELECT matched[1]
+            FROM later, regexp_matches(body, '[:,[]"(sha256:[0-9a-f]{64})"', 'g') AS matched
             UNION
             SELECT 'sha256:' || encode(substr(content, start, 32), 'hex')
             FROM affidavit.payloads, generate_series(1, octet_length(content), 32) AS start
