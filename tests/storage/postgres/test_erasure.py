@@ -17,7 +17,7 @@ from affidavit.storage.postgres.erasure import Erasing
 from affidavit.storage.protocols import ERASED
 from tests.postgres.stores import opened_host
 from tests.storage.records import Run, files, payload, refused
-from tests.waiting import wait_until
+from tests.waiting import eventually
 
 LONG = [secrets.token_hex(1_000) for _ in range(3)]
 """It is stored in pieces."""
@@ -131,7 +131,7 @@ def test_a_commit_that_the_erasure_had_to_wait_for_is_spared(host, postgres_url,
         with other._link.connection.transaction():
             kept.output = kept.step(other, "shared")
             report = thread.submit(erase, one, dropping(gone) if drops else "gone")
-            wait_until(lambda: other._link.once(blocked))
+            eventually(lambda: other._link.once(blocked))
         assert (report.result().runs, report.result().shared) == (("gone",), 1)
     assert is_whole(one, kept)
 
@@ -322,7 +322,7 @@ def test_hosts_that_keep_committing_the_same_payloads_lose_none_to_erasures(host
     with ThreadPoolExecutor(1) as thread:
         committing, erased = thread.submit(keep_committing), set()
         try:
-            wait_until(lambda: kept or committing.done())
+            eventually(lambda: kept or committing.done())
             for _ in range(3):
                 erased.update(erase(one, EveryRun()).runs)
         finally:
