@@ -1,5 +1,6 @@
 """The service's HTTP interface. It keeps no state of its own, and authenticates no one."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
@@ -32,10 +33,13 @@ def notify(notice: af.Notice) -> None:
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict]:
-    # With `flows`, a run goes on by itself at its answer, signal or deadline.
-    async with af.open_runtime(flows=FLOWS, notify=notify) as runtime:
+    # With `flows`, a run goes on by itself at its answer, signal or deadline. With `recover`, so
+    # does one that a crash or a restart cut short, of this host or another.
+    lease_seconds = float(os.environ.get("SUPPORT_LEASE_SECONDS", "30"))
+    async with af.open_runtime(
+        flows=FLOWS, recover=True, notify=notify, lease_seconds=lease_seconds
+    ) as runtime:
         await runtime.set_quota(ALLOWANCE, by="support")  # It keeps what has been spent.
-        await runtime.resume_all(FLOWS, wait=False)  # What a crash or a restart cut short.
         yield {"runtime": runtime}
 
 

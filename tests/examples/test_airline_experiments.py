@@ -142,8 +142,8 @@ def history(request, conversations, public_data, tmp_path_factory):
 
 
 @pytest.fixture
-def tried(history, conversations, store):
-    folder, names = history
+def tried(history, conversations, tmp_path):
+    (folder, names), store = history, tmp_path / "copy"
     shutil.copytree(folder, store)
 
     async def experiment(scripts, garbles=0.0):

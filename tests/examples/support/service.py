@@ -24,7 +24,7 @@ IMPATIENT = {"SUPPORT_APPROVAL_SECONDS": "0.3", "SUPPORT_PAYMENT_SECONDS": "0.3"
 
 class Service:
     def __init__(self, folder, settings):
-        self.folder, self.store = folder, folder / ".affidavit"
+        self.folder, self.store = folder, settings.get("AFFIDAVIT_STORE", folder / ".affidavit")
         shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns(".*", "shop.sqlite*"))
         ours = ("AFFIDAVIT_", "SUPPORT_")
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(ours)}

@@ -53,9 +53,8 @@ class Printed(NamedTuple):
     def command(self, name):
         """The arguments of the one `affidavit NAME` line that was offered for pasting."""
         [offered] = [row for row in self.out.split("\n") if row.startswith(f"  affidavit {name} ")]
-        return shlex.split(
-            offered.replace("$AFFIDAVIT_STORE", os.environ.get("AFFIDAVIT_STORE", ""))
-        )[1:]
+        variables = {"$AFFIDAVIT_STORE": os.environ.get("AFFIDAVIT_STORE")}
+        return [variables.get(word, word) for word in shlex.split(offered)[1:]]
 
 
 @pytest.fixture(autouse=True)

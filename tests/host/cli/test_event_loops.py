@@ -64,6 +64,7 @@ def test_a_flow_that_needs_asyncio_runs_resumes_and_replays_with_no_flag(cli, na
 
 
 @asyncio_flows
+@pytest.mark.folder_only
 def test_a_run_that_records_no_loop_gets_the_one_that_its_flow_points_to(cli, name):
     with tarfile.open(FLOWS / "format1.tar.xz") as packed:
         packed.extractall(filter="data")

@@ -79,7 +79,8 @@ def test_a_signal_leaves_the_run_interrupted_and_says_how_to_resume(start, cli, 
     process.send_signal(number)
     out, err = process.communicate(timeout=60)
     assert process.returncode == 4
-    assert "interrupted" in out.splitlines()[0] and "  affidavit resume slow\n" in out
+    where = ' --store "$AFFIDAVIT_STORE"' if "AFFIDAVIT_STORE" in os.environ else ""
+    assert "interrupted" in out.splitlines()[0] and f"  affidavit resume slow{where}\n" in out
     assert "Traceback" not in err
     Path("go").touch()
     assert cli("resume", "slow", "--json").json["outputs"] == {"patient": "through"}

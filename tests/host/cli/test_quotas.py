@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from affidavit.storage.addresses import place_of
 from tests.host.cli.conftest import has_store
 
 
@@ -29,7 +30,7 @@ def test_a_quota_is_set_listed_with_its_use_and_removed(cli, shop):
 
 def test_a_quota_that_is_set_where_there_was_no_store_comes_with_a_warning(cli):
     first, second = (cli("quota", "set", "stop", "--calls", 0, "--json") for _ in range(2))
-    assert f"there was no store at {Path('.affidavit').absolute()}" in first.err
+    assert f"there was no store at {place_of(None)}," in first.err
     assert (first.json["quota"]["calls"], second.err) == (0, "")
 
 

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import duckdb
@@ -26,7 +27,7 @@ def test_a_recorded_flow_outside_the_working_directory_is_not_loaded_unasked(
     else:
         (tmp_path / "proj").mkdir()  # Its name is a prefix of the project's.
         monkeypatch.chdir(tmp_path / "proj")
-    arguments = [command, "last", "--store", project / ".affidavit"]
+    arguments = [command, "last", "--store", os.getenv("AFFIDAVIT_STORE", project / ".affidavit")]
     refused = cli(*arguments)
     assert (refused.status, marker.exists()) == (2, False)
     assert "--flow" in refused.err
@@ -110,6 +111,7 @@ def test_audit_fails_against_another_stores_anchor(cli, shop):
     assert cli("audit", "--anchor", anchor).status == 1
 
 
+@pytest.mark.folder_only
 def test_a_tampered_record_fails_audit_and_cannot_be_certified_by_replay(cli, shop):
     cli("run", shop, "--run-id", "paid")
     with duckdb.connect(Path(".affidavit/store.duckdb")) as database:

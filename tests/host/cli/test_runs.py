@@ -137,6 +137,7 @@ def test_text_from_users_and_agents_stays_text(cli, write_flow, ending):
     assert "[blink]name" in cli("list").out
 
 
+@pytest.mark.folder_only
 def test_a_store_that_has_lost_commits_is_listed_with_a_warning_and_runs_nothing(cli, shop):
     database = Path(".affidavit/store.duckdb")
     cli("run", shop)

@@ -40,6 +40,7 @@ def test_a_repeated_write_fails_it(cli, monkeypatch):
     assert "12 repeated" in printed.out
 
 
+@pytest.mark.folder_only
 def test_a_disk_that_fails_is_a_refusal(cli, monkeypatch, project):
     pwrite = Disk.pwrite
 
