@@ -10,7 +10,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
-from itertools import cycle, groupby, islice, pairwise
+from itertools import cycle, groupby, islice
 from pathlib import Path
 from subprocess import PIPE
 
@@ -143,10 +143,11 @@ def finish(runtime, database, counts):
 
 
 def check_one_owner(run_id, events, calls):
-    for (host, kind, *_), (next_host, next_kind, _, body) in pairwise(events):
-        if host != next_host:
-            is_taken = next_kind == "run.taken" or body.get("crashed")
-            assert is_taken or not is_running(events, body), (run_id, kind, next_kind)
+    owner = None
+    for host, kind, _, body in events:
+        assert owner in (None, host) or body.get("crashed"), f"{run_id} had two owners at {kind}"
+        if kind in ("run.started", "run.resumed", "run.paused"):
+            owner = None if kind == "run.paused" else host
     # Each call began after an intent of its own, and before the run was next taken.
     taken = [at for _, kind, at, _ in events if kind == "run.taken"]
     intents = [
@@ -160,44 +161,10 @@ def check_one_owner(run_id, events, calls):
         intents.remove(fitting[0])
 
 
-def is_running(events, body):
-    """Whether the run was running before the event that has this body."""
-    kinds = [kind for _, kind, *_ in events[: [each[3] is body for each in events].index(True)]]
-    last = [kind for kind in kinds if kind in ("run.started", "run.resumed", "run.paused")][-1]
-    return last != "run.paused"
-
-
-def test_no_write_is_repeated_no_limit_is_passed_and_nothing_is_lost(
-    tmp_path, monkeypatch, postgres_server
-):
-    monkeypatch.chdir(tmp_path)
-    for name in ("orders", "errors", "calls", "answers", "started", "ended", "marks", "signals"):
-        Path(name).touch()
-    with ExitStack() as stack:
-        entries, network = stack.enter_context(ledger()), stack.enter_context(Network())
-        server = stack.enter_context(Postgres(addresses=[network.address]))
-        database = server.database
-        if postgres_server.port != postgres_server.server_port:
-            database = stack.enter_context(
-                PgBouncer(database, addresses=[network.address])
-            ).database
-        with af.open_sync_runtime(database.url("shop")) as runtime:
-            runtime.set_quota(trader.QUOTA, by="owner")
-        url = database.url("shop", network.address)
-        hosts = [Trader(stack, network.host(), url) for _ in range(3)]
-        counts = cause_trouble(server, hosts)
-        Path("closed").touch()
-        with af.open_sync_runtime(database.url("shop"), **trader.OPTIONS) as runtime:
-            finish(runtime, database, counts)
-            for host in hosts:  # One may have begun a last order meanwhile.
-                host.kill()
-            finish(runtime, database, counts)
-            runs = {int(run.id.removeprefix("order-")): run for run in runtime.runs(limit=10**6)}
-            chats = {run.session for run in runs.values()} - {None}
-            said = [order for chat in chats for order in runtime.session_items(chat)]
-            assert runtime.audit().problems == ()
-        rows = database.admin(EVENTS)
-
+def check(runtime, rows, entries, counts):
+    runs = {int(run.id.removeprefix("order-")): run for run in runtime.runs()}
+    chats = {run.session for run in runs.values()} - {None}
+    said = [order for chat in chats for order in runtime.session_items(chat)]
     served = [order for order in runs if trader.kind_of(order) != "help"]
     assert len(served) > 3 and {runs[order].status for order in served} == {"accepted"}
     assert entries == dict.fromkeys(
@@ -232,3 +199,32 @@ def test_no_write_is_repeated_no_limit_is_passed_and_nothing_is_lost(
     counts.update(kind for _, _, kind, *_ in rows if kind in ("run.taken", "call.unknown"))
     assert counts["run.taken"]
     print(f"{len(runs)} runs, {len(entries)} writes, {len(refused)} stopped by the quota", counts)
+
+
+def test_no_write_is_repeated_no_limit_is_passed_and_nothing_is_lost(
+    tmp_path, monkeypatch, postgres_server
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("orders", "errors", "calls", "answers", "started", "ended", "marks", "signals"):
+        Path(name).touch()
+    with ExitStack() as stack:
+        entries, network = stack.enter_context(ledger()), stack.enter_context(Network())
+        server = stack.enter_context(Postgres(addresses=[network.address]))
+        database = server.database
+        if postgres_server.port != postgres_server.server_port:
+            database = stack.enter_context(
+                PgBouncer(database, addresses=[network.address])
+            ).database
+        with af.open_sync_runtime(database.url("shop")) as runtime:
+            runtime.set_quota(trader.QUOTA, by="owner")
+        url = database.url("shop", network.address)
+        hosts = [Trader(stack, network.host(), url) for _ in range(3)]
+        counts = cause_trouble(server, hosts)
+        Path("closed").touch()
+        with af.open_sync_runtime(database.url("shop"), **trader.OPTIONS) as runtime:
+            finish(runtime, database, counts)
+            for host in hosts:  # One may have begun a last order meanwhile.
+                host.kill()
+            finish(runtime, database, counts)
+            check(runtime, database.admin(EVENTS), entries, counts)
+            assert runtime.audit().problems == ()
