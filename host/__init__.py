@@ -114,12 +114,13 @@ if _typing.TYPE_CHECKING:
     )
     from affidavit.packets.verification import verify_packet
     from affidavit.runtime.runtime import Runtime
-    from affidavit.runtime.startup import open_runtime, plan, store_exists
+    from affidavit.runtime.startup import move_store, open_runtime, plan, store_exists
     from affidavit.runtime.sync import SyncRuntime, open_sync_runtime, run
     from affidavit.storage.maintenance import (
         ArchiveReport,
         BackupReport,
         ErasureReport,
+        MoveReport,
         QueryResult,
     )
     from affidavit.storage.payload_stores import FolderPayloadStore
@@ -238,12 +239,13 @@ _EXPORTS = {
     ),
     "affidavit.packets.verification": ("verify_packet",),
     "affidavit.runtime.runtime": ("Runtime",),
-    "affidavit.runtime.startup": ("open_runtime", "plan", "store_exists"),
+    "affidavit.runtime.startup": ("move_store", "open_runtime", "plan", "store_exists"),
     "affidavit.runtime.sync": ("SyncRuntime", "open_sync_runtime", "run"),
     "affidavit.storage.maintenance": (
         "ArchiveReport",
         "BackupReport",
         "ErasureReport",
+        "MoveReport",
         "QueryResult",
     ),
     "affidavit.storage.payload_stores": ("FolderPayloadStore",),
@@ -306,6 +308,7 @@ __all__ = [
     "Lineage",
     "Link",
     "Mode",
+    "MoveReport",
     "NotHappened",
     "Notice",
     "Observation",
@@ -368,6 +371,7 @@ __all__ = [
     "current",
     "dataset_hash",
     "load_flow",
+    "move_store",
     "open_archived",
     "open_packet",
     "open_runtime",

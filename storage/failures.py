@@ -120,6 +120,10 @@ def newer(folder: Path, why: str) -> Refusal:
     )
 
 
+def moved(place: object, target: str) -> Refusal:
+    return Refusal("store.moved", f"The store {place} was moved to {target}. Open that one.")
+
+
 def _unreadable(folder: Path, error: BaseException) -> Refusal:
     return damaged(folder, f"DuckDB can't read it ({_cause(error)})")
 

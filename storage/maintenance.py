@@ -1,4 +1,4 @@
-"""The requests and reports of erasure, archiving, backup and SQL queries."""
+"""The requests and reports of erasure, archiving, backup, moves and SQL queries."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -95,6 +95,14 @@ class BackupReport:
     path: Path
     head: str
     """An anchor for audits of the copy, and of the store."""
+
+
+@frozen
+class MoveReport:
+    store: str
+    """Where it is now, with no password."""
+    head: str
+    """The anchor of the last commit that was moved."""
 
 
 @frozen

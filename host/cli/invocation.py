@@ -76,13 +76,17 @@ class Invocation:
         if not af.store_exists(self.store):
             await self.plan(flow, inputs)
 
+    def payload_store(self) -> af.PayloadStore | None:
+        location = os.environ.get("AFFIDAVIT_PAYLOADS")
+        return payload_store_at(location) if location else None
+
     @asynccontextmanager
     async def runtime(self, *, create: bool = False) -> AsyncIterator[af.Runtime]:
-        payloads, ray = os.environ.get("AFFIDAVIT_PAYLOADS"), os.environ.get("AFFIDAVIT_RAY")
+        ray = os.environ.get("AFFIDAVIT_RAY")
         async with open_runtime(
             self.store,
             create=create,
-            payload_store=payload_store_at(payloads) if payloads else None,
+            payload_store=self.payload_store(),
             executor=af.RayExecutor(ray) if ray else None,
             **self.runtime_options(),
         ) as runtime:

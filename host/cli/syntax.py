@@ -624,6 +624,12 @@ def confirm_restore() -> None:
     """Say that the tenant's open runs in a backup sent no write after it was made."""
 
 
+@_command("move", "maintenance")
+@click.option("--to", metavar="STORE", required=True, help="A new folder, or a postgresql:// URL.")
+def move() -> None:
+    """Move the whole store to a new folder or PostgreSQL schema, and retire this one."""
+
+
 @_command("sql", "maintenance")
 @click.argument("query")
 @click.option("--max-rows", type=int, metavar="N", default=SQL_ROWS, help=f"Default: {SQL_ROWS:,}.")

@@ -1,4 +1,4 @@
-"""Opening a runtime, and planning without one."""
+"""Opening a runtime, and what is done without one."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -26,9 +26,11 @@ from affidavit.runtime.notifier import Notifier, Notify
 from affidavit.runtime.portal import check_unpatched
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.waker import Waker
+from affidavit.storage import moving
 from affidavit.storage.addresses import Address, place_of
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.store import FolderStore
+from affidavit.storage.maintenance import MoveReport
 from affidavit.storage.protocols import PayloadStore
 from affidavit.workers.dispatcher import WorkerDispatcher
 from affidavit.workers.protocol import WorkerBackend
@@ -51,6 +53,22 @@ def store_exists(store: StorePath | None = None) -> bool:
     from affidavit.storage.postgres import schema
 
     return schema.exists(place)
+
+
+def move_store(
+    store: StorePath | None = None, *, to: StorePath, payload_store: PayloadStore | None = None
+) -> MoveReport:
+    """Move a store to a new folder or PostgreSQL schema, and retire the old one. It blocks.
+
+    No runtime may have a folder open, or be running a run in PostgreSQL. Give the `payload_store`
+    that its hosts use. If this is cut short, call it again: the two are never both writable.
+    """
+    if not (isinstance(to, str | os.PathLike) and os.fspath(to)):
+        raise Refusal("option.invalid", "Say where to move the store: a new folder, or a URL.")
+    source, target = _place(store), _place(to)
+    if not store_exists(store):
+        raise Refusal("store.invalid", f"There is no store in {source} to move.")
+    return moving.move(source, target, payload_store)
 
 
 def _checked_lease(seconds: float) -> float:

@@ -50,16 +50,35 @@ def copy_database(connection: Connection, **conditions: str) -> None:
 def back_up(
     source: Folder, connection: Connection, external: PayloadStore, head: Head, target: Path
 ) -> None:
+    check_place(source, target, "a backup")
+    with new_folder(source, connection, external, head, target, "backup"):
+        pass
+
+
+@contextmanager
+def new_folder(
+    source: Folder,
+    connection: Connection,
+    external: PayloadStore | None,
+    head: Head,
+    target: Path,
+    purpose: str,
+) -> Iterator[Path]:
+    """A copy that gets its head, and then its name, only once the block has succeeded.
+
+    With no `external`, it gets no payload files.
+    """
     disk = source.disk
-    _check_place(source, target)
-    copy = Folder(target.with_name(f".partial-backup-{uuid4().hex}"), disk)
+    copy = Folder(target.with_name(f".partial-{purpose}-{uuid4().hex}"), disk)
     try:
         disk.make_folder(copy.path)
         with attached(connection, copy.database):
             copy_database(connection)
-        _copy_blobs(connection, external, PayloadFiles(copy.payloads, disk))
+        if external is not None:
+            _copy_blobs(connection, external, PayloadFiles(copy.payloads, disk))
         if disk.exists(source.notices):
             disk.replace(copy.notices, disk.read(source.notices))
+        yield copy.path
         disk.replace(copy.head, head.encode())
         # Renaming a folder replaces nothing but an empty one, whatever has appeared meanwhile.
         disk.rename(copy.path, target)
@@ -67,10 +86,10 @@ def back_up(
         shutil.rmtree(copy.path, ignore_errors=True)
 
 
-def _check_place(source: Folder, target: Path) -> None:
+def check_place(source: Folder, target: Path, what: str) -> None:
     if os.path.lexists(target):
         raise Refusal(
-            "file.exists", f"{target} exists, and a backup never overwrites. Name a new folder."
+            "file.exists", f"{target} exists, and {what} never overwrites. Name a new folder."
         )
     if Path(os.path.realpath(target)).is_relative_to(source.path.resolve()):
         raise Refusal(

@@ -17,6 +17,8 @@ from affidavit.storage.migrations.runner import migrate
 from affidavit.storage.sql import Connection
 
 FORMAT = 1
+_MOVED_FORMAT = 2
+"""Only that of a store that was moved, so that no release which knows nothing of moves opens it."""
 _LOCK_POLL_SECONDS = 0.02
 
 
@@ -48,6 +50,13 @@ class Head:
         default=None, validator=validators.optional(validators.matches_re("[0-9a-f]{32}"))
     )
     """Names a backup's part of a payload store, since its store id is that of the original."""
+    moved_to: str | None = field(
+        default=None, validator=validators.optional(validators.instance_of(str))
+    )
+    moving: str | None = field(
+        default=None, validator=validators.optional(validators.instance_of(str))
+    )
+    """The id of the move that retired it, until that has made the new store."""
 
     def is_in_doubt(self, tenant: str) -> bool:
         """Whether this is a backup whose restore no one has confirmed for the tenant."""
@@ -55,6 +64,8 @@ class Head:
 
     def encode(self) -> bytes:
         fields = asdict(self, filter=lambda _, value: value is not None)
+        if self.moved_to is not None:
+            fields["format"] = _MOVED_FORMAT
         return json.dumps(fields).encode() + b"\n"
 
     @classmethod
@@ -62,6 +73,8 @@ class Head:
         """`None` if it is unreadable. Raises `NewerFormat`."""
         try:
             match fields := json.loads(data):
+                case {"format": found, "moved_to": str()} if found == _MOVED_FORMAT:
+                    fields["format"] = FORMAT
                 case {"format": int(found)} if found > FORMAT:
                     raise NewerFormat("head", found, FORMAT)
             return cls(**fields)

@@ -11,8 +11,7 @@ from affidavit.storage.local.tables.payloads import among
 from affidavit.storage.sessions import SessionLists
 from affidavit.storage.sql import EVENT_COLUMNS, Connection
 
-_REMOVALS = f"""
-    CREATE TEMP TABLE removals AS
+REMOVALS = f"""
     SELECT tenant, unnest(try(from_json(
         body -> 'appends',
         '[{{"session": "VARCHAR", "start": "BIGINT", "stop": "BIGINT", "replace": "BOOLEAN"}}]'
@@ -66,7 +65,7 @@ class FolderLists(SessionLists):
         """Erasures' events are read once, since the next erasure makes a new database."""
         connection = self._connection
         if self._has_removals is None:
-            [(count,)] = connection.execute(_REMOVALS).fetchall()
+            [(count,)] = connection.execute(f"CREATE TEMP TABLE removals AS {REMOVALS}").fetchall()
             self._has_removals = count > 0
         if not self._has_removals:
             return []

@@ -78,8 +78,15 @@ class Database:
 
 
 def open_or_read_only(setup: Setup) -> tuple[Database, Refusal | None]:
-    """On a disk that is full or read-only, it opens only to be read, and also gives the reason."""
+    """On a disk that is full or read-only, it opens only to be read, and also gives the reason.
+
+    So does a store that was moved.
+    """
     folder = setup.folder
+    with failures.refusing(folder.path, failures.read_refusal):
+        head = folder.saved_head()
+    if head is not None and head.moved_to is not None:
+        return open_database(setup, to_read=True), failures.moved(folder.path, head.moved_to)
     try:
         with failures.refusing(folder.path, failures.write_refusal):
             folder.check_writable()

@@ -19,6 +19,8 @@ from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.link import Link
 from affidavit.storage.postgres.queries import Conditions
 
+CARRIED = "carried"
+"""The kind of a row that a move made from a folder's row, and which has only a holder."""
 _MOST_FOLDED = 16
 _SINCE_SAVED = """
     SELECT found.* FROM unnest($1::text[], $2::text[]) AS wanted(tenant, key), LATERAL (

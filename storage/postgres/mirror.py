@@ -4,25 +4,31 @@ It is read in short statements, since a long snapshot would slow every commit. T
 only an erasure changes rows of the record, and the copy starts again after one.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
+from affidavit.contracts.names import REF_PATTERN
 from affidavit.storage.archive.parquet import scratch_folder
-from affidavit.storage.blobs import Blob, Form
+from affidavit.storage.blobs import LARGEST_INLINE_BYTES, Blob, Form
 from affidavit.storage.disk import Disk
+from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.tables.commits import Tip
 from affidavit.storage.local.tables.payloads import PayloadRow
 from affidavit.storage.migrations import runner
+from affidavit.storage.payload_stores import PayloadFiles
 from affidavit.storage.postgres.link import Link, Rows
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, append_rows, scratch_database
 
 ROWS_AT_ONCE = 4096
 _BYTES_AT_ONCE = 16 << 20
+_REF = re.compile(REF_PATTERN)
 _LOWEST = -(2**63)
 _OWN = "($1::text IS NULL OR tenant = $1)"
 
@@ -79,23 +85,50 @@ class Mirror:
         head = self.head
         return Tip(head["number"], head["hash"], head["position"], head["payloads"])
 
+    @property
+    def folder(self) -> Folder:
+        return Folder(self.scratch, Disk())
+
+    @property
+    def files(self) -> PayloadFiles:
+        return PayloadFiles(self.folder.payloads, _ScratchDisk())
+
+
+class _ScratchDisk(Disk):
+    """Nothing on it need outlive a crash."""
+
+    def fdatasync(self, file: int) -> None:
+        pass
+
+    def sync_folder(self, path: Path) -> None:
+        pass
+
 
 @contextmanager
 def mirrored(
-    link: Link, tenant: str | None = None, *, with_contents: bool = True
+    link: Link,
+    tenant: str | None = None,
+    *,
+    with_contents: bool = True,
+    with_files: bool = False,
+    with_head: Callable[[Connection], None] | None = None,
 ) -> Iterator[Mirror]:
     """With a tenant, only its rows, but every commit. It raises `failures.FAULTS` and refusals.
 
     Without contents, a blob that is kept in the database has empty `data`. Recipes are whole.
+    `with_files` puts large blobs in `Mirror.files`, as a folder would. `with_head` is called in the
+    snapshot that the head is read in, to copy what commits change. It may be called again.
     """
     while True:
         with TemporaryDirectory(prefix="affidavit-") as name, _database(Path(name)) as connection:
-            [(head, *strays)] = link.rows(_HEAD)
+            [(head, *strays)] = link.retrying(partial(_read_head, link, connection, with_head))
+            mirror = Mirror(connection, head, Path(name))
+            files = mirror.files if with_files else None
             connection.execute("INSERT INTO store VALUES (?)", [head["store"]])
             for table, its_strays in zip(_NUMBERED, strays, strict=True):
                 for rows in _pages(link, table, tenant, head[table.end], its_strays):
                     if table.name == "payloads":
-                        _copy_blobs(link, connection, rows, with_contents=with_contents)
+                        _copy_blobs(link, connection, rows, files, with_contents=with_contents)
                     else:
                         append_rows(connection, table.name, rows)
             last: tuple[Any, ...] = "", _LOWEST, ""
@@ -103,7 +136,7 @@ def mirrored(
                 append_rows(connection, "tombstones", rows)
                 last = rows[-1]
             if not is_erased_since(link, head):
-                yield Mirror(connection, head, Path(name))
+                yield mirror
                 return
 
 
@@ -114,7 +147,7 @@ def caught_up(link: Link, mirror: Mirror, tenant: str) -> Mirror | None:
     for rows in _pages(link, events, tenant, head["position"], (), mirror.tip.events + 1):
         append_rows(mirror.connection, "events", rows)
     for rows in _pages(link, payloads, tenant, head["payloads"], (), mirror.tip.payloads + 1):
-        _copy_blobs(link, mirror.connection, rows, with_contents=False)
+        _copy_blobs(link, mirror.connection, rows, None, with_contents=False)
     return None if is_erased_since(link, mirror.head) else evolve(mirror, head=head)
 
 
@@ -131,13 +164,36 @@ def scratch_events() -> Iterator[Connection]:
         yield connection
 
 
+def _read_head(
+    link: Link, connection: Connection, with_head: Callable[[Connection], None] | None
+) -> Rows:
+    if with_head is None:
+        return link.once(_HEAD)
+    with link.connection.transaction():
+        link.once("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        with_head(connection)
+        return link.once(_HEAD)
+
+
+def copy_events(link: Link, tenant: str, connection: Connection) -> None:
+    """Only the tenant's events, into a table `events`."""
+    query = "SELECT to_jsonb(head) FROM affidavit.head"
+    while True:
+        head = link.value(query)
+        for rows in _pages(link, _NUMBERED[0], tenant, head["position"], ()):
+            append_rows(connection, "events", rows)
+        if not is_erased_since(link, head):
+            return
+        connection.execute("DELETE FROM events")
+
+
 def is_erased_since(link: Link, head: Mapping[str, Any]) -> bool:
     return bool(link.value("SELECT erasures FROM affidavit.head") != head["erasures"])
 
 
 @contextmanager
 def _database(folder: Path) -> Iterator[Connection]:
-    disk = Disk()
+    disk = _ScratchDisk()
     connection = disk.connect(folder / "store.duckdb")
     try:
         runner.migrate(disk, connection, runner.shipped(), 0)
@@ -166,7 +222,14 @@ def _pages(
         yield link.rows(f"{query} {order} = ANY($2::bigint[]) ORDER BY {order}", tenant, strays)
 
 
-def _copy_blobs(link: Link, connection: Connection, sizes: Rows, *, with_contents: bool) -> None:
+def _copy_blobs(
+    link: Link,
+    connection: Connection,
+    sizes: Rows,
+    files: PayloadFiles | None,
+    *,
+    with_contents: bool,
+) -> None:
     batches: list[list[int]] = [[]]
     total = 0
     for position, length, form in sizes:
@@ -177,17 +240,21 @@ def _copy_blobs(link: Link, connection: Connection, sizes: Rows, *, with_content
         batches[-1].append(position)
     for positions in filter(None, batches):
         found = link.rows(_BLOBS, positions, with_contents)
-        rows = [_payload_row(*row, is_whole=with_contents) for row in found]
+        rows = [_payload_row(row, files, is_whole=with_contents) for row in found]
         append_rows(connection, "payloads", rows)
 
 
 def _payload_row(
-    position: int, tenant: str, ref: str, size: int, form: int, content: bytes, *, is_whole: bool
+    stored: Sequence[Any], files: PayloadFiles | None, *, is_whole: bool
 ) -> PayloadRow:
     """A row that no commit could have made gets a wrong checksum, for an audit to find."""
+    position, tenant, ref, size, form, content = stored
     is_known = form in tuple(Form)
     blob = Blob(tenant, ref, size, Form(form) if is_known else Form.INLINE, content)
     row = PayloadRow.of(position, blob)
     if not is_known or (is_whole and form == Form.INLINE and size != len(content)):
         return row._replace(checksum=row.checksum ^ 1)
+    if files and form == Form.INLINE and size > LARGEST_INLINE_BYTES and _REF.fullmatch(ref):
+        files.put(tenant, {ref: content})
+        return PayloadRow.of(position, blob._replace(form=Form.EXTERNAL, content=b""))
     return row

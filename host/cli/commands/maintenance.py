@@ -1,4 +1,4 @@
-"""`erase`, `archive`, `backup`, `confirm-restore` and `sql`, and their reports."""
+"""`erase`, `archive`, `backup`, `confirm-restore`, `move` and `sql`, and their reports."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -6,12 +6,19 @@ from datetime import datetime
 import click
 from rich.text import Text
 
+import affidavit as af
 from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.terminal import line, spaced
 from affidavit.contracts.phrases import counted, exact
 from affidavit.contracts.values.codec import readable
-from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
+from affidavit.storage.maintenance import (
+    ArchiveReport,
+    BackupReport,
+    ErasureReport,
+    MoveReport,
+    QueryResult,
+)
 
 
 def erasure_view(report: ErasureReport) -> Iterator[Text]:
@@ -46,6 +53,11 @@ def archive_view(report: ArchiveReport, *, dropping: bool) -> Iterator[Text]:
 def backup_view(report: BackupReport) -> Iterator[Text]:
     yield spaced(Text("✓ backed up", "bold green"), line(str(report.path)))
     yield Text("  In this copy, an open run doubts each new write until `confirm-restore`.")
+
+
+def move_view(report: MoveReport) -> Iterator[Text]:
+    yield spaced(Text("✓ moved to", "bold green"), line(report.store))
+    yield Text("  Open that store from now on. The old one can only be read, and may be deleted.")
 
 
 def query_view(result: QueryResult) -> Iterator[Text]:
@@ -124,6 +136,11 @@ async def confirm_restore(invocation: Invocation, by: str) -> Outcome:
         else "Nothing to confirm."
     )
     return Outcome({"confirmed": confirmed}, [said])
+
+
+def move(invocation: Invocation, to: str) -> Outcome:
+    report = af.move_store(invocation.store, to=to, payload_store=invocation.payload_store())
+    return Outcome(report, move_view(report))
 
 
 async def sql(invocation: Invocation, query: str, max_rows: int, timeout: float) -> Outcome:

@@ -39,6 +39,10 @@ def _events(commits: Iterable[JournalCommit]) -> list[_KeyEvent]:
     return found
 
 
+def row_of(key: Key, version: int, holder: Holder) -> tuple[object, ...]:
+    return _prefix(key[1]), *key, version, *astuple(holder)
+
+
 def stored(connection: Connection, keys: Collection[Key]) -> dict[Key, tuple[int, Holder]]:
     """Each key's latest row, with its version."""
     found = dict.fromkeys(keys, (0, Holder()))
@@ -62,7 +66,7 @@ def keep(connection: Connection, commits: Sequence[JournalCommit]) -> None:
             if row.result is None:
                 rows.pop((key, version), None)
             latest[key], rows[key, version + 1] = (version + 1, after), after
-    new = [(_prefix(key[1]), *key, version, *astuple(row)) for (key, version), row in rows.items()]
+    new = [row_of(key, version, row) for (key, version), row in rows.items()]
     append_rows(connection, "once_keys", new)
 
 

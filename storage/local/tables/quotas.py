@@ -118,7 +118,7 @@ def starts(connection: Connection, runs: Collection[RunKey]) -> list[Entry]:
     return list(found.values())
 
 
-def _key(quota_id: str, value: str) -> int:
+def use_key(quota_id: str, value: str) -> int:
     return int.from_bytes(sha256(f"{quota_id}\n{value}".encode()).digest()[:8], signed=True)
 
 
@@ -132,13 +132,13 @@ class KeyFilter:
         [(self._bits,)] = connection.execute(query).fetchall()
 
     def may_have(self, quota_id: str, value: str) -> bool:
-        place, bit = divmod(_key(quota_id, value) & self._mask, 8)
+        place, bit = divmod(use_key(quota_id, value) & self._mask, 8)
         return self._bits is not None and bool(self._bits[place] & 0x80 >> bit)
 
 
 def add_use(connection: Connection, use: Mapping[Meter, Sequence[int]]) -> None:
     """Each meter comes with what to add to its counts, and the time of its latest intent."""
-    rows = [(_key(*meter[:2]), *meter[:2], *sums, False) for meter, sums in use.items()]
+    rows = [(use_key(*meter[:2]), *meter[:2], *sums, False) for meter, sums in use.items()]
     if not rows:
         return
     append_rows(connection, "quota_use", rows)
@@ -172,7 +172,7 @@ def used(
     """The counts of each quota's id and label value, from one time up to another."""
     rows: dict[tuple[str, str], list[tuple[int, ...]]] = {}
     for allowance in {each[:2] for each in wanted}:
-        query = f"SELECT * FROM quota_use WHERE key = {_key(*allowance)}"
+        query = f"SELECT * FROM quota_use WHERE key = {use_key(*allowance)}"
         found = connection.execute(query).fetchall()
         rows[allowance] = [row[3:7] for row in found if row[1:3] == allowance]
     return [
@@ -256,7 +256,11 @@ def _most_used(
         for dimension, most in zip(DIMENSIONS, quota.limits, strict=True)
         if most is not None
     ]
-    one = "true" if value is None else f"key = {_key(quota.id, value)} AND value = {literal(value)}"
+    one = (
+        "true"
+        if value is None
+        else f"key = {use_key(quota.id, value)} AND value = {literal(value)}"
+    )
     query = f"""
         SELECT value, sum(calls), sum(tokens), sum(usd), count(*) OVER () FROM quota_use
         WHERE quota = ? AND at_us >= {start_us} AND at_us < {end_us} AND {one}

@@ -22,6 +22,8 @@ CREATE TABLE affidavit.head (
     -- Either makes the store read-only for good.
     behind text,
     moved_to text,
+    -- The id of the move that retired it, until that has made the new store.
+    moving text,
     -- As in the head file of a folder.
     backup bigint,
     backup_id text,
