@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
 import anyio
 import duckdb
@@ -13,6 +14,7 @@ import pytest
 import affidavit as af
 from affidavit.buckets import bucket_at
 from affidavit.storage.local import archive_export
+from tests.storage.either import sql
 
 pytestmark = pytest.mark.anyio
 
@@ -129,7 +131,9 @@ async def test_a_dropped_run_replays_from_the_archive_and_the_store_still_audits
         assert (await runtime.resume(waiting, flow)).status == "accepted"
         assert (await runtime.archive(place, drop=True, by="ops")).dropped == 2
         assert (await runtime.audit(anchor)).problems == ()
-    assert not [file for file in (store / "payloads").rglob("*") if file.is_file()]
+    assert sql(store, "SELECT count(*) FROM payloads") == [(0,)]
+    if isinstance(store, Path):
+        assert not [file for file in (store / "payloads").rglob("*") if file.is_file()]
     assert af.audit_archive(place).runs == 6
     for run_id in run_ids:
         async with af.open_archived(place, run_id) as (copy, _):
@@ -218,7 +222,7 @@ async def test_any_change_to_an_archive_fails_its_audit_and_stops_a_drop(runtime
 @pytest.mark.parametrize(
     "edit",
     [
-        "UPDATE dropped SET hash = sha256(hash) WHERE seq = 2",
+        "UPDATE dropped SET hash = reverse(hash) WHERE seq = 2",
         "DELETE FROM dropped WHERE seq = 2",
         """
         INSERT INTO dropped SELECT position, commit_number, tenant, run_id, seq, hash
@@ -232,8 +236,7 @@ async def test_the_audit_finds_edits_to_what_was_dropped(store, folder, edit):
         await say(runtime, "a")
         await runtime.archive(folder, drop=True, by="ops")
         await say(runtime, "b", run_id="kept")
-    with closing(duckdb.connect(store / "store.duckdb")) as db:
-        db.execute(edit)
+    sql(store, edit)
     async with af.open_runtime(store) as runtime:
         assert not (await runtime.audit()).ok
 
@@ -260,8 +263,7 @@ async def test_an_archive_of_a_newer_format_is_refused_and_left_as_it_is(runtime
 async def test_a_tampered_run_is_not_archived(store, folder):
     async with af.open_runtime(store) as runtime:
         await say(runtime, "a")
-    with closing(duckdb.connect(store / "store.duckdb")) as db:
-        db.execute("UPDATE events SET at_us = at_us + 1 WHERE seq = 3")
+    sql(store, "UPDATE events SET at_us = at_us + 1 WHERE seq = 3")
     async with af.open_runtime(store) as runtime:
         with refused("record.tampered"):
             await runtime.archive(folder)

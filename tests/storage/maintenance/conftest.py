@@ -5,6 +5,7 @@ import duckdb
 import pytest
 
 import affidavit as af
+from tests.storage.either import sql
 
 
 @pytest.fixture
@@ -57,6 +58,9 @@ def traces():
     """The words that any file under a folder holds, as it is or once DuckDB has unpacked it."""
 
     def find(folder, words, *, closed=True):
+        if isinstance(folder, str):  # The files of a server are out of reach.
+            held = [content for (content,) in sql(folder, "SELECT content FROM payloads")]
+            return [word for word in words if any(word.encode() in data for data in held)]
         held = [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
         for file in folder.rglob("store.duckdb") if closed else ():
             with closing(duckdb.connect(file, read_only=True)) as db:

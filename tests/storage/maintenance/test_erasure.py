@@ -9,7 +9,8 @@ import affidavit as af
 from affidavit.storage.local.store import FolderStore
 from affidavit.storage.maintenance import Erasure, OneRun
 from affidavit.storage.protocols import ERASED
-from tests.storage.records import Crash, FaultyDisk, Run, abandon, opened, payload, refused, sql
+from tests.storage.either import opened, sql
+from tests.storage.records import Crash, FaultyDisk, Run, abandon, payload, refused
 
 pytestmark = pytest.mark.anyio
 GONE = af.Withheld("erased")
@@ -134,9 +135,10 @@ async def test_erasure_reaches_a_payload_store_and_is_refused_without_it(
 
 def sealed(store, run_id, value):
     run = Run(run_id)
-    store.write([run.started()], [], sync=False)
+    store.write([run.started()], [])
     output = run.step(store, value)
-    store.write([run.event("run.sealed", status="accepted")], [], sync=True)
+    store.write([run.event("run.sealed", status="accepted")], [])
+    store.sync()
     return output
 
 
@@ -171,6 +173,7 @@ def test_a_crash_at_any_point_erases_all_or_nothing(tmp_path, words, traces):
     assert set(outcomes) == {"kept", "erased", "finished"}
 
 
+@pytest.mark.folder_only
 def test_erasure_frees_the_space_and_keeps_the_users_tables(store, words):
     with opened(store) as record:
         sealed(record, "big", [words()[1] for _ in range(2_000)])
@@ -199,11 +202,11 @@ def test_a_forged_erasure_fails_the_audit(store, forgery):
         kept = sealed(record, "kept", "once")
         erase(record, "gone")
         again = sealed(record, "again", "twice")
-        assert record.audit(None).ok
+        assert record.audit(None, None).ok
     delete = f"DELETE FROM payloads WHERE ref = '{kept.ref}'"
     sql(store, forgery.format(kept=repr(kept.ref), again=repr(again.ref), delete=delete))
     with opened(store) as record:
-        assert FORGERIES[forgery] in json.dumps(record.audit(None).problems)
+        assert FORGERIES[forgery] in json.dumps(record.audit(None, None).problems)
 
 
 async def test_a_payload_outlives_an_erasure_by_a_holder_that_then_leaves(store, echo, words):
