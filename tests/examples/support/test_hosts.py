@@ -11,6 +11,11 @@ from tests.examples.support import stories
 from tests.examples.support.service import PATIENT, Customer, Service
 from tests.waiting import eventually
 
+SHARED_OUT = [
+    stories.the_customer_talks_on_while_a_large_refund_waits,
+    stories.another_conversation_gets_no_second_refund_before_the_approval_or_after,
+]
+
 
 class Balancer:
     """Gives each request of one customer to the next host."""
@@ -37,7 +42,7 @@ def test_three_hosts_share_each_conversation_and_finish_the_order_of_one_that_is
     with ExitStack() as stack, ThreadPoolExecutor(1) as thread, ExitStack() as its_life:
         doomed = its_life.enter_context(service.running())
         others = [stack.enter_context(copy.copy(service).running()) for _ in range(2)]
-        play([doomed, *others], numbers, *stories.ANSWERED)
+        play([doomed, *others], numbers, *SHARED_OUT)
 
         runtime = stack.enter_context(af.open_sync_runtime(postgres_url))
         with closing(sqlite3.connect(service.folder / "shop.sqlite", timeout=60)) as shop:

@@ -29,7 +29,7 @@ def test_no_command_prints_or_keeps_the_password(cli, shop, url, postgres_server
         (0, "resume", "r"),
         (0, "show", "r", "--all", "--html", "run.html"),
         (0, "replay", "r"),
-        (0, "experiment", shop, "--run", "r", "--usd", 1, "--html", "tried.html"),
+        (0, "experiment", shop, "--usd", 1, "--html", "tried.html"),
         (0, "export", "r", "--out", "r.zip"),
         (0, "audit", "--json"),
         (0, "sql", "SELECT * FROM events"),
