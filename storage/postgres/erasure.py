@@ -16,6 +16,7 @@ from functools import partial
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage.failures import side_work
@@ -123,6 +124,11 @@ class Erasing:
     def _finish_erasures(self) -> None:
         if sweeper := self._sweeper():
             sweeper.finish_interrupted()
+
+    def _sweep_if_erased(self, tenant: str, refs: Collection[Ref]) -> None:
+        """These were just put in the payload store, perhaps after their erasure had swept it."""
+        if (sweeper := self._sweeper()) and sweeper.without_rows(tenant, refs):
+            sweeper.sweep(tenant)
 
     def _sweeper(self) -> Sweeper | None:
         if (external := self._committer.external) is None:

@@ -1,5 +1,6 @@
 """Reading payloads, and handing those that had to wait to the payload store."""
 
+from abc import abstractmethod
 from collections.abc import Collection
 from functools import partial
 
@@ -73,5 +74,8 @@ class PayloadQueries:
             with refusing_outage():
                 external.put(tenant, blobs)
             if not link.rows(_DELIVERED, tenant, [*blobs], head["erasures"]):
-                return None
+                return self._sweep_if_erased(tenant, blobs)
         return None
+
+    @abstractmethod
+    def _sweep_if_erased(self, tenant: str, refs: Collection[Ref]) -> None: ...

@@ -48,10 +48,10 @@ class PostgresStore(
     SessionQueries,
     KeyQueries,
     QuotaQueries,
+    Erasing,
     PayloadQueries,
     NoticeTables,
     PostgresMaintenance,
-    Erasing,
     Archiving,
 ):
     """A `Fleet`. Each base implements a part of `Store`, and this adds the log and leases."""

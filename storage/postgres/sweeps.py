@@ -5,7 +5,7 @@ fences every host, so no commit can count on a blob that was put before the end.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from uuid import UUID, uuid4
 
@@ -65,6 +65,13 @@ class Sweeper:
                 with suppress(Refusal):
                     self._catch_up()
 
+    def without_rows(self, tenant: str, refs: Iterable[Ref]) -> list[Ref]:
+        listed, found = [*refs], list[Ref]()
+        for start in range(0, len(listed), _LOOKED_UP_AT_ONCE):
+            some = listed[start : start + _LOOKED_UP_AT_ONCE]
+            found += self._link.column(_WITHOUT_ROWS, tenant, some)
+        return found
+
     def _begin(self, sweep_id: UUID, tenant: str) -> bool:
         host = self._follower.host, *self._follower.seen
         query = "SELECT affidavit.begin_sweep($1, $2, $3, $4, $5, $6)"
@@ -79,10 +86,7 @@ class Sweeper:
 
     def _delete(self, sweep_id: UUID, tenant: str) -> bool:
         """False if another host has taken the sweep over, since blobs may be in use again."""
-        listed, strays = [*self._external.list(tenant)], list[Ref]()
-        for start in range(0, len(listed), _LOOKED_UP_AT_ONCE):
-            some = listed[start : start + _LOOKED_UP_AT_ONCE]
-            strays += self._link.column(_WITHOUT_ROWS, tenant, some)
+        strays = self.without_rows(tenant, self._external.list(tenant))
         # Deleting none still removes what a killed `put` left.
         for start in range(0, len(strays) or 1, _DELETED_AT_ONCE):
             batch = strays[start : start + _DELETED_AT_ONCE]

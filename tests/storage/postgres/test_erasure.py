@@ -11,6 +11,7 @@ import pytest
 
 import affidavit as af
 from affidavit.contracts.record.events import SessionSignalled
+from affidavit.storage.disk import Disk
 from affidavit.storage.maintenance import Archived, Erasure, EveryRun, OneRun, OneSession
 from affidavit.storage.postgres import erasure as erasing
 from affidavit.storage.postgres.erasure import Erasing
@@ -24,11 +25,16 @@ LONG = [secrets.token_hex(1_000) for _ in range(3)]
 
 
 class Blobs(af.FolderPayloadStore):
-    """Calls the first of `before_delete` that is left, as a sweep is about to delete."""
+    """Before it puts or deletes, it calls the first that is left in that list."""
 
     def __init__(self, folder):
         super().__init__(folder)
-        self.before_delete = []
+        self.before_put, self.before_delete = [], []
+
+    def put(self, tenant, blobs):
+        if self.before_put:
+            self.before_put.pop(0)()
+        super().put(tenant, blobs)
 
     def delete(self, tenant, refs):
         if self.before_delete:
@@ -103,6 +109,10 @@ def is_whole(store, *runs):
     store.follow()
     assert store.audit(None, None).problems == ()
     return all(read(store, run) == run.output.data for run in runs)
+
+
+def fail():
+    raise OSError("it is down")
 
 
 def holds(folder, text):
@@ -271,9 +281,6 @@ def test_a_blob_that_is_stored_again_during_a_sweep_outlives_it_though_another_s
 def test_a_sweep_that_failed_is_finished_at_the_next_open_with_the_payload_store(
     host, blobs, tmp_path
 ):
-    def fail():
-        raise OSError("it is down")
-
     store = host(blobs)
     sealed(store, "gone", "private")
     blobs.before_delete.append(fail)
@@ -283,6 +290,29 @@ def test_a_sweep_that_failed_is_finished_at_the_next_open_with_the_payload_store
     host()
     assert holds(tmp_path, "private") and holds(tmp_path, "public")
     assert is_whole(host(blobs), kept) and not holds(tmp_path, "private")
+
+
+def test_a_blob_that_is_erased_on_its_way_to_the_payload_store_does_not_stay_there(
+    host, blobs, tmp_path
+):
+    one, other = host(blobs), host(blobs)
+    blobs.before_put += [fail, lambda: erase(one, "gone")]
+    gone = sealed(other, "gone", "private")
+    other.deliver_payloads("acme")
+    assert read(one, gone) == ERASED and not holds(tmp_path, "private")
+
+
+def test_hosts_can_put_one_blob_in_a_folder_at_once(tmp_path, monkeypatch):
+    blobs, blob, rename = af.FolderPayloadStore(tmp_path), payload("shared"), Disk.rename
+
+    def overtaken(*paths):
+        monkeypatch.setattr(Disk, "rename", rename)
+        blobs.put("acme", {blob.ref: blob.data})
+        rename(*paths)
+
+    monkeypatch.setattr(Disk, "rename", overtaken)
+    blobs.put("acme", {blob.ref: blob.data})
+    assert [*files(tmp_path).values()] == [blob.data]
 
 
 def test_a_host_that_lost_its_sweep_with_its_lease_deletes_nothing_that_it_had_listed(
