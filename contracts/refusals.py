@@ -58,6 +58,7 @@ _CLASSES = {
     (Gate.PERSISTENCE, Category.ENVIRONMENTAL): """
         file.exists file.io extra.missing
         store.locked store.restored store.full store.io erasure.io backup.io sql.io sql.limit
+        audit.io move.io
         payload.unavailable archive.io store.unreachable store.denied store.readonly
     """,
 }

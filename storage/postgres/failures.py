@@ -123,7 +123,3 @@ def behind(address: Address, what: str) -> Refusal:
         f"The store {address} runs nothing, because {what}, and a write could be repeated. It can "
         "still be read and audited. Bring back the lost commits, or go on from a backup of it.",
     )
-
-
-def moved(address: Address, target: str) -> Refusal:
-    return Refusal("store.moved", f"The store {address} was moved to {target}. Open that one.")

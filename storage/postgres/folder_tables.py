@@ -134,7 +134,7 @@ def fill(link: Link, mirror: Mirror) -> None:
     connection.execute(_MERGE_USE)
     connection.execute(_PLACES)
     indexes.fill(connection, (OPEN_RUNS.table, OPEN_REQUESTS.table))
-    connection.execute(f"INSERT INTO session_signals {sessions.SIGNALS} ORDER BY position")
+    connection.execute(f"INSERT INTO session_signals BY NAME {sessions.SIGNALS} ORDER BY position")
     for rows in pages(link, "session_appends", APPEND_COLUMNS, "position"):
         append_rows(connection, "session_appends", [row for row in rows if row[2] <= end])
     copy_keys(link, connection)

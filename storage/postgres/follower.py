@@ -8,6 +8,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import loads
+from affidavit.storage.failures import moved
 from affidavit.storage.fleet import Letter, News, Roster, Running
 from affidavit.storage.postgres import failures
 from affidavit.storage.postgres.link import Link
@@ -94,7 +95,7 @@ class Follower:
         if told["version"] > len(MIGRATIONS):
             return failures.newer(address, told["version"], len(MIGRATIONS))
         if told["moved_to"] is not None:
-            return failures.moved(address, told["moved_to"])
+            return moved(address, told["moved_to"])
         if told["behind"] is not None or not told["has_seen"]:
             what = told["behind"] or f"it no longer has commit {self.seen[0]}"
             return failures.behind(address, what)
