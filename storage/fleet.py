@@ -86,7 +86,10 @@ class Fleet(Store, Protocol):
     def commit_briefly(self, draft: Draft) -> bool:
         """As `commit`, within a millisecond or two. If false, call `commit` with the same draft."""
 
-    def follow(self, watched: Collection[str] = ()) -> None:
+    def watch(self, runs: Collection[RunKey]) -> None:
+        """`News.changed` is about the runs that this collection has at the time."""
+
+    def follow(self) -> None:
         """Catch up with every commit that was made before this call."""
 
     def take_news(self) -> News | None:
@@ -116,6 +119,9 @@ class Fleet(Store, Protocol):
 
     def let_go(self) -> None:
         """Make the releases that no commit has made."""
+
+    def await_followers(self) -> None:
+        """Return once every other host has followed this one's commits, or in two seconds."""
 
     def post(self, letters: Sequence[Letter]) -> None:
         """Each is read at most once, in order."""

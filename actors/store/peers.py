@@ -69,6 +69,9 @@ class Peers:
         # A late report on a request that the last holder forwarded must match none here.
         self._numbers = itertools.count(secrets.randbits(52))
 
+    def has_heard_of(self, secret_used: Entry) -> bool:
+        return loads(secret_used.body)["name"] in self._secrets
+
     def running(self, tenant: str) -> list[str]:
         return [run_id for its_tenant, run_id in self.live if its_tenant == tenant]
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.quotas.rules import Standing, standing_from
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -37,6 +38,7 @@ class Follower:
     def __init__(self, link: Link, host: int, owned: OwnedRuns) -> None:
         self.host = host
         self.kinds: frozenset[str] = frozenset()
+        self.watched: Collection[RunKey] = ()
         self.seen: tuple[int | None, str | None] = None, None
         """The number and hash of the last commit that this host knows of."""
         self.position: int | None = None
@@ -63,13 +65,13 @@ class Follower:
         news, self._news = self._news, None
         return news
 
-    def follow(self, watched: Collection[str] = ()) -> None:
-        self.was_nudged = False
+    def follow(self) -> None:
+        self.was_nudged, watched = False, [run_id for _, run_id in self.watched]
         while True:
             # A roster must be as of the last of the entries that come with it.
             roster = None if self._news and self._news.roster else self.view.roster
             known = self.host, *self.seen, self.position, _PAGE_EVENTS, roster, self.view.fence
-            told = loads(self._link.value(_NEWS, *known, [*self.kinds], _BARE_KINDS, [*watched]))
+            told = loads(self._link.value(_NEWS, *known, [*self.kinds], _BARE_KINDS, watched))
             self.problem = self.problem or self._problem_in(told)
             self.position = told["last"]
             if rows := told.pop("entries", None):
@@ -130,6 +132,6 @@ class Follower:
         for sender, number, text in letters:
             if number > last.get(sender, 0):
                 last[sender] = number
-                self.news.letters.append(Letter(sender, text))
+                self.news.letters += [Letter(sender, text)] if text else []
         senders = list({letter[0] for letter in letters})
         self._link.rows(_FORGET, self.host, senders, [last[sender] for sender in senders])

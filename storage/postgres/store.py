@@ -19,7 +19,7 @@ from affidavit.storage.postgres.committer import Committer
 from affidavit.storage.postgres.erasure import Erasing
 from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.keys import KeyQueries
-from affidavit.storage.postgres.lease import Lease
+from affidavit.storage.postgres.lease import POLL_SECONDS, Lease
 from affidavit.storage.postgres.link import Link
 from affidavit.storage.postgres.maintenance import PostgresMaintenance
 from affidavit.storage.postgres.notices import NoticeTables
@@ -33,6 +33,7 @@ from affidavit.storage.protocols import PayloadStore
 _READABLE = ("store.readonly", "store.denied", "store.full")
 """A host that can't join for one of these reasons can still read."""
 _PRUNE_SECONDS = 3600
+_FOLLOW_SECONDS = 2
 _POST = """
     INSERT INTO affidavit.letters
     SELECT recipient, $1, number, text
@@ -128,8 +129,11 @@ class PostgresStore(
         if self.has_idle_work and not quotas.prune(self._link, self._last_us):
             self._prune_at = time.monotonic() + _PRUNE_SECONDS
 
-    def follow(self, watched: Collection[str] = ()) -> None:
-        self._follower.follow(watched)
+    def watch(self, runs: Collection[RunKey]) -> None:
+        self._follower.watched = runs
+
+    def follow(self) -> None:
+        self._follower.follow()
         if not self.unwritable:
             self._check_writable()
 
@@ -188,6 +192,17 @@ class PostgresStore(
         hosts, texts, lives = map(list, zip(*letters, strict=True))
         numbers = [next(self._letter_numbers) for _ in letters]
         self._link.rows(_POST, self.host, hosts, numbers, texts, lives)
+
+    def await_followers(self) -> None:
+        """Each is sent an empty letter, which it deletes as it follows."""
+        others = "SELECT id FROM affidavit.hosts WHERE id <> $1 AND NOT lapsed"
+        if letters := [Letter(host, "") for host in self._link.column(others, self.host)]:
+            self.post(letters)
+            unread = "SELECT 1 FROM affidavit.letters WHERE sender = $1 AND text = ''"
+            deadline = time.monotonic() + _FOLLOW_SECONDS
+            while self._link.rows(unread, self.host) and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS / 4)
+                self.follow()  # Another host may be waiting for this one.
 
     def lose_patience(self) -> None:
         self._link.lose_patience()

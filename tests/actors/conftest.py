@@ -1,10 +1,13 @@
 import subprocess
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import anyio
 import pytest
 
 import affidavit as af
+from tests.storage.either import copy_as_if_killed
 from tests.waiting import until
 
 
@@ -85,15 +88,22 @@ def reopen(store):
 
 
 @pytest.fixture
-def crash_image(store, tmp_path):
-    """Copy the open store's files as a killed process would leave them."""
+def crash_image(request, store, tmp_path):
+    """Copy the open store as a killed process would leave it."""
 
     def take():
+        if not isinstance(store, Path):
+            server = request.getfixturevalue("postgres_server")
+            copy_as_if_killed(
+                store, url := server.url(schemas.enter_context(server.fresh_schema()))
+            )
+            return url
         # In another process, since opening the database's file here would drop its lock.
         subprocess.run(["cp", "-r", store, tmp_path / "image"], check=True)
         return tmp_path / "image"
 
-    return take
+    with ExitStack() as schemas:
+        yield take
 
 
 @pytest.fixture

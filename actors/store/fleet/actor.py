@@ -39,6 +39,7 @@ class FleetActor(StoreActor):
         # It is consulted only by `_write`, when nothing else has been gathered.
         self._quotas = SharedQuotaKeeper(fleet, self._peers.live, thread.call, _nothing)
         self._peers.on_stopped = self._quotas.stopped
+        fleet.watch(self._watchers)
         self._letters.subscribe(sm.HOLDER)
         self._stranded: set[RunKey] = set()
         """The runs that have queued in a session, on a host whose lease has lapsed."""
@@ -104,6 +105,9 @@ class FleetActor(StoreActor):
             draft = Draft(decided.entries, decided.payloads, ceilings)
             if not draft.entries or await self._commit(draft):
                 break
+        used = (entry for entry in draft.entries if entry.kind == e.SecretUsed.kind)
+        if not all(map(self._peers.has_heard_of, used)):  # So that the others mask it from now on.
+            await self._call(fleet.await_followers)
         for ack in decided.acks:
             lost_runs.acknowledge(ack, fleet.is_lost, leased_until)
         if self._watchers:
@@ -149,7 +153,7 @@ class FleetActor(StoreActor):
             asked.reply.send(evolve(stored, was_taken=was_taken))
 
     async def _catch_up(self) -> None:
-        await self._call(partial(self._fleet.follow, [run_id for _, run_id in self._watchers]))
+        await self._call(self._fleet.follow)
         await self._take_news()
 
     async def _take_news(self) -> None:

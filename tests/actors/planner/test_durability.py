@@ -12,6 +12,7 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.mark.parametrize("effect", ["write", "model"])
+@pytest.mark.folder_only
 async def test_nothing_is_sent_or_reported_when_its_sync_fails(
     reopen, flow_of, monkeypatch, effect
 ):

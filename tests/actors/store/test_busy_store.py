@@ -11,6 +11,7 @@ from affidavit.storage.local.store import FolderStore
 
 
 @pytest.mark.anyio
+@pytest.mark.folder_only
 async def test_a_listing_waits_for_a_checkpoint_and_runs_go_on_meanwhile(runtime, monkeypatch):
     flow, listed = af.Flow("one"), []
     flow.step(lambda: 1, id="only")

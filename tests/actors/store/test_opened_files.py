@@ -23,6 +23,7 @@ except duckdb.IOException as error:
 """
 
 
+@pytest.mark.folder_only
 async def test_reading_the_stores_files_loses_no_lock(runtime, store):
     flow, release = af.Flow("held"), anyio.Event()
     flow.step(release.wait, id="hold")
@@ -34,6 +35,7 @@ async def test_reading_the_stores_files_loses_no_lock(runtime, store):
     assert (await runtime.wait("one")).status == "accepted"
 
 
+@pytest.mark.folder_only
 async def test_a_run_that_cannot_be_locked_makes_no_write(store):
     sent = []
 

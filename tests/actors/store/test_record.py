@@ -132,6 +132,7 @@ async def status_or_code(call):
 
 @pytest.mark.parametrize("anyio_backend", ["trio"])
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.folder_only
 async def test_an_edit_fails_the_audit_and_the_run_is_never_called_accepted(
     anyio_backend, original, store, edit
 ):
@@ -154,6 +155,7 @@ async def test_an_edit_fails_the_audit_and_the_run_is_never_called_accepted(
         assert "bad" in [run.id for run in await runtime.runs()]
 
 
+@pytest.mark.folder_only
 async def test_a_rejected_run_relabelled_as_accepted_is_not_believed(original, store):
     shutil.copytree(original, store)
     sql(store, "UPDATE events SET body = replace(body, 'rejected', 'accepted')")
@@ -164,6 +166,7 @@ async def test_a_rejected_run_relabelled_as_accepted_is_not_believed(original, s
         assert [run.id for run in listed if run.status == "accepted"] == ["good"]
 
 
+@pytest.mark.folder_only
 async def test_a_tail_moved_to_another_run_does_not_make_a_write_happen_again(original, store):
     shutil.copytree(original, store)
     sql(store, f"UPDATE events SET run_id = 'elsewhere' WHERE {GOOD} AND seq > 1")

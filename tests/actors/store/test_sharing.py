@@ -38,7 +38,7 @@ def shop(paid, *, approval=False, gate=None):
     return flow
 
 
-async def test_a_client_runs_reads_replays_and_audits_through_the_holder(runtime, store):
+async def test_a_client_runs_reads_replays_and_audits_through_the_holder(runtime, store, tmp_path):
     paid = []
     async with af.open_runtime(store) as second:
         run = await second.run(shop(paid), {"cents": 5})
@@ -47,7 +47,7 @@ async def test_a_client_runs_reads_replays_and_audits_through_the_holder(runtime
         assert (await second.replay(run.id, shop(paid))).verdict == "acceptable"
         assert (await second.why(f"{run.id}~payment")).artifact.payload == "receipt"
         assert (await second.sql("SELECT count(*) FROM calls")).rows == ((1,),)
-        assert (await second.backup(store.parent / "copy")).path.exists()
+        assert (await second.backup(tmp_path / "copy")).path.exists()
         assert run.id in (await second.erase(run_id=run.id, by="ops")).runs
         assert (await second.audit()).ok
     assert paid == [5]
@@ -183,6 +183,7 @@ async def test_a_client_takes_over_from_a_killed_holder_whose_forked_child_lives
 
 
 @pytest.mark.parametrize("protocol", [1, client.PROTOCOL + 1])
+@pytest.mark.folder_only
 async def test_another_protocol_is_refused(runtime, store, monkeypatch, protocol):
     monkeypatch.setattr(client, "PROTOCOL", protocol)
     with pytest.raises(af.Refusal) as refusal:
@@ -194,6 +195,7 @@ async def test_another_protocol_is_refused(runtime, store, monkeypatch, protocol
 @pytest.mark.parametrize(
     "junk", [b"\xff" * 8, struct.pack(">I", 1) + b"1" + struct.pack(">I", 2) + b"[]"]
 )
+@pytest.mark.folder_only
 async def test_junk_on_the_socket_ends_only_its_own_connection(runtime, store, junk, monkeypatch):
     monkeypatch.chdir(store)
     async with await anyio.connect_unix("store.socket") as stream:
@@ -205,6 +207,7 @@ async def test_junk_on_the_socket_ends_only_its_own_connection(runtime, store, j
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+@pytest.mark.folder_only
 async def test_another_user_cannot_reach_the_socket_even_in_an_open_folder(runtime, store):
     store.chmod(0o777)
     (store / "control").touch(mode=0o644)
@@ -225,7 +228,7 @@ async def test_another_user_cannot_reach_the_socket_even_in_an_open_folder(runti
     assert os.waitpid(child, 0)[1] == 0
 
 
-async def test_a_secret_that_one_runtime_used_is_masked_by_the_others(store, monkeypatch):
+async def test_a_secret_that_one_runtime_used_is_masked_by_the_others(store, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY", value := "an ordinary phrase")
     flow = af.Flow("deploy")
 
@@ -248,4 +251,4 @@ async def test_a_secret_that_one_runtime_used_is_masked_by_the_others(store, mon
     for _ in range(2):
         async with af.open_runtime(store) as restarted:
             assert value not in await says(restarted, uses=False)
-            assert (await restarted.archive(store.parent / "old", drop=True, by="ops")).dropped
+            assert (await restarted.archive(tmp_path / "old", drop=True, by="ops")).dropped

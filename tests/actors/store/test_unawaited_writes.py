@@ -33,6 +33,7 @@ def reading_then(go_on):
 
 
 @in_virtual_time
+@pytest.mark.folder_only
 async def test_events_that_no_one_waits_for_are_synced_within_50_ms(
     store, monkeypatch, virtual_time
 ):
@@ -51,6 +52,7 @@ async def test_events_that_no_one_waits_for_are_synced_within_50_ms(
 
 
 @in_virtual_time
+@pytest.mark.folder_only
 async def test_an_idle_store_flushes_its_journal_without_being_read(store, monkeypatch):
     flushed, seen = [], []
     flush = FolderStore.flush_journal

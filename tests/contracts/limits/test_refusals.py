@@ -176,6 +176,7 @@ TIGHT = af.Limits(max_payload_bytes=2**19, max_message_bytes=2**20)
 
 
 @pytest.mark.parametrize("limits", [(TIGHT, None), (None, TIGHT)], ids=["holder", "client"])
+@pytest.mark.folder_only
 async def test_an_answer_too_large_for_the_socket_refuses_only_that_request(
     anyio_backend, store, limits
 ):
@@ -204,6 +205,7 @@ async def test_a_client_sends_inputs_that_fit_only_one_by_one(runtime, store):
     assert list(run.outputs.values()) == [500_000] * 3
 
 
+@pytest.mark.folder_only
 async def test_a_client_whose_payload_the_holder_wont_take_stops_with_the_reason(
     anyio_backend, store
 ):

@@ -9,12 +9,29 @@ import duckdb
 
 from affidavit.contracts.payloads import refs_in
 from affidavit.storage.local.store import FolderStore
+from tests.storage import either
 
 
 def places_holding(store, text):
     """Which of "files", "tables" and "payloads" hold any 8 characters of `text` in a row."""
     pieces = [text[at : at + 8].encode() for at in range(len(text) - 7)]
     pieces += [b64encode(text[at : at + 9].encode()) for at in range(len(text) - 8)]
+    contents = _of_folder(store) if isinstance(store, Path) else _of_schema(store)
+    joined = {place: b"\n".join(parts) for place, parts in contents.items()}
+    return {place for place, data in joined.items() if any(piece in data for piece in pieces)}
+
+
+def _of_schema(url):
+    """Its files are the server's."""
+    rows = [row for table in either.tables_of(url) for row in either.sql(url, f"TABLE {table}")]
+    cells = [cell if type(cell) is bytes else str(cell).encode() for row in rows for cell in row]
+    refs = {ref for (body,) in either.sql(url, "SELECT body FROM events") for ref in refs_in(body)}
+    with either.opened(url) as store:
+        found = store.payloads("default", refs, missing_ok=False, mark_erased=True)
+    return {"tables": cells, "payloads": list(found.values())}
+
+
+def _of_folder(store):
     with TemporaryDirectory() as scratch:
         copy = Path(scratch, "copy")
         # In another process, since opening the database's file here would drop its lock.
@@ -24,8 +41,7 @@ def places_holding(store, text):
         FolderStore.open(copy).close()  # Flushes the journal into the tables.
         contents["tables"], refs = _cells(copy)
         contents["payloads"] = _payloads(copy, refs)
-    joined = {place: b"\n".join(parts) for place, parts in contents.items()}
-    return {place for place, data in joined.items() if any(piece in data for piece in pieces)}
+    return contents
 
 
 def _cells(folder):

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import pydantic
 import pytest
@@ -124,7 +125,8 @@ async def test_a_planted_key_is_nowhere_in_the_store(store, key, options, name):
 async def test_the_search_finds_text_that_no_rule_covers(store):
     async with af.open_runtime(store) as runtime:
         await spread(runtime, BODY)
-        assert places_holding(store, BODY) == {"files", "tables", "payloads"}
+        in_files = {"files"} if isinstance(store, Path) else set()
+        assert places_holding(store, BODY) == {"tables", "payloads"} | in_files
     assert places_holding(store, BODY) >= {"tables", "payloads"}
 
 

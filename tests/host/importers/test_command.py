@@ -99,7 +99,7 @@ def test_a_file_that_cannot_be_read_leaves_no_store(observe, store, tmp_path):
         (saved(tmp_path, openai_refund("yes"), 5), "line 2"),
     ):
         status, _, err = observe(file)
-        assert (status, said in err, store.exists()) == (2, True, False)
+        assert (status, said in err, af.store_exists(store)) == (2, True, False)
 
 
 def test_a_rule_with_no_verdict_exits_3_unless_a_run_is_rejected(observe, tmp_path, rules):

@@ -5,6 +5,7 @@ import pytest
 from attrs import frozen
 
 import affidavit as af
+from tests.contracts.secrets.searching import places_holding
 from tests.host.importers.samples import anthropic_refund, openai_refund, saved
 
 pytestmark = pytest.mark.anyio
@@ -174,9 +175,8 @@ async def test_a_secret_reaches_no_part_of_the_store(store):
             with pytest.raises(af.Refusal, match="A secret") as refused:
                 await runtime.observe(named)
             assert secret not in refused.value.message
-    files = [path for path in store.rglob("*") if path.is_file()]
-    assert files
-    assert not any(secret.encode() in path.read_bytes() for path in files)
+    assert places_holding(store, "[redacted:")
+    assert not places_holding(store, secret)
 
 
 @pytest.mark.parametrize(

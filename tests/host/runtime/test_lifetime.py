@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import affidavit as af
 from affidavit.actors.mail.channels import Inbox
 from affidavit.storage.local.store import FolderStore
+from tests.storage.either import sql
 
 pytestmark = pytest.mark.anyio
 
@@ -65,7 +67,10 @@ async def test_closing_interrupts_runs_and_leaves_no_task_file_or_lock(anyio_bac
     async with af.open_runtime(store) as runtime:
         await held.start(runtime)
     assert {task.id for task in anyio.get_running_tasks()} <= tasks_before
-    assert sorted(os.listdir(store)) == ["head", "store.duckdb"]
+    if isinstance(store, Path):
+        assert sorted(os.listdir(store)) == ["head", "store.duckdb"]
+    else:
+        assert sql(store, "SELECT id FROM hosts UNION SELECT host FROM leases") == []
     for late in (lambda: runtime.run(held.flow), runtime.runs, runtime.audit):
         with pytest.raises(af.Refusal) as refused:
             await late()

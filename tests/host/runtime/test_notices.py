@@ -163,6 +163,7 @@ def test_a_plain_notify_can_use_the_sync_runtime(store, backend):
         assert host.requests() == []
 
 
+@pytest.mark.folder_only
 async def test_a_bad_notify_or_an_unreadable_file_of_progress_is_refused(store):
     with refused("option.invalid", "notify="):
         async with af.open_runtime(store, notify="https://example.com"):
@@ -174,6 +175,7 @@ async def test_a_bad_notify_or_an_unreadable_file_of_progress_is_refused(store):
                 pass
 
 
+@pytest.mark.folder_only
 def test_a_failed_notice_is_still_owed_when_its_sender_outlives_the_holder(store):
     holder = FolderStore.open(store, disk=(disk := FaultyDisk()))
     holder.begin_notices(None)

@@ -321,6 +321,7 @@ async def test_another_tenants_artifact_is_as_unknown_as_one_that_never_was(runt
     assert len((await runtime.why(theirs.id, tenant="acme")).consumers) == 1
 
 
+@pytest.mark.folder_only
 async def test_a_mutated_payload_is_refused_on_every_read(anyio_backend, store):
     async with af.open_runtime(store) as runtime:
         await runtime.run(planning(), {"goal": "needle" * 4000}, run_id="a")

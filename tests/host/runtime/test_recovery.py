@@ -12,6 +12,7 @@ from affidavit.runtime import launcher
 from affidavit.storage.local.store import FolderStore
 from tests.event_loops import in_virtual_time
 from tests.host.runtime.parked import payment
+from tests.storage.either import class_of
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -35,16 +36,17 @@ def recovering(store, flow, **options):
 
 
 @pytest.fixture
-def looks(monkeypatch):
+def looks(store, monkeypatch):
     """The ids that each look for abandoned runs was given."""
-    found, runnable_runs = [], FolderStore.runnable_runs
+    kind = class_of(store)
+    found, runnable_runs = [], kind.runnable_runs
 
     def look(*arguments):
         end, rows = runnable_runs(*arguments)
         found.append([row[1] for row in rows])
         return end, rows
 
-    monkeypatch.setattr(FolderStore, "runnable_runs", look)
+    monkeypatch.setattr(kind, "runnable_runs", look)
     return found
 
 
@@ -55,7 +57,7 @@ async def test_it_is_refused_without_flows_or_as_anything_but_a_bool(store, opti
     with pytest.raises(af.Refusal, match="recover=") as refused:
         async with af.open_runtime(store, **options):
             pass
-    assert (refused.value.code, store.exists()) == ("option.invalid", False)
+    assert (refused.value.code, af.store_exists(store)) == ("option.invalid", False)
 
 
 @in_virtual_time
@@ -172,6 +174,7 @@ async def test_a_sessions_runs_go_on_oldest_first(store):
 
 
 @pytest.mark.parametrize("session", [None, "chat"])
+@pytest.mark.folder_only
 async def test_no_code_runs_before_its_recovery_is_on_record(store, monkeypatch, session):
     flow, order, write = af.Flow("work"), [], FolderStore.write
 

@@ -332,6 +332,7 @@ async def test_the_views_do_not_count_a_withheld_call(runtime):
     assert (await kinds_of(runtime, run.id)).count("call.withheld") == 1
 
 
+@pytest.mark.folder_only
 async def test_a_tenant_with_no_quota_records_nothing_about_them(runtime):
     @af.tool(effect="read", cost=lambda _: af.Cost(usd="0"))
     async def look(cents: int) -> int:
