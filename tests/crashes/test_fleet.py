@@ -68,10 +68,10 @@ def ledger():
 
 class Trader:
     def __init__(self, stack, machine, url):
-        self.machine, log = machine, stack.enter_context(Path("log").open("a"))
+        self.machine = machine
         command = [sys.executable, trader.__file__, url]
         self._parent = stack.enter_context(
-            machine.popen(command, stdin=PIPE, stdout=PIPE, stderr=log)
+            machine.popen(command, stdin=PIPE, stdout=PIPE)
         )
         self._start()
 
@@ -132,7 +132,7 @@ def finish(runtime, database, counts):
                 counts[run.failure.code] += 1
                 with trader.unless("run.busy"):
                     runtime.start_resume(run.id, trader.flow)
-        return not database.admin("SELECT FROM shop.open_runs")
+        return database.admin("SELECT run_id FROM shop.open_runs") == []
 
     try:
         eventually(is_over, seconds=90, pause_seconds=0.5)
