@@ -22,7 +22,9 @@ KILLED_AT = """
 import itertools, os, sys
 from affidavit.buckets import bucket_at
 from affidavit.cli.main import main
+from affidavit.storage.local import archive_export
 
+archive_export.BATCH_EVENTS = 25
 kind, last, count = type(bucket_at(sys.argv[-1])), int(sys.argv.pop(1)), itertools.count(1)
 create = kind.create
 kind.create = lambda *given: os.kill(os.getpid(), 9) if next(count) > last else create(*given)
