@@ -266,6 +266,8 @@ def main() -> int:
     parser.add_argument("--guard", action="store_true", help="stop unconfirmed changes unsent")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     options = parser.parse_args()
+    if ":/" in str(options.store):
+        parser.error("--store must be a folder, since the airline's ledger is kept there too")
     try:
         conversations = read_conversations(options.file, guard=options.guard)
     except (OSError, ValueError) as error:

@@ -41,6 +41,12 @@ async def payment(price: int, to: str = "shop") -> str:
 """
 
 
+def as_pasted(command):
+    """The arguments that a shell would make of it."""
+    variables = {"$AFFIDAVIT_STORE": os.environ.get("AFFIDAVIT_STORE")}
+    return [variables.get(word, word) for word in shlex.split(command)[1:]]
+
+
 class Printed(NamedTuple):
     status: int
     out: str
@@ -53,8 +59,7 @@ class Printed(NamedTuple):
     def command(self, name):
         """The arguments of the one `affidavit NAME` line that was offered for pasting."""
         [offered] = [row for row in self.out.split("\n") if row.startswith(f"  affidavit {name} ")]
-        variables = {"$AFFIDAVIT_STORE": os.environ.get("AFFIDAVIT_STORE")}
-        return [variables.get(word, word) for word in shlex.split(offered)[1:]]
+        return as_pasted(offered)
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from affidavit.storage.addresses import place_of
+from affidavit.storage.postgres import schema
 
 
 @pytest.fixture(params=["before the host", "as a parameter"])
@@ -99,8 +100,6 @@ def test_a_test_that_fails_on_the_store_does_not_print_the_password(
 
 
 def test_stress_leaves_no_schema_behind(cli, postgres_url, postgres_server, monkeypatch):
-    from affidavit.storage.postgres import schema
-
     measured, size = [], schema.size
     monkeypatch.setattr(schema, "size", lambda at: measured.append(at.schema) or size(at))
     assert cli("stress", "--runs", 3, "--store", postgres_url, "--json").json["ok"]

@@ -5,6 +5,7 @@ import duckdb
 import pytest
 
 from affidavit.cli.recorded_flows import is_local
+from tests.host.cli.conftest import as_pasted
 
 
 def edit(file, old, new):
@@ -72,7 +73,7 @@ def test_a_fork_repeats_a_write_only_when_told_to(cli, shop, sent, options, stat
 def test_a_diverged_fork_prints_commands_that_get_past_it(cli, shop, sent, option, payments):
     cli("run", shop, "--input", "to=ann")
     lines = cli("fork", "last", "--input", "cents=6").out.splitlines()
-    forks = [line.split()[1:] for line in lines if line.startswith("  affidavit fork")]
+    forks = [as_pasted(line) for line in lines if line.startswith("  affidavit fork")]
     [command] = [words for words in forks if option in words]
     assert (len(forks), cli(*command).status, sent()) == (3, 0, payments)
 
