@@ -60,7 +60,10 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """The everyday run takes each test on one event loop, half on each, and leaves the other."""
+    """The everyday run takes each test on one event loop, half on each, and leaves the other.
+
+    So does the run on PostgreSQL.
+    """
     by_test = defaultdict(dict)
     for item in items:
         if "postgres_server" in item.fixturenames:
@@ -69,13 +72,16 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("slow")
         if loop := getattr(getattr(item, "callspec", None), "params", {}).get("anyio_backend"):
             by_test[item.path, item.originalname].setdefault(loop, []).append(item)
+    twins = set()
     for (_, name), by_loop in by_test.items():
         if len(by_loop) == len(BACKENDS):
             for item in by_loop[BACKENDS[zlib.crc32(name.encode()) % len(BACKENDS)]]:
                 item.add_marker("slow")
+                twins.add(item)
     if ON_POSTGRES:
-        config.hook.pytest_deselected(items=[item for item in items if not runs_on_postgres(item)])
-        items[:] = filter(runs_on_postgres, items)
+        wanted = {item for item in items if runs_on_postgres(item)} - twins
+        config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+        items[:] = [item for item in items if item in wanted]
 
 
 def runs_on_postgres(item):

@@ -81,13 +81,14 @@ def test_a_snapshot_changes_with_neither_its_source_nor_its_copies():
 
 async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monkeypatch, tmp_path):
     traffic = []
-    for carrier in (Inbox, Reply):
+    for carrier, name in ((Inbox, "send"), (Inbox, "offer"), (Reply, "send")):
+        real = getattr(carrier, name)
 
-        def spy(self, message, send=carrier.send):
+        def spy(self, message, send=real):
             traffic.append((message, repr(message)))
             return send(self, message)
 
-        monkeypatch.setattr(carrier, "send", spy)
+        monkeypatch.setattr(carrier, name, spy)
 
     @af.tool(effect="write", approval=True, reserve=af.Cost(usd="0.01"))
     async def pay(lines: list) -> dict:

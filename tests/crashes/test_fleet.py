@@ -70,9 +70,7 @@ class Trader:
     def __init__(self, stack, machine, url):
         self.machine = machine
         command = [sys.executable, trader.__file__, url]
-        self._parent = stack.enter_context(
-            machine.popen(command, stdin=PIPE, stdout=PIPE)
-        )
+        self._parent = stack.enter_context(machine.popen(command, stdin=PIPE, stdout=PIPE))
         self._start()
 
     def wait_until_open(self):

@@ -103,14 +103,15 @@ def holds(value, text):
 
 
 async def test_values_travel_as_references_except_on_their_way_to_the_store(runtime, monkeypatch):
-    carrying, send = set(), Inbox.send
+    carrying = set()
+    for name, real in (("send", Inbox.send), ("offer", Inbox.offer)):
 
-    def spy(inbox, message):
-        if holds(message, "the goods"):
-            carrying.add(type(message).__name__)
-        return send(inbox, message)
+        def spy(inbox, message, send=real):
+            if holds(message, "the goods"):
+                carrying.add(type(message).__name__)
+            return send(inbox, message)
 
-    monkeypatch.setattr(Inbox, "send", spy)
+        monkeypatch.setattr(Inbox, name, spy)
     flow = af.Flow("passing")
 
     @af.tool(effect="write")

@@ -1,6 +1,6 @@
 """A host that recovers runs, as a process. Give it a store, and runs to start as `id:kind`.
 
-Each pass adds its run's id to the file `passes` beside the store. It exits at the end of its input.
+Each pass adds its run's id to the file `passes` in `folder()`. It exits at the end of its input.
 """
 
 import os
@@ -60,14 +60,21 @@ def work(folder):
 
 async def main(store, *runs):
     recovery._ALONE_SECONDS = 1.0
-    flow = work(Path(store).parent)
-    async with af.open_runtime(store, flows=[flow], recover=True) as runtime:
+    flow = work(folder())
+    async with af.open_runtime(store, flows=[flow], recover=True, lease_seconds=1) as runtime:
         print("open", flush=True)
         for name, kind in (run.split(":") for run in runs):
             await runtime.start(flow, {"name": name, "kind": kind}, run_id=name)
-            while kind == "waits" and name not in lines(Path(store).parent / "waiting"):
+            while kind == "waits" and name not in lines(folder() / "waiting"):
                 await anyio.sleep(0.01)
         await anyio.to_thread.run_sync(sys.stdin.read)
+
+
+FOLDER = "NOTES_FOLDER"
+
+
+def folder():
+    return Path(os.environ[FOLDER])
 
 
 def lines(path):

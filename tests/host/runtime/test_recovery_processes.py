@@ -12,6 +12,11 @@ from tests.processes import python
 from tests.waiting import eventually
 
 
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv(dying.FOLDER, str(tmp_path))
+
+
 @contextmanager
 def host(store, *runs):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -25,16 +30,16 @@ def dies(store, *runs):
         assert process.wait(60) in (9, -9)
 
 
-def mend(store):
-    (store.parent / "mended").touch()
+def mend():
+    (dying.folder() / "mended").touch()
 
 
-def noted(store, name):
-    return lines(store.parent / name)
+def noted(name):
+    return lines(dying.folder() / name)
 
 
 def recovering(store):
-    return af.open_sync_runtime(store, flows=[dying.work(store.parent)], recover=True)
+    return af.open_sync_runtime(store, flows=[dying.work(dying.folder())], recover=True)
 
 
 def accepted(runtime, *run_ids):
@@ -52,25 +57,25 @@ def test_hosts_that_are_open_take_each_run_of_a_killed_peer_once(store, is_holde
         if not is_holder:
             stack.enter_context(af.open_sync_runtime(store))
         peer = stack.enter_context(host(store, *(f"{name}:waits" for name in names)))
-        eventually(lambda: {*noted(store, "waiting")} == {*names})
+        eventually(lambda: {*noted("waiting")} == {*names})
         first, _ = (stack.enter_context(recovering(store)) for _ in range(2))
         assert {run.status for run in first.runs()} == {"running"}
         peer.kill()
         peer.wait()
-        mend(store)
+        mend()
         accepted(first, *names)
         assert [kinds(first, name).count("run.resumed") for name in names] == [1] * 6
-    assert noted(store, "paid") == names
+    assert noted("paid") == names
 
 
 @pytest.mark.slow
 def test_a_crash_that_a_signal_has_recorded_is_recovered_at_open(store):
     with host(store, "a:waits"):
-        eventually(lambda: noted(store, "waiting"))
+        eventually(lambda: noted("waiting"))
     with af.open_sync_runtime(store) as runtime:
         runtime.signal("a", "unrelated")
         assert "run.paused" in kinds(runtime, "a")
-    mend(store)
+    mend()
     with recovering(store) as runtime:
         accepted(runtime, "a")
 
@@ -78,14 +83,14 @@ def test_a_crash_that_a_signal_has_recorded_is_recovered_at_open(store):
 @pytest.mark.slow
 def test_a_dead_owners_run_with_another_plan_is_warned_of_once(store, caplog):
     with host(store, "a:waits"):
-        eventually(lambda: noted(store, "waiting"))
-    changed = dying.work(store.parent)
+        eventually(lambda: noted("waiting"))
+    changed = dying.work(dying.folder())
     changed.step(lambda: None, id="added")
     with af.open_sync_runtime(store, flows=[changed], recover=True) as runtime:
         eventually(lambda: "was not resumed" in caplog.text)
         assert runtime.wait("a").status == "interrupted"
         assert kinds(runtime, "a")[-2:] == ["run.paused", "run.warned"]
-        mend(store)
+        mend()
         with recovering(store):
             accepted(runtime, "a")
     assert caplog.text.count("was not resumed") == 1
@@ -94,7 +99,7 @@ def test_a_dead_owners_run_with_another_plan_is_warned_of_once(store, caplog):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "recoveries"), [("explodes", 3), ("asks", 3), ("reads", 10)])
 def test_a_run_that_kills_every_host_is_left_until_it_is_resumed(store, kind, recoveries):
-    flow = dying.work(store.parent)
+    flow = dying.work(dying.folder())
     if kind == "asks":  # It then dies before it has made any call.
         with af.open_sync_runtime(store) as runtime:
             runtime.run(flow, {"name": "a", "kind": kind}, run_id="a")
@@ -102,7 +107,7 @@ def test_a_run_that_kills_every_host_is_left_until_it_is_resumed(store, kind, re
     dies(store, *([] if kind == "asks" else [f"a:{kind}"]))
     for _ in range(recoveries):
         dies(store)
-    mend(store)
+    mend()
     for _ in range(2):
         with recovering(store) as runtime:
             run = eventually(lambda: (run := runtime.get("a")).failure and run)
@@ -110,10 +115,10 @@ def test_a_run_that_kills_every_host_is_left_until_it_is_resumed(store, kind, re
             assert runtime.wait("a").status == "interrupted"
             [warning] = runtime.get("a").warnings
             assert f"recovered {recoveries} times" in str(warning)
-    assert len(noted(store, "passes")) == 1 + recoveries
+    assert len(noted("passes")) == 1 + recoveries
     with recovering(store) as runtime:
         assert runtime.resume("a", flow).status == "accepted"
-    assert noted(store, "paid") == ["a"]
+    assert noted("paid") == ["a"]
 
 
 @pytest.mark.slow
@@ -121,7 +126,7 @@ def test_runs_that_die_beside_it_go_on(store):
     dies(store, "a:waits", "b:waits", "poison:explodes")
     for _ in range(3):
         dies(store)
-    mend(store)
+    mend()
     with recovering(store) as runtime:
         accepted(runtime, "a", "b")
         assert runtime.wait("poison").failure.code == "recovery.exhausted"

@@ -31,6 +31,7 @@ async def test_a_backup_of_a_live_store_audits_and_resumes_by_itself(
     assert sent == [inputs["words"]]
 
 
+@pytest.mark.folder_only
 async def test_a_refused_backup_leaves_nothing_and_stops_nothing(
     tmp_path, store, runtime, echo, words
 ):
@@ -59,6 +60,7 @@ async def test_a_runtime_for_some_tenants_makes_no_backup(tmp_path, store):
             await runtime.backup(tmp_path / "copy")
 
 
+@pytest.mark.folder_only
 async def test_a_store_that_can_only_be_read_is_backed_up_with_its_journal(
     tmp_path, store, words, monkeypatch
 ):

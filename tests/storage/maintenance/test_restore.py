@@ -25,21 +25,21 @@ def paying(paid, **options):
     return flow
 
 
-async def backed_up(store, flow, *, goes_on):
+async def backed_up(store, tmp_path, flow, *, goes_on):
     """A copy from when the run was answered, and had made its first write."""
     async with af.open_runtime(store) as runtime:
         await runtime.run(flow, run_id="one")
         await runtime.answer("one", "yes", by="ops")
-        report = await runtime.backup(store.parent / "copy")
+        report = await runtime.backup(tmp_path / "copy")
         if goes_on:
             assert (await runtime.resume("one", flow)).status == "accepted"
         assert not await runtime.confirm_restore(by="ops")
     return report.path
 
 
-async def test_each_write_that_the_backup_lacks_is_put_to_a_person(store):
+async def test_each_write_that_the_backup_lacks_is_put_to_a_person(store, tmp_path):
     flow = paying(paid := [])
-    copy = await backed_up(store, flow, goes_on=True)
+    copy = await backed_up(store, tmp_path, flow, goes_on=True)
     paid.remove(3)
     for happened in (True, False):
         async with af.open_runtime(copy) as runtime:
@@ -58,26 +58,26 @@ async def test_each_write_that_the_backup_lacks_is_put_to_a_person(store):
 
 
 @pytest.mark.parametrize("goes_on", [False, True])
-async def test_reconcile_settles_them_with_no_person(store, goes_on):
+async def test_reconcile_settles_them_with_no_person(store, tmp_path, goes_on):
     paid = []
     flow = paying(
         paid, reconcile=lambda cents: af.Happened("found") if cents in paid else af.NotHappened()
     )
-    async with af.open_runtime(await backed_up(store, flow, goes_on=goes_on)) as runtime:
+    async with af.open_runtime(await backed_up(store, tmp_path, flow, goes_on=goes_on)) as runtime:
         assert (await runtime.resume("one", flow)).status == "accepted"
     assert paid == [1, 2, 3]
 
 
-async def test_an_idempotent_write_still_waits_for_its_approval(store):
+async def test_an_idempotent_write_still_waits_for_its_approval(store, tmp_path):
     flow = paying(paid := [], idempotent=True, approval=lambda cents: cents == 3)
-    async with af.open_runtime(await backed_up(store, flow, goes_on=False)) as runtime:
+    async with af.open_runtime(await backed_up(store, tmp_path, flow, goes_on=False)) as runtime:
         run = await runtime.resume("one", flow)
     assert ([request.kind for request in run.waiting_on], paid) == (["approval"], [1, 2])
 
 
-async def test_once_confirmed_its_runs_go_on_as_any_others(store):
+async def test_once_confirmed_its_runs_go_on_as_any_others(store, tmp_path):
     flow = paying(paid := [])
-    copy = await backed_up(store, flow, goes_on=False)
+    copy = await backed_up(store, tmp_path, flow, goes_on=False)
     async with af.open_runtime(copy) as holder, af.open_runtime(copy) as runtime:
         assert (await holder.run(flow)).waiting_on[0].kind == "question"
         assert await runtime.confirm_restore(by="ops", tenant="other")
@@ -87,7 +87,7 @@ async def test_once_confirmed_its_runs_go_on_as_any_others(store):
     async with af.open_runtime(copy) as runtime:
         assert not await runtime.confirm_restore(by="ops")
         run = await runtime.resume("one", flow)
-        again = await runtime.backup(store.parent / "again")
+        again = await runtime.backup(tmp_path / "again")
     assert (run.status, run.warnings, paid) == ("accepted", (), [1, 1, 2, 3])
     async with af.open_runtime(again.path, tenant=None) as runtime:
         assert await runtime.confirm_restore(by="ops")

@@ -4,7 +4,8 @@ import anyio
 import pytest
 
 import affidavit as af
-from tests.storage.records import opened, refused
+from tests.storage.either import opened
+from tests.storage.records import refused
 
 pytestmark = pytest.mark.anyio
 
@@ -67,11 +68,11 @@ async def test_the_same_bytes_are_each_tenants_own(store, echo, words):
         with refused("run.unknown"):
             await runtime.replay("~erasures", echo)
     with opened(store) as record, refused("payload.missing"):
-        record.payloads("third", [ref])
+        record.payloads("third", [ref], missing_ok=False, mark_erased=False)
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-async def test_each_tenant_has_run_ids_of_its_own(runtime, store, pay, sent, elsewhere):
+async def test_each_tenant_has_run_ids_of_its_own(runtime, store, tmp_path, pay, sent, elsewhere):
     holding, release = af.Flow("holding"), anyio.Event()
     holding.step(release.wait, id="hold")
     await runtime.start(holding, run_id="order-1", tenant="north")
@@ -81,7 +82,7 @@ async def test_each_tenant_has_run_ids_of_its_own(runtime, store, pay, sent, els
         await other.approve("order-1", by="ops", tenant="south")
         assert (await other.resume("order-1", pay, tenant="south")).status == "accepted"
         assert (await other.erase(run_id="order-1", by="ops", tenant="south")).runs == ("order-1",)
-        await other.archive(store.parent / "archive", drop=True, by="ops", tenant="south")
+        await other.archive(tmp_path / "archive", drop=True, by="ops", tenant="south")
         assert (await other.run(pay, {"words": []}, run_id="order-1")).status == "waiting"
     release.set()
     assert (await runtime.wait("order-1", tenant="north")).status == "accepted"
